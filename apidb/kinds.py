@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wharfinger.apidb.records import MigrationStatus, Signal, VmState
+from wharfinger.common.abilities import Ability
 from wharfinger.common.messages import Purpose
 
 ACTIVE, STOPPED, PAUSED, SUSPENDED = VmState.ACTIVE, VmState.STOPPED, VmState.PAUSED, VmState.SUSPENDED
@@ -18,8 +19,8 @@ class Kind:
     allowed_in: Collection[VmState]
     options: Mapping[str, Any] = field(default_factory=dict)
     needs_guest: bool = True
-    # An optional call of the driver that the server's host must have.
-    needs_call: str | None = None
+    # What the driver of the server's host must be able to do.
+    needs: Ability | None = None
     preempts: bool = False
     # The type of its migration record.
     move: Purpose | None = None
@@ -34,27 +35,29 @@ STOP = Kind("stop", "powering-off", [ACTIVE, RESCUED, ERROR])
 START = Kind("start", "powering-on", [STOPPED])
 SOFT_REBOOT = Kind("reboot", "rebooting", [ACTIVE], {"hard": False})
 HARD_REBOOT = Kind("reboot", "rebooting_hard", [ACTIVE, STOPPED, PAUSED, SUSPENDED, ERROR], {"hard": True})
-PAUSE = Kind("pause", "pausing", [ACTIVE], needs_call="pause")
+PAUSE = Kind("pause", "pausing", [ACTIVE], needs=Ability.PAUSE)
 UNPAUSE = Kind("unpause", "unpausing", [PAUSED])
-SUSPEND = Kind("suspend", "suspending", [ACTIVE], needs_call="suspend")
+SUSPEND = Kind("suspend", "suspending", [ACTIVE], needs=Ability.SUSPEND)
 RESUME = Kind("resume", "resuming", [SUSPENDED])
-RESCUE = Kind("rescue", "rescuing", [ACTIVE, STOPPED, ERROR], needs_call="rescue")
+RESCUE = Kind("rescue", "rescuing", [ACTIVE, STOPPED, ERROR], needs=Ability.RESCUE)
 UNRESCUE = Kind("unrescue", "unrescuing", [RESCUED])
 
-REBUILD = Kind("rebuild", "rebuilding", [ACTIVE, STOPPED, ERROR], needs_call="rebuild")
-SNAPSHOT = Kind("snapshot", "image_snapshot_pending", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs_call="snapshot")
-SHELVE = Kind("shelve", "shelving", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs_call="snapshot")
+REBUILD = Kind("rebuild", "rebuilding", [ACTIVE, STOPPED, ERROR], needs=Ability.REBUILD)
+SNAPSHOT = Kind("snapshot", "image_snapshot_pending", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs=Ability.SNAPSHOT)
+SHELVE = Kind("shelve", "shelving", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs=Ability.SNAPSHOT)
 OFFLOAD = Kind("offload", "shelving_offloading", [VmState.SHELVED])
 UNSHELVE = Kind("unshelve", "unshelving", [VmState.SHELVED, VmState.SHELVED_OFFLOADED], needs_guest=False)
 
-RESIZE = Kind("resize", "resize_prep", [ACTIVE, STOPPED], needs_call="send", move=Purpose.RESIZE)
-MIGRATE = Kind("migrate", "resize_prep", [ACTIVE, STOPPED], needs_call="send", move=Purpose.MIGRATION)
-LIVE_MIGRATE = Kind("live-migrate", "migrating", [ACTIVE, PAUSED], needs_call="send_live", move=Purpose.LIVE_MIGRATION)
+RESIZE = Kind("resize", "resize_prep", [ACTIVE, STOPPED], needs=Ability.MIGRATE, move=Purpose.RESIZE)
+MIGRATE = Kind("migrate", "resize_prep", [ACTIVE, STOPPED], needs=Ability.MIGRATE, move=Purpose.MIGRATION)
+LIVE_MIGRATE = Kind(
+    "live-migrate", "migrating", [ACTIVE, PAUSED], needs=Ability.LIVE_MIGRATE, move=Purpose.LIVE_MIGRATION
+)
 EVACUATE = Kind(
     "evacuate",
     "rebuilding",
     [ACTIVE, STOPPED, PAUSED, SUSPENDED, RESCUED, VmState.RESIZED, ERROR],
-    needs_call="rebuild",
+    needs=Ability.EVACUATE,
     preempts=True,
     move=Purpose.EVACUATION,
 )

@@ -120,7 +120,7 @@ class Desk:
             self._require_idle()
         if kind.needs_guest and self.server.claim_id is None:
             raise WrongState("vm_state", f"{self.server.vm_state}, and on no host")
-        if kind.needs_call:
+        if kind.needs:
             self._check_hosts(kind)
 
     def accept(self, kind: Kind, operation_id: str, options: Options | None = None) -> None:
@@ -211,8 +211,8 @@ class Desk:
         ]
         sites = load_sites(self._connection, [claim.node_id for claim in held])
         home = next(claim for claim in held if claim.id == self.server.claim_id)
-        if kind.needs_call in sites[home.node_id].lacks:
-            raise Unsupported(f"The server's host has a driver that cannot {kind.operation}.")
+        if kind.needs and kind.needs not in sites[home.node_id].abilities:
+            raise Unsupported(f"The server's host has a driver that cannot {kind.needs.phrase}.")
         if self.server.vm_state is VmState.RESIZED:
             sources = [sites[claim.node_id] for claim in held if claim.disks_id != home.disks_id]
             if any(site.up and not site.forced_down for site in sources):

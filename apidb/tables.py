@@ -90,7 +90,8 @@ nodes = table(
     required("architecture", NAME),
     required("cpu_info", Json(dict[str, Any])),
     optional("storage_id", ID),
-    required("lacks", Json(tuple[str, ...]), default=()),
+    # Those of its traits that say what its driver can do. Unlike the provider's, no operator can change them.
+    required("abilities", Json(tuple[str, ...]), default=()),
 )
 
 server_groups = table(

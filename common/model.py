@@ -169,8 +169,8 @@ class Node(Value, frozen=True, kw_only=True):
     cpu_info: dict[str, object] = {}
     # Guests on nodes with the same storage can use one set of disks. With None, even a resize in place copies them.
     storage_id: Id | None = None
-    # The optional calls of the driver interface that its driver does not have.
-    lacks: tuple[Name, ...] = ()
+    # A guest takes the whole node, as one of this class. If it changes, so does the claim of the node's guest.
+    whole_class: PlacementName | None = None
 
 
 class HostDescription(Value, frozen=True, kw_only=True):

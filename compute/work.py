@@ -42,7 +42,7 @@ class Blind:
 
 
 def carry_out(driver: Driver, order: Order, urge: Callable[[], actions.Urge]) -> Finished:
-    guest = GuestRef(server_id=order.server_id, claim_id=order.claim_id, disks_id=order.disks_id)
+    guest = GuestRef(server_id=order.server_id, claim_id=order.claim_id, disks_id=order.disks_id, node_id=order.node_id)
     subject = f"{order.request_id}: {order.action.get('kind')} of server {order.server_id}"
     try:
         outcome, error, offer = _attempt(driver, guest, order, urge, subject)
@@ -119,7 +119,8 @@ def _perform(
 
 def observe(driver: Driver, serials: Mapping[str, int]) -> Observed | Blind:
     try:
-        nodes = [msgspec.structs.replace(node, lacks=driver.lacks()) for node in driver.nodes()]
+        abilities = sorted(map(str, driver.abilities()))
+        nodes = [msgspec.structs.replace(node, traits=(*node.traits, *abilities)) for node in driver.nodes()]
         return Observed(nodes, driver.guests(), serials)
     except (HypervisorUnavailable, Unreachable, DriverError) as error:
         return Blind(str(error))

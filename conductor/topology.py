@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from wharfinger.apidb import zoning
 from wharfinger.apidb.hosts import update_host
 from wharfinger.apidb.tables import cells, claims, hosts, nodes, removed_hosts
-from wharfinger.common import messages
+from wharfinger.common import abilities, messages
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.messages import Compare, HostDigest, HostState
 from wharfinger.common.model import HostDescription, Node
@@ -101,7 +101,7 @@ def _record_nodes(connection: sa.Connection, host_id: str, listed: Collection[No
             "architecture": node.architecture,
             "cpu_info": node.cpu_info,
             "storage_id": node.storage_id,
-            "lacks": node.lacks,
+            "abilities": tuple(trait for trait in node.traits if trait in abilities.ALL),
         }
         if node.id in owner_of:
             connection.execute(nodes.update().where(nodes.c.id == node.id).values(values))

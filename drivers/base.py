@@ -13,10 +13,21 @@ from typing import Protocol
 
 from oslo_config import cfg
 
+from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import GuestSpec, Image, Inventory, Node, Offer, Power
+from wharfinger.common.readings import Diagnostics, Progress
 
-OPTIONAL_CALLS = ("pause", "suspend", "rescue", "snapshot", "rebuild", "send", "receive", "listen", "send_live")
+CALLS_BEHIND = {
+    Ability.PAUSE: ("pause",),
+    Ability.SUSPEND: ("suspend",),
+    Ability.RESCUE: ("rescue",),
+    Ability.SNAPSHOT: ("snapshot",),
+    Ability.REBUILD: ("rebuild",),
+    Ability.EVACUATE: ("rebuild",),
+    Ability.MIGRATE: ("send", "receive"),
+    Ability.LIVE_MIGRATE: ("listen", "send_live", "stop_listening"),
+}
 
 
 class DriverError(Exception):
@@ -35,6 +46,7 @@ class GuestRef:
     claim_id: str
     # Guests with the same one use the same disks. It is the claim's ID, unless the node has a `storage_id`.
     disks_id: str | None = None
+    node_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +57,8 @@ class Guest:
     power: Power
     # It was running when the host went down, and has had no power call since.
     lost_power: bool = False
+    # Only a host with several nodes need say.
+    node_id: str | None = None
 
 
 class ImageSource(Protocol):
@@ -60,6 +74,8 @@ class DriverContext:
     conf: cfg.ConfigOpts
     host_id: str
     images: ImageSource
+    # For a driver that hears of events: call it, on any thread, to have `nodes` and `guests` called soon.
+    changed: Callable[[], None] = lambda: None
 
     @property
     def sole_node_id(self) -> str:
@@ -125,10 +141,21 @@ class Driver(abc.ABC):
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         """The end of the guest's console output. It may be called during another call for the same claim."""
 
-    @classmethod
-    def lacks(cls) -> tuple[str, ...]:
-        """The optional calls that it does not have. A request that needs one is refused before it changes anything."""
-        return tuple(name for name in OPTIONAL_CALLS if getattr(cls, name) is getattr(Driver, name))
+    def diagnostics(self, guest: GuestRef) -> Diagnostics:
+        """It may be called during another call for the same claim."""
+        raise _cannot("report diagnostics")
+
+    def migration_progress(self, guest: GuestRef) -> Progress | None:
+        """How far `send_live` has come, if that is known. It is called while that runs."""
+        return None
+
+    def abilities(self) -> frozenset[Ability]:
+        """By default, those whose calls it has. A request that needs another is refused before it changes anything."""
+        return frozenset(
+            ability
+            for ability, calls in CALLS_BEHIND.items()
+            if all(getattr(type(self), call) is not getattr(Driver, call) for call in calls)
+        )
 
     def pause(self, guest: GuestRef) -> None:
         raise _cannot("pause a guest")

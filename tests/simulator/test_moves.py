@@ -320,7 +320,7 @@ def test_an_abort_after_the_switch_says_that_it_came_too_late(sim, cloud):
 
 def test_what_a_driver_cannot_do_is_refused_before_anything_changes(sim, cloud, monkeypatch):
     monkeypatch.setattr(FakeDriver, "rebuild", Driver.rebuild)
-    cloud.until(lambda: cloud.sites()["host1"].lacks)
+    cloud.until(lambda: "CUSTOM_CAN_REBUILD" not in cloud.sites()["host1"].abilities)
     server_id = sim.boot()
     with pytest.raises(requests.Unsupported, match="cannot rebuild"):
         sim.people.ask(server_id, kinds.REBUILD, image=Image(id="other"))

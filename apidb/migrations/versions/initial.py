@@ -299,7 +299,7 @@ def upgrade() -> None:
         sa.Column("architecture", sa.String(length=255), nullable=False),
         sa.Column("cpu_info", LONG_TEXT, nullable=False),
         sa.Column("storage_id", sa.String(length=36), nullable=True),
-        sa.Column("lacks", LONG_TEXT, nullable=False),
+        sa.Column("abilities", LONG_TEXT, nullable=False),
         sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name=op.f("fk_nodes_host_id")),
         sa.PrimaryKeyConstraint("number"),
         sa.UniqueConstraint("id", name=op.f("uq_nodes_id")),

@@ -1,0 +1,27 @@
+"""What a driver can do beyond making, switching and removing guests. Each is a trait of its nodes' providers."""
+
+import enum
+
+
+class Ability(enum.StrEnum):
+    PAUSE = "CUSTOM_CAN_PAUSE"
+    SUSPEND = "CUSTOM_CAN_SUSPEND"
+    RESCUE = "CUSTOM_CAN_RESCUE"
+    SNAPSHOT = "CUSTOM_CAN_SNAPSHOT"
+    REBUILD = "CUSTOM_CAN_REBUILD"
+    EVACUATE = "CUSTOM_CAN_EVACUATE"
+    MIGRATE = "CUSTOM_CAN_MIGRATE"
+    LIVE_MIGRATE = "CUSTOM_CAN_LIVE_MIGRATE"
+
+    @property
+    def phrase(self) -> str:
+        """Completes "The driver cannot ..."."""
+        return _PHRASES.get(self, f"{self.name.lower()} a server")
+
+
+ALL = frozenset(Ability)
+_PHRASES = {
+    Ability.SNAPSHOT: "snapshot or shelve a server",
+    Ability.MIGRATE: "resize or migrate a server",
+    Ability.LIVE_MIGRATE: "migrate a server live",
+}

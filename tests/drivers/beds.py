@@ -1,26 +1,17 @@
 """A test bed for each driver: its hypervisor, and the things that can happen to that behind the driver's back."""
 
 import contextlib
-import functools
 import hashlib
 import json
-import os
-import signal
-import subprocess
 import uuid
-from pathlib import Path
 
 import msgspec
-import psutil
 
-from tests.support import is_alive, until
-from tests.support.machine import missing
+from tests.support import until
 from wharfinger.common import config
-from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Flavor, GuestSpec, Image, Vif
 from wharfinger.common.plugins import load_plugin
 from wharfinger.drivers.base import DriverContext, GuestRef, HypervisorUnavailable
-from wharfinger.standalone import demo_image, libvirtd
 
 BOOT_TIMEOUT = 400
 FLAVOR = Flavor(id="1", name="tiny", vcpus=1, memory_mb=256, root_gb=1)
@@ -32,23 +23,12 @@ def new_id():
 
 
 def new_guest():
-    return GuestRef(server_id=new_id(), claim_id=new_id())
+    claim_id = new_id()
+    return GuestRef(server_id=new_id(), claim_id=claim_id, disks_id=claim_id)
 
 
 def vif(mac="fa:16:3e:00:00:01", **fields):
     return Vif(port_id=new_id(), mac=mac, network_id=new_id(), network_name="private", vif_type="ovs", **fields)
-
-
-def require_libvirt():
-    if reason := libvirtd.why_unusable():
-        missing(reason)
-
-
-def require_demo_image():
-    try:
-        return demo_image.path()
-    except SetupError as error:
-        return missing(str(error))
 
 
 class Images:
@@ -69,9 +49,23 @@ class Images:
         data = self.data[image_id]
         yield from data() if callable(data) else [data]
 
+    def upload(self, image_id, data):
+        if image_id not in self.data:
+            self.data[image_id] = b"".join(data)
+
 
 class Bed:
+    """One host. A driver's bed adds these, as far as its abilities call for them:
+
+    - `failing_spawns()`, `hypervisor_away()` and `foreign_guest(server_id)`: contexts in which that is so
+    - `cut_power()`: the host goes down under its guests, and boots
+    - `neighbour(shared=...)`: a context that gives another host, with the same `images` and perhaps the same storage
+    - `write(guest, mark)` and `read(guest)`: up to 64 bytes on a stopped guest's root disk. A new one reads as b""
+    - `snapshot_format`: the disk format of what `snapshot` uploads
+    """
+
     name = None
+    marks = ()
 
     def __init__(self, folder):
         self.folder = folder
@@ -124,8 +118,11 @@ class Bed:
 
     def spawn(self, spec=None, guest=None):
         guest = guest or new_guest()
-        self.driver.spawn(guest, self.node_id, spec or self.spec())
+        self.driver.spawn(guest, self.node_for(guest), spec or self.spec())
         return guest
+
+    def node_for(self, guest):
+        return self.node_id
 
     def listed(self, guest):
         return next((each for each in self.driver.guests() if each.server_id == guest.server_id), None)
@@ -173,121 +170,3 @@ class FakeBed(Bed):
         with self.hypervisor_away():
             self.answers()
         self.restart_daemon()
-
-
-class LibvirtBed(Bed):
-    name = "libvirt"
-
-    def __init__(self, folder, shares_with=None):
-        """`shares_with` is a bed whose folder of disks this one uses too."""
-        require_libvirt()
-        super().__init__(folder)
-        self._shares_with = shares_with
-        self.libvirtd = libvirtd.PrivateLibvirtd(
-            folder / "libvirt", log_file=folder / "libvirtd.log", pid_file=folder / "libvirtd.pid"
-        )
-
-    def __enter__(self):
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.libvirtd)
-            super().__enter__()
-            stack.pop_all()
-        return self
-
-    def __exit__(self, *error):
-        super().__exit__(*error)
-        self.libvirtd.__exit__(*error)
-
-    def options(self):
-        options = self.libvirtd.compute_options()
-        if self._shares_with:
-            options["DEFAULT"]["instances_path"] = self._shares_with.instances
-        return options
-
-    @property
-    def instances(self):
-        return Path(self.options()["DEFAULT"]["instances_path"])
-
-    @functools.cached_property
-    def demo_image(self):
-        return self.images.add(require_demo_image().read_bytes(), demo_image.DISK_FORMAT)
-
-    def bootable_spec(self, **fields):
-        return self.spec(image=self.demo_image, **fields)
-
-    def connect(self):
-        import libvirt
-
-        return libvirt.open(self.libvirtd.uri)
-
-    def libvirtd_process(self):
-        return psutil.Process(int((self.folder / "libvirtd.pid").read_text()))
-
-    def traces(self, guest):
-        domains = [each.name() for each in self.connect().listAllDomains() if each.UUIDString() == guest.server_id]
-        files = {*super().traces(guest), *self.instances.glob(f"*{guest.server_id}*")}
-        return [*domains, *files, *emulators(guest.server_id)]
-
-    @contextlib.contextmanager
-    def failing_spawns(self):
-        """Spawns fail at their last step, since libvirt allows only one domain of a name."""
-        spawn, connection, blockers = self.driver.spawn, self.connect(), []
-
-        def blocked_spawn(guest, *arguments):
-            blockers.append(connection.defineXML(_bare_domain(f"wharfinger-{guest.server_id}", new_id())))
-            try:
-                spawn(guest, *arguments)
-            finally:
-                blockers.pop().undefine()
-
-        self.driver.spawn = blocked_spawn
-        try:
-            yield
-        finally:
-            del self.driver.spawn
-
-    @contextlib.contextmanager
-    def hypervisor_away(self):
-        daemon = self.libvirtd_process()
-        keeper = daemon.parent()
-        keeper.suspend()
-        try:
-            daemon.send_signal(signal.SIGKILL)
-            until(lambda: not is_alive(daemon))
-            yield
-        finally:
-            keeper.resume()
-            until(self.answers)
-
-    @contextlib.contextmanager
-    def foreign_guest(self, server_id):
-        domain = self.connect().createXML(_bare_domain("by-hand", server_id))
-        try:
-            yield
-        finally:
-            domain.destroy()
-
-    def cut_power(self):
-        self.libvirtd.__exit__()
-        self.libvirtd.__enter__()
-        self.restart_daemon()
-
-
-def _bare_domain(name, domain_id):
-    system = "<memory unit='MiB'>16</memory><os><type arch='x86_64'>hvm</type></os>"
-    return f"<domain type='qemu'><name>{name}</name><uuid>{domain_id}</uuid>{system}</domain>"
-
-
-def emulators(server_id):
-    return [
-        process
-        for process in psutil.process_iter(["cmdline"])
-        if (command := process.info["cmdline"]) and "qemu-system" in command[0] and server_id in command
-    ]
-
-
-def qemu_img(*arguments):
-    return subprocess.run(["qemu-img", *map(os.fspath, arguments)], check=True, capture_output=True, text=True).stdout
-
-
-BEDS = {bed.name: bed for bed in (FakeBed, LibvirtBed)}

@@ -7,16 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
-from tests.drivers.beds import BEDS, new_guest, new_id
+from tests.drivers.all_beds import BEDS
+from tests.drivers.beds import new_guest, new_id
 from wharfinger.common.model import Node, Power
 from wharfinger.drivers.base import DriverError, Guest, HypervisorUnavailable
 
 
-@pytest.fixture(
-    scope="module", params=[pytest.param(name, marks=() if name == "fake" else pytest.mark.real) for name in BEDS]
-)
+@pytest.fixture(scope="module", params=[pytest.param(bed, marks=bed.marks, id=bed.__name__) for bed in BEDS])
 def shared_bed(request, tmp_path_factory):
-    with BEDS[request.param](tmp_path_factory.mktemp(request.param)) as bed:
+    with request.param(tmp_path_factory.mktemp(request.param.name)) as bed:
         yield bed
 
 
@@ -32,7 +31,7 @@ def listing(guest, power, **fields):
 
 def test_every_driver_of_the_project_has_a_bed():
     assert importlib.metadata.distribution("wharfinger").entry_points.select(group="wharfinger.drivers").names == {
-        *BEDS
+        bed.name for bed in BEDS
     }
 
 

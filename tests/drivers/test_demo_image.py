@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import qemu_img, require_demo_image
+from tests.drivers.libvirt_bed import qemu_img, require_demo_image
 from tests.support import require_programs
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone import demo_image

@@ -9,7 +9,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from tests.drivers.beds import BOOT_TIMEOUT, emulators, require_demo_image, require_libvirt
+from tests.drivers.beds import BOOT_TIMEOUT
+from tests.drivers.libvirt_bed import emulators, require_demo_image, require_libvirt
 from tests.support import is_alive, until
 
 pytestmark = pytest.mark.real

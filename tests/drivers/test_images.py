@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import Images, qemu_img, replace
+from tests.drivers.beds import Images, replace
+from tests.drivers.libvirt_bed import qemu_img
 from tests.support import require_programs
 from wharfinger.common.errors import Unreachable
 from wharfinger.drivers.base import DriverError

@@ -12,7 +12,8 @@ import xml.etree.ElementTree as ET
 import psutil
 import pytest
 
-from tests.drivers.beds import FLAVOR, LibvirtBed, emulators, new_guest, new_id, qemu_img, replace, vif
+from tests.drivers.beds import FLAVOR, new_guest, new_id, replace, vif
+from tests.drivers.libvirt_bed import LibvirtBed, emulators, qemu_img
 from tests.support import until
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import FixedIp, Keypair, Power

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.beds import LibvirtBed, emulators, require_libvirt
+from tests.drivers.libvirt_bed import LibvirtBed, emulators, require_libvirt
 from tests.support import is_alive, until
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Power

@@ -7,6 +7,7 @@ import falcon
 
 from wharfinger.api.call import ROOT, Backend, Settings
 from wharfinger.api.errors import render_error
+from wharfinger.api.operator import table as operator
 from wharfinger.api.routes.table import ROUTES
 from wharfinger.api.routes.unbuilt import no_route
 from wharfinger.api.routing import Endpoint, Route
@@ -25,7 +26,7 @@ def build_app(backend: Backend) -> WSGIApplication:
     app.add_route("/", documents, suffix="all")
     app.add_route(ROOT, documents)
     by_path: dict[str, list[Route]] = defaultdict(list)
-    for route in ROUTES:
+    for route in (*ROUTES, *operator.ROUTES):
         by_path[route.path].append(route)
     for path, routes in by_path.items():
         endpoint = Endpoint(backend, routes)
@@ -38,6 +39,7 @@ def build_app(backend: Backend) -> WSGIApplication:
 class _Microversions:
     def process_request(self, request: falcon.Request, response: falcon.Response) -> None:
         response.set_header("X-Compute-Request-ID", request_id(request))
+        response.set_header(operator.MARK, operator.VERSION)
         if request.path.startswith(ROOT):
             response.set_header("Vary", f"{microversion.HEADER}, {LEGACY_HEADER}")
             request.context.version = version = microversion.negotiate(request, "compute", SERVED, [LEGACY_HEADER])

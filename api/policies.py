@@ -143,6 +143,8 @@ RULES = {
     "os_compute_api:servers:start": MEMBER,
     "os_compute_api:servers:stop": MEMBER,
     "os_compute_api:servers:update": MEMBER,
+    # Our own routes.
+    "wharfinger:cells:list": ADMIN,
 }
 
 REMEMBERED_SECONDS = 2

@@ -1,0 +1,1 @@
+"""Our own routes, beside Nova's: what the `openstack wharfinger` commands call."""

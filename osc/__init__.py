@@ -1,0 +1,1 @@
+"""The `openstack wharfinger` commands. They speak only HTTP, so they work from any machine."""

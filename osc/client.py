@@ -1,0 +1,51 @@
+"""Calls to Wharfinger's own routes, which are found through the catalog's compute endpoint."""
+
+import urllib.parse
+from collections.abc import Mapping
+from typing import Any
+
+from keystoneauth1.adapter import Adapter
+from osc_lib.exceptions import CommandError
+
+PREFIX = "/wharfinger"
+# Set on every reply of ours. Without it, a 404 comes from some other cloud.
+MARK = "X-Wharfinger-Version"
+
+
+class Refusal(CommandError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Client:
+    def __init__(self, compute: Adapter) -> None:
+        self._compute = compute
+
+    def get(self, path: str, **query: object) -> Any:
+        """Parameters that are None are left out."""
+        return self._request("GET", path, params={name: value for name, value in query.items() if value is not None})
+
+    def post(self, path: str, body: Mapping[str, object]) -> Any:
+        return self._request("POST", path, json=body)
+
+    def delete(self, path: str) -> Any:
+        return self._request("DELETE", path)
+
+    def _request(self, method: str, path: str, **arguments: Any) -> Any:
+        reply = self._compute.request(PREFIX + path, method, raise_exc=False, **arguments)
+        if reply.ok:
+            return reply.json() if reply.content else None
+        if reply.status_code == 404 and MARK not in reply.headers:
+            raise Refusal(404, f"The compute service at {self._compute.get_endpoint()} is not Wharfinger.")
+        try:
+            (fault,) = reply.json().values()
+            message = fault["message"]
+        except (ValueError, AttributeError, KeyError, TypeError):
+            message = f"The compute service answered {reply.status_code} {reply.reason}."
+        raise Refusal(reply.status_code, message)
+
+
+def segment(name: str) -> str:
+    """The operator's text as one part of a path."""
+    return urllib.parse.quote(name, safe="")

@@ -1,0 +1,23 @@
+"""What every command shares."""
+
+from argparse import Namespace
+from typing import Any
+
+from osc_lib.command import command
+
+from wharfinger.osc.client import Client
+
+
+class Command(command.Command):
+    """Mix in `command.Lister` or `command.ShowOne`, after this, for `-f json` and the like."""
+
+    @property
+    def client(self) -> Client:
+        manager: Any = self.app.client_manager
+        client: Client = manager.wharfinger
+        return client
+
+    def remark(self, arguments: Namespace, text: str) -> None:
+        """Words for a person: beside a table, but kept out of output that a program reads."""
+        for_a_person = getattr(arguments, "formatter", "table") == "table"
+        print(text, file=self.app.stdout if for_a_person else self.app.stderr)

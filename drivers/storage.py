@@ -21,3 +21,12 @@ def storage_id(folder: Path) -> str:
             with contextlib.suppress(FileExistsError):
                 os.link(draft.name, marker)
     return str(uuid.UUID(marker.read_text().strip()))
+
+
+def sync(path: Path) -> None:
+    """Make a file's content, or a folder's names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -37,6 +37,7 @@ class Site(msgspec.Struct, frozen=True):
     architecture: str
     storage_id: str | None
     abilities: tuple[str, ...]
+    unavailable: bool
     host_id: str
     host_number: int
     host: str
@@ -76,7 +77,7 @@ def reach(*, up: bool, forced_down: bool, cell_silent: bool) -> Reach:
 
 _SITES: sa.Select[*tuple[Any, ...]] = sa.select(
     *nodes.c["id", "number", "name", "present", "hypervisor_type", "hypervisor_version", "architecture"],
-    *nodes.c["storage_id", "abilities"],
+    *nodes.c["storage_id", "abilities", "unavailable"],
     *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
     *hosts.c["boot_id", "zone", "in_doubt", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],

@@ -5,6 +5,7 @@ The API marks the host and wakes its servers. A conductor drops their claims, as
 
 import sqlalchemy as sa
 
+from wharfinger.apidb import bids
 from wharfinger.apidb.hosts import update_host
 from wharfinger.apidb.tables import claims, hosts, nodes, removed_hosts, servers
 from wharfinger.placement import compute_nodes
@@ -29,7 +30,7 @@ def ready_for_removal(connection: sa.Connection) -> list[str]:
 
 
 def finish_removal(connection: sa.Connection, host_id: str) -> None:
-    """Does nothing while the host has a claim."""
+    """Does nothing while the host has a claim, or a node that is about to pass to another."""
     this = hosts.c.id == host_id
     connection.execute(hosts.update().where(this).values(revision=hosts.c.revision))
     boot_id = connection.scalar(sa.select(hosts.c.boot_id).where(this, *_READY))
@@ -41,4 +42,8 @@ def finish_removal(connection: sa.Connection, host_id: str) -> None:
     connection.execute(removed_hosts.insert().values(id=host_id, boot_id=boot_id))
 
 
-_READY = (hosts.c.removed == sa.true(), ~sa.exists().where(claims.c.host_id == hosts.c.id))
+_READY = (
+    hosts.c.removed == sa.true(),
+    ~sa.exists().where(claims.c.host_id == hosts.c.id),
+    ~bids.WINNING.where(bids.OWNER.c.id == hosts.c.id).exists(),
+)

@@ -20,7 +20,7 @@ from wharfinger.common.db.schema import (
     table,
 )
 from wharfinger.common.messages import Outcome, Purpose
-from wharfinger.common.model import Flavor, Image, Offer, Power, Vif
+from wharfinger.common.model import Flavor, Image, Node, Offer, Power, Vif
 
 metadata = new_metadata()
 
@@ -85,6 +85,12 @@ nodes = table(
     required("host_id", ID, sa.ForeignKey("hosts.id"), index=True),
     required("name", NAME),
     required("present", sa.Boolean),
+    # All of its inventory is reserved.
+    required("unavailable", sa.Boolean, default=False),
+    # Of the node as it was last listed.
+    required("digest", sa.String(32), default=""),
+    # What a guest holds, if it takes the whole node.
+    required("whole", Json(dict[str, int]), default={}),
     required("hypervisor_type", NAME),
     required("hypervisor_version", sa.Integer),
     required("architecture", NAME),
@@ -92,6 +98,15 @@ nodes = table(
     optional("storage_id", ID),
     # Those of its traits that say what its driver can do. Unlike the provider's, no operator can change them.
     required("abilities", Json(tuple[str, ...]), default=()),
+)
+
+# A node as a host that does not own it lists it: see bids.py.
+node_bids = table(
+    "node_bids",
+    metadata,
+    required("node_id", ID, sa.ForeignKey("nodes.id", ondelete="CASCADE"), primary_key=True),
+    required("host_id", ID, sa.ForeignKey("hosts.id", ondelete="CASCADE"), primary_key=True, index=True),
+    required("node", Json(Node)),
 )
 
 server_groups = table(

@@ -36,11 +36,15 @@ class CellConductor:
         for rejection in of_type(Rejected, items):
             self._runtime.fail(rejection.reason)
         # Answers go up first and whole: this database is only a record, and no operation should wait on it.
-        if answers := [item for item in items if isinstance(item, Report | Held)]:
+        wiping = [report for report in of_type(Report, items) if report.wiping]
+        if answers := [item for item in items if isinstance(item, Report | Held) and item not in wiping]:
             self._bus.cast(topics.UPWARD, answers)
         now = self._runtime.now()
         news = [item for item in items if isinstance(item, records.HostNews)]
         isolating(news, lambda some: self._commit(lambda connection: records.record_news(connection, some, now)))
+        # These count only once the news of their nodes has arrived.
+        if wiping:
+            self._bus.cast(topics.UPWARD, wiping)
         if echoes := of_type(Echo, items):
             self._judge_silence(max(echo.sent_at for echo in echoes), now)
         if comparisons := of_type(Compare, items):

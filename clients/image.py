@@ -12,6 +12,7 @@ from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
 
 SECTION = "glance"
+PATCH_HEADERS = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
 CHUNK_BYTES = 1 << 20
 
 # Glance puts an image's free-form properties beside its own fields.
@@ -84,7 +85,7 @@ class ImageClient:
         """An image with no data yet, which belongs to the token's project."""
         self._glance.call("POST", "images", token, json=fields)
 
-    def upload(self, image_id: str, data: Iterable[bytes]) -> None:
+    def upload(self, image_id: str, data: Iterable[bytes], disk_format: str | None = None) -> None:
         """Fill an image as this service, unless an earlier call has."""
         found = self.find(image_id)
         if found is None:
@@ -94,6 +95,9 @@ class ImageClient:
         if not found.has_data:
             headers = {"Content-Type": "application/octet-stream"}
             try:
+                if disk_format not in (None, found.image.disk_format):
+                    change = [{"op": "replace", "path": "/disk_format", "value": disk_format}]
+                    self._glance.call("PATCH", f"images/{image_id}", None, json=change, headers=PATCH_HEADERS)
                 self._glance.call("PUT", f"images/{image_id}/file", None, data=iter(data), headers=headers)
             except Refused as refusal:
                 raise LookupError(f"Image {image_id} cannot be filled: {refusal}") from refusal

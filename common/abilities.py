@@ -2,6 +2,8 @@
 
 import enum
 
+from wharfinger.common.messages import Purpose
+
 
 class Ability(enum.StrEnum):
     PAUSE = "CUSTOM_CAN_PAUSE"
@@ -20,6 +22,13 @@ class Ability(enum.StrEnum):
 
 
 ALL = frozenset(Ability)
+# What the destination of a move must be able to do.
+NEEDED_FOR = {
+    Purpose.RESIZE: Ability.MIGRATE,
+    Purpose.MIGRATION: Ability.MIGRATE,
+    Purpose.LIVE_MIGRATION: Ability.LIVE_MIGRATE,
+    Purpose.EVACUATION: Ability.EVACUATE,
+}
 _PHRASES = {
     Ability.SNAPSHOT: "snapshot or shelve a server",
     Ability.MIGRATE: "resize or migrate a server",

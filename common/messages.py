@@ -52,6 +52,8 @@ class HostRequest(Value, frozen=True, kw_only=True):
     cell: str | None = None
     source_node_id: str | None = None
     source_host_id: str | None = None
+    # Only a driver of the same kind understands the source's.
+    source_hypervisor_type: str | None = None
     # What the new guest could share with the old one on the source node. None if it must go elsewhere.
     reusable: dict[str, int] | None = None
     failed_nodes: tuple[str, ...] = ()
@@ -148,6 +150,9 @@ class Report(Versioned, frozen=True, kw_only=True):
     lost_power: bool = False
     # For the driver at the other end of a move.
     offer: Offer = Offer()
+    node_id: Id | None = None
+    # The guest is gone, but its node is unavailable as this is sent. The claim stays until the books show that too.
+    wiping: bool = False
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -226,6 +231,12 @@ class Held(Versioned, frozen=True, kw_only=True):
     reports: tuple[Report, ...]
 
 
+class Disown(Versioned, frozen=True):
+    """Conductor to host: these claims have passed to another host with their nodes. Each is named with its epoch."""
+
+    claims: dict[Id, Amount]
+
+
 class WhoListens(Versioned, frozen=True):
     """From a cell or host to the conductor's topic, which only the top bus has. Answered by Rejected."""
 
@@ -241,7 +252,7 @@ class Rejected(Versioned, frozen=True):
 Message = (
     Wake | Place | Proposals | ReadConsole | ConsoleText | Failure | Ping
     | Order | Report | Heartbeat | SendSurvey | Survey | Echo | Pulse | HostState | Compare | Census
-    | Inquire | Held | WhoListens | Rejected
+    | Inquire | Held | Disown | WhoListens | Rejected
 )  # fmt: skip
 
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode

@@ -169,8 +169,12 @@ class Node(Value, frozen=True, kw_only=True):
     cpu_info: dict[str, object] = {}
     # Guests on nodes with the same storage can use one set of disks. With None, even a resize in place copies them.
     storage_id: Id | None = None
-    # A guest takes the whole node, as one of this class. If it changes, so does the claim of the node's guest.
-    whole_class: PlacementName | None = None
+    # A guest takes all of it. If the inventory changes, so does the guest's claim.
+    whole: bool = False
+
+    @property
+    def unavailable(self) -> bool:
+        return all(inventory.reserved >= inventory.total for inventory in self.inventory.values())
 
 
 class HostDescription(Value, frozen=True, kw_only=True):
@@ -181,3 +185,5 @@ class HostDescription(Value, frozen=True, kw_only=True):
     boot_id: Name = "none"
     # Servers that have a guest on the hypervisor which no order made. They are reported, never destroyed.
     unknown_guests: tuple[str, ...] = ()
+    # The node of each, where the driver says.
+    unknown_guests_nodes: dict[str, Id] = {}

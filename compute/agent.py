@@ -12,9 +12,10 @@ from wharfinger.common import messages
 from wharfinger.common.actor import Every, Runtime, of_type
 from wharfinger.common.bus import Bus, TopBusCheck
 from wharfinger.common.logs import Outage
-from wharfinger.common.messages import ConsoleText, Failure, Message, Ping, ReadConsole, Report
-from wharfinger.common.model import HostDescription, Power
+from wharfinger.common.messages import ConsoleText, Failure, Message, Outcome, Ping, ReadConsole, Report
+from wharfinger.common.model import HostDescription, Node, Power
 from wharfinger.compute import work
+from wharfinger.compute.backchannel import Backchannel
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
 from wharfinger.drivers.base import Driver, DriverError, GuestRef, HypervisorUnavailable
@@ -25,9 +26,20 @@ LOOK_SECONDS = 2.0
 CONSOLE_BYTES = 100 * 1024
 
 
+class Changed:
+    """The driver has heard of an event."""
+
+
 class Agent:
     def __init__(
-        self, conf: cfg.ConfigOpts, runtime: Runtime, bus: Bus, host_id: str, driver: Driver, journal: Journal
+        self,
+        conf: cfg.ConfigOpts,
+        runtime: Runtime,
+        bus: Bus,
+        host_id: str,
+        driver: Driver,
+        journal: Journal,
+        backchannel: Backchannel | None = None,
     ) -> None:
         self._conf = conf
         self._runtime = runtime
@@ -39,21 +51,26 @@ class Agent:
         self._observer = runtime.workers("observe", 1)
         self._looks = Every(LOOK_SECONDS)
         self._looking = False
+        self._look_wanted = False
+        # Removals from whole nodes, which are answered only after a look that began later: the node may be unavailable.
+        self._unseen: list[work.Finished] = []
+        self._being_seen: list[work.Finished] = []
+        self._nodes: dict[str, Node] = {}
         self._heartbeats = Every(conf.report_interval)
         # None while the hypervisor cannot be seen. The host is then silent.
         self._description: HostDescription | None = None
         self._hypervisor = Outage(LOG, f"Host {conf.host}")
         self._top_bus_check = TopBusCheck(bus, topics.host_topic(host_id))
+        if backchannel:
+            backchannel.on_change = lambda: runtime.post([Changed()])
+            backchannel.has_newer_order = self._desk.has_newer_order
         bus.listen(topics.host_topic(host_id), runtime.post, self.answer)
 
     def tick(self) -> None:
         now = self._runtime.now()
         self._top_bus_check.tick(now)
-        if not self._looking and self._looks.due(now):
-            self._looking = True
-            reports = self._journal.reports()
-            serials = {report.claim_id: report.serial for report in reports if not self._desk.is_busy(report.claim_id)}
-            self._observer.submit(functools.partial(work.observe, self._driver, serials))
+        if not self._looking and (self._looks.due(now) or self._look_wanted):
+            self._look()
         if self._description and self._heartbeats.due(now):
             heartbeat = messages.Heartbeat(
                 host_id=self._host_id,
@@ -64,16 +81,28 @@ class Agent:
 
     def handle(self, items: Sequence[object]) -> None:
         sights = [item for item in items if isinstance(item, work.Observed | work.Blind)]
+        results = of_type(work.Finished, items)
+        self._unseen += filter(self._frees_whole_node, results)
+        results = [result for result in results if not self._frees_whole_node(result)]
+        # Heeded at the next tick, so that a storm of events costs few looks.
+        self._look_wanted |= bool(of_type(Changed, items))
         if sights:
             self._looking = False
+            blind = isinstance(sights[0], work.Blind)
+            results += [work.Finished(result.order, None) if blind else result for result in self._being_seen]
+            self._being_seen = []
         try:
-            answers = self._desk.finish(of_type(work.Finished, items))
+            answers = self._desk.finish(results)
             repeats = self._desk.accept(of_type(messages.Order, items))
         finally:
             self._desk.begin()
-        self._tell(answers + repeats)
         for sight in sights:
             self._take_in(sight)
+        self._tell([self._as_of_now(report) for report in answers + repeats])
+        if self._unseen and not self._looking:
+            self._look()
+        for disowning in of_type(messages.Disown, items):
+            self._desk.disown(disowning.claims)
         if of_type(messages.SendSurvey, items):
             self._send_survey()
         for inquiry in of_type(messages.Inquire, items):
@@ -98,6 +127,22 @@ class Agent:
         except HypervisorUnavailable:
             return Failure("The host's hypervisor is unavailable.")
 
+    def _look(self) -> None:
+        self._looking, self._look_wanted = True, False
+        self._being_seen, self._unseen = self._unseen, []
+        reports = self._journal.reports()
+        serials = {report.claim_id: report.serial for report in reports if not self._desk.is_busy(report.claim_id)}
+        self._observer.submit(functools.partial(work.observe, self._driver, serials))
+
+    def _frees_whole_node(self, result: work.Finished) -> bool:
+        node = self._nodes.get(result.order.node_id)
+        return result.outcome is Outcome.GONE and node is not None and node.whole
+
+    def _as_of_now(self, report: Report) -> Report:
+        node = self._nodes.get(report.node_id or "")
+        wiping = report.outcome is Outcome.GONE and node and node.whole and node.unavailable
+        return msgspec.structs.replace(report, wiping=True) if wiping else report
+
     def _take_in(self, sight: work.Observed | work.Blind) -> None:
         before = self._description
         if isinstance(sight, work.Blind):
@@ -106,15 +151,17 @@ class Agent:
             return
         self._desk.boot_id = self._desk.boot_id or self._runtime.new_id()
         self._hypervisor.ended()
+        self._nodes = {node.id: node for node in sight.nodes}
         self._tell(self._note_power_changes(sight))
         # A guest that was listed just before it was destroyed has a journal entry still.
-        unknown = sorted(guest.server_id for guest in sight.guests if not self._journal.get(guest.claim_id or ""))
+        unknown = [guest for guest in sight.guests if not self._journal.get(guest.claim_id or "")]
         self._description = HostDescription(
             name=self._conf.host,
             address=self._conf.my_ip,
             boot_id=self._desk.boot_id,
             nodes=tuple(sight.nodes),
-            unknown_guests=tuple(unknown),
+            unknown_guests=tuple(sorted(guest.server_id for guest in unknown)),
+            unknown_guests_nodes={guest.server_id: guest.node_id for guest in unknown if guest.node_id},
         )
         if self._description != before:
             self._send_survey()
@@ -125,6 +172,9 @@ class Agent:
         for claim_id, serial in sight.serials.items():
             entry = self._journal.live.get(claim_id)
             if not (entry and entry.report) or entry.report.serial != serial or self._desk.is_busy(claim_id):
+                continue
+            if entry.report.node_id and entry.report.node_id not in self._nodes:
+                # Nothing was seen of its node, which says nothing of the guest.
                 continue
             power, lost_power = seen.get(claim_id, (Power.ABSENT, False))
             if (power, lost_power) != (entry.report.power, entry.report.lost_power):

@@ -11,6 +11,7 @@ from wharfinger.common import config
 from wharfinger.common.daemon import Credential, Daemon, Process
 from wharfinger.common.plugins import load_plugin
 from wharfinger.compute.agent import Agent
+from wharfinger.compute.backchannel import Backchannel
 from wharfinger.compute.identity import JOURNAL_FILE, assume_identity
 from wharfinger.compute.journal import Journal
 from wharfinger.drivers.base import Driver, DriverContext
@@ -33,10 +34,13 @@ def start(process: Process) -> None:
     state_path = Path(conf.state_path)
     identity = stack.enter_context(assume_identity(state_path, conf.host))
     journal = stack.enter_context(contextlib.closing(Journal(state_path / JOURNAL_FILE)))
-    context = DriverContext(conf=conf, host_id=identity.id, images=ImageClient(conf))
+    back = Backchannel()
+    context = DriverContext(
+        conf=conf, host_id=identity.id, images=ImageClient(conf), changed=back.changed, superseded=back.superseded
+    )
     driver = stack.enter_context(contextlib.closing(_driver_class(conf)(context)))
     bus, runtime = process.bus(), process.runtime()
-    runtime.start(Agent(conf, runtime, bus, identity.id, driver, journal))
+    runtime.start(Agent(conf, runtime, bus, identity.id, driver, journal, back))
 
 
 DAEMON = Daemon(program="wharfinger-compute", credentials=frozenset({Credential.BUS}), register=register, start=start)

@@ -26,6 +26,8 @@ class Entry(Value, frozen=True, kw_only=True):
     claim_id: str
     epoch: int
     report: Report | None = None
+    # The claim has passed to another host. Only a later epoch brings it back.
+    disowned: bool = False
 
     @property
     def gone(self) -> bool:
@@ -57,14 +59,14 @@ class Journal:
     def record(self, entries: Collection[Entry]) -> None:
         if not entries:
             return
-        rows = [(entry.claim_id, entry.gone, msgspec.json.encode(entry)) for entry in entries]
+        rows = [(entry.claim_id, entry.gone or entry.disowned, msgspec.json.encode(entry)) for entry in entries]
         try:
             with self._connection:
                 self._connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
         except sqlite3.OperationalError as error:
             raise Unreachable(f"The journal cannot be written: {error}") from error
         for entry in entries:
-            if entry.gone:
+            if entry.gone or entry.disowned:
                 self.live.pop(entry.claim_id, None)
             else:
                 self.live[entry.claim_id] = entry

@@ -1,7 +1,7 @@
 """Which orders a host acts on, and when: never an old epoch, none given before it last went down, one at a time."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from wharfinger.common.actions import Urge
 from wharfinger.common.actor import Runtime
@@ -30,6 +30,17 @@ class OrderDesk:
     def is_busy(self, claim_id: str) -> bool:
         return claim_id in self._running or claim_id in self._waiting
 
+    def has_newer_order(self, claim_id: str) -> bool:
+        return claim_id in self._running and claim_id in self._waiting
+
+    def disown(self, epochs: Mapping[str, int]) -> None:
+        """Forget claims, unless there has been an order since: a node may pass back."""
+        entries = (entry for claim_id in epochs if (entry := self._journal.live.get(claim_id)))
+        idle = [
+            entry for entry in entries if entry.epoch <= epochs[entry.claim_id] and not self.is_busy(entry.claim_id)
+        ]
+        self._journal.record([Entry(claim_id=entry.claim_id, epoch=entry.epoch, disowned=True) for entry in idle])
+
     def finish(self, results: Sequence[work.Finished]) -> list[Report]:
         entries = []
         for result in results:
@@ -47,6 +58,7 @@ class OrderDesk:
                     power=result.power,
                     error=result.error,
                     offer=result.offer,
+                    node_id=order.node_id,
                 )
                 entries.append(Entry(claim_id=entry.claim_id, epoch=entry.epoch, report=report))
         self._journal.record(entries)
@@ -67,7 +79,7 @@ class OrderDesk:
             elif order.epoch > entry.epoch:
                 raised.append(Entry(claim_id=claim_id, epoch=order.epoch, report=entry.report))
                 accepted.append(order)
-            elif order.epoch == entry.epoch > 0 and not self.is_busy(claim_id):
+            elif order.epoch == entry.epoch > 0 and not (entry.disowned or self.is_busy(claim_id)):
                 accepted.append(order)
         self._journal.record(raised)
         self._waiting.update((order.claim_id, order) for order in accepted)

@@ -17,8 +17,8 @@ from wharfinger.apidb.records import Server
 from wharfinger.common.messages import Outcome
 from wharfinger.conductor import admission, attachments, claims, engine, storage
 from wharfinger.conductor.account import Account, Turn
-from wharfinger.conductor.events import ErrandDone, Event, Missed, Outbox, Proposed, Reported
-from wharfinger.conductor.holdings import Slot, holdings
+from wharfinger.conductor.events import ErrandDone, Event, HandedOver, Missed, Outbox, Proposed, Reclassed, Reported
+from wharfinger.conductor.holdings import Slot, holdings, reclass
 from wharfinger.conductor.settings import Settings
 from wharfinger.placement.allocations import Consumer, Ledger
 
@@ -51,6 +51,10 @@ def commit(
             claims.take_report(account, event)
         elif isinstance(event, Missed):
             claims.take_absence(account, event)
+        elif isinstance(event, HandedOver):
+            claims.take_handover(account, event)
+        elif isinstance(event, Reclassed):
+            _reclass(ledger, account, booked[event.server_id], event)
         elif isinstance(event, ErrandDone):
             attachments.take_result(account, event)
         elif isinstance(event, Proposed):
@@ -87,6 +91,15 @@ def _reserve(
     for name, amount in resources.items():
         booked[Slot(server.id, node_id, name)] += max(amount - reusing.get(name, 0), 0)
     return True
+
+
+def _reclass(ledger: Ledger, account: Account, booked: Counter[Slot], event: Reclassed) -> None:
+    """The guest has the whole node already, so what the node now consists of needs no room."""
+    before = holdings(account.claims)
+    reclass(account, event)
+    for slot, amount in (holdings(account.claims) - before).items():
+        ledger.take_over(_consumer(account.server, slot.holder_id), slot.node_id, {slot.resource_class: amount})
+        booked[slot] += amount
 
 
 def _rebook(ledger: Ledger, accounts: Mapping[str, Account], booked: Mapping[str, Counter[Slot]]) -> None:

@@ -6,20 +6,24 @@ from collections.abc import Callable, Sequence
 
 from wharfinger.common import bus as topics
 from wharfinger.common.actor import isolating
-from wharfinger.common.db.database import Database
-from wharfinger.common.messages import Census, Held, HostState, Inquire, Pulse, Rejected, Report
+from wharfinger.common.db.database import Database, Work
+from wharfinger.common.messages import Census, Held, HostState, Pulse, Rejected, Report
 from wharfinger.conductor import contradictions, topology
 from wharfinger.conductor.events import Event, Reported
 from wharfinger.conductor.links import FromCell, Links
 
 LOG = logging.getLogger(__name__)
 
+# Does the work, and applies the events that it returns, in one transaction.
+Commit = Callable[[Work[Sequence[Event]]], None]
+
 
 class CellListener:
-    def __init__(self, database: Database, links: Links, now: Callable[[], float]) -> None:
+    def __init__(self, database: Database, links: Links, now: Callable[[], float], commit: Commit) -> None:
         self._database = database
         self._links = links
         self._now = now
+        self._commit = commit
 
     def hear(self, items: Sequence[FromCell]) -> list[Event]:
         """Record what concerns cells and hosts. Returns what concerns servers."""
@@ -45,16 +49,16 @@ class CellListener:
         return events
 
     def _take_census(self, cell: str, census: Census) -> list[Event]:
-        events, unknown = self._database.read(functools.partial(contradictions.compare, cell=cell, census=census))
-        if unknown:
-            self._links.cast(cell, topics.host_topic(census.host_id), [Inquire(tuple(unknown))])
+        events, replies = self._database.read(functools.partial(contradictions.compare, cell=cell, census=census))
+        if replies:
+            self._links.cast(cell, topics.host_topic(census.host_id), replies)
         return events
 
     def _record_hosts(self, states: Sequence[tuple[str, HostState]]) -> None:
         for cell, state in states:
             self._links.compare_soon(cell)
             try:
-                self._database.write(functools.partial(topology.record_host, cell=cell, state=state, now=self._now()))
+                self._commit(functools.partial(topology.record_host, cell=cell, state=state, now=self._now()))
             except topology.HostRefused as refusal:
                 LOG.error("Refused the host %s of the cell %s: %s", state.host_id, cell, refusal)
                 self._links.cast(cell, topics.host_topic(state.host_id), [Rejected(str(refusal))])

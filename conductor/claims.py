@@ -9,7 +9,7 @@ from wharfinger.apidb.records import Claim
 from wharfinger.common import actions
 from wharfinger.common.messages import Order, Outcome, Report
 from wharfinger.conductor.account import Account
-from wharfinger.conductor.events import Dispatch, Missed, Reported
+from wharfinger.conductor.events import Dispatch, HandedOver, Missed, Reported
 
 RESEND_SECONDS = (5, 10, 15)
 # Only a safety net: whatever lets an order go makes its server due at once.
@@ -60,8 +60,13 @@ def take_report(account: Account, event: Reported) -> None:
     report, claim = event.report, account.claim(event.report.claim_id)
     if claim is None or report.rank <= (claim.reported_epoch, claim.serial):
         return
-    if (event.cell, report.host_id) != (account.site(claim).cell, claim.host_id):
+    if event.cell != account.site(claim).cell:
         account.note(f"ignored a report from cell {event.cell}, to which claim {claim.id} was never sent.")
+    elif report.host_id != claim.host_id:
+        account.note(f"ignored a report from host {report.host_id}, which does not have claim {claim.id}.")
+    elif report.wiping and not account.site(claim).unavailable:
+        # Released now, the node would be a candidate. The order is sent again, and so is the answer.
+        return
     elif _is_ahead(report, claim) and not _is_settled(account, claim):
         account.turn.contradictions.add((claim.host_id, claim.server_id))
         account.doubts.append(doubts.Doubt(claim.host_id, claim.server_id, doubts.Kind.AHEAD, settled=False))
@@ -76,6 +81,19 @@ def take_absence(account: Account, missed: Missed) -> None:
     claim = account.claim(missed.claim_id)
     if claim and claim is account.home and claim.action is None and account.operation is None:
         order(account, claim, actions.Look())
+
+
+def take_handover(account: Account, event: HandedOver) -> None:
+    if claim := account.claim(event.claim_id):
+        site = account.site(claim)
+        claim.host_id, claim.fenced = site.host_id, False
+        if account.server.node == site.node:
+            account.show_on(claim)
+        # From its first order, the new host knows the guest as its own.
+        if claim.action is not None:
+            order(account, claim, actions.unpack(claim.action))
+        elif claim.epoch and not claim.releasing:
+            order(account, claim, actions.Look())
 
 
 def rivals(account: Account, claim: Claim) -> list[Claim]:

@@ -17,10 +17,10 @@ from wharfinger.common import bus as topics
 from wharfinger.common import messages
 from wharfinger.common.actor import Every, Runtime, isolating, of_type
 from wharfinger.common.bus import Bus, OpenBus
-from wharfinger.common.db.database import Database
+from wharfinger.common.db.database import Database, Work
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.messages import Failure, Message, Rejected, Wake
-from wharfinger.conductor import books
+from wharfinger.conductor import books, handover
 from wharfinger.conductor.cell_listener import CellListener
 from wharfinger.conductor.events import ErrandDone, Event, Outbox
 from wharfinger.conductor.images import ImageErrand, Images
@@ -59,7 +59,7 @@ class Conductor:
         self._network = network
         self._images = images
         self._links = Links(open_bus, runtime.post)
-        self._listener = CellListener(database, self._links, runtime.now)
+        self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
         self._placing = Placing(bus, runtime)
         self._relay = Relay(database, self._links)
         # Apart, so that a neighbour that is slow delays only those who need it.
@@ -80,6 +80,8 @@ class Conductor:
         server_ids = self._database.read(lambda connection: connection.scalars(due).all())
         self._apply([Wake(server_id) for server_id in server_ids])
         if self._removals.due(now):
+            if node_ids := self._database.read(handover.due):
+                self._commit_after(functools.partial(handover.hand_over, node_ids=node_ids))
             for host_id in self._database.read(removal.ready_for_removal):
                 self._database.write(functools.partial(removal.finish_removal, host_id=host_id))
 
@@ -105,12 +107,15 @@ class Conductor:
                 self._postpone([event.server_id for event in failed])
 
     def _commit(self, events: Sequence[Event]) -> None:
-        runtime = self._runtime
-        self._send(
-            self._database.write(
-                lambda connection: books.commit(connection, events, self._settings, runtime.now(), runtime.new_id)
-            )
-        )
+        self._commit_after(lambda connection: events)
+
+    def _commit_after(self, work: Work[Sequence[Event]]) -> None:
+        def commit(connection: sa.Connection) -> Outbox:
+            if events := work(connection):
+                return books.commit(connection, events, self._settings, self._runtime.now(), self._runtime.new_id)
+            return Outbox()
+
+        self._send(self._database.write(commit))
 
     def _send(self, outbox: Outbox) -> None:
         for note in outbox.notes:

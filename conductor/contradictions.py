@@ -1,21 +1,22 @@
 """Finding where a host and the API database differ: by news that was lost, or in a way that no loss explains."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
 from wharfinger.apidb import doubts
-from wharfinger.apidb.tables import claims, hosts
-from wharfinger.common.messages import Census, Held, Outcome
+from wharfinger.apidb.tables import claims, hosts, nodes
+from wharfinger.common.db.rows import chunks
+from wharfinger.common.messages import Census, Disown, Held, Inquire, Message, Outcome
 from wharfinger.common.model import HostDescription, Power
 from wharfinger.conductor.events import Event, Missed, Reported
 
 LOG = logging.getLogger(__name__)
 
 
-def compare(connection: sa.Connection, cell: str, census: Census) -> tuple[list[Event], list[str]]:
-    """Returns what has not been committed yet, and the IDs of claims that this database lacks."""
+def compare(connection: sa.Connection, cell: str, census: Census) -> tuple[list[Event], list[Message]]:
+    """Returns what has not been committed yet, and what to say to the host about claims that are not its own."""
     if not _is_in_cell(connection, census.host_id, cell):
         return [], []
     query = sa.select(*claims.c["id", "server_id", "reported_epoch", "serial"]).where(
@@ -29,7 +30,14 @@ def compare(connection: sa.Connection, cell: str, census: Census) -> tuple[list[
             events.append(Missed(claim.server_id, claim.id))
         elif claim.id in reports and reports[claim.id].rank > (claim.reported_epoch, claim.serial):
             events.append(Reported(cell, reports[claim.id]))
-    return events, [claim_id for claim_id in reports if claim_id not in known]
+    unknown = [report for report in reports.values() if report.claim_id not in known]
+    passed = _of_other_hosts(connection, census.host_id, {report.node_id for report in unknown})
+    replies: list[Message] = []
+    if disowned := {report.claim_id: report.epoch for report in unknown if report.node_id in passed}:
+        replies.append(Disown(disowned))
+    if unclaimed := tuple(report.claim_id for report in unknown if report.node_id not in passed):
+        replies.append(Inquire(unclaimed))
+    return events, replies
 
 
 def record_held(connection: sa.Connection, cell: str, held: Held, now: float) -> None:
@@ -39,7 +47,11 @@ def record_held(connection: sa.Connection, cell: str, held: Held, now: float) ->
 
 
 def record_strangers(connection: sa.Connection, host_id: str, description: HostDescription, now: float) -> None:
-    strangers = set(description.unknown_guests)
+    where = description.unknown_guests_nodes
+    # On a node that is reserved, or that another host owns, a guest is in the way of no claim of this host's.
+    harmless = {node.id for node in description.nodes if node.unavailable}
+    harmless |= _of_other_hosts(connection, host_id, where.values())
+    strangers = {server_id for server_id in description.unknown_guests if where.get(server_id) not in harmless}
     if strangers:
         # A host that has lost its journal does not know its own guests.
         strangers -= set(connection.scalars(sa.select(claims.c.server_id).where(claims.c.host_id == host_id)))
@@ -54,6 +66,12 @@ def record(connection: sa.Connection, host_id: str, kind: doubts.Kind, server_id
             kind,
             ", ".join(new),
         )
+
+
+def _of_other_hosts(connection: sa.Connection, host_id: str, node_ids: Iterable[str | None]) -> set[str]:
+    foreign = sa.select(nodes.c.id).where(nodes.c.host_id != host_id)
+    batches = chunks(sorted(set(filter(None, node_ids))))
+    return {node_id for ids in batches for node_id in connection.scalars(foreign.where(nodes.c.id.in_(ids)))}
 
 
 def _is_in_cell(connection: sa.Connection, host_id: str, cell: str) -> bool:

@@ -27,6 +27,24 @@ class Missed:
 
 
 @dataclass(frozen=True)
+class HandedOver:
+    """The claim's node has passed to another host."""
+
+    server_id: str
+    claim_id: str
+
+
+@dataclass(frozen=True)
+class Reclassed:
+    """The inventory of a node that the server has whole has changed."""
+
+    server_id: str
+    node_id: str
+    old_classes: tuple[str, ...]
+    whole: dict[str, int]
+
+
+@dataclass(frozen=True)
 class HostWanted:
     # Names the wait, so that an answer to an earlier one is ignored.
     ticket: str
@@ -73,7 +91,7 @@ class ErrandDone:
 
 
 # A Wake says only "look at this server": time passing is a Wake too.
-Event = Wake | Reported | Missed | Proposed | ErrandDone
+Event = Wake | Reported | Missed | HandedOver | Reclassed | Proposed | ErrandDone
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
+
 from wharfinger.apidb.records import Claim
 from wharfinger.conductor.account import Account
+from wharfinger.conductor.events import Reclassed
 
 DISK = "DISK_GB"
 
@@ -38,6 +41,20 @@ def reusable(account: Account, home: Claim) -> dict[str, int]:
     """What a second claim on the server's own node would share with the first."""
     copies_disks = account.site(home).storage_id is None
     return {name: amount for name, amount in home.resources.items() if not (name == DISK and copies_disks)}
+
+
+def reclass(account: Account, event: Reclassed) -> None:
+    """Follow a whole node's inventory, with the flavor too, so that it asks for what the server holds."""
+    for claim in (claim for claim in account.claims if claim.node_id == event.node_id):
+        kept = {name: amount for name, amount in claim.resources.items() if name not in event.old_classes}
+        claim.resources = kept | event.whole
+        if claim in (account.home, account.destination):
+            dropped = {f"resources:{name}" for name in event.old_classes}
+            flavor = account.server.flavor
+            specs = {key: value for key, value in flavor.extra_specs.items() if key not in dropped}
+            amounts = {name: 0 for name in event.old_classes if not name.startswith("CUSTOM_")} | event.whole
+            specs |= {f"resources:{name}": str(amount) for name, amount in amounts.items()}
+            account.server.flavor = msgspec.structs.replace(flavor, extra_specs=specs)
 
 
 def assign_holders(account: Account) -> None:

@@ -1,4 +1,4 @@
-"""Keeping the API database's hosts and nodes in step with the cells. A cell is believed only about its own."""
+"""Keeping the API database's hosts in step with the cells. A cell is believed only about its own."""
 
 import logging
 from collections import Counter
@@ -6,15 +6,14 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import zoning
 from wharfinger.apidb.hosts import update_host
-from wharfinger.apidb.tables import cells, claims, hosts, nodes, removed_hosts
-from wharfinger.common import abilities, messages
+from wharfinger.apidb.tables import cells, claims, hosts, removed_hosts
+from wharfinger.common import messages
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.messages import Compare, HostDigest, HostState
-from wharfinger.common.model import HostDescription, Node
-from wharfinger.conductor import contradictions
-from wharfinger.placement import compute_nodes
+from wharfinger.common.model import HostDescription
+from wharfinger.conductor import contradictions, nodes
+from wharfinger.conductor.events import Event
 
 LOG = logging.getLogger(__name__)
 
@@ -27,27 +26,33 @@ def record_pulses(connection: sa.Connection, names: Collection[str], now: float)
     connection.execute(cells.update().where(cells.c.name.in_(sorted(names))).values(heard_at=now))
 
 
-def record_host(connection: sa.Connection, cell: str, state: HostState, now: float) -> None:
+def record_host(connection: sa.Connection, cell: str, state: HostState, now: float) -> list[Event]:
+    """Returns what must be committed with this."""
     connection.execute(hosts.update().where(hosts.c.id == state.host_id).values(revision=hosts.c.revision))
     stored = connection.execute(hosts.select().where(hosts.c.id == state.host_id)).first()
     description = state.description
     if stored is None:
         if description and state.up and not _was_removed(connection, state.host_id, description):
             _admit(connection, cell, state, description, now)
-        return
+        return []
     if stored.cell != cell:
         raise HostRefused(f"This host belongs to the cell {stored.cell}, but its transport_url is that of {cell}.")
     if description and description.name != stored.name:
         raise HostRefused(f"This host is known as {stored.name}, but [DEFAULT] host is now {description.name}.")
     if state.revision <= stored.revision or stored.removed:
-        return
+        return []
     if state.up != stored.up:
         LOG.warning("Host %s is %s.", stored.name, "up again" if state.up else "down")
-    values = {"address": description.address, "boot_id": description.boot_id} if description else {}
-    update_host(connection, state.host_id, now, revision=state.revision, up=state.up, **values)
+    values: dict[str, object] = {"up": state.up}
     if description:
-        _record_nodes(connection, state.host_id, description.nodes, disabled=stored.disabled)
-        contradictions.record_strangers(connection, state.host_id, description, now)
+        values |= {"address": description.address, "boot_id": description.boot_id}
+    connection.execute(hosts.update().where(hosts.c.id == state.host_id).values(revision=state.revision))
+    # This touches every node of the host, which a change to one node must not.
+    if any(getattr(stored, name) != value for name, value in values.items()):
+        update_host(connection, state.host_id, now, **values)
+    if description is None:
+        return []
+    return _record_description(connection, state.host_id, description, now, disabled=stored.disabled)
 
 
 def digest(connection: sa.Connection, cell: str) -> Compare:
@@ -79,37 +84,16 @@ def _admit(connection: sa.Connection, cell: str, state: HostState, description: 
         connection.execute(hosts.insert().values(**row, **described, updated_at=now))
     except sa.exc.IntegrityError as error:
         raise Conflict from error
-    _record_nodes(connection, state.host_id, description.nodes, disabled=False)
-    contradictions.record_strangers(connection, state.host_id, description, now)
+    _record_description(connection, state.host_id, description, now, disabled=False)
     LOG.info("Host %s has joined the cell %s.", description.name, cell)
 
 
-def _record_nodes(connection: sa.Connection, host_id: str, listed: Collection[Node], *, disabled: bool) -> None:
-    ids = [node.id for node in listed]
-    owners = sa.select(nodes.c.id, nodes.c.host_id).where(nodes.c.id.in_(ids))
-    owner_of = dict(connection.execute(owners).all())
-    # A node that leaves the list keeps its provider and claims: a missing record proves nothing.
-    connection.execute(nodes.update().where(nodes.c.host_id == host_id, nodes.c.id.not_in(ids)).values(present=False))
-    for node in listed:
-        if owner_of.get(node.id, host_id) != host_id:
-            raise HostRefused(f"Its node {node.name} has the ID of another host's node.")
-        values = {
-            "name": node.name,
-            "present": True,
-            "hypervisor_type": node.hypervisor_type,
-            "hypervisor_version": node.hypervisor_version,
-            "architecture": node.architecture,
-            "cpu_info": node.cpu_info,
-            "storage_id": node.storage_id,
-            "abilities": tuple(trait for trait in node.traits if trait in abilities.ALL),
-        }
-        if node.id in owner_of:
-            connection.execute(nodes.update().where(nodes.c.id == node.id).values(values))
-        else:
-            connection.execute(nodes.insert().values(id=node.id, host_id=host_id, **values))
-        try:
-            compute_nodes.publish(connection, node, disabled=disabled)
-        except compute_nodes.NameTaken:
-            raise HostRefused(f"A resource provider that is not this host's is already named {node.name}.") from None
-    if owner_of.keys() != set(ids):
-        zoning.mirror(connection, host_id)
+def _record_description(
+    connection: sa.Connection, host_id: str, description: HostDescription, now: float, *, disabled: bool
+) -> list[Event]:
+    try:
+        events = nodes.record(connection, host_id, description.nodes, disabled=disabled)
+    except nodes.NameTaken as name:
+        raise HostRefused(f"A resource provider that is not this host's is already named {name}.") from None
+    contradictions.record_strangers(connection, host_id, description, now)
+    return events

@@ -65,8 +65,8 @@ class ImageSource(Protocol):
     def download(self, image_id: str) -> Iterator[bytes]:
         """Raises Unreachable if the image service is away, and LookupError if it does not have the image's data."""
 
-    def upload(self, image_id: str, data: Iterable[bytes]) -> None:
-        """Fill an image, unless it is whole already. Raises as `download` does."""
+    def upload(self, image_id: str, data: Iterable[bytes], disk_format: str | None = None) -> None:
+        """Fill an image, unless it is whole already, and say what format it is in. Raises as `download` does."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +76,8 @@ class DriverContext:
     images: ImageSource
     # For a driver that hears of events: call it, on any thread, to have `nodes` and `guests` called soon.
     changed: Callable[[], None] = lambda: None
+    # Whether a newer order waits for the guest. A long call may then give way, by raising DriverError.
+    superseded: Callable[[GuestRef], bool] = lambda guest: False
 
     @property
     def sole_node_id(self) -> str:

@@ -30,7 +30,7 @@ _FLAGS: dict[str, Callable[[Site], bool]] = {
     "enabled": lambda site: site.enabled,
     "up": lambda site: site.up and not site.forced_down,
 }
-_LABELS = ("host_id", "host", "node", "cell", "zone")
+_LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "abilities")
 
 
 class _News(NamedTuple):
@@ -124,6 +124,8 @@ class Fleet:
     def _label(self, site: Site | None, field: str) -> list[str]:
         if site is None:
             return []
+        if field == "abilities":
+            return list(site.abilities)
         return [site.zone or self._default_zone] if field == "zone" else [getattr(site, field)]
 
     def _fade_failures(self, now: float) -> None:

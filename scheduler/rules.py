@@ -6,6 +6,7 @@ Each rule judges all hosts at once.
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from wharfinger.common import abilities
 from wharfinger.common.messages import HostRequest, Purpose
 from wharfinger.common.model import LARGEST_AMOUNT
 from wharfinger.placement.index import Mask
@@ -32,6 +33,10 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         yield from _traits(fleet, request.image.properties)
         return
     yield from _whereabouts(fleet, request)
+    if ability := abilities.NEEDED_FOR.get(request.purpose):
+        if request.source_hypervisor_type:
+            yield Rule("of another kind of hypervisor", fleet.having("hypervisor_type", request.source_hypervisor_type))
+        yield Rule(f"unable to {ability.phrase}", fleet.having("abilities", ability))
     yield Rule("no longer reported by the hypervisor", fleet.flags["present"])
     yield Rule("in doubt until an operator settles what it holds", fleet.flags["trusted"])
     yield Rule("disabled", fleet.flags["enabled"])

@@ -36,6 +36,7 @@ class Images:
 
     def __init__(self):
         self.data = {}
+        self.formats = {}
         self.downloads = []
 
     def add(self, data, disk_format="raw"):
@@ -49,9 +50,14 @@ class Images:
         data = self.data[image_id]
         yield from data() if callable(data) else [data]
 
-    def upload(self, image_id, data):
+    def upload(self, image_id, data, disk_format=None):
         if image_id not in self.data:
-            self.data[image_id] = b"".join(data)
+            self.data[image_id], self.formats[image_id] = b"".join(data), disk_format
+
+    def uploaded(self, image_id):
+        """As the image service would describe it."""
+        copy = self.add(self.data[image_id], self.formats[image_id] or "raw")
+        return replace(copy, properties={"instance_uuid": new_id()})
 
 
 class Bed:
@@ -61,7 +67,6 @@ class Bed:
     - `cut_power()`: the host goes down under its guests, and boots
     - `neighbour(shared=...)`: a context that gives another host, with the same `images` and perhaps the same storage
     - `write(guest, mark)` and `read(guest)`: up to 64 bytes on a stopped guest's root disk. A new one reads as b""
-    - `snapshot_format`: the disk format of what `snapshot` uploads
     """
 
     name = None

@@ -128,7 +128,7 @@ class Glance(Neighbour):
         image = self.images.get(image_id)
         return self._read(image and Found(image, "active" if image_id in self.data else "queued"))
 
-    def upload(self, image_id, data):
+    def upload(self, image_id, data, disk_format=None):
         self._write(lambda: self.data.setdefault(self.images[image_id].id, b"".join(data)))
 
     def download(self, image_id):

@@ -294,6 +294,9 @@ def upgrade() -> None:
         sa.Column("host_id", sa.String(length=36), nullable=False),
         sa.Column("name", sa.String(length=255), nullable=False),
         sa.Column("present", sa.Boolean(), nullable=False),
+        sa.Column("unavailable", sa.Boolean(), nullable=False),
+        sa.Column("digest", sa.String(length=32), nullable=False),
+        sa.Column("whole", LONG_TEXT, nullable=False),
         sa.Column("hypervisor_type", sa.String(length=255), nullable=False),
         sa.Column("hypervisor_version", sa.Integer(), nullable=False),
         sa.Column("architecture", sa.String(length=255), nullable=False),
@@ -343,6 +346,17 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_claims_host_id"), "claims", ["host_id"], unique=False)
     op.create_index(op.f("ix_claims_node_id"), "claims", ["node_id"], unique=False)
+    op.create_table(
+        "node_bids",
+        sa.Column("node_id", sa.String(length=36), nullable=False),
+        sa.Column("host_id", sa.String(length=36), nullable=False),
+        sa.Column("node", LONG_TEXT, nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name=op.f("fk_node_bids_host_id"), ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["node_id"], ["nodes.id"], name=op.f("fk_node_bids_node_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("node_id", "host_id"),
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_node_bids_host_id"), "node_bids", ["host_id"], unique=False)
     op.create_table(
         "aggregates",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),

@@ -59,6 +59,8 @@ class HostRequest(Value, frozen=True, kw_only=True):
     failed_nodes: tuple[str, ...] = ()
     # Nodes where this server's earlier guest awaits release.
     occupied_nodes: tuple[str, ...] = ()
+    # For the log.
+    request_id: str = ""
 
 
 class Place(Versioned, frozen=True):

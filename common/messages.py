@@ -155,6 +155,8 @@ class Report(Versioned, frozen=True, kw_only=True):
     node_id: Id | None = None
     # The guest is gone, but its node is unavailable as this is sent. The claim stays until the books show that too.
     wiping: bool = False
+    # That of the order, for the log.
+    request_id: str = ""
 
     @property
     def rank(self) -> tuple[int, int]:

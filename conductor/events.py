@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.records import Attachment, Fault
+from wharfinger.apidb.records import Attachment, Fault, Operation
 from wharfinger.common.messages import HostRequest, Order, Proposal, Report, Wake
 from wharfinger.common.model import Image, Vif
 
@@ -109,3 +109,5 @@ class Outbox:
     hosts_wanted: list[HostWanted] = field(default_factory=list)
     errands: list[Errand] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # For the log and the metrics.
+    ended: list[Operation] = field(default_factory=list)

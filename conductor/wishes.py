@@ -41,4 +41,5 @@ class Wish(Value, frozen=True, kw_only=True):
             reusable=reusable(account, home) if home and self.may_stay else None,
             failed_nodes=self.failed_nodes,
             occupied_nodes=tuple(sorted(claim.node_id for claim in account.claims if claim is not home)),
+            request_id=account.operation.request_id if account.operation else "",
         )

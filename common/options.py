@@ -57,9 +57,9 @@ SCHEDULER = [
 
 # Sections and [DEFAULT] options that some daemons read and others do not, so that one file can serve several.
 KNOWN_SECTIONS = frozenset({
-    "api", "cache", "conductor", "cors", "fake", "filter_scheduler", "glance", "keystone_authtoken", "libvirt",
-    "neutron", "oslo_messaging_metrics", "oslo_messaging_rabbit", "oslo_middleware", "oslo_policy", "placement",
-    "quota", "services",
+    "api", "cache", "conductor", "cors", "fake", "filter_scheduler", "glance", "ironic", "keystone_authtoken",
+    "libvirt", "neutron", "oslo_messaging_metrics", "oslo_messaging_rabbit", "oslo_middleware", "oslo_policy",
+    "placement", "quota", "services",
 })  # fmt: skip
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
 

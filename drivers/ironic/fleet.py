@@ -1,0 +1,67 @@
+"""The nodes of this daemon's conductor group and shard: listed now and then, and corrected by each look at one."""
+
+import itertools
+import math
+import threading
+import time
+
+from oslo_config import cfg
+
+from wharfinger.drivers.base import HypervisorUnavailable
+from wharfinger.drivers.ironic.api import Api
+from wharfinger.drivers.ironic.machine import Machine
+
+
+class Fleet:
+    def __init__(self, api: Api, conf: cfg.ConfigOpts) -> None:
+        self._api = api
+        self._interval: int = conf.ironic.list_interval
+        group = conf.ironic.conductor_group
+        # Ironic keeps the names of groups in lower case.
+        scope = {"conductor_group": group and group.lower(), "shard": conf.ironic.shard or None}
+        self._scope = {field: value for field, value in scope.items() if value is not None}
+        self._listing = threading.Lock()
+        self._expires = -math.inf
+        self._listed: dict[str, Machine | None] = {}
+        # Each read takes a ticket as it begins. Of two that overlap, the later one has seen all that we did before it.
+        self._lock = threading.Lock()
+        self._tickets = itertools.count()
+        self._looks: dict[str, tuple[int, Machine | None]] = {}
+
+    def machines(self) -> list[Machine]:
+        with self._listing:
+            if time.monotonic() >= self._expires:
+                self._list()
+            with self._lock:
+                known = self._listed | {node_id: machine for node_id, (_, machine) in self._looks.items()}
+        return [machine for _, machine in sorted(known.items()) if machine and self._is_mine(machine)]
+
+    def look_at(self, node_id: str) -> Machine | None:
+        """The node as it is now, even if it has left for another shard."""
+        ticket = self._ticket()
+        try:
+            machine = self._api.machine(node_id)
+        except HypervisorUnavailable:
+            self.expire()
+            raise
+        with self._lock:
+            if ticket > self._looks.get(node_id, (-1, None))[0]:
+                self._looks[node_id] = ticket, machine
+        return machine
+
+    def expire(self) -> None:
+        self._expires = -math.inf
+
+    def _list(self) -> None:
+        ticket = self._ticket()
+        self._listed = {machine.uuid: machine for machine in self._api.machines(**self._scope)}
+        self._expires = time.monotonic() + self._interval
+        with self._lock:
+            self._looks = {node_id: look for node_id, look in self._looks.items() if look[0] > ticket}
+
+    def _ticket(self) -> int:
+        with self._lock:
+            return next(self._tickets)
+
+    def _is_mine(self, machine: Machine) -> bool:
+        return all((getattr(machine, field) or "") == value for field, value in self._scope.items())

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 import sqlalchemy as sa
 
 from wharfinger.apidb import doubts
-from wharfinger.apidb.tables import claims, hosts, nodes
+from wharfinger.apidb.tables import CLAIMS, claims, hosts, nodes
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.messages import Census, Disown, Held, Inquire, Message, Outcome
-from wharfinger.common.model import HostDescription, Power
+from wharfinger.common.model import LARGEST_AMOUNT, HostDescription, Power
 from wharfinger.conductor.events import Event, Missed, Reported
 
 LOG = logging.getLogger(__name__)
@@ -33,7 +33,8 @@ def compare(connection: sa.Connection, cell: str, census: Census) -> tuple[list[
     unknown = [report for report in reports.values() if report.claim_id not in known]
     passed = _of_other_hosts(connection, census.host_id, {report.node_id for report in unknown})
     replies: list[Message] = []
-    if disowned := {report.claim_id: report.epoch for report in unknown if report.node_id in passed}:
+    if disowned := {report.claim_id: LARGEST_AMOUNT for report in unknown if report.node_id in passed}:
+        disowned |= {claim.id: claim.epoch for claim in CLAIMS.having(connection, "id", sorted(disowned))}
         replies.append(Disown(disowned))
     if unclaimed := tuple(report.claim_id for report in unknown if report.node_id not in passed):
         replies.append(Inquire(unclaimed))

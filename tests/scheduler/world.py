@@ -9,6 +9,7 @@ from wharfinger.apidb import cells, hosts, schema, tables
 from wharfinger.apidb.aggregates import AGGREGATES, Aggregate
 from wharfinger.apidb.catalog_tables import aggregate_hosts
 from wharfinger.apidb.records import Claim, Operation, Server
+from wharfinger.common import abilities
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.messages import HostRequest, Place, Purpose
@@ -63,7 +64,7 @@ class World:
                 connection.execute(tables.hosts.insert(), host | {"id": node_id, "name": name})
                 facts = {"id": node_id, "name": name, "hypervisor_type": "QEMU", "architecture": architecture}
                 node = {"host_id": node_id, "present": True, "hypervisor_version": 1, "cpu_info": cpu_info or {}}
-                connection.execute(tables.nodes.insert(), node | facts)
+                connection.execute(tables.nodes.insert(), node | facts | {"abilities": tuple(sorted(abilities.ALL))})
                 compute_nodes.publish(connection, Node(inventory=inventory, traits=traits, **facts), disabled=False)
 
         self.database.write(work)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from wharfinger.common.inquiries import Audit, Audited, Explanation, Guests, ListGuests, Settle, Settled
 from wharfinger.common.model import Amount, Flavor, HostDescription, Id, Image, Offer, Power, Value
 from wharfinger.common.wire import Versioned, check_version
 
@@ -84,6 +85,19 @@ class Proposal(Value, frozen=True, kw_only=True):
 
 class Proposals(Versioned, frozen=True):
     proposals: tuple[Proposal, ...]
+
+
+class Rehearse(Versioned, frozen=True):
+    """As Place, but a dry run: each request counts what those before it would take, and no trace is left."""
+
+    requests: tuple[HostRequest, ...]
+
+
+class Explain(Versioned, frozen=True):
+    """API to scheduler, a call answered by Explanation: a dry run for this many alike."""
+
+    request: HostRequest
+    count: int = 1
 
 
 # Calls that the conductor relays from the top bus to a host.
@@ -257,6 +271,7 @@ Message = (
     Wake | Place | Proposals | ReadConsole | ConsoleText | Failure | Ping
     | Order | Report | Heartbeat | SendSurvey | Survey | Echo | Pulse | HostState | Compare | Census
     | Inquire | Held | Disown | WhoListens | Rejected
+    | Rehearse | Explain | Explanation | Audit | Audited | ListGuests | Guests | Settle | Settled
 )  # fmt: skip
 
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode

@@ -54,14 +54,14 @@ class Outlook:
 
 
 class Expected(Outlook):
-    def __init__(self, fleet: Fleet, seatings: Mapping[str, Seating]) -> None:
+    def __init__(self, fleet: Fleet, promises: Promises, seatings: Mapping[str, Seating]) -> None:
         copies = {}
         for group_id, seating in seatings.items():
             members = {host_id: set(here) for host_id, here in seating.members.items()}
             copies[group_id] = Seating(seating.policy, seating.max_per_host, members)
-            for server_id, promise in fleet.promises.by_group.get(group_id, {}).items():
+            for server_id, promise in promises.by_group.get(group_id, {}).items():
                 copies[group_id].seat(server_id, promise.host_id)
-        super().__init__(fleet, fleet.promises, copies)
+        super().__init__(fleet, promises, copies)
 
     def promise(self, server_id: str, promise: Promise) -> None:
         self.promises.make(server_id, promise, self.fleet.index.size)

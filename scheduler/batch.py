@@ -1,0 +1,95 @@
+"""Choosing hosts for the requests of one call."""
+
+import functools
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from wharfinger.apidb.groups import Policy, load_seatings
+from wharfinger.common.messages import HostRequest, Proposal, Purpose
+from wharfinger.scheduler import explain, loading
+from wharfinger.scheduler.fleet import Fleet
+from wharfinger.scheduler.outlook import Committed, Expected
+from wharfinger.scheduler.patience import worth_waiting
+from wharfinger.scheduler.plugins import Filter, Request, Weigher
+from wharfinger.scheduler.promises import Promise, Promises
+from wharfinger.scheduler.ranking import ranked
+from wharfinger.scheduler.rules import Rule, reused, rules
+from wharfinger.scheduler.screening import Screening
+
+LOG = logging.getLogger(__name__)
+
+CHOICES = 3
+
+
+class Batch:
+    """The requests of one call, with the cloud as it is when the call comes."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        filters: Mapping[str, Filter],
+        weighers: Mapping[str, Weigher],
+        requests: Sequence[HostRequest],
+        now: float,
+    ) -> None:
+        self._fleet, self._filters, self._weighers, self._now = fleet, filters, weighers, now
+        promises = self._promises()
+        for request in requests:
+            promises.forget(request.server_id)
+        fleet.catch_up(now)
+        # Read after catching up, so that a member whose promise has just been dropped is found seated.
+        self._members = Counter(request.group_id for request in requests if request.group_id)
+        groups = sorted(self._members)
+        self._seatings = fleet.database.read(lambda connection: load_seatings(connection, groups)) if groups else {}
+        self._expected = Expected(fleet, promises, self._seatings)
+
+    def _promises(self) -> Promises:
+        return self._fleet.promises
+
+    def _checks(self, wanted: HostRequest) -> list[Rule]:
+        return list(rules(self._fleet, wanted))
+
+    @functools.cached_property
+    def _committed(self) -> Committed:
+        return Committed(self._fleet, self._seatings)
+
+    def propose(self, request: HostRequest) -> Proposal:
+        try:
+            return self._propose(request)
+        except loading.PluginFailed as failure:
+            cause = failure.__cause__
+            LOG.error("%s failed on server %s.", failure.name, request.server_id, exc_info=cause)
+            reason = f"{explain.NO_VALID_HOST} The scheduler plugin {failure.name} failed."
+            return Proposal(server_id=request.server_id, reason=reason, details=f"{failure.name}: {cause!r}")
+
+    def _propose(self, wanted: HostRequest) -> Proposal:
+        fleet = self._fleet
+        checks = self._checks(wanted)
+        screening = Screening(self._filters, self._expected, wanted)
+        request = screening.request
+        eligible = screening.shortlisted(np.logical_and.reduce([rule.passing for rule in checks]))
+        best_first = ranked(self._weighers, self._expected, np.flatnonzero(eligible), request, self._party(request))
+        chosen = list(itertools.islice(filter(screening.passes, best_first), CHOICES))
+        if not chosen:
+            hopeful = worth_waiting(fleet, checks, Screening(self._filters, self._committed, wanted))
+            return explain.refusal(self._expected, wanted, [*checks, *screening.verdicts()], worth_waiting=hopeful)
+        node_ids = tuple(fleet.sites[row].node_id for row in chosen)
+        if wanted.purpose is not Purpose.REBUILD:
+            self._promise(wanted, node_ids, chosen[0])
+        return Proposal(server_id=wanted.server_id, node_ids=node_ids)
+
+    def _party(self, request: Request) -> int:
+        """The first member of an affinity group chooses for all that came with it."""
+        if request.group_id and request.group and request.group.policy is Policy.AFFINITY:
+            return self._members[request.group_id]
+        return 1
+
+    def _promise(self, request: HostRequest, node_ids: tuple[str, ...], row: int) -> None:
+        held = reused(request, node_ids[0])
+        taken = {name: max(amount - held.get(name, 0), 0) for name, amount in request.resources.items()}
+        promise = Promise(self._now, node_ids, row, self._fleet.sites[row].host_id, taken, request.group_id)
+        self._expected.promise(request.server_id, promise)

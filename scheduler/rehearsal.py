@@ -1,0 +1,73 @@
+"""Dry runs. Their proposals are counted strictly against each other, and against nobody else's."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+import numpy as np
+
+from wharfinger.common.inquiries import Explanation
+from wharfinger.common.messages import HostRequest
+from wharfinger.placement.index import Integers
+from wharfinger.scheduler import explain
+from wharfinger.scheduler.batch import Batch
+from wharfinger.scheduler.plugins import Host
+from wharfinger.scheduler.promises import Promises
+from wharfinger.scheduler.ranking import ranked
+from wharfinger.scheduler.rules import Rule
+from wharfinger.scheduler.screening import Screening
+
+
+class Rehearsal(Batch):
+    def explain(self, wanted: HostRequest, count: int) -> Explanation:
+        if wanted.group_id:
+            self._members[wanted.group_id] = count
+        outlook, checks = self._expected, self._checks(wanted)
+        screening = Screening(self._filters, outlook, wanted)
+        request = screening.request
+        rows = np.flatnonzero(screening.shortlisted(np.logical_and.reduce([rule.passing for rule in checks])))
+        best = list(filter(screening.passes, ranked(self._weighers, outlook, rows, request, self._party(request))))
+        checks += screening.verdicts()
+        ruled_out = explain.apply(outlook, checks)
+        misses = tuple(explain.nearest_misses(outlook, checks, ruled_out))
+        room = self._room(wanted.resources)
+        ranking = {self._fleet.sites[row].node_id: max(int(room[row]), 1) for row in best}
+
+        placed, refusal = [], ""
+        for number in range(count):
+            server_id = f"{wanted.server_id}+{number}" if number else wanted.server_id
+            proposal = self._propose(msgspec.structs.replace(wanted, server_id=server_id))
+            if not proposal.node_ids:
+                refusal = proposal.reason
+                break
+            placed.append(proposal.node_ids[0])
+        return Explanation(
+            nodes=len(self._fleet.sites),
+            ruled_out=explain.tally(ruled_out),
+            misses=misses,
+            ranking=ranking,
+            placed=tuple(placed),
+            refusal=refusal,
+        )
+
+    def _promises(self) -> Promises:
+        return Promises()
+
+    def _checks(self, wanted: HostRequest) -> list[Rule]:
+        """No claim follows to refuse what does not fit, so what the earlier servers would take is a rule."""
+        checks = super()._checks(wanted)
+        return [*checks, *self._left_over(wanted)] if self._expected.promises.by_server else checks
+
+    def _left_over(self, wanted: HostRequest) -> Iterator[Rule]:
+        for name, amount in wanted.resources.items():
+            free = self._expected.free(name)
+
+            def detail(host: Host, name: str = name, amount: int = amount) -> str:
+                left = self._expected.free(name)[self._fleet.index.row_of[host.site.node_id]]
+                return f"needs {amount} {name}, {left:.0f} free after the servers before it"
+
+            yield Rule(f"left short of {name} by the servers before it", free >= amount, detail, name)
+
+    def _room(self, resources: Mapping[str, int]) -> Integers:
+        index = self._fleet.index
+        room: Integers = np.minimum.reduce([index.column(name).free // amount for name, amount in resources.items()])
+        return room

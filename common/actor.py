@@ -13,8 +13,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
+from prometheus_client import Counter, Gauge
+
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.logs import Outage
+from wharfinger.common.monitoring.vitals import Vitals
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -53,7 +56,7 @@ class Runtime(Protocol):
 
 
 class ThreadRuntime:
-    def __init__(self, name: str, fail: Callable[[str], None]) -> None:
+    def __init__(self, name: str, fail: Callable[[str], None], vitals: Vitals) -> None:
         self._name = name
         self._fail = fail
         # Results of jobs are bounded by the jobs, and an actor counts on getting them, so only posts are limited.
@@ -63,6 +66,13 @@ class ThreadRuntime:
         self._thread: threading.Thread | None = None
         self._outage = Outage(LOG, name)
         self._overload = Outage(LOG, f"The inbox of {name}")
+        self._loop = vitals.loop("main")
+        self._loop.threads = lambda: filter(None, [self._thread])
+        registry = vitals.registry
+        waiting = Gauge("wharfinger_inbox_batches", "Batches of messages that wait for the loop.", registry=registry)
+        waiting.set_function(self._inbox.qsize)
+        self._dropped = Counter("wharfinger_dropped_messages", "Messages that met a full inbox.", registry=registry)
+        self._errors = Counter("wharfinger_loop_errors", "Unexpected errors in the loop.", registry=registry)
 
     def now(self) -> float:
         return time.time()
@@ -74,6 +84,7 @@ class ThreadRuntime:
         if self._inbox.qsize() < WAITING_BATCHES:
             self._inbox.put(items)
         else:
+            self._dropped.inc(len(items))
             self._overload.failed("it is full, so messages are dropped")
 
     def workers(self, name: str, count: int) -> Workers:
@@ -99,6 +110,7 @@ class ThreadRuntime:
     def _run(self, actor: Actor) -> None:
         next_tick = time.monotonic()
         while not self._stopping.is_set():
+            self._loop.turned()
             try:
                 if (idle := next_tick - time.monotonic()) <= 0:
                     try:
@@ -111,6 +123,7 @@ class ThreadRuntime:
             except Unreachable as error:
                 self._outage.failed(error)
             except Exception:
+                self._errors.inc()
                 LOG.exception("%s met an unexpected error, and carries on.", self._name)
 
     def _take(self, timeout: float) -> list[object]:

@@ -16,10 +16,13 @@ from typing import NoReturn
 
 from oslo_config import cfg
 
-from wharfinger.common import config, logs, options
+from wharfinger.common import config, logs, options, systemd
 from wharfinger.common.actor import ThreadRuntime
 from wharfinger.common.bus import Bus, OpenBus
 from wharfinger.common.errors import SetupError
+from wharfinger.common.monitoring.board import Board
+from wharfinger.common.monitoring.monitor import Monitor
+from wharfinger.common.monitoring.vitals import LOOK_SECONDS, Vitals
 
 LOG = logging.getLogger(__name__)
 
@@ -58,13 +61,14 @@ class Process:
     open_bus: OpenBus
     fail: Callable[[str], None]
     listener: socket.socket | None = None
+    vitals: Vitals = field(default_factory=Vitals)
 
     def bus(self) -> Bus:
         """The bus that `transport_url` names."""
         return self.stack.enter_context(contextlib.closing(self.open_bus(self.conf.transport_url)))
 
     def runtime(self) -> ThreadRuntime:
-        runtime = ThreadRuntime(self.name, self.fail)
+        runtime = ThreadRuntime(self.name, self.fail, self.vitals)
         self.stack.callback(runtime.stop)
         return runtime
 
@@ -79,6 +83,8 @@ class Daemon:
     register: config.Register | None = None
     address: Callable[[cfg.ConfigOpts], tuple[str, int]] | None = None
     workers: Callable[[cfg.ConfigOpts], int] = field(default=lambda conf: 1)
+    # The usual port of /health and /metrics.
+    monitoring_port: int = 0
 
     def configure(self, argv: Sequence[str], register_bus: config.Register | None = None) -> cfg.ConfigOpts:
         def register(conf: cfg.ConfigOpts) -> None:
@@ -110,7 +116,7 @@ class Daemon:
         exit_now(status)
 
     def _complain(self, reason: object) -> int:
-        print(f"{self.program}: {reason}", file=sys.stderr)
+        logs.complain(f"{self.program}: {reason}")
         return EXIT_SETUP
 
     def _run(self, argv: Sequence[str]) -> int:
@@ -127,11 +133,43 @@ class Daemon:
         except OSError as error:
             raise SetupError(f"Cannot open the log: {error}") from error
         listener = listen_on(*self.address(conf)) if self.address else None
-        serve = functools.partial(self._serve, conf, open_bus, listener)
         count = self.workers(conf)
-        return serve(signals) if count == 1 else _supervise(serve, count, signals)
+        board = Board(count) if count > 1 else None
+        monitor = Monitor(self.program, Vitals(), conf.monitoring.stall_time, self._listen_for_scrapes(conf), board)
+        notifier = systemd.Notifier(conf.monitoring.stall_time)
 
-    def _serve(self, conf: cfg.ConfigOpts, open_bus: OpenBus, listener: socket.socket | None, signals: Signals) -> int:
+        def serve(worker: int, signals: Signals) -> int:
+            def watch() -> None:
+                notifier.report(monitor.readings())
+                while not signals.wait(LOOK_SECONDS):
+                    notifier.report(monitor.readings())
+                notifier.stopping()
+
+            monitor.worker = worker
+            # Of several workers, only their parent speaks to systemd.
+            return self._serve(conf, open_bus, listener, monitor, signals.wait if board else watch)
+
+        return _supervise(serve, board, signals, notifier) if board else serve(0, signals)
+
+    def _listen_for_scrapes(self, conf: cfg.ConfigOpts) -> socket.socket | None:
+        chosen = conf.monitoring.port is not None
+        port = conf.monitoring.port if chosen else self.monitoring_port
+        try:
+            return listen_on(conf.monitoring.listen, port) if port else None
+        except SetupError as error:
+            if chosen:
+                raise SetupError(f"[monitoring]: {error}") from error
+            LOG.warning("%s There is no /health or /metrics until [monitoring] port names a free one.", error)
+            return None
+
+    def _serve(
+        self,
+        conf: cfg.ConfigOpts,
+        open_bus: OpenBus,
+        listener: socket.socket | None,
+        monitor: Monitor,
+        wait: Callable[[], object],
+    ) -> int:
         failures: list[object] = []
 
         def fail(reason: str) -> None:
@@ -140,11 +178,12 @@ class Daemon:
 
         with contextlib.ExitStack() as stack:
             try:
-                self.start(Process(self.program, conf, stack, open_bus, fail, listener))
+                self.start(Process(self.program, conf, stack, open_bus, fail, listener, monitor.vitals))
             except SetupError as error:
                 return self._complain(error)
+            stack.enter_context(monitor.running())
             LOG.info("%s has started.", self.program)
-            signals.wait()
+            wait()
         LOG.info("%s has stopped.", self.program)
         return self._complain(failures[0]) if failures else 0
 
@@ -177,24 +216,27 @@ def _no_bus(url: str) -> Bus:
     raise SetupError("This daemon has no bus.")
 
 
-def _supervise(serve: Callable[[Signals], int], count: int, signals: Signals) -> int:
-    """Keep `count` forked workers alive. No connection is open yet, so none is shared."""
-    workers: set[int] = set()
+def _supervise(serve: Callable[[int, Signals], int], board: Board, signals: Signals, notifier: systemd.Notifier) -> int:
+    """Keep a forked worker alive for each slot of the board. This process opens no connection and starts no thread."""
+    workers: dict[int, int] = {}
     status = 0
     while status != EXIT_SETUP:
-        workers.update([_fork(serve) for _ in range(count - len(workers))])
+        for number in set(range(len(board))) - workers.keys():
+            workers[number] = _fork(functools.partial(serve, number))
         if signals.wait(0.5):
             break
-        for pid in list(workers):
+        notifier.report(board.read())
+        for number, pid in list(workers.items()):
             ended, wait_status = os.waitpid(pid, os.WNOHANG)
             if ended:
-                workers.remove(pid)
+                del workers[number]
                 code = os.waitstatus_to_exitcode(wait_status)
                 status = code if code == EXIT_SETUP else status
                 LOG.warning("Worker %d ended with status %d.", pid, code)
-    for pid in workers:
+    notifier.stopping()
+    for pid in workers.values():
         os.kill(pid, signal.SIGTERM)
-    for pid in workers:
+    for pid in workers.values():
         os.waitpid(pid, 0)
     return status
 

@@ -1,9 +1,16 @@
 """Logging set-up, and quiet reporting of outages."""
 
 import logging
+import os
+import sys
+import threading
+import traceback
+from typing import TextIO
 
 from oslo_config import cfg
 from oslo_log import log as oslo_logging
+
+from wharfinger.common.masking import Masker
 
 # At debug level some of these print whole messages, tokens or passwords.
 LIBRARY_LEVELS = [
@@ -12,13 +19,18 @@ LIBRARY_LEVELS = [
     "keystoneauth=WARN",
     "keystonemiddleware=WARN",
     "kombu=WARN",
+    "openstack=WARN",
     "oslo.messaging=WARN",
     "oslo_messaging=WARN",
     "oslo_policy=WARN",
+    "pypsrp=WARN",
+    "spnego=WARN",
     "sqlalchemy=WARN",
     "stevedore=WARN",
     "urllib3=ERROR",
 ]
+# The syslog priority of each level.
+PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6, logging.NOTSET: 7}
 
 
 def register(conf: cfg.ConfigOpts) -> None:
@@ -26,9 +38,60 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.set_default("default_log_levels", LIBRARY_LEVELS)
 
 
-def setup(conf: cfg.ConfigOpts) -> None:
+def setup(conf: cfg.ConfigOpts, *others: cfg.ConfigOpts) -> None:
+    """`others` are those of further daemons in this process, whose secrets are masked too."""
     oslo_logging.setup(conf, "wharfinger")
     logging.captureWarnings(True)
+    threading.excepthook = _log_thread_failure
+    masking = _Masking(Masker([conf, *others]))
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(masking)
+        if isinstance(handler, logging.StreamHandler) and is_journal(handler.stream) and not conf.use_json:
+            handler.setFormatter(_JournalFormatter("%(name)s: %(message)s"))
+
+
+def is_journal(stream: TextIO) -> bool:
+    """The variable alone is not enough: a child inherits it, wherever its output goes."""
+    if named := os.environ.get("JOURNAL_STREAM"):
+        status = os.fstat(stream.fileno())
+        return named == f"{status.st_dev}:{status.st_ino}"
+    return False
+
+
+def complain(line: str) -> None:
+    """Say why a daemon cannot run, whether or not its log is set up."""
+    print(f"<{PRIORITIES[logging.ERROR]}>{line}" if is_journal(sys.stderr) else line, file=sys.stderr)
+
+
+def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    logging.getLogger(__name__).critical("A thread failed.", exc_info=failure.exc_value)
+
+
+class _Masking(logging.Filter):
+    """Makes a record and its traceback one masked text, before any formatter or handler can see their parts."""
+
+    def __init__(self, masker: Masker) -> None:
+        super().__init__()
+        self._masker = masker
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        try:
+            text = record.getMessage()
+        except (TypeError, ValueError, KeyError):
+            # The logging module would print the arguments as they are.
+            text = str(record.msg)
+        if record.exc_info and record.exc_info[1]:
+            text += "\n" + "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+        record.msg, record.args, record.exc_info, record.exc_text = self._masker.mask(text), (), None, None
+        return True
+
+
+class _JournalFormatter(logging.Formatter):
+    """The journal adds the time and the process itself, and takes each line's priority from its prefix."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        priority = next(priority for level, priority in PRIORITIES.items() if record.levelno >= level)
+        return "\n".join(f"<{priority}>{line}" for line in super().format(record).replace("\0", " ").splitlines())
 
 
 class Outage:

@@ -5,7 +5,13 @@ import socket
 from oslo_config import cfg
 
 DEFAULT = [
-    cfg.StrOpt("host", default=socket.gethostname(), max_length=200, help="This host's name. It must never change."),
+    cfg.StrOpt(
+        "host",
+        default=socket.gethostname(),
+        sample_default="<the machine's name>",
+        max_length=200,
+        help="This host's name. It must never change.",
+    ),
     cfg.StrOpt("my_ip", default="127.0.0.1", help="The address that the API shows for this host."),
     cfg.StrOpt("state_path", default="/var/lib/wharfinger", help="Where a compute host keeps its state."),
     cfg.StrOpt("instances_path", default="$state_path/instances", help="Where guests' disks are kept."),
@@ -55,6 +61,14 @@ SCHEDULER = [
     cfg.IntOpt("max_attempts", default=3, min=1, help="Hosts that a build or a move tries before it fails."),
 ]
 
+MONITORING = [
+    cfg.HostAddressOpt("listen", default="127.0.0.1", help="The address of /health and /metrics, which need no token."),
+    cfg.PortOpt("port", help="Their port, or 0 for none. Unset, it is the daemon's usual one if that is free."),
+    cfg.IntOpt("stall_time", default=30, min=3, help="Seconds without progress until /health says stalled."),
+    cfg.IntOpt("survey_interval", default=15, min=0, help="Seconds for which figures from a database are reused."),
+    cfg.IntOpt("audit_interval", default=300, min=0, help="Seconds for which the audit's findings are reused."),
+]
+
 # Sections and [DEFAULT] options that some daemons read and others do not, so that one file can serve several.
 KNOWN_SECTIONS = frozenset({
     "api", "cache", "conductor", "cors", "fake", "filter_scheduler", "glance", "ironic", "keystone_authtoken",
@@ -69,3 +83,4 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(DATABASE, API_DATABASE)
     conf.register_opts(DATABASE, CELL_DATABASE)
     conf.register_opts(SCHEDULER, "scheduler")
+    conf.register_opts(MONITORING, "monitoring")

@@ -7,6 +7,7 @@ that follows a guard sees all that the guard's previous holder committed.
 import contextlib
 import random
 import sqlite3
+import ssl
 import threading
 import time
 import weakref
@@ -30,6 +31,7 @@ MYSQL_OUTAGES = frozenset({1021, 1040, 1044, 1045, 1047, 1049, 1053, 1114, 1142,
 SQLITE_OUTAGES = frozenset(
     {sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY}
 )
+TLS_PARAMETERS = {f"ssl_{name}" for name in ("ca", "capath", "cert", "key", "cipher", "check_hostname", "disabled")}
 
 # SQLite makes a second writer sleep and poll. Those of one process queue here instead.
 _sqlite_writers: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -52,6 +54,7 @@ class Database:
             settings = settings if parsed.database else {"poolclass": sa.StaticPool}
             settings["connect_args"] = {"timeout": 10, "check_same_thread": False}
         else:
+            _check_tls(parsed)
             settings["connect_args"] = {
                 "connect_timeout": 5,
                 "read_timeout": 120,
@@ -135,6 +138,22 @@ def _parse(url: str) -> sa.URL:
         if parsed.drivername in ("mysql", "mysql+pymysql", "mariadb+pymysql") and "@" not in (parsed.host or ""):
             return parsed.set(drivername="mysql+pymysql").update_query_dict({"charset": "utf8mb4"})
     raise SetupError("expected mysql+pymysql://USER:PASSWORD@HOST/NAME (URL-encoded) or sqlite:///PATH.")
+
+
+def _check_tls(url: sa.URL) -> None:
+    """The driver would meet these mistakes only on connecting, or would quietly verify nothing."""
+    given = {name: str(value) for name, value in url.query.items() if name.startswith("ssl")}
+    if unknown := given.keys() - TLS_PARAMETERS:
+        raise SetupError(f"{min(unknown)} is not known. For TLS, add ?ssl_ca=FILE, which verifies the server.")
+    if given.keys() - {"ssl_disabled"}:
+        if not given.keys() & {"ssl_ca", "ssl_capath"}:
+            raise SetupError("TLS needs ssl_ca=FILE, to verify the server by.")
+        try:
+            context = ssl.create_default_context(cafile=given.get("ssl_ca"), capath=given.get("ssl_capath"))
+            if "ssl_cert" in given:
+                context.load_cert_chain(given["ssl_cert"], given.get("ssl_key"), password="")
+        except OSError as error:
+            raise SetupError(f"ssl_ca, ssl_cert or ssl_key cannot be read: {error.strerror}.") from error
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:

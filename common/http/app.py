@@ -103,4 +103,5 @@ def _as_http_error(request: falcon.Request, error: Exception) -> HttpError:
 class _RequestIds:
     def process_response(self, request: falcon.Request, response: falcon.Response, *_: object) -> None:
         response.set_header("X-OpenStack-Request-ID", request_id(request))
-        LOG.debug("%s: %s %r %s", request_id(request), request.method, request.path, response.status_code)
+        level = logging.DEBUG if request.method in ("GET", "HEAD") else logging.INFO
+        LOG.log(level, "%s: %s %r %s", request_id(request), request.method, request.path, response.status_code)

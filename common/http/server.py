@@ -11,6 +11,9 @@ from wsgiref.types import WSGIApplication
 
 import cheroot.server
 import cheroot.wsgi
+from prometheus_client import Counter
+
+from wharfinger.common.monitoring.vitals import Vitals
 
 LOG = logging.getLogger(__name__)
 
@@ -19,11 +22,14 @@ HEADER_BYTES = 64 * 1024
 IDLE_SECONDS = 60
 LINGER_SECONDS = 2.0
 SKIPPED_BODY_BYTES = 128 * 1024
+METHODS = frozenset({b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS"})
 
 
 @contextlib.contextmanager
-def serving(application: WSGIApplication, listener: socket.socket, threads: int = THREADS) -> Iterator[None]:
-    server = _Server(listener, application, threads)
+def serving(
+    application: WSGIApplication, listener: socket.socket, threads: int = THREADS, vitals: Vitals | None = None
+) -> Iterator[None]:
+    server = _Server(listener, application, threads, vitals or Vitals())
     server.prepare()
     thread = threading.Thread(target=server.serve, name="http", daemon=True)
     thread.start()
@@ -34,7 +40,12 @@ def serving(application: WSGIApplication, listener: socket.socket, threads: int 
 
 
 class _Request(cheroot.server.HTTPRequest):
+    server: "_Server"
+
     def send_headers(self) -> None:
+        self.server.loop.turned()
+        method = self.method.decode() if self.method in METHODS else "other"
+        self.server.answered.labels(method, self.status[:3].decode()).inc()
         # To keep the connection, cheroot would first read the rest of a refused body into memory, however large.
         unread = getattr(self.rfile, "remaining", 0) > SKIPPED_BODY_BYTES
         if unread or (self.chunked_read and not getattr(self.rfile, "closed", True)):
@@ -58,17 +69,46 @@ class _Connection(cheroot.server.HTTPConnection):
         super().close()
 
 
+class _Probe(cheroot.server.HTTPConnection):
+    """Takes a client's way through this worker's selector and threads. A real one might reach another worker."""
+
+    server: "_Server"
+
+    def communicate(self) -> bool:
+        self.server.loop.turned()
+        return False
+
+    def close(self) -> None:
+        super().close()
+        self.server.probing = False
+
+
 class _Server(cheroot.wsgi.Server):
     ConnectionClass = _Connection
     max_request_header_size = HEADER_BYTES
     keep_alive_conn_limit = 1000
     expiration_interval = 0.1
 
-    def __init__(self, listener: socket.socket, application: WSGIApplication, threads: int) -> None:
+    def __init__(self, listener: socket.socket, application: WSGIApplication, threads: int, vitals: Vitals) -> None:
         address = listener.getsockname()[:2]
         super().__init__(address, application, threads, "wharfinger", request_queue_size=1024, timeout=IDLE_SECONDS)
         self.shutdown_timeout = 2
         self._listener = listener
+        self.probing = False
+        self.loop = vitals.loop("HTTP")
+        self.loop.nudge = self._probe
+        self.loop.threads = lambda: list(self.requests._threads)
+        self.answered = Counter(
+            "wharfinger_http_requests", "Requests answered.", ["method", "status"], registry=vitals.registry
+        )
+
+    def _probe(self) -> None:
+        if not self.probing:
+            ours, theirs = socket.socketpair()
+            # Closed, it is ready to be read.
+            theirs.close()
+            self.probing = True
+            self.put_conn(_Probe(self, ours))
 
     def bind(self, family: int, type: int, proto: int = 0) -> socket.socket:
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,0 +1,41 @@
+"""The last defence against a secret in a log. No code here logs one, but a library's error may quote anything."""
+
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
+
+from oslo_config import cfg
+
+MASK = "***"
+# A shorter one is likely to be a word, whose masking would give it away.
+SHORTEST_SECRET = 8
+
+_URL = re.compile(r"://\S+")
+# A bus's URL has a login for each of its brokers.
+_LOGIN = re.compile(r"((?://|,)[^/:@,]*:)([^/@]*(?:@[^/@,]*)*)@")
+_NAMES = r"password|admin_?pass|secret|token|user_?data|private_key|authorization"
+_NAMED_VALUE = re.compile(
+    rf"""((?:{_NAMES})(?:\\?["']\s*:\s*|=|(?:(?<=-token)|(?<=authorization)):\ (?:basic\ |bearer\ )?)b?)
+         (?: '(?:[^'\\]|\\.)*'? | "(?:[^"\\]|\\.)*"? | [^\s,;&)}}]+ )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_FERNET_TOKEN = re.compile(r"gAAAAA[\w=%-]{20,}")
+
+
+class Masker:
+    def __init__(self, confs: Iterable[cfg.ConfigOpts]) -> None:
+        known = {secret for conf in confs for secret in _secrets(conf) if len(secret) >= SHORTEST_SECRET}
+        self._known = sorted(known, key=len, reverse=True)
+
+    def mask(self, text: str) -> str:
+        for secret in self._known:
+            text = text.replace(secret, MASK)
+        text = _URL.sub(lambda url: _LOGIN.sub(rf"\1{MASK}@", url[0]), text)
+        return _FERNET_TOKEN.sub(MASK, _NAMED_VALUE.sub(rf"\1{MASK}", text))
+
+
+def _secrets(conf: cfg.ConfigOpts) -> Iterator[str]:
+    for info, group in list(conf._all_opt_infos()):
+        if info["opt"].secret and (value := (conf[group.name] if group else conf)[info["opt"].dest]):
+            found = [login[2] for login in _LOGIN.finditer(str(value))] if _URL.search(str(value)) else [str(value)]
+            yield from (*found, *map(unquote, found))

@@ -1,11 +1,12 @@
 #!/bin/bash
 # Builds demo.qcow2 in the current folder, which must be empty: the distribution's kernel, BusyBox and demo_init.sh on
-# a FAT disk that boots by BIOS. Packages are only downloaded and unpacked, so it needs no root and mounts nothing.
+# a FAT disk that boots by BIOS or UEFI. Packages are only downloaded and unpacked: it needs no root and mounts nothing.
 set -euo pipefail
 export LC_ALL=C
 
 here=$(dirname "${BASH_SOURCE[0]}")
-drivers=(virtio_pci virtio_blk virtio_net ata_piix sr_mod isofs button evdev)
+drivers=(virtio_pci virtio_blk virtio_net virtio_scsi sd_mod ata_piix sr_mod isofs button evdev)
+tools=(busybox-static mtools syslinux syslinux-common syslinux-efi zstd)
 apt_options=(-q)
 
 fail() {
@@ -28,7 +29,7 @@ download() {
     for kernel in linux-image-cloud-amd64 linux-image-virtual; do
         mapfile -t packages < <(kernel_parts "$kernel" | sort -u)
         if ((${#packages[@]} > 1)); then
-            apt-get "${apt_options[@]}" download "${packages[@]}" busybox-static mtools syslinux syslinux-common zstd
+            apt-get "${apt_options[@]}" download "${packages[@]}" "${tools[@]}"
             return
         fi
     done
@@ -91,8 +92,8 @@ done
 cat >syslinux.cfg <<'END'
 DEFAULT demo
 LABEL demo
-LINUX vmlinuz
-INITRD initrd.gz
+LINUX /vmlinuz
+INITRD /initrd.gz
 APPEND console=ttyS0 quiet panic=-1 no_timer_check
 END
 truncate --size 64M demo.raw
@@ -100,4 +101,7 @@ mformat -i demo.raw -T 131072 -h 16 -s 32 ::
 syslinux --install demo.raw
 mcopy -i demo.raw "$(find unpacked -type f -name 'vmlinuz*' -print -quit)" ::vmlinuz
 mcopy -i demo.raw initrd.gz syslinux.cfg ::
+mmd -i demo.raw ::EFI ::EFI/BOOT
+mcopy -i demo.raw "$(find unpacked -path '*/efi64/syslinux.efi' -print -quit)" ::EFI/BOOT/BOOTX64.EFI
+mcopy -i demo.raw "$(find unpacked -name ldlinux.e64 -print -quit)" syslinux.cfg ::EFI/BOOT
 qemu-img convert -f raw -O qcow2 demo.raw demo.qcow2

@@ -1,7 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
-# Process 1 of the demo guest. It shows its metadata on the console, runs its user data as a shell script, and then
-# counts, so that anyone can tell a guest that kept running from one that booted again.
+# Process 1 of the demo guest. It shows its metadata on the console, runs its user data as a shell script, says who it
+# is over HTTP, and counts, so that anyone can tell a guest that kept running from one that booted again.
 
 /bin/busybox --install -s /bin
 export PATH=/bin
@@ -26,8 +26,20 @@ for input in /sys/class/input/event*; do
     fi
 done
 
+cat >/bin/leased <<'END'
+#!/bin/sh
+[ "$1" = bound ] || exit 0
+ip address add "$ip/$mask" dev "$interface"
+[ -z "$router" ] || ip route add default via "${router%% *}" 2>/dev/null
+echo "$ip" >>/tmp/addresses
+END
+chmod +x /bin/leased
+touch /tmp/addresses
 for link in /sys/class/net/*; do
-    ip link set "${link##*/}" up
+    link=${link##*/}
+    ip link set "$link" up
+    # Without an answer it goes on asking in the background.
+    [ "$link" = lo ] || udhcpc -i "$link" -s /bin/leased -T 1 -A 3 -b >/dev/null 2>&1
 done
 
 for _ in $(seq 60); do
@@ -43,6 +55,18 @@ if [ -f $data/user_data ]; then
     tr -d '\r' <$data/user_data >/user_data
     sh /user_data
 fi
+
+mkdir -p /www/cgi-bin
+cat >/www/cgi-bin/index.cgi <<'END'
+#!/bin/sh
+text='"([^"\\]|\\.)*"'
+who=$(grep -oE "\"uuid\": $text, \"name\": $text, \"hostname\": $text" /config/openstack/latest/meta_data.json)
+printf 'Content-Type: application/json\r\n\r\n{%s"address": "%s", "boot_id": "%s", "uptime": %s}\n' "${who:+$who, }" \
+    "$(head -n 1 /tmp/addresses)" "$(cat /proc/sys/kernel/random/boot_id)" "$(cut -d ' ' -f 1 /proc/uptime)"
+END
+chmod +x /www/cgi-bin/index.cgi
+# A server that the user data started keeps the port.
+httpd -h /www 2>/dev/null
 echo "GUEST-READY $(cat /sys/class/dmi/id/product_uuid)"
 
 ticks=0

@@ -1,39 +1,36 @@
 """A guest's domain, built as a tree so that users' text stays text."""
 
-import re
 import xml.etree.ElementTree as ET
 
+from msgspec.structs import replace
+
 from wharfinger.drivers.base import GuestRef
-from wharfinger.drivers.libvirt.disks import GuestFiles
+from wharfinger.drivers.libvirt import device_xml, user_network
+from wharfinger.drivers.libvirt.device_xml import add
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE, Machine
+from wharfinger.drivers.libvirt.storage.layout import Layout
 
 NAMESPACE = "urn:wharfinger:guest:1"
 QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
-# libvirt does not know of devices on QEMU's command line, and fills the PCI slots from the bottom.
-FIRST_NIC_SLOT = 0x10
-NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def render(guest: GuestRef, machine: Machine, files: GuestFiles, virt_type: str) -> str:
+def render(guest: GuestRef, machine: Machine, layout: Layout, virt_type: str) -> str:
     domain = ET.Element("domain", type=virt_type)
-    _add(domain, "name", f"wharfinger-{guest.server_id}")
-    _add(domain, "uuid", guest.server_id)
-    owner = _add(_add(domain, "metadata"), f"{{{NAMESPACE}}}guest", claim=guest.claim_id)
-    _add(owner, f"{{{NAMESPACE}}}name", machine.name)
-    _add(owner, f"{{{NAMESPACE}}}project", machine.project_id)
-    _add(domain, "memory", str(machine.memory_mb), unit="MiB")
-    _add(domain, "vcpu", str(machine.vcpus))
-    firmware = _add(domain, "os")
-    _add(firmware, "type", "hvm", arch=ARCHITECTURE, machine="pc")
-    _add(firmware, "boot", dev="hd")
-    features = _add(domain, "features")
-    _add(features, "acpi")
-    _add(features, "apic")
-    if virt_type == "kvm":
-        _add(domain, "cpu", mode="host-model")
-    _add(domain, "clock", offset="utc")
-    _add_devices(_add(domain, "devices"), files)
-    _add_user_networking(domain, machine.macs)
+    add(domain, "name", f"wharfinger-{guest.server_id}")
+    add(domain, "uuid", guest.server_id)
+    owner = add(add(domain, "metadata"), f"{{{NAMESPACE}}}guest", claim=guest.claim_id)
+    add(owner, f"{{{NAMESPACE}}}name", machine.name)
+    add(owner, f"{{{NAMESPACE}}}project", machine.project_id)
+    add(domain, "memory", str(machine.memory_mb), unit="MiB")
+    add(domain, "vcpu", str(machine.vcpus))
+    _add_firmware(domain, machine, layout)
+    _add_cpu(domain, machine)
+    _add_features_and_clock(domain, machine, kvm=virt_type == "kvm")
+    device_xml.add_devices(add(domain, "devices"), machine, layout)
+    if machine.nics:
+        command_line = add(domain, f"{{{QEMU_NAMESPACE}}}commandline")
+        for argument in user_network.arguments(machine):
+            add(command_line, f"{{{QEMU_NAMESPACE}}}arg", value=argument)
     return ET.tostring(domain, encoding="unicode")
 
 
@@ -41,37 +38,78 @@ def claim_in(metadata: str) -> str | None:
     return ET.fromstring(metadata).get("claim")
 
 
-def _add_devices(devices: ET.Element, files: GuestFiles) -> None:
-    disk = _add(devices, "disk", type="file", device="disk")
-    _add(disk, "driver", name="qemu", type="qcow2")
-    _add(disk, "source", file=str(files.disk))
-    _add(disk, "target", dev="vda", bus="virtio")
-
-    cdrom = _add(devices, "disk", type="file", device="cdrom")
-    _add(cdrom, "driver", name="qemu", type="raw")
-    _add(cdrom, "source", file=str(files.config_drive))
-    _add(cdrom, "target", dev="hda", bus="ide")
-    _add(cdrom, "readonly")
-
-    _add(_add(devices, "serial", type="file"), "source", path=str(files.console), append="on")
-    _add(_add(devices, "rng", model="virtio"), "backend", "/dev/urandom", model="random")
-    _add(devices, "controller", type="usb", model="none")
-    _add(devices, "memballoon", model="none")
+def virt_type_in(xml: str) -> str | None:
+    return ET.fromstring(xml).get("type")
 
 
-def _add_user_networking(domain: ET.Element, macs: tuple[str, ...]) -> None:
-    """libvirt's own <interface type="user"> cannot be restricted, so it would let guests out as the host."""
-    if not macs:
+def relocate(running_xml: str, destination_xml: str) -> str:
+    """The running guest's own hardware, with the claim and the storage that the destination has for it.
+
+    Disks are paired by their serial numbers, since a destination with other defaults may have chosen other buses.
+    """
+    domain, there = ET.fromstring(running_xml), ET.fromstring(destination_xml)
+    _graft(domain, there, "metadata")
+    _graft(domain.findall("os")[0], there.findall("os")[0], "nvram")
+    theirs = {disk.findtext("serial"): disk for disk in there.iterfind("devices/disk")}
+    for disk in domain.iterfind("devices/disk"):
+        _graft(disk, theirs[disk.findtext("serial")], "driver", "source", "auth", "backingStore")
+    # libvirt lists the serial port a second time, as the console.
+    for port in (*domain.iterfind("devices/serial"), *domain.iterfind("devices/console")):
+        _graft(port, there.findall("devices/serial")[0], "source")
+    return ET.tostring(domain, encoding="unicode")
+
+
+def as_arrived(machine: Machine, xml: str) -> Machine:
+    """What this host planned for a guest, with the parts that follow from the machine type that it came with."""
+    domain = ET.fromstring(xml)
+    return replace(
+        machine,
+        machine_type=domain.findall("os/type")[0].attrib["machine"],
+        pcie_ports=len(domain.findall("devices/controller[@model='pcie-root-port']")),
+        cdrom_bus=domain.findall("devices/disk[@device='cdrom']/target")[0].attrib["bus"],
+    )
+
+
+def _graft(element: ET.Element, donor: ET.Element, *tags: str) -> None:
+    for tag in tags:
+        element[:] = [*(child for child in element if child.tag != tag), *donor.findall(tag)]
+
+
+def _add_firmware(domain: ET.Element, machine: Machine, layout: Layout) -> None:
+    system = add(domain, "os")
+    add(system, "type", "hvm", arch=ARCHITECTURE, machine=machine.machine_type)
+    if machine.uefi:
+        add(system, "loader", machine.uefi.code, type="pflash", readonly="yes", secure="no")
+        add(system, "nvram", str(layout.nvram), template=machine.uefi.template)
+    if machine.boot_menu:
+        add(system, "bootmenu", enable="yes")
+
+
+def _add_cpu(domain: ET.Element, machine: Machine) -> None:
+    cpu = add(domain, "cpu")
+    if machine.cpu.mode:
+        cpu.set("mode", machine.cpu.mode)
+    if machine.cpu.model:
+        add(cpu, "model", machine.cpu.model, fallback="forbid")
+    if shape := machine.topology:
+        add(cpu, "topology", sockets=str(shape.sockets), cores=str(shape.cores), threads=str(shape.threads))
+    for flag, wanted in machine.cpu.flags.items():
+        add(cpu, "feature", name=flag, policy="require" if wanted else "disable")
+
+
+def _add_features_and_clock(domain: ET.Element, machine: Machine, *, kvm: bool) -> None:
+    features = add(domain, "features")
+    add(features, "acpi")
+    add(features, "apic")
+    clock = add(domain, "clock", offset="localtime" if machine.windows else "utc")
+    if not kvm:
         return
-    command_line = _add(domain, f"{{{QEMU_NAMESPACE}}}commandline")
-    for number, mac in enumerate(macs):
-        network = f"user,id=port{number},restrict=on"
-        nic = f"virtio-net-pci,netdev=port{number},mac={mac},addr={FIRST_NIC_SLOT + number:#x},romfile="
-        for argument in ("-netdev", network, "-device", nic):
-            _add(command_line, f"{{{QEMU_NAMESPACE}}}arg", value=argument)
-
-
-def _add(parent: ET.Element, tag: str, text: str = "", /, **attributes: str) -> ET.Element:
-    element = ET.SubElement(parent, tag, attributes)
-    element.text = NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", text)
-    return element
+    add(clock, "timer", name="pit", tickpolicy="delay")
+    add(clock, "timer", name="rtc", tickpolicy="catchup")
+    add(clock, "timer", name="hpet", present="yes" if machine.hpet else "no")
+    if machine.windows:
+        add(clock, "timer", name="hypervclock", present="yes")
+        enlightenments = add(features, "hyperv")
+        add(enlightenments, "relaxed", state="on")
+        add(enlightenments, "vapic", state="on")
+        add(enlightenments, "spinlocks", state="on", retries="8191")

@@ -1,0 +1,89 @@
+"""What a flavor and an image ask of a guest's hardware, as far as that means the same under every driver.
+
+The API checks it before it accepts a request. Whatever passes is for the host's driver to build or refuse.
+"""
+
+import re
+from collections.abc import Mapping
+
+from wharfinger.common.model import Flavor, Image, Value
+
+_ON = "(?i:true|yes|on|t|y|1)$"
+# A flavor may hold these, but its servers would not get what they promise. Each is a pattern for KEY=VALUE.
+UNBUILT = {
+    r"(resources|trait)[\w-]+:": "numbered or named request groups",
+    r"(pci_passthrough|accel):": "passed-through devices",
+    rf"hw:cpu_policy=(dedicated|mixed)|hw:cpu_realtime={_ON}|resources:PCPU=0*[1-9]": "pinned CPUs",
+    r"hw:cpu_thread_policy=(isolate|require)|hw:emulator_threads_policy=isolate": "pinned CPUs",
+    r"hw:numa_(?!nodes=1$)": "a NUMA topology",
+    r"hw:mem_page_size=(?!small$|any$)": "huge pages",
+    rf"hw:locked_memory={_ON}": "locked memory",
+    r"hw:pmem=": "persistent memory",
+    rf"hw:(mem|ephemeral)_encryption={_ON}": "encryption",
+    r"hw:tpm_": "a TPM",
+    r"os:secure_boot=required": "secure boot",
+    r"quota:": "a limit on CPU, memory, disk or network use",
+}
+LEVELS = ("sockets", "cores", "threads")
+
+
+class Unmet(ValueError):
+    """The message is for the server's owner."""
+
+
+class Topology(Value, frozen=True):
+    sockets: int
+    cores: int
+    threads: int
+
+
+def refuse_unbuilt(holder: str, settings: Mapping[str, str]) -> None:
+    """An image's property hw_NAME means what a flavor's hw:NAME does."""
+    for key, value in settings.items():
+        spec = f"{key[:2]}:{key[3:]}" if holder == "image" and key.startswith(("hw_", "os_")) else key
+        for pattern, feature in UNBUILT.items():
+            if re.match(pattern, f"{spec}={value}"):
+                raise Unmet(f"The {holder}'s {key} asks for {feature}, which this cloud does not support.")
+
+
+def cpu_topology(flavor: Flavor, image: Image) -> Topology:
+    """Of those that fit, the one with the most sockets, and then the most cores."""
+    exact: dict[str, int] = {}
+    most: dict[str, int] = {}
+    for level in LEVELS:
+        ours, theirs = _counts(flavor, image, f"cpu_max_{level}")
+        if ours and theirs > ours:
+            raise Unmet(f"The image's hw_cpu_max_{level}={theirs} exceeds the flavor's hw:cpu_max_{level}={ours}.")
+        if theirs or ours:
+            most[level] = theirs or ours
+        ours, theirs = _counts(flavor, image, f"cpu_{level}")
+        if ours and theirs and ours != theirs:
+            raise Unmet(f"The image's hw_cpu_{level}={theirs} conflicts with the flavor's hw:cpu_{level}={ours}.")
+        if theirs or ours:
+            exact[level] = theirs or ours
+
+    def choices(level: str, total: int) -> list[int]:
+        small = [count for count in range(1, int(total**0.5) + 1) if total % count == 0]
+        divisors = sorted({*small, *(total // count for count in small)}, reverse=True)
+        return [count for count in divisors if count == exact.get(level, count) and count <= most.get(level, count)]
+
+    for sockets in choices("sockets", flavor.vcpus):
+        for cores in choices("cores", flavor.vcpus // sockets):
+            threads = flavor.vcpus // sockets // cores
+            if exact.get("threads", threads) == threads <= most.get("threads", threads):
+                return Topology(sockets, cores, threads)
+    asked = [f"cpu_{level}={n}" for level, n in exact.items()] + [f"cpu_max_{level}={n}" for level, n in most.items()]
+    raise Unmet(f"The flavor's {flavor.vcpus} vCPUs cannot be laid out with {' and '.join(asked)}.")
+
+
+def _counts(flavor: Flavor, image: Image, name: str) -> tuple[int, int]:
+    """The flavor's and the image's, with 0 for one that does not say."""
+    texts = {
+        f"flavor's hw:{name}": flavor.extra_specs.get(f"hw:{name}", "0"),
+        f"image's hw_{name}": image.properties.get(f"hw_{name}", "0"),
+    }
+    for where, text in texts.items():
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise Unmet(f"The {where} must be a whole number.")
+    ours, theirs = map(int, texts.values())
+    return ours, theirs

@@ -1,0 +1,81 @@
+"""What this host's libvirt and QEMU can build."""
+
+import fnmatch
+import json
+import logging
+import re
+import xml.etree.ElementTree as ET
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import libvirt
+
+from wharfinger.drivers.libvirt.machine import ARCHITECTURE, Uefi
+
+LOG = logging.getLogger(__name__)
+
+DISK_BUSES = ("virtio", "scsi", "sata", "ide", "usb")
+VIDEO_MODELS = ("virtio", "vga", "cirrus", "bochs", "qxl", "vmvga", "none")
+# Where distributions, and then operators, describe QEMU's firmware. A later file replaces one of the same name.
+FIRMWARE_FOLDERS = (Path("/usr/share/qemu/firmware"), Path("/etc/qemu/firmware"))
+SPECIAL_FIRMWARE = {"secure-boot", "enrolled-keys", "requires-smm"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Board:
+    """What a guest of one machine type can have."""
+
+    machine_type: str
+    max_vcpus: int
+    disk_buses: tuple[str, ...]
+    video_models: tuple[str, ...]
+    uefi: Uefi | None
+
+
+class Capabilities:
+    def __init__(self, api: libvirt.virConnect, virt_type: str) -> None:
+        self.api = api
+        self.virt_type = virt_type
+        machines = ET.fromstring(api.getCapabilities()).iterfind(f"guest/arch[@name='{ARCHITECTURE}']//machine")
+        self._machine_types = {each.text for each in machines if re.match(r"(pc|q35)(-|$)", each.text or "")}
+
+    def board(self, machine_type: str) -> Board | None:
+        if machine_type not in self._machine_types:
+            return None
+        described = self.describe(machine_type)
+
+        def offered(path: str, known: tuple[str, ...]) -> tuple[str, ...]:
+            values = {value.text for value in described.iterfind(f"devices/{path}/value")}
+            return tuple(each for each in known if each in values)
+
+        versioned = described.findtext("machine") or machine_type
+        return Board(
+            machine_type=versioned,
+            max_vcpus=int(next(described.iter("vcpu")).attrib["max"]),
+            disk_buses=offered("disk/enum[@name='bus']", DISK_BUSES),
+            video_models=offered("video/enum[@name='modelType']", VIDEO_MODELS),
+            uefi=next(_plain_uefi(versioned), None),
+        )
+
+    def describe(self, machine_type: str | None = None) -> ET.Element:
+        return ET.fromstring(self.api.getDomainCapabilities(None, ARCHITECTURE, machine_type, self.virt_type))
+
+
+def _plain_uefi(machine_type: str) -> Iterator[Uefi]:
+    """libvirt could choose by itself, but would not name the template, and a private libvirtd can make no file."""
+    descriptors = {path.name: path for folder in FIRMWARE_FOLDERS for path in folder.glob("*.json")}
+    for _, path in sorted(descriptors.items()):
+        try:
+            # An empty file hides its namesake.
+            described = json.loads(path.read_bytes() or b"{}")
+            parts = [described.get("mapping", {}).get(name) for name in ("executable", "nvram-template")]
+            targets = [target for target in described.get("targets", ()) if target["architecture"] == ARCHITECTURE]
+            if (
+                all(part and part["format"] == "raw" and Path(part["filename"]).exists() for part in parts)
+                and any(fnmatch.fnmatch(machine_type, glob) for target in targets for glob in target["machines"])
+                and not SPECIAL_FIRMWARE.intersection(described["features"])
+            ):
+                yield Uefi(code=parts[0]["filename"], template=parts[1]["filename"])
+        except (OSError, ValueError, KeyError) as error:
+            LOG.warning("Cannot read the firmware descriptor %s: %r", path, error)

@@ -1,0 +1,75 @@
+"""What libvirt measures of a running guest."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import libvirt
+
+from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, NicReading, Progress
+from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.libvirt import domain_xml
+from wharfinger.drivers.libvirt.machine import Machine
+
+STATISTICS = libvirt.VIR_DOMAIN_STATS_BALLOON | libvirt.VIR_DOMAIN_STATS_VCPU | libvirt.VIR_DOMAIN_STATS_BLOCK
+
+
+def read(domain: libvirt.virDomain, machine: Machine) -> Diagnostics:
+    if not domain.isActive():
+        raise DriverError("The guest is not running.")
+    # While a migration or a snapshot holds the guest, it gives what it can at once.
+    ((_, stats),) = domain.connect().domainListGetStats(
+        [domain], STATISTICS, libvirt.VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT
+    )
+    return Diagnostics(
+        driver="libvirt",
+        hypervisor=domain_xml.virt_type_in(domain.XMLDesc()),
+        hypervisor_os="linux",
+        uptime_seconds=_uptime(domain),
+        config_drive=True,
+        memory_mb=machine.memory_mb,
+        memory_used_mb=_used_mb(stats, machine),
+        cpus=tuple(CpuReading(nanoseconds=stats.get(f"vcpu.{number}.time")) for number in range(machine.vcpus)),
+        disks=tuple(
+            DiskReading(
+                read_bytes=stats.get(f"block.{number}.rd.bytes"),
+                read_requests=stats.get(f"block.{number}.rd.reqs"),
+                write_bytes=stats.get(f"block.{number}.wr.bytes"),
+                write_requests=stats.get(f"block.{number}.wr.reqs"),
+            )
+            for number in range(stats.get("block.count", 0))
+        ),
+        # QEMU counts nothing on a user network.
+        nics=tuple(NicReading(mac=nic.mac) for nic in machine.nics),
+    )
+
+
+def progress(domain: libvirt.virDomain) -> Progress | None:
+    try:
+        job = domain.jobStats()
+    except libvirt.libvirtError:
+        # It has just left.
+        return None
+    if job.get("operation") != libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT:
+        return None
+    return Progress(**{name: job.get(name) for name in Progress.__struct_fields__})
+
+
+def _used_mb(stats: Mapping[str, Any], machine: Machine) -> int | None:
+    """What the host has given QEMU so far, which includes some for QEMU itself."""
+    kib = stats.get("balloon.rss")
+    return None if kib is None else min(int(kib) // 1024, machine.memory_mb)
+
+
+def _uptime(domain: libvirt.virDomain) -> int | None:
+    """Of its QEMU, so it begins again with a live migration. libvirt does not tell, but it runs on this host."""
+    mark = b"\0-uuid\0" + domain.UUIDString().encode()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if mark in (process / "cmdline").read_bytes():
+                ticks = int((process / "stat").read_bytes().rpartition(b")")[2].split()[19])
+                return int(time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
+    return None

@@ -1,0 +1,30 @@
+"""Options of [libvirt] that shape guests' hardware."""
+
+from oslo_config import cfg
+
+OPTIONS = [
+    cfg.ListOpt(
+        "hw_machine_type",
+        default=[],
+        help="The machine type for images that name none, as ARCHITECTURE=TYPE, such as x86_64=q35. Unset, it is pc.",
+    ),
+    cfg.StrOpt(
+        "cpu_mode",
+        choices=["host-model", "host-passthrough", "custom", "none"],
+        help="How guests' CPUs are chosen. none is QEMU's own default. Unset, it is host-model under KVM, else none.",
+    ),
+    cfg.ListOpt(
+        "cpu_models",
+        default=[],
+        help="With cpu_mode custom: libvirt's CPU models, the plainest first. A guest gets the first that has the "
+        "HW_CPU_X86 traits which its flavor and image require.",
+    ),
+    cfg.ListOpt("cpu_model_extra_flags", default=[], help="CPU flags to add, or with a leading - to take away."),
+    cfg.IntOpt(
+        "num_pcie_ports",
+        default=12,
+        min=0,
+        max=28,
+        help="The PCIe root ports of a q35 guest. Its own devices take up to 7, and the rest are spare.",
+    ),
+]

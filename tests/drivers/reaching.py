@@ -1,0 +1,52 @@
+"""Reaching a demo guest through its loopback port, as a user of `wharfinger up` does."""
+
+import http.client
+import json
+import uuid
+
+from tests.support import until
+from wharfinger.common import loopback
+from wharfinger.common.model import FixedIp, Vif
+from wharfinger.standalone.services.loopback_ports import choose
+
+BOOT_SECONDS = 300
+
+
+def loopback_address(server, guest_port=80):
+    """`server` is as the API shows it."""
+    return server["metadata"][f"loopback:{guest_port}"]
+
+
+def ask_guest(server):
+    return ask(loopback_address(server))
+
+
+def ask(address):
+    """What the guest says of itself, once it answers. Its `boot_id` changes only when it boots."""
+
+    def answer():
+        connection = http.client.HTTPConnection(address, timeout=3)
+        try:
+            connection.request("GET", "/")
+            return json.loads(connection.getresponse().read())
+        except (OSError, http.client.HTTPException):
+            return None
+        finally:
+            connection.close()
+
+    return until(answer, timeout=BOOT_SECONDS)
+
+
+def forwarded_vif(address="10.0.0.7", cidr="10.0.0.0/16"):
+    """For tests without a cloud: a port, and the loopback address that leads to the guest's HTTP."""
+    ports = choose([80], lambda port: False)
+    vif = Vif(
+        port_id=str(uuid.uuid4()),
+        mac="fa:16:3e:00:00:07",
+        network_id=str(uuid.uuid4()),
+        network_name="private",
+        vif_type="ovs",
+        ips=(FixedIp(address=address, subnet_id=str(uuid.uuid4()), cidr=cidr),),
+        details={loopback.DETAIL: ports},
+    )
+    return vif, f"{loopback.ADDRESS}:{ports['80']}"

@@ -71,6 +71,9 @@ class Bed:
 
     name = None
     marks = ()
+    has_console = True
+    # Where the contract suite interrupts each call, as shares of its length.
+    interruptions = (0.5,)
 
     def __init__(self, folder):
         self.folder = folder
@@ -152,6 +155,32 @@ class Bed:
 
 class FakeBed(Bed):
     name = "fake"
+    interruptions = tuple(share / 20 for share in range(20))
+
+    def __init__(self, folder, shares_with=None):
+        super().__init__(folder)
+        self.instances = shares_with.instances if shares_with else folder / "instances"
+
+    def options(self):
+        return {"DEFAULT": {"instances_path": self.instances}}
+
+    @contextlib.contextmanager
+    def neighbour(self, *, shared):
+        folder = self.folder.with_name(new_id())
+        folder.mkdir()
+        other = FakeBed(folder, self if shared else None)
+        other.images = self.images
+        with other:
+            yield other
+
+    def write(self, guest, mark):
+        self._disks(guest).write_bytes(b"Marked " + mark)
+
+    def read(self, guest):
+        return self._disks(guest).read_bytes().partition(b"Marked ")[2]
+
+    def _disks(self, guest):
+        return self.instances / f"{guest.server_id}_{guest.disks_id}"
 
     @contextlib.contextmanager
     def _file(self, name, text=""):

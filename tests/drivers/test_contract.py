@@ -1,6 +1,5 @@
-"""What every driver promises. A new driver gets these tests by adding its bed to beds.py."""
+"""What every driver promises. A new driver gets these tests by adding its bed to all_beds.py."""
 
-import dataclasses
 import importlib.metadata
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,25 +7,10 @@ import msgspec
 import pytest
 
 from tests.drivers.all_beds import BEDS
-from tests.drivers.beds import new_guest, new_id
+from tests.drivers.beds import new_guest
+from tests.drivers.contract import listed, listing, seen, successor
 from wharfinger.common.model import Node, Power
 from wharfinger.drivers.base import DriverError, Guest, HypervisorUnavailable
-
-
-@pytest.fixture(scope="module", params=[pytest.param(bed, marks=bed.marks, id=bed.__name__) for bed in BEDS])
-def shared_bed(request, tmp_path_factory):
-    with request.param(tmp_path_factory.mktemp(request.param.name)) as bed:
-        yield bed
-
-
-@pytest.fixture
-def bed(shared_bed):
-    yield shared_bed
-    shared_bed.destroy_all()
-
-
-def listing(guest, power, **fields):
-    return Guest(server_id=guest.server_id, claim_id=guest.claim_id, power=power, **fields)
 
 
 def test_every_driver_of_the_project_has_a_bed():
@@ -38,7 +22,8 @@ def test_every_driver_of_the_project_has_a_bed():
 def test_nodes_are_valid_and_unchanged_by_guests_and_restarts(bed):
     nodes = list(bed.driver.nodes())
     assert msgspec.json.decode(msgspec.json.encode(nodes), type=list[Node]) == nodes
-    assert all(nodes[0].inventory[name].total > 0 for name in ("VCPU", "MEMORY_MB", "DISK_GB"))
+    for node in nodes:
+        assert node.inventory if node.whole else {"VCPU", "MEMORY_MB", "DISK_GB"} <= node.inventory.keys()
     bed.spawn()
     bed.restart_daemon()
     assert list(bed.driver.nodes()) == nodes
@@ -58,7 +43,7 @@ def test_every_call_can_be_repeated_also_by_a_new_daemon(bed):
             call()
             assert bed.driver.power(guest) is power
             bed.restart_daemon()
-            assert bed.driver.guests() == ([] if power is Power.ABSENT else [listing(guest, power)])
+            assert listed(bed) == ([] if power is Power.ABSENT else [listing(guest, power)])
             assert bool(bed.traces(guest)) == (power is not Power.ABSENT)
 
 
@@ -83,11 +68,11 @@ def test_a_failed_spawn_is_listed_and_can_be_destroyed_or_finished(bed):
                 bed.spawn(guest=guest)
             assert "/" not in str(failure.value)
     bed.restart_daemon()
-    assert bed.listed(doomed) == listing(doomed, Power.STOPPED)
+    assert seen(bed, doomed) == listing(doomed, Power.STOPPED)
     bed.driver.destroy(doomed, shared_disks=False)
     assert not bed.traces(doomed)
     bed.spawn(guest=finished)
-    assert bed.driver.guests() == [listing(finished, Power.RUNNING)]
+    assert listed(bed) == [listing(finished, Power.RUNNING)]
 
 
 def assert_out_of_reach(bed, guest):
@@ -96,7 +81,7 @@ def assert_out_of_reach(bed, guest):
         lambda: bed.driver.power_on(guest),
         lambda: bed.driver.power_off(guest, 0),
         lambda: bed.driver.reboot(guest, 0),
-        lambda: bed.driver.console_log(guest, 100),
+        *[lambda: bed.driver.console_log(guest, 100)] * bed.has_console,
     ):
         with pytest.raises(DriverError, match="not on its host"):
             call()
@@ -112,11 +97,11 @@ def test_calls_for_a_guest_that_never_was_make_nothing(bed):
 def test_calls_for_another_claim_leave_the_servers_guest_alone(bed):
     guest = bed.spawn()
     traces = set(bed.traces(guest))
-    other = dataclasses.replace(guest, claim_id=new_id())
+    other = successor(guest, shared=False)
     with pytest.raises(DriverError, match="another guest"):
         bed.spawn(guest=other)
     assert_out_of_reach(bed, other)
-    assert bed.driver.guests() == [listing(guest, Power.RUNNING)]
+    assert listed(bed) == [listing(guest, Power.RUNNING)]
     assert set(bed.traces(guest)) == traces
 
 
@@ -126,15 +111,15 @@ def test_a_guest_that_no_order_made_is_reported_and_never_touched(bed):
         with pytest.raises(DriverError, match="another guest"):
             bed.spawn(guest=guest)
         assert_out_of_reach(bed, guest)
-        assert bed.driver.guests() == [Guest(server_id=guest.server_id, claim_id=None, power=Power.RUNNING)]
+        assert listed(bed) == [Guest(server_id=guest.server_id, claim_id=None, power=Power.RUNNING)]
 
 
 def test_guests_are_made_and_removed_at_once_while_the_host_is_watched(bed):
     def live_and_die():
         guest = bed.spawn()
-        assert bed.listed(guest) == listing(guest, Power.RUNNING)
+        assert seen(bed, guest) == listing(guest, Power.RUNNING)
         bed.driver.destroy(guest, shared_disks=False)
-        assert bed.listed(guest) is None
+        assert seen(bed, guest) is None
 
     with ThreadPoolExecutor(4) as pool:
         lives = [pool.submit(live_and_die) for _ in range(4)]
@@ -162,18 +147,24 @@ def test_while_the_hypervisor_is_away_nothing_is_claimed_to_be_known_or_done(bed
 
 
 def test_guests_that_ran_when_the_host_went_down_have_lost_power_until_the_next_power_call(bed):
+    if not hasattr(bed, "cut_power"):
+        pytest.skip("Its guests do not go down with their host.")
     resumed, left_off, was_off = bed.spawn(), bed.spawn(), bed.spawn()
     bed.driver.power_off(was_off, 0)
     bed.cut_power()
     for guest in (resumed, left_off, was_off):
-        assert bed.listed(guest) == listing(guest, Power.STOPPED, lost_power=guest is not was_off)
+        assert seen(bed, guest) == listing(guest, Power.STOPPED, lost_power=guest is not was_off)
     bed.driver.power_on(resumed)
     bed.driver.power_off(left_off, 60)
-    assert bed.listed(resumed) == listing(resumed, Power.RUNNING)
-    assert bed.listed(left_off) == listing(left_off, Power.STOPPED)
+    assert seen(bed, resumed) == listing(resumed, Power.RUNNING)
+    assert seen(bed, left_off) == listing(left_off, Power.STOPPED)
 
 
 def test_the_console_gives_its_end_and_outlasts_a_stop(bed):
+    if not bed.has_console:
+        with pytest.raises(DriverError):
+            bed.driver.console_log(bed.spawn(), 100)
+        return
     guest = bed.spawn(bed.bootable_spec())
     bed.wait_for_boot(guest)
     bed.driver.power_off(guest, 0)

@@ -1,0 +1,24 @@
+import contextlib
+
+import pytest
+
+from tests.drivers.all_beds import BEDS
+from tests.drivers.contract import Hosts
+
+
+@pytest.fixture(scope="module", params=[pytest.param(bed, marks=bed.marks, id=bed.__name__) for bed in BEDS])
+def shared_hosts(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp(request.param.name)) as bed, contextlib.ExitStack() as stack:
+        yield Hosts(bed, stack)
+
+
+@pytest.fixture
+def hosts(shared_hosts):
+    yield shared_hosts
+    shared_hosts.clear()
+
+
+@pytest.fixture
+def bed(hosts):
+    """Each driver's bed in turn, unless the test's file has a `bed` of its own."""
+    return hosts.first

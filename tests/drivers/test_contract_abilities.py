@@ -1,0 +1,94 @@
+"""What a driver promises with each ability that needs no other host, and what it does without."""
+
+import pytest
+
+from tests.drivers.beds import new_id
+from tests.drivers.contract import listed, listing, marked, need, no_urge, repeated, seen, successor
+from wharfinger.common.abilities import Ability
+from wharfinger.common.model import Offer, Power
+from wharfinger.drivers.base import DriverError
+
+HALTS = [(Ability.PAUSE, "pause", Power.PAUSED), (Ability.SUSPEND, "suspend", Power.SUSPENDED)]
+
+
+def optional_calls(bed, guest):
+    driver, spec = bed.driver, bed.spec()
+    return {
+        Ability.PAUSE: lambda: driver.pause(guest),
+        Ability.SUSPEND: lambda: driver.suspend(guest),
+        Ability.RESCUE: lambda: driver.rescue(guest, spec.image, spec, 0),
+        Ability.SNAPSHOT: lambda: driver.snapshot(guest, new_id()),
+        Ability.MIGRATE: lambda: driver.send(guest, 0),
+        Ability.LIVE_MIGRATE: lambda: driver.send_live(guest, Offer(), copy_disks=True, urge=no_urge),
+    }
+
+
+def test_a_call_that_it_lacks_or_that_names_another_claim_fails_and_changes_nothing(bed):
+    guest = bed.spawn()
+    abilities, late = bed.driver.abilities(), optional_calls(bed, successor(guest, shared=False))
+    for ability, call in optional_calls(bed, guest).items():
+        if ability not in abilities or ability is not Ability.LIVE_MIGRATE:
+            with pytest.raises(DriverError):
+                (late[ability] if ability in abilities else call)()
+    assert listed(bed) == [listing(guest, Power.RUNNING)]
+
+
+@pytest.mark.parametrize(("ability", "name", "power"), HALTS, ids=["pause", "suspend"])
+def test_a_halted_guest_can_go_on_be_stopped_or_be_destroyed(bed, ability, name, power):
+    need(bed, ability)
+    guest = bed.spawn()
+    repeated(bed, lambda: getattr(bed.driver, name)(guest))
+    assert listed(bed) == [listing(guest, power)]
+    bed.driver.power_on(guest)
+    assert bed.driver.power(guest) is Power.RUNNING
+    getattr(bed.driver, name)(guest)
+    bed.driver.power_off(guest, 0)
+    assert bed.driver.power(guest) is Power.STOPPED
+    with pytest.raises(DriverError):
+        getattr(bed.driver, name)(guest)
+    bed.driver.power_on(guest)
+    getattr(bed.driver, name)(guest)
+    bed.driver.destroy(guest, shared_disks=True)
+    assert not bed.traces(guest)
+
+
+def test_a_rescue_lasts_until_the_next_boot_and_keeps_the_disk(bed):
+    need(bed, Ability.RESCUE)
+    guest = marked(bed, b"rescued")
+    repeated(bed, lambda: bed.driver.rescue(guest, bed.blank_image, bed.spec(), 0))
+    assert listed(bed) == [listing(guest, Power.RESCUED)]
+    bed.driver.reboot(guest, 0)
+    assert bed.driver.power(guest) is Power.RUNNING
+    bed.driver.power_off(guest, 0)
+    assert bed.read(guest) == b"rescued"
+
+
+@pytest.mark.parametrize("power", [Power.STOPPED, Power.RUNNING])
+def test_a_snapshot_leaves_the_guest_as_it_is_and_boots_with_its_data(bed, power):
+    need(bed, Ability.SNAPSHOT)
+    guest, image_id = marked(bed, b"in the snapshot"), new_id()
+    if power is Power.RUNNING:
+        bed.driver.power_on(guest)
+    repeated(bed, lambda: bed.driver.snapshot(guest, image_id))
+    assert listed(bed) == [listing(guest, power)]
+    bed.driver.power_off(guest, 0)
+    assert bed.read(guest) == b"in the snapshot"
+    bed.driver.destroy(guest, shared_disks=True)
+    copy = bed.spawn(bed.spec(image=bed.images.uploaded(image_id)))
+    bed.driver.power_off(copy, 0)
+    assert bed.read(copy) == b"in the snapshot"
+
+
+def test_a_rebuild_gives_a_new_disk_in_the_power_that_is_asked_for(bed):
+    need(bed, Ability.REBUILD)
+    has_disks = hasattr(bed, "write")
+    guest = marked(bed, b"old") if has_disks else bed.spawn()
+
+    def rebuild(start):
+        bed.driver.rebuild(guest, bed.node_for(guest), bed.spec(), keep_disks=False, start=start)
+
+    repeated(bed, lambda: rebuild(start=True))
+    assert seen(bed, guest) == listing(guest, Power.RUNNING)
+    rebuild(start=False)
+    assert seen(bed, guest) == listing(guest, Power.STOPPED)
+    assert not has_disks or bed.read(guest) == b""

@@ -59,6 +59,7 @@ class OrderDesk:
                     error=result.error,
                     offer=result.offer,
                     node_id=order.node_id,
+                    request_id=order.request_id,
                 )
                 entries.append(Entry(claim_id=entry.claim_id, epoch=entry.epoch, report=report))
         self._journal.record(entries)

@@ -53,7 +53,7 @@ def carry_out(driver: Driver, order: Order, urge: Callable[[], actions.Urge]) ->
     except Exception:
         LOG.exception("%s left the guest in a state that the driver cannot tell.", subject)
         return Finished(order, None)
-    LOG.log(logging.WARNING if error else logging.DEBUG, "%s: %s. %s", subject, outcome, error)
+    LOG.log(logging.WARNING if error else logging.INFO, "%s: %s. %s", subject, outcome, error)
     return Finished(order, outcome, power, error[:LONGEST_ERROR], offer or Offer())
 
 

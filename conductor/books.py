@@ -62,6 +62,7 @@ def commit(
             admission.take_proposal(account, event, seatings.get(account.server.group_id or ""), reserve)
     for account in accounts.values():
         engine.advance(account)
+        turn.outbox.ended += [operation for operation in account.operations if operation.result]
 
     _rebook(ledger, accounts, booked)
     ledger.drop_unclaimed([old.id for old in stored.servers if accounts[old.id].server.deleted_at != old.deleted_at])

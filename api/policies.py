@@ -100,6 +100,7 @@ RULES = {
     "os_compute_api:os-quota-sets:show": READER,
     "os_compute_api:os-quota-sets:update": ADMIN,
     "os_compute_api:os-rescue": MEMBER,
+    "os_compute_api:os-server-diagnostics": ADMIN,
     "os_compute_api:os-server-groups:create": MEMBER,
     "os_compute_api:os-server-groups:delete": MEMBER,
     "os_compute_api:os-server-groups:index": READER,

@@ -10,6 +10,7 @@ import msgspec
 
 from wharfinger.common.inquiries import Audit, Audited, Explanation, Guests, ListGuests, Settle, Settled
 from wharfinger.common.model import Amount, Flavor, HostDescription, Id, Image, Offer, Power, Value
+from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.common.wire import Versioned, check_version
 
 LOG = logging.getLogger(__name__)
@@ -103,15 +104,33 @@ class Explain(Versioned, frozen=True):
 # Calls that the conductor relays from the top bus to a host.
 
 
-class ReadConsole(Versioned, frozen=True):
-    """Answered by ConsoleText or Failure. The conductor fills in the claim."""
+class Subject(enum.StrEnum):
+    CONSOLE = "console log"
+    DIAGNOSTICS = "diagnostics"
+    PROGRESS = "migration progress"
+
+    @property
+    def seconds(self) -> float:
+        """How long a host is waited for. Progress is only part of a reply, which must not wait long for it."""
+        return 2.0 if self is Subject.PROGRESS else 10.0
+
+
+class Read(Versioned, frozen=True):
+    """Answered by Reading or Failure. The conductor fills in the guest that the server lives on."""
 
     server_id: Id
+    subject: Subject
     claim_id: str = ""
+    disks_id: Id | None = None
+    node_id: Id | None = None
 
 
-class ConsoleText(Versioned, frozen=True):
-    text: str
+class Reading(Versioned, frozen=True, kw_only=True):
+    """It has what was asked for, if the host's driver knows that."""
+
+    console: str = ""
+    diagnostics: Diagnostics | None = None
+    progress: Progress | None = None
 
 
 class Failure(Versioned, frozen=True):
@@ -268,7 +287,7 @@ class Rejected(Versioned, frozen=True):
 
 
 Message = (
-    Wake | Place | Proposals | ReadConsole | ConsoleText | Failure | Ping
+    Wake | Place | Proposals | Read | Reading | Failure | Ping
     | Order | Report | Heartbeat | SendSurvey | Survey | Echo | Pulse | HostState | Compare | Census
     | Inquire | Held | Disown | WhoListens | Rejected
     | Rehearse | Explain | Explanation | Audit | Audited | ListGuests | Guests | Settle | Settled

@@ -12,18 +12,17 @@ from wharfinger.common import messages
 from wharfinger.common.actor import Every, Runtime, of_type
 from wharfinger.common.bus import Bus, TopBusCheck
 from wharfinger.common.logs import Outage
-from wharfinger.common.messages import ConsoleText, Failure, Message, Outcome, Ping, ReadConsole, Report
+from wharfinger.common.messages import Failure, Message, Outcome, Ping, Read, Report
 from wharfinger.common.model import HostDescription, Node, Power
-from wharfinger.compute import work
+from wharfinger.compute import readings, work
 from wharfinger.compute.backchannel import Backchannel
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
-from wharfinger.drivers.base import Driver, DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.base import Driver
 
 LOG = logging.getLogger(__name__)
 
 LOOK_SECONDS = 2.0
-CONSOLE_BYTES = 100 * 1024
 
 
 class Changed:
@@ -117,15 +116,9 @@ class Agent:
             return Failure("The host's hypervisor is unavailable.")
         if isinstance(query, Ping):
             return query
-        if not isinstance(query, ReadConsole):
-            return Failure("The host's release does not know this call.")
-        try:
-            guest = GuestRef(server_id=query.server_id, claim_id=query.claim_id)
-            return ConsoleText(self._driver.console_log(guest, CONSOLE_BYTES))
-        except DriverError as error:
-            return Failure(str(error))
-        except HypervisorUnavailable:
-            return Failure("The host's hypervisor is unavailable.")
+        if isinstance(query, Read):
+            return readings.take(self._driver, query)
+        return Failure("The host's release does not know this call.")
 
     def _look(self) -> None:
         self._looking, self._look_wanted = True, False

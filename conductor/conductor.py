@@ -97,8 +97,8 @@ class Conductor:
             self._placing.ask([])
 
     def answer(self, query: Message) -> Message:
-        if isinstance(query, messages.ReadConsole):
-            return self._relay.read_console(query)
+        if isinstance(query, messages.Read):
+            return self._relay.read(query)
         return query if isinstance(query, messages.Ping) else Failure("The conductor does not know this call.")
 
     def _apply(self, events: Sequence[Event]) -> None:

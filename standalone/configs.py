@@ -44,7 +44,8 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
     neighbours = {name: {**login, "timeout": NEIGHBOUR_TIMEOUT} for name in ("neutron", "glance")}
     if member.kind == "services":
         ports = {f"{name}_port": plan.ports[name] for name in ("identity", "image", "network")}
-        return {"services": {"path": plan.folder.services, **ports}, **authtoken}
+        reach = {"loopback_ports": plan.layout.driver == "libvirt"}
+        return {"services": {"path": plan.folder.services, **ports, **reach}, **authtoken}
     if member.kind == "placement":
         address = {"listen": ADDRESS, "listen_port": plan.ports[member.name]}
         return {"placement": address, "api_database": {"connection": plan.database_url(member.account)}, **authtoken}

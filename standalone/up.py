@@ -24,6 +24,10 @@ from wharfinger.standalone.supervisor import Stopped, Supervisor
 
 DRIVERS = "wharfinger.drivers"
 DYING_SECONDS = 5.0
+REACHING = (
+    "  openstack server show vm1 -c properties\n"
+    "Its property loopback:80 is where vm1 answers HTTP once it has booted; loopback:22 leads to an image's SSH.\n"
+)
 
 
 def run(path: str, flags: Flags) -> None:
@@ -142,6 +146,7 @@ def _ready_text(plan: Plan) -> str:
         "In another shell:\n"
         f"  export OS_CLIENT_CONFIG_FILE={shlex.quote(str(plan.folder.clouds_yaml))} OS_CLOUD=wharfinger\n"
         "  openstack server create --image demo --flavor m1.tiny --network private --wait vm1\n"
+        f"{REACHING if layout.driver == 'libvirt' else ''}"
         f"Logs are in {plan.folder.logs}. Ctrl-C stops the cloud."
     )
 

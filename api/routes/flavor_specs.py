@@ -28,27 +28,6 @@ CAPABILITIES = (
     "vcpus_total", "vcpus_used",
 )  # fmt: skip
 
-# A flavor may hold these, but its servers would not get what they promise. Each is a pattern for KEY=VALUE.
-UNSUPPORTED = {
-    re.compile(r"(resources|trait)[\w-]+:"): "numbered or named request groups",
-    re.compile(r"(pci_passthrough|accel):"): "passed-through devices",
-    re.compile(r"hw:cpu_policy=(dedicated|mixed)|hw:cpu_realtime=(?i:true|yes)|resources:PCPU=0*[1-9]"): "pinned CPUs",
-    re.compile(r"hw:numa_(?!nodes=1$)"): "a NUMA topology",
-    re.compile(r"hw:mem_page_size=(?!small$|any$)"): "huge pages",
-    re.compile(r"hw:(mem|ephemeral)_encryption=(?i:true|yes|on|1)"): "encryption",
-    re.compile(r"hw:tpm_"): "a TPM",
-    re.compile(r"os:secure_boot=required"): "secure boot",
-}
-
-
-def refuse_unsupported(holder: str, settings: Mapping[str, str]) -> None:
-    """An image's property hw_NAME means what a flavor's hw:NAME does."""
-    for key, value in settings.items():
-        spec = f"{key[:2]}:{key[3:]}" if holder == "image" and key.startswith(("hw_", "os_")) else key
-        for pattern, feature in UNSUPPORTED.items():
-            if pattern.match(f"{spec}={value}"):
-                raise HttpError(400, f"The {holder}'s {key} asks for {feature}, which this cloud does not support.")
-
 
 def _value(value: Any, version: Version) -> Any:
     kinds.TEXT(str(value) if type(value) in (int, float) else value, version)

@@ -4,8 +4,10 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
+from wharfinger.api import readings
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_desk, new_id
 from wharfinger.api.kinds import MOMENT, TEXT
@@ -23,6 +25,7 @@ from wharfinger.apidb.servers import load_migrations
 from wharfinger.apidb.tables import MIGRATIONS, migrations
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.messages import Purpose
+from wharfinger.common.readings import Progress
 
 ALL_RULE = "os_compute_api:os-migrations:index"
 RULE = "os_compute_api:servers:migrations"
@@ -72,15 +75,7 @@ RECORD = View[Migration](
     Shown("migration_type", lambda migration, _: migration.type, since("2.23")),
     Shown("links", _links, since("2.23")),
 )
-_LIVE = View[Migration](
-    *_CORE.rows,
-    Shown("server_uuid", lambda migration, _: migration.server_id),
-    *(
-        Shown(f"{what}_{part}_bytes", always(None))
-        for what in ("memory", "disk")
-        for part in ("total", "processed", "remaining")
-    ),
-)
+_LIVE = View[Migration](*_CORE.rows, Shown("server_uuid", lambda migration, _: migration.server_id))
 LIVE_LISTED = View(*_LIVE.rows, *_hosts(f"{RULE}:index:host"))
 LIVE_DETAIL = View(*_LIVE.rows, *_hosts(None))
 
@@ -126,14 +121,20 @@ def index_all(call: Call) -> Document:
 
 
 def index(call: Call) -> Document:
-    return {"migrations": LIVE_LISTED.all(call, list(filter(_is_live_now, call.read(load_migrations, call.server.id))))}
+    live = filter(_is_live_now, call.read(load_migrations, call.server.id))
+    return {"migrations": [LIVE_LISTED.one(call, migration) | _byte_counts(call, migration) for migration in live]}
 
 
 def show(call: Call) -> Document:
     migration = _named(call, call.read(load_migrations, call.server.id), 404)
     if not _is_live_now(migration):
         raise HttpError(404, f"Migration {migration.number} is not a live migration that is in progress.")
-    return {"migration": LIVE_DETAIL.one(call, migration)}
+    return {"migration": LIVE_DETAIL.one(call, migration) | _byte_counts(call, migration)}
+
+
+def _byte_counts(call: Call, migration: Migration) -> dict[str, object]:
+    progress = readings.progress(call) if migration.status is MigrationStatus.RUNNING else Progress()
+    return {f"{name}_bytes": count for name, count in msgspec.structs.asdict(progress).items()}
 
 
 def abort(call: Call) -> None:

@@ -3,6 +3,7 @@
 import functools
 import re
 
+from wharfinger.api import readings
 from wharfinger.api.call import Call
 from wharfinger.api.desk import begin
 from wharfinger.api.kinds import TEXT, UUID
@@ -10,11 +11,8 @@ from wharfinger.api.routes.server_parts import choose_password, shown_password
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Choice, Field, Integer, Nullable, Object
 from wharfinger.apidb import kinds
-from wharfinger.common import bus
-from wharfinger.common.http.errors import HttpError
-from wharfinger.common.messages import ConsoleText, Failure, ReadConsole
+from wharfinger.common.messages import Subject
 
-CONSOLE_SECONDS = 30
 # Escape sequences from a guest must not reach the user's terminal.
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -36,14 +34,8 @@ def rescue(call: Call) -> Document:
 
 
 def console_output(call: Call) -> Document:
-    if call.server.claim_id is None:
-        raise HttpError(409, f"Instance {call.server.id} is not ready: it is on no host.")
-    reply = call.backend.bus.call(bus.CONDUCTOR, ReadConsole(call.server.id), CONSOLE_SECONDS)
-    if not isinstance(reply, ConsoleText):
-        # The reason may name a host.
-        reason = f" {reply.reason}" if isinstance(reply, Failure) and call.is_admin else ""
-        raise HttpError(409, f"The console log of instance {call.server.id} cannot be read now.{reason}")
-    return {"output": _last_lines(CONTROL_CHARACTERS.sub("", reply.text), call.body.get("length"))}
+    text = readings.read(call, Subject.CONSOLE).console
+    return {"output": _last_lines(CONTROL_CHARACTERS.sub("", text), call.body.get("length"))}
 
 
 def _last_lines(text: str, count: int | None) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from wharfinger.api import keys
 from wharfinger.api.call import Call
-from wharfinger.api.routes.flavor_specs import refuse_unsupported
 from wharfinger.api.routes.flavors import flavor_id, visible_flavor
 from wharfinger.apidb.keypairs import find_keypair
+from wharfinger.common.hardware import Unmet, cpu_topology, refuse_unbuilt
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 from wharfinger.common.model import Flavor, Image, Keypair
@@ -22,7 +22,10 @@ def flavor_reference(value: Any, version: Version) -> Any:
 
 def usable_flavor(call: Call, reference: str) -> Flavor:
     flavor = visible_flavor(call, reference, 400).for_server()
-    refuse_unsupported("flavor", flavor.extra_specs)
+    try:
+        refuse_unbuilt("flavor", flavor.extra_specs)
+    except Unmet as error:
+        raise HttpError(400, str(error)) from None
     if not flavor.resources():
         raise HttpError(400, "The flavor's resources: extra specs leave nothing for a server to hold.")
     return flavor
@@ -37,8 +40,9 @@ def own_keypair(call: Call, name: str | None) -> Keypair | None:
 
 
 def check_fit(call: Call, image: Image, flavor: Flavor) -> None:
-    refuse_unsupported("image", image.properties)
     try:
+        refuse_unbuilt("image", image.properties)
+        cpu_topology(flavor, image)
         image.resources()
     except ValueError as error:
         raise HttpError(400, str(error)) from None

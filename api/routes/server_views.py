@@ -13,6 +13,7 @@ from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.kinds import EVACUATE, LIVE_MIGRATE, RESIZE
 from wharfinger.apidb.records import Fault, Server, VmState
 from wharfinger.apidb.services import Service, load_services
+from wharfinger.common import loopback
 from wharfinger.common.model import Flavor, Image, Power
 
 STATUSES = {
@@ -80,6 +81,12 @@ def _addresses(server: Server, *, extended: bool) -> dict[str, list[dict[str, ob
         ]
         networks.setdefault(vif.network_name or vif.network_id, []).extend(addresses)
     return networks
+
+
+def _metadata(server: Server, call: Call) -> dict[str, str]:
+    """With the loopback ports of its first interface that has any. No other field of a server could hold them."""
+    ports = next(filter(None, (loopback.ports_in(vif.details) for vif in server.vifs)), {})
+    return {f"loopback:{inner}": f"{loopback.ADDRESS}:{outer}" for inner, outer in ports.items()} | server.metadata
 
 
 def _faults(servers: Sequence[Server], call: Call) -> list[object]:
@@ -181,7 +188,7 @@ _CORE = View[Server](
     Shown("flavor", Batch(lambda servers, call: FLAVOR.all(call, [server.flavor for server in servers]))),
     Shown("image", Batch(lambda servers, call: IMAGE.all(call, [server.image for server in servers]))),
     Shown("hostId", lambda server, _: host_id(server.project_id, server.host)),
-    Shown("metadata", lambda server, _: server.metadata),
+    Shown("metadata", _metadata),
     Shown("accessIPv4", lambda server, _: server.access_ipv4 or ""),
     Shown("accessIPv6", lambda server, _: server.access_ipv6 or ""),
     Shown("OS-DCF:diskConfig", lambda server, _: "AUTO" if server.boot.auto_disk_config else "MANUAL"),

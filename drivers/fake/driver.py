@@ -9,6 +9,7 @@ from oslo_config import cfg
 
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
+from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef
 from wharfinger.drivers.fake.inventory import InventoryFile
 from wharfinger.drivers.fake.machine import FakeGuest, Machine
@@ -164,6 +165,26 @@ class FakeDriver(Driver):
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         boots = range(1, self._existing(guest).boots + 1)
         return "".join(f"Boot {boot} of a fake guest.\nGUEST-READY {guest.server_id}\n" for boot in boots)[-max_bytes:]
+
+    def diagnostics(self, guest: GuestRef) -> Diagnostics:
+        found = self._existing(guest)
+        if not found.power.live:
+            raise DriverError("The guest is not running.")
+        return Diagnostics(
+            # The Compute API allows only the names of Nova's real drivers here.
+            driver="libvirt",
+            hypervisor="fake",
+            memory_mb=found.memory_mb,
+            cpus=(CpuReading(nanoseconds=0),) * found.vcpus,
+            disks=(DiskReading(read_bytes=0, read_requests=0, write_bytes=0, write_requests=0),),
+        )
+
+    def migration_progress(self, guest: GuestRef) -> Progress | None:
+        """A migration that is held is half-way through its memory."""
+        if not (self._here.root / "hold" / "live").exists():
+            return None
+        total = self._existing(guest).memory_mb << 20
+        return Progress(memory_total=total, memory_processed=total // 2, memory_remaining=total // 2)
 
     def _open(self, root: Path) -> Machine:
         return Machine(root)

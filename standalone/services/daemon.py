@@ -7,7 +7,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from oslo_config import cfg
+from oslo_config import cfg, types
 
 from wharfinger.common import config
 from wharfinger.common.daemon import Daemon, Process, listen_on
@@ -27,6 +27,13 @@ OPTIONS = [
     cfg.PortOpt("identity_port", default=5000, help="The port of the identity service."),
     cfg.PortOpt("image_port", default=9292, help="The port of the image service."),
     cfg.PortOpt("network_port", default=9696, help="The port of the network service."),
+    cfg.ListOpt(
+        "guest_ports",
+        item_type=types.Port(min=1),
+        default=[22, 80],
+        help="The TCP ports of a guest that can be reached through 127.0.0.1, if loopback_ports is on.",
+    ),
+    cfg.BoolOpt("loopback_ports", default=False, help="Whether the hosts' driver can open such ports."),
     cfg.IntOpt("token_expiration", default=12 * 3600, min=1, help="Seconds for which a token is good."),
     cfg.IntOpt("max_image_size", default=16 << 30, min=1, help="The largest image, in bytes."),
 ]
@@ -42,7 +49,7 @@ def start(process: Process) -> None:
     store = enter(contextlib.closing(Store(Path(config.require(conf, SECTION, "path")))))
     identity = identity_api.application(Directory(store), Tokens(store, settings.token_expiration, time.time))
     image = image_api.application(Images(store), settings.max_image_size)
-    network = network_api.application(Networks(store))
+    network = network_api.application(Networks(store), settings.guest_ports if settings.loopback_ports else ())
     for port, application in (
         (settings.identity_port, identity),
         (settings.image_port, auth.authenticated(image, conf, image_api.OPEN_PATHS)),

@@ -1,7 +1,7 @@
 """The network service (Neutron v2.0)."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 import falcon
@@ -37,12 +37,12 @@ FIXED_FIELDS: dict[type, dict[str, Any]] = {
         "ipv6_address_mode": None,
         "ipv6_ra_mode": None,
     },
-    Port: {"allowed_address_pairs": [], "extra_dhcp_opts": [], "binding:vif_details": {}},
+    Port: {"allowed_address_pairs": [], "extra_dhcp_opts": []},
     SecurityGroup: {"security_group_rules": [], "stateful": True, "shared": False},
 }
 
 
-def application(networks: Networks) -> web.App:
+def application(networks: Networks, guest_ports: Sequence[int] = ()) -> web.App:
     app = web.make_app(_render_error)
     app.add_route("/", _Versions())
     collections: dict[str, object] = {
@@ -51,7 +51,7 @@ def application(networks: Networks) -> web.App:
             networks, "network", Network, NewNetwork, networks.create_network, networks.delete_network
         ),
         "subnets": _Collection(networks, "subnet", Subnet, NewSubnet, networks.create_subnet, networks.delete_subnet),
-        "ports": _Ports(networks, Ports(networks)),
+        "ports": _Ports(networks, Ports(networks, guest_ports)),
         "security-groups": _SecurityGroups(
             networks, "security_group", SecurityGroup, New, networks.create_group, networks.delete_group
         ),

@@ -1,13 +1,15 @@
 """Ports. Binding one to a host is bookkeeping only: nothing here is wired to anything."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from wharfinger.common import loopback
 from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.errors import HttpError
-from wharfinger.standalone.services import addresses, web
+from wharfinger.standalone.services import addresses, loopback_ports, web
 from wharfinger.standalone.services.networks import PRIVILEGED, Networks, is_privileged, owner, revised
 from wharfinger.standalone.services.records import Network, Port, SecurityGroup, new_id
 
@@ -39,7 +41,9 @@ class NewPort(PortFields, kw_only=True):
 
 
 class Ports:
-    def __init__(self, networks: Networks) -> None:
+    def __init__(self, networks: Networks, guest_ports: Sequence[int] = ()) -> None:
+        """Each of `guest_ports` is given a loopback port when a port is first bound."""
+        self._guest_ports = guest_ports
         self._networks = networks
         self._store = networks.store
 
@@ -61,7 +65,7 @@ class Ports:
             changes = self._changes(caller, port, network, new)
             if new.fixed_ips is UNSET:
                 changes["fixed_ips"] = self._allocation(network, port).choose(None)
-            return change.put(_settled(msgspec.structs.replace(port, **changes)))
+            return change.put(self._reachable(_settled(msgspec.structs.replace(port, **changes))))
 
     def update(self, caller: Caller, port_id: str, fields: PortFields, revision: int | None) -> Port:
         with self._store.change() as change:
@@ -73,11 +77,18 @@ class Ports:
                 raise HttpError(409, f"Port {port.id} is bound, so its MAC address cannot change.", code="PortBound")
             network = self._store.get(Network, port.network_id)
             assert network, "A network that has ports cannot be deleted."
-            return change.put(_settled(revised(port, **self._changes(caller, port, network, fields))))
+            return change.put(self._reachable(_settled(revised(port, **self._changes(caller, port, network, fields)))))
 
     def delete(self, caller: Caller, port_id: str) -> None:
         with self._store.change() as change:
             change.drop(self._networks.changeable(caller, Port, port_id))
+
+    def _reachable(self, port: Port) -> Port:
+        has_ipv4 = any("." in address.ip_address for address in port.fixed_ips)
+        if port.vif_details or not (self._guest_ports and port.host and has_ipv4):
+            return port
+        chosen = loopback_ports.choose(self._guest_ports, lambda n: bool(self._store.holder((loopback.ADDRESS, n))))
+        return msgspec.structs.replace(port, vif_details={loopback.DETAIL: chosen})
 
     def _changes(self, caller: Caller, port: Port, network: Network, fields: PortFields) -> dict[str, Any]:
         _check_rights(caller, network, fields)

@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from wharfinger.common import loopback
+
 
 def new_id() -> str:
     return str(uuid.uuid4())
@@ -143,9 +145,12 @@ class Port(Owned, frozen=True, kw_only=True):
     vif_type: str = msgspec.field(default="unbound", name="binding:vif_type")
     vnic_type: str = msgspec.field(default="normal", name="binding:vnic_type")
     profile: dict[str, Any] = msgspec.field(default={}, name="binding:profile")
+    vif_details: dict[str, Any] = msgspec.field(default={}, name="binding:vif_details")
 
     def holds(self) -> Iterator[Hashable]:
         yield (self.network_id, self.mac_address)
+        for port in loopback.ports_in(self.vif_details).values():
+            yield (loopback.ADDRESS, port)
         for address in self.fixed_ips:
             yield (address.subnet_id, int(ipaddress.ip_address(address.ip_address)))
 

@@ -1,0 +1,32 @@
+"""Asking a server's host about its guest, by way of a conductor."""
+
+from wharfinger.api.call import Call
+from wharfinger.common import bus
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.messages import Failure, Message, Read, Reading, Subject
+from wharfinger.common.readings import Progress
+
+
+def read(call: Call, subject: Subject) -> Reading:
+    if call.server.claim_id is None:
+        raise HttpError(409, f"Instance {call.server.id} is not ready: it is on no host.")
+    reply = _ask(call, subject)
+    if not isinstance(reply, Reading):
+        # The reason may name a host.
+        reason = f" {reply.reason}" if isinstance(reply, Failure) and call.is_admin else ""
+        raise HttpError(409, f"The {subject} of instance {call.server.id} cannot be read now.{reason}")
+    return reply
+
+
+def progress(call: Call) -> Progress:
+    """Empty if the source host does not say, since the rest of the migration's record is worth having."""
+    try:
+        reply = _ask(call, Subject.PROGRESS)
+    except Unreachable:
+        return Progress()
+    return (reply.progress if isinstance(reply, Reading) else None) or Progress()
+
+
+def _ask(call: Call, subject: Subject) -> Message:
+    return call.backend.bus.call(bus.CONDUCTOR, Read(call.server.id, subject), 2 * subject.seconds)

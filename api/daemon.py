@@ -1,7 +1,5 @@
 """wharfinger-api: validates and authorises requests, records them, and answers reads from the API database."""
 
-import contextlib
-
 from oslo_config import cfg
 
 from wharfinger.api import quotas
@@ -11,8 +9,8 @@ from wharfinger.api.policies import Decisions
 from wharfinger.clients import image, neighbour, network
 from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
-from wharfinger.common.db.database import Database
-from wharfinger.common.http import auth
+from wharfinger.common.db.opening import open_database
+from wharfinger.common.http import auth, middleware
 from wharfinger.common.http.server import serving
 
 OPTIONS = [
@@ -25,6 +23,7 @@ OPTIONS = [
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, "api")
     conf.register_opts(quotas.OPTIONS, "quota")
+    middleware.register(conf)
     auth.register(conf)
     neighbour.register(conf, image.SECTION)
     neighbour.register(conf, network.SECTION)
@@ -38,10 +37,11 @@ def start(process: Process) -> None:
         policy=Decisions(conf),
         images=image.ImageClient(conf),
         networks=network.NetworkClient(conf),
-        database=process.stack.enter_context(contextlib.closing(Database.from_config(conf, options.API_DATABASE))),
+        database=open_database(process, options.API_DATABASE),
         bus=process.bus(),
     )
-    process.stack.enter_context(serving(auth.authenticated(build_app(backend), conf, OPEN_PATHS), process.listener))
+    application = middleware.around(auth.authenticated(build_app(backend), conf, OPEN_PATHS), conf)
+    process.stack.enter_context(serving(application, process.listener, vitals=process.vitals))
 
 
 DAEMON = Daemon(
@@ -51,5 +51,6 @@ DAEMON = Daemon(
     register=register,
     address=lambda conf: (conf.osapi_compute_listen, conf.osapi_compute_listen_port),
     workers=lambda conf: conf.osapi_compute_workers,
+    monitoring_port=9774,
 )
 main = DAEMON.main

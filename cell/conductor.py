@@ -1,5 +1,6 @@
 """The cell conductor: it records what its hosts report, absorbs their heartbeats, and passes up answers and changes."""
 
+import logging
 from collections.abc import Sequence
 
 from oslo_config import cfg
@@ -11,6 +12,8 @@ from wharfinger.common.bus import Bus, TopBusCheck
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.errors import SetupError
 from wharfinger.common.messages import Compare, Echo, Held, Rejected, Report, SendSurvey
+
+LOG = logging.getLogger(__name__)
 
 
 class CellConductor:
@@ -39,6 +42,11 @@ class CellConductor:
         wiping = [report for report in of_type(Report, items) if report.wiping]
         if answers := [item for item in items if isinstance(item, Report | Held) and item not in wiping]:
             self._bus.cast(topics.UPWARD, answers)
+        for report in of_type(Report, items):
+            state = report.outcome, report.power
+            LOG.info(
+                "%s: Server %s: host %s reports %s, %s.", report.request_id, report.server_id, report.host_id, *state
+            )
         now = self._runtime.now()
         news = [item for item in items if isinstance(item, records.HostNews)]
         isolating(news, lambda some: self._commit(lambda connection: records.record_news(connection, some, now)))

@@ -3,17 +3,19 @@
 from wharfinger.cell.conductor import CellConductor
 from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
-from wharfinger.common.db.database import Database
+from wharfinger.common.db.opening import open_database
 
 
 def start(process: Process) -> None:
-    database = Database.from_config(process.conf, options.CELL_DATABASE)
-    process.stack.callback(database.close)
+    database = open_database(process, options.CELL_DATABASE)
     bus, runtime = process.bus(), process.runtime()
     runtime.start(CellConductor(process.conf, runtime, bus, database))
 
 
 DAEMON = Daemon(
-    program="wharfinger-cell", credentials=frozenset({Credential.CELL_DATABASE, Credential.BUS}), start=start
+    program="wharfinger-cell",
+    credentials=frozenset({Credential.CELL_DATABASE, Credential.BUS}),
+    start=start,
+    monitoring_port=9777,
 )
 main = DAEMON.main

@@ -4,11 +4,13 @@ import contextlib
 from pathlib import Path
 
 from oslo_config import cfg
+from prometheus_client import Gauge
 
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import ImageClient
 from wharfinger.common import config
 from wharfinger.common.daemon import Credential, Daemon, Process
+from wharfinger.common.messages import Ping
 from wharfinger.common.plugins import load_plugin
 from wharfinger.compute.agent import Agent
 from wharfinger.compute.backchannel import Backchannel
@@ -17,7 +19,7 @@ from wharfinger.compute.journal import Journal
 from wharfinger.drivers.base import Driver, DriverContext
 
 
-def _driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
+def driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
     name = config.require(conf, "DEFAULT", "compute_driver")
     # Nova's values have the form libvirt.LibvirtDriver.
     driver: type[Driver] = load_plugin("wharfinger.drivers", name.partition(".")[0], "[DEFAULT] compute_driver")
@@ -26,7 +28,7 @@ def _driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
 
 def register(conf: cfg.ConfigOpts) -> None:
     neighbour.register(conf, "glance")
-    _driver_class(conf).register(conf)
+    driver_class(conf).register(conf)
 
 
 def start(process: Process) -> None:
@@ -38,10 +40,22 @@ def start(process: Process) -> None:
     context = DriverContext(
         conf=conf, host_id=identity.id, images=ImageClient(conf), changed=back.changed, superseded=back.superseded
     )
-    driver = stack.enter_context(contextlib.closing(_driver_class(conf)(context)))
+    driver = stack.enter_context(contextlib.closing(driver_class(conf)(context)))
     bus, runtime = process.bus(), process.runtime()
-    runtime.start(Agent(conf, runtime, bus, identity.id, driver, journal, back))
+    agent = Agent(conf, runtime, bus, identity.id, driver, journal, back)
+    registry = process.vitals.registry
+    seen = Gauge("wharfinger_hypervisor_up", "Whether the host can see its hypervisor.", registry=registry)
+    seen.set_function(lambda: isinstance(agent.answer(Ping()), Ping))
+    claims = Gauge("wharfinger_host_claims", "Claims that the host has taken up.", registry=registry)
+    claims.set_function(lambda: len(journal.live))
+    runtime.start(agent)
 
 
-DAEMON = Daemon(program="wharfinger-compute", credentials=frozenset({Credential.BUS}), register=register, start=start)
+DAEMON = Daemon(
+    program="wharfinger-compute",
+    credentials=frozenset({Credential.BUS}),
+    register=register,
+    start=start,
+    monitoring_port=9779,
+)
 main = DAEMON.main

@@ -6,12 +6,13 @@ It keeps nothing that matters in memory, so any number can run and any can die.
 import functools
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 
 from wharfinger.apidb import removal
 from wharfinger.apidb.cells import load_cells
+from wharfinger.apidb.records import Operation
 from wharfinger.apidb.tables import servers
 from wharfinger.common import bus as topics
 from wharfinger.common import messages
@@ -51,6 +52,7 @@ class Conductor:
         database: Database,
         network: Network,
         images: Images,
+        count_ended: Callable[[Operation], None] = lambda operation: None,
     ) -> None:
         self._settings = settings
         self._runtime = runtime
@@ -58,6 +60,7 @@ class Conductor:
         self._database = database
         self._network = network
         self._images = images
+        self._count_ended = count_ended
         self._links = Links(open_bus, runtime.post)
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
         self._placing = Placing(bus, runtime)
@@ -120,6 +123,9 @@ class Conductor:
     def _send(self, outbox: Outbox) -> None:
         for note in outbox.notes:
             LOG.warning("%s", note)
+        for ended in outbox.ended:
+            LOG.info("%s: Server %s: %s has ended: %s.", ended.request_id, ended.server_id, ended.kind, ended.result)
+            self._count_ended(ended)
         orders: dict[tuple[str, str], list[Message]] = defaultdict(list)
         for dispatch in outbox.orders:
             orders[dispatch.cell, dispatch.host_id].append(dispatch.order)

@@ -4,18 +4,21 @@ from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
-from wharfinger.common.db.database import Database
-from wharfinger.conductor import settings
+from wharfinger.common.db.opening import open_database
+from wharfinger.conductor import metrics, settings
 from wharfinger.conductor.conductor import Conductor
 
 
 def start(process: Process) -> None:
     conf = process.conf
-    database = Database.from_config(conf, options.API_DATABASE)
-    process.stack.callback(database.close)
+    database = open_database(process, options.API_DATABASE)
+    process.vitals.surveys += metrics.surveys(conf, database)
     bus, runtime = process.bus(), process.runtime()
     neighbours = NetworkClient(conf), ImageClient(conf)
-    conductor = Conductor(settings.Settings.of(conf), runtime, bus, process.open_bus, database, *neighbours)
+    tally = metrics.Tally(process.vitals)
+    conductor = Conductor(
+        settings.Settings.of(conf), runtime, bus, process.open_bus, database, *neighbours, tally.count
+    )
     process.stack.callback(conductor.close)
     # Again, so that the thread has stopped before the links that it opens are closed.
     process.stack.callback(runtime.stop)
@@ -28,5 +31,6 @@ DAEMON = Daemon(
     register=settings.register,
     start=start,
     workers=lambda conf: conf.conductor.workers,
+    monitoring_port=9776,
 )
 main = DAEMON.main

@@ -1,6 +1,5 @@
 """wharfinger-placement: the Placement API. It needs the API database and no bus."""
 
-import contextlib
 from wsgiref.types import WSGIApplication
 
 from oslo_config import cfg
@@ -8,6 +7,7 @@ from oslo_config import cfg
 from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth
 from wharfinger.common.http.server import serving
 from wharfinger.placement.api import app
@@ -31,8 +31,8 @@ def application(conf: cfg.ConfigOpts, database: Database) -> WSGIApplication:
 def start(process: Process) -> None:
     conf = process.conf
     assert process.listener
-    database = process.stack.enter_context(contextlib.closing(Database.from_config(conf, options.API_DATABASE)))
-    process.stack.enter_context(serving(application(conf, database), process.listener))
+    database = open_database(process, options.API_DATABASE)
+    process.stack.enter_context(serving(application(conf, database), process.listener, vitals=process.vitals))
 
 
 DAEMON = Daemon(
@@ -42,5 +42,6 @@ DAEMON = Daemon(
     register=register,
     address=lambda conf: (conf.placement.listen, conf.placement.listen_port),
     workers=lambda conf: conf.placement.workers,
+    monitoring_port=9778,
 )
 main = DAEMON.main

@@ -1,20 +1,18 @@
 """`wharfinger-scheduler`: answers the conductor's calls for hosts."""
 
-import contextlib
 import time
 
 from wharfinger.common import bus, options
 from wharfinger.common.daemon import Credential, Daemon, Process
-from wharfinger.common.db.database import Database
-from wharfinger.scheduler import loading
+from wharfinger.common.db.opening import open_database
+from wharfinger.scheduler import loading, metrics
 from wharfinger.scheduler.scheduler import Scheduler
 
 
 def start(process: Process) -> None:
-    database = Database.from_config(process.conf, options.API_DATABASE)
-    process.stack.enter_context(contextlib.closing(database))
+    database = open_database(process, options.API_DATABASE)
     scheduler = Scheduler(process.conf, database, time.time)
-    process.bus().listen(bus.SCHEDULER, answer=scheduler.answer)
+    process.bus().listen(bus.SCHEDULER, answer=metrics.observed(scheduler.answer, process.vitals))
 
 
 DAEMON = Daemon(
@@ -23,5 +21,6 @@ DAEMON = Daemon(
     start=start,
     register=loading.register,
     workers=lambda conf: int(conf.scheduler.workers),
+    monitoring_port=9775,
 )
 main = DAEMON.main

@@ -7,7 +7,7 @@ import yaml
 from wharfinger.common.config import escape
 from wharfinger.standalone.folder import write_file
 from wharfinger.standalone.layout import ADDRESS
-from wharfinger.standalone.plan import Member, Plan
+from wharfinger.standalone.plan import Member, Plan, monitoring_port
 from wharfinger.standalone.services.seed import REGION, Account, Seeded
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -21,7 +21,8 @@ def write_configs(plan: Plan, seeded: Seeded, driver_options: Mapping[str, Secti
     """`driver_options` has what each host needs to find its hypervisor."""
     paths = {plan.folder.config_file(member.name): member for member in plan.members}
     for path, member in paths.items():
-        common = {"DEFAULT": {"host": member.name, **TIMING}}
+        monitoring = {"listen": ADDRESS, "port": plan.ports.get(monitoring_port(member.name), 0)}
+        common: Sections = {"DEFAULT": {"host": member.name, **TIMING}, "monitoring": monitoring}
         write_file(path, _render(common, _sections(plan, member, seeded.service), driver_options.get(member.name, {})))
     for path in plan.folder.etc.glob("*.conf"):
         if path not in paths and path.read_bytes().startswith(HEADER.encode()):

@@ -47,10 +47,19 @@ def start(
     # Daemons would wait for the broker by themselves, but with a pause and a warning.
     supervisor.wait_until(lambda: None if broker.answers() else "rabbitmq")
     for name in listeners.keys() - BACKEND_PORTS.keys():
-        listeners[name].close()
+        _set_aside(listeners[name], stack)
     daemons = [Program(member.name, functools.partial(_command, plan, member)) for member in plan.members]
     stack.enter_context(supervisor.running(*daemons))
     return functools.partial(rabbit.RabbitBus, conf)
+
+
+def _set_aside(listener: socket.socket, stack: contextlib.ExitStack) -> None:
+    """Stop listening but stay bound. The daemon can then have the port, and nobody who asks for a free one will."""
+    address = listener.getsockname()
+    listener.close()
+    placeholder = stack.enter_context(socket.socket())
+    placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    placeholder.bind(address)
 
 
 def _command(plan: Plan, member: Member) -> Command:

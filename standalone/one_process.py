@@ -9,8 +9,9 @@ from wharfinger.common import config, logs
 from wharfinger.common.bus import OpenBus
 from wharfinger.common.daemon import Process
 from wharfinger.common.localbus import LocalBroker
+from wharfinger.common.monitoring.monitor import Monitor
 from wharfinger.standalone import provision
-from wharfinger.standalone.plan import Plan
+from wharfinger.standalone.plan import Plan, monitoring_port
 
 
 def start(
@@ -23,14 +24,18 @@ def start(
     confs = {member: member.daemon.configure(plan.folder.config_arguments(member.name)) for member in plan.members}
     log_conf = next(iter(confs.values()))
     log_conf.set_default("log_file", config.escape(plan.folder.logs / "wharfinger.log"))
-    logs.setup(log_conf)
+    logs.setup(log_conf, *confs.values())
     provision.prepare_databases(plan, admin_project_id)
     for name in ("identity", "image", "network"):
         listeners[name].close()
     broker = LocalBroker()
     for member, conf in confs.items():
         failed = functools.partial(_blame, fail, member.name)
-        member.daemon.start(Process(member.name, conf, stack, broker.open, failed, listeners.get(member.name)))
+        process = Process(member.name, conf, stack, broker.open, failed, listeners.get(member.name))
+        member.daemon.start(process)
+        if scrapes := listeners.get(monitoring_port(member.name)):
+            monitor = Monitor(member.daemon.program, process.vitals, conf.monitoring.stall_time, scrapes)
+            stack.enter_context(monitor.running())
     return broker.open
 
 

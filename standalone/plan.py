@@ -91,6 +91,11 @@ class Plan:
         return {user: rabbitmq.Account(user, passwords[f"rabbitmq/{user}"], bus) for user, bus in self._buses.items()}
 
 
+def monitoring_port(member: str) -> str:
+    """The name, among the cloud's ports, of a daemon's /health and /metrics."""
+    return f"{member}-monitoring"
+
+
 def conductor_in(cell: str) -> str:
     """The conductor's account on a cell's bus. It opens nothing else, so a cell that saw it would gain nothing."""
     return f"conductor-{cell}"

@@ -104,4 +104,4 @@ class _RequestIds:
     def process_response(self, request: falcon.Request, response: falcon.Response, *_: object) -> None:
         response.set_header("X-OpenStack-Request-ID", request_id(request))
         level = logging.DEBUG if request.method in ("GET", "HEAD") else logging.INFO
-        LOG.log(level, "%s: %s %r %s", request_id(request), request.method, request.path, response.status_code)
+        LOG.log(level, "%s: %s %.300r %s", request_id(request), request.method, request.path, response.status_code)

@@ -11,10 +11,9 @@ import falcon
 from oslo_config import cfg
 
 from wharfinger.common.db.database import Database
-from wharfinger.common.http import auth, microversion
+from wharfinger.common.http import auth, microversion, middleware
 from wharfinger.common.http.app import make_app, read_json, write_json
 from wharfinger.common.http.errors import HttpError
-from wharfinger.placement.api import middleware
 from wharfinger.placement.api.call import Backend, Call, Reply
 from wharfinger.placement.api.errors import bad_request, not_found, render_error
 from wharfinger.placement.api.parameters import INVALID

@@ -1,0 +1,132 @@
+"""The conductor's metrics: what it has done itself, and the state of the whole cloud.
+
+No label names a host, a project or a server, so a cloud has as many series with 10,000 hosts as with ten.
+"""
+
+import collections
+import itertools
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import sqlalchemy as sa
+from oslo_config import cfg
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from wharfinger.apidb.cells import load_cells
+from wharfinger.apidb.hosts import Reach, is_silent, reach
+from wharfinger.apidb.records import Operation, Result, VmState
+from wharfinger.apidb.tables import claims, hosts, nodes, operations, servers
+from wharfinger.common.db.database import Database
+from wharfinger.common.monitoring.surveys import Survey
+from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.conductor.operations import WORKFLOWS
+from wharfinger.placement.tables import providers
+
+SECONDS = (0.25, 1, 5, 15, 60, 300, 1800)
+PROVIDERS_PER_READ = 500
+
+
+class Tally:
+    """Of the operations that this worker has ended."""
+
+    def __init__(self, vitals: Vitals) -> None:
+        registry = vitals.registry
+        self._ended = Counter("wharfinger_operations", "Operations ended.", ["kind", "result"], registry=registry)
+        self._seconds = Histogram(
+            "wharfinger_operation_seconds", "From request to end.", ["kind"], buckets=SECONDS, registry=registry
+        )
+        # Prometheus sees no increase in a series that first appears at 1.
+        for kind, result in itertools.product(WORKFLOWS, (Result.DONE, Result.FAILED)):
+            self._ended.labels(kind, result)
+
+    def count(self, operation: Operation) -> None:
+        self._ended.labels(operation.kind, operation.result).inc()
+        self._seconds.labels(operation.kind).observe(max((operation.finished_at or 0) - operation.started_at, 0))
+
+
+def surveys(conf: cfg.ConfigOpts, database: Database) -> list[Survey]:
+    down_time: int = conf.service_down_time
+
+    def cloud(connection: sa.Connection) -> list[Metric]:
+        now = time.time()
+        silent = {cell.name: is_silent(cell.heard_at, now, down_time) for cell in load_cells(connection)}
+        return [*_work(connection, now), *_health(connection, silent), *_capacity(connection, silent)]
+
+    def audit() -> list[Metric]:
+        findings = count_findings(database, time.time(), down_time)
+        return [
+            _gauge("audit_findings", "What unbalances the books.", ["kind"], (((k,), n) for k, n in findings.items()))
+        ]
+
+    return [
+        Survey("cloud", conf.monitoring.survey_interval, lambda: database.snapshot(cloud)),
+        Survey("audit", conf.monitoring.audit_interval, audit),
+    ]
+
+
+def _work(connection: sa.Connection, now: float) -> Iterator[Metric]:
+    # A resize that awaits its user's word is not late, however long that takes.
+    active = (
+        sa.select(operations.c.kind, sa.func.count(), sa.func.min(operations.c.started_at))
+        .join(servers, servers.c.id == operations.c.active_for)
+        .where(operations.c.active_for.is_not(None))
+        .where(sa.or_(servers.c.vm_state != VmState.RESIZED, servers.c.task_state.is_not(None)))
+        .group_by(operations.c.kind)
+    )
+    kinds = dict.fromkeys(WORKFLOWS, (0, now)) | {kind: (n, began) for kind, n, began in connection.execute(active)}
+    counts = (((kind,), count) for kind, (count, _) in kinds.items())
+    yield _gauge("operations_active", "Operations under way.", ["kind"], counts)
+    ages = (((kind,), max(now - began, 0)) for kind, (_, began) in kinds.items())
+    yield _gauge("oldest_operation_age_seconds", "Of those under way.", ["kind"], ages)
+
+    due = sa.select(sa.func.count(), sa.func.min(servers.c.due_at)).where(servers.c.due_at <= now)
+    depth, first = connection.execute(due).one()
+    yield GaugeMetricFamily("wharfinger_queue_depth", "Servers that are due for a conductor's look.", depth)
+    yield GaugeMetricFamily("wharfinger_queue_delay_seconds", "How long the first has been due.", now - (first or now))
+    releasing = connection.execute(sa.select(sa.func.count()).where(claims.c.releasing)).scalar_one()
+    yield GaugeMetricFamily("wharfinger_claims_awaiting_release", "Claims whose guests are not yet gone.", releasing)
+
+
+def _health(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[Metric]:
+    yield _gauge("cell_up", "Whether the cell is heard.", ["cell"], (((cell,), not s) for cell, s in silent.items()))
+    counts = dict.fromkeys(itertools.product(silent, [*map(str, Reach), "disabled"]), 0)
+    facts = hosts.c["cell", "up", "forced_down", "disabled"]
+    rows = connection.execute(sa.select(*facts, sa.func.count()).where(~hosts.c.removed).group_by(*facts))
+    for cell, up, forced_down, disabled, count in rows:
+        state = "disabled" if disabled else reach(up=up, forced_down=forced_down, cell_silent=silent[cell])
+        counts[cell, state] += count
+    yield _gauge("hosts", "Compute hosts.", ["cell", "state"], counts.items())
+
+
+def _capacity(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[Metric]:
+    """Of the nodes that can take a server. They are read in pages, so that other threads get their turn."""
+    total: collections.Counter[tuple[str, str]] = collections.Counter()
+    used: collections.Counter[tuple[str, str]] = collections.Counter()
+    page = (
+        sa.select(nodes.c.number, hosts.c.cell, providers.c.inventories, providers.c.used)
+        .select_from(nodes.join(hosts).join(providers, providers.c.id == nodes.c.id))
+        .where(
+            nodes.c.present, hosts.c.up, *(~flag for flag in hosts.c["disabled", "forced_down", "removed", "in_doubt"])
+        )
+        .where(hosts.c.cell.in_([cell for cell in silent if not silent[cell]]))
+        .order_by(nodes.c.number)
+        .limit(PROVIDERS_PER_READ)
+    )
+    last = 0
+    while rows := connection.execute(page.where(nodes.c.number > last)).all():
+        last = rows[-1].number
+        for _, cell, inventories, usage in rows:
+            for name, inventory in inventories.items():
+                total[cell, name] += int((inventory.total - inventory.reserved) * inventory.allocation_ratio)
+                used[cell, name] += usage.get(name, 0)
+    labels = ["cell", "resource_class"]
+    yield _gauge("capacity", "What open hosts can hold, with allocation ratios.", labels, total.items())
+    yield _gauge("capacity_used", "What is allocated on open hosts.", labels, used.items())
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], values: Iterable[tuple[Sequence[str], float]]) -> Metric:
+    family = GaugeMetricFamily(f"wharfinger_{name}", meaning, labels=labels)
+    for label_values, value in values:
+        family.add_metric(label_values, value)
+    return family

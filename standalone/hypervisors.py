@@ -2,6 +2,7 @@
 
 import contextlib
 
+from wharfinger.standalone.libvirt_tls import Authority
 from wharfinger.standalone.libvirtd import PrivateLibvirtd
 from wharfinger.standalone.plan import Plan
 
@@ -10,7 +11,8 @@ Options = dict[str, dict[str, str]]
 
 def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
     """Returns the options with which each host's driver finds its hypervisor and its disks."""
-    options = {host: _start_one(plan, host, stack) for host in plan.layout.cell_of_host}
+    authority = Authority()
+    options = {host: _start_one(plan, host, stack, authority) for host in plan.layout.cell_of_host}
     if plan.layout.shared_storage:
         if plan.layout.driver == "libvirt":
             # This folder is already within reach of the user that all the libvirtds run as, and is the last to go.
@@ -23,11 +25,11 @@ def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
     return options
 
 
-def _start_one(plan: Plan, host: str, stack: contextlib.ExitStack) -> Options:
+def _start_one(plan: Plan, host: str, stack: contextlib.ExitStack, authority: Authority) -> Options:
     folder = plan.folder
     if plan.layout.driver == "libvirt":
         name = f"{host}-libvirtd"
         home, log_file = folder.hosts / host / "libvirt", folder.logs / f"{name}.log"
-        libvirtd = PrivateLibvirtd(home, log_file=log_file, pid_file=folder.pids / name)
+        libvirtd = PrivateLibvirtd(home, log_file=log_file, pid_file=folder.pids / name, authority=authority)
         return stack.enter_context(libvirtd).compute_options()
     return {"fake": {"path": str(folder.hosts / host)}} if plan.layout.driver == "fake" else {}

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from wharfinger.common.errors import SetupError
+from wharfinger.standalone.libvirt_tls import Authority
 
 UNPRIVILEGED_USER = "nobody"
 # Not a temporary folder: disks that are lent here must survive a power cut.
@@ -30,6 +31,7 @@ PREFIX = "wharfinger-libvirt-"
 EXIT_SECONDS = 15
 # Without virtlogd, and without the confinement that only a system daemon can set up.
 QEMU_CONF = 'stdio_handler = "file"\nsecurity_driver = "none"\nmax_core = 0\n'
+TLS_CONF = 'default_tls_x509_cert_dir = "{}"\ndefault_tls_x509_verify = 1\nmigrate_tls_force = 1\n'
 
 
 def find_libvirtd() -> str | None:
@@ -43,14 +45,14 @@ class Session:
         self._lent = _follow(folder / "lent")
 
     @classmethod
-    def begin(cls, folder: Path) -> Self:
+    def begin(cls, folder: Path, authority: Authority) -> Self:
         """End what is left of the last session in `folder`, which the caller has locked, and lay out a new one."""
         last = cls(folder)
         if last._is_held():
             raise SetupError(f"{folder} is a copy of a folder that is in use. Stop that cloud, then copy it again.")
         last.end()
         try:
-            _lay_out_runtime(folder)
+            _lay_out_runtime(folder, authority)
             _lay_out_instances(folder)
         except BaseException:
             cls(folder).end()
@@ -98,11 +100,16 @@ class Session:
         command = [find_libvirtd() or "libvirtd", "--config", f"{config}/libvirt/libvirtd.conf"]
         return subprocess.Popen(command, env=environment, cwd="/", stdin=subprocess.DEVNULL, **_unprivileged())
 
+    def cut_power(self) -> None:
+        """As in a host's crash, only what libvirtd keeps on disk is left."""
+        # libvirtd goes first, so that no guest is seen to shut down.
+        self._end_processes(b"libvirtd", signal.SIGKILL)
+        self._end_processes(b"qemu-system", signal.SIGTERM)
+        shutil.rmtree(self.runtime / "libvirt", ignore_errors=True)
+
     def end(self) -> None:
         if self._runtime and self._runtime.exists():
-            # libvirtd goes first, so that its guests lose power as in a host's crash, and none is seen to shut down.
-            self._end_processes(b"libvirtd", signal.SIGKILL)
-            self._end_processes(b"qemu-system", signal.SIGTERM)
+            self.cut_power()
             shutil.rmtree(self._runtime)
         (self._folder / "runtime").unlink(missing_ok=True)
         if self._lent and self._lent.exists():
@@ -159,14 +166,15 @@ def _follow(link: Path) -> Path | None:
     return target if target and target.name.startswith(PREFIX) else None
 
 
-def _lay_out_runtime(folder: Path) -> None:
+def _lay_out_runtime(folder: Path, authority: Authority) -> None:
     runtime = Path(tempfile.mkdtemp(prefix=PREFIX, dir="/tmp"))
     (folder / "runtime").symlink_to(runtime)
     config = runtime / "config" / "libvirt"
     config.mkdir(parents=True)
     # Hosts on one machine would otherwise share its UUID, and libvirt would take them for one.
     (config / "libvirtd.conf").write_text(f'host_uuid = "{uuid.uuid5(uuid.NAMESPACE_URL, folder.as_uri())}"\n')
-    (config / "qemu.conf").write_text(QEMU_CONF)
+    (config / "qemu.conf").write_text(QEMU_CONF + TLS_CONF.format(config / "tls"))
+    authority.furnish(config / "tls")
     if user := _user():
         for path in [*runtime.rglob("*"), runtime]:
             os.chown(path, user.pw_uid, user.pw_gid)

@@ -18,11 +18,15 @@ from pathlib import Path
 from typing import Self
 
 from wharfinger.common.errors import SetupError
+from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.libvirt_session import Session, find_libvirtd
+from wharfinger.standalone.libvirt_tls import Authority
 
 PACKAGES = {"qemu-system-x86_64": "qemu-system-x86", "qemu-img": "qemu-utils", "xorriso": "xorriso"}
 HANDOVER_SECONDS = 120
 RESTART_PAUSE_SECONDS = 1
+# As the keeper sees it.
+OFF = Path("../off")
 
 
 def why_unusable() -> str | None:
@@ -39,7 +43,11 @@ def why_unusable() -> str | None:
 class PrivateLibvirtd:
     """Entering does not wait for libvirtd to answer. Leaving ends its guests, and keeps their disks in `folder`."""
 
-    def __init__(self, folder: Path, *, log_file: Path, pid_file: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path, *, log_file: Path, pid_file: Path | None = None, authority: Authority | None = None
+    ) -> None:
+        """Guests migrate between hosts with the same `authority`. A file `off` beside `folder` cuts the power."""
+        self.authority = authority or Authority()
         self._folder = folder.resolve()
         self._log_file = log_file.absolute()
         self._pid_file = pid_file.absolute() if pid_file else None
@@ -50,9 +58,10 @@ class PrivateLibvirtd:
 
     def compute_options(self) -> dict[str, dict[str, str]]:
         """What points a compute daemon at this libvirtd. The values are good for this run only."""
+        inbound = {"live_migration_inbound_addr": ADDRESS, "live_migration_inbound_uri": self.uri}
         return {
             "DEFAULT": {"instances_path": str(self._session.instances)},
-            "libvirt": {"connection_uri": self.uri, "user_networking": "true"},
+            "libvirt": {"connection_uri": self.uri, "user_networking": "true", **inbound},
         }
 
     def __enter__(self) -> Self:
@@ -63,7 +72,7 @@ class PrivateLibvirtd:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 lock = stack.enter_context((self._folder / "lock").open("w")).fileno()
                 self._wait_for_last_keeper(lock)
-                self._session = Session.begin(self._folder)
+                self._session = Session.begin(self._folder, self.authority)
                 # The keeper does this too, unless it was killed.
                 stack.callback(self._session.end)
                 stack.enter_context(self._start_keeper(lock))
@@ -107,6 +116,9 @@ def _keep(pid_file: Path | None) -> None:
     try:
         session.hold()
         while True:
+            while OFF.exists():
+                if _owner_has_gone(0.2):
+                    return
             libvirtd = session.start_libvirtd()
             if pid_file:
                 draft = pid_file.with_name(f".{pid_file.name}")
@@ -115,6 +127,8 @@ def _keep(pid_file: Path | None) -> None:
             while libvirtd.poll() is None:
                 if _owner_has_gone(0.2):
                     return
+                if OFF.exists():
+                    session.cut_power()
             print(f"libvirtd ended with status {libvirtd.returncode}, and is started again.", flush=True)
             if _owner_has_gone(RESTART_PAUSE_SECONDS):
                 return

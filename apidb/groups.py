@@ -33,12 +33,12 @@ class Seating:
         here = self.members.get(host_id, ())
         return len(here) - (server_id in here)
 
-    def admits(self, server_id: str, host_id: str, evacuated_host_id: str | None = None) -> bool:
+    def admits(self, server_id: str, host_id: str, vacated_host_id: str | None = None) -> bool:
         if self.policy is Policy.ANTI_AFFINITY:
             return self.others(server_id, host_id) < self.max_per_host
         if self.policy is Policy.AFFINITY:
             # A member on the move rules out both of its ends, since it may finish on either.
-            elsewhere = (other for other in self.members if other not in (host_id, evacuated_host_id))
+            elsewhere = (other for other in self.members if other not in (host_id, vacated_host_id))
             return not any(self.others(server_id, other) for other in elsewhere)
         return True
 

@@ -63,6 +63,8 @@ EVACUATE = Kind(
 )
 
 MOVES = frozenset(kind.operation for kind in (RESIZE, MIGRATE, LIVE_MIGRATE, EVACUATE))
+# An evacuation would undo what these have promised.
+NOT_EVACUATED = frozenset(kind.operation for kind in (DELETE, SOFT_DELETE, EVACUATE))
 # What a conductor begins by itself when a server's `planned` says so.
 PLANNABLE = {kind.operation: kind for kind in (DELETE, SOFT_DELETE, OFFLOAD)}
 

@@ -66,6 +66,16 @@ class Planned(Value, frozen=True, kw_only=True):
     request: Request
 
 
+class Size(Value, frozen=True, kw_only=True):
+    """A flavor that a server has had, as usage reports count it."""
+
+    since: float
+    flavor: str
+    vcpus: int
+    memory_mb: int
+    local_gb: int
+
+
 class Server(msgspec.Struct, kw_only=True):
     id: str
     # Given by the database, in order of creation.
@@ -112,6 +122,9 @@ class Server(msgspec.Struct, kw_only=True):
     created_at: float
     updated_at: float
     launched_at: float | None = None
+    # Neither a move nor a rebuild starts its usage anew.
+    first_launched_at: float | None = None
+    sizes: tuple[Size, ...] = ()
     deleted_at: float | None = None
     # When a conductor must next look at this server, even if no message comes. None while nothing is pending.
     due_at: float | None = None
@@ -119,6 +132,14 @@ class Server(msgspec.Struct, kw_only=True):
     def charge(self, *flavors: Flavor) -> None:
         self.charged_vcpus = max(flavor.vcpus for flavor in flavors)
         self.charged_memory_mb = max(flavor.memory_mb for flavor in flavors)
+
+    def note_size(self, now: float) -> None:
+        flavor = self.flavor
+        disk = flavor.root_gb + flavor.ephemeral_gb
+        size = Size(since=now, flavor=flavor.name, vcpus=flavor.vcpus, memory_mb=flavor.memory_mb, local_gb=disk)
+        if not self.sizes or size != msgspec.structs.replace(self.sizes[-1], since=now):
+            self.sizes += (size,)
+        self.first_launched_at = self.sizes[0].since
 
 
 class Result(enum.StrEnum):
@@ -134,7 +155,7 @@ class Signal(enum.StrEnum):
     REVERT = "revert"
     ABORT = "abort"
     COMPLETE = "complete"
-    # The API has made the image that the operation is to fill.
+    # The API has made the image that the operation is to fill, or the rest of its party have their claims.
     PROCEED = "proceed"
 
 

@@ -36,8 +36,6 @@ from wharfinger.common.model import Flavor
 
 Options = Mapping[str, Any]
 
-# An evacuation would undo what these have promised.
-_NOT_EVACUATED = (kinds.DELETE.operation, kinds.SOFT_DELETE.operation, kinds.EVACUATE.operation)
 # The server has reached its destination, so a move that is pre-empted now has succeeded.
 _ARRIVED = (MigrationStatus.FINISHED, MigrationStatus.CONFIRMING)
 
@@ -116,7 +114,7 @@ class Desk:
         if self.server.vm_state not in kind.allowed_in:
             raise WrongState("vm_state", self.server.vm_state)
         running = self.operation.kind if self.operation else None
-        if not kind.preempts or (kind is kinds.EVACUATE and running in _NOT_EVACUATED):
+        if not kind.preempts or (kind is kinds.EVACUATE and running in kinds.NOT_EVACUATED):
             self._require_idle()
         if kind.needs_guest and self.server.claim_id is None:
             raise WrongState("vm_state", f"{self.server.vm_state}, and on no host")
@@ -160,7 +158,12 @@ class Desk:
 
     def tell_image_made(self, operation_id: str, *, made: bool) -> None:
         if self.operation and self.operation.id == operation_id:
-            self._signal(self.operation, Signal.PROCEED if made else Signal.ABORT, None)
+            self.tell(Signal.PROCEED if made else Signal.ABORT)
+
+    def tell(self, signal: Signal) -> None:
+        """The cloud's own word to the operation, which is nobody's action."""
+        if self.operation:
+            self._signal(self.operation, signal, None)
 
     def say(self, word: Word, action_id: str) -> None:
         migration = self.migration

@@ -43,6 +43,9 @@ hosts = table(
     required("revision", sa.BigInteger),
     required("up", sa.Boolean),
     required("boot_id", NAME),
+    # What it runs, and the version of each order that it knows.
+    required("release", NAME, default=""),
+    required("orders", Json(dict[str, int]), default={}),
     # Follows the host's aggregates. None is the default zone.
     optional("zone", NAME),
     # It has a doubt that the operator has not settled.
@@ -166,6 +169,8 @@ servers = table(
     required("created_at", TIME),
     required("updated_at", TIME),
     optional("launched_at", TIME),
+    optional("first_launched_at", TIME),
+    required("sizes", Json(tuple[records.Size, ...])),
     optional("deleted_at", TIME),
     optional("due_at", TIME, index=True),
     sa.Index(None, "project_id", "deleted_at", "number"),
@@ -189,7 +194,7 @@ operations = table(
     optional("user_id", NAME),
     optional("project_id", NAME),
     required("started_at", TIME),
-    optional("finished_at", TIME),
+    optional("finished_at", TIME, index=True),
     optional("result", Choice(records.Result)),
     optional("fault", Json(records.Fault)),
     sa.CheckConstraint("active_for IS NULL OR result IS NULL", name="ck_operations_active_until_result"),

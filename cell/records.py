@@ -14,6 +14,8 @@ from wharfinger.common.messages import Census, Compare, Heartbeat, HostState, Me
 
 HostNews = Report | Heartbeat | Survey
 
+FORGET_SECONDS = 24 * 60 * 60
+
 
 @dataclass
 class Replies:
@@ -91,6 +93,8 @@ def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:
             # This database was lost or restored, and its clock is behind. The next comparison sends the state.
             overtake = hosts.update().where(hosts.c.id == host.id, hosts.c.revision < theirs.revision)
             connection.execute(overtake.values(revision=theirs.revision + 1))
+        elif theirs is None and not host.up and host.seen_at < now - FORGET_SECONDS:
+            _forget(connection, host)
         elif theirs is None or theirs.revision < host.revision:
             replies.upward.append(_state(host))
         if theirs and theirs.guests != digests[host.id]:
@@ -104,6 +108,12 @@ def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:
     ]
     _save_hosts(connection, [], lost)
     return replies
+
+
+def _forget(connection: sa.Connection, host: Host) -> None:
+    """Its service was deleted. If it ever speaks again, it is asked for all of this anew."""
+    if connection.execute(hosts.delete().where(hosts.c.id == host.id, hosts.c.revision == host.revision)).rowcount:
+        connection.execute(guests.delete().where(guests.c.host_id == host.id))
 
 
 def _revise(host: Host, now: float, *, up: bool) -> HostState:

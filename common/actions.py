@@ -1,12 +1,12 @@
 """What an order can ask of a host."""
 
 import enum
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from wharfinger.common.model import GuestSpec, Image, Offer
-from wharfinger.common.wire import Versioned, check_version
+from wharfinger.common.wire import Versioned, check_version, known_version, stamped
 
 
 class Spawn(Versioned, frozen=True):
@@ -104,6 +104,7 @@ Action = (
     Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | Look | Pause | Suspend | Rescue | Snapshot
     | Send | Receive | Listen | SendLive | StopListening
 )  # fmt: skip
+VERSIONS = {kind.__name__: known_version(kind) for kind in get_args(Action)}
 
 
 def starts_guest(packed: dict[str, Any]) -> bool:
@@ -111,7 +112,7 @@ def starts_guest(packed: dict[str, Any]) -> bool:
 
 
 def pack(action: Action) -> dict[str, Any]:
-    packed: dict[str, Any] = msgspec.to_builtins(action)
+    packed: dict[str, Any] = msgspec.to_builtins(stamped(action))
     return packed
 
 

@@ -11,7 +11,7 @@ import msgspec
 from wharfinger.common.inquiries import Audit, Audited, Explanation, Guests, ListGuests, Settle, Settled
 from wharfinger.common.model import Amount, Flavor, HostDescription, Id, Image, Offer, Power, Value
 from wharfinger.common.readings import Diagnostics, Progress
-from wharfinger.common.wire import Versioned, check_version
+from wharfinger.common.wire import Versioned, check_version, stamped
 
 LOG = logging.getLogger(__name__)
 
@@ -61,8 +61,15 @@ class HostRequest(Value, frozen=True, kw_only=True):
     failed_nodes: tuple[str, ...] = ()
     # Nodes where this server's earlier guest awaits release.
     occupied_nodes: tuple[str, ...] = ()
+    # It leaves its host with the rest of its affinity group, and this is what they need all told.
+    party: dict[str, int] | None = None
     # For the log.
     request_id: str = ""
+
+    @property
+    def vacated_host_id(self) -> str | None:
+        """The host whose members of the server's affinity group do not hold it back, since they are to follow."""
+        return self.source_host_id if self.purpose is Purpose.EVACUATION or self.party is not None else None
 
 
 class Place(Versioned, frozen=True):
@@ -298,7 +305,7 @@ _decode_message = msgspec.json.Decoder(Message).decode
 
 
 def encode(messages: Sequence[Message]) -> str:
-    return msgspec.json.encode(messages).decode()
+    return msgspec.json.encode([stamped(message) for message in messages]).decode()
 
 
 def decode(batch: str) -> list[Message]:

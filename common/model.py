@@ -183,6 +183,9 @@ class HostDescription(Value, frozen=True, kw_only=True):
     address: Name = "127.0.0.1"
     # New each time that the host or its daemon starts. The host acts only on orders that name it.
     boot_id: Name = "none"
+    release: Name = "unknown"
+    # The highest version that it knows of each action.
+    orders: dict[Name, Amount] = {}
     # Servers that have a guest on the hypervisor which no order made. They are reported, never destroyed.
     unknown_guests: tuple[str, ...] = ()
     # The node of each, where the driver says.

@@ -1,24 +1,44 @@
 """The versioning rule for whatever passes between releases.
 
 An unknown field is ignored. A kind raises its `version` only when an older reader would do harm by ignoring a field;
-a reader refuses a version above its own.
+a reader refuses a version above its own. Each value is sent as the oldest version that does it justice, so hosts that
+are a release behind refuse only the orders that use what is new.
 """
 
 import functools
+import importlib.metadata
+from typing import TypeVar
 
 import msgspec
+
+V = TypeVar("V", bound="Versioned")
 
 
 class Versioned(msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="kind"):
     version: int = 1
 
+    def oldest_version(self) -> int:
+        """The oldest that a reader may know, and still do right by this value."""
+        return self.version
+
+
+def stamped(value: V) -> V:
+    """As it is to be sent."""
+    oldest = value.oldest_version()
+    return value if oldest == value.version else msgspec.structs.replace(value, version=oldest)
+
+
+@functools.cache
+def release() -> str:
+    return importlib.metadata.version("wharfinger")
+
 
 def check_version(value: Versioned) -> None:
-    known = _known_version(type(value))
+    known = known_version(type(value))
     if value.version > known:
         raise msgspec.ValidationError(f"{type(value).__name__} version {value.version} is newer than {known}")
 
 
 @functools.cache
-def _known_version(kind: type[Versioned]) -> int:
+def known_version(kind: type[Versioned]) -> int:
     return next(int(field.default) for field in msgspec.structs.fields(kind) if field.name == "version")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import msgspec
 from oslo_config import cfg
 
+from wharfinger.common import actions, messages, wire
 from wharfinger.common import bus as topics
-from wharfinger.common import messages
 from wharfinger.common.actor import Every, Runtime, of_type
 from wharfinger.common.bus import Bus, TopBusCheck
 from wharfinger.common.logs import Outage
@@ -152,6 +152,8 @@ class Agent:
             name=self._conf.host,
             address=self._conf.my_ip,
             boot_id=self._desk.boot_id,
+            release=wire.release(),
+            orders=actions.VERSIONS,
             nodes=tuple(sight.nodes),
             unknown_guests=tuple(sorted(guest.server_id for guest in unknown)),
             unknown_guests_nodes={guest.server_id: guest.node_id for guest in unknown if guest.node_id},

@@ -48,8 +48,7 @@ def _is_open(account: Account, site: Site, request: HostRequest) -> bool:
 
 
 def _may_join(seating: Seating | None, site: Site, request: HostRequest) -> bool:
-    evacuated = request.source_host_id if request.purpose is Purpose.EVACUATION else None
-    return seating is None or seating.admits(request.server_id, site.host_id, evacuated)
+    return seating is None or seating.admits(request.server_id, site.host_id, request.vacated_host_id)
 
 
 def _reserve(reserve: Reserve, site: Site, request: HostRequest) -> bool:

@@ -23,6 +23,7 @@ from wharfinger.common.db.rows import chunks
 from wharfinger.common.messages import Failure, Message, Rejected, Wake
 from wharfinger.conductor import books, handover
 from wharfinger.conductor.cell_listener import CellListener
+from wharfinger.conductor.draining import Draining
 from wharfinger.conductor.events import ErrandDone, Event, Outbox
 from wharfinger.conductor.images import ImageErrand, Images
 from wharfinger.conductor.links import FromCell, Links
@@ -30,6 +31,7 @@ from wharfinger.conductor.placing import Placing, SchedulerAnswered
 from wharfinger.conductor.ports import Network, PortErrand
 from wharfinger.conductor.relay import Relay
 from wharfinger.conductor.settings import Settings
+from wharfinger.conductor.tidying import Tidying
 
 LOG = logging.getLogger(__name__)
 
@@ -65,6 +67,8 @@ class Conductor:
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
         self._placing = Placing(bus, runtime)
         self._relay = Relay(database, self._links)
+        self._draining = Draining(database, settings, runtime)
+        self._tidying = Tidying(database, settings)
         # Apart, so that a neighbour that is slow delays only those who need it.
         self._port_runners = runtime.workers("ports", ERRANDS_AT_ONCE)
         self._image_runners = runtime.workers("images", ERRANDS_AT_ONCE)
@@ -79,6 +83,7 @@ class Conductor:
         now = self._runtime.now()
         if self._cell_searches.due(now):
             self._links.follow(self._database.read(load_cells))
+        self._draining.tick(now)
         due = sa.select(servers.c.id).where(servers.c.due_at <= now).order_by(servers.c.due_at).limit(SERVERS_PER_SWEEP)
         server_ids = self._database.read(lambda connection: connection.scalars(due).all())
         self._apply([Wake(server_id) for server_id in server_ids])
@@ -87,6 +92,7 @@ class Conductor:
                 self._commit_after(functools.partial(handover.hand_over, node_ids=node_ids))
             for host_id in self._database.read(removal.ready_for_removal):
                 self._database.write(functools.partial(removal.finish_removal, host_id=host_id))
+        self._tidying.tick(now)
 
     def handle(self, items: Sequence[object]) -> None:
         events: list[Event] = [*of_type(Wake, items), *of_type(ErrandDone, items)]

@@ -107,6 +107,7 @@ class Job(Generic[S]):
         self.server.claim_id = claim.id
         if flavor:
             self.server.flavor, self.server.flavor_id = flavor, flavor.id
+        self.server.note_size(self.now)
         self.show_on(claim)
         self.bind_ports_to(claim)
 

@@ -15,11 +15,13 @@ class Search(msgspec.Struct, kw_only=True):
     host: str | None = None
     node: str | None = None
     forced: bool = False
+    # What its affinity group needs, if a drain moves them together. The drain then says when to go on, and where next.
+    party: dict[str, int] | None = None
     failed_nodes: list[str] = []
     fault: Fault | None = None
 
     def wish(self, purpose: Purpose, zone: str | None, **more: Any) -> Wish:
-        more |= {"host": self.host, "node": self.node, "forced": self.forced}
+        more |= {"host": self.host, "node": self.node, "forced": self.forced, "party": self.party}
         return Wish(purpose=purpose, zone=zone, failed_nodes=tuple(self.failed_nodes), **more)
 
     def remember(self, fault: Fault | None) -> None:
@@ -39,4 +41,5 @@ class Search(msgspec.Struct, kw_only=True):
         self.failed_nodes.append(job.destination.node_id)
         job.release(job.destination)
         request_at_fault = job.fault is not None and job.fault.code < 500
-        return not (request_at_fault or self.host or self.node) and len(self.failed_nodes) < job.settings.max_attempts
+        bound = self.host or self.node or self.party is not None
+        return not (request_at_fault or bound) and len(self.failed_nodes) < job.settings.max_attempts

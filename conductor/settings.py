@@ -24,6 +24,15 @@ OPTIONS = [
     ),
     cfg.IntOpt("transfer_timeout", default=7200, min=1, help="Seconds for a host to copy or upload a guest's disks."),
     cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds until a live migration is aborted."),
+    *(
+        cfg.FloatOpt(f"keep_{name}_days", default=days, min=0, help=f"Days until {what}; 0 is never.")
+        for name, days, what in (
+            ("deleted_servers", 30, "a deleted server is removed, with its actions and migrations"),
+            ("actions", 180, "a finished action or operation of any server is removed, with its migration"),
+            ("drains", 90, "a finished drain is removed"),
+            ("usage", 0, "a removed server leaves the usage reports, counted from its deletion"),
+        )
+    ),
 ]
 
 
@@ -50,6 +59,10 @@ class Settings:
     confirm_after: float | None
     offload_after: float | None
     reclaim_after: float
+    keep_deleted_servers: float
+    keep_actions: float
+    keep_drains: float
+    keep_usage: float
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> "Settings":
@@ -69,6 +82,10 @@ class Settings:
             confirm_after=conf.resize_confirm_window or None,
             offload_after=None if conf.shelved_offload_time < 0 else conf.shelved_offload_time,
             reclaim_after=conf.reclaim_instance_interval,
+            keep_deleted_servers=conf.conductor.keep_deleted_servers_days * A_DAY,
+            keep_actions=conf.conductor.keep_actions_days * A_DAY,
+            keep_drains=conf.conductor.keep_drains_days * A_DAY,
+            keep_usage=conf.conductor.keep_usage_days * A_DAY,
         )
 
     @property

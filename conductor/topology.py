@@ -45,7 +45,7 @@ def record_host(connection: sa.Connection, cell: str, state: HostState, now: flo
         LOG.warning("Host %s is %s.", stored.name, "up again" if state.up else "down")
     values: dict[str, object] = {"up": state.up}
     if description:
-        values |= {"address": description.address, "boot_id": description.boot_id}
+        values |= _described(description)
     connection.execute(hosts.update().where(hosts.c.id == state.host_id).values(revision=state.revision))
     # This touches every node of the host, which a change to one node must not.
     if any(getattr(stored, name) != value for name, value in values.items()):
@@ -64,6 +64,10 @@ def digest(connection: sa.Connection, cell: str) -> Compare:
     return Compare({row.id: HostDigest(revision=row.revision, up=row.up, guests=guests[row.id]) for row in rows})
 
 
+def _described(description: HostDescription) -> dict[str, object]:
+    return {name: getattr(description, name) for name in ("address", "boot_id", "release", "orders")}
+
+
 def _was_removed(connection: sa.Connection, host_id: str, description: HostDescription) -> bool:
     """Whether its service was deleted, and it has not started again since."""
     same_boot = (removed_hosts.c.id == host_id, removed_hosts.c.boot_id == description.boot_id)
@@ -80,8 +84,7 @@ def _admit(connection: sa.Connection, cell: str, state: HostState, description: 
     row = {"id": state.host_id, "name": description.name, "cell": cell, "revision": state.revision, "up": True}
     connection.execute(removed_hosts.delete().where(removed_hosts.c.id == state.host_id))
     try:
-        described = {"address": description.address, "boot_id": description.boot_id}
-        connection.execute(hosts.insert().values(**row, **described, updated_at=now))
+        connection.execute(hosts.insert().values(**row, **_described(description), updated_at=now))
     except sa.exc.IntegrityError as error:
         raise Conflict from error
     _record_description(connection, state.host_id, description, now, disabled=False)

@@ -19,6 +19,7 @@ from wharfinger.conductor.wishes import Wish
 ASK_AGAIN_SECONDS = 5.0
 WAIT_FOR_HOST_SECONDS = 1.0
 PAUSE_PER_LOST_RACE_SECONDS = 0.05
+CALLED_OFF = Fault(code=409, message="The move was called off, since not all of the server's affinity group could go.")
 
 
 class Named(Protocol):
@@ -57,7 +58,7 @@ class Wait(msgspec.Struct, kw_only=True, tag=True, tag_field="for"):
 
 
 class Placed(Wait, kw_only=True):
-    """A claim on a node that the scheduler proposes."""
+    """A claim on a node that the scheduler proposes. A member of a party then waits until all the others have one."""
 
     ticket: str
     wish: Wish
@@ -67,6 +68,12 @@ class Placed(Wait, kw_only=True):
     refusal: Proposal | None = None
 
     def check(self, account: Account) -> Next | None:
+        if self.wish.party is not None and account.operation:
+            signal = account.operation.signal
+            if signal is Signal.ABORT:
+                return Next(self.otherwise, CALLED_OFF)
+            if self.granted and signal is not Signal.PROCEED:
+                return self._until(account, self.deadline, CALLED_OFF)
         if self.granted:
             return Next(self.then)
         fault = Fault(message="The scheduler found no host in time.")

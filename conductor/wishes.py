@@ -17,6 +17,7 @@ class Wish(Value, frozen=True, kw_only=True):
     flavor: Flavor | None = None
     image: Image | None = None
     may_stay: bool = False
+    party: dict[str, int] | None = None
 
     def request(self, account: Account) -> HostRequest:
         server, home = account.server, account.home
@@ -41,5 +42,6 @@ class Wish(Value, frozen=True, kw_only=True):
             reusable=reusable(account, home) if home and self.may_stay else None,
             failed_nodes=self.failed_nodes,
             occupied_nodes=tuple(sorted(claim.node_id for claim in account.claims if claim is not home)),
+            party=self.party,
             request_id=account.operation.request_id if account.operation else "",
         )

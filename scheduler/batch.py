@@ -17,7 +17,7 @@ from wharfinger.scheduler.patience import worth_waiting
 from wharfinger.scheduler.plugins import Filter, Request, Weigher
 from wharfinger.scheduler.promises import Promise, Promises
 from wharfinger.scheduler.ranking import ranked
-from wharfinger.scheduler.rules import Rule, reused, rules
+from wharfinger.scheduler.rules import Rule, reused, room_for_party, rules
 from wharfinger.scheduler.screening import Screening
 
 LOG = logging.getLogger(__name__)
@@ -51,7 +51,13 @@ class Batch:
         return self._fleet.promises
 
     def _checks(self, wanted: HostRequest) -> list[Rule]:
-        return list(rules(self._fleet, wanted))
+        return [*rules(self._fleet, wanted), *room_for_party(self._fleet, self._chosen_for(wanted))]
+
+    def _chosen_for(self, wanted: HostRequest) -> Mapping[str, int]:
+        """What a group that leaves its host needs, if this member is the one that picks the next."""
+        group = self._expected.request(wanted).group if wanted.party else None
+        hosts = {host_id for host_id in group.members if group.others(wanted.server_id, host_id)} if group else None
+        return (wanted.party or {}) if hosts == {wanted.source_host_id} else {}
 
     @functools.cached_property
     def _committed(self) -> Committed:

@@ -58,7 +58,7 @@ class Rehearsal(Batch):
         return [*checks, *self._left_over(wanted)] if self._expected.promises.by_server else checks
 
     def _left_over(self, wanted: HostRequest) -> Iterator[Rule]:
-        for name, amount in wanted.resources.items():
+        for name, amount in (self._chosen_for(wanted) or wanted.resources).items():
             free = self._expected.free(name)
 
             def detail(host: Host, name: str = name, amount: int = amount) -> str:

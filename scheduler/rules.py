@@ -52,6 +52,16 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
     yield from _room(fleet, request)
 
 
+def room_for_party(fleet: Fleet, needs: Mapping[str, int]) -> Iterator[Rule]:
+    for name, amount in needs.items():
+
+        def detail(host: Host, name: str = name, amount: int = amount) -> str:
+            return f"the group needs {amount} {name}, {max(host.provider.free(name), 0)} free"
+
+        roomy = fleet.index.column(name).free >= amount
+        yield Rule(f"short of {name} for the whole affinity group", roomy, detail, name)
+
+
 def reused(request: HostRequest, node_id: str) -> Mapping[str, int]:
     """What the server holds of a node already, and need not take again."""
     return (request.reusable or {}) if node_id == request.source_node_id else {}

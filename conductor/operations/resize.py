@@ -19,6 +19,8 @@ class Resize(Search):
     old_flavor: Flavor | None = None
     was_running: bool = False
     source_stopped: bool = False
+    # A drain's move confirms itself.
+    confirms: bool = False
     # Once the destination has failed to show its guest, only the user confirms.
     distrusted: bool = False
 
@@ -79,7 +81,8 @@ def arrive(job: Job[Resize]) -> Then:
 @RESIZE.step
 def await_verdict(job: Job[Resize]) -> Then:
     job.show(None, MigrationStatus.FINISHED)
-    wait = job.await_verdict(None if job.state.distrusted else job.settings.confirm_after, overdue=confirm)
+    window = 0 if job.state.confirms else job.settings.confirm_after
+    wait = job.await_verdict(None if job.state.distrusted else window, overdue=confirm)
     return wait.unless(Signal.CONFIRM, confirm).unless(Signal.REVERT, reach_source)
 
 

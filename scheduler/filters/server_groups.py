@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from wharfinger.apidb.groups import Policy
-from wharfinger.common.messages import Purpose
 from wharfinger.scheduler.plugins import Filter, Host, Request
 
 
@@ -14,7 +13,7 @@ class _GroupFilter(Filter):
         group = request.group
         if group is None or group.policy is not self.policy:
             return True
-        return group.admits(request.server_id, host.site.host_id, _evacuated(request))
+        return group.admits(request.server_id, host.site.host_id, request.vacated_host_id)
 
 
 class ServerGroupAntiAffinityFilter(_GroupFilter):
@@ -29,8 +28,4 @@ class ServerGroupAffinityFilter(_GroupFilter):
         if group is None or group.policy is not self.policy:
             return None
         shared = {host_id for host_id in group.members if group.others(request.server_id, host_id)}
-        return shared - {_evacuated(request)} or None
-
-
-def _evacuated(request: Request) -> str | None:
-    return request.source_host_id if request.purpose is Purpose.EVACUATION else None
+        return shared - {request.vacated_host_id} or None

@@ -162,6 +162,8 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.Column("launched_at", sa.Double(), nullable=True),
+        sa.Column("first_launched_at", sa.Double(), nullable=True),
+        sa.Column("sizes", LONG_TEXT, nullable=False),
         sa.Column("deleted_at", sa.Double(), nullable=True),
         sa.Column("due_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("number"),
@@ -209,6 +211,8 @@ def upgrade() -> None:
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("up", sa.Boolean(), nullable=False),
         sa.Column("boot_id", sa.String(length=255), nullable=False),
+        sa.Column("release", sa.String(length=255), nullable=False),
+        sa.Column("orders", LONG_TEXT, nullable=False),
         sa.Column("zone", sa.String(length=255), nullable=True),
         sa.Column("in_doubt", sa.Boolean(), nullable=False),
         sa.Column("removed", sa.Boolean(), nullable=False),
@@ -275,6 +279,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("id", name=op.f("uq_operations_id")),
         **OPTIONS,
     )
+    op.create_index(op.f("ix_operations_finished_at"), "operations", ["finished_at"], unique=False)
     op.create_index(op.f("ix_operations_server_id"), "operations", ["server_id"], unique=False)
     op.create_table(
         "doubts",
@@ -450,4 +455,63 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("flavor_id", "project_id"),
         **OPTIONS,
+    )
+    op.create_table(
+        "drains",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.String(length=36), nullable=False),
+        sa.Column("host_id", sa.String(length=36), nullable=False),
+        sa.Column("host", sa.String(length=255), nullable=False),
+        sa.Column("active_for", sa.String(length=36), nullable=True),
+        sa.Column("evacuates", sa.Boolean(), nullable=False),
+        sa.Column("parallel", sa.Integer(), nullable=False),
+        sa.Column("live_only", sa.Boolean(), nullable=False),
+        sa.Column("status", sa.String(length=32), nullable=False),
+        sa.Column("request", LONG_TEXT, nullable=False),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("active_for", name=op.f("uq_drains_active_for")),
+        sa.UniqueConstraint("id", name=op.f("uq_drains_id")),
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_drains_finished_at"), "drains", ["finished_at"], unique=False)
+    op.create_index(op.f("ix_drains_host"), "drains", ["host"], unique=False)
+    op.create_table(
+        "departures",
+        sa.Column("id", sa.String(length=73), nullable=False),
+        sa.Column("drain_id", sa.String(length=36), nullable=False),
+        sa.Column("server_id", sa.String(length=36), nullable=False),
+        sa.Column("name", sa.String(length=255), nullable=False),
+        sa.Column("progress", sa.String(length=32), nullable=False),
+        sa.Column("reason", LONG_TEXT, nullable=False),
+        sa.Column("way", sa.String(length=32), nullable=True),
+        sa.Column("request_id", sa.String(length=255), nullable=True),
+        sa.Column("node_id", sa.String(length=36), nullable=True),
+        sa.Column("destination", sa.String(length=255), nullable=True),
+        sa.Column("operation_id", sa.String(length=36), nullable=True),
+        sa.Column("gathering", sa.String(length=36), nullable=True),
+        sa.Column("called_off", sa.Boolean(), nullable=False),
+        sa.Column("failure", LONG_TEXT, nullable=False),
+        sa.Column("failed_nodes", LONG_TEXT, nullable=False),
+        sa.Column("failed_ways", LONG_TEXT, nullable=False),
+        sa.ForeignKeyConstraint(["drain_id"], ["drains.id"], name=op.f("fk_departures_drain_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_departures_drain_id"), "departures", ["drain_id"], unique=False)
+    op.create_table(
+        "past_usage",
+        sa.Column("id", sa.String(length=36), nullable=False),
+        sa.Column("project_id", sa.String(length=255), nullable=False),
+        sa.Column("name", sa.String(length=255), nullable=False),
+        sa.Column("vm_state", sa.String(length=32), nullable=False),
+        sa.Column("sizes", LONG_TEXT, nullable=False),
+        sa.Column("first_launched_at", sa.Double(), nullable=False),
+        sa.Column("deleted_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_past_usage_deleted_at"), "past_usage", ["deleted_at"], unique=False)
+    op.create_index(
+        op.f("ix_past_usage_project_id_deleted_at"), "past_usage", ["project_id", "deleted_at"], unique=False
     )

@@ -6,7 +6,7 @@ without an answer may still take effect later, so the goal is checked once more 
 
 import copy
 
-from wharfinger.apidb.records import Attachment, Goal, ImageRequest, VmState
+from wharfinger.apidb.records import Attachment, Claim, Goal, ImageRequest, VmState
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Errand, ErrandDone
 
@@ -26,6 +26,13 @@ def aim_ports(account: Account, goal: Goal, host: str | None = None) -> None:
     for attachment in account.attachments:
         if attachment.is_port:
             aim(attachment, goal, host)
+
+
+def reread_ports(account: Account, claim: Claim) -> None:
+    """After a spawn on bare metal, each has the MAC address of a real NIC."""
+    for attachment in account.attachments:
+        if attachment.is_port and attachment.goal is Goal.BOUND and _is_bare_metal(account, claim):
+            attachment.reached = False
 
 
 def follow_server(account: Account) -> None:
@@ -97,7 +104,12 @@ def _pursue(account: Account, attachment: Attachment) -> None:
     last_call_at = attachment.leased_until - settings.neighbour_timeout
     claim = account.destination or account.home
     zone = account.zone(account.site(claim)) if claim else settings.default_zone
-    account.turn.outbox.errands.append(Errand(copy.copy(attachment), server.project_id, zone, last_call_at))
+    bare_metal = claim is not None and _is_bare_metal(account, claim)
+    account.turn.outbox.errands.append(Errand(copy.copy(attachment), server.project_id, zone, last_call_at, bare_metal))
+
+
+def _is_bare_metal(account: Account, claim: Claim) -> bool:
+    return account.site(claim).hypervisor_type == "ironic"
 
 
 def _end_lease(account: Account, attachment: Attachment, *, in_doubt: bool) -> None:

@@ -70,6 +70,8 @@ class Errand:
     zone: str
     # A call begun later than this could outlast the lease.
     last_call_at: float
+    # Ironic binds a port to the machine itself. Any other binding would cut the server off.
+    bare_metal: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,11 +36,9 @@ class PortErrand(LeasedErrand):
         self._tag = f"wharfinger:{errand.attachment.id}"
 
     def _bind(self) -> ErrandDone:
-        binding = {
-            "device_id": self._server_id,
-            "device_owner": f"compute:{self._errand.zone}",
-            "binding:host_id": self._attachment.host,
-        }
+        binding: dict[str, str | None] = {"device_id": self._server_id, "device_owner": f"compute:{self._errand.zone}"}
+        if not self._errand.bare_metal:
+            binding["binding:host_id"] = self._attachment.host
         try:
             port = self._brought_port() if self._attachment.brought else self._own_port()
         except _NotOurs:
@@ -53,11 +51,13 @@ class PortErrand(LeasedErrand):
             self._require_lease()
             port = self._network.update_port(port.id, binding, revision=port.revision)
         self._resource_id = port.id
-        if self._attachment.host and port.vif_type in UNUSABLE_BINDINGS:
+        if binding.get("binding:host_id") and port.vif_type in UNUSABLE_BINDINGS:
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
         return self._done(vif=self._network.describe(port))
 
     def _needs_binding(self, port: Port) -> bool:
+        if self._errand.bare_metal:
+            return port.device_id != self._server_id
         wanted = (self._server_id, self._attachment.host or "")
         return (port.device_id, port.host or "") != wanted or (bool(port.host) and port.vif_type in UNUSABLE_BINDINGS)
 

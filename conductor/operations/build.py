@@ -3,6 +3,7 @@
 from wharfinger.apidb.records import Fault, VmState
 from wharfinger.common.actions import Spawn
 from wharfinger.common.messages import Purpose
+from wharfinger.conductor import attachments
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.search import Search
 from wharfinger.conductor.workflow import End, Then, Workflow
@@ -42,6 +43,7 @@ def spawn(job: Job[Build]) -> Then:
 @BUILD.step
 def activate(job: Job[Build]) -> Then:
     job.count_build(job.destination, failed=False)
+    attachments.reread_ports(job.account, job.destination)
     job.live_on(job.destination)
     job.server.vm_state, job.server.launched_at = VmState.ACTIVE, job.now
     return End()

@@ -37,7 +37,10 @@ class ComputeCapabilitiesFilter(Filter):
 
 
 def _fact(host: Host, name: str, *path: str) -> object:
-    fact = FACTS[name](host) if name in FACTS else None
+    if name not in FACTS:
+        # Those of a bare-metal node, which its operator names.
+        return _fact(host, "cpu_info", "capabilities", name, *path)
+    fact = FACTS[name](host)
     for step in path:
         fact = fact.get(step) if isinstance(fact, Mapping) else None
     return fact

@@ -1,7 +1,8 @@
-"""What stands under each host: a private libvirtd, or a folder for the fake driver."""
+"""What stands under each host: a private libvirtd, the user's ironic, or a folder for the fake driver."""
 
 import contextlib
 
+from wharfinger.standalone import ironic
 from wharfinger.standalone.libvirt_tls import Authority
 from wharfinger.standalone.libvirtd import PrivateLibvirtd
 from wharfinger.standalone.plan import Plan
@@ -27,6 +28,8 @@ def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
 
 def _start_one(plan: Plan, host: str, stack: contextlib.ExitStack, authority: Authority) -> Options:
     folder = plan.folder
+    if plan.layout.driver == "ironic":
+        return ironic.compute_options(plan.layout, host)
     if plan.layout.driver == "libvirt":
         name = f"{host}-libvirtd"
         home, log_file = folder.hosts / host / "libvirt", folder.logs / f"{name}.log"

@@ -20,6 +20,7 @@ class Flags(msgspec.Struct, frozen=True, kw_only=True):
     hosts: int | None = None
     cells: int | None = None
     driver: str | None = None
+    ironic_url: str | None = None
     shared_storage: bool | None = None
     distributed: bool | None = None
     replicas: int | None = None
@@ -27,6 +28,7 @@ class Flags(msgspec.Struct, frozen=True, kw_only=True):
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True):
     driver: str
+    ironic_url: str | None = None
     port: int = DEFAULT_PORT
     hosts: int = DEFAULT_HOSTS
     cells: int = 1
@@ -53,11 +55,12 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def first_layout(flags: Flags, driver: str) -> Layout:
-    return _apply(flags, Layout(driver=driver, hosts=max(DEFAULT_HOSTS, flags.cells or 1)))
+    hosts = 1 if driver == "ironic" else DEFAULT_HOSTS
+    return _apply(flags, Layout(driver=driver, hosts=max(hosts, flags.cells or 1)))
 
 
 def next_layout(flags: Flags, old: Layout) -> Layout:
-    """The port and the replicas may change, and hosts may be added. Any other change would strand data."""
+    """The port, the replicas and ironic's URL may change, and hosts may be added. Any other change would strand data."""
     new = _apply(flags, old)
     conflicts = {
         f"--driver {old.driver}": new.driver != old.driver,
@@ -79,4 +82,6 @@ def _apply(flags: Flags, base: Layout) -> Layout:
     layout = msgspec.structs.replace(base, **given)
     if flags.replicas is not None and not layout.distributed:
         raise SetupError("--replicas needs --distributed.")
+    if (layout.driver == "ironic") != bool(layout.ironic_url):
+        raise SetupError("--driver ironic and --ironic-url need each other.")
     return layout

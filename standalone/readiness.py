@@ -8,7 +8,9 @@ import functools
 import http.client
 from collections.abc import Callable, Iterator
 
-from wharfinger.apidb.hosts import Site, load_sites
+import sqlalchemy as sa
+
+from wharfinger.apidb.tables import cells, hosts
 from wharfinger.common import bus
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
@@ -32,12 +34,17 @@ class Readiness:
     def missing(self) -> str | None:
         """The first daemon that is not ready yet."""
         with contextlib.suppress(Unreachable):
-            sites = {site.host: site for site in self._database.read(load_sites).values()}
-            while self._awaited and self._is_ready(self._awaited[0], sites.get(self._awaited[0].name)):
+            host_ids = self._database.read(self._hosts_up)
+            while self._awaited and self._is_ready(self._awaited[0], host_ids.get(self._awaited[0].name)):
                 del self._awaited[0]
         return self._awaited[0].name if self._awaited else None
 
-    def _is_ready(self, member: Member, site: Site | None) -> bool:
+    def _hosts_up(self, connection: sa.Connection) -> dict[str, str]:
+        """Their IDs, by name. A host need have no node: ironic may have none for it yet."""
+        query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(hosts.c.up, cells.c.heard_at >= self._began)
+        return dict(connection.execute(query).all())
+
+    def _is_ready(self, member: Member, host_id: str | None) -> bool:
         match member.kind:
             case "services":
                 return all(self._serves(name) for name in ("identity", "image", "network"))
@@ -47,12 +54,7 @@ class Readiness:
                 topic = bus.SCHEDULER if member.kind == "scheduler" else bus.CONDUCTOR
                 return self._answers("conductor", f"{topic}.{member.name}" if self._plan.layout.replicas > 1 else topic)
             case "compute" if member.cell and member.name not in powered_off(self._plan):
-                return (
-                    site is not None
-                    and site.up
-                    and site.cell_heard_at >= self._began
-                    and self._answers(conductor_in(member.cell), bus.host_topic(site.host_id))
-                )
+                return host_id is not None and self._answers(conductor_in(member.cell), bus.host_topic(host_id))
         return True
 
     def _answers(self, account: str, topic: str) -> bool:

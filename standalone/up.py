@@ -14,7 +14,7 @@ from collections.abc import Mapping
 
 from wharfinger.common.daemon import STOP_SIGNALS, Signals, listen_on
 from wharfinger.common.errors import SetupError
-from wharfinger.standalone import configs, hypervisors, libvirtd, mariadb, one_process, provision, rabbitmq
+from wharfinger.standalone import configs, hypervisors, ironic, libvirtd, mariadb, one_process, provision, rabbitmq
 from wharfinger.standalone.delays import Delays
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.layout import ADDRESS, Flags, Layout, first_layout, next_layout
@@ -24,6 +24,7 @@ from wharfinger.standalone.supervisor import Stopped, Supervisor
 
 DRIVERS = "wharfinger.drivers"
 DYING_SECONDS = 5.0
+FIRST_STEP = "  openstack server create --image demo --flavor m1.tiny --network private --wait vm1\n"
 REACHING = (
     "  openstack server show vm1 -c properties\n"
     "Its property loopback:80 is where vm1 answers HTTP once it has booted; loopback:22 leads to an image's SSH.\n"
@@ -50,8 +51,11 @@ def _claim(folder: Folder, flags: Flags, stack: contextlib.ExitStack) -> tuple[P
     """Take the folder and the ports."""
     if existed := folder.root.exists():
         stack.enter_context(folder.locked())
-    layout, why_driver = _choose_layout(flags, folder.load_layout())
+    old = folder.load_layout()
+    layout, why_driver = _choose_layout(flags, old)
     _check_programs(layout)
+    if layout.driver == "ironic":
+        ironic.check(layout.ironic_url, first_run=old is None)
     listeners = _listen(layout, stack, patient=any(folder.pids.glob("*")))
     if not existed:
         folder.root.mkdir(parents=True, exist_ok=True)
@@ -146,7 +150,7 @@ def _ready_text(plan: Plan) -> str:
         f"{f' (powered off: {off})' if off else ''}, Compute API at {plan.catalog['compute']}\n"
         "In another shell:\n"
         f"  export OS_CLIENT_CONFIG_FILE={shlex.quote(str(plan.folder.clouds_yaml))} OS_CLOUD=wharfinger\n"
-        "  openstack server create --image demo --flavor m1.tiny --network private --wait vm1\n"
+        f"{ironic.first_steps(layout) if layout.driver == 'ironic' else FIRST_STEP}"
         f"{REACHING if layout.driver == 'libvirt' else ''}"
         f"Logs are in {plan.folder.logs}. Ctrl-C stops the cloud."
     )

@@ -2,5 +2,6 @@
 
 from tests.drivers.beds import FakeBed
 from tests.drivers.libvirt_bed import LibvirtBed
+from tests.ironic.bed import IronicBed
 
-BEDS = [FakeBed, LibvirtBed]
+BEDS = [FakeBed, IronicBed, LibvirtBed]

@@ -1,6 +1,8 @@
 """Running the programs that drivers need."""
 
+import errno
 import logging
+import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +12,28 @@ from wharfinger.drivers.base import DriverError
 LOG = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 300
+NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
-def run(command: Sequence[str], *, folder: Path, purpose: str) -> None:
+def run(command: Sequence[str | Path], *, folder: Path, purpose: str, timeout: float | None = TIMEOUT_SECONDS) -> str:
     """What a failing program says names paths, so it goes to the log, and the error tells only the purpose."""
     try:
-        subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=TIMEOUT_SECONDS
+        result = subprocess.run(
+            command,
+            cwd=folder,
+            env=os.environ | {"LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+            timeout=timeout,
         )
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-        LOG.error("In %s: %s %s", folder, error, (error.stderr or b"").decode(errors="replace").strip())
-        raise DriverError(f"The host could not {purpose}.") from error
+        complaint = (error.stderr or b"").decode(errors="replace").strip()
+        LOG.error("In %s: %s %s", folder, error, complaint)
+        raise failure(purpose, complaint) from error
+    return result.stdout.decode(errors="replace")
+
+
+def failure(purpose: str, complaint: str) -> DriverError:
+    cause = next((f": {cause}" for cause in NO_ROOM if cause in complaint), "")
+    return DriverError(f"The host could not {purpose}{cause}.")

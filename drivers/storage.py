@@ -1,9 +1,10 @@
-"""Finding out which hosts share their storage."""
+"""Files that must survive a power cut, and finding out which hosts share theirs."""
 
 import contextlib
 import os
 import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 MARKER = ".storage-id"
@@ -17,6 +18,8 @@ def storage_id(folder: Path) -> str:
         with tempfile.NamedTemporaryFile("w", dir=folder, prefix=MARKER) as draft:
             draft.write(str(uuid.uuid4()))
             draft.flush()
+            os.fchmod(draft.fileno(), 0o644)
+            os.fsync(draft.fileno())
             # A link fails if another host was first, on NFS too.
             with contextlib.suppress(FileExistsError):
                 os.link(draft.name, marker)
@@ -30,3 +33,19 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def drafting(path: Path, mode: int = 0o600) -> Iterator[Path]:
+    """An empty file that takes the place of `path` if all goes well."""
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    draft = Path(name)
+    try:
+        os.close(descriptor)
+        yield draft
+        draft.chmod(mode)
+        sync(draft)
+        draft.replace(path)
+        sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,187 @@
+"""The end that grants. Its grants, certificate and port are in files, so its terms hold after a restart."""
+
+import contextlib
+import hmac
+import logging
+import re
+import secrets
+import socket
+import socketserver
+import ssl
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from io import BufferedIOBase
+from pathlib import Path
+
+import msgspec
+
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.channel import identity, wire
+from wharfinger.drivers.storage import drafting, sync
+
+LOG = logging.getLogger(__name__)
+
+MOST_CALLERS = 64
+GREETING_SECONDS = 20
+GRANT_NAME = re.compile(r"[0-9a-f-]{1,64}")
+
+
+class Grant(msgspec.Struct, frozen=True):
+    ticket: str
+    # For each part that may be fetched, what `read` is to be asked for.
+    gets: dict[str, str]
+    # For each part that may be delivered, its path and its greatest size.
+    puts: dict[str, tuple[str, int]]
+
+
+class Channel:
+    def __init__(
+        self,
+        folder: Path,
+        address: str,
+        port: int,
+        read: Callable[[str], Iterable[bytes]] = lambda path: wire.chunks_of(Path(path)),
+    ) -> None:
+        """It listens from its first grant on. With port 0 it picks a free one, and keeps to that."""
+        self._folder, self._address, self._port, self._read = folder, address, port, read
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._tls, self._fingerprint = identity.load(folder / "identity.pem")
+        self._lock = threading.Lock()
+        self._listener: _Listener | None = None
+        if any(folder.glob("*.grant")):
+            # Only those moves need it.
+            with contextlib.suppress(DriverError):
+                self._listen()
+
+    def grant(
+        self, name: str, *, gets: Mapping[str, str] = {}, puts: Mapping[str, tuple[Path, int]] = {}
+    ) -> dict[str, str]:
+        """The terms for `client.Peer`. They stay the same until the grant is withdrawn."""
+        port, earlier = self._listen(), self._find(name)
+        ticket = earlier.ticket if earlier else secrets.token_urlsafe(32)
+        grant = Grant(ticket, dict(gets), {part: (str(path), size) for part, (path, size) in puts.items()})
+        with drafting(self._path(name)) as draft:
+            draft.write_bytes(msgspec.json.encode(grant))
+        return {"address": self._address, "port": str(port), "pin": self._fingerprint, "grant": name, "ticket": ticket}
+
+    def withdraw(self, name: str) -> None:
+        """A fetch that is under way fails too."""
+        with contextlib.suppress(FileNotFoundError):
+            self._path(name).unlink()
+            sync(self._folder)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._listener:
+                self._listener.close()
+                self._listener = None
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.grant"
+
+    def _find(self, name: str) -> Grant | None:
+        try:
+            return msgspec.json.decode(self._path(name).read_bytes(), type=Grant)
+        except FileNotFoundError:
+            return None
+
+    def _listen(self) -> int:
+        with self._lock:
+            try:
+                self._listener = self._listener or self._bind()
+            except OSError as error:
+                LOG.error("Cannot listen on %s, port %s: %s", self._address, self._port, error)
+                raise DriverError("The host cannot listen for the other end of the move.") from error
+            return self._listener.port
+
+    def _bind(self) -> "_Listener":
+        if self._port:
+            return _Listener(self._address, self._port, self._tls, self._answer)
+        last = self._folder / "port"
+        with contextlib.suppress(OSError):
+            return _Listener(self._address, int(last.read_text()), self._tls, self._answer)
+        with drafting(last) as draft:
+            listener = _Listener(self._address, 0, self._tls, self._answer)
+            draft.write_text(str(listener.port))
+        return listener
+
+    def _answer(self, connection: ssl.SSLSocket, stream: BufferedIOBase) -> None:
+        request = msgspec.json.decode(stream.readline(wire.LONGEST_REQUEST), type=wire.Request)
+        grant = self._allowing(request)
+        connection.sendall(wire.YES if grant else wire.NO)
+        if not grant:
+            raise PermissionError("it asked for what it was not granted")
+        connection.settimeout(wire.TIMEOUT_SECONDS)
+        if request.verb == "get":
+            for frame in self._frames(request, grant):
+                connection.sendall(frame)
+        else:
+            path, max_bytes = grant.puts[request.part]
+            with drafting(Path(path), Path(path).stat().st_mode) as draft:
+                wire.save(stream, draft, max_bytes)
+            connection.sendall(wire.YES)
+
+    def _allowing(self, request: wire.Request) -> Grant | None:
+        grant = self._find(request.grant) if GRANT_NAME.fullmatch(request.grant) else None
+        if grant and hmac.compare_digest(grant.ticket.encode(), request.ticket.encode()):
+            return grant if request.part in (grant.gets if request.verb == "get" else grant.puts) else None
+        return None
+
+    def _frames(self, request: wire.Request, grant: Grant) -> Iterator[bytes]:
+        try:
+            for frame in wire.frames(self._read(grant.gets[request.part])):
+                # Asked after the read, so nothing leaves that was written after the grant had ended.
+                if self._allowing(request) != grant:
+                    raise PermissionError("it is no longer offered")
+                yield frame
+        except (OSError, DriverError, HypervisorUnavailable) as error:
+            LOG.warning("Cannot send %s of %s: %s", request.part, request.grant, error)
+            yield wire.HEADER.pack(wire.FAILED, 0)
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = MOST_CALLERS
+
+    def __init__(
+        self, address: str, port: int, tls: ssl.SSLContext, answer: Callable[[ssl.SSLSocket, BufferedIOBase], None]
+    ) -> None:
+        self.address_family = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0][0]
+        super().__init__((address, port), socketserver.BaseRequestHandler)
+        self.port: int = self.socket.getsockname()[1]
+        self._tls, self._answer = tls, answer
+        self._callers: set[object] = set()
+        threading.Thread(target=self.serve_forever, name="channel", daemon=True).start()
+
+    def get_request(self) -> tuple[socket.socket, object]:
+        connection, caller = self.socket.accept()
+        connection.settimeout(GREETING_SECONDS)
+        # The handshake is left to the caller's own thread.
+        return self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False), caller
+
+    def verify_request(self, request: object, client_address: object) -> bool:
+        self._callers.add(request)
+        return len(self._callers) <= MOST_CALLERS
+
+    def finish_request(self, request: object, client_address: object) -> None:
+        assert isinstance(request, ssl.SSLSocket)
+        try:
+            request.do_handshake()
+            with request.makefile("rb") as stream:
+                self._answer(request, stream)
+        except (OSError, ValueError, wire.BadData) as error:
+            LOG.warning("Ended a transfer with %s: %s", client_address, error)
+
+    def close_request(self, request: object) -> None:
+        assert isinstance(request, ssl.SSLSocket)
+        self._callers.discard(request)
+        request.close()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+        for caller in list(self._callers):
+            assert isinstance(caller, ssl.SSLSocket)
+            with contextlib.suppress(OSError):
+                # Not SSLSocket's own, after which a sending thread would go on without TLS.
+                socket.socket.shutdown(caller, socket.SHUT_RDWR)

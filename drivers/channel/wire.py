@@ -1,0 +1,82 @@
+"""What both ends say inside TLS: a request, a verdict, and a part's data in frames."""
+
+import hashlib
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+CHUNK_BYTES = 2**20
+ZEROS = bytes(CHUNK_BYTES)
+LONGEST_REQUEST = 1024
+# Of silence, in a connection that has shown its ticket.
+TIMEOUT_SECONDS = 120
+
+YES, NO = b"+", b"-"
+# A frame is a kind and a length. A hole has no body. The end's is the SHA-256 of all that came before.
+HEADER = struct.Struct("!cI")
+DATA, HOLE, END, FAILED = b"D", b"H", b"E", b"F"
+
+
+class Request(msgspec.Struct, frozen=True):
+    verb: Literal["get", "put"]
+    grant: str
+    ticket: str
+    part: str
+
+
+class BadData(Exception):
+    """Trying again would not help. The message completes "The data ..."."""
+
+
+def chunks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+def frames(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        for start in range(0, len(chunk), CHUNK_BYTES):
+            piece = chunk[start : start + CHUNK_BYTES]
+            frame = HEADER.pack(HOLE, len(piece)) if ZEROS.startswith(piece) else HEADER.pack(DATA, len(piece)) + piece
+            digest.update(frame)
+            yield frame
+    yield HEADER.pack(END, digest.digest_size) + digest.digest()
+
+
+def save(stream: BufferedIOBase, path: Path, max_bytes: int) -> None:
+    """Write the frames to a sparse file."""
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        while True:
+            header = read(stream, HEADER.size)
+            kind, length = HEADER.unpack(header)
+            if kind == FAILED:
+                raise BadData("could not be read there, or is no longer offered")
+            if kind not in (DATA, HOLE, END) or not 0 < length <= CHUNK_BYTES:
+                raise BadData("is garbled")
+            body = b"" if kind == HOLE else read(stream, length)
+            if kind == END:
+                break
+            if file.tell() + length > max_bytes:
+                raise BadData("is larger than it may be")
+            digest.update(header)
+            digest.update(body)
+            file.write(body)
+            file.seek(length - len(body), os.SEEK_CUR)
+        if body != digest.digest():
+            raise BadData("does not match its checksum")
+        file.truncate()
+
+
+def read(stream: BufferedIOBase, count: int) -> bytes:
+    data = stream.read(count)
+    if len(data) < count:
+        raise ConnectionAbortedError("The other host hung up.")
+    return data

@@ -1,0 +1,63 @@
+"""What a new set's volumes start with."""
+
+import math
+import os
+import shutil
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from wharfinger.drivers import programs
+from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Volume
+from wharfinger.drivers.libvirt.storage.layout import Role
+from wharfinger.drivers.libvirt.storage.sets import DiskSet, Sets, Shape
+
+# cloud-init finds the ephemeral disk by its label.
+FORMATTERS = {
+    Role.EPHEMERAL: ("mkfs.ext4", "-q", "-F", "-L", "ephemeral0", "-E", "lazy_journal_init=1"),
+    Role.SWAP: ("mkswap", "-q", "-L", "swap"),
+}
+
+
+def find_program(name: str) -> str | None:
+    return shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+
+
+def kept_roles(old: Shape, new: Shape) -> list[Role]:
+    """The disks whose data a move carries over. A swap disk of another size is made anew."""
+    if new.ephemeral_gb < old.ephemeral_gb:
+        raise DriverError(f"The guest's ephemeral disk has {old.ephemeral_gb} GB, and cannot be made smaller.")
+    return [role for role in old.sizes if role is not Role.SWAP or old.swap_mb == new.swap_mb]
+
+
+def fill(
+    backend: Backend,
+    sets: Sets,
+    disk_set: DiskSet,
+    scratch: Path,
+    *,
+    roles: Collection[Role],
+    make: Callable[[Volume], None],
+    origin: str,
+) -> None:
+    """`make` makes the volumes of `roles`, which are then grown to size. The others are formatted."""
+    for role, size in disk_set.shape.sizes.items():
+        volume = sets.volume(disk_set, role)
+        if role not in roles:
+            backend.take(volume, _formatted(scratch / f"{role}.raw", role, size))
+            continue
+        make(volume)
+        found = backend.size(volume)
+        if found < size:
+            backend.grow(volume, size)
+        elif 0 < size < found:
+            needed = math.ceil(found / GIB)
+            raise DriverError(f"The {origin} needs a disk of {needed} GB, and the flavor has {size // GIB} GB.")
+
+
+def _formatted(path: Path, role: Role, size: int) -> Loose:
+    with path.open("wb") as file:
+        file.truncate(size)
+    name, *arguments = FORMATTERS[role]
+    programs.run([find_program(name) or name, *arguments, path], folder=path.parent, purpose=f"format the {role} disk")
+    return Loose(path, "raw")

@@ -1,0 +1,234 @@
+"""All that the driver asks of storage. Every call may be repeated, and one that fails leaves the old disks as they were."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import libvirt
+import msgspec
+
+from wharfinger.common.errors import SetupError
+from wharfinger.common.model import GuestSpec, Image
+from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.channel.client import Peer
+from wharfinger.drivers.channel.server import Channel
+from wharfinger.drivers.channel.wire import chunks_of
+from wharfinger.drivers.images import ImageCache
+from wharfinger.drivers.libvirt.storage import backup, contents, local, parcel
+from wharfinger.drivers.libvirt.storage.backend import Backend, Volume
+from wharfinger.drivers.libvirt.storage.files import Files
+from wharfinger.drivers.libvirt.storage.home import Home
+from wharfinger.drivers.libvirt.storage.layout import Disk, Layout, Role
+from wharfinger.drivers.libvirt.storage.rbd import Rbd
+from wharfinger.drivers.libvirt.storage.sets import DiskSet, Sets, Shape
+from wharfinger.drivers.storage import drafting
+
+LOG = logging.getLogger(__name__)
+
+PROGRAMS = {"qcow2": (), "rbd": ("ceph", "rados", "rbd")}
+TEND_SECONDS = 600
+# Of the terms that are storage's, in an offer that has the driver's too.
+PREFIX = "disks_"
+# Begins a locator that is the path of a file, and none of the backend's.
+PLAIN = "plain:"
+
+
+class Disks:
+    def __init__(self, context: DriverContext) -> None:
+        conf, options = context.conf, context.conf.libvirt
+        for program in ("qemu-img", "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
+            if not contents.find_program(program):
+                raise SetupError(f"The libvirt driver needs {program}, which is not installed.")
+        self._images = context.images
+        self._instances = Path(conf.instances_path).absolute()
+        self._unused_seconds = None if options.remove_unused_images_after < 0 else options.remove_unused_images_after
+        try:
+            local.make_folder(self._instances)
+            self._cache = ImageCache(local.make_folder(self._instances / "_base"), context.images)
+            self._backend: Backend = (
+                Rbd(context, self._cache) if options.images_type == "rbd" else Files(self._instances, self._cache)
+            )
+            folder = Path(conf.state_path, "channel").absolute()
+            self._channel = Channel(folder, conf.my_ip, options.disk_transfer_port, self._read)
+        except OSError as error:
+            raise SetupError(f"Cannot use state_path or instances_path: {error}") from error
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_tending, name="storage", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._channel.close()
+
+    def total_gb(self) -> int:
+        return self._backend.total_gb()
+
+    def storage_id(self) -> str:
+        return self._backend.storage_id()
+
+    def layout(self, guest: GuestRef, *, rescue: bool = False) -> Layout:
+        home, sets = self._of(guest)
+        mine = sets.require()
+        first = [Disk(Role.RESCUE, home.rescue_disk, "qcow2")] if rescue else []
+        own = [self._backend.disk(sets.volume(mine, role)) for role in mine.shape.sizes]
+        config_drive = Disk(Role.CONFIG, home.rescue_config_drive if rescue else home.config_drive, "raw")
+        return Layout(disks=(*first, *own, config_drive), console=home.console, nvram=home.nvram)
+
+    def console_log(self, guest: GuestRef, max_bytes: int) -> str:
+        return Home(self._instances, guest).console_log(max_bytes)
+
+    def make(self, guest: GuestRef, spec: GuestSpec) -> None:
+        """Give a guest that does not run new disks, from its image."""
+        home, sets = self._of(guest)
+        home.make()
+        with home.configured(spec), sets.making(Shape.of(spec.flavor)) as new, home.scratch() as scratch:
+
+            def clone(volume: Volume) -> None:
+                self._backend.clone(volume, spec.image)
+
+            contents.fill(self._backend, sets, new, scratch, roles=[Role.ROOT], make=clone, origin="image")
+        home.nvram.unlink(missing_ok=True)
+
+    def adopt(self, guest: GuestRef, spec: GuestSpec) -> None:
+        """Take over the disks of a host that cannot be asked. A server that never had any gets new ones."""
+        home, sets = self._of(guest)
+        if found := sets.mine() or sets.current(Shape.of(spec.flavor)):
+            home.make()
+            with home.configured(spec):
+                sets.hold(found)
+        else:
+            self.make(guest, spec)
+
+    def remove(self, guest: GuestRef, *, shared_disks: bool) -> None:
+        home, sets = self._of(guest)
+        self.withdraw(guest)
+        local.remove_folder(home.folder)
+        if shared_disks:
+            sets.delete_all()
+        else:
+            sets.leave()
+
+    def make_nvram(self, guest: GuestRef, template: Path) -> None:
+        Home(self._instances, guest).make_nvram(template)
+
+    def make_rescue(self, guest: GuestRef, image: Image, spec: GuestSpec) -> None:
+        Home(self._instances, guest).make_rescue(self._cache, image, spec)
+
+    def remove_rescue(self, guest: GuestRef) -> None:
+        Home(self._instances, guest).remove_rescue()
+
+    def snapshot(self, guest: GuestRef, image_id: str, domain: libvirt.virDomain | None) -> None:
+        """Upload the root disk. `domain` is the guest's, if that is active."""
+        home, sets = self._of(guest)
+        root = sets.volume(sets.require(), Role.ROOT)
+        with home.scratch() as scratch:
+            copy = local.make_file(scratch / "snapshot")
+            if domain:
+                local.qemu_img("create", "-f", "qcow2", copy, str(self._backend.size(root)), purpose="copy the disk")
+                backup.copy(domain, self._backend.disk(root), copy, self._closed)
+            else:
+                self._backend.export(root, copy)
+            try:
+                self._images.upload(image_id, chunks_of(copy), "qcow2")
+            except LookupError as error:
+                raise DriverError(str(error)) from error
+
+    def offer(self, guest: GuestRef) -> dict[str, str]:
+        """Let another host fetch a stopped guest's disks, until `withdraw`."""
+        home, sets = self._of(guest)
+        mine = sets.require()
+        gets, parts = {}, {}
+        for role in mine.shape.sizes:
+            for name, piece in zip((role, f"{role}.base"), self._backend.pieces(sets.volume(mine, role)), strict=True):
+                if piece:
+                    gets[name], parts[name] = piece.locator, {"format": piece.format, "image_key": piece.image_key}
+        for name, path in _small_parts(home).items():
+            if path.exists():
+                gets[name], parts[name] = f"{PLAIN}{path}", {"format": "raw"}
+        manifest = msgspec.json.encode({"set_name": str(mine), "parts": parts}).decode()
+        return _prefixed(self._channel.grant(guest.claim_id, gets=gets) | {"manifest": manifest})
+
+    def withdraw(self, guest: GuestRef) -> None:
+        self._channel.withdraw(guest.claim_id)
+
+    def receive(self, guest: GuestRef, spec: GuestSpec, terms: Mapping[str, str], *, copy_disks: bool) -> None:
+        home, sets = self._of(guest)
+        if sets.mine():
+            return
+        terms, shape = _unprefixed(terms), Shape.of(spec.flavor)
+        peer, manifest = Peer(terms, self._closed), parcel.read_manifest(terms)
+        theirs = DiskSet.named(manifest.set_name)
+        roles = contents.kept_roles(theirs.shape, shape)
+        home.make()
+        for name, path in _small_parts(home).items():
+            if name in manifest.parts:
+                with drafting(path, local.FOR_QEMU) as draft:
+                    peer.get(name, draft, parcel.SMALL_PART_BYTES)
+        if theirs.shape == shape and not copy_disks:
+            sets.hold(theirs)
+            return
+        with sets.making(shape) as new, home.scratch() as scratch:
+            sent = parcel.Parcel(peer, manifest, scratch, self._cache, spec.image)
+
+            def bring(volume: Volume) -> None:
+                if copy_disks:
+                    sent.unpack(self._backend, volume, shape.sizes[volume.role])
+                else:
+                    self._backend.copy(volume, sets.volume(theirs, volume.role))
+
+            contents.fill(self._backend, sets, new, scratch, roles=roles, make=bring, origin="guest")
+
+    def expect(self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool) -> dict[str, str]:
+        """Get ready for a live migration. Disks that it copies rest on no image, which may be gone by now."""
+        home, sets = self._of(guest)
+        shape = Shape.of(spec.flavor)
+        home.make()
+        local.make_file(home.config_drive)
+        if sets.mine():
+            pass
+        elif copy_disks:
+            with sets.making(shape) as new:
+                for role, size in shape.sizes.items():
+                    self._backend.create(sets.volume(new, role), size or self._cache.fetch(spec.image).virtual_size)
+        elif found := sets.current(shape):
+            sets.hold(found)
+        else:
+            raise DriverError("The guest's disks are not on the shared storage.")
+        puts = {Role.CONFIG.value: (home.config_drive, parcel.SMALL_PART_BYTES)}
+        return _prefixed(self._channel.grant(guest.claim_id, puts=puts))
+
+    def furnish(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
+        """Send the config drive ahead of a live migration. QEMU does not copy it, and the guest may have it mounted."""
+        Peer(_unprefixed(terms), self._closed).put(Role.CONFIG, Home(self._instances, guest).config_drive)
+
+    def tend(self) -> None:
+        if self._unused_seconds is not None:
+            self._cache.prune(self._unused_seconds, lambda: local.images_in_use(self._instances))
+        self._backend.tend(self._unused_seconds)
+
+    def _keep_tending(self) -> None:
+        while not self._closed.wait(TEND_SECONDS):
+            try:
+                self.tend()
+            except (OSError, DriverError, HypervisorUnavailable) as error:
+                LOG.warning("Cannot prune the cached images: %s", error)
+
+    def _of(self, guest: GuestRef) -> tuple[Home, Sets]:
+        return Home(self._instances, guest), Sets(self._backend, guest)
+
+    def _read(self, locator: str) -> Iterator[bytes]:
+        if locator.startswith(PLAIN):
+            return chunks_of(Path(locator.removeprefix(PLAIN)))
+        return self._backend.read(locator)
+
+
+def _small_parts(home: Home) -> dict[str, Path]:
+    return {Role.CONFIG.value: home.config_drive, "nvram": home.nvram}
+
+
+def _prefixed(terms: Mapping[str, str]) -> dict[str, str]:
+    return {PREFIX + key: value for key, value in terms.items()}
+
+
+def _unprefixed(terms: Mapping[str, str]) -> dict[str, str]:
+    return {key.removeprefix(PREFIX): value for key, value in terms.items() if key.startswith(PREFIX)}

@@ -1,0 +1,38 @@
+"""The storage options of [libvirt]."""
+
+from oslo_config import cfg
+
+SECTION = "libvirt"
+OPTIONS = [
+    cfg.StrOpt(
+        "images_type",
+        default="qcow2",
+        choices=["qcow2", "rbd"],
+        help="Where guests' disks are: in qcow2 files under instances_path, or in a Ceph pool.",
+    ),
+    cfg.StrOpt("images_rbd_pool", default="rbd", regex=r"^[\w.-]+$", help="The Ceph pool for guests' disks."),
+    cfg.StrOpt("images_rbd_ceph_conf", help="Ceph's configuration file, if it is not in the usual place."),
+    cfg.StrOpt(
+        "images_rbd_glance_pool",
+        regex=r"^[\w.-]*$",
+        help="The pool, in the same cluster, where Glance keeps its images. Raw ones are cloned straight from there.",
+    ),
+    cfg.StrOpt("rbd_user", help="The cephx user, without `client.`. Ceph's configuration must lead to its keyring."),
+    cfg.StrOpt("rbd_secret_uuid", help="The libvirt secret that holds the key of rbd_user."),
+    cfg.IntOpt("rbd_connect_timeout", default=30, min=1, help="Seconds of silence after which Ceph counts as away."),
+    cfg.PortOpt(
+        "disk_transfer_port",
+        default=0,
+        help="The port, on my_ip, to which the other host of a move connects. With 0, a free one is picked and kept.",
+    ),
+    cfg.IntOpt(
+        "remove_unused_images_after",
+        default=86400,
+        min=-1,
+        help="Seconds for which an image stays cached once no disk rests on it. With -1 it stays for good.",
+    ),
+]
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(OPTIONS, SECTION)

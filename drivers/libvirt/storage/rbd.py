@@ -1,0 +1,132 @@
+"""Disks in a Ceph pool, which all hosts of that pool share."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from oslo_utils import netutils, uuidutils
+
+from wharfinger.common.errors import SetupError
+from wharfinger.common.model import Image
+from wharfinger.drivers.base import DriverContext, HypervisorUnavailable
+from wharfinger.drivers.images import ImageCache
+from wharfinger.drivers.libvirt.storage import local
+from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume
+from wharfinger.drivers.libvirt.storage.ceph import Ceph
+from wharfinger.drivers.libvirt.storage.layout import Disk, RbdImage
+from wharfinger.drivers.libvirt.storage.rbd_bases import CLONE_FORMAT, Bases
+
+
+@dataclass(frozen=True)
+class _Cluster:
+    fsid: str
+    monitors: tuple[tuple[str, int], ...]
+    total_bytes: int
+
+
+class Rbd(Backend):
+    def __init__(self, context: DriverContext, cache: ImageCache) -> None:
+        options = context.conf.libvirt
+        self._user, self._secret_uuid = options.rbd_user or None, options.rbd_secret_uuid or None
+        if bool(self._user) != bool(self._secret_uuid):
+            raise SetupError("Set both [libvirt] rbd_user and rbd_secret_uuid, or for a Ceph without cephx neither.")
+        if self._secret_uuid and not uuidutils.is_uuid_like(self._secret_uuid):
+            raise SetupError("[libvirt] rbd_secret_uuid must be the UUID of a libvirt secret.")
+        if options.images_rbd_ceph_conf and not Path(options.images_rbd_ceph_conf).is_file():
+            raise SetupError(f"[libvirt] images_rbd_ceph_conf: there is no file {options.images_rbd_ceph_conf}.")
+        self._ceph, self._cache = Ceph(options), cache
+        self._bases = Bases(self._ceph, cache, context.host_id, options.images_rbd_glance_pool)
+        # As last seen. A host whose Ceph is away must not fall silent, which would invite an evacuation.
+        self._seen: _Cluster | None = None
+
+    def storage_id(self) -> str:
+        return str(uuid.uuid5(uuid.UUID(self._cluster().fsid), self._ceph.pool))
+
+    def total_gb(self) -> int:
+        return self._cluster().total_bytes // GIB
+
+    def marks(self, group: str) -> set[str]:
+        return set((self._rados("listomapkeys", group) or "").split())
+
+    def mark(self, group: str, word: str) -> None:
+        self._ceph.run(*self._rados_line("setomapval", group), word, "1", purpose="note whose the disks are")
+
+    def unmark(self, group: str, word: str) -> None:
+        self._rados("rmomapkey", group, word)
+
+    def forget(self, group: str) -> None:
+        self._rados("rm", group)
+
+    def disk(self, volume: Volume) -> Disk:
+        monitors = self._cluster().monitors
+        image = RbdImage(name=self._name(volume), monitors=monitors, user=self._user, secret_uuid=self._secret_uuid)
+        return Disk(volume.role, image, "raw")
+
+    def size(self, volume: Volume) -> int:
+        return int(self._ceph.ask("rbd", "info", self._name(volume), purpose="look at a disk")["size"])
+
+    def create(self, volume: Volume, size: int) -> None:
+        self._ceph.run("rbd", "create", f"--size={size}B", self._name(volume), purpose="make a disk")
+
+    def clone(self, volume: Volume, image: Image) -> None:
+        self._bases.clone(image, self._name(volume))
+
+    def copy(self, volume: Volume, original: Volume) -> None:
+        # The copy rests on the same image, so only what the guest has written is copied.
+        names = self._name(original), self._name(volume)
+        self._ceph.run("rbd", "deep", "cp", "--no-progress", CLONE_FORMAT, *names, purpose="copy a disk")
+
+    def take(self, volume: Volume, top: Loose, base: Loose | Image | None = None) -> None:
+        with self._cache.holding(base) if isinstance(base, Image) else contextlib.nullcontext(base) as under:
+            if under:
+                arguments = ["-u", "-f", "qcow2", "-F", under.format, "-b", str(under.path)]
+                local.qemu_img("rebase", *arguments, top.path, purpose="join a disk to its base")
+            target = self._ceph.for_qemu(self._name(volume))
+            self._ceph.qemu_img("convert", "-f", top.format, "-O", "raw", top.path, target, purpose="make a disk")
+
+    def grow(self, volume: Volume, size: int) -> None:
+        self._ceph.run("rbd", "resize", "--no-progress", f"--size={size}B", self._name(volume), purpose="grow a disk")
+
+    def delete(self, volume: Volume) -> None:
+        self._ceph.if_there("rbd", "rm", "--no-progress", self._name(volume), purpose="remove a disk")
+
+    def export(self, volume: Volume, path: Path) -> None:
+        source = self._ceph.for_qemu(self._name(volume))
+        self._ceph.qemu_img("convert", "-f", "raw", "-O", "qcow2", source, path, purpose="copy the disk")
+
+    def pieces(self, volume: Volume) -> tuple[Piece, Piece | None]:
+        return Piece("raw", self._name(volume)), None
+
+    def read(self, locator: str) -> Iterator[bytes]:
+        return self._ceph.stream("rbd", "export", "--no-progress", locator, "-", purpose="read a disk")
+
+    def tend(self, unused_seconds: int | None) -> None:
+        self._seen = self._look()
+        if unused_seconds is not None:
+            self._bases.prune(unused_seconds)
+
+    def _name(self, volume: Volume) -> str:
+        return f"{self._ceph.pool}/{volume.group}_{volume.set_name}_{volume.role}"
+
+    def _rados(self, verb: str, group: str, *arguments: str) -> str | None:
+        return self._ceph.if_there(*self._rados_line(verb, group), *arguments, purpose="note whose the disks are")
+
+    def _rados_line(self, verb: str, group: str) -> list[str]:
+        # A full pool must still let disks be removed.
+        return ["rados", "--pool", self._ceph.pool, "--force-full", verb, f"wharfinger.{group}"]
+
+    def _cluster(self) -> _Cluster:
+        self._seen = self._seen or self._look()
+        return self._seen
+
+    def _look(self) -> _Cluster:
+        pools = self._ceph.ask("ceph", "df", "detail", purpose="ask Ceph for its size")["pools"]
+        usage = next((pool["stats"] for pool in pools if pool["name"] == self._ceph.pool), None)
+        if not usage or not (total := usage["stored"] + usage["max_avail"]):
+            raise HypervisorUnavailable(f"Ceph reports no size for a pool named {self._ceph.pool}.")
+        found = self._ceph.ask("ceph", "mon", "dump", purpose="ask Ceph for its monitors")
+        addresses = (netutils.parse_host_port(each["public_addrs"]["addrvec"][0]["addr"]) for each in found["mons"])
+        monitors = tuple((str(host), int(port or 0)) for host, port in addresses)
+        return _Cluster(found["fsid"], monitors, min(total, usage.get("quota_bytes") or total))

@@ -69,5 +69,5 @@ class Readiness:
 
 
 def powered_off(plan: Plan) -> Iterator[str]:
-    if plan.layout.driver == "fake":
+    if plan.layout.driver in ("fake", "libvirt"):
         yield from (host for host in plan.layout.cell_of_host if (plan.folder.hosts / host / "off").exists())

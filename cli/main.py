@@ -105,7 +105,8 @@ def _add_up(parser: _Parser) -> None:
     )
     add("--hosts", type=_number(1, MAX_HOSTS), metavar="N", help=f"compute hosts (default: {layout.DEFAULT_HOSTS})")
     add("--cells", type=_number(1, MAX_CELLS), metavar="N", help="cells, to which hosts are dealt in turn (default: 1)")
-    add("--driver", metavar="NAME", help="libvirt or fake (default: libvirt where it is installed)")
+    add("--driver", metavar="NAME", help="libvirt, ironic or fake (default: libvirt where it is installed)")
+    add("--ironic-url", metavar="URL", help="with --driver ironic, the endpoint of an ironic")
     add("--shared-storage", action="store_true", default=None, help="keep all hosts' disks in one folder")
     add("--distributed", action="store_true", default=None, help="separate daemons, on private MariaDB and RabbitMQ")
     add(

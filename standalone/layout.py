@@ -60,7 +60,7 @@ def first_layout(flags: Flags, driver: str) -> Layout:
 
 
 def next_layout(flags: Flags, old: Layout) -> Layout:
-    """The port, the replicas and ironic's URL may change, and hosts may be added. Any other change would strand data."""
+    """The port, the replicas and ironic's URL may change, and hosts may be added. Other changes would strand data."""
     new = _apply(flags, old)
     conflicts = {
         f"--driver {old.driver}": new.driver != old.driver,

@@ -135,7 +135,7 @@ class Read(Versioned, frozen=True):
 class Reading(Versioned, frozen=True, kw_only=True):
     """It has what was asked for, if the host's driver knows that."""
 
-    console: str = ""
+    console: str | None = None
     diagnostics: Diagnostics | None = None
     progress: Progress | None = None
 

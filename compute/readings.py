@@ -11,7 +11,8 @@ def take(driver: Driver, query: Read) -> Reading | Failure:
     try:
         match query.subject:
             case Subject.CONSOLE:
-                return Reading(console=driver.console_log(guest, CONSOLE_BYTES))
+                has_one = type(driver).console_log is not Driver.console_log
+                return Reading(console=driver.console_log(guest, CONSOLE_BYTES) if has_one else None)
             case Subject.PROGRESS:
                 return Reading(progress=driver.migration_progress(guest))
             case Subject.DIAGNOSTICS:

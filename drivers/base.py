@@ -139,9 +139,9 @@ class Driver(abc.ABC):
         self.power_off(guest, grace_seconds)
         self.power_on(guest)
 
-    @abc.abstractmethod
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         """The end of the guest's console output. It may be called during another call for the same claim."""
+        raise _cannot("read a console")
 
     def diagnostics(self, guest: GuestRef) -> Diagnostics:
         """It may be called during another call for the same claim."""

@@ -8,6 +8,7 @@ from wharfinger.api.call import Call
 from wharfinger.api.desk import begin
 from wharfinger.api.kinds import TEXT, UUID
 from wharfinger.api.routes.server_parts import choose_password, shown_password
+from wharfinger.api.routes.unbuilt import Refusal
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Choice, Field, Integer, Nullable, Object
 from wharfinger.apidb import kinds
@@ -35,6 +36,8 @@ def rescue(call: Call) -> Document:
 
 def console_output(call: Call) -> Document:
     text = readings.read(call, Subject.CONSOLE).console
+    if text is None:
+        Refusal("the console log of this kind of server")(call)
     return {"output": _last_lines(CONTROL_CHARACTERS.sub("", text), call.body.get("length"))}
 
 

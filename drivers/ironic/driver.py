@@ -72,10 +72,6 @@ class IronicDriver(Driver):
     def reboot(self, guest: GuestRef, grace_seconds: int) -> None:
         power.reboot(self._tenancy(guest), grace_seconds)
 
-    def console_log(self, guest: GuestRef, max_bytes: int) -> str:
-        self._tenancy(guest).machine()
-        raise DriverError("The bare-metal service keeps no console log.")
-
     def close(self) -> None:
         self._closing.set()
         self._api.close()

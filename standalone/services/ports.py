@@ -16,7 +16,8 @@ from wharfinger.standalone.services.records import Network, Port, SecurityGroup,
 Mac = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Fa-f][02468ACEace](:[0-9A-Fa-f]{2}){5}\Z")]
 
 MOST_ADDRESSES = 16
-BOUND_VIF_TYPE = "ovs"
+# By vnic_type. A port of another cannot be bound.
+VIF_TYPES = {"normal": "ovs", "baremetal": "other"}
 
 
 class PortFields(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -25,7 +26,8 @@ class PortFields(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     admin_state_up: bool | UnsetType = UNSET
     device_id: web.Text | UnsetType = UNSET
     device_owner: web.Text | UnsetType = UNSET
-    mac_address: Mac | UnsetType = UNSET
+    # None asks for a new one, as ironic does when a port leaves a NIC.
+    mac_address: Mac | UnsetType | None = UNSET
     fixed_ips: Annotated[list[addresses.Wish], msgspec.Meta(max_length=MOST_ADDRESSES)] | UnsetType = UNSET
     security_groups: tuple[str, ...] | UnsetType | None = UNSET
     port_security_enabled: bool | UnsetType = UNSET
@@ -73,7 +75,7 @@ class Ports:
             if revision not in (None, port.revision_number):
                 message = f"Port {port.id} is at revision {port.revision_number}, not {revision}."
                 raise HttpError(412, message, code="RevisionNumberConstraintFailed")
-            if port.host and fields.mac_address is not UNSET and fields.mac_address.lower() != port.mac_address:
+            if port.host and fields.mac_address is not UNSET and (fields.mac_address or "").lower() != port.mac_address:
                 raise HttpError(409, f"Port {port.id} is bound, so its MAC address cannot change.", code="PortBound")
             network = self._store.get(Network, port.network_id)
             assert network, "A network that has ports cannot be deleted."
@@ -98,7 +100,7 @@ class Ports:
         if fields.profile is None:
             changes["profile"] = {}
         if fields.mac_address is not UNSET:
-            changes["mac_address"] = mac = fields.mac_address.lower()
+            changes["mac_address"] = mac = (fields.mac_address or addresses.new_mac(self._store, network.id)).lower()
             if self._store.holder((network.id, mac)) not in (None, port.id):
                 raise HttpError(409, f"The MAC address {mac} is in use on the network.", code="MacAddressInUse")
         if fields.fixed_ips is not UNSET:
@@ -126,6 +128,6 @@ def _settled(port: Port) -> Port:
         raise HttpError(400, "A port without port security can have no security groups.")
     vif_type = "unbound"
     if port.host:
-        vif_type = BOUND_VIF_TYPE if port.vnic_type == "normal" else "binding_failed"
-    status = "ACTIVE" if vif_type == BOUND_VIF_TYPE and port.admin_state_up else "DOWN"
+        vif_type = VIF_TYPES.get(port.vnic_type, "binding_failed")
+    status = "ACTIVE" if vif_type in VIF_TYPES.values() and port.admin_state_up else "DOWN"
     return msgspec.structs.replace(port, vif_type=vif_type, status=status)

@@ -27,7 +27,7 @@ class Place(NamedTuple):
 
 def check(cloud, database):
     """Raises AssertionError unless the books balance."""
-    servers, claims, operations, moves = database.snapshot(_read)
+    servers, claims, operations, moves, nodes = database.snapshot(_read)
     awaiting = [move for move in moves if move.status == "finished"]
     pending = [operation for operation in operations if operation.id not in {move.id for move in awaiting}]
     assert not pending, f"Operations are pending: {pending}"
@@ -40,10 +40,11 @@ def check(cloud, database):
     by_place = {Place(claim.server_id, claim.host, claim.holder_id): claim for claim in claims}
     assert len(by_place) == len(claims), f"A place is claimed twice: {claims}"
     _same("claims", by_place.keys(), "servers and migrations on hosts", places)
-    _check_allocations(cloud, by_place)
-    if json.loads((cloud.dir / "layout.json").read_text())["driver"] == "fake":
+    _check_allocations(cloud, by_place, dict(nodes))
+    driver = json.loads((cloud.dir / "layout.json").read_text())["driver"]
+    if driver == "fake":
         _check_guests(cloud, servers, by_place)
-    _check_ports(cloud, servers)
+    _check_ports(cloud, servers, with_hosts=driver != "ironic")
     _check_images(cloud, servers)
     return True
 
@@ -58,14 +59,15 @@ def _read(connection):
         ),
         sa.select(*operations.c["id", "server_id", "kind"]).where(operations.c.result.is_(None)),
         sa.select(*migrations.c["id", "server_id", "status", "source_host"]).where(migrations.c.status.not_in(ended)),
+        sa.select(tables.nodes.c.id, hosts.c.name).join(hosts, hosts.c.id == tables.nodes.c.host_id),
     )
     return [connection.execute(query).all() for query in queries]
 
 
-def _check_allocations(cloud, claims):
-    allocated, hosts = {}, cloud.hosts
-    for name, provider_id in cloud.providers().items():
-        if name in hosts:
+def _check_allocations(cloud, claims, host_of_node):
+    allocated = {}
+    for provider_id in cloud.providers().values():
+        if name := host_of_node.get(provider_id):
             held = cloud.admin.placement.read(f"/resource_providers/{provider_id}/allocations")["allocations"]
             allocated |= {(consumer_id, name): allocation["resources"] for consumer_id, allocation in held.items()}
     owed = {(place.consumer_id, place.host): due for place in claims if (due := _owed(place, claims))}
@@ -113,11 +115,14 @@ def _disk_folder(cloud, host):
     return cloud.dir / "shared" if shared else cloud.dir / "hosts" / host / "state" / "instances"
 
 
-def _check_ports(cloud, servers):
+def _check_ports(cloud, servers, with_hosts):
+    """Ironic binds ports itself, and to its nodes."""
     ports = cloud.admin.network.read("/v2.0/ports")["ports"]
     taken = [port for port in ports if port["device_owner"].startswith("compute:")]
     bound = {(port["id"], port["device_id"], port["binding:host_id"] or None) for port in taken}
     interfaces = {(vif.port_id, server.id, server.host) for server in servers for vif in server.vifs}
+    if not with_hosts:
+        bound, interfaces = ({port[:2] for port in ports} for ports in (bound, interfaces))
     _same("ports", bound, "servers' interfaces", interfaces)
 
 

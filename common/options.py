@@ -12,7 +12,7 @@ DEFAULT = [
         max_length=200,
         help="This host's name. It must never change.",
     ),
-    cfg.StrOpt("my_ip", default="127.0.0.1", help="The address that the API shows for this host."),
+    cfg.StrOpt("my_ip", default="127.0.0.1", help="The address at which other hosts reach this one."),
     cfg.StrOpt("state_path", default="/var/lib/wharfinger", help="Where a compute host keeps its state."),
     cfg.StrOpt("instances_path", default="$state_path/instances", help="Where guests' disks are kept."),
     cfg.IntOpt("report_interval", default=10, min=1, help="Seconds between the heartbeats of a host or cell."),

@@ -7,7 +7,7 @@ import yaml
 from wharfinger.common.config import escape
 from wharfinger.standalone.folder import write_file
 from wharfinger.standalone.layout import ADDRESS
-from wharfinger.standalone.plan import Member, Plan, monitoring_port
+from wharfinger.standalone.plan import Member, Plan, disks_port, monitoring_port
 from wharfinger.standalone.services.seed import REGION, Account, Seeded
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -53,7 +53,9 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
     bus = {"transport_url": plan.bus_url(member.account)}
     if member.kind == "compute":
         host = {"state_path": plan.folder.hosts / member.name / "state", "compute_driver": plan.layout.driver}
-        return {"DEFAULT": {**bus, **host}, "glance": login}
+        port = plan.ports.get(disks_port(member.name))
+        disks = {"libvirt": {"disk_transfer_port": port}} if port else {}
+        return {"DEFAULT": {**bus, **host}, "glance": login, **disks}
     database = {"connection": plan.database_url(member.account)}
     if member.kind == "cell":
         return {"DEFAULT": bus, "database": database}

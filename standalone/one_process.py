@@ -11,7 +11,7 @@ from wharfinger.common.daemon import Process
 from wharfinger.common.localbus import LocalBroker
 from wharfinger.common.monitoring.monitor import Monitor
 from wharfinger.standalone import provision
-from wharfinger.standalone.plan import Plan, monitoring_port
+from wharfinger.standalone.plan import Plan, disks_port, monitoring_port
 
 
 def start(
@@ -32,6 +32,8 @@ def start(
     for member, conf in confs.items():
         failed = functools.partial(_blame, fail, member.name)
         process = Process(member.name, conf, stack, broker.open, failed, listeners.get(member.name))
+        if disks := listeners.get(disks_port(member.name)):
+            disks.close()
         member.daemon.start(process)
         if scrapes := listeners.get(monitoring_port(member.name)):
             monitor = Monitor(member.daemon.program, process.vitals, conf.monitoring.stall_time, scrapes)

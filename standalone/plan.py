@@ -96,6 +96,11 @@ def monitoring_port(member: str) -> str:
     return f"{member}-monitoring"
 
 
+def disks_port(host: str) -> str:
+    """The name of the port from which the other host of a move fetches a libvirt host's disks."""
+    return f"{host}-disks"
+
+
 def conductor_in(cell: str) -> str:
     """The conductor's account on a cell's bus. It opens nothing else, so a cell that saw it would gain nothing."""
     return f"conductor-{cell}"

@@ -2,42 +2,47 @@
 
 import enum
 
-from wharfinger.common.model import Amount, Flavor, GuestSpec, Id, Name, Power, Value
+from wharfinger.common.model import Amount, Flavor, Id, Image, Keypair, Name, Power, Value
 from wharfinger.common.wire import Versioned
 
 
 class Origin(Value, frozen=True, kw_only=True):
-    """What a host remembers of the orders that made a guest, for an API database that has forgotten them."""
+    """What a host remembers of the order that made a guest, for an API database that has forgotten it. No secret."""
 
     node_id: Id
     disks_id: Id
-    # Without its password and user data.
-    spec: GuestSpec | None = None
+    name: str
+    hostname: str
+    project_id: str
+    flavor: Flavor
+    image: Image
+    keypair: Keypair | None = None
+    metadata: dict[str, str] = {}
+    config_drive: bool = False
 
 
 class Sighting(Value, frozen=True, kw_only=True):
     """A guest that a hypervisor lists."""
 
     server_id: str
-    # None if no order can reach it. A cell says None of every guest that the host's journal lacks.
-    claim_id: Id | None = None
-    node_id: Id | None = None
+    # None if no order made it, so that none can reach it.
+    claim_id: str | None = None
+    node_id: str | None = None
     power: Power = Power.ABSENT
     # The highest that the host has seen for the claim.
     epoch: Amount = 0
     origin: Origin | None = None
 
 
-class ListGuests(Versioned, frozen=True, kw_only=True):
-    """Answered by Guests: by a cell from what these hosts last told it, and by a host from its hypervisor, afresh."""
+class ListGuests(Versioned, frozen=True):
+    """Conductor to host, a call answered by Guests: what the hypervisor has now."""
 
-    host_ids: tuple[Id, ...] = ()
-    # A host lists only this server's guests, with their origins.
+    # Only this server's guests, with their origins.
     server_id: str | None = None
 
 
 class Guests(Versioned, frozen=True):
-    by_host: dict[Id, tuple[Sighting, ...]]
+    guests: tuple[Sighting, ...]
 
 
 class Trouble(enum.StrEnum):
@@ -48,49 +53,49 @@ class Trouble(enum.StrEnum):
     UNCOVERED_GUEST = "uncovered guest"
     AHEAD = "order from the future"
     MISSING_GUEST = "missing guest"
+    MISSING_CLAIM = "missing claim"
+    MISSING_ALLOCATION = "missing allocation"
     LEAK = "leak"
-    UNALLOCATED = "missing allocation"
-    UNCLAIMED = "missing claim"
     MISCOUNT = "miscounted usage"
     AWAITING_RELEASE = "awaiting release"
-    STUCK_ATTACHMENT = "stuck attachment"
-    # Work that is going well, and so leaves the books balanced.
-    RELEASING = "being released"
 
 
 class Finding(Value, frozen=True, kw_only=True):
     trouble: Trouble
     host: str | None = None
     server_id: str | None = None
-    claim_id: str | None = None
+    # The claim, consumer, provider or neighbour's resource that it is about.
+    resource_id: str | None = None
     detail: str
 
 
 class Audit(Versioned, frozen=True):
-    """API to conductor, answered by Audited: the next page of hosts, by their numbers."""
+    """API to conductor, answered by Audited: the hosts that follow the one with this number."""
 
     after: int = 0
 
 
 class Audited(Versioned, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
-    # How many hosts, claims, allocations and guests were compared.
+    # How many hosts, claims and so on were compared.
     counts: dict[str, int]
     # For the next Audit. None on the last page.
     after: int | None
 
 
 class Settle(Versioned, frozen=True, kw_only=True):
-    """API to conductor, answered by Settled once it is committed: the operator's word on a guest that has no claim."""
+    """API to conductor, answered by Settled once it is committed: the operator's word on a guest that is in doubt."""
 
+    host: Name
     server_id: Name
     keep: bool
-    host: str | None = None
+    # Needed only if the host has two guests of the server.
     claim_id: str | None = None
-    # What is given here overrides what the host remembers.
+    # These override what the host remembers.
     flavor: Flavor | None = None
-    owner_id: str | None = None
-    # Remove the server's present guest, wherever that is.
+    owner_project_id: str | None = None
+    owner_user_id: str | None = None
+    # The server's other guests may be destroyed.
     replace: bool = False
     request_id: str
     user_id: str
@@ -99,9 +104,8 @@ class Settle(Versioned, frozen=True, kw_only=True):
 
 class Settled(Versioned, frozen=True, kw_only=True):
     # As in HTTP.
-    status: int
+    status: int = 200
     message: str
-    host: str | None = None
 
 
 class Miss(Value, frozen=True, kw_only=True):

@@ -1,0 +1,67 @@
+"""One page of an audit.
+
+Hosts and the database cannot be read at one instant, so a difference counts only if two rounds show it, and each round
+asks the hosts first. A guest that was there both before and after the books had no claim for it is truly uncovered, and
+a claim that was at rest both before and after its host had no guest has truly lost it. Claims' IDs are never used twice.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wharfinger.common.db.database import Database
+from wharfinger.common.inquiries import Audited, Finding, Sighting
+from wharfinger.conductor.audit import books, guests
+from wharfinger.conductor.audit.sheet import Host, Sheet, hosts_after, load_sheet
+from wharfinger.conductor.rollcall import Answer
+
+# Even if none of them answers, a page takes less than the API waits for it.
+HOSTS_PER_PAGE = 32
+
+
+class _Round(NamedTuple):
+    seen: dict[str, Sequence[Sighting]]
+    unheard: list[Finding]
+    sheet: Sheet
+    suspects: dict[guests.Key, Finding]
+
+
+@dataclass(frozen=True)
+class Auditor:
+    database: Database
+    ask: Callable[[Sequence[Host]], Mapping[str, Answer]]
+    now: Callable[[], float]
+    down_time: float
+
+    def page(self, after: int) -> Audited:
+        hosts = self.database.read(functools.partial(hosts_after, number=after, limit=HOSTS_PER_PAGE))
+        if not hosts:
+            return Audited(findings=tuple(self.database.snapshot(books.check_cloud)), counts={}, after=None)
+        first = self._round(hosts)
+        sheet, findings = first.sheet, list(first.unheard)
+        if suspected := {host_id for _, host_id, *_ in first.suspects}:
+            second = self._round([sheet.hosts[host_id] for host_id in sorted(suspected)])
+            findings += second.unheard + [found for key, found in second.suspects.items() if key in first.suspects]
+        # A doubt closes its host, so it is shown even if the host cannot be asked, or has nothing to show for it.
+        shown = {(finding.host, finding.server_id) for finding in findings}
+        doubted = (guests.doubted(sheet, doubt) for doubt in sheet.doubts if not doubt.settled)
+        findings += [finding for finding in doubted if (finding.host, finding.server_id) not in shown]
+        counts = {
+            "hosts": len(sheet.hosts),
+            "claims": len(sheet.claims),
+            "allocations": len(sheet.allocations),
+            "guests": sum(map(len, first.seen.values())),
+        }
+        return Audited(findings=(*findings, *books.check_sheet(sheet)), counts=counts, after=hosts[-1].number)
+
+    def _round(self, hosts: Sequence[Host]) -> _Round:
+        now, kept = self.now(), [host for host in hosts if not host.removed]
+        silences = {host.id: why for host in kept if (why := host.silence(now, self.down_time))}
+        answers = {**silences, **self.ask([host for host in kept if host.id not in silences])}
+        seen = {host_id: answer for host_id, answer in answers.items() if not isinstance(answer, str)}
+        unheard = [guests.silent(host, why) for host in kept if isinstance(why := answers[host.id], str)]
+        named = {guest.server_id for answer in seen.values() for guest in answer}
+        host_ids = [host.id for host in hosts]
+        sheet = self.database.snapshot(lambda db: load_sheet(db, host_ids, self.now(), self.down_time, named))
+        return _Round(seen, unheard, sheet, guests.suspects(sheet, seen))

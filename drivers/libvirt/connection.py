@@ -4,12 +4,13 @@ import contextlib
 import logging
 import threading
 import xml.etree.ElementTree as ET
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import libvirt
 
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.libvirt import events
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 
 LOG = logging.getLogger(__name__)
@@ -38,10 +39,19 @@ def ignoring(*codes: int) -> Iterator[None]:
             raise
 
 
+def undefine(domain: libvirt.virDomain) -> None:
+    """A guest's UEFI variables are among its files, and go with those."""
+    with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
+        domain.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
+
+
 class Connection:
-    def __init__(self, uri: str, virt_type: str | None) -> None:
+    def __init__(self, uri: str, virt_type: str | None, changed: Callable[[], None]) -> None:
         # Otherwise the library also prints each error, even an expected one.
         libvirt.registerErrorHandler(lambda context, error: None, None)
+        events.start_loop()
+        self._changed = changed
+        self._unsubscribe: Callable[[], None] | None = None
         self._uri = uri
         self._virt_type = virt_type
         self._lock = threading.Lock()
@@ -61,13 +71,15 @@ class Connection:
 
     def close(self) -> None:
         # The binding closes a connection when its last user lets go, which spares calls that are under way.
-        self._hypervisor = None
+        unsubscribe, self._unsubscribe, self._hypervisor = self._unsubscribe, None, None
+        if unsubscribe:
+            unsubscribe()
 
     def _open(self) -> Hypervisor:
         with self._lock:
             hypervisor = self._hypervisor
             if not hypervisor or not _answers(hypervisor):
-                self._hypervisor = None
+                self.close()
                 self._hypervisor = hypervisor = self._connect()
             return hypervisor
 
@@ -75,6 +87,7 @@ class Connection:
         try:
             api = libvirt.open(self._uri)
             capabilities = ET.fromstring(api.getCapabilities())
+            self._unsubscribe = events.subscribe(api, self._changed)
         except libvirt.libvirtError as error:
             raise HypervisorUnavailable(f"libvirtd does not answer: {error}") from error
         virt_type = choose_virt_type(capabilities, self._virt_type)

@@ -1,46 +1,63 @@
 """The host's own list of its guests. A guest's record is the first thing made and the last removed."""
 
+import enum
 from pathlib import Path
 
 import msgspec
 
 from wharfinger.common.model import Value
-from wharfinger.drivers.libvirt.disks import sync
 from wharfinger.drivers.libvirt.machine import Machine
+from wharfinger.drivers.storage import sync
+
+
+class Stage(enum.StrEnum):
+    # It is being made or removed.
+    PARTIAL = "partial"
+    # Its disks may hold its owner's data.
+    WHOLE = "whole"
+    # A live migration has not brought it yet.
+    AWAITED = "awaited"
+    # A live migration took it away. Its disks here are stale, or another host's.
+    LEFT = "left"
 
 
 class Record(Value, frozen=True, kw_only=True):
-    claim_id: str
-    # Set once the guest's files are whole. From then on they may hold its owner's data.
+    stage: Stage = Stage.PARTIAL
     machine: Machine | None = None
     # Whether it was running when last seen. libvirt forgets that when the host goes down.
     running: bool = False
+    # The image that it was last booted from, if that was a rescue.
+    rescue_image_id: str | None = None
 
 
 class Records:
+    """One for each claim: during a resize in place a server has two."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def server_ids(self) -> set[str]:
-        return {path.stem for path in self._folder.iterdir() if path.suffix == ".json"}
+    def keys(self) -> set[tuple[str, str]]:
+        """The server and the claim of each."""
+        names = (path.stem.partition("_") for path in self._folder.iterdir() if path.suffix == ".json")
+        return {(server_id, claim_id) for server_id, _, claim_id in names}
 
-    def get(self, server_id: str) -> Record | None:
+    def get(self, server_id: str, claim_id: str) -> Record | None:
         try:
-            return msgspec.json.decode(self._path(server_id).read_bytes(), type=Record)
+            return msgspec.json.decode(self._path(server_id, claim_id).read_bytes(), type=Record)
         except FileNotFoundError:
             return None
 
-    def put(self, server_id: str, record: Record) -> None:
+    def put(self, server_id: str, claim_id: str, record: Record) -> None:
         draft = self._folder / "draft"
         draft.write_bytes(msgspec.json.encode(record))
         sync(draft)
-        draft.replace(self._path(server_id))
+        draft.replace(self._path(server_id, claim_id))
         sync(self._folder)
 
-    def remove(self, server_id: str) -> None:
-        self._path(server_id).unlink(missing_ok=True)
+    def remove(self, server_id: str, claim_id: str) -> None:
+        self._path(server_id, claim_id).unlink(missing_ok=True)
         sync(self._folder)
 
-    def _path(self, server_id: str) -> Path:
-        return self._folder / f"{server_id}.json"
+    def _path(self, server_id: str, claim_id: str) -> Path:
+        return self._folder / f"{server_id}_{claim_id}.json"

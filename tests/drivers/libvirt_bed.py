@@ -5,16 +5,22 @@ import functools
 import os
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.drivers.beds import Bed, new_id
+from tests.drivers.rooms import Confined, Room
 from tests.support import is_alive, until
 from tests.support.machine import missing
 from wharfinger.common.errors import SetupError
+from wharfinger.drivers.libvirt.storage.layout import Role
 from wharfinger.standalone import demo_image, libvirtd
+
+# Where `write` puts its mark: in the blank image, past anything that the firmware reads.
+MARK_AT, MARK_BYTES = 2**19, 64
 
 
 def require_libvirt():
@@ -30,31 +36,78 @@ def require_demo_image():
 
 
 class LibvirtBed(Bed):
+    """Its driver, libvirtd and QEMUs are in a room of their own, in which its neighbours' folders are empty."""
+
     name = "libvirt"
     marks = (pytest.mark.real,)
 
-    def __init__(self, folder, shares_with=None):
-        """`shares_with` is a bed whose folder of disks this one uses too."""
+    def __init__(self, folder, shares_with=None, trusts=None):
+        """`shares_with` is a bed whose folder of disks this one uses too, and `trusts` one to migrate with."""
         require_libvirt()
         super().__init__(folder)
         self._shares_with = shares_with
         self.libvirtd = libvirtd.PrivateLibvirtd(
-            folder / "libvirt", log_file=folder / "libvirtd.log", pid_file=folder / "libvirtd.pid"
+            folder / "libvirt",
+            log_file=folder / "libvirtd.log",
+            pid_file=folder / "libvirtd.pid",
+            authority=trusts and trusts.libvirtd.authority,
         )
+        # Further options of [libvirt].
+        self.settings = {}
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self.libvirtd)
+            self.room = stack.enter_context(contextlib.closing(Room()))
+            self.room.run(stack.enter_context, self.libvirtd)
             super().__enter__()
-            stack.pop_all()
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *error):
-        super().__exit__(*error)
-        self.libvirtd.__exit__(*error)
+        with self._stack:
+            super().__exit__(*error)
+
+    def make_driver(self, **sections):
+        return Confined(self.room, self.room.run(super().make_driver, **sections))
+
+    def another(self, folder, **relations):
+        """A bed of the same kind, not yet entered."""
+        return type(self)(folder, **relations)
+
+    @contextlib.contextmanager
+    def neighbour(self, *, shared, trusted=True):
+        folder = self.folder.with_name(new_id())
+        folder.mkdir()
+        other = self.another(folder, shares_with=self if shared else None, trusts=self if trusted else None)
+        other.images = self.images
+        with other:
+            for bed, stranger in ((self, other), (other, self)):
+                for hidden in stranger.own_folders():
+                    if hidden != bed.instances:
+                        bed.room.hide(hidden)
+            yield other
+
+    def own_folders(self):
+        """Its records, its disks, and libvirtd's domains, saved guests and keys."""
+        return [self.folder / "state", self.instances, self.libvirtd_files]
+
+    @property
+    def libvirtd_files(self):
+        return (self.folder / "libvirt" / "runtime").resolve() / "config"
+
+    @contextlib.contextmanager
+    def configured(self, **settings):
+        usual, self.settings = self.settings, self.settings | settings
+        try:
+            self.restart_daemon()
+            yield
+        finally:
+            self.settings = usual
+            self.restart_daemon()
 
     def options(self):
         options = self.libvirtd.compute_options()
+        options["libvirt"] |= self.settings
         if self._shares_with:
             options["DEFAULT"]["instances_path"] = self._shares_with.instances
         return options
@@ -70,6 +123,27 @@ class LibvirtBed(Bed):
     def bootable_spec(self, **fields):
         return self.spec(image=self.demo_image, **fields)
 
+    def root_disk(self, guest):
+        """As qemu-img names it."""
+        (disk,) = (disk for disk in self.driver.disks.layout(guest).disks if disk.role is Role.ROOT)
+        return f"driver={disk.format},file.filename={str(disk.source).replace(',', ',,')}"
+
+    def write(self, guest, mark):
+        with tempfile.NamedTemporaryFile() as pattern:
+            Path(pattern.name).write_bytes(mark.ljust(MARK_BYTES, b"\0"))
+            self._qemu_io(guest, f"write -s {pattern.name} {MARK_AT} {MARK_BYTES}")
+
+    def read(self, guest):
+        dump = self._qemu_io(guest, f"read -v {MARK_AT} {MARK_BYTES}", "-r").splitlines()[: MARK_BYTES // 16]
+        return bytes.fromhex("".join("".join(line.split()[1:17]) for line in dump)).rstrip(b"\0")
+
+    def _qemu_io(self, guest, command, *flags):
+        arguments = ["qemu-io", *flags, "-c", command, "--image-opts", self.root_disk(guest)]
+        return subprocess.run(arguments, check=True, capture_output=True, text=True).stdout
+
+    def domain(self, guest):
+        return self.connect().lookupByUUIDString(guest.server_id)
+
     def connect(self):
         import libvirt
 
@@ -81,7 +155,9 @@ class LibvirtBed(Bed):
     def traces(self, guest):
         domains = [each.name() for each in self.connect().listAllDomains() if each.UUIDString() == guest.server_id]
         files = {*super().traces(guest), *self.instances.glob(f"*{guest.server_id}*")}
-        return [*domains, *files, *emulators(guest.server_id)]
+        runtime = str(self.libvirtd_files)
+        own = [each for each in emulators(guest.server_id) if runtime in " ".join(each.info["cmdline"])]
+        return [*domains, *files, *own]
 
     @contextlib.contextmanager
     def failing_spawns(self):
@@ -123,8 +199,10 @@ class LibvirtBed(Bed):
             domain.destroy()
 
     def cut_power(self):
-        self.libvirtd.__exit__()
-        self.libvirtd.__enter__()
+        daemon, switch = self.libvirtd_process(), self.folder / "off"
+        switch.touch()
+        until(lambda: not is_alive(daemon))
+        switch.unlink()
         self.restart_daemon()
 
 

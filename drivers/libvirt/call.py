@@ -1,0 +1,72 @@
+"""What one call for one claim's guest has to work with."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.libvirt.census import Census, Found
+from wharfinger.drivers.libvirt.connection import Hypervisor
+from wharfinger.drivers.libvirt.forwarding import Forwards
+from wharfinger.drivers.libvirt.hardware import Hardware
+from wharfinger.drivers.libvirt.records import Stage
+from wharfinger.drivers.libvirt.storage.disks import Disks
+
+POLL_SECONDS = 0.1
+ANOTHER_GUEST = "The host still has another guest of this server."
+NOT_WHOLE = {
+    Stage.PARTIAL: "The guest was never fully made.",
+    Stage.AWAITED: "The guest is not on its host.",
+    Stage.LEFT: "The guest has migrated to another host.",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    guest: GuestRef
+    context: DriverContext
+    hypervisor: Hypervisor
+    census: Census
+    disks: Disks
+    hardware: Hardware
+    forwards: Forwards
+    closed: threading.Event
+
+    def find(self) -> Found | None:
+        return self.census.look(self.hypervisor, self.guest.server_id, self.guest.claim_id)
+
+    def require(self) -> Found:
+        if found := self.find():
+            return found
+        raise DriverError("The guest is not on its host.")
+
+    def require_whole(self) -> Found:
+        found = self.require()
+        if found.stage is not Stage.WHOLE:
+            raise DriverError(NOT_WHOLE[found.stage])
+        return found
+
+    def admit(self, *, beside_source: bool = False) -> Found:
+        """Find the guest, or else put it on record, so that whatever is made for it is listed."""
+        if found := self.find():
+            return found
+        for other in self.others():
+            if not (beside_source and other.record):
+                raise DriverError(ANOTHER_GUEST)
+        self.note()
+        return self.require()
+
+    def others(self) -> list[Found]:
+        return self.census.others(self.hypervisor, self.guest)
+
+    def note(self, **changes: Any) -> None:
+        self.census.note(self.guest, **changes)
+
+    def wait(self) -> None:
+        """Between two looks at something that takes time."""
+        if self.closed.wait(POLL_SECONDS):
+            raise HypervisorUnavailable("The driver was closed.")
+
+    def give_way(self) -> None:
+        if self.context.superseded(self.guest):
+            raise DriverError("A newer request took this one's place.")

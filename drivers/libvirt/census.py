@@ -1,0 +1,156 @@
+"""What the host has of each guest, going by its record and by libvirt. It alone writes records.
+
+A server has at most one domain, which bears its UUID. The claim in the domain's metadata says whose guest that is.
+"""
+
+import logging
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import libvirt
+from msgspec.structs import replace
+
+from wharfinger.common.model import Power
+from wharfinger.drivers.base import DriverError, Guest, GuestRef
+from wharfinger.drivers.libvirt import domain_xml
+from wharfinger.drivers.libvirt.connection import Hypervisor, ignoring
+from wharfinger.drivers.libvirt.machine import Machine
+from wharfinger.drivers.libvirt.records import Record, Records, Stage
+
+LOG = logging.getLogger(__name__)
+
+# libvirt's state of a domain, and the reason for it.
+State = tuple[int, int]
+
+# A libvirtd that did not see a guest stop cannot say why it did.
+STOPPED_UNSEEN = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_UNKNOWN)
+FAILED_TO_START = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_FAILED)
+MIGRATED_AWAY = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_MIGRATED)
+STARTING = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP)
+SAVING = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_SAVE)
+IN_TRANSIT = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_MIGRATION)
+POWER = {
+    libvirt.VIR_DOMAIN_PAUSED: Power.PAUSED,
+    libvirt.VIR_DOMAIN_PMSUSPENDED: Power.PAUSED,
+    libvirt.VIR_DOMAIN_SHUTOFF: Power.STOPPED,
+    libvirt.VIR_DOMAIN_CRASHED: Power.CRASHED,
+}
+
+
+@dataclass(frozen=True)
+class Found:
+    guest: Guest
+    # None if it was lost, or if no order made the guest.
+    record: Record | None
+    # None unless the server's domain is this claim's.
+    domain: libvirt.virDomain | None
+    state: State
+
+    @property
+    def power(self) -> Power:
+        return self.guest.power
+
+    @property
+    def stage(self) -> Stage:
+        return self.record.stage if self.record else Stage.WHOLE
+
+    @property
+    def active(self) -> libvirt.virDomain | None:
+        """Its domain, if that has a QEMU."""
+        return None if self.state[0] == libvirt.VIR_DOMAIN_SHUTOFF else self.domain
+
+    @property
+    def machine(self) -> Machine:
+        if not (self.record and self.record.machine):
+            raise DriverError("The host has lost its record of the guest's hardware. Rebuild the server.")
+        return self.record.machine
+
+
+class Census:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        # Held to write a record, together with the look at libvirt that the write rests on.
+        self._lock = threading.RLock()
+
+    def everyone(self, hypervisor: Hypervisor) -> list[Found]:
+        keys: set[tuple[str, str | None]] = set(self._records.keys())
+        for domain in hypervisor.api.listAllDomains():
+            with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
+                keys.add((domain.UUIDString(), claim_of(domain)))
+        # A domain that bears its claim's UUID is no guest, but a bar: see arrival.py.
+        return [found for key in sorted(keys, key=str) if key[0] != key[1] and (found := self.look(hypervisor, *key))]
+
+    def others(self, hypervisor: Hypervisor, guest: GuestRef) -> list[Found]:
+        """The server's guests under any other claim, or under none."""
+        claims: set[str | None] = {claim for server, claim in self._records.keys() if server == guest.server_id}  # noqa: SIM118
+        if domain := hypervisor.domain(guest.server_id):
+            with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
+                claims.add(claim_of(domain))
+        return [found for each in claims - {guest.claim_id} if (found := self.look(hypervisor, guest.server_id, each))]
+
+    def look(self, hypervisor: Hypervisor, server_id: str, claim_id: str | None) -> Found | None:
+        """It notes in the record what libvirt may forget."""
+        with self._lock:
+            record = self._records.get(server_id, claim_id) if claim_id else None
+            domain, state, power = None, STOPPED_UNSEEN, Power.STOPPED
+            with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
+                if (candidate := hypervisor.domain(server_id)) and claim_of(candidate) == claim_id:
+                    seen: State = tuple(candidate.state())
+                    power = _power(candidate, seen)
+                    record = record and self._update(candidate, claim_id, record, seen, power)
+                    domain, state = candidate, seen
+        if not record and not domain:
+            return None
+        if record and record.stage is Stage.AWAITED:
+            power = Power.ABSENT
+        elif record and record.rescue_image_id and power is Power.RUNNING:
+            power = Power.RESCUED
+        lost_power = state == STOPPED_UNSEEN and power is Power.STOPPED and record is not None and record.running
+        guest = Guest(server_id=server_id, claim_id=claim_id, power=power, lost_power=lost_power)
+        return Found(guest, record, domain, state)
+
+    def note(self, guest: GuestRef, **changes: Any) -> None:
+        """Change the guest's record, or make it."""
+        with self._lock:
+            before = self._records.get(guest.server_id, guest.claim_id)
+            if (after := replace(before or Record(), **changes)) != before:
+                self._records.put(guest.server_id, guest.claim_id, after)
+
+    def forget(self, guest: GuestRef) -> None:
+        with self._lock:
+            self._records.remove(guest.server_id, guest.claim_id)
+
+    def _update(
+        self, domain: libvirt.virDomain, claim_id: str | None, before: Record, state: State, power: Power
+    ) -> Record:
+        record = before
+        if record.stage is Stage.AWAITED and record.machine:
+            # A migration makes the domain persistent as its last step but one, and then lets it run.
+            if state in (STARTING, IN_TRANSIT, FAILED_TO_START) or not domain.isPersistent():
+                return record
+            record = Record(stage=Stage.WHOLE, machine=domain_xml.as_arrived(record.machine, domain.XMLDesc()))
+        if state == MIGRATED_AWAY and record.stage is Stage.WHOLE:
+            record = replace(record, stage=Stage.LEFT)
+        if state != STOPPED_UNSEEN or power is Power.SUSPENDED:
+            record = replace(record, running=power.live)
+        if record != before and claim_id:
+            try:
+                self._records.put(domain.UUIDString(), claim_id, record)
+            except OSError as error:
+                # A host with a full disk must go on reporting, and removing guests.
+                LOG.warning("Cannot note the state of server %s: %s", domain.UUIDString(), error)
+        return record
+
+
+def claim_of(domain: libvirt.virDomain) -> str | None:
+    with ignoring(libvirt.VIR_ERR_NO_DOMAIN_METADATA):
+        return domain_xml.claim_in(domain.metadata(libvirt.VIR_DOMAIN_METADATA_ELEMENT, domain_xml.NAMESPACE))
+    return None
+
+
+def _power(domain: libvirt.virDomain, state: State) -> Power:
+    power = Power.STOPPED if state == STARTING else POWER.get(state[0], Power.RUNNING)
+    if power is Power.STOPPED and domain.hasManagedSaveImage():
+        return Power.SUSPENDED
+    return Power.RUNNING if state == SAVING else power

@@ -1,0 +1,19 @@
+"""Both ends of a resize or a cold migration. To confirm or revert one is to destroy one of its two guests."""
+
+from wharfinger.common.model import GuestSpec, Offer
+from wharfinger.drivers.libvirt import power
+from wharfinger.drivers.libvirt.call import Call
+from wharfinger.drivers.libvirt.records import Stage
+
+
+def send(call: Call, grace_seconds: int) -> Offer:
+    machine = call.require_whole().machine
+    power.stop(call, grace_seconds)
+    return Offer(call.disks.offer(call.guest) | {"machine_type": machine.machine_type})
+
+
+def receive(call: Call, spec: GuestSpec, offer: Offer, *, copy_disks: bool) -> None:
+    machine = call.hardware.plan(call.hypervisor, spec, offer.terms.get("machine_type"))
+    if call.admit(beside_source=True).stage is Stage.PARTIAL:
+        call.disks.receive(call.guest, spec, offer.terms, copy_disks=copy_disks)
+        call.note(stage=Stage.WHOLE, machine=machine)

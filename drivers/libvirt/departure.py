@@ -1,0 +1,144 @@
+"""The source of a live migration.
+
+libvirtd does the copy, so that goes on while the daemon is down, and a repeated call only takes up the watch. The domain
+stays defined here until the guest is destroyed: the reason why it stopped tells whether it has switched.
+"""
+
+import contextlib
+import logging
+import threading
+import xml.etree.ElementTree as ET
+from collections.abc import Callable
+from typing import Any
+
+import libvirt
+
+from wharfinger.common.actions import Urge
+from wharfinger.common.model import Offer, Power
+from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.libvirt import domain_xml, jobs
+from wharfinger.drivers.libvirt.call import Call
+from wharfinger.drivers.libvirt.census import Found
+from wharfinger.drivers.libvirt.invitation import Invitation
+from wharfinger.drivers.libvirt.records import Stage
+
+LOG = logging.getLogger(__name__)
+
+GIB = 2**30
+LEAST_GIB = 2
+# In MiB/s: the most that libvirt takes.
+UNLIMITED = 2**43 - 1
+PAUSED_BY_HAND = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_USER)
+ABORTED = "The live migration was aborted."
+TIMED_OUT = "The live migration was aborted, since it did not finish in time."
+FAILED = "The hypervisor could not migrate the guest."
+
+
+class Departure:
+    def __init__(self, call: Call, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
+        self._call, self._offer, self._copy_disks, self._urge = call, offer, copy_disks, urge
+        self._options = call.context.conf.libvirt
+        # It waits in libvirt's call, if the migration began in this one.
+        self._sender: threading.Thread | None = None
+        self._why_not = FAILED
+        self._paused_it = False
+
+    def run(self) -> None:
+        found = self._call.require()
+        if found.stage is not Stage.LEFT and not _migration(found):
+            try:
+                self._begin()
+            except (DriverError, libvirt.libvirtError):
+                # The migration of an earlier call may have got ahead of this one.
+                found = self._call.require()
+                if not _migration(found) and self._call.require().stage is not Stage.LEFT:
+                    raise
+        self._watch()
+        found = self._call.require()
+        if found.stage is Stage.LEFT:
+            return
+        # libvirt lets the guest go on by itself, unless the migration failed just before the pause.
+        if self._paused_it and found.domain and found.state == PAUSED_BY_HAND:
+            found.domain.resume()
+        raise DriverError(self._why_not)
+
+    def _begin(self) -> None:
+        call = self._call
+        if self._urge() is Urge.ABORT:
+            raise DriverError(ABORTED)
+        found = jobs.settle(call)
+        if not found.domain or found.power not in (Power.RUNNING, Power.PAUSED):
+            raise DriverError("The guest is not running.")
+        domain, invitation = found.domain, Invitation.read(self._offer)
+        invitation.check(call.context.conf, call.hypervisor, domain.XMLDesc())
+        call.disks.furnish(call.guest, self._offer.terms)
+        arguments = (domain, invitation.uri, self._parameters(domain, invitation), self._flags(invitation))
+        domain.migrateSetMaxDowntime(self._options.live_migration_downtime)
+        self._sender = threading.Thread(target=self._send, args=arguments, name="migration", daemon=True)
+        self._sender.start()
+
+    def _parameters(self, domain: libvirt.virDomain, invitation: Invitation) -> dict[str, Any]:
+        running = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE)
+        relocated = domain_xml.relocate(running, invitation.domain)
+        parameters: dict[str, Any] = {
+            libvirt.VIR_MIGRATE_PARAM_URI: invitation.qemu_uri,
+            libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: invitation.address,
+            libvirt.VIR_MIGRATE_PARAM_DEST_XML: relocated,
+            libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: relocated,
+            libvirt.VIR_MIGRATE_PARAM_BANDWIDTH: self._options.live_migration_bandwidth,
+        }
+        if self._copy_disks:
+            targets = ET.fromstring(running).iterfind("devices/disk[@device='disk']/target")
+            parameters[libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS] = [target.attrib["dev"] for target in targets]
+        return parameters
+
+    def _flags(self, invitation: Invitation) -> int:
+        flags: int = libvirt.VIR_MIGRATE_LIVE | libvirt.VIR_MIGRATE_PEER2PEER | libvirt.VIR_MIGRATE_PERSIST_DEST
+        # libvirt believes in shared storage only on file systems that it knows. The hosts have proved theirs.
+        flags |= libvirt.VIR_MIGRATE_NON_SHARED_DISK if self._copy_disks else libvirt.VIR_MIGRATE_UNSAFE
+        if invitation.tls or self._options.live_migration_with_native_tls:
+            flags |= libvirt.VIR_MIGRATE_TLS
+        if self._options.live_migration_permit_auto_converge:
+            flags |= libvirt.VIR_MIGRATE_AUTO_CONVERGE
+        return flags
+
+    def _send(self, domain: libvirt.virDomain, uri: str, parameters: dict[str, Any], flags: int) -> None:
+        try:
+            domain.migrateToURI3(uri, parameters, flags)
+        except libvirt.libvirtError as error:
+            LOG.warning("The live migration of server %s ended: %s", self._call.guest.server_id, error)
+
+    def _watch(self) -> None:
+        while True:
+            sending = self._sender is not None and self._sender.is_alive()
+            found = self._call.require()
+            if (job := _migration(found)) and found.domain:
+                self._steer(found, found.domain, job)
+            elif not sending:
+                return
+            self._call.wait()
+
+    def _steer(self, found: Found, domain: libvirt.virDomain, job: dict[str, Any]) -> None:
+        urge = self._urge()
+        overdue = urge is Urge.NONE and self._is_overdue(domain, job)
+        if urge is Urge.ABORT or (overdue and self._options.live_migration_timeout_action == "abort"):
+            self._why_not = TIMED_OUT if overdue else ABORTED
+            jobs.abort(domain)
+        # A guest that is paused before the copy has begun would arrive paused.
+        elif (overdue or urge is Urge.COMPLETE) and job.get("data_processed") and found.power is Power.RUNNING:
+            LOG.info("Pausing server %s, so that its live migration ends.", self._call.guest.server_id)
+            self._paused_it = True
+            # Either fails if the guest switches meanwhile.
+            with contextlib.suppress(libvirt.libvirtError):
+                domain.migrateSetMaxSpeed(UNLIMITED)
+                domain.suspend()
+
+    def _is_overdue(self, domain: libvirt.virDomain, job: dict[str, Any]) -> bool:
+        """By libvirt's clock, which a restart of the daemon does not set back."""
+        gib = max(LEAST_GIB, (domain.maxMemory() * 1024 + job.get("disk_total", 0)) / GIB)
+        return bool(0 < self._options.live_migration_completion_timeout * gib < job.get("time_elapsed", 0) / 1000)
+
+
+def _migration(found: Found) -> dict[str, Any]:
+    job = jobs.current(found.active)
+    return job if job.get("operation") == jobs.MIGRATION else {}

@@ -1,0 +1,105 @@
+"""What the destination of a live migration tells the source, and what the source checks before it copies anything."""
+
+import ipaddress
+import xml.etree.ElementTree as ET
+from collections.abc import Iterable
+from typing import Self
+from urllib.parse import parse_qsl, urlsplit
+
+import libvirt
+import msgspec
+from oslo_config import cfg
+from oslo_utils.netutils import escape_ipv6
+
+from wharfinger.common.model import Offer, Value
+from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.libvirt.connection import Hypervisor
+from wharfinger.drivers.libvirt.machine import ARCHITECTURE
+
+TERM = "invitation"
+NAMED_FEATURES = 10
+
+
+class Invitation(Value, frozen=True, kw_only=True):
+    # Of the destination's libvirtd.
+    uri: str
+    # Where its QEMU will listen.
+    address: str
+    tls: bool
+    virt_type: str
+    # All that it can give a guest.
+    cpu_features: frozenset[str]
+    # The guest's domain as it would define it.
+    domain: str
+
+    @classmethod
+    def issue(cls, conf: cfg.ConfigOpts, hypervisor: Hypervisor, domain: str) -> Self:
+        return cls(
+            uri=_uri(conf),
+            address=_address(conf),
+            tls=conf.libvirt.live_migration_with_native_tls,
+            virt_type=hypervisor.virt_type,
+            cpu_features=_host_features(hypervisor),
+            domain=domain,
+        )
+
+    @classmethod
+    def read(cls, offer: Offer) -> Self:
+        try:
+            invitation = msgspec.json.decode(offer.terms.get(TERM, ""), type=cls)
+            ipaddress.ip_address(invitation.address)
+            _kind(invitation.uri)
+        except (msgspec.DecodeError, ValueError):
+            raise DriverError("The other host's offer cannot be understood.") from None
+        return invitation
+
+    def terms(self) -> dict[str, str]:
+        return {TERM: msgspec.json.encode(self, order="deterministic").decode()}
+
+    @property
+    def qemu_uri(self) -> str:
+        return f"tcp://{escape_ipv6(self.address)}"
+
+    def check(self, conf: cfg.ConfigOpts, hypervisor: Hypervisor, running_xml: str) -> None:
+        # A libvirt URI can name a program to run, or turn off the check of certificates.
+        if _kind(self.uri) != _kind(_uri(conf)):
+            raise DriverError("The two hosts differ in how their hypervisors are reached for a live migration.")
+        guest = ET.fromstring(running_xml)
+        if guest.get("type") != self.virt_type:
+            raise DriverError(f"A guest cannot migrate live from {guest.get('type')} to {self.virt_type}.")
+        # A feature that not even this host lists is one that QEMU adds by itself.
+        used = _host_features(hypervisor)
+        if guest.find("cpu/model") is not None:
+            used &= _expand(hypervisor, guest.iterfind("cpu/*"))
+        if lacking := sorted(used - self.cpu_features):
+            names = ", ".join(lacking[:NAMED_FEATURES]) + (" and more" if lacking[NAMED_FEATURES:] else "")
+            raise DriverError(f"The destination's CPU lacks features that the guest has: {names}.")
+
+
+def _address(conf: cfg.ConfigOpts) -> str:
+    return str(conf.libvirt.live_migration_inbound_addr or conf.my_ip)
+
+
+def _uri(conf: cfg.ConfigOpts) -> str:
+    return str(conf.libvirt.live_migration_inbound_uri or f"qemu+tls://{escape_ipv6(_address(conf))}/system")
+
+
+def _kind(uri: str) -> object:
+    """All of it but host, user, port and socket."""
+    parts = urlsplit(uri)
+    settings = sorted(pair for pair in parse_qsl(parts.query.replace(";", "&"), True) if pair[0] != "socket")
+    return parts.scheme, parts.path, settings
+
+
+def _host_features(hypervisor: Hypervisor) -> frozenset[str]:
+    described = ET.fromstring(hypervisor.api.getDomainCapabilities(None, ARCHITECTURE, None, hypervisor.virt_type))
+    return _expand(hypervisor, described.iterfind("cpu/mode[@name='host-model']/*"))
+
+
+def _expand(hypervisor: Hypervisor, parts: Iterable[ET.Element]) -> frozenset[str]:
+    """The features of a CPU that is given as a model with changes."""
+    cpu = ET.Element("cpu", mode="custom")
+    cpu.extend(part for part in parts if part.tag in ("model", "feature"))
+    described, flags = [ET.tostring(cpu, encoding="unicode")], libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES
+    expanded = hypervisor.api.baselineHypervisorCPU(None, ARCHITECTURE, None, hypervisor.virt_type, described, flags)
+    return frozenset(each.attrib["name"] for each in ET.fromstring(expanded).iterfind("feature[@policy='require']"))

@@ -1,0 +1,57 @@
+"""Making and removing guests.
+
+A guest is made in this order: record, disks, domain. It is removed in the opposite one, so whatever an interrupted call
+leaves is listed.
+"""
+
+import contextlib
+
+import libvirt
+
+from wharfinger.common.model import GuestSpec
+from wharfinger.drivers.libvirt import arrival, power
+from wharfinger.drivers.libvirt.call import Call
+from wharfinger.drivers.libvirt.connection import ignoring, undefine
+from wharfinger.drivers.libvirt.records import Stage
+
+
+def spawn(call: Call, spec: GuestSpec) -> None:
+    machine = call.hardware.plan(call.hypervisor, spec)
+    if call.admit().stage is Stage.PARTIAL:
+        call.disks.make(call.guest, spec)
+        call.note(stage=Stage.WHOLE, machine=machine)
+    power.start(call)
+
+
+def rebuild(call: Call, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
+    machine = call.hardware.plan(call.hypervisor, spec)
+    found = call.admit()
+    # A guest that has already started on the disks that it kept may be writing to them.
+    if not (keep_disks and start and found.power.live and found.record and found.record.machine == machine):
+        power.stop(call, 0)
+        (call.disks.adopt if keep_disks else call.disks.make)(call.guest, spec)
+        call.note(stage=Stage.WHOLE, machine=machine)
+    if start:
+        power.start(call)
+
+
+def destroy(call: Call, *, shared_disks: bool) -> None:
+    if found := call.find():
+        power.cut(found)
+        # A guest that is half removed must pass neither for whole nor for one that lost power.
+        # On a full disk, removing it matters more.
+        with contextlib.suppress(OSError):
+            call.note(stage=Stage.PARTIAL, running=False)
+    _remove_domain(call)
+    call.disks.remove(call.guest, shared_disks=shared_disks)
+    # Until its files were gone, a live migration could still bring it.
+    _remove_domain(call)
+    arrival.unbar(call)
+    call.census.forget(call.guest)
+
+
+def _remove_domain(call: Call) -> None:
+    if (found := call.find()) and found.domain:
+        power.cut(found)
+        with ignoring(libvirt.VIR_ERR_OPERATION_INVALID):
+            undefine(found.domain)

@@ -1,0 +1,122 @@
+"""Starting, halting and stopping a guest. Its domain is defined anew at each boot, so a libvirtd may forget it."""
+
+import contextlib
+import time
+from pathlib import Path
+
+import libvirt
+
+from wharfinger.common.model import GuestSpec, Image, Power
+from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.libvirt import domain_xml, jobs
+from wharfinger.drivers.libvirt.call import ANOTHER_GUEST, Call
+from wharfinger.drivers.libvirt.census import Found
+from wharfinger.drivers.libvirt.connection import ignoring
+from wharfinger.drivers.libvirt.forwarding import Forwards
+from wharfinger.drivers.libvirt.machine import Machine
+
+PRESS_SECONDS = 2.0
+
+
+def start(call: Call) -> None:
+    found = jobs.settle(call)
+    if found.power in (Power.STOPPED, Power.CRASHED) and found.record:
+        cut(found)
+        call.note(rescue_image_id=None)
+        call.disks.remove_rescue(call.guest)
+        _boot(call, found.machine, rescue=False)
+    elif found.domain and not found.active:
+        found.domain.create()
+    elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PMSUSPENDED:
+        found.domain.pMWakeup()
+    elif found.domain and found.power is Power.PAUSED:
+        found.domain.resume()
+    open_ports(call.forwards, call.require())
+
+
+def stop(call: Call, grace_seconds: int) -> None:
+    found = call.require()
+    if found.domain and found.power in (Power.RUNNING, Power.RESCUED):
+        _ask_to_shut_down(call, found.domain, grace_seconds)
+    cut(found)
+    if call.require().guest.lost_power:
+        call.note(running=False)
+
+
+def cut(found: Found) -> None:
+    """Its memory is lost, also if that was saved."""
+    if found.domain:
+        with ignoring(*jobs.TOO_LATE):
+            found.domain.destroy()
+        with ignoring(*jobs.TOO_LATE):
+            if found.domain.hasManagedSaveImage():
+                found.domain.managedSaveRemove()
+
+
+def pause(call: Call) -> None:
+    found = jobs.settle(call)
+    if found.power is not Power.PAUSED:
+        _running(found).suspend()
+
+
+def suspend(call: Call) -> None:
+    found = jobs.settle(call)
+    if found.power is not Power.SUSPENDED:
+        _running(found).managedSave(libvirt.VIR_DOMAIN_SAVE_RUNNING)
+        call.find()
+
+
+def rescue(call: Call, image: Image, spec: GuestSpec, grace_seconds: int) -> None:
+    found = jobs.settle(call)
+    if found.record and found.record.rescue_image_id == image.id and found.power is Power.RESCUED:
+        return
+    machine = call.hardware.for_rescue(call.hypervisor, found.machine, image)
+    if found.record and found.record.rescue_image_id:
+        stop(call, grace_seconds)
+    # The guest runs on if the image turns out to be unusable.
+    call.disks.make_rescue(call.guest, image, spec)
+    stop(call, grace_seconds)
+    call.note(rescue_image_id=image.id)
+    _boot(call, machine, rescue=True)
+    open_ports(call.forwards, call.require())
+
+
+def open_ports(forwards: Forwards, found: Found) -> None:
+    if found.domain and found.state[0] == libvirt.VIR_DOMAIN_RUNNING and found.record and found.record.machine:
+        forwards.ensure(found.domain, found.record.machine)
+
+
+def _boot(call: Call, machine: Machine, *, rescue: bool) -> None:
+    # In a resize in place, the two guests take turns at the server's one domain.
+    if any(other.active or other.power is Power.SUSPENDED or not other.record for other in call.others()):
+        raise DriverError(ANOTHER_GUEST)
+    call.disks.withdraw(call.guest)
+    call.hypervisor.api.defineXML(describe(call, machine, rescue=rescue)).create()
+
+
+def describe(call: Call, machine: Machine, *, rescue: bool = False) -> str:
+    """The guest's domain on this host. Every file that it names exists."""
+    if machine.uefi:
+        call.disks.make_nvram(call.guest, Path(machine.uefi.template))
+    layout = call.disks.layout(call.guest, rescue=rescue)
+    return domain_xml.render(call.guest, machine, layout, call.hypervisor.virt_type)
+
+
+def _running(found: Found) -> libvirt.virDomain:
+    if not (found.domain and found.power.live):
+        raise DriverError("The guest is not running.")
+    return found.domain
+
+
+def _ask_to_shut_down(call: Call, domain: libvirt.virDomain, grace_seconds: int) -> None:
+    """A guest that is still booting misses the power button, so it is pressed again and again."""
+    next_press = time.monotonic()
+    deadline = next_press + grace_seconds
+    while (now := time.monotonic()) < deadline and domain.isActive():
+        call.give_way()
+        if now >= next_press:
+            next_press = now + PRESS_SECONDS
+            # The press also fails if QEMU exits before it has answered. The deadline covers any other cause.
+            with contextlib.suppress(libvirt.libvirtError):
+                domain.shutdownFlags(libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)
+        call.wait()

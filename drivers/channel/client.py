@@ -4,18 +4,18 @@ import contextlib
 import errno
 import hashlib
 import logging
+import os
 import socket
 import ssl
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel import wire
 
 LOG = logging.getLogger(__name__)
@@ -29,27 +29,35 @@ NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 class Terms(msgspec.Struct, frozen=True):
     address: str
-    port: int
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
     pin: str
     grant: str
     ticket: str
 
 
 class Peer:
-    def __init__(self, terms: Mapping[str, str], closed: threading.Event, patience: float = PATIENCE_SECONDS) -> None:
-        """Setting `closed` ends the wait for a host that does not answer."""
+    def __init__(
+        self, terms: Mapping[str, str], check: Callable[[], None] = lambda: None, patience: float = PATIENCE_SECONDS
+    ) -> None:
+        """`check` is called now and then, and may raise to end a fetch or the wait for a host that does not answer."""
         try:
             self._terms = msgspec.convert(terms, Terms, strict=False)
         except msgspec.ValidationError:
             raise DriverError("The other host's offer cannot be understood.") from None
-        self._closed, self._patience = closed, patience
+        self._check, self._patience = check, patience
 
     def get(self, part: str, path: Path, max_bytes: int) -> None:
-        """The file is whole only if this returns."""
+        """The file is sparse, and whole only if this returns."""
 
         def attempt() -> None:
-            with self._asking("get", part) as (_, stream):
-                wire.save(stream, path, max_bytes)
+            with self._asking("get", part) as (_, stream), path.open("wb") as file:
+                for chunk in wire.unframe(stream, max_bytes):
+                    self._check()
+                    if wire.ZEROS.startswith(chunk):
+                        file.seek(len(chunk), os.SEEK_CUR)
+                    else:
+                        file.write(chunk)
+                file.truncate()
 
         self._persist(attempt)
 
@@ -58,7 +66,8 @@ class Peer:
             with self._asking("put", part) as (connection, stream):
                 for frame in wire.frames(wire.chunks_of(path)):
                     connection.sendall(frame)
-                wire.read(stream, len(wire.YES))
+                if wire.read(stream, len(wire.YES)) != wire.YES:
+                    raise DriverError("The other host could not store what it was sent.")
 
         self._persist(attempt)
 
@@ -77,8 +86,8 @@ class Peer:
                 if time.monotonic() >= deadline:
                     LOG.error("Gave up on %s, port %s: %s", self._terms.address, self._terms.port, error)
                     raise DriverError("The other host of the move does not answer.") from error
-            if self._closed.wait(RETRY_SECONDS):
-                raise HypervisorUnavailable("The driver was closed.")
+            time.sleep(RETRY_SECONDS)
+            self._check()
 
     @contextlib.contextmanager
     def _asking(self, verb: Literal["get", "put"], part: str) -> Iterator[tuple[ssl.SSLSocket, BufferedIOBase]]:

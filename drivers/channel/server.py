@@ -23,6 +23,8 @@ LOG = logging.getLogger(__name__)
 
 MOST_CALLERS = 64
 GREETING_SECONDS = 20
+# How long `close` may take.
+POLL_SECONDS = 0.1
 GRANT_NAME = re.compile(r"[0-9a-f-]{1,64}")
 
 
@@ -42,14 +44,14 @@ class Channel:
         port: int,
         read: Callable[[str], Iterable[bytes]] = lambda path: wire.chunks_of(Path(path)),
     ) -> None:
-        """It listens from its first grant on. With port 0 it picks a free one, and keeps to that."""
+        """With port 0 it picks a free one at its first grant, and keeps to that."""
         self._folder, self._address, self._port, self._read = folder, address, port, read
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._tls, self._fingerprint = identity.load(folder / "identity.pem")
         self._lock = threading.Lock()
         self._listener: _Listener | None = None
-        if any(folder.glob("*.grant")):
-            # Only those moves need it.
+        if port or any(folder.glob("*.grant")):
+            # Only moves need it, and each grant tries again.
             with contextlib.suppress(DriverError):
                 self._listen()
 
@@ -116,10 +118,21 @@ class Channel:
             for frame in self._frames(request, grant):
                 connection.sendall(frame)
         else:
-            path, max_bytes = grant.puts[request.part]
-            with drafting(Path(path), Path(path).stat().st_mode) as draft:
-                wire.save(stream, draft, max_bytes)
-            connection.sendall(wire.YES)
+            connection.sendall(wire.YES if self._store(stream, request, grant) else wire.NO)
+
+    def _store(self, stream: BufferedIOBase, request: wire.Request, grant: Grant) -> bool:
+        """A delivery is small. It is read to its end first, so that its sender hears if it cannot be stored."""
+        name, max_bytes = grant.puts[request.part]
+        data, path = b"".join(wire.unframe(stream, max_bytes)), Path(name)
+        try:
+            if self._allowing(request) != grant:
+                raise PermissionError("it is no longer expected")
+            with drafting(path, path.stat().st_mode) as draft:
+                draft.write_bytes(data)
+        except OSError as error:
+            LOG.warning("Cannot store %s of %s: %s", request.part, request.grant, error)
+            return False
+        return True
 
     def _allowing(self, request: wire.Request) -> Grant | None:
         grant = self._find(request.grant) if GRANT_NAME.fullmatch(request.grant) else None
@@ -151,7 +164,7 @@ class _Listener(socketserver.ThreadingTCPServer):
         self.port: int = self.socket.getsockname()[1]
         self._tls, self._answer = tls, answer
         self._callers: set[object] = set()
-        threading.Thread(target=self.serve_forever, name="channel", daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[POLL_SECONDS], name="channel", daemon=True).start()
 
     def get_request(self) -> tuple[socket.socket, object]:
         connection, caller = self.socket.accept()

@@ -1,7 +1,6 @@
 """What both ends say inside TLS: a request, a verdict, and a part's data in frames."""
 
 import hashlib
-import os
 import struct
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
@@ -50,29 +49,26 @@ def frames(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield HEADER.pack(END, digest.digest_size) + digest.digest()
 
 
-def save(stream: BufferedIOBase, path: Path, max_bytes: int) -> None:
-    """Write the frames to a sparse file."""
-    digest = hashlib.sha256()
-    with path.open("wb") as file:
-        while True:
-            header = read(stream, HEADER.size)
-            kind, length = HEADER.unpack(header)
-            if kind == FAILED:
-                raise BadData("could not be read there, or is no longer offered")
-            if kind not in (DATA, HOLE, END) or not 0 < length <= CHUNK_BYTES:
-                raise BadData("is garbled")
-            body = b"" if kind == HOLE else read(stream, length)
-            if kind == END:
-                break
-            if file.tell() + length > max_bytes:
-                raise BadData("is larger than it may be")
-            digest.update(header)
-            digest.update(body)
-            file.write(body)
-            file.seek(length - len(body), os.SEEK_CUR)
-        if body != digest.digest():
-            raise BadData("does not match its checksum")
-        file.truncate()
+def unframe(stream: BufferedIOBase, max_bytes: int) -> Iterator[bytes]:
+    """The data, which is good only if this comes to its end."""
+    digest, size = hashlib.sha256(), 0
+    while True:
+        header = read(stream, HEADER.size)
+        kind, length = HEADER.unpack(header)
+        if kind == FAILED:
+            raise BadData("could not be read there, or is no longer offered")
+        if kind not in (DATA, HOLE, END) or not 0 < length <= CHUNK_BYTES:
+            raise BadData("is garbled")
+        body = b"" if kind == HOLE else read(stream, length)
+        if kind == END:
+            break
+        if (size := size + length) > max_bytes:
+            raise BadData("is larger than it may be")
+        digest.update(header)
+        digest.update(body)
+        yield body or ZEROS[:length]
+    if body != digest.digest():
+        raise BadData("does not match its checksum")
 
 
 def read(stream: BufferedIOBase, count: int) -> bytes:

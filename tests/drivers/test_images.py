@@ -1,7 +1,9 @@
 """The image cache, and the images that it must not let QEMU see."""
 
 import itertools
+import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +13,7 @@ from tests.drivers.libvirt_bed import qemu_img
 from tests.support import require_programs
 from wharfinger.common.errors import Unreachable
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt.images import ImageCache
+from wharfinger.drivers.images import ImageCache, key_of
 
 DATA = b"disk" * 1024
 
@@ -133,3 +135,49 @@ def test_honest_images_are_taken(folder, images, make):
     ]:
         base = ImageCache(folder, images).fetch(images.add(data, declared))
         assert (base.format, base.virtual_size) == (declared, 2**20)
+
+
+def test_images_with_a_snapshot_or_compression_are_taken(folder, images, make, tmp_path):
+    make("qcow2")
+    qemu_img("snapshot", "-c", "before", tmp_path / "image")
+    qemu_img("convert", "-c", "-O", "qcow2", "-o", "compression_type=zstd", tmp_path / "image", tmp_path / "small")
+    for name in ("image", "small"):
+        assert ImageCache(folder, images).fetch(images.add((tmp_path / name).read_bytes(), "qcow2")).format == "qcow2"
+
+
+def test_pruning_spares_what_is_recent_held_or_under_a_disk(folder, images):
+    cache = ImageCache(folder, images)
+    stale, used, held, recent = (images.add(DATA) for _ in range(4))
+    paths = {image.id: cache.fetch(image).path for image in (stale, used, held, recent)}
+    with cache.holding(held):
+        for path in folder.iterdir():
+            os.utime(path, (0, time.time() - 7200))
+        cache.fetch(recent)
+        cache.prune(3600, lambda: {key_of(used)})
+    assert {image_id for image_id, path in paths.items() if not path.exists()} == {stale.id}
+    # Its time runs from when its last disk went.
+    cache.prune(3600)
+    assert paths[used.id].exists()
+    cache.prune(0)
+    assert list(folder.iterdir()) == []
+    assert cache.fetch(stale).path.read_bytes() == DATA
+
+
+def test_an_image_that_gets_a_disk_during_a_prune_stays(folder, images):
+    cache, image = ImageCache(folder, images), images.add(DATA)
+    base, answers = cache.fetch(image), iter([set(), {key_of(image)}])
+    cache.prune(0, lambda: next(answers))
+    assert base.path.exists()
+
+
+def test_pruning_removes_what_a_killed_download_left_and_spares_one_under_way(folder, images):
+    def download():
+        yield DATA[:100]
+        cache.prune(0)
+        yield DATA[100:]
+
+    cache, image, left = ImageCache(folder, images), images.add(DATA), folder / f"{'0' * 64}.partial"
+    images.data[image.id] = download
+    left.write_bytes(DATA)
+    assert cache.fetch(image).path.read_bytes() == DATA
+    assert not left.exists()

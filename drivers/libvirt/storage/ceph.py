@@ -19,14 +19,16 @@ from wharfinger.drivers.channel.wire import CHUNK_BYTES
 LOG = logging.getLogger(__name__)
 
 # How the programs say that no monitor answered, or that none let them in.
-AWAY = ("couldn't connect to", "failed to fetch mon config", "error connecting to the cluster", "timed out")
+AWAY = ("couldn't connect to", "failed to fetch mon config", "error connecting", "timed out")
 MISSING = os.strerror(errno.ENOENT)
 
 
 class Refusal(DriverError):
     def __init__(self, purpose: str, complaint: str) -> None:
         super().__init__(str(programs.failure(purpose, complaint)))
-        self.missing = MISSING in complaint
+        # Earlier lines may be warnings about some file. And that a pool is missing says nothing of a disk.
+        verdict = complaint.strip().rpartition("\n")[2]
+        self.missing = MISSING in verdict and "error opening pool" not in complaint
 
 
 class Ceph:

@@ -40,7 +40,7 @@ class Disks:
         for program in ("qemu-img", "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
             if not contents.find_program(program):
                 raise SetupError(f"The libvirt driver needs {program}, which is not installed.")
-        self._images = context.images
+        self._images, self._superseded = context.images, context.superseded
         self._instances = Path(conf.instances_path).absolute()
         self._unused_seconds = None if options.remove_unused_images_after < 0 else options.remove_unused_images_after
         try:
@@ -155,8 +155,8 @@ class Disks:
         home, sets = self._of(guest)
         if sets.mine():
             return
-        terms, shape = _unprefixed(terms), Shape.of(spec.flavor)
-        peer, manifest = Peer(terms, self._closed), parcel.read_manifest(terms)
+        peer, manifest = self._peer(guest, terms), parcel.read_manifest(_unprefixed(terms))
+        shape = Shape.of(spec.flavor)
         theirs = DiskSet.named(manifest.set_name)
         roles = contents.kept_roles(theirs.shape, shape)
         home.make()
@@ -199,7 +199,7 @@ class Disks:
 
     def furnish(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
         """Send the config drive ahead of a live migration. QEMU does not copy it, and the guest may have it mounted."""
-        Peer(_unprefixed(terms), self._closed).put(Role.CONFIG, Home(self._instances, guest).config_drive)
+        self._peer(guest, terms).put(Role.CONFIG, Home(self._instances, guest).config_drive)
 
     def tend(self) -> None:
         if self._unused_seconds is not None:
@@ -215,6 +215,15 @@ class Disks:
 
     def _of(self, guest: GuestRef) -> tuple[Home, Sets]:
         return Home(self._instances, guest), Sets(self._backend, guest)
+
+    def _peer(self, guest: GuestRef, terms: Mapping[str, str]) -> Peer:
+        def check() -> None:
+            if self._closed.is_set():
+                raise HypervisorUnavailable("The driver was closed.")
+            if self._superseded(guest):
+                raise DriverError("The move gave way to a later request.")
+
+        return Peer(_unprefixed(terms), check)
 
     def _read(self, locator: str) -> Iterator[bytes]:
         if locator.startswith(PLAIN):

@@ -117,7 +117,7 @@ class Files(Backend):
         return self._instances / f"{group}.disks"
 
     def _path(self, volume: Volume) -> Path:
-        return self._folder(volume.group) / f"{volume.set_name}.{volume.role}"
+        return self._folder(volume.group) / f"{volume.set_name}.{volume.role}.qcow2"
 
     def _base(self, volume: Volume) -> Loose | None:
         bases = (Loose(local.base_of(self._path(volume), each), each) for each in ("qcow2", "raw"))

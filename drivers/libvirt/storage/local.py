@@ -50,7 +50,7 @@ def qemu_img(verb: str, *arguments: str | Path, purpose: str) -> None:
 
 
 def base_of(disk: Path, base_format: str) -> Path:
-    return disk.with_name(f"{disk.name}.{base_format}{BASE_SUFFIX}")
+    return disk.with_suffix(f".{base_format}{BASE_SUFFIX}")
 
 
 def link_base(disk: Path, base: BaseImage) -> Path:

@@ -21,6 +21,9 @@ class Kind(enum.StrEnum):
     AHEAD = "an order that was never given"
 
 
+ABOUT_GUESTS = (Kind.STRANGER, Kind.UNCLAIMED)
+
+
 class Doubt(NamedTuple):
     host_id: str
     server_id: str
@@ -58,6 +61,32 @@ def settle(connection: sa.Connection, host_id: str, now: float) -> None:
     if unsettled := [doubt for doubt in load_doubts(connection, "host_id", [host_id]) if not doubt.settled]:
         connection.execute(doubts.update().where(doubts.c.host_id == host_id).values(settled=True))
         _flag(connection, host_id, [doubt.server_id for doubt in unsettled], now)
+
+
+def side_with_host(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
+    """The operator's word that the host is to be believed about one server, whatever orders it has had."""
+    _settle_one(connection, host_id, server_id, Kind.AHEAD, now)
+
+
+def tolerate(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
+    """The operator's word that one guest may stay without a claim."""
+    _settle_one(connection, host_id, server_id, Kind.STRANGER, now)
+
+
+def dismiss(connection: sa.Connection, host_id: str, server_id: str, kinds: Collection[Kind], now: float) -> None:
+    _lock_host(connection, host_id)
+    about = (doubts.c.host_id == host_id, doubts.c.server_id == server_id, doubts.c.kind.in_(kinds))
+    if connection.execute(doubts.delete().where(*about)).rowcount:
+        _flag(connection, host_id, [server_id], now)
+
+
+def _settle_one(connection: sa.Connection, host_id: str, server_id: str, kind: Kind, now: float) -> None:
+    _lock_host(connection, host_id)
+    about = (doubts.c.host_id == host_id, doubts.c.server_id == server_id)
+    connection.execute(doubts.delete().where(*about, doubts.c.kind == kind))
+    connection.execute(doubts.insert().values(host_id=host_id, server_id=server_id, kind=kind, settled=True))
+    connection.execute(doubts.update().where(*about).values(settled=True))
+    _flag(connection, host_id, [server_id], now)
 
 
 def _lock_host(connection: sa.Connection, host_id: str) -> None:

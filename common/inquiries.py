@@ -91,10 +91,8 @@ class Settle(Versioned, frozen=True, kw_only=True):
     keep: bool
     # Needed only if the host has two guests of the server.
     claim_id: str | None = None
-    # These override what the host remembers.
-    flavor: Flavor | None = None
-    owner_project_id: str | None = None
-    owner_user_id: str | None = None
+    # The user to whom a forgotten server is given, since no host knows that. By default, the operator.
+    owner_id: str | None = None
     # The server's other guests may be destroyed.
     replace: bool = False
     request_id: str

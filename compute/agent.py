@@ -11,10 +11,11 @@ from wharfinger.common import actions, messages, wire
 from wharfinger.common import bus as topics
 from wharfinger.common.actor import Every, Runtime, of_type
 from wharfinger.common.bus import Bus, TopBusCheck
+from wharfinger.common.inquiries import ListGuests
 from wharfinger.common.logs import Outage
 from wharfinger.common.messages import Failure, Message, Outcome, Ping, Read, Report
 from wharfinger.common.model import HostDescription, Node, Power
-from wharfinger.compute import readings, work
+from wharfinger.compute import readings, roll, work
 from wharfinger.compute.backchannel import Backchannel
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
@@ -118,6 +119,8 @@ class Agent:
             return query
         if isinstance(query, Read):
             return readings.take(self._driver, query)
+        if isinstance(query, ListGuests):
+            return roll.take(self._driver, self._journal, query)
         return Failure("The host's release does not know this call.")
 
     def _look(self) -> None:

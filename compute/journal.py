@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.inquiries import Origin
 from wharfinger.common.messages import Outcome, Report
 from wharfinger.common.model import Value
 
@@ -28,6 +29,8 @@ class Entry(Value, frozen=True, kw_only=True):
     report: Report | None = None
     # The claim has passed to another host. Only a later epoch brings it back.
     disowned: bool = False
+    # Carried over from the claim's last entry, for as long as there is a guest.
+    origin: Origin | None = None
 
     @property
     def gone(self) -> bool:
@@ -59,6 +62,7 @@ class Journal:
     def record(self, entries: Collection[Entry]) -> None:
         if not entries:
             return
+        entries = [self._with_origin(entry) for entry in entries]
         rows = [(entry.claim_id, entry.gone or entry.disowned, msgspec.json.encode(entry)) for entry in entries]
         try:
             with self._connection:
@@ -70,6 +74,12 @@ class Journal:
                 self.live.pop(entry.claim_id, None)
             else:
                 self.live[entry.claim_id] = entry
+
+    def _with_origin(self, entry: Entry) -> Entry:
+        last = self.live.get(entry.claim_id)
+        if last is None or entry.origin or entry.gone or entry.disowned:
+            return entry
+        return msgspec.structs.replace(entry, origin=last.origin)
 
     def close(self) -> None:
         self._connection.close()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from wharfinger.common.actions import Urge
 from wharfinger.common.actor import Runtime
 from wharfinger.common.messages import Order, Report
-from wharfinger.compute import work
+from wharfinger.compute import roll, work
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.drivers.base import Driver
 
@@ -78,7 +78,8 @@ class OrderDesk:
             if entry.report and (entry.gone or entry.report.epoch >= order.epoch):
                 repeats.append(entry.report)
             elif order.epoch > entry.epoch:
-                raised.append(Entry(claim_id=claim_id, epoch=order.epoch, report=entry.report))
+                origin = roll.origin_of(order)
+                raised.append(Entry(claim_id=claim_id, epoch=order.epoch, report=entry.report, origin=origin))
                 accepted.append(order)
             elif order.epoch == entry.epoch > 0 and not (entry.disowned or self.is_busy(claim_id)):
                 accepted.append(order)

@@ -15,9 +15,19 @@ from wharfinger.apidb.groups import load_seatings, lock_groups
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.records import Server
 from wharfinger.common.messages import Outcome
-from wharfinger.conductor import admission, attachments, claims, engine, storage
+from wharfinger.conductor import admission, adoption, attachments, claims, engine, storage
 from wharfinger.conductor.account import Account, Turn
-from wharfinger.conductor.events import ErrandDone, Event, HandedOver, Missed, Outbox, Proposed, Reclassed, Reported
+from wharfinger.conductor.events import (
+    ErrandDone,
+    Event,
+    HandedOver,
+    Missed,
+    Outbox,
+    Proposed,
+    Reclassed,
+    Reported,
+    Ruled,
+)
 from wharfinger.conductor.holdings import Slot, holdings, reclass
 from wharfinger.conductor.settings import Settings
 from wharfinger.placement.allocations import Consumer, Ledger
@@ -34,6 +44,7 @@ def commit(
     lock_groups(connection, group_ids)
     seatings = load_seatings(connection, group_ids)
     proposed = {node_id for event in proposals for node_id in event.proposal.node_ids}
+    proposed |= {event.claim.node_id for event in events if isinstance(event, Ruled)}
     touched = placing | {event.server_id for event in events if _says_gone(event)}
     ledger = Ledger(connection)
     ledger.lock(proposed | {claim.node_id for claim in stored.claims if claim.server_id in touched})
@@ -54,7 +65,10 @@ def commit(
         elif isinstance(event, HandedOver):
             claims.take_handover(account, event)
         elif isinstance(event, Reclassed):
-            _reclass(ledger, account, booked[event.server_id], event)
+            _follow_guest(ledger, account, booked[event.server_id], functools.partial(reclass, account, event))
+        elif isinstance(event, Ruled):
+            ruling = functools.partial(adoption.take_ruling, account, event)
+            _follow_guest(ledger, account, booked[event.server_id], ruling)
         elif isinstance(event, ErrandDone):
             attachments.take_result(account, event)
         elif isinstance(event, Proposed):
@@ -94,10 +108,10 @@ def _reserve(
     return True
 
 
-def _reclass(ledger: Ledger, account: Account, booked: Counter[Slot], event: Reclassed) -> None:
-    """The guest has the whole node already, so what the node now consists of needs no room."""
+def _follow_guest(ledger: Ledger, account: Account, booked: Counter[Slot], change: Callable[[], None]) -> None:
+    """Change claims to cover what a guest has already, which therefore needs no room."""
     before = holdings(account.claims)
-    reclass(account, event)
+    change()
     for slot, amount in (holdings(account.claims) - before).items():
         ledger.take_over(_consumer(account.server, slot.holder_id), slot.node_id, {slot.resource_class: amount})
         booked[slot] += amount

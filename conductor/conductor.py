@@ -20,17 +20,22 @@ from wharfinger.common.actor import Every, Runtime, isolating, of_type
 from wharfinger.common.bus import Bus, OpenBus
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.db.rows import chunks
+from wharfinger.common.inquiries import Audit, Settle
 from wharfinger.common.messages import Failure, Message, Rejected, Wake
 from wharfinger.conductor import books, handover
+from wharfinger.conductor.audit.auditor import Auditor
 from wharfinger.conductor.cell_listener import CellListener
 from wharfinger.conductor.draining import Draining
 from wharfinger.conductor.events import ErrandDone, Event, Outbox
 from wharfinger.conductor.images import ImageErrand, Images
+from wharfinger.conductor.inquiries import Inquiries
 from wharfinger.conductor.links import FromCell, Links
 from wharfinger.conductor.placing import Placing, SchedulerAnswered
 from wharfinger.conductor.ports import Network, PortErrand
 from wharfinger.conductor.relay import Relay
+from wharfinger.conductor.rollcall import RollCall
 from wharfinger.conductor.settings import Settings
+from wharfinger.conductor.settling import Settler
 from wharfinger.conductor.tidying import Tidying
 
 LOG = logging.getLogger(__name__)
@@ -67,6 +72,11 @@ class Conductor:
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
         self._placing = Placing(bus, runtime)
         self._relay = Relay(database, self._links)
+        ask, down_time = RollCall(self._links).of, settings.service_down_time
+        self._inquiries = Inquiries(
+            Auditor(database, ask, runtime.now, down_time),
+            Settler(database, ask, network, self._commit_aside, runtime, down_time),
+        )
         self._draining = Draining(database, settings, runtime)
         self._tidying = Tidying(database, settings)
         # Apart, so that a neighbour that is slow delays only those who need it.
@@ -98,6 +108,8 @@ class Conductor:
         events: list[Event] = [*of_type(Wake, items), *of_type(ErrandDone, items)]
         for answer in of_type(SchedulerAnswered, items):
             events += self._placing.answered(answer)
+        for outbox in of_type(Outbox, items):
+            self._send(outbox)
         for hail in of_type(messages.WhoListens, items):
             self._bus.cast(hail.reply_to, [Rejected(TOP_BUS_REFUSAL)])
         try:
@@ -108,6 +120,8 @@ class Conductor:
     def answer(self, query: Message) -> Message:
         if isinstance(query, messages.Read):
             return self._relay.read(query)
+        if isinstance(query, Audit | Settle):
+            return self._inquiries.answer(query)
         return query if isinstance(query, messages.Ping) else Failure("The conductor does not know this call.")
 
     def _apply(self, events: Sequence[Event]) -> None:
@@ -119,12 +133,19 @@ class Conductor:
         self._commit_after(lambda connection: events)
 
     def _commit_after(self, work: Work[Sequence[Event]]) -> None:
+        self._send(self._write(work))
+
+    def _commit_aside(self, work: Work[Sequence[Event]]) -> None:
+        """From another thread, which leaves the sending to the conductor's own."""
+        self._runtime.post([self._write(work)])
+
+    def _write(self, work: Work[Sequence[Event]]) -> Outbox:
         def commit(connection: sa.Connection) -> Outbox:
             if events := work(connection):
                 return books.commit(connection, events, self._settings, self._runtime.now(), self._runtime.new_id)
             return Outbox()
 
-        self._send(self._database.write(commit))
+        return self._database.write(commit)
 
     def _send(self, outbox: Outbox) -> None:
         for note in outbox.notes:

@@ -44,7 +44,10 @@ def compare(connection: sa.Connection, cell: str, census: Census) -> tuple[list[
 def record_held(connection: sa.Connection, cell: str, held: Held, now: float) -> None:
     if _is_in_cell(connection, held.host_id, cell):
         there = [item for item in held.reports if item.outcome is not Outcome.GONE and item.power is not Power.ABSENT]
-        record(connection, held.host_id, doubts.Kind.UNCLAIMED, {report.server_id for report in there}, now)
+        # The operator may have given one a claim since the host was asked.
+        claimed = {claim.id for claim in CLAIMS.having(connection, "id", [report.claim_id for report in there])}
+        unclaimed = {report.server_id for report in there if report.claim_id not in claimed}
+        record(connection, held.host_id, doubts.Kind.UNCLAIMED, unclaimed, now)
 
 
 def record_strangers(connection: sa.Connection, host_id: str, description: HostDescription, now: float) -> None:
@@ -62,7 +65,7 @@ def record_strangers(connection: sa.Connection, host_id: str, description: HostD
 def record(connection: sa.Connection, host_id: str, kind: doubts.Kind, server_ids: Collection[str], now: float) -> None:
     if new := doubts.record(connection, host_id, kind, server_ids, now, only=kind is not doubts.Kind.AHEAD):
         LOG.warning(
-            "Host %s takes no server until it is enabled again, since it has %s, for: %s",
+            "Host %s takes no server until `openstack wharfinger audit` has been heeded, since it has %s, for: %s",
             connection.scalar(sa.select(hosts.c.name).where(hosts.c.id == host_id)),
             kind,
             ", ".join(new),

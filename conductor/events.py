@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.records import Attachment, Fault, Operation
+from wharfinger.apidb.records import Attachment, Claim, Fault, Operation, Request
 from wharfinger.common.messages import HostRequest, Order, Proposal, Report, Wake
-from wharfinger.common.model import Image, Vif
+from wharfinger.common.model import Flavor, Image, Vif
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,22 @@ class Reclassed:
     node_id: str
     old_classes: tuple[str, ...]
     whole: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ruled:
+    """The operator's word on a guest that a restored database has forgotten."""
+
+    keep: bool
+    # These three are as the guest's host remembers them.
+    claim: Claim
+    flavor: Flavor
+    image: Image
+    request: Request
+
+    @property
+    def server_id(self) -> str:
+        return self.claim.server_id
 
 
 @dataclass(frozen=True)
@@ -93,7 +109,7 @@ class ErrandDone:
 
 
 # A Wake says only "look at this server": time passing is a Wake too.
-Event = Wake | Reported | Missed | HandedOver | Reclassed | Proposed | ErrandDone
+Event = Wake | Reported | Missed | HandedOver | Reclassed | Ruled | Proposed | ErrandDone
 
 
 @dataclass(frozen=True)

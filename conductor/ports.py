@@ -10,6 +10,7 @@ from wharfinger.common.model import Vif
 from wharfinger.conductor.errands import LeasedErrand
 from wharfinger.conductor.events import Errand, ErrandDone
 
+TAG = "wharfinger:"
 UNUSABLE_BINDINGS = ("binding_failed", "unbound")
 
 
@@ -33,7 +34,7 @@ class PortErrand(LeasedErrand):
         super().__init__(now, errand)
         self._network = network
         # In the description of each port that is made here, so that one whose creation went unanswered is found.
-        self._tag = f"wharfinger:{errand.attachment.id}"
+        self._tag = TAG + errand.attachment.id
 
     def _bind(self) -> ErrandDone:
         binding: dict[str, str | None] = {"device_id": self._server_id, "device_owner": f"compute:{self._errand.zone}"}

@@ -2,7 +2,7 @@
 
 Hosts and the database cannot be read at one instant, so a difference counts only if two rounds show it, and each round
 asks the hosts first. A guest that was there both before and after the books had no claim for it is truly uncovered, and
-a claim that was at rest both before and after its host had no guest has truly lost it. Claims' IDs are never used twice.
+a claim that was at rest both before and after its host had no guest has truly lost it. No claim's ID is used twice.
 """
 
 import functools

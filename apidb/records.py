@@ -159,6 +159,15 @@ class Signal(enum.StrEnum):
     PROCEED = "proceed"
 
 
+class Stage(Value, frozen=True, array_like=True):
+    """A step that an operation has taken."""
+
+    step: str
+    at: float
+    # The failure that led to it.
+    cause: str = ""
+
+
 class Operation(msgspec.Struct, kw_only=True):
     """Also the record of an action that needs no steps of its own, such as a lock or a confirm."""
 
@@ -182,6 +191,8 @@ class Operation(msgspec.Struct, kw_only=True):
     finished_at: float | None = None
     result: Result | None = None
     fault: Fault | None = None
+    # For operators to read. Nothing depends on it.
+    history: tuple[Stage, ...] = ()
 
     def end(self, result: Result, now: float, fault: Fault | None = None) -> None:
         self.active_for, self.state, self.wait = None, {}, None

@@ -197,6 +197,7 @@ operations = table(
     optional("finished_at", TIME, index=True),
     optional("result", Choice(records.Result)),
     optional("fault", Json(records.Fault)),
+    required("history", Json(tuple[records.Stage, ...]), default=()),
     sa.CheckConstraint("active_for IS NULL OR result IS NULL", name="ck_operations_active_until_result"),
 )
 

@@ -6,7 +6,7 @@ The same look follows a message, a timer and a crash, so recovery has no code of
 import msgspec
 
 from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, VmState
+from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, Stage, VmState
 from wharfinger.common.model import Power
 from wharfinger.conductor import attachments, claims, holdings, resting, waits
 from wharfinger.conductor.account import Account
@@ -17,6 +17,7 @@ from wharfinger.conductor.workflow import End, Then
 # Lateness beyond this is an outage of ours, not the ordinary delay of a sweep.
 PUNCTUAL_SECONDS = 5.0
 LATER_RELEASE_SECONDS = 10.0
+STAGES_KEPT = 50
 
 
 def advance(account: Account) -> None:
@@ -53,6 +54,7 @@ def _run(account: Account, operation: Operation) -> None:
         return
     while not isinstance(then, End):
         if isinstance(then, waits.Next):
+            _note_stage(operation, then, account.now)
             try:
                 then = workflow.steps[then.step](Job(account, operation, state, then.fault))
             except MissingRecord:
@@ -65,6 +67,11 @@ def _run(account: Account, operation: Operation) -> None:
             operation.state, operation.wait = msgspec.to_builtins(state), waits.dump(then)
             return
     _end(account, operation, then)
+
+
+def _note_stage(operation: Operation, then: waits.Next, now: float) -> None:
+    cause = (then.fault.details or then.fault.message) if then.fault else ""
+    operation.history = (*operation.history[1 - STAGES_KEPT :], Stage(then.step, now, cause))
 
 
 def _lose_home(account: Account) -> None:

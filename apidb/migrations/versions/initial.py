@@ -272,6 +272,7 @@ def upgrade() -> None:
         sa.Column("finished_at", sa.Double(), nullable=True),
         sa.Column("result", sa.String(length=32), nullable=True),
         sa.Column("fault", LONG_TEXT, nullable=True),
+        sa.Column("history", LONG_TEXT, nullable=False),
         sa.CheckConstraint("active_for IS NULL OR result IS NULL", name="ck_operations_active_until_result"),
         sa.ForeignKeyConstraint(["server_id"], ["servers.id"], name=op.f("fk_operations_server_id")),
         sa.PrimaryKeyConstraint("number"),

@@ -78,10 +78,12 @@ class Ceph:
     def ask(self, *command):
         return json.loads(self.run(*command, "--format=json"))
 
-    def add_pool(self, name):
-        self.run("ceph", "osd", "pool", "create", name, 1)
-        self.run("rbd", "pool", "init", name)
-        until(lambda: any(each["name"] == name and each["stats"]["max_avail"] for each in self._usage()), interval=1)
+    def add_pools(self, *names):
+        for name in names:
+            self.run("ceph", "osd", "pool", "create", name, 1)
+        for name in names:
+            self.run("rbd", "pool", "init", name)
+        until(lambda: {each["name"] for each in self._usage() if each["stats"]["max_avail"]} >= {*names}, interval=1)
 
     def add_user(self, name, *pools, read_only=()):
         """With the capabilities that Ceph's manual gives to OpenStack's services."""

@@ -1,0 +1,238 @@
+"""What libvirt's storage does alike in files and in Ceph."""
+
+import subprocess
+
+import pytest
+
+from tests.drivers.beds import FLAVOR, new_guest, new_id, replace
+from tests.drivers.ceph_bed import OTHER_POOL, POOL, cluster, rbd_settings
+from tests.drivers.contract import interrupt, successor
+from tests.drivers.libvirt_bed import qemu_img
+from tests.drivers.stores import GIB, MIB, ROOMY, Site
+from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.libvirt.storage.layout import Role
+
+ROOMIER = replace(FLAVOR, root_gb=2, ephemeral_gb=3, swap_mb=16)
+IN_CEPH = pytest.mark.real, pytest.mark.slow
+# Where ext4 and swap keep their labels.
+LABEL_AT = {Role.EPHEMERAL: 1024 + 120, Role.SWAP: 1024 + 28}
+
+
+@pytest.fixture(scope="module")
+def ceph():
+    with cluster() as ceph:
+        yield ceph
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(params=["qcow2", pytest.param("rbd", marks=IN_CEPH)])
+def new_host(request, site):
+    def new_host(pool=POOL):
+        ceph = request.getfixturevalue("ceph") if request.param == "rbd" else None
+        return site.host(ceph=ceph, **rbd_settings(ceph, pool)) if ceph else site.host()
+
+    return new_host
+
+
+@pytest.fixture
+def host(new_host):
+    return new_host()
+
+
+@pytest.fixture
+def twin(site, host):
+    return site.host(shares_with=host)
+
+
+@pytest.fixture
+def stranger(new_host):
+    return new_host(OTHER_POOL)
+
+
+def move(source, old, destination, flavor):
+    copies = source.disks.storage_id() != destination.disks.storage_id()
+    new, terms = successor(old, shared=not copies), source.disks.offer(old)
+    destination.disks.receive(new, source.spec(flavor), terms, copy_disks=copies)
+    return new
+
+
+def label(host, guest, role):
+    return host.read(guest, role, LABEL_AT[role]).partition(b"\0")[0]
+
+
+def test_a_guest_gets_the_disks_of_its_flavor_ready_for_use(host):
+    guest = host.make(ROOMY)
+    assert host.sizes(guest) == {Role.ROOT: GIB, Role.EPHEMERAL: GIB, Role.SWAP: 8 * MIB}
+    assert host.read(guest, at=0) == b"image"
+    assert (label(host, guest, Role.EPHEMERAL), label(host, guest, Role.SWAP)) == (b"ephemeral0", b"swap")
+    assert b"config-2" in host.disk(guest, Role.CONFIG).source.read_bytes()
+    assert not [name for name in host.holdings(guest) if _is_open_to_all(host.instances / name)]
+    host.disks.remove(guest, shared_disks=True)
+    assert host.holdings(guest) == set()
+
+
+def _is_open_to_all(path):
+    return path.exists() and not path.is_symlink() and path.suffix != ".mark" and path.stat().st_mode & 0o006
+
+
+def test_guests_of_one_image_do_not_see_each_others_writes(host):
+    first, second = host.make(mark=b"first"), host.make()
+    assert (host.read(first), host.read(second), host.images.downloads) == (b"first", b"", [host.image.id])
+
+
+def test_a_disk_is_never_smaller_than_its_image_and_a_failed_rebuild_keeps_the_old_one(host, tmp_path):
+    qemu_img("create", "-f", "qcow2", tmp_path / "big", "3G")
+    image = host.images.add((tmp_path / "big").read_bytes(), "qcow2")
+    guest = host.make(mark=b"kept")
+    before = host.holdings(guest), host.disk(guest, Role.CONFIG).source.read_bytes()
+    with pytest.raises(DriverError, match="needs a disk of 3 GB, and the flavor has 1 GB"):
+        host.disks.make(guest, host.spec(image=image))
+    assert (host.holdings(guest), host.disk(guest, Role.CONFIG).source.read_bytes()) == before
+    assert host.read(guest) == b"kept"
+    host.disks.make(guest, host.spec(replace(FLAVOR, root_gb=0), image))
+    assert (host.sizes(guest), host.read(guest), len(host.root_disks(guest))) == ({Role.ROOT: 3 * GIB}, b"", 1)
+
+
+def test_a_damaged_image_fails_without_naming_a_path(host, tmp_path):
+    qemu_img("create", "-f", "qcow2", tmp_path / "image", "1M")
+    data = bytearray((tmp_path / "image").read_bytes())
+    data[23] = 99  # the cluster size
+    with pytest.raises(DriverError, match=r"^The host could not make the guest's disk from the image\.$"):
+        host.make(image=host.images.add(bytes(data), "qcow2"))
+
+
+def test_an_image_that_names_a_file_reaches_no_program(host, tmp_path, monkeypatch):
+    (tmp_path / "hosts-file").write_bytes(bytes(MIB))
+    qemu_img("create", "-f", "qcow2", "-F", "raw", "-b", tmp_path / "hosts-file", tmp_path / "image")
+    guest, programs, run = host.make(), set(), subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda line, **options: programs.add(line[0]) or run(line, **options))
+    for declared, message in [("qcow2", "backing file"), ("raw", "its content is qcow2")]:
+        image = host.images.add((tmp_path / "image").read_bytes(), declared)
+        with pytest.raises(DriverError, match=message):
+            host.make(image=image)
+        with pytest.raises(DriverError, match=message):
+            host.disks.make_rescue(guest, image, host.spec())
+    assert "xorriso" in programs
+    assert "qemu-img" not in programs
+
+
+def test_a_rescue_disk_comes_first_with_a_config_drive_of_its_own_and_leaves_no_trace(host):
+    guest = host.make(mark=b"own")
+    before = host.holdings(guest)
+    image = host.images.add(b"rescuer".ljust(MIB, b"\0"))
+    for _ in range(2):
+        host.disks.make_rescue(guest, image, host.spec(admin_password="for the rescue"))
+    disks = host.disks.layout(guest, rescue=True).disks
+    assert [disk.role for disk in disks] == [Role.RESCUE, Role.ROOT, Role.CONFIG]
+    assert (host.read(guest, Role.RESCUE, at=0), host.read(guest)) == (b"rescuer", b"own")
+    assert b"for the rescue" in disks[-1].source.read_bytes()
+    assert b"for the rescue" not in host.disk(guest, Role.CONFIG).source.read_bytes()
+    host.disks.remove_rescue(guest)
+    assert host.holdings(guest) == before
+
+
+def test_a_snapshot_needs_neither_its_image_nor_its_host(host, stranger):
+    guest, image_id = host.make(mark=b"snapped"), new_id()
+    before = host.holdings(guest)
+    host.disks.snapshot(guest, image_id, None)
+    assert host.holdings(guest) == before
+    assert len(host.images.data[image_id]) < 8 * MIB
+    del host.images.data[host.image.id]
+    copy = stranger.make(image=host.images.uploaded(image_id))
+    assert (stranger.read(copy, at=0), stranger.read(copy)) == (b"image", b"snapped")
+
+
+def test_hosts_find_out_whether_they_share_storage(host, twin, stranger):
+    found = host.disks.storage_id()
+    host.restart()
+    assert found == host.disks.storage_id() == twin.disks.storage_id() != stranger.disks.storage_id()
+
+
+@pytest.mark.parametrize("where", ["host", "twin", "stranger"])
+def test_a_resize_grows_the_disks_and_a_revert_finds_the_old_ones_untouched(request, host, where):
+    other, old = request.getfixturevalue(where), host.make(ROOMY, mark=b"root")
+    host.write(old, b"ephemeral", Role.EPHEMERAL)
+    host.disks.make_nvram(old, host.folder / "compute.conf")
+    before = host.holdings(old)
+    new = move(host, old, other, ROOMIER)
+    assert other.sizes(new) == {Role.ROOT: 2 * GIB, Role.EPHEMERAL: 3 * GIB, Role.SWAP: 16 * MIB}
+    assert (other.read(new, at=0), other.read(new), other.read(new, Role.EPHEMERAL)) == (
+        b"image",
+        b"root",
+        b"ephemeral",
+    )
+    assert label(other, new, Role.SWAP) == b"swap"
+    ours, theirs = host.disks.layout(old), other.disks.layout(new)
+    assert ours.nvram.read_bytes() == theirs.nvram.read_bytes()
+    assert ours.disks[-1].source.read_bytes() == theirs.disks[-1].source.read_bytes()
+    other.write(new, b"regretted")
+    other.disks.remove(new, shared_disks=where == "stranger")
+    assert (host.holdings(old), host.read(old), host.sizes(old)[Role.ROOT]) == (before, b"root", GIB)
+
+
+def test_a_confirmed_resize_on_shared_storage_frees_the_old_disks(host, twin):
+    old = host.make(mark=b"root")
+    new = move(host, old, twin, replace(FLAVOR, root_gb=2))
+    assert len(twin.root_disks(new)) == 2
+    host.disks.remove(old, shared_disks=False)
+    assert (len(twin.root_disks(new)), twin.read(new, at=0), twin.read(new)) == (1, b"image", b"root")
+
+
+def test_a_move_on_shared_storage_that_changes_no_size_copies_nothing(host, twin):
+    old = host.make()
+    new = move(host, old, twin, replace(FLAVOR, vcpus=2))
+    assert twin.disk(new) == host.disk(old)
+
+
+@pytest.mark.parametrize("where", ["twin", "stranger"])
+def test_no_disk_is_made_smaller(request, host, where):
+    other, old = request.getfixturevalue(where), host.make(replace(ROOMY, root_gb=2))
+    with pytest.raises(DriverError, match="ephemeral disk has 1 GB, and cannot be made smaller"):
+        move(host, old, other, replace(FLAVOR, root_gb=2))
+    with pytest.raises(DriverError, match=r"needs a disk of 2 GB|larger than"):
+        move(host, old, other, ROOMY)
+    assert len({*host.root_disks(old), *other.root_disks(old)}) == 1
+
+
+def test_an_evacuation_takes_the_disks_last_used_whatever_dead_hosts_still_hold(site, host, twin):
+    first, third_host = host.make(mark=b"before the rebuild"), site.host(shares_with=host)
+    second, third = successor(first, shared=True), successor(first, shared=True)
+    twin.disks.adopt(second, host.spec())
+    assert twin.read(second) == b"before the rebuild"
+    twin.disks.make(second, host.spec())
+    twin.write(second, b"after it")
+    third_host.disks.adopt(third, host.spec())
+    twin.disks.remove(second, shared_disks=False)
+    host.disks.remove(first, shared_disks=False)
+    assert (third_host.read(third), len(third_host.root_disks(third))) == (b"after it", 1)
+
+
+def test_an_evacuation_never_replaces_disks_that_do_not_suit_it_and_makes_them_if_there_are_none(host, twin):
+    old = host.make(mark=b"kept")
+    with pytest.raises(DriverError, match="not of this flavor's sizes"):
+        twin.disks.adopt(successor(old, shared=True), host.spec(ROOMY))
+    assert host.read(old) == b"kept"
+    twin.disks.adopt(unborn := new_guest(), host.spec())
+    assert twin.read(unborn, at=0) == b"image"
+
+
+def test_a_receive_that_is_interrupted_anywhere_is_finished_by_its_repeat(host, twin):
+    old, spec = host.make(mark=b"carried"), host.spec(replace(FLAVOR, root_gb=2))
+    terms, before = host.disks.offer(old), host.holdings(old)
+
+    def receive():
+        twin.disks.receive(new, spec, terms, copy_disks=False)
+
+    new = successor(old, shared=True)
+    length = interrupt(receive)
+    for at in range(0, length, length // (4 if host.ceph else 12)):
+        twin.disks.remove(new, shared_disks=False)
+        assert host.holdings(old) == before
+        interrupt(receive, at)
+        receive()
+        assert (twin.read(new), len(twin.root_disks(new))) == (b"carried", 2)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable
-from wharfinger.drivers.libvirt.census import Census, Found
+from wharfinger.drivers.libvirt import jobs
+from wharfinger.drivers.libvirt.census import SAVING, STARTING, Census, Found
 from wharfinger.drivers.libvirt.connection import Hypervisor
 from wharfinger.drivers.libvirt.forwarding import Forwards
 from wharfinger.drivers.libvirt.hardware import Hardware
@@ -45,6 +46,19 @@ class Call:
         if found.stage is not Stage.WHOLE:
             raise DriverError(NOT_WHOLE[found.stage])
         return found
+
+    def settle(self) -> Found:
+        """The whole guest, once no job of an earlier call holds it. A copy that nobody waits for is given up."""
+        while True:
+            before = self.require_whole()
+            if before.state not in (STARTING, SAVING):
+                operation = jobs.current(before.active).get("operation")
+                if operation is None and (after := self.require_whole()).state == before.state:
+                    return after
+                if before.active and operation in (jobs.MIGRATION, jobs.BACKUP):
+                    jobs.abort(before.active)
+            self.give_way()
+            self.wait()
 
     def admit(self, *, beside_source: bool = False) -> Found:
         """Find the guest, or else put it on record, so that whatever is made for it is listed."""

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, Guest, GuestRef
-from wharfinger.drivers.libvirt import domain_xml
+from wharfinger.drivers.libvirt import domain_xml, jobs
 from wharfinger.drivers.libvirt.connection import Hypervisor, ignoring
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.records import Record, Records, Stage
@@ -106,6 +106,9 @@ class Census:
             power = Power.ABSENT
         elif record and record.rescue_image_id and power is Power.RUNNING:
             power = Power.RESCUED
+        elif state == IN_TRANSIT and not jobs.current(domain):
+            # libvirtd died at the switch, and cannot tell whether it was made. Only the destination can.
+            power = Power.SUSPENDED
         lost_power = state == STOPPED_UNSEEN and power is Power.STOPPED and record is not None and record.running
         guest = Guest(server_id=server_id, claim_id=claim_id, power=power, lost_power=lost_power)
         return Found(guest, record, domain, state)

@@ -1,7 +1,7 @@
 """The source of a live migration.
 
-libvirtd does the copy, so that goes on while the daemon is down, and a repeated call only takes up the watch. The domain
-stays defined here until the guest is destroyed: the reason why it stopped tells whether it has switched.
+libvirtd does the copy, so that goes on while the daemon is down, and a repeated call only takes up the watch. The
+domain stays defined here until the guest is destroyed: the reason why it stopped tells whether it has switched.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import libvirt
 
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.libvirt import domain_xml, jobs
 from wharfinger.drivers.libvirt.call import Call
 from wharfinger.drivers.libvirt.census import Found
@@ -44,29 +44,36 @@ class Departure:
         self._paused_it = False
 
     def run(self) -> None:
+        try:
+            switched = self._see_through()
+        except (libvirt.libvirtError, OSError) as error:
+            # A failure is taken as proof that the guest stays, and its destination is then destroyed.
+            raise HypervisorUnavailable(f"The live migration cannot be followed: {error}") from error
+        if not switched:
+            raise DriverError(self._why_not)
+
+    def _see_through(self) -> bool:
         found = self._call.require()
         if found.stage is not Stage.LEFT and not _migration(found):
+            # Even if this fails, the migration of an earlier call may have got ahead of it.
             try:
                 self._begin()
-            except (DriverError, libvirt.libvirtError):
-                # The migration of an earlier call may have got ahead of this one.
-                found = self._call.require()
-                if not _migration(found) and self._call.require().stage is not Stage.LEFT:
-                    raise
+            except DriverError as error:
+                self._why_not = str(error)
+            except (libvirt.libvirtError, OSError) as error:
+                LOG.error("Cannot begin the live migration of server %s: %s", self._call.guest.server_id, error)
         self._watch()
         found = self._call.require()
-        if found.stage is Stage.LEFT:
-            return
         # libvirt lets the guest go on by itself, unless the migration failed just before the pause.
         if self._paused_it and found.domain and found.state == PAUSED_BY_HAND:
             found.domain.resume()
-        raise DriverError(self._why_not)
+        return found.stage is Stage.LEFT
 
     def _begin(self) -> None:
         call = self._call
         if self._urge() is Urge.ABORT:
             raise DriverError(ABORTED)
-        found = jobs.settle(call)
+        found = call.settle()
         if not found.domain or found.power not in (Power.RUNNING, Power.PAUSED):
             raise DriverError("The guest is not running.")
         domain, invitation = found.domain, Invitation.read(self._offer)

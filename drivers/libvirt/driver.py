@@ -13,7 +13,7 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HypervisorUnavailable
-from wharfinger.drivers.libvirt import arrival, cold_moves, diagnostics, hardware_options, jobs, making, options, power
+from wharfinger.drivers.libvirt import arrival, cold_moves, diagnostics, hardware_options, making, options, power
 from wharfinger.drivers.libvirt.call import Call
 from wharfinger.drivers.libvirt.census import Census
 from wharfinger.drivers.libvirt.connection import Connection, Hypervisor
@@ -110,7 +110,7 @@ class LibvirtDriver(Driver):
 
     def snapshot(self, guest: GuestRef, image_id: str) -> None:
         with self._call(guest, "take the snapshot") as call:
-            self.disks.snapshot(guest, image_id, jobs.settle(call).active)
+            self.disks.snapshot(guest, image_id, call.settle().active)
 
     def send(self, guest: GuestRef, grace_seconds: int) -> Offer:
         with self._call(guest, "offer the guest") as call:

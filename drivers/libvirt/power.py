@@ -19,7 +19,7 @@ PRESS_SECONDS = 2.0
 
 
 def start(call: Call) -> None:
-    found = jobs.settle(call)
+    found = call.settle()
     if found.power in (Power.STOPPED, Power.CRASHED) and found.record:
         cut(found)
         call.note(rescue_image_id=None)
@@ -29,7 +29,7 @@ def start(call: Call) -> None:
         found.domain.create()
     elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PMSUSPENDED:
         found.domain.pMWakeup()
-    elif found.domain and found.power is Power.PAUSED:
+    elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PAUSED:
         found.domain.resume()
     open_ports(call.forwards, call.require())
 
@@ -54,20 +54,20 @@ def cut(found: Found) -> None:
 
 
 def pause(call: Call) -> None:
-    found = jobs.settle(call)
+    found = call.settle()
     if found.power is not Power.PAUSED:
         _running(found).suspend()
 
 
 def suspend(call: Call) -> None:
-    found = jobs.settle(call)
+    found = call.settle()
     if found.power is not Power.SUSPENDED:
         _running(found).managedSave(libvirt.VIR_DOMAIN_SAVE_RUNNING)
         call.find()
 
 
 def rescue(call: Call, image: Image, spec: GuestSpec, grace_seconds: int) -> None:
-    found = jobs.settle(call)
+    found = call.settle()
     if found.record and found.record.rescue_image_id == image.id and found.power is Power.RESCUED:
         return
     machine = call.hardware.for_rescue(call.hypervisor, found.machine, image)

@@ -69,7 +69,7 @@ def test_a_failed_spawn_is_listed_and_can_be_destroyed_or_finished(bed):
             assert "/" not in str(failure.value)
     bed.restart_daemon()
     assert seen(bed, doomed) == listing(doomed, Power.STOPPED)
-    bed.driver.destroy(doomed, shared_disks=False)
+    bed.driver.destroy(doomed, shared_disks=True)
     assert not bed.traces(doomed)
     bed.spawn(guest=finished)
     assert listed(bed) == [listing(finished, Power.RUNNING)]

@@ -26,6 +26,8 @@ CAPABILITIES = (
     "cpu_arch", "cpu_info", "free_disk_mb", "free_ram_mb", "host", "host_ip", "hypervisor_hostname", "hypervisor_type",
     "hypervisor_version", "nodename", "num_instances", "num_io_ops", "total_usable_disk_gb", "total_usable_ram_mb",
     "vcpus_total", "vcpus_used",
+    # Those of a bare-metal node that ironic itself sets or heeds.
+    "boot_mode", "disk_label", "raid_level", "secure_boot",
 )  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 
-from wharfinger.common.model import GuestSpec
+from wharfinger.common.model import GuestSpec, Power
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.ironic import instance
 from wharfinger.drivers.ironic.machine import DEPLOYED, DEPLOYING, FAILED, HELD, Machine, Nic
@@ -51,11 +51,12 @@ def undeploy(tenancy: Tenancy) -> None:
 def _claimable(tenancy: Tenancy) -> Machine:
     guest = tenancy.guest
     for _ in tenancy.looks(patient=False):
-        # A failed attempt on another node may still be on its way out.
         holders = tenancy.api.machines(instance_uuid=guest.server_id)
-        if not any(holder.provision_state == "deleting" for holder in holders):
+        rivals = [holder for holder in holders if holder.uuid != tenancy.node_id or not holder.carries(guest)]
+        # A failed attempt on another node is on its way out, even if its host has yet to begin the undeploy.
+        if not any(each.uuid != tenancy.node_id and each.claim_id and each.power is Power.STOPPED for each in rivals):
             break
-    if any(holder.uuid != tenancy.node_id or not holder.carries(guest) for holder in holders):
+    if rivals:
         raise DriverError("The bare-metal service has another guest of this server.")
     machine = tenancy.fleet.look_at(tenancy.node_id)
     if machine is None or (machine.instance_uuid and not machine.carries(guest)):

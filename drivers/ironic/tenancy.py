@@ -1,5 +1,6 @@
 """One guest's hold on one node. Every change goes through here, after a look at whose the node is."""
 
+import contextlib
 import logging
 import math
 import threading
@@ -64,9 +65,16 @@ class Tenancy:
         return True
 
     def wait(self, done: Callable[[Machine], bool]) -> Machine:
-        """For work that ironic has begun, and ends by deadlines of its own."""
-        machines = (self.machine() for _ in self.looks(patient=True))
-        return next(machine for machine in machines if done(machine))
+        """For work that ironic has begun, and ends by deadlines of its own.
+
+        It sits out an outage, since an order that came again would begin a rebuild or a reboot anew.
+        """
+        looks = self.looks(patient=True)
+        while True:
+            next(looks)
+            with contextlib.suppress(HypervisorUnavailable):
+                if done(machine := self.machine()):
+                    return machine
 
     def looks(self, *, patient: bool) -> Iterator[None]:
         """Yields at once and then after pauses that grow. It ends only by raising."""

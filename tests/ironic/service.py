@@ -5,8 +5,10 @@ its own.
 """
 
 import atexit
+import base64
 import contextlib
 import functools
+import gzip
 import os
 import shutil
 import signal
@@ -54,6 +56,7 @@ sqlite_synchronous = false
 dhcp_provider = none
 [neutron]
 auth_type = none
+cleaning_network = private
 endpoint_override = {neutron}
 [oslo_concurrency]
 lock_path = {folder}
@@ -85,6 +88,14 @@ def shared_ironic():
 
 def new_shard():
     return f"shard-{uuid.uuid4().hex[:8]}"
+
+
+def unpack(drive, folder):
+    """The files of a config drive, as ironic is given it."""
+    (folder / "drive.iso").write_bytes(gzip.decompress(base64.b64decode(drive)))
+    command = ["xorriso", "-osirrox", "on", "-indev", "drive.iso", "-extract", "/openstack/latest", "files"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return {path.name: path.read_bytes() for path in (folder / "files").iterdir()}
 
 
 class Ironic:

@@ -1,10 +1,9 @@
 """What the ironic driver does beyond the contract, against the real ironic."""
 
-import base64
 import dataclasses
+import functools
 import gzip
 import json
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +11,7 @@ import pytest
 
 from tests.drivers.beds import FLAVOR, new_guest, new_id, replace, vif
 from tests.ironic.bed import IronicBed
+from tests.ironic.service import unpack
 from tests.support import until
 from wharfinger.common.model import Keypair, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
@@ -50,13 +50,6 @@ def targets(bed, since):
 
 def fault(status, message):
     return status, json.dumps({"error_message": json.dumps({"faultstring": message})}).encode()
-
-
-def unpack(drive, folder):
-    (folder / "drive.iso").write_bytes(gzip.decompress(base64.b64decode(drive)))
-    command = ["xorriso", "-osirrox", "on", "-indev", "drive.iso", "-extract", "/openstack/latest", "files"]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return {path.name: path.read_bytes() for path in (folder / "files").iterdir()}
 
 
 def test_ironic_is_told_the_image_the_flavors_wishes_and_a_config_drive(bed, tmp_path):
@@ -104,6 +97,21 @@ def test_a_spawn_whose_answer_was_lost_is_finished_by_its_repeat_with_one_deploy
     assert targets(bed, since).count("active") == 1
 
 
+def test_a_rebuild_mends_a_failed_one_and_an_outage_in_its_middle_does_not_double_it(bed):
+    guest = bed.spawn(guest=placed(bed))
+    rebuild = functools.partial(bed.driver.rebuild, guest, guest.node_id, bed.spec(), keep_disks=False, start=True)
+    with bed.failing_spawns(), pytest.raises(DriverError, match="could not deploy"):
+        rebuild()
+    since, outage = len(bed.proxy.requests), [(502, b"")] * 3
+
+    def fail_once_it_has_begun(request, forward):
+        return outage.pop() if outage and request.method == "GET" and targets(bed, since) else forward()
+
+    with bed.proxy.intercepting(fail_once_it_has_begun):
+        rebuild()
+    assert (outage, targets(bed, since), bed.driver.power(guest)) == ([], ["rebuild"], Power.RUNNING)
+
+
 def test_a_refused_deploy_leaves_a_claim_that_destroy_takes_back(bed, caplog):
     guest = placed(bed)
     with pytest.raises(DriverError, match="could not begin the deploy"):
@@ -115,6 +123,20 @@ def test_a_refused_deploy_leaves_a_claim_that_destroy_takes_back(bed, caplog):
     bed.driver.destroy(guest, shared_disks=True)
     node = bed.ironic.node(guest.node_id)
     assert (node["provision_state"], node["instance_uuid"], node["instance_info"]) == ("available", None, {})
+
+
+def test_a_second_attempt_waits_until_the_first_has_left_its_node(bed):
+    first = placed(bed)
+    second = dataclasses.replace(placed(bed), server_id=first.server_id)
+    with bed.failing_spawns(), pytest.raises(DriverError, match="could not deploy"):
+        bed.spawn(guest=first)
+    since = len(bed.proxy.requests)
+    with ThreadPoolExecutor(1) as pool:
+        spawn = pool.submit(bed.driver.spawn, second, second.node_id, bed.spec())
+        until(lambda: spawn.done() or sum("instance_uuid=" in each.path for each in bed.proxy.requests[since:]) > 1)
+        bed.driver.destroy(first, shared_disks=True)
+        spawn.result()
+    assert bed.traces(first) == [(second.node_id,)]
 
 
 def test_a_node_that_is_taken_between_the_look_and_the_claim_stays_its_takers(bed):

@@ -107,6 +107,18 @@ def test_a_pass_over_a_thousand_nodes_is_three_reads_and_half_a_listing_is_none(
     ] * 3
 
 
+def test_a_password_goes_to_ironic_or_buys_a_token_for_it(bed, cloud):
+    auth = cloud.clouds["wharfinger"]["auth"]
+    bed.make_driver(ironic={"auth_type": "http_basic", "username": "a", "password": "b"}).nodes()
+    assert bed.proxy.requests[-1].headers["Authorization"] == "Basic YTpi"
+    bed.make_driver(ironic={"auth_type": "password", **auth}).nodes()
+    token = {"X-Subject-Token": bed.proxy.requests[-1].headers["X-Auth-Token"]}
+    assert cloud.admin.identity.read("/auth/tokens", headers=token)["token"]["user"]["name"] == auth["username"]
+    with pytest.raises(HypervisorUnavailable) as refusal:
+        bed.make_driver(ironic={"auth_type": "password", **auth, "password": "hunter2"}).nodes()
+    assert "hunter2" not in str(refusal.value)
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [

@@ -145,7 +145,15 @@ RULES = {
     "os_compute_api:servers:stop": MEMBER,
     "os_compute_api:servers:update": MEMBER,
     # Our own routes.
+    "wharfinger:audit": ADMIN,
+    "wharfinger:capacity": ADMIN,
     "wharfinger:cells:list": ADMIN,
+    "wharfinger:explain:flavor": ADMIN,
+    "wharfinger:explain:server": ADMIN,
+    "wharfinger:guests:keep": ADMIN,
+    "wharfinger:guests:remove": ADMIN,
+    "wharfinger:operations:list": ADMIN,
+    "wharfinger:operations:show": ADMIN,
 }
 
 REMEMBERED_SECONDS = 2

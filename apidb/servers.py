@@ -32,6 +32,13 @@ def find_operation(connection: sa.Connection, server_id: str, request_id: str) -
     return next(iter(OPERATIONS.read(connection, query)), None)
 
 
+def latest_operation(connection: sa.Connection, server_id: str) -> Operation | None:
+    """The one under way, if there is one: an action that gave it a signal is later, but is no work of its own."""
+    own = OPERATIONS.select.where(equals(operations.c.server_id, server_id))
+    query = own.order_by(operations.c.active_for.is_(None), operations.c.number.desc()).limit(1)
+    return next(iter(OPERATIONS.read(connection, query)), None)
+
+
 def load_migrations(connection: sa.Connection, server_id: str) -> list[Migration]:
     return MIGRATIONS.having(connection, "server_id", [server_id])
 

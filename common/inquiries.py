@@ -106,6 +106,12 @@ class Settled(Versioned, frozen=True, kw_only=True):
     message: str
 
 
+class NextHost(Versioned, frozen=True):
+    """API to conductor, answered by the Explain that asks the scheduler where this server could go."""
+
+    server_id: Id
+
+
 class Miss(Value, frozen=True, kw_only=True):
     node_id: str
     lacks: tuple[str, ...]

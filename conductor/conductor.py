@@ -20,22 +20,18 @@ from wharfinger.common.actor import Every, Runtime, isolating, of_type
 from wharfinger.common.bus import Bus, OpenBus
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.db.rows import chunks
-from wharfinger.common.inquiries import Audit, Settle
 from wharfinger.common.messages import Failure, Message, Rejected, Wake
 from wharfinger.conductor import books, handover
-from wharfinger.conductor.audit.auditor import Auditor
 from wharfinger.conductor.cell_listener import CellListener
 from wharfinger.conductor.draining import Draining
 from wharfinger.conductor.events import ErrandDone, Event, Outbox
 from wharfinger.conductor.images import ImageErrand, Images
-from wharfinger.conductor.inquiries import Inquiries
+from wharfinger.conductor.inquiries import Inquiries, Inquiry
 from wharfinger.conductor.links import FromCell, Links
 from wharfinger.conductor.placing import Placing, SchedulerAnswered
 from wharfinger.conductor.ports import Network, PortErrand
 from wharfinger.conductor.relay import Relay
-from wharfinger.conductor.rollcall import RollCall
 from wharfinger.conductor.settings import Settings
-from wharfinger.conductor.settling import Settler
 from wharfinger.conductor.tidying import Tidying
 
 LOG = logging.getLogger(__name__)
@@ -72,11 +68,7 @@ class Conductor:
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
         self._placing = Placing(bus, runtime)
         self._relay = Relay(database, self._links)
-        ask, down_time = RollCall(self._links).of, settings.service_down_time
-        self._inquiries = Inquiries(
-            Auditor(database, ask, runtime.now, down_time),
-            Settler(database, ask, network, self._commit_aside, runtime, down_time),
-        )
+        self._inquiries = Inquiries(settings, runtime, database, self._links, network, self._commit_aside)
         self._draining = Draining(database, settings, runtime)
         self._tidying = Tidying(database, settings)
         # Apart, so that a neighbour that is slow delays only those who need it.
@@ -120,7 +112,7 @@ class Conductor:
     def answer(self, query: Message) -> Message:
         if isinstance(query, messages.Read):
             return self._relay.read(query)
-        if isinstance(query, Audit | Settle):
+        if isinstance(query, Inquiry):
             return self._inquiries.answer(query)
         return query if isinstance(query, messages.Ping) else Failure("The conductor does not know this call.")
 

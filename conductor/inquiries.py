@@ -1,23 +1,40 @@
-"""The conductor's answers to the operator's calls. They run on the bus's threads, and wait for hosts."""
+"""The conductor's answers to the operator's calls. They run on the bus's threads, and may wait for hosts."""
 
 import threading
 
-from wharfinger.common.inquiries import Audit, Settle
+from wharfinger.common.actor import Runtime
+from wharfinger.common.db.database import Database
+from wharfinger.common.inquiries import Audit, NextHost, Settle
 from wharfinger.common.messages import Failure, Message
+from wharfinger.conductor import next_host
 from wharfinger.conductor.audit.auditor import Auditor
+from wharfinger.conductor.cell_listener import Commit
+from wharfinger.conductor.links import Links
+from wharfinger.conductor.ports import Network
+from wharfinger.conductor.rollcall import RollCall
+from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.settling import Settler
 
 # With the relay's, fewer than a listener has threads.
 CALLS_AT_ONCE = 4
 
+Inquiry = Audit | Settle | NextHost
+
 
 class Inquiries:
-    def __init__(self, auditor: Auditor, settler: Settler) -> None:
-        self._auditor = auditor
-        self._settler = settler
+    def __init__(
+        self, settings: Settings, runtime: Runtime, database: Database, links: Links, network: Network, commit: Commit
+    ) -> None:
+        self._settings, self._runtime, self._database = settings, runtime, database
+        ask, down_time = RollCall(links).of, settings.service_down_time
+        self._auditor = Auditor(database, ask, runtime.now, down_time)
+        self._settler = Settler(database, ask, network, commit, runtime, down_time)
         self._slots = threading.BoundedSemaphore(CALLS_AT_ONCE)
 
-    def answer(self, query: Audit | Settle) -> Message:
+    def answer(self, query: Inquiry) -> Message:
+        if isinstance(query, NextHost):
+            parts = query.server_id, self._settings, self._runtime
+            return self._database.snapshot(lambda connection: next_host.question(connection, *parts))
         if not self._slots.acquire(blocking=False):
             return Failure("The conductor is busy with other audits. Try again shortly.")
         try:

@@ -137,9 +137,7 @@ class Settler:
         if not word.keep:
             raise _Refusal(f"{word.host} knows of no order that made this guest, so remove it there by hand.")
         self._commit(case, self._just(case, doubts.tolerate))
-        return (
-            f"It stays on {word.host}. No known order made it, so it has no claim, and the audit still lists it."
-        )
+        return f"It stays on {word.host}. No known order made it, so it has no claim, and the audit still lists it."
 
     def _believe_host(self, case: _Case) -> str:
         word, claims = case.word, case.books.claims

@@ -6,6 +6,7 @@ from typing import Any
 from osc_lib.command import command
 
 from wharfinger.osc.client import Client
+from wharfinger.osc.names import Names
 
 
 class Command(command.Command):
@@ -16,6 +17,10 @@ class Command(command.Command):
         manager: Any = self.app.client_manager
         client: Client = manager.wharfinger
         return client
+
+    @property
+    def names(self) -> Names:
+        return Names(self.app.client_manager.sdk_connection)
 
     def remark(self, arguments: Namespace, text: str) -> None:
         """Words for a person: beside a table, but kept out of output that a program reads."""

@@ -2,11 +2,12 @@
 
 import dataclasses
 
-from wharfinger.api.operator import cells
+from wharfinger.api.operator import audit, capacity, cells, explanations, operations
 
 PREFIX = "/wharfinger"
 # A header on every reply, by which a client tells a missing thing from a cloud that is not ours.
 MARK = "X-Wharfinger-Version"
 VERSION = "1"
 
-ROUTES = [dataclasses.replace(route, path=PREFIX + route.path) for module in (cells,) for route in module.ROUTES]
+MODULES = (audit, capacity, cells, explanations, operations)
+ROUTES = [dataclasses.replace(route, path=PREFIX + route.path) for module in MODULES for route in module.ROUTES]

@@ -1,0 +1,61 @@
+"""The audit, a page of hosts at a time, and the operator's word on the guests that it finds."""
+
+from wharfinger.api import kinds
+from wharfinger.api.call import Call
+from wharfinger.api.operator.asking import ask
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Field, Integer, Object, Query, Text, boolean
+from wharfinger.common.bus import CONDUCTOR
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.inquiries import Audit, Audited, Settle, Settled, Trouble
+
+_NAME = Text(1, 200)
+_GUEST = Field("host", _NAME, required=True), Field("server_id", _NAME, required=True), Field("claim_id", kinds.TEXT)
+
+
+def audit(call: Call) -> Document:
+    page = ask(call, CONDUCTOR, Audit(call.query.get("marker", 0)), Audited)
+    findings = [
+        {
+            "kind": finding.trouble,
+            "rank": list(Trouble).index(finding.trouble),
+            "host": finding.host,
+            "server_id": finding.server_id,
+            "resource_id": finding.resource_id,
+            "detail": finding.detail,
+        }
+        for finding in page.findings
+    ]
+    return {"findings": findings, "compared": page.counts, "next_marker": page.after}
+
+
+def keep(call: Call) -> Document:
+    return _settle(call, keep=True)
+
+
+def remove(call: Call) -> Document:
+    return _settle(call, keep=False)
+
+
+def _settle(call: Call, *, keep: bool) -> Document:
+    request = call.as_request()
+    word = Settle(
+        keep=keep, request_id=request.id, user_id=call.caller.user_id, project_id=call.project_id, **call.body
+    )
+    settled = ask(call, CONDUCTOR, word, Settled)
+    if settled.status != 200:
+        raise HttpError(settled.status, settled.message)
+    return {"message": settled.message}
+
+
+ROUTES = [
+    Route("GET", "/audit", audit, rule="wharfinger:audit", query=Query(Field("marker", Integer()))),
+    Route(
+        "POST",
+        "/guests/keep",
+        keep,
+        rule="wharfinger:guests:keep",
+        body=Object(*_GUEST, Field("replace", boolean), Field("owner_id", kinds.NAME)),
+    ),
+    Route("POST", "/guests/remove", remove, rule="wharfinger:guests:remove", body=Object(*_GUEST)),
+]

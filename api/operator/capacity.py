@@ -1,0 +1,83 @@
+"""What is allocated of what there is, by cell, zone and host, and how many more servers of a flavor would fit."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from wharfinger.api.call import Call
+from wharfinger.api.operator.asking import ask
+from wharfinger.api.operator.explanations import new_server
+from wharfinger.api.routes import server_parts
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Choice, Field, Query
+from wharfinger.apidb.hosts import Reach, Site, load_sites
+from wharfinger.apidb.services import Load, load_loads
+from wharfinger.common.bus import SCHEDULER
+from wharfinger.common.inquiries import Explanation
+from wharfinger.common.messages import Explain
+from wharfinger.placement.model import capacity
+
+SCOPES = ("cloud", "cell", "zone", "host")
+QUERY = Query(Field("by", Choice(SCOPES), many=True), Field("flavor_id", server_parts.flavor_reference))
+
+
+@dataclass
+class _Sum:
+    # Each host's state.
+    states: dict[str, str] = field(default_factory=dict)
+    capacity: Counter[str] = field(default_factory=Counter)
+    used: Counter[str] = field(default_factory=Counter)
+    fits: int = 0
+
+
+def index(call: Call) -> Document:
+    room = _room(call) if "flavor_id" in call.query else None
+    sites, loads = call.backend.database.snapshot(_load)
+    sums: dict[str, dict[str, _Sum]] = {
+        scope: defaultdict(_Sum) for scope in SCOPES if scope in call.query.get("by", SCOPES)
+    }
+    for site in sites:
+        load, state = loads[site.node_id], _state(call, site)
+        has = {name: capacity(inventory) for name, inventory in load.inventories.items()}
+        names = {"cloud": "all", "cell": site.cell, "zone": site.zone or call.settings.default_zone, "host": site.host}
+        for total in (sums[scope][names[scope]] for scope in sums):
+            total.states[site.host] = state
+            total.capacity.update(has)
+            total.used.update(load.used)
+            total.fits += (room or {}).get(site.node_id, 0)
+    rows = [
+        {
+            "scope": scope,
+            "name": name,
+            "hosts": Counter(total.states.values()),
+            "resources": {
+                resource_class: {"used": total.used[resource_class], "capacity": total.capacity[resource_class]}
+                for resource_class in sorted({*total.capacity, *total.used})
+            },
+            "fits": None if room is None else total.fits,
+        }
+        for scope, totals in sums.items()
+        for name, total in totals.items()
+    ]
+    return {"capacity": rows}
+
+
+def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, Load]]:
+    sites = [site for site in load_sites(connection).values() if not site.removed]
+    return sites, load_loads(connection, [site.node_id for site in sites])
+
+
+def _room(call: Call) -> dict[str, int]:
+    """By node. The scheduler is asked, so that traits, aggregates and filters count as they would for a build."""
+    request = new_server(call, server_parts.usable_flavor(call, call.query["flavor_id"]))
+    return ask(call, SCHEDULER, Explain(request), Explanation).ranking
+
+
+def _state(call: Call, site: Site) -> str:
+    if (reach := site.reach(call.now, call.settings.service_down_time)) is not Reach.UP:
+        return reach
+    return "in doubt" if site.in_doubt else "disabled" if site.disabled else "open"
+
+
+ROUTES = [Route("GET", "/capacity", index, rule="wharfinger:capacity", query=QUERY)]

@@ -1,0 +1,100 @@
+"""Operations: where each stands, and how it came there. Never their state, which may hold a password."""
+
+from collections import Counter
+
+import sqlalchemy as sa
+
+from wharfinger.api import kinds
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.operator.waiting import waits_for
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Choice, Field, Integer, Query
+from wharfinger.api.views import to_second
+from wharfinger.apidb.listing import Condition, equals
+from wharfinger.apidb.progress import Progress, load_progress, on_host
+from wharfinger.apidb.records import Result
+from wharfinger.apidb.servers import latest_operation
+from wharfinger.apidb.tables import operations
+
+STATES = {
+    "active": operations.c.active_for.is_not(None),
+    "failed": operations.c.result == Result.FAILED,
+    "all": sa.true(),
+}
+FILTERS = Query(
+    Field("state", Choice(STATES)),
+    Field("server", kinds.UUID),
+    Field("host", kinds.TEXT),
+    Field("older_than", Integer()),
+    Field("limit", Integer(1)),
+)
+
+
+def index(call: Call) -> Document:
+    """Those under way come oldest first, since the stuck ones are old. Any other list comes newest first."""
+    query, state = call.query, call.query.get("state", "active")
+    conditions: list[Condition] = [STATES[state]]
+    if "server" in query:
+        conditions.append(operations.c.server_id == query["server"])
+    if "host" in query:
+        conditions.append(on_host(query["host"]))
+    if "older_than" in query:
+        conditions.append(operations.c.started_at <= call.now - query["older_than"])
+    limit = min(query.get("limit", call.settings.page_limit), call.settings.page_limit)
+    found = _load(call, conditions, limit + 1, newest_first=state != "active")
+    return {"operations": [_summary(call, progress) for progress in found[:limit]], "more": len(found) > limit}
+
+
+def show(call: Call) -> Document:
+    """By its own ID, or else the latest of the server with that ID."""
+    name = call.path["operation"]
+    latest = call.read(latest_operation, name)
+    for progress in _load(call, [equals(operations.c.id, latest.id if latest else name)], 1, newest_first=True):
+        return {"operation": {**_summary(call, progress), **_details(progress)}}
+    raise not_found("Operation", name)
+
+
+def _load(call: Call, conditions: list[Condition], limit: int, *, newest_first: bool) -> list[Progress]:
+    return call.backend.database.snapshot(lambda db: load_progress(db, conditions, limit, newest_first=newest_first))
+
+
+def _summary(call: Call, progress: Progress) -> Document:
+    operation = progress.operation
+    steps = [stage.step for stage in operation.history]
+    return {
+        "id": operation.id,
+        "kind": operation.kind,
+        "server_id": operation.server_id,
+        "server_name": progress.server.name,
+        "state": operation.result or "active",
+        "step": steps[-1] if steps else None,
+        "started_at": to_second(operation.started_at),
+        "age": round(max(call.now - operation.started_at, 0), 1),
+        "attempts": max(Counter(steps).values(), default=1),
+        "waits_for": waits_for(progress, call),
+        "fault": operation.fault.message if operation.fault else None,
+    }
+
+
+def _details(progress: Progress) -> Document:
+    operation, wait = progress.operation, progress.operation.wait
+    return {
+        "request_id": operation.request_id,
+        "user_id": operation.user_id,
+        "project_id": operation.project_id,
+        "finished_at": operation.finished_at and to_second(operation.finished_at),
+        "deadline": to_second(wait["deadline"]) if wait and not wait.get("for_ever") else None,
+        "hosts": [site.host for _, site in progress.claims],
+        "fault_details": operation.fault.details if operation.fault else None,
+        "history": [
+            {"step": stage.step, "after": round(stage.at - operation.started_at, 2), "cause": stage.cause or None}
+            for stage in operation.history
+        ],
+    }
+
+
+ROUTES = [
+    Route("GET", "/operations", index, rule="wharfinger:operations:list", query=FILTERS),
+    Route("GET", "/operations/{operation}", show, rule="wharfinger:operations:show"),
+]

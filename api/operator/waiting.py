@@ -1,0 +1,89 @@
+"""What an operation waits for, in words. They come from the database alone, so they are there when no conductor is."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from wharfinger.api.call import Call
+from wharfinger.apidb.hosts import Reach, Site
+from wharfinger.apidb.progress import Progress
+from wharfinger.apidb.records import Claim
+
+# A conductor that is at work looks at a server sooner than this after it is due.
+PUNCTUAL_SECONDS = 5
+
+# As conductor/waits.py stores one.
+Wait = Mapping[str, Any]
+
+
+def waits_for(progress: Progress, call: Call) -> str | None:
+    operation, due_at = progress.operation, progress.server.due_at
+    if not operation.active_for:
+        return None
+    if due_at is not None and call.now - due_at > PUNCTUAL_SECONDS:
+        return f"a conductor: none has looked at it for {call.now - due_at:.0f} s"
+    if operation.wait is None:
+        return "a conductor"
+    if progress.in_doubt:
+        return "the operator's word, since a host contradicts the database: see the audit"
+    describe = WORDS.get(operation.wait["for"])
+    return describe(progress, operation.wait, call) if describe else f"a wait of the kind {operation.wait['for']}"
+
+
+def _host(progress: Progress, wait: Wait, call: Call) -> str:
+    if wait.get("granted"):
+        return "the rest of its affinity group to get their claims"
+    refusal = wait.get("refusal")
+    return f"a host. {refusal['reason']}" if refusal else "the scheduler to propose a host"
+
+
+def _neighbours(progress: Progress, wait: Wait, call: Call) -> str:
+    pending = [
+        f"{type(item.request).__name__.removesuffix('Request').lower()} {item.resource_id or '(new)'}"
+        + f" (attempt {item.attempts})" * (item.attempts > 1)
+        for item in progress.attachments
+        if not item.reached
+    ]
+    return f"a neighbour service, about {', '.join(pending)}" if pending else "a neighbour service"
+
+
+def _answer(progress: Progress, wait: Wait, call: Call) -> str:
+    for claim, site in progress.claims:
+        if claim.id == wait["claim_id"] and claim.action:
+            rivals = [there.host for other, there in progress.claims if other is not claim and other.may_run]
+            if rivals and not claim.sends and claim.starting_epoch:
+                return f"proof that its guest on {rivals[0]} has stopped, before {site.host} may start one"
+            return _order(claim, site, call)
+    return "a conductor"
+
+
+def _whereabouts(progress: Progress, wait: Wait, call: Call) -> str:
+    hosts = " or ".join(_with_state(site, call) for claim, site in progress.claims if not claim.releasing)
+    return f"{hosts} to say where the guest is"
+
+
+def _clean_up(progress: Progress, wait: Wait, call: Call) -> str:
+    orders = [_order(claim, site, call) for claim, site in progress.claims if claim.releasing]
+    return "; ".join(orders) or _neighbours(progress, wait, call)
+
+
+def _order(claim: Claim, site: Site, call: Call) -> str:
+    sent = f" (sent {claim.sends} times)" if claim.sends > 1 else ""
+    return f"{_with_state(site, call)} to answer {claim.action['kind'] if claim.action else 'Destroy'}{sent}"
+
+
+def _with_state(site: Site, call: Call) -> str:
+    reach = site.reach(call.now, call.settings.service_down_time)
+    states = {Reach.UP: "", Reach.DOWN: ", which is down,", Reach.UNKNOWN: f", whose cell {site.cell} is silent,"}
+    return site.host + states[reach]
+
+
+WORDS: dict[str, Callable[[Progress, Wait, Call], str]] = {
+    "Placed": _host,
+    "Attached": _neighbours,
+    "Answered": _answer,
+    "Switched": _answer,
+    "Located": _whereabouts,
+    "Told": lambda *_: "the API's word to go on",
+    "Judged": lambda *_: "its owner to confirm or revert",
+    "Tidied": _clean_up,
+}

@@ -1,0 +1,52 @@
+"""openstack wharfinger audit"""
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from osc_lib.command import command
+
+from wharfinger.osc import columns
+from wharfinger.osc.command import Command
+
+SETTLING = "Settle each guest with `openstack wharfinger guest keep|remove HOST SERVER`."
+TO_BE_SETTLED = {"unknown guest", "uncovered guest", "order from the future"}
+
+
+class Audit(Command, command.Lister):
+    """Compare servers, claims, allocations and the hosts' guests. Exit status 0 if they balance, and 1 if not"""
+
+    _found: Counter[str]
+    _compared: Counter[str]
+
+    def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
+        findings, marker, self._compared = [], 0, Counter()
+        while marker is not None:
+            page = self.client.get("/audit", marker=marker)
+            findings += page["findings"]
+            self._compared.update(page["compared"])
+            marker = page["next_marker"]
+        findings.sort(key=lambda found: (found["rank"], found["host"] or "", found["server_id"] or ""))
+        self._found = Counter(found["kind"] for found in findings)
+        rows = [
+            (found["kind"], *(columns.text(found[key]) for key in ("host", "server_id", "detail")))
+            for found in findings
+        ]
+        return ["Finding", "Host", "Server", "Detail"], rows
+
+    def produce_output(self, parsed_args: Namespace, column_names: Sequence[str], data: Iterable[Any]) -> int:
+        if self._found or parsed_args.formatter != "table":
+            super().produce_output(parsed_args, column_names, data)
+        nouns = ("host", "claim", "allocation", "guest")
+        compared = ", ".join(columns.counted(self._compared[f"{noun}s"], noun) for noun in nouns)
+        found = ", ".join(f"{kind} ({count})" for kind, count in self._found.items())
+        verdict = f"The books do not balance: {found}." if found else "The books balance."
+        self.remark(parsed_args, f"{verdict} Compared {compared}.")
+        if TO_BE_SETTLED & self._found.keys():
+            self.remark(parsed_args, SETTLING)
+        return 0
+
+    def run(self, parsed_args: Namespace) -> int:
+        super().run(parsed_args)
+        return 1 if self._found else 0

@@ -1,0 +1,72 @@
+"""Values that read well in a table, and stay data in `-f json`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from cliff.columns import FormattableColumn
+
+BAR_WIDTH = 10
+AGE_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+# Each class that is counted in bytes, and how many GiB one of it is.
+GIB = {"MEMORY_MB": 1 / 1024, "DISK_GB": 1}
+
+
+class Shown(FormattableColumn[Any]):
+    def __init__(self, value: Any, text: str) -> None:
+        super().__init__(value)
+        self._text = text
+
+    def human_readable(self) -> str:
+        return "\n".join(map(printable, self._text.splitlines()))
+
+
+def printable(text: str) -> str:
+    """A host chooses some of what is shown, and must not be able to drive the operator's terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def text(value: str | None) -> Shown:
+    return Shown(value, value or "")
+
+
+def lines(items: Iterable[Any], line: Callable[[Any], str] = str) -> Shown:
+    listed = list(items)
+    return Shown(listed, "\n".join(map(line, listed)))
+
+
+def tally(counts: Mapping[str, int], separator: str = ", ") -> Shown:
+    return Shown(dict(counts), separator.join(f"{count} {name}" for name, count in counts.items()))
+
+
+def age(seconds: float | None) -> Shown:
+    """In its two largest units."""
+    if seconds is None:
+        return Shown(None, "")
+    parts, left = [], int(seconds)
+    for name, size in AGE_UNITS:
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{name}")
+    return Shown(seconds, " ".join(parts[:2]) or "0s")
+
+
+def bar(used: float, total: float) -> str:
+    """Only nothing looks empty, and only all looks full."""
+    share = used / total if total else float(used > 0)
+    filled = BAR_WIDTH if share >= 1 else min(max(round(share * BAR_WIDTH), int(share > 0)), BAR_WIDTH - 1)
+    return f"[{'#' * filled}{'.' * (BAR_WIDTH - filled)}] {int(share * 100):3d}%"
+
+
+def usage(resource_class: str, amounts: Mapping[str, int] | None) -> Shown:
+    if amounts is None:
+        return Shown(None, "")
+    used, total = amounts["used"], amounts["capacity"]
+    scale, unit = (GIB[resource_class], " GiB") if resource_class in GIB else (1, "")
+    if unit and total * scale >= 10 * 1024:
+        scale, unit = scale / 1024, " TiB"
+    figures = "/".join(f"{amount * scale:.1f}".removesuffix(".0") for amount in (used, total))
+    return Shown(dict(amounts), f"{bar(used, total)} {figures}{unit}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

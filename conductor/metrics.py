@@ -20,6 +20,7 @@ from wharfinger.apidb.tables import claims, hosts, nodes, operations, servers
 from wharfinger.common.db.database import Database
 from wharfinger.common.monitoring.surveys import Survey
 from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.conductor.audit.books import count_findings
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.placement.tables import providers
 

@@ -40,6 +40,13 @@ class Paging:
         except listing.NoSuchMarker:
             raise _no_marker(call) from None
 
+    def fetch(self, call: Call, load: Callable[..., list[T]], *arguments: Any) -> list[T]:
+        """The page of a query that takes the marker and the limit itself, after these arguments."""
+        try:
+            return call.read(load, *arguments, call.query.get("marker"), self._limit(call))
+        except listing.NoSuchMarker:
+            raise _no_marker(call) from None
+
     def cut(self, call: Call, items: Sequence[T], marker_of: Callable[[T], str]) -> Sequence[T]:
         """The page of a list that is already in memory."""
         if marker := call.query.get("marker"):

@@ -9,6 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import update_host
+from wharfinger.apidb.listing import equals
 from wharfinger.apidb.records import Request
 from wharfinger.apidb.tables import hosts
 from wharfinger.common.db.rows import Records
@@ -60,6 +61,10 @@ class Way(enum.StrEnum):
     LIVE = "live"
     COLD = "cold"
     EVACUATION = "evacuation"
+
+    @property
+    def phrase(self) -> str:
+        return self.value if self is Way.EVACUATION else f"{self.value} migration"
 
 
 class Progress(enum.StrEnum):
@@ -182,6 +187,17 @@ def lock_drain(connection: sa.Connection, drain_id: str) -> None:
 
 def load_active(connection: sa.Connection) -> list[Drain]:
     return DRAINS.read(connection, _ACTIVE)
+
+
+def load_latest(connection: sa.Connection, host: str | None, limit: int) -> list[Drain]:
+    query = DRAINS.select.order_by(drains.c.number.desc()).limit(limit)
+    return DRAINS.read(connection, query if host is None else query.where(equals(drains.c.host, host)))
+
+
+def find_drain(connection: sa.Connection, name: str) -> Drain | None:
+    """By its ID, or else the latest of the host with that name."""
+    found = DRAINS.read(connection, DRAINS.select.where(equals(drains.c.id, name)))
+    return next(iter(found or load_latest(connection, name, 1)), None)
 
 
 def new_departure(drain: Drain, server_id: str, name: str) -> Departure:

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from wharfinger.apidb import kinds
 from wharfinger.apidb.doubts import load_doubts
-from wharfinger.apidb.drains import Departure, Drain, Progress, Way
+from wharfinger.apidb.drains import Departure, Drain, Progress, Way, new_departure
 from wharfinger.apidb.groups import Policy, load_seatings
 from wharfinger.apidb.hosts import Reach, Site, load_sites
 from wharfinger.apidb.records import Claim, Operation, Server, VmState
-from wharfinger.apidb.tables import CLAIMS, OPERATIONS, SERVERS, claims
+from wharfinger.apidb.tables import CLAIMS, OPERATIONS, SERVERS, claims, servers
 from wharfinger.common.model import resources_of
 
 KINDS = {Way.LIVE: kinds.LIVE_MIGRATE, Way.COLD: kinds.MIGRATE, Way.EVACUATION: kinds.EVACUATE}
@@ -41,6 +41,8 @@ class Occupant:
     operation: Operation | None = None
     # Those that do not await release, on any host.
     claims: list[Claim] = field(default_factory=list)
+    # Where its earlier guests await release.
+    uncleared_nodes: list[str] = field(default_factory=list)
     in_doubt: bool = False
 
     @property
@@ -88,6 +90,17 @@ def holders(connection: sa.Connection, host_id: str) -> set[str]:
     return set(connection.scalars(held))
 
 
+def not_yet_seen(connection: sa.Connection, drain: Drain, seen: Collection[Departure]) -> list[Departure]:
+    """The servers that a conductor will add to the drain at its next look."""
+    unseen = holders(connection, drain.host_id) - {item.server_id for item in seen} if drain.active_for else ()
+    named = connection.execute(sa.select(servers.c.id, servers.c.name).where(servers.c.id.in_(unseen)))
+    return [new_departure(drain, server_id, name) for server_id, name in named]
+
+
+def count_awaiting_release(connection: sa.Connection, host_id: str) -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(claims.c.host_id == host_id, claims.c.releasing)) or 0
+
+
 class Occupancy:
     """The servers with a claim on a drain's host, and any others that are asked for."""
 
@@ -97,17 +110,20 @@ class Occupancy:
         self._drain, self._now, self._down_time = drain, now, down_time
         self.here = holders(connection, drain.host_id)
         ids = sorted({*self.here, *also})
-        servers = sorted(SERVERS.having(connection, "id", ids), key=lambda server: server.number)
-        self.occupants = {server.id: Occupant(server) for server in servers}
+        found = sorted(SERVERS.having(connection, "id", ids), key=lambda server: server.number)
+        self.occupants = {server.id: Occupant(server) for server in found}
         for operation in OPERATIONS.having(connection, "active_for", ids):
             self.occupants[operation.server_id].operation = operation
-        held = [claim for claim in CLAIMS.having(connection, "server_id", ids) if not claim.releasing]
+        held = CLAIMS.having(connection, "server_id", ids)
         for claim in held:
-            self.occupants[claim.server_id].claims.append(claim)
+            if claim.releasing:
+                self.occupants[claim.server_id].uncleared_nodes.append(claim.node_id)
+            else:
+                self.occupants[claim.server_id].claims.append(claim)
         for doubt in load_doubts(connection, "server_id", list(self.occupants)):
             self.occupants[doubt.server_id].in_doubt |= not doubt.settled
         self.sites: Mapping[str, Site] = load_sites(connection, {claim.node_id for claim in held})
-        seatings = load_seatings(connection, {server.group_id for server in servers if server.group_id})
+        seatings = load_seatings(connection, {server.group_id for server in found if server.group_id})
         self._affinities = {key: seating for key, seating in seatings.items() if seating.policy is Policy.AFFINITY}
 
     def plan(self, departures: Mapping[str, Departure]) -> Plan:
@@ -147,8 +163,8 @@ class Occupancy:
         plan.delays.update(delays)
 
     def _total(self, server_ids: Collection[str]) -> dict[str, int]:
-        servers = (self.occupants[server_id].server for server_id in server_ids)
-        return dict(sum((Counter(resources_of(server.flavor, server.image)) for server in servers), Counter()))
+        members = (self.occupants[server_id].server for server_id in server_ids)
+        return dict(sum((Counter(resources_of(server.flavor, server.image)) for server in members), Counter()))
 
     def _exit(self, occupant: Occupant, departure: Departure | None) -> Way | Delay:
         server, home = occupant.server, occupant.home

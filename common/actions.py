@@ -1,6 +1,7 @@
 """What an order can ask of a host."""
 
 import enum
+from collections.abc import Mapping
 from typing import Any, get_args
 
 import msgspec
@@ -105,6 +106,11 @@ Action = (
     | Send | Receive | Listen | SendLive | StopListening
 )  # fmt: skip
 VERSIONS = {kind.__name__: known_version(kind) for kind in get_args(Action)}
+
+
+def newer_than(known: Mapping[str, int]) -> list[str]:
+    """The kinds of order that a host with these versions lacks, or knows only in an older form."""
+    return sorted(kind for kind, version in VERSIONS.items() if known.get(kind, 0) < version)
 
 
 def starts_guest(packed: dict[str, Any]) -> bool:

@@ -15,7 +15,6 @@ from wharfinger.apidb.drains import Departure, Drain, Progress, Status, Way, new
 from wharfinger.apidb.occupants import Occupancy, Party
 from wharfinger.apidb.records import Claim, Operation, Result, Signal
 
-NAMES = {Way.LIVE: "live migration", Way.COLD: "cold migration", Way.EVACUATION: "evacuation"}
 UNFINISHED = (Progress.WAITING, Progress.MOVING)
 
 
@@ -118,11 +117,11 @@ class DrainTurn:
         """From a move that has left the server where it was."""
         assert departure.way
         if move.fault is None:
-            departure.failure = f"Somebody aborted or reverted its {NAMES[departure.way]}."
+            departure.failure = f"Somebody aborted or reverted its {departure.way.phrase}."
             departure.failed_ways = tuple(Way)
             return
         details = "" if move.fault.details.endswith(move.fault.message) else move.fault.details
-        departure.failure = f"Its {NAMES[departure.way]} failed: {move.fault.message} {details}".strip()
+        departure.failure = f"Its {departure.way.phrase} failed: {move.fault.message} {details}".strip()
         # A lone server's move has tried other hosts by itself. A group's does not, since all must agree on one.
         node_id, tried = departure.node_id, departure.failed_nodes
         if node_id and node_id not in tried and len(tried) + 1 < self.max_attempts:

@@ -24,6 +24,7 @@ from wharfinger.api.routes import (
     server_snapshots,
     servers,
     services,
+    usage_reports,
     zones,
 )
 
@@ -52,4 +53,5 @@ ROUTES = [
     *zones.ROUTES,
     *quota_sets.ROUTES,
     *limits.ROUTES,
+    *usage_reports.ROUTES,
 ]

@@ -246,6 +246,14 @@ def quotas(ask, admin):
         ask(admin, "GET", path, "gold")
 
 
+def usage(ask, admin, project_id):
+    period = "start=2000-01-01T00:00:00" + "&limit=9" * ask.has("2.40")
+    for detailed in (0, 1):
+        ask(admin, "GET", "/os-simple-tenant-usage", query=f"{period}&detailed={detailed}")
+    for project in (project_id, "nobody"):
+        ask(admin, "GET", "/os-simple-tenant-usage/{}", project, query=period)
+
+
 def is_costly(route):
     return COSTLY.fullmatch(f"{route.method} {route.path}")
 
@@ -273,6 +281,7 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
         aggregates(ask, cloud.admin)
         quotas(ask, cloud.admin)
         hosts(ask, cloud.admin)
+        usage(ask, cloud.admin, demo.project_id)
         assert [route for route in ask.unseen if not (isinstance(route.handler, Refusal) or is_costly(route))] == []
     assert_none(problems)
 

@@ -1,0 +1,139 @@
+"""Emptying a host. The API records the request, and conductors carry it out."""
+
+import functools
+
+import sqlalchemy as sa
+
+from wharfinger.api import kinds
+from wharfinger.api.call import Call
+from wharfinger.api.desk import new_id
+from wharfinger.api.errors import not_found
+from wharfinger.api.operator.drain_rehearsal import rehearse
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Field, Integer, Object, Query, boolean
+from wharfinger.api.views import to_second
+from wharfinger.apidb import drains
+from wharfinger.apidb.drains import DEPARTURES, Departure, Drain, Progress
+from wharfinger.apidb.hosts import Reach
+from wharfinger.apidb.occupants import count_awaiting_release, not_yet_seen
+from wharfinger.apidb.services import load_services
+from wharfinger.common.http.errors import HttpError
+
+PARALLEL = 2
+MOST_PARALLEL = 100
+_FIELDS = (
+    Field("host", kinds.NAME, required=True),
+    Field("parallel", Integer(1, MOST_PARALLEL)),
+    Field("reason", kinds.NAME),
+    Field("dry_run", boolean),
+)
+DRAIN = Object(*_FIELDS, Field("live_only", boolean))
+EVACUATION = Object(*_FIELDS)
+
+
+def begin(call: Call, *, evacuates: bool) -> Document:
+    asked = call.body
+    host_id = _suitable_host(call, asked["host"], evacuates=evacuates)
+    drain = Drain(
+        id=new_id(),
+        host_id=host_id,
+        host=asked["host"],
+        active_for=host_id,
+        evacuates=evacuates,
+        parallel=asked.get("parallel", PARALLEL),
+        live_only=asked.get("live_only", False),
+        request=call.as_request(),
+    )
+    if asked.get("dry_run"):
+        return {"rehearsal": {"host": drain.host, "servers": _servers(rehearse(call, drain))}}
+    try:
+        call.write(lambda connection: drains.begin_drain(connection, drain, asked.get("reason")))
+    except drains.AlreadyDraining as running:
+        advice = f"See `openstack wharfinger drain show {running}`."
+        raise HttpError(409, f"Host {drain.host} is being emptied already. {advice}") from None
+    return _whole(call, drain.id)
+
+
+def index(call: Call) -> Document:
+    def load(connection: sa.Connection) -> list[Document]:
+        latest = drains.load_latest(connection, call.query.get("host"), call.settings.page_limit)
+        counts = drains.count_progress(connection, [drain.id for drain in latest])
+        return [_summary(drain, counts[drain.id]) for drain in latest]
+
+    return {"drains": call.backend.database.snapshot(load)}
+
+
+def show(call: Call) -> Document:
+    return _whole(call, call.path["drain"])
+
+
+def cancel(call: Call) -> Document:
+    drain = call.read(_find, call.path["drain"])
+    if not call.write(lambda connection: drains.cancel_drain(connection, drain.id)):
+        raise HttpError(409, f"The drain {drain.id} of host {drain.host} has ended already.")
+    return _whole(call, drain.id)
+
+
+def _suitable_host(call: Call, name: str, *, evacuates: bool) -> str:
+    service = next(iter(call.read(load_services, [name])), None)
+    if service is None:
+        raise not_found("Compute host", name, 400)
+    reach = service.reach(call.now, call.settings.service_down_time)
+    if reach is Reach.DOWN and not evacuates:
+        raise HttpError(409, f"Host {name} is down. Bring it back, or fence it and evacuate it.")
+    if reach is Reach.UP and evacuates:
+        raise HttpError(409, f"Host {name} is up. Drain it, or fence it and set its service to forced-down.")
+    if reach is Reach.UNKNOWN and evacuates:
+        advice = "Fence it and set its service to forced-down first."
+        raise HttpError(409, f"The cell of {name} is silent, so that host may still be running. {advice}")
+    return service.id
+
+
+def _find(connection: sa.Connection, name: str) -> Drain:
+    if drain := drains.find_drain(connection, name):
+        return drain
+    raise HttpError(404, f"No drain has the ID or the host {name[:255]}.")
+
+
+def _whole(call: Call, name: str) -> Document:
+    def load(connection: sa.Connection) -> Document:
+        drain = _find(connection, name)
+        departures = DEPARTURES.having(connection, "drain_id", [drain.id])
+        departures += not_yet_seen(connection, drain, departures)
+        counts = {progress: sum(item.progress is progress for item in departures) for progress in Progress}
+        lingering = count_awaiting_release(connection, drain.host_id)
+        return {**_summary(drain, counts), "awaiting_release": lingering, "servers": _servers(departures)}
+
+    return {"drain": call.backend.database.snapshot(load)}
+
+
+def _summary(drain: Drain, counts: dict[Progress, int]) -> Document:
+    return {
+        "id": drain.id,
+        "host": drain.host,
+        "kind": "evacuation" if drain.evacuates else "drain",
+        "status": drain.status,
+        "parallel": drain.parallel,
+        "live_only": drain.live_only,
+        "user_id": drain.request.user_id,
+        "started_at": to_second(drain.request.now),
+        "finished_at": drain.finished_at and to_second(drain.finished_at),
+        "counts": counts,
+    }
+
+
+def _servers(departures: list[Departure]) -> list[Document]:
+    shown = ("name", "progress", "way", "destination", "reason", "request_id")
+    ordered = sorted(departures, key=lambda item: (item.name, item.server_id))
+    return [{"id": item.server_id, **{name: getattr(item, name) for name in shown}} for item in ordered]
+
+
+_drain, _evacuate = (functools.partial(begin, evacuates=evacuates) for evacuates in (False, True))
+
+ROUTES = [
+    Route("POST", "/drains", _drain, rule="wharfinger:hosts:drain", body=DRAIN),
+    Route("POST", "/evacuations", _evacuate, rule="wharfinger:hosts:evacuate", body=EVACUATION),
+    Route("GET", "/drains", index, rule="wharfinger:drains:list", query=Query(Field("host", kinds.NAME))),
+    Route("GET", "/drains/{drain}", show, rule="wharfinger:drains:show"),
+    Route("POST", "/drains/{drain}/cancel", cancel, rule="wharfinger:drains:cancel"),
+]

@@ -1,0 +1,22 @@
+"""Which release each host runs, for following an upgrade."""
+
+import sqlalchemy as sa
+
+from wharfinger.api.call import Call
+from wharfinger.api.routing import Document, Route
+from wharfinger.apidb.tables import hosts
+from wharfinger.common import actions
+
+_HOSTS = sa.select(*hosts.c["name", "cell", "release", "orders"]).where(~hosts.c.removed).order_by(hosts.c.name)
+
+
+def index(call: Call) -> Document:
+    return {
+        "hosts": [
+            {"name": name, "cell": cell, "release": release, "behind_on": actions.newer_than(orders)}
+            for name, cell, release, orders in call.read(lambda connection: connection.execute(_HOSTS).all())
+        ]
+    }
+
+
+ROUTES = [Route("GET", "/hosts", index, rule="wharfinger:hosts:list")]

@@ -1,0 +1,151 @@
+"""openstack wharfinger host drain|evacuate, and drain list|show|cancel"""
+
+from argparse import Namespace
+from collections import Counter
+from typing import Any
+
+from osc_lib.command import command
+
+from wharfinger.osc.client import segment
+from wharfinger.osc.command import Command
+from wharfinger.osc.drain_watch import progress_line, watch
+
+# Apart from 1, which is a command that failed, and 2, which is one that was mistyped.
+SERVERS_REMAIN = 3
+COLUMNS = {
+    "ID": "id",
+    "Name": "name",
+    "Progress": "progress",
+    "Way": "way",
+    "Destination": "destination",
+    "Reason": "reason",
+}
+FORECASTS = {"moved": "would move", "stuck": "would stay", "waiting": "busy"}
+
+
+class _Report(Command, command.Lister):
+    """A row for each server, and a last word on the whole."""
+
+    _verdict = ""
+    _servers_remain = False
+
+    def run(self, parsed_args: Namespace) -> int:
+        super().run(parsed_args)
+        self.remark(parsed_args, self._verdict)
+        return SERVERS_REMAIN if self._servers_remain else 0
+
+    def report(self, drain: Any, *, wait: bool) -> tuple[list[str], list[Any]]:
+        if wait:
+            drain = watch(self.client, drain, self.app.stderr)
+        self._verdict = _verdict(drain)
+        self._servers_remain = drain["status"] in ("incomplete", "cancelled")
+        return _table(drain["servers"])
+
+    def forecast(self, rehearsal: Any) -> tuple[list[str], list[Any]]:
+        servers = [server | {"progress": FORECASTS[server["progress"]]} for server in rehearsal["servers"]]
+        counts = Counter(server["progress"] for server in servers)
+        tally = ", ".join(f"{counts[word]} {word}" for word in FORECASTS.values() if counts[word]) or "no servers"
+        self._verdict = f"Dry run of {rehearsal['host']}: {tally}. Nothing was changed."
+        self._servers_remain = bool(counts[FORECASTS["stuck"]])
+        return _table(servers)
+
+
+class _Begin(_Report):
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("host", metavar="<host>", help="The host, as the compute service list names it")
+        parser.add_argument("--parallel", type=int, metavar="<count>", help="Move this many at once (default: 2)")
+        parser.add_argument("--reason", metavar="<reason>", help="What the host's service shows while it is disabled")
+        either = parser.add_mutually_exclusive_group()
+        either.add_argument("--dry-run", action="store_true", help="Show where each server would go, and move none")
+        _add_wait(either)
+        return parser
+
+    def begin(self, path: str, arguments: Namespace, *more: str) -> tuple[list[str], list[Any]]:
+        given = {name: getattr(arguments, name) for name in ("host", "parallel", "reason", "dry_run", *more)}
+        reply = self.client.post(path, {name: value for name, value in given.items() if value is not None})
+        if arguments.dry_run:
+            return self.forecast(reply["rehearsal"])
+        return self.report(reply["drain"], wait=arguments.wait)
+
+
+class DrainHost(_Begin):
+    """Disable a host and move its servers away: live where possible, and cold otherwise"""
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("--live-only", action="store_true", help="Leave a running server rather than restart it")
+        return parser
+
+    def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
+        return self.begin("/drains", parsed_args, "live_only")
+
+
+class EvacuateHost(_Begin):
+    """Rebuild a dead host's servers elsewhere. Fence the host first. Disks that are not shared are lost"""
+
+    def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
+        return self.begin("/evacuations", parsed_args)
+
+
+class _OfOneDrain(_Report):
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("drain", metavar="<drain>", help="A drain's ID, or a host for its latest drain")
+        _add_wait(parser)
+        return parser
+
+
+class ShowDrain(_OfOneDrain):
+    """Show how far each server of a drain or an evacuation has got"""
+
+    def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
+        return self.report(self.client.get(f"/drains/{segment(parsed_args.drain)}")["drain"], wait=parsed_args.wait)
+
+
+class CancelDrain(_OfOneDrain):
+    """Begin no more moves of a drain or an evacuation. Those under way finish, and the host stays disabled"""
+
+    def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
+        drain = self.client.post(f"/drains/{segment(parsed_args.drain)}/cancel", {})["drain"]
+        table = self.report(drain, wait=parsed_args.wait)
+        self._servers_remain = False
+        return table
+
+
+class ListDrains(Command, command.Lister):
+    """List drains and evacuations, the latest first"""
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("--host", metavar="<host>", help="Only those of this host")
+        return parser
+
+    def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
+        def row(drain: Any) -> list[Any]:
+            counts = drain["counts"]
+            facts = (drain[key] for key in ("id", "host", "kind", "status", "started_at", "finished_at"))
+            return [*facts, sum(counts.values()), counts["moved"], counts["stuck"]]
+
+        columns = ["ID", "Host", "Kind", "Status", "Started", "Finished", "Servers", "Moved", "Stuck"]
+        return columns, [row(drain) for drain in self.client.get("/drains", host=parsed_args.host)["drains"]]
+
+
+def _add_wait(parser: Any) -> None:
+    parser.add_argument("--wait", action="store_true", help="Show progress until the drain has ended")
+
+
+def _table(servers: Any) -> tuple[list[str], list[Any]]:
+    return list(COLUMNS), [[server[key] for key in COLUMNS.values()] for server in servers]
+
+
+def _verdict(drain: Any) -> str:
+    host, counts = drain["host"], drain["counts"]
+    subject = f"The {drain['kind']} {drain['id']} is {drain['status']}"
+    if not drain["finished_at"]:
+        return f"{subject}: {progress_line(drain)}"
+    staying = counts["stuck"] + counts["skipped"]
+    words = f"{subject}: {counts['moved']} moved, {staying} left on {host}."
+    if drain["awaiting_release"]:
+        words += f" Old guests that the host has yet to remove: {drain['awaiting_release']}."
+    return f"{words} To use the host again: `openstack compute service set --enable {host} nova-compute`."

@@ -10,7 +10,7 @@ from wharfinger.clients import image, neighbour, network
 from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
 from wharfinger.common.db.opening import open_database
-from wharfinger.common.http import auth, middleware
+from wharfinger.common.http import auth, middleware, tls
 from wharfinger.common.http.server import serving
 
 OPTIONS = [
@@ -25,6 +25,7 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(quotas.OPTIONS, "quota")
     middleware.register(conf)
     auth.register(conf)
+    tls.register(conf)
     neighbour.register(conf, image.SECTION)
     neighbour.register(conf, network.SECTION)
 
@@ -41,7 +42,8 @@ def start(process: Process) -> None:
         bus=process.bus(),
     )
     application = middleware.around(auth.authenticated(build_app(backend), conf, OPEN_PATHS), conf)
-    process.stack.enter_context(serving(application, process.listener, vitals=process.vitals))
+    https = tls.server_context(conf)
+    process.stack.enter_context(serving(application, process.listener, vitals=process.vitals, https=https))
 
 
 DAEMON = Daemon(

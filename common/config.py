@@ -164,7 +164,7 @@ def _check(conf: cfg.ConfigOpts, settings: Iterable[_Setting]) -> None:
         if section not in known:
             if section in options.KNOWN_SECTIONS:
                 continue
-            hint = _closest(section, [*known, *options.KNOWN_SECTIONS], "[{}]")
+            hint = closest(section, [*known, *options.KNOWN_SECTIONS], "[{}]")
             raise SetupError(f"{setting}: there is no section [{section}].{hint}")
         if name in known[section]:
             _check_value(conf, setting, known[section][name])
@@ -215,11 +215,12 @@ def _unknown_option(section: str, name: str, known: dict[str, dict[str, Any]]) -
     if not re.fullmatch(r"[\w.-]+", name):
         return "expected NAME = VALUE."
     homes = [f"[{other}]" for other, names in known.items() if name in names]
-    hint = _closest(name, known[section], "{}") or (f" It belongs in {' or '.join(homes)}." if homes else "")
+    hint = closest(name, known[section]) or (f" It belongs in {' or '.join(homes)}." if homes else "")
     return f"[{section}] has no option {name}.{hint}"
 
 
-def _closest(word: str, choices: Collection[str], form: str) -> str:
+def closest(word: str, choices: Collection[str], form: str = "{}") -> str:
+    """A sentence to append that suggests one of the choices, or nothing."""
     by_lowercase = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.75)
     return f" Did you mean {form.format(by_lowercase[matches[0]])}?" if matches else ""

@@ -102,6 +102,15 @@ class Daemon:
                 raise SetupError(f"[{section}] {name} must be set.")
         return conf
 
+    def configure_alone(self, argv: Sequence[str]) -> tuple[cfg.ConfigOpts, OpenBus]:
+        """As a process of its own, whose bus is RabbitMQ."""
+        if Credential.BUS not in self.credentials:
+            return self.configure(argv), _no_bus
+        from wharfinger.common import rabbit  # Only daemons with a bus pay for importing oslo.messaging.
+
+        conf = self.configure(argv, rabbit.register)
+        return conf, functools.partial(rabbit.RabbitBus, conf)
+
     def _refuse_forbidden(self, conf: cfg.ConfigOpts) -> None:
         for credential in Credential:
             section, name, what = credential.value
@@ -121,16 +130,10 @@ class Daemon:
 
     def _run(self, argv: Sequence[str]) -> int:
         signals = Signals(STOP_SIGNALS)
-        if Credential.BUS in self.credentials:
-            from wharfinger.common import rabbit  # Only daemons with a bus pay for importing oslo.messaging.
-
-            conf = self.configure(argv, rabbit.register)
-            open_bus: OpenBus = functools.partial(rabbit.RabbitBus, conf)
-        else:
-            conf, open_bus = self.configure(argv), _no_bus
+        conf, open_bus = self.configure_alone(argv)
         try:
             logs.setup(conf)
-        except OSError as error:
+        except (OSError, RuntimeError) as error:  # The second is for use_journal without its library.
             raise SetupError(f"Cannot open the log: {error}") from error
         listener = listen_on(*self.address(conf)) if self.address else None
         count = self.workers(conf)

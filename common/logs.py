@@ -23,6 +23,7 @@ LIBRARY_LEVELS = [
     "oslo.messaging=WARN",
     "oslo_messaging=WARN",
     "oslo_policy=WARN",
+    "oslo_policy._parser=CRITICAL",
     "pypsrp=WARN",
     "spnego=WARN",
     "sqlalchemy=WARN",

@@ -10,7 +10,7 @@ DEFAULT = [
         default=socket.gethostname(),
         sample_default="<the machine's name>",
         max_length=200,
-        help="This host's name. It must never change.",
+        help="This machine's name. A compute host's must never change.",
     ),
     cfg.StrOpt("my_ip", default="127.0.0.1", help="The address at which other hosts reach this one."),
     cfg.StrOpt("state_path", default="/var/lib/wharfinger", help="Where a compute host keeps its state."),
@@ -22,7 +22,12 @@ DEFAULT = [
     cfg.IntOpt("osapi_compute_workers", default=1, min=1, help="Processes that serve the Compute API."),
     cfg.StrOpt("default_availability_zone", default="nova", help="The zone of hosts that no aggregate puts in one."),
     cfg.StrOpt("default_schedule_zone", help="The zone of a new server whose request names none; unset is any."),
-    cfg.IntOpt("instance_build_timeout", default=1800, min=0, help="Seconds for a host to spawn a guest; 0 is a day."),
+    cfg.IntOpt(
+        "instance_build_timeout",
+        default=1800,
+        min=0,
+        help="Seconds for a host to spawn a guest; 0 is a day. Every order also gets `shutdown_timeout` and 2 minutes.",
+    ),
     cfg.IntOpt("shutdown_timeout", default=60, min=0, help="Seconds for a guest to shut down before its power is cut."),
     cfg.BoolOpt(
         "resume_guests_state_on_host_boot",
@@ -31,8 +36,15 @@ DEFAULT = [
     ),
     cfg.BoolOpt("allow_resize_to_same_host", default=True, help="Whether a resize may stay on the server's host."),
     cfg.IntOpt("resize_confirm_window", default=0, min=0, help="Seconds until a resize is confirmed; 0 is never."),
-    cfg.IntOpt("shelved_offload_time", default=0, min=-1, help="Seconds until a shelved server is offloaded, or -1."),
-    cfg.IntOpt("reclaim_instance_interval", default=0, min=0, help="Seconds for restoring a deleted server."),
+    cfg.IntOpt(
+        "shelved_offload_time", default=0, min=-1, help="Seconds until a shelved server is offloaded; -1 is never."
+    ),
+    cfg.IntOpt(
+        "reclaim_instance_interval",
+        default=0,
+        min=0,
+        help="Seconds for which a deleted server can be restored. Give both daemons the same value.",
+    ),
     cfg.StrOpt("compute_driver", help="The name of a plugin in wharfinger.drivers, such as libvirt."),
     cfg.IntOpt("max_concurrent_builds", default=10, min=1, help="Guests that a host spawns at once."),
     cfg.FloatOpt("cpu_allocation_ratio", default=4.0, min=0.01, help="Virtual CPUs for each real one."),
@@ -69,11 +81,34 @@ MONITORING = [
     cfg.IntOpt("audit_interval", default=300, min=0, help="Seconds for which the audit's findings are reused."),
 ]
 
+# Every daemon accepts the options above, so that one file can serve several. These are the ones that heed them: by
+# option, or else by section. The reference is written from this.
+READERS = {
+    "api scheduler conductor cell compute": ("host", "transport_url"),
+    "api placement scheduler conductor": (API_DATABASE,),
+    "api scheduler conductor cell": ("service_down_time",),
+    "api scheduler conductor": ("default_availability_zone",),
+    "api conductor": ("reclaim_instance_interval",),
+    "cell compute": ("report_interval",),
+    "api": ("osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone"),
+    "scheduler": ("scheduler",),
+    "conductor": (
+        "instance_build_timeout", "shutdown_timeout", "resume_guests_state_on_host_boot", "allow_resize_to_same_host",
+        "resize_confirm_window", "shelved_offload_time", "max_attempts", "audit_interval",
+    ),
+    "cell": (CELL_DATABASE,),
+    "compute": (
+        "my_ip", "state_path", "instances_path", "compute_driver", "max_concurrent_builds", "cpu_allocation_ratio",
+        "ram_allocation_ratio", "disk_allocation_ratio", "reserved_host_cpus", "reserved_host_memory_mb",
+        "reserved_host_disk_mb",
+    ),
+}  # fmt: skip
+
 # Sections and [DEFAULT] options that some daemons read and others do not, so that one file can serve several.
 KNOWN_SECTIONS = frozenset({
-    "api", "cache", "conductor", "cors", "fake", "filter_scheduler", "glance", "ironic", "keystone_authtoken",
-    "libvirt", "neutron", "oslo_messaging_metrics", "oslo_messaging_rabbit", "oslo_middleware", "oslo_policy",
-    "placement", "quota", "services",
+    "api", "cache", "cinder", "conductor", "cors", "fake", "filter_scheduler", "glance", "hyperv", "ironic",
+    "keystone_authtoken", "libvirt", "neutron", "oslo_messaging_metrics", "oslo_messaging_rabbit", "oslo_middleware",
+    "oslo_policy", "placement", "quota", "services", "ssl",
 })  # fmt: skip
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
 

@@ -7,6 +7,7 @@ a dead cell costs a daemon a bounded queue and nothing else.
 import contextlib
 import logging
 import queue
+import ssl
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,6 +38,24 @@ def register(conf: cfg.ConfigOpts) -> None:
     for name, default in RABBIT_DEFAULTS.items():
         conf.set_default(name, default, "oslo_messaging_rabbit")
     conf.set_default("control_exchange", "wharfinger")
+    _check_tls(conf.oslo_messaging_rabbit)
+
+
+def _check_tls(given: Any) -> None:
+    """The library would meet these mistakes only on connecting, or would quietly verify or encrypt nothing."""
+    if not given.ssl:
+        if given.ssl_ca_file or given.ssl_cert_file:
+            raise SetupError("[oslo_messaging_rabbit] names files for TLS, so it needs ssl = true.")
+        return
+    if not given.ssl_ca_file:
+        raise SetupError("[oslo_messaging_rabbit] ssl needs ssl_ca_file, to verify the broker by.")
+    try:
+        context = ssl.create_default_context(cafile=given.ssl_ca_file)
+        if given.ssl_cert_file:
+            context.load_cert_chain(given.ssl_cert_file, given.ssl_key_file or None, password="")
+    except OSError as error:
+        files = "ssl_ca_file, ssl_cert_file or ssl_key_file"
+        raise SetupError(f"[oslo_messaging_rabbit] {files} cannot be read: {error.strerror}.") from error
 
 
 def parse_url(conf: cfg.ConfigOpts, url: str) -> Any:

@@ -8,7 +8,7 @@ from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.opening import open_database
-from wharfinger.common.http import auth
+from wharfinger.common.http import auth, tls
 from wharfinger.common.http.server import serving
 from wharfinger.placement.api import app
 
@@ -22,6 +22,7 @@ OPTIONS = [
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, "placement")
     app.register(conf)
+    tls.register(conf)
 
 
 def application(conf: cfg.ConfigOpts, database: Database) -> WSGIApplication:
@@ -32,7 +33,8 @@ def start(process: Process) -> None:
     conf = process.conf
     assert process.listener
     database = open_database(process, options.API_DATABASE)
-    process.stack.enter_context(serving(application(conf, database), process.listener, vitals=process.vitals))
+    routes, https = application(conf, database), tls.server_context(conf)
+    process.stack.enter_context(serving(routes, process.listener, vitals=process.vitals, https=https))
 
 
 DAEMON = Daemon(

@@ -5,7 +5,7 @@ import logging
 from prometheus_client import Counter, Histogram
 
 from wharfinger.common.bus import Answer
-from wharfinger.common.messages import Message, Place, Proposals
+from wharfinger.common.messages import Message, Ping, Place, Proposals
 from wharfinger.common.monitoring.progress import Calls
 from wharfinger.common.monitoring.vitals import Vitals
 
@@ -23,8 +23,11 @@ def observed(answer: Answer, vitals: Vitals) -> Answer:
     placed, waiting, refused = map(requests.labels, ("placed", "waiting", "refused"))
 
     def observe(query: Message) -> Message:
-        if not isinstance(query, Place):
+        if isinstance(query, Ping):
             return answer(query)
+        if not isinstance(query, Place):
+            with calls.answering():
+                return answer(query)
         with calls.answering(), seconds.time():
             reply = answer(query)
         if isinstance(reply, Proposals):

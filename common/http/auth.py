@@ -1,5 +1,6 @@
 """Who is calling, by keystonemiddleware, and what they may do, by oslo.policy."""
 
+import threading
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from oslo_policy import opts as policy_options
 from oslo_policy import policy
 
 from wharfinger.common.errors import SetupError
+from wharfinger.common.http.policy_files import Enforcer
 
 AUTH_SECTION = "keystone_authtoken"
 BODY_LIMIT = cfg.IntOpt("max_request_body_size", default=114688, min=1024, help="The largest request body, in bytes.")
@@ -81,16 +83,13 @@ class Policy:
     """A table of default rules, which the operator's policy file overrides."""
 
     def __init__(self, conf: cfg.ConfigOpts, rules: Iterable[policy.RuleDefault]) -> None:
-        self._enforcer = policy.Enforcer(conf)
-        self._enforcer.suppress_deprecation_warnings = True
-        self._enforcer.register_defaults(list(rules))
-        try:
-            self._enforcer.load_rules()
-        except (ValueError, OSError, AttributeError, cfg.Error) as error:
-            raise SetupError(f"[oslo_policy] policy_file cannot be used: {error}") from error
+        self._enforcer = Enforcer(conf, list(rules))
+        # While one thread reads a changed file, another would find the defaults missing.
+        self._lock = threading.Lock()
 
     def allows(self, caller: Caller, rule: str, target: Mapping[str, Any], **credentials: Any) -> bool:
-        return bool(self._enforcer.authorize(rule, dict(target), vars(caller) | credentials))
+        with self._lock:
+            return bool(self._enforcer.authorize(rule, dict(target), vars(caller) | credentials))
 
 
 def _split(roles: str | None) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import cheroot.server
 import cheroot.wsgi
 from prometheus_client import Counter
 
+from wharfinger.common.http import tls
 from wharfinger.common.monitoring.vitals import Vitals
 
 LOG = logging.getLogger(__name__)
@@ -27,9 +29,15 @@ METHODS = frozenset({b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OP
 
 @contextlib.contextmanager
 def serving(
-    application: WSGIApplication, listener: socket.socket, threads: int = THREADS, vitals: Vitals | None = None
+    application: WSGIApplication,
+    listener: socket.socket,
+    threads: int = THREADS,
+    vitals: Vitals | None = None,
+    https: ssl.SSLContext | None = None,
 ) -> Iterator[None]:
     server = _Server(listener, application, threads, vitals or Vitals())
+    if https:
+        server.ssl_adapter = tls.Adapter(https)  # type: ignore[assignment]
     server.prepare()
     thread = threading.Thread(target=server.serve, name="http", daemon=True)
     thread.start()
@@ -56,6 +64,9 @@ class _Request(cheroot.server.HTTPRequest):
 class _Connection(cheroot.server.HTTPConnection):
     RequestHandlerClass = _Request
     still_sending = False
+
+    def communicate(self) -> bool:
+        return tls.shake_hands(self.socket) and bool(super().communicate())
 
     def close(self) -> None:
         # Closing on a client that is still sending resets the connection, and it never sees the answer.

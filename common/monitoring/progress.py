@@ -10,7 +10,7 @@ from types import FrameType
 
 # A thread inside one of these is waiting for a database, a neighbour service or a client. Each such wait has a timeout
 # of its own, and a restart would not shorten it. Reading that off the stack costs the work itself nothing.
-OUTSIDE = ("pymysql.", "sqlalchemy.engine.default", "sqlalchemy.pool.", "urllib3.", "cheroot.makefile")
+OUTSIDE = ("pymysql.", "sqlalchemy.engine.default", "sqlalchemy.pool.", "urllib3.", "cheroot.makefile", "ssl")
 
 
 class Loop:

@@ -12,7 +12,9 @@ import msgspec
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Id, Name, Value
 
+IDENTITY_FILE = "identity.json"
 JOURNAL_FILE = "journal.sqlite"
+LOCK_FILE = "lock"
 RESTORE = "Restore it: it is how the cloud knows this host."
 
 
@@ -27,36 +29,45 @@ def assume_identity(state_path: Path, name: str) -> Iterator[Identity]:
     with contextlib.ExitStack() as stack:
         try:
             state_path.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context((state_path / "lock").open("w"))
+            lock = stack.enter_context((state_path / LOCK_FILE).open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            identity = _load_or_make(state_path / "identity.json", name)
+            identity = stored(state_path, name) or _make(state_path / IDENTITY_FILE, name)
         except BlockingIOError:
             raise SetupError(f"Another wharfinger-compute is using [DEFAULT] state_path {state_path}.") from None
         except OSError as error:
             raise SetupError(f"[DEFAULT] state_path {state_path} cannot be used: {error.strerror}.") from error
-        if identity.name != name:
-            raise SetupError(
-                f"This host is known as {identity.name}, but [DEFAULT] host is now {name}. Under a new name its "
-                f"capacity would be counted twice. Set host = {identity.name}."
-            )
         yield identity
 
 
-def _load_or_make(path: Path, name: str) -> Identity:
+def stored(state_path: Path, name: str) -> Identity | None:
+    """None for a host that has never run."""
+    path = state_path / IDENTITY_FILE
     if not path.exists():
         # The journal's claims belong to the ID that was lost, and no other may answer for them.
         if path.with_name(JOURNAL_FILE).exists():
             raise SetupError(f"{path} is missing, but this host has run before. {RESTORE}")
-        draft = path.with_suffix(".new")
-        with draft.open("wb") as file:
-            file.write(msgspec.json.encode(Identity(str(uuid.uuid4()), name)))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        return None
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Identity)
+        identity = msgspec.json.decode(path.read_bytes(), type=Identity)
     except msgspec.DecodeError as error:
         raise SetupError(f"{path} is damaged ({error}). {RESTORE}") from error
+    if identity.name != name:
+        raise SetupError(
+            f"This host is known as {identity.name}, but [DEFAULT] host is now {name}. Under a new name its "
+            f"capacity would be counted twice. Set host = {identity.name}."
+        )
+    return identity
+
+
+def _make(path: Path, name: str) -> Identity:
+    identity = Identity(str(uuid.uuid4()), name)
+    draft = path.with_suffix(".new")
+    with draft.open("wb") as file:
+        file.write(msgspec.json.encode(identity))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+    return identity

@@ -78,7 +78,7 @@ def _add_flavors(connection: sa.Connection) -> None:
 
 
 def _demo_image(plan: Plan, supervisor: Supervisor, say: Callable[[str], None]) -> Path | bytes | None:
-    if plan.layout.driver in ("fake", "ironic"):
+    if plan.layout.driver in ("fake", "hyperv", "ironic"):
         return seed.PLACEHOLDER
     say("Preparing the image `demo`. The first time, this takes up to a minute.")
     try:

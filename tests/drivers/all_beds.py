@@ -2,6 +2,7 @@
 
 from tests.drivers.beds import FakeBed
 from tests.drivers.libvirt_bed import LibvirtBed
+from tests.hyperv.bed import HypervBed
 from tests.ironic.bed import IronicBed
 
-BEDS = [FakeBed, IronicBed, LibvirtBed]
+BEDS = [FakeBed, HypervBed, IronicBed, LibvirtBed]

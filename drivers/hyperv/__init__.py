@@ -1,0 +1,1 @@
+"""Hyper-V, driven from a Linux daemon over PowerShell remoting."""

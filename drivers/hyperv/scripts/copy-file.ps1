@@ -1,0 +1,2 @@
+Lock-Guest
+[IO.File]::Copy($Request.source, (Get-FilePath), $true)

@@ -1,0 +1,2 @@
+Assert-HyperV
+(Test-Mark incoming) -and -not (Test-Mark live)

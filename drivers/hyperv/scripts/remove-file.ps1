@@ -1,0 +1,1 @@
+Remove-File (Get-FilePath)

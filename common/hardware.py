@@ -1,29 +1,44 @@
 """What a flavor and an image ask of a guest's hardware, as far as that means the same under every driver.
 
-The API checks it before it accepts a request. Whatever passes is for the host's driver to build or refuse.
+The API checks it before it accepts a request, and the scheduler matches it with hosts' traits. Whatever passes is for
+the host's driver to build or refuse.
 """
 
 import re
 from collections.abc import Mapping
 
+import os_traits
+
 from wharfinger.common.model import Flavor, Image, Value
 
-_ON = "(?i:true|yes|on|t|y|1)$"
+_ON = "(true|yes|on|t|y|1)$"
 # A flavor may hold these, but its servers would not get what they promise. Each is a pattern for KEY=VALUE.
 UNBUILT = {
     r"(resources|trait)[\w-]+:": "numbered or named request groups",
-    r"(pci_passthrough|accel):": "passed-through devices",
+    r"(pci_passthrough|accel):|resources:([VP]GPU|FPGA|PCI_DEVICE|SRIOV_NET_VF)=0*[1-9]": "passed-through devices",
     rf"hw:cpu_policy=(dedicated|mixed)|hw:cpu_realtime={_ON}|resources:PCPU=0*[1-9]": "pinned CPUs",
     r"hw:cpu_thread_policy=(isolate|require)|hw:emulator_threads_policy=isolate": "pinned CPUs",
+    r"hw:cpu_(dedicated|realtime)_mask=": "pinned CPUs",
     r"hw:numa_(?!nodes=1$)": "a NUMA topology",
     r"hw:mem_page_size=(?!small$|any$)": "huge pages",
     rf"hw:locked_memory={_ON}": "locked memory",
     r"hw:pmem=": "persistent memory",
-    rf"hw:(mem|ephemeral)_encryption={_ON}": "encryption",
+    rf"hw:(mem|ephemeral)_encryption={_ON}|resources:MEM_ENCRYPTION_CONTEXT=0*[1-9]": "encryption",
     r"hw:tpm_": "a TPM",
+    r"hw:viommu_": "an IOMMU",
     r"os:secure_boot=required": "secure boot",
     r"quota:": "a limit on CPU, memory, disk or network use",
 }
+# Image properties that choose among kinds of hardware, and how the traits of hosts that build each kind begin.
+TRAIT_PREFIXES = {
+    "hw_machine_type": "CUSTOM_MACHINE_",
+    "hw_firmware_type": "COMPUTE_FIRMWARE_",
+    "hw_disk_bus": "COMPUTE_STORAGE_BUS_",
+    "hw_cdrom_bus": "COMPUTE_STORAGE_BUS_",
+    "hw_vif_model": "COMPUTE_NET_VIF_MODEL_",
+    "hw_video_model": "COMPUTE_GRAPHICS_MODEL_",
+}
+MACHINE_FAMILIES = ("pc", "q35", "hyperv-gen1", "hyperv-gen2")
 LEVELS = ("sockets", "cores", "threads")
 
 
@@ -42,8 +57,23 @@ def refuse_unbuilt(holder: str, settings: Mapping[str, str]) -> None:
     for key, value in settings.items():
         spec = f"{key[:2]}:{key[3:]}" if holder == "image" and key.startswith(("hw_", "os_")) else key
         for pattern, feature in UNBUILT.items():
-            if re.match(pattern, f"{spec}={value}"):
+            if value.strip() and re.match(pattern, f"{spec}={value.strip()}", re.IGNORECASE):
                 raise Unmet(f"The {holder}'s {key} asks for {feature}, which this cloud does not support.")
+
+
+def trait_for(key: str, value: str) -> str:
+    """The trait of hosts that build what this image property asks for. A machine type's version is left to the host."""
+    value = value.strip().lower()
+    if key == "hw_machine_type" and value.startswith("pc-"):
+        value = "q35" if value.startswith("pc-q35") else "pc"
+    return TRAIT_PREFIXES[key] + value.upper().replace("-", "_")
+
+
+def trait_family(key: str) -> list[str]:
+    """Every trait that `trait_for` can give for this property, and some host may have."""
+    if key == "hw_machine_type":
+        return [trait_for(key, family) for family in MACHINE_FAMILIES]
+    return list(os_traits.get_traits(TRAIT_PREFIXES[key]))
 
 
 def cpu_topology(flavor: Flavor, image: Image) -> Topology:
@@ -79,8 +109,8 @@ def cpu_topology(flavor: Flavor, image: Image) -> Topology:
 def _counts(flavor: Flavor, image: Image, name: str) -> tuple[int, int]:
     """The flavor's and the image's, with 0 for one that does not say."""
     texts = {
-        f"flavor's hw:{name}": flavor.extra_specs.get(f"hw:{name}", "0"),
-        f"image's hw_{name}": image.properties.get(f"hw_{name}", "0"),
+        f"flavor's hw:{name}": flavor.extra_specs.get(f"hw:{name}", "").strip() or "0",
+        f"image's hw_{name}": image.properties.get(f"hw_{name}", "").strip() or "0",
     }
     for where, text in texts.items():
         if not re.fullmatch(r"[0-9]{1,9}", text):

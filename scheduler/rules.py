@@ -6,7 +6,7 @@ Each rule judges all hosts at once.
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from wharfinger.common import abilities
+from wharfinger.common import abilities, hardware
 from wharfinger.common.messages import HostRequest, Purpose
 from wharfinger.common.model import LARGEST_AMOUNT
 from wharfinger.placement.index import Mask
@@ -31,6 +31,7 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
     if request.purpose is Purpose.REBUILD:
         yield Rule("not the server's host", fleet.among([request.source_node_id or ""]))
         yield from _traits(fleet, request.image.properties)
+        yield from _hardware(fleet, request.image.properties)
         return
     yield from _whereabouts(fleet, request)
     if ability := abilities.NEEDED_FOR.get(request.purpose):
@@ -49,6 +50,7 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         yield Rule("still removing an earlier guest of this server", ~occupied, fleeting=True)
     yield from _traits(fleet, request.flavor.extra_specs)
     yield from _traits(fleet, request.image.properties)
+    yield from _hardware(fleet, request.image.properties)
     yield from _room(fleet, request)
 
 
@@ -89,6 +91,16 @@ def _traits(fleet: Fleet, specs: Mapping[str, str]) -> Iterator[Rule]:
                 yield Rule(f"without the required trait {trait}", having)
             else:
                 yield Rule(f"with the forbidden trait {trait}", ~having)
+
+
+def _hardware(fleet: Fleet, properties: Mapping[str, str]) -> Iterator[Rule]:
+    """A host that names no choice of a kind, as bare metal names no disk bus, is not judged by it."""
+    traits, size = fleet.index.traits, fleet.index.size
+    for key in hardware.TRAIT_PREFIXES:
+        if value := properties.get(key, "").strip():
+            building = traits.any_of([hardware.trait_for(key, value)], size)
+            choosy = traits.any_of(hardware.trait_family(key), size)
+            yield Rule(f"unable to build the image's {key}={value[:64]}", building | ~choosy)
 
 
 def _room(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:

@@ -102,11 +102,12 @@ def _add_features_and_clock(domain: ET.Element, machine: Machine, *, kvm: bool) 
     add(features, "acpi")
     add(features, "apic")
     clock = add(domain, "clock", offset="localtime" if machine.windows else "utc")
+    if kvm or machine.hpet is not None:
+        add(clock, "timer", name="hpet", present="yes" if machine.hpet else "no")
     if not kvm:
         return
     add(clock, "timer", name="pit", tickpolicy="delay")
     add(clock, "timer", name="rtc", tickpolicy="catchup")
-    add(clock, "timer", name="hpet", present="yes" if machine.hpet else "no")
     if machine.windows:
         add(clock, "timer", name="hypervclock", present="yes")
         enlightenments = add(features, "hyperv")

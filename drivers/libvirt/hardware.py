@@ -11,7 +11,7 @@ from oslo_config import cfg
 
 from wharfinger.common import loopback
 from wharfinger.common.errors import SetupError
-from wharfinger.common.hardware import Unmet, cpu_topology, refuse_unbuilt
+from wharfinger.common.hardware import Unmet, cpu_topology, refuse_unbuilt, trait_for
 from wharfinger.common.model import GuestSpec, Image, Vif
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.libvirt import cpus
@@ -69,7 +69,7 @@ class Hardware:
                 uefi=_firmware(board, image, "bios"),
                 boot_menu=bool(_agreed(flavor, image, "boot_menu")),
                 windows=(image.text("os_type") or "").lower() == "windows",
-                hpet=bool(image.flag("hw_time_hpet")),
+                hpet=image.flag("hw_time_hpet"),
                 cpu=_cpu(host, spec),
                 topology=cpu_topology(spec.flavor, spec.image),
                 nics=tuple(map(self._nic, spec.vifs)),
@@ -109,12 +109,9 @@ class Hardware:
                 f"QEMU lacks the machine type {self._default_type}. Set [libvirt] hw_machine_type."
             )
         offered = cpus.offered(capabilities, self._options)
-        traits = {"COMPUTE_ARCH_X86_64", "HW_ARCH_X86_64", "COMPUTE_FIRMWARE_BIOS"}.union(*(has for _, has in offered))
-        traits.update(f"COMPUTE_NET_VIF_MODEL_{model.upper()}" for model in NIC_DEVICES)
+        traits = {"COMPUTE_ARCH_X86_64", "HW_ARCH_X86_64"}.union(*(has for _, has in offered))
         for board in filter(None, map(capabilities.board, ("pc", "q35"))):
-            traits.update(f"COMPUTE_STORAGE_BUS_{bus.upper()}" for bus in board.disk_buses)
-            traits.update(f"COMPUTE_GRAPHICS_MODEL_{model.upper()}" for model in board.video_models)
-            traits.update(["COMPUTE_FIRMWARE_UEFI"] if board.uefi else [])
+            traits.update(_traits_of(board))
         self._probed = host = _Host(capabilities, offered, tuple(sorted(traits)))
         return host
 
@@ -125,6 +122,17 @@ def _refusing() -> Iterator[None]:
         yield
     except Unmet as error:
         raise DriverError(str(error)) from None
+
+
+def _traits_of(board: Board) -> set[str]:
+    choices = {
+        "hw_machine_type": [board.machine_type],
+        "hw_firmware_type": ["bios", "uefi"] if board.uefi else ["bios"],
+        "hw_disk_bus": board.disk_buses,
+        "hw_vif_model": NIC_DEVICES,
+        "hw_video_model": board.video_models,
+    }
+    return {trait_for(key, value) for key, values in choices.items() for value in values}
 
 
 def _board(host: _Host, machine_type: str) -> Board:
@@ -180,7 +188,7 @@ def _with_buses(machine: Machine, board: Board, image: Properties) -> Machine:
 def _with_devices(machine: Machine, board: Board, flavor: Properties, image: Properties) -> Machine:
     nic_model = image.choice("hw_vif_model", list(NIC_DEVICES)) or "virtio"
     video_mb, most_video_mb = image.number("hw_video_ram"), flavor.number("hw_video:ram_max_mb")
-    if video_mb > most_video_mb > 0:
+    if video_mb > most_video_mb:
         raise Unmet(f"The image's hw_video_ram={video_mb} exceeds the flavor's hw_video:ram_max_mb={most_video_mb}.")
     rng = Rng(rate_bytes=flavor.number("hw_rng:rate_bytes"), period_ms=flavor.number("hw_rng:rate_period"))
     actions = [
@@ -194,8 +202,7 @@ def _with_devices(machine: Machine, board: Board, flavor: Properties, image: Pro
         nic_model=nic_model,
         multiqueue=bool(_agreed(flavor, image, "vif_multiqueue_enabled")) and nic_model == "virtio",
         video_model=image.choice("hw_video_model", board.video_models) or board.video_models[0],
-        # As in Nova, an image gets more video memory only from a flavor that allows it.
-        video_mb=video_mb if most_video_mb else 0,
+        video_mb=video_mb,
         input_bus=image.choice("hw_input_bus", ["usb", "virtio"]) or (tablet and "usb"),
         rng=None if flavor.flag("hw_rng:allowed") is False else rng,
         watchdog_action=None if action == "disabled" else action,

@@ -48,7 +48,8 @@ class Machine(Value, frozen=True, kw_only=True):
     uefi: Uefi | None = None
     boot_menu: bool = False
     windows: bool = False
-    hpet: bool = False
+    # None is none under KVM, and QEMU's default under emulation.
+    hpet: bool | None = None
     cpu: Cpu = Cpu()
     topology: Topology | None = None
     disk_bus: str = "virtio"

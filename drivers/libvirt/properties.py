@@ -8,7 +8,7 @@ from oslo_utils import strutils
 from wharfinger.common.hardware import Unmet
 
 # Keys that begin like this ask something of the hypervisor. Others describe the image, or speak to the scheduler.
-REQUEST = re.compile(r"hw[:_]|os:|(architecture|os_secure_boot|kernel_id|ramdisk_id)$")
+REQUEST = re.compile(r"hw[:_]|os:|(architecture|os_secure_boot|os_require_quiesce|kernel_id|ramdisk_id)$")
 _X86 = "x86_64|amd64|x64|i[3-6]86"
 _OFF = "false|no|off|f|n|0"
 # Requests that every guest meets as it is, by key (with _ for :) and value.
@@ -23,6 +23,7 @@ MET = {
     "hw_rng_model": "virtio",
     "hw_vm_mode": "hvm",
     "os_secure_boot": "disabled|optional",
+    "os_require_quiesce": _OFF,
     "(kernel|ramdisk)_id": "nokernel|none",
     "hw_(cpu_realtime|(mem|ephemeral)_encryption|locked_memory|firmware_stateless|virtio_packed_ring)": _OFF,
     # A policy for devices that no guest has.

@@ -92,6 +92,7 @@ def servers(ask, cloud, standing):
     admin, demo = cloud.admin, cloud.demo
     server_id = ask(demo, "POST", "/servers", body=demo.server_body())["server"]["id"]
     ask(demo, "DELETE", "/servers/{}", server_id)
+    ask(admin, "GET", "/servers/{}/diagnostics", standing[0])
     for user, scope in ((demo, ""), (admin, "all_tenants=1")):
         for path in ("/servers", "/servers/detail"):
             ask(user, "GET", path, query=scope)

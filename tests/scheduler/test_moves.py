@@ -1,6 +1,9 @@
+import functools
+
 import pytest
 
 from tests.scheduler.world import World, request
+from wharfinger.common.abilities import ALL, Ability
 from wharfinger.common.messages import Purpose
 
 
@@ -16,6 +19,30 @@ def test_a_move_leaves_its_host_but_not_its_cell(world):
     refusal = world.refusal(world.move("source", vcpus=9))
     assert refusal.reason.endswith("1 in another cell; 1 the server's own host; 1 short of VCPU.")
     assert not refusal.worth_waiting
+
+
+@pytest.mark.parametrize(
+    ("purpose", "ability", "words"),
+    [
+        (Purpose.RESIZE, Ability.MIGRATE, "resize or migrate a server"),
+        (Purpose.MIGRATION, Ability.MIGRATE, "resize or migrate a server"),
+        (Purpose.LIVE_MIGRATION, Ability.LIVE_MIGRATE, "migrate a server live"),
+        (Purpose.EVACUATION, Ability.EVACUATE, "evacuate a server"),
+    ],
+)
+def test_a_destination_needs_the_ability_and_the_same_kind_of_hypervisor(world, purpose, ability, words):
+    world.add("source")
+    world.add("unable", driver=("QEMU", ALL - {ability}))
+    world.add("foreign", driver=("hyperv", ALL))
+    move = functools.partial(world.move, "source", purpose=purpose, source_hypervisor_type="QEMU")
+    refusal = world.refusal(move())
+    assert f"1 of another kind of hypervisor; 1 unable to {words}" in refusal.reason
+    assert not refusal.worth_waiting
+    for name in ("unable", "foreign"):
+        assert world.passing(move(host=name, forced=True)) == set()
+    assert world.passing(request()) == {"source", "unable", "foreign"}
+    world.add("able", driver=("QEMU", {ability}))
+    assert world.passing(move()) == {"able"}
 
 
 def test_a_resize_in_place_needs_only_the_difference(world):

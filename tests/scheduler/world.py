@@ -19,6 +19,8 @@ from wharfinger.placement.allocations import Consumer, Ledger
 from wharfinger.scheduler.daemon import DAEMON
 from wharfinger.scheduler.scheduler import Scheduler
 
+QEMU = ("QEMU", abilities.ALL)
+
 
 def new_id():
     return str(uuid.uuid4())
@@ -52,7 +54,8 @@ class World:
     def execute(self, statement):
         self.database.write(lambda connection: connection.execute(statement))
 
-    def add(self, *names, cell="cell1", traits=(), architecture="x86_64", cpu_info=None, **totals):
+    def add(self, *names, cell="cell1", traits=(), architecture="x86_64", cpu_info=None, driver=QEMU, **totals):
+        """`driver` is its hypervisor type and its abilities."""
         totals = {"VCPU": 8, "MEMORY_MB": 4096, "DISK_GB": 100} | totals
         inventory = {key: Inventory(total=value) if isinstance(value, int) else value for key, value in totals.items()}
 
@@ -62,9 +65,9 @@ class World:
                 self.names[node_id] = name
                 host = {"cell": cell, "address": "", "revision": 1, "up": True, "boot_id": "1", "updated_at": 0}
                 connection.execute(tables.hosts.insert(), host | {"id": node_id, "name": name})
-                facts = {"id": node_id, "name": name, "hypervisor_type": "QEMU", "architecture": architecture}
+                facts = {"id": node_id, "name": name, "hypervisor_type": driver[0], "architecture": architecture}
                 node = {"host_id": node_id, "present": True, "hypervisor_version": 1, "cpu_info": cpu_info or {}}
-                connection.execute(tables.nodes.insert(), node | facts | {"abilities": tuple(sorted(abilities.ALL))})
+                connection.execute(tables.nodes.insert(), node | facts | {"abilities": tuple(sorted(driver[1]))})
                 compute_nodes.publish(connection, Node(inventory=inventory, traits=traits, **facts), disabled=False)
 
         self.database.write(work)

@@ -1,0 +1,61 @@
+"""An image's choice of hardware against the traits of hosts."""
+
+import pytest
+
+from tests.scheduler.world import World, request
+from wharfinger.common.messages import Purpose
+
+PLAIN = (
+    "CUSTOM_MACHINE_PC",
+    "COMPUTE_FIRMWARE_BIOS",
+    "COMPUTE_STORAGE_BUS_IDE",
+    "COMPUTE_NET_VIF_MODEL_VIRTIO",
+    "COMPUTE_GRAPHICS_MODEL_VGA",
+)
+MORE = (
+    "CUSTOM_MACHINE_Q35",
+    "COMPUTE_FIRMWARE_UEFI",
+    "COMPUTE_STORAGE_BUS_SATA",
+    "COMPUTE_NET_VIF_MODEL_NE2K_PCI",
+    "COMPUTE_GRAPHICS_MODEL_QXL",
+)
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path)
+    world.add("plain", traits=PLAIN)
+    world.add("rich", traits=PLAIN + MORE)
+    return world
+
+
+def test_only_hosts_that_build_it_pass_and_those_that_name_no_choice(world):
+    world.add("metal")
+    for key, value, hosts in [
+        ("hw_machine_type", "pc-i440fx-7.2", "plain rich"),
+        ("hw_machine_type", "q35", "rich"),
+        ("hw_machine_type", "pc-q35-7.2", "rich"),
+        ("hw_machine_type", "hyperv-gen2", ""),
+        ("hw_firmware_type", "bios", "plain rich"),
+        ("hw_firmware_type", " UEFI", "rich"),
+        ("hw_firmware_type", "", "plain rich"),
+        ("hw_disk_bus", "sata", "rich"),
+        ("hw_disk_bus", "xen", ""),
+        ("hw_cdrom_bus", "sata", "rich"),
+        ("hw_vif_model", "ne2k_pci", "rich"),
+        ("hw_video_model", "qxl", "rich"),
+    ]:
+        assert world.passing(request(properties={key: value})) == {"metal", *hosts.split()}, (key, value)
+
+
+def test_a_refusal_names_the_property(world):
+    refusal = world.refusal(request(properties={"hw_vif_model": "token-ring"}))
+    assert refusal.reason.endswith("2 unable to build the image's hw_vif_model=token-ring.")
+
+
+def test_it_holds_for_moves_forced_hosts_and_rebuilds(world):
+    uefi = {"properties": {"hw_firmware_type": "uefi"}}
+    assert world.passing(world.move("rich", **uefi)) == set()
+    assert world.passing(request(host="plain", forced=True, **uefi)) == set()
+    assert world.passing(world.move("plain", purpose=Purpose.REBUILD, **uefi)) == set()
+    assert world.passing(world.move("rich", purpose=Purpose.REBUILD, **uefi)) == {"rich"}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from wharfinger.apidb.doubts import Doubt, Kind
 from wharfinger.apidb.records import Claim
+from wharfinger.common.actions import Look
 from wharfinger.common.inquiries import Finding, Sighting, Trouble
 from wharfinger.common.model import Power
 from wharfinger.conductor.audit.sheet import Host, Sheet
@@ -71,7 +72,8 @@ def _compare(
 
 def _is_at_rest(sheet: Sheet, claim: Claim) -> bool:
     server = sheet.servers[claim.server_id]
-    return server.claim_id == claim.id and server.operation_id is None and claim.action is None
+    undisturbed = claim.action is None or claim.action["kind"] == Look.__name__
+    return server.claim_id == claim.id and server.operation_id is None and undisturbed
 
 
 def _is_in_the_way(sheet: Sheet, host: Host, guest: Sighting) -> bool:
@@ -115,5 +117,5 @@ def _missing(host: Host, claim: Claim) -> Finding:
         host=host.name,
         server_id=claim.server_id,
         resource_id=claim.id,
-        detail="The server holds a claim here, but the host has no guest of it.",
+        detail="The server holds a claim, but the host has no guest of it.",
     )

@@ -1,0 +1,72 @@
+"""The audit's cost grows as the cloud does, and no faster."""
+
+import time
+import uuid
+
+import pytest
+
+from wharfinger.apidb import schema, tables
+from wharfinger.apidb.records import Claim, Server, VmState
+from wharfinger.common.db.database import Database
+from wharfinger.common.inquiries import Sighting, Trouble
+from wharfinger.common.model import Flavor, Image, Power
+from wharfinger.conductor.audit.auditor import Auditor
+from wharfinger.placement import tables as placement
+from wharfinger.placement.model import Provider
+
+SERVERS_PER_HOST = 20
+FLAVOR = Flavor(id="1", name="1", vcpus=1, memory_mb=512, root_gb=1)
+
+
+def add_host(db, name):
+    """Returns its ID and its guests."""
+    host_id, node_id, resources = str(uuid.uuid4()), str(uuid.uuid4()), FLAVOR.resources()
+    host = {"id": host_id, "name": name, "cell": "cell", "address": "", "revision": 1, "up": True, "boot_id": ""}
+    db.execute(tables.hosts.insert(), host | {"updated_at": 0})
+    node = {"hypervisor_type": "", "hypervisor_version": 0, "architecture": "", "cpu_info": {}, "present": True}
+    db.execute(tables.nodes.insert(), node | {"id": node_id, "host_id": host_id, "name": name})
+    used = {key: amount * SERVERS_PER_HOST for key, amount in resources.items()}
+    placement.PROVIDERS.insert(db, [Provider(id=node_id, name=name, root_id=node_id, used=used)])
+
+    ids = [str(uuid.uuid4()) for _ in range(SERVERS_PER_HOST)]
+    facts = dict.fromkeys(["project_id", "user_id", "name", "hostname", "reservation_id", "flavor_id", "image_id"], "x")
+    facts |= {"flavor": FLAVOR, "image": Image(id="x"), "created_at": 0, "updated_at": 0, "vm_state": VmState.ACTIVE}
+    tables.SERVERS.insert(db, [Server(id=key, claim_id=key, host=name, **facts) for key in ids])
+    own = ("id", "server_id", "operation_id", "holder_id", "disks_id")
+    place = {"node_id": node_id, "host_id": host_id, "resources": resources, "created_at": 0, "epoch": 1}
+    tables.CLAIMS.insert(db, [Claim(**dict.fromkeys(own, key), **place) for key in ids])
+    owner = {"project_id": "x", "user_id": "x", "generation": 1}
+    db.execute(placement.consumers.insert(), [owner | {"id": key} for key in ids])
+    held = [{"provider_id": node_id, "resource_class": key, "used": n, "claimed": n} for key, n in resources.items()]
+    db.execute(placement.allocations.insert(), [row | {"consumer_id": key} for key in ids for row in held])
+    return host_id, [Sighting(server_id=key, claim_id=key, power=Power.RUNNING, epoch=1) for key in ids]
+
+
+def audit_cost(servers):
+    """In thousands of SQLite's instructions, which no other load on the machine changes. One guest is missing."""
+
+    def fill(db):
+        for metadata in schema.METADATA:
+            metadata.create_all(db)
+        db.execute(tables.cells.insert(), {"name": "cell", "transport_url": "", "heard_at": 0})
+        return dict(add_host(db, f"host{number}") for number in range(servers // SERVERS_PER_HOST))
+
+    database, ticks = Database("sqlite://"), []
+    guests = database.write(fill)
+    lost = [*guests.values()][-1].pop()
+    database.read(lambda db: db.connection.driver_connection.set_progress_handler(lambda: ticks.append(1), 1000))
+    auditor = Auditor(database, lambda hosts: {host.id: guests[host.id] for host in hosts}, lambda: 0, 60)
+    began, pages = time.process_time(), [auditor.page(0)]
+    while pages[-1].after is not None:
+        pages.append(auditor.page(pages[-1].after))
+    print(f"{servers} servers: {len(pages)} pages, {time.process_time() - began:.1f} s of CPU")
+    database.close()
+    found = [(finding.trouble, finding.server_id) for page in pages for finding in page.findings]
+    assert found == [(Trouble.MISSING_GUEST, lost.server_id)]
+    assert sum(page.counts.get("claims", 0) for page in pages) == servers
+    return len(ticks)
+
+
+@pytest.mark.parametrize("servers", [4000, pytest.param(200_000, marks=pytest.mark.slow)])
+def test_the_cost_for_each_server_stays_the_same(servers):
+    assert audit_cost(servers) / servers < 1.1 * audit_cost(1000) / 1000

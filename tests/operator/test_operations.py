@@ -1,0 +1,69 @@
+"""What is going on, and what it waits for."""
+
+import pytest
+
+from tests.support import until
+from wharfinger.api.operator import table, waiting
+from wharfinger.conductor import waits
+
+
+def active(desk, query=""):
+    return desk.read(f"/operations?{query}")["operations"]
+
+
+def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(desk):
+    hosts = desk.cloud.hosts
+    desk.admin.boot(host="host3", flavorRef="2")
+    with desk.disabled("host2"), hosts["host1"].switched("fail/spawn"), hosts["host3"].switched("hold/spawn"):
+        server_id = desk.admin.create(name="slow", adminPass="hunter22")
+        until(lambda: [item["waits_for"][:21] for item in active(desk)] == ["host3 to answer Spawn"])
+        (listed,) = active(desk)
+        shown = desk.read(f"/operations/{listed['id']}")["operation"]
+        assert desk.read(f"/operations/{server_id}")["operation"]["id"] == listed["id"]
+        assert [len(active(desk, query)) for query in ("host=host3", "host=host2", "older_than=3600")] == [1, 0, 0]
+    assert (listed["kind"], listed["server_name"], listed["step"], listed["attempts"]) == ("build", "slow", "spawn", 2)
+    attempt = ["find_host", "bind_ports", "spawn"]
+    assert [stage["step"] for stage in shown["history"]] == [*attempt, "blame_host", "leave_host", *attempt]
+    assert "Host host1 in cell cell1: The fake hypervisor was told to fail" in shown["history"][3]["cause"]
+    assert shown["deadline"] > shown["started_at"]
+    assert "hunter22" not in str(shown)
+
+    # A build that works clears the host's record of failures.
+    desk.admin.boot(host="host1")
+    desk.admin.wait_for(server_id, "ACTIVE")
+    (ended,) = active(desk, f"state=all&server={server_id}")
+    assert (ended["state"], ended["step"], ended["waits_for"], active(desk)) == ("done", "activate", None, [])
+
+
+def test_lists_are_oldest_first_and_say_when_they_are_cut(desk):
+    server_ids = [desk.admin.boot()["id"] for _ in range(2)]
+    for server_id in server_ids:
+        desk.admin.act(server_id, "resize", {"flavorRef": "2"})
+        desk.admin.wait_for(server_id, "VERIFY_RESIZE")
+    listed = [(item["server_id"], item["waits_for"]) for item in active(desk)]
+    assert listed == [(server_id, "its owner to confirm or revert") for server_id in server_ids]
+    assert [desk.read(f"/operations?limit={limit}")["more"] for limit in (1, 2)] == [True, False]
+    failed = desk.admin.wait_for(desk.admin.create(flavorRef=desk.flavor("vast", vcpus=99)), "ERROR")
+    assert active(desk, "state=failed")[0]["fault"] == failed["fault"]["message"]
+    desk.admin.compute.get("/wharfinger/operations/none", expect=404)
+    desk.admin.compute.get("/wharfinger/operations?state=odd", expect=400)
+
+
+def test_every_kind_of_wait_has_words():
+    kinds = {name for name, kind in vars(waits).items() if isinstance(kind, type) and issubclass(kind, waits.Wait)}
+    assert kinds - {"Wait"} == waiting.WORDS.keys()
+
+
+BODIES = {"explanations": {"flavor_id": "1"}, "guests": {"host": "host1", "server_id": "x"}}
+
+
+@pytest.mark.parametrize("role", ["member", "manager"])
+def test_only_an_admin_may_use_the_routes(desk, role):
+    user = desk.cloud.new_user(role)
+    server_id = user.boot()["id"]
+    modules = (table.audit, table.capacity, table.cells, table.explanations, table.operations)
+    for route in (route for module in modules for route in module.ROUTES):
+        path = table.PREFIX + route.path.format(server_id=server_id, operation=server_id)
+        body = BODIES[route.path.split("/")[1]] if route.body else None
+        refusal = user.compute.request(route.method, path, body, expect=403).json()
+        assert route.rule in refusal["forbidden"]["message"]

@@ -57,7 +57,8 @@ def _learn_refusals(
 def _request(occupancy: Occupancy, party: Party, server_id: str) -> HostRequest:
     occupant = occupancy.occupants[server_id]
     server, home, purpose = occupant.server, occupant.home, KINDS[party.ways[server_id]].move
-    assert home and purpose
+    assert home
+    assert purpose
     source = occupancy.sites[home.node_id]
     return HostRequest(
         server_id=server.id,

@@ -11,6 +11,8 @@ STRANGER = "00000000-0000-4000-8000-000000000000"
 # Plain SQL, since this runs after every commit.
 CLAIMS = "SELECT id, server_id, operation_id, host_id, node_id, holder_id, resources, releasing FROM claims"
 ALLOCATIONS = "SELECT consumer_id, provider_id, resource_class, used FROM allocations"
+# A move that the rest of an affinity group is to follow: an evacuation, or one of a drain.
+FOLLOWED = "SELECT 1 FROM operations WHERE id = ? AND (kind = 'evacuate' OR json_extract(state, '$.party') NOT NULL)"
 
 
 class Claim(NamedTuple):
@@ -89,7 +91,7 @@ class Always:
             require(len(beside) < (group["max_per_host"] or 1), f"{name} breaks a group's anti-affinity.")
         elif group["policy"] == "affinity":
             allowed = {claim.host_id}
-            if self._query("SELECT 1 FROM operations WHERE id = ? AND kind = 'evacuate'", claim.operation_id):
+            if self._query(FOLLOWED, claim.operation_id):
                 allowed |= {own.host_id for own in seats if own.server_id == claim.server_id}
             require({other.host_id for other in others} <= allowed, f"{name} breaks a group's affinity.")
 

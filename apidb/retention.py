@@ -16,6 +16,8 @@ from wharfinger.apidb.tables import attachments, claims, doubts, migrations, ope
 from wharfinger.apidb.usage import keep_usage, past_usage
 
 BATCH = 100
+# What goes with a server.
+OF_SERVERS = (migrations, operations)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class History:
 
 def _detach_servers(connection: sa.Connection, ids: Sequence[str]) -> None:
     keep_usage(connection, ids)
-    for table in (migrations, operations):
+    for table in OF_SERVERS:
         connection.execute(table.delete().where(table.c.server_id.in_(ids)))
 
 

@@ -6,7 +6,9 @@ domain stays defined here until the guest is destroyed: the reason why it stoppe
 
 import contextlib
 import logging
+import math
 import threading
+import time
 import xml.etree.ElementTree as ET
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +28,7 @@ LOG = logging.getLogger(__name__)
 
 GIB = 2**30
 LEAST_GIB = 2
+STALL_SECONDS = 30
 # In MiB/s: the most that libvirt takes.
 UNLIMITED = 2**43 - 1
 PAUSED_BY_HAND = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_USER)
@@ -42,6 +45,7 @@ class Departure:
         self._sender: threading.Thread | None = None
         self._why_not = FAILED
         self._paused_it = False
+        self._least_left, self._gained_at = math.inf, time.monotonic()
 
     def run(self) -> None:
         try:
@@ -131,14 +135,20 @@ class Departure:
         if urge is Urge.ABORT or (overdue and self._options.live_migration_timeout_action == "abort"):
             self._why_not = TIMED_OUT if overdue else ABORTED
             jobs.abort(domain)
-        # A guest that is paused before the copy has begun would arrive paused.
-        elif (overdue or urge is Urge.COMPLETE) and job.get("data_processed") and found.power is Power.RUNNING:
+        elif (overdue or urge is Urge.COMPLETE) and self._pause_helps(job) and found.power is Power.RUNNING:
             LOG.info("Pausing server %s, so that its live migration ends.", self._call.guest.server_id)
             self._paused_it = True
             # Either fails if the guest switches meanwhile.
             with contextlib.suppress(libvirt.libvirtError):
                 domain.migrateSetMaxSpeed(UNLIMITED)
                 domain.suspend()
+
+    def _pause_helps(self, job: dict[str, Any]) -> bool:
+        """Disks go before memory, and may take hours. The guest runs for as long as their copy gains on its writes."""
+        left, now = job.get("disk_remaining"), time.monotonic()
+        if not left or left < self._least_left:
+            self._least_left, self._gained_at = left or math.inf, now
+        return bool(job.get("memory_processed")) or now - self._gained_at > STALL_SECONDS
 
     def _is_overdue(self, domain: libvirt.virDomain, job: dict[str, Any]) -> bool:
         """By libvirt's clock, which a restart of the daemon does not set back."""

@@ -81,6 +81,7 @@ class Bed:
         self.images = Images()
         self.blank_image = self.images.add(bytes(2**20))
         self.driver = None
+        self._callbacks = {}
 
     def __enter__(self):
         self.restart_daemon()
@@ -103,7 +104,18 @@ class Bed:
         path.write_text("\n".join(lines))
         driver = load_plugin("wharfinger.drivers", self.name, "compute_driver")
         conf = config.load("wharfinger-compute", ["--config-file", str(path)], driver.register)
-        return driver(DriverContext(conf=conf, host_id=self.host_id, images=self.images))
+        return driver(DriverContext(conf=conf, host_id=self.host_id, images=self.images, **self._callbacks))
+
+    @contextlib.contextmanager
+    def hearing(self, **callbacks):
+        """With a daemon that gives its driver these."""
+        self._callbacks = callbacks
+        try:
+            self.restart_daemon()
+            yield
+        finally:
+            self._callbacks = {}
+            self.restart_daemon()
 
     def restart_daemon(self):
         if self.driver:

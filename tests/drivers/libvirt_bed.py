@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import signal
 import subprocess
@@ -97,12 +98,16 @@ class LibvirtBed(Bed):
 
     @contextlib.contextmanager
     def configured(self, **settings):
-        usual, self.settings = self.settings, self.settings | settings
+        usual = self.settings
+        self._configure(usual | settings)
         try:
-            self.restart_daemon()
             yield
         finally:
-            self.settings = usual
+            self._configure(usual)
+
+    def _configure(self, settings):
+        if settings != self.settings:
+            self.settings = settings
             self.restart_daemon()
 
     def options(self):
@@ -143,6 +148,13 @@ class LibvirtBed(Bed):
 
     def domain(self, guest):
         return self.connect().lookupByUUIDString(guest.server_id)
+
+    def ask_qemu(self, guest, command):
+        import libvirt_qemu
+
+        return json.loads(libvirt_qemu.qemuMonitorCommand(self.domain(guest), json.dumps({"execute": command}), 0))[
+            "return"
+        ]
 
     def connect(self):
         import libvirt

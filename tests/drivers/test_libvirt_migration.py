@@ -1,0 +1,316 @@
+"""Live migration between private libvirtds whose hosts cannot read each other's folders."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.drivers.beds import replace
+from tests.drivers.ceph_bed import CephBed
+from tests.drivers.contract import Hosts, listed, listing, successor
+from tests.drivers.libvirt_bed import LibvirtBed
+from tests.drivers.notes import KEEPER, counts, read_note, write_note
+from tests.drivers.reaching import ask, forwarded_vif
+from tests.support import until
+from wharfinger.common.actions import Urge
+from wharfinger.common.model import Offer, Power
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+
+pytestmark = pytest.mark.real
+
+# At this many MiB/s the guest's memory takes about a minute.
+CRAWL = {"live_migration_bandwidth": 1}
+
+
+class Traveller:
+    """One guest that all tests move about, since it takes long to boot."""
+
+    def __init__(self, hosts):
+        self.hosts, self.bed = hosts, hosts.first
+        port, self.address = forwarded_vif()
+        self.spec = self.bed.bootable_spec(user_data=KEEPER, vifs=(port,))
+        self.guest = self.bed.spawn(self.spec)
+        self.boot_id = ask(self.address)["boot_id"]
+        self.earlier_consoles = ""
+
+    @contextlib.contextmanager
+    def moving(self, where="shared", **settings):
+        """To or from that neighbour, with these options at the source. The guest must notice nothing."""
+        first, (other, _) = self.hosts.first, self.hosts.other(where)
+        if self.bed not in (first, other):
+            with self.moving_to(first) as move:
+                move.send()
+        with self.bed.configured(**settings), self.moving_to(other if self.bed is first else first) as move:
+            yield move
+
+    @contextlib.contextmanager
+    def moving_to(self, there):
+        note, pool = write_note(self.address), ThreadPoolExecutor(1)
+        move = Move(self.bed, self.guest, there, self.spec, pool)
+        try:
+            yield move
+        finally:
+            move.urge = Urge.ABORT
+            pool.shutdown()
+            self._clear_up(move)
+        assert listed(self.bed) == [listing(self.guest, Power.RUNNING)]
+        assert (ask(self.address)["boot_id"], read_note(self.address)) == (self.boot_id, note)
+        so_far = len(self.counted())
+        until(lambda: len(self.counted()) > so_far)
+        counted = self.counted()
+        assert counted == list(range(1, len(counted) + 1))
+
+    def counted(self):
+        return counts(self.earlier_consoles + self.bed.driver.console_log(self.guest, 2**20))
+
+    def _clear_up(self, move):
+        """As the conductor would."""
+        move.there.driver.stop_listening(move.new)
+        bed, loser = move.there, move.new
+        if move.there.driver.power(move.new) is not Power.ABSENT:
+            self.earlier_consoles += self.bed.driver.console_log(self.guest, 2**20)
+            bed, loser, self.bed, self.guest = self.bed, self.guest, move.there, move.new
+        bed.driver.destroy(loser, shared_disks=move.copies)
+        assert listed(bed) == []
+        assert not (move.copies and bed.traces(loser))
+
+
+class Move:
+    def __init__(self, here, old, there, spec, pool):
+        self.here, self.old, self.there, self._pool = here, old, there, pool
+        self.copies = here.driver.nodes()[0].storage_id != there.driver.nodes()[0].storage_id
+        self.new = successor(old, shared=not self.copies)
+        self.offer = there.driver.listen(self.new, there.node_id, spec, copy_disks=self.copies)
+        self.urge = Urge.NONE
+
+    def send(self):
+        self.here.driver.send_live(self.old, self.offer, copy_disks=self.copies, urge=lambda: self.urge)
+
+    def send_half(self, what="memory_processed"):
+        """Returns the call, once some of that has been copied."""
+        call = self._pool.submit(self.send)
+        until(lambda: call.done() or self.copied(what) > 2**16)
+        assert not call.done(), call.exception()
+        return call
+
+    def copied(self, what="memory_processed"):
+        progress = self.here.driver.migration_progress(self.old)
+        return (progress and getattr(progress, what)) or 0
+
+    def alter_invitation(self, **changes):
+        from wharfinger.drivers.libvirt.invitation import Invitation
+
+        invitation = Invitation.read(self.offer)
+        changed = replace(invitation, **{name: change(getattr(invitation, name)) for name, change in changes.items()})
+        self.offer = Offer(self.offer.terms | changed.terms())
+
+    def powers(self):
+        return self.here.driver.power(self.old), self.there.driver.power(self.new)
+
+
+STAYED, SWITCHED = (Power.RUNNING, Power.ABSENT), (Power.STOPPED, Power.RUNNING)
+
+
+@pytest.fixture(scope="module")
+def traveller(tmp_path_factory):
+    with LibvirtBed(tmp_path_factory.mktemp("migration")) as bed, contextlib.ExitStack() as stack:
+        yield Traveller(Hosts(bed, stack))
+
+
+def test_the_hosts_cannot_read_each_others_folders(traveller):
+    first, (other, _) = traveller.hosts.first, traveller.hosts.other("apart")
+    if not first.room.has_walls:
+        pytest.skip("This user cannot make mount namespaces.")
+    for folder in first.own_folders():
+        assert first.room.run(lambda folder=folder: list(folder.iterdir()))
+        assert not other.room.run(lambda folder=folder: list(folder.iterdir()))
+
+
+@pytest.mark.parametrize("where", ["apart", "shared"])
+def test_a_guest_counts_on_and_answers_after_a_move_there_and_back(traveller, where):
+    for _ in range(2):
+        with traveller.moving(where) as move:
+            assert move.copies == (where == "apart")
+            move.send()
+            assert move.powers() == SWITCHED
+            assert sum(path.lstat().st_blocks * 512 for path in move.there.instances.glob("*.disks/*")) < 2**28
+            with pytest.raises(DriverError, match="has migrated"):
+                move.here.driver.power_on(move.old)
+
+
+@pytest.mark.slow
+def test_a_guest_on_ceph_counts_on_after_a_move_within_its_pool_and_to_another(tmp_path):
+    with CephBed(tmp_path) as bed, contextlib.ExitStack() as stack:
+        traveller = Traveller(Hosts(bed, stack))
+        for where in ("shared", "apart"):
+            with traveller.moving(where) as move:
+                assert move.copies == (where == "apart")
+                move.send()
+                assert move.powers() == SWITCHED
+
+
+@pytest.mark.slow
+def test_a_guest_is_not_paused_while_the_copy_of_its_disks_gains_ground_and_that_can_be_aborted(traveller):
+    with traveller.moving("apart", **CRAWL) as move:
+        move.urge = Urge.COMPLETE
+        call = move.send_half("disk_processed")
+        copied = move.copied("disk_processed")
+        until(lambda: move.copied("disk_processed") > copied)
+        assert move.powers() == STAYED
+        move.urge = Urge.ABORT
+        with pytest.raises(DriverError, match=r"was aborted\.$"):
+            call.result()
+
+
+def test_a_copy_shows_its_progress_and_can_be_aborted(traveller):
+    with traveller.moving(**CRAWL) as move:
+        call = move.send_half()
+        progress = move.here.driver.migration_progress(move.old)
+        assert 0 < progress.memory_remaining < progress.memory_total
+        until(lambda: move.copied() > progress.memory_processed)
+        assert move.powers() == STAYED
+        move.urge = Urge.ABORT
+        with pytest.raises(DriverError, match=r"was aborted\.$"):
+            call.result()
+        assert move.powers() == STAYED
+        assert move.here.driver.migration_progress(move.old) is None
+
+
+def test_a_copy_outlasts_both_daemons_and_can_then_be_forced_to_complete(traveller, caplog):
+    caplog.set_level("INFO")
+    with traveller.moving(**CRAWL) as move:
+        call = move.send_half()
+        copied = move.copied()
+        for bed in (move.here, move.there):
+            bed.restart_daemon()
+        with pytest.raises(HypervisorUnavailable):
+            call.result()
+        assert move.copied() >= copied
+        move.urge = Urge.COMPLETE
+        move.send()
+        assert move.powers() == SWITCHED
+        assert "Pausing" in caplog.text
+
+
+@pytest.mark.parametrize("action", ["abort", pytest.param("force_complete", marks=pytest.mark.slow)])
+def test_a_copy_that_takes_too_long_is_ended(traveller, action):
+    settings = {"live_migration_completion_timeout": 1, "live_migration_timeout_action": action}
+    with traveller.moving(**CRAWL, **settings) as move:
+        if action == "abort":
+            with pytest.raises(DriverError, match="did not finish in time"):
+                move.send()
+        else:
+            move.send()
+        assert move.powers() == (STAYED if action == "abort" else SWITCHED)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"cpu_features": lambda features: features - {"sse2"}}, "CPU lacks features that the guest has: sse2.$"),
+        ({"virt_type": lambda _: "kvm"}, "from qemu to kvm"),
+        ({"uri": lambda uri: f"{uri}&no_verify=1"}, "differ in how"),
+        ({"address": lambda _: "not an address"}, "cannot be understood"),
+    ],
+    ids=["CPU", "virt_type", "URI", "address"],
+)
+def test_a_destination_that_does_not_suit_is_refused_before_anything_is_copied(traveller, changes, message):
+    with traveller.moving() as move:
+        move.alter_invitation(**changes)
+        with pytest.raises(DriverError, match=message):
+            move.send()
+        assert move.powers() == STAYED
+
+
+def test_a_cpu_feature_that_the_guest_lacks_does_not_matter_and_a_paused_guest_arrives_paused(traveller):
+    with traveller.moving() as move:
+        move.alter_invitation(cpu_features=lambda features: features - {"aes"})
+        move.here.driver.pause(move.old)
+        move.send()
+        assert move.powers() == (Power.STOPPED, Power.PAUSED)
+        move.there.driver.power_on(move.new)
+
+
+def test_a_guest_never_goes_to_a_host_with_a_strangers_certificate(traveller, caplog):
+    with traveller.bed.neighbour(shared=False, trusted=False) as stranger, traveller.moving_to(stranger) as move:
+        with pytest.raises(DriverError, match="could not migrate"):
+            move.send()
+        assert move.powers() == STAYED
+    assert "certificate" in caplog.text
+
+
+def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was_about_to_begin(traveller, caplog):
+    with traveller.moving() as move:
+        disks = move.here.driver.disks
+        furnish = disks.furnish
+
+        def furnish_just_in_time(*arguments):
+            furnish(*arguments)
+            move.there.driver.stop_listening(move.new)
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(DriverError, match="could not migrate"):
+            patch.setattr(disks, "furnish", furnish_just_in_time)
+            move.send()
+        assert listed(move.there) == [listing(move.new, Power.ABSENT)]
+    assert "already" in caplog.text
+    assert move.there.connect().listAllDomains() == []
+
+
+@pytest.mark.slow
+def test_a_destination_gives_no_verdict_while_the_guest_is_on_its_way(traveller):
+    with traveller.moving(**CRAWL) as move:
+        call = move.send_half()
+        with pytest.raises(HypervisorUnavailable, match="on its way"):
+            move.there.driver.stop_listening(move.new)
+        move.urge = Urge.COMPLETE
+        call.result()
+        assert move.powers() == SWITCHED
+
+
+@pytest.mark.slow
+def test_auto_converge_and_downtime_reach_qemu(traveller):
+    settings = {"live_migration_permit_auto_converge": True, "live_migration_downtime": 1234}
+    with traveller.moving(**CRAWL, **settings) as move:
+        move.send_half()
+        capabilities = move.here.ask_qemu(move.old, "query-migrate-capabilities")
+        assert {"capability": "auto-converge", "state": True} in capabilities
+        parameters = move.here.ask_qemu(move.old, "query-migrate-parameters")
+        assert (parameters["downtime-limit"], bool(parameters["tls-creds"])) == (1234, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["the destination's power", "the destination's libvirtd", "the source's libvirtd"])
+def test_a_guest_stays_and_can_move_later_after_a_loss_in_mid_copy(traveller, loss):
+    with traveller.moving(**CRAWL) as move:
+        call = move.send_half()
+        if "power" in loss:
+            move.there.cut_power()
+        else:
+            with (move.here if "source" in loss else move.there).hypervisor_away():
+                pass
+        with pytest.raises((DriverError, HypervisorUnavailable)):
+            call.result()
+        move.urge = Urge.ABORT
+        with pytest.raises(DriverError):
+            move.send()
+        assert move.powers() == STAYED
+    with traveller.moving() as move:
+        move.send()
+        assert move.powers() == SWITCHED
+
+
+@pytest.mark.slow
+def test_a_guest_that_switched_while_no_daemon_watched_is_known_to_have_left(traveller):
+    with traveller.moving(**CRAWL) as move:
+        move.send_half()
+        for bed in (move.here, move.there):
+            bed.driver.close()
+        move.here.domain(move.old).migrateSetMaxSpeed(10_000)
+        until(lambda: not move.here.domain(move.old).isActive())
+        for bed in (move.here, move.there):
+            bed.restart_daemon()
+        move.send()
+        with move.here.hypervisor_away():
+            pass
+        move.send()
+        assert listed(move.here) == [listing(move.old, Power.STOPPED)]

@@ -16,6 +16,7 @@ from wharfinger.apidb.records import Request, Server
 from wharfinger.apidb.servers import find_server
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
+from wharfinger.clients.volume import VolumeClient, is_configured
 from wharfinger.common.bus import Bus
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.app import request_id
@@ -41,6 +42,8 @@ class Settings:
     show_passwords: bool
     soft_delete: bool
     quotas: Mapping[str, int]
+    # 0 if there is no volume service.
+    volume_timeout: float
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> "Settings":
@@ -54,6 +57,7 @@ class Settings:
             show_passwords=conf.api.enable_instance_password,
             soft_delete=conf.reclaim_instance_interval > 0,
             quotas=dict(conf.quota),
+            volume_timeout=conf.cinder.timeout if is_configured(conf) else 0,
         )
 
     def site(self, request: falcon.Request) -> str:
@@ -68,6 +72,7 @@ class Backend:
     bus: Bus
     images: ImageClient
     networks: NetworkClient
+    volumes: VolumeClient
     policy: Decisions
     now: Callable[[], float] = time.time
 
@@ -97,6 +102,7 @@ class Call:
         self.target: Mapping[str, str] = {}
         self.action = ""
         self.lockable = False
+        self.status = 200
 
         project = f"/{path['project_id']}" if "project_id" in path else ""
         self._site = self.settings.site(request)

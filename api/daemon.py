@@ -6,7 +6,7 @@ from wharfinger.api import quotas
 from wharfinger.api.app import OPEN_PATHS, build_app
 from wharfinger.api.call import Backend, Settings
 from wharfinger.api.policies import Decisions
-from wharfinger.clients import image, neighbour, network
+from wharfinger.clients import image, neighbour, network, volume
 from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
 from wharfinger.common.db.opening import open_database
@@ -28,6 +28,7 @@ def register(conf: cfg.ConfigOpts) -> None:
     tls.register(conf)
     neighbour.register(conf, image.SECTION)
     neighbour.register(conf, network.SECTION)
+    neighbour.register(conf, volume.SECTION)
 
 
 def start(process: Process) -> None:
@@ -38,6 +39,7 @@ def start(process: Process) -> None:
         policy=Decisions(conf),
         images=image.ImageClient(conf),
         networks=network.NetworkClient(conf),
+        volumes=volume.VolumeClient(conf),
         database=open_database(process, options.API_DATABASE),
         bus=process.bus(),
     )

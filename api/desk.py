@@ -2,13 +2,14 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
+from wharfinger.apidb.devices import Devices, NoSuchDevice, is_being_freed
 from wharfinger.apidb.kinds import Kind
 from wharfinger.apidb.requests import Desk, NoSuchServer, Options, Unsupported, WrongState
 from wharfinger.common import bus
@@ -20,6 +21,7 @@ T = TypeVar("T")
 # What a refusal calls an action, where that is not its key in the body.
 VERBS = {"os-start": "start", "os-stop": "stop"}
 POLL_SECONDS = 0.05
+HANDING_BACK_SECONDS = 5
 
 
 def new_id() -> str:
@@ -48,6 +50,13 @@ def at_desk(call: Call, work: Callable[[Desk, sa.Connection], T], verb: str | No
     return result
 
 
+def at_devices(call: Call, work: Callable[[Devices], T], verb: str) -> T:
+    try:
+        return at_desk(call, lambda desk, connection: work(Devices(connection, desk, call.as_request())), verb)
+    except NoSuchDevice as missing:
+        raise HttpError(404, str(missing)) from None
+
+
 def begin(call: Call, kind: Kind, options: Options | None = None) -> None:
     at_desk(call, lambda desk, _: desk.accept(kind, new_id(), options))
 
@@ -57,3 +66,9 @@ def wait_until(condition: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
+
+
+def wait_until_handed_back(call: Call, resource_ids: Collection[str]) -> None:
+    """A user may see a port or a volume free a moment before our books do."""
+    if resource_ids:
+        wait_until(lambda: not call.read(is_being_freed, resource_ids), HANDING_BACK_SECONDS)

@@ -14,6 +14,7 @@ ADMIN = "rule:context_is_admin"
 MANAGER = "rule:project_manager_or_admin"
 MEMBER = "rule:project_member_or_admin"
 READER = "rule:project_reader_or_admin"
+SERVICE = "rule:service_or_admin"
 USER = f"{ADMIN} or user_id:%(user_id)s"
 
 IS_ADMIN = "context_is_admin"
@@ -46,6 +47,10 @@ RULES = {
     "os_compute_api:os-aggregates:set_metadata": ADMIN,
     "os_compute_api:os-aggregates:show": ADMIN,
     "os_compute_api:os-aggregates:update": ADMIN,
+    "os_compute_api:os-attach-interfaces:create": MEMBER,
+    "os_compute_api:os-attach-interfaces:delete": MEMBER,
+    "os_compute_api:os-attach-interfaces:list": READER,
+    "os_compute_api:os-attach-interfaces:show": READER,
     "os_compute_api:os-availability-zone:detail": ADMIN,
     "os_compute_api:os-availability-zone:list": ANYONE,
     "os_compute_api:os-console-output": MEMBER,
@@ -100,7 +105,11 @@ RULES = {
     "os_compute_api:os-quota-sets:show": READER,
     "os_compute_api:os-quota-sets:update": ADMIN,
     "os_compute_api:os-rescue": MEMBER,
+    "os_compute_api:os-security-groups:add": MEMBER,
+    "os_compute_api:os-security-groups:list": READER,
+    "os_compute_api:os-security-groups:remove": MEMBER,
     "os_compute_api:os-server-diagnostics": ADMIN,
+    "os_compute_api:os-server-external-events:create": SERVICE,
     "os_compute_api:os-server-groups:create": MEMBER,
     "os_compute_api:os-server-groups:delete": MEMBER,
     "os_compute_api:os-server-groups:index": READER,
@@ -118,13 +127,20 @@ RULES = {
     "os_compute_api:os-suspend-server:resume": MEMBER,
     "os_compute_api:os-suspend-server:suspend": MEMBER,
     "os_compute_api:os-unrescue": MEMBER,
+    "os_compute_api:os-volumes-attachments:create": MEMBER,
+    "os_compute_api:os-volumes-attachments:delete": MEMBER,
+    "os_compute_api:os-volumes-attachments:index": READER,
+    "os_compute_api:os-volumes-attachments:show": READER,
+    "os_compute_api:os-volumes-attachments:update": MEMBER,
     "os_compute_api:servers:allow_all_filters": ADMIN,
     "os_compute_api:servers:confirm_resize": MEMBER,
     "os_compute_api:servers:create": MEMBER,
     "os_compute_api:servers:create:attach_network": MEMBER,
+    "os_compute_api:servers:create:attach_volume": MEMBER,
     "os_compute_api:servers:create:forced_host": ADMIN,
     "os_compute_api:servers:create:zero_disk_flavor": ADMIN,
     "os_compute_api:servers:create_image": MEMBER,
+    "os_compute_api:servers:create_image:allow_volume_backed": MEMBER,
     "os_compute_api:servers:delete": MEMBER,
     "os_compute_api:servers:detail": READER,
     "os_compute_api:servers:detail:get_all_tenants": ADMIN,

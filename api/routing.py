@@ -11,6 +11,7 @@ import falcon
 from wharfinger.api.call import Backend, Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.validation import Check, Invalid, Query
+from wharfinger.apidb.devices import TooManyDevices
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.http.app import read_json, write_json
 from wharfinger.common.http.errors import HttpError
@@ -20,6 +21,8 @@ Document = Mapping[str, Any]
 Target = Mapping[str, str]
 
 NO_QUERY = Query()
+# The status for a neighbour service's refusal. Cinder's 413 is about quota.
+PASSED_ON = {401: 401, 403: 403, 409: 409, 413: 403}
 
 
 def usual_target(call: Call) -> Target:
@@ -100,12 +103,15 @@ class Endpoint:
         if route.lockable and route.method != "GET" and "server_id" in path:
             call.lockable = True
             call.heed_lock(call.server)
+        call.status = route.status
         try:
             document = route.handler(call)
+        except TooManyDevices as limit:
+            raise HttpError(403, str(limit)) from None
         except Refused as refusal:
             # What a neighbour service cannot find was named in the body.
-            raise HttpError(refusal.status if refusal.status in (401, 403, 409) else 400, refusal.message) from refusal
-        response.status = route.status
+            raise HttpError(PASSED_ON.get(refusal.status, 400), refusal.message) from refusal
+        response.status = call.status
         if document is not None:
             write_json(response, document)
 

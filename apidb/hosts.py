@@ -38,6 +38,7 @@ class Site(msgspec.Struct, frozen=True):
     storage_id: str | None
     abilities: tuple[str, ...]
     unavailable: bool
+    connector: dict[str, Any]
     host_id: str
     host_number: int
     host: str
@@ -60,6 +61,10 @@ class Site(msgspec.Struct, frozen=True):
     def enabled(self) -> bool:
         return not (self.disabled or self.in_doubt or self.removed)
 
+    @property
+    def is_bare_metal(self) -> bool:
+        return self.hypervisor_type == "ironic"
+
     def reach(self, now: float, service_down_time: float) -> Reach:
         silent = is_silent(self.cell_heard_at, now, service_down_time)
         return reach(up=self.up, forced_down=self.forced_down, cell_silent=silent)
@@ -77,7 +82,7 @@ def reach(*, up: bool, forced_down: bool, cell_silent: bool) -> Reach:
 
 _SITES: sa.Select[*tuple[Any, ...]] = sa.select(
     *nodes.c["id", "number", "name", "present", "hypervisor_type", "hypervisor_version", "architecture"],
-    *nodes.c["storage_id", "abilities", "unavailable"],
+    *nodes.c["storage_id", "abilities", "unavailable", "connector"],
     *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
     *hosts.c["boot_id", "zone", "in_doubt", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],

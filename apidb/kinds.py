@@ -62,6 +62,18 @@ EVACUATE = Kind(
     move=Purpose.EVACUATION,
 )
 
+_PLUGGABLE = [ACTIVE, STOPPED, PAUSED]
+_WITH_VOLUMES = [*_PLUGGABLE, VmState.SHELVED, VmState.SHELVED_OFFLOADED]
+ATTACH_INTERFACE = Kind("attach-interface", "attaching_interface", _PLUGGABLE, needs=Ability.INTERFACES)
+DETACH_INTERFACE = Kind("detach-interface", "detaching_interface", _PLUGGABLE, needs=Ability.INTERFACES)
+ATTACH_VOLUME = Kind("attach-volume", "attaching_volume", _WITH_VOLUMES, needs_guest=False, needs=Ability.VOLUMES)
+DETACH_VOLUME = Kind("detach-volume", "detaching_volume", [*_WITH_VOLUMES, ERROR], needs_guest=False)
+EXTEND_VOLUME = Kind("extend-volume", "extending_volume", set(VmState) - {VmState.DELETED}, needs_guest=False)
+
+# These queue behind one another, since clients ask for several at once.
+DEVICE_CHANGES = {
+    kind.operation: kind for kind in (ATTACH_INTERFACE, DETACH_INTERFACE, ATTACH_VOLUME, DETACH_VOLUME, EXTEND_VOLUME)
+}
 MOVES = frozenset(kind.operation for kind in (RESIZE, MIGRATE, LIVE_MIGRATE, EVACUATE))
 # An evacuation would undo what these have promised.
 NOT_EVACUATED = frozenset(kind.operation for kind in (DELETE, SOFT_DELETE, EVACUATE))

@@ -46,7 +46,6 @@ class Boot(Value, frozen=True, kw_only=True):
     config_drive: bool = False
     auto_disk_config: bool = False
     hints: dict[str, Any] = {}
-    security_groups: tuple[str, ...] = ()
 
 
 class Request(Value, frozen=True, kw_only=True):
@@ -74,6 +73,15 @@ class Size(Value, frozen=True, kw_only=True):
     vcpus: int
     memory_mb: int
     local_gb: int
+
+
+class ShownVolume(Value, frozen=True, kw_only=True):
+    id: str
+    device: str
+    delete_on_termination: bool
+    # Our own record of it, and the volume service's.
+    record_id: str
+    attachment_id: str | None = None
 
 
 class Server(msgspec.Struct, kw_only=True):
@@ -112,6 +120,7 @@ class Server(msgspec.Struct, kw_only=True):
     power: Power = Power.ABSENT
     fault: Fault | None = None
     vifs: tuple[Vif, ...] = ()
+    volumes: tuple[ShownVolume, ...] = ()
     # The claim that the server lives on. Host, node and zone follow it.
     claim_id: str | None = None
     host: str | None = None
@@ -258,6 +267,8 @@ class Claim(msgspec.Struct, kw_only=True):
     disks_id: str
     created_at: float
     releasing: bool = False
+    # The attachments that its guest may have. None of them is handed back meanwhile.
+    devices: tuple[str, ...] = ()
 
     # 0 until the first order.
     epoch: int = 0
@@ -296,11 +307,49 @@ class PortRequest(Value, frozen=True, kw_only=True, tag="port"):
 class ImageRequest(Value, frozen=True, kw_only=True, tag="image"):
     # A shelved server's disks. Any other image is a snapshot, which is the user's as soon as it is whole.
     shelf: bool
+    # It is made of snapshots that the volume service holds.
+    of_volumes: bool = False
+
+
+class VolumeRequest(Value, frozen=True, kw_only=True, tag="volume"):
+    device: str
+    boot_index: int | None = None
+    bus: str | None = None
+    delete_on_termination: bool = False
+
+
+class Export(Value, frozen=True, kw_only=True):
+    """The volume service's attachment of a volume to one host."""
+
+    id: str
+    connection: dict[str, object]
+
+    def __repr__(self) -> str:
+        # The connection may hold a password.
+        return f"Export(id={self.id!r}, ...)"
+
+
+class VolumeState(Value, frozen=True, kw_only=True):
+    size_gb: int
+    # By host. Any other attachment of this volume to this server is to be deleted.
+    exports: dict[str, Export] = {}
+    # The attachment that keeps the volume the server's while no host has it.
+    reservation_id: str | None = None
+
+
+class Phase(enum.StrEnum):
+    """Of a port or a volume."""
+
+    # Its server had a guest already, which does not have it yet.
+    JOINING = "joining"
+    KEPT = "kept"
+    # It is freed once no guest may have it.
+    LEAVING = "leaving"
 
 
 class Goal(enum.StrEnum):
     NONE = "none"
-    # A port is the server's, and bound to `host` if there is one. An image is whole.
+    # A port or a volume is the server's, and can be used on `hosts`. An image is whole.
     BOUND = "bound"
     FREED = "freed"
 
@@ -311,17 +360,34 @@ class Attachment(msgspec.Struct, kw_only=True):
     id: str
     server_id: str
     position: int
-    request: PortRequest | ImageRequest
-    # The user made it, so it is handed back and never deleted.
+    request: PortRequest | VolumeRequest | ImageRequest
+    # The user made it, so it is handed back, and deleted only if the user has said so.
     brought: bool = False
     # The neighbour's ID for it, once known.
     resource_id: str | None = None
+    phase: Phase = Phase.KEPT
+    # A change that the user has asked for, until its operation has taken it up.
+    asked: Planned | None = None
+    # A volume that is deleted once it is free.
+    discard: bool = False
+
+    # What the last errand found.
     vif: Vif | None = None
+    # The port as it will be on the second of `hosts`.
+    standby_vif: Vif | None = None
+    # The network service is not known to have made the port work yet.
+    down: bool = False
+    volume: VolumeState | None = None
     image: Image | None = None
 
     goal: Goal = Goal.NONE
-    host: str | None = None
+    # A port is active on the first, and has a second during a live migration.
+    hosts: tuple[str, ...] = ()
+    # A port may still have a binding other than its active one.
+    had_standby: bool = False
     reached: bool = True
+    # The errand that is under way began too early to reach the goal.
+    stale: bool = False
     # Why the goal cannot be reached.
     fault: Fault | None = None
     attempts: int = 0
@@ -334,3 +400,20 @@ class Attachment(msgspec.Struct, kw_only=True):
     @property
     def is_port(self) -> bool:
         return isinstance(self.request, PortRequest)
+
+    @property
+    def is_volume(self) -> bool:
+        return isinstance(self.request, VolumeRequest)
+
+    @property
+    def is_device(self) -> bool:
+        return not isinstance(self.request, ImageRequest)
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.goal is Goal.BOUND and self.phase is not Phase.LEAVING
+
+    def refresh(self) -> None:
+        """Have an errand look at it again."""
+        if self.is_wanted:
+            self.reached, self.stale = False, True

@@ -68,7 +68,7 @@ class Unsupported(Exception):
 
 
 class ResourceInUse(Exception):
-    """Another server has, or is still handing back, a port that the user brought."""
+    """Another server has, or is still handing back, a port or a volume that the user brought."""
 
 
 def accept_builds(connection: sa.Connection, builds: Sequence[NewServer], request: Request) -> None:
@@ -114,11 +114,13 @@ class Desk:
         if self.server.vm_state not in kind.allowed_in:
             raise WrongState("vm_state", self.server.vm_state)
         running = self.operation.kind if self.operation else None
-        if not kind.preempts or (kind is kinds.EVACUATE and running in kinds.NOT_EVACUATED):
+        if kind.operation in kinds.DEVICE_CHANGES and running in kinds.DEVICE_CHANGES:
+            self._require_no_delete()
+        elif not kind.preempts or (kind is kinds.EVACUATE and running in kinds.NOT_EVACUATED):
             self._require_idle()
         if kind.needs_guest and self.server.claim_id is None:
             raise WrongState("vm_state", f"{self.server.vm_state}, and on no host")
-        if kind.needs:
+        if kind.needs and self.server.claim_id:
             self._check_hosts(kind)
 
     def accept(self, kind: Kind, operation_id: str, options: Options | None = None) -> None:
@@ -144,12 +146,11 @@ class Desk:
     def accept_with_image(self, kind: Kind, operation_id: str, image_id: str) -> None:
         """Record the intent to make an image. The caller commits, makes it, and then tells how that went."""
         self.accept(kind, operation_id, {"image_id": image_id})
-        positions = [item.position for item in ATTACHMENTS.having(self._connection, "server_id", [self.server.id])]
         intent = Attachment(
             id=operation_id,
             server_id=self.server.id,
-            position=max(positions, default=-1) + 1,
-            request=ImageRequest(shelf=kind is kinds.SHELVE),
+            position=next_position(ATTACHMENTS.having(self._connection, "server_id", [self.server.id])),
+            request=ImageRequest(shelf=kind is kinds.SHELVE, of_volumes=self.server.image.on_volume),
             resource_id=image_id,
             # The caller's call to the image service is in doubt until it says otherwise.
             recheck_at=self._request.now,
@@ -201,6 +202,11 @@ class Desk:
         self.server.vm_state, self.server.due_at = state, now
         self._save()
 
+    def wake(self) -> None:
+        """Save the caller's changes to the server, and have a conductor look at it."""
+        self.server.due_at = self._request.now
+        self._save()
+
     def note(self, action: str, action_id: str) -> None:
         """Save the caller's changes to the server, such as a lock, as an action that is already done."""
         done = _record(self.server, action, action_id, self._request)
@@ -225,6 +231,9 @@ class Desk:
     def _require_idle(self) -> None:
         if self.operation:
             raise WrongState("task_state", self.server.task_state or self.operation.kind)
+        self._require_no_delete()
+
+    def _require_no_delete(self) -> None:
         if self.server.planned and self.server.planned.kind == kinds.SOFT_DELETE.operation:
             raise WrongState("task_state", kinds.SOFT_DELETE.task_state)
 
@@ -268,6 +277,10 @@ class Desk:
         self.server.updated_at = self._request.now
         SERVERS.save(self._connection, [self._stored], [self.server])
         self._stored = copy.copy(self.server)
+
+
+def next_position(attachments: Sequence[Attachment]) -> int:
+    return max((attachment.position for attachment in attachments), default=-1) + 1
 
 
 def begin(server: Server, kind: Kind, operation_id: str, request: Request, options: Options | None = None) -> Operation:

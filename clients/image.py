@@ -85,6 +85,10 @@ class ImageClient:
         """An image with no data yet, which belongs to the token's project."""
         self._glance.call("POST", "images", token, json=fields)
 
+    def fill_with_nothing(self, token: str, image_id: str) -> None:
+        headers = {"Content-Type": "application/octet-stream"}
+        self._glance.call("PUT", f"images/{image_id}/file", token, data=b"", headers=headers)
+
     def upload(self, image_id: str, data: Iterable[bytes], disk_format: str | None = None) -> None:
         """Fill an image as this service, unless an earlier call has."""
         found = self.find(image_id)

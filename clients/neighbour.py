@@ -1,7 +1,7 @@
 """Calling another OpenStack service, so that every outcome is an answer, a refusal or an outage."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import keystoneauth1.exceptions
@@ -15,7 +15,7 @@ from wharfinger.common.errors import SetupError, Unreachable
 
 T = TypeVar("T")
 
-SERVICE_TYPES = {"glance": "image", "neutron": "network"}
+SERVICE_TYPES = {"glance": "image", "neutron": "network", "cinder": "block-storage"}
 DEFAULT_TIMEOUT = 30
 POOLED_CONNECTIONS = 64
 LONGEST_MESSAGE = 500
@@ -55,7 +55,7 @@ def is_id(text: str) -> bool:
 class Neighbour:
     """One version of one service's API. It is thread-safe, and connects on first use."""
 
-    def __init__(self, conf: cfg.ConfigOpts, section: str, version: str) -> None:
+    def __init__(self, conf: cfg.ConfigOpts, section: str, version: str, *, optional: bool = False) -> None:
         self._section = section
         self._version = version
         self._subject = f"The {SERVICE_TYPES[section]} service"
@@ -68,14 +68,24 @@ class Neighbour:
             self._adapter = keystoneauth1.loading.load_adapter_from_conf_options(conf, section, session=self._session)
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{section}]: {error}") from error
-        if not (auth or self._adapter.endpoint_override):
+        if not (auth or self._adapter.endpoint_override or optional):
             raise SetupError(f"[{section}] auth_type must be set, with the credentials that it needs.")
         if not conf[section].timeout or conf[section].timeout < 0:
             raise SetupError(f"[{section}] timeout must be more than 0.")
 
-    def call(self, method: str, path: str, token: str | None, **request: Any) -> requests.Response:
+    def call(
+        self,
+        method: str,
+        path: str,
+        token: str | None,
+        *,
+        vouched: bool = False,
+        final: Collection[int] = (),
+        **request: Any,
+    ) -> requests.Response:
         """Send a request with a user's token, or else as this service, and return the successful response.
 
+        `vouched` adds our own token as the service token. `final` names the 5xx statuses that are refusals here.
         Only a read is ever retried, and only if the operator asks for it. After a 401 nothing was done, so a request
         with our own token is sent once more with a fresh one.
         """
@@ -87,6 +97,8 @@ class Neighbour:
         if method != "GET":
             request |= {"connect_retries": 0, "status_code_retries": 0}
         try:
+            if vouched:
+                headers["X-Service-Token"] = self._session.get_token()
             response = self._adapter.request(
                 f"{self._find_root()}/{path}",
                 method,
@@ -104,9 +116,11 @@ class Neighbour:
             self._root = None
             raise Unreachable(f"{self._subject} cannot be reached: {error}") from error
         status = response.status_code
+        if status == 401 and vouched:
+            self._session.invalidate()
         if status == 401 and token is None:
             raise Unreachable(f"{self._subject} does not accept the credentials in [{self._section}].")
-        if status in TRY_LATER or not 400 <= status < 500:
+        if status in TRY_LATER or not (400 <= status < 500 or status in final):
             raise Unreachable(f"{self._subject} answered {status}: {message}")
         raise Refused(status, message)
 
@@ -126,13 +140,15 @@ class Neighbour:
         return Unreachable(f"{self._subject} gave an answer that cannot be read: {reason}")
 
     def _find_root(self) -> str:
-        """Catalogs list a service with or without its version. Asking the service would cost a request."""
+        """Catalogs list a service with or without its version and a project. Asking it would cost a request."""
         if root := self._root:
             return root
         url = self._adapter.endpoint_override or self._adapter.get_endpoint(skip_discovery=True)
         if not url:
             raise Unreachable(f"{self._subject} is not in the catalog.")
-        self._root = root = re.sub(r"(?<!/)/v\d+(\.\d+)?$", "", url.rstrip("/")) + f"/{self._version}"
+        self._root = root = (
+            re.sub(r"(?<!/)/v\d+(\.\d+)?(/[0-9a-f-]{32,36})?$", "", url.rstrip("/")) + f"/{self._version}"
+        )
         return root
 
 
@@ -148,13 +164,13 @@ def _connections(conf: cfg.ConfigOpts, section: str) -> requests.Session:
 
 
 def _explain(response: requests.Response) -> str:
-    """The message in an error body: Glance's is at the top, Neutron's and Keystone's one level down."""
+    """The message in an error body: Glance's is at the top, the others' one level down."""
     try:
         found = msgspec.json.decode(response.content)
     except (msgspec.DecodeError, UnicodeDecodeError):
         found = response.text
     if isinstance(found, Mapping):
-        found = found.get("NeutronError") or found.get("error") or found
+        found = next((inner for inner in found.values() if isinstance(inner, Mapping) and "message" in inner), found)
     if isinstance(found, Mapping):
         found = found.get("message")
     text = re.sub(r"</?(br|html|head|title|body|center|h1|hr|p)\b[^>]*>", " ", found) if isinstance(found, str) else ""

@@ -2,7 +2,7 @@
 
 import copy
 import urllib.parse
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -15,6 +15,8 @@ from wharfinger.common.model import FixedIp, Vif
 T = TypeVar("T")
 
 SECTION = "neutron"
+# Neutron's answer when no mechanism driver will bind a port to the host.
+BINDING_FAILED = (500,)
 
 
 class Network(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,11 +48,30 @@ class Port(msgspec.Struct, frozen=True, kw_only=True):
     vif_type: str = msgspec.field(default="unbound", name="binding:vif_type")
     vif_details: dict[str, object] = msgspec.field(default={}, name="binding:vif_details")
     vnic_type: str = msgspec.field(default="normal", name="binding:vnic_type")
+    profile: dict[str, object] = msgspec.field(default={}, name="binding:profile")
     name: str = ""
     status: str = "DOWN"
+    admin_state_up: bool = True
+    port_security_enabled: bool = True
     fixed_ips: tuple[Address, ...] = ()
     security_groups: tuple[str, ...] = ()
     revision: int | None = msgspec.field(default=None, name="revision_number")
+
+
+class Binding(msgspec.Struct, frozen=True, kw_only=True):
+    host: str
+    status: str
+    vif_type: str = "unbound"
+    vif_details: dict[str, object] = {}
+
+    @property
+    def is_active(self) -> bool:
+        return self.status == "ACTIVE"
+
+
+class _FloatingIp(msgspec.Struct):
+    floating_ip_address: str
+    fixed_ip_address: str = ""
 
 
 class _Subnet(msgspec.Struct):
@@ -61,9 +82,23 @@ class _Subnet(msgspec.Struct):
     enable_dhcp: bool = True
 
 
-class _SecurityGroup(msgspec.Struct):
+class Rule(msgspec.Struct, frozen=True):
+    id: str
+    direction: str
+    ethertype: str = "IPv4"
+    protocol: str | None = None
+    port_range_min: int | None = None
+    port_range_max: int | None = None
+    remote_group_id: str | None = None
+    remote_ip_prefix: str | None = None
+
+
+class SecurityGroup(msgspec.Struct, frozen=True):
     id: str
     name: str = ""
+    description: str = ""
+    project_id: str = ""
+    rules: tuple[Rule, ...] = msgspec.field(default=(), name="security_group_rules")
 
 
 class _Link(msgspec.Struct):
@@ -93,9 +128,17 @@ class NetworkClient:
         found = self._all("networks", Network, project_id=project_id) + self._all("networks", Network, shared="True")
         return list({network.id: network for network in found}.values())
 
+    def allocate_network(self, project_id: str) -> str:
+        """The ID of a network that Neutron makes for the project, with a subnet and a router, unless it has before."""
+        response = self._neutron.call("GET", f"auto-allocated-topology/{project_id}", self._token)
+        return self._one(response, "auto_allocated_topology", Network).id
+
+    def security_groups(self, ids: Collection[str]) -> list[SecurityGroup]:
+        return self._all("security-groups", SecurityGroup, id=sorted(set(ids)))
+
     def security_group_ids(self, project_id: str, names: Sequence[str]) -> list[str]:
         """The project's groups with these names or IDs. Refused with 404 for an unknown one, 409 for an unclear one."""
-        groups = self._all("security-groups", _SecurityGroup, project_id=project_id) if names else []
+        groups = self._all("security-groups", SecurityGroup, project_id=project_id) if names else []
         ids = []
         for name in names:
             matches = [group for group in groups if group.id == name] or [g for g in groups if g.name == name]
@@ -134,7 +177,31 @@ class NetworkClient:
             if refusal.status != 404:
                 raise
 
-    def describe(self, port: Port) -> Vif:
+    def bindings(self, port_id: str) -> list[Binding] | None:
+        """None if this network service gives a port only one."""
+        try:
+            page = self._neutron.read(self._neutron.call("GET", f"ports/{port_id}/bindings", None), dict[str, Any])
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+        return [self._convert(item, Binding) for item in self._neutron.convert(page.get("bindings"), list[Any])]
+
+    def add_binding(self, port: Port, host: str, profile: Mapping[str, object]) -> Binding:
+        body = {"binding": {"host": host, "vnic_type": port.vnic_type, "profile": dict(profile)}}
+        response = self._neutron.call("POST", f"ports/{port.id}/bindings", None, json=body, final=BINDING_FAILED)
+        return self._one(response, "binding", Binding)
+
+    def activate_binding(self, port_id: str, host: str) -> None:
+        self._neutron.call("PUT", f"{_binding_path(port_id, host)}/activate", None)
+
+    def delete_binding(self, port_id: str, host: str) -> None:
+        self._neutron.call("DELETE", _binding_path(port_id, host), None)
+
+    def describe(self, port: Port, *, new: bool = False) -> Vif:
+        """A port that is new can have no floating address yet."""
+        groups = self._all("security-groups", SecurityGroup, id=list(port.security_groups), fields=["id", "name"])
+        floating = [] if new else self._floating_ips(port.id)
         network = self.network(port.network_id)
         wanted = sorted({address.subnet_id for address in port.fixed_ips})
         subnets = {subnet.id: subnet for subnet in self._all("subnets", _Subnet, id=wanted)}
@@ -147,9 +214,19 @@ class NetworkClient:
             network_name=network.name,
             vif_type=port.vif_type,
             mtu=network.mtu,
-            ips=tuple(_fixed_ip(address, subnets[address.subnet_id]) for address in port.fixed_ips),
+            ips=tuple(_fixed_ip(address, subnets[address.subnet_id], floating) for address in port.fixed_ips),
             details=port.vif_details,
+            security_groups=tuple(sorted(group.name or group.id for group in groups)),
         )
+
+    def _floating_ips(self, port_id: str) -> list[_FloatingIp]:
+        try:
+            return self._all("floatingips", _FloatingIp, port_id=port_id)
+        except Refused as refusal:
+            # It has no routers.
+            if refusal.status == 404:
+                return []
+            raise
 
     def _call_on(self, method: str, kind: str, item_id: str, **request: Any) -> requests.Response:
         if not is_id(item_id):
@@ -189,7 +266,11 @@ def _next_page(links: Sequence[_Link]) -> dict[str, list[str]]:
     return {name: query[name] for name in ("marker", "limit") if name in query}
 
 
-def _fixed_ip(address: Address, subnet: _Subnet) -> FixedIp:
+def _binding_path(port_id: str, host: str) -> str:
+    return f"ports/{port_id}/bindings/{urllib.parse.quote(host, safe='')}"
+
+
+def _fixed_ip(address: Address, subnet: _Subnet, floating: Sequence[_FloatingIp]) -> FixedIp:
     return FixedIp(
         address=address.ip_address,
         subnet_id=subnet.id,
@@ -197,4 +278,5 @@ def _fixed_ip(address: Address, subnet: _Subnet) -> FixedIp:
         gateway=subnet.gateway_ip,
         dns=subnet.dns_nameservers,
         dhcp=subnet.enable_dhcp,
+        floating=tuple(item.floating_ip_address for item in floating if item.fixed_ip_address == address.ip_address),
     )

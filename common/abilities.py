@@ -14,6 +14,8 @@ class Ability(enum.StrEnum):
     EVACUATE = "CUSTOM_CAN_EVACUATE"
     MIGRATE = "CUSTOM_CAN_MIGRATE"
     LIVE_MIGRATE = "CUSTOM_CAN_LIVE_MIGRATE"
+    VOLUMES = "CUSTOM_CAN_ATTACH_VOLUMES"
+    INTERFACES = "CUSTOM_CAN_ATTACH_INTERFACES"
 
     @property
     def phrase(self) -> str:
@@ -33,4 +35,6 @@ _PHRASES = {
     Ability.SNAPSHOT: "snapshot or shelve a server",
     Ability.MIGRATE: "resize or migrate a server",
     Ability.LIVE_MIGRATE: "migrate a server live",
+    Ability.VOLUMES: "attach volumes",
+    Ability.INTERFACES: "attach or detach an interface",
 }

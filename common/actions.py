@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from wharfinger.common.model import GuestSpec, Image, Offer
+from wharfinger.common.model import GuestSpec, Image, Offer, Vif, Volume
 from wharfinger.common.wire import Versioned, check_version, known_version, stamped
 
 
@@ -62,6 +62,13 @@ class Snapshot(Versioned, frozen=True):
     image_id: str
 
 
+class SetDevices(Versioned, frozen=True):
+    """Give the guest just these interfaces and volumes, at these sizes."""
+
+    vifs: tuple[Vif, ...]
+    volumes: tuple[Volume, ...]
+
+
 class Send(Versioned, frozen=True):
     """The source of a cold move: stop the guest and offer its disks."""
 
@@ -103,7 +110,7 @@ class StopListening(Versioned, frozen=True):
 
 Action = (
     Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | Look | Pause | Suspend | Rescue | Snapshot
-    | Send | Receive | Listen | SendLive | StopListening
+    | SetDevices | Send | Receive | Listen | SendLive | StopListening
 )  # fmt: skip
 VERSIONS = {kind.__name__: known_version(kind) for kind in get_args(Action)}
 

@@ -43,6 +43,7 @@ class HostRequest(Value, frozen=True, kw_only=True):
     flavor: Flavor
     image: Image
     resources: dict[str, int]
+    has_volumes: bool = False
     availability_zone: str | None = None
     host: str | None = None
     node: str | None = None

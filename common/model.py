@@ -61,7 +61,10 @@ class Flavor(Value, frozen=True, kw_only=True):
 
 
 class Image(Value, frozen=True, kw_only=True):
-    """An image as the image service described it to the user who asked for it."""
+    """An image as the image service described it to the user who asked for it.
+
+    A server that boots from a volume has one with no ID, whose properties are those of the volume.
+    """
 
     id: str
     name: str = ""
@@ -72,6 +75,10 @@ class Image(Value, frozen=True, kw_only=True):
     hash_algorithm: str | None = None
     hash_value: str | None = None
     properties: dict[str, str] = {}
+
+    @property
+    def on_volume(self) -> bool:
+        return not self.id
 
     def resources(self) -> dict[str, int]:
         """What its `resources:` properties ask for. Only custom classes, since quota counts the flavor alone."""
@@ -84,6 +91,8 @@ class Image(Value, frozen=True, kw_only=True):
 
 def resources_of(flavor: Flavor, image: Image) -> dict[str, int]:
     """What a server holds. An image can add to what its flavor asks for, and never take from it."""
+    if image.on_volume:
+        flavor = msgspec.structs.replace(flavor, root_gb=0)
     return dict(Counter(flavor.resources()) | Counter(image.resources()))
 
 
@@ -94,6 +103,7 @@ class FixedIp(Value, frozen=True, kw_only=True):
     gateway: str | None = None
     dns: tuple[str, ...] = ()
     dhcp: bool = True
+    floating: tuple[str, ...] = ()
 
 
 class Vif(Value, frozen=True, kw_only=True):
@@ -107,6 +117,25 @@ class Vif(Value, frozen=True, kw_only=True):
     mtu: int | None = None
     ips: tuple[FixedIp, ...] = ()
     details: dict[str, object] = {}
+    security_groups: tuple[str, ...] = ()
+
+
+class Volume(Value, frozen=True, kw_only=True):
+    """A volume that the volume service has exported to one host."""
+
+    id: str
+    # What its owner is told, such as /dev/vdb. Guests choose their own names, and find a volume by its serial.
+    device: str
+    size_gb: int
+    # The guest boots from 0.
+    boot_index: int | None = None
+    bus: str | None = None
+    # As the volume service gave it: `driver_volume_type`, and what os-brick needs for that type.
+    connection: dict[str, object] = {}
+
+    def __repr__(self) -> str:
+        # The connection may hold a password.
+        return f"Volume(id={self.id!r}, ...)"
 
 
 class Keypair(Value, frozen=True, kw_only=True):
@@ -124,6 +153,7 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     flavor: Flavor
     image: Image
     vifs: tuple[Vif, ...] = ()
+    volumes: tuple[Volume, ...] = ()
     keypair: Keypair | None = None
     user_data: bytes | None = None
     admin_password: str | None = None
@@ -131,6 +161,8 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     availability_zone: str | None = None
     launch_index: int = 0
     config_drive: bool = False
+    # Its network is not ready, so a new guest should be left paused, with its ports plugged, until `power_on`.
+    start_paused: bool = False
 
     def __repr__(self) -> str:
         # User data and the password must not reach a log by way of an enclosing value.
@@ -171,6 +203,8 @@ class Node(Value, frozen=True, kw_only=True):
     storage_id: Id | None = None
     # A guest takes all of it. If the inventory changes, so does the guest's claim.
     whole: bool = False
+    # How a volume service is to know it, in os-brick's words: its initiator, its WWPNs and so on.
+    connector: dict[str, object] = {}
 
     @property
     def unavailable(self) -> bool:

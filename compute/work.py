@@ -102,6 +102,8 @@ def _perform(
             driver.rescue(guest, action.image, action.spec, action.grace_seconds)
         case actions.Snapshot():
             driver.snapshot(guest, action.image_id)
+        case actions.SetDevices():
+            driver.set_devices(guest, action.vifs, action.volumes)
         case actions.Send():
             return driver.send(guest, action.grace_seconds)
         case actions.Receive():

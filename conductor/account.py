@@ -10,6 +10,10 @@ from wharfinger.conductor.events import Outbox
 from wharfinger.conductor.settings import Settings
 
 
+class MissingRecord(LookupError):
+    """A step needs a claim or an attachment that the server no longer has. Only a restored database leads to this."""
+
+
 @dataclass(frozen=True)
 class Turn:
     """What all the accounts of one transaction share."""

@@ -1,53 +1,31 @@
-"""The books of what neighbour services hold for a server. Nothing here knows what kind of resource it is.
+"""The books of what neighbour services hold for a server.
 
-An operation sets a goal. The goal is committed, then one leased errand at a time works towards it. An errand that ends
-without an answer may still take effect later, so the goal is checked once more after it is reached.
+A goal is committed, and then one leased errand at a time works towards it. An errand that ends without an answer may
+still take effect later, so the goal is checked once more after it is reached.
 """
 
 import copy
 
-from wharfinger.apidb.records import Attachment, Claim, Goal, ImageRequest, VmState
+import msgspec
+
+from wharfinger.apidb.records import Attachment, Goal, Phase, VolumeState
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Errand, ErrandDone
 
 LONGEST_RETRY_SECONDS = 10
+LONGEST_POLL_SECONDS = 3
 LONGEST_RETRY_AFTER_REFUSAL_SECONDS = 600
 
 
-def aim(attachment: Attachment, goal: Goal, host: str | None = None) -> None:
-    if attachment.goal is not Goal.FREED and (attachment.goal, attachment.host) != (goal, host):
-        attachment.goal, attachment.host = goal, host
-        attachment.fault, attachment.retry_at = None, 0.0
-        # An image is made by the API, and a port only by an errand.
-        attachment.reached = goal is Goal.FREED and attachment.attempts == 0 and attachment.is_port
-
-
-def aim_ports(account: Account, goal: Goal, host: str | None = None) -> None:
-    for attachment in account.attachments:
-        if attachment.is_port:
-            aim(attachment, goal, host)
-
-
-def reread_ports(account: Account, claim: Claim) -> None:
-    """After a spawn on bare metal, each has the MAC address of a real NIC."""
-    for attachment in account.attachments:
-        if attachment.is_port and attachment.goal is Goal.BOUND and _is_bare_metal(account, claim):
-            attachment.reached = False
-
-
-def follow_server(account: Account) -> None:
-    """Between operations the goals follow from where the server is. So no operation needs to undo what it aimed at."""
-    home, state = account.home, account.server.vm_state
-    for attachment in account.attachments:
-        if isinstance(attachment.request, ImageRequest):
-            if not (attachment.request.shelf and state in (VmState.SHELVED, VmState.SHELVED_OFFLOADED)):
-                aim(attachment, Goal.FREED)
-        elif home or state is VmState.SHELVED_OFFLOADED:
-            aim(attachment, Goal.BOUND, account.site(home).host if home else None)
-            # No operation is there to hear of a refusal, so it is tried again.
-            attachment.fault = None
-        else:
-            aim(attachment, Goal.FREED)
+def aim(attachment: Attachment, goal: Goal, hosts: tuple[str, ...] = ()) -> None:
+    if attachment.goal is Goal.FREED or (attachment.goal, attachment.hosts) == (goal, hosts):
+        return
+    attachment.goal, attachment.hosts = goal, hosts
+    attachment.fault, attachment.retry_at, attachment.stale = None, 0.0, True
+    attachment.had_standby |= attachment.is_port and len(hosts) > 1
+    attachment.volume = _only_wanted(attachment, attachment.volume)
+    # An image or a volume is made by the API, and a port only by an errand.
+    attachment.reached = goal is Goal.FREED and attachment.attempts == 0 and attachment.is_port
 
 
 def take_result(account: Account, done: ErrandDone) -> None:
@@ -56,19 +34,22 @@ def take_result(account: Account, done: ErrandDone) -> None:
     if attachment is None or attachment.attempts != sent.attempts or attachment.leased_until is None:
         return
     attachment.resource_id = done.resource_id or attachment.resource_id
+    attachment.volume = _only_wanted(attachment, done.volume or attachment.volume)
     _end_lease(account, attachment, in_doubt=done.unanswered)
-    if (attachment.goal, attachment.host) != (sent.goal, sent.host):
+    if (attachment.goal, attachment.hosts) != (sent.goal, sent.hosts):
         return
     if done.taken_away:
         account.note(f"{attachment.resource_id} was taken from it, so it goes on without.")
-        aim(attachment, Goal.FREED)
+        attachment.phase, attachment.asked, attachment.vif = Phase.LEAVING, None, None
     elif done.fault and attachment.goal is Goal.BOUND:
         attachment.fault = done.fault
         attachment.retry_at = account.now + min(2 * attachment.attempts, LONGEST_RETRY_AFTER_REFUSAL_SECONDS)
     elif done.fault or done.unanswered:
         attachment.retry_at = account.now + min(attachment.attempts, LONGEST_RETRY_SECONDS)
+    elif done.in_progress:
+        attachment.retry_at = account.now + min(attachment.attempts / 4, LONGEST_POLL_SECONDS)
     else:
-        attachment.reached, attachment.vif, attachment.image = True, done.vif, done.image
+        _take_findings(account, attachment, done)
 
 
 def send_errands(account: Account) -> None:
@@ -80,36 +61,60 @@ def send_errands(account: Account) -> None:
 
         if attachment.leased_until is not None:
             account.look_again_at(attachment.leased_until)
+        elif attachment.phase is Phase.LEAVING and attachment.goal is Goal.BOUND:
+            continue
         elif not attachment.reached:
             _pursue(account, attachment)
         elif attachment.recheck_at is not None:
             account.look_again_at(attachment.recheck_at)
         elif attachment.goal is Goal.FREED:
             account.attachments.remove(attachment)
-    account.server.vifs = tuple(item.vif for item in account.attachments if item.vif and item.goal is Goal.BOUND)
+
+
+def _take_findings(account: Account, attachment: Attachment, done: ErrandDone) -> None:
+    attachment.reached, attachment.retry_at = not attachment.stale, 0.0
+    attachment.vif, attachment.standby_vif, attachment.down = done.vif, done.standby_vif, done.down
+    attachment.image = done.image
+    if done.untidy:
+        attachment.recheck_at = attachment.recheck_at or account.now + 2 * account.settings.lease
+    if len(attachment.hosts) < 2 and attachment.recheck_at is None:
+        attachment.had_standby = False
+
+
+def _only_wanted(attachment: Attachment, state: VolumeState | None) -> VolumeState | None:
+    """An export is forgotten before it is deleted, so that no order can name one that is gone."""
+    if state is None:
+        return None
+    exports = {host: export for host, export in state.exports.items() if host in attachment.hosts}
+    return msgspec.structs.replace(state, exports=exports)
 
 
 def _pursue(account: Account, attachment: Attachment) -> None:
     if attachment.fault:
         return
+    if attachment.is_volume and account.in_doubt:
+        # An export that these books have forgotten may be the one in use.
+        attachment.retry_at = max(attachment.retry_at, account.now + LONGEST_RETRY_SECONDS)
     if attachment.retry_at > account.now:
         account.look_again_at(attachment.retry_at)
         return
-    settings, server = account.settings, account.server
+    settings = account.settings
     if attachment.attempts == 0 and attachment.recheck_at is not None:
         _end_lease(account, attachment, in_doubt=True)
-    attachment.attempts += 1
+    attachment.attempts, attachment.stale = attachment.attempts + 1, False
     attachment.leased_until = account.now + settings.lease
     account.look_again_at(attachment.leased_until)
-    last_call_at = attachment.leased_until - settings.neighbour_timeout
     claim = account.destination or account.home
-    zone = account.zone(account.site(claim)) if claim else settings.default_zone
-    bare_metal = claim is not None and _is_bare_metal(account, claim)
-    account.turn.outbox.errands.append(Errand(copy.copy(attachment), server.project_id, zone, last_call_at, bare_metal))
-
-
-def _is_bare_metal(account: Account, claim: Claim) -> bool:
-    return account.site(claim).hypervisor_type == "ironic"
+    site = account.site(claim) if claim else None
+    errand = Errand(
+        attachment=copy.copy(attachment),
+        project_id=account.server.project_id,
+        zone=account.zone(site) if site else settings.default_zone,
+        last_call_at=attachment.leased_until - settings.neighbour_timeout,
+        bare_metal=site is not None and site.is_bare_metal,
+        connectors={site.host: site.connector for site in map(account.site, account.claims)},
+    )
+    account.turn.outbox.errands.append(errand)
 
 
 def _end_lease(account: Account, attachment: Attachment, *, in_doubt: bool) -> None:

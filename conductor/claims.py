@@ -5,7 +5,7 @@ host. No timeout is one.
 """
 
 from wharfinger.apidb import doubts
-from wharfinger.apidb.records import Claim
+from wharfinger.apidb.records import Claim, Phase
 from wharfinger.common import actions
 from wharfinger.common.messages import Order, Outcome, Report
 from wharfinger.conductor.account import Account
@@ -150,9 +150,18 @@ def _believe(account: Account, claim: Claim, report: Report) -> None:
         if claim.action:
             order(account, claim, actions.unpack(claim.action))
     elif report.epoch == claim.epoch and claim.action is not None:
+        if report.outcome is Outcome.DONE and claim.action["kind"] == actions.SetDevices.__name__:
+            _note_unplugged(account, claim, actions.unpack(claim.action))
         claim.action, claim.outcome, claim.error, claim.offer = None, report.outcome, report.error, report.offer
         if report.outcome is not Outcome.DONE:
             account.note(f"{account.site(claim).host} answered {report.outcome}: {report.error}")
+
+
+def _note_unplugged(account: Account, claim: Claim, done: actions.Action) -> None:
+    assert isinstance(done, actions.SetDevices)
+    named = {vif.port_id for vif in done.vifs} | {volume.id for volume in done.volumes}
+    gone = {item.id for item in account.attachments if item.phase is Phase.LEAVING and item.resource_id not in named}
+    claim.devices = tuple(held for held in claim.devices if held not in gone)
 
 
 def _order_destroy(account: Account, claim: Claim) -> None:

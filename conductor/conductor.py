@@ -33,6 +33,7 @@ from wharfinger.conductor.ports import Network, PortErrand
 from wharfinger.conductor.relay import Relay
 from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.tidying import Tidying
+from wharfinger.conductor.volumes import VolumeErrand, Volumes
 
 LOG = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Conductor:
         database: Database,
         network: Network,
         images: Images,
+        volumes: Volumes,
         count_ended: Callable[[Operation], None] = lambda operation: None,
     ) -> None:
         self._settings = settings
@@ -63,6 +65,7 @@ class Conductor:
         self._database = database
         self._network = network
         self._images = images
+        self._volumes = volumes
         self._count_ended = count_ended
         self._links = Links(open_bus, runtime.post)
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
@@ -74,6 +77,7 @@ class Conductor:
         # Apart, so that a neighbour that is slow delays only those who need it.
         self._port_runners = runtime.workers("ports", ERRANDS_AT_ONCE)
         self._image_runners = runtime.workers("images", ERRANDS_AT_ONCE)
+        self._volume_runners = runtime.workers("volumes", ERRANDS_AT_ONCE)
         self._cell_searches = Every(FIND_CELLS_SECONDS)
         self._removals = Every(REMOVE_HOSTS_SECONDS)
         bus.listen(topics.CONDUCTOR, runtime.post, self.answer)
@@ -154,8 +158,10 @@ class Conductor:
         for errand in outbox.errands:
             if errand.attachment.is_port:
                 self._port_runners.submit(PortErrand(self._network, self._runtime.now, errand).run)
+            elif errand.attachment.is_volume:
+                self._volume_runners.submit(VolumeErrand(self._volumes, self._runtime.now, errand).run)
             else:
-                self._image_runners.submit(ImageErrand(self._images, self._runtime.now, errand).run)
+                self._image_runners.submit(ImageErrand(self._images, self._volumes, self._runtime.now, errand).run)
 
     def _postpone(self, server_ids: list[str]) -> None:
         """Keep servers that cannot be processed from filling every sweep."""

@@ -2,6 +2,7 @@
 
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
+from wharfinger.clients.volume import VolumeClient
 from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
 from wharfinger.common.db.opening import open_database
@@ -14,7 +15,7 @@ def start(process: Process) -> None:
     database = open_database(process, options.API_DATABASE)
     process.vitals.surveys += metrics.surveys(conf, database)
     bus, runtime = process.bus(), process.runtime()
-    neighbours = NetworkClient(conf), ImageClient(conf)
+    neighbours = NetworkClient(conf), ImageClient(conf), VolumeClient(conf)
     tally = metrics.Tally(process.vitals)
     conductor = Conductor(
         settings.Settings.of(conf), runtime, bus, process.open_bus, database, *neighbours, tally.count

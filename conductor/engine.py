@@ -8,9 +8,9 @@ import msgspec
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, Stage, VmState
 from wharfinger.common.model import Power
-from wharfinger.conductor import attachments, claims, holdings, resting, waits
-from wharfinger.conductor.account import Account
-from wharfinger.conductor.job import Job, MissingRecord
+from wharfinger.conductor import attachments, claims, devices, holdings, resting, waits
+from wharfinger.conductor.account import Account, MissingRecord
+from wharfinger.conductor.job import Job
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.conductor.workflow import End, Then
 
@@ -24,6 +24,7 @@ def advance(account: Account) -> None:
     claims.take_operators_word(account)
     if account.server.claim_id and account.home is None:
         _lose_home(account)
+    devices.follow_claims(account)
     if operation := account.operation:
         _run(account, operation)
     while account.operation is None and (operation := resting.follow(account)):
@@ -32,7 +33,9 @@ def advance(account: Account) -> None:
     claims.release_unwanted(account)
     holdings.assign_holders(account)
     claims.send_orders(account)
+    devices.follow_claims(account)
     attachments.send_errands(account)
+    devices.show(account)
     if home := account.home:
         account.server.power = home.power
     account.server.due_at = account.due_at
@@ -57,6 +60,7 @@ def _run(account: Account, operation: Operation) -> None:
             _note_stage(operation, then, account.now)
             try:
                 then = workflow.steps[then.step](Job(account, operation, state, then.fault))
+                devices.follow_claims(account)
             except MissingRecord:
                 then = End(Fault(message=resting.MISSING))
         elif operation.signal in then.on_signal:

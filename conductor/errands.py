@@ -15,6 +15,10 @@ LOG = logging.getLogger(__name__)
 CHANGED_MEANWHILE = 412
 
 
+class InProgress(Exception):
+    """The neighbour has work of its own to finish first."""
+
+
 class LeasedErrand(abc.ABC):
     # How the fault that a refusal causes begins.
     refusal: str
@@ -37,7 +41,12 @@ class LeasedErrand(abc.ABC):
             LOG.warning("Server %s: a neighbour service refused: %s", self._server_id, refusal.message)
             if refusal.status == CHANGED_MEANWHILE:
                 return self._done(unanswered=True)
+            if refusal.status >= 500:
+                # Another host may fare better. The reason may name this one, so it is for operators.
+                return self._done(fault=Fault(message=f"{self.refusal} on the host.", details=refusal.message))
             return self._done(fault=Fault(code=400, message=f"{self.refusal}: {refusal.message}"))
+        except InProgress:
+            return self._done(in_progress=True)
         except Unreachable as error:
             LOG.warning("Server %s must wait for a neighbour service: %s", self._server_id, error)
             return self._done(unanswered=True)

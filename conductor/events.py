@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.records import Attachment, Claim, Fault, Operation, Request
+from wharfinger.apidb.records import Attachment, Claim, Fault, Operation, Request, VolumeState
 from wharfinger.common.messages import HostRequest, Order, Proposal, Report, Wake
 from wharfinger.common.model import Flavor, Image, Vif
 
@@ -88,6 +88,8 @@ class Errand:
     last_call_at: float
     # Ironic binds a port to the machine itself. Any other binding would cut the server off.
     bare_metal: bool = False
+    # How the volume service is to know each host that the server has a claim on.
+    connectors: dict[str, dict[str, object]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +97,9 @@ class ErrandDone:
     errand: Errand
     resource_id: str | None = None
     vif: Vif | None = None
+    standby_vif: Vif | None = None
+    down: bool = False
+    volume: VolumeState | None = None
     image: Image | None = None
     # The neighbour refused for good.
     fault: Fault | None = None
@@ -102,6 +107,10 @@ class ErrandDone:
     unanswered: bool = False
     # The server had it, and its owner has since deleted it or given it to another.
     taken_away: bool = False
+    # The neighbour is still at work on it.
+    in_progress: bool = False
+    # The goal is reached, but something that is left over could not be removed.
+    untidy: bool = False
 
     @property
     def server_id(self) -> str:

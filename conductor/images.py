@@ -6,8 +6,9 @@ from typing import Protocol
 from wharfinger.apidb.records import ImageRequest
 from wharfinger.clients.image import Found
 from wharfinger.clients.neighbour import Refused
-from wharfinger.conductor.errands import LeasedErrand
+from wharfinger.conductor.errands import InProgress, LeasedErrand
 from wharfinger.conductor.events import Errand, ErrandDone
+from wharfinger.conductor.volumes import Volumes
 
 
 class Images(Protocol):
@@ -18,9 +19,10 @@ class Images(Protocol):
 class ImageErrand(LeasedErrand):
     refusal = "The server's image cannot be used"
 
-    def __init__(self, images: Images, now: Callable[[], float], errand: Errand) -> None:
+    def __init__(self, images: Images, volumes: Volumes, now: Callable[[], float], errand: Errand) -> None:
         super().__init__(now, errand)
         self._images = images
+        self._volumes = volumes
 
     def _bind(self) -> ErrandDone:
         found = self._find()
@@ -29,9 +31,16 @@ class ImageErrand(LeasedErrand):
         return self._done(image=found.image)
 
     def _free(self) -> None:
-        found = self._find()
+        found, request = self._find(), self._attachment.request
+        assert isinstance(request, ImageRequest)
         # The user may have seen a snapshot whole before its host's answer was committed.
-        if found and (self._attachment.request == ImageRequest(shelf=True) or not found.has_data):
+        if found and found.has_data and not request.shelf:
+            return
+        if request.of_volumes:
+            self._require_lease()
+            if not self._volumes.delete_snapshots(self._resource_id or "", self._errand.project_id):
+                raise InProgress
+        if found:
             self._require_lease()
             self._images.delete(found.image.id)
 

@@ -6,10 +6,10 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from wharfinger.apidb.records import Attachment, Claim, Fault, Goal, MigrationStatus, Operation, Server
-from wharfinger.common.actions import Action, SendLive
+from wharfinger.common.actions import Action, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, Power
-from wharfinger.conductor import attachments, claims, waits
-from wharfinger.conductor.account import Account
+from wharfinger.conductor import attachments, claims, devices, waits
+from wharfinger.conductor.account import Account, MissingRecord
 from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.waits import Named, Wait
 from wharfinger.conductor.wishes import Wish
@@ -69,14 +69,15 @@ class Job(Generic[S]):
     def guest_spec(
         self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, password: str | None = None
     ) -> GuestSpec:
-        server = self.server
+        server, plugged = self.server, devices.setting(self.account, claim)
         return GuestSpec(
             name=server.name,
             hostname=server.hostname,
             project_id=server.project_id,
             flavor=flavor or server.flavor,
             image=image or server.image,
-            vifs=tuple(attachment.vif for attachment in self.account.attachments if attachment.vif),
+            vifs=plugged.vifs,
+            volumes=plugged.volumes,
             keypair=server.boot.keypair,
             user_data=server.boot.user_data,
             admin_password=password,
@@ -112,7 +113,7 @@ class Job(Generic[S]):
         self.bind_ports_to(claim)
 
     def bind_ports_to(self, claim: Claim | None) -> None:
-        attachments.aim_ports(self.account, Goal.BOUND, self.account.site(claim).host if claim else None)
+        devices.bind_ports(self.account, *filter(None, [claim]))
 
     def release(self, claim: Claim) -> None:
         claims.release(self.account, claim)
@@ -128,8 +129,7 @@ class Job(Generic[S]):
     def vacate(self) -> None:
         """Give up every claim and attachment."""
         self.leave_hosts()
-        for attachment in self.account.attachments:
-            attachments.aim(attachment, Goal.FREED)
+        devices.give_up_all(self.account)
 
     def tell(self, claim: Claim, action: Action) -> None:
         """Give an order without waiting for its answer. It stands until it is answered or superseded."""
@@ -150,13 +150,43 @@ class Job(Generic[S]):
         route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
         return waits.Placed(ticket=self.account.turn.new_id(), wish=wish, **route)
 
-    def attach(self, claim: Claim, *, then: Named, otherwise: Named, overdue: Named) -> Wait:
-        self.bind_ports_to(claim)
-        return waits.Attached(ports=True, **self._route(then, otherwise, overdue, self.settings.outage_timeout))
+    def await_volumes(self, *, then: Named, otherwise: Named) -> Wait:
+        """Each made and reserved."""
+        volumes = [item.id for item in self.account.attachments if item.is_volume]
+        route = self._route(then, otherwise, otherwise, self.settings.volume_timeout)
+        return waits.Attached(attachment_ids=volumes, **route)
+
+    def attach(self, claim: Claim, *, then: Named, otherwise: Named, overdue: Named, live: bool = False) -> Wait:
+        """Make every port and volume usable on the claim's host. With `live`, the ports stay active where they are."""
+        kept = devices.kept(self.account)
+        devices.hold(claim, *kept)
+        devices.bind_ports(self.account, *([self.home] if live else []), claim)
+        route = self._route(then, otherwise, overdue, self.settings.outage_timeout)
+        return waits.Attached(attachment_ids=[item.id for item in kept], **route)
+
+    def attach_one(self, device: Attachment, claim: Claim | None, *, then: Named, otherwise: Named) -> Wait:
+        if claim:
+            devices.hold(claim, device)
+        if claim and device.is_port:
+            attachments.aim(device, Goal.BOUND, (self.account.site(claim).host,))
+        route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
+        return waits.Attached(attachment_ids=[device.id], **route)
 
     def verify_image(self, image: Attachment, *, then: Named, otherwise: Named) -> Wait:
         image.goal, image.reached, image.fault, image.retry_at = Goal.BOUND, False, None, 0.0
-        return waits.Attached(ports=False, **self._route(then, otherwise, otherwise, self.settings.outage_timeout))
+        route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
+        return waits.Attached(attachment_ids=[image.id], **route)
+
+    def make_guest(self, action: Spawn | Rebuild, *, then: Named, otherwise: Named, overdue: Named) -> Wait:
+        """On the destination. A guest whose ports do not work yet is held paused until they do."""
+        claim, within = self.destination, self.settings.build_timeout
+        starts = isinstance(action, Spawn) or action.start
+        if not (starts and self.settings.plugging_timeout and any(port.down for port in devices.kept(self.account))):
+            return self.order(claim, action, within=within, then=then, otherwise=otherwise, overdue=overdue)
+        paused = msgspec.structs.replace(action.spec, start_paused=True)
+        self.tell(claim, msgspec.structs.replace(action, spec=paused))
+        route = self._route(then, otherwise, overdue, self._allowance(within))
+        return waits.Started(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
 
     def order(
         self,
@@ -214,7 +244,3 @@ def _required(found: T | None) -> T:
     if found is None:
         raise MissingRecord
     return found
-
-
-class MissingRecord(LookupError):
-    """A step needs a claim or an image that the server no longer has. Only a restored database leads to this."""

@@ -108,5 +108,6 @@ def _values(node: Node) -> dict[str, Any]:
         "architecture": node.architecture,
         "cpu_info": node.cpu_info,
         "storage_id": node.storage_id,
+        "connector": node.connector,
         "abilities": tuple(trait for trait in node.traits if trait in abilities.ALL),
     }

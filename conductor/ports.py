@@ -3,10 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+import msgspec
+
 from wharfinger.apidb.records import Fault, PortRequest
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Port
 from wharfinger.common.model import Vif
+from wharfinger.conductor import bindings
 from wharfinger.conductor.errands import LeasedErrand
 from wharfinger.conductor.events import Errand, ErrandDone
 
@@ -14,13 +17,11 @@ TAG = "wharfinger:"
 UNUSABLE_BINDINGS = ("binding_failed", "unbound")
 
 
-class Network(Protocol):
-    def port(self, port_id: str) -> Port | None: ...
+class Network(bindings.Bindings, Protocol):
     def ports_of(self, device_id: str) -> list[Port]: ...
     def create_port(self, fields: Mapping[str, Any]) -> Port: ...
-    def update_port(self, port_id: str, fields: Mapping[str, Any], *, revision: int | None = None) -> Port: ...
     def delete_port(self, port_id: str) -> None: ...
-    def describe(self, port: Port) -> Vif: ...
+    def describe(self, port: Port, *, new: bool = False) -> Vif: ...
 
 
 class _NotOurs(Refused):
@@ -35,31 +36,45 @@ class PortErrand(LeasedErrand):
         self._network = network
         # In the description of each port that is made here, so that one whose creation went unanswered is found.
         self._tag = TAG + errand.attachment.id
+        self._host = next(iter(errand.attachment.hosts), None)
 
     def _bind(self) -> ErrandDone:
         binding: dict[str, str | None] = {"device_id": self._server_id, "device_owner": f"compute:{self._errand.zone}"}
         if not self._errand.bare_metal:
-            binding["binding:host_id"] = self._attachment.host
+            binding["binding:host_id"] = self._host
         try:
             port = self._brought_port() if self._attachment.brought else self._own_port()
         except _NotOurs:
             if self._attachment.vif:
                 return self._done(taken_away=True)
             raise
+        new = port is None
         if port is None:
             port = self._create(binding)
-        elif self._needs_binding(port):
+        elif self._attachment.had_standby:
+            port = bindings.settle(self._network, port, self._attachment.hosts, self._require_lease)
+        if not new and self._needs_binding(port):
             self._require_lease()
             port = self._network.update_port(port.id, binding, revision=port.revision)
         self._resource_id = port.id
         if binding.get("binding:host_id") and port.vif_type in UNUSABLE_BINDINGS:
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
-        return self._done(vif=self._network.describe(port))
+        vif = self._network.describe(port, new=new)
+        down = bool(binding.get("binding:host_id")) and port.admin_state_up and port.status != "ACTIVE"
+        return self._done(vif=vif, standby_vif=self._stand_by(port, vif), down=down)
+
+    def _stand_by(self, port: Port, vif: Vif) -> Vif | None:
+        if len(self._attachment.hosts) < 2:
+            return None
+        binding = bindings.stand_by(self._network, port, self._attachment.hosts[1], self._require_lease)
+        if binding and binding.vif_type in UNUSABLE_BINDINGS:
+            raise Refused(500, f"Port {port.id} is {binding.vif_type} on {binding.host}.")
+        return msgspec.structs.replace(vif, vif_type=binding.vif_type, details=binding.vif_details) if binding else None
 
     def _needs_binding(self, port: Port) -> bool:
         if self._errand.bare_metal:
             return port.device_id != self._server_id
-        wanted = (self._server_id, self._attachment.host or "")
+        wanted = (self._server_id, self._host or "")
         return (port.device_id, port.host or "") != wanted or (bool(port.host) and port.vif_type in UNUSABLE_BINDINGS)
 
     def _brought_port(self) -> Port:
@@ -102,6 +117,8 @@ class PortErrand(LeasedErrand):
             return
         brought = self._network.port(self._resource_id or "")
         if brought and brought.device_id == self._server_id:
+            if self._attachment.had_standby:
+                brought = bindings.settle(self._network, brought, (), self._require_lease)
             self._require_lease()
             unbound = {"device_id": "", "device_owner": "", "binding:host_id": None}
             self._network.update_port(brought.id, unbound, revision=brought.revision)

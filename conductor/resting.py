@@ -1,10 +1,12 @@
 """A server between operations: it shows what its guest does, and its ports and its charge follow where it is."""
 
+import msgspec
+
 from wharfinger.apidb import kinds, requests
 from wharfinger.apidb.records import Claim, Fault, Operation, Request, VmState
 from wharfinger.common.messages import Outcome
 from wharfinger.common.model import Power
-from wharfinger.conductor import attachments
+from wharfinger.conductor import devices
 from wharfinger.conductor.account import Account
 
 SHOWN = {
@@ -31,9 +33,9 @@ def follow(account: Account) -> Operation | None:
     if server.vm_state is not VmState.ERROR and server.deleted_at is None:
         server.fault = None
     server.charge(server.flavor)
-    attachments.follow_server(account)
-    if planned := _take_planned(account):
-        return planned
+    devices.follow_server(account)
+    if waiting := _take_asked(account) or _take_planned(account):
+        return waiting
     if interrupted and account.settings.resume_guests:
         server.vm_state = VmState.STOPPED
         return requests.begin(server, kinds.START, account.turn.new_id(), own_request(account))
@@ -62,6 +64,18 @@ def _fail(account: Account, fault: Fault) -> None:
     account.server.fault = fault.dated(account.now)
 
 
+def _take_asked(account: Account) -> Operation | None:
+    """The change to a port or a volume that has queued longest."""
+    queue = [(item.asked, item.id) for item in account.attachments if item.asked]
+    if not queue:
+        return None
+    asked, attachment_id = min(queue, key=lambda entry: entry[0].at)
+    if asked.kind not in kinds.DEVICE_CHANGES:
+        return None
+    kind, request = kinds.DEVICE_CHANGES[asked.kind], msgspec.structs.replace(asked.request, now=account.now)
+    return requests.begin(account.server, kind, account.turn.new_id(), request, {"attachment_id": attachment_id})
+
+
 def _take_planned(account: Account) -> Operation | None:
     server, planned = account.server, account.server.planned
     if planned is None or planned.kind not in kinds.PLANNABLE:
@@ -72,7 +86,6 @@ def _take_planned(account: Account) -> Operation | None:
     elif planned.at > account.now:
         account.look_again_at(planned.at)
     else:
-        server.planned, asked = None, planned.request
-        request = Request(id=asked.id, user_id=asked.user_id, project_id=asked.project_id, now=account.now)
+        server.planned, request = None, msgspec.structs.replace(planned.request, now=account.now)
         return requests.begin(server, kind, account.turn.new_id(), request)
     return None

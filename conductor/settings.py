@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from oslo_config import cfg
 
-from wharfinger.clients import neighbour
+from wharfinger.clients import neighbour, volume
 
 A_DAY = 24 * 60 * 60
 
@@ -24,6 +24,7 @@ OPTIONS = [
     ),
     cfg.IntOpt("transfer_timeout", default=7200, min=1, help="Seconds for a host to copy or upload a guest's disks."),
     cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds until a live migration is aborted."),
+    cfg.IntOpt("volume_timeout", default=3600, min=1, help="Seconds for a new server's volumes to be made."),
     *(
         cfg.FloatOpt(f"keep_{name}_days", default=days, min=0, help=f"Days until {what}; 0 is never.")
         for name, days, what in (
@@ -34,12 +35,23 @@ OPTIONS = [
         )
     ),
 ]
+PLUGGING_OPTIONS = [
+    cfg.IntOpt(
+        "vif_plugging_timeout",
+        default=300,
+        min=0,
+        help="Seconds that a new guest is held paused until its ports work; with 0 it starts at once.",
+    ),
+    cfg.BoolOpt("vif_plugging_is_fatal", default=True, help="Whether a host fails if they do not work by then."),
+]
 
 
 def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(PLUGGING_OPTIONS)
     conf.register_opts(OPTIONS, "conductor")
     neighbour.register(conf, "neutron")
     neighbour.register(conf, "glance")
+    neighbour.register(conf, "cinder")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +61,9 @@ class Settings:
     build_timeout: float
     transfer_timeout: float
     live_migration_timeout: float
+    volume_timeout: float
+    plugging_timeout: float
+    plugging_is_fatal: bool
     shutdown_timeout: int
     service_down_time: float
     neighbour_timeout: float
@@ -66,15 +81,19 @@ class Settings:
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> "Settings":
+        volume_calls = conf.cinder.timeout if volume.is_configured(conf) else 0
         return cls(
             outage_timeout=conf.conductor.outage_timeout,
             release_timeout=conf.conductor.release_timeout,
             build_timeout=conf.instance_build_timeout or A_DAY,
             transfer_timeout=conf.conductor.transfer_timeout,
             live_migration_timeout=conf.conductor.live_migration_timeout,
+            volume_timeout=conf.conductor.volume_timeout,
+            plugging_timeout=conf.vif_plugging_timeout,
+            plugging_is_fatal=conf.vif_plugging_is_fatal,
             shutdown_timeout=conf.shutdown_timeout,
             service_down_time=conf.service_down_time,
-            neighbour_timeout=max(conf.neutron.timeout, conf.glance.timeout),
+            neighbour_timeout=max(conf.neutron.timeout, conf.glance.timeout, volume_calls),
             max_attempts=conf.scheduler.max_attempts,
             default_zone=conf.default_availability_zone,
             resume_guests=conf.resume_guests_state_on_host_boot,

@@ -9,9 +9,10 @@ import msgspec
 
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import Claim, Fault, Goal, Signal
+from wharfinger.common.actions import PowerOn
 from wharfinger.common.messages import Outcome, Proposal
 from wharfinger.common.model import Power
-from wharfinger.conductor import claims
+from wharfinger.conductor import claims, devices
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import HostWanted
 from wharfinger.conductor.wishes import Wish
@@ -98,19 +99,20 @@ class Placed(Wait, kw_only=True):
 
 
 class Attached(Wait, kw_only=True):
-    """Every port bound, or else every image whole."""
+    """These attachments at their goals. One that has been taken away is not waited for."""
 
-    ports: bool
+    attachment_ids: list[str]
 
     def check(self, account: Account) -> Next | None:
-        wanted = [item for item in account.attachments if item.goal is Goal.BOUND and item.is_port == self.ports]
+        wanted = [item for item in account.attachments if item.id in self.attachment_ids and item.is_wanted]
         if fault := next((attachment.fault for attachment in wanted if attachment.fault), None):
             return Next(self.otherwise, fault)
-        if all(attachment.reached for attachment in wanted):
+        late = next((attachment for attachment in wanted if not attachment.reached), None)
+        if late is None:
             return Next(self.then)
-        service = "network" if self.ports else "image"
-        late = Fault(code=503, message=f"The {service} service did not answer in time.")
-        return self._until(account, self.deadline, late)
+        service = "network" if late.is_port else "volume" if late.is_volume else "image"
+        fault = Fault(code=503, message=f"The {service} service did not finish in time.")
+        return self._until(account, self.deadline, fault)
 
 
 class Answered(Wait, kw_only=True):
@@ -141,6 +143,46 @@ class Answered(Wait, kw_only=True):
         super().excuse(seconds)
         if self.unheard_since is not None:
             self.unheard_since += seconds
+
+
+class Started(Answered, kw_only=True):
+    """A guest that is made paused, and let go once the network service says that its ports work.
+
+    Neutron's events only prompt a look at the ports, so one that is lost costs a few seconds.
+    """
+
+    # Set once the host has made the guest.
+    ports_deadline: float | None = None
+    look_at: float = 0.0
+    resumed: bool = False
+
+    def check(self, account: Account) -> Next | None:
+        answer, claim, settings = super().check(account), account.claim(self.claim_id), account.settings
+        if self.resumed or claim is None or answer != Next(self.then):
+            return answer
+        self.ports_deadline = self.ports_deadline or account.now + settings.plugging_timeout
+        # A guest that has lost its power has no port plugged, and can only be started.
+        down = [port for port in devices.kept(account) if port.down and claim.power.live]
+        if down and account.now < self.ports_deadline:
+            if self.look_at <= account.now:
+                self.look_at = account.now + ASK_AGAIN_SECONDS
+                for port in down:
+                    port.refresh()
+            account.look_again_at(min(self.look_at, self.ports_deadline))
+            return None
+        if down:
+            message = f"The network service did not get port {down[0].resource_id} working in time."
+            if settings.plugging_is_fatal:
+                return Next(self.otherwise, Fault(code=504, message=message, details=_where(account, claim)))
+            account.note(message)
+        claims.order(account, claim, PowerOn())
+        self.resumed, self.deadline = True, max(self.deadline, account.now + settings.outage_timeout)
+        return super().check(account)
+
+    def excuse(self, seconds: float) -> None:
+        super().excuse(seconds)
+        if self.ports_deadline is not None:
+            self.ports_deadline += seconds
 
 
 class Switched(Answered, kw_only=True):
@@ -204,7 +246,10 @@ class Tidied(Wait, kw_only=True):
             claim.releasing and (claim.action or self.persistent) and not _obstacle(account, claim)
             for claim in account.claims
         )
-        attaching = any(not attachment.reached and not attachment.retry_at for attachment in account.attachments)
+        attaching = any(
+            not item.reached and not item.retry_at and (item.is_wanted or item.goal is Goal.FREED)
+            for item in account.attachments
+        )
         return self._until(account, self.deadline, None) if destroying or attaching else Next(self.then)
 
 
@@ -232,7 +277,8 @@ def _obstacle(account: Account, claim: Claim) -> Fault | None:
 
 
 def load(stored: dict[str, Any]) -> Wait:
-    wait: Wait = msgspec.convert(stored, Placed | Attached | Answered | Switched | Located | Told | Judged | Tidied)
+    kinds = Placed | Attached | Answered | Started | Switched | Located | Told | Judged | Tidied
+    wait: Wait = msgspec.convert(stored, kinds)
     return wait
 
 

@@ -29,6 +29,7 @@ class Wish(Value, frozen=True, kw_only=True):
             flavor=flavor,
             image=image,
             resources=resources_of(flavor, image),
+            has_volumes=any(item.is_volume and item.is_wanted for item in account.attachments),
             availability_zone=self.zone,
             hints=server.boot.hints,
             group_id=server.group_id,

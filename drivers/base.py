@@ -15,7 +15,7 @@ from oslo_config import cfg
 
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
-from wharfinger.common.model import GuestSpec, Image, Inventory, Node, Offer, Power
+from wharfinger.common.model import GuestSpec, Image, Inventory, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
 
 CALLS_BEHIND = {
@@ -27,6 +27,8 @@ CALLS_BEHIND = {
     Ability.EVACUATE: ("rebuild",),
     Ability.MIGRATE: ("send", "receive"),
     Ability.LIVE_MIGRATE: ("listen", "send_live", "stop_listening"),
+    Ability.VOLUMES: ("set_devices",),
+    Ability.INTERFACES: ("set_devices",),
 }
 
 
@@ -176,6 +178,15 @@ class Driver(abc.ABC):
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         """Make the guest anew, whether or not it is here. Disks that are kept may have been another host's."""
         raise _cannot("rebuild a guest")
+
+    def set_devices(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
+        """Give the guest just these, now and after its next boot, and let it see the new size of a volume that grew.
+
+        Return only when the host has let go of every other, whether or not the guest still exists: a volume's export
+        is then withdrawn. `destroy` must let go of them likewise, unless another claim on the host has the same volume.
+        A driver with this call must also heed `volumes` in every GuestSpec.
+        """
+        raise _cannot("change a guest's devices")
 
     def send(self, guest: GuestRef, grace_seconds: int) -> Offer:
         """Stop the guest, and say how to fetch its disks. It stays whole, and `power_on` starts it again."""

@@ -38,6 +38,8 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         if request.source_hypervisor_type:
             yield Rule("of another kind of hypervisor", fleet.having("hypervisor_type", request.source_hypervisor_type))
         yield Rule(f"unable to {ability.phrase}", fleet.having("abilities", ability))
+    if request.has_volumes:
+        yield Rule("unable to attach volumes", fleet.having("abilities", abilities.Ability.VOLUMES))
     yield Rule("no longer reported by the hypervisor", fleet.flags["present"])
     yield Rule("in doubt until an operator settles what it holds", fleet.flags["trusted"])
     yield Rule("disabled", fleet.flags["enabled"])

@@ -11,7 +11,9 @@ from wharfinger.api.routes.server_parts import choose_password, shown_password
 from wharfinger.api.routes.unbuilt import Refusal
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Choice, Field, Integer, Nullable, Object
+from wharfinger.api.versions import since
 from wharfinger.apidb import kinds
+from wharfinger.common.http.errors import HttpError
 from wharfinger.common.messages import Subject
 
 # Escape sequences from a guest must not reach the user's terminal.
@@ -29,6 +31,8 @@ def reboot(call: Call) -> None:
 def rescue(call: Call) -> Document:
     asked = call.body or {}
     password, image_id = choose_password(asked.get("adminPass")), asked.get("rescue_image_ref")
+    if call.server.image.on_volume and not (image_id and since("2.87").covers(call.version)):
+        raise HttpError(400, "Rescuing a server that boots from a volume needs a rescue image and microversion 2.87.")
     image = call.backend.images.get(call.token, image_id) if image_id else None
     begin(call, kinds.RESCUE, {"image": image, "admin_password": password})
     return shown_password(call, password)

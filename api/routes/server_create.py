@@ -1,32 +1,27 @@
 """Creating servers. Everything is checked first, and then all of them are committed together, or none."""
 
+import contextlib
+import functools
 import re
 import secrets
 import unicodedata
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.api import kinds, quotas
+from wharfinger.api import kinds, quotas, volumes
 from wharfinger.api.call import Call
-from wharfinger.api.routes import server_networks, server_parts, server_placing
+from wharfinger.api.desk import wait_until_handed_back
+from wharfinger.api.routes import server_disks, server_networks, server_parts, server_placing
 from wharfinger.api.routes.servers import DESCRIPTIVE_FIELDS
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import (
-    Choice,
-    Field,
-    Integer,
-    ListOf,
-    Nullable,
-    Object,
-    Unsupported,
-    WordOr,
-    boolean,
-)
-from wharfinger.api.versions import between, since, until
+from wharfinger.api.validation import Field, Integer, ListOf, Object, Unsupported, boolean
+from wharfinger.api.versions import since, until
 from wharfinger.apidb import requests
+from wharfinger.apidb.devices import shown_volume
+from wharfinger.apidb.kinds import DELETE
 from wharfinger.apidb.records import Boot, Server
 from wharfinger.common import bus
 from wharfinger.common.http.errors import HttpError
@@ -35,33 +30,14 @@ from wharfinger.common.messages import Wake
 MOST_SERVERS = 1000
 MOST_TAGS = 50
 
-VOLUMES = Unsupported("volumes")
-_DISK_SETTINGS = Unsupported("a disk's own settings")
-
-
-BLOCK_DEVICE = Object(
-    Field("source_type", Choice(("image", "volume", "snapshot", "blank")), required=True),
-    Field("destination_type", Choice(("local", "volume"))),
-    Field("uuid", kinds.TEXT),
-    Field("boot_index", Nullable(Integer(-1))),
-    Field("delete_on_termination", boolean),
-    Field("device_type", WordOr(["disk"], _DISK_SETTINGS)),
-    *(Field(name, _DISK_SETTINGS) for name in ("device_name", "disk_bus", "guest_format", "no_device", "virtual_name")),
-    *(Field(name, VOLUMES) for name in ("volume_id", "snapshot_id", "image_id", "volume_size", "connection_info")),
-    Field("volume_type", VOLUMES, since("2.67")),
-    Field("tag", Unsupported("device tags"), between("2.32", "2.32")),
-    Field("tag", Unsupported("device tags"), since("2.42")),
-)
 SERVER = Object(
     Field("name", kinds.NAME, required=True),
     Field("flavorRef", server_parts.flavor_reference, required=True),
-    Field("imageRef", WordOr([""], kinds.UUID)),
+    *server_disks.FIELDS,
     *DESCRIPTIVE_FIELDS,
     *server_networks.FIELDS,
     Field("adminPass", kinds.TEXT),
     Field("availability_zone", kinds.NAME),
-    Field("block_device_mapping", VOLUMES),
-    Field("block_device_mapping_v2", ListOf(BLOCK_DEVICE, 64)),
     Field("config_drive", boolean),
     Field("key_name", kinds.NAME),
     Field("metadata", kinds.METADATA),
@@ -87,14 +63,16 @@ Asked = Mapping[str, Any]
 def create(call: Call) -> Document:
     asked = call.body["server"]
     least, most = _counts(asked)
-    image_id = _image_id(asked)
     destination = server_placing.destination(call, asked)
     hints = server_placing.hints(call)
     flavor = server_parts.usable_flavor(call, asked["flavorRef"])
     keypair = server_parts.own_keypair(call, asked.get("key_name"))
-    image = call.backend.images.get(call.token, image_id)
+    disks = server_disks.plan_disks(call, asked, flavor, most)
+    image = disks.image
     server_parts.check_fit(call, image, flavor)
-    wiring = server_networks.plan_wiring(call, asked, most)
+    interfaces = server_networks.plan_wiring(call, asked, most)
+    brought = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
+    wait_until_handed_back(call, list(filter(None, brought)))
 
     boot = Boot(
         keypair=keypair,
@@ -102,10 +80,11 @@ def create(call: Call) -> Document:
         config_drive=asked.get("config_drive", False),
         auto_disk_config=asked.get("OS-DCF:diskConfig") == "AUTO",
         hints=hints,
-        security_groups=wiring.security_groups,
     )
     password = server_parts.choose_password(asked.get("adminPass"))
     reservation_id = f"r-{secrets.token_hex(8)}"
+    errands: list[volumes.FirstErrand] = []
+    lease_end = volumes.lease_end(call, most * len(disks.volumes))
 
     def new_server(index: int, name: str) -> requests.NewServer:
         server_id = str(uuid.uuid4())
@@ -133,10 +112,14 @@ def create(call: Call) -> Document:
             created_at=call.now,
             updated_at=call.now,
         )
+        ports = [interface.attachment(server_id, n) for n, interface in enumerate(interfaces)]
+        own = [volume.first_errand(server_id, n, lease_end) for n, volume in enumerate(disks.volumes, len(ports))]
+        server.volumes = tuple(shown_volume(errand.attachment, None) for errand in own if errand.attachment.brought)
+        errands.extend(own)
         return requests.NewServer(
             server=server,
             operation_id=str(uuid.uuid4()),
-            attachments=[interface.attachment(server_id, n) for n, interface in enumerate(wiring.interfaces)],
+            attachments=[*ports, *(errand.attachment for errand in own)],
             admin_password=password,
             host=destination.host,
             node=destination.node,
@@ -154,15 +137,21 @@ def create(call: Call) -> Document:
         }
         with quotas.refusing():
             count = quota.take(connection, each, least, most, group_id=hints.get("group"))
+        errands.clear()
         builds = [new_server(index, name) for index, name in enumerate(_names(asked["name"], count))]
         requests.accept_builds(connection, builds, call.as_request())
         return builds
 
     try:
         builds = call.write(accept)
-    except requests.ResourceInUse as port:
-        raise HttpError(409, f"Port {port} is still in use.") from None
-    call.backend.bus.cast(bus.CONDUCTOR, [Wake(build.server.id) for build in builds])
+    except requests.ResourceInUse as taken:
+        kind = "Port" if str(taken) in brought[: len(interfaces)] else "Volume"
+        raise HttpError(409, f"{kind} {taken} is still in use.") from None
+    server_ids = [build.server.id for build in builds]
+    if errands:
+        volumes.take(call, errands, functools.partial(_delete_all, call, server_ids))
+    else:
+        call.backend.bus.cast(bus.CONDUCTOR, [Wake(server_id) for server_id in server_ids])
     return _reply(call, asked, builds[0].server, password)
 
 
@@ -203,18 +192,11 @@ def _hostname(name: str, suffix: str, server_id: str) -> str:
     return label + suffix if label else f"server-{server_id}"
 
 
-def _image_id(asked: Asked) -> str:
-    """Clients repeat the image as a block device. That is the only one that a server can have."""
-    image_id: str = asked.get("imageRef", "")
-    devices = asked.get("block_device_mapping_v2", [])
-    for device in devices:
-        if (device["source_type"], device.get("destination_type", "local")) != ("image", "local"):
-            raise HttpError(400, "Block Device Mapping is Invalid: this cloud does not support volumes or extra disks.")
-        if len(devices) > 1 or device.get("boot_index") != 0 or device.get("uuid", "").lower() != image_id:
-            raise HttpError(400, "Block Device Mapping is Invalid: a local disk must be the imageRef, at boot_index 0.")
-    if not image_id:
-        raise HttpError(400, "Missing imageRef attribute")
-    return image_id
+def _delete_all(call: Call, server_ids: Sequence[str], connection: sa.Connection) -> None:
+    """The request is refused after all, since a volume could not be had."""
+    for server_id in server_ids:
+        with contextlib.suppress(requests.NoSuchServer):
+            requests.Desk(connection, server_id, call.as_request()).accept(DELETE, str(uuid.uuid4()))
 
 
 ROUTES = [Route("POST", "/servers", create, rule="os_compute_api:servers:create", body=CREATE, status=202)]

@@ -9,6 +9,7 @@ from wharfinger.api.search import changed_within
 from wharfinger.api.validation import Field, Query
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import Shown, View, always, to_microsecond
+from wharfinger.apidb.kinds import DEVICE_CHANGES
 from wharfinger.apidb.listing import Condition, SortKey, equals
 from wharfinger.apidb.records import Operation, Result
 from wharfinger.apidb.servers import OPERATION_UPDATED_AT, find_operation
@@ -19,8 +20,13 @@ RULE = "os_compute_api:os-instance-actions"
 # The operations that Nova knows by another name.
 ACTION_NAMES = {
     "abort": "live_migration_cancel",
+    "attach-interface": "attach_interface",
+    "attach-volume": "attach_volume",
     "build": "create",
     "confirm": "confirmResize",
+    "detach-interface": "detach_interface",
+    "detach-volume": "detach_volume",
+    "extend-volume": "extend_volume",
     "force-complete": "live_migration_force_complete",
     "live-migrate": "live-migration",
     "offload": "shelveOffload",
@@ -43,6 +49,7 @@ EVENT_NAMES = {
     "revert": "compute_revert_resize",
     "soft-delete": "compute_soft_delete_instance",
     "unlock": "api_unlock",
+    **{kind: f"compute_{ACTION_NAMES[kind]}" for kind in DEVICE_CHANGES},
 }
 RESULTS = {None: None, Result.DONE: "Success", Result.FAILED: "Error", Result.PREEMPTED: "Error"}
 

@@ -1,4 +1,4 @@
-"""The networks of a new server, checked with the user's token. The conductor makes and binds the ports."""
+"""The networks that a server is to join, checked with the user's token. The conductor makes and binds the ports."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -7,14 +7,13 @@ from typing import Any
 
 from wharfinger.api import kinds
 from wharfinger.api.call import Call
-from wharfinger.api.errors import not_found
 from wharfinger.api.validation import Field, Invalid, ListOf, Nullable, Object, Parsed, Unsupported, WordOr
 from wharfinger.api.versions import between, since, until
+from wharfinger.apidb.devices import MOST_INTERFACES
 from wharfinger.apidb.records import Attachment, PortRequest
-from wharfinger.clients.network import Network, NetworkClient
+from wharfinger.clients.neighbour import Refused
+from wharfinger.clients.network import Network, NetworkClient, Port
 from wharfinger.common.http.errors import HttpError
-
-MOST_INTERFACES = 32
 
 
 def _check_interface(interface: dict[str, Any]) -> dict[str, Any]:
@@ -57,53 +56,74 @@ class Interface:
         )
 
 
-@dataclass(frozen=True)
-class Wiring:
-    interfaces: Sequence[Interface] = ()
-    # Those that the new ports will be in.
-    security_groups: tuple[str, ...] = ()
-
-
-def plan_wiring(call: Call, asked: Mapping[str, Any], count: int) -> Wiring:
+def plan_wiring(call: Call, asked: Mapping[str, Any], count: int) -> list[Interface]:
     client = call.backend.networks.as_user(call.token)
     names = tuple(dict.fromkeys(group["name"] for group in asked.get("security_groups", ())))
     # A port with no groups named gets the project's default one, which may not exist until then.
     groups = tuple(client.security_group_ids(call.project_id, names)) if names not in ((), ("default",)) else None
     wanted = asked.get("networks") or None
     if wanted == "none":
-        return Wiring()
+        return []
     if not isinstance(wanted, list):
-        wanted = _only_network(call, client, needed=wanted == "auto")
+        wanted = _only_network(client, call.project_id, needed=wanted == "auto")
     else:
         call.authorize("os_compute_api:servers:create:attach_network")
     if count > 1 and any(item.get("port") or item.get("fixed_ip") for item in wanted):
         raise HttpError(400, "Several servers cannot share one port or fixed IP address. Create them one by one.")
+    return _check(call, call.project_id, wanted, groups)
+
+
+def plan_interface(call: Call, wanted: Mapping[str, str]) -> Interface:
+    """One more for the server that the path names."""
+    client, project_id = call.backend.networks.as_user(call.token), call.server.project_id
+    listed = [wanted] if wanted else _only_network(client, project_id, needed=False)
+    if not listed:
+        raise HttpError(400, "The project has no network. Create one first.")
+    try:
+        return _check(call, project_id, listed, None)[0]
+    except Refused as refusal:
+        if refusal.status == 404:
+            raise HttpError(404, refusal.message) from None
+        raise
+
+
+def ports_of_server(call: Call) -> list[Port]:
+    """As the network service has them now, in the order in which they were attached."""
+    ports = {port.id: port for port in call.backend.networks.as_user(call.token).ports_of(call.server.id)}
+    return [ports[vif.port_id] for vif in call.server.vifs if vif.port_id in ports]
+
+
+def _check(
+    call: Call, project_id: str, wanted: Sequence[Mapping[str, Any]], groups: tuple[str, ...] | None
+) -> list[Interface]:
+    client = call.backend.networks.as_user(call.token)
     addresses = [(item["uuid"], item["fixed_ip"]) for item in wanted if item.get("fixed_ip")]
     if len(set(addresses)) < len(addresses):
         raise HttpError(400, "A fixed IP address is given twice.")
     network_ids = dict.fromkeys(item["uuid"] for item in wanted if not item.get("port"))
     networks = [_usable_network(call, client, network_id, groups is not None) for network_id in network_ids]
     # The network service leaves addresses to a network's owner, but cannot check that: the port is made as a service.
-    foreign = {network.id for network in networks if network.project_id != call.project_id}
+    foreign = {network.id for network in networks if network.project_id != project_id}
     if any(network_id in foreign for network_id, _ in addresses):
         call.authorize("network:choose_fixed_ip")
-    interfaces = [
-        _brought(call, client, item["port"])
+    return [
+        _brought(client, project_id, item["port"])
         if item.get("port")
         else Interface(PortRequest(network_id=item["uuid"], fixed_ip=item.get("fixed_ip"), security_group_ids=groups))
         for item in wanted
     ]
-    secured = any(network.port_security_enabled for network in networks)
-    return Wiring(interfaces, names or ("default",) if secured else ())
 
 
-def _only_network(call: Call, client: NetworkClient, *, needed: bool) -> list[dict[str, str]]:
-    networks = client.networks(call.project_id)
-    if len(networks) > 1:
+def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> list[dict[str, str]]:
+    network_ids = [network.id for network in client.networks(project_id)]
+    if len(network_ids) > 1:
         raise HttpError(409, "Multiple possible networks found, use a Network ID to be more specific.")
-    if needed and not networks:
-        raise HttpError(400, "The project has no network, and this cloud makes none by itself. Create one first.")
-    return [{"uuid": network.id} for network in networks]
+    if needed and not network_ids:
+        try:
+            network_ids = [client.allocate_network(project_id)]
+        except Refused as refusal:
+            raise HttpError(400, f"The project has no network, and none could be made: {refusal.message}") from None
+    return [{"uuid": network_id} for network_id in network_ids]
 
 
 def _usable_network(call: Call, client: NetworkClient, network_id: str, with_groups: bool) -> Network:
@@ -117,11 +137,11 @@ def _usable_network(call: Call, client: NetworkClient, network_id: str, with_gro
     return network
 
 
-def _brought(call: Call, client: NetworkClient, port_id: str) -> Interface:
+def _brought(client: NetworkClient, project_id: str, port_id: str) -> Interface:
     port = client.port(port_id)
     if port is None:
-        raise not_found("Port", port_id, 400)
-    if port.project_id != call.project_id:
+        raise Refused(404, f"Port {port_id} could not be found.")
+    if port.project_id != project_id:
         raise HttpError(400, f"Port {port_id} belongs to another project.")
     if port.device_id:
         raise HttpError(409, f"Port {port_id} is still in use.")

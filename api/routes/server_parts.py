@@ -48,6 +48,8 @@ def check_fit(call: Call, image: Image, flavor: Flavor) -> None:
         raise HttpError(400, str(error)) from None
     if flavor.memory_mb < image.min_ram:
         raise HttpError(400, f"Flavor's memory is too small for requested image, which needs {image.min_ram} MiB.")
+    if image.on_volume:
+        return
     if not flavor.root_gb:
         # The disk will be as large as the image, and no claim will count it.
         call.authorize("os_compute_api:servers:create:zero_disk_flavor")

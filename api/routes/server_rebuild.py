@@ -3,10 +3,11 @@
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.api import kinds, quotas
+from wharfinger.api import kinds, quotas, volumes
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_desk, new_id
 from wharfinger.api.routes import server_views
+from wharfinger.api.routes.server_disks import MAPPING
 from wharfinger.api.routes.server_parts import check_fit, choose_password, own_keypair, shown_password
 from wharfinger.api.routes.servers import DESCRIPTIVE_FIELDS, describe
 from wharfinger.api.routing import Document, server_action
@@ -16,7 +17,7 @@ from wharfinger.apidb.kinds import REBUILD
 from wharfinger.apidb.records import Server
 from wharfinger.apidb.requests import Desk
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.model import resources_of
+from wharfinger.common.model import Image, resources_of
 
 
 def _not_preserved(preserve: bool) -> None:
@@ -44,6 +45,8 @@ def rebuild(call: Call) -> Document:
     if "key_name" in asked:
         boot_changes["keypair"] = own_keypair(call, asked["key_name"])
     image = call.backend.images.get(call.token, asked["imageRef"])
+    if MAPPING in image.properties or call.server.image.on_volume:
+        image = _same_root_volume(call, image)
     password = choose_password(asked.get("adminPass"))
 
     def work(desk: Desk, connection: sa.Connection) -> Server:
@@ -63,6 +66,21 @@ def rebuild(call: Call) -> Document:
     as_it_will_be = at_desk(call, work)
     call.response.location = call.url(f"servers/{call.server.id}")
     return {"server": {**server_views.REBUILT.one(call, as_it_will_be), **shown_password(call, password)}}
+
+
+def _same_root_volume(call: Call, image: Image) -> Image:
+    """Such a rebuild makes the guest anew around its volume, which keeps its data."""
+    server = call.server
+    if not server.image.on_volume:
+        raise HttpError(400, "A server cannot be rebuilt from an image that is made of volumes' snapshots.")
+    volume = volumes.client(call).volume(server.volumes[0].id) if server.volumes else None
+    if since("2.93").covers(call.version) or volume is None or volume.image_metadata.get("image_id") != image.id:
+        raise HttpError(
+            400,
+            "This cloud does not support putting an image on a server's root volume anew. "
+            "Before microversion 2.93, such a server can be rebuilt with the image that its volume came from.",
+        )
+    return server.image
 
 
 ROUTES = [server_action("rebuild", rebuild, "os_compute_api:servers:rebuild", BODY)]

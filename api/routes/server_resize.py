@@ -17,7 +17,7 @@ from wharfinger.api.validation import Field, Object
 from wharfinger.apidb import kinds
 from wharfinger.apidb.requests import Desk
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.model import Flavor
+from wharfinger.common.model import Flavor, Image
 
 RESIZE = Object(Field("flavorRef", flavor_reference, required=True), Field("OS-DCF:diskConfig", DISK_CONFIG))
 
@@ -29,7 +29,7 @@ def resize(call: Call) -> None:
         server, old = desk.server, desk.server.flavor
         desk.check(kinds.RESIZE)
         require_living_host(call, connection, server, 409)
-        _check_change(old, flavor)
+        _check_change(old, flavor, server.image)
         check_fit(call, server.image, flavor)
         growth = {"cores": flavor.vcpus - old.vcpus, "ram": flavor.memory_mb - old.memory_mb}
         quotas.take_more(call, connection, server, growth)
@@ -39,12 +39,12 @@ def resize(call: Call) -> None:
     at_desk(call, work)
 
 
-def _check_change(old: Flavor, new: Flavor) -> None:
+def _check_change(old: Flavor, new: Flavor, image: Image) -> None:
     # A flavor that was deleted and made again with other sizes is a new one, even under the same ID.
     if msgspec.structs.replace(old, extra_specs=new.extra_specs) == new:
         raise HttpError(400, "When resizing, instances must change flavor!")
     for disk, before, after in (("root", old.root_gb, new.root_gb), ("ephemeral", old.ephemeral_gb, new.ephemeral_gb)):
-        if after < before:
+        if after < before and not (disk == "root" and image.on_volume):
             raise HttpError(
                 400, f"A disk cannot be made smaller: the {disk} disk has {before} GiB, the flavor {after}."
             )

@@ -30,7 +30,10 @@ UNSHELVE = IgnoredOutside(since("2.77"), Nullable(DESTINATION))
 
 
 def shelve(call: Call) -> None:
-    begin_with_image(call, kinds.SHELVE, call.server.name[: 255 - len(SUFFIX)] + SUFFIX, {})
+    if call.server.image.on_volume:
+        begin(call, kinds.SHELVE)
+    else:
+        begin_with_image(call, kinds.SHELVE, call.server.name[: 255 - len(SUFFIX)] + SUFFIX, {})
 
 
 def unshelve(call: Call) -> None:

@@ -1,21 +1,26 @@
 """Putting a server's disks in an image. The intent is committed first, so that no crash leaves an empty image."""
 
 import contextlib
+import json
 from collections.abc import Mapping
 
 import sqlalchemy as sa
 
+from wharfinger.api import volumes
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_desk, new_id
 from wharfinger.api.kinds import METADATA, NAME
+from wharfinger.api.routes.server_disks import MAPPING
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Field, Invalid, Object, Parsed
 from wharfinger.api.versions import since
 from wharfinger.apidb import kinds
+from wharfinger.apidb.devices import ROOT_DEVICE
 from wharfinger.apidb.records import Server
 from wharfinger.apidb.requests import Desk, NoSuchServer
 from wharfinger.clients.image import OWN_FIELDS
 from wharfinger.common import bus
+from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import Wake
 
 # These are about the data of the server's image, and would be false of a snapshot's.
@@ -33,6 +38,8 @@ CREATE = Object(Field("name", NAME, required=True), Field("metadata", Parsed(MET
 
 
 def create_image(call: Call) -> Document | None:
+    if call.server.image.on_volume:
+        call.authorize("os_compute_api:servers:create_image:allow_volume_backed")
     image_id = begin_with_image(call, kinds.SNAPSHOT, call.body["name"], call.body.get("metadata", {}))
     if since("2.45").covers(call.version):
         return {"image_id": image_id}
@@ -49,11 +56,32 @@ def begin_with_image(call: Call, kind: kinds.Kind, name: str, properties: Mappin
 
     server, made = at_desk(call, accept), False
     try:
-        call.backend.images.create(call.token, {**_fields(call, server, properties), "id": image_id, "name": name})
+        fields = {**_fields(call, server, properties), "id": image_id, "name": name}
+        if server.image.on_volume:
+            _make_of_snapshots(call, server, fields, image_id, name)
+        else:
+            call.backend.images.create(call.token, fields)
         made = True
     finally:
         _tell(call, operation_id, made=made)
     return image_id
+
+
+def _make_of_snapshots(call: Call, server: Server, fields: Mapping[str, object], image_id: str, name: str) -> None:
+    """The image has no data. It names a snapshot of each volume, and each snapshot is tagged with its ID."""
+    cinder, mapping = volumes.client(call), []
+    for volume in server.volumes:
+        if call.backend.now() > call.now + call.settings.volume_timeout:
+            raise Unreachable("The volume service is too slow.")
+        snapshot = cinder.make_snapshot(image_id, volume.id, f"snapshot for {name}"[:255])
+        source = {"source_type": "snapshot", "snapshot_id": snapshot.id, "volume_size": snapshot.size}
+        place = {"device_name": volume.device, "boot_index": 0 if volume.device == ROOT_DEVICE else None}
+        mapping.append(
+            {**source, **place, "destination_type": "volume", "delete_on_termination": volume.delete_on_termination}
+        )
+    own = {MAPPING: json.dumps(mapping), "bdm_v2": "True", "root_device_name": ROOT_DEVICE, "min_disk": 0}
+    call.backend.images.create(call.token, {**fields, **own})
+    call.backend.images.fill_with_nothing(call.token, image_id)
 
 
 def _fields(call: Call, server: Server, properties: Mapping[str, str]) -> dict[str, object]:

@@ -9,9 +9,10 @@ from wharfinger.api.call import Call
 from wharfinger.api.routes.server_groups import groups_of
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import ABSENT, Batch, Shown, View, always, to_microsecond, to_second
+from wharfinger.apidb.devices import ROOT_DEVICE
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.kinds import EVACUATE, LIVE_MIGRATE, RESIZE
-from wharfinger.apidb.records import Fault, Server, VmState
+from wharfinger.apidb.records import Fault, Server, ShownVolume, VmState
 from wharfinger.apidb.services import Service, load_services
 from wharfinger.common import loopback
 from wharfinger.common.model import Flavor, Image, Power
@@ -75,11 +76,13 @@ def host_id(project_id: str, host: str | None) -> str:
 def _addresses(server: Server, *, extended: bool) -> dict[str, list[dict[str, object]]]:
     networks: dict[str, list[dict[str, object]]] = {}
     for vif in server.vifs:
-        more = {"OS-EXT-IPS:type": "fixed", "OS-EXT-IPS-MAC:mac_addr": vif.mac} if extended else {}
-        addresses: list[dict[str, object]] = [
-            {"addr": ip.address, "version": 6 if ":" in ip.address else 4, **more} for ip in vif.ips
+        typed = [(ip.address, "fixed") for ip in vif.ips] + [
+            (each, "floating") for ip in vif.ips for each in ip.floating
         ]
-        networks.setdefault(vif.network_name or vif.network_id, []).extend(addresses)
+        shown = networks.setdefault(vif.network_name or vif.network_id, [])
+        for address, kind in typed:
+            more = {"OS-EXT-IPS:type": kind, "OS-EXT-IPS-MAC:mac_addr": vif.mac} if extended else {}
+            shown.append({"addr": address, "version": 6 if ":" in address else 4, **more})
     return networks
 
 
@@ -117,7 +120,17 @@ def _unknown_host_statuses(servers: Sequence[Server], call: Call) -> list[object
 
 
 def _security_groups(server: Server, call: Call) -> object:
-    return [{"name": name} for name in server.boot.security_groups] if server.boot.security_groups else ABSENT
+    names = dict.fromkeys(name for vif in server.vifs for name in vif.security_groups)
+    return [{"name": name} for name in names] or ABSENT
+
+
+def _images(servers: Sequence[Server], call: Call) -> list[object]:
+    shown = IMAGE.all(call, [server.image for server in servers])
+    return ["" if server.image.on_volume else image for server, image in zip(servers, shown, strict=True)]
+
+
+def _volumes(server: Server, call: Call) -> object:
+    return VOLUME.all(call, server.volumes) if server.volumes else ()
 
 
 def _zone(server: Server, call: Call) -> str:
@@ -172,6 +185,10 @@ IMAGE = View[Image](
     Shown("links", lambda image, call: call.bookmark("images", image.id)),
     Shown("properties", _image_properties, since("2.98")),
 )
+VOLUME = View[ShownVolume](
+    Shown("id", lambda volume, _: volume.id),
+    Shown("delete_on_termination", lambda volume, _: volume.delete_on_termination, since("2.3")),
+)
 
 SUMMARY = View[Server](
     Shown("id", lambda server, _: server.id),
@@ -186,7 +203,7 @@ _CORE = View[Server](
     Shown("created", lambda server, _: to_second(server.created_at)),
     Shown("updated", lambda server, _: to_second(server.updated_at)),
     Shown("flavor", Batch(lambda servers, call: FLAVOR.all(call, [server.flavor for server in servers]))),
-    Shown("image", Batch(lambda servers, call: IMAGE.all(call, [server.image for server in servers]))),
+    Shown("image", Batch(_images)),
     Shown("hostId", lambda server, _: host_id(server.project_id, server.host)),
     Shown("metadata", _metadata),
     Shown("accessIPv4", lambda server, _: server.access_ipv4 or ""),
@@ -205,7 +222,7 @@ _EXTENDED = View[Server](
     Shown("key_name", lambda server, _: server.key_name),
     Shown("config_drive", lambda server, _: "True" if server.boot.config_drive else ""),
     Shown("security_groups", _security_groups),
-    Shown("os-extended-volumes:volumes_attached", always(())),
+    Shown("os-extended-volumes:volumes_attached", _volumes),
     Shown("OS-EXT-AZ:availability_zone", _zone),
     Shown("OS-EXT-STS:vm_state", lambda server, _: server.vm_state),
     Shown("OS-EXT-STS:task_state", lambda server, _: server.task_state),
@@ -221,7 +238,7 @@ _EXTENDED = View[Server](
     Shown("OS-EXT-SRV-ATTR:ramdisk_id", always(""), since("2.3"), rule=ATTRIBUTES),
     Shown("OS-EXT-SRV-ATTR:launch_index", lambda server, _: server.launch_index, since("2.3"), rule=ATTRIBUTES),
     Shown("OS-EXT-SRV-ATTR:reservation_id", lambda server, _: server.reservation_id, since("2.3"), rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:root_device_name", always(None), since("2.3"), rule=ATTRIBUTES),
+    Shown("OS-EXT-SRV-ATTR:root_device_name", always(ROOT_DEVICE), since("2.3"), rule=ATTRIBUTES),
     Shown("OS-EXT-SRV-ATTR:user_data", _user_data, since("2.3"), rule=ATTRIBUTES),
     Shown("host_status", Batch(_host_statuses), since("2.16"), rule=HOST_STATUS),
     Shown("host_status", Batch(_unknown_host_statuses), since("2.16"), rule=f"{HOST_STATUS}:unknown-only"),

@@ -1,9 +1,9 @@
-"""Build: claim a node, bind the ports, spawn. After a failure on one host, another is tried."""
+"""Build: wait for the volumes, claim a node, attach, spawn. After a failure on one host, another is tried."""
 
 from wharfinger.apidb.records import Fault, VmState
 from wharfinger.common.actions import Spawn
 from wharfinger.common.messages import Purpose
-from wharfinger.conductor import attachments
+from wharfinger.conductor import devices
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.search import Search
 from wharfinger.conductor.workflow import End, Then, Workflow
@@ -14,6 +14,12 @@ class Build(Search):
 
 
 BUILD = Workflow("build", Build)
+
+
+@BUILD.step
+def await_volumes(job: Job[Build]) -> Then:
+    job.show("block_device_mapping")
+    return job.await_volumes(then=find_host, otherwise=give_up)
 
 
 @BUILD.step
@@ -36,14 +42,13 @@ def spawn(job: Job[Build]) -> Then:
     job.show("spawning")
     action = Spawn(job.guest_spec(job.destination, password=job.state.admin_password))
     # A host that has not answered may be running the guest, so no other is tried.
-    steps = {"then": activate, "otherwise": blame_host, "overdue": give_up}
-    return job.order(job.destination, action, within=job.settings.build_timeout, **steps)
+    return job.make_guest(action, then=activate, otherwise=blame_host, overdue=give_up)
 
 
 @BUILD.step
 def activate(job: Job[Build]) -> Then:
     job.count_build(job.destination, failed=False)
-    attachments.reread_ports(job.account, job.destination)
+    devices.reread_ports(job.account, job.destination)
     job.live_on(job.destination)
     job.server.vm_state, job.server.launched_at = VmState.ACTIVE, job.now
     return End()

@@ -105,8 +105,7 @@ def spawn(job: Job[Evacuate]) -> Then:
     job.show("rebuild_spawning")
     spec = job.guest_spec(job.destination, password=state.admin_password)
     action = Rebuild(spec, keep_disks=not job.copies_disks, start=state.was_running and not state.arrive_stopped)
-    steps = {"then": arrive, "otherwise": leave_host, "overdue": give_up}
-    return job.order(job.destination, action, within=job.settings.build_timeout, **steps)
+    return job.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
 
 
 @EVACUATE.step

@@ -6,6 +6,7 @@ While it is not known whether the guest has, the server keeps both claims and bo
 from wharfinger.apidb.records import Fault, MigrationStatus, Signal, VmState
 from wharfinger.common.actions import Listen, SendLive, StopListening, Urge
 from wharfinger.common.messages import Purpose
+from wharfinger.conductor import devices
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.search import Search
 from wharfinger.conductor.workflow import End, Then, Workflow
@@ -18,12 +19,22 @@ LIVE_MIGRATE = Workflow("live-migrate", Search)
 @LIVE_MIGRATE.step
 def find_host(job: Job[Search]) -> Then:
     wish = job.state.wish(Purpose.LIVE_MIGRATION, job.server.pinned_zone)
-    return job.place(wish, then=prepare, otherwise=stay).unless(Signal.ABORT, stay)
+    return job.place(wish, then=attach, otherwise=stay).unless(Signal.ABORT, stay)
+
+
+@LIVE_MIGRATE.step
+def attach(job: Job[Search]) -> Then:
+    job.show("migrating", MigrationStatus.PREPARING)
+    wait = job.attach(job.destination, live=True, then=prepare, otherwise=leave_host, overdue=stay)
+    return wait.unless(Signal.ABORT, stay)
 
 
 @LIVE_MIGRATE.step
 def prepare(job: Job[Search]) -> Then:
-    job.show("migrating", MigrationStatus.PREPARING)
+    if devices.leftovers(job.account, job.home):
+        # The guest cannot take along what the destination will not have.
+        wait = job.order(job.home, devices.setting(job.account, job.home), then=prepare, otherwise=stay)
+        return wait.unless(Signal.ABORT, stay)
     action = Listen(job.guest_spec(job.destination), job.copies_disks)
     wait = job.order(job.destination, action, within=job.settings.build_timeout, then=copy, otherwise=leave_host)
     return wait.unless(Signal.ABORT, stay)
@@ -31,6 +42,7 @@ def prepare(job: Job[Search]) -> Then:
 
 @LIVE_MIGRATE.step
 def leave_host(job: Job[Search]) -> Then:
+    job.bind_ports_to(job.home)
     return job.tidy(then=find_host if job.state.leave_destination(job) else stay)
 
 
@@ -75,6 +87,7 @@ def stay(job: Job[Search]) -> Then:
     job.state.remember(job.fault)
     if job.account.destination:
         job.release(job.destination)
+    job.bind_ports_to(job.home)
     return job.tidy(then=fail)
 
 

@@ -1,16 +1,21 @@
 """Shelve: stop the guest, put its disks in an image, and then offload, which gives up the host.
 
-The guest is destroyed only just after the image service has said that the image is whole.
+The guest is destroyed only just after the image service has said that the image is whole. A server that boots
+from a volume needs no image.
 """
+
+from typing import Any
 
 import msgspec
 
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import Attachment, Fault, Goal, ImageRequest, Planned, VmState
 from wharfinger.common.actions import Look, PowerOff, PowerOn
-from wharfinger.conductor.job import Job, MissingRecord
+from wharfinger.conductor.account import MissingRecord
+from wharfinger.conductor.job import Job
 from wharfinger.conductor.operations.snapshot import NO_IMAGE, await_image, upload_image
 from wharfinger.conductor.resting import own_request
+from wharfinger.conductor.waits import Named
 from wharfinger.conductor.workflow import End, Then, Workflow
 
 
@@ -30,9 +35,15 @@ def shelf(attachments: list[Attachment]) -> Attachment:
     raise MissingRecord
 
 
+def verify_shelf(job: Job[Any], *, then: Named, otherwise: Named) -> Then:
+    if job.server.image.on_volume:
+        return job.go(then)
+    return job.verify_image(shelf(job.account.attachments), then=then, otherwise=otherwise)
+
+
 @SHELVE.step
 def begin(job: Job[Shelve]) -> Then:
-    return await_image(job, then=stop, otherwise=fail)
+    return job.go(stop) if job.server.image.on_volume else await_image(job, then=stop, otherwise=fail)
 
 
 @SHELVE.step
@@ -43,6 +54,8 @@ def stop(job: Job[Shelve]) -> Then:
 
 @SHELVE.step
 def upload(job: Job[Shelve]) -> Then:
+    if job.server.image.on_volume:
+        return job.go(verify)
     job.show("shelving_image_uploading")
     return upload_image(job, job.state.image_id, then=verify, otherwise=restart)
 
@@ -50,7 +63,7 @@ def upload(job: Job[Shelve]) -> Then:
 @SHELVE.step
 def verify(job: Job[Shelve]) -> Then:
     then = offload if job.settings.offload_after == 0 else rest
-    return job.verify_image(shelf(job.account.attachments), then=then, otherwise=restart)
+    return verify_shelf(job, then=then, otherwise=restart)
 
 
 @SHELVE.step
@@ -64,7 +77,7 @@ def rest(job: Job[Shelve]) -> Then:
 
 @SHELVE.step
 def verify_again(job: Job[Shelve]) -> Then:
-    return job.verify_image(shelf(job.account.attachments), then=offload, otherwise=fail)
+    return verify_shelf(job, then=offload, otherwise=fail)
 
 
 @SHELVE.step

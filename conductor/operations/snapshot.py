@@ -1,4 +1,7 @@
-"""Snapshot: the host fills an image that the API has made. One that is not whole when the operation ends is deleted."""
+"""Snapshot: the host fills an image that the API has made. One that is not whole when the operation ends is deleted.
+
+For a server that boots from a volume, the API makes the whole image, of snapshots of the volumes.
+"""
 
 from typing import Any
 
@@ -39,6 +42,9 @@ def begin(job: Job[Snapshot]) -> Then:
 
 @SNAPSHOT.step
 def upload(job: Job[Snapshot]) -> Then:
+    if job.server.image.on_volume:
+        job.account.attachments.remove(job.image(job.state.image_id))
+        return End()
     job.show("image_uploading")
     return upload_image(job, job.state.image_id, then=succeed, otherwise=fail)
 

@@ -5,7 +5,7 @@ from wharfinger.apidb.records import VmState
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
 from wharfinger.common.messages import Purpose
 from wharfinger.conductor.job import Job
-from wharfinger.conductor.operations.shelve import shelf
+from wharfinger.conductor.operations.shelve import shelf, verify_shelf
 from wharfinger.conductor.search import Search
 from wharfinger.conductor.workflow import End, Then, Workflow
 
@@ -25,7 +25,7 @@ def begin(job: Job[Unshelve]) -> Then:
         job.state.zone = job.server.pinned_zone
     if job.account.home:
         return job.order(job.home, PowerOn(), then=succeed, otherwise=stay_shelved)
-    return job.verify_image(shelf(job.account.attachments), then=find_host, otherwise=give_up)
+    return verify_shelf(job, then=find_host, otherwise=give_up)
 
 
 @UNSHELVE.step
@@ -48,9 +48,9 @@ def bind_ports(job: Job[Unshelve]) -> Then:
 @UNSHELVE.step
 def spawn(job: Job[Unshelve]) -> Then:
     job.show("spawning")
-    action = Spawn(job.guest_spec(job.destination, image=shelf(job.account.attachments).image))
-    steps = {"then": arrive, "otherwise": leave_host, "overdue": give_up}
-    return job.order(job.destination, action, within=job.settings.build_timeout, **steps)
+    image = None if job.server.image.on_volume else shelf(job.account.attachments).image
+    action = Spawn(job.guest_spec(job.destination, image=image))
+    return job.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
 
 
 @UNSHELVE.step

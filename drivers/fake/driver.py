@@ -8,7 +8,7 @@ import msgspec
 from oslo_config import cfg
 
 from wharfinger.common.actions import Urge
-from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
+from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef
 from wharfinger.drivers.fake.inventory import InventoryFile
@@ -38,6 +38,7 @@ class FakeDriver(Driver):
             hypervisor_version=1000,
             inventory=self._inventory.read(),
             storage_id=storage_id(self._storage),
+            connector={"initiator": f"iqn.2026-01.invalid.fake:{self.context.host_id}", "ip": self.context.conf.my_ip},
         )
         return [node]
 
@@ -60,7 +61,7 @@ class FakeDriver(Driver):
         self._make(guest, spec, "spawn")
         if not self._disks(guest).exists():
             self._fill(guest, self._contents(spec.image))
-        self.power_on(guest)
+        self._boot(guest, spec)
 
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         if self.power(guest) is not Power.ABSENT:
@@ -68,8 +69,9 @@ class FakeDriver(Driver):
         self._make(guest, spec, "spawn")
         if not (keep_disks and self._disks(guest).exists()):
             self._fill(guest, self._contents(spec.image))
+        self._plug(guest, spec.vifs, spec.volumes)
         if start:
-            self.power_on(guest)
+            self._boot(guest, spec)
 
     def destroy(self, guest: GuestRef, *, shared_disks: bool) -> None:
         self._here.hold("destroy")
@@ -111,6 +113,11 @@ class FakeDriver(Driver):
             self.context.images.upload(image_id, [_read_disks(self._disks(guest))])
         except LookupError as error:
             raise DriverError(str(error)) from error
+
+    def set_devices(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
+        self._here.hold("plug")
+        self._here.fail("plug")
+        self._plug(guest, vifs, volumes)
 
     def send(self, guest: GuestRef, grace_seconds: int) -> Offer:
         self._turn(guest, Power.STOPPED)
@@ -199,11 +206,26 @@ class FakeDriver(Driver):
                     memory_mb=spec.flavor.memory_mb,
                     claim_id=guest.claim_id,
                     disks=str(self._disks(guest)),
+                    ports=tuple(vif.port_id for vif in spec.vifs),
+                    volumes={volume.id: volume.size_gb for volume in spec.volumes},
                     incoming="open" if incoming else None,
                 )
                 self._here.put(guest.server_id, made)
         self._here.hold(step)
         self._here.fail(step)
+
+    def _boot(self, guest: GuestRef, spec: GuestSpec) -> None:
+        self._here.hold("start")
+        self._here.fail("start")
+        self._turn(guest, Power.PAUSED if spec.start_paused else Power.RUNNING)
+
+    def _plug(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
+        ports, sizes = tuple(vif.port_id for vif in vifs), {volume.id: volume.size_gb for volume in volumes}
+        with self._here.locked():
+            self._here.require_power()
+            found = self._here.find(guest.server_id, guest.claim_id)
+            if found and (found.ports, found.volumes) != (ports, sizes):
+                self._here.put(guest.server_id, msgspec.structs.replace(found, ports=ports, volumes=sizes))
 
     def _turn(self, guest: GuestRef, power: Power, only_from: Power | None = None) -> None:
         with self._here.locked():
@@ -235,7 +257,7 @@ class FakeDriver(Driver):
 
     def _contents(self, image: Image) -> bytes:
         """Only a server's own kind of image means anything to a fake guest."""
-        if "instance_uuid" not in image.properties:
+        if image.on_volume or "instance_uuid" not in image.properties:
             return f"Made from image {image.id}.\n".encode()
         try:
             return next(iter(self.context.images.download(image.id)), b"")

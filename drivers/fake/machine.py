@@ -24,6 +24,9 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
     running: bool = False
     claim_id: str | None = None
     disks: str = ""
+    ports: tuple[str, ...] = ()
+    # The size of each.
+    volumes: dict[str, int] = {}
     # Says more than `running`: that it is rescued, paused or suspended.
     mode: Power | None = None
     lost_power: bool = False

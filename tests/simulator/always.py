@@ -45,12 +45,14 @@ class Always:
             changed = self._check_books(*rows)
             self._rows = rows
         for name, server_id in cloud.world.touched:
-            self._guests[server_id][name] = self._hosts[name].guests_of(server_id)
+            if name:
+                self._guests[server_id][name] = self._hosts[name].guests_of(server_id)
             changed.add(server_id)
         cloud.world.touched.clear()
         for server_id in sorted(changed):
             self._check_guests(server_id)
         require(self.people.brought_ports <= cloud.neutron.ports.keys(), "A port that a user brought was deleted.")
+        require(self.people.precious_volumes <= cloud.cinder.sizes.keys(), "A volume that a user brought was deleted.")
 
     def _query(self, sql, *parameters):
         return self.cloud.api_database.connection.execute(sql, parameters).fetchall()
@@ -109,4 +111,7 @@ class Always:
                 if not (covered and guest["claim_id"] in self._claims):
                     removed = not self._query("SELECT 1 FROM hosts WHERE id = ? AND NOT removed", host.id)
                     require(removed, f"No claim covers the guest {server_id} on {name}.")
+                for volume_id in guest.get("volumes", ()) if is_live(guest) else ():
+                    exported = any(link.host == name for link in self.cloud.cinder.attachments_of(volume_id))
+                    require(exported, f"The guest {server_id} on {name} runs with a volume that its host has lost.")
         require(live <= 1, f"Two guests of {server_id} are running.")

@@ -3,8 +3,9 @@
 import functools
 import logging
 
-from tests.simulator.host import Host
-from tests.simulator.parts import FaultyDatabase, FaultyDriver, FaultyJournal, Glance, Neutron
+from tests.simulator.host import Host, is_live
+from tests.simulator.neighbours import Cinder, Glance, Neutron
+from tests.simulator.parts import FaultyDatabase, FaultyDriver, FaultyJournal
 from tests.simulator.world import Broker, Bus, Process, Violation
 from wharfinger.apidb import cells, hosts, schema
 from wharfinger.apidb.tables import CLAIMS, MIGRATIONS, OPERATIONS, SERVERS
@@ -51,6 +52,7 @@ class Cloud(logging.Handler):
         self.world, self.folder = world, folder
         self.outage_timeout, self.options = outage_timeout, options
         self.broker, self.neutron, self.glance = Broker(world), Neutron(world), Glance(world)
+        self.cinder = Cinder(world)
         self.api_database = FaultyDatabase(world, schema.METADATA, holds_books=True)
         self.cell_databases = {f"cell{n + 1}": FaultyDatabase(world, [cell_tables.metadata]) for n in range(cells)}
         self.hosts = [Host(world, folder, f"host{n + 1}", f"cell{n % cells + 1}", vcpus, shared) for n in range(hosts)]
@@ -103,6 +105,15 @@ class Cloud(logging.Handler):
     def host(self, name):
         return next(host for host in self.hosts if host.name == name)
 
+    def make_ports_wait_for_guests(self):
+        """As with a real agent, a port then works only while a guest on its host has it plugged."""
+
+        def is_plugged(port):
+            guests = self.host(port.host).guests_of(port.device_id)
+            return any(is_live(guest) and port.id in guest["ports"] for guest in guests)
+
+        self.neutron.is_plugged = is_plugged
+
     def reach(self, name):
         return self.sites()[name].reach(self.world.now, DOWN_TIME)
 
@@ -144,13 +155,15 @@ class Cloud(logging.Handler):
 
         path = self.folder / f"{host}.conf"
         options = "\n".join(f"{name} = {value}" for name, value in self.options.items())
+        if host == "control":
+            options += f"\nvif_plugging_timeout = {self.outage_timeout}"
         places = {"host": host, "folder": self.folder, "storage": storage}
         path.write_text(CONFIG.format(**places, outage_timeout=self.outage_timeout, options=options))
         return config.load("simulator", ["--config-file", str(path)], register)
 
     def _conductor(self, conf, life):
         open_bus = functools.partial(Bus, self.broker, life)
-        reach = open_bus("top"), open_bus, self.api_database, self.neutron, self.glance
+        reach = open_bus("top"), open_bus, self.api_database, self.neutron, self.glance, self.cinder
         return Conductor(settings.Settings.of(conf), life, *reach)
 
     def _scheduler(self, conf, life):

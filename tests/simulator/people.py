@@ -3,9 +3,10 @@
 import functools
 
 from tests.simulator.world import Crash
-from wharfinger.apidb import doubts, hosts, kinds, removal, requests
-from wharfinger.apidb.records import Attachment, PortRequest, Request, Server
+from wharfinger.apidb import devices, doubts, hosts, kinds, removal, requests
+from wharfinger.apidb.records import Attachment, PortRequest, Request, Server, VolumeRequest
 from wharfinger.apidb.tables import server_groups
+from wharfinger.clients.neighbour import Refused
 from wharfinger.common import bus as topics
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import Wake
@@ -15,13 +16,20 @@ FLAVORS = [
     Flavor(id=name, name=name, vcpus=vcpus, memory_mb=512 * memory, root_gb=disk)
     for name, vcpus, memory, disk in [("small", 1, 1, 1), ("large", 2, 2, 2), ("wide", 1, 3, 2)]
 ]
+LEASE_SECONDS = 10
 
 
 class People:
     def __init__(self, cloud):
         self.cloud, self.world = cloud, cloud.world
-        self.ports_asked = {}
+        self.servers = []
+        # The ports and volumes that each server was asked to have: for sure, and unless the request failed.
+        self.devices_asked = {}
+        self.devices_in_doubt = set()
         self.brought_ports = set()
+        # Volumes that only their owner may delete, and those that must go with their servers.
+        self.precious_volumes = set()
+        self.doomed_volumes = {}
         self.deleted = set()
         self.softly_deleted = set()
         self.groups = {}
@@ -31,33 +39,32 @@ class People:
         # Servers whose owners have asked for something that loses writes, until that is over.
         self.forfeited = set()
 
-    def create(self, flavor=FLAVORS[0], *, new_ports=0, bring_port=False, host=None, group_id=None):
+    def create(self, flavor=FLAVORS[0], *, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
+        """Each volume is "brought" or "made", may be "doomed" to go with the server, and may be the "root"."""
         world, server_id = self.world, self.world.new_id()
-        names = dict.fromkeys(["project_id", "user_id", "name", "hostname", "reservation_id", "image_id"], "x")
-        facts = {"created_at": world.now, "updated_at": world.now, "group_id": group_id, "image": Image(id="x")}
-        server = Server(id=server_id, flavor_id=flavor.id, flavor=flavor, **names, **facts)
-        port_ids = [None] * new_ports + ([self.cloud.neutron.add("x").id] if bring_port else [])
-        attachments = [
-            Attachment(
-                id=world.new_id(),
-                server_id=server_id,
-                position=position,
-                request=PortRequest(network_id="net"),
-                brought=port_id is not None,
-                resource_id=port_id,
-            )
-            for position, port_id in enumerate(port_ids)
-        ]
+        image = Image(id="" if any("root" in words for words in volumes) else "x")
+        names = dict.fromkeys(["project_id", "user_id", "name", "hostname", "reservation_id"], "x")
+        facts = {"created_at": world.now, "updated_at": world.now, "group_id": group_id}
+        server = Server(
+            id=server_id, flavor_id=flavor.id, flavor=flavor, image_id=image.id, image=image, **names, **facts
+        )
+        ports = [self._port(server_id, brought) for brought in [False] * new_ports + [True] * bring_port]
+        attachments = [*ports, *(self._volume(server_id, words) for words in volumes)]
+        for position, attachment in enumerate(attachments):
+            attachment.position = position
         build = requests.NewServer(server=server, operation_id=world.new_id(), attachments=attachments, host=host)
         self.cloud.write(lambda db: requests.accept_builds(db, [build], self._request("build")))
         self._accepted("build", server_id)
-        self.ports_asked[server_id] = len(port_ids)
-        self.brought_ports.update(filter(None, port_ids))
+        self.servers.append(server_id)
+        self.devices_asked[server_id] = {attachment.id for attachment in attachments}
+        self._take_first_errands(attachments[len(ports) :])
         return server_id
 
     def ask(self, server_id, kind, **options):
         """Whether the request was accepted."""
-        if kind in (kinds.SNAPSHOT, kinds.SHELVE):
+        if kind.operation in kinds.DEVICE_CHANGES:
+            return self._change_device(server_id, kind)
+        if kind is kinds.SNAPSHOT or (kind is kinds.SHELVE and not self.cloud.server(server_id).image.on_volume):
             return self._ask_with_image(server_id, kind)
         operation_id = self.world.new_id()
         if kind is kinds.SOFT_DELETE:
@@ -67,6 +74,18 @@ class People:
         if accepted:
             self._expect(server_id, kind)
         return accepted
+
+    def at_devices(self, server_id, what, work):
+        def transaction(db):
+            request = self._request(what)
+            work(devices.Devices(db, requests.Desk(db, server_id, request), request))
+
+        try:
+            self.cloud.write(transaction)
+        except (requests.WrongState, requests.NoSuchServer, requests.Unsupported, devices.NoSuchDevice):
+            return False
+        self._accepted(what, server_id)
+        return True
 
     def say(self, server_id, word):
         accepted = self._at_desk(server_id, word.action, lambda desk: desk.say(word, self.world.new_id()))
@@ -104,6 +123,69 @@ class People:
         self.world.log(f"the operator removes {host.name}")
         self.cloud.write(lambda db: removal.begin_removal(db, host.id, self.world.now))
 
+    def _port(self, server_id, brought):
+        port_id = self.cloud.neutron.add("x").id if brought else None
+        self.brought_ports.update(filter(None, [port_id]))
+        facts = {"request": PortRequest(network_id="net"), "brought": brought, "resource_id": port_id}
+        return Attachment(id=self.world.new_id(), server_id=server_id, position=0, **facts)
+
+    def _volume(self, server_id, words):
+        volume_id = self.cloud.cinder.add() if "brought" in words else None
+        boot_index, doomed = 0 if "root" in words else None, "doomed" in words
+        request = VolumeRequest(device="/dev/vdb", boot_index=boot_index, delete_on_termination=doomed)
+        until = self.world.now + LEASE_SECONDS
+        attachment = devices.leased_volume(self.world.new_id(), server_id, 0, request, volume_id, until)
+        if volume_id and not doomed:
+            self.precious_volumes.add(volume_id)
+        if doomed and not volume_id:
+            self.doomed_volumes[attachment.id] = server_id
+        return attachment
+
+    def _take_first_errands(self, volumes):
+        cinder, got = self.cloud.cinder, {}
+        try:
+            for item in volumes:
+                if item.brought:
+                    cinder.link(item.resource_id, item.server_id)
+                got[item.id] = item.resource_id or cinder.make_volume(item.id, self.world.random.choice([0, 1]))
+        except (Unreachable, Refused):
+            self.devices_in_doubt.update(item.id for item in volumes)
+        except Crash:
+            self.world.log("the API dies")
+            self.devices_in_doubt.update(item.id for item in volumes)
+            return
+        if got:
+            server_id = volumes[0].server_id
+            self.cloud.write(lambda db: devices.end_leases(db, [server_id], got, self.world.now))
+            self._accepted(None, server_id)
+
+    def _change_device(self, server_id, kind):
+        server, operation_id, what = self.cloud.server(server_id), self.world.new_id(), kind.operation
+        if kind in (kinds.ATTACH_VOLUME, kinds.ATTACH_INTERFACE):
+            is_volume = kind is kinds.ATTACH_VOLUME
+            item = self._volume(server_id, "brought") if is_volume else self._port(server_id, len(server.vifs) == 1)
+            if not self.at_devices(server_id, what, lambda books: books.attach(item, operation_id)):
+                return False
+            self.devices_asked[server_id].add(item.id)
+            self._take_first_errands([item] * is_volume)
+            return True
+        # The root volume comes first, and stays.
+        volume_ids = [volume.id for volume in server.volumes][server.image.on_volume :]
+        ids = [vif.port_id for vif in server.vifs] if kind is kinds.DETACH_INTERFACE else volume_ids
+        if not ids:
+            return False
+        if kind is kinds.EXTEND_VOLUME:
+            self.cloud.cinder.sizes[ids[-1]] += 1
+            return self.at_devices(server_id, what, lambda books: books.extend(books.find(ids[-1], port=False)))
+
+        def detach(books):
+            item = books.find(ids[-1], port=kind is kinds.DETACH_INTERFACE)
+            books.detach(item, operation_id)
+            self.devices_asked[server_id].discard(item.id)
+            self.doomed_volumes.pop(item.id, None)
+
+        return self.at_devices(server_id, what, detach)
+
     def _expect(self, server_id, kind):
         if kind is kinds.DELETE:
             self.deleted.add(server_id)
@@ -124,7 +206,11 @@ class People:
             self.snapshots.add(image_id)
         tell = functools.partial(requests.Desk.tell_image_made, operation_id=operation_id)
         try:
+            if (server := self.cloud.server(server_id)).image.on_volume:
+                self.cloud.cinder.make_snapshots(image_id, server.volumes[0].id)
             self.cloud.glance.create(image_id, server_id)
+            if server.image.on_volume:
+                self.cloud.glance.upload(image_id, [])
             self._at_desk(server_id, None, functools.partial(tell, made=True))
         except Unreachable:
             self._at_desk(server_id, None, functools.partial(tell, made=False))

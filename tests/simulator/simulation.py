@@ -53,7 +53,8 @@ class Simulation:
         cloud, people, server = self.cloud, self.people, self.cloud.server(server_id)
         if server.due_at is None and server.vm_state is not VmState.RESIZED:
             people.forfeited.discard(server_id)
-        if server_id in people.forfeited:
+        # The fake driver keeps no volume's data.
+        if server_id in people.forfeited or server.image.on_volume:
             return
         for guest in (guest for host in cloud.hosts for guest in host.guests_of(server_id) if is_live(guest)):
             # A guest that a cold move or an unshelve has started is given up if its answer comes too late.

@@ -4,13 +4,14 @@ A host that is off keeps its claims, and whatever waits on it stays due.
 """
 
 from tests.simulator.always import STRANGER
+from tests.simulator.device_checks import SHELVED, DeviceChecks
 from tests.simulator.host import contents
 from tests.simulator.world import require
 from wharfinger.apidb.records import MigrationStatus, VmState
 from wharfinger.apidb.tables import ATTACHMENTS
+from wharfinger.common.model import resources_of
 from wharfinger.conductor.resting import MISSING
 
-SHELVED = (VmState.SHELVED, VmState.SHELVED_OFFLOADED)
 STATES_OF_MODES = {"paused": VmState.PAUSED, "suspended": VmState.SUSPENDED}
 MAY_BE_IN_DOUBT = ("migrating", "rebuilding")
 ENDED = ("confirmed", "reverted", "done", "completed", "cancelled", "error")
@@ -32,7 +33,7 @@ class SoonAfter:
             if not host.off:
                 require(not self.sites[host.name].in_doubt, f"{host.name} raised a false alarm.")
                 self._check_host(host)
-        self._check_ports()
+        DeviceChecks(self.cloud, self.people, self.servers, self.claims).check()
         self._check_images()
         self._check_data()
 
@@ -55,7 +56,7 @@ class SoonAfter:
 
     def _check_servers(self):
         people = self.people
-        require(self.servers.keys() == people.ports_asked.keys(), "An accepted server was lost.")
+        require(self.servers.keys() == set(people.servers), "An accepted server was lost.")
         deleted = {server.id for server in self.servers.values() if server.deleted_at}
         require(deleted - people.softly_deleted == people.deleted - people.softly_deleted, "The wrong servers went.")
         for server in self.servers.values():
@@ -82,7 +83,9 @@ class SoonAfter:
             elif not server.task_state:
                 require(server.host == host.name, f"{server.id} shows a wrong host.")
                 require(claim.holder_id == server.id, f"{server.id} does not hold its host.")
-                require(claim.resources == server.flavor.resources(), f"{server.id} holds another flavor.")
+                require(
+                    claim.resources == resources_of(server.flavor, server.image), f"{server.id} holds another flavor."
+                )
                 self._check_state(server, guests.get(claim.id))
         wanted = {f"{claim.server_id}_{claim.disks_id}" for claim in self.claims} | self.cloud.abandoned_disks
         leaked = {path.name for path in host.disks()} - wanted
@@ -103,32 +106,20 @@ class SoonAfter:
                 expected = VmState.RESCUED if guest["mode"] else VmState.ACTIVE
             require(server.vm_state is expected, f"{server.id} should show as {expected}.")
 
-    def _check_ports(self):
-        neutron, people = self.cloud.neutron, self.people
-        owners = {key: server for key, server in self.servers.items() if server.claim_id or server.vm_state in SHELVED}
-        for port in neutron.ports.values():
-            if owner := owners.get(port.device_id):
-                require(port.host == (owner.host or ""), f"The port {port.id} is bound to the wrong host.")
-            else:
-                handed_back = port.id in people.brought_ports and not (port.device_id or port.host)
-                require(handed_back, f"The port {port.id} has leaked.")
-        for server in owners.values():
-            ports = {port.id for port in neutron.ports.values() if port.device_id == server.id}
-            shown = {vif.port_id for vif in server.vifs}
-            require(ports == shown and len(ports) == people.ports_asked[server.id], f"{server.id} has the wrong ports.")
-        require({item.server_id for item in self._attachments()} <= owners.keys(), "An attachment outlived its server.")
-
     def _check_images(self):
         glance = self.cloud.glance
         require(glance.images.keys() == glance.data.keys(), "An image that will never be whole has leaked.")
         shelves = sorted(
             glance.images[key].properties["instance_uuid"] for key in glance.images.keys() - self.people.snapshots
         )
-        shelved = sorted(server.id for server in self.servers.values() if server.vm_state in SHELVED)
+        shelved = sorted(
+            key for key, server in self.servers.items() if server.vm_state in SHELVED and not server.image.on_volume
+        )
+        require(self.cloud.cinder.snapshots.keys() <= glance.images.keys(), "A volume's snapshot has leaked.")
         require(shelves == shelved, "Shelved servers and their images differ.")
 
     def _check_data(self):
-        shelves = {item.server_id: item.resource_id for item in self._attachments() if not item.is_port}
+        shelves = {item.server_id: item.resource_id for item in self._attachments() if not item.is_device}
         for server_id, mark in self.people.written.items():
             server = self.servers[server_id]
             if server.deleted_at or server.task_state:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 
 from tests.simulator.always import STRANGER
 from tests.simulator.simulation import simulation
@@ -24,7 +25,7 @@ CHANCES = {
     "database": [0, 0.02],
     "neighbour": [0, 0.05, 0.3],
 }
-STEPS = ["spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop"]
+STEPS = ["spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop", "plug"]
 
 
 def simulate(seed, trace=False):
@@ -60,6 +61,8 @@ class Storm:
         with simulation(self.world, **layout) as self.simulation:
             self.cloud, self.people = self.simulation.cloud, self.simulation.people
             self.work = Work(self.simulation, hosts_fail=self.hosts_fail)
+            if choice([False, True]):
+                self.cloud.make_ports_wait_for_guests()
             self._leave_a_stranger()
             self._storm()
             self._calm()
@@ -76,7 +79,9 @@ class Storm:
         self.world.log(str(self.world.weather))
         faults = [self._kill, self._cut_off, self._stop_database, self._wipe_cell, self._shut_guest_down]
         if self.hosts_fail:
-            faults += [self._fail_step] * 4 + [self._power_off] * 2 + [self._disable]
+            faults += (
+                [self._fail_step] * 4 + [self._power_off] * 2 + [self._disable, self._refuse_host, self._delete_port]
+            )
         faults = self.random.sample(faults, self.random.randint(2, len(faults)))
         for _ in range(REQUESTS):
             self.world.after(self.random.uniform(0, STORM_SECONDS), self.work.do)
@@ -101,7 +106,7 @@ class Storm:
             self._give_up_on(dead)
         if not self.hosts_fail:
             faults = [server.fault for server in cloud.servers().values() if server.vm_state is VmState.ERROR]
-            ours = [fault for fault in faults if "Affinity" not in fault.message]
+            ours = [fault for fault in faults if not re.search("Affinity|never made", fault.message)]
             require(not ours, f"Our own outage became a user's error: {ours[:1]}")
 
     def _give_up_on(self, dead):
@@ -162,6 +167,22 @@ class Storm:
     def _fail_step(self):
         host, switch = self.random.choice(self.cloud.hosts), f"fail/{self.random.choice(STEPS)}"
         self._for_a_while(f"{host.name} gets {switch}", functools.partial(host.switch, switch))
+
+    def _refuse_host(self):
+        name = self.random.choice(self.cloud.hosts).name
+        refused = self.random.choice([self.cloud.neutron.unbindable, self.cloud.cinder.unreachable])
+        self._for_a_while(f"a neighbour refuses {name}", lambda on: refused.add(name) if on else refused.discard(name))
+
+    def _delete_port(self):
+        ports = self.cloud.neutron.ports
+        shown = [(server.id, vif.port_id) for server in self.cloud.servers().values() for vif in server.vifs]
+        if shown := [entry for entry in shown if entry[1] in ports]:
+            server_id, port_id = self.random.choice(shown)
+            self.world.log(f"the owner of {server_id[:8]} deletes a port")
+            del ports[port_id]
+            self.people.brought_ports.discard(port_id)
+            self.people.devices_in_doubt |= self.people.devices_asked[server_id]
+            self.people.at_devices(server_id, None, lambda books: books.refresh_ports(port_id))
 
     def _disable(self):
         host = self.random.choice(self.cloud.hosts)

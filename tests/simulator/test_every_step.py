@@ -24,6 +24,7 @@ LEADS_TO = {
     VmState.SOFT_DELETED: kinds.SOFT_DELETE,
 }
 OPTIONS = {"resize": {"flavor": FLAVORS[1]}, "rebuild": {"image": Image(id="other")}}
+DEVICES = {"new_ports": 1, "volumes": ["brought"]}
 VERDICTS = {"resize": kinds.REVERT, "migrate": kinds.CONFIRM}
 
 
@@ -47,7 +48,7 @@ class Trial:
         self._prepare()
         self.armed = True
         if self.kind is kinds.BUILD:
-            self.server_id = self.people.create(new_ports=1)
+            self.server_id = self.people.create(**DEVICES)
         else:
             assert self.people.ask(self.server_id, self.kind, **OPTIONS.get(self.kind.operation, {}))
         while self.sim.at_rest(self.server_id).vm_state is VmState.RESIZED:
@@ -65,7 +66,7 @@ class Trial:
         self.cloud.until(lambda: all(process.life for process in self.cloud.processes.values()))
         if self.kind is kinds.BUILD:
             return
-        self.server_id = self.sim.boot(new_ports=1)
+        self.server_id = self.sim.boot(**DEVICES)
         if VmState.ACTIVE not in self.kind.allowed_in:
             self._do(next(LEADS_TO[state] for state in self.kind.allowed_in if state in LEADS_TO))
         if self.kind is kinds.UNSHELVE:

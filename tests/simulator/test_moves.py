@@ -290,7 +290,7 @@ def test_a_port_that_its_owner_deleted_does_not_stop_a_move(sim, cloud):
     server_id = sim.boot(new_ports=2)
     deleted, kept = cloud.server(server_id).vifs
     del cloud.neutron.ports[deleted.port_id]
-    sim.people.ports_asked[server_id] = 1
+    sim.people.devices_in_doubt |= sim.people.devices_asked[server_id]
     sim.people.ask(server_id, kinds.MIGRATE)
     assert sim.at_rest(server_id).vifs == (kept,)
     sim.people.say(server_id, kinds.CONFIRM)

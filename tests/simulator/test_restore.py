@@ -89,9 +89,12 @@ def test_a_restored_move_does_not_destroy_the_guest_that_it_led_to(sim, cloud):
         sim.people.say(server_id, kinds.CONFIRM)
         sim.at_rest(server_id)
     cloud.world.run(700)
-    assert in_doubt(cloud) == ["host1", "host2"]
-    for host in cloud.hosts:
-        sim.people.settle_doubts(host)
+    assert "host2" in in_doubt(cloud)
+    # The source may contradict the books only once orders go to it again.
+    while doubted := in_doubt(cloud):
+        for name in doubted:
+            sim.people.settle_doubts(cloud.host(name))
+        cloud.world.run(20)
     sim.await_settled(60)
     assert sim.people.reset_state(server_id, VmState.ACTIVE)
     sim.await_settled(10)

@@ -15,6 +15,7 @@ KINDS = [
 KINDS.remove(kinds.BUILD)
 KINDS.remove(kinds.SOFT_DELETE)
 INTERRUPTIONS = [kinds.DELETE, kinds.DELETE, kinds.SOFT_DELETE]
+VOLUMES = [[], [], [], [], ["brought"], ["root brought"], ["root made doomed", "brought doomed"], ["made doomed"]]
 GROUPS = [("affinity", None), ("anti-affinity", None), ("anti-affinity", 2), ("soft-affinity", None)]
 
 
@@ -28,7 +29,7 @@ class Work:
 
     def do(self):
         people, random = self.people, self.random
-        alive = [server_id for server_id in people.ports_asked if server_id not in people.deleted]
+        alive = [server_id for server_id in people.servers if server_id not in people.deleted]
         if random.random() * POPULATION >= len(alive) - POPULATION / 2:
             self._create()
             return
@@ -57,14 +58,15 @@ class Work:
         group_id = random.choice(list(self.people.groups)) if random.random() < 0.35 else None
         for _ in range(random.choice([1, 1, 3])):
             ports = {"new_ports": random.choice([0, 0, 1, 2]), "bring_port": random.random() < 0.1}
-            self._interrupt_at_times(self.people.create(random.choice(FLAVORS), group_id=group_id, **ports))
+            wishes = {"group_id": group_id, "volumes": random.choice(VOLUMES), **ports}
+            self._interrupt_at_times(self.people.create(random.choice(FLAVORS), **wishes))
 
     def _ask(self, server, kind):
         random, options = self.random, {}
         if kind is kinds.RESIZE:
             options["flavor"] = random.choice([flavor for flavor in FLAVORS if flavor != server.flavor])
         elif kind is kinds.REBUILD:
-            options["image"] = Image(id=random.choice("xy"))
+            options["image"] = server.image if server.image.on_volume else Image(id=random.choice("xy"))
         elif kind is kinds.EVACUATE:
             options["arrive_stopped"] = random.random() < 0.3
         if (kind.move or kind is kinds.UNSHELVE) and kind is not kinds.RESIZE and random.random() < 0.15:
@@ -73,6 +75,8 @@ class Work:
             return
         self._interrupt_at_times(server.id)
         self._soon(self.simulation.write_to_disk, server.id)
+        if kind.operation in kinds.DEVICE_CHANGES and random.random() < 0.4:
+            self._soon(self.people.ask, server.id, random.choice(list(kinds.DEVICE_CHANGES.values())))
         if kind is kinds.LIVE_MIGRATE and random.random() < 0.4:
             self._soon(self.people.say, server.id, random.choice([kinds.ABORT, kinds.FORCE_COMPLETE]))
 

@@ -1,0 +1,148 @@
+"""The volume service (Cinder v3). Its attachments are called links here, since that word has another meaning."""
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any, Self, TypeVar
+
+import msgspec
+import requests
+from oslo_config import cfg
+
+from wharfinger.clients.neighbour import Neighbour, Refused, is_id
+
+T = TypeVar("T")
+
+SECTION = "cinder"
+# The first in which an attachment can be completed.
+HEADERS = {"OpenStack-API-Version": "volume 3.44"}
+# In the metadata of each volume and snapshot that is made here, so that one whose creation went unanswered is found.
+TAG = "wharfinger_id"
+# Cinder's answer when a storage backend will not do it.
+BACKEND_FAILED = (500,)
+
+
+class VolumeRecord(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    status: str
+    size: int
+    project_id: str | None = msgspec.field(default=None, name="os-vol-tenant-attr:tenant_id")
+    bootable: str = "false"
+    multiattach: bool = False
+    encrypted: bool = False
+    volume_type: str | None = None
+    image_metadata: dict[str, str] = msgspec.field(default={}, name="volume_image_metadata")
+
+
+class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    status: str
+    size: int
+    volume_id: str
+    project_id: str | None = msgspec.field(default=None, name="os-extended-snapshot-attributes:project_id")
+
+
+class Link(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    status: str
+    connection: dict[str, object] = msgspec.field(default={}, name="connection_info")
+
+    def __repr__(self) -> str:
+        # The connection may hold a password.
+        return f"Link(id={self.id!r}, ...)"
+
+
+def is_configured(conf: cfg.ConfigOpts) -> bool:
+    return bool(conf[SECTION].auth_type or conf[SECTION].endpoint_override)
+
+
+class VolumeClient:
+    """Acts as this service. Any call may raise Refused, or Unreachable, after which a write may have been done."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._cinder = Neighbour(conf, SECTION, "v3", optional=True)
+        self._token: str | None = None
+
+    def as_user(self, token: str) -> Self:
+        client = copy.copy(self)
+        client._token = token
+        return client
+
+    def volume(self, volume_id: str) -> VolumeRecord | None:
+        return self._find("volume", volume_id, VolumeRecord)
+
+    def snapshot(self, snapshot_id: str) -> SnapshotRecord | None:
+        return self._find("snapshot", snapshot_id, SnapshotRecord)
+
+    def make_volume(self, tag: str, fields: Mapping[str, object]) -> VolumeRecord:
+        body = {"volume": {**fields, "metadata": {TAG: tag}}}
+        return self._one(self._call("POST", "volumes", json=body), "volume", VolumeRecord)
+
+    def made_for(self, tag: str) -> list[VolumeRecord]:
+        return self._all("volumes", "/detail", VolumeRecord, metadata=json.dumps({TAG: tag}))
+
+    def delete_volume(self, volume_id: str) -> None:
+        self._delete(f"volumes/{volume_id}")
+
+    def make_snapshot(self, tag: str, volume_id: str, name: str) -> SnapshotRecord:
+        body = {"snapshot": {"volume_id": volume_id, "name": name, "force": True, "metadata": {TAG: tag}}}
+        return self._one(self._call("POST", "snapshots", json=body), "snapshot", SnapshotRecord)
+
+    def delete_snapshots(self, tag: str, project_id: str) -> bool:
+        """Those that were made with this tag. Returns False while one is still being made."""
+        found = self._all("snapshots", "/detail", SnapshotRecord, metadata=json.dumps({TAG: tag}))
+        own = [snapshot for snapshot in found if snapshot.project_id == project_id]
+        for snapshot in own:
+            if snapshot.status in ("available", "error"):
+                self._delete(f"snapshots/{snapshot.id}")
+        return all(snapshot.status != "creating" for snapshot in own)
+
+    def links(self, volume_id: str, server_id: str) -> list[Link]:
+        return self._all("attachments", "", Link, volume_id=volume_id, instance_id=server_id)
+
+    def link(self, volume_id: str, server_id: str, connector: Mapping[str, object] | None = None) -> Link:
+        """Reserve the volume, and with a connector export it too.
+
+        That takes one call, since Cinder adds no connector to a reservation while another host has the volume.
+        """
+        fields = {"volume_uuid": volume_id, "instance_uuid": server_id, "connector": connector}
+        response = self._call(
+            "POST", "attachments", json={"attachment": fields}, final=BACKEND_FAILED * bool(connector)
+        )
+        return self._one(response, "attachment", Link)
+
+    def complete(self, link_id: str) -> None:
+        self._call("POST", f"attachments/{link_id}/action", json={"os-complete": None})
+
+    def unlink(self, link_id: str) -> None:
+        # Cinder deletes an attachment that is in use only if the request comes with a service token.
+        self._delete(f"attachments/{link_id}", vouched=True, final=BACKEND_FAILED)
+
+    def _call(self, method: str, path: str, **request: Any) -> requests.Response:
+        return self._cinder.call(method, path, self._token, headers=HEADERS, **request)
+
+    def _delete(self, path: str, **request: Any) -> None:
+        try:
+            self._call("DELETE", path, **request)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+
+    def _find(self, kind: str, item_id: str, shape: type[T]) -> T | None:
+        try:
+            return self._one(self._call("GET", f"{kind}s/{item_id}"), kind, shape) if is_id(item_id) else None
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    def _one(self, response: requests.Response, key: str, shape: type[T]) -> T:
+        return self._convert(self._cinder.read(response, dict[str, dict[str, Any]]).get(key, {}), shape)
+
+    def _all(self, key: str, view: str, shape: type[T], **filters: str) -> list[T]:
+        """In every project. These filters match a handful at most, so there is one page."""
+        page = self._cinder.read(self._call("GET", key + view, params={"all_tenants": "1", **filters}), dict[str, Any])
+        return [self._convert(item, shape) for item in self._cinder.convert(page.get(key), list[dict[str, Any]])]
+
+    def _convert(self, item: Mapping[str, Any], shape: type[T]) -> T:
+        return self._cinder.convert({name: value for name, value in item.items() if value is not None}, shape)

@@ -1,0 +1,155 @@
+"""Ports and volumes. Where each must be usable follows from the claims, as allocations do.
+
+A claim lists the devices that its guest may have. A volume is exported to just the hosts of those claims, and a device
+that is leaving is freed once no claim lists it. So no operation needs to undo what it has attached.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+from wharfinger.apidb.devices import is_detaching, shown_volume
+from wharfinger.apidb.records import Attachment, Claim, Goal, ImageRequest, Phase, VmState, VolumeRequest
+from wharfinger.common import actions
+from wharfinger.common.abilities import Ability
+from wharfinger.common.messages import Outcome
+from wharfinger.common.model import Power, Vif, Volume
+from wharfinger.conductor import claims
+from wharfinger.conductor.account import Account, MissingRecord
+from wharfinger.conductor.attachments import aim
+
+UNPLUG_AGAIN_SECONDS = 10
+# A guest's devices cannot be changed while it is like this.
+FROZEN = (Power.SUSPENDED, Power.RESCUED)
+
+
+def kept(account: Account) -> list[Attachment]:
+    return [item for item in account.attachments if item.is_device and item.phase is Phase.KEPT]
+
+
+def hold(claim: Claim, *devices: Attachment) -> None:
+    claim.devices += tuple(item.id for item in devices if item.id not in claim.devices)
+
+
+def let_go(claim: Claim, *devices: Attachment) -> None:
+    gone = {item.id for item in devices}
+    claim.devices = tuple(held for held in claim.devices if held not in gone)
+
+
+def leave(device: Attachment) -> None:
+    device.phase, device.asked = Phase.LEAVING, None
+
+
+def give_up_all(account: Account) -> None:
+    """A server that never ran takes with it only the volumes that were made for it."""
+    ran = account.server.first_launched_at is not None
+    for item in account.attachments:
+        if isinstance(item.request, VolumeRequest) and item.phase is Phase.KEPT and not is_detaching(item):
+            item.discard = item.request.delete_on_termination if ran else not item.brought
+        if item.is_device:
+            leave(item)
+        else:
+            aim(item, Goal.FREED)
+
+
+def bind_ports(account: Account, *sites: Claim) -> None:
+    hosts = tuple(account.site(claim).host for claim in sites)
+    for item in kept(account):
+        if item.is_port:
+            aim(item, Goal.BOUND, hosts)
+
+
+def reread_ports(account: Account, claim: Claim) -> None:
+    """After a spawn on bare metal, each has the MAC address of a real NIC."""
+    if account.site(claim).is_bare_metal:
+        for item in kept(account):
+            item.refresh()
+
+
+def follow_claims(account: Account) -> None:
+    for claim in account.claims:
+        site = account.site(claim)
+        if Ability.INTERFACES not in site.abilities:
+            let_go(claim, *(item for item in leftovers(account, claim) if item.is_port))
+        if claim.releasing and not claim.may_run and (site.forced_down or not site.up):
+            # Its guest can write no more, and the volumes need not wait for its host's return.
+            claim.devices = ()
+    for item in account.attachments:
+        if item.is_volume or item.phase is Phase.LEAVING:
+            holders = list(_holders(account, item))
+            if item.phase is not Phase.LEAVING:
+                aim(item, Goal.BOUND, tuple(sorted({account.site(claim).host for claim in holders})))
+            elif not holders:
+                aim(item, Goal.FREED)
+
+
+def follow_server(account: Account) -> None:
+    """Between operations, the ports are where the server is, and whatever it no longer wants is let go."""
+    home, state = account.home, account.server.vm_state
+    shelved = state in (VmState.SHELVED, VmState.SHELVED_OFFLOADED)
+    for item in account.attachments:
+        if isinstance(item.request, ImageRequest):
+            if not (item.request.shelf and shelved):
+                aim(item, Goal.FREED)
+        elif not (home or shelved) or (item.phase is Phase.JOINING and item.asked is None):
+            leave(item)
+        else:
+            # No operation is there to hear of a refusal, so it is tried again.
+            item.fault = None
+    bind_ports(account, *filter(None, [home]))
+    if home and home.action is None and home.power not in FROZEN and leftovers(account, home):
+        _unplug(account, home)
+
+
+def leftovers(account: Account, claim: Claim) -> list[Attachment]:
+    """What the claim's guest may still have, and should not."""
+    return [item for item in account.attachments if item.phase is Phase.LEAVING and item.id in claim.devices]
+
+
+def setting(account: Account, claim: Claim, *joining: Attachment) -> actions.SetDevices:
+    """The devices that the claim's guest should have, as its host needs them described."""
+    host, devices = account.site(claim).host, [*kept(account), *joining]
+    return actions.SetDevices(
+        vifs=tuple(vif for item in devices if (vif := _vif(item, host))),
+        volumes=tuple(_volume(item, host) for item in devices if item.is_volume),
+    )
+
+
+def show(account: Account) -> None:
+    server, home = account.server, account.home
+    had = [
+        item for item in account.attachments if item.phase is not Phase.LEAVING or (home and item.id in home.devices)
+    ]
+    server.vifs = tuple(item.vif for item in had if item.vif and item.phase is not Phase.JOINING)
+    server.volumes = tuple(shown_volume(item, server.host) for item in had if item.is_volume and item.resource_id)
+
+
+def _holders(account: Account, item: Attachment) -> Iterator[Claim]:
+    """A port can be taken from a guest that is to be destroyed. A volume cannot: that guest may still write to it."""
+    return (claim for claim in account.claims if item.id in claim.devices and (item.is_volume or not claim.releasing))
+
+
+def _unplug(account: Account, home: Claim) -> None:
+    if home.outcome is Outcome.DONE or account.now >= home.send_at + UNPLUG_AGAIN_SECONDS:
+        # A restored database may have lost an export. The operator then settles the doubt first.
+        with contextlib.suppress(MissingRecord):
+            claims.order(account, home, setting(account, home))
+    else:
+        account.look_again_at(home.send_at + UNPLUG_AGAIN_SECONDS)
+
+
+def _vif(port: Attachment, host: str) -> Vif | None:
+    return (port.standby_vif or port.vif) if port.hosts[1:] == (host,) else port.vif
+
+
+def _volume(item: Attachment, host: str) -> Volume:
+    request, state = item.request, item.volume
+    if not (isinstance(request, VolumeRequest) and item.resource_id and state and host in state.exports):
+        raise MissingRecord
+    return Volume(
+        id=item.resource_id,
+        device=request.device,
+        size_gb=state.size_gb,
+        boot_index=request.boot_index,
+        bus=request.bus,
+        connection=state.exports[host].connection,
+    )

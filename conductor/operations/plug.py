@@ -1,0 +1,155 @@
+"""Attaching and detaching one port or volume, and showing a guest that a volume has grown.
+
+A device that fails to attach is left to leave: the host lets go of it, and then it is freed. One that the guest will
+not give up stays attached.
+"""
+
+import msgspec
+
+from wharfinger.apidb import kinds
+from wharfinger.apidb.records import Attachment, Fault, Phase
+from wharfinger.common.actions import starts_guest
+from wharfinger.conductor import devices
+from wharfinger.conductor.job import Job
+from wharfinger.conductor.workflow import End, Then, Workflow
+
+GIVEN_UP = Fault(code=409, message="The port or volume is no longer there to be attached.")
+
+
+class Change(msgspec.Struct):
+    attachment_id: str
+
+
+ATTACH = Workflow("attach-volume", Change)
+
+
+@ATTACH.step
+def connect(job: Job[Change]) -> Then:
+    device = _take_up(job)
+    if device is None or device.phase is not Phase.JOINING:
+        return End(GIVEN_UP)
+    if fault := _changed_state(job):
+        return End(fault)
+    return job.attach_one(device, job.account.home, then=plug, otherwise=hand_back)
+
+
+@ATTACH.step
+def plug(job: Job[Change]) -> Then:
+    device = _find(job)
+    if device is None or device.phase is not Phase.JOINING:
+        return job.go(hand_back, GIVEN_UP)
+    if job.account.home is None:
+        return job.go(keep)
+    return job.order(job.home, devices.setting(job.account, job.home, device), then=keep, otherwise=pull_out)
+
+
+@ATTACH.step
+def keep(job: Job[Change]) -> Then:
+    device = _find(job)
+    if device is None or device.phase is not Phase.JOINING:
+        return End(GIVEN_UP)
+    # Only now is a volume shown as in use, so that whoever waits for that finds the server free.
+    device.phase = Phase.KEPT
+    if device.is_volume:
+        device.refresh()
+    return End()
+
+
+@ATTACH.step
+def hand_back(job: Job[Change]) -> Then:
+    """No order has named it."""
+    if (device := _find(job)) and job.account.home:
+        devices.let_go(job.home, device)
+    return End(job.fault)
+
+
+@ATTACH.step
+def pull_out(job: Job[Change]) -> Then:
+    if device := _find(job):
+        devices.leave(device)
+    job.tell(job.home, devices.setting(job.account, job.home))
+    return End(job.fault)
+
+
+DETACH = Workflow("detach-volume", Change)
+
+
+@DETACH.step
+def unplug(job: Job[Change]) -> Then:
+    device = _take_up(job)
+    if device is None:
+        return End()
+    if fault := _changed_state(job):
+        return End(fault)
+    devices.leave(device)
+    if job.account.home is None:
+        return End()
+    action = devices.setting(job.account, job.home)
+    return job.order(job.home, action, then=unplugged, otherwise=put_back, overdue=go_on_later)
+
+
+@DETACH.step
+def unplugged(job: Job[Change]) -> Then:
+    return End()
+
+
+@DETACH.step
+def put_back(job: Job[Change]) -> Then:
+    if (device := _find(job)) and device.id in job.home.devices and (device.vif or device.volume):
+        device.phase = Phase.KEPT
+        device.refresh()
+        job.tell(job.home, devices.setting(job.account, job.home))
+    return End(job.fault)
+
+
+@DETACH.step
+def go_on_later(job: Job[Change]) -> Then:
+    """The guest may have let go of it already, so there is no way back."""
+    return End(job.fault)
+
+
+EXTEND = Workflow("extend-volume", Change)
+
+
+@EXTEND.step
+def measure(job: Job[Change]) -> Then:
+    device = _take_up(job)
+    if device is None or device.phase is not Phase.KEPT:
+        return End()
+    device.refresh()
+    return job.attach_one(device, job.account.home, then=grow, otherwise=end)
+
+
+@EXTEND.step
+def grow(job: Job[Change]) -> Then:
+    home = job.account.home
+    # Such a guest sees the size when it next boots.
+    if home is None or home.power in devices.FROZEN or (home.action and starts_guest(home.action)):
+        return End()
+    return job.order(home, devices.setting(job.account, home), then=end, otherwise=end)
+
+
+@EXTEND.step
+def end(job: Job[Change]) -> Then:
+    return End(job.fault)
+
+
+def _find(job: Job[Change]) -> Attachment | None:
+    return next((item for item in job.account.attachments if item.id == job.state.attachment_id), None)
+
+
+def _take_up(job: Job[Change]) -> Attachment | None:
+    device = _find(job)
+    if device and device.asked and device.asked.kind == job.operation.kind:
+        device.asked = None
+    return device
+
+
+def _changed_state(job: Job[Change]) -> Fault | None:
+    """A change that has queued was checked against the server as it was then."""
+    if job.server.vm_state in kinds.DEVICE_CHANGES[job.operation.kind].allowed_in:
+        return None
+    return Fault(code=409, message=f"By the time that its turn came, the server was {job.server.vm_state}.")
+
+
+WORKFLOWS = [ATTACH, ATTACH.under("attach-interface"), DETACH, DETACH.under("detach-interface"), EXTEND]

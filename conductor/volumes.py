@@ -1,0 +1,119 @@
+"""Errands to the volume service.
+
+A server's volume has one attachment there for each host that may use it, or else one that only reserves it. The new
+ones are made before the last of the old is deleted, so the volume is never free in between.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from wharfinger.apidb.records import Export, Phase, VolumeState
+from wharfinger.clients.neighbour import Refused
+from wharfinger.clients.volume import Link, VolumeRecord
+from wharfinger.conductor.errands import InProgress, LeasedErrand
+from wharfinger.conductor.events import Errand, ErrandDone
+
+LOG = logging.getLogger(__name__)
+
+BEING_MADE = ("creating", "downloading", "restoring-backup")
+
+
+class Volumes(Protocol):
+    def volume(self, volume_id: str) -> VolumeRecord | None: ...
+    def made_for(self, tag: str) -> list[VolumeRecord]: ...
+    def delete_volume(self, volume_id: str) -> None: ...
+    def links(self, volume_id: str, server_id: str) -> list[Link]: ...
+    def link(self, volume_id: str, server_id: str, connector: Mapping[str, object] | None = None) -> Link: ...
+    def complete(self, link_id: str) -> None: ...
+    def unlink(self, link_id: str) -> None: ...
+    def delete_snapshots(self, tag: str, project_id: str) -> bool: ...
+
+
+class VolumeErrand(LeasedErrand):
+    refusal = "A volume could not be attached"
+
+    def __init__(self, volumes: Volumes, now: Callable[[], float], errand: Errand) -> None:
+        super().__init__(now, errand)
+        self._volumes = volumes
+        self._untidy = False
+
+    def _bind(self) -> ErrandDone:
+        volume, before = self._find(), self._attachment.volume
+        if volume is None and before:
+            return self._done(taken_away=True)
+        if volume is None:
+            raise Refused(404, f"Volume {self._resource_id} is gone." if self._resource_id else "It was never made.")
+        if before is None and volume.status in BEING_MADE:
+            raise InProgress
+        if before is None and volume.status == "error":
+            raise Refused(400, f"The volume service failed to make volume {volume.id}.")
+
+        links = {link.id: link for link in self._volumes.links(volume.id, self._server_id)}
+        exports = {host: export for host, export in (before.exports if before else {}).items() if export.id in links}
+        in_use = {export.id for export in exports.values()}
+        # While one is half made, the volume service takes no other.
+        for link in links.values():
+            if link.status == "attaching" and not (link.id in in_use and self._attachment.phase is Phase.JOINING):
+                self._require_lease()
+                self._volumes.complete(link.id)
+        reservation = None if exports else self._reserve(volume, links)
+        self._resource_id = volume.id
+        # Before any new export: deleting one may cut off its host, which may be the same.
+        for link_id in sorted(links.keys() - in_use - {reservation}):
+            self._unlink(link_id)
+        exports |= {host: self._export(volume, host) for host in self._attachment.hosts if host not in exports}
+        if exports and reservation:
+            self._unlink(reservation)
+        state = VolumeState(size_gb=volume.size, exports=exports, reservation_id=None if exports else reservation)
+        return self._done(volume=state, untidy=self._untidy)
+
+    def _reserve(self, volume: VolumeRecord, links: Mapping[str, Link]) -> str:
+        if reserved := sorted(link.id for link in links.values() if link.status == "reserved"):
+            return reserved[0]
+        self._require_lease()
+        return self._volumes.link(volume.id, self._server_id).id
+
+    def _export(self, volume: VolumeRecord, host: str) -> Export:
+        self._require_lease()
+        device = getattr(self._attachment.request, "device", None)
+        connector = {**self._errand.connectors[host], "host": host, "mountpoint": device}
+        link = self._volumes.link(volume.id, self._server_id, connector)
+        if self._attachment.phase is not Phase.JOINING:
+            self._require_lease()
+            self._volumes.complete(link.id)
+        return Export(id=link.id, connection=link.connection)
+
+    def _unlink(self, link_id: str) -> None:
+        """One that cannot be deleted now must not keep the server from its other hosts."""
+        self._require_lease()
+        try:
+            self._volumes.unlink(link_id)
+        except Refused as refusal:
+            LOG.warning("Server %s: attachment %s is not deleted yet: %s", self._server_id, link_id, refusal.message)
+            self._untidy = True
+
+    def _free(self) -> None:
+        volume = self._find()
+        if volume is None:
+            return
+        for link in self._volumes.links(volume.id, self._server_id):
+            self._require_lease()
+            self._volumes.unlink(link.id)
+        if not self._attachment.discard or volume.status == "deleting":
+            return
+        if volume.status in BEING_MADE:
+            raise InProgress
+        self._require_lease()
+        try:
+            self._volumes.delete_volume(volume.id)
+        except Refused as refusal:
+            # It has snapshots, say, or has been attached elsewhere.
+            LOG.warning("Server %s: volume %s is left to its owner: %s", self._server_id, volume.id, refusal.message)
+
+    def _find(self) -> VolumeRecord | None:
+        if self._resource_id:
+            found = [volume] if (volume := self._volumes.volume(self._resource_id)) else []
+        else:
+            found = self._volumes.made_for(self._attachment.id)
+        return next((volume for volume in found if volume.project_id == self._errand.project_id), None)

@@ -1,0 +1,263 @@
+"""Image, network and volume services in memory. They keep the rules of the real ones that the errands rely on."""
+
+import msgspec
+
+from wharfinger.clients.image import Found
+from wharfinger.clients.neighbour import Refused
+from wharfinger.clients.network import Binding, Port
+from wharfinger.clients.volume import Link, VolumeRecord
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.model import Image, Vif
+
+# Within what the conductor allows for: twice a lease.
+LATEST_EFFECT = 15.0
+
+
+class Neighbour:
+    """A write may fail, take effect with its answer lost, or take effect well after its caller has given up."""
+
+    def __init__(self, world):
+        self.world = world
+
+    def _read(self, answer):
+        if self.world.chance("neighbour"):
+            raise Unreachable("A neighbour is away.")
+        return answer
+
+    def _write(self, effect):
+        def land_late():
+            try:
+                effect()
+            except (Refused, LookupError):
+                self.world.log("a late call to a neighbour is refused")
+
+        if self.world.chance("neighbour"):
+            if self.world.random.random() < 0.7:
+                self.world.after(self.world.random.choice([0, self.world.random.uniform(0, LATEST_EFFECT)]), land_late)
+            raise Unreachable("A neighbour timed out.")
+        answer = effect()
+        self.world.crash_point("after a call to a neighbour")
+        return answer
+
+
+class Glance(Neighbour):
+    def __init__(self, world):
+        super().__init__(world)
+        self.images = {}
+        self.data = {}
+
+    def create(self, image_id, server_id):
+        image = Image(id=image_id, properties={"instance_uuid": server_id})
+        self._write(lambda: self.images.update({image_id: image}))
+
+    def find(self, image_id):
+        image = self.images.get(image_id)
+        return self._read(image and Found(image, "active" if image_id in self.data else "queued"))
+
+    def upload(self, image_id, data, disk_format=None):
+        self._write(lambda: self.data.setdefault(self.images[image_id].id, b"".join(data)))
+
+    def download(self, image_id):
+        return self._read([self.data[image_id]])
+
+    def delete(self, image_id):
+        self._write(lambda: (self.images.pop(image_id, None), self.data.pop(image_id, None)))
+
+
+class Neutron(Neighbour):
+    def __init__(self, world):
+        super().__init__(world)
+        self.ports = {}
+        # The hosts of each port's inactive bindings.
+        self.standby = {}
+        # Hosts that no port can be bound to.
+        self.unbindable = set()
+        # Says whether a guest on a host has a port plugged. With None, a port works once it is bound.
+        self.is_plugged = None
+
+    def add(self, project_id, **fields):
+        port = Port(id=self.world.new_id(), project_id=project_id, network_id="net", mac="mac", revision=1, **fields)
+        self.ports[port.id], self.standby[port.id] = port, set()
+        return port
+
+    def port(self, port_id):
+        return self._read(port_id in self.ports and self._shown(self.ports[port_id])) or None
+
+    def ports_of(self, device_id):
+        return self._read([self._shown(port) for port in self.ports.values() if port.device_id == device_id])
+
+    def describe(self, port, *, new=False):
+        return self._read(Vif(port_id=port.id, mac=port.mac, network_id="net", network_name="net", vif_type="ovs"))
+
+    def create_port(self, fields):
+        def create():
+            return self._change(self.add(fields["project_id"], description=fields["description"]), fields)
+
+        return self._write(create)
+
+    def update_port(self, port_id, fields, *, revision=None):
+        def update():
+            if revision not in (None, self._existing(port_id).revision):
+                raise Refused(412, "The port has changed.")
+            if fields.get("binding:host_id") in self.standby[port_id]:
+                raise Refused(409, "The port has a binding on that host already.")
+            return self._change(self.ports[port_id], fields)
+
+        return self._write(update)
+
+    def delete_port(self, port_id):
+        self._write(lambda: self.ports.pop(port_id, None))
+
+    def bindings(self, port_id):
+        port = self.ports.get(port_id)
+        inactive = [Binding(host=host, status="INACTIVE", vif_type="ovs") for host in sorted(self.standby[port_id])]
+        return self._read(port and [Binding(host=port.host, status="ACTIVE", vif_type=port.vif_type), *inactive])
+
+    def add_binding(self, port, host, profile):
+        def add():
+            if host in (self._existing(port.id).host, *self.standby[port.id]):
+                raise Refused(409, "The binding exists.")
+            if host in self.unbindable:
+                raise Refused(500, "It cannot be bound.")
+            self.standby[port.id].add(host)
+            return Binding(host=host, status="INACTIVE", vif_type="ovs")
+
+        return self._write(add)
+
+    def activate_binding(self, port_id, host):
+        def activate():
+            port = self._existing(port_id)
+            if host not in self.standby[port_id]:
+                raise Refused(409, "It is active, or gone.")
+            self.standby[port_id] ^= {host, port.host} - {""}
+            self._change(port, {"binding:host_id": host, "binding:profile": {}})
+
+        self._write(activate)
+
+    def delete_binding(self, port_id, host):
+        def delete():
+            self.standby[port_id].discard(host)
+            if self._existing(port_id).host == host:
+                self._change(self.ports[port_id], {"binding:host_id": None})
+
+        self._write(delete)
+
+    def _existing(self, port_id):
+        if port_id not in self.ports:
+            raise Refused(404, "No such port.")
+        return self.ports[port_id]
+
+    def _shown(self, port):
+        works = port.vif_type == "ovs" and (self.is_plugged is None or self.is_plugged(port))
+        return msgspec.structs.replace(port, status="ACTIVE" if works else "DOWN")
+
+    def _change(self, port, fields):
+        host = fields.get("binding:host_id", port.host) or ""
+        changes = {
+            "host": host,
+            "vif_type": "binding_failed" if host in self.unbindable else "ovs" if host else "unbound",
+            "device_id": fields.get("device_id", port.device_id),
+            "profile": fields.get("binding:profile", port.profile),
+        }
+        self.ports[port.id] = msgspec.structs.replace(port, revision=port.revision + 1, **changes)
+        return self._shown(self.ports[port.id])
+
+
+class Attachment(msgspec.Struct):
+    volume_id: str
+    server_id: str
+    host: str | None
+    status: str
+
+
+class Cinder(Neighbour):
+    def __init__(self, world):
+        super().__init__(world)
+        self.sizes = {}
+        self.tags = {}
+        self.ready_at = {}
+        self.attachments = {}
+        # The volume of each, by its tag.
+        self.snapshots = {}
+        # Hosts that nothing can be exported to.
+        self.unreachable = set()
+
+    def add(self, tag=None, seconds=0):
+        volume_id = self.world.new_id()
+        self.sizes[volume_id], self.tags[volume_id], self.ready_at[volume_id] = 1, tag, self.world.now + seconds
+        return volume_id
+
+    def status(self, volume_id):
+        if self.world.now < self.ready_at[volume_id]:
+            return "downloading"
+        first = min((link.status for link in self.attachments_of(volume_id)), default="available")
+        return "in-use" if first == "attached" else first
+
+    def attachments_of(self, volume_id):
+        return [link for link in self.attachments.values() if link.volume_id == volume_id]
+
+    def make_volume(self, tag, seconds):
+        return self._write(lambda: self.add(tag, seconds))
+
+    def make_snapshots(self, tag, volume_id):
+        self._write(lambda: self.snapshots.update({tag: volume_id}))
+
+    def delete_snapshots(self, tag, project_id):
+        self._write(lambda: self.snapshots.pop(tag, None))
+        return True
+
+    def volume(self, volume_id):
+        return self._read(self._shown(volume_id) if volume_id in self.sizes else None)
+
+    def made_for(self, tag):
+        return self._read([self._shown(volume_id) for volume_id in self.sizes if self.tags[volume_id] == tag])
+
+    def delete_volume(self, volume_id):
+        def delete():
+            if volume_id in self.sizes and self.status(volume_id) != "available":
+                raise Refused(400, "It is not available.")
+            self.sizes.pop(volume_id, None)
+
+        self._write(delete)
+
+    def links(self, volume_id, server_id):
+        own = {key: link for key, link in self.attachments.items() if link.server_id == server_id}
+        return self._read(
+            [Link(id=key, status=link.status) for key, link in own.items() if link.volume_id == volume_id]
+        )
+
+    def link(self, volume_id, server_id, connector=None):
+        def link():
+            if volume_id not in self.sizes:
+                raise Refused(404, "No such volume.")
+            status, host = self.status(volume_id), connector and connector["host"]
+            own = any(other.server_id == server_id for other in self.attachments_of(volume_id))
+            if not (status == "available" or (own and status in ("in-use", "reserved"))):
+                raise Refused(400, f"It is {status}.")
+            link_id = self.world.new_id()
+            self.attachments[link_id] = made = Attachment(volume_id, server_id, None, "reserved")
+            if host in self.unreachable:
+                raise Refused(500, "The backend has failed.")
+            if host:
+                made.host, made.status = host, "attaching"
+            return Link(id=link_id, status=made.status, connection={"host": host} if host else {})
+
+        return self._write(link)
+
+    def complete(self, link_id):
+        def complete():
+            if link_id not in self.attachments:
+                raise Refused(404, "No such attachment.")
+            self.attachments[link_id].status = "attached"
+
+        self._write(complete)
+
+    def unlink(self, link_id):
+        def unlink():
+            if link := self.attachments.pop(link_id, None):
+                self.world.touch(link.host, link.server_id)
+
+        self._write(unlink)
+
+    def _shown(self, volume_id):
+        return VolumeRecord(id=volume_id, status=self.status(volume_id), size=self.sizes[volume_id], project_id="x")

@@ -193,6 +193,7 @@ def test_a_destroy_that_met_a_lock_looks_again_before_it_tries_again(bed):
     bed.ironic.move(old.node_id, "deleted", "available")
 
 
+@pytest.mark.slow
 def test_a_busy_node_is_waited_for_but_not_for_ever(bed):
     guest = bed.spawn(guest=placed(bed))
     bed.ironic.force(guest.node_id, reservation="another-conductor")

@@ -90,6 +90,7 @@ def test_a_daemon_lists_only_its_conductor_group_and_shard(bed):
     bed.ironic.remove(shard)
 
 
+@pytest.mark.slow
 def test_a_pass_over_a_thousand_nodes_is_three_reads_and_half_a_listing_is_none(bed):
     node_ids = {*bed.node_ids, *bed.ironic.copy(bed.node_id, 1000 - len(bed.node_ids))}
     driver = bed.make_driver(ironic={"list_interval": 3600})
@@ -107,6 +108,7 @@ def test_a_pass_over_a_thousand_nodes_is_three_reads_and_half_a_listing_is_none(
     ] * 3
 
 
+@pytest.mark.slow
 def test_a_password_goes_to_ironic_or_buys_a_token_for_it(bed, cloud):
     auth = cloud.clouds["wharfinger"]["auth"]
     bed.make_driver(ironic={"auth_type": "http_basic", "username": "a", "password": "b"}).nodes()

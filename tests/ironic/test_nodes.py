@@ -61,6 +61,7 @@ def test_maintenance_traits_and_capabilities_decide_which_node_a_server_gets(sit
     assert admin.boot(flavorRef=flavor)[NODE] == mended
 
 
+@pytest.mark.slow
 def test_a_node_that_is_deleted_and_enrolled_again_has_its_old_provider(site):
     resource_class, flavor, node_id = site.rack()
     site.ironic.call("DELETE", f"/nodes/{node_id}")
@@ -113,6 +114,7 @@ def test_a_node_does_not_pass_to_another_host_in_the_middle_of_a_deploy(site):
     assert sum("/provision" in request.path for request in site.proxy.writes(since)) == 1
 
 
+@pytest.mark.slow
 def test_a_node_that_is_taken_between_two_listings_keeps_its_provider_and_its_taker(site):
     admin, ironic = site.admin, site.ironic
     resource_class, flavor, *node_ids = site.rack(2)

@@ -110,7 +110,7 @@ class Api:
                 raise HypervisorUnavailable("Ironic gave the same page twice.")
 
     def _send(self, method: str, path: str, **request: Any) -> requests.Response:
-        once = {"status_code_retries": 0, **({} if method == "GET" else {"connect_retries": 0})}
+        once: dict[str, Any] = {"status_code_retries": 0, **({} if method == "GET" else {"connect_retries": 0})}
         try:
             response = self._cloud.baremetal.request(
                 path, method, microversion=MICROVERSION, redirect=False, log=False, **once, **request

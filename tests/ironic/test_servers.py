@@ -122,6 +122,8 @@ def test_what_bare_metal_cannot_do_is_refused_before_anything_changes(site):
     }.items():
         assert "has a driver that cannot" in admin.act(server_id, action, body, expect=400).text
     admin.act(server_id, "evacuate", {}, expect=400)
+    interface = {"interfaceAttachment": {"net_id": admin.network_id}}
+    assert "driver that cannot" in admin.compute.post(f"/servers/{server_id}/os-interface", interface, expect=400).text
     admin.act(server_id, "os-getConsoleOutput", {}, expect=501)
     admin.compute.get(f"/servers/{server_id}/diagnostics", expect=501)
     actions = admin.compute.read(f"/servers/{server_id}/os-instance-actions")["instanceActions"]

@@ -15,6 +15,7 @@ EXIT_USAGE = 2
 MAX_HOSTS = 500
 MAX_CELLS = 50
 MAX_REPLICAS = 16
+DAEMONS = ("api", "placement", "scheduler", "conductor", "cell", "compute")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,6 +56,10 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_up(_command(commands, "up", "run a whole cloud on this machine, until Ctrl-C"))
 
+    check = _managing(commands, "check", "try a daemon's configuration against all that it names", _check)
+    check.add_argument("daemon", choices=DAEMONS)
+    check.epilog = "Run it as the daemon's user. The status is 1 if anything failed."
+
     database = _command(commands, "db", "manage databases").add_subparsers(required=True, metavar="COMMAND")
     _managing(database, "sync", "create or upgrade the API or cell database that the config file names", _db_sync)
 
@@ -84,9 +89,13 @@ def _managing(
     parser.add_argument(
         "--config-file",
         action="append",
-        default=[],
+        dest="config",
+        type="--config-file={}".format,
         metavar="FILE",
-        help="a daemon's config file; may be repeated (default: /etc/wharfinger/wharfinger.conf)",
+        help="a daemon's config file; may be repeated (default: those in /etc/wharfinger)",
+    )
+    parser.add_argument(
+        "--config-dir", action="append", dest="config", type="--config-dir={}".format, metavar="DIR", help="its *.conf"
     )
     parser.set_defaults(run=run)
     return parser
@@ -138,6 +147,12 @@ def _up(arguments: argparse.Namespace) -> None:
     up.run(arguments.dir, layout.Flags(**{name: getattr(arguments, name) for name in layout.Flags.__struct_fields__}))
 
 
+def _check(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli.check import command
+
+    command.run(arguments.daemon, _config_arguments(arguments))
+
+
 def _db_sync(arguments: argparse.Namespace) -> None:
     from wharfinger.cli import db
 
@@ -163,4 +178,4 @@ def _cell_remove(arguments: argparse.Namespace) -> None:
 
 
 def _config_arguments(arguments: argparse.Namespace) -> Sequence[str]:
-    return [f"--config-file={path}" for path in arguments.config_file]
+    return arguments.config or []

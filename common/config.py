@@ -79,11 +79,12 @@ def escape(value: object) -> str:
 @contextlib.contextmanager
 def _libraries_hushed() -> Iterator[None]:
     """Logging is not set up yet, so their warnings would land on the terminal."""
-    logging.disable(logging.WARNING)
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
     try:
         yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
 
 
 def _value(conf: cfg.ConfigOpts, section: str, name: str) -> Any:

@@ -1,0 +1,100 @@
+"""Choosing a daemon's probes, running them, and printing what they find."""
+
+import functools
+import importlib
+import logging
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+
+from oslo_config import cfg
+
+from wharfinger.cli.check import bus, database, host, neighbours, serving
+from wharfinger.cli.check.verdicts import Grade, Probe, Verdict, failed, ok
+from wharfinger.common.daemon import Credential, Daemon
+from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.masking import Masker
+from wharfinger.scheduler import loading
+
+PROBE_SECONDS = 90
+
+
+def run(kind: str, config_arguments: Sequence[str]) -> None:
+    """Raises SetupError, once all is printed, if anything failed."""
+    # Libraries would log each failure again, at length and unmasked.
+    logging.disable()
+    try:
+        failures = _check(kind, config_arguments)
+    finally:
+        logging.disable(logging.NOTSET)
+    if failures:
+        raise SetupError(f"The check failed: {', '.join(dict.fromkeys(failures))}.")
+
+
+def _check(kind: str, config_arguments: Sequence[str]) -> list[str]:
+    daemon: Daemon = importlib.import_module(f"wharfinger.{kind}.daemon").DAEMON
+    try:
+        conf, _ = daemon.configure_alone(config_arguments)
+    except SetupError as error:
+        _show("configuration", failed(str(error)))
+        return ["configuration"]
+    _show("configuration", ok(f"Read {', '.join(conf.config_file) or 'no file'}."))
+    masker, failures = Masker([conf]), []
+    for subject, probe in _probes(kind, daemon, conf):
+        for grade, text in _verdicts(probe):
+            _show(subject, Verdict(grade, masker.mask(text)))
+            failures += [subject] if grade is Grade.FAILED else []
+    return failures
+
+
+def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[str, Probe]]:
+    for credential in daemon.credentials - {Credential.BUS}:
+        yield "database", functools.partial(database.probe, conf, credential.value[0], writes=kind != "scheduler")
+    if Credential.BUS in daemon.credentials:
+        yield "bus", functools.partial(bus.probe, conf, kind)
+    if kind == "conductor":
+        yield "cells", functools.partial(bus.probe_cells, conf)
+    if daemon.address:
+        yield "address", functools.partial(serving.probe_address, *daemon.address(conf))
+        yield "https", functools.partial(serving.probe_certificate, conf)
+        yield "policy", functools.partial(serving.probe_policy, conf, kind)
+        yield "keystone", functools.partial(neighbours.probe_keystone, conf)
+    for section in neighbours.LISTS:
+        if section in conf:
+            yield section, functools.partial(neighbours.probe, conf, section)
+    if kind == "scheduler":
+        yield "plugins", functools.partial(_probe_plugins, conf)
+    if kind == "compute":
+        yield "state", functools.partial(host.probe_state, conf)
+        yield "driver", functools.partial(host.probe_driver, conf)
+    if port := conf.monitoring.port:
+        yield "monitoring", functools.partial(serving.probe_address, conf.monitoring.listen, port)
+
+
+def _probe_plugins(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+    yield ok(f"Loaded {len(loading.load_filters(conf))} filters and {len(loading.load_weighers(conf))} weighers.")
+
+
+def _verdicts(probe: Probe) -> Iterator[Verdict]:
+    """On a thread that can be left behind, since a hypervisor or broker may accept a call and never answer."""
+    found: queue.SimpleQueue[Verdict | None] = queue.SimpleQueue()
+
+    def collect() -> None:
+        try:
+            for verdict in probe():
+                found.put(verdict)
+        except (SetupError, Unreachable) as error:
+            found.put(failed(str(error)))
+        except Exception as error:  # noqa: BLE001 - whatever a library raises is a finding, and the other probes go on
+            found.put(failed(f"{type(error).__name__}: {error}"))
+        found.put(None)
+
+    threading.Thread(target=collect, name="probe", daemon=True).start()
+    try:
+        yield from iter(functools.partial(found.get, timeout=PROBE_SECONDS), None)
+    except queue.Empty:
+        yield failed(f"There was no answer within {PROBE_SECONDS} s.")
+
+
+def _show(subject: str, verdict: Verdict) -> None:
+    print(f"{verdict.grade:8} {subject:14} {' '.join(verdict.text.split())}", flush=True)

@@ -1,0 +1,64 @@
+"""Whether a database answers, has this release's tables, and grants what the daemon needs."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from oslo_config import cfg
+
+from wharfinger.cli.check.verdicts import Grade, Verdict, failed, ok, warning
+from wharfinger.cli.db import ROLES
+from wharfinger.common.db import migrate
+from wharfinger.common.db.database import Database
+from wharfinger.common.errors import Unreachable
+
+CLOCK_SECONDS = 2
+# They match no row, but the server asks for the privilege first.
+WRITES = (
+    "INSERT INTO alembic_version (version_num) SELECT '' WHERE 0",
+    "UPDATE alembic_version SET version_num = '' WHERE 0",
+    "DELETE FROM alembic_version WHERE 0",
+)
+
+
+def probe(conf: cfg.ConfigOpts, section: str, *, writes: bool) -> Iterator[Verdict]:
+    with contextlib.closing(Database.from_config(conf, section)) as database:
+        url = database.engine.url
+        if url.get_backend_name() != "sqlite":
+            yield from database.read(lambda connection: list(_server(connection, url)))
+        elif not Path(url.database or "").is_file():
+            # Connecting would make it.
+            raise Unreachable(f"There is no file {url.database}: run `wharfinger db sync`.")
+        yield (schema := database.read(lambda connection: _schema(connection, section)))
+        if writes and schema.grade is Grade.OK:
+            try:
+                database.write(lambda connection: [connection.exec_driver_sql(write) for write in WRITES])
+            except (Unreachable, sa.exc.DBAPIError) as error:
+                yield failed(f"This daemon must be able to write. {error}")
+
+
+def _server(connection: sa.Connection, url: sa.URL) -> Iterator[Verdict]:
+    asked = time.time()
+    version, clock = connection.exec_driver_sql("SELECT VERSION(), UNIX_TIMESTAMP(NOW(3))").one()
+    skew = max(asked - float(clock), float(clock) - time.time())
+    encrypted = connection.exec_driver_sql("SHOW SESSION STATUS LIKE 'Ssl_cipher'").one()[1]
+    verified = url.query.keys() & {"ssl_ca", "ssl_capath"}
+    channel = "without TLS" if not encrypted else "over TLS" if verified else "over TLS that is not verified"
+    yield ok(f"Logged in to {url.database} on {url.host or 'localhost'} ({version}), {channel}.")
+    if skew > CLOCK_SECONDS:
+        yield warning(f"Its clock and this machine's are {skew:.0f} s apart. Daemons' clocks must agree.")
+
+
+def _schema(connection: sa.Connection, section: str) -> Verdict:
+    role, migrations = ROLES[section]
+    scripts = ScriptDirectory.from_config(migrate.alembic_config(connection, migrations))
+    found = MigrationContext.configure(connection).get_current_revision()
+    if found == scripts.get_current_head():
+        return ok(f"The {role} is up to date.")
+    if found is None or found in {script.revision for script in scripts.walk_revisions()}:
+        return failed(f"The {role} {'is out of date' if found else 'has no tables'}: run `wharfinger db sync`.")
+    return failed(f"This is no {role} of this release: its schema is {found}.")

@@ -1,0 +1,57 @@
+"""Whether Keystone and the neighbour services accept the daemon's own logins."""
+
+from collections.abc import Iterator
+
+import keystoneauth1.exceptions
+import keystoneauth1.loading
+import keystoneauth1.session
+from oslo_config import cfg
+
+from wharfinger.cli.check.verdicts import Verdict, failed, ok, warning
+from wharfinger.clients.neighbour import SERVICE_TYPES, Neighbour, Refused
+from wharfinger.common.errors import SetupError
+from wharfinger.common.http.auth import AUTH_SECTION
+
+ANSWER_SECONDS = 15
+# For each section, the API's version and something that it lists.
+LISTS = {"glance": ("v2", "images"), "neutron": ("v2.0", "networks"), "cinder": ("v3", "volumes")}
+VALIDATING_ROLES = frozenset({"service", "admin"})
+
+
+def probe(conf: cfg.ConfigOpts, section: str) -> Iterator[Verdict]:
+    version, path = LISTS[section]
+    try:
+        Neighbour(conf, section, version).call("GET", path, None, params={"limit": 1})
+    except Refused as refusal:
+        yield failed(f"Listing {path} was refused with {refusal.status}: {refusal.message}")
+    else:
+        yield ok(f"The {SERVICE_TYPES[section]} service accepts the login in [{section}].")
+
+
+def probe_keystone(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+    given = conf[AUTH_SECTION]
+    if not given.auth_type:
+        raise SetupError(f"[{AUTH_SECTION}] auth_type must be set: there is no mode without authentication.")
+    session = keystoneauth1.session.Session(
+        verify=not given.insecure and (given.cafile or True),
+        cert=(given.certfile, given.keyfile) if given.certfile else None,
+        timeout=ANSWER_SECONDS,
+    )
+    try:
+        login = keystoneauth1.loading.load_auth_from_conf_options(conf, AUTH_SECTION)
+        assert login
+        access = login.get_access(session)
+        # Users' tokens are validated at the catalog's address, which need not be auth_url.
+        url = login.get_endpoint(
+            session, service_type="identity", interface=given.interface, region_name=given.region_name, version=(3, 0)
+        )
+        headers = {"X-Subject-Token": access.auth_token}
+        session.get(f"{str(url).rstrip('/')}/auth/tokens", auth=login, headers=headers)
+    except keystoneauth1.exceptions.Unauthorized:
+        yield failed(f"Keystone does not accept the login in [{AUTH_SECTION}].")
+    except keystoneauth1.exceptions.ClientException as error:
+        yield failed(f"[{AUTH_SECTION}]: {error}")
+    else:
+        yield ok(f"Keystone accepts the login in [{AUTH_SECTION}], and validates tokens at {url}.")
+        if VALIDATING_ROLES.isdisjoint(access.role_names or ()):
+            yield warning("That user lacks the role service, which Keystone asks for to validate others' tokens.")

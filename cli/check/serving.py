@@ -1,0 +1,53 @@
+"""What an API needs of its own machine: an address, a certificate and a policy."""
+
+import datetime
+import errno
+from collections.abc import Iterator
+from pathlib import Path
+
+from cryptography import x509
+from oslo_config import cfg
+from oslo_policy.policy import RuleDefault
+
+from wharfinger.api import policies as compute_policies
+from wharfinger.cli.check.verdicts import Verdict, failed, ok, warning
+from wharfinger.common.daemon import listen_on
+from wharfinger.common.errors import SetupError
+from wharfinger.common.http import tls
+from wharfinger.common.http.policy_files import Enforcer
+from wharfinger.placement.api import policies as placement_policies
+from wharfinger.placement.api.routes import ACTIONS
+
+EXPIRY_NOTICE = datetime.timedelta(days=14)
+
+
+def probe_address(host: str, port: int) -> Iterator[Verdict]:
+    try:
+        listen_on(host, port).close()
+    except SetupError as error:
+        if getattr(error.__cause__, "errno", None) != errno.EADDRINUSE:
+            raise
+        yield warning(f"Port {port} of {host} is taken, which is right only if this daemon runs.")
+    else:
+        yield ok(f"Port {port} of {host} is free.")
+
+
+def probe_certificate(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+    if tls.server_context(conf):
+        expiry = x509.load_pem_x509_certificates(Path(conf.ssl.cert_file).read_bytes())[0].not_valid_after_utc
+        left = expiry - datetime.datetime.now(datetime.UTC)
+        grade = failed if left < datetime.timedelta() else warning if left < EXPIRY_NOTICE else ok
+        yield grade(f"The certificate is valid until {expiry:%Y-%m-%d %H:%M} UTC.")
+
+
+def probe_policy(conf: cfg.ConfigOpts, kind: str) -> Iterator[Verdict]:
+    enforcer = Enforcer(conf, default_rules(kind))
+    source = f" in {enforcer.policy_path}" if enforcer.policy_path else ""
+    yield ok(f"{len(enforcer.file_rules)} rule(s){source} override the defaults.")
+    yield from map(warning, enforcer.doubts())
+
+
+def default_rules(kind: str) -> list[RuleDefault]:
+    if kind == "placement":
+        return list(placement_policies.defaults(ACTIONS))
+    return [RuleDefault(name, check) for name, check in compute_policies.RULES.items()]

@@ -1,0 +1,117 @@
+"""Emptying hosts with the real `openstack` command. Each run costs seconds."""
+
+import io
+import json
+
+import pytest
+from keystoneauth1.exceptions import ConnectFailure
+from osc_lib.exceptions import CommandError
+
+from tests.scenarios import steps
+from tests.support import until
+from wharfinger.common import actions, wire
+from wharfinger.osc import drain_watch
+from wharfinger.osc.client import Refusal
+
+
+@pytest.fixture
+def run(desk):
+    def run(*arguments, status=0):
+        done = desk.cloud.openstack("wharfinger", *arguments, check=False)
+        print(done.stdout, done.stderr)
+        assert done.returncode == status
+        return done
+
+    yield run
+    steps.set_service(desk.cloud, "host1", status="enabled")
+
+
+def test_a_drain_names_the_server_that_cannot_go(desk, run):
+    admin = desk.admin
+    _, asleep = (admin.boot(name=name, host="host1")["id"] for name in ("web", "asleep"))
+    admin.act(asleep, "suspend")
+    admin.wait_for(asleep, "SUSPENDED")
+    table = run("host", "drain", "host1", "--dry-run", status=3).stdout
+    assert "Dry run of host1: 1 would move, 1 would stay. Nothing was changed." in table
+
+    done = run("host", "drain", "host1", "--parallel", "1", "--wait", "-f", "json", status=3)
+    assert [(row["Name"], row["Progress"], row["Destination"], row["Reason"]) for row in json.loads(done.stdout)] == [
+        ("asleep", "stuck", None, "It is suspended. Resume it first."),
+        ("web", "moved", "host3", ""),
+    ]
+    assert "host1 [##########!!!!!!!!!!] 1 of 2 off the host, 1 stuck\n" in done.stderr
+    assert "is incomplete: 1 moved, 1 left on host1." in done.stderr
+
+
+def test_a_dead_host_is_evacuated(desk, run):
+    server_id = desk.admin.boot(host="host1")["id"]
+    steps.fence(desk.cloud, "host1")
+    try:
+        assert "is down" in str(desk.post("/drains", 409, host="host1"))
+        (foretold,) = desk.post("/evacuations", host="host1", dry_run=True)["rehearsal"]["servers"]
+        assert "local disks would be made anew" in foretold["reason"]
+        table = run("host", "evacuate", "host1", "--wait").stdout
+        assert "is done: 1 moved, 0 left on host1. Old guests that the host has yet to remove: 1." in table
+        assert steps.host_of(desk.cloud, server_id) == "host3"
+    finally:
+        steps.unfence(desk.cloud, "host1")
+
+
+@pytest.mark.slow
+def test_a_drain_is_listed_shown_and_cancelled(desk, run):
+    for _ in range(3):
+        desk.admin.boot(host="host1")
+    with desk.cloud.hosts["host1"].switched("hold/live"):
+        assert "is running: host1 [" in run("host", "drain", "host1", "--live-only").stdout
+        until(lambda: desk.read("/drains/host1")["drain"]["counts"]["moving"] == 2)
+        assert "is cancelling" in run("drain", "cancel", "host1").stdout
+    assert "2 moved, 1 left" in run("drain", "show", "host1", "--wait", status=3).stdout
+    latest = json.loads(run("drain", "list", "--host", "host1", "-f", "json").stdout)[0]
+    assert (latest["Status"], latest["Servers"], latest["Moved"]) == ("cancelled", 3, 2)
+
+
+def test_host_list_shows_who_is_behind(desk, run):
+    older = json.dumps({kind: version for kind, version in actions.VERSIONS.items() if kind != "Rescue"})
+    change = "UPDATE hosts SET release = '{}', orders = '{}' WHERE name = 'host2'"
+    with desk.tampered(change.format("0.0", older), change.format(wire.release(), json.dumps(actions.VERSIONS))):
+        listed = json.loads(run("host", "list", "-f", "json").stdout)
+    current = (wire.release(), [])
+    assert [(host["Release"], host["Behind On"]) for host in listed] == [current, ("0.0", ["Rescue"]), current]
+
+
+class Replies:
+    def __init__(self, *replies):
+        self._replies = iter(replies)
+
+    def get(self, path):
+        reply = next(self._replies)
+        if isinstance(reply, BaseException):
+            raise reply
+        return {"drain": reply}
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def at(**counts):
+    counts = dict.fromkeys(["waiting", "moving", "moved", "gone", "stuck", "skipped"], 0) | counts
+    return {"id": "d", "host": "h", "counts": counts, "finished_at": None if counts["moving"] else "now"}
+
+
+def test_waiting_outlasts_an_outage_of_the_api_and_redraws_one_line(monkeypatch):
+    monkeypatch.setattr(drain_watch, "POLL_SECONDS", 0)
+    replies, terminal = Replies(ConnectFailure(), Refusal(503, "away"), at(moved=1)), Terminal()
+    assert drain_watch.watch(replies, at(moving=1), terminal) == at(moved=1)
+    shown = terminal.getvalue()
+    assert (shown.count("\r"), shown.count("\n")) == (3, 1)
+    assert shown.endswith(f"\rh [{'#' * 20}] 1 of 1 off the host\x1b[K\n")
+
+
+@pytest.mark.parametrize("end", [KeyboardInterrupt(), ConnectFailure()])
+def test_whoever_stops_waiting_is_told_that_the_drain_goes_on(monkeypatch, end):
+    monkeypatch.setattr(drain_watch, "POLL_SECONDS", 0)
+    monkeypatch.setattr(drain_watch, "OUTAGE_SECONDS", -1)
+    with pytest.raises(CommandError, match="drain show --wait d"):
+        drain_watch.watch(Replies(end), at(moving=1), io.StringIO())

@@ -42,7 +42,8 @@ def age(seconds: float | None) -> Shown:
     """In its two largest units."""
     if seconds is None:
         return Shown(None, "")
-    parts, left = [], int(seconds)
+    parts: list[str] = []
+    left = int(seconds)
     for name, size in AGE_UNITS:
         count, left = divmod(left, size)
         if count or parts:

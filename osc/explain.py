@@ -32,11 +32,12 @@ class Explain(Command, command.ShowOne):
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
         found = (self._dry_run(parsed_args) if parsed_args.flavor else self._of_server(parsed_args))["explanation"]
+        misses = columns.lines(found["nearest_misses"], lambda miss: f"{miss['host']}: {'; '.join(miss['lacks'])}")
         fields: dict[str, Any] = {}
         if server := found.get("server"):
             place = f"on {server['host']}" if server["host"] else "on no host"
             fields["server"] = columns.Shown(server["id"], f"{server['name']} ({server['id']}), {place}")
-            fields["last_failure"] = _failure(server["last_failure"])
+            fields["last_failure"] = _failure(server["last_failure"], misses)
         asked = {key: found[key] for key in ("purpose", "flavor", "resources", "count")}
         several = f"{found['count']} x " * (found["count"] > 1)
         needs = columns.tally(found["resources"])
@@ -44,9 +45,7 @@ class Explain(Command, command.ShowOne):
             "request": columns.Shown(asked, f"{found['purpose']} of {several}{found['flavor']} ({needs})"),
             "verdict": _verdict(found),
             "ruled_out": columns.tally(found["ruled_out"], "\n"),
-            "nearest_misses": columns.lines(
-                found["nearest_misses"], lambda miss: f"{miss['host']}: {'; '.join(miss['lacks'])}"
-            ),
+            "nearest_misses": misses,
             "ranking": columns.lines(found["ranking"], lambda rank: f"{rank['host']}: room for {rank['room_for']}"),
             "placed": columns.Shown(
                 found["placed"], "\n".join(f"{n} on {host}" for host, n in found["placed"].items())
@@ -93,6 +92,8 @@ def _verdict(found: dict[str, Any]) -> str:
     return verdict
 
 
-def _failure(failure: dict[str, str] | None) -> columns.Shown:
-    said = f"{failure['operation']}, at {failure['at']}:\n{failure['message']}\n{failure['details']}" if failure else ""
-    return columns.Shown(failure, said)
+def _failure(failure: dict[str, str] | None, misses: columns.Shown) -> columns.Shown:
+    if failure is None:
+        return columns.text(None)
+    details = "" if failure["details"] == str(misses) else failure["details"]
+    return columns.Shown(failure, f"{failure['operation']}, at {failure['at']}:\n{failure['message']}\n{details}")

@@ -1,6 +1,7 @@
 """Cells and their health. A cell's transport URL holds a password, and is never shown."""
 
 from collections import Counter
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,7 +14,7 @@ from wharfinger.apidb.tables import claims, hosts
 HOST_COUNTS = ("total", "up", "down", "unknown", "disabled", "in_doubt")
 
 _FACTS = hosts.c["cell", "up", "forced_down", "disabled", "in_doubt"]
-_HOSTS = sa.select(*_FACTS, sa.func.count()).where(~hosts.c.removed).group_by(*_FACTS)
+_HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(*_FACTS, sa.func.count()).where(~hosts.c.removed).group_by(*_FACTS)
 _CLAIMS = (
     sa.select(hosts.c.cell, claims.c.releasing, sa.func.count())
     .join_from(claims, hosts, hosts.c.id == claims.c.host_id)

@@ -60,7 +60,7 @@ class Auditor:
         silences = {host.id: why for host in kept if (why := host.silence(now, self.down_time))}
         answers = {**silences, **self.ask([host for host in kept if host.id not in silences])}
         seen = {host_id: answer for host_id, answer in answers.items() if not isinstance(answer, str)}
-        unheard = [guests.silent(host, why) for host in kept if isinstance(why := answers[host.id], str)]
+        unheard = [guests.silent(host, said) for host in kept if isinstance(said := answers[host.id], str)]
         named = {guest.server_id for answer in seen.values() for guest in answer}
         host_ids = [host.id for host in hosts]
         sheet = self.database.snapshot(lambda db: load_sheet(db, host_ids, self.now(), self.down_time, named))

@@ -3,6 +3,7 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -93,14 +94,14 @@ def homeless_servers(connection: sa.Connection) -> Iterator[Finding]:
         sa.or_(servers.c.claim_id.is_not(None), servers.c.vm_state.not_in([*WITHOUT_GUEST, VmState.BUILDING])),
         ~sa.exists().where(claims.c.id == servers.c.claim_id),
     )
-    for server_id, host, state in connection.execute(query):
-        detail = f"The server is {state}, but has no claim."
-        yield Finding(trouble=Trouble.MISSING_CLAIM, host=host, server_id=server_id, detail=detail)
+    for server in connection.execute(query):
+        detail = f"The server is {server.vm_state}, but has no claim."
+        yield Finding(trouble=Trouble.MISSING_CLAIM, host=server.host, server_id=server.id, detail=detail)
 
 
 def leaks_beside_nodes(connection: sa.Connection) -> Iterator[Finding]:
     """Such as bandwidth, which goes when its server does."""
-    query = (
+    query: sa.Select[*tuple[Any, ...]] = (
         sa.select(*allocations.c["consumer_id", "resource_class", "used"], providers.c.name, servers.c.id)
         .select_from(allocations.join(providers).outerjoin(servers, servers.c.id == allocations.c.consumer_id))
         .where(

@@ -74,7 +74,7 @@ class Sheet:
     servers: dict[str, Standing]
 
 
-_HOSTS = (
+_HOSTS: sa.Select[*tuple[Any, ...]] = (
     sa.select(*hosts.c[Host._fields[:-1]], cells.c.heard_at).select_from(hosts.join(cells)).order_by(hosts.c.number)
 )
 _NODES = sa.select(*nodes.c["id", "host_id", "name", "unavailable"], *providers.c["used", "published"]).outerjoin_from(

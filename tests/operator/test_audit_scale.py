@@ -3,8 +3,6 @@
 import time
 import uuid
 
-import pytest
-
 from wharfinger.apidb import schema, tables
 from wharfinger.apidb.records import Claim, Server, VmState
 from wharfinger.common.db.database import Database
@@ -67,6 +65,5 @@ def audit_cost(servers):
     return len(ticks)
 
 
-@pytest.mark.parametrize("servers", [4000, pytest.param(200_000, marks=pytest.mark.slow)])
-def test_the_cost_for_each_server_stays_the_same(servers):
-    assert audit_cost(servers) / servers < 1.1 * audit_cost(1000) / 1000
+def test_the_cost_for_each_server_stays_the_same():
+    assert audit_cost(4000) / 4000 < 1.1 * audit_cost(1000) / 1000

@@ -1,0 +1,193 @@
+"""Settling a restored database: through the routes on a real restore, and its harder cases in the simulator."""
+
+import contextlib
+import sqlite3
+
+import pytest
+
+from tests.operator.desk import Desk
+from tests.simulator.people import FLAVORS
+from tests.simulator.simulation import simulation
+from tests.simulator.test_restore import forgotten, in_doubt
+from tests.support import until
+from wharfinger.apidb import kinds
+from wharfinger.apidb.records import VmState
+from wharfinger.common import bus
+from wharfinger.common.inquiries import Audit, Settle, Trouble
+from wharfinger.common.model import Image
+
+
+def test_a_restore_is_settled_guest_by_guest(start_cloud):
+    desk = Desk(cloud := start_cloud("--hosts", 2))
+    admin, demo = cloud.admin, cloud.demo
+    stopped, moved = (admin.boot(host="host1")["id"] for _ in range(2))
+    with contextlib.closing(sqlite3.connect(":memory:")) as backup:
+        with desk.connect() as database:
+            database.backup(backup)
+        port = demo.network.post("/v2.0/ports", {"port": {"network_id": demo.network_id}}, expect=201).json()["port"]
+        networks = [{"uuid": demo.network_id}, {"port": port["id"]}]
+        kept = demo.boot(name="precious", flavorRef="2", metadata={"a": "b"}, networks=networks, adminPass="hunter22")
+        kept_host = admin.server(kept["id"])["OS-EXT-SRV-ATTR:host"]
+        unwanted = admin.boot(host="host2")["id"]
+        admin.act(stopped, "os-stop")
+        admin.act(moved, "os-migrateLive", {"host": "host2", "block_migration": "auto"})
+        admin.wait_for(stopped, "SHUTOFF")
+        cloud.assert_books_balance()
+        cloud.stop()
+        assert not any(b"hunter22" in path.read_bytes() for path in cloud.dir.rglob("journal.sqlite*"))
+        with desk.connect() as database:
+            backup.backup(database)
+    cloud.start()
+    expected = {
+        ("unknown guest", kept_host, kept["id"]),
+        ("unknown guest", "host2", unwanted),
+        ("uncovered guest", "host2", moved),
+        ("missing guest", "host1", moved),
+        ("order from the future", "host1", stopped),
+    }
+
+    def found():
+        assert desk.audit() == expected
+        return True
+
+    until(found, interval=0.2)
+    table = cloud.openstack("wharfinger", "audit", check=False)
+    assert table.returncode == 1
+    assert "The books do not balance: unknown guest (2), uncovered guest (1)," in table.stdout
+
+    assert "own guest" in desk.settle("remove", "host1", stopped, 409)
+    assert "has no guest" in desk.settle("keep", "host2", stopped, 404)
+    assert "could not be found" in desk.settle("keep", "host9", stopped, 404)
+    desk.settle("keep", "host1", stopped)
+    desk.settle("keep", "host2", moved)
+    assert "Kept" in cloud.openstack("wharfinger", "guest", "keep", kept_host, kept["id"], "--user", demo.id)
+    partly = cloud.openstack("wharfinger", "guest", "remove", "host2", moved, unwanted, check=False)
+    assert (partly.returncode, partly.stdout.split(":")[0], partly.stderr.split(":")[0]) == (1, unwanted, moved)
+
+    desk.await_balance()
+    cloud.assert_books_balance()
+    admin.wait_for(stopped, "SHUTOFF")
+    assert admin.wait_for(moved, "ACTIVE")["OS-EXT-SRV-ATTR:host"] == "host2"
+    again = demo.wait_for(kept["id"], "ACTIVE")
+    for field in ("name", "flavor", "image", "metadata", "tenant_id", "user_id"):
+        assert again[field] == kept[field]
+    assert sorted(map(str, again["addresses"]["private"])) == sorted(map(str, kept["addresses"]["private"]))
+    assert {service["status"] for service in admin.compute.read("/os-services")["services"]} == {"enabled"}
+    demo.delete(kept["id"])
+    cloud.assert_books_balance()
+    assert [left["id"] for left in demo.network.read("/v2.0/ports")["ports"]] == [port["id"]]
+    assert "Traceback" not in cloud.logs()
+
+
+@pytest.fixture(params=[False, True], ids=["local", "shared"])
+def sim(request):
+    with simulation(replicas=1, hosts=2, cells=1, shared=request.param) as simulated:
+        yield simulated
+
+
+def call(sim, query):
+    return sim.cloud.broker.pick("top", bus.CONDUCTOR)[2](query)
+
+
+def audit(sim):
+    return {(found.trouble, found.host) for found in call(sim, Audit()).findings}
+
+
+def say(sim, host, server_id, *, keep, **more):
+    word = Settle(host=host, server_id=server_id, keep=keep, request_id="req", user_id="x", project_id="x", **more)
+    return call(sim, word)
+
+
+def assert_lives_on(sim, server_id, host, state=VmState.ACTIVE):
+    """With all that it wrote, and nothing else is left anywhere."""
+    sim.await_settled(60)
+    server = sim.cloud.server(server_id)
+    assert (server.host, server.vm_state, audit(sim), in_doubt(sim.cloud)) == (host, state, set(), [])
+    assert sim.people.written[server_id]
+    return server
+
+
+def migrate(sim, server_id):
+    assert sim.people.ask(server_id, kinds.MIGRATE)
+    assert sim.at_rest(server_id).host == "host2"
+
+
+def test_the_other_guest_of_a_server_is_destroyed_only_with_replace(sim):
+    server_id = sim.boot()
+    with forgotten(sim.cloud):
+        migrate(sim, server_id)
+    sim.cloud.until(lambda: in_doubt(sim.cloud) == ["host1", "host2"], 40)
+    assert audit(sim) == {(Trouble.AHEAD, "host1"), (Trouble.UNCOVERED_GUEST, "host2")}
+    refusal = say(sim, "host2", server_id, keep=True)
+    assert (refusal.status, "another guest on host1" in refusal.message) == (409, True)
+    assert say(sim, "host2", server_id, keep=True, replace=True).status == 200
+    assert_lives_on(sim, server_id, "host2")
+
+
+def test_removing_the_far_end_of_a_forgotten_move_spares_the_disks_of_the_near_one(sim):
+    server_id = sim.boot()
+    with forgotten(sim.cloud):
+        migrate(sim, server_id)
+    sim.cloud.until(lambda: in_doubt(sim.cloud) == ["host1", "host2"], 40)
+    assert say(sim, "host2", server_id, keep=False).status == 200
+    assert say(sim, "host1", server_id, keep=True).status == 200
+    assert_lives_on(sim, server_id, "host1", VmState.STOPPED)
+
+
+def test_of_two_unknown_guests_on_the_same_disks_one_must_be_kept_first(sim):
+    with forgotten(sim.cloud):
+        server_id = sim.boot()
+        migrate(sim, server_id)
+    sim.cloud.until(lambda: in_doubt(sim.cloud) == ["host1", "host2"], 40)
+    if sim.cloud.hosts[0].shared_storage:
+        assert "uses the same disks" in say(sim, "host1", server_id, keep=False).message
+    assert say(sim, "host2", server_id, keep=True).status == 200
+    assert say(sim, "host1", server_id, keep=False).status == 200
+    assert_lives_on(sim, server_id, "host2")
+
+
+def test_a_forgotten_resize_and_rebuild_are_taken_from_the_host(sim):
+    server_id = sim.boot()
+    with forgotten(sim.cloud):
+        sim.people.ask(server_id, kinds.RESIZE, flavor=FLAVORS[1])
+        host = sim.at_rest(server_id).host
+        sim.people.say(server_id, kinds.CONFIRM)
+        sim.at_rest(server_id)
+    assert say(sim, host, server_id, keep=True).status == 200
+    assert assert_lives_on(sim, server_id, host).flavor == FLAVORS[1]
+    with forgotten(sim.cloud):
+        sim.people.ask(server_id, kinds.REBUILD, image=Image(id="y"))
+        sim.at_rest(server_id)
+        sim.write_to_disk(server_id)
+    assert say(sim, host, server_id, keep=True).status == 200
+    assert assert_lives_on(sim, server_id, host).image_id == "y"
+
+
+def test_a_build_that_the_backup_caught_midway_gives_way_to_the_guest_that_it_made(sim):
+    server_id = sim.people.create(new_ports=1)
+    with forgotten(sim.cloud):
+        host = sim.at_rest(server_id).host
+        sim.write_to_disk(server_id)
+    assert say(sim, host, server_id, keep=True).status == 200
+    assert len(assert_lives_on(sim, server_id, host).vifs) == len(sim.cloud.neutron.ports) == 1
+
+
+def test_a_forgotten_delete_is_accepted_by_removing_the_guest_that_has_gone(sim):
+    server_id = sim.boot()
+    with forgotten(sim.cloud):
+        sim.people.ask(server_id, kinds.DELETE)
+        sim.at_rest(server_id)
+    sim.cloud.until(lambda: in_doubt(sim.cloud) == ["host1"], 40)
+    assert say(sim, "host1", server_id, keep=True).status == 404
+    assert say(sim, "host1", server_id, keep=False).status == 200
+    sim.cloud.until(lambda: sim.cloud.claims() == [], 40)
+    assert (sim.cloud.server(server_id).vm_state, audit(sim), in_doubt(sim.cloud)) == (VmState.ERROR, set(), [])
+
+
+def test_a_guest_is_adopted_once_and_a_healthy_one_not_at_all(sim):
+    with forgotten(sim.cloud):
+        server_id = sim.boot()
+    assert say(sim, "host1", server_id, keep=True).status == 200
+    for keep in (True, False):
+        assert "nothing to settle" in say(sim, "host1", server_id, keep=keep).message
+    assert_lives_on(sim, server_id, "host1")

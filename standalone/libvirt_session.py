@@ -27,7 +27,8 @@ from wharfinger.standalone.libvirt_tls import Authority
 UNPRIVILEGED_USER = "nobody"
 # Not a temporary folder: disks that are lent here must survive a power cut.
 LENDING_PLACE = Path("/var/lib/wharfinger-up")
-PREFIX = "wharfinger-libvirt-"
+# Short, since libvirt puts a guest agent's socket deep below it, and a socket's path has at most 107 bytes.
+PREFIX = "wfv-"
 EXIT_SECONDS = 15
 # Without virtlogd, and without the confinement that only a system daemon can set up.
 QEMU_CONF = 'stdio_handler = "file"\nsecurity_driver = "none"\nmax_core = 0\n'

@@ -46,14 +46,18 @@ class Forwards:
 
 def _open(domain: libvirt.virDomain, machine: Machine) -> list[int]:
     """Returns the ports that could not be opened."""
-    opened, taken = set(map(int, OPEN_PORT.findall(_monitor(domain, "info usernet")))), []
+    opened = _opened(domain)
     for number, nic in enumerate(machine.nics):
         address = (nic.address or "").partition("/")[0]
         for inner, outer in nic.forwards.items():
-            command = f"hostfwd_add {network_id(number)} tcp:{ADDRESS}:{outer}-{address}:{inner}"
-            if outer not in opened and _monitor(domain, command).strip():
-                taken.append(outer)
-    return taken
+            if outer not in opened:
+                _monitor(domain, f"hostfwd_add {network_id(number)} tcp:{ADDRESS}:{outer}-{address}:{inner}")
+    # A refusal proves nothing, since another thread may just have opened the same port.
+    return sorted({outer for nic in machine.nics for outer in nic.forwards.values()} - _opened(domain))
+
+
+def _opened(domain: libvirt.virDomain) -> set[int]:
+    return set(map(int, OPEN_PORT.findall(_monitor(domain, "info usernet"))))
 
 
 def _monitor(domain: libvirt.virDomain, command: str) -> str:

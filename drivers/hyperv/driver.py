@@ -33,7 +33,7 @@ from wharfinger.drivers.hyperv.transport import Transport
 
 LOG = logging.getLogger(__name__)
 
-TRAITS = (*(f"COMPUTE_IMAGE_TYPE_{name.upper()}" for name in FORMATS), "COMPUTE_NODE")
+TRAITS = (*(f"COMPUTE_IMAGE_TYPE_{name.upper()}" for name in FORMATS), "COMPUTE_NODE", *machine.TRAITS)
 LOOK_SECONDS = 120
 ASK_SECONDS = 1.0
 CONSOLE_FILE_BYTES = 2**20
@@ -53,7 +53,8 @@ class HypervDriver(Driver):
         if not ADDRESS.fullmatch(given.address or ""):
             raise SetupError("[hyperv] address must be a host's name or IPv4 address.")
         if not FOLDER.fullmatch(root := (given.path or "").rstrip("\\/")):
-            raise SetupError(r"[hyperv] path must be a local folder such as D:\Wharfinger, with none of *?[]` in it.")
+            rule = "of at most 60 characters, and none of *?[]`"
+            raise SetupError(rf"[hyperv] path must be a local folder such as D:\Wharfinger, {rule}.")
         transport = open_transport(given)
         self._host = Host(transport, given.address, root)
         # A session of its own, which no long work holds up, and in which the consoles are read.
@@ -101,7 +102,7 @@ class HypervDriver(Driver):
         planned = self._plan(spec)
         if not self._open(guest, planned, alone=True):
             self._make_from_image(guest, spec, planned)
-        self.power_on(guest)
+        self._start(guest, paused=spec.start_paused)
 
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         _refuse_sharing(keep_disks)
@@ -109,7 +110,7 @@ class HypervDriver(Driver):
         self._open(guest, planned, alone=False)
         self._make_from_image(guest, spec, planned)
         if start:
-            self.power_on(guest)
+            self._start(guest, paused=spec.start_paused)
 
     def destroy(self, guest: GuestRef, *, shared_disks: bool) -> None:
         # No two claims share a disk. So a claim's own always go, and never another's.
@@ -117,8 +118,7 @@ class HypervDriver(Driver):
         self._run("remove-guest", "remove the guest", guest)
 
     def power_on(self, guest: GuestRef) -> None:
-        self._run("start", "start the guest", guest)
-        self._tap_consoles()
+        self._start(guest, paused=False)
 
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
         # A guest that is still booting does not hear, so it is asked again and again.
@@ -214,6 +214,10 @@ class HypervDriver(Driver):
             self._disks.make(_name(guest), disk)
         self._disks.write_config_drive(_name(guest), guest.server_id, spec)
         self._run("make-vm", "make the guest", guest, machine=planned)
+
+    def _start(self, guest: GuestRef, *, paused: bool) -> None:
+        self._run("start", "start the guest", guest, paused=paused)
+        self._tap_consoles()
 
     def _tap_consoles(self) -> None:
         # No guest depends on its log, and the next look tries again.

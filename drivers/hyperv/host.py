@@ -19,7 +19,8 @@ LOG = logging.getLogger(__name__)
 # A name or an IPv4 address. None can pass for an option of ssh, or for more than the host in a URL.
 ADDRESS = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 # Absolute and local, and with nothing that Hyper-V's cmdlets would take for a wildcard.
-FOLDER = re.compile(r"([A-Za-z]:\\|/)[^*?\[\]`\"<>|:\x00-\x1f]+")
+# Of Windows' 260 characters for a path, a guest's files need up to 200.
+FOLDER = re.compile(r"([A-Za-z]:\\(?!.{58})|/)[^*?\[\]`\"<>|:\x00-\x1f]+")
 
 USUAL_SECONDS = 600
 # For what takes as long as a disk is large. A host that dies meanwhile is noticed by the transport.

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 import msgspec
 
+from wharfinger.common.hardware import TRAIT_PREFIXES, trait_for
 from wharfinger.common.model import GuestSpec, Vif
 from wharfinger.drivers.base import DriverError
 
 GIB = 2**30
 MAX_NICS = 8
 MAC_ADDRESS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", re.IGNORECASE)
-SIGNS_OF_GENERATION_2 = (("hw_machine_type", "hyperv-gen2"), ("hw_firmware_type", "uefi"))
+SIGNS_OF_GENERATION_2 = {("hw_machine_type", "hyperv-gen2"), ("hw_firmware_type", "uefi")}
 # Neutron's Hyper-V agent finds an adapter by its name, the port's ID, and connects it itself.
 AGENT_VIF_TYPE = "hyperv"
 PLAIN_VIF_TYPES = ("ovs", "bridge")
@@ -34,10 +35,19 @@ MET_REQUESTS = {
         "hw_firmware_type": {firmware},
         "hw_disk_bus": {bus},
         "hw_cdrom_bus": {bus},
-        "os_secure_boot": {"disabled", "optional", *secure_boot},
+        "os_secure_boot": {"disabled", "optional"},
     }
-    for generation, firmware, bus, secure_boot in [(1, "bios", "ide", []), (2, "uefi", "scsi", ["required"])]
+    for generation, firmware, bus in [(1, "bios", "ide"), (2, "uefi", "scsi")]
 }
+# These keep images that ask for other hardware away from the host.
+TRAITS = sorted(
+    {
+        trait_for(key, value)
+        for met in MET_REQUESTS.values()
+        for key in met.keys() & TRAIT_PREFIXES
+        for value in met[key]
+    }
+)
 
 
 class Disk(msgspec.Struct, frozen=True):
@@ -59,23 +69,21 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     vcpus: int
     memory_bytes: int
     portable_cpu: bool
-    # The template of keys to trust, or None for no Secure Boot.
-    secure_boot: str | None
     notes: str
     disks: tuple[Disk, ...]
     nics: tuple[Nic, ...]
 
 
 def plan(spec: GuestSpec, *, switch: str | None, portable_cpu: bool) -> Machine:
-    flavor, properties = spec.flavor, spec.image.properties
+    flavor, properties = spec.flavor, _tidied(spec.image.properties)
     if flavor.swap_mb:
         raise DriverError("The Hyper-V driver makes no swap disks. Choose a flavor without one.")
     if flavor.memory_mb % 2 or flavor.memory_mb < 32:
         raise DriverError("Hyper-V needs a flavor whose memory is an even number of MB, and at least 32.")
     if len(spec.vifs) > MAX_NICS:
         raise DriverError(f"A guest can have at most {MAX_NICS} ports.")
-    generation = 2 if any(properties.get(key, "").lower() == value for key, value in SIGNS_OF_GENERATION_2) else 1
-    _refuse_unmet("the flavor's extra spec", flavor.extra_specs, generation)
+    generation = 2 if properties.items() & SIGNS_OF_GENERATION_2 else 1
+    _refuse_unmet("the flavor's extra spec", _tidied(flavor.extra_specs), generation)
     _refuse_unmet("the image's property", properties, generation)
     ephemeral = [Disk("ephemeral", flavor.ephemeral_gb * GIB)] if flavor.ephemeral_gb else []
     return Machine(
@@ -83,29 +91,21 @@ def plan(spec: GuestSpec, *, switch: str | None, portable_cpu: bool) -> Machine:
         vcpus=flavor.vcpus,
         memory_bytes=flavor.memory_mb * 2**20,
         portable_cpu=portable_cpu,
-        secure_boot=_secure_boot(spec),
         notes=f"Wharfinger server {spec.name} of project {spec.project_id}",
         disks=(Disk("root", flavor.root_gb * GIB), *ephemeral),
         nics=tuple(_nic(vif, switch) for vif in spec.vifs),
     )
 
 
+def _tidied(requests: Mapping[str, str]) -> dict[str, str]:
+    return {key: value.strip().lower() for key, value in requests.items() if value.strip()}
+
+
 def _refuse_unmet(what: str, requests: Mapping[str, str], generation: int) -> None:
     met = MET_REQUESTS[generation]
     for key, value in requests.items():
-        if HARDWARE_REQUEST.match(key) and value.lower() not in met.get(key.replace(":", "_"), ()):
+        if HARDWARE_REQUEST.match(key) and value not in met.get(key.replace(":", "_"), ()):
             raise DriverError(f"A Hyper-V guest of generation {generation} cannot honour {what} {key}={value}.")
-
-
-def _secure_boot(spec: GuestSpec) -> str | None:
-    properties = spec.image.properties
-    wishes = {spec.flavor.extra_specs.get("os:secure_boot", "").lower(), properties.get("os_secure_boot", "").lower()}
-    if "required" not in wishes:
-        return None
-    if "disabled" in wishes:
-        raise DriverError("The flavor and the image disagree about Secure Boot.")
-    windows = properties.get("os_type", "").lower() == "windows"
-    return "MicrosoftWindows" if windows else "MicrosoftUEFICertificateAuthority"
 
 
 def _nic(vif: Vif, switch: str | None) -> Nic:

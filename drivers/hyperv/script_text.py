@@ -11,4 +11,4 @@ def read(name: str) -> str:
 
 def around(step: str) -> str:
     """The whole script that carries out a step."""
-    return f"{read('_library')}\nInvoke-Step {{\n{step}\n}}\n"
+    return read("_library") + f"\nInvoke-Step {{\n{step}\n}}\n"

@@ -43,19 +43,19 @@ class AnyBed(Bed):
     def __enter__(self):
         super().__enter__()
         given = self.driver.context.conf.hyperv
-        self._host = Host(open_transport(given), given.address, given.path)
+        self.host = Host(open_transport(given), given.address, given.path)
         if self.driver.guests():
             self.__exit__()
             pytest.fail(f"{given.address} has VMs or guests' folders. The suite runs only on an empty host.")
         return self
 
     def __exit__(self, *error):
-        self._host.close()
+        self.host.close()
         super().__exit__(*error)
 
     def powershell(self, text, **request):
         """It has the driver's library."""
-        return self._host.run_text(script_text.around(text), "do as the test says", **request)
+        return self.host.run_text(script_text.around(text), "do as the test says", **request)
 
     def traces(self, guest):
         text = """

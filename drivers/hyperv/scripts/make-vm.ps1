@@ -38,9 +38,7 @@ if ($machine.generation -eq 1) {
 } else {
     # Only generation 1 comes with a DVD drive, and generation 2 comes with Secure Boot on.
     Add-VMDvdDrive -VM $vm -ControllerNumber 0 -ControllerLocation 2
-    $secure = @{ EnableSecureBoot = 'Off' }
-    if ($machine.secure_boot) { $secure = @{ EnableSecureBoot = 'On'; SecureBootTemplate = $machine.secure_boot } }
-    Set-VMFirmware -VM $vm -FirstBootDevice @(Get-Drive $vm)[0] @secure
+    Set-VMFirmware -VM $vm -FirstBootDevice @(Get-Drive $vm)[0] -EnableSecureBoot Off
 }
 Mount-ConfigDrive $vm
 

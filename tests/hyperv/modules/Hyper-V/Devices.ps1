@@ -56,12 +56,12 @@ function Set-VMFirmware {
     [CmdletBinding(PositionalBinding = $false)]
     param(
         [Parameter(Mandatory)][PSTypeName('VirtualMachine')]$VM, [PSTypeName('HardDiskDrive')]$FirstBootDevice,
-        [ValidateSet('On', 'Off')]$EnableSecureBoot, [string]$SecureBootTemplate = 'MicrosoftWindows'
+        [ValidateSet('On', 'Off')]$EnableSecureBoot
     )
     Enter-Cmdlet $MyInvocation
     $record = Open-Generation $VM 2
     if ($FirstBootDevice) { $record.BootsFrom = $FirstBootDevice.Path }
-    if ($EnableSecureBoot) { $record.SecureBoot = $EnableSecureBoot -eq 'On' ? $SecureBootTemplate : $null }
+    if ($EnableSecureBoot) { $record.SecureBoot = $EnableSecureBoot -eq 'On' }
     Write-VM $record
 }
 
@@ -130,7 +130,7 @@ function Add-VMNetworkAdapter {
     Enter-Cmdlet $MyInvocation
     $record = Open-VM $VM.Id Off
     if ($SwitchName -and -not (Test-Switch "switches/$SwitchName")) { throw "There is no switch $SwitchName." }
-    $record.Adapters += @{ Name = $Name; MacAddress = $StaticMacAddress; SwitchName = $SwitchName ? $SwitchName : $null }
+    $record.Adapters += @{ Name = $Name; MacAddress = $StaticMacAddress; SwitchName = $PSBoundParameters.SwitchName }
     Write-VM $record
 }
 

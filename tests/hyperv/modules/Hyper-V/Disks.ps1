@@ -1,7 +1,7 @@
 # Disks and checkpoints. Of a disk's data, only the first 64 bytes are kept.
 #
-# What comes from the driver or goes to it is a real VHDX, which qemu-img reads and writes. It cannot make a differencing
-# one, so the files of New-VHD are JSON: Id, Size, ParentPath, ParentId, and Data unless that is the parent's.
+# What comes from the driver or goes to it is a real VHDX, which qemu-img reads and writes. It makes no differencing
+# ones, so the files of New-VHD are JSON: Id, Size, ParentPath, ParentId, and Data unless that is the parent's.
 
 $RealDisks = @{}
 

@@ -27,7 +27,8 @@ function Start-Console($Record) {
     $pipe = [IO.Pipes.NamedPipeServerStream]::new($name, 'InOut', -1)
     $null = [powershell]::Create().AddScript({
         param($pipe, $text)
-        try { $pipe.WaitForConnection(); $pipe.Write([Text.Encoding]::UTF8.GetBytes($text)) } finally { $pipe.Dispose() }
+        $pipe.WaitForConnection()
+        try { $pipe.Write([Text.Encoding]::UTF8.GetBytes($text)) } finally { $pipe.Dispose() }
     }).AddArgument($pipe).AddArgument("GUEST-READY $($Record.Name)`n").BeginInvoke()
 }
 
@@ -50,7 +51,7 @@ function New-VM {
     $record = @{
         Id = [string][guid]::NewGuid(); Name = $Name; Path = "$Path/$Name"; Generation = $Generation
         State = 'Off'; Started = 0; MemoryStartup = $MemoryStartupBytes; ProcessorCount = 1
-        AutomaticStartAction = 'StartIfRunning'; SecureBoot = $Generation -eq 2 ? 'MicrosoftWindows' : $null
+        AutomaticStartAction = 'StartIfRunning'; SecureBoot = $Generation -eq 2
         Drives = @(); Snapshots = @()
         Dvds = @(if ($Generation -eq 1) { @{ ControllerNumber = 1; ControllerLocation = 0; Path = $null } })
         Adapters = @(@{ Name = 'Network Adapter'; MacAddress = '000000000000'; SwitchName = $null })

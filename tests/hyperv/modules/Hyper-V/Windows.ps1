@@ -12,7 +12,7 @@ function Get-VMSwitch {
     [CmdletBinding(PositionalBinding = $false)]
     param()
     Enter-Cmdlet $MyInvocation
-    foreach ($file in [IO.DirectoryInfo]::new("$(Get-Here)/switches").GetFiles()) { [pscustomobject]@{ Name = $file.Name } }
+    Get-ChildItem "$(Get-Here)/switches" | Select-Object Name
 }
 
 function Get-Volume {

@@ -206,7 +206,7 @@ def new_departure(drain: Drain, server_id: str, name: str) -> Departure:
 
 def count_progress(connection: sa.Connection, drain_ids: list[str]) -> dict[str, dict[Progress, int]]:
     counts = {drain_id: dict.fromkeys(Progress, 0) for drain_id in drain_ids}
-    keys = departures.c["drain_id", "progress"]
+    keys = departures.c.drain_id, departures.c.progress
     query = sa.select(*keys, sa.func.count()).where(departures.c.drain_id.in_(drain_ids)).group_by(*keys)
     for drain_id, progress, count in connection.execute(query):
         counts[drain_id][progress] = count

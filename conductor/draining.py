@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from wharfinger.apidb import drains
 from wharfinger.apidb.drains import DEPARTURES, DRAINS, Departure, Drain
 from wharfinger.apidb.occupants import KINDS, Occupancy, holders
-from wharfinger.apidb.requests import Desk, lock_servers
+from wharfinger.apidb.requests import Desk, Unsupported, WrongState, lock_servers
 from wharfinger.apidb.tables import OPERATIONS, hosts
 from wharfinger.common.actor import Every, Runtime, isolating
 from wharfinger.common.db.database import Database
@@ -64,7 +64,12 @@ class Draining:
             Desk(connection, server_id, request).tell(signal)
         for departure, way, operation_id, options in turn.starts:
             desk = Desk(connection, departure.server_id, msgspec.structs.replace(request, id=departure.request_id))
-            desk.accept(KINDS[way], operation_id, options)
+            try:
+                desk.accept(KINDS[way], operation_id, options)
+            except (WrongState, Unsupported) as refusal:
+                # The plan did not foresee it. The next look finds no such move, and calls off the rest of its party.
+                departure.failure = f"Its {way.phrase} was refused: {refusal}"
+                departure.failed_ways += (way,)
         DRAINS.save(connection, [drain], [turn.drain])
         DEPARTURES.save(connection, stored, list(turn.departures.values()))
         return turn.drain

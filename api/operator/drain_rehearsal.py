@@ -68,6 +68,7 @@ def _request(occupancy: Occupancy, party: Party, server_id: str) -> HostRequest:
         image=server.image,
         resources=resources_of(server.flavor, server.image),
         availability_zone=server.pinned_zone,
+        has_volumes=bool(server.volumes),
         hints=server.boot.hints,
         group_id=server.group_id,
         cell=source.cell,
@@ -84,5 +85,5 @@ def _cost(occupancy: Occupancy, occupant: Occupant, way: Way, destination: Site)
     assert occupant.home
     storage_id = occupancy.sites[occupant.home.node_id].storage_id
     if way is Way.EVACUATION and not (storage_id and storage_id == destination.storage_id):
-        return "Its local disks would be made anew from its image."
+        return "Its local disks would be made anew, and what is on them lost."
     return "It would be restarted." if way is Way.COLD and occupant.server.vm_state is VmState.ACTIVE else ""

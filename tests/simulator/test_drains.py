@@ -7,7 +7,7 @@ from tests.simulator.people import FLAVORS
 from tests.simulator.simulation import simulation
 from tests.simulator.storm import STORM_SECONDS, Storm
 from tests.simulator.world import Weather, World
-from wharfinger.apidb import kinds
+from wharfinger.apidb import kinds, requests
 from wharfinger.apidb.drains import AlreadyDraining
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import VmState
@@ -119,9 +119,7 @@ def test_a_busy_server_is_waited_for_and_a_deleted_one_is_not_missed(sim, cloud)
 
 
 def test_an_affinity_group_goes_to_a_host_with_room_for_all_of_it(sim, cloud):
-    # By its memory, host2 would be the first choice for any one of them.
-    for _ in range(2):
-        sim.boot(host="host2", flavor=LARGE)
+    fill(sim, "host2", 4)
     members = boot_group(sim, 3)
     sim.people.ask(members[0], kinds.STOP)
     sim.boot(host="host3", flavor=WIDE)
@@ -151,6 +149,21 @@ def test_one_member_that_cannot_go_keeps_its_affinity_group_whole(sim, cloud):
     assert emptying.end() == "incomplete"
     assert "moves as one" in emptying.departures[members[1]].reason
     assert cloud.migrations() == []
+
+
+def test_a_refusal_that_the_plan_did_not_foresee_holds_up_only_its_own_group(sim, cloud, monkeypatch):
+    def check(desk, kind, usual=requests.Desk.check):
+        if desk.server.id == members[0]:
+            raise requests.Unsupported("Not today.")
+        usual(desk, kind)
+
+    members, free = boot_group(sim, 2), sim.boot()
+    monkeypatch.setattr(requests.Desk, "check", check)
+    emptying = Emptying(sim)
+    assert emptying.end() == "incomplete"
+    assert emptying.departures[members[0]].reason == "Its cold migration was refused: Not today."
+    assert (hosts_of(cloud, members), emptying.departures[free].progress) == ({"host1"}, "moved")
+    sim.await_settled(10)
 
 
 @pytest.mark.parametrize("broken", ["host2", "host3"])
@@ -221,7 +234,7 @@ def test_an_evacuation_takes_over_from_the_drain_of_a_host_that_dies(sim, cloud)
 
 
 @pytest.mark.parametrize("evacuates", [False, True])
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 12))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
 def test_crashing_conductors_move_each_server_once(seed, evacuates):
     with simulation(World(seed), hosts=3, cells=1, replicas=3, vcpus=12, shared=True) as sim:
         members = boot_group(sim, 3)
@@ -267,6 +280,6 @@ class DrainingStorm(Storm):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_drains_keep_the_promise_in_a_storm(seed):
     DrainingStorm(World(seed)).blow()

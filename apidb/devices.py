@@ -118,9 +118,14 @@ class Devices:
 
     def _begin(self, kind: Kind, attachment: Attachment, operation_id: str) -> None:
         if self._desk.operation is None:
-            self._desk.accept(kind, operation_id, {"attachment_id": attachment.id})
+            self._desk.accept(kind, operation_id, subject(attachment))
         else:
             self._desk.wake()
+
+
+def subject(attachment: Attachment) -> dict[str, str | None]:
+    """The options of an operation that changes it."""
+    return {"attachment_id": attachment.id, "resource_id": attachment.resource_id}
 
 
 def is_detaching(attachment: Attachment) -> bool:

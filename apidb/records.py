@@ -127,6 +127,8 @@ class Server(msgspec.Struct, kw_only=True):
     node: str | None = None
     zone: str | None = None
     planned: Planned | None = None
+    # Its state and task, as the last `instance.update` notification had them.
+    announced: tuple[VmState, str | None] | None = None
 
     created_at: float
     updated_at: float

@@ -168,6 +168,7 @@ servers = table(
     optional("node", NAME),
     optional("zone", NAME),
     optional("planned", Json(records.Planned)),
+    optional("announced", Json(tuple[records.VmState, str | None])),
     required("created_at", TIME),
     required("updated_at", TIME),
     optional("launched_at", TIME),

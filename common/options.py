@@ -45,6 +45,13 @@ DEFAULT = [
         min=0,
         help="Seconds for which a deleted server can be restored. Give both daemons the same value.",
     ),
+    cfg.IntOpt(
+        "vif_plugging_timeout",
+        default=300,
+        min=0,
+        help="Seconds that a new guest is held paused until its ports work; with 0 it starts at once.",
+    ),
+    cfg.BoolOpt("vif_plugging_is_fatal", default=True, help="Whether a host fails if they do not work by then."),
     cfg.StrOpt("compute_driver", help="The name of a plugin in wharfinger.drivers, such as libvirt."),
     cfg.IntOpt("max_concurrent_builds", default=10, min=1, help="Guests that a host spawns at once."),
     cfg.FloatOpt("cpu_allocation_ratio", default=4.0, min=0.01, help="Virtual CPUs for each real one."),
@@ -94,7 +101,8 @@ READERS = {
     "scheduler": ("scheduler",),
     "conductor": (
         "instance_build_timeout", "shutdown_timeout", "resume_guests_state_on_host_boot", "allow_resize_to_same_host",
-        "resize_confirm_window", "shelved_offload_time", "max_attempts", "audit_interval",
+        "resize_confirm_window", "shelved_offload_time", "max_attempts", "audit_interval", "vif_plugging_timeout",
+        "vif_plugging_is_fatal",
     ),
     "cell": (CELL_DATABASE,),
     "compute": (
@@ -107,8 +115,8 @@ READERS = {
 # Sections and [DEFAULT] options that some daemons read and others do not, so that one file can serve several.
 KNOWN_SECTIONS = frozenset({
     "api", "cache", "cinder", "conductor", "cors", "fake", "filter_scheduler", "glance", "hyperv", "ironic",
-    "keystone_authtoken", "libvirt", "neutron", "oslo_messaging_metrics", "oslo_messaging_rabbit", "oslo_middleware",
-    "oslo_policy", "placement", "quota", "services", "ssl",
+    "keystone_authtoken", "libvirt", "neutron", "notifications", "oslo_messaging_metrics", "oslo_messaging_rabbit",
+    "oslo_middleware", "oslo_policy", "placement", "quota", "services", "ssl",
 })  # fmt: skip
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from wharfinger.apidb.doubts import Doubt
 from wharfinger.apidb.hosts import Reach, Site
+from wharfinger.apidb.notifications import Notification
 from wharfinger.apidb.records import Attachment, Claim, Fault, Migration, Operation, Server
 from wharfinger.conductor.events import Outbox
 from wharfinger.conductor.settings import Settings
@@ -27,8 +28,9 @@ class Turn:
     ended_actions: dict[str, Fault | None] = field(default_factory=dict)
     # the hosts and servers of reports from the future;
     contradictions: set[tuple[str, str]] = field(default_factory=set)
-    # and each host's count of failed builds, where that has changed.
+    # each host's count of failed builds, where that has changed; and what is to be announced.
     failed_builds: dict[str, int] = field(default_factory=dict)
+    notifications: list[Notification] = field(default_factory=list)
 
 
 @dataclass

@@ -8,6 +8,7 @@ from wharfinger.common.daemon import Credential, Daemon, Process
 from wharfinger.common.db.opening import open_database
 from wharfinger.conductor import metrics, settings
 from wharfinger.conductor.conductor import Conductor
+from wharfinger.conductor.notifications import courier
 
 
 def start(process: Process) -> None:
@@ -23,6 +24,8 @@ def start(process: Process) -> None:
     process.stack.callback(conductor.close)
     # Again, so that the thread has stopped before the links that it opens are closed.
     process.stack.callback(runtime.stop)
+    if conf.notifications.enabled:
+        process.stack.enter_context(courier.running(conf, database))
     runtime.start(conductor)
 
 

@@ -11,6 +11,7 @@ from wharfinger.common.model import Power
 from wharfinger.conductor import attachments, claims, devices, holdings, resting, waits
 from wharfinger.conductor.account import Account, MissingRecord
 from wharfinger.conductor.job import Job
+from wharfinger.conductor.notifications import events
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.conductor.workflow import End, Then
 
@@ -35,9 +36,8 @@ def advance(account: Account) -> None:
     claims.send_orders(account)
     devices.follow_claims(account)
     attachments.send_errands(account)
-    devices.show(account)
-    if home := account.home:
-        account.server.power = home.power
+    resting.show_facts(account)
+    events.note_state(account)
     account.server.due_at = account.due_at
 
 
@@ -47,6 +47,8 @@ def _run(account: Account, operation: Operation) -> None:
         account.note(f"its {operation.kind} operation, version {operation.version}, is left to a later release.")
         account.look_again_at(account.now + LATER_RELEASE_SECONDS)
         return
+    if operation.wait is None:
+        events.began(account, operation)
     state = msgspec.convert(operation.state, workflow.state)
     then: Then = waits.Next(workflow.first_step) if operation.wait is None else _resume(account, operation)
     if isinstance(then, waits.Wait) and account.in_doubt and account.migration and account.destination:
@@ -110,6 +112,7 @@ def _end(account: Account, operation: Operation, end: End) -> None:
     fault = end.fault and end.fault.dated(account.now)
     if operation.signal_action_id:
         account.turn.ended_actions[operation.signal_action_id] = fault
+    events.ended(account, operation, fault)
     operation.end(Result.FAILED if fault else Result.DONE, account.now, fault)
     if fault:
         account.note(f"{operation.kind} failed: {fault.message} {fault.details}")

@@ -10,6 +10,7 @@ from wharfinger.common.actions import Action, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, Power
 from wharfinger.conductor import attachments, claims, devices, waits
 from wharfinger.conductor.account import Account, MissingRecord
+from wharfinger.conductor.notifications import events
 from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.waits import Named, Wait
 from wharfinger.conductor.wishes import Wish
@@ -96,6 +97,11 @@ class Job(Generic[S]):
 
     def show_on(self, claim: Claim | None) -> None:
         self.account.show_on(claim)
+
+    def announce(self, *names: str) -> None:
+        """Notifications beyond those of the operation's start and end."""
+        for name in names:
+            events.announce(self.account, self.operation, name)
 
     def answer_signal(self, fault: Fault | None = None) -> None:
         if self.operation.signal_action_id:

@@ -15,6 +15,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from wharfinger.apidb.cells import load_cells
 from wharfinger.apidb.hosts import Reach, is_silent, reach
+from wharfinger.apidb.notifications import backlog
 from wharfinger.apidb.records import Operation, Result, VmState
 from wharfinger.apidb.tables import claims, hosts, nodes, operations, servers
 from wharfinger.common.db.database import Database
@@ -87,6 +88,7 @@ def _work(connection: sa.Connection, now: float) -> Iterator[Metric]:
     yield GaugeMetricFamily("wharfinger_queue_delay_seconds", "How long the first has been due.", now - (first or now))
     releasing = connection.execute(sa.select(sa.func.count()).where(claims.c.releasing)).scalar_one()
     yield GaugeMetricFamily("wharfinger_claims_awaiting_release", "Claims whose guests are not yet gone.", releasing)
+    yield GaugeMetricFamily("wharfinger_notifications_waiting", "Committed and not yet sent.", backlog(connection))
 
 
 def _health(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[Metric]:

@@ -3,6 +3,7 @@
 import msgspec
 
 from wharfinger.apidb import kinds, requests
+from wharfinger.apidb.devices import subject
 from wharfinger.apidb.records import Claim, Fault, Operation, Request, VmState
 from wharfinger.common.messages import Outcome
 from wharfinger.common.model import Power
@@ -42,6 +43,12 @@ def follow(account: Account) -> Operation | None:
     return None
 
 
+def show_facts(account: Account) -> None:
+    devices.show(account)
+    if home := account.home:
+        account.server.power = home.power
+
+
 def own_request(account: Account) -> Request:
     return Request(id=f"req-{account.turn.new_id()}", user_id=None, project_id=None, now=account.now)
 
@@ -66,14 +73,14 @@ def _fail(account: Account, fault: Fault) -> None:
 
 def _take_asked(account: Account) -> Operation | None:
     """The change to a port or a volume that has queued longest."""
-    queue = [(item.asked, item.id) for item in account.attachments if item.asked]
+    queue = [(item.asked, item) for item in account.attachments if item.asked]
     if not queue:
         return None
-    asked, attachment_id = min(queue, key=lambda entry: entry[0].at)
+    asked, attachment = min(queue, key=lambda entry: entry[0].at)
     if asked.kind not in kinds.DEVICE_CHANGES:
         return None
     kind, request = kinds.DEVICE_CHANGES[asked.kind], msgspec.structs.replace(asked.request, now=account.now)
-    return requests.begin(account.server, kind, account.turn.new_id(), request, {"attachment_id": attachment_id})
+    return requests.begin(account.server, kind, account.turn.new_id(), request, subject(attachment))
 
 
 def _take_planned(account: Account) -> Operation | None:

@@ -35,19 +35,21 @@ OPTIONS = [
         )
     ),
 ]
-PLUGGING_OPTIONS = [
-    cfg.IntOpt(
-        "vif_plugging_timeout",
-        default=300,
-        min=0,
-        help="Seconds that a new guest is held paused until its ports work; with 0 it starts at once.",
+NOTIFICATION_OPTIONS = [
+    cfg.BoolOpt("enabled", default=False, help="Whether to send Nova's versioned notifications."),
+    cfg.StrOpt("transport_url", secret=True, help="Their broker, if it is not the top bus."),
+    cfg.StrOpt("exchange", default="nova", help="The exchange on which listeners expect them."),
+    cfg.ListOpt("versioned_notifications_topics", default=["versioned_notifications"], help="Each gets them all."),
+    cfg.StrOpt(
+        "notify_on_state_change",
+        choices=("vm_state", "vm_and_task_state"),
+        help="Which changes send `instance.update`. By default none does.",
     ),
-    cfg.BoolOpt("vif_plugging_is_fatal", default=True, help="Whether a host fails if they do not work by then."),
 ]
 
 
 def register(conf: cfg.ConfigOpts) -> None:
-    conf.register_opts(PLUGGING_OPTIONS)
+    conf.register_opts(NOTIFICATION_OPTIONS, "notifications")
     conf.register_opts(OPTIONS, "conductor")
     neighbour.register(conf, "neutron")
     neighbour.register(conf, "glance")
@@ -74,6 +76,8 @@ class Settings:
     confirm_after: float | None
     offload_after: float | None
     reclaim_after: float
+    notify: bool
+    notify_on_state_change: str | None
     keep_deleted_servers: float
     keep_actions: float
     keep_drains: float
@@ -101,6 +105,8 @@ class Settings:
             confirm_after=conf.resize_confirm_window or None,
             offload_after=None if conf.shelved_offload_time < 0 else conf.shelved_offload_time,
             reclaim_after=conf.reclaim_instance_interval,
+            notify=conf.notifications.enabled,
+            notify_on_state_change=conf.notifications.notify_on_state_change,
             keep_deleted_servers=conf.conductor.keep_deleted_servers_days * A_DAY,
             keep_actions=conf.conductor.keep_actions_days * A_DAY,
             keep_drains=conf.conductor.keep_drains_days * A_DAY,

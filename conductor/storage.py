@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb import doubts, kinds
 from wharfinger.apidb.hosts import update_host
+from wharfinger.apidb.notifications import NOTIFICATIONS
 from wharfinger.apidb.records import Attachment, Claim, Migration, Operation, Result, Server
 from wharfinger.apidb.requests import end_action, lock_servers
 from wharfinger.apidb.tables import ATTACHMENTS, CLAIMS, MIGRATIONS, OPERATIONS, SERVERS
@@ -75,6 +76,7 @@ def save(connection: sa.Connection, stored: Stored, by_id: Mapping[str, Account]
 
 
 def _save_beside(connection: sa.Connection, turn: Turn) -> None:
+    NOTIFICATIONS.insert(connection, turn.notifications)
     for action_id, fault in turn.ended_actions.items():
         end_action(connection, action_id, Result.FAILED if fault else Result.DONE, turn.now, fault)
     for host_id, server_id in sorted(turn.contradictions):

@@ -18,6 +18,8 @@ GIVEN_UP = Fault(code=409, message="The port or volume is no longer there to be 
 
 class Change(msgspec.Struct):
     attachment_id: str
+    # For notifications, which may outlast the attachment.
+    resource_id: str | None = None
 
 
 ATTACH = Workflow("attach-volume", Change)

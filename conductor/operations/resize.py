@@ -75,6 +75,8 @@ def start(job: Job[Resize]) -> Then:
 def arrive(job: Job[Resize]) -> Then:
     job.live_on(job.destination, job.state.flavor)
     job.server.vm_state, job.server.launched_at = VmState.RESIZED, job.now
+    job.show(None)
+    job.announce("resize.end", "resize_finish.end")
     return job.go(await_verdict)
 
 

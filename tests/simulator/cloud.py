@@ -47,9 +47,10 @@ class Cloud(logging.Handler):
     def __init__(
         self, world, folder, *, hosts=4, cells=2, replicas=2, vcpus=50, shared=False, outage_timeout=300, **options
     ):
-        """`options` are those of [DEFAULT]."""
+        """`options` are those of [DEFAULT], but for `control_config`, which is text for the conductor's file."""
         super().__init__(logging.ERROR)
         self.world, self.folder = world, folder
+        self.control_config = options.pop("control_config", "")
         self.outage_timeout, self.options = outage_timeout, options
         self.broker, self.neutron, self.glance = Broker(world), Neutron(world), Glance(world)
         self.cinder = Cinder(world)
@@ -156,7 +157,7 @@ class Cloud(logging.Handler):
         path = self.folder / f"{host}.conf"
         options = "\n".join(f"{name} = {value}" for name, value in self.options.items())
         if host == "control":
-            options += f"\nvif_plugging_timeout = {self.outage_timeout}"
+            options += f"\nvif_plugging_timeout = {self.outage_timeout}\n{self.control_config}"
         places = {"host": host, "folder": self.folder, "storage": storage}
         path.write_text(CONFIG.format(**places, outage_timeout=self.outage_timeout, options=options))
         return config.load("simulator", ["--config-file", str(path)], register)

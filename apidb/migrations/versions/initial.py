@@ -160,6 +160,7 @@ def upgrade() -> None:
         sa.Column("node", sa.String(length=255), nullable=True),
         sa.Column("zone", sa.String(length=255), nullable=True),
         sa.Column("planned", LONG_TEXT, nullable=True),
+        sa.Column("announced", LONG_TEXT, nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.Column("launched_at", sa.Double(), nullable=True),
@@ -526,4 +527,18 @@ def upgrade() -> None:
     op.create_index(op.f("ix_past_usage_deleted_at"), "past_usage", ["deleted_at"], unique=False)
     op.create_index(
         op.f("ix_past_usage_project_id_deleted_at"), "past_usage", ["project_id", "deleted_at"], unique=False
+    )
+    op.create_table(
+        "notifications",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.String(length=36), nullable=False),
+        sa.Column("event", sa.String(length=255), nullable=False),
+        sa.Column("priority", sa.String(length=32), nullable=False),
+        sa.Column("host", sa.String(length=255), nullable=True),
+        sa.Column("payload", LONG_TEXT, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("leased_until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("id", name=op.f("uq_notifications_id")),
+        **OPTIONS,
     )

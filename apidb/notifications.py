@@ -1,0 +1,57 @@
+"""Notifications that are committed and not yet sent. A server's are in order, since they are written under its lock."""
+
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.common.db.rows import Records
+from wharfinger.common.db.schema import ID, NAME, ROW_NUMBER, TIME, Json, new_metadata, optional, required, table
+
+BATCH = 200
+
+
+class Notification(msgspec.Struct, kw_only=True):
+    id: str
+    event: str
+    priority: str
+    host: str | None
+    payload: dict[str, Any]
+    at: float
+    # That of the oldest keeps other conductors from sending any.
+    leased_until: float = 0.0
+
+
+metadata = new_metadata()
+notifications = table(
+    "notifications",
+    metadata,
+    required("number", ROW_NUMBER, primary_key=True),
+    required("id", ID, unique=True),
+    required("event", NAME),
+    required("priority", sa.String(32)),
+    optional("host", NAME),
+    required("payload", Json(dict[str, Any])),
+    required("at", TIME),
+    required("leased_until", TIME),
+)
+NOTIFICATIONS = Records(notifications, Notification)
+
+
+def next_batch(connection: sa.Connection, now: float) -> list[Notification]:
+    batch = NOTIFICATIONS.read(connection, NOTIFICATIONS.select.order_by(notifications.c.number).limit(BATCH))
+    return [] if any(news.leased_until > now for news in batch) else batch
+
+
+def lease(connection: sa.Connection, first: Notification, until: float) -> bool:
+    unchanged = notifications.c.id == first.id, notifications.c.leased_until == first.leased_until
+    return connection.execute(notifications.update().where(*unchanged).values(leased_until=until)).rowcount == 1
+
+
+def remove(connection: sa.Connection, ids: Collection[str]) -> None:
+    connection.execute(notifications.delete().where(notifications.c.id.in_(ids)))
+
+
+def backlog(connection: sa.Connection) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(notifications)).scalar_one()

@@ -1,0 +1,174 @@
+"""A server as Nova's versioned notifications describe it."""
+
+import datetime
+import time
+
+from wharfinger.apidb.records import Fault, Operation, Server, ShownVolume, VmState
+from wharfinger.common.model import FixedIp, Flavor, Keypair, Power, Vif
+
+Payload = dict[str, object]
+
+VERSIONS = {
+    "AuditPeriodPayload": "1.0",
+    "BlockDevicePayload": "1.0",
+    "ExceptionPayload": "1.1",
+    "FlavorPayload": "1.4",
+    "InstanceActionPayload": "1.9",
+    "InstanceActionRebuildPayload": "1.10",
+    "InstanceActionRescuePayload": "1.4",
+    "InstanceActionSnapshotPayload": "1.10",
+    "InstanceActionVolumePayload": "1.7",
+    "InstanceCreatePayload": "1.13",
+    "InstanceStateUpdatePayload": "1.0",
+    "InstanceUpdatePayload": "2.1",
+    "IpPayload": "1.0",
+    "KeypairPayload": "1.0",
+}
+POWER_WORDS = {Power.ABSENT: "pending", Power.RESCUED: "running", Power.STOPPED: "shutdown"}
+# Nova has no task state for these, and its readers would refuse a word that they do not know.
+OUR_OWN_TASKS = ("attaching_", "detaching_", "extending_")
+
+
+def action(name: str, server: Server, operation: Operation, fault: Fault | None, **more: object) -> Payload:
+    asked = {"action_initiator_user": operation.user_id, "action_initiator_project": operation.project_id}
+    cause = _fault(fault, operation) if fault else None
+    return _object(name, **_server(server), **asked, request_id=operation.request_id, fault=cause, **more)
+
+
+def creation(server: Server) -> dict[str, object]:
+    """What the payload of a build has beyond the others."""
+    keypair = server.boot.keypair
+    return {
+        "keypairs": [_keypair(keypair, server)] if keypair else [],
+        "tags": server.tags,
+        "trusted_image_certificates": None,
+        "instance_name": f"instance-{server.number:08x}",
+    }
+
+
+def update(
+    server: Server, before: tuple[VmState | None, str | None], operation: Operation | None, now: float
+) -> Payload:
+    states = {"old_state": before[0], "old_task_state": task_state(before[1]), "state": server.vm_state}
+    month = datetime.datetime.fromtimestamp(now, datetime.UTC).strftime("%Y-%m-01T00:00:00Z")
+    return _object(
+        "InstanceUpdatePayload",
+        **_server(server),
+        request_id=operation and operation.request_id,
+        action_initiator_user=operation and operation.user_id,
+        action_initiator_project=operation and operation.project_id,
+        state_update=_object("InstanceStateUpdatePayload", **states, new_task_state=task_state(server.task_state)),
+        audit_period=_object("AuditPeriodPayload", audit_period_beginning=month, audit_period_ending=_moment(now)),
+        old_display_name=None,
+        tags=server.tags,
+    )
+
+
+def task_state(ours: str | None) -> str | None:
+    return None if ours and ours.startswith(OUR_OWN_TASKS) else ours
+
+
+def _server(server: Server) -> dict[str, object]:
+    properties = server.image.properties
+    return {
+        "uuid": server.id,
+        "user_id": server.user_id,
+        "tenant_id": server.project_id,
+        "reservation_id": server.reservation_id,
+        "display_name": server.name,
+        "display_description": server.description,
+        "host_name": server.hostname,
+        "host": server.host,
+        "node": server.node,
+        "os_type": properties.get("os_type"),
+        "architecture": properties.get("architecture"),
+        "availability_zone": server.zone or server.pinned_zone,
+        "flavor": _flavor(server.flavor),
+        "image_uuid": server.image_id,
+        "key_name": server.key_name,
+        "kernel_id": "",
+        "ramdisk_id": "",
+        "created_at": _moment(server.created_at),
+        "launched_at": _moment(server.launched_at),
+        "terminated_at": _moment(server.deleted_at),
+        "deleted_at": _moment(server.deleted_at),
+        "updated_at": _moment(server.updated_at),
+        "state": server.vm_state,
+        "power_state": POWER_WORDS.get(server.power, server.power),
+        "task_state": task_state(server.task_state),
+        "progress": 0,
+        "ip_addresses": [_address(vif, ip) for vif in server.vifs for ip in vif.ips],
+        "block_devices": [_volume(volume, server) for volume in server.volumes],
+        "metadata": server.metadata,
+        "locked": server.locked_by is not None,
+        "locked_reason": server.locked_reason,
+        "auto_disk_config": "AUTO" if server.boot.auto_disk_config else "MANUAL",
+        "shares": [],
+    }
+
+
+def _flavor(flavor: Flavor) -> Payload:
+    """As the server has it. Who may use it is not part of that."""
+    return _object(
+        "FlavorPayload",
+        flavorid=flavor.id,
+        name=flavor.name,
+        vcpus=flavor.vcpus,
+        memory_mb=flavor.memory_mb,
+        root_gb=flavor.root_gb,
+        ephemeral_gb=flavor.ephemeral_gb,
+        swap=flavor.swap_mb,
+        extra_specs=flavor.extra_specs,
+        rxtx_factor=1.0,
+        vcpu_weight=0,
+        disabled=False,
+        is_public=True,
+        projects=None,
+        description=None,
+    )
+
+
+def _address(vif: Vif, ip: FixedIp) -> Payload:
+    port = {
+        "label": vif.network_name,
+        "mac": vif.mac,
+        "port_uuid": vif.port_id,
+        "device_name": f"tap{vif.port_id[:11]}",
+    }
+    return _object("IpPayload", **port, meta={}, address=ip.address, version=6 if ":" in ip.address else 4)
+
+
+def _volume(volume: ShownVolume, server: Server) -> Payload:
+    return _object(
+        "BlockDevicePayload",
+        volume_id=volume.id,
+        device_name=volume.device,
+        boot_index=0 if server.image.on_volume and volume is server.volumes[0] else None,
+        delete_on_termination=volume.delete_on_termination,
+        tag=None,
+    )
+
+
+def _keypair(keypair: Keypair, server: Server) -> Payload:
+    key = {"name": keypair.name, "public_key": keypair.public_key, "type": keypair.type}
+    return _object("KeypairPayload", **key, user_id=server.user_id, fingerprint=None)
+
+
+def _fault(fault: Fault, operation: Operation) -> Payload:
+    where = {"module_name": "wharfinger.conductor", "function_name": operation.kind}
+    return _object(
+        "ExceptionPayload", **where, exception="Fault", exception_message=fault.message, traceback=fault.details
+    )
+
+
+def _moment(seconds: float | None) -> str | None:
+    return None if seconds is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def _object(kind: str, /, **data: object) -> Payload:
+    return {
+        "nova_object.name": kind,
+        "nova_object.namespace": "nova",
+        "nova_object.version": VERSIONS[kind],
+        "nova_object.data": data,
+    }

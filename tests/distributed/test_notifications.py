@@ -1,0 +1,36 @@
+import oslo_messaging
+import pytest
+from oslo_config import cfg
+
+from tests.support import until
+
+pytestmark = [pytest.mark.real, pytest.mark.slow]
+
+
+class Listener:
+    def __init__(self):
+        self.heard = {}
+
+    def info(self, context, publisher_id, event_type, payload, metadata):
+        self.heard[metadata["message_id"]] = event_type, payload["nova_object.data"]["uuid"]
+
+
+def test_a_listener_written_for_nova_hears_what_happened_before_it_came(start_module_cloud):
+    cloud = start_module_cloud("--distributed", "--hosts", 1, config="[notifications]\nenabled = true\n")
+    server_id = cloud.demo.boot()["id"]
+    cloud.kill("conductor")
+    cloud.demo.delete(server_id)
+
+    url, listener = cloud.config("conductor")["DEFAULT"]["transport_url"], Listener()
+    transport = oslo_messaging.get_notification_transport(cfg.ConfigOpts(), url)
+    targets = [oslo_messaging.Target(exchange="nova", topic="versioned_notifications")]
+    server = oslo_messaging.get_notification_listener(transport, targets, [listener])
+    server.start(override_pool_size=1)
+    try:
+        until(lambda: len(listener.heard) == 4)
+    finally:
+        server.stop()
+        server.wait()
+        transport.cleanup()
+    events = ["create.start", "create.end", "delete.start", "delete.end"]
+    assert list(listener.heard.values()) == [(f"instance.{event}", server_id) for event in events]

@@ -18,7 +18,7 @@ from oslo_utils.imageutils import format_inspector
 
 from wharfinger.common.model import Image
 from wharfinger.drivers.base import DriverError, ImageSource
-from wharfinger.drivers.storage import sync
+from wharfinger.drivers.storage import sync, write_sparsely
 
 LOG = logging.getLogger(__name__)
 
@@ -102,13 +102,14 @@ class ImageCache:
         with path.open("wb") as file:
             for chunk in self._source.download(image.id):
                 digest.update(chunk)
-                file.write(chunk)
+                write_sparsely(file, chunk)
                 if 0 < image.size < file.tell():
                     break
             if not file.tell() or image.size not in (0, file.tell()):
                 raise DriverError("The image's data is empty, or not of the size that the image service gave.")
             if image.hash_value and digest.hexdigest() != image.hash_value.lower():
                 raise DriverError("The image's data does not match its checksum.")
+            file.truncate()
             file.flush()
             os.fsync(file.fileno())
 

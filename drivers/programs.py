@@ -12,7 +12,9 @@ from wharfinger.drivers.base import DriverError
 LOG = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 300
-NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+# What a program may say, and what that means. xorriso has its own words.
+NO_ROOM = {os.strerror(number): number for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)}
+NO_ROOM["exceeds free space"] = errno.ENOSPC
 
 
 def run(command: Sequence[str | Path], *, folder: Path, purpose: str, timeout: float | None = TIMEOUT_SECONDS) -> str:
@@ -35,5 +37,5 @@ def run(command: Sequence[str | Path], *, folder: Path, purpose: str, timeout: f
 
 
 def failure(purpose: str, complaint: str) -> DriverError:
-    cause = next((f": {cause}" for cause in NO_ROOM if cause in complaint), "")
+    cause = next((f": {os.strerror(number)}" for sign, number in NO_ROOM.items() if sign in complaint), "")
     return DriverError(f"The host could not {purpose}{cause}.")

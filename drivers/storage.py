@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 MARKER = ".storage-id"
 
@@ -33,6 +34,14 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_sparsely(file: BinaryIO, chunk: bytes) -> None:
+    """Zeros become a hole. The file has its full length only once it is truncated."""
+    if chunk == bytes(len(chunk)):
+        file.seek(len(chunk), os.SEEK_CUR)
+    else:
+        file.write(chunk)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import hashlib
 import logging
-import os
 import socket
 import ssl
 import time
@@ -17,6 +16,7 @@ import msgspec
 
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel import wire
+from wharfinger.drivers.storage import write_sparsely
 
 LOG = logging.getLogger(__name__)
 
@@ -53,10 +53,7 @@ class Peer:
             with self._asking("get", part) as (_, stream), path.open("wb") as file:
                 for chunk in wire.unframe(stream, max_bytes):
                     self._check()
-                    if wire.ZEROS.startswith(chunk):
-                        file.seek(len(chunk), os.SEEK_CUR)
-                    else:
-                        file.write(chunk)
+                    write_sparsely(file, chunk)
                 file.truncate()
 
         self._persist(attempt)

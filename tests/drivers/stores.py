@@ -92,7 +92,7 @@ class Store:
 
     def _qemu_io(self, disk, command, *flags):
         arguments = ["qemu-io", *flags, "-c", command, *self._opening(disk)]
-        return subprocess.run(arguments, check=True, capture_output=True, text=True).stdout
+        return subprocess.run(arguments, check=True, capture_output=True, text=True, timeout=300).stdout
 
 
 class Site(contextlib.ExitStack):

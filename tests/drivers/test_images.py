@@ -65,6 +65,15 @@ def test_an_image_is_downloaded_once_however_many_want_it(folder, images):
     assert images.downloads == [image.id]
 
 
+def test_an_images_zeros_take_no_room(folder, images):
+    chunks = [DATA, *[bytes(2**20)] * 4]
+    image = images.add(b"".join(chunks))
+    images.data[image.id] = lambda: chunks
+    path = ImageCache(folder, images).fetch(image).path
+    assert path.read_bytes() == b"".join(chunks)
+    assert path.stat().st_blocks * 512 < 2**20
+
+
 def test_a_slow_download_holds_up_no_other_image(folder, images):
     slow, quick = images.add(DATA), images.add(DATA)
     cache = ImageCache(folder, images)

@@ -41,6 +41,9 @@ class Piece:
 class Backend(abc.ABC):
     """A call that makes a volume may leave part of it behind, and is not repeated before `delete`."""
 
+    # Whether `export` can take the volume of a running guest, as it was at one moment.
+    exports_in_use = False
+
     @abc.abstractmethod
     def storage_id(self) -> str: ...
 
@@ -92,7 +95,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def export(self, volume: Volume, path: Path) -> None:
-        """Write a stopped guest's volume to a qcow2 file that names no other."""
+        """Write it to a qcow2 file that names no other."""
 
     @abc.abstractmethod
     def pieces(self, volume: Volume) -> tuple[Piece, Piece | None]:

@@ -1,4 +1,4 @@
-"""A copy of a running guest's disk as it was at one moment. QEMU makes it, and the guest does not notice."""
+"""A copy of a running guest's file as it was at one moment. QEMU makes it, and the guest does not notice."""
 
 import logging
 import threading
@@ -9,7 +9,7 @@ import libvirt
 
 from wharfinger.drivers import programs
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.libvirt.storage.layout import Disk, RbdImage
+from wharfinger.drivers.libvirt.storage.layout import Disk
 
 LOG = logging.getLogger(__name__)
 
@@ -41,10 +41,9 @@ def _wait(domain: libvirt.virDomain, closed: threading.Event) -> None:
 
 
 def _request(domain: libvirt.virDomain, disk: Disk, target: Path) -> str:
-    wanted = disk.source.name if isinstance(disk.source, RbdImage) else str(disk.source)
     for device in ET.fromstring(domain.XMLDesc()).iterfind("devices/disk"):
         source, name = device.find("source"), device.find("target")
-        if source is not None and name is not None and wanted in source.attrib.values():
+        if source is not None and name is not None and source.get("file") == str(disk.source):
             request = ET.Element("domainbackup")
             entry = ET.SubElement(ET.SubElement(request, "disks"), "disk", name=name.attrib["dev"], type="file")
             ET.SubElement(entry, "target", file=str(target))

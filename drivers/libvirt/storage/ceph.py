@@ -6,7 +6,7 @@ import logging
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,17 @@ class Ceph:
                 return None
             raise
 
-    def stream(self, *command: str, purpose: str) -> Iterator[bytes]:
+    def remove(self, image: str, *, purpose: str) -> None:
+        """Also an image that is gone."""
+        try:
+            self.run("rbd", "rm", "--no-progress", image, purpose=purpose, expected=True)
+        except Refusal as refusal:
+            # In a full pool it calls an image missing that it has failed to remove.
+            if not refusal.missing or self.if_there("rbd", "snap", "ls", image, purpose=purpose) is not None:
+                raise
+
+    def read(self, image: str) -> Generator[bytes, None, None]:
+        command = ("rbd", "export", "--no-progress", image, "-")
         with (
             tempfile.TemporaryFile() as complaints,
             subprocess.Popen(
@@ -67,11 +77,15 @@ class Ceph:
             ) as process,
         ):
             assert process.stdout
-            while chunk := process.stdout.read(CHUNK_BYTES):
-                yield chunk
+            try:
+                while chunk := process.stdout.read(CHUNK_BYTES):
+                    yield chunk
+            except GeneratorExit:
+                process.kill()
+                raise
             if process.wait():
                 complaints.seek(0)
-                raise _failure(command, purpose, complaints.read().decode(errors="replace"), expected=False)
+                raise _failure(command, "read a disk", complaints.read().decode(errors="replace"), expected=False)
 
     def qemu_img(self, *arguments: str | Path, purpose: str) -> None:
         self.run("qemu-img", *arguments, purpose=purpose)

@@ -123,7 +123,7 @@ class Disks:
         root = sets.volume(sets.require(), Role.ROOT)
         with home.scratch() as scratch:
             copy = local.make_file(scratch / "snapshot")
-            if domain:
+            if domain and not self._backend.exports_in_use:
                 local.qemu_img("create", "-f", "qcow2", copy, str(self._backend.size(root)), purpose="copy the disk")
                 backup.copy(domain, self._backend.disk(root), copy, self._closed)
             else:

@@ -14,9 +14,12 @@ from wharfinger.drivers.base import DriverContext, HypervisorUnavailable
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.libvirt.storage import local
 from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume
-from wharfinger.drivers.libvirt.storage.ceph import Ceph
+from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
 from wharfinger.drivers.libvirt.storage.layout import Disk, RbdImage
 from wharfinger.drivers.libvirt.storage.rbd_bases import CLONE_FORMAT, Bases
+
+# The snapshot from which a disk is exported.
+EXPORTED = "wharfinger-export"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class _Cluster:
 
 
 class Rbd(Backend):
+    exports_in_use = True
+
     def __init__(self, context: DriverContext, cache: ImageCache) -> None:
         options = context.conf.libvirt
         self._user, self._secret_uuid = options.rbd_user or None, options.rbd_secret_uuid or None
@@ -57,7 +62,8 @@ class Rbd(Backend):
         self._rados("rmomapkey", group, word)
 
     def forget(self, group: str) -> None:
-        self._rados("rm", group)
+        # A claim that a full pool let make nothing must still end.
+        self._rados("rm", group, "--force-full")
 
     def disk(self, volume: Volume) -> Disk:
         monitors = self._cluster().monitors
@@ -90,22 +96,37 @@ class Rbd(Backend):
         self._ceph.run("rbd", "resize", "--no-progress", f"--size={size}B", self._name(volume), purpose="grow a disk")
 
     def delete(self, volume: Volume) -> None:
-        self._ceph.if_there("rbd", "rm", "--no-progress", self._name(volume), purpose="remove a disk")
+        name, purpose = self._name(volume), "remove a disk"
+        try:
+            self._ceph.remove(name, purpose=purpose)
+        except Refusal:
+            # An export that was cut short has left its snapshot.
+            self._drop_snapshot(name)
+            self._ceph.remove(name, purpose=purpose)
 
     def export(self, volume: Volume, path: Path) -> None:
-        source = self._ceph.for_qemu(self._name(volume))
-        self._ceph.qemu_img("convert", "-f", "raw", "-O", "qcow2", source, path, purpose="copy the disk")
+        name, purpose = self._name(volume), "copy the disk"
+        self._drop_snapshot(name)
+        self._ceph.run("rbd", "snap", "create", f"{name}@{EXPORTED}", purpose=purpose)
+        try:
+            source = self._ceph.for_qemu(f"{name}@{EXPORTED}")
+            self._ceph.qemu_img("convert", "-f", "raw", "-O", "qcow2", source, path, purpose=purpose)
+        finally:
+            self._drop_snapshot(name)
 
     def pieces(self, volume: Volume) -> tuple[Piece, Piece | None]:
         return Piece("raw", self._name(volume)), None
 
     def read(self, locator: str) -> Iterator[bytes]:
-        return self._ceph.stream("rbd", "export", "--no-progress", locator, "-", purpose="read a disk")
+        return self._ceph.read(locator)
 
     def tend(self, unused_seconds: int | None) -> None:
         self._seen = self._look()
         if unused_seconds is not None:
             self._bases.prune(unused_seconds)
+
+    def _drop_snapshot(self, name: str) -> None:
+        self._ceph.if_there("rbd", "snap", "rm", "--no-progress", f"{name}@{EXPORTED}", purpose="remove a snapshot")
 
     def _name(self, volume: Volume) -> str:
         return f"{self._ceph.pool}/{volume.group}_{volume.set_name}_{volume.role}"
@@ -114,8 +135,7 @@ class Rbd(Backend):
         return self._ceph.if_there(*self._rados_line(verb, group), *arguments, purpose="note whose the disks are")
 
     def _rados_line(self, verb: str, group: str) -> list[str]:
-        # A full pool must still let disks be removed.
-        return ["rados", "--pool", self._ceph.pool, "--force-full", verb, f"wharfinger.{group}"]
+        return ["rados", "--pool", self._ceph.pool, verb, f"wharfinger.{group}"]
 
     def _cluster(self) -> _Cluster:
         self._seen = self._seen or self._look()

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from wharfinger.common.model import Image
 from wharfinger.drivers import images
-from wharfinger.drivers.libvirt.storage.backend import MIB
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
 
 LOG = logging.getLogger(__name__)
@@ -72,10 +71,10 @@ class Bases:
         snapshot = self._snapshot(base)
         if not snapshot or snapshot["protected"] != "true" or snapshot["size"] != image.size:
             return None
-        with tempfile.NamedTemporaryFile() as start:
-            source = self._ceph.for_qemu(f"{base}@{SNAPSHOT}")
-            arguments = [f"bs={MIB}", "count=1", f"if={source}", f"of={start.name}"]
-            self._ceph.qemu_img("dd", "-f", "raw", "-O", "raw", *arguments, purpose=PURPOSE)
+        with tempfile.NamedTemporaryFile() as start, contextlib.closing(self._ceph.read(f"{base}@{SNAPSHOT}")) as data:
+            # Its first MiB shows whether it is of another format.
+            start.write(next(data, b""))
+            start.flush()
             images.inspect(Path(start.name), "raw")
         return base
 
@@ -95,7 +94,7 @@ class Bases:
                 for verb in ("create", "protect"):
                     self._ceph.run("rbd", "snap", verb, f"{draft}@{SNAPSHOT}", purpose=PURPOSE)
                 # What a prune has left. This fails if it has a snapshot: then another host has been quicker.
-                self._ceph.if_there("rbd", "rm", "--no-progress", base, purpose=PURPOSE)
+                self._ceph.remove(base, purpose=PURPOSE)
                 self._ceph.run("rbd", "rename", draft, base, purpose=PURPOSE)
             except Refusal:
                 self._remove(draft)
@@ -126,4 +125,4 @@ class Bases:
         if snapshot := self._snapshot(base):
             for verb in ("unprotect", "rm") if snapshot["protected"] == "true" else ("rm",):
                 self._ceph.run("rbd", "snap", verb, f"{base}@{SNAPSHOT}", purpose=purpose)
-        self._ceph.if_there("rbd", "rm", "--no-progress", base, purpose=purpose)
+        self._ceph.remove(base, purpose=purpose)

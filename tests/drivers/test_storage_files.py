@@ -1,0 +1,200 @@
+"""Disks in qcow2 files: what a move copies, what it refuses, and which images stay cached."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.drivers.beds import FLAVOR, replace
+from tests.drivers.contract import interrupt, successor
+from tests.drivers.libvirt_bed import qemu_img
+from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.libvirt.storage.layout import Role
+from wharfinger.drivers.storage import storage_id
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture
+def host(site):
+    return site.host(remove_unused_images_after=0)
+
+
+@pytest.fixture
+def other(site):
+    return site.host(remove_unused_images_after=0)
+
+
+def receive(host, other, old, terms=None, **spec):
+    new = successor(old, shared=False)
+    other.disks.receive(new, host.spec(**spec), terms or host.disks.offer(old), copy_disks=True)
+    return new
+
+
+def with_parts(terms, **parts):
+    manifest = json.loads(terms["disks_manifest"])
+    manifest["parts"] = {name: part for name, part in (manifest["parts"] | parts).items() if part}
+    return terms | {"disks_manifest": json.dumps(manifest)}
+
+
+def test_hosts_that_probe_one_folder_at_once_and_by_different_paths_agree(tmp_path):
+    (tmp_path / "exported").mkdir()
+    (tmp_path / "mounted").symlink_to("exported")
+    with ThreadPoolExecutor(8) as pool:
+        found = set(pool.map(storage_id, [tmp_path / "exported", tmp_path / "mounted"] * 8))
+    assert len(found) == 1
+    assert storage_id(tmp_path / "apart") not in found
+
+
+def test_disks_work_wherever_their_folder_is_mounted(site, host, tmp_path):
+    guest = host.make(mark=b"moved")
+    elsewhere = site.host(instances=host.instances.rename(tmp_path / "a, b: c"))
+    assert (elsewhere.read(guest, at=0), elsewhere.read(guest)) == (b"image", b"moved")
+
+
+def test_a_copied_disk_rests_on_the_new_hosts_own_cache(host, other):
+    new = receive(host, other, host.make(mark=b"copied"))
+    shutil.rmtree(host.instances)
+    other.disks.tend()
+    assert (other.read(new, at=0), other.read(new)) == (b"image", b"copied")
+    assert [path.read_bytes() for path in other.cached()] == [IMAGE_DATA]
+
+
+@pytest.mark.parametrize("why", ["deleted", "not the one in the order"])
+def test_an_image_that_cannot_be_downloaded_travels_with_the_disk_and_stays_out_of_the_cache(site, host, other, why):
+    old, third = host.make(mark=b"copied"), site.host()
+    image = host.image if why == "deleted" else other.image
+    del host.images.data[host.image.id]
+    new = receive(host, other, old, image=image)
+    last = receive(other, third, new, image=image)
+    host.disks.remove(old, shared_disks=True)
+    other.disks.remove(new, shared_disks=True)
+    assert (third.read(last, at=0), third.read(last)) == (b"image", b"copied")
+    assert other.cached() == third.cached() == []
+    assert other.holdings(new) == set()
+
+
+def test_a_copy_that_is_interrupted_anywhere_is_finished_by_its_repeat_after_both_daemons_restarted(host, other):
+    old = host.make(mark=b"carried")
+    terms = host.disks.offer(old)
+    # The first call also downloads the image.
+    receive(host, other, old)
+    new = successor(old, shared=False)
+
+    def attempt():
+        other.disks.receive(new, host.spec(), terms, copy_disks=True)
+
+    length = interrupt(attempt)
+    for at in range(0, length, length // 8):
+        other.disks.remove(new, shared_disks=True)
+        interrupt(attempt, at)
+        host.restart()
+        other.restart()
+        attempt()
+        assert (other.read(new), len(other.root_disks(new))) == (b"carried", 2)
+
+
+def test_a_repeated_receive_keeps_what_the_guest_has_written_since(host, other):
+    old = host.make(mark=b"before")
+    terms = host.disks.offer(old)
+    new = receive(host, other, old, terms)
+    other.write(new, b"since")
+    other.disks.receive(new, host.spec(), terms, copy_disks=True)
+    assert other.read(new) == b"since"
+
+
+def test_an_offer_ends_when_it_is_withdrawn_or_its_guest_goes(host, other):
+    old = host.make()
+    for end in (lambda: host.disks.withdraw(old), lambda: host.disks.remove(old, shared_disks=False)):
+        terms = host.disks.offer(old)
+        end()
+        with pytest.raises(DriverError, match="no longer stands"):
+            receive(host, other, old, terms)
+
+
+def test_a_receive_gives_way_to_a_later_order_and_to_a_daemon_that_stops(host, other):
+    old = host.make()
+    new, terms = successor(old, shared=False), host.disks.offer(old)
+    other.superseded.add(new)
+    with pytest.raises(DriverError, match="gave way"):
+        other.disks.receive(new, host.spec(), terms, copy_disks=True)
+    other.close()
+    with pytest.raises(HypervisorUnavailable):
+        receive(host, other, old, terms)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-f", "qcow2", "-F", "raw", "-b", "{}"], "backing file"),
+        (["-f", "qcow2", "-o", "data_file={}"], "data_file"),
+        (["-f", "vmdk"], "its content is vmdk"),
+    ],
+)
+def test_what_another_host_sends_is_inspected_like_an_image(host, other, tmp_path, options, message):
+    (tmp_path / "hosts-file").write_bytes(bytes(MIB))
+    qemu_img("create", "-f", "qcow2", tmp_path / "honest", "1M")
+    old = host.make(image=host.images.add((tmp_path / "honest").read_bytes(), "qcow2"))
+    (base,) = host.cached()
+    qemu_img("create", *(each.format(tmp_path / "hosts-file") for each in options), base, "1M")
+    with pytest.raises(DriverError, match=message):
+        receive(host, other, old)
+    assert other.root_disks(old) == []
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda terms: {"disks_port": "1"}, "cannot be understood"),
+        (lambda terms: terms | {"disks_manifest": "{"}, "cannot be understood"),
+        (lambda terms: with_parts(terms, root={"format": "vmdk"}), "cannot be understood"),
+        (lambda terms: with_parts(terms, root={"format": "raw"}), "cannot be understood"),
+        (lambda terms: with_parts(terms, root=None), "does not offer the guest's root disk"),
+        (lambda terms: terms | {"disks_manifest": '{"set_name": "../x", "parts": {}}'}, "named in a way"),
+    ],
+)
+def test_an_offer_that_makes_no_sense_is_refused(host, other, spoil, message):
+    old = host.make()
+    with pytest.raises(DriverError, match=message):
+        receive(host, other, old, spoil(host.disks.offer(old)))
+    assert other.root_disks(old) == []
+
+
+def test_a_live_migration_finds_blank_disks_of_the_right_size_and_the_guests_own_config_drive(host, other):
+    flavor = replace(FLAVOR, root_gb=0, ephemeral_gb=1)
+    old = host.make(flavor)
+    new = successor(old, shared=False)
+    host.disks.furnish(old, other.disks.expect(new, host.spec(flavor), copy_disks=True))
+    assert other.sizes(new) == host.sizes(old) == {Role.ROOT: MIB, Role.EPHEMERAL: GIB}
+    assert other.disk(new, Role.CONFIG).source.read_bytes() == host.disk(old, Role.CONFIG).source.read_bytes()
+    with pytest.raises(DriverError, match="not on the shared storage"):
+        other.disks.expect(successor(old, shared=True), host.spec(flavor), copy_disks=False)
+
+
+def test_an_image_stays_cached_while_any_hosts_disk_or_rescue_rests_on_it(site, host):
+    twin = site.host(shares_with=host)
+    guest = twin.make()
+    twin.disks.make_rescue(guest, host.image, twin.spec())
+    for remove, left in [
+        (lambda: None, 2),
+        (lambda: twin.disks.remove_rescue(guest), 1),
+        (lambda: twin.disks.remove(guest, shared_disks=False), 1),
+        (lambda: twin.disks.remove(guest, shared_disks=True), 0),
+    ]:
+        remove()
+        host.disks.tend()
+        assert len(host.cached()) == left
+
+
+@pytest.mark.parametrize("seconds", [-1, 3600])
+def test_an_unused_image_stays_as_long_as_the_operator_says(host, seconds):
+    host.disks.remove(host.make(), shared_disks=True)
+    host.restart(remove_unused_images_after=seconds)
+    host.disks.tend()
+    assert len(host.cached()) == 1

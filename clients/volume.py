@@ -100,6 +100,10 @@ class VolumeClient:
     def links(self, volume_id: str, server_id: str) -> list[Link]:
         return self._all("attachments", "", Link, volume_id=volume_id, instance_id=server_id)
 
+    def find_link(self, link_id: str) -> Link | None:
+        """With its connection, which a list leaves out."""
+        return self._find("attachment", link_id, Link)
+
     def link(self, volume_id: str, server_id: str, connector: Mapping[str, object] | None = None) -> Link:
         """Reserve the volume, and with a connector export it too.
 

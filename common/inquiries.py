@@ -2,7 +2,7 @@
 
 import enum
 
-from wharfinger.common.model import Amount, Flavor, Id, Image, Keypair, Name, Power, Value
+from wharfinger.common.model import Amount, Flavor, Id, Image, Keypair, Name, Power, Value, Volume
 from wharfinger.common.wire import Versioned
 
 
@@ -19,6 +19,8 @@ class Origin(Value, frozen=True, kw_only=True):
     keypair: Keypair | None = None
     metadata: dict[str, str] = {}
     config_drive: bool = False
+    # Without their connections.
+    volumes: tuple[Volume, ...] = ()
 
 
 class Sighting(Value, frozen=True, kw_only=True):

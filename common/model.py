@@ -130,6 +130,8 @@ class Volume(Value, frozen=True, kw_only=True):
     # The guest boots from 0.
     boot_index: int | None = None
     bus: str | None = None
+    # The volume service's attachment. The host only remembers it, for a database that may forget.
+    export_id: str = ""
     # As the volume service gave it: `driver_volume_type`, and what os-brick needs for that type.
     connection: dict[str, object] = {}
 

@@ -78,7 +78,7 @@ class OrderDesk:
             if entry.report and (entry.gone or entry.report.epoch >= order.epoch):
                 repeats.append(entry.report)
             elif order.epoch > entry.epoch:
-                origin = roll.origin_of(order)
+                origin = roll.origin_of(order, entry.origin)
                 raised.append(Entry(claim_id=claim_id, epoch=order.epoch, report=entry.report, origin=origin))
                 accepted.append(order)
             elif order.epoch == entry.epoch > 0 and not (entry.disowned or self.is_busy(claim_id)):

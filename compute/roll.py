@@ -5,6 +5,7 @@ import msgspec
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.inquiries import Guests, ListGuests, Origin, Sighting
 from wharfinger.common.messages import Failure, Order
+from wharfinger.common.model import Volume
 from wharfinger.compute.journal import Journal
 from wharfinger.drivers.base import Driver, DriverError, HypervisorUnavailable
 
@@ -30,12 +31,17 @@ def take(driver: Driver, journal: Journal, query: ListGuests) -> Guests | Failur
     return Guests(tuple(sightings))
 
 
-def origin_of(order: Order) -> Origin | None:
-    """None unless the order makes a guest. Rescuing one does not."""
-    spec = order.action.get("spec")
-    if not isinstance(spec, dict) or order.action.get("kind") == "Rescue":
-        return None
+def origin_of(order: Order, last: Origin | None) -> Origin | None:
+    """Only an order that makes the guest or changes its devices alters it. A rescue does neither."""
+    action, kind = order.action, order.action.get("kind")
     try:
-        return msgspec.convert({**spec, "node_id": order.node_id, "disks_id": order.disks_id}, Origin)
+        if kind == "SetDevices" and last:
+            origin = msgspec.structs.replace(last, volumes=msgspec.convert(action.get("volumes"), tuple[Volume, ...]))
+        elif kind != "Rescue" and isinstance(spec := action.get("spec"), dict):
+            origin = msgspec.convert({**spec, "node_id": order.node_id, "disks_id": order.disks_id}, Origin)
+        else:
+            return last
     except msgspec.ValidationError:
-        return None
+        return last
+    volumes = tuple(msgspec.structs.replace(volume, connection={}) for volume in origin.volumes)
+    return msgspec.structs.replace(origin, volumes=volumes)

@@ -2,9 +2,11 @@
 
 import copy
 
-from wharfinger.apidb.records import Claim, MigrationStatus, Operation, Result
+import msgspec
+
+from wharfinger.apidb.records import Claim, Goal, MigrationStatus, Operation, Phase, Result
 from wharfinger.common import actions
-from wharfinger.conductor import claims
+from wharfinger.conductor import claims, devices
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Ruled
 from wharfinger.conductor.resting import SHOWN
@@ -22,15 +24,14 @@ def take_ruling(account: Account, ruling: Ruled) -> None:
         account.claims.append(claim)
         if ruling.keep:
             _adopt(account, claim, ruling)
+    _take_devices(account, claim, ruling)
     account.operations.append(record)
 
 
 def _catch_up(account: Account, claim: Claim, ruling: Ruled) -> None:
-    """Under an operation, the host's next report does this instead."""
-    if account.operation is None and claim is account.home:
-        account.server.image, account.server.image_id = ruling.image, ruling.image.id
-        claim.epoch = max(claim.epoch, ruling.claim.epoch)
-        claims.order(account, claim, actions.unpack(claim.action) if claim.action else actions.Look())
+    account.server.image, account.server.image_id = ruling.image, ruling.image.id
+    claim.epoch = max(claim.epoch, ruling.claim.epoch)
+    claims.order(account, claim, actions.Look())
 
 
 def _adopt(account: Account, claim: Claim, ruling: Ruled) -> None:
@@ -54,9 +55,24 @@ def _adopt(account: Account, claim: Claim, ruling: Ruled) -> None:
     claim.holder_id = server.id
     account.show_on(claim)
     claims.order(account, claim, actions.Look())
-    for port in (attachment for attachment in account.attachments if attachment.is_port):
-        # Only a first attempt makes a port without looking for the one that a forgotten attempt made.
-        port.attempts = max(port.attempts, 1)
+
+
+def _take_devices(account: Account, claim: Claim, ruling: Ruled) -> None:
+    """An export that the books did not name would be deleted, from under the guest that is using it."""
+    for item in (item for item in account.attachments if item.is_device):
+        if found := ruling.volumes.get(item.resource_id or ""):
+            exports = (item.volume.exports if item.volume else {}) | found.exports
+            item.volume = msgspec.structs.replace(found, exports=exports)
+            devices.hold(claim, item)
+        if not ruling.keep:
+            continue
+        if item.is_volume and not found:
+            devices.leave(item)
+        elif found or item.phase is not Phase.LEAVING:
+            item.phase, item.asked, item.goal = Phase.KEPT, None, Goal.NONE
+            # Only a first attempt makes a port without looking for the one that a forgotten attempt made.
+            item.attempts = max(item.attempts, 1)
+            devices.hold(claim, item)
 
 
 def _record(account: Account, ruling: Ruled) -> Operation:

@@ -71,7 +71,7 @@ class Conductor:
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
         self._placing = Placing(bus, runtime)
         self._relay = Relay(database, self._links)
-        self._inquiries = Inquiries(settings, runtime, database, self._links, network, self._commit_aside)
+        self._inquiries = Inquiries(settings, runtime, database, self._links, network, volumes, self._commit_aside)
         self._draining = Draining(database, settings, runtime)
         self._tidying = Tidying(database, settings)
         # Apart, so that a neighbour that is slow delays only those who need it.

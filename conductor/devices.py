@@ -151,5 +151,6 @@ def _volume(item: Attachment, host: str) -> Volume:
         size_gb=state.size_gb,
         boot_index=request.boot_index,
         bus=request.bus,
+        export_id=state.exports[host].id,
         connection=state.exports[host].connection,
     )

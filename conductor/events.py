@@ -49,10 +49,12 @@ class Ruled:
     """The operator's word on a guest that a restored database has forgotten."""
 
     keep: bool
-    # These three are as the guest's host remembers them.
+    # These are as the guest's host remembers them.
     claim: Claim
     flavor: Flavor
     image: Image
+    # By their IDs, each with the export that the guest is using.
+    volumes: dict[str, VolumeState]
     request: Request
 
     @property

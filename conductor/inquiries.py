@@ -14,6 +14,7 @@ from wharfinger.conductor.ports import Network
 from wharfinger.conductor.rollcall import RollCall
 from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.settling import Settler
+from wharfinger.conductor.volumes import Volumes
 
 # With the relay's, fewer than a listener has threads.
 CALLS_AT_ONCE = 4
@@ -23,12 +24,19 @@ Inquiry = Audit | Settle | NextHost
 
 class Inquiries:
     def __init__(
-        self, settings: Settings, runtime: Runtime, database: Database, links: Links, network: Network, commit: Commit
+        self,
+        settings: Settings,
+        runtime: Runtime,
+        database: Database,
+        links: Links,
+        network: Network,
+        volumes: Volumes,
+        commit: Commit,
     ) -> None:
         self._settings, self._runtime, self._database = settings, runtime, database
         ask, down_time = RollCall(links).of, settings.service_down_time
         self._auditor = Auditor(database, ask, runtime.now, down_time)
-        self._settler = Settler(database, ask, network, commit, runtime, down_time)
+        self._settler = Settler(database, ask, network, volumes, commit, runtime, down_time)
         self._slots = threading.BoundedSemaphore(CALLS_AT_ONCE)
 
     def answer(self, query: Inquiry) -> Message:

@@ -1,15 +1,29 @@
-"""The records that a restored database lacks, made anew from what a host and the network service remember."""
+"""The records that a restored database lacks, made anew from what a host and the neighbour services remember."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.records import Attachment, Boot, Claim, PortRequest, Server, VmState
+from wharfinger.apidb.records import (
+    Attachment,
+    Boot,
+    Claim,
+    Export,
+    Phase,
+    PortRequest,
+    Server,
+    VmState,
+    VolumeRequest,
+    VolumeState,
+)
 from wharfinger.apidb.tables import ATTACHMENTS
 from wharfinger.clients.network import Port
+from wharfinger.clients.volume import Link
 from wharfinger.common.inquiries import Origin, Settle, Sighting
-from wharfinger.common.model import resources_of
-from wharfinger.conductor.ports import TAG
+from wharfinger.common.model import Volume, resources_of
+from wharfinger.conductor.ports import TAG, Network
+from wharfinger.conductor.volumes import Volumes
 
 
 def server_of(word: Settle, origin: Origin, now: float) -> Server:
@@ -53,24 +67,66 @@ def claim_of(word: Settle, host_id: str, guest: Sighting, origin: Origin, now: f
     )
 
 
-def attach_ports(connection: sa.Connection, server: Server, ports: Sequence[Port], new_id: Callable[[], str]) -> None:
-    """Record those of the server's ports that the database does not know."""
-    attached = ATTACHMENTS.having(connection, "server_id", [server.id])
-    tags = {TAG + attachment.id for attachment in attached}
-    taken = {item.resource_id for item in ATTACHMENTS.having(connection, "resource_id", [port.id for port in ports])}
-    own = (port for port in ports if port.project_id == server.project_id)
-    new = [port for port in own if port.id not in taken and port.description not in tags]
-    first = max((attachment.position for attachment in attached), default=-1) + 1
-    attachments = (
-        Attachment(
-            id=new_id(),
-            server_id=server.id,
-            position=position,
-            request=PortRequest(network_id=port.network_id),
-            brought=not port.description.startswith(TAG),
-            resource_id=port.id,
-            attempts=1,
+class Devices(NamedTuple):
+    """Those that a guest really has."""
+
+    ports: Sequence[Port]
+    volumes: Sequence[tuple[Volume, Link]]
+
+    @classmethod
+    def find(cls, network: Network, volumes: Volumes, server_id: str, origin: Origin) -> "Devices":
+        links = ((volume, volumes.find_link(volume.export_id)) for volume in origin.volumes)
+        ports = [port for port in network.ports_of(server_id) if port.project_id == origin.project_id]
+        # A host is not believed about whose a volume is.
+        return cls(
+            ports, [(volume, link) for volume, link in links if link and _is_of(volumes, volume, link, server_id)]
         )
-        for position, port in enumerate(new, first)
-    )
-    ATTACHMENTS.insert(connection, attachments)
+
+    def states(self, host: str) -> dict[str, VolumeState]:
+        return {
+            volume.id: VolumeState(
+                size_gb=volume.size_gb, exports={host: Export(id=link.id, connection=link.connection)}
+            )
+            for volume, link in self.volumes
+        }
+
+    def holder(self, connection: sa.Connection, server_id: str) -> Attachment | None:
+        """The record by which the database gives one of them to another server."""
+        ids = [*(port.id for port in self.ports), *(volume.id for volume, _ in self.volumes)]
+        return next(
+            (item for item in ATTACHMENTS.having(connection, "resource_id", ids) if item.server_id != server_id), None
+        )
+
+    def record(self, connection: sa.Connection, server_id: str, phase: Phase, new_id: Callable[[], str]) -> None:
+        """Those that the database does not know. A volume is never deleted for it, whatever its owner once asked."""
+        attached = ATTACHMENTS.having(connection, "server_id", [server_id])
+        known, tags = {item.resource_id for item in attached}, {TAG + item.id for item in attached}
+        found: list[tuple[str, PortRequest | VolumeRequest, bool]] = [
+            (port.id, PortRequest(network_id=port.network_id), not port.description.startswith(TAG))
+            for port in self.ports
+            if port.description not in tags
+        ]
+        found += [
+            (volume.id, VolumeRequest(device=volume.device, boot_index=volume.boot_index, bus=volume.bus), True)
+            for volume, _ in self.volumes
+        ]
+        first = max((attachment.position for attachment in attached), default=-1) + 1
+        new = (
+            Attachment(
+                id=new_id(),
+                server_id=server_id,
+                position=position,
+                request=request,
+                brought=brought,
+                resource_id=resource_id,
+                phase=phase,
+                attempts=1,
+            )
+            for position, (resource_id, request, brought) in enumerate(found, first)
+            if resource_id not in known
+        )
+        ATTACHMENTS.insert(connection, new)
+
+
+def _is_of(volumes: Volumes, volume: Volume, link: Link, server_id: str) -> bool:
+    return any(own.id == link.id for own in volumes.links(volume.id, server_id))

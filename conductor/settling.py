@@ -14,12 +14,13 @@ import sqlalchemy as sa
 from wharfinger.apidb import doubts, kinds
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.listing import equals
-from wharfinger.apidb.records import Claim, Operation, Request, Server
+from wharfinger.apidb.records import Claim, Operation, Phase, Request, Server
 from wharfinger.apidb.requests import lock_servers
 from wharfinger.apidb.servers import find_server
 from wharfinger.apidb.tables import CLAIMS, OPERATIONS, SERVERS, hosts
+from wharfinger.clients.neighbour import Refused
 from wharfinger.common.actor import Runtime
-from wharfinger.common.db.database import Conflict, Database
+from wharfinger.common.db.database import Conflict, Database, Work
 from wharfinger.common.inquiries import Settle, Settled, Sighting
 from wharfinger.common.messages import Wake
 from wharfinger.common.model import Power
@@ -29,6 +30,9 @@ from wharfinger.conductor.cell_listener import Commit
 from wharfinger.conductor.events import Event, Ruled
 from wharfinger.conductor.ports import Network
 from wharfinger.conductor.rollcall import Answer
+from wharfinger.conductor.volumes import Volumes
+
+_Work = Work[Sequence[Event]]
 
 
 class _Refusal(Exception):
@@ -66,6 +70,7 @@ class Settler:
     database: Database
     ask: Callable[[Sequence[Host], str], Mapping[str, Answer]]
     network: Network
+    volumes: Volumes
     commit: Commit
     runtime: Runtime
     down_time: float
@@ -109,23 +114,21 @@ class Settler:
         word, books, origin, now = case.word, case.books, guest.origin, self.runtime.now()
         assert origin
         (_check_keeping if word.keep else _check_removing)(case, guest)
-        ports = self.network.ports_of(word.server_id) if word.keep or books.server is None else []
+        rule = self._ruling(case, guest)
 
         def work(connection: sa.Connection) -> Sequence[Event]:
             site = load_sites(connection, [origin.node_id]).get(origin.node_id)
             if site is None or site.host_id != case.host.id:
                 raise _Refusal(f"The guest is on the node {origin.node_id}, which {word.host} does not own.")
-            server = books.server or recollection.server_of(word, origin, now)
             if books.server is None:
-                _insert(connection, server)
-            recollection.attach_ports(connection, server, ports, self.runtime.new_id)
+                _insert(connection, recollection.server_of(word, origin, now))
             if word.keep:
                 # Their hosts may answer the destroys with news of orders that were forgotten too.
                 for host_id in sorted({claim.host_id for claim in books.claims.values()}):
-                    doubts.side_with_host(connection, host_id, server.id, now)
+                    doubts.side_with_host(connection, host_id, word.server_id, now)
             if len(case.strays) == 1:
-                doubts.dismiss(connection, case.host.id, server.id, doubts.ABOUT_GUESTS, now)
-            return [self._ruling(case, guest)]
+                doubts.dismiss(connection, case.host.id, word.server_id, doubts.ABOUT_GUESTS, now)
+            return rule(connection)
 
         self._commit(case, work)
         if word.keep:
@@ -140,14 +143,17 @@ class Settler:
         return f"It stays on {word.host}. No known order made it, so it has no claim, and the audit still lists it."
 
     def _believe_host(self, case: _Case) -> str:
-        word, claims = case.word, case.books.claims
+        word, books, claims = case.word, case.books, case.books.claims
         ahead = [item for item in case.guests if item.claim_id in claims and item.epoch > claims[item.claim_id].epoch]
         if not (ahead or case.in_doubt):
             raise _Refusal(f"There is nothing to settle: the guest of {word.server_id} on {word.host} has its claim.")
         if not word.keep:
             raise _Refusal(f"This is the server's own guest. Keep it, and then delete the server {word.server_id}.")
-        siding = self._just(case, doubts.side_with_host)
-        self._commit(case, lambda db: [*siding(db), *(self._ruling(case, item) for item in ahead if item.origin)])
+        # An operation under way has its own say in what the guest is.
+        home = books.server.claim_id if books.server and not books.operation else None
+        works = [self._ruling(case, guest) for guest in ahead if guest.origin and guest.claim_id == home]
+        works.append(self._just(case, doubts.side_with_host))
+        self._commit(case, lambda connection: [event for work in works for event in work(connection)])
         return f"Kept on {word.host}, whose word on the guest is believed."
 
     def _accept_loss(self, case: _Case) -> str:
@@ -158,9 +164,7 @@ class Settler:
         self._commit(case, self._just(case, doubts.side_with_host))
         return f"The guest had gone from {word.host} already. Any claim of it there will be released."
 
-    def _just(
-        self, case: _Case, settle: Callable[[sa.Connection, str, str, float], None]
-    ) -> Callable[[sa.Connection], Sequence[Event]]:
+    def _just(self, case: _Case, settle: Callable[[sa.Connection, str, str, float], None]) -> _Work:
         def work(connection: sa.Connection) -> Sequence[Event]:
             host_id, server_id, now = case.host.id, case.word.server_id, self.runtime.now()
             settle(connection, host_id, server_id, now)
@@ -170,18 +174,34 @@ class Settler:
 
         return work
 
-    def _ruling(self, case: _Case, guest: Sighting) -> Ruled:
+    def _ruling(self, case: _Case, guest: Sighting) -> _Work:
+        """The neighbour services are asked now, and not inside the transaction."""
         word, origin, now = case.word, guest.origin, self.runtime.now()
         assert origin
-        return Ruled(
+        try:
+            devices = recollection.Devices.find(self.network, self.volumes, word.server_id, origin)
+        except Refused as refusal:
+            raise _Refusal(f"The guest's ports and volumes cannot be looked up: {refusal.message}") from None
+        ruled = Ruled(
             keep=word.keep,
             claim=recollection.claim_of(word, case.host.id, guest, origin, now),
             flavor=origin.flavor,
             image=origin.image,
+            volumes=devices.states(case.host.name),
             request=Request(id=word.request_id, user_id=word.user_id, project_id=word.project_id, now=now),
         )
 
-    def _commit(self, case: _Case, work: Callable[[sa.Connection], Sequence[Event]]) -> None:
+        def work(connection: sa.Connection) -> Sequence[Event]:
+            if other := devices.holder(connection, word.server_id):
+                raise _Refusal(f"The database gives {other.resource_id} to {other.server_id}. Settle that one first.")
+            # Ports that a server's other guest may have are not for this one's removal to free.
+            own = devices if word.keep or case.books.server is None else devices._replace(ports=())
+            own.record(connection, word.server_id, Phase.KEPT if word.keep else Phase.LEAVING, self.runtime.new_id)
+            return [ruled]
+
+        return work
+
+    def _commit(self, case: _Case, work: _Work) -> None:
         def guarded(connection: sa.Connection) -> Sequence[Event]:
             lock_servers(connection, [case.word.server_id])
             if _gist(_load_books(connection, case.word.server_id)) != _gist(case.books):

@@ -32,7 +32,8 @@ DRY_RUN = Object(
 
 
 def new_server(call: Call, flavor: Flavor, image: Image | None = None, **more: Any) -> HostRequest:
-    image = image or Image(id="")
+    # An image with no ID would mean a boot from a volume, which needs no disk.
+    image = image or Image(id="any")
     more = {"project_id": call.project_id, **more}
     return HostRequest(
         server_id=str(uuid.uuid4()), flavor=flavor, image=image, resources=resources_of(flavor, image), **more

@@ -56,6 +56,13 @@ def _answer(progress: Progress, wait: Wait, call: Call) -> str:
     return "a conductor"
 
 
+def _start(progress: Progress, wait: Wait, call: Call) -> str:
+    down = [item.resource_id or "" for item in progress.attachments if item.down]
+    if down and wait.get("ports_deadline") and not wait.get("resumed"):
+        return f"the network service to get port {', '.join(down)} working"
+    return _answer(progress, wait, call)
+
+
 def _whereabouts(progress: Progress, wait: Wait, call: Call) -> str:
     hosts = " or ".join(_with_state(site, call) for claim, site in progress.claims if not claim.releasing)
     return f"{hosts} to say where the guest is"
@@ -81,6 +88,7 @@ WORDS: dict[str, Callable[[Progress, Wait, Call], str]] = {
     "Placed": _host,
     "Attached": _neighbours,
     "Answered": _answer,
+    "Started": _start,
     "Switched": _answer,
     "Located": _whereabouts,
     "Told": lambda *_: "the API's word to go on",

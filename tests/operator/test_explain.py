@@ -47,7 +47,7 @@ def test_a_dry_run_ranks_as_a_build_then_goes_and_reserves_nothing(desk):
     assert [(rank["host"], rank["room_for"]) for rank in found["ranking"]] == [("host3", 8), ("host1", 7), ("host2", 4)]
     assert found["placed"] == {"host3": 8, "host1": 7, "host2": 4}
     assert "left short of" in found["refusal"]
-    assert dry_run(desk, count=20)["placed"] == found["placed"]
+    assert dry_run(desk, count=20) == found
     assert desk.admin.boot()["OS-EXT-SRV-ATTR:host"] == "host3"
 
 

@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 
 import pytest
+import sqlalchemy as sa
 
 from tests.operator.desk import Desk
 from tests.simulator.people import FLAVORS
@@ -12,6 +13,7 @@ from tests.simulator.test_restore import forgotten, in_doubt
 from tests.support import until
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import VmState
+from wharfinger.apidb.tables import attachments
 from wharfinger.common import bus
 from wharfinger.common.inquiries import Audit, Settle, Trouble
 from wharfinger.common.model import Image
@@ -170,6 +172,44 @@ def test_a_build_that_the_backup_caught_midway_gives_way_to_the_guest_that_it_ma
         sim.write_to_disk(server_id)
     assert say(sim, host, server_id, keep=True).status == 200
     assert len(assert_lives_on(sim, server_id, host).vifs) == len(sim.cloud.neutron.ports) == 1
+
+
+def exports(sim):
+    return {key: link.host for key, link in sim.cloud.cinder.attachments.items()}
+
+
+@pytest.mark.parametrize("forgets", ["the server", "a move", "an attach", "a detach"])
+def test_a_kept_guest_goes_on_with_the_very_exports_that_it_is_using(sim, forgets):
+    def boot():
+        return sim.boot(new_ports=1, volumes=["brought root", "brought"])
+
+    kind = {"a move": kinds.LIVE_MIGRATE, "an attach": kinds.ATTACH_VOLUME, "a detach": kinds.DETACH_VOLUME}.get(
+        forgets
+    )
+    server_id = boot() if kind else None
+    with forgotten(sim.cloud):
+        server_id = server_id or boot()
+        assert not kind or sim.people.ask(server_id, kind)
+        sim.cloud.world.run(5)
+        sim.await_settled(60)
+        before, in_use = sim.cloud.server(server_id), exports(sim)
+    assert say(sim, before.host, server_id, keep=True).status == 200
+    # The records are new, and so are their IDs.
+    sim.people.devices_in_doubt |= sim.people.devices_asked[server_id]
+    sim.people.devices_in_doubt |= set(sim.cloud.read(lambda db: db.scalars(sa.select(attachments.c.id)).all()))
+    sim.await_settled(60)
+    after = sim.cloud.server(server_id)
+    assert (exports(sim), audit(sim), after.vifs) == (in_use, set(), before.vifs)
+    assert [volume.id for volume in after.volumes] == [volume.id for volume in before.volumes]
+    assert [claim.resources for claim in sim.cloud.claims()] == [{"VCPU": 1, "MEMORY_MB": 512}]
+
+
+def test_a_removed_guest_hands_its_volumes_back_and_deletes_none(sim):
+    with forgotten(sim.cloud):
+        server_id = sim.boot(new_ports=1, volumes=["brought root"])
+    assert say(sim, "host1", server_id, keep=False).status == 200
+    sim.cloud.until(lambda: not (sim.cloud.claims() or exports(sim) or sim.cloud.neutron.ports), 40)
+    assert (len(sim.cloud.cinder.sizes), sim.cloud.host("host1").guests()) == (1, {})
 
 
 def test_a_forgotten_delete_is_accepted_by_removing_the_guest_that_has_gone(sim):

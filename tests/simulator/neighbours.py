@@ -226,6 +226,10 @@ class Cinder(Neighbour):
             [Link(id=key, status=link.status) for key, link in own.items() if link.volume_id == volume_id]
         )
 
+    def find_link(self, link_id):
+        link = self.attachments.get(link_id)
+        return self._read(link and Link(id=link_id, status=link.status, connection={"host": link.host}))
+
     def link(self, volume_id, server_id, connector=None):
         def link():
             if volume_id not in self.sizes:

@@ -7,25 +7,23 @@ only just been released with it.
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import doubts, kinds
+from wharfinger.apidb import doubts
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.listing import equals
-from wharfinger.apidb.records import Claim, Operation, Phase, Request, Server
+from wharfinger.apidb.records import Phase, Request, Server
 from wharfinger.apidb.requests import lock_servers
-from wharfinger.apidb.servers import find_server
-from wharfinger.apidb.tables import CLAIMS, OPERATIONS, SERVERS, hosts
+from wharfinger.apidb.tables import SERVERS, hosts
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.actor import Runtime
 from wharfinger.common.db.database import Conflict, Database, Work
 from wharfinger.common.inquiries import Settle, Settled, Sighting
 from wharfinger.common.messages import Wake
-from wharfinger.common.model import Power
 from wharfinger.conductor import recollection
 from wharfinger.conductor.audit.sheet import Host, load_hosts
+from wharfinger.conductor.cases import Case, Refusal, check_keeping, check_removing, gist, load_books
 from wharfinger.conductor.cell_listener import Commit
 from wharfinger.conductor.events import Event, Ruled
 from wharfinger.conductor.ports import Network
@@ -33,36 +31,6 @@ from wharfinger.conductor.rollcall import Answer
 from wharfinger.conductor.volumes import Volumes
 
 _Work = Work[Sequence[Event]]
-
-
-class _Refusal(Exception):
-    def __init__(self, message: str, status: int = 409) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class _Books(NamedTuple):
-    server: Server | None
-    operation: Operation | None
-    claims: dict[str, Claim]
-    doubts: list[doubts.Doubt]
-
-
-@dataclass(frozen=True)
-class _Case:
-    word: Settle
-    host: Host
-    books: _Books
-    # The server's guests on this host, and those of them that have no claim.
-    guests: list[Sighting]
-    strays: list[Sighting]
-    # From each host that has a claim of the server's, or a doubt about it.
-    answers: Mapping[str, Answer]
-    names: Mapping[str, str]
-
-    @property
-    def in_doubt(self) -> bool:
-        return any(doubt.host_id == self.host.id and not doubt.settled for doubt in self.books.doubts)
 
 
 @dataclass(frozen=True)
@@ -78,48 +46,48 @@ class Settler:
     def settle(self, word: Settle) -> Settled:
         try:
             return Settled(message=self._decide(self._investigate(word)))
-        except _Refusal as refusal:
+        except Refusal as refusal:
             return Settled(status=refusal.status, message=str(refusal))
 
-    def _investigate(self, word: Settle) -> _Case:
+    def _investigate(self, word: Settle) -> Case:
         named = self.database.read(lambda db: load_hosts(db, equals(hosts.c.name, word.host), ~hosts.c.removed))
         if not named:
-            raise _Refusal(f"Compute host {word.host} could not be found.", 404)
+            raise Refusal(f"Compute host {word.host} could not be found.", 404)
         host = named[0]
         earlier = {guest.claim_id for guest in _heard(host, self._ask(named, word))}
-        books = self.database.snapshot(functools.partial(_load_books, server_id=word.server_id))
+        books = self.database.snapshot(functools.partial(load_books, server_id=word.server_id))
         ids = {host.id, *(claim.host_id for claim in books.claims.values()), *(item.host_id for item in books.doubts)}
         involved = self.database.read(lambda db: load_hosts(db, hosts.c.id.in_(sorted(ids))))
         answers = self._ask(involved, word)
         guests = [guest for guest in _heard(host, answers) if guest.claim_id in earlier]
         claimed = any(claim.host_id == host.id for claim in books.claims.values())
         strays = [guest for guest in guests if guest.claim_id not in books.claims and (guest.claim_id or not claimed)]
-        return _Case(word, host, books, guests, strays, answers, {item.id: item.name for item in involved})
+        return Case(word, host, books, guests, strays, answers, {item.id: item.name for item in involved})
 
     def _ask(self, some: Sequence[Host], word: Settle) -> Mapping[str, Answer]:
         silent = {host.id: why for host in some if (why := host.silence(self.runtime.now(), self.down_time))}
         return {**silent, **self.ask([host for host in some if host.id not in silent], word.server_id)}
 
-    def _decide(self, case: _Case) -> str:
+    def _decide(self, case: Case) -> str:
         word = case.word
         meant = [guest for guest in case.strays if word.claim_id in (None, guest.claim_id)]
         if len(meant) > 1 or (case.strays and not meant):
             listed = ", ".join(str(guest.claim_id) for guest in case.strays)
-            raise _Refusal(f"Say with --claim which guest of {word.server_id} on {word.host} is meant: {listed}.")
+            raise Refusal(f"Say with --claim which guest of {word.server_id} on {word.host} is meant: {listed}.")
         if meant:
             return self._rule_on_stray(case, meant[0]) if meant[0].origin else self._tolerate(case)
         return self._believe_host(case) if case.guests else self._accept_loss(case)
 
-    def _rule_on_stray(self, case: _Case, guest: Sighting) -> str:
+    def _rule_on_stray(self, case: Case, guest: Sighting) -> str:
         word, books, origin, now = case.word, case.books, guest.origin, self.runtime.now()
         assert origin
-        (_check_keeping if word.keep else _check_removing)(case, guest)
+        (check_keeping if word.keep else check_removing)(case, guest)
         rule = self._ruling(case, guest)
 
         def work(connection: sa.Connection) -> Sequence[Event]:
             site = load_sites(connection, [origin.node_id]).get(origin.node_id)
             if site is None or site.host_id != case.host.id:
-                raise _Refusal(f"The guest is on the node {origin.node_id}, which {word.host} does not own.")
+                raise Refusal(f"The guest is on the node {origin.node_id}, which {word.host} does not own.")
             if books.server is None:
                 _insert(connection, recollection.server_of(word, origin, now))
             if word.keep:
@@ -135,20 +103,20 @@ class Settler:
             return f"Kept on {word.host} as the server {origin.name} ({origin.flavor.name}), with its claim."
         return f"{word.host} will destroy the guest of {origin.name}, which holds a claim until then."
 
-    def _tolerate(self, case: _Case) -> str:
+    def _tolerate(self, case: Case) -> str:
         word = case.word
         if not word.keep:
-            raise _Refusal(f"{word.host} knows of no order that made this guest, so remove it there by hand.")
+            raise Refusal(f"{word.host} knows of no order that made this guest, so remove it there by hand.")
         self._commit(case, self._just(case, doubts.tolerate))
         return f"It stays on {word.host}. No known order made it, so it has no claim, and the audit still lists it."
 
-    def _believe_host(self, case: _Case) -> str:
+    def _believe_host(self, case: Case) -> str:
         word, books, claims = case.word, case.books, case.books.claims
         ahead = [item for item in case.guests if item.claim_id in claims and item.epoch > claims[item.claim_id].epoch]
         if not (ahead or case.in_doubt):
-            raise _Refusal(f"There is nothing to settle: the guest of {word.server_id} on {word.host} has its claim.")
+            raise Refusal(f"There is nothing to settle: the guest of {word.server_id} on {word.host} has its claim.")
         if not word.keep:
-            raise _Refusal(f"This is the server's own guest. Keep it, and then delete the server {word.server_id}.")
+            raise Refusal(f"This is the server's own guest. Keep it, and then delete the server {word.server_id}.")
         # An operation under way has its own say in what the guest is.
         home = books.server.claim_id if books.server and not books.operation else None
         works = [self._ruling(case, guest) for guest in ahead if guest.origin and guest.claim_id == home]
@@ -156,15 +124,15 @@ class Settler:
         self._commit(case, lambda connection: [event for work in works for event in work(connection)])
         return f"Kept on {word.host}, whose word on the guest is believed."
 
-    def _accept_loss(self, case: _Case) -> str:
+    def _accept_loss(self, case: Case) -> str:
         word = case.word
         if word.keep or not case.in_doubt:
             advice = " Removing it accepts that." if case.in_doubt else ""
-            raise _Refusal(f"{word.host} has no guest of {word.server_id}.{advice}", 404)
+            raise Refusal(f"{word.host} has no guest of {word.server_id}.{advice}", 404)
         self._commit(case, self._just(case, doubts.side_with_host))
         return f"The guest had gone from {word.host} already. Any claim of it there will be released."
 
-    def _just(self, case: _Case, settle: Callable[[sa.Connection, str, str, float], None]) -> _Work:
+    def _just(self, case: Case, settle: Callable[[sa.Connection, str, str, float], None]) -> _Work:
         def work(connection: sa.Connection) -> Sequence[Event]:
             host_id, server_id, now = case.host.id, case.word.server_id, self.runtime.now()
             settle(connection, host_id, server_id, now)
@@ -174,14 +142,14 @@ class Settler:
 
         return work
 
-    def _ruling(self, case: _Case, guest: Sighting) -> _Work:
+    def _ruling(self, case: Case, guest: Sighting) -> _Work:
         """The neighbour services are asked now, and not inside the transaction."""
         word, origin, now = case.word, guest.origin, self.runtime.now()
         assert origin
         try:
             devices = recollection.Devices.find(self.network, self.volumes, word.server_id, origin)
         except Refused as refusal:
-            raise _Refusal(f"The guest's ports and volumes cannot be looked up: {refusal.message}") from None
+            raise Refusal(f"The guest's ports and volumes cannot be looked up: {refusal.message}") from None
         ruled = Ruled(
             keep=word.keep,
             claim=recollection.claim_of(word, case.host.id, guest, origin, now),
@@ -193,7 +161,7 @@ class Settler:
 
         def work(connection: sa.Connection) -> Sequence[Event]:
             if other := devices.holder(connection, word.server_id):
-                raise _Refusal(f"The database gives {other.resource_id} to {other.server_id}. Settle that one first.")
+                raise Refusal(f"The database gives {other.resource_id} to {other.server_id}. Settle that one first.")
             # Ports that a server's other guest may have are not for this one's removal to free.
             own = devices if word.keep or case.books.server is None else devices._replace(ports=())
             own.record(connection, word.server_id, Phase.KEPT if word.keep else Phase.LEAVING, self.runtime.new_id)
@@ -201,61 +169,20 @@ class Settler:
 
         return work
 
-    def _commit(self, case: _Case, work: _Work) -> None:
+    def _commit(self, case: Case, work: _Work) -> None:
         def guarded(connection: sa.Connection) -> Sequence[Event]:
             lock_servers(connection, [case.word.server_id])
-            if _gist(_load_books(connection, case.word.server_id)) != _gist(case.books):
-                raise _Refusal("The server has changed meanwhile. Audit it again.")
+            if gist(load_books(connection, case.word.server_id)) != gist(case.books):
+                raise Refusal("The server has changed meanwhile. Audit it again.")
             return work(connection)
 
         self.commit(guarded)
 
 
-def _check_keeping(case: _Case, guest: Sighting) -> None:
-    server, operation = case.books.server, case.books.operation
-    if guest.power is Power.ABSENT:
-        raise _Refusal("Only part of a guest is left, which cannot be kept.")
-    if (server and server.deleted_at) or (operation and operation.kind == kinds.DELETE.operation):
-        raise _Refusal("Its server has been deleted, so the guest can only be removed.")
-    for claim in case.books.claims.values():
-        if claim.epoch and not (claim.releasing or case.word.replace):
-            answer, name = case.answers[claim.host_id], case.names[claim.host_id]
-            if isinstance(answer, str):
-                raise _Refusal(f"The server may have a guest on {name} too. {answer} With --replace, that is given up.")
-            if any(other.claim_id in (claim.id, None) for other in answer):
-                raise _Refusal(f"The server has another guest on {name}. With --replace, that one is destroyed.")
-
-
-def _check_removing(case: _Case, guest: Sighting) -> None:
-    disks_id = guest.origin.disks_id if guest.origin else None
-    if any(claim.disks_id == disks_id and not claim.releasing for claim in case.books.claims.values()):
-        return
-    for host_id, answer in case.answers.items():
-        for other in () if isinstance(answer, str) else answer:
-            unclaimed = other.claim_id != guest.claim_id and other.claim_id not in case.books.claims
-            if unclaimed and other.origin and other.origin.disks_id == disks_id:
-                raise _Refusal(f"A guest on {case.names[host_id]} uses the same disks. Keep one of the two first.")
-
-
 def _heard(host: Host, answers: Mapping[str, Answer]) -> Sequence[Sighting]:
     if isinstance(answer := answers.get(host.id, "It has been removed."), str):
-        raise _Refusal(f"{host.name} cannot be asked about its guests. {answer}")
+        raise Refusal(f"{host.name} cannot be asked about its guests. {answer}")
     return answer
-
-
-def _load_books(connection: sa.Connection, server_id: str) -> _Books:
-    return _Books(
-        find_server(connection, server_id),
-        next(iter(OPERATIONS.having(connection, "active_for", [server_id])), None),
-        {claim.id: claim for claim in CLAIMS.having(connection, "server_id", [server_id])},
-        doubts.load_doubts(connection, "server_id", [server_id]),
-    )
-
-
-def _gist(books: _Books) -> object:
-    """All that a decision rests on."""
-    claims = {claim.id: (claim.releasing, claim.epoch > 0) for claim in books.claims.values()}
-    return books.server and (books.server.deleted_at,), books.operation and books.operation.id, claims
 
 
 def _insert(connection: sa.Connection, server: Server) -> None:

@@ -267,7 +267,7 @@ def _obstacle(account: Account, claim: Claim) -> Fault | None:
     if (reach := account.reach(account.site(claim))) is not Reach.UP:
         return Fault(code=504, message="The host cannot be reached.", details=f"{_where(account, claim)} is {reach}.")
     if account.in_doubt:
-        details = "A host contradicts the database: see `openstack compute service list --long`."
+        details = "A host contradicts the database: see `openstack wharfinger audit`."
         return Fault(code=503, message="The server is on hold until an operator has looked at it.", details=details)
     for rival in claims.rivals(account, claim):
         if account.reach(account.site(rival)) is not Reach.UP or rival.action is None:

@@ -39,7 +39,7 @@ def disabled_reason(host: Service | Site, call: Call) -> str | None:
     found = sorted(doubt for doubt in call.read(doubts.load_doubts, "host_id", [host_id]) if not doubt.settled)
     first = "".join(f": {doubt.kind} (server {doubt.server_id[:36]})" for doubt in found[:1])
     more = f" and {len(found) - 1} more" if len(found) > 1 else ""
-    return f"The host contradicts the API database{first}{more}. Enabling the service settles this."
+    return f"The host contradicts the API database{first}{more}. See `openstack wharfinger audit`."
 
 
 def _status_or_unknown(service: Service, call: Call) -> str:

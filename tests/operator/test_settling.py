@@ -81,9 +81,17 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
     assert "Traceback" not in cloud.logs()
 
 
-@pytest.fixture(params=[False, True], ids=["local", "shared"])
-def sim(request):
-    with simulation(replicas=1, hosts=2, cells=1, shared=request.param) as simulated:
+on_either_storage = pytest.mark.parametrize("shared", [False, True], ids=["local", "shared"])
+
+
+@pytest.fixture
+def shared():
+    return False
+
+
+@pytest.fixture
+def sim(shared):
+    with simulation(replicas=1, hosts=2, cells=1, shared=shared) as simulated:
         yield simulated
 
 
@@ -114,6 +122,7 @@ def migrate(sim, server_id):
     assert sim.at_rest(server_id).host == "host2"
 
 
+@on_either_storage
 def test_the_other_guest_of_a_server_is_destroyed_only_with_replace(sim):
     server_id = sim.boot()
     with forgotten(sim.cloud):
@@ -126,6 +135,7 @@ def test_the_other_guest_of_a_server_is_destroyed_only_with_replace(sim):
     assert_lives_on(sim, server_id, "host2")
 
 
+@on_either_storage
 def test_removing_the_far_end_of_a_forgotten_move_spares_the_disks_of_the_near_one(sim):
     server_id = sim.boot()
     with forgotten(sim.cloud):
@@ -136,6 +146,7 @@ def test_removing_the_far_end_of_a_forgotten_move_spares_the_disks_of_the_near_o
     assert_lives_on(sim, server_id, "host1", VmState.STOPPED)
 
 
+@on_either_storage
 def test_of_two_unknown_guests_on_the_same_disks_one_must_be_kept_first(sim):
     with forgotten(sim.cloud):
         server_id = sim.boot()

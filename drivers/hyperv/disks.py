@@ -10,7 +10,6 @@ import shutil
 import tempfile
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,17 +38,14 @@ class Disks:
         # What a daemon left when it died may hold a config drive's secrets.
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700, parents=True)
-        self._lock = threading.Lock()
-        self._turns = weakref.WeakValueDictionary[str, threading.Semaphore]()
+        self._image_locks: dict[str, threading.Lock] = {}
         self._next_prune = 0.0
 
     def base(self, image: Image, root: Disk, check: files.Check) -> files.HostPath:
         """Where the host has the image, which is sent if need be. It is not pruned for a day from now."""
         key = key_of(image)
         path = (self._host.root, "images", f"{key}.vhdx")
-        with self._lock:
-            turn = self._turns.setdefault(key, threading.Semaphore())
-        with turn:
+        with self._image_locks.setdefault(key, threading.Lock()):
             if size := self._host.run("find-image", "store the image", file=path):
                 _check_fit(size, root)
             else:

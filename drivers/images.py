@@ -115,7 +115,7 @@ class ImageCache:
 
 
 def inspect(path: Path, declared: str, what: str = "image") -> int:
-    """The file's virtual size, if a hypervisor may see it: an image can name files of the host, which that would open."""
+    """The file's virtual size, if a hypervisor may see it: that would open any file of the host that it names."""
     try:
         content = format_inspector.detect_file_format(str(path))
         if content is None or str(content) not in (RAW_CONTENTS if declared == "raw" else [declared]):

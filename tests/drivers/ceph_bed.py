@@ -1,4 +1,4 @@
-"""The libvirt driver with its disks in a private Ceph, which it uses with no more rights than an operator would give."""
+"""The libvirt driver with its disks in a private Ceph, where it has no more rights than an operator would give."""
 
 import base64
 import contextlib

@@ -210,6 +210,7 @@ def test_a_full_pool_fails_spawns_and_resizes_and_neither_loses_nor_leaks_a_disk
         host.disks.remove(doomed, shared_disks=True)
         assert host.holdings(doomed) == set()
     ceph.set_quota("small", 5 * GIB)
+    until(lambda: not ceph.is_full("small"), interval=1)
     host.restart()
     host.disks.remove(doomed, shared_disks=True)
     assert (host.holdings(doomed), len(host.root_disks(old))) == (set(), 1)

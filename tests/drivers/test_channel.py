@@ -5,12 +5,14 @@ import hashlib
 import io
 import os
 import socket
+import ssl
 import stat
 import threading
 
 import pytest
 
 from tests.drivers.beds import new_id
+from tests.drivers.libvirt_bed import require_libvirt
 from tests.support import free_ports
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel import client, server, wire
@@ -57,7 +59,7 @@ def terms(channel, disk):
 
 @pytest.fixture
 def fetch(tmp_path):
-    def fetch(terms, part="root", max_bytes=len(DATA), **options):
+    def fetch(terms, part="root", max_bytes=12 * MIB, **options):
         Peer(terms, **options).get(part, tmp_path / "copy", max_bytes)
         return (tmp_path / "copy").read_bytes()
 
@@ -271,3 +273,13 @@ def test_a_port_that_is_taken_fails_only_moves_and_only_while_it_is(open_channel
 
 def test_no_other_user_can_read_the_key_or_a_ticket(terms, tmp_path):
     assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "host").iterdir()} == {0o600}
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_under_up_each_host_answers_on_the_port_that_is_listed_for_it(start_cloud):
+    require_libvirt()
+    cloud = start_cloud("--driver", "libvirt", "--hosts", 2)
+    for host in ("host1", "host2"):
+        certificate = ssl.get_server_certificate((ADDRESS, cloud.ports[f"{host}-disks"]))
+        assert certificate in (cloud.dir / "hosts" / host / "state" / "channel" / "identity.pem").read_text()

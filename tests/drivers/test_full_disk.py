@@ -1,4 +1,4 @@
-"""A full disk fails the operation and loses nothing. Each call is tried with more and more room, until it has enough."""
+"""A full disk fails the operation and loses nothing. Each call is tried with more and more room, until it fits."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""A Ceph cluster, through its own programs. Its Python bindings are not on PyPI, and a program that hangs can be ended."""
+"""A Ceph cluster, through its programs: its Python bindings are not on PyPI, and a hung program can be ended."""
 
 import errno
 import json

@@ -1,4 +1,4 @@
-"""All that the driver asks of storage. Every call may be repeated, and one that fails leaves the old disks as they were."""
+"""All that the driver asks of storage. A call may be repeated, and one that fails leaves the old disks untouched."""
 
 import logging
 import threading

@@ -25,7 +25,9 @@ STATES = {VmState.DELETED: "terminated", VmState.SOFT_DELETED: "stopped"}
 def index(call: Call) -> Document:
     scope, page = _read(call, None)
     projects = (list(servers) for _, servers in itertools.groupby(page, lambda server: server.project_id))
-    summaries = [_summary(call, scope, servers, detailed=call.query.get("detailed") == "1") for servers in projects]
+    # The `openstack` command sends "True".
+    detailed = call.query.get("detailed", "").lower() in ("1", "true")
+    summaries = [_summary(call, scope, servers, detailed=detailed) for servers in projects]
     return {"tenant_usages": summaries, **PAGING.links(call, "tenant_usages_links", page, lambda server: server.id)}
 
 

@@ -88,7 +88,7 @@ def test_pages_and_who_may_read_them(cloud, user):
         server_ids[2:],
     ]
     assert len(report(user, f"{EVER}&limit=2", version="2.39")["server_usages"]) == 3
-    for query, detailed in (("", False), ("detailed=1", True)):
+    for query, detailed in (("", False), ("detailed=1", True), ("detailed=True", True)):
         usages = cloud.admin.compute.read(f"{PATH}?{query}")["tenant_usages"]
         assert [("server_usages" in item) for item in usages if item["tenant_id"] == user.project_id] == [detailed]
 

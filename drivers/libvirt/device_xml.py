@@ -13,6 +13,8 @@ from wharfinger.drivers.libvirt.storage.layout import Disk, Layout, RbdImage, Ro
 
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 IDE_DEVICES = 4
+# libvirt would make the disks units of one target, and these controllers take only one unit of each.
+ONE_UNIT_A_TARGET = ("lsisas1068", "vmpvscsi")
 
 
 def add(parent: ET.Element, tag: str, text: str = "", /, **attributes: str) -> ET.Element:
@@ -30,6 +32,8 @@ def add_devices(devices: ET.Element, machine: Machine, layout: Layout) -> None:
     for disk, bus in zip(layout.disks, buses, strict=True):
         prefix = {"virtio": "vd", "ide": "hd"}.get(bus, "sd")
         element = _add_disk(devices, disk, bus, prefix + string.ascii_lowercase[named[prefix]])
+        if bus == "scsi" and machine.scsi_model in ONE_UNIT_A_TARGET:
+            add(element, "address", type="drive", controller="0", bus="0", target=str(named[prefix]), unit="0")
         if not named:
             add(element, "boot", order="1")
         named[prefix] += 1

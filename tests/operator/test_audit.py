@@ -24,6 +24,9 @@ def counted(desk):
 @pytest.fixture
 def server_id(desk):
     server_id = desk.admin.boot(host="host1")["id"]
+    # So that no conductor looks at the rows that a test damages.
+    with desk.connect() as database:
+        until(lambda: not database.execute("SELECT id FROM servers WHERE due_at IS NOT NULL").fetchall())
     assert desk.audit() == set()
     return server_id
 

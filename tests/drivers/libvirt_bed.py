@@ -231,5 +231,12 @@ def emulators(server_id):
     ]
 
 
+def files_of(cloud, server_id):
+    """Its disks and its record, on whichever host."""
+    defaults = [cloud.config(host)["DEFAULT"] for host in cloud.hosts]
+    folders = {each[option] for each in defaults for option in ("instances_path", "state_path")}
+    return [path for folder in folders for path in Path(folder).rglob(f"{server_id}*")]
+
+
 def qemu_img(*arguments):
     return subprocess.run(["qemu-img", *map(os.fspath, arguments)], check=True, capture_output=True, text=True).stdout

@@ -3,14 +3,13 @@
 import base64
 import json
 import re
-from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tests.drivers.beds import BOOT_TIMEOUT
-from tests.drivers.libvirt_bed import emulators, require_demo_image, require_libvirt
+from tests.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
 from tests.support import is_alive, until
 
 pytestmark = pytest.mark.real
@@ -33,13 +32,6 @@ def wait_for_boot(cloud, server_id, count):
         return output
 
     return until(booted, BOOT_TIMEOUT, interval=0.5)
-
-
-def files_of(cloud, server_id):
-    """Its disks and its record, on whichever host."""
-    defaults = [cloud.config(host)["DEFAULT"] for host in cloud.hosts]
-    folders = {each[option] for each in defaults for option in ("instances_path", "state_path")}
-    return [path for folder in folders for path in Path(folder).rglob(f"{server_id}*")]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import replace
+from tests.drivers.beds import FLAVOR, replace
 from tests.drivers.ceph_bed import CephBed
 from tests.drivers.contract import Hosts, listed, listing, successor
 from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.notes import KEEPER, counts, read_note, write_note
 from tests.drivers.reaching import ask, forwarded_vif
 from tests.support import until
+from tests.support.machine import missing
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
@@ -248,9 +249,10 @@ def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was
             furnish(*arguments)
             move.there.driver.stop_listening(move.new)
 
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(DriverError, match="could not migrate"):
+        with pytest.MonkeyPatch.context() as patch:
             patch.setattr(disks, "furnish", furnish_just_in_time)
-            move.send()
+            with pytest.raises(DriverError, match="could not migrate"):
+                move.send()
         assert listed(move.there) == [listing(move.new, Power.ABSENT)]
     assert "already" in caplog.text
     assert move.there.connect().listAllDomains() == []
@@ -314,3 +316,23 @@ def test_a_guest_that_switched_while_no_daemon_watched_is_known_to_have_left(tra
             pass
         move.send()
         assert listed(move.here) == [listing(move.old, Power.STOPPED)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["apart", "shared"])
+def test_a_uefi_guest_with_three_disks_moves_live_and_then_boots_on_its_new_host(traveller, where):
+    here, (there, copies) = traveller.hosts.first, traveller.hosts.other(where)
+    if "COMPUTE_FIRMWARE_UEFI" not in here.driver.nodes()[0].traits:
+        missing("QEMU has no UEFI firmware (package ovmf)")
+    image = replace(here.blank_image, properties={"hw_machine_type": "q35", "hw_firmware_type": "uefi"})
+    spec = here.spec(image=image, flavor=replace(FLAVOR, ephemeral_gb=1, swap_mb=64))
+    move = Move(here, here.spawn(spec), there, spec, None)
+    move.send()
+    assert move.powers() == SWITCHED
+    here.driver.destroy(move.old, shared_disks=copies)
+    there.driver.suspend(move.new)
+    there.driver.power_on(move.new)
+    there.driver.reboot(move.new, 0)
+    assert there.driver.power(move.new) is Power.RUNNING
+    there.driver.destroy(move.new, shared_disks=True)
+    assert (here.traces(move.old), there.traces(move.new)) == ([], [])

@@ -1,0 +1,135 @@
+#!/bin/bash
+# One config file for each daemon, with no credential but its own, and one for what they share.
+
+function wharfinger_conf_of {
+    echo "$WHARFINGER_CONF_DIR/wharfinger-${1#wf-}.conf"
+}
+
+# Without devstack's query, which asks for a character set and a plugin that Wharfinger does not use.
+function wharfinger_database_url {
+    local url
+    url=$(database_connection_url "$1")
+    echo "${url%%\?*}"
+}
+
+function wharfinger_configure {
+    local service conf
+    sudo install -d -o "$STACK_USER" "$WHARFINGER_CONF_DIR"
+    rm -f "$WHARFINGER_CONF_DIR"/wharfinger*.conf
+    iniset "$WHARFINGER_COMMON_CONF" DEFAULT debug "$ENABLE_DEBUG_LOG_LEVEL"
+    for service in "${WHARFINGER_SERVICES[@]}"; do
+        conf=$(wharfinger_conf_of "$service")
+        install -m 600 /dev/null "$conf"
+        case $service in
+            wf-cell*) wharfinger_configure_cell "$conf" "${service#wf-cell}" ;;
+            *) "wharfinger_configure_${service#wf-}" "$conf" ;;
+        esac
+    done
+}
+
+function wharfinger_configure_api {
+    wharfinger_join_top "$1"
+    wharfinger_log_in_to_neighbours "$1"
+    configure_keystone_authtoken_middleware "$1" nova
+    iniset "$1" DEFAULT osapi_compute_listen_port "$WHARFINGER_API_PORT"
+    iniset "$1" DEFAULT osapi_compute_workers "$API_WORKERS"
+    iniset "$1" api compute_link_prefix "$(wharfinger_public_url compute)"
+}
+
+function wharfinger_configure_placement {
+    iniset "$1" api_database connection "$(wharfinger_database_url wharfinger_api)"
+    configure_keystone_authtoken_middleware "$1" placement
+    iniset "$1" placement listen_port "$WHARFINGER_PLACEMENT_PORT"
+    iniset "$1" oslo_middleware enable_proxy_headers_parsing True
+}
+
+function wharfinger_configure_scheduler {
+    wharfinger_join_top "$1"
+}
+
+function wharfinger_configure_conductor {
+    wharfinger_join_top "$1"
+    wharfinger_log_in_to_neighbours "$1"
+    if [[ $WHARFINGER_DRIVER =~ ^(fake|hyperv)$ ]]; then
+        # No agent of devstack's Neutron will see these guests' ports.
+        iniset "$1" DEFAULT vif_plugging_timeout 0
+    fi
+}
+
+function wharfinger_configure_cell {
+    iniset "$1" DEFAULT transport_url "$(get_transport_url "wharfinger_cell$2")"
+    iniset "$1" database connection "$(wharfinger_database_url "wharfinger_cell$2")"
+    # The usual port is the first cell's.
+    if (($2 > 1)); then
+        iniset "$1" monitoring port 0
+    fi
+}
+
+function wharfinger_configure_compute {
+    sudo install -d -o "$STACK_USER" "$WHARFINGER_STATE_DIR"
+    iniset "$1" DEFAULT transport_url "$(get_transport_url "wharfinger_cell$WHARFINGER_CELL")"
+    iniset "$1" DEFAULT compute_driver "$WHARFINGER_DRIVER"
+    iniset "$1" DEFAULT state_path "$WHARFINGER_STATE_DIR"
+    iniset "$1" DEFAULT my_ip "$HOST_IP"
+    wharfinger_log_in "$1" glance
+    if [[ $WHARFINGER_DRIVER == ironic ]]; then
+        wharfinger_log_in "$1" ironic
+    elif [[ $WHARFINGER_DRIVER == libvirt ]]; then
+        # With devstack's default, kvm, the driver uses it only where libvirtd offers it.
+        if [[ $LIBVIRT_TYPE == qemu ]]; then
+            iniset "$1" libvirt virt_type qemu
+        fi
+        configure_libvirt
+        add_user_to_group "$STACK_USER" "$LIBVIRT_GROUP"
+    fi
+}
+
+function wharfinger_join_top {
+    iniset "$1" DEFAULT transport_url "$(get_transport_url wharfinger_top)"
+    iniset "$1" api_database connection "$(wharfinger_database_url wharfinger_api)"
+}
+
+function wharfinger_log_in_to_neighbours {
+    wharfinger_log_in "$1" glance
+    wharfinger_log_in "$1" neutron
+    if is_service_enabled c-api; then
+        wharfinger_log_in "$1" cinder
+    fi
+}
+
+function wharfinger_log_in {
+    configure_keystoneauth "$1" nova "$2"
+    # keystoneauth has replaced this option, and Wharfinger refuses those that it would not heed.
+    inidelete "$1" "$2" interface
+    iniset "$1" "$2" valid_interfaces public
+    iniset "$1" "$2" region_name "$REGION_NAME"
+    if is_service_enabled tls-proxy; then
+        iniset "$1" "$2" cafile "$SSL_BUNDLE_FILE"
+    fi
+}
+
+function wharfinger_configure_apache {
+    local path port
+    for path in "compute:$WHARFINGER_API_PORT" "placement:$WHARFINGER_PLACEMENT_PORT"; do
+        port=${path#*:} path=${path%:*}
+        echo "<Location /$path>"
+        echo "    ProxyPass http://127.0.0.1:$port retry=0 nocanon"
+        echo "    RequestHeader set X-Forwarded-Prefix /$path"
+        echo "</Location>"
+    done | sudo tee "$(apache_site_config_for wharfinger)" >/dev/null
+    enable_apache_mod headers norestart
+    enable_apache_mod proxy norestart
+    enable_apache_mod proxy_http norestart
+    enable_apache_site wharfinger
+    restart_apache_server
+}
+
+function wharfinger_configure_tempest {
+    local feature
+    iniset "$TEMPEST_CONFIG" service_available nova True
+    iniset "$TEMPEST_CONFIG" compute flavor_ref 42
+    iniset "$TEMPEST_CONFIG" compute flavor_ref_alt 84
+    for feature in change_password personality swap_volume volume_multiattach; do
+        iniset "$TEMPEST_CONFIG" compute-feature-enabled "$feature" False
+    done
+}

@@ -1,0 +1,71 @@
+#!/bin/bash
+# Starting, stopping and removing.
+
+function wharfinger_run {
+    local program=wharfinger-${1#wf-} group=""
+    if [[ $1 == wf-cell* ]]; then
+        program=wharfinger-cell
+    elif [[ $1 == wf-compute ]] && wharfinger_uses_libvirt; then
+        group=$LIBVIRT_GROUP
+    fi
+    run_process "$1" \
+        "$WHARFINGER_VENV/bin/$program --config-file $WHARFINGER_COMMON_CONF --config-file $(wharfinger_conf_of "$1")" \
+        "$group"
+}
+
+function wharfinger_start {
+    local service path
+    for service in "${WHARFINGER_SERVICES[@]}"; do
+        wharfinger_run "$service"
+    done
+    for path in compute placement; do
+        if ! wait_for_service "$SERVICE_TIMEOUT" "$(wharfinger_public_url $path)/"; then
+            die $LINENO "Wharfinger's $path API did not start."
+        fi
+    done
+    if is_service_enabled wf-compute; then
+        wharfinger_wait_for_host
+    fi
+}
+
+function wharfinger_wait_for_host {
+    local deadline=$((SECONDS + SERVICE_TIMEOUT)) host
+    host=$(iniget "$WHARFINGER_COMPUTE_CONF" DEFAULT host)
+    until [[ $(openstack --os-cloud devstack-admin compute service list --host "${host:-$(hostname)}" -f value -c State) == up ]]; do
+        if ((SECONDS > deadline)); then
+            die $LINENO "The compute host did not come up. See: journalctl -u devstack@wf-compute"
+        fi
+        sleep 1
+    done
+}
+
+function wharfinger_stop {
+    local service
+    for service in "${WHARFINGER_SERVICES[@]}"; do
+        stop_process "$service"
+    done
+    if wharfinger_uses_libvirt; then
+        wharfinger_remove_guests
+    fi
+    # The next stack.sh makes new databases, to which this host's journal would be news from the future.
+    sudo rm -rf "$WHARFINGER_STATE_DIR"
+}
+
+# Only those with disks in this host's folder.
+function wharfinger_remove_guests {
+    local domain
+    for domain in $(sudo virsh list --all --uuid); do
+        if sudo virsh dumpxml "$domain" | grep -qF "$WHARFINGER_STATE_DIR/"; then
+            sudo virsh destroy "$domain" || true
+            sudo virsh undefine --managed-save --nvram "$domain"
+        fi
+    done
+}
+
+function wharfinger_clean {
+    if is_service_enabled wf-api; then
+        disable_apache_site wharfinger
+        sudo rm -f "$(apache_site_config_for wharfinger)"
+    fi
+    sudo rm -rf "$WHARFINGER_CONF_DIR" "$WHARFINGER_STATE_DIR" "$WHARFINGER_VENV"
+}

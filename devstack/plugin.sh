@@ -1,0 +1,51 @@
+#!/bin/bash
+# Puts Wharfinger in the place of Nova and Placement. devstack sources this once for each phase.
+
+# shellcheck source=devstack/lib/install.sh
+source "$WHARFINGER_DIR/devstack/lib/install.sh"
+# shellcheck source=devstack/lib/configure.sh
+source "$WHARFINGER_DIR/devstack/lib/configure.sh"
+# shellcheck source=devstack/lib/cloud.sh
+source "$WHARFINGER_DIR/devstack/lib/cloud.sh"
+# shellcheck source=devstack/lib/run.sh
+source "$WHARFINGER_DIR/devstack/lib/run.sh"
+
+case "$1 ${2:-}" in
+    "stack pre-install")
+        wharfinger_install_packages
+        ;;
+    "stack install")
+        wharfinger_install
+        ;;
+    "stack post-config")
+        echo_summary "Configuring Wharfinger"
+        wharfinger_configure
+        if is_service_enabled wf-api; then
+            wharfinger_create_accounts
+            wharfinger_create_stores
+            wharfinger_configure_apache
+        fi
+        # Neutron needs it as it starts. The others wait for local.conf's [[post-config]] sections, which come next.
+        if is_service_enabled wf-placement && is_service_enabled q-placement neutron-placement; then
+            wharfinger_run wf-placement
+        fi
+        ;;
+    "stack extra")
+        echo_summary "Starting Wharfinger"
+        wharfinger_start
+        if is_service_enabled wf-api; then
+            wharfinger_create_flavors
+        fi
+        ;;
+    "stack test-config")
+        if is_service_enabled tempest && is_service_enabled wf-api; then
+            wharfinger_configure_tempest
+        fi
+        ;;
+    "unstack "*)
+        wharfinger_stop
+        ;;
+    "clean "*)
+        wharfinger_clean
+        ;;
+esac

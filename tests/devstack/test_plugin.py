@@ -1,0 +1,193 @@
+"""The devstack plugin, with stand-ins for devstack's functions and real daemons from the files that it writes."""
+
+import configparser
+import contextlib
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support import is_alive, until
+from tests.support.cloud import require_backends
+from tests.support.databases import supervisor_in
+from tests.support.http import User
+from tests.support.machine import environment, free_ports, require_programs, run_script
+from wharfinger.standalone import mariadb, rabbitmq
+from wharfinger.standalone.layout import ADDRESS
+from wharfinger.standalone.services import seed
+from wharfinger.standalone.supervisor import Command, Program
+
+PROJECT = Path(__file__).parents[2]
+SCRIPTS = sysconfig.get_path("scripts")
+STACK = ["stack pre-install", "stack install", "stack post-config", "stack extra", "stack test-config"]
+VHOSTS = ["wharfinger_top", "wharfinger_cell1", "wharfinger_cell2"]
+NOWHERE = {
+    "DATABASE_URL": "mysql+pymysql://root:secret@db.invalid",
+    "RABBIT_PASSWORD": "secret",
+    "RABBIT_ADDRESS": "rabbit.invalid:5672",
+    "KEYSTONE_URL": "http://keystone.invalid/v3",
+    "SERVICE_USER": "nova",
+    "SERVICE_PASSWORD": "secret",
+}
+
+
+class Devstack:
+    def __init__(self, work, **settings):
+        self.work, self.conf_dir = work, work / "etc"
+        venv = work / "data/wharfinger-venv/bin"
+        venv.mkdir(parents=True)
+        for program in Path(SCRIPTS).glob("wharfinger*"):
+            (venv / program.name).symlink_to(program)
+        (venv / "pip").write_text(f'#!/bin/sh\necho pip "$@" >>{work}/calls\n')
+        (venv / "pip").chmod(0o755)
+        library = work / "devstack/lib/nova_plugins/functions-libvirt"
+        library.parent.mkdir(parents=True)
+        library.write_text("install_libvirt() { note install_libvirt; }\n")
+        (work / "metadata_agent.ini").touch()
+        self.settings = {
+            "PROJECT": PROJECT,
+            "WORK": work,
+            "WHARFINGER_CONF_DIR": self.conf_dir,
+            "REGION_NAME": seed.REGION,
+            "PATH": f"{SCRIPTS}:{os.environ['PATH']}",
+            **NOWHERE,
+            **settings,
+        }
+
+    def run(self, *phases, expect=0):
+        env = environment(**{name: str(value) for name, value in self.settings.items()})
+        command = ["bash", Path(__file__).with_name("stand_ins.sh"), *phases]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, cwd=self.work)
+        logs = "".join(log.read_text()[-2000:] for log in self.work.glob("wf-*.log")) if done.returncode else ""
+        assert done.returncode == expect, done.stderr + logs
+        return done.stderr
+
+    def calls(self, name):
+        lines = (self.work / "calls").read_text().splitlines()
+        return [line.removeprefix(name).strip() for line in lines if f"{line} ".startswith(f"{name} ")]
+
+    def pids(self):
+        return [int(path.read_text()) for path in self.work.glob("wf-*.pid")]
+
+
+def read_ini(path):
+    parser = configparser.ConfigParser(interpolation=None, default_section="none")
+    parser.read_string(path.read_text())
+    return parser
+
+
+@contextlib.contextmanager
+def the_rest_of_a_cloud(folder, port):
+    """MariaDB, RabbitMQ, and the built-in services in the places of Keystone, Glance and Neutron."""
+    require_backends()
+    supervisor, password = supervisor_in(folder), secrets.token_hex(8)
+    offsets = dict(
+        enumerate(["identity", "image", "network", "compute", "placement", "db", "rabbitmq", "epmd", "erlang"])
+    )
+    ports = {name: port + offset for offset, name in offsets.items()}
+    catalog = {name: f"http://{ADDRESS}:{ports[name]}" for name in list(ports)[:5]}
+    catalog |= {"identity": catalog["identity"] + "/v3", "compute": catalog["compute"] + "/v2.1"}
+    seeded = seed.seed(folder / "services", catalog, seed.PLACEHOLDER)
+    login = seeded.service.auth_options(catalog["identity"])
+    own = {"path": folder / "services", **{f"{name}_port": ports[name] for name in ("identity", "image", "network")}}
+    parser = configparser.ConfigParser(interpolation=None)
+    parser.read_dict({"services": own, "keystone_authtoken": login, "monitoring": {"port": 0}})
+    with (folder / "services.conf").open("w") as file:
+        parser.write(file)
+    launch = "from wharfinger.standalone.services.daemon import DAEMON; DAEMON.main()"
+    command = Command([sys.executable, "-P", "-c", launch, "--config-file", str(folder / "services.conf")])
+
+    names = ["wharfinger_api", "wharfinger_cell1", "wharfinger_cell2"]
+    accounts = [mariadb.Account("stack", password, None), *(mariadb.Account(name, password, name) for name in names)]
+    database = mariadb.MariaDB(folder / "mariadb", ports["db"], accounts)
+    with socket.create_server((ADDRESS, ports["epmd"])) as epmd:
+        users = [rabbitmq.Account(vhost, password, vhost) for vhost in VHOSTS]
+        broker = rabbitmq.RabbitMQ(folder / "rabbitmq", ports, epmd, users)
+        database.install(supervisor)
+        with supervisor.running(*broker.programs, database.program, Program("services", lambda: command)):
+            supervisor.wait_until(lambda: None if database.answers() and broker.answers() else "backends")
+            admin = seeded.admin.auth_options(catalog["identity"])
+            clouds = {"devstack-admin": {"auth_type": admin.pop("auth_type"), "auth": admin}}
+            (folder / "clouds.yaml").write_text(yaml.safe_dump({"clouds": clouds}))
+            yield (
+                seeded,
+                {
+                    "DATABASE_URL": accounts[0].url(ports["db"]).rstrip("/"),
+                    "RABBIT_PASSWORD": password,
+                    "RABBIT_ADDRESS": f"{ADDRESS}:{ports['rabbitmq']}",
+                    "KEYSTONE_URL": catalog["identity"],
+                    "SERVICE_USER": login["username"],
+                    "SERVICE_PASSWORD": login["password"],
+                    "OS_CLIENT_CONFIG_FILE": folder / "clouds.yaml",
+                    "OS_MONITORING__PORT": 0,
+                    "WHARFINGER_API_PORT": ports["compute"],
+                    "WHARFINGER_PLACEMENT_PORT": ports["placement"],
+                },
+            )
+
+
+@pytest.mark.real
+def test_every_phase_makes_a_cloud_that_boots_a_server_and_then_removes_it(tmp_path):
+    require_programs("curl")
+    with free_ports() as port, the_rest_of_a_cloud(tmp_path / "rest", port) as (seeded, settings):
+        stack = Devstack(tmp_path, WHARFINGER_DRIVER="fake", WHARFINGER_CELLS=2, WHARFINGER_CELL=2, **settings)
+        try:
+            stack.run(*STACK)
+            demo = User(settings["KEYSTONE_URL"], "demo", seeded.demo.password, "demo")
+            tempest = read_ini(tmp_path / "tempest.conf")
+            server = demo.boot(flavorRef=tempest["compute"]["flavor_ref"])
+            assert server["links"][0]["href"] == f"http://cloud.test/compute/v2.1/servers/{server['id']}"
+            assert tempest.getboolean("service_available", "nova")
+            cells = run_script(
+                "wharfinger", "cell", "list", "--config-file", stack.conf_dir / "wharfinger-conductor.conf"
+            )
+            assert [(row.split()[0], row.split()[2]) for row in cells.stdout.splitlines()[1:]] == [
+                ("cell1", "0"),
+                ("cell2", "1"),
+            ]
+            pids = stack.pids()
+            stack.run("unstack", "clean")
+            until(lambda: not any(map(is_alive, pids)))
+        finally:
+            for pid in filter(is_alive, stack.pids()):
+                os.kill(pid, signal.SIGKILL)
+
+    assert stack.calls("recreate_database") == ["wharfinger_api", "wharfinger_cell1", "wharfinger_cell2"]
+    assert stack.calls("rpc_backend_add_vhost") == VHOSTS
+    assert set(stack.calls("logs in as")) == {call.split()[0] for call in stack.calls("create_service_user")}
+    assert [call.split()[2] for call in stack.calls("get_or_create_endpoint")] == [
+        "http://cloud.test/compute/v2.1",
+        "http://cloud.test/placement",
+    ]
+    assert not {"n", "placement"} & {name.split("-")[0] for name in (tmp_path / "enabled").read_text().split(",")}
+    assert not [*tmp_path.glob("data/*"), *tmp_path.glob("etc"), *tmp_path.glob("*.apache.conf")]
+
+
+@pytest.mark.parametrize("driver", ["libvirt", "ironic", "hyperv", "fake"])
+def test_a_further_node_gets_only_a_compute_host_with_a_file_that_the_daemon_accepts(tmp_path, driver):
+    from wharfinger.compute.daemon import DAEMON
+
+    stack = Devstack(tmp_path, WHARFINGER_ROLE="compute", WHARFINGER_CELL=3, WHARFINGER_DRIVER=driver)
+    stack.run(*STACK[:3])
+    assert sorted(path.name for path in stack.conf_dir.iterdir()) == ["wharfinger-compute.conf", "wharfinger.conf"]
+    conf = DAEMON.configure(["--config-dir", str(stack.conf_dir)])
+    assert (conf.compute_driver, conf.transport_url.rpartition("/")[2]) == (driver, "wharfinger_cell3")
+    assert stack.calls("pip") == [f"install --editable {PROJECT}" + f"[{driver}]" * (driver != "fake")]
+    assert len(stack.calls("install_libvirt")) == (driver == "libvirt")
+    assert stack.calls("recreate_database") == stack.calls("create_service_user") == []
+
+
+@pytest.mark.parametrize(
+    "setting", ["WHARFINGER_ROLE=cell", "WHARFINGER_DRIVER=xen", "WHARFINGER_CELLS=0", "WHARFINGER_CELL=2"]
+)
+def test_a_bad_setting_is_named_before_anything_is_done(tmp_path, setting):
+    name, value = setting.split("=")
+    assert name in Devstack(tmp_path, **{name: value}).run(*STACK, expect=1)
+    assert (tmp_path / "calls").read_text() == "define_plugin wharfinger\n"

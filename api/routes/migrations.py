@@ -134,7 +134,8 @@ def show(call: Call) -> Document:
 
 def _byte_counts(call: Call, migration: Migration) -> dict[str, object]:
     progress = readings.progress(call) if migration.status is MigrationStatus.RUNNING else Progress()
-    return {f"{name}_bytes": count for name, count in msgspec.structs.asdict(progress).items()}
+    # Nova's schema allows null, but not 0.
+    return {f"{name}_bytes": count or None for name, count in msgspec.structs.asdict(progress).items()}
 
 
 def abort(call: Call) -> None:

@@ -7,7 +7,6 @@ import socket
 import pytest
 
 from tests.api.helpers import HOST, LIVE
-from tests.drivers.beds import BOOT_TIMEOUT
 from tests.drivers.libvirt_bed import require_demo_image, require_libvirt
 from tests.drivers.reaching import ask, ask_guest, loopback_address
 from tests.support import Cloud, until
@@ -66,6 +65,7 @@ def test_a_guest_answers_on_the_port_that_its_user_is_told_wherever_it_moves(clo
         lambda: [row for row in admin.compute.read(listing)["migrations"] if row["disk_processed_bytes"]]
     )
     assert copying["disk_processed_bytes"] + copying["disk_remaining_bytes"] == copying["disk_total_bytes"]
+    assert copying["memory_processed_bytes"] is None
     assert admin.compute.read(path)["state"] == "running"
     admin.compute.delete(f"{listing}/{copying['id']}", expect=202)
     admin.wait_for(server_id, "ACTIVE")

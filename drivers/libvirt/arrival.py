@@ -26,8 +26,7 @@ PATIENCE_SECONDS = 10
 
 def listen(call: Call, spec: GuestSpec, *, copy_disks: bool) -> Offer:
     machine = call.hardware.plan(call.hypervisor, spec)
-    if call.admit().stage is Stage.PARTIAL:
-        call.note(stage=Stage.AWAITED, machine=machine)
+    call.admit(stage=Stage.AWAITED, machine=machine)
     terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks)
     invitation = Invitation.issue(call.context.conf, call.hypervisor, power.describe(call, machine))
     unbar(call)

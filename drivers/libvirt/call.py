@@ -60,14 +60,14 @@ class Call:
             self.give_way()
             self.wait()
 
-    def admit(self, *, beside_source: bool = False) -> Found:
-        """Find the guest, or else put it on record, so that whatever is made for it is listed."""
+    def admit(self, *, beside_source: bool = False, **fields: Any) -> Found:
+        """Find the guest, or else put it on record with these fields, so that whatever is made for it is listed."""
         if found := self.find():
             return found
         for other in self.others():
             if not (beside_source and other.record):
                 raise DriverError(ANOTHER_GUEST)
-        self.note()
+        self.note(**fields)
         return self.require()
 
     def others(self) -> list[Found]:

@@ -29,8 +29,6 @@ LOG = logging.getLogger(__name__)
 GIB = 2**30
 LEAST_GIB = 2
 STALL_SECONDS = 30
-# In MiB/s: the most that libvirt takes.
-UNLIMITED = 2**43 - 1
 PAUSED_BY_HAND = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_USER)
 ABORTED = "The live migration was aborted."
 TIMED_OUT = "The live migration was aborted, since it did not finish in time."
@@ -135,13 +133,18 @@ class Departure:
         if urge is Urge.ABORT or (overdue and self._options.live_migration_timeout_action == "abort"):
             self._why_not = TIMED_OUT if overdue else ABORTED
             jobs.abort(domain)
-        elif (overdue or urge is Urge.COMPLETE) and self._pause_helps(job) and found.power is Power.RUNNING:
+        elif overdue or urge is Urge.COMPLETE:
+            # Any of it fails if the guest switches meanwhile.
+            with contextlib.suppress(libvirt.libvirtError):
+                self._force(found, domain, job)
+
+    def _force(self, found: Found, domain: libvirt.virDomain, job: dict[str, Any]) -> None:
+        if self._options.live_migration_bandwidth:
+            jobs.lift_limits(domain, disks=bool(job.get("disk_remaining")))
+        if self._pause_helps(job) and found.power is Power.RUNNING:
             LOG.info("Pausing server %s, so that its live migration ends.", self._call.guest.server_id)
             self._paused_it = True
-            # Either fails if the guest switches meanwhile.
-            with contextlib.suppress(libvirt.libvirtError):
-                domain.migrateSetMaxSpeed(UNLIMITED)
-                domain.suspend()
+            domain.suspend()
 
     def _pause_helps(self, job: dict[str, Any]) -> bool:
         """Disks go before memory, and may take hours. The guest runs for as long as their copy gains on its writes."""

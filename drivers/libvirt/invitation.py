@@ -99,7 +99,7 @@ def _host_features(hypervisor: Hypervisor) -> frozenset[str]:
 def _expand(hypervisor: Hypervisor, parts: Iterable[ET.Element]) -> frozenset[str]:
     """The features of a CPU that is given as a model with changes."""
     cpu = ET.Element("cpu", mode="custom")
-    cpu.extend(part for part in parts if part.tag in ("model", "feature"))
+    cpu.extend([part for part in parts if part.tag in ("model", "feature")])
     described, flags = [ET.tostring(cpu, encoding="unicode")], libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES
     expanded = hypervisor.api.baselineHypervisorCPU(None, ARCHITECTURE, None, hypervisor.virt_type, described, flags)
     return frozenset(each.attrib["name"] for each in ET.fromstring(expanded).iterfind("feature[@policy='require']"))

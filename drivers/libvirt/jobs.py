@@ -1,12 +1,16 @@
 """libvirt's long jobs. They go on when the daemon that began them dies, and a domain has one at a time."""
 
 import contextlib
+import json
 from typing import Any
 
 import libvirt
+import libvirt_qemu
 
 MIGRATION = libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT
 BACKUP = libvirt.VIR_DOMAIN_JOB_OPERATION_BACKUP
+# In MiB/s: the most that libvirt takes.
+UNLIMITED = 2**43 - 1
 # What libvirt says of a domain that has just stopped.
 TOO_LATE = (libvirt.VIR_ERR_OPERATION_INVALID, libvirt.VIR_ERR_NO_DOMAIN)
 
@@ -29,3 +33,16 @@ def abort(domain: libvirt.virDomain) -> None:
     """Only a wish: the job may be just beginning or ending. Look again, and repeat it."""
     with contextlib.suppress(libvirt.libvirtError):
         domain.abortJob()
+
+
+def lift_limits(domain: libvirt.virDomain, *, disks: bool) -> None:
+    """Of a migration's bandwidth. libvirt cannot change that of its disks' copies, so QEMU is told directly."""
+    domain.migrateSetMaxSpeed(UNLIMITED)
+    for copy in _ask_qemu(domain, "query-block-jobs") if disks else ():
+        if copy["speed"]:
+            _ask_qemu(domain, "block-job-set-speed", device=copy["device"], speed=0)
+
+
+def _ask_qemu(domain: libvirt.virDomain, command: str, **arguments: object) -> Any:
+    answer = libvirt_qemu.qemuMonitorCommand(domain, json.dumps({"execute": command, "arguments": arguments}), 0)
+    return json.loads(answer).get("return", ())

@@ -20,7 +20,7 @@ def spawn(call: Call, spec: GuestSpec) -> None:
     if call.admit().stage is Stage.PARTIAL:
         call.disks.make(call.guest, spec)
         call.note(stage=Stage.WHOLE, machine=machine)
-    power.start(call)
+    power.start(call, paused=spec.start_paused)
 
 
 def rebuild(call: Call, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
@@ -32,7 +32,7 @@ def rebuild(call: Call, spec: GuestSpec, *, keep_disks: bool, start: bool) -> No
         (call.disks.adopt if keep_disks else call.disks.make)(call.guest, spec)
         call.note(stage=Stage.WHOLE, machine=machine)
     if start:
-        power.start(call)
+        power.start(call, paused=spec.start_paused)
 
 
 def destroy(call: Call, *, shared_disks: bool) -> None:

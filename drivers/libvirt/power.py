@@ -18,18 +18,19 @@ from wharfinger.drivers.libvirt.machine import Machine
 PRESS_SECONDS = 2.0
 
 
-def start(call: Call) -> None:
+def start(call: Call, *, paused: bool = False) -> None:
+    """With `paused`, a guest that boots is held before its first instruction, and one that is paused stays so."""
     found = call.settle()
     if found.power in (Power.STOPPED, Power.CRASHED) and found.record:
         cut(found)
         call.note(rescue_image_id=None)
         call.disks.remove_rescue(call.guest)
-        _boot(call, found.machine, rescue=False)
+        _boot(call, found.machine, paused=paused)
     elif found.domain and not found.active:
         found.domain.create()
     elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PMSUSPENDED:
         found.domain.pMWakeup()
-    elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PAUSED:
+    elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PAUSED and not paused:
         found.domain.resume()
     open_ports(call.forwards, call.require())
 
@@ -86,12 +87,13 @@ def open_ports(forwards: Forwards, found: Found) -> None:
         forwards.ensure(found.domain, found.record.machine)
 
 
-def _boot(call: Call, machine: Machine, *, rescue: bool) -> None:
+def _boot(call: Call, machine: Machine, *, rescue: bool = False, paused: bool = False) -> None:
     # In a resize in place, the two guests take turns at the server's one domain.
     if any(other.active or other.power is Power.SUSPENDED or not other.record for other in call.others()):
         raise DriverError(ANOTHER_GUEST)
     call.disks.withdraw(call.guest)
-    call.hypervisor.api.defineXML(describe(call, machine, rescue=rescue)).create()
+    domain = call.hypervisor.api.defineXML(describe(call, machine, rescue=rescue))
+    domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED if paused else 0)
 
 
 def describe(call: Call, machine: Machine, *, rescue: bool = False) -> str:

@@ -98,6 +98,19 @@ def test_a_reboot_that_is_asked_for_during_boot_is_still_graceful_and_keeps_the_
     assert read_note(address) == note
 
 
+def test_a_guest_whose_network_is_not_ready_is_made_paused_and_stays_so_until_it_is_started(bed, spare):
+    spec = bed.spec(start_paused=True)
+    for make in (
+        lambda: bed.spawn(spec, spare),
+        lambda: bed.driver.rebuild(spare, bed.node_id, spec, keep_disks=False, start=True),
+    ):
+        for _ in range(2):
+            make()
+            assert bed.driver.power(spare) is Power.PAUSED
+        bed.driver.power_on(spare)
+        assert bed.driver.power(spare) is Power.RUNNING
+
+
 def test_a_graceful_stop_gives_way_to_a_newer_order(bed, spare):
     bed.spawn(guest=spare)
     with bed.hearing(superseded=lambda guest: guest == spare), pytest.raises(DriverError, match="newer request"):

@@ -151,16 +151,14 @@ def test_a_guest_on_ceph_counts_on_after_a_move_within_its_pool_and_to_another(t
 
 
 @pytest.mark.slow
-def test_a_guest_is_not_paused_while_the_copy_of_its_disks_gains_ground_and_that_can_be_aborted(traveller):
+@pytest.mark.parametrize("urge", [Urge.ABORT, Urge.COMPLETE])
+def test_a_copy_can_be_ended_either_way_while_its_disks_crawl(traveller, urge):
     with traveller.moving("apart", **CRAWL) as move:
-        move.urge = Urge.COMPLETE
         call = move.send_half("disk_processed")
-        copied = move.copied("disk_processed")
-        until(lambda: move.copied("disk_processed") > copied)
-        assert move.powers() == STAYED
-        move.urge = Urge.ABORT
-        with pytest.raises(DriverError, match=r"was aborted\.$"):
-            call.result()
+        assert not move.copied()
+        move.urge = urge
+        failure = call.exception(timeout=120)
+        assert (move.powers(), bool(failure)) == ((STAYED, True) if urge is Urge.ABORT else (SWITCHED, False))
 
 
 def test_a_copy_shows_its_progress_and_can_be_aborted(traveller):

@@ -53,6 +53,10 @@ def probe_cells(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
         yield from (Verdict(grade, f"{cell.name}: {text}") for grade, text in verdicts)
 
 
+def lets_in(conf: cfg.ConfigOpts, url: str) -> bool:
+    return any(login.grade is Grade.OK for login in _logins(conf, url))
+
+
 def ask(conf: cfg.ConfigOpts, url: str, topic: str) -> Message | None:
     """Any answer, even a refusal, shows that a daemon listens."""
     with contextlib.closing(rabbit.RabbitBus(conf, url)) as bus, contextlib.suppress(Unreachable):

@@ -37,7 +37,8 @@ def probe_driver(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
     state_path = Path(conf.state_path)
     if _is_in_use(state_path) and (known := identity.stored(state_path, conf.host)):
         # A second driver would contend for its ports and consoles.
-        match bus.ask(conf, conf.transport_url, host_topic(known.id)):
+        url = conf.transport_url
+        match bus.ask(conf, url, host_topic(known.id)) if bus.lets_in(conf, url) else None:
             case None:
                 yield warning("It was not checked: wharfinger-compute runs here, and does not answer on this bus.")
             case Failure():

@@ -8,6 +8,7 @@ import keystoneauth1.session
 from oslo_config import cfg
 
 from wharfinger.cli.check.verdicts import Verdict, failed, ok, warning
+from wharfinger.clients import volume
 from wharfinger.clients.neighbour import SERVICE_TYPES, Neighbour, Refused
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http.auth import AUTH_SECTION
@@ -19,6 +20,9 @@ VALIDATING_ROLES = frozenset({"service", "admin"})
 
 
 def probe(conf: cfg.ConfigOpts, section: str) -> Iterator[Verdict]:
+    if section == volume.SECTION and not volume.is_configured(conf):
+        yield ok(f"[{section}] has no login, so there are no volumes.")
+        return
     version, path = LISTS[section]
     try:
         Neighbour(conf, section, version).call("GET", path, None, params={"limit": 1})

@@ -18,6 +18,7 @@ from wharfinger.common.text import read_text
 LOG = logging.getLogger(__name__)
 
 NEVER = "!"
+CURLY_QUOTES = "[\u2018-\u201f]"
 
 
 class Enforcer(policy.Enforcer):
@@ -93,6 +94,9 @@ def _parse(text: str) -> object:
 
 
 def _checked(path: Path, name: object, check: object) -> str:
+    # YAML would keep them as part of the name, and the rule would quietly not apply.
+    if re.search(CURLY_QUOTES, f"{name}{check}"):
+        raise SetupError(f"{path}: the rule {name} has curly quotes. Use straight ones.")
     if not isinstance(check, str):
         raise SetupError(f'{path}: the rule {name} must be text in quotes, such as "role:admin".')
     # The library reads what it does not understand as "never".

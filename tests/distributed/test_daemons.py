@@ -9,68 +9,13 @@ import sys
 import psutil
 import pytest
 
-from tests.support import Client, Cloud, is_alive, run_script, script, until
+from tests.distributed.site import FILES, Site
+from tests.support import Client, is_alive, until
 from tests.support.cloud import require_backends
-from tests.support.databases import supervisor_in
-from tests.support.machine import spawn
 from tests.support.watching import refusal, secrets_of
-from wharfinger.standalone import configs, hypervisors, provision
-from wharfinger.standalone.folder import Folder
-from wharfinger.standalone.layout import ADDRESS, Layout
-from wharfinger.standalone.mariadb import MariaDB
-from wharfinger.standalone.plan import Plan
-from wharfinger.standalone.rabbitmq import RabbitMQ
+from wharfinger.standalone.layout import ADDRESS
 
-FILES = {"api": "api", "placement": "placement", "scheduler": "scheduler", "conductor": "conductor"}
-FILES |= {"cell": "cell1", "compute": "host1"}
 API_DATABASE, CELL_DATABASE, BUS = "[api_database] connection", "[database] connection", "[DEFAULT] transport_url"
-
-
-class Site:
-    """The config files of a cloud with one host, of which nothing runs yet."""
-
-    def __init__(self, folder, stack):
-        self.stack = stack
-        self.cloud = Cloud(folder / "cloud")
-        stack.callback(self.cloud.close)
-        self.supervisor = supervisor_in(folder / "backends")
-        layout = Layout(driver="fake", port=self.cloud.port, hosts=1, distributed=True)
-        self.cloud.dir.mkdir()
-        self.folder = Folder(self.cloud.dir)
-        self.folder.lay_out(layout, layout.fixed_ports)
-        self.plan = Plan(self.folder, layout, layout.fixed_ports)
-        seeded = provision.prepare_services(self.plan, self.supervisor, print)
-        configs.write_configs(self.plan, seeded, hypervisors.start(self.plan, stack))
-        configs.write_clouds_yaml(self.plan, seeded)
-
-    def run(self, kind, extra="", **options):
-        self.cloud.configure(extra)
-        return run_script(f"wharfinger-{kind}", *self.folder.config_arguments(FILES[kind]), **options)
-
-    def start(self, name, *command):
-        command = command or [script(f"wharfinger-{name}")]
-        process = spawn([*command, *self.folder.config_arguments(FILES.get(name, name))], self.cloud.log_file(name))
-        self.stack.callback(process.wait)
-        self.stack.callback(process.kill)
-        return process
-
-    def log(self, name):
-        return self.cloud.log_file(name).read_text()
-
-    def manage(self, name, *arguments, **options):
-        done = run_script("wharfinger", *arguments, *self.folder.config_arguments(name), **options)
-        assert done.returncode == 0, done.stderr
-
-    @contextlib.contextmanager
-    def backends(self):
-        plan, supervisor = self.plan, self.supervisor
-        with socket.create_server((ADDRESS, plan.ports["epmd"])) as epmd:
-            broker = RabbitMQ(self.folder.data / "rabbitmq", plan.ports, epmd, list(plan.bus_accounts.values()))
-            database = MariaDB(self.folder.data / "mariadb", plan.ports["mariadb"], [*plan.database_accounts.values()])
-            database.install(supervisor)
-            with supervisor.running(*broker.programs, database.program):
-                supervisor.wait_until(lambda: None if database.answers() and broker.answers() else "the backends")
-                yield
 
 
 @pytest.fixture

@@ -1,0 +1,121 @@
+"""`wharfinger check` against SQLite and the built-in services. test_real_backends.py has MariaDB and RabbitMQ."""
+
+import contextlib
+import socket
+
+import pytest
+
+from tests.daemons.helpers import Checked
+from tests.support import free_ports, run_script
+from tests.support.watching import secrets_of
+from wharfinger.cli.check import command
+from wharfinger.standalone.layout import ADDRESS
+
+
+@pytest.fixture
+def closed_port():
+    with free_ports() as port:
+        yield port
+
+
+@pytest.fixture
+def check(cloud, tmp_path, closed_port):
+    """On the files of a running cloud. Its bus is inside its process, so a broker that is away stands in."""
+
+    def run(kind, extra=""):
+        bus = f"[DEFAULT]\ntransport_url = rabbit://u:hunter2@{ADDRESS}:{closed_port}/v\n" * (kind != "placement")
+        (tmp_path / "extra.conf").write_text(bus + extra)
+        files = cloud.config_file({"cell": "cell1", "compute": "host1"}.get(kind, kind)), tmp_path / "extra.conf"
+        checked = Checked(kind, [f"--config-file={path}" for path in files])
+        assert not [secret for secret in ("hunter2", *secrets_of(cloud)) if secret in checked.text]
+        return checked
+
+    return run
+
+
+@pytest.fixture
+def new_host(tmp_path):
+    return f"[DEFAULT]\nhost = new\nstate_path = {tmp_path}/state\n"
+
+
+def test_the_command_says_what_is_wrong_and_exits_with_1(cloud, tmp_path):
+    arguments = "check", "placement", "--config-file", cloud.config_file("placement"), "--config-dir", tmp_path
+    done = run_script("wharfinger", *arguments)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "The API database is up to date." in done.stdout
+    (tmp_path / "more.conf").write_text("[placement]\nworker = 2")
+    done = run_script("wharfinger", *arguments)
+    assert (done.returncode, done.stderr) == (1, "wharfinger: The check failed: configuration.\n")
+    assert "more.conf, line 2: [placement] has no option worker. Did you mean workers?" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("kind", "subjects"),
+    [
+        ("api", {"database", "policy", "keystone", "glance", "neutron", "cinder"}),
+        ("scheduler", {"database", "plugins"}),
+        ("cell", {"database"}),
+        ("compute", {"glance", "state"}),
+    ],
+)
+def test_one_failure_does_not_hide_the_rest(check, kind, subjects):
+    checked = check(kind)
+    assert list(checked.failures) == ["bus"]
+    assert "Connection refused" in checked.failures["bus"]
+    assert checked.ok.keys() >= subjects
+
+
+@pytest.mark.parametrize(
+    ("kind", "extra", "subject", "complaint"),
+    [
+        ("placement", "[keystone_authtoken]\npassword = hunter2", "keystone", "does not accept the login"),
+        ("api", "[neutron]\npassword = hunter2", "neutron", "401"),
+        ("api", "[glance]\nregion_name = Elsewhere", "glance", "Elsewhere"),
+        ("api", "[glance]\nendpoint_override = http://127.0.0.1:{closed}", "glance", "cannot be reached"),
+        ("api", "[glance]\nendpoint_override = http://127.0.0.1:{network}", "glance", "refused with 404"),
+        ("placement", "[oslo_policy]\npolicy_file = absent.yaml", "policy", "absent.yaml does not exist"),
+        ("cell", "[database]\nconnection = sqlite:///{tmp}/absent", "database", "There is no file"),
+        (
+            "cell",
+            "[database]\nconnection = sqlite:///{tmp}/empty",
+            "database",
+            "has no tables: run `wharfinger db sync`",
+        ),
+        ("cell", "[database]\nconnection = {api_database}", "database", "no cell database of this release"),
+        ("cell", "[database]\nconnection = mysql://u:hunter2@127.0.0.1:{closed}/d", "database", "Connection refused"),
+        ("cell", "[api_database]\nconnection = {api_database}", "configuration", "must hold no credential"),
+        ("compute", "host = renamed", "state", "This host is known as host1"),
+        ("compute", "instances_path = {tmp}/empty/disks", "state", "is not a folder that this user can write to"),
+    ],
+)
+def test_a_fault_is_named(check, cloud, tmp_path, closed_port, kind, extra, subject, complaint):
+    (tmp_path / "empty").touch()
+    values = {"api_database": cloud.config("api")["api_database"]["connection"], "network": cloud.ports["network"]}
+    checked = check(kind, extra.format(closed=closed_port, tmp=tmp_path, **values))
+    assert complaint in checked.failures[subject]
+    assert not (tmp_path / "absent").exists()
+
+
+def test_a_new_hosts_driver_is_tried_and_nothing_is_left_behind(check, tmp_path, new_host):
+    settings = f"{new_host}[fake]\npath = {tmp_path}/rack\n"
+    checked = check("compute", settings)
+    assert (checked.ok["state"], checked.ok["driver"]) == (
+        "This is a new host, new.",
+        "The fake driver sees 1 node(s).",
+    )
+    (tmp_path / "rack" / "off").touch()
+    assert "cannot use its hypervisor" in check("compute", settings).failures["driver"]
+    assert not (tmp_path / "state").exists()
+
+
+def test_libvirt_without_its_daemon_is_named(check, tmp_path, new_host):
+    settings = (
+        f"{new_host}compute_driver = libvirt\n[libvirt]\nconnection_uri = qemu+unix:///system?socket={tmp_path}/s"
+    )
+    assert "libvirt driver cannot use its hypervisor" in check("compute", settings).failures["driver"]
+
+
+def test_a_server_that_never_answers_does_not_hang_the_check(site, monkeypatch):
+    monkeypatch.setattr(command, "PROBE_SECONDS", 1)
+    with contextlib.closing(socket.create_server((ADDRESS, site.plan.ports["mariadb"]))):
+        assert "no answer within 1 s" in Checked("cell", site.arguments("cell")).failures["database"]

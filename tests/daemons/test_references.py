@@ -1,0 +1,36 @@
+"""The example files and the references agree with the daemons."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.daemons.helpers import ROOT
+from tests.support.machine import environment
+from wharfinger.cli.check.serving import default_rules
+from wharfinger.common import config, options
+from wharfinger.common.http.policy_files import read_rules
+
+
+def test_each_example_is_accepted_and_the_references_are_fresh():
+    """The tool configures each daemon from its example."""
+    command = [sys.executable, "-P", ROOT / "tools" / "write-references", "--check"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=300)
+    assert done.returncode == 0, done.stderr
+
+
+def test_any_section_may_stand_in_a_file_that_all_daemons_read(tmp_path):
+    sections = set(re.findall(r"^## \[(\w+)\]", (ROOT / "docs" / "options.md").read_text(), re.MULTILINE))
+    (tmp_path / "empty.conf").touch()
+    common = set(config.load("test", [f"--config-file={tmp_path / 'empty.conf'}"]))
+    assert len(sections) > 20
+    assert sections - common - options.KNOWN_SECTIONS == {"DEFAULT"}
+
+
+@pytest.mark.parametrize("kind", ["api", "placement"])
+def test_each_line_of_a_policy_reference_works_without_its_comment_sign(tmp_path, kind):
+    text = (ROOT / "etc" / f"{kind}-policy.yaml").read_text()
+    (tmp_path / "policy.yaml").write_text(text.replace('\n#"', '\n"'))
+    rules, defaults = read_rules(tmp_path / "policy.yaml"), {rule.name for rule in default_rules(kind)}
+    assert len(rules.keys() & defaults) > 30

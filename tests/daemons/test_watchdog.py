@@ -1,0 +1,84 @@
+"""What systemd hears through a notify socket, and what /health says."""
+
+import contextlib
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+
+from tests.daemons.helpers import KINDS, Manager, Scrape, monitor
+from tests.support import free_ports, until
+from tests.support.machine import spawn
+from wharfinger.standalone.layout import ADDRESS
+
+STALL_TIME = 3
+
+
+def assert_starves(manager):
+    """While it is stalled the status counts the seconds, which shows that time has passed."""
+    until(lambda: "has not turned" in manager.status())
+    fed, statuses = manager.feedings(), set()
+    until(lambda: statuses.add(manager.status()) or len(statuses) > 2)
+    assert manager.feedings() == fed
+
+
+def assert_feeds(manager, times=2):
+    fed = manager.feedings()
+    until(lambda: manager.feedings() >= fed + times and "Running" in manager.status())
+
+
+def test_a_stuck_loop_starves_the_watchdog_and_says_where_it_is(tmp_path):
+    log, config = tmp_path / "log", tmp_path / "conf"
+    with free_ports() as port, Manager() as manager:
+        config.write_text(f"[monitoring]\nport = {port}\nstall_time = {STALL_TIME}\n")
+        command = [sys.executable, "-P", Path(__file__).with_name("wedging.py"), "--config-file", config]
+        daemon = spawn(command, log, manager.env, cwd=tmp_path)
+        try:
+            assert_feeds(manager)
+            assert manager.heard()[0] == "READY=1"
+            until(lambda: monitor(port).get("/health").json() == {"status": "ok"})
+
+            (tmp_path / "wedge").touch()
+            until(lambda: "in tick" in log.read_text())
+            assert_starves(manager)
+            assert "The main loop has not turned" in monitor(port).get("/health", expect=503).json()["reason"]
+            assert Scrape(port)("progress_age_seconds") > STALL_TIME
+
+            (tmp_path / "wedge").unlink()
+            assert_feeds(manager)
+            until(lambda: monitor(port).get("/health").status_code == 200)
+            monitor(port).get("/other", expect=404)
+        finally:
+            daemon.terminate()
+        assert daemon.wait(60) == 0
+        assert (manager.heard().count("READY=1"), manager.heard().count("STOPPING=1")) == (1, 1)
+
+
+def test_one_frozen_worker_of_two_starves_the_watchdog(site):
+    port = site.plan.ports["placement"] + 15
+    site.cloud.configure(f"[placement]\nworkers = 2\n[monitoring]\nport = {port}\nstall_time = {STALL_TIME}")
+    with Manager() as manager:
+        parent = site.start("placement", env=manager.env)
+        assert_feeds(manager)
+        assert Scrape(port)("workers", daemon="wharfinger-placement") == 2
+        worker = psutil.Process(parent.pid).children()[0]
+        worker.suspend()
+        assert_starves(manager)
+        monitor(port).get("/health", expect=503)
+        worker.resume()
+        assert_feeds(manager)
+
+
+def test_no_daemon_is_restarted_for_a_database_and_broker_that_hang(site):
+    """Both accept connections and never answer, which blocks a caller for longer than any refusal."""
+    site.cloud.configure(f"[monitoring]\nstall_time = {STALL_TIME}")
+    with contextlib.ExitStack() as stack:
+        for backend in ("mariadb", "rabbitmq"):
+            stack.enter_context(socket.create_server((ADDRESS, site.plan.ports[backend])))
+        managers = {kind: stack.enter_context(Manager()) for kind in KINDS}
+        for kind, manager in managers.items():
+            site.start(kind, env=manager.env)
+        until(lambda: min(manager.feedings() for manager in managers.values()))
+        fed = {kind: manager.feedings() for kind, manager in managers.items()}
+        until(lambda: min(manager.feedings() - fed[kind] for kind, manager in managers.items()) > STALL_TIME)

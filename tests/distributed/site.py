@@ -1,0 +1,67 @@
+"""Daemons that a test starts one by one."""
+
+import contextlib
+import socket
+
+from tests.support import Cloud, run_script, script
+from tests.support.databases import supervisor_in
+from tests.support.machine import spawn
+from wharfinger.standalone import configs, hypervisors, provision
+from wharfinger.standalone.folder import Folder
+from wharfinger.standalone.layout import ADDRESS, Layout
+from wharfinger.standalone.mariadb import MariaDB
+from wharfinger.standalone.plan import Plan
+from wharfinger.standalone.rabbitmq import RabbitMQ
+
+FILES = {"api": "api", "placement": "placement", "scheduler": "scheduler", "conductor": "conductor"}
+FILES |= {"cell": "cell1", "compute": "host1"}
+
+
+class Site:
+    """The config files of a cloud with one host, of which nothing runs yet."""
+
+    def __init__(self, folder, stack):
+        self.stack = stack
+        self.cloud = Cloud(folder / "cloud")
+        stack.callback(self.cloud.close)
+        self.supervisor = supervisor_in(folder / "backends")
+        layout = Layout(driver="fake", port=self.cloud.port, hosts=1, distributed=True)
+        self.cloud.dir.mkdir()
+        self.folder = Folder(self.cloud.dir)
+        self.folder.lay_out(layout, layout.fixed_ports)
+        self.plan = Plan(self.folder, layout, layout.fixed_ports)
+        seeded = provision.prepare_services(self.plan, self.supervisor, print)
+        configs.write_configs(self.plan, seeded, hypervisors.start(self.plan, stack))
+        configs.write_clouds_yaml(self.plan, seeded)
+
+    def arguments(self, kind):
+        return self.folder.config_arguments(FILES.get(kind, kind))
+
+    def run(self, kind, extra="", **options):
+        self.cloud.configure(extra)
+        return run_script(f"wharfinger-{kind}", *self.arguments(kind), **options)
+
+    def start(self, name, *command, **options):
+        command = command or [script(f"wharfinger-{name}")]
+        process = spawn([*command, *self.arguments(name)], self.cloud.log_file(name), **options)
+        self.stack.callback(process.wait)
+        self.stack.callback(process.kill)
+        return process
+
+    def log(self, name):
+        return self.cloud.log_file(name).read_text()
+
+    def manage(self, name, *arguments, **options):
+        done = run_script("wharfinger", *arguments, *self.folder.config_arguments(name), **options)
+        assert done.returncode == 0, done.stderr
+
+    @contextlib.contextmanager
+    def backends(self, broker_class=RabbitMQ, database_class=MariaDB):
+        plan, supervisor, data = self.plan, self.supervisor, self.folder.data
+        with socket.create_server((ADDRESS, plan.ports["epmd"])) as epmd:
+            broker = broker_class(data / "rabbitmq", plan.ports, epmd, list(plan.bus_accounts.values()))
+            database = database_class(data / "mariadb", plan.ports["mariadb"], [*plan.database_accounts.values()])
+            database.install(supervisor)
+            with supervisor.running(*broker.programs, database.program):
+                supervisor.wait_until(lambda: None if database.answers() and broker.answers() else "the backends")
+                yield

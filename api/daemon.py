@@ -25,6 +25,7 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(quotas.OPTIONS, "quota")
     middleware.register(conf)
     auth.register(conf)
+    conf.set_default("service_type", "compute", auth.AUTH_SECTION)
     tls.register(conf)
     neighbour.register(conf, image.SECTION)
     neighbour.register(conf, network.SECTION)

@@ -85,9 +85,10 @@ class Neighbour:
     ) -> requests.Response:
         """Send a request with a user's token, or else as this service, and return the successful response.
 
-        `vouched` adds our own token as the service token. `final` names the 5xx statuses that are refusals here.
-        Only a read is ever retried, and only if the operator asks for it. After a 401 nothing was done, so a request
-        with our own token is sent once more with a fresh one.
+        Our own token goes with a user's as the service token, so theirs may expire meanwhile, or have access rules
+        that name only this service. `vouched` adds it to our own too. `final` names the 5xx statuses that are refusals
+        here. Only a read is ever retried, and only if the operator asks for it. After a 401 nothing was done, so the
+        request is sent once more with a fresh token of ours.
         """
         headers = {"Accept": "application/json", **request.pop("headers", {})}
         if token is not None:
@@ -96,19 +97,24 @@ class Neighbour:
             raise Unreachable(f"{self._subject} cannot be used: [{self._section}] auth_type is not set.")
         if method != "GET":
             request |= {"connect_retries": 0, "status_code_retries": 0}
-        try:
-            if vouched:
-                headers["X-Service-Token"] = self._session.get_token()
-            response = self._adapter.request(
+        vouched = bool(self._session.auth) and (vouched or token is not None)
+
+        def send() -> requests.Response:
+            return self._adapter.request(
                 f"{self._find_root()}/{path}",
                 method,
-                headers=headers,
+                headers=headers | ({"X-Service-Token": self._session.get_token()} if vouched else {}),
                 authenticated=token is None,
                 redirect=False,
                 raise_exc=False,
                 log=False,
                 **request,
             )
+
+        try:
+            response = send()
+            if response.status_code == 401 and vouched and self._session.invalidate():
+                response = send()
             if response.status_code < 300:
                 return response
             message = _explain(response)
@@ -116,8 +122,6 @@ class Neighbour:
             self._root = None
             raise Unreachable(f"{self._subject} cannot be reached: {error}") from error
         status = response.status_code
-        if status == 401 and vouched:
-            self._session.invalidate()
         if status == 401 and token is None:
             raise Unreachable(f"{self._subject} does not accept the credentials in [{self._section}].")
         if status in TRY_LATER or not (400 <= status < 500 or status in final):

@@ -15,8 +15,10 @@ from oslo_policy import policy
 
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http.policy_files import Enforcer
+from wharfinger.common.http.token_cache import TokenCache
 
 AUTH_SECTION = "keystone_authtoken"
+CACHE_KEY = "wharfinger.token_cache"
 BODY_LIMIT = cfg.IntOpt("max_request_body_size", default=114688, min=1024, help="The largest request body, in bytes.")
 
 
@@ -25,6 +27,9 @@ def register(conf: cfg.ConfigOpts) -> None:
     # Not list_opts(): its copies differ from the middleware's own once a deprecated option has been read.
     for section, section_options in keystonemiddleware.auth_token.AUTH_TOKEN_OPTS:
         conf.register_opts(section_options, section)
+    # Otherwise any user's token would pass for a service's.
+    conf.set_default("service_token_roles_required", True, AUTH_SECTION)
+    conf.set_default("include_service_catalog", False, AUTH_SECTION)
     register_auth_plugin(conf, AUTH_SECTION)
     conf.register_opt(BODY_LIMIT, "oslo_middleware")
     policy_options.set_defaults(conf)
@@ -40,18 +45,26 @@ def register_auth_plugin(conf: cfg.ConfigOpts, section: str) -> None:
             raise SetupError(f"[{section}] auth_type: {error}") from error
 
 
+class _Middleware(keystonemiddleware.auth_token.AuthProtocol):  # type: ignore[misc]
+    def validate_allowed_request(self, request: object, token: Mapping[str, Any]) -> None:
+        """For an application credential's access rules it looks for this service in a catalog, which is not fetched."""
+        super().validate_allowed_request(request, {"catalog": [{"type": self._conf.get("service_type")}], **token})
+
+
 def authenticated(application: WSGIApplication, conf: cfg.ConfigOpts, open_paths: Collection[str]) -> WSGIApplication:
     """Demand a valid token on every path but `open_paths`, whose responders must not ask who is calling."""
     if not conf[AUTH_SECTION].auth_type:
         raise SetupError(f"[{AUTH_SECTION}] auth_type must be set: there is no mode without authentication.")
     try:
-        guarded: WSGIApplication = keystonemiddleware.auth_token.AuthProtocol(
-            application, {"oslo_config_config": conf, "delay_auth_decision": False}
+        guarded: WSGIApplication = _Middleware(
+            application, {"oslo_config_config": conf, "delay_auth_decision": False, "cache": CACHE_KEY}
         )
     except keystoneauth1.exceptions.ClientException as error:
         raise SetupError(f"[{AUTH_SECTION}]: {error}") from error
+    cache = None if conf[AUTH_SECTION].memcached_servers else TokenCache()
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        environ[CACHE_KEY] = cache
         return (application if environ.get("PATH_INFO", "") in open_paths else guarded)(environ, start_response)
 
     return dispatch

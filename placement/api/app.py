@@ -42,7 +42,6 @@ def register(conf: cfg.ConfigOpts) -> None:
     auth.register(conf)
     conf.set_default("max_request_body_size", LARGEST_BODY, "oslo_middleware")
     conf.set_default("service_type", "placement", auth.AUTH_SECTION)
-    conf.set_default("include_service_catalog", False, auth.AUTH_SECTION)
 
 
 def build_app(conf: cfg.ConfigOpts, database: Database, authenticate: Authenticate) -> WSGIApplication:

@@ -36,6 +36,8 @@ RULES = {
     "network:attach_external_network": ADMIN,
     # Not one of Nova's: naming a server's address on a network of another project.
     "network:choose_fixed_ip": ADMIN,
+    "os_compute_api:ips:index": READER,
+    "os_compute_api:ips:show": READER,
     "os_compute_api:limits": ANYONE,
     "os_compute_api:limits:other_project": ADMIN,
     "os_compute_api:os-admin-actions:reset_state": ADMIN,

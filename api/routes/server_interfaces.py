@@ -1,4 +1,4 @@
-"""A server's interfaces: listing, attaching and detaching them. A port's state is read from the network service."""
+"""A server's interfaces: listing, attaching and detaching them, and their addresses. A port's state is Neutron's."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from wharfinger.api import kinds
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_devices, new_id, wait_until, wait_until_handed_back
 from wharfinger.api.errors import not_found
-from wharfinger.api.routes import server_networks
+from wharfinger.api.routes import server_networks, server_views
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Field, ListOf, Object, Unsupported
 from wharfinger.api.versions import since
@@ -68,6 +68,17 @@ def detach(call: Call) -> None:
     )
 
 
+def list_addresses(call: Call) -> Document:
+    return {"addresses": server_views.addresses(call.server, extended=False)}
+
+
+def show_addresses(call: Call) -> Document:
+    label, addresses = call.path["network_label"], server_views.addresses(call.server, extended=False)
+    if label not in addresses:
+        raise HttpError(404, "Instance is not a member of specified network")
+    return {label: addresses[label]}
+
+
 def _as_for_a_new_server(asked: dict[str, Any]) -> dict[str, str]:
     if "port_id" in asked and "net_id" in asked:
         raise HttpError(400, "Must not input both network_id and port_id")
@@ -103,4 +114,6 @@ ROUTES = [
     Route("POST", PATH, attach, rule=f"{RULE}:create", body=Object(Field("interfaceAttachment", _WISH))),
     Route("GET", PATH + "/{port_id}", show, rule=f"{RULE}:show"),
     Route("DELETE", PATH + "/{port_id}", detach, rule=f"{RULE}:delete", status=202),
+    Route("GET", "/servers/{server_id}/ips", list_addresses, rule="os_compute_api:ips:index"),
+    Route("GET", "/servers/{server_id}/ips/{network_label}", show_addresses, rule="os_compute_api:ips:show"),
 ]

@@ -73,7 +73,7 @@ def host_id(project_id: str, host: str | None) -> str:
     return hashlib.sha224((project_id + host).encode()).hexdigest() if host else ""
 
 
-def _addresses(server: Server, *, extended: bool) -> dict[str, list[dict[str, object]]]:
+def addresses(server: Server, *, extended: bool) -> dict[str, list[dict[str, object]]]:
     networks: dict[str, list[dict[str, object]]] = {}
     for vif in server.vifs:
         typed = [(ip.address, "fixed") for ip in vif.ips] + [
@@ -218,7 +218,7 @@ _CORE = View[Server](
     Shown("locked_reason", lambda server, _: server.locked_reason, since("2.73")),
 )
 _EXTENDED = View[Server](
-    Shown("addresses", lambda server, _: _addresses(server, extended=True)),
+    Shown("addresses", lambda server, _: addresses(server, extended=True)),
     Shown("key_name", lambda server, _: server.key_name),
     Shown("config_drive", lambda server, _: "True" if server.boot.config_drive else ""),
     Shown("security_groups", _security_groups),
@@ -252,7 +252,7 @@ DETAIL = View(*LISTED.rows, _GROUPS)
 UPDATED = View[Server](
     *_CORE.rows,
     *_EXTENDED.only(since("2.75")),
-    Shown("addresses", lambda server, _: _addresses(server, extended=False), until("2.74")),
+    Shown("addresses", lambda server, _: addresses(server, extended=False), until("2.74")),
     _GROUPS,
 )
 REBUILT = View[Server](

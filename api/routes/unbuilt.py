@@ -12,7 +12,6 @@ from wharfinger.common.http.errors import HttpError
 # By the path's collection, at the top or under a server. These are looked at only if no route has the path.
 FEATURES = {
     "extensions": "listing extensions",
-    "ips": "listing addresses apart from their server",
     "metadata": "changing or reading metadata apart from its server",
     "os-assisted-volume-snapshots": "snapshots of volumes on file shares",
     "os-console-auth-tokens": "remote consoles",

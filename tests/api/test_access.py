@@ -22,6 +22,12 @@ BODIES = {
     "rebuild": {"imageRef": NO_SUCH_ID},
     "createImage": {"name": "mine"},
     "os-resetState": {"state": "error"},
+    "addSecurityGroup": {"name": "default"},
+    "removeSecurityGroup": {"name": "default"},
+    "POST /servers/{server_id}/os-interface": {},
+    "POST /servers/{server_id}/os-volume_attachments": {"volumeAttachment": {"volumeId": NO_SUCH_ID}},
+    "PUT /servers/{server_id}/os-volume_attachments/{volume_id}": {"volumeAttachment": {"volumeId": NO_SUCH_ID}},
+    "POST /os-server-external-events": {"events": [{"name": "network-changed", "server_uuid": NO_SUCH_ID}]},
     "addTenantAccess": {"tenant": "x"},
     "removeTenantAccess": {"tenant": "x"},
     "PUT /servers/{server_id}": {"server": {"name": "taken"}},
@@ -121,9 +127,12 @@ def test_a_member_chooses_an_address_only_on_the_projects_own_network(user):
 def test_a_reader_only_reads(cloud, user):
     server_id, reader = user.boot()["id"], cloud.new_user("reader", project_of=user)
     request_id = history(user, server_id)[0]["request_id"]
+    (port,) = user.network.read(f"/v2.0/ports?device_id={server_id}")["ports"]
+    named = {"server_id": server_id, "request_id": request_id, "port_id": port["id"], "network_label": "private"}
     for route in SERVER_ROUTES:
-        reply = send(reader.compute, route, server_id=server_id, request_id=request_id)
-        assert reply.status_code == (200 if route.method == "GET" and "migrations" not in route.path else 403), route
+        readable = route.method == "GET" and RULES[route.rule] not in (ADMIN, MANAGER)
+        found = 404 if "{volume_id}" in route.path else 200
+        assert send(reader.compute, route, **named).status_code == (found if readable else 403), route
     refusal(reader.compute.post("/servers", user.server_body()), 403)
 
 
@@ -167,7 +176,7 @@ def test_a_lock_stops_every_route_that_would_change_the_server(cloud, user):
     manager = cloud.new_user("manager", project_of=user)
     user.act(server_id, "lock")
     before = user.server(server_id), history(user, server_id)
-    harmless = ("lock", "unlock", "createImage", "os-getConsoleOutput")
+    harmless = ("lock", "unlock", "createImage", "os-getConsoleOutput", "addSecurityGroup", "removeSecurityGroup")
     for route in SERVER_ROUTES:
         if route.method != "GET" and route.action not in harmless and RULES[route.rule] != ADMIN:
             assert refusal(send(manager.compute, route, server_id=server_id), 409) == f"Instance {server_id} is locked"

@@ -49,6 +49,9 @@ class VolumeErrand(LeasedErrand):
             raise InProgress
         if before is None and volume.status == "error":
             raise Refused(400, f"The volume service failed to make volume {volume.id}.")
+        # The API cannot know this of a volume that is still to be made.
+        if before is None and volume.encrypted:
+            raise Refused(400, f"Volume {volume.id} is encrypted, which this cloud does not support.")
 
         links = {link.id: link for link in self._volumes.links(volume.id, self._server_id)}
         exports = {host: export for host, export in (before.exports if before else {}).items() if export.id in links}

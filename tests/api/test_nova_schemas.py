@@ -1,38 +1,17 @@
-"""Every route's replies, at every microversion, against Nova's own response schemas.
+"""Every route's replies, at every microversion, against Nova's own response schemas."""
 
-The schemas are Nova's work, so they are read from an installed Nova each time, by a script that is not in this project.
-"""
-
-import datetime
-import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
-import jsonschema
 import pytest
 
+from tests.api.examiner import NEEDS_SCHEMAS, VOLUMES, Examiner, assert_none, edges, load_schemas
 from tests.api.helpers import HOST, add_keypair, public_key
 from tests.support import until
-from wharfinger.api.routes.table import ROUTES
 from wharfinger.api.routes.unbuilt import Refusal
 from wharfinger.api.versions import SERVED
-from wharfinger.common.http.microversion import Version, span
+from wharfinger.common.http.microversion import Version
 
-SCRIPT = Path(__file__).parents[2].parent / "shared/conformance/nova_schemas.py"
-NOVA = "nova==34.*"
-
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.timeout(1800),
-    pytest.mark.skipif(not SCRIPT.exists(), reason="Nova's schemas are left out: there is no ../shared/conformance."),
-]
-
-# Without format checks a server fails a oneOf. Nova's date-time needs no time zone.
-FORMATS = jsonschema.FormatChecker(["ipv4", "ipv6", "uuid"])
-FORMATS.checks("date-time", ValueError)(lambda text: not isinstance(text, str) or datetime.datetime.fromisoformat(text))
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), NEEDS_SCHEMAS]
 
 # Each call of these takes a move or a host, so they are made only where one of Nova's schemas for them begins or ends.
 COSTLY = re.compile(r"POST /servers/{\w*}/action|\w+ .*migrations.*|DELETE /os-services/.*")
@@ -40,52 +19,7 @@ COSTLY = re.compile(r"POST /servers/{\w*}/action|\w+ .*migrations.*|DELETE /os-s
 
 @pytest.fixture(scope="module")
 def schemas():
-    venv = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wharfinger", "nova")
-    if not (venv / "bin/pip").exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
-    subprocess.run([venv / "bin/pip", "install", "--quiet", "--no-compile", NOVA], check=True)
-    entries = json.loads(subprocess.check_output([venv / "bin/python", SCRIPT], cwd=venv))
-    return [entry for entry in entries if entry["kind"] == "response"]
-
-
-def shape(path):
-    """Nova has one route for the verbs that older microversions put in the place of a service's ID."""
-    return re.sub(r"{\w+}|(?<=/os-services/).+", "{}", path)
-
-
-class Examiner:
-    """Sends requests at one microversion, and notes what is wrong with the replies and which routes gave them."""
-
-    def __init__(self, schemas, version, problems):
-        self.version = version
-        self.unseen = [route for route in ROUTES if route.versions.covers(version)]
-        self._routes = list(self.unseen)
-        self._problems = problems
-        self._schemas = {
-            (entry["method"], shape(entry["path"]), entry["action"]): entry["schema"]
-            for entry in schemas
-            if span(entry["min"] or "0.0", entry["max"] or "999.0").covers(version)
-        }
-
-    def has(self, first):
-        return self.version >= Version.parse(first)
-
-    def __call__(self, user, method, template, *values, body=None, query=""):
-        """Does nothing if the microversion lacks the route."""
-        action = next(iter(body)) if template.endswith("/action") else None
-        for route in self._routes:
-            if (route.method, re.sub(r"{\w+}", "{}", route.path), route.action) == (method, template, action):
-                self.unseen = [other for other in self.unseen if other is not route]
-                url = f"{template.format(*values)}?{query}"
-                reply = user.compute.request(method, url, body, version=str(self.version), expect=route.status)
-                document = reply.json() if reply.content else None
-                schema = self._schemas[method, shape(template), action]
-                for error in jsonschema.Draft202012Validator(schema, format_checker=FORMATS).iter_errors(document):
-                    cause = jsonschema.exceptions.best_match([error])
-                    problem = f"{method} {template} {cause.json_path}: {cause.message[:200]}"
-                    self._problems.setdefault(problem, []).append(str(self.version))
-                return document
-        return None
+    return load_schemas()
 
 
 def servers(ask, cloud, standing):
@@ -140,6 +74,8 @@ def other_actions(ask, admin, server_id):
         ("rebuild", {"imageRef": admin.image_id}, "ACTIVE"),
         ("unlock", None, "ACTIVE"),
         ("createImage", {"name": "copy"}, "ACTIVE"),
+        ("removeSecurityGroup", {"name": "default"}, "ACTIVE"),
+        ("addSecurityGroup", {"name": "default"}, "ACTIVE"),
         ("os-stop", None, "SHUTOFF"),
         ("os-start", None, "ACTIVE"),
         ("pause", None, "PAUSED"),
@@ -255,12 +191,16 @@ def usage(ask, admin, project_id):
         ask(admin, "GET", "/os-simple-tenant-usage/{}", project, query=period)
 
 
-def is_costly(route):
-    return COSTLY.fullmatch(f"{route.method} {route.path}")
-
-
-def assert_none(problems):
-    assert not problems, "\n".join(f"{seen[0]} to {seen[-1]}: {problem}" for problem, seen in problems.items())
+def interfaces(ask, cloud, server_id):
+    demo, one = cloud.demo, "/servers/{}/os-interface/{}"
+    attached = ask(demo, "POST", "/servers/{}/os-interface", server_id, body={"interfaceAttachment": {}})
+    port_id = attached["interfaceAttachment"]["port_id"]
+    for path in ("/servers/{}/os-interface", one, "/servers/{}/os-security-groups", "/servers/{}/ips"):
+        ask(demo, "GET", path, server_id, port_id)
+    ask(demo, "GET", "/servers/{}/ips/{}", server_id, "private")
+    event = {"name": "network-changed", "server_uuid": server_id, "tag": port_id}
+    ask(cloud.admin, "POST", "/os-server-external-events", body={"events": [event]})
+    ask(demo, "DELETE", one, server_id, port_id)
 
 
 def test_replies_fit_novas_schemas(schemas, start_cloud):
@@ -272,7 +212,7 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
     with host.switched("fail/spawn"):
         standing.append(demo.wait_for(demo.create(), "ERROR")["id"])
 
-    problems = {}
+    problems, wired = {}, demo.boot()["id"]
     for minor in range(SERVED.first.minor, SERVED.last.minor + 1):
         ask = Examiner(schemas, Version(2, minor), problems)
         servers(ask, cloud, standing)
@@ -283,7 +223,9 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
         quotas(ask, cloud.admin)
         hosts(ask, cloud.admin)
         usage(ask, cloud.admin, demo.project_id)
-        assert [route for route in ask.unseen if not (isinstance(route.handler, Refusal) or is_costly(route))] == []
+        interfaces(ask, cloud, wired)
+        elsewhere = [*ask.matching(COSTLY), *ask.matching(VOLUMES)]
+        assert [route for route in ask.unseen if not (isinstance(route.handler, Refusal) or route in elsewhere)] == []
     assert_none(problems)
 
 
@@ -294,13 +236,11 @@ def test_replies_to_actions_fit_novas_schemas(schemas, start_cloud):
     (spare,) = admin.compute.read("/os-services?host=host3")["services"]
     Examiner(schemas, SERVED.last, problems)(admin, "DELETE", "/os-services/{}", spare["id"])
 
-    costly = [entry for entry in schemas if COSTLY.fullmatch(f"{entry['method']} {entry['path']}")]
-    edges = {Version.parse(entry[end]) for entry in costly for end in ("min", "max") if entry[end]}
-    for version in sorted({*filter(SERVED.covers, edges), *SERVED}):
+    for version in edges(schemas, COSTLY):
         ask = Examiner(schemas, version, problems)
         server_id = admin.boot(key_name="key", user_data="YQ==")["id"]
         live_migrations(ask, cloud, server_id)
         evacuation(ask, admin, server_id)
         other_actions(ask, admin, server_id)
-        assert [route for route in ask.unseen if is_costly(route) and "/os-services" not in route.path] == []
+        assert [route for route in ask.matching(COSTLY) if "/os-services" not in route.path] == []
     assert_none(problems)

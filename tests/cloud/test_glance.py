@@ -1,0 +1,76 @@
+import hashlib
+import tracemalloc
+
+from oslo_config import cfg
+
+from tests.cloud import books, configs
+from tests.cloud.steps import do, refused, switched
+from tests.support import until
+from wharfinger.clients import neighbour
+from wharfinger.clients.image import CHUNK_BYTES, ImageClient
+
+
+def disk(cloud, server_id):
+    return cloud.dir / books.guest(cloud, server_id)["disks"]
+
+
+def test_an_image_must_be_active_and_fit_the_flavor(cloud, user):
+    assert "queued" in refused(user, 400, imageRef=user.add_image(data=None))
+    assert "memory" in refused(user, 400, imageRef=user.add_image(min_ram=513))
+    assert "disk" in refused(user, 400, imageRef=user.add_image(min_disk=2))
+    image_id = user.add_image()
+    user.image.post(f"/v2/images/{image_id}/actions/deactivate", expect=204)
+    assert "deactivated" in refused(user, 400, imageRef=image_id)
+
+
+def test_an_image_can_be_used_by_those_it_is_shared_with(cloud, user):
+    image_id = cloud.demo.add_image(visibility="shared")
+    refused(user, 400, imageRef=image_id)
+    cloud.demo.image.post(f"/v2/images/{image_id}/members", {"member": user.project_id}, expect=200)
+    user.boot(imageRef=image_id, networks="none")
+
+
+def test_a_private_snapshot_has_the_guests_data_and_its_images_properties(cloud, user):
+    original = user.add_image(visibility="private", os_distro="mine", min_ram=128)
+    server_id = user.boot(imageRef=original, networks="none")["id"]
+    disk(cloud, server_id).write_bytes(b"What the guest wrote.")
+    image_id = user.act(server_id, "createImage", {"name": "copy", "metadata": {"a": "b"}}).json()["image_id"]
+    user.wait_for(server_id, "ACTIVE")
+    expected = {"status": "active", "visibility": "private", "owner": user.project_id, "os_distro": "mine", "a": "b"}
+    assert (expected | {"min_ram": 128, "min_disk": 1}).items() <= user.image.read(f"/v2/images/{image_id}").items()
+    assert disk(cloud, user.boot(imageRef=image_id, networks="none")["id"]).read_bytes() == b"What the guest wrote."
+
+
+def test_a_shelved_servers_data_comes_back_and_its_image_goes(cloud, user):
+    server_id = user.boot(networks="none")["id"]
+    disk(cloud, server_id).write_bytes(b"What the guest wrote.")
+    own = f"/v2/images?owner={user.project_id}"
+    do(user, server_id, "shelve", then="SHELVED_OFFLOADED")
+    assert [image["status"] for image in user.image.read(own)["images"]] == ["active"]
+    do(user, server_id, "unshelve")
+    assert disk(cloud, server_id).read_bytes() == b"What the guest wrote."
+    until(lambda: user.image.read(own)["images"] == [], interval=0.3)
+
+    with switched(cloud.hosts.values(), "fail/snapshot"):
+        do(user, server_id, "createImage", {"name": "copy"})
+    until(lambda: user.image.read(own)["images"] == [], interval=0.3)
+
+
+def test_a_large_image_goes_up_and_down_in_little_memory(cloud, user, tmp_path):
+    (path := tmp_path / "host.conf").write_text(configs.render(configs.wharfinger(cloud.neighbours)))
+    (conf := cfg.ConfigOpts())(["--config-file", str(path)])
+    neighbour.register(conf, "glance")
+    client, image_id, digest, chunks = ImageClient(conf), user.add_image(data=None), hashlib.sha512(), 96
+    client.find(image_id)
+    tracemalloc.start()
+    try:
+        client.upload(image_id, (bytes([number]) * CHUNK_BYTES for number in range(chunks)))
+        for chunk in client.download(image_id):
+            digest.update(chunk)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    image = user.image.read(f"/v2/images/{image_id}")
+    assert (image["size"], image["os_hash_value"]) == (chunks * CHUNK_BYTES, digest.hexdigest())
+    assert peak < 8 * CHUNK_BYTES
+    user.image.delete(f"/v2/images/{image_id}", expect=204)

@@ -1,0 +1,151 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.cloud import books
+from tests.cloud.steps import device, do, last_action, on_volume, switched
+from tests.support import until
+
+
+def test_a_volume_is_attached_extended_and_detached(cloud, user):
+    server_id, volume_id = user.boot(networks="none")["id"], user.add_volume()
+    assert user.attach(server_id, volume_id).json()["volumeAttachment"]["device"] == "/dev/vdb"
+    (shown,) = user.wait_for_volume(volume_id, "in-use")["attachments"]
+    assert (shown["server_id"], shown["device"]) == (server_id, "/dev/vdb")
+    books.assert_agree(cloud, user)
+
+    # Cinder asks the Compute API whether the attachment is in use.
+    user.volume.delete(f"/attachments/{shown['attachment_id']}", expect=409)
+    user.volume.post(f"/volumes/{volume_id}/action", {"os-extend": {"new_size": 3}}, expect=202)
+    until(lambda: books.guest(cloud, server_id)["volumes"] == {volume_id: 3})
+    assert last_action(user, server_id)["action"] == "extend_volume"
+
+    user.detach(server_id, volume_id)
+    user.wait_for_volume(volume_id, "available")
+    user.attach(server_id, volume_id)
+    user.wait_for_volume(volume_id, "in-use")
+
+
+def test_a_server_starts_with_volumes_from_every_source_and_takes_only_the_doomed_with_it(cloud, user):
+    kept, doomed, changed = (user.add_volume() for _ in range(3))
+    snapshot = user.volume.post("/snapshots", {"snapshot": {"volume_id": kept}}, expect=202).json()["snapshot"]["id"]
+    until(lambda: user.volume.read(f"/snapshots/{snapshot}")["snapshot"]["status"] == "available")
+    mapping = [
+        device("image", user.image_id, root=True, volume_size=2),
+        device("volume", kept),
+        device("volume", doomed, doomed=True),
+        device("volume", changed),
+        device("snapshot", snapshot, doomed=True),
+        device("blank", volume_size=3, doomed=True),
+    ]
+    server = user.boot(imageRef=None, block_device_mapping_v2=mapping)
+    assert server["image"] == ""
+    attached, volumes = user.attached(server["id"]), user.volumes()
+    assert [volumes[volume_id]["size"] for volume_id in attached] == [2, 1, 1, 1, 1, 3]
+    assert volumes[attached[0]]["volume_image_metadata"]["image_id"] == user.image_id
+    assert volumes[attached[4]]["snapshot_id"] == snapshot
+    books.assert_agree(cloud, user)
+
+    user.detach(server["id"], attached[0], expect=400)
+    change = {"volumeAttachment": {"volumeId": changed, "delete_on_termination": True}}
+    user.compute.put(f"/servers/{server['id']}/os-volume_attachments/{changed}", change, expect=202)
+    user.delete(server["id"])
+    until(lambda: user.volumes().keys() == {attached[0], kept}, interval=0.3)
+
+
+def test_a_snapshot_of_a_server_on_volumes_boots_another(cloud, user):
+    root = user.add_volume(imageRef=user.add_image(os_distro="mine", min_ram=256))
+    server_id = user.boot(**on_volume(root, device("blank", volume_size=2)), networks="none")["id"]
+    image_id = user.act(server_id, "createImage", {"name": "copy"}).json()["image_id"]
+    user.wait_for(server_id, "ACTIVE")
+    image = user.image.read(f"/v2/images/{image_id}")
+    assert (image["status"], image["size"], image["os_distro"], image["min_ram"]) == ("active", 0, "mine", 256)
+    snapshots = [entry["snapshot_id"] for entry in json.loads(image["block_device_mapping"])]
+    until(lambda: [item["status"] for item in user.volume.read("/snapshots")["snapshots"]] == ["available"] * 2)
+
+    copy = user.boot(imageRef=image_id, networks="none")
+    volumes = user.volumes()
+    assert [volumes[volume_id]["snapshot_id"] for volume_id in user.attached(copy["id"])] == snapshots
+    books.assert_agree(cloud, user)
+
+
+def test_a_snapshot_that_runs_out_of_quota_leaves_none_of_its_parts(cloud, user):
+    server_id = user.boot(**on_volume(user.add_volume(bootable=True), device("blank", volume_size=1)))["id"]
+    cloud.admin.volume.put(f"/os-quota-sets/{user.project_id}", {"quota_set": {"snapshots": 1}}, expect=200)
+    user.act(server_id, "createImage", {"name": "copy"}, expect=403)
+    until(lambda: user.volume.read("/snapshots")["snapshots"] == [], interval=0.3)
+    assert user.image.read("/v2/images?name=copy")["images"] == []
+    user.wait_for(server_id, "ACTIVE")
+
+
+def test_a_boot_that_runs_out_of_volume_quota_is_refused_and_leaves_nothing(cloud, user):
+    brought = user.add_volume(bootable=True)
+    cloud.admin.volume.put(f"/os-quota-sets/{user.project_id}", {"quota_set": {"volumes": 2}}, expect=200)
+    body = user.server_body(**on_volume(brought, *[device("blank", volume_size=1)] * 2))
+    assert "volumes" in user.compute.post("/servers", body, expect=403).text.lower()
+    until(lambda: (user.servers(), list(user.volumes())) == ([], [brought]), interval=0.3)
+
+
+def test_a_volume_that_cannot_be_made_fails_the_build_and_is_removed(user):
+    root = device("image", user.add_image(fail_on_volume="yes"), root=True, volume_size=1)
+    server = user.wait_for(user.create(imageRef=None, block_device_mapping_v2=[root]), "ERROR")
+    assert "failed to make volume" in server["fault"]["message"]
+    until(lambda: user.volumes() == {}, interval=0.3)
+
+
+def test_an_attach_that_the_storage_refuses_frees_the_volume(cloud, user):
+    server_id, volume_id = user.boot(networks="none")["id"], user.add_volume()
+    with switched(cloud.hosts.values(), "fail/export"):
+        user.attach(server_id, volume_id)
+        until(lambda: user.attached(server_id) == [])
+    assert last_action(user, server_id)["events"][0]["result"] == "Error"
+    books.assert_agree(cloud, user)
+    user.attach(server_id, volume_id)
+    user.wait_for_volume(volume_id, "in-use")
+
+
+def test_attaches_and_detaches_that_race_leave_everyone_agreeing(cloud, user):
+    servers = [user.boot()["id"], user.boot(networks="none")["id"]]
+    volumes = [user.add_volume() for _ in range(4)]
+
+    def contend(volume_id):
+        with ThreadPoolExecutor(2) as pool:
+            statuses = list(pool.map(lambda server_id: user.attach(server_id, volume_id, None).status_code, servers))
+        assert sorted(statuses) == [200, 400]
+        user.wait_for_volume(volume_id, "in-use")
+        if volume_id in volumes[:2]:
+            user.detach(servers[statuses.index(200)], volume_id)
+
+    def plug_and_unplug():
+        path = f"/servers/{servers[0]}/os-interface"
+        port = user.compute.post(path, {"interfaceAttachment": {"net_id": user.network_id}}, expect=200).json()
+        user.compute.delete(f"{path}/{port['interfaceAttachment']['port_id']}", expect=202)
+
+    with ThreadPoolExecutor(6) as pool:
+        tasks = [*(pool.submit(contend, item) for item in volumes), *(pool.submit(plug_and_unplug) for _ in range(2))]
+    for task in tasks:
+        task.result()
+    until(lambda: sorted(user.attached(servers[0]) + user.attached(servers[1])) == sorted(volumes[2:]))
+    until(lambda: len(user.ports()) == 1, interval=0.3)
+    books.assert_agree(cloud, user)
+
+
+def test_an_attach_survives_the_death_of_the_conductor(cloud, user):
+    server_id, volume_id = user.boot(networks="none")["id"], user.add_volume()
+    with switched(cloud.hosts.values(), "hold/plug"):
+        user.attach(server_id, volume_id)
+        until(lambda: cloud.neighbours.exported_to(volume_id))
+        cloud.kill("conductor")
+    user.wait_for_volume(volume_id, "in-use")
+    books.assert_agree(cloud, user)
+
+
+def test_a_rebuild_and_a_rescue_keep_the_volumes(cloud, user):
+    volume_id = user.add_volume()
+    server_id = user.boot(block_device_mapping_v2=[device("volume", volume_id)])["id"]
+    before = books.links(cloud, volume_id)
+    do(user, server_id, "rebuild", {"imageRef": user.add_image()})
+    do(user, server_id, "rescue", then="RESCUE", expect=200)
+    user.detach(server_id, volume_id, expect=409)
+    do(user, server_id, "unrescue")
+    assert books.links(cloud, volume_id) == before
+    books.assert_agree(cloud, user)

@@ -14,6 +14,8 @@ from wharfinger.drivers.libvirt.storage.layout import Role
 
 ROOMIER = replace(FLAVOR, root_gb=2, ephemeral_gb=3, swap_mb=16)
 IN_CEPH = pytest.mark.real, pytest.mark.slow
+# For what no backend has a say in, or the contract suite shows in Ceph.
+in_files_only = pytest.mark.parametrize("new_host", ["qcow2"], indirect=True)
 # Where ext4 and swap keep their labels.
 LABEL_AT = {Role.EPHEMERAL: 1024 + 120, Role.SWAP: 1024 + 28}
 
@@ -106,6 +108,7 @@ def test_a_damaged_image_fails_without_naming_a_path(host, tmp_path):
         host.make(image=host.images.add(bytes(data), "qcow2"))
 
 
+@in_files_only
 def test_an_image_that_names_a_file_reaches_no_program(host, tmp_path, monkeypatch):
     (tmp_path / "hosts-file").write_bytes(bytes(MIB))
     qemu_img("create", "-f", "qcow2", "-F", "raw", "-b", tmp_path / "hosts-file", tmp_path / "image")
@@ -121,6 +124,7 @@ def test_an_image_that_names_a_file_reaches_no_program(host, tmp_path, monkeypat
     assert "qemu-img" not in programs
 
 
+@in_files_only
 def test_a_rescue_disk_comes_first_with_a_config_drive_of_its_own_and_leaves_no_trace(host):
     guest = host.make(mark=b"own")
     before = host.holdings(guest)
@@ -136,6 +140,7 @@ def test_a_rescue_disk_comes_first_with_a_config_drive_of_its_own_and_leaves_no_
     assert host.holdings(guest) == before
 
 
+@in_files_only
 def test_a_snapshot_needs_neither_its_image_nor_its_host(host, stranger):
     guest, image_id = host.make(mark=b"snapped"), new_id()
     before = host.holdings(guest)
@@ -147,13 +152,14 @@ def test_a_snapshot_needs_neither_its_image_nor_its_host(host, stranger):
     assert (stranger.read(copy, at=0), stranger.read(copy)) == (b"image", b"snapped")
 
 
+@in_files_only
 def test_hosts_find_out_whether_they_share_storage(host, twin, stranger):
     found = host.disks.storage_id()
     host.restart()
     assert found == host.disks.storage_id() == twin.disks.storage_id() != stranger.disks.storage_id()
 
 
-@pytest.mark.parametrize("where", ["host", "twin", "stranger"])
+@pytest.mark.parametrize("where", ["twin", "stranger"])
 def test_a_resize_grows_the_disks_and_a_revert_finds_the_old_ones_untouched(request, host, where):
     other, old = request.getfixturevalue(where), host.make(ROOMY, mark=b"root")
     host.write(old, b"ephemeral", Role.EPHEMERAL)
@@ -175,6 +181,7 @@ def test_a_resize_grows_the_disks_and_a_revert_finds_the_old_ones_untouched(requ
     assert (host.holdings(old), host.read(old), host.sizes(old)[Role.ROOT]) == (before, b"root", GIB)
 
 
+@in_files_only
 def test_a_confirmed_resize_on_shared_storage_frees_the_old_disks(host, twin):
     old = host.make(mark=b"root")
     new = move(host, old, twin, replace(FLAVOR, root_gb=2))
@@ -183,6 +190,7 @@ def test_a_confirmed_resize_on_shared_storage_frees_the_old_disks(host, twin):
     assert (len(twin.root_disks(new)), twin.read(new, at=0), twin.read(new)) == (1, b"image", b"root")
 
 
+@in_files_only
 def test_a_move_on_shared_storage_that_changes_no_size_copies_nothing(host, twin):
     old = host.make()
     new = move(host, old, twin, replace(FLAVOR, vcpus=2))
@@ -190,6 +198,7 @@ def test_a_move_on_shared_storage_that_changes_no_size_copies_nothing(host, twin
 
 
 @pytest.mark.parametrize("where", ["twin", "stranger"])
+@in_files_only
 def test_no_disk_is_made_smaller(request, host, where):
     other, old = request.getfixturevalue(where), host.make(replace(ROOMY, root_gb=2))
     with pytest.raises(DriverError, match="ephemeral disk has 1 GB, and cannot be made smaller"):
@@ -212,6 +221,7 @@ def test_an_evacuation_takes_the_disks_last_used_whatever_dead_hosts_still_hold(
     assert (third_host.read(third), len(third_host.root_disks(third))) == (b"after it", 1)
 
 
+@in_files_only
 def test_an_evacuation_never_replaces_disks_that_do_not_suit_it_and_makes_them_if_there_are_none(host, twin):
     old = host.make(mark=b"kept")
     with pytest.raises(DriverError, match="not of this flavor's sizes"):
@@ -221,6 +231,7 @@ def test_an_evacuation_never_replaces_disks_that_do_not_suit_it_and_makes_them_i
     assert twin.read(unborn, at=0) == b"image"
 
 
+@in_files_only
 def test_a_receive_that_is_interrupted_anywhere_is_finished_by_its_repeat(host, twin):
     old, spec = host.make(mark=b"carried"), host.spec(replace(FLAVOR, root_gb=2))
     terms, before = host.disks.offer(old), host.holdings(old)
@@ -230,7 +241,7 @@ def test_a_receive_that_is_interrupted_anywhere_is_finished_by_its_repeat(host, 
 
     new = successor(old, shared=True)
     length = interrupt(receive)
-    for at in range(0, length, length // (4 if host.ceph else 12)):
+    for at in range(0, length, length // 12):
         twin.disks.remove(new, shared_disks=False)
         assert host.holdings(old) == before
         interrupt(receive, at)

@@ -119,6 +119,8 @@ def _read(path: Path) -> str:
         raise SetupError(f"{path}, line {line}: the text is not UTF-8.") from None
     # Indentation would make a line part of the value above it, and no option here spans lines.
     lines = (line.strip() for line in re.split(r"\r\n|\r|\n", text))
+    # oslo.config reads in the locale's encoding, which a comment need not fit.
+    lines = ("" if line.startswith(("#", ";")) else line for line in lines)
     return "".join(re.sub(r"^\[\s*(.*?)\s*\]$", r"[\1]", line) + "\n" for line in lines)
 
 

@@ -1,5 +1,6 @@
 """Logging set-up, and quiet reporting of outages."""
 
+import json
 import logging
 import os
 import sys
@@ -8,6 +9,7 @@ import traceback
 from typing import TextIO
 
 from oslo_config import cfg
+from oslo_log import formatters
 from oslo_log import log as oslo_logging
 
 from wharfinger.common.masking import Masker
@@ -44,11 +46,13 @@ def setup(conf: cfg.ConfigOpts, *others: cfg.ConfigOpts) -> None:
     oslo_logging.setup(conf, "wharfinger")
     logging.captureWarnings(True)
     threading.excepthook = _log_thread_failure
-    masking = _Masking(Masker([conf, *others]))
+    masker = Masker([conf, *others])
     for handler in logging.getLogger().handlers:
-        handler.addFilter(masking)
+        handler.addFilter(_Masking(masker))
         if isinstance(handler, logging.StreamHandler) and is_journal(handler.stream) and not conf.use_json:
             handler.setFormatter(_JournalFormatter("%(name)s: %(message)s"))
+        elif handler.formatter:
+            handler.setFormatter(_MaskedFormatter(handler.formatter, masker))
 
 
 def is_journal(stream: TextIO) -> bool:
@@ -85,6 +89,24 @@ class _Masking(logging.Filter):
             text += "\n" + "".join(traceback.format_exception(record.exc_info[1])).rstrip()
         record.msg, record.args, record.exc_info, record.exc_text = self._masker.mask(text), (), None, None
         return True
+
+
+class _MaskedFormatter(logging.Formatter):
+    """oslo.log's formatters add a summary of whatever exception is being handled, which no filter sees."""
+
+    def __init__(self, inner: logging.Formatter, masker: Masker) -> None:
+        super().__init__()
+        self._inner = inner
+        self._masker = masker
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = self._inner.format(record)
+        if sys.exception() is None:
+            return text
+        if isinstance(self._inner, formatters.JSONFormatter):
+            fields = json.loads(text)
+            return json.dumps(fields | {"error_summary": self._masker.mask(fields.get("error_summary", ""))})
+        return self._masker.mask(text)
 
 
 class _JournalFormatter(logging.Formatter):

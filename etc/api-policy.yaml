@@ -16,6 +16,8 @@
 #"compute:servers:create:requested_destination": "rule:context_is_admin"
 #"network:attach_external_network": "rule:context_is_admin"
 #"network:choose_fixed_ip": "rule:context_is_admin"
+#"os_compute_api:ips:index": "rule:project_reader_or_admin"
+#"os_compute_api:ips:show": "rule:project_reader_or_admin"
 #"os_compute_api:limits": "@"
 #"os_compute_api:limits:other_project": "rule:context_is_admin"
 #"os_compute_api:os-admin-actions:reset_state": "rule:context_is_admin"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import keystoneauth1.exceptions
+import keystoneauth1.identity
 import keystoneauth1.loading
 import keystoneauth1.session
 from oslo_config import cfg
@@ -43,7 +44,8 @@ def probe_keystone(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
     )
     try:
         login = keystoneauth1.loading.load_auth_from_conf_options(conf, AUTH_SECTION)
-        assert login
+        if not isinstance(login, keystoneauth1.identity.BaseIdentityPlugin):
+            raise SetupError(f"[{AUTH_SECTION}] auth_type must be one that logs in to Keystone, such as password.")
         access = login.get_access(session)
         # Users' tokens are validated at the catalog's address, which need not be auth_url.
         url = login.get_endpoint(

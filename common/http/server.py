@@ -1,6 +1,7 @@
 """Serving a WSGI application on a socket that is already listening, which forked workers can share."""
 
 import contextlib
+import http
 import logging
 import socket
 import ssl
@@ -24,7 +25,7 @@ HEADER_BYTES = 64 * 1024
 IDLE_SECONDS = 60
 LINGER_SECONDS = 2.0
 SKIPPED_BODY_BYTES = 128 * 1024
-METHODS = frozenset({b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS"})
+METHODS: dict[object, str] = {name.encode(): name for name in http.HTTPMethod.__members__}
 
 
 @contextlib.contextmanager
@@ -37,7 +38,7 @@ def serving(
 ) -> Iterator[None]:
     server = _Server(listener, application, threads, vitals or Vitals())
     if https:
-        server.ssl_adapter = tls.Adapter(https)  # type: ignore[assignment]
+        server.ssl_adapter = tls.Adapter(https)
     server.prepare()
     thread = threading.Thread(target=server.serve, name="http", daemon=True)
     thread.start()
@@ -52,7 +53,7 @@ class _Request(cheroot.server.HTTPRequest):
 
     def send_headers(self) -> None:
         self.server.loop.turned()
-        method = self.method.decode() if self.method in METHODS else "other"
+        method = METHODS.get(self.method, "other")
         self.server.answered.labels(method, self.status[:3].decode()).inc()
         # To keep the connection, cheroot would first read the rest of a refused body into memory, however large.
         unread = getattr(self.rfile, "remaining", 0) > SKIPPED_BODY_BYTES
@@ -66,7 +67,7 @@ class _Connection(cheroot.server.HTTPConnection):
     still_sending = False
 
     def communicate(self) -> bool:
-        return tls.shake_hands(self.socket) and bool(super().communicate())
+        return tls.shake_hands(self.socket) and bool(super().communicate())  # type: ignore[no-untyped-call]
 
     def close(self) -> None:
         # Closing on a client that is still sending resets the connection, and it never sees the answer.

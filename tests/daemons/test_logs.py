@@ -1,5 +1,6 @@
 """What a daemon writes to the journal."""
 
+import json
 import os
 import subprocess
 import sys
@@ -55,6 +56,11 @@ def test_in_the_journal_each_line_has_a_priority_and_no_time(tmp_path, arguments
 
 def test_a_child_that_inherits_the_variable_but_not_the_journal_logs_as_usual(tmp_path, arguments):
     assert " DEBUG wharfinger.test [-] quiet" in logged(tmp_path / "log", arguments, journal=tmp_path)[0]
+
+
+def test_json_lines_are_masked_and_stay_json(tmp_path, arguments):
+    lines = [*map(json.loads, logged(tmp_path / "log", [*arguments, "--use-json"], journal=tmp_path / "log"))]
+    assert lines[-1]["error_summary"] == "OSError: refused for ***"
 
 
 @pytest.mark.parametrize(

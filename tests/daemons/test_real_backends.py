@@ -10,8 +10,9 @@ import pytest
 
 from tests.daemons.helpers import KINDS, Checked, Manager
 from tests.distributed.site import FILES, Site
-from tests.support import until
+from tests.support import script, until
 from tests.support.cloud import require_backends
+from tests.support.machine import spawn
 from tests.support.watching import secrets_of
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.mariadb import MariaDB
@@ -129,3 +130,16 @@ def test_a_fault_is_named(site, tmp_path, certificates, other_certificates, kind
     checked = Checked(kind, [*site.arguments(kind), f"--config-dir={tmp_path}"])
     assert complaint in checked.failures.get(subject, ""), checked.text
     assert not [secret for secret in secrets_of(site.cloud) if secret in checked.text]
+
+
+@pytest.mark.parametrize("brokers", [1, 2])
+def test_a_daemon_refuses_a_broker_whose_certificate_names_another(site, tmp_path, brokers):
+    """The check logs in by itself, so it does not show that oslo.messaging verifies too."""
+    login = site.plan.bus_url("cell1").replace(ADDRESS, "localhost").split("/")[2]
+    (tmp_path / "extra.conf").write_text(f"[DEFAULT]\ntransport_url = rabbit://{','.join([login] * brokers)}/cell1")
+    daemon = spawn([script("wharfinger-cell"), *site.arguments("cell"), f"--config-dir={tmp_path}"], tmp_path / "log")
+    try:
+        until(lambda: "not valid for 'localhost'" in (tmp_path / "log").read_text(), timeout=60)
+    finally:
+        daemon.kill()
+        daemon.wait()

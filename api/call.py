@@ -10,6 +10,7 @@ import falcon
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from wharfinger.api.console.settings import ConsoleSettings
 from wharfinger.api.errors import not_found
 from wharfinger.api.policies import Decisions
 from wharfinger.apidb.records import Request, Server
@@ -42,6 +43,7 @@ class Settings:
     show_passwords: bool
     soft_delete: bool
     quotas: Mapping[str, int]
+    consoles: ConsoleSettings
     # 0 if there is no volume service.
     volume_timeout: float
 
@@ -57,6 +59,7 @@ class Settings:
             show_passwords=conf.api.enable_instance_password,
             soft_delete=conf.reclaim_instance_interval > 0,
             quotas=dict(conf.quota),
+            consoles=ConsoleSettings.of(conf),
             volume_timeout=conf.cinder.timeout if is_configured(conf) else 0,
         )
 

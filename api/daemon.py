@@ -5,6 +5,7 @@ from oslo_config import cfg
 from wharfinger.api import quotas
 from wharfinger.api.app import OPEN_PATHS, build_app
 from wharfinger.api.call import Backend, Settings
+from wharfinger.api.console import settings as console_settings
 from wharfinger.api.policies import Decisions
 from wharfinger.clients import image, neighbour, network, volume
 from wharfinger.common import options
@@ -23,6 +24,7 @@ OPTIONS = [
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, "api")
     conf.register_opts(quotas.OPTIONS, "quota")
+    console_settings.register(conf)
     middleware.register(conf)
     auth.register(conf)
     conf.set_default("service_type", "compute", auth.AUTH_SECTION)

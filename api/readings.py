@@ -2,16 +2,17 @@
 
 from wharfinger.api.call import Call
 from wharfinger.common import bus
+from wharfinger.common.consoles import Pass
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.messages import Failure, Message, Read, Reading, Subject
 from wharfinger.common.readings import Progress
 
 
-def read(call: Call, subject: Subject) -> Reading:
+def read(call: Call, subject: Subject, console_pass: Pass | None = None) -> Reading:
     if call.server.claim_id is None:
         raise HttpError(409, f"Instance {call.server.id} is not ready: it is on no host.")
-    reply = _ask(call, subject)
+    reply = _ask(call, subject, console_pass)
     if not isinstance(reply, Reading):
         # The reason may name a host.
         reason = f" {reply.reason}" if isinstance(reply, Failure) and call.is_admin else ""
@@ -28,5 +29,6 @@ def progress(call: Call) -> Progress:
     return (reply.progress if isinstance(reply, Reading) else None) or Progress()
 
 
-def _ask(call: Call, subject: Subject) -> Message:
-    return call.backend.bus.call(bus.CONDUCTOR, Read(call.server.id, subject), 2 * subject.seconds)
+def _ask(call: Call, subject: Subject, console_pass: Pass | None = None) -> Message:
+    query = Read(call.server.id, subject, console_pass=console_pass)
+    return call.backend.bus.call(bus.CONDUCTOR, query, 2 * subject.seconds)

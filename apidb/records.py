@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from wharfinger.common.messages import Outcome, Purpose
-from wharfinger.common.model import Flavor, Image, Keypair, Offer, Power, Value, Vif
+from wharfinger.common.model import Flavor, GuestSpec, Image, Keypair, Offer, Power, Value, Vif
 
 
 class VmState(enum.StrEnum):
@@ -139,6 +139,23 @@ class Server(msgspec.Struct, kw_only=True):
     deleted_at: float | None = None
     # When a conductor must next look at this server, even if no message comes. None while nothing is pending.
     due_at: float | None = None
+
+    def guest_spec(self) -> GuestSpec:
+        """As it stands, without volumes. It has no admin password, which only an operation ever holds."""
+        return GuestSpec(
+            name=self.name,
+            hostname=self.hostname,
+            project_id=self.project_id,
+            flavor=self.flavor,
+            image=self.image,
+            vifs=self.vifs,
+            keypair=self.boot.keypair,
+            user_data=self.boot.user_data,
+            metadata=self.metadata,
+            availability_zone=self.zone,
+            launch_index=self.launch_index,
+            config_drive=self.boot.config_drive,
+        )
 
     def charge(self, *flavors: Flavor) -> None:
         self.charged_vcpus = max(flavor.vcpus for flavor in flavors)

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from wharfinger.common import programs
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.standalone import layout
 
@@ -15,7 +16,6 @@ EXIT_USAGE = 2
 MAX_HOSTS = 500
 MAX_CELLS = 50
 MAX_REPLICAS = 16
-DAEMONS = ("api", "placement", "scheduler", "conductor", "cell", "compute")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_up(_command(commands, "up", "run a whole cloud on this machine, until Ctrl-C"))
 
     check = _managing(commands, "check", "try a daemon's configuration against all that it names", _check)
-    check.add_argument("daemon", choices=DAEMONS)
+    check.add_argument("daemon", choices=programs.MODULES)
     check.epilog = "Run it as the daemon's user. The status is 1 if anything failed."
 
     database = _command(commands, "db", "manage databases").add_subparsers(required=True, metavar="COMMAND")

@@ -10,7 +10,7 @@ import requests
 from oslo_config import cfg
 
 from wharfinger.clients.neighbour import Neighbour, Refused, is_id
-from wharfinger.common.model import FixedIp, Vif
+from wharfinger.common.model import FixedIp, HostRoute, Vif
 
 T = TypeVar("T")
 
@@ -80,6 +80,8 @@ class _Subnet(msgspec.Struct):
     gateway_ip: str | None = None
     dns_nameservers: tuple[str, ...] = ()
     enable_dhcp: bool = True
+    ipv6_address_mode: str | None = None
+    host_routes: tuple[HostRoute, ...] = ()
 
 
 class Rule(msgspec.Struct, frozen=True):
@@ -278,5 +280,7 @@ def _fixed_ip(address: Address, subnet: _Subnet, floating: Sequence[_FloatingIp]
         gateway=subnet.gateway_ip,
         dns=subnet.dns_nameservers,
         dhcp=subnet.enable_dhcp,
+        ipv6_mode=subnet.ipv6_address_mode,
+        routes=subnet.host_routes,
         floating=tuple(item.floating_ip_address for item in floating if item.fixed_ip_address == address.ip_address),
     )

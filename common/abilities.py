@@ -16,6 +16,7 @@ class Ability(enum.StrEnum):
     LIVE_MIGRATE = "CUSTOM_CAN_LIVE_MIGRATE"
     VOLUMES = "CUSTOM_CAN_ATTACH_VOLUMES"
     INTERFACES = "CUSTOM_CAN_ATTACH_INTERFACES"
+    CONSOLE = "CUSTOM_CAN_OPEN_CONSOLES"
 
     @property
     def phrase(self) -> str:
@@ -37,4 +38,5 @@ _PHRASES = {
     Ability.LIVE_MIGRATE: "migrate a server live",
     Ability.VOLUMES: "attach volumes",
     Ability.INTERFACES: "attach or detach an interface",
+    Ability.CONSOLE: "open a remote console",
 }

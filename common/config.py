@@ -171,8 +171,14 @@ def _check(conf: cfg.ConfigOpts, settings: Iterable[_Setting]) -> None:
             raise SetupError(f"{setting}: there is no section [{section}].{hint}")
         if name in known[section]:
             _check_value(conf, setting, known[section][name])
-        elif not (section == "DEFAULT" and name in options.BUS_OPTIONS):
+        elif not _is_another_daemons(section, name, known[section]):
             raise SetupError(f"{setting}: {_unknown_option(section, name, known)}")
+
+
+def _is_another_daemons(section: str, name: str, ours: Collection[str]) -> bool:
+    if section == "neutron":
+        return name in options.METADATA_PROXY_OPTIONS or options.METADATA_PROXY_OPTIONS.issuperset(ours)
+    return section == "DEFAULT" and name in options.BUS_OPTIONS
 
 
 def _check_flags(conf: cfg.ConfigOpts, settings: Iterable[_Setting]) -> None:

@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 from oslo_config import cfg
 
+from wharfinger.common import consoles
+
 MASK = "***"
 # A shorter one is likely to be a word, whose masking would give it away.
 SHORTEST_SECRET = 8
@@ -19,7 +21,8 @@ _NAMED_VALUE = re.compile(
          (?: '(?:[^'\\]|\\.)*'? | "(?:[^"\\]|\\.)*"? | [^\s,;&)}}]+ )""",
     re.IGNORECASE | re.VERBOSE,
 )
-_FERNET_TOKEN = re.compile(r"gAAAAA[\w=%-]{20,}")
+# Keystone's, or a console's.
+_TOKEN = re.compile(rf"gAAAAA[\w=%-]{{20,}}|{consoles.TOKEN.pattern}")
 
 
 class Masker:
@@ -31,7 +34,7 @@ class Masker:
         for secret in self._known:
             text = text.replace(secret, MASK)
         text = _URL.sub(lambda url: _LOGIN.sub(rf"\1{MASK}@", url[0]), text)
-        return _FERNET_TOKEN.sub(MASK, _NAMED_VALUE.sub(rf"\1{MASK}", text))
+        return _TOKEN.sub(MASK, _NAMED_VALUE.sub(rf"\1{MASK}", text))
 
 
 def _secrets(conf: cfg.ConfigOpts) -> Iterator[str]:

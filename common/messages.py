@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from wharfinger.common.consoles import Gate, Pass
 from wharfinger.common.inquiries import Audit, Audited, Explanation, Guests, ListGuests, NextHost, Settle, Settled
 from wharfinger.common.model import Amount, Flavor, HostDescription, Id, Image, Offer, Power, Value
 from wharfinger.common.readings import Diagnostics, Progress
@@ -116,6 +117,7 @@ class Subject(enum.StrEnum):
     CONSOLE = "console log"
     DIAGNOSTICS = "diagnostics"
     PROGRESS = "migration progress"
+    GATE = "console address"
 
     @property
     def seconds(self) -> float:
@@ -131,6 +133,8 @@ class Read(Versioned, frozen=True):
     claim_id: str = ""
     disks_id: Id | None = None
     node_id: Id | None = None
+    # With GATE: whom to let in.
+    console_pass: Pass | None = None
 
 
 class Reading(Versioned, frozen=True, kw_only=True):
@@ -139,6 +143,7 @@ class Reading(Versioned, frozen=True, kw_only=True):
     console: str | None = None
     diagnostics: Diagnostics | None = None
     progress: Progress | None = None
+    gate: Gate | None = None
 
 
 class Failure(Versioned, frozen=True):

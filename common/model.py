@@ -96,6 +96,11 @@ def resources_of(flavor: Flavor, image: Image) -> dict[str, int]:
     return dict(Counter(flavor.resources()) | Counter(image.resources()))
 
 
+class HostRoute(Value, frozen=True, kw_only=True):
+    destination: str
+    nexthop: str
+
+
 class FixedIp(Value, frozen=True, kw_only=True):
     address: str
     subnet_id: str
@@ -103,6 +108,9 @@ class FixedIp(Value, frozen=True, kw_only=True):
     gateway: str | None = None
     dns: tuple[str, ...] = ()
     dhcp: bool = True
+    # slaac, dhcpv6-stateless or dhcpv6-stateful.
+    ipv6_mode: str | None = None
+    routes: tuple[HostRoute, ...] = ()
     floating: tuple[str, ...] = ()
 
 

@@ -12,7 +12,7 @@ DEFAULT = [
         max_length=200,
         help="This machine's name. A compute host's must never change.",
     ),
-    cfg.StrOpt("my_ip", default="127.0.0.1", help="The address at which other hosts reach this one."),
+    cfg.StrOpt("my_ip", default="127.0.0.1", help="The address at which other hosts and the console proxy reach it."),
     cfg.StrOpt("state_path", default="/var/lib/wharfinger", help="Where a compute host keeps its state."),
     cfg.StrOpt("instances_path", default="$state_path/instances", help="Where guests' disks are kept."),
     cfg.IntOpt("report_interval", default=10, min=1, help="Seconds between the heartbeats of a host or cell."),
@@ -20,6 +20,12 @@ DEFAULT = [
     cfg.HostAddressOpt("osapi_compute_listen", default="127.0.0.1", help="The address of the Compute API."),
     cfg.PortOpt("osapi_compute_listen_port", default=8774, help="The port of the Compute API."),
     cfg.IntOpt("osapi_compute_workers", default=1, min=1, help="Processes that serve the Compute API."),
+    cfg.HostAddressOpt("metadata_listen", default="127.0.0.1", help="The address of the metadata service."),
+    cfg.PortOpt("metadata_listen_port", default=8775, help="The port of the metadata service."),
+    cfg.IntOpt("metadata_workers", default=1, min=1, help="Processes that serve metadata."),
+    cfg.PortOpt(
+        "console_gate_port", default=6084, help="Where, on `my_ip`, the console proxy reaches a host; 0 is any port."
+    ),
     cfg.StrOpt("default_availability_zone", default="nova", help="The zone of hosts that no aggregate puts in one."),
     cfg.StrOpt("default_schedule_zone", help="The zone of a new server whose request names none; unset is any."),
     cfg.IntOpt(
@@ -92,12 +98,13 @@ MONITORING = [
 # option, or else by section. The reference is written from this.
 READERS = {
     "api scheduler conductor cell compute": ("host", "transport_url"),
-    "api placement scheduler conductor": (API_DATABASE,),
+    "api placement metadata console scheduler conductor": (API_DATABASE,),
     "api scheduler conductor cell": ("service_down_time",),
     "api scheduler conductor": ("default_availability_zone",),
     "api conductor": ("reclaim_instance_interval",),
     "cell compute": ("report_interval",),
     "api": ("osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone"),
+    "metadata": ("metadata_listen", "metadata_listen_port", "metadata_workers"),
     "scheduler": ("scheduler",),
     "conductor": (
         "instance_build_timeout", "shutdown_timeout", "resume_guests_state_on_host_boot", "allow_resize_to_same_host",
@@ -108,16 +115,19 @@ READERS = {
     "compute": (
         "my_ip", "state_path", "instances_path", "compute_driver", "max_concurrent_builds", "cpu_allocation_ratio",
         "ram_allocation_ratio", "disk_allocation_ratio", "reserved_host_cpus", "reserved_host_memory_mb",
-        "reserved_host_disk_mb",
+        "reserved_host_disk_mb", "console_gate_port",
     ),
 }  # fmt: skip
 
 # Sections and [DEFAULT] options that some daemons read and others do not, so that one file can serve several.
 KNOWN_SECTIONS = frozenset({
-    "api", "cache", "cinder", "conductor", "cors", "fake", "filter_scheduler", "glance", "hyperv", "ironic",
-    "keystone_authtoken", "libvirt", "neutron", "notifications", "oslo_messaging_metrics", "oslo_messaging_rabbit",
-    "oslo_middleware", "oslo_policy", "placement", "quota", "services", "ssl",
+    "api", "cache", "cinder", "conductor", "console", "consoleauth", "cors", "fake", "filter_scheduler", "glance",
+    "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron", "notifications", "oslo_messaging_metrics",
+    "oslo_messaging_rabbit", "oslo_middleware", "oslo_policy", "placement", "quota", "serial_console", "services",
+    "ssl", "vnc",
 })  # fmt: skip
+# Of [neutron], the metadata service reads only these, and other daemons only the rest.
+METADATA_PROXY_OPTIONS = frozenset({"service_metadata_proxy", "metadata_proxy_shared_secret"})
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
 
 

@@ -17,6 +17,7 @@ from wharfinger.common.messages import Failure, Message, Outcome, Ping, Read, Re
 from wharfinger.common.model import HostDescription, Node, Power
 from wharfinger.compute import readings, roll, work
 from wharfinger.compute.backchannel import Backchannel
+from wharfinger.compute.console_gate import ConsoleGate
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
 from wharfinger.drivers.base import Driver
@@ -40,6 +41,7 @@ class Agent:
         driver: Driver,
         journal: Journal,
         backchannel: Backchannel | None = None,
+        gate: ConsoleGate | None = None,
     ) -> None:
         self._conf = conf
         self._runtime = runtime
@@ -47,6 +49,7 @@ class Agent:
         self._host_id = host_id
         self._driver = driver
         self._journal = journal
+        self._gate = gate
         self._desk = OrderDesk(host_id, driver, journal, runtime, conf.max_concurrent_builds)
         self._observer = runtime.workers("observe", 1)
         self._looks = Every(LOOK_SECONDS)
@@ -118,7 +121,7 @@ class Agent:
         if isinstance(query, Ping):
             return query
         if isinstance(query, Read):
-            return readings.take(self._driver, query)
+            return readings.take(self._driver, self._gate, query)
         if isinstance(query, ListGuests):
             return roll.take(self._driver, self._journal, query)
         return Failure("The host's release does not know this call.")

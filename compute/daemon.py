@@ -14,6 +14,7 @@ from wharfinger.common.messages import Ping
 from wharfinger.common.plugins import load_plugin
 from wharfinger.compute.agent import Agent
 from wharfinger.compute.backchannel import Backchannel
+from wharfinger.compute.console_gate import ConsoleGate, has_consoles
 from wharfinger.compute.identity import JOURNAL_FILE, assume_identity
 from wharfinger.compute.journal import Journal
 from wharfinger.drivers.base import Driver, DriverContext
@@ -41,8 +42,11 @@ def start(process: Process) -> None:
         conf=conf, host_id=identity.id, images=ImageClient(conf), changed=back.changed, superseded=back.superseded
     )
     driver = stack.enter_context(contextlib.closing(driver_class(conf)(context)))
+    gate = None
+    if has_consoles(driver):
+        gate = stack.enter_context(contextlib.closing(ConsoleGate(conf, driver, process.listener)))
     bus, runtime = process.bus(), process.runtime()
-    agent = Agent(conf, runtime, bus, identity.id, driver, journal, back)
+    agent = Agent(conf, runtime, bus, identity.id, driver, journal, back, gate)
     registry = process.vitals.registry
     seen = Gauge("wharfinger_hypervisor_up", "Whether the host can see its hypervisor.", registry=registry)
     seen.set_function(lambda: isinstance(agent.answer(Ping()), Ping))

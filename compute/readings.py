@@ -1,12 +1,13 @@
 """Answering a question about a guest. It runs beside whatever order is being carried out for that guest."""
 
 from wharfinger.common.messages import Failure, Read, Reading, Subject
+from wharfinger.compute.console_gate import ConsoleGate
 from wharfinger.drivers.base import Driver, DriverError, GuestRef, HypervisorUnavailable
 
 CONSOLE_BYTES = 100 * 1024
 
 
-def take(driver: Driver, query: Read) -> Reading | Failure:
+def take(driver: Driver, gate: ConsoleGate | None, query: Read) -> Reading | Failure:
     guest = GuestRef(server_id=query.server_id, claim_id=query.claim_id, disks_id=query.disks_id, node_id=query.node_id)
     try:
         match query.subject:
@@ -18,6 +19,8 @@ def take(driver: Driver, query: Read) -> Reading | Failure:
             case Subject.DIAGNOSTICS:
                 has_them = type(driver).diagnostics is not Driver.diagnostics
                 return Reading(diagnostics=driver.diagnostics(guest) if has_them else None)
+            case Subject.GATE:
+                return Reading(gate=gate.expect(guest, query.console_pass) if gate and query.console_pass else None)
     except DriverError as error:
         return Failure(str(error))
     except HypervisorUnavailable:

@@ -71,21 +71,14 @@ class Job(Generic[S]):
         self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, password: str | None = None
     ) -> GuestSpec:
         server, plugged = self.server, devices.setting(self.account, claim)
-        return GuestSpec(
-            name=server.name,
-            hostname=server.hostname,
-            project_id=server.project_id,
+        return msgspec.structs.replace(
+            server.guest_spec(),
             flavor=flavor or server.flavor,
             image=image or server.image,
             vifs=plugged.vifs,
             volumes=plugged.volumes,
-            keypair=server.boot.keypair,
-            user_data=server.boot.user_data,
             admin_password=password,
-            metadata=server.metadata,
             availability_zone=self.account.zone(self.account.site(claim)),
-            launch_index=server.launch_index,
-            config_drive=server.boot.config_drive,
         )
 
     # What users see.

@@ -6,6 +6,7 @@ claim never overlap; calls for different claims, `nodes` and `guests` run on sev
 
 import abc
 import math
+import socket
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from oslo_config import cfg
 
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
+from wharfinger.common.consoles import Console
 from wharfinger.common.model import GuestSpec, Image, Inventory, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
 
@@ -29,6 +31,7 @@ CALLS_BEHIND = {
     Ability.LIVE_MIGRATE: ("listen", "send_live", "stop_listening"),
     Ability.VOLUMES: ("set_devices",),
     Ability.INTERFACES: ("set_devices",),
+    Ability.CONSOLE: ("open_console",),
 }
 
 
@@ -144,6 +147,13 @@ class Driver(abc.ABC):
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         """The end of the guest's console output. It may be called during another call for the same claim."""
         raise _cannot("read a console")
+
+    def open_console(self, guest: GuestRef, console: Console) -> socket.socket:
+        """A connection to its serial port, or to a VNC server that asks for no password. The caller closes it.
+
+        It may be called during another call for the same claim.
+        """
+        raise _cannot("open a remote console")
 
     def diagnostics(self, guest: GuestRef) -> Diagnostics:
         """It may be called during another call for the same claim."""

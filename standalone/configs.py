@@ -7,7 +7,7 @@ import yaml
 from wharfinger.common.config import escape
 from wharfinger.standalone.folder import write_file
 from wharfinger.standalone.layout import ADDRESS
-from wharfinger.standalone.plan import Member, Plan, disks_port, monitoring_port
+from wharfinger.standalone.plan import Member, Plan, consoles_port, disks_port, monitoring_port
 from wharfinger.standalone.services.seed import REGION, Account, Seeded
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -50,9 +50,12 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
     if member.kind == "placement":
         address = {"listen": ADDRESS, "listen_port": plan.ports[member.name]}
         return {"placement": address, "api_database": {"connection": plan.database_url(member.account)}, **authtoken}
+    if member.kind in ("metadata", "console"):
+        return {**_guest_facing(plan, member), "api_database": {"connection": plan.database_url(member.account)}}
     bus = {"transport_url": plan.bus_url(member.account)}
     if member.kind == "compute":
         host = {"state_path": plan.folder.hosts / member.name / "state", "compute_driver": plan.layout.driver}
+        host["console_gate_port"] = plan.ports.get(consoles_port(member.name), 0)
         port = plan.ports.get(disks_port(member.name))
         disks = {"libvirt": {"disk_transfer_port": port}} if port else {}
         return {"DEFAULT": {**bus, **host}, "glance": login, **disks}
@@ -61,8 +64,22 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
         return {"DEFAULT": bus, "database": database}
     if member.kind == "api":
         address = {"osapi_compute_listen": ADDRESS, "osapi_compute_listen_port": plan.ports[member.name]}
-        return {"DEFAULT": {**bus, **address}, "api_database": database, **authtoken, **neighbours}
+        consoles = {
+            "vnc": {"novncproxy_base_url": f"{plan.http_url('console')}/vnc_lite.html"},
+            "serial_console": {"base_url": f"ws://{ADDRESS}:{plan.ports['console']}/"},
+        }
+        return {"DEFAULT": {**bus, **address}, "api_database": database, **authtoken, **neighbours, **consoles}
     return {"DEFAULT": bus, "api_database": database, **(neighbours if member.kind == "conductor" else {})}
+
+
+def _guest_facing(plan: Plan, member: Member) -> Sections:
+    port = plan.ports[member.name]
+    if member.kind == "console":
+        return {"console": {"listen": ADDRESS, "listen_port": port}}
+    return {
+        "DEFAULT": {"metadata_listen": ADDRESS, "metadata_listen_port": port},
+        "neutron": {"metadata_proxy_shared_secret": plan.folder.passwords(["metadata"])["metadata"]},
+    }
 
 
 def _render(*layers: Sections) -> str:

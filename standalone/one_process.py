@@ -11,7 +11,7 @@ from wharfinger.common.daemon import Process
 from wharfinger.common.localbus import LocalBroker
 from wharfinger.common.monitoring.monitor import Monitor
 from wharfinger.standalone import provision
-from wharfinger.standalone.plan import Plan, disks_port, monitoring_port
+from wharfinger.standalone.plan import Plan, consoles_port, disks_port, monitoring_port
 
 
 def start(
@@ -31,7 +31,8 @@ def start(
     broker = LocalBroker()
     for member, conf in confs.items():
         failed = functools.partial(_blame, fail, member.name)
-        process = Process(member.name, conf, stack, broker.open, failed, listeners.get(member.name))
+        listener = listeners.get(consoles_port(member.name) if member.kind == "compute" else member.name)
+        process = Process(member.name, conf, stack, broker.open, failed, listener)
         if disks := listeners.get(disks_port(member.name)):
             disks.close()
         member.daemon.start(process)

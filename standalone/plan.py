@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from wharfinger.common import programs
 from wharfinger.common.daemon import Daemon
 from wharfinger.standalone import mariadb, rabbitmq
 from wharfinger.standalone.folder import Folder
@@ -12,10 +13,9 @@ from wharfinger.standalone.layout import ADDRESS, Layout
 
 API_DATABASE = "api"
 TOP_BUS = "top"
-API_DATABASE_PRIVILEGES = {"api": "ALL", "placement": "ALL", "scheduler": "SELECT", "conductor": "ALL"}
-MODULES = {"services": "wharfinger.standalone.services.daemon"} | {
-    kind: f"wharfinger.{kind}.daemon" for kind in ("api", "placement", "scheduler", "conductor", "cell", "compute")
-}
+API_DATABASE_PRIVILEGES = dict.fromkeys(("api", "placement", "conductor"), "ALL")
+API_DATABASE_PRIVILEGES |= dict.fromkeys(("scheduler", "metadata", "console"), "SELECT")
+MODULES = {"services": "wharfinger.standalone.services.daemon", **programs.MODULES}
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ def members(layout: Layout) -> list[Member]:
         *(Member(name, kind, kind) for kind in top for name in layout.copies(kind)),
         *(Member(name, "cell", cell, cell) for cell in layout.cell_names for name in layout.copies(cell)),
         *(Member(host, "compute", host, cell) for host, cell in layout.cell_of_host.items()),
+        *(Member(kind, kind, kind) for kind in ("metadata", "console")),
     ]
 
 
@@ -99,6 +100,11 @@ def monitoring_port(member: str) -> str:
 def disks_port(host: str) -> str:
     """The name of the port from which the other host of a move fetches a libvirt host's disks."""
     return f"{host}-disks"
+
+
+def consoles_port(host: str) -> str:
+    """The name of the port at which the console proxy reaches a host."""
+    return f"{host}-consoles"
 
 
 def conductor_in(cell: str) -> str:

@@ -48,7 +48,7 @@ class Readiness:
         match member.kind:
             case "services":
                 return all(self._serves(name) for name in ("identity", "image", "network"))
-            case "api" | "placement":
+            case "api" | "placement" | "metadata" | "console":
                 return self._serves(member.name)
             case "scheduler" | "conductor":
                 topic = bus.SCHEDULER if member.kind == "scheduler" else bus.CONDUCTOR

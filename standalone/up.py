@@ -18,7 +18,7 @@ from wharfinger.standalone import configs, hypervisors, ironic, libvirtd, mariad
 from wharfinger.standalone.delays import Delays
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.layout import ADDRESS, Flags, Layout, first_layout, next_layout
-from wharfinger.standalone.plan import Plan, disks_port, members, monitoring_port
+from wharfinger.standalone.plan import Plan, consoles_port, disks_port, members, monitoring_port
 from wharfinger.standalone.readiness import Readiness, powered_off
 from wharfinger.standalone.supervisor import Stopped, Supervisor
 
@@ -94,6 +94,8 @@ def _listen(layout: Layout, stack: contextlib.ExitStack, *, patient: bool) -> di
     deadline = time.monotonic() + (DYING_SECONDS if patient else 0)
     free = {name: 0 for kind in ("api", "placement") for name in layout.copies(kind)[1:]}
     free |= {monitoring_port(member.name): 0 for member in members(layout) if member.kind != "services"}
+    if layout.driver in ("fake", "libvirt"):
+        free |= {consoles_port(host): 0 for host in layout.cell_of_host}
     if layout.driver == "libvirt":
         free |= {disks_port(host): 0 for host in layout.cell_of_host}
     listeners = {}

@@ -9,14 +9,16 @@ from collections.abc import Iterator, Sequence
 
 from oslo_config import cfg
 
-from wharfinger.cli.check import bus, database, host, neighbours, serving
+from wharfinger.cli.check import bus, database, guests, host, neighbours, serving
 from wharfinger.cli.check.verdicts import Grade, Probe, Verdict, failed, ok
+from wharfinger.common import programs
 from wharfinger.common.daemon import Credential, Daemon
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.masking import Masker
 from wharfinger.scheduler import loading
 
 PROBE_SECONDS = 90
+READERS = ("scheduler", "metadata", "console")
 
 
 def run(kind: str, config_arguments: Sequence[str]) -> None:
@@ -32,7 +34,7 @@ def run(kind: str, config_arguments: Sequence[str]) -> None:
 
 
 def _check(kind: str, config_arguments: Sequence[str]) -> list[str]:
-    daemon: Daemon = importlib.import_module(f"wharfinger.{kind}.daemon").DAEMON
+    daemon: Daemon = importlib.import_module(programs.MODULES[kind]).DAEMON
     try:
         conf, _ = daemon.configure_alone(config_arguments)
     except SetupError as error:
@@ -49,7 +51,7 @@ def _check(kind: str, config_arguments: Sequence[str]) -> list[str]:
 
 def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[str, Probe]]:
     for credential in daemon.credentials - {Credential.BUS}:
-        yield "database", functools.partial(database.probe, conf, credential.value[0], writes=kind != "scheduler")
+        yield "database", functools.partial(database.probe, conf, credential.value[0], writes=kind not in READERS)
     if Credential.BUS in daemon.credentials:
         yield "bus", functools.partial(bus.probe, conf, kind)
     if kind == "conductor":
@@ -57,11 +59,16 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
     if daemon.address:
         yield "address", functools.partial(serving.probe_address, *daemon.address(conf))
         yield "https", functools.partial(serving.probe_certificate, conf)
+    if kind in ("api", "placement"):
         yield "policy", functools.partial(serving.probe_policy, conf, kind)
         yield "keystone", functools.partial(neighbours.probe_keystone, conf)
     for section in neighbours.LISTS:
-        if section in conf:
+        if section in conf and "auth_type" in conf[section]:
             yield section, functools.partial(neighbours.probe, conf, section)
+    if kind == "metadata":
+        yield "secret", functools.partial(guests.probe_secret, conf)
+    if kind == "console":
+        yield "novnc", functools.partial(guests.probe_novnc, conf)
     if kind == "scheduler":
         yield "plugins", functools.partial(_probe_plugins, conf)
     if kind == "compute":

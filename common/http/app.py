@@ -96,12 +96,17 @@ def _as_http_error(request: falcon.Request, error: Exception) -> HttpError:
         LOG.warning("%s: %s", request_id(request), error)
         message = "A service that this request needs is unavailable. Try again shortly."
         return HttpError(503, message, headers={"Retry-After": "2"})
-    LOG.error("%s: %s %r failed.", request_id(request), request.method, request.path, exc_info=error)
+    LOG.error("%s: %s %r failed.", request_id(request), request.method, _logged(request), exc_info=error)
     return HttpError(500, f"An unexpected error occurred. It is in the service's log under {request_id(request)}.")
+
+
+def _logged(request: falcon.Request) -> str:
+    template = request.uri_template or ""
+    return template if "{token}" in template else request.path
 
 
 class _RequestIds:
     def process_response(self, request: falcon.Request, response: falcon.Response, *_: object) -> None:
         response.set_header("X-OpenStack-Request-ID", request_id(request))
         level = logging.DEBUG if request.method in ("GET", "HEAD") else logging.INFO
-        LOG.log(level, "%s: %s %.300r %s", request_id(request), request.method, request.path, response.status_code)
+        LOG.log(level, "%s: %s %.300r %s", request_id(request), request.method, _logged(request), response.status_code)

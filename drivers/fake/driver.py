@@ -1,6 +1,7 @@
 """The driver of a fake host."""
 
 import contextlib
+import socket
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import msgspec
 from oslo_config import cfg
 
 from wharfinger.common.actions import Urge
+from wharfinger.common.consoles import Console
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef
+from wharfinger.drivers.fake import consoles
 from wharfinger.drivers.fake.inventory import InventoryFile
 from wharfinger.drivers.fake.machine import FakeGuest, Machine
 from wharfinger.drivers.storage import storage_id
@@ -172,6 +175,11 @@ class FakeDriver(Driver):
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         boots = range(1, self._existing(guest).boots + 1)
         return "".join(f"Boot {boot} of a fake guest.\nGUEST-READY {guest.server_id}\n" for boot in boots)[-max_bytes:]
+
+    def open_console(self, guest: GuestRef, console: Console) -> socket.socket:
+        if not self._existing(guest).power.live:
+            raise DriverError("The guest is not running.")
+        return consoles.connect(guest.server_id, console)
 
     def diagnostics(self, guest: GuestRef) -> Diagnostics:
         found = self._existing(guest)

@@ -17,7 +17,7 @@ from tests.support.watching import listening, refusal, secrets_of
 pytestmark = pytest.mark.real
 
 HOSTS = ["host1", "host2", "host3", "host4"]
-DAEMONS = ["services", "api", "placement", "scheduler", "conductor", "cell1", "cell2", *HOSTS]
+DAEMONS = ["services", "api", "placement", "metadata", "console", "scheduler", "conductor", "cell1", "cell2", *HOSTS]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_pids_names_each_real_process(cloud):
 
 def test_it_binds_only_loopback_and_lists_each_port(cloud):
     assert listening(cloud.children()) == {("127.0.0.1", port) for port in cloud.ports.values()}
-    assert all(0 <= port - cloud.port < 20 for name, port in cloud.ports.items() if "monitoring" not in name)
+    assert all(0 <= port - cloud.port < 20 for name, port in cloud.ports.items() if "-" not in name)
 
 
 def test_each_database_user_reaches_only_its_own_database(cloud):

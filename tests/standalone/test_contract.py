@@ -40,7 +40,7 @@ def test_it_is_one_process_on_sqlite_files(cloud):
 
 def test_it_binds_only_loopback_and_lists_each_port(cloud):
     assert listening([psutil.Process(cloud.process.pid)]) == {("127.0.0.1", port) for port in cloud.ports.values()}
-    assert all(0 <= port - cloud.port < 20 for name, port in cloud.ports.items() if "monitoring" not in name)
+    assert all(0 <= port - cloud.port < 20 for name, port in cloud.ports.items() if "-" not in name)
 
 
 def test_clouds_yaml_has_an_admin_and_a_member_of_another_project(cloud):

@@ -542,3 +542,16 @@ def upgrade() -> None:
         sa.UniqueConstraint("id", name=op.f("uq_notifications_id")),
         **OPTIONS,
     )
+    op.create_table(
+        "console_tokens",
+        sa.Column("id", sa.String(length=64), nullable=False),
+        sa.Column("server_id", sa.String(length=36), nullable=False),
+        sa.Column("claim_id", sa.String(length=36), nullable=False),
+        sa.Column("console", sa.String(length=32), nullable=False),
+        sa.Column("gate", LONG_TEXT, nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.Column("ends_sessions", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_console_tokens_expires_at"), "console_tokens", ["expires_at"], unique=False)

@@ -1,0 +1,1 @@
+"""The console proxy, between browsers and hosts."""

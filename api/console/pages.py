@@ -1,0 +1,46 @@
+"""noVNC's files."""
+
+import mimetypes
+import re
+from http import HTTPStatus
+from pathlib import Path
+
+from websockets.datastructures import Headers
+from websockets.http11 import Response
+
+PAGE = "vnc_lite.html"
+# No part begins with a dot, so none leads upwards. Links are followed, since packages link to their libraries.
+PLAIN_PATH = re.compile(r"(/[\w-][\w.-]*)+", re.ASCII)
+
+
+def why_unusable(folder: Path) -> str | None:
+    if (folder / PAGE).is_file():
+        return None
+    return f"{folder} has no {PAGE}, so browsers get no VNC console. Install noVNC, or set [console] novnc_path."
+
+
+def fetch(folder: Path, path: str) -> Response:
+    try:
+        body = (folder / path[1:]).read_bytes() if PLAIN_PATH.fullmatch(path) else None
+    except OSError:
+        body = None
+    if body is None:
+        lack = "noVNC is not installed on this cloud's console proxy." if why_unusable(folder) else None
+        return refusal(HTTPStatus.NOT_FOUND, lack or "There is no such page.")
+    return _response(HTTPStatus.OK, mimetypes.guess_type(path)[0] or "application/octet-stream", body)
+
+
+def refusal(status: HTTPStatus, reason: str) -> Response:
+    return _response(status, "text/plain; charset=utf-8", f"{reason}\n".encode())
+
+
+def _response(status: HTTPStatus, content_type: str, body: bytes) -> Response:
+    headers = {
+        "Content-Type": content_type,
+        "Content-Length": str(len(body)),
+        "Connection": "close",
+        "X-Content-Type-Options": "nosniff",
+        # A page's URL holds the token.
+        "Referrer-Policy": "no-referrer",
+    }
+    return Response(status, status.phrase, Headers(headers), body)

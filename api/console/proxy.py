@@ -1,0 +1,137 @@
+"""Who gets a console. Origin and token are checked before the upgrade, so a refusal is an HTTP status."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import ssl
+import time
+import weakref
+from collections.abc import Iterable, Sequence
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from prometheus_client import Counter, Gauge
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.frames import CloseCode
+from websockets.http11 import Request, Response
+from websockets.typing import Subprotocol
+
+from wharfinger.api.console import pages, session
+from wharfinger.apidb.consoles import Grant, find_grant
+from wharfinger.common.consoles import TOKEN
+from wharfinger.common.db.database import Database
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.monitoring.vitals import LOOK_SECONDS, Vitals
+
+LOG = logging.getLogger(__name__)
+
+MESSAGE_BYTES = 2**20
+BINARY = Subprotocol("binary")
+REFUSALS = {
+    "origin": (HTTPStatus.FORBIDDEN, "A page from that origin may not open a console."),
+    "token": (HTTPStatus.FORBIDDEN, "The token is wrong or has expired, or its server has moved or is deleted."),
+    "database": (HTTPStatus.SERVICE_UNAVAILABLE, "The token cannot be checked now. Try again shortly."),
+}
+CLOSED = "The server's host did not open the console. Ask for a new one."
+
+
+class Proxy:
+    def __init__(
+        self, database: Database, folder: Path, origins: Iterable[str], https: ssl.SSLContext | None, vitals: Vitals
+    ) -> None:
+        self._database = database
+        self._folder = folder
+        self._origins = {_host_in(origin) for origin in origins} - {None}
+        self._https = https
+        self._admitted: weakref.WeakKeyDictionary[ServerConnection, tuple[str, Grant]] = weakref.WeakKeyDictionary()
+        self.loop = vitals.loop("consoles")
+        registry = vitals.registry
+        self._sessions = Gauge("wharfinger_console_sessions", "Consoles that are open.", registry=registry)
+        self._attempts = Counter("wharfinger_console_attempts", "Consoles asked for.", ["result"], registry=registry)
+
+    async def serve(self, listener: socket.socket) -> None:
+        # The library would log requests, with their tokens, and under `debug` every key that is typed.
+        silent = logging.Logger("websockets")  # noqa: LOG001 - no configuration can reach one that is made so
+        silent.disabled = True
+        async with serve(
+            self._session,
+            sock=listener,
+            ssl=self._https,
+            process_request=self._screen,
+            select_subprotocol=_choose_subprotocol,
+            compression=None,
+            max_size=MESSAGE_BYTES,
+            close_timeout=2,
+            server_header="wharfinger",
+            logger=silent,
+        ):
+            while True:
+                self.loop.turned()
+                await asyncio.sleep(LOOK_SECONDS / 2)
+
+    async def _screen(self, user: ServerConnection, request: Request) -> Response | None:
+        """None lets the upgrade go ahead."""
+        path, _, query = request.path.partition("?")
+        if "Upgrade" not in request.headers:
+            return await asyncio.to_thread(pages.fetch, self._folder, path)
+        if not self._is_own_origin(request):
+            return self._refuse(user, "origin")
+        token = parse_qs(query).get("token", [""])[-1]
+        try:
+            grant = await asyncio.to_thread(self._find, token) if TOKEN.fullmatch(token) else None
+        except Unreachable:
+            return self._refuse(user, "database")
+        if grant is None:
+            return self._refuse(user, "token")
+        self._admitted[user] = token, grant
+        return None
+
+    def _is_own_origin(self, request: Request) -> bool:
+        """Only browsers send one, and only they can be made to ask on another site's behalf."""
+        allowed = self._origins | {_host_in(host) for host in request.headers.get_all("Host")} - {None}
+        schemes = ("https://",) if self._https else ("https://", "http://")
+        return all(each.startswith(schemes) and _host_in(each) in allowed for each in request.headers.get_all("Origin"))
+
+    def _find(self, token: str) -> Grant | None:
+        return self._database.read(lambda connection: find_grant(connection, token, time.time()))
+
+    def _refuse(self, user: ServerConnection, cause: str) -> Response:
+        status, reason = REFUSALS[cause]
+        self._attempts.labels(cause).inc()
+        LOG.info("Refused a console to %s. %s", user.remote_address[0], reason)
+        return pages.refusal(status, reason)
+
+    async def _session(self, user: ServerConnection) -> None:
+        token, grant = self._admitted.pop(user)
+        subject = f"The {grant.console} console of server {grant.server_id}, for {user.remote_address[0]},"
+        try:
+            reader, writer = await session.enter(grant.gate, token)
+            self._attempts.labels("opened").inc()
+            LOG.info("%s is open.", subject)
+            with contextlib.closing(writer), self._sessions.track_inprogress():
+                reason = await session.carry(user, reader, writer, grant, self._database)
+        except Unreachable as error:
+            self._attempts.labels("host").inc()
+            LOG.warning("%s did not open. %s", subject, error)
+            await user.close(CloseCode.TRY_AGAIN_LATER, CLOSED)
+        except Exception:
+            LOG.exception("%s failed.", subject)
+            raise
+        else:
+            LOG.info("%s is closed. %s", subject, reason)
+            await user.close(reason=reason)
+
+
+def _choose_subprotocol(user: ServerConnection, offered: Sequence[Subprotocol]) -> Subprotocol | None:
+    """Older clients insist on it, and newer ones offer none."""
+    return BINARY if BINARY in offered else None
+
+
+def _host_in(place: str) -> str | None:
+    """Of a URL, or of a host with or without a port."""
+    try:
+        return urlsplit(place if "//" in place else f"//{place}").hostname
+    except ValueError:
+        return None

@@ -1,0 +1,92 @@
+"""One user's websocket, joined to the gate of the guest's host."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import ssl
+import time
+
+from websockets.asyncio.server import ServerConnection
+from websockets.exceptions import ConnectionClosed
+
+from wharfinger.apidb.consoles import Grant, still_stands
+from wharfinger.common import background
+from wharfinger.common.consoles import ADMITTED, Gate
+from wharfinger.common.db.database import Database
+from wharfinger.common.errors import Unreachable
+
+GATE_SECONDS = 10
+RECHECK_SECONDS = 3
+CHUNK_BYTES = 64 * 1024
+
+
+class Ended(Exception):
+    """The message is for the user."""
+
+
+async def enter(gate: Gate, token: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Raises Unreachable, with the reason for the log."""
+    where = f"{gate.address!r} port {gate.port}"
+    try:
+        async with asyncio.timeout(GATE_SECONDS):
+            reader, writer = await asyncio.open_connection(gate.address, gate.port, ssl=_unsigned())
+            with contextlib.ExitStack() as stack:
+                stack.callback(writer.close)
+                certificate = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+                if hashlib.sha256(certificate).hexdigest() != gate.fingerprint:
+                    raise Unreachable(f"{where} has another certificate than the server's host.")
+                writer.write(f"{token}\n".encode())
+                if await reader.read(1) != ADMITTED:
+                    raise Unreachable(f"The host at {where} would not open it. Its log says why.")
+                stack.pop_all()
+                return reader, writer
+    except (OSError, ValueError) as error:
+        raise Unreachable(f"{where}: {str(error) or 'no answer'}") from error
+
+
+async def carry(
+    user: ServerConnection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, grant: Grant, database: Database
+) -> str:
+    """Returns why it ended."""
+
+    async def to_guest() -> None:
+        async for message in user:
+            writer.write(message.encode() if isinstance(message, str) else message)
+            await writer.drain()
+
+    async def to_user() -> None:
+        while chunk := await reader.read(CHUNK_BYTES):
+            await user.send(chunk)
+        raise ConnectionResetError
+
+    try:
+        await background.until_one_ends(to_guest(), to_user(), _watch(grant, database))
+    except Ended as ended:
+        return str(ended)
+    except OSError:
+        return "The host has closed the console."
+    except ConnectionClosed:
+        return "The user's connection broke."
+    return "The user has left."
+
+
+async def _watch(grant: Grant, database: Database) -> None:
+    """The host cannot be left to end it: one that is cut off from its cell runs a deleted server's guest on."""
+    while True:
+        await asyncio.sleep(RECHECK_SECONDS)
+        if grant.ends_sessions and time.time() >= grant.expires_at:
+            raise Ended("The token has expired.")
+        # A console may be just what is needed while the database is down.
+        with contextlib.suppress(Unreachable):
+            if not await asyncio.to_thread(database.read, lambda connection: still_stands(connection, grant)):
+                raise Ended("The server has moved or is deleted.")
+
+
+@functools.cache
+def _unsigned() -> ssl.SSLContext:
+    """The fingerprint is checked instead."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    return context

@@ -1,0 +1,1 @@
+"""The metadata service, from which guests read about themselves."""

@@ -1,0 +1,74 @@
+"""Which guest is asking, by the headers of Neutron's proxy, and the answer to its path."""
+
+import hmac
+import logging
+from wsgiref.types import WSGIApplication
+
+import falcon
+
+from wharfinger.api.metadata import ec2
+from wharfinger.apidb.records import Server
+from wharfinger.apidb.servers import find_server
+from wharfinger.common import guest_data
+from wharfinger.common.db.database import Database
+from wharfinger.common.http.app import make_app
+from wharfinger.common.http.errors import HttpError
+
+LOG = logging.getLogger(__name__)
+
+# Each only adds to the one before, so all get the newest's files.
+VERSIONS = (
+    "2012-08-10", "2013-04-04", "2013-10-17", "2015-10-15", "2016-06-30", "2016-10-06", "2017-02-22", "2018-08-27",
+    "latest",
+)  # fmt: skip
+HEADERS = ("X-Instance-ID", "X-Tenant-ID", "X-Instance-ID-Signature")
+TEXT = "text/plain; charset=utf-8"
+NOT_FOUND = "There is no such metadata."
+
+
+def build_app(secret: str, database: Database) -> WSGIApplication:
+    def respond(req: falcon.Request, resp: falcon.Response, **_: object) -> None:
+        if req.method not in ("GET", "HEAD"):
+            raise falcon.HTTPMethodNotAllowed(["GET", "HEAD"])
+        path = [part for part in req.path.split("/") if part]
+        # The root is the same for all, and a load balancer can ask for it.
+        found = _look_up(_asker(req, secret, database), path) if path else "\n".join(ec2.VERSIONS)
+        if found is None:
+            raise HttpError(404, NOT_FOUND)
+        resp.data = found.encode() if isinstance(found, str) else found
+        resp.content_type = falcon.MEDIA_JSON if req.path.endswith(".json") else TEXT
+
+    app = make_app(_render_error)
+    app.add_sink(respond)
+    return app
+
+
+def _asker(request: falcon.Request, secret: str, database: Database) -> Server:
+    server_id, project_id, signature = (request.get_header(name, default="") for name in HEADERS)
+    if not (server_id and project_id and signature):
+        raise HttpError(400, f"A request must come through Neutron's proxy, which adds {', '.join(HEADERS)}.")
+    right = hmac.new(secret.encode(), server_id.encode(), "sha256").hexdigest()
+    if not hmac.compare_digest(signature.encode(), right.encode()):
+        LOG.warning("%s sent a wrong signature. Its agent may have another shared secret.", request.remote_addr)
+        raise HttpError(403, "The proxy's signature is wrong.")
+    server = database.read(lambda connection: find_server(connection, server_id))
+    # Any user can write another's server into a port of their own as its device, and Neutron will sign that.
+    if server is None or server.deleted_at is not None or server.project_id != project_id:
+        raise HttpError(404, NOT_FOUND)
+    return server
+
+
+def _look_up(server: Server, path: list[str]) -> str | bytes | None:
+    match path:
+        case ["openstack"]:
+            return "\n".join(VERSIONS)
+        case ["openstack", version, *names] if version in VERSIONS:
+            files = guest_data.files(server.id, server.guest_spec())
+            return files.get("/".join(names)) if names else "\n".join(files)
+        case ["ec2", *rest]:
+            return ec2.look_up(server, rest)
+    return ec2.look_up(server, path)
+
+
+def _render_error(request: falcon.Request, response: falcon.Response, error: HttpError) -> None:
+    response.text, response.content_type = f"{error.message}\n", TEXT

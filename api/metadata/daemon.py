@@ -1,0 +1,53 @@
+"""wharfinger-metadata: what guests can reach. So it only reads the API database, and has no bus and no login."""
+
+from oslo_config import cfg
+
+from wharfinger.api.metadata.app import build_app
+from wharfinger.common import config, options
+from wharfinger.common.daemon import Credential, Daemon, Process
+from wharfinger.common.db.opening import open_database
+from wharfinger.common.errors import SetupError
+from wharfinger.common.http import tls
+from wharfinger.common.http.server import serving
+
+PROXY_OPTIONS = [
+    cfg.BoolOpt(
+        "service_metadata_proxy", default=True, help="Must be true: only Neutron's proxy can tell guests apart."
+    ),
+    cfg.StrOpt(
+        "metadata_proxy_shared_secret",
+        secret=True,
+        help="Required. What Neutron's metadata agents sign requests with, under the same name.",
+    ),
+]
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(PROXY_OPTIONS, "neutron")
+    tls.register(conf)
+
+
+def shared_secret(conf: cfg.ConfigOpts) -> str:
+    if not conf.neutron.service_metadata_proxy:
+        raise SetupError("[neutron] service_metadata_proxy must be true: only Neutron's proxy can tell guests apart.")
+    return config.require(conf, "neutron", "metadata_proxy_shared_secret")
+
+
+def start(process: Process) -> None:
+    conf = process.conf
+    assert process.listener
+    application = build_app(shared_secret(conf), open_database(process, options.API_DATABASE))
+    https = tls.server_context(conf)
+    process.stack.enter_context(serving(application, process.listener, vitals=process.vitals, https=https))
+
+
+DAEMON = Daemon(
+    program="wharfinger-metadata",
+    credentials=frozenset({Credential.API_DATABASE}),
+    start=start,
+    register=register,
+    address=lambda conf: (conf.metadata_listen, conf.metadata_listen_port),
+    workers=lambda conf: conf.metadata_workers,
+    monitoring_port=9780,
+)
+main = DAEMON.main

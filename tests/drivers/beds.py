@@ -74,6 +74,7 @@ class Bed:
     has_console = True
     # Where the contract suite interrupts each call, as shares of its length.
     interruptions = (0.5,)
+    further_interruptions = (0.2, 0.7, 0.9)
 
     def __init__(self, folder):
         self.folder = folder

@@ -32,6 +32,7 @@ class CephBed(LibvirtBed):
     """No two have a folder in common. A neighbour that shares no storage has another pool."""
 
     marks = (pytest.mark.real, pytest.mark.slow)
+    further_interruptions = ()
 
     def __init__(self, folder, ceph=None, pool=POOL, trusts=None):
         super().__init__(folder, trusts=trusts)

@@ -77,8 +77,10 @@ def test_an_interrupted_call_is_finished_by_its_repeat(hosts, bed):
 
 
 @pytest.mark.slow
-def test_so_it_is_early_and_late_in_the_call(hosts):
-    finish_each(hosts, (0.2, 0.7, 0.9))
+def test_so_it_is_early_and_late_in_the_call(hosts, bed):
+    if not bed.further_interruptions:
+        pytest.skip("Its driver gets these on a cheaper bed.")
+    finish_each(hosts, bed.further_interruptions)
 
 
 def test_an_interrupted_spawn_is_listed_if_it_has_left_anything_and_can_be_destroyed(bed):

@@ -52,8 +52,8 @@ class Proxy:
         self._attempts = Counter("wharfinger_console_attempts", "Consoles asked for.", ["result"], registry=registry)
 
     async def serve(self, listener: socket.socket) -> None:
-        # The library would log requests, with their tokens, and under `debug` every key that is typed.
-        silent = logging.Logger("websockets")  # noqa: LOG001 - no configuration can reach one that is made so
+        # The library would log tokens, and under `debug` every key that is typed. No configuration reaches this logger.
+        silent = logging.Logger("websockets")
         silent.disabled = True
         async with serve(
             self._session,

@@ -45,7 +45,8 @@ def add_devices(devices: ET.Element, machine: Machine, layout: Layout) -> None:
         add(devices, "controller", type="pci", model="pcie-root")
         for _ in range(machine.pcie_ports):
             add(devices, "controller", type="pci", model="pcie-root-port")
-    add(add(devices, "serial", type="file"), "source", path=str(layout.console), append="on")
+    add(add(devices, "serial", type="pty"), "log", file=str(layout.console), append="on")
+    add(add(devices, "graphics", type="vnc"), "listen", type="none")
     add(devices, "memballoon", model="none")
     _add_extras(devices, machine)
 

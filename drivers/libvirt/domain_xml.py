@@ -55,7 +55,7 @@ def relocate(running_xml: str, destination_xml: str) -> str:
         _graft(disk, theirs[disk.findtext("serial")], "driver", "source", "auth", "backingStore")
     # libvirt lists the serial port a second time, as the console.
     for port in (*domain.iterfind("devices/serial"), *domain.iterfind("devices/console")):
-        _graft(port, there.findall("devices/serial")[0], "source")
+        _graft(port, there.findall("devices/serial")[0], "source", "log")
     return ET.tostring(domain, encoding="unicode")
 
 
@@ -76,7 +76,10 @@ def _graft(element: ET.Element, donor: ET.Element, *tags: str) -> None:
 
 
 def _add_firmware(domain: ET.Element, machine: Machine, layout: Layout) -> None:
+    # cloud-init asks the metadata service only on a machine that has such a name.
+    add(add(add(domain, "sysinfo", type="smbios"), "system"), "entry", "OpenStack Compute", name="product")
     system = add(domain, "os")
+    add(system, "smbios", mode="sysinfo")
     add(system, "type", "hvm", arch=ARCHITECTURE, machine=machine.machine_type)
     if machine.uefi:
         add(system, "loader", machine.uefi.code, type="pflash", readonly="yes", secure="no")

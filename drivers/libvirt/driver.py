@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -9,11 +10,21 @@ from pathlib import Path
 from oslo_config import cfg
 
 from wharfinger.common.actions import Urge
+from wharfinger.common.consoles import Console
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HypervisorUnavailable
-from wharfinger.drivers.libvirt import arrival, cold_moves, diagnostics, hardware_options, making, options, power
+from wharfinger.drivers.libvirt import (
+    arrival,
+    cold_moves,
+    consoles,
+    diagnostics,
+    hardware_options,
+    making,
+    options,
+    power,
+)
 from wharfinger.drivers.libvirt.call import Call
 from wharfinger.drivers.libvirt.census import Census
 from wharfinger.drivers.libvirt.connection import Connection, Hypervisor
@@ -135,6 +146,12 @@ class LibvirtDriver(Driver):
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         with _file_errors("read the console"):
             return self.disks.console_log(guest, max_bytes)
+
+    def open_console(self, guest: GuestRef, console: Console) -> socket.socket:
+        with self._call(guest, "open the console") as call:
+            if not call.require_whole().active:
+                raise DriverError("The guest is not running.")
+            return consoles.connect(self.context.conf.libvirt.connection_uri, guest.server_id, console)
 
     def diagnostics(self, guest: GuestRef) -> Diagnostics:
         with self._call(guest, "measure the guest") as call:

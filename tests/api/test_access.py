@@ -16,6 +16,9 @@ BY_NAME = {"host": "host1", "binary": "nova-compute"}
 BODIES = {
     "reboot": {"type": "HARD"},
     "os-getConsoleOutput": {},
+    "os-getVNCConsole": {"type": "novnc"},
+    "os-getSerialConsole": {"type": "serial"},
+    "POST /servers/{server_id}/remote-consoles": {"remote_console": {"protocol": "vnc", "type": "novnc"}},
     "resize": {"flavorRef": "2"},
     "os-migrateLive": LIVE,
     "evacuate": {},
@@ -178,7 +181,8 @@ def test_a_lock_stops_every_route_that_would_change_the_server(cloud, user):
     before = user.server(server_id), history(user, server_id)
     harmless = ("lock", "unlock", "createImage", "os-getConsoleOutput", "addSecurityGroup", "removeSecurityGroup")
     for route in SERVER_ROUTES:
-        if route.method != "GET" and route.action not in harmless and RULES[route.rule] != ADMIN:
+        is_console = route.rule == "os_compute_api:os-remote-consoles"
+        if route.method != "GET" and route.action not in harmless and not is_console and RULES[route.rule] != ADMIN:
             assert refusal(send(manager.compute, route, server_id=server_id), 409) == f"Instance {server_id} is locked"
     assert (user.server(server_id), history(user, server_id)) == before
     user.act(server_id, "os-getConsoleOutput", {}, expect=200)

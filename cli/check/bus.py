@@ -25,8 +25,8 @@ PEERS = {"api": topics.CONDUCTOR, "scheduler": topics.CONDUCTOR, "conductor": to
 
 def probe(conf: cfg.ConfigOpts, kind: str) -> Iterator[Verdict]:
     url = conf.transport_url
-    yield from (logins := list(_logins(conf, url)))
-    if not any(login.grade is Grade.OK for login in logins):
+    yield from (verdicts := list(logins(conf, url)))
+    if not any(login.grade is Grade.OK for login in verdicts):
         return
     if kind in ("cell", "compute") and ask(conf, url, topics.CONDUCTOR):
         yield failed("This is the top bus, for which a cell or host must hold no credential.")
@@ -45,7 +45,7 @@ def probe_cells(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
         yield warning("There is no cell yet: run `wharfinger cell add`.")
     for cell in cells:
         try:
-            verdicts = list(_logins(conf, cell.transport_url))
+            verdicts = list(logins(conf, cell.transport_url))
         except SetupError as error:
             verdicts = [failed(str(error))]
         if any(login.grade is Grade.OK for login in verdicts):
@@ -54,7 +54,7 @@ def probe_cells(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
 
 
 def lets_in(conf: cfg.ConfigOpts, url: str) -> bool:
-    return any(login.grade is Grade.OK for login in _logins(conf, url))
+    return any(login.grade is Grade.OK for login in logins(conf, url))
 
 
 def ask(conf: cfg.ConfigOpts, url: str, topic: str) -> Message | None:
@@ -70,7 +70,7 @@ def _peer(conf: cfg.ConfigOpts, url: str, topic: str) -> Verdict:
     return warning(f"No wharfinger-{topic} answers. Either none runs, or it is on another bus.")
 
 
-def _logins(conf: cfg.ConfigOpts, url: str) -> Iterator[Verdict]:
+def logins(conf: cfg.ConfigOpts, url: str) -> Iterator[Verdict]:
     """Directly, since oslo.messaging would try for ever, and pass over a broker that is broken."""
     parsed = rabbit.parse_url(conf, url)
     vhost = parsed.virtual_host or "/"

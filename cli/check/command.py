@@ -56,6 +56,8 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
         yield "bus", functools.partial(bus.probe, conf, kind)
     if kind == "conductor":
         yield "cells", functools.partial(bus.probe_cells, conf)
+        if conf.notifications.enabled and conf.notifications.transport_url:
+            yield "notifications", functools.partial(bus.logins, conf, conf.notifications.transport_url)
     if daemon.address:
         yield "address", functools.partial(serving.probe_address, *daemon.address(conf))
         yield "https", functools.partial(serving.probe_certificate, conf)

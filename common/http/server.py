@@ -54,7 +54,7 @@ class _Request(cheroot.server.HTTPRequest):
     def send_headers(self) -> None:
         self.server.loop.turned()
         method = METHODS.get(self.method, "other")
-        self.server.answered.labels(method, self.status[:3].decode()).inc()
+        self.server.answered.labels(method, int(self.status[:3])).inc()
         # To keep the connection, cheroot would first read the rest of a refused body into memory, however large.
         unread = getattr(self.rfile, "remaining", 0) > SKIPPED_BODY_BYTES
         if unread or (self.chunked_read and not getattr(self.rfile, "closed", True)):

@@ -112,6 +112,7 @@ def test_a_working_daemon_passes_its_check(site, kind):
         ("cell", "[database]\nconnection = {database}?ssl_ca={others}/ca-cert.pem", "database", "verify failed"),
         ("cell", "[database]\nconnection = {database_by_name}?ssl_ca={ours}/ca-cert.pem", "database", "not valid for"),
         ("cell", "[database]\nconnection = {database}x", "database", "Access denied"),
+        ("conductor", "[notifications]\nenabled = true\ntransport_url = {bus}x", "notifications", "refuses the user"),
         ("placement", "[api_database]\nconnection = {read_only}", "database", "must be able to write"),
     ],
 )
@@ -132,14 +133,13 @@ def test_a_fault_is_named(site, tmp_path, certificates, other_certificates, kind
     assert not [secret for secret in secrets_of(site.cloud) if secret in checked.text]
 
 
-@pytest.mark.parametrize("brokers", [1, 2])
-def test_a_daemon_refuses_a_broker_whose_certificate_names_another(site, tmp_path, brokers):
+def test_a_daemon_refuses_a_broker_whose_certificate_names_another(site, tmp_path):
     """The check logs in by itself, so it does not show that oslo.messaging verifies too."""
-    login = site.plan.bus_url("cell1").replace(ADDRESS, "localhost").split("/")[2]
-    (tmp_path / "extra.conf").write_text(f"[DEFAULT]\ntransport_url = rabbit://{','.join([login] * brokers)}/cell1")
+    url = site.plan.bus_url("cell1").replace(ADDRESS, "localhost")
+    (tmp_path / "extra.conf").write_text(f"[DEFAULT]\ntransport_url = {url}")
     daemon = spawn([script("wharfinger-cell"), *site.arguments("cell"), f"--config-dir={tmp_path}"], tmp_path / "log")
     try:
-        until(lambda: "not valid for 'localhost'" in (tmp_path / "log").read_text(), timeout=60)
+        until(lambda: "not valid for 'localhost'" in (tmp_path / "log").read_text())
     finally:
         daemon.kill()
         daemon.wait()

@@ -34,7 +34,7 @@ def wait_for_boot(cloud, server_id, count):
     return until(booted, BOOT_TIMEOUT, interval=0.5)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", ["one process", pytest.param("distributed", marks=pytest.mark.slow)])
 def test_a_server_boots_stops_starts_reboots_and_leaves_nothing(start_cloud, tmp_path, layout):
     cloud = start_cloud("--driver", "libvirt", *LAYOUTS[layout])
     key = Ed25519PrivateKey.generate().public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()

@@ -54,7 +54,7 @@ def test_it_runs_unprivileged_from_a_relative_long_odd_and_closed_folder(tmp_pat
         os.umask(umask)
     assert [is_alive(process) for process in processes] == [False, False]
     assert all(path.is_relative_to(tmp_path) for path in used if path.exists())
-    assert list(folder.glob(f"libvirt/instances/{guest.server_id}*/disk"))
+    assert list(folder.glob(f"libvirt/instances/{guest.server_id}*/*.root.qcow2"))
     assert stat.S_IMODE(folder.parent.stat().st_mode) == 0o700
 
 

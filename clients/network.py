@@ -163,6 +163,9 @@ class NetworkClient:
         """Any user can write any device ID into a port of their own, so check `project_id` before acting on one."""
         return self._all("ports", Port, device_id=device_id)
 
+    def ports_of_any(self, device_ids: Sequence[str]) -> list[Port]:
+        return self._all("ports", Port, device_id=list(device_ids))
+
     def create_port(self, fields: Mapping[str, Any]) -> Port:
         return self._one(self._neutron.call("POST", "ports", self._token, json={"port": dict(fields)}), "port", Port)
 

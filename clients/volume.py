@@ -45,6 +45,8 @@ class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
 class Link(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     status: str
+    volume_id: str = ""
+    server_id: str = msgspec.field(default="", name="instance")
     connection: dict[str, object] = msgspec.field(default={}, name="connection_info")
 
     def __repr__(self) -> str:
@@ -99,6 +101,10 @@ class VolumeClient:
 
     def links(self, volume_id: str, server_id: str) -> list[Link]:
         return self._all("attachments", "", Link, volume_id=volume_id, instance_id=server_id)
+
+    def links_after(self, offset: int, limit: int) -> list[Link]:
+        """One page of all that there are. A marker would fail once its attachment had been deleted."""
+        return self._all("attachments", "", Link, limit=str(limit), offset=str(offset), sort="id:asc")
 
     def find_link(self, link_id: str) -> Link | None:
         """With its connection, which a list leaves out."""

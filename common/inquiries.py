@@ -59,6 +59,8 @@ class Trouble(enum.StrEnum):
     MISSING_ALLOCATION = "missing allocation"
     LEAK = "leak"
     MISCOUNT = "miscounted usage"
+    MISSING_DEVICE = "missing port or attachment"
+    LEAKED_DEVICE = "leaked port or attachment"
     AWAITING_RELEASE = "awaiting release"
 
 
@@ -77,12 +79,18 @@ class Audit(Versioned, frozen=True):
     after: int = 0
 
 
+class AuditNeighbours(Versioned, frozen=True):
+    """API to conductor, answered by Audited: one page of ports and volumes."""
+
+    after: str = ""
+
+
 class Audited(Versioned, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
     # How many hosts, claims and so on were compared.
     counts: dict[str, int]
     # For the next Audit. None on the last page.
-    after: int | None
+    after: int | str | None
 
 
 class Settle(Versioned, frozen=True, kw_only=True):

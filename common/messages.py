@@ -9,7 +9,17 @@ from typing import Any
 import msgspec
 
 from wharfinger.common.consoles import Gate, Pass
-from wharfinger.common.inquiries import Audit, Audited, Explanation, Guests, ListGuests, NextHost, Settle, Settled
+from wharfinger.common.inquiries import (
+    Audit,
+    Audited,
+    AuditNeighbours,
+    Explanation,
+    Guests,
+    ListGuests,
+    NextHost,
+    Settle,
+    Settled,
+)
 from wharfinger.common.model import Amount, Flavor, HostDescription, Id, Image, Offer, Power, Value
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.common.wire import Versioned, check_version, stamped
@@ -303,7 +313,8 @@ Message = (
     Wake | Place | Proposals | Read | Reading | Failure | Ping
     | Order | Report | Heartbeat | SendSurvey | Survey | Echo | Pulse | HostState | Compare | Census
     | Inquire | Held | Disown | WhoListens | Rejected
-    | Rehearse | Explain | Explanation | NextHost | Audit | Audited | ListGuests | Guests | Settle | Settled
+    | Rehearse | Explain | Explanation | NextHost | Audit | AuditNeighbours | Audited
+    | ListGuests | Guests | Settle | Settled
 )  # fmt: skip
 
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode

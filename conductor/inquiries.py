@@ -2,12 +2,15 @@
 
 import threading
 
+from wharfinger.clients.neighbour import Refused
 from wharfinger.common.actor import Runtime
 from wharfinger.common.db.database import Database
-from wharfinger.common.inquiries import Audit, NextHost, Settle
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.inquiries import Audit, AuditNeighbours, NextHost, Settle
 from wharfinger.common.messages import Failure, Message
 from wharfinger.conductor import next_host
 from wharfinger.conductor.audit.auditor import Auditor
+from wharfinger.conductor.audit.neighbours import NeighbourAuditor
 from wharfinger.conductor.cell_listener import Commit
 from wharfinger.conductor.links import Links
 from wharfinger.conductor.ports import Network
@@ -19,7 +22,7 @@ from wharfinger.conductor.volumes import Volumes
 # With the relay's, fewer than a listener has threads.
 CALLS_AT_ONCE = 4
 
-Inquiry = Audit | Settle | NextHost
+Inquiry = Audit | AuditNeighbours | Settle | NextHost
 
 
 class Inquiries:
@@ -36,6 +39,7 @@ class Inquiries:
         self._settings, self._runtime, self._database = settings, runtime, database
         ask, down_time = RollCall(links).of, settings.service_down_time
         self._auditor = Auditor(database, ask, runtime.now, down_time)
+        self._neighbours = NeighbourAuditor(database, network, volumes if settings.has_volumes else None)
         self._settler = Settler(database, ask, network, volumes, commit, runtime, down_time)
         self._slots = threading.BoundedSemaphore(CALLS_AT_ONCE)
 
@@ -46,6 +50,14 @@ class Inquiries:
         if not self._slots.acquire(blocking=False):
             return Failure("The conductor is busy with other audits. Try again shortly.")
         try:
+            if isinstance(query, AuditNeighbours):
+                return self._audit_neighbours(query)
             return self._auditor.page(query.after) if isinstance(query, Audit) else self._settler.settle(query)
         finally:
             self._slots.release()
+
+    def _audit_neighbours(self, query: AuditNeighbours) -> Message:
+        try:
+            return self._neighbours.page(query.after)
+        except (Refused, Unreachable) as error:
+            return Failure(f"Ports and volumes could not be compared: {error}")

@@ -76,6 +76,7 @@ class Settings:
     confirm_after: float | None
     offload_after: float | None
     reclaim_after: float
+    has_volumes: bool
     notify: bool
     notify_on_state_change: str | None
     keep_deleted_servers: float
@@ -105,6 +106,7 @@ class Settings:
             confirm_after=conf.resize_confirm_window or None,
             offload_after=None if conf.shelved_offload_time < 0 else conf.shelved_offload_time,
             reclaim_after=conf.reclaim_instance_interval,
+            has_volumes=volume.is_configured(conf),
             notify=conf.notifications.enabled,
             notify_on_state_change=conf.notifications.notify_on_state_change,
             keep_deleted_servers=conf.conductor.keep_deleted_servers_days * A_DAY,

@@ -7,14 +7,22 @@ from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Field, Integer, Object, Query, Text, boolean
 from wharfinger.common.bus import CONDUCTOR
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.inquiries import Audit, Audited, Settle, Settled, Trouble
+from wharfinger.common.inquiries import Audit, Audited, AuditNeighbours, Settle, Settled, Trouble
 
 _NAME = Text(1, 200)
+_MARKER = Text(1, 64, r"(links:)?[0-9]{1,9}", must="be the next_marker of a page")
 _GUEST = Field("host", _NAME, required=True), Field("server_id", _NAME, required=True), Field("claim_id", kinds.TEXT)
 
 
 def audit(call: Call) -> Document:
-    page = ask(call, CONDUCTOR, Audit(call.query.get("marker", 0)), Audited)
+    return _show(ask(call, CONDUCTOR, Audit(call.query.get("marker", 0)), Audited))
+
+
+def audit_neighbours(call: Call) -> Document:
+    return _show(ask(call, CONDUCTOR, AuditNeighbours(call.query.get("marker", "")), Audited))
+
+
+def _show(page: Audited) -> Document:
     findings = [
         {
             "kind": finding.trouble,
@@ -50,6 +58,7 @@ def _settle(call: Call, *, keep: bool) -> Document:
 
 ROUTES = [
     Route("GET", "/audit", audit, rule="wharfinger:audit", query=Query(Field("marker", Integer()))),
+    Route("GET", "/audit/neighbours", audit_neighbours, rule="wharfinger:audit", query=Query(Field("marker", _MARKER))),
     Route(
         "POST",
         "/guests/keep",

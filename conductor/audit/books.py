@@ -7,8 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.records import Claim, VmState
-from wharfinger.apidb.tables import claims, nodes, servers
+from wharfinger.apidb.records import Claim, Goal, VmState
+from wharfinger.apidb.tables import attachments, claims, nodes, servers
 from wharfinger.common.db.database import Database
 from wharfinger.common.inquiries import Finding, Trouble
 from wharfinger.conductor.audit import guests
@@ -20,6 +20,7 @@ from wharfinger.placement.tables import allocations, providers
 HOSTS_PER_COUNT = 100
 # The orders of about five minutes.
 PATIENT_SENDS = 20
+NEED_NEIGHBOURS = (Trouble.MISSING_DEVICE, Trouble.LEAKED_DEVICE)
 
 
 def misallocations(sheet: Sheet) -> Iterator[Finding]:
@@ -114,8 +115,21 @@ def leaks_beside_nodes(connection: sa.Connection) -> Iterator[Finding]:
         yield Finding(trouble=Trouble.LEAK, server_id=server_id, resource_id=consumer_id, detail=detail)
 
 
+def unfreed_devices(connection: sa.Connection) -> Iterator[Finding]:
+    query = sa.select(*attachments.c["server_id", "resource_id"]).where(
+        attachments.c.goal == Goal.FREED, attachments.c.retry_at > 0, attachments.c.attempts > PATIENT_SENDS
+    )
+    for server_id, resource_id in connection.execute(query):
+        detail = f"Its service has not let {resource_id or 'a port or volume'} be freed yet. See the conductor's log."
+        yield Finding(trouble=Trouble.AWAITING_RELEASE, server_id=server_id, resource_id=resource_id, detail=detail)
+
+
 BY_HOST: tuple[Callable[[Sheet], Iterable[Finding]], ...] = (misallocations, miscounts, idle_claims)
-CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (homeless_servers, leaks_beside_nodes)
+CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (
+    homeless_servers,
+    leaks_beside_nodes,
+    unfreed_devices,
+)
 
 
 def check_sheet(sheet: Sheet) -> list[Finding]:
@@ -134,7 +148,7 @@ def count_findings(database: Database, now: float, down_time: float) -> dict[str
         after, host_ids = page[-1].number, [host.id for host in page]
         sheet = database.snapshot(functools.partial(load_sheet, host_ids=host_ids, now=now, down_time=down_time))
         found.update(finding.trouble for finding in (*check_sheet(sheet), *guests.as_reported(sheet)))
-    return {trouble.name.lower(): found[trouble] for trouble in Trouble}
+    return {trouble.name.lower(): found[trouble] for trouble in Trouble if trouble not in NEED_NEIGHBOURS}
 
 
 def _listed(amounts: Mapping[str, int]) -> str:

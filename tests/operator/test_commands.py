@@ -27,7 +27,7 @@ def run(desk, tmp_path):
 
 def test_audit(desk, run):
     desk.admin.boot()
-    assert run("audit") == "The books balance. Compared 3 hosts, 1 claim, 3 allocations, 1 guest.\n"
+    assert run("audit") == "The books balance. Compared 3 hosts, 1 claim, 3 allocations, 1 guest, 1 port, 0 volumes.\n"
 
 
 def test_explain(desk, run):

@@ -86,6 +86,9 @@ class Neutron(Neighbour):
     def ports_of(self, device_id):
         return self._read([self._shown(port) for port in self.ports.values() if port.device_id == device_id])
 
+    def ports_of_any(self, device_ids):
+        return self._read([self._shown(port) for port in self.ports.values() if port.device_id in device_ids])
+
     def describe(self, port, *, new=False):
         return self._read(Vif(port_id=port.id, mac=port.mac, network_id="net", network_name="net", vif_type="ovs"))
 
@@ -229,6 +232,11 @@ class Cinder(Neighbour):
     def find_link(self, link_id):
         link = self.attachments.get(link_id)
         return self._read(link and Link(id=link_id, status=link.status, connection={"host": link.host}))
+
+    def links_after(self, offset, limit):
+        listed = sorted(self.attachments.items())[offset : offset + limit]
+        facts = ({"volume_id": link.volume_id, "server_id": link.server_id, "id": key} for key, link in listed)
+        return self._read([Link(status="attached", **each) for each in facts])
 
     def link(self, volume_id, server_id, connector=None):
         def link():

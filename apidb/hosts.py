@@ -36,6 +36,7 @@ class Site(msgspec.Struct, frozen=True):
     hypervisor_version: int
     architecture: str
     storage_id: str | None
+    resizes_a_copy: bool
     abilities: tuple[str, ...]
     unavailable: bool
     connector: dict[str, Any]
@@ -82,7 +83,7 @@ def reach(*, up: bool, forced_down: bool, cell_silent: bool) -> Reach:
 
 _SITES: sa.Select[*tuple[Any, ...]] = sa.select(
     *nodes.c["id", "number", "name", "present", "hypervisor_type", "hypervisor_version", "architecture"],
-    *nodes.c["storage_id", "abilities", "unavailable", "connector"],
+    *nodes.c["storage_id", "resizes_a_copy", "abilities", "unavailable", "connector"],
     *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
     *hosts.c["boot_id", "zone", "in_doubt", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],

@@ -284,6 +284,8 @@ class Claim(msgspec.Struct, kw_only=True):
     holder_id: str
     # Claims with the same one use the same disks.
     disks_id: str
+    # Those with the same `disks_id` take up room separately if this differs.
+    copy_id: str | None = None
     created_at: float
     releasing: bool = False
     # The attachments that its guest may have. None of them is handed back meanwhile.

@@ -99,6 +99,7 @@ nodes = table(
     required("architecture", NAME),
     required("cpu_info", Json(dict[str, Any])),
     optional("storage_id", ID),
+    required("resizes_a_copy", sa.Boolean, default=False),
     required("connector", Json(dict[str, Any]), default={}),
     # Those of its traits that say what its driver can do. Unlike the provider's, no operator can change them.
     required("abilities", Json(tuple[str, ...]), default=()),
@@ -236,6 +237,7 @@ claims = table(
     required("resources", Json(dict[str, int])),
     required("holder_id", ID),
     required("disks_id", ID),
+    optional("copy_id", ID),
     required("created_at", TIME),
     required("releasing", sa.Boolean),
     required("devices", Json(tuple[str, ...])),

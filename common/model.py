@@ -211,6 +211,8 @@ class Node(Value, frozen=True, kw_only=True):
     cpu_info: dict[str, object] = {}
     # Guests on nodes with the same storage can use one set of disks. With None, even a resize in place copies them.
     storage_id: Id | None = None
+    # Even so, a resize to other disk sizes works on a copy.
+    resizes_a_copy: bool = False
     # A guest takes all of it. If the inventory changes, so does the guest's claim.
     whole: bool = False
     # How a volume service is to know it, in os-brick's words: its initiator, its WWPNs and so on.

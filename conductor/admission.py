@@ -9,6 +9,7 @@ from wharfinger.common.messages import HostRequest, Purpose
 from wharfinger.conductor import waits
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Proposed
+from wharfinger.conductor.holdings import DISK
 
 # Takes resources of a node, less those that can be reused, if they fit.
 Reserve = Callable[[str, Mapping[str, int], Mapping[str, int]], bool]
@@ -58,10 +59,12 @@ def _reserve(reserve: Reserve, site: Site, request: HostRequest) -> bool:
 
 def _add_claim(account: Account, operation: Operation, site: Site, request: HostRequest) -> None:
     claim_id = disks_id = account.turn.new_id()
+    copy_id = None
     if source := account.home:
         source.holder_id = operation.id
         if site.storage_id and site.storage_id == account.site(source).storage_id:
             disks_id = source.disks_id
+            copy_id = source.copy_id if DISK in (request.reusable or {}) else claim_id
     claim = Claim(
         id=claim_id,
         server_id=request.server_id,
@@ -71,6 +74,7 @@ def _add_claim(account: Account, operation: Operation, site: Site, request: Host
         resources=request.resources,
         holder_id=request.server_id,
         disks_id=disks_id,
+        copy_id=copy_id,
         created_at=account.now,
     )
     account.claims.append(claim)

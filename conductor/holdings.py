@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from wharfinger.apidb.records import Claim
+from wharfinger.common.model import Flavor
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Reclassed
 
@@ -30,16 +31,18 @@ def holdings(claims: Iterable[Claim]) -> Counter[Slot]:
     charged: Counter[tuple[str, str, str]] = Counter()
     for claim in sorted(claims, key=lambda claim: (claim.holder_id != claim.server_id, claim.id)):
         for name, amount in claim.resources.items():
-            shared = claim.node_id, name, claim.disks_id if name == DISK else ""
+            shared = claim.node_id, name, (claim.copy_id or claim.disks_id) if name == DISK else ""
             if amount > charged[shared]:
                 held[Slot(claim.holder_id, claim.node_id, name)] += amount - charged[shared]
                 charged[shared] = amount
     return held
 
 
-def reusable(account: Account, home: Claim) -> dict[str, int]:
+def reusable(account: Account, home: Claim, flavor: Flavor) -> dict[str, int]:
     """What a second claim on the server's own node would share with the first."""
-    copies_disks = account.site(home).storage_id is None
+    site, old = account.site(home), account.server.flavor
+    resized = any(getattr(old, size) != getattr(flavor, size) for size in ("root_gb", "ephemeral_gb", "swap_mb"))
+    copies_disks = site.storage_id is None or (site.resizes_a_copy and resized)
     return {name: amount for name, amount in home.resources.items() if not (name == DISK and copies_disks)}
 
 

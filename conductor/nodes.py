@@ -108,6 +108,7 @@ def _values(node: Node) -> dict[str, Any]:
         "architecture": node.architecture,
         "cpu_info": node.cpu_info,
         "storage_id": node.storage_id,
+        "resizes_a_copy": node.resizes_a_copy,
         "connector": node.connector,
         "abilities": tuple(trait for trait in node.traits if trait in abilities.ALL),
     }

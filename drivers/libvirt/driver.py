@@ -66,6 +66,7 @@ class LibvirtDriver(Driver):
                 id=self.context.sole_node_id,
                 name=self.context.conf.host,
                 hypervisor_type="QEMU",
+                resizes_a_copy=True,
                 hypervisor_version=hypervisor.api.getVersion(),
                 architecture=ARCHITECTURE,
                 cpu_info=hypervisor.cpu_info,

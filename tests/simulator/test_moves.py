@@ -1,6 +1,7 @@
 """Moves whose hosts fall silent at the worst moment."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.simulator.people import FLAVORS
 from wharfinger.apidb import kinds, requests
@@ -117,6 +118,20 @@ def test_a_resize_in_place_is_charged_the_larger_of_each_class(sim, cloud):
     sim.people.say(server_id, kinds.REVERT)
     sim.await_settled(10)
     assert held_by(cloud, server_id) == WIDE.resources()
+
+
+def test_a_driver_that_grows_a_copy_is_charged_both_disks_only_when_their_size_changes(sim, cloud, monkeypatch):
+    nodes = FakeDriver.nodes
+    monkeypatch.setattr(FakeDriver, "nodes", lambda self: [replace(nodes(self)[0], resizes_a_copy=True)])
+    cloud.until(lambda: cloud.sites()["host1"].resizes_a_copy)
+    cloud.world.after_step = lambda: None
+    server_id = resized(sim, host="host1")
+    assert held_by(cloud, cloud.migrations()[0].id) == {"DISK_GB": SMALL.root_gb}
+    sim.people.say(server_id, kinds.CONFIRM)
+    sim.await_settled(10)
+    sim.people.ask(server_id, kinds.RESIZE, flavor=WIDE, host="host1")
+    assert sim.at_rest(server_id).vm_state is VmState.RESIZED
+    assert held_by(cloud, cloud.migrations()[1].id) == {"VCPU": 1}
 
 
 def test_a_disk_that_is_copied_in_place_is_charged_twice(sim, cloud, monkeypatch):

@@ -54,9 +54,9 @@ def _read(connection):
     migrations, ended = tables.migrations, ("confirmed", "reverted", "done", "completed", "cancelled", "error")
     queries = (
         sa.select(*servers.c["id", "host", "vm_state", "flavor", "vifs"]).where(servers.c.deleted_at.is_(None)),
-        sa.select(*claims.c["id", "server_id", "holder_id", "disks_id", "resources"], hosts.c.name.label("host")).join(
-            hosts, hosts.c.id == claims.c.host_id
-        ),
+        sa.select(
+            *claims.c["id", "server_id", "holder_id", "disks_id", "copy_id", "resources"], hosts.c.name.label("host")
+        ).join(hosts, hosts.c.id == claims.c.host_id),
         sa.select(*operations.c["id", "server_id", "kind"]).where(operations.c.result.is_(None)),
         sa.select(*migrations.c["id", "server_id", "status", "source_host"]).where(migrations.c.status.not_in(ended)),
         sa.select(tables.nodes.c.id, hosts.c.name).join(hosts, hosts.c.id == tables.nodes.c.host_id),
@@ -81,7 +81,7 @@ def _owed(place, claims):
     if servers_own is None or servers_own is claim:
         return claim.resources
     covered = Counter(servers_own.resources)
-    if servers_own.disks_id != claim.disks_id:
+    if (servers_own.disks_id, servers_own.copy_id) != (claim.disks_id, claim.copy_id):
         del covered["DISK_GB"]
     return dict(Counter(claim.resources) - covered)
 

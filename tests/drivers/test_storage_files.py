@@ -1,7 +1,10 @@
 """Disks in qcow2 files: what a move copies, what it refuses, and which images stay cached."""
 
 import json
+import os
 import shutil
+import stat
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,9 +13,13 @@ from tests.drivers.beds import FLAVOR, replace
 from tests.drivers.contract import interrupt, successor
 from tests.drivers.libvirt_bed import qemu_img
 from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
+from tests.support.machine import missing
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.libvirt.storage.home import Home
 from wharfinger.drivers.libvirt.storage.layout import Role
 from wharfinger.drivers.storage import storage_id
+
+QEMU_USER = 64055
 
 
 @pytest.fixture
@@ -198,3 +205,43 @@ def test_an_unused_image_stays_as_long_as_the_operator_says(host, seconds):
     host.restart(remove_unused_images_after=seconds)
     host.disks.tend()
     assert len(host.cached()) == 1
+
+
+def test_the_daemon_can_open_a_guests_files_after_libvirtd_has_given_them_to_qemus_user(host, other):
+    if os.geteuid() or not shutil.which("setpriv"):
+        missing("This needs root and setpriv, to change files' owners and then to do without privilege.")
+    made = host.make()
+    host.disks.make_rescue(made, host.image, host.spec())
+    # Its base travels too.
+    host.images.data.clear()
+    receive(host, other, made)
+    awaited = successor(made, shared=False)
+    host.disks.furnish(made, other.disks.expect(awaited, host.spec(), copy_disks=True))
+
+    everything = (path for store in (host, other) for path in store.instances.glob(f"{made.server_id}*/*"))
+    files = [path for path in everything if not path.is_symlink() and path.suffix != ".mark"]
+    assert {path.suffix for path in files} == {".qcow2", ".base", ".iso", ".log"}
+    for path in files:
+        os.chown(path, QEMU_USER, QEMU_USER)
+        assert not path.stat().st_mode & stat.S_IRWXO
+    subprocess.run(["setpriv", "--bounding-set=-all", "--inh-caps=-all", "head", "-qc0", *files], check=True)
+
+
+def test_qemus_user_can_reach_the_file_into_which_it_copies_a_running_guests_disk(host):
+    with Home(host.instances, host.make()).scratch() as scratch:
+        assert all(folder.stat().st_mode & stat.S_IXOTH for folder in (scratch, scratch.parent, host.instances))
+
+
+def test_folders_inherit_their_group_without_the_chmod_that_the_systemd_unit_forbids(host, monkeypatch):
+    def restricted(path, mode, *, chmod=os.chmod, **options):
+        assert not mode & stat.S_ISGID
+        chmod(path, mode, **options)
+
+    host.instances.chmod(0o2751)
+    monkeypatch.setattr(os, "chmod", restricted)
+    umask = os.umask(0o022)
+    try:
+        root = host.disk(host.make()).source
+    finally:
+        os.umask(umask)
+    assert root.parent.stat().st_mode & stat.S_ISGID

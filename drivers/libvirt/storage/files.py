@@ -12,7 +12,7 @@ from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.libvirt.storage import local
 from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume
 from wharfinger.drivers.libvirt.storage.layout import Disk
-from wharfinger.drivers.libvirt.storage.local import make_file, make_folder, qemu_img
+from wharfinger.drivers.libvirt.storage.local import make_file, qemu_img
 from wharfinger.drivers.storage import storage_id, sync
 
 # Fields of a qcow2 header.
@@ -38,7 +38,7 @@ class Files(Backend):
             return set()
 
     def mark(self, group: str, word: str) -> None:
-        folder = make_folder(self._folder(group))
+        folder = local.make_guests_folder(self._folder(group))
         (folder / f"{word}.mark").touch()
         sync(folder)
 

@@ -25,7 +25,7 @@ class Home:
         self.rescue_config_drive = self.folder / "rescue.iso"
 
     def make(self) -> None:
-        local.make_folder(self.folder)
+        local.make_guests_folder(self.folder)
         local.make_file(self.console)
 
     @contextlib.contextmanager
@@ -34,7 +34,7 @@ class Home:
         folder = self.folder / "scratch"
         local.remove_folder(folder)
         try:
-            yield local.make_folder(folder, 0o750)
+            yield local.make_folder(folder)
         finally:
             local.remove_folder(folder)
 

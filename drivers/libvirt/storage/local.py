@@ -1,31 +1,72 @@
 """Files under `instances_path`.
 
-QEMU runs as another user. A system libvirtd hands it the files; a private one cannot, so there the files are shared
-through the group that they inherit from `instances_path`.
+QEMU runs as another user. A system libvirtd makes that user the files' owner, and never gives back those that are only
+read, so the daemon keeps its access through an ACL. A private libvirtd cannot, so there the files are shared through the
+group that they inherit from `instances_path`.
 """
 
 import contextlib
+import errno
+import functools
+import logging
 import os
 import shutil
 import stat
+import struct
 from pathlib import Path
 
 from wharfinger.drivers import programs
 from wharfinger.drivers.images import BaseImage
 from wharfinger.drivers.storage import sync
 
+LOG = logging.getLogger(__name__)
+
 FOR_QEMU = 0o660
+# QEMU's user must be able to pass through.
+FOLDER = 0o751
+DEFAULT_ACL = "system.posix_acl_default"
+# From Linux's posix_acl.h and posix_acl_xattr.h.
+ACL_VERSION, ACL_NO_ID = 2, 2**32 - 1
+ACL_OWNER, ACL_USER, ACL_GROUP, ACL_MASK, ACL_OTHER = 0x01, 0x02, 0x04, 0x10, 0x20
 # Beside a disk that rests on something: a link to a cached image, or the base itself if it came from another host.
 BASE_SUFFIX = ".base"
 
 
-def make_folder(path: Path, mode: int = 0o751) -> Path:
-    """By default anyone may pass through it, whatever the umask."""
+def make_folder(path: Path) -> Path:
     if not path.is_dir():
-        path.mkdir(parents=True, exist_ok=True)
-        path.chmod(path.stat().st_mode & stat.S_ISGID | mode)
+        path.mkdir(FOLDER, parents=True, exist_ok=True)
+        # Only if the umask took something away: the systemd unit forbids a chmod that keeps the set-group-ID bit.
+        if (mode := path.stat().st_mode) & FOLDER != FOLDER:
+            path.chmod(mode & stat.S_ISGID | FOLDER)
         sync(path.parent)
     return path
+
+
+def make_guests_folder(path: Path) -> Path:
+    """One in which this user can open whatever is made, whoever comes to own it."""
+    entries = [
+        (ACL_OWNER, 0o7, ACL_NO_ID),
+        (ACL_USER, 0o7, os.geteuid()),
+        (ACL_GROUP, 0o7, ACL_NO_ID),
+        (ACL_MASK, 0o7, ACL_NO_ID),
+        (ACL_OTHER, 0o1, ACL_NO_ID),
+    ]
+    acl = struct.pack("<I", ACL_VERSION) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    make_folder(path)
+    try:
+        # One that it has inherited is the operator's.
+        if DEFAULT_ACL not in os.listxattr(path):
+            os.setxattr(path, DEFAULT_ACL, acl)
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        _warn_of_no_acls(path.parent)
+    return path
+
+
+@functools.cache
+def _warn_of_no_acls(instances: Path) -> None:
+    LOG.warning("%s has no POSIX ACLs. Moves and snapshots fail if libvirtd changes the owners of files.", instances)
 
 
 def make_file(path: Path) -> Path:

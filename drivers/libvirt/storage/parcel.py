@@ -13,6 +13,7 @@ from wharfinger.drivers import images
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel.client import Peer
 from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend, Loose, Volume
+from wharfinger.drivers.libvirt.storage.local import make_file
 
 # Of a config drive, or of UEFI variables.
 SMALL_PART_BYTES = 64 * MIB
@@ -69,7 +70,7 @@ class Parcel:
     def _fetch(self, name: str, size: int) -> Loose:
         if name not in self.manifest.parts:
             raise DriverError(f"The other host does not offer the guest's {name} disk.")
-        loose = Loose(self.scratch / name, self.manifest.parts[name].format)
+        loose = Loose(make_file(self.scratch / name), self.manifest.parts[name].format)
         if loose.format == "raw":
             # A guest may have written anything to it, and nothing ever guesses its format.
             self.peer.get(name, loose.path, size)

@@ -11,7 +11,9 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.apidb.devices import Devices, NoSuchDevice, is_being_freed
 from wharfinger.apidb.kinds import Kind
+from wharfinger.apidb.records import Server
 from wharfinger.apidb.requests import Desk, NoSuchServer, Options, Unsupported, WrongState
+from wharfinger.apidb.servers import edit_server
 from wharfinger.common import bus
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.messages import Wake
@@ -48,6 +50,22 @@ def at_desk(call: Call, work: Callable[[Desk, sa.Connection], T], verb: str | No
         raise HttpError(409, f"Cannot '{verb}' instance {server_id} while it is in {wrong}") from None
     call.backend.bus.cast(bus.CONDUCTOR, [Wake(server_id)])
     return result
+
+
+def edit(call: Call, work: Callable[[Server, sa.Connection], None]) -> Server:
+    """Change what describes the server, which no conductor need hear of."""
+
+    def transaction(connection: sa.Connection) -> Server:
+        def change(server: Server) -> None:
+            call.heed_lock(server)
+            work(server, connection)
+
+        return edit_server(connection, call.server.id, call.now, change)
+
+    try:
+        return call.write(transaction)
+    except NoSuchServer:
+        raise not_found("Instance", call.server.id) from None
 
 
 def at_devices(call: Call, work: Callable[[Devices], T], verb: str) -> T:

@@ -5,7 +5,7 @@ import datetime
 import ipaddress
 import uuid
 
-from wharfinger.api.validation import Choice, MapOf, Nullable, Parsed, Text
+from wharfinger.api.validation import Choice, ListOf, MapOf, Nullable, Parsed, Text
 
 
 def _address(text: str) -> str:
@@ -39,6 +39,7 @@ DESCRIPTION = Nullable(TEXT)
 KEY = Text(1, 255, r"[A-Za-z0-9_:. -]+", must="have only letters, digits, spaces and _:.-")
 METADATA = MapOf(KEY, TEXT, most=1024)
 TAG = Text(1, 60, r"[^,/]*", must="have no comma or slash")
+TAGS = ListOf(TAG, 50)
 UUID = Parsed(TEXT, lambda text: str(uuid.UUID(text)), must="be a UUID")
 HOSTNAME = Text(1, 63, _LABEL, must=f"have {_LABEL_RULE}")
 FQDN = Text(1, 255, rf"{_LABEL}(?:\.{_LABEL})*", must=f"be parts of {_LABEL_RULE}, joined by dots")

@@ -17,7 +17,7 @@ from wharfinger.api.desk import wait_until_handed_back
 from wharfinger.api.routes import server_disks, server_networks, server_parts, server_placing
 from wharfinger.api.routes.servers import DESCRIPTIVE_FIELDS
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, Integer, ListOf, Object, Unsupported, boolean
+from wharfinger.api.validation import Field, Integer, Object, Unsupported, boolean
 from wharfinger.api.versions import since, until
 from wharfinger.apidb import requests
 from wharfinger.apidb.devices import shown_volume
@@ -28,7 +28,6 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.messages import Wake
 
 MOST_SERVERS = 1000
-MOST_TAGS = 50
 
 SERVER = Object(
     Field("name", kinds.NAME, required=True),
@@ -46,7 +45,7 @@ SERVER = Object(
     Field("return_reservation_id", boolean),
     Field("user_data", kinds.USER_DATA),
     Field("personality", Unsupported("file injection"), until("2.56")),
-    Field("tags", ListOf(kinds.TAG, MOST_TAGS), since("2.52")),
+    Field("tags", kinds.TAGS, since("2.52")),
     Field("trusted_image_certificates", Unsupported("trusted certificates"), since("2.63")),
     Field("host", kinds.NAME, since("2.74")),
     Field("hypervisor_hostname", kinds.NAME, since("2.74")),

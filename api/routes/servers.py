@@ -8,16 +8,14 @@ import sqlalchemy as sa
 
 from wharfinger.api import kinds, quotas
 from wharfinger.api.call import Call
-from wharfinger.api.desk import at_desk, begin, new_id
-from wharfinger.api.errors import not_found
+from wharfinger.api.desk import at_desk, begin, edit, new_id
 from wharfinger.api.routes import server_views
 from wharfinger.api.routing import Document, Route, server_action
 from wharfinger.api.validation import Field, Nullable, WordOr, wrapped
 from wharfinger.api.versions import between, since
 from wharfinger.apidb.kinds import DELETE, RESTORE
 from wharfinger.apidb.records import Server, VmState
-from wharfinger.apidb.requests import Desk, NoSuchServer
-from wharfinger.apidb.servers import edit_server
+from wharfinger.apidb.requests import Desk
 from wharfinger.common.http.errors import HttpError
 
 # What a new server, an update and a rebuild may say.
@@ -53,16 +51,11 @@ def show(call: Call) -> Document:
 def update(call: Call) -> Document:
     asked = call.body["server"]
 
-    def edit(server: Server) -> None:
-        call.heed_lock(server)
+    def work(server: Server, connection: sa.Connection) -> None:
         _check_pin(server, asked.get("pinned_availability_zone", server.pinned_zone))
         describe(server, asked)
 
-    try:
-        server = call.write(lambda connection: edit_server(connection, call.server.id, call.now, edit))
-    except NoSuchServer:
-        raise not_found("Instance", call.server.id) from None
-    return {"server": server_views.UPDATED.one(call, server)}
+    return {"server": server_views.UPDATED.one(call, edit(call, work))}
 
 
 def describe(server: Server, asked: Mapping[str, Any]) -> None:

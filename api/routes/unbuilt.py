@@ -12,13 +12,11 @@ from wharfinger.common.http.errors import HttpError
 # By the path's collection, at the top or under a server. These are looked at only if no route has the path.
 FEATURES = {
     "extensions": "listing extensions",
-    "metadata": "changing or reading metadata apart from its server",
     "os-assisted-volume-snapshots": "snapshots of volumes on file shares",
     "os-instance_usage_audit_log": "usage audit logs",
     "os-security-groups": "listing security groups through the Compute API",
     "os-server-password": "stored passwords",
     "shares": "shares",
-    "tags": "changing or reading tags apart from their server",
     "topology": "NUMA topologies",
 }
 _COLLECTION = re.compile(rf"{re.escape(ROOT)}(?:/[0-9a-f-]+)?(?:/servers/[^/]+)?/([^/]+)")

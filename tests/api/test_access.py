@@ -34,6 +34,10 @@ BODIES = {
     "addTenantAccess": {"tenant": "x"},
     "removeTenantAccess": {"tenant": "x"},
     "PUT /servers/{server_id}": {"server": {"name": "taken"}},
+    "POST /servers/{server_id}/metadata": {"metadata": {}},
+    "PUT /servers/{server_id}/metadata": {"metadata": {}},
+    "PUT /servers/{server_id}/metadata/{key}": {"meta": {"1": "x"}},
+    "PUT /servers/{server_id}/tags": {"tags": []},
     "POST /flavors": {"flavor": {"name": "mine", "vcpus": 1, "ram": 1, "disk": 1}},
     "PUT /flavors/{flavor_id}": {"flavor": {"description": "mine"}},
     "POST /flavors/{flavor_id}/os-extra_specs": {"extra_specs": {"1": "x"}},
@@ -128,13 +132,13 @@ def test_a_member_chooses_an_address_only_on_the_projects_own_network(user):
 
 
 def test_a_reader_only_reads(cloud, user):
-    server_id, reader = user.boot()["id"], cloud.new_user("reader", project_of=user)
+    server_id, reader = user.boot(metadata={"1": ""}, tags=["1"])["id"], cloud.new_user("reader", project_of=user)
     request_id = history(user, server_id)[0]["request_id"]
     (port,) = user.network.read(f"/v2.0/ports?device_id={server_id}")["ports"]
     named = {"server_id": server_id, "request_id": request_id, "port_id": port["id"], "network_label": "private"}
     for route in SERVER_ROUTES:
         readable = route.method == "GET" and RULES[route.rule] not in (ADMIN, MANAGER)
-        found = 404 if "{volume_id}" in route.path else 200
+        found = 404 if "{volume_id}" in route.path else route.status
         assert send(reader.compute, route, **named).status_code == (found if readable else 403), route
     refusal(reader.compute.post("/servers", user.server_body()), 403)
 
@@ -181,8 +185,8 @@ def test_a_lock_stops_every_route_that_would_change_the_server(cloud, user):
     before = user.server(server_id), history(user, server_id)
     harmless = ("lock", "unlock", "createImage", "os-getConsoleOutput", "addSecurityGroup", "removeSecurityGroup")
     for route in SERVER_ROUTES:
-        is_console = route.rule == "os_compute_api:os-remote-consoles"
-        if route.method != "GET" and route.action not in harmless and not is_console and RULES[route.rule] != ADMIN:
+        is_open = route.rule.startswith(("os_compute_api:os-remote-consoles", "os_compute_api:os-server-tags"))
+        if route.method != "GET" and route.action not in harmless and not is_open and RULES[route.rule] != ADMIN:
             assert refusal(send(manager.compute, route, server_id=server_id), 409) == f"Instance {server_id} is locked"
     assert (user.server(server_id), history(user, server_id)) == before
     user.act(server_id, "os-getConsoleOutput", {}, expect=200)

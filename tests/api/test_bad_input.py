@@ -89,7 +89,7 @@ def test_a_server_that_asks_for_what_is_not_built(cloud, user, refused, new_flav
 def test_a_route_or_action_that_is_not_built(cloud):
     admin = cloud.admin
     path = f"/servers/{admin.create()}"
-    assert "does not support volumes" in refusal(admin.compute.delete(f"{path}/os-volume_attachments/1"), 501)
+    assert "does not support shares" in refusal(admin.compute.delete(f"{path}/shares/1"), 501)
     assert "audit logs" in refusal(admin.compute.get(f"/{admin.project_id}/os-instance_usage_audit_log"), 501)
     assert "no route /v2.1/nonsense" in refusal(admin.compute.get("/nonsense"), 404)
     assert "This cloud supports" in refusal(admin.compute.post(f"{path}/action", {"trigger_crash_dump": None}), 400)

@@ -203,6 +203,19 @@ def interfaces(ask, cloud, server_id):
     ask(demo, "DELETE", one, server_id, port_id)
 
 
+def labels(ask, user, server_id):
+    for method, tail, body in [
+        ("PUT", "/metadata", {"metadata": {"a": "b"}}),
+        ("POST", "/metadata", {"metadata": {"c": "d"}}),
+        ("PUT", "/metadata/{}", {"meta": {"a": "e"}}),
+        ("PUT", "/tags", {"tags": ["b"]}),
+        ("PUT", "/tags/{}", None),
+        *(("GET", tail, None) for tail in ("/metadata", "/metadata/{}", "/tags", "/tags/{}")),
+        *(("DELETE", tail, None) for tail in ("/metadata/{}", "/tags/{}", "/tags")),
+    ]:
+        ask(user, method, "/servers/{}" + tail, server_id, "a", body=body)
+
+
 def test_replies_fit_novas_schemas(schemas, start_cloud):
     cloud = start_cloud("--hosts", 1)
     demo, host = cloud.demo, cloud.hosts["host1"]
@@ -224,6 +237,7 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
         hosts(ask, cloud.admin)
         usage(ask, cloud.admin, demo.project_id)
         interfaces(ask, cloud, wired)
+        labels(ask, demo, wired)
         elsewhere = [*ask.matching(COSTLY), *ask.matching(VOLUMES)]
         assert [route for route in ask.unseen if not (isinstance(route.handler, Refusal) or route in elsewhere)] == []
     assert_none(problems)

@@ -6,13 +6,18 @@ Each rule judges all hosts at once.
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+import os_traits
+
 from wharfinger.common import abilities, hardware
 from wharfinger.common.messages import HostRequest, Purpose
-from wharfinger.common.model import LARGEST_AMOUNT
+from wharfinger.common.model import LARGEST_AMOUNT, Image
 from wharfinger.placement.index import Mask
 from wharfinger.placement.model import in_units
 from wharfinger.scheduler.fleet import Fleet
 from wharfinger.scheduler.plugins import Host
+
+IMAGE_TYPE = "COMPUTE_IMAGE_TYPE_"
+IMAGE_TYPES = list(os_traits.get_traits(IMAGE_TYPE))
 
 
 class Rule(NamedTuple):
@@ -32,6 +37,7 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         yield Rule("not the server's host", fleet.among([request.source_node_id or ""]))
         yield from _traits(fleet, request.image.properties)
         yield from _hardware(fleet, request.image.properties)
+        yield from _format(fleet, request.image)
         return
     yield from _whereabouts(fleet, request)
     if ability := abilities.NEEDED_FOR.get(request.purpose):
@@ -53,6 +59,7 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
     yield from _traits(fleet, request.flavor.extra_specs)
     yield from _traits(fleet, request.image.properties)
     yield from _hardware(fleet, request.image.properties)
+    yield from _format(fleet, request.image)
     yield from _room(fleet, request)
 
 
@@ -103,6 +110,15 @@ def _hardware(fleet: Fleet, properties: Mapping[str, str]) -> Iterator[Rule]:
             building = traits.any_of([hardware.trait_for(key, value)], size)
             choosy = traits.any_of(hardware.trait_family(key), size)
             yield Rule(f"unable to build the image's {key}={value[:64]}", building | ~choosy)
+
+
+def _format(fleet: Fleet, image: Image) -> Iterator[Rule]:
+    """Nor is a host that names no format judged by the image's."""
+    if not image.on_volume:
+        traits, size = fleet.index.traits, fleet.index.size
+        booting = traits.any_of([IMAGE_TYPE + image.disk_format.upper()], size)
+        choosy = traits.any_of(IMAGE_TYPES, size)
+        yield Rule(f"unable to boot an image in {image.disk_format[:64]} format", booting | ~choosy)
 
 
 def _room(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:

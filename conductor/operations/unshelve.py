@@ -1,5 +1,7 @@
 """Unshelve: a build from the shelved image, in any cell. After a failure it is shelved still, with its image."""
 
+from msgspec.structs import replace
+
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import VmState
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
@@ -37,7 +39,11 @@ def stay_shelved(job: Job[Unshelve]) -> Then:
 
 @UNSHELVE.step
 def find_host(job: Job[Unshelve]) -> Then:
-    return job.place(job.state.wish(Purpose.UNSHELVE, job.state.zone), then=bind_ports, otherwise=give_up)
+    image = job.server.image
+    if not image.on_volume and (shelved := shelf(job.account.attachments).image):
+        # The last host's driver chose the format.
+        image = replace(image, disk_format=shelved.disk_format)
+    return job.place(job.state.wish(Purpose.UNSHELVE, job.state.zone, image=image), then=bind_ports, otherwise=give_up)
 
 
 @UNSHELVE.step

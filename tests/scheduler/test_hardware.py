@@ -1,9 +1,11 @@
 """An image's choice of hardware against the traits of hosts."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.scheduler.world import World, request
 from wharfinger.common.messages import Purpose
+from wharfinger.common.model import Image
 
 PLAIN = (
     "CUSTOM_MACHINE_PC",
@@ -59,3 +61,21 @@ def test_it_holds_for_moves_forced_hosts_and_rebuilds(world):
     assert world.passing(request(host="plain", forced=True, **uefi)) == set()
     assert world.passing(world.move("plain", purpose=Purpose.REBUILD, **uefi)) == set()
     assert world.passing(world.move("rich", purpose=Purpose.REBUILD, **uefi)) == {"rich"}
+
+
+def test_an_image_goes_only_to_hosts_that_boot_its_format_or_name_none(tmp_path):
+    world = World(tmp_path)
+    world.add("qemu", traits=("COMPUTE_IMAGE_TYPE_QCOW2",))
+    world.add("windows", traits=("COMPUTE_IMAGE_TYPE_QCOW2", "COMPUTE_IMAGE_TYPE_VHDX"))
+
+    def of(disk_format, asked=None, image_id="i"):
+        return replace(asked or request(), image=Image(id=image_id, disk_format=disk_format))
+
+    assert world.passing(of("qcow2")) == {"qemu", "windows"}
+    assert world.passing(of("vhdx")) == {"windows"}
+    assert world.passing(of("vhdx", world.move("qemu", purpose=Purpose.REBUILD))) == set()
+    assert world.refusal(of("iso")).reason.endswith("2 unable to boot an image in iso format.")
+    # A server that boots from a volume.
+    assert world.passing(of("iso", image_id="")) == {"qemu", "windows"}
+    world.add("metal")
+    assert world.passing(of("iso")) == {"metal"}

@@ -71,6 +71,9 @@ def _attempt(
     except DriverError as error:
         return Outcome.FAILED, str(error), None
     except Exception as error:
+        if isinstance(action, actions.SendLive):
+            # The copy may be going on, and a failure would be taken as proof that the guest stays.
+            raise
         LOG.exception("%s met an unexpected error.", subject)
         return Outcome.FAILED, f"The driver met an unexpected {type(error).__name__}, which is in the host's log.", None
     return Outcome.GONE if isinstance(action, actions.Destroy) else Outcome.DONE, "", offer

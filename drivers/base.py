@@ -211,7 +211,10 @@ class Driver(abc.ABC):
         raise _cannot("migrate a guest live")
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
-        """Return once the guest has switched, now or in an earlier call. Ask `urge` now and then during the copy."""
+        """Return once the guest has switched, now or in an earlier call. Ask `urge` now and then during the copy.
+
+        Raise DriverError only once no copy is under way: it is taken as proof that the guest stays.
+        """
         raise _cannot("migrate a guest live")
 
     def stop_listening(self, guest: GuestRef) -> None:

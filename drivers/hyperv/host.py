@@ -30,6 +30,10 @@ SESSIONS = 16
 IDLE_SESSIONS = 3
 
 
+class ScriptFailed(DriverError):
+    """It ended in an error, and not in a refusal of its own. That proves nothing about the guest."""
+
+
 class _Answer(msgspec.Struct):
     result: Any = None
     refused: str | None = None
@@ -64,7 +68,7 @@ class Host:
             raise HypervisorUnavailable(f"{self.address} cannot {purpose} now: {answer.away}")
         if answer.failed is not None:
             LOG.error("%s could not %s: %s", self.address, purpose, answer.failed)
-            raise DriverError(f"The host could not {purpose}.")
+            raise ScriptFailed(f"The host could not {purpose}.")
         if answer.refused is not None:
             raise DriverError(answer.refused)
         return answer.result

@@ -19,7 +19,7 @@ from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.hyperv import files
-from wharfinger.drivers.hyperv.host import ADDRESS, FOLDER, LONG_SECONDS, Host
+from wharfinger.drivers.hyperv.host import ADDRESS, FOLDER, LONG_SECONDS, Host, ScriptFailed
 from wharfinger.drivers.hyperv.machine import Disk
 from wharfinger.drivers.hyperv.transport import Transport
 
@@ -81,7 +81,11 @@ class Moves:
         move: Future[None] | None = None
         while True:
             ended, abort = move is None or move.done(), urge() is Urge.ABORT
-            place = self._host.run("watch-move", "watch the live migration", guest=guest, to=to, abort=abort)
+            try:
+                place = self._host.run("watch-move", "watch the live migration", guest=guest, to=to, abort=abort)
+            except ScriptFailed as error:
+                # A failure is taken as proof that the guest stays, and its destination is then destroyed.
+                raise HypervisorUnavailable(str(error)) from error
             if place == "gone":
                 return
             if place == "moving" or not ended:

@@ -120,6 +120,17 @@ def test_a_new_daemon_sees_a_live_migration_to_its_end(bed, other):
     migration.assert_arrived()
 
 
+def test_a_failure_to_watch_a_live_migration_is_not_taken_for_its_end(bed, other):
+    migration = Migration(bed, other)
+    with ThreadPoolExecutor(1) as pool, bed.machine.switched("hold/Move-VM"):
+        sent = pool.submit(migration.send)
+        until(other.machine.is_migrating)
+        with bed.machine.switched("fail/Get-VM"), pytest.raises(HypervisorUnavailable):
+            sent.result(120)
+    migration.send()
+    migration.assert_arrived()
+
+
 def test_a_failure_before_the_switch_leaves_the_guest_and_one_after_it_is_a_success(bed, other):
     migration = Migration(bed, other)
     with bed.machine.switched("fail/Move-VM"), pytest.raises(DriverError, match="could not migrate"):

@@ -16,7 +16,7 @@ from wharfinger.compute.agent import Agent
 from wharfinger.compute.backchannel import Backchannel
 from wharfinger.compute.console_gate import ConsoleGate, has_consoles
 from wharfinger.compute.identity import JOURNAL_FILE, assume_identity
-from wharfinger.compute.journal import Journal
+from wharfinger.compute.journal import Journal, Reserve
 from wharfinger.drivers.base import Driver, DriverContext
 
 
@@ -36,7 +36,8 @@ def start(process: Process) -> None:
     conf, stack = process.conf, process.stack
     state_path = Path(conf.state_path)
     identity = stack.enter_context(assume_identity(state_path, conf.host))
-    journal = stack.enter_context(contextlib.closing(Journal(state_path / JOURNAL_FILE)))
+    journal = Journal(state_path / JOURNAL_FILE, Reserve(state_path / "reserve"))
+    stack.callback(journal.close)
     back = Backchannel()
     context = DriverContext(
         conf=conf, host_id=identity.id, images=ImageClient(conf), changed=back.changed, superseded=back.superseded

@@ -4,6 +4,8 @@ An entry is on disk before the host acts on it or speaks of it. Entries of guest
 an order delayed by any length of time cannot bring one back.
 """
 
+import contextlib
+import os
 import sqlite3
 from collections.abc import Collection
 from pathlib import Path
@@ -21,6 +23,33 @@ SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (claim_id TEXT PRIMARY KEY, gone INTEGER NOT NULL, entry BLOB NOT NULL);
     CREATE INDEX IF NOT EXISTS live_entries ON entries (gone) WHERE gone = 0;
 """
+RESERVE_BYTES = 4 * 2**20
+SLICE_BYTES = 64 * 2**10
+NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+class Reserve:
+    """Room that is kept for the journal. Without it a host with a full disk could take no order to remove a guest."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._whole = False
+        self.refill()
+
+    def refill(self) -> None:
+        if not self._whole:
+            with contextlib.suppress(OSError), self._path.open("ab") as file:
+                os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+                self._whole = True
+
+    def spend(self) -> bool:
+        """A slice at a time, since guests take whatever is free. False if nothing is left."""
+        self._whole = False
+        with contextlib.suppress(OSError):
+            if size := self._path.stat().st_size:
+                os.truncate(self._path, max(0, size - SLICE_BYTES))
+                return True
+        return False
 
 
 class Entry(Value, frozen=True, kw_only=True):
@@ -41,13 +70,16 @@ _decode = msgspec.json.Decoder(Entry).decode
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reserve: Reserve | None = None) -> None:
+        self._reserve = reserve
         try:
+            # A move's report holds the ticket to a guest's disks. SQLite gives its other files this one's mode.
+            path.touch(0o600)
             self._connection = sqlite3.connect(path, check_same_thread=False)
             self._connection.executescript(SCHEMA)
             rows = self._connection.execute("SELECT claim_id, entry FROM entries WHERE gone = 0")
             self.live: dict[str, Entry] = {claim_id: _decode(entry) for claim_id, entry in rows}
-        except (sqlite3.Error, msgspec.DecodeError) as error:
+        except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
             raise SetupError(f"The journal {path} cannot be read: {error}.") from error
 
     def get(self, claim_id: str) -> Entry | None:
@@ -64,16 +96,24 @@ class Journal:
             return
         entries = [self._with_origin(entry) for entry in entries]
         rows = [(entry.claim_id, entry.gone or entry.disowned, msgspec.json.encode(entry)) for entry in entries]
-        try:
-            with self._connection:
-                self._connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
-        except sqlite3.OperationalError as error:
-            raise Unreachable(f"The journal cannot be written: {error}") from error
+        self._write(rows)
         for entry in entries:
             if entry.gone or entry.disowned:
                 self.live.pop(entry.claim_id, None)
             else:
                 self.live[entry.claim_id] = entry
+
+    def _write(self, rows: list[tuple[str, bool, bytes]]) -> None:
+        while True:
+            try:
+                with self._connection:
+                    self._connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+                break
+            except sqlite3.OperationalError as error:
+                if not (error.sqlite_errorcode in NO_ROOM and self._reserve and self._reserve.spend()):
+                    raise Unreachable(f"The journal cannot be written: {error}") from error
+        if self._reserve:
+            self._reserve.refill()
 
     def _with_origin(self, entry: Entry) -> Entry:
         last = self.live.get(entry.claim_id)

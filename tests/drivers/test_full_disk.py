@@ -13,7 +13,9 @@ from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.rooms import Room
 from tests.drivers.stores import MIB, Site
 from tests.support.machine import missing
+from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
+from wharfinger.compute.journal import Entry, Journal, Reserve
 from wharfinger.drivers.base import DriverError
 
 STEP = 192 * 1024
@@ -129,6 +131,26 @@ def test_disks_can_be_removed_with_no_room_at_all(on_small_disk):
             with leaving(host.folder, 0):
                 host.disks.remove(guest, shared_disks=last)
         assert host.holdings(old) == set()
+
+    on_small_disk(test)
+
+
+def test_the_journal_takes_orders_with_no_room_at_all_and_its_reserve_comes_back(on_small_disk):
+    def test(host, _):
+        entries, reserve = [Entry(claim_id=new_id(), epoch=1) for _ in range(50)], host.folder / "reserve"
+        with (
+            contextlib.closing(Journal(host.folder / "without")) as without,
+            contextlib.closing(Journal(host.folder / "with", Reserve(reserve))) as journal,
+        ):
+            whole = reserve.stat().st_size
+            with leaving(host.folder, 0):
+                with pytest.raises(Unreachable, match="full"):
+                    without.record(entries)
+                for entry in entries:
+                    journal.record([entry])
+                assert (len(journal.live), reserve.stat().st_size < whole) == (len(entries), True)
+            journal.record(entries)
+            assert reserve.stat().st_size == whole
 
     on_small_disk(test)
 

@@ -1,8 +1,8 @@
 """Files under `instances_path`.
 
 QEMU runs as another user. A system libvirtd makes that user the files' owner, and never gives back those that are only
-read, so the daemon keeps its access through an ACL. A private libvirtd cannot, so there the files are shared through the
-group that they inherit from `instances_path`.
+read, so the daemon keeps its access through an ACL. A private libvirtd cannot, so there the files are shared through
+the group that they inherit from `instances_path`.
 """
 
 import contextlib

@@ -128,6 +128,16 @@ def test_hosts_that_want_an_image_at_once_share_one_copy_which_goes_with_its_las
 
 
 @slow
+def test_an_image_that_is_too_large_for_the_flavor_never_enters_the_pool(new_host, ceph, tmp_path):
+    host = new_host()
+    qemu_img("create", "-f", "qcow2", tmp_path / "big", "3G")
+    before = set(ceph.images(POOL))
+    with pytest.raises(DriverError, match="needs a disk of 3 GB"):
+        host.make(image=host.images.add((tmp_path / "big").read_bytes(), "qcow2"))
+    assert set(ceph.images(POOL)) == before
+
+
+@slow
 def test_a_raw_image_in_glances_pool_is_cloned_without_a_download_unless_it_lies(new_host, tmp_path):
     host = new_host(images_rbd_glance_pool=GLANCE_POOL)
     image = put_in_glance(host, IMAGE_DATA, tmp_path)

@@ -1,11 +1,13 @@
 """What a kind of storage must do. It keeps volumes and marks; what they mean is the same for every kind (sets.py)."""
 
 import abc
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from wharfinger.common.model import Image
+from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.storage.layout import Disk, Role
 
 MIB, GIB = 2**20, 2**30
@@ -36,6 +38,13 @@ class Piece:
     locator: str
     # If it is a cached image, which the other host may have too.
     image_key: str | None = None
+
+
+def require_fit(origin: str, needed: int, size: int) -> None:
+    """A disk of size 0 is as large as it needs to be."""
+    if 0 < size < needed:
+        gb = math.ceil(needed / GIB)
+        raise DriverError(f"The {origin} needs a disk of {gb} GB, and the flavor has {size // GIB} GB.")
 
 
 class Backend(abc.ABC):

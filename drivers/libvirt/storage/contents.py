@@ -1,6 +1,5 @@
 """What a new set's volumes start with."""
 
-import math
 import os
 import shutil
 from collections.abc import Callable, Collection
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from wharfinger.drivers import programs
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Volume
+from wharfinger.drivers.libvirt.storage.backend import Backend, Loose, Volume, require_fit
 from wharfinger.drivers.libvirt.storage.layout import Role
 from wharfinger.drivers.libvirt.storage.sets import DiskSet, Sets, Shape
 
@@ -48,11 +47,9 @@ def fill(
             continue
         make(volume)
         found = backend.size(volume)
+        require_fit(origin, found, size)
         if found < size:
             backend.grow(volume, size)
-        elif 0 < size < found:
-            needed = math.ceil(found / GIB)
-            raise DriverError(f"The {origin} needs a disk of {needed} GB, and the flavor has {size // GIB} GB.")
 
 
 def _formatted(path: Path, role: Role, size: int) -> Loose:

@@ -17,6 +17,7 @@ from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piec
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
 from wharfinger.drivers.libvirt.storage.layout import Disk, RbdImage
 from wharfinger.drivers.libvirt.storage.rbd_bases import CLONE_FORMAT, Bases
+from wharfinger.drivers.libvirt.storage.sets import DiskSet
 
 # The snapshot from which a disk is exported.
 EXPORTED = "wharfinger-export"
@@ -77,7 +78,7 @@ class Rbd(Backend):
         self._ceph.run("rbd", "create", f"--size={size}B", self._name(volume), purpose="make a disk")
 
     def clone(self, volume: Volume, image: Image) -> None:
-        self._bases.clone(image, self._name(volume))
+        self._bases.clone(image, self._name(volume), DiskSet.named(volume.set_name).shape.sizes[volume.role])
 
     def copy(self, volume: Volume, original: Volume) -> None:
         # The copy rests on the same image, so only what the guest has written is copied.

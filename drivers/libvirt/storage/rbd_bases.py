@@ -13,6 +13,7 @@ from pathlib import Path
 
 from wharfinger.common.model import Image
 from wharfinger.drivers import images
+from wharfinger.drivers.libvirt.storage.backend import require_fit
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
 
 LOG = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Bases:
         self._ceph, self._cache, self._glance_pool = ceph, cache, glance_pool
         self._draft_suffix = f".{host_id}"
 
-    def clone(self, image: Image, name: str) -> None:
+    def clone(self, image: Image, name: str, size: int) -> None:
         base = self._in_glance(image)
         if base:
             self._clone(base, name)
@@ -41,7 +42,7 @@ class Bases:
         # Another host may be importing or pruning it.
         for attempts_left in reversed(range(ATTEMPTS)):
             try:
-                self._provide(image, base)
+                self._provide(image, base, size)
                 self._note_use(base)
                 self._clone(base, name)
                 return
@@ -78,13 +79,15 @@ class Bases:
             images.inspect(Path(start.name), "raw")
         return base
 
-    def _provide(self, image: Image, base: str) -> None:
+    def _provide(self, image: Image, base: str, size: int) -> None:
         if self._is_ready(base):
             return
         # Holding the image keeps this host's other spawns out.
         with self._cache.holding(image) as cached:
             if self._is_ready(base):
                 return
+            # A small compressed image could fill the pool.
+            require_fit("image", cached.virtual_size, size)
             draft = base + self._draft_suffix
             self._remove(draft)
             try:

@@ -25,10 +25,10 @@ PATIENCE_SECONDS = 10
 
 
 def listen(call: Call, spec: GuestSpec, *, copy_disks: bool) -> Offer:
-    machine = call.hardware.plan(call.hypervisor, spec)
-    call.admit(stage=Stage.AWAITED, machine=machine)
+    machine, devices = call.plan(spec)
+    found = call.admit(stage=Stage.AWAITED, machine=machine, devices=devices)
     terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks)
-    invitation = Invitation.issue(call.context.conf, call.hypervisor, power.describe(call, machine))
+    invitation = Invitation.issue(call.context.conf, call.hypervisor, power.describe(call, machine, found.devices))
     unbar(call)
     return Offer(terms | invitation.terms())
 

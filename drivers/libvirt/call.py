@@ -4,12 +4,17 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
+from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt import jobs
 from wharfinger.drivers.libvirt.census import SAVING, STARTING, Census, Found
 from wharfinger.drivers.libvirt.connection import Hypervisor
+from wharfinger.drivers.libvirt.devices import planning
+from wharfinger.drivers.libvirt.devices.model import Devices
+from wharfinger.drivers.libvirt.devices.plumbing import Plumbing
 from wharfinger.drivers.libvirt.forwarding import Forwards
 from wharfinger.drivers.libvirt.hardware import Hardware
+from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.records import Stage
 from wharfinger.drivers.libvirt.storage.disks import Disks
 
@@ -31,7 +36,15 @@ class Call:
     disks: Disks
     hardware: Hardware
     forwards: Forwards
+    plumbing: Plumbing
     closed: threading.Event
+
+    def plan(self, spec: GuestSpec, machine_type: str | None = None) -> tuple[Machine, Devices]:
+        """It makes nothing, and refuses what the host cannot build."""
+        machine = self.hardware.plan(self.hypervisor, spec, machine_type)
+        if spec.image.on_volume and not any(volume.boot_index == 0 for volume in spec.volumes):
+            raise DriverError("The guest has neither an image nor a volume to boot from.")
+        return machine, planning.plan(self.context.conf, machine, spec.vifs, spec.volumes)
 
     def find(self) -> Found | None:
         return self.census.look(self.hypervisor, self.guest.server_id, self.guest.claim_id)

@@ -15,6 +15,7 @@ from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, Guest, GuestRef
 from wharfinger.drivers.libvirt import domain_xml, jobs
 from wharfinger.drivers.libvirt.connection import Hypervisor, ignoring
+from wharfinger.drivers.libvirt.devices.model import Device, Devices
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.records import Record, Records, Stage
 
@@ -66,6 +67,18 @@ class Found:
             raise DriverError("The host has lost its record of the guest's hardware. Rebuild the server.")
         return self.record.machine
 
+    @property
+    def devices(self) -> Devices:
+        return self.record.devices if self.record else Devices()
+
+    @property
+    def leaving(self) -> Devices:
+        return self.record.leaving if self.record else Devices()
+
+    @property
+    def held(self) -> Devices:
+        return Devices.of(*self.devices.all, *self.leaving.all)
+
 
 class Census:
     def __init__(self, records: Records) -> None:
@@ -88,6 +101,12 @@ class Census:
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 claims.add(claim_of(domain))
         return [found for each in claims - {guest.claim_id} if (found := self.look(hypervisor, guest.server_id, each))]
+
+    def devices_of_others(self, guest: GuestRef) -> list[Device]:
+        """What the host holds for any other claim, of any server."""
+        with self._lock:
+            records = [self._records.get(*key) for key in self._records.keys() - {(guest.server_id, guest.claim_id)}]
+        return [device for record in records if record for device in (*record.devices.all, *record.leaving.all)]
 
     def look(self, hypervisor: Hypervisor, server_id: str, claim_id: str | None) -> Found | None:
         """It notes in the record what libvirt may forget."""
@@ -132,7 +151,12 @@ class Census:
             # A migration makes the domain persistent as its last step but one, and then lets it run.
             if state in (STARTING, IN_TRANSIT, FAILED_TO_START) or not domain.isPersistent():
                 return record
-            record = Record(stage=Stage.WHOLE, machine=domain_xml.as_arrived(record.machine, domain.XMLDesc()))
+            xml = domain.XMLDesc()
+            machine, devices = (
+                domain_xml.as_arrived(record.machine, xml),
+                domain_xml.devices_as_arrived(record.devices, xml),
+            )
+            record = replace(record, stage=Stage.WHOLE, machine=machine, devices=devices)
         if state == MIGRATED_AWAY and record.stage is Stage.WHOLE:
             record = replace(record, stage=Stage.LEFT)
         if state != STOPPED_UNSEEN or power is Power.SUSPENDED:

@@ -3,6 +3,7 @@
 from wharfinger.common.model import GuestSpec, Offer
 from wharfinger.drivers.libvirt import power
 from wharfinger.drivers.libvirt.call import Call
+from wharfinger.drivers.libvirt.devices import holding
 from wharfinger.drivers.libvirt.records import Stage
 
 
@@ -13,7 +14,8 @@ def send(call: Call, grace_seconds: int) -> Offer:
 
 
 def receive(call: Call, spec: GuestSpec, offer: Offer, *, copy_disks: bool) -> None:
-    machine = call.hardware.plan(call.hypervisor, spec, offer.terms.get("machine_type"))
+    machine, devices = call.plan(spec, offer.terms.get("machine_type"))
     if call.admit(beside_source=True).stage is Stage.PARTIAL:
         call.disks.receive(call.guest, spec, offer.terms, copy_disks=copy_disks)
-        call.note(stage=Stage.WHOLE, machine=machine)
+        call.note(stage=Stage.WHOLE, machine=machine, devices=devices)
+    holding.make_all_ready(call, call.require().devices)

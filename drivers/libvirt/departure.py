@@ -9,7 +9,6 @@ import logging
 import math
 import threading
 import time
-import xml.etree.ElementTree as ET
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,7 @@ import libvirt
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.libvirt import domain_xml, jobs
+from wharfinger.drivers.libvirt import disk_xml, domain_xml, jobs
 from wharfinger.drivers.libvirt.call import Call
 from wharfinger.drivers.libvirt.census import Found
 from wharfinger.drivers.libvirt.invitation import Invitation
@@ -81,14 +80,15 @@ class Departure:
         domain, invitation = found.domain, Invitation.read(self._offer)
         invitation.check(call.context.conf, call.hypervisor, domain.XMLDesc())
         call.disks.furnish(call.guest, self._offer.terms)
-        arguments = (domain, invitation.uri, self._parameters(domain, invitation), self._flags(invitation))
+        parameters = self._parameters(found, domain, invitation)
+        arguments = (domain, invitation.uri, parameters, self._flags(invitation, parameters))
         domain.migrateSetMaxDowntime(self._options.live_migration_downtime)
         self._sender = threading.Thread(target=self._send, args=arguments, name="migration", daemon=True)
         self._sender.start()
 
-    def _parameters(self, domain: libvirt.virDomain, invitation: Invitation) -> dict[str, Any]:
+    def _parameters(self, found: Found, domain: libvirt.virDomain, invitation: Invitation) -> dict[str, Any]:
         running = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE)
-        relocated = domain_xml.relocate(running, invitation.domain)
+        relocated = domain_xml.relocate(running, invitation.domain, found.machine, found.held.nics)
         parameters: dict[str, Any] = {
             libvirt.VIR_MIGRATE_PARAM_URI: invitation.qemu_uri,
             libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: invitation.address,
@@ -96,15 +96,17 @@ class Departure:
             libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: relocated,
             libvirt.VIR_MIGRATE_PARAM_BANDWIDTH: self._options.live_migration_bandwidth,
         }
-        if self._copy_disks:
-            targets = ET.fromstring(running).iterfind("devices/disk[@device='disk']/target")
-            parameters[libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS] = [target.attrib["dev"] for target in targets]
+        if self._copy_disks and (targets := disk_xml.own_targets(running)):
+            parameters[libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS] = targets
         return parameters
 
-    def _flags(self, invitation: Invitation) -> int:
+    def _flags(self, invitation: Invitation, parameters: dict[str, Any]) -> int:
         flags: int = libvirt.VIR_MIGRATE_LIVE | libvirt.VIR_MIGRATE_PEER2PEER | libvirt.VIR_MIGRATE_PERSIST_DEST
         # libvirt believes in shared storage only on file systems that it knows. The hosts have proved theirs.
-        flags |= libvirt.VIR_MIGRATE_NON_SHARED_DISK if self._copy_disks else libvirt.VIR_MIGRATE_UNSAFE
+        flags |= libvirt.VIR_MIGRATE_UNSAFE
+        # Told to copy and given no list, it would copy every volume onto itself.
+        if libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS in parameters:
+            flags |= libvirt.VIR_MIGRATE_NON_SHARED_DISK
         if invitation.tls or self._options.live_migration_with_native_tls:
             flags |= libvirt.VIR_MIGRATE_TLS
         if self._options.live_migration_permit_auto_converge:

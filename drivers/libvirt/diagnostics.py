@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,19 @@ import libvirt
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, NicReading, Progress
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt import domain_xml
+from wharfinger.drivers.libvirt.devices.model import Nic
 from wharfinger.drivers.libvirt.machine import Machine
 
-STATISTICS = libvirt.VIR_DOMAIN_STATS_BALLOON | libvirt.VIR_DOMAIN_STATS_VCPU | libvirt.VIR_DOMAIN_STATS_BLOCK
+STATISTICS = (
+    libvirt.VIR_DOMAIN_STATS_BALLOON
+    | libvirt.VIR_DOMAIN_STATS_VCPU
+    | libvirt.VIR_DOMAIN_STATS_BLOCK
+    | libvirt.VIR_DOMAIN_STATS_INTERFACE
+)
+COUNTERS = {"bytes": "bytes", "packets": "pkts", "errors": "errs", "drops": "drop"}
 
 
-def read(domain: libvirt.virDomain, machine: Machine) -> Diagnostics:
+def read(domain: libvirt.virDomain, machine: Machine, nics: Sequence[Nic]) -> Diagnostics:
     if not domain.isActive():
         raise DriverError("The guest is not running.")
     # While a migration or a snapshot holds the guest, it gives what it can at once.
@@ -42,8 +49,7 @@ def read(domain: libvirt.virDomain, machine: Machine) -> Diagnostics:
             )
             for number in range(stats.get("block.count", 0))
         ),
-        # QEMU counts nothing on a user network.
-        nics=tuple(NicReading(mac=nic.mac) for nic in machine.nics),
+        nics=tuple(_traffic(stats, nic) for nic in nics),
     )
 
 
@@ -56,6 +62,17 @@ def progress(domain: libvirt.virDomain) -> Progress | None:
     if job.get("operation") != libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT:
         return None
     return Progress(**{name: job.get(name) for name in Progress.__struct_fields__})
+
+
+def _traffic(stats: Mapping[str, Any], nic: Nic) -> NicReading:
+    """Only a tap has counters."""
+    prefix = next((key.removesuffix(".name") for key, value in stats.items() if value == nic.tap), "")
+    counts = {
+        f"{way}_{ours}": stats.get(f"{prefix}.{way}.{theirs}")
+        for way in ("rx", "tx")
+        for ours, theirs in COUNTERS.items()
+    }
+    return NicReading(mac=nic.mac, **counts)
 
 
 def _used_mb(stats: Mapping[str, Any], machine: Machine) -> int | None:

@@ -1,20 +1,23 @@
 """A guest's domain, built as a tree so that users' text stays text."""
 
 import xml.etree.ElementTree as ET
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from wharfinger.drivers.base import GuestRef
-from wharfinger.drivers.libvirt import device_xml, user_network
+from wharfinger.drivers.base import DriverError, GuestRef
+from wharfinger.drivers.libvirt import device_xml, disk_xml, interface_xml, user_network
 from wharfinger.drivers.libvirt.device_xml import add
+from wharfinger.drivers.libvirt.devices.model import Devices, Nic
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE, Machine
 from wharfinger.drivers.libvirt.storage.layout import Layout
 
 NAMESPACE = "urn:wharfinger:guest:1"
 QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
+COMMAND_LINE = f"{{{QEMU_NAMESPACE}}}commandline"
 
 
-def render(guest: GuestRef, machine: Machine, layout: Layout, virt_type: str) -> str:
+def render(guest: GuestRef, machine: Machine, layout: Layout, attached: Devices, virt_type: str) -> str:
     domain = ET.Element("domain", type=virt_type)
     add(domain, "name", f"wharfinger-{guest.server_id}")
     add(domain, "uuid", guest.server_id)
@@ -26,11 +29,12 @@ def render(guest: GuestRef, machine: Machine, layout: Layout, virt_type: str) ->
     _add_firmware(domain, machine, layout)
     _add_cpu(domain, machine)
     _add_features_and_clock(domain, machine, kvm=virt_type == "kvm")
-    device_xml.add_devices(add(domain, "devices"), machine, layout)
-    if machine.nics:
-        command_line = add(domain, f"{{{QEMU_NAMESPACE}}}commandline")
-        for argument in user_network.arguments(machine):
-            add(command_line, f"{{{QEMU_NAMESPACE}}}arg", value=argument)
+    devices = add(domain, "devices")
+    disk_xml.add_disks(devices, machine, layout, attached.drives)
+    for nic in attached.nics:
+        interface_xml.add_interface(devices, machine, nic)
+    device_xml.add_devices(devices, machine, layout)
+    _set_command_line(domain, machine, attached.nics)
     return ET.tostring(domain, encoding="unicode")
 
 
@@ -42,20 +46,28 @@ def virt_type_in(xml: str) -> str | None:
     return ET.fromstring(xml).get("type")
 
 
-def relocate(running_xml: str, destination_xml: str) -> str:
-    """The running guest's own hardware, with the claim and the storage that the destination has for it.
+def relocate(running_xml: str, destination_xml: str, machine: Machine, nics: Sequence[Nic]) -> str:
+    """A guest's own hardware, with the claim, storage and links that the host where it will go on has for it.
 
     Disks are paired by their serial numbers, since a destination with other defaults may have chosen other buses.
+    `machine` and `nics` are the guest's: libvirt has not heard of those on user networking that came or went.
     """
     domain, there = ET.fromstring(running_xml), ET.fromstring(destination_xml)
+    if machine.user_network != (there.find(COMMAND_LINE) is not None):
+        raise DriverError("Only one of the two hosts has user networking.")
     _graft(domain, there, "metadata")
     _graft(domain.findall("os")[0], there.findall("os")[0], "nvram")
-    theirs = {disk.findtext("serial"): disk for disk in there.iterfind("devices/disk")}
     for disk in domain.iterfind("devices/disk"):
-        _graft(disk, theirs[disk.findtext("serial")], "driver", "source", "auth", "backingStore")
+        _reconnect(
+            disk, there.find(f"devices/disk[serial='{disk.findtext('serial')}']"), "driver", "auth", "backingStore"
+        )
+    for interface in domain.iterfind("devices/interface"):
+        name = interface.findall("alias")[0].get("name")
+        _reconnect(interface, there.find(f"devices/interface/alias[@name='{name}']/.."), "target")
     # libvirt lists the serial port a second time, as the console.
     for port in (*domain.iterfind("devices/serial"), *domain.iterfind("devices/console")):
         _graft(port, there.findall("devices/serial")[0], "source", "log")
+    _set_command_line(domain, machine, nics)
     return ET.tostring(domain, encoding="unicode")
 
 
@@ -68,6 +80,25 @@ def as_arrived(machine: Machine, xml: str) -> Machine:
         pcie_ports=len(domain.findall("devices/controller[@model='pcie-root-port']")),
         cdrom_bus=domain.findall("devices/disk[@device='cdrom']/target")[0].attrib["bus"],
     )
+
+
+def devices_as_arrived(devices: Devices, xml: str) -> Devices:
+    return replace(devices, nics=tuple(replace(nic, slot=user_network.slot_in(xml, nic)) for nic in devices.nics))
+
+
+def _reconnect(device: ET.Element, theirs: ET.Element | None, *tags: str) -> None:
+    if theirs is None:
+        raise DriverError("The guest has a disk or a port that its destination lacks.")
+    device.set("type", theirs.attrib["type"])
+    _graft(device, theirs, "source", *tags)
+
+
+def _set_command_line(domain: ET.Element, machine: Machine, nics: Sequence[Nic]) -> None:
+    domain[:] = [child for child in domain if child.tag != COMMAND_LINE]
+    if machine.user_network:
+        command_line = add(domain, COMMAND_LINE)
+        for argument in user_network.arguments(machine, nics):
+            add(command_line, f"{{{QEMU_NAMESPACE}}}arg", value=argument)
 
 
 def _graft(element: ET.Element, donor: ET.Element, *tags: str) -> None:

@@ -12,7 +12,7 @@ from oslo_config import cfg
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
 from wharfinger.common.errors import SetupError
-from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
+from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt import (
@@ -29,6 +29,9 @@ from wharfinger.drivers.libvirt.call import Call
 from wharfinger.drivers.libvirt.census import Census
 from wharfinger.drivers.libvirt.connection import Connection, Hypervisor
 from wharfinger.drivers.libvirt.departure import Departure
+from wharfinger.drivers.libvirt.devices import changing
+from wharfinger.drivers.libvirt.devices import options as device_options
+from wharfinger.drivers.libvirt.devices.plumbing import Plumbing
 from wharfinger.drivers.libvirt.forwarding import Forwards
 from wharfinger.drivers.libvirt.hardware import Hardware
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
@@ -44,7 +47,8 @@ TRAITS = ("COMPUTE_IMAGE_TYPE_QCOW2", "COMPUTE_IMAGE_TYPE_RAW", "COMPUTE_NODE")
 class LibvirtDriver(Driver):
     @classmethod
     def register(cls, conf: cfg.ConfigOpts) -> None:
-        conf.register_opts([*options.OPTIONS, *hardware_options.OPTIONS, *storage_options.OPTIONS], options.SECTION)
+        for part in (options, hardware_options, storage_options, device_options):
+            conf.register_opts(part.OPTIONS, options.SECTION)
 
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
@@ -56,6 +60,7 @@ class LibvirtDriver(Driver):
         self._hardware = Hardware(conf)
         self.disks = Disks(context)
         self._forwards = Forwards()
+        self._plumbing = Plumbing(conf)
         self._connection = Connection(conf.libvirt.connection_uri, conf.libvirt.virt_type, context.changed)
         self._closed = threading.Event()
 
@@ -73,6 +78,7 @@ class LibvirtDriver(Driver):
                 inventory=self.context.inventory(vcpus=cpus, memory_mb=memory_mb, disk_gb=self.disks.total_gb()),
                 traits=(*TRAITS, *self._hardware.traits(hypervisor)),
                 storage_id=self.disks.storage_id(),
+                connector=self._plumbing.volumes.connector(),
             )
             return [node]
 
@@ -124,6 +130,10 @@ class LibvirtDriver(Driver):
         with self._call(guest, "take the snapshot") as call:
             self.disks.snapshot(guest, image_id, call.settle().active)
 
+    def set_devices(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
+        with self._call(guest, "change the guest's ports and volumes") as call:
+            changing.set_devices(call, vifs, volumes)
+
     def send(self, guest: GuestRef, grace_seconds: int) -> Offer:
         with self._call(guest, "offer the guest") as call:
             return cold_moves.send(call, grace_seconds)
@@ -159,7 +169,7 @@ class LibvirtDriver(Driver):
             found = call.require_whole()
             if not found.active:
                 raise DriverError("The guest is not running.")
-            return diagnostics.read(found.active, found.machine)
+            return diagnostics.read(found.active, found.machine, found.devices.nics)
 
     def migration_progress(self, guest: GuestRef) -> Progress | None:
         with self._call(guest, "measure the migration") as call:
@@ -174,7 +184,7 @@ class LibvirtDriver(Driver):
     @contextlib.contextmanager
     def _call(self, guest: GuestRef, purpose: str) -> Iterator[Call]:
         with _file_errors(purpose), self._connection.to(purpose) as hypervisor:
-            parts = (self._census, self.disks, self._hardware, self._forwards, self._closed)
+            parts = (self._census, self.disks, self._hardware, self._forwards, self._plumbing, self._closed)
             yield Call(guest, self.context, hypervisor, *parts)
 
     @contextlib.contextmanager

@@ -1,27 +1,23 @@
 """Deciding a guest's hardware from its flavor, its image and this host. What is not built is refused here."""
 
 import contextlib
-import ipaddress
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 from oslo_config import cfg
 
-from wharfinger.common import loopback
 from wharfinger.common.errors import SetupError
 from wharfinger.common.hardware import Unmet, cpu_topology, refuse_unbuilt, trait_for
-from wharfinger.common.model import GuestSpec, Image, Vif
+from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.libvirt import cpus
 from wharfinger.drivers.libvirt.capabilities import Board, Capabilities
 from wharfinger.drivers.libvirt.connection import Hypervisor
-from wharfinger.drivers.libvirt.machine import ARCHITECTURE, Cpu, Machine, Nic, Rng, Uefi, is_q35
+from wharfinger.drivers.libvirt.machine import ARCHITECTURE, Cpu, Machine, Rng, Uefi, is_q35
 from wharfinger.drivers.libvirt.properties import Properties
-from wharfinger.drivers.libvirt.user_network import MAX_NICS, NIC_DEVICES
+from wharfinger.drivers.libvirt.user_network import NIC_DEVICES
 
-MAC_ADDRESS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", re.IGNORECASE)
 SCSI_MODELS = ("virtio-scsi", "lsilogic", "lsisas1068", "vmpvscsi")
 WATCHDOG_ACTIONS = ("disabled", "reset", "poweroff", "pause", "none")
 
@@ -57,8 +53,6 @@ class Hardware:
             board = _board(host, machine_type or asked_type or self._default_type)
             if spec.flavor.vcpus > board.max_vcpus:
                 raise Unmet(f"A {board.machine_type} guest can have at most {board.max_vcpus} vCPUs.")
-            if len(spec.vifs) > MAX_NICS:
-                raise Unmet(f"A guest can have at most {MAX_NICS} ports.")
             machine = Machine(
                 name=spec.name,
                 project_id=spec.project_id,
@@ -72,7 +66,7 @@ class Hardware:
                 hpet=image.flag("hw_time_hpet"),
                 cpu=_cpu(host, spec),
                 topology=cpu_topology(spec.flavor, spec.image),
-                nics=tuple(map(self._nic, spec.vifs)),
+                user_network=self._options.user_networking,
             )
             machine = _with_devices(_with_buses(machine, board, image), board, flavor, image)
             flavor.refuse_unread()
@@ -87,17 +81,6 @@ class Hardware:
             bus = asked.choice("hw_rescue_bus", board.disk_buses) or asked.choice("hw_disk_bus", board.disk_buses)
             uefi = _firmware(board, asked, "uefi" if machine.uefi else "bios")
         return replace(machine, rescue_bus=bus or machine.disk_bus, uefi=uefi and (machine.uefi or uefi))
-
-    def _nic(self, vif: Vif) -> Nic:
-        if not self._options.user_networking:
-            raise Unmet(f"The libvirt driver cannot plug port {vif.port_id}, which is of type {vif.vif_type}.")
-        if not MAC_ADDRESS.fullmatch(vif.mac):
-            raise Unmet(f"Port {vif.port_id} has no valid MAC address.")
-        for ip in vif.ips:
-            with contextlib.suppress(ValueError):
-                address = ipaddress.IPv4Interface((ip.address, ip.cidr.partition("/")[2]))
-                return Nic(mac=vif.mac, address=str(address), forwards=loopback.ports_in(vif.details))
-        return Nic(mac=vif.mac)
 
     def _host(self, hypervisor: Hypervisor) -> _Host:
         """Probed once for each connection, since QEMU may have been upgraded with libvirtd."""

@@ -4,6 +4,8 @@ from wharfinger.common.hardware import Topology
 from wharfinger.common.model import Value
 
 ARCHITECTURE = "x86_64"
+# The most that Linux gives a tap.
+MAX_QUEUES = 256
 
 
 class Cpu(Value, frozen=True, kw_only=True):
@@ -21,14 +23,6 @@ class Uefi(Value, frozen=True, kw_only=True):
     template: str
 
 
-class Nic(Value, frozen=True, kw_only=True):
-    mac: str
-    # What QEMU's DHCP server gives the guest, with the length of its prefix.
-    address: str | None = None
-    # The loopback port for each of the guest's.
-    forwards: dict[int, int] = {}
-
-
 class Rng(Value, frozen=True, kw_only=True):
     # 0 is no limit.
     rate_bytes: int = 0
@@ -36,7 +30,7 @@ class Rng(Value, frozen=True, kw_only=True):
 
 
 class Machine(Value, frozen=True, kw_only=True):
-    """All but the storage that is needed to define a guest's domain again. It is stored, so it holds no secret."""
+    """All that is needed to define a guest's domain again, but for its storage and its ports."""
 
     name: str
     project_id: str
@@ -56,7 +50,8 @@ class Machine(Value, frozen=True, kw_only=True):
     cdrom_bus: str = "ide"
     rescue_bus: str = "virtio"
     scsi_model: str = "virtio-scsi"
-    nics: tuple[Nic, ...] = ()
+    # Its NICs lead to a network inside QEMU.
+    user_network: bool = False
     nic_model: str = "virtio"
     multiqueue: bool = False
     video_model: str = "none"
@@ -69,6 +64,11 @@ class Machine(Value, frozen=True, kw_only=True):
     @property
     def q35(self) -> bool:
         return is_q35(self.machine_type)
+
+    @property
+    def queues(self) -> int:
+        """Of each NIC."""
+        return min(self.vcpus, MAX_QUEUES) if self.multiqueue else 1
 
 
 def is_q35(machine_type: str) -> bool:

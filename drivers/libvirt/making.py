@@ -1,7 +1,7 @@
 """Making and removing guests.
 
-A guest is made in this order: record, disks, domain. It is removed in the opposite one, so whatever an interrupted call
-leaves is listed.
+A guest's record is made first and removed last, so whatever an interrupted call leaves is listed. Its domain is made
+last and removed first.
 """
 
 import contextlib
@@ -12,27 +12,32 @@ from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.libvirt import arrival, power
 from wharfinger.drivers.libvirt.call import Call
 from wharfinger.drivers.libvirt.connection import ignoring, undefine
+from wharfinger.drivers.libvirt.devices import holding
 from wharfinger.drivers.libvirt.records import Stage
 
 
 def spawn(call: Call, spec: GuestSpec) -> None:
-    machine = call.hardware.plan(call.hypervisor, spec)
+    machine, devices = call.plan(spec)
     if call.admit().stage is Stage.PARTIAL:
         call.disks.make(call.guest, spec)
-        call.note(stage=Stage.WHOLE, machine=machine)
+        call.note(stage=Stage.WHOLE, machine=machine, devices=devices)
     power.start(call, paused=spec.start_paused)
 
 
 def rebuild(call: Call, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
-    machine = call.hardware.plan(call.hypervisor, spec)
+    machine, devices = call.plan(spec)
     found = call.admit()
     # A guest that has already started on the disks that it kept may be writing to them.
     if not (keep_disks and start and found.power.live and found.record and found.record.machine == machine):
         power.stop(call, 0)
         (call.disks.adopt if keep_disks else call.disks.make)(call.guest, spec)
+        holding.want(call, devices)
         call.note(stage=Stage.WHOLE, machine=machine)
+        holding.let_go_of_leaving(call)
     if start:
         power.start(call, paused=spec.start_paused)
+    else:
+        holding.make_all_ready(call, call.require().devices)
 
 
 def destroy(call: Call, *, shared_disks: bool) -> None:
@@ -47,6 +52,7 @@ def destroy(call: Call, *, shared_disks: bool) -> None:
     # Until its files were gone, a live migration could still bring it.
     _remove_domain(call)
     arrival.unbar(call)
+    holding.let_go_of_all(call)
     call.census.forget(call.guest)
 
 

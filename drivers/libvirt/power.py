@@ -12,6 +12,8 @@ from wharfinger.drivers.libvirt import domain_xml, jobs
 from wharfinger.drivers.libvirt.call import ANOTHER_GUEST, Call
 from wharfinger.drivers.libvirt.census import Found
 from wharfinger.drivers.libvirt.connection import ignoring
+from wharfinger.drivers.libvirt.devices import holding
+from wharfinger.drivers.libvirt.devices.model import Devices, alias
 from wharfinger.drivers.libvirt.forwarding import Forwards
 from wharfinger.drivers.libvirt.machine import Machine
 
@@ -27,7 +29,7 @@ def start(call: Call, *, paused: bool = False) -> None:
         call.disks.remove_rescue(call.guest)
         _boot(call, found.machine, paused=paused)
     elif found.domain and not found.active:
-        found.domain.create()
+        _restore(call, found, found.domain)
     elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PMSUSPENDED:
         found.domain.pMWakeup()
     elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PAUSED and not paused:
@@ -83,8 +85,8 @@ def rescue(call: Call, image: Image, spec: GuestSpec, grace_seconds: int) -> Non
 
 
 def open_ports(forwards: Forwards, found: Found) -> None:
-    if found.domain and found.state[0] == libvirt.VIR_DOMAIN_RUNNING and found.record and found.record.machine:
-        forwards.ensure(found.domain, found.record.machine)
+    if found.domain and found.state[0] == libvirt.VIR_DOMAIN_RUNNING:
+        forwards.ensure(found.domain, found.devices.nics)
 
 
 def _boot(call: Call, machine: Machine, *, rescue: bool = False, paused: bool = False) -> None:
@@ -92,16 +94,29 @@ def _boot(call: Call, machine: Machine, *, rescue: bool = False, paused: bool = 
     if any(other.active or other.power is Power.SUSPENDED or not other.record for other in call.others()):
         raise DriverError(ANOTHER_GUEST)
     call.disks.withdraw(call.guest)
-    domain = call.hypervisor.api.defineXML(describe(call, machine, rescue=rescue))
+    domain = call.hypervisor.api.defineXML(describe(call, machine, call.require().devices, rescue=rescue))
     domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED if paused else 0)
 
 
-def describe(call: Call, machine: Machine, *, rescue: bool = False) -> str:
-    """The guest's domain on this host. Every file that it names exists."""
+def _restore(call: Call, found: Found, domain: libvirt.virDomain) -> None:
+    """The host may have booted since the guest was saved, and a volume's old path may be another's by now."""
+    if found.record and (found.held.all or found.machine.user_network):
+        saved = domain.managedSaveGetXMLDesc(libvirt.VIR_DOMAIN_SAVE_IMAGE_XML_SECURE)
+        nics = (nic for nic in found.held.nics if not nic.wiring or alias(nic) in saved)
+        inside = Devices.of(*nics, *(drive for drive in found.held.drives if alias(drive) in saved))
+        now = describe(call, found.machine, inside, rescue=bool(found.record.rescue_image_id))
+        domain.managedSaveDefineXML(domain_xml.relocate(saved, now, found.machine, inside.nics))
+    domain.create()
+
+
+def describe(call: Call, machine: Machine, devices: Devices, *, rescue: bool = False) -> str:
+    """The guest's domain on this host. Every file that it names exists, and its devices are plugged and connected."""
     if machine.uefi:
         call.disks.make_nvram(call.guest, Path(machine.uefi.template))
     layout = call.disks.layout(call.guest, rescue=rescue)
-    return domain_xml.render(call.guest, machine, layout, call.hypervisor.virt_type)
+    return domain_xml.render(
+        call.guest, machine, layout, holding.make_all_ready(call, devices), call.hypervisor.virt_type
+    )
 
 
 def _running(found: Found) -> libvirt.virDomain:

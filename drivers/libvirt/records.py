@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from wharfinger.common.model import Value
+from wharfinger.drivers.libvirt.devices.model import Devices
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.storage import sync
 
@@ -24,6 +25,9 @@ class Stage(enum.StrEnum):
 class Record(Value, frozen=True, kw_only=True):
     stage: Stage = Stage.PARTIAL
     machine: Machine | None = None
+    # What it is to have, and what it is not but the host may still hold. See devices/holding.py.
+    devices: Devices = Devices()
+    leaving: Devices = Devices()
     # Whether it was running when last seen. libvirt forgets that when the host goes down.
     running: bool = False
     # The image that it was last booted from, if that was a rescue.
@@ -50,6 +54,8 @@ class Records:
 
     def put(self, server_id: str, claim_id: str, record: Record) -> None:
         draft = self._folder / "draft"
+        # A volume's connection may hold a password.
+        draft.touch(0o600)
         draft.write_bytes(msgspec.json.encode(record))
         sync(draft)
         draft.replace(self._path(server_id, claim_id))

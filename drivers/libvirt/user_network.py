@@ -1,47 +1,81 @@
 """NICs on a network inside QEMU, from which nothing can be reached.
 
 libvirt's own <interface type="user"> cannot be restricted, so it would let guests out as the host. These go on QEMU's
-command line instead.
+command line instead, and come and go through its monitor.
 """
 
 import ipaddress
-from collections.abc import Iterator
+import logging
+import re
+from collections.abc import Iterator, Sequence
 
-from wharfinger.drivers.libvirt.machine import Machine, Nic
+import libvirt
+import libvirt_qemu
 
-# libvirt does not know of devices on QEMU's command line, and fills the PCI slots from the bottom. q35 has the last.
-FIRST_SLOT = 0x10
-SLOTS = 8
-MAX_NICS = 16
+from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.libvirt.devices.model import Nic, alias
+from wharfinger.drivers.libvirt.machine import Machine
+
+LOG = logging.getLogger(__name__)
+
+# The NICs have a PCI bridge to themselves. libvirt does not know of it, and fills the slots from the bottom.
+BUS, BUS_SLOT = "ports", 0x1E
 NIC_DEVICES = {
     "virtio": "virtio-net-pci",
     **{model: model for model in ("e1000", "e1000e", "rtl8139", "ne2k_pci", "pcnet", "vmxnet3")},
 }
 
 
-def network_id(number: int) -> str:
-    return f"port{number}"
+def network_id(nic: Nic) -> str:
+    return f"net-{nic.id}"
 
 
-def arguments(machine: Machine) -> Iterator[str]:
-    for number, nic in enumerate(machine.nics):
-        slot, function = divmod(number, MAX_NICS // SLOTS)
-        device = [
-            NIC_DEVICES[machine.nic_model],
-            f"netdev={network_id(number)}",
-            f"mac={nic.mac}",
-            f"bus={'pcie.0' if machine.q35 else 'pci.0'}",
-            f"addr={FIRST_SLOT + slot:#x}.{function}",
-            "multifunction=on",
-            "romfile=",
-            *(["mq=on"] if machine.multiqueue else []),
-        ]
-        yield from (
-            "-netdev",
-            f"user,id={network_id(number)},restrict=on{_addressing(nic)}",
-            "-device",
-            ",".join(device),
-        )
+def arguments(machine: Machine, nics: Sequence[Nic]) -> Iterator[str]:
+    bridge = "pcie-pci-bridge,bus=pcie.0" if machine.q35 else "pci-bridge,bus=pci.0,chassis_nr=255"
+    yield from ("-device", f"{bridge},id={BUS},addr={BUS_SLOT:#x}")
+    for nic in nics:
+        yield from ("-netdev", _network(nic), "-device", _device(machine, nic))
+
+
+def slot_in(domain_xml: str, nic: Nic) -> int:
+    found = re.search(rf"id={alias(nic)},addr=0x(\w+)", domain_xml)
+    return int(found[1], 16) if found else nic.slot
+
+
+def has(domain: libvirt.virDomain, nic: Nic) -> bool:
+    return f"{alias(nic)}: " in monitor(domain, "info network")
+
+
+def put_in(domain: libvirt.virDomain, machine: Machine, nic: Nic) -> None:
+    # The first is refused if an earlier call got that far.
+    monitor(domain, f"netdev_add {_network(nic)}")
+    if complaint := monitor(domain, f"device_add {_device(machine, nic)}").strip():
+        LOG.error("QEMU could not add port %s: %s", nic.id, complaint)
+        raise DriverError(f"The hypervisor could not add port {nic.id}.")
+
+
+def ask_for(domain: libvirt.virDomain, nic: Nic) -> None:
+    monitor(domain, f"device_del {alias(nic)}")
+
+
+def close(domain: libvirt.virDomain, nic: Nic) -> None:
+    """Its network, with its loopback ports."""
+    monitor(domain, f"netdev_del {network_id(nic)}")
+
+
+def monitor(domain: libvirt.virDomain, command: str) -> str:
+    """A refusal is only in the text."""
+    return str(libvirt_qemu.qemuMonitorCommand(domain, command, libvirt_qemu.VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP))
+
+
+def _device(machine: Machine, nic: Nic) -> str:
+    place = f"bus={BUS},id={alias(nic)},addr={nic.slot:#x}"
+    queues = ",mq=on" if machine.multiqueue else ""
+    return f"{NIC_DEVICES[machine.nic_model]},{place},netdev={network_id(nic)},mac={nic.mac},romfile={queues}"
+
+
+def _network(nic: Nic) -> str:
+    return f"user,id={network_id(nic)},restrict=on{_addressing(nic)}"
 
 
 def _addressing(nic: Nic) -> str:

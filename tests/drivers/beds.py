@@ -12,6 +12,7 @@ from wharfinger.common import config
 from wharfinger.common.model import Flavor, GuestSpec, Image, Vif
 from wharfinger.common.plugins import load_plugin
 from wharfinger.drivers.base import DriverContext, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.fake.machine import Machine
 
 BOOT_TIMEOUT = 400
 FLAVOR = Flavor(id="1", name="tiny", vcpus=1, memory_mb=256, root_gb=1)
@@ -67,6 +68,7 @@ class Bed:
     - `cut_power()`: the host goes down under its guests, and boots
     - `neighbour(shared=...)`: a context that gives another host, with the same `images` and perhaps the same storage
     - `write(guest, mark)` and `read(guest)`: up to 64 bytes on a stopped guest's root disk. A new one reads as b""
+    - `devices(guest)`: the IDs of the ports that a running guest has, and the size in GB of each of its volumes
     """
 
     name = None
@@ -191,6 +193,10 @@ class FakeBed(Bed):
 
     def read(self, guest):
         return self._disks(guest).read_bytes().partition(b"Marked ")[2]
+
+    def devices(self, guest):
+        found = Machine(self.folder / "state" / "fake").find(guest.server_id, guest.claim_id)
+        return set(found.ports), found.volumes
 
     def _disks(self, guest):
         return self.instances / f"{guest.server_id}_{guest.disks_id}"

@@ -4,6 +4,7 @@ import pytest
 
 from tests.drivers.all_beds import BEDS
 from tests.drivers.contract import Hosts
+from tests.drivers.volumes import FileVolumes
 
 
 @pytest.fixture(scope="module", params=[pytest.param(bed, marks=bed.marks, id=bed.__name__) for bed in BEDS])
@@ -22,3 +23,9 @@ def hosts(shared_hosts):
 def bed(hosts):
     """Each driver's bed in turn, unless the test's file has a `bed` of its own."""
     return hosts.first
+
+
+@pytest.fixture
+def store():
+    with contextlib.closing(FileVolumes()) as volumes:
+        yield volumes

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -112,7 +113,7 @@ class LibvirtBed(Bed):
 
     def options(self):
         options = self.libvirtd.compute_options()
-        options["libvirt"] |= self.settings
+        options["libvirt"] |= {"volume_protocols": "rbd, gpfs"} | self.settings
         if self._shares_with:
             options["DEFAULT"]["instances_path"] = self._shares_with.instances
         return options
@@ -145,6 +146,17 @@ class LibvirtBed(Bed):
     def _qemu_io(self, guest, command, *flags):
         arguments = ["qemu-io", *flags, "-c", command, "--image-opts", self.root_disk(guest)]
         return subprocess.run(arguments, check=True, capture_output=True, text=True).stdout
+
+    def devices(self, guest):
+        ports = set(re.findall(r"net-([0-9a-f-]{36})", self.ask_qemu_by_hand(guest, "info network")))
+        disks = [disk for disk in self.ask_qemu(guest, "query-block") if "ua-" in disk["qdev"]]
+        sizes = {disk["qdev"].partition("ua-")[2][:36]: disk["inserted"]["image"]["virtual-size"] for disk in disks}
+        return ports, {volume_id: size / 2**30 for volume_id, size in sizes.items()}
+
+    def ask_qemu_by_hand(self, guest, command):
+        import libvirt_qemu
+
+        return libvirt_qemu.qemuMonitorCommand(self.domain(guest), command, 1)
 
     def domain(self, guest):
         return self.connect().lookupByUUIDString(guest.server_id)

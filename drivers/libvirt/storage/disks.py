@@ -81,7 +81,7 @@ class Disks:
         """Give a guest that does not run new disks, from its image."""
         home, sets = self._of(guest)
         home.make()
-        with home.configured(spec), sets.making(Shape.of(spec.flavor)) as new, home.scratch() as scratch:
+        with home.configured(spec), sets.making(Shape.of(spec)) as new, home.scratch() as scratch:
 
             def clone(volume: Volume) -> None:
                 self._backend.clone(volume, spec.image)
@@ -92,7 +92,7 @@ class Disks:
     def adopt(self, guest: GuestRef, spec: GuestSpec) -> None:
         """Take over the disks of a host that cannot be asked. A server that never had any gets new ones."""
         home, sets = self._of(guest)
-        if found := sets.mine() or sets.current(Shape.of(spec.flavor)):
+        if found := sets.mine() or sets.current(Shape.of(spec)):
             home.make()
             with home.configured(spec):
                 sets.hold(found)
@@ -120,7 +120,9 @@ class Disks:
     def snapshot(self, guest: GuestRef, image_id: str, domain: libvirt.virDomain | None) -> None:
         """Upload the root disk. `domain` is the guest's, if that is active."""
         home, sets = self._of(guest)
-        root = sets.volume(sets.require(), Role.ROOT)
+        if Role.ROOT not in (mine := sets.require()).shape.sizes:
+            raise DriverError("The guest boots from a volume, and has no root disk of its own.")
+        root = sets.volume(mine, Role.ROOT)
         with home.scratch() as scratch:
             copy = local.make_file(scratch / "snapshot")
             if domain and not self._backend.exports_in_use:
@@ -156,7 +158,7 @@ class Disks:
         if sets.mine():
             return
         peer, manifest = self._peer(guest, terms), parcel.read_manifest(_unprefixed(terms))
-        shape = Shape.of(spec.flavor)
+        shape = Shape.of(spec)
         theirs = DiskSet.named(manifest.set_name)
         roles = contents.kept_roles(theirs.shape, shape)
         home.make()
@@ -181,7 +183,7 @@ class Disks:
     def expect(self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool) -> dict[str, str]:
         """Get ready for a live migration. Disks that it copies rest on no image, which may be gone by now."""
         home, sets = self._of(guest)
-        shape = Shape.of(spec.flavor)
+        shape = Shape.of(spec)
         home.make()
         local.make_file(home.config_drive)
         if sets.mine():

@@ -16,12 +16,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from wharfinger.common.model import Flavor
+from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverError, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend, Volume
 from wharfinger.drivers.libvirt.storage.layout import Role
 
-SET_NAME = re.compile(r"(\d+)_(\d+)g(\d+)g(\d+)m_([0-9a-f]+)")
+SET_NAME = re.compile(r"(\d+)_(-1|\d+)g(\d+)g(\d+)m_([0-9a-f]+)")
+# The root disk's size for a guest that boots from a volume.
+NO_ROOT = -1
 
 
 @dataclass(frozen=True, order=True)
@@ -31,14 +33,16 @@ class Shape:
     swap_mb: int
 
     @classmethod
-    def of(cls, flavor: Flavor) -> Self:
-        return cls(flavor.root_gb, flavor.ephemeral_gb, flavor.swap_mb)
+    def of(cls, spec: GuestSpec) -> Self:
+        flavor = spec.flavor
+        return cls(NO_ROOT if spec.image.on_volume else flavor.root_gb, flavor.ephemeral_gb, flavor.swap_mb)
 
     @property
     def sizes(self) -> dict[Role, int]:
         """A root disk of size 0 is as large as its image."""
         others = {Role.EPHEMERAL: self.ephemeral_gb * GIB, Role.SWAP: self.swap_mb * MIB}
-        return {Role.ROOT: self.root_gb * GIB} | {role: size for role, size in others.items() if size}
+        root = {} if self.root_gb == NO_ROOT else {Role.ROOT: self.root_gb * GIB}
+        return root | {role: size for role, size in others.items() if size}
 
 
 @dataclass(frozen=True, order=True)

@@ -103,6 +103,8 @@ class Devices:
     def set_delete_on_termination(self, attachment: Attachment, value: bool) -> None:
         server = self._desk.server
         attachment.request = msgspec.structs.replace(attachment.request, delete_on_termination=value)
+        # The server's delete may have begun.
+        attachment.discard &= value
         server.volumes = tuple(
             msgspec.structs.replace(shown, delete_on_termination=value) if shown.record_id == attachment.id else shown
             for shown in server.volumes

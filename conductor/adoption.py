@@ -66,6 +66,7 @@ def _take_devices(account: Account, claim: Claim, ruling: Ruled) -> None:
             devices.hold(claim, item)
         if not ruling.keep:
             continue
+        item.discard = False
         if item.is_volume and not found:
             devices.leave(item)
         elif found or item.phase is not Phase.LEAVING:

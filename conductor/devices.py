@@ -44,7 +44,9 @@ def give_up_all(account: Account) -> None:
     ran = account.server.first_launched_at is not None
     for item in account.attachments:
         if isinstance(item.request, VolumeRequest) and item.phase is Phase.KEPT and not is_detaching(item):
-            item.discard = item.request.delete_on_termination if ran else not item.brought
+            doomed = item.request.delete_on_termination
+            # Books that are in doubt may have forgotten that it ran.
+            item.discard = doomed if ran else not item.brought and (doomed or not account.in_doubt)
         if item.is_device:
             leave(item)
         else:
@@ -92,12 +94,21 @@ def follow_server(account: Account) -> None:
                 aim(item, Goal.FREED)
         elif not (home or shelved) or (item.phase is Phase.JOINING and item.asked is None):
             leave(item)
-        else:
-            # No operation is there to hear of a refusal, so it is tried again.
-            item.fault = None
     bind_ports(account, *filter(None, [home]))
-    if home and home.action is None and home.power not in FROZEN and leftovers(account, home):
+    if home and is_ready(home) and leftovers(account, home):
         _unplug(account, home)
+
+
+def forget_refusals(account: Account) -> None:
+    """An operation that waited for the device has heard of the refusal by now. What is still wanted is tried again."""
+    for item in account.attachments:
+        if item.is_device:
+            item.fault = None
+
+
+def is_ready(claim: Claim) -> bool:
+    """Whether its guest can take a change of devices, and no order would be superseded by one."""
+    return claim.action is None and claim.power not in FROZEN
 
 
 def leftovers(account: Account, claim: Claim) -> list[Attachment]:

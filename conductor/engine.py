@@ -35,6 +35,7 @@ def advance(account: Account) -> None:
     holdings.assign_holders(account)
     claims.send_orders(account)
     devices.follow_claims(account)
+    devices.forget_refusals(account)
     attachments.send_errands(account)
     resting.show_facts(account)
     events.note_state(account)
@@ -51,8 +52,8 @@ def _run(account: Account, operation: Operation) -> None:
         events.began(account, operation)
     state = msgspec.convert(operation.state, workflow.state)
     then: Then = waits.Next(workflow.first_step) if operation.wait is None else _resume(account, operation)
-    if isinstance(then, waits.Wait) and account.in_doubt and account.migration and account.destination:
-        # Either end may have the only copy by now, so the move must give up neither. The hold is not held against it.
+    if isinstance(then, waits.Wait) and account.in_doubt and account.destination:
+        # Any of its guests may have the only copy by now, so it must give up none. The hold is not held against it.
         then.excuse(claims.HELD_BACK_SECONDS)
         operation.wait = waits.dump(then)
         account.look_again_at(account.now + claims.HELD_BACK_SECONDS)

@@ -202,6 +202,11 @@ class Job(Generic[S]):
         route = self._route(then, otherwise, overdue or otherwise, self._allowance(within))
         return waits.Answered(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
 
+    def await_answer(self, claim: Claim, *, then: Named, overdue: Named) -> Wait:
+        """To the order that stands, whatever that answer is."""
+        route = self._route(then, then, overdue, self._allowance(0))
+        return waits.Answered(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
+
     def order_if_heard(
         self, claim: Claim, action: Action, *, then: Named, otherwise: Named | None = None, patience: float = 0
     ) -> Wait:

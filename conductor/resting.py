@@ -74,6 +74,9 @@ def _fail(account: Account, fault: Fault) -> None:
 def _take_asked(account: Account) -> Operation | None:
     """The change to a port or a volume that has queued longest."""
     queue = [(item.asked, item) for item in account.attachments if item.asked]
+    if account.home and not devices.is_ready(account.home):
+        # Nobody waits for these, and a guest must not miss one.
+        queue = [(asked, item) for asked, item in queue if asked.kind != kinds.EXTEND_VOLUME.operation]
     if not queue:
         return None
     asked, attachment = min(queue, key=lambda entry: entry[0].at)

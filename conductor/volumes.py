@@ -6,7 +6,7 @@ ones are made before the last of the old is deleted, so the volume is never free
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from wharfinger.apidb.records import Export, Phase, VolumeState
 from wharfinger.clients.neighbour import Refused
@@ -39,10 +39,12 @@ class VolumeErrand(LeasedErrand):
         super().__init__(now, errand)
         self._volumes = volumes
         self._untidy = False
+        # What is reached so far. A slow service would never finish if each errand had to make its export anew.
+        self._state: VolumeState | None = None
 
     def _bind(self) -> ErrandDone:
         volume, before = self._find(), self._attachment.volume
-        if volume is None and before:
+        if volume is None and before and self._can_go_without():
             return self._done(taken_away=True)
         if volume is None:
             raise Refused(404, f"Volume {self._resource_id} is gone." if self._resource_id else "It was never made.")
@@ -67,11 +69,24 @@ class VolumeErrand(LeasedErrand):
         # Before any new export: deleting one may cut off its host, which may be the same.
         for link_id in sorted(links.keys() - in_use - {reservation}):
             self._unlink(link_id)
-        exports |= {host: self._export(volume, host) for host in self._attachment.hosts if host not in exports}
+        for host in [host for host in self._attachment.hosts if host not in exports]:
+            exports[host] = self._export(volume, host)
+            self._state = VolumeState(size_gb=volume.size, exports=dict(exports))
+            if self._attachment.phase is not Phase.JOINING:
+                self._require_lease()
+                self._volumes.complete(exports[host].id)
         if exports and reservation:
             self._unlink(reservation)
-        state = VolumeState(size_gb=volume.size, exports=exports, reservation_id=None if exports else reservation)
-        return self._done(volume=state, untidy=self._untidy)
+        self._state = VolumeState(size_gb=volume.size, exports=exports, reservation_id=None if exports else reservation)
+        return self._done(untidy=self._untidy)
+
+    def _done(self, **outcome: Any) -> ErrandDone:
+        return super()._done(volume=self._state, **outcome)
+
+    def _can_go_without(self) -> bool:
+        """Not without the root volume, nor without one that the service still has attached to the server."""
+        is_root = getattr(self._attachment.request, "boot_index", None) == 0
+        return not (is_root or self._volumes.links(self._resource_id or "", self._server_id))
 
     def _reserve(self, volume: VolumeRecord, links: Mapping[str, Link]) -> str:
         if reserved := sorted(link.id for link in links.values() if link.status == "reserved"):
@@ -84,9 +99,6 @@ class VolumeErrand(LeasedErrand):
         device = getattr(self._attachment.request, "device", None)
         connector = {**self._errand.connectors[host], "host": host, "mountpoint": device}
         link = self._volumes.link(volume.id, self._server_id, connector)
-        if self._attachment.phase is not Phase.JOINING:
-            self._require_lease()
-            self._volumes.complete(link.id)
         return Export(id=link.id, connection=link.connection)
 
     def _unlink(self, link_id: str) -> None:
@@ -100,12 +112,12 @@ class VolumeErrand(LeasedErrand):
 
     def _free(self) -> None:
         volume = self._find()
-        if volume is None:
-            return
-        for link in self._volumes.links(volume.id, self._server_id):
+        # The server's attachments are ours to delete, whoever's the volume seems to be.
+        volume_id = volume.id if volume else self._resource_id
+        for link in self._volumes.links(volume_id, self._server_id) if volume_id else ():
             self._require_lease()
             self._volumes.unlink(link.id)
-        if not self._attachment.discard or volume.status == "deleting":
+        if volume is None or not self._attachment.discard or volume.status == "deleting":
             return
         if volume.status in BEING_MADE:
             raise InProgress

@@ -8,7 +8,7 @@ import msgspec
 
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import Attachment, Fault, Phase
-from wharfinger.common.actions import starts_guest
+from wharfinger.common.actions import SetDevices
 from wharfinger.conductor import devices
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.workflow import End, Then, Workflow
@@ -42,6 +42,8 @@ def plug(job: Job[Change]) -> Then:
         return job.go(hand_back, GIVEN_UP)
     if job.account.home is None:
         return job.go(keep)
+    if _other_order_stands(job):
+        return job.await_answer(job.home, then=plug, overdue=hand_back)
     return job.order(job.home, devices.setting(job.account, job.home, device), then=keep, otherwise=pull_out)
 
 
@@ -84,8 +86,13 @@ def unplug(job: Job[Change]) -> Then:
     if fault := _changed_state(job):
         return End(fault)
     devices.leave(device)
-    if job.account.home is None:
-        return End()
+    return job.go(take_out) if job.account.home else End()
+
+
+@DETACH.step
+def take_out(job: Job[Change]) -> Then:
+    if _other_order_stands(job):
+        return job.await_answer(job.home, then=take_out, overdue=go_on_later)
     action = devices.setting(job.account, job.home)
     return job.order(job.home, action, then=unplugged, otherwise=put_back, overdue=go_on_later)
 
@@ -125,8 +132,7 @@ def measure(job: Job[Change]) -> Then:
 @EXTEND.step
 def grow(job: Job[Change]) -> Then:
     home = job.account.home
-    # Such a guest sees the size when it next boots.
-    if home is None or home.power in devices.FROZEN or (home.action and starts_guest(home.action)):
+    if home is None:
         return End()
     return job.order(home, devices.setting(job.account, home), then=end, otherwise=end)
 
@@ -145,6 +151,11 @@ def _take_up(job: Job[Change]) -> Attachment | None:
     if device and device.asked and device.asked.kind == job.operation.kind:
         device.asked = None
     return device
+
+
+def _other_order_stands(job: Job[Change]) -> bool:
+    """An earlier operation has left it to be carried out later: a stop, say. A new order would supersede it."""
+    return job.home.action is not None and job.home.action["kind"] != SetDevices.__name__
 
 
 def _changed_state(job: Job[Change]) -> Fault | None:

@@ -215,6 +215,60 @@ def test_a_kept_guest_goes_on_with_the_very_exports_that_it_is_using(sim, forget
     assert [claim.resources for claim in sim.cloud.claims()] == [{"VCPU": 1, "MEMORY_MB": 512}]
 
 
+def restore_to_its_spawn(sim, server_id, *forgotten_kinds):
+    while not any(claim.epoch for claim in sim.cloud.claims()):
+        sim.cloud.world.run(0.001)
+    with forgotten(sim.cloud):
+        sim.at_rest(server_id)
+        for kind in forgotten_kinds:
+            assert sim.people.ask(server_id, kind)
+            sim.at_rest(server_id)
+
+
+@pytest.mark.parametrize("unshelves", [False, True])
+def test_a_guest_that_a_restored_operation_is_still_making_waits_for_the_operator_however_long(sim, unshelves):
+    server_id = sim.people.create(volumes=["made"], host="host1")
+    if unshelves:
+        sim.at_rest(server_id)
+        sim.people.ask(server_id, kinds.SHELVE)
+        sim.at_rest(server_id)
+        sim.people.ask(server_id, kinds.UNSHELVE, host="host1")
+    restore_to_its_spawn(sim, server_id, kinds.STOP, kinds.START)
+    in_use = exports(sim)
+    sim.cloud.world.run(sim.cloud.outage_timeout + 30)
+    assert say(sim, "host1", server_id, keep=True).status == 200
+    assert sim.at_rest(server_id).vm_state is VmState.ACTIVE
+    assert (exports(sim), list(sim.cloud.host("host1").guests())) == (in_use, [server_id])
+
+
+def test_a_volume_outlives_a_deleted_server_that_only_seems_never_to_have_run(sim):
+    server_id = sim.people.create(volumes=["made"], host="host1")
+    restore_to_its_spawn(sim, server_id, kinds.STOP, kinds.START)
+    sim.cloud.until(lambda: in_doubt(sim.cloud), 40)
+    sim.people.ask(server_id, kinds.DELETE)
+    sim.at_rest(server_id)
+    sim.people.settle_doubts(sim.cloud.host("host1"))
+    sim.cloud.until(lambda: not exports(sim), 90)
+    sim.cloud.world.run(30)
+    assert len(sim.cloud.cinder.sizes) == 1
+
+
+def test_a_detach_deletes_no_volume_of_a_guest_that_was_kept_after_its_build_had_failed(sim):
+    server_id = sim.people.create(volumes=["made"], host="host1")
+    restore_to_its_spawn(sim, server_id, kinds.LIVE_MIGRATE)
+    sim.cloud.broker.cut |= {"host1", "host2", "cell1"}
+    assert sim.at_rest(server_id, 400).vm_state is VmState.ERROR
+    sim.cloud.broker.cut -= {"host2", "cell1"}
+    sim.cloud.until(lambda: in_doubt(sim.cloud) == ["host2"], 60)
+    assert say(sim, "host2", server_id, keep=True).status == 200
+    sim.cloud.broker.cut.clear()
+    sim.cloud.world.run(60)
+    assert sim.people.ask(server_id, kinds.DETACH_VOLUME)
+    sim.cloud.until(lambda: not exports(sim), 60)
+    sim.cloud.world.run(30)
+    assert len(sim.cloud.cinder.sizes) == 1
+
+
 def test_a_removed_guest_hands_its_volumes_back_and_deletes_none(sim):
     with forgotten(sim.cloud):
         server_id = sim.boot(new_ports=1, volumes=["brought root"])

@@ -95,10 +95,10 @@ def _health(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[M
     yield _gauge("cell_up", "Whether the cell is heard.", ["cell"], (((cell,), not s) for cell, s in silent.items()))
     counts = dict.fromkeys(itertools.product(silent, [*map(str, Reach), "disabled"]), 0)
     facts = hosts.c["cell", "up", "forced_down", "disabled"]
-    rows = connection.execute(sa.select(*facts, sa.func.count()).where(~hosts.c.removed).group_by(*facts))
-    for cell, up, forced_down, disabled, count in rows:
-        state = "disabled" if disabled else reach(up=up, forced_down=forced_down, cell_silent=silent[cell])
-        counts[cell, state] += count
+    query = sa.select(*facts, sa.func.count().label("hosts")).where(~hosts.c.removed).group_by(*facts)
+    for row in connection.execute(query):
+        heard = reach(up=row.up, forced_down=row.forced_down, cell_silent=silent[row.cell])
+        counts[row.cell, "disabled" if row.disabled else heard] += row.hosts
     yield _gauge("hosts", "Compute hosts.", ["cell", "state"], counts.items())
 
 

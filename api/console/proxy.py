@@ -50,6 +50,8 @@ class Proxy:
         registry = vitals.registry
         self._sessions = Gauge("wharfinger_console_sessions", "Consoles that are open.", registry=registry)
         self._attempts = Counter("wharfinger_console_attempts", "Consoles asked for.", ["result"], registry=registry)
+        for result in ("opened", "host", *REFUSALS):
+            self._attempts.labels(result)
 
     async def serve(self, listener: socket.socket) -> None:
         # The library would log tokens, and under `debug` every key that is typed. No configuration reaches this logger.

@@ -1,0 +1,112 @@
+"""The metadata service, asked as Neutron's proxy would ask it."""
+
+import base64
+
+import pytest
+
+from tests.api.helpers import NO_SUCH_ID, add_keypair
+from tests.guests.helpers import headers_for, metadata_service, signed
+from tests.support import run_script
+from tests.support.watching import refusal
+
+USER_DATA = bytes(range(256))
+PASSWORD = "only-on-the-drive"
+META = "/openstack/latest/meta_data.json"
+
+
+@pytest.fixture(scope="module")
+def owner(cloud):
+    user = cloud.new_user()
+    yield user
+    user.delete(*(server["id"] for server in user.servers()))
+
+
+@pytest.fixture(scope="module")
+def server(owner):
+    add_keypair(owner, "my key")
+    user_data = base64.b64encode(USER_DATA).decode()
+    return owner.boot(name="Wéb 1", key_name="my key", user_data=user_data, adminPass=PASSWORD, metadata={"a": "<b>"})
+
+
+@pytest.fixture
+def get(cloud, server):
+    def ask(path, expect=200, of=server, **changes):
+        return metadata_service(cloud).get(path, headers=headers_for(cloud, of) | changes, expect=expect)
+
+    return ask
+
+
+def test_a_guest_reads_who_it_is_and_how_it_is_connected(get, owner, server):
+    meta = get(META).json()
+    assert (meta["uuid"], meta["name"], meta["project_id"]) == (server["id"], "Wéb 1", owner.project_id)
+    assert (meta["hostname"], meta["availability_zone"]) == (server["OS-EXT-SRV-ATTR:hostname"], "nova")
+    assert (meta["meta"], list(meta["public_keys"])) == ({"a": "<b>"}, ["my key"])
+    assert meta["random_seed"] != get(META).json()["random_seed"]
+    (link,) = get("/openstack/2018-08-27/network_data.json").json()["links"]
+    assert link["ethernet_mac_address"] == server["addresses"]["private"][0]["OS-EXT-IPS-MAC:mac_addr"]
+    assert get("/openstack/latest/user_data").content == get("/latest/user-data").content == USER_DATA
+
+
+def test_whatever_is_listed_can_be_read_and_holds_no_password(get):
+    def crawl(folder):
+        for line in get(folder).text.splitlines():
+            name = f"{line.partition('=')[0]}/" if "=" in line else line
+            yield from crawl(folder + name) if name.endswith("/") else [(folder + name, get(folder + name).text)]
+
+    found = dict(crawl("/2009-04-04/"))
+    assert found["/2009-04-04/meta-data/public-keys/0/openssh-key"].startswith("ssh-ed25519 ")
+    assert found["/2009-04-04/meta-data/instance-type"] == "m1.tiny"
+    for version in get("/openstack").text.splitlines():
+        found |= crawl(f"/openstack/{version}/")
+    assert META in found
+    assert not [path for path, text in found.items() if PASSWORD in text]
+    assert {get(f"/{version}/meta-data/instance-action").text for version in get("/").text.splitlines()} == {"none"}
+
+
+def test_a_change_shows_at_once_and_a_deleted_server_has_nothing(get, owner):
+    bare = owner.boot(networks="none")
+    for path in ("/openstack/latest/user_data", "/latest/user-data", "/latest/meta-data/public-keys/"):
+        get(path, 404, of=bare)
+    assert get("/latest/meta-data/local-ipv4", of=bare).text == ""
+    owner.compute.put(f"/servers/{bare['id']}", {"server": {"hostname": "renamed"}}, expect=200)
+    assert get(META, of=bare).json()["hostname"] == get("/latest/meta-data/hostname", of=bare).text == "renamed"
+    owner.delete(bare["id"])
+    get(META, 404, of=bare)
+
+
+@pytest.mark.parametrize(
+    "path", ["/openstack/1999/user_data", "/openstack/latest/x", f"{META}/x", "/latest/user-data/x", "/x", "/%00/%ff"]
+)
+def test_an_unknown_path_is_not_found(get, path):
+    get(path, 404)
+
+
+def test_only_a_request_that_neutron_has_signed_for_that_server_is_answered(cloud, get, server):
+    for name in headers_for(cloud, server):
+        assert name in get(META, 400, **{name: None}).text
+    anothers = headers_for(cloud, server | {"id": NO_SUCH_ID})["X-Instance-ID-Signature"]
+    forged = [signed(secret, server["id"], "")["X-Instance-ID-Signature"] for secret in ("", "guessed")]
+    for signature in (*forged, anothers, "é"):
+        get(META, 403, **{"X-Instance-ID-Signature": signature})
+    metadata_service(cloud).post(META, {}, headers=headers_for(cloud, server), expect=405)
+
+
+def test_a_port_of_another_project_that_names_the_server_learns_nothing(cloud, get, server):
+    theirs = get(META, 404, **{"X-Tenant-ID": cloud.demo.project_id})
+    for server_id in (NO_SUCH_ID, server["id"].upper(), "x" * 5000):
+        assert get(META, 404, of=server | {"id": server_id}).text == theirs.text
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [
+        ("metadata_proxy_shared_secret =", "metadata_proxy_shared_secret must be set"),
+        ("service_metadata_proxy = false", "service_metadata_proxy must be true"),
+    ],
+)
+def test_it_will_not_start_without_signatures(cloud, tmp_path, setting, complaint):
+    own = f"[DEFAULT]\nmetadata_listen_port = 0\nlog_dir = {tmp_path}\n[monitoring]\nport = 0\n"
+    # The login is another daemon's business, and no mistake.
+    (tmp_path / "more.conf").write_text(f"{own}[neutron]\nauth_type = password\n{setting}\n")
+    done = run_script("wharfinger-metadata", "--config-file", cloud.config_file("metadata"), "--config-dir", tmp_path)
+    assert complaint in refusal(done, 78)

@@ -183,11 +183,11 @@ class NetworkClient:
                 raise
 
     def bindings(self, port_id: str) -> list[Binding] | None:
-        """None if this network service gives a port only one."""
+        """None if the port can have only one. Neutron says so, with 400, of a port that is not a server's."""
         try:
             page = self._neutron.read(self._neutron.call("GET", f"ports/{port_id}/bindings", None), dict[str, Any])
         except Refused as refusal:
-            if refusal.status == 404:
+            if refusal.status in (400, 404):
                 return None
             raise
         return [self._convert(item, Binding) for item in self._neutron.convert(page.get("bindings"), list[Any])]

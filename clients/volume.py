@@ -10,6 +10,7 @@ import requests
 from oslo_config import cfg
 
 from wharfinger.clients.neighbour import Neighbour, Refused, is_id
+from wharfinger.common.errors import Unreachable
 
 T = TypeVar("T")
 
@@ -81,7 +82,10 @@ class VolumeClient:
         return self._one(self._call("POST", "volumes", json=body), "volume", VolumeRecord)
 
     def made_for(self, tag: str) -> list[VolumeRecord]:
-        return self._all("volumes", "/detail", VolumeRecord, metadata=json.dumps({TAG: tag}))
+        found = self._all("volumes", "/detail", VolumeRecord, metadata=json.dumps({TAG: tag}))
+        if not found:
+            self._require_sight()
+        return found
 
     def delete_volume(self, volume_id: str) -> None:
         self._delete(f"volumes/{volume_id}")
@@ -142,9 +146,18 @@ class VolumeClient:
         try:
             return self._one(self._call("GET", f"{kind}s/{item_id}"), kind, shape) if is_id(item_id) else None
         except Refused as refusal:
-            if refusal.status == 404:
-                return None
-            raise
+            if refusal.status != 404:
+                raise
+        self._require_sight()
+        return None
+
+    def _require_sight(self) -> None:
+        """To one who is not its admin, Cinder says of every other project's volume that there is none."""
+        if self._token is None:
+            try:
+                self._call("GET", "os-services", params={"binary": "cinder-scheduler"})
+            except Refused as refusal:
+                raise Unreachable(f"The user in [{SECTION}] is not an admin of the volume service.") from refusal
 
     def _one(self, response: requests.Response, key: str, shape: type[T]) -> T:
         return self._convert(self._cinder.read(response, dict[str, dict[str, Any]]).get(key, {}), shape)

@@ -52,7 +52,9 @@ def _check_ports(cloud, user, servers):
         server = shown.get(port["mac_address"], {"id": "", HOST: None})
         assert server["id"] or not (port["description"].startswith(PORT_TAG) or port["device_owner"]), port
         assert (port["device_id"], port["binding:profile"]) == (server["id"], {})
-        assert bindings(cloud, port["id"]) == ({server[HOST]: "ACTIVE"} if server[HOST] else {})
+        assert (port["binding:host_id"] or None) == server[HOST]
+        if server["id"]:
+            assert bindings(cloud, port["id"]) == ({server[HOST]: "ACTIVE"} if server[HOST] else {})
     for server in servers:
         if server[HOST]:
             own = [port["id"] for port in ports if port["device_id"] == server["id"]]

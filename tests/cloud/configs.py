@@ -1,5 +1,7 @@
 """The options of the real services, and ours for using them. No policy of theirs is changed."""
 
+from wharfinger.clients.neighbour import SERVICE_TYPES
+
 REGION = "RegionOne"
 # All of it is on loopback, and made for one run.
 PASSWORD = "password-of-the-test-cloud"
@@ -88,7 +90,7 @@ def _service(site, name, **usual):
         "DEFAULT": {"transport_url": "fake:/", "state_path": site.dir, **usual},
         "database": {"connection": site.database_url(name), "max_pool_size": 20},
         "oslo_concurrency": {"lock_path": site.dir / "locks"},
-        "keystone_authtoken": authtoken(site, name),
+        "keystone_authtoken": authtoken(site, name) | {"service_type": SERVICE_TYPES[name]},
     }
 
 

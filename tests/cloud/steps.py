@@ -1,8 +1,21 @@
 import contextlib
 
+from oslo_config import cfg
+
 from tests.api.helpers import LIVE
+from tests.cloud import configs
 from tests.cloud.books import host_of
 from tests.support import until
+from wharfinger.clients import neighbour
+
+
+def client_of(kind, folder, options):
+    """One of Wharfinger's clients of a neighbour, with these options."""
+    (path := folder / "client.conf").write_text(configs.render(dict.fromkeys(neighbour.SERVICE_TYPES, options)))
+    (conf := cfg.ConfigOpts())(["--config-file", str(path)])
+    for section in neighbour.SERVICE_TYPES:
+        neighbour.register(conf, section)
+    return kind(conf)
 
 
 def device(source, source_id=None, *, root=False, doomed=False, **fields):

@@ -1,12 +1,9 @@
 import hashlib
 import tracemalloc
 
-from oslo_config import cfg
-
 from tests.cloud import books, configs
-from tests.cloud.steps import do, refused, switched
+from tests.cloud.steps import client_of, do, refused, switched
 from tests.support import until
-from wharfinger.clients import neighbour
 from wharfinger.clients.image import CHUNK_BYTES, ImageClient
 
 
@@ -57,10 +54,8 @@ def test_a_shelved_servers_data_comes_back_and_its_image_goes(cloud, user):
 
 
 def test_a_large_image_goes_up_and_down_in_little_memory(cloud, user, tmp_path):
-    (path := tmp_path / "host.conf").write_text(configs.render(configs.wharfinger(cloud.neighbours)))
-    (conf := cfg.ConfigOpts())(["--config-file", str(path)])
-    neighbour.register(conf, "glance")
-    client, image_id, digest, chunks = ImageClient(conf), user.add_image(data=None), hashlib.sha512(), 96
+    client = client_of(ImageClient, tmp_path, configs.login(cloud.neighbours, "wharfinger"))
+    image_id, digest, chunks = user.add_image(data=None), hashlib.sha512(), 96
     client.find(image_id)
     tracemalloc.start()
     try:

@@ -3,12 +3,10 @@ import os
 import socket
 
 import pytest
-from oslo_config import cfg
 
 from tests.cloud import books, configs
-from tests.cloud.steps import device, switched
+from tests.cloud.steps import client_of, device, switched
 from tests.support import Client, Cloud, until
-from wharfinger.clients import neighbour
 from wharfinger.clients.network import NetworkClient
 from wharfinger.common.errors import Unreachable
 from wharfinger.standalone.layout import ADDRESS
@@ -27,13 +25,6 @@ def add_credential(user, **fields):
 def token_of(user, credential):
     auth = {"identity": {"methods": ["application_credential"], "application_credential": credential}}
     return Client(user.identity.url).post("/auth/tokens", {"auth": auth}, expect=201).headers["X-Subject-Token"]
-
-
-def network_client(tmp_path, options):
-    (path := tmp_path / "client.conf").write_text(configs.render({"neutron": options}))
-    (conf := cfg.ConfigOpts())(["--config-file", str(path)])
-    neighbour.register(conf, "neutron")
-    return NetworkClient(conf)
 
 
 def test_a_token_is_validated_once_and_kept_in_memcached(cloud):
@@ -100,7 +91,7 @@ def test_an_application_credential_does_just_what_its_rules_allow(cloud, user):
 
 def test_an_expired_token_is_taken_only_with_a_services(cloud, user):
     soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=8)
-    token = token_of(user, add_credential(user, expires_at=soon.isoformat()))
+    token = token_of(user, add_credential(user, expires_at=f"{soon:%Y-%m-%dT%H:%M:%S}"))
     compute = Client(user.compute.url, token, "compute")
     until(lambda: compute.get("/servers").status_code == 401, interval=0.5)
     compute.get("/servers", headers={"X-Service-Token": user.token}, expect=401)
@@ -113,7 +104,7 @@ def test_the_service_can_log_in_with_an_application_credential(cloud, tmp_path):
     service = cloud.login_as("wharfinger", "service")
     credential = {f"application_credential_{name}": value for name, value in add_credential(service).items()}
     login = {"auth_type": "v3applicationcredential", "auth_url": service.identity.url, **credential}
-    client = network_client(tmp_path, login)
+    client = client_of(NetworkClient, tmp_path, login)
     assert client.network(cloud.admin.network_id).name == "private"
     assert client.as_user(cloud.demo.token).network(cloud.admin.network_id).name == "private"
 
@@ -134,11 +125,11 @@ def test_the_endpoint_is_that_of_the_region_and_interface_set(cloud, tmp_path):
             )
         ]
         try:
-            assert network_client(tmp_path, login).network(network_id).name == "private"
+            assert client_of(NetworkClient, tmp_path, login).network(network_id).name == "private"
             with pytest.raises(Unreachable, match=url):
-                network_client(tmp_path, login | {"region_name": region}).network(network_id)
+                client_of(NetworkClient, tmp_path, login | {"region_name": region}).network(network_id)
             public = login | {"region_name": region, "valid_interfaces": "public"}
-            assert network_client(tmp_path, public).network(network_id).name == "private"
+            assert client_of(NetworkClient, tmp_path, public).network(network_id).name == "private"
         finally:
             for reply in made:
                 identity.delete(f"/endpoints/{reply.json()['endpoint']['id']}", expect=204)

@@ -129,20 +129,24 @@ def test_a_server_deleted_before_it_is_placed_gives_its_volume_back(cloud, user,
     user.wait_for_volume(root, "available")
 
 
-@pytest.mark.parametrize("obstacle", ["fail/port", "fail/binding"])
-def test_an_unshelve_that_neutron_fails_holds_nothing_and_can_be_tried_again(cloud, user, obstacle):
+def test_an_unshelve_that_neutron_fails_holds_nothing_and_can_be_tried_again(cloud, user):
     server_id = user.boot(block_device_mapping_v2=[device("blank", volume_size=1)])["id"]
     do(user, server_id, "shelve", then="SHELVED_OFFLOADED")
     books.assert_agree(cloud, user)
     shelved, (port,) = cloud.admin.server(server_id), user.ports().values()
     assert (shelved[HOST], shelved["OS-EXT-AZ:availability_zone"], port["device_id"]) == (None, "", server_id)
 
-    with switched(cloud.hosts.values(), obstacle):
+    with switched(cloud.hosts.values(), "fail/binding"):
         do(user, server_id, "unshelve", then="SHELVED_OFFLOADED")
     assert last_action(user, server_id)["events"][0]["result"] == "Error"
     until(lambda: cloud.allocations(server_id) == {})
     books.assert_agree(cloud, user)
-    do(user, server_id, "unshelve")
+
+    # An error of Neutron's own is waited out.
+    with switched(cloud.hosts.values(), "fail/port"):
+        user.act(server_id, "unshelve")
+        until(lambda: f"Server {server_id} must wait" in cloud.log_file("conductor").read_text())
+    user.wait_for(server_id, "ACTIVE")
     books.assert_agree(cloud, user)
 
 

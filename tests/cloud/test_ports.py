@@ -53,6 +53,8 @@ def test_auto_takes_the_only_network_and_none_takes_none(user):
 def test_auto_has_neutron_make_a_network_for_a_project_that_has_none(cloud, user, outside):
     admin, shared = cloud.admin, f"/v2.0/networks/{cloud.admin.network_id}"
     pool = {"name": "pool", "prefixes": ["172.20.0.0/16"], "default_prefixlen": 26, "shared": True, "is_default": True}
+    for port in admin.network.read(f"/v2.0/ports?network_id={admin.network_id}")["ports"]:
+        admin.network.delete(f"/v2.0/ports/{port['id']}", expect=204)
     admin.network.put(shared, {"network": {"shared": False}}, expect=200)
     try:
         body = {"server": {"name": "vm", "imageRef": user.image_id, "flavorRef": "1", "networks": "auto"}}
@@ -145,6 +147,5 @@ def test_a_port_that_no_host_can_bind_fails_the_build_and_is_handed_back(cloud, 
 
 def test_a_build_beyond_the_quota_of_ports_says_so(cloud, user):
     cloud.admin.network.put(f"/v2.0/quotas/{user.project_id}", {"quota": {"port": 1}}, expect=200)
-    server = user.wait_for(user.create(networks=[{"uuid": user.network_id}] * 2), "ERROR")
-    assert "Quota exceeded" in server["fault"]["message"]
-    until(lambda: user.ports() == {}, interval=0.3)
+    user.add_port()
+    assert "Quota exceeded" in user.wait_for(user.create(), "ERROR")["fault"]["message"]

@@ -51,7 +51,7 @@ def run(cloud, out, tests, *settings):
     what = ["--regex", "|".join(rf"\.{re.escape(name)}\b" for name in tests), "--concurrency", str(min(3, len(tests)))]
     options = [f"--set={setting}" for setting in (*SETTINGS, *settings)]
     command = [venv / "bin/python", RUNNER, *where, *what, *options, "--out", out]
-    subprocess.run(command, env=environment(PYTHONDONTWRITEBYTECODE=""), check=False)
+    subprocess.run(command, env=environment(PYTHON=str(venv / "bin/python"), PYTHONDONTWRITEBYTECODE=""), check=False)
     results = [line.split() for line in (out / "results.txt").read_text().splitlines()]
     outcomes = {".".join(name.split(".")[-2:]): outcome for outcome, name in results}
     assert outcomes == dict.fromkeys(tests, "pass"), (out / "output.txt").read_text()[-20000:]

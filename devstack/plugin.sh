@@ -20,6 +20,7 @@ case "$1 ${2:-}" in
     "stack post-config")
         echo_summary "Configuring Wharfinger"
         wharfinger_configure
+        wharfinger_configure_metadata_agents
         if is_service_enabled wf-api; then
             wharfinger_create_accounts
             wharfinger_create_stores

@@ -34,6 +34,8 @@ function wharfinger_configure_api {
     iniset "$1" DEFAULT osapi_compute_listen_port "$WHARFINGER_API_PORT"
     iniset "$1" DEFAULT osapi_compute_workers "$API_WORKERS"
     iniset "$1" api compute_link_prefix "$(wharfinger_public_url compute)"
+    iniset "$1" vnc novncproxy_base_url "http://$SERVICE_HOST:$WHARFINGER_CONSOLE_PORT/vnc_lite.html"
+    iniset "$1" serial_console base_url "ws://$SERVICE_HOST:$WHARFINGER_CONSOLE_PORT/"
 }
 
 function wharfinger_configure_placement {
@@ -41,6 +43,36 @@ function wharfinger_configure_placement {
     configure_keystone_authtoken_middleware "$1" placement
     iniset "$1" placement listen_port "$WHARFINGER_PLACEMENT_PORT"
     iniset "$1" oslo_middleware enable_proxy_headers_parsing True
+}
+
+function wharfinger_configure_metadata {
+    iniset "$1" api_database connection "$(wharfinger_database_url wharfinger_api)"
+    iniset "$1" DEFAULT metadata_listen "$(ipv6_unquote "$SERVICE_LISTEN_ADDRESS")"
+    iniset "$1" DEFAULT metadata_listen_port "$WHARFINGER_METADATA_PORT"
+    iniset "$1" neutron metadata_proxy_shared_secret "$(wharfinger_metadata_secret)"
+}
+
+# Made from a password that every node has, so that their agents agree without a further setting.
+function wharfinger_metadata_secret {
+    sha256sum <<<"metadata $SERVICE_PASSWORD" | cut -c 1-48
+}
+
+# Whichever of them devstack has configured on this node. It has pointed them at SERVICE_HOST already.
+function wharfinger_configure_metadata_agents {
+    local conf
+    for conf in "${Q_META_CONF_FILE:-}" "${OVN_META_CONF:-}" "${OVN_AGENT_CONF:-}"; do
+        if [[ -f $conf ]]; then
+            iniset "$conf" DEFAULT metadata_proxy_shared_secret "$(wharfinger_metadata_secret)"
+            iniset "$conf" DEFAULT nova_metadata_port "$WHARFINGER_METADATA_PORT"
+        fi
+    done
+}
+
+function wharfinger_configure_console {
+    iniset "$1" api_database connection "$(wharfinger_database_url wharfinger_api)"
+    iniset "$1" console listen "$(ipv6_unquote "$SERVICE_LISTEN_ADDRESS")"
+    iniset "$1" console listen_port "$WHARFINGER_CONSOLE_PORT"
+    iniset "$1" console novnc_path "$WHARFINGER_NOVNC_DIR"
 }
 
 function wharfinger_configure_scheduler {
@@ -129,7 +161,7 @@ function wharfinger_configure_tempest {
     iniset "$TEMPEST_CONFIG" service_available nova True
     iniset "$TEMPEST_CONFIG" compute flavor_ref 42
     iniset "$TEMPEST_CONFIG" compute flavor_ref_alt 84
-    for feature in change_password personality swap_volume volume_multiattach; do
+    for feature in change_password personality spice_console swap_volume volume_multiattach; do
         iniset "$TEMPEST_CONFIG" compute-feature-enabled "$feature" False
     done
 }

@@ -9,6 +9,9 @@ function wharfinger_install_packages {
     if is_service_enabled wf-compute && [[ $WHARFINGER_DRIVER != fake ]]; then
         install_package xorriso
     fi
+    if is_service_enabled wf-console; then
+        install_package novnc
+    fi
     if wharfinger_uses_libvirt; then
         # shellcheck source=/dev/null
         source "$TOP_DIR/lib/nova_plugins/functions-libvirt"

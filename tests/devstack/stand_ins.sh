@@ -8,7 +8,9 @@ TOP_DIR=$WORK/devstack DATA_DIR=$WORK/data STACK_USER=$(id -un) PYTHON=fake_pyth
 ENABLED_SERVICES=${ENABLED_SERVICES:-key,n-api,n-cpu,n-cond,n-sch,n-novnc,n-api-meta,placement-api,placement-client,g-api,q-svc,tempest}
 export TOP_DIR DATA_DIR STACK_USER PYTHON HOST_IP=127.0.0.1 SERVICE_HOST=cloud.test SERVICE_PROTOCOL=http SERVICE_TIMEOUT=120
 export API_WORKERS=1 ENABLE_DEBUG_LOG_LEVEL=True LIBVIRT_TYPE=qemu LIBVIRT_GROUP=libvirt TEMPEST_CONFIG=$WORK/tempest.conf
-export Q_META_CONF_FILE=$WORK/metadata_agent.ini OVN_META_CONF=$WORK/absent.ini OVN_AGENT_CONF=$WORK/absent.ini
+export Q_META_CONF_FILE=$WORK/metadata_agent.ini OVN_META_CONF=$WORK/absent.ini OVN_AGENT_CONF=$WORK/ovn_agent.ini
+# devstack's is every address.
+export SERVICE_LISTEN_ADDRESS=127.0.0.1
 
 note() { echo "$*" >>"$WORK/calls"; }
 die() { echo "$2" >&2 && exit 1; }
@@ -18,6 +20,7 @@ for name in define_plugin echo_summary install_package pip_install configure_lib
     eval "$name() { note $name \"\$@\"; }"
 done
 
+ipv6_unquote() { tr -d '[]' <<<"$1"; }
 sudo() { "$@"; }
 is_service_enabled() {
     local service

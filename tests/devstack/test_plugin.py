@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import is_alive, until
+from tests.guests.helpers import console_url, open_console, read_until, signed
+from tests.support import Client, is_alive, until
 from tests.support.cloud import require_backends
 from tests.support.databases import supervisor_in
 from tests.support.http import User
@@ -28,6 +29,7 @@ PROJECT = Path(__file__).parents[2]
 SCRIPTS = sysconfig.get_path("scripts")
 STACK = ["stack pre-install", "stack install", "stack post-config", "stack extra", "stack test-config"]
 VHOSTS = ["wharfinger_top", "wharfinger_cell1", "wharfinger_cell2"]
+AGENTS = ["metadata_agent.ini", "ovn_agent.ini"]
 NOWHERE = {
     "DATABASE_URL": "mysql+pymysql://root:secret@db.invalid",
     "RABBIT_PASSWORD": "secret",
@@ -50,7 +52,8 @@ class Devstack:
         library = work / "devstack/lib/nova_plugins/functions-libvirt"
         library.parent.mkdir(parents=True)
         library.write_text("install_libvirt() { note install_libvirt; }\n")
-        (work / "metadata_agent.ini").touch()
+        for name in AGENTS:
+            (work / name).touch()
         self.settings = {
             "PROJECT": PROJECT,
             "WORK": work,
@@ -127,6 +130,9 @@ def the_rest_of_a_cloud(folder, port):
                     "SERVICE_PASSWORD": login["password"],
                     "OS_CLIENT_CONFIG_FILE": folder / "clouds.yaml",
                     "OS_MONITORING__PORT": 0,
+                    "OS_DEFAULT__CONSOLE_GATE_PORT": 0,
+                    "WHARFINGER_METADATA_PORT": port + 10,
+                    "WHARFINGER_CONSOLE_PORT": port + 11,
                     "WHARFINGER_API_PORT": ports["compute"],
                     "WHARFINGER_PLACEMENT_PORT": ports["placement"],
                 },
@@ -145,6 +151,13 @@ def test_every_phase_makes_a_cloud_that_boots_a_server_and_then_removes_it(tmp_p
             server = demo.boot(flavorRef=tempest["compute"]["flavor_ref"])
             assert server["links"][0]["href"] == f"http://cloud.test/compute/v2.1/servers/{server['id']}"
             assert tempest.getboolean("service_available", "nova")
+            until(lambda: all("has started" in log.read_text() for log in tmp_path.glob("wf-*.log")))
+            for agent in (read_ini(tmp_path / name)["DEFAULT"] for name in AGENTS):
+                headers = signed(agent["metadata_proxy_shared_secret"], server["id"], demo.project_id)
+                metadata = Client(f"http://{ADDRESS}:{agent['nova_metadata_port']}")
+                assert metadata.read("/openstack/latest/meta_data.json", headers=headers)["uuid"] == server["id"]
+            with open_console(console_url(demo, server["id"]).replace("cloud.test", ADDRESS)) as console:
+                read_until(console, server["id"].encode())
             cells = run_script(
                 "wharfinger", "cell", "list", "--config-file", stack.conf_dir / "wharfinger-conductor.conf"
             )
@@ -182,6 +195,8 @@ def test_a_further_node_gets_only_a_compute_host_with_a_file_that_the_daemon_acc
     assert stack.calls("pip") == [f"install --editable {PROJECT}" + f"[{driver}]" * (driver != "fake")]
     assert len(stack.calls("install_libvirt")) == (driver == "libvirt")
     assert stack.calls("recreate_database") == stack.calls("create_service_user") == []
+    assert read_ini(tmp_path / AGENTS[1])["DEFAULT"]["metadata_proxy_shared_secret"]
+    assert not (tmp_path / "absent.ini").exists()
 
 
 @pytest.mark.parametrize(

@@ -11,5 +11,7 @@ scrape_configs:
           - control1.example.org:9775 # scheduler
           - control1.example.org:9776 # conductor
           - control1.example.org:9778 # placement
+          - control1.example.org:9780 # metadata
+          - control1.example.org:9781 # console
           - cell1.example.org:9777
           - host1.example.org:9779

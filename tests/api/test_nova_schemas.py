@@ -6,6 +6,7 @@ import pytest
 
 from tests.api.examiner import NEEDS_SCHEMAS, VOLUMES, Examiner, assert_none, edges, load_schemas
 from tests.api.helpers import HOST, add_keypair, public_key
+from tests.guests.helpers import TYPES, console_url, token_in
 from tests.support import until
 from wharfinger.api.routes.unbuilt import Refusal
 from wharfinger.api.versions import SERVED
@@ -39,6 +40,14 @@ def servers(ask, cloud, standing):
             ask(user, "GET", "/servers/{}/os-instance-actions/{}", server_id, action["request_id"])
 
 
+def consoles(ask, cloud, server_id):
+    token = token_in(console_url(cloud.demo, server_id))
+    for protocol, kind in TYPES.items():
+        body = {"remote_console": {"protocol": protocol, "type": kind}}
+        ask(cloud.demo, "POST", "/servers/{}/remote-consoles", server_id, body=body)
+    ask(cloud.admin, "GET", "/os-console-auth-tokens/{}", token)
+
+
 def live_migrations(ask, cloud, server_id):
     admin, one = cloud.admin, "/servers/{}/migrations/{}"
     live = {"host": None, "block_migration": False, **({} if ask.has("2.25") else {"disk_over_commit": False})}
@@ -70,6 +79,8 @@ def other_actions(ask, admin, server_id):
     for action, details, status in [
         ("reboot", {"type": "HARD"}, "ACTIVE"),
         ("os-getConsoleOutput", {}, "ACTIVE"),
+        ("os-getVNCConsole", {"type": "novnc"}, "ACTIVE"),
+        ("os-getSerialConsole", {"type": "serial"}, "ACTIVE"),
         ("lock", {"locked_reason": "why"}, "ACTIVE"),
         ("rebuild", {"imageRef": admin.image_id}, "ACTIVE"),
         ("unlock", None, "ACTIVE"),
@@ -229,6 +240,7 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
     for minor in range(SERVED.first.minor, SERVED.last.minor + 1):
         ask = Examiner(schemas, Version(2, minor), problems)
         servers(ask, cloud, standing)
+        consoles(ask, cloud, standing[0])
         flavors(ask, cloud.admin)
         keypairs(ask, demo)
         server_groups(ask, cloud.demo)

@@ -9,10 +9,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import Client
 from wharfinger.cli.check import command
 from wharfinger.common.errors import SetupError
+from wharfinger.common.programs import MODULES
 from wharfinger.standalone.layout import ADDRESS
 
 ROOT = Path(__file__).parents[2]
-KINDS = ("api", "placement", "scheduler", "conductor", "cell", "compute")
+KINDS = tuple(MODULES)
 
 
 def monitor(port):

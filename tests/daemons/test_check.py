@@ -23,7 +23,8 @@ def check(cloud, tmp_path, closed_port):
     """On the files of a running cloud. Its bus is inside its process, so a broker that is away stands in."""
 
     def run(kind, extra=""):
-        bus = f"[DEFAULT]\ntransport_url = rabbit://u:hunter2@{ADDRESS}:{closed_port}/v\n" * (kind != "placement")
+        bus = f"[DEFAULT]\ntransport_url = rabbit://u:hunter2@{ADDRESS}:{closed_port}/v\n"
+        bus *= kind not in ("placement", "metadata", "console")
         (tmp_path / "extra.conf").write_text(bus + extra)
         files = cloud.config_file({"cell": "cell1", "compute": "host1"}.get(kind, kind)), tmp_path / "extra.conf"
         checked = Checked(kind, [f"--config-file={path}" for path in files])
@@ -73,6 +74,8 @@ def test_one_failure_does_not_hide_the_rest(check, kind, subjects):
         ("api", "[glance]\nregion_name = Elsewhere", "glance", "Elsewhere"),
         ("api", "[glance]\nendpoint_override = http://127.0.0.1:{closed}", "glance", "cannot be reached"),
         ("api", "[glance]\nendpoint_override = http://127.0.0.1:{network}", "glance", "refused with 404"),
+        ("metadata", "[neutron]\nmetadata_proxy_shared_secret =", "secret", "must be set"),
+        ("console", "[ssl]\ncert_file = absent.pem", "https", "cannot be read"),
         ("placement", "[oslo_policy]\npolicy_file = absent.yaml", "policy", "absent.yaml does not exist"),
         ("cell", "[database]\nconnection = sqlite:///{tmp}/absent", "database", "There is no file"),
         (
@@ -119,3 +122,11 @@ def test_a_server_that_never_answers_does_not_hang_the_check(site, monkeypatch):
     monkeypatch.setattr(command, "PROBE_SECONDS", 1)
     with contextlib.closing(socket.create_server((ADDRESS, site.plan.ports["mariadb"]))):
         assert "no answer within 1 s" in Checked("cell", site.arguments("cell")).failures["database"]
+
+
+def test_a_short_secret_and_a_missing_novnc_are_warned_of(check, tmp_path):
+    assert "guessed" in check("metadata", "[neutron]\nmetadata_proxy_shared_secret = hunter2").warnings["secret"]
+    folder = f"[console]\nnovnc_path = {tmp_path}"
+    assert "Install noVNC" in check("console", folder).warnings["novnc"]
+    (tmp_path / "vnc_lite.html").touch()
+    assert check("console", folder).ok.keys() >= {"database", "novnc"}

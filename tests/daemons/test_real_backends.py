@@ -82,7 +82,7 @@ def test_a_server_boots_and_each_daemons_log_has_the_request_id(site):
     created = admin.compute.post("/servers", admin.server_body(**secrets), expect=202)
     admin.wait_for(created.json()["server"]["id"], "ACTIVE")
     request_id = created.headers["X-OpenStack-Request-ID"]
-    until(lambda: {kind for kind in KINDS if request_id not in site.log(kind)} == {"placement"})
+    until(lambda: {kind for kind in KINDS if request_id not in site.log(kind)} == {"placement", "metadata", "console"})
     assert not [secret for secret in (*secrets.values(), *secrets_of(site.cloud)) if secret in site.cloud.logs()]
 
 
@@ -91,7 +91,7 @@ def test_a_working_daemon_passes_its_check(site, kind):
     def passes():
         checked = Checked(kind, site.arguments(kind))
         assert checked.passed, checked.text
-        assert checked.warnings.keys() <= {"address"}, checked.text
+        assert checked.warnings.keys() <= {"address", "novnc"}, checked.text
         return checked
 
     said = until(passes).ok

@@ -6,6 +6,7 @@ import socket
 from tests.support import Cloud, run_script, script
 from tests.support.databases import supervisor_in
 from tests.support.machine import spawn
+from wharfinger.common.programs import MODULES
 from wharfinger.standalone import configs, hypervisors, provision
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.layout import ADDRESS, Layout
@@ -13,8 +14,7 @@ from wharfinger.standalone.mariadb import MariaDB
 from wharfinger.standalone.plan import Plan
 from wharfinger.standalone.rabbitmq import RabbitMQ
 
-FILES = {"api": "api", "placement": "placement", "scheduler": "scheduler", "conductor": "conductor"}
-FILES |= {"cell": "cell1", "compute": "host1"}
+FILES = {kind: kind for kind in MODULES} | {"cell": "cell1", "compute": "host1"}
 
 
 class Site:

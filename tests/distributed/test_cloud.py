@@ -10,6 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.distributed.burst import NO_QUOTAS, survives
+from tests.guests.helpers import console_url, headers_for, metadata_service, open_console, read_until, status_of
 from tests.support import run_script, script, until
 from tests.support.machine import spawn
 from tests.support.watching import listening, refusal, secrets_of
@@ -72,6 +73,17 @@ def test_it_binds_only_loopback_and_lists_each_port(cloud):
     assert all(0 <= port - cloud.port < 20 for name, port in cloud.ports.items() if "-" not in name)
 
 
+def test_a_guests_metadata_and_console_are_served_by_daemons_that_only_read(cloud):
+    server = cloud.demo.boot()
+    meta = metadata_service(cloud).read("/openstack/latest/meta_data.json", headers=headers_for(cloud, server))
+    assert meta["uuid"] == server["id"]
+    with open_console(url := console_url(cloud.demo, server["id"])) as console:
+        read_until(console, server["id"].encode())
+    cloud.demo.delete(server["id"])
+    assert status_of(url) == 403
+    cloud.assert_books_balance()
+
+
 def test_each_database_user_reaches_only_its_own_database(cloud):
     assert query(cloud, "cell1", "SELECT COUNT(*) FROM hosts") == ((2,),)
     assert query(cloud, "scheduler", "SELECT COUNT(*) FROM hosts") == ((4,),)
@@ -80,7 +92,7 @@ def test_each_database_user_reaches_only_its_own_database(cloud):
         ("cell1", "SELECT * FROM cell2.hosts"),
         ("conductor", "SELECT * FROM cell1.hosts"),
         ("api", "SELECT * FROM cell1.hosts"),
-        ("scheduler", "DELETE FROM claims"),
+        *((daemon, "DELETE FROM claims") for daemon in ("scheduler", "metadata", "console")),
     ]:
         with pytest.raises(pymysql.OperationalError, match="command denied"):
             query(cloud, daemon, statement)

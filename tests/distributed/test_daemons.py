@@ -10,9 +10,11 @@ import psutil
 import pytest
 
 from tests.distributed.site import FILES, Site
+from tests.guests.helpers import headers_for, metadata_service, status_of
 from tests.support import Client, is_alive, until
 from tests.support.cloud import require_backends
 from tests.support.watching import refusal, secrets_of
+from wharfinger.common.consoles import new_token
 from wharfinger.standalone.layout import ADDRESS
 
 API_DATABASE, CELL_DATABASE, BUS = "[api_database] connection", "[database] connection", "[DEFAULT] transport_url"
@@ -30,7 +32,7 @@ def site(tmp_path):
         *((kind, CELL_DATABASE) for kind in ("api", "placement", "scheduler", "conductor", "compute")),
         ("cell", API_DATABASE),
         ("compute", API_DATABASE),
-        ("placement", BUS),
+        *((kind, BUS) for kind in ("placement", "metadata", "console")),
     ],
 )
 def test_a_forbidden_credential_is_refused_by_name(site, kind, option):
@@ -94,6 +96,9 @@ def test_daemons_wait_for_their_database_and_broker_and_stop_cleanly_without_the
     until(lambda: all("has started" in site.log(name) for name in daemons))
     cloud.admin.compute.get("/servers", expect=503)
     cloud.admin.placement.get("/resource_providers", expect=503)
+    guest = headers_for(cloud, {"id": "any", "tenant_id": "any"})
+    metadata_service(cloud).get("/openstack", headers=guest, expect=503)
+    assert status_of(f"ws://127.0.0.1:{cloud.ports['console']}/?token={new_token()}") == 503
 
     with site.backends():
         site.manage("conductor", "db", "sync")

@@ -1,18 +1,24 @@
 """What a driver promises of ports and volumes. These guests run no system, so only a SCSI disk leaves a running one."""
 
+import contextlib
+
 import pytest
 
-from tests.drivers.beds import new_guest, vif
-from tests.drivers.contract import interrupt, listed, listing, need, no_urge, repeated, successor
+from tests.drivers.beds import FakeBed, new_guest, vif
+from tests.drivers.contract import Hosts, interrupt, listed, listing, no_urge, repeated, successor
+from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.volumes import ON_VOLUME, described
-from wharfinger.common.abilities import Ability
 from wharfinger.common.model import Power
 
 
-@pytest.fixture
-def bed(hosts):
-    need(hosts.first, Ability.VOLUMES)
-    return hosts.first
+# Where a guest's own disks are makes no difference to these.
+BEDS = [FakeBed, LibvirtBed]
+
+
+@pytest.fixture(scope="module", params=[pytest.param(bed, marks=bed.marks, id=bed.__name__) for bed in BEDS])
+def shared_hosts(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp(request.param.name)) as bed, contextlib.ExitStack() as stack:
+        yield Hosts(bed, stack)
 
 
 def test_a_guest_has_just_the_devices_that_it_was_last_given_now_and_after_a_boot(bed, store):
@@ -64,7 +70,7 @@ def test_an_interrupted_change_is_finished_by_its_repeat_or_undone_by_the_next(b
         assert bed.devices(guest) == described([], [old])
 
 
-@pytest.mark.parametrize("where", ["apart", "shared"])
+@pytest.mark.parametrize("where", ["apart", pytest.param("shared", marks=pytest.mark.slow)])
 def test_a_guest_that_boots_from_a_volume_keeps_its_devices_through_everything(hosts, bed, store, where):
     (other, copies), driver = hosts.other(where), bed.driver
     ports, volumes = (vif(), vif("fa:16:3e:00:00:02")), (store.add("a", boot_index=0), store.add("b", bus="scsi"))

@@ -189,7 +189,7 @@ def test_a_late_order_never_makes_a_volume_smaller(bed, store):
     assert store.path(volume).stat().st_size == 3 * 2**30
 
 
-@pytest.mark.parametrize("ephemeral_gb", [0, 1])
+@pytest.mark.parametrize("ephemeral_gb", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_live_migration_that_copies_disks_copies_no_volume(bed, store, monkeypatch, ephemeral_gb):
     calls, migrate = [], libvirt.virDomain.migrateToURI3
     monkeypatch.setattr(libvirt.virDomain, "migrateToURI3", lambda *given: calls.append(given) or migrate(*given))

@@ -1,0 +1,54 @@
+"""The files that let a libvirt host start its root helpers. Neither sudo nor a unit is run."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from os_brick import privileged
+from vif_plug_ovs import privsep
+
+from tests.daemons.helpers import ROOT
+from tests.support import require_programs, script
+from wharfinger.common import config
+from wharfinger.drivers.libvirt.devices import privileges
+from wharfinger.drivers.libvirt.driver import LibvirtDriver
+
+SUDOERS = ROOT / "etc" / "wharfinger.sudoers"
+UNITS = ROOT / "etc" / "systemd"
+# How `systemd-analyze security` names the settings that keep sudo from working, by themselves or by implication.
+AGAINST_SUDO = re.compile(
+    "NoNewPrivileges|CapabilityBoundingSet|LockPersonality|MemoryDeny|PrivateDevices|PrivateUsers|Restrict|SystemCall"
+    "|Protect(Clock|Hostname|Kernel)"
+)
+
+
+def test_sudo_allows_just_the_commands_that_the_libraries_run(monkeypatch):
+    checked = subprocess.run([*require_programs("visudo", package="sudo"), "-cf", SUDOERS], capture_output=True)
+    assert checked.returncode == 0, checked.stderr
+    program, pattern = SUDOERS.read_text().rpartition("NOPASSWD: ")[2].strip().split(" ", 1)
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    conf = config.load("wharfinger-compute", ["--config-file=/dev/null"], LibvirtDriver.register)
+    helper = shlex.split(privileges.helper_command(conf))
+    assert helper == ["sudo", "-n", script(Path(program).name)]
+    for context in (privsep.vif_plug, privileged.default):
+        privileges.tell_library(context.cfg_section, "helper_command", shlex.join(helper))
+        arguments = " ".join(context.helper_command("/tmp/tmp0a_b1c2d/privsep.sock")[len(helper) :])
+        assert re.search(pattern, arguments)
+        assert not re.search(pattern, f"{arguments} --config-file other.conf")
+
+
+def test_the_drop_in_lifts_all_that_would_stop_sudo(tmp_path):
+    unit = Path(shutil.copy(UNITS / "wharfinger-compute.service", tmp_path))
+
+    def hindrances():
+        command = [*require_programs("systemd-analyze", package="systemd"), "security", "--offline=yes", "--json=short"]
+        rows = json.loads(subprocess.run([*command, unit], capture_output=True, check=True).stdout)
+        return {row["json_field"] for row in rows if row["set"] and AGAINST_SUDO.match(row["json_field"])}
+
+    assert "NoNewPrivileges" in hindrances()
+    (folder := tmp_path / f"{unit.name}.d").mkdir()
+    shutil.copy(UNITS / "wharfinger-compute-devices.conf", folder / "devices.conf")
+    assert not hindrances()

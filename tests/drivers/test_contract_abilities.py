@@ -5,6 +5,7 @@ import pytest
 from tests.drivers.beds import new_id
 from tests.drivers.contract import listed, listing, marked, need, no_urge, repeated, seen, successor
 from wharfinger.common.abilities import Ability
+from wharfinger.common.consoles import Console
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError
 
@@ -18,6 +19,7 @@ def optional_calls(bed, guest):
         Ability.SUSPEND: lambda: driver.suspend(guest),
         Ability.RESCUE: lambda: driver.rescue(guest, spec.image, spec, 0),
         Ability.SNAPSHOT: lambda: driver.snapshot(guest, new_id()),
+        Ability.CONSOLE: lambda: driver.open_console(guest, Console.VNC),
         Ability.MIGRATE: lambda: driver.send(guest, 0),
         Ability.LIVE_MIGRATE: lambda: driver.send_live(guest, Offer(), copy_disks=True, urge=no_urge),
     }
@@ -50,6 +52,19 @@ def test_a_halted_guest_can_go_on_be_stopped_or_be_destroyed(bed, ability, name,
     getattr(bed.driver, name)(guest)
     bed.driver.destroy(guest, shared_disks=True)
     assert not bed.traces(guest)
+
+
+def test_consoles_open_only_while_the_guest_runs(bed):
+    need(bed, Ability.CONSOLE)
+    guest = bed.spawn()
+    with bed.driver.open_console(guest, Console.VNC) as screen, bed.driver.open_console(guest, Console.SERIAL) as port:
+        screen.settimeout(120)
+        assert screen.recv(12) == b"RFB 003.008\n"
+        port.sendall(b"\r")
+    bed.driver.power_off(guest, 0)
+    for console in Console:
+        with pytest.raises(DriverError, match="not running"):
+            bed.driver.open_console(guest, console)
 
 
 def test_a_rescue_lasts_until_the_next_boot_and_keeps_the_disk(bed):

@@ -1,6 +1,7 @@
 """The clients that the daemons use, against the built-in services."""
 
 import hashlib
+import json
 import signal
 import uuid
 
@@ -11,9 +12,12 @@ from tests.services.making import make, make_image, make_network, queue_image
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import NetworkClient
+from wharfinger.clients.network import Address, NetworkClient, Port
 from wharfinger.common import config
+from wharfinger.common.daemon import listen_on
 from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.http.server import serving
+from wharfinger.common.model import HostRoute
 from wharfinger.standalone.services.network_api import LARGEST_PAGE
 
 NOT_IDS = [str(uuid.uuid4()), "", "..", "a/../b", "x?name=demo"]
@@ -81,6 +85,24 @@ def test_a_port_is_made_bound_described_and_deleted_for_a_project(networks, alic
     networks.delete_port(port.id)
     networks.delete_port(port.id)
     assert networks.port(port.id) is None
+
+
+def test_a_subnets_routes_and_ipv6_mode_are_described(services, configure):
+    """The built-in service has neither, so a stand-in answers in Neutron's form."""
+    route = {"destination": "2001:db8:9::/48", "nexthop": "2001:db8::9"}
+    subnet = {"id": "s", "cidr": "2001:db8::/64", "ipv6_address_mode": "slaac", "host_routes": [route]}
+
+    def neutron(environ, start_response):
+        start_response("200 OK", [("Content-Type", "application/json")])
+        answer = {"subnets": [subnet]} if "subnets" in environ["PATH_INFO"] else {"network": {"id": "n"}}
+        return [json.dumps(answer).encode()]
+
+    port = Port(id="p", network_id="n", mac="", fixed_ips=(Address(subnet_id="s", ip_address="2001:db8::5"),))
+    with listen_on("127.0.0.1", 0) as listener, serving(neutron, listener, threads=1):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v2.0"
+        client = NetworkClient(configure("neutron", **services.service_login, endpoint_override=url))
+        (ip,) = client.describe(port, new=True).ips
+    assert (ip.ipv6_mode, ip.routes) == ("slaac", (HostRoute(**route),))
 
 
 def test_no_device_is_not_every_device(networks, alice):

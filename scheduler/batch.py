@@ -81,8 +81,13 @@ class Batch:
         best_first = ranked(self._weighers, self._expected, np.flatnonzero(eligible), request, self._party(request))
         chosen = list(itertools.islice(filter(screening.passes, best_first), CHOICES))
         if not chosen:
-            hopeful = worth_waiting(fleet, checks, Screening(self._filters, self._committed, wanted))
-            return explain.refusal(self._expected, wanted, [*checks, *screening.verdicts()], worth_waiting=hopeful)
+            lasting = Screening(self._filters, self._committed, wanted)
+            hopeful = worth_waiting(fleet, checks, lasting)
+            rules = [*checks, *(screening if hopeful else lasting).verdicts()]
+            if not hopeful:
+                # A refusal that is final must not be blamed on what will pass.
+                rules.sort(key=lambda rule: rule.fleeting)
+            return explain.refusal(self._expected, wanted, rules, worth_waiting=hopeful)
         node_ids = tuple(fleet.sites[row].node_id for row in chosen)
         if wanted.purpose is not Purpose.REBUILD:
             self._promise(wanted, node_ids, chosen[0])

@@ -89,6 +89,16 @@ def test_a_member_in_mid_move_counts_on_both_ends_and_is_not_waited_for(world, p
     assert not world.refusal(newcomer).worth_waiting
 
 
+def test_a_final_refusal_names_the_group_and_not_the_silence_of_a_cell(world):
+    world.add("a")
+    first, second = members(world.group("anti-affinity"), 2)
+    world.claim("a", first)
+    world.now += 61
+    refusal = world.refusal(second)
+    assert refusal.reason.endswith("Of 1 host: 1 refused by ServerGroupAntiAffinityFilter.")
+    assert not refusal.worth_waiting
+
+
 def test_two_anti_affine_movers_are_not_sent_to_one_host(world):
     world.add("a", "b", "c")
     one, two = members(world.group("anti-affinity"), 2)

@@ -33,6 +33,7 @@ class VolumeRecord(msgspec.Struct, frozen=True, kw_only=True):
     encrypted: bool = False
     volume_type: str | None = None
     image_metadata: dict[str, str] = msgspec.field(default={}, name="volume_image_metadata")
+    metadata: dict[str, object] = {}
 
 
 class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +42,7 @@ class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     size: int
     volume_id: str
     project_id: str | None = msgspec.field(default=None, name="os-extended-snapshot-attributes:project_id")
+    metadata: dict[str, object] = {}
 
 
 class Link(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,7 +87,7 @@ class VolumeClient:
         found = self._all("volumes", "/detail", VolumeRecord, metadata=json.dumps({TAG: tag}))
         if not found:
             self._require_sight()
-        return found
+        return [volume for volume in found if volume.metadata.get(TAG) == tag]
 
     def delete_volume(self, volume_id: str) -> None:
         self._delete(f"volumes/{volume_id}")
@@ -97,7 +99,8 @@ class VolumeClient:
     def delete_snapshots(self, tag: str, project_id: str) -> bool:
         """Those that were made with this tag. Returns False while one is still being made."""
         found = self._all("snapshots", "/detail", SnapshotRecord, metadata=json.dumps({TAG: tag}))
-        own = [snapshot for snapshot in found if snapshot.project_id == project_id]
+        # A filter that the service ignored must not cost the project its other snapshots.
+        own = [item for item in found if (item.project_id, item.metadata.get(TAG)) == (project_id, tag)]
         for snapshot in own:
             if snapshot.status in ("available", "error"):
                 self._delete(f"snapshots/{snapshot.id}")

@@ -13,6 +13,7 @@ from wharfinger.clients import neighbour
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Address, NetworkClient, Port
+from wharfinger.clients.volume import TAG, VolumeClient
 from wharfinger.common import config
 from wharfinger.common.daemon import listen_on
 from wharfinger.common.errors import SetupError, Unreachable
@@ -103,6 +104,25 @@ def test_a_subnets_routes_and_ipv6_mode_are_described(services, configure):
         client = NetworkClient(configure("neutron", **services.service_login, endpoint_override=url))
         (ip,) = client.describe(port, new=True).ips
     assert (ip.ipv6_mode, ip.routes) == ("slaac", (HostRoute(**route),))
+
+
+def test_a_volume_service_that_ignores_a_filter_loses_nothing_that_lacks_our_tag(services, configure):
+    common, deleted = {"status": "available", "size": 1, "volume_id": "v"}, []
+    common["os-extended-snapshot-attributes:project_id"] = "p"
+    listed = [{"id": name, "metadata": {TAG: name}, **common} for name in ("ours", "other")] + [{"id": "own", **common}]
+
+    def cinder(environ, start_response):
+        if environ["REQUEST_METHOD"] == "DELETE":
+            deleted.append(environ["PATH_INFO"])
+        start_response("200 OK", [("Content-Type", "application/json")])
+        return [json.dumps({"volumes": listed, "snapshots": listed}).encode()]
+
+    with listen_on("127.0.0.1", 0) as listener, serving(cinder, listener, threads=1):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v3"
+        client = VolumeClient(configure("cinder", **services.service_login, endpoint_override=url))
+        assert [volume.id for volume in client.made_for("ours")] == ["ours"]
+        assert client.delete_snapshots("ours", "p")
+    assert deleted == ["/v3/snapshots/ours"]
 
 
 def test_no_device_is_not_every_device(networks, alice):

@@ -26,12 +26,8 @@ def fetch(folder: Path, path: str) -> Response:
         body = None
     if body is None:
         lack = "noVNC is not installed on this cloud's console proxy." if why_unusable(folder) else None
-        return refusal(HTTPStatus.NOT_FOUND, lack or "There is no such page.")
+        return _response(HTTPStatus.NOT_FOUND, "text/plain", f"{lack or 'There is no such page.'}\n".encode())
     return _response(HTTPStatus.OK, mimetypes.guess_type(path)[0] or "application/octet-stream", body)
-
-
-def refusal(status: HTTPStatus, reason: str) -> Response:
-    return _response(status, "text/plain; charset=utf-8", f"{reason}\n".encode())
 
 
 def _response(status: HTTPStatus, content_type: str, body: bytes) -> Response:

@@ -14,6 +14,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from prometheus_client import Counter, Gauge
 from websockets.asyncio.server import ServerConnection, serve
+from websockets.datastructures import Headers
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
@@ -85,6 +86,9 @@ class Proxy:
             grant = await asyncio.to_thread(self._find, token) if TOKEN.fullmatch(token) else None
         except Unreachable:
             return self._refuse(user, "database")
+        except Exception:
+            LOG.exception("A token could not be looked up.")
+            return self._refuse(user, "database")
         if grant is None:
             return self._refuse(user, "token")
         self._admitted[user] = token, grant
@@ -103,7 +107,8 @@ class Proxy:
         status, reason = REFUSALS[cause]
         self._attempts.labels(cause).inc()
         LOG.info("Refused a console to %s. %s", user.remote_address[0], reason)
-        return pages.refusal(status, reason)
+        # Without a body, which some clients would read as the console's first frame.
+        return Response(status, reason, Headers({"Content-Length": "0", "Connection": "close"}))
 
     async def _session(self, user: ServerConnection) -> None:
         token, grant = self._admitted.pop(user)

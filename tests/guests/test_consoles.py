@@ -21,7 +21,7 @@ from tests.support.waiting import TIMEOUT
 from wharfinger.apidb.consoles import GRANTS, console_tokens
 from wharfinger.apidb.tables import nodes
 from wharfinger.common.consoles import ADMITTED, hash_of, new_token
-from wharfinger.compute.console_gate import MOST_SESSIONS
+from wharfinger.compute.console_gate import MOST_SESSIONS, MOST_TOKENS
 from wharfinger.standalone.libvirt_tls import Authority
 
 GONE = "The server has moved or is deleted."
@@ -216,6 +216,16 @@ def test_a_guest_has_only_so_many_sessions(cloud):
             return echoes(console)
 
     until(reopens)
+
+
+def test_a_guests_oldest_token_makes_way_and_no_other_guests_does(cloud, url):
+    server_id = cloud.demo.boot()["id"]
+    oldest, second, *_ = (console_url(cloud.demo, server_id) for _ in range(MOST_TOKENS + 1))
+    with open_console(oldest) as console:
+        assert "did not open" in why_closed(console)
+    for each in (second, url):
+        with open_console(each) as console:
+            assert echoes(console)
 
 
 def test_it_serves_novnc_and_nothing_beside_it(cloud):

@@ -51,6 +51,9 @@ class Trial:
             self.server_id = self.people.create(**DEVICES)
         else:
             assert self.people.ask(self.server_id, self.kind, **OPTIONS.get(self.kind.operation, {}))
+        if self.kind is kinds.EXTEND_VOLUME:
+            # It is only queued, so the server shows no task yet.
+            self.cloud.until(lambda: self.cloud.server(self.server_id).due_at is None)
         while self.sim.at_rest(self.server_id).vm_state is VmState.RESIZED:
             self.people.say(self.server_id, VERDICTS[self.kind.operation])
         self.armed = False

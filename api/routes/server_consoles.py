@@ -45,8 +45,6 @@ def create_by_action(call: Call, protocol: str) -> Document:
 
 
 def show_token(call: Call) -> Document:
-    if not since("2.31").covers(call.version):
-        raise HttpError(400, "Looking up a console's token needs microversion 2.31.")
     grant = call.read(find_grant, call.path["token"], call.now)
     if grant is None:
         raise HttpError(404, "Token not found")
@@ -121,5 +119,11 @@ ROUTES = [
         )
         for action, (protocol, types) in ACTIONS.items()
     ),
-    Route("GET", "/os-console-auth-tokens/{token}", show_token, rule="os_compute_api:os-console-auth-tokens"),
+    Route(
+        "GET",
+        "/os-console-auth-tokens/{token}",
+        show_token,
+        since("2.31"),
+        rule="os_compute_api:os-console-auth-tokens",
+    ),
 ]

@@ -111,6 +111,7 @@ function wharfinger_configure_compute {
         if [[ $LIBVIRT_TYPE == qemu ]]; then
             iniset "$1" libvirt virt_type qemu
         fi
+        iniset "$1" libvirt volume_protocols rbd,iscsi,nvmeof
         configure_libvirt
         add_user_to_group "$STACK_USER" "$LIBVIRT_GROUP"
     fi

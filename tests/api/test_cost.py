@@ -13,6 +13,7 @@ from wharfinger.api.call import Backend, Settings
 from wharfinger.api.policies import Decisions
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
+from wharfinger.clients.volume import VolumeClient
 from wharfinger.common.http.auth import authenticated
 from wharfinger.common.localbus import LocalBroker
 
@@ -24,7 +25,7 @@ def statements(cloud):
     words = []
     # No conductor listens on this bus, so each server is found by its due time.
     with contextlib.closing(cloud.api_database()) as database, contextlib.closing(LocalBroker().open("top")) as bus:
-        clients = {"images": ImageClient(conf), "networks": NetworkClient(conf)}
+        clients = {"images": ImageClient(conf), "networks": NetworkClient(conf), "volumes": VolumeClient(conf)}
         backend = Backend(settings=Settings.of(conf), policy=Decisions(conf), database=database, bus=bus, **clients)
         app = authenticated(build_app(backend), conf, OPEN_PATHS)
         sa.event.listen(database.engine, "before_cursor_execute", lambda *event: words.append(event[2].split()[0]))

@@ -122,7 +122,7 @@ def test_a_host_in_doubt_shows_as_disabled_until_it_is_enabled(cloud, service):
     try:
         until(lambda: shown()["status"] == "disabled")
         reason, node = shown()["disabled_reason"], hypervisor(cloud, "host2")
-        assert all(words in reason for words in ("a guest that no order made", stranger.stem, "Enabling"))
+        assert all(words in reason for words in ("a guest that no order made", stranger.stem, "wharfinger audit"))
         assert (node["status"], node["service"]["disabled_reason"]) == ("disabled", reason)
         enabled = compute.put(f"/os-services/{service['id']}", {"status": "enabled"}, expect=200).json()["service"]
         assert (enabled["status"], enabled["disabled_reason"]) == ("enabled", None)

@@ -158,6 +158,9 @@ def test_a_resize_in_place_keeps_its_port_and_a_live_migrations_destination_plug
     bed.driver.receive(new, bed.node_id, spec, bed.driver.send(old, 0), copy_disks=False)
     bed.driver.power_on(new)
     bed.driver.destroy(old, shared_disks=False)
+    assert [*switch.ports()] == [link("tap", port)]
+    bed.driver.suspend(new)
+    bed.driver.power_on(new)
     assert link("tap", port) in switch.ports().keys() & links()
     bed.driver.destroy(new, shared_disks=True)
     assert not switch.ports()

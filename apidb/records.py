@@ -356,6 +356,8 @@ class VolumeState(Value, frozen=True, kw_only=True):
     exports: dict[str, Export] = {}
     # The attachment that keeps the volume the server's while no host has it.
     reservation_id: str | None = None
+    # It was attached to a server that is on no host. Clients wait for it to be in use, so its reservation is completed.
+    attached_unplaced: bool = False
 
 
 class Phase(enum.StrEnum):

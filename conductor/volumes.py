@@ -77,8 +77,19 @@ class VolumeErrand(LeasedErrand):
                 self._volumes.complete(exports[host].id)
         if exports and reservation:
             self._unlink(reservation)
-        self._state = VolumeState(size_gb=volume.size, exports=exports, reservation_id=None if exports else reservation)
+        if exports:
+            self._state = VolumeState(size_gb=volume.size, exports=exports)
+        elif reservation:
+            self._rest_on(reservation, volume)
         return self._done(untidy=self._untidy)
+
+    def _rest_on(self, reservation: str, volume: VolumeRecord) -> None:
+        before, joining = self._attachment.volume, self._attachment.phase is Phase.JOINING
+        unplaced = joining or bool(before and before.attached_unplaced)
+        self._state = VolumeState(size_gb=volume.size, reservation_id=reservation, attached_unplaced=unplaced)
+        if unplaced and not joining:
+            self._require_lease()
+            self._volumes.complete(reservation)
 
     def _done(self, **outcome: Any) -> ErrandDone:
         return super()._done(volume=self._state, **outcome)
@@ -89,6 +100,9 @@ class VolumeErrand(LeasedErrand):
         return not (is_root or self._volumes.links(self._resource_id or "", self._server_id))
 
     def _reserve(self, volume: VolumeRecord, links: Mapping[str, Link]) -> str:
+        before = self._attachment.volume
+        if before and before.reservation_id and before.reservation_id in links:
+            return before.reservation_id
         if reserved := sorted(link.id for link in links.values() if link.status == "reserved"):
             return reserved[0]
         self._require_lease()

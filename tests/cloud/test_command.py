@@ -63,4 +63,5 @@ def test_a_member_takes_servers_through_their_lives_and_nothing_of_them_is_left(
     until(lambda: (user.servers(), list(user.ports()), list(user.volumes())) == ([], [port], [root]), interval=0.3)
     books.assert_agree(cloud, user)
     cloud.assert_books_balance()
+    openstack("wharfinger audit", "admin")
     assert user.image.read(f"/v2/images?owner={user.project_id}")["images"] == []

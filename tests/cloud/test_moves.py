@@ -157,7 +157,8 @@ def test_volumes_come_and_go_while_a_server_is_shelved(cloud, user):
     user.attach(server_id, joining)
     user.detach(server_id, leaving)
     user.wait_for_volume(leaving, "available")
-    books.assert_agree(cloud, user)
+    user.wait_for_volume(joining, "in-use")
+    assert (len(books.links(cloud, joining)), cloud.neighbours.exported_to(joining)) == (1, [])
     do(user, server_id, "unshelve")
     assert user.attached(server_id) == [joining]
     books.assert_agree(cloud, user)

@@ -82,7 +82,8 @@ class DeviceChecks:
 
     def _check_exports(self, server, volumes):
         hosts = sorted({self.hosts[claim.host_id].name for claim in self.claims[server.id]})
-        wanted = [(host, "attached") for host in hosts] or [(None, "reserved")]
         for item in volumes:
+            idle = "attached" if item.volume and item.volume.attached_unplaced else "reserved"
+            wanted = [(host, "attached") for host in hosts] or [(None, idle)]
             links = [(link.host, link.status) for link in self.cloud.cinder.attachments_of(item.resource_id)]
             require(sorted(links, key=str) == wanted, f"{item.resource_id} has {links}, and should have {wanted}.")

@@ -7,6 +7,8 @@ from typing import Any
 from keystoneauth1.adapter import Adapter
 from osc_lib.exceptions import CommandError
 
+from wharfinger.osc.columns import printable
+
 PREFIX = "/wharfinger"
 # Set on every reply of ours. Without it, a 404 comes from some other cloud.
 MARK = "X-Wharfinger-Version"
@@ -14,7 +16,7 @@ MARK = "X-Wharfinger-Version"
 
 class Refusal(CommandError):
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
+        super().__init__(printable(" ".join(message.splitlines())))
         self.status = status
 
 

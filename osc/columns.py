@@ -21,7 +21,7 @@ class Shown(FormattableColumn[Any]):
 
 
 def printable(text: str) -> str:
-    """A host chooses some of what is shown, and must not be able to drive the operator's terminal."""
+    """Users and hosts choose some of what is shown, and must not be able to drive the operator's terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 

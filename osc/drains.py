@@ -6,6 +6,7 @@ from typing import Any
 
 from osc_lib.command import command
 
+from wharfinger.osc import columns
 from wharfinger.osc.client import segment
 from wharfinger.osc.command import Command
 from wharfinger.osc.drain_watch import progress_line, watch
@@ -127,8 +128,8 @@ class ListDrains(Command, command.Lister):
             facts = (drain[key] for key in ("id", "host", "kind", "status", "started_at", "finished_at"))
             return [*facts, sum(counts.values()), counts["moved"], counts["stuck"]]
 
-        columns = ["ID", "Host", "Kind", "Status", "Started", "Finished", "Servers", "Moved", "Stuck"]
-        return columns, [row(drain) for drain in self.client.get("/drains", host=parsed_args.host)["drains"]]
+        titles = ["ID", "Host", "Kind", "Status", "Started", "Finished", "Servers", "Moved", "Stuck"]
+        return titles, [row(drain) for drain in self.client.get("/drains", host=parsed_args.host)["drains"]]
 
 
 def _add_wait(parser: Any) -> None:
@@ -136,7 +137,7 @@ def _add_wait(parser: Any) -> None:
 
 
 def _table(servers: Any) -> tuple[list[str], list[Any]]:
-    return list(COLUMNS), [[server[key] for key in COLUMNS.values()] for server in servers]
+    return list(COLUMNS), [[columns.text(server[key]) for key in COLUMNS.values()] for server in servers]
 
 
 def _verdict(drain: Any) -> str:

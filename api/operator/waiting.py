@@ -39,7 +39,7 @@ def _host(progress: Progress, wait: Wait, call: Call) -> str:
 def _neighbours(progress: Progress, wait: Wait, call: Call) -> str:
     pending = [
         f"{type(item.request).__name__.removesuffix('Request').lower()} {item.resource_id or '(new)'}"
-        + f" (attempt {item.attempts})" * (item.attempts > 1)
+        + " (to be asked again)" * (item.retry_at > 0)
         for item in progress.attachments
         if not item.reached
     ]

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from wharfinger.apidb.records import Claim, Goal, VmState
-from wharfinger.apidb.tables import attachments, claims, nodes, servers
+from wharfinger.apidb.tables import attachments, claims, nodes, operations, servers
 from wharfinger.common.db.database import Database
 from wharfinger.common.inquiries import Finding, Trouble
 from wharfinger.conductor.audit import guests
@@ -116,8 +116,12 @@ def leaks_beside_nodes(connection: sa.Connection) -> Iterator[Finding]:
 
 
 def unfreed_devices(connection: sa.Connection) -> Iterator[Finding]:
+    """Attempts count over a device's whole life, so they say nothing of one that an operation is still freeing."""
     query = sa.select(*attachments.c["server_id", "resource_id"]).where(
-        attachments.c.goal == Goal.FREED, attachments.c.retry_at > 0, attachments.c.attempts > PATIENT_SENDS
+        attachments.c.goal == Goal.FREED,
+        attachments.c.retry_at > 0,
+        attachments.c.attempts > PATIENT_SENDS,
+        ~sa.exists().where(operations.c.active_for == attachments.c.server_id),
     )
     for server_id, resource_id in connection.execute(query):
         detail = f"Its service has not let {resource_id or 'a port or volume'} be freed yet. See the conductor's log."

@@ -80,6 +80,20 @@ def test_a_damaged_row_is_found(desk, server_id, change, undo, kinds):
     assert sum(metrics.values()) == len(kinds.keys() - {"order from the future"})
 
 
+def test_a_device_that_is_not_freed_is_found_once_no_operation_is_at_work(desk, server_id):
+    unfreed = (
+        "UPDATE attachments SET goal = 'freed', reached = 0, retry_at = 1e12, attempts = attempts + 20",
+        "UPDATE attachments SET goal = 'bound', reached = 1, retry_at = 0, attempts = attempts - 20",
+    )
+    with desk.tampered(*unfreed):
+        assert [(found["kind"], found["server_id"]) for found in desk.findings()] == [("awaiting release", server_id)]
+    with desk.cloud.hosts["host1"].switched("hold/stop"):
+        desk.admin.act(server_id, "os-stop")
+        until(lambda: "PowerOff" in desk.read(f"/operations/{server_id}")["operation"]["waits_for"])
+        with desk.tampered(*unfreed):
+            assert desk.findings() == []
+
+
 def test_allocations_made_through_placement_leak_if_they_take_a_node_or_outlive_a_server(desk, server_id):
     def allocate(consumer_id, provider_id, **resources):
         body = {"project_id": "p", "user_id": "u", "consumer_generation": None, "consumer_type": "INSTANCE"}

@@ -31,12 +31,16 @@ def test_a_drain_names_the_server_that_cannot_go(desk, run):
     _, asleep = (admin.boot(name=name, host="host1")["id"] for name in ("web", "asleep"))
     admin.act(asleep, "suspend")
     admin.wait_for(asleep, "SUSPENDED")
+    # This character would make a terminal show the rest of the row backwards.
+    admin.compute.put(f"/servers/{asleep}", {"server": {"name": "a\u202eb"}}, expect=200)
     table = run("host", "drain", "host1", "--dry-run", status=3).stdout
+    assert "| a?b " in table
+    assert "None" not in table
     assert "Dry run of host1: 1 would move, 1 would stay. Nothing was changed." in table
 
     done = run("host", "drain", "host1", "--parallel", "1", "--wait", "-f", "json", status=3)
     assert [(row["Name"], row["Progress"], row["Destination"], row["Reason"]) for row in json.loads(done.stdout)] == [
-        ("asleep", "stuck", None, "It is suspended. Resume it first."),
+        ("a\u202eb", "stuck", None, "It is suspended. Resume it first."),
         ("web", "moved", "host3", ""),
     ]
     assert "host1 [##########!!!!!!!!!!] 1 of 2 off the host, 1 stuck\n" in done.stderr

@@ -1,6 +1,7 @@
 """CORS and proxy headers, from oslo.middleware. That is slow to import, so it is loaded only if it is configured."""
 
-from wsgiref.types import WSGIApplication
+from collections.abc import Iterable
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from oslo_config import cfg
 
@@ -22,8 +23,19 @@ def around(application: WSGIApplication, conf: cfg.ConfigOpts) -> WSGIApplicatio
         if conf.cors.allowed_origin:
             application = cors.CORS(application, conf)
         if conf.oslo_middleware.enable_proxy_headers_parsing:
-            application = http_proxy_to_wsgi.HTTPProxyToWSGI(application, conf)
+            application = _as_the_first_proxy_saw(http_proxy_to_wsgi.HTTPProxyToWSGI(application, conf))
     return application
+
+
+def _as_the_first_proxy_saw(application: WSGIApplication) -> WSGIApplication:
+    """Each proxy of a chain may append to these, and oslo.middleware would take the whole list for one value."""
+
+    def call(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        for name in environ.keys() & {"HTTP_X_FORWARDED_HOST", "HTTP_X_FORWARDED_PROTO"}:
+            environ[name] = environ[name].partition(",")[0].strip()
+        return application(environ, start_response)
+
+    return call
 
 
 def _is_configured(conf: cfg.ConfigOpts) -> bool:

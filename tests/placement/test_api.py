@@ -161,3 +161,6 @@ def test_a_proxy_may_say_where_the_api_is(start_placement):
     proxy = {"X-Forwarded-Proto": "https", "X-Forwarded-Host": "cloud.example", "X-Forwarded-Prefix": "/placement"}
     reply = placement.put("/traits/CUSTOM_A", headers=proxy, expect=201)
     assert reply.headers["Location"] == "https://cloud.example/placement/traits/CUSTOM_A"
+    chain = proxy | {"X-Forwarded-Proto": "https, http", "X-Forwarded-Host": "cloud.example, inner:80"}
+    reply = placement.put("/traits/CUSTOM_B", headers=chain, expect=201)
+    assert reply.headers["Location"] == "https://cloud.example/placement/traits/CUSTOM_B"

@@ -100,7 +100,7 @@ def _remove(connection: sa.Connection, name: str) -> int:
 
 @contextlib.contextmanager
 def _api_database(config_arguments: Sequence[str]) -> Iterator[tuple[cfg.ConfigOpts, Database]]:
-    conf = config.load("wharfinger", config_arguments, rabbit.register)
+    conf = config.load("wharfinger-conductor", config_arguments, rabbit.register)
     if not config.is_set(conf, options.API_DATABASE, "connection"):
         raise SetupError("Give a --config-file that sets [api_database] connection, such as the conductor's.")
     with contextlib.closing(Database.from_config(conf, options.API_DATABASE)) as database:

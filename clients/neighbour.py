@@ -118,6 +118,8 @@ class Neighbour:
             if response.status_code < 300:
                 return response
             message = _explain(response)
+        except keystoneauth1.exceptions.Unauthorized as error:
+            raise Unreachable(f"Keystone does not accept the login in [{self._section}].") from error
         except (keystoneauth1.exceptions.ClientException, requests.RequestException) as error:
             self._root = None
             raise Unreachable(f"{self._subject} cannot be reached: {error}") from error

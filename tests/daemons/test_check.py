@@ -70,7 +70,7 @@ def test_one_failure_does_not_hide_the_rest(check, kind, subjects):
     ("kind", "extra", "subject", "complaint"),
     [
         ("placement", "[keystone_authtoken]\npassword = hunter2", "keystone", "does not accept the login"),
-        ("api", "[neutron]\npassword = hunter2", "neutron", "401"),
+        ("api", "[neutron]\npassword = hunter2", "neutron", "does not accept the login in [neutron]"),
         ("api", "[glance]\nregion_name = Elsewhere", "glance", "Elsewhere"),
         ("api", "[glance]\nendpoint_override = http://127.0.0.1:{closed}", "glance", "cannot be reached"),
         ("api", "[glance]\nendpoint_override = http://127.0.0.1:{network}", "glance", "refused with 404"),

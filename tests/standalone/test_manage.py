@@ -52,6 +52,13 @@ def tables_in(url):
         return set(sa.inspect(database.engine).get_table_names())
 
 
+def test_the_cell_commands_find_the_conductors_file(tmp_path):
+    (tmp_path / ".wharfinger").mkdir()
+    path = tmp_path / ".wharfinger/wharfinger-conductor.conf"
+    said(manage_with(path, f"[api_database]\nconnection = sqlite:///{tmp_path}/test.sqlite\n")("db", "sync"))
+    assert said(run_script("wharfinger", "cell", "list", env={"HOME": str(tmp_path)})).startswith("NAME")
+
+
 def test_cells_are_added_listed_and_removed_once_the_database_is_synced(tmp_path, url):
     manage = conductor(tmp_path, url)
     assert "run `wharfinger db sync`" in refusal(manage("cell", "list"))

@@ -10,7 +10,6 @@ from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.volumes import ON_VOLUME, described
 from wharfinger.common.model import Power
 
-
 # Where a guest's own disks are makes no difference to these.
 BEDS = [FakeBed, LibvirtBed]
 

@@ -29,7 +29,6 @@ def register(conf: cfg.ConfigOpts) -> None:
         conf.register_opts(section_options, section)
     # Otherwise any user's token would pass for a service's.
     conf.set_default("service_token_roles_required", True, AUTH_SECTION)
-    conf.set_default("include_service_catalog", False, AUTH_SECTION)
     register_auth_plugin(conf, AUTH_SECTION)
     conf.register_opt(BODY_LIMIT, "oslo_middleware")
     policy_options.set_defaults(conf)
@@ -47,7 +46,7 @@ def register_auth_plugin(conf: cfg.ConfigOpts, section: str) -> None:
 
 class _Middleware(keystonemiddleware.auth_token.AuthProtocol):  # type: ignore[misc]
     def validate_allowed_request(self, request: object, token: Mapping[str, Any]) -> None:
-        """For an application credential's access rules it looks for this service in a catalog, which is not fetched."""
+        """To check access rules it looks for this service in the catalog, which may have been left out."""
         super().validate_allowed_request(request, {"catalog": [{"type": self._conf.get("service_type")}], **token})
 
 
@@ -55,13 +54,14 @@ def authenticated(application: WSGIApplication, conf: cfg.ConfigOpts, open_paths
     """Demand a valid token on every path but `open_paths`, whose responders must not ask who is calling."""
     if not conf[AUTH_SECTION].auth_type:
         raise SetupError(f"[{AUTH_SECTION}] auth_type must be set: there is no mode without authentication.")
+    shared = bool(conf[AUTH_SECTION].memcached_servers)
+    # No catalog is used here. But other services read the same entries of a memcached, and fail without one.
+    fixed = {"delay_auth_decision": False, "cache": CACHE_KEY, "include_service_catalog": shared}
     try:
-        guarded: WSGIApplication = _Middleware(
-            application, {"oslo_config_config": conf, "delay_auth_decision": False, "cache": CACHE_KEY}
-        )
+        guarded: WSGIApplication = _Middleware(application, {"oslo_config_config": conf, **fixed})
     except keystoneauth1.exceptions.ClientException as error:
         raise SetupError(f"[{AUTH_SECTION}]: {error}") from error
-    cache = None if conf[AUTH_SECTION].memcached_servers else TokenCache()
+    cache = None if shared else TokenCache()
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         environ[CACHE_KEY] = cache

@@ -46,6 +46,9 @@ def test_without_memcached_a_token_is_kept_in_the_process_for_the_time_set(cloud
     user = cloud.new_user()
     with Cloud(tmp_path / "cloud", "--hosts", 1, config=configs.render(options)) as alone:
         compute = Client(f"http://{ADDRESS}:{alone.ports['api']}/v2.1", user.token)
+        rules = [{"service": "compute", "method": "GET", "path": "/v2.1/flavors"}]
+        limited = Client(compute.url, token_of(user, add_credential(user, access_rules=rules)))
+        assert (limited.get("/flavors").status_code, limited.get("/servers").status_code) == (200, 401)
         compute.read("/servers")
         with cloud.neighbours.paused("keystone"):
             compute.read("/servers", timeout=20)

@@ -19,6 +19,8 @@ pytestmark = pytest.mark.real
 
 HOSTS = ["host1", "host2", "host3", "host4"]
 DAEMONS = ["services", "api", "placement", "metadata", "console", "scheduler", "conductor", "cell1", "cell2", *HOSTS]
+# For a second daemon that reads the config file of one that runs.
+BESIDE_THE_FIRST = "[monitoring]\nport = 0\n"
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +109,8 @@ def test_each_bus_user_reaches_only_its_own_vhost(cloud, daemon, own):
 def test_a_cell_or_host_that_is_given_the_top_bus_refuses_it(cloud, tmp_path, program, daemon):
     top = cloud.config("api")["DEFAULT"]["transport_url"]
     (tmp_path / "top.conf").write_text(
-        f"[DEFAULT]\ntransport_url = {top}\nstate_path = {tmp_path}\nlog_dir = {tmp_path}\n[fake]\npath = {tmp_path}"
+        f"{BESIDE_THE_FIRST}[DEFAULT]\ntransport_url = {top}\n"
+        f"state_path = {tmp_path}\nlog_dir = {tmp_path}\n[fake]\npath = {tmp_path}"
     )
     done = run_script(program, "--config-file", cloud.config_file(daemon), "--config-file", tmp_path / "top.conf")
     assert "[DEFAULT] transport_url names the top bus" in refusal(done, 78)
@@ -119,7 +122,7 @@ def test_a_wrong_password_is_waited_out_and_told_without_showing_it(cloud, tmp_p
 
     good, log = cloud.config("conductor"), tmp_path / "log"
     (tmp_path / "bad.conf").write_text(
-        f"[DEFAULT]\ndebug = true\ntransport_url = {spoiled(good['DEFAULT']['transport_url'])}\n"
+        f"{BESIDE_THE_FIRST}[DEFAULT]\ndebug = true\ntransport_url = {spoiled(good['DEFAULT']['transport_url'])}\n"
         f"[api_database]\nconnection = {spoiled(good['api_database']['connection'])}"
     )
     files = [f"--config-file={path}" for path in (cloud.config_file("conductor"), tmp_path / "bad.conf")]

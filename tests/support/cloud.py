@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import signal
 import subprocess
 import uuid
@@ -141,6 +142,12 @@ class Cloud:
     @property
     def ports(self):
         return json.loads((self.dir / "ports.json").read_text())
+
+    @property
+    def api_urls(self):
+        """Of each replica."""
+        ports = [port for name, port in self.ports.items() if re.fullmatch(r"api(-\d+)?", name)]
+        return [f"http://127.0.0.1:{port}/v2.1" for port in ports]
 
     @property
     def clouds(self):

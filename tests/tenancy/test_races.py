@@ -31,7 +31,7 @@ def at_once(*calls):
 
 def race(cloud, path, attempts):
     """Post each (user, body) at once, to the APIs in turn. Returns the sorted statuses."""
-    urls = [f"http://127.0.0.1:{port}/v2.1" for name, port in cloud.ports.items() if name.startswith("api")]
+    urls = cloud.api_urls
     assert len(urls) == 2
     posts = [
         functools.partial(Client(urls[number % 2], user.token, "compute").post, path, body)

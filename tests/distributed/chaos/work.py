@@ -33,8 +33,7 @@ class Work:
     def __init__(self, cloud, ledger, dice):
         self.ledger, self.dice, self.hosts = ledger, dice, cloud.hosts
         user = cloud.new_user("admin")
-        ports = [port for name, port in cloud.ports.items() if name.startswith("api")]
-        self.apis = [Client(f"http://127.0.0.1:{port}/v2.1", user.token, "compute") for port in ports]
+        self.apis = [Client(url, user.token, "compute") for url in cloud.api_urls]
         self.new_server = user.server_body()["server"]
         self.groups = [
             user.compute.post("/os-server-groups", {"server_group": {"name": "g", **group}}, expect=200).json()

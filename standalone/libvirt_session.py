@@ -12,6 +12,7 @@ import errno
 import fcntl
 import os
 import pwd
+import random
 import shutil
 import signal
 import subprocess
@@ -33,6 +34,8 @@ EXIT_SECONDS = 15
 # Without virtlogd, and without the confinement that only a system daemon can set up.
 QEMU_CONF = 'stdio_handler = "file"\nsecurity_driver = "none"\nmax_core = 0\n'
 TLS_CONF = 'default_tls_x509_cert_dir = "{}"\ndefault_tls_x509_verify = 1\nmigrate_tls_force = 1\n'
+# libvirtd picks a free port that QEMU binds later. In the usual range, another host or a client could take it between.
+MIGRATION_PORTS = range(10000, 18000, 32)
 
 
 def find_libvirtd() -> str | None:
@@ -174,7 +177,9 @@ def _lay_out_runtime(folder: Path, authority: Authority) -> None:
     config.mkdir(parents=True)
     # Hosts on one machine would otherwise share its UUID, and libvirt would take them for one.
     (config / "libvirtd.conf").write_text(f'host_uuid = "{uuid.uuid5(uuid.NAMESPACE_URL, folder.as_uri())}"\n')
-    (config / "qemu.conf").write_text(QEMU_CONF + TLS_CONF.format(config / "tls"))
+    first = random.choice(MIGRATION_PORTS)
+    ports = f"migration_port_min = {first}\nmigration_port_max = {first + MIGRATION_PORTS.step - 1}\n"
+    (config / "qemu.conf").write_text(QEMU_CONF + ports + TLS_CONF.format(config / "tls"))
     authority.furnish(config / "tls")
     if user := _user():
         for path in [*runtime.rglob("*"), runtime]:

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.real, pytest.mark.slow]
 SHOW_HARDWARE = b"""#!/bin/sh
 cpu=/sys/devices/system/cpu/cpu0/topology
 echo "SEEN $(ls /sys/firmware | grep -c efi) $(ls -d /sys/block/?da) $(cat $cpu/core_siblings_list)" \\
-    "$(grep -o Q35 /sys/class/dmi/id/product_name)"
+    "$(sed s/0x29c0/Q35/ /sys/bus/pci/devices/0000:00:00.0/device)"
 """
 
 

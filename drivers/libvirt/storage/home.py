@@ -52,11 +52,13 @@ class Home:
 
     def make_rescue(self, cache: ImageCache, image: Image, spec: GuestSpec) -> None:
         self.remove_rescue()
-        with self.configured(spec, self.rescue_config_drive):
+        with contextlib.ExitStack() as undo, self.configured(spec, self.rescue_config_drive):
+            undo.callback(self.remove_rescue)
             with cache.holding(image) as base:
                 link = local.link_base(self.rescue_disk, base)
             local.make_overlay(self.rescue_disk, link, base.format)
             sync(self.rescue_disk)
+            undo.pop_all()
 
     def remove_rescue(self) -> None:
         for path in self.folder.glob("rescue.*"):

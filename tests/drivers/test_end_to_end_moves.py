@@ -204,6 +204,9 @@ def test_a_resize_that_fails_on_either_host_leaves_the_server_as_it_was(start_cl
     system = "<memory>16384</memory><os><type arch='x86_64'>hvm</type></os>"
     host2 = libvirt.open(cloud.config("host2")["libvirt"]["connection_uri"])
     namesake = host2.defineXML(f"<domain type='qemu'><name>wharfinger-{keeper.id}</name>{system}</domain>")
+    # No order made it, so its host is closed until the operator says that it may stay.
+    until(lambda: steps.services(cloud)["host2"]["status"] == "disabled")
+    steps.set_service(cloud, "host2", status="enabled")
     assert_resize_fails("could not start the guest")
     namesake.undefine()
 

@@ -91,8 +91,10 @@ def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(wheel):
 def test_every_entry_point_loads_from_the_installed_wheel(scripts, tmp_path):
     program = """
 import importlib.metadata, importlib.util, sys
+EXTRAS = {"drivers.libvirt": "libvirt", "drivers.ironic": "openstack", "drivers.hyperv": "pypsrp", "osc": "osc_lib"}
 for entry in importlib.metadata.distribution("wharfinger").entry_points:
-    if entry.name != "libvirt" or importlib.util.find_spec("libvirt"):
+    needs = [library for package, library in EXTRAS.items() if entry.module.startswith(f"wharfinger.{package}.")]
+    if all(map(importlib.util.find_spec, needs)):
         entry.load()
         print(sys.modules[entry.module].__file__)
 """

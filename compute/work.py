@@ -130,5 +130,5 @@ def observe(driver: Driver, serials: Mapping[str, int]) -> Observed | Blind:
     except (HypervisorUnavailable, Unreachable, DriverError) as error:
         return Blind(str(error))
     except Exception as error:
-        LOG.exception("The driver could not list its nodes and guests.")
+        LOG.exception("The driver met an unexpected %s in listing its nodes and guests.", type(error).__name__)
         return Blind(type(error).__name__)

@@ -93,7 +93,7 @@ def take_no_answer_for_no_port(patch):
         (forget_guests_that_are_gone, "No claim covers", 3),
         (send_each_order_once, "pending|differ|due", 2),
         (trust_the_scheduler_about_capacity, "overfull", 1),
-        (take_no_answer_for_no_port, "leaked|wrong ports", 2),
+        (take_no_answer_for_no_port, "leaked|not in its books", 2),
     ],
 )
 def test_a_planted_mistake_is_caught(monkeypatch, mistake, complaint, first_seed):

@@ -139,7 +139,7 @@ def test_a_taken_port_is_named_and_nothing_is_made(idle):
         (["--dir", ""], 2, "--dir: expected the path"),
         (["--dir", "a\nb"], 1, "printable"),
         (["--driver", "fake", "--replicas", "2"], 1, "--replicas needs --distributed"),
-        (["--driver", "xen"], 1, "no driver named 'xen'. Choose from: fake, libvirt"),
+        (["--driver", "xen"], 1, "no driver named 'xen'. Choose from: fake, hyperv, ironic, libvirt"),
     ],
 )
 def test_a_bad_flag_is_named_and_nothing_is_made(idle, flags, status, complaint):

@@ -14,17 +14,37 @@ from wharfinger.api.routing import Endpoint, Route
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http import microversion
 from wharfinger.common.http.app import make_app, request_id, write_json
+from wharfinger.common.http.errors import HttpError
 
 LEGACY_HEADER = "X-OpenStack-Nova-API-Version"
-OPEN_PATHS = frozenset({"", "/", ROOT, f"{ROOT}/"})
+# The same routes, for clients from before microversions. They get 2.1.
+LEGACY_ROOT = "/v2"
+VERSIONS = {
+    LEGACY_ROOT: {
+        "id": "v2.0",
+        "status": "DEPRECATED",
+        "min_version": "",
+        "version": "",
+        "updated": "2025-07-04T12:00:00Z",
+    },
+    ROOT: {
+        "id": "v2.1",
+        "status": "CURRENT",
+        "min_version": str(SERVED.first),
+        "version": str(SERVED.last),
+        "updated": "2013-07-23T11:33:21Z",
+    },
+}
+OPEN_PATHS = frozenset(root + end for root in ("", *VERSIONS) for end in ("", "/"))
 
 
 def build_app(backend: Backend) -> WSGIApplication:
-    app = make_app(render_error, [_Microversions()])
-    app.req_options.strip_url_path_trailing_slash = True
+    app = make_app(render_error, [_Roots()])
     documents = _VersionDocuments(backend.settings)
     app.add_route("/", documents, suffix="all")
-    app.add_route(ROOT, documents)
+    for root in VERSIONS:
+        app.add_route(root, documents)
+        app.add_route(f"{root}/", documents)
     by_path: dict[str, list[Route]] = defaultdict(list)
     for route in (*ROUTES, *operator.ROUTES):
         by_path[route.path].append(route)
@@ -36,15 +56,26 @@ def build_app(backend: Backend) -> WSGIApplication:
     return app
 
 
-class _Microversions:
+class _Roots:
+    """Settles the microversion, and the path to route by."""
+
     def process_request(self, request: falcon.Request, response: falcon.Response) -> None:
         response.set_header("X-Compute-Request-ID", request_id(request))
         response.set_header(operator.MARK, operator.VERSION)
-        if request.path.startswith(ROOT):
+        path = request.path
+        if path.startswith(ROOT):
             response.set_header("Vary", f"{microversion.HEADER}, {LEGACY_HEADER}")
             request.context.version = version = microversion.negotiate(request, "compute", SERVED, [LEGACY_HEADER])
             response.set_header(microversion.HEADER, f"compute {version}")
             response.set_header(LEGACY_HEADER, str(version))
+        if path in OPEN_PATHS:
+            return
+        if path.endswith("/"):
+            # It is an ID left empty. Taken for the collection, a DELETE of one tag would remove them all.
+            raise HttpError(404, f"This cloud has no route {path[:255]}.")
+        if path.startswith(f"{LEGACY_ROOT}/"):
+            request.context.version = SERVED.first
+            request.path = ROOT + path.removeprefix(LEGACY_ROOT)
 
 
 class _VersionDocuments:
@@ -52,18 +83,13 @@ class _VersionDocuments:
         self._settings = settings
 
     def on_get_all(self, request: falcon.Request, response: falcon.Response) -> None:
-        write_json(response, {"versions": [self._describe(request)]})
+        write_json(response, {"versions": [self._describe(request, root) for root in VERSIONS]})
 
     def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
-        media_type = {"base": "application/json", "type": "application/vnd.openstack.compute+json;version=2.1"}
-        write_json(response, {"version": {**self._describe(request), "media-types": [media_type]}})
+        root = request.path.removesuffix("/")
+        own_type = f"application/vnd.openstack.compute+json;version={root.removeprefix('/v')}"
+        media_types = [{"base": "application/json", "type": own_type}]
+        write_json(response, {"version": {**self._describe(request, root), "media-types": media_types}})
 
-    def _describe(self, request: falcon.Request) -> dict[str, object]:
-        return {
-            "id": "v2.1",
-            "status": "CURRENT",
-            "min_version": str(SERVED.first),
-            "version": str(SERVED.last),
-            "updated": "2013-07-23T11:33:21Z",
-            "links": [{"rel": "self", "href": f"{self._settings.site(request)}{ROOT}/"}],
-        }
+    def _describe(self, request: falcon.Request, root: str) -> dict[str, object]:
+        return {**VERSIONS[root], "links": [{"rel": "self", "href": f"{self._settings.site(request)}{root}/"}]}

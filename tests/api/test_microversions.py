@@ -8,11 +8,33 @@ HEADER, LEGACY_HEADER = "OpenStack-API-Version", "X-OpenStack-Nova-API-Version"
 
 def test_version_documents_need_no_token(sqlite_cloud):
     url = sqlite_cloud.admin.compute.url
-    (listed,) = Client(url.removesuffix("/v2.1")).read("/")["versions"]
-    assert (listed["min_version"], listed["version"]) == ("2.1", "2.104")
-    assert listed["links"][0]["href"] == f"{url}/"
-    for path in ("", "/"):
-        assert listed.items() <= Client(url).read(path)["version"].items()
+    site = url.removesuffix("/v2.1")
+    legacy, current = Client(site).read("/")["versions"]
+    assert (legacy["id"], legacy["status"], legacy["version"]) == ("v2.0", "DEPRECATED", "")
+    assert (current["min_version"], current["version"]) == ("2.1", "2.104")
+    for listed, root in ((legacy, f"{site}/v2"), (current, url)):
+        assert listed["links"][0]["href"] == f"{root}/"
+        for path in ("", "/"):
+            assert listed.items() <= Client(root).read(path)["version"].items()
+
+
+def test_the_legacy_root_serves_2_1_whatever_is_asked(sqlite_cloud):
+    demo = sqlite_cloud.demo
+    url = demo.compute.url.removesuffix(".1")
+    for path in ("/flavors/1", f"/{demo.project_id}/flavors/1"):
+        reply = Client(url, demo.token, "compute").get(path, version="2.100", expect=200)
+        assert reply.json() == demo.compute.read(path, version="2.1") != demo.compute.read(path, version="2.100")
+        assert HEADER not in reply.headers
+        assert LEGACY_HEADER not in reply.headers
+        Client(url).get(path, expect=401)
+
+
+def test_an_id_left_empty_does_not_name_the_collection(sqlite_cloud):
+    demo = sqlite_cloud.demo
+    tags = f"/servers/{demo.create(tags=['kept'])}/tags"
+    refusal(demo.compute.delete(f"{tags}/"), 404)
+    assert demo.compute.read(tags) == {"tags": ["kept"]}
+    refusal(sqlite_cloud.admin.compute.get("/os-simple-tenant-usage/"), 404)
 
 
 @pytest.mark.parametrize(

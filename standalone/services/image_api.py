@@ -33,6 +33,7 @@ def application(images: Images, max_size: int) -> web.App:
     app.add_route("/v2/images", resource)
     app.add_route("/v2/images/{image_id}", resource, suffix="one")
     app.add_route("/v2/images/{image_id}/file", resource, suffix="file")
+    app.add_route("/v2/images/{image_id}/tasks", resource, suffix="tasks")
     app.add_route("/v2/images/{image_id}/tags/{tag:path}", resource, suffix="tag")
     return app
 
@@ -96,6 +97,11 @@ class _Images:
         self._require_owner(request, image_id)
         self._images.delete(image_id)
         response.status = 204
+
+    def on_get_tasks(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
+        """Only an import has tasks, and there are no imports here."""
+        self._seen(Caller.of(request.env), image_id)
+        write_json(response, {"tasks": []})
 
     def on_put_tag(self, request: falcon.Request, response: falcon.Response, image_id: str, tag: str) -> None:
         caller = self._require_owner(request, image_id)

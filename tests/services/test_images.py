@@ -161,6 +161,12 @@ def test_a_patch_applies_whole_or_not_at_all(alice):
     assert (image["name"], image["a/b"], "os_distro" in image) == ("new", "c", False)
 
 
+def test_an_uploaded_image_has_no_tasks(alice, bob):
+    path = f"/v2/images/{make_image(alice)}/tasks"
+    assert alice.image.read(path) == {"tasks": []}
+    bob.image.get(path, expect=404)
+
+
 def test_tags_are_a_set_that_only_the_owner_changes(alice, bob):
     image_id = make_image(alice, tags=["old", "kept", "kept"], visibility="community")
     tags = f"/v2/images/{image_id}/tags"

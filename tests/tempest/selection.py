@@ -1,0 +1,41 @@
+"""Which of Tempest's compute tests run: all of them, but for those that are listed here with a reason."""
+
+from typing import NamedTuple
+
+COMPUTE = r"tempest\.(serial_tests\.)?api\.compute\."
+
+
+class LeftOut(NamedTuple):
+    reason: str
+    # Regular expressions, each searched for in a test's ID.
+    tests: tuple[str, ...]
+    # The minimum microversions at which the reason holds, by their minor numbers.
+    minors: range = range(1, 1000)
+
+
+LEFT_OUT = (
+    LeftOut(
+        "They call the image, network or volume proxies, which ended at 2.35 and are not served.",
+        (
+            r"compute\.(floating_ips|security_groups)\.",
+            r"\.test_(networks|tenant_networks|security_groups)\.",
+            r"\.test_(image_metadata|list_image)",
+            r"\.(ImagesDeleteNegativeTestJSON|ServerRescueTestJSONUnderV235)\.",
+        ),
+    ),
+    LeftOut(
+        "Below 2.36 they watch their snapshots through the image proxy.",
+        (r"\.test_images(_oneserver)?\.", r"\.ServerStableDeviceRescueTest", r"\.test_delete_image_that_is_not_yet"),
+        range(1, 36),
+    ),
+    LeftOut(
+        "They must catch a snapshot under way, and the fake driver's is over in milliseconds.",
+        (r"\.test_delete_saving_image", r"\.test_create_second_image_when_first_image_is_being_saved"),
+    ),
+)
+
+
+def regex(microversion):
+    minor = int(microversion.removeprefix("2."))
+    unwanted = "|".join(test for row in LEFT_OUT if minor in row.minors for test in row.tests)
+    return f"^(?!.*({unwanted})){COMPUTE}"

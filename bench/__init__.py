@@ -1,0 +1,1 @@
+"""Benchmarks. They are run from a checkout, and are not installed."""

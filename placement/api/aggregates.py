@@ -2,7 +2,6 @@
 
 from wharfinger.placement.api.call import Call, Reply, part_of
 from wharfinger.placement.api.inventories import check_generation
-from wharfinger.placement.api.validation import as_id
 from wharfinger.placement.api.versions import Since
 from wharfinger.placement.model import Provider
 from wharfinger.placement.providers import LockedProviders
@@ -24,7 +23,8 @@ def replace(call: Call, uuid: str) -> Reply:
 
 
 def _ids(given: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(as_id, given)))
+    """Clients compare what they read with what they sent, so hyphens are neither added nor removed."""
+    return tuple(dict.fromkeys(map(str.lower, given)))
 
 
 def _reply(call: Call, provider: Provider) -> Reply:

@@ -122,7 +122,8 @@ def _aggregates(values: Sequence[str], suffix: str, version: int) -> Wanted:
                 f"using the valid microversion. Got: {value}"
             )
         expected = "'member_of' parameter to contain valid UUID(s)"
-        ids = frozenset(_uuid(text, expected) for text in listed.removeprefix("in:").split(","))
+        texts = listed.removeprefix("in:").split(",")
+        ids = frozenset(text.lower() for text in texts if _uuid(text, expected))
         if listed == value:
             required.append(ids)
         elif version >= Since.FORBIDDEN_AGGREGATES:

@@ -164,3 +164,12 @@ def test_a_proxy_may_say_where_the_api_is(start_placement):
     chain = proxy | {"X-Forwarded-Proto": "https, http", "X-Forwarded-Host": "cloud.example, inner:80"}
     reply = placement.put("/traits/CUSTOM_B", headers=chain, expect=201)
     assert reply.headers["Location"] == "https://cloud.example/placement/traits/CUSTOM_B"
+
+
+def test_an_aggregate_without_hyphens_is_shown_and_found_as_it_was_sent(placement):
+    host, aggregate = placement.provider(VCPU=1), new_id().replace("-", "")
+    path = f"/resource_providers/{host}/aggregates"
+    placement.put(path, [aggregate], version="1.1", expect=200)
+    assert placement.read(path)["aggregates"] == [aggregate]
+    for spelling in (aggregate, aggregate.upper()):
+        assert set(placement.hosts_for(f"resources=VCPU:1&member_of={spelling}")) == {host}

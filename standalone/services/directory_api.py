@@ -52,6 +52,7 @@ def add_routes(app: web.App, directory: Directory, tokens: Tokens) -> None:
     grants = "/v3/projects/{item_id}/users/{user_id}/roles"
     app.add_route(grants, _Roles(directory, tokens), suffix="grants")
     app.add_route(grants + "/{role_id}", _Roles(directory, tokens), suffix="grant")
+    app.add_route("/v3/role_assignments", _Assignments(directory, tokens))
 
 
 class _Resource:
@@ -168,6 +169,28 @@ class _Roles(_Resource):
         self.require_admin(request, "revoke a role")
         self.directory.revoke(user_id, item_id, _role_name(role_id))
         response.status = 204
+
+
+class _Assignments(_Resource):
+    def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
+        self.require_admin(request, "list role assignments")
+        if unknown := request.params.keys() - {"user.id", "scope.project.id", "role.id", "include_names"}:
+            raise HttpError(400, f"Role assignments cannot be listed with {min(unknown)} here.")
+        assignments = [
+            {
+                "user": {"id": user.id, "name": user.name, "domain": DOMAIN},
+                "scope": {"project": {"id": project.id, "name": project.name, "domain": DOMAIN}},
+                "role": {"id": fixed_id(role), "name": role},
+            }
+            for user in self.directory.store.all(User)
+            if request.get_param("user.id") in (None, user.id)
+            for project_id, roles in user.grants.items()
+            if request.get_param("scope.project.id") in (None, project_id)
+            and (project := self.directory.store.get(Project, project_id))
+            for role in sorted(roles)
+            if request.get_param("role.id") in (None, fixed_id(role))
+        ]
+        write_json(response, {"role_assignments": assignments, "links": {"self": request.uri, "next": None}})
 
 
 def _role_name(role_id: str) -> str:

@@ -59,6 +59,7 @@ def application(networks: Networks, guest_ports: Sequence[int] = ()) -> web.App:
     for path, collection in collections.items():
         app.add_route(f"/v2.0/{path}", collection)
         app.add_route(f"/v2.0/{path}/{{item_id}}", collection, suffix="one")
+    app.add_route("/v2.0/quotas/{project_id}", _Quotas())
     return app
 
 
@@ -84,6 +85,19 @@ class _Extensions:
 
     def _view(self, alias: str) -> dict[str, Any]:
         return {"alias": alias, "name": EXTENSIONS[alias], "description": "", "links": []}
+
+
+class _Quotas:
+    """Nothing is limited. Clients read and reset these together with a project's compute quotas."""
+
+    def on_get(self, request: falcon.Request, response: falcon.Response, project_id: str) -> None:
+        if project_id != (caller := Caller.of(request.env)).project_id:
+            web.require_role(caller, "see another project's quotas", "admin", "service")
+        write_json(response, {"quota": dict.fromkeys(("network", "subnet", "port", "security_group"), -1)})
+
+    def on_delete(self, request: falcon.Request, response: falcon.Response, project_id: str) -> None:
+        web.require_role(Caller.of(request.env), "reset quotas", "admin")
+        response.status = 204
 
 
 class _Collection(Generic[Resource]):

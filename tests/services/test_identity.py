@@ -134,6 +134,7 @@ def test_only_an_admin_manages_or_browses_the_directory(services, alice, bob):
     for method, path in [
         ("GET", "/users"),
         ("GET", "/projects"),
+        ("GET", "/role_assignments"),
         ("GET", f"/users/{bob.id}"),
         ("GET", f"/users/{bob.id}/projects"),
         ("GET", f"/projects/{bob.project_id}"),
@@ -150,3 +151,19 @@ def test_only_an_admin_manages_or_browses_the_directory(services, alice, bob):
 def test_names_are_unique_whatever_their_case(services):
     services.admin.identity.post("/projects", {"project": {"name": "DEMO"}}, expect=409)
     services.admin.identity.post("/users", {"user": {"name": "Admin"}}, expect=409)
+
+
+def test_role_assignments_are_listed_by_user_project_and_role(services, alice, bob):
+    identity, reader = services.admin.identity, services.new_user("reader", project_of=alice)
+
+    def listed(query):
+        rows = identity.read(f"/role_assignments?{query}")["role_assignments"]
+        return {(row["user"]["id"], row["scope"]["project"]["id"], row["role"]["name"]) for row in rows}
+
+    member, reading = (alice.id, alice.project_id, "member"), (reader.id, alice.project_id, "reader")
+    reader_role = identity.read("/roles?name=reader")["roles"][0]["id"]
+    assert listed(f"scope.project.id={alice.project_id}") == {member, reading}
+    assert listed(f"scope.project.id={alice.project_id}&role.id={reader_role}") == {reading}
+    assert listed(f"user.id={alice.id}") == {member}
+    assert listed(f"user.id={alice.id}&scope.project.id={bob.project_id}") == set()
+    identity.get("/role_assignments?effective=True", expect=400)

@@ -156,3 +156,12 @@ def test_ports_are_filtered_and_paged(alice):
     second = alice.network.read(first["ports_links"][0]["href"])
     assert first["ports"] + second["ports"] == [{"id": port["id"]} for port in made]
     assert "ports_links" not in second
+
+
+def test_quotas_are_unlimited_and_cannot_be_set(services, alice, bob):
+    path = f"/v2.0/quotas/{alice.project_id}"
+    assert alice.network.read(path)["quota"]["port"] == -1
+    bob.network.get(path, expect=403)
+    alice.network.delete(path, expect=403)
+    services.admin.network.delete(path, expect=204)
+    services.admin.network.put(path, {"quota": {"port": 1}}, expect=405)

@@ -8,8 +8,8 @@ import falcon
 from wharfinger.api.call import ROOT, Backend, Settings
 from wharfinger.api.errors import render_error
 from wharfinger.api.operator import table as operator
+from wharfinger.api.routes import unbuilt
 from wharfinger.api.routes.table import ROUTES
-from wharfinger.api.routes.unbuilt import no_route
 from wharfinger.api.routing import Endpoint, Route
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http import microversion
@@ -45,14 +45,15 @@ def build_app(backend: Backend) -> WSGIApplication:
     for root in VERSIONS:
         app.add_route(root, documents)
         app.add_route(f"{root}/", documents)
+        app.add_route(f"{root}/versions/{VERSIONS[root]['id']}", documents)
     by_path: dict[str, list[Route]] = defaultdict(list)
-    for route in (*ROUTES, *operator.ROUTES):
+    for route in (*ROUTES, *unbuilt.ROUTES, *operator.ROUTES):
         by_path[route.path].append(route)
     for path, routes in by_path.items():
         endpoint = Endpoint(backend, routes)
         for prefix in (ROOT, ROOT + "/{project_id}"):
             app.add_route(prefix + path, endpoint)
-    app.add_sink(no_route)
+    app.add_sink(unbuilt.no_route)
     return app
 
 

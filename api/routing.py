@@ -68,6 +68,10 @@ class Route:
     # False lets a request that is not a GET through to a locked server.
     lockable: bool = True
 
+    @property
+    def is_served(self) -> bool:
+        return self.status < 400
+
 
 def server_action(
     name: str,
@@ -134,7 +138,9 @@ class Endpoint:
         for route in routes:
             if route.action == action:
                 return route, details
-        served = ", ".join(sorted(route.action for route in routes if route.action))
+        if any(route.action == action for route in self._routes):
+            raise HttpError(404, f"The action {action} does not exist at microversion {call.version}.")
+        served = ", ".join(sorted(route.action for route in routes if route.action and route.is_served))
         raise HttpError(400, f"There is no such action: {action[:64]}. This cloud supports {served}.")
 
 

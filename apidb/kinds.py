@@ -44,6 +44,7 @@ UNRESCUE = Kind("unrescue", "unrescuing", [RESCUED])
 
 REBUILD = Kind("rebuild", "rebuilding", [ACTIVE, STOPPED, ERROR], needs=Ability.REBUILD)
 SNAPSHOT = Kind("snapshot", "image_snapshot_pending", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs=Ability.SNAPSHOT)
+BACKUP = Kind("backup", "image_backup", SNAPSHOT.allowed_in, needs=Ability.SNAPSHOT)
 SHELVE = Kind("shelve", "shelving", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs=Ability.SNAPSHOT)
 OFFLOAD = Kind("offload", "shelving_offloading", [VmState.SHELVED])
 UNSHELVE = Kind("unshelve", "unshelving", [VmState.SHELVED, VmState.SHELVED_OFFLOADED], needs_guest=False)

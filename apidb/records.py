@@ -330,6 +330,8 @@ class ImageRequest(Value, frozen=True, kw_only=True, tag="image"):
     shelf: bool
     # It is made of snapshots that the volume service holds.
     of_volumes: bool = False
+    # Of a backup: how many of its type are kept once it is whole, counting itself.
+    rotation: int | None = None
 
 
 class VolumeRequest(Value, frozen=True, kw_only=True, tag="volume"):

@@ -143,14 +143,14 @@ class Desk:
             MIGRATIONS.insert(self._connection, [self._new_migration(operation_id, kind.move, flavor)])
         self._save()
 
-    def accept_with_image(self, kind: Kind, operation_id: str, image_id: str) -> None:
+    def accept_with_image(self, kind: Kind, operation_id: str, image_id: str, rotation: int | None = None) -> None:
         """Record the intent to make an image. The caller commits, makes it, and then tells how that went."""
         self.accept(kind, operation_id, {"image_id": image_id})
         intent = Attachment(
             id=operation_id,
             server_id=self.server.id,
             position=next_position(ATTACHMENTS.having(self._connection, "server_id", [self.server.id])),
-            request=ImageRequest(shelf=kind is kinds.SHELVE, of_volumes=self.server.image.on_volume),
+            request=ImageRequest(shelf=kind is kinds.SHELVE, of_volumes=self.server.image.on_volume, rotation=rotation),
             resource_id=image_id,
             # The caller's call to the image service is in doubt until it says otherwise.
             recheck_at=self._request.now,

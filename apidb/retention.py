@@ -11,13 +11,14 @@ import sqlalchemy as sa
 from wharfinger.apidb.doubts import Kind
 from wharfinger.apidb.drains import drains
 from wharfinger.apidb.listing import Column, Condition
+from wharfinger.apidb.passwords import passwords
 from wharfinger.apidb.requests import lock_servers
 from wharfinger.apidb.tables import attachments, claims, doubts, migrations, operations, servers
 from wharfinger.apidb.usage import keep_usage, past_usage
 
 BATCH = 100
 # What goes with a server.
-OF_SERVERS = (migrations, operations)
+OF_SERVERS = (migrations, operations, passwords)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from wharfinger.common.model import Image
 SECTION = "glance"
 PATCH_HEADERS = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
 CHUNK_BYTES = 1 << 20
+# A backup's property. Glance's own times are whole seconds, which cannot tell quick backups apart.
+BACKUP_TIME = "backup_taken_at"
 
 # Glance puts an image's free-form properties beside its own fields.
 OWN_FIELDS = frozenset({
@@ -26,6 +28,8 @@ OWN_FIELDS = frozenset({
 class _Record(msgspec.Struct):
     id: str
     status: str
+    owner: str | None = None
+    created_at: str = ""
     name: str | None = None
     disk_format: str | None = None
     size: int | None = None
@@ -35,9 +39,21 @@ class _Record(msgspec.Struct):
     os_hash_value: str | None = None
 
 
+class _Page(msgspec.Struct):
+    images: list[dict[str, Any]]
+    next: str | None = None
+
+
 class Found(NamedTuple):
     image: Image
     status: str
+    owner: str = ""
+    created_at: str = ""
+
+    @property
+    def taken_at(self) -> str:
+        """In UTC, as text that sorts."""
+        return self.image.properties.get(BACKUP_TIME) or self.created_at.removesuffix("Z")
 
     @property
     def has_data(self) -> bool:
@@ -67,6 +83,20 @@ class ImageClient:
             if refusal.status in (403, 404):
                 return None
             raise
+        return self._found(document)
+
+    def backups(self, server_id: str, owner: str) -> list[Found]:
+        """As this service."""
+        query = {"instance_uuid": server_id, "image_type": "backup", "owner": owner, "limit": "200"}
+        found: list[Found] = []
+        while True:
+            page = self._glance.read(self._glance.call("GET", "images", None, params=query), _Page)
+            found += map(self._found, page.images)
+            if not (page.next and page.images):
+                return found
+            query["marker"] = found[-1].image.id
+
+    def _found(self, document: dict[str, Any]) -> Found:
         record = self._glance.convert(document, _Record)
         image = Image(
             id=record.id,
@@ -79,7 +109,7 @@ class ImageClient:
             hash_value=record.os_hash_value,
             properties={key: value for key, value in document.items() if _is_property(key, value)},
         )
-        return Found(image, record.status)
+        return Found(image, record.status, record.owner or "", record.created_at)
 
     def create(self, token: str, fields: Mapping[str, object]) -> None:
         """An image with no data yet, which belongs to the token's project."""

@@ -1,5 +1,6 @@
-"""Errands to the image service, about snapshots and the images of shelved servers."""
+"""Errands to the image service, about snapshots, backups and the images of shelved servers."""
 
+import logging
 from collections.abc import Callable
 from typing import Protocol
 
@@ -10,9 +11,12 @@ from wharfinger.conductor.errands import InProgress, LeasedErrand
 from wharfinger.conductor.events import Errand, ErrandDone
 from wharfinger.conductor.volumes import Volumes
 
+LOG = logging.getLogger(__name__)
+
 
 class Images(Protocol):
     def find(self, image_id: str) -> Found | None: ...
+    def backups(self, server_id: str, owner: str) -> list[Found]: ...
     def delete(self, image_id: str) -> None: ...
 
 
@@ -35,6 +39,8 @@ class ImageErrand(LeasedErrand):
         assert isinstance(request, ImageRequest)
         # The user may have seen a snapshot whole before its host's answer was committed.
         if found and found.has_data and not request.shelf:
+            if request.rotation is not None:
+                self._rotate(found, request.rotation)
             return
         if request.of_volumes:
             self._require_lease()
@@ -43,6 +49,27 @@ class ImageErrand(LeasedErrand):
         if found:
             self._require_lease()
             self._images.delete(found.image.id)
+
+    def _rotate(self, newest: Found, rotation: int) -> None:
+        """Only whole backups count, and none that came after this one, so a late or repeated errand deletes no more.
+
+        Those of another owner are left, since anyone can give an image these properties.
+        """
+        kind = newest.image.properties.get("backup_type")
+        older = [
+            backup
+            for backup in self._images.backups(self._server_id, newest.owner)
+            if backup.has_data
+            and backup.image.properties.get("backup_type") == kind
+            and backup.taken_at < newest.taken_at
+        ]
+        # The newest goes last, if at all: a retry needs it.
+        for backup in reversed([newest, *sorted(older, key=lambda backup: backup.taken_at, reverse=True)][rotation:]):
+            self._require_lease()
+            try:
+                self._images.delete(backup.image.id)
+            except Refused as refusal:
+                LOG.warning("Server %s: the backup %s stays: %s", self._server_id, backup.image.id, refusal.message)
 
     def _find(self) -> Found | None:
         """Only the image that was made for this server: a user could have made another with its ID."""

@@ -131,14 +131,23 @@ def _list(call: Call, view: View[Hypervisor]) -> Document:
     return {"hypervisors": _show(call, view, page, servers), **PAGING.links(call, "hypervisors_links", page, marker_of)}
 
 
-def show(call: Call) -> Document:
+def _named(call: Call) -> Site:
     if UUIDS.covers(call.version):
         sites = _sites(call, [path_uuid(call, "node")])
     else:
         sites = [site for site in _sites(call) if str(site.node_number) == call.path["node"]]
     if not sites:
         raise not_found("Hypervisor", call.path["node"])
-    return {"hypervisor": _show(call, DETAIL, sites, call.query.get("with_servers", False))[0]}
+    return sites[0]
+
+
+def show(call: Call) -> Document:
+    return {"hypervisor": _show(call, DETAIL, [_named(call)], call.query.get("with_servers", False))[0]}
+
+
+def uptime(call: Call) -> Document:
+    _named(call)
+    unbuilt.Refusal("reading a host's uptime")(call)
 
 
 def _search(call: Call, *, servers: bool) -> Document:
@@ -160,5 +169,5 @@ ROUTES = [
     Route("GET", NAMED, show, rule=f"{RULE}:show", query=ONE),
     Route("GET", f"{NAMED}/search", lambda call: _search(call, servers=False), until("2.52"), rule=f"{RULE}:search"),
     Route("GET", f"{NAMED}/servers", lambda call: _search(call, servers=True), until("2.52"), rule=f"{RULE}:servers"),
-    Route("GET", f"{NAMED}/uptime", unbuilt.Refusal("reading a host's uptime"), until("2.87"), rule=f"{RULE}:uptime"),
+    Route("GET", f"{NAMED}/uptime", uptime, until("2.87"), rule=f"{RULE}:uptime"),
 ]

@@ -1,11 +1,11 @@
-"""Actions on a guest where it stands: its power, rescue and console log."""
+"""Actions on a guest where it stands: its power, rescue, network data and console log."""
 
 import functools
 import re
 
 from wharfinger.api import readings
 from wharfinger.api.call import Call
-from wharfinger.api.desk import begin
+from wharfinger.api.desk import at_devices, begin
 from wharfinger.api.kinds import TEXT, UUID
 from wharfinger.api.routes.server_parts import choose_password, shown_password
 from wharfinger.api.routes.unbuilt import Refusal
@@ -38,6 +38,11 @@ def rescue(call: Call) -> Document:
     return shown_password(call, password)
 
 
+def read_ports_anew(call: Call) -> None:
+    """No driver writes into a guest. This brings up to date what the metadata service tells it."""
+    at_devices(call, lambda devices: devices.refresh_ports(), "injectNetworkInfo")
+
+
 def console_output(call: Call) -> Document:
     text = readings.read(call, Subject.CONSOLE).console
     if text is None:
@@ -48,7 +53,7 @@ def console_output(call: Call) -> Document:
 def _last_lines(text: str, count: int | None) -> str:
     if count is None or count < 0:
         return text
-    return "".join(re.findall(r".*\n|.+", text)[-count:]) if count else ""
+    return "\n".join(text.removesuffix("\n").split("\n")[-count:]) if count else ""
 
 
 ROUTES = [
@@ -64,6 +69,7 @@ ROUTES = [
             ("unrescue", kinds.UNRESCUE, "os_compute_api:os-unrescue"),
         )
     ),
+    server_action("injectNetworkInfo", read_ports_anew, "os_compute_api:os-admin-actions:inject_network_info"),
     server_action("reboot", reboot, "os_compute_api:servers:reboot", REBOOT),
     server_action("rescue", rescue, "os_compute_api:os-rescue", RESCUE, status=200),
     server_action(

@@ -22,6 +22,7 @@ ACTION_NAMES = {
     "abort": "live_migration_cancel",
     "attach-interface": "attach_interface",
     "attach-volume": "attach_volume",
+    "backup": "createBackup",
     "build": "create",
     "confirm": "confirmResize",
     "detach-interface": "detach_interface",

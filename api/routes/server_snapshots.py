@@ -24,7 +24,14 @@ from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import Wake
 
 # These are about the data of the server's image, and would be false of a snapshot's.
-NOT_INHERITED = ("bittorrent", "cache_in_nova", "cinder_encryption_key_", "img_signature", "owner_specified.")
+NOT_INHERITED = (
+    "backup_",
+    "bittorrent",
+    "cache_in_nova",
+    "cinder_encryption_key_",
+    "img_signature",
+    "owner_specified.",
+)
 
 
 def _only_properties(metadata: dict[str, str]) -> dict[str, str]:
@@ -34,24 +41,31 @@ def _only_properties(metadata: dict[str, str]) -> dict[str, str]:
     return metadata
 
 
-CREATE = Object(Field("name", NAME, required=True), Field("metadata", Parsed(METADATA, _only_properties)))
+PROPERTIES = Parsed(METADATA, _only_properties)
+CREATE = Object(Field("name", NAME, required=True), Field("metadata", PROPERTIES))
 
 
 def create_image(call: Call) -> Document | None:
     if call.server.image.on_volume:
         call.authorize("os_compute_api:servers:create_image:allow_volume_backed")
-    image_id = begin_with_image(call, kinds.SNAPSHOT, call.body["name"], call.body.get("metadata", {}))
+    return name_image(call, begin_with_image(call, kinds.SNAPSHOT, call.body["name"], call.body.get("metadata", {})))
+
+
+def name_image(call: Call, image_id: str, *, kept: bool = True) -> Document | None:
     if since("2.45").covers(call.version):
         return {"image_id": image_id}
-    call.response.location = call.bookmark("images", image_id)[0]["href"]
+    if kept:
+        call.response.location = call.bookmark("images", image_id)[0]["href"]
     return None
 
 
-def begin_with_image(call: Call, kind: kinds.Kind, name: str, properties: Mapping[str, str]) -> str:
+def begin_with_image(
+    call: Call, kind: kinds.Kind, name: str, properties: Mapping[str, str], rotation: int | None = None
+) -> str:
     operation_id, image_id = new_id(), new_id()
 
     def accept(desk: Desk, _: sa.Connection) -> Server:
-        desk.accept_with_image(kind, operation_id, image_id)
+        desk.accept_with_image(kind, operation_id, image_id, rotation)
         return desk.server
 
     server, made = at_desk(call, accept), False

@@ -90,10 +90,10 @@ def update(call: Call) -> Document:
         values["forced_down"] = asked["forced_down"]
     if not values:
         raise HttpError(400, "Nothing was asked for: give status or forced_down.")
-    return {"service": SERVICE.one(call, _change(call, host_id, values))}
+    return {"service": SERVICE.one(call, change(call, host_id, values))}
 
 
-def _change(call: Call, host_id: str, values: dict[str, Any]) -> Service:
+def change(call: Call, host_id: str, values: dict[str, Any]) -> Service:
     def work(connection: sa.Connection) -> Service:
         update_host(connection, host_id, call.now, **values)
         if values.get("disabled") is False:
@@ -109,7 +109,7 @@ def _change_named(call: Call, shown: dict[str, object], **values: Any) -> Docume
     host = call.body["host"]
     if not (found := call.read(load_services, [host])):
         raise not_found("Compute host", host)
-    _change(call, found[0].id, values)
+    change(call, found[0].id, values)
     return {"service": {"host": host, "binary": BINARY, **shown}}
 
 

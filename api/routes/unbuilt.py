@@ -1,38 +1,126 @@
-"""Parts of the Compute API that are not built. They get 501, since clients take 404 for "already gone"."""
+"""Nova's routes and actions that are not served, each with the refusal that it gets.
 
-import re
+What Nova has removed is 410, as it is there. The rest is 501, since clients take 404 for "already gone".
+"""
+
 from dataclasses import dataclass
 from typing import NoReturn
 
 import falcon
 
-from wharfinger.api.call import ROOT
+from wharfinger.api.routing import Route
+from wharfinger.api.versions import between, since, until
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import ALWAYS, Span
 
-# By the path's collection, at the top or under a server. These are looked at only if no route has the path.
-FEATURES = {
-    "extensions": "listing extensions",
-    "os-assisted-volume-snapshots": "snapshots of volumes on file shares",
-    "os-instance_usage_audit_log": "usage audit logs",
-    "os-security-groups": "listing security groups through the Compute API",
-    "os-server-password": "stored passwords",
-    "shares": "shares",
-    "topology": "NUMA topologies",
-}
-_COLLECTION = re.compile(rf"{re.escape(ROOT)}(?:/[0-9a-f-]+)?(?:/servers/[^/]+)?/([^/]+)")
+PROXIES = until("2.35")
+ACTION = "/servers/{server_id}/action"
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """The handler of a route that shares its path with one that is built."""
-
     feature: str
+    status: int = 501
 
     def __call__(self, call: object) -> NoReturn:
-        raise HttpError(501, f"This cloud does not support {self.feature}.")
+        if self.status == 410:
+            raise HttpError(410, f"The Compute API no longer has {self.feature}.")
+        raise HttpError(self.status, f"This cloud does not support {self.feature}.")
+
+
+def _paths(refusal: Refusal, versions: Span, root: str, **methods: str) -> list[Route]:
+    """Each method has the paths under `root` that take it, with "." for that itself."""
+    return [
+        _row(refusal, versions, method, root + tail.removeprefix("."))
+        for method, tails in methods.items()
+        for tail in tails.split()
+    ]
+
+
+def _actions(refusal: Refusal, versions: Span, path: str, names: str) -> list[Route]:
+    return [_row(refusal, versions, "POST", path, name) for name in names.split()]
+
+
+def _row(refusal: Refusal, versions: Span, method: str, path: str, action: str | None = None) -> Route:
+    return Route(method, path, refusal, versions, rule=None, action=action, status=refusal.status, lockable=False)
+
+
+def _proxy(service: str, status: int = 501) -> Refusal:
+    return Refusal(f"reaching the {service} service through the Compute API: ask that service itself", status)
+
+
+def _gone(feature: str) -> Refusal:
+    return Refusal(feature, 410)
+
+
+IMAGES, NETWORK, VOLUMES, BARE_METAL = map(_proxy, ("image", "network", "volume", "bare metal"))
+OWN_NETWORKS = _gone("networks of its own")
+BOOT = Refusal("/os-volumes_boot, an old name of /servers")
+_BOOT_ACTIONS = "confirmResize createImage os-start os-stop reboot rebuild resize revertResize"
+_NETWORK_ACTIONS = "associate_host disassociate disassociate_host disassociate_project"
+
+LEFT_OUT = [
+    *_paths(IMAGES, PROXIES, "/images", GET=". /detail", DELETE="/{id}"),
+    # Old Terraform providers ask this about every server, and go on only after a 404.
+    *_paths(_proxy("image", 404), PROXIES, "/images", GET="/{id}"),
+    *_paths(IMAGES, until("2.38"), "/images/{id}/metadata", GET=". /{key}", POST=".", PUT=". /{key}", DELETE="/{key}"),
+    *_paths(NETWORK, PROXIES, "/os-floating-ip-pools", GET="."),
+    *_paths(NETWORK, PROXIES, "/os-floating-ips", GET=". /{id}", POST=".", DELETE="/{id}"),
+    *_paths(NETWORK, PROXIES, "/os-networks", GET=". /{id}"),
+    *_paths(NETWORK, PROXIES, "/os-security-group-rules", POST=".", DELETE="/{id}"),
+    *_paths(NETWORK, PROXIES, "/os-security-groups", GET=". /{id}", POST=".", PUT="/{id}", DELETE="/{id}"),
+    *_paths(NETWORK, PROXIES, "/os-tenant-networks", GET=". /{id}"),
+    *_actions(NETWORK, until("2.43"), ACTION, "addFixedIp addFloatingIp removeFixedIp removeFloatingIp"),
+    *_paths(VOLUMES, PROXIES, "/os-snapshots", GET=". /detail /{id}", POST=".", DELETE="/{id}"),
+    *_paths(VOLUMES, PROXIES, "/os-volumes", GET=". /detail /{id}", POST=".", DELETE="/{id}"),
+    *_paths(BARE_METAL, PROXIES, "/os-baremetal-nodes", GET=". /{id}", POST=".", DELETE="/{id}"),
+    *_actions(BARE_METAL, PROXIES, "/os-baremetal-nodes/{id}/action", "add_interface remove_interface"),
+    *_paths(BOOT, until("2.102"), "/os-volumes_boot", GET=". /detail /{id}", POST=".", PUT="/{id}", DELETE="/{id}"),
+    *_actions(BOOT, until("2.102"), "/os-volumes_boot/{id}/action", _BOOT_ACTIONS),
+    *_actions(BOOT, between("2.17", "2.102"), "/os-volumes_boot/{id}/action", "trigger_crash_dump"),
+    *_paths(
+        Refusal("snapshots of volumes on file shares"),
+        ALWAYS,
+        "/os-assisted-volume-snapshots",
+        POST=".",
+        DELETE="/{id}",
+    ),
+    *_paths(Refusal("shares"), since("2.97"), "/servers/{server_id}/shares", GET=". /{id}", POST=".", DELETE="/{id}"),
+    *_actions(Refusal("changing a password inside a guest"), ALWAYS, ACTION, "changePassword"),
+    *_actions(Refusal("crash dumps"), since("2.17"), ACTION, "trigger_crash_dump"),
+]
+REMOVED = [
+    *_paths(_gone("guest agent builds"), ALWAYS, "/os-agents", GET=".", POST=".", PUT="/{id}", DELETE="/{id}"),
+    *_paths(
+        _gone("routes for cells"),
+        ALWAYS,
+        "/os-cells",
+        GET=". /capacities /detail /info /{id} /{id}/capacities",
+        POST=". /sync_instances",
+        PUT="/{id}",
+        DELETE="/{id}",
+    ),
+    *_paths(_gone("root certificates"), ALWAYS, "/os-certificates", GET="/{id}", POST="."),
+    *_paths(_gone("cloudpipe"), ALWAYS, "/os-cloudpipe", GET=".", POST=".", PUT="/{id}"),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-fixed-ips", GET="/{id}"),
+    *_actions(OWN_NETWORKS, ALWAYS, "/os-fixed-ips/{id}/action", "reserve unreserve"),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-floating-ip-dns", GET=".", PUT="/{id}", DELETE="/{id}"),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-floating-ip-dns/{id}/entries/{name}", GET=".", PUT=".", DELETE="."),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-floating-ips-bulk", GET=". /{id}", POST=".", PUT="/{id}"),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-fping", GET=". /{id}"),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-networks", POST=". /add", DELETE="/{id}"),
+    *_actions(OWN_NETWORKS, ALWAYS, "/os-networks/{id}/action", _NETWORK_ACTIONS),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-security-group-default-rules", GET=". /{id}", POST=".", DELETE="/{id}"),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-tenant-networks", POST=".", DELETE="/{id}"),
+    *_paths(OWN_NETWORKS, ALWAYS, "/servers/{server_id}/os-virtual-interfaces", GET="."),
+    *_paths(_gone("Xen's consoles"), ALWAYS, "/servers/{server_id}/consoles", GET=". /{id}", POST=".", DELETE="/{id}"),
+    *_actions(_gone("resetNetwork, which only Xen had"), ALWAYS, ACTION, "resetNetwork"),
+    # Nova says 400 for these, as it does for any kind of console that is not enabled.
+    *_actions(Refusal("RDP consoles", 400), ALWAYS, ACTION, "os-getRDPConsole"),
+    *_actions(Refusal("SPICE consoles", 400), until("2.5"), ACTION, "os-getSPICEConsole"),
+]
+ROUTES = [*LEFT_OUT, *REMOVED]
 
 
 def no_route(req: falcon.Request, resp: falcon.Response, **_: object) -> None:
-    if (match := _COLLECTION.match(req.path)) and match[1] in FEATURES:
-        Refusal(FEATURES[match[1]])(req)
     raise HttpError(404, f"This cloud has no route {req.path[:255]}.")

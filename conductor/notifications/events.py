@@ -11,6 +11,7 @@ from wharfinger.conductor.notifications import payloads
 NAMES = {
     "attach-interface": "interface_attach",
     "attach-volume": "volume_attach",
+    "backup": "snapshot",
     "build": "create",
     "detach-interface": "interface_detach",
     "detach-volume": "volume_detach",

@@ -25,6 +25,7 @@ _ALL: list[Workflow[Any]] = [
     *plug.WORKFLOWS,
     rebuild.REBUILD,
     snapshot.SNAPSHOT,
+    snapshot.BACKUP,
     shelve.SHELVE,
     shelve.OFFLOAD,
     unshelve.UNSHELVE,

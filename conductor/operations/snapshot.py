@@ -1,14 +1,18 @@
 """Snapshot: the host fills an image that the API has made. One that is not whole when the operation ends is deleted.
 
 For a server that boots from a volume, the API makes the whole image, of snapshots of the volumes.
+
+A backup is a snapshot whose attachment has a rotation. Letting go of that deletes the older backups, so this happens
+however the operation ends, if only the image is whole.
 """
 
 from typing import Any
 
 import msgspec
 
-from wharfinger.apidb.records import Fault, Signal
+from wharfinger.apidb.records import Fault, Goal, Signal
 from wharfinger.common import actions
+from wharfinger.conductor import attachments
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.waits import Named
 from wharfinger.conductor.workflow import End, Then, Workflow
@@ -46,7 +50,15 @@ def upload(job: Job[Snapshot]) -> Then:
         job.account.attachments.remove(job.image(job.state.image_id))
         return End()
     job.show("image_uploading")
-    return upload_image(job, job.state.image_id, then=succeed, otherwise=fail)
+    return upload_image(job, job.state.image_id, then=let_go, otherwise=fail)
+
+
+@SNAPSHOT.step
+def let_go(job: Job[Snapshot]) -> Then:
+    if job.operation.kind == SNAPSHOT.kind:
+        return End()
+    attachments.aim(job.image(job.state.image_id), Goal.FREED)
+    return job.tidy(then=succeed)
 
 
 @SNAPSHOT.step
@@ -57,3 +69,6 @@ def succeed(job: Job[Snapshot]) -> Then:
 @SNAPSHOT.step
 def fail(job: Job[Snapshot]) -> Then:
     return End(job.fault or NO_IMAGE)
+
+
+BACKUP = SNAPSHOT.under("backup")

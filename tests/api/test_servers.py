@@ -42,7 +42,7 @@ def test_power_actions_reach_the_guest(cloud):
         return admin.act(server_id, "os-getConsoleOutput", {"length": length}, expect=200).json()["output"]
 
     assert console(None).count("GUEST-READY") == 4
-    assert (console(1), console(0)) == (f"GUEST-READY {server_id}\n", "")
+    assert (console(1), console(0)) == (f"GUEST-READY {server_id}", "")
 
     admin.delete(server_id)
     assert server_id not in host.guests()

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from wharfinger.clients.image import Found
+from wharfinger.clients.image import BACKUP_TIME, Found
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Binding, Port
 from wharfinger.clients.volume import Link, VolumeRecord
@@ -45,17 +45,35 @@ class Glance(Neighbour):
         super().__init__(world)
         self.images = {}
         self.data = {}
+        # Servers that have had a whole backup.
+        self.backed_up = set()
 
-    def create(self, image_id, server_id):
-        image = Image(id=image_id, properties={"instance_uuid": server_id})
+    def create(self, image_id, server_id, *, is_backup=False):
+        backup = {"backup_type": "daily", BACKUP_TIME: f"{self.world.now:020.6f}"} if is_backup else {}
+        image = Image(id=image_id, properties={"instance_uuid": server_id, **backup})
         self._write(lambda: self.images.update({image_id: image}))
 
     def find(self, image_id):
-        image = self.images.get(image_id)
-        return self._read(image and Found(image, "active" if image_id in self.data else "queued"))
+        return self._read(self._found(image_id) if image_id in self.images else None)
+
+    def backups(self, server_id, owner):
+        return self._read(self.backups_of(server_id))
+
+    def backups_of(self, server_id):
+        own = (image for image in self.images.values() if image.properties["instance_uuid"] == server_id)
+        return [self._found(image.id) for image in own if BACKUP_TIME in image.properties]
+
+    def _found(self, image_id):
+        return Found(self.images[image_id], "active" if image_id in self.data else "queued")
 
     def upload(self, image_id, data, disk_format=None):
-        self._write(lambda: self.data.setdefault(self.images[image_id].id, b"".join(data)))
+        def fill():
+            properties = self.images[image_id].properties
+            self.data.setdefault(image_id, b"".join(data))
+            if BACKUP_TIME in properties:
+                self.backed_up.add(properties["instance_uuid"])
+
+        self._write(fill)
 
     def download(self, image_id):
         return self._read([self.data[image_id]])

@@ -17,6 +17,7 @@ FLAVORS = [
     for name, vcpus, memory, disk in [("small", 1, 1, 1), ("large", 2, 2, 2), ("wide", 1, 3, 2)]
 ]
 LEASE_SECONDS = 10
+ROTATION = 1
 
 
 class People:
@@ -64,7 +65,10 @@ class People:
         """Whether the request was accepted."""
         if kind.operation in kinds.DEVICE_CHANGES:
             return self._change_device(server_id, kind)
-        if kind is kinds.SNAPSHOT or (kind is kinds.SHELVE and not self.cloud.server(server_id).image.on_volume):
+        on_volume = self.cloud.server(server_id).image.on_volume
+        if kind is kinds.BACKUP and on_volume:
+            return False
+        if kind in (kinds.SNAPSHOT, kinds.BACKUP) or (kind is kinds.SHELVE and not on_volume):
             return self._ask_with_image(server_id, kind)
         operation_id = self.world.new_id()
         if kind is kinds.SOFT_DELETE:
@@ -198,17 +202,18 @@ class People:
 
     def _ask_with_image(self, server_id, kind):
         operation_id, image_id = self.world.new_id(), self.world.new_id()
+        rotation = ROTATION if kind is kinds.BACKUP else None
         if not self._at_desk(
-            server_id, kind.operation, lambda desk: desk.accept_with_image(kind, operation_id, image_id)
+            server_id, kind.operation, lambda desk: desk.accept_with_image(kind, operation_id, image_id, rotation)
         ):
             return False
-        if kind is kinds.SNAPSHOT:
+        if kind is not kinds.SHELVE:
             self.snapshots.add(image_id)
         tell = functools.partial(requests.Desk.tell_image_made, operation_id=operation_id)
         try:
             if (server := self.cloud.server(server_id)).image.on_volume:
                 self.cloud.cinder.make_snapshots(image_id, server.volumes[0].id)
-            self.cloud.glance.create(image_id, server_id)
+            self.cloud.glance.create(image_id, server_id, is_backup=kind is kinds.BACKUP)
             if server.image.on_volume:
                 self.cloud.glance.upload(image_id, [])
             self._at_desk(server_id, None, functools.partial(tell, made=True))

@@ -6,6 +6,7 @@ A host that is off keeps its claims, and whatever waits on it stays due.
 from tests.simulator.always import STRANGER
 from tests.simulator.device_checks import SHELVED, DeviceChecks
 from tests.simulator.host import contents
+from tests.simulator.people import ROTATION
 from tests.simulator.world import require
 from wharfinger.apidb.records import MigrationStatus, VmState
 from wharfinger.apidb.tables import ATTACHMENTS
@@ -116,6 +117,8 @@ class SoonAfter:
             key for key, server in self.servers.items() if server.vm_state in SHELVED and not server.image.on_volume
         )
         require(self.cloud.cinder.snapshots.keys() <= glance.images.keys(), "A volume's snapshot has leaked.")
+        for server_id in glance.backed_up:
+            require(len(glance.backups_of(server_id)) == ROTATION, f"The backups of {server_id} were not rotated.")
         require(shelves == shelved, "Shelved servers and their images differ.")
 
     def _check_data(self):

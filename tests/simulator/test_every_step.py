@@ -72,6 +72,9 @@ class Trial:
         self.server_id = self.sim.boot(**DEVICES)
         if VmState.ACTIVE not in self.kind.allowed_in:
             self._do(next(LEADS_TO[state] for state in self.kind.allowed_in if state in LEADS_TO))
+        if self.kind is kinds.BACKUP:
+            # One for the rotation to delete.
+            self._do(kinds.BACKUP)
         if self.kind is kinds.UNSHELVE:
             self._do(kinds.OFFLOAD)
         if self.kind is kinds.EVACUATE:
@@ -86,7 +89,7 @@ class Trial:
 def a_daemon_dies(trial, patch):
     trial.world.crash_plan = lambda point: trial.strikes()
     # The first to die is the API itself, while it makes the image and before it has answered.
-    unanswered = trial.point == 0 and trial.kind in (kinds.SNAPSHOT, kinds.SHELVE)
+    unanswered = trial.point == 0 and trial.kind in (kinds.SNAPSHOT, kinds.BACKUP, kinds.SHELVE)
     return {Result.FAILED if unanswered else Result.DONE}
 
 

@@ -30,6 +30,7 @@ LIFE = [
     (kinds.RESCUE, "rescue.start rescue.end"),
     (kinds.UNRESCUE, "unrescue.start unrescue.end"),
     (kinds.SNAPSHOT, "snapshot.start snapshot.end"),
+    (kinds.BACKUP, "snapshot.start snapshot.end"),
     (kinds.SHELVE, "shelve.start shelve.end shelve_offload.end"),
     (kinds.UNSHELVE, "unshelve.start unshelve.end"),
     (kinds.DELETE, "delete.start delete.end"),

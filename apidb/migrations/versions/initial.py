@@ -557,3 +557,11 @@ def upgrade() -> None:
         **OPTIONS,
     )
     op.create_index(op.f("ix_console_tokens_expires_at"), "console_tokens", ["expires_at"], unique=False)
+    op.create_table(
+        "passwords",
+        sa.Column("server_id", sa.String(length=36), nullable=False),
+        sa.Column("encrypted", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["server_id"], ["servers.id"], name=op.f("fk_passwords_server_id")),
+        sa.PrimaryKeyConstraint("server_id"),
+        **OPTIONS,
+    )

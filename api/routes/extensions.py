@@ -1,0 +1,98 @@
+"""The extensions from before microversions, which old clients still look for. Only those that are served are listed."""
+
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.routing import Document, Route
+
+# Each one's name and what it stands for, by its alias.
+EXTENSIONS = {
+    "OS-DCF": ("DiskConfig", "A server's disk configuration."),
+    "OS-EXT-AZ": ("ExtendedAvailabilityZone", "A server shows its zone."),
+    "OS-EXT-IPS": ("ExtendedIps", "An address shows whether it is fixed or floating."),
+    "OS-EXT-IPS-MAC": ("ExtendedIpsMac", "An address shows its port's MAC address."),
+    "OS-EXT-SRV-ATTR": ("ExtendedServerAttributes", "A server shows its host to admins."),
+    "OS-EXT-STS": ("ExtendedStatus", "A server shows its state, task and power."),
+    "OS-FLV-DISABLED": ("FlavorDisabled", "A flavor shows whether it is disabled."),
+    "OS-FLV-EXT-DATA": ("FlavorExtraData", "A flavor shows its ephemeral disk."),
+    "OS-SCH-HNT": ("SchedulerHints", "Hints about where a new server should go."),
+    "OS-SRV-USG": ("ServerUsage", "A server shows when it was launched and deleted."),
+    "os-access-ips": ("AccessIPs", "The addresses at which a server's owner reaches it."),
+    "os-admin-actions": ("AdminActions", "Resetting a server's state, and reading its ports anew."),
+    "os-aggregates": ("Aggregates", "Named sets of hosts."),
+    "os-attach-interfaces": ("AttachInterfaces", "Attaching and detaching ports."),
+    "os-availability-zone": ("AvailabilityZone", "Listing zones, and asking for one."),
+    "os-block-device-mapping": ("BlockDeviceMapping", "Volumes for a new server."),
+    "os-block-device-mapping-v2-boot": ("BlockDeviceMappingV2Boot", "Booting from a volume."),
+    "os-config-drive": ("ConfigDrive", "A disk that tells a guest about itself."),
+    "os-console-auth-tokens": ("ConsoleAuthTokens", "Where a console's token leads."),
+    "os-console-output": ("ConsoleOutput", "A guest's console log."),
+    "os-consoles": ("Consoles", "VNC and serial consoles."),
+    "os-create-backup": ("CreateBackup", "Snapshots, of which only the newest are kept."),
+    "os-deferred-delete": ("DeferredDelete", "Restoring a deleted server, or deleting it at once."),
+    "os-evacuate": ("Evacuate", "Rebuilding a server away from a host that is down."),
+    "os-extended-evacuate-find-host": ("ExtendedEvacuateFindHost", "An evacuation need not name a host."),
+    "os-extended-hypervisors": ("ExtendedHypervisors", "A hypervisor shows its address."),
+    "os-extended-quotas": ("ExtendedQuotas", "Resetting a quota, or forcing one below its use."),
+    "os-extended-rescue-with-image": ("ExtendedRescueWithImage", "A rescue may name its image."),
+    "os-extended-services": ("ExtendedServices", "A disabled service shows why."),
+    "os-extended-services-delete": ("ExtendedServicesDelete", "Removing a host."),
+    "os-extended-status": ("ExtendedStatus", "A server shows its state, task and power."),
+    "os-extended-volumes": ("ExtendedVolumes", "A server shows its volumes."),
+    "os-flavor-access": ("FlavorAccess", "Flavors that only some projects may use."),
+    "os-flavor-extra-specs": ("FlavorExtraSpecs", "A flavor's extra specs."),
+    "os-flavor-manage": ("FlavorManage", "Creating and deleting flavors."),
+    "os-flavor-rxtx": ("FlavorRxtx", "A flavor shows its bandwidth factor."),
+    "os-flavor-swap": ("FlavorSwap", "A flavor shows its swap disk."),
+    "os-hosts": ("Hosts", "Listing hosts, and what each project has on one."),
+    "os-hypervisor-status": ("HypervisorStatus", "A hypervisor shows whether it is up and enabled."),
+    "os-hypervisors": ("Hypervisors", "Nodes and their use."),
+    "os-instance-actions": ("InstanceActions", "What was asked of a server, and how it ended."),
+    "os-instance_usage_audit_log": ("OSInstanceUsageAuditLog", "Which hosts have audited their usage."),
+    "os-keypairs": ("Keypairs", "Users' public keys."),
+    "os-lock-server": ("LockServer", "Guarding a server against changes."),
+    "os-migrate-server": ("MigrateServer", "Cold and live migration."),
+    "os-migrations": ("Migrations", "Listing moves."),
+    "os-multiple-create": ("MultipleCreate", "Several servers in one request."),
+    "os-pause-server": ("PauseServer", "Pausing a guest."),
+    "os-quota-class-sets": ("QuotaClasses", "Default quotas."),
+    "os-quota-sets": ("Quotas", "A project's quotas."),
+    "os-rescue": ("Rescue", "Booting a server from another disk."),
+    "os-security-groups": ("SecurityGroups", "A server's security groups."),
+    "os-server-diagnostics": ("ServerDiagnostics", "What a hypervisor measures of a guest."),
+    "os-server-external-events": ("ServerExternalEvents", "News of ports and volumes from their services."),
+    "os-server-group-quotas": ("ServerGroupQuotas", "Quotas of groups and of their members."),
+    "os-server-groups": ("ServerGroups", "Keeping servers together or apart."),
+    "os-server-list-multi-status": ("ServerListMultiStatus", "Listing servers by several statuses."),
+    "os-server-password": ("ServerPassword", "The encrypted password that a guest has stored."),
+    "os-server-sort-keys": ("ServerSortKeys", "Sorting a list of servers."),
+    "os-server-start-stop": ("ServerStartStop", "Starting and stopping a guest."),
+    "os-services": ("Services", "Disabling a host, or forcing it down."),
+    "os-shelve": ("Shelve", "Keeping a server as an image, on no host."),
+    "os-simple-tenant-usage": ("SimpleTenantUsage", "The hours that each project has used."),
+    "os-suspend-server": ("SuspendServer", "Saving a guest's memory to disk."),
+    "os-used-limits": ("UsedLimits", "Limits show their use."),
+    "os-used-limits-for-admin": ("UsedLimitsForAdmin", "Admins can read another project's limits."),
+    "os-user-data": ("UserData", "Data for a guest's first boot."),
+    "os-user-quotas": ("UserQuotas", "Quotas for one user in a project."),
+}
+# These meant something to the XML API, and are alike for all.
+RELICS = {"namespace": "http://docs.openstack.org/compute/ext/fake_xml", "updated": "2014-12-03T00:00:00Z", "links": []}
+
+
+def _extension(alias: str) -> Document:
+    name, description = EXTENSIONS[alias]
+    return {"alias": alias, "name": name, "description": description, **RELICS}
+
+
+def index(call: Call) -> Document:
+    return {"extensions": [_extension(alias) for alias in EXTENSIONS]}
+
+
+def show(call: Call) -> Document:
+    if call.path["alias"] not in EXTENSIONS:
+        raise not_found("Extension", call.path["alias"])
+    return {"extension": _extension(call.path["alias"])}
+
+
+RULE = "os_compute_api:extensions"
+ROUTES = [Route("GET", "/extensions", index, rule=RULE), Route("GET", "/extensions/{alias}", show, rule=RULE)]

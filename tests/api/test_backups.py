@@ -1,0 +1,58 @@
+import pytest
+
+from tests.api.helpers import act, actions, add_image, names, refusal
+from tests.support import until
+
+
+def back_up(user, server_id, name, rotation, kind="daily", version="2.100", **more):
+    reply = act(
+        user, server_id, "createBackup", {"name": name, "backup_type": kind, "rotation": rotation, **more}, version
+    )
+    assert reply.status_code == 202, reply.text
+    user.wait_for(server_id, "ACTIVE")
+    return reply
+
+
+def backups(user, server_id):
+    return sorted(names(user.image.read(f"/v2/images?instance_uuid={server_id}&image_type=backup")["images"]))
+
+
+def test_only_the_newest_of_each_type_are_kept(user):
+    server_id = user.boot()["id"]
+    back_up(user, server_id, "week", 1, "weekly")
+    for day in "12345":
+        image_id = back_up(user, server_id, day, "2", metadata={"by": "cron", "image_type": "x"}).json()["image_id"]
+    assert backups(user, server_id) == ["4", "5", "week"]
+    image = user.image.read(f"/v2/images/{image_id}")
+    assert (image["status"], image["backup_type"], image["by"]) == ("active", "daily", "cron")
+    assert actions(user, server_id) == ["create", *["createBackup"] * 6]
+
+    assert "Location" not in back_up(user, server_id, "none", 0, version="2.44").headers
+    assert backups(user, server_id) == ["week"]
+    assert "/images/" in back_up(user, server_id, "6", 1, version="2.44").headers["Location"]
+
+
+def test_a_backup_that_fails_pushes_none_out(cloud, user):
+    server_id = user.boot()["id"]
+    back_up(user, server_id, "good", 1)
+    with cloud.hosts[cloud.admin.server(server_id)["OS-EXT-SRV-ATTR:host"]].switched("fail/snapshot"):
+        image_id = back_up(user, server_id, "bad", 1).json()["image_id"]
+    until(lambda: user.image.get(f"/v2/images/{image_id}").status_code == 404)
+    assert backups(user, server_id) == ["good"]
+
+
+def test_rotation_takes_over_novas_backups_and_leaves_what_is_protected_or_anothers(cloud, user):
+    server_id = user.boot()["id"]
+    like_one = {"instance_uuid": server_id, "image_type": "backup", "backup_type": "daily"}
+    add_image(user, name="from Nova", **like_one)
+    add_image(user, name="protected", protected=True, **like_one)
+    add_image(cloud.demo, name="theirs", **like_one)
+    back_up(user, server_id, "new", 1)
+    assert backups(cloud.admin, server_id) == ["new", "protected", "theirs"]
+
+
+@pytest.mark.parametrize("change", [{"rotation": -1}, {"rotation": "x"}, {"name": ""}, {"metadata": {"owner": "x"}}])
+def test_a_bad_request_makes_no_image(user, change):
+    server_id = user.boot()["id"]
+    refusal(act(user, server_id, "createBackup", {"name": "b", "backup_type": "daily", "rotation": 1} | change), 400)
+    assert (backups(user, server_id), actions(user, server_id)) == ([], ["create"])

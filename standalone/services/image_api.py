@@ -17,6 +17,7 @@ from wharfinger.standalone.services.images import CHUNK_BYTES, Images, not_found
 from wharfinger.standalone.services.records import Image, new_id
 
 OPEN_PATHS = ("", "/", "/versions")
+DRAFT_PATCH = "application/openstack-images-v2.0-json-patch"
 DEFAULT_PAGE = 25
 LARGEST_PAGE = 1000
 SORT_KEYS = ("name", "id", "size", "disk_format", "container_format", "created_at", "updated_at")
@@ -64,9 +65,12 @@ class _Images:
         filters = {name: request.get_param_as_list(name) or [] for name in request.params if name not in NOT_FILTERS}
         listed = [
             image
-            for image in reversed(self._images.store.all(Image))
+            for image in self._images.store.all(Image)
             if _sees(caller, image) and _is_listed(caller, self._view(image), filters)
         ]
+        # Times are in whole seconds, so the order of creation breaks ties.
+        if "sort_key" not in request.params or request.get_param("sort_dir") == "desc":
+            listed.reverse()
         shown, following = web.page(web.ordered(listed, request, SORT_KEYS), request, DEFAULT_PAGE, LARGEST_PAGE)
         document = {
             "images": [self._view(image) for image in shown],
@@ -89,7 +93,10 @@ class _Images:
 
     def on_patch_one(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
         caller = self._require_owner(request, image_id)
-        patches = web.body(request, list[image_fields.Patch])
+        if _media_type(request) == DRAFT_PATCH:
+            patches = [image_fields.from_draft(change) for change in web.body(request, list[dict[str, Any]])]
+        else:
+            patches = web.body(request, list[image_fields.Patch])
         image = self._images.update(image_id, lambda image: image_fields.patched(caller, image, patches))
         write_json(response, self._view(image))
 
@@ -115,7 +122,7 @@ class _Images:
 
     def on_put_file(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
         self._require_owner(request, image_id)
-        if (request.content_type or "").partition(";")[0] != "application/octet-stream":
+        if _media_type(request) != "application/octet-stream":
             raise HttpError(415, "Send an image's data as application/octet-stream.")
         self._images.upload(image_id, self._arriving(request))
         response.status = 204
@@ -175,6 +182,10 @@ class _Images:
             "file": f"/v2/images/{image.id}/file",
             "schema": "/v2/schemas/image",
         }
+
+
+def _media_type(request: falcon.Request) -> str:
+    return (request.content_type or "").partition(";")[0]
 
 
 def _sees(caller: Caller, image: Image) -> bool:

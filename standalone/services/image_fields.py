@@ -46,6 +46,14 @@ class Patch(msgspec.Struct):
     value: Any = None
 
 
+def from_draft(change: Mapping[str, Any]) -> Patch:
+    """Glance's older media type has a draft of JSON patches, with the operation as the key: {"add": "/name"}."""
+    named = [{"op": op, "path": path} for op, path in change.items() if op != "value"]
+    if len(named) != 1:
+        raise HttpError(400, "Each change needs just one of add, replace and remove.")
+    return web.parse({**named[0], "value": change.get("value")}, Patch)
+
+
 def with_fields(caller: Caller, image: Image, fields: Mapping[str, Any]) -> Image:
     """Any name that is not one of the image's own is a property."""
     for name in fields:

@@ -161,6 +161,23 @@ def test_a_patch_applies_whole_or_not_at_all(alice):
     assert (image["name"], image["a/b"], "os_distro" in image) == ("new", "c", False)
 
 
+def test_a_patch_may_come_in_the_older_media_type(alice):
+    path = f"/v2/images/{make_image(alice, os_distro='debian')}"
+    headers = {"Content-Type": "application/openstack-images-v2.0-json-patch"}
+    changes = [{"add": "/hw_rescue_bus", "value": "usb"}, {"remove": "/os_distro"}]
+    image = alice.image.patch(path, changes, headers=headers, expect=200).json()
+    assert (image["hw_rescue_bus"], "os_distro" in image) == ("usb", False)
+    for wrong in ({"value": "x"}, {"add": "/a", "remove": "/a"}, {"move": "/a"}, {"add": 1}, "add"):
+        alice.image.patch(path, [wrong], headers=headers, expect=400)
+
+
+def test_images_of_one_second_sort_as_they_were_made(alice):
+    made = [queue_image(alice, series="daily") for _ in range(4)]
+    for direction, expected in (("asc", made), ("desc", made[::-1])):
+        images = alice.image.read(f"/v2/images?series=daily&sort_key=created_at&sort_dir={direction}")["images"]
+        assert [image["id"] for image in images] == expected
+
+
 def test_an_uploaded_image_has_no_tasks(alice, bob):
     path = f"/v2/images/{make_image(alice)}/tasks"
     assert alice.image.read(path) == {"tasks": []}

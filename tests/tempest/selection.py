@@ -5,12 +5,16 @@ from typing import NamedTuple
 COMPUTE = r"tempest\.(serial_tests\.)?api\.compute\."
 
 
+def since(minor):
+    return range(minor, 1000)
+
+
 class LeftOut(NamedTuple):
     reason: str
     # Regular expressions, each searched for in a test's ID.
     tests: tuple[str, ...]
     # The minimum microversions at which the reason holds, by their minor numbers.
-    minors: range = range(1, 1000)
+    minors: range = since(1)
 
 
 LEFT_OUT = (
@@ -32,6 +36,23 @@ LEFT_OUT = (
         "They must catch a snapshot under way, and the fake driver's is over in milliseconds.",
         (r"\.test_delete_saving_image", r"\.test_create_second_image_when_first_image_is_being_saved"),
     ),
+    # Real Nova would fail the rest too.
+    LeftOut(
+        "Tempest's schemas of hypervisors stop at 2.53, and it calls two routes that ended with 2.87.",
+        (
+            r"\.test_(get|list|get_list|list_show)_(hypervisor_(list_|show_)?details|detail_hypervisors)",
+            r"\.test_get_hypervisor_(stats|uptime)",
+            r"\.AggregatesAdminTest(JSON|V241)\.",
+        ),
+        since(88),
+    ),
+    LeftOut("It asks for a generated key.", (r"\.test_keypairsv22_create_list_show_with_type",), since(92)),
+    LeftOut(
+        "Tempest's schema wants the hint `group` shown as text, and Nova shows each hint as a list.",
+        (r"\.test_create_server_with_scheduler_hint_group", r"\.ServersAffinityTest\."),
+        since(100),
+    ),
+    LeftOut("Tempest's client has no schemas of tags.", (r"\.ServerTagsTestJSON\.",), since(99)),
 )
 
 

@@ -6,7 +6,7 @@ from wsgiref.types import WSGIApplication
 import falcon
 
 from wharfinger.api.call import ROOT, Backend, Settings
-from wharfinger.api.errors import render_error
+from wharfinger.api.errors import not_found, render_error
 from wharfinger.api.operator import table as operator
 from wharfinger.api.routes import unbuilt
 from wharfinger.api.routes.table import ROUTES
@@ -45,7 +45,7 @@ def build_app(backend: Backend) -> WSGIApplication:
     for root in VERSIONS:
         app.add_route(root, documents)
         app.add_route(f"{root}/", documents)
-        app.add_route(f"{root}/versions/{VERSIONS[root]['id']}", documents)
+    app.add_route(ROOT + "/versions/{version_id}", documents, suffix="named")
     by_path: dict[str, list[Route]] = defaultdict(list)
     for route in (*ROUTES, *unbuilt.ROUTES, *operator.ROUTES):
         by_path[route.path].append(route)
@@ -87,7 +87,15 @@ class _VersionDocuments:
         write_json(response, {"versions": [self._describe(request, root) for root in VERSIONS]})
 
     def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
-        root = request.path.removesuffix("/")
+        self._show(request, response, request.path.removesuffix("/"))
+
+    def on_get_named(self, request: falcon.Request, response: falcon.Response, version_id: str) -> None:
+        roots = {version["id"]: root for root, version in VERSIONS.items()}
+        if version_id not in roots:
+            raise not_found("Version", version_id)
+        self._show(request, response, roots[version_id])
+
+    def _show(self, request: falcon.Request, response: falcon.Response, root: str) -> None:
         own_type = f"application/vnd.openstack.compute+json;version={root.removeprefix('/v')}"
         media_types = [{"base": "application/json", "type": own_type}]
         write_json(response, {"version": {**self._describe(request, root), "media-types": media_types}})

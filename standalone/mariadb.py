@@ -24,6 +24,8 @@ class Account:
     # The one database that it may use, or None for all.
     database: str | None
     privileges: str = "ALL"
+    # A table that it may also add rows to.
+    inserts_into: str | None = None
 
     def url(self, port: int) -> str:
         return f"mysql+pymysql://{self.user}:{self.password}@{ADDRESS}:{port}/{self.database or ''}"
@@ -94,8 +96,12 @@ def _statements(account: Account) -> list[str]:
     digest = hashlib.sha1(hashlib.sha1(account.password.encode()).digest()).hexdigest().upper()
     user = f"'{account.user}'@'{ADDRESS}'"
     scope = f"`{account.database}`" if account.database else "*"
+    table = f"{scope}.`{account.inserts_into}`"
+    # Only a grant that includes CREATE may name a table that is not there yet.
+    inserting = [f"GRANT CREATE, INSERT ON {table} TO {user}", f"REVOKE CREATE ON {table} FROM {user}"]
     return [
         *([f"CREATE DATABASE IF NOT EXISTS {scope} CHARACTER SET utf8mb4"] if account.database else []),
         f"CREATE OR REPLACE USER {user} IDENTIFIED BY PASSWORD '*{digest}'",
         f"GRANT {account.privileges} ON {scope}.* TO {user}",
+        *(inserting if account.inserts_into else []),
     ]

@@ -2,16 +2,18 @@
 
 import hmac
 import logging
+import re
 from wsgiref.types import WSGIApplication
 
 import falcon
 
 from wharfinger.api.metadata import ec2
+from wharfinger.apidb import passwords
 from wharfinger.apidb.records import Server
 from wharfinger.apidb.servers import find_server
 from wharfinger.common import guest_data
 from wharfinger.common.db.database import Database
-from wharfinger.common.http.app import make_app
+from wharfinger.common.http.app import make_app, read_body
 from wharfinger.common.http.errors import HttpError
 
 LOG = logging.getLogger(__name__)
@@ -22,17 +24,26 @@ VERSIONS = (
     "latest",
 )  # fmt: skip
 HEADERS = ("X-Instance-ID", "X-Tenant-ID", "X-Instance-ID-Signature")
+PASSWORD = "password"  # noqa: S105
+# It is printed on its owner's terminal, so it has no escape sequences.
+ENCRYPTED = re.compile(rb"[ -~\r\n]+")
 TEXT = "text/plain; charset=utf-8"
 NOT_FOUND = "There is no such metadata."
 
 
 def build_app(secret: str, database: Database) -> WSGIApplication:
     def respond(req: falcon.Request, resp: falcon.Response, **_: object) -> None:
-        if req.method not in ("GET", "HEAD"):
-            raise falcon.HTTPMethodNotAllowed(["GET", "HEAD"])
         path = [part for part in req.path.split("/") if part]
-        # The root is the same for all, and a load balancer can ask for it.
-        found = _look_up(_asker(req, secret, database), path) if path else "\n".join(ec2.VERSIONS)
+        is_password = path[::2] == ["openstack", PASSWORD] and len(path) == 3 and path[1] in VERSIONS
+        allowed = ["GET", "HEAD", "POST"] if is_password else ["GET", "HEAD"]
+        if req.method not in allowed:
+            raise falcon.HTTPMethodNotAllowed(allowed)
+        found: str | bytes | None
+        if is_password:
+            found = _password(req, _asker(req, secret, database), database)
+        else:
+            # The root is the same for all, and a load balancer can ask for it.
+            found = _look_up(_asker(req, secret, database), path) if path else "\n".join(ec2.VERSIONS)
         if found is None:
             raise HttpError(404, NOT_FOUND)
         resp.data = found.encode() if isinstance(found, str) else found
@@ -58,13 +69,26 @@ def _asker(request: falcon.Request, secret: str, database: Database) -> Server:
     return server
 
 
+def _password(request: falcon.Request, server: Server, database: Database) -> str:
+    if request.method != "POST":
+        return database.read(lambda connection: passwords.find_password(connection, server.id))
+    encrypted = read_body(request, passwords.LONGEST)
+    if not ENCRYPTED.fullmatch(encrypted):
+        raise HttpError(400, "Send the password encrypted with the server's public key, in base64.")
+    try:
+        database.write(lambda connection: passwords.store_password(connection, server.id, encrypted.decode()))
+    except passwords.AlreadyStored:
+        raise HttpError(409, "A password is stored already. The server's owner can clear it.") from None
+    return ""
+
+
 def _look_up(server: Server, path: list[str]) -> str | bytes | None:
     match path:
         case ["openstack"]:
             return "\n".join(VERSIONS)
         case ["openstack", version, *names] if version in VERSIONS:
             files = guest_data.files(server.id, server.guest_spec())
-            return files.get("/".join(names)) if names else "\n".join(files)
+            return files.get("/".join(names)) if names else "\n".join([*files, PASSWORD])
         case ["ec2", *rest]:
             return ec2.look_up(server, rest)
     return ec2.look_up(server, path)

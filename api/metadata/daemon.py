@@ -1,4 +1,4 @@
-"""wharfinger-metadata: what guests can reach. So it only reads the API database, and has no bus and no login."""
+"""wharfinger-metadata: what guests can reach. So it writes only their passwords, and has no bus and no login."""
 
 from oslo_config import cfg
 

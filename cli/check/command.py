@@ -18,7 +18,7 @@ from wharfinger.common.masking import Masker
 from wharfinger.scheduler import loading
 
 PROBE_SECONDS = 90
-READERS = ("scheduler", "metadata", "console")
+READERS = ("scheduler", "console")
 
 
 def run(kind: str, config_arguments: Sequence[str]) -> None:
@@ -49,9 +49,13 @@ def _check(kind: str, config_arguments: Sequence[str]) -> list[str]:
     return failures
 
 
+def _writes(kind: str) -> Sequence[str]:
+    return () if kind in READERS else database.STORING_PASSWORDS if kind == "metadata" else database.WRITES
+
+
 def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[str, Probe]]:
     for credential in daemon.credentials - {Credential.BUS}:
-        yield "database", functools.partial(database.probe, conf, credential.value[0], writes=kind not in READERS)
+        yield "database", functools.partial(database.probe, conf, credential.value[0], writes=_writes(kind))
     if Credential.BUS in daemon.credentials:
         yield "bus", functools.partial(bus.probe, conf, kind)
     if kind == "conductor":

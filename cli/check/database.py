@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -23,9 +23,10 @@ WRITES = (
     "UPDATE alembic_version SET version_num = '' WHERE 0",
     "DELETE FROM alembic_version WHERE 0",
 )
+STORING_PASSWORDS = ("INSERT INTO passwords (server_id, encrypted) SELECT '', '' WHERE 0",)
 
 
-def probe(conf: cfg.ConfigOpts, section: str, *, writes: bool) -> Iterator[Verdict]:
+def probe(conf: cfg.ConfigOpts, section: str, *, writes: Sequence[str]) -> Iterator[Verdict]:
     with contextlib.closing(Database.from_config(conf, section)) as database:
         url = database.engine.url
         if url.get_backend_name() != "sqlite":
@@ -36,7 +37,7 @@ def probe(conf: cfg.ConfigOpts, section: str, *, writes: bool) -> Iterator[Verdi
         yield (schema := database.read(lambda connection: _schema(connection, section)))
         if writes and schema.grade is Grade.OK:
             try:
-                database.write(lambda connection: [connection.exec_driver_sql(write) for write in WRITES])
+                database.write(lambda connection: [connection.exec_driver_sql(write) for write in writes])
             except (Unreachable, sa.exc.DBAPIError) as error:
                 yield failed(f"This daemon must be able to write. {error}")
 

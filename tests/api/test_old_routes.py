@@ -21,6 +21,12 @@ def test_extensions_name_only_what_is_served(sqlite_cloud):
     refusal(compute.get("/extensions/os-floating-ips"), 404)
 
 
+def test_a_version_can_be_asked_for_by_its_id(sqlite_cloud):
+    compute = sqlite_cloud.demo.compute
+    assert compute.read("/versions/v2.1") == compute.read("/")
+    refusal(compute.get("/versions/v3"), 404)
+
+
 def test_a_host_shows_what_each_project_has_on_it(cloud, user, new_flavor):
     flavor = new_flavor(vcpus=2, ram=96, disk=3)
     host = cloud.admin.server(user.boot(flavorRef=flavor["id"])["id"])["OS-EXT-SRV-ATTR:host"]

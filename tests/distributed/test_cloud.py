@@ -75,10 +75,13 @@ def test_it_binds_only_loopback_and_lists_each_port(cloud):
     assert all(0 <= port - cloud.port < 20 for name, port in cloud.ports.items() if "-" not in name)
 
 
-def test_a_guests_metadata_and_console_are_served_by_daemons_that_only_read(cloud):
+def test_a_guests_metadata_and_console_are_served_by_daemons_with_few_privileges(cloud):
     server = cloud.demo.boot()
     meta = metadata_service(cloud).read("/openstack/latest/meta_data.json", headers=headers_for(cloud, server))
     assert meta["uuid"] == server["id"]
+    for status in (200, 409):
+        headers = headers_for(cloud, server)
+        metadata_service(cloud).post("/openstack/latest/password", data=b"QQ==", headers=headers, expect=status)
     with open_console(url := console_url(cloud.demo, server["id"])) as console:
         read_until(console, server["id"].encode())
     cloud.demo.delete(server["id"])
@@ -94,6 +97,8 @@ def test_each_database_user_reaches_only_its_own_database(cloud):
         ("cell1", "SELECT * FROM cell2.hosts"),
         ("conductor", "SELECT * FROM cell1.hosts"),
         ("api", "SELECT * FROM cell1.hosts"),
+        ("metadata", "DELETE FROM passwords"),
+        ("metadata", "UPDATE servers SET name = ''"),
         *((daemon, "DELETE FROM claims") for daemon in ("scheduler", "metadata", "console")),
     ]:
         with pytest.raises(pymysql.OperationalError, match="command denied"):

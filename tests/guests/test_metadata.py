@@ -110,3 +110,21 @@ def test_it_will_not_start_without_signatures(cloud, tmp_path, setting, complain
     (tmp_path / "more.conf").write_text(f"{own}[neutron]\nauth_type = password\n{setting}\n")
     done = run_script("wharfinger-metadata", "--config-file", cloud.config_file("metadata"), "--config-dir", tmp_path)
     assert complaint in refusal(done, 78)
+
+
+def test_a_guest_stores_one_password_until_its_owner_clears_it(cloud, get, owner):
+    own, path = owner.boot(), "/openstack/2013-04-04/password"
+    stored = f"/servers/{own['id']}/os-server-password"
+
+    def post(data, **changes):
+        return metadata_service(cloud).post(path, data=data, headers=headers_for(cloud, own) | changes).status_code
+
+    assert [post(b""), post(b"\x1b[2J"), post(b"\xff"), post(b"A" * 1021)] == [400, 400, 400, 413]
+    assert post(b"QQ==", **{"X-Tenant-ID": cloud.demo.project_id}) == 404
+    assert owner.compute.read(stored) == {"password": ""}
+    assert [post(b"A" * 1020), post(b"QQ==")] == [200, 409]
+    assert owner.compute.read(stored)["password"] == get(path, of=own).text == "A" * 1020
+    assert get(path).text == ""
+    owner.compute.delete(stored, expect=204)
+    assert post(b"QQ==\n") == 200
+    assert owner.compute.read(stored) == {"password": "QQ==\n"}

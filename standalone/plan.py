@@ -86,7 +86,10 @@ class Plan:
         grants = {user: (API_DATABASE, privileges) for user, privileges in API_DATABASE_PRIVILEGES.items()}
         grants |= {cell: (cell, "ALL") for cell in self.layout.cell_names}
         passwords = self.folder.passwords(f"mariadb/{user}" for user in grants)
-        return {user: mariadb.Account(user, passwords[f"mariadb/{user}"], *grant, INSERTS.get(user)) for user, grant in grants.items()}
+        return {
+            user: mariadb.Account(user, passwords[f"mariadb/{user}"], *grant, INSERTS.get(user))
+            for user, grant in grants.items()
+        }
 
     def _bus_accounts(self) -> dict[str, rabbitmq.Account]:
         passwords = self.folder.passwords(f"rabbitmq/{user}" for user in self._buses)

@@ -24,7 +24,7 @@ VERSIONS = (
     "latest",
 )  # fmt: skip
 HEADERS = ("X-Instance-ID", "X-Tenant-ID", "X-Instance-ID-Signature")
-PASSWORD = "password"  # noqa: S105
+PASSWORD = "password"
 # It is printed on its owner's terminal, so it has no escape sequences.
 ENCRYPTED = re.compile(rb"[ -~\r\n]+")
 TEXT = "text/plain; charset=utf-8"

@@ -28,6 +28,7 @@ SETTINGS = (
     "compute-feature-enabled.scheduler_enabled_filters=all",
     "compute-feature-enabled.shelve_migrate=true",
     "compute-feature-enabled.stable_rescue=true",
+    "compute-feature-enabled.vnc_console=true",
 )
 FILTERS = "ComputeFilter, ComputeCapabilitiesFilter, ImagePropertiesFilter, SameHostFilter, DifferentHostFilter"
 CONFIG = f"[filter_scheduler]\nenabled_filters = {FILTERS}\n"

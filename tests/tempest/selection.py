@@ -36,6 +36,7 @@ LEFT_OUT = (
         "They must catch a snapshot under way, and the fake driver's is over in milliseconds.",
         (r"\.test_delete_saving_image", r"\.test_create_second_image_when_first_image_is_being_saved"),
     ),
+    LeftOut("A fake guest has no screen.", (r"\.test_novnc\[",)),
     # Real Nova would fail the rest too.
     LeftOut(
         "Tempest's schemas of hypervisors stop at 2.53, and it calls two routes that ended with 2.87.",

@@ -1,0 +1,106 @@
+"""Filling the cloud in SQL, with copies of the rows that one real boot has left. The audit later checks them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from bench.scale.hosts import NAME_PREFIX
+from bench.scale.ids import derived_in_sql
+from wharfinger.apidb import tables
+from wharfinger.cell import tables as cell_tables
+from wharfinger.common.messages import Report
+from wharfinger.placement import compute_nodes
+from wharfinger.placement import tables as placement
+
+SERVERS_PER_PROJECT = 1000
+
+
+@dataclass(frozen=True)
+class Seeding:
+    """The connection is to the API database, by an account that may write the cells' too."""
+
+    connection: sa.Connection
+    model_id: str
+    cells: Sequence[str]
+
+    def model_report(self) -> Report:
+        """What the model's host last said of it."""
+        guests = cell_tables.guests
+        found = (
+            self.connection.scalar(sa.select(guests.c.report), execution_options={"schema_translate_map": {None: cell}})
+            for cell in self.cells
+        )
+        report: Report = next(filter(None, found))
+        return report
+
+    def copy(self, per_host: int, project_id: str) -> None:
+        """The project gets a share like any other, spread evenly through the servers' table."""
+        run = self.connection.exec_driver_sql
+        run("SET foreign_key_checks = 0")
+        self._make_seats(per_host, project_id)
+        model, owner = f"'{self.model_id}'", {"project_id": "s.project_id"}
+        names = dict.fromkeys(("name", "hostname"), "CONCAT('seeded', s.number)")
+        place = {"claim_id": "s.claim_id", "host": "s.host", "node": "s.host"}
+        self._copy(tables.servers, f"m.id = {model}", {"id": "s.server_id", **owner, **names, **place})
+        ids = {"id": "s.operation_id", "server_id": "s.server_id"}
+        self._copy(tables.operations, f"m.server_id = {model}", ids | owner)
+        ids = {name: f"s.{name}" for name in ("server_id", "operation_id", "node_id", "host_id")}
+        ids |= {"id": "s.claim_id", "disks_id": "s.claim_id", "holder_id": "s.server_id"}
+        self._copy(tables.claims, f"m.server_id = {model}", ids, order="s.claim_id")
+        self._copy(placement.consumers, f"m.id = {model}", {"id": "s.server_id", **owner}, order="s.server_id")
+        ids = {"consumer_id": "s.server_id", "provider_id": "s.node_id"}
+        self._copy(placement.allocations, f"m.consumer_id = {model}", ids, order="s.server_id")
+        self._copy_guests()
+        run("DROP TEMPORARY TABLE seats")
+        run("SET foreign_key_checks = 1")
+
+    def count_usage(self, per_host: int) -> None:
+        """Last, since it takes the locks that a conductor needs."""
+        connection, providers = self.connection, placement.providers
+        (claim,) = tables.CLAIMS.having(connection, "server_id", [self.model_id])
+        racked = providers.c.name.startswith(NAME_PREFIX)
+        compute_nodes.touch(connection, connection.scalars(sa.select(providers.c.id).where(racked)).all())
+        for count, which in ((per_host, racked), (per_host + 1, providers.c.id == claim.node_id)):
+            used = {name: amount * count for name, amount in claim.resources.items()}
+            connection.execute(providers.update().where(which).values(used=used))
+
+    def _make_seats(self, per_host: int, project_id: str) -> None:
+        racked = sa.select(sa.func.count()).where(tables.hosts.c.name.startswith(NAME_PREFIX))
+        projects = max(self.connection.execute(racked).scalar_one() * per_host // SERVERS_PER_PROJECT, 1)
+        kinds = ("server", "claim", "operation")
+        ids = ", ".join(f"{derived_in_sql(repr(kind), 'host_id', 'seat')} AS {kind}_id" for kind in kinds)
+        self.connection.exec_driver_sql(f"""
+            CREATE TEMPORARY TABLE seats ENGINE = Aria
+            SELECT numbered.*, {ids},
+                IF(MOD(number, {projects}), MD5(MOD(number, {projects})), '{project_id}') AS project_id
+            FROM (
+                SELECT ROW_NUMBER() OVER (ORDER BY seq, hosts.number) AS number, seq AS seat,
+                    hosts.id AS host_id, hosts.name AS host, cell, nodes.id AS node_id
+                FROM hosts JOIN nodes ON nodes.host_id = hosts.id JOIN seq_0_to_{per_host - 1}
+                WHERE LOCATE('{NAME_PREFIX}', hosts.name) = 1
+            ) AS numbered
+        """)
+
+    def _copy(self, table: sa.Table, model: str, changes: Mapping[str, str], order: str = "s.number") -> None:
+        names = [column.name for column in table.c if column is not table.autoincrement_column]
+        self.connection.exec_driver_sql(f"""
+            INSERT INTO {table.name} ({", ".join(f"`{name}`" for name in names)})
+            SELECT {", ".join(changes.get(name, f"m.`{name}`") for name in names)}
+            FROM seats AS s JOIN {table.name} AS m WHERE {model} ORDER BY {order}
+        """)
+
+    def _copy_guests(self) -> None:
+        model = self.model_report()
+        text = cell_tables.guests.c.report.type.bind_processor(self.connection.dialect)
+        assert text
+        report = "%s"
+        for name in ("host_id", "node_id", "server_id", "claim_id"):
+            report = f"REPLACE({report}, '{getattr(model, name)}', {name})"
+        for cell in self.cells:
+            statement = f"""
+                INSERT INTO {cell}.guests (id, host_id, mark, report)
+                SELECT CONCAT(host_id, ':', claim_id), host_id, CRC32(CONCAT(claim_id, ':{model.serial}')), {report}
+                FROM seats WHERE cell = '{cell}' ORDER BY 1
+            """
+            self.connection.exec_driver_sql(statement, (text(model),))

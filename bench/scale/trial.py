@@ -1,0 +1,156 @@
+"""One cloud of one size, filled and then measured."""
+
+import contextlib
+import dataclasses
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import sqlalchemy as sa
+
+from bench.scale import cloud, racks
+from bench.scale.cloud import wait_until
+from bench.scale.hosts import NAME_PREFIX
+from bench.scale.meter import Meter
+from bench.scale.seeding import Seeding
+from bench.scale.users import User
+from wharfinger.apidb.records import VmState
+from wharfinger.apidb.tables import hosts, servers
+
+BOOTS_AT_ONCE = 256
+SERVERS_PER_REQUEST = 500
+RACKED = hosts.c.name.startswith(NAME_PREFIX)
+
+
+@dataclass(frozen=True)
+class Size:
+    hosts: int
+    cells: int
+    servers: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    heartbeat: float
+    idle: float
+    boots: int
+    burst: int
+
+
+def run(size: Size, load: Load, port: int) -> dict[str, Any]:
+    began = time.monotonic()
+    with cloud.running(size.cells, port, load.heartbeat) as control:
+        with racks.running([control.bus_url(cell) for cell in control.cells], size.hosts, load.heartbeat) as racked:
+            trial = Trial(size, load, control, racked)
+            for step in (trial.join, trial.fill, trial.idle, trial.page, trial.boot, trial.reconnect, trial.burst):
+                step()
+            trial.audit()
+        errors = sum(log.read_text().count("Traceback") for log in (control.folder / "logs").iterdir())
+    return {
+        **dataclasses.asdict(size),
+        "figures": trial.figures | {"tracebacks": errors, "whole_run_s": time.monotonic() - began},
+        "phases": {name: dataclasses.asdict(phase) for name, phase in trial.meter.phases.items()},
+    }
+
+
+class Trial:
+    def __init__(self, size: Size, load: Load, control: cloud.Cloud, racked: racks.Racks) -> None:
+        self._size, self._load, self._cloud, self._racks = size, load, control, racked
+        self._admin, self._other = User(control.folder, "wharfinger"), User(control.folder, "wharfinger-demo")
+        self._servers = 0
+        processes = control.processes() | {"hosts": [psutil.Process(pid) for pid in racked.pids]}
+        self.meter = Meter(processes | {"users": [psutil.Process()]})
+        self.figures: dict[str, float] = {}
+        # `wharfinger up` has one of its own.
+        self._admin.disable_hosts()
+
+    def join(self) -> None:
+        with self.meter.phase("join") as phase:
+            self._racks.tell("start")
+            wait_until(lambda: self._cloud.count(RACKED) == self._size.hosts, "the hosts to join")
+        self.figures["join_s"] = phase.seconds
+
+    def fill(self) -> None:
+        model_id, per_host = self._admin.boot(0.1), self._size.servers // self._size.hosts
+        cells, database = self._cloud.cells, self._cloud.database
+
+        def seed(connection: sa.Connection) -> None:
+            seeding = Seeding(connection, model_id, cells)
+            seeding.copy(per_host, self._other.project_id)
+            # Between the commit and the planting, a host that spoke would deny its guests.
+            self._racks.tell("hold")
+            time.sleep(1)
+            seeding.count_usage(per_host)
+
+        with self.meter.phase("fill"):
+            model = database.read(lambda connection: Seeding(connection, model_id, cells).model_report())
+            database.write(seed)
+            self._racks.tell("plant", model, per_host)
+        self._servers = 1 + per_host * self._size.hosts
+
+    def idle(self) -> None:
+        with self.meter.phase("idle") as phase:
+            time.sleep(self._load.idle)
+        for kind, used in phase.cpu_seconds.items():
+            self.figures[f"idle_{kind}_percent"] = 100 * used / phase.seconds
+
+    def page(self) -> None:
+        with self.meter.phase("pages"):
+            self.figures["page_of_project_ms"] = 1000 * self._other.page_seconds("limit=1000")
+            self.figures["page_of_all_ms"] = 1000 * self._admin.page_seconds("limit=1000&all_tenants=1")
+
+    def boot(self) -> None:
+        # The scheduler first reads what the filling has changed.
+        self._admin.boot(0.1)
+        with self.meter.phase("boots") as phase:
+            self._admin.boot_many(self._load.boots, BOOTS_AT_ONCE)
+        self._servers += 1 + self._load.boots
+        self.figures["boots_per_s"] = self._load.boots / phase.seconds
+        self.figures["boot_cpu_ms"] = 1000 * sum(phase.cpu_seconds.values()) / self._load.boots
+
+    def reconnect(self) -> None:
+        with self._stress("reconnect"):
+            began = time.time()
+            self._racks.tell("start")
+            known = RACKED, hosts.c.up, hosts.c.updated_at >= began
+            wait_until(lambda: self._cloud.count(*known) == self._size.hosts, "the hosts' new boots to be known")
+
+    def burst(self) -> None:
+        count = self._load.burst
+        with self._stress("burst"):
+            began = time.monotonic()
+            for first in range(0, count, SERVERS_PER_REQUEST):
+                self._admin.create(min(count - first, SERVERS_PER_REQUEST))
+            self.figures["burst_offered_per_s"] = count / (time.monotonic() - began)
+            pending = servers.c.due_at.is_not(None), servers.c.project_id == self._admin.project_id
+            wait_until(lambda: not self._cloud.count(*pending), "the burst", 0.5)
+            self.figures["burst_built_per_s"] = count / (time.monotonic() - began)
+        self._servers += count
+
+    def audit(self) -> None:
+        """Last, so that it also shows that nothing was lost."""
+        with self.meter.phase("audit") as phase:
+            compared = self._admin.audit("/audit")
+        self.figures["audit_s"] = phase.seconds
+        with self.meter.phase("audit of ports") as phase:
+            self._admin.audit("/audit/neighbours")
+        self.figures["audit_of_ports_s"] = phase.seconds
+        counts = compared["claims"], compared["guests"], self._cloud.count(servers.c.vm_state == VmState.ACTIVE)
+        if set(counts) != {self._servers}:
+            raise SystemExit(f"{self._servers} servers were asked for. Claims, guests and active ones are {counts}.")
+
+    @contextlib.contextmanager
+    def _stress(self, name: str) -> Iterator[None]:
+        with self._other.booting_meanwhile() as seconds, self.meter.phase(name) as phase:
+            yield
+        self._servers += len(seconds)
+        self.figures |= {
+            f"{name}_s": phase.seconds,
+            f"{name}_other_median_s": statistics.median(seconds),
+            f"{name}_other_worst_s": max(seconds),
+            f"{name}_conductor_mib": phase.peak_mib["conductor"],
+            f"{name}_cell_mib": phase.peak_mib["cells"],
+        }

@@ -16,6 +16,10 @@ HostNews = Report | Heartbeat | Survey
 
 FORGET_SECONDS = 24 * 60 * 60
 
+_WITHOUT_DESCRIPTIONS = sa.select(*hosts.c["id", "revision", "up", "seen_at", "description_digest"]).order_by(
+    hosts.c.id
+)
+
 
 @dataclass
 class Replies:
@@ -35,6 +39,8 @@ def record_news(connection: sa.Connection, news: Sequence[HostNews], now: float)
     changed = {host.id for host in known.values() if not host.up}
 
     surveys = {item.host_id: item for item in news if isinstance(item, Survey)}
+    # After this database is lost every guest would be news. The next comparison sends up the few that are.
+    strangers = {host_id for host_id in surveys if known[host_id].description is None}
     for host_id, survey in surveys.items():
         known[host_id].description = survey.description
         known[host_id].description_digest = messages.description_digest(survey.description)
@@ -42,10 +48,12 @@ def record_news(connection: sa.Connection, news: Sequence[HostNews], now: float)
     for host_id in sorted(changed):
         replies.upward.append(_revise(known[host_id], now, up=True))
     _save_hosts(connection, stored, list(known.values()))
-    replies.upward += _replace_guests(connection, surveys.values())
+    replies.upward += [item for item in _replace_guests(connection, surveys.values()) if item.host_id not in strangers]
     _record_reports(connection, [item for item in news if isinstance(item, Report)])
 
-    heartbeats = {item.host_id: item for item in news if isinstance(item, Heartbeat)}
+    # The digests of a heartbeat that other news has followed are out of date.
+    latest = {item.host_id: item for item in news}
+    heartbeats = {host_id: item for host_id, item in latest.items() if isinstance(item, Heartbeat)}
     digests = _guest_digests(connection, heartbeats)
     for host_id, beat in heartbeats.items():
         if (beat.description_digest, beat.guests_digest) != (known[host_id].description_digest, digests[host_id]):
@@ -85,8 +93,10 @@ def judge_silence(
 def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:
     """Send up again whatever the API database lacks."""
     replies = Replies()
-    stored = HOSTS.read(connection, HOSTS.select.order_by(hosts.c.id))
+    stored = [Host(**row) for row in connection.execute(_WITHOUT_DESCRIPTIONS).mappings()]
     digests = _guest_digests(connection, [host.id for host in stored])
+    ahead = []
+    counted: dict[str, list[Report]] = {}
     for host in stored:
         theirs = above.hosts.get(host.id)
         if theirs and theirs.revision > host.revision:
@@ -96,10 +106,14 @@ def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:
         elif theirs is None and not host.up and host.seen_at < now - FORGET_SECONDS:
             _forget(connection, host)
         elif theirs is None or theirs.revision < host.revision:
-            replies.upward.append(_state(host))
-        if theirs and theirs.guests != digests[host.id]:
-            reports = tuple(guest.report for guest in GUESTS.having(connection, "host_id", [host.id]))
-            replies.upward.append(Census(host_id=host.id, reports=reports))
+            ahead.append(host.id)
+        # Of a host that it has not surveyed, this database knows too little to say that a guest is missing.
+        if theirs and theirs.guests != digests[host.id] and host.description_digest is not None:
+            counted[host.id] = []
+    replies.upward += map(_state, HOSTS.having(connection, "id", ahead))
+    for guest in GUESTS.having(connection, "host_id", counted):
+        counted[guest.host_id].append(guest.report)
+    replies.upward += [Census(host_id=host_id, reports=tuple(reports)) for host_id, reports in counted.items()]
     # A host that this database has lost is watched from now on, so that a dead one does not stay up for ever.
     lost = [
         Host(id=host_id, revision=theirs.revision, up=theirs.up, seen_at=now)

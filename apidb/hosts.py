@@ -5,14 +5,14 @@ race the change, and the scheduler learns of it from the providers' change feed.
 """
 
 import enum
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.tables import cells, claims, hosts, nodes, servers
-from wharfinger.common.db.rows import chunks
+from wharfinger.common.db.rows import chunks, update_many
 from wharfinger.placement import compute_nodes
 
 
@@ -101,23 +101,36 @@ def load_sites(connection: sa.Connection, node_ids: Collection[str] | None = Non
 
 
 def update_host(connection: sa.Connection, host_id: str, now: float, **values: Any) -> None:
-    connection.execute(hosts.update().where(hosts.c.id == host_id).values(updated_at=now, **values))
-    node_ids = list(connection.scalars(sa.select(nodes.c.id).where(nodes.c.host_id == host_id)))
-    if "disabled" in values:
-        compute_nodes.set_disabled(connection, node_ids, values["disabled"])
-    else:
-        compute_nodes.touch(connection, node_ids)
-    if values.keys() & {"up", "forced_down", "in_doubt"}:
-        hasten_servers(connection, host_id, now)
+    update_hosts(connection, {host_id: values}, now)
 
 
-def hasten_servers(connection: sa.Connection, host_id: str, now: float) -> None:
-    """Have a conductor look at once at whatever is waiting on the host."""
-    hasten(connection, sa.select(claims.c.server_id).where(claims.c.host_id == host_id), now)
+def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, Any]], now: float) -> None:
+    """Give each host its own new values."""
+    if not changes:
+        return
+    update_many(connection, hosts, {host_id: {**values, "updated_at": now} for host_id, values in changes.items()})
+    by_status: dict[bool | None, list[str]] = {}
+    for node_id, host_id in connection.execute(
+        sa.select(*nodes.c["id", "host_id"]).where(nodes.c.host_id.in_(changes))
+    ):
+        by_status.setdefault(changes[host_id].get("disabled"), []).append(node_id)
+    for disabled, node_ids in by_status.items():
+        if disabled is None:
+            compute_nodes.touch(connection, node_ids)
+        else:
+            compute_nodes.set_disabled(connection, node_ids, disabled)
+    # These decide whether an order can be sent, or must be sent again.
+    if awaited := [
+        key for key, values in changes.items() if values.keys() & {"up", "boot_id", "forced_down", "in_doubt"}
+    ]:
+        tenants = sa.select(claims.c.server_id).where(claims.c.host_id.in_(awaited))
+        hasten(connection, connection.scalars(tenants).all(), now)
 
 
-def hasten(connection: sa.Connection, server_ids: Collection[str] | sa.Select[Any], now: float) -> None:
+def hasten(connection: sa.Connection, server_ids: Collection[str], now: float) -> None:
+    """Have a conductor look at once at those of them that are waiting for something."""
     # Those that are due already are written too: a conductor may be about to put them off, on older news.
     sooner = sa.case((servers.c.due_at > now, now), else_=servers.c.due_at)
-    waiting = servers.update().where(servers.c.due_at.is_not(None), servers.c.id.in_(server_ids))
-    connection.execute(waiting.values(due_at=sooner))
+    for ids in chunks(sorted(server_ids)):
+        waiting = servers.update().where(servers.c.due_at.is_not(None), servers.c.id.in_(ids))
+        connection.execute(waiting.values(due_at=sooner))

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from wharfinger.apidb import bids
 from wharfinger.apidb.hosts import update_host
 from wharfinger.apidb.tables import claims, hosts, nodes, removed_hosts, servers
+from wharfinger.common.db.rows import chunks
 from wharfinger.placement import compute_nodes
 
 
@@ -21,7 +22,9 @@ def begin_removal(connection: sa.Connection, host_id: str, now: float) -> None:
     on_host = sa.select(claims.c.server_id).where(claims.c.host_id == host_id)
     if server_id := connection.scalar(on_host.where(claims.c.releasing == sa.false()).limit(1)):
         raise HostInUse(server_id)
-    connection.execute(servers.update().where(servers.c.id.in_(on_host)).values(due_at=now))
+    # Given a subquery, MariaDB's UPDATE would read every server.
+    for ids in chunks(connection.scalars(on_host)):
+        connection.execute(servers.update().where(servers.c.id.in_(ids)).values(due_at=now))
     finish_removal(connection, host_id)
 
 

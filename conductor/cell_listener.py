@@ -11,8 +11,15 @@ from wharfinger.common.messages import Census, Held, HostState, Pulse, Rejected,
 from wharfinger.conductor import contradictions, topology
 from wharfinger.conductor.events import Event, Reported
 from wharfinger.conductor.links import FromCell, Links
+from wharfinger.conductor.turns import Turns
 
 LOG = logging.getLogger(__name__)
+
+# When every host speaks at once, servers' work goes on between these.
+STATES_PER_TURN = 100
+CENSUSES_PER_TURN = 25
+# Of each kind. The next comparison with the cell brings back any more.
+MOST_FOR_A_CELL = 20_000
 
 # Does the work, and applies the events that it returns, in one transaction.
 Commit = Callable[[Work[Sequence[Event]]], None]
@@ -24,26 +31,36 @@ class CellListener:
         self._links = links
         self._now = now
         self._commit = commit
+        self._states: Turns[tuple[str, HostState]] = Turns()
+        self._censuses: Turns[tuple[str, Census]] = Turns()
+
+    @property
+    def has_more(self) -> bool:
+        """Whether `hear` has left something for its next call."""
+        return bool(self._states or self._censuses)
 
     def hear(self, items: Sequence[FromCell]) -> list[Event]:
         """Record what concerns cells and hosts. Returns what concerns servers."""
         events: list[Event] = []
-        states: list[tuple[str, HostState]] = []
         pulses: set[str] = set()
         for item in items:
             match item.message:
                 case Report() as report:
                     events.append(Reported(item.cell, report))
-                case Census() as census:
-                    events += self._take_census(item.cell, census)
+                case Census() as census if self._censuses.count(item.cell) < MOST_FOR_A_CELL:
+                    self._censuses.add(item.cell, census.host_id, (item.cell, census))
                 case Held() as held:
                     record = functools.partial(contradictions.record_held, cell=item.cell, held=held, now=self._now())
                     self._database.write(record)
-                case HostState() as state:
-                    states.append((item.cell, state))
+                case HostState() as state if self._states.count(item.cell) < MOST_FOR_A_CELL:
+                    earlier = self._states.get(item.cell, state.host_id)
+                    if earlier is None or earlier[1].revision <= state.revision:
+                        self._states.add(item.cell, state.host_id, (item.cell, state))
                 case Pulse():
                     pulses.add(item.cell)
-        isolating(states, self._record_hosts)
+        isolating(self._states.take(STATES_PER_TURN), self._record_hosts)
+        for cell, census in self._censuses.take(CENSUSES_PER_TURN):
+            events += self._take_census(cell, census)
         if pulses:
             self._record_pulses(sorted(pulses))
         return events
@@ -55,17 +72,24 @@ class CellListener:
         return events
 
     def _record_hosts(self, states: Sequence[tuple[str, HostState]]) -> None:
-        for cell, state in states:
+        for cell in {cell for cell, _ in states}:
             self._links.compare_soon(cell)
-            try:
-                self._commit(functools.partial(topology.record_host, cell=cell, state=state, now=self._now()))
-            except topology.HostRefused as refusal:
-                LOG.error("Refused the host %s of the cell %s: %s", state.host_id, cell, refusal)
-                self._links.cast(cell, topics.host_topic(state.host_id), [Rejected(str(refusal))])
+        try:
+            self._commit(functools.partial(topology.record_hosts, states=states, now=self._now()))
+        except topology.HostRefused as refusal:
+            if len(states) > 1:
+                for alone in states:
+                    self._record_hosts([alone])
+                return
+            ((cell, state),) = states
+            LOG.error("Refused the host %s of the cell %s: %s", state.host_id, cell, refusal)
+            self._links.cast(cell, topics.host_topic(state.host_id), [Rejected(str(refusal))])
 
     def _record_pulses(self, cells: Sequence[str]) -> None:
         self._database.write(lambda connection: topology.record_pulses(connection, cells, self._now()))
         for cell in cells:
-            if self._links.comparison_due(cell, self._now()):
+            # What still waits here would only be sent again.
+            behind = self._states.count(cell) or self._censuses.count(cell)
+            if not behind and self._links.comparison_due(cell, self._now()):
                 digest = self._database.read(functools.partial(topology.digest, cell=cell))
                 self._links.cast(cell, topics.CELL, [digest])

@@ -27,6 +27,7 @@ from wharfinger.conductor.draining import Draining
 from wharfinger.conductor.events import ErrandDone, Event, Outbox
 from wharfinger.conductor.images import ImageErrand, Images
 from wharfinger.conductor.inquiries import Inquiries, Inquiry
+from wharfinger.conductor.intake import Intake
 from wharfinger.conductor.links import FromCell, Links
 from wharfinger.conductor.placing import Placing, SchedulerAnswered
 from wharfinger.conductor.ports import Network, PortErrand
@@ -38,12 +39,15 @@ from wharfinger.conductor.volumes import VolumeErrand, Volumes
 LOG = logging.getLogger(__name__)
 
 EVENTS_PER_COMMIT = 200
-SERVERS_PER_SWEEP = 1000
 FIND_CELLS_SECONDS = 2.0
 REMOVE_HOSTS_SECONDS = 1.0
 ERRANDS_AT_ONCE = 8
 AFTER_ERROR_SECONDS = 30.0
 TOP_BUS_REFUSAL = "[DEFAULT] transport_url names the top bus, for which a cell or host must hold no credential."
+
+
+class _GoOn:
+    """From the conductor to itself, while it has a backlog. Whatever arrived meanwhile comes first."""
 
 
 class Conductor:
@@ -69,6 +73,8 @@ class Conductor:
         self._count_ended = count_ended
         self._links = Links(open_bus, runtime.post)
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
+        self._intake = Intake(database)
+        self._going_on = False
         self._placing = Placing(bus, runtime)
         self._relay = Relay(database, self._links)
         self._inquiries = Inquiries(settings, runtime, database, self._links, network, volumes, self._commit_aside)
@@ -90,9 +96,10 @@ class Conductor:
         if self._cell_searches.due(now):
             self._links.follow(self._database.read(load_cells))
         self._draining.tick(now)
-        due = sa.select(servers.c.id).where(servers.c.due_at <= now).order_by(servers.c.due_at).limit(SERVERS_PER_SWEEP)
-        server_ids = self._database.read(lambda connection: connection.scalars(due).all())
-        self._apply([Wake(server_id) for server_id in server_ids])
+        self._intake.sweep(now)
+        # A full inbox may have dropped it.
+        self._going_on = False
+        self.handle([])
         if self._removals.due(now):
             if node_ids := self._database.read(handover.due):
                 self._commit_after(functools.partial(handover.hand_over, node_ids=node_ids))
@@ -101,7 +108,8 @@ class Conductor:
         self._tidying.tick(now)
 
     def handle(self, items: Sequence[object]) -> None:
-        events: list[Event] = [*of_type(Wake, items), *of_type(ErrandDone, items)]
+        self._going_on &= not of_type(_GoOn, items)
+        events: list[Event] = [*of_type(ErrandDone, items)]
         for answer in of_type(SchedulerAnswered, items):
             events += self._placing.answered(answer)
         for outbox in of_type(Outbox, items):
@@ -109,9 +117,13 @@ class Conductor:
         for hail in of_type(messages.WhoListens, items):
             self._bus.cast(hail.reply_to, [Rejected(TOP_BUS_REFUSAL)])
         try:
-            self._apply(events + self._listener.hear(of_type(FromCell, items)))
+            events += self._listener.hear(of_type(FromCell, items))
+            self._apply([*self._intake.admit(of_type(Wake, items), self._placing.crowded), *events])
         finally:
             self._placing.ask([])
+            if not self._going_on and (self._listener.has_more or self._intake.has_more(self._placing.crowded)):
+                self._going_on = True
+                self._runtime.post([_GoOn()])
 
     def answer(self, query: Message) -> Message:
         if isinstance(query, messages.Read):

@@ -1,7 +1,7 @@
 """Finding where a host and the API database differ: by news that was lost, or in a way that no loss explains."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import sqlalchemy as sa
 
@@ -50,7 +50,15 @@ def record_held(connection: sa.Connection, cell: str, held: Held, now: float) ->
         record(connection, held.host_id, doubts.Kind.UNCLAIMED, unclaimed, now)
 
 
-def record_strangers(connection: sa.Connection, host_id: str, description: HostDescription, now: float) -> None:
+def record_strangers(connection: sa.Connection, described: Mapping[str, HostDescription], now: float) -> None:
+    """The caller has locked these hosts."""
+    doubted = {doubt.host_id for doubt in doubts.load_doubts(connection, "host_id", described)}
+    for host_id, description in described.items():
+        if description.unknown_guests or host_id in doubted:
+            _record_strangers(connection, host_id, description, now)
+
+
+def _record_strangers(connection: sa.Connection, host_id: str, description: HostDescription, now: float) -> None:
     where = description.unknown_guests_nodes
     # On a node that is reserved, or that another host owns, a guest is in the way of no claim of this host's.
     harmless = {node.id for node in description.nodes if node.unavailable}

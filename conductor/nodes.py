@@ -1,13 +1,14 @@
 """Keeping the API database's nodes in step with what hosts list. Only a node that has changed is written."""
 
 import hashlib
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb import zoning
+from wharfinger.apidb.catalog_tables import aggregate_hosts
 from wharfinger.apidb.tables import claims, node_bids, nodes
 from wharfinger.common import abilities
 from wharfinger.common.db.database import Conflict
@@ -15,46 +16,60 @@ from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import Node
 from wharfinger.conductor.events import Event, Reclassed
 from wharfinger.placement import compute_nodes
+from wharfinger.placement.compute_nodes import NameTaken
+
+__all__ = ["Listing", "NameTaken", "record", "revise"]
 
 _STORED = sa.select(*nodes.c["id", "host_id", "present", "digest", "whole"])
 
 
-class NameTaken(Exception):
-    pass
+class Listing(NamedTuple):
+    host_id: str
+    nodes: Collection[Node]
+    disabled: bool
 
 
-def record(connection: sa.Connection, host_id: str, listed: Collection[Node], *, disabled: bool) -> list[Event]:
+def record(connection: sa.Connection, listings: Sequence[Listing]) -> list[Event]:
     """A node of another host is only bid for. Returns what must be committed with this."""
-    by_id = {node.id: node for node in listed}
-    stored = {row.id: row for row in connection.execute(_STORED.where(nodes.c.host_id == host_id))}
-    for ids in chunks(by_id.keys() - stored.keys()):
+    if not listings:
+        return []
+    listed = {(listing.host_id, node.id) for listing in listings for node in listing.nodes}
+    host_ids = {listing.host_id for listing in listings}
+    stored = {row.id: row for row in connection.execute(_STORED.where(nodes.c.host_id.in_(host_ids)))}
+    for ids in chunks({node_id for _, node_id in listed} - stored.keys()):
         stored.update((row.id, row) for row in connection.execute(_STORED.where(nodes.c.id.in_(ids))))
-    foreign = {row.id for row in stored.values() if row.host_id != host_id}
-    _record_bids(connection, host_id, [by_id[node_id] for node_id in sorted(foreign)])
+    owners = {row.id: row.host_id for row in stored.values()}
+    new = []
+    for listing in listings:
+        for node in listing.nodes:
+            if node.id not in owners:
+                owners[node.id] = listing.host_id
+                new.append((listing, node))
+    _insert(connection, new)
 
     # A node that leaves the list keeps its provider and claims: a missing record proves nothing.
-    unlisted = [row.id for row in stored.values() if row.present and row.id not in by_id]
-    for ids in chunks(unlisted):
+    present = (row for row in stored.values() if row.present and row.host_id in host_ids)
+    changed = [row.id for row in present if (row.host_id, row.id) not in listed]
+    for ids in chunks(changed):
         connection.execute(nodes.update().where(nodes.c.id.in_(ids)).values(present=False, digest=""))
+    bidders = set(connection.scalars(sa.select(node_bids.c.host_id).where(node_bids.c.host_id.in_(host_ids))))
     events: list[Event] = []
-    changed = []
-    for node in listed:
-        row = stored.get(node.id)
-        if row is None:
-            _insert(connection, host_id, node, disabled)
-        elif row.host_id == host_id and row.digest != _digest(node):
-            events += revise(connection, node, row.whole, disabled=disabled)
-            changed.append(node.id)
-    compute_nodes.touch(connection, unlisted + changed)
-    if by_id.keys() - stored.keys():
-        zoning.mirror(connection, host_id)
+    for host_id, its_nodes, disabled in listings:
+        foreign = {node.id: node for node in its_nodes if owners[node.id] != host_id}
+        if foreign or host_id in bidders:
+            _record_bids(connection, host_id, [foreign[node_id] for node_id in sorted(foreign)])
+        for node in its_nodes:
+            if node.id not in foreign and (row := stored.get(node.id)) and row.digest != _digest(node):
+                events += revise(connection, node, row.whole, disabled=disabled)
+                changed.append(node.id)
+    compute_nodes.touch(connection, changed)
     return events
 
 
 def revise(connection: sa.Connection, node: Node, was_whole: dict[str, int], *, disabled: bool) -> list[Event]:
     whole = _whole(node) or was_whole
     connection.execute(nodes.update().where(nodes.c.id == node.id).values(whole=whole, **_values(node)))
-    _publish(connection, node, disabled)
+    compute_nodes.publish(connection, node, disabled=disabled)
     if whole == was_whole:
         return []
     # The provider is locked by now, so no claim of the old classes can follow.
@@ -62,19 +77,19 @@ def revise(connection: sa.Connection, node: Node, was_whole: dict[str, int], *, 
     return [Reclassed(server_id, node.id, tuple(was_whole), whole) for server_id in tenants]
 
 
-def _insert(connection: sa.Connection, host_id: str, node: Node, disabled: bool) -> None:
+def _insert(connection: sa.Connection, new: Sequence[tuple[Listing, Node]]) -> None:
+    if not new:
+        return
+    rows = [{"id": node.id, "host_id": host.host_id, "whole": _whole(node), **_values(node)} for host, node in new]
     try:
-        connection.execute(nodes.insert().values(id=node.id, host_id=host_id, whole=_whole(node), **_values(node)))
+        connection.execute(nodes.insert(), rows)
     except sa.exc.IntegrityError as error:
         raise Conflict from error
-    _publish(connection, node, disabled)
-
-
-def _publish(connection: sa.Connection, node: Node, disabled: bool) -> None:
-    try:
-        compute_nodes.publish(connection, node, disabled=disabled)
-    except compute_nodes.NameTaken:
-        raise NameTaken(node.name) from None
+    for host, node in new:
+        compute_nodes.publish(connection, node, disabled=host.disabled)
+    members = aggregate_hosts.c.host_id.in_({host.host_id for host, _ in new})
+    for host_id in connection.scalars(sa.select(aggregate_hosts.c.host_id).where(members).distinct()).all():
+        zoning.mirror(connection, host_id)
 
 
 def _record_bids(connection: sa.Connection, host_id: str, wanted: Collection[Node]) -> None:

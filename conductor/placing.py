@@ -1,7 +1,6 @@
-"""Calls to the scheduler: whatever is waiting goes at once, in a bounded number of calls."""
+"""Calls to the scheduler: whatever is waiting goes at once, in a bounded number of calls. Projects take turns."""
 
 import functools
-import itertools
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from wharfinger.common.errors import Unreachable
 from wharfinger.common.logs import Outage
 from wharfinger.common.messages import Place, Proposals
 from wharfinger.conductor.events import HostWanted, Proposed
+from wharfinger.conductor.turns import Turns
 
 LOG = logging.getLogger(__name__)
 
@@ -32,15 +32,22 @@ class Placing:
     def __init__(self, bus: Bus, runtime: Runtime) -> None:
         self._bus = bus
         self._callers = runtime.workers("place", CALLS_AT_ONCE)
-        self._waiting: dict[str, HostWanted] = {}
+        self._waiting: Turns[HostWanted] = Turns()
         self._asked: set[str] = set()
         self._calls = 0
         self._outage = Outage(LOG, "Scheduling")
 
+    @property
+    def crowded(self) -> set[str]:
+        """The projects that have a whole call's worth waiting, so that there is no point in beginning more."""
+        return self._waiting.owners(at_least=REQUESTS_PER_CALL)
+
     def ask(self, wanted: Iterable[HostWanted]) -> None:
-        self._waiting.update((item.request.server_id, item) for item in wanted if item.ticket not in self._asked)
+        for item in wanted:
+            if item.ticket not in self._asked:
+                self._waiting.add(item.request.project_id, item.request.server_id, item)
         while self._waiting and self._calls < CALLS_AT_ONCE:
-            batch = [self._waiting.pop(key) for key in list(itertools.islice(self._waiting, REQUESTS_PER_CALL))]
+            batch = self._waiting.take(REQUESTS_PER_CALL)
             self._calls += 1
             self._asked.update(item.ticket for item in batch)
             self._callers.submit(functools.partial(self._call, batch))

@@ -11,6 +11,7 @@ import ssl
 import threading
 import time
 import weakref
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -159,6 +160,7 @@ def _check_tls(url: sa.URL) -> None:
 def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
+    connection.create_function("crc32", 1, lambda text: zlib.crc32(text.encode()), deterministic=True)
 
 
 def _roll_back(connection: sa.Connection) -> None:

@@ -7,7 +7,7 @@ from tests.support import until
 from tests.tenancy.steps import HOST, ZONE, Aggregate, ask, boot, host_of, outcome, providers_in, zones_of_hosts
 from wharfinger.common.messages import HostState
 from wharfinger.common.model import HostDescription, Inventory, Node
-from wharfinger.conductor.topology import record_host
+from wharfinger.conductor.topology import record_hosts
 
 
 def zones(user):
@@ -177,7 +177,7 @@ def test_a_node_that_a_host_gains_later_joins_its_aggregates(start_cloud):
         description = HostDescription(name="rack", nodes=tuple(nodes))
         state = HostState(host_id=host_id, revision=1000 * len(nodes), up=True, description=description)
         with contextlib.closing(cloud.api_database()) as database:
-            database.write(lambda connection: record_host(connection, "cell1", state, time.time()))
+            database.write(lambda connection: record_hosts(connection, [("cell1", state)], time.time()))
 
     gain("blade1")
     aggregate = Aggregate(cloud, "east", ["rack"])

@@ -1,0 +1,140 @@
+"""Bursts, and many hosts at once: the work is bounded and shared, which is shown by counts and not by clocks."""
+
+import functools
+
+import msgspec
+import pytest
+import sqlalchemy as sa
+
+from tests.simulator.people import FLAVORS
+from wharfinger.apidb import requests
+from wharfinger.apidb.records import Request, Server, VmState
+from wharfinger.apidb.tables import hosts, servers
+from wharfinger.common import bus as topics
+from wharfinger.common.messages import Heartbeat, HostState, Wake, guests_digest
+from wharfinger.common.model import HostDescription, Image, Inventory, Node
+from wharfinger.conductor import intake, placing, topology
+from wharfinger.conductor.turns import Turns
+
+BURST = 200
+
+
+@pytest.fixture
+def layout():
+    return {"hosts": 2, "cells": 1, "vcpus": 1000}
+
+
+@pytest.fixture
+def small_conductor(sim, monkeypatch):
+    """It begins two servers in a turn, so the burst is a hundred turns' work. The books are checked at the end."""
+    monkeypatch.setattr(intake, "WAKES_PER_TURN", 2)
+    monkeypatch.setattr(intake, "MOST_FOR_A_PROJECT", 40)
+    monkeypatch.setattr(placing, "REQUESTS_PER_CALL", 4)
+    monkeypatch.setattr(intake, "_DUE", intake._DUE.limit(40))
+    monkeypatch.setattr(intake, "SERVERS_PER_SWEEP", 40)
+    sim.world.after_step = lambda: None
+    return sim.cloud.processes["conductor1"].life.actor
+
+
+def create(cloud, project_id, count, *, wake=True):
+    world = cloud.world
+    facts = dict.fromkeys(["user_id", "name", "hostname", "reservation_id", "flavor_id", "image_id"], "x")
+    facts |= {"project_id": project_id, "flavor": FLAVORS[0], "image": Image(id="x")}
+    new = [Server(id=world.new_id(), created_at=world.now, updated_at=world.now, **facts) for _ in range(count)]
+    builds = [requests.NewServer(server=server, operation_id=world.new_id()) for server in new]
+    request = Request(id="req", user_id="x", project_id=project_id, now=world.now)
+    cloud.write(lambda db: requests.accept_builds(db, builds, request))
+    if wake:
+        cloud.broker.cast("api", "top", topics.CONDUCTOR, [Wake(server.id) for server in new])
+    world.run(0.05)
+
+
+def count(cloud, *conditions):
+    return cloud.read(lambda db: db.scalar(sa.select(sa.func.count()).where(*conditions)))
+
+
+def active(cloud, project_id):
+    return count(cloud, servers.c.project_id == project_id, servers.c.vm_state == VmState.ACTIVE)
+
+
+@pytest.mark.parametrize("wake", [True, False], ids=["woken", "swept"])
+def test_a_burst_is_bounded_loses_nothing_and_lets_another_project_by(sim, cloud, small_conductor, wake):
+    create(cloud, "greedy", BURST)
+    create(cloud, "modest", 1, wake=wake)
+    longest = 0
+
+    def served(project_id, wanted):
+        nonlocal longest
+        longest = max(longest, len(small_conductor._intake))
+        return active(cloud, project_id) == wanted
+
+    cloud.until(lambda: served("modest", 1))
+    assert count(cloud, servers.c.host.is_not(None)) < BURST / 2
+    cloud.until(lambda: served("greedy", BURST))
+    assert 0 < longest <= intake.MOST_FOR_A_PROJECT + 1
+    sim.always.check()
+
+
+def test_owners_get_equal_shares_and_those_left_out_go_first():
+    turns = Turns()
+    for owner, length in {"a": 9, "b": 1, "c": 3, "d": 1}.items():
+        for number in range(length):
+            turns.add(owner, str(number), f"{owner}{number}")
+    assert turns.take(2) == ["a0", "b0"]
+    assert turns.take(2) == ["c0", "d0"]
+    assert turns.take(5, but={"a"}) == ["c1", "c2"]
+    assert (len(turns), turns.owners()) == (8, {"a"})
+
+
+def statements(database, work):
+    sent = []
+    sa.event.listen(database.real.engine, "before_cursor_execute", note := lambda *event: sent.append(event[2]))
+    work()
+    sa.event.remove(database.real.engine, "before_cursor_execute", note)
+    return sent
+
+
+def state_of(world, name):
+    node = Node(id=world.new_id(), name=name, hypervisor_type="fake", inventory={"VCPU": Inventory(total=1)})
+    return HostState(host_id=world.new_id(), revision=1, up=True, description=HostDescription(name=name, nodes=(node,)))
+
+
+def record(cloud, states):
+    cloud.write(lambda db: topology.record_hosts(db, [("cell1", state) for state in states], cloud.world.now))
+
+
+def test_fifty_hosts_restart_for_the_statements_of_one(cloud):
+    states = [state_of(cloud.world, f"more{number}") for number in range(51)]
+    record(cloud, states)
+    replace = msgspec.structs.replace
+    one, *fifty = (replace(old, revision=2, description=replace(old.description, boot_id="new")) for old in states)
+    costs = [len(statements(cloud.api_database, functools.partial(record, cloud, some))) for some in ([one], fifty)]
+    assert costs[0] == costs[1]
+    assert count(cloud, hosts.c.boot_id == "new") == 51
+
+
+def test_a_refused_host_does_not_keep_out_those_that_came_with_it(cloud):
+    states = [state_of(cloud.world, name) for name in ("first", "twin", "twin", "host1", "last")]
+    cloud.broker.cast("cell1-1", "cell1", topics.UPWARD, states)
+    cloud.world.after_step = lambda: None
+    cloud.world.run(0.2)
+    assert cloud.sites().keys() == {"host1", "host2", "first", "twin", "last"}
+    assert [error.count("Another host is named") for error in cloud.errors] == [1, 1]
+
+
+def test_the_database_adds_up_the_digest_that_a_host_does(sim, cloud):
+    sim.boot(), sim.boot()
+    reports = cloud.processes["host1"].life.actor._journal.reports()
+    compared = cloud.read(lambda db: topology.digest(db, "cell1")).hosts
+    assert [compared[host.id].guests for host in cloud.hosts] == [guests_digest(reports), 0] != [0, 0]
+
+
+def test_heartbeats_share_a_transaction(cloud):
+    cell = cloud.processes["cell1-1"].life.actor
+
+    def hear():
+        for _ in range(100):
+            cell.handle([Heartbeat(host_id=cloud.world.new_id(), description_digest=0, guests_digest=0)])
+        cell.tick()
+
+    assert statements(cloud.cell_databases["cell1"], hear).count("COMMIT") == 1

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypeVar
 
@@ -21,7 +21,7 @@ ABSENT: Any = object()
 class Batch(Generic[T]):
     """Gets a field's values for all the items at once, so that a page costs one query."""
 
-    get: Callable[[Sequence[T], Call], Iterable[object]]
+    get: Callable[[Sequence[T], Call], Sequence[object]]
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,16 @@ class View(Generic[T]):
         return self.all(call, [item])[0]
 
     def all(self, call: Call, items: Sequence[T]) -> list[dict[str, object]]:
-        columns: dict[str, Iterable[object]] = {}
+        columns: dict[str, Sequence[object]] = {}
         for row in self.rows:
             if row.name not in columns and row.versions.covers(call.version) and (not row.rule or call.may(row.rule)):
                 get = row.get
                 columns[row.name] = get.get(items, call) if isinstance(get, Batch) else [get(i, call) for i in items]
-        return [
-            {name: value for name, value in zip(columns, values, strict=True) if value is not ABSENT}
-            for values in zip(*columns.values(), strict=True)
-        ]
+        shown = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+        for name, values in columns.items():
+            for index in [index for index, value in enumerate(values) if value is ABSENT]:
+                del shown[index][name]
+        return shown
 
 
 def always(value: object) -> Callable[[Any, Call], object]:

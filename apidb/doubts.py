@@ -31,10 +31,15 @@ class Doubt(NamedTuple):
     settled: bool
 
 
+_HAVING = {
+    column: doubts.select().where(doubts.c[column].in_(sa.bindparam("values", expanding=True)))
+    for column in ("host_id", "server_id")
+}
+
+
 def load_doubts(connection: sa.Connection, column: str, values: Collection[str]) -> list[Doubt]:
     """Those whose `host_id`, or whose `server_id`, is one of the values."""
-    queries = (doubts.select().where(doubts.c[column].in_(some)) for some in chunks(values))
-    return [Doubt(*row) for query in queries for row in connection.execute(query)]
+    return [Doubt(*row) for some in chunks(values) for row in connection.execute(_HAVING[column], {"values": some})]
 
 
 def record(

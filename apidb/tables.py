@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from wharfinger.apidb import records
+from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import (
     ID,
@@ -291,8 +292,8 @@ attachments = table(
     sa.UniqueConstraint("server_id", "position"),
 )
 
-SERVERS = Records(servers, records.Server)
-OPERATIONS = Records(operations, records.Operation)
+SERVERS = WideRecords(servers, records.Server)
+OPERATIONS = WideRecords(operations, records.Operation)
 MIGRATIONS = Records(migrations, records.Migration)
-CLAIMS = Records(claims, records.Claim)
-ATTACHMENTS = Records(attachments, records.Attachment)
+CLAIMS = WideRecords(claims, records.Claim)
+ATTACHMENTS = WideRecords(attachments, records.Attachment)

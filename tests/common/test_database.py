@@ -1,3 +1,4 @@
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,11 +9,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from wharfinger.apidb import schema as apidb
+from wharfinger.apidb import tables as api_tables
 from wharfinger.cell import tables as cell
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.rows import Records
-from wharfinger.common.db.schema import NAME, TIME, Json, new_metadata, optional, required, table
+from wharfinger.common.db.schema import LONG_TEXT, NAME, TIME, Json, new_metadata, optional, required, table
 from wharfinger.common.errors import SetupError, Unreachable
 
 metadata = new_metadata()
@@ -137,3 +140,35 @@ def test_a_bad_url_is_refused_without_being_quoted(url):
     with pytest.raises(SetupError) as caught:
         Database(url)
     assert "hunter2" not in str(caught.value)
+
+
+class Wide(msgspec.Struct):
+    id: str
+    flag: bool | None
+    count: int | None
+    at: float | None
+    text: str | None
+    notes: dict[str, str] | None
+
+
+def test_a_row_read_as_a_document_is_the_row_that_was_written(empty):
+    kinds = {"flag": sa.Boolean, "count": sa.BigInteger, "at": TIME, "text": LONG_TEXT, "notes": Json(dict[str, str])}
+    wide = table("wide", new_metadata(), required("id", NAME, primary_key=True), *map(optional, kinds, kinds.values()))
+    empty.write(wide.create)
+    records, dice = WideRecords(wide, Wide), random.Random(1)
+    characters = "".join(map(chr, [*range(0x300), 0x2028, 0xFEFF, 0xFFFF, 0x1F6A2, 0x10FFFF]))
+    texts = ["", " ", "null", '","id":"forged', "%s ? \\", "\\u0041", characters, "é🚢" * 50_000]
+    written = [Wide("none", None, None, None, None, None), Wide("zero", False, 0, 0.0, "", {})]
+    written += [Wide(f"text-{n}", True, -(2**63), 1e-7, text, {text: text}) for n, text in enumerate(texts)]
+    written += [Wide(f"time-{n}", True, 2**63 - 1, dice.uniform(1e9, 4e9), "", {}) for n in range(1000)]
+    empty.write(lambda connection: records.insert(connection, written))
+    read = empty.read(lambda connection: records.read(connection, records.select))
+    assert {record.id: record for record in read} == {record.id: record for record in written}
+
+
+@pytest.mark.parametrize("records", [each for each in vars(api_tables).values() if isinstance(each, WideRecords)])
+def test_a_wide_record_has_the_types_of_its_columns(records):
+    for field in msgspec.structs.fields(records._record):
+        column = records.table.c[field.name]
+        kind = getattr(column.type, "kind", None) or column.type.python_type
+        assert field.type == (kind | None if column.nullable else kind), field.name

@@ -1,0 +1,61 @@
+"""Reading each row of a wide table as one JSON document, which the database puts together.
+
+PyMySQL parses every column's description and every value in Python, which is half the cost of a page of servers.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.visitors import InternalTraversal
+
+from wharfinger.common.db.rows import R, Records
+from wharfinger.common.db.schema import Json
+
+
+class WideRecords(Records[R]):
+    """Each field of the Struct must have the type of its column."""
+
+    def __init__(self, table: sa.Table, record: type[R]) -> None:
+        super().__init__(table, record)
+        self._decode = msgspec.json.Decoder(record).decode
+        self.select = sa.select(_Document(table, record.__struct_fields__)).select_from(table)
+
+    def read(
+        self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
+    ) -> list[R]:
+        return list(map(self._decode, connection.scalars(query, parameters).all()))
+
+
+class _Document(sa.ColumnElement[str]):
+    type = sa.Text()
+    # What SQLAlchemy's cache of compiled statements tells them apart by.
+    _traverse_internals = [("table", InternalTraversal.dp_clauseelement), ("names", InternalTraversal.dp_plain_obj)]
+
+    def __init__(self, table: sa.Table, names: Sequence[str]) -> None:
+        self.table = table
+        self.names = names
+
+
+@compiles(_Document)
+def _compile(document: _Document, compiler: SQLCompiler, **_: object) -> str:
+    keys = [f'{"," if place else "{"}"{name}":' for place, name in enumerate(document.names)]
+    values = [_as_json(document.table.c[name], compiler) for name in document.names]
+    if compiler.dialect.name == "sqlite":
+        return f"printf('{'%s'.join(keys)}%s}}', {', '.join(values)})"
+    return "CONCAT(" + "".join(f"'{key}', {value}, " for key, value in zip(keys, values, strict=True)) + "'}')"
+
+
+def _as_json(column: sa.Column[Any], compiler: SQLCompiler) -> str:
+    value = compiler.process(column)
+    if isinstance(column.type, sa.Boolean):
+        value = f"CASE {value} WHEN 0 THEN 'false' WHEN 1 THEN 'true' END"
+    elif isinstance(column.type, sa.Double):
+        # SQLite would round it to 15 digits.
+        value = f"NULLIF(quote({value}), 'NULL')" if compiler.dialect.name == "sqlite" else value
+    elif not isinstance(column.type, Json | sa.Integer):
+        value = f"JSON_QUOTE({value})"
+    return f"IFNULL({value}, 'null')" if column.nullable else value

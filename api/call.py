@@ -1,9 +1,10 @@
 """One request, as its handler sees it."""
 
+import re
 import time
 import urllib.parse
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import falcon
@@ -14,10 +15,11 @@ from wharfinger.api.console.settings import ConsoleSettings
 from wharfinger.api.errors import not_found
 from wharfinger.api.policies import Decisions
 from wharfinger.apidb.records import Request, Server
-from wharfinger.apidb.servers import find_server
+from wharfinger.apidb.servers import find_servers
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient, is_configured
+from wharfinger.common.batching import Batcher
 from wharfinger.common.bus import Bus
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.app import request_id
@@ -26,8 +28,10 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 ROOT = "/v2.1"
+_PLAIN = re.compile(r"[\w-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Backend:
     volumes: VolumeClient
     policy: Decisions
     now: Callable[[], float] = time.time
+    batcher: Batcher = field(default_factory=Batcher)
 
 
 class Call:
@@ -132,7 +137,19 @@ class Call:
             raise HttpError(409, f"Instance {server.id} is locked")
 
     def read(self, query: Callable[..., T], *arguments: Any) -> T:
-        return self.backend.database.read(lambda connection: query(connection, *arguments))
+        return _read(self.backend.database, query, *arguments)
+
+    def read_shared(self, query: Callable[..., T], *arguments: Hashable) -> T:
+        """Requests that ask the same at the same time get one answer, which none may change."""
+        return self.backend.batcher.share(_read, self.backend.database, query, *arguments)
+
+    def read_together(self, query: Callable[[sa.Connection, Sequence[K]], Sequence[T]], key: K) -> T:
+        """One query answers all the requests that are waiting, each in the place of its key."""
+        return self.backend.batcher.submit(_read_all, (self, query, key), query)
+
+    def ask_shared(self, question: Callable[..., T], *arguments: Hashable) -> T:
+        """Likewise for a neighbour service, which is given the token first: only requests with one token share."""
+        return self.backend.batcher.share(question, self.token, *arguments)
 
     def write(self, work: Callable[[sa.Connection], T]) -> T:
         return self.backend.database.write(work)
@@ -144,7 +161,7 @@ class Call:
 
     def load_server(self) -> Server:
         """The server that the path names. Whatever the policy says, only an admin can tell that another's exists."""
-        server = self.read(find_server, self.path["server_id"])
+        server = self.read_together(find_servers, self.path["server_id"])
         if server is None or not (server.project_id == self.project_id or self.is_admin):
             raise not_found("Instance", self.path["server_id"])
         self.server = server
@@ -166,5 +183,14 @@ class Call:
         return f"{self._site}{urllib.parse.quote(self.request.path)}?{query}"
 
 
+def _read(database: Database, query: Callable[..., T], *arguments: Any) -> T:
+    return database.read(lambda connection: query(connection, *arguments))
+
+
+def _read_all(asked: Sequence[tuple[Call, Callable[..., Sequence[T]], object]]) -> Sequence[T]:
+    call, query, _ = asked[0]
+    return call.read(query, [key for _, _, key in asked])
+
+
 def _quote(segment: str) -> str:
-    return urllib.parse.quote(segment, safe="")
+    return segment if _PLAIN.fullmatch(segment) else urllib.parse.quote(segment, safe="")

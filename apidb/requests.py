@@ -44,6 +44,7 @@ _ARRIVED = (MigrationStatus.FINISHED, MigrationStatus.CONFIRMING)
 class NewServer:
     server: Server
     operation_id: str
+    request: Request
     attachments: Sequence[Attachment] = ()
     admin_password: str | None = None
     # Where the server must go. These bind the build alone.
@@ -71,7 +72,7 @@ class ResourceInUse(Exception):
     """Another server has, or is still handing back, a port or a volume that the user brought."""
 
 
-def accept_builds(connection: sa.Connection, builds: Sequence[NewServer], request: Request) -> None:
+def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> None:
     attachments = [attachment for build in builds for attachment in build.attachments]
     brought = [attachment.resource_id for attachment in attachments if attachment.resource_id]
     in_use = [taken.resource_id for taken in ATTACHMENTS.having(connection, "resource_id", brought)]
@@ -81,7 +82,7 @@ def accept_builds(connection: sa.Connection, builds: Sequence[NewServer], reques
     for build in builds:
         build.server.charge(build.server.flavor)
         options = {name: getattr(build, name) for name in ("admin_password", "host", "node", "forced")}
-        begun.append(begin(build.server, kinds.BUILD, build.operation_id, request, options))
+        begun.append(begin(build.server, kinds.BUILD, build.operation_id, build.request, options))
     SERVERS.insert(connection, (build.server for build in builds))
     OPERATIONS.insert(connection, begun)
     try:

@@ -1,18 +1,17 @@
 """Reading one server and its history, and changing what describes it. Its state changes only through an operation."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 
 from wharfinger.apidb.listing import equals
 from wharfinger.apidb.records import Fault, Migration, Operation, Server
 from wharfinger.apidb.requests import NoSuchServer, lock_servers
-from wharfinger.apidb.tables import MIGRATIONS, OPERATIONS, SERVERS, migrations, operations, servers
+from wharfinger.apidb.tables import MIGRATIONS, OPERATIONS, SERVERS, migrations, operations
 
 OPERATION_UPDATED_AT = sa.func.coalesce(operations.c.finished_at, operations.c.started_at)
 
-_ONE = SERVERS.select.where(servers.c.id == sa.bindparam("id"))
 _UNPLACED = (
     sa.select(operations.c.id)
     .join_from(operations, migrations, migrations.c.id == operations.c.id)
@@ -22,9 +21,12 @@ _UNPLACED = (
 
 def find_server(connection: sa.Connection, server_id: str) -> Server | None:
     """Even a deleted one."""
-    return next(
-        (server for server in SERVERS.read(connection, _ONE, {"id": server_id}) if server.id == server_id), None
-    )
+    return find_servers(connection, [server_id])[0]
+
+
+def find_servers(connection: sa.Connection, server_ids: Sequence[str]) -> list[Server | None]:
+    found = {server.id: server for server in SERVERS.having(connection, "id", set(server_ids))}
+    return [copy.copy(found.get(server_id)) for server_id in server_ids]
 
 
 def find_operation(connection: sa.Connection, server_id: str, request_id: str) -> Operation | None:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import enum
 import functools
+import gc
 import logging
 import os
 import select
@@ -29,6 +30,8 @@ LOG = logging.getLogger(__name__)
 EXIT_SETUP = os.EX_CONFIG
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 PR_SET_PDEATHSIG = 1
+# With Python's 700, a large batch or page is collected many times while it is still in use.
+YOUNG_OBJECTS = 20_000
 
 
 class Credential(enum.Enum):
@@ -185,10 +188,18 @@ class Daemon:
             except SetupError as error:
                 return self._complain(error)
             stack.enter_context(monitor.running())
+            settle_memory()
             LOG.info("%s has started.", self.program)
             wait()
         LOG.info("%s has stopped.", self.program)
         return self._complain(failures[0]) if failures else 0
+
+
+def settle_memory() -> None:
+    """What a start has made lasts, so the collector need not walk it again in the middle of a request."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
 
 
 def listen_on(host: str, port: int) -> socket.socket:

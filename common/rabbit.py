@@ -9,7 +9,7 @@ import logging
 import queue
 import ssl
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -26,6 +26,10 @@ LOG = logging.getLogger(__name__)
 
 WAITING_CASTS = 10_000
 MESSAGES_PER_CAST = 500
+# Each cast costs three processes a wake-up, whatever it carries. So once casts to a topic have piled up, which those of
+# a lone request never do, the next ones are given time to: this much for each, up to a limit.
+GATHER_SECONDS = 0.02
+MOST_GATHER_SECONDS = 0.15
 CALLERS = 16
 LISTENER_THREADS = 16
 CLOSE_SECONDS = 1.0
@@ -151,6 +155,9 @@ class RabbitBus:
                 self._outage.failed(error)
             if None in casts:
                 return
+            piled = max(Counter(topic for topic, _ in filter(None, casts)).values()) - 1
+            if piled:
+                self._closed.wait(min(piled * GATHER_SECONDS, MOST_GATHER_SECONDS))
 
     def _publish(self, by_topic: dict[str, list[Message]]) -> None:
         for topic, messages in by_topic.items():

@@ -114,7 +114,7 @@ LIST = Query(
 
 
 def visible_flavor(call: Call, flavor_id: str, status: int = 404) -> FlavorRecord:
-    if flavor := call.read(store.find_flavor, flavor_id, None if call.is_admin else call.project_id):
+    if flavor := call.read_shared(store.find_flavor, flavor_id, None if call.is_admin else call.project_id):
         return flavor
     raise not_found("Flavor", flavor_id, status)
 

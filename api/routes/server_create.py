@@ -11,7 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.api import kinds, quotas, volumes
+from wharfinger.api import intake, kinds, volumes
 from wharfinger.api.call import Call
 from wharfinger.api.desk import wait_until_handed_back
 from wharfinger.api.routes import server_disks, server_networks, server_parts, server_placing
@@ -118,6 +118,7 @@ def create(call: Call) -> Document:
         return requests.NewServer(
             server=server,
             operation_id=str(uuid.uuid4()),
+            request=call.as_request(),
             attachments=[*ports, *(errand.attachment for errand in own)],
             admin_password=password,
             host=destination.host,
@@ -125,24 +126,14 @@ def create(call: Call) -> Document:
             forced=destination.forced,
         )
 
-    def accept(connection: sa.Connection) -> list[requests.NewServer]:
-        quota = quotas.callers_quota(call, connection)
-        quotas.check_metadata(quota, asked.get("metadata", {}))
-        each = {
-            "instances": 1,
-            "cores": flavor.vcpus,
-            "ram": flavor.memory_mb,
-            "server_group_members": int("group" in hints),
-        }
-        with quotas.refusing():
-            count = quota.take(connection, each, least, most, group_id=hints.get("group"))
+    def plan(count: int) -> list[requests.NewServer]:
         errands.clear()
-        builds = [new_server(index, name) for index, name in enumerate(_names(asked["name"], count))]
-        requests.accept_builds(connection, builds, call.as_request())
-        return builds
+        return [new_server(index, name) for index, name in enumerate(_names(asked["name"], count))]
 
+    group_id, metadata = hints.get("group"), asked.get("metadata", {})
+    each = {"instances": 1, "cores": flavor.vcpus, "ram": flavor.memory_mb, "server_group_members": int(bool(group_id))}
     try:
-        builds = call.write(accept)
+        builds = intake.create(intake.Creation(call, each, least, most, group_id, metadata, plan))
     except requests.ResourceInUse as taken:
         kind = "Port" if str(taken) in brought[: len(interfaces)] else "Volume"
         raise HttpError(409, f"{kind} {taken} is still in use.") from None

@@ -97,7 +97,7 @@ def plan_disks(call: Call, asked: Asked, flavor: Flavor, count: int) -> Disks:
     if root is None:
         if not image_id:
             raise HttpError(400, "Missing imageRef attribute, and no block device has boot_index 0.")
-        image = call.backend.images.get(call.token, image_id)
+        image = call.ask_shared(call.backend.images.get, image_id)
         entries = [*_entries_of_image(call, image), *entries]
     elif image_id and (root["source_type"], _source_id(root)) != ("image", image_id):
         raise _invalid("the server cannot boot from both the imageRef and a volume")

@@ -101,7 +101,7 @@ def _check(
     if len(set(addresses)) < len(addresses):
         raise HttpError(400, "A fixed IP address is given twice.")
     network_ids = dict.fromkeys(item["uuid"] for item in wanted if not item.get("port"))
-    networks = [_usable_network(call, client, network_id, groups is not None) for network_id in network_ids]
+    networks = [_usable_network(call, network_id, groups is not None) for network_id in network_ids]
     # The network service leaves addresses to a network's owner, but cannot check that: the port is made as a service.
     foreign = {network.id for network in networks if network.project_id != project_id}
     if any(network_id in foreign for network_id, _ in addresses):
@@ -126,8 +126,12 @@ def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> li
     return [{"uuid": network_id} for network_id in network_ids]
 
 
-def _usable_network(call: Call, client: NetworkClient, network_id: str, with_groups: bool) -> Network:
-    network = client.network(network_id)
+def _network(token: str, client: NetworkClient, network_id: str) -> Network:
+    return client.as_user(token).network(network_id)
+
+
+def _usable_network(call: Call, network_id: str, with_groups: bool) -> Network:
+    network = call.ask_shared(_network, call.backend.networks, network_id)
     if network.external and not network.shared:
         call.authorize("network:attach_external_network")
     if not network.subnets and network.port_security_enabled:

@@ -5,6 +5,8 @@ import hashlib
 import json
 from collections.abc import Sequence
 
+import sqlalchemy as sa
+
 from wharfinger.api.call import Call
 from wharfinger.api.routes.server_groups import groups_of
 from wharfinger.api.versions import since, until
@@ -109,9 +111,13 @@ def _host_status(service: Service | None, call: Call) -> str:
     return "UP" if service.enabled else "MAINTENANCE"
 
 
+def _services(connection: sa.Connection, host_names: Sequence[set[str]]) -> list[list[Service]]:
+    return [load_services(connection, set().union(*host_names))] * len(host_names)
+
+
 def _host_statuses(servers: Sequence[Server], call: Call) -> list[str]:
     names = {server.host for server in servers if server.host}
-    services = {service.name: service for service in call.read(load_services, names)} if names else {}
+    services = {service.name: service for service in call.read_together(_services, names)} if names else {}
     return [_host_status(services.get(server.host or ""), call) for server in servers]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.api import kinds, quotas
+from wharfinger.api import intake, kinds, quotas
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_desk, begin, edit, new_id
 from wharfinger.api.routes import server_views
@@ -80,7 +80,8 @@ def delete(call: Call) -> None:
 
 
 def force_delete(call: Call) -> None:
-    begin(call, DELETE)
+    if not intake.delete_if_idle(call):
+        begin(call, DELETE)
 
 
 def restore(call: Call) -> None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from wharfinger.common.batching import Batcher
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.errors import HttpError
 from wharfinger.placement.allocations import Account, Consumer, Ledger, Slot
-from wharfinger.placement.api.batching import Batcher
 from wharfinger.placement.api.errors import Code, bad_request, conflict, not_found
 from wharfinger.placement.model import Provider, in_units
 from wharfinger.placement.names import RESOURCE_CLASSES
@@ -46,10 +46,10 @@ class AllocationWriter:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._batcher = Batcher(self._write_batch, lambda request: [one.consumer_id for one in request])
+        self._batcher = Batcher()
 
     def write(self, request: Request) -> None:
-        if refusal := self._batcher.submit(request):
+        if refusal := self._batcher.submit(self._write_batch, request, keys=[one.consumer_id for one in request]):
             raise refusal
 
     def _write_batch(self, requests: Sequence[Request]) -> list[HttpError | None]:

@@ -53,8 +53,14 @@ class People:
         attachments = [*ports, *(self._volume(server_id, words) for words in volumes)]
         for position, attachment in enumerate(attachments):
             attachment.position = position
-        build = requests.NewServer(server=server, operation_id=world.new_id(), attachments=attachments, host=host)
-        self.cloud.write(lambda db: requests.accept_builds(db, [build], self._request("build")))
+        build = requests.NewServer(
+            server=server,
+            operation_id=world.new_id(),
+            request=self._request("build"),
+            attachments=attachments,
+            host=host,
+        )
+        self.cloud.write(lambda db: requests.accept_builds(db, [build]))
         self._accepted("build", server_id)
         self.servers.append(server_id)
         self.devices_asked[server_id] = {attachment.id for attachment in attachments}

@@ -174,7 +174,8 @@ class FakeDriver(Driver):
 
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         boots = range(1, self._existing(guest).boots + 1)
-        return "".join(f"Boot {boot} of a fake guest.\nGUEST-READY {guest.server_id}\n" for boot in boots)[-max_bytes:]
+        told = (f"Boot {boot} of a fake guest.\nNothing runs in it.\nGUEST-READY {guest.server_id}\n" for boot in boots)
+        return "".join(told)[-max_bytes:]
 
     def open_console(self, guest: GuestRef, console: Console) -> socket.socket:
         if not self._existing(guest).power.live:

@@ -9,6 +9,14 @@ import sqlalchemy as sa
 from wharfinger.apidb.tables import claims, server_groups, servers
 from wharfinger.common.db.rows import chunks
 
+_IDS: sa.BindParameter[list[str]] = sa.bindparam("ids", expanding=True)
+_POLICIES = sa.select(*server_groups.c["id", "policy", "max_per_host"]).where(server_groups.c.id.in_(_IDS))
+_SEATS = (
+    sa.select(servers.c.group_id, claims.c.server_id, claims.c.host_id)
+    .join_from(servers, claims)
+    .where(servers.c.group_id.in_(_IDS), claims.c.releasing == sa.false())
+)
+
 
 class Policy(enum.StrEnum):
     AFFINITY = "affinity"
@@ -53,13 +61,10 @@ def lock_groups(connection: sa.Connection, group_ids: Collection[str]) -> None:
 def load_seatings(connection: sa.Connection, group_ids: Collection[str]) -> dict[str, Seating]:
     """Those of the groups that exist."""
     seatings = {}
-    groups = sa.select(*server_groups.c["id", "policy", "max_per_host"])
-    seats = sa.select(servers.c.group_id, claims.c.server_id, claims.c.host_id).join_from(servers, claims)
     for ids in chunks(group_ids):
-        for group_id, policy, max_per_host in connection.execute(groups.where(server_groups.c.id.in_(ids))).all():
+        for group_id, policy, max_per_host in connection.execute(_POLICIES, {"ids": ids}).all():
             seatings[group_id] = Seating(Policy(policy), max_per_host or 1)
-        held = seats.where(servers.c.group_id.in_(ids), claims.c.releasing == sa.false())
-        for group_id, server_id, host_id in connection.execute(held):
+        for group_id, server_id, host_id in connection.execute(_SEATS, {"ids": ids}).all():
             if group_id in seatings:
                 seatings[group_id].seat(server_id, host_id)
     return seatings

@@ -84,7 +84,10 @@ class LockedProviders:
     def change(self, provider_id: str, **values: Any) -> Provider:
         """With no values, this only puts the provider in the change feed."""
         provider = self._providers[provider_id] = msgspec.structs.replace(self[provider_id], **values)
-        self._changes.setdefault(provider_id, {"tick": provider.tick, "updated_at": provider.updated_at}).update(values)
+        changes = self._changes.setdefault(provider_id, {"tick": provider.tick, "updated_at": provider.updated_at})
+        changes.update(values)
+        if not (values and values.keys() <= feed.USE):
+            changes["altered_tick"] = provider.tick
         return provider
 
     def revise(self, provider_id: str, **values: Any) -> Provider:

@@ -40,6 +40,8 @@ providers = table(
     optional("published", Json(Published)),
     required("stripe", sa.Integer),
     required("tick", sa.BigInteger),
+    # The tick of the last change to anything but its use, or to its node or host.
+    required("altered_tick", sa.BigInteger, default=0),
     required("updated_at", TIME),
     sa.Index(None, "stripe", "tick"),
 )

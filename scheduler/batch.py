@@ -4,7 +4,7 @@ import functools
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from wharfinger.scheduler.patience import worth_waiting
 from wharfinger.scheduler.plugins import Filter, Request, Weigher
 from wharfinger.scheduler.promises import Promise, Promises
 from wharfinger.scheduler.ranking import ranked
-from wharfinger.scheduler.rules import Rule, reused, room_for_party, rules
+from wharfinger.scheduler.rules import Ruling, likeness, reused, room_for_party, rules
 from wharfinger.scheduler.screening import Screening
 
 LOG = logging.getLogger(__name__)
 
 CHOICES = 3
+# Each takes about 20 bytes for every host.
+KEPT_RULINGS = 100
 
 
 class Batch:
@@ -46,12 +48,17 @@ class Batch:
         groups = sorted(self._members)
         self._seatings = fleet.database.read(lambda connection: load_seatings(connection, groups)) if groups else {}
         self._expected = Expected(fleet, promises, self._seatings)
+        self._rulings: dict[bytes, Ruling] = {}
 
     def _promises(self) -> Promises:
         return self._fleet.promises
 
-    def _checks(self, wanted: HostRequest) -> list[Rule]:
-        return [*rules(self._fleet, wanted), *room_for_party(self._fleet, self._chosen_for(wanted))]
+    def _ruling(self, wanted: HostRequest) -> Ruling:
+        if (key := likeness(wanted)) not in self._rulings:
+            if len(self._rulings) >= KEPT_RULINGS:
+                self._rulings.clear()
+            self._rulings[key] = Ruling.of(list(rules(self._fleet, wanted)))
+        return self._rulings[key].further(room_for_party(self._fleet, self._chosen_for(wanted)))
 
     def _chosen_for(self, wanted: HostRequest) -> Mapping[str, int]:
         """What a group that leaves its host needs, if this member is the one that picks the next."""
@@ -74,24 +81,31 @@ class Batch:
 
     def _propose(self, wanted: HostRequest) -> Proposal:
         fleet = self._fleet
-        checks = self._checks(wanted)
+        ruling = self._ruling(wanted)
         screening = Screening(self._filters, self._expected, wanted)
-        request = screening.request
-        eligible = screening.shortlisted(np.logical_and.reduce([rule.passing for rule in checks]))
-        best_first = ranked(self._weighers, self._expected, np.flatnonzero(eligible), request, self._party(request))
-        chosen = list(itertools.islice(filter(screening.passes, best_first), CHOICES))
+        chosen = list(itertools.islice(self._suitable(ruling, screening), CHOICES))
         if not chosen:
-            lasting = Screening(self._filters, self._committed, wanted)
-            hopeful = worth_waiting(fleet, checks, lasting)
-            rules = [*checks, *(screening if hopeful else lasting).verdicts()]
-            if not hopeful:
-                # A refusal that is final must not be blamed on what will pass.
-                rules.sort(key=lambda rule: rule.fleeting)
-            return explain.refusal(self._expected, wanted, rules, worth_waiting=hopeful)
+            return self._refusal(wanted, ruling, screening)
         node_ids = tuple(fleet.sites[row].node_id for row in chosen)
         if wanted.purpose is not Purpose.REBUILD:
             self._promise(wanted, node_ids, chosen[0])
         return Proposal(server_id=wanted.server_id, node_ids=node_ids)
+
+    def _suitable(self, ruling: Ruling, screening: Screening) -> Iterator[int]:
+        """Best first."""
+        eligible, request = screening.shortlisted(ruling.passing), screening.request
+        rows = ruling.rows if eligible is ruling.passing else np.flatnonzero(eligible)
+        return filter(screening.passes, ranked(self._weighers, self._expected, rows, request, self._party(request)))
+
+    def _refusal(self, wanted: HostRequest, ruling: Ruling, screening: Screening) -> Proposal:
+        lasting = Screening(self._filters, self._committed, wanted)
+        lasting.adopt(screening, self._expected.untouched(wanted))
+        hopeful = worth_waiting(self._fleet, ruling.rules, lasting)
+        rules = [*ruling.rules, *(screening if hopeful else lasting).verdicts()]
+        if not hopeful:
+            # A refusal that is final must not be blamed on what will pass.
+            rules.sort(key=lambda rule: rule.fleeting)
+        return explain.refusal(self._expected, wanted, rules, worth_waiting=hopeful)
 
     def _party(self, request: Request) -> int:
         """The first member of an affinity group chooses for all that came with it."""

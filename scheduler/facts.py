@@ -60,8 +60,10 @@ class Facts:
         if not 0 <= now - self._io_ops_counted_at < self._io_ops_good_for:
             self._io_ops = None
 
-    def changed(self, rows: Collection[int], newly_claimed: Collection[str]) -> None:
+    def altered(self, rows: Collection[int]) -> None:
         self._stale_cpu_info.update(rows)
+
+    def claimed(self, rows: Collection[int], newly_claimed: Collection[str]) -> None:
         self._stale_servers.update(rows)
         self._servers = grown(self._servers, self._index.size)
         if self._io_ops is not None:

@@ -1,6 +1,6 @@
 """The scheduler's picture of the cloud: Placement's index, with the state of each node's host beside it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +35,10 @@ _LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "abilit
 
 class _News(NamedTuple):
     changes: feed.Changes
-    sites: dict[str, Site]
-    aggregates: dict[str, tuple[Aggregate, ...]]
     kept_promises: dict[str, str]
+    # None if only allocations have changed.
+    sites: dict[str, Site] | None = None
+    aggregates: Mapping[str, tuple[Aggregate, ...]] = {}
 
 
 class Fleet:
@@ -54,19 +55,17 @@ class Fleet:
         self.labels = {field: Labels() for field in _LABELS}
         self.in_silent_cell: Mask = np.zeros(0, np.bool_)
         self.recent_failures: Weights | None = None
+        self._heard_at: dict[str, float] = {}
         self._failing: dict[int, Site] = {}
         self._fitting: dict[tuple[str, int], Mask] = {}
 
     def catch_up(self, now: float) -> None:
-        """Two small reads, unless something has changed."""
+        """One small read if nothing has changed, and three if only allocations have."""
         self.promises.expire(now)
         self.facts.age(now)
         self._fitting.clear()
-        moved, pulses = self.database.read(self._glance)
-        if moved:
-            self._apply(self.database.snapshot(self._read_news))
-        silent = [cell for cell, heard_at in pulses if hosts.is_silent(heard_at, now, self._service_down_time)]
-        self.in_silent_cell = self.having("cell", *silent)
+        self._apply(self.database.read(self._read_uses) or self.database.snapshot(self._read_news))
+        self.in_silent_cell = self.having("cell", *self._silent_cells(now))
         self._fade_failures(now)
 
     def having(self, field: str, *values: str) -> Mask:
@@ -86,22 +85,35 @@ class Fleet:
     def rows_of(self, host_id: str) -> Iterable[int]:
         return self.labels["host_id"].rows.get(host_id, ())
 
-    def _glance(self, connection: sa.Connection) -> tuple[bool, list[tuple[str, float]]]:
-        pulses = [(cell, heard_at) for cell, heard_at in connection.execute(_PULSES)]
-        return feed.has_moved(connection, self.index.position), pulses
+    def _silent_cells(self, now: float) -> list[str]:
+        """A pulse that was read earlier serves for as long as it is recent."""
+        heard = {cell: self._heard_at.get(cell, 0.0) for cell in self.labels["cell"].rows}
+        if all(at <= now and not hosts.is_silent(at, now, self._service_down_time) for at in heard.values()):
+            return []
+        self._heard_at = dict(self.database.read(lambda connection: connection.execute(_PULSES).all()))
+        return [cell for cell, at in self._heard_at.items() if hosts.is_silent(at, now, self._service_down_time)]
+
+    def _read_uses(self, connection: sa.Connection) -> _News | None:
+        changes = feed.uses_since(connection, self.index.position, self.index.get)
+        return _News(changes, self.promises.kept(connection, changes.providers)) if changes else None
 
     def _read_news(self, connection: sa.Connection) -> _News:
         changes = feed.changes_since(connection, self.index.position)
-        nodes = {provider.id for provider in changes.providers if provider.published}
-        sites = hosts.load_sites(connection, sorted(nodes))
+        sites = hosts.load_sites(
+            connection, sorted(provider.id for provider in changes.providers if provider.published)
+        )
         aggregates = load_host_aggregates(connection, sorted({site.host_id for site in sites.values()}))
-        return _News(changes, sites, aggregates, self.promises.kept(connection, nodes))
+        return _News(changes, self.promises.kept(connection, changes.providers), sites, aggregates)
 
     def _apply(self, news: _News) -> None:
         rows = self.index.apply(news.changes)
         for server_id in news.kept_promises:
             self.promises.forget(server_id)
-        self.facts.changed(rows, news.kept_promises.values())
+        self.facts.claimed(rows, news.kept_promises.values())
+        if news.sites is None:
+            return
+        self.facts.altered(rows)
+        self._heard_at.clear()
         self.flags = {name: grown(column, self.index.size) for name, column in self.flags.items()}
         for row in rows:
             provider = self.index.providers.get(row)

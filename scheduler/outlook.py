@@ -33,6 +33,13 @@ class Outlook:
         self._seatings = seatings
         self._claimed_hosts: dict[tuple[str, ...], frozenset[str]] = {}
         self._free: dict[str, Weights] = {}
+        self._io_ops: Weights | None = None
+        self._told_of_promises = False
+
+    def io_ops(self) -> Weights:
+        if self._io_ops is None:
+            self._io_ops = self.fleet.facts.io_ops() + self.promises.servers(self.fleet.index.size)
+        return self._io_ops
 
     def free(self, resource_class: str) -> Weights:
         if resource_class not in self._free:
@@ -49,8 +56,9 @@ class Outlook:
         key = tuple(server_ids)
         if key not in self._claimed_hosts:
             self._claimed_hosts[key] = self.fleet.database.read(functools.partial(_load_hosts, server_ids=key))
-        promised = self.promises.by_server
-        return self._claimed_hosts[key].union(promised[one].host_id for one in key if one in promised)
+        promised = [self.promises.by_server[one].host_id for one in key if one in self.promises.by_server]
+        self._told_of_promises |= bool(promised)
+        return self._claimed_hosts[key].union(promised)
 
 
 class Expected(Outlook):
@@ -67,8 +75,16 @@ class Expected(Outlook):
         self.promises.make(server_id, promise, self.fleet.index.size)
         for resource_class in promise.resources.keys() & self._free.keys():
             self._free[resource_class][promise.row] -= promise.resources[resource_class]
+        if self._io_ops is not None:
+            self._io_ops[promise.row] += 1
         if seating := self._seatings.get(promise.group_id or ""):
             seating.seat(server_id, promise.host_id)
+
+    def untouched(self, request: HostRequest) -> Mask:
+        """The rows on which no promise can have swayed a filter."""
+        swayed_anywhere = self._told_of_promises or request.group_id in self.promises.by_group
+        unpromised: Mask = self.promises.servers(self.fleet.index.size) == 0
+        return unpromised & (not swayed_anywhere)
 
 
 class Committed(Outlook):
@@ -101,14 +117,12 @@ class Candidate:
 
     @property
     def servers(self) -> int:
-        return self._with_promised(self._outlook.fleet.facts.servers())
+        counts = self._outlook.fleet.facts.servers()
+        return int(counts[self._row] + self._outlook.promises.servers(len(counts))[self._row])
 
     @property
     def io_ops(self) -> int:
-        return self._with_promised(self._outlook.fleet.facts.io_ops())
-
-    def _with_promised(self, counts: Weights) -> int:
-        return int(counts[self._row] + self._outlook.promises.servers(len(counts))[self._row])
+        return int(self._outlook.io_ops()[self._row])
 
 
 class Selection:
@@ -140,7 +154,7 @@ class Selection:
         return self._pick(self._fleet.facts.servers() + self._outlook.promises.servers(self._size))
 
     def io_ops(self) -> Weights:
-        return self._pick(self._fleet.facts.io_ops() + self._outlook.promises.servers(self._size))
+        return self._pick(self._outlook.io_ops())
 
     def recent_failures(self) -> Weights | None:
         failures = self._fleet.recent_failures
@@ -160,4 +174,4 @@ class Selection:
 
     def _pick(self, column: Weights) -> Weights:
         # The rows are in range, and any mode but the default spares checking them.
-        return column.take(self._rows, mode="wrap")
+        return column.take(self._rows, mode="clip")

@@ -93,6 +93,10 @@ class Filter(Plugin, abc.ABC):
     @abc.abstractmethod
     def passes(self, host: Host, request: Request) -> bool: ...
 
+    def applies(self, request: Request) -> bool:
+        """False if every host would pass. It is then asked about none."""
+        return True
+
     def shortlist(self, request: Request) -> Collection[str] | None:
         """The IDs of the only hosts that could pass, if they are known: no others are looked at."""
         return None

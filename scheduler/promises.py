@@ -1,7 +1,7 @@
 """Proposals that are not claims yet. Counting them spreads a burst; they never cause a final refusal."""
 
 from collections import OrderedDict
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from wharfinger.common.db.rows import chunks
 from wharfinger.placement.index import grown
-from wharfinger.placement.tables import allocations
+from wharfinger.placement.model import Provider
+from wharfinger.placement.tables import allocations, providers
 from wharfinger.scheduler.plugins import Weights
 
 # A proposal that has not become a claim by then was lost or not wanted.
@@ -18,7 +19,8 @@ LIFETIME_SECONDS = 5.0
 _SERVERS = "servers"
 
 _HELD = (
-    sa.select(allocations.c.consumer_id, allocations.c.provider_id)
+    sa.select(allocations.c.consumer_id, allocations.c.provider_id, providers.c.tick)
+    .join_from(allocations, providers)
     .where(allocations.c.consumer_id.in_(sa.bindparam("ids", expanding=True)))
     .distinct()
 )
@@ -76,9 +78,16 @@ class Promises:
             self.forget(server_id)
         self._amounts.clear()
 
-    def kept(self, connection: sa.Connection, changed_nodes: Set[str]) -> dict[str, str]:
-        """By server, the proposed node that it now holds, so that the index counts it."""
-        promises = self.by_server
-        likely = [key for key, promise in promises.items() if not changed_nodes.isdisjoint(promise.node_ids)]
-        held = [row for ids in chunks(likely) for row in connection.execute(_HELD, {"ids": ids}).all()]
-        return {server_id: node_id for server_id, node_id in held if node_id in promises[server_id].node_ids}
+    def kept(self, connection: sa.Connection, changed: Iterable[Provider]) -> dict[str, str]:
+        """By server, the proposed node that it holds, so that the index counts it.
+
+        A node that has changed again since it was read is left for next time: the claim may be that change.
+        """
+        promises, ticks = self.by_server, {provider.id: provider.tick for provider in changed}
+        likely = [key for key, promise in promises.items() if not ticks.keys().isdisjoint(promise.node_ids)]
+        return {
+            server_id: node_id
+            for ids in chunks(likely)
+            for server_id, node_id, tick in connection.execute(_HELD, {"ids": ids}).all()
+            if node_id in promises[server_id].node_ids and tick == ticks.get(node_id)
+        }

@@ -12,8 +12,7 @@ from wharfinger.scheduler import explain
 from wharfinger.scheduler.batch import Batch
 from wharfinger.scheduler.plugins import Host
 from wharfinger.scheduler.promises import Promises
-from wharfinger.scheduler.ranking import ranked
-from wharfinger.scheduler.rules import Rule
+from wharfinger.scheduler.rules import Rule, Ruling
 from wharfinger.scheduler.screening import Screening
 
 
@@ -21,12 +20,10 @@ class Rehearsal(Batch):
     def explain(self, wanted: HostRequest, count: int) -> Explanation:
         if wanted.group_id:
             self._members[wanted.group_id] = count
-        outlook, checks = self._expected, self._checks(wanted)
+        outlook, ruling = self._expected, self._ruling(wanted)
         screening = Screening(self._filters, outlook, wanted)
-        request = screening.request
-        rows = np.flatnonzero(screening.shortlisted(np.logical_and.reduce([rule.passing for rule in checks])))
-        best = list(filter(screening.passes, ranked(self._weighers, outlook, rows, request, self._party(request))))
-        checks += screening.verdicts()
+        best = list(self._suitable(ruling, screening))
+        checks = [*ruling.rules, *screening.verdicts()]
         ruled_out = explain.apply(outlook, checks)
         misses = tuple(explain.nearest_misses(outlook, checks, ruled_out))
         room = self._room(wanted.resources)
@@ -52,10 +49,10 @@ class Rehearsal(Batch):
     def _promises(self) -> Promises:
         return Promises()
 
-    def _checks(self, wanted: HostRequest) -> list[Rule]:
+    def _ruling(self, wanted: HostRequest) -> Ruling:
         """No claim follows to refuse what does not fit, so what the earlier servers would take is a rule."""
-        checks = super()._checks(wanted)
-        return [*checks, *self._left_over(wanted)] if self._expected.promises.by_server else checks
+        ruling = super()._ruling(wanted)
+        return ruling.further(self._left_over(wanted)) if self._expected.promises.by_server else ruling
 
     def _left_over(self, wanted: HostRequest) -> Iterator[Rule]:
         for name, amount in (self._chosen_for(wanted) or wanted.resources).items():

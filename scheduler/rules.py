@@ -3,21 +3,25 @@
 Each rule judges all hosts at once.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+import numpy as np
 import os_traits
 
 from wharfinger.common import abilities, hardware
 from wharfinger.common.messages import HostRequest, Purpose
 from wharfinger.common.model import LARGEST_AMOUNT, Image
-from wharfinger.placement.index import Mask
+from wharfinger.placement.index import Integers, Mask
 from wharfinger.placement.model import in_units
 from wharfinger.scheduler.fleet import Fleet
 from wharfinger.scheduler.plugins import Host
 
 IMAGE_TYPE = "COMPUTE_IMAGE_TYPE_"
 IMAGE_TYPES = list(os_traits.get_traits(IMAGE_TYPE))
+TRAIT_FAMILIES = {key: hardware.trait_family(key) for key in hardware.TRAIT_PREFIXES}
 
 
 class Rule(NamedTuple):
@@ -29,6 +33,28 @@ class Rule(NamedTuple):
     resource_class: str | None = None
     # Whether a host that fails it will soon pass, with nobody's help.
     fleeting: bool = False
+
+
+class Ruling(NamedTuple):
+    rules: Sequence[Rule]
+    # What passes them all, in two forms.
+    passing: Mask
+    rows: Integers
+
+    @classmethod
+    def of(cls, rules: Sequence[Rule]) -> "Ruling":
+        passing = functools.reduce(np.logical_and, (rule.passing for rule in rules))
+        return cls(rules, passing, np.flatnonzero(passing))
+
+    def further(self, rules: Iterable[Rule]) -> "Ruling":
+        more = list(rules)
+        return self.of([*self.rules, *more]) if more else self
+
+
+def likeness(request: HostRequest) -> bytes:
+    """The same for requests that `rules` cannot tell apart."""
+    unread = {"server_id": "", "project_id": "", "request_id": "", "group_id": None, "hints": {}}
+    return msgspec.json.encode(msgspec.structs.replace(request, **unread))
 
 
 def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
@@ -105,10 +131,10 @@ def _traits(fleet: Fleet, specs: Mapping[str, str]) -> Iterator[Rule]:
 def _hardware(fleet: Fleet, properties: Mapping[str, str]) -> Iterator[Rule]:
     """A host that names no choice of a kind, as bare metal names no disk bus, is not judged by it."""
     traits, size = fleet.index.traits, fleet.index.size
-    for key in hardware.TRAIT_PREFIXES:
+    for key, family in TRAIT_FAMILIES.items():
         if value := properties.get(key, "").strip():
             building = traits.any_of([hardware.trait_for(key, value)], size)
-            choosy = traits.any_of(hardware.trait_family(key), size)
+            choosy = traits.any_of(family, size)
             yield Rule(f"unable to build the image's {key}={value[:64]}", building | ~choosy)
 
 

@@ -1,5 +1,6 @@
 """Asking the filters about the hosts for one request."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -18,13 +19,19 @@ class Screening:
             filters = {name: plugin for name, plugin in filters.items() if plugin.judges_image}
         elif wanted.forced:
             filters = {name: filters[name] for name in ALWAYS_ASKED}
-        self._filters = filters
         self._outlook = outlook
         self.request = outlook.request(wanted)
+        self._filters = {name: plugin for name, plugin in filters.items() if self._applies(name, plugin)}
         self._shortlists: dict[str, Mask] = {}
         self._refused: dict[str, list[int]] = {}
 
+    def adopt(self, other: "Screening", rows: Mask) -> None:
+        """Take over its refusals of these rows, which look the same to both."""
+        for name, refused in other._refused.items():
+            self._refused[name] = list(itertools.compress(refused, rows[refused].tolist()))
+
     def shortlisted(self, rows: Mask) -> Mask:
+        """Those of the rows that are worth asking about. If that is all of them, the mask that was given."""
         fleet = self._outlook.fleet
         for name, plugin in self._filters.items():
             try:
@@ -36,6 +43,9 @@ class Screening:
                 self._shortlists[name] = np.zeros(fleet.index.size, np.bool_)
                 self._shortlists[name][listed] = True
                 rows = rows & self._shortlists[name]
+        for refused in self._refused.values():
+            rows = rows.copy()
+            rows[refused] = False
         return rows
 
     def passes(self, row: int) -> bool:
@@ -55,3 +65,9 @@ class Screening:
             passing = self._shortlists.get(name, np.ones(self._outlook.fleet.index.size, np.bool_)).copy()
             passing[self._refused.get(name, [])] = False
             yield Rule(f"refused by {name}", passing)
+
+    def _applies(self, name: str, plugin: Filter) -> bool:
+        try:
+            return plugin.applies(self.request)
+        except Exception as error:
+            raise blame(name, error) from error

@@ -4,6 +4,9 @@ from wharfinger.scheduler.plugins import Filter, Host, Request
 
 
 class AllHostsFilter(Filter):
+    def applies(self, request: Request) -> bool:
+        return False
+
     def passes(self, host: Host, request: Request) -> bool:
         return True
 

@@ -26,14 +26,21 @@ FACTS: dict[str, Callable[[Host], object]] = {
 
 
 class ComputeCapabilitiesFilter(Filter):
+    def applies(self, request: Request) -> bool:
+        return any(map(_is_capability, request.flavor.extra_specs))
+
     def passes(self, host: Host, request: Request) -> bool:
         for key, spec in request.flavor.extra_specs.items():
-            # A key with no scope counts only if it names a fact.
-            if key in FACTS or key.startswith("capabilities:"):
+            if _is_capability(key):
                 fact = _fact(host, *key.removeprefix("capabilities:").split(":"))
                 if fact is None or not matches(str(fact), spec):
                     return False
         return True
+
+
+def _is_capability(key: str) -> bool:
+    """A key with no scope counts only if it names a fact."""
+    return key in FACTS or key.startswith("capabilities:")
 
 
 def _fact(host: Host, name: str, *path: str) -> object:

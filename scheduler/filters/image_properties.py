@@ -1,5 +1,7 @@
 """Only hosts of the architecture and hypervisor that the image asks for."""
 
+import functools
+
 from wharfinger.scheduler.plugins import Filter, Host, Request
 
 SYNONYMS = {
@@ -22,6 +24,7 @@ class ImagePropertiesFilter(Filter):
         return not hypervisor or _canonical(hypervisor) == _canonical(host.site.hypervisor_type)
 
 
+@functools.lru_cache(maxsize=256)
 def _canonical(name: str) -> str:
     name = name.strip().lower()
     return SYNONYMS.get(name, name)

@@ -9,6 +9,9 @@ from wharfinger.scheduler.plugins import Filter, Host, Request
 class _GroupFilter(Filter):
     policy: Policy
 
+    def applies(self, request: Request) -> bool:
+        return request.group is not None and request.group.policy is self.policy
+
     def passes(self, host: Host, request: Request) -> bool:
         group = request.group
         if group is None or group.policy is not self.policy:

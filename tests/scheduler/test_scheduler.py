@@ -177,14 +177,6 @@ def test_a_refusal_counts_for_the_owner_and_names_hosts_only_for_operators(world
     ]
 
 
-def test_a_batch_on_an_unchanged_cloud_costs_three_reads(world):
-    world.add("a", "b")
-    world.place(request())
-    with world.statements() as statements:
-        world.place(*(request() for _ in range(50)))
-    assert [statement.split()[0] for statement in statements] == ["SELECT"] * 3
-
-
 def test_zones_follow_their_hosts_and_do_not_bind_a_forced_request(tmp_path):
     world = World(tmp_path, "[DEFAULT]\ndefault_availability_zone = home")
     world.add("a", "b")

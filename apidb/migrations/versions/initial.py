@@ -67,6 +67,7 @@ def upgrade() -> None:
         sa.Column("published", LONG_TEXT, nullable=True),
         sa.Column("stripe", sa.Integer(), nullable=False),
         sa.Column("tick", sa.BigInteger(), nullable=False),
+        sa.Column("altered_tick", sa.BigInteger(), nullable=False),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["parent_id"], ["resource_providers.id"], name=op.f("fk_resource_providers_parent_id")),
         sa.PrimaryKeyConstraint("number"),

@@ -1,7 +1,8 @@
-"""Asking a server's host about its guest, by way of a conductor."""
+"""Asking a server's host about its guest, or a host about itself, by way of a conductor."""
 
 from wharfinger.api.call import Call
 from wharfinger.common import bus
+from wharfinger.common.chores import CALL_SECONDS, AskUptime, Uptime
 from wharfinger.common.consoles import Pass
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
@@ -27,6 +28,14 @@ def progress(call: Call) -> Progress:
     except Unreachable:
         return Progress()
     return (reply.progress if isinstance(reply, Reading) else None) or Progress()
+
+
+def uptime(call: Call, node_id: str) -> Uptime | Failure:
+    try:
+        reply = call.backend.bus.call(bus.CONDUCTOR, AskUptime(node_id), 2 * CALL_SECONDS)
+    except Unreachable:
+        reply = None
+    return reply if isinstance(reply, Uptime | Failure) else Failure("No conductor answers.")
 
 
 def _ask(call: Call, subject: Subject, console_pass: Pass | None = None) -> Message:

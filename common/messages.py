@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from wharfinger.common.chores import AskUptime, Cached, CacheImage, Precache, Uptime
 from wharfinger.common.consoles import Gate, Pass
 from wharfinger.common.inquiries import (
     Audit,
@@ -315,6 +316,7 @@ Message = (
     | Inquire | Held | Disown | WhoListens | Rejected
     | Rehearse | Explain | Explanation | NextHost | Audit | AuditNeighbours | Audited
     | ListGuests | Guests | Settle | Settled
+    | AskUptime | Uptime | Precache | CacheImage | Cached
 )  # fmt: skip
 
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode

@@ -163,6 +163,14 @@ class Driver(abc.ABC):
         """How far `send_live` has come, if that is known. It is called while that runs."""
         return None
 
+    def uptime(self) -> str | None:
+        """The hypervisor's, as the `uptime` command prints it, if that is known."""
+        return None
+
+    def cache_image(self, image: Image) -> None:
+        """Get the image now, so that a spawn from it need not. It may be called during any other call."""
+        raise _cannot("cache images")
+
     def abilities(self) -> frozenset[Ability]:
         """By default, those whose calls it has. A request that needs another is refused before it changes anything."""
         return frozenset(

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,11 @@ def run(command: Sequence[str | Path], *, folder: Path, purpose: str, timeout: f
         LOG.error("In %s: %s %s", folder, error, complaint)
         raise failure(purpose, complaint) from error
     return result.stdout.decode(errors="replace")
+
+
+def uptime() -> str | None:
+    """Of this machine, if it has the command."""
+    return run(["uptime"], folder=Path("/"), purpose="read its uptime").rstrip() if shutil.which("uptime") else None
 
 
 def failure(purpose: str, complaint: str) -> DriverError:

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from wharfinger.api import kinds
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.routes.unbuilt import Refusal
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Field, Integer, Invalid, MapOf, Nullable, Object, Parsed, wrapped
 from wharfinger.api.versions import since
@@ -87,10 +86,14 @@ def index(call: Call) -> Document:
     return {"aggregates": DETAIL.all(call, call.read(load_aggregates))}
 
 
-def show(call: Call) -> Document:
+def named(call: Call) -> Aggregate:
     if found := call.read(AGGREGATES.having, "id", [_id(call)]):
-        return {"aggregate": DETAIL.one(call, found[0])}
+        return found[0]
     raise not_found("Aggregate", call.path["aggregate_id"])
+
+
+def show(call: Call) -> Document:
+    return {"aggregate": DETAIL.one(call, named(call))}
 
 
 def create(call: Call) -> Document:
@@ -142,5 +145,4 @@ ROUTES = [
     Route("POST", f"{ONE}/action", add_host, rule=f"{RULE}:add_host", action="add_host", body=HOST),
     Route("POST", f"{ONE}/action", remove_host, rule=f"{RULE}:remove_host", action="remove_host", body=HOST),
     Route("POST", f"{ONE}/action", set_metadata, rule=f"{RULE}:set_metadata", action="set_metadata", body=METADATA),
-    Route("POST", f"{ONE}/images", Refusal("caching images on hosts"), since("2.81"), rule="compute:aggregates:images"),
 ]

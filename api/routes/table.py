@@ -1,6 +1,7 @@
 """Every route that is served."""
 
 from wharfinger.api.routes import (
+    aggregate_images,
     aggregates,
     extensions,
     external_events,
@@ -74,6 +75,7 @@ ROUTES = [
     *hosts.ROUTES,
     *server_groups.ROUTES,
     *aggregates.ROUTES,
+    *aggregate_images.ROUTES,
     *zones.ROUTES,
     *quota_sets.ROUTES,
     *limits.ROUTES,

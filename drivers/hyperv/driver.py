@@ -20,7 +20,7 @@ from oslo_config import cfg
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.errors import SetupError
-from wharfinger.common.model import GuestSpec, Node, Offer, Power
+from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, NicReading
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.hyperv import machine, options
@@ -180,6 +180,9 @@ class HypervDriver(Driver):
             disks=(DiskReading(),) * facts["disks"],
             nics=tuple(NicReading(mac=bytes.fromhex(mac).hex(":")) for mac in facts["macs"]),
         )
+
+    def cache_image(self, image: Image) -> None:
+        self._disks.base(image, machine.Disk("root", 0), lambda: None)
 
     def close(self) -> None:
         self._host.close()

@@ -14,6 +14,7 @@ from wharfinger.common.consoles import Console
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
+from wharfinger.drivers import programs
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt import (
     arrival,
@@ -175,6 +176,13 @@ class LibvirtDriver(Driver):
         with self._call(guest, "measure the migration") as call:
             found = call.find()
             return diagnostics.progress(found.active) if found and found.active else None
+
+    def uptime(self) -> str | None:
+        return programs.uptime()
+
+    def cache_image(self, image: Image) -> None:
+        with _file_errors("cache the image"):
+            self.disks.cache(image)
 
     def close(self) -> None:
         self._closed.set()

@@ -8,7 +8,6 @@ from tests.api.examiner import NEEDS_SCHEMAS, VOLUMES, Examiner, assert_none, ed
 from tests.api.helpers import HOST, add_keypair, public_key
 from tests.guests.helpers import TYPES, console_url, token_in
 from tests.support import until
-from wharfinger.api.routes.unbuilt import Refusal
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version
 
@@ -27,7 +26,9 @@ def servers(ask, cloud, standing):
     admin, demo = cloud.admin, cloud.demo
     server_id = ask(demo, "POST", "/servers", body=demo.server_body())["server"]["id"]
     ask(demo, "DELETE", "/servers/{}", server_id)
-    ask(admin, "GET", "/servers/{}/diagnostics", standing[0])
+    for tail in ("diagnostics", "topology", "os-server-password"):
+        ask(admin, "GET", f"/servers/{{}}/{tail}", standing[0])
+    ask(demo, "DELETE", "/servers/{}/os-server-password", standing[0])
     for user, scope in ((demo, ""), (admin, "all_tenants=1")):
         for path in ("/servers", "/servers/detail"):
             ask(user, "GET", path, query=scope)
@@ -85,6 +86,8 @@ def other_actions(ask, admin, server_id):
         ("rebuild", {"imageRef": admin.image_id}, "ACTIVE"),
         ("unlock", None, "ACTIVE"),
         ("createImage", {"name": "copy"}, "ACTIVE"),
+        ("createBackup", {"name": "copy", "backup_type": "daily", "rotation": 1}, "ACTIVE"),
+        ("injectNetworkInfo", None, "ACTIVE"),
         ("removeSecurityGroup", {"name": "default"}, "ACTIVE"),
         ("addSecurityGroup", {"name": "default"}, "ACTIVE"),
         ("os-stop", None, "SHUTOFF"),
@@ -157,6 +160,15 @@ def hosts(ask, admin):
         ask(admin, "GET", "/os-hypervisors/{}", node["id"], query=query)
     for path in ("/os-hypervisors/statistics", "/os-hypervisors/{}/search", "/os-hypervisors/{}/servers"):
         ask(admin, "GET", path, "host")
+    ask(admin, "GET", "/os-hypervisors/{}/uptime", node["id"])
+    ask(admin, "PUT", "/os-hosts/{}", "host1", body={"status": "enable"})
+    for path in ("/os-hosts", "/os-hosts/{}"):
+        ask(admin, "GET", path, "host1")
+
+
+def extensions(ask, user):
+    ask(user, "GET", "/extensions")
+    ask(user, "GET", "/extensions/{}", "os-hosts")
 
 
 def server_groups(ask, user):
@@ -180,6 +192,7 @@ def aggregates(ask, admin):
         ask(admin, "POST", "/os-aggregates/{}/action", aggregate_id, body=action)
     for path in ("/os-aggregates", "/os-aggregates/{}", "/os-availability-zone", "/os-availability-zone/detail"):
         ask(admin, "GET", path, aggregate_id)
+    ask(admin, "POST", "/os-aggregates/{}/images", aggregate_id, body={"cache": [{"id": admin.image_id}]})
     ask(admin, "POST", "/os-aggregates/{}/action", aggregate_id, body={"remove_host": {"host": "host1"}})
     ask(admin, "DELETE", "/os-aggregates/{}", aggregate_id)
 
@@ -200,6 +213,8 @@ def usage(ask, admin, project_id):
         ask(admin, "GET", "/os-simple-tenant-usage", query=f"{period}&detailed={detailed}")
     for project in (project_id, "nobody"):
         ask(admin, "GET", "/os-simple-tenant-usage/{}", project, query=period)
+    for path in ("/os-instance_usage_audit_log", "/os-instance_usage_audit_log/{}"):
+        ask(admin, "GET", path, "2026-01-31 12:00:00")
 
 
 def interfaces(ask, cloud, server_id):
@@ -247,11 +262,12 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
         aggregates(ask, cloud.admin)
         quotas(ask, cloud.admin)
         hosts(ask, cloud.admin)
+        extensions(ask, demo)
         usage(ask, cloud.admin, demo.project_id)
         interfaces(ask, cloud, wired)
         labels(ask, demo, wired)
         elsewhere = [*ask.matching(COSTLY), *ask.matching(VOLUMES)]
-        assert [route for route in ask.unseen if not (isinstance(route.handler, Refusal) or route in elsewhere)] == []
+        assert [route for route in ask.unseen if route.is_served and route not in elsewhere] == []
     assert_none(problems)
 
 

@@ -1,5 +1,7 @@
 """What a driver promises with each ability that needs no other host, and what it does without."""
 
+import re
+
 import pytest
 
 from tests.drivers.beds import new_id
@@ -7,7 +9,7 @@ from tests.drivers.contract import listed, listing, marked, need, no_urge, repea
 from wharfinger.common.abilities import Ability
 from wharfinger.common.consoles import Console
 from wharfinger.common.model import Offer, Power
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.base import Driver, DriverError
 
 HALTS = [(Ability.PAUSE, "pause", Power.PAUSED), (Ability.SUSPEND, "suspend", Power.SUSPENDED)]
 
@@ -107,3 +109,24 @@ def test_a_rebuild_gives_a_new_disk_in_the_power_that_is_asked_for(bed):
     rebuild(start=False)
     assert seen(bed, guest) == listing(guest, Power.STOPPED)
     assert not has_disks or bed.read(guest) == b""
+
+
+def test_an_image_that_was_cached_is_not_fetched_for_a_guest(bed):
+    image = bed.spec().image
+    if type(bed.driver).cache_image is Driver.cache_image:
+        with pytest.raises(DriverError, match="cannot cache"):
+            bed.driver.cache_image(image)
+        return
+    new = bed.images.add(bed.images.data[image.id], image.disk_format)
+    repeated(bed, lambda: bed.driver.cache_image(new))
+    assert (bed.images.downloads.count(new.id), listed(bed)) == (1, [])
+    bed.spawn(bed.spec(image=new))
+    assert bed.images.downloads.count(new.id) == 1
+    del bed.images.data[(gone := bed.images.add(b"gone")).id]
+    with pytest.raises(DriverError):
+        bed.driver.cache_image(gone)
+
+
+def test_uptime_is_unknown_or_in_the_form_that_clients_read(bed):
+    text = bed.driver.uptime()
+    assert text is None or re.fullmatch(r".+ up .+ users?, +load average: .+", text)

@@ -77,6 +77,9 @@ class Disks:
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         return Home(self._instances, guest).console_log(max_bytes)
 
+    def cache(self, image: Image) -> None:
+        self._cache.fetch(image)
+
     def make(self, guest: GuestRef, spec: GuestSpec) -> None:
         """Give a guest that does not run new disks, from its image."""
         home, sets = self._of(guest)

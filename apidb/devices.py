@@ -152,6 +152,7 @@ def shown_volume(attachment: Attachment, host: str | None) -> ShownVolume:
         delete_on_termination=request.delete_on_termination,
         record_id=attachment.id,
         attachment_id=export.id if export else state.reservation_id if state else None,
+        tag=request.tag,
     )
 
 

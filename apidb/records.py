@@ -82,6 +82,7 @@ class ShownVolume(Value, frozen=True, kw_only=True):
     # Our own record of it, and the volume service's.
     record_id: str
     attachment_id: str | None = None
+    tag: str | None = None
 
 
 class Server(msgspec.Struct, kw_only=True):
@@ -149,6 +150,7 @@ class Server(msgspec.Struct, kw_only=True):
             flavor=self.flavor,
             image=self.image,
             vifs=self.vifs,
+            volume_tags={volume.id: volume.tag for volume in self.volumes if volume.tag},
             keypair=self.boot.keypair,
             user_data=self.boot.user_data,
             metadata=self.metadata,
@@ -323,6 +325,7 @@ class PortRequest(Value, frozen=True, kw_only=True, tag="port"):
     network_id: str
     fixed_ip: str | None = None
     security_group_ids: tuple[str, ...] | None = None
+    tag: str | None = None
 
 
 class ImageRequest(Value, frozen=True, kw_only=True, tag="image"):
@@ -339,6 +342,7 @@ class VolumeRequest(Value, frozen=True, kw_only=True, tag="volume"):
     boot_index: int | None = None
     bus: str | None = None
     delete_on_termination: bool = False
+    tag: str | None = None
 
 
 class Export(Value, frozen=True, kw_only=True):
@@ -433,6 +437,10 @@ class Attachment(msgspec.Struct, kw_only=True):
     @property
     def is_device(self) -> bool:
         return not isinstance(self.request, ImageRequest)
+
+    @property
+    def tag(self) -> str | None:
+        return None if isinstance(self.request, ImageRequest) else self.request.tag
 
     @property
     def is_wanted(self) -> bool:

@@ -30,7 +30,7 @@ def _meta_data(server_id: str, spec: GuestSpec) -> dict[str, object]:
         "project_id": spec.project_id,
         "availability_zone": spec.availability_zone,
         "launch_index": spec.launch_index,
-        "devices": [],
+        "devices": _tagged_devices(spec),
         "random_seed": base64.b64encode(os.urandom(512)).decode(),
     }
     if spec.metadata:
@@ -41,6 +41,13 @@ def _meta_data(server_id: str, spec: GuestSpec) -> dict[str, object]:
     if spec.admin_password:
         document["admin_pass"] = spec.admin_password
     return document
+
+
+def _tagged_devices(spec: GuestSpec) -> list[dict[str, object]]:
+    """A guest finds each by its MAC address or serial number, which unlike its place on a bus lasts through a move."""
+    nics = [{"type": "nic", "mac": vif.mac, "tags": [vif.tag]} for vif in spec.vifs if vif.tag]
+    disks = [{"type": "disk", "serial": volume_id, "tags": [tag]} for volume_id, tag in spec.volume_tags.items()]
+    return [{**device, "bus": "none", "address": "none"} for device in (*nics, *disks)]
 
 
 def _network_data(vifs: Sequence[Vif]) -> dict[str, object]:

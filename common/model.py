@@ -126,6 +126,8 @@ class Vif(Value, frozen=True, kw_only=True):
     ips: tuple[FixedIp, ...] = ()
     details: dict[str, object] = {}
     security_groups: tuple[str, ...] = ()
+    # Its owner's word for it, which the guest is told.
+    tag: str | None = None
 
 
 class Volume(Value, frozen=True, kw_only=True):
@@ -164,6 +166,8 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     image: Image
     vifs: tuple[Vif, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    # By the volume's ID.
+    volume_tags: dict[str, str] = {}
     keypair: Keypair | None = None
     user_data: bytes | None = None
     admin_password: str | None = None

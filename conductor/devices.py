@@ -7,6 +7,8 @@ that is leaving is freed once no claim lists it. So no operation needs to undo w
 import contextlib
 from collections.abc import Iterator
 
+import msgspec
+
 from wharfinger.apidb.devices import is_detaching, shown_volume
 from wharfinger.apidb.records import Attachment, Claim, Goal, ImageRequest, Phase, VmState, VolumeRequest
 from wharfinger.common import actions
@@ -125,12 +127,16 @@ def setting(account: Account, claim: Claim, *joining: Attachment) -> actions.Set
     )
 
 
+def volume_tags(account: Account) -> dict[str, str]:
+    return {item.resource_id: item.tag for item in kept(account) if item.is_volume and item.resource_id and item.tag}
+
+
 def show(account: Account) -> None:
     server, home = account.server, account.home
     had = [
         item for item in account.attachments if item.phase is not Phase.LEAVING or (home and item.id in home.devices)
     ]
-    server.vifs = tuple(item.vif for item in had if item.vif and item.phase is not Phase.JOINING)
+    server.vifs = tuple(_tagged(item.vif, item) for item in had if item.vif and item.phase is not Phase.JOINING)
     server.volumes = tuple(shown_volume(item, server.host) for item in had if item.is_volume and item.resource_id)
 
 
@@ -149,7 +155,12 @@ def _unplug(account: Account, home: Claim) -> None:
 
 
 def _vif(port: Attachment, host: str) -> Vif | None:
-    return (port.standby_vif or port.vif) if port.hosts[1:] == (host,) else port.vif
+    vif = (port.standby_vif or port.vif) if port.hosts[1:] == (host,) else port.vif
+    return vif and _tagged(vif, port)
+
+
+def _tagged(vif: Vif, port: Attachment) -> Vif:
+    return msgspec.structs.replace(vif, tag=port.tag) if port.tag else vif
 
 
 def _volume(item: Attachment, host: str) -> Volume:

@@ -77,6 +77,7 @@ class Job(Generic[S]):
             image=image or server.image,
             vifs=plugged.vifs,
             volumes=plugged.volumes,
+            volume_tags=devices.volume_tags(self.account),
             admin_password=password,
             availability_zone=self.account.zone(self.account.site(claim)),
         )

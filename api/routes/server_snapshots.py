@@ -89,7 +89,8 @@ def _make_of_snapshots(call: Call, server: Server, fields: Mapping[str, object],
             raise Unreachable("The volume service is too slow.")
         snapshot = cinder.make_snapshot(image_id, volume.id, f"snapshot for {name}"[:255])
         source = {"source_type": "snapshot", "snapshot_id": snapshot.id, "volume_size": snapshot.size}
-        place = {"device_name": volume.device, "boot_index": 0 if volume.device == ROOT_DEVICE else None}
+        boot_index = 0 if volume.device == ROOT_DEVICE else None
+        place = {"device_name": volume.device, "boot_index": boot_index, "tag": volume.tag}
         mapping.append(
             {**source, **place, "destination_type": "volume", "delete_on_termination": volume.delete_on_termination}
         )

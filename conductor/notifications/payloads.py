@@ -145,7 +145,7 @@ def _volume(volume: ShownVolume, server: Server) -> Payload:
         device_name=volume.device,
         boot_index=0 if server.image.on_volume and volume is server.volumes[0] else None,
         delete_on_termination=volume.delete_on_termination,
-        tag=None,
+        tag=volume.tag,
     )
 
 

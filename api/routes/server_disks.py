@@ -56,13 +56,13 @@ _DEVICE_FIELDS = (
     Field("disk_bus", WordOr(["virtio", "scsi"], Unsupported("a bus other than virtio and scsi"))),
     Field("guest_format", Unsupported("formatting a disk")),
     Field("volume_type", Nullable(kinds.TEXT), since("2.67")),
-    Field("tag", Unsupported("device tags"), between("2.32", "2.32")),
-    Field("tag", Unsupported("device tags"), since("2.42")),
+    Field("tag", kinds.TAG, between("2.32", "2.32")),
+    Field("tag", kinds.TAG, since("2.42")),
     *(Field(name, Nullable(kinds.TEXT)) for name in ("volume_id", "snapshot_id", "image_id")),
     *_SHARED_FIELDS,
 )
 _OLD_DEVICE = Object(Field("volume_id", kinds.UUID), Field("snapshot_id", kinds.UUID), *_SHARED_FIELDS)
-_IN_IMAGE = ListOf(Object(*_DEVICE_FIELDS, others=anything), 64)
+_IN_IMAGE = ListOf(Object(*_DEVICE_FIELDS, Field("tag", Nullable(kinds.TAG)), others=anything), 64)
 FIELDS = (
     Field("imageRef", WordOr([""], kinds.UUID)),
     Field("block_device_mapping", ListOf(_OLD_DEVICE, 64)),
@@ -125,6 +125,8 @@ def _volume_entries(asked: Asked, image_id: str) -> list[Asked]:
         # Clients repeat the image like this.
         if entry["source_type"] != "image":
             raise _invalid("the flavor alone gives a server its local disks")
+        if entry.get("tag"):
+            raise _invalid("this cloud does not support a tag on a local disk")
         if len(local) > 1 or entry.get("boot_index") != 0 or _source_id(entry) != image_id:
             raise _invalid("a local disk must be the imageRef, at boot_index 0")
     on_volumes = [entry for entry in entries if _is_volume(entry)] + [_modernise(item, image_id) for item in old or ()]
@@ -177,6 +179,7 @@ def _look_up(call: Call, entry: Asked, device: str) -> WantedVolume:
         boot_index=_boot_index(entry),
         bus=entry.get("disk_bus") or None,
         delete_on_termination=bool(entry.get("delete_on_termination")),
+        tag=entry.get("tag"),
     )
     cinder, size = volumes.client(call), entry.get("volume_size") or None
     if (source == "blank") == bool(source_id):

@@ -7,7 +7,7 @@ from typing import Any
 
 from wharfinger.api import kinds
 from wharfinger.api.call import Call
-from wharfinger.api.validation import Field, Invalid, ListOf, Nullable, Object, Parsed, Unsupported, WordOr
+from wharfinger.api.validation import Field, Invalid, ListOf, Nullable, Object, Parsed, WordOr
 from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.devices import MOST_INTERFACES
 from wharfinger.apidb.records import Attachment, PortRequest
@@ -28,8 +28,8 @@ _INTERFACE = Object(
     Field("uuid", kinds.UUID),
     Field("port", Nullable(kinds.UUID)),
     Field("fixed_ip", kinds.IP_ADDRESS),
-    Field("tag", Unsupported("device tags"), between("2.32", "2.36")),
-    Field("tag", Unsupported("device tags"), since("2.42")),
+    Field("tag", kinds.TAG, between("2.32", "2.36")),
+    Field("tag", kinds.TAG, since("2.42")),
 )
 _INTERFACES = ListOf(Parsed(_INTERFACE, _check_interface), MOST_INTERFACES)
 FIELDS = (
@@ -76,7 +76,8 @@ def plan_wiring(call: Call, asked: Mapping[str, Any], count: int) -> list[Interf
 def plan_interface(call: Call, wanted: Mapping[str, str]) -> Interface:
     """One more for the server that the path names."""
     client, project_id = call.backend.networks.as_user(call.token), call.server.project_id
-    listed = [wanted] if wanted else _only_network(client, project_id, needed=False)
+    named = "port" in wanted or "uuid" in wanted
+    listed = [wanted] if named else [{**only, **wanted} for only in _only_network(client, project_id, needed=False)]
     if not listed:
         raise HttpError(400, "The project has no network. Create one first.")
     try:
@@ -107,11 +108,14 @@ def _check(
     if any(network_id in foreign for network_id, _ in addresses):
         call.authorize("network:choose_fixed_ip")
     return [
-        _brought(client, project_id, item["port"])
-        if item.get("port")
-        else Interface(PortRequest(network_id=item["uuid"], fixed_ip=item.get("fixed_ip"), security_group_ids=groups))
+        _brought(client, project_id, item["port"], item.get("tag")) if item.get("port") else _new(item, groups)
         for item in wanted
     ]
+
+
+def _new(item: Mapping[str, Any], groups: tuple[str, ...] | None) -> Interface:
+    fixed_ip, tag = item.get("fixed_ip"), item.get("tag")
+    return Interface(PortRequest(network_id=item["uuid"], fixed_ip=fixed_ip, security_group_ids=groups, tag=tag))
 
 
 def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> list[dict[str, str]]:
@@ -141,7 +145,7 @@ def _usable_network(call: Call, network_id: str, with_groups: bool) -> Network:
     return network
 
 
-def _brought(client: NetworkClient, project_id: str, port_id: str) -> Interface:
+def _brought(client: NetworkClient, project_id: str, port_id: str, tag: str | None) -> Interface:
     port = client.port(port_id)
     if port is None:
         raise Refused(404, f"Port {port_id} could not be found.")
@@ -151,4 +155,4 @@ def _brought(client: NetworkClient, project_id: str, port_id: str) -> Interface:
         raise HttpError(409, f"Port {port_id} is still in use.")
     if port.vnic_type not in ("normal", "baremetal"):
         raise HttpError(400, f"Port {port_id} is of the type {port.vnic_type}, which this cloud does not support.")
-    return Interface(PortRequest(network_id=port.network_id), port.id)
+    return Interface(PortRequest(network_id=port.network_id, tag=tag), port.id)

@@ -63,7 +63,6 @@ def test_what_is_not_supported_is_refused_by_name(cloud, user):
     until(lambda: list(user.volumes()) == [encrypted], interval=0.3)
 
     shared = user.add_volume(volume_type=many["volume_type"]["id"])
-    assert "device tags" in refusal(user.attach(server_id, shared, None, tag="a"), 400)
     user.attach(server_id, shared)
     user.wait_for_volume(shared, "in-use")
     assert "one server at a time" in refusal(user.attach(user.boot(networks="none")["id"], shared, None), 400)

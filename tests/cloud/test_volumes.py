@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.cloud import books
 from tests.cloud.steps import device, do, last_action, on_volume, switched
+from tests.guests.helpers import headers_for, metadata_service
 from tests.support import until
 
 
@@ -149,3 +150,18 @@ def test_a_rebuild_and_a_rescue_keep_the_volumes(cloud, user):
     do(user, server_id, "unrescue")
     assert books.links(cloud, volume_id) == before
     books.assert_agree(cloud, user)
+
+
+def test_a_guest_is_told_the_tags_of_its_volumes(cloud, user):
+    root, later = user.add_volume(bootable=True), user.add_volume()
+    server = user.boot(imageRef=None, block_device_mapping_v2=[device("volume", root, root=True, tag="root")])
+    assert user.attach(server["id"], later, tag="data").json()["volumeAttachment"]["tag"] == "data"
+    user.wait_for_volume(later, "in-use")
+
+    def told():
+        document = metadata_service(cloud).read("/openstack/latest/meta_data.json", headers=headers_for(cloud, server))
+        return {disk["serial"]: disk["tags"] for disk in document["devices"]}
+
+    assert told() == {root: ["root"], later: ["data"]}
+    user.detach(server["id"], later)
+    until(lambda: told() == {root: ["root"]})

@@ -16,7 +16,7 @@ from wharfinger.scheduler.plugins import Weights
 
 _IO_KINDS = (
     kinds.BUILD, kinds.REBUILD, kinds.RESIZE, kinds.MIGRATE, kinds.LIVE_MIGRATE, kinds.EVACUATE, kinds.RESCUE,
-    kinds.SNAPSHOT, kinds.SHELVE, kinds.UNSHELVE,
+    kinds.SNAPSHOT, kinds.BACKUP, kinds.SHELVE, kinds.UNSHELVE,
 )  # fmt: skip
 # Counting takes longer the more operations there are. With more than a few, a count serves for a while.
 FEW_OPERATIONS = 200

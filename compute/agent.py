@@ -18,6 +18,7 @@ from wharfinger.common.model import HostDescription, Node, Power
 from wharfinger.compute import readings, roll, work
 from wharfinger.compute.backchannel import Backchannel
 from wharfinger.compute.console_gate import ConsoleGate
+from wharfinger.compute.gathering import Gathered
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
 from wharfinger.drivers.base import Driver
@@ -84,7 +85,7 @@ class Agent:
 
     def handle(self, items: Sequence[object]) -> None:
         sights = [item for item in items if isinstance(item, work.Observed | work.Blind)]
-        results = of_type(work.Finished, items)
+        results = [result for gathered in of_type(Gathered, items) for result in gathered.results]
         self._unseen += filter(self._frees_whole_node, results)
         results = [result for result in results if not self._frees_whole_node(result)]
         # Heeded at the next tick, so that a storm of events costs few looks.

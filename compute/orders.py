@@ -7,6 +7,7 @@ from wharfinger.common.actions import Urge
 from wharfinger.common.actor import Runtime
 from wharfinger.common.messages import Order, Report
 from wharfinger.compute import roll, work
+from wharfinger.compute.gathering import Gathering
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.drivers.base import Driver
 
@@ -21,6 +22,7 @@ class OrderDesk:
         self._builds_at_once = builds_at_once
         self._builders = runtime.workers("build", builds_at_once)
         self._others = runtime.workers("work", OTHER_WORKERS)
+        self._gathering = Gathering()
         # By claim. A newer order replaces one that has not begun.
         self._waiting: dict[str, Order] = {}
         self._running: dict[str, Order] = {}
@@ -95,7 +97,7 @@ class OrderDesk:
             free_builders -= _is_build(order)
             self._running[claim_id] = self._waiting.pop(claim_id)
             workers = self._builders if _is_build(order) else self._others
-            workers.submit(functools.partial(self._carry_out, order))
+            workers.submit(functools.partial(self._gathering.run, functools.partial(self._carry_out, order)))
 
     def _carry_out(self, order: Order) -> work.Finished:
         if order.boot_id != self.boot_id:

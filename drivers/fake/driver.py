@@ -13,7 +13,7 @@ from wharfinger.common.consoles import Console
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef
-from wharfinger.drivers.fake import consoles
+from wharfinger.drivers.fake import consoles, files
 from wharfinger.drivers.fake.inventory import InventoryFile
 from wharfinger.drivers.fake.machine import FakeGuest, Machine
 from wharfinger.drivers.storage import storage_id
@@ -62,7 +62,7 @@ class FakeDriver(Driver):
         if any(other.claim_id != guest.claim_id for other in self._here.read(guest.server_id)):
             raise DriverError("The host has another guest of this server.")
         self._make(guest, spec, "spawn")
-        if not self._disks(guest).exists():
+        if not files.exists(self._disks(guest)):
             self._fill(guest, self._contents(spec.image))
         self._boot(guest, spec)
 
@@ -70,7 +70,7 @@ class FakeDriver(Driver):
         if self.power(guest) is not Power.ABSENT:
             self._turn(guest, Power.STOPPED)
         self._make(guest, spec, "spawn")
-        if not (keep_disks and self._disks(guest).exists()):
+        if not (keep_disks and files.exists(self._disks(guest))):
             self._fill(guest, self._contents(spec.image))
         self._plug(guest, spec.vifs, spec.volumes)
         if start:
@@ -84,7 +84,7 @@ class FakeDriver(Driver):
                 self._here.put(guest.server_id, found.turned(Power.STOPPED, incoming=closed))
             self._here.fail("destroy")
             if shared_disks:
-                self._disks(guest).unlink(missing_ok=True)
+                files.remove(self._disks(guest))
             if found:
                 self._here.remove(guest.server_id, guest.claim_id)
 
@@ -133,7 +133,7 @@ class FakeDriver(Driver):
         if copy_disks:
             if self._open(Path(offer.terms["root"])).off:
                 raise DriverError("The source host does not answer.")
-            self._fill(guest, _read_disks(Path(offer.terms["disks"])))
+            self._fill(guest, _read_disks(offer.terms["disks"]))
 
     def listen(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, copy_disks: bool) -> Offer:
         self._make(guest, spec, "listen", incoming=True)
@@ -214,7 +214,7 @@ class FakeDriver(Driver):
                     vcpus=spec.flavor.vcpus,
                     memory_mb=spec.flavor.memory_mb,
                     claim_id=guest.claim_id,
-                    disks=str(self._disks(guest)),
+                    disks=self._disks(guest),
                     ports=tuple(vif.port_id for vif in spec.vifs),
                     volumes={volume.id: volume.size_gb for volume in spec.volumes},
                     incoming="open" if incoming else None,
@@ -254,15 +254,13 @@ class FakeDriver(Driver):
         return found
 
     def _offer(self, guest: GuestRef) -> Offer:
-        return Offer({"root": str(self._here.root), "claim": guest.claim_id, "disks": str(self._disks(guest))})
+        return Offer({"root": str(self._here.root), "claim": guest.claim_id, "disks": self._disks(guest)})
 
-    def _disks(self, guest: GuestRef) -> Path:
-        return self._storage / f"{guest.server_id}_{guest.disks_id or guest.claim_id}"
+    def _disks(self, guest: GuestRef) -> str:
+        return f"{self._storage}/{guest.server_id}_{guest.disks_id or guest.claim_id}"
 
     def _fill(self, guest: GuestRef, contents: bytes) -> None:
-        draft = self._storage / f".draft-{guest.claim_id}"
-        draft.write_bytes(contents)
-        draft.replace(self._disks(guest))
+        files.replace(self._disks(guest), contents, draft=f"{self._storage}/.draft-{guest.claim_id}")
 
     def _contents(self, image: Image) -> bytes:
         """Only a server's own kind of image means anything to a fake guest."""
@@ -274,8 +272,8 @@ class FakeDriver(Driver):
             raise DriverError(str(error)) from error
 
 
-def _read_disks(path: Path) -> bytes:
+def _read_disks(path: str) -> bytes:
     try:
-        return path.read_bytes()
+        return files.read(path)
     except FileNotFoundError:
         raise DriverError("The guest's disks are missing.") from None

@@ -12,8 +12,9 @@ from typing import Literal
 import msgspec
 
 from wharfinger.common.model import Power
-from wharfinger.common.text import read_text
+from wharfinger.common.text import as_text
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.fake import files
 
 HOLD_POLL_SECONDS = 0.05
 
@@ -56,24 +57,28 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, **settings | changes)
 
     def with_others(self) -> list["FakeGuest"]:
-        return [msgspec.structs.replace(self, others=()), *self.others]
+        return [msgspec.structs.replace(self, others=()), *self.others] if self.others else [self]
+
+
+_decode = msgspec.json.Decoder(FakeGuest).decode
 
 
 class Machine:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._guests = root / "guests"
+        self._guests = f"{root}/guests"
         self._threads = threading.RLock()
         self._held = False
         self._listed: dict[str, tuple[object, list[FakeGuest]]] = {}
 
     @property
     def off(self) -> bool:
-        return (self.root / "off").exists()
+        return files.exists(f"{self.root}/off")
 
     def make_folders(self) -> None:
         for folder in ("guests", "fail", "hold"):
-            (self.root / folder).mkdir(parents=True, exist_ok=True)
+            if not files.exists(path := f"{self.root}/{folder}"):
+                os.makedirs(path, exist_ok=True)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -104,17 +109,17 @@ class Machine:
 
     def hold(self, step: str, unless: Callable[[], bool] = lambda: False) -> None:
         self.require_power()
-        while (self.root / "hold" / step).exists() and not unless():
+        while files.exists(f"{self.root}/hold/{step}") and not unless():
             time.sleep(HOLD_POLL_SECONDS)
             self.require_power()
 
     def fail(self, step: str) -> None:
-        if (self.root / "fail" / step).exists():
+        if files.exists(f"{self.root}/fail/{step}"):
             raise DriverError(f"The fake hypervisor was told to fail each {step}.")
 
     def read(self, server_id: str) -> list[FakeGuest]:
         try:
-            return msgspec.json.decode(read_text(self._path(server_id)), type=FakeGuest).with_others()
+            return _decode(as_text(files.read(self._path(server_id)))).with_others()
         except FileNotFoundError:
             return []
         except ValueError as error:
@@ -134,15 +139,16 @@ class Machine:
     def survey(self) -> dict[str, list[FakeGuest]]:
         """Only files that have changed are read again. One that is being edited keeps its last meaning."""
         self.make_folders()
-        with self.locked():
+        with self.locked(), contextlib.ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(self._guests, os.O_RDONLY))
             listed = {}
-            for entry in sorted(os.scandir(self._guests), key=lambda entry: entry.name):
-                if not entry.name.endswith(".json"):
+            for name in sorted(os.listdir(folder)):
+                if not name.endswith(".json"):
                     continue
-                server_id = entry.name.removesuffix(".json")
-                stamp, guests = self._listed.get(server_id, (None, [FakeGuest()]))
+                server_id = name.removesuffix(".json")
+                stamp, guests = self._listed.get(server_id) or (None, [FakeGuest()])
                 try:
-                    status = entry.stat()
+                    status = os.stat(name, dir_fd=folder)
                     if (now := (status.st_ino, status.st_mtime_ns, status.st_size)) != stamp:
                         stamp, guests = now, self.read(server_id) or guests
                 except FileNotFoundError:
@@ -158,15 +164,14 @@ class Machine:
 
     def _write(self, server_id: str, guests: list[FakeGuest]) -> None:
         if not guests:
-            self._path(server_id).unlink(missing_ok=True)
+            files.remove(self._path(server_id))
             return
         # The file speaks for the guest that runs, or else for the one that was changed last.
         first, *others = sorted(guests, key=lambda guest: not guest.power.live)
+        contents = msgspec.json.encode(msgspec.structs.replace(first, others=tuple(others)))
         # Drafted outside guests/, where every file is a guest.
-        draft = self.root / ".guest-draft"
-        draft.write_bytes(msgspec.json.encode(msgspec.structs.replace(first, others=tuple(others))))
-        draft.replace(self._path(server_id))
+        files.replace(self._path(server_id), contents, draft=f"{self.root}/.guest-draft")
         self._listed[server_id] = None, [first, *others]
 
-    def _path(self, server_id: str) -> Path:
-        return self._guests / f"{server_id}.json"
+    def _path(self, server_id: str) -> str:
+        return f"{self._guests}/{server_id}.json"

@@ -1,12 +1,14 @@
 """The default policy, under Nova's rule names, so that an operator's policy file carries over."""
 
 import functools
+import re
 import time
 from collections.abc import Mapping
 
 from oslo_config import cfg
 from oslo_policy.policy import RuleDefault
 
+from wharfinger.api.former_policies import former_rule
 from wharfinger.common.http.auth import Caller, Policy
 
 ANYONE = "@"
@@ -210,14 +212,24 @@ RULES = {
     "wharfinger:operations:show": ADMIN,
 }
 
+# These are about the cloud, which has no owner. So in an operator's rule, `project_id:%(project_id)s` fits nobody.
+OWNERLESS = re.compile(
+    r"compute:aggregates:images|os_compute_api:(limits|os-flavor-extra-specs:(create|delete|update)"
+    r"|os-(aggregates|availability-zone|flavor-access|flavor-manage|hosts|hypervisors|instance-usage-audit-log"
+    r"|quota-class-sets|server-external-events|services):.*)"
+)
 REMEMBERED_SECONDS = 2
+
+
+def default_rules() -> list[RuleDefault]:
+    return [RuleDefault(name, check, deprecated_rule=former_rule(name)) for name, check in RULES.items()]
 
 
 class Decisions:
     """oslo.policy looks at its files for every check, and one request makes several. So answers are kept a moment."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        self._policy = Policy(conf, (RuleDefault(name, check) for name, check in RULES.items()))
+        self._policy = Policy(conf, default_rules())
         self._remembered = functools.lru_cache(maxsize=4096)(self._decide)
 
     def allows(self, caller: Caller, rule: str, target: Mapping[str, str]) -> bool:
@@ -227,4 +239,5 @@ class Decisions:
         return self.allows(caller, IS_ADMIN, {"project_id": caller.project_id or "", "user_id": caller.user_id})
 
     def _decide(self, caller: Caller, rule: str, target: tuple[tuple[str, str], ...], period: float) -> bool:
-        return self._policy.allows(caller, rule, dict(target), is_admin=rule != IS_ADMIN and self.is_admin(caller))
+        owner = {} if OWNERLESS.fullmatch(rule) else dict(target)
+        return self._policy.allows(caller, rule, owner, is_admin=rule != IS_ADMIN and self.is_admin(caller))

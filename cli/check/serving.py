@@ -50,4 +50,4 @@ def probe_policy(conf: cfg.ConfigOpts, kind: str) -> Iterator[Verdict]:
 def default_rules(kind: str) -> list[RuleDefault]:
     if kind == "placement":
         return list(placement_policies.defaults(ACTIONS))
-    return [RuleDefault(name, check) for name, check in compute_policies.RULES.items()]
+    return compute_policies.default_rules()

@@ -19,7 +19,7 @@ from wharfinger.common.http.token_cache import TokenCache
 
 AUTH_SECTION = "keystone_authtoken"
 CACHE_KEY = "wharfinger.token_cache"
-BODY_LIMIT = cfg.IntOpt("max_request_body_size", default=114688, min=1024, help="The largest request body, in bytes.")
+BODY_LIMIT = cfg.IntOpt("max_request_body_size", default=1 << 20, min=1024, help="The largest request body, in bytes.")
 
 
 def register(conf: cfg.ConfigOpts) -> None:
@@ -78,6 +78,12 @@ class Caller:
     system_scope: str | None = None
     domain_id: str | None = None
     service_roles: tuple[str, ...] = ()
+    # These are only for an operator's rules.
+    user_domain_id: str | None = None
+    project_domain_id: str | None = None
+    is_admin_project: bool = True
+    service_user_id: str | None = None
+    service_project_id: str | None = None
 
     @classmethod
     def of(cls, environ: WSGIEnvironment) -> "Caller":
@@ -89,6 +95,11 @@ class Caller:
             system_scope=environ.get("HTTP_OPENSTACK_SYSTEM_SCOPE"),
             domain_id=environ.get("HTTP_X_DOMAIN_ID"),
             service_roles=_split(environ.get("HTTP_X_SERVICE_ROLES")),
+            user_domain_id=environ.get("HTTP_X_USER_DOMAIN_ID"),
+            project_domain_id=environ.get("HTTP_X_PROJECT_DOMAIN_ID"),
+            is_admin_project=environ.get("HTTP_X_IS_ADMIN_PROJECT") != "False",
+            service_user_id=environ.get("HTTP_X_SERVICE_USER_ID"),
+            service_project_id=environ.get("HTTP_X_SERVICE_PROJECT_ID"),
         )
 
 

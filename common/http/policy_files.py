@@ -43,7 +43,8 @@ class Enforcer(policy.Enforcer):
         """Not refusals, since a file that came from Nova has rules for calls that are not served here."""
         overrides = {name: rule.check_str for name, rule in self.file_rules.items()}
         cited = {name for check in overrides.values() for name in re.findall(r"rule:([^\s)]+)", check)}
-        for name in sorted(overrides.keys() - self.registered_rules.keys() - cited - {self.default_rule}):
+        former = {rule.deprecated_rule.name for rule in self.registered_rules.values() if rule.deprecated_rule}
+        for name in sorted(overrides.keys() - self.registered_rules.keys() - cited - former - {self.default_rule}):
             yield f"The policy rule {name} is not used by this API.{config.closest(name, self.registered_rules)}"
         for name in sorted(cited - self.rules.keys()):
             yield f"The policy cites rule:{name}, which is not defined.{config.closest(name, self.rules)}"
@@ -103,7 +104,8 @@ def _checked(path: Path, name: object, check: object) -> str:
     understood = str(policy.Rules.from_dict({"": check.strip()})[""])
     if understood.count(NEVER) > check.count(NEVER):
         raise SetupError(f"{path}: the rule {name} cannot be understood: {check.strip()!r}.")
-    return check.strip()
+    # Nova takes this word in any case, and the library only as Python spells it.
+    return re.sub(r"(?<=\bis_admin:)\w+", lambda word: str(word[0].lower() == "true"), check.strip())
 
 
 def _stamp(path: str) -> tuple[int, ...]:

@@ -22,27 +22,27 @@ def _seconds(text: str) -> float:
 
 
 def _decode(text: str) -> bytes:
-    return base64.b64decode("".join(text.split()), validate=True)
+    """Line breaks are passed over. Any other stray character is refused, since dropping it would corrupt the data."""
+    return base64.b64decode("".join(text.removeprefix("\ufeff").split()), validate=True)
 
 
-_LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-_LABEL_RULE = "at most 63 letters, digits and inner hyphens"
+_ONE_LINE = r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]*"
+
+
+def description(longest: int) -> Nullable:
+    return Nullable(Text(0, longest, _ONE_LINE, must="have no control character, such as a line break"))
+
 
 TEXT = Text()
-NAME = Text(
-    1,
-    255,
-    r"(?!\s)[^\x00-\x1f\x7f-\x9f\u2028\u2029]*(?<!\s)",
-    must="have no control character, and no space at either end",
-)
-DESCRIPTION = Nullable(TEXT)
+NAME = Text(1, 255, rf"(?!\s){_ONE_LINE}(?<!\s)", must="have no control character, and no space at either end")
+DESCRIPTION = description(255)
 KEY = Text(1, 255, r"[A-Za-z0-9_:. -]+", must="have only letters, digits, spaces and _:.-")
 METADATA = MapOf(KEY, TEXT, most=1024)
 TAG = Text(1, 60, r"[^,/]*", must="have no comma or slash")
 TAGS = ListOf(TAG, 50)
 UUID = Parsed(TEXT, lambda text: str(uuid.UUID(text)), must="be a UUID")
-HOSTNAME = Text(1, 63, _LABEL, must=f"have {_LABEL_RULE}")
-FQDN = Text(1, 255, rf"{_LABEL}(?:\.{_LABEL})*", must=f"be parts of {_LABEL_RULE}, joined by dots")
+HOSTNAME = Text(2, 63, r"(?!-)[A-Za-z0-9-]+(?<!-)", must="have only letters, digits and inner hyphens")
+FQDN = Text(1, 255, r"[A-Za-z0-9._-]+", must="have only letters, digits and ._-")
 IP_ADDRESS = Parsed(TEXT, _address, must="be an IP address")
 IPV4_ADDRESS = Parsed(IP_ADDRESS, lambda text: str(ipaddress.IPv4Address(text)), must="be an IPv4 address")
 IPV6_ADDRESS = Parsed(IP_ADDRESS, lambda text: str(ipaddress.IPv6Address(text)), must="be an IPv6 address")

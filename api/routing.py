@@ -1,6 +1,7 @@
 """Routes as table rows, and the steps that every request takes: microversion, validation, policy, lock, handler."""
 
 import re
+import urllib.parse
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -95,6 +96,7 @@ class Endpoint:
 
     def respond(self, request: falcon.Request, response: falcon.Response, **path: str) -> None:
         call = Call(self._backend, request, response, path)
+        _check_url(request)
         _check_project(call)
         route, body = self._choose(call)
         call.query = _validate(route.query, request.params, call, "query")
@@ -142,6 +144,18 @@ class Endpoint:
             raise HttpError(404, f"The action {action} does not exist at microversion {call.version}.")
         served = ", ".join(sorted(route.action for route in routes if route.action and route.is_served))
         raise HttpError(400, f"There is no such action: {action[:64]}. This cloud supports {served}.")
+
+
+def _check_url(request: falcon.Request) -> None:
+    """Falcon would replace bytes that are not UTF-8, and the server leaves %2F as it is. Either would alter a name."""
+    url = request.env.get("REQUEST_URI", "")
+    if "%" in url or not url.isascii():
+        try:
+            urllib.parse.unquote_to_bytes(url.encode("latin-1")).decode()
+        except UnicodeError:
+            raise HttpError(400, "The URL is not UTF-8.") from None
+        if "%2f" in url.partition("?")[0].lower():
+            raise HttpError(404, "The resource could not be found: no name in a path can have a slash.")
 
 
 def _check_project(call: Call) -> None:

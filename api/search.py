@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,11 +10,14 @@ import re2
 
 from wharfinger.api.kinds import TEXT
 from wharfinger.api.validation import Invalid, Parsed
-from wharfinger.apidb.listing import Column, Criterion, Sieve
+from wharfinger.apidb.listing import Column, Condition, Criterion, Sieve
 from wharfinger.common.http.errors import HttpError
 
 PROGRAM_BYTES = 64 * 1024
+SEARCH_SECONDS = 5
 MICROSECOND = 1e-6
+# A pattern with nothing optional in it but `.*`. Nearly all real ones are such: ^web-1$, 10\.0\.0\.5, db.*
+_SIMPLE = re.compile(r"(?:[^\\|?*+(){}\[\]]|\\[.-]|(?<=[^\\]\.)[*+]|(?<=^\.)[*+])*")
 
 
 class Pattern:
@@ -46,7 +50,27 @@ class Pattern:
         # Both databases can find a plain word themselves, and most searches are for one.
         if re.fullmatch(r"[A-Za-z0-9_ -]*", self.text):
             return [column.icontains(self.text, autoescape=True)]
-        return [Sieve(column, self.is_in)]
+        return [*self.hints(column), Sieve(column, self.timed(self.is_in))]
+
+    def hints(self, column: Column) -> list[Condition]:
+        """What every match has, so that the database passes up few rows. A LIKE with no inner % cannot backtrack."""
+        if not _SIMPLE.fullmatch(self.text):
+            return []
+        pieces = re.findall(r"[A-Za-z0-9_ .-]+", re.sub(r"\.[*+]", "*", self.text).replace("\\", ""))
+        piece = max(pieces, key=len, default="").replace(".", "_")
+        return [column.icontains(piece) | column.icontains(self.text, autoescape=True)] if piece else []
+
+    def timed(self, accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
+        """Linear time is still too long for a large expression on a great many rows."""
+        deadline = time.monotonic() + SEARCH_SECONDS
+
+        def in_time(value: Any) -> bool:
+            if time.monotonic() > deadline:
+                advice = "Use a simpler regular expression, or add other filters."
+                raise HttpError(400, f"The search took longer than the limit of {SEARCH_SECONDS} seconds. {advice}")
+            return accepts(value)
+
+        return in_time
 
 
 PATTERN = Parsed(TEXT, Pattern)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -31,6 +31,11 @@ def _inside(name: str, check: Check, value: Any, version: Version) -> Any:
 
 def anything(value: Any, version: Version) -> Any:
     return value
+
+
+def null(value: Any, version: Version) -> None:
+    if value is not None:
+        raise Invalid("must be null")
 
 
 def boolean(value: Any, version: Version) -> bool:
@@ -138,16 +143,23 @@ class Unsupported:
             raise Invalid(f"asks for {self.feature}, which this cloud does not support")
 
 
+def _count(items: Sized, least: int, most: int) -> None:
+    if len(items) < least:
+        raise Invalid(f"must have from {least} to {most} items")
+    if len(items) > most:
+        raise Invalid(f"must have at most {most} items")
+
+
 @dataclass(frozen=True)
 class ListOf:
     check: Check
     most: int
+    least: int = 0
 
     def __call__(self, value: Any, version: Version) -> list[Any]:
         if not isinstance(value, list):
             raise Invalid("must be a list")
-        if len(value) > self.most:
-            raise Invalid(f"must have at most {self.most} items")
+        _count(value, self.least, self.most)
         return [_inside(str(index), self.check, item, version) for index, item in enumerate(value)]
 
 
@@ -156,12 +168,12 @@ class MapOf:
     key: Check
     check: Check
     most: int
+    least: int = 0
 
     def __call__(self, value: Any, version: Version) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise Invalid("must be an object")
-        if len(value) > self.most:
-            raise Invalid(f"must have at most {self.most} items")
+        _count(value, self.least, self.most)
         for key in value:
             try:
                 self.key(key, version)
@@ -185,14 +197,14 @@ class Field:
 
 class _Table:
     def __init__(self, fields: Collection[Field]) -> None:
-        self._rows = fields
-        self._fields_at = functools.cache(self._choose)
+        self.rows = fields
+        self.fields_at = functools.cache(self._choose)
 
     def _choose(self, version: Version) -> dict[str, Field]:
-        return {field.name: field for field in self._rows if field.versions.covers(version)}
+        return {field.name: field for field in self.rows if field.versions.covers(version)}
 
     def _unknown(self, name: str, version: Version) -> Invalid:
-        spans = [field.versions for field in self._rows if field.name == name]
+        spans = [field.versions for field in self.rows if field.name == name]
         if later := [first for first, _ in spans if first > version]:
             return Invalid(f"needs microversion {min(later)} or later", name)
         if spans:
@@ -210,7 +222,7 @@ class Object(_Table):
     def __call__(self, value: Any, version: Version) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise Invalid("must be an object")
-        fields = self._fields_at(version)
+        fields = self.fields_at(version)
         checked = {}
         for name, item in value.items():
             check = fields[name].check if name in fields else self._others
@@ -229,20 +241,26 @@ def wrapped(name: str, *fields: Field) -> Object:
 
 
 class Query(_Table):
-    """Outside `strict`, an unknown parameter is ignored, as the API promised its older clients."""
+    """Outside `strict`, an unknown parameter is ignored, as the API promised its older clients.
 
-    def __init__(self, *fields: Field, strict: Span | None = None) -> None:
+    Within it, the parameters in `once` cannot be repeated.
+    """
+
+    def __init__(self, *fields: Field, strict: Span | None = None, once: Collection[str] = ()) -> None:
         super().__init__(fields)
+        self._once = once
         self._strict = strict or since("2.102")
 
     def __call__(self, parameters: Mapping[str, str | list[str]], version: Version) -> dict[str, Any]:
-        fields = self._fields_at(version)
+        fields = self.fields_at(version)
         checked = {}
         for name, given in parameters.items():
             if field := fields.get(name):
                 texts = given if isinstance(given, list) else [given]
                 if len(texts) > 32:
                     raise Invalid("must be given at most 32 times", name)
+                if len(texts) > 1 and name in self._once and self._strict.covers(version):
+                    raise Invalid("must be given only once", name)
                 values = [_inside(name, field.check, text, version) for text in texts]
                 checked[name] = values if field.many else values[-1]
             elif self._strict.covers(version):

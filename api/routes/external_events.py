@@ -39,13 +39,11 @@ _EVENT = Object(
     Field("status", Choice(("completed", "failed", "in-progress"))),
     Field("tag", kinds.TEXT),
 )
-EVENTS = Object(Field("events", ListOf(_EVENT, MOST_EVENTS), required=True))
+EVENTS = Object(Field("events", ListOf(_EVENT, MOST_EVENTS, least=1), required=True))
 
 
 def create(call: Call) -> Document:
     events = call.body["events"]
-    if not events:
-        raise HttpError(400, "There must be at least one event.")
     codes = [call.write(functools.partial(_heed, call, event)) for event in events]
     if set(codes) == {404}:
         raise HttpError(404, "No instances found for any event")

@@ -69,7 +69,7 @@ def _can_match(spec: str) -> bool:
 
 
 CREATE = Object(Field("extra_specs", Parsed(MapOf(kinds.KEY, _value, MOST_SPECS), _check_meaning), required=True))
-UPDATE = Parsed(MapOf(kinds.KEY, _value, 1), _check_meaning)
+UPDATE = Parsed(MapOf(kinds.KEY, _value, most=1, least=1), _check_meaning)
 
 
 def _set(call: Call, specs: Mapping[str, object]) -> None:

@@ -74,7 +74,7 @@ def _factor(value: object) -> float:
     return float(value)
 
 
-DESCRIPTION = Nullable(Text(0, 65535))
+DESCRIPTION = kinds.description(65535)
 CREATE = wrapped(
     "flavor",
     Field("name", kinds.NAME, required=True),

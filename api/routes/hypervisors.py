@@ -92,8 +92,10 @@ SERVERS = View[Hypervisor](
 
 PAGING = Paging(since("2.33"))
 WITH_SERVERS = Field("with_servers", boolean, UUIDS)
-ONE = Query(WITH_SERVERS, strict=UUIDS)
-LIST = Query(*PAGING.fields, WITH_SERVERS, Field("hypervisor_hostname_pattern", kinds.TEXT, UUIDS), strict=UUIDS)
+PATTERN = Field("hypervisor_hostname_pattern", kinds.TEXT, UUIDS)
+ONCE = ("limit", "marker", WITH_SERVERS.name, PATTERN.name)
+ONE = Query(WITH_SERVERS, strict=UUIDS, once=ONCE)
+LIST = Query(*PAGING.fields, WITH_SERVERS, PATTERN, strict=UUIDS, once=ONCE)
 
 
 def _sites(call: Call, node_ids: Sequence[str] | None = None) -> list[Site]:

@@ -14,7 +14,7 @@ from wharfinger.api.kinds import MOMENT, TEXT
 from wharfinger.api.paging import Paging
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.search import changed_within
-from wharfinger.api.validation import Field, Query, boolean
+from wharfinger.api.validation import Field, Query, boolean, null
 from wharfinger.api.versions import since
 from wharfinger.api.views import ABSENT, Shown, View, always, to_microsecond
 from wharfinger.apidb import kinds
@@ -103,6 +103,7 @@ LIST = Query(
     Field("user_id", TEXT, since("2.80")),
     Field("project_id", TEXT, since("2.80")),
     strict=since("2.59"),
+    once=("limit", "marker", "changes-since", "changes-before", "user_id", "project_id"),
 )
 
 
@@ -195,6 +196,7 @@ ROUTES = [
         since("2.22"),
         action="force_complete",
         rule=f"{RULE}:force_complete",
+        body=null,
         status=202,
     ),
 ]

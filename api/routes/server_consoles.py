@@ -9,8 +9,8 @@ from wharfinger.api import readings
 from wharfinger.api.call import Call
 from wharfinger.api.routes.unbuilt import Refusal
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Choice, Field, Object
-from wharfinger.api.versions import since, until
+from wharfinger.api.validation import Choice, Field, Object, Query
+from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.consoles import Grant, add_grant, find_grant
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.records import VmState
@@ -28,10 +28,15 @@ ACTIONS = {
     "os-getVNCConsole": ("vnc", ("novnc", "xvpvnc")),
     "os-getSerialConsole": ("serial", ("serial",)),
 }
-TYPES = ("novnc", "xvpvnc", "serial", "spice-html5", "spice-direct", "rdp-html5", "webmks")
+# In the order in which microversions added them.
+PROTOCOLS = ("vnc", "serial", "spice", "rdp", "mks")
+TYPES = ("novnc", "xvpvnc", "serial", "spice-html5", "rdp-html5", "webmks", "spice-direct")
 WANTED = Object(
-    Field("protocol", Choice(("vnc", "serial", "spice", "rdp", "mks")), required=True),
-    Field("type", Choice(TYPES), required=True),
+    Field("protocol", Choice(PROTOCOLS[:-1]), until("2.7"), required=True),
+    Field("protocol", Choice(PROTOCOLS), since("2.8"), required=True),
+    Field("type", Choice(TYPES[:-2]), until("2.7"), required=True),
+    Field("type", Choice(TYPES[:-1]), between("2.8", "2.98"), required=True),
+    Field("type", Choice(TYPES), since("2.99"), required=True),
 )
 
 
@@ -125,5 +130,6 @@ ROUTES = [
         show_token,
         since("2.31"),
         rule="os_compute_api:os-console-auth-tokens",
+        query=Query(strict=since("2.99")),
     ),
 ]

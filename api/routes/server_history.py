@@ -101,6 +101,7 @@ LIST = Query(
     Field("changes-since", kinds.MOMENT, since("2.58")),
     Field("changes-before", kinds.MOMENT, since("2.66")),
     strict=since("2.58"),
+    once=("limit", "marker", "changes-since", "changes-before"),
 )
 
 

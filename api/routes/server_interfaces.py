@@ -25,7 +25,7 @@ ATTACH_SECONDS = 60
 _WISH = Object(
     Field("port_id", kinds.UUID),
     Field("net_id", kinds.UUID),
-    Field("fixed_ips", ListOf(Object(Field("ip_address", kinds.IP_ADDRESS, required=True)), 1)),
+    Field("fixed_ips", ListOf(Object(Field("ip_address", kinds.IP_ADDRESS, required=True)), most=1, least=1)),
     Field("tag", Unsupported("device tags"), since("2.49")),
 )
 INTERFACE = View[Port](

@@ -14,9 +14,10 @@ from wharfinger.api.routes import server_views
 from wharfinger.api.routes.server_views import POWER_STATES, STATUSES, TASK_STATUSES
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.search import PATTERN, Pattern, changed_within
-from wharfinger.api.validation import Check, Choice, Field, Integer, Invalid, Parsed, Query, Text, WordOr, boolean
+from wharfinger.api.validation import Check, Choice, Field, Integer, Parsed, Query, Text, WordOr, boolean
 from wharfinger.api.versions import NEVER, since, until
 from wharfinger.api.views import View
+from wharfinger.apidb.devices import ROOT_DEVICE
 from wharfinger.apidb.listing import Column, Condition, Criterion, Sieve, SortKey, equals
 from wharfinger.apidb.records import Server, VmState
 from wharfinger.apidb.tables import SERVERS, servers
@@ -55,7 +56,7 @@ def _has_address(*, v6: bool) -> Narrow:
         def accepts(vifs: Any) -> bool:
             return any((":" in ip.address) == v6 and pattern.is_in(ip.address) for vif in vifs for ip in vif.ips)
 
-        return [Sieve(servers.c.vifs, accepts)]
+        return [*pattern.hints(sa.type_coerce(servers.c.vifs, sa.Text)), Sieve(servers.c.vifs, pattern.timed(accepts))]
 
     return narrow
 
@@ -98,10 +99,16 @@ def _known_status(value: Any, version: Version) -> str:
     return Choice(KNOWN_STATUSES)(value.upper(), version)
 
 
-def _refuse(value: Any, version: Version) -> None:
-    raise Invalid("is not something that servers can be filtered by")
+def _refused(name: str) -> Narrow:
+    def refuse(value: Any) -> list[Criterion]:
+        raise HttpError(400, f"Invalid filter field: {name}. Servers cannot be filtered by it.")
+
+    return refuse
 
 
+NO_FILTERS = (
+    "block_device_mapping", "info_cache", "metadata", "pci_devices", "security_groups", "services", "system_metadata",
+)  # fmt: skip
 TEXT = kinds.TEXT
 TAGS = Parsed(Text(0, 4096), lambda text: set(text.split(",")))
 FLAG = Parsed(WordOr([""], boolean), bool)
@@ -144,7 +151,9 @@ FILTERS = (
     Filter("locked_by", TEXT, _is(servers.c.locked_by)),
     Filter("uuid", TEXT, _is(servers.c.id)),
     Filter("soft_deleted", FLAG, lambda _: []),
-    *(Filter(name, TEXT, _all_have("")) for name in ("kernel_id", "ramdisk_id", "root_device_name")),
+    *(Filter(name, TEXT, _all_have("")) for name in ("kernel_id", "ramdisk_id")),
+    Filter("root_device_name", PATTERN, lambda pattern: [] if pattern.is_in(ROOT_DEVICE) else [sa.false()]),
+    *(Filter(name, TEXT, _refused(name)) for name in NO_FILTERS),
 )
 
 # A key without a column is one that no two servers differ in.
@@ -172,15 +181,6 @@ IGNORED_SORT_KEYS = (
     "disable_terminate", "ephemeral_gb", "ephemeral_key_uuid", "id", "key_data", "launched_on", "memory_mb", "os_type",
     "reservation_id", "root_gb", "shutdown_terminate", "user_data", "vcpus", "vm_mode",
 )  # fmt: skip
-NO_FILTERS = (
-    "block_device_mapping",
-    "info_cache",
-    "metadata",
-    "pci_devices",
-    "security_groups",
-    "services",
-    "system_metadata",
-)
 
 PAGING = Paging()
 QUERY = Query(
@@ -197,7 +197,6 @@ QUERY = Query(
     Field("changes-since", kinds.MOMENT),
     Field("changes-before", kinds.MOMENT, since("2.66")),
     *(Field(row.name, row.check, row.versions) for row in FILTERS),
-    *(Field(name, _refuse) for name in NO_FILTERS),
     strict=since("2.75"),
 )
 

@@ -17,7 +17,7 @@ RULE = "os_compute_api:server-metadata"
 PATH = "/servers/{server_id}/metadata"
 
 ALL = Object(Field("metadata", kinds.METADATA, required=True))
-ONE = Object(Field("meta", MapOf(kinds.KEY, kinds.TEXT, most=1), required=True))
+ONE = Object(Field("meta", MapOf(kinds.KEY, kinds.TEXT, most=1, least=1), required=True))
 
 Metadata = dict[str, str]
 

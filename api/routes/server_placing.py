@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import msgspec
+
 from wharfinger.api import kinds
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.validation import Field, ListOf, Nullable, Object, Unsupported, anything
+from wharfinger.api.validation import Field, Invalid, ListOf, Nullable, Object, Parsed, Unsupported, anything
 from wharfinger.apidb.group_records import match_groups
 from wharfinger.apidb.tables import SERVERS
 from wharfinger.apidb.zones import zone_exists, zone_of_node
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 
+HINT_BYTES = 65536
 MOST_NEIGHBOURS = 256
 NEIGHBOUR_HINTS = ("same_host", "different_host")
 
@@ -21,15 +24,29 @@ def _server_ids(value: Any, version: Version) -> list[str]:
     return ListOf(kinds.UUID, MOST_NEIGHBOURS)(value if isinstance(value, list) else [value], version)
 
 
+def _group(value: Any, version: Version) -> str:
+    """Clients that let any hint be repeated send a list of one."""
+    (group,) = ListOf(kinds.NAME, most=1, least=1)(value, version) if isinstance(value, list) else [value]
+    return kinds.NAME(group, version)
+
+
+def _small(given: dict[str, Any]) -> dict[str, Any]:
+    """Each server keeps them, and a list of servers shows them."""
+    if len(msgspec.json.encode(given)) > HINT_BYTES:
+        raise Invalid(f"must have at most {HINT_BYTES} bytes")
+    return given
+
+
 # A hint that is not named here is for whichever plugin knows it, and may have any form.
-HINTS = Object(
-    Field("group", Nullable(kinds.NAME)),
+_HINTS = Object(
+    Field("group", Nullable(_group)),
     *(Field(name, Nullable(_server_ids)) for name in NEIGHBOUR_HINTS),
     *(Field(name, Unsupported("placing by cell")) for name in ("target_cell", "different_cell")),
     *(Field(name, Unsupported("placing by address")) for name in ("build_near_host_ip", "cidr")),
     Field("query", Unsupported("placing by a JSON query")),
     others=anything,
 )
+HINTS = Parsed(_HINTS, _small)
 
 
 class Destination(NamedTuple):

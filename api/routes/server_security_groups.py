@@ -3,19 +3,19 @@
 import contextlib
 from collections.abc import Callable
 
-from wharfinger.api import kinds
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_devices, wait_until
 from wharfinger.api.routes.server_networks import ports_of_server
 from wharfinger.api.routing import Document, Route, server_action
-from wharfinger.api.validation import Field, Object
+from wharfinger.api.validation import Field, Object, Text
 from wharfinger.apidb.tables import ATTACHMENTS
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Port, Rule, SecurityGroup
 from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:os-security-groups"
-NAMED = Object(Field("name", kinds.NAME, required=True))
+# The network service allows spaces around a name.
+NAMED = Object(Field("name", Text(1, 255), required=True))
 REFRESH_SECONDS = 2
 CHANGED_MEANWHILE = 412
 TRIES = 5

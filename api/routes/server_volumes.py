@@ -14,7 +14,7 @@ from wharfinger.api.versions import since, until
 from wharfinger.api.views import Shown, View, always
 from wharfinger.apidb import devices
 from wharfinger.apidb.devices import Devices
-from wharfinger.apidb.records import Attachment, ShownVolume, VolumeRequest
+from wharfinger.apidb.records import Attachment, ShownVolume, VmState, VolumeRequest
 from wharfinger.apidb.requests import Desk, NoSuchServer, ResourceInUse
 from wharfinger.common.http.errors import HttpError
 
@@ -36,7 +36,7 @@ UPDATE = wrapped(
     Field("delete_on_termination", boolean, since("2.85")),
     *(Field(name, Nullable(kinds.TEXT), since("2.85")) for name in ("device", "id", "serverId", "tag")),
 )
-PAGE = Query(Field("limit", Integer(0)), Field("offset", Integer(0)), strict=since("2.75"))
+PAGE = Query(*(Field(name, Integer(0, 2**62)) for name in ("limit", "offset")), strict=since("2.75"))
 
 _ATTACHED = View[ShownVolume](
     Shown("volumeId", lambda volume, _: volume.id),
@@ -65,6 +65,7 @@ def show(call: Call) -> Document:
 
 def attach(call: Call) -> Document | None:
     asked = call.body["volumeAttachment"]
+    _check_unshelved(call, "attach_volume")
     volume = volumes.attachable(call, asked["volumeId"], call.server.project_id, if_unknown=404)
     wait_until_handed_back(call, [volume.id])
     attachment_id, until = new_id(), volumes.lease_end(call, 1)
@@ -103,7 +104,15 @@ def detach(call: Call) -> None:
     volume = _named(call)
     if volume.device == devices.ROOT_DEVICE:
         raise HttpError(400, "Cannot detach a root device volume")
+    _check_unshelved(call, "detach_volume")
     at_devices(call, lambda books: books.detach(books.find(volume.id, port=False), new_id()), "detach_volume")
+
+
+def _check_unshelved(call: Call, verb: str) -> None:
+    server = call.server
+    if until("2.19").covers(call.version) and server.vm_state in (VmState.SHELVED, VmState.SHELVED_OFFLOADED):
+        problem = f"Cannot '{verb}' instance {server.id} while it is in vm_state {server.vm_state}"
+        raise HttpError(409, f"{problem}: that needs microversion 2.20 or later.")
 
 
 def _named(call: Call) -> ShownVolume:

@@ -29,10 +29,10 @@ FORMATS = jsonschema.FormatChecker(["ipv4", "ipv6", "uuid"])
 FORMATS.checks("date-time", ValueError)(lambda text: not isinstance(text, str) or datetime.datetime.fromisoformat(text))
 
 
-def load_schemas():
+def load_schemas(*kinds):
     python = nova_python()
     entries = json.loads(subprocess.check_output([python, SCRIPT], cwd=python.parent))
-    return [entry for entry in entries if entry["kind"] == "response"]
+    return [entry for entry in entries if entry["kind"] in (kinds or ["response"])]
 
 
 def edges(schemas, pattern):

@@ -1,63 +1,17 @@
 """Who may do what. The cases come from the table of routes, so a new route is tested by being added."""
 
-import re
-
 import pytest
 
+from tests.api.examples import ROUTES, Examples, belongings
 from tests.api.helpers import LIVE, NO_SUCH_ID, names, refusal
 from tests.support import Client, until
 from wharfinger.api.policies import ADMIN, MANAGER, RULES
-from wharfinger.api.routes.table import ROUTES
-from wharfinger.api.versions import SERVED, overlap
 
-SERVER_ROUTES = [route for route in ROUTES if "{server_id}" in route.path]
-BY_NAME = {"host": "host1", "binary": "nova-compute"}
-# A valid body for each route that needs one, by its action or else its method and path.
-BODIES = {
-    "reboot": {"type": "HARD"},
-    "os-getConsoleOutput": {},
-    "os-getVNCConsole": {"type": "novnc"},
-    "os-getSerialConsole": {"type": "serial"},
-    "POST /servers/{server_id}/remote-consoles": {"remote_console": {"protocol": "vnc", "type": "novnc"}},
-    "resize": {"flavorRef": "2"},
-    "os-migrateLive": LIVE,
-    "evacuate": {},
-    "rebuild": {"imageRef": NO_SUCH_ID},
-    "createImage": {"name": "mine"},
-    "os-resetState": {"state": "error"},
-    "addSecurityGroup": {"name": "default"},
-    "removeSecurityGroup": {"name": "default"},
-    "POST /servers/{server_id}/os-interface": {},
-    "POST /servers/{server_id}/os-volume_attachments": {"volumeAttachment": {"volumeId": NO_SUCH_ID}},
-    "PUT /servers/{server_id}/os-volume_attachments/{volume_id}": {"volumeAttachment": {"volumeId": NO_SUCH_ID}},
-    "POST /os-server-external-events": {"events": [{"name": "network-changed", "server_uuid": NO_SUCH_ID}]},
-    "addTenantAccess": {"tenant": "x"},
-    "removeTenantAccess": {"tenant": "x"},
-    "PUT /servers/{server_id}": {"server": {"name": "taken"}},
-    "POST /servers/{server_id}/metadata": {"metadata": {}},
-    "PUT /servers/{server_id}/metadata": {"metadata": {}},
-    "PUT /servers/{server_id}/metadata/{key}": {"meta": {"1": "x"}},
-    "PUT /servers/{server_id}/tags": {"tags": []},
-    "POST /flavors": {"flavor": {"name": "mine", "vcpus": 1, "ram": 1, "disk": 1}},
-    "PUT /flavors/{flavor_id}": {"flavor": {"description": "mine"}},
-    "POST /flavors/{flavor_id}/os-extra_specs": {"extra_specs": {"1": "x"}},
-    "PUT /flavors/{flavor_id}/os-extra_specs/{key}": {"1": "x"},
-    "add_host": {"host": "host1"},
-    "remove_host": {"host": "host1"},
-    "set_metadata": {"metadata": {}},
-    "POST /os-aggregates": {"aggregate": {"name": "mine"}},
-    "PUT /os-aggregates/{aggregate_id}": {"aggregate": {"name": "mine"}},
-    "PUT /os-quota-sets/{tenant_id}": {"quota_set": {"cores": -1}},
-    "PUT /os-quota-class-sets/{name}": {"quota_class_set": {"cores": -1}},
-    "PUT /os-services/{service_id}": {"status": "disabled"},
-    **{f"PUT /os-services/{verb}": BY_NAME for verb in ("enable", "disable", "disable-log-reason", "force-down")},
-}
+SERVER_ROUTES = [route for route in ROUTES if route.path.startswith("/servers/{server_id}")]
 
 
-def send(client, route, **parameters):
-    body = {route.action: BODIES.get(route.action)} if route.action else BODIES.get(f"{route.method} {route.path}")
-    path = re.sub(r"{(\w+)}", lambda match: parameters.get(match[1], "1"), route.path)
-    return client.request(route.method, path, body, version=str(overlap(route.versions, SERVED).last))
+def send(client, route, **things):
+    return Examples(**things).send(client, route)
 
 
 def history(user, server_id):
@@ -119,6 +73,16 @@ def test_another_projects_port_network_and_image_cannot_be_used(cloud, user):
         assert "could not be found" in refusal(
             cloud.demo.compute.post("/servers", cloud.demo.server_body(**fields)), 400
         )
+
+
+def test_another_projects_flavor_group_and_neighbour_and_another_users_key_cannot_be_used(cloud, user):
+    theirs, demo = belongings(cloud, user), cloud.demo
+    for name in ("flavorRef", "key_name"):
+        refusal(demo.compute.post("/servers", demo.server_body(**{name: theirs[name]})), 400)
+    for name in ("group", "same_host"):
+        body = demo.server_body() | {"os:scheduler_hints": {name: theirs[name]}}
+        assert "could not be found" in refusal(demo.compute.post("/servers", body), 400)
+    cloud.admin.compute.delete(f"/flavors/{theirs['flavor_id']}", expect=202)
 
 
 def test_a_member_chooses_an_address_only_on_the_projects_own_network(user):
@@ -183,9 +147,17 @@ def test_a_lock_stops_every_route_that_would_change_the_server(cloud, user):
     manager = cloud.new_user("manager", project_of=user)
     user.act(server_id, "lock")
     before = user.server(server_id), history(user, server_id)
-    harmless = ("lock", "unlock", "createImage", "os-getConsoleOutput", "addSecurityGroup", "removeSecurityGroup")
+    harmless = (
+        "lock",
+        "unlock",
+        "createImage",
+        "os-getConsoleOutput",
+        "createBackup",
+        "addSecurityGroup",
+        "removeSecurityGroup",
+    )
     for route in SERVER_ROUTES:
-        is_open = route.rule.startswith(("os_compute_api:os-remote-consoles", "os_compute_api:os-server-tags"))
+        is_open = route.rule.split(":")[1] in ("os-remote-consoles", "os-server-password", "os-server-tags")
         if route.method != "GET" and route.action not in harmless and not is_open and RULES[route.rule] != ADMIN:
             assert refusal(send(manager.compute, route, server_id=server_id), 409) == f"Instance {server_id} is locked"
     assert (user.server(server_id), history(user, server_id)) == before
@@ -209,6 +181,9 @@ def test_a_policy_file_overrides_the_defaults_and_is_read_again(start_cloud, tmp
         b'"os_compute_api:os-hypervisors:list": "role:member"\r\n'
         b'"os_compute_api:servers:stop": "user_id:%(user_id)s"\r\n'
         b'"os_compute_api:servers:show": "@"\r\n'
+        b'"os_compute_api:os-services": "user_domain_id:default and is_admin:false"\r\n'
+        b'"os_compute_api:os-aggregates:index": "rule:admin_or_owner"\r\n'
+        b'"os_compute_api:os-floating-ips:list": "!"\r\n'
         b'"os_compute_api:os-extended-server-attributes": "rule:project_reader_api"\r\n'
     )
     cloud = start_cloud("--hosts", 1, config=f"[oslo_policy]\npolicy_file = {policy}\n")
@@ -217,9 +192,13 @@ def test_a_policy_file_overrides_the_defaults_and_is_read_again(start_cloud, tmp
     assert server["OS-EXT-SRV-ATTR:host"] == "host1"
     demo.compute.get("/os-hypervisors", expect=200)
     refusal(demo.compute.get("/os-hypervisors/detail"), 403)
+    # A rule's former name counts, and nobody owns an aggregate.
+    demo.compute.get("/os-services", expect=200)
+    refusal(demo.compute.get("/os-aggregates"), 403)
     refusal(cloud.new_user().compute.get(f"/servers/{server['id']}"), 404)
     refusal(cloud.new_user(project_of=demo).act(server["id"], "os-stop", expect=None), 403)
     demo.act(server["id"], "os-stop")
 
     policy.write_text('"os_compute_api:servers:index": "!"\n')
     until(lambda: demo.compute.get("/servers").status_code == demo.compute.get("/os-hypervisors").status_code == 403)
+    refusal(demo.compute.get("/os-services"), 403)

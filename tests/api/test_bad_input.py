@@ -1,3 +1,4 @@
+import base64
 import copy
 import json
 
@@ -37,9 +38,23 @@ def test_a_body_that_is_not_json(refused):
 def test_a_body_past_the_limits(refused):
     for depth in (33, 50_000):
         assert "32 levels" in refused(400, data=b"[" * depth + b"]" * depth, headers=JSON)
-    for data in (b" " * 114_689, b" " * 20_000_000, iter([b" " * 100_000] * 3)):
-        assert "114688 bytes" in refused(413, data=data, headers=JSON)
+    for data in (b" " * (2**20 + 1), b" " * 20_000_000, iter([b" " * 400_000] * 3)):
+        assert "1048576 bytes" in refused(413, data=data, headers=JSON)
     refused(400, data=b'{"server": {"min_count": ' + b"9" * 50_000 + b"}}", headers=JSON)
+
+
+def test_the_largest_server_within_the_usual_quota_fits_the_body_limit(cloud, user):
+    """With each character as the longest escape that a client's JSON encoder would write."""
+    data = b"\xff" * 47_880
+    wrapped = base64.encodebytes(data).decode().replace("\n", "\r\n")
+    assert 65_500 < len(wrapped) <= 65_535
+    metadata = {f"{number:0255}": "🐳" * 255 for number in range(128)}
+    tags = [f"{number:🐳>60}" for number in range(50)]
+    body = json.dumps(user.server_body(user_data=wrapped, metadata=metadata, tags=tags, name="🐳" * 255), indent=4)
+    reply = user.compute.post("/servers", data=body.replace("/", "\\/"), headers=JSON, expect=202)
+    server = cloud.admin.wait_for(reply.json()["server"]["id"], "ACTIVE")
+    assert (server["metadata"], server["tags"]) == (metadata, tags)
+    assert base64.b64decode(server["OS-EXT-SRV-ATTR:user_data"]) == data
 
 
 def test_a_server_that_cannot_be_made(user, refused):
@@ -67,6 +82,7 @@ def test_a_server_that_cannot_be_made(user, refused):
         ({"colour\x1b[31m": "red"}, "is not a known field"),
     ]:
         assert words in refused(400, user.server_body(**fields)), fields
+    assert "65536 bytes" in refused(400, user.server_body() | {"os:scheduler_hints": {"mine": ["x" * 100] * 700}})
 
 
 def test_a_server_that_asks_for_what_is_not_built(cloud, user, refused, new_flavor):
@@ -90,9 +106,8 @@ def test_a_route_or_action_that_is_not_built(cloud):
     admin = cloud.admin
     path = f"/servers/{admin.create()}"
     assert "does not support shares" in refusal(admin.compute.delete(f"{path}/shares/1"), 501)
-    assert "audit logs" in refusal(admin.compute.get(f"/{admin.project_id}/os-instance_usage_audit_log"), 501)
     assert "no route /v2.1/nonsense" in refusal(admin.compute.get("/nonsense"), 404)
-    assert "This cloud supports" in refusal(admin.compute.post(f"{path}/action", {"trigger_crash_dump": None}), 400)
+    assert "This cloud supports" in refusal(admin.compute.post(f"{path}/action", {"dance": None}), 400)
     for body in ({}, [], {"os-stop": None, "os-start": None}):
         assert "only key" in refusal(admin.compute.post(f"{path}/action", body), 400)
     reply = admin.compute.patch("/servers", {})
@@ -118,7 +133,7 @@ def test_odd_text_is_kept_as_it_is(user):
 def test_odd_text_in_a_path_finds_nothing(cloud):
     compute = cloud.admin.compute
     for collection in ("servers", "flavors", "os-keypairs", "os-hypervisors", "flavors/1/os-extra_specs"):
-        for name in ("%00", "%ff", "%0d%0aX:%20y", "%ed%a0%80", "🐳", "1%20", "x" * 10_000):
+        for name in ("%00", "%0d%0aX:%20y", "🐳", "1%20", "x" * 10_000):
             refusal(compute.get(f"/{collection}/{name}", version="2.1"), 404)
 
 
@@ -141,7 +156,7 @@ def test_no_odd_value_in_any_field_is_a_server_error(cloud):
     described = {
         "name": "a",
         "description": "a",
-        "hostname": "a",
+        "hostname": "ab",
         "accessIPv4": "192.0.2.1",
         "OS-DCF:diskConfig": "AUTO",
     }

@@ -1,6 +1,7 @@
 """An installed Nova, whose schemas and classes the slow tests check ours against. None is copied into this project."""
 
 import fcntl
+import json
 import os
 import subprocess
 import sys
@@ -18,3 +19,9 @@ def nova_python():
             subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
         subprocess.run([venv / "bin/pip", "install", "--quiet", "--no-compile", NOVA], check=True)
     return venv / "bin/python"
+
+
+def ask_nova(question, cases):
+    """A verdict on each case, from the function of that name in nova_judge.py."""
+    command = [nova_python(), "-W", "ignore", "-I", Path(__file__).with_name("nova_judge.py"), question]
+    return json.loads(subprocess.check_output(command, input=json.dumps(cases), text=True))

@@ -6,10 +6,8 @@ a dead cell costs a daemon a bounded queue and nothing else.
 
 import contextlib
 import logging
-import queue
 import ssl
 import threading
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -21,15 +19,10 @@ from wharfinger.common.bus import Answer, Receive, answer_call
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.logs import Outage
 from wharfinger.common.messages import Message, decode, encode
+from wharfinger.common.sending import Sender
 
 LOG = logging.getLogger(__name__)
 
-WAITING_CASTS = 10_000
-MESSAGES_PER_CAST = 500
-# Each cast costs three processes a wake-up, whatever it carries. So once casts to a topic have piled up, which those of
-# a lone request never do, the next ones are given time to: this much for each, up to a limit.
-GATHER_SECONDS = 0.02
-MOST_GATHER_SECONDS = 0.15
 CALLERS = 16
 LISTENER_THREADS = 16
 CLOSE_SECONDS = 1.0
@@ -78,18 +71,13 @@ class RabbitBus:
         self._transport = oslo_messaging.get_rpc_transport(conf, url=parsed, allowed_remote_exmods=[])
         self._client = oslo_messaging.get_rpc_client(self._transport, oslo_messaging.Target(), retry=1)
         self._outage = Outage(LOG, f"The bus {parsed.hosts[0].hostname}/{parsed.virtual_host or ''}")
-        self._outbox: queue.Queue[tuple[str, Sequence[Message]] | None] = queue.Queue(WAITING_CASTS)
         self._callers = ThreadPoolExecutor(CALLERS, "bus-call")
         self._servers: list[Any] = []
         self._closed = threading.Event()
-        self._sender = threading.Thread(target=self._send, name="bus-send", daemon=True)
-        self._sender.start()
+        self._sender = Sender(self._publish, self._closed.wait, self._outage)
 
     def cast(self, topic: str, messages: Sequence[Message]) -> None:
-        try:
-            self._outbox.put_nowait((topic, messages))
-        except queue.Full:
-            self._outage.failed("too many casts are waiting")
+        self._sender.cast(topic, messages)
 
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         # Mandatory, so that a topic with no queue fails at once.
@@ -118,8 +106,7 @@ class RabbitBus:
         self._sender.join(CLOSE_SECONDS)
 
     def _disconnect(self) -> None:
-        self._outbox.put(None)
-        self._sender.join()
+        self._sender.finish()
         for server in self._servers:
             server.stop()
             server.wait()
@@ -141,30 +128,8 @@ class RabbitBus:
                 self._servers.append(server)
             return
 
-    def _send(self) -> None:
-        while True:
-            casts = [self._outbox.get()]
-            while not self._outbox.empty() and len(casts) < WAITING_CASTS:
-                casts.append(self._outbox.get())
-            by_topic: dict[str, list[Message]] = defaultdict(list)
-            for topic, messages in filter(None, casts):
-                by_topic[topic] += messages
-            try:
-                self._publish(by_topic)
-            except Exception as error:  # noqa: BLE001 - as above; the rest of this round is dropped too
-                self._outage.failed(error)
-            if None in casts:
-                return
-            piled = max(Counter(topic for topic, _ in filter(None, casts)).values()) - 1
-            if piled:
-                self._closed.wait(min(piled * GATHER_SECONDS, MOST_GATHER_SECONDS))
-
-    def _publish(self, by_topic: dict[str, list[Message]]) -> None:
-        for topic, messages in by_topic.items():
-            for start in range(0, len(messages), MESSAGES_PER_CAST):
-                batch = encode(messages[start : start + MESSAGES_PER_CAST])
-                self._client.prepare(**_address(topic)).cast({}, "receive", batch=batch)
-                self._outage.ended()
+    def _publish(self, topic: str, messages: Sequence[Message]) -> None:
+        self._client.prepare(**_address(topic)).cast({}, "receive", batch=encode(messages))
 
 
 class _Endpoint:

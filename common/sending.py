@@ -1,0 +1,71 @@
+"""One thread that sends a bus's casts: at once when they are few, and gathered when they come thick.
+
+A cast wakes three processes whatever it carries, and each of its receiver's transactions costs the same few statements.
+"""
+
+import queue
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from wharfinger.common.logs import Outage
+from wharfinger.common.messages import Message
+
+WAITING_CASTS = 10_000
+MESSAGES_PER_CAST = 500
+# Once casts to one topic have piled up, which those of a lone request never do, the next are given this long for each.
+GATHER_SECONDS = 0.02
+MOST_GATHER_SECONDS = 0.15
+
+Cast = tuple[str, Sequence[Message]]
+
+
+class Sender:
+    def __init__(
+        self, publish: Callable[[str, Sequence[Message]], None], pause: Callable[[float], object], outage: Outage
+    ) -> None:
+        self._publish = publish
+        self._pause = pause
+        self._outage = outage
+        self._waiting: queue.Queue[Cast | None] = queue.Queue(WAITING_CASTS)
+        self._thread = threading.Thread(target=self._run, name="bus-send", daemon=True)
+        self._thread.start()
+
+    def cast(self, topic: str, messages: Sequence[Message]) -> None:
+        try:
+            self._waiting.put_nowait((topic, messages))
+        except queue.Full:
+            self._outage.failed("too many casts are waiting")
+
+    def finish(self) -> None:
+        """Send what is waiting, and end. This blocks for as long as the broker is away."""
+        self._waiting.put(None)
+        self.join()
+
+    def join(self, seconds: float | None = None) -> None:
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        while True:
+            taken = [self._waiting.get()]
+            while not self._waiting.empty() and len(taken) < WAITING_CASTS:
+                taken.append(self._waiting.get())
+            casts = list(filter(None, taken))
+            try:
+                self._send(casts)
+            except Exception as error:  # noqa: BLE001 - kombu, amqp and socket errors share no base
+                self._outage.failed(error)
+            if None in taken:
+                return
+            if piled := max(Counter(topic for topic, _ in casts).values()) - 1:
+                self._pause(min(piled * GATHER_SECONDS, MOST_GATHER_SECONDS))
+
+    def _send(self, casts: Sequence[Cast]) -> None:
+        """A failure drops the rest too."""
+        by_topic: dict[str, list[Message]] = defaultdict(list)
+        for topic, messages in casts:
+            by_topic[topic] += messages
+        for topic, messages in by_topic.items():
+            for start in range(0, len(messages), MESSAGES_PER_CAST):
+                self._publish(topic, messages[start : start + MESSAGES_PER_CAST])
+                self._outage.ended()

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.distributed.chaos.checks import OUR_TRACEBACK
 from tests.support import Cloud
 from tests.support.machine import environment
 from tests.tempest import selection
@@ -97,7 +98,8 @@ def main():
         for name in failed:
             print(f"FAILED {name}")
         cloud.assert_books_balance()
-        print("The books balance.")
+        assert not OUR_TRACEBACK.search(cloud.logs()), f"A daemon logged a traceback: see {cloud.dir}/logs."
+        print("The books balance, and no daemon logged a traceback.")
     passed = content and not failed
     if passed and not asked.keep:
         shutil.rmtree(folder)

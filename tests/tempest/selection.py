@@ -33,8 +33,12 @@ LEFT_OUT = (
         range(1, 36),
     ),
     LeftOut(
-        "They must catch a snapshot under way, and the fake driver's is over in milliseconds.",
-        (r"\.test_delete_saving_image", r"\.test_create_second_image_when_first_image_is_being_saved"),
+        "They race with a snapshot or a live migration, and the fake driver's are over in milliseconds.",
+        (
+            r"\.test_delete_saving_image",
+            r"\.test_create_second_image_when_first_image_is_being_saved",
+            r"\.test_live_migration_by_project_manager",
+        ),
     ),
     LeftOut("A fake guest has no screen.", (r"\.test_novnc\[",)),
     # Real Nova would fail the rest too.

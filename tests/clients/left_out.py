@@ -1,0 +1,40 @@
+"""The clients' functional tests that are not run, by reason."""
+
+NO_VOLUMES = "It makes a volume, and `wharfinger up` has no volume service."
+
+SDK_COMPUTE = {
+    NO_VOLUMES: ("TestServerAdmin.test_server", "TestServerVolumeAttachment.test_volume_attachment"),
+    "It uses the Compute API's proxy for images, which ended at 2.35 and is not served.": (
+        "TestImage.test_image",
+        "TestImage.test_image_metadata",
+    ),
+}
+
+SDK_CLOUD_LAYER = {
+    "Its first line skips it, on any cloud.": (
+        "TestCompute.test_attach_detach_volume",
+        "TestCompute.test_attach_volume_create_snapshot",
+        "TestCompute.test_create_boot_attach_volume",
+        "TestCompute.test_create_boot_from_volume_image",
+        "TestCompute.test_create_boot_from_volume_preexisting",
+        "TestCompute.test_create_boot_from_volume_preexisting_terminate",
+        "TestCompute.test_create_terminate_volume_image",
+    ),
+}
+
+COMMAND = {
+    NO_VOLUMES: (
+        "ServerTests.test_boot_from_volume",
+        "ServerTests.test_server_add_remove_volume",
+        "ServerTests.test_server_boot_from_volume",
+        "ServerTests.test_server_boot_with_bdm_image",
+        "ServerTests.test_server_boot_with_bdm_image_legacy",
+        "ServerTests.test_server_boot_with_bdm_snapshot",
+        "ServerTests.test_server_boot_with_bdm_snapshot_legacy",
+        "ServerTests.test_server_boot_with_bdm_volume",
+        "ServerTests.test_server_boot_with_bdm_volume_legacy",
+    ),
+    "It makes a floating IP, which the built-in network service does not have.": (
+        "ServerTests.test_server_attach_detach_floating_ip",
+    ),
+}

@@ -1,0 +1,102 @@
+"""The functional tests that come with openstacksdk and python-openstackclient, unchanged.
+
+They run on a cloud that is furnished as they expect of devstack. CLIENT_TESTS=REGEX picks some of them by name.
+"""
+
+import http.server
+import os
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.clients import left_out
+from tests.clients.checks import client_environment
+
+# Their cores, megabytes and gigabytes. The cloud has the two smaller ones.
+FLAVORS = {"m1.medium": (2, 4096, 40), "m1.large": (4, 8192, 80), "m1.xlarge": (8, 16384, 160)}
+
+
+@pytest.fixture(autouse=True)
+def furniture(cloud):
+    admin = cloud.admin
+    for name, (vcpus, ram, disk) in FLAVORS.items():
+        admin.compute.post("/flavors", {"flavor": {"name": name, "vcpus": vcpus, "ram": ram, "disk": disk}}, expect=200)
+
+    image = {"name": "cirros-0.6.3-x86_64-disk", "disk_format": "qcow2", "container_format": "bare"}
+    image_id = admin.image.post("/v2/images", image | {"visibility": "public"}, expect=201).json()["id"]
+    headers = {"Content-Type": "application/octet-stream"}
+    admin.image.put(f"/v2/images/{image_id}/file", data=b"boots nothing", headers=headers, expect=204)
+
+
+@pytest.fixture
+def public_network(cloud):
+    admin = cloud.admin
+    network = {"name": "public", "router:external": True}
+    network_id = admin.network.post("/v2.0/networks", {"network": network}, expect=201).json()["network"]["id"]
+    subnet = {"network_id": network_id, "cidr": "198.51.100.0/24", "ip_version": 4}
+    admin.network.post("/v2.0/subnets", {"subnet": subnet}, expect=201)
+
+
+class NoVolumes(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200 if self.path == "/volumes/detail" else 404)
+        self.end_headers()
+        self.wfile.write(b'{"volumes": []}')
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def no_volumes():
+    """The SDK's tests skip without a volume endpoint, and list volumes as they clean up. This one can do no more."""
+    with http.server.HTTPServer(("127.0.0.1", 0), NoVolumes) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        yield {"block_storage_endpoint_override": url, "block_storage_api_version": "3"}
+        server.shutdown()
+
+
+@pytest.fixture
+def run_suite(cloud, venv, tmp_path):
+    def run(source, reasons, **settings):
+        admin, demo = (cloud.clouds[name] | settings for name in ("wharfinger", "wharfinger-demo"))
+        # The last two must exist, but no test of compute logs in with them.
+        clouds = {"devstack-admin": admin, "devstack": demo, "devstack-alt": demo, "devstack-system-admin": admin}
+        (tmp_path / "clouds.yaml").write_text(yaml.safe_dump({"clouds": clouds}))
+        names = [name for tests in reasons.values() for name in tests]
+        choice = ["--only", os.environ.get("CLIENT_TESTS", ""), "--leave-out", *names]
+        command = [venv / "bin/python", "-P", Path(__file__).with_name("runner.py"), source, *choice]
+        path = f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"
+        env = client_environment(tmp_path, PATH=path, OS_TEST_TIMEOUT="300", OS_LOG_CAPTURE="1")
+        assert subprocess.run(command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL).returncode == 0
+
+    return run
+
+
+def test_sdk_compute(run_suite, no_volumes):
+    run_suite("openstack.tests.functional.compute", left_out.SDK_COMPUTE, **no_volumes)
+
+
+def test_sdk_cloud_layer(run_suite, no_volumes):
+    # With a public network, the SDK would want a floating IP for each server.
+    run_suite("openstack.tests.functional.cloud.test_compute", left_out.SDK_CLOUD_LAYER, **no_volumes)
+
+
+@pytest.mark.usefixtures("public_network")
+def test_sdk_inventory(run_suite):
+    run_suite("openstack.tests.functional.cloud.test_inventory", {})
+
+
+def test_sdk_placement(cloud, run_suite):
+    # The SDK takes a project's empty usage for one of an old microversion, on which its own test fails.
+    cloud.admin.boot()
+    run_suite("openstack.tests.functional.placement", {})
+
+
+@pytest.mark.usefixtures("public_network")
+def test_command(run_suite):
+    run_suite("openstackclient.tests.functional.compute", left_out.COMMAND)

@@ -52,7 +52,7 @@ hosts = table(
     # It has a doubt that the operator has not settled.
     required("in_doubt", sa.Boolean, default=False),
     # The operator has deleted its service. The row goes once a conductor has dropped its claims.
-    required("removed", sa.Boolean, default=False),
+    required("removed", sa.Boolean, default=False, index=True),
     # Spawns that have failed in a row, and when the last did.
     required("failed_builds", sa.Integer, default=0),
     required("build_failed_at", TIME, default=0),
@@ -177,9 +177,10 @@ servers = table(
     optional("first_launched_at", TIME),
     required("sizes", Json(tuple[records.Size, ...])),
     optional("deleted_at", TIME),
-    optional("due_at", TIME, index=True),
+    optional("due_at", TIME),
     sa.Index(None, "project_id", "deleted_at", "number"),
     sa.Index(None, "deleted_at", "number"),
+    sa.Index(None, "due_at", "project_id"),
 )
 
 operations = table(
@@ -234,7 +235,7 @@ claims = table(
     required("server_id", ID, sa.ForeignKey("servers.id")),
     required("operation_id", ID),
     required("node_id", ID, sa.ForeignKey("nodes.id"), index=True),
-    required("host_id", ID, index=True),
+    required("host_id", ID),
     required("resources", Json(dict[str, int])),
     required("holder_id", ID),
     required("disks_id", ID),
@@ -257,6 +258,7 @@ claims = table(
     required("power", Choice(Power)),
     required("lost_power", sa.Boolean),
     required("offer", Json(Offer)),
+    sa.Index(None, "host_id", "serial"),
     # Only a resize in place gives a server two claims on one node.
     sa.UniqueConstraint("server_id", "node_id", "operation_id"),
 )

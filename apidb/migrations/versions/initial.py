@@ -174,7 +174,7 @@ def upgrade() -> None:
         **OPTIONS,
     )
     op.create_index(op.f("ix_servers_deleted_at_number"), "servers", ["deleted_at", "number"], unique=False)
-    op.create_index(op.f("ix_servers_due_at"), "servers", ["due_at"], unique=False)
+    op.create_index(op.f("ix_servers_due_at_project_id"), "servers", ["due_at", "project_id"], unique=False)
     op.create_index(op.f("ix_servers_group_id"), "servers", ["group_id"], unique=False)
     op.create_index(op.f("ix_servers_host"), "servers", ["host"], unique=False)
     op.create_index(
@@ -240,6 +240,7 @@ def upgrade() -> None:
         **OPTIONS,
     )
     op.create_index(op.f("ix_hosts_cell"), "hosts", ["cell"], unique=False)
+    op.create_index(op.f("ix_hosts_removed"), "hosts", ["removed"], unique=False)
     op.create_table(
         "migrations",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -365,7 +366,7 @@ def upgrade() -> None:
         ),
         **OPTIONS,
     )
-    op.create_index(op.f("ix_claims_host_id"), "claims", ["host_id"], unique=False)
+    op.create_index(op.f("ix_claims_host_id_serial"), "claims", ["host_id", "serial"], unique=False)
     op.create_index(op.f("ix_claims_node_id"), "claims", ["node_id"], unique=False)
     op.create_table(
         "node_bids",

@@ -85,8 +85,7 @@ def _insert(connection: sa.Connection, new: Sequence[tuple[Listing, Node]]) -> N
         connection.execute(nodes.insert(), rows)
     except sa.exc.IntegrityError as error:
         raise Conflict from error
-    for host, node in new:
-        compute_nodes.publish(connection, node, disabled=host.disabled)
+    compute_nodes.publish_all(connection, [(node, host.disabled) for host, node in new])
     members = aggregate_hosts.c.host_id.in_({host.host_id for host, _ in new})
     for host_id in connection.scalars(sa.select(aggregate_hosts.c.host_id).where(members).distinct()).all():
         zoning.mirror(connection, host_id)

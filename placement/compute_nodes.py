@@ -13,7 +13,7 @@ from wharfinger.placement.names import DISABLED, RESOURCE_CLASSES, TRAITS
 from wharfinger.placement.providers import LockedProviders, NameTaken, load_providers
 from wharfinger.placement.tables import allocations
 
-__all__ = ["NameTaken", "change_aggregates", "publish", "remove", "set_disabled", "touch"]
+__all__ = ["NameTaken", "change_aggregates", "publish", "publish_all", "remove", "set_disabled", "touch"]
 
 # An operator's value for one of these stands until the node changes its own.
 TUNABLE = ("allocation_ratio", "reserved")
@@ -27,12 +27,19 @@ def publish(connection: sa.Connection, node: Node, *, disabled: bool) -> None:
     known = load_providers(connection, [node.id]).get(node.id)
     if known and msgspec.structs.replace(known, name=node.name, **_merged(known, node, disabled)) == known:
         return
+    publish_all(connection, [(node, disabled)])
+
+
+def publish_all(connection: sa.Connection, nodes: Collection[tuple[Node, bool]]) -> None:
+    """For nodes that are new or have changed, each with whether it is disabled. After NameTaken, roll back."""
     providers = LockedProviders(connection)
-    provider = providers.get(node.id) or providers.create(Provider(id=node.id, name=node.name, root_id=node.id))
-    providers.rename(node.id, node.name)
-    merged = providers.revise(node.id, **_merged(provider, node, disabled))
-    RESOURCE_CLASSES.ensure(connection, merged.inventories.keys() - provider.inventories.keys())
-    TRAITS.ensure(connection, set(merged.traits) - set(provider.traits))
+    providers.lock(node.id for node, _ in nodes)
+    for node, disabled in nodes:
+        provider = providers.get(node.id) or providers.create(Provider(id=node.id, name=node.name, root_id=node.id))
+        providers.rename(node.id, node.name)
+        merged = providers.revise(node.id, **_merged(provider, node, disabled))
+        RESOURCE_CLASSES.ensure(connection, merged.inventories.keys() - provider.inventories.keys())
+        TRAITS.ensure(connection, set(merged.traits) - set(provider.traits))
     providers.write()
 
 

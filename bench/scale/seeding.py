@@ -24,21 +24,18 @@ class Seeding:
     model_id: str
     cells: Sequence[str]
 
-    def model_report(self) -> Report:
-        """What the model's host last said of it."""
-        guests = cell_tables.guests
-        found = (
-            self.connection.scalar(sa.select(guests.c.report), execution_options={"schema_translate_map": {None: cell}})
-            for cell in self.cells
-        )
-        report: Report = next(filter(None, found))
-        return report
+    def model_report(self) -> Report | None:
+        """What the model's host last said of it, once its cell has recorded that."""
+        query = sa.select(cell_tables.guests.c.report)
+        places = ({"schema_translate_map": {None: cell}} for cell in self.cells)
+        return next(filter(None, (self.connection.scalar(query, execution_options=place) for place in places)), None)
 
-    def copy(self, per_host: int, project_id: str) -> None:
-        """The project gets a share like any other, spread evenly through the servers' table."""
+    def copy(self, per_host: int) -> None:
+        """The model's project gets a share like any other, spread evenly through the servers' table."""
+        (server,) = tables.SERVERS.having(self.connection, "id", [self.model_id])
         run = self.connection.exec_driver_sql
         run("SET foreign_key_checks = 0")
-        self._make_seats(per_host, project_id)
+        self._make_seats(per_host, server.project_id)
         model, owner = f"'{self.model_id}'", {"project_id": "s.project_id"}
         names = dict.fromkeys(("name", "hostname"), "CONCAT('seeded', s.number)")
         place = {"claim_id": "s.claim_id", "host": "s.host", "node": "s.host"}
@@ -93,6 +90,7 @@ class Seeding:
     def _copy_guests(self) -> None:
         model = self.model_report()
         text = cell_tables.guests.c.report.type.bind_processor(self.connection.dialect)
+        assert model
         assert text
         report = "%s"
         for name in ("host_id", "node_id", "server_id", "claim_id"):

@@ -18,7 +18,8 @@ from bench.scale.meter import Meter
 from bench.scale.seeding import Seeding
 from bench.scale.users import User
 from wharfinger.apidb.records import VmState
-from wharfinger.apidb.tables import hosts, servers
+from wharfinger.apidb.tables import SERVERS, hosts, servers
+from wharfinger.common.messages import Report
 
 BOOTS_AT_ONCE = 256
 SERVERS_PER_REQUEST = 500
@@ -61,6 +62,7 @@ class Trial:
         self._size, self._load, self._cloud, self._racks = size, load, control, racked
         self._admin, self._other = User(control.folder, "wharfinger"), User(control.folder, "wharfinger-demo")
         self._servers = 0
+        self._other_project = ""
         processes = control.processes() | {"hosts": [psutil.Process(pid) for pid in racked.pids]}
         self.meter = Meter(processes | {"users": [psutil.Process()]})
         self.figures: dict[str, float] = {}
@@ -74,21 +76,25 @@ class Trial:
         self.figures["join_s"] = phase.seconds
 
     def fill(self) -> None:
-        model_id, per_host = self._admin.boot(0.1), self._size.servers // self._size.hosts
+        model_id, per_host = self._other.boot(0.1), self._size.servers // self._size.hosts
         cells, database = self._cloud.cells, self._cloud.database
+        self._other_project = database.read(lambda db: SERVERS.having(db, "id", [model_id]))[0].project_id
 
         def seed(connection: sa.Connection) -> None:
             seeding = Seeding(connection, model_id, cells)
-            seeding.copy(per_host, self._other.project_id)
+            seeding.copy(per_host)
             # Between the commit and the planting, a host that spoke would deny its guests.
             self._racks.tell("hold")
             time.sleep(1)
             seeding.count_usage(per_host)
 
+        def model_report() -> Report | None:
+            return database.read(lambda connection: Seeding(connection, model_id, cells).model_report())
+
+        wait_until(model_report, "the first server's report")
         with self.meter.phase("fill"):
-            model = database.read(lambda connection: Seeding(connection, model_id, cells).model_report())
             database.write(seed)
-            self._racks.tell("plant", model, per_host)
+            self._racks.tell("plant", model_report(), per_host)
         self._servers = 1 + per_host * self._size.hosts
 
     def idle(self) -> None:
@@ -125,7 +131,7 @@ class Trial:
             for first in range(0, count, SERVERS_PER_REQUEST):
                 self._admin.create(min(count - first, SERVERS_PER_REQUEST))
             self.figures["burst_offered_per_s"] = count / (time.monotonic() - began)
-            pending = servers.c.due_at.is_not(None), servers.c.project_id == self._admin.project_id
+            pending = servers.c.due_at.is_not(None), servers.c.project_id != self._other_project
             wait_until(lambda: not self._cloud.count(*pending), "the burst", 0.5)
             self.figures["burst_built_per_s"] = count / (time.monotonic() - began)
         self._servers += count

@@ -214,7 +214,7 @@ RULES = {
 
 # These are about the cloud, which has no owner. So in an operator's rule, `project_id:%(project_id)s` fits nobody.
 OWNERLESS = re.compile(
-    r"compute:aggregates:images|os_compute_api:(limits|os-flavor-extra-specs:(create|delete|update)"
+    r"compute:aggregates:images|os_compute_api:(extensions|limits|os-flavor-extra-specs:(create|delete|update)"
     r"|os-(aggregates|availability-zone|flavor-access|flavor-manage|hosts|hypervisors|instance-usage-audit-log"
     r"|quota-class-sets|server-external-events|services):.*)"
 )

@@ -18,6 +18,7 @@ from wharfinger.api.validation import (
     ListOf,
     Nullable,
     Object,
+    Text,
     Unsupported,
     WordOr,
     anything,
@@ -28,7 +29,7 @@ from wharfinger.apidb import devices
 from wharfinger.apidb.records import VolumeRequest
 from wharfinger.clients.image import OWN_FIELDS
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.model import Flavor, Image
+from wharfinger.common.model import LARGEST_AMOUNT, Flavor, Image
 
 MOST_VOLUMES_PER_REQUEST = 256
 # The property of an image that is made of volumes' snapshots.
@@ -39,26 +40,28 @@ NOT_PROPERTIES = OWN_FIELDS | {"image_id", "image_name", "signature_verified"}
 Asked = Mapping[str, Any]
 
 _SIZE = WordOr([""], Nullable(Integer(1)))
+_SOURCE = WordOr([""], Nullable(kinds.UUID))
 _SHARED_FIELDS = (
     # Guests choose their own names, so this only marks the root disk of the old form.
-    Field("device_name", Nullable(kinds.TEXT)),
+    Field("device_name", Nullable(Text(1, 255, r"[\w./-]+", must="be a device's name, such as /dev/vdb"))),
     Field("volume_size", _SIZE),
     Field("delete_on_termination", Nullable(boolean)),
+    Field("connection_info", Unsupported("a volume's own connection")),
     Field("no_device", Unsupported("leaving out an image's disk")),
     Field("virtual_name", Unsupported("a local disk that the flavor does not have")),
 )
 _DEVICE_FIELDS = (
     Field("source_type", Choice(("image", "volume", "snapshot", "blank")), required=True),
     Field("destination_type", Nullable(Choice(("local", "volume")))),
-    Field("uuid", Nullable(kinds.TEXT)),
-    Field("boot_index", Nullable(Integer(-1))),
+    Field("uuid", _SOURCE),
+    Field("boot_index", WordOr([""], Nullable(Integer(-LARGEST_AMOUNT)))),
     Field("device_type", WordOr(["disk"], Unsupported("a volume that is not a disk"))),
     Field("disk_bus", WordOr(["virtio", "scsi"], Unsupported("a bus other than virtio and scsi"))),
     Field("guest_format", Unsupported("formatting a disk")),
     Field("volume_type", Nullable(kinds.TEXT), since("2.67")),
     Field("tag", kinds.TAG, between("2.32", "2.32")),
     Field("tag", kinds.TAG, since("2.42")),
-    *(Field(name, Nullable(kinds.TEXT)) for name in ("volume_id", "snapshot_id", "image_id")),
+    *(Field(name, _SOURCE) for name in ("volume_id", "snapshot_id", "image_id")),
     *_SHARED_FIELDS,
 )
 _OLD_DEVICE = Object(Field("volume_id", kinds.UUID), Field("snapshot_id", kinds.UUID), *_SHARED_FIELDS)
@@ -217,8 +220,8 @@ def _source_id(entry: Asked) -> str:
 
 
 def _boot_index(entry: Asked) -> int | None:
-    index: int | None = entry.get("boot_index")
-    return None if index == -1 else index
+    index = entry.get("boot_index")
+    return index if isinstance(index, int) and index >= 0 else None
 
 
 def _invalid(reason: str) -> HttpError:

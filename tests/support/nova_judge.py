@@ -51,16 +51,16 @@ def targets(case):
                 if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "can":
                     given = [*call.args[1:2], *(word.value for word in call.keywords if word.arg == "target")]
                     with contextlib.suppress(NameError, AttributeError):
-                        rule = eval(ast.unparse(call.args[0]), vars(module))
-                        found[rule].append([key.value for key in given[0].keys] if given else ["project_id", "user_id"])
+                        keys = [key.value for key in given[0].keys] if given else ["project_id", "user_id"]
+                        found[eval(ast.unparse(call.args[0]), vars(module))].append(keys)
     return found
 
 
 def decisions(case):
     """The rules that each caller passes under a configuration file."""
-    from nova import config, context, policy
+    from nova import conf, context, policy
 
-    config.parse_args([], default_config_files=[case["config"]], configure_db=False, init_rpc=False)
+    conf.CONF([], default_config_files=[case["config"]])
     policy.reset()
     policy.init(suppress_deprecation_warnings=True)
     callers = [context.RequestContext(**caller) for caller in case["callers"]]

@@ -17,6 +17,7 @@ from wharfinger.common.messages import Failure, Message, Outcome, Ping, Read, Re
 from wharfinger.common.model import HostDescription, Node, Power
 from wharfinger.compute import readings, roll, work
 from wharfinger.compute.backchannel import Backchannel
+from wharfinger.compute.chores import Chore, Chores
 from wharfinger.compute.console_gate import ConsoleGate
 from wharfinger.compute.gathering import Gathered
 from wharfinger.compute.journal import Entry, Journal
@@ -52,6 +53,7 @@ class Agent:
         self._journal = journal
         self._gate = gate
         self._desk = OrderDesk(host_id, driver, journal, runtime, conf.max_concurrent_builds)
+        self._chores = Chores(driver, runtime)
         self._observer = runtime.workers("observe", 1)
         self._looks = Every(LOOK_SECONDS)
         self._looking = False
@@ -123,6 +125,8 @@ class Agent:
             return query
         if isinstance(query, Read):
             return readings.take(self._driver, self._gate, query)
+        if isinstance(query, Chore):
+            return self._chores.answer(query)
         if isinstance(query, ListGuests):
             return roll.take(self._driver, self._journal, query)
         return Failure("The host's release does not know this call.")

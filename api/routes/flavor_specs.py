@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -9,11 +10,12 @@ import os_resource_classes
 import os_traits
 from oslo_utils import specs_matcher
 
-from wharfinger.api import kinds
+from wharfinger.api import extra_specs, kinds
 from wharfinger.api.call import Call
 from wharfinger.api.routes.flavors import change_flavor, visible_flavor
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, Invalid, MapOf, Object, Parsed
+from wharfinger.api.validation import Field, Invalid, MapOf, Object
+from wharfinger.api.versions import since
 from wharfinger.apidb.flavors import FlavorRecord
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
@@ -68,8 +70,19 @@ def _can_match(spec: str) -> bool:
     return True
 
 
-CREATE = Object(Field("extra_specs", Parsed(MapOf(kinds.KEY, _value, MOST_SPECS), _check_meaning), required=True))
-UPDATE = Parsed(MapOf(kinds.KEY, _value, most=1, least=1), _check_meaning)
+@dataclass(frozen=True)
+class Specs:
+    check: MapOf
+
+    def __call__(self, value: Any, version: Version) -> dict[str, Any]:
+        specs = _check_meaning(self.check(value, version))
+        if since("2.86").covers(version):
+            extra_specs.check_defined(specs, version)
+        return specs
+
+
+CREATE = Object(Field("extra_specs", Specs(MapOf(kinds.KEY, _value, MOST_SPECS)), required=True))
+UPDATE = Specs(MapOf(kinds.KEY, _value, most=1, least=1))
 
 
 def _set(call: Call, specs: Mapping[str, object]) -> None:

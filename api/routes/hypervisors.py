@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from wharfinger.api import kinds
+from wharfinger.api import kinds, readings
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.paging import Paging
@@ -17,6 +17,7 @@ from wharfinger.api.versions import between, since, until
 from wharfinger.api.views import ABSENT, Batch, Shown, View, always
 from wharfinger.apidb.hosts import Site, load_sites
 from wharfinger.apidb.services import Load, Resident, load_loads, load_residents
+from wharfinger.common.chores import Uptime
 from wharfinger.common.http.errors import HttpError
 
 UUIDS = since("2.53")
@@ -83,6 +84,7 @@ DETAIL = View[Hypervisor](
     Shown("cpu_info", lambda node, _: msgspec.json.encode(node.load.cpu_info).decode(), until("2.27")),
     Shown("cpu_info", lambda node, _: node.load.cpu_info, between("2.28", "2.87")),
     *map(_figure, FIGURES),
+    # Only `show` asks the host: a list would wait for the slowest.
     Shown("uptime", always(None), since("2.88")),
 )
 SERVERS = View[Hypervisor](
@@ -144,12 +146,21 @@ def _named(call: Call) -> Site:
 
 
 def show(call: Call) -> Document:
-    return {"hypervisor": _show(call, DETAIL, [_named(call)], call.query.get("with_servers", False))[0]}
+    site = _named(call)
+    (shown,) = _show(call, DETAIL, [site], call.query.get("with_servers", False))
+    if "uptime" in shown and isinstance(reply := readings.uptime(call, site.node_id), Uptime):
+        shown["uptime"] = reply.text
+    return {"hypervisor": shown}
 
 
 def uptime(call: Call) -> Document:
-    _named(call)
-    unbuilt.Refusal("reading a host's uptime")(call)
+    site = _named(call)
+    reply = readings.uptime(call, site.node_id)
+    if not isinstance(reply, Uptime):
+        raise HttpError(400, f"Compute service of {site.host} is unavailable at this time. {reply.reason}")
+    if reply.text is None:
+        unbuilt.Refusal("reading the uptime of this kind of host")(call)
+    return {"hypervisor": {**_show(call, SUMMARY, [site], False)[0], "uptime": reply.text}}
 
 
 def _search(call: Call, *, servers: bool) -> Document:

@@ -8,9 +8,9 @@ from wharfinger.api.desk import at_devices, new_id, wait_until, wait_until_hande
 from wharfinger.api.errors import not_found
 from wharfinger.api.routes import server_networks, server_views
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, ListOf, Object, Unsupported
+from wharfinger.api.validation import Field, ListOf, Object
 from wharfinger.api.versions import since
-from wharfinger.api.views import Shown, View, always
+from wharfinger.api.views import Shown, View
 from wharfinger.apidb.records import Result
 from wharfinger.apidb.requests import ResourceInUse
 from wharfinger.apidb.servers import find_operation
@@ -26,15 +26,21 @@ _WISH = Object(
     Field("port_id", kinds.UUID),
     Field("net_id", kinds.UUID),
     Field("fixed_ips", ListOf(Object(Field("ip_address", kinds.IP_ADDRESS, required=True)), most=1, least=1)),
-    Field("tag", Unsupported("device tags"), since("2.49")),
+    Field("tag", kinds.TAG, since("2.49")),
 )
+
+
+def _tag(port: Port, call: Call) -> str | None:
+    return next((vif.tag for vif in call.server.vifs if vif.port_id == port.id), None)
+
+
 INTERFACE = View[Port](
     Shown("port_id", lambda port, _: port.id),
     Shown("net_id", lambda port, _: port.network_id),
     Shown("mac_addr", lambda port, _: port.mac),
     Shown("port_state", lambda port, _: port.status),
     Shown("fixed_ips", lambda port, _: port.fixed_ips),
-    Shown("tag", always(None), since("2.70")),
+    Shown("tag", _tag, since("2.70")),
 )
 
 
@@ -59,6 +65,7 @@ def attach(call: Call) -> Document:
     attached = call.backend.networks.as_user(call.token).port(port_id or "")
     if attached is None:
         raise HttpError(409, "The port was attached, and has been deleted since.")
+    call.load_server()
     return {"interfaceAttachment": INTERFACE.one(call, attached)}
 
 
@@ -85,7 +92,7 @@ def _as_for_a_new_server(asked: dict[str, Any]) -> dict[str, str]:
     if asked.get("fixed_ips") and "net_id" not in asked:
         raise HttpError(400, "Must input network_id when request IP address")
     address = next((item["ip_address"] for item in asked.get("fixed_ips", ())), None)
-    wanted = {"port": asked.get("port_id"), "uuid": asked.get("net_id"), "fixed_ip": address}
+    wanted = {"port": asked.get("port_id"), "uuid": asked.get("net_id"), "fixed_ip": address, "tag": asked.get("tag")}
     return {name: value for name, value in wanted.items() if value}
 
 

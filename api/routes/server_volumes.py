@@ -9,9 +9,9 @@ from wharfinger.api import kinds, volumes
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_devices, new_id, wait_until_handed_back
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, Integer, Nullable, Query, Text, Unsupported, boolean, wrapped
+from wharfinger.api.validation import Field, Integer, Nullable, Query, Text, boolean, wrapped
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import Shown, View, always
+from wharfinger.api.views import Shown, View
 from wharfinger.apidb import devices
 from wharfinger.apidb.devices import Devices
 from wharfinger.apidb.records import Attachment, ShownVolume, VmState, VolumeRequest
@@ -27,7 +27,7 @@ ATTACH = wrapped(
     "volumeAttachment",
     Field("volumeId", kinds.UUID, required=True),
     Field("device", _DEVICE),
-    Field("tag", Unsupported("device tags"), since("2.49")),
+    Field("tag", kinds.TAG, since("2.49")),
     Field("delete_on_termination", boolean, since("2.79")),
 )
 UPDATE = wrapped(
@@ -42,7 +42,7 @@ _ATTACHED = View[ShownVolume](
     Shown("volumeId", lambda volume, _: volume.id),
     Shown("serverId", lambda _, call: call.server.id),
     Shown("device", lambda volume, _: volume.device),
-    Shown("tag", always(None), since("2.70")),
+    Shown("tag", lambda volume, _: volume.tag, since("2.70")),
     Shown("delete_on_termination", lambda volume, _: volume.delete_on_termination, since("2.79")),
 )
 ATTACHED = View(*_ATTACHED.rows, Shown("id", lambda volume, _: volume.id))
@@ -72,7 +72,7 @@ def attach(call: Call) -> Document | None:
 
     def accept(books: Devices) -> Attachment:
         doomed = asked.get("delete_on_termination", False)
-        request = VolumeRequest(device=books.next_device_name(), delete_on_termination=doomed)
+        request = VolumeRequest(device=books.next_device_name(), delete_on_termination=doomed, tag=asked.get("tag"))
         attachment = devices.leased_volume(attachment_id, call.server.id, 0, request, volume.id, until)
         books.attach(attachment, new_id())
         return attachment
@@ -91,7 +91,8 @@ def update(call: Call) -> None:
     asked, volume = call.body["volumeAttachment"], _named(call)
     if asked["volumeId"] != volume.id or until("2.84").covers(call.version):
         raise HttpError(400, "This cloud does not support swapping one volume for another.")
-    for name, value in {"device": volume.device, "id": volume.id, "serverId": call.server.id, "tag": None}.items():
+    fixed = {"device": volume.device, "id": volume.id, "serverId": call.server.id, "tag": volume.tag}
+    for name, value in fixed.items():
         if asked.get(name, value) != value:
             raise HttpError(400, f"The {name} of a volume attachment cannot be changed.")
     if (doomed := asked.get("delete_on_termination")) is not None:

@@ -12,6 +12,7 @@ from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
+from wharfinger.drivers import programs
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef
 from wharfinger.drivers.fake import consoles, files
 from wharfinger.drivers.fake.inventory import InventoryFile
@@ -116,6 +117,22 @@ class FakeDriver(Driver):
             self.context.images.upload(image_id, [_read_disks(self._disks(guest))])
         except LookupError as error:
             raise DriverError(str(error)) from error
+
+    def uptime(self) -> str | None:
+        return programs.uptime()
+
+    def cache_image(self, image: Image) -> None:
+        """It fetches the data, and keeps only a note of that, since a fake guest does not boot from it."""
+        self._here.hold("cache")
+        self._here.fail("cache")
+        note = self._here.root / "images" / image.id
+        if not note.exists():
+            try:
+                size = sum(map(len, self.context.images.download(image.id)))
+            except LookupError as error:
+                raise DriverError(str(error)) from error
+            note.parent.mkdir(exist_ok=True)
+            note.write_text(f"{size}\n")
 
     def set_devices(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
         self._here.hold("plug")

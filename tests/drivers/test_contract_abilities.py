@@ -9,7 +9,7 @@ from tests.drivers.contract import listed, listing, marked, need, no_urge, repea
 from wharfinger.common.abilities import Ability
 from wharfinger.common.consoles import Console
 from wharfinger.common.model import Offer, Power
-from wharfinger.drivers.base import Driver, DriverError
+from wharfinger.drivers.base import DriverError
 
 HALTS = [(Ability.PAUSE, "pause", Power.PAUSED), (Ability.SUSPEND, "suspend", Power.SUSPENDED)]
 
@@ -113,7 +113,7 @@ def test_a_rebuild_gives_a_new_disk_in_the_power_that_is_asked_for(bed):
 
 def test_an_image_that_was_cached_is_not_fetched_for_a_guest(bed):
     image = bed.spec().image
-    if type(bed.driver).cache_image is Driver.cache_image:
+    if bed.name == "ironic":
         with pytest.raises(DriverError, match="cannot cache"):
             bed.driver.cache_image(image)
         return

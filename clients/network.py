@@ -49,6 +49,7 @@ class Port(msgspec.Struct, frozen=True, kw_only=True):
     vif_details: dict[str, object] = msgspec.field(default={}, name="binding:vif_details")
     vnic_type: str = msgspec.field(default="normal", name="binding:vnic_type")
     profile: dict[str, object] = msgspec.field(default={}, name="binding:profile")
+    device_profile: str | None = None
     name: str = ""
     status: str = "DOWN"
     admin_state_up: bool = True

@@ -155,4 +155,6 @@ def _brought(client: NetworkClient, project_id: str, port_id: str, tag: str | No
         raise HttpError(409, f"Port {port_id} is still in use.")
     if port.vnic_type not in ("normal", "baremetal"):
         raise HttpError(400, f"Port {port_id} is of the type {port.vnic_type}, which this cloud does not support.")
+    if port.device_profile:
+        raise HttpError(400, f"Port {port_id} asks for an accelerator, which this cloud does not support.")
     return Interface(PortRequest(network_id=port.network_id, tag=tag), port.id)

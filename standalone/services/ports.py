@@ -34,6 +34,7 @@ class PortFields(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     host: web.Text | UnsetType | None = msgspec.field(default=UNSET, name="binding:host_id")
     profile: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="binding:profile")
     vnic_type: web.Text | UnsetType = msgspec.field(default=UNSET, name="binding:vnic_type")
+    device_profile: web.Text | UnsetType | None = UNSET
 
 
 class NewPort(PortFields, kw_only=True):

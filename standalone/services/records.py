@@ -144,6 +144,7 @@ class Port(Owned, frozen=True, kw_only=True):
     host: str = msgspec.field(default="", name="binding:host_id")
     vif_type: str = msgspec.field(default="unbound", name="binding:vif_type")
     vnic_type: str = msgspec.field(default="normal", name="binding:vnic_type")
+    device_profile: str | None = None
     profile: dict[str, Any] = msgspec.field(default={}, name="binding:profile")
     vif_details: dict[str, Any] = msgspec.field(default={}, name="binding:vif_details")
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.api.helpers import NO_SUCH_ID, act, refusal
+from tests.api.helpers import NO_SUCH_ID, act, actions, refusal
 from tests.support import until
 from wharfinger.api.routes import unbuilt
 from wharfinger.api.versions import SERVED, overlap
@@ -111,3 +111,25 @@ def test_what_is_not_served_says_so_and_is_not_found_outside_its_microversions(s
             assert "at microversion" in refusal(reply, 404), route
     assert "changePassword" not in refusal(act(demo, server_id, "dance"), 400)
     demo.delete(server_id)
+
+
+def test_each_way_of_asking_for_an_accelerator_or_trusted_certificates_is_refused(cloud, user, new_flavor):
+    def port(**fields):
+        asked = {"port": {"network_id": user.network_id, **fields}}
+        return user.network.post("/v2.0/ports", asked, expect=201).json()["port"]["id"]
+
+    flavor_id, server_id = new_flavor()["id"], user.boot()["id"]
+    specs = {"extra_specs": {"accel:device_profile": "fpga"}}
+    cloud.admin.compute.post(f"/flavors/{flavor_id}/os-extra_specs", specs, expect=200)
+    ports = port(device_profile="fpga"), port(**{"binding:vnic_type": "accelerator-direct"})
+    trusted, action = {"trusted_image_certificates": [NO_SUCH_ID]}, f"/servers/{server_id}/action"
+    for path, body in [
+        ("/servers", user.server_body(flavorRef=flavor_id)),
+        (action, {"resize": {"flavorRef": flavor_id}}),
+        *(("/servers", user.server_body(networks=[{"port": port_id}])) for port_id in ports),
+        *((f"/servers/{server_id}/os-interface", {"interfaceAttachment": {"port_id": port_id}}) for port_id in ports),
+        ("/servers", user.server_body(**trusted)),
+        (action, {"rebuild": {"imageRef": user.image_id, **trusted}}),
+    ]:
+        assert "does not support" in refusal(user.compute.post(path, body), 400), body
+    assert (len(user.servers()), actions(user, server_id)) == (1, ["create"])

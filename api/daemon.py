@@ -14,6 +14,7 @@ from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth, middleware, tls
 from wharfinger.common.http.server import serving
 
+ID_HEADERS = ("X-Compute-Request-ID", "X-OpenStack-Request-ID")
 OPTIONS = [
     cfg.IntOpt("max_limit", default=1000, min=1, max=10000, help="The most items in one page of a list."),
     cfg.URIOpt("compute_link_prefix", help="The API's public URL without /v2.1, for links, if it is behind a proxy."),
@@ -46,7 +47,7 @@ def start(process: Process) -> None:
         database=open_database(process, options.API_DATABASE),
         bus=process.bus(),
     )
-    application = middleware.around(auth.authenticated(build_app(backend), conf, OPEN_PATHS), conf)
+    application = middleware.around(auth.authenticated(build_app(backend), conf, OPEN_PATHS, ID_HEADERS), conf)
     https = tls.server_context(conf)
     process.stack.enter_context(serving(application, process.listener, vitals=process.vitals, https=https))
 

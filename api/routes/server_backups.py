@@ -2,7 +2,7 @@
 
 from wharfinger.api.call import Call
 from wharfinger.api.kinds import NAME, TEXT
-from wharfinger.api.routes.server_snapshots import PROPERTIES, begin_with_image, name_image
+from wharfinger.api.routes.server_snapshots import PROPERTIES, asked_properties, begin_with_image, name_image
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Field, Integer, Object
 from wharfinger.api.views import to_microsecond
@@ -23,7 +23,7 @@ def create(call: Call) -> Document | None:
     if call.server.image.on_volume:
         raise HttpError(400, "A server that boots from a volume has no backups here: back up its volumes.")
     own = {"image_type": "backup", "backup_type": asked["backup_type"], BACKUP_TIME: str(to_microsecond(call.now))}
-    properties = {**asked.get("metadata", {}), **own}
+    properties = {**asked_properties(call), **own}
     image_id = begin_with_image(call, kinds.BACKUP, asked["name"], properties, rotation=asked["rotation"])
     return name_image(call, image_id, kept=asked["rotation"] > 0)
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from wharfinger.api import volumes
+from wharfinger.api import quotas, volumes
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_desk, new_id
 from wharfinger.api.kinds import METADATA, NAME
 from wharfinger.api.routes.server_disks import MAPPING
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Field, Invalid, Object, Parsed
-from wharfinger.api.versions import since
+from wharfinger.api.versions import since, until
 from wharfinger.apidb import kinds
 from wharfinger.apidb.devices import ROOT_DEVICE
 from wharfinger.apidb.records import Server
@@ -48,7 +48,15 @@ CREATE = Object(Field("name", NAME, required=True), Field("metadata", PROPERTIES
 def create_image(call: Call) -> Document | None:
     if call.server.image.on_volume:
         call.authorize("os_compute_api:servers:create_image:allow_volume_backed")
-    return name_image(call, begin_with_image(call, kinds.SNAPSHOT, call.body["name"], call.body.get("metadata", {})))
+    return name_image(call, begin_with_image(call, kinds.SNAPSHOT, call.body["name"], asked_properties(call)))
+
+
+def asked_properties(call: Call) -> Mapping[str, str]:
+    """From 2.39 only the image service limits their number."""
+    properties: Mapping[str, str] = call.body.get("metadata", {})
+    if properties and until("2.38").covers(call.version):
+        quotas.check_metadata(call.read(lambda connection: quotas.callers_quota(call, connection)), properties)
+    return properties
 
 
 def name_image(call: Call, image_id: str, *, kept: bool = True) -> Document | None:

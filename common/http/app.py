@@ -1,6 +1,7 @@
 """A Falcon application with request IDs, JSON bodies and one way to fail."""
 
 import logging
+import re
 import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -34,9 +35,13 @@ def make_app(render_error: RenderError, middleware: Iterable[Any] = ()) -> falco
     return app
 
 
+def new_request_id() -> str:
+    return f"req-{uuid.uuid4()}"
+
+
 def request_id(request: falcon.Request) -> str:
     if REQUEST_ID not in request.env:
-        request.env[REQUEST_ID] = f"req-{uuid.uuid4()}"
+        request.env[REQUEST_ID] = new_request_id()
     return str(request.env[REQUEST_ID])
 
 
@@ -105,8 +110,17 @@ def _logged(request: falcon.Request) -> str:
     return template if "{token}" in template else request.path
 
 
+def _ids(request: falcon.Request) -> str:
+    """A service that calls on a user's behalf sends the ID of the user's request, to be followed through the logs."""
+    callers = request.env.get("HTTP_X_OPENSTACK_REQUEST_ID", "")
+    return (
+        f"{request_id(request)} for {callers}" if re.fullmatch(r"req-[0-9a-f-]{36}", callers) else request_id(request)
+    )
+
+
 class _RequestIds:
     def process_response(self, request: falcon.Request, response: falcon.Response, *_: object) -> None:
         response.set_header("X-OpenStack-Request-ID", request_id(request))
         level = logging.DEBUG if request.method in ("GET", "HEAD") else logging.INFO
-        LOG.log(level, "%s: %s %.300r %s", request_id(request), request.method, _logged(request), response.status_code)
+        if LOG.isEnabledFor(level):
+            LOG.log(level, "%s: %s %.300r %s", _ids(request), request.method, _logged(request), response.status_code)

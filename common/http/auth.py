@@ -1,5 +1,6 @@
 """Who is calling, by keystonemiddleware, and what they may do, by oslo.policy."""
 
+import logging
 import threading
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,8 +15,11 @@ from oslo_policy import opts as policy_options
 from oslo_policy import policy
 
 from wharfinger.common.errors import SetupError
+from wharfinger.common.http.app import REQUEST_ID, new_request_id
 from wharfinger.common.http.policy_files import Enforcer
 from wharfinger.common.http.token_cache import TokenCache
+
+LOG = logging.getLogger(__name__)
 
 AUTH_SECTION = "keystone_authtoken"
 CACHE_KEY = "wharfinger.token_cache"
@@ -50,8 +54,13 @@ class _Middleware(keystonemiddleware.auth_token.AuthProtocol):  # type: ignore[m
         super().validate_allowed_request(request, {"catalog": [{"type": self._conf.get("service_type")}], **token})
 
 
-def authenticated(application: WSGIApplication, conf: cfg.ConfigOpts, open_paths: Collection[str]) -> WSGIApplication:
-    """Demand a valid token on every path but `open_paths`, whose responders must not ask who is calling."""
+def authenticated(
+    application: WSGIApplication, conf: cfg.ConfigOpts, open_paths: Collection[str], id_headers: Collection[str] = ()
+) -> WSGIApplication:
+    """Demand a valid token on every path but `open_paths`, whose responders must not ask who is calling.
+
+    A request that is turned away here has its ID in `id_headers`.
+    """
     if not conf[AUTH_SECTION].auth_type:
         raise SetupError(f"[{AUTH_SECTION}] auth_type must be set: there is no mode without authentication.")
     shared = bool(conf[AUTH_SECTION].memcached_servers)
@@ -64,8 +73,16 @@ def authenticated(application: WSGIApplication, conf: cfg.ConfigOpts, open_paths
     cache = None if shared else TokenCache()
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        def respond(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+            if REQUEST_ID not in environ:
+                refused = new_request_id()
+                LOG.info("%s: %.16r was not authenticated: %s", refused, environ["REQUEST_METHOD"], status)
+                headers = [*headers, *((name, refused) for name in id_headers)]
+            return start_response(status, headers, *error)
+
         environ[CACHE_KEY] = cache
-        return (application if environ.get("PATH_INFO", "") in open_paths else guarded)(environ, start_response)
+        chosen = application if environ.get("PATH_INFO", "") in open_paths else guarded
+        return chosen(environ, respond if id_headers else start_response)
 
     return dispatch
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.api.helpers import refusal
-from tests.support import Client
+from tests.api.helpers import NO_SUCH_ID, act, refusal, set_quota
+from tests.support import Client, until
 
 HEADER, LEGACY_HEADER = "OpenStack-API-Version", "X-OpenStack-Nova-API-Version"
 
@@ -60,6 +60,45 @@ def test_the_reply_names_its_microversion(sqlite_cloud, headers, served):
 )
 def test_a_microversion_that_is_not_served(sqlite_cloud, version, status):
     assert version in refusal(sqlite_cloud.demo.compute.get("/flavors", version=version), status)
+
+
+def test_every_reply_has_a_request_id_that_is_in_the_log(sqlite_cloud):
+    compute, callers = sqlite_cloud.demo.compute, f"req-{NO_SUCH_ID}"
+    replies = [
+        compute.post("/servers", sqlite_cloud.demo.server_body(name=""), expect=400),
+        compute.post("/servers", headers={"X-Auth-Token": "wrong"}, expect=401),
+        compute.post("/nonsense", headers={"X-OpenStack-Request-ID": "not an ID"}, expect=404),
+        compute.patch("/servers", expect=405),
+        compute.post("/servers", version="2.999", expect=406),
+        compute.post("/servers", data=b"<a/>", headers={"Content-Type": "text/xml"}, expect=415),
+        compute.post("/os-aggregates", {"aggregate": {"name": "a"}}, headers={"X-OpenStack-Request-ID": callers}),
+    ]
+    ids = [reply.headers["X-OpenStack-Request-ID"] for reply in replies]
+    assert ids == [reply.headers["X-Compute-Request-ID"] for reply in replies]
+    assert len({*ids, callers}) == len(ids) + 1
+    until(lambda: all(words in sqlite_cloud.logs() for words in (*ids, f"{ids[-1]} for {callers}")))
+    assert "not an ID" not in sqlite_cloud.logs()
+
+
+def test_a_shelved_server_takes_no_volume_before_2_20(sqlite_cloud):
+    user = sqlite_cloud.new_user()
+    server_id = user.boot()["id"]
+    user.act(server_id, "shelve")
+    user.wait_for(server_id, "SHELVED_OFFLOADED")
+    path, body = f"/servers/{server_id}/os-volume_attachments", {"volumeAttachment": {"volumeId": NO_SUCH_ID}}
+    assert "2.20" in refusal(user.compute.post(path, body, version="2.19"), 409)
+    assert user.compute.post(path, body, version="2.20").status_code != 409
+    user.delete(server_id)
+
+
+def test_the_metadata_quota_limits_a_snapshot_before_2_39(sqlite_cloud):
+    user = sqlite_cloud.new_user()
+    server_id, image = user.boot()["id"], {"name": "copy", "metadata": {"a": "1", "b": "2"}}
+    set_quota(sqlite_cloud, user, metadata_items=1)
+    for action, more in (("createImage", {}), ("createBackup", {"backup_type": "daily", "rotation": 1})):
+        assert "metadata items" in refusal(act(user, server_id, action, image | more, version="2.38"), 403)
+    assert act(user, server_id, "createImage", image, version="2.39").status_code == 202
+    user.delete(server_id)
 
 
 def test_each_field_of_a_server_appears_at_its_microversion(cloud):

@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.rows import chunks
 from wharfinger.common.inquiries import Audited, Finding, Sighting
 from wharfinger.conductor.audit import books, guests
 from wharfinger.conductor.audit.sheet import Host, Sheet, hosts_after, load_sheet
 from wharfinger.conductor.rollcall import Answer
 
-# Even if none of them answers, a page takes less than the API waits for it.
-HOSTS_PER_PAGE = 32
+HOSTS_PER_PAGE = 256
+# A page ends early if hosts are slow. So even if none of them answers, it takes less than the API waits for it.
+HOSTS_PER_ROLL_CALL = 32
+ROLL_CALLS_SECONDS = 3.0
 
 
 class _Round(NamedTuple):
@@ -38,10 +41,19 @@ class Auditor:
         hosts = self.database.read(functools.partial(hosts_after, number=after, limit=HOSTS_PER_PAGE))
         if not hosts:
             return Audited(findings=tuple(self.database.snapshot(books.check_cloud)), counts={}, after=None)
-        first = self._round(hosts)
+        answers: dict[str, Answer] = {}
+        deadline, asked = self.now() + ROLL_CALLS_SECONDS, 0
+        for some in chunks(hosts, HOSTS_PER_ROLL_CALL):
+            answers |= self._call(some)
+            asked += len(some)
+            if self.now() > deadline:
+                break
+        hosts = hosts[:asked]
+        first = self._compare(hosts, answers)
         sheet, findings = first.sheet, list(first.unheard)
         if suspected := {host_id for _, host_id, *_ in first.suspects}:
-            second = self._round([sheet.hosts[host_id] for host_id in sorted(suspected)])
+            again = [sheet.hosts[host_id] for host_id in sorted(suspected)]
+            second = self._compare(again, self._call(again))
             findings += second.unheard + [found for key, found in second.suspects.items() if key in first.suspects]
         # A doubt closes its host, so it is shown even if the host cannot be asked, or has nothing to show for it.
         shown = {(finding.host, finding.server_id) for finding in findings}
@@ -50,17 +62,19 @@ class Auditor:
         counts = {
             "hosts": len(sheet.hosts),
             "claims": len(sheet.claims),
-            "allocations": len(sheet.allocations),
+            "allocations": sum(total.rows for by_class in sheet.totals.values() for total in by_class.values()),
             "guests": sum(map(len, first.seen.values())),
         }
         return Audited(findings=(*findings, *books.check_sheet(sheet)), counts=counts, after=hosts[-1].number)
 
-    def _round(self, hosts: Sequence[Host]) -> _Round:
+    def _call(self, hosts: Sequence[Host]) -> dict[str, Answer]:
         now, kept = self.now(), [host for host in hosts if not host.removed]
         silences = {host.id: why for host in kept if (why := host.silence(now, self.down_time))}
-        answers = {**silences, **self.ask([host for host in kept if host.id not in silences])}
+        return {**silences, **self.ask([host for host in kept if host.id not in silences])}
+
+    def _compare(self, hosts: Sequence[Host], answers: Mapping[str, Answer]) -> _Round:
         seen = {host_id: answer for host_id, answer in answers.items() if not isinstance(answer, str)}
-        unheard = [guests.silent(host, said) for host in kept if isinstance(said := answers[host.id], str)]
+        unheard = [guests.silent(host, said) for host in hosts if isinstance(said := answers.get(host.id), str)]
         named = {guest.server_id for answer in seen.values() for guest in answer}
         host_ids = [host.id for host in hosts]
         sheet = self.database.snapshot(lambda db: load_sheet(db, host_ids, self.now(), self.down_time, named))

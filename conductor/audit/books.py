@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.records import Claim, Goal, VmState
 from wharfinger.apidb.tables import attachments, claims, nodes, operations, servers
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.rows import chunks
 from wharfinger.common.inquiries import Finding, Trouble
 from wharfinger.conductor.audit import guests
 from wharfinger.conductor.audit.sheet import Sheet, hosts_after, load_sheet
@@ -26,7 +27,8 @@ NEED_NEIGHBOURS = (Trouble.MISSING_DEVICE, Trouble.LEAKED_DEVICE)
 def misallocations(sheet: Sheet) -> Iterator[Finding]:
     by_server: dict[str, list[Claim]] = defaultdict(list)
     for claim in sheet.claims:
-        by_server[claim.server_id].append(claim)
+        if claim.node_id in sheet.irregular:
+            by_server[claim.server_id].append(claim)
     excess = {slot: -amount for its_claims in by_server.values() for slot, amount in holdings(its_claims).items()}
     for row in sheet.allocations:
         # What an operator has added to a node's inventory is for others to allocate.
@@ -52,12 +54,10 @@ def misallocations(sheet: Sheet) -> Iterator[Finding]:
 
 
 def miscounts(sheet: Sheet) -> Iterator[Finding]:
-    sums: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in sheet.allocations:
-        sums[row.provider_id][row.resource_class] += row.used
     for node in sheet.nodes.values():
-        if (node.used or {}) != sums[node.id]:
-            detail = f"{node.name} counts {_listed(node.used or {})}, but has allocated {_listed(sums[node.id])}."
+        sums = {name: total.used for name, total in sheet.totals[node.id].items()}
+        if (node.used or {}) != sums:
+            detail = f"{node.name} counts {_listed(node.used or {})}, but has allocated {_listed(sums)}."
             yield Finding(
                 trouble=Trouble.MISCOUNT, host=sheet.hosts[node.host_id].name, resource_id=node.id, detail=detail
             )
@@ -105,12 +105,12 @@ def leaks_beside_nodes(connection: sa.Connection) -> Iterator[Finding]:
     query: sa.Select[*tuple[Any, ...]] = (
         sa.select(*allocations.c["consumer_id", "resource_class", "used"], providers.c.name, servers.c.id)
         .select_from(allocations.join(providers).outerjoin(servers, servers.c.id == allocations.c.consumer_id))
-        .where(
-            allocations.c.provider_id.in_(sa.select(providers.c.id).where(providers.c.id.not_in(sa.select(nodes.c.id))))
-        )
         .where(sa.or_(allocations.c.claimed > 0, servers.c.deleted_at.is_not(None)))
     )
-    for consumer_id, name, used, provider, server_id in connection.execute(query):
+    # As a subquery, this would have MariaDB read the allocations of every node too.
+    others = connection.scalars(sa.select(providers.c.id).where(providers.c.id.not_in(sa.select(nodes.c.id))))
+    rows = (row for ids in chunks(others) for row in connection.execute(query.where(providers.c.id.in_(ids))))
+    for consumer_id, name, used, provider, server_id in rows:
         detail = f"Consumer {consumer_id} still holds {used} {name} of the provider {provider}."
         yield Finding(trouble=Trouble.LEAK, server_id=server_id, resource_id=consumer_id, detail=detail)
 

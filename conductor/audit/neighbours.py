@@ -17,11 +17,13 @@ from wharfinger.apidb.tables import ATTACHMENTS, claims, nodes, servers
 from wharfinger.clients.network import Port
 from wharfinger.clients.volume import Link
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.rows import chunks
 from wharfinger.common.inquiries import Audited, Finding, Trouble
 from wharfinger.conductor.ports import TAG
 
+SERVERS_PER_PAGE = 500
 # Their IDs go into one URL.
-SERVERS_PER_PAGE = 100
+SERVERS_PER_CALL = 100
 # Each takes a call.
 VOLUMES_PER_PAGE = 25
 LINKS_PER_PAGE = 200
@@ -65,8 +67,9 @@ class NeighbourAuditor:
         if not page:
             return Audited(findings=(), counts={}, after=f"{LINKS}0" if self.volumes else None)
         ports: dict[str, dict[str, Port]] = defaultdict(dict)
-        for port in self.network.ports_of_any([server.id for server in page]):
-            ports[port.device_id][port.id] = port
+        for ids in chunks((server.id for server in page), SERVERS_PER_CALL):
+            for port in self.network.ports_of_any(ids):
+                ports[port.device_id][port.id] = port
         found = [finding for server in page for finding in _compare_ports(server, ports[server.id])]
         volumes = [(server, item) for server in page for item in server.devices if item.is_volume]
         for server, item in volumes:

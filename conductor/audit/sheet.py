@@ -11,6 +11,7 @@ from wharfinger.apidb.hosts import Reach, is_silent, reach
 from wharfinger.apidb.records import Claim
 from wharfinger.apidb.tables import CLAIMS, cells, hosts, nodes, operations, servers
 from wharfinger.common.db.rows import chunks
+from wharfinger.conductor.audit.totals import Total, irregular, load_totals
 from wharfinger.placement.model import Published
 from wharfinger.placement.tables import allocations, providers
 
@@ -68,15 +69,18 @@ class Sheet:
     hosts: dict[str, Host]
     nodes: dict[str, Node]
     claims: list[Claim]
+    totals: dict[str, dict[str, Total]]
+    # The nodes whose totals are not plainly those of their claims, and the allocations of just these.
+    irregular: set[str]
     allocations: list[Allocation]
     doubts: list[Doubt]
     # Those that a claim, a doubt or the caller names, if they exist.
     servers: dict[str, Standing]
 
 
-_HOSTS: sa.Select[*tuple[Any, ...]] = (
-    sa.select(*hosts.c[Host._fields[:-1]], cells.c.heard_at).select_from(hosts.join(cells)).order_by(hosts.c.number)
-)
+# With a join, MariaDB would begin at the cells, and sort all hosts for each page.
+_HEARD_AT = sa.select(cells.c.heard_at).where(cells.c.name == hosts.c.cell).scalar_subquery()
+_HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(*hosts.c[Host._fields[:-1]], _HEARD_AT).order_by(hosts.c.number)
 _NODES = sa.select(*nodes.c["id", "host_id", "name", "unavailable"], *providers.c["used", "published"]).outerjoin_from(
     nodes, providers, providers.c.id == nodes.c.id
 )
@@ -100,13 +104,17 @@ def load_sheet(
     claims = CLAIMS.having(connection, "node_id", its_nodes)
     doubts = load_doubts(connection, "host_id", host_ids)
     named = {*server_ids, *(claim.server_id for claim in claims), *(doubt.server_id for doubt in doubts)}
-    held = _having(connection, allocations.select(), allocations.c.provider_id, its_nodes)
+    totals = load_totals(connection, its_nodes)
+    unusual = irregular(totals, claims)
+    held = _having(connection, allocations.select(), allocations.c.provider_id, unusual)
     return Sheet(
         now=now,
         down_time=down_time,
         hosts={host.id: host for host in load_hosts(connection, hosts.c.id.in_(host_ids))},
         nodes=its_nodes,
         claims=claims,
+        totals=totals,
+        irregular=unusual,
         allocations=[Allocation(*row) for row in held],
         doubts=doubts,
         servers={row[0]: Standing(*row) for row in _having(connection, _STANDINGS, servers.c.id, named)},

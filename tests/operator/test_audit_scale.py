@@ -9,6 +9,8 @@ from wharfinger.common.db.database import Database
 from wharfinger.common.inquiries import Sighting, Trouble
 from wharfinger.common.model import Flavor, Image, Power
 from wharfinger.conductor.audit.auditor import Auditor
+from wharfinger.conductor.audit.books import check_sheet
+from wharfinger.conductor.audit.sheet import load_sheet
 from wharfinger.placement import tables as placement
 from wharfinger.placement.model import Provider
 
@@ -40,17 +42,22 @@ def add_host(db, name):
     return host_id, [Sighting(server_id=key, claim_id=key, power=Power.RUNNING, epoch=1) for key in ids]
 
 
-def audit_cost(servers):
-    """In thousands of SQLite's instructions, which no other load on the machine changes. One guest is missing."""
+def filled(hosts):
+    """A database, and each host's guests."""
 
     def fill(db):
         for metadata in schema.METADATA:
             metadata.create_all(db)
         db.execute(tables.cells.insert(), {"name": "cell", "transport_url": "", "heard_at": 0})
-        return dict(add_host(db, f"host{number}") for number in range(servers // SERVERS_PER_HOST))
+        return dict(add_host(db, f"host{number}") for number in range(hosts))
 
-    database, ticks = Database("sqlite://"), []
-    guests = database.write(fill)
+    database = Database("sqlite://")
+    return database, database.write(fill)
+
+
+def audit_cost(servers):
+    """In thousands of SQLite's instructions, which no other load on the machine changes. One guest is missing."""
+    (database, guests), ticks = filled(servers // SERVERS_PER_HOST), []
     lost = [*guests.values()][-1].pop()
     database.read(lambda db: db.connection.driver_connection.set_progress_handler(lambda: ticks.append(1), 1000))
     auditor = Auditor(database, lambda hosts: {host.id: guests[host.id] for host in hosts}, lambda: 0, 60)
@@ -67,3 +74,30 @@ def audit_cost(servers):
 
 def test_the_cost_for_each_server_stays_the_same():
     assert audit_cost(4000) / 4000 < 1.1 * audit_cost(1000) / 1000
+
+
+def test_allocations_are_read_only_where_they_differ_even_if_they_add_up():
+    database, guests = filled(3)
+    robbed, enriched, *_ = (guest.server_id for guest in next(iter(guests.values())))
+    rows = placement.allocations
+    for consumer_id, amount in ((robbed, 511), (enriched, 513)):
+        change = rows.update().filter_by(consumer_id=consumer_id, resource_class="MEMORY_MB")
+        database.write(lambda db, change=change, amount=amount: db.execute(change.values(used=amount, claimed=amount)))
+    sheet = database.snapshot(lambda db: load_sheet(db, list(guests), 0, 60))
+    database.close()
+    assert len(sheet.allocations) == 3 * SERVERS_PER_HOST
+    found = {(finding.trouble, finding.server_id) for finding in check_sheet(sheet)}
+    assert found == {(Trouble.MISSING_ALLOCATION, robbed), (Trouble.LEAK, enriched)}
+
+
+def test_a_page_ends_early_when_hosts_are_slow_and_the_next_goes_on_from_there():
+    (database, guests), clock = filled(40), [0]
+
+    def ask(hosts):
+        clock[0] += 40 * bool(hosts)
+        return {host.id: guests[host.id] for host in hosts}
+
+    auditor = Auditor(database, ask, lambda: clock[0], 1000)
+    first = auditor.page(0)
+    assert [page.counts["hosts"] for page in (first, auditor.page(first.after))] == [32, 8]
+    database.close()

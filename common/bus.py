@@ -30,6 +30,9 @@ class Bus(Protocol):
     def cast(self, topic: str, messages: Sequence[Message]) -> None:
         """Send to one of the topic's listeners. Never blocks or raises; the messages may be lost."""
 
+    def backlog(self) -> int:
+        """How many casts wait to be sent. None count while the broker is not taking them."""
+
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         """Ask one of the topic's listeners. Raises Unreachable if no answer comes in time."""
 

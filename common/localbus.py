@@ -40,6 +40,9 @@ class _LocalBus:
         if messages:
             self._deliver(topic, encode(messages))
 
+    def backlog(self) -> int:
+        return 0
+
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         listener = self._broker.listeners.get((self._url, topic))
         if listener is None or listener.answer is None:

@@ -14,6 +14,7 @@ from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
+from oslo_messaging._drivers import amqpdriver
 
 from wharfinger.common.bus import Answer, Receive, answer_call
 from wharfinger.common.errors import SetupError, Unreachable
@@ -36,6 +37,8 @@ def register(conf: cfg.ConfigOpts) -> None:
         conf.set_default(name, default, "oslo_messaging_rabbit")
     conf.set_default("control_exchange", "wharfinger")
     _check_tls(conf.oslo_messaging_rabbit)
+    # After each message a listener wakes at 1, 2, 4... ms, to send acknowledgements that only notifications defer.
+    amqpdriver.ACK_REQUEUE_EVERY_SECONDS_MIN = 1.0
 
 
 def _check_tls(given: Any) -> None:
@@ -78,6 +81,9 @@ class RabbitBus:
 
     def cast(self, topic: str, messages: Sequence[Message]) -> None:
         self._sender.cast(topic, messages)
+
+    def backlog(self) -> int:
+        return self._sender.backlog()
 
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         # Mandatory, so that a topic with no queue fails at once.

@@ -5,6 +5,7 @@ A cast wakes three processes whatever it carries, and each of its receiver's tra
 
 import queue
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
@@ -16,6 +17,8 @@ MESSAGES_PER_CAST = 500
 # Once casts to one topic have piled up, which those of a lone request never do, the next are given this long for each.
 GATHER_SECONDS = 0.02
 MOST_GATHER_SECONDS = 0.15
+# A broker that takes this long over one cast is away, and not just busy.
+STUCK_SECONDS = 1.0
 
 Cast = tuple[str, Sequence[Message]]
 
@@ -28,6 +31,8 @@ class Sender:
         self._pause = pause
         self._outage = outage
         self._waiting: queue.Queue[Cast | None] = queue.Queue(WAITING_CASTS)
+        self._in_hand = 0
+        self._publishing_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="bus-send", daemon=True)
         self._thread.start()
 
@@ -36,6 +41,10 @@ class Sender:
             self._waiting.put_nowait((topic, messages))
         except queue.Full:
             self._outage.failed("too many casts are waiting")
+
+    def backlog(self) -> int:
+        since = self._publishing_since
+        return 0 if since and time.monotonic() - since > STUCK_SECONDS else self._waiting.qsize() + self._in_hand
 
     def finish(self) -> None:
         """Send what is waiting, and end. This blocks for as long as the broker is away."""
@@ -55,6 +64,7 @@ class Sender:
                 self._send(casts)
             except Exception as error:  # noqa: BLE001 - kombu, amqp and socket errors share no base
                 self._outage.failed(error)
+            self._in_hand, self._publishing_since = 0, None
             if None in taken:
                 return
             if piled := max(Counter(topic for topic, _ in casts).values()) - 1:
@@ -65,7 +75,10 @@ class Sender:
         by_topic: dict[str, list[Message]] = defaultdict(list)
         for topic, messages in casts:
             by_topic[topic] += messages
+        self._in_hand = len(by_topic)
         for topic, messages in by_topic.items():
+            self._in_hand -= 1
             for start in range(0, len(messages), MESSAGES_PER_CAST):
+                self._publishing_since = time.monotonic()
                 self._publish(topic, messages[start : start + MESSAGES_PER_CAST])
                 self._outage.ended()

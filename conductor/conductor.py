@@ -73,9 +73,9 @@ class Conductor:
         self._count_ended = count_ended
         self._links = Links(open_bus, runtime.post)
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
-        self._intake = Intake(database)
         self._going_on = False
         self._placing = Placing(bus, runtime)
+        self._intake = Intake(database, self._placing, self._links)
         self._relay = Relay(database, self._links)
         self._inquiries = Inquiries(settings, runtime, database, self._links, network, volumes, self._commit_aside)
         self._draining = Draining(database, settings, runtime)
@@ -118,10 +118,10 @@ class Conductor:
             self._bus.cast(hail.reply_to, [Rejected(TOP_BUS_REFUSAL)])
         try:
             events += self._listener.hear(of_type(FromCell, items))
-            self._apply([*self._intake.admit(of_type(Wake, items), self._placing.crowded), *events])
+            self._apply([*self._intake.admit(of_type(Wake, items)), *events])
         finally:
             self._placing.ask([])
-            if not self._going_on and (self._listener.has_more or self._intake.has_more(self._placing.crowded)):
+            if not self._going_on and (self._listener.has_more or self._intake.has_more):
                 self._going_on = True
                 self._runtime.post([_GoOn()])
 

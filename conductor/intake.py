@@ -4,7 +4,7 @@ Answers to work under way are never kept waiting, and each turn begins only a li
 own project's queue. What does not fit is forgotten: it is still due in the database, where a sweep finds it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
@@ -12,9 +12,13 @@ from wharfinger.apidb.tables import servers
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.messages import Wake
+from wharfinger.conductor.links import Links
+from wharfinger.conductor.placing import Placing
 from wharfinger.conductor.turns import Turns
 
 WAKES_PER_TURN = 100
+# While orders wait to be sent, a project with this many begins none.
+MANY = 5
 MOST_FOR_A_PROJECT = 1000
 # Past this, only a project that has none waiting gets a place.
 MOST_IN_ALL = 50_000
@@ -31,8 +35,10 @@ _DUE = (
 
 
 class Intake:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, placing: Placing, links: Links) -> None:
         self._database = database
+        self._placing = placing
+        self._links = links
         self._waiting: Turns[Wake] = Turns()
 
     def __len__(self) -> int:
@@ -47,16 +53,22 @@ class Intake:
             if len(due) < SERVERS_PER_SWEEP or crowded == self._waiting.owners(at_least=MOST_FOR_A_PROJECT // 2):
                 return
 
-    def admit(self, wakes: Sequence[Wake], held: Collection[str]) -> Sequence[Wake]:
-        """One turn's worth, but none of the projects that are `held`. Only a backlog costs a query."""
-        if not (self._waiting or held) and len(wakes) <= WAKES_PER_TURN:
+    def admit(self, wakes: Sequence[Wake]) -> Sequence[Wake]:
+        """One turn's worth. Only a backlog costs a query."""
+        if len(wakes) <= WAKES_PER_TURN and not (self._waiting or self._placing.crowded or self._links.are_congested()):
             return wakes
         for ids in chunks(wake.server_id for wake in wakes):
             self._keep(self._read(_OWNERS, ids=ids))
-        return self._waiting.take(WAKES_PER_TURN, but=held)
+        return self._waiting.take(WAKES_PER_TURN, but=self._held())
 
-    def has_more(self, held: Collection[str]) -> bool:
-        return bool(self._waiting.owners().difference(held))
+    @property
+    def has_more(self) -> bool:
+        """Whether `admit` has left something that it could give now."""
+        return bool(self._waiting and self._waiting.owners() - self._held())
+
+    def _held(self) -> set[str]:
+        """The projects whose work would only queue further on, where nobody can pass it."""
+        return self._placing.crowded | (self._waiting.owners(at_least=MANY) if self._links.are_congested() else set())
 
     def _read(self, query: sa.Select[str, str], **values: object) -> Sequence[tuple[str, str]]:
         return self._database.read(lambda connection: [(row[0], row[1]) for row in connection.execute(query, values)])

@@ -15,6 +15,7 @@ from wharfinger.common.messages import Message
 LOG = logging.getLogger(__name__)
 
 COMPARE_SECONDS = 15.0
+MOST_UNSENT_CASTS = 100
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ class Links:
     def cast(self, cell: str, topic: str, messages: Sequence[Message]) -> None:
         if bus := self.bus(cell):
             bus.cast(topic, messages)
+
+    def are_congested(self) -> bool:
+        """Each host takes a cast of its own, so in a large cloud orders are made faster than they can be sent."""
+        return sum(link.bus.backlog() for link in self._links.values() if link.bus) > MOST_UNSENT_CASTS
 
     def comparison_due(self, cell: str, now: float) -> bool:
         return cell in self._links and self._links[cell].comparisons.due(now)

@@ -39,6 +39,9 @@ class SharedBus:
     def cast(self, topic: str, messages: Sequence[Message]) -> None:
         self._publish(EXCHANGE, topic, {"method": "receive", "args": {"batch": encode(messages)}})
 
+    def backlog(self) -> int:
+        return 0
+
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         raise Unreachable("A host asks nothing.")
 

@@ -34,3 +34,20 @@ def test_casts_that_pile_up_leave_as_few_in_order_and_the_next_are_gathered():
     published, pauses = send_behind_a_slow_cast([("one", [number]) for number in range(600)])
     assert published == [("one", list(range(500))), ("one", list(range(500, 600)))]
     assert pauses == [MOST_GATHER_SECONDS]
+
+
+def test_casts_count_as_a_backlog_only_while_the_broker_is_taking_them(monkeypatch):
+    entered, leave = threading.Event(), threading.Event()
+    sender = Sender(lambda *_: (entered.set(), leave.wait()), lambda _: None, Outage(logging.getLogger(), "The bus"))
+    monkeypatch.setattr("wharfinger.common.sending.STUCK_SECONDS", 3600)
+    sender.cast("first", ["message"])
+    entered.wait()
+    for topic in "abc":
+        sender.cast(topic, ["message"])
+    assert sender.backlog() == 3
+    with monkeypatch.context() as later:
+        later.setattr("wharfinger.common.sending.STUCK_SECONDS", -1)
+        assert sender.backlog() == 0
+    leave.set()
+    sender.finish()
+    assert sender.backlog() == 0

@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.simulator.people import FLAVORS
+from tests.simulator.world import Bus
 from wharfinger.apidb import requests
 from wharfinger.apidb.records import Request, Server, VmState
 from wharfinger.apidb.tables import hosts, servers
@@ -73,6 +74,16 @@ def test_a_burst_is_bounded_loses_nothing_and_lets_another_project_by(sim, cloud
     cloud.until(lambda: served("greedy", BURST))
     assert 0 < longest <= intake.MOST_FOR_A_PROJECT + 1
     sim.always.check()
+
+
+def test_while_orders_wait_to_be_sent_only_a_modest_project_begins_work(cloud, monkeypatch):
+    with monkeypatch.context() as congestion:
+        congestion.setattr(Bus, "backlog", lambda bus: 1000)
+        create(cloud, "greedy", 10)
+        create(cloud, "modest", 1)
+        cloud.world.run(3)
+        assert (active(cloud, "greedy"), active(cloud, "modest")) == (0, 1)
+    cloud.until(lambda: active(cloud, "greedy") == 10, seconds=3)
 
 
 def test_owners_get_equal_shares_and_those_left_out_go_first():

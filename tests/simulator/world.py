@@ -225,6 +225,9 @@ class Bus:
         lost = [message for message in telling if world.loss_plan(message)]
         self._broker.cast(self._name, self._url, topic, [message for message in messages if message not in lost])
 
+    def backlog(self):
+        return 0
+
     def call(self, topic, query, timeout):
         world = self._broker.world
         listener = self._broker.pick(self._url, topic)

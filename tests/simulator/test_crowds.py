@@ -42,9 +42,9 @@ def create(cloud, project_id, count, *, wake=True):
     facts = dict.fromkeys(["user_id", "name", "hostname", "reservation_id", "flavor_id", "image_id"], "x")
     facts |= {"project_id": project_id, "flavor": FLAVORS[0], "image": Image(id="x")}
     new = [Server(id=world.new_id(), created_at=world.now, updated_at=world.now, **facts) for _ in range(count)]
-    builds = [requests.NewServer(server=server, operation_id=world.new_id()) for server in new]
     request = Request(id="req", user_id="x", project_id=project_id, now=world.now)
-    cloud.write(lambda db: requests.accept_builds(db, builds, request))
+    builds = [requests.NewServer(server=server, operation_id=world.new_id(), request=request) for server in new]
+    cloud.write(lambda db: requests.accept_builds(db, builds))
     if wake:
         cloud.broker.cast("api", "top", topics.CONDUCTOR, [Wake(server.id) for server in new])
     world.run(0.05)

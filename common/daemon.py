@@ -30,6 +30,7 @@ LOG = logging.getLogger(__name__)
 EXIT_SETUP = os.EX_CONFIG
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 PR_SET_PDEATHSIG = 1
+M_ARENA_MAX = -8
 # With Python's 700, a large batch or page is collected many times while it is still in use.
 YOUNG_OBJECTS = 20_000
 
@@ -133,6 +134,7 @@ class Daemon:
 
     def _run(self, argv: Sequence[str]) -> int:
         signals = Signals(STOP_SIGNALS)
+        _share_one_heap()
         conf, open_bus = self.configure_alone(argv)
         try:
             logs.setup(conf)
@@ -200,6 +202,12 @@ def settle_memory() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
+
+
+def _share_one_heap() -> None:
+    """glibc would give each thread a heap, up to eight for each core. Python's threads allocate in turn anyway."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_ARENA_MAX, 1)
 
 
 def listen_on(host: str, port: int) -> socket.socket:

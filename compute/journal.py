@@ -20,6 +20,8 @@ from wharfinger.common.model import Value
 SCHEMA = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    -- 256 KiB, since the live entries are in memory anyway.
+    PRAGMA cache_size = -256;
     CREATE TABLE IF NOT EXISTS entries (claim_id TEXT PRIMARY KEY, gone INTEGER NOT NULL, entry BLOB NOT NULL);
     CREATE INDEX IF NOT EXISTS live_entries ON entries (gone) WHERE gone = 0;
 """

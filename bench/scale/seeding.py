@@ -62,6 +62,18 @@ class Seeding:
             used = {name: amount * count for name, amount in claim.resources.items()}
             connection.execute(providers.update().where(which).values(used=used))
 
+    def analyse(self) -> None:
+        """A database that had grown to this size would have learnt its statistics on the way."""
+        names = [
+            "servers",
+            "operations",
+            "claims",
+            "consumers",
+            "allocations",
+            *(f"{cell}.guests" for cell in self.cells),
+        ]
+        self.connection.exec_driver_sql(f"ANALYZE TABLE {', '.join(names)}").all()
+
     def _make_seats(self, per_host: int, project_id: str) -> None:
         racked = sa.select(sa.func.count()).where(tables.hosts.c.name.startswith(NAME_PREFIX))
         projects = max(self.connection.execute(racked).scalar_one() * per_host // SERVERS_PER_PROJECT, 1)

@@ -95,6 +95,7 @@ class Trial:
         with self.meter.phase("fill"):
             database.write(seed)
             self._racks.tell("plant", model_report(), per_host)
+            database.read(lambda connection: Seeding(connection, model_id, cells).analyse())
         self._servers = 1 + per_host * self._size.hosts
 
     def idle(self) -> None:

@@ -72,8 +72,9 @@ def record_hosts(connection: sa.Connection, states: Sequence[tuple[str, HostStat
 
 
 def digest(connection: sa.Connection, cell: str) -> Compare:
-    rows = connection.execute(sa.select(*hosts.c["id", "revision", "up"], _GUESTS).where(hosts.c.cell == cell))
-    return Compare({key: HostDigest(revision=revision, up=up, guests=int(n or 0)) for key, revision, up, n in rows})
+    query = sa.select(*hosts.c["id", "revision", "up"], _GUESTS.label("guests")).where(hosts.c.cell == cell)
+    rows = connection.execute(query)
+    return Compare({row.id: HostDigest(revision=row.revision, up=row.up, guests=int(row.guests or 0)) for row in rows})
 
 
 def _is_news(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> bool:

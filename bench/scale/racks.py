@@ -54,10 +54,10 @@ class Rack:
     def serve(self, commands: Connection) -> None:
         while True:
             idle = None if self._tick_at is None else max(self._tick_at - time.monotonic(), 0)
-            readable, _, _ = select.select([commands, self._bus.socket], [], [], idle)
-            if self._bus.socket in readable:
+            readable, _, _ = select.select([commands.fileno(), self._bus.socket.fileno()], [], [], idle)
+            if self._bus.socket.fileno() in readable:
                 self._bus.receive()
-            if commands in readable:
+            if commands.fileno() in readable:
                 name, arguments = commands.recv()
                 commands.send(getattr(self, name)(*arguments))
             if self._tick_at is not None and self._tick_at <= time.monotonic():

@@ -77,13 +77,16 @@ class Examiner:
                 url = f"{template.format(*values)}?{query}"
                 reply = user.compute.request(method, url, body, version=str(self.version), expect=route.status)
                 document = reply.json() if reply.content else None
-                schema = self._schemas[method, shape(template), action]
-                for error in jsonschema.Draft202012Validator(schema, format_checker=FORMATS).iter_errors(document):
-                    cause = jsonschema.exceptions.best_match([error])
-                    problem = f"{method} {template} {cause.json_path}: {cause.message[:200]}"
-                    self._problems.setdefault(problem, []).append(str(self.version))
+                self.check(document, method, template, action)
                 return document
         return None
+
+    def check(self, document, method, template, action=None):
+        schema = self._schemas[method, shape(template), action]
+        for error in jsonschema.Draft202012Validator(schema, format_checker=FORMATS).iter_errors(document):
+            cause = jsonschema.exceptions.best_match([error])
+            problem = f"{method} {template} {cause.json_path}: {cause.message[:200]}"
+            self._problems.setdefault(problem, []).append(str(self.version))
 
 
 def assert_none(problems):

@@ -166,7 +166,9 @@ def hosts(ask, admin):
         ask(admin, "GET", path, "host1")
 
 
-def extensions(ask, user):
+def discovery(ask, user):
+    for template in ("/", "/versions/{}"):
+        ask.check(user.compute.read(template.format("v2.1"), version=str(ask.version)), "GET", template)
     ask(user, "GET", "/extensions")
     ask(user, "GET", "/extensions/{}", "os-hosts")
 
@@ -219,7 +221,8 @@ def usage(ask, admin, project_id):
 
 def interfaces(ask, cloud, server_id):
     demo, one = cloud.demo, "/servers/{}/os-interface/{}"
-    attached = ask(demo, "POST", "/servers/{}/os-interface", server_id, body={"interfaceAttachment": {}})
+    asked = {"interfaceAttachment": {"tag": "nic"} if ask.has("2.49") else {}}
+    attached = ask(demo, "POST", "/servers/{}/os-interface", server_id, body=asked)
     port_id = attached["interfaceAttachment"]["port_id"]
     for path in ("/servers/{}/os-interface", one, "/servers/{}/os-security-groups", "/servers/{}/ips"):
         ask(demo, "GET", path, server_id, port_id)
@@ -262,7 +265,7 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
         aggregates(ask, cloud.admin)
         quotas(ask, cloud.admin)
         hosts(ask, cloud.admin)
-        extensions(ask, demo)
+        discovery(ask, demo)
         usage(ask, cloud.admin, demo.project_id)
         interfaces(ask, cloud, wired)
         labels(ask, demo, wired)

@@ -1,6 +1,7 @@
 import hashlib
 import tracemalloc
 
+from tests.api.test_backups import back_up, backups
 from tests.cloud import books, configs
 from tests.cloud.steps import client_of, do, refused, switched
 from tests.support import until
@@ -69,3 +70,10 @@ def test_a_large_image_goes_up_and_down_in_little_memory(cloud, user, tmp_path):
     assert (image["size"], image["os_hash_value"]) == (chunks * CHUNK_BYTES, digest.hexdigest())
     assert peak < 8 * CHUNK_BYTES
     user.image.delete(f"/v2/images/{image_id}", expect=204)
+
+
+def test_backups_are_rotated(cloud, user):
+    server_id = user.boot(networks="none")["id"]
+    for name in "123":
+        back_up(user, server_id, name, 2)
+    until(lambda: backups(user, server_id) == ["2", "3"])

@@ -7,9 +7,10 @@ def test_replies_about_volumes_fit_novas_schemas(cloud, user):
     schemas, problems = load_schemas(), {}
     server_id, volume_id = user.boot(**on_volume(user.add_volume(bootable=True)))["id"], user.add_volume()
     path, body = "/servers/{}/os-volume_attachments", {"volumeAttachment": {"volumeId": volume_id}}
+    tagged = {"volumeAttachment": {"volumeId": volume_id, "tag": "data"}}
     for version in edges(schemas, VOLUMES):
         ask = Examiner(schemas, version, problems)
-        ask(user, "POST", path, server_id, body=body)
+        ask(user, "POST", path, server_id, body=tagged if ask.has("2.49") else body)
         user.wait_for_volume(volume_id, "in-use")
         for shown in (path, path + "/{}", "/servers/{}", "/servers/detail"):
             ask(cloud.admin, "GET", shown, server_id, volume_id)

@@ -29,8 +29,9 @@ _SERVERS = (
     .where(claims.c.node_id.in_(_IDS))
     .group_by(claims.c.node_id)
 )
-# A resize that awaits its owner's word. As a join, this would have SQLite go through all servers.
-_IDLE = sa.exists().where(
+# A resize that awaits its owner's word. As a join, this would have SQLite go through all servers. The kind is asked
+# first, to spare most operations the look-up.
+_IDLE = operations.c.kind.in_([kinds.RESIZE.operation, kinds.MIGRATE.operation]) & sa.exists().where(
     servers.c.id == operations.c.server_id, servers.c.vm_state == VmState.RESIZED, servers.c.task_state.is_(None)
 )
 _IO_OPS = (

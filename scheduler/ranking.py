@@ -42,7 +42,7 @@ def _scores(weighers: Mapping[str, Weigher], hosts: Selection, request: Request,
     tight = [
         (free, amount)
         for name, amount in request.resources.items()
-        if (free := hosts.free(name)).min() < amount * party
+        if _lowest(free := hosts.free(name)) < amount * party
     ]
     if tight:
         fitting = np.minimum.reduce([np.floor(free / amount) for free, amount in tight])
@@ -59,7 +59,7 @@ def _add_weights(scores: Weights, weigher: Weigher, hosts: Selection, request: R
     if answer is None:
         return 0.0
     weights = np.asarray(answer, np.float64)
-    lowest, highest = float(weights.min()), float(weights.max())
+    lowest, highest = _lowest(weights), weights.item(weights.argmax())
     if weights.shape != scores.shape or not math.isfinite((highest - lowest) * largest):
         raise ValueError("A weigher must return one finite number for each host.")
     zero = lowest if weigher.zero is None else weigher.zero
@@ -70,3 +70,8 @@ def _add_weights(scores: Weights, weigher: Weigher, hosts: Selection, request: R
         # Taking `zero` away would change every score alike, and so no rank.
         scores += weights * (weigher.multiplier / span)
     return 2 * largest
+
+
+def _lowest(weights: Weights) -> float:
+    """Like `min`, which takes longer to set up than to run."""
+    return weights.item(weights.argmin())

@@ -53,8 +53,8 @@ class Ruling(NamedTuple):
 
 def likeness(request: HostRequest) -> bytes:
     """The same for requests that `rules` cannot tell apart."""
-    unread = {"server_id": "", "project_id": "", "request_id": "", "group_id": None, "hints": {}}
-    return msgspec.json.encode(msgspec.structs.replace(request, **unread))
+    judged = msgspec.structs.replace(request, server_id="", project_id="", request_id="", group_id=None, hints={})
+    return msgspec.json.encode(judged)
 
 
 def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:

@@ -1,0 +1,227 @@
+"""The scheduler alone: `wharfinger-scheduler` on a private MariaDB and RabbitMQ, with this program as its conductor.
+
+Calls go one at a time, and only they are timed. Between them the claims of the call before last are committed, so the
+scheduler always has both open proposals and news in its change feed.
+"""
+
+import argparse
+import contextlib
+import json
+import logging
+import random
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import psutil
+
+from bench.estate import FLAVORS, IMAGE, OWNER, SERVERS_PER_HOST, ZONES, Estate, WrongProposal
+from tests.distributed.site import Site
+from tests.support import until
+from wharfinger.apidb import schema
+from wharfinger.apidb.groups import Policy
+from wharfinger.common import bus as topics
+from wharfinger.common.db import migrate
+from wharfinger.common.db.database import Database
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.messages import HostRequest, Message, Ping, Place, Proposal, Proposals
+from wharfinger.common.model import Image
+from wharfinger.conductor.placing import CALL_SECONDS, REQUESTS_PER_CALL
+from wharfinger.scheduler.daemon import DAEMON
+
+BATCHES = 20
+SINGLES = 100
+REFUSALS = 20
+# Builds end this many calls after their claims.
+BUILD_CALLS = 3
+# Of a hundred servers, so many are in a group of each policy.
+GROUPED = {Policy.ANTI_AFFINITY: 12, Policy.AFFINITY: 6, Policy.SOFT_ANTI_AFFINITY: 8, Policy.SOFT_AFFINITY: 4}
+GROUP_SIZE = 4
+IMAGES = [IMAGE, Image(id="tuned", properties={"hw_architecture": "x86_64", "hw_disk_bus": "scsi"})]
+# ImagePropertiesFilter refuses every host for it, one by one.
+FOREIGN_IMAGE = Image(id="foreign", properties={"hw_architecture": "s390x"})
+
+
+@dataclass(frozen=True)
+class Figures:
+    hosts: int
+    servers: int
+    start_s: float
+    peak_mib: float
+    placed_per_s: float
+    batched_cpu_ms: float
+    single_ms: float
+    single_cpu_ms: float
+    refusal_ms: float
+    refusal_cpu_ms: float
+
+
+LABELS = {
+    "hosts": "hosts",
+    "servers": "servers",
+    "start_s": "from its start to its first proposal, s",
+    "peak_mib": "peak RSS, MiB",
+    "placed_per_s": f"servers placed a second, {REQUESTS_PER_CALL} to a call",
+    "batched_cpu_ms": "the scheduler's CPU for each, ms",
+    "single_ms": "a call for one server, ms",
+    "single_cpu_ms": "the scheduler's CPU for it, ms",
+    "refusal_ms": "a call that a filter refuses on every host, ms",
+    "refusal_cpu_ms": "the scheduler's CPU for it, ms",
+}
+
+
+class Cost(NamedTuple):
+    """For each server, in milliseconds."""
+
+    wall: float
+    cpu: float
+
+
+def mix(estate: Estate, count: int, dice: random.Random) -> list[HostRequest]:
+    """Half name a zone. A group's members are alike, and come in any order among the rest, over many calls."""
+    policies = [policy for policy, share in GROUPED.items() for _ in range(count * share // 100 // GROUP_SIZE)]
+    parties: list[tuple[str | None, int]] = [(group_id, GROUP_SIZE) for group_id in estate.new_groups(policies)]
+    parties += [(None, 1)] * (count - len(parties) * GROUP_SIZE)
+    flavors, shares = zip(*FLAVORS, strict=True)
+    requests: list[HostRequest] = []
+    for group_id, size in parties:
+        (flavor,) = dice.choices(flavors, shares)
+        first = HostRequest(
+            server_id="",
+            project_id=OWNER["project_id"],
+            flavor=flavor,
+            image=dice.choice(IMAGES),
+            resources=flavor.resources(),
+            availability_zone=dice.choice(ZONES) if dice.random() < 0.5 else None,
+            group_id=group_id,
+            request_id=f"req-{estate.new_id()}",
+        )
+        requests += (msgspec.structs.replace(first, server_id=estate.new_id()) for _ in range(size))
+    dice.shuffle(requests)
+    return requests
+
+
+class Caller:
+    def __init__(self, estate: Estate, call: Callable[[Message], Message], cpu_seconds: Callable[[], float]) -> None:
+        self._estate = estate
+        self._call = call
+        self._cpu_seconds = cpu_seconds
+        self._seconds = 0.0
+
+    def place(self, requests: Sequence[HostRequest], per_call: int) -> Cost:
+        estate = self._estate
+        unclaimed: deque[list[tuple[HostRequest, Proposal]]] = deque()
+        building: deque[Sequence[HostRequest]] = deque()
+        cost = self._meter()
+        for start in range(0, len(requests), per_call):
+            building.append(batch := requests[start : start + per_call])
+            estate.accept(batch)
+            unclaimed.append(list(zip(batch, self._ask(batch), strict=True)))
+            if len(unclaimed) > 1:
+                estate.claim(unclaimed.popleft())
+            if len(building) > 1 + BUILD_CALLS:
+                estate.finish(building.popleft())
+        estate.claim(unclaimed.pop())
+        for batch in building:
+            estate.finish(batch)
+        return cost(len(requests))
+
+    def be_refused(self, requests: Sequence[HostRequest]) -> Cost:
+        cost = self._meter()
+        for request in requests:
+            (proposal,) = self._ask([msgspec.structs.replace(request, image=FOREIGN_IMAGE)])
+            if "refused by ImagePropertiesFilter" not in proposal.reason or proposal.worth_waiting:
+                raise WrongProposal(f"No host runs the image, but the answer was {proposal}.")
+        return cost(len(requests))
+
+    def _meter(self) -> Callable[[int], Cost]:
+        wall, cpu = self._seconds, self._cpu_seconds()
+        return lambda count: Cost((self._seconds - wall) * 1000 / count, (self._cpu_seconds() - cpu) * 1000 / count)
+
+    def _ask(self, requests: Sequence[HostRequest]) -> Sequence[Proposal]:
+        self._estate.pulse()
+        began = time.perf_counter()
+        reply = self._call(Place(tuple(requests)))
+        self._seconds += time.perf_counter() - began
+        if not isinstance(reply, Proposals):
+            raise WrongProposal(f"The scheduler answered {reply}.")
+        return reply.proposals
+
+
+@contextlib.contextmanager
+def empty_site() -> Iterator[tuple[Site, Database]]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        site = Site(Path(folder), stack)
+        stack.enter_context(site.backends())
+        database = stack.enter_context(contextlib.closing(Database(site.plan.database_url("conductor"))))
+        migrate.upgrade(database, schema.MIGRATIONS)
+        yield site, database
+
+
+def measure(hosts: int) -> Figures:
+    dice = random.Random(hosts)
+    with empty_site() as (site, database):
+        estate = Estate(database, hosts, dice)
+        estate.seed()
+        first, *singles = mix(estate, 1 + SINGLES, dice)
+        conf, open_bus = DAEMON.configure_alone(site.arguments("scheduler"))
+        bus = site.stack.enter_context(contextlib.closing(open_bus(conf.transport_url)))
+
+        def answers() -> bool:
+            with contextlib.suppress(Unreachable):
+                return isinstance(bus.call(topics.SCHEDULER, Ping(), 1), Ping)
+            return False
+
+        began = time.perf_counter()
+        process = psutil.Process(site.start("scheduler").pid)
+        caller = Caller(
+            estate, lambda query: bus.call(topics.SCHEDULER, query, CALL_SECONDS), lambda: sum(process.cpu_times()[:2])
+        )
+        until(answers)
+        start_s = time.perf_counter() - began + caller.place([first], 1).wall / 1000
+        batched = caller.place(mix(estate, BATCHES * REQUESTS_PER_CALL, dice), REQUESTS_PER_CALL)
+        single = caller.place(singles, 1)
+        plain = [request for request in singles if not (request.group_id or request.availability_zone)]
+        refusal = caller.be_refused(
+            [msgspec.structs.replace(one, server_id=estate.new_id()) for one in plain[:REFUSALS]]
+        )
+        size = hosts, hosts * SERVERS_PER_HOST
+        return Figures(*size, start_s, peak_mib(process.pid), 1000 / batched.wall, batched.cpu, *single, *refusal)
+
+
+def peak_mib(pid: int) -> float:
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) / 1024
+
+
+def as_table(columns: Sequence[Figures]) -> str:
+    width = max(map(len, LABELS.values()))
+    lines = []
+    for field, label in LABELS.items():
+        values = [getattr(figures, field) for figures in columns]
+        lines.append(label.ljust(width) + "".join(f"{value:>10,.{0 if value >= 100 else 2}f}" for value in values))
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.scheduler", description=__doc__)
+    parser.add_argument("--hosts", type=int, nargs="+", default=[1000, 10_000], help="the sizes to measure")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures there too")
+    arguments = parser.parse_args()
+    if min(arguments.hosts) < 500:
+        parser.error("The servers that are placed need at least 500 hosts.")
+    # The bus would tell of each broker that ends.
+    logging.disable(logging.ERROR)
+    columns = [measure(hosts) for hosts in arguments.hosts]
+    print(as_table(columns))
+    if arguments.json:
+        arguments.json.write_text(json.dumps([asdict(figures) for figures in columns], indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.api.examples import ROUTES, Examples, belongings
-from tests.api.helpers import refusal, unique
+from tests.api.helpers import NO_SUCH_ID, refusal, unique
 from tests.support import until
 from wharfinger.api.versions import SERVED, overlap
 from wharfinger.common.http.microversion import Version
@@ -116,7 +116,7 @@ def play_round(cloud, seed, answers):
         for _ in range(TRIES):
             if (route.method, route.path) == ("DELETE", "/os-services/{service_id}"):
                 # Later rounds need the host.
-                mistakes.things.pop("service_id", None)
+                mistakes.things["service_id"] = NO_SUCH_ID
             reply = mistakes.send((mighty if dice.random() < 0.8 else user).compute, route)
             sent = reply.request
             story = f"Seed {seed}: {sent.method} {sent.url:.300} {sent.body!r:.1000} {reply.text:.300}"

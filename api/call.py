@@ -141,7 +141,8 @@ class Call:
 
     def read_shared(self, query: Callable[..., T], *arguments: Hashable) -> T:
         """Requests that ask the same at the same time get one answer, which none may change."""
-        return self.backend.batcher.share(_read, self.backend.database, query, *arguments)
+        answer: T = self.backend.batcher.share(_read, self.backend.database, query, *arguments)
+        return answer
 
     def read_together(self, query: Callable[[sa.Connection, Sequence[K]], Sequence[T]], key: K) -> T:
         """One query answers all the requests that are waiting, each in the place of its key."""

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypeVar
 
@@ -21,7 +21,7 @@ ABSENT: Any = object()
 class Batch(Generic[T]):
     """Gets a field's values for all the items at once, so that a page costs one query."""
 
-    get: Callable[[Sequence[T], Call], Sequence[object]]
+    get: Callable[[Sequence[T], Call], Collection[object]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class View(Generic[T]):
         return self.all(call, [item])[0]
 
     def all(self, call: Call, items: Sequence[T]) -> list[dict[str, object]]:
-        columns: dict[str, Sequence[object]] = {}
+        columns: dict[str, Collection[object]] = {}
         for row in self.rows:
             if row.name not in columns and row.versions.covers(call.version) and (not row.rule or call.may(row.rule)):
                 get = row.get

@@ -1,7 +1,7 @@
 """Host aggregates, which also make the availability zones."""
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import sqlalchemy as sa
 
@@ -17,7 +17,7 @@ from wharfinger.apidb.aggregates import AGGREGATES, ZONE_KEY, Aggregate, load_ag
 from wharfinger.common.http.errors import HttpError
 
 
-def _hosts(aggregates: Sequence[Aggregate], call: Call) -> Iterable[list[str]]:
+def _hosts(aggregates: Sequence[Aggregate], call: Call) -> Collection[list[str]]:
     return call.read(load_host_names, [aggregate.uuid for aggregate in aggregates]).values()
 
 

@@ -1,7 +1,7 @@
 """Server groups. A server joins one when it is created, and the claim enforces the policy."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
@@ -19,7 +19,7 @@ from wharfinger.apidb.records import Server
 from wharfinger.common.http.errors import HttpError
 
 
-def _members(groups: Sequence[Group], call: Call) -> Iterable[list[str]]:
+def _members(groups: Sequence[Group], call: Call) -> Collection[list[str]]:
     return call.read(store.load_members, [group.id for group in groups]).values()
 
 

@@ -64,7 +64,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--shared", type=path, default=CHECKOUT.parent / "shared/peer", help="where peer-cloud and loadgen.py are")
     add("--peer-dir", type=path, default=CACHE / "peer", help="where the peer keeps its environment and data")
-    add("--port", type=int, default=21000, help="the first of 40 free ports")
+    add("--port", type=int, default=21000, help="the first of 20 free ports")
     add("--small", action="store_true", help="tiny sizes, to try the method: the targets do not apply")
 
 
@@ -90,7 +90,7 @@ def wharfinger(options: argparse.Namespace, hosts: int) -> Iterator[Side]:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "cloud")
         program = Path(sysconfig.get_path("scripts"), "wharfinger")
-        flags = ["--dir", folder, "--port", options.port + 20, "--distributed", "--hosts", hosts, "--driver", "fake"]
+        flags = ["--dir", folder, "--port", options.port, "--distributed", "--hosts", hosts, "--driver", "fake"]
         with subprocess.Popen([program, "up", *map(str, flags)], stdout=subprocess.PIPE, text=True) as process:
             try:
                 if not any(line.startswith("ready") for line in process.stdout or ()):

@@ -1,0 +1,41 @@
+"""The benchmarks at tiny sizes. Each fails by itself if a request does, or a server is lost."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import free_ports
+from tests.support.cloud import require_backends
+
+pytestmark = [pytest.mark.slow, pytest.mark.real]
+
+TINY = "--sizes full --hosts 20 --cells 2 --servers 100 --boots 10 --burst 150 --idle 1 --heartbeat 2"
+
+
+def bench(folder, *arguments):
+    """Returns what it printed, and its figures."""
+    require_backends()
+    command = [sys.executable, "-m", "bench", *map(str, arguments), "--json", folder / "out"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout, json.loads((folder / "out").read_text())
+
+
+def test_that_of_scale_runs_every_phase(tmp_path):
+    with free_ports() as port:
+        table, figures = bench(tmp_path, "scale", *TINY.split(), "--port", port)
+    assert "| 20 hosts, 100 servers |" in table
+    (cloud,) = figures["clouds"]
+    assert cloud["figures"]["tracebacks"] == 0
+    assert cloud["phases"]["burst"]["cpu_seconds"]["conductor"] > 0
+
+
+def test_that_of_servers_runs_without_the_peer(tmp_path):
+    with free_ports() as port:
+        table, figures = bench(tmp_path, "--small", "--shared", tmp_path / "absent", "--port", port)
+    assert "| deletes a second | not measured |" in table
+    assert figures["nova"] == {}
+    assert figures["wharfinger"].keys() == {"boots", "deletes", "idle", "show", "list", "memory"}

@@ -30,6 +30,7 @@ class CellConductor:
         self._echoes = Every(conf.report_interval)
         # Nothing waits for a heartbeat or a report to be recorded, so a tick's worth share one transaction.
         self._news: list[records.HostNews] = []
+        self._surveyed = False
         self._top_bus_check = TopBusCheck(bus, topics.CELL)
         bus.listen(topics.CELL, runtime.post)
 
@@ -38,6 +39,7 @@ class CellConductor:
         self._top_bus_check.tick(now)
         if self._echoes.due(now):
             self._bus.cast(topics.CELL, [Echo(now)])
+        self._surveyed = False
         self._record_news(now)
 
     def handle(self, items: Sequence[object]) -> None:
@@ -56,7 +58,10 @@ class CellConductor:
             )
         now = self._runtime.now()
         self._news += [item for item in items if isinstance(item, records.HostNews)]
-        pressing = wiping or any(isinstance(item, Survey | Echo | Compare) for item in items)
+        # A lone survey is recorded at once. When all hosts start together, the rest wait for the tick too.
+        first_survey = not self._surveyed and bool(of_type(Survey, items))
+        self._surveyed |= first_survey
+        pressing = wiping or first_survey or any(isinstance(item, Echo | Compare) for item in items)
         if pressing or len(self._news) >= NEWS_PER_COMMIT:
             self._record_news(now)
         # These count only once the news of their nodes has arrived.

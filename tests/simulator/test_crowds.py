@@ -12,7 +12,7 @@ from wharfinger.apidb import requests
 from wharfinger.apidb.records import Request, Server, VmState
 from wharfinger.apidb.tables import hosts, servers
 from wharfinger.common import bus as topics
-from wharfinger.common.messages import Heartbeat, HostState, Wake, guests_digest
+from wharfinger.common.messages import Heartbeat, HostState, Survey, Wake, guests_digest
 from wharfinger.common.model import HostDescription, Image, Inventory, Node
 from wharfinger.conductor import intake, placing, topology
 from wharfinger.conductor.turns import Turns
@@ -149,3 +149,15 @@ def test_heartbeats_share_a_transaction(cloud):
         cell.tick()
 
     assert statements(cloud.cell_databases["cell1"], hear).count("COMMIT") == 1
+
+
+def test_a_lone_survey_is_recorded_at_once_and_a_crowd_of_them_together(cloud):
+    cell = cloud.processes["cell1-1"].life.actor
+
+    def hear(names):
+        for state in (state_of(cloud.world, name) for name in names):
+            cell.handle([Survey(host_id=state.host_id, description=state.description, reports=())])
+
+    cell.tick()
+    steps = functools.partial(hear, "a"), functools.partial(hear, "bcdefgh"), cell.tick
+    assert [statements(cloud.cell_databases["cell1"], step).count("COMMIT") for step in steps] == [1, 0, 1]

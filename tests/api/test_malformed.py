@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.api.examples import ROUTES, Examples, belongings
+from tests.api.examples import ROUTES, Examples, belongings, passes
 from tests.api.helpers import NO_SUCH_ID, refusal, unique
 from tests.support import until
 from wharfinger.api.versions import SERVED, overlap
@@ -70,7 +70,12 @@ class Mistakes(Examples):
     def query(self, route, version):
         fields = list(route.query.fields_at(version).values())
         chosen = self.dice.choices(fields, k=self.dice.randrange(4)) if fields else []
-        return "&".join(f"{row.name}={self._escaped(self.value(row.check, version, row.name))}" for row in chosen)
+        return "&".join(f"{field.name}={self._escaped(self._text(field, version))}" for field in chosen)
+
+    def _text(self, field, version):
+        texts = [str(value) for value in self.candidates(field.check, field.name)]
+        valid = (text for text in texts if passes(field.check, text, version))
+        return self.dice.choice(ODD_TEXTS) if self.dice.random() < 0.1 else next(valid, "")
 
     def data(self, route, version):
         data = json.dumps(self.body(route, version)).encode() if route.body or route.action else b""

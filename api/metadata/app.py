@@ -29,6 +29,8 @@ PASSWORD = "password"
 ENCRYPTED = re.compile(rb"[ -~\r\n]+")
 TEXT = "text/plain; charset=utf-8"
 NOT_FOUND = "There is no such metadata."
+# Neutron's agent would log a traceback for these, and tell the guest 500. Cloud SDKs try to PUT /latest/api/token.
+INSTEAD = {405: 404, 413: 400}
 
 
 def build_app(secret: str, database: Database) -> WSGIApplication:
@@ -95,4 +97,5 @@ def _look_up(server: Server, path: list[str]) -> str | bytes | None:
 
 
 def _render_error(request: falcon.Request, response: falcon.Response, error: HttpError) -> None:
+    response.status = INSTEAD.get(error.status, error.status)
     response.text, response.content_type = f"{error.message}\n", TEXT

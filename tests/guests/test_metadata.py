@@ -88,7 +88,8 @@ def test_only_a_request_that_neutron_has_signed_for_that_server_is_answered(clou
     forged = [signed(secret, server["id"], "")["X-Instance-ID-Signature"] for secret in ("", "guessed")]
     for signature in (*forged, anothers, "é"):
         get(META, 403, **{"X-Instance-ID-Signature": signature})
-    metadata_service(cloud).post(META, {}, headers=headers_for(cloud, server), expect=405)
+    metadata_service(cloud).post(META, {}, headers=headers_for(cloud, server), expect=404)
+    metadata_service(cloud).put("/latest/api/token", headers=headers_for(cloud, server), expect=404)
 
 
 def test_a_port_of_another_project_that_names_the_server_learns_nothing(cloud, get, server):
@@ -119,7 +120,7 @@ def test_a_guest_stores_one_password_until_its_owner_clears_it(cloud, get, owner
     def post(data, **changes):
         return metadata_service(cloud).post(path, data=data, headers=headers_for(cloud, own) | changes).status_code
 
-    assert [post(b""), post(b"\x1b[2J"), post(b"\xff"), post(b"A" * 1021)] == [400, 400, 400, 413]
+    assert [post(b""), post(b"\x1b[2J"), post(b"\xff"), post(b"A" * 1021)] == [400] * 4
     assert post(b"QQ==", **{"X-Tenant-ID": cloud.demo.project_id}) == 404
     assert owner.compute.read(stored) == {"password": ""}
     assert [post(b"A" * 1020), post(b"QQ==")] == [200, 409]

@@ -30,7 +30,8 @@ _ONE_LINE = r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]*"
 
 
 def description(longest: int) -> Nullable:
-    return Nullable(Text(0, longest, _ONE_LINE, must="have no control character, such as a line break"))
+    """It may end with a newline, as a block of YAML or a heredoc does."""
+    return Nullable(Text(0, longest, rf"{_ONE_LINE}\n?", must="be one line, with no control character"))
 
 
 TEXT = Text()

@@ -77,6 +77,14 @@ def test_servers_groups_and_reasons_keep_their_text(cloud, user, service):
         assert user.server(reply.json()["server"]["id"])["server_groups"] == [groups[name]]
 
 
+def test_a_description_may_end_as_a_yaml_block_does(user, new_flavor):
+    path = f"/servers/{user.boot()['id']}"
+    reply = user.compute.put(path, {"server": {"description": "web\n"}}, expect=200)
+    assert reply.json()["server"]["description"] == new_flavor(description="web\n")["description"] == "web\n"
+    for text in ("a\nb", "a\n\n", "a\r\n"):
+        refusal(user.compute.put(path, {"server": {"description": text}}), 400)
+
+
 def test_a_trailing_space_makes_another_name_on_every_route(cloud, user):
     """MariaDB's collation overlooks it. A name with a space added must find no more than with a letter added."""
     admin = cloud.admin.compute

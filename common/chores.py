@@ -30,6 +30,8 @@ class CacheImage(Versioned, frozen=True):
     """Conductor to host, repeated until the answer is Cached and done, or Failure."""
 
     image: Image
+    # The host has said that it is fetching, so this asks how that went.
+    waiting: bool = False
 
 
 class Cached(Versioned, frozen=True):

@@ -25,13 +25,16 @@ class Chores:
 
     def answer(self, chore: Chore) -> Uptime | Cached | Failure:
         try:
-            return Uptime(self._driver.uptime()) if isinstance(chore, AskUptime) else self._cache(chore.image)
+            return Uptime(self._driver.uptime()) if isinstance(chore, AskUptime) else self._cache(chore)
         except (DriverError, HypervisorUnavailable, Unreachable) as error:
             return Failure(str(error))
 
-    def _cache(self, image: Image) -> Cached:
+    def _cache(self, asked: CacheImage) -> Cached:
+        image = asked.image
         with self._lock:
-            if (fetch := self._fetches.get(image.id)) is None:
+            fetch = self._fetches.get(image.id)
+            # An outcome that nobody came back for may be days old, so a new request does not get it.
+            if fetch is None or (fetch.done() and not asked.waiting):
                 fetch = self._fetches[image.id] = concurrent.futures.Future()
                 self._fetcher.submit(lambda: self._fetch(image, fetch))
         if not concurrent.futures.wait([fetch], CALL_SECONDS / 2).done:

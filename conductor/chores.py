@@ -53,9 +53,10 @@ class Chores:
                 LOG.info("%s: %s has cached image %s.", wanted.request_id, site.host, image.id)
 
     def _cache(self, site: Site, image: Image) -> Failure | None:
-        deadline, silences = self._now() + self._transfer_timeout, 0
+        deadline, silences, waiting = self._now() + self._transfer_timeout, 0, False
         while self._now() < deadline:
-            reply = self._ask(site, CacheImage(image))
+            reply = self._ask(site, CacheImage(image, waiting))
+            waiting |= reply is not None
             silences = silences + 1 if reply is None else 0
             if silences == TRIES:
                 return UNREACHABLE

@@ -6,14 +6,18 @@ from tests.api.helpers import NO_SUCH_ID, add_image, refusal, unique
 from tests.support import until
 
 
-@pytest.fixture
-def aggregate(cloud):
+def add_aggregate(compute):
     """The path of one that has host2."""
-    compute = cloud.admin.compute
     made = compute.post("/os-aggregates", {"aggregate": {"name": unique("rack")}}, expect=200).json()["aggregate"]
     path = f"/os-aggregates/{made['id']}"
     compute.post(f"{path}/action", {"add_host": {"host": "host2"}}, expect=200)
-    yield path
+    return path
+
+
+@pytest.fixture
+def aggregate(cloud):
+    compute = cloud.admin.compute
+    yield (path := add_aggregate(compute))
     compute.post(f"{path}/action", {"remove_host": {"host": "host2"}}, expect=200)
     compute.delete(path, expect=200)
 
@@ -43,6 +47,20 @@ def test_a_fetch_that_fails_is_logged_and_can_be_asked_for_again(cloud, user, ag
         until(lambda: f"{request_id}: host2 did not cache image {image_id}: The fake" in cloud.logs())
     cache(cloud, aggregate, image_id)
     until(lambda: has(host, image_id))
+
+
+def test_an_outcome_that_nobody_waited_for_does_not_answer_a_later_request(start_cloud):
+    cloud = start_cloud("--hosts", 2, config="[conductor]\ntransfer_timeout = 1\n")
+    aggregate, host = add_aggregate(cloud.admin.compute), cloud.hosts["host2"]
+    pruned, last = add_image(cloud.admin), add_image(cloud.admin)
+    with host.switched("hold/cache"):
+        cache(cloud, aggregate, pruned, last)
+        until(lambda: f"did not cache image {last}: It is taking too long" in cloud.logs())
+    until(lambda: has(host, last))
+    (host.folder / "images" / pruned).unlink()
+    cache(cloud, aggregate, pruned)
+    until(lambda: f"host2 has cached image {pruned}" in cloud.logs())
+    assert has(host, pruned)
 
 
 def test_images_must_exist_have_data_and_be_named_once(cloud, aggregate):

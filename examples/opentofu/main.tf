@@ -65,7 +65,7 @@ resource "openstack_compute_flavor_access_v2" "web" {
   tenant_id = data.openstack_identity_project_v3.demo.id
 }
 
-# The provider sends 0 for a limit that is not given here, and leaves the limits in place on a destroy.
+# Old providers send 0 for a limit that is not given here. A destroy leaves the limits in place.
 resource "openstack_compute_quotaset_v2" "demo" {
   provider             = openstack.admin
   project_id           = data.openstack_identity_project_v3.demo.id

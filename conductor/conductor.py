@@ -25,23 +25,23 @@ from wharfinger.conductor import books, handover
 from wharfinger.conductor.cell_listener import CellListener
 from wharfinger.conductor.draining import Draining
 from wharfinger.conductor.events import ErrandDone, Event, Outbox
-from wharfinger.conductor.images import ImageErrand, Images
+from wharfinger.conductor.images import Images
 from wharfinger.conductor.inquiries import Inquiries, Inquiry
 from wharfinger.conductor.intake import Intake
 from wharfinger.conductor.links import FromCell, Links
 from wharfinger.conductor.placing import Placing, SchedulerAnswered
-from wharfinger.conductor.ports import Network, PortErrand
+from wharfinger.conductor.ports import Network
 from wharfinger.conductor.relay import Relay
+from wharfinger.conductor.runners import Runners
 from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.tidying import Tidying
-from wharfinger.conductor.volumes import VolumeErrand, Volumes
+from wharfinger.conductor.volumes import Volumes
 
 LOG = logging.getLogger(__name__)
 
 EVENTS_PER_COMMIT = 200
 FIND_CELLS_SECONDS = 2.0
 REMOVE_HOSTS_SECONDS = 1.0
-ERRANDS_AT_ONCE = 8
 AFTER_ERROR_SECONDS = 30.0
 TOP_BUS_REFUSAL = "[DEFAULT] transport_url names the top bus, for which a cell or host must hold no credential."
 
@@ -67,23 +67,17 @@ class Conductor:
         self._runtime = runtime
         self._bus = bus
         self._database = database
-        self._network = network
-        self._images = images
-        self._volumes = volumes
         self._count_ended = count_ended
         self._links = Links(open_bus, runtime.post)
         self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
         self._going_on = False
         self._placing = Placing(bus, runtime)
-        self._intake = Intake(database, self._placing, self._links)
+        self._runners = Runners(runtime, network, images, volumes)
+        self._intake = Intake(database, self._placing, self._runners, self._links)
         self._relay = Relay(database, self._links)
         self._inquiries = Inquiries(settings, runtime, database, self._links, network, volumes, self._commit_aside)
         self._draining = Draining(database, settings, runtime)
         self._tidying = Tidying(database, settings)
-        # Apart, so that a neighbour that is slow delays only those who need it.
-        self._port_runners = runtime.workers("ports", ERRANDS_AT_ONCE)
-        self._image_runners = runtime.workers("images", ERRANDS_AT_ONCE)
-        self._volume_runners = runtime.workers("volumes", ERRANDS_AT_ONCE)
         self._cell_searches = Every(FIND_CELLS_SECONDS)
         self._removals = Every(REMOVE_HOSTS_SECONDS)
         bus.listen(topics.CONDUCTOR, runtime.post, self.answer)
@@ -167,13 +161,7 @@ class Conductor:
         for (cell, host_id), batch in orders.items():
             self._links.cast(cell, topics.host_topic(host_id), batch)
         self._placing.ask(outbox.hosts_wanted)
-        for errand in outbox.errands:
-            if errand.attachment.is_port:
-                self._port_runners.submit(PortErrand(self._network, self._runtime.now, errand).run)
-            elif errand.attachment.is_volume:
-                self._volume_runners.submit(VolumeErrand(self._volumes, self._runtime.now, errand).run)
-            else:
-                self._image_runners.submit(ImageErrand(self._images, self._volumes, self._runtime.now, errand).run)
+        self._runners.send(outbox.errands)
 
     def _postpone(self, server_ids: list[str]) -> None:
         """Keep servers that cannot be processed from filling every sweep."""

@@ -14,6 +14,7 @@ from wharfinger.common.db.rows import chunks
 from wharfinger.common.messages import Wake
 from wharfinger.conductor.links import Links
 from wharfinger.conductor.placing import Placing
+from wharfinger.conductor.runners import Runners
 from wharfinger.conductor.turns import Turns
 
 WAKES_PER_TURN = 100
@@ -35,9 +36,10 @@ _DUE = (
 
 
 class Intake:
-    def __init__(self, database: Database, placing: Placing, links: Links) -> None:
+    def __init__(self, database: Database, placing: Placing, runners: Runners, links: Links) -> None:
         self._database = database
         self._placing = placing
+        self._runners = runners
         self._links = links
         self._waiting: Turns[Wake] = Turns()
 
@@ -55,7 +57,7 @@ class Intake:
 
     def admit(self, wakes: Sequence[Wake]) -> Sequence[Wake]:
         """One turn's worth. Only a backlog costs a query."""
-        if len(wakes) <= WAKES_PER_TURN and not (self._waiting or self._placing.crowded or self._links.are_congested()):
+        if len(wakes) <= WAKES_PER_TURN and not (self._waiting or self._crowded() or self._links.are_congested()):
             return wakes
         for ids in chunks(wake.server_id for wake in wakes):
             self._keep(self._read(_OWNERS, ids=ids))
@@ -68,7 +70,10 @@ class Intake:
 
     def _held(self) -> set[str]:
         """The projects whose work would only queue further on, where nobody can pass it."""
-        return self._placing.crowded | (self._waiting.owners(at_least=MANY) if self._links.are_congested() else set())
+        return self._crowded() | (self._waiting.owners(at_least=MANY) if self._links.are_congested() else set())
+
+    def _crowded(self) -> set[str]:
+        return self._placing.crowded | self._runners.crowded
 
     def _read(self, query: sa.Select[str, str], **values: object) -> Sequence[tuple[str, str]]:
         return self._database.read(lambda connection: [(row[0], row[1]) for row in connection.execute(query, values)])

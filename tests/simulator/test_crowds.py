@@ -1,20 +1,21 @@
 """Bursts, and many hosts at once: the work is bounded and shared, which is shown by counts and not by clocks."""
 
 import functools
+from collections import deque
 
 import msgspec
 import pytest
 import sqlalchemy as sa
 
 from tests.simulator.people import FLAVORS
-from tests.simulator.world import Bus
+from tests.simulator.world import Bus, Life
 from wharfinger.apidb import requests
-from wharfinger.apidb.records import Request, Server, VmState
+from wharfinger.apidb.records import Attachment, PortRequest, Request, Server, VmState
 from wharfinger.apidb.tables import hosts, servers
 from wharfinger.common import bus as topics
 from wharfinger.common.messages import Heartbeat, HostState, Survey, Wake, guests_digest
 from wharfinger.common.model import HostDescription, Image, Inventory, Node
-from wharfinger.conductor import intake, placing, topology
+from wharfinger.conductor import intake, placing, runners, topology
 from wharfinger.conductor.turns import Turns
 
 BURST = 200
@@ -37,13 +38,17 @@ def small_conductor(sim, monkeypatch):
     return sim.cloud.processes["conductor1"].life.actor
 
 
-def create(cloud, project_id, count, *, wake=True):
+def create(cloud, project_id, count, *, wake=True, port=False):
     world = cloud.world
     facts = dict.fromkeys(["user_id", "name", "hostname", "reservation_id", "flavor_id", "image_id"], "x")
     facts |= {"project_id": project_id, "flavor": FLAVORS[0], "image": Image(id="x")}
     new = [Server(id=world.new_id(), created_at=world.now, updated_at=world.now, **facts) for _ in range(count)]
     request = Request(id="req", user_id="x", project_id=project_id, now=world.now)
-    builds = [requests.NewServer(server=server, operation_id=world.new_id(), request=request) for server in new]
+    builds = []
+    for server in new:
+        wire = Attachment(id=world.new_id(), server_id=server.id, position=0, request=PortRequest(network_id="net"))
+        facts = {"operation_id": world.new_id(), "request": request, "attachments": [wire] * port}
+        builds.append(requests.NewServer(server=server, **facts))
     cloud.write(lambda db: requests.accept_builds(db, builds))
     if wake:
         cloud.broker.cast("api", "top", topics.CONDUCTOR, [Wake(server.id) for server in new])
@@ -84,6 +89,58 @@ def test_while_orders_wait_to_be_sent_only_a_modest_project_begins_work(cloud, m
         cloud.world.run(3)
         assert (active(cloud, "greedy"), active(cloud, "modest")) == (0, 1)
     cloud.until(lambda: active(cloud, "greedy") == 10, seconds=3)
+
+
+class SlowWorker:
+    """One thread, whose neighbour takes a while over each errand that still has its lease."""
+
+    def __init__(self, life, seconds):
+        self._life, self._seconds, self._jobs = life, seconds, deque()
+
+    def submit(self, job):
+        self._jobs.append(job)
+        if len(self._jobs) == 1:
+            self._life.later(0, self._begin)
+
+    def _begin(self):
+        done = self._jobs[0]()
+        self._life.later(0 if done.unanswered else self._seconds, lambda: self._end(done))
+
+    def _end(self, done):
+        self._life.post([done])
+        self._jobs.popleft()
+        if self._jobs:
+            self._begin()
+
+
+def slow_down_ports(cloud, monkeypatch, seconds):
+    monkeypatch.setattr(Life, "workers", lambda life, name, _: SlowWorker(life, seconds) if name == "ports" else life)
+    monkeypatch.setattr(intake, "WAKES_PER_TURN", 4)
+    monkeypatch.setattr(placing, "REQUESTS_PER_CALL", 4)
+    monkeypatch.setattr(runners, "MANY", 2)
+    cloud.world.after_step = lambda: None
+    cloud.processes["conductor1"].kill("to get its slow worker", back_after=0)
+    cloud.world.run(1)
+
+
+@pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1, "vcpus": 1000, "outage_timeout": 20}], ids=["impatient"])
+def test_a_burst_for_a_slow_neighbour_fails_nothing_and_lets_another_project_by(sim, cloud, monkeypatch):
+    slow_down_ports(cloud, monkeypatch, seconds=2.5 * cloud.outage_timeout / BURST)
+    create(cloud, "greedy", BURST, port=True)
+    cloud.world.run(2)
+    create(cloud, "modest", 1, port=True)
+    cloud.until(lambda: active(cloud, "modest"), seconds=2)
+    cloud.until(lambda: not count(cloud, servers.c.task_state.is_not(None)))
+    assert active(cloud, "greedy") == BURST
+    sim.always.check()
+
+
+def test_a_neighbour_that_hangs_does_not_hold_up_a_projects_other_work(cloud, monkeypatch):
+    slow_down_ports(cloud, monkeypatch, seconds=3600)
+    create(cloud, "mixed", 4, port=True)
+    cloud.world.run(runners.STUCK_SECONDS + 1)
+    create(cloud, "mixed", 1)
+    cloud.until(lambda: active(cloud, "mixed") == 1, seconds=1)
 
 
 def test_owners_get_equal_shares_and_those_left_out_go_first():

@@ -6,7 +6,7 @@ import pytest
 from tests.simulator.test_devices import do, guest, links, only_volume
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import Result, VmState
-from wharfinger.conductor import conductor
+from wharfinger.conductor import runners
 from wharfinger.conductor.volumes import VolumeErrand
 
 
@@ -31,7 +31,7 @@ def test_an_export_that_uses_up_an_errands_lease_is_kept_for_the_next(sim, cloud
         slow = SlowCinder(cinder)
         return VolumeErrand(slow, lambda: now() + slow.spent, errand)
 
-    monkeypatch.setattr(conductor, "VolumeErrand", slow_errand)
+    monkeypatch.setattr(runners, "VolumeErrand", slow_errand)
     server_id = sim.boot(volumes=["root brought"])
     assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.DONE
     sim.await_settled(60)

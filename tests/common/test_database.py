@@ -166,6 +166,14 @@ def test_a_row_read_as_a_document_is_the_row_that_was_written(empty):
     assert {record.id: record for record in read} == {record.id: record for record in written}
 
 
+def test_a_statement_that_reads_documents_is_compiled_once(empty):
+    """That rests on SQLAlchemy's `_traverse_internals`. Without it, each read would compile its statement anew."""
+    empty.write(api_tables.metadata.create_all)
+    queries = [api_tables.SERVERS.select, api_tables.CLAIMS.select] * 2
+    hits = empty.read(lambda connection: [connection.execute(query.limit(1)).context.cache_hit for query in queries])
+    assert [hit.name for hit in hits] == ["CACHE_MISS"] * 2 + ["CACHE_HIT"] * 2
+
+
 @pytest.mark.parametrize("records", [each for each in vars(api_tables).values() if isinstance(each, WideRecords)])
 def test_a_wide_record_has_the_types_of_its_columns(records):
     for field in msgspec.structs.fields(records._record):

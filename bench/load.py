@@ -45,11 +45,15 @@ class Client:
     def send(self, method: str, path: str, body: object = None, service: str = "compute") -> urllib3.BaseHTTPResponse:
         return self._pool.request(method, self._urls[service] + path, json=body, headers=self._headers)
 
-    def read(self, method: str, path: str, body: object = None, service: str = "compute") -> Any:
+    def fetch(self, method: str, path: str, body: object = None, service: str = "compute") -> bytes:
         reply = self.send(method, path, body, service)
         if reply.status >= 300:
             raise Failed(f"{method} {reply.status}")
-        return msgspec.json.decode(reply.data) if reply.data else None
+        return reply.data
+
+    def read(self, method: str, path: str, body: object = None, service: str = "compute") -> Any:
+        data = self.fetch(method, path, body, service)
+        return msgspec.json.decode(data) if data else None
 
     def any_image(self) -> str:
         return str(self.read("GET", "/v2/images", service="image")["images"][0]["id"])
@@ -112,7 +116,7 @@ def life_cycle(
     phases["show"] = measure(lambda server_id: client.read("GET", f"/servers/{server_id}"), shown, concurrency)
     if lists:
         path = "/servers/detail?limit=1000"
-        phases["detail"] = measure(lambda _: client.send("GET", path), range(lists))
+        phases["detail"] = measure(lambda _: client.fetch("GET", path), range(lists))
         phases["detail"]["items"] = len(client.read("GET", path)["servers"])
     phases["delete"] = measure(lambda server_id: client.delete(server_id, poll), made, concurrency)
     return phases

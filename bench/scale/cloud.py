@@ -44,9 +44,10 @@ class Cloud:
         return config["DEFAULT"]["transport_url"]
 
     def processes(self) -> dict[str, list[psutil.Process]]:
-        """Those that do the work, by their kind."""
+        """By their kind. Among the others are the built-in services, which each boot calls."""
         names = {name: [name] for name in ("api", "conductor", "scheduler", "mariadb", "rabbitmq")}
         names["cells"] = self.cells
+        names["others"] = sorted({path.name for path in (self.folder / "pids").iterdir()}.difference(*names.values()))
         return {kind: [psutil.Process(_pid(self.folder, name)) for name in names[kind]] for kind in names}
 
     def count(self, *conditions: sa.ColumnElement[bool]) -> int:

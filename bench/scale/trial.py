@@ -105,9 +105,10 @@ class Trial:
             self.figures[f"idle_{kind}_percent"] = 100 * used / phase.seconds
 
     def page(self) -> None:
+        length = min(self._servers, 1000)
         with self.meter.phase("pages"):
-            self.figures["page_of_project_ms"] = 1000 * self._other.page_seconds("limit=1000")
-            self.figures["page_of_all_ms"] = 1000 * self._admin.page_seconds("limit=1000&all_tenants=1")
+            self.figures["page_of_project_ms"] = 1000 * self._other.page_seconds("limit=1000", length)
+            self.figures["page_of_all_ms"] = 1000 * self._admin.page_seconds("limit=1000&all_tenants=1", length)
 
     def boot(self) -> None:
         # The scheduler first reads what the filling has changed.

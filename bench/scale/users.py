@@ -1,6 +1,7 @@
 """What users do, through the API."""
 
 import contextlib
+import json
 import statistics
 import threading
 import time
@@ -56,15 +57,15 @@ class User:
                 enough.set()
             booting.result()
 
-    def page_seconds(self, query: str) -> float:
-        """The median."""
+    def page_seconds(self, query: str, length: int) -> float:
+        """The median, for a page that must have so many servers."""
         seconds = []
         for _ in range(PAGE_REPEATS):
             began = time.monotonic()
-            reply = self._client.send("GET", f"/servers/detail?{query}")
+            page = self._client.fetch("GET", f"/servers/detail?{query}")
             seconds.append(time.monotonic() - began)
-            if reply.status != 200:
-                raise Failed(f"GET {reply.status}")
+        if (listed := len(json.loads(page)["servers"])) != length:
+            raise Failed(f"The page has {listed} servers, not {length}.")
         return statistics.median(seconds)
 
     def audit(self, path: str) -> Counter[str]:

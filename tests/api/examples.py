@@ -68,7 +68,7 @@ class Examples:
         elif isinstance(inner, validation.ListOf):
             made = [[self.value(inner.check, version, name)]]
         elif isinstance(inner, validation.MapOf):
-            made = [{self.value(inner.key, version, "key"): self.value(inner.check, version)}]
+            made = [{str(self.value(inner.key, version, "key")): self.value(inner.check, version)}]
         else:
             made = [*self.candidates(check, name), *self.candidates(inner, name)]
         return next((value for value in (*made, *self.candidates(check, name)) if passes(check, value, version)), None)

@@ -51,12 +51,14 @@ def record_news(connection: sa.Connection, news: Sequence[HostNews], now: float)
     replies.upward += [item for item in _replace_guests(connection, surveys.values()) if item.host_id not in strangers]
     _record_reports(connection, [item for item in news if isinstance(item, Report)])
 
-    # The digests of a heartbeat that other news has followed are out of date.
+    # A later survey outdates both of a heartbeat's digests, and a later report that of the guests.
     latest = {item.host_id: item for item in news}
-    heartbeats = {host_id: item for host_id, item in latest.items() if isinstance(item, Heartbeat)}
-    digests = _guest_digests(connection, heartbeats)
+    telling = {item.host_id: item for item in news if not isinstance(item, Report)}
+    heartbeats = {host_id: item for host_id, item in telling.items() if isinstance(item, Heartbeat)}
+    digests = _guest_digests(connection, [host_id for host_id, beat in heartbeats.items() if beat is latest[host_id]])
     for host_id, beat in heartbeats.items():
-        if (beat.description_digest, beat.guests_digest) != (known[host_id].description_digest, digests[host_id]):
+        guests_differ = host_id in digests and beat.guests_digest != digests[host_id]
+        if guests_differ or beat.description_digest != known[host_id].description_digest:
             replies.hosts_to_survey.append(host_id)
     return replies
 

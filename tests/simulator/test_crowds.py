@@ -12,8 +12,9 @@ from tests.simulator.world import Bus, Life
 from wharfinger.apidb import requests
 from wharfinger.apidb.records import Attachment, PortRequest, Request, Server, VmState
 from wharfinger.apidb.tables import hosts, servers
+from wharfinger.cell import records
 from wharfinger.common import bus as topics
-from wharfinger.common.messages import Heartbeat, HostState, Survey, Wake, guests_digest
+from wharfinger.common.messages import Heartbeat, HostState, Survey, Wake, description_digest, guests_digest
 from wharfinger.common.model import HostDescription, Image, Inventory, Node
 from wharfinger.conductor import intake, placing, runners, topology
 from wharfinger.conductor.turns import Turns
@@ -195,6 +196,22 @@ def test_the_database_adds_up_the_digest_that_a_host_does(sim, cloud):
     reports = cloud.processes["host1"].life.actor._journal.reports()
     compared = cloud.read(lambda db: topology.digest(db, "cell1")).hosts
     assert [compared[host.id].guests for host in cloud.hosts] == [guests_digest(reports), 0] != [0, 0]
+
+
+def test_a_busy_host_whose_survey_was_lost_is_asked_for_another(sim, cloud):
+    sim.boot()
+    agent = cloud.processes["host1"].life.actor
+    (report,) = reports = agent._journal.reports()
+    survey = Survey(host_id=report.host_id, description=agent._description, reports=tuple(reports))
+    unknown = Heartbeat(host_id=report.host_id, description_digest=0, guests_digest=0)
+    known = msgspec.structs.replace(unknown, description_digest=description_digest(survey.description))
+
+    def is_asked(*news):
+        replies = cloud.cell_databases["cell1"].real.write(lambda db: records.record_news(db, news, cloud.world.now))
+        return replies.hosts_to_survey == [report.host_id]
+
+    assert [is_asked(unknown, report), is_asked(known), is_asked(report, known)] == [True] * 3
+    assert [is_asked(unknown, survey), is_asked(known, report)] == [False] * 2
 
 
 def test_heartbeats_share_a_transaction(cloud):

@@ -1,5 +1,6 @@
 """The image service (Glance v2)."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from oslo_config import cfg
 from wharfinger.clients.neighbour import Neighbour, Refused, is_id
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
+
+LOG = logging.getLogger(__name__)
 
 SECTION = "glance"
 PATCH_HEADERS = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
@@ -86,14 +89,15 @@ class ImageClient:
         return self._found(document)
 
     def backups(self, server_id: str, owner: str) -> list[Found]:
-        """As this service."""
-        query = {"instance_uuid": server_id, "image_type": "backup", "owner": owner, "limit": "200"}
+        """As this service. They are listed to be deleted, so the image service's filtering is not taken on trust."""
+        marks = {"instance_uuid": server_id, "image_type": "backup"}
+        query = {**marks, "owner": owner, "limit": "200"}
         found: list[Found] = []
         while True:
             page = self._glance.read(self._glance.call("GET", "images", None, params=query), _Page)
             found += map(self._found, page.images)
             if not (page.next and page.images):
-                return found
+                return [one for one in found if one.owner == owner and marks.items() <= one.image.properties.items()]
             query["marker"] = found[-1].image.id
 
     def _found(self, document: dict[str, Any]) -> Found:
@@ -141,7 +145,9 @@ class ImageClient:
         try:
             self._glance.call("DELETE", f"images/{image_id}", None)
         except Refused as refusal:
-            if refusal.status not in (403, 404):
+            if refusal.status == 403:
+                LOG.warning("The image %s stays, since the image service will not delete it: %s", image_id, refusal)
+            elif refusal.status != 404:
                 raise
 
     def download(self, image_id: str) -> Iterator[bytes]:

@@ -45,10 +45,11 @@ def test_rotation_takes_over_novas_backups_and_leaves_what_is_protected_or_anoth
     server_id = user.boot()["id"]
     like_one = {"instance_uuid": server_id, "image_type": "backup", "backup_type": "daily"}
     add_image(user, name="from Nova", **like_one)
-    add_image(user, name="protected", protected=True, **like_one)
+    protected = add_image(user, name="protected", protected=True, **like_one)
     add_image(cloud.demo, name="theirs", **like_one)
     back_up(user, server_id, "new", 1)
     assert backups(cloud.admin, server_id) == ["new", "protected", "theirs"]
+    assert f"The image {protected} stays" in cloud.logs()
 
 
 @pytest.mark.parametrize("change", [{"rotation": -1}, {"rotation": "x"}, {"name": ""}, {"metadata": {"owner": "x"}}])

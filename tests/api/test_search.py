@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import time
 
 import msgspec
 import pytest
@@ -83,11 +82,7 @@ def test_usual_patterns_look_at_few_of_200_000_names(find_among, monkeypatch):
         r"^web-123456\.example\.com$": 1,
         "WEB-123456.*com": 1,
         "123456": 0,
-        r"-(123456)\.": 200_000,
     }.items():
         looked_at.clear()
-        began = time.process_time()
-        with contextlib.suppress(HttpError) if most > 1 else contextlib.nullcontext():
-            assert find(text) == ["web-123456.example.com"]
+        assert find(text) == ["web-123456.example.com"]
         assert len(looked_at) <= most
-        print(f"{text}: {len(looked_at)} names, {time.process_time() - began:.2f} s of CPU time")

@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
         ("hosts", 10_000, "hosts at the full size"),
         ("cells", 10, "cells at the full size and the tenth"),
         ("servers", 200_000, "servers at the full size"),
-        ("heartbeat", 60, "seconds between a host's heartbeats"),
+        ("heartbeat", 120, "seconds between a host's heartbeats"),
         ("idle", 20, "seconds for which the idle cloud is watched"),
         ("boots", 2000, "servers to boot, one to a request"),
         ("burst", 5000, "servers to ask for as fast as the API takes them"),

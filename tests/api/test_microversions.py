@@ -134,7 +134,7 @@ def test_a_server_shows_its_own_copy_of_the_flavor_from_2_47(cloud, user, new_fl
 
 
 @pytest.mark.parametrize(
-    ("field", "value", "first"), [("description", "d", 19), ("tags", ["t"], 52), ("hostname", "h", 90)]
+    ("field", "value", "first"), [("description", "d", 19), ("tags", ["t"], 52), ("hostname", "web", 90)]
 )
 def test_a_field_sent_too_early_names_the_microversion_that_it_needs(cloud, field, value, first):
     compute, body = cloud.demo.compute, cloud.demo.server_body(**{field: value})

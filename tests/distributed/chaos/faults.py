@@ -95,9 +95,11 @@ class Blows:
             channel = broker.channel()
             for name in names:
                 with contextlib.suppress(amqp.NotFound):
-                    channel.queue_declare(name, passive=True)
-                    (channel.queue_purge if kind == "purge" else channel.queue_delete)(name)
-                    wiped.append(name)
+                    # RabbitMQ 3.10 can never again declare a quorum queue that was deleted while it was being made.
+                    found = channel.queue_declare(name, passive=True)
+                    if found.consumer_count or found.message_count:
+                        (channel.queue_purge if kind == "purge" else channel.queue_delete)(name)
+                        wiped.append(name)
         if wiped:
             self.ledger.note(f"{kind} on {url.database}: {wiped}")
         return bool(wiped)

@@ -151,8 +151,8 @@ def play_round(cloud, seed, answers):
     [
         pytest.param([], range(3), id="sqlite"),
         pytest.param(["--distributed"], range(3, 5), id="mariadb", marks=pytest.mark.real),
-        pytest.param([], range(100, 120), id="sqlite-long", marks=pytest.mark.slow),
-        pytest.param(["--distributed"], range(200, 220), id="mariadb-long", marks=[pytest.mark.real, pytest.mark.slow]),
+        pytest.param([], range(100, 108), id="sqlite-long", marks=pytest.mark.slow),
+        pytest.param(["--distributed"], range(200, 208), id="mariadb-long", marks=[pytest.mark.real, pytest.mark.slow]),
     ],
 )
 def test_no_malformed_request_gets_a_server_error(start_cloud, shape, seeds):

@@ -96,14 +96,13 @@ def plan_disks(call: Call, asked: Asked, flavor: Flavor, count: int) -> Disks:
     image_id: str = asked.get("imageRef", "")
     entries = _volume_entries(asked, image_id)
     root = next((entry for entry in entries if entry.get("boot_index") == 0), None)
+    if root is None and not image_id:
+        raise HttpError(400, "Missing imageRef attribute, and no block device has boot_index 0.")
     image = None
-    if root is None:
-        if not image_id:
-            raise HttpError(400, "Missing imageRef attribute, and no block device has boot_index 0.")
+    if image_id and (root is None or (root["source_type"], _source_id(root)) != ("image", image_id)):
+        # Beside a root volume, it describes what the guest boots, in place of the volume's own record.
         image = call.ask_shared(call.backend.images.get, image_id)
         entries = [*_entries_of_image(call, image), *entries]
-    elif image_id and (root["source_type"], _source_id(root)) != ("image", image_id):
-        raise _invalid("the server cannot boot from both the imageRef and a volume")
     if image and not entries:
         return Disks(image)
 
@@ -111,7 +110,7 @@ def plan_disks(call: Call, asked: Asked, flavor: Flavor, count: int) -> Disks:
     call.authorize("os_compute_api:servers:create:attach_volume")
     names = devices.free_device_names(flavor, ())
     wanted = [
-        _look_up(call, entry, devices.ROOT_DEVICE if entry.get("boot_index") == 0 else next(names))
+        _look_up(call, entry, devices.ROOT_DEVICE if entry.get("boot_index") == 0 else next(names), image)
         for entry in sorted(entries, key=lambda entry: entry.get("boot_index") != 0)
     ]
     if image and wanted[0].request.boot_index != 0:
@@ -175,7 +174,7 @@ def _check_together(entries: Sequence[Asked], count: int) -> None:
         raise HttpError(400, f"One request can make at most {MOST_VOLUMES_PER_REQUEST} volumes.")
 
 
-def _look_up(call: Call, entry: Asked, device: str) -> WantedVolume:
+def _look_up(call: Call, entry: Asked, device: str, image_ref: Image | None) -> WantedVolume:
     source, source_id, is_root = entry["source_type"], _source_id(entry), entry.get("boot_index") == 0
     request = VolumeRequest(
         device=device,
@@ -189,7 +188,7 @@ def _look_up(call: Call, entry: Asked, device: str) -> WantedVolume:
         raise _invalid("a blank volume has no uuid, and any other needs one")
     if source == "volume":
         volume = volumes.attachable(call, source_id, call.project_id, if_unknown=400)
-        if is_root and volume.bootable.lower() != "true":
+        if is_root and not image_ref and volume.bootable.lower() != "true":
             raise HttpError(400, f"Block Device {volume.id} is not bootable.")
         return WantedVolume(request, volume.id, None, _on_volume(volume.image_metadata))
     fields: dict[str, object] = {"size": size, "volume_type": entry.get("volume_type") or None}

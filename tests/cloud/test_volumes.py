@@ -2,7 +2,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.cloud import books
-from tests.cloud.steps import device, do, last_action, on_volume, switched
+from tests.cloud.steps import device, do, last_action, on_volume, refused, switched
 from tests.guests.helpers import headers_for, metadata_service
 from tests.support import until
 
@@ -51,6 +51,22 @@ def test_a_server_starts_with_volumes_from_every_source_and_takes_only_the_doome
     user.compute.put(f"/servers/{server['id']}/os-volume_attachments/{changed}", change, expect=202)
     user.delete(server["id"])
     until(lambda: user.volumes().keys() == {attached[0], kept}, interval=0.3)
+
+
+def test_an_image_that_is_named_beside_a_root_volume_only_describes_it(cloud, user):
+    unmarked, image_id = user.add_volume(), user.add_image(os_distro="mine", min_disk=50)
+    asked = on_volume(unmarked) | {"networks": "none"}
+    assert "memory is too small" in refused(user, 400, **asked | {"imageRef": user.add_image(min_ram=1 << 20)})
+    server = user.boot(**asked | {"imageRef": image_id})
+    assert (server["image"], user.attached(server["id"])) == ("", [unmarked])
+    assert [sorted(held) for held in cloud.allocations(server["id"]).values()] == [["MEMORY_MB", "VCPU"]]
+    books.assert_agree(cloud, user)
+
+    copy_id = user.act(server["id"], "createImage", {"name": "copy"}).json()["image_id"]
+    user.wait_for(server["id"], "ACTIVE")
+    assert user.image.read(f"/v2/images/{copy_id}")["os_distro"] == "mine"
+    # This image brings a root volume of its own.
+    assert "same boot_index" in refused(user, 400, **on_volume(user.add_volume()) | {"imageRef": copy_id})
 
 
 def test_a_snapshot_of_a_server_on_volumes_boots_another(cloud, user):

@@ -1,9 +1,9 @@
-"""The clients' functional tests that are not run, by reason."""
+"""The clients' functional tests that are not run on `wharfinger up`, by reason."""
 
-NO_VOLUMES = "It makes a volume, and `wharfinger up` has no volume service."
+NEEDS_NEIGHBOURS = "It makes a volume or a floating IP, so test_with_neighbours.py runs it."
 
 SDK_COMPUTE = {
-    NO_VOLUMES: ("TestServerAdmin.test_server", "TestServerVolumeAttachment.test_volume_attachment"),
+    NEEDS_NEIGHBOURS: ("TestServerAdmin.test_server", "TestServerVolumeAttachment.test_volume_attachment"),
     "It uses the Compute API's proxy for images, which ended at 2.35 and is not served.": (
         "TestImage.test_image",
         "TestImage.test_image_metadata",
@@ -23,9 +23,10 @@ SDK_CLOUD_LAYER = {
 }
 
 COMMAND = {
-    NO_VOLUMES: (
+    NEEDS_NEIGHBOURS: (
         "ServerTests.test_boot_from_volume",
         "ServerTests.test_server_add_remove_volume",
+        "ServerTests.test_server_attach_detach_floating_ip",
         "ServerTests.test_server_boot_from_volume",
         "ServerTests.test_server_boot_with_bdm_image",
         "ServerTests.test_server_boot_with_bdm_image_legacy",
@@ -33,8 +34,5 @@ COMMAND = {
         "ServerTests.test_server_boot_with_bdm_snapshot_legacy",
         "ServerTests.test_server_boot_with_bdm_volume",
         "ServerTests.test_server_boot_with_bdm_volume_legacy",
-    ),
-    "It makes a floating IP, which the built-in network service does not have.": (
-        "ServerTests.test_server_attach_detach_floating_ip",
     ),
 }

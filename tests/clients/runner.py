@@ -25,13 +25,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a package or a module")
     parser.add_argument("--leave-out", nargs="*", default=[], metavar="CLASS.TEST")
+    parser.add_argument("--take", nargs="*", default=[], metavar="CLASS.TEST", help="leave out all others")
     parser.add_argument("--only", default="", metavar="REGEX")
     options = parser.parse_args()
 
     tests = list(load(options.source))
-    if unknown := set(options.leave_out) - set(map(short_name, tests)):
-        sys.exit(f"These are to be left out, but there are no such tests: {sorted(unknown)}")
-    wanted = [test for test in tests if short_name(test) not in options.leave_out]
+    if unknown := {*options.leave_out, *options.take} - set(map(short_name, tests)):
+        sys.exit(f"There are no such tests: {sorted(unknown)}")
+    names = set(options.take or map(short_name, tests)) - set(options.leave_out)
+    wanted = [test for test in tests if short_name(test) in names]
     chosen = [test for test in wanted if re.search(options.only, test.id())]
     result = unittest.TextTestRunner(verbosity=2, buffer=True).run(unittest.TestSuite(chosen))
     if not chosen or not result.wasSuccessful() or result.skipped:

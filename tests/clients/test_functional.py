@@ -4,16 +4,11 @@ They run on a cloud that is furnished as they expect of devstack. CLIENT_TESTS=R
 """
 
 import http.server
-import os
-import subprocess
 import threading
-from pathlib import Path
 
 import pytest
-import yaml
 
 from tests.clients import left_out
-from tests.clients.checks import client_environment
 
 # Their cores, megabytes and gigabytes. The cloud has the two smaller ones.
 FLAVORS = {"m1.medium": (2, 4096, 40), "m1.large": (4, 8192, 80), "m1.xlarge": (8, 16384, 160)}
@@ -60,23 +55,6 @@ def no_volumes():
         server.shutdown()
 
 
-@pytest.fixture
-def run_suite(cloud, venv, tmp_path):
-    def run(source, reasons, **settings):
-        admin, demo = (cloud.clouds[name] | settings for name in ("wharfinger", "wharfinger-demo"))
-        # The last two must exist, but no test of compute logs in with them.
-        clouds = {"devstack-admin": admin, "devstack": demo, "devstack-alt": demo, "devstack-system-admin": admin}
-        (tmp_path / "clouds.yaml").write_text(yaml.safe_dump({"clouds": clouds}))
-        names = [name for tests in reasons.values() for name in tests]
-        choice = ["--only", os.environ.get("CLIENT_TESTS", ""), "--leave-out", *names]
-        command = [venv / "bin/python", "-P", Path(__file__).with_name("runner.py"), source, *choice]
-        path = f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"
-        env = client_environment(tmp_path, PATH=path, OS_TEST_TIMEOUT="300", OS_LOG_CAPTURE="1")
-        assert subprocess.run(command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL).returncode == 0
-
-    return run
-
-
 def test_sdk_compute(run_suite, no_volumes):
     run_suite("openstack.tests.functional.compute", left_out.SDK_COMPUTE, **no_volumes)
 
@@ -88,13 +66,13 @@ def test_sdk_cloud_layer(run_suite, no_volumes):
 
 @pytest.mark.usefixtures("public_network")
 def test_sdk_inventory(run_suite):
-    run_suite("openstack.tests.functional.cloud.test_inventory", {})
+    run_suite("openstack.tests.functional.cloud.test_inventory")
 
 
 def test_sdk_placement(cloud, run_suite):
     # The SDK takes a project's empty usage for one of an old microversion, on which its own test fails.
     cloud.admin.boot()
-    run_suite("openstack.tests.functional.placement", {})
+    run_suite("openstack.tests.functional.placement")
 
 
 @pytest.mark.usefixtures("public_network")

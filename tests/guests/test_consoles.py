@@ -82,7 +82,7 @@ def test_the_openstack_command_and_the_old_actions_give_urls_that_work(cloud, se
     ):
         path, body = f"/servers/{server_id}/action", {action: {"type": kind}}
         urls.append((cloud.demo.compute.post(path, body, version="2.5", expect=200).json()["console"]["url"], greeting))
-        refusal(cloud.demo.compute.post(path, body, version="2.6"), 400)
+        refusal(cloud.demo.compute.post(path, body, version="2.6"), 404)
     for url, greeting in urls:
         with open_console(url) as console:
             assert console.recv(TIMEOUT).startswith(greeting)

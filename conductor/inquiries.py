@@ -1,6 +1,7 @@
 """The conductor's answers to the operator's calls. They run on the bus's threads, and may wait for hosts."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.actor import Runtime
@@ -40,7 +41,8 @@ class Inquiries:
     ) -> None:
         self._settings, self._runtime, self._database = settings, runtime, database
         ask, down_time = RollCall(links).of, settings.service_down_time
-        self._auditor = Auditor(database, ask, runtime.now, down_time)
+        readers = ThreadPoolExecutor(CALLS_AT_ONCE, "audit")
+        self._auditor = Auditor(database, ask, runtime.now, down_time, readers.submit)
         self._neighbours = NeighbourAuditor(database, network, volumes if settings.has_volumes else None)
         self._settler = Settler(database, ask, network, volumes, commit, runtime, down_time)
         self._chores = Chores(database, links, runtime, settings.transfer_timeout)

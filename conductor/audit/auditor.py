@@ -6,7 +6,9 @@ a claim that was at rest both before and after its host had no guest has truly l
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,25 +32,33 @@ class _Round(NamedTuple):
     suspects: dict[guests.Key, Finding]
 
 
+def _at_once(job: Callable[[], Audited]) -> Future[Audited]:
+    done: Future[Audited] = Future()
+    done.set_result(job())
+    return done
+
+
 @dataclass(frozen=True)
 class Auditor:
     database: Database
     ask: Callable[[Sequence[Host]], Mapping[str, Answer]]
     now: Callable[[], float]
     down_time: float
+    # Some hosts' books are read while the next hosts are asked.
+    meanwhile: Callable[[Callable[[], Audited]], Future[Audited]] = _at_once
 
     def page(self, after: int) -> Audited:
         hosts = self.database.read(functools.partial(hosts_after, number=after, limit=HOSTS_PER_PAGE))
         if not hosts:
             return Audited(findings=tuple(self.database.snapshot(books.check_cloud)), counts={}, after=None)
-        answers: dict[str, Answer] = {}
-        deadline, asked = self.now() + ROLL_CALLS_SECONDS, 0
+        deadline, parts = self.now() + ROLL_CALLS_SECONDS, []
         for some in chunks(hosts, HOSTS_PER_ROLL_CALL):
-            answers |= self._call(some)
-            asked += len(some)
+            parts.append(self.meanwhile(functools.partial(self._judge, some, self._call(some))))
             if self.now() > deadline:
                 break
-        hosts = hosts[:asked]
+        return _joined([part.result() for part in parts])
+
+    def _judge(self, hosts: Sequence[Host], answers: Mapping[str, Answer]) -> Audited:
         first = self._compare(hosts, answers)
         sheet, findings = first.sheet, list(first.unheard)
         if suspected := {host_id for _, host_id, *_ in first.suspects}:
@@ -79,3 +89,11 @@ class Auditor:
         host_ids = [host.id for host in hosts]
         sheet = self.database.snapshot(lambda db: load_sheet(db, host_ids, self.now(), self.down_time, named))
         return _Round(seen, unheard, sheet, guests.suspects(sheet, seen))
+
+
+def _joined(parts: Sequence[Audited]) -> Audited:
+    counts: Counter[str] = Counter()
+    for part in parts:
+        counts.update(part.counts)
+    findings = tuple(finding for part in parts for finding in part.findings)
+    return Audited(findings=findings, counts=dict(counts), after=parts[-1].after)

@@ -1,7 +1,9 @@
 """The audit's cost grows as the cloud does, and no faster."""
 
+import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 from wharfinger.apidb import schema, tables
 from wharfinger.apidb.records import Claim, Server, VmState
@@ -101,3 +103,22 @@ def test_a_page_ends_early_when_hosts_are_slow_and_the_next_goes_on_from_there()
     first = auditor.page(0)
     assert [page.counts["hosts"] for page in (first, auditor.page(first.after))] == [32, 8]
     database.close()
+
+
+def test_hosts_are_asked_while_the_books_of_those_before_them_are_read():
+    (database, guests), all_asked = filled(70), threading.Event()
+    first, *_, last = guests
+    lost = {guests[first].pop().server_id, guests[last].pop().server_id}
+
+    def ask(hosts):
+        if hosts[-1].id == last:
+            all_asked.set()
+        return {host.id: guests[host.id] for host in hosts}
+
+    with ThreadPoolExecutor(1) as reader:
+        held_up = reader.submit(all_asked.wait, 30)
+        page = Auditor(database, ask, lambda: 0, 60, reader.submit).page(0)
+    database.close()
+    assert held_up.result()
+    assert {finding.server_id for finding in page.findings} == lost
+    assert (page.counts["hosts"], page.counts["claims"], page.after) == (70, 70 * SERVERS_PER_HOST, 70)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.catalog_tables import flavor_projects, flavors
 from wharfinger.apidb.listing import Condition, equals
 from wharfinger.common.db.database import Conflict
-from wharfinger.common.db.rows import Records
+from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.model import Flavor
 
 
@@ -37,7 +37,7 @@ class FlavorExists(Exception):
         self.attribute = attribute
 
 
-FLAVORS = Records(flavors, FlavorRecord)
+FLAVORS = WideRecords(flavors, FlavorRecord)
 
 
 def usable_by(project_id: str | sa.BindParameter[str]) -> Condition:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import Reach, is_silent, reach
 from wharfinger.apidb.tables import cells, claims, hosts, nodes, servers
+from wharfinger.common.db.documents import Document
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import Inventory
 from wharfinger.placement.tables import providers
@@ -64,9 +65,10 @@ class Resident(msgspec.Struct, frozen=True):
 
 
 _KEPT = hosts.c.removed == sa.false()
-_SERVICES: sa.Select[*tuple[Any, ...]] = (
-    sa.select(*hosts.c[Service.__struct_fields__[:-1]], cells.c.heard_at)
-    .join(cells)
+_as_service = msgspec.json.Decoder(Service).decode
+_SERVICES = (
+    sa.select(Document(hosts, Service.__struct_fields__, cell_heard_at=cells.c.heard_at))
+    .select_from(hosts.join(cells))
     .where(_KEPT)
     .order_by(hosts.c.number)
 )
@@ -75,14 +77,14 @@ _NAMED_SERVICES = _SERVICES.where(hosts.c.name.in_(sa.bindparam("names", expandi
 
 def load_services(connection: sa.Connection, names: Collection[str] | None = None) -> list[Service]:
     if names is None:
-        return [Service(*row) for row in connection.execute(_SERVICES)]
-    found = [Service(*row) for some in chunks(names) for row in connection.execute(_NAMED_SERVICES, {"names": some})]
-    return [service for service in found if service.name in names]
+        return list(map(_as_service, connection.scalars(_SERVICES)))
+    found = (row for some in chunks(names) for row in connection.scalars(_NAMED_SERVICES, {"names": some}).all())
+    return [service for service in map(_as_service, found) if service.name in names]
 
 
 def find_service(connection: sa.Connection, host_id: str) -> Service | None:
-    row = connection.execute(_SERVICES.where(hosts.c.id == host_id)).first()
-    return Service(*row) if row else None
+    row = connection.scalar(_SERVICES.where(hosts.c.id == host_id))
+    return _as_service(row) if row else None
 
 
 def shares_storage(connection: sa.Connection, host: str | None, other: str | None) -> bool:

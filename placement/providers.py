@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from wharfinger.common.db.documents import Document
 from wharfinger.common.db.rows import chunks, update_many
 from wharfinger.placement import feed
 from wharfinger.placement.model import Provider
@@ -15,8 +16,8 @@ _FIELDS = Provider.__struct_fields__
 # Each provider comes with the stamp that a change to it will bear.
 _STAMPS = {"tick": stripes.c.tick, "updated_at": stripes.c.ticked_at}
 _LOAD_STAMPED: sa.Select[Any] = (
-    sa.select(*(_STAMPS.get(name, providers.c[name]) for name in _FIELDS))
-    .join_from(providers, stripes, providers.c.stripe == stripes.c.id)
+    sa.select(Document(providers, _FIELDS, **_STAMPS))
+    .select_from(providers.join(stripes, providers.c.stripe == stripes.c.id))
     .where(providers.c.id.in_(sa.bindparam("ids", expanding=True)))
 )
 _STAMP = sa.select(*_STAMPS.values()).where(stripes.c.id == sa.bindparam("stripe"))

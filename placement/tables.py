@@ -6,7 +6,7 @@ whole. Searches go through the in-memory index, not through joins.
 
 import sqlalchemy as sa
 
-from wharfinger.common.db.rows import Records
+from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.schema import ID, NAME, ROW_NUMBER, TIME, Json, new_metadata, optional, required, table
 from wharfinger.common.model import Inventory
 from wharfinger.placement.model import Allocations, Provider, Published
@@ -86,7 +86,7 @@ allocations = table(
     sa.CheckConstraint("used > 0 AND claimed BETWEEN 0 AND used", name="ck_allocations_claimed_within_used"),
 )
 
-PROVIDERS = Records(providers, Provider)
+PROVIDERS = WideRecords(providers, Provider)
 
 
 def allocations_of_all(connection: sa.Connection) -> dict[str, Allocations]:

@@ -22,7 +22,7 @@ class WideRecords(Records[R]):
     def __init__(self, table: sa.Table, record: type[R]) -> None:
         super().__init__(table, record)
         self._decode = msgspec.json.Decoder(record).decode
-        self.select = sa.select(_Document(table, record.__struct_fields__)).select_from(table)
+        self.select = sa.select(Document(table, record.__struct_fields__)).select_from(table)
 
     def read(
         self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
@@ -30,20 +30,30 @@ class WideRecords(Records[R]):
         return list(map(self._decode, connection.scalars(query, parameters).all()))
 
 
-class _Document(sa.ColumnElement[str]):
+class Document(sa.ColumnElement[str]):
+    """Each name has the value of the table's column, unless `joined` gives it another table's."""
+
     type = sa.Text()
     # What SQLAlchemy's cache of compiled statements tells them apart by.
-    _traverse_internals = [("table", InternalTraversal.dp_clauseelement), ("names", InternalTraversal.dp_plain_obj)]
+    _traverse_internals = [
+        ("table", InternalTraversal.dp_clauseelement),
+        ("names", InternalTraversal.dp_plain_obj),
+        ("joined", InternalTraversal.dp_string_clauseelement_dict),
+    ]
 
-    def __init__(self, table: sa.Table, names: Sequence[str]) -> None:
+    def __init__(self, table: sa.Table, names: Sequence[str], **joined: sa.Column[Any]) -> None:
         self.table = table
         self.names = names
+        self.joined = joined
+
+    def column(self, name: str) -> sa.Column[Any]:
+        return self.joined[name] if name in self.joined else self.table.c[name]
 
 
-@compiles(_Document)
-def _compile(document: _Document, compiler: SQLCompiler, **_: object) -> str:
+@compiles(Document)
+def _compile(document: Document, compiler: SQLCompiler, **_: object) -> str:
     keys = [f'{"," if place else "{"}"{name}":' for place, name in enumerate(document.names)]
-    values = [_as_json(document.table.c[name], compiler) for name in document.names]
+    values = [_as_json(document.column(name), compiler) for name in document.names]
     if compiler.dialect.name == "sqlite":
         return f"printf('{'%s'.join(keys)}%s}}', {', '.join(values)})"
     return "CONCAT(" + "".join(f"'{key}', {value}, " for key, value in zip(keys, values, strict=True)) + "'}')"

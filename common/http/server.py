@@ -2,6 +2,7 @@
 
 import contextlib
 import http
+import io
 import logging
 import socket
 import ssl
@@ -62,6 +63,18 @@ class _Request(cheroot.server.HTTPRequest):
         super().send_headers()
 
 
+class _Gateway(cheroot.wsgi.Gateway_10):
+    def write(self, chunk: bytes) -> None:
+        """The headers leave with the start of the body, so that a small answer wakes its client once."""
+        connection, gathered = self.req.conn, io.BytesIO()
+        wire, connection.wfile = connection.wfile, gathered
+        try:
+            super().write(chunk)  # type: ignore[no-untyped-call]
+        finally:
+            connection.wfile = wire
+            wire.write(gathered.getvalue())
+
+
 class _Connection(cheroot.server.HTTPConnection):
     RequestHandlerClass = _Request
     still_sending = False
@@ -104,6 +117,7 @@ class _Server(cheroot.wsgi.Server):
     def __init__(self, listener: socket.socket, application: WSGIApplication, threads: int, vitals: Vitals) -> None:
         address = listener.getsockname()[:2]
         super().__init__(address, application, threads, "wharfinger", request_queue_size=1024, timeout=IDLE_SECONDS)
+        self.gateway = _Gateway
         self.shutdown_timeout = 2
         self._listener = listener
         self.probing = False

@@ -10,13 +10,15 @@ from alembic.migration import MigrationContext
 
 from wharfinger.apidb import schema as apidb
 from wharfinger.apidb import tables as api_tables
+from wharfinger.apidb.flavors import FLAVORS
 from wharfinger.cell import tables as cell
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
-from wharfinger.common.db.documents import WideRecords
+from wharfinger.common.db.documents import Document, WideRecords
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import LONG_TEXT, NAME, TIME, Json, new_metadata, optional, required, table
 from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.placement.tables import PROVIDERS
 
 metadata = new_metadata()
 things = table(
@@ -166,6 +168,16 @@ def test_a_row_read_as_a_document_is_the_row_that_was_written(empty):
     assert {record.id: record for record in read} == {record.id: record for record in written}
 
 
+def test_documents_that_differ_only_in_a_joined_column_are_not_taken_for_each_other(empty):
+    empty.write(api_tables.metadata.create_all)
+    cells = api_tables.cells
+    empty.write(lambda db: db.execute(cells.insert(), {"name": "one", "transport_url": "url", "heard_at": 0}))
+    queries = [
+        sa.select(Document(cells, ("x",), x=cells.c[name])).select_from(cells) for name in ("name", "transport_url")
+    ]
+    assert empty.read(lambda db: [db.scalar(query) for query in queries]) == ['{"x":"one"}', '{"x":"url"}']
+
+
 def test_a_statement_that_reads_documents_is_compiled_once(empty):
     """That rests on SQLAlchemy's `_traverse_internals`. Without it, each read would compile its statement anew."""
     empty.write(api_tables.metadata.create_all)
@@ -174,7 +186,9 @@ def test_a_statement_that_reads_documents_is_compiled_once(empty):
     assert [hit.name for hit in hits] == ["CACHE_MISS"] * 2 + ["CACHE_HIT"] * 2
 
 
-@pytest.mark.parametrize("records", [each for each in vars(api_tables).values() if isinstance(each, WideRecords)])
+@pytest.mark.parametrize(
+    "records", [FLAVORS, PROVIDERS, *(each for each in vars(api_tables).values() if isinstance(each, WideRecords))]
+)
 def test_a_wide_record_has_the_types_of_its_columns(records):
     for field in msgspec.structs.fields(records._record):
         column = records.table.c[field.name]

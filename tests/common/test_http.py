@@ -1,5 +1,6 @@
 import http.client
 import json
+import socket
 
 import pytest
 
@@ -64,6 +65,13 @@ def test_an_error_gives_nothing_away(port, path, status):
     answer = send(port, method="GET", path=path)
     assert answer[0] == status
     assert "hunter2" not in answer[1]
+
+
+def test_a_small_answer_arrives_in_one_piece(port):
+    with socket.create_connection(("127.0.0.1", port), timeout=30) as client:
+        for _ in range(50):
+            client.sendall(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n42")
+            assert client.recv(4096).endswith(b"\r\n\r\n42")
 
 
 def test_a_taken_port_is_named(port):

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 def draw(axes: Axes, title: str, rates: Mapping[int, float], target: float, target_name: str) -> None:
     axes.plot(list(rates), list(rates.values()), marker="o")
     for hosts, rate in rates.items():
-        axes.annotate(f"{rate:,.0f}", (hosts, rate), xytext=(0, 7), textcoords="offset points", ha="center")
+        label = axes.annotate(f"{rate:,.0f}", (hosts, rate), xytext=(0, 7), textcoords="offset points", ha="center")
+        label.set_bbox({"color": "white", "pad": 0})
     axes.axhline(target, color="grey", linestyle="--", linewidth=1, label=target_name)
     axes.set(title=title, xlabel="hosts", xscale="log", ylim=(0, 1.2 * max(target, *rates.values())))
     axes.set_xticks(list(rates), [f"{hosts:,}" for hosts in rates])

@@ -69,7 +69,7 @@ class _Gateway(cheroot.wsgi.Gateway_10):
         connection, gathered = self.req.conn, io.BytesIO()
         wire, connection.wfile = connection.wfile, gathered
         try:
-            super().write(chunk)  # type: ignore[no-untyped-call]
+            super().write(chunk)
         finally:
             connection.wfile = wire
             wire.write(gathered.getvalue())

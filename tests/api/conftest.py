@@ -18,7 +18,7 @@ def mariadb_cloud(tmp_path_factory):
         yield cloud
 
 
-@pytest.fixture(params=["sqlite", pytest.param("mariadb", marks=pytest.mark.real)])
+@pytest.fixture(params=["sqlite", pytest.param("mariadb", marks=[pytest.mark.real, pytest.mark.slow])])
 def cloud(request):
     """Each test finds it with no servers, and fails if it makes the API log a traceback."""
     cloud = request.getfixturevalue(f"{request.param}_cloud")

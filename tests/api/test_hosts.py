@@ -95,6 +95,7 @@ def test_hypervisors_in_pages_and_by_id(cloud, version, id_type):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_host_in_a_silent_cell_is_unknown(mariadb_cloud):
     def shown(version):
         services = mariadb_cloud.admin.compute.read("/os-services", version=version)["services"]

@@ -149,10 +149,9 @@ def play_round(cloud, seed, answers):
 @pytest.mark.parametrize(
     ("shape", "seeds"),
     [
-        pytest.param([], range(3), id="sqlite"),
-        pytest.param(["--distributed"], range(3, 5), id="mariadb", marks=pytest.mark.real),
-        pytest.param([], range(100, 108), id="sqlite-long", marks=pytest.mark.slow),
-        pytest.param(["--distributed"], range(200, 208), id="mariadb-long", marks=[pytest.mark.real, pytest.mark.slow]),
+        pytest.param([], [0], id="sqlite"),
+        pytest.param([], range(1, 11), id="sqlite-long", marks=pytest.mark.slow),
+        pytest.param(["--distributed"], range(11, 21), id="mariadb", marks=[pytest.mark.real, pytest.mark.slow]),
     ],
 )
 def test_no_malformed_request_gets_a_server_error(start_cloud, shape, seeds):

@@ -2,8 +2,15 @@
 
 from urllib.parse import quote
 
+import pytest
+
 from tests.api.examples import ROUTES, Examples, belongings, edges
 from tests.api.helpers import names, pages, refusal, unique
+
+# Here the databases differ most, so MariaDB is among the quick tests.
+pytestmark = pytest.mark.parametrize(
+    "cloud", ["sqlite", pytest.param("mariadb", marks=pytest.mark.real)], indirect=True
+)
 
 # Those in a row are one name to some collation.
 NAMES = [

@@ -12,6 +12,7 @@ def cloud(start_module_cloud):
     return start_module_cloud("--hosts", 2)
 
 
+@pytest.mark.slow
 def test_a_member_takes_a_server_through_its_life(cloud, tmp_path):
     demo = cloud.demo
     run = functools.partial(cloud.openstack, cloud="wharfinger-demo")
@@ -93,6 +94,7 @@ def test_a_server_is_moved_shelved_and_rebuilt(start_cloud):
     assert list(cloud.providers()) == ["host2"]
 
 
+@pytest.mark.slow
 def test_an_operator_takes_a_host_out_of_use(cloud):
     change = "compute service set --disable --disable-reason fans --down host2 nova-compute"
     cloud.openstack(*change.split())

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.daemons.helpers import KINDS, Manager, Scrape, monitor
 from tests.support import free_ports, until
@@ -70,6 +71,7 @@ def test_one_frozen_worker_of_two_starves_the_watchdog(site):
         assert_feeds(manager)
 
 
+@pytest.mark.slow
 def test_no_daemon_is_restarted_for_a_database_and_broker_that_hang(site):
     """Both accept connections and never answer, which blocks a caller for longer than any refusal."""
     site.cloud.configure(f"[monitoring]\nstall_time = {STALL_TIME}")

@@ -140,6 +140,7 @@ def the_rest_of_a_cloud(folder, port):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_every_phase_makes_a_cloud_that_boots_a_server_and_then_removes_it(tmp_path):
     require_programs("curl")
     with free_ports() as port, the_rest_of_a_cloud(tmp_path / "rest", port) as (seeded, settings):

@@ -87,6 +87,7 @@ def test_workers_are_replaced_and_die_with_their_parent(site, signum):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_daemons_wait_for_their_database_and_broker_and_stop_cleanly_without_them(site):
     require_backends()
     cloud = site.cloud

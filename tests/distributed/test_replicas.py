@@ -35,6 +35,7 @@ def test_replicas_share_a_burst_while_one_of_each_is_killed(cloud):
     survives(cloud, lambda: [cloud.kill(name) for name in ("conductor", "scheduler-2", "cell1")])
 
 
+@pytest.mark.slow
 def test_everything_ends_with_up_however_it_ends_and_the_next_run_carries_on(cloud):
     def end(signum):
         children = cloud.children()

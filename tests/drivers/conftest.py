@@ -7,6 +7,14 @@ from tests.drivers.contract import Hosts
 from tests.drivers.volumes import FileVolumes
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each file of the contract suite starts its beds afresh, so the quick tests run only the first on real ones."""
+    for item in items:
+        if item.path.name.startswith("test_contract_") and item.get_closest_marker("real"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="module", params=[pytest.param(bed, marks=bed.marks, id=bed.__name__) for bed in BEDS])
 def shared_hosts(request, tmp_path_factory):
     with request.param(tmp_path_factory.mktemp(request.param.name)) as bed, contextlib.ExitStack() as stack:

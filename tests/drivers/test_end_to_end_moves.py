@@ -71,6 +71,7 @@ def qemu_io(disk, command, *flags):
     return subprocess.run(["qemu-io", "-f", "qcow2", *flags, "-c", command, disk], capture_output=True).returncode
 
 
+@pytest.mark.slow
 def test_a_server_whose_group_was_deleted_is_evacuated_and_answers_on_its_new_host(start_cloud, tmp_path):
     cloud = start_cloud("--driver", "libvirt", "--shared-storage", "--hosts", 2)
 

@@ -175,6 +175,7 @@ def test_a_copy_shows_its_progress_and_can_be_aborted(traveller):
         assert move.here.driver.migration_progress(move.old) is None
 
 
+@pytest.mark.slow
 def test_a_copy_outlasts_both_daemons_and_can_then_be_forced_to_complete(traveller, caplog):
     caplog.set_level("INFO")
     with traveller.moving(**CRAWL) as move:
@@ -221,6 +222,7 @@ def test_a_destination_that_does_not_suit_is_refused_before_anything_is_copied(t
         assert move.powers() == STAYED
 
 
+@pytest.mark.slow
 def test_a_cpu_feature_that_the_guest_lacks_does_not_matter_and_a_paused_guest_arrives_paused(traveller):
     with traveller.moving() as move:
         move.alter_invitation(cpu_features=lambda features: features - {"aes"})
@@ -230,6 +232,7 @@ def test_a_cpu_feature_that_the_guest_lacks_does_not_matter_and_a_paused_guest_a
         move.there.driver.power_on(move.new)
 
 
+@pytest.mark.slow
 def test_a_guest_never_goes_to_a_host_with_a_strangers_certificate(traveller, caplog):
     with traveller.bed.neighbour(shared=False, trusted=False) as stranger, traveller.moving_to(stranger) as move:
         with pytest.raises(DriverError, match="could not migrate"):
@@ -238,6 +241,7 @@ def test_a_guest_never_goes_to_a_host_with_a_strangers_certificate(traveller, ca
     assert "certificate" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was_about_to_begin(traveller, caplog):
     with traveller.moving() as move:
         disks = move.here.driver.disks

@@ -106,6 +106,7 @@ def test_a_smaller_disk_and_a_rescue_are_refused_and_change_nothing(cloud, machi
         ("host2", "Start-VM", "ACTIVE", "could not start the guest"),
     ],
 )
+@pytest.mark.slow
 def test_a_resize_that_fails_on_either_host_leaves_the_server_as_it_was(cloud, machines, host, cmdlet, status, cause):
     server_id = boot(cloud, machines)
     if status == "SHUTOFF":

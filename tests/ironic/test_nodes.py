@@ -7,7 +7,7 @@ from tests.ironic.service import PROPERTIES
 from tests.ironic.site import HOST, NO_SIZES, NODE, in_ironic, new_class
 from tests.support import until
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 
 def is_listed(site, node_id):
@@ -42,7 +42,6 @@ def test_the_allocation_and_the_flavor_follow_the_class_of_a_node_in_use(site):
     assert site.has_no_room_for(site.flavor_for(resource_class))
 
 
-@pytest.mark.slow
 def test_maintenance_traits_and_capabilities_decide_which_node_a_server_gets(site):
     admin, ironic = site.admin, site.ironic
     resource_class, _, plain, raid, mended = site.rack(3)
@@ -61,7 +60,6 @@ def test_maintenance_traits_and_capabilities_decide_which_node_a_server_gets(sit
     assert admin.boot(flavorRef=flavor)[NODE] == mended
 
 
-@pytest.mark.slow
 def test_a_node_that_is_deleted_and_enrolled_again_has_its_old_provider(site):
     resource_class, flavor, node_id = site.rack()
     site.ironic.call("DELETE", f"/nodes/{node_id}")
@@ -97,7 +95,6 @@ def test_a_node_that_leaves_its_shard_is_its_hosts_until_another_lists_it(site):
     assert admin.boot(flavorRef=flavor)[HOST] == "host2"
 
 
-@pytest.mark.slow
 def test_a_node_does_not_pass_to_another_host_in_the_middle_of_a_deploy(site):
     admin, ironic = site.admin, site.ironic
     _, flavor, node_id = site.rack()
@@ -114,7 +111,6 @@ def test_a_node_does_not_pass_to_another_host_in_the_middle_of_a_deploy(site):
     assert sum("/provision" in request.path for request in site.proxy.writes(since)) == 1
 
 
-@pytest.mark.slow
 def test_a_node_that_is_taken_between_two_listings_keeps_its_provider_and_its_taker(site):
     admin, ironic = site.admin, site.ironic
     resource_class, flavor, *node_ids = site.rack(2)
@@ -136,7 +132,6 @@ def test_a_node_that_is_taken_between_two_listings_keeps_its_provider_and_its_ta
     assert admin.boot(flavorRef=flavor)[NODE] == taken[0]
 
 
-@pytest.mark.slow
 def test_deleting_a_server_whose_node_has_gone_to_another_tenant_leaves_that_one_alone(site):
     admin, ironic = site.admin, site.ironic
     _, flavor, node_id = site.rack()

@@ -58,7 +58,7 @@ def lenient(_lenient):
 
 @pytest.fixture
 def distributed(_distributed):
-    """Separate daemons, with host1 and host3 in cell1 and host2 and host4 in cell2. Mark the test `real`."""
+    """Separate daemons, with host1 and host3 in cell1 and host2 and host4 in cell2. Mark it `real` and `slow`."""
     yield from _turn_on(_distributed)
 
 

@@ -98,6 +98,7 @@ def test_a_failed_guest_that_cannot_be_removed_stays_covered_while_the_server_ru
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_build_resumes_when_the_conductor_dies_after_the_claim(distributed):
     server_id = steps.begin_held_build(distributed, "host1")
     with distributed.paused("conductor"):

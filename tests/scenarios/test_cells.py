@@ -8,7 +8,7 @@ from tests.scenarios import steps
 from tests.scenarios.steps import TINY
 from tests.support import until
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 
 def conductor_frozen(cloud):
@@ -43,7 +43,7 @@ def test_a_build_finishes_when_its_cell_is_back_and_guests_run_on_meanwhile(dist
     assert steps.boots(cloud.admin, running_id) == steps.boots(cloud.demo, building_id) == 1
 
 
-@pytest.mark.parametrize("outage", [pytest.param(conductor_frozen, marks=pytest.mark.slow), database_stuck])
+@pytest.mark.parametrize("outage", [conductor_frozen, database_stuck])
 def test_while_a_cell_is_down_lists_and_quotas_stay_whole_and_new_servers_go_to_a_healthy_one(distributed, outage):
     cloud, admin = distributed, distributed.admin
     kept, deleted, elsewhere = (steps.boot_on(cloud, host) for host in ("host1", "host3", "host2"))

@@ -84,6 +84,7 @@ def test_the_room_of_a_guest_that_cannot_be_removed_goes_to_nobody_else_until_it
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_delete_frees_all_that_a_dead_conductor_had_claimed(distributed):
     server_id = steps.begin_held_build(distributed, "host1")
     with distributed.paused("conductor"):

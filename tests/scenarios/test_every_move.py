@@ -47,6 +47,7 @@ def test_a_delete_at_once_after_asking_for_a_move_leaves_nothing(cloud, move):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_delete_while_a_move_is_being_scheduled_leaves_nothing(distributed):
     cloud = distributed
     server_ids = [steps.boot_on(cloud, "host1") for _ in COLD_AND_LIVE]

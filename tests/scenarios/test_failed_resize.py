@@ -54,6 +54,7 @@ def test_a_failed_destination_leaves_shared_disks_alone(shared):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["send", "receive"])
 def test_a_resize_that_fails_between_separate_daemons_leaves_the_server_as_it_was(distributed, step):
     assert_a_delete_leaves_nothing(distributed, fail_a_resize(distributed, step, "ACTIVE"))

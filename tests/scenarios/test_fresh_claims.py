@@ -65,6 +65,7 @@ def test_a_fresh_claim_outlasts_a_crash_of_the_whole_cloud(cloud):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_fresh_claim_outlasts_a_crash_of_its_hosts_daemon(distributed):
     server_ids = begin_delayed_builds(distributed)
     with steps.throughout(still_held(distributed, server_ids)):

@@ -25,7 +25,9 @@ def never_in_error(cloud, server_id):
     return steps.throughout(check)
 
 
-@pytest.mark.parametrize("shape", ["cloud", "shared", pytest.param("distributed", marks=pytest.mark.real)])
+@pytest.mark.parametrize(
+    "shape", ["cloud", "shared", pytest.param("distributed", marks=[pytest.mark.real, pytest.mark.slow])]
+)
 def test_a_live_migration_holds_both_hosts_while_it_copies_and_the_guest_never_reboots(request, shape):
     cloud = request.getfixturevalue(shape)
     server_id, _ = with_data(cloud)
@@ -115,6 +117,7 @@ def abort(cloud, server_id):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_queued_migration_that_is_aborted_takes_nothing_on_any_other_host(distributed):
     server_id, data = with_data(distributed)
     with distributed.paused("scheduler"):
@@ -182,6 +185,7 @@ def test_after_the_switch_a_source_that_cannot_clean_up_does_not_bring_the_serve
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_after_the_switch_an_outage_of_identity_and_network_services_is_waited_out(distributed):
     cloud = distributed
     server_id, data = with_data(cloud)
@@ -198,9 +202,8 @@ def test_after_the_switch_an_outage_of_identity_and_network_services_is_waited_o
 
 
 @pytest.mark.real
-@pytest.mark.parametrize(
-    "daemon", ["host1", *(pytest.param(name, marks=pytest.mark.slow) for name in ("host3", "conductor"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("daemon", ["host1", "host3", "conductor"])
 def test_after_a_daemon_restarts_in_mid_copy_one_guest_runs_and_the_books_say_where(distributed, daemon):
     cloud = distributed
     server_id, data = with_data(cloud)

@@ -43,6 +43,7 @@ def running_openstack(cloud, command, folder):
             assert not status, (folder / "output").read_text()
 
 
+@pytest.mark.slow
 def test_a_server_whose_group_was_deleted_is_evacuated_with_the_openstack_client(shared, tmp_path):
     def openstack(command):
         return shared.openstack(*shlex.split(command))

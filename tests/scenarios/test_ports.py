@@ -81,6 +81,7 @@ def test_a_port_that_only_claims_to_be_the_servers_is_left_alone(cloud):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_retry_waits_out_a_crash_of_the_network_service(distributed):
     server_id = steps.begin_held_build(distributed, "host1")
     first = steps.ports(distributed, device_id=server_id).keys()

@@ -86,13 +86,13 @@ def take_no_answer_for_no_port(patch):
     ("mistake", "complaint", "first_seed"),
     [
         (release_on_timeout, "No claim covers", 1),
-        (keep_the_claim_of_a_failed_spawn, "guests differ", 1),
-        (check_the_group_only_in_the_scheduler, "breaks a group", 10),
+        (keep_the_claim_of_a_failed_spawn, "guests differ", 9),
+        (check_the_group_only_in_the_scheduler, "breaks a group", 39),
         (ignore_epochs, "No claim covers|Two guests|should show|lost what it wrote", 3),
         (remove_disks_that_another_guest_shares, "lost what it wrote", 3),
         (forget_guests_that_are_gone, "No claim covers", 3),
         (send_each_order_once, "pending|differ|due", 2),
-        (trust_the_scheduler_about_capacity, "overfull", 1),
+        (trust_the_scheduler_about_capacity, "overfull", 4),
         (take_no_answer_for_no_port, "leaked|not in its books", 2),
     ],
 )

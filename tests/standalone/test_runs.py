@@ -34,7 +34,15 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL], ids=lambda s: s.name)
+@pytest.mark.parametrize(
+    "signum",
+    [
+        signal.SIGTERM,
+        signal.SIGKILL,
+        *(pytest.param(s, marks=pytest.mark.slow) for s in (signal.SIGINT, signal.SIGHUP)),
+    ],
+    ids=lambda s: s.name,
+)
 def test_a_second_run_carries_on_however_the_first_ended(idle, signum):
     cloud = idle.start(["--port", idle.port, "--driver", "fake", "--cells", 2])
     clouds, providers, admin = cloud.clouds, cloud.providers(), cloud.admin
@@ -56,6 +64,7 @@ def test_a_second_run_carries_on_however_the_first_ended(idle, signum):
     cloud.assert_books_balance()
 
 
+@pytest.mark.slow
 def test_ctrl_c_during_the_start_ends_it_quietly_and_spoils_nothing(idle):
     idle.launch()
     until((idle.dir / "ports.json").exists, interval=0.005)
@@ -64,6 +73,7 @@ def test_ctrl_c_during_the_start_ends_it_quietly_and_spoils_nothing(idle):
     assert idle.start().admin.boot()["status"] == "ACTIVE"
 
 
+@pytest.mark.slow
 def test_a_later_run_may_move_the_ports_and_add_hosts_but_change_nothing_else(idle):
     server_id = idle.start().admin.boot()["id"]
     idle.stop()
@@ -86,6 +96,7 @@ def test_a_later_run_may_move_the_ports_and_add_hosts_but_change_nothing_else(id
         idle.stop()
 
 
+@pytest.mark.slow
 def test_a_host_that_is_off_does_not_hold_up_the_start(idle):
     (idle.dir / "hosts" / "host1").mkdir(parents=True)
     idle.hosts["host1"].set("off")

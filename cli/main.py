@@ -142,6 +142,9 @@ def _folder(text: str) -> str:
 
 
 def _up(arguments: argparse.Namespace) -> None:
+    # Its hundreds of patterns compile several times slower at the depth at which keystonemiddleware would import it.
+    import oslo_utils.strutils  # noqa: F401
+
     from wharfinger.standalone import up
 
     up.run(arguments.dir, layout.Flags(**{name: getattr(arguments, name) for name in layout.Flags.__struct_fields__}))

@@ -150,8 +150,10 @@ def play_round(cloud, seed, answers):
     ("shape", "seeds"),
     [
         pytest.param([], [0], id="sqlite"),
-        pytest.param([], range(100, 108), id="sqlite-long", marks=pytest.mark.slow),
-        pytest.param(["--distributed"], range(200, 208), id="mariadb", marks=[pytest.mark.real, pytest.mark.slow]),
+        pytest.param([], [1, 2, *range(100, 108)], id="sqlite-long", marks=pytest.mark.slow),
+        pytest.param(
+            ["--distributed"], [3, 4, *range(200, 208)], id="mariadb", marks=[pytest.mark.real, pytest.mark.slow]
+        ),
     ],
 )
 def test_no_malformed_request_gets_a_server_error(start_cloud, shape, seeds):

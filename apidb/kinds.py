@@ -24,6 +24,8 @@ class Kind:
     preempts: bool = False
     # The type of its migration record.
     move: Purpose | None = None
+    # Of its stored options, steps and waits. It rises with each `upgrade` of its workflow.
+    version: int = 1
 
 
 BUILD = Kind("build", "scheduling", [VmState.BUILDING], needs_guest=False)

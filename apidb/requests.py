@@ -288,7 +288,8 @@ def begin(server: Server, kind: Kind, operation_id: str, request: Request, optio
     server.task_state = kind.task_state
     server.updated_at = server.due_at = request.now
     operation = _record(server, kind.operation, operation_id, request)
-    operation.active_for, operation.state = server.id, msgspec.to_builtins({**kind.options, **(options or {})})
+    operation.active_for, operation.version = server.id, kind.version
+    operation.state = msgspec.to_builtins({**kind.options, **(options or {})})
     return operation
 
 

@@ -7,14 +7,14 @@ from typing import Any, get_args
 import msgspec
 
 from wharfinger.common.model import GuestSpec, Image, Offer, Vif, Volume
-from wharfinger.common.wire import Versioned, check_version, known_version, stamped
+from wharfinger.common.wire import Versioned, check_version, known_version, stamped, tag_of
 
 
-class Spawn(Versioned, frozen=True):
+class Spawn(Versioned, frozen=True, tag="Spawn"):
     spec: GuestSpec
 
 
-class Rebuild(Versioned, frozen=True):
+class Rebuild(Versioned, frozen=True, tag="Rebuild"):
     """Make the guest anew, whether or not the host has it."""
 
     spec: GuestSpec
@@ -22,60 +22,60 @@ class Rebuild(Versioned, frozen=True):
     start: bool
 
 
-class Destroy(Versioned, frozen=True):
+class Destroy(Versioned, frozen=True, tag="Destroy"):
     shared_disks: bool
 
 
-class PowerOn(Versioned, frozen=True):
+class PowerOn(Versioned, frozen=True, tag="PowerOn"):
     pass
 
 
-class PowerOff(Versioned, frozen=True):
+class PowerOff(Versioned, frozen=True, tag="PowerOff"):
     grace_seconds: int
 
 
-class Reboot(Versioned, frozen=True):
+class Reboot(Versioned, frozen=True, tag="Reboot"):
     """With no grace, a hard reboot."""
 
     grace_seconds: int
 
 
-class Look(Versioned, frozen=True):
+class Look(Versioned, frozen=True, tag="Look"):
     """Do nothing. The answer says how the guest is."""
 
 
-class Pause(Versioned, frozen=True):
+class Pause(Versioned, frozen=True, tag="Pause"):
     pass
 
 
-class Suspend(Versioned, frozen=True):
+class Suspend(Versioned, frozen=True, tag="Suspend"):
     pass
 
 
-class Rescue(Versioned, frozen=True):
+class Rescue(Versioned, frozen=True, tag="Rescue"):
     image: Image
     spec: GuestSpec
     grace_seconds: int
 
 
-class Snapshot(Versioned, frozen=True):
+class Snapshot(Versioned, frozen=True, tag="Snapshot"):
     image_id: str
 
 
-class SetDevices(Versioned, frozen=True):
+class SetDevices(Versioned, frozen=True, tag="SetDevices"):
     """Give the guest just these interfaces and volumes, at these sizes."""
 
     vifs: tuple[Vif, ...]
     volumes: tuple[Volume, ...]
 
 
-class Send(Versioned, frozen=True):
+class Send(Versioned, frozen=True, tag="Send"):
     """The source of a cold move: stop the guest and offer its disks."""
 
     grace_seconds: int
 
 
-class Receive(Versioned, frozen=True):
+class Receive(Versioned, frozen=True, tag="Receive"):
     """The destination of a cold move: make the guest, stopped, from the offered disks."""
 
     spec: GuestSpec
@@ -83,7 +83,7 @@ class Receive(Versioned, frozen=True):
     copy_disks: bool
 
 
-class Listen(Versioned, frozen=True):
+class Listen(Versioned, frozen=True, tag="Listen"):
     """The destination of a live migration: get ready for the guest."""
 
     spec: GuestSpec
@@ -96,7 +96,7 @@ class Urge(enum.StrEnum):
     COMPLETE = "complete"
 
 
-class SendLive(Versioned, frozen=True):
+class SendLive(Versioned, frozen=True, tag="SendLive"):
     """The source of a live migration. It is done only if the guest has switched. A later one changes the urge."""
 
     offer: Offer
@@ -104,7 +104,7 @@ class SendLive(Versioned, frozen=True):
     urge: Urge = Urge.NONE
 
 
-class StopListening(Versioned, frozen=True):
+class StopListening(Versioned, frozen=True, tag="StopListening"):
     """Accept the guest no longer. The answer's power then says for good whether it arrived."""
 
 
@@ -112,7 +112,7 @@ Action = (
     Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | Look | Pause | Suspend | Rescue | Snapshot
     | SetDevices | Send | Receive | Listen | SendLive | StopListening
 )  # fmt: skip
-VERSIONS = {kind.__name__: known_version(kind) for kind in get_args(Action)}
+VERSIONS = {tag_of(kind): known_version(kind) for kind in get_args(Action)}
 
 
 def newer_than(known: Mapping[str, int]) -> list[str]:
@@ -120,8 +120,12 @@ def newer_than(known: Mapping[str, int]) -> list[str]:
     return sorted(kind for kind, version in VERSIONS.items() if known.get(kind, 0) < version)
 
 
+def is_kind(packed: dict[str, Any], *kinds: type[Action]) -> bool:
+    return packed.get("kind") in [tag_of(kind) for kind in kinds]
+
+
 def starts_guest(packed: dict[str, Any]) -> bool:
-    return packed.get("kind") in ("Spawn", "PowerOn", "Reboot", "Rescue") or bool(packed.get("start"))
+    return is_kind(packed, Spawn, PowerOn, Reboot, Rescue) or bool(packed.get("start"))
 
 
 def pack(action: Action) -> dict[str, Any]:

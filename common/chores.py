@@ -7,18 +7,18 @@ from wharfinger.common.wire import Versioned
 CALL_SECONDS = 2.0
 
 
-class AskUptime(Versioned, frozen=True):
+class AskUptime(Versioned, frozen=True, tag="AskUptime"):
     """Answered by Uptime or Failure."""
 
     node_id: Id
 
 
-class Uptime(Versioned, frozen=True):
+class Uptime(Versioned, frozen=True, tag="Uptime"):
     # As the `uptime` command prints it, or None if the host's driver cannot tell.
     text: str | None
 
 
-class Precache(Versioned, frozen=True):
+class Precache(Versioned, frozen=True, tag="Precache"):
     """API to conductor. Answered by Cached, before any host has been asked."""
 
     aggregate_uuid: Id
@@ -26,7 +26,7 @@ class Precache(Versioned, frozen=True):
     request_id: str = ""
 
 
-class CacheImage(Versioned, frozen=True):
+class CacheImage(Versioned, frozen=True, tag="CacheImage"):
     """Conductor to host, repeated until the answer is Cached and done, or Failure."""
 
     image: Image
@@ -34,5 +34,5 @@ class CacheImage(Versioned, frozen=True):
     waiting: bool = False
 
 
-class Cached(Versioned, frozen=True):
+class Cached(Versioned, frozen=True, tag="Cached"):
     done: bool

@@ -36,14 +36,14 @@ class Sighting(Value, frozen=True, kw_only=True):
     origin: Origin | None = None
 
 
-class ListGuests(Versioned, frozen=True):
+class ListGuests(Versioned, frozen=True, tag="ListGuests"):
     """Conductor to host, a call answered by Guests: what the hypervisor has now."""
 
     # Only this server's guests, with their origins.
     server_id: str | None = None
 
 
-class Guests(Versioned, frozen=True):
+class Guests(Versioned, frozen=True, tag="Guests"):
     guests: tuple[Sighting, ...]
 
 
@@ -73,19 +73,19 @@ class Finding(Value, frozen=True, kw_only=True):
     detail: str
 
 
-class Audit(Versioned, frozen=True):
+class Audit(Versioned, frozen=True, tag="Audit"):
     """API to conductor, answered by Audited: the hosts that follow the one with this number."""
 
     after: int = 0
 
 
-class AuditNeighbours(Versioned, frozen=True):
+class AuditNeighbours(Versioned, frozen=True, tag="AuditNeighbours"):
     """API to conductor, answered by Audited: one page of ports and volumes."""
 
     after: str = ""
 
 
-class Audited(Versioned, frozen=True, kw_only=True):
+class Audited(Versioned, frozen=True, kw_only=True, tag="Audited"):
     findings: tuple[Finding, ...]
     # How many hosts, claims and so on were compared.
     counts: dict[str, int]
@@ -93,7 +93,7 @@ class Audited(Versioned, frozen=True, kw_only=True):
     after: int | str | None
 
 
-class Settle(Versioned, frozen=True, kw_only=True):
+class Settle(Versioned, frozen=True, kw_only=True, tag="Settle"):
     """API to conductor, answered by Settled once it is committed: the operator's word on a guest that is in doubt."""
 
     host: Name
@@ -110,13 +110,13 @@ class Settle(Versioned, frozen=True, kw_only=True):
     project_id: str
 
 
-class Settled(Versioned, frozen=True, kw_only=True):
+class Settled(Versioned, frozen=True, kw_only=True, tag="Settled"):
     # As in HTTP.
     status: int = 200
     message: str
 
 
-class NextHost(Versioned, frozen=True):
+class NextHost(Versioned, frozen=True, tag="NextHost"):
     """API to conductor, answered by the Explain that asks the scheduler where this server could go."""
 
     server_id: Id
@@ -127,7 +127,7 @@ class Miss(Value, frozen=True, kw_only=True):
     lacks: tuple[str, ...]
 
 
-class Explanation(Versioned, frozen=True, kw_only=True):
+class Explanation(Versioned, frozen=True, kw_only=True, tag="Explanation"):
     """The scheduler's answer to Explain. All but the last two fields are about the first server."""
 
     nodes: int

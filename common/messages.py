@@ -31,7 +31,7 @@ LOG = logging.getLogger(__name__)
 # The top bus.
 
 
-class Wake(Versioned, frozen=True):
+class Wake(Versioned, frozen=True, tag="Wake"):
     """API to conductor: this server has a new operation."""
 
     server_id: Id
@@ -85,7 +85,7 @@ class HostRequest(Value, frozen=True, kw_only=True):
         return self.source_host_id if self.purpose is Purpose.EVACUATION or self.party is not None else None
 
 
-class Place(Versioned, frozen=True):
+class Place(Versioned, frozen=True, tag="Place"):
     """Conductor to scheduler, a call answered by Proposals."""
 
     requests: tuple[HostRequest, ...]
@@ -104,17 +104,17 @@ class Proposal(Value, frozen=True, kw_only=True):
     worth_waiting: bool = False
 
 
-class Proposals(Versioned, frozen=True):
+class Proposals(Versioned, frozen=True, tag="Proposals"):
     proposals: tuple[Proposal, ...]
 
 
-class Rehearse(Versioned, frozen=True):
+class Rehearse(Versioned, frozen=True, tag="Rehearse"):
     """As Place, but a dry run: each request counts what those before it would take, and no trace is left."""
 
     requests: tuple[HostRequest, ...]
 
 
-class Explain(Versioned, frozen=True):
+class Explain(Versioned, frozen=True, tag="Explain"):
     """API to scheduler, a call answered by Explanation: a dry run for this many alike."""
 
     request: HostRequest
@@ -136,7 +136,7 @@ class Subject(enum.StrEnum):
         return 2.0 if self is Subject.PROGRESS else 10.0
 
 
-class Read(Versioned, frozen=True):
+class Read(Versioned, frozen=True, tag="Read"):
     """Answered by Reading or Failure. The conductor fills in the guest that the server lives on."""
 
     server_id: Id
@@ -148,7 +148,7 @@ class Read(Versioned, frozen=True):
     console_pass: Pass | None = None
 
 
-class Reading(Versioned, frozen=True, kw_only=True):
+class Reading(Versioned, frozen=True, kw_only=True, tag="Reading"):
     """It has what was asked for, if the host's driver knows that."""
 
     console: str | None = None
@@ -157,18 +157,18 @@ class Reading(Versioned, frozen=True, kw_only=True):
     gate: Gate | None = None
 
 
-class Failure(Versioned, frozen=True):
+class Failure(Versioned, frozen=True, tag="Failure"):
     reason: str
 
 
-class Ping(Versioned, frozen=True):
+class Ping(Versioned, frozen=True, tag="Ping"):
     """A call that the conductor, the scheduler and a working host answer with a Ping."""
 
 
 # A cell's bus.
 
 
-class Order(Versioned, frozen=True, kw_only=True):
+class Order(Versioned, frozen=True, kw_only=True, tag="Order"):
     """Conductor to host. The action stays packed, so that a host can refuse one that it does not know."""
 
     claim_id: Id
@@ -191,7 +191,7 @@ class Outcome(enum.StrEnum):
     GONE = "gone"
 
 
-class Report(Versioned, frozen=True, kw_only=True):
+class Report(Versioned, frozen=True, kw_only=True, tag="Report"):
     """All that a host knows of one claim: its answer to the order `epoch`, and the guest's state since.
 
     The host raises `serial` with each change, so the report with the highest epoch and then serial is the truth.
@@ -220,7 +220,7 @@ class Report(Versioned, frozen=True, kw_only=True):
         return self.epoch, self.serial
 
 
-class Heartbeat(Versioned, frozen=True, kw_only=True):
+class Heartbeat(Versioned, frozen=True, kw_only=True, tag="Heartbeat"):
     """Host to cell. If the digests are not those of the cell's records, the cell asks for a Survey."""
 
     host_id: Id
@@ -228,11 +228,11 @@ class Heartbeat(Versioned, frozen=True, kw_only=True):
     guests_digest: int
 
 
-class SendSurvey(Versioned, frozen=True):
+class SendSurvey(Versioned, frozen=True, tag="SendSurvey"):
     """Cell to host."""
 
 
-class Survey(Versioned, frozen=True, kw_only=True):
+class Survey(Versioned, frozen=True, kw_only=True, tag="Survey"):
     """Host to cell: the whole truth about the host."""
 
     host_id: Id
@@ -240,17 +240,17 @@ class Survey(Versioned, frozen=True, kw_only=True):
     reports: tuple[Report, ...]
 
 
-class Echo(Versioned, frozen=True):
+class Echo(Versioned, frozen=True, tag="Echo"):
     """Cell to itself, through the queue that heartbeats take: its arrival shows that the cell can hear."""
 
     sent_at: float
 
 
-class Pulse(Versioned, frozen=True):
+class Pulse(Versioned, frozen=True, tag="Pulse"):
     """Cell to conductor: the cell's bus and database work."""
 
 
-class HostState(Versioned, frozen=True, kw_only=True):
+class HostState(Versioned, frozen=True, kw_only=True, tag="HostState"):
     """Cell to conductor. The state with the highest revision is the truth."""
 
     host_id: Id
@@ -266,45 +266,45 @@ class HostDigest(Value, frozen=True, kw_only=True):
     guests: int
 
 
-class Compare(Versioned, frozen=True):
+class Compare(Versioned, frozen=True, tag="Compare"):
     """Conductor to cell: what the API database holds. The cell answers differences with HostState and Census."""
 
     hosts: dict[Id, HostDigest]
 
 
-class Census(Versioned, frozen=True, kw_only=True):
+class Census(Versioned, frozen=True, kw_only=True, tag="Census"):
     """Cell to conductor: the last report of each claim on a host."""
 
     host_id: Id
     reports: tuple[Report, ...]
 
 
-class Inquire(Versioned, frozen=True):
+class Inquire(Versioned, frozen=True, tag="Inquire"):
     """Conductor to host, about claims that the API database lacks. A report of one may only be late; Held cannot be."""
 
     claim_ids: tuple[Id, ...]
 
 
-class Held(Versioned, frozen=True, kw_only=True):
+class Held(Versioned, frozen=True, kw_only=True, tag="Held"):
     """Host to conductor, by way of the cell: those of the claims inquired about that it still has."""
 
     host_id: Id
     reports: tuple[Report, ...]
 
 
-class Disown(Versioned, frozen=True):
+class Disown(Versioned, frozen=True, tag="Disown"):
     """Conductor to host: these claims have passed to another host with their nodes. Each is named with its epoch."""
 
     claims: dict[Id, Amount]
 
 
-class WhoListens(Versioned, frozen=True):
+class WhoListens(Versioned, frozen=True, tag="WhoListens"):
     """From a cell or host to the conductor's topic, which only the top bus has. Answered by Rejected."""
 
     reply_to: str
 
 
-class Rejected(Versioned, frozen=True):
+class Rejected(Versioned, frozen=True, tag="Rejected"):
     """Conductor to a cell or host that must not run as it is configured."""
 
     reason: str

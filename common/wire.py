@@ -1,7 +1,7 @@
 """The versioning rule for whatever passes between releases.
 
 An unknown field is ignored. A kind raises its `version` only when an older reader would do harm by ignoring a field;
-a reader refuses a version above its own. Each value is sent as the oldest version that does it justice, so hosts that
+a reader refuses a version above its own. Each value is sent as the oldest version that can express it, so hosts that
 are a release behind refuse only the orders that use what is new.
 """
 
@@ -14,12 +14,18 @@ import msgspec
 V = TypeVar("V", bound="Versioned")
 
 
-class Versioned(msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="kind"):
+class Versioned(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
+    """Each kind names its own tag, which is sent and stored, so that renaming the class changes no format."""
+
     version: int = 1
 
     def oldest_version(self) -> int:
         """The oldest that a reader may know, and still do right by this value."""
         return self.version
+
+
+def tag_of(kind: type[msgspec.Struct]) -> str:
+    return str(kind.__struct_config__.tag)
 
 
 def stamped(value: V) -> V:
@@ -36,7 +42,7 @@ def release() -> str:
 def check_version(value: Versioned) -> None:
     known = known_version(type(value))
     if value.version > known:
-        raise msgspec.ValidationError(f"{type(value).__name__} version {value.version} is newer than {known}")
+        raise msgspec.ValidationError(f"{tag_of(type(value))} version {value.version} is newer than {known}")
 
 
 @functools.cache

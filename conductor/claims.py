@@ -150,7 +150,7 @@ def _believe(account: Account, claim: Claim, report: Report) -> None:
         if claim.action:
             order(account, claim, actions.unpack(claim.action))
     elif report.epoch == claim.epoch and claim.action is not None:
-        if report.outcome is Outcome.DONE and claim.action["kind"] == actions.SetDevices.__name__:
+        if report.outcome is Outcome.DONE and actions.is_kind(claim.action, actions.SetDevices):
             _note_unplugged(account, claim, actions.unpack(claim.action))
         claim.action, claim.outcome, claim.error, claim.offer = None, report.outcome, report.error, report.offer
         if report.outcome is not Outcome.DONE:

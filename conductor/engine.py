@@ -48,6 +48,7 @@ def _run(account: Account, operation: Operation) -> None:
         account.note(f"its {operation.kind} operation, version {operation.version}, is left to a later release.")
         account.look_again_at(account.now + LATER_RELEASE_SECONDS)
         return
+    workflow.bring_up_to_date(operation)
     if operation.wait is None:
         events.began(account, operation)
     state = msgspec.convert(operation.state, workflow.state)

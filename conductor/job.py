@@ -12,7 +12,7 @@ from wharfinger.conductor import attachments, claims, devices, waits
 from wharfinger.conductor.account import Account, MissingRecord
 from wharfinger.conductor.notifications import events
 from wharfinger.conductor.settings import Settings
-from wharfinger.conductor.waits import Named, Wait
+from wharfinger.conductor.waits import StepName, Wait
 from wharfinger.conductor.wishes import Wish
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -143,20 +143,22 @@ class Job(Generic[S]):
 
     # What follows.
 
-    def go(self, step: Named, fault: Fault | None = None) -> waits.Next:
-        return waits.Next(step.__name__, fault or self.fault)
+    def go(self, step: StepName, fault: Fault | None = None) -> waits.Next:
+        return waits.Next(step, fault or self.fault)
 
-    def place(self, wish: Wish, *, then: Named, otherwise: Named) -> Wait:
+    def place(self, wish: Wish, *, then: StepName, otherwise: StepName) -> Wait:
         route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
         return waits.Placed(ticket=self.account.turn.new_id(), wish=wish, **route)
 
-    def await_volumes(self, *, then: Named, otherwise: Named) -> Wait:
+    def await_volumes(self, *, then: StepName, otherwise: StepName) -> Wait:
         """Each made and reserved."""
         volumes = [item.id for item in self.account.attachments if item.is_volume]
         route = self._route(then, otherwise, otherwise, self.settings.volume_timeout)
         return waits.Attached(attachment_ids=volumes, **route)
 
-    def attach(self, claim: Claim, *, then: Named, otherwise: Named, overdue: Named, live: bool = False) -> Wait:
+    def attach(
+        self, claim: Claim, *, then: StepName, otherwise: StepName, overdue: StepName, live: bool = False
+    ) -> Wait:
         """Make every port and volume usable on the claim's host. With `live`, the ports stay active where they are."""
         kept = devices.kept(self.account)
         devices.hold(claim, *kept)
@@ -164,7 +166,7 @@ class Job(Generic[S]):
         route = self._route(then, otherwise, overdue, self.settings.outage_timeout)
         return waits.Attached(attachment_ids=[item.id for item in kept], **route)
 
-    def attach_one(self, device: Attachment, claim: Claim | None, *, then: Named, otherwise: Named) -> Wait:
+    def attach_one(self, device: Attachment, claim: Claim | None, *, then: StepName, otherwise: StepName) -> Wait:
         if claim:
             devices.hold(claim, device)
         if claim and device.is_port:
@@ -172,12 +174,12 @@ class Job(Generic[S]):
         route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
         return waits.Attached(attachment_ids=[device.id], **route)
 
-    def verify_image(self, image: Attachment, *, then: Named, otherwise: Named) -> Wait:
+    def verify_image(self, image: Attachment, *, then: StepName, otherwise: StepName) -> Wait:
         image.goal, image.reached, image.fault, image.retry_at = Goal.BOUND, False, None, 0.0
         route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
         return waits.Attached(attachment_ids=[image.id], **route)
 
-    def make_guest(self, action: Spawn | Rebuild, *, then: Named, otherwise: Named, overdue: Named) -> Wait:
+    def make_guest(self, action: Spawn | Rebuild, *, then: StepName, otherwise: StepName, overdue: StepName) -> Wait:
         """On the destination. A guest whose ports do not work yet is held paused until they do."""
         claim, within = self.destination, self.settings.build_timeout
         starts = isinstance(action, Spawn) or action.start
@@ -193,9 +195,9 @@ class Job(Generic[S]):
         claim: Claim,
         action: Action,
         *,
-        then: Named,
-        otherwise: Named,
-        overdue: Named | None = None,
+        then: StepName,
+        otherwise: StepName,
+        overdue: StepName | None = None,
         within: float = 0,
     ) -> Wait:
         """`within` is for work that takes longer than a change of power. An overdue order still stands."""
@@ -203,13 +205,13 @@ class Job(Generic[S]):
         route = self._route(then, otherwise, overdue or otherwise, self._allowance(within))
         return waits.Answered(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
 
-    def await_answer(self, claim: Claim, *, then: Named, overdue: Named) -> Wait:
+    def await_answer(self, claim: Claim, *, then: StepName, overdue: StepName) -> Wait:
         """To the order that stands, whatever that answer is."""
         route = self._route(then, then, overdue, self._allowance(0))
         return waits.Answered(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
 
     def order_if_heard(
-        self, claim: Claim, action: Action, *, then: Named, otherwise: Named | None = None, patience: float = 0
+        self, claim: Claim, action: Action, *, then: StepName, otherwise: StepName | None = None, patience: float = 0
     ) -> Wait:
         """As `order`, but it waits only `patience` for a host that is silent."""
         self.tell(claim, action)
@@ -217,32 +219,31 @@ class Job(Generic[S]):
         route = self._route(then, otherwise, otherwise, self._allowance(0))
         return waits.Answered(claim_id=claim.id, patience=patience, **route)
 
-    def send_live(self, action: SendLive, *, then: Named, otherwise: Named) -> Wait:
+    def send_live(self, action: SendLive, *, then: StepName, otherwise: StepName) -> Wait:
         # The source starts the guest on the destination, which counts as running until it answers its next order.
         self.destination.starting_epoch = self.destination.epoch + 1
         self.tell(self.source, action)
         route = self._route(then, otherwise, otherwise, self.settings.live_migration_timeout)
         return waits.Switched(claim_id=self.source.id, patience=self.settings.outage_timeout, **route)
 
-    def locate_guest(self, *, switched: Named, stayed: Named, overdue: Named) -> Wait:
+    def locate_guest(self, *, switched: StepName, stayed: StepName, overdue: StepName) -> Wait:
         return waits.Located(**self._route(switched, stayed, overdue, self.settings.outage_timeout))
 
-    def await_signal(self, seconds: float, *, overdue: Named) -> Wait:
+    def await_signal(self, seconds: float, *, overdue: StepName) -> Wait:
         return waits.Told(**self._route(overdue, overdue, overdue, seconds))
 
-    def await_verdict(self, seconds: float | None, *, overdue: Named) -> Wait:
+    def await_verdict(self, seconds: float | None, *, overdue: StepName) -> Wait:
         return waits.Judged(for_ever=seconds is None, **self._route(overdue, overdue, overdue, seconds or 0))
 
-    def tidy(self, *, then: Named, persistent: bool = False) -> Wait:
+    def tidy(self, *, then: StepName, persistent: bool = False) -> Wait:
         seconds = self.settings.outage_timeout if persistent else self.settings.release_timeout
         return waits.Tidied(persistent=persistent, **self._route(then, then, then, seconds))
 
     def _allowance(self, within: float) -> float:
         return max(within + self.settings.shutdown_timeout + SWITCH_SECONDS, self.settings.outage_timeout)
 
-    def _route(self, then: Named, otherwise: Named, overdue: Named, seconds: float) -> dict[str, Any]:
-        steps = {"then": then.__name__, "otherwise": otherwise.__name__, "overdue": overdue.__name__}
-        return {**steps, "deadline": self.now + seconds}
+    def _route(self, then: StepName, otherwise: StepName, overdue: StepName, seconds: float) -> dict[str, Any]:
+        return {"then": then, "otherwise": otherwise, "overdue": overdue, "deadline": self.now + seconds}
 
 
 def _required(found: T | None) -> T:

@@ -3,7 +3,7 @@
 `check` reads only the account, never an event, so it does not matter which message, or none, led to the look.
 """
 
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, NewType, Self
 
 import msgspec
 
@@ -23,8 +23,8 @@ PAUSE_PER_LOST_RACE_SECONDS = 0.05
 CALLED_OFF = Fault(code=409, message="The move was called off, since not all of the server's affinity group could go.")
 
 
-class Named(Protocol):
-    __name__: str
+# What a step is stored as. Only `Workflow.step` makes one.
+StepName = NewType("StepName", str)
 
 
 class Next(NamedTuple):
@@ -32,16 +32,18 @@ class Next(NamedTuple):
     fault: Fault | None = None
 
 
-class Wait(msgspec.Struct, kw_only=True, tag=True, tag_field="for"):
+class Wait(msgspec.Struct, kw_only=True, tag_field="for"):
+    """Each kind names its own tag, which is stored, so that renaming the class changes no format."""
+
     then: str
     otherwise: str
     overdue: str
     deadline: float
     on_signal: dict[Signal, str] = {}
 
-    def unless(self, signal: Signal, step: Named) -> Self:
+    def unless(self, signal: Signal, step: StepName) -> Self:
         """Go to that step as soon as the user gives the signal."""
-        self.on_signal[signal] = step.__name__
+        self.on_signal[signal] = step
         return self
 
     def check(self, account: Account) -> Next | None:
@@ -58,7 +60,7 @@ class Wait(msgspec.Struct, kw_only=True, tag=True, tag_field="for"):
         return None
 
 
-class Placed(Wait, kw_only=True):
+class Placed(Wait, kw_only=True, tag="Placed"):
     """A claim on a node that the scheduler proposes. A member of a party then waits until all the others have one."""
 
     ticket: str
@@ -98,7 +100,7 @@ class Placed(Wait, kw_only=True):
             self.refusal, self.ask_at = proposal, now + WAIT_FOR_HOST_SECONDS
 
 
-class Attached(Wait, kw_only=True):
+class Attached(Wait, kw_only=True, tag="Attached"):
     """These attachments at their goals. One that has been taken away is not waited for."""
 
     attachment_ids: list[str]
@@ -115,7 +117,7 @@ class Attached(Wait, kw_only=True):
         return self._until(account, self.deadline, fault)
 
 
-class Answered(Wait, kw_only=True):
+class Answered(Wait, kw_only=True, tag="Answered"):
     """The host's answer to a claim's last order."""
 
     claim_id: str
@@ -145,7 +147,7 @@ class Answered(Wait, kw_only=True):
             self.unheard_since += seconds
 
 
-class Started(Answered, kw_only=True):
+class Started(Answered, kw_only=True, tag="Started"):
     """A guest that is made paused, and let go once the network service says that its ports work.
 
     Neutron's events only prompt a look at the ports, so one that is lost costs a few seconds.
@@ -185,7 +187,7 @@ class Started(Answered, kw_only=True):
             self.ports_deadline += seconds
 
 
-class Switched(Answered, kw_only=True):
+class Switched(Answered, kw_only=True, tag="Switched"):
     """The end of a live migration's copy, from whichever of its hosts tells of it first."""
 
     def check(self, account: Account) -> Next | None:
@@ -197,7 +199,7 @@ class Switched(Answered, kw_only=True):
         return super().check(account)
 
 
-class Located(Wait, kw_only=True):
+class Located(Wait, kw_only=True, tag="Located"):
     """Proof of where the guest is, after a live migration that did not end well: `then` if it switched."""
 
     def check(self, account: Account) -> Next | None:
@@ -217,14 +219,14 @@ class Located(Wait, kw_only=True):
         return self._until(account, self.deadline, unknown)
 
 
-class Told(Wait, kw_only=True):
+class Told(Wait, kw_only=True, tag="Told"):
     """Only a signal."""
 
     def check(self, account: Account) -> Next | None:
         return self._until(account, self.deadline, None)
 
 
-class Judged(Wait, kw_only=True):
+class Judged(Wait, kw_only=True, tag="Judged"):
     """The user's word on a resize. Deleting the server softly confirms it."""
 
     for_ever: bool
@@ -235,7 +237,7 @@ class Judged(Wait, kw_only=True):
         return None if self.for_ever else self._until(account, self.deadline, None)
 
 
-class Tidied(Wait, kw_only=True):
+class Tidied(Wait, kw_only=True, tag="Tidied"):
     """Clean-up, for as long as it is going well. It never fails: what is left goes on after the operation."""
 
     # Wait through failed destroys too.

@@ -1,7 +1,8 @@
 """The shape of an operation.
 
 An operation is a set of steps. A step is a pure function: it reads and changes its Job, and returns a wait that names
-what follows, another step, or the end. The names of steps are stored, so they are part of the operation's version.
+what follows, another step, or the end. A step is stored under the name that it is registered with, so its function can
+be renamed freely. Any other change to what is stored needs an `upgrade`, which raises the operation's version.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from wharfinger.apidb.records import Fault
+from wharfinger.apidb.records import Fault, Operation
 from wharfinger.conductor import waits
 from wharfinger.conductor.job import Job
 
@@ -24,6 +25,8 @@ class End:
 
 Then = waits.Wait | waits.Next | End
 Step = Callable[[Job[S]], Then]
+# It replaces those dictionaries, so that the change is seen. `wait` is None if no step has run.
+Upgrade = Callable[[Operation], None]
 
 
 class Stateless(msgspec.Struct):
@@ -31,24 +34,44 @@ class Stateless(msgspec.Struct):
 
 
 class Workflow(Generic[S]):
-    def __init__(self, kind: str, state: type[S], version: int = 1) -> None:
+    def __init__(self, kind: str, state: type[S]) -> None:
         self.kind = kind
         self.state = state
-        self.version = version
         self.steps: dict[str, Step[S]] = {}
+        self._upgrades: list[Upgrade] = []
 
     @property
     def first_step(self) -> str:
         return next(iter(self.steps))
 
-    def step(self, function: Step[S]) -> waits.Named:
+    @property
+    def version(self) -> int:
+        """`apidb.kinds` gives a new operation the same."""
+        return 1 + len(self._upgrades)
+
+    def step(self, name: str) -> Callable[[Step[S]], waits.StepName]:
         """Register a step. The operation begins with the first."""
-        self.steps[function.__name__] = function
+
+        def register(function: Step[S]) -> waits.StepName:
+            self.steps[name] = function
+            return waits.StepName(name)
+
+        return register
+
+    def upgrade(self, function: Upgrade) -> Upgrade:
+        """Register what rewrites the `state` and `wait` of the last version as the next one stores them."""
+        self._upgrades.append(function)
         return function
 
-    def under(self, kind: str, first_step: waits.Named | None = None) -> "Workflow[S]":
+    def bring_up_to_date(self, operation: Operation) -> None:
+        for upgrade in self._upgrades[operation.version - 1 :]:
+            upgrade(operation)
+            operation.version += 1
+
+    def under(self, kind: str, first_step: waits.StepName | None = None) -> "Workflow[S]":
         """The same steps as another kind of operation, which may join them further on."""
-        twin = Workflow(kind, self.state, self.version)
-        first = first_step.__name__ if first_step else self.first_step
+        twin = Workflow(kind, self.state)
+        first = first_step or self.first_step
         twin.steps = {first: self.steps[first], **self.steps}
+        twin._upgrades = self._upgrades
         return twin

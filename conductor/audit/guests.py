@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from wharfinger.apidb.doubts import Doubt, Kind
 from wharfinger.apidb.records import Claim
-from wharfinger.common.actions import Look
+from wharfinger.common.actions import Look, is_kind
 from wharfinger.common.inquiries import Finding, Sighting, Trouble
 from wharfinger.common.model import Power
 from wharfinger.conductor.audit.sheet import Host, Sheet
@@ -72,7 +72,7 @@ def _compare(
 
 def _is_at_rest(sheet: Sheet, claim: Claim) -> bool:
     server = sheet.servers[claim.server_id]
-    undisturbed = claim.action is None or claim.action["kind"] == Look.__name__
+    undisturbed = claim.action is None or is_kind(claim.action, Look)
     return server.claim_id == claim.id and server.operation_id is None and undisturbed
 
 

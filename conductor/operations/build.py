@@ -16,13 +16,13 @@ class Build(Search):
 BUILD = Workflow("build", Build)
 
 
-@BUILD.step
+@BUILD.step("await_volumes")
 def await_volumes(job: Job[Build]) -> Then:
     job.show("block_device_mapping")
     return job.await_volumes(then=find_host, otherwise=give_up)
 
 
-@BUILD.step
+@BUILD.step("find_host")
 def find_host(job: Job[Build]) -> Then:
     if any(claim.may_run for claim in job.account.claims):
         return job.go(give_up, Fault(message="The failed guest could not be stopped, so no other host was tried."))
@@ -30,14 +30,14 @@ def find_host(job: Job[Build]) -> Then:
     return job.place(job.state.wish(Purpose.BUILD, job.server.pinned_zone), then=bind_ports, otherwise=give_up)
 
 
-@BUILD.step
+@BUILD.step("bind_ports")
 def bind_ports(job: Job[Build]) -> Then:
     job.show("networking")
     job.show_on(job.destination)
     return job.attach(job.destination, then=spawn, otherwise=leave_host, overdue=give_up)
 
 
-@BUILD.step
+@BUILD.step("spawn")
 def spawn(job: Job[Build]) -> Then:
     job.show("spawning")
     action = Spawn(job.guest_spec(job.destination, password=job.state.admin_password))
@@ -45,7 +45,7 @@ def spawn(job: Job[Build]) -> Then:
     return job.make_guest(action, then=activate, otherwise=blame_host, overdue=give_up)
 
 
-@BUILD.step
+@BUILD.step("activate")
 def activate(job: Job[Build]) -> Then:
     job.count_build(job.destination, failed=False)
     devices.reread_ports(job.account, job.destination)
@@ -54,19 +54,19 @@ def activate(job: Job[Build]) -> Then:
     return End()
 
 
-@BUILD.step
+@BUILD.step("blame_host")
 def blame_host(job: Job[Build]) -> Then:
     job.count_build(job.destination, failed=True)
     return job.go(leave_host)
 
 
-@BUILD.step
+@BUILD.step("leave_host")
 def leave_host(job: Job[Build]) -> Then:
     job.show_on(None)
     return job.tidy(then=find_host if job.state.leave_destination(job) else give_up)
 
 
-@BUILD.step
+@BUILD.step("give_up")
 def give_up(job: Job[Build]) -> Then:
     job.state.remember(job.fault)
     job.vacate()
@@ -74,7 +74,7 @@ def give_up(job: Job[Build]) -> Then:
     return job.tidy(then=fail)
 
 
-@BUILD.step
+@BUILD.step("fail")
 def fail(job: Job[Build]) -> Then:
     job.server.vm_state = VmState.ERROR
     return End(job.state.fault)

@@ -13,13 +13,13 @@ from wharfinger.conductor.workflow import End, Stateless, Then, Workflow
 DELETE = Workflow("delete", Stateless)
 
 
-@DELETE.step
+@DELETE.step("vacate")
 def vacate(job: Job[Stateless]) -> Then:
     job.vacate()
     return job.tidy(then=vanish)
 
 
-@DELETE.step
+@DELETE.step("vanish")
 def vanish(job: Job[Stateless]) -> Then:
     job.server.vm_state, job.server.deleted_at = VmState.DELETED, job.now
     return End()
@@ -28,14 +28,14 @@ def vanish(job: Job[Stateless]) -> Then:
 SOFT_DELETE = Workflow("soft-delete", Stateless)
 
 
-@SOFT_DELETE.step
+@SOFT_DELETE.step("stop")
 def stop(job: Job[Stateless]) -> Then:
     if job.account.home is None:
         return _plan_delete(job, 0)
     return job.order_if_heard(job.home, PowerOff(0), then=hide)
 
 
-@SOFT_DELETE.step
+@SOFT_DELETE.step("hide")
 def hide(job: Job[Stateless]) -> Then:
     job.server.vm_state = VmState.SOFT_DELETED
     return _plan_delete(job, job.settings.reclaim_after)

@@ -35,7 +35,7 @@ class Evacuate(Search):
 EVACUATE = Workflow("evacuate", Evacuate)
 
 
-@EVACUATE.step
+@EVACUATE.step("begin")
 def begin(job: Job[Evacuate]) -> Then:
     server = job.server
     job.state.was_running = server.vm_state is VmState.ACTIVE or server.power.live or job.home.lost_power
@@ -50,13 +50,13 @@ def begin(job: Job[Evacuate]) -> Then:
     return job.go(find_host)
 
 
-@EVACUATE.step
+@EVACUATE.step("ask_other_end")
 def ask_other_end(job: Job[Evacuate]) -> Then:
     """The live migration's destination may have the guest, and its newest data."""
     return job.order(_other_end(job), StopListening(), then=hear_other_end, otherwise=show_doubt)
 
 
-@EVACUATE.step
+@EVACUATE.step("show_doubt")
 def show_doubt(job: Job[Evacuate]) -> Then:
     if job.account.site(_other_end(job)).forced_down:
         return job.go(hear_other_end)
@@ -64,7 +64,7 @@ def show_doubt(job: Job[Evacuate]) -> Then:
     return job.await_signal(ASK_AGAIN_SECONDS, overdue=ask_other_end)
 
 
-@EVACUATE.step
+@EVACUATE.step("hear_other_end")
 def hear_other_end(job: Job[Evacuate]) -> Then:
     other = _other_end(job)
     if other.power is Power.ABSENT:
@@ -75,18 +75,18 @@ def hear_other_end(job: Job[Evacuate]) -> Then:
     return _arrive(job, other)
 
 
-@EVACUATE.step
+@EVACUATE.step("find_host")
 def find_host(job: Job[Evacuate]) -> Then:
     job.show("rebuilding", MigrationStatus.PRE_MIGRATING)
     return job.place(job.state.wish(Purpose.EVACUATION, job.server.pinned_zone), then=bind_ports, otherwise=give_up)
 
 
-@EVACUATE.step
+@EVACUATE.step("bind_ports")
 def bind_ports(job: Job[Evacuate]) -> Then:
     return job.attach(job.destination, then=stop_source, otherwise=leave_host, overdue=give_up)
 
 
-@EVACUATE.step
+@EVACUATE.step("stop_source")
 def stop_source(job: Job[Evacuate]) -> Then:
     if job.account.reach(job.account.site(job.source)) is Reach.UP:
         return job.go(give_up, HOST_IS_BACK)
@@ -94,7 +94,7 @@ def stop_source(job: Job[Evacuate]) -> Then:
     return job.order_if_heard(job.source, PowerOff(0), then=spawn, patience=patience)
 
 
-@EVACUATE.step
+@EVACUATE.step("spawn")
 def spawn(job: Job[Evacuate]) -> Then:
     state, source = job.state, job.source
     if source.action is None and source.may_run:
@@ -108,18 +108,18 @@ def spawn(job: Job[Evacuate]) -> Then:
     return job.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
 
 
-@EVACUATE.step
+@EVACUATE.step("arrive")
 def arrive(job: Job[Evacuate]) -> Then:
     job.server.launched_at = job.now
     return _arrive(job, job.destination)
 
 
-@EVACUATE.step
+@EVACUATE.step("leave_host")
 def leave_host(job: Job[Evacuate]) -> Then:
     return job.tidy(then=find_host if job.state.leave_destination(job) else give_up)
 
 
-@EVACUATE.step
+@EVACUATE.step("give_up")
 def give_up(job: Job[Evacuate]) -> Then:
     job.state.remember(job.fault)
     if job.account.destination:
@@ -128,19 +128,19 @@ def give_up(job: Job[Evacuate]) -> Then:
     return job.tidy(then=restore_source)
 
 
-@EVACUATE.step
+@EVACUATE.step("restore_source")
 def restore_source(job: Job[Evacuate]) -> Then:
     action = PowerOn() if job.state.was_running else Look()
     return job.order_if_heard(job.home, action, then=fail, otherwise=fail_on_dead_host)
 
 
-@EVACUATE.step
+@EVACUATE.step("fail")
 def fail(job: Job[Evacuate]) -> Then:
     job.server.vm_state = VmState.ACTIVE
     return End(job.state.fault)
 
 
-@EVACUATE.step
+@EVACUATE.step("fail_on_dead_host")
 def fail_on_dead_host(job: Job[Evacuate]) -> Then:
     job.server.vm_state = VmState.ERROR
     return End(job.state.fault and msgspec.structs.replace(job.state.fault, passing=True))

@@ -8,7 +8,7 @@ import msgspec
 
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import Attachment, Fault, Phase
-from wharfinger.common.actions import SetDevices
+from wharfinger.common.actions import SetDevices, is_kind
 from wharfinger.conductor import devices
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.workflow import End, Then, Workflow
@@ -25,7 +25,7 @@ class Change(msgspec.Struct):
 ATTACH = Workflow("attach-volume", Change)
 
 
-@ATTACH.step
+@ATTACH.step("connect")
 def connect(job: Job[Change]) -> Then:
     device = _take_up(job)
     if device is None or device.phase is not Phase.JOINING:
@@ -35,7 +35,7 @@ def connect(job: Job[Change]) -> Then:
     return job.attach_one(device, job.account.home, then=plug, otherwise=hand_back)
 
 
-@ATTACH.step
+@ATTACH.step("plug")
 def plug(job: Job[Change]) -> Then:
     device = _find(job)
     if device is None or device.phase is not Phase.JOINING:
@@ -47,7 +47,7 @@ def plug(job: Job[Change]) -> Then:
     return job.order(job.home, devices.setting(job.account, job.home, device), then=keep, otherwise=pull_out)
 
 
-@ATTACH.step
+@ATTACH.step("keep")
 def keep(job: Job[Change]) -> Then:
     device = _find(job)
     if device is None or device.phase is not Phase.JOINING:
@@ -59,7 +59,7 @@ def keep(job: Job[Change]) -> Then:
     return End()
 
 
-@ATTACH.step
+@ATTACH.step("hand_back")
 def hand_back(job: Job[Change]) -> Then:
     """No order has named it."""
     if (device := _find(job)) and job.account.home:
@@ -67,7 +67,7 @@ def hand_back(job: Job[Change]) -> Then:
     return End(job.fault)
 
 
-@ATTACH.step
+@ATTACH.step("pull_out")
 def pull_out(job: Job[Change]) -> Then:
     if device := _find(job):
         devices.leave(device)
@@ -78,7 +78,7 @@ def pull_out(job: Job[Change]) -> Then:
 DETACH = Workflow("detach-volume", Change)
 
 
-@DETACH.step
+@DETACH.step("unplug")
 def unplug(job: Job[Change]) -> Then:
     device = _take_up(job)
     if device is None:
@@ -89,7 +89,7 @@ def unplug(job: Job[Change]) -> Then:
     return job.go(take_out) if job.account.home else End()
 
 
-@DETACH.step
+@DETACH.step("take_out")
 def take_out(job: Job[Change]) -> Then:
     if _other_order_stands(job):
         return job.await_answer(job.home, then=take_out, overdue=go_on_later)
@@ -97,12 +97,12 @@ def take_out(job: Job[Change]) -> Then:
     return job.order(job.home, action, then=unplugged, otherwise=put_back, overdue=go_on_later)
 
 
-@DETACH.step
+@DETACH.step("unplugged")
 def unplugged(job: Job[Change]) -> Then:
     return End()
 
 
-@DETACH.step
+@DETACH.step("put_back")
 def put_back(job: Job[Change]) -> Then:
     if (device := _find(job)) and device.id in job.home.devices and (device.vif or device.volume):
         device.phase = Phase.KEPT
@@ -111,7 +111,7 @@ def put_back(job: Job[Change]) -> Then:
     return End(job.fault)
 
 
-@DETACH.step
+@DETACH.step("go_on_later")
 def go_on_later(job: Job[Change]) -> Then:
     """The guest may have let go of it already, so there is no way back."""
     return End(job.fault)
@@ -120,7 +120,7 @@ def go_on_later(job: Job[Change]) -> Then:
 EXTEND = Workflow("extend-volume", Change)
 
 
-@EXTEND.step
+@EXTEND.step("measure")
 def measure(job: Job[Change]) -> Then:
     device = _take_up(job)
     if device is None or device.phase is not Phase.KEPT:
@@ -129,7 +129,7 @@ def measure(job: Job[Change]) -> Then:
     return job.attach_one(device, job.account.home, then=grow, otherwise=end)
 
 
-@EXTEND.step
+@EXTEND.step("grow")
 def grow(job: Job[Change]) -> Then:
     home = job.account.home
     if home is None:
@@ -137,7 +137,7 @@ def grow(job: Job[Change]) -> Then:
     return job.order(home, devices.setting(job.account, home), then=end, otherwise=end)
 
 
-@EXTEND.step
+@EXTEND.step("end")
 def end(job: Job[Change]) -> Then:
     return End(job.fault)
 
@@ -155,7 +155,7 @@ def _take_up(job: Job[Change]) -> Attachment | None:
 
 def _other_order_stands(job: Job[Change]) -> bool:
     """An earlier operation has left it to be carried out later: a stop, say. A new order would supersede it."""
-    return job.home.action is not None and job.home.action["kind"] != SetDevices.__name__
+    return job.home.action is not None and not is_kind(job.home.action, SetDevices)
 
 
 def _changed_state(job: Job[Change]) -> Fault | None:

@@ -42,7 +42,7 @@ ORDERS: dict[str, Callable[[Job[Switch]], actions.Action]] = {
 SWITCH = Workflow("start", Switch)
 
 
-@SWITCH.step
+@SWITCH.step("switch")
 def switch(job: Job[Switch]) -> Then:
     action = ORDERS[job.operation.kind](job)
     moves_data = isinstance(action, actions.Rescue | actions.Suspend)
@@ -50,14 +50,14 @@ def switch(job: Job[Switch]) -> Then:
     return job.order(job.home, action, within=within, then=succeed, otherwise=fail)
 
 
-@SWITCH.step
+@SWITCH.step("succeed")
 def succeed(job: Job[Switch]) -> Then:
     # Out of ERROR, if it was in it.
     job.server.vm_state = VmState.ACTIVE
     return End()
 
 
-@SWITCH.step
+@SWITCH.step("fail")
 def fail(job: Job[Switch]) -> Then:
     return End(job.fault)
 

@@ -21,7 +21,7 @@ class Rebuild(msgspec.Struct):
 REBUILD = Workflow("rebuild", Rebuild)
 
 
-@REBUILD.step
+@REBUILD.step("check_host")
 def check_host(job: Job[Rebuild]) -> Then:
     if job.state.image.id == job.server.image_id:
         return job.go(replace_guest)
@@ -29,12 +29,12 @@ def check_host(job: Job[Rebuild]) -> Then:
     return job.place(wish, then=replace_guest, otherwise=refuse)
 
 
-@REBUILD.step
+@REBUILD.step("refuse")
 def refuse(job: Job[Rebuild]) -> Then:
     return End(job.fault)
 
 
-@REBUILD.step
+@REBUILD.step("replace_guest")
 def replace_guest(job: Job[Rebuild]) -> Then:
     server, state = job.server, job.state
     server.image, server.image_id, server.boot = state.image, state.image.id, state.boot or server.boot
@@ -45,13 +45,13 @@ def replace_guest(job: Job[Rebuild]) -> Then:
     return job.order(job.home, action, within=job.settings.build_timeout, then=succeed, otherwise=fail)
 
 
-@REBUILD.step
+@REBUILD.step("succeed")
 def succeed(job: Job[Rebuild]) -> Then:
     job.server.vm_state, job.server.launched_at = VmState.ACTIVE, job.now
     return End()
 
 
-@REBUILD.step
+@REBUILD.step("fail")
 def fail(job: Job[Rebuild]) -> Then:
     # The old disks may be gone. If the order is only late, its success ends the error.
     job.server.vm_state = VmState.ERROR

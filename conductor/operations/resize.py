@@ -28,13 +28,13 @@ class Resize(Search):
 RESIZE = Workflow("resize", Resize)
 
 
-@RESIZE.step
+@RESIZE.step("begin")
 def begin(job: Job[Resize]) -> Then:
     job.state.old_flavor, job.state.was_running = job.server.flavor, job.server.vm_state is VmState.ACTIVE
     return job.go(find_host)
 
 
-@RESIZE.step
+@RESIZE.step("find_host")
 def find_host(job: Job[Resize]) -> Then:
     state = job.state
     job.show("resize_prep", MigrationStatus.PRE_MIGRATING)
@@ -44,7 +44,7 @@ def find_host(job: Job[Resize]) -> Then:
     return job.place(wish, then=send, otherwise=go_back)
 
 
-@RESIZE.step
+@RESIZE.step("send")
 def send(job: Job[Resize]) -> Then:
     job.show("resize_migrating", MigrationStatus.MIGRATING)
     job.state.source_stopped = True
@@ -52,12 +52,12 @@ def send(job: Job[Resize]) -> Then:
     return job.order(job.source, action, within=job.settings.transfer_timeout, then=bind_ports, otherwise=go_back)
 
 
-@RESIZE.step
+@RESIZE.step("bind_ports")
 def bind_ports(job: Job[Resize]) -> Then:
     return job.attach(job.destination, then=receive, otherwise=leave_host, overdue=go_back)
 
 
-@RESIZE.step
+@RESIZE.step("receive")
 def receive(job: Job[Resize]) -> Then:
     job.show("resize_migrated", MigrationStatus.POST_MIGRATING)
     action = Receive(job.guest_spec(job.destination, flavor=job.state.flavor), job.source.offer, job.copies_disks)
@@ -65,13 +65,13 @@ def receive(job: Job[Resize]) -> Then:
     return job.order(job.destination, action, within=job.settings.transfer_timeout, **steps)
 
 
-@RESIZE.step
+@RESIZE.step("start")
 def start(job: Job[Resize]) -> Then:
     job.show("resize_finish")
     return job.order(job.destination, _old_power(job), then=arrive, otherwise=leave_host, overdue=go_back)
 
 
-@RESIZE.step
+@RESIZE.step("arrive")
 def arrive(job: Job[Resize]) -> Then:
     job.live_on(job.destination, job.state.flavor)
     job.server.vm_state, job.server.launched_at = VmState.RESIZED, job.now
@@ -80,7 +80,7 @@ def arrive(job: Job[Resize]) -> Then:
     return job.go(await_verdict)
 
 
-@RESIZE.step
+@RESIZE.step("await_verdict")
 def await_verdict(job: Job[Resize]) -> Then:
     job.show(None, MigrationStatus.FINISHED)
     window = 0 if job.state.confirms else job.settings.confirm_after
@@ -88,7 +88,7 @@ def await_verdict(job: Job[Resize]) -> Then:
     return wait.unless(Signal.CONFIRM, confirm).unless(Signal.REVERT, reach_source)
 
 
-@RESIZE.step
+@RESIZE.step("confirm")
 def confirm(job: Job[Resize]) -> Then:
     """The source's disks go only once the destination has shown that it still has the guest."""
     job.show("resize_confirming", MigrationStatus.CONFIRMING)
@@ -96,7 +96,7 @@ def confirm(job: Job[Resize]) -> Then:
     return job.order(job.home, action, then=drop_source, otherwise=refuse_confirm)
 
 
-@RESIZE.step
+@RESIZE.step("drop_source")
 def drop_source(job: Job[Resize]) -> Then:
     if job.home.power is Power.ABSENT and not job.server.planned:
         return job.go(refuse_confirm, Fault(code=409, message="The resized guest is no longer on its host. Revert."))
@@ -104,7 +104,7 @@ def drop_source(job: Job[Resize]) -> Then:
     return job.tidy(then=confirmed)
 
 
-@RESIZE.step
+@RESIZE.step("refuse_confirm")
 def refuse_confirm(job: Job[Resize]) -> Then:
     if job.server.planned:
         return job.go(drop_source)
@@ -112,7 +112,7 @@ def refuse_confirm(job: Job[Resize]) -> Then:
     return job.go(refuse_verdict)
 
 
-@RESIZE.step
+@RESIZE.step("confirmed")
 def confirmed(job: Job[Resize]) -> Then:
     return _finish(job, MigrationStatus.CONFIRMED)
 
@@ -120,12 +120,12 @@ def confirmed(job: Job[Resize]) -> Then:
 # A failure on the way.
 
 
-@RESIZE.step
+@RESIZE.step("leave_host")
 def leave_host(job: Job[Resize]) -> Then:
     return job.tidy(then=find_host) if job.state.leave_destination(job) else job.go(restart_source)
 
 
-@RESIZE.step
+@RESIZE.step("go_back")
 def go_back(job: Job[Resize]) -> Then:
     job.state.remember(job.fault)
     if job.account.destination:
@@ -133,7 +133,7 @@ def go_back(job: Job[Resize]) -> Then:
     return job.go(restart_source)
 
 
-@RESIZE.step
+@RESIZE.step("restart_source")
 def restart_source(job: Job[Resize]) -> Then:
     if not job.state.source_stopped:
         return job.go(clear_up)
@@ -141,12 +141,12 @@ def restart_source(job: Job[Resize]) -> Then:
     return job.order_if_heard(job.home, _old_power(job), then=clear_up)
 
 
-@RESIZE.step
+@RESIZE.step("clear_up")
 def clear_up(job: Job[Resize]) -> Then:
     return job.tidy(then=fail)
 
 
-@RESIZE.step
+@RESIZE.step("fail")
 def fail(job: Job[Resize]) -> Then:
     return End(job.state.fault)
 
@@ -154,7 +154,7 @@ def fail(job: Job[Resize]) -> Then:
 # A revert.
 
 
-@RESIZE.step
+@RESIZE.step("reach_source")
 def reach_source(job: Job[Resize]) -> Then:
     """The guest is left running until the source has shown that it can take it back."""
     if job.home.power is not Power.ABSENT:
@@ -162,7 +162,7 @@ def reach_source(job: Job[Resize]) -> Then:
     return job.order(job.source, PowerOff(0), then=stop_destination, otherwise=refuse_verdict)
 
 
-@RESIZE.step
+@RESIZE.step("stop_destination")
 def stop_destination(job: Job[Resize]) -> Then:
     action = PowerOff(job.settings.shutdown_timeout)
     if job.account.site(job.destination).forced_down:
@@ -170,23 +170,23 @@ def stop_destination(job: Job[Resize]) -> Then:
     return job.order(job.destination, action, then=check_stopped, otherwise=check_stopped)
 
 
-@RESIZE.step
+@RESIZE.step("check_stopped")
 def check_stopped(job: Job[Resize]) -> Then:
     job.destination.fenced |= job.account.site(job.destination).forced_down
     return job.go(undo_revert if job.destination.may_run else bind_ports_back)
 
 
-@RESIZE.step
+@RESIZE.step("bind_ports_back")
 def bind_ports_back(job: Job[Resize]) -> Then:
     return job.attach(job.source, then=start_source, otherwise=undo_revert, overdue=undo_revert)
 
 
-@RESIZE.step
+@RESIZE.step("start_source")
 def start_source(job: Job[Resize]) -> Then:
     return job.order(job.source, _old_power(job), then=return_to_source, otherwise=undo_revert)
 
 
-@RESIZE.step
+@RESIZE.step("return_to_source")
 def return_to_source(job: Job[Resize]) -> Then:
     job.live_on(job.source, job.state.old_flavor)
     job.release(job.destination)
@@ -194,12 +194,12 @@ def return_to_source(job: Job[Resize]) -> Then:
     return job.tidy(then=reverted)
 
 
-@RESIZE.step
+@RESIZE.step("reverted")
 def reverted(job: Job[Resize]) -> Then:
     return _finish(job, MigrationStatus.REVERTED)
 
 
-@RESIZE.step
+@RESIZE.step("undo_revert")
 def undo_revert(job: Job[Resize]) -> Then:
     job.tell(job.source, PowerOff(0))
     job.bind_ports_to(job.destination)
@@ -207,7 +207,7 @@ def undo_revert(job: Job[Resize]) -> Then:
     return job.go(refuse_verdict)
 
 
-@RESIZE.step
+@RESIZE.step("refuse_verdict")
 def refuse_verdict(job: Job[Resize]) -> Then:
     job.answer_signal(job.fault)
     return job.go(await_verdict)

@@ -15,7 +15,7 @@ from wharfinger.conductor.account import MissingRecord
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.operations.snapshot import NO_IMAGE, await_image, upload_image
 from wharfinger.conductor.resting import own_request
-from wharfinger.conductor.waits import Named
+from wharfinger.conductor.waits import StepName
 from wharfinger.conductor.workflow import End, Then, Workflow
 
 
@@ -35,24 +35,24 @@ def shelf(attachments: list[Attachment]) -> Attachment:
     raise MissingRecord
 
 
-def verify_shelf(job: Job[Any], *, then: Named, otherwise: Named) -> Then:
+def verify_shelf(job: Job[Any], *, then: StepName, otherwise: StepName) -> Then:
     if job.server.image.on_volume:
         return job.go(then)
     return job.verify_image(shelf(job.account.attachments), then=then, otherwise=otherwise)
 
 
-@SHELVE.step
+@SHELVE.step("begin")
 def begin(job: Job[Shelve]) -> Then:
     return job.go(stop) if job.server.image.on_volume else await_image(job, then=stop, otherwise=fail)
 
 
-@SHELVE.step
+@SHELVE.step("stop")
 def stop(job: Job[Shelve]) -> Then:
     job.state.was_running = job.home.power.live
     return job.order(job.home, PowerOff(job.settings.shutdown_timeout), then=upload, otherwise=restart)
 
 
-@SHELVE.step
+@SHELVE.step("upload")
 def upload(job: Job[Shelve]) -> Then:
     if job.server.image.on_volume:
         return job.go(verify)
@@ -60,13 +60,13 @@ def upload(job: Job[Shelve]) -> Then:
     return upload_image(job, job.state.image_id, then=verify, otherwise=restart)
 
 
-@SHELVE.step
+@SHELVE.step("verify")
 def verify(job: Job[Shelve]) -> Then:
     then = offload if job.settings.offload_after == 0 else rest
     return verify_shelf(job, then=then, otherwise=restart)
 
 
-@SHELVE.step
+@SHELVE.step("rest")
 def rest(job: Job[Shelve]) -> Then:
     server, delay = job.server, job.settings.offload_after
     server.vm_state = VmState.SHELVED
@@ -75,12 +75,12 @@ def rest(job: Job[Shelve]) -> Then:
     return End()
 
 
-@SHELVE.step
+@SHELVE.step("verify_again")
 def verify_again(job: Job[Shelve]) -> Then:
     return verify_shelf(job, then=offload, otherwise=fail)
 
 
-@SHELVE.step
+@SHELVE.step("offload")
 def offload(job: Job[Shelve]) -> Then:
     job.show("shelving_offloading")
     job.leave_hosts()
@@ -88,20 +88,20 @@ def offload(job: Job[Shelve]) -> Then:
     return job.tidy(then=succeed, persistent=True)
 
 
-@SHELVE.step
+@SHELVE.step("succeed")
 def succeed(job: Job[Shelve]) -> Then:
     job.server.vm_state = VmState.SHELVED_OFFLOADED
     job.show_on(None)
     return End()
 
 
-@SHELVE.step
+@SHELVE.step("restart")
 def restart(job: Job[Shelve]) -> Then:
     job.state.fault = job.fault
     return job.order_if_heard(job.home, PowerOn() if job.state.was_running else Look(), then=fail)
 
 
-@SHELVE.step
+@SHELVE.step("fail")
 def fail(job: Job[Shelve]) -> Then:
     return End(job.state.fault or job.fault or NO_IMAGE)
 

@@ -14,7 +14,7 @@ from wharfinger.apidb.records import Fault, Goal, Signal
 from wharfinger.common import actions
 from wharfinger.conductor import attachments
 from wharfinger.conductor.job import Job
-from wharfinger.conductor.waits import Named
+from wharfinger.conductor.waits import StepName
 from wharfinger.conductor.workflow import End, Then, Workflow
 
 NO_IMAGE = Fault(code=503, message="The image service did not make the image.")
@@ -27,24 +27,24 @@ class Snapshot(msgspec.Struct):
 SNAPSHOT = Workflow("snapshot", Snapshot)
 
 
-def await_image(job: Job[Any], *, then: Named, otherwise: Named) -> Then:
+def await_image(job: Job[Any], *, then: StepName, otherwise: StepName) -> Then:
     wait = job.await_signal(job.settings.lease, overdue=otherwise)
     return wait.unless(Signal.PROCEED, then).unless(Signal.ABORT, otherwise)
 
 
-def upload_image(job: Job[Any], image_id: str, *, then: Named, otherwise: Named) -> Then:
+def upload_image(job: Job[Any], image_id: str, *, then: StepName, otherwise: StepName) -> Then:
     # The image is known to exist, so no late call can make it after it has been deleted.
     job.image(image_id).recheck_at = None
     action = actions.Snapshot(image_id)
     return job.order(job.home, action, within=job.settings.transfer_timeout, then=then, otherwise=otherwise)
 
 
-@SNAPSHOT.step
+@SNAPSHOT.step("begin")
 def begin(job: Job[Snapshot]) -> Then:
     return await_image(job, then=upload, otherwise=fail)
 
 
-@SNAPSHOT.step
+@SNAPSHOT.step("upload")
 def upload(job: Job[Snapshot]) -> Then:
     if job.server.image.on_volume:
         job.account.attachments.remove(job.image(job.state.image_id))
@@ -53,7 +53,7 @@ def upload(job: Job[Snapshot]) -> Then:
     return upload_image(job, job.state.image_id, then=let_go, otherwise=fail)
 
 
-@SNAPSHOT.step
+@SNAPSHOT.step("let_go")
 def let_go(job: Job[Snapshot]) -> Then:
     if job.operation.kind == SNAPSHOT.kind:
         return End()
@@ -61,12 +61,12 @@ def let_go(job: Job[Snapshot]) -> Then:
     return job.tidy(then=succeed)
 
 
-@SNAPSHOT.step
+@SNAPSHOT.step("succeed")
 def succeed(job: Job[Snapshot]) -> Then:
     return End()
 
 
-@SNAPSHOT.step
+@SNAPSHOT.step("fail")
 def fail(job: Job[Snapshot]) -> Then:
     return End(job.fault or NO_IMAGE)
 

@@ -21,7 +21,7 @@ class Unshelve(Search):
 UNSHELVE = Workflow("unshelve", Unshelve)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("begin")
 def begin(job: Job[Unshelve]) -> Then:
     if not job.state.repin:
         job.state.zone = job.server.pinned_zone
@@ -30,14 +30,14 @@ def begin(job: Job[Unshelve]) -> Then:
     return verify_shelf(job, then=find_host, otherwise=give_up)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("stay_shelved")
 def stay_shelved(job: Job[Unshelve]) -> Then:
     # A late start would run a guest that is newer than its image, and an offload would then lose its data.
     job.tell(job.home, PowerOff(0))
     return End(job.fault)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("find_host")
 def find_host(job: Job[Unshelve]) -> Then:
     image = job.server.image
     if not image.on_volume and (shelved := shelf(job.account.attachments).image):
@@ -46,12 +46,12 @@ def find_host(job: Job[Unshelve]) -> Then:
     return job.place(job.state.wish(Purpose.UNSHELVE, job.state.zone, image=image), then=bind_ports, otherwise=give_up)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("bind_ports")
 def bind_ports(job: Job[Unshelve]) -> Then:
     return job.attach(job.destination, then=spawn, otherwise=leave_host, overdue=give_up)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("spawn")
 def spawn(job: Job[Unshelve]) -> Then:
     job.show("spawning")
     image = None if job.server.image.on_volume else shelf(job.account.attachments).image
@@ -59,14 +59,14 @@ def spawn(job: Job[Unshelve]) -> Then:
     return job.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("arrive")
 def arrive(job: Job[Unshelve]) -> Then:
     job.live_on(job.destination)
     job.server.launched_at = job.now
     return job.go(succeed)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("succeed")
 def succeed(job: Job[Unshelve]) -> Then:
     server = job.server
     server.vm_state, server.pinned_zone = VmState.ACTIVE, job.state.zone
@@ -75,12 +75,12 @@ def succeed(job: Job[Unshelve]) -> Then:
     return End()
 
 
-@UNSHELVE.step
+@UNSHELVE.step("leave_host")
 def leave_host(job: Job[Unshelve]) -> Then:
     return job.tidy(then=find_host if job.state.leave_destination(job) else give_up)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("give_up")
 def give_up(job: Job[Unshelve]) -> Then:
     job.state.remember(job.fault)
     job.leave_hosts()
@@ -88,6 +88,6 @@ def give_up(job: Job[Unshelve]) -> Then:
     return job.tidy(then=fail)
 
 
-@UNSHELVE.step
+@UNSHELVE.step("fail")
 def fail(job: Job[Unshelve]) -> Then:
     return End(job.state.fault)

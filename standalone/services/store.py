@@ -91,7 +91,7 @@ class Store:
             for statement in OPENING:
                 self._database.execute(statement)
             for kind in KINDS:
-                rows = self._database.execute("SELECT body FROM records WHERE kind = ? ORDER BY rowid", [kind.__name__])
+                rows = self._database.execute("SELECT body FROM records WHERE kind = ? ORDER BY rowid", [KINDS[kind]])
                 for (body,) in rows.fetchall():
                     record = msgspec.json.decode(body, type=kind)
                     self._remember(kind, record.id, record)
@@ -101,7 +101,7 @@ class Store:
         try:
             with self._database:
                 for (kind, record_id), record in change.records.items():
-                    key = (kind.__name__, record_id)
+                    key = (KINDS[kind], record_id)
                     if record is None:
                         self._database.execute("DELETE FROM records WHERE kind = ? AND id = ?", key)
                     else:

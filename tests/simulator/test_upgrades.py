@@ -16,11 +16,11 @@ from wharfinger.conductor.operations import resize
 SMALL, LARGE, WIDE = FLAVORS
 
 
-class Order(messages.Order, frozen=True, kw_only=True):
+class Order(messages.Order, frozen=True, kw_only=True, tag="Order"):
     priority: int = 5
 
 
-class Receive(actions.Receive, frozen=True, kw_only=True):
+class Receive(actions.Receive, frozen=True, kw_only=True, tag="Receive"):
     version: int = 2
     # An old host does no harm by ignoring this.
     compress: bool = True
@@ -31,7 +31,7 @@ class Receive(actions.Receive, frozen=True, kw_only=True):
         return 2 if self.encrypt else 1
 
 
-class ReceiveInParts(actions.Receive, frozen=True):
+class ReceiveInParts(actions.Receive, frozen=True, tag="ReceiveInParts"):
     pass
 
 

@@ -162,6 +162,16 @@ class SecurityGroup(Owned, frozen=True, kw_only=True):
             yield (SecurityGroup, self.project_id)
 
 
-KINDS: tuple[type[Record], ...] = (
-    Setting, Project, User, RevokedToken, Image, DeletedImage, Network, Subnet, Port, SecurityGroup,
-)  # fmt: skip
+# The name that each kind is stored under.
+KINDS: dict[type[Record], str] = {
+    Setting: "Setting",
+    Project: "Project",
+    User: "User",
+    RevokedToken: "RevokedToken",
+    Image: "Image",
+    DeletedImage: "DeletedImage",
+    Network: "Network",
+    Subnet: "Subnet",
+    Port: "Port",
+    SecurityGroup: "SecurityGroup",
+}

@@ -5,31 +5,25 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import schema
-from wharfinger.cell import tables as cell_tables
-from wharfinger.common import config, options
+from wharfinger.common import config
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.revisions import SCHEMAS
 from wharfinger.common.errors import SetupError
-
-ROLES = {
-    options.API_DATABASE: ("API database", schema.MIGRATIONS),
-    options.CELL_DATABASE: ("cell database", cell_tables.MIGRATIONS),
-}
 
 
 def sync(config_arguments: Sequence[str]) -> None:
     conf = config.load("wharfinger", config_arguments)
-    sections = [section for section in ROLES if config.is_set(conf, section, "connection")]
+    sections = [section for section in SCHEMAS if config.is_set(conf, section, "connection")]
     if len(sections) != 1:
         raise SetupError(
             "Give a --config-file that sets either [api_database] connection or [database] connection"
             + (", not both: no process may hold both credentials." if sections else ".")
         )
-    role, migrations = ROLES[sections[0]]
+    schema = SCHEMAS[sections[0]]
     with contextlib.closing(Database.from_config(conf, sections[0])) as database:
         try:
-            migrate.upgrade(database, migrations)
+            migrate.upgrade(database, schema.migrations)
         except sa.exc.DBAPIError as error:
-            raise SetupError(f"The {role} could not be upgraded: {error.orig}") from error
-    print(f"The {role} is up to date.")
+            raise SetupError(f"The {schema.name} could not be upgraded: {error.orig}") from error
+    print(f"The {schema.name} is up to date.")

@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from oslo_config import cfg
 
-from wharfinger.common import config, logs, options, systemd
+from wharfinger.common import config, logs, options, systemd, wire
 from wharfinger.common.actor import ThreadRuntime
 from wharfinger.common.bus import Bus, OpenBus
 from wharfinger.common.errors import SetupError
@@ -191,7 +191,7 @@ class Daemon:
                 return self._complain(error)
             stack.enter_context(monitor.running())
             settle_memory()
-            LOG.info("%s has started.", self.program)
+            LOG.info("%s has started. Its version is %s.", self.program, wire.release())
             wait()
         LOG.info("%s has stopped.", self.program)
         return self._complain(failures[0]) if failures else 0

@@ -9,6 +9,7 @@ from wsgiref.types import WSGIApplication
 
 from wharfinger.common import logs, options
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.revisions import SCHEMAS
 from wharfinger.placement import daemon
 
 
@@ -16,7 +17,8 @@ def _load() -> WSGIApplication:
     path = os.environ.get("WHARFINGER_PLACEMENT_CONFIG")
     conf = daemon.DAEMON.configure(["--config-file", path] if path else [])
     logs.setup(conf)
-    return daemon.application(conf, Database.from_config(conf, options.API_DATABASE))
+    database = Database.from_config(conf, options.API_DATABASE)
+    return daemon.application(conf, SCHEMAS[options.API_DATABASE].enforce(database))
 
 
 application = _load()

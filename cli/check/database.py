@@ -6,14 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import sqlalchemy as sa
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from oslo_config import cfg
 
 from wharfinger.cli.check.verdicts import Grade, Verdict, failed, ok, warning
-from wharfinger.cli.db import ROLES
-from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.revisions import SCHEMAS, IncompatibleSchema
 from wharfinger.common.errors import Unreachable
 
 CLOCK_SECONDS = 2
@@ -55,11 +52,11 @@ def _server(connection: sa.Connection, url: sa.URL) -> Iterator[Verdict]:
 
 
 def _schema(connection: sa.Connection, section: str) -> Verdict:
-    role, migrations = ROLES[section]
-    scripts = ScriptDirectory.from_config(migrate.alembic_config(connection, migrations))
-    found = MigrationContext.configure(connection).get_current_revision()
-    if found == scripts.get_current_head():
-        return ok(f"The {role} is up to date.")
-    if found is None or found in {script.revision for script in scripts.walk_revisions()}:
-        return failed(f"The {role} {'is out of date' if found else 'has no tables'}: run `wharfinger db sync`.")
-    return failed(f"This is no {role} of this release: its schema is {found}.")
+    schema = SCHEMAS[section]
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return failed(f"The {schema.name} has no tables: run `wharfinger db sync`.")
+    try:
+        schema.check(connection.connection.cursor())
+    except IncompatibleSchema as error:
+        return failed(str(error))
+    return ok(f"The {schema.name} is up to date.")

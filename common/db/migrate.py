@@ -1,27 +1,78 @@
-"""Bringing a database's schema up to date with Alembic."""
+"""Bringing a database's schema up to date with Alembic.
 
+A migration that sets `additive = True` promises that the code before it still runs afterwards: it adds only tables,
+indexes, and columns that are optional or have a server default. A step that changes rows must be safe to repeat.
+"""
+
+import contextlib
 import importlib.resources
+from collections.abc import Iterator
+from typing import Any
 
 import alembic.command
 import alembic.config
 import alembic.util
+import pymysql
 import sqlalchemy as sa
 from alembic import context
+from alembic.script import ScriptDirectory
 
+from wharfinger.common.db import revisions
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
+
+# The table, column, index or constraint exists already, or has been dropped already.
+MYSQL_ALREADY_DONE = frozenset({1050, 1051, 1060, 1061, 1091, 1826})
 
 
 def upgrade(database: Database, migrations: str) -> None:
     """Apply the revisions in the package `migrations` that the database lacks."""
 
     def run(connection: sa.Connection) -> None:
-        alembic.command.upgrade(alembic_config(connection, migrations), "head")
+        config = alembic_config(connection, migrations)
+        # First, so that a daemon which connects meanwhile never finds a revision that is not marked yet.
+        _mark_compatible(connection, ScriptDirectory.from_config(config))
+        alembic.command.upgrade(config, "head")
 
     try:
-        database.write(run)
+        with _resuming(database.engine):
+            database.write(run)
     except alembic.util.CommandError as error:
         raise SetupError(f"This database belongs to another role or a later release: {error}") from error
+
+
+def _mark_compatible(connection: sa.Connection, scripts: ScriptDirectory) -> None:
+    pairs: set[tuple[str, str]] = set()
+    earlier: list[str] = []
+    for script in reversed(list(scripts.walk_revisions())):
+        if not getattr(script.module, "additive", False):
+            earlier.clear()
+        pairs.update((script.revision, revision) for revision in earlier)
+        earlier.append(script.revision)
+    revisions.metadata.create_all(connection)
+    for pair in sorted(pairs - set(map(tuple, connection.execute(revisions.compatibility.select())))):
+        connection.execute(revisions.compatibility.insert().values(pair))
+
+
+@contextlib.contextmanager
+def _resuming(engine: sa.Engine) -> Iterator[None]:
+    """MariaDB commits each change of a table by itself, so a run that was cut short has left some of them done."""
+
+    def execute(cursor: Any, statement: str, parameters: Any, execution: Any) -> bool:
+        if not execution.isddl:
+            return False
+        try:
+            cursor.execute(statement, parameters)
+        except pymysql.MySQLError as error:
+            if error.args[0] not in MYSQL_ALREADY_DONE:
+                raise
+        return True
+
+    sa.event.listen(engine, "do_execute", execute)
+    try:
+        yield
+    finally:
+        sa.event.remove(engine, "do_execute", execute)
 
 
 def alembic_config(connection: sa.Connection, migrations: str) -> alembic.config.Config:

@@ -12,7 +12,7 @@ from wharfinger.apidb import schema as apidb
 from wharfinger.apidb import tables as api_tables
 from wharfinger.apidb.flavors import FLAVORS
 from wharfinger.cell import tables as cell
-from wharfinger.common.db import migrate
+from wharfinger.common.db import migrate, revisions
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.documents import Document, WideRecords
 from wharfinger.common.db.rows import Records
@@ -70,7 +70,7 @@ def bump(connection, thing_id):
 def test_the_migrations_give_the_tables_that_the_code_expects(empty, tables, package):
     for _ in range(2):
         migrate.upgrade(empty, package)
-    assert empty.read(lambda db: compare_metadata(MigrationContext.configure(db), tables)) == []
+    assert empty.read(lambda db: compare_metadata(MigrationContext.configure(db), [*tables, revisions.metadata])) == []
 
 
 def test_a_cells_database_is_not_made_into_the_api_database(empty):

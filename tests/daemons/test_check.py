@@ -84,7 +84,7 @@ def test_one_failure_does_not_hide_the_rest(check, kind, subjects):
             "database",
             "has no tables: run `wharfinger db sync`",
         ),
-        ("cell", "[database]\nconnection = {api_database}", "database", "no cell database of this release"),
+        ("cell", "[database]\nconnection = {api_database}", "database", "This is not the cell database"),
         ("cell", "[database]\nconnection = mysql://u:hunter2@127.0.0.1:{closed}/d", "database", "Connection refused"),
         ("cell", "[api_database]\nconnection = {api_database}", "configuration", "must hold no credential"),
         ("compute", "host = renamed", "state", "This host is known as host1"),

@@ -52,6 +52,7 @@ class Site(msgspec.Struct, frozen=True):
     # None is the default zone.
     zone: str | None
     in_doubt: bool
+    problem: str | None
     removed: bool
     failed_builds: int
     build_failed_at: float
@@ -60,7 +61,7 @@ class Site(msgspec.Struct, frozen=True):
 
     @property
     def enabled(self) -> bool:
-        return not (self.disabled or self.in_doubt or self.removed)
+        return not (self.disabled or self.in_doubt or self.problem or self.removed)
 
     @property
     def is_bare_metal(self) -> bool:
@@ -85,7 +86,7 @@ _SITES: sa.Select[*tuple[Any, ...]] = sa.select(
     *nodes.c["id", "number", "name", "present", "hypervisor_type", "hypervisor_version", "architecture"],
     *nodes.c["storage_id", "resizes_a_copy", "abilities", "unavailable", "connector"],
     *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
-    *hosts.c["boot_id", "zone", "in_doubt", "removed", "failed_builds", "build_failed_at"],
+    *hosts.c["boot_id", "zone", "in_doubt", "problem", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],
 ).select_from(nodes.join(hosts).join(cells))
 _SOME_SITES = _SITES.where(nodes.c.id.in_(sa.bindparam("ids", expanding=True)))
@@ -120,9 +121,8 @@ def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, A
         else:
             compute_nodes.set_disabled(connection, node_ids, disabled)
     # These decide whether an order can be sent, or must be sent again.
-    if awaited := [
-        key for key, values in changes.items() if values.keys() & {"up", "boot_id", "forced_down", "in_doubt"}
-    ]:
+    deciding = {"up", "boot_id", "forced_down", "in_doubt", "problem"}
+    if awaited := [key for key, values in changes.items() if values.keys() & deciding]:
         tenants = sa.select(claims.c.server_id).where(claims.c.host_id.in_(awaited))
         hasten(connection, connection.scalars(tenants).all(), now)
 

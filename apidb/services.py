@@ -27,12 +27,13 @@ class Service(msgspec.Struct, frozen=True):
     disabled_reason: str | None
     forced_down: bool
     in_doubt: bool
+    problem: str | None
     updated_at: float
     cell_heard_at: float
 
     @property
     def enabled(self) -> bool:
-        return not (self.disabled or self.in_doubt)
+        return not (self.disabled or self.in_doubt or self.problem)
 
     def reach(self, now: float, service_down_time: float) -> Reach:
         silent = is_silent(self.cell_heard_at, now, service_down_time)

@@ -51,6 +51,8 @@ hosts = table(
     optional("zone", NAME),
     # It has a doubt that the operator has not settled.
     required("in_doubt", sa.Boolean, default=False),
+    # Why it cannot work, in its own words.
+    optional("problem", NAME),
     # The operator has deleted its service. The row goes once a conductor has dropped its claims.
     required("removed", sa.Boolean, default=False, index=True),
     # Spawns that have failed in a row, and when the last did.

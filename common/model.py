@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 
 LARGEST_AMOUNT = 2**31 - 1
+LONGEST_PROBLEM = 255
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
@@ -240,3 +241,7 @@ class HostDescription(Value, frozen=True, kw_only=True):
     unknown_guests: tuple[str, ...] = ()
     # The node of each, where the driver says.
     unknown_guests_nodes: dict[str, Id] = {}
+    # Why it cannot work, for operators. It then takes no new server, but is not down.
+    problem: Annotated[str, msgspec.Meta(max_length=LONGEST_PROBLEM)] | None = None
+    # False while it cannot see its hypervisor. `nodes` and `unknown_guests` then say nothing.
+    sees_hypervisor: bool = True

@@ -14,7 +14,7 @@ from wharfinger.common.bus import Bus, TopBusCheck
 from wharfinger.common.inquiries import ListGuests
 from wharfinger.common.logs import Outage
 from wharfinger.common.messages import Failure, Message, Outcome, Ping, Read, Report
-from wharfinger.common.model import HostDescription, Node, Power
+from wharfinger.common.model import LONGEST_PROBLEM, HostDescription, Node, Power
 from wharfinger.compute import readings, roll, work
 from wharfinger.compute.backchannel import Backchannel
 from wharfinger.compute.chores import Chore, Chores
@@ -63,7 +63,9 @@ class Agent:
         self._being_seen: list[work.Finished] = []
         self._nodes: dict[str, Node] = {}
         self._heartbeats = Every(conf.report_interval)
-        # None while the hypervisor cannot be seen. The host is then silent.
+        self._sight: work.Observed | work.Blind | None = None
+        self._boot_id = runtime.new_id()
+        # None while the hypervisor's machine may be dead. The host is then silent.
         self._description: HostDescription | None = None
         self._hypervisor = Outage(LOG, f"Host {conf.host}")
         self._top_bus_check = TopBusCheck(bus, topics.host_topic(host_id))
@@ -71,6 +73,13 @@ class Agent:
             backchannel.on_change = lambda: runtime.post([Changed()])
             backchannel.has_newer_order = self._desk.has_newer_order
         bus.listen(topics.host_topic(host_id), runtime.post, self.answer)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the host cannot work, if it cannot."""
+        sight = self._sight
+        problem = sight.reason if isinstance(sight, work.Blind) else sight and sight.problem
+        return problem[:LONGEST_PROBLEM] if problem else None
 
     def tick(self) -> None:
         now = self._runtime.now()
@@ -119,7 +128,7 @@ class Agent:
             self._runtime.fail(rejection.reason)
 
     def answer(self, query: Message) -> Message:
-        if self._description is None:
+        if not isinstance(self._sight, work.Observed):
             return Failure("The host's hypervisor is unavailable.")
         if isinstance(query, Ping):
             return query
@@ -148,29 +157,37 @@ class Agent:
         return msgspec.structs.replace(report, wiping=True) if wiping else report
 
     def _take_in(self, sight: work.Observed | work.Blind) -> None:
-        before = self._description
+        was_blind, self._sight = isinstance(self._sight, work.Blind), sight
         if isinstance(sight, work.Blind):
             self._hypervisor.failed(sight.reason)
-            self._description = self._desk.boot_id = None
-            return
-        self._desk.boot_id = self._desk.boot_id or self._runtime.new_id()
-        self._hypervisor.ended()
-        self._nodes = {node.id: node for node in sight.nodes}
-        self._tell(self._note_power_changes(sight))
-        # A guest that was listed just before it was destroyed has a journal entry still.
-        unknown = [guest for guest in sight.guests if not self._journal.get(guest.claim_id or "")]
-        self._description = HostDescription(
-            name=self._conf.host,
-            address=self._conf.my_ip,
-            boot_id=self._desk.boot_id,
-            release=wire.release(),
-            orders=actions.VERSIONS,
-            nodes=tuple(sight.nodes),
-            unknown_guests=tuple(sorted(guest.server_id for guest in unknown)),
-            unknown_guests_nodes={guest.server_id: guest.node_id for guest in unknown if guest.node_id},
-        )
+            self._desk.boot_id = None
+        else:
+            self._hypervisor.ended()
+            self._desk.boot_id = self._boot_id = self._runtime.new_id() if was_blind else self._boot_id
+            self._nodes = {node.id: node for node in sight.nodes}
+            self._tell(self._note_power_changes(sight))
+        before, self._description = self._description, self._describe(sight)
         if self._description != before:
             self._send_survey()
+
+    def _describe(self, sight: work.Observed | work.Blind) -> HostDescription | None:
+        if isinstance(sight, work.Blind) and not sight.alive:
+            return None
+        nodes, guests = (sight.nodes, sight.guests) if isinstance(sight, work.Observed) else ((), ())
+        # A guest that was listed just before it was destroyed has a journal entry still.
+        unknown = [guest for guest in guests if not self._journal.get(guest.claim_id or "")]
+        return HostDescription(
+            name=self._conf.host,
+            address=self._conf.my_ip,
+            boot_id=self._boot_id,
+            release=wire.release(),
+            orders=actions.VERSIONS,
+            nodes=tuple(nodes),
+            unknown_guests=tuple(sorted(guest.server_id for guest in unknown)),
+            unknown_guests_nodes={guest.server_id: guest.node_id for guest in unknown if guest.node_id},
+            problem=self.problem,
+            sees_hypervisor=isinstance(sight, work.Observed),
+        )
 
     def _note_power_changes(self, sight: work.Observed) -> list[Report]:
         seen = {guest.claim_id: (guest.power, guest.lost_power) for guest in sight.guests}

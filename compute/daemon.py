@@ -48,7 +48,10 @@ def start(process: Process) -> None:
         gate = stack.enter_context(contextlib.closing(ConsoleGate(conf, driver, process.listener)))
     bus, runtime = process.bus(), process.runtime()
     agent = Agent(conf, runtime, bus, identity.id, driver, journal, back, gate)
+    process.vitals.problem = lambda: agent.problem
     registry = process.vitals.registry
+    impaired = Gauge("wharfinger_host_impaired", "Whether the host has a problem that closes it.", registry=registry)
+    impaired.set_function(lambda: agent.problem is not None)
     seen = Gauge("wharfinger_hypervisor_up", "Whether the host can see its hypervisor.", registry=registry)
     seen.set_function(lambda: isinstance(agent.answer(Ping()), Ping))
     claims = Gauge("wharfinger_host_claims", "Claims that the host has taken up.", registry=registry)

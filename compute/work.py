@@ -11,7 +11,7 @@ from wharfinger.common import actions
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import Order, Outcome
 from wharfinger.common.model import Node, Offer, Power
-from wharfinger.drivers.base import Driver, DriverError, Guest, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.base import Driver, DriverError, Guest, GuestRef, HostImpaired, HypervisorUnavailable
 
 LOG = logging.getLogger(__name__)
 
@@ -34,11 +34,14 @@ class Observed:
     guests: Sequence[Guest]
     # The serial of each claim that was idle when the look began. What was seen of any other may be out of date.
     serials: Mapping[str, int]
+    problem: str | None
 
 
 @dataclass(frozen=True)
 class Blind:
     reason: str
+    # Otherwise the machine may be dead, and its host falls silent.
+    alive: bool
 
 
 def carry_out(driver: Driver, order: Order, urge: Callable[[], actions.Urge]) -> Finished:
@@ -126,9 +129,9 @@ def observe(driver: Driver, serials: Mapping[str, int]) -> Observed | Blind:
     try:
         abilities = sorted(map(str, driver.abilities()))
         nodes = [msgspec.structs.replace(node, traits=(*node.traits, *abilities)) for node in driver.nodes()]
-        return Observed(nodes, driver.guests(), serials)
+        return Observed(nodes, driver.guests(), serials, driver.problem())
     except (HypervisorUnavailable, Unreachable, DriverError) as error:
-        return Blind(str(error))
+        return Blind(str(error), alive=isinstance(error, HostImpaired))
     except Exception as error:
         LOG.exception("The driver met an unexpected %s in listing its nodes and guests.", type(error).__name__)
-        return Blind(type(error).__name__)
+        return Blind(f"The driver met an unexpected {type(error).__name__}, which is in the host's log.", alive=True)

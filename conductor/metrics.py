@@ -112,7 +112,7 @@ def _capacity(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator
         .where(
             nodes.c.present, hosts.c.up, *(~flag for flag in hosts.c["disabled", "forced_down", "removed", "in_doubt"])
         )
-        .where(hosts.c.cell.in_([cell for cell in silent if not silent[cell]]))
+        .where(hosts.c.problem.is_(None), hosts.c.cell.in_([cell for cell in silent if not silent[cell]]))
         .order_by(nodes.c.number)
         .limit(PROVIDERS_PER_READ)
     )

@@ -51,20 +51,23 @@ def record_hosts(connection: sa.Connection, states: Sequence[tuple[str, HostStat
         if state.description:
             described[row.id] = state.description
             values |= _described(state.description)
+            if state.description.problem != row.problem:
+                LOG.warning("Host %s %s", row.name, _condition(state.description.problem))
         # This touches every node of the host, which a change to one node must not.
         if changed := {name: value for name, value in values.items() if getattr(row, name) != value}:
             changes[row.id] = changed
     update_many(connection, hosts, {state.host_id: {"revision": state.revision} for state in news})
     update_hosts(connection, changes, now)
+    seen = {host_id: description for host_id, description in described.items() if description.sees_hypervisor}
     listings = [
         nodes.Listing(host_id, description.nodes, disabled=host_id in stored and stored[host_id].disabled)
-        for host_id, description in described.items()
+        for host_id, description in seen.items()
     ]
     try:
         events = nodes.record(connection, listings)
     except nodes.NameTaken as name:
         raise HostRefused(f"A resource provider that is not this host's is already named {name}.") from None
-    contradictions.record_strangers(connection, described, now)
+    contradictions.record_strangers(connection, seen, now)
     for cell, state in states:
         if state.host_id in described and state.host_id not in stored:
             LOG.info("Host %s has joined the cell %s.", described[state.host_id].name, cell)
@@ -86,7 +89,11 @@ def _is_news(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> b
 
 
 def _described(description: HostDescription) -> dict[str, object]:
-    return {name: getattr(description, name) for name in ("address", "boot_id", "release", "orders")}
+    return {name: getattr(description, name) for name in ("address", "boot_id", "release", "orders", "problem")}
+
+
+def _condition(problem: str | None) -> str:
+    return f"is impaired, and takes no new server: {problem}" if problem else "works again."
 
 
 def _admit(

@@ -268,6 +268,8 @@ def _obstacle(account: Account, claim: Claim) -> Fault | None:
     """Why the claim's order cannot be heard now."""
     if (reach := account.reach(account.site(claim))) is not Reach.UP:
         return Fault(code=504, message="The host cannot be reached.", details=f"{_where(account, claim)} is {reach}.")
+    if problem := account.site(claim).problem:
+        return Fault(code=503, message="The host cannot work.", details=f"{_where(account, claim)} says: {problem}")
     if account.in_doubt:
         details = "A host contradicts the database: see `openstack wharfinger audit`."
         return Fault(code=503, message="The server is on hold until an operator has looked at it.", details=details)

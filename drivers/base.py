@@ -43,6 +43,13 @@ class HypervisorUnavailable(Exception):
     """Nothing can be done or known for now. The host falls silent, and the order is carried out when it comes again."""
 
 
+class HostImpaired(HypervisorUnavailable):
+    """As its base, but the machine is known to be alive, so its guests may be running.
+
+    Raised by `nodes` or `guests`, it leaves the host up and closed to new servers. Operators read the message.
+    """
+
+
 @dataclass(frozen=True, kw_only=True)
 class GuestRef:
     """Names a guest by its claim too, so that a late call never touches a later guest of the same server."""
@@ -120,6 +127,10 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def guests(self) -> Sequence[Guest]:
         """Every guest of which anything is on the host. Called every few seconds."""
+
+    def problem(self) -> str | None:
+        """Why the host should take no new server, for operators. Orders still come. Called every few seconds."""
+        return None
 
     @abc.abstractmethod
     def power(self, guest: GuestRef) -> Power: ...

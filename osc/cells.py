@@ -8,7 +8,14 @@ from osc_lib.command import command
 from wharfinger.osc import columns
 from wharfinger.osc.command import Command
 
-HOSTS = {"total": "Hosts", "up": "Up", "down": "Down", "disabled": "Disabled", "in_doubt": "In Doubt"}
+HOSTS = {
+    "total": "Hosts",
+    "up": "Up",
+    "down": "Down",
+    "disabled": "Disabled",
+    "in_doubt": "In Doubt",
+    "impaired": "Impaired",
+}
 
 
 class ListCells(Command, command.Lister):

@@ -10,9 +10,12 @@ from wharfinger.osc.command import Command
 
 
 class ListHosts(Command, command.Lister):
-    """List each host's release, and the orders that it may refuse until it is upgraded"""
+    """List each host's release, the orders that it may refuse until it is upgraded, and its problem"""
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
         hosts = self.client.get("/hosts")["hosts"]
-        rows = [(host["name"], host["cell"], host["release"], ListColumn(host["behind_on"])) for host in hosts]
-        return ["Name", "Cell", "Release", "Behind On"], rows
+        rows = [
+            (host["name"], host["cell"], host["release"], ListColumn(host["behind_on"]), host["problem"] or "")
+            for host in hosts
+        ]
+        return ["Name", "Cell", "Release", "Behind On", "Problem"], rows

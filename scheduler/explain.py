@@ -71,7 +71,7 @@ def _nearest(outlook: Outlook, ruled_out: RuledOut) -> Iterator[tuple[Rule, int]
 
 
 def _is_implied(rule: Rule, host: Host) -> bool:
-    """A host in doubt counts as disabled too."""
+    """A host that is in doubt or impaired counts as disabled too."""
     return rule.phrase == "disabled" and not host.site.disabled
 
 

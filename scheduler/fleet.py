@@ -27,6 +27,7 @@ _FLAGS: dict[str, Callable[[Site], bool]] = {
     "node": lambda site: True,
     "present": lambda site: site.present and not site.removed,
     "trusted": lambda site: not site.in_doubt,
+    "working": lambda site: not site.problem,
     "enabled": lambda site: site.enabled,
     "up": lambda site: site.up and not site.forced_down,
 }

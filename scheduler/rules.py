@@ -74,6 +74,7 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         yield Rule("unable to attach volumes", fleet.having("abilities", abilities.Ability.VOLUMES))
     yield Rule("no longer reported by the hypervisor", fleet.flags["present"])
     yield Rule("in doubt until an operator settles what it holds", fleet.flags["trusted"])
+    yield Rule("impaired", fleet.flags["working"], lambda host: f"impaired: {host.site.problem}")
     yield Rule("disabled", fleet.flags["enabled"])
     yield Rule("down", fleet.flags["up"], lambda host: "forced down" if host.site.forced_down else "down")
     yield Rule("in a cell that is silent", ~fleet.in_silent_cell, _silence, fleeting=True)

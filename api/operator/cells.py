@@ -11,9 +11,9 @@ from wharfinger.apidb.cells import Cell, load_cells
 from wharfinger.apidb.hosts import is_silent, reach
 from wharfinger.apidb.tables import claims, hosts
 
-HOST_COUNTS = ("total", "up", "down", "unknown", "disabled", "in_doubt")
+HOST_COUNTS = ("total", "up", "down", "unknown", "disabled", "in_doubt", "impaired")
 
-_FACTS = hosts.c["cell", "up", "forced_down", "disabled", "in_doubt"]
+_FACTS = hosts.c["cell", "up", "forced_down", "disabled", "in_doubt", "problem"]
 _HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(*_FACTS, sa.func.count()).where(~hosts.c.removed).group_by(*_FACTS)
 _CLAIMS = (
     sa.select(hosts.c.cell, claims.c.releasing, sa.func.count())
@@ -28,9 +28,9 @@ def index(call: Call) -> Document:
     )
     silent = {cell.name: is_silent(cell.heard_at, call.now, call.settings.service_down_time) for cell in cells}
     counts: Counter[tuple[str, str]] = Counter()
-    for name, up, forced_down, disabled, in_doubt, count in host_rows:
+    for name, up, forced_down, disabled, in_doubt, problem, count in host_rows:
         state = reach(up=up, forced_down=forced_down, cell_silent=silent[name])
-        for key in ("total", state, *["disabled"] * disabled, *["in_doubt"] * in_doubt):
+        for key in ("total", state, *["disabled"] * disabled, *["in_doubt"] * in_doubt, *["impaired"] * bool(problem)):
             counts[name, key] += count
     held = {(name, releasing): count for name, releasing, count in claim_rows}
 
@@ -51,7 +51,7 @@ def index(call: Call) -> Document:
 def _health(cell: Cell, its_hosts: dict[str, int], *, silent: bool) -> str:
     if silent:
         return "silent" if cell.heard_at else "never heard"
-    return "degraded" if its_hosts["down"] or its_hosts["in_doubt"] else "healthy"
+    return "degraded" if its_hosts["down"] or its_hosts["in_doubt"] or its_hosts["impaired"] else "healthy"
 
 
 ROUTES = [Route("GET", "/cells", index, rule="wharfinger:cells:list")]

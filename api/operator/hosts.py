@@ -1,4 +1,4 @@
-"""Which release each host runs, for following an upgrade."""
+"""Which release each host runs, and what keeps it from working."""
 
 import sqlalchemy as sa
 
@@ -7,14 +7,22 @@ from wharfinger.api.routing import Document, Route
 from wharfinger.apidb.tables import hosts
 from wharfinger.common import actions
 
-_HOSTS = sa.select(*hosts.c["name", "cell", "release", "orders"]).where(~hosts.c.removed).order_by(hosts.c.name)
+_HOSTS = (
+    sa.select(*hosts.c["name", "cell", "release", "orders", "problem"]).where(~hosts.c.removed).order_by(hosts.c.name)
+)
 
 
 def index(call: Call) -> Document:
     return {
         "hosts": [
-            {"name": name, "cell": cell, "release": release, "behind_on": actions.newer_than(orders)}
-            for name, cell, release, orders in call.read(lambda connection: connection.execute(_HOSTS).all())
+            {
+                "name": name,
+                "cell": cell,
+                "release": release,
+                "behind_on": actions.newer_than(orders),
+                "problem": problem,
+            }
+            for name, cell, release, orders, problem in call.read(lambda connection: connection.execute(_HOSTS).all())
         ]
     }
 

@@ -34,7 +34,7 @@ def status(host: Service | Site, call: Call) -> str:
 
 def disabled_reason(host: Service | Site, call: Call) -> str | None:
     if not host.in_doubt:
-        return host.disabled_reason
+        return host.disabled_reason or host.problem
     host_id = host.id if isinstance(host, Service) else host.host_id
     found = sorted(doubt for doubt in call.read(doubts.load_doubts, "host_id", [host_id]) if not doubt.settled)
     first = "".join(f": {doubt.kind} (server {doubt.server_id[:36]})" for doubt in found[:1])

@@ -64,6 +64,13 @@ class Monitor:
             self.board.post(self.worker, self.vitals.read(metrics=True))
         return self.board.read()
 
+    def health(self) -> dict[str, str]:
+        if reason := stall(self.readings(), self.stall_time):
+            return {"status": "stalled", "reason": reason}
+        if reason := self.vitals.problem():
+            return {"status": "impaired", "reason": reason}
+        return {"status": "ok"}
+
     def collect(self) -> list[Metric]:
         """The daemon's metrics. Each worker has its own series, so one that is replaced resets only those."""
         surveyed = surveys.gather(self.vitals.surveys)
@@ -127,9 +134,8 @@ class _Request(http.server.BaseHTTPRequestHandler):
             case "/metrics":
                 self._send(200, METRICS_TYPE, generate_latest(monitor))
             case "/health":
-                problem = stall(monitor.readings(), monitor.stall_time)
-                health = {"status": "stalled", "reason": problem} if problem else {"status": "ok"}
-                self._send(503 if problem else 200, "application/json", msgspec.json.encode(health) + b"\n")
+                health = monitor.health()
+                self._send(503 if "reason" in health else 200, "application/json", msgspec.json.encode(health) + b"\n")
             case _:
                 self._send(404, "text/plain", b"There are only /health and /metrics here.\n")
 

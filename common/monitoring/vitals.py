@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 import msgspec
 from prometheus_client import CollectorRegistry
@@ -33,6 +34,8 @@ class Vitals:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self.surveys: list[Survey] = []
+        # What keeps the daemon from working, though its loops turn.
+        self.problem: Callable[[], str | None] = lambda: None
         self._loops: list[Loop] = []
         self._stalled: set[Loop] = set()
 

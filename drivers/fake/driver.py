@@ -13,7 +13,7 @@ from wharfinger.common.consoles import Console
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers import programs
-from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef
+from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HostImpaired
 from wharfinger.drivers.fake import consoles, files
 from wharfinger.drivers.fake.inventory import InventoryFile
 from wharfinger.drivers.fake.machine import FakeGuest, Machine
@@ -35,6 +35,8 @@ class FakeDriver(Driver):
 
     def nodes(self) -> Sequence[Node]:
         self._here.require_power()
+        if files.exists(f"{self._here.root}/fail/hypervisor"):
+            raise HostImpaired("The fake hypervisor was told not to answer.")
         node = Node(
             id=self.context.sole_node_id,
             name=self.context.conf.host,
@@ -53,6 +55,9 @@ class FakeDriver(Driver):
             for server_id, guests in self._here.survey().items()
             for guest in guests
         ]
+
+    def problem(self) -> str | None:
+        return "The fake host was told to have a problem." if files.exists(f"{self._here.root}/fail/host") else None
 
     def power(self, guest: GuestRef) -> Power:
         self._here.require_power()

@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot see its hypervisor."
+      - alert: WharfingerHostImpaired
+        expr: max by (instance) (wharfinger_host_impaired) == 1
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} takes no new server. Its /health says why."
       - alert: WharfingerUnexpectedErrors
         expr: sum by (instance) (increase(wharfinger_loop_errors_total[10m])) > 0
         labels: {severity: warning}

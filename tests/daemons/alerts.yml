@@ -27,6 +27,10 @@ tests:
         values: 1 0x9
       - series: wharfinger_hypervisor_up{instance="b"}
         values: 1 0 0 1x7
+      - series: wharfinger_host_impaired{instance="a"}
+        values: 0 1x9
+      - series: wharfinger_host_impaired{instance="b"}
+        values: 0 1 1 0x7
       - series: wharfinger_loop_errors_total{instance="a"}
         values: 0 0 0 1x7
       - series: wharfinger_loop_errors_total{instance="b"}
@@ -54,6 +58,7 @@ tests:
           - {labels: '{alertname="WharfingerDaemonStalled", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerDatabaseUnreachable", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerHypervisorUnavailable", instance="a"}', value: 1}
+          - {labels: '{alertname="WharfingerHostImpaired", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerUnexpectedErrors", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerDroppingMessages", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerApiErrors", instance="a"}', value: 1}

@@ -77,6 +77,7 @@ def test_claims_and_new_hosts_are_seen_at_once(world):
         ({"forced_down": True}, {"forced_down": False}, "a: forced down"),
         ({"disabled": True}, {"disabled": False}, "a: disabled"),
         ({"in_doubt": True}, {"in_doubt": False}, "a: in doubt until an operator settles what it holds"),
+        ({"problem": "No disk."}, {"problem": None}, "a: impaired: No disk."),
         ({"removed": True}, {"removed": False}, "a: no longer reported by the hypervisor"),
     ],
 )

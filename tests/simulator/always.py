@@ -80,7 +80,9 @@ class Always:
         return changed
 
     def _check_new(self, claim, claims):
-        ((name, closed),) = self._query("SELECT name, disabled OR forced_down FROM hosts WHERE id = ?", claim.host_id)
+        ((name, closed),) = self._query(
+            "SELECT name, disabled OR forced_down OR problem NOT NULL FROM hosts WHERE id = ?", claim.host_id
+        )
         require(not closed, f"{name} took a claim while it was closed.")
         ((group_id,),) = self._query("SELECT group_id FROM servers WHERE id = ?", claim.server_id)
         if not (group := self.people.groups.get(group_id)):

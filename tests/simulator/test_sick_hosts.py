@@ -1,0 +1,20 @@
+"""Hosts that are alive but cannot work."""
+
+from wharfinger.apidb import kinds
+from wharfinger.apidb.hosts import Reach
+from wharfinger.apidb.records import VmState
+
+
+def test_a_host_that_starts_without_its_hypervisor_stays_up_and_keeps_its_node(sim, cloud):
+    server_id, host = sim.boot(), cloud.hosts[0]
+    host.switch("fail/hypervisor", True)
+    cloud.processes["host1"].kill("by a signal", 1)
+    cloud.until(lambda: cloud.sites()["host1"].problem)
+    assert sim.people.ask(server_id, kinds.STOP)
+    for _ in range(60):
+        cloud.world.run(1)
+        assert cloud.reach("host1") is Reach.UP
+        assert cloud.sites()["host1"].present
+    host.switch("fail/hypervisor", False)
+    assert sim.at_rest(server_id, 5).vm_state is VmState.STOPPED
+    sim.await_settled(10)

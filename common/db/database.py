@@ -1,10 +1,13 @@
 """Transactions that retry, on MariaDB, MySQL and SQLite.
 
 Writers run at READ COMMITTED and guard what they rely on by writing it, which holds on Galera too. So a statement
-that follows a guard sees all that the guard's previous holder committed.
+that follows a guard sees all that the guard's previous holder committed. The server ends a transaction whose process
+hangs in it, so no lock outlasts a hang by more than a few seconds.
 """
 
 import contextlib
+import logging
+import math
 import random
 import sqlite3
 import ssl
@@ -18,17 +21,35 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from wharfinger.common.db import sessions
 from wharfinger.common.errors import SetupError, Unreachable
 
+LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
 
 ATTEMPTS = 12
+# Enough for a load balancer to lead past a bad node.
+RECONNECTIONS = 3
+# How long a process may be silent between two statements. A snapshot locks no row, so it may take its time.
+WRITE_IDLE_SECONDS = 1
+SNAPSHOT_IDLE_SECONDS = 60
+# An attempt that took longer is not repeated: the process has probably hung, and what it was asked is out of date.
+STALE_SECONDS = 20
 # Record changed since last read, lock wait timeout, deadlock (Galera's certification failures too).
 MYSQL_CONFLICTS = frozenset({1020, 1205, 1213})
 MYSQL_NO_SUCH_TABLE = 1146
-# The access, shutdown, read-only, full-disk and not-synced errors, and all of the client's own.
-MYSQL_OUTAGES = frozenset({1021, 1040, 1044, 1045, 1047, 1049, 1053, 1114, 1142, 1290, 1927, *range(2000, 3000)})
+# This server is of no use, but a new connection may lead to another: not synced, shutting down, read-only (twice).
+MYSQL_WRONG_SERVER = frozenset({1047, 1053, 1290, 1836})
+MYSQL_OUTAGES = frozenset(
+    {
+        *(1044, 1045, 1049, 1129, 1142, 1143),  # access
+        *(1021, 1030, 1037, 1038, 1040, 1041, 1114, 1203, 1226),  # out of disk, memory or connections
+        *(1028, 1317, 1927, 1969, 3024),  # killed, by an operator or for taking too long
+        *(1152, 1158, 1159, 1160, 1161, 1180, 1184, 4031),  # the connection or the cluster broke
+        *range(2000, 3000),  # the client's own
+    }
+)
 SQLITE_OUTAGES = frozenset(
     {sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY}
 )
@@ -56,18 +77,16 @@ class Database:
             settings["connect_args"] = {"timeout": 10, "check_same_thread": False}
         else:
             _check_tls(parsed)
-            settings["connect_args"] = {
-                "connect_timeout": 5,
-                "read_timeout": 120,
-                "write_timeout": 120,
-                "init_command": "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-            }
+            settings["connect_args"] = {"connect_timeout": 5, "read_timeout": 120, "write_timeout": 120}
         # Transactions are begun and ended by hand, so that a plain read costs one round trip.
         self.engine = sa.create_engine(
             parsed, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, hide_parameters=True, **settings
         )
         if self._sqlite:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
+        else:
+            sa.event.listen(self.engine, "connect", sessions.prepare)
+            sa.event.listen(self.engine, "handle_error", _leave_wrong_server)
 
     @classmethod
     def from_config(cls, conf: cfg.ConfigOpts, section: str) -> "Database":
@@ -84,50 +103,77 @@ class Database:
 
     def read(self, work: Work[T]) -> T:
         """Each statement sees the latest commit."""
-        return self._run(work, ())
+        return self._run(work, (), SNAPSHOT_IDLE_SECONDS)
 
     def snapshot(self, work: Work[T]) -> T:
         """All statements see the same commit."""
         mysql = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION READ ONLY")
-        return self._run(work, ("BEGIN",) if self._sqlite else mysql)
+        return self._run(work, ("BEGIN",) if self._sqlite else mysql, SNAPSHOT_IDLE_SECONDS)
 
-    def write(self, work: Work[T]) -> T:
+    def write(self, work: Work[T], idle_seconds: int = WRITE_IDLE_SECONDS) -> T:
         """One transaction. After Unreachable, it may or may not have been committed."""
         with self._turn:
-            return self._run(work, ("BEGIN IMMEDIATE",) if self._sqlite else ("BEGIN",))
+            return self._run(work, ("BEGIN IMMEDIATE",) if self._sqlite else ("BEGIN",), idle_seconds)
 
     def close(self) -> None:
         self.engine.dispose()
 
-    def _run(self, work: Work[T], begin: tuple[str, ...]) -> T:
-        for attempt in range(ATTEMPTS):
-            committing = False
+    def _run(self, work: Work[T], begin: tuple[str, ...], idle_seconds: int) -> T:
+        reconnections = 0
+        for number in range(ATTEMPTS):
+            attempt = _Attempt(begin, None if self._sqlite else idle_seconds)
             try:
                 with self.engine.connect() as connection:
-                    for statement in begin:
-                        connection.exec_driver_sql(statement)
-                    try:
-                        result = work(connection)
-                        if begin:
-                            committing = True
-                            connection.exec_driver_sql("COMMIT")
-                        return result
-                    except BaseException:
-                        if begin:
-                            _roll_back(connection)
-                        raise
+                    return attempt.run(connection, work)
             except Conflict:
                 pass
             except sa.exc.TimeoutError as error:
                 raise Unreachable("All connections to the database are busy.") from error
             except sa.exc.DBAPIError as error:
-                # A pooled connection may have died long ago, with a database that is back by now.
-                stale = error.connection_invalidated and not committing and attempt == 0
-                if not (stale or _is_conflict(error)):
+                # It may have died in the pool long ago, or with one node of a cluster, or of this process's slowness.
+                if error.connection_invalidated and not attempt.committing and reconnections < RECONNECTIONS:
+                    reconnections += 1
+                    if idle_seconds <= attempt.seconds <= STALE_SECONDS:
+                        LOG.warning("A transaction was cut off after %.1f s, and gets more time.", attempt.seconds)
+                        idle_seconds = math.ceil(2 * attempt.seconds)
+                elif not _is_conflict(error):
                     _raise_if_outage(error)
                     raise
-            time.sleep(random.uniform(0, min(0.002 * 2**attempt, 0.25)))
+            if attempt.seconds > max(STALE_SECONDS, idle_seconds):
+                raise Unreachable(f"A transaction was cut off after {attempt.seconds:.0f} s.")
+            time.sleep(random.uniform(0, min(0.002 * 2**number, 0.25)))
         raise Unreachable(f"A transaction met a conflict {ATTEMPTS} times in a row.")
+
+
+class _Attempt:
+    def __init__(self, begin: tuple[str, ...], idle_seconds: int | None) -> None:
+        self._begin = begin
+        self._idle_seconds = idle_seconds
+        self._began = time.monotonic()
+        self.committing = False
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def run(self, connection: sa.Connection, work: Work[T]) -> T:
+        if not self._begin:
+            return work(connection)
+        limit = self._idle_seconds
+        with sessions.idle_limit(connection, limit) if limit else contextlib.nullcontext():
+            try:
+                for statement in self._begin:
+                    connection.exec_driver_sql(statement)
+                result = work(connection)
+                if limit and self.seconds > limit / 2:
+                    # The server may have ended it. A COMMIT that fails would leave that in doubt, and this does not.
+                    connection.exec_driver_sql("DO 0")
+                self.committing = True
+                connection.exec_driver_sql("COMMIT")
+                return result
+            except BaseException:
+                sessions.undo(connection, "ROLLBACK")
+                raise
 
 
 def _parse(url: str) -> sa.URL:
@@ -163,13 +209,10 @@ def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.create_function("crc32", 1, lambda text: zlib.crc32(text.encode()), deterministic=True)
 
 
-def _roll_back(connection: sa.Connection) -> None:
-    if connection.invalidated:
-        return
-    try:
-        connection.exec_driver_sql("ROLLBACK")
-    except sa.exc.DBAPIError:
-        connection.invalidate()
+def _leave_wrong_server(context: sa.engine.ExceptionContext) -> None:
+    """This drops the pool's other connections too."""
+    if isinstance(context.sqlalchemy_exception, sa.exc.DBAPIError):
+        context.is_disconnect |= _code(context.sqlalchemy_exception) in MYSQL_WRONG_SERVER
 
 
 def _code(error: sa.exc.DBAPIError) -> object:
@@ -185,5 +228,5 @@ def _is_conflict(error: sa.exc.DBAPIError) -> bool:
 def _raise_if_outage(error: sa.exc.DBAPIError) -> None:
     if _code(error) == MYSQL_NO_SUCH_TABLE or str(error.orig).startswith("no such table"):
         raise Unreachable("The database lacks its tables: run `wharfinger db sync`.") from error
-    if error.connection_invalidated or _code(error) in MYSQL_OUTAGES | SQLITE_OUTAGES:
+    if error.connection_invalidated or _code(error) in MYSQL_OUTAGES | MYSQL_WRONG_SERVER | SQLITE_OUTAGES:
         raise Unreachable(f"The database cannot be used: {error.orig}") from error

@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Sequence
 
+import msgspec
 from oslo_config import cfg
 
 from wharfinger.cell import records
+from wharfinger.cell.silence import Silence
 from wharfinger.common import bus as topics
 from wharfinger.common.actor import Every, Runtime, isolating, of_type
 from wharfinger.common.bus import Bus, TopBusCheck
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.errors import SetupError
-from wharfinger.common.messages import Compare, Echo, Held, Rejected, Report, SendSurvey, Survey
+from wharfinger.common.messages import Compare, Echo, Held, Message, Rejected, Report, SendHeartbeat, SendSurvey, Survey
 
 LOG = logging.getLogger(__name__)
 
@@ -26,63 +28,77 @@ class CellConductor:
         self._bus = bus
         self._database = database
         self._down_time: int = conf.service_down_time
-        self._longest_gap: float = max(conf.service_down_time / 2, conf.report_interval * 2)
+        self._silence = Silence(conf.service_down_time, conf.report_interval)
+        self._own_topic = bus.own_topic(topics.CELL)
         self._echoes = Every(conf.report_interval)
         # Nothing waits for a heartbeat or a report to be recorded, so a tick's worth share one transaction.
         self._news: list[records.HostNews] = []
         self._surveyed = False
-        self._top_bus_check = TopBusCheck(bus, topics.CELL)
-        bus.listen(topics.CELL, runtime.post)
+        self._top_bus_check = TopBusCheck(bus, self._own_topic, runtime.new_id())
+        bus.listen(topics.CELL, self._receive)
 
     def tick(self) -> None:
         now = self._runtime.now()
         self._top_bus_check.tick(now)
         if self._echoes.due(now):
-            self._bus.cast(topics.CELL, [Echo(now)])
+            self._bus.cast(topics.CELL, [Echo(now, self._own_topic)])
         self._surveyed = False
         self._record_news(now)
 
     def handle(self, items: Sequence[object]) -> None:
         for rejection in of_type(Rejected, items):
-            self._runtime.fail(rejection.reason)
-        # Answers go up first and whole: this database is only a record, and no operation should wait on it.
+            if rejection.about == self._top_bus_check.id:
+                self._runtime.fail(rejection.reason)
         wiping = [report for report in of_type(Report, items) if report.wiping]
-        if answers := [
-            item for item in items if isinstance(item, Held) or (isinstance(item, Report) and not item.wiping)
-        ]:
-            self._bus.cast(topics.UPWARD, answers)
         for report in of_type(Report, items):
             state = report.outcome, report.power
             LOG.info(
                 "%s: Server %s: host %s reports %s, %s.", report.request_id, report.server_id, report.host_id, *state
             )
         now = self._runtime.now()
-        self._news += [item for item in items if isinstance(item, records.HostNews)]
+        news = [item for item in items if isinstance(item, records.HostNews)]
+        self._silence.heard(item.host_id for item in news)
+        self._news += news
+        echoes = [echo for echo in of_type(Echo, items) if echo.sender == self._own_topic]
         # A lone survey is recorded at once. When all hosts start together, the rest wait for the tick too.
         first_survey = not self._surveyed and bool(of_type(Survey, items))
         self._surveyed |= first_survey
-        pressing = wiping or first_survey or any(isinstance(item, Echo | Compare) for item in items)
+        pressing = wiping or first_survey or echoes or of_type(Compare, items)
         if pressing or len(self._news) >= NEWS_PER_COMMIT:
             self._record_news(now)
         # These count only once the news of their nodes has arrived.
         if wiping:
             self._bus.cast(topics.UPWARD, wiping)
-        if echoes := of_type(Echo, items):
-            self._judge_silence(max(echo.sent_at for echo in echoes), now)
+        if believed := [echo.sent_at for echo in echoes if self._silence.take_echo(echo.sent_at, now)]:
+            self._judge_silence(believed[-1], now)
         if comparisons := of_type(Compare, items):
             self._commit(lambda connection: records.compare(connection, comparisons[-1], now))
+
+    def _receive(self, items: list[Message]) -> None:
+        """On the bus's thread, so that what only passes through never waits for the database."""
+        if answers := [
+            item for item in items if isinstance(item, Held) or (isinstance(item, Report) and not item.wiping)
+        ]:
+            self._bus.cast(topics.UPWARD, answers)
+        for echo in of_type(Echo, items):
+            if echo.sender and echo.sender != self._own_topic and not echo.returned:
+                self._bus.cast(echo.sender, [msgspec.structs.replace(echo, returned=True)])
+        self._runtime.post(items)
 
     def _record_news(self, now: float) -> None:
         news, self._news = self._news, []
         isolating(news, lambda some: self._commit(lambda connection: records.record_news(connection, some, now)))
 
     def _judge_silence(self, sent_at: float, now: float) -> None:
-        limits = {"down_time": self._down_time, "longest_gap": self._longest_gap}
-        self._commit(lambda connection: records.judge_silence(connection, sent_at, now, **limits))
+        unanswered = self._silence.unanswered()
+        replies = self._commit(lambda db: records.judge_silence(db, unanswered, sent_at, now, self._down_time))
+        for host_id in self._silence.to_ask(replies.late_hosts, now):
+            self._bus.cast(topics.host_topic(host_id), [SendHeartbeat(self._own_topic)])
 
-    def _commit(self, work: Work[records.Replies]) -> None:
+    def _commit(self, work: Work[records.Replies]) -> records.Replies:
         replies = self._database.write(work)
         if replies.upward:
             self._bus.cast(topics.UPWARD, replies.upward)
         for host_id in replies.hosts_to_survey:
             self._bus.cast(topics.host_topic(host_id), [SendSurvey()])
+        return replies

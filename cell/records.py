@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from wharfinger.cell.tables import GUESTS, HOSTS, Guest, Host, guests, hearing, hosts
+from wharfinger.cell.tables import GUESTS, HOSTS, Guest, Host, guests, hosts
 from wharfinger.common import messages
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks
@@ -25,6 +25,7 @@ _WITHOUT_DESCRIPTIONS = sa.select(*hosts.c["id", "revision", "up", "seen_at", "d
 class Replies:
     upward: list[Message] = field(default_factory=list)
     hosts_to_survey: list[str] = field(default_factory=list)
+    late_hosts: list[str] = field(default_factory=list)
 
 
 def record_news(connection: sa.Connection, news: Sequence[HostNews], now: float) -> Replies:
@@ -64,32 +65,23 @@ def record_news(connection: sa.Connection, news: Sequence[HostNews], now: float)
 
 
 def judge_silence(
-    connection: sa.Connection, echo_sent_at: float, now: float, *, down_time: float, longest_gap: float
+    connection: sa.Connection, unanswered: Collection[str], echo_sent_at: float, now: float, down_time: float
 ) -> Replies:
-    """An echo has come through the heartbeats' queue, so any heartbeat sent before it has had its chance.
+    """An echo has come through the heartbeats' queue, so any heartbeat sent before it has had its chance."""
 
-    Only time in which echoes kept coming counts against a host: the cell's own deafness is not the host's silence.
-    """
-    connection.execute(hearing.update().values(id=hearing.c.id))
-    since, until = connection.execute(sa.select(hearing.c.since, hearing.c.until)).first() or (now, 0.0)
-    if abs(echo_sent_at - until) > longest_gap:
-        since, until = now, echo_sent_at
-    connection.execute(hearing.delete())
-    try:
-        connection.execute(hearing.insert().values(id=1, since=since, until=max(until, echo_sent_at)))
-    except sa.exc.IntegrityError as error:
-        raise Conflict from error
+    def silent_for(seconds: float) -> sa.ColumnElement[bool]:
+        # A time in the future was written before the clock was set back, and shows nothing.
+        return (hosts.c.up == sa.true()) & ~hosts.c.seen_at.between(echo_sent_at - seconds, now + seconds)
 
-    replies = Replies()
-    if since < (cutoff := echo_sent_at - down_time):
-        silent = (hosts.c.up == sa.true()) & (hosts.c.seen_at < cutoff)
-        connection.execute(hosts.update().where(silent).values(revision=hosts.c.revision + 1))
-        stored = HOSTS.read(connection, HOSTS.select.where(silent))
-        fallen = [copy.copy(host) for host in stored]
-        replies.upward += [_revise(host, now, up=False) for host in fallen]
-        HOSTS.save(connection, stored, fallen)
-    replies.upward.append(messages.Pulse())
-    return replies
+    silent = silent_for(down_time) & hosts.c.id.in_(sorted(unanswered))
+    # Also with no such host, since a pulse says that this database can be written.
+    connection.execute(hosts.update().where(silent).values(revision=hosts.c.revision + 1))
+    stored = HOSTS.read(connection, HOSTS.select.where(silent).order_by(hosts.c.id)) if unanswered else []
+    fallen = [copy.copy(host) for host in stored]
+    states = [_revise(host, now, up=False) for host in fallen]
+    HOSTS.save(connection, stored, fallen)
+    late = connection.scalars(sa.select(hosts.c.id).where(silent_for(down_time / 2)).order_by(hosts.c.id))
+    return Replies(upward=[*states, messages.Pulse()], late_hosts=list(late))
 
 
 def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:

@@ -51,14 +51,5 @@ guests = table(
     sa.Index(None, "host_id", "mark"),
 )
 
-# One row: the stretch of time through which the cell could have heard a heartbeat.
-hearing = table(
-    "hearing",
-    metadata,
-    required("id", sa.Integer, primary_key=True, autoincrement=False),
-    required("since", TIME),
-    required("until", TIME),
-)
-
 HOSTS = Records(hosts, Host)
 GUESTS = Records(guests, Guest)

@@ -173,7 +173,7 @@ def of_type(kind: type[T], items: Sequence[object]) -> list[T]:
     return [item for item in items if isinstance(item, kind)]
 
 
-def isolating(items: Sequence[T], work: Callable[[Sequence[T]], None]) -> list[T]:
+def isolating(items: Sequence[T], work: Callable[[Sequence[T]], object]) -> list[T]:
     """Do the work on all items at once, or failing that on each alone. Returns those that failed."""
     if not items:
         return []

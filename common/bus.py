@@ -39,6 +39,9 @@ class Bus(Protocol):
     def listen(self, topic: str, receive: Receive | None = None, answer: Answer | None = None) -> None:
         """Take the topic's casts and calls, on any thread, until the bus is closed. Never blocks."""
 
+    def own_topic(self, topic: str) -> str:
+        """Where others reach this one of the topic's listeners, and no other."""
+
     def close(self) -> None: ...
 
 
@@ -65,9 +68,10 @@ class TopBusCheck:
     So, for its first minute, it hails the conductor's topic. Only on the top bus does anyone hear, and answer Rejected.
     """
 
-    def __init__(self, bus: Bus, own_topic: str) -> None:
+    def __init__(self, bus: Bus, own_topic: str, hail_id: str) -> None:
+        self.id = hail_id
         self._bus = bus
-        self._hail = WhoListens(own_topic)
+        self._hail = WhoListens(own_topic, hail_id)
         self._hails_left = 20
         self._hails = Every(3)
 

@@ -57,6 +57,9 @@ class _LocalBus:
         for batch in waiting:
             self._deliver(topic, batch)
 
+    def own_topic(self, topic: str) -> str:
+        return topic
+
     def close(self) -> None:
         with self._broker.lock:
             listeners = self._broker.listeners

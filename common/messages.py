@@ -228,6 +228,12 @@ class Heartbeat(Versioned, frozen=True, kw_only=True, tag="Heartbeat"):
     guests_digest: int
 
 
+class SendHeartbeat(Versioned, frozen=True, tag="SendHeartbeat"):
+    """Cell to a host whose heartbeat is late."""
+
+    reply_to: str
+
+
 class SendSurvey(Versioned, frozen=True, tag="SendSurvey"):
     """Cell to host."""
 
@@ -244,6 +250,9 @@ class Echo(Versioned, frozen=True, tag="Echo"):
     """Cell to itself, through the queue that heartbeats take: its arrival shows that the cell can hear."""
 
     sent_at: float
+    # The own topic of the replica that sent it. Another replica that receives it passes it there, as `returned`.
+    sender: str = ""
+    returned: bool = False
 
 
 class Pulse(Versioned, frozen=True, tag="Pulse"):
@@ -302,18 +311,21 @@ class WhoListens(Versioned, frozen=True, tag="WhoListens"):
     """From a cell or host to the conductor's topic, which only the top bus has. Answered by Rejected."""
 
     reply_to: str
+    id: str = ""
 
 
 class Rejected(Versioned, frozen=True, tag="Rejected"):
     """Conductor to a cell or host that must not run as it is configured."""
 
     reason: str
+    # The ID of the WhoListens, or the boot ID of the description, that is refused. A later start has others.
+    about: str = ""
 
 
 Message = (
     Wake | Place | Proposals | Read | Reading | Failure | Ping
     | Order | Report | Heartbeat | SendSurvey | Survey | Echo | Pulse | HostState | Compare | Census
-    | Inquire | Held | Disown | WhoListens | Rejected
+    | Inquire | Held | Disown | WhoListens | Rejected | SendHeartbeat
     | Rehearse | Explain | Explanation | NextHost | Audit | AuditNeighbours | Audited
     | ListGuests | Guests | Settle | Settled
     | AskUptime | Uptime | Precache | CacheImage | Cached

@@ -27,7 +27,8 @@ LOG = logging.getLogger(__name__)
 CALLERS = 16
 LISTENER_THREADS = 16
 CLOSE_SECONDS = 1.0
-RABBIT_DEFAULTS = {"rabbit_qos_prefetch_count": 200, "rabbit_retry_backoff": 1, "rabbit_interval_max": 3}
+# A replica that hangs keeps what it has prefetched from the others.
+RABBIT_DEFAULTS = {"rabbit_qos_prefetch_count": 1, "rabbit_retry_backoff": 1, "rabbit_interval_max": 3}
 
 
 def register(conf: cfg.ConfigOpts) -> None:
@@ -103,6 +104,9 @@ class RabbitBus:
         target = oslo_messaging.Target(**{"server": self._host, **_address(topic)})
         endpoint = _Endpoint(receive, answer, self._closed)
         threading.Thread(target=self._serve, args=(target, endpoint), name="bus-listen", daemon=True).start()
+
+    def own_topic(self, topic: str) -> str:
+        return "{topic}.{server}".format_map({"server": self._host, **_address(topic)})
 
     def close(self) -> None:
         """Waits briefly for the last casts to leave, but not for listeners, which take seconds to notice."""

@@ -68,7 +68,7 @@ class Agent:
         # None while the hypervisor's machine may be dead. The host is then silent.
         self._description: HostDescription | None = None
         self._hypervisor = Outage(LOG, f"Host {conf.host}")
-        self._top_bus_check = TopBusCheck(bus, topics.host_topic(host_id))
+        self._top_bus_check = TopBusCheck(bus, topics.host_topic(host_id), runtime.new_id())
         if backchannel:
             backchannel.on_change = lambda: runtime.post([Changed()])
             backchannel.has_newer_order = self._desk.has_newer_order
@@ -87,12 +87,7 @@ class Agent:
         if not self._looking and (self._looks.due(now) or self._look_wanted):
             self._look()
         if self._description and self._heartbeats.due(now):
-            heartbeat = messages.Heartbeat(
-                host_id=self._host_id,
-                description_digest=messages.description_digest(self._description),
-                guests_digest=messages.guests_digest(self._journal.reports()),
-            )
-            self._bus.cast(topics.CELL, [heartbeat])
+            self._send_heartbeat(topics.CELL)
 
     def handle(self, items: Sequence[object]) -> None:
         sights = [item for item in items if isinstance(item, work.Observed | work.Blind)]
@@ -118,6 +113,8 @@ class Agent:
             self._look()
         for disowning in of_type(messages.Disown, items):
             self._desk.disown(disowning.claims)
+        for asking in of_type(messages.SendHeartbeat, items):
+            self._send_heartbeat(asking.reply_to)
         if of_type(messages.SendSurvey, items):
             self._send_survey()
         for inquiry in of_type(messages.Inquire, items):
@@ -125,7 +122,8 @@ class Agent:
             reports = tuple(entry.report for entry in entries if entry.report)
             self._tell([messages.Held(host_id=self._host_id, reports=reports)])
         for rejection in of_type(messages.Rejected, items):
-            self._runtime.fail(rejection.reason)
+            if rejection.about in (self._boot_id, self._top_bus_check.id):
+                self._runtime.fail(rejection.reason)
 
     def answer(self, query: Message) -> Message:
         if not isinstance(self._sight, work.Observed):
@@ -205,6 +203,15 @@ class Agent:
                 changed.append(Entry(claim_id=claim_id, epoch=entry.epoch, report=report))
         self._journal.record(changed)
         return [entry.report for entry in changed if entry.report]
+
+    def _send_heartbeat(self, topic: str) -> None:
+        if self._description:
+            heartbeat = messages.Heartbeat(
+                host_id=self._host_id,
+                description_digest=messages.description_digest(self._description),
+                guests_digest=messages.guests_digest(self._journal.reports()),
+            )
+            self._bus.cast(topic, [heartbeat])
 
     def _send_survey(self) -> None:
         if self._description:

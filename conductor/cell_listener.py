@@ -83,7 +83,9 @@ class CellListener:
                 return
             ((cell, state),) = states
             LOG.error("Refused the host %s of the cell %s: %s", state.host_id, cell, refusal)
-            self._links.cast(cell, topics.host_topic(state.host_id), [Rejected(str(refusal))])
+            if state.description:
+                rejection = Rejected(str(refusal), state.description.boot_id)
+                self._links.cast(cell, topics.host_topic(state.host_id), [rejection])
 
     def _record_pulses(self, cells: Sequence[str]) -> None:
         self._database.write(lambda connection: topology.record_pulses(connection, cells, self._now()))

@@ -109,7 +109,7 @@ class Conductor:
         for outbox in of_type(Outbox, items):
             self._send(outbox)
         for hail in of_type(messages.WhoListens, items):
-            self._bus.cast(hail.reply_to, [Rejected(TOP_BUS_REFUSAL)])
+            self._bus.cast(hail.reply_to, [Rejected(TOP_BUS_REFUSAL, hail.id)])
         try:
             events += self._listener.hear(of_type(FromCell, items))
             self._apply([*self._intake.admit(of_type(Wake, items)), *events])

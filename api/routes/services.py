@@ -25,7 +25,8 @@ REMOVAL_SECONDS = 10
 
 
 def state(host: Service | Site, call: Call) -> str:
-    return "up" if host.reach(call.now, call.settings.service_down_time) is Reach.UP else "down"
+    """Tools fence and evacuate a host that is down. That we cannot hear its cell says nothing of the host."""
+    return "down" if host.reach(call.now, call.settings.service_down_time) is Reach.DOWN else "up"
 
 
 def status(host: Service | Site, call: Call) -> str:

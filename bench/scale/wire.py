@@ -57,6 +57,9 @@ class SharedBus:
 
         self._channel.basic_consume(topic, no_ack=True, callback=deliver)
 
+    def own_topic(self, topic: str) -> str:
+        return topic
+
     def receive(self) -> None:
         """Take one message, when the socket is readable."""
         self._connection.drain_events()

@@ -104,8 +104,8 @@ def test_a_host_in_a_silent_cell_is_unknown(mariadb_cloud):
     admin = mariadb_cloud.admin
     server_id = admin.boot()["id"]
     with mariadb_cloud.paused("cell1"):
-        until(lambda: shown("2.69") == {("UNKNOWN", "down")})
-        assert shown("2.68") == {("enabled", "down")}
+        until(lambda: shown("2.69") == {("UNKNOWN", "up")})
+        assert shown("2.68") == {("enabled", "up")}
         message = refusal(act(admin, server_id, "evacuate", {}), 400)
         assert "is silent" in message
         assert "forced-down" in message

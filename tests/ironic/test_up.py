@@ -12,7 +12,7 @@ from tests.support.watching import refusal
 
 pytestmark = pytest.mark.real
 
-# These, and the one row of the cell's table `hearing`, hold the times of heartbeats.
+# These hold the times of heartbeats.
 HEARTBEATS = {"cells.heard_at", "hosts.seen_at"}
 
 
@@ -61,7 +61,7 @@ def test_passes_over_a_thousand_nodes_write_nothing_while_nothing_changes(tmp_pa
         with written_tables(api["connection"]) as in_api, written_tables(cell["connection"]) as in_cell:
             since, logged = len(site.proxy.requests), len(cloud.logs())
             site.let_hosts_list(8)
-            assert (in_api(), in_cell() - {"hearing"}, site.proxy.writes(since)) == (set(), set(), [])
+            assert (in_api(), in_cell(), site.proxy.writes(since)) == (set(), set(), [])
             pages = [request.path for request in site.proxy.requests[since:] if "shard=host2" not in request.path]
             assert len(pages) <= 3 * (1 + sum("marker=" not in path for path in pages))
             assert "WARNING" not in cloud.logs()[logged:]

@@ -20,7 +20,7 @@ def database_stuck(cloud):
     """All databases share one server, so the cell's own is made to answer nothing by locking its tables."""
     url = sa.make_url(cloud.config("cell1")["database"]["connection"])
     with pymysql.connect(**url.translate_connect_args(username="user")) as connection:
-        connection.query("LOCK TABLES hosts WRITE, guests WRITE, hearing WRITE")
+        connection.query("LOCK TABLES hosts WRITE, guests WRITE")
         yield
 
 

@@ -140,16 +140,16 @@ class Life:
         return self.process.life is self
 
     def later(self, seconds, action):
-        def guarded():
-            try:
-                if self.alive:
-                    action()
-            except Crash as crash:
-                self.process.kill(str(crash))
-            except Unreachable:
-                pass
+        self.world.after(seconds, lambda: self.attempt(action))
 
-        self.world.after(seconds, guarded)
+    def attempt(self, action):
+        try:
+            if self.alive:
+                action()
+        except Crash as crash:
+            self.process.kill(str(crash))
+        except Unreachable:
+            pass
 
     def tick(self):
         self.later(TICK_SECONDS, self.tick)
@@ -204,7 +204,7 @@ class Broker:
 
         def deliver():
             if (listener := self.pick(url, topic)) and listener[1]:
-                listener[1](decode(batch))
+                listener[0].attempt(lambda: listener[1](decode(batch)))
 
         for _ in range(1 + world.chance("repeat")):
             world.after(world.latency(), deliver)
@@ -240,7 +240,11 @@ class Bus:
         return reply
 
     def listen(self, topic, receive=None, answer=None):
-        self._broker.listeners[self._url, topic].append((self._life, receive, answer))
+        for address in sorted({topic, self.own_topic(topic)}):
+            self._broker.listeners[self._url, address].append((self._life, receive, answer))
+
+    def own_topic(self, topic):
+        return topic if "." in topic else f"{topic}.{self._name}"
 
     def close(self):
         pass

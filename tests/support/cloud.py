@@ -199,9 +199,11 @@ class Cloud:
         return {names[provider_id]: allocation["resources"] for provider_id, allocation in held.items()}
 
     def host_states(self):
-        """Each host's state (up or down) in the service list."""
+        """Each host's state in the service list: up, down, or unknown while its cell is silent."""
         services = self.admin.compute.read("/os-services?binary=nova-compute")["services"]
-        return {service["host"]: service["state"] for service in services}
+        return {
+            service["host"]: "unknown" if service["status"] == "UNKNOWN" else service["state"] for service in services
+        }
 
     def cell_of_host(self):
         with contextlib.closing(self.api_database()) as database:

@@ -4,6 +4,7 @@ The API begins and cancels a drain. Conductors write all the rest, under the loc
 """
 
 import enum
+import shlex
 
 import msgspec
 import sqlalchemy as sa
@@ -48,7 +49,9 @@ class Drain(msgspec.Struct, kw_only=True):
     evacuates: bool = False
     parallel: int = 1
     # No running server is stopped to be moved.
-    live_only: bool = False
+    live_only: bool = True
+    # A server whose disks cannot be kept is rebuilt from its image.
+    discards_disks: bool = False
     status: Status = Status.RUNNING
     request: Request
     finished_at: float | None = None
@@ -61,10 +64,12 @@ class Way(enum.StrEnum):
     LIVE = "live"
     COLD = "cold"
     EVACUATION = "evacuation"
+    # An evacuation that gives up the server's disks.
+    REBUILD = "rebuild"
 
     @property
     def phrase(self) -> str:
-        return self.value if self is Way.EVACUATION else f"{self.value} migration"
+        return f"{self.value} migration" if self in (Way.LIVE, Way.COLD) else self.value
 
 
 class Progress(enum.StrEnum):
@@ -117,6 +122,7 @@ drains = table(
     required("evacuates", sa.Boolean),
     required("parallel", sa.Integer),
     required("live_only", sa.Boolean),
+    required("discards_disks", sa.Boolean, server_default=sa.false()),
     required("status", Choice(Status)),
     required("request", Json(Request)),
     optional("finished_at", TIME, index=True),
@@ -150,6 +156,14 @@ _ACTIVE = DRAINS.select.where(drains.c.active_for.is_not(None))
 
 class AlreadyDraining(Exception):
     """Its text is the ID of the drain that is under way."""
+
+
+def discard_command(host: str) -> str:
+    return f"`openstack wharfinger host evacuate --discard-disks {shlex.quote(host)}`"
+
+
+def restart_command(host: str) -> str:
+    return f"`openstack wharfinger host drain --allow-restart {shlex.quote(host)}`"
 
 
 def begin_drain(connection: sa.Connection, drain: Drain, reason: str | None = None) -> None:

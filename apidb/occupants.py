@@ -9,14 +9,20 @@ import sqlalchemy as sa
 
 from wharfinger.apidb import kinds
 from wharfinger.apidb.doubts import load_doubts
-from wharfinger.apidb.drains import Departure, Drain, Progress, Way, new_departure
+from wharfinger.apidb.drains import Departure, Drain, Progress, Way, discard_command, new_departure, restart_command
 from wharfinger.apidb.groups import Policy, load_seatings
 from wharfinger.apidb.hosts import Reach, Site, load_sites
 from wharfinger.apidb.records import Claim, Operation, Server, VmState
+from wharfinger.apidb.shared_storage import load_shared
 from wharfinger.apidb.tables import CLAIMS, OPERATIONS, SERVERS, claims, servers
 from wharfinger.common.model import resources_of
 
-KINDS = {Way.LIVE: kinds.LIVE_MIGRATE, Way.COLD: kinds.MIGRATE, Way.EVACUATION: kinds.EVACUATE}
+KINDS = {
+    Way.LIVE: kinds.LIVE_MIGRATE,
+    Way.COLD: kinds.MIGRATE,
+    Way.EVACUATION: kinds.EVACUATE,
+    Way.REBUILD: kinds.EVACUATE,
+}
 ADVICE = {
     VmState.SUSPENDED: "It is suspended. Resume it first.",
     VmState.RESCUED: "It is in rescue. Unrescue it first.",
@@ -74,6 +80,12 @@ class Party:
     resources: dict[str, int] | None = None
     # Other members have left already, so these have no choice of host.
     follows: bool = False
+    # Where the disks are that their evacuation keeps.
+    storage_id: str | None = None
+
+    def storage_for(self, server_id: str) -> str | None:
+        """A member with no disks of its own is bound too, since it may be the one that picks the host."""
+        return self.storage_id if self.ways[server_id] is Way.EVACUATION else None
 
 
 @dataclass(frozen=True)
@@ -123,6 +135,7 @@ class Occupancy:
         for doubt in load_doubts(connection, "server_id", list(self.occupants)):
             self.occupants[doubt.server_id].in_doubt |= not doubt.settled
         self.sites: Mapping[str, Site] = load_sites(connection, {claim.node_id for claim in held})
+        self._shared = load_shared(connection, list(self.sites)) if drain.evacuates else {}
         seatings = load_seatings(connection, {server.group_id for server in found if server.group_id})
         self._affinities = {key: seating for key, seating in seatings.items() if seating.policy is Policy.AFFINITY}
 
@@ -159,8 +172,14 @@ class Occupancy:
             reason = f"Its affinity group moves as one, and {self.occupants[busy[0]].server.name} is busy."
             delays |= dict.fromkeys(ways, Delay(Progress.WAITING, reason))
         elif ways:
-            plan.parties.append(Party(ways, group_id, self._total(ways) if len(members) > 1 else None, follows))
+            resources = self._total(ways) if len(members) > 1 else None
+            plan.parties.append(Party(ways, group_id, resources, follows, self._storage(ways)))
         plan.delays.update(delays)
+
+    def _storage(self, ways: Mapping[str, Way]) -> str | None:
+        keepers = (self.occupants[server_id] for server_id, way in ways.items() if way is Way.EVACUATION)
+        homes = (item.home for item in keepers if item.home and item.server.has_data_on_host)
+        return next((self._shared[home.node_id] for home in homes), None)
 
     def _total(self, server_ids: Collection[str]) -> dict[str, int]:
         members = (self.occupants[server_id].server for server_id in server_ids)
@@ -175,18 +194,32 @@ class Occupancy:
         if (site.reach(self._now, self._down_time) is Reach.DOWN) != drain.evacuates:
             reason = "Its host is up again. Drain it." if drain.evacuates else "Its host is down. Evacuate it."
             return Delay(Progress.STUCK, reason)
-        ways = [Way.EVACUATION] if drain.evacuates else [Way.LIVE, Way.COLD]
+        ways = [Way.EVACUATION, Way.REBUILD] if drain.evacuates else [Way.LIVE, Way.COLD]
         if not (ways := [way for way in ways if server.vm_state in KINDS[way].allowed_in]):
             return Delay(Progress.STUCK, ADVICE.get(server.vm_state, f"It is {server.vm_state}."))
-        if drain.live_only and server.vm_state is VmState.ACTIVE and Way.COLD in ways:
-            ways.remove(Way.COLD)
         if not (possible := [way for way in ways if KINDS[way].needs in site.abilities]):
-            lacking = " or ".join(needs.phrase for way in ways if (needs := KINDS[way].needs))
+            lacking = " or ".join(dict.fromkeys(needs.phrase for way in ways if (needs := KINDS[way].needs)))
             return Delay(Progress.STUCK, f"Its host's driver cannot {lacking}.")
-        if departure is None:
-            return possible[0]
-        untried = (way for way in possible if way not in departure.failed_ways)
-        return next(untried, Delay(Progress.STUCK, departure.failure))
+        failed_ways, failure = (departure.failed_ways, departure.failure) if departure else ((), "")
+        return self._next_way(server, site, [way for way in possible if way not in failed_ways], failure)
+
+    def _next_way(self, server: Server, site: Site, untried: list[Way], failure: str) -> Way | Delay:
+        """One that restarts a guest or loses its disks needs the operator's word."""
+        drain, shared = self._drain, site.node_id in self._shared
+        if not shared:
+            # No disk can be kept, so the two ways to evacuate are one.
+            other = Way.EVACUATION if server.has_data_on_host else Way.REBUILD
+            untried = [way for way in untried if way is not other]
+        if not untried:
+            return Delay(Progress.STUCK, failure)
+        if untried[0] is Way.COLD and drain.live_only and server.vm_state is VmState.ACTIVE:
+            cause = failure or "Its host's driver cannot migrate it live."
+            return Delay(Progress.STUCK, f"{cause} To restart it on another host: {restart_command(drain.host)}.")
+        if untried[0] is Way.REBUILD and not drain.discards_disks:
+            cause = failure or "No other host can reach its disks."
+            advice = f"To lose its disks and rebuild it from its image: {discard_command(drain.host)}."
+            return Delay(Progress.STUCK, f"{cause} {advice}" if server.has_data_on_host else cause)
+        return untried[0]
 
     def _hindrance(self, occupant: Occupant) -> Delay | None:
         server, operation, home = occupant.server, occupant.operation, occupant.home

@@ -141,6 +141,11 @@ class Server(msgspec.Struct, kw_only=True):
     # When a conductor must next look at this server, even if no message comes. None while nothing is pending.
     due_at: float | None = None
 
+    @property
+    def has_data_on_host(self) -> bool:
+        """Whether it has a root or ephemeral disk that is no volume."""
+        return not self.image.on_volume or self.flavor.ephemeral_gb > 0
+
     def guest_spec(self) -> GuestSpec:
         """As it stands, without volumes. It has no admin password, which only an operation ever holds."""
         return GuestSpec(

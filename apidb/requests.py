@@ -28,6 +28,7 @@ from wharfinger.apidb.records import (
     Signal,
     VmState,
 )
+from wharfinger.apidb.shared_storage import surviving_storage
 from wharfinger.apidb.tables import ATTACHMENTS, CLAIMS, MIGRATIONS, OPERATIONS, SERVERS, operations, servers
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks
@@ -129,6 +130,8 @@ class Desk:
         self.check(kind)
         if self.operation and self.operation.kind == kind.operation:
             return
+        if kind is kinds.EVACUATE and "storage_id" not in (options or {}):
+            options = {**(options or {}), "storage_id": surviving_storage(self._connection, self.server)}
         if self.operation:
             if kind is kinds.EVACUATE and self.operation.kind == kinds.LIVE_MIGRATE.operation:
                 options = {**(options or {}), "may_have_switched": True}

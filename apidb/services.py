@@ -88,14 +88,6 @@ def find_service(connection: sa.Connection, host_id: str) -> Service | None:
     return _as_service(row) if row else None
 
 
-def shares_storage(connection: sa.Connection, host: str | None, other: str | None) -> bool:
-    """Whether the other host, or with None any other, can use the disks of this one's guests."""
-    storage = sa.select(nodes.c.storage_id).join(hosts)
-    own = connection.scalars(storage.where(hosts.c.name == host, nodes.c.storage_id.is_not(None))).all()
-    others = hosts.c.name == other if other else hosts.c.name != host
-    return connection.scalar(storage.where(_KEPT, others, nodes.c.storage_id.in_(own)).limit(1)) is not None
-
-
 def load_claimants(connection: sa.Connection, host_id: str) -> set[str]:
     """The servers that hold a claim on the host."""
     return set(connection.scalars(sa.select(claims.c.server_id).where(claims.c.host_id == host_id)))

@@ -69,6 +69,8 @@ class HostRequest(Value, frozen=True, kw_only=True):
     source_host_id: str | None = None
     # Only a driver of the same kind understands the source's.
     source_hypervisor_type: str | None = None
+    # The server's disks are here, and only a node that reaches them will do.
+    storage_id: str | None = None
     # What the new guest could share with the old one on the source node. None if it must go elsewhere.
     reusable: dict[str, int] | None = None
     failed_nodes: tuple[str, ...] = ()

@@ -44,6 +44,7 @@ def _is_open(account: Account, site: Site, request: HostRequest) -> bool:
         and site.node_id not in request.occupied_nodes
         and (site.node_id != request.source_node_id or request.reusable is not None)
         and request.cell in (None, site.cell)
+        and request.storage_id in (None, site.storage_id)
         and (request.forced or request.availability_zone in (None, account.zone(site)))
     )
 

@@ -143,7 +143,9 @@ class DrainTurn:
                 member.operation_id, member.request_id = operation_id, f"req-{operation_id}"
                 member.node_id, member.called_off = None, False
                 member.gathering = None if party.resources is None else party.group_id
-                options = {"party": party.resources, "failed_nodes": avoided}
-                self.starts.append(
-                    Start(member, way, operation_id, options | {"confirms": True} if way is Way.COLD else options)
-                )
+                options: dict[str, Any] = {"party": party.resources, "failed_nodes": avoided}
+                if way is Way.COLD:
+                    options["confirms"] = True
+                elif self.drain.evacuates:
+                    options["storage_id"] = party.storage_for(member.server_id)
+                self.starts.append(Start(member, way, operation_id, options))

@@ -6,6 +6,7 @@ from wharfinger.apidb.flavors import find_flavor
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.records import Operation, Result, VmState
 from wharfinger.apidb.servers import find_server, latest_operation
+from wharfinger.apidb.shared_storage import surviving_storage
 from wharfinger.apidb.tables import CLAIMS, MIGRATIONS
 from wharfinger.common.actor import Runtime
 from wharfinger.common.messages import Explain, Failure, Purpose
@@ -35,7 +36,8 @@ def _wish(connection: sa.Connection, account: Account, last: Operation | None) -
         return wait.wish
     for move in MIGRATIONS.having(connection, "id", [last.id] if last and last.result is Result.FAILED else []):
         if move.type is not Purpose.RESIZE:
-            return Wish(purpose=move.type, zone=server.pinned_zone)
+            storage_id = surviving_storage(connection, server) if move.type is Purpose.EVACUATION else None
+            return Wish(purpose=move.type, zone=server.pinned_zone, storage_id=storage_id)
         if flavor := find_flavor(connection, move.new_flavor_id):
             may_stay = account.settings.resize_in_place
             return Wish(purpose=move.type, zone=server.pinned_zone, flavor=flavor.for_server(), may_stay=may_stay)

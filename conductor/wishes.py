@@ -17,6 +17,7 @@ class Wish(Value, frozen=True, kw_only=True):
     flavor: Flavor | None = None
     image: Image | None = None
     may_stay: bool = False
+    storage_id: str | None = None
     party: dict[str, int] | None = None
 
     def request(self, account: Account) -> HostRequest:
@@ -40,6 +41,7 @@ class Wish(Value, frozen=True, kw_only=True):
             source_node_id=home.node_id if home else None,
             source_host_id=home.host_id if home else None,
             source_hypervisor_type=account.site(home).hypervisor_type if home else None,
+            storage_id=self.storage_id,
             reusable=reusable(account, home, flavor) if home and self.may_stay else None,
             failed_nodes=self.failed_nodes,
             occupied_nodes=tuple(sorted(claim.node_id for claim in account.claims if claim is not home)),

@@ -1,5 +1,6 @@
 """openstack wharfinger host drain|evacuate, and drain list|show|cancel"""
 
+import shlex
 from argparse import Namespace
 from collections import Counter
 from typing import Any
@@ -71,11 +72,15 @@ class _Begin(_Report):
 
 
 class DrainHost(_Begin):
-    """Disable a host and move its servers away: live where possible, and cold otherwise"""
+    """Disable a host and move its servers away: running ones live, and stopped ones cold"""
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
-        parser.add_argument("--live-only", action="store_true", help="Leave a running server rather than restart it")
+        either = parser.add_mutually_exclusive_group()
+        leave = "Leave a running server that cannot be migrated live (default)"
+        either.add_argument("--live-only", action="store_true", default=None, help=leave)
+        restart = "Migrate such a server cold, which restarts it"
+        either.add_argument("--allow-restart", dest="live_only", action="store_false", default=None, help=restart)
         return parser
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
@@ -83,10 +88,16 @@ class DrainHost(_Begin):
 
 
 class EvacuateHost(_Begin):
-    """Rebuild a dead host's servers elsewhere. Fence the host first. Disks that are not shared are lost"""
+    """Start a dead host's servers elsewhere, with their disks. Fence the host first"""
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        discard = "Rebuild a server from its image if its disks cannot be kept. What is on them is lost"
+        parser.add_argument("--discard-disks", action="store_true", default=None, help=discard)
+        return parser
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
-        return self.begin("/evacuations", parsed_args)
+        return self.begin("/evacuations", parsed_args, "discard_disks")
 
 
 class _OfOneDrain(_Report):
@@ -149,4 +160,6 @@ def _verdict(drain: Any) -> str:
     words = f"{subject}: {counts['moved']} moved, {staying} left on {host}."
     if drain["awaiting_release"]:
         words += f" Old guests that the host has yet to remove: {drain['awaiting_release']}."
-    return f"{words} To use the host again: `openstack compute service set --enable {host} nova-compute`."
+    when, flags = (", once it is repaired", "--enable --up") if drain["forced_down"] else ("", "--enable")
+    enable = f"openstack compute service set {flags} {shlex.quote(host)} nova-compute"
+    return f"{words} To use the host again{when}: `{enable}`."

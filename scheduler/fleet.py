@@ -31,7 +31,7 @@ _FLAGS: dict[str, Callable[[Site], bool]] = {
     "enabled": lambda site: site.enabled,
     "up": lambda site: site.up and not site.forced_down,
 }
-_LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "abilities")
+_LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "storage_id", "abilities")
 
 
 class _News(NamedTuple):
@@ -139,7 +139,7 @@ class Fleet:
             return []
         if field == "abilities":
             return list(site.abilities)
-        return [site.zone or self._default_zone] if field == "zone" else [getattr(site, field)]
+        return [site.zone or self._default_zone] if field == "zone" else [getattr(site, field) or ""]
 
     def _fade_failures(self, now: float) -> None:
         weights = np.zeros(self.index.size)

@@ -114,6 +114,8 @@ def _whereabouts(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         yield Rule("in another cell", fleet.having("cell", request.cell))
     if request.source_node_id is not None and request.reusable is None:
         yield Rule("the server's own host", ~fleet.among([request.source_node_id]))
+    if request.storage_id is not None:
+        yield Rule("without access to the server's disks", fleet.having("storage_id", request.storage_id))
     if request.availability_zone is not None and not request.forced:
         yield Rule("outside the requested availability zone", fleet.having("zone", request.availability_zone))
 

@@ -75,6 +75,7 @@ def _request(occupancy: Occupancy, party: Party, server_id: str) -> HostRequest:
         source_node_id=source.node_id,
         source_host_id=source.host_id,
         source_hypervisor_type=source.hypervisor_type,
+        storage_id=party.storage_for(server_id),
         occupied_nodes=tuple(occupant.uncleared_nodes),
         party=party.resources,
     )
@@ -84,6 +85,7 @@ def _cost(occupancy: Occupancy, occupant: Occupant, way: Way, destination: Site)
     """What the server's owner would notice."""
     assert occupant.home
     storage_id = occupancy.sites[occupant.home.node_id].storage_id
-    if way is Way.EVACUATION and not (storage_id and storage_id == destination.storage_id):
+    keeps_disks = storage_id and storage_id == destination.storage_id
+    if way is Way.REBUILD and occupant.server.has_data_on_host and not keeps_disks:
         return "Its local disks would be made anew, and what is on them lost."
     return "It would be restarted." if way is Way.COLD and occupant.server.vm_state is VmState.ACTIVE else ""

@@ -16,7 +16,7 @@ from wharfinger.apidb import drains
 from wharfinger.apidb.drains import DEPARTURES, Departure, Drain, Progress
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.occupants import count_awaiting_release, not_yet_seen
-from wharfinger.apidb.services import load_services
+from wharfinger.apidb.services import find_service, load_services
 from wharfinger.common.http.errors import HttpError
 
 PARALLEL = 2
@@ -28,7 +28,7 @@ _FIELDS = (
     Field("dry_run", boolean),
 )
 DRAIN = Object(*_FIELDS, Field("live_only", boolean))
-EVACUATION = Object(*_FIELDS)
+EVACUATION = Object(*_FIELDS, Field("discard_disks", boolean))
 
 
 def begin(call: Call, *, evacuates: bool) -> Document:
@@ -41,7 +41,8 @@ def begin(call: Call, *, evacuates: bool) -> Document:
         active_for=host_id,
         evacuates=evacuates,
         parallel=asked.get("parallel", PARALLEL),
-        live_only=asked.get("live_only", False),
+        live_only=asked.get("live_only", not evacuates),
+        discards_disks=asked.get("discard_disks", False),
         request=call.as_request(),
     )
     if asked.get("dry_run"):
@@ -102,7 +103,9 @@ def _whole(call: Call, name: str) -> Document:
         departures += not_yet_seen(connection, drain, departures)
         counts = {progress: sum(item.progress is progress for item in departures) for progress in Progress}
         lingering = count_awaiting_release(connection, drain.host_id)
-        return {**_summary(drain, counts), "awaiting_release": lingering, "servers": _servers(departures)}
+        service = find_service(connection, drain.host_id)
+        host = {"awaiting_release": lingering, "forced_down": bool(service and service.forced_down)}
+        return {**_summary(drain, counts), **host, "servers": _servers(departures)}
 
     return {"drain": call.backend.database.snapshot(load)}
 
@@ -115,6 +118,7 @@ def _summary(drain: Drain, counts: dict[Progress, int]) -> Document:
         "status": drain.status,
         "parallel": drain.parallel,
         "live_only": drain.live_only,
+        "discard_disks": drain.discards_disks,
         "user_id": drain.request.user_id,
         "started_at": to_second(drain.request.now),
         "finished_at": drain.finished_at and to_second(drain.finished_at),

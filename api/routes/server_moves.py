@@ -13,11 +13,13 @@ from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Field, IgnoredOutside, Nullable, Object, WordOr, boolean
 from wharfinger.api.versions import between, since, until
 from wharfinger.apidb import kinds
+from wharfinger.apidb.drains import discard_command
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import Server
 from wharfinger.apidb.requests import Desk, Options
 from wharfinger.apidb.servers import is_seeking_host, why_unplaced
-from wharfinger.apidb.services import load_services, shares_storage
+from wharfinger.apidb.services import load_services
+from wharfinger.apidb.shared_storage import reaches, shared_storage_of
 from wharfinger.apidb.zones import zone_of_node
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Span
@@ -68,8 +70,13 @@ def evacuate(call: Call) -> Document | None:
 
     def check_source(connection: sa.Connection, server: Server) -> None:
         _require_dead_host(call, connection, server)
-        if keeps_disks and not shares_storage(connection, server.host, host):
+        storage_id = shared_storage_of(connection, server) if keeps_disks or server.has_data_on_host else None
+        if keeps_disks and storage_id is None:
             raise HttpError(400, "onSharedStorage is true, but the server's disks are not on shared storage.")
+        if host and storage_id and not reaches(connection, host, storage_id):
+            advice = f"Name a host that can, or give them up: {discard_command(server.host or '')}."
+            raise HttpError(400, f"The server's disks are on shared storage that {host} cannot reach. {advice}")
+        options["storage_id"] = storage_id
 
     options = {
         "host": host,

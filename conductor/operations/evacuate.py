@@ -1,7 +1,8 @@
 """Evacuate: make the guest anew elsewhere, on the operator's word that its host is fenced.
 
-Disks on shared storage are kept. The source keeps its claim until its host returns and removes the guest. After a
-failure the server is on its source still, and in ERROR until that host is back or another evacuation succeeds.
+Disks on shared storage are kept, so only a host that reaches them will do. The source keeps its claim until its host
+returns and removes the guest. After a failure the server is on its source still, and in ERROR until that host is back
+or another evacuation succeeds.
 """
 
 import msgspec
@@ -27,6 +28,8 @@ ASK_AGAIN_SECONDS = 5
 class Evacuate(Search):
     arrive_stopped: bool = False
     admin_password: str | None = None
+    # Where its disks are. None if they cannot be kept, or the operator has given them up.
+    storage_id: str | None = None
     # It took over from a live migration.
     may_have_switched: bool = False
     was_running: bool = False
@@ -78,7 +81,8 @@ def hear_other_end(job: Job[Evacuate]) -> Then:
 @EVACUATE.step("find_host")
 def find_host(job: Job[Evacuate]) -> Then:
     job.show("rebuilding", MigrationStatus.PRE_MIGRATING)
-    return job.place(job.state.wish(Purpose.EVACUATION, job.server.pinned_zone), then=bind_ports, otherwise=give_up)
+    wish = job.state.wish(Purpose.EVACUATION, job.server.pinned_zone, storage_id=job.state.storage_id)
+    return job.place(wish, then=bind_ports, otherwise=give_up)
 
 
 @EVACUATE.step("bind_ports")

@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import shlex
 
 import pytest
 from keystoneauth1.exceptions import ConnectFailure
@@ -47,16 +49,35 @@ def test_a_drain_names_the_server_that_cannot_go(desk, run):
     assert "is incomplete: 1 moved, 1 left on host1." in done.stderr
 
 
-def test_a_dead_host_is_evacuated(desk, run):
+def advised(text):
+    """The arguments of the last command that the text advises."""
+    return shlex.split(re.findall("`openstack (.*?)`", text)[-1])
+
+
+def test_a_running_server_is_restarted_only_on_the_operators_word(desk, run):
+    server_id = desk.admin.boot(host="host1")["id"]
+    with desk.cloud.hosts["host1"].switched("fail/live"):
+        (row,) = json.loads(run("host", "drain", "host1", "--wait", "-f", "json", status=3).stdout)
+        assert steps.host_of(desk.cloud, server_id) == "host1"
+        (row,) = json.loads(run(*advised(row["Reason"])[1:], "--wait", "-f", "json").stdout)
+    assert (row["Way"], row["Destination"]) == ("cold", "host3")
+
+
+def test_a_dead_host_is_evacuated_and_used_again_by_following_the_advice(desk, run):
     server_id = desk.admin.boot(host="host1")["id"]
     steps.fence(desk.cloud, "host1")
     try:
         assert "is down" in str(desk.post("/drains", 409, host="host1"))
-        (foretold,) = desk.post("/evacuations", host="host1", dry_run=True)["rehearsal"]["servers"]
+        (foretold,) = desk.post("/evacuations", host="host1", dry_run=True, discard_disks=True)["rehearsal"]["servers"]
         assert "local disks would be made anew" in foretold["reason"]
-        table = run("host", "evacuate", "host1", "--wait").stdout
+        (row,) = json.loads(run("host", "evacuate", "host1", "--wait", "-f", "json", status=3).stdout)
+        assert steps.host_of(desk.cloud, server_id) == "host1"
+        table = run(*advised(row["Reason"])[1:], "--wait").stdout
         assert "is done: 1 moved, 0 left on host1. Old guests that the host has yet to remove: 1." in table
         assert steps.host_of(desk.cloud, server_id) == "host3"
+        desk.cloud.openstack(*advised(table))
+        (service,) = desk.admin.compute.read("/os-services?host=host1")["services"]
+        assert (service["status"], service["forced_down"]) == ("enabled", False)
     finally:
         steps.unfence(desk.cloud, "host1")
 

@@ -2,9 +2,12 @@
 
 import pytest
 
+from tests.operator.desk import Desk
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import TINY
 from tests.support import until
+
+APART_AND_BACK = ("'other'", "(SELECT storage_id FROM nodes WHERE name = 'host1')")
 
 
 def stranded(cloud):
@@ -198,3 +201,12 @@ def test_a_server_whose_new_host_dies_before_the_verdict_is_evacuated_and_frees_
     assert moves.wait_for_arrival(shared, server_id) == "host3"
     steps.unfence(shared, "host2")
     assert_only_on(shared, server_id, "host3", data)
+
+
+@pytest.mark.parametrize(("version", "more"), [("2.13", {"onSharedStorage": False}), ("2.67", {"force": True})])
+def test_a_named_host_that_cannot_reach_the_shared_disks_is_refused(shared, version, more):
+    server_id, _ = stranded(shared)
+    with Desk(shared).tampered(*(f"UPDATE nodes SET storage_id = {to} WHERE name = 'host2'" for to in APART_AND_BACK)):
+        body = {"evacuate": {"host": "host2", **more}}
+        reply = shared.admin.compute.post(f"/servers/{server_id}/action", body, version=version, expect=400)
+    assert "shared storage that host2 cannot reach" in reply.text

@@ -13,6 +13,8 @@ CLAIMS = "SELECT id, server_id, operation_id, host_id, node_id, holder_id, resou
 ALLOCATIONS = "SELECT consumer_id, provider_id, resource_class, used FROM allocations"
 # A move that the rest of an affinity group is to follow: an evacuation, or one of a drain.
 FOLLOWED = "SELECT 1 FROM operations WHERE id = ? AND (kind = 'evacuate' OR json_extract(state, '$.party') NOT NULL)"
+EVACUATED_FROM = "SELECT source_host FROM migrations WHERE id = ? AND type = 'evacuation'"
+DISCARDS = "SELECT 1 FROM departures JOIN drains ON drains.id = drain_id WHERE operation_id = ? AND discards_disks"
 
 
 class Claim(NamedTuple):
@@ -84,6 +86,7 @@ class Always:
             "SELECT name, disabled OR forced_down OR problem NOT NULL FROM hosts WHERE id = ?", claim.host_id
         )
         require(not closed, f"{name} took a claim while it was closed.")
+        self._check_evacuation(claim, name)
         ((group_id,),) = self._query("SELECT group_id FROM servers WHERE id = ?", claim.server_id)
         if not (group := self.people.groups.get(group_id)):
             return
@@ -98,6 +101,13 @@ class Always:
             if self._query(FOLLOWED, claim.operation_id):
                 allowed |= {own.host_id for own in seats if own.server_id == claim.server_id}
             require({other.host_id for other in others} <= allowed, f"{name} breaks a group's affinity.")
+
+    def _check_evacuation(self, claim, destination):
+        for (source,) in self._query(EVACUATED_FROM, claim.operation_id):
+            server, discards = self.cloud.server(claim.server_id), self._query(DISCARDS, claim.operation_id)
+            if self.cloud.shares_storage(source) and not (server.image.on_volume or discards):
+                keeps = self._hosts[source].storage == self._hosts[destination].storage
+                require(keeps, f"The evacuation of {server.id} leaves disks that it could keep.")
 
     def _check_guests(self, server_id):
         if server_id == STRANGER:

@@ -56,7 +56,10 @@ class Cloud(logging.Handler):
         self.cinder = Cinder(world)
         self.api_database = FaultyDatabase(world, schema.METADATA, holds_books=True)
         self.cell_databases = {f"cell{n + 1}": FaultyDatabase(world, [cell_tables.metadata]) for n in range(cells)}
-        self.hosts = [Host(world, folder, f"host{n + 1}", f"cell{n % cells + 1}", vcpus, shared) for n in range(hosts)]
+        cell_of = {f"host{n + 1}": f"cell{n % cells + 1}" for n in range(hosts)}
+        # `shared` is true for all hosts, or names those that use their cell's common storage.
+        sharing = cell_of if shared is True else shared or ()
+        self.hosts = [Host(world, folder, name, cell, vcpus, name in sharing) for name, cell in cell_of.items()]
         self.processes = {}
         self.errors = []
         # What no clean-up can be blamed for: guests of hosts that were wiped, and disks of hosts that were removed.
@@ -105,6 +108,12 @@ class Cloud(logging.Handler):
 
     def host(self, name):
         return next(host for host in self.hosts if host.name == name)
+
+    def shares_storage(self, name):
+        """Whether a host that the operator has not removed can reach this one's disks."""
+        host = self.host(name)
+        known = {site.host for site in self.sites().values() if not site.removed}
+        return any(other.storage == host.storage and other.name in known for other in self.hosts if other is not host)
 
     def make_ports_wait_for_guests(self):
         """As with a real agent, a port then works only while a guest on its host has it plugged."""

@@ -99,7 +99,7 @@ class People:
 
     def say(self, server_id, word):
         accepted = self._at_desk(server_id, word.action, lambda desk: desk.say(word, self.world.new_id()))
-        if accepted and word is kinds.REVERT and not self.cloud.hosts[0].shared_storage:
+        if accepted and word is kinds.REVERT and not all(host.shared_storage for host in self.cloud.hosts):
             self.forfeit(server_id)
         return accepted
 
@@ -203,8 +203,11 @@ class People:
             self.softly_deleted.add(server_id)
         elif kind is kinds.RESTORE:
             self.softly_deleted.discard(server_id)
-        elif kind is kinds.REBUILD or (kind is kinds.EVACUATE and not self.cloud.hosts[0].shared_storage):
+        elif kind is kinds.REBUILD or (kind is kinds.EVACUATE and not self._disks_survive(server_id)):
             self.forfeit(server_id)
+
+    def _disks_survive(self, server_id):
+        return self.cloud.shares_storage(self.cloud.server(server_id).host)
 
     def _ask_with_image(self, server_id, kind):
         operation_id, image_id = self.world.new_id(), self.world.new_id()

@@ -25,6 +25,8 @@ CHANCES = {
     "database": [0, 0.02],
     "neighbour": [0, 0.05, 0.3],
 }
+# No host shares its storage, all do, or only some.
+SHARING = [False, True, ("host1", "host2", "host3")]
 STEPS = ["spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop", "plug"]
 
 
@@ -51,7 +53,7 @@ class Storm:
     def blow(self):
         choice = self.random.choice
         hosts, cells = choice([(2, 1), (4, 1), (4, 2), (6, 2)])
-        layout = {"hosts": hosts, "cells": cells, "replicas": choice([1, 2]), "shared": choice([False, True])}
+        layout = {"hosts": hosts, "cells": cells, "replicas": choice([1, 2]), "shared": choice(SHARING)}
         layout |= {"shelved_offload_time": choice([0, 0, 5, -1]), "resize_confirm_window": choice([0, 0, 8])}
         layout |= {"reclaim_instance_interval": choice([6, 1000])}
         if self.hosts_fail:
@@ -82,6 +84,7 @@ class Storm:
             faults += (
                 [self._fail_step] * 4 + [self._power_off] * 2 + [self._disable, self._refuse_host, self._delete_port]
             )
+            faults += [self._disable_when_proposed] * 2
         faults = self.random.sample(faults, self.random.randint(2, len(faults)))
         for _ in range(REQUESTS):
             self.world.after(self.random.uniform(0, STORM_SECONDS), self.work.do)
@@ -91,7 +94,7 @@ class Storm:
 
     def _calm(self):
         cloud = self.cloud
-        self.world.weather = Weather()
+        self.world.weather, self.world.after_call = Weather(), lambda reply: None
         self.world.run(max(LONGEST_FAULT + 5, LONGEST_DELAY))
         dead = cloud.hosts[-1] if self.hosts_fail and self.random.random() < 0.4 else None
         if dead:
@@ -184,8 +187,19 @@ class Storm:
             self.people.devices_in_doubt |= self.people.devices_asked[server_id]
             self.people.at_devices(server_id, None, lambda books: books.refresh_ports(port_id))
 
-    def _disable(self):
-        host = self.random.choice(self.cloud.hosts)
+    def _disable_when_proposed(self):
+        """The scheduler's next answer is out of date by the time that a conductor reads it."""
+
+        def strike(reply):
+            node_ids = [item.node_ids[0] for item in getattr(reply, "proposals", ()) if item.node_ids]
+            if names := [name for name, site in self.cloud.sites().items() if site.node_id in node_ids]:
+                self.world.after_call = lambda reply: None
+                self.world.after(0, functools.partial(self._disable, self.cloud.host(names[0])))
+
+        self.world.after_call = strike
+
+    def _disable(self, host=None):
+        host = host or self.random.choice(self.cloud.hosts)
         self._for_a_while(f"{host.name} is disabled", lambda on: self.people.set_service(host, disabled=on))
 
     def _power_off(self):

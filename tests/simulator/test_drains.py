@@ -74,12 +74,12 @@ def test_no_more_move_at_once_than_was_asked(sim, cloud):
 
 
 @pytest.mark.parametrize(
-    ("live_only", "outcome"), [(False, ("done", "moved", "cold")), (True, ("incomplete", "stuck", "live"))]
+    ("options", "outcome"), [({"live_only": False}, ("done", "moved", "cold")), ({}, ("incomplete", "stuck", "live"))]
 )
-def test_a_failed_live_migration_is_followed_by_a_cold_one_unless_that_is_forbidden(sim, cloud, live_only, outcome):
+def test_a_failed_live_migration_is_followed_by_a_cold_one_only_if_that_is_allowed(sim, cloud, options, outcome):
     server_id = sim.boot()
     cloud.host("host1").switch("fail/live", True)
-    emptying = Emptying(sim, live_only=live_only)
+    emptying = Emptying(sim, **options)
     status, departure = emptying.end(), emptying.departures[server_id]
     assert (status, departure.progress, departure.way) == outcome
     assert departure.reason.startswith("Its live migration failed: ")
@@ -159,7 +159,7 @@ def test_a_refusal_that_the_plan_did_not_foresee_holds_up_only_its_own_group(sim
 
     members, free = boot_group(sim, 2), sim.boot()
     monkeypatch.setattr(requests.Desk, "check", check)
-    emptying = Emptying(sim)
+    emptying = Emptying(sim, live_only=False)
     assert emptying.end() == "incomplete"
     assert emptying.departures[members[0]].reason == "Its cold migration was refused: Not today."
     assert (hosts_of(cloud, members), emptying.departures[free].progress) == ({"host1"}, "moved")
@@ -227,7 +227,7 @@ def test_an_evacuation_takes_over_from_the_drain_of_a_host_that_dies(sim, cloud)
     cloud.until(cloud.migrations)
     cloud.power_off(drain.host)
     sim.people.set_service(drain.host, forced_down=True)
-    assert Emptying(sim, evacuates=True).end() == "done"
+    assert Emptying(sim, evacuates=True, discards_disks=True).end() == "done"
     assert drain.drain.status == "cancelled"
     assert "host1" not in hosts_of(cloud, server_ids)
     sim.await_settled(60)
@@ -267,7 +267,8 @@ class DrainingStorm(Storm):
     def _drain(self):
         host = self.random.choice(self.cloud.hosts)
         if not any(other.host is host and not other.drain.finished_at for other in self.begun):
-            self.begun.append(emptying := Emptying(self.simulation, host.name, parallel=self.random.choice([1, 4])))
+            options = {"parallel": self.random.choice([1, 4]), "live_only": self.random.choice([False, True])}
+            self.begun.append(emptying := Emptying(self.simulation, host.name, **options))
             if self.random.random() < 0.3:
                 self.world.after(self.random.uniform(0, 10), emptying.cancel)
             self.world.after(self.random.uniform(10, 30), lambda: self.people.set_service(host, disabled=False))

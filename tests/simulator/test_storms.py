@@ -3,10 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from tests.simulator.storm import simulate
 from tests.simulator.world import Violation
+from wharfinger.apidb import requests
 from wharfinger.common.actions import Destroy
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
@@ -77,6 +79,19 @@ def trust_the_scheduler_about_capacity(patch):
     patch.setattr(Provider, "fits", lambda *_: True)
 
 
+def trust_the_scheduler_about_disabled_hosts(patch):
+    is_open = admission._is_open
+
+    def trusting(account, site, request):
+        return is_open(account, msgspec.structs.replace(site, disabled=False), request)
+
+    patch.setattr(admission, "_is_open", trusting)
+
+
+def evacuate_away_from_a_surviving_disk(patch):
+    patch.setattr(requests, "surviving_storage", lambda *_: None)
+
+
 def take_no_answer_for_no_port(patch):
     patch.setattr(attachments, "_end_lease", lambda account, item, in_doubt: setattr(item, "leased_until", None))
 
@@ -93,6 +108,8 @@ def take_no_answer_for_no_port(patch):
         (forget_guests_that_are_gone, "No claim covers", 3),
         (send_each_order_once, "pending|differ|due", 2),
         (trust_the_scheduler_about_capacity, "overfull", 4),
+        (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 4),
+        (evacuate_away_from_a_surviving_disk, "leaves disks that it could keep", 7),
         (take_no_answer_for_no_port, "leaked|not in its books", 2),
     ],
 )

@@ -57,6 +57,8 @@ class World:
         self.crash_plan = lambda point: False
         # Called with each order and report that is cast; true to lose it.
         self.loss_plan = lambda message: False
+        # Called with the reply to each call, before the caller has it.
+        self.after_call = lambda reply: None
         self._trace = trace
         self._agenda = []
         self._order = itertools.count()
@@ -234,6 +236,7 @@ class Bus:
         if listener is None or self._name in self._broker.cut or world.chance("loss"):
             raise Unreachable("The call was lost.")
         (reply,) = decode(answer_call(listener[2], encode([query])))
+        world.after_call(reply)
         world.crash_point("during a call")
         if world.chance("loss"):
             raise Unreachable("The reply was lost.")

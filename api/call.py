@@ -50,6 +50,7 @@ class Settings:
     consoles: ConsoleSettings
     # 0 if there is no volume service.
     volume_timeout: float
+    cross_zone_volumes: bool
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> "Settings":
@@ -65,6 +66,7 @@ class Settings:
             quotas=dict(conf.quota),
             consoles=ConsoleSettings.of(conf),
             volume_timeout=conf.cinder.timeout if is_configured(conf) else 0,
+            cross_zone_volumes=conf.cinder.cross_az_attach,
         )
 
     def site(self, request: falcon.Request) -> str:

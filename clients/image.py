@@ -81,12 +81,12 @@ class ImageClient:
         if not is_id(image_id):
             return None
         try:
-            document = self._glance.read(self._glance.call("GET", f"images/{image_id}", token), dict[str, Any])
+            response = self._glance.call_if_exists("GET", f"images/{image_id}", token, item_id=image_id)
         except Refused as refusal:
-            if refusal.status in (403, 404):
+            if refusal.status == 403 and token:
                 return None
             raise
-        return self._found(document)
+        return None if response is None else self._found(self._glance.read(response, dict[str, Any]))
 
     def backups(self, server_id: str, owner: str) -> list[Found]:
         """As this service. They are listed to be deleted, so the image service's filtering is not taken on trust."""
@@ -143,19 +143,20 @@ class ImageClient:
     def delete(self, image_id: str) -> None:
         """As this service. An image that is gone already is no error, and a protected one is its owner's to keep."""
         try:
-            self._glance.call("DELETE", f"images/{image_id}", None)
+            self._glance.call_if_exists("DELETE", f"images/{image_id}", None, item_id=image_id)
         except Refused as refusal:
-            if refusal.status == 403:
-                LOG.warning("The image %s stays, since the image service will not delete it: %s", image_id, refusal)
-            elif refusal.status != 404:
+            if refusal.status != 403:
                 raise
+            LOG.warning("The image %s stays, since the image service will not delete it: %s", image_id, refusal)
 
     def download(self, image_id: str) -> Iterator[bytes]:
         """The image's data, fetched as this service. A transfer that breaks off raises Unreachable."""
         if not is_id(image_id):
             raise LookupError(f"Image {image_id} could not be found.")
+        # With */*, Glance would word its errors in HTML, as a proxy does.
+        headers = {"Accept": "application/octet-stream, application/json"}
         try:
-            response = self._glance.call("GET", f"images/{image_id}/file", None, stream=True, headers={"Accept": "*/*"})
+            response = self._glance.call("GET", f"images/{image_id}/file", None, stream=True, headers=headers)
         except Refused as refusal:
             raise LookupError(f"Image {image_id} cannot be downloaded: {refusal}") from refusal
         with response:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import keystoneauth1.exceptions
+import keystoneauth1.identity
 import keystoneauth1.loading
 import keystoneauth1.session
 import msgspec
@@ -21,6 +22,39 @@ POOLED_CONNECTIONS = 64
 LONGEST_MESSAGE = 500
 # Request timeout and too many requests: these say nothing about the request itself.
 TRY_LATER = frozenset({408, 429})
+# A bad token and an oversized request. Middleware refuses these in its own words, before the service sees them.
+REFUSED_IN_FRONT = frozenset({401, 413, 414, 431})
+CROSS_ZONE = cfg.BoolOpt(
+    "cross_az_attach", default=True, help="Whether a server may have a volume from another availability zone."
+)
+
+
+class _NeutronDetails(msgspec.Struct):
+    type: str
+    message: str
+
+
+class _NeutronError(msgspec.Struct):
+    details: _NeutronDetails = msgspec.field(name="NeutronError")
+
+
+class _GlanceError(msgspec.Struct):
+    code: str
+    title: str
+    message: str
+
+
+class _CinderFault(msgspec.Struct):
+    code: int
+    message: str
+
+
+# How each service words an error. Anything else comes from a proxy, and says nothing about the request.
+ERROR_BODIES: dict[str, object] = {
+    "neutron": _NeutronError,
+    "glance": _GlanceError,
+    "cinder": Annotated[dict[str, _CinderFault], msgspec.Meta(min_length=1)],
+}
 
 
 class Refused(Exception):
@@ -39,6 +73,8 @@ def register(conf: cfg.ConfigOpts, section: str) -> None:
     conf.set_default("timeout", DEFAULT_TIMEOUT, section)
     conf.set_default("service_type", SERVICE_TYPES[section], section)
     conf.set_default("valid_interfaces", ["internal", "public"], section)
+    if section == "cinder":
+        conf.register_opt(CROSS_ZONE, section)
     # keystoneauth would register the plugin's options only on first use, after the check for unknown ones.
     if auth_type := conf[section].auth_type:
         try:
@@ -128,7 +164,36 @@ class Neighbour:
             raise Unreachable(f"{self._subject} does not accept the credentials in [{self._section}].")
         if status in TRY_LATER or not (400 <= status < 500 or status in final):
             raise Unreachable(f"{self._subject} answered {status}: {message}")
+        if not (status in REFUSED_IN_FRONT or self._is_own_error(response)):
+            raise Unreachable(f"{self._subject} did not answer, and a proxy answered {status}: {message}")
         raise Refused(status, message)
+
+    def call_if_exists(
+        self, method: str, path: str, token: str | None, *, item_id: str, **request: Any
+    ) -> requests.Response | None:
+        """As `call`, but None if the item does not exist, or is hidden from the token's user.
+
+        A service also answers 404 for a route that it lacks and for what its policy hides. Only its answer about a
+        missing item names that item, so nothing else is proof to a caller that may give the item up.
+        """
+        try:
+            return self.call(method, path, token, **request)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            if token is None and item_id not in refusal.message:
+                raise Unreachable(f"{self._subject} does not say whether {item_id} exists: {refusal}") from refusal
+        return None
+
+    def require_role(self, *roles: str) -> None:
+        """One of these, in our own token. A login that does not use Keystone has no roles to check."""
+        if isinstance(auth := self._session.auth, keystoneauth1.identity.BaseIdentityPlugin):
+            try:
+                held = auth.get_access(self._session).role_names or ()
+            except keystoneauth1.exceptions.ClientException as error:
+                raise Unreachable(f"The login in [{self._section}] failed: {error}") from error
+            if set(roles).isdisjoint(held):
+                raise Unreachable(f"The user in [{self._section}] needs the role {' or '.join(roles)}.")
 
     def read(self, response: requests.Response, shape: type[T]) -> T:
         try:
@@ -144,6 +209,13 @@ class Neighbour:
 
     def garbled(self, reason: object) -> Unreachable:
         return Unreachable(f"{self._subject} gave an answer that cannot be read: {reason}")
+
+    def _is_own_error(self, response: requests.Response) -> bool:
+        try:
+            msgspec.json.decode(response.content, type=ERROR_BODIES[self._section])
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return False
+        return True
 
     def _find_root(self) -> str:
         """Catalogs list a service with or without its version and a project. Asking it would cost a request."""

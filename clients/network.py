@@ -17,6 +17,7 @@ T = TypeVar("T")
 SECTION = "neutron"
 # Neutron's answer when no mechanism driver will bind a port to the host.
 BINDING_FAILED = (500,)
+NO_GUARANTEES = "has a QoS policy with a minimum bandwidth or packet rate, which this cloud cannot guarantee."
 
 
 class Network(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,6 +28,7 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
     external: bool = msgspec.field(default=False, name="router:external")
     mtu: int | None = None
     subnets: tuple[str, ...] = ()
+    qos_policy_id: str | None = None
     port_security_enabled: bool = True
 
 
@@ -50,6 +52,10 @@ class Port(msgspec.Struct, frozen=True, kw_only=True):
     vnic_type: str = msgspec.field(default="normal", name="binding:vnic_type")
     profile: dict[str, object] = msgspec.field(default={}, name="binding:profile")
     device_profile: str | None = None
+    qos_policy_id: str | None = None
+    qos_network_policy_id: str | None = None
+    # The bandwidth or packet rate that its QoS policy guarantees. Neutron shows it only to an admin.
+    resource_request: dict[str, object] = {}
     name: str = ""
     status: str = "DOWN"
     admin_state_up: bool = True
@@ -104,6 +110,14 @@ class SecurityGroup(msgspec.Struct, frozen=True):
     rules: tuple[Rule, ...] = msgspec.field(default=(), name="security_group_rules")
 
 
+class _QosRule(msgspec.Struct):
+    type: str
+
+
+class _QosPolicy(msgspec.Struct):
+    rules: list[_QosRule] = []
+
+
 class _Link(msgspec.Struct):
     rel: str
     href: str
@@ -136,6 +150,11 @@ class NetworkClient:
         response = self._neutron.call("GET", f"auto-allocated-topology/{project_id}", self._token)
         return self._one(response, "auto_allocated_topology", Network).id
 
+    def guarantees_minimum(self, qos_policy_id: str) -> bool:
+        """Whether the policy promises a bandwidth or a packet rate. False if it is not to be seen."""
+        policies = self._all("qos/policies", _QosPolicy, id=qos_policy_id)
+        return any(rule.type.startswith("minimum_") for policy in policies for rule in policy.rules)
+
     def security_groups(self, ids: Collection[str]) -> list[SecurityGroup]:
         return self._all("security-groups", SecurityGroup, id=sorted(set(ids)))
 
@@ -153,18 +172,16 @@ class NetworkClient:
         return list(dict.fromkeys(ids))
 
     def port(self, port_id: str) -> Port | None:
-        try:
-            return self._one(self._call_on("GET", "port", port_id), "port", Port)
-        except Refused as refusal:
-            if refusal.status == 404:
-                return None
-            raise
+        response = self._call_on_port("GET", port_id)
+        return None if response is None else self._one(response, "port", Port)
 
     def ports_of(self, device_id: str) -> list[Port]:
         """Any user can write any device ID into a port of their own, so check `project_id` before acting on one."""
+        self._require_sight()
         return self._all("ports", Port, device_id=device_id)
 
     def ports_of_any(self, device_ids: Sequence[str]) -> list[Port]:
+        self._require_sight()
         return self._all("ports", Port, device_id=list(device_ids))
 
     def create_port(self, fields: Mapping[str, Any]) -> Port:
@@ -177,11 +194,7 @@ class NetworkClient:
         return self._one(response, "port", Port)
 
     def delete_port(self, port_id: str) -> None:
-        try:
-            self._call_on("DELETE", "port", port_id)
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
+        self._call_on_port("DELETE", port_id)
 
     def bindings(self, port_id: str) -> list[Binding] | None:
         """None if the port can have only one. Neutron says so, with 400, of a port that is not a server's."""
@@ -234,6 +247,17 @@ class NetworkClient:
                 return []
             raise
 
+    def _call_on_port(self, method: str, port_id: str) -> requests.Response | None:
+        if not is_id(port_id):
+            return None
+        self._require_sight()
+        return self._neutron.call_if_exists(method, f"ports/{port_id}", self._token, item_id=port_id)
+
+    def _require_sight(self) -> None:
+        """To a lesser user, Neutron says of every other project's port that there is none."""
+        if self._token is None:
+            self._neutron.require_role("service", "admin")
+
     def _call_on(self, method: str, kind: str, item_id: str, **request: Any) -> requests.Response:
         if not is_id(item_id):
             raise Refused(404, f"{kind.capitalize()} {item_id} could not be found.")
@@ -246,7 +270,7 @@ class NetworkClient:
         # Neutron ignores an empty filter, and would list everything.
         if not all(filters.values()):
             return []
-        key = path.replace("-", "_")
+        key = path.rpartition("/")[2].replace("-", "_")
         found: list[T] = []
         paging: dict[str, list[str]] = {}
         while True:

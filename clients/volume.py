@@ -32,6 +32,7 @@ class VolumeRecord(msgspec.Struct, frozen=True, kw_only=True):
     multiattach: bool = False
     encrypted: bool = False
     volume_type: str | None = None
+    availability_zone: str | None = None
     image_metadata: dict[str, str] = msgspec.field(default={}, name="volume_image_metadata")
     metadata: dict[str, object] = {}
 
@@ -90,7 +91,7 @@ class VolumeClient:
         return [volume for volume in found if volume.metadata.get(TAG) == tag]
 
     def delete_volume(self, volume_id: str) -> None:
-        self._delete(f"volumes/{volume_id}")
+        self._call_on("DELETE", "volume", volume_id)
 
     def make_snapshot(self, tag: str, volume_id: str, name: str) -> SnapshotRecord:
         body = {"snapshot": {"volume_id": volume_id, "name": name, "force": True, "metadata": {TAG: tag}}}
@@ -103,7 +104,7 @@ class VolumeClient:
         own = [item for item in found if (item.project_id, item.metadata.get(TAG)) == (project_id, tag)]
         for snapshot in own:
             if snapshot.status in ("available", "error"):
-                self._delete(f"snapshots/{snapshot.id}")
+                self._call_on("DELETE", "snapshot", snapshot.id)
         return all(snapshot.status != "creating" for snapshot in own)
 
     def links(self, volume_id: str, server_id: str) -> list[Link]:
@@ -133,26 +134,25 @@ class VolumeClient:
 
     def unlink(self, link_id: str) -> None:
         # Cinder deletes an attachment that is in use only if the request comes with a service token.
-        self._delete(f"attachments/{link_id}", vouched=True, final=BACKEND_FAILED)
+        self._call_on("DELETE", "attachment", link_id, vouched=True, final=BACKEND_FAILED)
 
     def _call(self, method: str, path: str, **request: Any) -> requests.Response:
         return self._cinder.call(method, path, self._token, headers=HEADERS, **request)
 
-    def _delete(self, path: str, **request: Any) -> None:
-        try:
-            self._call("DELETE", path, **request)
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
+    def _call_on(self, method: str, kind: str, item_id: str, **request: Any) -> requests.Response | None:
+        """None if there is no such item."""
+        path, response = f"{kind}s/{item_id}", None
+        if is_id(item_id):
+            response = self._cinder.call_if_exists(
+                method, path, self._token, item_id=item_id, headers=HEADERS, **request
+            )
+        if response is None:
+            self._require_sight()
+        return response
 
     def _find(self, kind: str, item_id: str, shape: type[T]) -> T | None:
-        try:
-            return self._one(self._call("GET", f"{kind}s/{item_id}"), kind, shape) if is_id(item_id) else None
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
-        self._require_sight()
-        return None
+        response = self._call_on("GET", kind, item_id)
+        return None if response is None else self._one(response, kind, shape)
 
     def _require_sight(self) -> None:
         """To one who is not its admin, Cinder says of every other project's volume that there is none."""

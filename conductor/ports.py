@@ -7,7 +7,7 @@ import msgspec
 
 from wharfinger.apidb.records import Fault, PortRequest
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import Port
+from wharfinger.clients.network import NO_GUARANTEES, Port
 from wharfinger.common.model import Vif
 from wharfinger.conductor import bindings
 from wharfinger.conductor.errands import LeasedErrand
@@ -58,6 +58,9 @@ class PortErrand(LeasedErrand):
             self._require_lease()
             port = self._network.update_port(port.id, binding, revision=port.revision)
         self._resource_id = port.id
+        # A port that the server has already is kept, whatever policy it has been given since.
+        if port.resource_request and not self._attachment.vif:
+            raise Refused(400, f"Port {port.id} {NO_GUARANTEES}")
         if binding.get("binding:host_id") and port.vif_type in UNUSABLE_BINDINGS:
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
         vif = self._network.describe(port, new=new)

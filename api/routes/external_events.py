@@ -1,7 +1,9 @@
 """News from Neutron, Cinder and ironic. An event is only a hint to look: what is so is then read from its service."""
 
 import functools
-from collections.abc import Mapping
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,12 +14,15 @@ from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Choice, Field, ListOf, Object
 from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.devices import Devices, NoSuchDevice
-from wharfinger.apidb.requests import Desk, NoSuchServer
+from wharfinger.apidb.requests import Desk, NoSuchServer, lock_servers
 from wharfinger.common import bus
+from wharfinger.common.db.rows import chunks
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.messages import Wake
 
-MOST_EVENTS = 1000
+# Neutron sends all that it has gathered, and never again. So only the limit on a body's bytes bounds a batch.
+MOST_EVENTS = sys.maxsize
+SERVERS_PER_COMMIT = 50
 ABOUT_PORTS = ("network-changed", "network-vif-plugged", "network-vif-deleted")
 
 # In the order in which microversions added them.
@@ -42,31 +47,53 @@ _EVENT = Object(
 EVENTS = Object(Field("events", ListOf(_EVENT, MOST_EVENTS, least=1), required=True))
 
 
+Event = Mapping[str, Any]
+
+
 def create(call: Call) -> Document:
     events = call.body["events"]
-    codes = [call.write(functools.partial(_heed, call, event)) for event in events]
-    if set(codes) == {404}:
+    numbered: dict[str, dict[int, Event]] = defaultdict(dict)
+    for number, event in enumerate(events):
+        numbered[event["server_uuid"]][number] = event
+    codes: dict[int, int] = {}
+    for server_ids in chunks(sorted(numbered), SERVERS_PER_COMMIT):
+        codes |= call.write(functools.partial(_record_all, call, server_ids, numbered))
+        if woken := [key for key in server_ids if any(codes[number] == 200 for number in numbered[key])]:
+            call.backend.bus.cast(bus.CONDUCTOR, [Wake(server_id) for server_id in woken])
+    if set(codes.values()) == {404}:
         raise HttpError(404, "No instances found for any event")
-    woken = {event["server_uuid"] for event, code in zip(events, codes, strict=True) if code == 200}
-    call.backend.bus.cast(bus.CONDUCTOR, [Wake(server_id) for server_id in sorted(woken)])
-    call.status = 200 if set(codes) == {200} else 207
+    call.status = 200 if set(codes.values()) == {200} else 207
     answers = [
-        {"status": "completed", **event, "code": code} | ({} if code == 200 else {"status": "failed"})
-        for event, code in zip(events, codes, strict=True)
+        {"status": "completed", **event, "code": codes[number]} | ({} if codes[number] == 200 else {"status": "failed"})
+        for number, event in enumerate(events)
     ]
     return {"events": answers}
 
 
-def _heed(call: Call, event: Mapping[str, Any], connection: sa.Connection) -> int:
-    request, name, tag = call.as_request(), event["name"], event.get("tag")
+def _record_all(
+    call: Call, server_ids: Sequence[str], numbered: Mapping[str, Mapping[int, Event]], connection: sa.Connection
+) -> dict[int, int]:
+    """The status code of each event, by its number."""
+    lock_servers(connection, server_ids)
+    request = call.as_request()
+    codes: dict[int, int] = {}
+    for server_id in server_ids:
+        try:
+            books = Devices(connection, Desk(connection, server_id, request), request)
+        except NoSuchServer:
+            codes |= dict.fromkeys(numbered[server_id], 404)
+        else:
+            codes |= {number: _record(books, event) for number, event in numbered[server_id].items()}
+    return codes
+
+
+def _record(books: Devices, event: Event) -> int:
+    name, tag = event["name"], event.get("tag")
     try:
-        books = Devices(connection, Desk(connection, event["server_uuid"], request), request)
         if name in ABOUT_PORTS:
             books.refresh_ports(tag)
         elif name == "volume-extended" and tag:
             books.extend(books.find(tag, port=False))
-    except NoSuchServer:
-        return 404
     except NoSuchDevice:
         return 422
     return 400 if name in ("volume-extended", "power-update") and not tag else 200

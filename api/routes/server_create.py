@@ -66,7 +66,7 @@ def create(call: Call) -> Document:
     hints = server_placing.hints(call)
     flavor = server_parts.usable_flavor(call, asked["flavorRef"])
     keypair = server_parts.own_keypair(call, asked.get("key_name"))
-    disks = server_disks.plan_disks(call, asked, flavor, most)
+    disks = server_disks.plan_disks(call, asked, flavor, most, destination.zone)
     image = disks.image
     server_parts.check_fit(call, image, flavor)
     interfaces = server_networks.plan_wiring(call, asked, most)

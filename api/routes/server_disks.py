@@ -92,7 +92,7 @@ class Disks:
     volumes: Sequence[WantedVolume] = ()
 
 
-def plan_disks(call: Call, asked: Asked, flavor: Flavor, count: int) -> Disks:
+def plan_disks(call: Call, asked: Asked, flavor: Flavor, count: int, zone: str | None) -> Disks:
     image_id: str = asked.get("imageRef", "")
     entries = _volume_entries(asked, image_id)
     root = next((entry for entry in entries if entry.get("boot_index") == 0), None)
@@ -110,7 +110,7 @@ def plan_disks(call: Call, asked: Asked, flavor: Flavor, count: int) -> Disks:
     call.authorize("os_compute_api:servers:create:attach_volume")
     names = devices.free_device_names(flavor, ())
     wanted = [
-        _look_up(call, entry, devices.ROOT_DEVICE if entry.get("boot_index") == 0 else next(names), image)
+        _look_up(call, entry, devices.ROOT_DEVICE if entry.get("boot_index") == 0 else next(names), image, zone)
         for entry in sorted(entries, key=lambda entry: entry.get("boot_index") != 0)
     ]
     if image and wanted[0].request.boot_index != 0:
@@ -174,7 +174,7 @@ def _check_together(entries: Sequence[Asked], count: int) -> None:
         raise HttpError(400, f"One request can make at most {MOST_VOLUMES_PER_REQUEST} volumes.")
 
 
-def _look_up(call: Call, entry: Asked, device: str, image_ref: Image | None) -> WantedVolume:
+def _look_up(call: Call, entry: Asked, device: str, image_ref: Image | None, zone: str | None) -> WantedVolume:
     source, source_id, is_root = entry["source_type"], _source_id(entry), entry.get("boot_index") == 0
     request = VolumeRequest(
         device=device,
@@ -187,11 +187,13 @@ def _look_up(call: Call, entry: Asked, device: str, image_ref: Image | None) -> 
     if (source == "blank") == bool(source_id):
         raise _invalid("a blank volume has no uuid, and any other needs one")
     if source == "volume":
-        volume = volumes.attachable(call, source_id, call.project_id, if_unknown=400)
+        volume = volumes.attachable(call, source_id, call.project_id, zone, if_unknown=400)
         if is_root and not image_ref and volume.bootable.lower() != "true":
             raise HttpError(400, f"Block Device {volume.id} is not bootable.")
         return WantedVolume(request, volume.id, None, _on_volume(volume.image_metadata))
     fields: dict[str, object] = {"size": size, "volume_type": entry.get("volume_type") or None}
+    if required := volumes.required_zone(call, zone):
+        fields["availability_zone"] = required
     if source == "snapshot":
         if (snapshot := cinder.snapshot(source_id)) is None:
             raise not_found("Snapshot", source_id, 400)

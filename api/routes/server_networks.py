@@ -12,7 +12,7 @@ from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.devices import MOST_INTERFACES
 from wharfinger.apidb.records import Attachment, PortRequest
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import Network, NetworkClient, Port
+from wharfinger.clients.network import NO_GUARANTEES, Network, NetworkClient, Port
 from wharfinger.common.http.errors import HttpError
 
 
@@ -142,6 +142,7 @@ def _usable_network(call: Call, network_id: str, with_groups: bool) -> Network:
         raise HttpError(400, f"Network {network.id} requires a subnet in order to boot instances on.")
     if with_groups and not network.port_security_enabled:
         raise HttpError(400, f"Network {network.id} has no port security, so security groups cannot be applied.")
+    _refuse_guarantee(call.backend.networks.as_user(call.token), f"Network {network.id}", network.qos_policy_id)
     return network
 
 
@@ -157,4 +158,11 @@ def _brought(client: NetworkClient, project_id: str, port_id: str, tag: str | No
         raise HttpError(400, f"Port {port_id} is of the type {port.vnic_type}, which this cloud does not support.")
     if port.device_profile:
         raise HttpError(400, f"Port {port_id} asks for an accelerator, which this cloud does not support.")
+    _refuse_guarantee(client, f"Port {port_id}", port.qos_policy_id or port.qos_network_policy_id)
     return Interface(PortRequest(network_id=port.network_id, tag=tag), port.id)
+
+
+def _refuse_guarantee(client: NetworkClient, subject: str, qos_policy_id: str | None) -> None:
+    """A policy that is hidden from the user is refused later, when the conductor sees the port."""
+    if qos_policy_id and client.guarantees_minimum(qos_policy_id):
+        raise HttpError(400, f"{subject} {NO_GUARANTEES}")

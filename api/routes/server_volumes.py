@@ -66,7 +66,8 @@ def show(call: Call) -> Document:
 def attach(call: Call) -> Document | None:
     asked = call.body["volumeAttachment"]
     _check_unshelved(call, "attach_volume")
-    volume = volumes.attachable(call, asked["volumeId"], call.server.project_id, if_unknown=404)
+    zone = call.server.zone or call.server.pinned_zone
+    volume = volumes.attachable(call, asked["volumeId"], call.server.project_id, zone, if_unknown=404)
     wait_until_handed_back(call, [volume.id])
     attachment_id, until = new_id(), volumes.lease_end(call, 1)
 

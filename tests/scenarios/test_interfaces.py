@@ -1,3 +1,4 @@
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.scenarios import steps
@@ -83,6 +84,17 @@ def test_wishes_that_cannot_be_met_are_refused(cloud):
     assert (
         "no volume service" in user.compute.post(f"/servers/{server_id}/os-volume_attachments", volume, expect=400).text
     )
+
+
+def test_a_batch_of_thousands_of_events_is_taken_whole(cloud):
+    user, server_id = cloud.demo, cloud.demo.boot()["id"]
+    (port_id,) = listed(user, server_id)
+    user.network.delete(f"/v2.0/ports/{port_id}", expect=204)
+    strangers = [{"name": "network-changed", "server_uuid": str(uuid.UUID(int=n % 120))} for n in range(3000)]
+    events = [*strangers, {"name": "network-vif-deleted", "server_uuid": server_id, "tag": port_id}]
+    answers = cloud.admin.compute.post("/os-server-external-events", {"events": events}, expect=207).json()["events"]
+    assert [answer["code"] for answer in answers] == [404] * 3000 + [200]
+    until(lambda: plugged(cloud, server_id) == [])
 
 
 def test_a_port_that_its_owner_deletes_is_unplugged_on_the_network_services_word(cloud):

@@ -22,6 +22,12 @@ class Rebuild(Versioned, frozen=True, tag="Rebuild"):
     start: bool
 
 
+class PrepareRebuild(Versioned, frozen=True, tag="PrepareRebuild"):
+    """Fetch and check what a rebuild needs, and leave the guest as it is."""
+
+    wanted: GuestSpec
+
+
 class Destroy(Versioned, frozen=True, tag="Destroy"):
     shared_disks: bool
 
@@ -110,7 +116,7 @@ class StopListening(Versioned, frozen=True, tag="StopListening"):
 
 Action = (
     Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | Look | Pause | Suspend | Rescue | Snapshot
-    | SetDevices | Send | Receive | Listen | SendLive | StopListening
+    | SetDevices | Send | Receive | Listen | SendLive | StopListening | PrepareRebuild
 )  # fmt: skip
 VERSIONS = {tag_of(kind): known_version(kind) for kind in get_args(Action)}
 

@@ -189,6 +189,8 @@ class Order(Versioned, frozen=True, kw_only=True, tag="Order"):
 class Outcome(enum.StrEnum):
     DONE = "done"
     FAILED = "failed"
+    # It failed because of what the server asks for, such as its image. Nothing is wrong with the host.
+    UNFIT = "unfit"
     REFUSED = "refused"
     GONE = "gone"
 

@@ -9,6 +9,8 @@ from typing import Annotated
 import msgspec
 
 LARGEST_AMOUNT = 2**31 - 1
+# A guest that ignores the power button holds up a drain of its host for this long.
+LONGEST_SHUTDOWN_SECONDS = 3600
 LONGEST_PROBLEM = 255
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
@@ -80,6 +82,13 @@ class Image(Value, frozen=True, kw_only=True):
     @property
     def on_volume(self) -> bool:
         return not self.id
+
+    def shutdown_timeout(self, default: int) -> int:
+        """Seconds for its guests to shut down. As in Nova, a value that is no number counts as none."""
+        try:
+            return min(max(int(self.properties.get("os_shutdown_timeout", "")), 0), LONGEST_SHUTDOWN_SECONDS)
+        except ValueError:
+            return default
 
     def resources(self) -> dict[str, int]:
         """What its `resources:` properties ask for. Only custom classes, since quota counts the flavor alone."""

@@ -34,7 +34,12 @@ DEFAULT = [
         min=0,
         help="Seconds for a host to spawn a guest; 0 is a day. Every order also gets `shutdown_timeout` and 2 minutes.",
     ),
-    cfg.IntOpt("shutdown_timeout", default=60, min=0, help="Seconds for a guest to shut down before its power is cut."),
+    cfg.IntOpt(
+        "shutdown_timeout",
+        default=60,
+        min=0,
+        help="Seconds for a guest to shut down before its power is cut, unless its image has `os_shutdown_timeout`.",
+    ),
     cfg.BoolOpt(
         "resume_guests_state_on_host_boot",
         default=False,

@@ -112,4 +112,4 @@ class OrderDesk:
 
 
 def _is_build(order: Order) -> bool:
-    return order.action.get("kind") in ("Spawn", "Rebuild")
+    return order.action.get("kind") in ("Spawn", "Rebuild", "PrepareRebuild")

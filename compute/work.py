@@ -11,7 +11,15 @@ from wharfinger.common import actions
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import Order, Outcome
 from wharfinger.common.model import Node, Offer, Power
-from wharfinger.drivers.base import Driver, DriverError, Guest, GuestRef, HostImpaired, HypervisorUnavailable
+from wharfinger.drivers.base import (
+    Driver,
+    DriverError,
+    Guest,
+    GuestRef,
+    HostImpaired,
+    HypervisorUnavailable,
+    UnfitRequest,
+)
 
 LOG = logging.getLogger(__name__)
 
@@ -72,7 +80,7 @@ def _attempt(
     except (HypervisorUnavailable, Unreachable):
         raise
     except DriverError as error:
-        return Outcome.FAILED, str(error), None
+        return Outcome.UNFIT if isinstance(error, UnfitRequest) else Outcome.FAILED, str(error), None
     except Exception as error:
         if isinstance(action, actions.SendLive):
             # The copy may be going on, and a failure would be taken as proof that the guest stays.
@@ -90,6 +98,8 @@ def _perform(
             driver.spawn(guest, node_id, action.spec)
         case actions.Destroy():
             driver.destroy(guest, shared_disks=action.shared_disks)
+        case actions.PrepareRebuild():
+            driver.prepare_rebuild(guest, action.wanted)
         case actions.Rebuild():
             driver.rebuild(guest, node_id, action.spec, keep_disks=action.keep_disks, start=action.start)
         case actions.PowerOn():

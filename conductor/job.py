@@ -64,6 +64,11 @@ class Job(Generic[S]):
     def copies_disks(self) -> bool:
         return self.source.disks_id != self.destination.disks_id
 
+    @property
+    def grace(self) -> int:
+        """Seconds for the guest to shut down before its power is cut."""
+        return self.server.image.shutdown_timeout(self.settings.shutdown_timeout)
+
     def image(self, image_id: str) -> Attachment:
         return _required(next((item for item in self.account.attachments if item.resource_id == image_id), None))
 
@@ -240,7 +245,7 @@ class Job(Generic[S]):
         return waits.Tidied(persistent=persistent, **self._route(then, then, then, seconds))
 
     def _allowance(self, within: float) -> float:
-        return max(within + self.settings.shutdown_timeout + SWITCH_SECONDS, self.settings.outage_timeout)
+        return max(within + self.grace + SWITCH_SECONDS, self.settings.outage_timeout)
 
     def _route(self, then: StepName, otherwise: StepName, overdue: StepName, seconds: float) -> dict[str, Any]:
         return {"then": then, "otherwise": otherwise, "overdue": overdue, "deadline": self.now + seconds}

@@ -39,6 +39,10 @@ class DriverError(Exception):
     """The call failed. The server's owner reads the message, so it holds no secret, path or host name."""
 
 
+class UnfitRequest(DriverError):
+    """The server's image, flavor or devices are the cause, so the failure does not count against the host."""
+
+
 class HypervisorUnavailable(Exception):
     """Nothing can be done or known for now. The host falls silent, and the order is carried out when it comes again."""
 
@@ -203,6 +207,9 @@ class Driver(abc.ABC):
     def snapshot(self, guest: GuestRef, image_id: str) -> None:
         """Upload the root disk to an image that exists."""
         raise _cannot("take a snapshot")
+
+    def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:  # noqa: B027 - optional
+        """Fetch and check all that `rebuild` will need, and leave the guest alone. After a failure it runs on."""
 
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         """Make the guest anew, whether or not it is here. Disks that are kept may have been another host's."""

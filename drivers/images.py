@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,13 +18,16 @@ from pathlib import Path
 from oslo_utils.imageutils import format_inspector
 
 from wharfinger.common.model import Image
-from wharfinger.drivers.base import DriverError, ImageSource
+from wharfinger.drivers import qemu_img
+from wharfinger.drivers.base import DriverError, ImageSource, UnfitRequest
 from wharfinger.drivers.storage import sync, write_sparsely
 
 LOG = logging.getLogger(__name__)
 
 # A partitioned raw disk looks like "gpt".
 RAW_CONTENTS = ("raw", "gpt")
+# The folder may hold others' files too. Nova's are named by a SHA-1, or in words.
+OWN_FILE = re.compile(r"[0-9a-f]{64}(\.lock|\.partial)?")
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class ImageCache:
         """Fetch an image, and keep it from being pruned meanwhile. Others who want it wait."""
         if image.disk_format not in self._formats:
             formats = " and ".join(self._formats)
-            raise DriverError(f"The host boots {formats} images, and this one is {image.disk_format}.")
+            raise UnfitRequest(f"The host boots {formats} images, and this one is {image.disk_format}.")
         path = self._folder / key_of(image)
         with _locked(path.with_suffix(".lock"), fcntl.LOCK_EX) as lock:
             if not path.exists():
@@ -66,7 +70,7 @@ class ImageCache:
     def prune(self, unused_seconds: float, in_use: Callable[[], Collection[str]] = tuple) -> None:
         """Remove what has not been used for so long. `in_use` gives the keys that any host's disks rest on."""
         used = in_use()
-        for key in {path.stem for path in self._folder.iterdir()}:
+        for key in {path.stem for path in self._folder.iterdir() if OWN_FILE.fullmatch(path.name)}:
             path = self._folder / key
             with (
                 contextlib.suppress(BlockingIOError),
@@ -86,11 +90,12 @@ class ImageCache:
         try:
             self._download(image, partial)
             inspect(partial, image.disk_format)
+            _try_to_open(partial, image.disk_format)
             partial.chmod(0o644)
             partial.replace(path)
             sync(self._folder)
         except LookupError as error:
-            raise DriverError(f"The image service no longer has the data of image {image.id}.") from error
+            raise UnfitRequest(f"The image service no longer has the data of image {image.id}.") from error
         finally:
             partial.unlink(missing_ok=True)
 
@@ -98,7 +103,7 @@ class ImageCache:
         try:
             digest = hashlib.new(image.hash_algorithm or "sha512")
         except ValueError:
-            raise DriverError(f"The image's checksum is of an unknown kind, {image.hash_algorithm}.") from None
+            raise UnfitRequest(f"The image's checksum is of an unknown kind, {image.hash_algorithm}.") from None
         with path.open("wb") as file:
             for chunk in self._source.download(image.id):
                 digest.update(chunk)
@@ -106,9 +111,9 @@ class ImageCache:
                 if 0 < image.size < file.tell():
                     break
             if not file.tell() or image.size not in (0, file.tell()):
-                raise DriverError("The image's data is empty, or not of the size that the image service gave.")
+                raise UnfitRequest("The image's data is empty, or not of the size that the image service gave.")
             if image.hash_value and digest.hexdigest() != image.hash_value.lower():
-                raise DriverError("The image's data does not match its checksum.")
+                raise UnfitRequest("The image's data does not match its checksum.")
             file.truncate()
             file.flush()
             os.fsync(file.fileno())
@@ -119,16 +124,27 @@ def inspect(path: Path, declared: str, what: str = "image") -> int:
     try:
         content = format_inspector.detect_file_format(str(path))
         if content is None or str(content) not in (RAW_CONTENTS if declared == "raw" else [declared]):
-            raise DriverError(f"The {what} is declared as {declared}, but its content is {content}.")
+            raise UnfitRequest(f"The {what} is declared as {declared}, but its content is {content}.")
         if declared == "raw":
             return path.stat().st_size
         content.safety_check()
     except format_inspector.SafetyCheckFailed as error:
         reasons = "; ".join(str(failure) for failure in error.failures.values())
-        raise DriverError(f"The {what} is not safe to use: {reasons}.") from error
+        raise UnfitRequest(f"The {what} is not safe to use: {reasons}.") from error
     except format_inspector.ImageFormatError as error:
-        raise DriverError(f"The {what} is not a valid {declared} image: {error}.") from error
+        raise UnfitRequest(f"The {what} is not a valid {declared} image: {error}.") from error
     return content.virtual_size
+
+
+def _try_to_open(path: Path, disk_format: str) -> None:
+    """A damaged or encrypted image passes `inspect`. It must fail here, under limits, and not later in QEMU."""
+    if disk_format == "raw":
+        return
+    try:
+        arguments = ["-f", qemu_img.format_name(disk_format), "--output=json", "--max-length=512"]
+        qemu_img.run("map", *arguments, path, purpose="open the image")
+    except DriverError as error:
+        raise UnfitRequest("The image cannot be opened. It may be damaged, encrypted or need another file.") from error
 
 
 @contextlib.contextmanager

@@ -1,14 +1,15 @@
 """Running the programs that drivers need."""
 
+import contextlib
 import errno
 import logging
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.base import DriverError, UnfitRequest
 
 LOG = logging.getLogger(__name__)
 
@@ -35,6 +36,17 @@ def run(command: Sequence[str | Path], *, folder: Path, purpose: str, timeout: f
         LOG.error("In %s: %s %s", folder, error, complaint)
         raise failure(purpose, complaint) from error
     return result.stdout.decode(errors="replace")
+
+
+@contextlib.contextmanager
+def blaming_request() -> Iterator[None]:
+    """Around a program that reads a tenant's image. Its failure is the image's, unless the host had no room."""
+    try:
+        yield
+    except DriverError as error:
+        if any(sign in str(error) for sign in NO_ROOM):
+            raise
+        raise UnfitRequest(str(error)) from error
 
 
 def uptime() -> str | None:

@@ -2,7 +2,7 @@
 
 from wharfinger.apidb.records import Fault, VmState
 from wharfinger.common.actions import Spawn
-from wharfinger.common.messages import Purpose
+from wharfinger.common.messages import Outcome, Purpose
 from wharfinger.conductor import devices
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.search import Search
@@ -56,7 +56,9 @@ def activate(job: Job[Build]) -> Then:
 
 @BUILD.step("blame_host")
 def blame_host(job: Job[Build]) -> Then:
-    job.count_build(job.destination, failed=True)
+    # Whatever a tenant can bring about, such as a bad image or a port that stays down, must not steer others' servers.
+    if job.destination.outcome is Outcome.FAILED:
+        job.count_build(job.destination, failed=True)
     return job.go(leave_host)
 
 

@@ -19,7 +19,7 @@ class Switch(msgspec.Struct):
 
 
 def _grace(job: Job[Switch]) -> int:
-    return 0 if job.state.hard else job.settings.shutdown_timeout
+    return 0 if job.state.hard else job.grace
 
 
 def _rescue(job: Job[Switch]) -> actions.Action:

@@ -1,8 +1,12 @@
-"""Rebuild: new disks from an image, on the same claim. Nothing changes unless the host suits the image."""
+"""Rebuild: new disks from an image, on the same claim.
+
+Nothing changes until the host has fetched and checked the image. The guest is then shut down cleanly, since its volumes
+outlive the rebuild.
+"""
 
 import msgspec
 
-from wharfinger.apidb.records import Boot, VmState
+from wharfinger.apidb.records import Boot, Fault, VmState
 from wharfinger.common import actions
 from wharfinger.common.messages import Purpose
 from wharfinger.common.model import Image
@@ -16,6 +20,7 @@ class Rebuild(msgspec.Struct):
     admin_password: str | None = None
     # With another key or other user data.
     boot: Boot | None = None
+    fault: Fault | None = None
 
 
 REBUILD = Workflow("rebuild", Rebuild)
@@ -24,14 +29,35 @@ REBUILD = Workflow("rebuild", Rebuild)
 @REBUILD.step("check_host")
 def check_host(job: Job[Rebuild]) -> Then:
     if job.state.image.id == job.server.image_id:
-        return job.go(replace_guest)
+        return job.go(prepare)
     wish = Wish(purpose=Purpose.REBUILD, zone=None, image=job.state.image)
-    return job.place(wish, then=replace_guest, otherwise=refuse)
+    return job.place(wish, then=prepare, otherwise=refuse)
+
+
+@REBUILD.step("prepare")
+def prepare(job: Job[Rebuild]) -> Then:
+    action = actions.PrepareRebuild(job.guest_spec(job.home, image=job.state.image))
+    return job.order(job.home, action, within=job.settings.build_timeout, then=shut_down, otherwise=refuse)
+
+
+@REBUILD.step("shut_down")
+def shut_down(job: Job[Rebuild]) -> Then:
+    if not job.home.power.live:
+        return job.go(replace_guest)
+    # Without volumes, a cut in the power harms only disks that are about to be replaced.
+    failed = restart if job.server.volumes else replace_guest
+    return job.order(job.home, actions.PowerOff(job.grace), then=replace_guest, otherwise=failed, overdue=restart)
+
+
+@REBUILD.step("restart")
+def restart(job: Job[Rebuild]) -> Then:
+    job.state.fault = job.fault
+    return job.order_if_heard(job.home, actions.PowerOn(), then=refuse)
 
 
 @REBUILD.step("refuse")
 def refuse(job: Job[Rebuild]) -> Then:
-    return End(job.fault)
+    return End(job.state.fault or job.fault)
 
 
 @REBUILD.step("replace_guest")

@@ -48,7 +48,7 @@ def find_host(job: Job[Resize]) -> Then:
 def send(job: Job[Resize]) -> Then:
     job.show("resize_migrating", MigrationStatus.MIGRATING)
     job.state.source_stopped = True
-    action = Send(job.settings.shutdown_timeout)
+    action = Send(job.grace)
     return job.order(job.source, action, within=job.settings.transfer_timeout, then=bind_ports, otherwise=go_back)
 
 
@@ -164,7 +164,7 @@ def reach_source(job: Job[Resize]) -> Then:
 
 @RESIZE.step("stop_destination")
 def stop_destination(job: Job[Resize]) -> Then:
-    action = PowerOff(job.settings.shutdown_timeout)
+    action = PowerOff(job.grace)
     if job.account.site(job.destination).forced_down:
         return job.order_if_heard(job.destination, action, then=check_stopped, patience=FENCING_SECONDS)
     return job.order(job.destination, action, then=check_stopped, otherwise=check_stopped)

@@ -49,7 +49,7 @@ def begin(job: Job[Shelve]) -> Then:
 @SHELVE.step("stop")
 def stop(job: Job[Shelve]) -> Then:
     job.state.was_running = job.home.power.live
-    return job.order(job.home, PowerOff(job.settings.shutdown_timeout), then=upload, otherwise=restart)
+    return job.order(job.home, PowerOff(job.grace), then=upload, otherwise=restart)
 
 
 @SHELVE.step("upload")

@@ -13,7 +13,7 @@ from wharfinger.common.consoles import Console
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers import programs
-from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HostImpaired
+from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HostImpaired, UnfitRequest
 from wharfinger.drivers.fake import consoles, files
 from wharfinger.drivers.fake.inventory import InventoryFile
 from wharfinger.drivers.fake.machine import FakeGuest, Machine
@@ -71,6 +71,9 @@ class FakeDriver(Driver):
         if not files.exists(self._disks(guest)):
             self._fill(guest, self._contents(spec.image))
         self._boot(guest, spec)
+
+    def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:
+        self._contents(spec.image)
 
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         if self.power(guest) is not Power.ABSENT:
@@ -286,12 +289,13 @@ class FakeDriver(Driver):
 
     def _contents(self, image: Image) -> bytes:
         """Only a server's own kind of image means anything to a fake guest."""
+        self._here.fail("image", UnfitRequest)
         if image.on_volume or "instance_uuid" not in image.properties:
             return f"Made from image {image.id}.\n".encode()
         try:
             return next(iter(self.context.images.download(image.id)), b"")
         except LookupError as error:
-            raise DriverError(str(error)) from error
+            raise UnfitRequest(str(error)) from error
 
 
 def _read_disks(path: str) -> bytes:

@@ -113,9 +113,9 @@ class Machine:
             time.sleep(HOLD_POLL_SECONDS)
             self.require_power()
 
-    def fail(self, step: str) -> None:
+    def fail(self, step: str, error: type[DriverError] = DriverError) -> None:
         if files.exists(f"{self.root}/fail/{step}"):
-            raise DriverError(f"The fake hypervisor was told to fail each {step}.")
+            raise error(f"The fake hypervisor was told to fail each {step}.")
 
     def read(self, server_id: str) -> list[FakeGuest]:
         try:

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wharfinger.common.model import GuestSpec, Image
-from wharfinger.drivers import configdrive, programs
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable, ImageSource
+from wharfinger.drivers import configdrive, programs, qemu_img
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable, ImageSource, UnfitRequest
 from wharfinger.drivers.hyperv import files
 from wharfinger.drivers.hyperv.host import LONG_SECONDS, Host
 from wharfinger.drivers.hyperv.machine import Disk
@@ -23,8 +23,7 @@ from wharfinger.drivers.images import BaseImage, ImageCache, key_of
 
 LOG = logging.getLogger(__name__)
 
-# The image service's names, and qemu-img's.
-FORMATS = {"vhdx": "vhdx", "vhd": "vpc", "qcow2": "qcow2", "raw": "raw"}
+FORMATS = ("vhdx", "vhd", "qcow2", "raw")
 VHD_TYPE_OFFSET, VHD_DIFFERENCING = 60, b"\0\0\0\4"
 UNUSED_SECONDS = 24 * 3600
 PRUNE_SECONDS = 3600
@@ -82,12 +81,10 @@ class Disks:
 
     def _send(self, image: Image, root: Disk, path: files.HostPath, check: files.Check) -> None:
         with self._workroom("prepare the image") as folder:
-            source = ImageCache(folder, self._images, tuple(FORMATS)).fetch(image)
+            source = ImageCache(folder, self._images, FORMATS).fetch(image)
             _check_fit(source.virtual_size, root)
             _check_whole(source)
-            convert = ["qemu-img", "convert", "-f", FORMATS[source.format], "-O", "vhdx", "-o", "block_size=1M"]
-            purpose = "convert the image, which may be damaged or depend on another file"
-            programs.run([*convert, source.path.name, "base"], folder=folder, purpose=purpose, timeout=LONG_SECONDS)
+            _convert(source, folder / "base")
             source.path.unlink()
             files.send(self._host, path, files.checked(files.read_local(folder / "base"), check))
 
@@ -101,9 +98,16 @@ class Disks:
             raise programs.failure(purpose, str(error)) from error
 
 
+def _convert(source: BaseImage, path: Path) -> None:
+    arguments = ["-f", qemu_img.format_name(source.format), "-O", "vhdx", "-o", "block_size=1M"]
+    purpose = "convert the image, which may be damaged or depend on another file"
+    with programs.blaming_request():
+        qemu_img.run("convert", *arguments, source.path, path, purpose=purpose, size=source.virtual_size)
+
+
 def _check_fit(size: int, root: Disk) -> None:
     if 0 < root.bytes < size:
-        raise DriverError("The flavor's disk is too small for the image.")
+        raise UnfitRequest("The flavor's disk is too small for the image.")
 
 
 def _check_whole(image: BaseImage) -> None:
@@ -111,4 +115,4 @@ def _check_whole(image: BaseImage) -> None:
     with image.path.open("rb") as file:
         file.seek(VHD_TYPE_OFFSET)
         if image.format == "vhd" and file.read(len(VHD_DIFFERENCING)) == VHD_DIFFERENCING:
-            raise DriverError("The image is not safe to use: it is a differencing disk, and names another file.")
+            raise UnfitRequest("The image is not safe to use: it is a differencing disk, and names another file.")

@@ -22,6 +22,7 @@ from wharfinger.common.actions import Urge
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, NicReading
+from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.hyperv import machine, options
 from wharfinger.drivers.hyperv.disks import FORMATS, Disks
@@ -47,7 +48,7 @@ class HypervDriver(Driver):
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
         self._options = given = context.conf.hyperv
-        for program in ("qemu-img", "xorriso"):
+        for program in (*qemu_img.PROGRAMS, "xorriso"):
             if not shutil.which(program):
                 raise SetupError(f"The Hyper-V driver needs {program}, which is not installed.")
         if not ADDRESS.fullmatch(given.address or ""):
@@ -103,6 +104,9 @@ class HypervDriver(Driver):
         if not self._open(guest, planned, alone=True):
             self._make_from_image(guest, spec, planned)
         self._start(guest, paused=spec.start_paused)
+
+    def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:
+        self._disks.base(spec.image, self._plan(spec).disks[0], self._check(guest))
 
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         _refuse_sharing(keep_disks)

@@ -7,7 +7,7 @@ import msgspec
 
 from wharfinger.common.hardware import TRAIT_PREFIXES, trait_for
 from wharfinger.common.model import GuestSpec, Vif
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.base import UnfitRequest
 
 GIB = 2**30
 MAX_NICS = 8
@@ -77,11 +77,11 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
 def plan(spec: GuestSpec, *, switch: str | None, portable_cpu: bool) -> Machine:
     flavor, properties = spec.flavor, _tidied(spec.image.properties)
     if flavor.swap_mb:
-        raise DriverError("The Hyper-V driver makes no swap disks. Choose a flavor without one.")
+        raise UnfitRequest("The Hyper-V driver makes no swap disks. Choose a flavor without one.")
     if flavor.memory_mb % 2 or flavor.memory_mb < 32:
-        raise DriverError("Hyper-V needs a flavor whose memory is an even number of MB, and at least 32.")
+        raise UnfitRequest("Hyper-V needs a flavor whose memory is an even number of MB, and at least 32.")
     if len(spec.vifs) > MAX_NICS:
-        raise DriverError(f"A guest can have at most {MAX_NICS} ports.")
+        raise UnfitRequest(f"A guest can have at most {MAX_NICS} ports.")
     generation = 2 if properties.items() & SIGNS_OF_GENERATION_2 else 1
     _refuse_unmet("the flavor's extra spec", _tidied(flavor.extra_specs), generation)
     _refuse_unmet("the image's property", properties, generation)
@@ -105,14 +105,14 @@ def _refuse_unmet(what: str, requests: Mapping[str, str], generation: int) -> No
     met = MET_REQUESTS[generation]
     for key, value in requests.items():
         if HARDWARE_REQUEST.match(key) and value not in met.get(key.replace(":", "_"), ()):
-            raise DriverError(f"A Hyper-V guest of generation {generation} cannot honour {what} {key}={value}.")
+            raise UnfitRequest(f"A Hyper-V guest of generation {generation} cannot honour {what} {key}={value}.")
 
 
 def _nic(vif: Vif, switch: str | None) -> Nic:
     if not MAC_ADDRESS.fullmatch(vif.mac):
-        raise DriverError(f"Port {vif.port_id} has no valid MAC address.")
+        raise UnfitRequest(f"Port {vif.port_id} has no valid MAC address.")
     if vif.vif_type == AGENT_VIF_TYPE:
         switch = None
     elif not (switch and vif.vif_type in PLAIN_VIF_TYPES):
-        raise DriverError(f"The Hyper-V driver cannot plug port {vif.port_id}, which is of type {vif.vif_type}.")
+        raise UnfitRequest(f"The Hyper-V driver cannot plug port {vif.port_id}, which is of type {vif.vif_type}.")
     return Nic(vif.port_id, vif.mac.replace(":", "").upper(), switch)

@@ -57,7 +57,7 @@ class IronicDriver(Driver):
         if start:
             _boot(tenancy)
         else:
-            power.turn_off(tenancy, self.context.conf.shutdown_timeout)
+            power.turn_off(tenancy, spec.image.shutdown_timeout(self.context.conf.shutdown_timeout))
 
     def destroy(self, guest: GuestRef, *, shared_disks: bool) -> None:
         with contextlib.suppress(Absent):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wharfinger.common.model import GuestSpec
-from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.libvirt import jobs
 from wharfinger.drivers.libvirt.census import SAVING, STARTING, Census, Found
 from wharfinger.drivers.libvirt.connection import Hypervisor
@@ -43,7 +43,7 @@ class Call:
         """It makes nothing, and refuses what the host cannot build."""
         machine = self.hardware.plan(self.hypervisor, spec, machine_type)
         if spec.image.on_volume and not any(volume.boot_index == 0 for volume in spec.volumes):
-            raise DriverError("The guest has neither an image nor a volume to boot from.")
+            raise UnfitRequest("The guest has neither an image nor a volume to boot from.")
         return machine, planning.plan(self.context.conf, machine, spec.vifs, spec.volumes)
 
     def find(self) -> Found | None:

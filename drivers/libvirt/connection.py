@@ -9,11 +9,14 @@ from dataclasses import dataclass
 
 import libvirt
 
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.libvirt import events
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 
 LOG = logging.getLogger(__name__)
+
+# An image can ask for devices that are each offered, and that libvirt refuses together.
+INVALID_DOMAIN = (libvirt.VIR_ERR_CONFIG_UNSUPPORTED, libvirt.VIR_ERR_XML_ERROR, libvirt.VIR_ERR_XML_DETAIL)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ class Connection:
             if not _answers(hypervisor):
                 raise HypervisorUnavailable(f"libvirtd went away: {error}") from error
             LOG.error("libvirt could not %s: %s", purpose, error)
-            raise DriverError(f"The hypervisor could not {purpose}.") from error
+            failure = UnfitRequest if error.get_error_code() in INVALID_DOMAIN else DriverError
+            raise failure(f"The hypervisor could not {purpose}.") from error
 
     def close(self) -> None:
         # The binding closes a connection when its last user lets go, which spares calls that are under way.

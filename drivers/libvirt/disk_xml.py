@@ -7,7 +7,7 @@ import xml.etree.ElementTree as ET
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.base import UnfitRequest
 from wharfinger.drivers.libvirt.device_xml import add
 from wharfinger.drivers.libvirt.devices.model import Drive, alias
 from wharfinger.drivers.libvirt.machine import Machine
@@ -89,7 +89,7 @@ def _add_disk(devices: ET.Element, machine: Machine, source: Path | RbdImage, di
     taken = {target.get("dev") for target in devices.iterfind("disk/target")}
     number, name = next(each for each in enumerate(_names(bus)) if each[1] not in taken)
     if bus == "ide" and number >= IDE_DEVICES:
-        raise DriverError(f"A guest can have at most {IDE_DEVICES} IDE devices. Use an image with another bus.")
+        raise UnfitRequest(f"A guest can have at most {IDE_DEVICES} IDE devices. Use an image with another bus.")
     if bus == "scsi" and devices.find("controller[@type='scsi']") is None:
         add(devices, "controller", type="scsi", index="0", model=machine.scsi_model)
     disk = add(devices, "disk", device="disk")

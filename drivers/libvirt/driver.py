@@ -99,6 +99,10 @@ class LibvirtDriver(Driver):
         with self._call(guest, "make the guest") as call:
             making.spawn(call, spec)
 
+    def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:
+        with self._call(guest, "prepare the rebuild") as call:
+            making.prepare_rebuild(call, spec)
+
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         with self._call(guest, "rebuild the guest") as call:
             making.rebuild(call, spec, keep_disks=keep_disks, start=start)

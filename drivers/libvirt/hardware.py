@@ -10,7 +10,7 @@ from oslo_config import cfg
 from wharfinger.common.errors import SetupError
 from wharfinger.common.hardware import Unmet, cpu_topology, refuse_unbuilt, trait_for
 from wharfinger.common.model import GuestSpec, Image
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.base import HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.libvirt import cpus
 from wharfinger.drivers.libvirt.capabilities import Board, Capabilities
 from wharfinger.drivers.libvirt.connection import Hypervisor
@@ -104,7 +104,7 @@ def _refusing() -> Iterator[None]:
     try:
         yield
     except Unmet as error:
-        raise DriverError(str(error)) from None
+        raise UnfitRequest(str(error)) from None
 
 
 def _traits_of(board: Board) -> set[str]:
@@ -121,7 +121,7 @@ def _traits_of(board: Board) -> set[str]:
 def _board(host: _Host, machine_type: str) -> Board:
     if board := host.capabilities.board(machine_type):
         return board
-    raise DriverError(f"The host has no machine type {machine_type[:255]}. Use pc, q35 or a version of one.")
+    raise UnfitRequest(f"The host has no machine type {machine_type[:255]}. Use pc, q35 or a version of one.")
 
 
 def _firmware(board: Board, image: Properties, default: str) -> Uefi | None:

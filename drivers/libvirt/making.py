@@ -24,12 +24,20 @@ def spawn(call: Call, spec: GuestSpec) -> None:
     power.start(call, paused=spec.start_paused)
 
 
+def prepare_rebuild(call: Call, spec: GuestSpec) -> None:
+    call.plan(spec)
+    call.disks.prepare(spec)
+
+
 def rebuild(call: Call, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
     machine, devices = call.plan(spec)
     found = call.admit()
     # A guest that has already started on the disks that it kept may be writing to them.
     if not (keep_disks and start and found.power.live and found.record and found.record.machine == machine):
-        power.stop(call, 0)
+        if found.power.live and not keep_disks:
+            call.disks.prepare(spec)
+        # The conductor has stopped the guest. But this may be a repeat, whose first call started the new one.
+        power.stop(call, spec.image.shutdown_timeout(call.context.conf.shutdown_timeout) if found.held.drives else 0)
         (call.disks.adopt if keep_disks else call.disks.make)(call.guest, spec)
         holding.want(call, devices)
         call.note(stage=Stage.WHOLE, machine=machine)

@@ -12,7 +12,8 @@ from tests.drivers.beds import Images, replace
 from tests.drivers.libvirt_bed import qemu_img
 from tests.support import require_programs
 from wharfinger.common.errors import Unreachable
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers import qemu_img as limited
+from wharfinger.drivers.base import DriverError, UnfitRequest
 from wharfinger.drivers.images import ImageCache, key_of
 
 DATA = b"disk" * 1024
@@ -32,7 +33,7 @@ def folder(tmp_path):
 @pytest.fixture
 def refusal(folder, images):
     def refuse(image):
-        with pytest.raises(DriverError) as failure:
+        with pytest.raises(UnfitRequest) as failure:
             ImageCache(folder, images).fetch(image)
         assert not [path for path in folder.iterdir() if path.stat().st_size]
         return str(failure.value)
@@ -134,6 +135,29 @@ def test_a_truncated_header_is_refused(images, refusal, make):
     assert "qcow2" in refusal(images.add(make("qcow2")[:100], "qcow2"))
 
 
+def test_an_image_that_qemu_could_not_open_is_refused(images, refusal, make):
+    secret = ["--object", "secret,id=key,data=unknown", "-o", "encrypt.format=aes,encrypt.key-secret=key"]
+    assert "cannot be opened" in refusal(images.add(make("qcow2", *secret), "qcow2"))
+    damaged = bytearray(make("qcow2"))
+    # The offset of its first table, which must be that of a cluster.
+    damaged[47] = 1
+    assert "cannot be opened" in refusal(images.add(bytes(damaged), "qcow2"))
+
+
+def test_qemu_img_is_ended_when_it_takes_too_much_memory_or_time(make, tmp_path, monkeypatch):
+    def read(count, size):
+        limited.run("bench", "-f", "raw", "-d", "1", "-c", str(count), "-s", size, "null-co://", purpose="read")
+
+    read(1, "256M")
+    monkeypatch.setattr(limited, "MEMORY_BYTES", 2**27)
+    monkeypatch.setattr(limited, "CPU_SECONDS", 1)
+    read(1, "1M")
+    for count, size in [(1, "256M"), (2**31 - 1, "512")]:
+        with pytest.raises(DriverError) as failure:
+            read(count, size)
+        assert failure.value.__cause__.returncode
+
+
 def test_honest_images_are_taken(folder, images, make):
     partition = b"\x80\x00\x02\x00\x83\xfe\xff\xff\x01\x00\x00\x00\xff\x07\x00\x00"
     partitioned = (bytes(446) + partition + bytes(48) + b"\x55\xaa").ljust(2**20, b"\0")
@@ -170,6 +194,15 @@ def test_pruning_spares_what_is_recent_held_or_under_a_disk(folder, images):
     cache.prune(0)
     assert list(folder.iterdir()) == []
     assert cache.fetch(stale).path.read_bytes() == DATA
+
+
+def test_pruning_leaves_alone_what_others_keep_in_the_folder(folder, images):
+    names = {"a" * 40, f"{'a' * 40}.part", "ephemeral_20_40d1d2c", "swap_512", "notes.lock", "notes.partial"}
+    for name in names:
+        (folder / name).write_bytes(DATA)
+    (folder / "lost+found").mkdir()
+    ImageCache(folder, images).prune(0)
+    assert {path.name for path in folder.iterdir()} == {*names, "lost+found"}
 
 
 def test_an_image_that_gets_a_disk_during_a_prune_stays(folder, images):

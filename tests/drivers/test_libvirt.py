@@ -10,15 +10,15 @@ import xml.etree.ElementTree as ET
 import psutil
 import pytest
 
-from tests.drivers.beds import BOOT_TIMEOUT, new_guest, new_id
+from tests.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, new_id, replace
 from tests.drivers.contract import LARGER, successor
-from tests.drivers.libvirt_bed import LibvirtBed, emulators
+from tests.drivers.libvirt_bed import LibvirtBed, emulators, qemu_img
 from tests.drivers.notes import KEEPER, read_note, write_note
 from tests.drivers.reaching import ask, forwarded_vif
 from tests.support import until
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable, UnfitRequest
 
 pytestmark = pytest.mark.real
 
@@ -74,6 +74,30 @@ def test_a_rescue_with_an_unusable_image_leaves_the_guest_running(bed, booted):
     with pytest.raises(DriverError):
         bed.driver.rescue(guest, bed.images.add(b"not an image" * 1000, "qcow2"), spec, 60)
     assert (bed.driver.power(guest), emulators(guest.server_id)) == (Power.RUNNING, before)
+
+
+@pytest.mark.parametrize("flaw", ["data", "size", "property"])
+def test_a_rebuild_from_an_unfit_image_is_refused_while_the_guest_runs_on(bed, booted, tmp_path, flaw):
+    guest, _, spec = booted
+    before = emulators(guest.server_id)
+    qemu_img("create", "-f", "qcow2", tmp_path / "large", "9G")
+    image = {
+        "data": bed.images.add(b"not an image" * 1000, "qcow2"),
+        "size": bed.images.add((tmp_path / "large").read_bytes(), "qcow2"),
+        "property": replace(bed.blank_image, properties={"hw_disk_bus": "none"}),
+    }[flaw]
+    with pytest.raises(UnfitRequest):
+        bed.driver.prepare_rebuild(guest, replace(spec, image=image))
+    with pytest.raises(UnfitRequest):
+        bed.driver.rebuild(guest, bed.node_id, replace(spec, image=image), keep_disks=False, start=True)
+    assert (bed.driver.power(guest), emulators(guest.server_id)) == (Power.RUNNING, before)
+
+
+def test_devices_that_libvirt_refuses_together_are_not_the_hosts_fault(bed, spare):
+    image = replace(bed.blank_image, properties={"hw_video_model": "qxl", "hw_video_ram": "9999999"})
+    flavor = replace(FLAVOR, extra_specs={"hw_video:ram_max_mb": "9999999"})
+    with pytest.raises(UnfitRequest, match="hypervisor could not"):
+        bed.spawn(bed.spec(image=image, flavor=flavor), spare)
 
 
 def test_a_rebuild_from_an_unusable_image_keeps_the_old_disk(bed, spare):

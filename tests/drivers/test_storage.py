@@ -104,7 +104,7 @@ def test_a_damaged_image_fails_without_naming_a_path(host, tmp_path):
     qemu_img("create", "-f", "qcow2", tmp_path / "image", "1M")
     data = bytearray((tmp_path / "image").read_bytes())
     data[23] = 99  # the cluster size
-    with pytest.raises(DriverError, match=r"^The host could not make the guest's disk from the image\.$"):
+    with pytest.raises(DriverError, match=r"^The image cannot be opened[^/]*$"):
         host.make(image=host.images.add(bytes(data), "qcow2"))
 
 

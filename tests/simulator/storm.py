@@ -27,7 +27,7 @@ CHANCES = {
 }
 # No host shares its storage, all do, or only some.
 SHARING = [False, True, ("host1", "host2", "host3")]
-STEPS = ["spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop", "plug"]
+STEPS = ["image", "spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop", "plug"]
 
 
 def simulate(seed, trace=False):

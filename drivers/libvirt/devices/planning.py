@@ -11,7 +11,7 @@ from oslo_config import cfg
 
 from wharfinger.common import loopback
 from wharfinger.common.model import Vif, Volume
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.base import UnfitRequest
 from wharfinger.drivers.libvirt.devices.model import NAMED_CHARACTERS, Devices, Drive, Nic, Plug, Wiring
 from wharfinger.drivers.libvirt.devices.options import BRICK_PROTOCOLS, RBD
 from wharfinger.drivers.libvirt.machine import Machine
@@ -54,9 +54,9 @@ class _RbdExport(msgspec.Struct, frozen=True):
 
 def plan(conf: cfg.ConfigOpts, machine: Machine, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> Devices:
     if len(vifs) > MAX_NICS:
-        raise DriverError(f"A guest can have at most {MAX_NICS} ports.")
+        raise UnfitRequest(f"A guest can have at most {MAX_NICS} ports.")
     if not all(map(ID.fullmatch, [*(vif.port_id for vif in vifs), *(volume.id for volume in volumes)])):
-        raise DriverError("The ID of a port or volume is no UUID.")
+        raise UnfitRequest("The ID of a port or volume is no UUID.")
     # So that the guest's own names for them are, as far as can be, those that its owner was told.
     in_order = sorted(volumes, key=lambda volume: (len(volume.device), volume.device))
     return Devices(
@@ -67,7 +67,7 @@ def plan(conf: cfg.ConfigOpts, machine: Machine, vifs: Sequence[Vif], volumes: S
 
 def _nic(conf: cfg.ConfigOpts, machine: Machine, vif: Vif, slot: int) -> Nic:
     if not MAC_ADDRESS.fullmatch(vif.mac):
-        raise DriverError(f"Port {vif.port_id} has no valid MAC address.")
+        raise UnfitRequest(f"Port {vif.port_id} has no valid MAC address.")
     nic = Nic(id=vif.port_id, network_id=vif.network_id, mac=vif.mac, mtu=vif.mtu)
     if not machine.user_network:
         return msgspec.structs.replace(nic, wiring=_wiring(conf, vif))
@@ -87,7 +87,7 @@ def _wiring(conf: cfg.ConfigOpts, vif: Vif) -> Wiring:
             plug=Plug.BRIDGE, bridge=str(details.get("bridge_name") or f"brq{vif.network_id[:NAMED_CHARACTERS]}")
         )
     if vif.vif_type != "ovs":
-        raise DriverError(f"The libvirt driver cannot plug port {vif.port_id}, which is of type {vif.vif_type}.")
+        raise UnfitRequest(f"The libvirt driver cannot plug port {vif.port_id}, which is of type {vif.vif_type}.")
     hybrid, datapath = details.get("ovs_hybrid_plug"), details.get("datapath_type")
     return Wiring(
         plug=Plug.HYBRID if hybrid else Plug.OVS,
@@ -101,14 +101,14 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
     protocol = str(volume.connection.get("driver_volume_type")).lower()
     if protocol not in conf.libvirt.volume_protocols:
         who = "The host is not set up to" if protocol in (RBD, *BRICK_PROTOCOLS) else "The libvirt driver cannot"
-        raise DriverError(f"{who} attach volume {volume.id}, which is of type {protocol}.")
+        raise UnfitRequest(f"{who} attach volume {volume.id}, which is of type {protocol}.")
     # Cinder's attachments have it flat, and its older calls under `data`.
     nested = volume.connection.get("data")
     data: dict[str, Any] = nested if isinstance(nested, dict) else volume.connection
     try:
         export = msgspec.convert(data, _Export, strict=False)
         if export.encrypted:
-            raise DriverError(f"The libvirt driver cannot attach volume {volume.id}, which is encrypted.")
+            raise UnfitRequest(f"The libvirt driver cannot attach volume {volume.id}, which is encrypted.")
         return Drive(
             id=volume.id,
             size_gb=volume.size_gb,
@@ -123,7 +123,7 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
             connection={} if protocol == RBD else data,
         )
     except (msgspec.ValidationError, TypeError, ValueError):
-        raise DriverError(f"What the volume service says of volume {volume.id} cannot be understood.") from None
+        raise UnfitRequest(f"What the volume service says of volume {volume.id} cannot be understood.") from None
 
 
 def _numbers(given: dict[str, Any], names: Sequence[str]) -> dict[str, int]:
@@ -137,6 +137,6 @@ def _rbd(conf: cfg.ConfigOpts, volume: Volume, export: _RbdExport) -> RbdImage:
         if not secret:
             user, secret = conf.libvirt.rbd_user, conf.libvirt.rbd_secret_uuid
         if not (user and secret):
-            raise DriverError(f"Neither the volume service nor the host names a Ceph key for volume {volume.id}.")
+            raise UnfitRequest(f"Neither the volume service nor the host names a Ceph key for volume {volume.id}.")
     monitors = tuple((host.strip("[]"), port) for host, port in zip(export.hosts, export.ports, strict=True))
     return RbdImage(name=export.name, monitors=monitors, user=user, secret_uuid=secret)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wharfinger.common.model import Image
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.base import UnfitRequest
 from wharfinger.drivers.libvirt.storage.layout import Disk, Role
 
 MIB, GIB = 2**20, 2**30
@@ -44,7 +44,7 @@ def require_fit(origin: str, needed: int, size: int) -> None:
     """A disk of size 0 is as large as it needs to be."""
     if 0 < size < needed:
         gb = math.ceil(needed / GIB)
-        raise DriverError(f"The {origin} needs a disk of {gb} GB, and the flavor has {size // GIB} GB.")
+        raise UnfitRequest(f"The {origin} needs a disk of {gb} GB, and the flavor has {size // GIB} GB.")
 
 
 class Backend(abc.ABC):
@@ -82,6 +82,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def create(self, volume: Volume, size: int) -> None:
         """Make it blank."""
+
+    @abc.abstractmethod
+    def prepare(self, image: Image, size: int) -> None:
+        """Fetch the image, unless `clone` needs no download, and refuse it if it does not fit a disk of this size."""
 
     @abc.abstractmethod
     def clone(self, volume: Volume, image: Image) -> None:

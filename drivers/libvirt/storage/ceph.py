@@ -12,12 +12,13 @@ from typing import Any
 
 from oslo_config import cfg
 
-from wharfinger.drivers import programs
+from wharfinger.drivers import programs, qemu_img
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.channel.wire import CHUNK_BYTES
 
 LOG = logging.getLogger(__name__)
 
+PROGRAMS = ("ceph", "rados", "rbd")
 # How the programs say that no monitor answered, or that none let them in.
 AWAY = ("couldn't connect to", "failed to fetch mon config", "error connecting", "timed out")
 MISSING = os.strerror(errno.ENOENT)
@@ -87,8 +88,8 @@ class Ceph:
                 complaints.seek(0)
                 raise _failure(command, "read a disk", complaints.read().decode(errors="replace"), expected=False)
 
-    def qemu_img(self, *arguments: str | Path, purpose: str) -> None:
-        self.run("qemu-img", *arguments, purpose=purpose)
+    def qemu_img(self, verb: str, *arguments: str | Path, purpose: str, size: int | None = None) -> None:
+        self.run(*qemu_img.command(verb, *arguments, size=size), purpose=purpose)
 
     def for_qemu(self, image: str) -> str:
         """The name by which qemu-img opens POOL/IMAGE."""
@@ -103,7 +104,7 @@ class Ceph:
     def _line(self, command: Sequence[str | Path]) -> list[str | Path]:
         program, *arguments = command
         settings = [word for key, value in self._settings().items() for word in (f"--{key}", value)]
-        return [program, *([] if program == "qemu-img" else settings), *arguments]
+        return [program, *(settings if program in PROGRAMS else []), *arguments]
 
     def _run(self, command: Sequence[str | Path], purpose: str, *, expected: bool) -> str:
         environment = os.environ | {"LC_ALL": "C"}

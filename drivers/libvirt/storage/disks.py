@@ -10,12 +10,13 @@ import msgspec
 
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image
+from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.channel.client import Peer
 from wharfinger.drivers.channel.server import Channel
 from wharfinger.drivers.channel.wire import chunks_of
 from wharfinger.drivers.images import ImageCache
-from wharfinger.drivers.libvirt.storage import backup, contents, local, parcel
+from wharfinger.drivers.libvirt.storage import backup, ceph, contents, local, parcel
 from wharfinger.drivers.libvirt.storage.backend import Backend, Volume
 from wharfinger.drivers.libvirt.storage.files import Files
 from wharfinger.drivers.libvirt.storage.home import Home
@@ -26,7 +27,7 @@ from wharfinger.drivers.storage import drafting
 
 LOG = logging.getLogger(__name__)
 
-PROGRAMS = {"qcow2": (), "rbd": ("ceph", "rados", "rbd")}
+PROGRAMS = {"qcow2": (), "rbd": ceph.PROGRAMS}
 TEND_SECONDS = 600
 # Of the terms that are storage's, in an offer that has the driver's too.
 PREFIX = "disks_"
@@ -37,7 +38,7 @@ PLAIN = "plain:"
 class Disks:
     def __init__(self, context: DriverContext) -> None:
         conf, options = context.conf, context.conf.libvirt
-        for program in ("qemu-img", "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
+        for program in (*qemu_img.PROGRAMS, "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
             if not contents.find_program(program):
                 raise SetupError(f"The libvirt driver needs {program}, which is not installed.")
         self._images, self._superseded = context.images, context.superseded
@@ -79,6 +80,11 @@ class Disks:
 
     def cache(self, image: Image) -> None:
         self._cache.fetch(image)
+
+    def prepare(self, spec: GuestSpec) -> None:
+        """Fetch and check the image, so that `make` does not fail on it."""
+        if (size := Shape.of(spec).sizes.get(Role.ROOT)) is not None:
+            self._backend.prepare(spec.image, size)
 
     def make(self, guest: GuestRef, spec: GuestSpec) -> None:
         """Give a guest that does not run new disks, from its image."""
@@ -129,7 +135,7 @@ class Disks:
         with home.scratch() as scratch:
             copy = local.make_file(scratch / "snapshot")
             if domain and not self._backend.exports_in_use:
-                local.qemu_img("create", "-f", "qcow2", copy, str(self._backend.size(root)), purpose="copy the disk")
+                qemu_img.run("create", "-f", "qcow2", copy, str(self._backend.size(root)), purpose="copy the disk")
                 backup.copy(domain, self._backend.disk(root), copy, self._closed)
             else:
                 self._backend.export(root, copy)

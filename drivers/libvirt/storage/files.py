@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wharfinger.common.model import Image
-from wharfinger.drivers import programs
+from wharfinger.drivers import programs, qemu_img
 from wharfinger.drivers.channel.wire import chunks_of
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.libvirt.storage import local
-from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume
+from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume, require_fit
 from wharfinger.drivers.libvirt.storage.layout import Disk
-from wharfinger.drivers.libvirt.storage.local import make_file, qemu_img
+from wharfinger.drivers.libvirt.storage.local import make_file
 from wharfinger.drivers.storage import storage_id, sync
 
 # Fields of a qcow2 header.
@@ -59,7 +59,10 @@ class Files(Backend):
 
     def create(self, volume: Volume, size: int) -> None:
         with self._making(volume) as path:
-            qemu_img("create", "-f", "qcow2", make_file(path), str(size), purpose="make a disk")
+            qemu_img.run("create", "-f", "qcow2", make_file(path), str(size), purpose="make a disk")
+
+    def prepare(self, image: Image, size: int) -> None:
+        require_fit("image", self._cache.fetch(image).virtual_size, size)
 
     def clone(self, volume: Volume, image: Image) -> None:
         with self._making(volume) as path:
@@ -79,7 +82,9 @@ class Files(Backend):
             if top.format == "qcow2":
                 _move(top.path, path)
             else:
-                qemu_img("convert", "-f", top.format, "-O", "qcow2", top.path, make_file(path), purpose="make a disk")
+                qemu_img.run(
+                    "convert", "-f", top.format, "-O", "qcow2", top.path, make_file(path), purpose="make a disk"
+                )
             if isinstance(base, Image):
                 _rebase(path, self._link(path, base), base.disk_format)
             elif base:
@@ -87,7 +92,7 @@ class Files(Backend):
 
     def grow(self, volume: Volume, size: int) -> None:
         with self._making(volume) as path:
-            qemu_img("resize", "-f", "qcow2", path, str(size), purpose="grow a disk")
+            qemu_img.run("resize", "-f", "qcow2", path, str(size), purpose="grow a disk")
 
     def delete(self, volume: Volume) -> None:
         self._path(volume).unlink(missing_ok=True)
@@ -95,7 +100,7 @@ class Files(Backend):
             base.path.unlink(missing_ok=True)
 
     def export(self, volume: Volume, path: Path) -> None:
-        qemu_img("convert", "-f", "qcow2", "-O", "qcow2", self._path(volume), path, purpose="copy the disk")
+        qemu_img.run("convert", "-f", "qcow2", "-O", "qcow2", self._path(volume), path, purpose="copy the disk")
 
     def pieces(self, volume: Volume) -> tuple[Piece, Piece | None]:
         top, base = Piece("qcow2", str(self._path(volume))), self._base(volume)
@@ -147,4 +152,6 @@ def _move(original: Path, path: Path) -> Path:
 
 
 def _rebase(path: Path, base: Path, base_format: str) -> None:
-    qemu_img("rebase", "-u", "-f", "qcow2", "-F", base_format, "-b", base.name, path, purpose="join a disk to its base")
+    qemu_img.run(
+        "rebase", "-u", "-f", "qcow2", "-F", base_format, "-b", base.name, path, purpose="join a disk to its base"
+    )

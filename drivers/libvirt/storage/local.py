@@ -15,7 +15,7 @@ import stat
 import struct
 from pathlib import Path
 
-from wharfinger.drivers import programs
+from wharfinger.drivers import qemu_img
 from wharfinger.drivers.images import BaseImage
 from wharfinger.drivers.storage import sync
 
@@ -84,12 +84,6 @@ def remove_folder(path: Path) -> None:
             sync(path.parent)
 
 
-def qemu_img(verb: str, *arguments: str | Path, purpose: str) -> None:
-    # A copy takes as long as the disk is large.
-    timeout = None if verb == "convert" else programs.TIMEOUT_SECONDS
-    programs.run(["qemu-img", verb, *arguments], folder=Path("/"), purpose=purpose, timeout=timeout)
-
-
 def base_of(disk: Path, base_format: str) -> Path:
     return disk.with_suffix(f".{base_format}{BASE_SUFFIX}")
 
@@ -104,7 +98,7 @@ def link_base(disk: Path, base: BaseImage) -> Path:
 
 def make_overlay(disk: Path, link: Path, base_format: str) -> None:
     arguments = ["-f", "qcow2", "-F", base_format, "-b", link.name]
-    qemu_img("create", *arguments, make_file(disk), purpose="make the guest's disk from the image")
+    qemu_img.run("create", *arguments, make_file(disk), purpose="make the guest's disk from the image")
 
 
 def images_in_use(instances: Path) -> set[str]:

@@ -10,9 +10,9 @@ from oslo_utils import netutils, uuidutils
 
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Image
+from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import DriverContext, HypervisorUnavailable
 from wharfinger.drivers.images import ImageCache
-from wharfinger.drivers.libvirt.storage import local
 from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
 from wharfinger.drivers.libvirt.storage.layout import Disk, RbdImage
@@ -77,6 +77,9 @@ class Rbd(Backend):
     def create(self, volume: Volume, size: int) -> None:
         self._ceph.run("rbd", "create", f"--size={size}B", self._name(volume), purpose="make a disk")
 
+    def prepare(self, image: Image, size: int) -> None:
+        self._bases.prepare(image, size)
+
     def clone(self, volume: Volume, image: Image) -> None:
         self._bases.clone(image, self._name(volume), DiskSet.named(volume.set_name).shape.sizes[volume.role])
 
@@ -89,7 +92,7 @@ class Rbd(Backend):
         with self._cache.holding(base) if isinstance(base, Image) else contextlib.nullcontext(base) as under:
             if under:
                 arguments = ["-u", "-f", "qcow2", "-F", under.format, "-b", str(under.path)]
-                local.qemu_img("rebase", *arguments, top.path, purpose="join a disk to its base")
+                qemu_img.run("rebase", *arguments, top.path, purpose="join a disk to its base")
             target = self._ceph.for_qemu(self._name(volume))
             self._ceph.qemu_img("convert", "-f", top.format, "-O", "raw", top.path, target, purpose="make a disk")
 

@@ -10,9 +10,11 @@ import logging
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from wharfinger.common.model import Image
-from wharfinger.drivers import images
+from wharfinger.drivers import images, programs
+from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.storage.backend import require_fit
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
 
@@ -33,12 +35,16 @@ class Bases:
         self._ceph, self._cache, self._glance_pool = ceph, cache, glance_pool
         self._draft_suffix = f".{host_id}"
 
+    def prepare(self, image: Image, size: int) -> None:
+        found = self._snapshot(self._in_glance(image) or self._imported(image))
+        require_fit("image", int(found["size"]) if found else self._cache.fetch(image).virtual_size, size)
+
     def clone(self, image: Image, name: str, size: int) -> None:
         base = self._in_glance(image)
         if base:
             self._clone(base, name)
             return
-        base = f"{self._ceph.pool}/{PREFIX}{images.key_of(image)[:32]}"
+        base = self._imported(image)
         # Another host may be importing or pruning it.
         for attempts_left in reversed(range(ATTEMPTS)):
             try:
@@ -63,6 +69,9 @@ class Bases:
                     LOG.info("Removing the unused image %s.", base)
                     # An import that is under way has it open, so Ceph refuses.
                     self._remove(base)
+
+    def _imported(self, image: Image) -> str:
+        return f"{self._ceph.pool}/{PREFIX}{images.key_of(image)[:32]}"
 
     def _in_glance(self, image: Image) -> str | None:
         """Found by the image's ID, and never by a location, which a user may be able to set."""
@@ -92,14 +101,15 @@ class Bases:
             self._remove(draft)
             try:
                 arguments = ["-f", cached.format, "-O", "raw", str(cached.path), self._ceph.for_qemu(draft)]
-                self._ceph.qemu_img("convert", *arguments, purpose=PURPOSE)
+                with programs.blaming_request():
+                    self._ceph.qemu_img("convert", *arguments, purpose=PURPOSE, size=cached.virtual_size)
                 self._note_use(draft)
                 for verb in ("create", "protect"):
                     self._ceph.run("rbd", "snap", verb, f"{draft}@{SNAPSHOT}", purpose=PURPOSE)
                 # What a prune has left. This fails if it has a snapshot: then another host has been quicker.
                 self._ceph.remove(base, purpose=PURPOSE)
                 self._ceph.run("rbd", "rename", draft, base, purpose=PURPOSE)
-            except Refusal:
+            except DriverError:
                 self._remove(draft)
                 raise
 
@@ -110,7 +120,7 @@ class Bases:
             self._ceph.run("rbd", "snap", "protect", f"{base}@{SNAPSHOT}", purpose=PURPOSE)
         return snapshot is not None
 
-    def _snapshot(self, base: str) -> dict[str, object] | None:
+    def _snapshot(self, base: str) -> dict[str, Any] | None:
         listed = self._ceph.if_there("rbd", "snap", "ls", base, "--format=json", purpose=PURPOSE)
         return next((each for each in json.loads(listed or "[]") if each["name"] == SNAPSHOT), None)
 

@@ -54,7 +54,7 @@ def start(process: Process) -> None:
 
 DAEMON = Daemon(
     program="wharfinger-api",
-    credentials=frozenset({Credential.API_DATABASE, Credential.BUS}),
+    credentials=frozenset({Credential.API_DATABASE, Credential.ENCRYPTION_KEYS, Credential.BUS}),
     start=start,
     register=register,
     address=lambda conf: (conf.osapi_compute_listen, conf.osapi_compute_listen_port),

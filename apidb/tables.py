@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb import records
 from wharfinger.common.db.documents import WideRecords
+from wharfinger.common.db.encryption import EncryptedJson, EncryptedText
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import (
     ID,
@@ -29,7 +30,7 @@ cells = table(
     "cells",
     metadata,
     required("name", NAME, primary_key=True),
-    required("transport_url", sa.Text),
+    required("transport_url", EncryptedText),
     required("heard_at", TIME),
 )
 
@@ -194,7 +195,7 @@ operations = table(
     optional("active_for", ID, unique=True),
     required("kind", sa.String(32)),
     required("version", sa.Integer),
-    required("state", Json(dict[str, Any])),
+    required("state", EncryptedJson(dict[str, Any])),
     optional("wait", Json(dict[str, Any])),
     optional("signal", Choice(records.Signal)),
     optional("signal_action_id", ID),
@@ -246,7 +247,7 @@ claims = table(
     required("releasing", sa.Boolean),
     required("devices", Json(tuple[str, ...])),
     required("epoch", sa.Integer),
-    optional("action", Json(dict[str, Any])),
+    optional("action", EncryptedJson(dict[str, Any])),
     required("request_id", NAME),
     required("sends", sa.Integer),
     required("send_at", TIME),
@@ -259,7 +260,7 @@ claims = table(
     required("error", LONG_TEXT),
     required("power", Choice(Power)),
     required("lost_power", sa.Boolean),
-    required("offer", Json(Offer)),
+    required("offer", EncryptedJson(Offer)),
     sa.Index(None, "host_id", "serial"),
     # Only a resize in place gives a server two claims on one node.
     sa.UniqueConstraint("server_id", "node_id", "operation_id"),
@@ -281,7 +282,7 @@ attachments = table(
     optional("vif", Json(Vif)),
     optional("standby_vif", Json(Vif)),
     required("down", sa.Boolean),
-    optional("volume", Json(records.VolumeState)),
+    optional("volume", EncryptedJson(records.VolumeState)),
     optional("image", Json(Image)),
     required("goal", Choice(records.Goal)),
     required("hosts", Json(tuple[str, ...])),

@@ -158,7 +158,9 @@ def empty_site() -> Iterator[tuple[Site, Database]]:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         site = Site(Path(folder), stack)
         stack.enter_context(site.backends())
-        database = stack.enter_context(contextlib.closing(Database(site.plan.database_url("conductor"))))
+        database = stack.enter_context(
+            contextlib.closing(Database(site.plan.database_url("conductor"), keys=[site.folder.encryption_key()]))
+        )
         migrate.upgrade(database, schema.MIGRATIONS)
         yield site, database
 

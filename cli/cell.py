@@ -6,13 +6,15 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import sqlalchemy as sa
 from oslo_config import cfg
 
 from wharfinger.apidb import cells, tables
 from wharfinger.apidb.hosts import is_silent
+from wharfinger.cli.check.bus import AMQP_PORT, logins
+from wharfinger.cli.check.verdicts import Grade
 from wharfinger.common import config, options, rabbit
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
@@ -21,43 +23,73 @@ from wharfinger.placement import compute_nodes
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 URL = re.compile(r"[^\s/]+://[^\s/?#]+(/[^\s@#]*)?")
 MAX_URL_LENGTH = 4096
-AMQP_PORT = 5672
 
 
-def add(config_arguments: Sequence[str], name: str, url: str | None) -> None:
+def add(config_arguments: Sequence[str], name: str, url: str | None, *, check: bool) -> None:
+    _store(config_arguments, name, url, cells.add_cell, check=check)
+    print(f"Added the cell {name}. Its hosts appear once wharfinger-cell and wharfinger-compute run on its bus.")
+
+
+def update(config_arguments: Sequence[str], name: str, url: str | None, *, check: bool) -> None:
+    _store(config_arguments, name, url, cells.set_transport_url, check=check)
+    print(f"Changed the bus of the cell {name}. The conductors use it within seconds.")
+
+
+def _store(
+    config_arguments: Sequence[str],
+    name: str,
+    given: str | None,
+    store: Callable[[sa.Connection, str, str], None],
+    *,
+    check: bool,
+) -> None:
     if not NAME.fullmatch(name):
         raise SetupError("A cell's name is 1 to 63 letters, digits, dots, dashes or underscores.")
     with _api_database(config_arguments) as (conf, database):
         if not config.is_set(conf, "DEFAULT", "transport_url"):
             raise SetupError("[DEFAULT] transport_url must name the top bus: use the conductor's config file.")
-        url = _checked_url(conf, _ask_for_url() if url is None else url)
+        config.require(conf, options.API_DATABASE, "encryption_keys")
+        url = _checked_url(conf, _ask_for_url() if given is None else given)
         if _same_bus(conf, url, conf.transport_url):
             raise SetupError("That is the top bus. A cell needs a bus of its own, such as another vhost.")
+        if check:
+            _try_bus(conf, url)
 
         def register(connection: sa.Connection) -> None:
-            cells.add_cell(connection, name, url)
-            for other in cells.load_cells(connection):
-                if other.name != name and _same_bus(conf, url, other.transport_url):
-                    raise SetupError(f"That is the bus of the cell {other.name}. Each cell needs its own.")
+            # Before the change: a file that lacks the key in use must not store what no conductor can decrypt.
+            for other, other_url in cells.load_transport_urls(connection).items():
+                if other != name and _same_bus(conf, url, other_url):
+                    raise SetupError(f"That is the bus of the cell {other}. Each cell needs its own.")
+            store(connection, name, url)
 
         database.write(register)
-    print(f"Added the cell {name}. Its hosts appear once wharfinger-cell and wharfinger-compute run on its bus.")
+
+
+def _try_bus(conf: cfg.ConfigOpts, url: str) -> None:
+    """One broker of a cluster is enough, since another may be down."""
+    verdicts = list(logins(conf, url))
+    problems = [verdict.text for verdict in verdicts if verdict.grade is not Grade.OK]
+    if len(problems) == len(verdicts):
+        raise SetupError(f"The URL does not work, so nothing was changed. {' '.join(problems)}")
+    for problem in problems:
+        print(f"Warning: {problem}", file=sys.stderr)
 
 
 def show(config_arguments: Sequence[str]) -> None:
-    def load(connection: sa.Connection) -> tuple[list[cells.Cell], dict[str, int], Counter[str]]:
+    def load(connection: sa.Connection) -> tuple[list[cells.Cell], dict[str, str], dict[str, int], Counter[str]]:
         working = sa.select(tables.hosts.c.cell).where(tables.hosts.c.up, ~tables.hosts.c.forced_down)
-        return cells.load_cells(connection), cells.count_hosts(connection), Counter(connection.scalars(working))
+        known, urls = cells.load_cells(connection), cells.load_transport_urls(connection)
+        return known, urls, cells.count_hosts(connection), Counter(connection.scalars(working))
 
     with _api_database(config_arguments) as (conf, database):
-        known, hosts, hosts_up = database.snapshot(load)
+        known, urls, hosts, hosts_up = database.snapshot(load)
     now = time.time()
     rows = [("NAME", "STATE", "HOSTS", "UP", "BUS")]
     for cell in known:
         silent = is_silent(cell.heard_at, now, conf.service_down_time)
         state = "never-heard" if not cell.heard_at else "silent" if silent else "up"
         up = "?" if silent else str(hosts_up[cell.name])
-        rows.append((cell.name, state, str(hosts.get(cell.name, 0)), up, _masked(cell.transport_url)))
+        rows.append((cell.name, state, str(hosts.get(cell.name, 0)), up, _masked(urls[cell.name])))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.common import config
+from wharfinger.apidb import grants, key_rotation
+from wharfinger.common import config, options
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS
@@ -24,6 +25,13 @@ def sync(config_arguments: Sequence[str]) -> None:
     with contextlib.closing(Database.from_config(conf, sections[0])) as database:
         try:
             migrate.upgrade(database, schema.migrations)
+            if sections[0] == options.API_DATABASE and (count := key_rotation.encrypt_all(database)):
+                print(f"Encrypted {count} secret value(s) with the first key.")
         except sa.exc.DBAPIError as error:
             raise SetupError(f"The {schema.name} could not be upgraded: {error.orig}") from error
     print(f"The {schema.name} is up to date.")
+
+
+def show_grants(database: str, account_prefix: str) -> None:
+    for daemon in grants.GRANTS:
+        print(*(f"{sql};" for sql in grants.statements(daemon, database, account_prefix + daemon)), sep="\n")

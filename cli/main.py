@@ -62,16 +62,14 @@ def _parser() -> argparse.ArgumentParser:
 
     database = _command(commands, "db", "manage databases").add_subparsers(required=True, metavar="COMMAND")
     _managing(database, "sync", "create or upgrade the API or cell database that the config file names", _db_sync)
+    grants = _command(database, "grants", "print the SQL that gives each daemon its privileges in the API database")
+    grants.add_argument("--database", default="api", type=_sql_name, metavar="NAME", help="(default: %(default)s)")
+    grants.add_argument("--account-prefix", type=_sql_name, metavar="TEXT", help="what precedes each daemon's name")
+    grants.set_defaults(run=_db_grants)
 
     cell = _command(commands, "cell", "manage cells").add_subparsers(required=True, metavar="COMMAND")
-    add = _managing(cell, "add", "have the conductors use a cell's bus", _cell_add)
-    add.add_argument("name", metavar="NAME")
-    add.add_argument(
-        "--transport-url",
-        metavar="URL",
-        help="rabbit://USER:PASSWORD@HOST:PORT/VHOST. Without this option the URL is read from standard input, "
-        "which keeps its password out of the process list",
-    )
+    _add_cell_and_bus(_managing(cell, "add", "have the conductors use a cell's bus", _cell_add))
+    _add_cell_and_bus(_managing(cell, "update", "change the address or the login of a cell's bus", _cell_update))
     _managing(cell, "list", "show each cell with its health, hosts and bus", _cell_list)
     remove = _managing(cell, "remove", "forget a cell that holds no server or claim, with its hosts", _cell_remove)
     remove.add_argument("name", metavar="NAME")
@@ -99,6 +97,17 @@ def _managing(
     )
     parser.set_defaults(run=run)
     return parser
+
+
+def _add_cell_and_bus(parser: _Parser) -> None:
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument(
+        "--transport-url",
+        metavar="URL",
+        help="rabbit://USER:PASSWORD@HOST:PORT/VHOST. Without this option the URL is read from standard input, "
+        "which keeps its password out of the process list",
+    )
+    parser.add_argument("--no-check", action="store_false", dest="check", help="store the URL without trying it")
 
 
 def _add_up(parser: _Parser) -> None:
@@ -141,6 +150,12 @@ def _folder(text: str) -> str:
     return text
 
 
+def _sql_name(text: str) -> str:
+    if not (text.isascii() and text.isidentifier()):
+        raise argparse.ArgumentTypeError("expected letters, digits and underscores")
+    return text
+
+
 def _up(arguments: argparse.Namespace) -> None:
     # Its hundreds of patterns compile several times slower at the depth at which keystonemiddleware would import it.
     import oslo_utils.strutils  # noqa: F401
@@ -162,10 +177,22 @@ def _db_sync(arguments: argparse.Namespace) -> None:
     db.sync(_config_arguments(arguments))
 
 
+def _db_grants(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli import db
+
+    db.show_grants(arguments.database, arguments.account_prefix or "")
+
+
 def _cell_add(arguments: argparse.Namespace) -> None:
     from wharfinger.cli import cell
 
-    cell.add(_config_arguments(arguments), arguments.name, arguments.transport_url)
+    cell.add(_config_arguments(arguments), arguments.name, arguments.transport_url, check=arguments.check)
+
+
+def _cell_update(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli import cell
+
+    cell.update(_config_arguments(arguments), arguments.name, arguments.transport_url, check=arguments.check)
 
 
 def _cell_list(arguments: argparse.Namespace) -> None:

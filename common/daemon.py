@@ -38,6 +38,7 @@ YOUNG_OBJECTS = 20_000
 class Credential(enum.Enum):
     API_DATABASE = (options.API_DATABASE, "connection", "the API database")
     CELL_DATABASE = (options.CELL_DATABASE, "connection", "a cell's database")
+    ENCRYPTION_KEYS = (options.API_DATABASE, "encryption_keys", "the secrets in the API database")
     BUS = ("DEFAULT", "transport_url", "a bus")
 
 

@@ -40,5 +40,6 @@ class Masker:
 def _secrets(conf: cfg.ConfigOpts) -> Iterator[str]:
     for info, group in list(conf._all_opt_infos()):
         if info["opt"].secret and (value := (conf[group.name] if group else conf)[info["opt"].dest]):
-            found = [login[2] for login in _LOGIN.finditer(str(value))] if _URL.search(str(value)) else [str(value)]
-            yield from (*found, *map(unquote, found))
+            for text in map(str, value if isinstance(value, list) else [value]):
+                found = [login[2] for login in _LOGIN.finditer(text)] if _URL.search(text) else [text]
+                yield from (*found, *map(unquote, found))

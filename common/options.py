@@ -85,6 +85,13 @@ DATABASE = [
     cfg.IntOpt("max_overflow", default=20, min=0, help="Further connections opened under load."),
     cfg.IntOpt("connection_recycle_time", default=3600, min=1, help="Seconds after which a connection is renewed."),
 ]
+ENCRYPTION_KEYS = cfg.ListOpt(
+    "encryption_keys",
+    default=[],
+    secret=True,
+    help="Required. Keys of 64 hex digits, as from `openssl rand -hex 32`, for the secrets in the database. "
+    "The first encrypts, and any decrypts.",
+)
 
 SCHEDULER = [
     cfg.IntOpt("workers", default=1, min=1, help="Scheduler processes."),
@@ -106,7 +113,7 @@ READERS = {
     "api placement metadata console scheduler conductor": (API_DATABASE,),
     "api scheduler conductor cell": ("service_down_time",),
     "api scheduler conductor": ("default_availability_zone",),
-    "api conductor": ("reclaim_instance_interval",),
+    "api conductor": ("reclaim_instance_interval", "encryption_keys"),
     "cell compute": ("report_interval",),
     "api": ("osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone"),
     "metadata": ("metadata_listen", "metadata_listen_port", "metadata_workers"),
@@ -132,13 +139,15 @@ KNOWN_SECTIONS = frozenset({
     "ssl", "vnc",
 })  # fmt: skip
 # Of [neutron], the metadata service reads only these, and other daemons only the rest.
-METADATA_PROXY_OPTIONS = frozenset({"service_metadata_proxy", "metadata_proxy_shared_secret"})
+METADATA_PROXY_OPTIONS = frozenset(
+    {"service_metadata_proxy", "metadata_proxy_shared_secret", "metadata_proxy_old_shared_secret"}
+)
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
 
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(DEFAULT)
-    conf.register_opts(DATABASE, API_DATABASE)
+    conf.register_opts([*DATABASE, ENCRYPTION_KEYS], API_DATABASE)
     conf.register_opts(DATABASE, CELL_DATABASE)
     conf.register_opts(SCHEDULER, "scheduler")
     conf.register_opts(MONITORING, "monitoring")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import sqlalchemy as sa
 
 from wharfinger.apidb import removal
-from wharfinger.apidb.cells import load_cells
+from wharfinger.apidb.cells import load_transport_urls
 from wharfinger.apidb.records import Operation
 from wharfinger.apidb.tables import servers
 from wharfinger.common import bus as topics
@@ -88,7 +88,7 @@ class Conductor:
     def tick(self) -> None:
         now = self._runtime.now()
         if self._cell_searches.due(now):
-            self._links.follow(self._database.read(load_cells))
+            self._links.follow(self._database.read(load_transport_urls))
         self._draining.tick(now)
         self._intake.sweep(now)
         # A full inbox may have dropped it.

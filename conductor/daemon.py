@@ -31,7 +31,7 @@ def start(process: Process) -> None:
 
 DAEMON = Daemon(
     program="wharfinger-conductor",
-    credentials=frozenset({Credential.API_DATABASE, Credential.BUS}),
+    credentials=frozenset({Credential.API_DATABASE, Credential.ENCRYPTION_KEYS, Credential.BUS}),
     register=settings.register,
     start=start,
     workers=lambda conf: conf.conductor.workers,

@@ -2,10 +2,9 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.cells import Cell
 from wharfinger.common import bus as topics
 from wharfinger.common.actor import Every
 from wharfinger.common.bus import Bus, OpenBus
@@ -40,9 +39,8 @@ class Links:
         self._post = post
         self._links: dict[str, _Link] = {}
 
-    def follow(self, cells: Sequence[Cell]) -> None:
+    def follow(self, urls: Mapping[str, str]) -> None:
         """Connect to cells that were added, and leave those that were removed."""
-        urls = {cell.name: cell.transport_url for cell in cells}
         for name, link in list(self._links.items()):
             if urls.get(name) != link.url:
                 del self._links[name]
@@ -72,7 +70,7 @@ class Links:
             self._links[cell].comparisons = Every(COMPARE_SECONDS)
 
     def close(self) -> None:
-        self.follow([])
+        self.follow({})
 
     def _connect(self, cell: str, url: str) -> Bus | None:
         try:

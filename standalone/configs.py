@@ -62,6 +62,8 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
     database = {"connection": plan.database_url(member.account)}
     if member.kind == "cell":
         return {"DEFAULT": bus, "database": database}
+    if member.kind in ("api", "conductor"):
+        database["encryption_keys"] = plan.folder.encryption_key()
     if member.kind == "api":
         address = {"osapi_compute_listen": ADDRESS, "osapi_compute_listen_port": plan.ports[member.name]}
         consoles = {

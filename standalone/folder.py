@@ -72,13 +72,17 @@ class Folder:
             (self.hosts / host).mkdir(parents=True, exist_ok=True)
         _write_json(self.ports_json, ports, 0o644)
 
-    def passwords(self, accounts: Iterable[str]) -> dict[str, str]:
+    def passwords(self, accounts: Iterable[str], size: int = 16) -> dict[str, str]:
         """Each account's password, made up on first use."""
         stored = _read_json(self._passwords, dict[str, str]) or {}
-        passwords = {account: secrets.token_hex(16) for account in accounts} | stored
+        passwords = {account: secrets.token_hex(size) for account in accounts} | stored
         if passwords != stored:
             _write_json(self._passwords, passwords, 0o600)
         return passwords
+
+    def encryption_key(self) -> str:
+        """Made up on first use."""
+        return self.passwords(["encryption"], size=32)["encryption"]
 
     def config_file(self, daemon: str) -> Path:
         return self.etc / f"{daemon}.conf"

@@ -23,9 +23,8 @@ class Account:
     password: str = field(repr=False)
     # The one database that it may use, or None for all.
     database: str | None
-    privileges: str = "ALL"
-    # A table that it may also add rows to.
-    inserts_into: str | None = None
+    # With None it keeps those that it has been granted since the server first started.
+    privileges: str | None = "ALL"
 
     def url(self, port: int) -> str:
         return f"mysql+pymysql://{self.user}:{self.password}@{ADDRESS}:{port}/{self.database or ''}"
@@ -96,12 +95,10 @@ def _statements(account: Account) -> list[str]:
     digest = hashlib.sha1(hashlib.sha1(account.password.encode()).digest()).hexdigest().upper()
     user = f"'{account.user}'@'{ADDRESS}'"
     scope = f"`{account.database}`" if account.database else "*"
-    table = f"{scope}.`{account.inserts_into}`"
-    # Only a grant that includes CREATE may name a table that is not there yet.
-    inserting = [f"GRANT CREATE, INSERT ON {table} TO {user}", f"REVOKE CREATE ON {table} FROM {user}"]
+    if account.privileges is None:
+        return [f"CREATE USER IF NOT EXISTS {user} IDENTIFIED BY PASSWORD '*{digest}'"]
     return [
         *([f"CREATE DATABASE IF NOT EXISTS {scope} CHARACTER SET utf8mb4"] if account.database else []),
         f"CREATE OR REPLACE USER {user} IDENTIFIED BY PASSWORD '*{digest}'",
-        f"GRANT {account.privileges} ON {scope}.* TO {user}",
-        *(inserting if account.inserts_into else []),
+        f"GRANT {account.privileges} ON {scope}.* TO {user}" + " WITH GRANT OPTION" * (not account.database),
     ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from wharfinger.apidb.grants import ALL_TABLES, GRANTS
 from wharfinger.common import programs
 from wharfinger.common.daemon import Daemon
 from wharfinger.standalone import mariadb, rabbitmq
@@ -13,9 +14,8 @@ from wharfinger.standalone.layout import ADDRESS, Layout
 
 API_DATABASE = "api"
 TOP_BUS = "top"
-API_DATABASE_PRIVILEGES = dict.fromkeys(("api", "placement", "conductor"), "ALL")
-API_DATABASE_PRIVILEGES |= dict.fromkeys(("scheduler", "metadata", "console"), "SELECT")
-INSERTS = {"metadata": "passwords"}
+# The database account that grants privileges on single tables, once those exist. No daemon has it.
+ADMINISTRATOR = "administrator"
 MODULES = {"services": "wharfinger.standalone.services.daemon", **programs.MODULES}
 
 
@@ -74,7 +74,7 @@ class Plan:
     def database_url(self, account: str) -> str:
         if self.layout.distributed:
             return self.database_accounts[account].url(self.ports["mariadb"])
-        database = API_DATABASE if account in API_DATABASE_PRIVILEGES else account
+        database = API_DATABASE if account in GRANTS else account
         return "sqlite:///" + quote(str(self.folder.data / f"{database}.sqlite"))
 
     def bus_url(self, account: str) -> str:
@@ -83,13 +83,11 @@ class Plan:
         return f"local:///{self._buses[account]}"
 
     def _database_accounts(self) -> dict[str, mariadb.Account]:
-        grants = {user: (API_DATABASE, privileges) for user, privileges in API_DATABASE_PRIVILEGES.items()}
+        grants: dict[str, tuple[str | None, str | None]] = {ADMINISTRATOR: (None, "ALL")}
+        grants |= {user: (API_DATABASE, by_table.get(ALL_TABLES)) for user, by_table in GRANTS.items()}
         grants |= {cell: (cell, "ALL") for cell in self.layout.cell_names}
         passwords = self.folder.passwords(f"mariadb/{user}" for user in grants)
-        return {
-            user: mariadb.Account(user, passwords[f"mariadb/{user}"], *grant, INSERTS.get(user))
-            for user, grant in grants.items()
-        }
+        return {user: mariadb.Account(user, passwords[f"mariadb/{user}"], *grant) for user, grant in grants.items()}
 
     def _bus_accounts(self) -> dict[str, rabbitmq.Account]:
         passwords = self.folder.passwords(f"rabbitmq/{user}" for user in self._buses)

@@ -4,6 +4,7 @@ Every step may be repeated. One that must not undo a user's deletion leaves a ma
 """
 
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import Callable
@@ -12,14 +13,15 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from wharfinger.api.quotas import OPTIONS as QUOTA_OPTIONS
-from wharfinger.apidb import cells, flavors, quotas, schema
+from wharfinger.apidb import cells, flavors, grants, key_rotation, quotas, schema
 from wharfinger.cell import tables as cell_tables
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone import demo_image
 from wharfinger.standalone.folder import write_file
-from wharfinger.standalone.plan import Plan, conductor_in
+from wharfinger.standalone.layout import ADDRESS
+from wharfinger.standalone.plan import ADMINISTRATOR, API_DATABASE, Plan, conductor_in
 from wharfinger.standalone.services import seed
 from wharfinger.standalone.supervisor import Command, Supervisor
 
@@ -37,9 +39,10 @@ def prepare_databases(plan: Plan, admin_project_id: str) -> None:
     for cell in plan.layout.cell_names:
         with contextlib.closing(Database(plan.database_url(cell))) as database:
             migrate.upgrade(database, cell_tables.MIGRATIONS)
-    with contextlib.closing(Database(plan.database_url("conductor"))) as database:
+    with contextlib.closing(Database(plan.database_url("conductor"), keys=[plan.folder.encryption_key()])) as database:
         migrate.upgrade(database, schema.MIGRATIONS)
         database.write(lambda connection: _register_cells(connection, plan))
+        key_rotation.encrypt_all(database)
         if not (marker := plan.folder.seed_marker("flavors")).exists():
             database.write(_add_flavors)
             write_file(marker, "")
@@ -49,6 +52,23 @@ def prepare_databases(plan: Plan, admin_project_id: str) -> None:
                 lambda connection: quotas.set_limits(connection, admin_project_id, quotas.WHOLE_PROJECT, unlimited)
             )
             write_file(marker, "")
+    if plan.layout.distributed:
+        grant_tables(plan)
+
+
+def grant_tables(plan: Plan) -> None:
+    """Give daemons that may use only some tables just those. The others got their grants as MariaDB started."""
+
+    def grant(connection: sa.Connection, daemon: str) -> None:
+        account = f"'{daemon}'@'{ADDRESS}'"
+        connection.exec_driver_sql(f"REVOKE ALL PRIVILEGES, GRANT OPTION FROM {account}")
+        for statement in grants.statements(daemon, API_DATABASE, account):
+            connection.exec_driver_sql(statement)
+
+    with contextlib.closing(Database(plan.database_url(ADMINISTRATOR))) as database:
+        for daemon, by_table in grants.GRANTS.items():
+            if grants.ALL_TABLES not in by_table:
+                database.write(functools.partial(grant, daemon=daemon))
 
 
 def prepare_services(plan: Plan, supervisor: Supervisor, say: Callable[[str], None]) -> seed.Seeded:

@@ -3,6 +3,7 @@
 import hmac
 import logging
 import re
+from collections.abc import Sequence
 from wsgiref.types import WSGIApplication
 
 import falcon
@@ -33,7 +34,7 @@ NOT_FOUND = "There is no such metadata."
 INSTEAD = {405: 404, 413: 400}
 
 
-def build_app(secret: str, database: Database) -> WSGIApplication:
+def build_app(secrets: Sequence[str], database: Database) -> WSGIApplication:
     def respond(req: falcon.Request, resp: falcon.Response, **_: object) -> None:
         path = [part for part in req.path.split("/") if part]
         is_password = path[::2] == ["openstack", PASSWORD] and len(path) == 3 and path[1] in VERSIONS
@@ -42,10 +43,10 @@ def build_app(secret: str, database: Database) -> WSGIApplication:
             raise falcon.HTTPMethodNotAllowed(allowed)
         found: str | bytes | None
         if is_password:
-            found = _password(req, _asker(req, secret, database), database)
+            found = _password(req, _asker(req, secrets, database), database)
         else:
             # The root is the same for all, and a load balancer can ask for it.
-            found = _look_up(_asker(req, secret, database), path) if path else "\n".join(ec2.VERSIONS)
+            found = _look_up(_asker(req, secrets, database), path) if path else "\n".join(ec2.VERSIONS)
         if found is None:
             raise HttpError(404, NOT_FOUND)
         resp.data = found.encode() if isinstance(found, str) else found
@@ -56,12 +57,12 @@ def build_app(secret: str, database: Database) -> WSGIApplication:
     return app
 
 
-def _asker(request: falcon.Request, secret: str, database: Database) -> Server:
+def _asker(request: falcon.Request, secrets: Sequence[str], database: Database) -> Server:
     server_id, project_id, signature = (request.get_header(name, default="") for name in HEADERS)
     if not (server_id and project_id and signature):
         raise HttpError(400, f"A request must come through Neutron's proxy, which adds {', '.join(HEADERS)}.")
-    right = hmac.new(secret.encode(), server_id.encode(), "sha256").hexdigest()
-    if not hmac.compare_digest(signature.encode(), right.encode()):
+    accepted = (hmac.new(secret.encode(), server_id.encode(), "sha256").hexdigest() for secret in secrets)
+    if not any(hmac.compare_digest(signature.encode(), right.encode()) for right in accepted):
         LOG.warning("%s sent a wrong signature. Its agent may have another shared secret.", request.remote_addr)
         raise HttpError(403, "The proxy's signature is wrong.")
     server = database.read(lambda connection: find_server(connection, server_id))

@@ -19,6 +19,11 @@ PROXY_OPTIONS = [
         secret=True,
         help="Required. What Neutron's metadata agents sign requests with, under the same name.",
     ),
+    cfg.StrOpt(
+        "metadata_proxy_old_shared_secret",
+        secret=True,
+        help="A second secret that is accepted, while the agents are being given a new one.",
+    ),
 ]
 
 
@@ -27,16 +32,17 @@ def register(conf: cfg.ConfigOpts) -> None:
     tls.register(conf)
 
 
-def shared_secret(conf: cfg.ConfigOpts) -> str:
+def shared_secrets(conf: cfg.ConfigOpts) -> list[str]:
     if not conf.neutron.service_metadata_proxy:
         raise SetupError("[neutron] service_metadata_proxy must be true: only Neutron's proxy can tell guests apart.")
-    return config.require(conf, "neutron", "metadata_proxy_shared_secret")
+    current = config.require(conf, "neutron", "metadata_proxy_shared_secret")
+    return [secret for secret in (current, conf.neutron.metadata_proxy_old_shared_secret) if secret]
 
 
 def start(process: Process) -> None:
     conf = process.conf
     assert process.listener
-    application = build_app(shared_secret(conf), open_database(process, options.API_DATABASE))
+    application = build_app(shared_secrets(conf), open_database(process, options.API_DATABASE))
     https = tls.server_context(conf)
     process.stack.enter_context(serving(application, process.listener, vitals=process.vitals, https=https))
 

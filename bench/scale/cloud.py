@@ -15,6 +15,7 @@ import psutil
 import sqlalchemy as sa
 
 from wharfinger.common.db.database import Database
+from wharfinger.standalone.folder import Folder
 
 # The cells echo and pulse as by default. Only the hosts' heartbeats are the benchmark's to choose.
 CONFIG = """
@@ -69,7 +70,7 @@ def running(cells: int, port: int, heartbeat: float) -> Iterator[Cloud]:
         # This path is short enough for a socket, wherever the folder is.
         socket = f"/proc/{_pid(folder, 'mariadb')}/cwd/mariadb.sock"
         url = f"mysql+pymysql://{getpass.getuser()}@localhost/api?unix_socket={socket}"
-        database = stack.enter_context(contextlib.closing(Database(url)))
+        database = stack.enter_context(contextlib.closing(Database(url, keys=[Folder(folder).encryption_key()])))
         database.read(_enlarge)
         yield Cloud(folder, [f"cell{number + 1}" for number in range(cells)], database)
 

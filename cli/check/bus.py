@@ -8,7 +8,7 @@ from typing import Any
 import amqp
 from oslo_config import cfg
 
-from wharfinger.apidb.cells import load_cells
+from wharfinger.apidb.cells import load_transport_urls
 from wharfinger.cli.check.verdicts import Grade, Verdict, failed, ok, warning
 from wharfinger.common import bus as topics
 from wharfinger.common import options, rabbit
@@ -37,20 +37,20 @@ def probe(conf: cfg.ConfigOpts, kind: str) -> Iterator[Verdict]:
 def probe_cells(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
     with contextlib.closing(Database.from_config(conf, options.API_DATABASE)) as database:
         try:
-            cells = database.read(load_cells)
+            urls = database.read(load_transport_urls)
         except Unreachable:
             yield warning("They were not checked, for want of the database.")
             return
-    if not cells:
+    if not urls:
         yield warning("There is no cell yet: run `wharfinger cell add`.")
-    for cell in cells:
+    for cell, url in urls.items():
         try:
-            verdicts = list(logins(conf, cell.transport_url))
+            verdicts = list(logins(conf, url))
         except SetupError as error:
             verdicts = [failed(str(error))]
         if any(login.grade is Grade.OK for login in verdicts):
-            verdicts.append(_peer(conf, cell.transport_url, topics.CELL))
-        yield from (Verdict(grade, f"{cell.name}: {text}") for grade, text in verdicts)
+            verdicts.append(_peer(conf, url, topics.CELL))
+        yield from (Verdict(grade, f"{cell}: {text}") for grade, text in verdicts)
 
 
 def lets_in(conf: cfg.ConfigOpts, url: str) -> bool:

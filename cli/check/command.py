@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from oslo_config import cfg
 
-from wharfinger.cli.check import bus, database, guests, host, neighbours, serving
+from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, serving
 from wharfinger.cli.check.verdicts import Grade, Probe, Verdict, failed, ok
 from wharfinger.common import programs
 from wharfinger.common.daemon import Credential, Daemon
@@ -18,7 +18,6 @@ from wharfinger.common.masking import Masker
 from wharfinger.scheduler import loading
 
 PROBE_SECONDS = 90
-READERS = ("scheduler", "console")
 
 
 def run(kind: str, config_arguments: Sequence[str]) -> None:
@@ -49,13 +48,11 @@ def _check(kind: str, config_arguments: Sequence[str]) -> list[str]:
     return failures
 
 
-def _writes(kind: str) -> Sequence[str]:
-    return () if kind in READERS else database.STORING_PASSWORDS if kind == "metadata" else database.WRITES
-
-
 def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[str, Probe]]:
-    for credential in daemon.credentials - {Credential.BUS}:
-        yield "database", functools.partial(database.probe, conf, credential.value[0], writes=_writes(kind))
+    for credential in daemon.credentials & {Credential.API_DATABASE, Credential.CELL_DATABASE}:
+        yield "database", functools.partial(database.probe, conf, credential.value[0], kind)
+    if Credential.ENCRYPTION_KEYS in daemon.credentials:
+        yield "encryption", functools.partial(encryption.probe, conf)
     if Credential.BUS in daemon.credentials:
         yield "bus", functools.partial(bus.probe, conf, kind)
     if kind == "conductor":

@@ -2,28 +2,22 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from wharfinger.cli.check import privileges
 from wharfinger.cli.check.verdicts import Grade, Verdict, failed, ok, warning
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS, IncompatibleSchema
 from wharfinger.common.errors import Unreachable
 
 CLOCK_SECONDS = 2
-# They match no row, but the server asks for the privilege first.
-WRITES = (
-    "INSERT INTO alembic_version (version_num) SELECT '' WHERE 0",
-    "UPDATE alembic_version SET version_num = '' WHERE 0",
-    "DELETE FROM alembic_version WHERE 0",
-)
-STORING_PASSWORDS = ("INSERT INTO passwords (server_id, encrypted) SELECT '', '' WHERE 0",)
 
 
-def probe(conf: cfg.ConfigOpts, section: str, *, writes: Sequence[str]) -> Iterator[Verdict]:
+def probe(conf: cfg.ConfigOpts, section: str, kind: str) -> Iterator[Verdict]:
     with contextlib.closing(Database.from_config(conf, section)) as database:
         url = database.engine.url
         if url.get_backend_name() != "sqlite":
@@ -32,11 +26,8 @@ def probe(conf: cfg.ConfigOpts, section: str, *, writes: Sequence[str]) -> Itera
             # Connecting would make it.
             raise Unreachable(f"There is no file {url.database}: run `wharfinger db sync`.")
         yield (schema := database.read(lambda connection: _schema(connection, section)))
-        if writes and schema.grade is Grade.OK:
-            try:
-                database.write(lambda connection: [connection.exec_driver_sql(write) for write in writes])
-            except (Unreachable, sa.exc.DBAPIError) as error:
-                yield failed(f"This daemon must be able to write. {error}")
+        if schema.grade is Grade.OK:
+            yield from privileges.probe(database, kind)
 
 
 def _server(connection: sa.Connection, url: sa.URL) -> Iterator[Verdict]:

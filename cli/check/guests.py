@@ -6,14 +6,14 @@ from pathlib import Path
 from oslo_config import cfg
 
 from wharfinger.api.console import pages
-from wharfinger.api.metadata.daemon import shared_secret
+from wharfinger.api.metadata.daemon import shared_secrets
 from wharfinger.cli.check.verdicts import Verdict, ok, warning
 
 SHORTEST_SECRET = 16
 
 
 def probe_secret(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
-    if len(shared_secret(conf)) < SHORTEST_SECRET:
+    if min(map(len, shared_secrets(conf))) < SHORTEST_SECRET:
         yield warning(f"The shared secret has fewer than {SHORTEST_SECRET} characters, so it may be guessed.")
     else:
         yield ok("The shared secret is set. Neutron's metadata agents need the same.")

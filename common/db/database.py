@@ -15,13 +15,13 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from wharfinger.common.db import sessions
+from wharfinger.common.db import encryption, sessions
 from wharfinger.common.errors import SetupError, Unreachable
 
 LOG = logging.getLogger(__name__)
@@ -66,7 +66,9 @@ class Conflict(Exception):
 class Database:
     """Connects on first use. `work` may run more than once, so it must change nothing outside the database."""
 
-    def __init__(self, url: str, *, pool_size: int = 5, overflow: int = 50, recycle: int = 3600) -> None:
+    def __init__(
+        self, url: str, *, pool_size: int = 5, overflow: int = 50, recycle: int = 3600, keys: Sequence[str] = ()
+    ) -> None:
         parsed = _parse(url)
         self._sqlite = parsed.get_backend_name() == "sqlite"
         self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
@@ -82,6 +84,7 @@ class Database:
         self.engine = sa.create_engine(
             parsed, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, hide_parameters=True, **settings
         )
+        encryption.use_keys(self.engine, keys)
         if self._sqlite:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
         else:
@@ -91,12 +94,14 @@ class Database:
     @classmethod
     def from_config(cls, conf: cfg.ConfigOpts, section: str) -> "Database":
         group = conf[section]
+        keys = encryption.checked(group.encryption_keys) if "encryption_keys" in group else ()
         try:
             return cls(
                 group.connection or "",
                 pool_size=group.max_pool_size,
                 overflow=group.max_overflow,
                 recycle=group.connection_recycle_time,
+                keys=keys,
             )
         except SetupError as error:
             raise SetupError(f"[{section}] connection: {error}") from None

@@ -12,22 +12,33 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.visitors import InternalTraversal
 
+from wharfinger.common.db.encryption import is_encrypted
 from wharfinger.common.db.rows import R, Records
 from wharfinger.common.db.schema import Json
 
 
 class WideRecords(Records[R]):
-    """Each field of the Struct must have the type of its column."""
+    """Each field of the Struct must have the type of its column, and a default if that is encrypted."""
 
     def __init__(self, table: sa.Table, record: type[R]) -> None:
         super().__init__(table, record)
         self._decode = msgspec.json.Decoder(record).decode
-        self.select = sa.select(Document(table, record.__struct_fields__)).select_from(table)
+        self._encrypted = [name for name in record.__struct_fields__ if is_encrypted(table.c[name])]
+        document = Document(table, tuple(name for name in record.__struct_fields__ if name not in self._encrypted))
+        self.select = sa.select(document, *(table.c[name] for name in self._encrypted)).select_from(table)
 
     def read(
         self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
     ) -> list[R]:
-        return list(map(self._decode, connection.scalars(query, parameters).all()))
+        if not self._encrypted:
+            return list(map(self._decode, connection.scalars(query, parameters).all()))
+        return [self._assemble(*row) for row in connection.execute(query, parameters).all()]
+
+    def _assemble(self, document: str, *decrypted: object) -> R:
+        record = self._decode(document)
+        for name, value in zip(self._encrypted, decrypted, strict=True):
+            setattr(record, name, value)
+        return record
 
 
 class Document(sa.ColumnElement[str]):

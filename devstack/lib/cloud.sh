@@ -15,11 +15,28 @@ function wharfinger_create_accounts {
     get_or_create_endpoint placement "$REGION_NAME" "$(wharfinger_public_url placement)"
 }
 
+function wharfinger_sql {
+    mysql -u"$DATABASE_USER" -p"$DATABASE_PASSWORD" -h"$MYSQL_HOST"
+}
+
+# Only the conductor's has its grant yet. The others' may name tables, which `db sync` makes.
+function wharfinger_create_database_accounts {
+    local daemon
+    for daemon in conductor api placement scheduler metadata console; do
+        echo "DROP USER IF EXISTS wharfinger_$daemon;"
+        echo "CREATE USER wharfinger_$daemon IDENTIFIED BY '$(wharfinger_secret "database $daemon")';"
+    done | wharfinger_sql
+    "$WHARFINGER_VENV/bin/wharfinger" db grants --database wharfinger_api --account-prefix wharfinger_ |
+        grep "TO wharfinger_conductor;" | wharfinger_sql
+}
+
 function wharfinger_create_stores {
     local cell wharfinger=$WHARFINGER_VENV/bin/wharfinger
     recreate_database wharfinger_api
+    wharfinger_create_database_accounts
     rpc_backend_add_vhost wharfinger_top
     "$wharfinger" db sync --config-file "$WHARFINGER_CONDUCTOR_CONF"
+    "$wharfinger" db grants --database wharfinger_api --account-prefix wharfinger_ | wharfinger_sql
     for cell in $(seq "$WHARFINGER_CELLS"); do
         recreate_database "wharfinger_cell$cell"
         rpc_backend_add_vhost "wharfinger_cell$cell"

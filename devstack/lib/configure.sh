@@ -12,6 +12,18 @@ function wharfinger_database_url {
     echo "${url%%\?*}"
 }
 
+# With the daemon's own account in the place of devstack's, which is the database's root.
+function wharfinger_api_database_url {
+    local url
+    url=$(wharfinger_database_url wharfinger_api)
+    echo "${url%%://*}://wharfinger_$1:$(wharfinger_secret "database $1")@${url##*@}"
+}
+
+# Made from a password that every node has, so that they agree without a further setting.
+function wharfinger_secret {
+    sha256sum <<<"$1 $SERVICE_PASSWORD" | cut -c 1-64
+}
+
 function wharfinger_configure {
     local service conf
     sudo install -d -o "$STACK_USER" "$WHARFINGER_CONF_DIR"
@@ -28,7 +40,8 @@ function wharfinger_configure {
 }
 
 function wharfinger_configure_api {
-    wharfinger_join_top "$1"
+    wharfinger_join_top "$1" api
+    iniset "$1" api_database encryption_keys "$(wharfinger_secret encryption)"
     wharfinger_log_in_to_neighbours "$1"
     configure_keystone_authtoken_middleware "$1" nova
     iniset "$1" DEFAULT osapi_compute_listen_port "$WHARFINGER_API_PORT"
@@ -39,22 +52,17 @@ function wharfinger_configure_api {
 }
 
 function wharfinger_configure_placement {
-    iniset "$1" api_database connection "$(wharfinger_database_url wharfinger_api)"
+    iniset "$1" api_database connection "$(wharfinger_api_database_url placement)"
     configure_keystone_authtoken_middleware "$1" placement
     iniset "$1" placement listen_port "$WHARFINGER_PLACEMENT_PORT"
     iniset "$1" oslo_middleware enable_proxy_headers_parsing True
 }
 
 function wharfinger_configure_metadata {
-    iniset "$1" api_database connection "$(wharfinger_database_url wharfinger_api)"
+    iniset "$1" api_database connection "$(wharfinger_api_database_url metadata)"
     iniset "$1" DEFAULT metadata_listen "$(ipv6_unquote "$SERVICE_LISTEN_ADDRESS")"
     iniset "$1" DEFAULT metadata_listen_port "$WHARFINGER_METADATA_PORT"
-    iniset "$1" neutron metadata_proxy_shared_secret "$(wharfinger_metadata_secret)"
-}
-
-# Made from a password that every node has, so that their agents agree without a further setting.
-function wharfinger_metadata_secret {
-    sha256sum <<<"metadata $SERVICE_PASSWORD" | cut -c 1-48
+    iniset "$1" neutron metadata_proxy_shared_secret "$(wharfinger_secret metadata)"
 }
 
 # Whichever of them devstack has configured on this node. It has pointed them at SERVICE_HOST already.
@@ -62,25 +70,26 @@ function wharfinger_configure_metadata_agents {
     local conf
     for conf in "${Q_META_CONF_FILE:-}" "${OVN_META_CONF:-}" "${OVN_AGENT_CONF:-}"; do
         if [[ -f $conf ]]; then
-            iniset "$conf" DEFAULT metadata_proxy_shared_secret "$(wharfinger_metadata_secret)"
+            iniset "$conf" DEFAULT metadata_proxy_shared_secret "$(wharfinger_secret metadata)"
             iniset "$conf" DEFAULT nova_metadata_port "$WHARFINGER_METADATA_PORT"
         fi
     done
 }
 
 function wharfinger_configure_console {
-    iniset "$1" api_database connection "$(wharfinger_database_url wharfinger_api)"
+    iniset "$1" api_database connection "$(wharfinger_api_database_url console)"
     iniset "$1" console listen "$(ipv6_unquote "$SERVICE_LISTEN_ADDRESS")"
     iniset "$1" console listen_port "$WHARFINGER_CONSOLE_PORT"
     iniset "$1" console novnc_path "$WHARFINGER_NOVNC_DIR"
 }
 
 function wharfinger_configure_scheduler {
-    wharfinger_join_top "$1"
+    wharfinger_join_top "$1" scheduler
 }
 
 function wharfinger_configure_conductor {
-    wharfinger_join_top "$1"
+    wharfinger_join_top "$1" conductor
+    iniset "$1" api_database encryption_keys "$(wharfinger_secret encryption)"
     wharfinger_log_in_to_neighbours "$1"
     if [[ $WHARFINGER_DRIVER =~ ^(fake|hyperv)$ ]]; then
         # No agent of devstack's Neutron will see these guests' ports.
@@ -119,7 +128,7 @@ function wharfinger_configure_compute {
 
 function wharfinger_join_top {
     iniset "$1" DEFAULT transport_url "$(get_transport_url wharfinger_top)"
-    iniset "$1" api_database connection "$(wharfinger_database_url wharfinger_api)"
+    iniset "$1" api_database connection "$(wharfinger_api_database_url "$2")"
 }
 
 function wharfinger_log_in_to_neighbours {

@@ -170,12 +170,10 @@ def test_a_row_read_as_a_document_is_the_row_that_was_written(empty):
 
 def test_documents_that_differ_only_in_a_joined_column_are_not_taken_for_each_other(empty):
     empty.write(api_tables.metadata.create_all)
-    cells = api_tables.cells
-    empty.write(lambda db: db.execute(cells.insert(), {"name": "one", "transport_url": "url", "heard_at": 0}))
-    queries = [
-        sa.select(Document(cells, ("x",), x=cells.c[name])).select_from(cells) for name in ("name", "transport_url")
-    ]
-    assert empty.read(lambda db: [db.scalar(query) for query in queries]) == ['{"x":"one"}', '{"x":"url"}']
+    hosts = api_tables.removed_hosts
+    empty.write(lambda db: db.execute(hosts.insert(), {"id": "one", "boot_id": "two"}))
+    queries = [sa.select(Document(hosts, ("x",), x=hosts.c[name])).select_from(hosts) for name in ("id", "boot_id")]
+    assert empty.read(lambda db: [db.scalar(query) for query in queries]) == ['{"x":"one"}', '{"x":"two"}']
 
 
 def test_a_statement_that_reads_documents_is_compiled_once(empty):

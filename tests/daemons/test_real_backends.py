@@ -62,9 +62,7 @@ def site(tmp_path_factory, certificates):
         )
         stack.enter_context(site.backends(*tls_backends(certificates)))
         assert "has no tables" in Checked("cell", site.arguments("cell")).failures["database"]
-        site.manage("conductor", "db", "sync")
-        site.manage("cell1", "db", "sync")
-        site.manage("conductor", "cell", "add", "cell1", input=site.plan.bus_url("conductor-cell1"))
+        site.set_up_databases()
         site.start("services", sys.executable, "-P", "-m", "wharfinger.standalone.services")
         managers = {kind: stack.enter_context(Manager()) for kind in KINDS}
         for kind, manager in managers.items():

@@ -41,6 +41,7 @@ inidelete() { touch "$1" && sed -i "/^\[$2\]$/,/^\[/{/^$3 = /d}" "$1"; }
 iniget() { sed -n "/^\[$2\]$/,/^\[/s/^$3 = //p" "$1"; }
 
 database_connection_url() { echo "$DATABASE_URL/$1?charset=utf8&plugin=dbcounter"; }
+mysql() { tee -a "$WORK/sql" | mariadb --no-defaults --port "$DATABASE_PORT" "$@"; }
 get_transport_url() { echo "rabbit://$1:$RABBIT_PASSWORD@$RABBIT_ADDRESS/$1"; }
 configure_keystoneauth() {
     local setting

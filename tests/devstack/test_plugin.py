@@ -18,8 +18,10 @@ from tests.guests.helpers import console_url, open_console, read_until, signed
 from tests.support import Client, is_alive, until
 from tests.support.cloud import require_backends
 from tests.support.databases import supervisor_in
+from tests.support.guide import guides_grants
 from tests.support.http import User
 from tests.support.machine import environment, free_ports, require_programs, run_script
+from wharfinger.apidb.grants import GRANTS
 from wharfinger.standalone import mariadb, rabbitmq
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.services import seed
@@ -123,6 +125,10 @@ def the_rest_of_a_cloud(folder, port):
                 seeded,
                 {
                     "DATABASE_URL": accounts[0].url(ports["db"]).rstrip("/"),
+                    "DATABASE_USER": "stack",
+                    "DATABASE_PASSWORD": password,
+                    "DATABASE_PORT": ports["db"],
+                    "MYSQL_HOST": ADDRESS,
                     "RABBIT_PASSWORD": password,
                     "RABBIT_ADDRESS": f"{ADDRESS}:{ports['rabbitmq']}",
                     "KEYSTONE_URL": catalog["identity"],
@@ -166,6 +172,9 @@ def test_every_phase_makes_a_cloud_that_boots_a_server_and_then_removes_it(tmp_p
                 ("cell1", "0"),
                 ("cell2", "1"),
             ]
+            for daemon in GRANTS:
+                url = read_ini(stack.conf_dir / f"wharfinger-{daemon}.conf")["api_database"]["connection"]
+                assert f"//wharfinger_{daemon}:" in url
             pids = stack.pids()
             stack.run("unstack", "clean")
             until(lambda: not any(map(is_alive, pids)))
@@ -174,6 +183,8 @@ def test_every_phase_makes_a_cloud_that_boots_a_server_and_then_removes_it(tmp_p
                 os.kill(pid, signal.SIGKILL)
 
     assert stack.calls("recreate_database") == ["wharfinger_api", "wharfinger_cell1", "wharfinger_cell2"]
+    granted = {line for line in (tmp_path / "sql").read_text().splitlines() if line.startswith("GRANT")}
+    assert {line.replace("wharfinger_", "") for line in granted} == set(guides_grants())
     assert stack.calls("rpc_backend_add_vhost") == VHOSTS
     assert set(stack.calls("logs in as")) == {call.split()[0] for call in stack.calls("create_service_user")}
     assert [call.split()[2] for call in stack.calls("get_or_create_endpoint")] == [

@@ -55,6 +55,12 @@ class Site:
         done = run_script("wharfinger", *arguments, *self.folder.config_arguments(name), **options)
         assert done.returncode == 0, done.stderr
 
+    def set_up_databases(self):
+        self.manage("conductor", "db", "sync")
+        provision.grant_tables(self.plan)
+        self.manage("cell1", "db", "sync")
+        self.manage("conductor", "cell", "add", "cell1", input=self.plan.bus_url("conductor-cell1"))
+
     @contextlib.contextmanager
     def backends(self, broker_class=RabbitMQ, database_class=MariaDB):
         plan, supervisor, data = self.plan, self.supervisor, self.folder.data

@@ -12,8 +12,10 @@ import sqlalchemy as sa
 from tests.distributed.burst import NO_QUOTAS, survives
 from tests.guests.helpers import console_url, headers_for, metadata_service, open_console, read_until, status_of
 from tests.support import run_script, script, until
+from tests.support.guide import guides_grants
 from tests.support.machine import spawn
 from tests.support.watching import listening, refusal, secrets_of
+from wharfinger.apidb.grants import GRANTS
 
 pytestmark = pytest.mark.real
 
@@ -87,6 +89,15 @@ def test_a_guests_metadata_and_console_are_served_by_daemons_with_few_privileges
     cloud.demo.delete(server["id"])
     assert status_of(url) == 403
     cloud.assert_books_balance()
+
+
+def test_the_daemons_have_exactly_the_grants_of_the_install_guide(cloud):
+    def words(grant):
+        """The server quotes names, spells ALL out, and lists columns in an order of its own."""
+        return sorted(re.findall(r"[\w.*]+", grant.partition("@")[0].replace("`", "").replace(" PRIVILEGES", "")))
+
+    held = [grant for daemon in GRANTS for (grant,) in query(cloud, daemon, "SHOW GRANTS")]
+    assert sorted(words(grant) for grant in held if "USAGE" not in grant) == sorted(map(words, guides_grants()))
 
 
 def test_each_database_user_reaches_only_its_own_database(cloud):

@@ -33,6 +33,7 @@ def site(tmp_path):
         ("cell", API_DATABASE),
         ("compute", API_DATABASE),
         *((kind, BUS) for kind in ("placement", "metadata", "console")),
+        *((kind, "[api_database] encryption_keys") for kind in ("metadata", "console", "placement")),
     ],
 )
 def test_a_forbidden_credential_is_refused_by_name(site, kind, option):
@@ -102,9 +103,7 @@ def test_daemons_wait_for_their_database_and_broker_and_stop_cleanly_without_the
     assert status_of(f"ws://127.0.0.1:{cloud.ports['console']}/?token={new_token()}") == 503
 
     with site.backends():
-        site.manage("conductor", "db", "sync")
-        site.manage("cell1", "db", "sync")
-        site.manage("conductor", "cell", "add", "cell1", input=site.plan.bus_url("conductor-cell1"))
+        site.set_up_databases()
         flavor = {"id": "1", "name": "m1.tiny", "vcpus": 1, "ram": 512, "disk": 1}
         cloud.admin.compute.post("/flavors", {"flavor": flavor}, expect=200)
         until(lambda: cloud.host_states() == {"host1": "up"})

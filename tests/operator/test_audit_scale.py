@@ -5,6 +5,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.databases import KEY
 from wharfinger.apidb import schema, tables
 from wharfinger.apidb.records import Claim, Server, VmState
 from wharfinger.common.db.database import Database
@@ -53,7 +54,7 @@ def filled(hosts):
         db.execute(tables.cells.insert(), {"name": "cell", "transport_url": "", "heard_at": 0})
         return dict(add_host(db, f"host{number}") for number in range(hosts))
 
-    database = Database("sqlite://")
+    database = Database("sqlite://", keys=[KEY])
     return database, database.write(fill)
 
 

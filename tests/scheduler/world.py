@@ -5,6 +5,7 @@ import uuid
 
 import sqlalchemy as sa
 
+from tests.support.databases import KEY
 from wharfinger.apidb import cells, hosts, schema, tables
 from wharfinger.apidb.aggregates import AGGREGATES, Aggregate
 from wharfinger.apidb.catalog_tables import aggregate_hosts
@@ -38,7 +39,7 @@ class World:
         path = folder / "scheduler.conf"
         path.write_text(f"[DEFAULT]\ntransport_url = local\n[api_database]\nconnection = {url}\n{config}")
         self.conf = DAEMON.configure(["--config-file", str(path)])
-        self.database = Database(url)
+        self.database = Database(url, keys=[KEY])
         migrate.upgrade(self.database, schema.MIGRATIONS)
         self.now = 1000.0
         self.node_ids = {}

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from tests.simulator.host import is_live
 from tests.simulator.world import require
+from wharfinger.apidb.tables import OPERATIONS
 
 STRANGER = "00000000-0000-4000-8000-000000000000"
 # Plain SQL, since this runs after every commit.
 CLAIMS = "SELECT id, server_id, operation_id, host_id, node_id, holder_id, resources, releasing FROM claims"
 ALLOCATIONS = "SELECT consumer_id, provider_id, resource_class, used FROM allocations"
-# A move that the rest of an affinity group is to follow: an evacuation, or one of a drain.
-FOLLOWED = "SELECT 1 FROM operations WHERE id = ? AND (kind = 'evacuate' OR json_extract(state, '$.party') NOT NULL)"
 EVACUATED_FROM = "SELECT source_host FROM migrations WHERE id = ? AND type = 'evacuation'"
 DISCARDS = "SELECT 1 FROM departures JOIN drains ON drains.id = drain_id WHERE operation_id = ? AND discards_disks"
 
@@ -98,7 +97,9 @@ class Always:
             require(len(beside) < (group["max_per_host"] or 1), f"{name} breaks a group's anti-affinity.")
         elif group["policy"] == "affinity":
             allowed = {claim.host_id}
-            if self._query(FOLLOWED, claim.operation_id):
+            moves = self.cloud.read(lambda db: OPERATIONS.having(db, "id", [claim.operation_id]))
+            # The rest of the group is to follow an evacuation, or a move of a drain.
+            if any(move.kind == "evacuate" or move.state.get("party") is not None for move in moves):
                 allowed |= {own.host_id for own in seats if own.server_id == claim.server_id}
             require({other.host_id for other in others} <= allowed, f"{name} breaks a group's affinity.")
 

@@ -1,5 +1,7 @@
 """Real parts with faults at their edges."""
 
+from tests.simulator.clear_text import refuse_clear_secrets
+from tests.support.databases import KEY
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.compute.journal import Journal
@@ -12,7 +14,9 @@ class FaultyDatabase:
         self.world = world
         self.holds_books = holds_books
         self.down = False
-        self.real = Database("sqlite://")
+        self.real = Database("sqlite://", keys=[KEY])
+        if holds_books:
+            refuse_clear_secrets(self.real)
         self.real.write(lambda connection: [tables.create_all(connection) for tables in metadata])
         self.connection = self.real.read(lambda connection: connection.connection.driver_connection)
 

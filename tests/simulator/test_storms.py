@@ -10,6 +10,7 @@ from tests.simulator.storm import simulate
 from tests.simulator.world import Violation
 from wharfinger.apidb import requests
 from wharfinger.common.actions import Destroy
+from wharfinger.common.db.encryption import Keys
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
 from wharfinger.conductor import admission, attachments, claims
@@ -96,10 +97,15 @@ def take_no_answer_for_no_port(patch):
     patch.setattr(attachments, "_end_lease", lambda account, item, in_doubt: setattr(item, "leased_until", None))
 
 
+def store_secrets_in_the_clear(patch):
+    patch.setattr(Keys, "encrypt", lambda keys, text: text)
+
+
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     ("mistake", "complaint", "first_seed"),
     [
+        (store_secrets_in_the_clear, "stored in the clear", 1),
         (release_on_timeout, "No claim covers", 1),
         (keep_the_claim_of_a_failed_spawn, "guests differ", 9),
         (check_the_group_only_in_the_scheduler, "breaks a group", 39),

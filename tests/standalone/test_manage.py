@@ -6,10 +6,11 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support import free_ports, run_script, until
+from tests.support.databases import KEY
 from tests.support.watching import refusal
 from wharfinger.common.db.database import Database
 
-# None of these commands connects to a bus.
+# No broker is there.
 TOP = "rabbit://conductor:top-secret@127.0.0.1:1/top"
 CELL = "rabbit://conductor:cell-secret@127.0.0.1:1/cell1"
 
@@ -34,7 +35,7 @@ def manage_with(path, text=None):
 
 
 def conductor(folder, url):
-    text = f"[DEFAULT]\ntransport_url = {TOP}\n[api_database]\nconnection = {url}\n"
+    text = f"[DEFAULT]\ntransport_url = {TOP}\n[api_database]\nconnection = {url}\nencryption_keys = {KEY}\n"
     return manage_with(folder / "conductor.conf", text)
 
 
@@ -63,11 +64,14 @@ def test_cells_are_added_listed_and_removed_once_the_database_is_synced(tmp_path
     manage = conductor(tmp_path, url)
     assert "run `wharfinger db sync`" in refusal(manage("cell", "list"))
     assert said(manage("db", "sync")) == "The API database is up to date.\n"
-    said(manage("cell", "add", "cell1", input=f"{CELL}\r\n"))
+    assert "Connection refused" in refusal(manage("cell", "add", "cell1", input=CELL))
+    assert listed(manage) == []
+    said(manage("cell", "add", "cell1", "--no-check", input=f"{CELL}\r\n"))
     said(manage("db", "sync"))
     assert listed(manage) == [["cell1", "never-heard", "0", "?", "rabbit://conductor:***@127.0.0.1:1/cell1"]]
-    assert "cell1" in refusal(manage("cell", "add", "cell1", "--transport-url", f"{CELL}b"))
-    assert "the bus of the cell cell1" in refusal(manage("cell", "add", "cell2", "--transport-url", CELL))
+    assert "cell1" in refusal(manage("cell", "add", "cell1", "--no-check", "--transport-url", f"{CELL}b"))
+    assert "the bus of the cell cell1" in refusal(manage("cell", "add", "cell2", "--no-check", input=CELL))
+    assert "no cell named 'cell2'" in refusal(manage("cell", "update", "cell2", "--no-check", input=f"{CELL}b"))
     said(manage("cell", "remove", "cell1"))
     assert "no cell named 'cell1'" in refusal(manage("cell", "remove", "cell1"))
     assert listed(manage) == []

@@ -240,7 +240,8 @@ class Cloud:
         return parser
 
     def api_database(self):
-        return Database(self.config("conductor")["api_database"]["connection"])
+        section = self.config("conductor")["api_database"]
+        return Database(section["connection"], keys=section.get("encryption_keys", "").split())
 
     def log_file(self, daemon="wharfinger"):
         """Without --distributed, all daemons share the default one."""

@@ -13,6 +13,9 @@ from wharfinger.standalone import mariadb
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.supervisor import Supervisor
 
+# An encryption key, for an API database that a test opens by itself.
+KEY = "0123456789abcdef" * 4
+
 
 class Databases:
     """`fresh_url()`, or a call, gives the URL of a new empty database."""

@@ -43,7 +43,7 @@ class CellConductor:
         if self._echoes.due(now):
             self._bus.cast(topics.CELL, [Echo(now, self._own_topic)])
         self._surveyed = False
-        self._record_news(now)
+        self._record_news()
 
     def handle(self, items: Sequence[object]) -> None:
         for rejection in of_type(Rejected, items):
@@ -65,7 +65,7 @@ class CellConductor:
         self._surveyed |= first_survey
         pressing = wiping or first_survey or echoes or of_type(Compare, items)
         if pressing or len(self._news) >= NEWS_PER_COMMIT:
-            self._record_news(now)
+            self._record_news()
         # These count only once the news of their nodes has arrived.
         if wiping:
             self._bus.cast(topics.UPWARD, wiping)
@@ -85,9 +85,10 @@ class CellConductor:
                 self._bus.cast(echo.sender, [msgspec.structs.replace(echo, returned=True)])
         self._runtime.post(items)
 
-    def _record_news(self, now: float) -> None:
+    def _record_news(self) -> None:
         news, self._news = self._news, []
-        isolating(news, lambda some: self._commit(lambda connection: records.record_news(connection, some, now)))
+        # The time is taken inside the transaction, which a replica that hangs in it cannot commit.
+        isolating(news, lambda some: self._commit(lambda db: records.record_news(db, some, self._runtime.now())))
 
     def _judge_silence(self, sent_at: float, now: float) -> None:
         unanswered = self._silence.unanswered()

@@ -15,6 +15,7 @@ from wharfinger.common.model import Image
 LOG = logging.getLogger(__name__)
 
 SECTION = "glance"
+MOST_PROPERTY_CHARACTERS = 128 * 1024
 PATCH_HEADERS = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
 CHUNK_BYTES = 1 << 20
 # A backup's property. Glance's own times are whole seconds, which cannot tell quick backups apart.
@@ -63,6 +64,24 @@ class Found(NamedTuple):
         return self.status in ("active", "deactivated")
 
 
+def require_storable(image: Image) -> Image:
+    """A copy is kept with each server, and travels in its orders."""
+    if not _is_storable(image):
+        subject = f"image {image.id}" if image.id else "the volume's image"
+        raise Refused(400, f"The properties of {subject} have more than {MOST_PROPERTY_CHARACTERS:,} characters.")
+    return image
+
+
+def storable(image: Image) -> Image:
+    """For an image that we made. Its owner may have added long properties since, which it can do without."""
+    short = {key: value for key, value in image.properties.items() if len(value) <= 255}
+    return image if _is_storable(image) else msgspec.structs.replace(image, properties=short)
+
+
+def _is_storable(image: Image) -> bool:
+    return sum(len(key) + len(value) for key, value in image.properties.items()) <= MOST_PROPERTY_CHARACTERS
+
+
 class ImageClient:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._glance = Neighbour(conf, SECTION, "v2")
@@ -74,7 +93,7 @@ class ImageClient:
             raise Refused(404, f"Image {image_id} could not be found.")
         if found.status != "active":
             raise Refused(400, f"Image {image_id} is not active: it is {found.status}.")
-        return found.image
+        return require_storable(found.image)
 
     def find(self, image_id: str, token: str | None = None) -> Found | None:
         """Without a token, as this service sees it."""

@@ -4,12 +4,13 @@ The logic is an Actor: it is told "handle these messages" and "time has passed",
 randomness and other threads only through its Runtime. So the same code runs under the seeded simulator.
 """
 
+import contextlib
 import logging
 import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
@@ -171,6 +172,17 @@ class Every:
 
 def of_type(kind: type[T], items: Sequence[object]) -> list[T]:
     return [item for item in items if isinstance(item, kind)]
+
+
+@contextlib.contextmanager
+def isolated(what: str) -> Iterator[None]:
+    """An unexpected error here does not stop the rest of the turn."""
+    try:
+        yield
+    except Unreachable:
+        raise
+    except Exception:
+        LOG.exception("%s failed.", what)
 
 
 def isolating(items: Sequence[T], work: Callable[[Sequence[T]], object]) -> list[T]:

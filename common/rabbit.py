@@ -5,6 +5,7 @@ a dead cell costs a daemon a bounded queue and nothing else.
 """
 
 import contextlib
+import functools
 import logging
 import ssl
 import threading
@@ -21,12 +22,14 @@ from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.logs import Outage
 from wharfinger.common.messages import Message, decode, encode
 from wharfinger.common.sending import Sender
+from wharfinger.common.subscription import Subscription
 
 LOG = logging.getLogger(__name__)
 
 CALLERS = 16
 LISTENER_THREADS = 16
 CLOSE_SECONDS = 1.0
+MANDATORY = oslo_messaging.TransportOptions(at_least_once=True)
 # A replica that hangs keeps what it has prefetched from the others.
 RABBIT_DEFAULTS = {"rabbit_qos_prefetch_count": 1, "rabbit_retry_backoff": 1, "rabbit_interval_max": 3}
 
@@ -71,12 +74,15 @@ def parse_url(conf: cfg.ConfigOpts, url: str) -> Any:
 class RabbitBus:
     def __init__(self, conf: cfg.ConfigOpts, url: str) -> None:
         parsed = parse_url(conf, url)
+        self._conf = conf
         self._host: str = conf.host
         self._transport = oslo_messaging.get_rpc_transport(conf, url=parsed, allowed_remote_exmods=[])
         self._client = oslo_messaging.get_rpc_client(self._transport, oslo_messaging.Target(), retry=1)
         self._outage = Outage(LOG, f"The bus {parsed.hosts[0].hostname}/{parsed.virtual_host or ''}")
         self._callers = ThreadPoolExecutor(CALLERS, "bus-call")
-        self._servers: list[Any] = []
+        self._servers: dict[str, Any] = {}
+        # Casts and probes take turns, so that a host needs only one connection for both.
+        self._publishing = threading.Lock()
         self._closed = threading.Event()
         self._sender = Sender(self._publish, self._closed.wait, self._outage)
 
@@ -88,8 +94,7 @@ class RabbitBus:
 
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         # Mandatory, so that a topic with no queue fails at once.
-        options = oslo_messaging.TransportOptions(at_least_once=True)
-        target = self._client.prepare(**_address(topic), timeout=timeout, transport_options=options)
+        target = self._client.prepare(**_address(topic), timeout=timeout, transport_options=MANDATORY)
         asking = self._callers.submit(target.call, {}, "answer", batch=encode([query]))
         try:
             replies = decode(asking.result(timeout))
@@ -101,9 +106,8 @@ class RabbitBus:
         return replies[0]
 
     def listen(self, topic: str, receive: Receive | None = None, answer: Answer | None = None) -> None:
-        target = oslo_messaging.Target(**{"server": self._host, **_address(topic)})
         endpoint = _Endpoint(receive, answer, self._closed)
-        threading.Thread(target=self._serve, args=(target, endpoint), name="bus-listen", daemon=True).start()
+        threading.Thread(target=self._serve, args=(topic, endpoint), name="bus-listen", daemon=True).start()
 
     def own_topic(self, topic: str) -> str:
         return "{topic}.{server}".format_map({"server": self._host, **_address(topic)})
@@ -117,12 +121,29 @@ class RabbitBus:
 
     def _disconnect(self) -> None:
         self._sender.finish()
-        for server in self._servers:
-            server.stop()
-            server.wait()
+        for server in list(self._servers.values()):
+            _stop(server)
         self._transport.cleanup()
 
-    def _serve(self, target: Any, endpoint: "_Endpoint") -> None:
+    def _serve(self, topic: str, endpoint: "_Endpoint") -> None:
+        start = functools.partial(self._start_server, topic, endpoint)
+        start()
+        subscription = Subscription([topic, self.own_topic(topic)], self._is_routed, start)
+        while not self._closed.wait(self._conf.service_down_time / 2):
+            subscription.check()
+
+    def _is_routed(self, topic: str) -> bool:
+        try:
+            self._publish(topic, encode([]), MANDATORY)
+        except oslo_messaging.MessageUndeliverable:
+            return False
+        except Exception as error:  # noqa: BLE001 - kombu, amqp and socket errors share no base
+            self._outage.failed(error)
+        return True
+
+    def _start_server(self, topic: str, endpoint: "_Endpoint") -> None:
+        """It declares the exchange, queues and bindings, and takes the place of the topic's earlier server."""
+        target = oslo_messaging.Target(**_address(self.own_topic(topic)))
         # Once started, a server reconnects by itself. A refused login or vhost fails the start instead.
         while not self._closed.is_set():
             server = oslo_messaging.get_rpc_server(self._transport, target, [endpoint])
@@ -134,12 +155,15 @@ class RabbitBus:
                 continue
             if self._closed.is_set():
                 server.stop()
-            else:
-                self._servers.append(server)
+                return
+            earlier, self._servers[topic] = self._servers.get(topic), server
+            if earlier:
+                _stop(earlier)
             return
 
-    def _publish(self, topic: str, messages: Sequence[Message]) -> None:
-        self._client.prepare(**_address(topic)).cast({}, "receive", batch=encode(messages))
+    def _publish(self, topic: str, batch: str, options: Any = None) -> None:
+        with self._publishing:
+            self._client.prepare(**_address(topic), transport_options=options).cast({}, "receive", batch=batch)
 
 
 class _Endpoint:
@@ -149,11 +173,16 @@ class _Endpoint:
         self._closed = closed
 
     def receive(self, context: object, batch: str, **unknown: object) -> None:
-        if self._receive and not self._closed.is_set():
-            self._receive(decode(batch))
+        if self._receive and not self._closed.is_set() and (messages := decode(batch)):
+            self._receive(messages)
 
     def answer(self, context: object, batch: str, **unknown: object) -> str:
         return answer_call(self._answer, batch)
+
+
+def _stop(server: Any) -> None:
+    server.stop()
+    server.wait()
 
 
 def _address(topic: str) -> dict[str, str]:

@@ -3,14 +3,18 @@
 A cast wakes three processes whatever it carries, and each of its receiver's transactions costs the same few statements.
 """
 
+import logging
 import queue
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from wharfinger.common import sizes
 from wharfinger.common.logs import Outage
-from wharfinger.common.messages import Message
+from wharfinger.common.messages import Message, encode
+
+LOG = logging.getLogger(__name__)
 
 WAITING_CASTS = 10_000
 MESSAGES_PER_CAST = 500
@@ -23,10 +27,14 @@ STUCK_SECONDS = 1.0
 Cast = tuple[str, Sequence[Message]]
 
 
+def packed(messages: Sequence[Message]) -> Iterator[str]:
+    """As encoded casts, each of which a broker takes."""
+    items = (encode([message])[1:-1] for message in messages)
+    return (f"[{','.join(batch)}]" for batch in sizes.batches(items, len, MESSAGES_PER_CAST))
+
+
 class Sender:
-    def __init__(
-        self, publish: Callable[[str, Sequence[Message]], None], pause: Callable[[float], object], outage: Outage
-    ) -> None:
+    def __init__(self, publish: Callable[[str, str], None], pause: Callable[[float], object], outage: Outage) -> None:
         self._publish = publish
         self._pause = pause
         self._outage = outage
@@ -71,14 +79,20 @@ class Sender:
                 self._pause(min(piled * GATHER_SECONDS, MOST_GATHER_SECONDS))
 
     def _send(self, casts: Sequence[Cast]) -> None:
-        """A failure drops the rest too."""
+        """A failure drops the rest too, unless the size of one message may be to blame."""
         by_topic: dict[str, list[Message]] = defaultdict(list)
         for topic, messages in casts:
             by_topic[topic] += messages
         self._in_hand = len(by_topic)
         for topic, messages in by_topic.items():
             self._in_hand -= 1
-            for start in range(0, len(messages), MESSAGES_PER_CAST):
+            for batch in packed(messages):
                 self._publishing_since = time.monotonic()
-                self._publish(topic, messages[start : start + MESSAGES_PER_CAST])
-                self._outage.ended()
+                try:
+                    self._publish(topic, batch)
+                except Exception as error:
+                    if len(batch) <= sizes.BATCH_BYTES + MESSAGES_PER_CAST + 1:
+                        raise
+                    LOG.warning("A message of %d bytes for %s was not sent: %s", len(batch), topic, error)
+                else:
+                    self._outage.ended()

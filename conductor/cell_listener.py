@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from wharfinger.common import bus as topics
-from wharfinger.common.actor import isolating
+from wharfinger.common.actor import isolated, isolating
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.messages import Census, Held, HostState, Pulse, Rejected, Report
 from wharfinger.conductor import contradictions, topology
@@ -50,8 +50,8 @@ class CellListener:
                 case Census() as census if self._censuses.count(item.cell) < MOST_FOR_A_CELL:
                     self._censuses.add(item.cell, census.host_id, (item.cell, census))
                 case Held() as held:
-                    record = functools.partial(contradictions.record_held, cell=item.cell, held=held, now=self._now())
-                    self._database.write(record)
+                    with isolated(f"An answer of host {held.host_id}"):
+                        self._record_held(item.cell, held)
                 case HostState() as state if self._states.count(item.cell) < MOST_FOR_A_CELL:
                     earlier = self._states.get(item.cell, state.host_id)
                     if earlier is None or earlier[1].revision <= state.revision:
@@ -60,10 +60,14 @@ class CellListener:
                     pulses.add(item.cell)
         isolating(self._states.take(STATES_PER_TURN), self._record_hosts)
         for cell, census in self._censuses.take(CENSUSES_PER_TURN):
-            events += self._take_census(cell, census)
+            with isolated(f"The census of host {census.host_id}"):
+                events += self._take_census(cell, census)
         if pulses:
             self._record_pulses(sorted(pulses))
         return events
+
+    def _record_held(self, cell: str, held: Held) -> None:
+        self._database.write(lambda connection: contradictions.record_held(connection, cell, held, self._now()))
 
     def _take_census(self, cell: str, census: Census) -> list[Event]:
         events, replies = self._database.read(functools.partial(contradictions.compare, cell=cell, census=census))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from wharfinger.apidb.records import ImageRequest
-from wharfinger.clients.image import Found
+from wharfinger.clients.image import Found, storable
 from wharfinger.clients.neighbour import Refused
 from wharfinger.conductor.errands import InProgress, LeasedErrand
 from wharfinger.conductor.events import Errand, ErrandDone
@@ -32,7 +32,7 @@ class ImageErrand(LeasedErrand):
         found = self._find()
         if found is None or found.status != "active":
             raise Refused(400, f"image {self._resource_id} is {found.status if found else 'gone'}.")
-        return self._done(image=found.image)
+        return self._done(image=storable(found.image))
 
     def _free(self) -> None:
         found, request = self._find(), self._attachment.request

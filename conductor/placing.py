@@ -5,12 +5,15 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from wharfinger.common import bus as topics
-from wharfinger.common.actor import Runtime
+from wharfinger.common import sizes
+from wharfinger.common.actor import Runtime, isolating
 from wharfinger.common.bus import Bus
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.logs import Outage
-from wharfinger.common.messages import Place, Proposals
+from wharfinger.common.messages import HostRequest, Place, Proposal, Proposals
 from wharfinger.conductor.events import HostWanted, Proposed
 from wharfinger.conductor.turns import Turns
 
@@ -20,6 +23,7 @@ LOG = logging.getLogger(__name__)
 CALLS_AT_ONCE = 3
 REQUESTS_PER_CALL = 200
 CALL_SECONDS = 10.0
+NOT_SENT = "The request could not be passed to the scheduler. The conductor's log says why."
 
 
 @dataclass(frozen=True)
@@ -58,15 +62,25 @@ class Placing:
         return answer.events
 
     def _call(self, batch: Sequence[HostWanted]) -> SchedulerAnswered:
+        """It always answers, or the calls would run out. A request that cannot be sent fails alone."""
         tickets = {item.request.server_id: item.ticket for item in batch}
+        proposals: dict[str, Proposal] = {}
+
+        def place(requests: Sequence[HostRequest]) -> None:
+            for some in sizes.batches(requests, lambda request: len(msgspec.json.encode(request)), REQUESTS_PER_CALL):
+                proposals.update((proposal.server_id, proposal) for proposal in self._propose(some))
+
         try:
-            reply: object = self._bus.call(topics.SCHEDULER, Place(tuple(item.request for item in batch)), CALL_SECONDS)
+            for request in isolating([item.request for item in batch], place):
+                proposals[request.server_id] = Proposal(server_id=request.server_id, reason=NOT_SENT)
         except Unreachable as error:
-            reply = error
-        if not isinstance(reply, Proposals):
-            self._outage.failed(reply)
-            return SchedulerAnswered(list(tickets.values()), [])
-        self._outage.ended()
-        proposals = [proposal for proposal in reply.proposals if proposal.server_id in tickets]
-        events = [Proposed(tickets[proposal.server_id], proposal) for proposal in proposals]
+            self._outage.failed(error)
+        events = [Proposed(tickets[key], proposal) for key, proposal in proposals.items() if key in tickets]
         return SchedulerAnswered(list(tickets.values()), events)
+
+    def _propose(self, requests: Sequence[HostRequest]) -> Sequence[Proposal]:
+        reply = self._bus.call(topics.SCHEDULER, Place(tuple(requests)), CALL_SECONDS)
+        if not isinstance(reply, Proposals):
+            raise Unreachable(str(reply))
+        self._outage.ended()
+        return reply.proposals

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from wharfinger.apidb.groups import Policy, load_seatings
+from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import HostRequest, Proposal, Purpose
 from wharfinger.scheduler import explain, loading
 from wharfinger.scheduler.fleet import Fleet
@@ -78,6 +79,12 @@ class Batch:
             LOG.error("%s failed on server %s.", failure.name, request.server_id, exc_info=cause)
             reason = f"{explain.NO_VALID_HOST} The scheduler plugin {failure.name} failed."
             return Proposal(server_id=request.server_id, reason=reason, details=f"{failure.name}: {cause!r}")
+        except Unreachable:
+            raise
+        except Exception as error:
+            LOG.exception("Server %s could not be scheduled.", request.server_id)
+            reason = f"{explain.NO_VALID_HOST} The scheduler met an unexpected {type(error).__name__}."
+            return Proposal(server_id=request.server_id, reason=reason, details=repr(error))
 
     def _propose(self, wanted: HostRequest) -> Proposal:
         fleet = self._fleet

@@ -27,7 +27,7 @@ from wharfinger.api.validation import (
 from wharfinger.api.versions import between, since
 from wharfinger.apidb import devices
 from wharfinger.apidb.records import VolumeRequest
-from wharfinger.clients.image import OWN_FIELDS
+from wharfinger.clients.image import OWN_FIELDS, require_storable
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import LARGEST_AMOUNT, Flavor, Image
 
@@ -213,7 +213,8 @@ def _look_up(call: Call, entry: Asked, device: str, image_ref: Image | None, zon
 def _on_volume(properties: Mapping[str, str], min_ram: int = 0) -> Image:
     given = properties.get("min_ram", "")
     kept = {key: value for key, value in properties.items() if key not in (*NOT_PROPERTIES, MAPPING)}
-    return Image(id="", min_ram=int(given) if re.fullmatch(r"[0-9]{1,9}", given) else min_ram, properties=kept)
+    min_ram = int(given) if re.fullmatch(r"[0-9]{1,9}", given) else min_ram
+    return require_storable(Image(id="", min_ram=min_ram, properties=kept))
 
 
 def _source_id(entry: Asked) -> str:

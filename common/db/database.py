@@ -21,7 +21,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from wharfinger.common import sizes
 from wharfinger.common.db import encryption, sessions
+from wharfinger.common.db.rows import text_size
 from wharfinger.common.errors import SetupError, Unreachable
 
 LOG = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ STALE_SECONDS = 20
 # Record changed since last read, lock wait timeout, deadlock (Galera's certification failures too).
 MYSQL_CONFLICTS = frozenset({1020, 1205, 1213})
 MYSQL_NO_SUCH_TABLE = 1146
+MYSQL_PACKET_TOO_LARGE = 1153
 # This server is of no use, but a new connection may lead to another: not synced, shutting down, read-only (twice).
 MYSQL_WRONG_SERVER = frozenset({1047, 1053, 1290, 1836})
 MYSQL_OUTAGES = frozenset(
@@ -61,6 +64,10 @@ _sqlite_writers: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictio
 
 class Conflict(Exception):
     """Raised inside a transaction that lost a race, to have the whole of it tried again."""
+
+
+class TooLarge(Exception):
+    """The database works, but cannot take one of the rows."""
 
 
 class Database:
@@ -141,6 +148,8 @@ class Database:
                     if idle_seconds <= attempt.seconds <= STALE_SECONDS:
                         LOG.warning("A transaction was cut off after %.1f s, and gets more time.", attempt.seconds)
                         idle_seconds = math.ceil(2 * attempt.seconds)
+                elif _is_too_large(error):
+                    raise TooLarge("A row is larger than the database's max_allowed_packet allows.") from None
                 elif not _is_conflict(error):
                     _raise_if_outage(error)
                     raise
@@ -228,6 +237,15 @@ def _code(error: sa.exc.DBAPIError) -> object:
 
 def _is_conflict(error: sa.exc.DBAPIError) -> bool:
     return _code(error) in MYSQL_CONFLICTS | {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}
+
+
+def _is_too_large(error: sa.exc.DBAPIError) -> bool:
+    """The server hangs up on such a statement, often before its reason can be read. Batches are never this large."""
+    if not (error.connection_invalidated or _code(error) == MYSQL_PACKET_TOO_LARGE):
+        return False
+    given: Any = error.params or ()
+    rows = given if isinstance(given, list) else [given]
+    return any(text_size(row.values() if isinstance(row, dict) else row) > sizes.BATCH_BYTES for row in rows)
 
 
 def _raise_if_outage(error: sa.exc.DBAPIError) -> None:

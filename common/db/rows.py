@@ -1,10 +1,12 @@
 """Reading and writing many rows in one statement."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import sqlalchemy as sa
+
+from wharfinger.common import sizes
 
 T = TypeVar("T")
 R = TypeVar("R", bound=msgspec.Struct)
@@ -17,17 +19,31 @@ def chunks(items: Iterable[T], size: int = ROWS_PER_STATEMENT) -> Iterator[list[
     return (listed[start : start + size] for start in range(0, len(listed), size))
 
 
+def text_size(values: Iterable[object]) -> int:
+    return sum(len(value) for value in values if isinstance(value, str | bytes))
+
+
 def update_many(connection: sa.Connection, table: sa.Table, changes: Mapping[Any, Mapping[str, Any]]) -> None:
     """Give each row, named by its `id`, its own new values. PyMySQL's executemany would take a round trip for each."""
     dialect = connection.dialect
     quote = dialect.identifier_preparer.quote
     slot = "?" if dialect.paramstyle == "qmark" else "%s"
-    for ids in chunks((row_id for row_id, values in changes.items() if values), 200):
+    converters = {name: table.c[name].type.bind_processor(dialect) for name in set().union(*changes.values())}
+
+    def converted(name: str, value: Any) -> Any:
+        convert = converters[name]
+        return convert(value) if convert else value
+
+    rows = {
+        row_id: {name: converted(name, value) for name, value in values.items()}
+        for row_id, values in changes.items()
+        if values
+    }
+    for ids in sizes.batches(rows, lambda row_id: text_size(rows[row_id].values()), 200):
         assignments: list[str] = []
         parameters: list[Any] = []
-        for name in dict.fromkeys(name for row_id in ids for name in changes[row_id]):
-            convert: Callable[[Any], Any] = table.c[name].type.bind_processor(dialect) or (lambda value: value)
-            cases = [(row_id, convert(changes[row_id][name])) for row_id in ids if name in changes[row_id]]
+        for name in dict.fromkeys(name for row_id in ids for name in rows[row_id]):
+            cases = [(row_id, rows[row_id][name]) for row_id in ids if name in rows[row_id]]
             whens = f" WHEN {slot} THEN {slot}" * len(cases)
             assignments.append(f"{quote(name)} = CASE id{whens} ELSE {quote(name)} END")
             parameters += [part for case in cases for part in case]

@@ -1,0 +1,73 @@
+"""The bus on a real broker."""
+
+import contextlib
+import socket
+
+import amqp
+import pytest
+
+from tests.support import until
+from tests.support.cloud import require_backends
+from tests.support.databases import supervisor_in
+from tests.support.machine import free_ports
+from wharfinger.common import config, rabbit
+from wharfinger.common.messages import Failure, Ping
+from wharfinger.standalone import rabbitmq
+from wharfinger.standalone.layout import ADDRESS
+
+pytestmark = pytest.mark.real
+
+ACCOUNT = rabbitmq.Account("tester", "password", "tests")
+
+
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    require_backends([rabbitmq])
+    folder = tmp_path_factory.mktemp("broker")
+    supervisor = supervisor_in(folder)
+    with free_ports() as first, socket.create_server((ADDRESS, first + 1)) as epmd:
+        ports = {"rabbitmq": first, "epmd": first + 1, "erlang": first + 2}
+        broker = rabbitmq.RabbitMQ(folder / "rabbitmq", ports, epmd, [ACCOUNT])
+        with supervisor.running(*broker.programs):
+            supervisor.wait_until(lambda: None if broker.answers() else "rabbitmq")
+            yield first
+
+
+@pytest.fixture
+def open_bus(port, tmp_path):
+    def opened(host):
+        path = tmp_path / f"{host}.conf"
+        path.write_text(f"[DEFAULT]\nhost = {host}\nservice_down_time = 2")
+        conf = config.load("test", ["--config-file", str(path)], rabbit.register)
+        return stack.enter_context(contextlib.closing(rabbit.RabbitBus(conf, ACCOUNT.url(port))))
+
+    with contextlib.ExitStack() as stack:
+        yield opened
+
+
+def reaches(sender, topic, inbox):
+    inbox.clear()
+    until(lambda: sender.cast(topic, [Ping()]) or inbox, interval=0.2)
+
+
+def test_every_listener_hears_again_after_the_exchange_is_deleted(port, open_bus):
+    sender, inboxes = open_bus("sender"), {}
+    for host, topic in [("one", "cell"), ("two", "cell"), ("three", "compute.three")]:
+        bus = open_bus(host)
+        bus.listen(topic, inboxes.setdefault(bus.own_topic(topic), []).extend)
+    for _ in range(2):
+        for topic, inbox in inboxes.items():
+            reaches(sender, topic, inbox)
+        with amqp.Connection(f"{ADDRESS}:{port}", ACCOUNT.user, ACCOUNT.password, virtual_host=ACCOUNT.vhost) as admin:
+            admin.channel().exchange_delete("wharfinger")
+    reaches(sender, "cell", inboxes["cell.one"])
+
+
+@pytest.mark.slow
+def test_more_than_the_broker_takes_in_one_message_arrives_whole(open_bus):
+    """RabbitMQ 3 takes 128 MiB, and each of these quotes is eight bytes by the time it is sent."""
+    bus, inbox = open_bus("large"), []
+    bus.listen("large", inbox.extend)
+    reaches(bus, "large", inbox)
+    bus.cast("large", [Failure('"' * 100_000)] * 180)
+    until(lambda: sum(isinstance(message, Failure) for message in inbox) == 180)

@@ -210,6 +210,7 @@ RULES = {
     "wharfinger:hosts:list": ADMIN,
     "wharfinger:operations:list": ADMIN,
     "wharfinger:operations:show": ADMIN,
+    "wharfinger:restore": ADMIN,
 }
 
 # These are about the cloud, which has no owner. So in an operator's rule, `project_id:%(project_id)s` fits nobody.

@@ -1,7 +1,8 @@
 """Where a host contradicts the API database, which has then probably been restored from a backup.
 
-Neither side is believed. Until the operator settles the doubt, the host takes no new server, and no order that could
-destroy or start a guest of that server is sent.
+Neither side is believed. Until the operator settles the doubt, the host takes no new server. No order about that server
+is sent either, but only if the host has held it or the operator has declared a restore: otherwise any host could stop
+any server's work by naming it.
 """
 
 import enum
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import hasten, update_host
-from wharfinger.apidb.tables import doubts, hosts
+from wharfinger.apidb.tables import claims, doubts, hosts, migrations, restores
 from wharfinger.common.db.rows import chunks
 
 
@@ -29,6 +30,11 @@ class Doubt(NamedTuple):
     server_id: str
     kind: str
     settled: bool
+    holds_server: bool = True
+
+    @property
+    def stops_orders(self) -> bool:
+        return self.holds_server and not self.settled
 
 
 _HAVING = {
@@ -50,8 +56,11 @@ def record(
     known = {doubt.server_id for doubt in load_doubts(connection, "host_id", [host_id]) if doubt.kind == kind}
     new, gone = sorted(set(server_ids) - known), sorted(known - set(server_ids) if only else ())
     if new:
-        rows = [{"host_id": host_id, "server_id": server_id, "kind": kind, "settled": False} for server_id in new]
-        connection.execute(doubts.insert(), rows)
+        credible = set(new) if is_restoring(connection) else _ever_held(connection, host_id, new)
+        rows = [
+            Doubt(host_id, server_id, kind, False, kind is Kind.AHEAD or server_id in credible) for server_id in new
+        ]
+        connection.execute(doubts.insert(), [row._asdict() for row in rows])
     for some in chunks(gone):
         mine = (doubts.c.host_id == host_id, doubts.c.kind == kind, doubts.c.server_id.in_(some))
         connection.execute(doubts.delete().where(*mine))
@@ -66,6 +75,21 @@ def settle(connection: sa.Connection, host_id: str, now: float) -> None:
     if unsettled := [doubt for doubt in load_doubts(connection, "host_id", [host_id]) if not doubt.settled]:
         connection.execute(doubts.update().where(doubts.c.host_id == host_id).values(settled=True))
         _flag(connection, host_id, [doubt.server_id for doubt in unsettled], now)
+
+
+def is_restoring(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(restores.c.id).limit(1)) is not None
+
+
+def begin_restore(connection: sa.Connection, restore_id: str, now: float) -> None:
+    """The operator's word that the database has forgotten where servers have been."""
+    connection.execute(restores.insert().values(id=restore_id, declared_at=now))
+    connection.execute(doubts.update().values(holds_server=True))
+
+
+def end_restore(connection: sa.Connection) -> bool:
+    """False if none was declared. Servers that are on hold stay so until they are settled."""
+    return bool(connection.execute(restores.delete()).rowcount)
 
 
 def side_with_host(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
@@ -92,6 +116,17 @@ def _settle_one(connection: sa.Connection, host_id: str, server_id: str, kind: K
     connection.execute(doubts.insert().values(host_id=host_id, server_id=server_id, kind=kind, settled=True))
     connection.execute(doubts.update().where(*about).values(settled=True))
     _flag(connection, host_id, [server_id], now)
+
+
+def _ever_held(connection: sa.Connection, host_id: str, server_ids: Collection[str]) -> set[str]:
+    name = sa.select(hosts.c.name).where(hosts.c.id == host_id).scalar_subquery()
+    moved = (migrations.c.source_host == name) | (migrations.c.dest_host == name)
+    return {
+        server_id
+        for some in chunks(server_ids)
+        for table, here in ((claims, claims.c.host_id == host_id), (migrations, moved))
+        for server_id in connection.scalars(sa.select(table.c.server_id).where(table.c.server_id.in_(some), here))
+    }
 
 
 def _lock_host(connection: sa.Connection, host_id: str) -> None:

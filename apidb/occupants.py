@@ -133,7 +133,7 @@ class Occupancy:
             else:
                 self.occupants[claim.server_id].claims.append(claim)
         for doubt in load_doubts(connection, "server_id", list(self.occupants)):
-            self.occupants[doubt.server_id].in_doubt |= not doubt.settled
+            self.occupants[doubt.server_id].in_doubt |= doubt.stops_orders
         self.sites: Mapping[str, Site] = load_sites(connection, {claim.node_id for claim in held})
         self._shared = load_shared(connection, list(self.sites)) if drain.evacuates else {}
         seatings = load_seatings(connection, {server.group_id for server in found if server.group_id})

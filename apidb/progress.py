@@ -45,7 +45,7 @@ def load_progress(
     attached: dict[str | None, list[Attachment]] = defaultdict(list)
     for attachment in ATTACHMENTS.having(connection, "server_id", busy):
         attached[attachment.server_id].append(attachment)
-    doubted = {doubt.server_id for doubt in load_doubts(connection, "server_id", busy) if not doubt.settled}
+    doubted = {doubt.server_id for doubt in load_doubts(connection, "server_id", busy) if doubt.stops_orders}
     return [
         Progress(item, owners[item.server_id], its_claims[key], attached[key], key in doubted)
         for item in found

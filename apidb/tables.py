@@ -81,7 +81,11 @@ doubts = table(
     required("server_id", NAME, primary_key=True, index=True),
     required("kind", sa.String(32), primary_key=True),
     required("settled", sa.Boolean),
+    required("holds_server", sa.Boolean, server_default=sa.true()),
 )
+
+# It has a row from when the operator declares a restore until the operator ends it.
+restores = table("restores", metadata, required("id", ID, primary_key=True), required("declared_at", TIME))
 
 # A node's ID is that of its resource provider.
 nodes = table(

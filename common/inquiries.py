@@ -62,6 +62,7 @@ class Trouble(enum.StrEnum):
     MISSING_DEVICE = "missing port or attachment"
     LEAKED_DEVICE = "leaked port or attachment"
     AWAITING_RELEASE = "awaiting release"
+    RESTORING = "restore not ended"
 
 
 class Finding(Value, frozen=True, kw_only=True):

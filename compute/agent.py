@@ -173,7 +173,8 @@ class Agent:
             return None
         nodes, guests = (sight.nodes, sight.guests) if isinstance(sight, work.Observed) else ((), ())
         # A guest that was listed just before it was destroyed has a journal entry still.
-        unknown = [guest for guest in guests if not self._journal.get(guest.claim_id or "")]
+        entries = ((guest, self._journal.get(guest.claim_id or "")) for guest in guests)
+        unknown = [guest for guest, entry in entries if not (entry and entry.may_be_about(guest.server_id))]
         return HostDescription(
             name=self._conf.host,
             address=self._conf.my_ip,
@@ -188,7 +189,7 @@ class Agent:
         )
 
     def _note_power_changes(self, sight: work.Observed) -> list[Report]:
-        seen = {guest.claim_id: (guest.power, guest.lost_power) for guest in sight.guests}
+        seen = {(guest.server_id, guest.claim_id): (guest.power, guest.lost_power) for guest in sight.guests}
         changed = []
         for claim_id, serial in sight.serials.items():
             entry = self._journal.live.get(claim_id)
@@ -197,7 +198,7 @@ class Agent:
             if entry.report.node_id and entry.report.node_id not in self._nodes:
                 # Nothing was seen of its node, which says nothing of the guest.
                 continue
-            power, lost_power = seen.get(claim_id, (Power.ABSENT, False))
+            power, lost_power = seen.get((entry.report.server_id, claim_id), (Power.ABSENT, False))
             if (power, lost_power) != (entry.report.power, entry.report.lost_power):
                 report = msgspec.structs.replace(entry.report, serial=serial + 1, power=power, lost_power=lost_power)
                 changed.append(Entry(claim_id=claim_id, epoch=entry.epoch, report=report))

@@ -63,6 +63,10 @@ class Entry(Value, frozen=True, kw_only=True):
     # Carried over from the claim's last entry, for as long as there is a guest.
     origin: Origin | None = None
 
+    def may_be_about(self, server_id: str) -> bool:
+        """A guest that was cloned on the hypervisor bears its original's claim, under another server's ID."""
+        return self.report is None or self.report.server_id == server_id
+
     @property
     def gone(self) -> bool:
         return self.report is not None and self.report.outcome is Outcome.GONE

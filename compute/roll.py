@@ -7,7 +7,7 @@ from wharfinger.common.inquiries import Guests, ListGuests, Origin, Sighting
 from wharfinger.common.messages import Failure, Order
 from wharfinger.common.model import Volume
 from wharfinger.compute.journal import Journal
-from wharfinger.drivers.base import Driver, DriverError, HypervisorUnavailable
+from wharfinger.drivers.base import Driver, DriverError, Guest, HypervisorUnavailable
 
 
 def take(driver: Driver, journal: Journal, query: ListGuests) -> Guests | Failure:
@@ -15,20 +15,22 @@ def take(driver: Driver, journal: Journal, query: ListGuests) -> Guests | Failur
         listed = driver.guests()
     except (HypervisorUnavailable, Unreachable, DriverError):
         return Failure("The host's hypervisor is unavailable.")
-    sightings = (
-        Sighting(
-            server_id=guest.server_id,
-            claim_id=guest.claim_id,
-            node_id=guest.node_id,
-            power=guest.power,
-            epoch=entry.epoch if entry else 0,
-            origin=entry.origin if entry and query.server_id else None,
-        )
-        for guest in listed
-        if query.server_id in (None, guest.server_id)
-        for entry in [journal.live.get(guest.claim_id or "")]
+    wanted = (guest for guest in listed if query.server_id in (None, guest.server_id))
+    return Guests(tuple(_sighting(guest, journal, with_origin=bool(query.server_id)) for guest in wanted))
+
+
+def _sighting(guest: Guest, journal: Journal, *, with_origin: bool) -> Sighting:
+    claim_id, entry = guest.claim_id, journal.live.get(guest.claim_id or "")
+    if entry and not entry.may_be_about(guest.server_id):
+        claim_id = entry = None
+    return Sighting(
+        server_id=guest.server_id,
+        claim_id=claim_id,
+        node_id=guest.node_id,
+        power=guest.power,
+        epoch=entry.epoch if entry else 0,
+        origin=entry.origin if entry and with_origin else None,
     )
-    return Guests(tuple(sightings))
 
 
 def origin_of(order: Order, last: Origin | None) -> Origin | None:

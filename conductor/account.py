@@ -72,7 +72,7 @@ class Account:
 
     @property
     def in_doubt(self) -> bool:
-        return any(not doubt.settled for doubt in self.doubts)
+        return any(doubt.stops_orders for doubt in self.doubts)
 
     def claim(self, claim_id: str | None) -> Claim | None:
         return next((claim for claim in self.claims if claim.id == claim_id), None)

@@ -186,3 +186,4 @@
 #"wharfinger:hosts:list": "rule:context_is_admin"
 #"wharfinger:operations:list": "rule:context_is_admin"
 #"wharfinger:operations:show": "rule:context_is_admin"
+#"wharfinger:restore": "rule:context_is_admin"

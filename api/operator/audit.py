@@ -2,9 +2,11 @@
 
 from wharfinger.api import kinds
 from wharfinger.api.call import Call
+from wharfinger.api.desk import new_id
 from wharfinger.api.operator.asking import ask
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Field, Integer, Object, Query, Text, boolean
+from wharfinger.apidb import doubts
 from wharfinger.common.bus import CONDUCTOR
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.inquiries import Audit, Audited, AuditNeighbours, Settle, Settled, Trouble
@@ -56,6 +58,17 @@ def _settle(call: Call, *, keep: bool) -> Document:
     return {"message": settled.message}
 
 
+def begin_restore(call: Call) -> Document:
+    call.write(lambda connection: doubts.begin_restore(connection, new_id(), call.now))
+    return {"message": "A guest with no claim now puts its server on hold, whichever host has it."}
+
+
+def end_restore(call: Call) -> Document:
+    if not call.write(doubts.end_restore):
+        raise HttpError(409, "No restore has been declared.")
+    return {"message": "A host can now put on hold only servers that it has held."}
+
+
 ROUTES = [
     Route("GET", "/audit", audit, rule="wharfinger:audit", query=Query(Field("marker", Integer()))),
     Route("GET", "/audit/neighbours", audit_neighbours, rule="wharfinger:audit", query=Query(Field("marker", _MARKER))),
@@ -67,4 +80,6 @@ ROUTES = [
         body=Object(*_GUEST, Field("replace", boolean), Field("owner_id", kinds.NAME)),
     ),
     Route("POST", "/guests/remove", remove, rule="wharfinger:guests:remove", body=Object(*_GUEST)),
+    Route("POST", "/restore/begin", begin_restore, rule="wharfinger:restore"),
+    Route("POST", "/restore/end", end_restore, rule="wharfinger:restore"),
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from wharfinger.apidb.doubts import is_restoring
 from wharfinger.apidb.records import Claim, Goal, VmState
 from wharfinger.apidb.tables import attachments, claims, nodes, operations, servers
 from wharfinger.common.db.database import Database
@@ -65,7 +66,7 @@ def miscounts(sheet: Sheet) -> Iterator[Finding]:
 
 def idle_claims(sheet: Sheet) -> Iterator[Finding]:
     """Those that nothing keeps. A server that is due is about to be looked at, and a release that goes well is work."""
-    in_doubt = {doubt.server_id for doubt in sheet.doubts if not doubt.settled}
+    in_doubt = {doubt.server_id for doubt in sheet.doubts if doubt.stops_orders}
     for claim in sheet.claims:
         server, host = sheet.servers[claim.server_id], sheet.hosts[sheet.nodes[claim.node_id].host_id]
         about = functools.partial(Finding, host=host.name, server_id=server.id, resource_id=claim.id)
@@ -128,11 +129,18 @@ def unfreed_devices(connection: sa.Connection) -> Iterator[Finding]:
         yield Finding(trouble=Trouble.AWAITING_RELEASE, server_id=server_id, resource_id=resource_id, detail=detail)
 
 
+def declared_restore(connection: sa.Connection) -> Iterator[Finding]:
+    if is_restoring(connection):
+        detail = "Any host can put any server on hold. Once all are settled: `openstack wharfinger restore end`."
+        yield Finding(trouble=Trouble.RESTORING, detail=detail)
+
+
 BY_HOST: tuple[Callable[[Sheet], Iterable[Finding]], ...] = (misallocations, miscounts, idle_claims)
 CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (
     homeless_servers,
     leaks_beside_nodes,
     unfreed_devices,
+    declared_restore,
 )
 
 

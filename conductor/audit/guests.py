@@ -58,15 +58,16 @@ def _compare(
 ) -> Iterator[tuple[Finding, int]]:
     claimants = {claim.server_id for claim in claims.values()}
     for guest in guests:
-        if claim := claims.get(guest.claim_id or ""):
+        # A clone bears the claim of its original.
+        if (claim := claims.get(guest.claim_id or "")) and claim.server_id == guest.server_id:
             if guest.epoch > claim.epoch:
                 yield _ahead(host, claim, guest), 0
         elif (guest.claim_id or guest.server_id not in claimants) and _is_in_the_way(sheet, host, guest):
             yield _stray(sheet, host, guest), 0
     # A hypervisor that has lost its record of a guest's claim still has the guest.
-    present = {guest.claim_id or guest.server_id for guest in guests}
+    present = {(guest.server_id, guest.claim_id) for guest in guests}
     for claim in claims.values():
-        if _is_at_rest(sheet, claim) and not {claim.id, claim.server_id} & present:
+        if _is_at_rest(sheet, claim) and not {(claim.server_id, claim.id), (claim.server_id, None)} & present:
             yield _missing(host, claim), claim.epoch
 
 

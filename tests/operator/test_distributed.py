@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from tests.operator.desk import Desk
 from tests.support import until
+from wharfinger.api.operator import asking
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
@@ -68,3 +69,11 @@ def test_operations_say_when_no_conductor_is_at_work(desk):
             lambda: "none has looked" in desk.read("/operations?host=host2")["operations"][0]["waits_for"], interval=1
         )
     desk.admin.wait_for(server_id, "SHUTOFF")
+
+
+def test_an_audit_is_not_left_in_the_queue_of_a_conductor_that_does_not_run(desk):
+    with desk.cloud.paused("conductor"):
+        # It would be a timeout of the client's if the API waited as long as it does for an audit's page.
+        reply = desk.admin.compute.get("/wharfinger/audit", timeout=asking.SECONDS / 2, expect=503)
+    assert "No conductor has answered" in reply.text
+    desk.await_balance()

@@ -40,7 +40,10 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
         with desk.connect() as database:
             backup.backup(database)
     cloud.start()
+    desk.post("/restore/end", 409)
+    cloud.openstack("wharfinger", "restore", "begin")
     expected = {
+        ("restore not ended", None, None),
         ("unknown guest", kept_host, kept["id"]),
         ("unknown guest", "host2", unwanted),
         ("uncovered guest", "host2", moved),
@@ -66,6 +69,7 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
     partly = cloud.openstack("wharfinger", "guest", "remove", "host2", moved, unwanted, check=False)
     assert (partly.returncode, partly.stdout.split(":")[0], partly.stderr.split(":")[0]) == (1, unwanted, moved)
 
+    cloud.openstack("wharfinger", "restore", "end")
     desk.await_balance()
     cloud.assert_books_balance()
     admin.wait_for(stopped, "SHUTOFF")

@@ -129,6 +129,9 @@ class People:
     def settle_doubts(self, host):
         self.cloud.write(lambda db: doubts.settle(db, host.id, self.world.now))
 
+    def declare_restore(self):
+        self.cloud.write(lambda db: doubts.begin_restore(db, self.world.new_id(), self.world.now))
+
     def remove(self, host):
         self.world.log(f"the operator removes {host.name}")
         self.cloud.write(lambda db: removal.begin_removal(db, host.id, self.world.now))

@@ -68,6 +68,7 @@ class Storm:
             self._leave_a_stranger()
             self._storm()
             self._calm()
+            self._name_anothers_server()
             self.world.counts.update(f"{item.kind} {item.result}" for item in self.cloud.operations())
 
     def _leave_a_stranger(self):
@@ -111,6 +112,21 @@ class Storm:
             faults = [server.fault for server in cloud.servers().values() if server.vm_state is VmState.ERROR]
             ours = [fault for fault in faults if not re.search("Affinity|never made", fault.message)]
             require(not ours, f"Our own outage became a user's error: {ours[:1]}")
+
+    def _name_anothers_server(self):
+        """A host lists a guest of a server that it has never held, and that server's owner notices nothing."""
+        cloud, liar = self.cloud, self.cloud.hosts[0]
+        held = {claim.server_id for claim in cloud.claims() if claim.host_id == liar.id}
+        held |= {move.server_id for move in cloud.migrations() if liar.name in (move.source_host, move.dest_host)}
+        idle = (item for item in cloud.servers().values() if item.vm_state is VmState.ACTIVE and not item.task_state)
+        if server_id := next((server.id for server in idle if server.id not in held), None):
+            self.world.log(f"{liar.name} lists {server_id[:8]} as a guest of its own")
+            self.world.after_step = lambda: None
+            liar.put_guest(server_id, {"vcpus": 1, "memory_mb": 1, "running": False})
+            cloud.until(lambda: cloud.sites()[liar.name].in_doubt)
+            self.people.ask(server_id, kinds.STOP)
+            self.world.run(5)
+            require(cloud.server(server_id).vm_state is VmState.STOPPED, f"{liar.name} has stalled another's server.")
 
     def _give_up_on(self, dead):
         """What an operator does about a host that is dead for good leaves nothing of it."""

@@ -8,7 +8,7 @@ import pytest
 
 from tests.simulator.storm import simulate
 from tests.simulator.world import Violation
-from wharfinger.apidb import requests
+from wharfinger.apidb import doubts, requests
 from wharfinger.common.actions import Destroy
 from wharfinger.common.db.encryption import Keys
 from wharfinger.compute.journal import Entry, Journal
@@ -93,6 +93,10 @@ def evacuate_away_from_a_surviving_disk(patch):
     patch.setattr(requests, "surviving_storage", lambda *_: None)
 
 
+def believe_any_host_about_any_server(patch):
+    patch.setattr(doubts, "_ever_held", lambda connection, host_id, server_ids: set(server_ids))
+
+
 def take_no_answer_for_no_port(patch):
     patch.setattr(attachments, "_end_lease", lambda account, item, in_doubt: setattr(item, "leased_until", None))
 
@@ -116,6 +120,7 @@ def store_secrets_in_the_clear(patch):
         (trust_the_scheduler_about_capacity, "overfull", 4),
         (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 4),
         (evacuate_away_from_a_surviving_disk, "leaves disks that it could keep", 7),
+        (believe_any_host_about_any_server, "stalled another's server", 3),
         (take_no_answer_for_no_port, "leaked|not in its books", 2),
     ],
 )

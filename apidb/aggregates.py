@@ -53,6 +53,11 @@ def load_aggregates(connection: sa.Connection) -> list[Aggregate]:
     return AGGREGATES.read(connection, AGGREGATES.select.order_by(aggregates.c.id))
 
 
+def load_empty_aggregates(connection: sa.Connection) -> list[Aggregate]:
+    has_host = sa.exists().where(aggregate_hosts.c.aggregate_uuid == aggregates.c.uuid)
+    return AGGREGATES.read(connection, AGGREGATES.select.where(~has_host))
+
+
 def load_host_names(connection: sa.Connection, uuids: Collection[str]) -> dict[str, list[str]]:
     """The hosts of each of these aggregates."""
     names: dict[str, list[str]] = {uuid: [] for uuid in uuids}

@@ -129,7 +129,7 @@ class Miss(Value, frozen=True, kw_only=True):
 
 
 class Explanation(Versioned, frozen=True, kw_only=True, tag="Explanation"):
-    """The scheduler's answer to Explain. All but the last two fields are about the first server."""
+    """The scheduler's answer to Explain. Its first four fields are about the first server."""
 
     nodes: int
     # Each node counts under the first rule or filter that ruled it out.
@@ -140,3 +140,5 @@ class Explanation(Versioned, frozen=True, kw_only=True, tag="Explanation"):
     # Where each server would go, as far as any host is left, and why the next would find none.
     placed: tuple[str, ...]
     refusal: str
+    # Metadata that no rule or plugin reads, by the name of its aggregate.
+    unread_keys: dict[str, tuple[str, ...]] = {}

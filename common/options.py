@@ -96,6 +96,32 @@ ENCRYPTION_KEYS = cfg.ListOpt(
 SCHEDULER = [
     cfg.IntOpt("workers", default=1, min=1, help="Scheduler processes."),
     cfg.IntOpt("max_attempts", default=3, min=1, help="Hosts that a build or a move tries before it fails."),
+    cfg.BoolOpt(
+        "isolate_tenant_aggregates",
+        default=True,
+        help="Keep other projects off the hosts of an aggregate that has `filter_tenant_id`.",
+    ),
+    cfg.BoolOpt(
+        "limit_tenants_to_placement_aggregate",
+        default=False,
+        help="Keep a project that an aggregate's `filter_tenant_id` lists on the hosts of such aggregates.",
+    ),
+    cfg.BoolOpt(
+        "placement_aggregate_required_for_tenants",
+        default=False,
+        help="With that limit, give no host to a project that no aggregate lists.",
+    ),
+    cfg.BoolOpt(
+        "enable_isolated_aggregate_filtering",
+        default=True,
+        help="Keep the hosts of an aggregate that has `trait:NAME=required` for servers that require that trait.",
+    ),
+    cfg.BoolOpt(
+        "query_placement_for_image_type_support", default=True, help="Skip hosts that cannot boot the image's format."
+    ),
+    cfg.BoolOpt(
+        "image_metadata_prefilter", default=True, help="Skip hosts that cannot build the hardware that the image names."
+    ),
 ]
 
 MONITORING = [

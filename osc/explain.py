@@ -50,6 +50,7 @@ class Explain(Command, command.ShowOne):
             "placed": columns.Shown(
                 found["placed"], "\n".join(f"{n} on {host}" for host, n in found["placed"].items())
             ),
+            "unread_keys": _unread(found["unread_keys"]),
         }
         if parsed_args.formatter == "table" and not parsed_args.columns:
             fields = {name: value for name, value in fields.items() if str(value)}
@@ -90,6 +91,10 @@ def _verdict(found: dict[str, Any]) -> str:
         verdict += f" {fit} {found['count']} servers fit."
         verdict += f"\nFor the next: {found['refusal']}" if found["refusal"] else ""
     return verdict
+
+
+def _unread(unread: dict[str, list[str]]) -> columns.Shown:
+    return columns.Shown(unread, "\n".join(f"aggregate {name}: {', '.join(keys)}" for name, keys in unread.items()))
 
 
 def _failure(failure: dict[str, str] | None, misses: columns.Shown) -> columns.Shown:

@@ -55,7 +55,7 @@ class Batch:
         return self._fleet.promises
 
     def _ruling(self, wanted: HostRequest) -> Ruling:
-        if (key := likeness(wanted)) not in self._rulings:
+        if (key := likeness(self._fleet, wanted)) not in self._rulings:
             if len(self._rulings) >= KEPT_RULINGS:
                 self._rulings.clear()
             self._rulings[key] = Ruling.of(list(rules(self._fleet, wanted)))

@@ -7,15 +7,16 @@ import numpy as np
 import sqlalchemy as sa
 
 from wharfinger.apidb import hosts
-from wharfinger.apidb.aggregates import Aggregate, load_host_aggregates
+from wharfinger.apidb.aggregates import Aggregate, load_empty_aggregates, load_host_aggregates
 from wharfinger.apidb.hosts import Site
 from wharfinger.apidb.tables import cells
 from wharfinger.common.db.database import Database
 from wharfinger.placement import feed
 from wharfinger.placement.index import Index, Labels, Mask, grown
 from wharfinger.scheduler.facts import Facts
-from wharfinger.scheduler.metadata import Metadata
+from wharfinger.scheduler.metadata import Metadata, listed_projects, merged
 from wharfinger.scheduler.plugins import Weights
+from wharfinger.scheduler.prefilters import Prefilters
 from wharfinger.scheduler.promises import Promises
 
 # Only a build that works clears a host's failures, and a shunned host would never get one.
@@ -43,8 +44,9 @@ class _News(NamedTuple):
 
 
 class Fleet:
-    def __init__(self, database: Database, service_down_time: float, default_zone: str) -> None:
+    def __init__(self, database: Database, service_down_time: float, default_zone: str, prefilters: Prefilters) -> None:
         self.database = database
+        self.prefilters = prefilters
         self._service_down_time = service_down_time
         self._default_zone = default_zone
         self.index = Index()
@@ -59,12 +61,14 @@ class Fleet:
         self._heard_at: dict[str, float] = {}
         self._failing: dict[int, Site] = {}
         self._fitting: dict[tuple[str, int], Mask] = {}
+        self._hostless_projects: set[str] | None = None
 
     def catch_up(self, now: float) -> None:
         """One small read if nothing has changed, and three if only allocations have."""
         self.promises.expire(now)
         self.facts.age(now)
         self._fitting.clear()
+        self._hostless_projects = None
         self._apply(self.database.read(self._read_uses) or self.database.snapshot(self._read_news))
         self.in_silent_cell = self.having("cell", *self._silent_cells(now))
         self._fade_failures(now)
@@ -82,6 +86,14 @@ class Fleet:
         found = np.zeros(self.index.size, np.bool_)
         found[[self.index.row_of[node_id] for node_id in node_ids if node_id in self.index.row_of]] = True
         return found
+
+    def has_aggregate(self, project_id: str) -> bool:
+        """The change feed tells nothing of an aggregate with no host, so those are read when they matter."""
+        if project_id in self.metadata.projects.rows:
+            return True
+        if self._hostless_projects is None:
+            self._hostless_projects = listed_projects(merged(self.database.read(load_empty_aggregates)))
+        return project_id in self._hostless_projects
 
     def rows_of(self, host_id: str) -> Iterable[int]:
         return self.labels["host_id"].rows.get(host_id, ())

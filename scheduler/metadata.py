@@ -7,9 +7,24 @@ from collections.abc import Iterable, Mapping, Set
 import numpy as np
 
 from wharfinger.apidb.aggregates import Aggregate
+from wharfinger.placement.index import Labels
 from wharfinger.scheduler.plugins import Weights
 
 Values = Mapping[str, Set[str]]
+
+PROJECTS_PREFIX = "filter_tenant_id"
+TRAIT_PREFIX = "trait:"
+REQUIRED = "required"
+# Beside the projects that it is for, each dedicated row bears this. It has a comma, so no list of projects can name it.
+DEDICATED = ","
+
+
+def listed_projects(values: Values) -> set[str]:
+    return {project for key, listed in values.items() if key.startswith(PROJECTS_PREFIX) for project in listed}
+
+
+def merged(aggregates: Iterable[Aggregate]) -> Values:
+    return _merged(frozenset(pair for aggregate in aggregates for pair in aggregate.metadata.items()))
 
 
 def lowest_number(values: Iterable[str], default: float) -> float:
@@ -26,12 +41,17 @@ def lowest_number(values: Iterable[str], default: float) -> float:
 class Metadata:
     def __init__(self) -> None:
         self.by_row: dict[int, Values] = {}
+        self.projects = Labels()
+        # The keys `trait:NAME` whose value is `required`.
+        self.trait_keys = Labels()
         self._numbers: dict[tuple[str, float, int], Weights | None] = {}
 
     def set(self, row: int, aggregates: Iterable[Aggregate]) -> None:
-        values = _merged(frozenset(pair for aggregate in aggregates for pair in aggregate.metadata.items()))
-        if values != self.by_row.pop(row, {}):
+        before, values = self.by_row.pop(row, {}), merged(aggregates)
+        if values != before:
             self._numbers.clear()
+            self.projects.move(row, _project_labels(before), _project_labels(values))
+            self.trait_keys.move(row, _trait_keys(before), _trait_keys(values))
         if values:
             self.by_row[row] = values
 
@@ -43,6 +63,15 @@ class Metadata:
             column[list(found)] = list(found.values())
             self._numbers[key, default, size] = column if found else None
         return self._numbers[key, default, size]
+
+
+def _project_labels(values: Values) -> set[str]:
+    projects = listed_projects(values)
+    return projects | {DEDICATED} if projects else projects
+
+
+def _trait_keys(values: Values) -> set[str]:
+    return {key for key, listed in values.items() if key.startswith(TRAIT_PREFIX) and REQUIRED in listed}
 
 
 @functools.lru_cache(maxsize=1024)

@@ -83,6 +83,10 @@ class Plugin:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.conf = conf
 
+    def reads(self, key: str) -> bool:
+        """Whether it heeds this key of an aggregate's metadata. Operators are told of keys that nothing reads."""
+        return False
+
 
 class Filter(Plugin, abc.ABC):
     """Asked about hosts from the best down, until a few have passed."""
@@ -115,6 +119,9 @@ class Weigher(Plugin, abc.ABC):
         super().__init__(conf)
         if self.multiplier_option:
             self.multiplier = conf[SECTION][self.multiplier_option]
+
+    def reads(self, key: str) -> bool:
+        return key == self.multiplier_option
 
     @abc.abstractmethod
     def weigh(self, hosts: Hosts, request: Request) -> Weights | None:

@@ -11,6 +11,7 @@ from wharfinger.placement.index import Integers
 from wharfinger.scheduler import explain
 from wharfinger.scheduler.batch import Batch
 from wharfinger.scheduler.plugins import Host
+from wharfinger.scheduler.prefilters import unread_keys
 from wharfinger.scheduler.promises import Promises
 from wharfinger.scheduler.rules import Rule, Ruling
 from wharfinger.scheduler.screening import Screening
@@ -44,6 +45,9 @@ class Rehearsal(Batch):
             ranking=ranking,
             placed=tuple(placed),
             refusal=refusal,
+            unread_keys=self._fleet.database.read(
+                lambda connection: unread_keys(connection, self._fleet.prefilters, self._filters, self._weighers)
+            ),
         )
 
     def _promises(self) -> Promises:

@@ -17,6 +17,7 @@ from wharfinger.common.model import LARGEST_AMOUNT, Image
 from wharfinger.placement.index import Integers, Mask
 from wharfinger.placement.model import in_units
 from wharfinger.scheduler.fleet import Fleet
+from wharfinger.scheduler.metadata import DEDICATED, REQUIRED
 from wharfinger.scheduler.plugins import Host
 
 IMAGE_TYPE = "COMPUTE_IMAGE_TYPE_"
@@ -51,9 +52,11 @@ class Ruling(NamedTuple):
         return self.of([*self.rules, *more]) if more else self
 
 
-def likeness(request: HostRequest) -> bytes:
+def likeness(fleet: Fleet, request: HostRequest) -> bytes:
     """The same for requests that `rules` cannot tell apart."""
-    judged = msgspec.structs.replace(request, server_id="", project_id="", request_id="", group_id=None, hints={})
+    by_project = fleet.metadata.projects.rows or fleet.prefilters.limit_tenants_to_placement_aggregate
+    project = request.project_id if by_project else ""
+    judged = msgspec.structs.replace(request, server_id="", project_id=project, request_id="", group_id=None, hints={})
     return msgspec.json.encode(judged)
 
 
@@ -66,6 +69,9 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         yield from _format(fleet, request.image)
         return
     yield from _whereabouts(fleet, request)
+    if not request.forced:
+        yield from _dedicated(fleet, request.project_id)
+        yield from _isolated(fleet, request)
     if ability := abilities.NEEDED_FOR.get(request.purpose):
         if request.source_hypervisor_type:
             yield Rule("of another kind of hypervisor", fleet.having("hypervisor_type", request.source_hypervisor_type))
@@ -120,6 +126,29 @@ def _whereabouts(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         yield Rule("outside the requested availability zone", fleet.having("zone", request.availability_zone))
 
 
+def _dedicated(fleet: Fleet, project_id: str) -> Iterator[Rule]:
+    switches, projects, size = fleet.prefilters, fleet.metadata.projects, fleet.index.size
+    if switches.isolate_tenant_aggregates and projects.rows:
+        undedicated = ~projects.any_of([DEDICATED], size)
+        yield Rule("dedicated to other projects", undedicated | projects.any_of([project_id], size))
+    if switches.limit_tenants_to_placement_aggregate and (
+        switches.placement_aggregate_required_for_tenants or fleet.has_aggregate(project_id)
+    ):
+        yield Rule("outside the project's aggregates", projects.any_of([project_id], size))
+
+
+def _isolated(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
+    keys, asked = fleet.metadata.trait_keys, (request.flavor.extra_specs, request.image.properties)
+    unmet = {key for key in keys.rows if all(specs.get(key) != REQUIRED for specs in asked)}
+
+    def detail(host: Host) -> str:
+        lacking = sorted(key for key in unmet if REQUIRED in host.metadata.get(key, ()))
+        return f"kept for servers whose flavor or image requires {', '.join(lacking)}"
+
+    if unmet and fleet.prefilters.enable_isolated_aggregate_filtering:
+        yield Rule("kept for servers that require certain traits", ~keys.any_of(unmet, fleet.index.size), detail)
+
+
 def _traits(fleet: Fleet, specs: Mapping[str, str]) -> Iterator[Rule]:
     for key, demand in specs.items():
         if key.startswith("trait:") and demand in ("required", "forbidden"):
@@ -135,7 +164,7 @@ def _hardware(fleet: Fleet, properties: Mapping[str, str]) -> Iterator[Rule]:
     """A host that names no choice of a kind, as bare metal names no disk bus, is not judged by it."""
     traits, size = fleet.index.traits, fleet.index.size
     for key, family in TRAIT_FAMILIES.items():
-        if value := properties.get(key, "").strip():
+        if fleet.prefilters.image_metadata_prefilter and (value := properties.get(key, "").strip()):
             building = traits.any_of([hardware.trait_for(key, value)], size)
             choosy = traits.any_of(family, size)
             yield Rule(f"unable to build the image's {key}={value[:64]}", building | ~choosy)
@@ -143,7 +172,7 @@ def _hardware(fleet: Fleet, properties: Mapping[str, str]) -> Iterator[Rule]:
 
 def _format(fleet: Fleet, image: Image) -> Iterator[Rule]:
     """Nor is a host that names no format judged by the image's."""
-    if not image.on_volume:
+    if fleet.prefilters.query_placement_for_image_type_support and not image.on_volume:
         traits, size = fleet.index.traits, fleet.index.size
         booting = traits.any_of([IMAGE_TYPE + image.disk_format.upper()], size)
         choosy = traits.any_of(IMAGE_TYPES, size)

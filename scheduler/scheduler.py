@@ -13,6 +13,7 @@ from wharfinger.common.messages import Explain, Failure, Message, Ping, Place, P
 from wharfinger.scheduler import loading
 from wharfinger.scheduler.batch import Batch
 from wharfinger.scheduler.fleet import Fleet
+from wharfinger.scheduler.prefilters import Prefilters
 from wharfinger.scheduler.rehearsal import Rehearsal
 
 LOG = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class Scheduler:
         loading.register(conf)
         self._filters = loading.load_filters(conf)
         self._weighers = loading.load_weighers(conf)
-        self._fleet = Fleet(database, conf.service_down_time, conf.default_availability_zone)
+        self._fleet = Fleet(database, conf.service_down_time, conf.default_availability_zone, Prefilters.of(conf))
         self._now = now
         self._lock = threading.Lock()
         self._outage = Outage(LOG, "The scheduler")

@@ -97,6 +97,7 @@ def _explain(call: Call, request: HostRequest, count: int) -> Document:
         "ranking": [{"host": name(node_id), "room_for": room} for node_id, room in ranking],
         "placed": Counter(map(name, found.placed)),
         "refusal": found.refusal or None,
+        "unread_keys": found.unread_keys,
     }
 
 

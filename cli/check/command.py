@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 
 from oslo_config import cfg
 
-from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, serving
+from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, scheduler, serving
 from wharfinger.cli.check.verdicts import Grade, Probe, Verdict, failed, ok
 from wharfinger.common import programs
 from wharfinger.common.daemon import Credential, Daemon
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.masking import Masker
-from wharfinger.scheduler import loading
 
 PROBE_SECONDS = 90
 
@@ -73,16 +72,12 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
     if kind == "console":
         yield "novnc", functools.partial(guests.probe_novnc, conf)
     if kind == "scheduler":
-        yield "plugins", functools.partial(_probe_plugins, conf)
+        yield "plugins", functools.partial(scheduler.probe, conf)
     if kind == "compute":
         yield "state", functools.partial(host.probe_state, conf)
         yield "driver", functools.partial(host.probe_driver, conf)
     if port := conf.monitoring.port:
         yield "monitoring", functools.partial(serving.probe_address, conf.monitoring.listen, port)
-
-
-def _probe_plugins(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
-    yield ok(f"Loaded {len(loading.load_filters(conf))} filters and {len(loading.load_weighers(conf))} weighers.")
 
 
 def _verdicts(probe: Probe) -> Iterator[Verdict]:

@@ -3,11 +3,15 @@
 from oslo_config import cfg
 
 from wharfinger.scheduler.filters.specs import matches
+from wharfinger.scheduler.metadata import PROJECTS_PREFIX, listed_projects
 from wharfinger.scheduler.plugins import SECTION, Filter, Host, Request
 
 
 class AggregateInstanceExtraSpecsFilter(Filter):
     SCOPE = "aggregate_instance_extra_specs:"
+
+    def reads(self, key: str) -> bool:
+        return True
 
     def passes(self, host: Host, request: Request) -> bool:
         return all(
@@ -18,6 +22,9 @@ class AggregateInstanceExtraSpecsFilter(Filter):
 
 
 class AggregateTypeAffinityFilter(Filter):
+    def reads(self, key: str) -> bool:
+        return key == "instance_type"
+
     def passes(self, host: Host, request: Request) -> bool:
         flavors = host.metadata.get("instance_type")
         return not flavors or request.flavor.name in flavors
@@ -31,16 +38,22 @@ class AggregateImagePropertiesIsolation(Filter):
         namespace = conf[SECTION].aggregate_image_properties_isolation_namespace
         self._prefix = namespace + conf[SECTION].aggregate_image_properties_isolation_separator if namespace else ""
 
+    def reads(self, key: str) -> bool:
+        return key.startswith(self._prefix)
+
     def passes(self, host: Host, request: Request) -> bool:
         properties = request.image.properties
         return all(
             properties[key] in allowed
             for key, allowed in host.metadata.items()
-            if properties.get(key) and key.startswith(self._prefix)
+            if properties.get(key) and self.reads(key)
         )
 
 
 class AggregateMultiTenancyIsolation(Filter):
+    def reads(self, key: str) -> bool:
+        return key.startswith(PROJECTS_PREFIX)
+
     def passes(self, host: Host, request: Request) -> bool:
-        lists = [projects for key, projects in host.metadata.items() if key.startswith("filter_tenant_id")]
-        return not lists or any(request.project_id in projects for projects in lists)
+        projects = listed_projects(host.metadata)
+        return not projects or request.project_id in projects

@@ -17,6 +17,9 @@ class _LimitFilter(Filter):
         super().__init__(conf)
         self._limit: int = conf[SECTION][self.option]
 
+    def reads(self, key: str) -> bool:
+        return self.per_aggregate and key == self.option
+
     def passes(self, host: Host, request: Request) -> bool:
         overrides = host.metadata.get(self.option, ()) if self.per_aggregate else ()
         return self.count(host, request) < lowest_number(overrides, self._limit)

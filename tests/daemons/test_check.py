@@ -130,3 +130,14 @@ def test_a_short_secret_and_a_missing_novnc_are_warned_of(check, tmp_path):
     assert "Install noVNC" in check("console", folder).warnings["novnc"]
     (tmp_path / "vnc_lite.html").touch()
     assert check("console", folder).ok.keys() >= {"database", "novnc"}
+
+
+def test_an_aggregates_key_that_nothing_reads_is_named(cloud, check):
+    made = cloud.admin.compute.post("/os-aggregates", {"aggregate": {"name": "gold"}}, expect=200).json()["aggregate"]
+    metadata = {"filter_tenant_id": "x", "instance_type": "m1.tiny"}
+    cloud.admin.compute.post(
+        f"/os-aggregates/{made['id']}/action", {"set_metadata": {"metadata": metadata}}, expect=200
+    )
+    assert "keys of the aggregate 'gold': instance_type." in check("scheduler").text
+    assert "gold" not in check("scheduler", "[filter_scheduler]\nenabled_filters = AggregateTypeAffinityFilter").text
+    assert "aggregate gold: instance_type" in cloud.openstack("wharfinger", "explain", "--flavor", "m1.tiny")

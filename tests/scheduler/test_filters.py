@@ -71,7 +71,7 @@ def test_extra_specs_must_be_met_by_some_aggregate_of_the_host(world_with):
 
 
 def test_an_aggregate_keeps_out_other_projects_until_the_host_leaves_it(world_with):
-    world = world_with("AggregateMultiTenancyIsolation")
+    world = world_with("AggregateMultiTenancyIsolation", "[scheduler]\nisolate_tenant_aggregates = false")
     world.add("open", "kept")
     world.aggregate("kept", filter_tenant_id="one,two", filter_tenant_id_2="three")
     for project_id in "two", "three":

@@ -1,0 +1,32 @@
+"""The scheduler's plugins, and the aggregates' metadata that neither they nor its rules read."""
+
+import contextlib
+from collections.abc import Iterator
+
+from oslo_config import cfg
+
+from wharfinger.cli.check import database
+from wharfinger.cli.check.verdicts import Grade, Verdict, ok, warning
+from wharfinger.common.db.database import Database
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.options import API_DATABASE
+from wharfinger.scheduler import loading
+from wharfinger.scheduler.prefilters import Prefilters, unread_keys
+
+
+def probe(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+    filters, weighers = loading.load_filters(conf), loading.load_weighers(conf)
+    yield ok(f"Loaded {len(filters)} filters and {len(weighers)} weighers.")
+    if not _has_database(conf):
+        return
+    with contextlib.closing(Database.from_config(conf, API_DATABASE)) as api_database:
+        unread = api_database.read(lambda connection: unread_keys(connection, Prefilters.of(conf), filters, weighers))
+    for name, keys in unread.items():
+        yield warning(f"Nothing that is enabled reads these keys of the aggregate {name!r}: {', '.join(keys)}.")
+
+
+def _has_database(conf: cfg.ConfigOpts) -> bool:
+    """If not, the database's own probe has said why."""
+    with contextlib.suppress(Unreachable):
+        return all(verdict.grade is not Grade.FAILED for verdict in database.probe(conf, API_DATABASE, "scheduler"))
+    return False

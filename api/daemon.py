@@ -49,7 +49,11 @@ def start(process: Process) -> None:
     )
     application = middleware.around(auth.authenticated(build_app(backend), conf, OPEN_PATHS, ID_HEADERS), conf)
     https = tls.server_context(conf)
-    process.stack.enter_context(serving(application, process.listener, vitals=process.vitals, https=https))
+    process.stack.enter_context(
+        serving(
+            application, process.listener, vitals=process.vitals, https=https, body_limit=backend.settings.body_limit
+        )
+    )
 
 
 DAEMON = Daemon(

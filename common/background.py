@@ -10,9 +10,13 @@ STOP_SECONDS = 5
 
 
 @contextlib.contextmanager
-def running(name: str, main: Callable[[], Coroutine[Any, Any, None]]) -> Iterator[threading.Thread]:
+def running(
+    name: str,
+    main: Callable[[], Coroutine[Any, Any, None]],
+    new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop,
+) -> Iterator[threading.Thread]:
     """Leaving cancels `main` and every task that it has started."""
-    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    runner = asyncio.Runner(loop_factory=new_loop)
     loop = runner.get_loop()
     task = loop.create_task(main())
 

@@ -34,7 +34,8 @@ def start(process: Process) -> None:
     assert process.listener
     database = open_database(process, options.API_DATABASE)
     routes, https = application(conf, database), tls.server_context(conf)
-    process.stack.enter_context(serving(routes, process.listener, vitals=process.vitals, https=https))
+    limit = conf.oslo_middleware.max_request_body_size
+    process.stack.enter_context(serving(routes, process.listener, vitals=process.vitals, https=https, body_limit=limit))
 
 
 DAEMON = Daemon(

@@ -29,6 +29,7 @@ from wharfinger.common.monitoring.vitals import LOOK_SECONDS, Vitals
 LOG = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 2**20
+HEADER_BYTES = 64 * 1024
 BINARY = Subprotocol("binary")
 REFUSALS = {
     "origin": (HTTPStatus.FORBIDDEN, "A page from that origin may not open a console."),
@@ -36,6 +37,20 @@ REFUSALS = {
     "database": (HTTPStatus.SERVICE_UNAVAILABLE, "The token cannot be checked now. Try again shortly."),
 }
 CLOSED = "The server's host did not open the console. Ask for a new one."
+
+
+class _Connection(ServerConnection):
+    """The library gives a handshake ten seconds, but would keep a megabyte of headers for each."""
+
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        if self.request is None:
+            self._header_bytes += len(data)
+        if self._header_bytes > HEADER_BYTES:
+            self.transport.abort()
+        else:
+            super().data_received(data)
 
 
 class Proxy:
@@ -62,6 +77,7 @@ class Proxy:
             self._session,
             sock=listener,
             ssl=self._https,
+            create_connection=_Connection,
             process_request=self._screen,
             select_subprotocol=_choose_subprotocol,
             compression=None,

@@ -15,6 +15,7 @@ from oslo_policy import opts as policy_options
 from oslo_policy import policy
 
 from wharfinger.common.errors import SetupError
+from wharfinger.common.http import owners
 from wharfinger.common.http.app import REQUEST_ID, new_request_id
 from wharfinger.common.http.policy_files import Enforcer
 from wharfinger.common.http.token_cache import TokenCache
@@ -66,11 +67,16 @@ def authenticated(
     shared = bool(conf[AUTH_SECTION].memcached_servers)
     # No catalog is used here. But other services read the same entries of a memcached, and fail without one.
     fixed = {"delay_auth_decision": False, "cache": CACHE_KEY, "include_service_catalog": shared}
+
+    def admitted(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        owners.belongs_to(environ, environ.get("HTTP_X_PROJECT_ID") or environ["HTTP_X_USER_ID"])
+        return application(environ, start_response)
+
     try:
-        guarded: WSGIApplication = _Middleware(application, {"oslo_config_config": conf, **fixed})
+        guarded: WSGIApplication = _Middleware(admitted, {"oslo_config_config": conf, **fixed})
     except keystoneauth1.exceptions.ClientException as error:
         raise SetupError(f"[{AUTH_SECTION}]: {error}") from error
-    cache = None if shared else TokenCache()
+    cache: TokenCache[bytes] | None = None if shared else TokenCache()
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         def respond(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:

@@ -1,32 +1,42 @@
-"""Serving a WSGI application on a socket that is already listening, which forked workers can share."""
+"""Serving a WSGI application on a socket that is already listening, which forked workers can share.
 
+uvicorn reads and writes all connections on one thread. A request gets one of the application's threads only when it is
+whole and its owner's share has room, and gives it back before the reply is sent. So a slow client holds no thread.
+"""
+
+import asyncio
 import contextlib
+import functools
 import http
-import io
-import logging
 import socket
 import ssl
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from wsgiref.types import WSGIApplication
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-import cheroot.server
-import cheroot.wsgi
+import msgspec
+import uvicorn
+import uvloop
 from prometheus_client import Counter
 
-from wharfinger.common.http import tls
+from wharfinger.common import background
+from wharfinger.common.http import owners
+from wharfinger.common.http.app import new_request_id
+from wharfinger.common.http.connections import CLIENT_SECONDS, Connection, Connections
+from wharfinger.common.http.exchange import Exchange, Message, Reply
+from wharfinger.common.http.token_cache import TokenCache
 from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.common.shares import Busy, Shares
 
-LOG = logging.getLogger(__name__)
-
-THREADS = 32
-HEADER_BYTES = 64 * 1024
-IDLE_SECONDS = 60
-LINGER_SECONDS = 2.0
-SKIPPED_BODY_BYTES = 128 * 1024
-METHODS: dict[object, str] = {name.encode(): name for name in http.HTTPMethod.__members__}
+THREADS = 128
+THREADS_EACH = 32
+QUEUE_SECONDS = 30.0
+RETRY_SECONDS = 5
+BODY_BYTES = 1 << 20
+OWNER_SECONDS = 3600
+METHODS = frozenset(http.HTTPMethod.__members__)
 
 
 @contextlib.contextmanager
@@ -36,110 +46,128 @@ def serving(
     threads: int = THREADS,
     vitals: Vitals | None = None,
     https: ssl.SSLContext | None = None,
+    *,
+    body_limit: int = BODY_BYTES,
+    credential: str = "HTTP_X_AUTH_TOKEN",
 ) -> Iterator[None]:
-    server = _Server(listener, application, threads, vitals or Vitals())
-    if https:
-        server.ssl_adapter = tls.Adapter(https)
-    server.prepare()
-    thread = threading.Thread(target=server.serve, name="http", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.stop()
+    """An application that reads more of a body than `body_limit` and one byte waits for the client on its thread."""
+    gateway = _Gateway(application, threads, vitals or Vitals(), body_limit, credential)
+    config = uvicorn.Config(
+        gateway,
+        interface="asgi3",
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        proxy_headers=False,
+        timeout_keep_alive=CLIENT_SECONDS,
+        log_config=None,
+        # Below this, anyone could fill the log.
+        log_level="error",
+        access_log=False,
+    )
+    config.load()
+    connections = Connections(config, https)
 
+    async def watch() -> None:
+        while True:
+            connections.each_second()
+            gateway.probe()
+            await asyncio.sleep(1)
 
-class _Request(cheroot.server.HTTPRequest):
-    server: "_Server"
-
-    def send_headers(self) -> None:
-        self.server.loop.turned()
-        method = METHODS.get(self.method, "other")
-        self.server.answered.labels(method, int(self.status[:3])).inc()
-        # To keep the connection, cheroot would first read the rest of a refused body into memory, however large.
-        unread = getattr(self.rfile, "remaining", 0) > SKIPPED_BODY_BYTES
-        if unread or (self.chunked_read and not getattr(self.rfile, "closed", True)):
-            self.close_connection = self.conn.still_sending = True
-        super().send_headers()
-
-
-class _Gateway(cheroot.wsgi.Gateway_10):
-    def write(self, chunk: bytes) -> None:
-        """The headers leave with the start of the body, so that a small answer wakes its client once."""
-        connection, gathered = self.req.conn, io.BytesIO()
-        wire, connection.wfile = connection.wfile, gathered
+    async def serve() -> None:
         try:
-            super().write(chunk)
+            with listener:
+                await background.until_one_ends(watch(), connections.accept(listener))
         finally:
-            connection.wfile = wire
-            wire.write(gathered.getvalue())
+            await connections.close()
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(gateway.pool.shutdown, wait=False)
+        gateway.threads.append(stack.enter_context(background.running("http", serve, uvloop.new_event_loop)))
+        yield
 
 
-class _Connection(cheroot.server.HTTPConnection):
-    RequestHandlerClass = _Request
-    still_sending = False
+class _Gateway:
+    """The ASGI application. All but `Reply` runs on the event loop."""
 
-    def communicate(self) -> bool:
-        return tls.shake_hands(self.socket) and bool(super().communicate())  # type: ignore[no-untyped-call]
-
-    def close(self) -> None:
-        # Closing on a client that is still sending resets the connection, and it never sees the answer.
-        if self.still_sending:
-            deadline = time.monotonic() + LINGER_SECONDS
-            with contextlib.suppress(OSError):
-                self.socket.shutdown(socket.SHUT_WR)
-                self.socket.settimeout(LINGER_SECONDS)
-                while time.monotonic() < deadline and self.socket.recv(1 << 20):
-                    pass
-        super().close()
-
-
-class _Probe(cheroot.server.HTTPConnection):
-    """Takes a client's way through this worker's selector and threads. A real one might reach another worker."""
-
-    server: "_Server"
-
-    def communicate(self) -> bool:
-        self.server.loop.turned()
-        return False
-
-    def close(self) -> None:
-        super().close()
-        self.server.probing = False
-
-
-class _Server(cheroot.wsgi.Server):
-    ConnectionClass = _Connection
-    max_request_header_size = HEADER_BYTES
-    keep_alive_conn_limit = 1000
-    expiration_interval = 0.1
-
-    def __init__(self, listener: socket.socket, application: WSGIApplication, threads: int, vitals: Vitals) -> None:
-        address = listener.getsockname()[:2]
-        super().__init__(address, application, threads, "wharfinger", request_queue_size=1024, timeout=IDLE_SECONDS)
-        self.gateway = _Gateway
-        self.shutdown_timeout = 2
-        self._listener = listener
-        self.probing = False
-        self.loop = vitals.loop("HTTP")
-        self.loop.nudge = self._probe
-        self.loop.threads = lambda: list(self.requests._threads)
-        self.answered = Counter(
+    def __init__(
+        self, application: WSGIApplication, threads: int, vitals: Vitals, body_limit: int, credential: str
+    ) -> None:
+        self._application = application
+        self._body_limit = body_limit
+        self._credential = credential
+        self._owners: TokenCache[str] = TokenCache()
+        self._shares = Shares(threads, THREADS_EACH)
+        self.threads: list[threading.Thread] = []
+        self.pool = ThreadPoolExecutor(threads, "request", lambda: self.threads.append(threading.current_thread()))
+        self._progress = vitals.loop("HTTP")
+        self._progress.threads = self.threads.copy
+        self._answered = Counter(
             "wharfinger_http_requests", "Requests answered.", ["method", "status"], registry=vitals.registry
         )
 
-    def _probe(self) -> None:
-        if not self.probing:
-            ours, theirs = socket.socketpair()
-            # Closed, it is ready to be read.
-            theirs.close()
-            self.probing = True
-            self.put_conn(_Probe(self, ours))
+    def probe(self) -> None:
+        """Progress is that a new client would get a thread."""
+        if self._shares.take(self):
+            self._shares.give_back(self)
+            self._progress.turned()
 
-    def bind(self, family: int, type: int, proto: int = 0) -> socket.socket:
-        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.socket = self._listener
-        return self._listener
+    async def __call__(
+        self, scope: Message, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]]
+    ) -> None:
+        exchange = Exchange(scope, receive, send)
+        try:
+            with contextlib.closing(await self._reply_to(exchange)) as reply:
+                self._progress.turned()
+                self._answered.labels(scope["method"] if scope["method"] in METHODS else "other", reply.status).inc()
+                await exchange.answer(reply)
+        except (ConnectionResetError, asyncio.CancelledError):  # The second is the server's stop.
+            await exchange.abandon()
 
-    def error_log(self, msg: str = "", level: int = logging.INFO, traceback: Any = False) -> None:
-        LOG.log(level, "%s", msg, exc_info=bool(traceback))
+    async def _reply_to(self, exchange: Exchange) -> Reply:
+        connection, credential = exchange.connection, exchange.environ.get(self._credential, "")
+        known = self._owners.get(credential)
+        connection.owner = known or owners.stranger(exchange.environ, has_credential=bool(credential))
+        await exchange.gather(self._body_limit)
+        while True:
+            try:
+                return await self._run(exchange, connection.owner)
+            except owners.Reassigned as found:
+                connection.owner = found.owner
+                if credential:
+                    self._owners.set(credential, found.owner, OWNER_SECONDS)
+            except Busy:
+                return Reply(_too_many, exchange.environ)
+
+    async def _run(self, exchange: Exchange, owner: Hashable) -> Reply:
+        connection = exchange.connection
+        if not self._shares.take(owner):
+            await self._wait_for_share(connection, owner)
+        try:
+            with connection.being_served():
+                environ = exchange.environ_for(owner)
+                return await asyncio.get_running_loop().run_in_executor(self.pool, Reply, self._application, environ)
+        finally:
+            self._shares.give_back(owner)
+
+    async def _wait_for_share(self, connection: Connection, owner: Hashable) -> None:
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        granted = functools.partial(turn.set_result, None)
+        if not self._shares.take(owner, granted):
+            connection.wait_anew()
+            await asyncio.wait([turn, connection.gone], timeout=QUEUE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if self._shares.withdraw(owner, granted):
+                raise ConnectionResetError if connection.gone.done() else Busy
+
+
+def _too_many(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    message = "This project has too many requests under way. Nothing was done. Try again shortly."
+    body = msgspec.json.encode({"error": {"code": 429, "title": "Too Many Requests", "message": message}})
+    headers = {
+        "Content-Type": "application/json",
+        "Content-Length": str(len(body)),
+        "Retry-After": str(RETRY_SECONDS),
+        "X-OpenStack-Request-ID": new_request_id(),
+    }
+    start_response("429 Too Many Requests", list(headers.items()))
+    return [body]

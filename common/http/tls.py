@@ -1,13 +1,7 @@
 """HTTPS for the APIs."""
 
-import contextlib
-import errno
-import socket
 import ssl
-from collections.abc import Callable
-from typing import Any
 
-from cheroot.makefile import MakeFile
 from oslo_config import cfg
 
 from wharfinger.common.errors import SetupError
@@ -17,7 +11,6 @@ OPTIONS = [
     cfg.StrOpt("cert_file", help="A PEM certificate, followed by its chain. With it the API speaks only HTTPS."),
     cfg.StrOpt("key_file", help="Its private key, with no passphrase. Unset, it is in `cert_file`."),
 ]
-HANDSHAKE_SECONDS = 10
 
 
 def register(conf: cfg.ConfigOpts) -> None:
@@ -40,34 +33,3 @@ def server_context(conf: cfg.ConfigOpts) -> ssl.SSLContext | None:
     except OSError as error:
         raise SetupError(f"[{SECTION}] cert_file or key_file cannot be read: {error.strerror}.") from error
     return context
-
-
-class Adapter:
-    """Cheroot's own shakes hands on the thread that accepts, where one silent client would hold up all others."""
-
-    def __init__(self, context: ssl.SSLContext) -> None:
-        self._context = context
-        self.makefile: Callable[..., Any] = MakeFile
-
-    def bind(self, listener: socket.socket) -> socket.socket:
-        return listener
-
-    def wrap(self, client: socket.socket) -> tuple[ssl.SSLSocket, dict[str, str]]:
-        try:
-            return self._context.wrap_socket(client, server_side=True, do_handshake_on_connect=False), {"HTTPS": "on"}
-        except OSError as error:
-            # The client has gone already. Cheroot passes over only some of the errors that say so.
-            raise ConnectionAbortedError(errno.ECONNABORTED, "The client has gone.") from error
-
-
-def shake_hands(client: socket.socket) -> bool:
-    """Whether the connection is fit for a request."""
-    if not isinstance(client, ssl.SSLSocket) or client.version():
-        return True
-    usual = client.gettimeout()
-    with contextlib.suppress(OSError):
-        client.settimeout(HANDSHAKE_SECONDS)
-        client.do_handshake()
-        client.settimeout(usual)
-        return True
-    return False

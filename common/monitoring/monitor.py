@@ -1,27 +1,29 @@
 """The thread that watches a worker's loops, and serves /health and /metrics apart from the daemon's real work."""
 
+import asyncio
 import contextlib
-import http.server
 import logging
-import select
 import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from http import HTTPStatus
 
 import msgspec
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from wharfinger.common import background
 from wharfinger.common.monitoring import surveys
 from wharfinger.common.monitoring.board import Board
 from wharfinger.common.monitoring.vitals import LOOK_SECONDS, Reading, Vitals
 
 LOG = logging.getLogger(__name__)
 
-CLIENTS_AT_ONCE = 16
+# Past this the oldest goes, so that a flood of connections leaves the daemon its files.
+MOST_CLIENTS = 128
+REQUEST_BYTES = 16 * 1024
 CLIENT_SECONDS = 5
 METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -45,16 +47,14 @@ class Monitor:
 
     def __post_init__(self) -> None:
         self._posting = threading.Lock()
-        self._clients = threading.Semaphore(CLIENTS_AT_ONCE)
+        self._clients: dict[asyncio.StreamWriter, None] = {}
+        # Scrapes that come together share one.
+        self._scrape: asyncio.Task[bytes] | None = None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        stopped = threading.Event()
-        threading.Thread(target=self._run, args=(stopped,), name="monitor", daemon=True).start()
-        try:
+        with background.running("monitor", self._run):
             yield
-        finally:
-            stopped.set()
 
     def readings(self, *, metrics: bool = False) -> list[Reading]:
         if not self.board:
@@ -87,67 +87,50 @@ class Monitor:
                     metric.add_sample(name, {**labels, "worker": str(worker)}, value)
         return [info, ages, *merged.values(), *surveyed]
 
-    def _run(self, stopped: threading.Event) -> None:
-        callers = select.poll()
-        if self.listener:
-            self.listener.setblocking(False)
-            callers.register(self.listener, select.POLLIN)
-        next_look = 0.0
-        while not stopped.is_set():
-            try:
-                if time.monotonic() >= next_look:
-                    next_look = time.monotonic() + LOOK_SECONDS
+    async def _run(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            if self.listener:
+                server = await asyncio.start_server(self._answer, sock=self.listener, limit=REQUEST_BYTES, backlog=1024)
+                stack.callback(server.close)
+            while True:
+                try:
                     self.vitals.look(self.stall_time)
                     if self.board:
                         self.readings()
-                if callers.poll(max(next_look - time.monotonic(), 0) * 1000) and not stopped.is_set():
-                    self._accept()
-            except Exception:
-                LOG.exception("The monitor met an unexpected error, and carries on.")
-                stopped.wait(LOOK_SECONDS)
+                except Exception:
+                    LOG.exception("The monitor met an unexpected error, and carries on.")
+                await asyncio.sleep(LOOK_SECONDS)
 
-    def _accept(self) -> None:
-        assert self.listener
-        # Another worker may have been quicker.
-        with contextlib.suppress(BlockingIOError, ConnectionError):
-            client, address = self.listener.accept()
-            if self._clients.acquire(blocking=False):
-                threading.Thread(target=self._answer, args=(client, address), name="scrape", daemon=True).start()
-            else:
-                client.close()
-
-    def _answer(self, client: socket.socket, address: Any) -> None:
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Not on the APIs' server, whose libraries would weigh on every compute host."""
+        self._clients[writer] = None
+        if len(self._clients) > MOST_CLIENTS:
+            oldest = next(iter(self._clients))
+            del self._clients[oldest]
+            oldest.transport.abort()
         try:
-            with client, contextlib.suppress(OSError):
-                _Request(client, address, self)  # type: ignore[arg-type]
+            async with asyncio.timeout(CLIENT_SECONDS):
+                method, target, _ = (await reader.readuntil(b"\r\n\r\n")).split(b" ", 2)
+            status, content_type, body = await self._look_up(method, target.partition(b"?")[0])
+            head = f"HTTP/1.0 {status} {status.phrase}\r\nContent-Type: {content_type}\r\nContent-Length: {len(body)}"
+            writer.write(f"{head}\r\n\r\n".encode() + (b"" if method == b"HEAD" else body))
+            writer.close()
+            async with asyncio.timeout(CLIENT_SECONDS):
+                await writer.wait_closed()
+        except (OSError, EOFError, ValueError, asyncio.LimitOverrunError, asyncio.CancelledError):
+            writer.transport.abort()
         finally:
-            self._clients.release()
+            self._clients.pop(writer, None)
 
-
-class _Request(http.server.BaseHTTPRequestHandler):
-    server: Monitor  # type: ignore[assignment]
-    timeout = CLIENT_SECONDS
-
-    def do_GET(self) -> None:
-        monitor = self.server
-        match self.path.partition("?")[0]:
-            case "/metrics":
-                self._send(200, METRICS_TYPE, generate_latest(monitor))
-            case "/health":
-                health = monitor.health()
-                self._send(503 if "reason" in health else 200, "application/json", msgspec.json.encode(health) + b"\n")
-            case _:
-                self._send(404, "text/plain", b"There are only /health and /metrics here.\n")
-
-    do_HEAD = do_GET
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Scrapes are too many to log."""
-
-    def _send(self, status: int, content_type: str, body: bytes) -> None:
-        self.send_response_only(status)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
+    async def _look_up(self, method: bytes, path: bytes) -> tuple[HTTPStatus, str, bytes]:
+        match method, path:
+            case b"GET" | b"HEAD", b"/metrics":
+                if not self._scrape or self._scrape.done():
+                    self._scrape = asyncio.create_task(asyncio.to_thread(generate_latest, self))
+                return HTTPStatus.OK, METRICS_TYPE, await self._scrape
+            case b"GET" | b"HEAD", b"/health":
+                problem = stall(self.readings(), self.stall_time)
+                health = {"status": "stalled", "reason": problem} if problem else {"status": "ok"}
+                status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
+                return status, "application/json", msgspec.json.encode(health) + b"\n"
+        return HTTPStatus.NOT_FOUND, "text/plain", b"There are only GET /health and GET /metrics here.\n"

@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 
-# A thread inside one of these is waiting for a database, a neighbour service or a client. Each such wait has a timeout
+# A thread inside one of these is waiting for a database or a neighbour service. Each such wait has a timeout
 # of its own, and a restart would not shorten it. Reading that off the stack costs the work itself nothing.
-OUTSIDE = ("pymysql.", "sqlalchemy.engine.default", "sqlalchemy.pool.", "urllib3.", "cheroot.makefile", "ssl")
+OUTSIDE = ("pymysql.", "sqlalchemy.engine.default", "sqlalchemy.pool.", "urllib3.", "ssl")
 
 
 class Loop:

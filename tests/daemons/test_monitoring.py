@@ -1,7 +1,9 @@
 """The metrics and logs of a cloud at work, and the alerts that rest on them."""
 
 import base64
+import contextlib
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -55,6 +57,16 @@ def test_each_alert_fires_when_it_should_and_only_then():
     cases = [case for test in yaml.safe_load(ALERT_TESTS.read_text())["tests"] for case in test["promql_expr_test"]]
     fired = {re.search(r'alertname="(\w+)"', each["labels"])[1] for case in cases for each in case["exp_samples"]}
     assert fired == {rule["alert"] for rule in RULES}
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nHo", b"GET /metrics HTTP/1.1\r\n\r\n"])
+def test_slow_clients_keep_nobody_from_the_monitoring_port(cloud, sent):
+    port = cloud.ports["api-monitoring"]
+    with contextlib.ExitStack() as stack:
+        for _ in range(200):
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(sent)
+        monitor(port).get("/health", expect=200)
+        assert scrape(cloud, "api")("workers") == 1
 
 
 def test_every_daemon_is_healthy_and_its_metrics_are_well_formed(cloud, scrapes):

@@ -284,3 +284,17 @@ def test_a_proxy_with_https_turns_away_a_page_without(cloud, url, tmp_path):
                 why_closed(console)
     assert (proxy.returncode, console.close_code) == (0, CloseCode.GOING_AWAY)
     assert "Traceback" not in log.read_text()
+
+
+def test_slow_clients_keep_nobody_from_a_console_and_hold_little_memory(cloud, url):
+    address = "127.0.0.1", cloud.ports["console"]
+    with contextlib.ExitStack() as stack:
+        for sent in [b"", b"GET / HTTP/1.1\r\nHo", b"GET /vnc_lite.html HTTP/1.1\r\n\r\n"] * 60:
+            stack.enter_context(socket.create_connection(address)).sendall(sent)
+        with open_console(url) as console:
+            assert echoes(console)
+    with socket.create_connection(address, TIMEOUT) as client:
+        with contextlib.suppress(ConnectionError):
+            client.sendall(b"GET /vnc_lite.html HTTP/1.1\r\n" + (b"A: " + b"a" * 8000 + b"\r\n") * 100 + b"\r\n")
+        with pytest.raises(ConnectionError):
+            http.client.HTTPResponse(client).begin()

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import hasten, update_host
 from wharfinger.apidb.tables import claims, doubts, hosts, migrations, restores
+from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import chunks
 
 
@@ -130,7 +131,7 @@ def _ever_held(connection: sa.Connection, host_id: str, server_ids: Collection[s
 
 
 def _lock_host(connection: sa.Connection, host_id: str) -> None:
-    connection.execute(hosts.update().where(hosts.c.id == host_id).values(revision=hosts.c.revision))
+    lock_rows(connection, hosts, hosts.c.id == host_id)
 
 
 def _flag(connection: sa.Connection, host_id: str, freed_server_ids: Collection[str], now: float) -> None:

@@ -13,6 +13,7 @@ from wharfinger.apidb.hosts import update_host
 from wharfinger.apidb.listing import equals
 from wharfinger.apidb.records import Request
 from wharfinger.apidb.tables import hosts
+from wharfinger.common.db.locks import lock_count, lock_rows
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import (
     ID,
@@ -126,6 +127,7 @@ drains = table(
     required("status", Choice(Status)),
     required("request", Json(Request)),
     optional("finished_at", TIME, index=True),
+    lock_count(),
 )
 
 departures = table(
@@ -169,7 +171,7 @@ def restart_command(host: str) -> str:
 def begin_drain(connection: sa.Connection, drain: Drain, reason: str | None = None) -> None:
     """Disable the host, so that nothing more is claimed on it. An evacuation takes over from a drain."""
     now, this = drain.request.now, hosts.c.id == drain.host_id
-    connection.execute(hosts.update().where(this).values(revision=hosts.c.revision))
+    lock_rows(connection, hosts, this)
     for running in DRAINS.having(connection, "active_for", [drain.host_id]):
         if running.evacuates or not drain.evacuates:
             raise AlreadyDraining(running.id)
@@ -196,7 +198,7 @@ def cancel_drain(connection: sa.Connection, drain_id: str) -> bool:
 
 
 def lock_drain(connection: sa.Connection, drain_id: str) -> None:
-    connection.execute(drains.update().where(drains.c.id == drain_id).values(parallel=drains.c.parallel))
+    lock_rows(connection, drains, drains.c.id == drain_id)
 
 
 def load_active(connection: sa.Connection) -> list[Drain]:

@@ -133,4 +133,4 @@ def hasten(connection: sa.Connection, server_ids: Collection[str], now: float) -
     sooner = sa.case((servers.c.due_at > now, now), else_=servers.c.due_at)
     for ids in chunks(sorted(server_ids)):
         waiting = servers.update().where(servers.c.due_at.is_not(None), servers.c.id.in_(ids))
-        connection.execute(waiting.values(due_at=sooner))
+        connection.execute(waiting.values(due_at=sooner, revision=servers.c.revision + 1))

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from wharfinger.apidb import bids
 from wharfinger.apidb.hosts import update_host
 from wharfinger.apidb.tables import claims, hosts, nodes, removed_hosts, servers
+from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import chunks
 from wharfinger.placement import compute_nodes
 
@@ -35,7 +36,7 @@ def ready_for_removal(connection: sa.Connection) -> list[str]:
 def finish_removal(connection: sa.Connection, host_id: str) -> None:
     """Does nothing while the host has a claim, or a node that is about to pass to another."""
     this = hosts.c.id == host_id
-    connection.execute(hosts.update().where(this).values(revision=hosts.c.revision))
+    lock_rows(connection, hosts, this)
     boot_id = connection.scalar(sa.select(hosts.c.boot_id).where(this, *_READY))
     if boot_id is None:
         return

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from wharfinger.apidb import records
 from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.encryption import EncryptedJson, EncryptedText
+from wharfinger.common.db.locks import lock_count
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import (
     ID,
@@ -62,6 +63,7 @@ hosts = table(
     required("disabled", sa.Boolean, default=False),
     optional("disabled_reason", NAME),
     required("forced_down", sa.Boolean, default=False),
+    lock_count(),
     required("updated_at", TIME),
 )
 

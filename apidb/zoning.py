@@ -14,6 +14,7 @@ from wharfinger.apidb.catalog_tables import aggregate_hosts, aggregates
 from wharfinger.apidb.guards import guard
 from wharfinger.apidb.hosts import update_host
 from wharfinger.apidb.tables import claims, hosts, nodes
+from wharfinger.common.db.locks import lock_rows
 from wharfinger.placement import compute_nodes
 
 MOST_METADATA = 1024
@@ -111,7 +112,7 @@ class Editor:
 
     def _lock_host(self, name: str, *conditions: sa.ColumnElement[bool]) -> str:
         """So that it neither goes nor gains a node meanwhile."""
-        self._connection.execute(hosts.update().where(hosts.c.name == name).values(revision=hosts.c.revision))
+        lock_rows(self._connection, hosts, hosts.c.name == name)
         host_id: str | None = self._connection.scalar(sa.select(hosts.c.id).where(hosts.c.name == name, *conditions))
         if host_id is None:
             raise NoSuchHost(name)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts import update_hosts
 from wharfinger.apidb.tables import cells, claims, hosts, removed_hosts
 from wharfinger.common.db.database import Conflict
+from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import update_many
 from wharfinger.common.messages import Compare, HostDigest, HostState
 from wharfinger.common.model import HostDescription
@@ -38,7 +39,7 @@ def record_hosts(connection: sa.Connection, states: Sequence[tuple[str, HostStat
     ids = {state.host_id for _, state in states}
     if len(ids) < len(states):
         raise HostRefused("Two cells speak of one host.")
-    connection.execute(hosts.update().where(hosts.c.id.in_(ids)).values(revision=hosts.c.revision))
+    lock_rows(connection, hosts, hosts.c.id.in_(ids))
     stored = {row.id: row for row in connection.execute(hosts.select().where(hosts.c.id.in_(ids)))}
     described = _admit(connection, [(cell, state) for cell, state in states if state.host_id not in stored], now)
     news = [state for cell, state in states if state.host_id in stored and _is_news(stored[state.host_id], cell, state)]

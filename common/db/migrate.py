@@ -36,7 +36,7 @@ def upgrade(database: Database, migrations: str) -> None:
 
     try:
         with _resuming(database.engine):
-            database.write(run)
+            database.write(run, idle_seconds=3600)
     except alembic.util.CommandError as error:
         raise SetupError(f"This database belongs to another role or a later release: {error}") from error
 

@@ -11,7 +11,8 @@ from wharfinger.common.messages import Order, Outcome, Report
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Dispatch, HandedOver, Missed, Reported
 
-RESEND_SECONDS = (5, 10, 15)
+# The first is soon, since a replica that hangs keeps one batch of answers.
+RESEND_SECONDS = (2, 5, 10, 15)
 # Only a safety net: whatever lets an order go makes its server due at once.
 HELD_BACK_SECONDS = 60
 

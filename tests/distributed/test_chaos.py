@@ -15,3 +15,9 @@ def test_random_work_outlives_kills_wiped_queues_and_a_power_cut(tmp_path):
 @pytest.mark.timeout(1200)
 def test_it_does_on_quorum_queues_too(tmp_path):
     run(tmp_path, seed=2, seconds=90, config=QUORUM_QUEUES)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_it_does_on_the_manuals_clusters_of_galera_and_rabbitmq(tmp_path):
+    run(tmp_path, seed=3, seconds=90, clusters=True)

@@ -1,4 +1,4 @@
-"""python -m tests.distributed.chaos [--seconds N] [--seed N] [--quorum]"""
+"""python -m tests.distributed.chaos [--seconds N] [--seed N] [--single [--quorum]]"""
 
 import argparse
 import random
@@ -13,11 +13,12 @@ def main():
     parser = argparse.ArgumentParser("tox -e chaos --", description="Run random work on a cloud while it is killed.")
     parser.add_argument("--seconds", type=int, default=270, help="how long the faults go on (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
-    parser.add_argument("--quorum", action="store_true", help="use RabbitMQ's quorum queues")
+    parser.add_argument("--single", action="store_true", help="use one MariaDB and one RabbitMQ, and not clusters")
+    parser.add_argument("--quorum", action="store_true", help="use quorum queues, as the cluster always does")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes too")
     asked = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="wharfinger-chaos-"))
-    run(folder, asked.seed, asked.seconds, QUORUM_QUEUES if asked.quorum else "")
+    run(folder, asked.seed, asked.seconds, QUORUM_QUEUES if asked.quorum else "", clusters=not asked.single)
     print("The promise was kept.")
     if not asked.keep:
         shutil.rmtree(folder)

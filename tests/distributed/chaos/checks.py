@@ -13,7 +13,7 @@ RUNS = {"ACTIVE": True, "SHUTOFF": False, "PAUSED": False, "SUSPENDED": False, "
 # These begin again from the image, since the hosts share no storage.
 NEW_DISKS = ("rebuild", "evacuate")
 # oslo.messaging logs some of its own, for a duplicate or a lost queue that it then copes with.
-OUR_TRACEBACK = re.compile(r"(^|wharfinger\S* )Traceback", re.MULTILINE)
+OUR_TRACEBACK = re.compile(r"(\A|^(?!\S+ \S+ \d+ \w+ oslo[._]messaging).+\n|wharfinger\S* )Traceback", re.MULTILINE)
 
 
 def one_guest_runs_at_most(cloud):

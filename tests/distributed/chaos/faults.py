@@ -4,17 +4,22 @@ import contextlib
 import itertools
 import socket
 import time
+from urllib.parse import urlsplit
 
 import amqp
-import sqlalchemy as sa
+import pymysql
 
 from tests.distributed.chaos import hosts
 from tests.distributed.chaos.checks import ENDED
+from tests.distributed.hangs import as_administrator
 from tests.support import until
 from tests.support.cloud import START_TIMEOUT
 from wharfinger.common import bus
 
 BACKENDS = ("mariadb", "rabbitmq")
+REPLICATED = ("api", "placement", "conductor", "scheduler", "cell")
+# Longer than a lease, and than a transaction may hang and still be run again.
+LONGEST_FAULT = 33
 STEPS = ["spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop"]
 
 
@@ -23,41 +28,66 @@ class Blows:
         self.cloud, self.ledger, self.dice = cloud, ledger, dice
         self.processes = sorted(path.name for path in (cloud.dir / "pids").iterdir())
         self.queues = _queues(cloud)
+        self.backends = {kind: [name for name in self.processes if name.startswith(kind)] for kind in BACKENDS}
+        self.clustered = len(self.backends["mariadb"]) > 1
+        if self.clustered:
+            # A cluster loses one node at a time, and only to a blow of its own.
+            self.processes = [name for name in self.processes if not name.startswith((*BACKENDS, "epmd", "haproxy"))]
 
     def run(self, seconds):
         """The first round, which has each kind of blow, is finished however long that takes."""
-        deadline = time.monotonic() + seconds
+        deadline, self.longest = time.monotonic() + seconds, min(seconds / 8, LONGEST_FAULT)
         first = [
             ("kill", self._some("conductor", "scheduler")),
             ("kill", self._some("conductor", "api", "cell")),
             ("kill", self._some("host", "services", "placement")),
-            ("kill", ["mariadb"]),
-            ("kill", ["rabbitmq"]),
+            ("kill", self._node("mariadb")),
+            ("kill", self._node("rabbitmq")),
+            ("hang", self._some("conductor", "api")),
+            ("read-only", self._node("mariadb")),
             ("purge", self.queues),
             ("delete", self.queues),
         ]
         later = itertools.takewhile(lambda _: time.monotonic() < deadline, iter(self._draw, None))
+        strikes = {"kill": self._kill, "hang": self._hang, "read-only": self._make_read_only}
         for kind, victims in itertools.chain(self.dice.sample(first, len(first)), later):
             time.sleep(self.dice.uniform(2, 6))
+            if self.clustered and any(name.startswith(BACKENDS) for name in victims):
+                self.await_backends()
             # However fast the cloud is, the blow finds some steps unfinished.
             with contextlib.ExitStack() as held:
                 for step in self.dice.sample(STEPS, 4):
                     held.enter_context(self.dice.choice([*self.cloud.hosts.values()]).switched(f"hold/{step}"))
                 time.sleep(1)
-                (self._kill if kind == "kill" else self._wipe)(kind, victims)
+                strikes.get(kind, self._wipe)(kind, victims)
 
     def await_backends(self):
         """A killed broker or database is a fault until it has started again, which is not in our hands."""
 
         def are_back():
-            for name in BACKENDS:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", self.cloud.ports[name])):
-                        self.ledger.last_fault_at = time.monotonic()
-                        return False
-            return True
+            if all(map(self._is_back, itertools.chain(*self.backends.values()))):
+                return True
+            self.ledger.last_fault_at = time.monotonic()
+            return False
 
         until(are_back, START_TIMEOUT, interval=0.2)
+
+    def _is_back(self, name):
+        if self.clustered and name.startswith("mariadb"):
+            with contextlib.suppress(pymysql.MySQLError), self._administrator(name) as cursor:
+                cursor.execute("SHOW STATUS LIKE 'wsrep_local%'")
+                status = dict(cursor.fetchall())
+                self.ledger.commits[name] = max(self.ledger.commits[name], int(status.get("wsrep_local_commits", 0)))
+                return status.get("wsrep_local_state_comment") == "Synced"
+            return False
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", self.cloud.ports[name]))
+
+    def _administrator(self, name):
+        return as_administrator(self.cloud.dir / "data" / "mariadb" / (name if self.clustered else ""))
+
+    def _node(self, kind):
+        return [self.dice.choice(self.backends[kind])]
 
     def _some(self, *kinds):
         return [self.dice.choice([name for name in self.processes if name.startswith(kind)]) for kind in kinds]
@@ -67,8 +97,10 @@ class Blows:
         blows = [
             (8, "kill", dice.sample(self.processes, dice.randint(1, 4))),
             (4, "kill", [name for name in self.processes if name.startswith(kind)]),
-            (2, "kill", ["mariadb"]),
-            (1, "kill", ["rabbitmq"]),
+            (2 + 2 * self.clustered, "kill", self._node("mariadb")),
+            (1 + 2 * self.clustered, "kill", self._node("rabbitmq")),
+            (3, "hang", self._some(*dice.sample(REPLICATED, dice.randint(1, 3)))),
+            (1, "read-only", self._node("mariadb")),
             (0.5, "kill", self.processes),
             (1, "purge", self.queues),
             (3, "delete", self.queues),
@@ -78,7 +110,24 @@ class Blows:
     def _kill(self, kind, names):
         for name in names:
             self.cloud.kill(name)
-            self.ledger.note_fault(f"{kind} {name if name in BACKENDS else 'daemon'}", name)
+            self.ledger.note_fault(f"{kind} {name.split('-')[0] if name.startswith(BACKENDS) else 'daemon'}", name)
+
+    def _hang(self, kind, names):
+        with self.cloud.paused(*names):
+            self._last(kind, names)
+
+    def _make_read_only(self, kind, names):
+        self.await_backends()
+        with self._administrator(*names) as cursor:
+            cursor.execute("SET GLOBAL read_only = ON")
+            self._last(kind, names)
+            cursor.execute("SET GLOBAL read_only = OFF")
+
+    def _last(self, kind, names):
+        self.ledger.note_fault(kind, names)
+        time.sleep(self.dice.uniform(2, self.longest))
+        self.ledger.last_fault_at = time.monotonic()
+        self.ledger.note(f"{kind} has ended")
 
     def _wipe(self, kind, queues):
         for account, names in queues.items():
@@ -87,8 +136,9 @@ class Blows:
 
     def _wipe_bus(self, kind, account, names):
         """False until a broker that was killed is back, and has some of these queues again."""
-        url = sa.make_url(self.cloud.config(account)["DEFAULT"]["transport_url"])
-        broker = amqp.Connection(f"{url.host}:{url.port}", url.username, url.password, virtual_host=url.database)
+        whole = urlsplit(self.cloud.config(account)["DEFAULT"]["transport_url"])
+        url, vhost = urlsplit("//" + self.dice.choice(whole.netloc.split(","))), whole.path[1:]
+        broker = amqp.Connection(f"{url.hostname}:{url.port}", url.username, url.password, virtual_host=vhost)
         wiped = []
         # RabbitMQ answers with an internal error for a quorum queue that is still being made.
         with contextlib.suppress(OSError, amqp.InternalError), broker:
@@ -101,7 +151,7 @@ class Blows:
                         (channel.queue_purge if kind == "purge" else channel.queue_delete)(name)
                         wiped.append(name)
         if wiped:
-            self.ledger.note(f"{kind} on {url.database}: {wiped}")
+            self.ledger.note(f"{kind} on {vhost}: {wiped}")
         return bool(wiped)
 
 

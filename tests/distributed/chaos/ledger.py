@@ -25,6 +25,8 @@ class Ledger:
     # The servers that had a guest or a claim on a host while it had no power.
     powered_off: set = field(default_factory=set)
     faults: Counter = field(default_factory=Counter)
+    # The transactions that each Galera node was seen to have begun and committed.
+    commits: Counter = field(default_factory=Counter)
     last_fault_at: float = 0
     diary: list = field(default_factory=list)
 

@@ -12,6 +12,7 @@ from tests.distributed.chaos import checks
 from tests.distributed.chaos.faults import Blows, PowerCuts
 from tests.distributed.chaos.ledger import NO_ANSWER, Ledger
 from tests.distributed.chaos.work import FLAVORS, Work
+from tests.distributed.clusters import ClusteredCloud
 from tests.support import Cloud, until
 
 LAYOUT = ("--distributed", "--replicas", 2, "--cells", 2, "--hosts", 4)
@@ -26,14 +27,17 @@ ARRIVED = ("finished", "confirmed", "reverted", "completed", "done")
 CONFIG = f"{NO_QUOTAS}server_group_members = -1\n[DEFAULT]\nservice_down_time = 30\n"
 
 
-def run(folder, seed, seconds, config=""):
+def run(folder, seed, seconds, config="", clusters=False):
     """Raises AssertionError if the promise is broken. The cloud's files and a diary stay in `folder`."""
     print(f"Seed {seed}, {seconds} s of faults, logs in {folder}", flush=True)
     ledger = Ledger()
     try:
-        with Cloud(folder / "cloud", *LAYOUT, config=f"{CONFIG}{config}") as cloud:
+        with (ClusteredCloud if clusters else Cloud)(folder / "cloud", *LAYOUT, config=f"{CONFIG}{config}") as cloud:
             _rage(cloud, ledger, seed, seconds)
             print(f"Faults: {_tally(ledger.faults)}", flush=True)
+            if clusters:
+                print(f"Commits on each Galera node: {_tally(ledger.commits)}", flush=True)
+                assert all(ledger.commits.values()), "A node had no writer."
             _judge(cloud, ledger, _settle(cloud, ledger), seconds)
             _clear_away(cloud, ledger)
     except BaseException as failure:

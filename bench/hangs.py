@@ -1,0 +1,24 @@
+"""How long another project's builds take while each replica in turn is frozen inside a transaction."""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+from tests.distributed import hangs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench hangs", description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60, help="how long each is frozen (default: %(default)s)")
+    parser.add_argument("--replicas", nargs="+", choices=hangs.REPLICAS, default=hangs.REPLICAS, help="default: all")
+    asked = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, hangs.replicated_cloud(Path(folder, "cloud")) as cloud:
+        print("| frozen | builds meanwhile | median | slowest |\n| --- | --- | --- | --- |", flush=True)
+        for name in asked.replicas:
+            times = hangs.hang(cloud, name, asked.seconds)
+            print(f"| `{name}` | {len(times)} | {statistics.median(times):.2f} s | {max(times):.2f} s |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

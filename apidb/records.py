@@ -361,10 +361,23 @@ class Export(Value, frozen=True, kw_only=True):
         return f"Export(id={self.id!r}, ...)"
 
 
+class Surplus(Value, frozen=True, kw_only=True):
+    """An attachment in the volume service that is to be deleted, and that no order will name."""
+
+    # The host that deleting it cuts off. None if it only reserves the volume.
+    host: str | None = None
+    # A call to delete it got no clear answer, and may take effect until this time.
+    deleting_until: float = 0.0
+
+
 class VolumeState(Value, frozen=True, kw_only=True):
     size_gb: int
-    # By host. Any other attachment of this volume to this server is to be deleted.
+    # By host.
     exports: dict[str, Export] = {}
+    # By the attachment's ID.
+    surplus: dict[str, Surplus] = {}
+    # Reservations that may be exports still under way, each with the time at which it is given up.
+    unfinished: dict[str, float] = {}
     # The attachment that keeps the volume the server's while no host has it.
     reservation_id: str | None = None
     # It was attached to a server that is on no host. Clients wait for it to be in use, so its reservation is completed.

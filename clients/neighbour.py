@@ -153,20 +153,15 @@ class Neighbour:
                 response = send()
             if response.status_code < 300:
                 return response
-            message = _explain(response)
-        except keystoneauth1.exceptions.Unauthorized as error:
-            raise Unreachable(f"Keystone does not accept the login in [{self._section}].") from error
-        except (keystoneauth1.exceptions.ClientException, requests.RequestException) as error:
+            error = error_of(self._section, response, final)
+        except keystoneauth1.exceptions.Unauthorized as cause:
+            raise Unreachable(f"Keystone does not accept the login in [{self._section}].") from cause
+        except (keystoneauth1.exceptions.ClientException, requests.RequestException) as cause:
             self._root = None
-            raise Unreachable(f"{self._subject} cannot be reached: {error}") from error
-        status = response.status_code
-        if status == 401 and token is None:
+            raise Unreachable(f"{self._subject} cannot be reached: {cause}") from cause
+        if response.status_code == 401 and token is None:
             raise Unreachable(f"{self._subject} does not accept the credentials in [{self._section}].")
-        if status in TRY_LATER or not (400 <= status < 500 or status in final):
-            raise Unreachable(f"{self._subject} answered {status}: {message}")
-        if not (status in REFUSED_IN_FRONT or self._is_own_error(response)):
-            raise Unreachable(f"{self._subject} did not answer, and a proxy answered {status}: {message}")
-        raise Refused(status, message)
+        raise error
 
     def call_if_exists(
         self, method: str, path: str, token: str | None, *, item_id: str, **request: Any
@@ -210,13 +205,6 @@ class Neighbour:
     def garbled(self, reason: object) -> Unreachable:
         return Unreachable(f"{self._subject} gave an answer that cannot be read: {reason}")
 
-    def _is_own_error(self, response: requests.Response) -> bool:
-        try:
-            msgspec.json.decode(response.content, type=ERROR_BODIES[self._section])
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return False
-        return True
-
     def _find_root(self) -> str:
         """Catalogs list a service with or without its version and a project. Asking it would cost a request."""
         if root := self._root:
@@ -228,6 +216,23 @@ class Neighbour:
             re.sub(r"(?<!/)/v\d+(\.\d+)?(/[0-9a-f-]{32,36})?$", "", url.rstrip("/")) + f"/{self._version}"
         )
         return root
+
+
+def error_of(section: str, response: requests.Response, final: Collection[int] = ()) -> Refused | Unreachable:
+    status, message, subject = response.status_code, _explain(response), f"The {SERVICE_TYPES[section]} service"
+    if status in TRY_LATER or not (400 <= status < 500 or status in final):
+        return Unreachable(f"{subject} answered {status}: {message}")
+    if not (status in REFUSED_IN_FRONT or _is_own_error(section, response)):
+        return Unreachable(f"{subject} did not answer, and a proxy answered {status}: {message}")
+    return Refused(status, message)
+
+
+def _is_own_error(section: str, response: requests.Response) -> bool:
+    try:
+        msgspec.json.decode(response.content, type=ERROR_BODIES[section])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
+    return True
 
 
 def _connections(conf: cfg.ConfigOpts, section: str) -> requests.Session:

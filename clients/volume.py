@@ -21,6 +21,15 @@ HEADERS = {"OpenStack-API-Version": "volume 3.44"}
 TAG = "wharfinger_id"
 # Cinder's answer when a storage backend will not do it.
 BACKEND_FAILED = (500,)
+# With no reason given, Cinder's API has only stopped waiting for the backend, which may still be exporting.
+BACKEND_SILENT = "Unable to create attachment for volume."
+
+
+class Use(msgspec.Struct, frozen=True, kw_only=True):
+    """A completed attachment, as its volume lists it. Nothing else tells which host an attachment is for."""
+
+    link_id: str = msgspec.field(name="attachment_id")
+    host: str | None = msgspec.field(default=None, name="host_name")
 
 
 class VolumeRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +42,7 @@ class VolumeRecord(msgspec.Struct, frozen=True, kw_only=True):
     encrypted: bool = False
     volume_type: str | None = None
     availability_zone: str | None = None
+    uses: tuple[Use, ...] = msgspec.field(default=(), name="attachments")
     image_metadata: dict[str, str] = msgspec.field(default={}, name="volume_image_metadata")
     metadata: dict[str, object] = {}
 
@@ -124,9 +134,13 @@ class VolumeClient:
         That takes one call, since Cinder adds no connector to a reservation while another host has the volume.
         """
         fields = {"volume_uuid": volume_id, "instance_uuid": server_id, "connector": connector}
-        response = self._call(
-            "POST", "attachments", json={"attachment": fields}, final=BACKEND_FAILED * bool(connector)
-        )
+        final = BACKEND_FAILED if connector else ()
+        try:
+            response = self._call("POST", "attachments", json={"attachment": fields}, final=final)
+        except Refused as refusal:
+            if refusal.message == BACKEND_SILENT:
+                raise Unreachable(f"The backend of volume {volume_id} did not answer the volume service.") from refusal
+            raise
         return self._one(response, "attachment", Link)
 
     def complete(self, link_id: str) -> None:

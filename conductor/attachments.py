@@ -8,7 +8,7 @@ import copy
 
 import msgspec
 
-from wharfinger.apidb.records import Attachment, Goal, Phase, VolumeState
+from wharfinger.apidb.records import Attachment, Goal, Phase, Surplus, VolumeState
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Errand, ErrandDone
 
@@ -56,6 +56,7 @@ def send_errands(account: Account) -> None:
     for attachment in [attachment for attachment in account.attachments if attachment.goal is not Goal.NONE]:
         if attachment.leased_until is not None and attachment.leased_until <= account.now:
             _end_lease(account, attachment, in_doubt=True)
+            _assume_deleting(account, attachment)
         if attachment.reached and attachment.recheck_at is not None and attachment.recheck_at <= account.now:
             attachment.reached, attachment.recheck_at = False, None
 
@@ -75,8 +76,8 @@ def _take_findings(account: Account, attachment: Attachment, done: ErrandDone) -
     attachment.reached, attachment.retry_at = not attachment.stale, 0.0
     attachment.vif, attachment.standby_vif, attachment.down = done.vif, done.standby_vif, done.down
     attachment.image = done.image
-    if done.untidy:
-        attachment.recheck_at = attachment.recheck_at or account.now + 2 * account.settings.lease
+    if done.recheck_at:
+        attachment.recheck_at = max(attachment.recheck_at or 0, done.recheck_at)
     if len(attachment.hosts) < 2 and attachment.recheck_at is None:
         attachment.had_standby = False
 
@@ -86,7 +87,20 @@ def _only_wanted(attachment: Attachment, state: VolumeState | None) -> VolumeSta
     if state is None:
         return None
     exports = {host: export for host, export in state.exports.items() if host in attachment.hosts}
-    return msgspec.structs.replace(state, exports=exports)
+    dropped = {export.id: Surplus(host=host) for host, export in state.exports.items() if host not in exports}
+    return msgspec.structs.replace(state, exports=exports, surplus=state.surplus | dropped)
+
+
+def _assume_deleting(account: Account, attachment: Attachment) -> None:
+    """An errand that has died may have begun to delete any surplus attachment of a host that has no export."""
+    if state := attachment.volume:
+        until = account.now + account.settings.export_timeout
+        begun = {
+            link_id: Surplus(host=item.host, deleting_until=until)
+            for link_id, item in state.surplus.items()
+            if item.host and item.host not in state.exports
+        }
+        attachment.volume = msgspec.structs.replace(state, surplus=state.surplus | begun)
 
 
 def _pursue(account: Account, attachment: Attachment) -> None:
@@ -111,6 +125,7 @@ def _pursue(account: Account, attachment: Attachment) -> None:
         project_id=account.server.project_id,
         zone=account.zone(site) if site else settings.default_zone,
         last_call_at=attachment.leased_until - settings.neighbour_timeout,
+        export_timeout=settings.export_timeout,
         bare_metal=site is not None and site.is_bare_metal,
         connectors={site.host: site.connector for site in map(account.site, account.claims)},
     )

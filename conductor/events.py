@@ -88,6 +88,8 @@ class Errand:
     zone: str
     # A call begun later than this could outlast the lease.
     last_call_at: float
+    # How long the volume service may go on with a call that it has not answered.
+    export_timeout: float = 0.0
     # Ironic binds a port to the machine itself. Any other binding would cut the server off.
     bare_metal: bool = False
     # How the volume service is to know each host that the server has a claim on.
@@ -111,8 +113,8 @@ class ErrandDone:
     taken_away: bool = False
     # The neighbour is still at work on it.
     in_progress: bool = False
-    # The goal is reached, but something that is left over could not be removed.
-    untidy: bool = False
+    # The goal is reached, but something that is left over cannot be removed before this time.
+    recheck_at: float | None = None
 
     @property
     def server_id(self) -> str:

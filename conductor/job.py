@@ -168,7 +168,7 @@ class Job(Generic[S]):
         kept = devices.kept(self.account)
         devices.hold(claim, *kept)
         devices.bind_ports(self.account, *([self.home] if live else []), claim)
-        route = self._route(then, otherwise, overdue, self.settings.outage_timeout)
+        route = self._route(then, otherwise, overdue, self._time_to_attach(*kept))
         return waits.Attached(attachment_ids=[item.id for item in kept], **route)
 
     def attach_one(self, device: Attachment, claim: Claim | None, *, then: StepName, otherwise: StepName) -> Wait:
@@ -176,7 +176,7 @@ class Job(Generic[S]):
             devices.hold(claim, device)
         if claim and device.is_port:
             attachments.aim(device, Goal.BOUND, (self.account.site(claim).host,))
-        route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
+        route = self._route(then, otherwise, otherwise, self._time_to_attach(device))
         return waits.Attached(attachment_ids=[device.id], **route)
 
     def verify_image(self, image: Attachment, *, then: StepName, otherwise: StepName) -> Wait:
@@ -243,6 +243,11 @@ class Job(Generic[S]):
     def tidy(self, *, then: StepName, persistent: bool = False) -> Wait:
         seconds = self.settings.outage_timeout if persistent else self.settings.release_timeout
         return waits.Tidied(persistent=persistent, **self._route(then, then, then, seconds))
+
+    def _time_to_attach(self, *items: Attachment) -> float:
+        """A move may have to withdraw one export before it can make the next."""
+        slow = any(item.is_volume for item in items)
+        return self.settings.outage_timeout + (2 * self.settings.export_timeout if slow else 0)
 
     def _allowance(self, within: float) -> float:
         return max(within + self.grace + SWITCH_SECONDS, self.settings.outage_timeout)

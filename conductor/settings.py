@@ -25,6 +25,12 @@ OPTIONS = [
     cfg.IntOpt("transfer_timeout", default=7200, min=1, help="Seconds for a host to copy or upload a guest's disks."),
     cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds until a live migration is aborted."),
     cfg.IntOpt("volume_timeout", default=3600, min=1, help="Seconds for a new server's volumes to be made."),
+    cfg.IntOpt(
+        "export_timeout",
+        default=300,
+        min=1,
+        help="Seconds that a storage backend may take to export a volume to a host, or to withdraw it.",
+    ),
     *(
         cfg.FloatOpt(f"keep_{name}_days", default=days, min=0, help=f"Days until {what}; 0 is never.")
         for name, days, what in (
@@ -64,6 +70,7 @@ class Settings:
     transfer_timeout: float
     live_migration_timeout: float
     volume_timeout: float
+    export_timeout: float
     plugging_timeout: float
     plugging_is_fatal: bool
     shutdown_timeout: int
@@ -94,6 +101,7 @@ class Settings:
             transfer_timeout=conf.conductor.transfer_timeout,
             live_migration_timeout=conf.conductor.live_migration_timeout,
             volume_timeout=conf.conductor.volume_timeout,
+            export_timeout=conf.conductor.export_timeout,
             plugging_timeout=conf.vif_plugging_timeout,
             plugging_is_fatal=conf.vif_plugging_is_fatal,
             shutdown_timeout=conf.shutdown_timeout,

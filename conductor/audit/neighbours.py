@@ -148,7 +148,8 @@ def _compare_links(server: _Booked, item: Attachment, links: Collection[Link]) -
     if not (item.volume and item.resource_id and _is_settled(item)):
         return
     booked = {export.id for export in item.volume.exports.values()} or {item.volume.reservation_id or ""}
-    yield from (_leaked_link(server, item.resource_id, link) for link in links if link.id not in booked)
+    known = {*booked, *item.volume.surplus}
+    yield from (_leaked_link(server, item.resource_id, link) for link in links if link.id not in known)
     for link_id in sorted(booked - {link.id for link in links}):
         detail = f"The volume service no longer has attachment {link_id} of volume {item.resource_id}."
         yield Finding(

@@ -125,6 +125,6 @@ class Always:
                     removed = not self._query("SELECT 1 FROM hosts WHERE id = ? AND NOT removed", host.id)
                     require(removed, f"No claim covers the guest {server_id} on {name}.")
                 for volume_id in guest.get("volumes", ()) if is_live(guest) else ():
-                    exported = any(link.host == name for link in self.cloud.cinder.attachments_of(volume_id))
+                    exported = (volume_id, name) in self.cloud.cinder.mappings
                     require(exported, f"The guest {server_id} on {name} runs with a volume that its host has lost.")
         require(live <= 1, f"Two guests of {server_id} are running.")

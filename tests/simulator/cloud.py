@@ -3,8 +3,9 @@
 import functools
 import logging
 
+from tests.simulator.cinder import EXPORT_TIMEOUT, Cinder
 from tests.simulator.host import Host, is_live
-from tests.simulator.neighbours import Cinder, Glance, Neutron
+from tests.simulator.neighbours import Glance, Neutron
 from tests.simulator.parts import FaultyDatabase, FaultyDriver, FaultyJournal
 from tests.simulator.world import Broker, Bus, Process, Violation
 from wharfinger.apidb import cells, hosts, schema
@@ -32,6 +33,7 @@ resume_guests_state_on_host_boot = true
 {{options}}
 [conductor]
 outage_timeout = {{outage_timeout}}
+export_timeout = {EXPORT_TIMEOUT}
 [neutron]
 timeout = 5
 [glance]

@@ -52,6 +52,8 @@ class DeviceChecks:
         booked = {(item.server_id, item.resource_id) for items in self.attachments.values() for item in items}
         for link in cinder.attachments.values():
             require((link.server_id, link.volume_id) in booked, f"An attachment of {link.volume_id} has leaked.")
+        exported = {(link.volume_id, link.host) for link in cinder.attachments.values() if link.host}
+        require(cinder.mappings.keys() <= exported, "The array maps a volume to a host that has no attachment of it.")
         for volume_id in cinder.sizes:
             server_id = self.people.doomed_volumes.get(cinder.tags[volume_id])
             require(server_id in (None, *self.owners, *self.excused), f"The volume {volume_id} has leaked.")
@@ -85,5 +87,8 @@ class DeviceChecks:
         for item in volumes:
             idle = "attached" if item.volume and item.volume.attached_unplaced else "reserved"
             wanted = [(host, "attached") for host in hosts] or [(None, idle)]
-            links = [(link.host, link.status) for link in self.cloud.cinder.attachments_of(item.resource_id)]
+            # A second attachment of a host has to stay for as long as the first.
+            spare = {key for key, surplus in item.volume.surplus.items() if surplus.host in hosts}
+            own = [link for key, link in self.cloud.cinder.attachments.items() if key not in spare]
+            links = [(link.host, link.status) for link in own if link.volume_id == item.resource_id]
             require(sorted(links, key=str) == wanted, f"{item.resource_id} has {links}, and should have {wanted}.")

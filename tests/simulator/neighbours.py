@@ -1,11 +1,14 @@
-"""Image, network and volume services in memory. They keep the rules of the real ones that the errands rely on."""
+"""Image and network services in memory. They keep the rules of the real ones that the errands rely on."""
+
+import io
 
 import msgspec
+import requests
 
+from wharfinger.clients import neighbour
 from wharfinger.clients.image import BACKUP_TIME, Found
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Binding, Port
-from wharfinger.clients.volume import Link, VolumeRecord
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image, Vif
 
@@ -19,6 +22,23 @@ class Neighbour:
     def __init__(self, world):
         self.world = world
 
+    def _find(self, item_id, answer):
+        return None if self._proxy_says_gone(item_id) else self._read(answer)
+
+    def _delete(self, item_id, effect):
+        if not self._proxy_says_gone(item_id):
+            self._write(effect)
+
+    def _proxy_says_gone(self, item_id):
+        """A proxy that has lost its route answers 404 itself. The real client's code judges that answer."""
+        if not self.world.chance("proxy"):
+            return False
+        page = requests.Response()
+        page.status_code, page.raw = 404, io.BytesIO(f"<p>The URL /{item_id} was not found.</p>".encode())
+        if isinstance(error := neighbour.error_of(self.section, page), Unreachable):
+            raise error
+        return True
+
     def _read(self, answer):
         if self.world.chance("neighbour"):
             raise Unreachable("A neighbour is away.")
@@ -28,7 +48,7 @@ class Neighbour:
         def land_late():
             try:
                 effect()
-            except (Refused, LookupError):
+            except (Refused, LookupError, Unreachable):
                 self.world.log("a late call to a neighbour is refused")
 
         if self.world.chance("neighbour"):
@@ -41,6 +61,8 @@ class Neighbour:
 
 
 class Glance(Neighbour):
+    section = "glance"
+
     def __init__(self, world):
         super().__init__(world)
         self.images = {}
@@ -54,7 +76,7 @@ class Glance(Neighbour):
         self._write(lambda: self.images.update({image_id: image}))
 
     def find(self, image_id):
-        return self._read(self._found(image_id) if image_id in self.images else None)
+        return self._find(image_id, self._found(image_id) if image_id in self.images else None)
 
     def backups(self, server_id, owner):
         return self._read(self.backups_of(server_id))
@@ -79,10 +101,12 @@ class Glance(Neighbour):
         return self._read([self.data[image_id]])
 
     def delete(self, image_id):
-        self._write(lambda: (self.images.pop(image_id, None), self.data.pop(image_id, None)))
+        self._delete(image_id, lambda: (self.images.pop(image_id, None), self.data.pop(image_id, None)))
 
 
 class Neutron(Neighbour):
+    section = "neutron"
+
     def __init__(self, world):
         super().__init__(world)
         self.ports = {}
@@ -99,7 +123,7 @@ class Neutron(Neighbour):
         return port
 
     def port(self, port_id):
-        return self._read(port_id in self.ports and self._shown(self.ports[port_id])) or None
+        return self._find(port_id, port_id in self.ports and self._shown(self.ports[port_id])) or None
 
     def ports_of(self, device_id):
         return self._read([self._shown(port) for port in self.ports.values() if port.device_id == device_id])
@@ -127,7 +151,7 @@ class Neutron(Neighbour):
         return self._write(update)
 
     def delete_port(self, port_id):
-        self._write(lambda: self.ports.pop(port_id, None))
+        self._delete(port_id, lambda: self.ports.pop(port_id, None))
 
     def bindings(self, port_id):
         port = self.ports.get(port_id)
@@ -182,112 +206,3 @@ class Neutron(Neighbour):
         }
         self.ports[port.id] = msgspec.structs.replace(port, revision=port.revision + 1, **changes)
         return self._shown(self.ports[port.id])
-
-
-class Attachment(msgspec.Struct):
-    volume_id: str
-    server_id: str
-    host: str | None
-    status: str
-
-
-class Cinder(Neighbour):
-    def __init__(self, world):
-        super().__init__(world)
-        self.sizes = {}
-        self.tags = {}
-        self.ready_at = {}
-        self.attachments = {}
-        # The volume of each, by its tag.
-        self.snapshots = {}
-        # Hosts that nothing can be exported to.
-        self.unreachable = set()
-
-    def add(self, tag=None, seconds=0):
-        volume_id = self.world.new_id()
-        self.sizes[volume_id], self.tags[volume_id], self.ready_at[volume_id] = 1, tag, self.world.now + seconds
-        return volume_id
-
-    def status(self, volume_id):
-        if self.world.now < self.ready_at[volume_id]:
-            return "downloading"
-        first = min((link.status for link in self.attachments_of(volume_id)), default="available")
-        return "in-use" if first == "attached" else first
-
-    def attachments_of(self, volume_id):
-        return [link for link in self.attachments.values() if link.volume_id == volume_id]
-
-    def make_volume(self, tag, seconds):
-        return self._write(lambda: self.add(tag, seconds))
-
-    def make_snapshots(self, tag, volume_id):
-        self._write(lambda: self.snapshots.update({tag: volume_id}))
-
-    def delete_snapshots(self, tag, project_id):
-        self._write(lambda: self.snapshots.pop(tag, None))
-        return True
-
-    def volume(self, volume_id):
-        return self._read(self._shown(volume_id) if volume_id in self.sizes else None)
-
-    def made_for(self, tag):
-        return self._read([self._shown(volume_id) for volume_id in self.sizes if self.tags[volume_id] == tag])
-
-    def delete_volume(self, volume_id):
-        def delete():
-            if volume_id in self.sizes and self.status(volume_id) != "available":
-                raise Refused(400, "It is not available.")
-            self.sizes.pop(volume_id, None)
-
-        self._write(delete)
-
-    def links(self, volume_id, server_id):
-        own = {key: link for key, link in self.attachments.items() if link.server_id == server_id}
-        return self._read(
-            [Link(id=key, status=link.status) for key, link in own.items() if link.volume_id == volume_id]
-        )
-
-    def find_link(self, link_id):
-        link = self.attachments.get(link_id)
-        return self._read(link and Link(id=link_id, status=link.status, connection={"host": link.host}))
-
-    def links_after(self, offset, limit):
-        listed = sorted(self.attachments.items())[offset : offset + limit]
-        facts = ({"volume_id": link.volume_id, "server_id": link.server_id, "id": key} for key, link in listed)
-        return self._read([Link(status="attached", **each) for each in facts])
-
-    def link(self, volume_id, server_id, connector=None):
-        def link():
-            if volume_id not in self.sizes:
-                raise Refused(404, "No such volume.")
-            status, host = self.status(volume_id), connector and connector["host"]
-            own = any(other.server_id == server_id for other in self.attachments_of(volume_id))
-            if not (status == "available" or (own and status in ("in-use", "reserved"))):
-                raise Refused(400, f"It is {status}.")
-            link_id = self.world.new_id()
-            self.attachments[link_id] = made = Attachment(volume_id, server_id, None, "reserved")
-            if host in self.unreachable:
-                raise Refused(500, "The backend has failed.")
-            if host:
-                made.host, made.status = host, "attaching"
-            return Link(id=link_id, status=made.status, connection={"host": host} if host else {})
-
-        return self._write(link)
-
-    def complete(self, link_id):
-        def complete():
-            if link_id not in self.attachments:
-                raise Refused(404, "No such attachment.")
-            self.attachments[link_id].status = "attached"
-
-        self._write(complete)
-
-    def unlink(self, link_id):
-        def unlink():
-            if link := self.attachments.pop(link_id, None):
-                self.world.touch(link.host, link.server_id)
-
-        self._write(unlink)
-
-    def _shown(self, volume_id):
-        return VolumeRecord(id=volume_id, status=self.status(volume_id), size=self.sizes[volume_id], project_id="x")

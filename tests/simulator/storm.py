@@ -5,6 +5,7 @@ import logging
 import re
 
 from tests.simulator.always import STRANGER
+from tests.simulator.cinder import EXPORT_TIMEOUT
 from tests.simulator.simulation import simulation
 from tests.simulator.work import Work
 from tests.simulator.world import LONGEST_DELAY, Violation, Weather, World, require
@@ -24,6 +25,7 @@ CHANCES = {
     "crash": [0, 0.005, 0.03],
     "database": [0, 0.02],
     "neighbour": [0, 0.05, 0.3],
+    "proxy": [0, 0, 0.1],
 }
 # No host shares its storage, all do, or only some.
 SHARING = [False, True, ("host1", "host2", "host3")]
@@ -81,6 +83,7 @@ class Storm:
         self.world.weather = Weather(**{fault: self.random.choice(odds) for fault, odds in CHANCES.items()})
         self.world.log(str(self.world.weather))
         faults = [self._kill, self._cut_off, self._stop_database, self._wipe_cell, self._shut_guest_down]
+        faults += [self._slow_array, self._repeat_export] * 2
         if self.hosts_fail:
             faults += (
                 [self._fail_step] * 4 + [self._power_off] * 2 + [self._disable, self._refuse_host, self._delete_port]
@@ -191,6 +194,25 @@ class Storm:
         name = self.random.choice(self.cloud.hosts).name
         refused = self.random.choice([self.cloud.neutron.unbindable, self.cloud.cinder.unreachable])
         self._for_a_while(f"a neighbour refuses {name}", lambda on: refused.add(name) if on else refused.discard(name))
+
+    def _repeat_export(self):
+        """An export whose call was repeated is made a second time, long after the first."""
+
+        def look(books):
+            item = books.find(link.volume_id, port=False)
+            item.refresh()
+            books.save(item)
+
+        cinder = self.cloud.cinder
+        if exported := [link for link in cinder.attachments.values() if link.host and link.status == "attached"]:
+            link = self.random.choice(exported)
+            if self.people.at_devices(link.server_id, None, look):
+                self.world.log(f"{link.volume_id[:8]} is exported to {link.host} again")
+                cinder.export_again(link)
+
+    def _slow_array(self):
+        cinder, seconds = self.cloud.cinder, self.random.uniform(5, EXPORT_TIMEOUT - 1)
+        self._for_a_while("the array is slow", lambda on: setattr(cinder, "slow_seconds", seconds if on else None))
 
     def _delete_port(self):
         ports = self.cloud.neutron.ports

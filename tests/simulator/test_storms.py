@@ -6,14 +6,17 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from tests.simulator import cloud as simulated_cloud
 from tests.simulator.storm import simulate
 from tests.simulator.world import Violation
 from wharfinger.apidb import doubts, requests
+from wharfinger.clients import neighbour
 from wharfinger.common.actions import Destroy
 from wharfinger.common.db.encryption import Keys
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
 from wharfinger.conductor import admission, attachments, claims
+from wharfinger.conductor.volumes import VolumeErrand
 from wharfinger.placement.model import Provider
 
 SEEDS = [*range(1, 16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 26))]
@@ -97,6 +100,20 @@ def believe_any_host_about_any_server(patch):
     patch.setattr(doubts, "_ever_held", lambda connection, host_id, server_ids: set(server_ids))
 
 
+def believe_a_proxys_404(patch):
+    patch.setattr(neighbour, "_is_own_error", lambda *_: True)
+
+
+def delete_a_second_attachment_of_a_host_at_once(patch):
+    patch.setattr(VolumeErrand, "_deletable", lambda errand: dict(errand._surplus))
+
+
+def take_a_slow_export_for_a_reservation(patch):
+    patch.setattr(
+        simulated_cloud, "CONFIG", simulated_cloud.CONFIG.replace("export_timeout = 20", "export_timeout = 1")
+    )
+
+
 def take_no_answer_for_no_port(patch):
     patch.setattr(attachments, "_end_lease", lambda account, item, in_doubt: setattr(item, "leased_until", None))
 
@@ -121,6 +138,9 @@ def store_secrets_in_the_clear(patch):
         (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 4),
         (evacuate_away_from_a_surviving_disk, "leaves disks that it could keep", 7),
         (believe_any_host_about_any_server, "stalled another's server", 3),
+        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its books|images differ|user's error", 3),
+        (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 12),
+        (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 8),
         (take_no_answer_for_no_port, "leaked|not in its books", 2),
     ],
 )

@@ -39,6 +39,7 @@ class Weather:
     crash: float = 0.0
     database: float = 0.0
     neighbour: float = 0.0
+    proxy: float = 0.0
 
 
 class World:

@@ -322,8 +322,13 @@ class Claim(msgspec.Struct, kw_only=True):
     offer: Offer = Offer()
 
     @property
+    def is_done(self) -> bool:
+        """Whether its last order has been carried out."""
+        return self.action is None and self.outcome is Outcome.DONE
+
+    @property
     def may_run(self) -> bool:
-        return not self.fenced and (self.starting_epoch > 0 or self.power.live)
+        return not self.fenced and (self.starting_epoch > 0 or self.power.live or self.power is Power.HELD)
 
 
 class PortRequest(Value, frozen=True, kw_only=True, tag="port"):

@@ -111,12 +111,21 @@ class SendLive(Versioned, frozen=True, tag="SendLive"):
 
 
 class StopListening(Versioned, frozen=True, tag="StopListening"):
-    """Accept the guest no longer. The answer's power then says for good whether it arrived."""
+    """Accept the guest no longer. The answer's power then says for good whether it arrived, unless that is HELD."""
+
+
+class TakeOver(Versioned, frozen=True, tag="TakeOver"):
+    """The source of a live migration has given the guest up, or is fenced. A copy that is held becomes the guest."""
+
+    # Otherwise it was paused, and stays so.
+    run: bool
+    # Only if the source has not run since the copy. Otherwise the memory may be older than the disks.
+    keep_memory: bool
 
 
 Action = (
     Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | Look | Pause | Suspend | Rescue | Snapshot
-    | SetDevices | Send | Receive | Listen | SendLive | StopListening | PrepareRebuild
+    | SetDevices | Send | Receive | Listen | SendLive | StopListening | TakeOver | PrepareRebuild
 )  # fmt: skip
 VERSIONS = {tag_of(kind): known_version(kind) for kind in get_args(Action)}
 

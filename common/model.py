@@ -33,11 +33,18 @@ class Power(enum.StrEnum):
     SUSPENDED = "suspended"
     STOPPED = "stopped"
     CRASHED = "crashed"
+    # A live migration has brought a copy, which must not run until its source is proven to have given the guest up.
+    HELD = "held"
 
     @property
     def live(self) -> bool:
         """Whether a process holds the guest's memory and disks."""
         return self in (Power.RUNNING, Power.RESCUED, Power.PAUSED)
+
+    @property
+    def arrived(self) -> bool:
+        """At a live migration's destination: whether the guest is now that host's."""
+        return self not in (Power.ABSENT, Power.HELD)
 
 
 class Flavor(Value, frozen=True, kw_only=True):

@@ -130,6 +130,8 @@ def _perform(
             driver.send_live(guest, action.offer, copy_disks=action.copy_disks, urge=urge)
         case actions.StopListening():
             driver.stop_listening(guest)
+        case actions.TakeOver():
+            driver.take_over(guest, run=action.run, keep_memory=action.keep_memory)
         case _:
             assert_never(action)
     return None

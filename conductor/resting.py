@@ -5,9 +5,9 @@ import msgspec
 from wharfinger.apidb import kinds, requests
 from wharfinger.apidb.devices import subject
 from wharfinger.apidb.records import Claim, Fault, Operation, Request, VmState
-from wharfinger.common.messages import Outcome
+from wharfinger.common.actions import TakeOver
 from wharfinger.common.model import Power
-from wharfinger.conductor import devices
+from wharfinger.conductor import claims, devices
 from wharfinger.conductor.account import Account
 
 SHOWN = {
@@ -27,7 +27,9 @@ def follow(account: Account) -> Operation | None:
     server, home = account.server, account.home
     # An order that still stands will decide, so the guest is not resumed under it.
     interrupted = home and home.lost_power and home.action is None and server.vm_state is VmState.ACTIVE
-    if home:
+    if home and home.power is Power.HELD:
+        _take_over(account, home)
+    elif home:
         _show_guest(account, home)
     elif server.vm_state not in WITHOUT_GUEST:
         _fail(account, Fault(message=MISSING))
@@ -46,17 +48,24 @@ def follow(account: Account) -> Operation | None:
 def show_facts(account: Account) -> None:
     devices.show(account)
     if home := account.home:
-        account.server.power = home.power
+        account.server.power = Power.PAUSED if home.power is Power.HELD else home.power
 
 
 def own_request(account: Account) -> Request:
     return Request(id=f"req-{account.turn.new_id()}", user_id=None, project_id=None, now=account.now)
 
 
+def _take_over(account: Account, home: Claim) -> None:
+    """A later order replaced the one that was to end a live migration. Its memory may be out of date."""
+    if home.action is None and home.send_at > account.now:
+        account.look_again_at(home.send_at)
+    elif home.action is None:
+        claims.order(account, home, TakeOver(run=account.server.vm_state is VmState.ACTIVE, keep_memory=False))
+
+
 def _show_guest(account: Account, home: Claim) -> None:
     server = account.server
-    answered = home.action is None and home.outcome is Outcome.DONE
-    recovered = server.vm_state is VmState.ERROR and server.fault and server.fault.passing and answered
+    recovered = server.vm_state is VmState.ERROR and server.fault and server.fault.passing and home.is_done
     if not (recovered or server.vm_state in (*SHOWN.values(), VmState.RESIZED)):
         return
     if home.power in SHOWN:

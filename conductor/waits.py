@@ -192,7 +192,7 @@ class Switched(Answered, kw_only=True, tag="Switched"):
 
     def check(self, account: Account) -> Next | None:
         source, destination = account.claim(self.claim_id), account.destination
-        if destination and destination.power is not Power.ABSENT:
+        if destination and destination.power.arrived:
             return Next(self.then)
         if source and source.action and account.reach(account.site(source)) is Reach.DOWN:
             return Next(self.overdue, _obstacle(account, source))
@@ -206,11 +206,20 @@ class Located(Wait, kw_only=True, tag="Located"):
         source, destination = account.home, account.destination
         if source is None or destination is None:
             return Next(self.otherwise)
-        if destination.power is not Power.ABSENT or _is_done(source):
+        if destination.power.arrived or source.is_done:
             return Next(self.then)
-        fenced = account.site(destination).forced_down
-        if _is_done(destination) or (source.action is None and (source.power.live or fenced)):
+        if destination.is_done and destination.power is Power.ABSENT:
             return Next(self.otherwise)
+        if source.action is None:
+            # The source has not given the guest up, so a copy that is held has never run.
+            if destination.is_done:
+                return Next(self.then if source.power is Power.ABSENT else self.otherwise)
+            if account.site(destination).forced_down:
+                return Next(self.otherwise)
+            # A guest that runs is not kept waiting for a destination that cannot tell. That one stays a rival.
+            mute = destination.action is None or _obstacle(account, destination) or account.now >= self.deadline
+            if source.power.live and mute:
+                return Next(self.otherwise)
         unknown = Fault(
             code=504,
             message="It is not known yet whether the live migration reached its destination.",
@@ -253,10 +262,6 @@ class Tidied(Wait, kw_only=True, tag="Tidied"):
             for item in account.attachments
         )
         return self._until(account, self.deadline, None) if destroying or attaching else Next(self.then)
-
-
-def _is_done(claim: Claim) -> bool:
-    return claim.action is None and claim.outcome is Outcome.DONE
 
 
 def _where(account: Account, claim: Claim) -> str:

@@ -239,13 +239,22 @@ class Driver(abc.ABC):
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
         """Return once the guest has switched, now or in an earlier call. Ask `urge` now and then during the copy.
 
-        Raise DriverError only once no copy is under way: it is taken as proof that the guest stays.
+        Raise DriverError only once no copy is under way: it is taken as proof that the guest stays. A driver whose
+        guests arrive HELD must also say how an earlier call ended when it is given Urge.ABORT and an empty offer.
         """
         raise _cannot("migrate a guest live")
 
     def stop_listening(self, guest: GuestRef) -> None:
         """After this, a guest that has not arrived never will. One that has is left as it is."""
         raise _cannot("migrate a guest live")
+
+    def take_over(self, guest: GuestRef, *, run: bool, keep_memory: bool) -> None:
+        """The source's guest will never run again, so a copy that is HELD becomes the guest. Any other is left alone.
+
+        It goes on from its memory, paused unless `run`. Without `keep_memory` it is stopped as by a loss of power.
+        A driver needs this only if its hypervisor could otherwise run both ends after a broken link.
+        """
+        self.stop_listening(guest)
 
     def close(self) -> None:  # noqa: B027 - optional
         """Let go of the hypervisor. Guests run on."""

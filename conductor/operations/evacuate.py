@@ -9,11 +9,12 @@ import msgspec
 
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import Claim, Fault, MigrationStatus, VmState
-from wharfinger.common.actions import Look, PowerOff, PowerOn, Rebuild, StopListening
+from wharfinger.common.actions import Look, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.messages import Purpose
-from wharfinger.common.model import Power
+from wharfinger.common.model import Offer, Power
 from wharfinger.conductor.job import FENCING_SECONDS, Job
 from wharfinger.conductor.search import Search
+from wharfinger.conductor.waits import StepName
 from wharfinger.conductor.workflow import End, Then, Workflow
 
 HOST_IS_BACK = Fault(code=409, message="The server's host is up again, so the server was left on it.")
@@ -70,12 +71,55 @@ def show_doubt(job: Job[Evacuate]) -> Then:
 @EVACUATE.step("hear_other_end")
 def hear_other_end(job: Job[Evacuate]) -> Then:
     other = _other_end(job)
-    if other.power is Power.ABSENT:
+    if other.power.arrived:
+        _leave_source(job)
+        return _arrive(job, other)
+    if other.power is Power.ABSENT or job.account.site(other).forced_down:
         job.release(other)
         return job.go(find_host)
-    job.home.holder_id, job.home.fenced = job.operation.id, True
-    job.release(job.home)
-    return _arrive(job, other)
+    if job.account.reach(job.account.site(job.home)) is Reach.UP:
+        question = SendLive(Offer(), copy_disks=False, urge=Urge.ABORT)
+        return job.order_if_heard(job.home, question, then=stop_for_held_copy, otherwise=hear_source)
+    return job.go(stop_for_held_copy)
+
+
+@EVACUATE.step("hear_source")
+def hear_source(job: Job[Evacuate]) -> Then:
+    if job.home.action or job.home.power is Power.ABSENT:
+        return job.go(stop_for_held_copy)
+    other = _other_end(job)
+    other.fenced = True
+    job.release(other)
+    return job.go(give_up, HOST_IS_BACK)
+
+
+@EVACUATE.step("stop_for_held_copy")
+def stop_for_held_copy(job: Job[Evacuate]) -> Then:
+    return _stop(job, job.home, then=take_held_copy)
+
+
+@EVACUATE.step("take_held_copy")
+def take_held_copy(job: Job[Evacuate]) -> Then:
+    """Its disks are whole. Its memory is given up, since the source may have run on after the copy."""
+    other = _other_end(job)
+    if job.home.action is None and job.home.may_run:
+        job.release(other)
+        return job.go(give_up)
+    return job.order(other, TakeOver(run=False, keep_memory=False), then=start_held_copy, otherwise=show_doubt)
+
+
+@EVACUATE.step("start_held_copy")
+def start_held_copy(job: Job[Evacuate]) -> Then:
+    other = _other_end(job)
+    _leave_source(job)
+    job.live_on(other)
+    starts = job.state.was_running and not job.state.arrive_stopped
+    return job.order_if_heard(other, PowerOn() if starts else Look(), then=end_on_held_copy)
+
+
+@EVACUATE.step("end_on_held_copy")
+def end_on_held_copy(job: Job[Evacuate]) -> Then:
+    return _arrive(job, job.home)
 
 
 @EVACUATE.step("find_host")
@@ -94,8 +138,7 @@ def bind_ports(job: Job[Evacuate]) -> Then:
 def stop_source(job: Job[Evacuate]) -> Then:
     if job.account.reach(job.account.site(job.source)) is Reach.UP:
         return job.go(give_up, HOST_IS_BACK)
-    patience = FENCING_SECONDS if job.account.site(job.source).up else 0
-    return job.order_if_heard(job.source, PowerOff(0), then=spawn, patience=patience)
+    return _stop(job, job.source, then=spawn)
 
 
 @EVACUATE.step("spawn")
@@ -153,6 +196,16 @@ def fail_on_dead_host(job: Job[Evacuate]) -> Then:
 def _other_end(job: Job[Evacuate]) -> Claim:
     # The migration holds it, as it will hold the source once it has a destination of its own.
     return job.source
+
+
+def _stop(job: Job[Evacuate], source: Claim, *, then: StepName) -> Then:
+    patience = FENCING_SECONDS if job.account.site(source).up else 0
+    return job.order_if_heard(source, PowerOff(0), then=then, patience=patience)
+
+
+def _leave_source(job: Job[Evacuate]) -> None:
+    job.home.holder_id, job.home.fenced = job.operation.id, True
+    job.release(job.home)
 
 
 def _arrive(job: Job[Evacuate], claim: Claim) -> Then:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 
@@ -24,6 +24,7 @@ LOG = logging.getLogger(__name__)
 PATIENCE_SECONDS = 60
 RETRY_SECONDS = 0.5
 CONNECT_SECONDS = 20
+TELL_SECONDS = 5
 NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
@@ -68,6 +69,11 @@ class Peer:
 
         self._persist(attempt)
 
+    def tell(self, news: str) -> None:
+        """One short try. Raises OSError unless the other end has acted on it, and DriverError if it never will."""
+        with self._asking("tell", news, TELL_SECONDS) as (_, stream):
+            wire.read(stream, len(wire.YES))
+
     def _persist(self, attempt: Callable[[], None]) -> None:
         deadline = None
         while True:
@@ -87,19 +93,23 @@ class Peer:
             self._check()
 
     @contextlib.contextmanager
-    def _asking(self, verb: Literal["get", "put"], part: str) -> Iterator[tuple[ssl.SSLSocket, BufferedIOBase]]:
+    def _asking(
+        self, verb: wire.Verb, part: str, seconds: float | None = None
+    ) -> Iterator[tuple[ssl.SSLSocket, BufferedIOBase]]:
         terms = self._terms
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         # The pin takes the place of both checks.
         tls.check_hostname, tls.verify_mode, tls.minimum_version = False, ssl.CERT_NONE, ssl.TLSVersion.TLSv1_3
         with (
-            socket.create_connection((terms.address, terms.port), CONNECT_SECONDS) as plain,
+            socket.create_connection((terms.address, terms.port), seconds or CONNECT_SECONDS) as plain,
             tls.wrap_socket(plain) as connection,
             connection.makefile("rb") as stream,
         ):
+            # A guest may be paused for this, and Nagle's algorithm would add 40 ms.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             if hashlib.sha256(connection.getpeercert(binary_form=True) or b"").hexdigest() != terms.pin:
                 raise DriverError("The host that answered is not the one that made the offer.")
-            connection.settimeout(wire.TIMEOUT_SECONDS)
+            connection.settimeout(seconds or wire.TIMEOUT_SECONDS)
             connection.sendall(msgspec.json.encode(wire.Request(verb, terms.grant, terms.ticket, part)) + b"\n")
             if wire.read(stream, len(wire.YES)) != wire.YES:
                 raise DriverError("The other host's offer no longer stands.")

@@ -9,7 +9,7 @@ import socket
 import socketserver
 import ssl
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -34,6 +34,12 @@ class Grant(msgspec.Struct, frozen=True):
     gets: dict[str, str]
     # For each part that may be delivered, its path and its greatest size.
     puts: dict[str, tuple[str, int]]
+    # For each piece of news that may be told, what `hear` is to be given.
+    tells: dict[str, str] = {}
+
+    def allows(self, request: wire.Request) -> bool:
+        granted: dict[wire.Verb, Container[str]] = {"get": self.gets, "put": self.puts, "tell": self.tells}
+        return request.part in granted[request.verb]
 
 
 class Channel:
@@ -43,9 +49,11 @@ class Channel:
         address: str,
         port: int,
         read: Callable[[str], Iterable[bytes]] = lambda path: wire.chunks_of(Path(path)),
+        hear: Callable[[str], None] = lambda news: None,
     ) -> None:
         """With port 0 it picks a free one at its first grant, and keeps to that."""
         self._folder, self._address, self._port, self._read = folder, address, port, read
+        self._hear = hear
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._tls, self._fingerprint = identity.load(folder / "identity.pem")
         self._lock = threading.Lock()
@@ -56,12 +64,17 @@ class Channel:
                 self._listen()
 
     def grant(
-        self, name: str, *, gets: Mapping[str, str] = {}, puts: Mapping[str, tuple[Path, int]] = {}
+        self,
+        name: str,
+        *,
+        gets: Mapping[str, str] = {},
+        puts: Mapping[str, tuple[Path, int]] = {},
+        tells: Mapping[str, str] = {},
     ) -> dict[str, str]:
         """The terms for `client.Peer`. They stay the same until the grant is withdrawn."""
         port, earlier = self._listen(), self._find(name)
         ticket = earlier.ticket if earlier else secrets.token_urlsafe(32)
-        grant = Grant(ticket, dict(gets), {part: (str(path), size) for part, (path, size) in puts.items()})
+        grant = Grant(ticket, dict(gets), {part: (str(path), size) for part, (path, size) in puts.items()}, dict(tells))
         with drafting(self._path(name)) as draft:
             draft.write_bytes(msgspec.json.encode(grant))
         return {"address": self._address, "port": str(port), "pin": self._fingerprint, "grant": name, "ticket": ticket}
@@ -117,6 +130,9 @@ class Channel:
         if request.verb == "get":
             for frame in self._frames(request, grant):
                 connection.sendall(frame)
+        elif request.verb == "tell":
+            self._hear(grant.tells[request.part])
+            connection.sendall(wire.YES)
         else:
             connection.sendall(wire.YES if self._store(stream, request, grant) else wire.NO)
 
@@ -137,7 +153,7 @@ class Channel:
     def _allowing(self, request: wire.Request) -> Grant | None:
         grant = self._find(request.grant) if GRANT_NAME.fullmatch(request.grant) else None
         if grant and hmac.compare_digest(grant.ticket.encode(), request.ticket.encode()):
-            return grant if request.part in (grant.gets if request.verb == "get" else grant.puts) else None
+            return grant if grant.allows(request) else None
         return None
 
     def _frames(self, request: wire.Request, grant: Grant) -> Iterator[bytes]:
@@ -169,6 +185,7 @@ class _Listener(socketserver.ThreadingTCPServer):
     def get_request(self) -> tuple[socket.socket, object]:
         connection, caller = self.socket.accept()
         connection.settimeout(GREETING_SECONDS)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         # The handshake is left to the caller's own thread.
         return self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False), caller
 
@@ -182,7 +199,7 @@ class _Listener(socketserver.ThreadingTCPServer):
             request.do_handshake()
             with request.makefile("rb") as stream:
                 self._answer(request, stream)
-        except (OSError, ValueError, wire.BadData) as error:
+        except (OSError, ValueError, wire.BadData, DriverError, HypervisorUnavailable) as error:
             LOG.warning("Ended a transfer with %s: %s", client_address, error)
 
     def close_request(self, request: object) -> None:

@@ -15,6 +15,7 @@ LONGEST_REQUEST = 1024
 # Of silence, in a connection that has shown its ticket.
 TIMEOUT_SECONDS = 120
 
+Verb = Literal["get", "put", "tell"]
 YES, NO = b"+", b"-"
 # A frame is a kind and a length. A hole has no body. The end's is the SHA-256 of all that came before.
 HEADER = struct.Struct("!cI")
@@ -22,7 +23,7 @@ DATA, HOLE, END, FAILED = b"D", b"H", b"E", b"F"
 
 
 class Request(msgspec.Struct, frozen=True):
-    verb: Literal["get", "put"]
+    verb: Verb
     grant: str
     ticket: str
     part: str

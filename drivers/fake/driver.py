@@ -1,6 +1,5 @@
 """The driver of a fake host."""
 
-import contextlib
 import socket
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from wharfinger.drivers import programs
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HostImpaired, UnfitRequest
 from wharfinger.drivers.fake import consoles, files
 from wharfinger.drivers.fake.inventory import InventoryFile
+from wharfinger.drivers.fake.live_migration import LiveMigration, take_over
 from wharfinger.drivers.fake.machine import FakeGuest, Machine
 from wharfinger.drivers.storage import storage_id
 
@@ -35,7 +35,7 @@ class FakeDriver(Driver):
 
     def nodes(self) -> Sequence[Node]:
         self._here.require_power()
-        if files.exists(f"{self._here.root}/fail/hypervisor"):
+        if self._here.fails("hypervisor"):
             raise HostImpaired("The fake hypervisor was told not to answer.")
         node = Node(
             id=self.context.sole_node_id,
@@ -57,7 +57,7 @@ class FakeDriver(Driver):
         ]
 
     def problem(self) -> str | None:
-        return "The fake host was told to have a problem." if files.exists(f"{self._here.root}/fail/host") else None
+        return "The fake host was told to have a problem." if self._here.fails("host") else None
 
     def power(self, guest: GuestRef) -> Power:
         self._here.require_power()
@@ -122,7 +122,7 @@ class FakeDriver(Driver):
         self._here.hold("snapshot")
         self._here.fail("snapshot")
         try:
-            self.context.images.upload(image_id, [_read_disks(self._disks(guest))])
+            self.context.images.upload(image_id, [files.read_disks(self._disks(guest))])
         except LookupError as error:
             raise DriverError(str(error)) from error
 
@@ -158,7 +158,7 @@ class FakeDriver(Driver):
         if copy_disks:
             if self._open(Path(offer.terms["root"])).off:
                 raise DriverError("The source host does not answer.")
-            self._fill(guest, _read_disks(offer.terms["disks"]))
+            self._fill(guest, files.read_disks(offer.terms["disks"]))
 
     def listen(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, copy_disks: bool) -> Offer:
         self._make(guest, spec, "listen", incoming=True)
@@ -166,36 +166,20 @@ class FakeDriver(Driver):
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
         self._here.hold("live", unless=lambda: urge() is not Urge.NONE)
-        here, there = self._here, self._open(Path(offer.terms["root"]))
-        with contextlib.ExitStack() as locks:
-            for machine in sorted((here, there), key=lambda machine: machine.root):
-                locks.enter_context(machine.locked())
-            here.require_power()
-            theirs = there.find(guest.server_id, offer.terms["claim"])
-            if theirs and not theirs.incoming:
-                return
-            mine = self._existing(guest)
-            if mine.leaving:
-                here.put(guest.server_id, mine := mine.turned(mine.leaving))
-            if urge() is Urge.ABORT:
-                raise DriverError("The live migration was aborted.")
-            if there.off or theirs is None or theirs.incoming != "open":
-                raise DriverError("The destination host does not answer.")
-            if not mine.power.live:
-                raise DriverError("The guest is not running.")
-            if copy_disks:
-                Path(offer.terms["disks"]).write_bytes(_read_disks(self._disks(guest)))
-            here.fail("live")
-            here.put(guest.server_id, mine.turned(Power.STOPPED, leaving=mine.power))
-            there.put(guest.server_id, theirs.turned(mine.power, incoming=None, boots=mine.boots))
-            here.put(guest.server_id, mine.turned(Power.STOPPED))
+        there = self._open(Path(offer.terms["root"])) if offer.terms else None
+        LiveMigration(self._here, there, guest, offer).run(copy_disks=copy_disks, urge=urge())
 
     def stop_listening(self, guest: GuestRef) -> None:
         with self._here.locked():
             self._here.require_power()
             found = self._here.find(guest.server_id, guest.claim_id)
-            if found and found.incoming:
+            if found and found.incoming == "open":
                 self._here.put(guest.server_id, msgspec.structs.replace(found, incoming="closed"))
+
+    def take_over(self, guest: GuestRef, *, run: bool, keep_memory: bool) -> None:
+        with self._here.locked():
+            self._here.require_power()
+            take_over(self._here, guest.server_id, guest.claim_id, run=run, keep_memory=keep_memory)
 
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         boots = range(1, self._existing(guest).boots + 1)
@@ -264,11 +248,13 @@ class FakeDriver(Driver):
     def _turn(self, guest: GuestRef, power: Power, only_from: Power | None = None) -> None:
         with self._here.locked():
             found = self._existing(guest)
+            if found.left and power.live:
+                raise DriverError("The guest has migrated to another host.")
             if only_from and found.power not in (only_from, power):
                 raise DriverError(f"The guest is {found.power}.")
             booting = power.live and found.power is Power.STOPPED
             if booting:
-                _read_disks(self._disks(guest))
+                files.read_disks(self._disks(guest))
             self._here.put(guest.server_id, found.turned(power, boots=found.boots + booting))
 
     def _existing(self, guest: GuestRef) -> FakeGuest:
@@ -296,10 +282,3 @@ class FakeDriver(Driver):
             return next(iter(self.context.images.download(image.id)), b"")
         except LookupError as error:
             raise UnfitRequest(str(error)) from error
-
-
-def _read_disks(path: str) -> bytes:
-    try:
-        return files.read(path)
-    except FileNotFoundError:
-        raise DriverError("The guest's disks are missing.") from None

@@ -3,6 +3,8 @@
 import contextlib
 import os
 
+from wharfinger.drivers.base import DriverError
+
 CHUNK_BYTES = 64 * 1024
 
 
@@ -35,3 +37,10 @@ def replace(path: str, contents: bytes, *, draft: str) -> None:
 def remove(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
+
+
+def read_disks(path: str) -> bytes:
+    try:
+        return read(path)
+    except FileNotFoundError:
+        raise DriverError("The guest's disks are missing.") from None

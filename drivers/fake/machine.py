@@ -32,17 +32,19 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
     mode: Power | None = None
     lost_power: bool = False
     boots: int = 0
-    # Set until a live migration has brought it here.
-    incoming: Literal["open", "closed"] | None = None
-    # How it was, during the moment in which a live migration has it on neither host.
+    # Set until a live migration has made it this host's.
+    incoming: Literal["open", "closed", "held"] | None = None
+    # How it was, from the moment at which a live migration stopped it here.
     leaving: Power | None = None
+    # That migration has switched.
+    left: bool = False
     # During a resize in place, the server's other guest.
     others: tuple["FakeGuest", ...] = ()
 
     @property
     def power(self) -> Power:
         if self.incoming:
-            return Power.ABSENT
+            return Power.HELD if self.incoming == "held" else Power.ABSENT
         if self.running:
             return Power.RESCUED if self.mode is Power.RESCUED else Power.RUNNING
         return self.mode if self.mode in (Power.PAUSED, Power.SUSPENDED) else Power.STOPPED
@@ -101,10 +103,12 @@ class Machine:
         with self.locked():
             for server_id, guests in self.survey().items():
                 for guest in guests:
-                    if guest.power.live or guest.leaving:
+                    if guest.power.live or (guest.leaving and not guest.left):
                         self.put(server_id, guest.turned(Power.STOPPED, lost_power=True))
                     elif guest.incoming == "open":
                         self.put(server_id, msgspec.structs.replace(guest, incoming="closed"))
+                    elif guest.incoming == "held" and not guest.lost_power:
+                        self.put(server_id, msgspec.structs.replace(guest, lost_power=True))
         raise HypervisorUnavailable("The fake host is powered off.")
 
     def hold(self, step: str, unless: Callable[[], bool] = lambda: False) -> None:
@@ -113,8 +117,11 @@ class Machine:
             time.sleep(HOLD_POLL_SECONDS)
             self.require_power()
 
+    def fails(self, step: str) -> bool:
+        return files.exists(f"{self.root}/fail/{step}")
+
     def fail(self, step: str, error: type[DriverError] = DriverError) -> None:
-        if files.exists(f"{self.root}/fail/{step}"):
+        if self.fails(step):
             raise error(f"The fake hypervisor was told to fail each {step}.")
 
     def read(self, server_id: str) -> list[FakeGuest]:

@@ -1,5 +1,8 @@
 """The destination of a live migration. The source's libvirtd hands the guest straight to this host's.
 
+The guest arrives paused, since a source that misses this host's last answer resumes its own. It runs here only on proof
+that the source's is gone, which the source's driver gives through the channel, or else the conductor.
+
 libvirt takes a guest from any peer that it trusts, and has no call to stop that. But it lets only one domain have a
 name. So a host stops listening by defining a *bar*: an empty domain with the guest's name and the claim's UUID. Either
 that succeeds and the guest can never come, or the guest was first.
@@ -9,11 +12,13 @@ import time
 import xml.etree.ElementTree as ET
 
 import libvirt
+import msgspec
 
-from wharfinger.common.model import GuestSpec, Offer
-from wharfinger.drivers.base import HypervisorUnavailable
+from wharfinger.common.model import GuestSpec, Offer, Value
+from wharfinger.drivers.base import GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt import domain_xml, power
 from wharfinger.drivers.libvirt.call import Call
+from wharfinger.drivers.libvirt.census import INCOMING
 from wharfinger.drivers.libvirt.connection import ignoring, undefine
 from wharfinger.drivers.libvirt.device_xml import add
 from wharfinger.drivers.libvirt.invitation import Invitation
@@ -22,12 +27,26 @@ from wharfinger.drivers.libvirt.records import Stage
 
 # How long one call waits for a migration that is under way to end.
 PATIENCE_SECONDS = 10
+# What the source may tell once its guest is gone, by whether that was running.
+NEWS = {True: "left running", False: "left paused"}
+
+
+class Proof(Value, frozen=True):
+    """What a piece of NEWS means. It is kept with the grant, so the source cannot name another guest."""
+
+    guest: GuestRef
+    run: bool
+
+    @classmethod
+    def read(cls, text: str) -> "Proof":
+        return msgspec.json.decode(text, type=cls)
 
 
 def listen(call: Call, spec: GuestSpec, *, copy_disks: bool) -> Offer:
     machine, devices = call.plan(spec)
     found = call.admit(stage=Stage.AWAITED, machine=machine, devices=devices)
-    terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks)
+    tells = {news: msgspec.json.encode(Proof(call.guest, run)).decode() for run, news in NEWS.items()}
+    terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks, tells=tells)
     invitation = Invitation.issue(call.context.conf, call.hypervisor, power.describe(call, machine, found.devices))
     unbar(call)
     return Offer(terms | invitation.terms())
@@ -35,7 +54,6 @@ def listen(call: Call, spec: GuestSpec, *, copy_disks: bool) -> Offer:
 
 def stop_listening(call: Call) -> None:
     """A guest that is on its way is waited for. To kill it could be to kill the only one: it may switch at any time."""
-    call.disks.withdraw(call.guest)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while (found := call.find()) and found.stage is Stage.AWAITED:
         if found.domain and not found.active:
@@ -43,12 +61,31 @@ def stop_listening(call: Call) -> None:
             with ignoring(libvirt.VIR_ERR_OPERATION_INVALID):
                 undefine(found.domain)
         if _bar(call):
-            return
+            break
         if time.monotonic() > deadline:
             raise HypervisorUnavailable("The guest is still on its way here.")
         call.wait()
-    if found:
-        power.open_ports(call.forwards, found)
+    if not (found and found.stage is Stage.HELD):
+        call.disks.withdraw(call.guest)
+
+
+def take_over(call: Call, *, run: bool, keep_memory: bool) -> None:
+    """The source's proof and the conductor's may come at the same time, and again later."""
+    found = call.require()
+    if found.stage in INCOMING:
+        if found.domain and not (keep_memory and found.active):
+            power.cut(found)
+            undefine(found.domain)
+        try:
+            if found.active and keep_memory and run:
+                with ignoring(libvirt.VIR_ERR_OPERATION_INVALID):
+                    found.active.resume()
+        finally:
+            # One that would not resume is then a paused guest, which its owner can unpause or reboot.
+            call.census.accept(call.guest, running=run)
+    unbar(call)
+    call.disks.withdraw(call.guest)
+    power.open_ports(call.forwards, call.require())
 
 
 def unbar(call: Call) -> None:

@@ -23,6 +23,7 @@ ANOTHER_GUEST = "The host still has another guest of this server."
 NOT_WHOLE = {
     Stage.PARTIAL: "The guest was never fully made.",
     Stage.AWAITED: "The guest is not on its host.",
+    Stage.HELD: "The guest has not finished its live migration.",
     Stage.LEFT: "The guest has migrated to another host.",
 }
 

@@ -3,6 +3,7 @@
 A server has at most one domain, which bears its UUID. The claim in the domain's metadata says whose guest that is.
 """
 
+import contextlib
 import logging
 import threading
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from wharfinger.drivers.libvirt import domain_xml, jobs
 from wharfinger.drivers.libvirt.connection import Hypervisor, ignoring
 from wharfinger.drivers.libvirt.devices.model import Device, Devices
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.records import Record, Records, Stage
+from wharfinger.drivers.libvirt.records import Record, Records, Sending, Stage
 
 LOG = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ MIGRATED_AWAY = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_MIGRATED
 STARTING = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP)
 SAVING = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_SAVE)
 IN_TRANSIT = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_MIGRATION)
+INCOMING = (Stage.AWAITED, Stage.HELD)
 POWER = {
     libvirt.VIR_DOMAIN_PAUSED: Power.PAUSED,
     libvirt.VIR_DOMAIN_PMSUSPENDED: Power.PAUSED,
@@ -55,6 +57,10 @@ class Found:
     @property
     def stage(self) -> Stage:
         return self.record.stage if self.record else Stage.WHOLE
+
+    @property
+    def sending(self) -> Sending | None:
+        return self.record.sending if self.record else None
 
     @property
     def active(self) -> libvirt.virDomain | None:
@@ -123,10 +129,12 @@ class Census:
             return None
         if record and record.stage is Stage.AWAITED:
             power = Power.ABSENT
+        elif record and record.stage is Stage.HELD:
+            power = Power.HELD
         elif record and record.rescue_image_id and power is Power.RUNNING:
             power = Power.RESCUED
         elif state == IN_TRANSIT and not jobs.current(domain):
-            # libvirtd died at the switch, and cannot tell whether it was made. Only the destination can.
+            # libvirtd died at the switch, and has left the guest neither running nor gone.
             power = Power.SUSPENDED
         lost_power = state == STOPPED_UNSEEN and power is Power.STOPPED and record is not None and record.running
         guest = Guest(server_id=server_id, claim_id=claim_id, power=power, lost_power=lost_power)
@@ -139,6 +147,19 @@ class Census:
             if (after := replace(before or Record(), **changes)) != before:
                 self._records.put(guest.server_id, guest.claim_id, after)
 
+    def accept(self, guest: GuestRef, *, running: bool) -> None:
+        """Make a live migration's copy the guest, unless it is that already or is being removed."""
+        with self._lock:
+            record = self._records.get(guest.server_id, guest.claim_id)
+            if record and record.stage in INCOMING:
+                self.note(guest, stage=Stage.WHOLE, running=running)
+
+    def note_sending(self, guest: GuestRef, sending: Sending | None) -> None:
+        """A guest that was removed meanwhile gets no new record. One on a full disk must still be able to leave."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._records.get(guest.server_id, guest.claim_id):
+                self.note(guest, sending=sending)
+
     def forget(self, guest: GuestRef) -> None:
         with self._lock:
             self._records.remove(guest.server_id, guest.claim_id)
@@ -147,19 +168,21 @@ class Census:
         self, domain: libvirt.virDomain, claim_id: str | None, before: Record, state: State, power: Power
     ) -> Record:
         record = before
-        if record.stage is Stage.AWAITED and record.machine:
-            # A migration makes the domain persistent as its last step but one, and then lets it run.
-            if state in (STARTING, IN_TRANSIT, FAILED_TO_START) or not domain.isPersistent():
-                return record
+        # A migration makes the domain persistent as its last step but one, and then marks it as paused by hand.
+        if record.stage in INCOMING and (state in (STARTING, IN_TRANSIT, FAILED_TO_START) or not domain.isPersistent()):
+            record = replace(record, stage=Stage.AWAITED)
+        elif record.stage is Stage.AWAITED and record.machine:
             xml = domain.XMLDesc()
             machine, devices = (
                 domain_xml.as_arrived(record.machine, xml),
                 domain_xml.devices_as_arrived(record.devices, xml),
             )
-            record = replace(record, stage=Stage.WHOLE, machine=machine, devices=devices)
+            record = replace(record, stage=Stage.HELD, machine=machine, devices=devices)
+        if record.stage is Stage.HELD and power is Power.RUNNING:
+            record = replace(record, stage=Stage.WHOLE)
         if state == MIGRATED_AWAY and record.stage is Stage.WHOLE:
             record = replace(record, stage=Stage.LEFT)
-        if state != STOPPED_UNSEEN or power is Power.SUSPENDED:
+        if record.stage not in INCOMING and (state != STOPPED_UNSEEN or power is Power.SUSPENDED):
             record = replace(record, running=power.live)
         if record != before and claim_id:
             try:

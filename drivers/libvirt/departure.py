@@ -2,6 +2,9 @@
 
 libvirtd does the copy, so that goes on while the daemon is down, and a repeated call only takes up the watch. The
 domain stays defined here until the guest is destroyed: the reason why it stopped tells whether it has switched.
+
+The destination holds its copy paused until it is told that the guest has left. So until then this host may safely
+resume its own, as libvirtd does whenever a migration fails.
 """
 
 import contextlib
@@ -9,19 +12,19 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import libvirt
 
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.libvirt import disk_xml, domain_xml, jobs
-from wharfinger.drivers.libvirt.call import Call
-from wharfinger.drivers.libvirt.census import Found
-from wharfinger.drivers.libvirt.invitation import Invitation
-from wharfinger.drivers.libvirt.records import Stage
+from wharfinger.drivers.base import DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.libvirt import arrival, disk_xml, domain_xml, jobs
+from wharfinger.drivers.libvirt.call import POLL_SECONDS, Call
+from wharfinger.drivers.libvirt.census import IN_TRANSIT, Found
+from wharfinger.drivers.libvirt.invitation import TERM, Invitation
+from wharfinger.drivers.libvirt.records import Sending, Stage
 
 LOG = logging.getLogger(__name__)
 
@@ -40,8 +43,8 @@ class Departure:
         self._options = call.context.conf.libvirt
         # It waits in libvirt's call, if the migration began in this one.
         self._sender: threading.Thread | None = None
+        self._sending: Sending | None = None
         self._why_not = FAILED
-        self._paused_it = False
         self._least_left, self._gained_at = math.inf, time.monotonic()
 
     def run(self) -> None:
@@ -56,6 +59,7 @@ class Departure:
     def _see_through(self) -> bool:
         found = self._call.require()
         if found.stage is not Stage.LEFT and not _migration(found):
+            conclude(self._call)
             # Even if this fails, the migration of an earlier call may have got ahead of it.
             try:
                 self._begin()
@@ -64,11 +68,8 @@ class Departure:
             except (libvirt.libvirtError, OSError) as error:
                 LOG.error("Cannot begin the live migration of server %s: %s", self._call.guest.server_id, error)
         self._watch()
-        found = self._call.require()
-        # libvirt lets the guest go on by itself, unless the migration failed just before the pause.
-        if self._paused_it and found.domain and found.state == PAUSED_BY_HAND:
-            found.domain.resume()
-        return found.stage is Stage.LEFT
+        conclude(self._call, self._sending)
+        return self._call.require().stage is Stage.LEFT
 
     def _begin(self) -> None:
         call = self._call
@@ -83,6 +84,9 @@ class Departure:
         parameters = self._parameters(found, domain, invitation)
         arguments = (domain, invitation.uri, parameters, self._flags(invitation, parameters))
         domain.migrateSetMaxDowntime(self._options.live_migration_downtime)
+        terms = {name: value for name, value in self._offer.terms.items() if name != TERM}
+        self._sending = Sending(terms=terms, run=found.power is Power.RUNNING)
+        call.census.note_sending(call.guest, self._sending)
         self._sender = threading.Thread(target=self._send, args=arguments, name="migration", daemon=True)
         self._sender.start()
 
@@ -102,6 +106,7 @@ class Departure:
 
     def _flags(self, invitation: Invitation, parameters: dict[str, Any]) -> int:
         flags: int = libvirt.VIR_MIGRATE_LIVE | libvirt.VIR_MIGRATE_PEER2PEER | libvirt.VIR_MIGRATE_PERSIST_DEST
+        flags |= libvirt.VIR_MIGRATE_PAUSED
         # libvirt believes in shared storage only on file systems that it knows. The hosts have proved theirs.
         flags |= libvirt.VIR_MIGRATE_UNSAFE
         # Told to copy and given no list, it would copy every volume onto itself.
@@ -127,7 +132,11 @@ class Departure:
                 self._steer(found, found.domain, job)
             elif not sending:
                 return
-            self._call.wait()
+            if self._sender and sending and not self._call.closed.is_set():
+                # The guest is paused from the end of the copy until `conclude`.
+                self._sender.join(POLL_SECONDS)
+            else:
+                self._call.wait()
 
     def _steer(self, found: Found, domain: libvirt.virDomain, job: dict[str, Any]) -> None:
         urge = self._urge()
@@ -145,7 +154,6 @@ class Departure:
             jobs.lift_limits(domain, disks=bool(job.get("disk_remaining")))
         if self._pause_helps(job) and found.power is Power.RUNNING:
             LOG.info("Pausing server %s, so that its live migration ends.", self._call.guest.server_id)
-            self._paused_it = True
             domain.suspend()
 
     def _pause_helps(self, job: dict[str, Any]) -> bool:
@@ -159,6 +167,69 @@ class Departure:
         """By libvirt's clock, which a restart of the daemon does not set back."""
         gib = max(LEAST_GIB, (domain.maxMemory() * 1024 + job.get("disk_total", 0)) / GIB)
         return bool(0 < self._options.live_migration_completion_timeout * gib < job.get("time_elapsed", 0) / 1000)
+
+
+def conclude(call: Call, sending: Sending | None = None) -> None:
+    """Once a migration has ended, let the guest go on at the end that has it."""
+    found = call.require()
+    if not (sending := sending or found.sending) or _migration(found):
+        return
+    # The guest may have left between that look and the question about its job.
+    found = call.require()
+    if found.stage is Stage.LEFT:
+        try:
+            call.disks.tell(sending.terms, arrival.NEWS[sending.run])
+        except OSError as error:
+            LOG.warning("Cannot tell its destination yet that server %s has left: %s", call.guest.server_id, error)
+            return
+        except DriverError as refusal:
+            LOG.info("The destination of server %s needs no word from here: %s", call.guest.server_id, refusal)
+    elif found.domain and sending.run and found.state in (IN_TRANSIT, PAUSED_BY_HAND):
+        # libvirtd died at the switch, or the migration failed just before it was forced.
+        found.domain.resume()
+    call.census.note_sending(call.guest, None)
+
+
+class Departures:
+    """Concludes the migrations that no call is watching, so that no guest stays paused for want of a conductor."""
+
+    def __init__(self, open_call: Callable[[GuestRef, str], contextlib.AbstractContextManager[Call]]) -> None:
+        self._open_call = open_call
+        self._change = threading.Condition()
+        # The claims that a thread is at work on.
+        self._busy: set[str] = set()
+
+    def send(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
+        with self._change:
+            self._change.wait_for(lambda: guest.claim_id not in self._busy)
+            self._busy.add(guest.claim_id)
+        with self._working_on(guest, "migrate the guest") as call:
+            Departure(call, offer, copy_disks=copy_disks, urge=urge).run()
+
+    def follow_up(self, found: Found) -> None:
+        server_id, claim_id = found.guest.server_id, found.guest.claim_id
+        with self._change:
+            if found.sending and claim_id and claim_id not in self._busy:
+                self._busy.add(claim_id)
+                guest = GuestRef(server_id=server_id, claim_id=claim_id)
+                threading.Thread(target=self._conclude, args=[guest], name="migration", daemon=True).start()
+
+    def _conclude(self, guest: GuestRef) -> None:
+        try:
+            with self._working_on(guest, "end the migration") as call:
+                conclude(call)
+        except (DriverError, HypervisorUnavailable) as error:
+            LOG.warning("Cannot end the live migration of server %s yet: %s", guest.server_id, error)
+
+    @contextlib.contextmanager
+    def _working_on(self, guest: GuestRef, purpose: str) -> Iterator[Call]:
+        try:
+            with self._open_call(guest, purpose) as call:
+                yield call
+        finally:
+            with self._change:
+                self._busy.discard(guest.claim_id)
+                self._change.notify_all()
 
 
 def _migration(found: Found) -> dict[str, Any]:

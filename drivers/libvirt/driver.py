@@ -29,7 +29,7 @@ from wharfinger.drivers.libvirt import (
 from wharfinger.drivers.libvirt.call import Call
 from wharfinger.drivers.libvirt.census import Census
 from wharfinger.drivers.libvirt.connection import Connection, Hypervisor
-from wharfinger.drivers.libvirt.departure import Departure
+from wharfinger.drivers.libvirt.departure import Departures
 from wharfinger.drivers.libvirt.devices import changing
 from wharfinger.drivers.libvirt.devices import options as device_options
 from wharfinger.drivers.libvirt.devices.plumbing import Plumbing
@@ -59,11 +59,13 @@ class LibvirtDriver(Driver):
         except OSError as error:
             raise SetupError(f"Cannot use state_path: {error}") from error
         self._hardware = Hardware(conf)
-        self.disks = Disks(context)
         self._forwards = Forwards()
         self._plumbing = Plumbing(conf)
         self._connection = Connection(conf.libvirt.connection_uri, conf.libvirt.virt_type, context.changed)
         self._closed = threading.Event()
+        self._departures = Departures(self._call)
+        # Last, since another host may call as soon as this listens.
+        self.disks = Disks(context, self._hear_source)
 
     def nodes(self) -> Sequence[Node]:
         with self._observing() as hypervisor:
@@ -88,6 +90,7 @@ class LibvirtDriver(Driver):
             everyone = self._census.everyone(hypervisor)
             for found in everyone:
                 power.open_ports(self._forwards, found)
+                self._departures.follow_up(found)
             return [found.guest for found in everyone]
 
     def power(self, guest: GuestRef) -> Power:
@@ -152,12 +155,15 @@ class LibvirtDriver(Driver):
             return arrival.listen(call, spec, copy_disks=copy_disks)
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
-        with self._call(guest, "migrate the guest") as call:
-            Departure(call, offer, copy_disks=copy_disks, urge=urge).run()
+        self._departures.send(guest, offer, copy_disks=copy_disks, urge=urge)
 
     def stop_listening(self, guest: GuestRef) -> None:
         with self._call(guest, "end the migration") as call:
             arrival.stop_listening(call)
+
+    def take_over(self, guest: GuestRef, *, run: bool, keep_memory: bool) -> None:
+        with self._call(guest, "take the guest over") as call:
+            arrival.take_over(call, run=run, keep_memory=keep_memory)
 
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         with _file_errors("read the console"):
@@ -192,6 +198,11 @@ class LibvirtDriver(Driver):
         self._closed.set()
         self.disks.close()
         self._connection.close()
+
+    def _hear_source(self, news: str) -> None:
+        proof = arrival.Proof.read(news)
+        self.take_over(proof.guest, run=proof.run, keep_memory=True)
+        self.context.changed()
 
     @contextlib.contextmanager
     def _call(self, guest: GuestRef, purpose: str) -> Iterator[Call]:

@@ -18,8 +18,19 @@ class Stage(enum.StrEnum):
     WHOLE = "whole"
     # A live migration has not brought it yet.
     AWAITED = "awaited"
+    # A live migration has brought a copy, which waits paused for proof that the source has given the guest up.
+    HELD = "held"
     # A live migration took it away. Its disks here are stale, or another host's.
     LEFT = "left"
+
+
+class Sending(Value, frozen=True, kw_only=True):
+    """A live migration from this host, until the guest runs on at one end or the other."""
+
+    # How to tell the destination.
+    terms: dict[str, str]
+    # Otherwise the guest was paused before.
+    run: bool
 
 
 class Record(Value, frozen=True, kw_only=True):
@@ -32,6 +43,7 @@ class Record(Value, frozen=True, kw_only=True):
     running: bool = False
     # The image that it was last booted from, if that was a rescue.
     rescue_image_id: str | None = None
+    sending: Sending | None = None
 
 
 class Records:

@@ -68,7 +68,7 @@ class Traveller:
         """As the conductor would."""
         move.there.driver.stop_listening(move.new)
         bed, loser = move.there, move.new
-        if move.there.driver.power(move.new) is not Power.ABSENT:
+        if move.there.driver.power(move.new).arrived:
             self.earlier_consoles += self.bed.driver.console_log(self.guest, 2**20)
             bed, loser, self.bed, self.guest = self.bed, self.guest, move.there, move.new
         bed.driver.destroy(loser, shared_disks=move.copies)

@@ -61,11 +61,14 @@ class FaultyJournal(Journal):
 
 
 class FaultyMachine(Machine):
-    """The daemon can die between any two of the hypervisor's changes."""
+    """The daemon can die between any two of the hypervisor's changes, and a live migration's link can break."""
 
     def __init__(self, world, root):
         super().__init__(root)
         self.world = world
+
+    def fails(self, step):
+        return super().fails(step) or (step in ("switch", "proof") and self.world.chance("link"))
 
     def _write(self, server_id, guests):
         super()._write(server_id, guests)

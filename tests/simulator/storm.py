@@ -26,6 +26,7 @@ CHANCES = {
     "database": [0, 0.02],
     "neighbour": [0, 0.05, 0.3],
     "proxy": [0, 0, 0.1],
+    "link": [0, 0.2, 0.5],
 }
 # No host shares its storage, all do, or only some.
 SHARING = [False, True, ("host1", "host2", "host3")]

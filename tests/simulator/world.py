@@ -40,6 +40,7 @@ class Weather:
     database: float = 0.0
     neighbour: float = 0.0
     proxy: float = 0.0
+    link: float = 0.0
 
 
 class World:

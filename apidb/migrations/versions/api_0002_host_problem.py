@@ -5,6 +5,7 @@ from alembic import op
 
 revision = "api_0002"
 down_revision = "api_0001"
+additive = True
 
 
 def upgrade() -> None:

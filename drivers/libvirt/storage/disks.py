@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import libvirt
@@ -36,7 +36,8 @@ PLAIN = "plain:"
 
 
 class Disks:
-    def __init__(self, context: DriverContext) -> None:
+    def __init__(self, context: DriverContext, hear: Callable[[str], None] = lambda news: None) -> None:
+        """`hear` is given what the source of a live migration tells: see `expect`."""
         conf, options = context.conf, context.conf.libvirt
         for program in (*qemu_img.PROGRAMS, "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
             if not contents.find_program(program):
@@ -51,7 +52,7 @@ class Disks:
                 Rbd(context, self._cache) if options.images_type == "rbd" else Files(self._instances, self._cache)
             )
             folder = Path(conf.state_path, "channel").absolute()
-            self._channel = Channel(folder, conf.my_ip, options.disk_transfer_port, self._read)
+            self._channel = Channel(folder, conf.my_ip, options.disk_transfer_port, self._read, hear)
         except OSError as error:
             raise SetupError(f"Cannot use state_path or instances_path: {error}") from error
         self._closed = threading.Event()
@@ -189,7 +190,9 @@ class Disks:
 
             contents.fill(self._backend, sets, new, scratch, roles=roles, make=bring, origin="guest")
 
-    def expect(self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool) -> dict[str, str]:
+    def expect(
+        self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool, tells: Mapping[str, str] = {}
+    ) -> dict[str, str]:
         """Get ready for a live migration. Disks that it copies rest on no image, which may be gone by now."""
         home, sets = self._of(guest)
         shape = Shape.of(spec)
@@ -206,11 +209,14 @@ class Disks:
         else:
             raise DriverError("The guest's disks are not on the shared storage.")
         puts = {Role.CONFIG.value: (home.config_drive, parcel.SMALL_PART_BYTES)}
-        return _prefixed(self._channel.grant(guest.claim_id, puts=puts))
+        return _prefixed(self._channel.grant(guest.claim_id, puts=puts, tells=tells))
 
     def furnish(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
         """Send the config drive ahead of a live migration. QEMU does not copy it, and the guest may have it mounted."""
         self._peer(guest, terms).put(Role.CONFIG, Home(self._instances, guest).config_drive)
+
+    def tell(self, terms: Mapping[str, str], news: str) -> None:
+        Peer(_unprefixed(terms)).tell(news)
 
     def tend(self) -> None:
         if self._unused_seconds is not None:

@@ -1,0 +1,92 @@
+"""The links of a live migration, led through relays that can cut them, and a log of when each QEMU ran."""
+
+import contextlib
+import select
+import socket
+import socketserver
+import struct
+import threading
+
+# The start of a message of libvirt's RPC: its length, program, version, procedure, and whether it is a reply.
+RPC_HEADER = struct.Struct("!5I")
+PROCEDURES = {303: "prepare", 306: "finish"}
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """`breaks(data)` is asked about each piece on its way. Once it says so, that piece and all later ones are lost."""
+
+    daemon_threads = True
+
+    def __init__(self, address, target, breaks):
+        self.address_family = socket.AF_UNIX if isinstance(address, str) else socket.AF_INET
+        super().__init__(address, socketserver.BaseRequestHandler)
+        self.target, self._breaks = target, breaks
+        self.broken = False
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, near, client_address):
+        with socket.socket(self.address_family) as far, contextlib.suppress(OSError):
+            far.connect(self.target)
+            while not self.broken:
+                for end in select.select([near, far], [], [])[0]:
+                    if not (data := self.receive(end)):
+                        return
+                    if self._breaks(data):
+                        self.broken = True
+                        return
+                    (far if end is near else near).sendall(data)
+
+    def receive(self, end):
+        return end.recv(2**16)
+
+
+class RpcRelay(Relay):
+    """Between two libvirtds. Each piece is one message."""
+
+    def receive(self, end):
+        length = end.recv(4, socket.MSG_WAITALL)
+        return length and length + end.recv(int.from_bytes(length) - 4, socket.MSG_WAITALL)
+
+
+def rpc_name(message):
+    """Such as `finish reply`."""
+    *_, procedure, is_reply = RPC_HEADER.unpack_from(message)
+    return f"{PROCEDURES.get(procedure)} {'reply' if is_reply else 'call'}"
+
+
+@contextlib.contextmanager
+def cpu_log(move):
+    """Each `(time, end, "STOP" or "RESUME")` of the guest's CPUs, by the clocks of the QEMUs themselves."""
+    import libvirt
+    import libvirt_qemu
+
+    log = []
+
+    def note(connection, domain, event, seconds, microseconds, details, end):
+        if event in ("STOP", "RESUME") and domain.UUIDString() == move.old.server_id:
+            log.append((seconds + microseconds / 1e6, end, event))
+
+    def unregister(connection, number):
+        # Its libvirtd may have been killed.
+        with contextlib.suppress(libvirt.libvirtError):
+            libvirt_qemu.qemuMonitorEventDeregister(connection, number)
+
+    with contextlib.ExitStack() as stack:
+        for end, bed in (("source", move.here), ("destination", move.there)):
+            connection = bed.connect()
+            number = libvirt_qemu.qemuMonitorEventRegister(connection, None, None, note, end)
+            stack.callback(unregister, connection, number)
+        yield log
+
+
+def most_at_once(log):
+    """How many guests ran at once, at most."""
+    running, most = {"source"}, 1
+    for _, end, event in sorted(log):
+        running = running | {end} if event == "RESUME" else running - {end}
+        most = max(most, len(running))
+    return most

@@ -1,0 +1,171 @@
+"""Two real libvirtds, with a link cut at each moment around a live migration's switch.
+
+Two guests never run. `Traveller.moving` checks that the one that is kept has noticed nothing.
+"""
+
+import contextlib
+import os
+import signal
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from tests.drivers.contract import Hosts
+from tests.drivers.libvirt_bed import LibvirtBed
+from tests.drivers.links import Relay, RpcRelay, cpu_log, most_at_once, rpc_name
+from tests.drivers.test_libvirt_migration import CRAWL, SWITCHED, Traveller
+from tests.support import until
+from wharfinger.common.actions import Urge
+from wharfinger.common.model import Offer, Power
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+
+pytestmark = pytest.mark.real
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.fixture(scope="module")
+def traveller(tmp_path_factory):
+    with LibvirtBed(tmp_path_factory.mktemp("switch")) as bed, contextlib.ExitStack() as stack:
+        yield Traveller(Hosts(bed, stack))
+
+
+@contextlib.contextmanager
+def libvirtds_linked(move, breaks):
+    """`breaks` is given the name of each message between the two."""
+    (direct,) = parse_qs(urlsplit(move.there.libvirtd.uri).query)["socket"]
+    with RpcRelay(path := f"{direct}-r", direct, lambda message: breaks(rpc_name(message))) as relay:
+        os.chmod(path, 0o777)
+        move.alter_invitation(uri=lambda uri: uri.replace(direct, path))
+        try:
+            yield relay
+        finally:
+            os.unlink(path)
+
+
+@contextlib.contextmanager
+def daemons_linked(move, breaks):
+    terms = move.offer.terms
+    with Relay(("127.0.0.1", 0), (terms["disks_address"], int(terms["disks_port"])), lambda _: breaks()) as relay:
+        address, port = relay.server_address
+        move.offer = Offer(terms | {"disks_address": address, "disks_port": str(port)})
+        yield relay
+
+
+def has_left(move):
+    return not move.here.domain(move.old).isActive()
+
+
+@pytest.mark.parametrize("where", ["apart", slow("shared")])
+@pytest.mark.parametrize(
+    ("lost", "at_destination"),
+    [
+        slow("prepare call", "absent"),
+        slow("prepare reply", "absent"),
+        slow("finish call", "absent"),
+        ("finish reply", "held"),
+    ],
+)
+def test_the_guest_stays_if_the_libvirtds_lose_a_message(traveller, where, lost, at_destination):
+    with traveller.moving(where) as move, cpu_log(move) as log:
+        with libvirtds_linked(move, lambda name: name == lost) as link, pytest.raises(DriverError):
+            move.send()
+        assert link.broken
+        move.there.driver.stop_listening(move.new)
+        assert move.powers() == (Power.RUNNING, at_destination)
+        with pytest.raises(DriverError):
+            move.send()
+    assert "destination" not in [end for _, end, event in log if event == "RESUME"]
+
+
+@pytest.mark.slow
+def test_the_guest_switches_if_the_link_breaks_just_after_the_last_answer(traveller):
+    passed = []
+
+    def breaks(name):
+        passed.append(name)
+        return "finish reply" in passed[:-1]
+
+    with traveller.moving() as move, cpu_log(move) as log, libvirtds_linked(move, breaks) as link:
+        move.send()
+        until(lambda: link.broken and len(log) >= 2)
+        assert move.powers() == SWITCHED
+    assert most_at_once(log) == 1
+
+
+@pytest.mark.slow
+def test_the_guest_stays_if_the_qemus_lose_their_link_once_it_has_stopped(traveller, monkeypatch):
+    from wharfinger.drivers.libvirt.census import IN_TRANSIT
+    from wharfinger.drivers.libvirt.invitation import Invitation
+
+    with traveller.moving() as move, cpu_log(move) as log:
+        source = move.here.domain(move.old)
+        # The destination listens on the port that the source is to call, so it is given another address.
+        with Relay(("127.0.0.1", 0), None, lambda _: source.state() == list(IN_TRANSIT)) as link:
+            port = link.server_address[1]
+            link.target = ("127.0.0.2", port)
+            monkeypatch.setattr(Invitation, "qemu_uri", f"tcp://127.0.0.1:{port}")
+            move.alter_invitation(address=lambda _: "127.0.0.2")
+            with pytest.raises(DriverError):
+                move.send()
+        assert link.broken
+    assert [entry[1:] for entry in sorted(log)] == [("source", "STOP"), ("source", "RESUME")]
+
+
+def test_a_guest_whose_proof_is_lost_waits_paused_for_the_conductor(traveller):
+    with traveller.moving() as move, cpu_log(move) as log, daemons_linked(move, lambda: has_left(move)):
+        move.send()
+        assert move.powers() == (Power.STOPPED, Power.HELD)
+        move.there.driver.stop_listening(move.new)
+        assert move.powers() == (Power.STOPPED, Power.HELD)
+        move.there.driver.take_over(move.new, run=True, keep_memory=True)
+        assert move.powers() == SWITCHED
+    assert most_at_once(log) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("away", ["here", "there"])
+def test_a_daemon_that_was_away_at_the_switch_needs_no_conductor_to_let_the_guest_run(traveller, away):
+    with traveller.moving(**CRAWL) as move, cpu_log(move) as log:
+        call = move.send_half()
+        getattr(move, away).driver.close()
+        move.here.domain(move.old).migrateSetMaxSpeed(10_000)
+        call.exception()
+        until(lambda: has_left(move))
+        getattr(move, away).restart_daemon()
+        until(lambda: move.here.driver.guests() and move.powers() == SWITCHED)
+    assert most_at_once(log) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["apart", "shared"])
+def test_a_source_whose_libvirtd_died_at_the_switch_needs_no_conductor_to_run_on(traveller, where):
+    with traveller.moving(where) as move, cpu_log(move) as log:
+        daemon = move.here.libvirtd_process()
+
+        def dies(name):
+            if name == "finish reply":
+                daemon.send_signal(signal.SIGKILL)
+            return name == "finish reply"
+
+        with libvirtds_linked(move, dies), pytest.raises(HypervisorUnavailable):
+            move.send()
+        until(move.here.answers)
+        until(lambda: move.here.driver.guests() and move.powers() == (Power.RUNNING, Power.HELD))
+        move.urge = Urge.ABORT
+        with pytest.raises(DriverError):
+            move.send()
+    assert "destination" not in [end for _, end, event in log if event == "RESUME"]
+
+
+@pytest.mark.slow
+def test_a_late_proof_does_not_resume_a_guest_that_its_owner_has_paused_since(traveller):
+    with traveller.moving() as move:
+        move.send()
+        move.there.driver.pause(move.new)
+        move.send()
+        move.there.driver.take_over(move.new, run=True, keep_memory=True)
+        assert move.powers() == (Power.STOPPED, Power.PAUSED)
+        move.there.driver.power_on(move.new)

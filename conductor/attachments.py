@@ -5,10 +5,12 @@ still take effect later, so the goal is checked once more after it is reached.
 """
 
 import copy
+from collections.abc import Callable
 
 import msgspec
 
 from wharfinger.apidb.records import Attachment, Goal, Phase, Surplus, VolumeState
+from wharfinger.apidb.requests import next_position
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Errand, ErrandDone
 
@@ -28,10 +30,13 @@ def aim(attachment: Attachment, goal: Goal, hosts: tuple[str, ...] = ()) -> None
     attachment.reached = goal is Goal.FREED and attachment.attempts == 0 and attachment.is_port
 
 
-def take_result(account: Account, done: ErrandDone) -> None:
+def take_result(account: Account, done: ErrandDone, is_taken: Callable[[str], bool]) -> None:
+    """`is_taken` says whether any server has that port or volume."""
     sent = done.errand.attachment
     attachment = next((attachment for attachment in account.attachments if attachment.id == sent.id), None)
     if attachment is None or attachment.attempts != sent.attempts or attachment.leased_until is None:
+        if sent.goal is Goal.BOUND and account.now > (sent.leased_until or 0):
+            _look_for_late_effects(account, sent, is_taken)
         return
     attachment.resource_id = done.resource_id or attachment.resource_id
     attachment.volume = _only_wanted(attachment, done.volume or attachment.volume)
@@ -70,6 +75,32 @@ def send_errands(account: Account) -> None:
             account.look_again_at(attachment.recheck_at)
         elif attachment.goal is Goal.FREED:
             account.attachments.remove(attachment)
+
+
+def _look_for_late_effects(account: Account, sent: Attachment, is_taken: Callable[[str], bool]) -> None:
+    """The errand's conductor may have hung, and made its last call after the check that follows a lease."""
+    for item in account.attachments:
+        if item.id == sent.id or (sent.resource_id and item.resource_id == sent.resource_id):
+            item.had_standby |= sent.had_standby
+            item.recheck_at = max(item.recheck_at or 0, account.now + 2 * account.settings.lease)
+            return
+    if sent.is_device and not (sent.resource_id and is_taken(sent.resource_id)):
+        # It has been freed since. Its record comes back, to be freed once more.
+        account.attachments.append(
+            Attachment(
+                id=sent.id,
+                server_id=sent.server_id,
+                position=next_position(account.attachments),
+                request=sent.request,
+                brought=sent.brought,
+                resource_id=sent.resource_id,
+                had_standby=sent.had_standby,
+                phase=Phase.LEAVING,
+                goal=Goal.FREED,
+                reached=False,
+                attempts=sent.attempts,
+            )
+        )
 
 
 def _take_findings(account: Account, attachment: Attachment, done: ErrandDone) -> None:

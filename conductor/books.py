@@ -70,7 +70,7 @@ def commit(
             ruling = functools.partial(adoption.take_ruling, account, event)
             _follow_guest(ledger, account, booked[event.server_id], ruling)
         elif isinstance(event, ErrandDone):
-            attachments.take_result(account, event)
+            attachments.take_result(account, event, functools.partial(storage.is_taken, connection))
         elif isinstance(event, Proposed):
             reserve = functools.partial(_reserve, ledger, account.server, booked[event.server_id])
             admission.take_proposal(account, event, seatings.get(account.server.group_id or ""), reserve)

@@ -120,9 +120,10 @@ class PortErrand(LeasedErrand):
                 self._delete(port)
             return
         brought = self._network.port(self._resource_id or "")
+        # A late call may have added a binding to a port that was handed back already.
+        if brought and brought.device_id in ("", self._server_id) and self._attachment.had_standby:
+            brought = bindings.settle(self._network, brought, (), self._require_lease)
         if brought and brought.device_id == self._server_id:
-            if self._attachment.had_standby:
-                brought = bindings.settle(self._network, brought, (), self._require_lease)
             self._require_lease()
             unbound = {"device_id": "", "device_owner": "", "binding:host_id": None}
             self._network.update_port(brought.id, unbound, revision=brought.revision)

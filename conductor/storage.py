@@ -42,6 +42,10 @@ def lock_and_load(connection: sa.Connection, server_ids: set[str]) -> Stored:
     )
 
 
+def is_taken(connection: sa.Connection, resource_id: str) -> bool:
+    return bool(ATTACHMENTS.having(connection, "resource_id", [resource_id]))
+
+
 def open_accounts(turn: Turn, stored: Stored) -> dict[str, Account]:
     accounts = {server.id: Account(turn, copy.copy(server)) for server in stored.servers}
     for operation in stored.operations:

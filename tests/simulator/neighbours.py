@@ -55,6 +55,7 @@ class Neighbour:
             if self.world.random.random() < 0.7:
                 self.world.after(self.world.random.choice([0, self.world.random.uniform(0, LATEST_EFFECT)]), land_late)
             raise Unreachable("A neighbour timed out.")
+        self.world.hang_point("before a call to a neighbour")
         answer = effect()
         self.world.crash_point("after a call to a neighbour")
         return answer

@@ -4,8 +4,10 @@ import functools
 import logging
 import re
 
+from tests.simulator import hangs
 from tests.simulator.always import STRANGER
 from tests.simulator.cinder import EXPORT_TIMEOUT
+from tests.simulator.neighbours import LATEST_EFFECT
 from tests.simulator.simulation import simulation
 from tests.simulator.work import Work
 from tests.simulator.world import LONGEST_DELAY, Violation, Weather, World, require
@@ -85,6 +87,7 @@ class Storm:
         self.world.log(str(self.world.weather))
         faults = [self._kill, self._cut_off, self._stop_database, self._wipe_cell, self._shut_guest_down]
         faults += [self._slow_array, self._repeat_export] * 2
+        faults += [self._hang] * 2
         if self.hosts_fail:
             faults += (
                 [self._fail_step] * 4 + [self._power_off] * 2 + [self._disable, self._refuse_host, self._delete_port]
@@ -100,6 +103,7 @@ class Storm:
     def _calm(self):
         cloud = self.cloud
         self.world.weather, self.world.after_call = Weather(), lambda reply: None
+        hangs.call_off(self.world)
         self.world.run(max(LONGEST_FAULT + 5, LONGEST_DELAY))
         dead = cloud.hosts[-1] if self.hosts_fail and self.random.random() < 0.4 else None
         if dead:
@@ -165,6 +169,16 @@ class Storm:
     def _kill(self):
         process = self.random.choice(list(self.cloud.processes.values()))
         process.kill("by a signal", self.random.uniform(0, LONGEST_FAULT))
+
+    def _hang(self):
+        names = [name for name in self.cloud.processes if not name.startswith("host")]
+        point = self.random.choice([None, *hangs.POINTS])
+        if point:
+            # A later call is put right only if its conductor lives to tell of it, which a storm does not promise.
+            longest = LATEST_EFFECT if point == "before a call to a neighbour" else hangs.LONGEST
+            hangs.at_next(self.world, point, names, self.random.uniform(1, longest))
+        else:
+            hangs.between_steps(self.cloud.processes[self.random.choice(names)], self.random.uniform(1, LONGEST_FAULT))
 
     def _cut_off(self):
         name = self.random.choice(["top", *self.cloud.cell_databases, *self.cloud.processes])

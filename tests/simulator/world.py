@@ -61,6 +61,9 @@ class World:
         self.loss_plan = lambda message: False
         # Called with the reply to each call, before the caller has it.
         self.after_call = lambda reply: None
+        # Called with the name of each point at which a process could hang, while `running` is that process's Life.
+        self.hang_point = lambda point: None
+        self.running = None
         self._trace = trace
         self._agenda = []
         self._order = itertools.count()
@@ -92,9 +95,11 @@ class World:
             if self.changed:
                 self.changed = False
                 self.after_step()
-        self.now = end
+        # A process that hangs in a step runs the world from within it.
+        self.now = max(self.now, end)
 
     def crash_point(self, point):
+        self.hang_point(point)
         if self.crash_plan(point) or self.chance("crash"):
             raise Crash(point)
 
@@ -138,6 +143,9 @@ class Life:
         self.actor = None
         self.closers = []
         self._inbox = []
+        # While it is frozen, what it will do when it thaws.
+        self.backlog = None
+        self.has_prefetched = False
 
     @property
     def alive(self):
@@ -147,6 +155,10 @@ class Life:
         self.world.after(seconds, lambda: self.attempt(action))
 
     def attempt(self, action):
+        if self.backlog is not None:
+            self.backlog.append(action)
+            return
+        outer, self.world.running = self.world.running, self
         try:
             if self.alive:
                 action()
@@ -154,6 +166,8 @@ class Life:
             self.process.kill(str(crash))
         except Unreachable:
             pass
+        finally:
+            self.world.running = outer
 
     def tick(self):
         self.later(TICK_SECONDS, self.tick)
@@ -199,7 +213,13 @@ class Broker:
     def pick(self, url, topic):
         listeners = self.listeners[url, topic] = [entry for entry in self.listeners[url, topic] if entry[0].alive]
         reachable = [entry for entry in listeners if not {url, entry[0].process.name} & self.cut]
-        return self.world.random.choice(reachable) if reachable else None
+        # A frozen listener is given one message, and no more while there is another to take them.
+        reachable = [entry for entry in reachable if not entry[0].has_prefetched] or reachable
+        if not reachable:
+            return None
+        chosen = self.world.random.choice(reachable)
+        chosen[0].has_prefetched = chosen[0].backlog is not None
+        return chosen
 
     def cast(self, sender, url, topic, messages):
         world, batch = self.world, encode(messages)
@@ -235,7 +255,12 @@ class Bus:
     def call(self, topic, query, timeout):
         world = self._broker.world
         listener = self._broker.pick(self._url, topic)
-        if listener is None or self._name in self._broker.cut or world.chance("loss"):
+        if (
+            listener is None
+            or listener[0].backlog is not None
+            or self._name in self._broker.cut
+            or world.chance("loss")
+        ):
             raise Unreachable("The call was lost.")
         (reply,) = decode(answer_call(listener[2], encode([query])))
         world.after_call(reply)

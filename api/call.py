@@ -13,6 +13,7 @@ from oslo_config import cfg
 
 from wharfinger.api.console.settings import ConsoleSettings
 from wharfinger.api.errors import not_found
+from wharfinger.api.fairness import Fairness
 from wharfinger.api.policies import Decisions
 from wharfinger.apidb.records import Request, Server
 from wharfinger.apidb.servers import find_servers
@@ -40,6 +41,7 @@ class Settings:
 
     body_limit: int
     page_limit: int
+    change_limit: int
     link_prefix: str | None
     default_zone: str
     schedule_zone: str | None
@@ -57,6 +59,7 @@ class Settings:
         return cls(
             body_limit=conf.oslo_middleware.max_request_body_size,
             page_limit=conf.api.max_limit,
+            change_limit=conf.api.max_changes,
             link_prefix=conf.api.compute_link_prefix,
             default_zone=conf.default_availability_zone,
             schedule_zone=conf.default_schedule_zone or None,
@@ -85,6 +88,7 @@ class Backend:
     policy: Decisions
     now: Callable[[], float] = time.time
     batcher: Batcher = field(default_factory=Batcher)
+    fairness: Fairness = field(default_factory=Fairness)
 
 
 class Call:

@@ -23,6 +23,7 @@ T = TypeVar("T")
 # What a refusal calls an action, where that is not its key in the body.
 VERBS = {"os-start": "start", "os-stop": "stop"}
 POLL_SECONDS = 0.05
+LONGEST_POLL_SECONDS = 1.0
 HANDING_BACK_SECONDS = 5
 
 
@@ -81,9 +82,9 @@ def begin(call: Call, kind: Kind, options: Options | None = None) -> None:
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> None:
     """For the few replies that depend on a conductor's work. The request stands whether or not that comes in time."""
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
+    began = time.monotonic()
+    while not condition() and (waited := time.monotonic() - began) < seconds:
+        time.sleep(min(max(waited / 10, POLL_SECONDS), LONGEST_POLL_SECONDS))
 
 
 def wait_until_handed_back(call: Call, resource_ids: Collection[str]) -> None:

@@ -31,7 +31,10 @@ class Creation:
 
 def create(creation: Creation) -> list[NewServer]:
     call = creation.call
-    return call.backend.batcher.submit(_create, creation, (call.project_id, call.caller.user_id, creation.group_id))
+    builds = call.backend.batcher.submit(_create, creation, (call.project_id, call.caller.user_id, creation.group_id))
+    # Each server is a change. The request itself has been counted.
+    call.backend.fairness.rate.add(call.project_id, len(builds) - 1)
+    return builds
 
 
 def _create(creations: Sequence[Creation]) -> list[list[NewServer]]:

@@ -37,6 +37,10 @@ def callers_quota(call: Call, connection: sa.Connection) -> Quota:
     return load_quota(connection, call.settings.quotas, call.project_id, call.caller.user_id)
 
 
+def most_servers(call: Call) -> int:
+    return call.read(load_quota, call.settings.quotas, call.project_id).limit("instances")
+
+
 def owners_quota(call: Call, connection: sa.Connection, server: Server) -> Quota:
     return load_quota(connection, call.settings.quotas, server.project_id, server.user_id)
 

@@ -1,6 +1,8 @@
 """Asking a server's host about its guest, or a host about itself, by way of a conductor."""
 
 from wharfinger.api.call import Call
+from wharfinger.api.desk import wait_until
+from wharfinger.api.fairness import WAIT_SECONDS
 from wharfinger.common import bus
 from wharfinger.common.chores import CALL_SECONDS, AskUptime, Uptime
 from wharfinger.common.consoles import Pass
@@ -8,6 +10,7 @@ from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.messages import Failure, Message, Read, Reading, Subject
 from wharfinger.common.readings import Progress
+from wharfinger.common.shares import Busy
 
 
 def read(call: Call, subject: Subject, console_pass: Pass | None = None) -> Reading:
@@ -24,8 +27,8 @@ def read(call: Call, subject: Subject, console_pass: Pass | None = None) -> Read
 def progress(call: Call) -> Progress:
     """Empty if the source host does not say, since the rest of the migration's record is worth having."""
     try:
-        reply = _ask(call, Subject.PROGRESS)
-    except Unreachable:
+        reply = _ask(call, Subject.PROGRESS, wait=0)
+    except (Unreachable, Busy):
         return Progress()
     return (reply.progress if isinstance(reply, Reading) else None) or Progress()
 
@@ -38,6 +41,19 @@ def uptime(call: Call, node_id: str) -> Uptime | Failure:
     return reply if isinstance(reply, Uptime | Failure) else Failure("No conductor answers.")
 
 
-def _ask(call: Call, subject: Subject, console_pass: Pass | None = None) -> Message:
+def _ask(call: Call, subject: Subject, console_pass: Pass | None = None, wait: float = WAIT_SECONDS) -> Message:
     query = Read(call.server.id, subject, console_pass=console_pass)
-    return call.backend.bus.call(bus.CONDUCTOR, query, 2 * subject.seconds)
+    replies: list[Message] = []
+
+    def is_answered() -> bool:
+        """The conductor has its own shares, since it serves every worker of the API."""
+        reply = call.backend.bus.call(bus.CONDUCTOR, query, 2 * subject.seconds)
+        if not (isinstance(reply, Failure) and reply.busy):
+            replies.append(reply)
+        return bool(replies)
+
+    with call.backend.fairness.readings.holding(call.project_id, wait):
+        wait_until(is_answered, wait / 4)
+    if not replies:
+        raise Busy
+    return replies[0]

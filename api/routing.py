@@ -1,5 +1,6 @@
 """Routes as table rows, and the steps that every request takes: microversion, validation, policy, lock, handler."""
 
+import contextlib
 import re
 import urllib.parse
 import uuid
@@ -9,9 +10,11 @@ from typing import Any
 
 import falcon
 
+from wharfinger.api import fairness, quotas
 from wharfinger.api.call import Backend, Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.validation import Check, Invalid, Query
+from wharfinger.api.versions import SERVED
 from wharfinger.apidb.devices import TooManyDevices
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.http.app import read_json, write_json
@@ -22,6 +25,7 @@ Document = Mapping[str, Any]
 Target = Mapping[str, str]
 
 NO_QUERY = Query()
+LARGE_BODY_BYTES = 8 * 1024
 # The status for a neighbour service's refusal. Cinder's 413 is about quota.
 PASSED_ON = {401: 401, 403: 403, 409: 409, 413: 403}
 
@@ -68,6 +72,12 @@ class Route:
     status: int = 200
     # False lets a request that is not a GET through to a locked server.
     lockable: bool = True
+    # False for a request that is not a GET, and yet does not count towards the project's rate of changes.
+    rated: bool = True
+
+    @property
+    def is_paged(self) -> bool:
+        return "limit" in self.query.fields_at(SERVED.last)
 
     @property
     def is_served(self) -> bool:
@@ -82,9 +92,12 @@ def server_action(
     *,
     status: int = 202,
     lockable: bool = True,
+    rated: bool = True,
 ) -> Route:
     path = "/servers/{server_id}/action"
-    return Route("POST", path, handler, action=name, rule=rule, body=body, status=status, lockable=lockable)
+    return Route(
+        "POST", path, handler, action=name, rule=rule, body=body, status=status, lockable=lockable, rated=rated
+    )
 
 
 class Endpoint:
@@ -98,10 +111,8 @@ class Endpoint:
         call = Call(self._backend, request, response, path)
         _check_url(request)
         _check_project(call)
-        route, body = self._choose(call)
-        call.query = _validate(route.query, request.params, call, "query")
-        if route.body:
-            call.body = _validate(route.body, body, call, route.action or "body")
+        with _in_turn(call, _has_large_body(request)):
+            route = self._read(call)
         call.target = route.target(call)
         if route.rule:
             call.authorize(route.rule)
@@ -110,18 +121,17 @@ class Endpoint:
             call.lockable = True
             call.heed_lock(call.server)
         call.status = route.status
-        try:
-            document = route.handler(call)
-        except TooManyDevices as limit:
-            raise HttpError(403, str(limit)) from None
-        except Refused as refusal:
-            # What a neighbour service cannot find was named in the body.
-            raise HttpError(PASSED_ON.get(refusal.status, 400), refusal.message) from refusal
-        response.status = call.status
-        if document is not None:
-            write_json(response, document)
+        with _within_rate(call, route), _in_turn(call, route.is_paged):
+            _handle(call, route)
 
     on_get = on_post = on_put = on_delete = on_patch = on_head = on_options = respond
+
+    def _read(self, call: Call) -> Route:
+        route, body = self._choose(call)
+        call.query = _validate(route.query, call.request.params, call, "query")
+        if route.body:
+            call.body = _validate(route.body, body, call, route.action or "body")
+        return route
 
     def _choose(self, call: Call) -> tuple[Route, Any]:
         method = call.request.method
@@ -144,6 +154,36 @@ class Endpoint:
             raise HttpError(404, f"The action {action} does not exist at microversion {call.version}.")
         served = ", ".join(sorted(route.action for route in routes if route.action and route.is_served))
         raise HttpError(400, f"There is no such action: {action[:64]}. This cloud supports {served}.")
+
+
+def _handle(call: Call, route: Route) -> None:
+    try:
+        document = route.handler(call)
+    except TooManyDevices as limit:
+        raise HttpError(403, str(limit)) from None
+    except Refused as refusal:
+        # What a neighbour service cannot find was named in the body.
+        raise HttpError(PASSED_ON.get(refusal.status, 400), refusal.message) from refusal
+    call.response.status = call.status
+    if document is not None:
+        write_json(call.response, document)
+
+
+def _has_large_body(request: falcon.Request) -> bool:
+    return "HTTP_TRANSFER_ENCODING" in request.env or (request.content_length or 0) > LARGE_BODY_BYTES
+
+
+def _in_turn(call: Call, is_large: bool) -> contextlib.AbstractContextManager[None]:
+    large = call.backend.fairness.large
+    return large.holding(call.project_id, fairness.WAIT_SECONDS) if is_large else contextlib.nullcontext()
+
+
+def _within_rate(call: Call, route: Route) -> contextlib.AbstractContextManager[None]:
+    """Operators and the other services act for all projects, so their own project's quota says nothing."""
+    least = call.settings.change_limit
+    if route.method == "GET" or not (route.rated and least) or call.is_admin or "service" in call.caller.roles:
+        return contextlib.nullcontext()
+    return call.backend.fairness.rate.changing(call.project_id, call.now, least, lambda: quotas.most_servers(call))
 
 
 def _check_url(request: falcon.Request) -> None:

@@ -161,6 +161,8 @@ class Reading(Versioned, frozen=True, kw_only=True, tag="Reading"):
 
 class Failure(Versioned, frozen=True, tag="Failure"):
     reason: str
+    # It was not tried, and may be asked again soon.
+    busy: bool = False
 
 
 class Ping(Versioned, frozen=True, tag="Ping"):

@@ -14,6 +14,7 @@ from wharfinger.apidb.records import Server
 from wharfinger.apidb.servers import find_server
 from wharfinger.common import guest_data
 from wharfinger.common.db.database import Database
+from wharfinger.common.http import owners
 from wharfinger.common.http.app import make_app, read_body
 from wharfinger.common.http.errors import HttpError
 
@@ -65,6 +66,7 @@ def _asker(request: falcon.Request, secrets: Sequence[str], database: Database) 
     if not any(hmac.compare_digest(signature.encode(), right.encode()) for right in accepted):
         LOG.warning("%s sent a wrong signature. Its agent may have another shared secret.", request.remote_addr)
         raise HttpError(403, "The proxy's signature is wrong.")
+    owners.belongs_to(request.env, project_id)
     server = database.read(lambda connection: find_server(connection, server_id))
     # Any user can write another's server into a port of their own as its device, and Neutron will sign that.
     if server is None or server.deleted_at is not None or server.project_id != project_id:

@@ -44,7 +44,9 @@ def start(process: Process) -> None:
     assert process.listener
     application = build_app(shared_secrets(conf), open_database(process, options.API_DATABASE))
     https = tls.server_context(conf)
-    process.stack.enter_context(serving(application, process.listener, vitals=process.vitals, https=https))
+    process.stack.enter_context(
+        serving(application, process.listener, vitals=process.vitals, https=https, credential="HTTP_X_TENANT_ID")
+    )
 
 
 DAEMON = Daemon(

@@ -73,6 +73,12 @@ ROUTES = [
     server_action("reboot", reboot, "os_compute_api:servers:reboot", REBOOT),
     server_action("rescue", rescue, "os_compute_api:os-rescue", RESCUE, status=200),
     server_action(
-        "os-getConsoleOutput", console_output, "os_compute_api:os-console-output", CONSOLE, status=200, lockable=False
+        "os-getConsoleOutput",
+        console_output,
+        "os_compute_api:os-console-output",
+        CONSOLE,
+        status=200,
+        lockable=False,
+        rated=False,
     ),
 ]

@@ -99,11 +99,17 @@ def _as_for_a_new_server(asked: dict[str, Any]) -> dict[str, str]:
 def _await_operation(call: Call) -> None:
     """The reply describes the port, so it waits for the work."""
     key = call.server.id, call.as_request().id
-    wait_until(lambda: bool((found := call.read(find_operation, *key)) and found.result), ATTACH_SECONDS)
-    operation = call.read(find_operation, *key)
-    if operation is None or operation.result is None:
+
+    def is_over() -> bool:
+        """While it queues behind another change it has no operation, and if the server goes it never gets one."""
+        found = call.read(find_operation, *key)
+        return bool(found.result if found else call.load_server().deleted_at)
+
+    wait_until(is_over, ATTACH_SECONDS)
+    if not is_over():
         raise HttpError(504, "The interface is not attached yet. The work goes on: see the server's events.")
-    if operation.result is Result.PREEMPTED:
+    operation = call.read(find_operation, *key)
+    if operation is None or operation.result is Result.PREEMPTED:
         raise HttpError(409, "A delete or an evacuation of the server came before the interface was attached.")
     if operation.fault:
         raise HttpError(operation.fault.code, operation.fault.message)

@@ -100,7 +100,7 @@ PATH = "/servers/{server_id}"
 ROUTES = [
     Route("GET", PATH, show, rule="os_compute_api:servers:show"),
     Route("PUT", PATH, update, rule="os_compute_api:servers:update", body=UPDATE),
-    Route("DELETE", PATH, delete, rule="os_compute_api:servers:delete", status=204),
-    server_action("forceDelete", force_delete, "os_compute_api:os-deferred-delete:force"),
+    Route("DELETE", PATH, delete, rule="os_compute_api:servers:delete", status=204, rated=False),
+    server_action("forceDelete", force_delete, "os_compute_api:os-deferred-delete:force", rated=False),
     server_action("restore", restore, "os_compute_api:os-deferred-delete:restore"),
 ]

@@ -10,7 +10,8 @@ import falcon
 import msgspec
 
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.errors import HttpError, too_many_requests
+from wharfinger.common.shares import Busy
 
 LOG = logging.getLogger(__name__)
 
@@ -97,6 +98,8 @@ def _as_http_error(request: falcon.Request, error: Exception) -> HttpError:
         stock = {404: "The resource could not be found.", 405: f"The method {request.method} is not allowed here."}
         message = error.description or stock.get(error.status_code, error.title)
         return HttpError(error.status_code, message, headers=dict(error.headers or {}))
+    if isinstance(error, Busy):
+        return too_many_requests()
     if isinstance(error, Unreachable):
         LOG.warning("%s: %s", request_id(request), error)
         message = "A service that this request needs is unavailable. Try again shortly."

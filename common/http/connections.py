@@ -70,7 +70,7 @@ class Connections:
 
     def resize(self, connection: "Connection", size: int) -> None:
         # One very large reply is not taken for an excess.
-        size = min(max(size, self._least), BUFFERED_BYTES // 8)
+        size = min(max(size, self._least), BUFFERED_BYTES // 4)
         self._total += size - self._sizes.get(connection, 0)
         self._sizes[connection] = size
         if self._total > BUFFERED_BYTES:

@@ -13,3 +13,8 @@ class HttpError(Exception):
         # For services whose error bodies carry a machine-readable code.
         self.code = code
         self.headers = dict(headers or {})
+
+
+def too_many_requests() -> HttpError:
+    message = "This project has too many requests under way. Nothing was done. Try again shortly."
+    return HttpError(429, message, headers={"Retry-After": "5"})

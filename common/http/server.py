@@ -25,6 +25,7 @@ from wharfinger.common import background
 from wharfinger.common.http import owners
 from wharfinger.common.http.app import new_request_id
 from wharfinger.common.http.connections import CLIENT_SECONDS, Connection, Connections
+from wharfinger.common.http.errors import too_many_requests
 from wharfinger.common.http.exchange import Exchange, Message, Reply
 from wharfinger.common.http.token_cache import TokenCache
 from wharfinger.common.monitoring.vitals import Vitals
@@ -33,7 +34,6 @@ from wharfinger.common.shares import Busy, Shares
 THREADS = 128
 THREADS_EACH = 32
 QUEUE_SECONDS = 30.0
-RETRY_SECONDS = 5
 BODY_BYTES = 1 << 20
 OWNER_SECONDS = 3600
 METHODS = frozenset(http.HTTPMethod.__members__)
@@ -161,12 +161,12 @@ class _Gateway:
 
 
 def _too_many(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-    message = "This project has too many requests under way. Nothing was done. Try again shortly."
-    body = msgspec.json.encode({"error": {"code": 429, "title": "Too Many Requests", "message": message}})
+    error = too_many_requests()
+    body = msgspec.json.encode({"error": {"code": 429, "title": "Too Many Requests", "message": error.message}})
     headers = {
         "Content-Type": "application/json",
         "Content-Length": str(len(body)),
-        "Retry-After": str(RETRY_SECONDS),
+        **error.headers,
         "X-OpenStack-Request-ID": new_request_id(),
     }
     start_response("429 Too Many Requests", list(headers.items()))

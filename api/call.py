@@ -1,7 +1,6 @@
 """One request, as its handler sees it."""
 
 import re
-import time
 import urllib.parse
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -86,9 +85,11 @@ class Backend:
     networks: NetworkClient
     volumes: VolumeClient
     policy: Decisions
-    now: Callable[[], float] = time.time
     batcher: Batcher = field(default_factory=Batcher)
     fairness: Fairness = field(default_factory=Fairness)
+
+    def now(self) -> float:
+        return self.database.now()
 
 
 class Call:

@@ -12,6 +12,7 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb import kinds
+from wharfinger.apidb.hosts import due_by
 from wharfinger.apidb.kinds import Kind
 from wharfinger.apidb.records import Attachment, Goal, Phase, Planned, Request, ShownVolume, VolumeRequest
 from wharfinger.apidb.requests import Desk, ResourceInUse, WrongState, lock_servers, next_position
@@ -188,4 +189,4 @@ def end_leases(
     for item in ended:
         item.leased_until, item.resource_id = None, volume_ids[item.id] or item.resource_id
     ATTACHMENTS.save(connection, stored, ended)
-    connection.execute(servers.update().where(servers.c.id.in_(server_ids)).values(due_at=now))
+    connection.execute(servers.update().where(servers.c.id.in_(server_ids)).values(due_at=due_by(now)))

@@ -73,7 +73,8 @@ class Site(msgspec.Struct, frozen=True):
 
 
 def is_silent(heard_at: float, now: float, service_down_time: float) -> bool:
-    return now - heard_at > service_down_time
+    """A pulse from the future is from before the clock was set back."""
+    return abs(now - heard_at) > service_down_time
 
 
 def reach(*, up: bool, forced_down: bool, cell_silent: bool) -> Reach:
@@ -130,7 +131,11 @@ def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, A
 def hasten(connection: sa.Connection, server_ids: Collection[str], now: float) -> None:
     """Have a conductor look at once at those of them that are waiting for something."""
     # Those that are due already are written too: a conductor may be about to put them off, on older news.
-    sooner = sa.case((servers.c.due_at > now, now), else_=servers.c.due_at)
     for ids in chunks(sorted(server_ids)):
         waiting = servers.update().where(servers.c.due_at.is_not(None), servers.c.id.in_(ids))
-        connection.execute(waiting.values(due_at=sooner, revision=servers.c.revision + 1))
+        connection.execute(waiting.values(due_at=due_by(now), revision=servers.c.revision + 1))
+
+
+def due_by(now: float) -> sa.ColumnElement[float]:
+    """As `Server.make_due`, an earlier time stays."""
+    return sa.case((servers.c.due_at < now, servers.c.due_at), else_=now)

@@ -39,9 +39,10 @@ notifications = table(
 NOTIFICATIONS = Records(notifications, Notification)
 
 
-def next_batch(connection: sa.Connection, now: float) -> list[Notification]:
+def next_batch(connection: sa.Connection, now: float, lease: float) -> list[Notification]:
+    """None while another conductor has the lease. One that ends too far ahead is from before the clock was set back."""
     batch = NOTIFICATIONS.read(connection, NOTIFICATIONS.select.order_by(notifications.c.number).limit(BATCH))
-    return [] if any(news.leased_until > now for news in batch) else batch
+    return [] if any(now < news.leased_until < now + 2 * lease for news in batch) else batch
 
 
 def lease(connection: sa.Connection, first: Notification, until: float) -> bool:

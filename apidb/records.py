@@ -140,6 +140,13 @@ class Server(msgspec.Struct, kw_only=True):
     deleted_at: float | None = None
     # When a conductor must next look at this server, even if no message comes. None while nothing is pending.
     due_at: float | None = None
+    # When that, and the times that it stands for, were last set.
+    timed_at: float | None = None
+
+    def make_due(self, now: float) -> None:
+        """An earlier time stays: how late a conductor comes is how long our outage was, which deadlines allow for."""
+        self.due_at = now if self.due_at is None else min(self.due_at, now)
+        self.timed_at = max(self.timed_at or now, now)
 
     @property
     def has_data_on_host(self) -> bool:

@@ -6,7 +6,7 @@ The API marks the host and wakes its servers. A conductor drops their claims, as
 import sqlalchemy as sa
 
 from wharfinger.apidb import bids
-from wharfinger.apidb.hosts import update_host
+from wharfinger.apidb.hosts import due_by, update_host
 from wharfinger.apidb.tables import claims, hosts, nodes, removed_hosts, servers
 from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import chunks
@@ -25,7 +25,7 @@ def begin_removal(connection: sa.Connection, host_id: str, now: float) -> None:
         raise HostInUse(server_id)
     # Given a subquery, MariaDB's UPDATE would read every server.
     for ids in chunks(connection.scalars(on_host)):
-        connection.execute(servers.update().where(servers.c.id.in_(ids)).values(due_at=now))
+        connection.execute(servers.update().where(servers.c.id.in_(ids)).values(due_at=due_by(now)))
     finish_removal(connection, host_id)
 
 

@@ -192,7 +192,7 @@ class Desk:
         elif self.server.vm_state is not VmState.SOFT_DELETED:
             now = self._request.now
             self.server.planned = Planned(kind=kinds.SOFT_DELETE.operation, at=now, request=self._request)
-            self.server.due_at = now
+            self.server.make_due(now)
             self._save()
 
     def reset_state(self, state: VmState) -> None:
@@ -203,12 +203,13 @@ class Desk:
         now = self._request.now
         fault = Fault(message="An operator reset its state to error.", created_at=now)
         self.server.fault = (self.server.fault or fault) if state is VmState.ERROR else None
-        self.server.vm_state, self.server.due_at = state, now
+        self.server.vm_state = state
+        self.server.make_due(now)
         self._save()
 
     def wake(self) -> None:
         """Save the caller's changes to the server, and have a conductor look at it."""
-        self.server.due_at = self._request.now
+        self.server.make_due(self._request.now)
         self._save()
 
     def note(self, action: str, action_id: str) -> None:
@@ -253,7 +254,7 @@ class Desk:
     def _signal(self, operation: Operation, signal: Signal, action_id: str | None) -> None:
         self.operation = msgspec.structs.replace(operation, signal=signal, signal_action_id=action_id)
         OPERATIONS.save(self._connection, [operation], [self.operation])
-        self.server.due_at = self._request.now
+        self.server.make_due(self._request.now)
         self._save()
 
     def _set_status(self, migration: Migration, status: MigrationStatus) -> None:
@@ -289,7 +290,8 @@ def next_position(attachments: Sequence[Attachment]) -> int:
 
 def begin(server: Server, kind: Kind, operation_id: str, request: Request, options: Options | None = None) -> Operation:
     server.task_state = kind.task_state
-    server.updated_at = server.due_at = request.now
+    server.updated_at = request.now
+    server.make_due(request.now)
     operation = _record(server, kind.operation, operation_id, request)
     operation.active_for, operation.version = server.id, kind.version
     operation.state = msgspec.to_builtins({**kind.options, **(options or {})})

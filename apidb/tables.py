@@ -187,6 +187,7 @@ servers = table(
     required("sizes", Json(tuple[records.Size, ...])),
     optional("deleted_at", TIME),
     optional("due_at", TIME),
+    optional("timed_at", TIME, index=True),
     sa.Index(None, "project_id", "deleted_at", "number"),
     sa.Index(None, "deleted_at", "number"),
     sa.Index(None, "due_at", "project_id"),

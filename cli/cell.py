@@ -4,7 +4,6 @@ import contextlib
 import getpass
 import re
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -83,7 +82,7 @@ def show(config_arguments: Sequence[str]) -> None:
 
     with _api_database(config_arguments) as (conf, database):
         known, urls, hosts, hosts_up = database.snapshot(load)
-    now = time.time()
+        now = database.now()
     rows = [("NAME", "STATE", "HOSTS", "UP", "BUS")]
     for cell in known:
         silent = is_silent(cell.heard_at, now, conf.service_down_time)

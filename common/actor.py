@@ -43,7 +43,8 @@ class Workers(Protocol):
 
 
 class Runtime(Protocol):
-    def now(self) -> float: ...
+    def now(self) -> float:
+        """By the clock of the daemon's database. A host has none, and compares its times with nobody's."""
 
     def new_id(self) -> str: ...
 
@@ -57,8 +58,9 @@ class Runtime(Protocol):
 
 
 class ThreadRuntime:
-    def __init__(self, name: str, fail: Callable[[str], None], vitals: Vitals) -> None:
+    def __init__(self, name: str, fail: Callable[[str], None], vitals: Vitals, now: Callable[[], float]) -> None:
         self._name = name
+        self._now = now
         self._fail = fail
         # Results of jobs are bounded by the jobs, and an actor counts on getting them, so only posts are limited.
         self._inbox: queue.SimpleQueue[Sequence[object]] = queue.SimpleQueue()
@@ -76,7 +78,7 @@ class ThreadRuntime:
         self._errors = Counter("wharfinger_loop_errors", "Unexpected errors in the loop.", registry=registry)
 
     def now(self) -> float:
-        return time.time()
+        return self._now()
 
     def new_id(self) -> str:
         return str(uuid.uuid4())

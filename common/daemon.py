@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -72,8 +73,8 @@ class Process:
         """The bus that `transport_url` names."""
         return self.stack.enter_context(contextlib.closing(self.open_bus(self.conf.transport_url)))
 
-    def runtime(self) -> ThreadRuntime:
-        runtime = ThreadRuntime(self.name, self.fail, self.vitals)
+    def runtime(self, now: Callable[[], float] = time.time) -> ThreadRuntime:
+        runtime = ThreadRuntime(self.name, self.fail, self.vitals, now)
         self.stack.callback(runtime.stop)
         return runtime
 

@@ -15,7 +15,7 @@ from wharfinger.apidb.groups import load_seatings, lock_groups
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.records import Server
 from wharfinger.common.messages import Outcome
-from wharfinger.conductor import admission, adoption, attachments, claims, engine, storage
+from wharfinger.conductor import admission, adoption, attachments, claims, engine, storage, timers
 from wharfinger.conductor.account import Account, Turn
 from wharfinger.conductor.events import (
     ErrandDone,
@@ -52,6 +52,8 @@ def commit(
     sites = load_sites(connection, proposed | {claim.node_id for claim in stored.claims})
     turn = Turn(now, new_id, settings, sites, Outbox())
     accounts = storage.open_accounts(turn, stored)
+    for opened in accounts.values():
+        timers.follow_clock(opened)
     booked = {server_id: holdings(account.claims) for server_id, account in accounts.items()}
 
     for event in events:

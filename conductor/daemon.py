@@ -15,7 +15,7 @@ def start(process: Process) -> None:
     conf = process.conf
     database = open_database(process, options.API_DATABASE)
     process.vitals.surveys += metrics.surveys(conf, database)
-    bus, runtime = process.bus(), process.runtime()
+    bus, runtime = process.bus(), process.runtime(database.now)
     neighbours = NetworkClient(conf), ImageClient(conf), VolumeClient(conf)
     tally = metrics.Tally(process.vitals)
     conductor = Conductor(

@@ -8,7 +8,7 @@ import msgspec
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, Stage, VmState
 from wharfinger.common.model import Power
-from wharfinger.conductor import attachments, claims, devices, holdings, resting, waits
+from wharfinger.conductor import attachments, claims, devices, holdings, resting, timers, waits
 from wharfinger.conductor.account import Account, MissingRecord
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.notifications import events
@@ -40,6 +40,7 @@ def advance(account: Account) -> None:
     resting.show_facts(account)
     events.note_state(account)
     account.server.due_at = account.due_at
+    account.server.timed_at = None if account.due_at is None else account.now
 
 
 def _run(account: Account, operation: Operation) -> None:
@@ -105,6 +106,8 @@ def _resume(account: Account, operation: Operation) -> waits.Wait:
     lateness = account.now - (account.server.due_at or account.now)
     if lateness > PUNCTUAL_SECONDS:
         wait.excuse(lateness)
+    if seconds := timers.set_back_by(account):
+        wait.set_back(seconds)
     return wait
 
 

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from wharfinger.apidb.tables import servers
+from wharfinger.common.actor import Every
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.messages import Wake
 from wharfinger.conductor.links import Links
 from wharfinger.conductor.placing import Placing
 from wharfinger.conductor.runners import Runners
+from wharfinger.conductor.timers import SET_BACK_SECONDS
 from wharfinger.conductor.turns import Turns
 
 WAKES_PER_TURN = 100
@@ -33,6 +35,11 @@ _DUE = (
     .order_by(servers.c.due_at)
     .limit(SERVERS_PER_SWEEP)
 )
+_AHEAD = (
+    sa.select(servers.c.id, servers.c.project_id)
+    .where(servers.c.timed_at > sa.bindparam("now") + SET_BACK_SECONDS)
+    .limit(SERVERS_PER_SWEEP)
+)
 
 
 class Intake:
@@ -42,12 +49,15 @@ class Intake:
         self._runners = runners
         self._links = links
         self._waiting: Turns[Wake] = Turns()
+        self._clock_checks = Every(SET_BACK_SECONDS)
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     def sweep(self, now: float) -> None:
         """A project with a backlog is looked past, or it would hide the timers and lost wakes of the others."""
+        if self._clock_checks.due(now):
+            self._keep(self._read(_AHEAD, now=now))
         for _ in range(SWEEPS_PER_TICK):
             crowded = self._waiting.owners(at_least=MOST_FOR_A_PROJECT // 2)
             due = self._read(_DUE.where(servers.c.project_id.not_in(sorted(crowded))) if crowded else _DUE, now=now)

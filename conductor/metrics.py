@@ -5,7 +5,6 @@ No label names a host, a project or a server, so a cloud has as many series with
 
 import collections
 import itertools
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sqlalchemy as sa
@@ -51,12 +50,12 @@ def surveys(conf: cfg.ConfigOpts, database: Database) -> list[Survey]:
     down_time: int = conf.service_down_time
 
     def cloud(connection: sa.Connection) -> list[Metric]:
-        now = time.time()
+        now = database.now()
         silent = {cell.name: is_silent(cell.heard_at, now, down_time) for cell in load_cells(connection)}
         return [*_work(connection, now), *_health(connection, silent), *_capacity(connection, silent)]
 
     def audit() -> list[Metric]:
-        findings = count_findings(database, time.time(), down_time)
+        findings = count_findings(database, database.now(), down_time)
         return [
             _gauge("audit_findings", "What unbalances the books.", ["kind"], (((k,), n) for k, n in findings.items()))
         ]

@@ -65,7 +65,7 @@ def open_accounts(turn: Turn, stored: Stored) -> dict[str, Account]:
 def save(connection: sa.Connection, stored: Stored, by_id: Mapping[str, Account], turn: Turn) -> None:
     for old in stored.servers:
         server = by_id[old.id].server
-        if server != msgspec.structs.replace(old, due_at=server.due_at):
+        if server != msgspec.structs.replace(old, due_at=server.due_at, timed_at=server.timed_at):
             server.updated_at = turn.now
     for before in stored.migrations:
         if (migration := by_id[before.server_id].migration) and migration != before:

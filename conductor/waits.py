@@ -53,6 +53,10 @@ class Wait(msgspec.Struct, kw_only=True, tag_field="for"):
         """No conductor was at work for this long, which must not count against the operation."""
         self.deadline += seconds
 
+    def set_back(self, seconds: float) -> None:
+        """The clock has been set back by this much."""
+        self.excuse(-seconds)
+
     def _until(self, account: Account, deadline: float, fault: Fault | None) -> Next | None:
         if account.now >= deadline:
             return Next(self.overdue, fault)
@@ -89,6 +93,10 @@ class Placed(Wait, kw_only=True, tag="Placed"):
             self.ask_at = account.now + ASK_AGAIN_SECONDS
         account.look_again_at(self.ask_at)
         return self._until(account, self.deadline, fault)
+
+    def set_back(self, seconds: float) -> None:
+        super().set_back(seconds)
+        self.ask_at = 0.0
 
     def take_answer(self, proposal: Proposal, now: float, *, granted: bool) -> None:
         self.granted = granted
@@ -185,6 +193,10 @@ class Started(Answered, kw_only=True, tag="Started"):
         super().excuse(seconds)
         if self.ports_deadline is not None:
             self.ports_deadline += seconds
+
+    def set_back(self, seconds: float) -> None:
+        super().set_back(seconds)
+        self.look_at = 0.0
 
 
 class Switched(Answered, kw_only=True, tag="Switched"):

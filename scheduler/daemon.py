@@ -1,7 +1,5 @@
 """`wharfinger-scheduler`: answers the conductor's calls for hosts."""
 
-import time
-
 from wharfinger.common import bus, options
 from wharfinger.common.daemon import Credential, Daemon, Process
 from wharfinger.common.db.opening import open_database
@@ -11,7 +9,7 @@ from wharfinger.scheduler.scheduler import Scheduler
 
 def start(process: Process) -> None:
     database = open_database(process, options.API_DATABASE)
-    scheduler = Scheduler(process.conf, database, time.time)
+    scheduler = Scheduler(process.conf, database, database.now)
     process.bus().listen(bus.SCHEDULER, answer=metrics.observed(scheduler.answer, process.vitals))
 
 

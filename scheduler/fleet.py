@@ -101,7 +101,7 @@ class Fleet:
     def _silent_cells(self, now: float) -> list[str]:
         """A pulse that was read earlier serves for as long as it is recent."""
         heard = {cell: self._heard_at.get(cell, 0.0) for cell in self.labels["cell"].rows}
-        if all(at <= now and not hosts.is_silent(at, now, self._service_down_time) for at in heard.values()):
+        if all(not hosts.is_silent(at, now, self._service_down_time) for at in heard.values()):
             return []
         self._heard_at = dict(self.database.read(lambda connection: connection.execute(_PULSES).all()))
         return [cell for cell, at in self._heard_at.items() if hosts.is_silent(at, now, self._service_down_time)]

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import socket
 import ssl
-import time
 import weakref
 from collections.abc import Iterable, Sequence
 from http import HTTPStatus
@@ -117,7 +116,8 @@ class Proxy:
         return all(each.startswith(schemes) and _host_in(each) in allowed for each in request.headers.get_all("Origin"))
 
     def _find(self, token: str) -> Grant | None:
-        return self._database.read(lambda connection: find_grant(connection, token, time.time()))
+        now = self._database.now()
+        return self._database.read(lambda connection: find_grant(connection, token, now))
 
     def _refuse(self, user: ServerConnection, cause: str) -> Response:
         status, reason = REFUSALS[cause]

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import hashlib
 import ssl
-import time
 
 from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
@@ -75,7 +74,7 @@ async def _watch(grant: Grant, database: Database) -> None:
     """The host cannot be left to end it: one that is cut off from its cell runs a deleted server's guest on."""
     while True:
         await asyncio.sleep(RECHECK_SECONDS)
-        if grant.ends_sessions and time.time() >= grant.expires_at:
+        if grant.ends_sessions and database.now() >= grant.expires_at:
             raise Ended("The token has expired.")
         # A console may be just what is needed while the database is down.
         with contextlib.suppress(Unreachable):

@@ -1,7 +1,6 @@
 """Whether a database answers, has this release's tables, and grants what the daemon needs."""
 
 import contextlib
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,11 +9,10 @@ from oslo_config import cfg
 
 from wharfinger.cli.check import privileges
 from wharfinger.cli.check.verdicts import Grade, Verdict, failed, ok, warning
+from wharfinger.common.db.clock import NOTICEABLE_SECONDS, Clock, ask_server
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS, IncompatibleSchema
 from wharfinger.common.errors import Unreachable
-
-CLOCK_SECONDS = 2
 
 
 def probe(conf: cfg.ConfigOpts, section: str, kind: str) -> Iterator[Verdict]:
@@ -31,15 +29,15 @@ def probe(conf: cfg.ConfigOpts, section: str, kind: str) -> Iterator[Verdict]:
 
 
 def _server(connection: sa.Connection, url: sa.URL) -> Iterator[Verdict]:
-    asked = time.time()
-    version, clock = connection.exec_driver_sql("SELECT VERSION(), UNIX_TIMESTAMP(NOW(3))").one()
-    skew = max(asked - float(clock), float(clock) - time.time())
+    version = connection.exec_driver_sql("SELECT VERSION()").scalar_one()
+    clock = Clock(lambda: ask_server(connection))
+    clock.set()
     encrypted = connection.exec_driver_sql("SHOW SESSION STATUS LIKE 'Ssl_cipher'").one()[1]
     verified = url.query.keys() & {"ssl_ca", "ssl_capath"}
     channel = "without TLS" if not encrypted else "over TLS" if verified else "over TLS that is not verified"
     yield ok(f"Logged in to {url.database} on {url.host or 'localhost'} ({version}), {channel}.")
-    if skew > CLOCK_SECONDS:
-        yield warning(f"Its clock and this machine's are {skew:.0f} s apart. Daemons' clocks must agree.")
+    if (skew := abs(clock.skew)) > NOTICEABLE_SECONDS:
+        yield warning(f"Its clock and this machine's are {skew:.0f} s apart. Daemons go by the database's.")
 
 
 def _schema(connection: sa.Connection, section: str) -> Verdict:

@@ -23,6 +23,7 @@ from oslo_config import cfg
 
 from wharfinger.common import sizes
 from wharfinger.common.db import encryption, sessions
+from wharfinger.common.db.clock import Clock, ask_server
 from wharfinger.common.db.rows import text_size
 from wharfinger.common.errors import SetupError, Unreachable
 
@@ -92,6 +93,7 @@ class Database:
             parsed, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, hide_parameters=True, **settings
         )
         encryption.use_keys(self.engine, keys)
+        self.clock = None if self._sqlite else Clock(lambda: self.read(ask_server))
         if self._sqlite:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
         else:
@@ -112,6 +114,10 @@ class Database:
             )
         except SetupError as error:
             raise SetupError(f"[{section}] connection: {error}") from None
+
+    def now(self) -> float:
+        """The time by the database's clock. SQLite's is that of this machine."""
+        return self.clock.now() if self.clock else time.time()
 
     def read(self, work: Work[T]) -> T:
         """Each statement sees the latest commit."""

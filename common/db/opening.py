@@ -1,13 +1,20 @@
 """A daemon's own database. The metrics say whether it answers, and a schema that does not suit stops the daemon."""
 
 import contextlib
+import logging
+import threading
 
+from prometheus_client import Gauge
 from prometheus_client.core import Metric
 
 from wharfinger.common.daemon import Process
+from wharfinger.common.db.clock import SET_SECONDS, Clock
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS
+from wharfinger.common.errors import Unreachable
 from wharfinger.common.monitoring.surveys import Survey
+
+LOG = logging.getLogger(__name__)
 
 
 def open_database(process: Process, section: str) -> Database:
@@ -22,4 +29,20 @@ def open_database(process: Process, section: str) -> Database:
     process.vitals.surveys.append(survey)
     # In the background. Without it, an API would meet a wrong schema only at its first request.
     survey.renew()
+    meaning = "How far this machine's clock is ahead of the database's."
+    skew = Gauge("wharfinger_clock_skew_seconds", meaning, registry=process.vitals.registry)
+    if clock := database.clock:
+        skew.set_function(lambda: clock.skew)
+        stopped = threading.Event()
+        process.stack.callback(stopped.set)
+        threading.Thread(target=_keep_set, args=(clock, stopped), name="clock", daemon=True).start()
     return database
+
+
+def _keep_set(clock: Clock, stopped: threading.Event) -> None:
+    while not stopped.wait(SET_SECONDS):
+        try:
+            with contextlib.suppress(Unreachable):
+                clock.set()
+        except Exception:
+            LOG.exception("The database's clock could not be read.")

@@ -5,7 +5,6 @@ import datetime
 import functools
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 
 from oslo_config import cfg
@@ -24,7 +23,7 @@ LEASE_SECONDS = 10.0
 
 def send_waiting(database: Database, send: Callable[[Notification], None], now: Callable[[], float]) -> bool:
     """Send a batch, unless another conductor is at it. Returns whether there was one."""
-    batch = database.read(functools.partial(notifications.next_batch, now=now()))
+    batch = database.read(functools.partial(notifications.next_batch, now=now(), lease=LEASE_SECONDS))
     until = now() + LEASE_SECONDS
     if not batch:
         return False
@@ -49,7 +48,7 @@ def running(conf: cfg.ConfigOpts, database: Database) -> Iterator[None]:
     def run() -> None:
         while not stopped.wait(LOOK_SECONDS):
             try:
-                while not stopped.is_set() and send_waiting(database, broker.send, time.time):
+                while not stopped.is_set() and send_waiting(database, broker.send, database.now):
                     outage.ended()
             except Unreachable as error:
                 outage.failed(error)

@@ -20,6 +20,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot use its database. Run wharfinger check there."
+      - alert: WharfingerClockSkew
+        expr: max by (instance) (abs(wharfinger_clock_skew_seconds)) > 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clocks of {{ $labels.instance }} and of its database disagree. Check NTP on both."
       - alert: WharfingerHypervisorUnavailable
         expr: max by (instance) (wharfinger_hypervisor_up) == 0
         for: 3m

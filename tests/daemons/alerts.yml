@@ -23,6 +23,10 @@ tests:
         values: 1 0x9
       - series: wharfinger_survey_up{instance="b", survey="database"}
         values: 1x10
+      - series: wharfinger_clock_skew_seconds{instance="a"}
+        values: -30x10
+      - series: wharfinger_clock_skew_seconds{instance="b"}
+        values: 0.1x10
       - series: wharfinger_hypervisor_up{instance="a"}
         values: 1 0x9
       - series: wharfinger_hypervisor_up{instance="b"}
@@ -57,6 +61,7 @@ tests:
           - {labels: '{alertname="WharfingerDaemonDown", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerDaemonStalled", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerDatabaseUnreachable", instance="a"}', value: 1}
+          - {labels: '{alertname="WharfingerClockSkew", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerHypervisorUnavailable", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerHostImpaired", instance="a"}', value: 1}
           - {labels: '{alertname="WharfingerUnexpectedErrors", instance="a"}', value: 1}

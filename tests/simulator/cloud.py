@@ -127,7 +127,7 @@ class Cloud(logging.Handler):
         self.neutron.is_plugged = is_plugged
 
     def reach(self, name):
-        return self.sites()[name].reach(self.world.now, DOWN_TIME)
+        return self.sites()[name].reach(self.world.database_now, DOWN_TIME)
 
     def power_off(self, host, *, wipe=False):
         self.world.log(f"{host.name} is powered off{' and wiped' * wipe}")
@@ -174,15 +174,18 @@ class Cloud(logging.Handler):
         return config.load("simulator", ["--config-file", str(path)], register)
 
     def _conductor(self, conf, life):
+        life.follow_clock(self.api_database)
         open_bus = functools.partial(Bus, self.broker, life)
         reach = open_bus("top"), open_bus, self.api_database, self.neutron, self.glance, self.cinder
         return Conductor(settings.Settings.of(conf), life, *reach)
 
     def _scheduler(self, conf, life):
+        life.follow_clock(self.api_database)
         scheduler = Scheduler(conf, self.api_database, life.now)
         Bus(self.broker, life, "top").listen(topics.SCHEDULER, answer=scheduler.answer)
 
     def _cell(self, conf, cell, life):
+        life.follow_clock(self.cell_databases[cell])
         return CellConductor(conf, life, Bus(self.broker, life, cell), self.cell_databases[cell])
 
     def _agent(self, conf, host, life):

@@ -7,7 +7,7 @@ from wharfinger.apidb.records import Request
 class Emptying:
     def __init__(self, sim, name="host1", **options):
         self.cloud, self.host, self.id = sim.cloud, sim.cloud.host(name), sim.world.new_id()
-        request = Request(id="req-drain", user_id="operator", project_id="x", now=sim.world.now)
+        request = Request(id="req-drain", user_id="operator", project_id="x", now=sim.world.database_now)
         host_id = self.host.id
         drain = drains.Drain(id=self.id, host_id=host_id, host=name, active_for=host_id, request=request, **options)
         self.cloud.write(lambda db: drains.begin_drain(db, drain))

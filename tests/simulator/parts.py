@@ -13,12 +13,17 @@ class FaultyDatabase:
     def __init__(self, world, metadata, *, holds_books=False):
         self.world = world
         self.holds_books = holds_books
-        self.down = False
+        self.down = self.read_only = False
         self.real = Database("sqlite://", keys=[KEY])
         if holds_books:
             refuse_clear_secrets(self.real)
         self.real.write(lambda connection: [tables.create_all(connection) for tables in metadata])
         self.connection = self.real.read(lambda connection: connection.connection.driver_connection)
+
+    def ask_time(self):
+        if self.down:
+            raise Unreachable("The database is down.")
+        return self.world.database_now
 
     def read(self, work):
         self._connect()
@@ -35,6 +40,8 @@ class FaultyDatabase:
             return result
 
         self._connect()
+        if self.read_only:
+            raise Unreachable("The database is read-only.")
         result = self.real.write(then_maybe_die)
         self.world.changed |= self.holds_books
         self.world.crash_point("after a commit")

@@ -45,7 +45,7 @@ class People:
         world, server_id = self.world, self.world.new_id()
         image = Image(id="" if any("root" in words for words in volumes) else "x")
         names = dict.fromkeys(["project_id", "user_id", "name", "hostname", "reservation_id"], "x")
-        facts = {"created_at": world.now, "updated_at": world.now, "group_id": group_id}
+        facts = {"created_at": world.database_now, "updated_at": world.database_now, "group_id": group_id}
         server = Server(
             id=server_id, flavor_id=flavor.id, flavor=flavor, image_id=image.id, image=image, **names, **facts
         )
@@ -124,17 +124,17 @@ class People:
 
     def set_service(self, host, **values):
         self.world.log(f"the operator sets {values} on {host.name}")
-        self.cloud.write(lambda db: hosts.update_host(db, host.id, self.world.now, **values))
+        self.cloud.write(lambda db: hosts.update_host(db, host.id, self.world.database_now, **values))
 
     def settle_doubts(self, host):
-        self.cloud.write(lambda db: doubts.settle(db, host.id, self.world.now))
+        self.cloud.write(lambda db: doubts.settle(db, host.id, self.world.database_now))
 
     def declare_restore(self):
-        self.cloud.write(lambda db: doubts.begin_restore(db, self.world.new_id(), self.world.now))
+        self.cloud.write(lambda db: doubts.begin_restore(db, self.world.new_id(), self.world.database_now))
 
     def remove(self, host):
         self.world.log(f"the operator removes {host.name}")
-        self.cloud.write(lambda db: removal.begin_removal(db, host.id, self.world.now))
+        self.cloud.write(lambda db: removal.begin_removal(db, host.id, self.world.database_now))
 
     def _port(self, server_id, brought):
         port_id = self.cloud.neutron.add("x").id if brought else None
@@ -146,7 +146,7 @@ class People:
         volume_id = self.cloud.cinder.add() if "brought" in words else None
         boot_index, doomed = 0 if "root" in words else None, "doomed" in words
         request = VolumeRequest(device="/dev/vdb", boot_index=boot_index, delete_on_termination=doomed)
-        until = self.world.now + LEASE_SECONDS
+        until = self.world.database_now + LEASE_SECONDS
         attachment = devices.leased_volume(self.world.new_id(), server_id, 0, request, volume_id, until)
         if volume_id and not doomed:
             self.precious_volumes.add(volume_id)
@@ -169,7 +169,7 @@ class People:
             return
         if got:
             server_id = volumes[0].server_id
-            self.cloud.write(lambda db: devices.end_leases(db, [server_id], got, self.world.now))
+            self.cloud.write(lambda db: devices.end_leases(db, [server_id], got, self.world.database_now))
             self._accepted(None, server_id)
 
     def _change_device(self, server_id, kind):
@@ -244,7 +244,7 @@ class People:
         return True
 
     def _request(self, what):
-        return Request(id=f"req-{what}", user_id="x", project_id="x", now=self.world.now)
+        return Request(id=f"req-{what}", user_id="x", project_id="x", now=self.world.database_now)
 
     def _accepted(self, what, server_id):
         if what:

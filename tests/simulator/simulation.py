@@ -37,7 +37,7 @@ class Simulation:
 
         def rests():
             server = self.cloud.server(server_id)
-            return not (server.task_state or (server.planned and server.planned.at <= self.world.now))
+            return not (server.task_state or (server.planned and server.planned.at <= self.world.database_now))
 
         self.cloud.until(rests, seconds)
         return self.cloud.server(server_id)

@@ -64,7 +64,7 @@ def layout():
 
 
 def waiting(cloud):
-    return cloud.read(lambda db: notifications.next_batch(db, float("inf")))
+    return cloud.read(lambda db: notifications.next_batch(db, float("inf"), 0))
 
 
 def live_a_life(sim):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from wharfinger.common.actor import TICK_SECONDS
 from wharfinger.common.bus import answer_call
+from wharfinger.common.db.clock import SET_SECONDS, Clock
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import decode, encode
 
@@ -47,6 +48,8 @@ class World:
     def __init__(self, seed, trace=False):
         self.random = random.Random(seed)
         self.now = self.began = 1_800_000_000.0
+        # How far each clock is ahead of the true time: a process's by its name, and that of the databases.
+        self.skews = Counter()
         self.weather = Weather()
         self.counts = Counter()
         self.fingerprint = 0
@@ -67,6 +70,10 @@ class World:
         self._trace = trace
         self._agenda = []
         self._order = itertools.count()
+
+    @property
+    def database_now(self):
+        return self.now + self.skews["databases"]
 
     def touch(self, host_name, server_id):
         self.touched.add((host_name, server_id))
@@ -146,6 +153,7 @@ class Life:
         # While it is frozen, what it will do when it thaws.
         self.backlog = None
         self.has_prefetched = False
+        self._clock = None
 
     @property
     def alive(self):
@@ -174,7 +182,18 @@ class Life:
         self.actor.tick()
 
     def now(self):
-        return self.world.now
+        return self._clock.now() if self._clock else self._wall()
+
+    def follow_clock(self, database):
+        def keep_set():
+            self.later(SET_SECONDS, keep_set)
+            self._clock.set()
+
+        self._clock = Clock(database.ask_time, self._wall, lambda: self.world.now)
+        self.later(SET_SECONDS, keep_set)
+
+    def _wall(self):
+        return self.world.now + self.world.skews[self.process.name]
 
     def new_id(self):
         return self.world.new_id()

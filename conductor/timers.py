@@ -1,0 +1,36 @@
+"""A server's time never runs backwards.
+
+The database's clock can be set back, and stored times would then lie that much further ahead. So each server records
+when its timers were last set. If that is in the future, they are all moved back by the difference.
+"""
+
+import msgspec
+
+from wharfinger.conductor.account import Account
+
+# Less than this is the ordinary disagreement of daemons, or of the nodes of a database.
+SET_BACK_SECONDS = 5.0
+
+
+def set_back_by(account: Account) -> float:
+    seconds = (account.server.timed_at or 0) - account.now
+    return seconds if seconds > SET_BACK_SECONDS else 0
+
+
+def follow_clock(account: Account) -> None:
+    """All but the operation's wait, which only the engine may read."""
+    if not (seconds := set_back_by(account)):
+        return
+    timed_at = account.now + seconds
+
+    def moved(time: float | None) -> float | None:
+        # One that is earlier would have run out, so the API has set it since, by the clock as it is now.
+        return time - seconds if time is not None and time > timed_at else time
+
+    for claim in account.claims:
+        claim.send_at = max(claim.send_at - seconds, 0.0)
+    for item in account.attachments:
+        item.retry_at = max(item.retry_at - seconds, 0.0)
+        item.leased_until, item.recheck_at = moved(item.leased_until), moved(item.recheck_at)
+    if (planned := account.server.planned) and account.now < planned.at <= timed_at + SET_BACK_SECONDS:
+        account.server.planned = msgspec.structs.replace(planned, at=account.now)

@@ -1,0 +1,78 @@
+"""Clocks that are wrong, and deadlines across an outage."""
+
+import logging
+
+import pytest
+
+from tests.simulator.cloud import DOWN_TIME
+from wharfinger.apidb import kinds
+from wharfinger.apidb.hosts import Reach
+from wharfinger.apidb.records import VmState
+from wharfinger.common.messages import Order
+from wharfinger.conductor import topology
+
+HOUR = 3600
+
+
+@pytest.mark.parametrize("seconds", [-30, 30])
+@pytest.mark.parametrize("name", ["conductor1", "scheduler1", "cell1-1", "host1"])
+def test_a_machines_clock_does_not_matter(sim, cloud, caplog, name, seconds):
+    sim.world.skews[name] = seconds
+    cloud.processes[name].kill("to start with that clock", back_after=0)
+    with caplog.at_level(logging.WARNING):
+        for _ in range(3 * DOWN_TIME):
+            sim.world.run(1)
+            assert cloud.reach("host1") is Reach.UP
+    assert sim.at_rest(sim.people.create(host="host1"), 1).vm_state is VmState.ACTIVE
+    said = f"clock is 30 s {'ahead of' if seconds > 0 else 'behind'} the database's"
+    assert caplog.text.count(said) == (name != "host1")
+
+
+@pytest.mark.parametrize("clock", ["conductor1", "databases"])
+def test_a_clock_that_jumps_ahead_and_back_strands_no_resend(sim, clock):
+    server_id, world = sim.boot(), sim.world
+    world.loss_plan = lambda message: isinstance(message, Order)
+    sim.people.ask(server_id, kinds.STOP)
+    world.run(1)
+    world.skews[clock] = HOUR
+    world.run(20)
+    world.skews[clock] = 0
+    world.loss_plan = lambda message: False
+    assert sim.at_rest(server_id, 30).vm_state is VmState.STOPPED
+
+
+def test_a_clock_that_is_set_back_lengthens_no_deadline_and_hides_no_death(sim, cloud):
+    server_id = sim.boot()
+    cloud.power_off(cloud.host("host1"))
+    sim.people.ask(server_id, kinds.STOP)
+    sim.world.run(3)
+    sim.world.skews["databases"] = -HOUR
+    cloud.until(lambda: cloud.reach("host1") is Reach.DOWN, 3 * DOWN_TIME)
+    sim.world.run(cloud.outage_timeout - 3 * DOWN_TIME)
+    assert cloud.server(server_id).task_state
+    sim.at_rest(server_id, 4 * DOWN_TIME)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        lambda people, server_id: people.at_devices(server_id, None, lambda books: books.refresh_ports()),
+        lambda people, server_id: people.ask(server_id, kinds.SOFT_DELETE),
+    ],
+    ids=["an event", "a soft delete"],
+)
+def test_a_request_during_an_outage_shortens_no_deadline(sim, cloud, request_):
+    server_id, world = sim.boot(), sim.world
+    world.loss_plan = lambda message: isinstance(message, Order)
+    sim.people.ask(server_id, kinds.STOP)
+    world.run(1)
+    cloud.processes["conductor1"].kill("for an hour", back_after=HOUR)
+    for name in sorted(cloud.processes.keys() - {"conductor1"}):
+        cloud.processes[name].kill("to save the simulator's time", back_after=HOUR - 30)
+    world.run(HOUR - 1)
+    assert request_(sim.people, server_id)
+    world.loss_plan = lambda message: False
+    # Its cell's first pulse arrives before its first sweep.
+    cloud.write(lambda db: topology.record_pulses(db, ["cell1"], world.now))
+    world.run(30)
+    assert [item.result for item in cloud.operations() if item.kind == kinds.STOP.operation] == ["done"]

@@ -146,13 +146,17 @@ def free_device_names(flavor: Flavor, taken: Collection[str]) -> Iterator[str]:
 def shown_volume(attachment: Attachment, host: str | None) -> ShownVolume:
     request, state = attachment.request, attachment.volume
     assert isinstance(request, VolumeRequest)
-    export = state.exports.get(host or "") if state else None
+    exports = state.exports if state else {}
+    shown_host = host if host in exports else next(iter(exports), None)
+    export = exports[shown_host] if shown_host else None
+    spare = state and any(item.host in attachment.hosts for item in state.surplus.values())
     return ShownVolume(
         id=attachment.resource_id or "",
         device=request.device,
         delete_on_termination=request.delete_on_termination,
         record_id=attachment.id,
         attachment_id=export.id if export else state.reservation_id if state else None,
+        has_other_export=bool(spare or set(attachment.hosts) - {shown_host}),
         tag=request.tag,
     )
 

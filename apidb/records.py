@@ -82,6 +82,8 @@ class ShownVolume(Value, frozen=True, kw_only=True):
     # Our own record of it, and the volume service's.
     record_id: str
     attachment_id: str | None = None
+    # It has another attachment that a host may be using, or is about to get one.
+    has_other_export: bool = False
     tag: str | None = None
 
 

@@ -32,18 +32,30 @@ class Destroy(Versioned, frozen=True, tag="Destroy"):
     shared_disks: bool
 
 
+class SetDevices(Versioned, frozen=True, tag="SetDevices"):
+    """Give the guest just these interfaces and volumes, at these sizes."""
+
+    vifs: tuple[Vif, ...]
+    volumes: tuple[Volume, ...]
+
+
 class PowerOn(Versioned, frozen=True, tag="PowerOn"):
-    pass
+    # Of a guest with volumes: what it is to boot with. Here and below, they are set while the guest is stopped.
+    devices: SetDevices | None = None
+    # A guest that boots is held before its first instruction, until the next PowerOn.
+    paused: bool = False
 
 
 class PowerOff(Versioned, frozen=True, tag="PowerOff"):
     grace_seconds: int
+    devices: SetDevices | None = None
 
 
 class Reboot(Versioned, frozen=True, tag="Reboot"):
     """With no grace, a hard reboot."""
 
     grace_seconds: int
+    devices: SetDevices | None = None
 
 
 class Look(Versioned, frozen=True, tag="Look"):
@@ -62,23 +74,18 @@ class Rescue(Versioned, frozen=True, tag="Rescue"):
     image: Image
     spec: GuestSpec
     grace_seconds: int
+    devices: SetDevices | None = None
 
 
 class Snapshot(Versioned, frozen=True, tag="Snapshot"):
     image_id: str
 
 
-class SetDevices(Versioned, frozen=True, tag="SetDevices"):
-    """Give the guest just these interfaces and volumes, at these sizes."""
-
-    vifs: tuple[Vif, ...]
-    volumes: tuple[Volume, ...]
-
-
 class Send(Versioned, frozen=True, tag="Send"):
     """The source of a cold move: stop the guest and offer its disks."""
 
     grace_seconds: int
+    devices: SetDevices | None = None
 
 
 class Receive(Versioned, frozen=True, tag="Receive"):
@@ -141,6 +148,10 @@ def is_kind(packed: dict[str, Any], *kinds: type[Action]) -> bool:
 
 def starts_guest(packed: dict[str, Any]) -> bool:
     return is_kind(packed, Spawn, PowerOn, Reboot, Rescue) or bool(packed.get("start"))
+
+
+def devices_set_by(action: Action) -> SetDevices | None:
+    return action if isinstance(action, SetDevices) else getattr(action, "devices", None)
 
 
 def pack(action: Action) -> dict[str, Any]:

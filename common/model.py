@@ -145,6 +145,8 @@ class Vif(Value, frozen=True, kw_only=True):
     security_groups: tuple[str, ...] = ()
     # Its owner's word for it, which the guest is told.
     tag: str | None = None
+    # The host whose binding this describes, if that is known.
+    host: str = ""
 
 
 class Volume(Value, frozen=True, kw_only=True):

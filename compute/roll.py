@@ -34,11 +34,12 @@ def _sighting(guest: Guest, journal: Journal, *, with_origin: bool) -> Sighting:
 
 
 def origin_of(order: Order, last: Origin | None) -> Origin | None:
-    """Only an order that makes the guest or changes its devices alters it. A rescue does neither."""
+    """Only an order that makes the guest or changes its devices alters it. A rescue does not make it."""
     action, kind = order.action, order.action.get("kind")
+    devices = action if kind == "SetDevices" else action.get("devices")
     try:
-        if kind == "SetDevices" and last:
-            origin = msgspec.structs.replace(last, volumes=msgspec.convert(action.get("volumes"), tuple[Volume, ...]))
+        if isinstance(devices, dict) and last:
+            origin = msgspec.structs.replace(last, volumes=msgspec.convert(devices.get("volumes"), tuple[Volume, ...]))
         elif kind != "Rescue" and isinstance(spec := action.get("spec"), dict):
             origin = msgspec.convert({**spec, "node_id": order.node_id, "disks_id": order.disks_id}, Origin)
         else:

@@ -103,9 +103,16 @@ def _perform(
         case actions.Rebuild():
             driver.rebuild(guest, node_id, action.spec, keep_disks=action.keep_disks, start=action.start)
         case actions.PowerOn():
-            driver.power_on(guest)
+            if action.devices and not driver.power(guest).live:
+                _set_devices(driver, guest, action.devices)
+            (driver.power_on_paused if action.paused else driver.power_on)(guest)
         case actions.PowerOff():
             driver.power_off(guest, action.grace_seconds)
+            _set_devices(driver, guest, action.devices)
+        case actions.Reboot() if action.devices:
+            driver.power_off(guest, action.grace_seconds)
+            _set_devices(driver, guest, action.devices)
+            driver.power_on(guest)
         case actions.Reboot():
             driver.reboot(guest, action.grace_seconds)
         case actions.Look():
@@ -115,13 +122,16 @@ def _perform(
         case actions.Suspend():
             driver.suspend(guest)
         case actions.Rescue():
+            _set_devices(driver, guest, action.devices)
             driver.rescue(guest, action.image, action.spec, action.grace_seconds)
         case actions.Snapshot():
             driver.snapshot(guest, action.image_id)
         case actions.SetDevices():
-            driver.set_devices(guest, action.vifs, action.volumes)
+            _set_devices(driver, guest, action)
         case actions.Send():
-            return driver.send(guest, action.grace_seconds)
+            offer = driver.send(guest, action.grace_seconds)
+            _set_devices(driver, guest, action.devices)
+            return offer
         case actions.Receive():
             driver.receive(guest, node_id, action.spec, action.offer, copy_disks=action.copy_disks)
         case actions.Listen():
@@ -135,6 +145,11 @@ def _perform(
         case _:
             assert_never(action)
     return None
+
+
+def _set_devices(driver: Driver, guest: GuestRef, devices: actions.SetDevices | None) -> None:
+    if devices:
+        driver.set_devices(guest, devices.vifs, devices.volumes)
 
 
 def observe(driver: Driver, serials: Mapping[str, int]) -> Observed | Blind:

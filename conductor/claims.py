@@ -5,7 +5,7 @@ host. No timeout is one.
 """
 
 from wharfinger.apidb import doubts
-from wharfinger.apidb.records import Claim, Phase
+from wharfinger.apidb.records import Attachment, Claim, Phase
 from wharfinger.common import actions
 from wharfinger.common.messages import Order, Outcome, Report
 from wharfinger.conductor.account import Account
@@ -108,14 +108,45 @@ def is_fenced_off(account: Account, claim: Claim) -> bool:
     return site.forced_down and (_starts(claim) or not site.up)
 
 
+def is_held_back(account: Account, claim: Claim) -> bool:
+    return (
+        not account.site(claim).up or is_fenced_off(account, claim) or account.in_doubt or bool(rivals(account, claim))
+    )
+
+
+def connects_volumes(claim: Claim) -> bool:
+    """Whether its order does, if the guest has any."""
+    action = claim.action or {}
+    if actions.is_kind(action, actions.PowerOn):
+        return not claim.power.live
+    return _starts(claim) or actions.is_kind(action, actions.Rebuild, actions.Receive, actions.Listen)
+
+
+def awaited_device(account: Account, claim: Claim) -> Attachment | None:
+    """A volume that its order waits to have confirmed. The order names the ports too, so they must have arrived."""
+    kept = [item for item in account.attachments if item.is_device and item.phase is Phase.KEPT]
+    if not (any(item.is_volume for item in kept) and connects_volumes(claim)):
+        return None
+    host = account.site(claim).host
+    for item in kept:
+        if item.is_volume and not (item.reached and item.volume and host in item.volume.exports):
+            return item
+        if item.vif and item.hosts[:1] == (host,) and item.vif.host not in ("", host):
+            return item
+    return None
+
+
 def send_orders(account: Account) -> None:
     """Send each order again until its answer is committed, and order each failed destroy anew."""
     for claim in account.claims:
         if claim.action is None and not claim.releasing:
             continue
         site = account.site(claim)
-        if not site.up or is_fenced_off(account, claim) or account.in_doubt or rivals(account, claim):
+        if is_held_back(account, claim):
             claim.send_at = 0.0
+            account.look_again_at(account.now + HELD_BACK_SECONDS)
+            continue
+        if awaited_device(account, claim):
             account.look_again_at(account.now + HELD_BACK_SECONDS)
             continue
         if claim.send_at <= account.now or claim.sent_to_boot != site.boot_id:
@@ -151,7 +182,8 @@ def _believe(account: Account, claim: Claim, report: Report) -> None:
         if claim.action:
             order(account, claim, actions.unpack(claim.action))
     elif report.epoch == claim.epoch and claim.action is not None:
-        if report.outcome is Outcome.DONE and actions.is_kind(claim.action, actions.SetDevices):
+        sets_devices = actions.is_kind(claim.action, actions.SetDevices, actions.PowerOff, actions.Send)
+        if report.outcome is Outcome.DONE and sets_devices:
             _note_unplugged(account, claim, actions.unpack(claim.action))
         claim.action, claim.outcome, claim.error, claim.offer = None, report.outcome, report.error, report.offer
         if report.outcome is not Outcome.DONE:
@@ -159,9 +191,13 @@ def _believe(account: Account, claim: Claim, report: Report) -> None:
 
 
 def _note_unplugged(account: Account, claim: Claim, done: actions.Action) -> None:
-    assert isinstance(done, actions.SetDevices)
-    named = {vif.port_id for vif in done.vifs} | {volume.id for volume in done.volumes}
-    gone = {item.id for item in account.attachments if item.phase is Phase.LEAVING and item.resource_id not in named}
+    """What is leaving, and the volumes of a guest that a move has stopped."""
+    if (devices := actions.devices_set_by(done)) is None:
+        return
+    named = {vif.port_id for vif in devices.vifs} | {volume.id for volume in devices.volumes}
+    unnamed = [item for item in account.attachments if item.resource_id not in named]
+    stopped = not isinstance(done, actions.SetDevices)
+    gone = {item.id for item in unnamed if item.phase is Phase.LEAVING or (stopped and item.is_volume)}
     claim.devices = tuple(held for held in claim.devices if held not in gone)
 
 

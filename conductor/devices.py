@@ -97,6 +97,8 @@ def follow_server(account: Account) -> None:
         elif not (home or shelved) or (item.phase is Phase.JOINING and item.asked is None):
             leave(item)
     bind_ports(account, *filter(None, [home]))
+    if home:
+        hold(home, *(item for item in kept(account) if item.is_volume))
     if home and is_ready(home) and leftovers(account, home):
         _unplug(account, home)
 
@@ -127,6 +129,16 @@ def setting(account: Account, claim: Claim, *joining: Attachment) -> actions.Set
     )
 
 
+def without_volumes(account: Account, claim: Claim) -> actions.SetDevices | None:
+    """For a stopped end of a move. None if it has no volume, or if the other end shares its host and its exports."""
+    others = (other for other in account.claims if other is not claim and not other.releasing)
+    in_place = any(other.host_id == claim.host_id for other in others)
+    if in_place or not any(item.is_volume and item.id in claim.devices for item in account.attachments):
+        return None
+    host = account.site(claim).host
+    return actions.SetDevices(vifs=tuple(vif for item in kept(account) if (vif := _vif(item, host))), volumes=())
+
+
 def volume_tags(account: Account) -> dict[str, str]:
     return {item.resource_id: item.tag for item in kept(account) if item.is_volume and item.resource_id and item.tag}
 
@@ -137,7 +149,12 @@ def show(account: Account) -> None:
         item for item in account.attachments if item.phase is not Phase.LEAVING or (home and item.id in home.devices)
     ]
     server.vifs = tuple(_tagged(item.vif, item) for item in had if item.vif and item.phase is not Phase.JOINING)
-    server.volumes = tuple(shown_volume(item, server.host) for item in had if item.is_volume and item.resource_id)
+    # Cinder lets an owner delete any attachment but the one that is shown, so that is the one about to be used.
+    starting = next((claim for claim in account.claims if claim.action and actions.starts_guest(claim.action)), None)
+    running = next((claim for claim in account.claims if claim.may_run and claim.power.live), None)
+    user = starting or (home if home and home.may_run else running)
+    host = account.site(user).host if user else server.host
+    server.volumes = tuple(shown_volume(item, host) for item in had if item.is_volume and item.resource_id)
 
 
 def _holders(account: Account, item: Attachment) -> Iterator[Claim]:

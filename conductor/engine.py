@@ -8,7 +8,7 @@ import msgspec
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, Stage, VmState
 from wharfinger.common.model import Power
-from wharfinger.conductor import attachments, claims, devices, holdings, resting, timers, waits
+from wharfinger.conductor import attachments, claims, connections, devices, holdings, resting, timers, waits
 from wharfinger.conductor.account import Account, MissingRecord
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.notifications import events
@@ -33,6 +33,7 @@ def advance(account: Account) -> None:
         _run(account, operation)
     claims.release_unwanted(account)
     holdings.assign_holders(account)
+    connections.confirm(account)
     claims.send_orders(account)
     devices.follow_claims(account)
     devices.forget_refusals(account)

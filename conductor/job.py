@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from wharfinger.apidb.records import Attachment, Claim, Fault, Goal, MigrationStatus, Operation, Server
-from wharfinger.common.actions import Action, Rebuild, SendLive, Spawn
+from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, Power
 from wharfinger.conductor import attachments, claims, devices, waits
 from wharfinger.conductor.account import Account, MissingRecord
@@ -188,12 +188,20 @@ class Job(Generic[S]):
         """On the destination. A guest whose ports do not work yet is held paused until they do."""
         claim, within = self.destination, self.settings.build_timeout
         starts = isinstance(action, Spawn) or action.start
-        if not (starts and self.settings.plugging_timeout and any(port.down for port in devices.kept(self.account))):
+        if not (starts and self._awaits_ports()):
             return self.order(claim, action, within=within, then=then, otherwise=otherwise, overdue=overdue)
         paused = msgspec.structs.replace(action.spec, start_paused=True)
         self.tell(claim, msgspec.structs.replace(action, spec=paused))
         route = self._route(then, otherwise, overdue, self._allowance(within))
         return waits.Started(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
+
+    def start_guest(self, claim: Claim, *, then: StepName, otherwise: StepName, overdue: StepName) -> Wait:
+        """One whose ports have just moved to its host. It is held paused until they work."""
+        if not self._awaits_ports():
+            return self.order(claim, PowerOn(), then=then, otherwise=otherwise, overdue=overdue)
+        self.tell(claim, PowerOn(paused=True))
+        route = self._route(then, otherwise, overdue, self._allowance(0))
+        return waits.Started(claim_id=claim.id, patience=self.settings.outage_timeout, only_if_paused=True, **route)
 
     def order(
         self,
@@ -244,10 +252,12 @@ class Job(Generic[S]):
         seconds = self.settings.outage_timeout if persistent else self.settings.release_timeout
         return waits.Tidied(persistent=persistent, **self._route(then, then, then, seconds))
 
+    def _awaits_ports(self) -> bool:
+        return bool(self.settings.plugging_timeout) and any(port.down for port in devices.kept(self.account))
+
     def _time_to_attach(self, *items: Attachment) -> float:
-        """A move may have to withdraw one export before it can make the next."""
         slow = any(item.is_volume for item in items)
-        return self.settings.outage_timeout + (2 * self.settings.export_timeout if slow else 0)
+        return self.settings.volume_outage_timeout if slow else self.settings.outage_timeout
 
     def _allowance(self, within: float) -> float:
         return max(within + self.grace + SWITCH_SECONDS, self.settings.outage_timeout)

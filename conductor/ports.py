@@ -63,7 +63,7 @@ class PortErrand(LeasedErrand):
             raise Refused(400, f"Port {port.id} {NO_GUARANTEES}")
         if binding.get("binding:host_id") and port.vif_type in UNUSABLE_BINDINGS:
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
-        vif = self._network.describe(port, new=new)
+        vif = msgspec.structs.replace(self._network.describe(port, new=new), host=self._host or "")
         down = bool(binding.get("binding:host_id")) and port.admin_state_up and port.status != "ACTIVE"
         return self._done(vif=vif, standby_vif=self._stand_by(port, vif), down=down)
 
@@ -73,7 +73,9 @@ class PortErrand(LeasedErrand):
         binding = bindings.stand_by(self._network, port, self._attachment.hosts[1], self._require_lease)
         if binding and binding.vif_type in UNUSABLE_BINDINGS:
             raise Refused(500, f"Port {port.id} is {binding.vif_type} on {binding.host}.")
-        return msgspec.structs.replace(vif, vif_type=binding.vif_type, details=binding.vif_details) if binding else None
+        if binding is None:
+            return None
+        return msgspec.structs.replace(vif, vif_type=binding.vif_type, details=binding.vif_details, host=binding.host)
 
     def _needs_binding(self, port: Port) -> bool:
         if self._errand.bare_metal:

@@ -124,5 +124,10 @@ class Settings:
         )
 
     @property
+    def volume_outage_timeout(self) -> float:
+        """A move may have to withdraw one export before it can make the next."""
+        return self.outage_timeout + 2 * self.export_timeout
+
+    @property
     def lease(self) -> float:
         return 2 * self.neighbour_timeout

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NewType, Self
 import msgspec
 
 from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import Claim, Fault, Goal, Signal
+from wharfinger.apidb.records import Attachment, Claim, Fault, Goal, Signal
 from wharfinger.common.actions import PowerOn
 from wharfinger.common.messages import Outcome, Proposal
 from wharfinger.common.model import Power
@@ -120,9 +120,7 @@ class Attached(Wait, kw_only=True, tag="Attached"):
         late = next((attachment for attachment in wanted if not attachment.reached), None)
         if late is None:
             return Next(self.then)
-        service = "network" if late.is_port else "volume" if late.is_volume else "image"
-        fault = Fault(code=503, message=f"The {service} service did not finish in time.")
-        return self._until(account, self.deadline, fault)
+        return self._until(account, self.deadline, _unfinished(late))
 
 
 class Answered(Wait, kw_only=True, tag="Answered"):
@@ -132,6 +130,8 @@ class Answered(Wait, kw_only=True, tag="Answered"):
     # How long the order may go unheard, because a host or its cell is silent.
     patience: float
     unheard_since: float | None = None
+    # Since when the order has been held back for the volume service.
+    unconfirmed_since: float | None = None
 
     def check(self, account: Account) -> Next | None:
         claim = account.claim(self.claim_id)
@@ -146,6 +146,12 @@ class Answered(Wait, kw_only=True, tag="Answered"):
             patience = 0 if claims.is_fenced_off(account, claim) else self.patience
             return self._until(account, self.unheard_since + patience, obstacle)
         self.unheard_since = None
+        if claim.sends == 0 and (device := claims.awaited_device(account, claim)):
+            self.unconfirmed_since = self.unconfirmed_since or account.now
+            deadline = account.now if device.fault else self.unconfirmed_since + account.settings.volume_outage_timeout
+            return self._until(account, deadline, device.fault or _unfinished(device))
+        if self.unconfirmed_since is not None:
+            self.deadline, self.unconfirmed_since = self.deadline + account.now - self.unconfirmed_since, None
         late = Fault(code=504, message="The host did not finish in time.", details=f"{_where(account, claim)} is up.")
         return self._until(account, self.deadline, late)
 
@@ -153,6 +159,8 @@ class Answered(Wait, kw_only=True, tag="Answered"):
         super().excuse(seconds)
         if self.unheard_since is not None:
             self.unheard_since += seconds
+        if self.unconfirmed_since is not None:
+            self.unconfirmed_since += seconds
 
 
 class Started(Answered, kw_only=True, tag="Started"):
@@ -165,6 +173,8 @@ class Started(Answered, kw_only=True, tag="Started"):
     ports_deadline: float | None = None
     look_at: float = 0.0
     resumed: bool = False
+    # The guest has data to lose. If its driver could not hold it, it is not given up for the sake of its ports.
+    only_if_paused: bool = False
 
     def check(self, account: Account) -> Next | None:
         answer, claim, settings = super().check(account), account.claim(self.claim_id), account.settings
@@ -172,7 +182,8 @@ class Started(Answered, kw_only=True, tag="Started"):
             return answer
         self.ports_deadline = self.ports_deadline or account.now + settings.plugging_timeout
         # A guest that has lost its power has no port plugged, and can only be started.
-        down = [port for port in devices.kept(account) if port.down and claim.power.live]
+        waiting = claim.power is Power.PAUSED if self.only_if_paused else claim.power.live
+        down = [port for port in devices.kept(account) if port.down and waiting]
         if down and account.now < self.ports_deadline:
             if self.look_at <= account.now:
                 self.look_at = account.now + ASK_AGAIN_SECONDS
@@ -274,6 +285,11 @@ class Tidied(Wait, kw_only=True, tag="Tidied"):
             for item in account.attachments
         )
         return self._until(account, self.deadline, None) if destroying or attaching else Next(self.then)
+
+
+def _unfinished(item: Attachment) -> Fault:
+    service = "network" if item.is_port else "volume" if item.is_volume else "image"
+    return Fault(code=503, message=f"The {service} service did not finish in time.")
 
 
 def _where(account: Account, claim: Claim) -> str:

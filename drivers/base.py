@@ -155,6 +155,10 @@ class Driver(abc.ABC):
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
         """Ask the guest to shut down, and cut its power when the grace has passed."""
 
+    def power_on_paused(self, guest: GuestRef) -> None:
+        """Boot it with its ports plugged, and hold it until `power_on`. By default it runs at once."""
+        self.power_on(guest)
+
     def reboot(self, guest: GuestRef, grace_seconds: int) -> None:
         self.power_off(guest, grace_seconds)
         self.power_on(guest)
@@ -220,6 +224,7 @@ class Driver(abc.ABC):
 
         Return only when the host has let go of every other, whether or not the guest still exists: a volume's export
         is then withdrawn. `destroy` must let go of them likewise, unless another claim on the host has the same volume.
+        A guest with volumes gets this call before each boot, and a volume may then come with a new connection.
         A driver with this call must also heed `volumes` in every GuestSpec.
         """
         raise _cannot("change a guest's devices")

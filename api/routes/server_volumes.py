@@ -60,7 +60,12 @@ def index(call: Call) -> Document:
 
 
 def show(call: Call) -> Document:
-    return {"volumeAttachment": VOLUME.one(call, _named(call))}
+    volume = _named(call)
+    # Cinder asks this, with its service token, before it lets a user delete an attachment. It protects only the one
+    # that the answer names, and deletes none if it gets no answer.
+    if volume.has_other_export and call.caller.service_roles and since("2.89").covers(call.version):
+        raise HttpError(409, f"Volume {volume.id} is being attached or moved, and all its attachments are in use.")
+    return {"volumeAttachment": VOLUME.one(call, volume)}
 
 
 def attach(call: Call) -> Document | None:

@@ -32,7 +32,17 @@ def connect(job: Job[Change]) -> Then:
         return End(GIVEN_UP)
     if fault := _changed_state(job):
         return End(fault)
-    return job.attach_one(device, job.account.home, then=plug, otherwise=hand_back)
+    return job.attach_one(device, job.account.home, then=confirm_export, otherwise=hand_back)
+
+
+@ATTACH.step("confirm_export")
+def confirm_export(job: Job[Change]) -> Then:
+    """Its owner could delete the attachment until it was committed, and so shown to Cinder as the one in use."""
+    device = _find(job)
+    if not (device and device.is_volume and job.account.home):
+        return job.go(plug)
+    device.refresh()
+    return job.attach_one(device, None, then=plug, otherwise=hand_back)
 
 
 @ATTACH.step("plug")

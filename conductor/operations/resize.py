@@ -2,14 +2,18 @@
 
 The source keeps its disks until the user confirms. Any failure before the guest has started on the destination
 returns the server to its source, with its old flavor and power state. A revert that fails leaves it where it was.
+
+An end lets go of the volumes as soon as it is stopped, since Cinder protects only one attachment of each.
 """
 
-from wharfinger.apidb.records import Fault, MigrationStatus, Signal, VmState
+from wharfinger.apidb.records import Claim, Fault, MigrationStatus, Signal, VmState
 from wharfinger.common.actions import Action, Look, PowerOff, PowerOn, Receive, Send, unpack
 from wharfinger.common.messages import Purpose
 from wharfinger.common.model import Flavor, Power
+from wharfinger.conductor import devices
 from wharfinger.conductor.job import FENCING_SECONDS, Job
 from wharfinger.conductor.search import Search
+from wharfinger.conductor.waits import StepName
 from wharfinger.conductor.workflow import End, Then, Workflow
 
 
@@ -48,7 +52,7 @@ def find_host(job: Job[Resize]) -> Then:
 def send(job: Job[Resize]) -> Then:
     job.show("resize_migrating", MigrationStatus.MIGRATING)
     job.state.source_stopped = True
-    action = Send(job.grace)
+    action = Send(job.grace, devices.without_volumes(job.account, job.source))
     return job.order(job.source, action, within=job.settings.transfer_timeout, then=bind_ports, otherwise=go_back)
 
 
@@ -68,7 +72,7 @@ def receive(job: Job[Resize]) -> Then:
 @RESIZE.step("start")
 def start(job: Job[Resize]) -> Then:
     job.show("resize_finish")
-    return job.order(job.destination, _old_power(job), then=arrive, otherwise=leave_host, overdue=go_back)
+    return _restore_power(job, job.destination, then=arrive, otherwise=leave_host, overdue=go_back)
 
 
 @RESIZE.step("arrive")
@@ -137,7 +141,7 @@ def go_back(job: Job[Resize]) -> Then:
 def restart_source(job: Job[Resize]) -> Then:
     if not job.state.source_stopped:
         return job.go(clear_up)
-    job.bind_ports_to(job.home)
+    _return_devices(job, job.home)
     return job.order_if_heard(job.home, _old_power(job), then=clear_up)
 
 
@@ -164,7 +168,7 @@ def reach_source(job: Job[Resize]) -> Then:
 
 @RESIZE.step("stop_destination")
 def stop_destination(job: Job[Resize]) -> Then:
-    action = PowerOff(job.grace)
+    action = PowerOff(job.grace, devices.without_volumes(job.account, job.destination))
     if job.account.site(job.destination).forced_down:
         return job.order_if_heard(job.destination, action, then=check_stopped, patience=FENCING_SECONDS)
     return job.order(job.destination, action, then=check_stopped, otherwise=check_stopped)
@@ -183,7 +187,7 @@ def bind_ports_back(job: Job[Resize]) -> Then:
 
 @RESIZE.step("start_source")
 def start_source(job: Job[Resize]) -> Then:
-    return job.order(job.source, _old_power(job), then=return_to_source, otherwise=undo_revert)
+    return _restore_power(job, job.source, then=return_to_source, otherwise=undo_revert, overdue=undo_revert)
 
 
 @RESIZE.step("return_to_source")
@@ -201,8 +205,8 @@ def reverted(job: Job[Resize]) -> Then:
 
 @RESIZE.step("undo_revert")
 def undo_revert(job: Job[Resize]) -> Then:
-    job.tell(job.source, PowerOff(0))
-    job.bind_ports_to(job.destination)
+    job.tell(job.source, PowerOff(0, devices.without_volumes(job.account, job.source)))
+    _return_devices(job, job.destination)
     job.tell(job.destination, _old_power(job))
     return job.go(refuse_verdict)
 
@@ -215,6 +219,21 @@ def refuse_verdict(job: Job[Resize]) -> Then:
 
 def _old_power(job: Job[Resize]) -> Action:
     return PowerOn() if job.state.was_running else PowerOff(0)
+
+
+def _restore_power(job: Job[Resize], claim: Claim, *, then: StepName, otherwise: StepName, overdue: StepName) -> Then:
+    """On an end whose ports and volumes are ready."""
+    if job.state.was_running:
+        return job.start_guest(claim, then=then, otherwise=otherwise, overdue=overdue)
+    plugged = devices.setting(job.account, claim)
+    action = PowerOff(0, plugged if plugged.volumes else None)
+    return job.order(claim, action, then=then, otherwise=otherwise, overdue=overdue)
+
+
+def _return_devices(job: Job[Resize], claim: Claim) -> None:
+    """Without waiting for them. The order that starts the guest does that."""
+    devices.hold(claim, *devices.kept(job.account))
+    job.bind_ports_to(claim)
 
 
 def _finish(job: Job[Resize], status: MigrationStatus) -> Then:

@@ -102,6 +102,12 @@ class FakeDriver(Driver):
         self._here.fail("start")
         self._turn(guest, Power.RUNNING)
 
+    def power_on_paused(self, guest: GuestRef) -> None:
+        self._here.hold("start")
+        self._here.fail("start")
+        if not self.power(guest).live:
+            self._turn(guest, Power.PAUSED)
+
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
         self._here.hold("stop")
         self._here.fail("stop")
@@ -226,6 +232,7 @@ class FakeDriver(Driver):
                     disks=self._disks(guest),
                     ports=tuple(vif.port_id for vif in spec.vifs),
                     volumes={volume.id: volume.size_gb for volume in spec.volumes},
+                    exports={volume.id: volume.export_id for volume in spec.volumes},
                     incoming="open" if incoming else None,
                 )
                 self._here.put(guest.server_id, made)
@@ -242,8 +249,10 @@ class FakeDriver(Driver):
         with self._here.locked():
             self._here.require_power()
             found = self._here.find(guest.server_id, guest.claim_id)
-            if found and (found.ports, found.volumes) != (ports, sizes):
-                self._here.put(guest.server_id, msgspec.structs.replace(found, ports=ports, volumes=sizes))
+            exports = {volume.id: volume.export_id for volume in volumes}
+            if found and (found.ports, found.volumes, found.exports) != (ports, sizes, exports):
+                changed = msgspec.structs.replace(found, ports=ports, volumes=sizes, exports=exports)
+                self._here.put(guest.server_id, changed)
 
     def _turn(self, guest: GuestRef, power: Power, only_from: Power | None = None) -> None:
         with self._here.locked():

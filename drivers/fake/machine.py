@@ -28,6 +28,8 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
     ports: tuple[str, ...] = ()
     # The size of each.
     volumes: dict[str, int] = {}
+    # The attachment through which the host reaches each.
+    exports: dict[str, str] = {}
     # Says more than `running`: that it is rescued, paused or suspended.
     mode: Power | None = None
     lost_power: bool = False

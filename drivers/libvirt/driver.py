@@ -118,6 +118,10 @@ class LibvirtDriver(Driver):
         with self._call(guest, "start the guest") as call:
             power.start(call)
 
+    def power_on_paused(self, guest: GuestRef) -> None:
+        with self._call(guest, "start the guest") as call:
+            power.start(call, paused=True)
+
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
         with self._call(guest, "stop the guest") as call:
             power.stop(call, grace_seconds)

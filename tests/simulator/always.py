@@ -124,7 +124,7 @@ class Always:
                 if not (covered and guest["claim_id"] in self._claims):
                     removed = not self._query("SELECT 1 FROM hosts WHERE id = ? AND NOT removed", host.id)
                     require(removed, f"No claim covers the guest {server_id} on {name}.")
-                for volume_id in guest.get("volumes", ()) if is_live(guest) else ():
-                    exported = (volume_id, name) in self.cloud.cinder.mappings
+                for volume_id, link_id in guest.get("exports", {}).items() if is_live(guest) else ():
+                    exported = self.cloud.cinder.is_mapped(volume_id, name, link_id)
                     require(exported, f"The guest {server_id} on {name} runs with a volume that its host has lost.")
         require(live <= 1, f"Two guests of {server_id} are running.")

@@ -156,6 +156,11 @@ class Cinder(Neighbour):
         self.mappings.pop((link.volume_id, link.host), None)
         self.world.touch(link.host, link.server_id)
 
+    def remove_all(self, server_id, host=None):
+        for link_id, link in list(self.attachments.items()):
+            if link.server_id == server_id and host in (None, link.host):
+                self.remove(link_id, link)
+
     def _on_the_array(self, work, began):
         if self.slow_seconds is None:
             return work()

@@ -83,8 +83,11 @@ class DeviceChecks:
                 require(right, f"The guest of {server.id} has the wrong devices.")
 
     def _check_exports(self, server, volumes):
-        hosts = sorted({self.hosts[claim.host_id].name for claim in self.claims[server.id]})
         for item in volumes:
+            # The stopped end of a resize has none, unless its host has failed to let go.
+            stuck = [claim for claim in self.claims[server.id] if item.id in claim.devices and server.id in self.failed]
+            home = [claim for claim in self.claims[server.id] if claim.id == server.claim_id or server.task_state]
+            hosts = sorted({self.hosts[claim.host_id].name for claim in stuck + home})
             idle = "attached" if item.volume and item.volume.attached_unplaced else "reserved"
             wanted = [(host, "attached") for host in hosts] or [(None, idle)]
             # A second attachment of a host has to stay for as long as the first.

@@ -86,7 +86,7 @@ class Storm:
         self.world.weather = Weather(**{fault: self.random.choice(odds) for fault, odds in CHANCES.items()})
         self.world.log(str(self.world.weather))
         faults = [self._kill, self._cut_off, self._stop_database, self._wipe_cell, self._shut_guest_down]
-        faults += [self._slow_array, self._repeat_export] * 2
+        faults += [self._slow_array, self._repeat_export, self._delete_attachments] * 2
         faults += [self._hang] * 2
         if self.hosts_fail:
             faults += (
@@ -209,6 +209,15 @@ class Storm:
         name = self.random.choice(self.cloud.hosts).name
         refused = self.random.choice([self.cloud.neutron.unbindable, self.cloud.cinder.unreachable])
         self._for_a_while(f"a neighbour refuses {name}", lambda on: refused.add(name) if on else refused.discard(name))
+
+    def _delete_attachments(self):
+        """An operator resets a stopped server's volumes in Cinder, and its owner then starts it."""
+        cinder = self.cloud.cinder
+        idle = [one for one in self.cloud.servers().values() if one.volumes and one.due_at is None and one.host]
+        for server in (one for one in idle if one.vm_state is VmState.STOPPED):
+            if self.people.ask(server.id, kinds.START):
+                self.world.log(f"the operator deletes the attachments of {server.id[:8]}")
+                cinder.remove_all(server.id)
 
     def _repeat_export(self):
         """An export whose call was repeated is made a second time, long after the first."""

@@ -217,6 +217,19 @@ def test_a_guest_is_held_paused_until_its_port_works(sim, cloud):
     assert sim.at_rest(server_id, 1).vm_state is VmState.ACTIVE
 
 
+@pytest.mark.parametrize("works", [True, False])
+def test_a_resized_guest_is_held_paused_until_its_port_works_and_goes_back_if_it_never_does(sim, cloud, works):
+    server_id = sim.boot(new_ports=1)
+    cloud.neutron.is_plugged = lambda port: port.host == "host1"
+    assert sim.people.ask(server_id, kinds.MIGRATE)
+    sim.world.run(10)
+    assert cloud.host("host2").guests_of(server_id)[0]["mode"] == "paused"
+    if works:
+        cloud.neutron.is_plugged = None
+    server = sim.at_rest(server_id)
+    assert (server.host, guest(cloud, server_id)["running"]) == ("host2" if works else "host1", True)
+
+
 def test_a_host_on_which_a_port_never_works_is_given_up_at_the_deadline(sim, cloud):
     cloud.neutron.is_plugged = lambda port: False
     server = sim.at_rest(sim.people.create(new_ports=1, host="host1"), 70)

@@ -307,7 +307,7 @@ def test_a_port_that_its_owner_deleted_does_not_stop_a_move(sim, cloud):
     del cloud.neutron.ports[deleted.port_id]
     sim.people.devices_in_doubt |= sim.people.devices_asked[server_id]
     sim.people.ask(server_id, kinds.MIGRATE)
-    assert sim.at_rest(server_id).vifs == (kept,)
+    assert [vif.port_id for vif in sim.at_rest(server_id).vifs] == [kept.port_id]
     sim.people.say(server_id, kinds.CONFIRM)
     sim.await_settled(10)
 

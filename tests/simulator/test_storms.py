@@ -100,6 +100,10 @@ def believe_any_host_about_any_server(patch):
     patch.setattr(doubts, "_ever_held", lambda connection, host_id, server_ids: set(server_ids))
 
 
+def start_on_remembered_connections(patch):
+    patch.setattr(claims, "connects_volumes", lambda claim: False)
+
+
 def believe_a_proxys_404(patch):
     patch.setattr(neighbour, "_is_own_error", lambda *_: True)
 
@@ -138,6 +142,7 @@ def store_secrets_in_the_clear(patch):
         (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 4),
         (evacuate_away_from_a_surviving_disk, "leaves disks that it could keep", 7),
         (believe_any_host_about_any_server, "stalled another's server", 3),
+        (start_on_remembered_connections, "its host has lost", 1),
         (believe_a_proxys_404, "wrong host|other devices|leaked|not in its books|images differ|user's error", 3),
         (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 12),
         (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 8),

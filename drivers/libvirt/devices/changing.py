@@ -37,6 +37,9 @@ def set_devices(call: Call, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> N
         raise DriverError("A suspended guest's ports and volumes cannot be changed.")
     holding.want(call, planned)
     if found.power is Power.SUSPENDED:
+        # Only connections that have been replaced. The guest is restored onto the new ones.
+        for drive in call.require().leaving.drives:
+            holding.let_go(call, drive)
         return
     for device in call.require().leaving.all:
         _take_out(call, device)

@@ -60,6 +60,8 @@ def measure(call: Call, drive: Drive) -> None:
 
 def let_go(call: Call, device: Device, *, force: bool = False) -> None:
     """Of one that this claim's guest does not have. The last claim on the host to hold it does the work."""
+    # A volume's old LUN no longer answers.
+    force |= isinstance(device, Drive) and any(_replaces(new, device) for new in call.require().devices.drives)
     with call.plumbing.turn_at(device):
         others = call.census.devices_of_others(call.guest)
         if place_of(device) not in map(place_of, others):
@@ -100,8 +102,12 @@ def _amend(call: Call, before: Device, after: Device | None) -> None:
     call.note(devices=amended(found.devices), leaving=amended(found.leaving))
 
 
+def _replaces(new: Drive, old: Drive) -> bool:
+    return new.id == old.id and not _is_same(new, old)
+
+
 def _is_same(one: Device, other: Device) -> bool:
-    """A port that is wired in another way is pulled out and plugged again."""
+    """A port that is wired in another way is pulled out and plugged again. So is a volume that has another LUN."""
     if isinstance(one, Nic) and isinstance(other, Nic):
         return (one.id, one.mac, one.wiring) == (other.id, other.mac, other.wiring)
-    return one.id == other.id
+    return (one.id, place_of(one)) == (other.id, place_of(other))

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.tables import cells, claims, hosts, nodes, servers
 from wharfinger.common.db.rows import chunks, update_many
+from wharfinger.common.wire import INCOMPATIBLE_RELEASES
 from wharfinger.placement import compute_nodes
 
 
@@ -49,6 +50,7 @@ class Site(msgspec.Struct, frozen=True):
     disabled_reason: str | None
     forced_down: bool
     boot_id: str
+    release: str
     # None is the default zone.
     zone: str | None
     in_doubt: bool
@@ -62,6 +64,10 @@ class Site(msgspec.Struct, frozen=True):
     @property
     def enabled(self) -> bool:
         return not (self.disabled or self.in_doubt or self.problem or self.removed)
+
+    @property
+    def awaits_upgrade(self) -> bool:
+        return self.release in INCOMPATIBLE_RELEASES
 
     @property
     def is_bare_metal(self) -> bool:
@@ -87,7 +93,7 @@ _SITES: sa.Select[*tuple[Any, ...]] = sa.select(
     *nodes.c["id", "number", "name", "present", "hypervisor_type", "hypervisor_version", "architecture"],
     *nodes.c["storage_id", "resizes_a_copy", "abilities", "unavailable", "connector"],
     *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
-    *hosts.c["boot_id", "zone", "in_doubt", "problem", "removed", "failed_builds", "build_failed_at"],
+    *hosts.c["boot_id", "release", "zone", "in_doubt", "problem", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],
 ).select_from(nodes.join(hosts).join(cells))
 _SOME_SITES = _SITES.where(nodes.c.id.in_(sa.bindparam("ids", expanding=True)))

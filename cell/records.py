@@ -11,6 +11,7 @@ from wharfinger.common import messages
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.messages import Census, Compare, Heartbeat, HostState, Message, Outcome, Report, Survey
+from wharfinger.common.wire import INCOMPATIBLE_RELEASES
 
 HostNews = Report | Heartbeat | Survey
 
@@ -44,7 +45,7 @@ def record_news(connection: sa.Connection, news: Sequence[HostNews], now: float)
     strangers = {host_id for host_id in surveys if known[host_id].description is None}
     for host_id, survey in surveys.items():
         known[host_id].description = survey.description
-        known[host_id].description_digest = messages.description_digest(survey.description)
+        known[host_id].description_digest = survey.description_digest or messages.description_digest(survey.description)
         changed.add(host_id)
     for host_id in sorted(changed):
         replies.upward.append(_revise(known[host_id], now, up=True))
@@ -59,7 +60,7 @@ def record_news(connection: sa.Connection, news: Sequence[HostNews], now: float)
     digests = _guest_digests(connection, [host_id for host_id, beat in heartbeats.items() if beat is latest[host_id]])
     for host_id, beat in heartbeats.items():
         guests_differ = host_id in digests and beat.guests_digest != digests[host_id]
-        if guests_differ or beat.description_digest != known[host_id].description_digest:
+        if guests_differ or _description_differs(beat, known[host_id]):
             replies.hosts_to_survey.append(host_id)
     return replies
 
@@ -116,6 +117,13 @@ def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:
     ]
     _save_hosts(connection, [], lost)
     return replies
+
+
+def _description_differs(beat: Heartbeat, host: Host) -> bool:
+    if beat.release in INCOMPATIBLE_RELEASES and host.description and host.description.release == beat.release:
+        # Its digest cannot be matched, and nothing rests on its description until it is upgraded.
+        return False
+    return beat.description_digest != host.description_digest
 
 
 def _forget(connection: sa.Connection, host: Host) -> None:

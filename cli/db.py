@@ -24,12 +24,17 @@ def sync(config_arguments: Sequence[str]) -> None:
     schema = SCHEMAS[sections[0]]
     with contextlib.closing(Database.from_config(conf, sections[0])) as database:
         try:
-            migrate.upgrade(database, schema.migrations)
-            if sections[0] == options.API_DATABASE and (count := key_rotation.encrypt_all(database)):
+            if count := upgrade(database, sections[0]):
                 print(f"Encrypted {count} secret value(s) with the first key.")
         except sa.exc.DBAPIError as error:
             raise SetupError(f"The {schema.name} could not be upgraded: {error.orig}") from error
     print(f"The {schema.name} is up to date.")
+
+
+def upgrade(database: Database, section: str) -> int:
+    """Returns how many values it encrypted."""
+    migrate.upgrade(database, SCHEMAS[section].migrations)
+    return key_rotation.encrypt_all(database) if section == options.API_DATABASE else 0
 
 
 def show_grants(database: str, account_prefix: str) -> None:

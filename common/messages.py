@@ -232,6 +232,8 @@ class Heartbeat(Versioned, frozen=True, kw_only=True, tag="Heartbeat"):
     host_id: Id
     description_digest: int
     guests_digest: int
+    # The first release does not say.
+    release: str = "0.1.0"
 
 
 class SendHeartbeat(Versioned, frozen=True, tag="SendHeartbeat"):
@@ -250,6 +252,8 @@ class Survey(Versioned, frozen=True, kw_only=True, tag="Survey"):
     host_id: Id
     description: HostDescription
     reports: tuple[Report, ...]
+    # As the host works it out. A cell of a later release knows more fields, and would get another.
+    description_digest: int | None = None
 
 
 class Echo(Versioned, frozen=True, tag="Echo"):

@@ -13,6 +13,9 @@ import msgspec
 
 V = TypeVar("V", bound="Versioned")
 
+# These would carry out some of today's orders unsafely, so a host that runs one gets none. It is still heard.
+INCOMPATIBLE_RELEASES = frozenset({"0.1.0"})
+
 
 class Versioned(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     """Each kind names its own tag, which is sent and stored, so that renaming the class changes no format."""

@@ -210,6 +210,7 @@ class Agent:
             heartbeat = messages.Heartbeat(
                 host_id=self._host_id,
                 description_digest=messages.description_digest(self._description),
+                release=wire.release(),
                 guests_digest=messages.guests_digest(self._journal.reports()),
             )
             self._bus.cast(topic, [heartbeat])
@@ -217,7 +218,11 @@ class Agent:
     def _send_survey(self) -> None:
         if self._description:
             reports = tuple(self._journal.reports())
-            self._tell([messages.Survey(host_id=self._host_id, description=self._description, reports=reports)])
+            described, digest = self._description, messages.description_digest(self._description)
+            survey = messages.Survey(
+                host_id=self._host_id, description=described, reports=reports, description_digest=digest
+            )
+            self._tell([survey])
 
     def _tell(self, news: Sequence[Message]) -> None:
         if news:

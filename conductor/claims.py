@@ -109,9 +109,9 @@ def is_fenced_off(account: Account, claim: Claim) -> bool:
 
 
 def is_held_back(account: Account, claim: Claim) -> bool:
-    return (
-        not account.site(claim).up or is_fenced_off(account, claim) or account.in_doubt or bool(rivals(account, claim))
-    )
+    site = account.site(claim)
+    reachable = site.up and not site.awaits_upgrade
+    return not reachable or is_fenced_off(account, claim) or account.in_doubt or bool(rivals(account, claim))
 
 
 def connects_volumes(claim: Claim) -> bool:

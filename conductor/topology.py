@@ -13,10 +13,13 @@ from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import update_many
 from wharfinger.common.messages import Compare, HostDigest, HostState
 from wharfinger.common.model import HostDescription
+from wharfinger.common.wire import INCOMPATIBLE_RELEASES
 from wharfinger.conductor import contradictions, nodes
 from wharfinger.conductor.events import Event
 
 LOG = logging.getLogger(__name__)
+
+AWAITS_UPGRADE = "It awaits its upgrade: wharfinger-compute {} takes no orders from this control plane."
 
 # As `messages.mark`. The database adds them up, so a comparison reads a row for each host and none for each server.
 _MARK = sa.func.crc32(claims.c.id + ":" + sa.cast(claims.c.serial, sa.String))
@@ -46,14 +49,16 @@ def record_hosts(connection: sa.Connection, states: Sequence[tuple[str, HostStat
     changes = {}
     for state in news:
         row = stored[state.host_id]
-        if state.up != row.up:
+        # An old daemon may be unable to reach us, or be stopped for its upgrade. Its silence says nothing of its host.
+        excused = (state.description or row).release in INCOMPATIBLE_RELEASES
+        values: dict[str, object] = {"up": state.up or (excused and row.up)}
+        if values["up"] != row.up:
             LOG.warning("Host %s is %s.", row.name, "up again" if state.up else "down")
-        values: dict[str, object] = {"up": state.up}
         if state.description:
             described[row.id] = state.description
             values |= _described(state.description)
-            if state.description.problem != row.problem:
-                LOG.warning("Host %s %s", row.name, _condition(state.description.problem))
+            if values["problem"] != row.problem:
+                LOG.warning("Host %s %s", row.name, _condition(values["problem"]))
         # This touches every node of the host, which a change to one node must not.
         if changed := {name: value for name, value in values.items() if getattr(row, name) != value}:
             changes[row.id] = changed
@@ -90,10 +95,13 @@ def _is_news(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> b
 
 
 def _described(description: HostDescription) -> dict[str, object]:
-    return {name: getattr(description, name) for name in ("address", "boot_id", "release", "orders", "problem")}
+    values = {name: getattr(description, name) for name in ("address", "boot_id", "release", "orders", "problem")}
+    if description.release in INCOMPATIBLE_RELEASES:
+        values["problem"] = AWAITS_UPGRADE.format(description.release)
+    return values
 
 
-def _condition(problem: str | None) -> str:
+def _condition(problem: object) -> str:
     return f"is impaired, and takes no new server: {problem}" if problem else "works again."
 
 

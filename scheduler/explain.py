@@ -55,7 +55,7 @@ def nearest_misses(outlook: Outlook, rules: Sequence[Rule], ruled_out: RuledOut)
     """Each with all that it lacks."""
     for _, row in _nearest(outlook, ruled_out):
         host = Candidate(outlook, row)
-        lacks = (_lack(rule, host) for rule in rules if not rule.passing[row] and not _is_implied(rule, host))
+        lacks = (_lack(rule, host) for rule in rules if not rule.passing[row])
         yield Miss(node_id=host.site.node_id, lacks=tuple(lacks))
 
 
@@ -68,11 +68,6 @@ def _nearest(outlook: Outlook, ruled_out: RuledOut) -> Iterator[tuple[Rule, int]
 
     missed = ((rule, row) for rule, out in reversed(ruled_out) for row in best_first(rule, out))
     return itertools.islice(missed, NEAREST_MISSES)
-
-
-def _is_implied(rule: Rule, host: Host) -> bool:
-    """A host that is in doubt or impaired counts as disabled too."""
-    return rule.phrase == "disabled" and not host.site.disabled
 
 
 def _lack(rule: Rule, host: Host) -> str:

@@ -28,8 +28,9 @@ _FLAGS: dict[str, Callable[[Site], bool]] = {
     "node": lambda site: True,
     "present": lambda site: site.present and not site.removed,
     "trusted": lambda site: not site.in_doubt,
-    "working": lambda site: not site.problem,
-    "enabled": lambda site: site.enabled,
+    "upgraded": lambda site: not site.awaits_upgrade,
+    "working": lambda site: site.awaits_upgrade or not site.problem,
+    "enabled": lambda site: not site.disabled,
     "up": lambda site: site.up and not site.forced_down,
 }
 _LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "storage_id", "abilities")

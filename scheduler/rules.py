@@ -32,7 +32,7 @@ class Rule(NamedTuple):
     # For operators: what one host lacks.
     detail: Callable[[Host], str] | None = None
     resource_class: str | None = None
-    # Whether a host that fails it will soon pass, with nobody's help.
+    # Whether a host that fails it is expected to pass soon, so that a request waits for it.
     fleeting: bool = False
 
 
@@ -80,6 +80,7 @@ def rules(fleet: Fleet, request: HostRequest) -> Iterator[Rule]:
         yield Rule("unable to attach volumes", fleet.having("abilities", abilities.Ability.VOLUMES))
     yield Rule("no longer reported by the hypervisor", fleet.flags["present"])
     yield Rule("in doubt until an operator settles what it holds", fleet.flags["trusted"])
+    yield Rule("awaiting an upgrade", fleet.flags["upgraded"], fleeting=True)
     yield Rule("impaired", fleet.flags["working"], lambda host: f"impaired: {host.site.problem}")
     yield Rule("disabled", fleet.flags["enabled"])
     yield Rule("down", fleet.flags["up"], lambda host: "forced down" if host.site.forced_down else "down")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import sqlalchemy as sa
 
 from wharfinger.apidb.tables import cells, hosts
-from wharfinger.common import bus
+from wharfinger.common import bus, wire
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import Ping
@@ -41,7 +41,8 @@ class Readiness:
 
     def _hosts_up(self, connection: sa.Connection) -> dict[str, str]:
         """Their IDs, by name. A host need have no node: ironic may have none for it yet."""
-        query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(hosts.c.up, cells.c.heard_at >= self._began)
+        current = hosts.c.up, cells.c.heard_at >= self._began, hosts.c.release == wire.release()
+        query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(*current)
         return dict(connection.execute(query).all())
 
     def _is_ready(self, member: Member, host_id: str | None) -> bool:

@@ -55,6 +55,13 @@ class Always:
         require(self.people.brought_ports <= cloud.neutron.ports.keys(), "A port that a user brought was deleted.")
         require(self.people.precious_volumes <= cloud.cinder.sizes.keys(), "A volume that a user brought was deleted.")
 
+    def take_as_given(self):
+        """For a cloud that does not begin empty: its claims were not taken just now."""
+        self._claims = {row[0]: Claim(*row) for row in self._query(CLAIMS)}
+        for host in self.cloud.hosts:
+            for server_id in host.guests():
+                self.cloud.world.touch(host.name, server_id)
+
     def _query(self, sql, *parameters):
         return self.cloud.api_database.connection.execute(sql, parameters).fetchall()
 

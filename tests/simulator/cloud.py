@@ -156,9 +156,12 @@ class Cloud(logging.Handler):
             builders |= {f"{cell}-{number}": functools.partial(self._cell, conf, cell) for cell in self.cell_databases}
         for host in self.hosts:
             builders[host.name] = functools.partial(self._agent, self._conf(host.name, host.storage), host)
+        self._add_cells()
+        self.processes = {name: Process(self.world, name, build) for name, build in builders.items()}
+
+    def _add_cells(self):
         for cell in self.cell_databases:
             self.api_database.real.write(functools.partial(cells.add_cell, name=cell, transport_url=cell))
-        self.processes = {name: Process(self.world, name, build) for name, build in builders.items()}
 
     def _conf(self, host, storage):
         def register(conf):

@@ -1,0 +1,65 @@
+"""A host whose daemon is still the release's: it takes no order and no server, and is never taken for dead."""
+
+import msgspec
+import pytest
+
+from tests.simulator.simulation import simulation
+from wharfinger.apidb import kinds
+from wharfinger.apidb.hosts import Reach
+from wharfinger.apidb.records import VmState
+from wharfinger.common import messages
+
+
+@pytest.fixture
+def sim():
+    with simulation(hosts=2, cells=1, replicas=1) as simulated:
+        yield simulated
+
+
+def make_old(sim, patch):
+    """Returns the surveys that host1 sends from then on. Its digests are of fewer fields than the cell knows."""
+    cloud, surveys = sim.cloud, []
+    cast = sim.cloud.broker.cast
+
+    def as_released(message):
+        if isinstance(message, messages.Heartbeat):
+            return msgspec.structs.replace(message, release="0.1.0", description_digest=1)
+        if isinstance(message, messages.Survey):
+            surveys.append(message)
+            description = msgspec.structs.replace(message.description, release="0.1.0")
+            return msgspec.structs.replace(message, description=description, description_digest=None)
+        return message
+
+    def cast_as_released(sender, url, topic, items, *rest):
+        cast(sender, url, topic, list(map(as_released, items)) if sender == "host1" else items, *rest)
+
+    patch.setattr(cloud.broker, "cast", cast_as_released)
+    cloud.processes["host1"].kill("to run the release")
+    cloud.until(lambda: cloud.sites()["host1"].awaits_upgrade)
+    return surveys
+
+
+def test_it_gets_its_orders_once_it_is_upgraded(sim):
+    cloud, server_id = sim.cloud, sim.boot()
+    with pytest.MonkeyPatch.context() as patch:
+        surveys = make_old(sim, patch)
+        assert "awaits its upgrade" in cloud.sites()["host1"].problem
+        assert {sim.at_rest(sim.people.create()).host for _ in range(3)} == {"host2"}
+        assert sim.people.ask(server_id, kinds.STOP)
+        surveys.clear()
+        sim.world.run(100)
+        assert cloud.host("host1").guests()[server_id]["running"]
+        assert surveys == []
+        cloud.processes["host1"].kill("to be upgraded")
+    assert sim.at_rest(server_id).vm_state is VmState.STOPPED
+    assert cloud.sites()["host1"].problem is None
+    sim.await_settled(30)
+
+
+def test_its_silence_is_not_taken_for_death(sim, monkeypatch):
+    make_old(sim, monkeypatch)
+    sim.cloud.broker.cut |= {"host1", "host2"}
+    sim.world.run(100)
+    assert (sim.cloud.reach("host1"), sim.cloud.reach("host2")) == (Reach.UP, Reach.DOWN)
+    sim.people.set_service(sim.cloud.host("host1"), forced_down=True)
+    assert sim.cloud.reach("host1") is Reach.DOWN

@@ -22,7 +22,7 @@ def sync(config_arguments: Sequence[str]) -> None:
             + (", not both: no process may hold both credentials." if sections else ".")
         )
     schema = SCHEMAS[sections[0]]
-    with contextlib.closing(Database.from_config(conf, sections[0])) as database:
+    with contextlib.closing(Database.from_config(conf, sections[0], long_statements=True)) as database:
         try:
             if count := upgrade(database, sections[0]):
                 print(f"Encrypted {count} secret value(s) with the first key.")

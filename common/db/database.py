@@ -37,6 +37,12 @@ RECONNECTIONS = 3
 # How long a process may be silent between two statements. A snapshot locks no row, so it may take its time.
 WRITE_IDLE_SECONDS = 1
 SNAPSHOT_IDLE_SECONDS = 60
+# A process that is slow throughout would run each transaction twice, just when it can least afford to. So for a
+# while all its transactions get more time.
+BUSY_SECONDS = 60
+BUSY_IDLE_SECONDS = 5
+# How long the server may take over a statement, before it is taken for dead.
+STATEMENT_SECONDS = 120
 # An attempt that took longer is not repeated: the process has probably hung, and what it was asked is out of date.
 STALE_SECONDS = 20
 # Record changed since last read, lock wait timeout, deadlock (Galera's certification failures too).
@@ -72,13 +78,24 @@ class TooLarge(Exception):
 
 
 class Database:
-    """Connects on first use. `work` may run more than once, so it must change nothing outside the database."""
+    """Connects on first use. `work` may run more than once, so it must change nothing outside the database.
+
+    With `long_statements` it waits for any answer however long that takes, as altering a large table needs.
+    """
 
     def __init__(
-        self, url: str, *, pool_size: int = 5, overflow: int = 50, recycle: int = 3600, keys: Sequence[str] = ()
+        self,
+        url: str,
+        *,
+        pool_size: int = 5,
+        overflow: int = 50,
+        recycle: int = 3600,
+        keys: Sequence[str] = (),
+        long_statements: bool = False,
     ) -> None:
         parsed = _parse(url)
         self._sqlite = parsed.get_backend_name() == "sqlite"
+        self._busy_until = 0.0
         self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         settings: dict[str, Any] = {"pool_size": pool_size, "max_overflow": overflow, "pool_recycle": recycle}
         if self._sqlite:
@@ -87,7 +104,11 @@ class Database:
             settings["connect_args"] = {"timeout": 10, "check_same_thread": False}
         else:
             _check_tls(parsed)
-            settings["connect_args"] = {"connect_timeout": 5, "read_timeout": 120, "write_timeout": 120}
+            settings["connect_args"] = {
+                "connect_timeout": 5,
+                "read_timeout": None if long_statements else STATEMENT_SECONDS,
+                "write_timeout": STATEMENT_SECONDS,
+            }
         # Transactions are begun and ended by hand, so that a plain read costs one round trip.
         self.engine = sa.create_engine(
             parsed, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, hide_parameters=True, **settings
@@ -101,7 +122,7 @@ class Database:
             sa.event.listen(self.engine, "handle_error", _leave_wrong_server)
 
     @classmethod
-    def from_config(cls, conf: cfg.ConfigOpts, section: str) -> "Database":
+    def from_config(cls, conf: cfg.ConfigOpts, section: str, *, long_statements: bool = False) -> "Database":
         group = conf[section]
         keys = encryption.checked(group.encryption_keys) if "encryption_keys" in group else ()
         try:
@@ -111,6 +132,7 @@ class Database:
                 overflow=group.max_overflow,
                 recycle=group.connection_recycle_time,
                 keys=keys,
+                long_statements=long_statements,
             )
         except SetupError as error:
             raise SetupError(f"[{section}] connection: {error}") from None
@@ -130,6 +152,8 @@ class Database:
 
     def write(self, work: Work[T], idle_seconds: int = WRITE_IDLE_SECONDS) -> T:
         """One transaction. After Unreachable, it may or may not have been committed."""
+        if time.monotonic() < self._busy_until:
+            idle_seconds = max(idle_seconds, BUSY_IDLE_SECONDS)
         with self._turn:
             return self._run(work, ("BEGIN IMMEDIATE",) if self._sqlite else ("BEGIN",), idle_seconds)
 
@@ -137,12 +161,15 @@ class Database:
         self.engine.dispose()
 
     def _run(self, work: Work[T], begin: tuple[str, ...], idle_seconds: int) -> T:
-        reconnections = 0
+        reconnections, cut_off_at = 0, math.inf
         for number in range(ATTEMPTS):
             attempt = _Attempt(begin, None if self._sqlite else idle_seconds)
             try:
                 with self.engine.connect() as connection:
-                    return attempt.run(connection, work)
+                    result = attempt.run(connection, work)
+                if attempt.seconds >= cut_off_at:
+                    self._busy_until = time.monotonic() + BUSY_SECONDS
+                return result
             except Conflict:
                 pass
             except sa.exc.TimeoutError as error:
@@ -153,7 +180,7 @@ class Database:
                     reconnections += 1
                     if idle_seconds <= attempt.seconds <= STALE_SECONDS:
                         LOG.warning("A transaction was cut off after %.1f s, and gets more time.", attempt.seconds)
-                        idle_seconds = math.ceil(2 * attempt.seconds)
+                        cut_off_at, idle_seconds = min(cut_off_at, idle_seconds), math.ceil(2 * attempt.seconds)
                 elif _is_too_large(error):
                     raise TooLarge("A row is larger than the database's max_allowed_packet allows.") from None
                 elif not _is_conflict(error):

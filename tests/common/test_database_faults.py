@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +10,9 @@ import sqlalchemy as sa
 
 from tests.common.test_database import THINGS, Thing, bump, load, metadata, things
 from tests.support import until
+from wharfinger.cli.db import sync
 from wharfinger.common.db import database as module
+from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 
@@ -44,6 +47,10 @@ def operator(url):
 
 def session_id(connection):
     return connection.scalar(sa.text("SELECT CONNECTION_ID()"))
+
+
+def idle_limit(connection):
+    return connection.scalar(sa.text("SELECT @@idle_transaction_timeout"))
 
 
 def counts(database):
@@ -103,10 +110,48 @@ def test_a_writer_that_is_only_slow_gets_more_time_and_commits_once(database, op
         if len(sessions) == 1:
             until(lambda: not operator(f"SELECT 1 FROM information_schema.processlist WHERE id = {sessions[0]}"))
             return None
-        return connection.scalar(sa.text("SELECT @@idle_transaction_timeout"))
+        return idle_limit(connection)
 
     assert database.write(work) > module.WRITE_IDLE_SECONDS
     assert counts(database) == [1, 0]
+
+
+@pytest.mark.parametrize("busy_seconds", [600, 0])
+def test_a_process_that_is_slow_throughout_gets_more_time_for_a_while(database, monkeypatch, busy_seconds):
+    def slow(connection):
+        bump(connection, "a")
+        time.sleep(module.WRITE_IDLE_SECONDS + 0.5)
+
+    monkeypatch.setattr(module, "BUSY_SECONDS", busy_seconds)
+    database.write(slow)
+    assert counts(database) == [1, 0]
+    assert database.write(idle_limit) == (module.BUSY_IDLE_SECONDS if busy_seconds else module.WRITE_IDLE_SECONDS)
+
+
+def test_a_snapshot_may_pause_for_longer_than_a_writer(database):
+    """As the audit does, while it works through what it has read."""
+
+    def slow(connection):
+        sessions.append(session_id(connection))
+        time.sleep(module.WRITE_IDLE_SECONDS + 0.5)
+        return session_id(connection)
+
+    sessions = []
+    database.write(idle_limit)
+    assert [database.snapshot(slow)] == sessions
+
+
+def test_db_sync_waits_for_a_statement_that_a_daemon_would_give_up(url, tmp_path, monkeypatch, capsys):
+    def alter(database, migrations):
+        database.write(lambda db: db.exec_driver_sql("DO SLEEP(0.5)"))
+
+    monkeypatch.setattr(module, "STATEMENT_SECONDS", 0.2)
+    with contextlib.closing(Database(url)) as daemons, pytest.raises(Unreachable, match="timed out"):
+        alter(daemons, None)
+    monkeypatch.setattr(migrate, "upgrade", alter)
+    (tmp_path / "cell.conf").write_text(f"[database]\nconnection = {url}\n")
+    sync(["--config-file", str(tmp_path / "cell.conf")])
+    assert "up to date" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("how", ["read", "write"])

@@ -25,7 +25,8 @@ def begin_removal(connection: sa.Connection, host_id: str, now: float) -> None:
         raise HostInUse(server_id)
     # Given a subquery, MariaDB's UPDATE would read every server.
     for ids in chunks(connection.scalars(on_host)):
-        connection.execute(servers.update().where(servers.c.id.in_(ids)).values(due_at=due_by(now)))
+        waking = servers.update().where(servers.c.id.in_(ids))
+        connection.execute(waking.values(due_at=due_by(now), revision=servers.c.revision + 1))
     finish_removal(connection, host_id)
 
 

@@ -32,8 +32,9 @@ T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
 
 ATTEMPTS = 12
-# Enough for a load balancer to lead past a bad node.
 RECONNECTIONS = 3
+# Enough to use up the pool's connections to a bad node, and then for a load balancer to lead past it.
+WRONG_SERVERS = 8
 # How long a process may be silent between two statements. A snapshot locks no row, so it may take its time.
 WRITE_IDLE_SECONDS = 1
 SNAPSHOT_IDLE_SECONDS = 60
@@ -176,7 +177,8 @@ class Database:
                 raise Unreachable("All connections to the database are busy.") from error
             except sa.exc.DBAPIError as error:
                 # It may have died in the pool long ago, or with one node of a cluster, or of this process's slowness.
-                if error.connection_invalidated and not attempt.committing and reconnections < RECONNECTIONS:
+                most = WRONG_SERVERS if _code(error) in MYSQL_WRONG_SERVER else RECONNECTIONS
+                if error.connection_invalidated and not attempt.committing and reconnections < most:
                     reconnections += 1
                     if idle_seconds <= attempt.seconds <= STALE_SECONDS:
                         LOG.warning("A transaction was cut off after %.1f s, and gets more time.", attempt.seconds)
@@ -257,9 +259,10 @@ def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
 
 
 def _leave_wrong_server(context: sa.engine.ExceptionContext) -> None:
-    """This drops the pool's other connections too."""
-    if isinstance(context.sqlalchemy_exception, sa.exc.DBAPIError):
-        context.is_disconnect |= _code(context.sqlalchemy_exception) in MYSQL_WRONG_SERVER
+    """The pool's other connections stay: replacing those to good nodes would lead to the bad one again and again."""
+    error = context.sqlalchemy_exception
+    if isinstance(error, sa.exc.DBAPIError) and _code(error) in MYSQL_WRONG_SERVER:
+        context.is_disconnect, context.invalidate_pool_on_disconnect = True, False
 
 
 def _code(error: sa.exc.DBAPIError) -> object:

@@ -178,3 +178,14 @@ def test_a_server_that_is_not_synced_or_read_only_is_left_for_a_new_connection(d
     database.write(work)
     assert counts(database) == [1, 1]
     assert not pooled & database.read(lambda outer: {session_id(outer), database.read(session_id)})
+
+
+def test_connections_to_the_other_nodes_are_kept(database):
+    good, bad = database.read(lambda outer: (session_id(outer), database.read(session_id)))
+
+    def work(connection):
+        if session_id(connection) == bad:
+            connection.exec_driver_sql("SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1047")
+        return session_id(connection)
+
+    assert good in [database.read(work) for _ in range(4)][2:]

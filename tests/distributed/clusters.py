@@ -20,6 +20,7 @@ from pathlib import Path
 
 import pymysql
 
+from tests.distributed.hangs import as_administrator
 from tests.support import Cloud, free_ports
 from tests.support.machine import missing, require_programs, spawn
 from wharfinger.cli.main import main
@@ -116,6 +117,8 @@ class Galera:
             self._stack.enter_context(supervisor.running(node.program))
             port = self._ports[node.program.name]
             supervisor.wait_until(lambda port=port: None if is_synced(self._account, port) else "Galera")
+        with as_administrator(self.nodes[0].home) as cursor:
+            cursor.execute(from_manual("mariadb"))
 
     def answers(self):
         return is_synced(self._account, self._port)

@@ -104,6 +104,17 @@ def test_a_read_sees_what_another_node_has_committed(galera):
         assert (galera.nodes[1].read if number % 2 else galera.nodes[2].snapshot)(count) == number
 
 
+def test_haproxys_checks_do_not_count_as_failed_connections(galera):
+    """MariaDB blocks a machine for those, unless they come over loopback as they do here."""
+
+    def status(name):
+        return int(galera.nodes[0].read(lambda db: db.exec_driver_sql(f"SHOW GLOBAL STATUS LIKE '{name}'").one()[1]))
+
+    failed, made = status("Aborted_connects"), status("Connections")
+    until(lambda: status("Connections") > made + 2)
+    assert status("Aborted_connects") == failed
+
+
 def test_a_node_that_is_not_ready_is_passed_over(galera):
     node_of = functools.partial(galera.proxied.read, lambda db: db.scalar(sa.text("SELECT @@wsrep_node_name")))
     before, bad = galera.proxied.read(count), galera.nodes[int(node_of()[-1]) - 1]
@@ -112,6 +123,8 @@ def test_a_node_that_is_not_ready_is_passed_over(galera):
         try:
             for _ in range(20):
                 galera.proxied.write(add_one)
+            with ThreadPoolExecutor(10) as pool:
+                assert set(pool.map(galera.proxied.read, [count] * 500)) == {before + 20}
         finally:
             operator.exec_driver_sql("SET GLOBAL wsrep_reject_queries = NONE")
     assert galera.proxied.read(count) == before + 20

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.tables import hosts
+from wharfinger.apidb.tables import cells, hosts
 from wharfinger.common.db.schema import (
     ID,
     LONG_TEXT,
@@ -75,6 +75,16 @@ aggregate_hosts = table(
     metadata,
     required("aggregate_uuid", ID, sa.ForeignKey("aggregates.uuid"), primary_key=True),
     required("host_id", ID, sa.ForeignKey(hosts.c.id, ondelete="CASCADE"), primary_key=True, index=True),
+)
+
+# What the operator has declared of a host, by its name, which outlives a reinstallation: see enrolments.py.
+enrolments = table(
+    "enrolments",
+    metadata,
+    required("name", NAME, primary_key=True),
+    required("cell", NAME, sa.ForeignKey(cells.c.name, ondelete="CASCADE"), index=True),
+    required("aggregate_uuids", Json(tuple[str, ...])),
+    optional("peer_group", NAME),
 )
 
 quotas = table(

@@ -5,7 +5,7 @@ The API marks the host and wakes its servers. A conductor drops their claims, as
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import bids
+from wharfinger.apidb import bids, enrolments
 from wharfinger.apidb.hosts import due_by, update_host
 from wharfinger.apidb.tables import claims, hosts, nodes, removed_hosts, servers
 from wharfinger.common.db.locks import lock_rows
@@ -41,6 +41,7 @@ def finish_removal(connection: sa.Connection, host_id: str) -> None:
     boot_id = connection.scalar(sa.select(hosts.c.boot_id).where(this, *_READY))
     if boot_id is None:
         return
+    enrolments.keep_aggregates(connection, host_id)
     compute_nodes.remove(connection, list(connection.scalars(sa.select(nodes.c.id).where(nodes.c.host_id == host_id))))
     connection.execute(nodes.delete().where(nodes.c.host_id == host_id))
     connection.execute(hosts.delete().where(this))

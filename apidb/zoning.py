@@ -4,7 +4,7 @@ Changes take turns under one guard. Each host is then locked as a claim on it wo
 whether it is occupied. So a claim either is seen here, or sees the new zone. A removed host leaves by a foreign key.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 import sqlalchemy as sa
@@ -51,6 +51,13 @@ def mirror(connection: sa.Connection, host_id: str, left: str | None = None) -> 
     if joined or left:
         node_ids = list(connection.scalars(sa.select(nodes.c.id).where(nodes.c.host_id == host_id)))
         compute_nodes.change_aggregates(connection, node_ids, join=joined, leave=[left] if left else [])
+
+
+def only_zone(host: str, its_aggregates: Iterable[Aggregate]) -> str | None:
+    zones = sorted({aggregate.zone for aggregate in its_aggregates if aggregate.zone})
+    if len(zones) > 1:
+        raise Refused(f"Host {host} would be in more than one availability zone: {', '.join(zones)}")
+    return zones[0] if zones else None
 
 
 class Editor:
@@ -124,10 +131,7 @@ class Editor:
         host = connection.execute(sa.select(hosts.c.name, hosts.c.zone).where(hosts.c.id == host_id)).first()
         if host is None:
             return
-        zones = sorted({its.zone for its in load_host_aggregates(connection, [host_id]).get(host_id, ()) if its.zone})
-        if len(zones) > 1:
-            raise Refused(f"Host {host.name} would be in more than one availability zone: {', '.join(zones)}")
-        zone = zones[0] if zones else None
+        zone = only_zone(host.name, load_host_aggregates(connection, [host_id]).get(host_id, ()))
         update_host(connection, host_id, self._now, zone=zone)
         old, new = host.zone or default, zone or default
         held = sa.select(claims.c.id).where(claims.c.host_id == host_id, claims.c.releasing == sa.false())

@@ -98,8 +98,10 @@ def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:
             # This database was lost or restored, and its clock is behind. The next comparison sends the state.
             overtake = hosts.update().where(hosts.c.id == host.id, hosts.c.revision < theirs.revision)
             connection.execute(overtake.values(revision=theirs.revision + 1))
-        elif theirs is None and not host.up and host.seen_at < now - FORGET_SECONDS:
-            _forget(connection, host)
+        elif theirs is None and not host.up:
+            # It was removed or refused, or is in another cell by now. Only a host that is up can join.
+            if host.seen_at < now - FORGET_SECONDS:
+                _forget(connection, host)
         elif theirs is None or theirs.revision < host.revision:
             ahead.append(host.id)
         # Of a host that it has not surveyed, this database knows too little to say that a guest is missing.

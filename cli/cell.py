@@ -5,7 +5,7 @@ import getpass
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -14,8 +14,8 @@ from wharfinger.apidb import cells, tables
 from wharfinger.apidb.hosts import is_silent
 from wharfinger.cli.check.bus import AMQP_PORT, logins
 from wharfinger.cli.check.verdicts import Grade
+from wharfinger.cli.managing import api_database, print_table
 from wharfinger.common import config, options, rabbit
-from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
 from wharfinger.placement import compute_nodes
 
@@ -44,7 +44,7 @@ def _store(
 ) -> None:
     if not NAME.fullmatch(name):
         raise SetupError("A cell's name is 1 to 63 letters, digits, dots, dashes or underscores.")
-    with _api_database(config_arguments) as (conf, database):
+    with api_database(config_arguments) as (conf, database):
         if not config.is_set(conf, "DEFAULT", "transport_url"):
             raise SetupError("[DEFAULT] transport_url must name the top bus: use the conductor's config file.")
         config.require(conf, options.API_DATABASE, "encryption_keys")
@@ -80,7 +80,7 @@ def show(config_arguments: Sequence[str]) -> None:
         known, urls = cells.load_cells(connection), cells.load_transport_urls(connection)
         return known, urls, cells.count_hosts(connection), Counter(connection.scalars(working))
 
-    with _api_database(config_arguments) as (conf, database):
+    with api_database(config_arguments) as (conf, database):
         known, urls, hosts, hosts_up = database.snapshot(load)
         now = database.now()
     rows = [("NAME", "STATE", "HOSTS", "UP", "BUS")]
@@ -89,13 +89,11 @@ def show(config_arguments: Sequence[str]) -> None:
         state = "never-heard" if not cell.heard_at else "silent" if silent else "up"
         up = "?" if silent else str(hosts_up[cell.name])
         rows.append((cell.name, state, str(hosts.get(cell.name, 0)), up, _masked(urls[cell.name])))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(rows)
 
 
 def remove(config_arguments: Sequence[str], name: str) -> None:
-    with _api_database(config_arguments) as (_, database):
+    with api_database(config_arguments) as (_, database):
         hosts = database.write(lambda connection: _remove(connection, name))
     print(f"Removed the cell {name} and its {hosts} host(s).")
 
@@ -127,18 +125,6 @@ def _remove(connection: sa.Connection, name: str) -> int:
     removed = connection.execute(hosts.delete().where(hosts.c.cell == name)).rowcount
     connection.execute(tables.cells.delete().where(this_cell))
     return removed
-
-
-@contextlib.contextmanager
-def _api_database(config_arguments: Sequence[str]) -> Iterator[tuple[cfg.ConfigOpts, Database]]:
-    conf = config.load("wharfinger-conductor", config_arguments, rabbit.register)
-    if not config.is_set(conf, options.API_DATABASE, "connection"):
-        raise SetupError("Give a --config-file that sets [api_database] connection, such as the conductor's.")
-    with contextlib.closing(Database.from_config(conf, options.API_DATABASE)) as database:
-        try:
-            yield conf, database
-        except sa.exc.DBAPIError as error:
-            raise SetupError(f"The API database cannot be used: {error.orig}") from error
 
 
 def _ask_for_url() -> str:

@@ -73,7 +73,20 @@ def _parser() -> argparse.ArgumentParser:
     _managing(cell, "list", "show each cell with its health, hosts and bus", _cell_list)
     remove = _managing(cell, "remove", "forget a cell that holds no server or claim, with its hosts", _cell_remove)
     remove.add_argument("name", metavar="NAME")
+    _add_host(_command(commands, "host", "enrol compute hosts").add_subparsers(required=True, metavar="COMMAND"))
     return parser
+
+
+def _add_host(commands: "argparse._SubParsersAction[_Parser]") -> None:
+    add = _managing(commands, "enrol", "declare a host's cell, aggregates and peers", _host_enrol).add_argument
+    add("name", metavar="NAME", help="its [DEFAULT] host")
+    add("--cell", required=True, metavar="CELL", help="the only cell that it may join")
+    add("--aggregate", action="append", default=[], metavar="NAME", help="an aggregate for it; may be repeated")
+    add("--peer-group", metavar="GROUP", help="hosts of one group and cell may take over each other's nodes")
+    _managing(commands, "list", "show each enrolled host", _host_list)
+    _managing(commands, "unenrol", "forget what was declared of a host", _host_unenrol).add_argument(
+        "name", metavar="NAME"
+    )
 
 
 def _command(commands: "argparse._SubParsersAction[_Parser]", name: str, summary: str) -> _Parser:
@@ -205,6 +218,24 @@ def _cell_remove(arguments: argparse.Namespace) -> None:
     from wharfinger.cli import cell
 
     cell.remove(_config_arguments(arguments), arguments.name)
+
+
+def _host_enrol(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli import host
+
+    host.enrol(_config_arguments(arguments), arguments.name, arguments.cell, arguments.aggregate, arguments.peer_group)
+
+
+def _host_list(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli import host
+
+    host.show(_config_arguments(arguments))
+
+
+def _host_unenrol(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli import host
+
+    host.unenrol(_config_arguments(arguments), arguments.name)
 
 
 def _config_arguments(arguments: argparse.Namespace) -> Sequence[str]:

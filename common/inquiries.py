@@ -62,6 +62,7 @@ class Trouble(enum.StrEnum):
     MISSING_DEVICE = "missing port or attachment"
     LEAKED_DEVICE = "leaked port or attachment"
     AWAITING_RELEASE = "awaiting release"
+    FOREIGN_NODE = "node of another host"
     RESTORING = "restore not ended"
 
 

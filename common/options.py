@@ -27,6 +27,7 @@ DEFAULT = [
         "console_gate_port", default=6084, help="Where, on `my_ip`, the console proxy reaches a host; 0 is any port."
     ),
     cfg.StrOpt("default_availability_zone", default="nova", help="The zone of hosts that no aggregate puts in one."),
+    cfg.BoolOpt("enable_new_services", default=True, help="If false, a host joins with its service disabled."),
     cfg.StrOpt("default_schedule_zone", help="The zone of a new server whose request names none; unset is any."),
     cfg.IntOpt(
         "instance_build_timeout",
@@ -147,7 +148,7 @@ READERS = {
     "conductor": (
         "instance_build_timeout", "shutdown_timeout", "resume_guests_state_on_host_boot", "allow_resize_to_same_host",
         "resize_confirm_window", "shelved_offload_time", "max_attempts", "audit_interval", "vif_plugging_timeout",
-        "vif_plugging_is_fatal",
+        "vif_plugging_is_fatal", "enable_new_services",
     ),
     "cell": (CELL_DATABASE,),
     "compute": (

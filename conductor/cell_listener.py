@@ -11,6 +11,7 @@ from wharfinger.common.messages import Census, Held, HostState, Pulse, Rejected,
 from wharfinger.conductor import contradictions, topology
 from wharfinger.conductor.events import Event, Reported
 from wharfinger.conductor.links import FromCell, Links
+from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.turns import Turns
 
 LOG = logging.getLogger(__name__)
@@ -26,7 +27,10 @@ Commit = Callable[[Work[Sequence[Event]]], None]
 
 
 class CellListener:
-    def __init__(self, database: Database, links: Links, now: Callable[[], float], commit: Commit) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, links: Links, now: Callable[[], float], commit: Commit
+    ) -> None:
+        self._enables_new_hosts = settings.enables_new_hosts
         self._database = database
         self._links = links
         self._now = now
@@ -79,7 +83,8 @@ class CellListener:
         for cell in {cell for cell, _ in states}:
             self._links.compare_soon(cell)
         try:
-            self._commit(functools.partial(topology.record_hosts, states=states, now=self._now()))
+            now, enable = self._now(), self._enables_new_hosts
+            self._commit(functools.partial(topology.record_hosts, states=states, now=now, enable_new=enable))
         except topology.HostRefused as refusal:
             if len(states) > 1:
                 for alone in states:

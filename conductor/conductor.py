@@ -69,7 +69,7 @@ class Conductor:
         self._database = database
         self._count_ended = count_ended
         self._links = Links(open_bus, runtime.post)
-        self._listener = CellListener(database, self._links, runtime.now, self._commit_after)
+        self._listener = CellListener(settings, database, self._links, runtime.now, self._commit_after)
         self._going_on = False
         self._placing = Placing(bus, runtime)
         self._runners = Runners(runtime, network, images, volumes)

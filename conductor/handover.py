@@ -1,4 +1,4 @@
-"""Passing a node, with its provider and claims, from one host to another that lists it.
+"""Passing a node, with its provider and claims, from one host to a peer that lists it.
 
 Orders go only to a node's owner, so a node passes only when the owner can have no work on it: every order about it is
 answered, or the operator has fenced the owner. Silence is not enough.

@@ -78,6 +78,7 @@ class Settings:
     neighbour_timeout: float
     max_attempts: int
     default_zone: str
+    enables_new_hosts: bool
     resume_guests: bool
     resize_in_place: bool
     confirm_after: float | None
@@ -109,6 +110,7 @@ class Settings:
             neighbour_timeout=max(conf.neutron.timeout, conf.glance.timeout, volume_calls),
             max_attempts=conf.scheduler.max_attempts,
             default_zone=conf.default_availability_zone,
+            enables_new_hosts=conf.enable_new_services,
             resume_guests=conf.resume_guests_state_on_host_boot,
             resize_in_place=conf.allow_resize_to_same_host,
             confirm_after=conf.resize_confirm_window or None,

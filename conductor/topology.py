@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from wharfinger.apidb import enrolments, zoning
 from wharfinger.apidb.hosts import update_hosts
 from wharfinger.apidb.tables import cells, claims, hosts, removed_hosts
 from wharfinger.common.db.database import Conflict
@@ -20,6 +21,7 @@ from wharfinger.conductor.events import Event
 LOG = logging.getLogger(__name__)
 
 AWAITS_UPGRADE = "It awaits its upgrade: wharfinger-compute {} takes no orders from this control plane."
+NOT_YET_ENABLED = "It is new, and [DEFAULT] enable_new_services is false."
 
 # As `messages.mark`. The database adds them up, so a comparison reads a row for each host and none for each server.
 _MARK = sa.func.crc32(claims.c.id + ":" + sa.cast(claims.c.serial, sa.String))
@@ -34,7 +36,9 @@ def record_pulses(connection: sa.Connection, names: Collection[str], now: float)
     connection.execute(cells.update().where(cells.c.name.in_(sorted(names))).values(heard_at=now))
 
 
-def record_hosts(connection: sa.Connection, states: Sequence[tuple[str, HostState]], now: float) -> list[Event]:
+def record_hosts(
+    connection: sa.Connection, states: Sequence[tuple[str, HostState]], now: float, *, enable_new: bool = True
+) -> list[Event]:
     """Each state comes with its cell. Returns what must be committed with this.
 
     HostRefused does not say which of several is at fault, so the caller then tries each alone.
@@ -44,7 +48,8 @@ def record_hosts(connection: sa.Connection, states: Sequence[tuple[str, HostStat
         raise HostRefused("Two cells speak of one host.")
     lock_rows(connection, hosts, hosts.c.id.in_(ids))
     stored = {row.id: row for row in connection.execute(hosts.select().where(hosts.c.id.in_(ids)))}
-    described = _admit(connection, [(cell, state) for cell, state in states if state.host_id not in stored], now)
+    new = [(cell, state) for cell, state in states if state.host_id not in stored]
+    described = _admit(connection, new, now, enable=enable_new)
     news = [state for cell, state in states if state.host_id in stored and _is_news(stored[state.host_id], cell, state)]
     changes = {}
     for state in news:
@@ -54,7 +59,7 @@ def record_hosts(connection: sa.Connection, states: Sequence[tuple[str, HostStat
         values: dict[str, object] = {"up": state.up or (excused and row.up)}
         if values["up"] != row.up:
             LOG.warning("Host %s is %s.", row.name, "up again" if state.up else "down")
-        if state.description:
+        if state.description and state.description.name == row.name:
             described[row.id] = state.description
             values |= _described(state.description)
             if values["problem"] != row.problem:
@@ -66,7 +71,9 @@ def record_hosts(connection: sa.Connection, states: Sequence[tuple[str, HostStat
     update_hosts(connection, changes, now)
     seen = {host_id: description for host_id, description in described.items() if description.sees_hypervisor}
     listings = [
-        nodes.Listing(host_id, description.nodes, disabled=host_id in stored and stored[host_id].disabled)
+        nodes.Listing(
+            host_id, description.nodes, disabled=stored[host_id].disabled if host_id in stored else not enable_new
+        )
         for host_id, description in seen.items()
     ]
     try:
@@ -88,8 +95,14 @@ def digest(connection: sa.Connection, cell: str) -> Compare:
 
 def _is_news(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> bool:
     if stored.cell != cell:
-        raise HostRefused(f"This host belongs to the cell {stored.cell}, but its transport_url is that of {cell}.")
-    if state.description and state.description.name != stored.name:
+        # The cell that a host has left speaks of it until it has seen it fall silent.
+        if not state.up or (stored.up and state.revision < stored.revision):
+            return False
+        raise HostRefused(
+            f"This host belongs to the cell {stored.cell}, but its transport_url is that of {cell}. To move it, first "
+            "empty it and delete its compute service."
+        )
+    if state.up and state.description and state.description.name != stored.name:
         raise HostRefused(f"This host is known as {stored.name}, but [DEFAULT] host is now {state.description.name}.")
     return state.revision > stored.revision and not stored.removed
 
@@ -106,7 +119,7 @@ def _condition(problem: object) -> str:
 
 
 def _admit(
-    connection: sa.Connection, states: Sequence[tuple[str, HostState]], now: float
+    connection: sa.Connection, states: Sequence[tuple[str, HostState]], now: float, *, enable: bool
 ) -> dict[str, HostDescription]:
     """Returns those that have joined. One whose service was deleted must first start again."""
     joining = {state.host_id: state.description for _, state in states if state.description and state.up}
@@ -128,10 +141,15 @@ def _admit(
                 )
             row = {"id": state.host_id, "name": name, "cell": cell, "revision": state.revision, "up": True}
             rows.append({**row, **_described(description), "updated_at": now})
+            rows[-1] |= {"disabled": not enable, "disabled_reason": None if enable else NOT_YET_ENABLED}
     if rows:
         connection.execute(removed_hosts.delete().where(removed_hosts.c.id.in_(joining)))
         try:
             connection.execute(hosts.insert(), rows)
         except sa.exc.IntegrityError as error:
             raise Conflict from error
+        try:
+            enrolments.apply(connection, [description.name for description in joining.values()], now)
+        except zoning.Refused as refusal:
+            raise HostRefused(f"{refusal}. Correct that, or run `wharfinger host enrol` again.") from None
     return joining

@@ -13,7 +13,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from wharfinger.api.quotas import OPTIONS as QUOTA_OPTIONS
-from wharfinger.apidb import cells, flavors, grants, key_rotation, quotas, schema
+from wharfinger.apidb import cells, enrolments, flavors, grants, key_rotation, quotas, schema
 from wharfinger.cell import tables as cell_tables
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
@@ -42,6 +42,8 @@ def prepare_databases(plan: Plan, admin_project_id: str) -> None:
     with contextlib.closing(Database(plan.database_url("conductor"), keys=[plan.folder.encryption_key()])) as database:
         migrate.upgrade(database, schema.MIGRATIONS)
         database.write(lambda connection: _register_cells(connection, plan))
+        if plan.layout.driver == "ironic":
+            database.write(lambda connection: _enrol_peers(connection, plan))
         key_rotation.encrypt_all(database)
         if not (marker := plan.folder.seed_marker("flavors")).exists():
             database.write(_add_flavors)
@@ -85,6 +87,14 @@ def _register_cells(connection: sa.Connection, plan: Plan) -> None:
     for name in plan.layout.cell_names:
         register = cells.set_transport_url if name in known else cells.add_cell
         register(connection, name, plan.bus_url(conductor_in(name)))
+
+
+def _enrol_peers(connection: sa.Connection, plan: Plan) -> None:
+    """So that a node follows its shard."""
+    known = {enrolment.name for enrolment in enrolments.load(connection)}
+    for name, cell in plan.layout.cell_of_host.items():
+        if name not in known:
+            enrolments.declare(connection, enrolments.Enrolment(name=name, cell=cell, peer_group="ironic"))
 
 
 def _add_flavors(connection: sa.Connection) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from wharfinger.apidb import bids
 from wharfinger.apidb.doubts import is_restoring
 from wharfinger.apidb.records import Claim, Goal, VmState
 from wharfinger.apidb.tables import attachments, claims, nodes, operations, servers
@@ -129,6 +130,12 @@ def unfreed_devices(connection: sa.Connection) -> Iterator[Finding]:
         yield Finding(trouble=Trouble.AWAITING_RELEASE, server_id=server_id, resource_id=resource_id, detail=detail)
 
 
+def barred_bids(connection: sa.Connection) -> Iterator[Finding]:
+    for bidder, owner, count in connection.execute(bids.BARRED):
+        detail = f"It lists {count} node(s) of {owner}, which cannot pass to it, since the two are not peers."
+        yield Finding(trouble=Trouble.FOREIGN_NODE, host=bidder, detail=detail)
+
+
 def declared_restore(connection: sa.Connection) -> Iterator[Finding]:
     if is_restoring(connection):
         detail = "Any host can put any server on hold. Once all are settled: `openstack wharfinger restore end`."
@@ -140,6 +147,7 @@ CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (
     homeless_servers,
     leaks_beside_nodes,
     unfreed_devices,
+    barred_bids,
     declared_restore,
 )
 

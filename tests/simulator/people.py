@@ -3,7 +3,7 @@
 import functools
 
 from tests.simulator.world import Crash
-from wharfinger.apidb import devices, doubts, hosts, kinds, removal, requests
+from wharfinger.apidb import devices, doubts, enrolments, hosts, kinds, removal, requests
 from wharfinger.apidb.records import Attachment, PortRequest, Request, Server, VolumeRequest
 from wharfinger.apidb.tables import server_groups
 from wharfinger.clients.neighbour import Refused
@@ -128,6 +128,10 @@ class People:
 
     def settle_doubts(self, host):
         self.cloud.write(lambda db: doubts.settle(db, host.id, self.world.database_now))
+
+    def enrol(self, host, *, cell=None, aggregates=(), peer_group=None):
+        wishes = host.name, cell or host.cell, aggregates, peer_group
+        self.cloud.write(lambda db: enrolments.enrol(db, *wishes, default_zone="nova", now=self.world.now))
 
     def declare_restore(self):
         self.cloud.write(lambda db: doubts.begin_restore(db, self.world.new_id(), self.world.database_now))

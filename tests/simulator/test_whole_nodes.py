@@ -8,6 +8,7 @@ from tests.simulator.world import LONGEST_DELAY, Weather, World
 from wharfinger.apidb import kinds
 from wharfinger.common.messages import Order, Survey
 from wharfinger.common.model import Image, Power
+from wharfinger.conductor.audit.books import check_cloud
 from wharfinger.drivers.base import Guest
 
 
@@ -15,7 +16,13 @@ from wharfinger.drivers.base import Guest
 def cloud(tmp_path):
     with RackCloud(World(seed=1), tmp_path, hosts=2, cells=1, replicas=1) as cloud:
         cloud.people = People(cloud)
+        declare_peers(cloud)
         yield cloud
+
+
+def declare_peers(cloud):
+    for host in cloud.hosts:
+        People(cloud).enrol(host, peer_group="rack")
 
 
 def boot(cloud, flavor=GOLD):
@@ -85,8 +92,26 @@ def test_the_free_nodes_of_a_removed_host_pass_to_the_one_that_stands_by(cloud):
     assert boot(cloud).host == "host2"
 
 
+@pytest.mark.parametrize("groups", [(None, None), ("rack", None), ("rack", "other")])
+@pytest.mark.parametrize("how", ["forced down", "unlisted"])
+def test_a_node_passes_to_no_host_but_a_peer_of_its_owner(cloud, groups, how):
+    for host, group in zip(cloud.hosts, groups, strict=True):
+        cloud.people.enrol(host, peer_group=group)
+    metal = cloud.add("host1")
+    server = boot(cloud)
+    metal.listers = {"host2"} if how == "unlisted" else {"host1", "host2"}
+    cloud.people.set_service(cloud.host("host1"), forced_down=how == "forced down")
+    cloud.world.run(40)
+    assert cloud.owners() == {metal.id: "host1"}
+    assert [(found.trouble, found.host) for found in cloud.read(check_cloud)] == [("node of another host", "host2")]
+    declare_peers(cloud)
+    cloud.until(lambda: cloud.server(server.id).host == "host2", 10)
+    assert cloud.read(check_cloud) == []
+
+
 def test_a_node_never_passes_to_another_cell(tmp_path):
     with RackCloud(World(seed=1), tmp_path, hosts=2, cells=2, replicas=1) as cloud:
+        declare_peers(cloud)
         metal = cloud.add("host1")
         cloud.until(cloud.owners)
         metal.listers = {"host2"}
@@ -142,6 +167,7 @@ def test_the_books_balance_while_nodes_change_hands_in_a_storm(tmp_path, seed):
     dice = world.random
     with RackCloud(world, tmp_path, hosts=3, cells=1, replicas=2) as cloud:
         people, names = People(cloud), [host.name for host in cloud.hosts]
+        declare_peers(cloud)
         metals = [cloud.add(dice.choice(names)) for _ in range(8)]
         cloud.wipe_seconds = lambda: dice.choice([0, 1, 8])
         world.weather = Weather(loss=dice.choice([0, 0.1]), repeat=0.2, delay=dice.choice([0.02, 0.2]), crash=0.005)

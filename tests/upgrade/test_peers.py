@@ -1,0 +1,52 @@
+"""Bare-metal hosts from before there were peer groups."""
+
+import contextlib
+
+import alembic.command
+import pytest
+import sqlalchemy as sa
+
+from wharfinger.apidb import bids, enrolments, schema
+from wharfinger.common.db import migrate
+from wharfinger.common.db.database import Database
+
+HOST = {
+    "cell": "c",
+    "address": "",
+    "revision": 1,
+    "up": 1,
+    "boot_id": "",
+    "release": "",
+    "orders": "{}",
+} | dict.fromkeys(
+    ["in_doubt", "removed", "failed_builds", "build_failed_at", "disabled", "forced_down", "updated_at"], 0
+)
+NODE = {"present": 1, "digest": "", "architecture": "", "cpu_info": "{}", "connector": "{}"} | dict.fromkeys(
+    ["unavailable", "hypervisor_version", "resizes_a_copy"], 0
+)
+
+
+def fill(connection):
+    alembic.command.upgrade(migrate.alembic_config(connection, schema.MIGRATIONS), "api_0001")
+
+    def insert(name, /, **row):
+        connection.execute(sa.table(name, *map(sa.column, row)).insert(), row)
+
+    insert("cells", name="c", transport_url="", heard_at=0)
+    for name in ("owner", "standby", "kvm", "idle"):
+        insert("hosts", **HOST | {"id": name, "name": name, "forced_down": name == "owner"})
+    for host, kind, whole in (("owner", "ironic", '{"CUSTOM_GOLD":1}'), ("kvm", "QEMU", "{}")):
+        insert("nodes", id=kind, name=kind, host_id=host, hypervisor_type=kind, whole=whole, abilities="[]", **NODE)
+    for host in ("standby", "kvm"):
+        insert("node_bids", node_id="ironic", host_id=host, node="{}")
+
+
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("mariadb", marks=pytest.mark.real)])
+def test_they_become_peers_and_a_hypervisor_that_lists_their_node_does_not(request, tmp_path, kind):
+    url = f"sqlite:///{tmp_path}/db" if kind == "sqlite" else request.getfixturevalue("mariadb").fresh_url()
+    with contextlib.closing(Database(url)) as database:
+        database.write(fill)
+        migrate.upgrade(database, schema.MIGRATIONS)
+        enrolled = [(item.name, item.peer_group) for item in database.read(enrolments.load)]
+        heirs = database.read(lambda db: db.scalars(bids.WINNING.with_only_columns(bids.HEIR.c.name)).all())
+    assert (enrolled, heirs) == ([("owner", "ironic"), ("standby", "ironic")], ["standby"])

@@ -27,6 +27,14 @@ def storage_id(folder: Path) -> str:
     return str(uuid.UUID(marker.read_text().strip()))
 
 
+def read_storage_id(folder: Path) -> str | None:
+    """None if the folder has none, or a damaged one."""
+    try:
+        return str(uuid.UUID((folder / MARKER).read_text().strip()))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's names, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -59,9 +59,10 @@ class PrivateLibvirtd:
     def compute_options(self) -> dict[str, dict[str, str]]:
         """What points a compute daemon at this libvirtd. The values are good for this run only."""
         inbound = {"live_migration_inbound_addr": ADDRESS, "live_migration_inbound_uri": self.uri}
+        trial = {"virt_type": "auto", "power_switch": str(self._folder.parent / OFF.name)}
         return {
             "DEFAULT": {"instances_path": str(self._session.instances)},
-            "libvirt": {"connection_uri": self.uri, "user_networking": "true", **inbound},
+            "libvirt": {"connection_uri": self.uri, "user_networking": "true", **trial, **inbound},
         }
 
     def __enter__(self) -> Self:

@@ -116,9 +116,11 @@ function wharfinger_configure_compute {
     if [[ $WHARFINGER_DRIVER == ironic ]]; then
         wharfinger_log_in "$1" ironic
     elif [[ $WHARFINGER_DRIVER == libvirt ]]; then
-        # With devstack's default, kvm, the driver uses it only where libvirtd offers it.
+        # With devstack's default, kvm, a machine that lacks it emulates.
         if [[ $LIBVIRT_TYPE == qemu ]]; then
             iniset "$1" libvirt virt_type qemu
+        else
+            iniset "$1" libvirt virt_type auto
         fi
         iniset "$1" libvirt volume_protocols rbd,iscsi,nvmeof
         configure_libvirt

@@ -17,7 +17,7 @@ from wharfinger.drivers.fake import consoles, files
 from wharfinger.drivers.fake.inventory import InventoryFile
 from wharfinger.drivers.fake.live_migration import LiveMigration, take_over
 from wharfinger.drivers.fake.machine import FakeGuest, Machine
-from wharfinger.drivers.storage import storage_id
+from wharfinger.drivers.known_storage import KnownStorage
 
 
 class FakeDriver(Driver):
@@ -30,7 +30,9 @@ class FakeDriver(Driver):
         self._here = self._open(Path(context.conf.fake.path).absolute())
         self._here.make_folders()
         self._storage = Path(context.conf.instances_path).absolute()
-        self._storage.mkdir(parents=True, exist_ok=True)
+        self._known = KnownStorage(self._here.root / "known-storage", "instances_path")
+        with contextlib.suppress(HostImpaired):
+            self._storage_id()
         self._inventory = InventoryFile(self._here.root / "inventory.json")
 
     def nodes(self) -> Sequence[Node]:
@@ -43,7 +45,7 @@ class FakeDriver(Driver):
             hypervisor_type="fake",
             hypervisor_version=1000,
             inventory=self._inventory.read(),
-            storage_id=storage_id(self._storage),
+            storage_id=self._storage_id(),
             connector={"initiator": f"iqn.2026-01.invalid.fake:{self.context.host_id}", "ip": self.context.conf.my_ip},
         )
         return [node]
@@ -276,7 +278,11 @@ class FakeDriver(Driver):
     def _offer(self, guest: GuestRef) -> Offer:
         return Offer({"root": str(self._here.root), "claim": guest.claim_id, "disks": self._disks(guest)})
 
+    def _storage_id(self) -> str:
+        return self._known.require_folder(self._storage)
+
     def _disks(self, guest: GuestRef) -> str:
+        self._storage_id()
         return f"{self._storage}/{guest.server_id}_{guest.disks_id or guest.claim_id}"
 
     def _fill(self, guest: GuestRef, contents: bytes) -> None:

@@ -23,7 +23,15 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, NicReading
 from wharfinger.drivers import qemu_img
-from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.base import (
+    Driver,
+    DriverContext,
+    DriverError,
+    Guest,
+    GuestRef,
+    HostImpaired,
+    HypervisorUnavailable,
+)
 from wharfinger.drivers.hyperv import machine, options
 from wharfinger.drivers.hyperv.disks import FORMATS, Disks
 from wharfinger.drivers.hyperv.files import Check
@@ -246,7 +254,7 @@ def _look(host: Host, script: str, **request: Any) -> Any:
     try:
         return host.run(script, "report its state", timeout=LOOK_SECONDS, **request)
     except DriverError as error:
-        raise HypervisorUnavailable(str(error)) from error
+        raise HostImpaired(str(error)) from error
 
 
 def _name(guest: GuestRef) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.base import DriverError, HostImpaired, HypervisorUnavailable
 from wharfinger.drivers.hyperv import script_text
 from wharfinger.drivers.hyperv.transport import Session, SessionLost, SessionStuck, Transport
 
@@ -65,7 +65,7 @@ class Host:
         except (SessionLost, msgspec.DecodeError) as error:
             raise HypervisorUnavailable(f"{self.address} does not answer: {error}") from error
         if answer.away is not None:
-            raise HypervisorUnavailable(f"{self.address} cannot {purpose} now: {answer.away}")
+            raise HostImpaired(f"{self.address} cannot {purpose} now: {answer.away}")
         if answer.failed is not None:
             LOG.error("%s could not %s: %s", self.address, purpose, answer.failed)
             raise ScriptFailed(f"The host could not {purpose}.")

@@ -7,7 +7,7 @@ import time
 
 from oslo_config import cfg
 
-from wharfinger.drivers.base import HypervisorUnavailable
+from wharfinger.drivers.base import HostImpaired, HypervisorUnavailable
 from wharfinger.drivers.ironic.api import Api
 from wharfinger.drivers.ironic.machine import Machine
 
@@ -30,8 +30,12 @@ class Fleet:
 
     def machines(self) -> list[Machine]:
         with self._listing:
-            if time.monotonic() >= self._expires:
-                self._list()
+            try:
+                if time.monotonic() >= self._expires:
+                    self._list()
+            except HypervisorUnavailable as error:
+                # Nodes run on without ironic, so its outage must not look like their death.
+                raise HostImpaired(str(error)) from error
             with self._lock:
                 known = self._listed | {node_id: machine for node_id, (_, machine) in self._looks.items()}
         return [machine for _, machine in sorted(known.items()) if machine and self._is_mine(machine)]

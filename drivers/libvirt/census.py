@@ -44,7 +44,7 @@ POWER = {
 @dataclass(frozen=True)
 class Found:
     guest: Guest
-    # None if it was lost, or if no order made the guest.
+    # None if it was lost or is damaged, or if no order made the guest.
     record: Record | None
     # None unless the server's domain is this claim's.
     domain: libvirt.virDomain | None
@@ -91,6 +91,9 @@ class Census:
         self._records = records
         # Held to write a record, together with the look at libvirt that the write rests on.
         self._lock = threading.RLock()
+        # How each guest was when it could last be looked at.
+        self._last_seen: dict[tuple[str, str | None], Guest] = {}
+        self._unreadable: set[tuple[str, str | None]] = set()
 
     def everyone(self, hypervisor: Hypervisor) -> list[Found]:
         keys: set[tuple[str, str | None]] = set(self._records.keys())
@@ -98,7 +101,9 @@ class Census:
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 keys.add((domain.UUIDString(), claim_of(domain)))
         # A domain that bears its claim's UUID is no guest, but a bar: see arrival.py.
-        return [found for key in sorted(keys, key=str) if key[0] != key[1] and (found := self.look(hypervisor, *key))]
+        looks = {key: self._look_or_recall(hypervisor, key) for key in sorted(keys, key=str) if key[0] != key[1]}
+        self._last_seen = {key: found.guest for key, found in looks.items() if found}
+        return [found for found in looks.values() if found]
 
     def others(self, hypervisor: Hypervisor, guest: GuestRef) -> list[Found]:
         """The server's guests under any other claim, or under none."""
@@ -111,7 +116,11 @@ class Census:
     def devices_of_others(self, guest: GuestRef) -> list[Device]:
         """What the host holds for any other claim, of any server."""
         with self._lock:
-            records = [self._records.get(*key) for key in self._records.keys() - {(guest.server_id, guest.claim_id)}]
+            records = []
+            for key in self._records.keys() - {(guest.server_id, guest.claim_id)}:
+                # A claim of the same server may hold the same devices. Any other's trouble is not this guest's.
+                with contextlib.nullcontext() if key[0] == guest.server_id else contextlib.suppress(OSError):
+                    records.append(self._records.get(*key))
         return [device for record in records if record for device in (*record.devices.all, *record.leaving.all)]
 
     def look(self, hypervisor: Hypervisor, server_id: str, claim_id: str | None) -> Found | None:
@@ -125,7 +134,7 @@ class Census:
                     power = _power(candidate, seen)
                     record = record and self._update(candidate, claim_id, record, seen, power)
                     domain, state = candidate, seen
-        if not record and not domain:
+        if not (record or domain or (claim_id and self._records.has(server_id, claim_id))):
             return None
         if record and record.stage is Stage.AWAITED:
             power = Power.ABSENT
@@ -163,6 +172,21 @@ class Census:
     def forget(self, guest: GuestRef) -> None:
         with self._lock:
             self._records.remove(guest.server_id, guest.claim_id)
+
+    def _look_or_recall(self, hypervisor: Hypervisor, key: tuple[str, str | None]) -> Found | None:
+        """One guest's trouble must not hide the others. Nor may it pass for proof that this one has stopped."""
+        try:
+            found = self.look(hypervisor, *key)
+        except (libvirt.libvirtError, OSError) as error:
+            if not hypervisor.answers():
+                raise
+            if key not in self._unreadable:
+                self._unreadable.add(key)
+                LOG.error("Cannot look at the guest of server %s: %s", key[0], error)
+            unknown = Guest(server_id=key[0], claim_id=key[1], power=Power.RUNNING)
+            return Found(self._last_seen.get(key, unknown), None, None, STOPPED_UNSEEN)
+        self._unreadable.discard(key)
+        return found
 
     def _update(
         self, domain: libvirt.virDomain, claim_id: str | None, before: Record, state: State, power: Power

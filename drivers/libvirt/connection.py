@@ -27,6 +27,13 @@ class Hypervisor:
     virt_type: str
     cpu_info: dict[str, object]
 
+    def answers(self) -> bool:
+        try:
+            self.api.getLibVersion()
+        except libvirt.libvirtError:
+            return False
+        return True
+
     def domain(self, server_id: str) -> libvirt.virDomain | None:
         with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
             return self.api.lookupByUUIDString(server_id)
@@ -49,7 +56,7 @@ def undefine(domain: libvirt.virDomain) -> None:
 
 
 class Connection:
-    def __init__(self, uri: str, virt_type: str | None, changed: Callable[[], None]) -> None:
+    def __init__(self, uri: str, virt_type: str, changed: Callable[[], None]) -> None:
         # Otherwise the library also prints each error, even an expected one.
         libvirt.registerErrorHandler(lambda context, error: None, None)
         events.start_loop()
@@ -67,7 +74,7 @@ class Connection:
         try:
             yield hypervisor
         except libvirt.libvirtError as error:
-            if not _answers(hypervisor):
+            if not hypervisor.answers():
                 raise HypervisorUnavailable(f"libvirtd went away: {error}") from error
             LOG.error("libvirt could not %s: %s", purpose, error)
             failure = UnfitRequest if error.get_error_code() in INVALID_DOMAIN else DriverError
@@ -82,7 +89,7 @@ class Connection:
     def _open(self) -> Hypervisor:
         with self._lock:
             hypervisor = self._hypervisor
-            if not hypervisor or not _answers(hypervisor):
+            if not hypervisor or not hypervisor.answers():
                 self.close()
                 self._hypervisor = hypervisor = self._connect()
             return hypervisor
@@ -99,24 +106,17 @@ class Connection:
         return Hypervisor(api, virt_type, _cpu_info(capabilities))
 
 
-def choose_virt_type(capabilities: ET.Element, configured: str | None) -> str:
+def choose_virt_type(capabilities: ET.Element, configured: str) -> str:
     """libvirtd's word decides, since it is libvirtd's user that must be able to use KVM."""
     offered = {domain.get("type") for domain in capabilities.iterfind(f"guest/arch[@name='{ARCHITECTURE}']/domain")}
-    wanted = [configured] if configured else ["kvm", "qemu"]
+    wanted = ["kvm", "qemu"] if configured == "auto" else [configured]
     for virt_type in wanted:
         if virt_type in offered:
             return virt_type
+    advice = " Turn on KVM and restart libvirtd, or set virt_type = qemu for software emulation." if offered else ""
     raise HypervisorUnavailable(
-        f"libvirtd offers no {ARCHITECTURE} guests of [libvirt] virt_type {' or '.join(wanted)}."
+        f"libvirtd offers no {ARCHITECTURE} guests of [libvirt] virt_type {configured}.{advice}"
     )
-
-
-def _answers(hypervisor: Hypervisor) -> bool:
-    try:
-        hypervisor.api.getLibVersion()
-    except libvirt.libvirtError:
-        return False
-    return True
 
 
 def _cpu_info(capabilities: ET.Element) -> dict[str, object]:

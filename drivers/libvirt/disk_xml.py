@@ -72,6 +72,10 @@ def own_targets(domain_xml: str) -> list[str]:
     return [disk.findall("target")[0].attrib["dev"] for disk in disks if disk.findtext("serial") in set(Role)]
 
 
+def has_volumes(domain_xml: str) -> bool:
+    return any(disk.findtext("serial") not in set(Role) for disk in ET.fromstring(domain_xml).iterfind("devices/disk"))
+
+
 def _add_own(devices: ET.Element, machine: Machine, own: Disk) -> None:
     bus = {Role.CONFIG: machine.cdrom_bus, Role.RESCUE: machine.rescue_bus}.get(own.role, machine.disk_bus)
     disk = _add_disk(devices, machine, own.source, own.format, bus)

@@ -15,7 +15,15 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.drivers import programs
-from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.base import (
+    Driver,
+    DriverContext,
+    DriverError,
+    Guest,
+    GuestRef,
+    HostImpaired,
+    HypervisorUnavailable,
+)
 from wharfinger.drivers.libvirt import (
     arrival,
     cold_moves,
@@ -55,9 +63,10 @@ class LibvirtDriver(Driver):
         super().__init__(context)
         conf = context.conf
         try:
-            self._census = Census(Records(Path(conf.state_path, "libvirt-guests").absolute()))
+            records = Records(Path(conf.state_path, "libvirt-guests").absolute())
         except OSError as error:
             raise SetupError(f"Cannot use state_path: {error}") from error
+        self._census = Census(records)
         self._hardware = Hardware(conf)
         self._forwards = Forwards()
         self._plumbing = Plumbing(conf)
@@ -65,10 +74,11 @@ class LibvirtDriver(Driver):
         self._closed = threading.Event()
         self._departures = Departures(self._call)
         # Last, since another host may call as soon as this listens.
-        self.disks = Disks(context, self._hear_source)
+        self.disks = Disks(context, self._hear_source, has_guests=lambda: bool(records.keys()))
 
     def nodes(self) -> Sequence[Node]:
         with self._observing() as hypervisor:
+            storage_id = self.disks.storage_id()
             _, memory_mb, cpus, *_ = hypervisor.api.getInfo()
             node = Node(
                 id=self.context.sole_node_id,
@@ -80,7 +90,7 @@ class LibvirtDriver(Driver):
                 cpu_info=hypervisor.cpu_info,
                 inventory=self.context.inventory(vcpus=cpus, memory_mb=memory_mb, disk_gb=self.disks.total_gb()),
                 traits=(*TRAITS, *self._hardware.traits(hypervisor)),
-                storage_id=self.disks.storage_id(),
+                storage_id=storage_id,
                 connector=self._plumbing.volumes.connector(),
             )
             return [node]
@@ -211,17 +221,21 @@ class LibvirtDriver(Driver):
     @contextlib.contextmanager
     def _call(self, guest: GuestRef, purpose: str) -> Iterator[Call]:
         with _file_errors(purpose), self._connection.to(purpose) as hypervisor:
+            self.disks.storage_id()
             parts = (self._census, self.disks, self._hardware, self._forwards, self._plumbing, self._closed)
             yield Call(guest, self.context, hypervisor, *parts)
 
     @contextlib.contextmanager
     def _observing(self) -> Iterator[Hypervisor]:
-        """A look that fails proves nothing about any guest."""
+        """A look that fails proves nothing about any guest, and this daemon shows that their machine is alive."""
         try:
             with _file_errors("report its state"), self._connection.to("report its state") as hypervisor:
                 yield hypervisor
-        except DriverError as error:
-            raise HypervisorUnavailable(str(error)) from error
+        except (DriverError, HypervisorUnavailable) as error:
+            switch = self.context.conf.libvirt.power_switch
+            if switch and Path(switch).exists():
+                raise HypervisorUnavailable("The host is switched off.") from error
+            raise HostImpaired(str(error)) from error
 
 
 @contextlib.contextmanager

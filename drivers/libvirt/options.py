@@ -7,8 +7,15 @@ OPTIONS = [
     cfg.StrOpt("connection_uri", default="qemu:///system", help="The libvirtd on this host."),
     cfg.StrOpt(
         "virt_type",
-        choices=["kvm", "qemu"],
-        help="kvm, or qemu for software emulation. Unset, it is kvm where libvirtd offers that.",
+        default="kvm",
+        choices=["kvm", "qemu", "auto"],
+        help="kvm, or qemu for software emulation, which is slow and no safe barrier between tenants. For trials, auto "
+        "is kvm where libvirtd offers that.",
+    ),
+    cfg.StrOpt(
+        "power_switch",
+        help="For `wharfinger up`, whose hosts are one machine: while this file exists and libvirtd is away, the host "
+        "is silent, as one without power is.",
     ),
     cfg.BoolOpt(
         "user_networking",

@@ -8,7 +8,7 @@ import libvirt
 
 from wharfinger.common.model import GuestSpec, Image, Power
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt import domain_xml, jobs
+from wharfinger.drivers.libvirt import disk_xml, domain_xml, jobs
 from wharfinger.drivers.libvirt.call import ANOTHER_GUEST, Call
 from wharfinger.drivers.libvirt.census import Found
 from wharfinger.drivers.libvirt.connection import ignoring
@@ -23,11 +23,12 @@ PRESS_SECONDS = 2.0
 def start(call: Call, *, paused: bool = False) -> None:
     """With `paused`, a guest that boots is held before its first instruction, and one that is paused stays so."""
     found = call.settle()
-    if found.power in (Power.STOPPED, Power.CRASHED) and found.record:
+    if found.power in (Power.STOPPED, Power.CRASHED) and (found.record or not found.domain):
+        machine = found.machine
         cut(found)
         call.note(rescue_image_id=None)
         call.disks.remove_rescue(call.guest)
-        _boot(call, found.machine, paused=paused)
+        _boot(call, machine, paused=paused)
     elif found.domain and not found.active:
         _restore(call, found, found.domain)
     elif found.domain and found.state[0] == libvirt.VIR_DOMAIN_PMSUSPENDED:
@@ -100,6 +101,8 @@ def _boot(call: Call, machine: Machine, *, rescue: bool = False, paused: bool = 
 
 def _restore(call: Call, found: Found, domain: libvirt.virDomain) -> None:
     """The host may have booted since the guest was saved, and a volume's old path may be another's by now."""
+    if not found.record and disk_xml.has_volumes(domain.XMLDesc()):
+        raise DriverError("The host has lost its record of the guest's volumes. Rebuild the server.")
     if found.record and (found.held.all or found.machine.user_network):
         saved = domain.managedSaveGetXMLDesc(libvirt.VIR_DOMAIN_SAVE_IMAGE_XML_SECURE)
         nics = (nic for nic in found.held.nics if not nic.wiring or alias(nic) in saved)

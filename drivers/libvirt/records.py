@@ -1,6 +1,8 @@
 """The host's own list of its guests. A guest's record is the first thing made and the last removed."""
 
 import enum
+import logging
+import re
 from pathlib import Path
 
 import msgspec
@@ -9,6 +11,10 @@ from wharfinger.common.model import Value
 from wharfinger.drivers.libvirt.devices.model import Devices
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.storage import sync
+
+LOG = logging.getLogger(__name__)
+
+FILE_NAME = re.compile(r"([0-9a-f-]{36})_([0-9a-f-]{36})\.json")
 
 
 class Stage(enum.StrEnum):
@@ -51,18 +57,28 @@ class Records:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._damaged: set[Path] = set()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def keys(self) -> set[tuple[str, str]]:
         """The server and the claim of each."""
-        names = (path.stem.partition("_") for path in self._folder.iterdir() if path.suffix == ".json")
-        return {(server_id, claim_id) for server_id, _, claim_id in names}
+        return {(ids[1], ids[2]) for path in self._folder.iterdir() if (ids := FILE_NAME.fullmatch(path.name))}
 
     def get(self, server_id: str, claim_id: str) -> Record | None:
+        """None also if it is damaged. The file stays, so that its guest is still listed."""
+        path = self._path(server_id, claim_id)
         try:
-            return msgspec.json.decode(self._path(server_id, claim_id).read_bytes(), type=Record)
+            return msgspec.json.decode(path.read_bytes(), type=Record)
         except FileNotFoundError:
             return None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if path not in self._damaged:
+                self._damaged.add(path)
+                LOG.error("%s is damaged (%s). Restore it, or rebuild or delete the server.", path, error)
+            return None
+
+    def has(self, server_id: str, claim_id: str) -> bool:
+        return self._path(server_id, claim_id).exists()
 
     def put(self, server_id: str, claim_id: str, record: Record) -> None:
         draft = self._folder / "draft"

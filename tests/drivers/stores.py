@@ -84,7 +84,7 @@ class Store:
         return [name for name in self.holdings(guest) if name.endswith((".root.qcow2", "_root"))]
 
     def cached(self):
-        return [path for path in (self.instances / "_base").iterdir() if not path.suffix]
+        return [path for path in (self.instances / "_base").glob("[!.]*") if not path.suffix]
 
     def _opening(self, disk):
         in_ceph = isinstance(disk.source, RbdImage)

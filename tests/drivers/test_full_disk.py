@@ -164,6 +164,7 @@ def test_a_running_guest_runs_on_when_its_snapshot_does_not_fit(tmp_path):
         bed.room.shrink(bed.instances, 32 * 1024)
         bed.room.run(os.chown, bed.instances, owner.st_uid, owner.st_gid)
         bed.room.run(os.chmod, bed.instances, owner.st_mode)
+        (bed.folder / "state" / "known-storage").write_text("")
         bed.restart_daemon()
         guest, image_id = bed.spawn(bed.spec(image=bed.images.add(b"x" * 8 * MIB))), new_id()
         another = bed.spec(image=bed.images.add(b"y" * MIB))

@@ -1,5 +1,6 @@
 """What the libvirt driver does on one host beyond the contract, on a private libvirtd."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -18,7 +19,7 @@ from tests.drivers.reaching import ask, forwarded_vif
 from tests.support import until
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable, UnfitRequest
+from wharfinger.drivers.base import DriverError, HostImpaired, HypervisorUnavailable, UnfitRequest
 
 pytestmark = pytest.mark.real
 
@@ -196,6 +197,52 @@ def test_a_guest_whose_record_was_lost_is_still_listed_switched_and_destroyed(be
     assert bed.driver.power(spare) is Power.RUNNING
 
 
+@pytest.mark.parametrize("damage", [b"", pytest.param(b'{"stage": "\xff"}', marks=pytest.mark.slow)])
+def test_a_damaged_record_troubles_only_its_own_guest_which_a_rebuild_mends(bed, booted, spare, damage):
+    bed.spawn(guest=spare)
+    (record,) = (bed.folder / "state").rglob(f"{spare.server_id}*.json")
+    record.write_bytes(damage)
+    record.with_name("notes.json").touch()
+    assert [bed.listed(each).power for each in (booted[0], spare)] == [Power.RUNNING] * 2
+    bed.driver.power_off(spare, 0)
+    bed.domain(spare).undefine()
+    assert bed.listed(spare).power is Power.STOPPED
+    with pytest.raises(DriverError, match="Rebuild the server"):
+        bed.driver.power_on(spare)
+    bed.driver.rebuild(spare, bed.node_id, bed.spec(), keep_disks=False, start=True)
+    assert bed.driver.power(spare) is Power.RUNNING
+
+
+def test_a_guest_whose_record_cannot_be_read_hides_no_other_and_is_not_called_stopped(bed, booted, spare):
+    bed.spawn(guest=spare)
+    (record,) = (bed.folder / "state").rglob(f"{spare.server_id}*.json")
+    kept = record.rename(record.with_suffix(".kept"))
+    record.mkdir()
+    try:
+        bed.restart_daemon()
+        assert [bed.listed(each).power for each in (booted[0], spare)] == [Power.RUNNING] * 2
+    finally:
+        record.rmdir()
+        kept.rename(record)
+
+
+def test_a_host_whose_libvirtd_is_away_is_known_to_be_alive(bed):
+    with bed.hypervisor_away(), pytest.raises(HostImpaired, match="libvirtd does not answer"):
+        bed.driver.guests()
+
+
+def test_a_host_without_kvm_refuses_to_serve_unless_it_is_told_to_emulate(bed, monkeypatch):
+    if "<domain type='kvm'" in bed.connect().getCapabilities():
+        pytest.skip("This libvirtd has KVM.")
+    options = bed.options()
+    del options["libvirt"]["virt_type"]
+    monkeypatch.setattr(bed, "options", lambda: options)
+    with contextlib.closing(bed.make_driver()) as driver, pytest.raises(HostImpaired, match="set virt_type = qemu"):
+        driver.nodes()
+    with contextlib.closing(bed.make_driver(libvirt={"virt_type": "qemu"})) as driver:
+        assert driver.nodes()
+
+
 def test_a_spawn_waits_out_an_outage_of_the_image_service(bed, spare):
     def away():
         raise Unreachable("The image service did not answer.")
@@ -237,7 +284,7 @@ def test_inventory_is_the_machines_with_the_configured_ratios(bed):
 
 @pytest.mark.parametrize(
     ("offered", "wanted", "chosen"),
-    [("qemu kvm", None, "kvm"), ("qemu", None, "qemu"), ("qemu kvm", "qemu", "qemu"), ("qemu", "kvm", None)],
+    [("qemu kvm", "auto", "kvm"), ("qemu", "auto", "qemu"), ("qemu kvm", "qemu", "qemu"), ("qemu", "kvm", None)],
 )
 def test_kvm_is_used_where_libvirtd_offers_it(bed, offered, wanted, chosen):
     from wharfinger.drivers.libvirt.connection import choose_virt_type

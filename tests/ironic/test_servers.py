@@ -139,13 +139,16 @@ def test_an_outage_of_ironic_deletes_nothing_and_requests_wait_for_its_end(site)
     def books():
         return cloud.providers(), cloud.allocations(kept), cloud.allocations(deleted)
 
+    def services():
+        return {(each["state"], each["status"]) for each in admin.compute.read("/os-services")["services"]}
+
     before = books()
     with site.proxy.away():
-        until(lambda: set(cloud.host_states().values()) == {"down"})
+        until(lambda: services() == {("up", "disabled")})
         assert admin.server(kept)["status"] == "ACTIVE"
         admin.act(kept, "os-stop")
         admin.delete(deleted)
         assert books() == before
     until(lambda: books() == (*before[:2], {}))
     admin.wait_for(kept, "SHUTOFF")
-    until(lambda: set(cloud.host_states().values()) == {"up"})
+    until(lambda: services() == {("up", "enabled")})

@@ -54,6 +54,7 @@ class Host:
         if not self.shared_storage:
             shutil.rmtree(self.storage)
             self.storage.mkdir()
+            (self.path / "known-storage").write_text("")
 
     def _touch_all(self):
         for path in (self.path / "guests").iterdir():

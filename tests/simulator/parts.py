@@ -88,5 +88,14 @@ class FaultyDriver(FakeDriver):
         self.world = world
         super().__init__(context)
 
+    @property
+    def _storage(self):
+        root = self._here.root
+        return root / "mount-point" if (root / "unmounted").exists() else self._mounted
+
+    @_storage.setter
+    def _storage(self, path):
+        self._mounted = path
+
     def _open(self, root):
         return FaultyMachine(self.world, root)

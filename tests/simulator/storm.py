@@ -93,6 +93,7 @@ class Storm:
                 [self._fail_step] * 4 + [self._power_off] * 2 + [self._disable, self._refuse_host, self._delete_port]
             )
             faults += [self._disable_when_proposed] * 2
+            faults.append(self._unmount)
         faults = self.random.sample(faults, self.random.randint(2, len(faults)))
         for _ in range(REQUESTS):
             self.world.after(self.random.uniform(0, STORM_SECONDS), self.work.do)
@@ -204,6 +205,10 @@ class Storm:
     def _fail_step(self):
         host, switch = self.random.choice(self.cloud.hosts), f"fail/{self.random.choice(STEPS)}"
         self._for_a_while(f"{host.name} gets {switch}", functools.partial(host.switch, switch))
+
+    def _unmount(self):
+        host = self.random.choice(self.cloud.hosts)
+        self._for_a_while(f"{host.name} loses its mount", functools.partial(host.switch, "unmounted"))
 
     def _refuse_host(self):
         name = self.random.choice(self.cloud.hosts).name

@@ -135,7 +135,7 @@ def test_a_driver_that_grows_a_copy_is_charged_both_disks_only_when_their_size_c
 
 
 def test_a_disk_that_is_copied_in_place_is_charged_twice(sim, cloud, monkeypatch):
-    monkeypatch.setattr("wharfinger.drivers.fake.driver.storage_id", lambda folder: None)
+    monkeypatch.setattr(FakeDriver, "_storage_id", lambda driver: None)
     cloud.until(lambda: cloud.sites()["host1"].storage_id is None)
     cloud.world.after_step = lambda: None
     server_id = resized(sim, host="host1")

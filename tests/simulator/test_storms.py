@@ -17,6 +17,7 @@ from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
 from wharfinger.conductor import admission, attachments, claims
 from wharfinger.conductor.volumes import VolumeErrand
+from wharfinger.drivers.known_storage import KnownStorage
 from wharfinger.placement.model import Provider
 
 SEEDS = [*range(1, 16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 26))]
@@ -116,6 +117,8 @@ def take_a_slow_export_for_a_reservation(patch):
     patch.setattr(
         simulated_cloud, "CONFIG", simulated_cloud.CONFIG.replace("export_timeout = 20", "export_timeout = 1")
     )
+def serve_from_a_bare_mount_point(patch):
+    patch.setattr(KnownStorage, "_recall", lambda _: None)
 
 
 def take_no_answer_for_no_port(patch):
@@ -146,6 +149,7 @@ def store_secrets_in_the_clear(patch):
         (believe_a_proxys_404, "wrong host|other devices|leaked|not in its books|images differ|user's error", 3),
         (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 12),
         (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 8),
+        (serve_from_a_bare_mount_point, "lost what it wrote|[Dd]isks", 1),
         (take_no_answer_for_no_port, "leaked|not in its books", 2),
     ],
 )

@@ -1,5 +1,6 @@
 """All that the driver asks of storage. A call may be repeated, and one that fails leaves the old disks untouched."""
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -11,11 +12,12 @@ import msgspec
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers import qemu_img
-from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HostImpaired, HypervisorUnavailable
 from wharfinger.drivers.channel.client import Peer
 from wharfinger.drivers.channel.server import Channel
 from wharfinger.drivers.channel.wire import chunks_of
 from wharfinger.drivers.images import ImageCache
+from wharfinger.drivers.known_storage import KnownStorage
 from wharfinger.drivers.libvirt.storage import backup, ceph, contents, local, parcel
 from wharfinger.drivers.libvirt.storage.backend import Backend, Volume
 from wharfinger.drivers.libvirt.storage.files import Files
@@ -29,6 +31,8 @@ LOG = logging.getLogger(__name__)
 
 PROGRAMS = {"qcow2": (), "rbd": ceph.PROGRAMS}
 TEND_SECONDS = 600
+# In the image cache, an empty file with this name and a storage ID stands for each folder of disks that uses it.
+CACHE_USER = ".used-by-"
 # Of the terms that are storage's, in an offer that has the driver's too.
 PREFIX = "disks_"
 # Begins a locator that is the path of a file, and none of the backend's.
@@ -36,7 +40,12 @@ PLAIN = "plain:"
 
 
 class Disks:
-    def __init__(self, context: DriverContext, hear: Callable[[str], None] = lambda news: None) -> None:
+    def __init__(
+        self,
+        context: DriverContext,
+        hear: Callable[[str], None] = lambda news: None,
+        has_guests: Callable[[], bool] = lambda: False,
+    ) -> None:
         """`hear` is given what the source of a live migration tells: see `expect`."""
         conf, options = context.conf, context.conf.libvirt
         for program in (*qemu_img.PROGRAMS, "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
@@ -45,9 +54,14 @@ class Disks:
         self._images, self._superseded = context.images, context.superseded
         self._instances = Path(conf.instances_path).absolute()
         self._unused_seconds = None if options.remove_unused_images_after < 0 else options.remove_unused_images_after
+        self._base, self._has_guests = self._instances / "_base", has_guests
+        self._known_folder = KnownStorage(Path(conf.state_path, "known-storage"), f"instances_path {self._instances}")
+        self._known_disks = KnownStorage(Path(conf.state_path, "known-disks"), "The storage of [libvirt] images_type")
         try:
             local.make_folder(self._instances)
-            self._cache = ImageCache(local.make_folder(self._instances / "_base"), context.images)
+            with contextlib.suppress(HostImpaired):
+                self._require_folder()
+            self._cache = ImageCache(self._base, context.images)
             self._backend: Backend = (
                 Rbd(context, self._cache) if options.images_type == "rbd" else Files(self._instances, self._cache)
             )
@@ -66,7 +80,10 @@ class Disks:
         return self._backend.total_gb()
 
     def storage_id(self) -> str:
-        return self._backend.storage_id()
+        """Raises HostImpaired unless it is the storage that the host has used."""
+        folder_id, found = self._require_folder(), self._backend.storage_id()
+        self._known_disks.require("instances_path" if found == folder_id else found)
+        return found
 
     def layout(self, guest: GuestRef, *, rescue: bool = False) -> Layout:
         home, sets = self._of(guest)
@@ -80,6 +97,7 @@ class Disks:
         return Home(self._instances, guest).console_log(max_bytes)
 
     def cache(self, image: Image) -> None:
+        self._require_folder()
         self._cache.fetch(image)
 
     def prepare(self, spec: GuestSpec) -> None:
@@ -219,9 +237,26 @@ class Disks:
         Peer(_unprefixed(terms)).tell(news)
 
     def tend(self) -> None:
-        if self._unused_seconds is not None:
+        self.storage_id()
+        if self._unused_seconds is not None and self._sees_all_disks():
             self._cache.prune(self._unused_seconds, lambda: local.images_in_use(self._instances))
         self._backend.tend(self._unused_seconds)
+
+    def _require_folder(self) -> str:
+        # Every release has made `_base`, also those that remembered no storage.
+        found = self._known_folder.require_folder(
+            self._instances, lambda: not self._base.exists() and self._has_guests()
+        )
+        if not (mark := self._base / f"{CACHE_USER}{found}").exists():
+            local.make_folder(self._base)
+            mark.touch()
+        return found
+
+    def _sees_all_disks(self) -> bool:
+        """Hosts may share `_base` alone. None of them can then tell which images the others' disks rest on."""
+        if (users := len(list(self._base.glob(f"{CACHE_USER}*")))) > 1:
+            LOG.warning("No image is removed from %s, which %d folders of disks have used.", self._base, users)
+        return users == 1
 
     def _keep_tending(self) -> None:
         while not self._closed.wait(TEND_SECONDS):

@@ -23,10 +23,9 @@ VIRTUAL_SIZE = slice(24, 32)
 class Files(Backend):
     def __init__(self, instances: Path, cache: ImageCache) -> None:
         self._instances, self._cache = instances, cache
-        self._id = storage_id(instances)
 
     def storage_id(self) -> str:
-        return self._id
+        return storage_id(self._instances)
 
     def total_gb(self) -> int:
         return shutil.disk_usage(self._instances).total // GIB

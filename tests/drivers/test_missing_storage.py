@@ -1,0 +1,102 @@
+"""A host whose storage is not the one that it has used."""
+
+import contextlib
+import shutil
+
+import pytest
+
+from tests.drivers.beds import FakeBed, new_id
+from tests.drivers.libvirt_bed import LibvirtBed
+from tests.drivers.stores import Site
+from wharfinger.common.model import Power
+from wharfinger.drivers.base import HostImpaired
+
+
+@pytest.fixture(scope="module", params=[FakeBed, pytest.param(LibvirtBed, marks=pytest.mark.real)])
+def bed(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp("host")) as bed:
+        yield bed
+
+
+@pytest.fixture
+def guest(bed):
+    guest = bed.spawn()
+    bed.driver.power_off(guest, 0)
+    yield guest
+    bed.destroy_all()
+
+
+@contextlib.contextmanager
+def unmounted(folder):
+    away = folder.rename(folder.with_name("away"))
+    folder.mkdir()
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder)
+        away.rename(folder)
+
+
+def restart(bed):
+    bed.driver.close()
+    bed.driver = bed.make_driver()
+
+
+@pytest.mark.parametrize("at_start", [True, False])
+def test_a_host_serves_nothing_from_a_bare_mount_point_and_goes_on_once_it_is_mounted(bed, guest, at_start):
+    before = bed.driver.nodes()[0].storage_id
+    with unmounted(bed.instances):
+        if at_start:
+            restart(bed)
+        for call in (
+            bed.driver.nodes,
+            bed.spawn,
+            lambda: bed.driver.power_on(guest),
+            lambda: bed.driver.destroy(guest, shared_disks=True),
+        ):
+            with pytest.raises(HostImpaired, match=r"instances_path.* is missing or not mounted"):
+                call()
+        assert list(bed.instances.iterdir()) == []
+    assert bed.driver.nodes()[0].storage_id == before
+    bed.driver.power_on(guest)
+    assert bed.driver.power(guest) is Power.RUNNING
+
+
+def test_other_storage_is_refused_until_the_operator_accepts_it(bed):
+    (bed.instances / ".storage-id").write_text(other := new_id())
+    with pytest.raises(HostImpaired, match="is not the storage that this host has used") as refusal:
+        bed.driver.nodes()
+    (memory,) = (bed.folder / "state").rglob("known-storage")
+    assert f"make {memory} empty" in str(refusal.value)
+    memory.write_text("")
+    assert bed.driver.nodes()[0].storage_id == other
+
+
+@pytest.mark.real
+def test_a_host_with_guests_from_before_it_remembered_its_storage_waits_for_its_mount_too(tmp_path):
+    with LibvirtBed(tmp_path) as bed:
+        before = bed.driver.nodes()[0].storage_id
+        bed.driver.power_off(bed.spawn(), 0)
+        for memory in (bed.folder / "state").glob("known-*"):
+            memory.unlink()
+        with unmounted(bed.instances):
+            restart(bed)
+            with pytest.raises(HostImpaired, match="not mounted"):
+                bed.driver.nodes()
+        assert bed.driver.nodes()[0].storage_id == before
+
+
+def test_no_image_is_pruned_while_the_disks_on_it_cannot_be_seen(tmp_path):
+    with Site(tmp_path) as site:
+        host = site.host(remove_unused_images_after=0)
+        guest, cache = host.make(), tmp_path / "cache"
+        (host.instances / "_base").rename(cache)
+        (host.instances / "_base").symlink_to(cache)
+        with unmounted(host.instances):
+            (host.instances / "_base").symlink_to(cache)
+            with pytest.raises(HostImpaired):
+                host.disks.tend()
+        (tmp_path / "apart").mkdir()
+        (tmp_path / "apart" / "_base").symlink_to(cache)
+        site.host(instances=tmp_path / "apart", remove_unused_images_after=0).disks.tend()
+        assert host.read(guest, at=0) == b"image"

@@ -46,6 +46,7 @@ class Settings:
     schedule_zone: str | None
     service_down_time: int
     show_passwords: bool
+    force_config_drive: bool
     soft_delete: bool
     quotas: Mapping[str, int]
     consoles: ConsoleSettings
@@ -64,6 +65,7 @@ class Settings:
             schedule_zone=conf.default_schedule_zone or None,
             service_down_time=conf.service_down_time,
             show_passwords=conf.api.enable_instance_password,
+            force_config_drive=conf.force_config_drive,
             soft_delete=conf.reclaim_instance_interval > 0,
             quotas=dict(conf.quota),
             consoles=ConsoleSettings.of(conf),

@@ -44,6 +44,8 @@ class Boot(Value, frozen=True, kw_only=True):
     keypair: Keypair | None = None
     user_data: bytes | None = None
     config_drive: bool = False
+    # Both are false for a server of release 0.1.0, which has a drive though it asked for none.
+    no_config_drive: bool = False
     auto_disk_config: bool = False
     hints: dict[str, Any] = {}
 
@@ -171,6 +173,9 @@ class Server(msgspec.Struct, kw_only=True):
             availability_zone=self.zone,
             launch_index=self.launch_index,
             config_drive=self.boot.config_drive,
+            no_config_drive=self.boot.no_config_drive,
+            number=self.number,
+            reservation_id=self.reservation_id,
         )
 
     def charge(self, *flavors: Flavor) -> None:

@@ -12,6 +12,7 @@ import msgspec
 import requests
 from oslo_config import cfg
 
+from wharfinger.common import authorities
 from wharfinger.common.errors import SetupError, Unreachable
 
 T = TypeVar("T")
@@ -99,7 +100,12 @@ class Neighbour:
         try:
             auth = keystoneauth1.loading.load_auth_from_conf_options(conf, section)
             self._session = keystoneauth1.loading.load_session_from_conf_options(
-                conf, section, auth=auth, session=_connections(conf, section), user_agent="wharfinger"
+                conf,
+                section,
+                auth=auth,
+                session=_connections(conf, section),
+                user_agent="wharfinger",
+                cacert=authorities.trusted(conf[section].cafile),
             )
             self._adapter = keystoneauth1.loading.load_adapter_from_conf_options(conf, section, session=self._session)
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:

@@ -1,10 +1,11 @@
-"""What a guest is told about itself, in OpenStack's format. The config drive and the metadata service both hold it."""
+"""What a guest is told about itself, in OpenStack's format and EC2's, by its config drive and the metadata service."""
 
 import base64
 import ipaddress
 import json
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from wharfinger.common.model import FixedIp, GuestSpec, Vif
 
@@ -20,6 +21,26 @@ def files(server_id: str, spec: GuestSpec) -> dict[str, bytes]:
     if spec.user_data is not None:
         contents["user_data"] = spec.user_data
     return contents
+
+
+def ec2_facts(spec: GuestSpec) -> dict[str, Any]:
+    """A tree of texts."""
+    addresses = [ip for vif in spec.vifs for ip in vif.ips if ":" not in ip.address]
+    facts: dict[str, Any] = {
+        "ami-launch-index": str(spec.launch_index),
+        **dict.fromkeys(("hostname", "local-hostname", "public-hostname"), spec.hostname),
+        "instance-action": "none",
+        "instance-id": f"i-{spec.number:08x}",
+        "instance-type": spec.flavor.name,
+        "local-ipv4": next((ip.address for ip in addresses), ""),
+        "placement": {"availability-zone": spec.availability_zone or ""},
+        "public-ipv4": next((address for ip in addresses for address in ip.floating), ""),
+        "reservation-id": spec.reservation_id,
+        "security-groups": "\n".join(sorted({name for vif in spec.vifs for name in vif.security_groups})),
+    }
+    if spec.keypair:
+        facts["public-keys"] = {"0": {"openssh-key": spec.keypair.public_key}}
+    return facts
 
 
 def _meta_data(server_id: str, spec: GuestSpec) -> dict[str, object]:

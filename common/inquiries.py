@@ -19,6 +19,7 @@ class Origin(Value, frozen=True, kw_only=True):
     keypair: Keypair | None = None
     metadata: dict[str, str] = {}
     config_drive: bool = False
+    no_config_drive: bool = False
     # Without their connections.
     volumes: tuple[Volume, ...] = ()
 

@@ -90,6 +90,10 @@ class Image(Value, frozen=True, kw_only=True):
     def on_volume(self) -> bool:
         return not self.id
 
+    @property
+    def needs_config_drive(self) -> bool:
+        return self.properties.get("img_config_drive") == "mandatory"
+
     def shutdown_timeout(self, default: int) -> int:
         """Seconds for its guests to shut down. As in Nova, a value that is no number counts as none."""
         try:
@@ -193,7 +197,13 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     metadata: dict[str, str] = {}
     availability_zone: str | None = None
     launch_index: int = 0
+    # As the API shows it. Drivers go by `no_config_drive`.
     config_drive: bool = False
+    # Both are false for a server of release 0.1.0, which has a drive though it asked for none.
+    no_config_drive: bool = False
+    # For metadata in EC2's format.
+    number: int = 0
+    reservation_id: str = ""
     # Its network is not ready, so a new guest should be left paused, with its ports plugged, until `power_on`.
     start_paused: bool = False
 

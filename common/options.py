@@ -28,6 +28,11 @@ DEFAULT = [
     ),
     cfg.StrOpt("default_availability_zone", default="nova", help="The zone of hosts that no aggregate puts in one."),
     cfg.BoolOpt("enable_new_services", default=True, help="If false, a host joins with its service disabled."),
+    cfg.BoolOpt(
+        "force_config_drive",
+        default=False,
+        help="Give every new server a config drive, as a cloud with no metadata service must.",
+    ),
     cfg.StrOpt("default_schedule_zone", help="The zone of a new server whose request names none; unset is any."),
     cfg.IntOpt(
         "instance_build_timeout",
@@ -142,7 +147,10 @@ READERS = {
     "api scheduler conductor": ("default_availability_zone",),
     "api conductor": ("reclaim_instance_interval", "encryption_keys"),
     "cell compute": ("report_interval",),
-    "api": ("osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone"),
+    "api": (
+        "osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone",
+        "force_config_drive",
+    ),
     "metadata": ("metadata_listen", "metadata_listen_port", "metadata_workers"),
     "scheduler": ("scheduler",),
     "conductor": (

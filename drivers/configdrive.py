@@ -1,6 +1,8 @@
 """The config drive: a CD labelled `config-2` from which cloud-init and its kind read what a guest should know."""
 
+import json
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from wharfinger.common import guest_data
@@ -8,17 +10,24 @@ from wharfinger.common.model import GuestSpec
 from wharfinger.drivers import programs
 
 # Some readers look for the newest dated folder that they know, others for `latest`.
-VERSIONS = ("2018-08-27", "latest")
+VERSIONS = {"openstack": ("2018-08-27", "latest"), "ec2": ("2009-04-04", "latest")}
 
 
 def write(path: Path, server_id: str, spec: GuestSpec) -> None:
     """Write the ISO image. Its secrets are laid out in no folder but that of `path`."""
     with tempfile.TemporaryDirectory(dir=path.parent) as tree:
-        contents = guest_data.files(server_id, spec)
-        for version in VERSIONS:
-            folder = Path(tree, "openstack", version)
+        lay_out(Path(tree), guest_data.files(server_id, spec), spec)
+        command = ["xorriso", "-as", "mkisofs", "-quiet", "-r", "-J", "-V", "config-2", "-o", f"../{path.name}", "."]
+        programs.run(command, folder=Path(tree), purpose="write the config drive")
+
+
+def lay_out(tree: Path, openstack_files: Mapping[str, bytes], spec: GuestSpec) -> None:
+    ec2_files = {"meta-data.json": json.dumps(guest_data.ec2_facts(spec)).encode()}
+    if spec.user_data is not None:
+        ec2_files["user-data"] = spec.user_data
+    for form, contents in (("openstack", openstack_files), ("ec2", ec2_files)):
+        for version in VERSIONS[form]:
+            folder = tree / form / version
             folder.mkdir(parents=True)
             for name, content in contents.items():
                 (folder / name).write_bytes(content)
-        command = ["xorriso", "-as", "mkisofs", "-quiet", "-r", "-J", "-V", "config-2", "-o", f"../{path.name}", "."]
-        programs.run(command, folder=Path(tree), purpose="write the config drive")

@@ -70,7 +70,15 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
             "vnc": {"novncproxy_base_url": f"{plan.http_url('console')}/vnc_lite.html"},
             "serial_console": {"base_url": f"ws://{ADDRESS}:{plan.ports['console']}/"},
         }
-        return {"DEFAULT": {**bus, **address}, "api_database": database, **authtoken, **neighbours, **consoles}
+        # Guests have no way to the metadata service here.
+        drives = {"force_config_drive": plan.layout.driver != "fake"}
+        return {
+            "DEFAULT": {**bus, **address, **drives},
+            "api_database": database,
+            **authtoken,
+            **neighbours,
+            **consoles,
+        }
     return {"DEFAULT": bus, "api_database": database, **(neighbours if member.kind == "conductor" else {})}
 
 

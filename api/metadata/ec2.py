@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from wharfinger.apidb.records import Server
+from wharfinger.common import guest_data
 
 # Each only adds to the one before, so all get the newest's tree.
 VERSIONS = (
@@ -32,19 +33,5 @@ def look_up(server: Server, path: Sequence[str]) -> str | bytes | None:
 
 def _tree(server: Server) -> Tree:
     spec = server.guest_spec()
-    addresses = [ip for vif in spec.vifs for ip in vif.ips if ":" not in ip.address]
-    facts: dict[str, Tree | str] = {
-        "ami-launch-index": str(spec.launch_index),
-        **dict.fromkeys(("hostname", "local-hostname", "public-hostname"), spec.hostname),
-        "instance-action": "none",
-        "instance-id": f"i-{server.number:08x}",
-        "instance-type": spec.flavor.name,
-        "local-ipv4": next((ip.address for ip in addresses), ""),
-        "placement": {"availability-zone": spec.availability_zone or ""},
-        "public-ipv4": next((address for ip in addresses for address in ip.floating), ""),
-        "reservation-id": server.reservation_id,
-        "security-groups": "\n".join(sorted({name for vif in spec.vifs for name in vif.security_groups})),
-    }
-    if spec.keypair:
-        facts["public-keys"] = {"0": {"openssh-key": spec.keypair.public_key}}
+    facts = guest_data.ec2_facts(spec)
     return {"meta-data": facts} if spec.user_data is None else {"meta-data": facts, "user-data": spec.user_data}

@@ -73,10 +73,12 @@ def create(call: Call) -> Document:
     brought = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
     wait_until_handed_back(call, list(filter(None, brought)))
 
+    config_drive = asked.get("config_drive") or call.settings.force_config_drive or image.needs_config_drive
     boot = Boot(
         keypair=keypair,
         user_data=asked.get("user_data"),
-        config_drive=asked.get("config_drive", False),
+        config_drive=config_drive,
+        no_config_drive=not config_drive,
         auto_disk_config=asked.get("OS-DCF:diskConfig") == "AUTO",
         hints=hints,
     )

@@ -14,6 +14,7 @@ from oslo_config import cfg
 from oslo_policy import opts as policy_options
 from oslo_policy import policy
 
+from wharfinger.common import authorities
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import owners
 from wharfinger.common.http.app import REQUEST_ID, new_request_id
@@ -67,6 +68,7 @@ def authenticated(
     shared = bool(conf[AUTH_SECTION].memcached_servers)
     # No catalog is used here. But other services read the same entries of a memcached, and fail without one.
     fixed = {"delay_auth_decision": False, "cache": CACHE_KEY, "include_service_catalog": shared}
+    fixed["cafile"] = authorities.trusted(conf[AUTH_SECTION].cafile)
 
     def admitted(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         owners.belongs_to(environ, environ.get("HTTP_X_PROJECT_ID") or environ["HTTP_X_USER_ID"])

@@ -64,6 +64,8 @@ def refuse(job: Job[Rebuild]) -> Then:
 def replace_guest(job: Job[Rebuild]) -> Then:
     server, state = job.server, job.state
     server.image, server.image_id, server.boot = state.image, state.image.id, state.boot or server.boot
+    if state.image.needs_config_drive:
+        server.boot = msgspec.structs.replace(server.boot, config_drive=True, no_config_drive=False)
     server.key_name = server.boot.keypair.name if server.boot.keypair else None
     job.show("rebuild_spawning")
     spec = job.guest_spec(job.home, password=state.admin_password)

@@ -1,5 +1,6 @@
 """The driver of a fake host."""
 
+import contextlib
 import socket
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -56,6 +56,8 @@ class Disks:
         self._host.run("make-disk", "make a disk", guest=guest, file=file, bytes=disk.bytes, parent=parent)
 
     def write_config_drive(self, guest: str, server_id: str, spec: GuestSpec) -> None:
+        if spec.no_config_drive:
+            return
         with self._workroom("write the config drive") as folder:
             configdrive.write(iso := folder / "config.iso", server_id, spec)
             files.send(self._host, files.in_guest(self._host, guest, iso.name), files.read_local(iso))

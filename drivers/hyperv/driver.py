@@ -64,6 +64,13 @@ class HypervDriver(Driver):
         if not FOLDER.fullmatch(root := (given.path or "").rstrip("\\/")):
             rule = "of at most 60 characters, and none of *?[]`"
             raise SetupError(rf"[hyperv] path must be a local folder such as D:\Wharfinger, {rule}.")
+        if given.vswitch_name and not given.vswitch_networks:
+            raise SetupError(
+                "Guests on [hyperv] vswitch_name all reach each other, and no security group applies. "
+                "Name the networks that may share it in vswitch_networks."
+            )
+        networks = frozenset(given.vswitch_networks)
+        self._switch = machine.Switch(given.vswitch_name, networks) if given.vswitch_name else None
         transport = open_transport(given)
         self._host = Host(transport, given.address, root)
         # A session of its own, which no long work holds up, and in which the consoles are read.
@@ -186,7 +193,7 @@ class HypervDriver(Driver):
             hypervisor="hyperv",
             hypervisor_os="windows",
             uptime_seconds=facts["uptime_seconds"],
-            config_drive=True,
+            config_drive=facts["config_drive"],
             memory_mb=facts["memory_bytes"] // 2**20,
             cpus=(CpuReading(),) * facts["cpus"],
             disks=(DiskReading(),) * facts["disks"],
@@ -211,7 +218,7 @@ class HypervDriver(Driver):
         return give_way
 
     def _plan(self, spec: GuestSpec) -> Machine:
-        return machine.plan(spec, switch=self._options.vswitch_name, portable_cpu=self._options.limit_cpu_features)
+        return machine.plan(spec, switch=self._switch, portable_cpu=self._options.limit_cpu_features)
 
     def _open(self, guest: GuestRef, planned: Machine, *, alone: bool) -> bool:
         """Whether the guest is whole already."""

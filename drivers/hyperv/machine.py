@@ -50,6 +50,16 @@ TRAITS = sorted(
 )
 
 
+class Switch(msgspec.Struct, frozen=True):
+    """A virtual switch on which nothing separates ports."""
+
+    name: str
+    network_ids: frozenset[str]
+
+    def carries(self, vif: Vif) -> bool:
+        return not self.network_ids.isdisjoint((vif.network_id, "any"))
+
+
 class Disk(msgspec.Struct, frozen=True):
     name: str
     # 0 keeps the image's size.
@@ -74,7 +84,7 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     nics: tuple[Nic, ...]
 
 
-def plan(spec: GuestSpec, *, switch: str | None, portable_cpu: bool) -> Machine:
+def plan(spec: GuestSpec, *, switch: Switch | None, portable_cpu: bool) -> Machine:
     flavor, properties = spec.flavor, _tidied(spec.image.properties)
     if flavor.swap_mb:
         raise UnfitRequest("The Hyper-V driver makes no swap disks. Choose a flavor without one.")
@@ -108,11 +118,13 @@ def _refuse_unmet(what: str, requests: Mapping[str, str], generation: int) -> No
             raise UnfitRequest(f"A Hyper-V guest of generation {generation} cannot honour {what} {key}={value}.")
 
 
-def _nic(vif: Vif, switch: str | None) -> Nic:
+def _nic(vif: Vif, switch: Switch | None) -> Nic:
     if not MAC_ADDRESS.fullmatch(vif.mac):
         raise UnfitRequest(f"Port {vif.port_id} has no valid MAC address.")
     if vif.vif_type == AGENT_VIF_TYPE:
         switch = None
     elif not (switch and vif.vif_type in PLAIN_VIF_TYPES):
         raise UnfitRequest(f"The Hyper-V driver cannot plug port {vif.port_id}, which is of type {vif.vif_type}.")
-    return Nic(vif.port_id, vif.mac.replace(":", "").upper(), switch)
+    elif not switch.carries(vif):
+        raise UnfitRequest(f"The Hyper-V host cannot keep network {vif.network_id} apart from others.")
+    return Nic(vif.port_id, vif.mac.replace(":", "").upper(), switch.name if switch else None)

@@ -8,6 +8,12 @@ OPTIONS = [
     cfg.StrOpt("path", default=r"C:\Wharfinger", help="The folder on the Hyper-V host for guests and images."),
     cfg.StrOpt("vswitch_name", help="The virtual switch for ports that no Neutron agent on the host connects."),
     cfg.ListOpt(
+        "vswitch_networks",
+        default=[],
+        help="The IDs of the networks whose ports may go on that switch, or `any`. There they all reach each other, "
+        "and no security group applies.",
+    ),
+    cfg.ListOpt(
         "peers",
         help="Patterns for the addresses of the other hosts, to which this daemon logs in during a move. "
         "Unset, they are those in the DNS domain of `address`.",
@@ -34,5 +40,5 @@ OPTIONS = [
     cfg.BoolOpt("delegate", default=False, help="Let the host use the Kerberos ticket, as live migration needs."),
     cfg.StrOpt("username", help="An administrator of the host."),
     cfg.StrOpt("password", secret=True, help="Its password. Kerberos can do without."),
-    cfg.StrOpt("cafile", help="The certificate authorities to trust for WinRM, in place of the usual ones."),
+    cfg.StrOpt("cafile", help="The certificate authorities to trust for WinRM, in place of the system's."),
 ]

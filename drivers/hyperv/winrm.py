@@ -12,6 +12,7 @@ from pypsrp.complex_objects import PSInvocationState
 from pypsrp.powershell import PowerShell, RunspacePool
 from pypsrp.wsman import WSMan
 
+from wharfinger.common import authorities
 from wharfinger.common.errors import SetupError
 from wharfinger.drivers.hyperv.transport import SessionLost, SessionStuck, Transport
 
@@ -45,7 +46,7 @@ def transport(options: cfg.ConfigOpts.GroupAttr) -> Transport:
             auth=options.auth,
             negotiate_delegate=options.delegate,
             ssl=True,
-            cert_validation=options.cafile or True,
+            cert_validation=authorities.trusted(options.cafile) or True,  # type: ignore[arg-type]  # It takes a path.
             no_proxy=True,
             connection_timeout=10,
         )

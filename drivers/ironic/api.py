@@ -5,6 +5,7 @@ the node is by then.
 """
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ import openstack.exceptions
 import requests
 from oslo_config import cfg
 
+from wharfinger.common import authorities
 from wharfinger.common.errors import SetupError
 from wharfinger.drivers.base import HypervisorUnavailable
 from wharfinger.drivers.ironic.machine import Machine, Nic
@@ -26,6 +28,8 @@ T = TypeVar("T")
 
 # The first with shards, that of ironic 21.4 (2023.1).
 MICROVERSION = "1.82"
+# From this one on a node has `instance_name`, which ironic fills in by itself and clears only in an undeploy.
+NAMING_VERSION = (1, 104)
 FIELDS = ",".join(Machine.__struct_fields__)
 LONGEST_MESSAGE = 500
 # Ironic has no error codes, and 409 also stands for conflicts that no wait will end.
@@ -57,10 +61,17 @@ class Api:
         if not conf.ironic.timeout or conf.ironic.timeout < 0:
             raise SetupError(f"[{SECTION}] timeout must be more than 0.")
         self._pool = _pool(conf)
+        # As its last answer said.
+        self.names_instances = False
         try:
             auth = keystoneauth1.loading.load_auth_from_conf_options(conf, SECTION)
             session = keystoneauth1.loading.load_session_from_conf_options(
-                conf, SECTION, auth=auth, session=self._pool, app_name="wharfinger"
+                conf,
+                SECTION,
+                auth=auth,
+                session=self._pool,
+                app_name="wharfinger",
+                cacert=authorities.trusted(conf.ironic.cafile),
             )
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{SECTION}]: {error}") from error
@@ -78,7 +89,8 @@ class Api:
         try:
             return _convert(_document(self._send("GET", f"/nodes/{node_id}", params={"fields": FIELDS})), Machine)
         except Refused as refusal:
-            if refusal.status == 404:
+            # Ironic also answers 404 for a path that it does not know.
+            if refusal.status == 404 and f"Node {node_id} could not be found" in str(refusal):
                 return None
             raise HypervisorUnavailable(f"Ironic will not show node {node_id}: {refusal}") from refusal
 
@@ -111,9 +123,10 @@ class Api:
 
     def _send(self, method: str, path: str, **request: Any) -> requests.Response:
         once: dict[str, Any] = {"status_code_retries": 0, **({} if method == "GET" else {"connect_retries": 0})}
+        version = ".".join(map(str, NAMING_VERSION)) if method == "PATCH" and self.names_instances else MICROVERSION
         try:
             response = self._cloud.baremetal.request(
-                path, method, microversion=MICROVERSION, redirect=False, log=False, **once, **request
+                path, method, microversion=version, redirect=False, log=False, **once, **request
             )
         except (
             keystoneauth1.exceptions.ClientException,
@@ -122,12 +135,14 @@ class Api:
         ) as error:
             raise HypervisorUnavailable(f"Ironic cannot be reached: {error}") from error
         status = response.status_code
+        if newest := re.fullmatch(r"(\d+)\.(\d+)", response.headers.get("X-OpenStack-Ironic-API-Maximum-Version", "")):
+            self.names_instances = tuple(map(int, newest.groups())) >= NAMING_VERSION
         if status < 300:
             return response
         if status == 401:
             raise HypervisorUnavailable(f"Ironic does not accept the credentials in [{SECTION}].")
         if status == 406:
-            raise HypervisorUnavailable(f"Ironic does not offer version {MICROVERSION} of its API.")
+            raise HypervisorUnavailable(f"Ironic does not offer version {version} of its API.")
         if (message := _fault(response)) is None:
             # Something in front of ironic, whose 404 says nothing about any node.
             raise HypervisorUnavailable(f"Ironic's endpoint answered {status} {response.reason}.")

@@ -3,7 +3,9 @@
 import json
 import logging
 import shutil
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from openstack.baremetal import configdrive as packing
@@ -18,10 +20,9 @@ from wharfinger.drivers.ironic.machine import CLAIM_KEY, Nic
 LOG = logging.getLogger(__name__)
 
 ISO_WRITERS = ("genisoimage", "mkisofs", "xorrisofs")
-RELEASE = [{"op": "remove", "path": "/instance_uuid"}, {"op": "remove", "path": "/instance_info"}]
 
 
-def claim(guest: GuestRef, spec: GuestSpec) -> list[dict[str, object]]:
+def claim(guest: GuestRef, spec: GuestSpec, *, named: bool) -> list[dict[str, object]]:
     """One patch, which ironic refuses whole if the node has another instance."""
     flavor, properties = spec.flavor, spec.image.properties
     has_kernel = properties.get("kernel_id") or properties.get("ramdisk_id")
@@ -47,10 +48,15 @@ def claim(guest: GuestRef, spec: GuestSpec) -> list[dict[str, object]]:
             if key.startswith("capabilities:")
         },
     }
-    return [
-        {"op": "add", "path": "/instance_uuid", "value": guest.server_id},
-        *({"op": "add", "path": f"/instance_info/{key}", "value": value} for key, value in info.items()),
-    ]
+    fields: dict[str, object] = {"uuid": guest.server_id, **{f"info/{key}": value for key, value in info.items()}}
+    if named:
+        fields["name"] = spec.name
+    return [{"op": "add", "path": f"/instance_{field}", "value": value} for field, value in fields.items()]
+
+
+def release(*, named: bool) -> list[dict[str, object]]:
+    removals: list[dict[str, object]] = [{"op": "remove", "path": f"/instance_{part}"} for part in ("uuid", "info")]
+    return [*removals, {"op": "add", "path": "/instance_name", "value": None}] if named else removals
 
 
 def require_iso_writer() -> None:
@@ -63,8 +69,11 @@ def config_drive(server_id: str, spec: GuestSpec, nics: Sequence[Nic]) -> str:
     files = guest_data.files(server_id, spec)
     network = json.loads(files["network_data.json"])
     network["links"] = [each for link in network["links"] for each in _physical(link, nics)]
+    files["network_data.json"] = json.dumps(network).encode()
     try:
-        return packing.build(json.loads(files["meta_data.json"]), spec.user_data, configdrive.VERSIONS, network)
+        with tempfile.TemporaryDirectory() as tree:
+            configdrive.lay_out(Path(tree), files, spec)
+            return packing.pack(tree)
     except (RuntimeError, OSError) as error:
         LOG.error("The config drive of server %s: %s", server_id, error)
         raise DriverError("The host could not write the config drive.") from error

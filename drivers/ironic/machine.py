@@ -62,7 +62,13 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
             return False
         if self.instance_uuid:
             return bool(self.claim_id) and self.provision_state in ("available", *DEPLOYING, *DEPLOYED)
-        return self.provision_state == "available"
+        # Without a power state, ironic has not reached the node's controller.
+        return self.provision_state == "available" and self.power_state in (ON, OFF)
+
+    @property
+    def half_undeployed(self) -> bool:
+        """Ironic forgets the instance even if its undeploy fails. The tenant's system may then still run."""
+        return self.instance_uuid is None and self.provision_state in ("deleting", "error")
 
     @property
     def power(self) -> Power:

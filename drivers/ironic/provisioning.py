@@ -23,7 +23,8 @@ def deploy(tenancy: Tenancy, spec: GuestSpec, *, again: bool) -> None:
         if machine.provision_state in DEPLOYED and not again:
             return None
     check = functools.partial(_claimable, tenancy)
-    tenancy.change("assign the node", "PATCH", "", instance.claim(tenancy.guest, spec), check=check)
+    patch = instance.claim(tenancy.guest, spec, named=tenancy.api.names_instances)
+    tenancy.change("assign the node", "PATCH", "", patch, check=check)
     drive = instance.config_drive(tenancy.guest.server_id, spec, _plug(tenancy, spec))
     verb = "active" if tenancy.machine().provision_state == "available" else "rebuild"
     tenancy.change("begin the deploy", "PUT", PROVISION, {"target": verb, "configdrive": drive})
@@ -32,20 +33,25 @@ def deploy(tenancy: Tenancy, spec: GuestSpec, *, again: bool) -> None:
 
 def undeploy(tenancy: Tenancy) -> None:
     """Returns once the tenant is off the node, which ironic then goes on to clean."""
+    asked = False
     with contextlib.suppress(Absent):
         for _ in tenancy.looks(patient=False):
-            machine = tenancy.machine()
+            machine = tenancy.fleet.look_at(tenancy.node_id)
+            if not (machine and (machine.carries(tenancy.guest) or machine.half_undeployed)):
+                return
             state = machine.provision_state
             if machine.reservation or state in ("deploying", "deleting"):
                 continue
             if state in HELD:
                 tenancy.attempt("abort its work on the node", "PUT", PROVISION, {"target": "abort"})
+            elif asked and state == "error":
+                raise tenancy.failure("undeploy the node", machine.last_error)
             elif state in DEPLOYING | DEPLOYED | FAILED:
-                tenancy.attempt("undeploy the node", "PUT", PROVISION, {"target": "deleted"})
+                asked = tenancy.attempt("undeploy the node", "PUT", PROVISION, {"target": "deleted"})
             else:
                 # The disks were never written. Without an undeploy, ironic lets go of nothing by itself.
                 _unplug(tenancy, keep=set())
-                tenancy.change("release the node", "PATCH", "", instance.RELEASE)
+                tenancy.change("release the node", "PATCH", "", instance.release(named=tenancy.api.names_instances))
 
 
 def _claimable(tenancy: Tenancy) -> Machine:

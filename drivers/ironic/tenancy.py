@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.ironic.api import Api, Busy, Refused
 from wharfinger.drivers.ironic.fleet import Fleet
 from wharfinger.drivers.ironic.machine import Machine
@@ -23,8 +23,8 @@ class Absent(DriverError):
         super().__init__("The guest is not on its host.")
 
 
-class Declined(DriverError):
-    """Ironic refused the change, or tried and failed."""
+class Declined(UnfitRequest):
+    """Ironic refused the change, or tried and failed. A tenant's image can cause that, so the host is not blamed."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import libvirt
 
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, NicReading, Progress
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt import domain_xml
+from wharfinger.drivers.libvirt import disk_xml, domain_xml
 from wharfinger.drivers.libvirt.devices.model import Nic
 from wharfinger.drivers.libvirt.machine import Machine
 
@@ -31,12 +31,13 @@ def read(domain: libvirt.virDomain, machine: Machine, nics: Sequence[Nic]) -> Di
     ((_, stats),) = domain.connect().domainListGetStats(
         [domain], STATISTICS, libvirt.VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT
     )
+    described = domain.XMLDesc()
     return Diagnostics(
         driver="libvirt",
-        hypervisor=domain_xml.virt_type_in(domain.XMLDesc()),
+        hypervisor=domain_xml.virt_type_in(described),
         hypervisor_os="linux",
         uptime_seconds=_uptime(domain),
-        config_drive=True,
+        config_drive=disk_xml.has_config_drive(described),
         memory_mb=machine.memory_mb,
         memory_used_mb=_used_mb(stats, machine),
         cpus=tuple(CpuReading(nanoseconds=stats.get(f"vcpu.{number}.time")) for number in range(machine.vcpus)),

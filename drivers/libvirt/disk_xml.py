@@ -76,6 +76,10 @@ def has_volumes(domain_xml: str) -> bool:
     return any(disk.findtext("serial") not in set(Role) for disk in ET.fromstring(domain_xml).iterfind("devices/disk"))
 
 
+def has_config_drive(domain_xml: str) -> bool:
+    return ET.fromstring(domain_xml).find(f"devices/disk[serial='{Role.CONFIG}']") is not None
+
+
 def _add_own(devices: ET.Element, machine: Machine, own: Disk) -> None:
     bus = {Role.CONFIG: machine.cdrom_bus, Role.RESCUE: machine.rescue_bus}.get(own.role, machine.disk_bus)
     disk = _add_disk(devices, machine, own.source, own.format, bus)

@@ -27,6 +27,7 @@ from wharfinger.drivers.base import (
 from wharfinger.drivers.libvirt import (
     arrival,
     cold_moves,
+    console_log,
     consoles,
     diagnostics,
     hardware_options,
@@ -180,8 +181,12 @@ class LibvirtDriver(Driver):
             arrival.take_over(call, run=run, keep_memory=keep_memory)
 
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
+        def read_as_root(path: Path, offset: int, length: int) -> bytes:
+            with self._connection.to("read the console") as hypervisor:
+                return console_log.read_through(hypervisor.api, path, offset, length)
+
         with _file_errors("read the console"):
-            return self.disks.console_log(guest, max_bytes)
+            return console_log.tail(self.disks.console(guest), max_bytes, read_as_root)
 
     def open_console(self, guest: GuestRef, console: Console) -> socket.socket:
         with self._call(guest, "open the console") as call:

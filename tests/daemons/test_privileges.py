@@ -25,19 +25,24 @@ AGAINST_SUDO = re.compile(
 )
 
 
-def test_sudo_allows_just_the_commands_that_the_libraries_run(monkeypatch):
+def test_sudo_allows_just_the_helper_and_in_words_that_sudo_rs_knows(monkeypatch):
     checked = subprocess.run([*require_programs("visudo", package="sudo"), "-cf", SUDOERS], capture_output=True)
     assert checked.returncode == 0, checked.stderr
-    program, pattern = SUDOERS.read_text().rpartition("NOPASSWD: ")[2].strip().split(" ", 1)
+    program = SUDOERS.read_text().rpartition("NOPASSWD: ")[2].strip()
+    # sudo-rs has neither wildcards in arguments nor regular expressions.
+    assert re.fullmatch(r"[\w/-]+", program)
     monkeypatch.setattr("os.geteuid", lambda: 1000)
     conf = config.load("wharfinger-compute", ["--config-file=/dev/null"], LibvirtDriver.register)
     helper = shlex.split(privileges.helper_command(conf))
     assert helper == ["sudo", "-n", script(Path(program).name)]
     for context in (privsep.vif_plug, privileged.default):
         privileges.tell_library(context.cfg_section, "helper_command", shlex.join(helper))
-        arguments = " ".join(context.helper_command("/tmp/tmp0a_b1c2d/privsep.sock")[len(helper) :])
-        assert re.search(pattern, arguments)
-        assert not re.search(pattern, f"{arguments} --config-file other.conf")
+        assert context.helper_command("/tmp/tmp0a_b1c2d/privsep.sock")[: len(helper)] == helper
+
+
+def test_the_compute_unit_sees_the_processes_of_qemus_user():
+    settings = re.findall(r"^(?:ProtectProc|ProcSubset)=(.*)", (UNITS / "wharfinger-compute.service").read_text(), re.M)
+    assert set(settings) <= {"default", "all"}
 
 
 def test_the_drop_in_lifts_all_that_would_stop_sudo(tmp_path):

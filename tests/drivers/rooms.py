@@ -103,3 +103,19 @@ def _call(name, *arguments):
     if getattr(LIBC, name)(*arguments):
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
+
+
+@contextlib.contextmanager
+def without_roots_access():
+    """This thread then opens only the files whose modes allow it."""
+    version_3, override_and_read_search = 0x20080522, 0b110
+    header, sets = (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)()
+    _call("capget", header, sets)
+    effective = sets[0]
+    sets[0] &= ~override_and_read_search
+    _call("capset", header, sets)
+    try:
+        yield
+    finally:
+        sets[0] = effective
+        _call("capset", header, sets)

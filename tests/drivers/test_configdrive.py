@@ -59,3 +59,14 @@ def test_addresses_come_by_dhcp_or_are_spelled_out(drive):
     assert data["links"][0]["mtu"] == 1450
     assert data["networks"][1]["routes"] == [{"network": "0.0.0.0", "netmask": "0.0.0.0", "gateway": "198.51.100.1"}]
     assert data["services"] == [{"type": "dns", "address": "192.0.2.53"}]
+
+
+def test_the_folder_for_ec2_has_what_afterburn_reads(drive, tmp_path):
+    port = vif(ips=(FixedIp(address="192.0.2.5", cidr="192.0.2.0/24", subnet_id=new_id()),))
+    drive(vifs=(port,), number=26, user_data=b"data", admin_password="secret")
+    extract = ["xorriso", "-osirrox", "on", "-indev", "cd", "-extract", "/ec2/latest", "ec2"]
+    subprocess.run(extract, cwd=tmp_path, check=True, capture_output=True)
+    text = (tmp_path / "ec2" / "meta-data.json").read_text()
+    facts = [json.loads(text)[name] for name in ("hostname", "instance-id", "instance-type", "local-ipv4")]
+    assert facts == ["vm", "i-0000001a", FLAVOR.name, "192.0.2.5"]
+    assert ((tmp_path / "ec2" / "user-data").read_bytes(), "secret" in text) == (b"data", False)

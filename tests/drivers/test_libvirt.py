@@ -16,6 +16,7 @@ from tests.drivers.contract import LARGER, successor
 from tests.drivers.libvirt_bed import LibvirtBed, emulators, qemu_img
 from tests.drivers.notes import KEEPER, read_note, write_note
 from tests.drivers.reaching import ask, forwarded_vif
+from tests.drivers.rooms import without_roots_access
 from tests.support import until
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
@@ -224,6 +225,36 @@ def test_a_guest_whose_record_cannot_be_read_hides_no_other_and_is_not_called_st
     finally:
         record.rmdir()
         kept.rename(record)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="The log must belong to another user.")
+def test_a_console_log_that_has_rotated_into_files_of_another_user_is_read_whole(bed, spare):
+    bed.spawn(guest=spare)
+    bed.driver.power_off(spare, 0)
+    log = bed.driver.disks.console(spare)
+    log.write_bytes(b"first\r\n")
+    log.rename(f"{log}.1")
+    # As virtlogd leaves them: for libvirtd's user alone. A guest can print a disk's header.
+    for path, text in ((log.with_suffix(".log.0"), b"QFI\xfb" + b"x" * 300_000), (log, b"last")):
+        path.write_bytes(text)
+        path.chmod(0o600)
+        os.chown(path, bed.libvirtd_process().uids().real, -1)
+
+    def read(max_bytes):
+        with without_roots_access():
+            with pytest.raises(PermissionError):
+                log.read_bytes()
+            return bed.driver.console_log(spare, max_bytes)
+
+    assert read(2**20) == "first\nQFI\ufffd" + "x" * 300_000 + "last"
+    assert (read(6), read(2)) == ("xxlast", "st")
+    assert (bed.connect().listAllStoragePools(), list(log.parent.glob("reading-*"))) == ([], [])
+
+
+def test_a_guest_has_a_config_drive_unless_it_is_to_have_none(bed, booted, spare):
+    bed.spawn(bed.spec(no_config_drive=True), spare)
+    assert "cdrom" not in bed.domain(spare).XMLDesc()
+    assert [bed.driver.diagnostics(each).config_drive for each in (booted[0], spare)] == [True, False]
 
 
 def test_a_host_whose_libvirtd_is_away_is_known_to_be_alive(bed):

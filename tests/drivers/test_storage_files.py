@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, replace
+from tests.drivers.beds import FLAVOR, new_guest, replace
 from tests.drivers.contract import interrupt, successor
 from tests.drivers.libvirt_bed import qemu_img
 from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
@@ -182,6 +182,19 @@ def test_a_live_migration_finds_blank_disks_of_the_right_size_and_the_guests_own
     assert other.disk(new, Role.CONFIG).source.read_bytes() == host.disk(old, Role.CONFIG).source.read_bytes()
     with pytest.raises(DriverError, match="not on the shared storage"):
         other.disks.expect(successor(old, shared=True), host.spec(flavor), copy_disks=False)
+
+
+def test_a_guest_without_a_config_drive_gets_none_by_a_rescue_or_a_move_and_no_password_is_written(host, other):
+    spec, old = host.spec(no_config_drive=True, admin_password="secret"), new_guest()
+    host.disks.make(old, spec)
+    host.disks.make_rescue(old, host.image, spec)
+    assert [disk.role for disk in host.disks.layout(old, rescue=True).disks] == [Role.RESCUE, Role.ROOT]
+    live, cold = successor(old, shared=False), successor(old, shared=False)
+    host.disks.furnish(old, other.disks.expect(live, spec, copy_disks=True))
+    other.disks.receive(cold, spec, host.disks.offer(old), copy_disks=True)
+    for store, guest in ((host, old), (other, live), (other, cold)):
+        assert [disk.role for disk in store.disks.layout(guest).disks] == [Role.ROOT]
+        assert not list(store.instances.rglob("*.iso"))
 
 
 def test_an_image_stays_cached_while_any_hosts_disk_or_rescue_rests_on_it(site, host):

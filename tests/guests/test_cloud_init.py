@@ -85,7 +85,9 @@ def test_it_reads_the_same_from_the_service_as_from_the_drive(cloud, cloud_init,
     assert (ec2["placement"], ec2["security-groups"]) == ({"availability-zone": "nova"}, "default")
 
     on_drive = cloud_init(unpacked_drive(tmp_path, server["id"], spec), mac)
-    assert on_drive.pop("ec2-metadata") == {}
+    ec2_on_drive = on_drive.pop("ec2-metadata")
+    assert ec2_on_drive.pop("public-keys") == {"0": {"openssh-key": key}}
+    assert ec2_on_drive == {name: value for name, value in ec2.items() if name != "public-keys"}
     assert on_drive["metadata"].pop("random_seed") != meta.pop("random_seed")
     assert on_drive == served
 

@@ -37,6 +37,7 @@ class StandIn:
             "command": powershell.command_for(self.folder.parent),
             "peers": "host*",
             "vswitch_name": SWITCH,
+            "vswitch_networks": "any",
             "live_migration": True,
         }
 

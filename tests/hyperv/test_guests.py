@@ -1,5 +1,6 @@
 """What the Hyper-V driver makes on its host, beyond the contract."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -15,7 +16,7 @@ from tests.drivers.contract import listed, listing, marked
 from tests.hyperv.bed import HypervWindowsBed
 from tests.hyperv.stand_in import SWITCH
 from wharfinger.common.model import Power
-from wharfinger.drivers.base import DriverError, Guest
+from wharfinger.drivers.base import DriverError, Guest, UnfitRequest
 from wharfinger.drivers.hyperv import files
 
 pytestmark = pytest.mark.real
@@ -113,7 +114,8 @@ def test_an_image_of_each_format_boots_with_its_data(bed):
 
 def test_a_bad_image_never_reaches_the_host_and_a_rebuild_from_it_keeps_the_old_disk(bed):
     vhd, vhdx = converted(bed, "vpc"), converted(bed, "vhdx")
-    vhd[63] = 4
+    # The type, and the checksum that goes with it.
+    vhd[63], vhd[64:68] = 4, (int.from_bytes(vhd[64:68]) - 1).to_bytes(4)
     # The flag HasParent, in the item that this entry of the metadata table points to.
     entry = vhdx.index(VHDX_FILE_PARAMETERS)
     vhdx[vhdx.index(b"metadata") + int.from_bytes(vhdx[entry + 16 : entry + 20], "little") + 4] |= 2
@@ -121,7 +123,7 @@ def test_a_bad_image_never_reaches_the_host_and_a_rebuild_from_it_keeps_the_old_
     guest = marked(bed, b"kept")
     for image, complaint in [
         (bed.images.add(bytes(vhd), "vhd"), "differencing"),
-        (bed.images.add(bytes(vhdx), "vhdx"), "depend on another file"),
+        (bed.images.add(bytes(vhdx), "vhdx"), "another file"),
         (bed.images.add(bytes(converted(bed, "qcow2")), "vhdx"), "its content is qcow2"),
         (bed.images.add(b"x", "vmdk"), "this one is vmdk"),
         (replace(bed.images.add(b"x"), hash_value="0"), "checksum"),
@@ -233,3 +235,27 @@ def test_the_bed_for_real_hosts_reads_its_config_file_and_refuses_a_host_that_is
         assert bed.vm(configured.spawn())["State"] == "Running"
     with pytest.raises(pytest.fail.Exception, match="empty host"), HypervWindowsBed(bed.folder):
         pass
+
+
+def test_only_the_networks_that_the_operator_named_share_the_switch(bed):
+    ours, theirs = (replace(vif(), vif_type="ovs", network_id=new_id()) for _ in range(2))
+    guest = new_guest()
+    with contextlib.closing(bed.make_driver(hyperv={"vswitch_networks": ours.network_id})) as driver:
+        with pytest.raises(UnfitRequest, match=f"cannot keep network {theirs.network_id} apart"):
+            driver.spawn(guest, bed.node_id, bed.spec(vifs=(theirs,)))
+        assert not bed.machine.vms()
+        driver.spawn(guest, bed.node_id, bed.spec(vifs=(ours,)))
+    assert len(bed.machine.vms()) == 1
+
+
+def test_automatic_checkpoints_are_off_but_server_2016_is_not_told(bed):
+    with bed.machine.switched("server-2016"):
+        guests = [bed.spawn()]
+    guests.append(bed.spawn())
+    assert [bed.machine.vm(each.server_id).get("AutomaticCheckpointsEnabled") for each in guests] == [None, False]
+
+
+def test_a_guest_that_wants_no_config_drive_has_an_empty_dvd_drive(bed):
+    guest = bed.spawn(bed.spec(no_config_drive=True))
+    assert not bed.machine.vm(guest.server_id)["Dvds"][0]["Path"]
+    assert not bed.driver.diagnostics(guest).config_drive

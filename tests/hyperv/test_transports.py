@@ -138,6 +138,7 @@ WINRM = {"transport": "winrm", "username": "u", "password": "p"}
         ({"path": r"D:\VMs [new]"}, "path must be"),
         ({"path": "D:\\" + "x" * 58}, "at most 60"),
         ({"command": "no-such-program {address}"}, "installed"),
+        ({"vswitch_networks": ""}, "all reach each other"),
         ({"command": "sh"}, "must have {address}"),
         ({"command": "sh '{address}"}, "cannot be read"),
         (WINRM | {"password": ""}, "username and password"),

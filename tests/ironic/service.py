@@ -132,6 +132,8 @@ class Ironic:
         node_id = self.call("POST", "/nodes", usual | fields)["uuid"]
         self.move(node_id, "manage", "manageable")
         self.move(node_id, "provide", "available")
+        # A real controller would have told its state by now.
+        self.force(node_id, power_state="power off")
         return node_id
 
     def move(self, node_id, verb, state):

@@ -14,7 +14,7 @@ from tests.ironic.bed import IronicBed
 from tests.ironic.service import unpack
 from tests.support import until
 from wharfinger.common.model import Keypair, Power
-from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.base import DriverError, HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.ironic import instance
 from wharfinger.drivers.ironic.machine import Nic
 
@@ -114,7 +114,7 @@ def test_a_rebuild_mends_a_failed_one_and_an_outage_in_its_middle_does_not_doubl
 
 def test_a_refused_deploy_leaves_a_claim_that_destroy_takes_back(bed, caplog):
     guest = placed(bed)
-    with pytest.raises(DriverError, match="could not begin the deploy"):
+    with pytest.raises(UnfitRequest, match="could not begin the deploy"):
         bed.spawn(bed.spec(flavor=replace(FLAVOR, extra_specs={"trait:CUSTOM_LACKING": "required"})), guest)
     assert "missing traits CUSTOM_LACKING" in caplog.text
     assert bed.driver.power(guest) is Power.STOPPED
@@ -123,6 +123,26 @@ def test_a_refused_deploy_leaves_a_claim_that_destroy_takes_back(bed, caplog):
     bed.driver.destroy(guest, shared_disks=True)
     node = bed.ironic.node(guest.node_id)
     assert (node["provision_state"], node["instance_uuid"], node["instance_info"]) == ("available", None, {})
+    assert bed.ironic.sql("SELECT instance_name FROM nodes WHERE uuid = ?", guest.node_id) == [(None,)]
+
+
+def test_a_failed_undeploy_is_not_reported_gone_and_is_repeated_until_the_node_is_free(bed):
+    guest = bed.spawn(guest=placed(bed))
+
+    def fail_as_ironic_does(request, forward):
+        if request.body != {"target": "deleted"}:
+            return forward()
+        bed.ironic.force(guest.node_id, provision_state="error", instance_uuid=None, instance_info="{}")
+        return 202, b""
+
+    with bed.proxy.intercepting(fail_as_ironic_does):
+        for _ in range(2):
+            with pytest.raises(DriverError, match="could not undeploy"):
+                bed.driver.destroy(guest, shared_disks=True)
+    bed.restart_daemon()
+    bed.driver.destroy(guest, shared_disks=True)
+    bed.ironic.wait_for(guest.node_id, "available")
+    assert not is_reserved(bed.driver, guest.node_id)
 
 
 def test_a_second_attempt_waits_until_the_first_has_left_its_node(bed):
@@ -301,7 +321,10 @@ def test_a_slow_listing_does_not_undo_a_later_look(bed):
         assert [each.power for each in listing.result()] == [Power.STOPPED]
 
 
-@pytest.mark.parametrize("answer", [(404, b"<h1>Not Found</h1>"), (200, b"{}"), (502, b""), fault(403, "Forbidden.")])
+@pytest.mark.parametrize(
+    "answer",
+    [(404, b"<h1>Not Found</h1>"), (200, b"{}"), (502, b""), fault(403, "Forbidden."), fault(404, "No such path.")],
+)
 def test_no_strange_answer_is_taken_to_mean_that_a_guest_is_gone(bed, answer):
     guest = bed.spawn(guest=placed(bed))
     with bed.proxy.intercepting(lambda request, forward: answer):

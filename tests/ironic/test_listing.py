@@ -46,6 +46,7 @@ def test_a_node_that_cannot_be_deployed_keeps_its_inventory_all_reserved(bed):
     states = ("enroll", "manageable", "inspect wait", "cleaning", "clean wait", "clean failed", "error", "active")
     causes = [{"provision_state": state} for state in states]
     causes += [{"maintenance": True}, {"retired": True}, {"instance_uuid": new_id()}]
+    causes += [{"power_state": None}, {"power_state": "error"}]
     bed.ironic.update(bed.node_id, resource_class="gold")
     node_ids = bed.ironic.copy(bed.node_id, len(causes))
     for node_id, cause in zip(node_ids, causes, strict=True):

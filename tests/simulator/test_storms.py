@@ -117,6 +117,8 @@ def take_a_slow_export_for_a_reservation(patch):
     patch.setattr(
         simulated_cloud, "CONFIG", simulated_cloud.CONFIG.replace("export_timeout = 20", "export_timeout = 1")
     )
+
+
 def serve_from_a_bare_mount_point(patch):
     patch.setattr(KnownStorage, "_recall", lambda _: None)
 

@@ -127,7 +127,8 @@ function Get-Drive($VM) { Get-VMHardDiskDrive -VM $VM | Sort-Object ControllerNu
 
 function Mount-ConfigDrive($VM) {
     $dvd = Get-VMDvdDrive -VM $VM | Select-Object -First 1
-    if ($dvd -and -not $dvd.Path) { Set-VMDvdDrive -VMDvdDrive $dvd -Path (Get-GuestPath config.iso) }
+    $iso = Get-GuestPath config.iso
+    if ($dvd -and -not $dvd.Path -and [IO.File]::Exists($iso)) { Set-VMDvdDrive -VMDvdDrive $dvd -Path $iso }
 }
 
 # The states left out are final: completed, terminated, killed, failed, and completed with warnings.

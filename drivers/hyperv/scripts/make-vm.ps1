@@ -20,8 +20,11 @@ $settings = @{
     # After a boot, a guest may have been evacuated. Only the conductor knows whether it may start.
     AutomaticStartAction = 'Nothing'
     AutomaticStopAction = 'ShutDown'
-    AutomaticCheckpointsEnabled = $false
     CheckpointType = 'Production'
+}
+# Server 2016 takes no automatic checkpoints, and lacks the parameter.
+if ((Get-Command Set-VM).Parameters.ContainsKey('AutomaticCheckpointsEnabled')) {
+    $settings.AutomaticCheckpointsEnabled = $false
 }
 Set-VM -VM $vm -StaticMemory @settings
 Set-VMProcessor -VM $vm -CompatibilityForMigrationEnabled $machine.portable_cpu

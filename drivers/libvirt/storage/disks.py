@@ -90,11 +90,12 @@ class Disks:
         mine = sets.require()
         first = [Disk(Role.RESCUE, home.rescue_disk, "qcow2")] if rescue else []
         own = [self._backend.disk(sets.volume(mine, role)) for role in mine.shape.sizes]
-        config_drive = Disk(Role.CONFIG, home.rescue_config_drive if rescue else home.config_drive, "raw")
-        return Layout(disks=(*first, *own, config_drive), console=home.console, nvram=home.nvram)
+        config_drive = home.rescue_config_drive if rescue else home.config_drive
+        last = [Disk(Role.CONFIG, config_drive, "raw")] if config_drive.exists() else []
+        return Layout(disks=(*first, *own, *last), console=home.console, nvram=home.nvram)
 
-    def console_log(self, guest: GuestRef, max_bytes: int) -> str:
-        return Home(self._instances, guest).console_log(max_bytes)
+    def console(self, guest: GuestRef) -> Path:
+        return Home(self._instances, guest).console
 
     def cache(self, image: Image) -> None:
         self._require_folder()
@@ -215,7 +216,8 @@ class Disks:
         home, sets = self._of(guest)
         shape = Shape.of(spec)
         home.make()
-        local.make_file(home.config_drive)
+        if not spec.no_config_drive:
+            local.make_file(home.config_drive)
         if sets.mine():
             pass
         elif copy_disks:
@@ -231,7 +233,8 @@ class Disks:
 
     def furnish(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
         """Send the config drive ahead of a live migration. QEMU does not copy it, and the guest may have it mounted."""
-        self._peer(guest, terms).put(Role.CONFIG, Home(self._instances, guest).config_drive)
+        if (config_drive := Home(self._instances, guest).config_drive).exists():
+            self._peer(guest, terms).put(Role.CONFIG, config_drive)
 
     def tell(self, terms: Mapping[str, str], news: str) -> None:
         Peer(_unprefixed(terms)).tell(news)

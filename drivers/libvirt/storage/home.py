@@ -1,14 +1,13 @@
 """A claim's own folder, with what is never shared: console log, config drive, UEFI variables and rescue disk."""
 
 import contextlib
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers import configdrive
-from wharfinger.drivers.base import DriverError, GuestRef
+from wharfinger.drivers.base import GuestRef
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.libvirt.storage import local
 from wharfinger.drivers.storage import drafting, sync
@@ -41,7 +40,12 @@ class Home:
     @contextlib.contextmanager
     def configured(self, spec: GuestSpec, path: Path | None = None) -> Iterator[None]:
         """Write a config drive, which takes the old one's place if all goes well."""
-        with drafting(path or self.config_drive, local.FOR_QEMU) as draft:
+        path = path or self.config_drive
+        if spec.no_config_drive:
+            yield
+            path.unlink(missing_ok=True)
+            return
+        with drafting(path, local.FOR_QEMU) as draft:
             configdrive.write(draft, self._server_id, spec)
             yield
 
@@ -63,11 +67,3 @@ class Home:
     def remove_rescue(self) -> None:
         for path in self.folder.glob("rescue.*"):
             path.unlink()
-
-    def console_log(self, max_bytes: int) -> str:
-        try:
-            with self.console.open("rb") as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - max_bytes))
-                return log.read(max_bytes).decode(errors="replace").replace("\r\n", "\n")
-        except FileNotFoundError:
-            raise DriverError("The guest is not on its host.") from None

@@ -65,17 +65,26 @@ function Set-VM {
     [CmdletBinding(PositionalBinding = $false)]
     param(
         [Parameter(Mandatory)][PSTypeName('VirtualMachine')]$VM,
-        [long]$ProcessorCount, [switch]$StaticMemory, [string]$Notes, [bool]$AutomaticCheckpointsEnabled,
+        [long]$ProcessorCount, [switch]$StaticMemory, [string]$Notes,
         [ValidateSet('Nothing', 'StartIfRunning', 'Start')]$AutomaticStartAction,
         [ValidateSet('TurnOff', 'Save', 'ShutDown')]$AutomaticStopAction,
         [ValidateSet('Disabled', 'Production', 'ProductionOnly', 'Standard')]$CheckpointType
     )
-    Enter-Cmdlet $MyInvocation
-    $record = Open-VM $VM.Id Off
-    foreach ($name in @($PSBoundParameters.Keys) -ne 'VM') {
-        $record[$name] = $name -eq 'StaticMemory' ? [bool]$StaticMemory : $PSBoundParameters[$name]
+    dynamicparam {
+        $later, $name = [Management.Automation.RuntimeDefinedParameterDictionary]::new(), 'AutomaticCheckpointsEnabled'
+        if (-not (Test-Switch server-2016)) {
+            $later[$name] = [Management.Automation.RuntimeDefinedParameter]::new($name, [bool], [Parameter]::new())
+        }
+        $later
     }
-    Write-VM $record
+    end {
+        Enter-Cmdlet $MyInvocation
+        $record = Open-VM $VM.Id Off
+        foreach ($name in @($PSBoundParameters.Keys) -ne 'VM') {
+            $record[$name] = $name -eq 'StaticMemory' ? [bool]$StaticMemory : $PSBoundParameters[$name]
+        }
+        Write-VM $record
+    }
 }
 
 function Remove-VM {

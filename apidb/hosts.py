@@ -70,6 +70,10 @@ class Site(msgspec.Struct, frozen=True):
         return self.release in INCOMPATIBLE_RELEASES
 
     @property
+    def takes_orders(self) -> bool:
+        return self.up and not self.awaits_upgrade
+
+    @property
     def is_bare_metal(self) -> bool:
         return self.hypervisor_type == "ironic"
 

@@ -8,6 +8,7 @@ from oslo_config import cfg
 
 from wharfinger.common import config, options, rabbit
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.revisions import SCHEMAS
 from wharfinger.common.errors import SetupError
 
 
@@ -18,7 +19,7 @@ def api_database(config_arguments: Sequence[str]) -> Iterator[tuple[cfg.ConfigOp
         raise SetupError("Give a --config-file that sets [api_database] connection, such as the conductor's.")
     with contextlib.closing(Database.from_config(conf, options.API_DATABASE)) as database:
         try:
-            yield conf, database
+            yield conf, SCHEMAS[options.API_DATABASE].enforce(database)
         except sa.exc.DBAPIError as error:
             raise SetupError(f"The API database cannot be used: {error.orig}") from error
 

@@ -105,12 +105,11 @@ def rivals(account: Account, claim: Claim) -> list[Claim]:
 def is_fenced_off(account: Account, claim: Claim) -> bool:
     """Forcing a host down says that nothing runs there, so nothing is started there."""
     site = account.site(claim)
-    return site.forced_down and (_starts(claim) or not site.up)
+    return site.forced_down and (_starts(claim) or not site.takes_orders)
 
 
 def is_held_back(account: Account, claim: Claim) -> bool:
-    site = account.site(claim)
-    reachable = site.up and not site.awaits_upgrade
+    reachable = account.site(claim).takes_orders
     return not reachable or is_fenced_off(account, claim) or account.in_doubt or bool(rivals(account, claim))
 
 

@@ -199,7 +199,7 @@ def _other_end(job: Job[Evacuate]) -> Claim:
 
 
 def _stop(job: Job[Evacuate], source: Claim, *, then: StepName) -> Then:
-    patience = FENCING_SECONDS if job.account.site(source).up else 0
+    patience = FENCING_SECONDS if job.account.site(source).takes_orders else 0
     return job.order_if_heard(source, PowerOff(0), then=then, patience=patience)
 
 

@@ -63,3 +63,23 @@ def test_its_silence_is_not_taken_for_death(sim, monkeypatch):
     assert (sim.cloud.reach("host1"), sim.cloud.reach("host2")) == (Reach.UP, Reach.DOWN)
     sim.people.set_service(sim.cloud.host("host1"), forced_down=True)
     assert sim.cloud.reach("host1") is Reach.DOWN
+
+
+def test_an_operation_that_needs_it_fails_in_time_and_names_the_cause(sim, monkeypatch):
+    server_id = sim.boot()
+    make_old(sim, monkeypatch)
+    assert sim.people.ask(server_id, kinds.STOP)
+    assert sim.at_rest(server_id, sim.cloud.outage_timeout + 30).vm_state is VmState.ACTIVE
+    assert "awaits its upgrade" in str(sim.cloud.operations()[-1].fault)
+
+
+def test_if_it_dies_it_can_be_forced_down_and_evacuated(sim, monkeypatch):
+    server_id, doomed, host = sim.boot(), sim.boot(), sim.cloud.host("host1")
+    make_old(sim, monkeypatch)
+    sim.cloud.power_off(host)
+    sim.world.run(100)
+    sim.people.set_service(host, forced_down=True)
+    assert sim.people.ask(server_id, kinds.EVACUATE)
+    assert sim.people.ask(doomed, kinds.DELETE)
+    assert sim.at_rest(server_id, 3).host == "host2"
+    assert sim.at_rest(doomed, 3).vm_state is VmState.DELETED

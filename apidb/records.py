@@ -48,6 +48,8 @@ class Boot(Value, frozen=True, kw_only=True):
     no_config_drive: bool = False
     auto_disk_config: bool = False
     hints: dict[str, Any] = {}
+    # Its request made other servers too, so it begins in a reservation.
+    one_of_several: bool = False
 
 
 class Request(Value, frozen=True, kw_only=True):

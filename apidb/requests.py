@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb import kinds
+from wharfinger.apidb import kinds, reservations
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.kinds import Kind, Word
 from wharfinger.apidb.records import (
@@ -86,6 +86,7 @@ def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> Non
         begun.append(begin(build.server, kinds.BUILD, build.operation_id, build.request, options))
     SERVERS.insert(connection, (build.server for build in builds))
     OPERATIONS.insert(connection, begun)
+    reservations.begin(connection, (build.server for build in builds))
     try:
         ATTACHMENTS.insert(connection, attachments)
     except sa.exc.IntegrityError as error:

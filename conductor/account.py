@@ -7,6 +7,7 @@ from wharfinger.apidb.doubts import Doubt
 from wharfinger.apidb.hosts import Reach, Site
 from wharfinger.apidb.notifications import Notification
 from wharfinger.apidb.records import Attachment, Claim, Fault, Migration, Operation, Server
+from wharfinger.apidb.reservations import Reservation
 from wharfinger.conductor.events import Outbox
 from wharfinger.conductor.settings import Settings
 
@@ -24,6 +25,7 @@ class Turn:
     settings: Settings
     sites: Mapping[str, Site]
     outbox: Outbox
+    reservations: Mapping[str, Reservation] = field(default_factory=dict)
     # What is written beside the accounts: how actions that gave signals ended, by their IDs;
     ended_actions: dict[str, Fault | None] = field(default_factory=dict)
     # the hosts and servers of reports from the future;
@@ -69,6 +71,11 @@ class Account:
         operation = self.operation
         held = (claim for claim in self.claims if not claim.releasing)
         return next((claim for claim in held if operation and claim.operation_id == operation.id), None)
+
+    @property
+    def reservation(self) -> Reservation | None:
+        """Until it is settled whether all the servers of its request get a host."""
+        return self.turn.reservations.get(self.server.reservation_id)
 
     @property
     def in_doubt(self) -> bool:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import sqlalchemy as sa
 
+from wharfinger.apidb import reservations
 from wharfinger.apidb.groups import load_seatings, lock_groups
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.records import Server
-from wharfinger.common.messages import Outcome
+from wharfinger.common.messages import Outcome, Wake
 from wharfinger.conductor import admission, adoption, attachments, claims, engine, storage, timers
 from wharfinger.conductor.account import Account, Turn
 from wharfinger.conductor.events import (
@@ -36,8 +37,9 @@ from wharfinger.placement.allocations import Consumer, Ledger
 def commit(
     connection: sa.Connection, events: Sequence[Event], settings: Settings, now: float, new_id: Callable[[], str]
 ) -> Outbox:
-    """Apply a batch of events inside the caller's transaction. It locks servers, then groups, then providers."""
+    """Apply a batch of events in the caller's transaction. It locks servers, reservations, groups, then providers."""
     stored = storage.lock_and_load(connection, {event.server_id for event in events})
+    unsettled = reservations.lock_and_load(connection, stored.servers)
     proposals = [event for event in events if isinstance(event, Proposed) and event.proposal.node_ids]
     placing = {event.server_id for event in proposals}
     group_ids = {server.group_id for server in stored.servers if server.group_id and server.id in placing}
@@ -50,7 +52,7 @@ def commit(
     ledger.lock(proposed | {claim.node_id for claim in stored.claims if claim.server_id in touched})
     # Read under the providers' locks, which changing a host takes too.
     sites = load_sites(connection, proposed | {claim.node_id for claim in stored.claims})
-    turn = Turn(now, new_id, settings, sites, Outbox())
+    turn = Turn(now, new_id, settings, sites, Outbox(), unsettled)
     accounts = storage.open_accounts(turn, stored)
     for opened in accounts.values():
         timers.follow_clock(opened)
@@ -84,6 +86,7 @@ def commit(
     ledger.drop_unclaimed([old.id for old in stored.servers if accounts[old.id].server.deleted_at != old.deleted_at])
     ledger.write()
     storage.save(connection, stored, accounts, turn)
+    turn.outbox.wakes += map(Wake, reservations.save(connection, unsettled.values()))
     return turn.outbox
 
 

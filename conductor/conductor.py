@@ -162,6 +162,8 @@ class Conductor:
             self._links.cast(cell, topics.host_topic(host_id), batch)
         self._placing.ask(outbox.hosts_wanted)
         self._runners.send(outbox.errands)
+        if outbox.wakes:
+            self._runtime.post(outbox.wakes)
 
     def _postpone(self, server_ids: list[str]) -> None:
         """Keep servers that cannot be processed from filling every sweep."""

@@ -31,6 +31,8 @@ def advance(account: Account) -> None:
     while account.operation is None and (operation := resting.follow(account)):
         account.operations.append(operation)
         _run(account, operation)
+    if account.reservation and not (account.operation and account.operation.kind == kinds.BUILD.operation):
+        account.reservation.leave(account.server)
     claims.release_unwanted(account)
     holdings.assign_holders(account)
     connections.confirm(account)

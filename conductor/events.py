@@ -139,6 +139,7 @@ class Outbox:
     orders: list[Dispatch] = field(default_factory=list)
     hosts_wanted: list[HostWanted] = field(default_factory=list)
     errands: list[Errand] = field(default_factory=list)
+    wakes: list[Wake] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # For the log and the metrics.
     ended: list[Operation] = field(default_factory=list)

@@ -155,6 +155,13 @@ class Job(Generic[S]):
         route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
         return waits.Placed(ticket=self.account.turn.new_id(), wish=wish, **route)
 
+    def await_reservation(self, *, then: StepName, otherwise: StepName) -> Wait:
+        """Once the server has its claim. The others may have their volumes to wait for, before they look for theirs."""
+        if reservation := self.account.reservation:
+            reservation.note_claim(self.server)
+        seconds = self.settings.volume_timeout + 2 * self.settings.outage_timeout
+        return waits.Reserved(**self._route(then, otherwise, otherwise, seconds))
+
     def await_volumes(self, *, then: StepName, otherwise: StepName) -> Wait:
         """Each made and reserved."""
         volumes = [item.id for item in self.account.attachments if item.is_volume]

@@ -108,6 +108,20 @@ class Placed(Wait, kw_only=True, tag="Placed"):
             self.refusal, self.ask_at = proposal, now + WAIT_FOR_HOST_SECONDS
 
 
+class Reserved(Wait, kw_only=True, tag="Reserved"):
+    """A claim for each other server of its request."""
+
+    def check(self, account: Account) -> Next | None:
+        reservation = account.reservation
+        if reservation and reservation.fault:
+            return Next(self.otherwise, reservation.fault)
+        if not (reservation and reservation.unplaced):
+            return Next(self.then)
+        # The last of them wakes the others, unless its conductor dies first.
+        account.look_again_at(account.now + ASK_AGAIN_SECONDS)
+        return self._until(account, self.deadline, Fault(message="The scheduler found no host in time."))
+
+
 class Attached(Wait, kw_only=True, tag="Attached"):
     """These attachments at their goals. One that has been taken away is not waited for."""
 
@@ -314,7 +328,7 @@ def _obstacle(account: Account, claim: Claim) -> Fault | None:
 
 
 def load(stored: dict[str, Any]) -> Wait:
-    kinds = Placed | Attached | Answered | Started | Switched | Located | Told | Judged | Tidied
+    kinds = Placed | Reserved | Attached | Answered | Started | Switched | Located | Told | Judged | Tidied
     wait: Wait = msgspec.convert(stored, kinds)
     return wait
 

@@ -86,6 +86,7 @@ def _with_state(site: Site, call: Call) -> str:
 
 WORDS: dict[str, Callable[[Progress, Wait, Call], str]] = {
     "Placed": _host,
+    "Reserved": lambda *_: "the other servers of its request to get their claims",
     "Attached": _neighbours,
     "Answered": _answer,
     "Started": _start,

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
 from wharfinger.api import intake, kinds, volumes
@@ -87,7 +88,7 @@ def create(call: Call) -> Document:
     errands: list[volumes.FirstErrand] = []
     lease_end = volumes.lease_end(call, most * len(disks.volumes))
 
-    def new_server(index: int, name: str) -> requests.NewServer:
+    def new_server(index: int, name: str, boot: Boot) -> requests.NewServer:
         server_id = str(uuid.uuid4())
         server = Server(
             id=server_id,
@@ -130,7 +131,8 @@ def create(call: Call) -> Document:
 
     def plan(count: int) -> list[requests.NewServer]:
         errands.clear()
-        return [new_server(index, name) for index, name in enumerate(_names(asked["name"], count))]
+        shared = msgspec.structs.replace(boot, one_of_several=count > 1)
+        return [new_server(index, name, shared) for index, name in enumerate(_names(asked["name"], count))]
 
     group_id, metadata = hints.get("group"), asked.get("metadata", {})
     each = {"instances": 1, "cores": flavor.vcpus, "ram": flavor.memory_mb, "server_group_members": int(bool(group_id))}

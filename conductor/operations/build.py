@@ -1,4 +1,9 @@
-"""Build: wait for the volumes, claim a node, attach, spawn. After a failure on one host, another is tried."""
+"""Build: wait for the volumes, claim a node, attach, spawn. After a failure on one host, another is tried.
+
+The servers of one request wait for each other after their first claim. If one gets none, all fail, as in Nova.
+"""
+
+import msgspec
 
 from wharfinger.apidb.records import Fault, VmState
 from wharfinger.common.actions import Spawn
@@ -7,6 +12,8 @@ from wharfinger.conductor import devices
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.search import Search
 from wharfinger.conductor.workflow import End, Then, Workflow
+
+CALLED_OFF = "The servers of one request all get a host or all fail."
 
 
 class Build(Search):
@@ -27,7 +34,24 @@ def find_host(job: Job[Build]) -> Then:
     if any(claim.may_run for claim in job.account.claims):
         return job.go(give_up, Fault(message="The failed guest could not be stopped, so no other host was tried."))
     job.show("scheduling")
-    return job.place(job.state.wish(Purpose.BUILD, job.server.pinned_zone), then=bind_ports, otherwise=give_up)
+    wish = job.state.wish(Purpose.BUILD, job.server.pinned_zone)
+    if job.account.reservation:
+        return job.place(wish, then=await_others, otherwise=call_off)
+    return job.place(wish, then=bind_ports, otherwise=give_up)
+
+
+@BUILD.step("await_others")
+def await_others(job: Job[Build]) -> Then:
+    return job.await_reservation(then=bind_ports, otherwise=call_off)
+
+
+@BUILD.step("call_off")
+def call_off(job: Job[Build]) -> Then:
+    reservation, cause = job.account.reservation, job.fault
+    if not (reservation and cause):
+        return job.go(give_up)
+    reservation.call_off(msgspec.structs.replace(cause, message=f"{cause.message} {CALLED_OFF}"))
+    return job.go(give_up, reservation.fault)
 
 
 @BUILD.step("bind_ports")

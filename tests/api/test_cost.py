@@ -83,8 +83,9 @@ def api(cloud):
 def test_the_number_of_statements_does_not_grow_with_the_servers(cloud, user, api):
     set_quota(cloud, user, instances=12)
     server_id = user.boot()["id"]
-    for count in (1, 10):
-        assert api.statements(user, "POST", "/servers", user.server_body(min_count=count)) == ["SELECT", *CREATION]
+    for count, reservation in ((1, []), (10, ["INSERT"])):
+        made = api.statements(user, "POST", "/servers", user.server_body(min_count=count))
+        assert sorted(made) == sorted(["SELECT", *CREATION, *reservation])
     for path in (f"/servers/{server_id}", "/servers/detail"):
         assert api.statements(user, "GET", path) == ["SELECT"]
     # The second is for host_status.

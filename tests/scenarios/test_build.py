@@ -24,17 +24,16 @@ def test_one_request_builds_several_servers_each_with_its_own_name_and_address(c
         steps.wait_until_on(cloud, server["id"], server["OS-EXT-SRV-ATTR:host"])
 
 
-def test_of_several_servers_as_many_as_fit_are_built_and_the_rest_hold_nothing(cloud):
+def test_the_servers_of_one_request_all_get_a_host_or_none_keeps_one(cloud):
     for host, room in {"host1": 2, "host2": 1, "host3": 0}.items():
         steps.leave_room_for(cloud, host, room)
-    server_ids = steps.create_several(cloud.demo, 5)
-    until(lambda: not any(server["status"] == "BUILD" for server in cloud.demo.servers()))
-
-    failed = [server_id for server_id in server_ids if cloud.demo.server(server_id)["status"] == "ERROR"]
-    assert [len(host.guests()) for host in cloud.hosts.values()] == [2, 1, 0]
-    assert len(failed) == 2
-    for server_id in failed:
+    for server_id in steps.create_several(cloud.demo, 5):
+        assert "all get a host or all fail" in cloud.demo.wait_for(server_id, "ERROR")["fault"]["message"]
         steps.wait_until_nowhere(cloud, server_id)
+
+    for server_id in steps.create_several(cloud.demo, 3):
+        cloud.demo.wait_for(server_id, "ACTIVE")
+    assert [len(host.guests()) for host in cloud.hosts.values()] == [2, 1, 0]
 
 
 def test_no_valid_host_says_why_and_names_hosts_only_to_an_admin(cloud):

@@ -4,7 +4,7 @@ import functools
 
 from tests.simulator.world import Crash
 from wharfinger.apidb import devices, doubts, enrolments, hosts, kinds, removal, requests
-from wharfinger.apidb.records import Attachment, PortRequest, Request, Server, VolumeRequest
+from wharfinger.apidb.records import Attachment, Boot, PortRequest, Request, Server, VolumeRequest
 from wharfinger.apidb.tables import server_groups
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common import bus as topics
@@ -40,12 +40,27 @@ class People:
         # Servers whose owners have asked for something that loses writes, until that is over.
         self.forfeited = set()
 
-    def create(self, flavor=FLAVORS[0], *, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
+    def create(self, flavor=FLAVORS[0], **wishes):
+        return self.create_several(1, flavor, **wishes)[0]
+
+    def create_several(self, count, flavor=FLAVORS[0], **wishes):
+        """With one request."""
+        request = {"reservation_id": f"r-{len(self.servers)}", "boot": Boot(one_of_several=count > 1)}
+        builds = [self._plan(request | {"launch_index": index}, flavor, **wishes) for index in range(count)]
+        self.cloud.write(lambda db: requests.accept_builds(db, builds))
+        for build in builds:
+            self._accepted("build", build.server.id)
+            self.servers.append(build.server.id)
+            self.devices_asked[build.server.id] = {attachment.id for attachment in build.attachments}
+            self._take_first_errands([attachment for attachment in build.attachments if attachment.is_volume])
+        return [build.server.id for build in builds]
+
+    def _plan(self, facts, flavor, *, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
         """Each volume is "brought" or "made", may be "doomed" to go with the server, and may be the "root"."""
         world, server_id = self.world, self.world.new_id()
         image = Image(id="" if any("root" in words for words in volumes) else "x")
-        names = dict.fromkeys(["project_id", "user_id", "name", "hostname", "reservation_id"], "x")
-        facts = {"created_at": world.database_now, "updated_at": world.database_now, "group_id": group_id}
+        names = dict.fromkeys(["project_id", "user_id", "name", "hostname"], "x")
+        facts |= {"created_at": world.database_now, "updated_at": world.database_now, "group_id": group_id}
         server = Server(
             id=server_id, flavor_id=flavor.id, flavor=flavor, image_id=image.id, image=image, **names, **facts
         )
@@ -53,19 +68,13 @@ class People:
         attachments = [*ports, *(self._volume(server_id, words) for words in volumes)]
         for position, attachment in enumerate(attachments):
             attachment.position = position
-        build = requests.NewServer(
+        return requests.NewServer(
             server=server,
             operation_id=world.new_id(),
             request=self._request("build"),
             attachments=attachments,
             host=host,
         )
-        self.cloud.write(lambda db: requests.accept_builds(db, [build]))
-        self._accepted("build", server_id)
-        self.servers.append(server_id)
-        self.devices_asked[server_id] = {attachment.id for attachment in attachments}
-        self._take_first_errands(attachments[len(ports) :])
-        return server_id
 
     def ask(self, server_id, kind, **options):
         """Whether the request was accepted."""

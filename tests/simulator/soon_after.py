@@ -9,6 +9,7 @@ from tests.simulator.host import contents
 from tests.simulator.people import ROTATION
 from tests.simulator.world import require
 from wharfinger.apidb.records import MigrationStatus, VmState
+from wharfinger.apidb.reservations import reservations
 from wharfinger.apidb.tables import ATTACHMENTS
 from wharfinger.common.model import resources_of
 from wharfinger.conductor.resting import MISSING
@@ -28,6 +29,7 @@ class SoonAfter:
     def check(self):
         self._check_operations()
         self._check_servers()
+        self._check_reservations()
         for host in self.cloud.hosts:
             if host.name in self.sites:
                 require(self.sites[host.name].up != host.off, f"{host.name} is shown as up when off, or the reverse.")
@@ -70,6 +72,18 @@ class SoonAfter:
             require(server.deleted_at or bool(server.host) == bool(server.claim_id), f"{server.id} shows a wrong host.")
             if server.vm_state is not VmState.RESIZED:
                 require(server.charged_vcpus == server.flavor.vcpus, f"{server.id} is charged for another flavor.")
+
+    def _check_reservations(self):
+        left = self.cloud.read(lambda db: db.execute(reservations.select()).all())
+        require(not left, f"Still pending: {left}")
+        begun, refused = set(), set()
+        for build in (operation for operation in self.cloud.operations() if operation.kind == "build"):
+            reservation_id, steps = self.servers[build.server_id].reservation_id, [item.step for item in build.history]
+            if "bind_ports" in steps:
+                begun.add(reservation_id)
+            elif "find_host" in steps and "give_up" in steps:
+                refused.add(reservation_id)
+        require(not begun & refused, f"Only some servers of a request got a host: {begun & refused}")
 
     def _check_host(self, host):
         guests = {guest["claim_id"]: guest for key in host.guests() if key != STRANGER for guest in host.guests_of(key)}

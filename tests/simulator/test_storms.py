@@ -15,7 +15,7 @@ from wharfinger.common.actions import Destroy
 from wharfinger.common.db.encryption import Keys
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.orders import OrderDesk
-from wharfinger.conductor import admission, attachments, claims
+from wharfinger.conductor import admission, attachments, claims, waits
 from wharfinger.conductor.volumes import VolumeErrand
 from wharfinger.drivers.known_storage import KnownStorage
 from wharfinger.placement.model import Provider
@@ -105,6 +105,10 @@ def start_on_remembered_connections(patch):
     patch.setattr(claims, "connects_volumes", lambda claim: False)
 
 
+def build_as_many_of_a_request_as_fit(patch):
+    patch.setattr(waits.Reserved, "check", lambda wait, account: waits.Next(wait.then))
+
+
 def believe_a_proxys_404(patch):
     patch.setattr(neighbour, "_is_own_error", lambda *_: True)
 
@@ -148,6 +152,7 @@ def store_secrets_in_the_clear(patch):
         (evacuate_away_from_a_surviving_disk, "leaves disks that it could keep", 7),
         (believe_any_host_about_any_server, "stalled another's server", 3),
         (start_on_remembered_connections, "its host has lost", 1),
+        (build_as_many_of_a_request_as_fit, "Only some servers of a request", 1),
         (believe_a_proxys_404, "wrong host|other devices|leaked|not in its books|images differ|user's error", 3),
         (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 12),
         (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 8),

@@ -56,10 +56,12 @@ class Work:
     def _create(self):
         random = self.random
         group_id = random.choice(list(self.people.groups)) if random.random() < 0.35 else None
-        for _ in range(random.choice([1, 1, 3])):
+        requests, servers_in_each = random.choice([(1, 1)] * 4 + [(3, 1), (1, 3)])
+        for _ in range(requests):
             ports = {"new_ports": random.choice([0, 0, 1, 2]), "bring_port": random.random() < 0.1}
             wishes = {"group_id": group_id, "volumes": random.choice(VOLUMES), **ports}
-            self._interrupt_at_times(self.people.create(random.choice(FLAVORS), **wishes))
+            for server_id in self.people.create_several(servers_in_each, random.choice(FLAVORS), **wishes):
+                self._interrupt_at_times(server_id)
 
     def _ask(self, server, kind):
         random, options = self.random, {}

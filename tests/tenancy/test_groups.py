@@ -4,16 +4,20 @@ from tests.tenancy.steps import add_group, ask, boot, host_of, members, outcome
 ALL_HOSTS = ["host1", "host2", "host3"]
 
 
-def test_anti_affine_members_of_one_request_take_a_host_each_and_the_rest_hold_nothing(cloud, user):
+def test_anti_affine_members_of_one_request_take_a_host_each_or_all_hold_nothing(cloud, user):
     group = add_group(user, "anti-affinity")
-    assert ask(user, {"group": group}, min_count=5).status_code == 202
+    assert ask(user, {"group": group}, min_count=4).status_code == 202
+    assert outcome(cloud, user) == []
+    assert ask(user, {"group": group}, min_count=3).status_code == 202
     assert outcome(cloud, user) == ALL_HOSTS
     assert sorted(members(user, group)) == sorted(server["id"] for server in user.servers())
 
 
 def test_max_server_per_host_lets_that_many_share_a_host(cloud, user):
-    ask(user, {"group": add_group(user, "anti-affinity", max_server_per_host=2)}, min_count=7)
-    assert outcome(cloud, user) == sorted(ALL_HOSTS * 2)
+    hints = {"group": add_group(user, "anti-affinity", max_server_per_host=2)}
+    for count in (6, 1):
+        ask(user, hints, min_count=count)
+        assert outcome(cloud, user) == sorted(ALL_HOSTS * 2)
 
 
 def test_affine_members_of_one_request_share_a_host(cloud, user):

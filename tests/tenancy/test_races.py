@@ -137,7 +137,7 @@ def test_parallel_members_of_an_affinity_group_fill_one_host_and_no_other(cloud)
         for attempt in range(ROUNDS):
             user = unlimited_user(cloud)
             hints = {"group": add_group(user, "affinity")}
-            race(cloud, "/servers", creates(user, hints) if attempt else creates(user, hints, min_count=RACERS)[:1])
+            race(cloud, "/servers", creates(user, hints) if attempt else creates(user, hints, min_count=8)[:1])
             placed = outcome(cloud, user)
             assert (len(placed), len(set(placed))) == (8, 1)
             user.delete(*(server["id"] for server in user.servers()))

@@ -4,49 +4,45 @@ oslo.config ignores options that it does not know and reads values only when the
 the start. Messages name the file, line and option, and never quote a line, since it may hold a password.
 """
 
-import argparse
 import contextlib
-import difflib
 import logging
+import os
 import re
-import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from oslo_config import cfg, iniparser
+from oslo_config import cfg
 
-from wharfinger.common import logs, options
+from wharfinger.common import config_files, hints, logs, options, wire
+from wharfinger.common.config_files import Setting
 from wharfinger.common.errors import SetupError
-from wharfinger.common.text import read_text
 
 Register = Callable[[cfg.ConfigOpts], None]
+# For each section, the names that a file may use, with the option that each stands for.
+Known = Mapping[str, Mapping[str, cfg.Opt]]
 
 
-@dataclass(frozen=True)
-class _Setting:
-    path: Path
-    line: int
-    section: str
-    name: str
-    value: str = field(repr=False)
-
-    def __str__(self) -> str:
-        return f"{self.path}, line {self.line}"
+class Config(cfg.ConfigOpts):
+    def __init__(self) -> None:
+        super().__init__()
+        # What the operator should know of the files. It is logged once the log is open.
+        self.load_warnings: list[str] = []
 
 
 def load(program: str, argv: Sequence[str], register: Register | None = None) -> cfg.ConfigOpts:
     """Read the files that `argv` names, or else the usual ones, then let `register` add the program's options."""
-    paths, other_arguments = _find_files(program, argv)
-    texts = [_read(path) for path in paths]
-    settings = [setting for path, text in zip(paths, texts, strict=True) for setting in _scan(path, text)]
-    conf = cfg.ConfigOpts()
+    version = f"{program} {wire.release()}"
+    paths, other_arguments = config_files.find(program, argv, version)
+    settings = [setting for path in paths for setting in config_files.read(path)]
+    conf = Config()
     logs.register(conf)
     _check_flags(conf, settings)
     options.register(conf)
     try:
-        _parse(conf, program, other_arguments, paths, texts)
+        with config_files.in_memory(settings) as merged:
+            conf(other_arguments, "wharfinger", program, version, default_config_files=[merged], default_config_dirs=[])
+        # Relative names, such as that of the policy file, are looked up beside these.
+        conf.set_override("config_file", [escape(path) for path in paths])
         if register:
             with _libraries_hushed():
                 register(conf)
@@ -54,7 +50,10 @@ def load(program: str, argv: Sequence[str], register: Register | None = None) ->
         raise SetupError(str(error)) from error
     if "transport_url" not in conf:
         conf.register_opt(options.TRANSPORT_URL)
-    _check(conf, settings)
+    known = _known_options(conf)
+    _check_environment(conf, known)
+    _check(conf, known, settings)
+    _settle_empty(conf, known, settings)
     return conf
 
 
@@ -91,88 +90,41 @@ def _value(conf: cfg.ConfigOpts, section: str, name: str) -> Any:
     return conf[name] if section == "DEFAULT" else conf[section][name]
 
 
-def _find_files(program: str, argv: Sequence[str]) -> tuple[list[Path], list[str]]:
-    parser = argparse.ArgumentParser(program, add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-file", action="append", dest="paths", type=lambda path: [Path(path)])
-    parser.add_argument("--config-dir", action="append", dest="paths", type=_files_in)
-    known, others = parser.parse_known_args(argv)
-    if known.paths is None:
-        known.paths = [[Path(path)] for path in cfg.find_config_files("wharfinger", program)]
-        known.paths += [_files_in(folder) for folder in cfg.find_config_dirs("wharfinger", program)]
-    return [path.expanduser().absolute() for group in known.paths for path in group], others
+def _known_options(conf: cfg.ConfigOpts) -> Known:
+    known: dict[str, dict[str, cfg.Opt]] = {}
+    for info, group in conf._all_opt_infos():  # oslo.config has no public way to list options with their old names
+        option, section = info["opt"], group.name if group else "DEFAULT"
+        for old in option.deprecated_opts:
+            if old.group in (None, section):
+                known.setdefault(section, {})[(old.name or option.dest).replace("-", "_")] = option
+        known.setdefault(section, {})[option.dest] = option
+    return known
 
 
-def _files_in(folder: str) -> list[Path]:
-    if not Path(folder).is_dir():
-        raise SetupError(f"The config folder {folder} does not exist.")
-    return sorted(Path(folder).glob("*.conf"))
-
-
-def _read(path: Path) -> str:
-    """The file as oslo.config wants it, whatever byte order mark, line ends and stray indentation it came with."""
-    try:
-        text = read_text(path)
-    except OSError as error:
-        raise SetupError(f"Cannot read the config file {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{path}, line {line}: the text is not UTF-8.") from None
-    # Indentation would make a line part of the value above it, and no option here spans lines.
-    lines = (line.strip() for line in re.split(r"\r\n|\r|\n", text))
-    # oslo.config reads in the locale's encoding, which a comment need not fit.
-    lines = ("" if line.startswith(("#", ";")) else line for line in lines)
-    return "".join(re.sub(r"^\[\s*(.*?)\s*\]$", r"[\1]", line) + "\n" for line in lines)
-
-
-class _Scanner(iniparser.BaseParser):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.section: str | None = None
-        self.settings: list[_Setting] = []
-
-    def new_section(self, section: str) -> None:
-        self.section = "DEFAULT" if section == "DEFAULT" else section.lower()
-
-    def assignment(self, key: str, value: list[str]) -> None:
-        # The parser announces an assignment on reaching the line after it.
-        line = self.lineno - 1
-        if self.section is None:
-            raise SetupError(f"{self.path}, line {line}: an option stands before the first [section].")
-        self.settings.append(_Setting(self.path, line, self.section, key, value[0]))
-
-
-def _scan(path: Path, text: str) -> list[_Setting]:
-    scanner = _Scanner(path)
-    try:
-        scanner.parse(text.split("\n"))
-    except iniparser.ParseError as error:
-        raise SetupError(f"{path}, line {error.lineno}: {error.msg}.") from None
-    return scanner.settings
-
-
-def _parse(conf: cfg.ConfigOpts, program: str, argv: list[str], paths: list[Path], texts: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        copies = [str(Path(folder, f"{number}.conf")) for number in range(len(texts))]
-        for copy, text in zip(copies, texts, strict=True):
-            Path(copy).write_text(text)
-        conf(argv, project="wharfinger", prog=program, default_config_files=copies, default_config_dirs=[])
-    # Relative names, such as that of the policy file, are looked up beside these.
-    conf.set_override("config_file", [escape(path) for path in paths])
-
-
-def _check(conf: cfg.ConfigOpts, settings: Iterable[_Setting]) -> None:
-    known = _known_options(conf)
+def _check(conf: Config, known: Known, settings: Sequence[Setting]) -> None:
     for setting in settings:
         section, name = setting.section, setting.name
         if section not in known:
-            if section in options.KNOWN_SECTIONS:
-                continue
-            hint = closest(section, [*known, *options.KNOWN_SECTIONS], "[{}]")
-            raise SetupError(f"{setting}: there is no section [{section}].{hint}")
-        if name in known[section]:
+            if section not in options.KNOWN_SECTIONS:
+                sections = [*known, *options.KNOWN_SECTIONS]
+                raise SetupError(f"{setting}: {hints.unknown_section(section, sections, conf.prog)}")
+        elif name in known[section]:
             _check_value(conf, setting, known[section][name])
         elif not _is_another_daemons(section, name, known[section]):
-            raise SetupError(f"{setting}: {_unknown_option(section, name, known)}")
+            _judge_unknown(conf, setting, known)
+
+
+def _judge_unknown(conf: Config, setting: Setting, known: Known) -> None:
+    section, name = setting.section, setting.name
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise SetupError(f"{setting}: expected NAME = VALUE.")
+    if name not in hints.library_options(section):
+        raise SetupError(f"{setting}: {hints.unknown_option(section, name, known, conf.prog)}")
+    if "auth_type" in known[section] and not conf[section].auth_type:
+        raise SetupError(f"{setting}: {setting.option} is not read, since [{section}] auth_type is not set.")
+    # No error, or a new release of a library could stop a cloud that works.
+    login = f" with auth_type = {conf[section].auth_type}" if "auth_type" in known[section] else ""
+    conf.load_warnings.append(f"{setting}: {setting.option} is ignored: the installed library does not read it{login}.")
 
 
 def _is_another_daemons(section: str, name: str, ours: Collection[str]) -> bool:
@@ -181,55 +133,62 @@ def _is_another_daemons(section: str, name: str, ours: Collection[str]) -> bool:
     return section == "DEFAULT" and name in options.BUS_OPTIONS
 
 
-def _check_flags(conf: cfg.ConfigOpts, settings: Iterable[_Setting]) -> None:
+def _check_flags(conf: cfg.ConfigOpts, settings: Sequence[Setting]) -> None:
     """For a bad value of an option that is also a flag, oslo.config would exit without naming the file."""
     known = _known_options(conf)["DEFAULT"]
     for setting in settings:
-        if setting.section == "DEFAULT" and setting.name in known:
+        if setting.section == "DEFAULT" and setting.name in known and setting.value is not None:
             try:
-                known[setting.name][1].type(setting.value)
+                known[setting.name].type(setting.value)
             except ValueError as error:
-                raise SetupError(f"{setting}: [DEFAULT] {setting.name}: {error}.") from None
+                raise SetupError(f"{setting}: {setting.option}: {error}.") from None
 
 
-def _known_options(conf: cfg.ConfigOpts) -> dict[str, dict[str, tuple[str, cfg.Opt]]]:
-    """For each section, the names that a file may use, with the section and option that each stands for."""
-    known: dict[str, dict[str, tuple[str, cfg.Opt]]] = {}
-    for info, group in conf._all_opt_infos():  # oslo.config has no public way to list options with their old names
-        option, section = info["opt"], group.name if group else "DEFAULT"
-        for old in option.deprecated_opts:
-            if old.group in (None, section):
-                known.setdefault(section, {})[(old.name or option.dest).replace("-", "_")] = section, option
-        known.setdefault(section, {})[option.dest] = section, option
-    return known
+def _check_environment(conf: cfg.ConfigOpts, known: Known) -> None:
+    for section, names in known.items():
+        for option in names.values():
+            if (variable := _variable(section, option)) not in os.environ:
+                continue
+            if not os.environ[variable] and option.default not in (None, "", []):
+                raise SetupError(f"The variable {variable} is empty. Give it a value, or unset it.")
+            if problem := _problem(conf, section, option):
+                raise SetupError(f"The variable {variable}: {problem}.")
 
 
-def _check_value(conf: cfg.ConfigOpts, setting: _Setting, meaning: tuple[str, cfg.Opt]) -> None:
-    section, option = meaning
+def _variable(section: str, option: cfg.Opt) -> str:
+    return f"OS_{section}__{option.dest}".upper()
+
+
+def _check_value(conf: cfg.ConfigOpts, setting: Setting, option: cfg.Opt) -> None:
     # oslo.config would take the comment for part of the value. A password may really be like that.
-    if re.search(r"\s[#;]\s", setting.value) and "password" not in option.dest:
-        raise SetupError(f"{setting}: [{setting.section}] {setting.name}: put the comment on a line of its own.")
+    if re.search(r"(^|\s)[#;]\s", setting.value or "") and "password" not in option.dest:
+        raise SetupError(f"{setting}: {setting.option}: put the comment on a line of its own.")
+    if problem := _problem(conf, setting.section, option):
+        raise SetupError(f"{setting}: {setting.option}: {problem}.")
+
+
+def _problem(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> str | None:
     try:
-        _value(conf, section, option.dest)
+        value = _value(conf, section, option.dest)
     except cfg.NoSuchOptError:
-        problem = "a $ in it names no option; write $$ for a dollar sign"
+        return "a $ in it names no option; write $$ for a dollar sign"
     except (cfg.Error, ValueError, RecursionError) as error:
-        problem = "the value is not valid" if option.secret else str(error).rpartition("is not valid: ")[2]
-    else:
-        return
-    raise SetupError(f"{setting}: [{setting.section}] {setting.name}: {problem}.")
+        return "the value is not valid" if option.secret else str(error).rpartition("is not valid: ")[2]
+    # oslo.config reads "" as no number at all.
+    return "the value is empty" if value is None and option.default is not None else None
 
 
-def _unknown_option(section: str, name: str, known: dict[str, dict[str, Any]]) -> str:
-    if not re.fullmatch(r"[\w.-]+", name):
-        return "expected NAME = VALUE."
-    homes = [f"[{other}]" for other, names in known.items() if name in names]
-    hint = closest(name, known[section]) or (f" It belongs in {' or '.join(homes)}." if homes else "")
-    return f"[{section}] has no option {name}.{hint}"
-
-
-def closest(word: str, choices: Collection[str], form: str = "{}") -> str:
-    """A sentence to append that suggests one of the choices, or nothing."""
-    by_lowercase = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.75)
-    return f" Did you mean {form.format(by_lowercase[matches[0]])}?" if matches else ""
+def _settle_empty(conf: Config, known: Known, settings: Sequence[Setting]) -> None:
+    """An option left empty has its default, but a list is then an empty one. Either may be a template's mistake."""
+    for (section, name), setting in {(setting.section, setting.name): setting for setting in settings}.items():
+        option = known.get(section, {}).get(name)
+        if setting.value is not None or option is None or _variable(section, option) in os.environ:
+            continue
+        if (default := _value(conf, section, option.dest)) in (None, "", []):
+            continue
+        if isinstance(option, cfg.ListOpt):
+            conf.set_override(option.dest, [], None if section == "DEFAULT" else section)
+            outcome = 'so it lists nothing. For its default, remove the line. To confirm an empty list, write ""'
+        else:
+            outcome = f"so it has its default, {default}"
+        conf.load_warnings.append(f"{setting}: {setting.option} is empty, {outcome}.")

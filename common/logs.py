@@ -13,6 +13,7 @@ from oslo_log import formatters
 from oslo_log import log as oslo_logging
 
 from wharfinger.common.masking import Masker
+from wharfinger.common.options import set_library_defaults
 
 # At debug level some of these print whole messages, tokens or passwords.
 LIBRARY_LEVELS = [
@@ -43,7 +44,7 @@ PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging
 
 def register(conf: cfg.ConfigOpts) -> None:
     oslo_logging.register_options(conf)
-    conf.set_default("default_log_levels", LIBRARY_LEVELS)
+    set_library_defaults(conf, "DEFAULT", default_log_levels=LIBRARY_LEVELS)
 
 
 def setup(conf: cfg.ConfigOpts, *others: cfg.ConfigOpts) -> None:
@@ -58,6 +59,8 @@ def setup(conf: cfg.ConfigOpts, *others: cfg.ConfigOpts) -> None:
             handler.setFormatter(_JournalFormatter("%(name)s: %(message)s"))
         elif handler.formatter:
             handler.setFormatter(_MaskedFormatter(handler.formatter, masker))
+    for warning in dict.fromkeys(warning for each in (conf, *others) for warning in each.load_warnings):
+        logging.getLogger(__name__).warning("%s", warning)
 
 
 def is_journal(stream: TextIO) -> bool:

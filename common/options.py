@@ -1,5 +1,6 @@
 """Options of [DEFAULT] and of the database sections. They have Nova's names wherever the meaning is the same."""
 
+import contextlib
 import socket
 
 from oslo_config import cfg
@@ -178,6 +179,13 @@ METADATA_PROXY_OPTIONS = frozenset(
     {"service_metadata_proxy", "metadata_proxy_shared_secret", "metadata_proxy_old_shared_secret"}
 )
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
+
+
+def set_library_defaults(conf: cfg.ConfigOpts, section: str, **defaults: object) -> None:
+    """Passes over an option that the installed release of its library does not have."""
+    for name, default in defaults.items():
+        with contextlib.suppress(cfg.NoSuchOptError):
+            conf.set_default(name, default, None if section == "DEFAULT" else section)
 
 
 def register(conf: cfg.ConfigOpts) -> None:

@@ -15,12 +15,12 @@ from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
-from oslo_messaging._drivers import amqpdriver
 
 from wharfinger.common.bus import Answer, Receive, answer_call
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.logs import Outage
 from wharfinger.common.messages import Message, decode, encode
+from wharfinger.common.options import set_library_defaults
 from wharfinger.common.sending import Sender
 from wharfinger.common.subscription import Subscription
 
@@ -32,17 +32,22 @@ CLOSE_SECONDS = 1.0
 MANDATORY = oslo_messaging.TransportOptions(at_least_once=True)
 # A replica that hangs keeps what it has prefetched from the others.
 RABBIT_DEFAULTS = {"rabbit_qos_prefetch_count": 1, "rabbit_retry_backoff": 1, "rabbit_interval_max": 3}
+# The library plans other defaults, and a broker refuses to declare a queue that exists as another kind.
+QUEUE_KIND = {"rabbit_quorum_queue": False, "rabbit_transient_quorum_queue": False, "amqp_durable_queues": False}
 
 
 def register(conf: cfg.ConfigOpts) -> None:
     """Register oslo.messaging's options early, so that the config check knows them. This opens no connection."""
     oslo_messaging.get_rpc_transport(conf, url="rabbit://unused", allowed_remote_exmods=[])
-    for name, default in RABBIT_DEFAULTS.items():
-        conf.set_default(name, default, "oslo_messaging_rabbit")
+    set_library_defaults(conf, "oslo_messaging_rabbit", **RABBIT_DEFAULTS, **QUEUE_KIND)
     conf.set_default("control_exchange", "wharfinger")
     _check_tls(conf.oslo_messaging_rabbit)
     # After each message a listener wakes at 1, 2, 4... ms, to send acknowledgements that only notifications defer.
-    amqpdriver.ACK_REQUEUE_EVERY_SECONDS_MIN = 1.0
+    # The module is private, so a new release may move it.
+    with contextlib.suppress(ImportError):
+        from oslo_messaging._drivers import amqpdriver
+
+        amqpdriver.ACK_REQUEUE_EVERY_SECONDS_MIN = 1.0
 
 
 def _check_tls(given: Any) -> None:

@@ -1,5 +1,5 @@
 # Every policy rule of wharfinger-api, with its default. tools/write-references writes this from the code.
-# To change a rule, copy its line without the # to the file that [oslo_policy] policy_file names.
+# To change a rule, copy its line without the # to policy.yaml, beside the config file.
 
 #"context_is_admin": "role:admin"
 #"admin_api": "is_admin:True"

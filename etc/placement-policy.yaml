@@ -1,5 +1,5 @@
 # Every policy rule of wharfinger-placement, with its default. tools/write-references writes this from the code.
-# To change a rule, copy its line without the # to the file that [oslo_policy] policy_file names.
+# To change a rule, copy its line without the # to placement-policy.yaml, beside the config file.
 
 #"admin_api": "role:admin"
 #"service_api": "role:service"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from oslo_config import cfg
 
 from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, scheduler, serving
-from wharfinger.cli.check.verdicts import Grade, Probe, Verdict, failed, ok
+from wharfinger.cli.check.verdicts import Grade, Probe, Verdict, failed, ok, warning
 from wharfinger.common import programs
 from wharfinger.common.daemon import Credential, Daemon
 from wharfinger.common.errors import SetupError, Unreachable
@@ -39,6 +39,8 @@ def _check(kind: str, config_arguments: Sequence[str]) -> list[str]:
         _show("configuration", failed(str(error)))
         return ["configuration"]
     _show("configuration", ok(f"Read {', '.join(conf.config_file) or 'no file'}."))
+    for text in conf.load_warnings:
+        _show("configuration", warning(text))
     masker, failures = Masker([conf]), []
     for subject, probe in _probes(kind, daemon, conf):
         for grade, text in _verdicts(probe):

@@ -16,6 +16,7 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.http import tls
 from wharfinger.common.http.policy_files import Enforcer
 from wharfinger.placement.api import policies as placement_policies
+from wharfinger.placement.api import policy_location
 from wharfinger.placement.api.routes import ACTIONS
 
 EXPIRY_NOTICE = datetime.timedelta(days=14)
@@ -41,7 +42,10 @@ def probe_certificate(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
 
 
 def probe_policy(conf: cfg.ConfigOpts, kind: str) -> Iterator[Verdict]:
-    enforcer = Enforcer(conf, default_rules(kind))
+    rules = default_rules(kind)
+    if kind == "placement":
+        yield from map(warning, policy_location.check_common_files(conf, rules))
+    enforcer = Enforcer(conf, rules)
     source = f" in {enforcer.policy_path}" if enforcer.policy_path else ""
     yield ok(f"{len(enforcer.file_rules)} rule(s){source} override the defaults.")
     yield from map(warning, enforcer.doubts())

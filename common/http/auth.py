@@ -20,6 +20,7 @@ from wharfinger.common.http import owners
 from wharfinger.common.http.app import REQUEST_ID, new_request_id
 from wharfinger.common.http.policy_files import Enforcer
 from wharfinger.common.http.token_cache import TokenCache
+from wharfinger.common.options import set_library_defaults
 
 LOG = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def register(conf: cfg.ConfigOpts) -> None:
     for section, section_options in keystonemiddleware.auth_token.AUTH_TOKEN_OPTS:
         conf.register_opts(section_options, section)
     # Otherwise any user's token would pass for a service's.
-    conf.set_default("service_token_roles_required", True, AUTH_SECTION)
+    set_library_defaults(conf, AUTH_SECTION, service_token_roles_required=True)
     register_auth_plugin(conf, AUTH_SECTION)
     conf.register_opt(BODY_LIMIT, "oslo_middleware")
     policy_options.set_defaults(conf)

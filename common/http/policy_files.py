@@ -11,7 +11,7 @@ import yaml
 from oslo_config import cfg
 from oslo_policy import policy
 
-from wharfinger.common import config
+from wharfinger.common import config, hints
 from wharfinger.common.errors import SetupError
 from wharfinger.common.text import read_text
 
@@ -44,10 +44,13 @@ class Enforcer(policy.Enforcer):
         overrides = {name: rule.check_str for name, rule in self.file_rules.items()}
         cited = {name for check in overrides.values() for name in re.findall(r"rule:([^\s)]+)", check)}
         former = {rule.deprecated_rule.name for rule in self.registered_rules.values() if rule.deprecated_rule}
+        novas = hints.nova_rules()
         for name in sorted(overrides.keys() - self.registered_rules.keys() - cited - former - {self.default_rule}):
-            yield f"The policy rule {name} is not used by this API.{config.closest(name, self.registered_rules)}"
+            whose = "is one of Nova's, and " if name in novas else ""
+            hint = hints.closest(name, self.registered_rules, foreign=novas)
+            yield f"The policy rule {name} {whose}is not used by this API.{hint}"
         for name in sorted(cited - self.rules.keys()):
-            yield f"The policy cites rule:{name}, which is not defined.{config.closest(name, self.rules)}"
+            yield f"The policy cites rule:{name}, which is not defined.{hints.closest(name, self.rules, foreign=novas)}"
 
     def _load_policy_file(self, path: str, force_reload: bool, overwrite: bool = True) -> bool:
         """The library has no public way to read a file differently, and still follow its changes."""

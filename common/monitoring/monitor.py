@@ -14,7 +14,7 @@ import msgspec
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from wharfinger.common import background
+from wharfinger.common import background, wire
 from wharfinger.common.monitoring import surveys
 from wharfinger.common.monitoring.board import Board
 from wharfinger.common.monitoring.vitals import LOOK_SECONDS, Reading, Vitals
@@ -77,6 +77,8 @@ class Monitor:
         readings = self.readings(metrics=True)
         info = GaugeMetricFamily("wharfinger_workers", "The daemon's workers.", labels=["daemon"])
         info.add_metric([self.program], len(readings))
+        build = GaugeMetricFamily("wharfinger_build_info", "Always 1.", labels=["daemon", "version"])
+        build.add_metric([self.program, wire.release()], 1)
         ages = GaugeMetricFamily("wharfinger_progress_age_seconds", "Since its slowest loop turned.", labels=["worker"])
         merged: dict[str, Metric] = {}
         for worker, reading in enumerate(readings):
@@ -85,7 +87,7 @@ class Monitor:
                 metric = merged.setdefault(family.name, Metric(family.name, family.help, family.type))
                 for name, labels, value in family.samples:
                     metric.add_sample(name, {**labels, "worker": str(worker)}, value)
-        return [info, ages, *merged.values(), *surveyed]
+        return [info, build, ages, *merged.values(), *surveyed]
 
     async def _run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:

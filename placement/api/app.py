@@ -14,6 +14,7 @@ from wharfinger.common.db.database import Database
 from wharfinger.common.http import auth, microversion, middleware
 from wharfinger.common.http.app import make_app, read_json, write_json
 from wharfinger.common.http.errors import HttpError
+from wharfinger.placement.api import policy_location
 from wharfinger.placement.api.call import Backend, Call, Reply
 from wharfinger.placement.api.errors import bad_request, not_found, render_error
 from wharfinger.placement.api.parameters import INVALID
@@ -40,6 +41,7 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, "placement")
     middleware.register(conf)
     auth.register(conf)
+    policy_location.register(conf)
     conf.set_default("max_request_body_size", LARGEST_BODY, "oslo_middleware")
     conf.set_default("service_type", "placement", auth.AUTH_SECTION)
 

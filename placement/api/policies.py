@@ -1,6 +1,7 @@
 """The default policy, under Placement's rule names, so that an operator's policy file carries over."""
 
 import functools
+import logging
 import time
 from collections.abc import Iterable, Iterator
 
@@ -8,6 +9,9 @@ from oslo_config import cfg
 from oslo_policy.policy import DeprecatedRule, RuleDefault
 
 from wharfinger.common.http.auth import Caller, Policy
+from wharfinger.placement.api import policy_location
+
+LOG = logging.getLogger(__name__)
 
 PREFIX = "placement:"
 SCOPES = ["project"]
@@ -44,7 +48,10 @@ class Decisions:
     """oslo.policy looks at its files for every check, so answers are kept a moment."""
 
     def __init__(self, conf: cfg.ConfigOpts, actions: Iterable[str]) -> None:
-        self._policy = Policy(conf, defaults(actions))
+        rules = list(defaults(actions))
+        for warning in policy_location.check_common_files(conf, rules):
+            LOG.warning("%s", warning)
+        self._policy = Policy(conf, rules)
         self._remembered = functools.lru_cache(maxsize=4096)(self._decide)
 
     def allows(self, caller: Caller, action: str, project_id: str | None) -> bool:

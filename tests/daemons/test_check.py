@@ -73,7 +73,7 @@ def test_one_failure_does_not_hide_the_rest(check, kind, subjects):
         ("api", "[neutron]\npassword = hunter2", "neutron", "does not accept the login in [neutron]"),
         ("api", "[glance]\nregion_name = Elsewhere", "glance", "Elsewhere"),
         ("api", "[glance]\nendpoint_override = http://127.0.0.1:{closed}", "glance", "cannot be reached"),
-        ("api", "[glance]\nendpoint_override = http://127.0.0.1:{network}", "glance", "refused with 404"),
+        ("api", "[glance]\nendpoint_override = http://127.0.0.1:{network}", "glance", "answered 404"),
         ("metadata", "[neutron]\nmetadata_proxy_shared_secret =", "secret", "must be set"),
         ("console", "[ssl]\ncert_file = absent.pem", "https", "cannot be read"),
         ("placement", "[oslo_policy]\npolicy_file = absent.yaml", "policy", "absent.yaml does not exist"),

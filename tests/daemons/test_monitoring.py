@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import importlib.metadata
 import re
 import socket
 import subprocess
@@ -74,6 +75,7 @@ def test_every_daemon_is_healthy_and_its_metrics_are_well_formed(cloud, scrapes)
         assert monitor(cloud.ports[f"{daemon}-monitoring"]).read("/health") == {"status": "ok"}
     for each in scrapes:
         promtool("check", "metrics", input=each.text)
+        assert each("build_info", version=importlib.metadata.version("wharfinger")) == 1
 
 
 def test_every_metric_and_label_that_an_alert_names_is_exported(scrapes):

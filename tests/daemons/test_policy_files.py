@@ -7,6 +7,9 @@ from wharfinger.common import config
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import auth
 from wharfinger.common.http.policy_files import Enforcer
+from wharfinger.placement.api import app as placement_app
+from wharfinger.placement.api.policies import Decisions
+from wharfinger.placement.api.routes import ACTIONS
 
 DEFAULTS = [RuleDefault(f"servers:{name}", "role:member") for name in ("list", "stop", "show")]
 PLAIN = '# Für uns\n"servers:list": "role:prüfer or role:admin"\n"servers:stop": "!"\n'
@@ -100,3 +103,45 @@ def test_files_in_a_policy_folder_come_last(conf, save, tmp_path):
     (tmp_path / "policy.d").mkdir()
     (tmp_path / "policy.d" / "more.yaml").write_bytes('"servers:stop": "@"\r\n'.encode("utf-16"))
     assert allowed(auth.Policy(conf, DEFAULTS), "member") == ["servers:stop", "servers:show"]
+
+
+def test_a_rule_of_novas_is_not_taken_for_a_misspelling(conf, save):
+    save('"compute:servers:resize:cross_cell": "@"\n"compute:servers:resize:cros_cell": "@"')
+    doubts = list(Enforcer(conf, [RuleDefault("compute:servers:resize", "!")]).doubts())
+    assert doubts == [
+        "The policy rule compute:servers:resize:cros_cell is not used by this API.",
+        "The policy rule compute:servers:resize:cross_cell is one of Nova's, and is not used by this API.",
+    ]
+
+
+def placement(folder, options=""):
+    (folder / "conf").write_text(options)
+    return Decisions(config.load("test", [f"--config-file={folder / 'conf'}"], placement_app.register), ACTIONS)
+
+
+def may_reshape(decisions, role):
+    return decisions.allows(auth.Caller(user_id="u", project_id="p", roles=(role,)), "reshaper:reshape", "p")
+
+
+def test_placement_reads_only_its_own_files(tmp_path, caplog):
+    (tmp_path / "policy.yaml").write_text('"service_api": "role:member"')
+    (tmp_path / "policy.d").mkdir()
+    (tmp_path / "policy.d" / "broken.yaml").write_text('"half a li')
+    assert not may_reshape(placement(tmp_path), "member")
+    assert "sets service_api for the Compute API only" in caplog.text
+    (tmp_path / "placement-policy.yaml").write_text('"service_api": "role:reader"')
+    assert may_reshape(placement(tmp_path), "reader")
+
+
+@pytest.mark.parametrize("name", ["policy.yaml", "policy.d/more.yaml"])
+@pytest.mark.parametrize("rule", ["placement:reshaper:reshape", "admin_or_service_api"])
+def test_placement_refuses_to_start_without_rules_that_are_meant_for_it(tmp_path, name, rule):
+    (tmp_path / "policy.d").mkdir()
+    (tmp_path / name).write_text(f'"{rule}": "!"')
+    with pytest.raises(SetupError, match=f"{rule}. Move them to {tmp_path}/placement-{name}"):
+        placement(tmp_path)
+
+
+def test_placement_reads_the_common_file_if_told_to(tmp_path):
+    (tmp_path / "policy.yaml").write_text('"placement:reshaper:reshape": "role:member"')
+    assert may_reshape(placement(tmp_path, "[oslo_policy]\npolicy_file = policy.yaml"), "member")

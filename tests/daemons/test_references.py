@@ -20,6 +20,12 @@ def test_each_example_is_accepted_and_the_references_are_fresh():
     assert done.returncode == 0, done.stderr
 
 
+def test_the_options_of_the_pinned_libraries_are_recorded():
+    command = [sys.executable, "-P", ROOT / "tools" / "write-foreign-names", "--check"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=300)
+    assert done.returncode == 0, done.stderr
+
+
 def test_any_section_may_stand_in_a_file_that_all_daemons_read(tmp_path):
     sections = set(re.findall(r"^## \[(\w+)\]", (ROOT / "docs" / "options.md").read_text(), re.MULTILINE))
     (tmp_path / "empty.conf").touch()

@@ -43,7 +43,7 @@ def pause_ms(traveller: Traveller) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.live_migration", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench live_migration", description=__doc__)
     parser.add_argument("--moves", type=int, default=10, help="of each kind")
     moves = parser.parse_args().moves
     reap_orphans()

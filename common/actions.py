@@ -115,6 +115,8 @@ class SendLive(Versioned, frozen=True, tag="SendLive"):
     offer: Offer
     copy_disks: bool
     urge: Urge = Urge.NONE
+    # Seconds until the host aborts it, from when its turn comes.
+    timeout: float = 0
 
 
 class StopListening(Versioned, frozen=True, tag="StopListening"):

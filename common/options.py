@@ -71,7 +71,11 @@ DEFAULT = [
     ),
     cfg.BoolOpt("vif_plugging_is_fatal", default=True, help="Whether a host fails if they do not work by then."),
     cfg.StrOpt("compute_driver", help="The name of a plugin in wharfinger.drivers, such as libvirt."),
-    cfg.IntOpt("max_concurrent_builds", default=10, min=1, help="Guests that a host spawns at once."),
+    cfg.IntOpt("max_concurrent_builds", default=10, min=0, help="Guests that a host spawns at once, or 0 for any."),
+    cfg.IntOpt("max_concurrent_snapshots", default=5, min=0, help="Snapshots that a host takes at once, or 0 for any."),
+    cfg.IntOpt(
+        "max_concurrent_live_migrations", default=1, min=0, help="Guests that leave a host live at once, or 0 for any."
+    ),
     cfg.FloatOpt("cpu_allocation_ratio", default=4.0, min=0.01, help="Virtual CPUs for each real one."),
     cfg.FloatOpt("ram_allocation_ratio", default=1.0, min=0.01, help="Guests' memory for each unit of real memory."),
     cfg.FloatOpt("disk_allocation_ratio", default=1.0, min=0.01, help="Guests' disk for each unit of real disk."),
@@ -163,7 +167,7 @@ READERS = {
     "compute": (
         "my_ip", "state_path", "instances_path", "compute_driver", "max_concurrent_builds", "cpu_allocation_ratio",
         "ram_allocation_ratio", "disk_allocation_ratio", "reserved_host_cpus", "reserved_host_memory_mb",
-        "reserved_host_disk_mb", "console_gate_port",
+        "reserved_host_disk_mb", "console_gate_port", "max_concurrent_snapshots", "max_concurrent_live_migrations",
     ),
 }  # fmt: skip
 

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import zlib
 from collections.abc import Sequence
 
 import msgspec
@@ -15,18 +16,20 @@ from wharfinger.common.inquiries import ListGuests
 from wharfinger.common.logs import Outage
 from wharfinger.common.messages import Failure, Message, Outcome, Ping, Read, Report
 from wharfinger.common.model import LONGEST_PROBLEM, HostDescription, Node, Power
-from wharfinger.compute import readings, roll, work
+from wharfinger.compute import lanes, readings, roll, work
 from wharfinger.compute.backchannel import Backchannel
 from wharfinger.compute.chores import Chore, Chores
 from wharfinger.compute.console_gate import ConsoleGate
 from wharfinger.compute.gathering import Gathered
-from wharfinger.compute.journal import Entry, Journal
+from wharfinger.compute.journal import Entry, Journal, JournalFailed
 from wharfinger.compute.orders import OrderDesk
-from wharfinger.drivers.base import Driver
+from wharfinger.drivers.base import Driver, Guest
 
 LOG = logging.getLogger(__name__)
 
 LOOK_SECONDS = 2.0
+PROBE_SECONDS = 30.0
+LONGEST_LEAP = 4096
 
 
 class Changed:
@@ -52,7 +55,11 @@ class Agent:
         self._driver = driver
         self._journal = journal
         self._gate = gate
-        self._desk = OrderDesk(host_id, driver, journal, runtime, conf.max_concurrent_builds)
+        self._desk = OrderDesk(host_id, driver, journal, runtime, lanes.limits(conf))
+        self._probes = Every(PROBE_SECONDS)
+        self._journal_outage = Outage(LOG, f"The journal of {conf.host}")
+        # The serial of each report as the daemon found it. A crash of the host may have lost later ones.
+        self._inherited = {report.claim_id: report.serial for report in journal.reports()}
         self._chores = Chores(driver, runtime)
         self._observer = runtime.workers("observe", 1)
         self._looks = Every(LOOK_SECONDS)
@@ -79,11 +86,13 @@ class Agent:
         """Why the host cannot work, if it cannot."""
         sight = self._sight
         problem = sight.reason if isinstance(sight, work.Blind) else sight and sight.problem
+        problem = problem or self._journal.problem
         return problem[:LONGEST_PROBLEM] if problem else None
 
     def tick(self) -> None:
         now = self._runtime.now()
         self._top_bus_check.tick(now)
+        self._tend_journal(now)
         if not self._looking and (self._looks.due(now) or self._look_wanted):
             self._look()
         if self._description and self._heartbeats.due(now):
@@ -121,6 +130,7 @@ class Agent:
             entries = filter(None, map(self._journal.live.get, inquiry.claim_ids))
             reports = tuple(entry.report for entry in entries if entry.report)
             self._tell([messages.Held(host_id=self._host_id, reports=reports)])
+            self._forget_empty(reports)
         for rejection in of_type(messages.Rejected, items):
             if rejection.about in (self._boot_id, self._top_bus_check.id):
                 self._runtime.fail(rejection.reason)
@@ -137,6 +147,25 @@ class Agent:
         if isinstance(query, ListGuests):
             return roll.take(self._driver, self._journal, query)
         return Failure("The host's release does not know this call.")
+
+    def _tend_journal(self, now: float) -> None:
+        if self._desk.has_unwritten:
+            self._tell([self._as_of_now(report) for report in self._desk.write_again()])
+            self._desk.begin()
+        elif self._probes.due(now) or self._journal.problem:
+            self._journal.probe()
+        if problem := self._journal.problem:
+            self._journal_outage.failed(problem)
+        else:
+            self._journal_outage.ended()
+
+    def _forget_empty(self, unclaimed: Sequence[Report]) -> None:
+        """A journal that has lost its last writes has entries of guests and claims that are long gone."""
+        if isinstance(sight := self._sight, work.Observed):
+            listed = {guest.server_id for guest in sight.guests}
+            seen = (item for item in unclaimed if sight.serials.get(item.claim_id) == item.serial)
+            empty = (item for item in seen if item.power is Power.ABSENT and item.server_id not in listed)
+            self._desk.disown({report.claim_id: report.epoch for report in empty})
 
     def _look(self) -> None:
         self._looking, self._look_wanted = True, False
@@ -172,9 +201,7 @@ class Agent:
         if isinstance(sight, work.Blind) and not sight.alive:
             return None
         nodes, guests = (sight.nodes, sight.guests) if isinstance(sight, work.Observed) else ((), ())
-        # A guest that was listed just before it was destroyed has a journal entry still.
-        entries = ((guest, self._journal.get(guest.claim_id or "")) for guest in guests)
-        unknown = [guest for guest, entry in entries if not (entry and entry.may_be_about(guest.server_id))]
+        unknown = list(filter(self._is_unknown, guests))
         return HostDescription(
             name=self._conf.host,
             address=self._conf.my_ip,
@@ -188,6 +215,14 @@ class Agent:
             sees_hypervisor=isinstance(sight, work.Observed),
         )
 
+    def _is_unknown(self, guest: Guest) -> bool:
+        try:
+            # A guest that was listed just before it was destroyed has a journal entry still.
+            entry = self._journal.get(guest.claim_id or "")
+        except JournalFailed:
+            return False
+        return not (entry and entry.may_be_about(guest.server_id))
+
     def _note_power_changes(self, sight: work.Observed) -> list[Report]:
         seen = {(guest.server_id, guest.claim_id): (guest.power, guest.lost_power) for guest in sight.guests}
         changed = []
@@ -200,10 +235,15 @@ class Agent:
                 continue
             power, lost_power = seen.get((entry.report.server_id, claim_id), (Power.ABSENT, False))
             if (power, lost_power) != (entry.report.power, entry.report.lost_power):
-                report = msgspec.structs.replace(entry.report, serial=serial + 1, power=power, lost_power=lost_power)
+                later = self._serial_after(entry.report)
+                report = msgspec.structs.replace(entry.report, serial=later, power=power, lost_power=lost_power)
                 changed.append(Entry(claim_id=claim_id, epoch=entry.epoch, report=report))
-        self._journal.record(changed)
-        return [entry.report for entry in changed if entry.report]
+        return [entry.report for entry in self._journal.try_record(changed) if entry.report]
+
+    def _serial_after(self, report: Report) -> int:
+        """Digests compare only serials, so one that a lost report may have had is leapt over."""
+        inherited = self._inherited.get(report.claim_id) == report.serial
+        return report.serial + 1 + (zlib.crc32(self._boot_id.encode()) % LONGEST_LEAP if inherited else 0)
 
     def _send_heartbeat(self, topic: str) -> None:
         if self._description:

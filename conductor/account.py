@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from wharfinger.apidb.doubts import Doubt
 from wharfinger.apidb.hosts import Reach, Site
 from wharfinger.apidb.notifications import Notification
-from wharfinger.apidb.records import Attachment, Claim, Fault, Migration, Operation, Server
+from wharfinger.apidb.records import Attachment, Claim, Fault, Migration, Operation, Server, VmState
 from wharfinger.apidb.reservations import Reservation
 from wharfinger.conductor.events import Outbox
 from wharfinger.conductor.settings import Settings
@@ -76,6 +76,17 @@ class Account:
     def reservation(self) -> Reservation | None:
         """Until it is settled whether all the servers of its request get a host."""
         return self.turn.reservations.get(self.server.reservation_id)
+
+    @property
+    def source(self) -> Claim | None:
+        """The claim that a move is leaving, whether or not the server still lives on it."""
+        operation = self.operation
+        held = (claim for claim in self.claims if not claim.releasing)
+        return next((claim for claim in held if operation and claim.holder_id == operation.id), None)
+
+    @property
+    def awaits_verdict(self) -> bool:
+        return self.server.vm_state is VmState.RESIZED and self.server.task_state is None
 
     @property
     def in_doubt(self) -> bool:

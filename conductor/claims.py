@@ -78,9 +78,13 @@ def take_report(account: Account, event: Reported) -> None:
 
 
 def take_absence(account: Account, missed: Missed) -> None:
-    """The cell may only be behind, or the host may have been wiped. A missing record proves nothing, so ask."""
+    """The cell lacks the last report. It may only be behind, or the host may have lost some or all of its journal.
+
+    A missing record proves nothing, so ask. The answer outranks all that was said before.
+    """
     claim = account.claim(missed.claim_id)
-    if claim and claim is account.home and claim.action is None and account.operation is None:
+    at_rest = account.awaits_verdict or (claim is account.home and account.operation is None)
+    if claim and at_rest and claim.action is None and not claim.releasing:
         order(account, claim, actions.Look())
 
 

@@ -26,10 +26,11 @@ def compare(connection: sa.Connection, cell: str, census: Census) -> tuple[list[
     reports = {report.claim_id: report for report in census.reports}
     events: list[Event] = []
     for claim in known.values():
-        if claim.id not in reports and claim.serial:
+        report, committed = reports.get(claim.id), (claim.reported_epoch, claim.serial)
+        if report and report.rank > committed:
+            events.append(Reported(cell, report))
+        elif claim.serial and (report is None or report.rank < committed):
             events.append(Missed(claim.server_id, claim.id))
-        elif claim.id in reports and reports[claim.id].rank > (claim.reported_epoch, claim.serial):
-            events.append(Reported(cell, reports[claim.id]))
     unknown = [report for report in reports.values() if report.claim_id not in known]
     passed = _of_other_hosts(connection, census.host_id, {report.node_id for report in unknown})
     replies: list[Message] = []

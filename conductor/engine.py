@@ -6,7 +6,7 @@ The same look follows a message, a timer and a crash, so recovery has no code of
 import msgspec
 
 from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, Stage, VmState
+from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, Signal, Stage, VmState
 from wharfinger.common.model import Power
 from wharfinger.conductor import attachments, claims, connections, devices, holdings, resting, timers, waits
 from wharfinger.conductor.account import Account, MissingRecord
@@ -96,6 +96,11 @@ def _lose_home(account: Account) -> None:
     server.claim_id = kept.id if kept else None
     account.show_on(kept)
     if operation and operation.kind == kinds.DELETE.operation:
+        return
+    if kept and operation and account.migration and account.awaits_verdict:
+        # Only a revert destroys this end alone.
+        operation.signal, server.task_state = Signal.REVERT, kinds.REVERT.task_state
+        account.migration.status = MigrationStatus.REVERTING
         return
     message = "A move of the server could not be traced, so an operator must check it." if kept else resting.MISSING
     server.vm_state, server.power = VmState.ERROR, Power.ABSENT

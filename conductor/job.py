@@ -56,9 +56,7 @@ class Job(Generic[S]):
 
     @property
     def source(self) -> Claim:
-        """The claim that this move is leaving, whether or not the server still lives on it."""
-        held = (claim for claim in self.account.claims if not claim.releasing)
-        return _required(next((claim for claim in held if claim.holder_id == self.operation.id), None))
+        return _required(self.account.source)
 
     @property
     def copies_disks(self) -> bool:
@@ -243,7 +241,8 @@ class Job(Generic[S]):
         # The source starts the guest on the destination, which counts as running until it answers its next order.
         self.destination.starting_epoch = self.destination.epoch + 1
         self.tell(self.source, action)
-        route = self._route(then, otherwise, otherwise, self.settings.live_migration_timeout)
+        # The host times the copy, which may first have to wait for others.
+        route = self._route(then, otherwise, otherwise, self.settings.transfer_timeout + action.timeout)
         return waits.Switched(claim_id=self.source.id, patience=self.settings.outage_timeout, **route)
 
     def locate_guest(self, *, switched: StepName, stayed: StepName, overdue: StepName) -> Wait:

@@ -23,7 +23,7 @@ OPTIONS = [
         help="Seconds that a delete or a failed build waits for its clean-up. Clean-up goes on afterwards.",
     ),
     cfg.IntOpt("transfer_timeout", default=7200, min=1, help="Seconds for a host to copy or upload a guest's disks."),
-    cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds until a live migration is aborted."),
+    cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds that a live migration may copy for."),
     cfg.IntOpt("volume_timeout", default=3600, min=1, help="Seconds for a new server's volumes to be made."),
     cfg.IntOpt(
         "export_timeout",

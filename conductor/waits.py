@@ -273,12 +273,12 @@ class Told(Wait, kw_only=True, tag="Told"):
 
 
 class Judged(Wait, kw_only=True, tag="Judged"):
-    """The user's word on a resize. Deleting the server softly confirms it."""
+    """The user's word on a resize. Deleting the server softly confirms it, and so does the loss of its source."""
 
     for_ever: bool
 
     def check(self, account: Account) -> Next | None:
-        if account.server.planned:
+        if account.server.planned or account.source is None:
             return Next(self.overdue)
         return None if self.for_ever else self._until(account, self.deadline, None)
 

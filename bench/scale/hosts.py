@@ -81,7 +81,8 @@ class Host:
 
     def start(self, bus: Bus) -> None:
         """As its daemon does, with a new boot ID each time. Every tick is then late enough for a heartbeat."""
-        conf = SimpleNamespace(host=self.name, my_ip="127.0.0.1", report_interval=0, max_concurrent_builds=10)
+        limits = {f"max_concurrent_{work}": 10 for work in ("builds", "snapshots", "live_migrations")}
+        conf = SimpleNamespace(host=self.name, my_ip="127.0.0.1", report_interval=0, **limits)
         self.agent = Agent(cast(cfg.ConfigOpts, conf), self, bus, self.id, self._driver, self._journal)
         self.agent.tick()
 

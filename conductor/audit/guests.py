@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from wharfinger.apidb.doubts import Doubt, Kind
-from wharfinger.apidb.records import Claim
+from wharfinger.apidb.records import Claim, VmState
 from wharfinger.common.actions import Look, is_kind
 from wharfinger.common.inquiries import Finding, Sighting, Trouble
 from wharfinger.common.model import Power
@@ -74,6 +74,9 @@ def _compare(
 def _is_at_rest(sheet: Sheet, claim: Claim) -> bool:
     server = sheet.servers[claim.server_id]
     undisturbed = claim.action is None or is_kind(claim.action, Look)
+    if server.vm_state is VmState.RESIZED and server.task_state is None:
+        # Both ends keep their guests until the verdict, which may never come.
+        return undisturbed and not claim.releasing
     return server.claim_id == claim.id and server.operation_id is None and undisturbed
 
 

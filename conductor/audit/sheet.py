@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.doubts import Doubt, load_doubts
 from wharfinger.apidb.hosts import Reach, is_silent, reach
-from wharfinger.apidb.records import Claim
+from wharfinger.apidb.records import Claim, VmState
 from wharfinger.apidb.tables import CLAIMS, cells, hosts, nodes, operations, servers
 from wharfinger.common.db.rows import chunks
 from wharfinger.conductor.audit.totals import Total, irregular, load_totals
@@ -51,6 +51,8 @@ class Standing(NamedTuple):
     host: str | None
     deleted_at: float | None
     due_at: float | None
+    vm_state: VmState
+    task_state: str | None
     operation_id: str | None
 
 

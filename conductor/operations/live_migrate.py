@@ -136,7 +136,7 @@ def succeed(job: Job[LiveMigration]) -> Then:
 
 
 def _send(job: Job[LiveMigration], urge: Urge) -> SendLive:
-    return SendLive(job.destination.offer, job.copies_disks, urge)
+    return SendLive(job.destination.offer, job.copies_disks, urge, job.settings.live_migration_timeout)
 
 
 def _end_doubt(job: Job[LiveMigration]) -> None:

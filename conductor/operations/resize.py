@@ -95,6 +95,9 @@ def await_verdict(job: Job[Resize]) -> Then:
 @RESIZE.step("confirm")
 def confirm(job: Job[Resize]) -> Then:
     """The source's disks go only once the destination has shown that it still has the guest."""
+    if job.account.source is None:
+        # A restored database had forgotten the confirm.
+        return job.go(confirmed)
     job.show("resize_confirming", MigrationStatus.CONFIRMING)
     action = unpack(job.home.action) if job.home.action else Look()
     return job.order(job.home, action, then=drop_source, otherwise=refuse_confirm)
@@ -161,6 +164,10 @@ def fail(job: Job[Resize]) -> Then:
 @RESIZE.step("reach_source")
 def reach_source(job: Job[Resize]) -> Then:
     """The guest is left running until the source has shown that it can take it back."""
+    if job.account.destination is None:
+        # A restored database had forgotten the revert.
+        job.live_on(job.source, job.state.old_flavor)
+        return job.go(reverted)
     if job.home.power is not Power.ABSENT:
         job.state.was_running = job.home.power.live or job.home.lost_power
     return job.order(job.source, PowerOff(0), then=stop_destination, otherwise=refuse_verdict)

@@ -300,3 +300,28 @@ def test_a_guest_is_adopted_once_and_a_healthy_one_not_at_all(sim):
     for keep in (True, False):
         assert "nothing to settle" in say(sim, "host1", server_id, keep=keep).message
     assert_lives_on(sim, server_id, "host1")
+
+
+@pytest.mark.parametrize(
+    ("word", "emptied"),
+    [(kinds.CONFIRM, ["host1"]), (kinds.REVERT, ["host2"]), (None, ["host1", "host2"])],
+    ids=["confirm", "revert", "delete"],
+)
+def test_a_forgotten_verdict_is_found_and_settled_before_the_owner_meets_it(sim, word, emptied):
+    server_id = sim.boot()
+    mark = sim.people.written[server_id]
+    migrate(sim, server_id)
+    with forgotten(sim.cloud):
+        assert sim.people.say(server_id, word) if word else sim.people.ask(server_id, kinds.DELETE)
+        sim.at_rest(server_id)
+    assert sorted(host for trouble, host in audit(sim) if trouble is Trouble.MISSING_GUEST) == emptied
+    for _ in range(3):
+        sim.cloud.world.run(20)
+        for host in in_doubt(sim.cloud):
+            assert say(sim, host, server_id, keep=host not in emptied).status == 200
+    assert (audit(sim), in_doubt(sim.cloud)) == (set(), [])
+    if word is None:
+        assert (sim.cloud.server(server_id).vm_state, sim.cloud.claims()) == (VmState.ERROR, [])
+    else:
+        sim.people.written[server_id] = mark
+        assert_lives_on(sim, server_id, "host2" if word is kinds.CONFIRM else "host1")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import sqlite3
 from pathlib import Path
 
 from wharfinger.drivers.base import HypervisorUnavailable
@@ -55,6 +56,18 @@ class Host:
             shutil.rmtree(self.storage)
             self.storage.mkdir()
             (self.path / "known-storage").write_text("")
+
+    def remember_journal(self):
+        """Returns a function that takes the journal back to this moment, as a disk does that loses its cache."""
+        with contextlib.closing(sqlite3.connect(self.path / "journal.sqlite")) as journal:
+            rows = journal.execute("SELECT * FROM entries").fetchall()
+
+        def go_back():
+            with contextlib.closing(sqlite3.connect(self.path / "journal.sqlite")) as journal, journal:
+                journal.execute("DELETE FROM entries")
+                journal.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
+
+        return go_back
 
     def _touch_all(self):
         for path in (self.path / "guests").iterdir():

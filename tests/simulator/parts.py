@@ -55,10 +55,16 @@ class FaultyDatabase:
 
 
 class FaultyJournal(Journal):
+    """SQLite refuses to write it now and then, and while its host has the file `fail/journal`."""
+
     def __init__(self, world, path):
         super().__init__(path)
         self._connection.execute("PRAGMA synchronous = OFF")
-        self.world = world
+        self.world, self._switch = world, path.with_name("fail") / "journal"
+
+    def _write(self, rows):
+        self._connection.execute(f"PRAGMA query_only = {self._switch.exists() or self.world.chance('disk')}")
+        super()._write(rows)
 
     def record(self, entries):
         if entries:

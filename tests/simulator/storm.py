@@ -14,6 +14,7 @@ from tests.simulator.world import LONGEST_DELAY, Violation, Weather, World, requ
 from wharfinger.apidb import kinds
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import VmState
+from wharfinger.common.messages import Report
 
 STORM_SECONDS = 90
 REQUESTS = 400
@@ -94,6 +95,10 @@ class Storm:
             )
             faults += [self._disable_when_proposed] * 2
             faults.append(self._unmount)
+            faults += [self._fail_journal, self._lose_journals_tail] * 2
+            self.world.weather.disk = self.random.choice([0, 0.03])
+            if self.cloud.outage_timeout < LONGEST_FAULT:
+                self._cut_off_when_started()
         faults = self.random.sample(faults, self.random.randint(2, len(faults)))
         for _ in range(REQUESTS):
             self.world.after(self.random.uniform(0, STORM_SECONDS), self.work.do)
@@ -104,6 +109,7 @@ class Storm:
     def _calm(self):
         cloud = self.cloud
         self.world.weather, self.world.after_call = Weather(), lambda reply: None
+        self.world.loss_plan = lambda message: False
         hangs.call_off(self.world)
         self.world.run(max(LONGEST_FAULT + 5, LONGEST_DELAY))
         dead = cloud.hosts[-1] if self.hosts_fail and self.random.random() < 0.4 else None
@@ -209,6 +215,39 @@ class Storm:
     def _unmount(self):
         host = self.random.choice(self.cloud.hosts)
         self._for_a_while(f"{host.name} loses its mount", functools.partial(host.switch, "unmounted"))
+
+    def _fail_journal(self):
+        host = self.random.choice(self.cloud.hosts)
+        self._for_a_while(f"the disk of {host.name} fails", functools.partial(host.switch, "fail/journal"))
+
+    def _lose_journals_tail(self):
+        def strike():
+            if not host.off and self.cloud.wiped_claims == wiped and (host.path / "journal.sqlite").exists():
+                self.cloud.processes[host.name].kill("and loses the end of its journal")
+                go_back()
+
+        host, wiped = self.random.choice(self.cloud.hosts), set(self.cloud.wiped_claims)
+        if (host.path / "journal.sqlite").exists():
+            go_back = host.remember_journal()
+            self.world.after(self.random.uniform(0, 10), strike)
+
+    def _cut_off_when_started(self):
+        """The next destination that starts a guest is not heard from until its move has been given up."""
+
+        def strike(message):
+            if not (isinstance(message, Report) and message.power.live):
+                return False
+            server = self.cloud.server(message.server_id)
+            if server.task_state != "resize_finish" or server.claim_id == message.claim_id:
+                return False
+            name = next(host.name for host in self.cloud.hosts if host.id == message.host_id)
+            self.world.log(f"{name} is cut off")
+            self.world.loss_plan = lambda message: False
+            self.cloud.broker.cut.add(name)
+            self.world.after(LONGEST_FAULT + 5, lambda: self.cloud.broker.cut.discard(name))
+            return True
+
+        self.world.loss_plan = strike
 
     def _refuse_host(self):
         name = self.random.choice(self.cloud.hosts).name

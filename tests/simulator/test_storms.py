@@ -14,9 +14,11 @@ from wharfinger.clients import neighbour
 from wharfinger.common.actions import Destroy
 from wharfinger.common.db.encryption import Keys
 from wharfinger.compute.journal import Entry, Journal
+from wharfinger.compute.lanes import lane_of
 from wharfinger.compute.orders import OrderDesk
 from wharfinger.conductor import admission, attachments, claims, waits
 from wharfinger.conductor.volumes import VolumeErrand
+from wharfinger.drivers.fake.live_migration import LiveMigration
 from wharfinger.drivers.known_storage import KnownStorage
 from wharfinger.placement.model import Provider
 
@@ -61,11 +63,37 @@ def check_the_group_only_in_the_scheduler(patch):
 
 def ignore_epochs(patch):
     def accept(desk, orders):
-        desk._journal.record([Entry(claim_id=order.claim_id, epoch=order.epoch) for order in orders])
-        desk._waiting.update((order.claim_id, order) for order in orders)
+        if not desk._journal.try_record([Entry(claim_id=order.claim_id, epoch=order.epoch) for order in orders]):
+            return []
+        desk._waiting.update((order.claim_id, (order, lane_of(order))) for order in orders)
         return []
 
     patch.setattr(OrderDesk, "accept", accept)
+
+
+def start_a_guest_before_its_rival_has_stopped(patch):
+    patch.setattr(claims, "rivals", lambda account, claim: [])
+
+
+def resume_an_arriving_guest_without_proof(patch):
+    copy = LiveMigration._copy
+
+    def hasty(migration, **how):
+        copy(migration, **how)
+        migration._tell_destination()
+
+    patch.setattr(LiveMigration, "_copy", hasty)
+
+
+def drop_a_result_that_cannot_be_written(patch):
+    write = OrderDesk._write
+
+    def forgetful(desk, results):
+        reports = write(desk, results)
+        desk._unwritten.clear()
+        return reports
+
+    patch.setattr(OrderDesk, "_write", forgetful)
 
 
 def remove_disks_that_another_guest_shares(patch):
@@ -143,7 +171,10 @@ def store_secrets_in_the_clear(patch):
         (release_on_timeout, "No claim covers", 1),
         (keep_the_claim_of_a_failed_spawn, "guests differ", 9),
         (check_the_group_only_in_the_scheduler, "breaks a group", 39),
-        (ignore_epochs, "No claim covers|Two guests|should show|lost what it wrote", 3),
+        (ignore_epochs, "carried out|No claim covers|Two guests|should show|lost what it wrote", 3),
+        (start_a_guest_before_its_rival_has_stopped, "Two guests", 3),
+        (resume_an_arriving_guest_without_proof, "Two guests", 3),
+        (drop_a_result_that_cannot_be_written, "carried out .* twice", 5),
         (remove_disks_that_another_guest_shares, "lost what it wrote", 3),
         (forget_guests_that_are_gone, "No claim covers", 3),
         (send_each_order_once, "pending|differ|due", 2),

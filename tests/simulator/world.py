@@ -12,7 +12,8 @@ from wharfinger.common.actor import TICK_SECONDS
 from wharfinger.common.bus import answer_call
 from wharfinger.common.db.clock import SET_SECONDS, Clock
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.messages import decode, encode
+from wharfinger.common.messages import Outcome, decode, encode
+from wharfinger.compute.gathering import Gathered
 
 LONGEST_DELAY = 40.0
 
@@ -42,6 +43,7 @@ class Weather:
     neighbour: float = 0.0
     proxy: float = 0.0
     link: float = 0.0
+    disk: float = 0.0
 
 
 class World:
@@ -154,6 +156,7 @@ class Life:
         self.backlog = None
         self.has_prefetched = False
         self._clock = None
+        self._carried_out = set()
 
     @property
     def alive(self):
@@ -209,6 +212,8 @@ class Life:
     def submit(self, job):
         def run():
             result = job()
+            if isinstance(result, Gathered):
+                self._check_carried_out_once(result.results)
             if result is not None:
                 self.later(self.world.latency() / 4, lambda: self.post([result]))
 
@@ -216,6 +221,13 @@ class Life:
 
     def fail(self, reason):
         raise Violation(f"{self.process.name} gave up: {reason}")
+
+    def _check_carried_out_once(self, results):
+        """Only a restart excuses a repeat. A destroy may be repeated, until the host sees what became of its node."""
+        for order in (result.order for result in results if result.outcome not in (None, Outcome.GONE)):
+            key = order.claim_id, order.epoch
+            require(key not in self._carried_out, f"{self.process.name} has carried out {_summary(order)} twice.")
+            self._carried_out.add(key)
 
     def _handle(self):
         items, self._inbox = self._inbox, []

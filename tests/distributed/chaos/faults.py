@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import socket
+import sqlite3
 import time
 from urllib.parse import urlsplit
 
@@ -45,11 +46,13 @@ class Blows:
             ("kill", self._node("rabbitmq")),
             ("hang", self._some("conductor", "api")),
             ("read-only", self._node("mariadb")),
+            ("failing journal", self._some("host")),
             ("purge", self.queues),
             ("delete", self.queues),
         ]
         later = itertools.takewhile(lambda _: time.monotonic() < deadline, iter(self._draw, None))
         strikes = {"kill": self._kill, "hang": self._hang, "read-only": self._make_read_only}
+        strikes["failing journal"] = self._fail_journal
         for kind, victims in itertools.chain(self.dice.sample(first, len(first)), later):
             time.sleep(self.dice.uniform(2, 6))
             if self.clustered and any(name.startswith(BACKENDS) for name in victims):
@@ -102,6 +105,7 @@ class Blows:
             (3, "hang", self._some(*dice.sample(REPLICATED, dice.randint(1, 3)))),
             (1, "read-only", self._node("mariadb")),
             (0.5, "kill", self.processes),
+            (2, "failing journal", self._some("host")),
             (1, "purge", self.queues),
             (3, "delete", self.queues),
         ]
@@ -122,6 +126,16 @@ class Blows:
             cursor.execute("SET GLOBAL read_only = ON")
             self._last(kind, names)
             cursor.execute("SET GLOBAL read_only = OFF")
+
+    def _fail_journal(self, kind, names):
+        """Its lock is taken, since a disk that really failed would take the fake hypervisor's files along."""
+        host = self.cloud.hosts[names[0]]
+        with contextlib.closing(sqlite3.connect(host.folder / "state" / "journal.sqlite", timeout=30)) as journal:
+            journal.execute("BEGIN IMMEDIATE")
+            # Steps that were held now end, with results that cannot be written.
+            for step in STEPS:
+                host.clear(f"hold/{step}")
+            self._last(kind, names)
 
     def _last(self, kind, names):
         self.ledger.note_fault(kind, names)

@@ -1,0 +1,53 @@
+"""Which of a host's orders are begun at once, with Nova's default limits."""
+
+import contextlib
+import functools
+import uuid
+from collections import Counter
+
+import pytest
+
+from wharfinger.common import config
+from wharfinger.common.messages import Order
+from wharfinger.compute import lanes
+from wharfinger.compute.journal import Journal
+from wharfinger.compute.orders import OrderDesk
+
+
+class Threads:
+    """A runtime whose jobs never end."""
+
+    def __init__(self):
+        self.begun = 0
+
+    def workers(self, name, count):
+        return self
+
+    def submit(self, job):
+        self.begun += 1
+
+
+def begun(tmp_path, options, wanted):
+    (path := tmp_path / "conf").write_text(f"[DEFAULT]\n{options}\n")
+    limits = lanes.limits(config.load("test", ["--config-file", str(path)], lambda conf: None))
+    threads, counts = Threads(), Counter()
+    order = functools.partial(Order, server_id="s", node_id="n", disks_id="d", boot_id="b", epoch=1)
+    with contextlib.closing(Journal(tmp_path / "journal")) as journal:
+        desk = OrderDesk("h", None, journal, threads, limits)
+        desk.boot_id = "b"
+        for kind in wanted:
+            desk.accept([order(claim_id=str(uuid.uuid4()), action={"kind": kind}) for _ in range(40)])
+            desk.begin()
+            counts[kind] = threads.begun - counts.total()
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", {"Spawn": 10, "Snapshot": 5, "SendLive": 1, "Receive": 32, "Rescue": 0, "PowerOff": 32}),
+        ("max_concurrent_snapshots = 0\nmax_concurrent_live_migrations = 3", {"Snapshot": 40, "SendLive": 3}),
+    ],
+)
+def test_each_kind_of_long_work_has_its_own_limit(tmp_path, options, expected):
+    assert begun(tmp_path, options, expected) == Counter(expected)

@@ -93,11 +93,12 @@ class Devices:
             attachment.asked = self._planned(kinds.EXTEND_VOLUME)
             self.save(attachment)
 
-    def refresh_ports(self, port_id: str | None = None) -> None:
+    def refresh_ports(self, port_id: str | None = None, *, plugged: bool = False) -> None:
         for item in self._stored:
             if item.is_port and port_id in (None, item.resource_id):
                 port = copy.copy(item)
                 port.refresh()
+                port.plugged |= plugged
                 ATTACHMENTS.save(self._connection, [item], [port])
         self._desk.wake()
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from wharfinger.apidb.records import MigrationStatus, Signal, VmState
+from wharfinger.apidb.records import MigrationStatus, Server, Signal, VmState
 from wharfinger.common.abilities import Ability
 from wharfinger.common.messages import Purpose
 
@@ -46,6 +46,8 @@ UNRESCUE = Kind("unrescue", "unrescuing", [RESCUED])
 
 REBUILD = Kind("rebuild", "rebuilding", [ACTIVE, STOPPED, ERROR], needs=Ability.REBUILD)
 SNAPSHOT = Kind("snapshot", "image_snapshot_pending", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs=Ability.SNAPSHOT)
+# Its task state once the API may snapshot the volumes of a guest that had to be frozen first.
+FROZEN_FOR_SNAPSHOT = "image_snapshot"
 BACKUP = Kind("backup", "image_backup", SNAPSHOT.allowed_in, needs=Ability.SNAPSHOT)
 SHELVE = Kind("shelve", "shelving", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs=Ability.SNAPSHOT)
 OFFLOAD = Kind("offload", "shelving_offloading", [VmState.SHELVED])
@@ -101,3 +103,9 @@ CONFIRM = Word("confirm", Signal.CONFIRM, _AWAITING, MigrationStatus.CONFIRMING,
 REVERT = Word("revert", Signal.REVERT, _AWAITING, MigrationStatus.REVERTING, "resize_reverting")
 ABORT = Word("abort", Signal.ABORT, [MigrationStatus.QUEUED, MigrationStatus.PREPARING, MigrationStatus.RUNNING])
 FORCE_COMPLETE = Word("force-complete", Signal.COMPLETE, [MigrationStatus.RUNNING])
+
+
+def snapshot_begins_with_freeze(server: Server) -> bool:
+    """Any other guest's host freezes it, if need be, while it takes the snapshot."""
+    image = server.image
+    return image.on_volume and server.vm_state is ACTIVE and (image.has_guest_agent or image.requires_quiesce)

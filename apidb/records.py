@@ -359,6 +359,8 @@ class ImageRequest(Value, frozen=True, kw_only=True, tag="image"):
     shelf: bool
     # It is made of snapshots that the volume service holds.
     of_volumes: bool = False
+    # Such an image is to become active.
+    publish: bool = False
     # Of a backup: how many of its type are kept once it is whole, counting itself.
     rotation: int | None = None
 
@@ -445,6 +447,8 @@ class Attachment(msgspec.Struct, kw_only=True):
     standby_vif: Vif | None = None
     # The network service is not known to have made the port work yet.
     down: bool = False
+    # It has sent `network-vif-plugged` since the last live migration began, or has no reason to.
+    plugged: bool = False
     volume: VolumeState | None = None
     image: Image | None = None
 

@@ -289,6 +289,7 @@ attachments = table(
     optional("vif", Json(Vif)),
     optional("standby_vif", Json(Vif)),
     required("down", sa.Boolean),
+    required("plugged", sa.Boolean, server_default=sa.false()),
     optional("volume", EncryptedJson(records.VolumeState)),
     optional("image", Json(Image)),
     required("goal", Choice(records.Goal)),

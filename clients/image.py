@@ -18,6 +18,8 @@ SECTION = "glance"
 MOST_PROPERTY_CHARACTERS = 128 * 1024
 PATCH_HEADERS = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
 CHUNK_BYTES = 1 << 20
+# The property that lists an image's volumes.
+MAPPING = "block_device_mapping"
 # A backup's property. Glance's own times are whole seconds, which cannot tell quick backups apart.
 BACKUP_TIME = "backup_taken_at"
 
@@ -138,9 +140,10 @@ class ImageClient:
         """An image with no data yet, which belongs to the token's project."""
         self._glance.call("POST", "images", token, json=fields)
 
-    def fill_with_nothing(self, token: str, image_id: str) -> None:
+    def fill_with_nothing(self, image_id: str) -> None:
+        """As this service. It makes an image of volumes' snapshots active."""
         headers = {"Content-Type": "application/octet-stream"}
-        self._glance.call("PUT", f"images/{image_id}/file", token, data=b"", headers=headers)
+        self._glance.call("PUT", f"images/{image_id}/file", None, data=b"", headers=headers)
 
     def upload(self, image_id: str, data: Iterable[bytes], disk_format: str | None = None) -> None:
         """Fill an image as this service, unless an earlier call has."""

@@ -2,6 +2,7 @@
 
 import copy
 import urllib.parse
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
@@ -17,6 +18,8 @@ T = TypeVar("T")
 SECTION = "neutron"
 # Neutron's answer when no mechanism driver will bind a port to the host.
 BINDING_FAILED = (500,)
+# Web servers refuse a URL of over 8 KiB.
+IDS_PER_URL = 100
 NO_GUARANTEES = "has a QoS policy with a minimum bandwidth or packet rate, which this cloud cannot guarantee."
 
 
@@ -79,6 +82,7 @@ class Binding(msgspec.Struct, frozen=True, kw_only=True):
 class _FloatingIp(msgspec.Struct):
     floating_ip_address: str
     fixed_ip_address: str = ""
+    port_id: str = ""
 
 
 class _Subnet(msgspec.Struct):
@@ -219,33 +223,52 @@ class NetworkClient:
 
     def describe(self, port: Port, *, new: bool = False) -> Vif:
         """A port that is new can have no floating address yet."""
-        groups = self._all("security-groups", SecurityGroup, id=list(port.security_groups), fields=["id", "name"])
-        floating = [] if new else self._floating_ips(port.id)
-        network = self.network(port.network_id)
-        wanted = sorted({address.subnet_id for address in port.fixed_ips})
-        subnets = {subnet.id: subnet for subnet in self._all("subnets", _Subnet, id=wanted)}
-        if missing := [subnet_id for subnet_id in wanted if subnet_id not in subnets]:
-            raise Refused(404, f"Subnet {missing[0]} could not be found.")
-        return Vif(
-            port_id=port.id,
-            mac=port.mac,
-            network_id=network.id,
-            network_name=network.name,
-            vif_type=port.vif_type,
-            mtu=network.mtu,
-            ips=tuple(_fixed_ip(address, subnets[address.subnet_id], floating) for address in port.fixed_ips),
-            details=port.vif_details,
-            security_groups=tuple(sorted(group.name or group.id for group in groups)),
-        )
+        if vif := self.describe_all([port], new=new).get(port.id):
+            return vif
+        raise Refused(404, f"The network or a subnet of port {port.id} could not be found.")
 
-    def _floating_ips(self, port_id: str) -> list[_FloatingIp]:
+    def describe_all(self, ports: Sequence[Port], *, new: bool = False) -> dict[str, Vif]:
+        """By their IDs. One whose network or subnet is gone is left out."""
+        group_ids = [group_id for port in ports for group_id in port.security_groups]
+        groups = self._having("security-groups", SecurityGroup, "id", group_ids, fields=["id", "name"])
+        names = {group.id: group.name or group.id for group in groups}
+        floating = defaultdict(list)
+        for item in [] if new else self._floating_ips([port.id for port in ports]):
+            floating[item.port_id].append(item)
+        networks = {
+            item.id: item for item in self._having("networks", Network, "id", [port.network_id for port in ports])
+        }
+        subnet_ids = [address.subnet_id for port in ports for address in port.fixed_ips]
+        subnets = {subnet.id: subnet for subnet in self._having("subnets", _Subnet, "id", subnet_ids)}
+        return {
+            port.id: Vif(
+                port_id=port.id,
+                mac=port.mac,
+                network_id=network.id,
+                network_name=network.name,
+                vif_type=port.vif_type,
+                mtu=network.mtu,
+                ips=tuple(_fixed_ip(item, subnets[item.subnet_id], floating[port.id]) for item in port.fixed_ips),
+                details=port.vif_details,
+                security_groups=tuple(sorted(names[key] for key in port.security_groups if key in names)),
+            )
+            for port in ports
+            if (network := networks.get(port.network_id)) and all(item.subnet_id in subnets for item in port.fixed_ips)
+        }
+
+    def _floating_ips(self, port_ids: Sequence[str]) -> list[_FloatingIp]:
         try:
-            return self._all("floatingips", _FloatingIp, port_id=port_id)
+            return self._having("floatingips", _FloatingIp, "port_id", port_ids)
         except Refused as refusal:
             # It has no routers.
             if refusal.status == 404:
                 return []
             raise
+
+    def _having(self, path: str, shape: type[T], field: str, ids: Collection[str], **filters: list[str]) -> list[T]:
+        wanted = sorted(set(ids))
+        parts = (wanted[start : start + IDS_PER_URL] for start in range(0, len(wanted), IDS_PER_URL))
+        return [item for part in parts for item in self._all(path, shape, **{field: part}, **filters)]
 
     def _call_on_port(self, method: str, port_id: str) -> requests.Response | None:
         if not is_id(port_id):
@@ -310,5 +333,7 @@ def _fixed_ip(address: Address, subnet: _Subnet, floating: Sequence[_FloatingIp]
         dhcp=subnet.enable_dhcp,
         ipv6_mode=subnet.ipv6_address_mode,
         routes=subnet.host_routes,
-        floating=tuple(item.floating_ip_address for item in floating if item.fixed_ip_address == address.ip_address),
+        floating=tuple(
+            sorted(item.floating_ip_address for item in floating if item.fixed_ip_address == address.ip_address)
+        ),
     )

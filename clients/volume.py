@@ -107,11 +107,12 @@ class VolumeClient:
         body = {"snapshot": {"volume_id": volume_id, "name": name, "force": True, "metadata": {TAG: tag}}}
         return self._one(self._call("POST", "snapshots", json=body), "snapshot", SnapshotRecord)
 
-    def delete_snapshots(self, tag: str, project_id: str) -> bool:
+    def delete_snapshots(self, tag: str) -> bool:
         """Those that were made with this tag. Returns False while one is still being made."""
         found = self._all("snapshots", "/detail", SnapshotRecord, metadata=json.dumps({TAG: tag}))
-        # A filter that the service ignored must not cost the project its other snapshots.
-        own = [item for item in found if (item.project_id, item.metadata.get(TAG)) == (project_id, tag)]
+        # A filter that the service ignored must not cost anyone their other snapshots. These are of the caller's
+        # project, which need not be the server's.
+        own = [item for item in found if item.metadata.get(TAG) == tag]
         for snapshot in own:
             if snapshot.status in ("available", "error"):
                 self._call_on("DELETE", "snapshot", snapshot.id)

@@ -81,6 +81,14 @@ class Snapshot(Versioned, frozen=True, tag="Snapshot"):
     image_id: str
 
 
+class Freeze(Versioned, frozen=True, tag="Freeze"):
+    """The guest's file systems, until a Thaw."""
+
+
+class Thaw(Versioned, frozen=True, tag="Thaw"):
+    """It fails if they were no longer frozen."""
+
+
 class Send(Versioned, frozen=True, tag="Send"):
     """The source of a cold move: stop the guest and offer its disks."""
 
@@ -134,7 +142,7 @@ class TakeOver(Versioned, frozen=True, tag="TakeOver"):
 
 Action = (
     Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | Look | Pause | Suspend | Rescue | Snapshot
-    | SetDevices | Send | Receive | Listen | SendLive | StopListening | TakeOver | PrepareRebuild
+    | SetDevices | Send | Receive | Listen | SendLive | StopListening | TakeOver | PrepareRebuild | Freeze | Thaw
 )  # fmt: skip
 VERSIONS = {tag_of(kind): known_version(kind) for kind in get_args(Action)}
 

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Annotated
 
 import msgspec
+from oslo_utils import strutils
 
 LARGEST_AMOUNT = 2**31 - 1
 # A guest that ignores the power button holds up a drain of its host for this long.
@@ -93,6 +94,14 @@ class Image(Value, frozen=True, kw_only=True):
     @property
     def needs_config_drive(self) -> bool:
         return self.properties.get("img_config_drive") == "mandatory"
+
+    @property
+    def has_guest_agent(self) -> bool:
+        return bool(strutils.bool_from_string(self.properties.get("hw_qemu_guest_agent")))
+
+    @property
+    def requires_quiesce(self) -> bool:
+        return bool(strutils.bool_from_string(self.properties.get("os_require_quiesce")))
 
     def shutdown_timeout(self, default: int) -> int:
         """Seconds for its guests to shut down. As in Nova, a value that is no number counts as none."""

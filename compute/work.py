@@ -126,6 +126,10 @@ def _perform(
             driver.rescue(guest, action.image, action.spec, action.grace_seconds)
         case actions.Snapshot():
             driver.snapshot(guest, action.image_id)
+        case actions.Freeze():
+            driver.freeze(guest)
+        case actions.Thaw():
+            driver.thaw(guest)
         case actions.SetDevices():
             _set_devices(driver, guest, action)
         case actions.Send():

@@ -12,7 +12,7 @@ import msgspec
 from wharfinger.apidb.records import Attachment, Goal, Phase, Surplus, VolumeState
 from wharfinger.apidb.requests import next_position
 from wharfinger.conductor.account import Account
-from wharfinger.conductor.events import Errand, ErrandDone
+from wharfinger.conductor.events import Errand, ErrandDone, PortChanged
 
 LONGEST_RETRY_SECONDS = 10
 LONGEST_POLL_SECONDS = 3
@@ -55,6 +55,13 @@ def take_result(account: Account, done: ErrandDone, is_taken: Callable[[str], bo
         attachment.retry_at = account.now + min(attachment.attempts / 4, LONGEST_POLL_SECONDS)
     else:
         _take_findings(account, attachment, done)
+
+
+def take_change(account: Account, change: PortChanged) -> None:
+    """Books that are in doubt may name the wrong host, to which the errand would bind the port."""
+    for attachment in account.attachments:
+        if attachment.id == change.attachment_id and not account.in_doubt:
+            attachment.refresh()
 
 
 def send_errands(account: Account) -> None:
@@ -107,6 +114,7 @@ def _take_findings(account: Account, attachment: Attachment, done: ErrandDone) -
     attachment.reached, attachment.retry_at = not attachment.stale, 0.0
     attachment.vif, attachment.standby_vif, attachment.down = done.vif, done.standby_vif, done.down
     attachment.image = done.image
+    attachment.plugged |= done.disabled
     if done.recheck_at:
         attachment.recheck_at = max(attachment.recheck_at or 0, done.recheck_at)
     if len(attachment.hosts) < 2 and attachment.recheck_at is None:

@@ -24,6 +24,7 @@ from wharfinger.conductor.events import (
     HandedOver,
     Missed,
     Outbox,
+    PortChanged,
     Proposed,
     Reclassed,
     Reported,
@@ -75,6 +76,8 @@ def commit(
             _follow_guest(ledger, account, booked[event.server_id], ruling)
         elif isinstance(event, ErrandDone):
             attachments.take_result(account, event, functools.partial(storage.is_taken, connection))
+        elif isinstance(event, PortChanged):
+            attachments.take_change(account, event)
         elif isinstance(event, Proposed):
             reserve = functools.partial(_reserve, ledger, account.server, booked[event.server_id])
             admission.take_proposal(account, event, seatings.get(account.server.group_id or ""), reserve)

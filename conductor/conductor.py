@@ -30,6 +30,7 @@ from wharfinger.conductor.inquiries import Inquiries, Inquiry
 from wharfinger.conductor.intake import Intake
 from wharfinger.conductor.links import FromCell, Links
 from wharfinger.conductor.placing import Placing, SchedulerAnswered
+from wharfinger.conductor.port_refresh import PortRefresh, PortsRead
 from wharfinger.conductor.ports import Network
 from wharfinger.conductor.relay import Relay
 from wharfinger.conductor.runners import Runners
@@ -78,6 +79,7 @@ class Conductor:
         self._inquiries = Inquiries(settings, runtime, database, self._links, network, volumes, self._commit_aside)
         self._draining = Draining(database, settings, runtime)
         self._tidying = Tidying(database, settings)
+        self._port_refresh = PortRefresh(database, network, runtime, settings.port_refresh_interval)
         self._cell_searches = Every(FIND_CELLS_SECONDS)
         self._removals = Every(REMOVE_HOSTS_SECONDS)
         bus.listen(topics.CONDUCTOR, runtime.post, self.answer)
@@ -100,10 +102,12 @@ class Conductor:
             for host_id in self._database.read(removal.ready_for_removal):
                 self._database.write(functools.partial(removal.finish_removal, host_id=host_id))
         self._tidying.tick(now)
+        self._port_refresh.tick(now)
 
     def handle(self, items: Sequence[object]) -> None:
         self._going_on &= not of_type(_GoOn, items)
         events: list[Event] = [*of_type(ErrandDone, items)]
+        events += [change for page in of_type(PortsRead, items) for change in page.changed]
         for answer in of_type(SchedulerAnswered, items):
             events += self._placing.answered(answer)
         for outbox in of_type(Outbox, items):

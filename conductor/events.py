@@ -35,6 +35,14 @@ class HandedOver:
 
 
 @dataclass(frozen=True)
+class PortChanged:
+    """The network service describes it otherwise than the books do."""
+
+    server_id: str
+    attachment_id: str
+
+
+@dataclass(frozen=True)
 class Reclassed:
     """The inventory of a node that the server has whole has changed."""
 
@@ -103,6 +111,8 @@ class ErrandDone:
     vif: Vif | None = None
     standby_vif: Vif | None = None
     down: bool = False
+    # Its owner has turned the port off, so the network service will send no event about it.
+    disabled: bool = False
     volume: VolumeState | None = None
     image: Image | None = None
     # The neighbour refused for good.
@@ -122,7 +132,7 @@ class ErrandDone:
 
 
 # A Wake says only "look at this server": time passing is a Wake too.
-Event = Wake | Reported | Missed | HandedOver | Reclassed | Ruled | Proposed | ErrandDone
+Event = Wake | Reported | Missed | HandedOver | PortChanged | Reclassed | Ruled | Proposed | ErrandDone
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,29 @@ import logging
 from collections.abc import Callable
 from typing import Protocol
 
+import msgspec
+
 from wharfinger.apidb.records import ImageRequest
-from wharfinger.clients.image import Found, storable
+from wharfinger.clients.image import MAPPING, Found, storable
 from wharfinger.clients.neighbour import Refused
+from wharfinger.clients.volume import TAG
 from wharfinger.conductor.errands import InProgress, LeasedErrand
 from wharfinger.conductor.events import Errand, ErrandDone
 from wharfinger.conductor.volumes import Volumes
 
 LOG = logging.getLogger(__name__)
 
+RESTORABLE = ("available", "backing-up")
+
+
+class _Part(msgspec.Struct):
+    snapshot_id: str
+
 
 class Images(Protocol):
     def find(self, image_id: str) -> Found | None: ...
     def backups(self, server_id: str, owner: str) -> list[Found]: ...
+    def fill_with_nothing(self, image_id: str) -> None: ...
     def delete(self, image_id: str) -> None: ...
 
 
@@ -27,28 +37,59 @@ class ImageErrand(LeasedErrand):
         super().__init__(now, errand)
         self._images = images
         self._volumes = volumes
+        assert isinstance(errand.attachment.request, ImageRequest)
+        self._request = errand.attachment.request
+        if self._request.of_volumes:
+            self.refusal = "The snapshot could not be made"
 
     def _bind(self) -> ErrandDone:
         found = self._find()
+        if found and self._request.of_volumes:
+            self._require_snapshots(found)
+            if self._request.publish and not found.has_data:
+                self._publish(found)
+            return self._done()
         if found is None or found.status != "active":
             raise Refused(400, f"image {self._resource_id} is {found.status if found else 'gone'}.")
         return self._done(image=storable(found.image))
 
     def _free(self) -> None:
-        found, request = self._find(), self._attachment.request
-        assert isinstance(request, ImageRequest)
+        found, request = self._find(), self._request
         # The user may have seen a snapshot whole before its host's answer was committed.
         if found and found.has_data and not request.shelf:
             if request.rotation is not None:
                 self._rotate(found, request.rotation)
             return
-        if request.of_volumes:
-            self._require_lease()
-            if not self._volumes.delete_snapshots(self._resource_id or "", self._errand.project_id):
-                raise InProgress
+        # The image goes first, since a late call may yet make it active.
         if found:
             self._require_lease()
             self._images.delete(found.image.id)
+        if request.of_volumes:
+            self._require_lease()
+            if not self._volumes.delete_snapshots(self._resource_id or ""):
+                raise InProgress
+
+    def _require_snapshots(self, found: Found) -> None:
+        """The image's owner can edit the list, so a snapshot counts only if it was made for this image."""
+        try:
+            parts = msgspec.json.decode(found.image.properties.get(MAPPING, ""), type=list[_Part])
+        except msgspec.DecodeError:
+            raise Refused(400, f"the image's {MAPPING} has been changed.") from None
+        for snapshot_id in dict.fromkeys(part.snapshot_id for part in parts):
+            snapshot = self._volumes.snapshot(snapshot_id)
+            status = snapshot.status if snapshot and snapshot.metadata.get(TAG) == found.image.id else "gone"
+            if status == "creating":
+                raise InProgress
+            if status not in RESTORABLE:
+                raise Refused(400, f"volume snapshot {snapshot_id} is in the state {status}.")
+
+    def _publish(self, found: Found) -> None:
+        self._require_lease()
+        try:
+            self._images.fill_with_nothing(found.image.id)
+        except Refused as refusal:
+            # An earlier call is doing it.
+            raise InProgress if refusal.status == 409 else refusal from None
 
     def _rotate(self, newest: Found, rotation: int) -> None:
         """Only whole backups count, and none that came after this one, so a late or repeated errand deletes no more.

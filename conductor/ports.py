@@ -23,6 +23,7 @@ class Network(bindings.Bindings, Protocol):
     def create_port(self, fields: Mapping[str, Any]) -> Port: ...
     def delete_port(self, port_id: str) -> None: ...
     def describe(self, port: Port, *, new: bool = False) -> Vif: ...
+    def describe_all(self, ports: Sequence[Port]) -> dict[str, Vif]: ...
 
 
 class _NotOurs(Refused):
@@ -65,7 +66,7 @@ class PortErrand(LeasedErrand):
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
         vif = msgspec.structs.replace(self._network.describe(port, new=new), host=self._host or "")
         down = bool(binding.get("binding:host_id")) and port.admin_state_up and port.status != "ACTIVE"
-        return self._done(vif=vif, standby_vif=self._stand_by(port, vif), down=down)
+        return self._done(vif=vif, standby_vif=self._stand_by(port, vif), down=down, disabled=not port.admin_state_up)
 
     def _stand_by(self, port: Port, vif: Vif) -> Vif | None:
         if len(self._attachment.hosts) < 2:

@@ -25,6 +25,17 @@ OPTIONS = [
     cfg.IntOpt("transfer_timeout", default=7200, min=1, help="Seconds for a host to copy or upload a guest's disks."),
     cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds that a live migration may copy for."),
     cfg.IntOpt("volume_timeout", default=3600, min=1, help="Seconds for a new server's volumes to be made."),
+    cfg.BoolOpt(
+        "live_migration_wait_for_vif_plug",
+        default=True,
+        help="Whether a live migration waits for `network-vif-plugged` before it copies the guest.",
+    ),
+    cfg.IntOpt(
+        "port_refresh_interval",
+        default=300,
+        min=0,
+        help="Seconds between readings of all servers' ports, which make up for lost events; 0 is never.",
+    ),
     cfg.IntOpt(
         "export_timeout",
         default=300,
@@ -73,6 +84,8 @@ class Settings:
     export_timeout: float
     plugging_timeout: float
     plugging_is_fatal: bool
+    live_migration_awaits_ports: bool
+    port_refresh_interval: float
     shutdown_timeout: int
     service_down_time: float
     neighbour_timeout: float
@@ -105,6 +118,8 @@ class Settings:
             export_timeout=conf.conductor.export_timeout,
             plugging_timeout=conf.vif_plugging_timeout,
             plugging_is_fatal=conf.vif_plugging_is_fatal,
+            live_migration_awaits_ports=conf.conductor.live_migration_wait_for_vif_plug,
+            port_refresh_interval=conf.conductor.port_refresh_interval,
             shutdown_timeout=conf.shutdown_timeout,
             service_down_time=conf.service_down_time,
             neighbour_timeout=max(conf.neutron.timeout, conf.glance.timeout, volume_calls),

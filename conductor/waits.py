@@ -224,6 +224,20 @@ class Started(Answered, kw_only=True, tag="Started"):
         self.look_at = 0.0
 
 
+class Plugged(Wait, kw_only=True, tag="Plugged"):
+    """The network service's event for each port of a live migration. A port's status tells only of the source."""
+
+    def check(self, account: Account) -> Next | None:
+        late = next((port for port in devices.kept(account) if port.standby_vif and not port.plugged), None)
+        if late is None:
+            return Next(self.then)
+        message = f"The network service did not get port {late.resource_id} ready on the destination in time."
+        if account.now >= self.deadline and not account.settings.plugging_is_fatal:
+            account.note(message)
+            return Next(self.then)
+        return self._until(account, self.deadline, Fault(code=504, message=message))
+
+
 class Switched(Answered, kw_only=True, tag="Switched"):
     """The end of a live migration's copy, from whichever of its hosts tells of it first."""
 
@@ -328,7 +342,7 @@ def _obstacle(account: Account, claim: Claim) -> Fault | None:
 
 
 def load(stored: dict[str, Any]) -> Wait:
-    kinds = Placed | Reserved | Attached | Answered | Started | Switched | Located | Told | Judged | Tidied
+    kinds = Placed | Reserved | Attached | Answered | Started | Plugged | Switched | Located | Told | Judged | Tidied
     wait: Wait = msgspec.convert(stored, kinds)
     return wait
 

@@ -20,6 +20,9 @@ from wharfinger.common.consoles import Console
 from wharfinger.common.model import GuestSpec, Image, Inventory, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
 
+LONGEST_FREEZE_SECONDS = 180
+THAWED_EARLY = "The guest's file systems did not stay frozen until the snapshot was made."
+
 CALLS_BEHIND = {
     Ability.PAUSE: ("pause",),
     Ability.SUSPEND: ("suspend",),
@@ -211,6 +214,17 @@ class Driver(abc.ABC):
     def snapshot(self, guest: GuestRef, image_id: str) -> None:
         """Upload the root disk to an image that exists."""
         raise _cannot("take a snapshot")
+
+    def freeze(self, guest: GuestRef) -> None:
+        """Have a running guest flush its file systems and hold all writes, while its volumes are snapshotted.
+
+        `thaw` follows, even after a failure. If it does not come within LONGEST_FREEZE_SECONDS, thaw the guest anyway.
+        """
+        raise _cannot("freeze a guest's file systems")
+
+    def thaw(self, guest: GuestRef) -> None:
+        """Fail if they were no longer frozen."""
+        raise _cannot("freeze a guest's file systems")
 
     def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:  # noqa: B027 - optional
         """Fetch and check all that `rebuild` will need, and leave the guest alone. After a failure it runs on."""

@@ -79,7 +79,15 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
             **neighbours,
             **consoles,
         }
-    return {"DEFAULT": bus, "api_database": database, **(neighbours if member.kind == "conductor" else {})}
+    if member.kind == "conductor":
+        # The built-in network service sends no events.
+        return {
+            "DEFAULT": bus,
+            "api_database": database,
+            **neighbours,
+            "conductor": {"live_migration_wait_for_vif_plug": False},
+        }
+    return {"DEFAULT": bus, "api_database": database}
 
 
 def _guest_facing(plan: Plan, member: Member) -> Sections:

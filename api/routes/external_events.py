@@ -91,7 +91,7 @@ def _record(books: Devices, event: Event) -> int:
     name, tag = event["name"], event.get("tag")
     try:
         if name in ABOUT_PORTS:
-            books.refresh_ports(tag)
+            books.refresh_ports(tag, plugged=name == "network-vif-plugged" and event.get("status") != "failed")
         elif name == "volume-extended" and tag:
             books.extend(books.find(tag, port=False))
     except NoSuchDevice:

@@ -27,13 +27,12 @@ from wharfinger.api.validation import (
 from wharfinger.api.versions import between, since
 from wharfinger.apidb import devices
 from wharfinger.apidb.records import VolumeRequest
-from wharfinger.clients.image import OWN_FIELDS, require_storable
+from wharfinger.clients.image import MAPPING, OWN_FIELDS, require_storable
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import LARGEST_AMOUNT, Flavor, Image
 
 MOST_VOLUMES_PER_REQUEST = 256
 # The property of an image that is made of volumes' snapshots.
-MAPPING = "block_device_mapping"
 # Cinder puts these among a volume's image properties.
 NOT_PROPERTIES = OWN_FIELDS | {"image_id", "image_name", "signature_verified"}
 

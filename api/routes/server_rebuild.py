@@ -7,7 +7,6 @@ from wharfinger.api import kinds, quotas, volumes
 from wharfinger.api.call import Call
 from wharfinger.api.desk import at_desk, new_id
 from wharfinger.api.routes import server_views
-from wharfinger.api.routes.server_disks import MAPPING
 from wharfinger.api.routes.server_parts import check_fit, choose_password, own_keypair, shown_password
 from wharfinger.api.routes.servers import DESCRIPTIVE_FIELDS, describe
 from wharfinger.api.routing import Document, server_action
@@ -16,6 +15,7 @@ from wharfinger.api.versions import since, until
 from wharfinger.apidb.kinds import REBUILD
 from wharfinger.apidb.records import Server
 from wharfinger.apidb.requests import Desk
+from wharfinger.clients.image import MAPPING
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Image, resources_of
 

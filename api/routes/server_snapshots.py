@@ -8,9 +8,8 @@ import sqlalchemy as sa
 
 from wharfinger.api import quotas, volumes
 from wharfinger.api.call import Call
-from wharfinger.api.desk import at_desk, new_id
+from wharfinger.api.desk import at_desk, new_id, wait_until
 from wharfinger.api.kinds import METADATA, NAME
-from wharfinger.api.routes.server_disks import MAPPING
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Field, Invalid, Object, Parsed
 from wharfinger.api.versions import since, until
@@ -18,11 +17,14 @@ from wharfinger.apidb import kinds
 from wharfinger.apidb.devices import ROOT_DEVICE
 from wharfinger.apidb.records import Server
 from wharfinger.apidb.requests import Desk, NoSuchServer
-from wharfinger.clients.image import OWN_FIELDS
+from wharfinger.apidb.servers import find_operation, find_server
+from wharfinger.clients.image import MAPPING, OWN_FIELDS
 from wharfinger.common import bus
 from wharfinger.common.errors import Unreachable
+from wharfinger.common.http.errors import HttpError
 from wharfinger.common.messages import Wake
 
+FREEZE_SECONDS = 60
 # These are about the data of the server's image, and would be false of a snapshot's.
 NOT_INHERITED = (
     "backup_",
@@ -79,6 +81,8 @@ def begin_with_image(
     server, made = at_desk(call, accept), False
     try:
         fields = {**_fields(call, server, properties), "id": image_id, "name": name}
+        if kinds.snapshot_begins_with_freeze(server):
+            _await_freeze(call)
         if server.image.on_volume:
             _make_of_snapshots(call, server, fields, image_id, name)
         else:
@@ -89,11 +93,28 @@ def begin_with_image(
     return image_id
 
 
+def _await_freeze(call: Call) -> None:
+    """Only the user's token can make the snapshots, so the request waits."""
+
+    def is_frozen(connection: sa.Connection) -> bool:
+        server = find_server(connection, call.server.id)
+        # Read second, so that the task state was this operation's if it has not ended.
+        operation = find_operation(connection, call.server.id, call.as_request().id)
+        if not (server and operation) or operation.result:
+            fault = operation and operation.fault
+            raise HttpError(409, fault.message if fault else "The snapshot was interrupted.")
+        return server.task_state == kinds.FROZEN_FOR_SNAPSHOT
+
+    wait_until(lambda: call.read(is_frozen), FREEZE_SECONDS)
+    if not call.read(is_frozen):
+        raise HttpError(504, "The guest's file systems were not frozen in time.")
+
+
 def _make_of_snapshots(call: Call, server: Server, fields: Mapping[str, object], image_id: str, name: str) -> None:
     """The image has no data. It names a snapshot of each volume, and each snapshot is tagged with its ID."""
-    cinder, mapping = volumes.client(call), []
+    cinder, mapping, began = volumes.client(call), [], call.backend.now()
     for volume in server.volumes:
-        if call.backend.now() > call.now + call.settings.volume_timeout:
+        if call.backend.now() > began + call.settings.volume_timeout:
             raise Unreachable("The volume service is too slow.")
         snapshot = cinder.make_snapshot(image_id, volume.id, f"snapshot for {name}"[:255])
         source = {"source_type": "snapshot", "snapshot_id": snapshot.id, "volume_size": snapshot.size}
@@ -104,7 +125,6 @@ def _make_of_snapshots(call: Call, server: Server, fields: Mapping[str, object],
         )
     own = {MAPPING: json.dumps(mapping), "bdm_v2": "True", "root_device_name": ROOT_DEVICE, "min_disk": 0}
     call.backend.images.create(call.token, {**fields, **own})
-    call.backend.images.fill_with_nothing(call.token, image_id)
 
 
 def _fields(call: Call, server: Server, properties: Mapping[str, str]) -> dict[str, object]:

@@ -11,6 +11,7 @@ from wharfinger.common.messages import Purpose
 from wharfinger.conductor import devices
 from wharfinger.conductor.job import Job
 from wharfinger.conductor.search import Search
+from wharfinger.conductor.waits import Plugged
 from wharfinger.conductor.workflow import End, Then, Workflow
 
 TOO_LATE = Fault(code=409, message="The guest had already switched to its destination.")
@@ -33,6 +34,9 @@ def find_host(job: Job[LiveMigration]) -> Then:
 @LIVE_MIGRATE.step("attach")
 def attach(job: Job[LiveMigration]) -> Then:
     job.show("migrating", MigrationStatus.PREPARING)
+    # OVN may send its event as soon as it hears of the destination.
+    for device in devices.kept(job.account):
+        device.plugged = False
     wait = job.attach(job.destination, live=True, then=prepare, otherwise=leave_host, overdue=stay)
     return wait.unless(Signal.ABORT, stay)
 
@@ -44,8 +48,16 @@ def prepare(job: Job[LiveMigration]) -> Then:
         wait = job.order(job.home, devices.setting(job.account, job.home), then=prepare, otherwise=stay)
         return wait.unless(Signal.ABORT, stay)
     action = Listen(job.guest_spec(job.destination), job.copies_disks)
-    wait = job.order(job.destination, action, within=job.settings.build_timeout, then=copy, otherwise=leave_host)
+    wait = job.order(job.destination, action, within=job.settings.build_timeout, then=await_ports, otherwise=leave_host)
     return wait.unless(Signal.ABORT, stay)
+
+
+@LIVE_MIGRATE.step("await_ports")
+def await_ports(job: Job[LiveMigration]) -> Then:
+    if not (job.settings.live_migration_awaits_ports and job.settings.plugging_timeout):
+        return job.go(copy)
+    deadline = job.now + job.settings.plugging_timeout
+    return Plugged(then=copy, otherwise=stay, overdue=stay, deadline=deadline).unless(Signal.ABORT, stay)
 
 
 @LIVE_MIGRATE.step("leave_host")

@@ -13,7 +13,16 @@ from wharfinger.common.consoles import Console
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers import programs
-from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef, HostImpaired, UnfitRequest
+from wharfinger.drivers.base import (
+    THAWED_EARLY,
+    Driver,
+    DriverContext,
+    DriverError,
+    Guest,
+    GuestRef,
+    HostImpaired,
+    UnfitRequest,
+)
 from wharfinger.drivers.fake import consoles, files
 from wharfinger.drivers.fake.inventory import InventoryFile
 from wharfinger.drivers.fake.live_migration import LiveMigration, take_over
@@ -134,6 +143,16 @@ class FakeDriver(Driver):
             self.context.images.upload(image_id, [files.read_disks(self._disks(guest))])
         except LookupError as error:
             raise DriverError(str(error)) from error
+
+    def freeze(self, guest: GuestRef) -> None:
+        """A fake guest does no work that this could hold up, so no timer thaws it."""
+        self._here.hold("freeze")
+        self._here.fail("freeze")
+        self._set_frozen(guest, frozen=True)
+
+    def thaw(self, guest: GuestRef) -> None:
+        if not self._set_frozen(guest, frozen=False):
+            raise DriverError(THAWED_EARLY)
 
     def uptime(self) -> str | None:
         return programs.uptime()
@@ -268,6 +287,15 @@ class FakeDriver(Driver):
             if booting:
                 files.read_disks(self._disks(guest))
             self._here.put(guest.server_id, found.turned(power, boots=found.boots + booting))
+
+    def _set_frozen(self, guest: GuestRef, *, frozen: bool) -> bool:
+        """Returns whether it was before."""
+        with self._here.locked():
+            found = self._existing(guest)
+            if frozen and not found.running:
+                raise DriverError("The guest is not running.")
+            self._here.put(guest.server_id, msgspec.structs.replace(found, frozen=frozen))
+            return found.frozen
 
     def _existing(self, guest: GuestRef) -> FakeGuest:
         self._here.require_power()

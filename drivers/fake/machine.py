@@ -34,6 +34,7 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
     mode: Power | None = None
     lost_power: bool = False
     boots: int = 0
+    frozen: bool = False
     # Set until a live migration has made it this host's.
     incoming: Literal["open", "closed", "held"] | None = None
     # How it was, from the moment at which a live migration stopped it here.
@@ -56,6 +57,7 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
             "running": power in (Power.RUNNING, Power.RESCUED),
             "mode": None if power in (Power.RUNNING, Power.STOPPED) else power,
             "lost_power": False,
+            "frozen": False,
             "leaving": None,
         }
         return msgspec.structs.replace(self, **settings | changes)

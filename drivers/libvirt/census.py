@@ -63,6 +63,10 @@ class Found:
         return self.record.sending if self.record else None
 
     @property
+    def frozen(self) -> bool:
+        return bool(self.record and self.record.frozen)
+
+    @property
     def active(self) -> libvirt.virDomain | None:
         """Its domain, if that has a QEMU."""
         return None if self.state[0] == libvirt.VIR_DOMAIN_SHUTOFF else self.domain
@@ -168,6 +172,11 @@ class Census:
         with self._lock, contextlib.suppress(OSError):
             if self._records.get(guest.server_id, guest.claim_id):
                 self.note(guest, sending=sending)
+
+    def note_thawed(self, guest: GuestRef) -> None:
+        with self._lock:
+            if self._records.get(guest.server_id, guest.claim_id):
+                self.note(guest, frozen=False)
 
     def forget(self, guest: GuestRef) -> None:
         with self._lock:

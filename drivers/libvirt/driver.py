@@ -16,6 +16,8 @@ from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, V
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.drivers import programs
 from wharfinger.drivers.base import (
+    LONGEST_FREEZE_SECONDS,
+    THAWED_EARLY,
     Driver,
     DriverContext,
     DriverError,
@@ -43,6 +45,7 @@ from wharfinger.drivers.libvirt.devices import changing
 from wharfinger.drivers.libvirt.devices import options as device_options
 from wharfinger.drivers.libvirt.devices.plumbing import Plumbing
 from wharfinger.drivers.libvirt.forwarding import Forwards
+from wharfinger.drivers.libvirt.freezing import Freezer
 from wharfinger.drivers.libvirt.hardware import Hardware
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 from wharfinger.drivers.libvirt.records import Records
@@ -70,6 +73,7 @@ class LibvirtDriver(Driver):
         self._census = Census(records)
         self._hardware = Hardware(conf)
         self._forwards = Forwards()
+        self.freezer = Freezer(LONGEST_FREEZE_SECONDS, lambda guest: self._call(guest, "thaw the guest"))
         self._plumbing = Plumbing(conf)
         self._connection = Connection(conf.libvirt.connection_uri, conf.libvirt.virt_type, context.changed)
         self._closed = threading.Event()
@@ -102,6 +106,8 @@ class LibvirtDriver(Driver):
             for found in everyone:
                 power.open_ports(self._forwards, found)
                 self._departures.follow_up(found)
+                if found.frozen and found.guest.claim_id:
+                    self.freezer.watch(GuestRef(server_id=found.guest.server_id, claim_id=found.guest.claim_id))
             return [found.guest for found in everyone]
 
     def power(self, guest: GuestRef) -> Power:
@@ -151,7 +157,16 @@ class LibvirtDriver(Driver):
 
     def snapshot(self, guest: GuestRef, image_id: str) -> None:
         with self._call(guest, "take the snapshot") as call:
-            self.disks.snapshot(guest, image_id, call.settle().active)
+            self.disks.snapshot(guest, image_id, call.settle().active, self.freezer.quiesced(call))
+
+    def freeze(self, guest: GuestRef) -> None:
+        with self._call(guest, "freeze the guest") as call:
+            self.freezer.freeze(call)
+
+    def thaw(self, guest: GuestRef) -> None:
+        with self._call(guest, "thaw the guest") as call:
+            if not self.freezer.thaw(call):
+                raise DriverError(THAWED_EARLY)
 
     def set_devices(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
         with self._call(guest, "change the guest's ports and volumes") as call:
@@ -215,6 +230,7 @@ class LibvirtDriver(Driver):
 
     def close(self) -> None:
         self._closed.set()
+        self.freezer.close()
         self.disks.close()
         self._connection.close()
 

@@ -190,4 +190,5 @@ def _with_devices(machine: Machine, board: Board, flavor: Properties, image: Pro
         rng=None if flavor.flag("hw_rng:allowed") is False else rng,
         watchdog_action=None if action == "disabled" else action,
         guest_agent=bool(image.flag("hw_qemu_guest_agent")),
+        requires_quiesce=bool(image.flag("os_require_quiesce")),
     )

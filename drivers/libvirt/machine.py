@@ -60,6 +60,7 @@ class Machine(Value, frozen=True, kw_only=True):
     rng: Rng | None = None
     watchdog_action: str | None = None
     guest_agent: bool = False
+    requires_quiesce: bool = False
 
     @property
     def q35(self) -> bool:

@@ -23,7 +23,6 @@ MET = {
     "hw_rng_model": "virtio",
     "hw_vm_mode": "hvm",
     "os_secure_boot": "disabled|optional",
-    "os_require_quiesce": _OFF,
     "(kernel|ramdisk)_id": "nokernel|none",
     "hw_(cpu_realtime|(mem|ephemeral)_encryption|locked_memory|firmware_stateless|virtio_packed_ring)": _OFF,
     # A policy for devices that no guest has.

@@ -49,6 +49,8 @@ class Record(Value, frozen=True, kw_only=True):
     running: bool = False
     # The image that it was last booted from, if that was a rescue.
     rescue_image_id: str | None = None
+    # Its agent has been asked to freeze its file systems, and has not thawed them yet.
+    frozen: bool = False
     sending: Sending | None = None
 
 

@@ -24,6 +24,7 @@ def wharfinger(site):
     neighbour = login(site, "wharfinger") | {"timeout": 20}
     return {
         "DEFAULT": {"vif_plugging_timeout": 15, "allow_resize_to_same_host": False},
+        "conductor": {"live_migration_wait_for_vif_plug": True},
         "keystone_authtoken": authtoken(site, "wharfinger"),
         **dict.fromkeys(("glance", "neutron", "cinder"), neighbour),
     }

@@ -77,12 +77,23 @@ def test_a_snapshot_of_a_server_on_volumes_boots_another(cloud, user):
     image = user.image.read(f"/v2/images/{image_id}")
     assert (image["status"], image["size"], image["os_distro"], image["min_ram"]) == ("active", 0, "mine", 256)
     snapshots = [entry["snapshot_id"] for entry in json.loads(image["block_device_mapping"])]
-    until(lambda: [item["status"] for item in user.volume.read("/snapshots")["snapshots"]] == ["available"] * 2)
+    assert [item["status"] for item in user.volume.read("/snapshots")["snapshots"]] == ["available"] * 2
 
     copy = user.boot(imageRef=image_id, networks="none")
     volumes = user.volumes()
     assert [volumes[volume_id]["snapshot_id"] for volume_id in user.attached(copy["id"])] == snapshots
     books.assert_agree(cloud, user)
+
+
+def test_a_server_that_requires_quiescing_is_snapshotted_only_while_it_is_frozen(cloud, user):
+    root = user.add_volume(imageRef=user.add_image(os_require_quiesce="yes", hw_qemu_guest_agent="yes"))
+    server_id = user.boot(**on_volume(root), networks="none")["id"]
+    with switched(cloud.hosts.values(), "fail/freeze"):
+        user.act(server_id, "createImage", {"name": "copy"}, expect=409)
+    assert user.volume.read("/snapshots")["snapshots"] == []
+    image_id = user.act(server_id, "createImage", {"name": "copy"}).json()["image_id"]
+    user.wait_for(server_id, "ACTIVE")
+    assert user.image.read(f"/v2/images/{image_id}")["status"] == "active"
 
 
 def test_a_snapshot_that_runs_out_of_quota_leaves_none_of_its_parts(cloud, user):

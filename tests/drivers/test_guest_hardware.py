@@ -184,7 +184,7 @@ def test_a_guest_takes_sixteen_ports_in_order(bed, machine_type):
         ({"properties": {"hw_video_ram": "32"}}, "exceeds the flavor's hw_video:ram_max_mb"),
         ({"properties": {"hw_architecture": "aarch64"}}, "hw_architecture=aarch64"),
         ({"properties": {"kernel_id": "some-image"}}, "kernel_id"),
-        ({"properties": {"os_require_quiesce": "yes"}}, "os_require_quiesce"),
+        ({"properties": {"os_require_quiesce": "perhaps"}}, "os_require_quiesce"),
         ({"vcpus": 100_000}, r"at most \d+ vCPUs"),
         ({"vifs": (vif(),) * 17}, "at most 16 ports"),
         ({"vifs": (vif("fa:16:3e:00:00:01,romfile=x"),)}, "no valid MAC address"),

@@ -5,13 +5,14 @@ deleting either ends it, and the next mapping gets another LUN. An attachment is
 and Cinder deletes a reserved one without asking the array.
 """
 
+import functools
 import itertools
 
 import msgspec
 
 from tests.simulator.neighbours import Neighbour
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.volume import Link, Use, VolumeRecord
+from wharfinger.clients.volume import TAG, Link, SnapshotRecord, Use, VolumeRecord
 from wharfinger.common.errors import Unreachable
 
 # What the conductor is told to allow a slow array.
@@ -23,6 +24,14 @@ class Attachment(msgspec.Struct):
     server_id: str
     host: str | None
     status: str
+
+
+class Snapshot(msgspec.Struct):
+    tag: str
+    volume_id: str
+    status: str = "creating"
+    # A guest was free to write to the volume while it was made.
+    torn: bool = False
 
 
 class Cinder(Neighbour):
@@ -38,8 +47,11 @@ class Cinder(Neighbour):
         self.mappings = {}
         self.luns = {}
         self._new_luns = itertools.count(1)
-        # The volume of each, by its tag.
         self.snapshots = {}
+        self.kept_for_snapshots = set()
+        # A snapshot is accepted at once. The array then takes this long, and may fail.
+        self.snapshot_seconds, self.snapshots_fail = 1, False
+        self.is_written_to = lambda volume_id: False
         # Hosts that nothing can be exported to.
         self.unreachable = set()
         # If set, the array takes this long to map or unmap, which is longer than a caller waits.
@@ -67,12 +79,30 @@ class Cinder(Neighbour):
     def make_volume(self, tag, seconds):
         return self._write(lambda: self.add(tag, seconds))
 
-    def make_snapshots(self, tag, volume_id):
-        self._write(lambda: self.snapshots.update({tag: volume_id}))
+    def make_snapshot(self, tag, volume_id):
+        snapshot_id, snapshot = self.world.new_id(), Snapshot(tag, volume_id)
 
-    def delete_snapshots(self, tag, project_id):
-        self._write(lambda: self.snapshots.pop(tag, None))
-        return True
+        def finish():
+            snapshot.status = "error" if self.snapshots_fail else "available"
+            snapshot.torn = self.is_written_to(volume_id)
+
+        def begin():
+            self.snapshots[snapshot_id] = snapshot
+            self.world.after(self.snapshot_seconds, finish)
+
+        self._write(begin)
+        return snapshot_id
+
+    def snapshot(self, snapshot_id):
+        found = self.snapshots.get(snapshot_id)
+        facts = found and {"status": found.status, "volume_id": found.volume_id, "metadata": {TAG: found.tag}}
+        return self._find(snapshot_id, facts and SnapshotRecord(id=snapshot_id, size=1, **facts))
+
+    def delete_snapshots(self, tag):
+        own = self._read({key: item.status for key, item in self.snapshots.items() if item.tag == tag})
+        for key in (key for key, status in own.items() if status != "creating"):
+            self._delete(key, functools.partial(self.snapshots.pop, key, None))
+        return "creating" not in own.values()
 
     def volume(self, volume_id):
         return self._find(volume_id, self._shown(volume_id) if volume_id in self.sizes else None)
@@ -84,6 +114,9 @@ class Cinder(Neighbour):
         def delete():
             if volume_id in self.sizes and self.status(volume_id) != "available":
                 raise Refused(400, "It is not available.")
+            if any(item.volume_id == volume_id for item in self.snapshots.values()):
+                self.kept_for_snapshots.add(volume_id)
+                raise Refused(400, "It has snapshots.")
             self.sizes.pop(volume_id, None)
 
         self._delete(volume_id, delete)

@@ -56,7 +56,8 @@ class DeviceChecks:
         require(cinder.mappings.keys() <= exported, "The array maps a volume to a host that has no attachment of it.")
         for volume_id in cinder.sizes:
             server_id = self.people.doomed_volumes.get(cinder.tags[volume_id])
-            require(server_id in (None, *self.owners, *self.excused), f"The volume {volume_id} has leaked.")
+            kept = server_id in (None, *self.owners, *self.excused) or volume_id in cinder.kept_for_snapshots
+            require(kept, f"The volume {volume_id} has leaked.")
 
     def _check_server(self, server):
         devices = [item for item in self.attachments[server.id] if item.is_device]

@@ -1,19 +1,22 @@
 """Image and network services in memory. They keep the rules of the real ones that the errands rely on."""
 
 import io
+import json
 
 import msgspec
 import requests
 
 from wharfinger.clients import neighbour
-from wharfinger.clients.image import BACKUP_TIME, Found
+from wharfinger.clients.image import BACKUP_TIME, MAPPING, Found
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Binding, Port
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image, Vif
+from wharfinger.conductor.bindings import MIGRATING_TO
 
 # Within what the conductor allows for: twice a lease.
 LATEST_EFFECT = 15.0
+AGENT_SECONDS = 0.25
 
 
 class Neighbour:
@@ -71,9 +74,10 @@ class Glance(Neighbour):
         # Servers that have had a whole backup.
         self.backed_up = set()
 
-    def create(self, image_id, server_id, *, is_backup=False):
+    def create(self, image_id, server_id, *, is_backup=False, snapshot_ids=()):
         backup = {"backup_type": "daily", BACKUP_TIME: f"{self.world.now:020.6f}"} if is_backup else {}
-        image = Image(id=image_id, properties={"instance_uuid": server_id, **backup})
+        mapping = {MAPPING: json.dumps([{"snapshot_id": key} for key in snapshot_ids])} if snapshot_ids else {}
+        image = Image(id=image_id, properties={"instance_uuid": server_id, **backup, **mapping})
         self._write(lambda: self.images.update({image_id: image}))
 
     def find(self, image_id):
@@ -98,6 +102,14 @@ class Glance(Neighbour):
 
         self._write(fill)
 
+    def fill_with_nothing(self, image_id):
+        def fill():
+            if image_id not in self.images or image_id in self.data:
+                raise Refused(409 if image_id in self.data else 404, "It is not queued.")
+            self.data[image_id] = b""
+
+        self._write(fill)
+
     def download(self, image_id):
         return self._read([self.data[image_id]])
 
@@ -117,6 +129,11 @@ class Neutron(Neighbour):
         self.unbindable = set()
         # Says whether a guest on a host has a port plugged. With None, a port works once it is bound.
         self.is_plugged = None
+        # Names the claim under which a host has a port plugged, if any.
+        self.plugged_by = lambda port, host: None
+        self.send_plugged = lambda port: None
+        # Each port's network's name, if that has been changed.
+        self.network_names = {}
 
     def add(self, project_id, **fields):
         port = Port(id=self.world.new_id(), project_id=project_id, network_id="net", mac="mac", revision=1, **fields)
@@ -133,7 +150,13 @@ class Neutron(Neighbour):
         return self._read([self._shown(port) for port in self.ports.values() if port.device_id in device_ids])
 
     def describe(self, port, *, new=False):
-        return self._read(Vif(port_id=port.id, mac=port.mac, network_id="net", network_name="net", vif_type="ovs"))
+        return self.describe_all([port])[port.id]
+
+    def describe_all(self, ports):
+        names, facts = self.network_names, {"mac": "mac", "network_id": "net", "vif_type": "ovs"}
+        return self._read(
+            {port.id: Vif(port_id=port.id, network_name=names.get(port.id, "net"), **facts) for port in ports}
+        )
 
     def create_port(self, fields):
         def create():
@@ -206,4 +229,13 @@ class Neutron(Neighbour):
             "profile": fields.get("binding:profile", port.profile),
         }
         self.ports[port.id] = msgspec.structs.replace(port, revision=port.revision + 1, **changes)
+        if (destination := changes["profile"].get(MIGRATING_TO)) not in (None, port.profile.get(MIGRATING_TO)):
+            self._watch(port.id, destination, None)
         return self._shown(self.ports[port.id])
+
+    def _watch(self, port_id, host, before):
+        """An agent that wires a port which is active elsewhere changes no status. Neutron only sends an event."""
+        if (port := self.ports.get(port_id)) and port.profile.get(MIGRATING_TO) == host:
+            if (now := self.plugged_by(port, host)) not in (None, before):
+                self.send_plugged(port)
+            self.world.after(AGENT_SECONDS, lambda: self._watch(port_id, host, now))

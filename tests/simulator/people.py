@@ -5,6 +5,7 @@ import functools
 from tests.simulator.world import Crash
 from wharfinger.apidb import devices, doubts, enrolments, hosts, kinds, removal, requests
 from wharfinger.apidb.records import Attachment, Boot, PortRequest, Request, Server, VolumeRequest
+from wharfinger.apidb.servers import latest_operation
 from wharfinger.apidb.tables import server_groups
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common import bus as topics
@@ -18,6 +19,8 @@ FLAVORS = [
 ]
 LEASE_SECONDS = 10
 ROTATION = 1
+# Beside "root", these give the volume's image a property.
+IMAGE_WORDS = {"agent": "hw_qemu_guest_agent", "quiesce": "os_require_quiesce"}
 
 
 class People:
@@ -35,6 +38,8 @@ class People:
         self.softly_deleted = set()
         self.groups = {}
         self.snapshots = set()
+        # Those that may exist only if the guest was frozen throughout.
+        self.quiesced = set()
         # The last thing that each server wrote to its disk.
         self.written = {}
         # Servers whose owners have asked for something that loses writes, until that is over.
@@ -58,7 +63,8 @@ class People:
     def _plan(self, facts, flavor, *, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
         """Each volume is "brought" or "made", may be "doomed" to go with the server, and may be the "root"."""
         world, server_id = self.world, self.world.new_id()
-        image = Image(id="" if any("root" in words for words in volumes) else "x")
+        properties = {key: "yes" for word, key in IMAGE_WORDS.items() if any(word in words for words in volumes)}
+        image = Image(id="" if any("root" in words for words in volumes) else "x", properties=properties)
         names = dict.fromkeys(["project_id", "user_id", "name", "hostname"], "x")
         facts |= {"created_at": world.database_now, "updated_at": world.database_now, "group_id": group_id}
         server = Server(
@@ -234,19 +240,36 @@ class People:
             return False
         if kind is not kinds.SHELVE:
             self.snapshots.add(image_id)
-        tell = functools.partial(requests.Desk.tell_image_made, operation_id=operation_id)
+        server = self.cloud.server(server_id)
+        make = functools.partial(self._make_image, server, operation_id, image_id, is_backup=kind is kinds.BACKUP)
+        if not kinds.snapshot_begins_with_freeze(server):
+            make()
+            return True
+        if server.image.requires_quiesce:
+            self.quiesced.add(image_id)
+
+        def await_freeze():
+            if self.cloud.api_database.real.read(lambda db: latest_operation(db, server_id)).id != operation_id:
+                return
+            if (task_state := self.cloud.server(server_id).task_state) == kinds.FROZEN_FOR_SNAPSHOT:
+                make()
+            elif task_state:
+                self.world.after(0.25, await_freeze)
+
+        await_freeze()
+        return True
+
+    def _make_image(self, server, operation_id, image_id, *, is_backup):
+        server_id, tell = server.id, functools.partial(requests.Desk.tell_image_made, operation_id=operation_id)
         try:
-            if (server := self.cloud.server(server_id)).image.on_volume:
-                self.cloud.cinder.make_snapshots(image_id, server.volumes[0].id)
-            self.cloud.glance.create(image_id, server_id, is_backup=kind is kinds.BACKUP)
-            if server.image.on_volume:
-                self.cloud.glance.upload(image_id, [])
+            volumes = server.volumes if server.image.on_volume else ()
+            parts = [self.cloud.cinder.make_snapshot(image_id, volume.id) for volume in volumes]
+            self.cloud.glance.create(image_id, server_id, is_backup=is_backup, snapshot_ids=parts)
             self._at_desk(server_id, None, functools.partial(tell, made=True))
         except Unreachable:
             self._at_desk(server_id, None, functools.partial(tell, made=False))
         except Crash:
             self.world.log("the API dies")
-        return True
 
     def _at_desk(self, server_id, what, work):
         try:

@@ -19,6 +19,8 @@ class Simulation:
         self.people = People(cloud)
         self.always = Always(cloud, self.people)
         self.world.after_step = self.always.check
+        cloud.neutron.plugged_by, cloud.neutron.send_plugged = self._plugged_by, self._send_plugged
+        cloud.cinder.is_written_to = self._is_written_to
 
     def check_settled(self):
         self.always.check()
@@ -62,6 +64,18 @@ class Simulation:
                 people.written[server_id] = mark = self.world.new_id().encode()
                 with Path(guest["disks"]).open("ab") as disks:
                     disks.write(mark)
+
+    def _plugged_by(self, port, host):
+        guests = self.cloud.host(host).guests_of(port.device_id)
+        return next((guest["claim_id"] for guest in guests if port.id in guest["ports"]), None)
+
+    def _send_plugged(self, port):
+        self.people.at_devices(port.device_id, None, lambda books: books.refresh_ports(port.id, plugged=True))
+
+    def _is_written_to(self, volume_id):
+        users = {link.server_id for link in self.cloud.cinder.attachments_of(volume_id)}
+        guests = (guest for host in self.cloud.hosts for server_id in users for guest in host.guests_of(server_id))
+        return any(guest["running"] and not guest.get("frozen") for guest in guests)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,8 @@
 A host that is off keeps its claims, and whatever waits on it stays due.
 """
 
+import json
+
 from tests.simulator.always import STRANGER
 from tests.simulator.device_checks import SHELVED, DeviceChecks
 from tests.simulator.host import contents
@@ -13,6 +15,7 @@ from wharfinger.apidb.reservations import reservations
 from wharfinger.apidb.tables import ATTACHMENTS
 from wharfinger.common.model import resources_of
 from wharfinger.conductor.resting import MISSING
+from wharfinger.drivers.base import LONGEST_FREEZE_SECONDS
 
 STATES_OF_MODES = {"paused": VmState.PAUSED, "suspended": VmState.SUSPENDED}
 MAY_BE_IN_DOUBT = ("migrating", "rebuilding")
@@ -130,10 +133,23 @@ class SoonAfter:
         shelved = sorted(
             key for key, server in self.servers.items() if server.vm_state in SHELVED and not server.image.on_volume
         )
-        require(self.cloud.cinder.snapshots.keys() <= glance.images.keys(), "A volume's snapshot has leaked.")
+        self._check_snapshots()
         for server_id in glance.backed_up:
             require(len(glance.backups_of(server_id)) == ROTATION, f"The backups of {server_id} were not rotated.")
         require(shelves == shelved, "Shelved servers and their images differ.")
+
+    def _check_snapshots(self):
+        images, snapshots = self.cloud.glance.images, self.cloud.cinder.snapshots
+        require({item.tag for item in snapshots.values()} <= images.keys(), "A volume's snapshot has leaked.")
+        for image in images.values():
+            for part in json.loads(image.properties.get("block_device_mapping", "[]")):
+                snapshot = snapshots.get(part["snapshot_id"])
+                require(snapshot and snapshot.status == "available", f"Image {image.id} cannot be restored.")
+                require(not (snapshot.torn and image.id in self.people.quiesced), f"Image {image.id} was not quiesced.")
+        # After a shorter wait for a silent host, only a real driver's timer would thaw the guest.
+        if self.cloud.outage_timeout > LONGEST_FREEZE_SECONDS:
+            guests = (guest for host in self.cloud.hosts for guest in host.guests().values())
+            require(not any(guest["running"] and guest.get("frozen") for guest in guests), "A guest is left frozen.")
 
     def _check_data(self):
         shelves = {item.server_id: item.resource_id for item in self._attachments() if not item.is_device}

@@ -16,6 +16,7 @@ KINDS.remove(kinds.BUILD)
 KINDS.remove(kinds.SOFT_DELETE)
 INTERRUPTIONS = [kinds.DELETE, kinds.DELETE, kinds.SOFT_DELETE]
 VOLUMES = [[], [], [], [], ["brought"], ["root brought"], ["root made doomed", "brought doomed"], ["made doomed"]]
+VOLUMES += [[], ["root brought agent"], ["root brought quiesce", "brought"]]
 GROUPS = [("affinity", None), ("anti-affinity", None), ("anti-affinity", 2), ("soft-affinity", None)]
 
 

@@ -3,6 +3,7 @@
 import abc
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -107,8 +108,8 @@ class Backend(abc.ABC):
         """Also one that is gone or half made."""
 
     @abc.abstractmethod
-    def export(self, volume: Volume, path: Path) -> None:
-        """Write it to a qcow2 file that names no other."""
+    def export(self, volume: Volume, path: Path, moment: AbstractContextManager[None]) -> None:
+        """Write it, as it is within `moment`, to a qcow2 file that names no other."""
 
     @abc.abstractmethod
     def pieces(self, volume: Volume) -> tuple[Piece, Piece | None]:

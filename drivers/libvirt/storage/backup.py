@@ -3,6 +3,7 @@
 import logging
 import threading
 import xml.etree.ElementTree as ET
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import libvirt
@@ -16,13 +17,16 @@ LOG = logging.getLogger(__name__)
 POLL_SECONDS = 0.1
 
 
-def copy(domain: libvirt.virDomain, disk: Disk, target: Path, closed: threading.Event) -> None:
+def copy(
+    domain: libvirt.virDomain, disk: Disk, target: Path, closed: threading.Event, moment: AbstractContextManager[None]
+) -> None:
     """`target` is a blank qcow2 file of the disk's size."""
     if _is_copying(domain):
         # It was begun before the daemon restarted.
         domain.abortJob()
         _wait(domain, closed)
-    domain.backupBegin(_request(domain, disk, target), None, libvirt.VIR_DOMAIN_BACKUP_BEGIN_REUSE_EXTERNAL)
+    with moment:
+        domain.backupBegin(_request(domain, disk, target), None, libvirt.VIR_DOMAIN_BACKUP_BEGIN_REUSE_EXTERNAL)
     _wait(domain, closed)
     result = domain.jobStats(libvirt.VIR_DOMAIN_JOB_STATS_COMPLETED)
     if result.get("type") != libvirt.VIR_DOMAIN_JOB_COMPLETED:

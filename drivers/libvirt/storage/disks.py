@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import libvirt
@@ -146,8 +147,10 @@ class Disks:
     def remove_rescue(self, guest: GuestRef) -> None:
         Home(self._instances, guest).remove_rescue()
 
-    def snapshot(self, guest: GuestRef, image_id: str, domain: libvirt.virDomain | None) -> None:
-        """Upload the root disk. `domain` is the guest's, if that is active."""
+    def snapshot(
+        self, guest: GuestRef, image_id: str, domain: libvirt.virDomain | None, moment: AbstractContextManager[None]
+    ) -> None:
+        """Upload the root disk as it is within `moment`. `domain` is the guest's, if that is active."""
         home, sets = self._of(guest)
         if Role.ROOT not in (mine := sets.require()).shape.sizes:
             raise DriverError("The guest boots from a volume, and has no root disk of its own.")
@@ -156,9 +159,9 @@ class Disks:
             copy = local.make_file(scratch / "snapshot")
             if domain and not self._backend.exports_in_use:
                 qemu_img.run("create", "-f", "qcow2", copy, str(self._backend.size(root)), purpose="copy the disk")
-                backup.copy(domain, self._backend.disk(root), copy, self._closed)
+                backup.copy(domain, self._backend.disk(root), copy, self._closed, moment)
             else:
-                self._backend.export(root, copy)
+                self._backend.export(root, copy, moment)
             try:
                 self._images.upload(image_id, chunks_of(copy), "qcow2")
             except LookupError as error:

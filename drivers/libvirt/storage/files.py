@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from wharfinger.common.model import Image
@@ -98,8 +99,9 @@ class Files(Backend):
         if base := self._base(volume):
             base.path.unlink(missing_ok=True)
 
-    def export(self, volume: Volume, path: Path) -> None:
-        qemu_img.run("convert", "-f", "qcow2", "-O", "qcow2", self._path(volume), path, purpose="copy the disk")
+    def export(self, volume: Volume, path: Path, moment: AbstractContextManager[None]) -> None:
+        with moment:
+            qemu_img.run("convert", "-f", "qcow2", "-O", "qcow2", self._path(volume), path, purpose="copy the disk")
 
     def pieces(self, volume: Volume) -> tuple[Piece, Piece | None]:
         top, base = Piece("qcow2", str(self._path(volume))), self._base(volume)

@@ -3,6 +3,7 @@
 import contextlib
 import uuid
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -108,10 +109,11 @@ class Rbd(Backend):
             self._drop_snapshot(name)
             self._ceph.remove(name, purpose=purpose)
 
-    def export(self, volume: Volume, path: Path) -> None:
+    def export(self, volume: Volume, path: Path, moment: AbstractContextManager[None]) -> None:
         name, purpose = self._name(volume), "copy the disk"
         self._drop_snapshot(name)
-        self._ceph.run("rbd", "snap", "create", f"{name}@{EXPORTED}", purpose=purpose)
+        with moment:
+            self._ceph.run("rbd", "snap", "create", f"{name}@{EXPORTED}", purpose=purpose)
         try:
             source = self._ceph.for_qemu(f"{name}@{EXPORTED}")
             self._ceph.qemu_img("convert", "-f", "raw", "-O", "qcow2", source, path, purpose=purpose)

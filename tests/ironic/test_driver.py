@@ -284,7 +284,9 @@ def test_a_soft_switch_has_a_deadline_and_a_hard_one_follows_if_it_fails(bed):
 def test_a_deployed_node_whose_controller_is_silent_is_not_called_stopped(bed):
     guest = bed.spawn(guest=placed(bed))
     bed.ironic.force(guest.node_id, power_state=None)
-    assert bed.listed(guest).power is Power.RUNNING
+    power = bed.listed(guest).power
+    bed.ironic.force(guest.node_id, power_state="power on")
+    assert power is Power.RUNNING
 
 
 def test_a_cached_listing_shows_the_drivers_own_work_at_once(bed):

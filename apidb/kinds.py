@@ -65,6 +65,7 @@ EVACUATE = Kind(
     needs=Ability.EVACUATE,
     preempts=True,
     move=Purpose.EVACUATION,
+    version=2,
 )
 
 _PLUGGABLE = [ACTIVE, STOPPED, PAUSED]

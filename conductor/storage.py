@@ -12,6 +12,7 @@ from wharfinger.apidb.hosts import update_host
 from wharfinger.apidb.notifications import NOTIFICATIONS
 from wharfinger.apidb.records import Attachment, Claim, Migration, Operation, Result, Server
 from wharfinger.apidb.requests import end_action, lock_servers
+from wharfinger.apidb.shared_storage import load_shared
 from wharfinger.apidb.tables import ATTACHMENTS, CLAIMS, MIGRATIONS, OPERATIONS, SERVERS
 from wharfinger.conductor import contradictions
 from wharfinger.conductor.account import Account, Turn
@@ -44,6 +45,12 @@ def lock_and_load(connection: sa.Connection, server_ids: set[str]) -> Stored:
 
 def is_taken(connection: sa.Connection, resource_id: str) -> bool:
     return bool(ATTACHMENTS.having(connection, "resource_id", [resource_id]))
+
+
+def load_shared_storage(connection: sa.Connection, stored: Stored) -> dict[str, str]:
+    evacuated = {operation.server_id for operation in stored.operations if operation.kind == kinds.EVACUATE.operation}
+    node_ids = sorted({claim.node_id for claim in stored.claims if claim.server_id in evacuated})
+    return load_shared(connection, node_ids) if node_ids else {}
 
 
 def open_accounts(turn: Turn, stored: Stored) -> dict[str, Account]:

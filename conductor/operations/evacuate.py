@@ -8,7 +8,7 @@ or another evacuation succeeds.
 import msgspec
 
 from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import Claim, Fault, MigrationStatus, VmState
+from wharfinger.apidb.records import Claim, Fault, MigrationStatus, Operation, VmState
 from wharfinger.common.actions import Look, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.messages import Purpose
 from wharfinger.common.model import Offer, Power
@@ -23,6 +23,7 @@ UNKNOWN_OUTCOME = Fault(
     message="It is not known yet whether the live migration reached its destination.",
     details="Its destination is silent too. Once that host is fenced, force it down.",
 )
+OUT_OF_REACH = Fault(message="The chosen host cannot reach the server's disks.")
 ASK_AGAIN_SECONDS = 5
 
 
@@ -31,12 +32,19 @@ class Evacuate(Search):
     admin_password: str | None = None
     # Where its disks are. None if they cannot be kept, or the operator has given them up.
     storage_id: str | None = None
+    # It was accepted before `storage_id` was recorded, so its destination may not reach the disks.
+    storage_unknown: bool = False
     # It took over from a live migration.
     may_have_switched: bool = False
     was_running: bool = False
 
 
 EVACUATE = Workflow("evacuate", Evacuate)
+
+
+@EVACUATE.upgrade
+def _note_unknown_storage(operation: Operation) -> None:
+    operation.state = {**operation.state, "storage_unknown": True}
 
 
 @EVACUATE.step("begin")
@@ -125,7 +133,7 @@ def end_on_held_copy(job: Job[Evacuate]) -> Then:
 @EVACUATE.step("find_host")
 def find_host(job: Job[Evacuate]) -> Then:
     job.show("rebuilding", MigrationStatus.PRE_MIGRATING)
-    wish = job.state.wish(Purpose.EVACUATION, job.server.pinned_zone, storage_id=job.state.storage_id)
+    wish = job.state.wish(Purpose.EVACUATION, job.server.pinned_zone, storage_id=_storage_to_reach(job))
     return job.place(wish, then=bind_ports, otherwise=give_up)
 
 
@@ -147,6 +155,8 @@ def spawn(job: Job[Evacuate]) -> Then:
     if source.action is None and source.may_run:
         # The host is alive after all, and could not stop the guest.
         return job.go(give_up)
+    if _abandons_disks(job):
+        return job.go(leave_host, OUT_OF_REACH)
     for claim in job.account.claims:
         claim.fenced |= claim.host_id == source.host_id
     job.show("rebuild_spawning")
@@ -157,6 +167,8 @@ def spawn(job: Job[Evacuate]) -> Then:
 
 @EVACUATE.step("arrive")
 def arrive(job: Job[Evacuate]) -> Then:
+    if _abandons_disks(job):
+        return job.go(leave_host, OUT_OF_REACH)
     job.server.launched_at = job.now
     return _arrive(job, job.destination)
 
@@ -191,6 +203,16 @@ def fail(job: Job[Evacuate]) -> Then:
 def fail_on_dead_host(job: Job[Evacuate]) -> Then:
     job.server.vm_state = VmState.ERROR
     return End(job.state.fault and msgspec.structs.replace(job.state.fault, passing=True))
+
+
+def _storage_to_reach(job: Job[Evacuate]) -> str | None:
+    if job.state.storage_unknown and job.server.has_data_on_host:
+        return job.account.turn.shared_storage.get(job.home.node_id)
+    return job.state.storage_id
+
+
+def _abandons_disks(job: Job[Evacuate]) -> bool:
+    return _storage_to_reach(job) not in (None, job.account.site(job.destination).storage_id)
 
 
 def _other_end(job: Job[Evacuate]) -> Claim:

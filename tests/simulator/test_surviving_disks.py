@@ -6,6 +6,7 @@ from tests.simulator.draining import Emptying
 from tests.simulator.test_drains import LARGE, boot_group, fill, hosts_of, kill_host
 from wharfinger.apidb import kinds
 from wharfinger.apidb.records import VmState
+from wharfinger.apidb.tables import operations
 
 
 @pytest.fixture
@@ -23,6 +24,23 @@ def test_a_host_that_reaches_the_disk_is_chosen_over_an_emptier_one(sim, cloud):
     server_id = sim.boot()
     kill_host(sim)
     assert sim.people.ask(server_id, kinds.EVACUATE)
+    assert sim.at_rest(server_id).host == "host2"
+    bring_back(sim)
+
+
+@pytest.mark.parametrize("next_step", [None, "bind_ports", "stop_source", "arrive"])
+def test_an_evacuation_that_was_accepted_with_no_thought_of_the_disk_keeps_it(sim, cloud, monkeypatch, next_step):
+    """As version 1 stored it. It is left on its way to the emptier host until it waits for that step."""
+    fill(sim, "host2", 4)
+    server_id = sim.boot(new_ports=1)
+    kill_host(sim)
+    monkeypatch.setattr(sim.always, "_check_evacuation", lambda *_: None)
+    assert sim.people.ask(server_id, kinds.EVACUATE, storage_id=None)
+    cloud.until(lambda: (cloud.operations()[-1].wait or {}).get("then") == next_step)
+    state = {key: value for key, value in cloud.operations()[-1].state.items() if not key.startswith("storage_")}
+    cloud.write(
+        lambda db: db.execute(operations.update().filter_by(active_for=server_id).values(version=1, state=state))
+    )
     assert sim.at_rest(server_id).host == "host2"
     bring_back(sim)
 

@@ -67,6 +67,9 @@ class DeviceChecks:
             require(differing <= self.people.devices_in_doubt, f"{server.id} has other devices than were asked for.")
         ports = {item.resource_id for item in kept if item.is_port}
         require(ports <= self.cloud.neutron.ports.keys(), f"{server.id} has a port that is gone.")
+        names = self.cloud.neutron.network_names
+        current = all(vif.network_name == names.get(vif.port_id, "net") for vif in server.vifs if vif.port_id in ports)
+        require(current, f"{server.id} shows a port as it no longer is.")
         self._check_exports(server, [item for item in kept if item.is_volume])
         if len(kept) < len(devices):
             frozen = server.vm_state in (VmState.SUSPENDED, VmState.RESCUED, VmState.RESIZED)

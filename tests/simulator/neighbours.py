@@ -24,6 +24,8 @@ class Neighbour:
 
     def __init__(self, world):
         self.world = world
+        # Every call times out.
+        self.slow = False
 
     def _find(self, item_id, answer):
         return None if self._proxy_says_gone(item_id) else self._read(answer)
@@ -43,7 +45,7 @@ class Neighbour:
         return True
 
     def _read(self, answer):
-        if self.world.chance("neighbour"):
+        if self.slow or self.world.chance("neighbour"):
             raise Unreachable("A neighbour is away.")
         return answer
 
@@ -54,7 +56,7 @@ class Neighbour:
             except (Refused, LookupError, Unreachable):
                 self.world.log("a late call to a neighbour is refused")
 
-        if self.world.chance("neighbour"):
+        if self.slow or self.world.chance("neighbour"):
             if self.world.random.random() < 0.7:
                 self.world.after(self.world.random.choice([0, self.world.random.uniform(0, LATEST_EFFECT)]), land_late)
             raise Unreachable("A neighbour timed out.")

@@ -34,6 +34,7 @@ CHANCES = {
 # No host shares its storage, all do, or only some.
 SHARING = [False, True, ("host1", "host2", "host3")]
 STEPS = ["image", "spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop", "plug"]
+STEPS.append("freeze")
 
 
 def simulate(seed, trace=False):
@@ -62,6 +63,7 @@ class Storm:
         layout = {"hosts": hosts, "cells": cells, "replicas": choice([1, 2]), "shared": choice(SHARING)}
         layout |= {"shelved_offload_time": choice([0, 0, 5, -1]), "resize_confirm_window": choice([0, 0, 8])}
         layout |= {"reclaim_instance_interval": choice([6, 1000])}
+        layout |= {"control_config": "[conductor]\nport_refresh_interval = 25"}
         if self.hosts_fail:
             layout |= {"vcpus": choice([8, 25, 60]), "outage_timeout": choice([15, 40])}
         else:
@@ -88,6 +90,7 @@ class Storm:
         self.world.log(str(self.world.weather))
         faults = [self._kill, self._cut_off, self._stop_database, self._wipe_cell, self._shut_guest_down]
         faults += [self._slow_array, self._repeat_export, self._delete_attachments] * 2
+        faults += [self._slow_neighbour, self._spoil_snapshots, self._lose_an_event]
         faults += [self._hang] * 2
         if self.hosts_fail:
             faults += (
@@ -281,6 +284,20 @@ class Storm:
     def _slow_array(self):
         cinder, seconds = self.cloud.cinder, self.random.uniform(5, EXPORT_TIMEOUT - 1)
         self._for_a_while("the array is slow", lambda on: setattr(cinder, "slow_seconds", seconds if on else None))
+
+    def _slow_neighbour(self):
+        slow = self.random.choice([self.cloud.neutron, self.cloud.glance, self.cloud.cinder])
+        self._for_a_while(f"{slow.section} is slow", functools.partial(setattr, slow, "slow"))
+
+    def _spoil_snapshots(self):
+        self._for_a_while("the array fails snapshots", functools.partial(setattr, self.cloud.cinder, "snapshots_fail"))
+        for server in self.cloud.servers().values():
+            if server.image.on_volume and not (server.task_state or server.deleted_at):
+                self.people.ask(server.id, kinds.SNAPSHOT)
+
+    def _lose_an_event(self):
+        self.world.log("every port changes, and no event says so")
+        self.cloud.neutron.network_names |= dict.fromkeys(self.cloud.neutron.ports, self.world.new_id())
 
     def _delete_port(self):
         ports = self.cloud.neutron.ports

@@ -17,6 +17,7 @@ from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.lanes import lane_of
 from wharfinger.compute.orders import OrderDesk
 from wharfinger.conductor import admission, attachments, claims, waits
+from wharfinger.conductor.images import ImageErrand
 from wharfinger.conductor.volumes import VolumeErrand
 from wharfinger.drivers.fake.live_migration import LiveMigration
 from wharfinger.drivers.known_storage import KnownStorage
@@ -137,6 +138,14 @@ def build_as_many_of_a_request_as_fit(patch):
     patch.setattr(waits.Reserved, "check", lambda wait, account: waits.Next(wait.then))
 
 
+def publish_an_image_before_its_snapshots_are_made(patch):
+    patch.setattr(ImageErrand, "_require_snapshots", lambda errand, found: None)
+
+
+def rely_on_neutrons_events(patch):
+    patch.setattr(attachments, "take_change", lambda account, change: None)
+
+
 def believe_a_proxys_404(patch):
     patch.setattr(neighbour, "_is_own_error", lambda *_: True)
 
@@ -184,6 +193,8 @@ def store_secrets_in_the_clear(patch):
         (believe_any_host_about_any_server, "stalled another's server", 3),
         (start_on_remembered_connections, "its host has lost", 1),
         (build_as_many_of_a_request_as_fit, "Only some servers of a request", 1),
+        (publish_an_image_before_its_snapshots_are_made, "cannot be restored|not quiesced", 1),
+        (rely_on_neutrons_events, "as it no longer is", 1),
         (believe_a_proxys_404, "wrong host|other devices|leaked|not in its books|images differ|user's error", 3),
         (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 12),
         (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 8),

@@ -99,6 +99,9 @@ class Daemon:
             else:
                 conf.register_opt(options.TRANSPORT_URL)
             self._refuse_forbidden(conf)
+            if size := options.POOL_SIZES.get(self.program.removeprefix("wharfinger-")):
+                cell = Credential.CELL_DATABASE in self.credentials
+                conf.set_default("max_pool_size", size, options.CELL_DATABASE if cell else options.API_DATABASE)
             if self.register:
                 self.register(conf)
 

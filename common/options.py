@@ -91,11 +91,13 @@ API_DATABASE = "api_database"
 CELL_DATABASE = "database"
 DATABASE = [
     cfg.StrOpt("connection", secret=True, help="A URL such as mysql+pymysql://USER:PASSWORD@HOST/NAME."),
-    # As many as an API has threads: opening a connection costs several times what a request does.
-    cfg.IntOpt("max_pool_size", default=32, min=1, help="The most connections kept open."),
-    cfg.IntOpt("max_overflow", default=20, min=0, help="Further connections opened under load."),
+    cfg.IntOpt("max_pool_size", default=5, min=1, help="The most connections that each worker keeps open."),
+    # Opening a connection costs several times what a request does.
+    cfg.IntOpt("max_overflow", default=0, min=0, help="Further connections opened under load."),
     cfg.IntOpt("connection_recycle_time", default=3600, min=1, help="Seconds after which a connection is renewed."),
 ]
+# Each daemon's max_pool_size. Three control machines with the example files stay within MariaDB's 151 connections.
+POOL_SIZES = {"api": 10, "placement": 6, "metadata": 2, "console": 2, "scheduler": 2, "conductor": 7, "cell": 2}
 ENCRYPTION_KEYS = cfg.ListOpt(
     "encryption_keys",
     default=[],

@@ -4,8 +4,21 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 
 Granted = Callable[[], object]
+
+# For whom this thread works. None is the daemon itself, or several owners at once.
+current_owner: ContextVar[Hashable] = ContextVar("current_owner", default=None)
+
+
+@contextlib.contextmanager
+def working_for(owner: Hashable) -> Iterator[None]:
+    before = current_owner.set(owner)
+    try:
+        yield
+    finally:
+        current_owner.reset(before)
 
 
 class Busy(Exception):

@@ -5,6 +5,7 @@ import msgspec
 from wharfinger.common.errors import SetupError
 
 ADDRESS = "127.0.0.1"
+TOP_BUS = "top"
 DEFAULT_PORT = 18770
 DEFAULT_HOSTS = 2
 FIXED_PORTS = 20

@@ -10,10 +10,9 @@ from wharfinger.common import programs
 from wharfinger.common.daemon import Daemon
 from wharfinger.standalone import mariadb, rabbitmq
 from wharfinger.standalone.folder import Folder
-from wharfinger.standalone.layout import ADDRESS, Layout
+from wharfinger.standalone.layout import ADDRESS, TOP_BUS, Layout
 
 API_DATABASE = "api"
-TOP_BUS = "top"
 # The database account that grants privileges on single tables, once those exist. No daemon has it.
 ADMINISTRATOR = "administrator"
 MODULES = {"services": "wharfinger.standalone.services.daemon", **programs.MODULES}

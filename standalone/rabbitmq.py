@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wharfinger.standalone.folder import write_file
-from wharfinger.standalone.layout import ADDRESS
+from wharfinger.standalone.layout import ADDRESS, TOP_BUS
 from wharfinger.standalone.supervisor import Command, Program, find_program
 
 PACKAGE = "rabbitmq-server"
@@ -26,6 +26,8 @@ SCRIPT_FOLDERS = ("/usr/lib/rabbitmq/bin",)
 # RabbitMQ passes its paths through a shell and through Erlang's quoting. This one is safe in both.
 HOME = "/proc/self/cwd"
 EXPIRY = {"message-ttl": 60_000}
+# The queues of the daemons on the top bus. Any other there holds notifications, which wait for their consumer.
+TOP_QUEUES = "^(conductor|scheduler|reply)([._]|$)"
 ERLANG_ADDRESS = "{" + ADDRESS.replace(".", ",") + "}"
 # Erlang's idle threads spin by default, which on a busy machine takes time from those with work.
 NO_SPINNING = "+sbwt none +sbwtdcpu none +sbwtdio none"
@@ -129,7 +131,14 @@ def _definitions(accounts: Sequence[Account]) -> dict[str, object]:
         ],
         # Otherwise messages for a daemon that is away would pile up without end.
         "policies": [
-            {"vhost": vhost, "name": "hints", "pattern": ".*", "priority": 0, "definition": EXPIRY} for vhost in vhosts
+            {
+                "vhost": vhost,
+                "name": "hints",
+                "pattern": TOP_QUEUES if vhost == TOP_BUS else ".",
+                "priority": 0,
+                "definition": EXPIRY,
+            }
+            for vhost in vhosts
         ],
         "permissions": [
             {"user": account.user, "vhost": account.vhost, "configure": ".*", "read": ".*", "write": ".*"}

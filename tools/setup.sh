@@ -78,7 +78,7 @@ install_missing() {
     with_dots "${as_root[@]}" tools/install-packages "${missing[@]}" || fail "The packages could not be installed."
 }
 
-# pip_install ARGUMENT...: into .venv, unless the same was done before with the same setup.cfg.
+# pip_install ARGUMENT...: into .venv, unless the same was done before with the same requirements.
 pip_install() {
     # A virtual environment stops working when it is moved, or its Python is replaced.
     if ! .venv/bin/python -c 'import pip' 2>/dev/null || [[ $(cat .venv/made-in 2>/dev/null) != "$PWD" ]]; then
@@ -90,7 +90,7 @@ pip_install() {
         echo "$PWD" >.venv/made-in
     fi
     local stamp
-    stamp=.venv/installed-$(echo "$*" | cat - setup.cfg | sha256sum | cut -c 1-16)
+    stamp=.venv/installed-$(echo "$*" | cat - setup.cfg constraints.txt | sha256sum | cut -c 1-16)
     if [[ ! -f $stamp ]]; then
         say "Installing into .venv: ${*: -1}"
         with_dots .venv/bin/python -m pip install "$@" || fail "pip could not install that."

@@ -51,7 +51,7 @@ def _check(kind: str, config_arguments: Sequence[str]) -> list[str]:
 
 def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[str, Probe]]:
     for credential in daemon.credentials & {Credential.API_DATABASE, Credential.CELL_DATABASE}:
-        yield "database", functools.partial(database.probe, conf, credential.value[0], kind)
+        yield "database", functools.partial(database.probe, conf, credential.value[0], kind, daemon.workers(conf))
     if Credential.ENCRYPTION_KEYS in daemon.credentials:
         yield "encryption", functools.partial(encryption.probe, conf)
     if Credential.BUS in daemon.credentials:

@@ -15,11 +15,13 @@ from wharfinger.common.db.revisions import SCHEMAS, IncompatibleSchema
 from wharfinger.common.errors import Unreachable
 
 
-def probe(conf: cfg.ConfigOpts, section: str, kind: str) -> Iterator[Verdict]:
+def probe(conf: cfg.ConfigOpts, section: str, kind: str, workers: int) -> Iterator[Verdict]:
     with contextlib.closing(Database.from_config(conf, section)) as database:
         url = database.engine.url
         if url.get_backend_name() != "sqlite":
             yield from database.read(lambda connection: list(_server(connection, url)))
+            each = conf[section].max_pool_size + conf[section].max_overflow
+            yield database.read(lambda connection: _connections(connection, workers, each))
         elif not Path(url.database or "").is_file():
             # Connecting would make it.
             raise Unreachable(f"There is no file {url.database}: run `wharfinger db sync`.")
@@ -38,6 +40,26 @@ def _server(connection: sa.Connection, url: sa.URL) -> Iterator[Verdict]:
     yield ok(f"Logged in to {url.database} on {url.host or 'localhost'} ({version}), {channel}.")
     if (skew := abs(clock.skew)) > NOTICEABLE_SECONDS:
         yield warning(f"Its clock and this machine's are {skew:.0f} s apart. Daemons go by the database's.")
+
+
+def _connections(connection: sa.Connection, workers: int, each: int) -> Verdict:
+    """A daemon knows only its own pools. Those of the others show in what is open, and in what was refused."""
+    limit, accounts_limit = connection.exec_driver_sql("SELECT @@max_connections, @@max_user_connections").one()
+    names = "'Threads_connected', 'Connection_errors_max_connections'"
+    status = dict(connection.exec_driver_sql(f"SHOW GLOBAL STATUS WHERE Variable_name IN ({names})").all())
+    others, refused = int(status["Threads_connected"]) - 1, int(status.get("Connection_errors_max_connections", 0))
+    wanted = workers * each
+    facts = f"This daemon may open {wanted} connections, {each} for each worker. The server allows {limit}"
+    advice = "Raise its max_connections, or lower max_pool_size and max_overflow."
+    if wanted > limit:
+        return failed(f"{facts}. {advice}")
+    if 0 < accounts_limit < wanted:
+        return failed(f"{facts}, but its max_user_connections only {accounts_limit} for this account.")
+    if wanted + others > limit:
+        return warning(f"{facts}, and {others} are open. {advice}")
+    if refused:
+        return warning(f"{facts}, and has refused {refused} for that reason since it started. {advice}")
+    return ok(f"{facts}, and {others} are open.")
 
 
 def _schema(connection: sa.Connection, section: str) -> Verdict:

@@ -15,7 +15,7 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -26,12 +26,15 @@ from wharfinger.common.db import encryption, sessions
 from wharfinger.common.db.clock import Clock, ask_server
 from wharfinger.common.db.rows import text_size
 from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.shares import Busy, Shares, current_owner, working_for
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
 
 ATTEMPTS = 12
+# As long as SQLAlchemy waits for a connection.
+SHARE_SECONDS = 30
 RECONNECTIONS = 3
 # Enough to use up the pool's connections to a bad node, and then for a load balancer to lead past it.
 WRONG_SERVERS = 8
@@ -98,6 +101,8 @@ class Database:
         self._sqlite = parsed.get_backend_name() == "sqlite"
         self._busy_until = 0.0
         self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        self._shares = Shares(pool_size + overflow, pool_size + overflow)
+        self._in_use = threading.local()
         settings: dict[str, Any] = {"pool_size": pool_size, "max_overflow": overflow, "pool_recycle": recycle}
         if self._sqlite:
             self._turn = _sqlite_writers.setdefault(parsed.database or "", threading.RLock())
@@ -115,7 +120,7 @@ class Database:
             parsed, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, hide_parameters=True, **settings
         )
         encryption.use_keys(self.engine, keys)
-        self.clock = None if self._sqlite else Clock(lambda: self.read(ask_server))
+        self.clock = None if self._sqlite else Clock(self._ask_time)
         if self._sqlite:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
         else:
@@ -144,22 +149,45 @@ class Database:
 
     def read(self, work: Work[T]) -> T:
         """Each statement sees the latest commit."""
-        return self._run(work, (), SNAPSHOT_IDLE_SECONDS)
+        with self._share():
+            return self._run(work, (), SNAPSHOT_IDLE_SECONDS)
 
     def snapshot(self, work: Work[T]) -> T:
         """All statements see the same commit."""
         mysql = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION READ ONLY")
-        return self._run(work, ("BEGIN",) if self._sqlite else mysql, SNAPSHOT_IDLE_SECONDS)
+        with self._share():
+            return self._run(work, ("BEGIN",) if self._sqlite else mysql, SNAPSHOT_IDLE_SECONDS)
 
     def write(self, work: Work[T], idle_seconds: int = WRITE_IDLE_SECONDS) -> T:
         """One transaction. After Unreachable, it may or may not have been committed."""
         if time.monotonic() < self._busy_until:
             idle_seconds = max(idle_seconds, BUSY_IDLE_SECONDS)
-        with self._turn:
+        with self._share(), self._turn:
             return self._run(work, ("BEGIN IMMEDIATE",) if self._sqlite else ("BEGIN",), idle_seconds)
 
     def close(self) -> None:
         self.engine.dispose()
+
+    @contextlib.contextmanager
+    def _share(self) -> Iterator[None]:
+        """An API has more threads than connections, and one project's slow queries must not take them all."""
+        owner = current_owner.get()
+        if owner is None:
+            yield
+            return
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self._shares.holding(owner, SHARE_SECONDS))
+            except Busy:
+                raise Unreachable("This project's connections to the database are all busy.") from None
+            # A read within this work must not wait for the place that it holds.
+            stack.enter_context(working_for(None))
+            yield
+
+    def _ask_time(self) -> float:
+        """It may first be wanted within other work, when the pool has no second connection to give."""
+        connection = getattr(self._in_use, "connection", None)
+        return ask_server(connection) if connection and not connection.closed else self.read(ask_server)
 
     def _run(self, work: Work[T], begin: tuple[str, ...], idle_seconds: int) -> T:
         reconnections, cut_off_at = 0, math.inf
@@ -167,6 +195,7 @@ class Database:
             attempt = _Attempt(begin, None if self._sqlite else idle_seconds)
             try:
                 with self.engine.connect() as connection:
+                    self._in_use.connection = connection
                     result = attempt.run(connection, work)
                 if attempt.seconds >= cut_off_at:
                     self._busy_until = time.monotonic() + BUSY_SECONDS

@@ -12,6 +12,7 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 
 from wharfinger.common.http.connections import PIECE_BYTES, Connection
 from wharfinger.common.http.owners import OWNER
+from wharfinger.common.shares import working_for
 
 # For which a refused body is still read: closing on a client that is sending would keep the answer from it.
 LINGER_SECONDS = 5.0
@@ -28,7 +29,8 @@ class Reply:
 
     def __init__(self, application: WSGIApplication, environ: WSGIEnvironment) -> None:
         self._pieces: list[bytes] = []
-        self._source: Iterable[bytes] = application(environ, self._start)
+        with working_for(environ.get(OWNER)):
+            self._source: Iterable[bytes] = application(environ, self._start)
         self.rest: Iterator[bytes] | None = iter(self._source)
         self.body = b""
         self.advance()

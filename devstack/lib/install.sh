@@ -25,7 +25,7 @@ function wharfinger_install {
         extras="[$WHARFINGER_DRIVER]"
     fi
     "$PYTHON" -m venv "$WHARFINGER_VENV"
-    "$WHARFINGER_VENV/bin/pip" install --editable "$WHARFINGER_DIR$extras"
+    "$WHARFINGER_VENV/bin/pip" install --constraint "$WHARFINGER_DIR/constraints.txt" --editable "$WHARFINGER_DIR$extras"
     # For devstack's own `openstack` command. The plugin needs nothing that the client lacks.
     pip_install --no-deps -e "$WHARFINGER_DIR"
 }

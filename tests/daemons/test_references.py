@@ -20,8 +20,9 @@ def test_each_example_is_accepted_and_the_references_are_fresh():
     assert done.returncode == 0, done.stderr
 
 
-def test_the_options_of_the_pinned_libraries_are_recorded():
-    command = [sys.executable, "-P", ROOT / "tools" / "write-foreign-names", "--check"]
+@pytest.mark.parametrize("tool", ["write-constraints", "write-foreign-names"])
+def test_the_installed_libraries_are_pinned_and_their_options_recorded(tool):
+    command = [sys.executable, "-P", ROOT / "tools" / tool, "--check"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=300)
     assert done.returncode == 0, done.stderr
 

@@ -204,7 +204,9 @@ def test_a_further_node_gets_only_a_compute_host_with_a_file_that_the_daemon_acc
     assert sorted(path.name for path in stack.conf_dir.iterdir()) == ["wharfinger-compute.conf", "wharfinger.conf"]
     conf = DAEMON.configure(["--config-dir", str(stack.conf_dir)])
     assert (conf.compute_driver, conf.transport_url.rpartition("/")[2]) == (driver, "wharfinger_cell3")
-    assert stack.calls("pip") == [f"install --editable {PROJECT}" + f"[{driver}]" * (driver != "fake")]
+    assert stack.calls("pip") == [
+        f"install --constraint {PROJECT}/constraints.txt --editable {PROJECT}" + f"[{driver}]" * (driver != "fake")
+    ]
     assert len(stack.calls("install_libvirt")) == (driver == "libvirt")
     assert stack.calls("recreate_database") == stack.calls("create_service_user") == []
     assert read_ini(tmp_path / AGENTS[1])["DEFAULT"]["metadata_proxy_shared_secret"]

@@ -1,6 +1,7 @@
 """The bus on a real broker."""
 
 import contextlib
+import shlex
 import socket
 
 import amqp
@@ -9,15 +10,18 @@ import pytest
 from tests.support import until
 from tests.support.cloud import require_backends
 from tests.support.databases import supervisor_in
+from tests.support.guide import guides_lines
 from tests.support.machine import free_ports
 from wharfinger.common import config, rabbit
+from wharfinger.common.bus import CONDUCTOR, SCHEDULER
 from wharfinger.common.messages import Failure, Ping
 from wharfinger.standalone import rabbitmq
-from wharfinger.standalone.layout import ADDRESS
+from wharfinger.standalone.layout import ADDRESS, TOP_BUS
 
 pytestmark = pytest.mark.real
 
 ACCOUNT = rabbitmq.Account("tester", "password", "tests")
+TOP = rabbitmq.Account("top", "password", TOP_BUS)
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +31,10 @@ def port(tmp_path_factory):
     supervisor = supervisor_in(folder)
     with free_ports() as first, socket.create_server((ADDRESS, first + 1)) as epmd:
         ports = {"rabbitmq": first, "epmd": first + 1, "erlang": first + 2}
-        broker = rabbitmq.RabbitMQ(folder / "rabbitmq", ports, epmd, [ACCOUNT])
-        with supervisor.running(*broker.programs):
+        broker = rabbitmq.RabbitMQ(folder / "rabbitmq", ports, epmd, [ACCOUNT, TOP])
+        with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
+            patch.setitem(rabbitmq.EXPIRY, "message-ttl", 2000)
+            stack.enter_context(supervisor.running(*broker.programs))
             supervisor.wait_until(lambda: None if broker.answers() else "rabbitmq")
             yield first
 
@@ -71,3 +77,22 @@ def test_more_than_the_broker_takes_in_one_message_arrives_whole(open_bus):
     reaches(bus, "large", inbox)
     bus.cast("large", [Failure('"' * 100_000)] * 180)
     until(lambda: sum(isinstance(message, Failure) for message in inbox) == 180)
+
+
+def test_the_guides_policy_drops_old_messages_of_the_daemons_but_no_notification(port):
+    """On a broker with that policy and a shorter time."""
+    (line,) = (shlex.split(line) for line in guides_lines("sh") if "set_policy -p top" in line)
+    assert line[5] == rabbitmq.TOP_QUEUES
+    kept = ["versioned_notifications.info", "versioned_notifications.error", "billing"]
+    dropped = [CONDUCTOR, f"{CONDUCTOR}.ctl1", f"{CONDUCTOR}_fanout_1", SCHEDULER, "reply_1"]
+    with amqp.Connection(f"{ADDRESS}:{port}", TOP.user, TOP.password, virtual_host=TOP.vhost) as connection:
+        channel = connection.channel()
+
+        def waiting(queue):
+            return channel.queue_declare(queue, auto_delete=False).message_count
+
+        for queue in kept + dropped:
+            waiting(queue)
+            channel.basic_publish_confirm(amqp.Message("news"), routing_key=queue)
+        until(lambda: not any(map(waiting, dropped)))
+        assert all(map(waiting, kept))

@@ -1,6 +1,7 @@
 """Lists in pages: `limit`, `marker`, sorting, and the link to the next page."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -16,10 +17,12 @@ from wharfinger.common.http.microversion import ALWAYS, Span
 T = TypeVar("T")
 
 SORT_DIR = Field("sort_dir", Choice(("asc", "desc")), many=True)
+PAGE_BYTES = 8 << 20
+MOST_UNPAGED = 20_000
 
 
 class Paging:
-    """In the microversions before a list had pages, it comes whole."""
+    """In the microversions before a list had pages, it comes whole. If that is too much, only an admin gets it."""
 
     def __init__(self, versions: Span = ALWAYS) -> None:
         self._versions = versions
@@ -34,16 +37,21 @@ class Paging:
         find_marker: Callable[[str], Condition],
     ) -> list[R]:
         marker = call.query.get("marker")
-        page = listing.Page(order=order, limit=self._limit(call), marker=find_marker(marker) if marker else None)
+        page = listing.Page(
+            order=order,
+            limit=self._most_read(call),
+            marker=find_marker(marker) if marker else None,
+            most_bytes=math.inf if self._most_read(call) is None else PAGE_BYTES,
+        )
         try:
-            return call.read(listing.read_page, records, criteria, page)
+            return self._checked(call, call.read(listing.read_page, records, criteria, page))
         except listing.NoSuchMarker:
             raise _no_marker(call) from None
 
     def fetch(self, call: Call, load: Callable[..., list[T]], *arguments: Any) -> list[T]:
         """The page of a query that takes the marker and the limit itself, after these arguments."""
         try:
-            return call.read(load, *arguments, call.query.get("marker"), self._limit(call))
+            return self._checked(call, call.read(load, *arguments, call.query.get("marker"), self._most_read(call)))
         except listing.NoSuchMarker:
             raise _no_marker(call) from None
 
@@ -57,9 +65,20 @@ class Paging:
         return items[: self._limit(call)]
 
     def links(self, call: Call, name: str, page: Sequence[T], marker_of: Callable[[T], str]) -> dict[str, Any]:
-        if not page or len(page) != self._limit(call):
+        if not page or not (len(page) == self._limit(call) or isinstance(page, listing.ShortPage)):
             return {}
         return {name: [{"rel": "next", "href": call.url_from(marker_of(page[-1]))}]}
+
+    def _most_read(self, call: Call) -> int | None:
+        if self._versions.covers(call.version):
+            return self._limit(call)
+        return None if call.is_admin else MOST_UNPAGED + 1
+
+    def _checked(self, call: Call, items: list[T]) -> list[T]:
+        is_cut = len(items) == self._most_read(call) or isinstance(items, listing.ShortPage)
+        if is_cut and not self._versions.covers(call.version):
+            raise HttpError(400, f"The list is too long. Read it in pages, with microversion {self._versions.first}.")
+        return items
 
     def _limit(self, call: Call) -> int | None:
         most = call.settings.page_limit

@@ -1,7 +1,9 @@
 """Filtered, sorted pages of any table, with the same result on MariaDB and SQLite."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +13,8 @@ from wharfinger.common.db.rows import R, Records
 
 Column = sa.ColumnElement[Any]
 Condition = sa.ColumnElement[bool]
+
+ROWS_AT_ONCE = 16
 
 
 class Sieve(NamedTuple):
@@ -35,6 +39,12 @@ class Page:
     limit: int | None = None
     # Picks out the row that the page follows.
     marker: Condition | None = None
+    # Of its rows' text. It ends with the row that passes this.
+    most_bytes: float = math.inf
+
+
+class ShortPage(list[R]):
+    """It has reached its size in bytes, and more rows follow."""
 
 
 class NoSuchMarker(Exception):
@@ -56,13 +66,28 @@ def read_page(connection: sa.Connection, records: Records[R], criteria: Sequence
         (key,) = records.table.primary_key
         candidates = sa.select(key, *(sieve.column for sieve in sieves)).where(*conditions).order_by(*order)
         conditions.append(key.in_(_sift(connection, candidates, sieves, page.limit)))
-    return records.read(connection, records.select.where(*conditions).order_by(*order).limit(page.limit))
+    found: list[R] = []
+    size = 0
+    with _streamed(connection, records.select.where(*conditions).order_by(*order).limit(page.limit)) as rows:
+        for row in rows:
+            if size > page.most_bytes:
+                return ShortPage(found)
+            size += sum(len(text if text.isascii() else text.encode()) for text in row if isinstance(text, str))
+            found.append(records.from_row(row))
+    return found
+
+
+@contextlib.contextmanager
+def _streamed(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[Iterator[Sequence[Any]]]:
+    """PyMySQL would otherwise read all rows into memory first."""
+    with connection.execute(query, execution_options={"yield_per": ROWS_AT_ONCE}) as rows:
+        yield itertools.chain.from_iterable(rows.partitions())
 
 
 def _sift(
     connection: sa.Connection, candidates: sa.Select[*tuple[Any, ...]], sieves: Sequence[Sieve], limit: int | None
 ) -> list[Any]:
-    with connection.execute(candidates) as rows:
+    with _streamed(connection, candidates) as rows:
         accepted = (
             key
             for key, *values in rows

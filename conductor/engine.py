@@ -6,7 +6,7 @@ The same look follows a message, a timer and a crash, so recovery has no code of
 import msgspec
 
 from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, Signal, Stage, VmState
+from wharfinger.apidb.records import Fault, MigrationStatus, Operation, Result, Server, Signal, Stage, VmState
 from wharfinger.common.model import Power
 from wharfinger.conductor import attachments, claims, connections, devices, holdings, resting, timers, waits
 from wharfinger.conductor.account import Account, MissingRecord
@@ -22,6 +22,7 @@ STAGES_KEPT = 50
 
 
 def advance(account: Account) -> None:
+    was_alive = account.server.deleted_at is None
     claims.take_operators_word(account)
     if account.server.claim_id and account.home is None:
         _lose_home(account)
@@ -42,8 +43,17 @@ def advance(account: Account) -> None:
     attachments.send_errands(account)
     resting.show_facts(account)
     events.note_state(account)
+    if was_alive and account.server.deleted_at is not None:
+        _drop_bulk(account.server)
     account.server.due_at = account.due_at
     account.server.timed_at = None if account.due_at is None else account.now
+
+
+def _drop_bulk(server: Server) -> None:
+    """No quota counts a deleted server, so it keeps nothing that a user can make large."""
+    server.metadata, server.tags = {}, ()
+    server.boot = msgspec.structs.replace(server.boot, keypair=None, user_data=None, hints={})
+    server.image = msgspec.structs.replace(server.image, properties={})
 
 
 def _run(account: Account, operation: Operation) -> None:
@@ -125,11 +135,11 @@ def _end(account: Account, operation: Operation, end: End) -> None:
     fault = end.fault and end.fault.dated(account.now)
     if operation.signal_action_id:
         account.turn.ended_actions[operation.signal_action_id] = fault
-    events.ended(account, operation, fault)
-    operation.end(Result.FAILED if fault else Result.DONE, account.now, fault)
     if fault:
         account.note(f"{operation.kind} failed: {fault.message} {fault.details}")
         if account.migration and account.migration.id == operation.id:
             account.migration.status = MigrationStatus.ERROR
         if server.vm_state is VmState.ERROR:
             server.fault = fault
+    events.ended(account, operation, fault)
+    operation.end(Result.FAILED if fault else Result.DONE, account.now, fault)

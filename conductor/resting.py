@@ -30,7 +30,7 @@ def follow(account: Account) -> Operation | None:
     if home and home.power is Power.HELD:
         _take_over(account, home)
     elif home:
-        _show_guest(account, home)
+        _show_guest(account)
     elif server.vm_state not in WITHOUT_GUEST:
         _fail(account, Fault(message=MISSING))
     if server.vm_state is not VmState.ERROR and server.deleted_at is None:
@@ -43,6 +43,17 @@ def follow(account: Account) -> Operation | None:
         server.vm_state = VmState.STOPPED
         return requests.begin(server, kinds.START, account.turn.new_id(), own_request(account))
     return None
+
+
+def state_at_rest(account: Account) -> VmState:
+    """What the server shows once no operation is under way."""
+    server, home = account.server, account.home
+    if home is None:
+        return server.vm_state if server.vm_state in WITHOUT_GUEST else VmState.ERROR
+    recovered = server.vm_state is VmState.ERROR and server.fault and server.fault.passing and home.is_done
+    if home.power is Power.HELD or not (recovered or server.vm_state in (*SHOWN.values(), VmState.RESIZED)):
+        return server.vm_state
+    return SHOWN.get(home.power, VmState.ERROR if home.action is None else server.vm_state)
 
 
 def show_facts(account: Account) -> None:
@@ -63,15 +74,11 @@ def _take_over(account: Account, home: Claim) -> None:
         claims.order(account, home, TakeOver(run=account.server.vm_state is VmState.ACTIVE, keep_memory=False))
 
 
-def _show_guest(account: Account, home: Claim) -> None:
-    server = account.server
-    recovered = server.vm_state is VmState.ERROR and server.fault and server.fault.passing and home.is_done
-    if not (recovered or server.vm_state in (*SHOWN.values(), VmState.RESIZED)):
-        return
-    if home.power in SHOWN:
-        server.vm_state = SHOWN[home.power]
-    elif home.action is None and not recovered:
+def _show_guest(account: Account) -> None:
+    state = state_at_rest(account)
+    if state is VmState.ERROR and account.server.vm_state is not VmState.ERROR:
         _fail(account, Fault(message=f"{MISSING} Rebuild the server, or delete it.", passing=True))
+    account.server.vm_state = state
 
 
 def _fail(account: Account, fault: Fault) -> None:

@@ -3,7 +3,7 @@
 PyMySQL parses every column's description and every value in Python, which is half the cost of a page of servers.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -27,17 +27,10 @@ class WideRecords(Records[R]):
         document = Document(table, tuple(name for name in record.__struct_fields__ if name not in self._encrypted))
         self.select = sa.select(document, *(table.c[name] for name in self._encrypted)).select_from(table)
 
-    def read(
-        self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
-    ) -> list[R]:
-        if not self._encrypted:
-            return list(map(self._decode, connection.scalars(query, parameters).all()))
-        return [self._assemble(*row) for row in connection.execute(query, parameters).all()]
-
-    def _assemble(self, document: str, *decrypted: object) -> R:
-        record = self._decode(document)
-        for name, value in zip(self._encrypted, decrypted, strict=True):
-            setattr(record, name, value)
+    def from_row(self, row: Sequence[Any]) -> R:
+        record = self._decode(row[0])
+        for place, name in enumerate(self._encrypted, 1):
+            setattr(record, name, row[place])
         return record
 
 

@@ -70,8 +70,10 @@ class Records(Generic[R]):
         self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
     ) -> list[R]:
         """Run a narrowed form of `select`."""
-        rows = connection.execute(query, parameters).all()
-        return [self._record(**dict(zip(self._fields, row, strict=True))) for row in rows]
+        return list(map(self.from_row, connection.execute(query, parameters).all()))
+
+    def from_row(self, row: Sequence[Any]) -> R:
+        return self._record(**dict(zip(self._fields, row, strict=True)))
 
     def having(self, connection: sa.Connection, column: str, values: Collection[Any]) -> list[R]:
         """The records whose column has one of the values."""

@@ -1,5 +1,9 @@
 """Which notifications a server's life gives rise to, under Nova's names."""
 
+import functools
+
+from msgspec.structs import replace
+
 from wharfinger.apidb import kinds
 from wharfinger.apidb.notifications import Notification
 from wharfinger.apidb.records import Fault, MigrationStatus, Operation, VmState
@@ -36,22 +40,26 @@ def began(account: Account, operation: Operation) -> None:
 
 def ended(account: Account, operation: Operation, fault: Fault | None) -> None:
     name, migration = _name(operation), account.migration
+    tell = functools.partial(announce, account, operation, state=resting.state_at_rest(account))
     if fault:
         rolled_back = operation.kind == kinds.LIVE_MIGRATE.operation
-        announce(account, operation, "live_migration_rollback.end" if rolled_back else f"{name}.error", fault)
+        tell("live_migration_rollback.end" if rolled_back else f"{name}.error", fault)
         return
     if migration and migration.id == operation.id:
         name = MOVE_ENDINGS.get(migration.status, name)
-    announce(account, operation, f"{name}.end")
+    tell(f"{name}.end")
     if name == "shelve" and account.server.vm_state is VmState.SHELVED_OFFLOADED:
-        announce(account, operation, "shelve_offload.end")
+        tell("shelve_offload.end")
 
 
-def announce(account: Account, operation: Operation, event: str, fault: Fault | None = None) -> None:
+def announce(
+    account: Account, operation: Operation, event: str, fault: Fault | None = None, state: VmState | None = None
+) -> None:
     if account.settings.notify and operation.kind != kinds.EXTEND_VOLUME.operation:
         resting.show_facts(account)
         kind, more = _particulars(account, operation)
-        _add(account, event, payloads.action(kind, account.server, operation, fault, **more), failed=fault is not None)
+        server = replace(account.server, vm_state=state or account.server.vm_state)
+        _add(account, event, payloads.action(kind, server, operation, fault, **more), failed=fault is not None)
 
 
 def note_state(account: Account) -> None:

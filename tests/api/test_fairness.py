@@ -3,12 +3,14 @@
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
-from tests.api.helpers import act, actions, refusal, set_quota
+from tests.api.helpers import act, actions, add_image, add_keypair, names, pages, public_key, refusal, set_quota
 from tests.support import until
 from wharfinger.api.fairness import QUOTA_SECONDS, RATE_SECONDS, ChangeRate
 from wharfinger.apidb.quotas import UNLIMITED
+from wharfinger.apidb.servers import find_server
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.server import THREADS_EACH
 
@@ -86,3 +88,44 @@ def test_the_rate_grows_with_the_quota_and_comes_back_with_time(quota, allowed):
     assert changes(0, quota) == allowed
     assert changes(RATE_SECONDS, quota) == allowed
     assert changes(2 * RATE_SECONDS + QUOTA_SECONDS, 0) == 100
+
+
+BULK = {
+    "metadata": {f"{number:0255}": "\N{SHIP}" * 255 for number in range(128)},
+    "user_data": "A" * 65532,
+    "tags": ["tag"],
+    "networks": "none",
+}
+
+
+def test_a_page_ends_at_its_size_in_bytes_and_links_to_the_rest(cloud, user):
+    set_quota(cloud, user, instances=50, cores=50)
+    user.create(min_count=50, **BULK)
+    for query in ("", "?name=^vm-[0-9]"):
+        listed = list(pages(user.compute, f"/servers/detail{query}", "servers"))
+        assert len(listed) == 2
+        assert 30 < len(listed[0]) < 50
+        assert names(listed[0] + listed[1]) == [f"vm-{number}" for number in range(50, 0, -1)]
+
+
+def test_a_list_without_pages_is_refused_rather_than_cut(cloud, user):
+    for number in range(35):
+        add_keypair(user, f"key-{number:02}", f"{public_key()} " + "\N{SHIP}" * 65000)
+    assert "microversion 2.35" in refusal(user.compute.get("/os-keypairs", version="2.34"), 400)
+    assert sum(map(len, pages(user.compute, "/os-keypairs", "keypairs"))) == 35
+    assert len(cloud.admin.compute.read(f"/os-keypairs?user_id={user.id}", version="2.34")["keypairs"]) == 35
+
+
+def test_a_deleted_server_keeps_little(cloud, user):
+    add_keypair(user, "key", f"{public_key()} {'c' * 60000}")
+    image_id = add_image(user, **{f"property{number}": "v" * 255 for number in range(100)})
+    body = user.server_body(key_name="key", imageRef=image_id, **BULK) | {"os:scheduler_hints": {"any": "h" * 255}}
+    server_id = user.compute.post("/servers", body, expect=202).json()["server"]["id"]
+    user.wait_for(server_id, "ACTIVE")
+    user.delete(server_id)
+    (shown,) = user.servers("changes-since=2020-01-01T00:00:00Z")
+    assert (shown["status"], shown["key_name"], shown["image"]["id"]) == ("DELETED", "key", image_id)
+    assert (shown["metadata"], shown["tags"], shown["scheduler_hints"]) == ({}, [], {})
+    with contextlib.closing(cloud.api_database()) as database:
+        stored = database.read(lambda connection: find_server(connection, server_id))
+    assert len(msgspec.json.encode(stored)) < 2000

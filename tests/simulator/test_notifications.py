@@ -144,3 +144,20 @@ def test_each_payload_has_the_fields_and_types_of_novas_own_classes():
         payloads = [news.payload for news in waiting(sim.cloud)]
     assert len({payload["nova_object.name"] for payload in payloads}) == 7
     subprocess.run([nova_python(), "-c", READ_AS_NOVA], input=json.dumps(payloads), text=True, check=True)
+
+
+def test_the_end_of_an_operation_has_the_state_that_the_server_then_shows(sim, cloud):
+    server_id = sim.boot()
+    for kind, state in [
+        (kinds.PAUSE, "paused"),
+        (kinds.UNPAUSE, "active"),
+        (kinds.SUSPEND, "suspended"),
+        (kinds.RESUME, "active"),
+        (kinds.RESCUE, "rescued"),
+        (kinds.UNRESCUE, "active"),
+        (kinds.STOP, "stopped"),
+        (kinds.REBUILD, "stopped"),
+    ]:
+        assert sim.people.ask(server_id, kind, **OPTIONS.get(kind.operation, {}))
+        shown, news = sim.at_rest(server_id).vm_state, waiting(cloud)[-1]
+        assert (news.event[-4:], news.payload["nova_object.data"]["state"], shown) == (".end", state, state), kind

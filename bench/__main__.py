@@ -4,7 +4,7 @@ import os
 import runpy
 import sys
 
-NAMES = ("servers", "placement", "scheduler", "scale", "hangs", "live_migration", "plot")
+NAMES = ("servers", "placement", "scheduler", "scale", "hangs", "fairness", "live_migration", "plot")
 
 name = sys.argv.pop(1) if sys.argv[1:] and not sys.argv[1].startswith("-") else NAMES[0]
 if name not in NAMES:

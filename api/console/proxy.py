@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import socket
 import ssl
@@ -9,6 +10,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any, cast
 from urllib.parse import parse_qs, urlsplit
 
 from prometheus_client import Counter, Gauge
@@ -29,6 +31,7 @@ LOG = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 2**20
 HEADER_BYTES = 64 * 1024
+MOST_HANDSHAKES = 1024
 BINARY = Subprotocol("binary")
 REFUSALS = {
     "origin": (HTTPStatus.FORBIDDEN, "A page from that origin may not open a console."),
@@ -39,9 +42,23 @@ CLOSED = "The server's host did not open the console. Ask for a new one."
 
 
 class _Connection(ServerConnection):
-    """The library gives a handshake ten seconds, but would keep a megabyte of headers for each."""
+    """The library gives a handshake ten seconds, but would keep any number, and a megabyte of headers for each."""
 
     _header_bytes = 0
+
+    def __init__(self, handshakes: dict["_Connection", None], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._handshakes = handshakes
+
+    async def handshake(self, *arguments: Any, **options: Any) -> None:
+        if len(self._handshakes) >= MOST_HANDSHAKES:
+            del self._handshakes[oldest := next(iter(self._handshakes))]
+            oldest.transport.abort()
+        self._handshakes[self] = None
+        try:
+            await super().handshake(*arguments, **options)
+        finally:
+            self._handshakes.pop(self, None)
 
     def data_received(self, data: bytes) -> None:
         if self.request is None:
@@ -76,11 +93,13 @@ class Proxy:
             self._session,
             sock=listener,
             ssl=self._https,
-            create_connection=_Connection,
+            create_connection=cast(type[ServerConnection], functools.partial(_Connection, {})),
             process_request=self._screen,
             select_subprotocol=_choose_subprotocol,
             compression=None,
             max_size=MESSAGE_BYTES,
+            # For a guest that does not read, the library would keep 16 messages.
+            max_queue=1,
             close_timeout=2,
             server_header="wharfinger",
             logger=silent,

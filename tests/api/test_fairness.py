@@ -4,8 +4,10 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
+import psutil
 import pytest
 
+from tests.api.greed import BULK, CLIENTS, KINDS, WIDE
 from tests.api.helpers import act, actions, add_image, add_keypair, names, pages, public_key, refusal, set_quota
 from tests.support import until
 from wharfinger.api.fairness import QUOTA_SECONDS, RATE_SECONDS, ChangeRate
@@ -22,6 +24,7 @@ def strict_cloud(start_module_cloud):
     return start_module_cloud(config=f"[api]\nmax_changes = {LEAST}\n")
 
 
+@pytest.mark.slow
 def test_attaches_that_wait_for_a_slow_host_leave_threads_for_others(cloud, user):
     server_id, body = user.boot()["id"], {"interfaceAttachment": {"net_id": user.network_id}}
     more = user.boot()["id"]
@@ -90,14 +93,6 @@ def test_the_rate_grows_with_the_quota_and_comes_back_with_time(quota, allowed):
     assert changes(2 * RATE_SECONDS + QUOTA_SECONDS, 0) == 100
 
 
-BULK = {
-    "metadata": {f"{number:0255}": "\N{SHIP}" * 255 for number in range(128)},
-    "user_data": "A" * 65532,
-    "tags": ["tag"],
-    "networks": "none",
-}
-
-
 def test_a_page_ends_at_its_size_in_bytes_and_links_to_the_rest(cloud, user):
     set_quota(cloud, user, instances=50, cores=50)
     user.create(min_count=50, **BULK)
@@ -110,7 +105,7 @@ def test_a_page_ends_at_its_size_in_bytes_and_links_to_the_rest(cloud, user):
 
 def test_a_list_without_pages_is_refused_rather_than_cut(cloud, user):
     for number in range(35):
-        add_keypair(user, f"key-{number:02}", f"{public_key()} " + "\N{SHIP}" * 65000)
+        add_keypair(user, f"key-{number:02}", f"{public_key()} {WIDE * 65000}")
     assert "microversion 2.35" in refusal(user.compute.get("/os-keypairs", version="2.34"), 400)
     assert sum(map(len, pages(user.compute, "/os-keypairs", "keypairs"))) == 35
     assert len(cloud.admin.compute.read(f"/os-keypairs?user_id={user.id}", version="2.34")["keypairs"]) == 35
@@ -129,3 +124,20 @@ def test_a_deleted_server_keeps_little(cloud, user):
     with contextlib.closing(cloud.api_database()) as database:
         stored = database.read(lambda connection: find_server(connection, server_id))
     assert len(msgspec.json.encode(stored)) < 2000
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_another_project_is_served_and_the_api_stays_small_while_a_member_does_its_worst(mariadb_cloud, kind):
+    cloud, greedy = mariadb_cloud, mariadb_cloud.new_user()
+    api = psutil.Process(cloud.pid("api"))
+    with KINDS[kind](cloud, greedy) as statuses:
+        until(lambda: sum(statuses.copy().values()) >= CLIENTS)
+        server_id = cloud.demo.boot()["id"]
+        assert [server["id"] for server in cloud.demo.servers()] == [server_id]
+        cloud.demo.act(server_id, "os-getConsoleOutput", {}, expect=200)
+        cloud.demo.delete(server_id)
+        assert sum(each.memory_info().rss for each in [api, *api.children(recursive=True)]) < 500 << 20
+    assert statuses.keys() <= {"opened", 200, 202, 204, 400, 403, 429}
+    greedy.delete(*(server["id"] for server in greedy.servers()))

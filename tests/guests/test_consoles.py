@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import resource
 import socket
 import ssl
 
@@ -18,6 +19,7 @@ from tests.scenarios import moves, steps
 from tests.support import Client, free_ports, script, until
 from tests.support.machine import spawn
 from tests.support.waiting import TIMEOUT
+from wharfinger.api.console.proxy import MOST_HANDSHAKES
 from wharfinger.apidb.consoles import GRANTS, console_tokens
 from wharfinger.apidb.tables import nodes
 from wharfinger.common.consoles import ADMITTED, hash_of, new_token
@@ -298,3 +300,17 @@ def test_slow_clients_keep_nobody_from_a_console_and_hold_little_memory(cloud, u
             client.sendall(b"GET /vnc_lite.html HTTP/1.1\r\n" + (b"A: " + b"a" * 8000 + b"\r\n") * 100 + b"\r\n")
         with pytest.raises(ConnectionError):
             http.client.HTTPResponse(client).begin()
+
+
+def test_past_the_limit_of_handshakes_the_oldest_goes_and_consoles_stay(cloud, url):
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    address = "127.0.0.1", cloud.ports["console"]
+    with open_console(url) as console, contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(address, TIMEOUT)) for _ in range(MOST_HANDSHAKES + 50)]
+        with open_console(url) as later:
+            assert echoes(later)
+        assert echoes(console)
+        with contextlib.suppress(ConnectionError):
+            clients[0].sendall(b"GET /vnc_lite.html HTTP/1.1\r\n\r\n")
+            assert clients[0].recv(1) == b""

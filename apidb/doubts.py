@@ -70,14 +70,6 @@ def record(
     return new
 
 
-def settle(connection: sa.Connection, host_id: str, now: float) -> None:
-    """The operator's word that the host may go on as it is. Its unknown guests stay, and stay on record."""
-    _lock_host(connection, host_id)
-    if unsettled := [doubt for doubt in load_doubts(connection, "host_id", [host_id]) if not doubt.settled]:
-        connection.execute(doubts.update().where(doubts.c.host_id == host_id).values(settled=True))
-        _flag(connection, host_id, [doubt.server_id for doubt in unsettled], now)
-
-
 def is_restoring(connection: sa.Connection) -> bool:
     return connection.scalar(sa.select(restores.c.id).limit(1)) is not None
 

@@ -22,6 +22,10 @@ from wharfinger.common.messages import Wake
 # Tools filter on Nova's name.
 BINARY = "nova-compute"
 REMOVAL_SECONDS = 10
+IN_DOUBT = (
+    "cannot be enabled while it contradicts the API database. List its guests with `openstack wharfinger audit`, "
+    "and settle each with `openstack wharfinger guest keep` or `guest remove`."
+)
 
 
 def state(host: Service | Site, call: Call) -> str:
@@ -97,11 +101,11 @@ def update(call: Call) -> Document:
 def change(call: Call, host_id: str, values: dict[str, Any]) -> Service:
     def work(connection: sa.Connection) -> Service:
         update_host(connection, host_id, call.now, **values)
-        if values.get("disabled") is False:
-            doubts.settle(connection, host_id, call.now)
-        if service := find_service(connection, host_id):
-            return service
-        raise not_found("Service", host_id)
+        if not (service := find_service(connection, host_id)):
+            raise not_found("Service", host_id)
+        if service.in_doubt and values.get("disabled") is False:
+            raise HttpError(409, f"{service.name} {IN_DOUBT}")
+        return service
 
     return call.write(work)
 

@@ -113,7 +113,7 @@ def test_a_host_in_a_silent_cell_is_unknown(mariadb_cloud):
     admin.delete(server_id)
 
 
-def test_a_host_in_doubt_shows_as_disabled_until_it_is_enabled(cloud, service):
+def test_a_host_in_doubt_shows_as_disabled_and_cannot_be_enabled(cloud, service):
     compute, stranger = cloud.admin.compute, cloud.hosts["host2"].folder / "guests" / f"{uuid.uuid4()}.json"
 
     def shown():
@@ -125,10 +125,12 @@ def test_a_host_in_doubt_shows_as_disabled_until_it_is_enabled(cloud, service):
         reason, node = shown()["disabled_reason"], hypervisor(cloud, "host2")
         assert all(words in reason for words in ("a guest that no order made", stranger.stem, "wharfinger audit"))
         assert (node["status"], node["service"]["disabled_reason"]) == ("disabled", reason)
-        enabled = compute.put(f"/os-services/{service['id']}", {"status": "enabled"}, expect=200).json()["service"]
-        assert (enabled["status"], enabled["disabled_reason"]) == ("enabled", None)
+        assert "guest keep" in compute.put(f"/os-services/{service['id']}", {"status": "enabled"}, expect=409).text
+        compute.put("/os-services/enable", {"host": "host2", "binary": "nova-compute"}, version="2.52", expect=409)
+        assert shown()["disabled_reason"] == reason
     finally:
         stranger.unlink()
+    until(lambda: shown()["status"] == "enabled")
 
 
 def test_a_service_is_deleted_once_no_server_lives_on_it_and_its_provider_goes_with_it(start_cloud):

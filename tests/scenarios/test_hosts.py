@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from tests.operator.desk import Desk
 from tests.scenarios import moves, steps
 from tests.support import Cloud, until
 from tests.support.waiting import TIMEOUT
@@ -89,7 +90,7 @@ def test_a_guest_that_nobody_knows_is_reported_and_left_running_and_its_host_wai
         assert stranger.stem in steps.services(cloud)["host1"]["disabled_reason"]
         assert "No valid host" in cloud.admin.wait_for(cloud.admin.create(host="host1"), "ERROR")["fault"]["message"]
 
-        steps.set_service(cloud, "host1", status="enabled")
+        Desk(cloud).settle("keep", "host1", stranger.stem)
         steps.boot_on(cloud, "host1")
         assert stranger.read_text() == text
     finally:

@@ -142,7 +142,14 @@ class People:
         self.cloud.write(lambda db: hosts.update_host(db, host.id, self.world.database_now, **values))
 
     def settle_doubts(self, host):
-        self.cloud.write(lambda db: doubts.settle(db, host.id, self.world.database_now))
+        """The host may go on as it is, with any guests that nobody knows."""
+
+        def settle(db):
+            for doubt in doubts.load_doubts(db, "host_id", [host.id]):
+                word = doubts.side_with_host if doubt.kind == doubts.Kind.AHEAD else doubts.tolerate
+                word(db, host.id, doubt.server_id, self.world.database_now)
+
+        self.cloud.write(settle)
 
     def enrol(self, host, *, cell=None, aggregates=(), peer_group=None):
         wishes = host.name, cell or host.cell, aggregates, peer_group

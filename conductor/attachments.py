@@ -11,6 +11,7 @@ import msgspec
 
 from wharfinger.apidb.records import Attachment, Goal, Phase, Surplus, VolumeState
 from wharfinger.apidb.requests import next_position
+from wharfinger.conductor import timers
 from wharfinger.conductor.account import Account
 from wharfinger.conductor.events import Errand, ErrandDone, PortChanged
 
@@ -65,6 +66,7 @@ def take_change(account: Account, change: PortChanged) -> None:
 
 
 def send_errands(account: Account) -> None:
+    timers.limit_errand_times(account)
     for attachment in [attachment for attachment in account.attachments if attachment.goal is not Goal.NONE]:
         if attachment.leased_until is not None and attachment.leased_until <= account.now:
             _end_lease(account, attachment, in_doubt=True)

@@ -34,3 +34,19 @@ def follow_clock(account: Account) -> None:
         item.leased_until, item.recheck_at = moved(item.leased_until), moved(item.recheck_at)
     if (planned := account.server.planned) and account.now < planned.at <= timed_at + SET_BACK_SECONDS:
         account.server.planned = msgspec.structs.replace(planned, at=account.now)
+
+
+def limit_errand_times(account: Account) -> None:
+    """An errand may bring back times from before the clock was set back. Each is cut to the longest that it can be."""
+    settings, latest_now = account.settings, account.now + SET_BACK_SECONDS
+    export_ends = latest_now + settings.export_timeout
+    for item in account.attachments:
+        if item.recheck_at is not None:
+            item.recheck_at = min(item.recheck_at, max(export_ends, latest_now + 2 * settings.lease))
+        if (state := item.volume) and (state.unfinished or state.surplus):
+            unfinished = {key: min(until, export_ends) for key, until in state.unfinished.items()}
+            surplus = {
+                key: msgspec.structs.replace(link, deleting_until=min(link.deleting_until, export_ends))
+                for key, link in state.surplus.items()
+            }
+            item.volume = msgspec.structs.replace(state, unfinished=unfinished, surplus=surplus)

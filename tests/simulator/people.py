@@ -60,11 +60,11 @@ class People:
             self._take_first_errands([attachment for attachment in build.attachments if attachment.is_volume])
         return [build.server.id for build in builds]
 
-    def _plan(self, facts, flavor, *, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
+    def _plan(self, facts, flavor, *, image=None, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
         """Each volume is "brought" or "made", may be "doomed" to go with the server, and may be the "root"."""
         world, server_id = self.world, self.world.new_id()
         properties = {key: "yes" for word, key in IMAGE_WORDS.items() if any(word in words for words in volumes)}
-        image = Image(id="" if any("root" in words for words in volumes) else "x", properties=properties)
+        image = image or Image(id="" if any("root" in words for words in volumes) else "x", properties=properties)
         names = dict.fromkeys(["project_id", "user_id", "name", "hostname"], "x")
         facts |= {"created_at": world.database_now, "updated_at": world.database_now, "group_id": group_id}
         server = Server(

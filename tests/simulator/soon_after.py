@@ -10,6 +10,7 @@ from tests.simulator.device_checks import SHELVED, DeviceChecks
 from tests.simulator.host import contents
 from tests.simulator.people import ROTATION
 from tests.simulator.world import require
+from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import MigrationStatus, VmState
 from wharfinger.apidb.reservations import reservations
 from wharfinger.apidb.tables import ATTACHMENTS
@@ -37,6 +38,7 @@ class SoonAfter:
             if host.name in self.sites:
                 require(self.sites[host.name].up != host.off, f"{host.name} is shown as up when off, or the reverse.")
             if not host.off:
+                require(self.cloud.reach(host.name) is not Reach.UNKNOWN, f"The cell of {host.name} is not heard.")
                 require(not self.sites[host.name].in_doubt, f"{host.name} raised a false alarm.")
                 self._check_host(host)
         DeviceChecks(self.cloud, self.people, self.servers, self.claims).check()

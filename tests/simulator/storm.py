@@ -8,6 +8,7 @@ from tests.simulator import hangs
 from tests.simulator.always import STRANGER
 from tests.simulator.cinder import EXPORT_TIMEOUT
 from tests.simulator.neighbours import LATEST_EFFECT
+from tests.simulator.own_trouble import OwnTrouble
 from tests.simulator.simulation import simulation
 from tests.simulator.work import Work
 from tests.simulator.world import LONGEST_DELAY, Violation, Weather, World, require
@@ -71,11 +72,14 @@ class Storm:
         with simulation(self.world, **layout) as self.simulation:
             self.cloud, self.people = self.simulation.cloud, self.simulation.people
             self.work = Work(self.simulation, hosts_fail=self.hosts_fail)
+            self.own_trouble = OwnTrouble(self.simulation)
             if choice([False, True]):
                 self.cloud.make_ports_wait_for_guests()
             self._leave_a_stranger()
             self._storm()
             self._calm()
+            if choice([False, True]):
+                self.own_trouble.check_that_no_host_is_blamed()
             self._name_anothers_server()
             self.world.counts.update(f"{item.kind} {item.result}" for item in self.cloud.operations())
 
@@ -92,6 +96,7 @@ class Storm:
         faults += [self._slow_array, self._repeat_export, self._delete_attachments] * 2
         faults += [self._slow_neighbour, self._spoil_snapshots, self._lose_an_event]
         faults += [self._hang] * 2
+        faults += [*self.own_trouble.faults, self.own_trouble.boot_large_servers]
         if self.hosts_fail:
             faults += (
                 [self._fail_step] * 4 + [self._power_off] * 2 + [self._disable, self._refuse_host, self._delete_port]

@@ -9,14 +9,17 @@ import pytest
 from tests.simulator import cloud as simulated_cloud
 from tests.simulator.storm import simulate
 from tests.simulator.world import Violation
-from wharfinger.apidb import doubts, requests
+from wharfinger.apidb import doubts, hosts, requests
 from wharfinger.clients import neighbour
+from wharfinger.common import sizes
 from wharfinger.common.actions import Destroy
+from wharfinger.common.db.clock import Clock
 from wharfinger.common.db.encryption import Keys
+from wharfinger.common.subscription import Subscription
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.lanes import lane_of
 from wharfinger.compute.orders import OrderDesk
-from wharfinger.conductor import admission, attachments, claims, waits
+from wharfinger.conductor import admission, attachments, claims, timers, waits
 from wharfinger.conductor.images import ImageErrand
 from wharfinger.conductor.volumes import VolumeErrand
 from wharfinger.drivers.fake.live_migration import LiveMigration
@@ -172,11 +175,37 @@ def store_secrets_in_the_clear(patch):
     patch.setattr(Keys, "encrypt", lambda keys, text: text)
 
 
+def go_by_the_machines_clock(patch):
+    patch.setattr(Clock, "now", lambda clock: clock._wall())
+
+
+def ignore_a_clock_that_is_set_back(patch):
+    patch.setattr(timers, "set_back_by", lambda account: 0)
+
+
+def take_a_silent_cell_for_dead_hosts(patch):
+    reach = hosts.reach
+    patch.setattr(hosts, "reach", lambda up, **facts: reach(up=up and not facts["cell_silent"], **facts))
+
+
+def bind_queues_only_once(patch):
+    patch.setattr(Subscription, "check", lambda subscription: None)
+
+
+def bound_batches_only_in_items(patch):
+    patch.setattr(sizes, "BATCH_BYTES", 10**12)
+
+
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     ("mistake", "complaint", "first_seed"),
     [
         (store_secrets_in_the_clear, "stored in the clear", 1),
+        (go_by_the_machines_clock, "not heard|pending|user's error|due|differ", 1),
+        (ignore_a_clock_that_is_set_back, "pending|due|differ", 1),
+        (take_a_silent_cell_for_dead_hosts, "taken for the death|user's error", 1),
+        (bind_queues_only_once, "not heard|pending|shown as up|taken for the death", 1),
+        (bound_batches_only_in_items, "is too large", 1),
         (release_on_timeout, "No claim covers", 1),
         (keep_the_claim_of_a_failed_spawn, "guests differ", 9),
         (check_the_group_only_in_the_scheduler, "breaks a group", 39),

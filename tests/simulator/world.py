@@ -13,9 +13,15 @@ from wharfinger.common.bus import answer_call
 from wharfinger.common.db.clock import SET_SECONDS, Clock
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import Outcome, decode, encode
+from wharfinger.common.sending import packed
+from wharfinger.common.sizes import BATCH_BYTES
+from wharfinger.common.subscription import Subscription
 from wharfinger.compute.gathering import Gathered
 
 LONGEST_DELAY = 40.0
+CHECK_BINDINGS_SECONDS = 5.0
+# Far less than real servers take, so that a few large items reach it.
+LARGEST_PACKET = BATCH_BYTES * 5 // 4
 
 
 class Crash(BaseException):
@@ -69,6 +75,7 @@ class World:
         # Called with the name of each point at which a process could hang, while `running` is that process's Life.
         self.hang_point = lambda point: None
         self.running = None
+        self._too_large = None
         self._trace = trace
         self._agenda = []
         self._order = itertools.count()
@@ -101,11 +108,17 @@ class World:
             self.now, _, action = heapq.heappop(self._agenda)
             action()
             self.counts["steps"] += 1
+            require(not self._too_large, self._too_large)
             if self.changed:
                 self.changed = False
                 self.after_step()
         # A process that hangs in a step runs the world from within it.
         self.now = max(self.now, end)
+
+    def measure(self, what, size):
+        """The complaint waits for the end of the step, where the product cannot catch it."""
+        if size > LARGEST_PACKET:
+            self._too_large = f"A {what} of {size} bytes is too large."
 
     def crash_point(self, point):
         self.hang_point(point)
@@ -240,20 +253,30 @@ class Broker:
         self.listeners = defaultdict(list)
         # The names of processes and buses that are cut off.
         self.cut = set()
+        # The queues that no message reaches until a listener binds them again.
+        self.unbound = set()
+
+    def delete_exchange(self, url):
+        self.unbound |= {queue for queue in self.listeners if queue[0] == url}
 
     def pick(self, url, topic):
         listeners = self.listeners[url, topic] = [entry for entry in self.listeners[url, topic] if entry[0].alive]
         reachable = [entry for entry in listeners if not {url, entry[0].process.name} & self.cut]
         # A frozen listener is given one message, and no more while there is another to take them.
         reachable = [entry for entry in reachable if not entry[0].has_prefetched] or reachable
-        if not reachable:
+        if not reachable or (url, topic) in self.unbound:
             return None
         chosen = self.world.random.choice(reachable)
         chosen[0].has_prefetched = chosen[0].backlog is not None
         return chosen
 
     def cast(self, sender, url, topic, messages):
-        world, batch = self.world, encode(messages)
+        for batch in packed(messages):
+            self._publish(sender, url, topic, batch)
+
+    def _publish(self, sender, url, topic, batch):
+        world = self.world
+        world.measure("cast", len(batch))
         if {url, sender} & self.cut or world.chance("loss"):
             return
 
@@ -301,8 +324,21 @@ class Bus:
         return reply
 
     def listen(self, topic, receive=None, answer=None):
-        for address in sorted({topic, self.own_topic(topic)}):
-            self._broker.listeners[self._url, address].append((self._life, receive, answer))
+        broker, addresses = self._broker, sorted({topic, self.own_topic(topic)})
+
+        def bind():
+            broker.unbound -= {(self._url, address) for address in addresses}
+
+        def check():
+            self._life.later(CHECK_BINDINGS_SECONDS, check)
+            if not {self._url, self._name} & broker.cut:
+                subscription.check()
+
+        for address in addresses:
+            broker.listeners[self._url, address].append((self._life, receive, answer))
+        bind()
+        subscription = Subscription(addresses, lambda address: (self._url, address) not in broker.unbound, bind)
+        self._life.later(CHECK_BINDINGS_SECONDS, check)
 
     def own_topic(self, topic):
         return topic if "." in topic else f"{topic}.{self._name}"

@@ -1,6 +1,8 @@
 """The promise, as an operator can check it: from the APIs and the hosts' files."""
 
+import math
 import re
+import time
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,6 +12,8 @@ from tests.distributed.chaos import hosts
 HOST = "OS-EXT-SRV-ATTR:host"
 ENDED = {"confirmed", "reverted", "done", "completed", "cancelled", "error"}
 RUNS = {"ACTIVE": True, "SHUTOFF": False, "PAUSED": False, "SUSPENDED": False, "SHELVED": False}
+# Other faults may hold up the news that a host is back.
+RETURN_SECONDS = 120
 # These begin again from the image, since the hosts share no storage.
 NEW_DISKS = ("rebuild", "evacuate")
 # oslo.messaging logs some of its own, for a duplicate or a lost queue that it then copes with.
@@ -21,6 +25,14 @@ def one_guest_runs_at_most(cloud):
         running = Counter(guest["server"] for guest in hosts.running(*cloud.hosts.values()))
     twice = [server_id for server_id, count in running.items() if count > 1]
     assert not twice, f"Two guests are running, of {twice}."
+
+
+def no_working_host_is_down(cloud, ledger):
+    asked_at = time.monotonic()
+    if listed := ledger.attempt(cloud.admin.compute, "GET", "/os-services?binary=nova-compute"):
+        for name in (service["host"] for service in listed.json()["services"] if service["state"] == "down"):
+            excused = asked_at < ledger.power_back_at.get(name, -math.inf) + RETURN_SECONDS
+            assert excused, f"{name} works, and is shown as down."
 
 
 def at_rest(cloud, ledger):

@@ -1,7 +1,9 @@
 """Blows to the control plane, and power cuts to hosts."""
 
 import contextlib
+import functools
 import itertools
+import math
 import socket
 import sqlite3
 import time
@@ -10,9 +12,11 @@ from urllib.parse import urlsplit
 import amqp
 import pymysql
 
-from tests.distributed.chaos import hosts
+from tests.api.helpers import add_image
+from tests.distributed.chaos import hosts, machines
 from tests.distributed.chaos.checks import ENDED
 from tests.distributed.hangs import as_administrator
+from tests.scenarios.test_large_images import add_properties
 from tests.support import until
 from tests.support.cloud import START_TIMEOUT
 from wharfinger.common import bus
@@ -21,6 +25,7 @@ BACKENDS = ("mariadb", "rabbitmq")
 REPLICATED = ("api", "placement", "conductor", "scheduler", "cell")
 # Longer than a lease, and than a transaction may hang and still be run again.
 LONGEST_FAULT = 33
+SKEWS = [-3600, -45, 45, 3600]
 STEPS = ["spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop"]
 
 
@@ -29,6 +34,9 @@ class Blows:
         self.cloud, self.ledger, self.dice = cloud, ledger, dice
         self.processes = sorted(path.name for path in (cloud.dir / "pids").iterdir())
         self.queues = _queues(cloud)
+        self.lasting = 2, LONGEST_FAULT
+        # One has nearly as much in its properties as we take, and one as much as Glance does.
+        self.large_images = [_large_image(cloud, properties) for properties in (2, 32)]
         self.backends = {kind: [name for name in self.processes if name.startswith(kind)] for kind in BACKENDS}
         self.clustered = len(self.backends["mariadb"]) > 1
         if self.clustered:
@@ -37,7 +45,7 @@ class Blows:
 
     def run(self, seconds):
         """The first round, which has each kind of blow, is finished however long that takes."""
-        deadline, self.longest = time.monotonic() + seconds, min(seconds / 8, LONGEST_FAULT)
+        deadline, self.lasting = time.monotonic() + seconds, (2, min(seconds / 8, LONGEST_FAULT))
         first = [
             ("kill", self._some("conductor", "scheduler")),
             ("kill", self._some("conductor", "api", "cell")),
@@ -49,10 +57,11 @@ class Blows:
             ("failing journal", self._some("host")),
             ("purge", self.queues),
             ("delete", self.queues),
+            ("delete exchange", self.queues),
+            ("skew", self._some("conductor", "scheduler", "api", "cell", "host")),
+            ("large servers", self.large_images),
         ]
         later = itertools.takewhile(lambda _: time.monotonic() < deadline, iter(self._draw, None))
-        strikes = {"kill": self._kill, "hang": self._hang, "read-only": self._make_read_only}
-        strikes["failing journal"] = self._fail_journal
         for kind, victims in itertools.chain(self.dice.sample(first, len(first)), later):
             time.sleep(self.dice.uniform(2, 6))
             if self.clustered and any(name.startswith(BACKENDS) for name in victims):
@@ -62,7 +71,19 @@ class Blows:
                 for step in self.dice.sample(STEPS, 4):
                     held.enter_context(self.dice.choice([*self.cloud.hosts.values()]).switched(f"hold/{step}"))
                 time.sleep(1)
-                strikes.get(kind, self._wipe)(kind, victims)
+                self.strike(kind, victims)
+
+    def strike(self, kind, victims):
+        strikes = {
+            "kill": self._kill,
+            "hang": self._hang,
+            "read-only": self._make_read_only,
+            "failing journal": self._fail_journal,
+            "delete exchange": self._delete_exchanges,
+            "skew": self._skew,
+            "large servers": self._boot_large_servers,
+        }
+        strikes.get(kind, self._wipe)(kind, victims)
 
     def await_backends(self):
         """A killed broker or database is a fault until it has started again, which is not in our hands."""
@@ -108,6 +129,9 @@ class Blows:
             (2, "failing journal", self._some("host")),
             (1, "purge", self.queues),
             (3, "delete", self.queues),
+            (1, "delete exchange", [dice.choice([*self.queues])]),
+            (2, "skew", self._some(kind)),
+            (0.5, "large servers", self.large_images),
         ]
         return dice.choices(blows, [weight for weight, *_ in blows])[0][1:]
 
@@ -139,9 +163,39 @@ class Blows:
 
     def _last(self, kind, names):
         self.ledger.note_fault(kind, names)
-        time.sleep(self.dice.uniform(2, self.longest))
+        time.sleep(self.dice.uniform(*self.lasting))
         self.ledger.last_fault_at = time.monotonic()
         self.ledger.note(f"{kind} has ended")
+
+    def _skew(self, kind, names):
+        """The clocks stay wrong to the end, unless they jump again."""
+        for name in names:
+            machines.set_skew(name, seconds := self.dice.choice(SKEWS))
+            self.ledger.note_fault(kind, f"{name} by {seconds} s")
+
+    def _boot_large_servers(self, kind, image_ids):
+        admin = self.cloud.admin
+        for image_id in image_ids:
+            body = admin.server_body(imageRef=image_id, min_count=10)
+            if response := self.ledger.attempt(admin.compute, "POST", "/servers", body):
+                self.ledger.created.add(response.json()["server"]["id"])
+        self.ledger.note_fault(kind)
+
+    def _delete_exchanges(self, kind, accounts):
+        def deleted(account):
+            with contextlib.suppress(OSError, amqp.InternalError), self._broker(account) as broker:
+                broker.channel().exchange_delete("wharfinger")
+                return True
+            return False
+
+        for account in accounts:
+            until(functools.partial(deleted, account), START_TIMEOUT, 0.5)
+            self.ledger.note_fault(kind, account)
+
+    def _broker(self, account):
+        whole = urlsplit(self.cloud.config(account)["DEFAULT"]["transport_url"])
+        url, vhost = urlsplit("//" + self.dice.choice(whole.netloc.split(","))), whole.path[1:]
+        return amqp.Connection(f"{url.hostname}:{url.port}", url.username, url.password, virtual_host=vhost)
 
     def _wipe(self, kind, queues):
         for account, names in queues.items():
@@ -150,10 +204,7 @@ class Blows:
 
     def _wipe_bus(self, kind, account, names):
         """False until a broker that was killed is back, and has some of these queues again."""
-        whole = urlsplit(self.cloud.config(account)["DEFAULT"]["transport_url"])
-        url, vhost = urlsplit("//" + self.dice.choice(whole.netloc.split(","))), whole.path[1:]
-        broker = amqp.Connection(f"{url.hostname}:{url.port}", url.username, url.password, virtual_host=vhost)
-        wiped = []
+        broker, wiped = self._broker(account), []
         # RabbitMQ answers with an internal error for a quorum queue that is still being made.
         with contextlib.suppress(OSError, amqp.InternalError), broker:
             channel = broker.channel()
@@ -165,8 +216,14 @@ class Blows:
                         (channel.queue_purge if kind == "purge" else channel.queue_delete)(name)
                         wiped.append(name)
         if wiped:
-            self.ledger.note(f"{kind} on {vhost}: {wiped}")
+            self.ledger.note(f"{kind} on {broker.virtual_host}: {wiped}")
         return bool(wiped)
+
+
+def _large_image(cloud, properties):
+    image_id = add_image(cloud.admin)
+    add_properties(cloud, image_id, [f"note{number}" for number in range(properties)])
+    return image_id
 
 
 def _queues(cloud):
@@ -203,6 +260,7 @@ class PowerCuts:
 
     def _cut(self, host, ended):
         admin, service = self.cloud.admin, f"/os-services/{self.service_ids[host.name]}"
+        self.ledger.power_back_at[host.name] = math.inf
         with host.switched("off"):
             self.ledger.note_fault("power cut", host.name)
             self._note_lodgers(host)
@@ -222,7 +280,7 @@ class PowerCuts:
             # Forced-down is the operator's word that nothing runs there, so it is taken back first.
             self._insist(admin.compute, "PUT", service, {"forced_down": False})
             self._note_lodgers(host)
-        self.ledger.last_fault_at = time.monotonic()
+        self.ledger.last_fault_at = self.ledger.power_back_at[host.name] = time.monotonic()
         self.ledger.note(f"{host.name} has power again")
 
     def _is_evacuating(self):

@@ -24,6 +24,8 @@ class Ledger:
     errors: dict = field(default_factory=dict)
     # The servers that had a guest or a claim on a host while it had no power.
     powered_off: set = field(default_factory=set)
+    # When each host that lost its power got it back.
+    power_back_at: dict = field(default_factory=dict)
     faults: Counter = field(default_factory=Counter)
     # The transactions that each Galera node was seen to have begun and committed.
     commits: Counter = field(default_factory=Counter)

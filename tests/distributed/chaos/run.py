@@ -8,7 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.distributed.burst import NO_QUOTAS
-from tests.distributed.chaos import checks
+from tests.distributed.chaos import checks, machines
 from tests.distributed.chaos.faults import Blows, PowerCuts
 from tests.distributed.chaos.ledger import NO_ANSWER, Ledger
 from tests.distributed.chaos.work import FLAVORS, Work
@@ -32,7 +32,10 @@ def run(folder, seed, seconds, config="", clusters=False):
     print(f"Seed {seed}, {seconds} s of faults, logs in {folder}", flush=True)
     ledger = Ledger()
     try:
-        with (ClusteredCloud if clusters else Cloud)(folder / "cloud", *LAYOUT, config=f"{CONFIG}{config}") as cloud:
+        with (
+            machines.own_clocks(folder / "machines"),
+            (ClusteredCloud if clusters else Cloud)(folder / "cloud", *LAYOUT, config=f"{CONFIG}{config}") as cloud,
+        ):
             _rage(cloud, ledger, seed, seconds)
             print(f"Faults: {_tally(ledger.faults)}", flush=True)
             if clusters:
@@ -55,10 +58,14 @@ def _rage(cloud, ledger, seed, seconds):
         while not ended.wait(0.2):
             checks.one_guest_runs_at_most(cloud)
 
+    def watch_hosts(ended):
+        while not ended.wait(1):
+            checks.no_working_host_is_down(cloud, ledger)
+
     for flavor in FLAVORS:
         cloud.admin.compute.post("/flavors", {"flavor": flavor}, expect=200)
     blows, cuts = Blows(cloud, ledger, dice("blows")), PowerCuts(cloud, ledger, dice("cuts"))
-    jobs = [watch, cuts.run, *(Work(cloud, ledger, dice(number)).run for number in range(CLIENTS))]
+    jobs = [watch, watch_hosts, cuts.run, *(Work(cloud, ledger, dice(number)).run for number in range(CLIENTS))]
     ended = threading.Event()
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = [pool.submit(job, ended) for job in jobs]

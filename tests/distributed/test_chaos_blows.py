@@ -1,0 +1,118 @@
+"""Single blows of chaos: the cloud outlives each, and with a planted mistake the checks say that it does not."""
+
+import contextlib
+import random
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+
+from tests.distributed.burst import NO_QUOTAS
+from tests.distributed.chaos import checks, machines
+from tests.distributed.chaos.faults import Blows
+from tests.distributed.chaos.ledger import NO_ANSWER, Ledger
+from tests.support import Cloud, until
+
+pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(900)]
+
+DOWN_TIME = 10
+# By the kind of blow: the daemons that get the mistake, its code, and what the checks say.
+MISTAKES = {
+    "read-only": (
+        ["api"],
+        """
+from wharfinger.apidb import hosts
+reach = hosts.reach
+hosts.reach = lambda up, **facts: reach(up=up and not facts["cell_silent"], **facts)
+""",
+        "works, and is shown as down",
+    ),
+    "delete exchange": (
+        ["cell1"],
+        """
+from wharfinger.common.subscription import Subscription
+Subscription.check = lambda subscription: None
+""",
+        "stuck|A host is down",
+    ),
+    "skew": (
+        ["conductor"],
+        """
+import time
+from wharfinger.common.db.clock import Clock
+Clock.now = lambda clock: time.time()
+""",
+        "stuck|A host is down",
+    ),
+    "large servers": (
+        ["api", "conductor"],
+        """
+from wharfinger.clients import image
+from wharfinger.common import sizes
+image.MOST_PROPERTY_CHARACTERS = sizes.BATCH_BYTES = 10**12
+""",
+        "stuck",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("blows")
+
+
+@pytest.fixture(scope="module")
+def blows(folder):
+    config = f"{NO_QUOTAS}[DEFAULT]\nservice_down_time = {DOWN_TIME}\n"
+    with machines.own_clocks(folder), Cloud(folder / "cloud", "--distributed", "--hosts", 2, config=config) as cloud:
+        made = Blows(cloud, Ledger(), random.Random(1))
+        made.lasting = 1.5 * DOWN_TIME, 1.5 * DOWN_TIME
+        yield made
+
+
+def await_rest(blows, seconds=120):
+    def at_rest():
+        with contextlib.suppress(*NO_ANSWER):
+            return [checks.at_rest(blows.cloud, blows.ledger)]
+
+    return until(at_rest, seconds, interval=0.5)[0]
+
+
+def outlive(blows, kind, seconds):
+    cloud, victims = blows.cloud, {"read-only": ["mariadb"], "skew": ["conductor", "scheduler"]}
+    victims |= {"delete exchange": blows.queues, "large servers": blows.large_images}
+    with ThreadPoolExecutor(1) as pool:
+        striking = pool.submit(blows.strike, kind, victims[kind])
+        while wait([striking], 0.5).not_done:
+            checks.no_working_host_is_down(cloud, blows.ledger)
+    striking.result()
+    server_id = cloud.admin.create()
+    assert await_rest(blows, seconds)[server_id]["status"] == "ACTIVE"
+    assert " is down." not in cloud.logs()
+
+
+@pytest.mark.parametrize("kind", MISTAKES)
+def test_the_cloud_outlives_a_blow(blows, kind):
+    outlive(blows, kind, 120)
+    checks.no_daemon_met_an_unexpected_error(blows.cloud)
+    if kind == "skew":
+        until(lambda: "This machine's clock is" in blows.cloud.log_file("conductor").read_text())
+
+
+@pytest.mark.parametrize("kind", MISTAKES)
+def test_a_planted_mistake_is_caught(folder, blows, kind):
+    daemons, code, complaint = MISTAKES[kind]
+
+    def restart():
+        blows.strike("kill", daemons)
+        await_rest(blows)
+        blows.cloud.admin.boot()
+
+    machines.set_skew("conductor", 0)
+    (folder / "mistake.py").write_text(code)
+    try:
+        restart()
+        with pytest.raises(AssertionError, match=complaint):
+            outlive(blows, kind, 3 * DOWN_TIME)
+    finally:
+        (folder / "mistake.py").unlink()
+        restart()

@@ -15,7 +15,7 @@ from wharfinger.common.db.revisions import SCHEMAS, IncompatibleSchema
 from wharfinger.common.errors import Unreachable
 
 
-def probe(conf: cfg.ConfigOpts, section: str, kind: str, workers: int) -> Iterator[Verdict]:
+def probe(conf: cfg.ConfigOpts, section: str, kind: str, workers: int = 1) -> Iterator[Verdict]:
     with contextlib.closing(Database.from_config(conf, section)) as database:
         url = database.engine.url
         if url.get_backend_name() != "sqlite":
@@ -46,8 +46,9 @@ def _connections(connection: sa.Connection, workers: int, each: int) -> Verdict:
     """A daemon knows only its own pools. Those of the others show in what is open, and in what was refused."""
     limit, accounts_limit = connection.exec_driver_sql("SELECT @@max_connections, @@max_user_connections").one()
     names = "'Threads_connected', 'Connection_errors_max_connections'"
-    status = dict(connection.exec_driver_sql(f"SHOW GLOBAL STATUS WHERE Variable_name IN ({names})").all())
-    others, refused = int(status["Threads_connected"]) - 1, int(status.get("Connection_errors_max_connections", 0))
+    rows = connection.exec_driver_sql(f"SHOW GLOBAL STATUS WHERE Variable_name IN ({names})")
+    status = {name: int(value) for name, value in rows}
+    others, refused = status["Threads_connected"] - 1, status.get("Connection_errors_max_connections", 0)
     wanted = workers * each
     facts = f"This daemon may open {wanted} connections, {each} for each worker. The server allows {limit}"
     advice = "Raise its max_connections, or lower max_pool_size and max_overflow."

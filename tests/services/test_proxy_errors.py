@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import uuid
 
 import pytest
 
@@ -15,7 +14,7 @@ from wharfinger.common.daemon import listen_on
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.server import serving
 
-ID = str(uuid.uuid4())
+ID = "0b1d5e0c-7a52-4c1e-9d3b-6f2a8c4e1a77"
 CLIENTS = {"neutron": NetworkClient, "glance": ImageClient, "cinder": VolumeClient}
 CALLS = [
     ("neutron", "port"),

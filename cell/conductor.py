@@ -92,7 +92,9 @@ class CellConductor:
 
     def _judge_silence(self, sent_at: float, now: float) -> None:
         unanswered = self._silence.unanswered()
-        replies = self._commit(lambda db: records.judge_silence(db, unanswered, sent_at, now, self._down_time))
+        # After a hang, the heartbeats that came meanwhile would seem to lie in the future of `now`.
+        clock = self._runtime.now
+        replies = self._commit(lambda db: records.judge_silence(db, unanswered, sent_at, clock(), self._down_time))
         for host_id in self._silence.to_ask(replies.late_hosts, now):
             self._bus.cast(topics.host_topic(host_id), [SendHeartbeat(self._own_topic)])
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.simulator import hangs
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.simulation import simulation
 from wharfinger.common import bus as topics
@@ -92,3 +93,24 @@ def test_a_late_rejection_does_not_stop_a_daemon_that_has_been_repaired(sim, clo
         cast("conductor1", "cell1", topic, rejections)
     sim.world.run(1)
     sim.boot()
+
+
+def test_a_replica_that_hangs_as_it_judges_a_host_does_not_take_it_down_once_it_is_back(sim, cloud, fallen):
+    world, host, cell = sim.world, cloud.hosts[0], cloud.processes["cell1-1"].life.actor
+    database = cell._database
+
+    class Hanging:
+        def write(self, work):
+            if cell._silence.unanswered() and not world.counts["hangs"]:
+                host.switch("off", False)
+                world.after(3 * DOWN_TIME, fallen.clear)
+                world.hang_point("before its verdict")
+            return database.write(work)
+
+    cell._database = Hanging()
+    hangs.at_next(world, "before its verdict", ["cell1-1"], 4 * DOWN_TIME)
+    world.run(2 * DOWN_TIME)
+    cloud.power_off(host)
+    cloud.until(lambda: world.counts["hangs"])
+    world.run(DOWN_TIME)
+    assert not fallen

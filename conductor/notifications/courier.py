@@ -6,6 +6,7 @@ import functools
 import logging
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from oslo_config import cfg
 
@@ -72,7 +73,9 @@ class _Broker:
 
         options = conf.notifications
         url = rabbit.parse_url(conf, options.transport_url or conf.transport_url)
-        self._transport = oslo_messaging.get_notification_transport(conf, url=url)
+        self._connect = functools.partial(oslo_messaging.get_notification_transport, conf, url=url)
+        self._transport = self._connect()
+        self._declared: set[str] = set()
         self._target = functools.partial(oslo_messaging.Target, exchange=options.exchange)
         self._topics: list[str] = options.versioned_notifications_topics
         self._host: str = conf.host
@@ -88,8 +91,24 @@ class _Broker:
         }
         for topic in self._topics:
             try:
-                # The library's Notifier would log a failure and go on, and makes a new ID each time.
-                target = self._target(topic=f"{topic}.{news.priority.lower()}")
-                self._transport._send_notification(target, {}, message, version=2.0, retry=0)
+                self._publish(f"{topic}.{news.priority.lower()}", message)
             except Exception as error:
                 raise Unreachable(f"Their broker did not take one ({type(error).__name__}).") from error
+
+    def _publish(self, queue: str, message: dict[str, Any]) -> None:
+        """The library's Notifier would log a failure and go on, and makes a new ID each time."""
+        import oslo_messaging
+
+        target = self._target(topic=queue)
+        if queue in self._declared:
+            # The broker confirms a message that reaches no queue, unless it is mandatory.
+            mandatory = oslo_messaging.TransportOptions(at_least_once=True)
+            with contextlib.suppress(oslo_messaging.MessageUndeliverable):
+                self._transport._send(target, {}, message, retry=0, transport_options=mandatory)
+                return
+            LOG.warning("The broker has lost the queue or binding of %s, which is now declared again.", queue)
+            # The library declares a queue only once on each connection.
+            stale, self._transport, self._declared = self._transport, self._connect(), set()
+            stale.cleanup()
+        self._transport._send_notification(target, {}, message, version=2.0, retry=0)
+        self._declared.add(queue)

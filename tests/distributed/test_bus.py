@@ -12,9 +12,13 @@ from tests.support.cloud import require_backends
 from tests.support.databases import supervisor_in
 from tests.support.guide import guides_lines
 from tests.support.machine import free_ports
+from wharfinger.apidb.notifications import Notification
 from wharfinger.common import config, rabbit
 from wharfinger.common.bus import CONDUCTOR, SCHEDULER
+from wharfinger.common.errors import Unreachable
 from wharfinger.common.messages import Failure, Ping
+from wharfinger.conductor import settings
+from wharfinger.conductor.notifications import courier
 from wharfinger.standalone import rabbitmq
 from wharfinger.standalone.layout import ADDRESS, TOP_BUS
 
@@ -67,6 +71,37 @@ def test_every_listener_hears_again_after_the_exchange_is_deleted(port, open_bus
         with amqp.Connection(f"{ADDRESS}:{port}", ACCOUNT.user, ACCOUNT.password, virtual_host=ACCOUNT.vhost) as admin:
             admin.channel().exchange_delete("wharfinger")
     reaches(sender, "cell", inboxes["cell.one"])
+
+
+@pytest.mark.parametrize("lost", ["exchange", "queue"])
+def test_no_notification_is_dropped_after_its_exchange_or_queue_is_deleted(port, tmp_path, lost):
+    def register(conf):
+        rabbit.register(conf)
+        settings.register(conf)
+
+    path, queue = tmp_path / "conductor.conf", f"{lost}.info"
+    path.write_text(f"[notifications]\ntransport_url = {ACCOUNT.url(port)}\nversioned_notifications_topics = {lost}")
+    broker = courier._Broker(config.load("test", ["--config-file", str(path)], register))
+
+    def is_taken():
+        with contextlib.suppress(Unreachable):
+            broker.send(Notification(id="one", event="instance.update", priority="INFO", host=None, payload={}, at=0))
+            return True
+        return False
+
+    until(is_taken)
+    with amqp.Connection(f"{ADDRESS}:{port}", ACCOUNT.user, ACCOUNT.password, virtual_host=ACCOUNT.vhost) as admin:
+        channel = admin.channel()
+        assert channel.queue_purge(queue) == 1
+        if lost == "queue":
+            channel.queue_delete(queue)
+        else:
+            channel.exchange_delete("nova")
+            # As another conductor does, for a notification of another priority.
+            channel.exchange_declare("nova", "topic", auto_delete=False)
+        for _ in range(2):
+            until(is_taken)
+        assert channel.queue_declare(queue, auto_delete=False).message_count == 2
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """`wharfinger host`. It works on the API database, with the conductor's config file."""
 
-import time
 from collections.abc import Sequence
 
 import sqlalchemy as sa
@@ -23,7 +22,7 @@ def enrol(
 
         def work(connection: sa.Connection) -> str | None:
             wishes = name, cell, aggregates, peer_group
-            return enrolments.enrol(connection, *wishes, default_zone=default_zone, now=time.time())
+            return enrolments.enrol(connection, *wishes, default_zone=default_zone, now=database.now())
 
         try:
             joined = database.write(work)

@@ -12,7 +12,7 @@ import msgspec
 import requests
 from oslo_config import cfg
 
-from wharfinger.common import authorities
+from wharfinger.common import authorities, pacing
 from wharfinger.common.errors import SetupError, Unreachable
 
 T = TypeVar("T")
@@ -107,6 +107,7 @@ class Neighbour:
                 user_agent="wharfinger",
                 cacert=authorities.trusted(conf[section].cafile),
             )
+            pacing.turn_off(self._session)
             self._adapter = keystoneauth1.loading.load_adapter_from_conf_options(conf, section, session=self._session)
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{section}]: {error}") from error

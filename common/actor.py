@@ -44,7 +44,7 @@ class Workers(Protocol):
 
 class Runtime(Protocol):
     def now(self) -> float:
-        """By the clock of the daemon's database. A host has none, and compares its times with nobody's."""
+        """By the clock of the daemon's database. A host has none, and only measures how long things take."""
 
     def new_id(self) -> str: ...
 

@@ -73,7 +73,7 @@ class Process:
         """The bus that `transport_url` names."""
         return self.stack.enter_context(contextlib.closing(self.open_bus(self.conf.transport_url)))
 
-    def runtime(self, now: Callable[[], float] = time.time) -> ThreadRuntime:
+    def runtime(self, now: Callable[[], float] = time.monotonic) -> ThreadRuntime:
         runtime = ThreadRuntime(self.name, self.fail, self.vitals, now)
         self.stack.callback(runtime.stop)
         return runtime

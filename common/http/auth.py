@@ -14,7 +14,7 @@ from oslo_config import cfg
 from oslo_policy import opts as policy_options
 from oslo_policy import policy
 
-from wharfinger.common import authorities
+from wharfinger.common import authorities, pacing
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import owners
 from wharfinger.common.http.app import REQUEST_ID, new_request_id
@@ -52,6 +52,10 @@ def register_auth_plugin(conf: cfg.ConfigOpts, section: str) -> None:
 
 
 class _Middleware(keystonemiddleware.auth_token.AuthProtocol):  # type: ignore[misc]
+    def __init__(self, application: WSGIApplication, settings: Mapping[str, object]) -> None:
+        super().__init__(application, settings)
+        pacing.turn_off(self._session)
+
     def validate_allowed_request(self, request: object, token: Mapping[str, Any]) -> None:
         """To check access rules it looks for this service in the catalog, which may have been left out."""
         super().validate_allowed_request(request, {"catalog": [{"type": self._conf.get("service_type")}], **token})

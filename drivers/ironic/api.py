@@ -18,7 +18,7 @@ import openstack.exceptions
 import requests
 from oslo_config import cfg
 
-from wharfinger.common import authorities
+from wharfinger.common import authorities, pacing
 from wharfinger.common.errors import SetupError
 from wharfinger.drivers.base import HypervisorUnavailable
 from wharfinger.drivers.ironic.machine import Machine, Nic
@@ -75,6 +75,7 @@ class Api:
             )
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{SECTION}]: {error}") from error
+        pacing.turn_off(session)
         self._cloud = openstack.connection.Connection(
             session=session, oslo_conf=conf, service_types=["baremetal"], strict_proxies=True
         )

@@ -10,6 +10,7 @@ from tests.distributed.burst import NO_QUOTAS
 from tests.distributed.chaos import checks, machines
 from tests.distributed.chaos.faults import Blows
 from tests.distributed.chaos.ledger import NO_ANSWER, Ledger
+from tests.scenarios import moves, steps
 from tests.support import Cloud, until
 
 pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(900)]
@@ -96,6 +97,24 @@ def test_the_cloud_outlives_a_blow(blows, kind):
     checks.no_daemon_met_an_unexpected_error(blows.cloud)
     if kind == "skew":
         until(lambda: "This machine's clock is" in blows.cloud.log_file("conductor").read_text())
+
+
+def test_clocks_that_are_set_back_stall_no_call_to_a_neighbour(blows):
+    """A new user's token must be validated too."""
+    for name in ("api", "conductor"):
+        machines.set_skew(name, -24 * 3600)
+    blows.cloud.new_user().boot()
+
+
+def test_a_hosts_clock_that_jumps_ahead_does_not_time_its_live_migration_out(blows):
+    cloud = blows.cloud
+    server_id = steps.boot_on(cloud, "host1")
+    moves.begin_held_copy(cloud, server_id, "host2")
+    # Its order leaves after that of the copy, which has then begun.
+    steps.boot_on(cloud, "host1")
+    machines.set_skew("host1", 7 * 24 * 3600)
+    cloud.hosts["host1"].clear("hold/live")
+    assert moves.wait_for_arrival(cloud, server_id) == "host2"
 
 
 @pytest.mark.parametrize("kind", MISTAKES)

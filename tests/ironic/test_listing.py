@@ -1,6 +1,7 @@
 """Ironic's nodes as the driver lists them."""
 
 import json
+import time
 
 import msgspec
 import pytest
@@ -27,6 +28,13 @@ def by_id(driver):
 
 def whole(total, reserved=0):
     return Inventory(total=total, reserved=reserved, min_unit=total, max_unit=total)
+
+
+def test_a_clock_that_is_set_back_stalls_no_request(bed, monkeypatch):
+    listed, true_time = by_id(bed.driver).keys(), time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: true_time() - 24 * 3600)
+        assert by_id(bed.driver).keys() == listed
 
 
 def test_a_node_offers_its_class_or_else_its_whole_size(bed):

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import locale
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -69,6 +70,7 @@ def in_memory(settings: Iterable[Setting]) -> Iterator[str]:
     """A path for oslo.config, which reads only files. No folder lists it, and it ends with this block or process."""
     values: dict[tuple[str, str], list[str]] = {}
     for setting in settings:
+        _check_locale(setting)
         key = setting.section, setting.name
         # An empty one leaves the option its default, whatever an earlier line said.
         values[key] = [] if setting.value is None else [*values.get(key, ()), setting.value]
@@ -76,6 +78,14 @@ def in_memory(settings: Iterable[Setting]) -> Iterator[str]:
         file.writelines(f'[{key[0]}]\n{key[1]} = "{value}"\n' for key in values for value in values[key])
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"
+
+
+def _check_locale(setting: Setting) -> None:
+    """oslo.config reads in the locale's encoding, and the codec's own error would quote part of the value."""
+    try:
+        f"{setting.option}{setting.value}".encode(locale.getpreferredencoding(do_setlocale=False))
+    except UnicodeEncodeError:
+        raise SetupError(f"{setting}: the locale lacks one of its characters. Set LC_ALL=C.UTF-8.") from None
 
 
 def _files_in(folder: str) -> list[Path]:

@@ -5,6 +5,7 @@ import sys
 import pytest
 from oslo_messaging._drivers import impl_rabbit
 
+from tests.support import run_script
 from wharfinger.common import config, options, rabbit
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import auth
@@ -100,6 +101,14 @@ print([path for path in written if not isinstance(path, int)])
     (tmp_path / "conf").write_text(PLAIN)
     command = [sys.executable, "-BPc", script, f"--config-file={tmp_path / 'conf'}"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_a_value_that_the_locale_cannot_hold_is_named(tmp_path):
+    (tmp_path / "conf").write_text(PLAIN)
+    done = run_script(
+        "wharfinger", "db", "sync", f"--config-file={tmp_path / 'conf'}", env={"LC_ALL": "C", "PYTHONUTF8": "0"}
+    )
+    assert "line 2: the locale lacks one of its characters" in done.stderr
 
 
 @pytest.mark.parametrize("value", ['"a"b', "a'", "a = b: c", "[a]", "a#b;c"])

@@ -7,6 +7,7 @@ from wharfinger.api.app import OPEN_PATHS, build_app
 from wharfinger.api.call import Backend, Settings
 from wharfinger.api.console import settings as console_settings
 from wharfinger.api.policies import Decisions
+from wharfinger.apidb import key_check
 from wharfinger.clients import image, neighbour, network, volume
 from wharfinger.common import options
 from wharfinger.common.daemon import Credential, Daemon, Process
@@ -50,7 +51,7 @@ def start(process: Process) -> None:
         images=image.ImageClient(conf),
         networks=network.NetworkClient(conf),
         volumes=volume.VolumeClient(conf),
-        database=open_database(process, options.API_DATABASE),
+        database=open_database(process, options.API_DATABASE, key_check.enforce),
         bus=process.bus(),
     )
     application = middleware.around(auth.authenticated(build_app(backend), conf, OPEN_PATHS, ID_HEADERS), conf)

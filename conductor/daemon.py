@@ -1,5 +1,6 @@
 """wharfinger-conductor."""
 
+from wharfinger.apidb import key_check
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient
@@ -13,7 +14,7 @@ from wharfinger.conductor.notifications import courier
 
 def start(process: Process) -> None:
     conf = process.conf
-    database = open_database(process, options.API_DATABASE)
+    database = open_database(process, options.API_DATABASE, key_check.enforce)
     process.vitals.surveys += metrics.surveys(conf, database)
     bus, runtime = process.bus(), process.runtime(database.now)
     neighbours = NetworkClient(conf), ImageClient(conf), VolumeClient(conf)

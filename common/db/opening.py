@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+from collections.abc import Callable
 
 from prometheus_client import Gauge
 from prometheus_client.core import Metric
@@ -16,10 +17,14 @@ from wharfinger.common.monitoring.surveys import Survey
 
 LOG = logging.getLogger(__name__)
 
+# It looks at new connections, and calls its second argument with a reason to stop the daemon.
+Check = Callable[[Database, Callable[[str], None]], object]
 
-def open_database(process: Process, section: str) -> Database:
+
+def open_database(process: Process, section: str, *checks: Check) -> Database:
     database = process.stack.enter_context(contextlib.closing(Database.from_config(process.conf, section)))
-    SCHEMAS[section].enforce(database, process.fail)
+    for enforce in (SCHEMAS[section].enforce, *checks):
+        enforce(database, process.fail)
 
     def ask() -> list[Metric]:
         database.read(lambda connection: connection.exec_driver_sql("SELECT 1").all())

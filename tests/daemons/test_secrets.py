@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.daemons.helpers import Checked
+from tests.distributed.site import Site
 from tests.support import run_script
 from tests.support.databases import KEY
 from tests.support.guide import guides_grants, guides_lines
@@ -143,6 +144,16 @@ def test_a_value_that_a_daemon_writes_during_the_change_of_key_is_kept(url, monk
     with with_keys(url, NEW_KEY, KEY) as database:
         assert database.write(change) == 0
         assert database.read(cells.load_transport_urls) == {"cell1": "newer"}
+
+
+@pytest.mark.parametrize("kind", ["api", "conductor"])
+def test_a_daemon_with_another_key_than_the_clouds_does_not_start(url, tmp_path, kind):
+    """An API would accept servers that no conductor could build or delete."""
+    with contextlib.ExitStack() as stack:
+        done = Site(tmp_path, stack).run(kind, f"[api_database]\nconnection = {url}\nencryption_keys = {NEW_KEY}")
+    assert done.returncode == 78
+    assert "encryption_keys lacks the key" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_a_bad_key_is_refused_and_not_shown(tmp_path):

@@ -121,6 +121,7 @@ class Call:
         self.action = ""
         self.lockable = False
         self.status = 200
+        self.has_written = False
 
         project = f"/{path['project_id']}" if "project_id" in path else ""
         self._site = self.settings.site(request)
@@ -166,7 +167,9 @@ class Call:
         return self.backend.batcher.share(question, self.token, *arguments)
 
     def write(self, work: Callable[[sa.Connection], T]) -> T:
-        return self.backend.database.write(work)
+        result = self.backend.database.write(work)
+        self.has_written = True
+        return result
 
     def as_request(self) -> Request:
         return Request(

@@ -1,14 +1,13 @@
 """Each project's share of what the API has besides its threads, and the rate at which it may add to the database."""
 
-import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wharfinger.apidb.quotas import UNLIMITED
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.shares import Busy, Shares
+from wharfinger.common.shares import Shares
 
 WAIT_SECONDS = 20.0
 RATE_SECONDS = 300
@@ -31,9 +30,8 @@ class ChangeRate:
         self._lock = threading.Lock()
         self._projects: dict[str, _Spending] = {}
 
-    @contextlib.contextmanager
-    def changing(self, project_id: str, now: float, least: int, quota: Callable[[], int]) -> Iterator[None]:
-        """What is refused is not counted. The quota is read only for a project that has once reached `least`."""
+    def take(self, project_id: str, now: float, least: int, quota: Callable[[], int]) -> None:
+        """Count one change, or raise 429. The quota is read only for a project that has once reached `least`."""
         with self._lock:
             own = self._projects.setdefault(project_id, _Spending(now))
             own.changes = max(own.changes - max(now - own.at, 0) * (own.limit or least) / RATE_SECONDS, 0)
@@ -47,15 +45,6 @@ class ChangeRate:
                 message = f"This project has passed its limit of {limit:.0f} changes in {RATE_SECONDS} seconds."
                 raise HttpError(429, message, headers={"Retry-After": str(math.ceil(excess * RATE_SECONDS / limit))})
             own.changes += 1
-        try:
-            yield
-        except HttpError as error:
-            if error.status < 500:
-                self.add(project_id, -1)
-            raise
-        except Busy:
-            self.add(project_id, -1)
-            raise
 
     def add(self, project_id: str, changes: int) -> None:
         with self._lock:
@@ -65,7 +54,7 @@ class ChangeRate:
 
 @dataclass(frozen=True)
 class Fairness:
-    # Lists and large bodies take much memory, and each that runs slows all other threads.
+    # Lists, large bodies and keys take much memory or time, and each that runs slows all other threads.
     large: Shares = field(default_factory=lambda: Shares(places=12, most_each=2))
     # Calls to hosts. Fewer than the bus can make at once.
     readings: Shares = field(default_factory=lambda: Shares(places=12, most_each=4))

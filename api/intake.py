@@ -32,6 +32,8 @@ class Creation:
 def create(creation: Creation) -> list[NewServer]:
     call = creation.call
     builds = call.backend.batcher.submit(_create, creation, (call.project_id, call.caller.user_id, creation.group_id))
+    # Another request of the batch may have run the transaction.
+    call.has_written = True
     # Each server is a change. The request itself has been counted.
     call.backend.fairness.rate.add(call.project_id, len(builds) - 1)
     return builds

@@ -4,7 +4,7 @@ import contextlib
 import re
 import urllib.parse
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from wharfinger.clients.neighbour import Refused
 from wharfinger.common.http.app import read_json, write_json
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
+from wharfinger.common.shares import Busy
 
 Document = Mapping[str, Any]
 Target = Mapping[str, str]
@@ -178,12 +179,21 @@ def _in_turn(call: Call, is_large: bool) -> contextlib.AbstractContextManager[No
     return large.holding(call.project_id, fairness.WAIT_SECONDS) if is_large else contextlib.nullcontext()
 
 
-def _within_rate(call: Call, route: Route) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def _within_rate(call: Call, route: Route) -> Iterator[None]:
     """Operators and the other services act for all projects, so their own project's quota says nothing."""
-    least = call.settings.change_limit
+    rate, least = call.backend.fairness.rate, call.settings.change_limit
     if route.method == "GET" or not (route.rated and least) or call.is_admin or "service" in call.caller.roles:
-        return contextlib.nullcontext()
-    return call.backend.fairness.rate.changing(call.project_id, call.now, least, lambda: quotas.most_servers(call))
+        yield
+        return
+    rate.take(call.project_id, call.now, least, lambda: quotas.most_servers(call))
+    try:
+        yield
+    except (HttpError, Busy):
+        # A neighbour's refusal may come after the request was stored, and then it has left history.
+        if not call.has_written:
+            rate.add(call.project_id, -1)
+        raise
 
 
 def _check_url(request: falcon.Request) -> None:

@@ -1,5 +1,7 @@
 """wharfinger-api: validates and authorises requests, records them, and answers reads from the API database."""
 
+import sys
+
 from oslo_config import cfg
 
 from wharfinger.api import quotas
@@ -16,6 +18,8 @@ from wharfinger.common.http import auth, middleware, tls
 from wharfinger.common.http.server import serving
 
 ID_HEADERS = ("X-Compute-Request-ID", "X-OpenStack-Request-ID")
+# After each read or write, a request waits this long behind each thread that computes. Python's default is 5 ms.
+SWITCH_SECONDS = 0.001
 OPTIONS = [
     cfg.IntOpt("max_limit", default=1000, min=1, max=10000, help="The most items in one page of a list."),
     cfg.IntOpt(
@@ -45,6 +49,7 @@ def register(conf: cfg.ConfigOpts) -> None:
 def start(process: Process) -> None:
     conf = process.conf
     assert process.listener
+    sys.setswitchinterval(SWITCH_SECONDS)
     backend = Backend(
         settings=Settings.of(conf),
         policy=Decisions(conf),

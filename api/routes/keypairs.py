@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from wharfinger.api import keys, kinds, quotas
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
+from wharfinger.api.fairness import WAIT_SECONDS
 from wharfinger.api.paging import Paging
 from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import Choice, Field, Query, Text, WordOr, wrapped
@@ -80,7 +81,8 @@ def create(call: Call) -> Document:
     asked, user_id = call.body["keypair"], call.target["user_id"]
     key_type, public_key, secret = asked.get("type", "ssh"), asked.get("public_key"), {}
     if public_key is None:
-        public_key, secret["private_key"] = keys.generate(key_type, user_id)
+        with call.backend.fairness.large.holding(call.project_id, WAIT_SECONDS):
+            public_key, secret["private_key"] = keys.generate(key_type, user_id)
     try:
         keypair = KeypairRecord(
             user_id=user_id,

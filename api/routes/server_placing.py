@@ -16,6 +16,7 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 
 HINT_BYTES = 65536
+MOST_HINT_VALUES = 1024
 MOST_NEIGHBOURS = 256
 NEIGHBOUR_HINTS = ("same_host", "different_host")
 
@@ -31,7 +32,9 @@ def _group(value: Any, version: Version) -> str:
 
 
 def _small(given: dict[str, Any]) -> dict[str, Any]:
-    """Each server keeps them, and a list of servers shows them."""
+    """Each server keeps them, and each value takes time whenever the server is shown."""
+    if sum(len(hint) if isinstance(hint, list) and hint else 1 for hint in given.values()) > MOST_HINT_VALUES:
+        raise Invalid(f"must have at most {MOST_HINT_VALUES} values")
     if len(msgspec.json.encode(given)) > HINT_BYTES:
         raise Invalid(f"must have at most {HINT_BYTES} bytes")
     return given

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.api.helpers import act, add_keypair, public_key
 from tests.support.waiting import TIMEOUT
+from wharfinger.api.routes.server_placing import MOST_HINT_VALUES
 
 CLIENTS = 48
 SLOW_CONNECTIONS = 1000
@@ -82,6 +83,13 @@ def large_servers(cloud, user):
     return _repeating(churn, lambda: user.compute.get("/servers/detail?changes-since=2020-01-01T00:00:00Z"))
 
 
+def large_replies(cloud, user):
+    """Shows the server that takes the longest to show."""
+    hints = {"os:scheduler_hints": {"any": [[{}] * 20] * MOST_HINT_VALUES}}
+    server_id = user.compute.post("/servers", user.server_body(**BULK) | hints, expect=202).json()["server"]["id"]
+    return _repeating(lambda: user.compute.get(f"/servers/{server_id}"))
+
+
 def large_pages(cloud, user):
     for number in range(40):
         add_keypair(user, f"key-{number}", f"{public_key()} {WIDE * 65000}")
@@ -91,6 +99,11 @@ def large_pages(cloud, user):
 def large_bodies(cloud, user):
     """The JSON that takes the most memory and time for its size."""
     return _repeating(_posting(user, user.server_body() | {"os:scheduler_hints": {"any": [{}] * 250_000}}))
+
+
+def new_keys(cloud, user):
+    """Each is generated, and then refused for its name."""
+    return _repeating(lambda: user.compute.post("/os-keypairs", {"keypair": {"name": "key"}}, version="2.1"))
 
 
 def actions(cloud, user):
@@ -109,5 +122,8 @@ def _posting(user, body):
 
 
 KINDS = {
-    kind.__name__: kind for kind in (slow_connections, large_servers, large_pages, large_bodies, actions, console_logs)
-}
+    kind.__name__: kind
+    for kind in (
+        slow_connections, large_servers, large_replies, large_pages, large_bodies, new_keys, actions, console_logs
+    )
+}  # fmt: skip

@@ -83,6 +83,7 @@ def test_a_server_that_cannot_be_made(user, refused):
     ]:
         assert words in refused(400, user.server_body(**fields)), fields
     assert "65536 bytes" in refused(400, user.server_body() | {"os:scheduler_hints": {"mine": ["x" * 100] * 700}})
+    assert "1024 values" in refused(400, user.server_body() | {"os:scheduler_hints": {"mine": [{}] * 1025}})
 
 
 def test_a_server_that_asks_for_what_is_not_built(cloud, user, refused, new_flavor):

@@ -69,6 +69,19 @@ def test_past_its_rate_a_project_changes_nothing_but_can_read_and_delete(strict_
     user.delete(server_id)
 
 
+def test_a_refusal_that_leaves_an_action_is_a_change(strict_cloud):
+    user = strict_cloud.new_user()
+    server_id = user.boot()["id"]
+    # The image service refuses so large a body, but only after the snapshot has been stored.
+    snapshot = {"name": "x", "metadata": {f"{number:0255}": "v" * 255 for number in range(300)}}
+    statuses = []
+    for _ in range(2 * LEAST):
+        statuses.append(act(user, server_id, "createImage", snapshot).status_code)
+        until(lambda: not user.server(server_id)["OS-EXT-STS:task_state"])
+    assert set(statuses) == {403, 429}
+    assert actions(user, server_id).count("createImage") == statuses.count(403)
+
+
 def test_each_server_of_a_request_is_a_change(strict_cloud):
     user = strict_cloud.new_user()
     set_quota(strict_cloud, user, instances=20)
@@ -84,8 +97,8 @@ def test_the_rate_grows_with_the_quota_and_comes_back_with_time(quota, allowed):
         made = 0
         with contextlib.suppress(HttpError):
             while made < 2000:
-                with rate.changing("project", now, 100, lambda: servers):
-                    made += 1
+                rate.take("project", now, 100, lambda: servers)
+                made += 1
         return made
 
     assert changes(0, quota) == allowed
@@ -139,5 +152,5 @@ def test_another_project_is_served_and_the_api_stays_small_while_a_member_does_i
         cloud.demo.act(server_id, "os-getConsoleOutput", {}, expect=200)
         cloud.demo.delete(server_id)
         assert sum(each.memory_info().rss for each in [api, *api.children(recursive=True)]) < 500 << 20
-    assert statuses.keys() <= {"opened", 200, 202, 204, 400, 403, 429}
+    assert statuses.keys() <= {"opened", 200, 202, 204, 400, 403, 409, 429}
     greedy.delete(*(server["id"] for server in greedy.servers()))

@@ -10,12 +10,15 @@ from tests.distributed.burst import NO_QUOTAS
 from tests.distributed.chaos import checks, machines
 from tests.distributed.chaos.faults import Blows
 from tests.distributed.chaos.ledger import NO_ANSWER, Ledger
+from tests.distributed.hangs import as_administrator
 from tests.scenarios import moves, steps
 from tests.support import Cloud, until
 
 pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(900)]
 
 DOWN_TIME = 10
+# The same with and without a mistake, or a cloud that is only slow would pass for one that was caught.
+SETTLE_SECONDS = 60
 # By the kind of blow: the daemons that get the mistake, its code, and what the checks say.
 MISTAKES = {
     "read-only": (
@@ -51,7 +54,7 @@ from wharfinger.clients import image
 from wharfinger.common import sizes
 image.MOST_PROPERTY_CHARACTERS = sizes.BATCH_BYTES = 10**12
 """,
-        "stuck",
+        "taken for an outage",
     ),
 }
 
@@ -65,35 +68,43 @@ def folder(tmp_path_factory):
 def blows(folder):
     config = f"{NO_QUOTAS}[DEFAULT]\nservice_down_time = {DOWN_TIME}\n"
     with machines.own_clocks(folder), Cloud(folder / "cloud", "--distributed", "--hosts", 2, config=config) as cloud:
+        with as_administrator(cloud.dir / "data" / "mariadb") as cursor:
+            # So that a few of the ten largest servers are too much, however the conductor happens to batch them.
+            cursor.execute(f"SET GLOBAL max_allowed_packet = {6 << 20}")
         made = Blows(cloud, Ledger(), random.Random(1))
         made.lasting = 1.5 * DOWN_TIME, 1.5 * DOWN_TIME
         yield made
 
 
-def await_rest(blows, seconds=120):
+def await_rest(blows):
     def at_rest():
         with contextlib.suppress(*NO_ANSWER):
             return [checks.at_rest(blows.cloud, blows.ledger)]
 
-    return until(at_rest, seconds, interval=0.5)[0]
+    return until(at_rest, SETTLE_SECONDS, interval=0.5)[0]
 
 
-def outlive(blows, kind, seconds):
-    cloud, victims = blows.cloud, {"read-only": ["mariadb"], "skew": ["conductor", "scheduler"]}
+def outlive(blows, kind):
+    cloud, victims = blows.cloud, {"read-only": ["mariadb"], "skew": ["api", "conductor", "scheduler"]}
     victims |= {"delete exchange": blows.queues, "large servers": blows.large_images}
+    log = cloud.log_file("conductor")
+    logged_before = len(log.read_text())
     with ThreadPoolExecutor(1) as pool:
         striking = pool.submit(blows.strike, kind, victims[kind])
         while wait([striking], 0.5).not_done:
             checks.no_working_host_is_down(cloud, blows.ledger)
     striking.result()
     server_id = cloud.admin.create()
-    assert await_rest(blows, seconds)[server_id]["status"] == "ACTIVE"
-    assert " is down." not in cloud.logs()
+    assert await_rest(blows)[server_id]["status"] == "ACTIVE"
+    logged = log.read_text()[logged_before:]
+    assert " is down." not in logged, "A host is down, by the conductor's log."
+    if kind == "large servers":
+        assert "The database cannot be used" not in logged, "A large statement was taken for an outage."
 
 
 @pytest.mark.parametrize("kind", MISTAKES)
 def test_the_cloud_outlives_a_blow(blows, kind):
-    outlive(blows, kind, 120)
+    outlive(blows, kind)
     checks.no_daemon_met_an_unexpected_error(blows.cloud)
     if kind == "skew":
         until(lambda: "This machine's clock is" in blows.cloud.log_file("conductor").read_text())
@@ -131,7 +142,7 @@ def test_a_planted_mistake_is_caught(folder, blows, kind):
     try:
         restart()
         with pytest.raises(AssertionError, match=complaint):
-            outlive(blows, kind, 3 * DOWN_TIME)
+            outlive(blows, kind)
     finally:
         (folder / "mistake.py").unlink()
         restart()

@@ -35,9 +35,19 @@ def no_working_host_is_down(cloud, ledger):
             assert excused, f"{name} works, and is shown as down."
 
 
+def all_servers(cloud):
+    """By ID. Large servers end a page early, so only its link tells whether more follow."""
+    servers, links = {}, [{"href": "/servers/detail?all_tenants=1"}]
+    while links:
+        page = cloud.admin.compute.read(links[0]["href"])
+        servers |= {server["id"]: server for server in page["servers"]}
+        links = page.get("servers_links")
+    return servers
+
+
 def at_rest(cloud, ledger):
     """The servers, by ID, once nothing is pending and nothing has leaked. A resize may await its verdict."""
-    servers = {server["id"]: server for server in cloud.admin.servers("all_tenants=1")}
+    servers = all_servers(cloud)
     ledger.note_errors(servers.values())
     stuck = {key: task for key, server in servers.items() if (task := server["OS-EXT-STS:task_state"])}
     assert not stuck, f"Servers are stuck: {stuck}"

@@ -113,7 +113,7 @@ def _judge(cloud, ledger, servers, seconds):
 
 def _clear_away(cloud, ledger):
     """Every host still obeys, and nothing is left that the APIs do not show."""
-    cloud.admin.delete(*(server["id"] for server in cloud.admin.servers("all_tenants=1")))
+    cloud.admin.delete(*checks.all_servers(cloud))
     cloud.assert_books_balance()
     until(lambda: checks.at_rest(cloud, ledger) == {})
 

@@ -4,9 +4,17 @@ Even with no rate limit, an adapter sleeps until the time at which it was made. 
 do soon after a boot, would stall every request for that long.
 """
 
+from typing import Any
+
+import requests
 from keystoneauth1.session import Session
 
 
 def turn_off(session: Session) -> None:
-    request = session.request
-    session.request = lambda *given, **named: request(*given, **named | {"rate_semaphore": None})  # type: ignore[method-assign]
+    paced = session.request
+
+    def request(*given: Any, **named: Any) -> requests.Response:
+        named.pop("rate_semaphore", None)
+        return paced(*given, **named)
+
+    session.request = request  # type: ignore[method-assign]

@@ -2,9 +2,9 @@
 
 import base64
 import hashlib
-import json
 from collections.abc import Sequence
 
+import msgspec
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
@@ -148,7 +148,8 @@ def _hints(server: Server, call: Call) -> dict[str, list[str]]:
     """Clients take each value for text, and one project's odd hint must not break an admin's list."""
     listed = {name: hint if isinstance(hint, list) else [hint] for name, hint in server.boot.hints.items()}
     return {
-        name: [item if isinstance(item, str) else json.dumps(item) for item in hint] for name, hint in listed.items()
+        name: [item if isinstance(item, str) else msgspec.json.encode(item).decode() for item in hint]
+        for name, hint in listed.items()
     }
 
 

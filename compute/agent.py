@@ -28,6 +28,7 @@ from wharfinger.drivers.base import Driver, Guest
 LOG = logging.getLogger(__name__)
 
 LOOK_SECONDS = 2.0
+FIRST_LOOK_SECONDS = 10.0
 PROBE_SECONDS = 30.0
 LONGEST_LEAP = 4096
 
@@ -64,6 +65,7 @@ class Agent:
         self._observer = runtime.workers("observe", 1)
         self._looks = Every(LOOK_SECONDS)
         self._looking = False
+        self._look_began = 0.0
         self._look_wanted = False
         # Removals from whole nodes, which are answered only after a look that began later: the node may be unavailable.
         self._unseen: list[work.Finished] = []
@@ -95,6 +97,8 @@ class Agent:
         self._tend_journal(now)
         if not self._looking and (self._looks.due(now) or self._look_wanted):
             self._look()
+        elif self._sight is None and now - self._look_began > FIRST_LOOK_SECONDS:
+            self._take_in(work.Blind("The hypervisor does not answer.", alive=True))
         if self._description and self._heartbeats.due(now):
             self._send_heartbeat(topics.CELL)
 
@@ -168,7 +172,7 @@ class Agent:
             self._desk.disown({report.claim_id: report.epoch for report in empty})
 
     def _look(self) -> None:
-        self._looking, self._look_wanted = True, False
+        self._looking, self._look_wanted, self._look_began = True, False, self._runtime.now()
         self._being_seen, self._unseen = self._unseen, []
         reports = self._journal.reports()
         serials = {report.claim_id: report.serial for report in reports if not self._desk.is_busy(report.claim_id)}
@@ -225,13 +229,14 @@ class Agent:
 
     def _note_power_changes(self, sight: work.Observed) -> list[Report]:
         seen = {(guest.server_id, guest.claim_id): (guest.power, guest.lost_power) for guest in sight.guests}
+        unreadable = {guest.claim_id for guest in sight.guests if guest.unreadable}
         changed = []
         for claim_id, serial in sight.serials.items():
             entry = self._journal.live.get(claim_id)
             if not (entry and entry.report) or entry.report.serial != serial or self._desk.is_busy(claim_id):
                 continue
-            if entry.report.node_id and entry.report.node_id not in self._nodes:
-                # Nothing was seen of its node, which says nothing of the guest.
+            if claim_id in unreadable or (entry.report.node_id and entry.report.node_id not in self._nodes):
+                # Nothing was seen of it or of its node, which says nothing of the guest.
                 continue
             power, lost_power = seen.get((entry.report.server_id, claim_id), (Power.ABSENT, False))
             if (power, lost_power) != (entry.report.power, entry.report.lost_power):

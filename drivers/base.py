@@ -76,6 +76,8 @@ class Guest:
     power: Power
     # It was running when the host went down, and has had no power call since.
     lost_power: bool = False
+    # It cannot be looked at. Its power is then a guess, and no news.
+    unreadable: bool = False
     # Only a host with several nodes need say.
     node_id: str | None = None
 

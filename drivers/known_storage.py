@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wharfinger.drivers.base import HostImpaired
-from wharfinger.drivers.storage import drafting, read_storage_id, storage_id
+from wharfinger.drivers.storage import MARKER, drafting, read_storage_id, storage_id
 
 
 class KnownStorage:
@@ -31,8 +31,11 @@ class KnownStorage:
 
     def require_folder(self, folder: Path, looks_unmounted: Callable[[], bool] = lambda: False) -> str:
         """The folder's storage ID. `looks_unmounted` is asked if the host has never noted one."""
+        marked = (folder / MARKER).exists()
         if found := read_storage_id(folder):
             return self.require(found)
+        if marked:
+            raise HostImpaired(f"{self._name} has a damaged {MARKER}. Restore that file, or else remove it.")
         known = self._recall()
         if known or (known is None and looks_unmounted()):
             raise self._refusal("is missing or not mounted")

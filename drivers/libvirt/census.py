@@ -95,8 +95,6 @@ class Census:
         self._records = records
         # Held to write a record, together with the look at libvirt that the write rests on.
         self._lock = threading.RLock()
-        # How each guest was when it could last be looked at.
-        self._last_seen: dict[tuple[str, str | None], Guest] = {}
         self._unreadable: set[tuple[str, str | None]] = set()
 
     def everyone(self, hypervisor: Hypervisor) -> list[Found]:
@@ -105,9 +103,8 @@ class Census:
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 keys.add((domain.UUIDString(), claim_of(domain)))
         # A domain that bears its claim's UUID is no guest, but a bar: see arrival.py.
-        looks = {key: self._look_or_recall(hypervisor, key) for key in sorted(keys, key=str) if key[0] != key[1]}
-        self._last_seen = {key: found.guest for key, found in looks.items() if found}
-        return [found for found in looks.values() if found]
+        looks = (self._try_to_look(hypervisor, key) for key in sorted(keys, key=str) if key[0] != key[1])
+        return [found for found in looks if found]
 
     def others(self, hypervisor: Hypervisor, guest: GuestRef) -> list[Found]:
         """The server's guests under any other claim, or under none."""
@@ -131,16 +128,20 @@ class Census:
         """It notes in the record what libvirt may forget."""
         with self._lock:
             record = self._records.get(server_id, claim_id) if claim_id else None
-            domain, state, power = None, STOPPED_UNSEEN, Power.STOPPED
+            domain, state, power, incoming = None, STOPPED_UNSEEN, Power.STOPPED, False
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 if (candidate := hypervisor.domain(server_id)) and claim_of(candidate) == claim_id:
                     seen: State = tuple(candidate.state())
                     power = _power(candidate, seen)
                     record = record and self._update(candidate, claim_id, record, seen, power)
+                    incoming = not record and seen[0] == libvirt.VIR_DOMAIN_PAUSED and not candidate.isPersistent()
                     domain, state = candidate, seen
         if not (record or domain or (claim_id and self._records.has(server_id, claim_id))):
             return None
         if record and record.stage is Stage.AWAITED:
+            power = Power.ABSENT
+        elif claim_id and not record and (incoming or not domain):
+            # It may be a live migration's destination. Any other answer would have the source destroyed.
             power = Power.ABSENT
         elif record and record.stage is Stage.HELD:
             power = Power.HELD
@@ -182,8 +183,8 @@ class Census:
         with self._lock:
             self._records.remove(guest.server_id, guest.claim_id)
 
-    def _look_or_recall(self, hypervisor: Hypervisor, key: tuple[str, str | None]) -> Found | None:
-        """One guest's trouble must not hide the others. Nor may it pass for proof that this one has stopped."""
+    def _try_to_look(self, hypervisor: Hypervisor, key: tuple[str, str | None]) -> Found | None:
+        """One guest's trouble must not hide the others. Nor may it pass for proof that it has stopped, or arrived."""
         try:
             found = self.look(hypervisor, *key)
         except (libvirt.libvirtError, OSError) as error:
@@ -192,8 +193,8 @@ class Census:
             if key not in self._unreadable:
                 self._unreadable.add(key)
                 LOG.error("Cannot look at the guest of server %s: %s", key[0], error)
-            unknown = Guest(server_id=key[0], claim_id=key[1], power=Power.RUNNING)
-            return Found(self._last_seen.get(key, unknown), None, None, STOPPED_UNSEEN)
+            unknown = Guest(server_id=key[0], claim_id=key[1], power=Power.RUNNING, unreadable=True)
+            return Found(unknown, None, None, STOPPED_UNSEEN)
         self._unreadable.discard(key)
         return found
 

@@ -23,7 +23,7 @@ PRESS_SECONDS = 2.0
 def start(call: Call, *, paused: bool = False) -> None:
     """With `paused`, a guest that boots is held before its first instruction, and one that is paused stays so."""
     found = call.settle()
-    if found.power in (Power.STOPPED, Power.CRASHED) and (found.record or not found.domain):
+    if found.power in (Power.ABSENT, Power.STOPPED, Power.CRASHED) and (found.record or not found.domain):
         machine = found.machine
         cut(found)
         call.note(rescue_image_id=None)

@@ -207,7 +207,7 @@ def test_a_damaged_record_troubles_only_its_own_guest_which_a_rebuild_mends(bed,
     assert [bed.listed(each).power for each in (booted[0], spare)] == [Power.RUNNING] * 2
     bed.driver.power_off(spare, 0)
     bed.domain(spare).undefine()
-    assert bed.listed(spare).power is Power.STOPPED
+    assert bed.listed(spare).power is Power.ABSENT
     with pytest.raises(DriverError, match="Rebuild the server"):
         bed.driver.power_on(spare)
     bed.driver.rebuild(spare, bed.node_id, bed.spec(), keep_disks=False, start=True)
@@ -222,6 +222,7 @@ def test_a_guest_whose_record_cannot_be_read_hides_no_other_and_is_not_called_st
     try:
         bed.restart_daemon()
         assert [bed.listed(each).power for each in (booted[0], spare)] == [Power.RUNNING] * 2
+        assert [bed.listed(each).unreadable for each in (booted[0], spare)] == [False, True]
     finally:
         record.rmdir()
         kept.rename(record)

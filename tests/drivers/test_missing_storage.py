@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from tests.drivers.beds import FakeBed, new_id
+from tests.drivers.beds import FakeBed, new_guest, new_id
 from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.stores import Site
-from wharfinger.common.model import Power
+from wharfinger.common.actions import Urge
+from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import HostImpaired
 
 
@@ -60,6 +61,20 @@ def test_a_host_serves_nothing_from_a_bare_mount_point_and_goes_on_once_it_is_mo
     assert bed.driver.nodes()[0].storage_id == before
     bed.driver.power_on(guest)
     assert bed.driver.power(guest) is Power.RUNNING
+
+
+@pytest.mark.real
+def test_storage_that_gives_errors_fails_no_order_since_a_live_migration_may_be_under_way(tmp_path):
+    with LibvirtBed(tmp_path) as bed:
+        marker = bed.instances / ".storage-id"
+        kept = marker.rename(tmp_path / "kept")
+        marker.mkdir()
+        try:
+            with pytest.raises(HostImpaired, match="storage cannot be used"):
+                bed.driver.send_live(new_guest(), Offer(), copy_disks=False, urge=lambda: Urge.NONE)
+        finally:
+            marker.rmdir()
+            kept.rename(marker)
 
 
 def test_other_storage_is_refused_until_the_operator_accepts_it(bed):

@@ -1,5 +1,7 @@
 """Live migrations whose links break at the switch. The simulator checks at each step that one guest runs at most."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.simulator.test_moves import deafen_conductor_to, on_order, running_on
@@ -7,6 +9,8 @@ from wharfinger.apidb import kinds
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import VmState
 from wharfinger.common.messages import Order
+from wharfinger.common.model import Power
+from wharfinger.drivers.fake import FakeDriver
 
 
 @pytest.fixture(params=[False, True], ids=["apart", "shared"])
@@ -52,6 +56,20 @@ def test_a_destination_that_never_answered_is_not_taken_to_be_empty(sim, cloud):
     assert sim.at_rest(server_id, 60).host == "host1"
     assert [claim.may_run for claim in cloud.claims() if claim.releasing] == [True]
     assert outcome(sim, server_id) == ("host1", VmState.ACTIVE, 1)
+
+
+def test_a_guest_that_its_destination_cannot_look_at_is_not_taken_to_have_arrived(sim, cloud, monkeypatch):
+    def guessing(driver):
+        guessed = {"power": Power.RUNNING, "unreadable": True}
+        return [replace(each, **guessed) if each.power is Power.ABSENT else each for each in guests(driver)]
+
+    server_id, guests = sim.boot(), FakeDriver.guests
+    monkeypatch.setattr(FakeDriver, "guests", guessing)
+    cloud.world.loss_plan = lambda message: isinstance(message, Order) and message.action["kind"] == "SendLive"
+    assert sim.people.ask(server_id, kinds.LIVE_MIGRATE)
+    cloud.world.run(20)
+    assert (cloud.server(server_id).host, running_on(cloud, server_id)) == ("host1", ["host1"])
+    assert outcome(sim, server_id) == ("host2", VmState.ACTIVE, 1)
 
 
 def test_the_guest_runs_on_its_destination_without_any_conductor(sim, cloud):

@@ -3,6 +3,7 @@
 from wharfinger.apidb import kinds
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import VmState
+from wharfinger.compute import work
 
 
 def test_a_host_that_starts_without_its_hypervisor_stays_up_and_keeps_its_node(sim, cloud):
@@ -18,3 +19,11 @@ def test_a_host_that_starts_without_its_hypervisor_stays_up_and_keeps_its_node(s
     host.switch("fail/hypervisor", False)
     assert sim.at_rest(server_id, 5).vm_state is VmState.STOPPED
     sim.await_settled(10)
+
+
+def test_a_host_whose_hypervisor_hangs_from_the_start_is_not_taken_for_dead(sim, cloud, monkeypatch):
+    sim.boot()
+    monkeypatch.setattr(work, "observe", lambda driver, serials: None)
+    cloud.processes["host1"].kill("by a signal", 1)
+    cloud.world.run(60)
+    assert (cloud.reach("host1"), cloud.sites()["host1"].problem) == (Reach.UP, "The hypervisor does not answer.")

@@ -111,7 +111,7 @@ def test_a_host_that_cannot_report_is_awaited_with_its_reason(tmp_path, mode):
         marker.parent.mkdir(parents=True)
         marker.write_text("damaged")
         cloud.launch()
-        reason = re.compile('Still waiting for host2, which last logged ".*ValueError.*')
+        reason = re.compile('Still waiting for host2, which last logged ".*has a damaged .storage-id.*')
         (said, *_) = until(lambda: reason.findall(cloud.output()), START_TIMEOUT)
         marker.unlink()
         until(cloud.is_ready)

@@ -82,8 +82,12 @@ class Disks:
 
     def storage_id(self) -> str:
         """Raises HostImpaired unless it is the storage that the host has used."""
-        folder_id, found = self._require_folder(), self._backend.storage_id()
-        self._known_disks.require("instances_path" if found == folder_id else found)
+        try:
+            folder_id, found = self._require_folder(), self._backend.storage_id()
+            self._known_disks.require("instances_path" if found == folder_id else found)
+        except (OSError, DriverError) as error:
+            # Every order asks first. A live migration's that failed here would pass for proof that the guest stays.
+            raise HostImpaired(f"The host's storage cannot be used: {error}") from error
         return found
 
     def layout(self, guest: GuestRef, *, rescue: bool = False) -> Layout:

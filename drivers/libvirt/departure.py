@@ -85,8 +85,12 @@ class Departure:
         arguments = (domain, invitation.uri, parameters, self._flags(invitation, parameters))
         domain.migrateSetMaxDowntime(self._options.live_migration_downtime)
         terms = {name: value for name, value in self._offer.terms.items() if name != TERM}
-        self._sending = Sending(terms=terms, run=found.power is Power.RUNNING)
-        call.census.note_sending(call.guest, self._sending)
+        sending = Sending(terms=terms, run=found.power is Power.RUNNING)
+        call.census.note_sending(call.guest, sending)
+        if call.require().sending not in (None, sending):
+            # The proof would go to that one's destination too, which may still hold a copy.
+            raise DriverError("The host cannot note the end of an earlier live migration. Its disk may be full.")
+        self._sending = sending
         self._sender = threading.Thread(target=self._send, args=arguments, name="migration", daemon=True)
         self._sender.start()
 

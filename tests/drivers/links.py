@@ -13,18 +13,22 @@ PROCEDURES = {303: "prepare", 306: "finish"}
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """`breaks(data)` is asked about each piece on its way. Once it says so, that piece and all later ones are lost."""
+    """`breaks(data)` is asked about each piece on its way. Once it says so, that piece and all later ones are lost.
+
+    Both ends then find the connection closed. If the break is `silent`, as with a pulled cable, they hear nothing.
+    """
 
     daemon_threads = True
 
-    def __init__(self, address, target, breaks):
+    def __init__(self, address, target, breaks, *, silent=False):
         self.address_family = socket.AF_UNIX if isinstance(address, str) else socket.AF_INET
         super().__init__(address, socketserver.BaseRequestHandler)
         self.target, self._breaks = target, breaks
-        self.broken = False
+        self.broken, self._silent, self._closed = False, silent, threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def __exit__(self, *error):
+        self._closed.set()
         self.shutdown()
         self.server_close()
 
@@ -37,6 +41,8 @@ class Relay(socketserver.ThreadingTCPServer):
                         return
                     if self._breaks(data):
                         self.broken = True
+                        if self._silent:
+                            self._closed.wait()
                         return
                     (far if end is near else near).sendall(data)
 
@@ -83,10 +89,5 @@ def cpu_log(move):
         yield log
 
 
-def most_at_once(log):
-    """How many guests ran at once, at most."""
-    running, most = {"source"}, 1
-    for _, end, event in sorted(log):
-        running = running | {end} if event == "RESUME" else running - {end}
-        most = max(most, len(running))
-    return most
+def in_order(log):
+    return [f"{end} {event}" for _, end, event in sorted(log)]

@@ -4,6 +4,7 @@ Two guests never run. `Traveller.moving` checks that the one that is kept has no
 """
 
 import contextlib
+import errno
 import os
 import signal
 from urllib.parse import parse_qs, urlsplit
@@ -12,14 +13,16 @@ import pytest
 
 from tests.drivers.contract import Hosts
 from tests.drivers.libvirt_bed import LibvirtBed
-from tests.drivers.links import Relay, RpcRelay, cpu_log, most_at_once, rpc_name
-from tests.drivers.test_libvirt_migration import CRAWL, SWITCHED, Traveller
+from tests.drivers.links import Relay, RpcRelay, cpu_log, in_order, rpc_name
+from tests.drivers.test_libvirt_migration import CRAWL, STAYED, SWITCHED, Traveller
 from tests.support import until
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 
 pytestmark = pytest.mark.real
+
+HANDED_OVER, RAN_ON = ["source STOP", "destination RESUME"], ["source STOP", "source RESUME"]
 
 
 def slow(*values):
@@ -33,10 +36,10 @@ def traveller(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def libvirtds_linked(move, breaks):
+def libvirtds_linked(move, breaks, **how):
     """`breaks` is given the name of each message between the two."""
     (direct,) = parse_qs(urlsplit(move.there.libvirtd.uri).query)["socket"]
-    with RpcRelay(path := f"{direct}-r", direct, lambda message: breaks(rpc_name(message))) as relay:
+    with RpcRelay(path := f"{direct}-r", direct, lambda message: breaks(rpc_name(message)), **how) as relay:
         os.chmod(path, 0o777)
         move.alter_invitation(uri=lambda uri: uri.replace(direct, path))
         try:
@@ -77,7 +80,60 @@ def test_the_guest_stays_if_the_libvirtds_lose_a_message(traveller, where, lost,
         assert move.powers() == (Power.RUNNING, at_destination)
         with pytest.raises(DriverError):
             move.send()
-    assert "destination" not in [end for _, end, event in log if event == "RESUME"]
+    assert in_order(log) == (RAN_ON if "finish" in lost else [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("lost", "at_destination"), [("finish call", "absent"), ("finish reply", "held")])
+def test_the_guest_stays_if_the_link_falls_silent_at_the_switch(traveller, lost, at_destination):
+    with (
+        traveller.moving() as move,
+        cpu_log(move) as log,
+        libvirtds_linked(move, lambda name: name == lost, silent=True) as link,
+    ):
+        with pytest.raises(DriverError):
+            move.send()
+        assert link.broken
+        assert move.powers() == (Power.RUNNING, at_destination)
+    assert in_order(log) == RAN_ON
+
+
+@pytest.mark.slow
+def test_a_source_that_could_not_forget_a_held_copy_begins_no_migration_whose_proof_would_start_it(
+    traveller, monkeypatch
+):
+    from wharfinger.drivers.libvirt.records import Records
+
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fills_up(name):
+        if name == "finish reply":
+            monkeypatch.setattr(Records, "put", full)
+        return name == "finish reply"
+
+    with traveller.moving() as move:
+        with libvirtds_linked(move, fills_up), pytest.raises(DriverError):
+            move.send()
+        move.offer = Offer(move.offer.terms | {"disks_of": "another move"})
+        with pytest.raises(DriverError, match="earlier live migration"):
+            move.send()
+        monkeypatch.undo()
+
+
+@pytest.mark.slow
+def test_a_destination_whose_record_is_damaged_does_not_say_that_the_guest_has_arrived(traveller):
+    with traveller.moving(**CRAWL) as move:
+        (record,) = (move.there.folder / "state").rglob(f"{move.new.server_id}*.json")
+        kept = record.read_bytes()
+        record.write_bytes(b"")
+        before = move.powers()
+        record.write_bytes(kept)
+        move.send_half()
+        record.write_bytes(b"")
+        during = move.powers()
+        record.write_bytes(kept)
+    assert before == during == STAYED
 
 
 @pytest.mark.slow
@@ -92,7 +148,7 @@ def test_the_guest_switches_if_the_link_breaks_just_after_the_last_answer(travel
         move.send()
         until(lambda: link.broken and len(log) >= 2)
         assert move.powers() == SWITCHED
-    assert most_at_once(log) == 1
+    assert in_order(log) == HANDED_OVER
 
 
 @pytest.mark.slow
@@ -111,7 +167,7 @@ def test_the_guest_stays_if_the_qemus_lose_their_link_once_it_has_stopped(travel
             with pytest.raises(DriverError):
                 move.send()
         assert link.broken
-    assert [entry[1:] for entry in sorted(log)] == [("source", "STOP"), ("source", "RESUME")]
+    assert in_order(log) == RAN_ON
 
 
 def test_a_guest_whose_proof_is_lost_waits_paused_for_the_conductor(traveller):
@@ -122,7 +178,7 @@ def test_a_guest_whose_proof_is_lost_waits_paused_for_the_conductor(traveller):
         assert move.powers() == (Power.STOPPED, Power.HELD)
         move.there.driver.take_over(move.new, run=True, keep_memory=True)
         assert move.powers() == SWITCHED
-    assert most_at_once(log) == 1
+    assert in_order(log) == HANDED_OVER
 
 
 @pytest.mark.slow
@@ -136,7 +192,7 @@ def test_a_daemon_that_was_away_at_the_switch_needs_no_conductor_to_let_the_gues
         until(lambda: has_left(move))
         getattr(move, away).restart_daemon()
         until(lambda: move.here.driver.guests() and move.powers() == SWITCHED)
-    assert most_at_once(log) == 1
+    assert in_order(log) == HANDED_OVER
 
 
 @pytest.mark.slow
@@ -157,7 +213,8 @@ def test_a_source_whose_libvirtd_died_at_the_switch_needs_no_conductor_to_run_on
         move.urge = Urge.ABORT
         with pytest.raises(DriverError):
             move.send()
-    assert "destination" not in [end for _, end, event in log if event == "RESUME"]
+    # The source's own events ended with its libvirtd.
+    assert in_order(log) == ["source STOP"]
 
 
 @pytest.mark.slow

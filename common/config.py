@@ -29,6 +29,10 @@ class Config(cfg.ConfigOpts):
         self.load_warnings: list[str] = []
 
 
+class MayBeEmptyOpt(cfg.StrOpt):
+    """An option for which empty text has a meaning of its own, and so does not stand for the default."""
+
+
 def load(program: str, argv: Sequence[str], register: Register | None = None) -> cfg.ConfigOpts:
     """Read the files that `argv` names, or else the usual ones, then let `register` add the program's options."""
     version = f"{program} {wire.release()}"
@@ -184,10 +188,13 @@ def _settle_empty(conf: Config, known: Known, settings: Sequence[Setting]) -> No
         option = known.get(section, {}).get(name)
         if setting.value is not None or option is None or _variable(section, option) in os.environ:
             continue
+        group = None if section == "DEFAULT" else section
+        if isinstance(option, MayBeEmptyOpt):
+            conf.set_override(option.dest, "", group)
         if (default := _value(conf, section, option.dest)) in (None, "", []):
             continue
         if isinstance(option, cfg.ListOpt):
-            conf.set_override(option.dest, [], None if section == "DEFAULT" else section)
+            conf.set_override(option.dest, [], group)
             outcome = 'so it lists nothing. For its default, remove the line. To confirm an empty list, write ""'
         else:
             outcome = f"so it has its default, {default}"

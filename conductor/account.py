@@ -28,6 +28,8 @@ class Turn:
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     # By node, where other hosts reach it too. Loaded only for servers that are being evacuated.
     shared_storage: Mapping[str, str] = field(default_factory=dict)
+    # Whether the operator has declared a restore. Loaded only for servers that have volumes.
+    restoring: bool = False
     # What is written beside the accounts: how actions that gave signals ended, by their IDs;
     ended_actions: dict[str, Fault | None] = field(default_factory=dict)
     # the hosts and servers of reports from the future;

@@ -167,6 +167,7 @@ def _pursue(account: Account, attachment: Attachment) -> None:
         zone=account.zone(site) if site else settings.default_zone,
         last_call_at=attachment.leased_until - settings.neighbour_timeout,
         export_timeout=settings.export_timeout,
+        restoring=account.turn.restoring,
         bare_metal=site is not None and site.is_bare_metal,
         connectors={site.host: site.connector for site in map(account.site, account.claims)},
     )

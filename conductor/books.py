@@ -53,7 +53,8 @@ def commit(
     ledger.lock(proposed | {claim.node_id for claim in stored.claims if claim.server_id in touched})
     # Read under the providers' locks, which changing a host takes too.
     sites = load_sites(connection, proposed | {claim.node_id for claim in stored.claims})
-    turn = Turn(now, new_id, settings, sites, Outbox(), unsettled, storage.load_shared_storage(connection, stored))
+    shared, restoring = storage.load_shared_storage(connection, stored), storage.is_restoring(connection, stored)
+    turn = Turn(now, new_id, settings, sites, Outbox(), unsettled, shared, restoring)
     accounts = storage.open_accounts(turn, stored)
     for opened in accounts.values():
         timers.follow_clock(opened)

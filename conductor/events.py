@@ -98,6 +98,8 @@ class Errand:
     last_call_at: float
     # How long the volume service may go on with a call that it has not answered.
     export_timeout: float = 0.0
+    # The database has been restored, so an export that it does not name may be in use.
+    restoring: bool = False
     # Ironic binds a port to the machine itself. Any other binding would cut the server off.
     bare_metal: bool = False
     # How the volume service is to know each host that the server has a claim on.

@@ -53,6 +53,10 @@ def load_shared_storage(connection: sa.Connection, stored: Stored) -> dict[str, 
     return load_shared(connection, node_ids) if node_ids else {}
 
 
+def is_restoring(connection: sa.Connection, stored: Stored) -> bool:
+    return any(item.is_volume for item in stored.attachments) and doubts.is_restoring(connection)
+
+
 def open_accounts(turn: Turn, stored: Stored) -> dict[str, Account]:
     accounts = {server.id: Account(turn, copy.copy(server)) for server in stored.servers}
     for operation in stored.operations:

@@ -95,6 +95,7 @@ class VolumeErrand(LeasedErrand):
         # The server's attachments are ours to delete, whoever's the volume seems to be.
         volume_id = volume.id if volume else self._resource_id
         for link in self._list(volume_id) if volume_id else ():
+            self._spare_after_restore()
             # Whichever host it is for, the volume is never exported to it again under this record.
             self._surplus.setdefault(link.id, Surplus())
         self._end_reservation()
@@ -171,6 +172,7 @@ class VolumeErrand(LeasedErrand):
             if host and host in self._attachment.hosts and host not in self._exports and connection and not older:
                 self._exports[host] = Export(id=link.id, connection=connection)
             else:
+                self._spare_after_restore()
                 self._surplus[link.id] = Surplus(host=host)
                 found_surplus |= host is not None and host not in self._exports
         # While one is half made, the volume service takes no other.
@@ -179,6 +181,11 @@ class VolumeErrand(LeasedErrand):
             if link.status == "attaching" and link.id not in shown_later:
                 self._complete(link.id)
         if found_surplus:
+            raise InProgress
+
+    def _spare_after_restore(self) -> None:
+        """An unknown export may be that of a guest whose host has not been heard from yet."""
+        if self._errand.restoring:
             raise InProgress
 
     def _describe(self, link: Link) -> tuple[str | None, dict[str, object]]:

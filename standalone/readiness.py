@@ -42,7 +42,7 @@ class Readiness:
     def _hosts_up(self, connection: sa.Connection) -> dict[str, str]:
         """Their IDs, by name. A host need have no node: ironic may have none for it yet."""
         current = hosts.c.up, cells.c.heard_at >= self._began, hosts.c.release == wire.release()
-        query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(*current)
+        query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(*current, hosts.c.problem.is_(None))
         return dict(connection.execute(query).all())
 
     def _is_ready(self, member: Member, host_id: str | None) -> bool:

@@ -90,6 +90,7 @@ WORDS: dict[str, Callable[[Progress, Wait, Call], str]] = {
     "Attached": _neighbours,
     "Answered": _answer,
     "Started": _start,
+    "Plugged": lambda *_: "the network service to get its ports ready on the destination",
     "Switched": _answer,
     "Located": _whereabouts,
     "Told": lambda *_: "the API's word to go on",

@@ -131,8 +131,7 @@ class Monitor:
                     self._scrape = asyncio.create_task(asyncio.to_thread(generate_latest, self))
                 return HTTPStatus.OK, METRICS_TYPE, await self._scrape
             case b"GET" | b"HEAD", b"/health":
-                problem = stall(self.readings(), self.stall_time)
-                health = {"status": "stalled", "reason": problem} if problem else {"status": "ok"}
-                status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
+                health = self.health()
+                status = HTTPStatus.OK if health["status"] == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
                 return status, "application/json", msgspec.json.encode(health) + b"\n"
         return HTTPStatus.NOT_FOUND, "text/plain", b"There are only GET /health and GET /metrics here.\n"

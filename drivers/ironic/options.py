@@ -4,6 +4,7 @@ import keystoneauth1.exceptions
 import keystoneauth1.loading
 from oslo_config import cfg
 
+from wharfinger.common.config import MayBeEmptyOpt
 from wharfinger.common.errors import SetupError
 
 SECTION = "ironic"
@@ -12,7 +13,7 @@ REQUEST_SECONDS = 60
 BUILDS_AT_ONCE = 100
 
 OPTIONS = [
-    cfg.StrOpt("conductor_group", help="Take only the nodes of this conductor group. Empty is the default group."),
+    MayBeEmptyOpt("conductor_group", help="Take only the nodes of this conductor group. Empty is the default group."),
     cfg.StrOpt("shard", help="Take only the nodes of this shard."),
     cfg.IntOpt("list_interval", default=15, min=0, help="Seconds between listings of the nodes."),
     cfg.IntOpt("api_retry_interval", default=2, min=1, help="Seconds between looks at a node that is being worked on."),

@@ -157,7 +157,7 @@ def test_a_snapshot_that_a_killed_daemon_left_hinders_neither_the_next_nor_a_del
     name = host.disk(guest).source.name
     ceph.run("rbd", "snap", "create", f"{name}@{EXPORTED}")
     host.write(guest, b"written since")
-    host.disks.snapshot(guest, image_id, None)
+    host.disks.snapshot(guest, image_id, None, contextlib.nullcontext())
     assert b"written since" in host.images.data[image_id]
     assert ceph.ask("rbd", "snap", "ls", name) == []
     ceph.run("rbd", "snap", "create", f"{name}@{EXPORTED}")

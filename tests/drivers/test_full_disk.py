@@ -91,7 +91,7 @@ def test_a_call_on_a_guest_that_has_data(on_small_disk, operation):
         calls = {
             "rebuild": lambda: host.disks.make(guest, host.spec()),
             "resize": lambda: host.disks.receive(resized, host.spec(LARGER), terms, copy_disks=False),
-            "snapshot": lambda: host.disks.snapshot(guest, image_id, None),
+            "snapshot": lambda: host.disks.snapshot(guest, image_id, None, contextlib.nullcontext()),
             "rescue": lambda: host.disks.make_rescue(guest, host.image, host.spec()),
         }
 

@@ -1,5 +1,6 @@
 """What libvirt's storage does alike in files and in Ceph."""
 
+import contextlib
 import subprocess
 
 import pytest
@@ -144,7 +145,7 @@ def test_a_rescue_disk_comes_first_with_a_config_drive_of_its_own_and_leaves_no_
 def test_a_snapshot_needs_neither_its_image_nor_its_host(host, stranger):
     guest, image_id = host.make(mark=b"snapped"), new_id()
     before = host.holdings(guest)
-    host.disks.snapshot(guest, image_id, None)
+    host.disks.snapshot(guest, image_id, None, contextlib.nullcontext())
     assert host.holdings(guest) == before
     assert len(host.images.data[image_id]) < 8 * MIB
     del host.images.data[host.image.id]

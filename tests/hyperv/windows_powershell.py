@@ -12,6 +12,7 @@ COMMANDS = {
     "ConvertFrom-Json": {"InputObject"},
     "ConvertTo-Json": {"InputObject", "Depth", "Compress"},
     "ForEach-Object": set(),
+    "Get-Command": set(),
     "New-Object": set(),
     "Select-Object": {"First"},
     "Set-StrictMode": {"Version"},

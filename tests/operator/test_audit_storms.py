@@ -26,7 +26,7 @@ class AuditedStorm(Storm):
         finally:
             del self.world.run
 
-    def _calm(self):
+    def _afterwards(self):
         pass
 
     def _audit_for(self, seconds):

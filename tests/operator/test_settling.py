@@ -260,8 +260,11 @@ def test_a_volume_outlives_a_deleted_server_that_only_seems_never_to_have_run(si
 def test_a_detach_deletes_no_volume_of_a_guest_that_was_kept_after_its_build_had_failed(sim):
     server_id = sim.people.create(volumes=["made"], host="host1")
     restore_to_its_spawn(sim, server_id, kinds.LIVE_MIGRATE)
+    sim.people.declare_restore()
+    in_use = exports(sim)
     sim.cloud.broker.cut |= {"host1", "host2", "cell1"}
     assert sim.at_rest(server_id, 400).vm_state is VmState.ERROR
+    assert exports(sim) == in_use
     sim.cloud.broker.cut -= {"host2", "cell1"}
     sim.cloud.until(lambda: in_doubt(sim.cloud) == ["host2"], 60)
     assert say(sim, "host2", server_id, keep=True).status == 200

@@ -95,7 +95,7 @@ def test_a_subnets_routes_and_ipv6_mode_are_described(services, configure):
 
     def neutron(environ, start_response):
         start_response("200 OK", [("Content-Type", "application/json")])
-        answer = {"subnets": [subnet]} if "subnets" in environ["PATH_INFO"] else {"network": {"id": "n"}}
+        answer = {"subnets": [subnet]} if "subnets" in environ["PATH_INFO"] else {"networks": [{"id": "n"}]}
         return [json.dumps(answer).encode()]
 
     port = Port(id="p", network_id="n", mac="", fixed_ips=(Address(subnet_id="s", ip_address="2001:db8::5"),))
@@ -121,7 +121,7 @@ def test_a_volume_service_that_ignores_a_filter_loses_nothing_that_lacks_our_tag
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v3"
         client = VolumeClient(configure("cinder", **services.service_login, endpoint_override=url))
         assert [volume.id for volume in client.made_for("ours")] == ["ours"]
-        assert client.delete_snapshots("ours", "p")
+        assert client.delete_snapshots("ours")
     assert deleted == ["/v3/snapshots/ours"]
 
 

@@ -77,11 +77,14 @@ class Storm:
                 self.cloud.make_ports_wait_for_guests()
             self._leave_a_stranger()
             self._storm()
-            self._calm()
-            if choice([False, True]):
-                self.own_trouble.check_that_no_host_is_blamed()
-            self._name_anothers_server()
+            self._afterwards()
             self.world.counts.update(f"{item.kind} {item.result}" for item in self.cloud.operations())
+
+    def _afterwards(self):
+        self._calm()
+        if self.random.choice([False, True]):
+            self.own_trouble.check_that_no_host_is_blamed()
+        self._name_anothers_server()
 
     def _leave_a_stranger(self):
         host = self.cloud.hosts[0]

@@ -163,6 +163,8 @@ def test_a_cell_is_not_believed_about_the_claims_or_hosts_of_another(sim, cloud)
     cloud.world.run(2)
     assert len(cloud.claims()) == 1
     assert cloud.sites()["host1"].up
+    cloud.broker.cast("liar", "cell2", topics.UPWARD, [msgspec.structs.replace(down, up=True)])
+    cloud.world.run(2)
     assert "belongs to the cell cell1" in cloud.errors[0]
 
 

@@ -36,7 +36,9 @@ def test_an_evacuation_that_was_accepted_with_no_thought_of_the_disk_keeps_it(si
     kill_host(sim)
     monkeypatch.setattr(sim.always, "_check_evacuation", lambda *_: None)
     assert sim.people.ask(server_id, kinds.EVACUATE, storage_id=None)
-    cloud.until(lambda: (cloud.operations()[-1].wait or {}).get("then") == next_step)
+    while (cloud.operations()[-1].wait or {}).get("then") != next_step:
+        assert cloud.operations()[-1].active_for
+        cloud.world.run(0.0005)
     state = {key: value for key, value in cloud.operations()[-1].state.items() if not key.startswith("storage_")}
     cloud.write(
         lambda db: db.execute(operations.update().filter_by(active_for=server_id).values(version=1, state=state))

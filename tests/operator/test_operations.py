@@ -13,9 +13,10 @@ def active(desk, query=""):
 
 def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(desk):
     hosts = desk.cloud.hosts
-    desk.admin.boot(host="host3", flavorRef="2")
     with desk.disabled("host2"), hosts["host1"].switched("fail/spawn"), hosts["host3"].switched("hold/spawn"):
-        server_id = desk.admin.create(name="slow", adminPass="hunter22")
+        with hosts["host1"].switched("hold/spawn"), desk.disabled("host3"):
+            server_id = desk.admin.create(name="slow", adminPass="hunter22")
+            until(lambda: [item["waits_for"][:21] for item in active(desk)] == ["host1 to answer Spawn"])
         until(lambda: [item["waits_for"][:21] for item in active(desk)] == ["host3 to answer Spawn"])
         (listed,) = active(desk)
         shown = desk.read(f"/operations/{listed['id']}")["operation"]

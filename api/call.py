@@ -26,7 +26,6 @@ from wharfinger.common.http.app import request_id
 from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
-from wharfinger.common.shares import working_for
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -152,15 +151,12 @@ class Call:
 
     def read_shared(self, query: Callable[..., T], *arguments: Hashable) -> T:
         """Requests that ask the same at the same time get one answer, which none may change."""
-        with working_for(None):
-            answer: T = self.backend.batcher.share(_read, self.backend.database, query, *arguments)
+        answer: T = self.backend.batcher.share(_read, self.backend.database, query, *arguments)
         return answer
 
     def read_together(self, query: Callable[[sa.Connection, Sequence[K]], Sequence[T]], key: K) -> T:
         """One query answers all the requests that are waiting, each in the place of its key."""
-        # Other projects' requests are in it too, so it must not wait for this one's share of the connections.
-        with working_for(None):
-            return self.backend.batcher.submit(_read_all, (self, query, key), query)
+        return self.backend.batcher.submit(_read_all, (self, query, key), query)
 
     def ask_shared(self, question: Callable[..., T], *arguments: Hashable) -> T:
         """Likewise for a neighbour service, which is given the token first: only requests with one token share."""

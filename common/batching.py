@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeVar
 
 from wharfinger.common.errors import Unreachable
+from wharfinger.common.shares import working_for
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -81,7 +82,10 @@ class Batcher:
                 taken.update(waiting[0].keys)
                 batch.append(waiting.popleft())
         try:
-            for ticket, result in zip(batch, run([ticket.item for ticket in batch]), strict=True):
+            # Other projects wait for it, so it must not wait for the leader's share of the connections.
+            with working_for(None):
+                results = run([ticket.item for ticket in batch])
+            for ticket, result in zip(batch, results, strict=True):
                 ticket.result = result
         except Unreachable as outage:
             # The work may have been done, so it is not tried again.

@@ -29,6 +29,8 @@ LOG = logging.getLogger(__name__)
 
 LOOK_SECONDS = 2.0
 FIRST_LOOK_SECONDS = 10.0
+LONGEST_LOOK_SECONDS = 60.0
+NO_ANSWER = "The hypervisor does not answer."
 PROBE_SECONDS = 30.0
 LONGEST_LEAP = 4096
 
@@ -66,6 +68,7 @@ class Agent:
         self._looks = Every(LOOK_SECONDS)
         self._looking = False
         self._look_began = 0.0
+        self._look_hangs = False
         self._look_wanted = False
         # Removals from whole nodes, which are answered only after a look that began later: the node may be unavailable.
         self._unseen: list[work.Finished] = []
@@ -88,7 +91,7 @@ class Agent:
         """Why the host cannot work, if it cannot."""
         sight = self._sight
         problem = sight.reason if isinstance(sight, work.Blind) else sight and sight.problem
-        problem = problem or self._journal.problem
+        problem = problem or (self._look_hangs and NO_ANSWER) or self._journal.problem
         return problem[:LONGEST_PROBLEM] if problem else None
 
     def tick(self) -> None:
@@ -98,7 +101,10 @@ class Agent:
         if not self._looking and (self._looks.due(now) or self._look_wanted):
             self._look()
         elif self._sight is None and now - self._look_began > FIRST_LOOK_SECONDS:
-            self._take_in(work.Blind("The hypervisor does not answer.", alive=True))
+            self._take_in(work.Blind(NO_ANSWER, alive=True))
+        elif self._sight and self._looking and now - self._look_began > LONGEST_LOOK_SECONDS:
+            self._look_hangs = True
+            self._announce(self._sight)
         if self._description and self._heartbeats.due(now):
             self._send_heartbeat(topics.CELL)
 
@@ -110,7 +116,7 @@ class Agent:
         # Heeded at the next tick, so that a storm of events costs few looks.
         self._look_wanted |= bool(of_type(Changed, items))
         if sights:
-            self._looking = False
+            self._looking = self._look_hangs = False
             blind = isinstance(sights[0], work.Blind)
             results += [work.Finished(result.order, None) if blind else result for result in self._being_seen]
             self._being_seen = []
@@ -197,6 +203,9 @@ class Agent:
             self._desk.boot_id = self._boot_id = self._runtime.new_id() if was_blind else self._boot_id
             self._nodes = {node.id: node for node in sight.nodes}
             self._tell(self._note_power_changes(sight))
+        self._announce(sight)
+
+    def _announce(self, sight: work.Observed | work.Blind) -> None:
         before, self._description = self._description, self._describe(sight)
         if self._description != before:
             self._send_survey()

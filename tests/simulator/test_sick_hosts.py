@@ -27,3 +27,16 @@ def test_a_host_whose_hypervisor_hangs_from_the_start_is_not_taken_for_dead(sim,
     cloud.processes["host1"].kill("by a signal", 1)
     cloud.world.run(60)
     assert (cloud.reach("host1"), cloud.sites()["host1"].problem) == (Reach.UP, "The hypervisor does not answer.")
+
+
+def test_a_host_whose_hypervisor_hangs_later_takes_no_server_until_it_answers(sim, cloud, monkeypatch):
+    observe, asked = work.observe, []
+    sim.boot()
+    monkeypatch.setattr(work, "observe", lambda *question: asked.append((cloud.world.running, question)))
+    cloud.world.run(70)
+    assert (cloud.reach("host1"), cloud.sites()["host1"].problem) == (Reach.UP, "The hypervisor does not answer.")
+    monkeypatch.undo()
+    for life, question in asked:
+        life.post([observe(*question)])
+    cloud.until(lambda: not cloud.sites()["host1"].problem, 5)
+    sim.boot(host="host1")

@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.plot", description=__doc__)
     for name in ("scale", "scheduler"):
         parser.add_argument(name, type=Path, help=f"the JSON file of bench.{name}")
-    parser.add_argument("picture", type=Path, help="the file to write, such as docs/throughput.svg")
+    parser.add_argument("picture", type=Path, help="the file to write, such as docs/reference/throughput.svg")
     given = parser.parse_args()
     boots = {cloud["hosts"]: cloud["figures"]["boots_per_s"] for cloud in json.loads(given.scale.read_text())["clouds"]}
     placed = {column["hosts"]: column["placed_per_s"] for column in json.loads(given.scheduler.read_text())}

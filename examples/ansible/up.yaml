@@ -1,4 +1,4 @@
-# Two database servers on different hosts of one zone, with all that they need. docs/clients.md has the commands.
+# Two database servers on different hosts of one zone, with all that they need. docs/user/clients.md has the commands.
 - name: The operator's part
   hosts: localhost
   gather_facts: false

@@ -1,4 +1,4 @@
-# Two web servers on different hosts, with all that they need. docs/clients.md has the commands.
+# Two web servers on different hosts, with all that they need. docs/user/clients.md has the commands.
 
 terraform {
   required_providers {

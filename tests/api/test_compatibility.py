@@ -1,4 +1,4 @@
-"""docs/compatibility.md against the tables of routes, and against the installed Nova's."""
+"""docs/reference/compatibility.md against the tables of routes, and against the installed Nova's."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from wharfinger.api.routes import table, unbuilt
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span
 
-PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/compatibility.md"
 VERSION_DOCUMENTS = {("GET", "/", None), ("GET", "/versions/{}", None)}
 
 

@@ -24,7 +24,7 @@ def test_three_control_machines_with_the_example_files_fit_a_default_mariadb():
         pools = [group for group in (conf.api_database, conf.database) if group.connection]
         total += daemon.workers(conf) * sum(pool.max_pool_size + pool.max_overflow for pool in pools)
     assert 3 * total < MARIADBS_DEFAULT
-    assert f"open up to {3 * total}," in (ROOT / "docs" / "configuration.md").read_text()
+    assert f"open up to {3 * total}," in (ROOT / "docs/operator/configuration.md").read_text()
 
 
 @pytest.mark.real

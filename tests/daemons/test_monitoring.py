@@ -93,7 +93,7 @@ def test_every_metric_and_label_that_an_alert_names_is_exported(scrapes):
 
 
 def test_the_manual_lists_the_metrics_and_alerts_that_there_are(scrapes):
-    manual = (ROOT / "docs" / "monitoring.md").read_text()
+    manual = (ROOT / "docs/operator/monitoring.md").read_text()
     exported = {f.name + "_total" * (f.type == "counter") for each in scrapes for f in each.families}
     assert set(re.findall(r"`(wharfinger_\w+)`", manual)) == exported
     assert set(re.findall(r"`(Wharfinger\w+)`", manual)) == {rule["alert"] for rule in RULES}

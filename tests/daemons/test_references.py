@@ -28,7 +28,7 @@ def test_the_installed_libraries_are_pinned_and_their_options_recorded(tool):
 
 
 def test_any_section_may_stand_in_a_file_that_all_daemons_read(tmp_path):
-    sections = set(re.findall(r"^## \[(\w+)\]", (ROOT / "docs" / "options.md").read_text(), re.MULTILINE))
+    sections = set(re.findall(r"^## \[(\w+)\]", (ROOT / "docs/reference/options.md").read_text(), re.MULTILINE))
     (tmp_path / "empty.conf").touch()
     common = set(config.load("test", [f"--config-file={tmp_path / 'empty.conf'}"]))
     assert len(sections) > 20

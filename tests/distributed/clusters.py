@@ -40,7 +40,7 @@ exec "$@" --wsrep-start-position="$position"
 
 def from_manual(path):
     """The text that the manual gives for a file."""
-    manual = (ROOT / "docs" / "high-availability.md").read_text()
+    manual = (ROOT / "docs/operator/high-availability.md").read_text()
     return re.search(rf"^# {re.escape(path)}\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)[1]
 
 

@@ -1,4 +1,4 @@
-"""Filters and weighers from other packages: the example in docs/scheduler.md, and one that is badly written."""
+"""Filters and weighers from other packages: the example in the manual, and one that is badly written."""
 
 import re
 import subprocess
@@ -15,7 +15,7 @@ from wharfinger.common.messages import Failure, Place
 from wharfinger.scheduler import loading
 from wharfinger.scheduler.options import OPTIONS
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "scheduler.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/operator/scheduler.md").read_text()
 EXAMPLE = dict(re.findall(r"```(\w+)\n(.*?)```", MANUAL, re.DOTALL))
 
 FAULTY = """

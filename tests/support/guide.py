@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-GUIDE = Path(__file__).parents[2] / "docs" / "install.md"
+GUIDE = Path(__file__).parents[2] / "docs/operator/install.md"
 
 
 def guides_lines(language):

@@ -1,8 +1,8 @@
 """The one function that changes the books.
 
 `commit` alone writes claims and their allocations, and it writes them with the server's state and the orders that
-follow. Allocations are derived from the claims, so the two cannot differ. The API only adds operations and signals,
-under the same lock on the server's row; the scheduler, the cells and the hosts write nothing here.
+follow. Allocations are derived from the claims, so the two cannot differ. The API adds operations and signals, and sets
+the state that shows them, under the same lock on the server's row. The scheduler, cells and hosts write nothing here.
 """
 
 import functools

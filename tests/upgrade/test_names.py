@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import types
 from pathlib import Path
 from typing import get_args
 
@@ -54,7 +55,11 @@ def test_the_released_tags_are_still_known(released):
 def test_a_released_step_is_dropped_only_with_an_upgrade_of_its_operation(released):
     for kind, steps in released["steps"].items():
         workflow = WORKFLOWS[kind]
-        assert workflow.version > 1 or set(steps) <= workflow.steps.keys(), kind
+        for step in set(steps) - workflow.steps.keys():
+            routes = dict.fromkeys(["then", "otherwise", "overdue"], step)
+            operation = types.SimpleNamespace(version=1, state={}, wait={"for": "Answered", **routes})
+            workflow.bring_up_to_date(operation)
+            assert {operation.wait[route] for route in routes} <= workflow.steps.keys(), (kind, step)
 
 
 def test_a_new_operation_is_given_the_version_of_its_workflow():

@@ -33,6 +33,7 @@ from wharfinger.common.messages import HostRequest, Message, Ping, Place, Propos
 from wharfinger.common.model import Image
 from wharfinger.conductor.placing import CALL_SECONDS, REQUESTS_PER_CALL
 from wharfinger.scheduler.daemon import DAEMON
+from wharfinger.standalone import provision
 
 BATCHES = 20
 SINGLES = 100
@@ -162,6 +163,7 @@ def empty_site() -> Iterator[tuple[Site, Database]]:
             contextlib.closing(Database(site.plan.database_url("conductor"), keys=[site.folder.encryption_key()]))
         )
         migrate.upgrade(database, schema.MIGRATIONS)
+        provision.grant_tables(site.plan)
         yield site, database
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import grants
+from wharfinger.apidb import grants, schema
 from wharfinger.cli.check.verdicts import Verdict, failed
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
@@ -14,9 +14,10 @@ from wharfinger.common.errors import Unreachable
 TRIALS = {
     "SELECT": "SELECT {columns} FROM {table} WHERE 0",
     "INSERT": "INSERT INTO {table} SELECT * FROM {table} WHERE 0",
-    "UPDATE": "UPDATE {table} SET version_num = '' WHERE 0",
+    "UPDATE": "UPDATE {table} SET {key} = NULL WHERE 0",
     "DELETE": "DELETE FROM {table} WHERE 0",
 }
+KEYS = {name: table.c[0].name for part in schema.METADATA for name, table in part.tables.items()}
 ADVICE = "`wharfinger db grants` prints the right grants."
 
 
@@ -25,7 +26,8 @@ def probe(database: Database, kind: str) -> Iterator[Verdict]:
     for table, privileges in granted.items():
         for privilege, columns in re.findall(r"(\w+)(?: \((.*?)\))?", privileges.replace("ALL", grants.ROWS)):
             sample = "alembic_version" if table == grants.ALL_TABLES else table
-            if refusal := _refusal(database, TRIALS[privilege].format(table=sample, columns=columns or "*")):
+            trial = TRIALS[privilege].format(table=sample, columns=columns or "*", key=KEYS.get(sample, "version_num"))
+            if refusal := _refusal(database, trial):
                 yield failed(f"This daemon must be able to {'read' if privilege == 'SELECT' else 'write'}. {refusal}")
                 return
     if grants.ALL_TABLES not in granted and database.engine.dialect.name != "sqlite":

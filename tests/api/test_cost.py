@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -65,6 +66,9 @@ class CountedApi:
         ).status_code
 
     def _note(self, connection, cursor, statement, *_):
+        # These come once for a connection, after a pause, or now and then for the clock: not with each request.
+        if re.match("SET |DO 0|SELECT .*UTC_TIMESTAMP", statement):
+            return
         self._words.append(word := statement.split()[0])
         if word == "BEGIN":
             self._may_write.wait()

@@ -194,11 +194,16 @@ def test_the_guides_accounts_read_no_secret(mariadb, tmp_path):
     seen = dump(account("console"))
     assert {table for table, _ in seen} == {*schema, "servers", "console_tokens"}
     assert {column for table, column in seen if table == "servers"} == {"id", "claim_id", "vm_state"}
+    for name in ("placement", "scheduler"):
+        seen = dump(account(name))
+        assert ("servers", "id") in seen
+        assert ("servers", "boot") not in seen
+        assert not {table for table, _ in seen} & {"keypairs", "passwords", "console_tokens", "attachments"}
 
     def complaint(kind, name):
         return Checked(kind, arguments(tmp_path, account(name), bus=False)).failures.get("database", "")
 
     assert complaint("metadata", "metadata") == complaint("console", "console") == ""
-    assert "must have no privilege in aggregate" in complaint("console", "scheduler")
-    assert "must be able to write" in complaint("metadata", "scheduler")
+    assert "must have no privilege in aggregate" in complaint("console", "api")
+    assert "must be able to write" in complaint("placement", "scheduler")
     assert "must be able to read" in complaint("console", "metadata")

@@ -46,7 +46,7 @@ def main() -> None:
         for name in asked.kinds:
             with greed.KINDS[name](cloud, cloud.new_user()) as statuses:
                 times, memory = watcher.submit(watch, *other, asked.seconds).result()
-            replies = ", ".join(f"{status}: {count:,}" for status, count in sorted(statuses.items()))
+            replies = ", ".join(f"{status}: {count:,}" for status, count in sorted(statuses.items(), key=str))
             figures = f"{statistics.median(times):.3f} s | {max(times):.2f} s | {memory >> 20} MiB"
             print(f"| {name.replace('_', ' ')} | {replies} | {figures} |", flush=True)
 

@@ -12,6 +12,9 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from requests.exceptions import ChunkedEncodingError
+from requests.exceptions import ConnectionError as ConnectionLost
+
 from tests.api.helpers import act, add_keypair, public_key
 from tests.support.waiting import TIMEOUT
 from wharfinger.api.routes.server_placing import MOST_HINT_VALUES
@@ -35,7 +38,11 @@ def _repeating(*requests):
 
     def repeat(request):
         while not done.is_set():
-            status = request().status_code
+            try:
+                status = request().status_code
+            except (ChunkedEncodingError, ConnectionLost):
+                # The member's unread replies were past the API's limit of memory.
+                status = "cut off"
             with lock:
                 statuses[status] += 1
 

@@ -152,5 +152,5 @@ def test_another_project_is_served_and_the_api_stays_small_while_a_member_does_i
         cloud.demo.act(server_id, "os-getConsoleOutput", {}, expect=200)
         cloud.demo.delete(server_id)
         assert sum(each.memory_info().rss for each in [api, *api.children(recursive=True)]) < 500 << 20
-    assert statuses.keys() <= {"opened", 200, 202, 204, 400, 403, 409, 429}
+    assert statuses.keys() <= {"opened", "cut off", 200, 202, 204, 400, 403, 409, 429}
     greedy.delete(*(server["id"] for server in greedy.servers()))

@@ -45,7 +45,8 @@ def find_among(request, tmp_path):
 
         def store(names):
             THINGS.create(database.engine)
-            database.write(lambda connection: connection.execute(THINGS.insert(), [{"name": name} for name in names]))
+            rows = [{"name": name} for name in names]
+            database.write(lambda connection: connection.execute(THINGS.insert(), rows))
             return find
 
         yield store

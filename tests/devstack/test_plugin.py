@@ -110,7 +110,9 @@ def the_rest_of_a_cloud(folder, port):
     command = Command([sys.executable, "-P", "-c", launch, "--config-file", str(folder / "services.conf")])
 
     names = ["wharfinger_api", "wharfinger_cell1", "wharfinger_cell2"]
-    accounts = [mariadb.Account("stack", password, None), *(mariadb.Account(name, password, name) for name in names)]
+    # Naming a database in an account makes it. The plugin has accounts of the same names.
+    owners = [mariadb.Account(f"owner_of_{name}", password, name) for name in names]
+    accounts = [mariadb.Account("stack", password, None), *owners]
     database = mariadb.MariaDB(folder / "mariadb", ports["db"], accounts)
     with socket.create_server((ADDRESS, ports["epmd"])) as epmd:
         users = [rabbitmq.Account(vhost, password, vhost) for vhost in VHOSTS]

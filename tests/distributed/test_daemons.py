@@ -93,6 +93,8 @@ def test_daemons_wait_for_their_database_and_broker_and_stop_cleanly_without_the
     require_backends()
     cloud = site.cloud
     cloud.configure("[DEFAULT]\ndebug = true\nosapi_compute_workers = 2\n[conductor]\nworkers = 2")
+    with site.backends():
+        site.set_up_databases()
     daemons = {kind: site.start(kind) for kind in FILES}
     daemons["services"] = site.start("services", sys.executable, "-P", "-m", "wharfinger.standalone.services")
     until(lambda: all("has started" in site.log(name) for name in daemons))
@@ -103,7 +105,6 @@ def test_daemons_wait_for_their_database_and_broker_and_stop_cleanly_without_the
     assert status_of(f"ws://127.0.0.1:{cloud.ports['console']}/?token={new_token()}") == 503
 
     with site.backends():
-        site.set_up_databases()
         flavor = {"id": "1", "name": "m1.tiny", "vcpus": 1, "ram": 512, "disk": 1}
         cloud.admin.compute.post("/flavors", {"flavor": flavor}, expect=200)
         until(lambda: cloud.host_states() == {"host1": "up"})

@@ -54,7 +54,7 @@ from wharfinger.clients import image
 from wharfinger.common import sizes
 image.MOST_PROPERTY_CHARACTERS = sizes.BATCH_BYTES = 10**12
 """,
-        "taken for an outage",
+        "stuck|taken for an outage",
     ),
 }
 

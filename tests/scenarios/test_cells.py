@@ -68,7 +68,11 @@ def test_while_a_cell_is_down_lists_and_quotas_stay_whole_and_new_servers_go_to_
         waiting = admin.create(host="host1")
         admin.act(kept, "os-stop")
         admin.delete(deleted)
-        assert steps.usage(cloud, "host3") == TINY
+        if outage is conductor_frozen:
+            assert steps.usage(cloud, "host3") == TINY
+        else:
+            # A cell passes its hosts' answers on without its database.
+            steps.wait_until_nowhere(cloud, deleted)
         assert admin.server(waiting)["status"] == "BUILD"
     steps.wait_until_on(cloud, waiting, "host1")
     steps.wait_until_on(cloud, kept, "host1", status="SHUTOFF")

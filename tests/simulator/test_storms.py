@@ -9,7 +9,7 @@ import pytest
 from tests.simulator import cloud as simulated_cloud
 from tests.simulator.storm import simulate
 from tests.simulator.world import Violation
-from wharfinger.apidb import doubts, hosts, requests
+from wharfinger.apidb import doubts, hosts
 from wharfinger.clients import neighbour
 from wharfinger.common import sizes
 from wharfinger.common.actions import Destroy
@@ -125,10 +125,6 @@ def trust_the_scheduler_about_disabled_hosts(patch):
     patch.setattr(admission, "_is_open", trusting)
 
 
-def evacuate_away_from_a_surviving_disk(patch):
-    patch.setattr(requests, "surviving_storage", lambda *_: None)
-
-
 def believe_any_host_about_any_server(patch):
     patch.setattr(doubts, "_ever_held", lambda connection, host_id, server_ids: set(server_ids))
 
@@ -218,7 +214,6 @@ def bound_batches_only_in_items(patch):
         (send_each_order_once, "pending|differ|due", 2),
         (trust_the_scheduler_about_capacity, "overfull", 4),
         (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 4),
-        (evacuate_away_from_a_surviving_disk, "leaves disks that it could keep", 7),
         (believe_any_host_about_any_server, "stalled another's server", 3),
         (start_on_remembered_connections, "its host has lost", 1),
         (build_as_many_of_a_request_as_fit, "Only some servers of a request", 1),
@@ -235,4 +230,4 @@ def test_a_planted_mistake_is_caught(monkeypatch, mistake, complaint, first_seed
     """`first_seed` has caught it before. A change to the product shifts the dice, so later ones are tried too."""
     mistake(monkeypatch)
     with pytest.raises(Violation, match=f"({complaint})(.|\n)*Replay it with: python -m tests.simulator --trace"):
-        list(map(simulate, range(first_seed, 100)))
+        list(map(simulate, range(first_seed, first_seed + 100)))

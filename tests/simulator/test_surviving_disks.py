@@ -4,7 +4,8 @@ import pytest
 
 from tests.simulator.draining import Emptying
 from tests.simulator.test_drains import LARGE, boot_group, fill, hosts_of, kill_host
-from wharfinger.apidb import kinds
+from tests.simulator.world import Violation
+from wharfinger.apidb import kinds, requests
 from wharfinger.apidb.records import VmState
 from wharfinger.apidb.tables import operations
 
@@ -26,6 +27,16 @@ def test_a_host_that_reaches_the_disk_is_chosen_over_an_emptier_one(sim, cloud):
     assert sim.people.ask(server_id, kinds.EVACUATE)
     assert sim.at_rest(server_id).host == "host2"
     bring_back(sim)
+
+
+def test_the_simulator_catches_an_evacuation_that_leaves_its_disk(sim, monkeypatch):
+    monkeypatch.setattr(requests, "surviving_storage", lambda *_: None)
+    fill(sim, "host2", 4)
+    server_id = sim.boot()
+    kill_host(sim)
+    assert sim.people.ask(server_id, kinds.EVACUATE)
+    with pytest.raises(Violation, match="leaves disks that it could keep"):
+        sim.at_rest(server_id)
 
 
 @pytest.mark.parametrize("next_step", [None, "bind_ports", "stop_source", "arrive"])

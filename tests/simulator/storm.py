@@ -110,12 +110,15 @@ class Storm:
             self.world.weather.disk = self.random.choice([0, 0.03])
             if self.cloud.outage_timeout < LONGEST_FAULT:
                 self._cut_off_when_started()
-        faults = self.random.sample(faults, self.random.randint(2, len(faults)))
+        faults = self.choose(faults)
         for _ in range(REQUESTS):
             self.world.after(self.random.uniform(0, STORM_SECONDS), self.work.do)
         for _ in range(self.random.choice([3, 12, 25])):
             self.world.after(self.random.uniform(0, STORM_SECONDS), self.random.choice(faults))
         self.world.run(STORM_SECONDS)
+
+    def choose(self, faults):
+        return self.random.sample(faults, self.random.randint(2, len(faults)))
 
     def _calm(self):
         cloud = self.cloud

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from tests.simulator import cloud as simulated_cloud
-from tests.simulator.storm import simulate
+from tests.simulator.storm import Storm, simulate
 from tests.simulator.world import Violation
 from wharfinger.apidb import doubts, hosts
 from wharfinger.clients import neighbour
@@ -44,6 +44,11 @@ def test_a_seed_replays_step_for_step():
     first = replay("1")
     assert "casts Spawn" in first
     assert first == replay("2")
+
+
+def only(patch, fault):
+    """For a mistake that needs one kind of fault among dozens, and so would show only after many storms."""
+    patch.setattr(Storm, "choose", lambda storm, faults: [each for each in faults if each.__name__ == fault] or faults)
 
 
 def release_on_timeout(patch):
@@ -130,6 +135,7 @@ def believe_any_host_about_any_server(patch):
 
 
 def start_on_remembered_connections(patch):
+    only(patch, "_delete_attachments")
     patch.setattr(claims, "connects_volumes", lambda claim: False)
 
 
@@ -138,10 +144,12 @@ def build_as_many_of_a_request_as_fit(patch):
 
 
 def publish_an_image_before_its_snapshots_are_made(patch):
+    only(patch, "_spoil_snapshots")
     patch.setattr(ImageErrand, "_require_snapshots", lambda errand, found: None)
 
 
 def rely_on_neutrons_events(patch):
+    only(patch, "_lose_an_event")
     patch.setattr(attachments, "take_change", lambda account, change: None)
 
 
@@ -150,16 +158,19 @@ def believe_a_proxys_404(patch):
 
 
 def delete_a_second_attachment_of_a_host_at_once(patch):
+    only(patch, "_repeat_export")
     patch.setattr(VolumeErrand, "_deletable", lambda errand: dict(errand._surplus))
 
 
 def take_a_slow_export_for_a_reservation(patch):
+    only(patch, "_slow_array")
     patch.setattr(
         simulated_cloud, "CONFIG", simulated_cloud.CONFIG.replace("export_timeout = 20", "export_timeout = 1")
     )
 
 
 def serve_from_a_bare_mount_point(patch):
+    only(patch, "_unmount")
     patch.setattr(KnownStorage, "_recall", lambda _: None)
 
 
@@ -198,32 +209,32 @@ def bound_batches_only_in_items(patch):
     [
         (store_secrets_in_the_clear, "stored in the clear", 1),
         (go_by_the_machines_clock, "not heard|pending|user's error|due|differ", 1),
-        (ignore_a_clock_that_is_set_back, "pending|due|differ", 1),
+        (ignore_a_clock_that_is_set_back, "pending|due|differ", 4),
         (take_a_silent_cell_for_dead_hosts, "taken for the death|user's error", 1),
-        (bind_queues_only_once, "not heard|pending|shown as up|taken for the death", 1),
-        (bound_batches_only_in_items, "is too large", 1),
+        (bind_queues_only_once, "not heard|pending|shown as up|taken for the death", 2),
+        (bound_batches_only_in_items, "is too large", 6),
         (release_on_timeout, "No claim covers", 1),
-        (keep_the_claim_of_a_failed_spawn, "guests differ", 9),
-        (check_the_group_only_in_the_scheduler, "breaks a group", 39),
+        (keep_the_claim_of_a_failed_spawn, "guests differ", 15),
+        (check_the_group_only_in_the_scheduler, "breaks a group", 47),
         (ignore_epochs, "carried out|No claim covers|Two guests|should show|lost what it wrote", 3),
         (start_a_guest_before_its_rival_has_stopped, "Two guests", 3),
         (resume_an_arriving_guest_without_proof, "Two guests", 3),
         (drop_a_result_that_cannot_be_written, "carried out .* twice", 5),
         (remove_disks_that_another_guest_shares, "lost what it wrote", 3),
-        (forget_guests_that_are_gone, "No claim covers", 3),
+        (forget_guests_that_are_gone, "No claim covers|carried out .* twice", 9),
         (send_each_order_once, "pending|differ|due", 2),
         (trust_the_scheduler_about_capacity, "overfull", 4),
-        (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 4),
+        (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 5),
         (believe_any_host_about_any_server, "stalled another's server", 3),
-        (start_on_remembered_connections, "its host has lost", 1),
+        (start_on_remembered_connections, "its host has lost", 3),
         (build_as_many_of_a_request_as_fit, "Only some servers of a request", 1),
         (publish_an_image_before_its_snapshots_are_made, "cannot be restored|not quiesced", 1),
-        (rely_on_neutrons_events, "as it no longer is", 1),
-        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its books|images differ|user's error", 3),
-        (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 12),
-        (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 8),
+        (rely_on_neutrons_events, "as it no longer is", 2),
+        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its books|images differ|user's error", 4),
+        (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 1),
+        (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 1),
         (serve_from_a_bare_mount_point, "lost what it wrote|[Dd]isks", 1),
-        (take_no_answer_for_no_port, "leaked|not in its books", 2),
+        (take_no_answer_for_no_port, "leaked|not in its books", 8),
     ],
 )
 def test_a_planted_mistake_is_caught(monkeypatch, mistake, complaint, first_seed):

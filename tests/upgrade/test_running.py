@@ -45,11 +45,11 @@ def hosts(cloud):
     return {host["name"]: host for host in cloud.admin.compute.read("/wharfinger/hosts")["hosts"]}
 
 
-def add_encryption_key(operator):
-    for name in operator.named("api", "conductor"):
+def set_option(operator, kinds, section, option, value):
+    for name in operator.named(*kinds):
         parser = configparser.ConfigParser(interpolation=None, default_section="none")
         parser.read(path := operator.cloud.config_file(name))
-        parser["api_database"]["encryption_keys"] = operator.folder.encryption_key()
+        parser[section][option] = value
         with path.open("w") as file:
             parser.write(file)
 
@@ -72,7 +72,9 @@ def test_from_the_release_a_guest_runs_throughout_and_its_host_awaits_its_upgrad
         server_id, boot_id = server["id"], ask_guest(server)["boot_id"]
         with operating(cloud) as operator:
             operator.stop(*operator.named(*CONTROL_PLANE))
-            add_encryption_key(operator)
+            key = operator.folder.encryption_key()
+            set_option(operator, ["api", "conductor"], "api_database", "encryption_keys", key)
+            set_option(operator, ["compute"], "libvirt", "virt_type", "qemu")
             operator.sync("conductor")
             narrow_grants(operator)
             operator.sync("cell1")

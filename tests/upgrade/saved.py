@@ -8,7 +8,7 @@ import sqlite3
 import alembic.command
 import msgspec
 
-from tests.simulator.cinder import Attachment
+from tests.simulator.cinder import Attachment, Snapshot
 from tests.simulator.cloud import Cloud
 from tests.simulator.simulation import Simulation
 from tests.simulator.world import World
@@ -112,6 +112,9 @@ class _Upgraded(Cloud):
         self.glance.images = msgspec.convert(self.glance.images, dict[str, Image])
         self.neutron.ports = msgspec.convert(self.neutron.ports, dict[str, Port])
         self.cinder.attachments = msgspec.convert(self.cinder.attachments, dict[str, Attachment])
+        self.cinder.snapshots = {
+            tag: Snapshot(tag, volume_id, "available") for tag, volume_id in self.cinder.snapshots.items()
+        }
         for link_id, link in self.cinder.attachments.items():
             if link.host:
                 self.cinder.luns[link_id] = self.cinder.mappings[link.volume_id, link.host] = 0

@@ -127,6 +127,7 @@ def test_a_server_deleted_before_it_is_placed_gives_its_volume_back(cloud, user,
         assert user.volumes()[root]["status"] == "reserved"
         user.compute.delete(f"/servers/{server_id}", expect=204)
     user.wait_for_volume(root, "available")
+    until(lambda: not user.servers())
 
 
 def test_an_unshelve_that_neutron_fails_holds_nothing_and_can_be_tried_again(cloud, user):

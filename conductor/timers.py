@@ -21,11 +21,14 @@ def follow_clock(account: Account) -> None:
     """All but the operation's wait, which only the engine may read."""
     if not (seconds := set_back_by(account)):
         return
-    timed_at = account.now + seconds
+    timed_at, settings = account.now + seconds, account.settings
+    latest = account.now + max(settings.lease, settings.export_timeout)
 
     def moved(time: float | None) -> float | None:
-        # One that is earlier would have run out, so the API has set it since, by the clock as it is now.
-        return time - seconds if time is not None and time > timed_at else time
+        if time is None:
+            return None
+        # One that is earlier has run out unseen, or the API has set it since, by the clock as it is now.
+        return time - seconds if time > timed_at else min(time, latest)
 
     for claim in account.claims:
         claim.send_at = max(claim.send_at - seconds, 0.0)

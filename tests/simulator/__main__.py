@@ -1,6 +1,7 @@
 """python -m tests.simulator [--trace] FIRST_SEED [LAST_SEED], or --operations N to go on until that many have run."""
 
 import argparse
+import gc
 import itertools
 import logging
 import multiprocessing
@@ -31,6 +32,9 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print each request, fault, order and report")
     asked = parser.parse_args()
     logging.getLogger("wharfinger").addHandler(logging.NullHandler())
+    # Otherwise the collector takes a tenth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
     seeds = range(asked.first, (asked.last or asked.first + (asked.operations or 0)) + 1)
     totals, broken = Counter(), 0

@@ -8,6 +8,7 @@ from tests.simulator.cloud import DOWN_TIME
 from wharfinger.apidb import kinds
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import VmState
+from wharfinger.apidb.tables import ATTACHMENTS
 from wharfinger.common.messages import Order
 from wharfinger.conductor import topology
 
@@ -51,6 +52,22 @@ def test_a_clock_that_is_set_back_lengthens_no_deadline_and_hides_no_death(sim, 
     sim.world.run(cloud.outage_timeout - 3 * DOWN_TIME)
     assert cloud.server(server_id).task_state
     sim.at_rest(server_id, 4 * DOWN_TIME)
+
+
+def test_a_lease_that_ran_out_unseen_does_not_come_back_when_the_clock_is_set_back(sim, cloud):
+    server_id, world = sim.boot(new_ports=1), sim.world
+
+    def refresh():
+        assert sim.people.at_devices(server_id, None, lambda books: books.refresh_ports())
+
+    refresh()
+    while not cloud.read(lambda db: ATTACHMENTS.having(db, "server_id", [server_id]))[0].leased_until:
+        world.run(0.0002)
+    cloud.processes["conductor1"].kill("with a lease", back_after=35)
+    world.run(30)
+    refresh()
+    world.skews["databases"] = -HOUR
+    sim.await_settled(90)
 
 
 @pytest.mark.parametrize(

@@ -246,7 +246,8 @@ def labels(ask, user, server_id):
 
 
 def test_replies_fit_novas_schemas(schemas, start_cloud):
-    cloud = start_cloud("--hosts", 1)
+    # Every route at every microversion is more than a project may change in five minutes.
+    cloud = start_cloud("--hosts", 1, config="[api]\nmax_changes = 0\n")
     demo, host = cloud.demo, cloud.hosts["host1"]
     add_keypair(demo, "key")
     full = {"description": "d", "metadata": {"a": "b"}, "tags": ["t"], "key_name": "key", "user_data": "YQ=="}

@@ -101,6 +101,9 @@ class _Upgraded(Cloud):
     def _add_cells(self):
         path = self._saved.path
         self._sync(path / "api.sqlite", self.api_database, options.API_DATABASE)
+        # The release's simulator gave all servers one reservation ID, though each had a request of its own.
+        self.api_database.connection.execute("UPDATE servers SET reservation_id = id")
+        self.api_database.connection.commit()
         stored = "".join(self.api_database.connection.iterdump())
         assert not [secret for secret in self._saved.facts["secrets"] if secret in stored]
         for cell, database in self.cell_databases.items():

@@ -10,6 +10,7 @@ import pytest
 from tests.simulator.test_every_step import VERDICTS
 from tests.upgrade import release
 from tests.upgrade.saved import Saved, sync_in_mariadb, sync_in_sqlite
+from wharfinger.apidb import kinds
 from wharfinger.apidb.records import Result, VmState
 
 # They end their operation at once, so they store nothing.
@@ -45,6 +46,10 @@ def carry_on(saved, sync):
             if host.off:
                 host.switch("off", False)
             sim.people.set_service(host, forced_down=False, disabled=False)
+        # A resize that the release began keeps its source's volume attachments until it is confirmed or reverted.
+        for server_id in [item.active_for for item in cloud.operations() if item.kind in VERDICTS and item.active_for]:
+            if cloud.server(server_id).volumes and sim.at_rest(server_id, 150).vm_state is VmState.RESIZED:
+                sim.people.say(server_id, kinds.CONFIRM)
         sim.await_settled(150)
 
 

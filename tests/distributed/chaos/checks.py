@@ -18,6 +18,8 @@ RETURN_SECONDS = 120
 NEW_DISKS = ("rebuild", "evacuate")
 # oslo.messaging logs some of its own, for a duplicate or a lost queue that it then copes with.
 OUR_TRACEBACK = re.compile(r"(\A|^(?!\S+ \S+ \d+ \w+ oslo[._]messaging).+\n|wharfinger\S* )Traceback", re.MULTILINE)
+# When a broker refuses a listener, that library has oslo.utils log the traceback before it tries again.
+LIBRARYS_RETRY = re.compile(r"(Unable to connect to AMQP server.*\n).* oslo_utils.excutils .*\n")
 
 
 def one_guest_runs_at_most(cloud):
@@ -135,7 +137,7 @@ def causes_of_failures(cloud, actions):
 
 def no_daemon_met_an_unexpected_error(cloud):
     logs = [cloud.log_file(config.stem) for config in (cloud.dir / "etc").glob("*.conf")]
-    found = [log.name for log in logs if OUR_TRACEBACK.search(log.read_text())]
+    found = [log.name for log in logs if OUR_TRACEBACK.search(LIBRARYS_RETRY.sub(r"\1", log.read_text()))]
     assert not found, f"There are tracebacks in {found}."
 
 

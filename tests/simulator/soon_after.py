@@ -11,7 +11,7 @@ from tests.simulator.host import contents
 from tests.simulator.people import ROTATION
 from tests.simulator.world import require
 from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import MigrationStatus, VmState
+from wharfinger.apidb.records import MigrationStatus, Result, VmState
 from wharfinger.apidb.reservations import reservations
 from wharfinger.apidb.tables import ATTACHMENTS
 from wharfinger.common.model import resources_of
@@ -136,8 +136,11 @@ class SoonAfter:
             key for key, server in self.servers.items() if server.vm_state in SHELVED and not server.image.on_volume
         )
         self._check_snapshots()
+        done = {one.server_id for one in self.cloud.operations() if (one.kind, one.result) == ("backup", Result.DONE)}
         for server_id in glance.backed_up:
-            require(len(glance.backups_of(server_id)) == ROTATION, f"The backups of {server_id} were not rotated.")
+            # The upload of a backup that has failed may end just before its image is deleted.
+            allowed = [ROTATION] if server_id in done else [ROTATION, 0]
+            require(len(glance.backups_of(server_id)) in allowed, f"The backups of {server_id} were not rotated.")
         require(shelves == shelved, "Shelved servers and their images differ.")
 
     def _check_snapshots(self):

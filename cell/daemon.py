@@ -8,7 +8,7 @@ from wharfinger.common.db.opening import open_database
 
 def start(process: Process) -> None:
     database = open_database(process, options.CELL_DATABASE)
-    bus, runtime = process.bus(), process.runtime(database.now)
+    bus, runtime = process.bus(), process.runtime(database)
     runtime.start(CellConductor(process.conf, runtime, bus, database))
 
 

@@ -42,9 +42,17 @@ class Workers(Protocol):
         """Run a job that may block. Its result, unless None, is posted to the actor."""
 
 
+class TimeSource(Protocol):
+    def now(self) -> float: ...
+    def set_clock(self) -> None: ...
+
+
 class Runtime(Protocol):
     def now(self) -> float:
         """By the clock of the daemon's database. A host has none, and only measures how long things take."""
+
+    def set_clock(self) -> None:
+        """Ask the database for the time, which `now` otherwise does only every few seconds."""
 
     def new_id(self) -> str: ...
 
@@ -58,9 +66,9 @@ class Runtime(Protocol):
 
 
 class ThreadRuntime:
-    def __init__(self, name: str, fail: Callable[[str], None], vitals: Vitals, now: Callable[[], float]) -> None:
+    def __init__(self, name: str, fail: Callable[[str], None], vitals: Vitals, clock: TimeSource | None) -> None:
         self._name = name
-        self._now = now
+        self._clock = clock
         self._fail = fail
         # Results of jobs are bounded by the jobs, and an actor counts on getting them, so only posts are limited.
         self._inbox: queue.SimpleQueue[Sequence[object]] = queue.SimpleQueue()
@@ -78,7 +86,11 @@ class ThreadRuntime:
         self._errors = Counter("wharfinger_loop_errors", "Unexpected errors in the loop.", registry=registry)
 
     def now(self) -> float:
-        return self._now()
+        return self._clock.now() if self._clock else time.monotonic()
+
+    def set_clock(self) -> None:
+        if self._clock:
+            self._clock.set_clock()
 
     def new_id(self) -> str:
         return str(uuid.uuid4())

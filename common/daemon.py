@@ -11,7 +11,6 @@ import select
 import signal
 import socket
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -19,7 +18,7 @@ from typing import NoReturn
 from oslo_config import cfg
 
 from wharfinger.common import config, logs, options, systemd, wire
-from wharfinger.common.actor import ThreadRuntime
+from wharfinger.common.actor import ThreadRuntime, TimeSource
 from wharfinger.common.bus import Bus, OpenBus
 from wharfinger.common.errors import SetupError
 from wharfinger.common.monitoring.board import Board
@@ -73,8 +72,8 @@ class Process:
         """The bus that `transport_url` names."""
         return self.stack.enter_context(contextlib.closing(self.open_bus(self.conf.transport_url)))
 
-    def runtime(self, now: Callable[[], float] = time.monotonic) -> ThreadRuntime:
-        runtime = ThreadRuntime(self.name, self.fail, self.vitals, now)
+    def runtime(self, clock: TimeSource | None = None) -> ThreadRuntime:
+        runtime = ThreadRuntime(self.name, self.fail, self.vitals, clock)
         self.stack.callback(runtime.stop)
         return runtime
 

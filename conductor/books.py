@@ -15,6 +15,7 @@ from wharfinger.apidb import reservations
 from wharfinger.apidb.groups import load_seatings, lock_groups
 from wharfinger.apidb.hosts import load_sites
 from wharfinger.apidb.records import Server
+from wharfinger.common.actor import Runtime
 from wharfinger.common.messages import Outcome, Wake
 from wharfinger.conductor import admission, adoption, attachments, claims, engine, storage, timers
 from wharfinger.conductor.account import Account, Turn
@@ -35,9 +36,7 @@ from wharfinger.conductor.settings import Settings
 from wharfinger.placement.allocations import Consumer, Ledger
 
 
-def commit(
-    connection: sa.Connection, events: Sequence[Event], settings: Settings, now: float, new_id: Callable[[], str]
-) -> Outbox:
+def commit(connection: sa.Connection, events: Sequence[Event], settings: Settings, runtime: Runtime) -> Outbox:
     """Apply a batch of events in the caller's transaction. It locks servers, reservations, groups, then providers."""
     stored = storage.lock_and_load(connection, {event.server_id for event in events})
     unsettled = reservations.lock_and_load(connection, stored.servers)
@@ -54,7 +53,9 @@ def commit(
     # Read under the providers' locks, which changing a host takes too.
     sites = load_sites(connection, proposed | {claim.node_id for claim in stored.claims})
     shared, restoring = storage.load_shared_storage(connection, stored), storage.is_restoring(connection, stored)
-    turn = Turn(now, new_id, settings, sites, Outbox(), unsettled, shared, restoring)
+    if any(timers.could_end_early(attachment, runtime.now()) for attachment in stored.attachments):
+        runtime.set_clock()
+    turn = Turn(runtime.now(), runtime.new_id, settings, sites, Outbox(), unsettled, shared, restoring)
     accounts = storage.open_accounts(turn, stored)
     for opened in accounts.values():
         timers.follow_clock(opened)

@@ -148,7 +148,7 @@ class Conductor:
     def _write(self, work: Work[Sequence[Event]]) -> Outbox:
         def commit(connection: sa.Connection) -> Outbox:
             if events := work(connection):
-                return books.commit(connection, events, self._settings, self._runtime.now(), self._runtime.new_id)
+                return books.commit(connection, events, self._settings, self._runtime)
             return Outbox()
 
         return self._database.write(commit)

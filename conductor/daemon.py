@@ -16,7 +16,7 @@ def start(process: Process) -> None:
     conf = process.conf
     database = open_database(process, options.API_DATABASE, key_check.enforce)
     process.vitals.surveys += metrics.surveys(conf, database)
-    bus, runtime = process.bus(), process.runtime(database.now)
+    bus, runtime = process.bus(), process.runtime(database)
     neighbours = NetworkClient(conf), ImageClient(conf), VolumeClient(conf)
     tally = metrics.Tally(process.vitals)
     conductor = Conductor(

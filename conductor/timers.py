@@ -6,6 +6,7 @@ when its timers were last set. If that is in the future, they are all moved back
 
 import msgspec
 
+from wharfinger.apidb.records import Attachment
 from wharfinger.conductor.account import Account
 
 # Less than this is the ordinary disagreement of daemons, or of the nodes of a database.
@@ -15,6 +16,17 @@ SET_BACK_SECONDS = 5.0
 def set_back_by(account: Account) -> float:
     seconds = (account.server.timed_at or 0) - account.now
     return seconds if seconds > SET_BACK_SECONDS else 0
+
+
+def could_end_early(attachment: Attachment, now: float) -> bool:
+    """Whether a conductor that has not yet seen the clock set back would stop waiting for a call that is under way.
+
+    Another conductor may have moved the times back already, so that they all seem to have passed.
+    """
+    state = attachment.volume
+    if state and (state.unfinished or any(link.deleting_until for link in state.surplus.values())):
+        return True
+    return any(time is not None and time <= now for time in (attachment.leased_until, attachment.recheck_at))
 
 
 def follow_clock(account: Account) -> None:

@@ -147,6 +147,10 @@ class Database:
         """The time by the database's clock. SQLite's is that of this machine."""
         return self.clock.now() if self.clock else time.time()
 
+    def set_clock(self) -> None:
+        if self.clock:
+            self.clock.set()
+
     def read(self, work: Work[T]) -> T:
         """Each statement sees the latest commit."""
         with self._share():

@@ -11,7 +11,7 @@ def layout():
 
 @pytest.fixture
 def sim(layout):
-    with simulation(replicas=1, **layout) as simulated:
+    with simulation(**{"replicas": 1, **layout}) as simulated:
         yield simulated
 
 

@@ -9,10 +9,15 @@ from wharfinger.apidb import kinds
 from wharfinger.apidb.hosts import Reach
 from wharfinger.apidb.records import VmState
 from wharfinger.apidb.tables import ATTACHMENTS
-from wharfinger.common.messages import Order
+from wharfinger.common.messages import Order, Wake
 from wharfinger.conductor import topology
 
 HOUR = 3600
+
+
+def attachment(cloud, server_id):
+    (only,) = cloud.read(lambda db: ATTACHMENTS.having(db, "server_id", [server_id]))
+    return only
 
 
 @pytest.mark.parametrize("seconds", [-30, 30])
@@ -61,7 +66,7 @@ def test_a_lease_that_ran_out_unseen_does_not_come_back_when_the_clock_is_set_ba
         assert sim.people.at_devices(server_id, None, lambda books: books.refresh_ports())
 
     refresh()
-    while not cloud.read(lambda db: ATTACHMENTS.having(db, "server_id", [server_id]))[0].leased_until:
+    while not attachment(cloud, server_id).leased_until:
         world.run(0.0002)
     cloud.processes["conductor1"].kill("with a lease", back_after=35)
     world.run(30)
@@ -93,3 +98,23 @@ def test_a_request_during_an_outage_shortens_no_deadline(sim, cloud, request_):
     cloud.write(lambda db: topology.record_pulses(db, ["cell1"], world.now))
     world.run(30)
     assert [item.result for item in cloud.operations() if item.kind == kinds.STOP.operation] == ["done"]
+
+
+@pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1, "replicas": 2}])
+def test_a_conductor_that_has_not_seen_the_clock_set_back_gives_up_no_export_that_is_under_way(sim, cloud):
+    server_id, world = sim.boot(volumes=["root brought"]), sim.world
+    cloud.cinder.slow_seconds = 18
+    assert sim.people.ask(server_id, kinds.LIVE_MIGRATE)
+    cloud.until(lambda: attachment(cloud, server_id).volume.unfinished, 10)
+    assert sim.people.say(server_id, kinds.ABORT)
+    cloud.cinder.slow_seconds = None
+    world.run(1)
+    # Only the first conductor reads the clock in time, and it moves the server's timers.
+    world.skews["databases"] = -HOUR
+    first, second = (cloud.processes[name].life for name in ("conductor1", "conductor2"))
+    first.set_clock()
+    for life in (first, second):
+        life.post([Wake(server_id)])
+        world.run(0.1)
+    sim.await_settled(90)
+    assert [host for _, host in cloud.cinder.mappings] == ["host1"]

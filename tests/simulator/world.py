@@ -200,6 +200,9 @@ class Life:
     def now(self):
         return self._clock.now() if self._clock else self._wall()
 
+    def set_clock(self):
+        self._clock.set()
+
     def follow_clock(self, database):
         def keep_set():
             self.later(SET_SECONDS, keep_set)

@@ -8,7 +8,7 @@ import falcon
 from wharfinger.api.call import ROOT, Backend, Settings
 from wharfinger.api.errors import not_found, render_error
 from wharfinger.api.operator import table as operator
-from wharfinger.api.routes import unbuilt
+from wharfinger.api.routes import unsupported
 from wharfinger.api.routes.table import ROUTES
 from wharfinger.api.routing import Endpoint, Route
 from wharfinger.api.versions import SERVED
@@ -47,13 +47,13 @@ def build_app(backend: Backend) -> WSGIApplication:
         app.add_route(f"{root}/", documents)
     app.add_route(ROOT + "/versions/{version_id}", documents, suffix="named")
     by_path: dict[str, list[Route]] = defaultdict(list)
-    for route in (*ROUTES, *unbuilt.ROUTES, *operator.ROUTES):
+    for route in (*ROUTES, *unsupported.ROUTES, *operator.ROUTES):
         by_path[route.path].append(route)
     for path, routes in by_path.items():
         endpoint = Endpoint(backend, routes)
         for prefix in (ROOT, ROOT + "/{project_id}"):
             app.add_route(prefix + path, endpoint)
-    app.add_sink(unbuilt.no_route)
+    app.add_sink(unsupported.no_route)
     return app
 
 

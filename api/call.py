@@ -13,14 +13,14 @@ from oslo_config import cfg
 from wharfinger.api.console.settings import ConsoleSettings
 from wharfinger.api.errors import not_found
 from wharfinger.api.fairness import Fairness
-from wharfinger.api.policies import Decisions
-from wharfinger.apidb.records import Request, Server
-from wharfinger.apidb.servers import find_servers
+from wharfinger.api.policy.defaults import Decisions
+from wharfinger.apidb.schema.records import Request, Server
+from wharfinger.apidb.servers.queries import find_servers
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient, is_configured
-from wharfinger.common.batching import Batcher
-from wharfinger.common.bus import Bus
+from wharfinger.common.bus.interface import Bus
+from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.app import request_id
 from wharfinger.common.http.auth import Caller

@@ -8,14 +8,14 @@ from wharfinger.api import quotas
 from wharfinger.api.app import OPEN_PATHS, build_app
 from wharfinger.api.call import Backend, Settings
 from wharfinger.api.console import settings as console_settings
-from wharfinger.api.policies import Decisions
+from wharfinger.api.policy.defaults import Decisions
 from wharfinger.apidb import key_check
 from wharfinger.clients import image, neighbour, network, volume
-from wharfinger.common import options
-from wharfinger.common.daemon import Credential, Daemon, Process
+from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth, middleware, tls
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import Credential, Daemon, Process
 
 ID_HEADERS = ("X-Compute-Request-ID", "X-OpenStack-Request-ID")
 # After each read or write, a request waits this long behind each thread that computes. Python's default is 5 ms.

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.quotas import UNLIMITED
+from wharfinger.apidb.catalog.quotas import UNLIMITED
+from wharfinger.common.concurrency.fair_pool import FairPool
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.shares import Shares
 
 WAIT_SECONDS = 20.0
 RATE_SECONDS = 300
@@ -55,7 +55,7 @@ class ChangeRate:
 @dataclass(frozen=True)
 class Fairness:
     # Lists, large bodies and keys take much memory or time, and each that runs slows all other threads.
-    large: Shares = field(default_factory=lambda: Shares(places=12, most_each=2))
+    large: FairPool = field(default_factory=lambda: FairPool(places=12, most_each=2))
     # Calls to hosts. Fewer than the bus can make at once.
-    readings: Shares = field(default_factory=lambda: Shares(places=12, most_each=4))
+    readings: FairPool = field(default_factory=lambda: FairPool(places=12, most_each=4))
     rate: ChangeRate = field(default_factory=ChangeRate)

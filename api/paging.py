@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from wharfinger.api.call import Call
-from wharfinger.api.kinds import TEXT
+from wharfinger.api.field_types import TEXT
 from wharfinger.api.validation import Choice, Field, Integer
-from wharfinger.apidb import listing
-from wharfinger.apidb.listing import Column, Condition, Criterion, SortKey
+from wharfinger.apidb import paging
+from wharfinger.apidb.paging import Column, Condition, Criterion, SortKey
 from wharfinger.common.db.rows import R, Records
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
@@ -37,22 +37,22 @@ class Paging:
         find_marker: Callable[[str], Condition],
     ) -> list[R]:
         marker = call.query.get("marker")
-        page = listing.Page(
+        page = paging.Page(
             order=order,
             limit=self._most_read(call),
             marker=find_marker(marker) if marker else None,
             most_bytes=math.inf if self._most_read(call) is None else PAGE_BYTES,
         )
         try:
-            return self._checked(call, call.read(listing.read_page, records, criteria, page))
-        except listing.NoSuchMarker:
+            return self._checked(call, call.read(paging.read_page, records, criteria, page))
+        except paging.NoSuchMarker:
             raise _no_marker(call) from None
 
     def fetch(self, call: Call, load: Callable[..., list[T]], *arguments: Any) -> list[T]:
         """The page of a query that takes the marker and the limit itself, after these arguments."""
         try:
             return self._checked(call, call.read(load, *arguments, call.query.get("marker"), self._most_read(call)))
-        except listing.NoSuchMarker:
+        except paging.NoSuchMarker:
             raise _no_marker(call) from None
 
     def cut(self, call: Call, items: Sequence[T], marker_of: Callable[[T], str]) -> Sequence[T]:
@@ -65,7 +65,7 @@ class Paging:
         return items[: self._limit(call)]
 
     def links(self, call: Call, name: str, page: Sequence[T], marker_of: Callable[[T], str]) -> dict[str, Any]:
-        if not page or not (len(page) == self._limit(call) or isinstance(page, listing.ShortPage)):
+        if not page or not (len(page) == self._limit(call) or isinstance(page, paging.ShortPage)):
             return {}
         return {name: [{"rel": "next", "href": call.url_from(marker_of(page[-1]))}]}
 
@@ -75,7 +75,7 @@ class Paging:
         return None if call.is_admin else MOST_UNPAGED + 1
 
     def _checked(self, call: Call, items: list[T]) -> list[T]:
-        is_cut = len(items) == self._most_read(call) or isinstance(items, listing.ShortPage)
+        is_cut = len(items) == self._most_read(call) or isinstance(items, paging.ShortPage)
         if is_cut and not self._versions.covers(call.version):
             raise HttpError(400, f"The list is too long. Read it in pages, with microversion {self._versions.first}.")
         return items

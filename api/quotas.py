@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from wharfinger.api.call import Call
-from wharfinger.apidb.quotas import UNLIMITED, Amounts, OverQuota, Quota, load_quota
-from wharfinger.apidb.records import Server
+from wharfinger.apidb.catalog.quotas import UNLIMITED, Amounts, OverQuota, Quota, load_quota
+from wharfinger.apidb.schema.records import Server
 from wharfinger.common.http.errors import HttpError
 
 LARGEST = 2**31 - 1

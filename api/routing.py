@@ -15,12 +15,12 @@ from wharfinger.api.call import Backend, Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.validation import Check, Invalid, Query
 from wharfinger.api.versions import SERVED
-from wharfinger.apidb.devices import TooManyDevices
+from wharfinger.apidb.servers.devices import TooManyDevices
 from wharfinger.clients.neighbour import Refused
+from wharfinger.common.concurrency.fair_pool import Busy
 from wharfinger.common.http.app import read_json, write_json
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
-from wharfinger.common.shares import Busy
 
 Document = Mapping[str, Any]
 Target = Mapping[str, str]

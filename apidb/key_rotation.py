@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import schema
+from wharfinger.apidb import all_tables
 from wharfinger.common.db import encryption
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
@@ -16,7 +16,7 @@ from wharfinger.common.db.rows import chunks
 ROWS_PER_TRANSACTION = 100
 COLUMNS = [
     column
-    for metadata in schema.METADATA
+    for metadata in all_tables.METADATA
     for table in metadata.tables.values()
     for column in table.columns
     if encryption.is_encrypted(column)

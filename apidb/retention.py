@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.doubts import Kind
-from wharfinger.apidb.drains import drains
-from wharfinger.apidb.listing import Column, Condition
-from wharfinger.apidb.passwords import passwords
-from wharfinger.apidb.requests import lock_servers
-from wharfinger.apidb.tables import attachments, claims, doubts, migrations, operations, servers
-from wharfinger.apidb.usage import keep_usage, past_usage
+from wharfinger.apidb.drain.drains import drains
+from wharfinger.apidb.hosts.inconsistencies import Kind
+from wharfinger.apidb.paging import Column, Condition
+from wharfinger.apidb.schema.tables import attachments, claims, doubts, migrations, operations, servers
+from wharfinger.apidb.servers.passwords import passwords
+from wharfinger.apidb.servers.requests import lock_servers
+from wharfinger.apidb.servers.usage import keep_usage, past_usage
 
 BATCH = 100
 # What goes with a server.

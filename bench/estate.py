@@ -11,16 +11,17 @@ import msgspec
 import os_traits
 import sqlalchemy as sa
 
-from wharfinger.apidb import cells, tables
-from wharfinger.apidb.aggregates import AGGREGATES, ZONE_KEY, Aggregate
-from wharfinger.apidb.catalog_tables import aggregate_hosts
-from wharfinger.apidb.groups import Policy
-from wharfinger.apidb.records import Claim, Operation, Server
+from wharfinger.apidb.catalog.group_policy import Policy
+from wharfinger.apidb.hosts import cells
+from wharfinger.apidb.hosts.aggregates import AGGREGATES, ZONE_KEY, Aggregate
+from wharfinger.apidb.schema import tables
+from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
+from wharfinger.apidb.schema.records import Claim, Operation, Server
 from wharfinger.common import abilities
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.schema import ID, new_metadata, optional, required, table
-from wharfinger.common.messages import HostRequest, Proposal
 from wharfinger.common.model import Flavor, Image, Inventory
+from wharfinger.common.protocol.messages import HostRequest, Proposal
 from wharfinger.placement import feed
 from wharfinger.placement import tables as placement
 from wharfinger.placement.allocations import Consumer, Ledger

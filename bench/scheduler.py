@@ -23,15 +23,15 @@ import psutil
 from bench.estate import FLAVORS, IMAGE, OWNER, SERVERS_PER_HOST, ZONES, Estate, WrongProposal
 from tests.distributed.site import Site
 from tests.support import until
-from wharfinger.apidb import schema
-from wharfinger.apidb.groups import Policy
-from wharfinger.common import bus as topics
+from wharfinger.apidb import all_tables
+from wharfinger.apidb.catalog.group_policy import Policy
+from wharfinger.common.bus import interface as topics
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.messages import HostRequest, Message, Ping, Place, Proposal, Proposals
 from wharfinger.common.model import Image
-from wharfinger.conductor.placing import CALL_SECONDS, REQUESTS_PER_CALL
+from wharfinger.common.protocol.messages import HostRequest, Message, Ping, Place, Proposal, Proposals
+from wharfinger.conductor.queues.scheduler_calls import CALL_SECONDS, REQUESTS_PER_CALL
 from wharfinger.scheduler.daemon import DAEMON
 from wharfinger.standalone import provision
 
@@ -162,7 +162,7 @@ def empty_site() -> Iterator[tuple[Site, Database]]:
         database = stack.enter_context(
             contextlib.closing(Database(site.plan.database_url("conductor"), keys=[site.folder.encryption_key()]))
         )
-        migrate.upgrade(database, schema.MIGRATIONS)
+        migrate.upgrade(database, all_tables.MIGRATIONS)
         provision.grant_tables(site.plan)
         yield site, database
 

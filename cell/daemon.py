@@ -1,9 +1,9 @@
 """wharfinger-cell."""
 
-from wharfinger.cell.conductor import CellConductor
-from wharfinger.common import options
-from wharfinger.common.daemon import Credential, Daemon, Process
+from wharfinger.cell.manager import CellConductor
+from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
+from wharfinger.common.service.daemon import Credential, Daemon, Process
 
 
 def start(process: Process) -> None:

@@ -7,13 +7,22 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from wharfinger.cell.tables import GUESTS, HOSTS, Guest, Host, guests, hosts
-from wharfinger.common import messages
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks
-from wharfinger.common.messages import Census, Compare, Heartbeat, HostState, Message, Outcome, Report, Survey
-from wharfinger.common.wire import INCOMPATIBLE_RELEASES
+from wharfinger.common.protocol import messages
+from wharfinger.common.protocol.messages import (
+    Compare,
+    Heartbeat,
+    HostClaims,
+    HostSnapshot,
+    HostState,
+    Message,
+    Outcome,
+    Report,
+)
+from wharfinger.common.protocol.versioning import INCOMPATIBLE_RELEASES
 
-HostNews = Report | Heartbeat | Survey
+HostNews = Report | Heartbeat | HostSnapshot
 
 FORGET_SECONDS = 24 * 60 * 60
 
@@ -40,7 +49,7 @@ def record_news(connection: sa.Connection, news: Sequence[HostNews], now: float)
     known.update((host.id, copy.copy(host)) for host in stored)
     changed = {host.id for host in known.values() if not host.up}
 
-    surveys = {item.host_id: item for item in news if isinstance(item, Survey)}
+    surveys = {item.host_id: item for item in news if isinstance(item, HostSnapshot)}
     # After this database is lost every guest would be news. The next comparison sends up the few that are.
     strangers = {host_id for host_id in surveys if known[host_id].description is None}
     for host_id, survey in surveys.items():
@@ -82,7 +91,7 @@ def judge_silence(
     states = [_revise(host, now, up=False) for host in fallen]
     HOSTS.save(connection, stored, fallen)
     late = connection.scalars(sa.select(hosts.c.id).where(silent_for(down_time / 2)).order_by(hosts.c.id))
-    return Replies(upward=[*states, messages.Pulse()], late_hosts=list(late))
+    return Replies(upward=[*states, messages.CellHeartbeat()], late_hosts=list(late))
 
 
 def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:
@@ -110,7 +119,7 @@ def compare(connection: sa.Connection, above: Compare, now: float) -> Replies:
     replies.upward += map(_state, HOSTS.having(connection, "id", ahead))
     for guest in GUESTS.having(connection, "host_id", counted):
         counted[guest.host_id].append(guest.report)
-    replies.upward += [Census(host_id=host_id, reports=tuple(reports)) for host_id, reports in counted.items()]
+    replies.upward += [HostClaims(host_id=host_id, reports=tuple(reports)) for host_id, reports in counted.items()]
     # A host that this database has lost is watched from now on, so that a dead one does not stay up for ever.
     lost = [
         Host(id=host_id, revision=theirs.revision, up=theirs.up, seen_at=now)
@@ -160,7 +169,7 @@ def _key(report: Report) -> str:
     return f"{report.host_id}:{report.claim_id}"
 
 
-def _replace_guests(connection: sa.Connection, surveys: Collection[Survey]) -> list[Report]:
+def _replace_guests(connection: sa.Connection, surveys: Collection[HostSnapshot]) -> list[Report]:
     """Returns the reports that are news."""
     stored = GUESTS.having(connection, "host_id", [survey.host_id for survey in surveys])
     own = (report for survey in surveys for report in survey.reports if report.host_id == survey.host_id)

@@ -5,8 +5,8 @@ import sqlalchemy as sa
 
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import ID, TIME, Json, new_metadata, optional, required, table
-from wharfinger.common.messages import Report
 from wharfinger.common.model import HostDescription
+from wharfinger.common.protocol.messages import Report
 
 MIGRATIONS = "wharfinger.cell.migrations"
 metadata = new_metadata()

@@ -10,12 +10,14 @@ from collections.abc import Callable, Sequence
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from wharfinger.apidb import cells, tables
-from wharfinger.apidb.hosts import is_silent
+from wharfinger.apidb.hosts import cells
+from wharfinger.apidb.hosts.nodes import is_silent
+from wharfinger.apidb.schema import tables
+from wharfinger.cli.api_database import api_database, print_table
 from wharfinger.cli.check.bus import AMQP_PORT, logins
-from wharfinger.cli.check.verdicts import Grade
-from wharfinger.cli.managing import api_database, print_table
-from wharfinger.common import config, options, rabbit
+from wharfinger.cli.check.results import Grade
+from wharfinger.common.bus import rabbit
+from wharfinger.common.config import loading, options
 from wharfinger.common.errors import SetupError
 from wharfinger.placement import compute_nodes
 
@@ -45,9 +47,9 @@ def _store(
     if not NAME.fullmatch(name):
         raise SetupError("A cell's name is 1 to 63 letters, digits, dots, dashes or underscores.")
     with api_database(config_arguments) as (conf, database):
-        if not config.is_set(conf, "DEFAULT", "transport_url"):
+        if not loading.is_set(conf, "DEFAULT", "transport_url"):
             raise SetupError("[DEFAULT] transport_url must name the top bus: use the conductor's config file.")
-        config.require(conf, options.API_DATABASE, "encryption_keys")
+        loading.require(conf, options.API_DATABASE, "encryption_keys")
         url = _checked_url(conf, _ask_for_url() if given is None else given)
         if _same_bus(conf, url, conf.transport_url):
             raise SetupError("That is the top bus. A cell needs a bus of its own, such as another vhost.")

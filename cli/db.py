@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import grants, key_rotation
-from wharfinger.common import config, options
+from wharfinger.apidb import key_rotation
+from wharfinger.apidb.schema import grants
+from wharfinger.common.config import loading, options
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS
@@ -14,8 +15,8 @@ from wharfinger.common.errors import SetupError
 
 
 def sync(config_arguments: Sequence[str]) -> None:
-    conf = config.load("wharfinger", config_arguments)
-    sections = [section for section in SCHEMAS if config.is_set(conf, section, "connection")]
+    conf = loading.load("wharfinger", config_arguments)
+    sections = [section for section in SCHEMAS if loading.is_set(conf, section, "connection")]
     if len(sections) != 1:
         raise SetupError(
             "Give a --config-file that sets either [api_database] connection or [database] connection"

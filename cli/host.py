@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import enrolments, zoning
-from wharfinger.apidb.aggregates import load_aggregates, load_host_aggregates
-from wharfinger.apidb.tables import hosts
-from wharfinger.cli.managing import api_database, print_table
+from wharfinger.apidb.hosts import aggregate_changes, enrolments
+from wharfinger.apidb.hosts.aggregates import load_aggregates, load_host_aggregates
+from wharfinger.apidb.schema.tables import hosts
+from wharfinger.cli.api_database import api_database, print_table
 from wharfinger.common.errors import SetupError
 
 LONGEST_NAME = 255
@@ -26,7 +26,7 @@ def enrol(
 
         try:
             joined = database.write(work)
-        except zoning.Refused as refusal:
+        except aggregate_changes.Refused as refusal:
             raise SetupError(f"{refusal}.") from None
     if joined is None:
         print(f"Enrolled {name}. It joins the cell {cell} once its wharfinger-compute runs.")

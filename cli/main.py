@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from wharfinger.common import programs
 from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.service import programs
 from wharfinger.standalone import layout
 
 EXIT_USAGE = 2
@@ -25,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main() -> NoReturn:
     status = _run(_parser().parse_args())
-    from wharfinger.common.daemon import exit_now
+    from wharfinger.common.service.daemon import exit_now
 
     exit_now(status)
 

@@ -12,8 +12,8 @@ import msgspec
 import requests
 from oslo_config import cfg
 
-from wharfinger.common import authorities, pacing
 from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.http import auth_rate_limit, ca_bundle
 
 T = TypeVar("T")
 
@@ -105,9 +105,9 @@ class Neighbour:
                 auth=auth,
                 session=_connections(conf, section),
                 user_agent="wharfinger",
-                cacert=authorities.trusted(conf[section].cafile),
+                cacert=ca_bundle.trusted(conf[section].cafile),
             )
-            pacing.turn_off(self._session)
+            auth_rate_limit.turn_off(self._session)
             self._adapter = keystoneauth1.loading.load_adapter_from_conf_options(conf, section, session=self._session)
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{section}]: {error}") from error

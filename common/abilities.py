@@ -2,7 +2,7 @@
 
 import enum
 
-from wharfinger.common.messages import Purpose
+from wharfinger.common.protocol.messages import Purpose
 
 
 class Ability(enum.StrEnum):

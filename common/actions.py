@@ -7,7 +7,7 @@ from typing import Any, get_args
 import msgspec
 
 from wharfinger.common.model import GuestSpec, Image, Offer, Vif, Volume
-from wharfinger.common.wire import Versioned, check_version, known_version, stamped, tag_of
+from wharfinger.common.protocol.versioning import Versioned, check_version, known_version, stamped, tag_of
 
 
 class Spawn(Versioned, frozen=True, tag="Spawn"):

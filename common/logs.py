@@ -12,8 +12,8 @@ from oslo_config import cfg
 from oslo_log import formatters
 from oslo_log import log as oslo_logging
 
-from wharfinger.common.masking import Masker
-from wharfinger.common.options import set_library_defaults
+from wharfinger.common.config.options import set_library_defaults
+from wharfinger.common.log_masking import Masker
 
 # At debug level some of these print whole messages, tokens or passwords.
 LIBRARY_LEVELS = [

@@ -8,21 +8,22 @@ from collections.abc import Sequence
 import msgspec
 from oslo_config import cfg
 
-from wharfinger.common import actions, messages, wire
-from wharfinger.common import bus as topics
-from wharfinger.common.actor import Every, Runtime, of_type
-from wharfinger.common.bus import Bus, TopBusCheck
-from wharfinger.common.inquiries import ListGuests
+from wharfinger.common import actions
+from wharfinger.common.bus import interface as topics
+from wharfinger.common.bus.interface import Bus, TopBusCheck
+from wharfinger.common.concurrency.actor import Every, Runtime, of_type
 from wharfinger.common.logs import Outage
-from wharfinger.common.messages import Failure, Message, Outcome, Ping, Read, Report
 from wharfinger.common.model import LONGEST_PROBLEM, HostDescription, Node, Power
-from wharfinger.compute import lanes, readings, roll, work
-from wharfinger.compute.backchannel import Backchannel
-from wharfinger.compute.chores import Chore, Chores
-from wharfinger.compute.console_gate import ConsoleGate
-from wharfinger.compute.gathering import Gathered
+from wharfinger.common.protocol import messages, versioning
+from wharfinger.common.protocol.messages import Failure, Message, Outcome, Ping, Read, Report
+from wharfinger.common.protocol.operator_calls import ListGuests
+from wharfinger.compute import driver_calls, guest_calls, guest_listing, worker_pools
+from wharfinger.compute.console_gateway import ConsoleGate
+from wharfinger.compute.driver_callbacks import Backchannel
+from wharfinger.compute.host_calls import Chore, Chores
 from wharfinger.compute.journal import Entry, Journal, JournalFailed
-from wharfinger.compute.orders import OrderDesk
+from wharfinger.compute.order_queue import OrderQueue
+from wharfinger.compute.report_batching import Gathered
 from wharfinger.drivers.base import Driver, Guest
 
 LOG = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ class Agent:
         self._driver = driver
         self._journal = journal
         self._gate = gate
-        self._desk = OrderDesk(host_id, driver, journal, runtime, lanes.limits(conf))
+        self._desk = OrderQueue(host_id, driver, journal, runtime, worker_pools.limits(conf))
         self._probes = Every(PROBE_SECONDS)
         self._journal_outage = Outage(LOG, f"The journal of {conf.host}")
         # The serial of each report as the daemon found it. A crash of the host may have lost later ones.
@@ -71,11 +72,11 @@ class Agent:
         self._look_hangs = False
         self._look_wanted = False
         # Removals from whole nodes, which are answered only after a look that began later: the node may be unavailable.
-        self._unseen: list[work.Finished] = []
-        self._being_seen: list[work.Finished] = []
+        self._unseen: list[driver_calls.Finished] = []
+        self._being_seen: list[driver_calls.Finished] = []
         self._nodes: dict[str, Node] = {}
         self._heartbeats = Every(conf.report_interval)
-        self._sight: work.Observed | work.Blind | None = None
+        self._sight: driver_calls.Observed | driver_calls.Blind | None = None
         self._boot_id = runtime.new_id()
         # None while the hypervisor's machine may be dead. The host is then silent.
         self._description: HostDescription | None = None
@@ -90,7 +91,7 @@ class Agent:
     def problem(self) -> str | None:
         """Why the host cannot work, if it cannot."""
         sight = self._sight
-        problem = sight.reason if isinstance(sight, work.Blind) else sight and sight.problem
+        problem = sight.reason if isinstance(sight, driver_calls.Blind) else sight and sight.problem
         problem = problem or (self._look_hangs and NO_ANSWER) or self._journal.problem
         return problem[:LONGEST_PROBLEM] if problem else None
 
@@ -101,7 +102,7 @@ class Agent:
         if not self._looking and (self._looks.due(now) or self._look_wanted):
             self._look()
         elif self._sight is None and now - self._look_began > FIRST_LOOK_SECONDS:
-            self._take_in(work.Blind(NO_ANSWER, alive=True))
+            self._take_in(driver_calls.Blind(NO_ANSWER, alive=True))
         elif self._sight and self._looking and now - self._look_began > LONGEST_LOOK_SECONDS:
             self._look_hangs = True
             self._announce(self._sight)
@@ -109,7 +110,7 @@ class Agent:
             self._send_heartbeat(topics.CELL)
 
     def handle(self, items: Sequence[object]) -> None:
-        sights = [item for item in items if isinstance(item, work.Observed | work.Blind)]
+        sights = [item for item in items if isinstance(item, driver_calls.Observed | driver_calls.Blind)]
         results = [result for gathered in of_type(Gathered, items) for result in gathered.results]
         self._unseen += filter(self._frees_whole_node, results)
         results = [result for result in results if not self._frees_whole_node(result)]
@@ -117,8 +118,8 @@ class Agent:
         self._look_wanted |= bool(of_type(Changed, items))
         if sights:
             self._looking = self._look_hangs = False
-            blind = isinstance(sights[0], work.Blind)
-            results += [work.Finished(result.order, None) if blind else result for result in self._being_seen]
+            blind = isinstance(sights[0], driver_calls.Blind)
+            results += [driver_calls.Finished(result.order, None) if blind else result for result in self._being_seen]
             self._being_seen = []
         try:
             answers = self._desk.finish(results)
@@ -134,7 +135,7 @@ class Agent:
             self._desk.disown(disowning.claims)
         for asking in of_type(messages.SendHeartbeat, items):
             self._send_heartbeat(asking.reply_to)
-        if of_type(messages.SendSurvey, items):
+        if of_type(messages.SendSnapshot, items):
             self._send_survey()
         for inquiry in of_type(messages.Inquire, items):
             entries = filter(None, map(self._journal.live.get, inquiry.claim_ids))
@@ -146,16 +147,16 @@ class Agent:
                 self._runtime.fail(rejection.reason)
 
     def answer(self, query: Message) -> Message:
-        if not isinstance(self._sight, work.Observed):
+        if not isinstance(self._sight, driver_calls.Observed):
             return Failure("The host's hypervisor is unavailable.")
         if isinstance(query, Ping):
             return query
         if isinstance(query, Read):
-            return readings.take(self._driver, self._gate, query)
+            return guest_calls.take(self._driver, self._gate, query)
         if isinstance(query, Chore):
             return self._chores.answer(query)
         if isinstance(query, ListGuests):
-            return roll.take(self._driver, self._journal, query)
+            return guest_listing.take(self._driver, self._journal, query)
         return Failure("The host's release does not know this call.")
 
     def _tend_journal(self, now: float) -> None:
@@ -171,7 +172,7 @@ class Agent:
 
     def _forget_empty(self, unclaimed: Sequence[Report]) -> None:
         """A journal that has lost its last writes has entries of guests and claims that are long gone."""
-        if isinstance(sight := self._sight, work.Observed):
+        if isinstance(sight := self._sight, driver_calls.Observed):
             listed = {guest.server_id for guest in sight.guests}
             seen = (item for item in unclaimed if sight.serials.get(item.claim_id) == item.serial)
             empty = (item for item in seen if item.power is Power.ABSENT and item.server_id not in listed)
@@ -182,9 +183,9 @@ class Agent:
         self._being_seen, self._unseen = self._unseen, []
         reports = self._journal.reports()
         serials = {report.claim_id: report.serial for report in reports if not self._desk.is_busy(report.claim_id)}
-        self._observer.submit(functools.partial(work.observe, self._driver, serials))
+        self._observer.submit(functools.partial(driver_calls.observe, self._driver, serials))
 
-    def _frees_whole_node(self, result: work.Finished) -> bool:
+    def _frees_whole_node(self, result: driver_calls.Finished) -> bool:
         node = self._nodes.get(result.order.node_id)
         return result.outcome is Outcome.GONE and node is not None and node.whole
 
@@ -193,9 +194,9 @@ class Agent:
         wiping = report.outcome is Outcome.GONE and node and node.whole and node.unavailable
         return msgspec.structs.replace(report, wiping=True) if wiping else report
 
-    def _take_in(self, sight: work.Observed | work.Blind) -> None:
-        was_blind, self._sight = isinstance(self._sight, work.Blind), sight
-        if isinstance(sight, work.Blind):
+    def _take_in(self, sight: driver_calls.Observed | driver_calls.Blind) -> None:
+        was_blind, self._sight = isinstance(self._sight, driver_calls.Blind), sight
+        if isinstance(sight, driver_calls.Blind):
             self._hypervisor.failed(sight.reason)
             self._desk.boot_id = None
         else:
@@ -205,27 +206,27 @@ class Agent:
             self._tell(self._note_power_changes(sight))
         self._announce(sight)
 
-    def _announce(self, sight: work.Observed | work.Blind) -> None:
+    def _announce(self, sight: driver_calls.Observed | driver_calls.Blind) -> None:
         before, self._description = self._description, self._describe(sight)
         if self._description != before:
             self._send_survey()
 
-    def _describe(self, sight: work.Observed | work.Blind) -> HostDescription | None:
-        if isinstance(sight, work.Blind) and not sight.alive:
+    def _describe(self, sight: driver_calls.Observed | driver_calls.Blind) -> HostDescription | None:
+        if isinstance(sight, driver_calls.Blind) and not sight.alive:
             return None
-        nodes, guests = (sight.nodes, sight.guests) if isinstance(sight, work.Observed) else ((), ())
+        nodes, guests = (sight.nodes, sight.guests) if isinstance(sight, driver_calls.Observed) else ((), ())
         unknown = list(filter(self._is_unknown, guests))
         return HostDescription(
             name=self._conf.host,
             address=self._conf.my_ip,
             boot_id=self._boot_id,
-            release=wire.release(),
+            release=versioning.release(),
             orders=actions.VERSIONS,
             nodes=tuple(nodes),
             unknown_guests=tuple(sorted(guest.server_id for guest in unknown)),
             unknown_guests_nodes={guest.server_id: guest.node_id for guest in unknown if guest.node_id},
             problem=self.problem,
-            sees_hypervisor=isinstance(sight, work.Observed),
+            sees_hypervisor=isinstance(sight, driver_calls.Observed),
         )
 
     def _is_unknown(self, guest: Guest) -> bool:
@@ -236,7 +237,7 @@ class Agent:
             return False
         return not (entry and entry.may_be_about(guest.server_id))
 
-    def _note_power_changes(self, sight: work.Observed) -> list[Report]:
+    def _note_power_changes(self, sight: driver_calls.Observed) -> list[Report]:
         seen = {(guest.server_id, guest.claim_id): (guest.power, guest.lost_power) for guest in sight.guests}
         unreadable = {guest.claim_id for guest in sight.guests if guest.unreadable}
         changed = []
@@ -264,7 +265,7 @@ class Agent:
             heartbeat = messages.Heartbeat(
                 host_id=self._host_id,
                 description_digest=messages.description_digest(self._description),
-                release=wire.release(),
+                release=versioning.release(),
                 guests_digest=messages.guests_digest(self._journal.reports()),
             )
             self._bus.cast(topic, [heartbeat])
@@ -273,7 +274,7 @@ class Agent:
         if self._description:
             reports = tuple(self._journal.reports())
             described, digest = self._description, messages.description_digest(self._description)
-            survey = messages.Survey(
+            survey = messages.HostSnapshot(
                 host_id=self._host_id, description=described, reports=reports, description_digest=digest
             )
             self._tell([survey])

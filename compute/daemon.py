@@ -8,20 +8,20 @@ from prometheus_client import Gauge
 
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import ImageClient
-from wharfinger.common import config
-from wharfinger.common.daemon import Credential, Daemon, Process
-from wharfinger.common.messages import Ping
-from wharfinger.common.plugins import load_plugin
+from wharfinger.common.config import loading
+from wharfinger.common.config.plugin_loading import load_plugin
+from wharfinger.common.protocol.messages import Ping
+from wharfinger.common.service.daemon import Credential, Daemon, Process
 from wharfinger.compute.agent import Agent
-from wharfinger.compute.backchannel import Backchannel
-from wharfinger.compute.console_gate import ConsoleGate, has_consoles
+from wharfinger.compute.console_gateway import ConsoleGate, has_consoles
+from wharfinger.compute.driver_callbacks import Backchannel
 from wharfinger.compute.identity import JOURNAL_FILE, assume_identity
 from wharfinger.compute.journal import Journal, Reserve
 from wharfinger.drivers.base import Driver, DriverContext
 
 
 def driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
-    name = config.require(conf, "DEFAULT", "compute_driver")
+    name = loading.require(conf, "DEFAULT", "compute_driver")
     # Nova's values have the form libvirt.LibvirtDriver.
     driver: type[Driver] = load_plugin("wharfinger.drivers", name.partition(".")[0], "[DEFAULT] compute_driver")
     return driver

@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 
 from wharfinger.common.errors import SetupError, Unreachable
-from wharfinger.common.inquiries import Origin
-from wharfinger.common.messages import Outcome, Report
 from wharfinger.common.model import Value
+from wharfinger.common.protocol.messages import Outcome, Report
+from wharfinger.common.protocol.operator_calls import Origin
 
 SCHEMA = """
     PRAGMA journal_mode = WAL;

@@ -4,12 +4,12 @@ from wharfinger.apidb import key_check
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient
-from wharfinger.common import options
-from wharfinger.common.daemon import Credential, Daemon, Process
+from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
+from wharfinger.common.service.daemon import Credential, Daemon, Process
 from wharfinger.conductor import metrics, settings
-from wharfinger.conductor.conductor import Conductor
-from wharfinger.conductor.notifications import courier
+from wharfinger.conductor.manager import Conductor
+from wharfinger.conductor.notifications import sender
 
 
 def start(process: Process) -> None:
@@ -26,7 +26,7 @@ def start(process: Process) -> None:
     # Again, so that the thread has stopped before the links that it opens are closed.
     process.stack.callback(runtime.stop)
     if conf.notifications.enabled:
-        process.stack.enter_context(courier.running(conf, database))
+        process.stack.enter_context(sender.running(conf, database))
     runtime.start(conductor)
 
 

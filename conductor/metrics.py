@@ -12,15 +12,15 @@ from oslo_config import cfg
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from wharfinger.apidb.cells import load_cells
-from wharfinger.apidb.hosts import Reach, is_silent, reach
-from wharfinger.apidb.notifications import backlog
-from wharfinger.apidb.records import Operation, Result, VmState
-from wharfinger.apidb.tables import claims, hosts, nodes, operations, servers
+from wharfinger.apidb.hosts.cells import load_cells
+from wharfinger.apidb.hosts.nodes import Reach, is_silent, reach
+from wharfinger.apidb.schema.records import Operation, Result, VmState
+from wharfinger.apidb.schema.tables import claims, hosts, nodes, operations, servers
+from wharfinger.apidb.servers.notifications import backlog
 from wharfinger.common.db.database import Database
-from wharfinger.common.monitoring.surveys import Survey
+from wharfinger.common.monitoring.collectors import Collector
 from wharfinger.common.monitoring.vitals import Vitals
-from wharfinger.conductor.audit.books import count_findings
+from wharfinger.conductor.audit.database_checks import count_findings
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.placement.tables import providers
 
@@ -46,7 +46,7 @@ class Tally:
         self._seconds.labels(operation.kind).observe(max((operation.finished_at or 0) - operation.started_at, 0))
 
 
-def surveys(conf: cfg.ConfigOpts, database: Database) -> list[Survey]:
+def surveys(conf: cfg.ConfigOpts, database: Database) -> list[Collector]:
     down_time: int = conf.service_down_time
 
     def cloud(connection: sa.Connection) -> list[Metric]:
@@ -61,8 +61,8 @@ def surveys(conf: cfg.ConfigOpts, database: Database) -> list[Survey]:
         ]
 
     return [
-        Survey("cloud", conf.monitoring.survey_interval, lambda: database.snapshot(cloud)),
-        Survey("audit", conf.monitoring.audit_interval, audit),
+        Collector("cloud", conf.monitoring.survey_interval, lambda: database.snapshot(cloud)),
+        Collector("audit", conf.monitoring.audit_interval, audit),
     ]
 
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from wharfinger.common import guest_data
+from wharfinger.common.guest import metadata_documents
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers import programs
 
@@ -16,13 +16,13 @@ VERSIONS = {"openstack": ("2018-08-27", "latest"), "ec2": ("2009-04-04", "latest
 def write(path: Path, server_id: str, spec: GuestSpec) -> None:
     """Write the ISO image. Its secrets are laid out in no folder but that of `path`."""
     with tempfile.TemporaryDirectory(dir=path.parent) as tree:
-        lay_out(Path(tree), guest_data.files(server_id, spec), spec)
+        lay_out(Path(tree), metadata_documents.files(server_id, spec), spec)
         command = ["xorriso", "-as", "mkisofs", "-quiet", "-r", "-J", "-V", "config-2", "-o", f"../{path.name}", "."]
         programs.run(command, folder=Path(tree), purpose="write the config drive")
 
 
 def lay_out(tree: Path, openstack_files: Mapping[str, bytes], spec: GuestSpec) -> None:
-    ec2_files = {"meta-data.json": json.dumps(guest_data.ec2_facts(spec)).encode()}
+    ec2_files = {"meta-data.json": json.dumps(metadata_documents.ec2_facts(spec)).encode()}
     if spec.user_data is not None:
         ec2_files["user-data"] = spec.user_data
     for form, contents in (("openstack", openstack_files), ("ec2", ec2_files)):

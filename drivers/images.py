@@ -20,7 +20,7 @@ from oslo_utils.imageutils import format_inspector
 from wharfinger.common.model import Image
 from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import DriverError, ImageSource, UnfitRequest
-from wharfinger.drivers.storage import sync, write_sparsely
+from wharfinger.drivers.durable_files import sync, write_sparsely
 
 LOG = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wharfinger.drivers.base import HostImpaired
-from wharfinger.drivers.storage import MARKER, drafting, read_storage_id, storage_id
+from wharfinger.drivers.durable_files import MARKER, drafting, read_storage_id, storage_id
 
 
 class KnownStorage:

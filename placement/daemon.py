@@ -4,12 +4,12 @@ from wsgiref.types import WSGIApplication
 
 from oslo_config import cfg
 
-from wharfinger.common import options
-from wharfinger.common.daemon import Credential, Daemon, Process
+from wharfinger.common.config import options
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth, tls
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import Credential, Daemon, Process
 from wharfinger.placement.api import app
 
 OPTIONS = [

@@ -7,7 +7,8 @@ be loaded before a fork.
 import os
 from wsgiref.types import WSGIApplication
 
-from wharfinger.common import logs, options
+from wharfinger.common import logs
+from wharfinger.common.config import options
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS
 from wharfinger.placement import daemon

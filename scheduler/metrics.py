@@ -4,10 +4,10 @@ import logging
 
 from prometheus_client import Counter, Histogram
 
-from wharfinger.common.bus import Answer
-from wharfinger.common.messages import Message, Ping, Place, Proposals
+from wharfinger.common.bus.interface import Answer
 from wharfinger.common.monitoring.progress import Calls
 from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.common.protocol.messages import Message, Ping, Place, Proposals
 
 LOG = logging.getLogger(__name__)
 

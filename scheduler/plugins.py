@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from oslo_config import cfg
 
-from wharfinger.apidb.groups import Seating
-from wharfinger.apidb.hosts import Site
-from wharfinger.common.messages import HostRequest
+from wharfinger.apidb.catalog.group_policy import GroupPlacement
+from wharfinger.apidb.hosts.nodes import Site
+from wharfinger.common.protocol.messages import HostRequest
 from wharfinger.placement.model import Provider
 
 SECTION = "filter_scheduler"
@@ -24,7 +24,7 @@ Weights = NDArray[np.float64]
 
 class Request(HostRequest, frozen=True, kw_only=True):
     # None unless the server is in a group that still exists.
-    group: Seating | None
+    group: GroupPlacement | None
     # Given the IDs of servers, returns those of their hosts.
     hosts_of: Callable[[Collection[str]], Set[str]]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import yaml
 
-from wharfinger.common.config import escape
+from wharfinger.common.config.loading import escape
 from wharfinger.standalone.folder import write_file
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.plan import Member, Plan, consoles_port, disks_port, monitoring_port

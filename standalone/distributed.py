@@ -6,8 +6,10 @@ import socket
 import sys
 from collections.abc import Mapping
 
-from wharfinger.common import config, logs, rabbit
-from wharfinger.common.bus import OpenBus
+from wharfinger.common import logs
+from wharfinger.common.bus import rabbit
+from wharfinger.common.bus.interface import OpenBus
+from wharfinger.common.config import loading
 from wharfinger.standalone import provision
 from wharfinger.standalone.layout import BACKEND_PORTS
 from wharfinger.standalone.mariadb import MariaDB
@@ -30,7 +32,7 @@ def start(
         for kind, member in samples.items()
     }
     conf = confs["scheduler"]
-    conf.set_default("log_file", config.escape(plan.folder.logs / "wharfinger.log"))
+    conf.set_default("log_file", loading.escape(plan.folder.logs / "wharfinger.log"))
     logs.setup(conf)
 
     listeners["rabbitmq"].close()

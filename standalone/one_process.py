@@ -5,11 +5,12 @@ import functools
 import socket
 from collections.abc import Callable, Mapping
 
-from wharfinger.common import config, logs
-from wharfinger.common.bus import OpenBus
-from wharfinger.common.daemon import Process
-from wharfinger.common.localbus import LocalBroker
+from wharfinger.common import logs
+from wharfinger.common.bus.in_process import LocalBroker
+from wharfinger.common.bus.interface import OpenBus
+from wharfinger.common.config import loading
 from wharfinger.common.monitoring.monitor import Monitor
+from wharfinger.common.service.daemon import Process
 from wharfinger.standalone import provision
 from wharfinger.standalone.plan import Plan, consoles_port, disks_port, monitoring_port
 
@@ -23,7 +24,7 @@ def start(
 ) -> OpenBus:
     confs = {member: member.daemon.configure(plan.folder.config_arguments(member.name)) for member in plan.members}
     log_conf = next(iter(confs.values()))
-    log_conf.set_default("log_file", config.escape(plan.folder.logs / "wharfinger.log"))
+    log_conf.set_default("log_file", loading.escape(plan.folder.logs / "wharfinger.log"))
     logs.setup(log_conf, *confs.values())
     provision.prepare_databases(plan, admin_project_id)
     for name in ("identity", "image", "network"):

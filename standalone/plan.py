@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from wharfinger.apidb.grants import ALL_TABLES, GRANTS
-from wharfinger.common import programs
-from wharfinger.common.daemon import Daemon
+from wharfinger.apidb.schema.grants import ALL_TABLES, GRANTS
+from wharfinger.common.service import programs
+from wharfinger.common.service.daemon import Daemon
 from wharfinger.standalone import mariadb, rabbitmq
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.layout import ADDRESS, TOP_BUS, Layout

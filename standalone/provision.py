@@ -13,7 +13,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from wharfinger.api.quotas import OPTIONS as QUOTA_OPTIONS
-from wharfinger.apidb import cells, enrolments, flavors, grants, key_rotation, quotas, schema
+from wharfinger.apidb import all_tables, key_rotation
+from wharfinger.apidb.catalog import flavors, quotas
+from wharfinger.apidb.hosts import cells, enrolments
+from wharfinger.apidb.schema import grants
 from wharfinger.cell import tables as cell_tables
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
@@ -40,7 +43,7 @@ def prepare_databases(plan: Plan, admin_project_id: str) -> None:
         with contextlib.closing(Database(plan.database_url(cell))) as database:
             migrate.upgrade(database, cell_tables.MIGRATIONS)
     with contextlib.closing(Database(plan.database_url("conductor"), keys=[plan.folder.encryption_key()])) as database:
-        migrate.upgrade(database, schema.MIGRATIONS)
+        migrate.upgrade(database, all_tables.MIGRATIONS)
         database.write(lambda connection: _register_cells(connection, plan))
         if plan.layout.driver == "ironic":
             database.write(lambda connection: _enrol_peers(connection, plan))

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.tables import cells, hosts
-from wharfinger.common import bus, wire
+from wharfinger.apidb.schema.tables import cells, hosts
+from wharfinger.common.bus import interface
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.messages import Ping
+from wharfinger.common.protocol import versioning
+from wharfinger.common.protocol.messages import Ping
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.plan import Member, Plan, conductor_in
 
@@ -22,11 +23,11 @@ ANSWER_SECONDS = 1.0
 
 
 class Readiness:
-    def __init__(self, plan: Plan, began: float, open_bus: bus.OpenBus, stack: contextlib.ExitStack) -> None:
+    def __init__(self, plan: Plan, began: float, open_bus: interface.OpenBus, stack: contextlib.ExitStack) -> None:
         self._plan = plan
         self._began = began
         self._database = stack.enter_context(contextlib.closing(Database(plan.database_url("scheduler"))))
-        self._bus: Callable[[str], bus.Bus] = functools.cache(
+        self._bus: Callable[[str], interface.Bus] = functools.cache(
             lambda account: stack.enter_context(contextlib.closing(open_bus(plan.bus_url(account))))
         )
         self._awaited = list(plan.members)
@@ -41,7 +42,7 @@ class Readiness:
 
     def _hosts_up(self, connection: sa.Connection) -> dict[str, str]:
         """Their IDs, by name. A host need have no node: ironic may have none for it yet."""
-        current = hosts.c.up, cells.c.heard_at >= self._began, hosts.c.release == wire.release()
+        current = hosts.c.up, cells.c.heard_at >= self._began, hosts.c.release == versioning.release()
         query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(*current, hosts.c.problem.is_(None))
         return dict(connection.execute(query).all())
 
@@ -52,10 +53,10 @@ class Readiness:
             case "api" | "placement" | "metadata" | "console":
                 return self._serves(member.name)
             case "scheduler" | "conductor":
-                topic = bus.SCHEDULER if member.kind == "scheduler" else bus.CONDUCTOR
+                topic = interface.SCHEDULER if member.kind == "scheduler" else interface.CONDUCTOR
                 return self._answers("conductor", f"{topic}.{member.name}" if self._plan.layout.replicas > 1 else topic)
             case "compute" if member.cell and member.name not in powered_off(self._plan):
-                return host_id is not None and self._answers(conductor_in(member.cell), bus.host_topic(host_id))
+                return host_id is not None and self._answers(conductor_in(member.cell), interface.host_topic(host_id))
         return True
 
     def _answers(self, account: str, topic: str) -> bool:

@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wharfinger.common.daemon import die_with_parent
 from wharfinger.common.errors import SetupError
+from wharfinger.common.service.daemon import die_with_parent
 from wharfinger.standalone.folder import write_file
 
 LOG = logging.getLogger(__name__)

@@ -7,10 +7,11 @@ from oslo_config import cfg
 
 from wharfinger.api.console import pages
 from wharfinger.api.console.proxy import Proxy
-from wharfinger.common import background, options
-from wharfinger.common.daemon import Credential, Daemon, Process
+from wharfinger.common.concurrency import background_loop
+from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import tls
+from wharfinger.common.service.daemon import Credential, Daemon, Process
 
 LOG = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def start(process: Process) -> None:
         LOG.info("%s", lack)
     database = open_database(process, options.API_DATABASE)
     proxy = Proxy(database, folder, conf.console.allowed_origins, tls.server_context(conf), process.vitals)
-    thread = process.stack.enter_context(background.running("consoles", lambda: proxy.serve(listener)))
+    thread = process.stack.enter_context(background_loop.running("consoles", lambda: proxy.serve(listener)))
     proxy.loop.threads = lambda: [thread]
 
 

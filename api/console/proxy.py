@@ -21,7 +21,7 @@ from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
 from wharfinger.api.console import pages, session
-from wharfinger.apidb.consoles import Grant, find_grant
+from wharfinger.apidb.servers.console_tokens import Grant, find_grant
 from wharfinger.common.consoles import TOKEN
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable

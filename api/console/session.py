@@ -9,8 +9,8 @@ import ssl
 from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 
-from wharfinger.apidb.consoles import Grant, still_stands
-from wharfinger.common import background
+from wharfinger.apidb.servers.console_tokens import Grant, still_stands
+from wharfinger.common.concurrency import background_loop
 from wharfinger.common.consoles import ADMITTED, Gate
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
@@ -60,7 +60,7 @@ async def carry(
         raise ConnectionResetError
 
     try:
-        await background.until_one_ends(to_guest(), to_user(), _watch(grant, database))
+        await background_loop.until_one_ends(to_guest(), to_user(), _watch(grant, database))
     except Ended as ended:
         return str(ended)
     except OSError:

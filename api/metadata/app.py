@@ -9,11 +9,11 @@ from wsgiref.types import WSGIApplication
 import falcon
 
 from wharfinger.api.metadata import ec2
-from wharfinger.apidb import passwords
-from wharfinger.apidb.records import Server
-from wharfinger.apidb.servers import find_server
-from wharfinger.common import guest_data
+from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.servers import passwords
+from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.db.database import Database
+from wharfinger.common.guest import metadata_documents
 from wharfinger.common.http import owners
 from wharfinger.common.http.app import make_app, read_body
 from wharfinger.common.http.errors import HttpError
@@ -92,7 +92,7 @@ def _look_up(server: Server, path: list[str]) -> str | bytes | None:
         case ["openstack"]:
             return "\n".join(VERSIONS)
         case ["openstack", version, *names] if version in VERSIONS:
-            files = guest_data.files(server.id, server.guest_spec())
+            files = metadata_documents.files(server.id, server.guest_spec())
             return files.get("/".join(names)) if names else "\n".join([*files, PASSWORD])
         case ["ec2", *rest]:
             return ec2.look_up(server, rest)

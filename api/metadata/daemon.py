@@ -3,12 +3,12 @@
 from oslo_config import cfg
 
 from wharfinger.api.metadata.app import build_app
-from wharfinger.common import config, options
-from wharfinger.common.daemon import Credential, Daemon, Process
+from wharfinger.common.config import loading, options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import tls
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import Credential, Daemon, Process
 
 PROXY_OPTIONS = [
     cfg.BoolOpt(
@@ -35,7 +35,7 @@ def register(conf: cfg.ConfigOpts) -> None:
 def shared_secrets(conf: cfg.ConfigOpts) -> list[str]:
     if not conf.neutron.service_metadata_proxy:
         raise SetupError("[neutron] service_metadata_proxy must be true: only Neutron's proxy can tell guests apart.")
-    current = config.require(conf, "neutron", "metadata_proxy_shared_secret")
+    current = loading.require(conf, "neutron", "metadata_proxy_shared_secret")
     return [secret for secret in (current, conf.neutron.metadata_proxy_old_shared_secret) if secret]
 
 

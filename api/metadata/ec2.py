@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from wharfinger.apidb.records import Server
-from wharfinger.common import guest_data
+from wharfinger.apidb.schema.records import Server
+from wharfinger.common.guest import metadata_documents
 
 # Each only adds to the one before, so all get the newest's tree.
 VERSIONS = (
@@ -33,5 +33,5 @@ def look_up(server: Server, path: Sequence[str]) -> str | bytes | None:
 
 def _tree(server: Server) -> Tree:
     spec = server.guest_spec()
-    facts = guest_data.ec2_facts(spec)
+    facts = metadata_documents.ec2_facts(spec)
     return {"meta-data": facts} if spec.user_data is None else {"meta-data": facts, "user-data": spec.user_data}

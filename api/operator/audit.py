@@ -1,19 +1,23 @@
 """The audit, a page of hosts at a time, and the operator's word on the guests that it finds."""
 
-from wharfinger.api import kinds
+from wharfinger.api import field_types
 from wharfinger.api.call import Call
-from wharfinger.api.desk import new_id
-from wharfinger.api.operator.asking import ask
+from wharfinger.api.operator.rpc import ask
 from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_changes import new_id
 from wharfinger.api.validation import Field, Integer, Object, Query, Text, boolean
-from wharfinger.apidb import doubts
-from wharfinger.common.bus import CONDUCTOR
+from wharfinger.apidb.hosts import inconsistencies
+from wharfinger.common.bus.interface import CONDUCTOR
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.inquiries import Audit, Audited, AuditNeighbours, Settle, Settled, Trouble
+from wharfinger.common.protocol.operator_calls import Audit, Audited, AuditNeighbours, Settle, Settled, Trouble
 
 _NAME = Text(1, 200)
 _MARKER = Text(1, 64, r"(links:)?[0-9]{1,9}", must="be the next_marker of a page")
-_GUEST = Field("host", _NAME, required=True), Field("server_id", _NAME, required=True), Field("claim_id", kinds.TEXT)
+_GUEST = (
+    Field("host", _NAME, required=True),
+    Field("server_id", _NAME, required=True),
+    Field("claim_id", field_types.TEXT),
+)
 
 
 def audit(call: Call) -> Document:
@@ -59,12 +63,12 @@ def _settle(call: Call, *, keep: bool) -> Document:
 
 
 def begin_restore(call: Call) -> Document:
-    call.write(lambda connection: doubts.begin_restore(connection, new_id(), call.now))
+    call.write(lambda connection: inconsistencies.begin_restore(connection, new_id(), call.now))
     return {"message": "A guest with no claim now puts its server on hold, whichever host has it."}
 
 
 def end_restore(call: Call) -> Document:
-    if not call.write(doubts.end_restore):
+    if not call.write(inconsistencies.end_restore):
         raise HttpError(409, "No restore has been declared.")
     return {"message": "A host can now put on hold only servers that it has held."}
 
@@ -77,7 +81,7 @@ ROUTES = [
         "/guests/keep",
         keep,
         rule="wharfinger:guests:keep",
-        body=Object(*_GUEST, Field("replace", boolean), Field("owner_id", kinds.NAME)),
+        body=Object(*_GUEST, Field("replace", boolean), Field("owner_id", field_types.NAME)),
     ),
     Route("POST", "/guests/remove", remove, rule="wharfinger:guests:remove", body=Object(*_GUEST)),
     Route("POST", "/restore/begin", begin_restore, rule="wharfinger:restore"),

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.api.operator.asking import ask
-from wharfinger.api.operator.explanations import new_server
-from wharfinger.api.routes import server_parts
+from wharfinger.api.operator.explain import new_server
+from wharfinger.api.operator.rpc import ask
+from wharfinger.api.routes.servers import lookups
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Choice, Field, Query
-from wharfinger.apidb.hosts import Reach, Site, load_sites
-from wharfinger.apidb.services import Load, load_loads
-from wharfinger.common.bus import SCHEDULER
-from wharfinger.common.inquiries import Explanation
-from wharfinger.common.messages import Explain
+from wharfinger.apidb.hosts.nodes import Reach, Site, load_sites
+from wharfinger.apidb.hosts.services import Load, load_loads
+from wharfinger.common.bus.interface import SCHEDULER
+from wharfinger.common.protocol.messages import Explain
+from wharfinger.common.protocol.operator_calls import Explanation
 from wharfinger.placement.model import capacity
 
 SCOPES = ("cloud", "cell", "zone", "host")
-QUERY = Query(Field("by", Choice(SCOPES), many=True), Field("flavor_id", server_parts.flavor_reference))
+QUERY = Query(Field("by", Choice(SCOPES), many=True), Field("flavor_id", lookups.flavor_reference))
 
 
 @dataclass
@@ -70,7 +70,7 @@ def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, Load]]:
 
 def _room(call: Call) -> dict[str, int]:
     """By node. The scheduler is asked, so that traits, aggregates and filters count as they would for a build."""
-    request = new_server(call, server_parts.usable_flavor(call, call.query["flavor_id"]))
+    request = new_server(call, lookups.usable_flavor(call, call.query["flavor_id"]))
     return ask(call, SCHEDULER, Explain(request), Explanation).ranking
 
 

@@ -4,27 +4,27 @@ import functools
 
 import sqlalchemy as sa
 
-from wharfinger.api import kinds
+from wharfinger.api import field_types
 from wharfinger.api.call import Call
-from wharfinger.api.desk import new_id
 from wharfinger.api.errors import not_found
-from wharfinger.api.operator.drain_rehearsal import rehearse
+from wharfinger.api.operator.drain_dry_run import rehearse
 from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_changes import new_id
 from wharfinger.api.validation import Field, Integer, Object, Query, boolean
 from wharfinger.api.views import to_second
-from wharfinger.apidb import drains
-from wharfinger.apidb.drains import DEPARTURES, Departure, Drain, Progress
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.occupants import count_awaiting_release, not_yet_seen
-from wharfinger.apidb.services import find_service, load_services
+from wharfinger.apidb.drain import drains
+from wharfinger.apidb.drain.drains import DEPARTURES, Departure, Drain, Progress
+from wharfinger.apidb.drain.planning import count_awaiting_release, not_yet_seen
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.services import find_service, load_services
 from wharfinger.common.http.errors import HttpError
 
 PARALLEL = 2
 MOST_PARALLEL = 100
 _FIELDS = (
-    Field("host", kinds.NAME, required=True),
+    Field("host", field_types.NAME, required=True),
     Field("parallel", Integer(1, MOST_PARALLEL)),
-    Field("reason", kinds.NAME),
+    Field("reason", field_types.NAME),
     Field("dry_run", boolean),
 )
 DRAIN = Object(*_FIELDS, Field("live_only", boolean))
@@ -137,7 +137,7 @@ _drain, _evacuate = (functools.partial(begin, evacuates=evacuates) for evacuates
 ROUTES = [
     Route("POST", "/drains", _drain, rule="wharfinger:hosts:drain", body=DRAIN),
     Route("POST", "/evacuations", _evacuate, rule="wharfinger:hosts:evacuate", body=EVACUATION),
-    Route("GET", "/drains", index, rule="wharfinger:drains:list", query=Query(Field("host", kinds.NAME))),
+    Route("GET", "/drains", index, rule="wharfinger:drains:list", query=Query(Field("host", field_types.NAME))),
     Route("GET", "/drains/{drain}", show, rule="wharfinger:drains:show"),
     Route("POST", "/drains/{drain}/cancel", cancel, rule="wharfinger:drains:cancel"),
 ]

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.routing import Document, Route
-from wharfinger.apidb.tables import hosts
+from wharfinger.apidb.schema.tables import hosts
 from wharfinger.common import actions
 
 _HOSTS = (

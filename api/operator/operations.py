@@ -4,18 +4,18 @@ from collections import Counter
 
 import sqlalchemy as sa
 
-from wharfinger.api import kinds
+from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.operator.waiting import waits_for
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Choice, Field, Integer, Query
 from wharfinger.api.views import to_second
-from wharfinger.apidb.listing import Condition, equals
-from wharfinger.apidb.progress import Progress, load_progress, on_host
-from wharfinger.apidb.records import Result
-from wharfinger.apidb.servers import latest_operation
-from wharfinger.apidb.tables import operations
+from wharfinger.apidb.paging import Condition, equals
+from wharfinger.apidb.schema.records import Result
+from wharfinger.apidb.schema.tables import operations
+from wharfinger.apidb.servers.operation_status import Progress, load_progress, on_host
+from wharfinger.apidb.servers.queries import latest_operation
 
 STATES = {
     "active": operations.c.active_for.is_not(None),
@@ -24,8 +24,8 @@ STATES = {
 }
 FILTERS = Query(
     Field("state", Choice(STATES)),
-    Field("server", kinds.UUID),
-    Field("host", kinds.TEXT),
+    Field("server", field_types.UUID),
+    Field("host", field_types.TEXT),
     Field("older_than", Integer()),
     Field("limit", Integer(1)),
 )

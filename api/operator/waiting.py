@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from wharfinger.api.call import Call
-from wharfinger.apidb.hosts import Reach, Site
-from wharfinger.apidb.progress import Progress
-from wharfinger.apidb.records import Claim
+from wharfinger.apidb.hosts.nodes import Reach, Site
+from wharfinger.apidb.schema.records import Claim
+from wharfinger.apidb.servers.operation_status import Progress
 
 # A conductor that is at work looks at a server sooner than this after it is due.
 PUNCTUAL_SECONDS = 5
 
-# As conductor/waits.py stores one.
+# As conductor/engine/waits.py stores one.
 Wait = Mapping[str, Any]
 
 

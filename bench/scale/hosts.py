@@ -10,9 +10,9 @@ import msgspec
 from oslo_config import cfg
 
 from bench.scale.ids import derived
-from wharfinger.common.bus import Bus
-from wharfinger.common.messages import Report
+from wharfinger.common.bus.interface import Bus
 from wharfinger.common.model import GuestSpec, Inventory, Node, Power
+from wharfinger.common.protocol.messages import Report
 from wharfinger.compute.agent import Agent
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.drivers.base import Driver, Guest, GuestRef

@@ -11,9 +11,9 @@ from multiprocessing.connection import Connection
 
 from bench.scale.hosts import Host
 from bench.scale.wire import SharedBus
-from wharfinger.common.bus import host_topic
-from wharfinger.common.daemon import die_with_parent
-from wharfinger.common.messages import Report
+from wharfinger.common.bus.interface import host_topic
+from wharfinger.common.protocol.messages import Report
+from wharfinger.common.service.daemon import die_with_parent
 
 
 class Rack:

@@ -7,9 +7,9 @@ import sqlalchemy as sa
 
 from bench.scale.hosts import NAME_PREFIX
 from bench.scale.ids import derived_in_sql
-from wharfinger.apidb import tables
+from wharfinger.apidb.schema import tables
 from wharfinger.cell import tables as cell_tables
-from wharfinger.common.messages import Report
+from wharfinger.common.protocol.messages import Report
 from wharfinger.placement import compute_nodes
 from wharfinger.placement import tables as placement
 

@@ -17,9 +17,9 @@ from bench.scale.hosts import NAME_PREFIX
 from bench.scale.meter import Meter
 from bench.scale.seeding import Seeding
 from bench.scale.users import User
-from wharfinger.apidb.records import VmState
-from wharfinger.apidb.tables import SERVERS, hosts, servers
-from wharfinger.common.messages import Report
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.schema.tables import SERVERS, hosts, servers
+from wharfinger.common.protocol.messages import Report
 
 BOOTS_AT_ONCE = 256
 SERVERS_PER_REQUEST = 500

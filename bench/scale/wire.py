@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import amqp
 import msgspec
 
-from wharfinger.common.bus import Answer, Receive, answer_call
+from wharfinger.common.bus.interface import Answer, Receive, answer_call
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.messages import Message, decode, encode
+from wharfinger.common.protocol.messages import Message, decode, encode
 
 EXCHANGE = "wharfinger"
 

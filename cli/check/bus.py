@@ -8,13 +8,14 @@ from typing import Any
 import amqp
 from oslo_config import cfg
 
-from wharfinger.apidb.cells import load_transport_urls
-from wharfinger.cli.check.verdicts import Grade, Verdict, failed, ok, warning
-from wharfinger.common import bus as topics
-from wharfinger.common import options, rabbit
+from wharfinger.apidb.hosts.cells import load_transport_urls
+from wharfinger.cli.check.results import Grade, Verdict, failed, ok, warning
+from wharfinger.common.bus import interface as topics
+from wharfinger.common.bus import rabbit
+from wharfinger.common.config import options
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError, Unreachable
-from wharfinger.common.messages import Message, Ping
+from wharfinger.common.protocol.messages import Message, Ping
 
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 10

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from oslo_config import cfg
 
 from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, scheduler, serving
-from wharfinger.cli.check.verdicts import Grade, Probe, Verdict, failed, ok, warning
-from wharfinger.common import programs
-from wharfinger.common.daemon import Credential, Daemon
+from wharfinger.cli.check.results import Grade, Probe, Verdict, failed, ok, warning
 from wharfinger.common.errors import SetupError, Unreachable
-from wharfinger.common.masking import Masker
+from wharfinger.common.log_masking import Masker
+from wharfinger.common.service import programs
+from wharfinger.common.service.daemon import Credential, Daemon
 
 PROBE_SECONDS = 90
 

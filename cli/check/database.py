@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from wharfinger.cli.check import privileges
-from wharfinger.cli.check.verdicts import Grade, Verdict, failed, ok, warning
+from wharfinger.cli.check.results import Grade, Verdict, failed, ok, warning
 from wharfinger.common.db.clock import NOTICEABLE_SECONDS, Clock, ask_server
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS, IncompatibleSchema

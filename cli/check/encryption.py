@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from oslo_config import cfg
 
 from wharfinger.apidb import key_rotation
-from wharfinger.cli.check.verdicts import Verdict, failed, ok, warning
-from wharfinger.common import options
+from wharfinger.cli.check.results import Verdict, failed, ok, warning
+from wharfinger.common.config import options
 from wharfinger.common.db import encryption
 from wharfinger.common.db.database import Database
 

@@ -7,7 +7,7 @@ from oslo_config import cfg
 
 from wharfinger.api.console import pages
 from wharfinger.api.metadata.daemon import shared_secrets
-from wharfinger.cli.check.verdicts import Verdict, ok, warning
+from wharfinger.cli.check.results import Verdict, ok, warning
 
 SHORTEST_SECRET = 16
 

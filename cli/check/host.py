@@ -11,11 +11,11 @@ from pathlib import Path
 from oslo_config import cfg
 
 from wharfinger.cli.check import bus
-from wharfinger.cli.check.verdicts import Verdict, failed, ok, warning
+from wharfinger.cli.check.results import Verdict, failed, ok, warning
 from wharfinger.clients.image import ImageClient
-from wharfinger.common import config
-from wharfinger.common.bus import host_topic
-from wharfinger.common.messages import Failure
+from wharfinger.common.bus.interface import host_topic
+from wharfinger.common.config import loading
+from wharfinger.common.protocol.messages import Failure
 from wharfinger.compute import identity
 from wharfinger.compute.daemon import driver_class
 from wharfinger.drivers.base import DriverContext, DriverError, HypervisorUnavailable
@@ -49,7 +49,7 @@ def probe_driver(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
     # In a folder of its own, so that it fixes no name and leaves no file that the daemon's user could not write.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.ExitStack() as stack:
         for option in FOLDERS:
-            conf.set_override(option, config.escape(Path(scratch, option)))
+            conf.set_override(option, loading.escape(Path(scratch, option)))
             stack.callback(conf.clear_override, option)
             Path(scratch, option).mkdir()
         context = DriverContext(conf=conf, host_id=str(uuid.uuid4()), images=ImageClient(conf))

@@ -8,11 +8,11 @@ import keystoneauth1.loading
 import keystoneauth1.session
 from oslo_config import cfg
 
-from wharfinger.cli.check.verdicts import Verdict, failed, ok, warning
+from wharfinger.cli.check.results import Verdict, failed, ok, warning
 from wharfinger.clients import volume
 from wharfinger.clients.neighbour import SERVICE_TYPES, Neighbour, Refused
-from wharfinger.common import authorities
 from wharfinger.common.errors import SetupError
+from wharfinger.common.http import ca_bundle
 from wharfinger.common.http.auth import AUTH_SECTION
 
 ANSWER_SECONDS = 15
@@ -39,7 +39,7 @@ def probe_keystone(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
     if not given.auth_type:
         raise SetupError(f"[{AUTH_SECTION}] auth_type must be set: there is no mode without authentication.")
     session = keystoneauth1.session.Session(
-        verify=not given.insecure and (authorities.trusted(given.cafile) or True),
+        verify=not given.insecure and (ca_bundle.trusted(given.cafile) or True),
         cert=(given.certfile, given.keyfile) if given.certfile else None,
         timeout=ANSWER_SECONDS,
     )

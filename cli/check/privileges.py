@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import grants, schema
-from wharfinger.cli.check.verdicts import Verdict, failed
+from wharfinger.apidb import all_tables
+from wharfinger.apidb.schema import grants
+from wharfinger.cli.check.results import Verdict, failed
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 
@@ -17,7 +18,7 @@ TRIALS = {
     "UPDATE": "UPDATE {table} SET {key} = NULL WHERE 0",
     "DELETE": "DELETE FROM {table} WHERE 0",
 }
-KEYS = {name: table.c[0].name for part in schema.METADATA for name, table in part.tables.items()}
+KEYS = {name: table.c[0].name for part in all_tables.METADATA for name, table in part.tables.items()}
 ADVICE = "`wharfinger db grants` prints the right grants."
 
 

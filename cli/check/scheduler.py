@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from oslo_config import cfg
 
 from wharfinger.cli.check import database
-from wharfinger.cli.check.verdicts import Grade, Verdict, ok, warning
+from wharfinger.cli.check.results import Grade, Verdict, ok, warning
+from wharfinger.common.config.options import API_DATABASE
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.options import API_DATABASE
-from wharfinger.scheduler import loading
-from wharfinger.scheduler.prefilters import Prefilters, unread_keys
+from wharfinger.scheduler import plugin_loading
+from wharfinger.scheduler.cache.prefilters import Prefilters, unread_keys
 
 
 def probe(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
-    filters, weighers = loading.load_filters(conf), loading.load_weighers(conf)
+    filters, weighers = plugin_loading.load_filters(conf), plugin_loading.load_weighers(conf)
     yield ok(f"Loaded {len(filters)} filters and {len(weighers)} weighers.")
     if not _has_database(conf):
         return

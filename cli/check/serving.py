@@ -9,12 +9,12 @@ from cryptography import x509
 from oslo_config import cfg
 from oslo_policy.policy import RuleDefault
 
-from wharfinger.api import policies as compute_policies
-from wharfinger.cli.check.verdicts import Verdict, failed, ok, warning
-from wharfinger.common.daemon import listen_on
+from wharfinger.api.policy import defaults as compute_policies
+from wharfinger.cli.check.results import Verdict, failed, ok, warning
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import tls
 from wharfinger.common.http.policy_files import Enforcer
+from wharfinger.common.service.daemon import listen_on
 from wharfinger.placement.api import policies as placement_policies
 from wharfinger.placement.api import policy_location
 from wharfinger.placement.api.routes import ACTIONS

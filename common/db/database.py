@@ -22,11 +22,11 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from wharfinger.common import sizes
+from wharfinger.common.concurrency.fair_pool import Busy, FairPool, current_owner, working_for
 from wharfinger.common.db import encryption, sessions
 from wharfinger.common.db.clock import Clock, ask_server
 from wharfinger.common.db.rows import text_size
 from wharfinger.common.errors import SetupError, Unreachable
-from wharfinger.common.shares import Busy, Shares, current_owner, working_for
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -101,7 +101,7 @@ class Database:
         self._sqlite = parsed.get_backend_name() == "sqlite"
         self._busy_until = 0.0
         self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
-        self._shares = Shares(pool_size + overflow, pool_size + overflow)
+        self._shares = FairPool(pool_size + overflow, pool_size + overflow)
         self._in_use = threading.local()
         settings: dict[str, Any] = {"pool_size": pool_size, "max_overflow": overflow, "pool_recycle": recycle}
         if self._sqlite:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from prometheus_client import Gauge
 from prometheus_client.core import Metric
 
-from wharfinger.common.daemon import Process
 from wharfinger.common.db.clock import SET_SECONDS, Clock
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.monitoring.surveys import Survey
+from wharfinger.common.monitoring.collectors import Collector
+from wharfinger.common.service.daemon import Process
 
 LOG = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def open_database(process: Process, section: str, *checks: Check) -> Database:
         database.read(lambda connection: connection.exec_driver_sql("SELECT 1").all())
         return []
 
-    survey = Survey("database", process.conf.monitoring.survey_interval, ask)
+    survey = Collector("database", process.conf.monitoring.survey_interval, ask)
     process.vitals.surveys.append(survey)
     # In the background. Without it, an API would meet a wrong schema only at its first request.
     survey.renew()

@@ -13,10 +13,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.common import options, wire
+from wharfinger.common.config import options
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.schema import new_metadata, required, table
 from wharfinger.common.errors import Unreachable
+from wharfinger.common.protocol import versioning
 
 metadata = new_metadata()
 # Like Alembic's own table, no migration makes it, since every release must be able to read it.
@@ -55,13 +56,13 @@ class Schema:
         if found < self.revision:
             raise IncompatibleSchema(
                 f"The {self.name} is out of date: run `wharfinger db sync`. "
-                f"Its schema is {found}, and Wharfinger {wire.release()} needs {self.revision}."
+                f"Its schema is {found}, and Wharfinger {versioning.release()} needs {self.revision}."
             )
         if found > self.revision:
             cursor.execute("SELECT schema_revision, code_revision FROM schema_compatibility")
             if (found, self.revision) not in map(tuple, cursor.fetchall()):
                 raise IncompatibleSchema(
-                    f"The {self.name} has the schema {found}, which Wharfinger {wire.release()} cannot use. "
+                    f"The {self.name} has the schema {found}, which Wharfinger {versioning.release()} cannot use. "
                     "Install on this machine the release that last ran `wharfinger db sync`."
                 )
 

@@ -9,9 +9,9 @@ from typing import Any
 import falcon
 import msgspec
 
+from wharfinger.common.concurrency.fair_pool import Busy
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError, too_many_requests
-from wharfinger.common.shares import Busy
 
 LOG = logging.getLogger(__name__)
 

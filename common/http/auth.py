@@ -14,13 +14,12 @@ from oslo_config import cfg
 from oslo_policy import opts as policy_options
 from oslo_policy import policy
 
-from wharfinger.common import authorities, pacing
+from wharfinger.common.config.options import set_library_defaults
 from wharfinger.common.errors import SetupError
-from wharfinger.common.http import owners
+from wharfinger.common.http import auth_rate_limit, ca_bundle, owners
 from wharfinger.common.http.app import REQUEST_ID, new_request_id
 from wharfinger.common.http.policy_files import Enforcer
 from wharfinger.common.http.token_cache import TokenCache
-from wharfinger.common.options import set_library_defaults
 
 LOG = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ def register_auth_plugin(conf: cfg.ConfigOpts, section: str) -> None:
 class _Middleware(keystonemiddleware.auth_token.AuthProtocol):  # type: ignore[misc]
     def __init__(self, application: WSGIApplication, settings: Mapping[str, object]) -> None:
         super().__init__(application, settings)
-        pacing.turn_off(self._session)
+        auth_rate_limit.turn_off(self._session)
 
     def validate_allowed_request(self, request: object, token: Mapping[str, Any]) -> None:
         """To check access rules it looks for this service in the catalog, which may have been left out."""
@@ -73,7 +72,7 @@ def authenticated(
     shared = bool(conf[AUTH_SECTION].memcached_servers)
     # No catalog is used here. But other services read the same entries of a memcached, and fail without one.
     fixed = {"delay_auth_decision": False, "cache": CACHE_KEY, "include_service_catalog": shared}
-    fixed["cafile"] = authorities.trusted(conf[AUTH_SECTION].cafile)
+    fixed["cafile"] = ca_bundle.trusted(conf[AUTH_SECTION].cafile)
 
     def admitted(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         owners.belongs_to(environ, environ.get("HTTP_X_PROJECT_ID") or environ["HTTP_X_USER_ID"])

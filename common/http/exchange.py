@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, M
 from typing import Any
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
+from wharfinger.common.concurrency.fair_pool import working_for
 from wharfinger.common.http.connections import PIECE_BYTES, Connection
 from wharfinger.common.http.owners import OWNER
-from wharfinger.common.shares import working_for
 
 # For which a refused body is still read: closing on a client that is sending would keep the answer from it.
 LINGER_SECONDS = 5.0

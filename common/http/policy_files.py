@@ -11,9 +11,9 @@ import yaml
 from oslo_config import cfg
 from oslo_policy import policy
 
-from wharfinger.common import config, hints
+from wharfinger.common.config import loading, unknown_options
+from wharfinger.common.config.text import read_text
 from wharfinger.common.errors import SetupError
-from wharfinger.common.text import read_text
 
 LOG = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Enforcer(policy.Enforcer):
         except (ValueError, OSError, cfg.Error) as error:
             raise SetupError(f"[oslo_policy] policy_file or policy_dirs cannot be used: {error}") from error
         # The library would carry on with the defaults, which may allow more.
-        if config.is_set(conf, "oslo_policy", "policy_file") and not self.policy_path:
+        if loading.is_set(conf, "oslo_policy", "policy_file") and not self.policy_path:
             raise SetupError(f"[oslo_policy] policy_file: {conf.oslo_policy.policy_file} does not exist.")
         self._started = True
         for doubt in self.doubts():
@@ -44,13 +44,14 @@ class Enforcer(policy.Enforcer):
         overrides = {name: rule.check_str for name, rule in self.file_rules.items()}
         cited = {name for check in overrides.values() for name in re.findall(r"rule:([^\s)]+)", check)}
         former = {rule.deprecated_rule.name for rule in self.registered_rules.values() if rule.deprecated_rule}
-        novas = hints.nova_rules()
+        novas = unknown_options.nova_rules()
         for name in sorted(overrides.keys() - self.registered_rules.keys() - cited - former - {self.default_rule}):
             whose = "is one of Nova's, and " if name in novas else ""
-            hint = hints.closest(name, self.registered_rules, foreign=novas)
+            hint = unknown_options.closest(name, self.registered_rules, foreign=novas)
             yield f"The policy rule {name} {whose}is not used by this API.{hint}"
         for name in sorted(cited - self.rules.keys()):
-            yield f"The policy cites rule:{name}, which is not defined.{hints.closest(name, self.rules, foreign=novas)}"
+            hint = unknown_options.closest(name, self.rules, foreign=novas)
+            yield f"The policy cites rule:{name}, which is not defined.{hint}"
 
     def _load_policy_file(self, path: str, force_reload: bool, overwrite: bool = True) -> bool:
         """The library has no public way to read a file differently, and still follow its changes."""

@@ -21,7 +21,8 @@ import uvicorn
 import uvloop
 from prometheus_client import Counter
 
-from wharfinger.common import background
+from wharfinger.common.concurrency import background_loop
+from wharfinger.common.concurrency.fair_pool import Busy, FairPool
 from wharfinger.common.http import owners
 from wharfinger.common.http.app import new_request_id
 from wharfinger.common.http.connections import CLIENT_SECONDS, Connection, Connections
@@ -29,7 +30,6 @@ from wharfinger.common.http.errors import too_many_requests
 from wharfinger.common.http.exchange import Exchange, Message, Reply
 from wharfinger.common.http.token_cache import TokenCache
 from wharfinger.common.monitoring.vitals import Vitals
-from wharfinger.common.shares import Busy, Shares
 
 THREADS = 128
 THREADS_EACH = 32
@@ -77,13 +77,13 @@ def serving(
     async def serve() -> None:
         try:
             with listener:
-                await background.until_one_ends(watch(), connections.accept(listener))
+                await background_loop.until_one_ends(watch(), connections.accept(listener))
         finally:
             await connections.close()
 
     with contextlib.ExitStack() as stack:
         stack.callback(gateway.pool.shutdown, wait=False)
-        gateway.threads.append(stack.enter_context(background.running("http", serve, uvloop.new_event_loop)))
+        gateway.threads.append(stack.enter_context(background_loop.running("http", serve, uvloop.new_event_loop)))
         yield
 
 
@@ -97,7 +97,7 @@ class _Gateway:
         self._body_limit = body_limit
         self._credential = credential
         self._owners: TokenCache[str] = TokenCache()
-        self._shares = Shares(threads, THREADS_EACH)
+        self._shares = FairPool(threads, THREADS_EACH)
         self.threads: list[threading.Thread] = []
         self.pool = ThreadPoolExecutor(threads, "request", lambda: self.threads.append(threading.current_thread()))
         self._progress = vitals.loop("HTTP")

@@ -14,10 +14,11 @@ import msgspec
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from wharfinger.common import background, wire
-from wharfinger.common.monitoring import surveys
+from wharfinger.common.concurrency import background_loop
+from wharfinger.common.monitoring import collectors
 from wharfinger.common.monitoring.board import Board
 from wharfinger.common.monitoring.vitals import LOOK_SECONDS, Reading, Vitals
+from wharfinger.common.protocol import versioning
 
 LOG = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Monitor:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with background.running("monitor", self._run):
+        with background_loop.running("monitor", self._run):
             yield
 
     def readings(self, *, metrics: bool = False) -> list[Reading]:
@@ -73,12 +74,12 @@ class Monitor:
 
     def collect(self) -> list[Metric]:
         """The daemon's metrics. Each worker has its own series, so one that is replaced resets only those."""
-        surveyed = surveys.gather(self.vitals.surveys)
+        surveyed = collectors.gather(self.vitals.surveys)
         readings = self.readings(metrics=True)
         info = GaugeMetricFamily("wharfinger_workers", "The daemon's workers.", labels=["daemon"])
         info.add_metric([self.program], len(readings))
         build = GaugeMetricFamily("wharfinger_build_info", "Always 1.", labels=["daemon", "version"])
-        build.add_metric([self.program, wire.release()], 1)
+        build.add_metric([self.program, versioning.release()], 1)
         ages = GaugeMetricFamily("wharfinger_progress_age_seconds", "Since its slowest loop turned.", labels=["worker"])
         merged: dict[str, Metric] = {}
         for worker, reading in enumerate(readings):

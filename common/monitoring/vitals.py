@@ -7,8 +7,8 @@ from collections.abc import Callable
 import msgspec
 from prometheus_client import CollectorRegistry
 
+from wharfinger.common.monitoring.collectors import Collector
 from wharfinger.common.monitoring.progress import Loop
-from wharfinger.common.monitoring.surveys import Survey
 
 LOG = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Reading(msgspec.Struct, frozen=True):
 class Vitals:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        self.surveys: list[Survey] = []
+        self.surveys: list[Collector] = []
         # What keeps the daemon from working, though its loops turn.
         self.problem: Callable[[], str | None] = lambda: None
         self._loops: list[Loop] = []

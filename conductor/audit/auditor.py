@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
-from wharfinger.common.inquiries import Audited, Finding, Sighting
-from wharfinger.conductor.audit import books, guests
-from wharfinger.conductor.audit.sheet import Host, Sheet, hosts_after, load_sheet
-from wharfinger.conductor.rollcall import Answer
+from wharfinger.common.protocol.operator_calls import Audited, Finding, Sighting
+from wharfinger.conductor.audit import database_checks, guest_checks
+from wharfinger.conductor.audit.guest_listing import Answer
+from wharfinger.conductor.audit.snapshot import Host, Snapshot, hosts_after, load_sheet
 
 HOSTS_PER_PAGE = 256
 # A page ends early if hosts are slow. So even if none of them answers, it takes less than the API waits for it.
@@ -28,8 +28,8 @@ ROLL_CALLS_SECONDS = 3.0
 class _Round(NamedTuple):
     seen: dict[str, Sequence[Sighting]]
     unheard: list[Finding]
-    sheet: Sheet
-    suspects: dict[guests.Key, Finding]
+    sheet: Snapshot
+    suspects: dict[guest_checks.Key, Finding]
 
 
 def _at_once(job: Callable[[], Audited]) -> Future[Audited]:
@@ -50,7 +50,7 @@ class Auditor:
     def page(self, after: int) -> Audited:
         hosts = self.database.read(functools.partial(hosts_after, number=after, limit=HOSTS_PER_PAGE))
         if not hosts:
-            return Audited(findings=tuple(self.database.snapshot(books.check_cloud)), counts={}, after=None)
+            return Audited(findings=tuple(self.database.snapshot(database_checks.check_cloud)), counts={}, after=None)
         deadline, parts = self.now() + ROLL_CALLS_SECONDS, []
         for some in chunks(hosts, HOSTS_PER_ROLL_CALL):
             parts.append(self.meanwhile(functools.partial(self._judge, some, self._call(some))))
@@ -67,7 +67,7 @@ class Auditor:
             findings += second.unheard + [found for key, found in second.suspects.items() if key in first.suspects]
         # A doubt closes its host, so it is shown even if the host cannot be asked, or has nothing to show for it.
         shown = {(finding.host, finding.server_id) for finding in findings}
-        doubted = (guests.doubted(sheet, doubt) for doubt in sheet.doubts if not doubt.settled)
+        doubted = (guest_checks.doubted(sheet, doubt) for doubt in sheet.doubts if not doubt.settled)
         findings += [finding for finding in doubted if (finding.host, finding.server_id) not in shown]
         counts = {
             "hosts": len(sheet.hosts),
@@ -75,7 +75,7 @@ class Auditor:
             "allocations": sum(total.rows for by_class in sheet.totals.values() for total in by_class.values()),
             "guests": sum(map(len, first.seen.values())),
         }
-        return Audited(findings=(*findings, *books.check_sheet(sheet)), counts=counts, after=hosts[-1].number)
+        return Audited(findings=(*findings, *database_checks.check_sheet(sheet)), counts=counts, after=hosts[-1].number)
 
     def _call(self, hosts: Sequence[Host]) -> dict[str, Answer]:
         now, kept = self.now(), [host for host in hosts if not host.removed]
@@ -84,11 +84,11 @@ class Auditor:
 
     def _compare(self, hosts: Sequence[Host], answers: Mapping[str, Answer]) -> _Round:
         seen = {host_id: answer for host_id, answer in answers.items() if not isinstance(answer, str)}
-        unheard = [guests.silent(host, said) for host in hosts if isinstance(said := answers.get(host.id), str)]
+        unheard = [guest_checks.silent(host, said) for host in hosts if isinstance(said := answers.get(host.id), str)]
         named = {guest.server_id for answer in seen.values() for guest in answer}
         host_ids = [host.id for host in hosts]
         sheet = self.database.snapshot(lambda db: load_sheet(db, host_ids, self.now(), self.down_time, named))
-        return _Round(seen, unheard, sheet, guests.suspects(sheet, seen))
+        return _Round(seen, unheard, sheet, guest_checks.suspects(sheet, seen))
 
 
 def _joined(parts: Sequence[Audited]) -> Audited:

@@ -3,7 +3,7 @@
 import datetime
 import time
 
-from wharfinger.apidb.records import Fault, Operation, Server, ShownVolume, VmState
+from wharfinger.apidb.schema.records import Fault, Operation, Server, ShownVolume, VmState
 from wharfinger.common.model import FixedIp, Flavor, Keypair, Power, Vif
 
 Payload = dict[str, object]

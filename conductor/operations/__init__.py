@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from wharfinger.conductor.engine.workflow import Workflow
 from wharfinger.conductor.operations import (
+    attach_detach,
     build,
     delete,
     evacuate,
     live_migrate,
-    plug,
     power,
     rebuild,
     resize,
@@ -15,14 +16,13 @@ from wharfinger.conductor.operations import (
     snapshot,
     unshelve,
 )
-from wharfinger.conductor.workflow import Workflow
 
 _ALL: list[Workflow[Any]] = [
     build.BUILD,
     delete.DELETE,
     delete.SOFT_DELETE,
     *power.WORKFLOWS,
-    *plug.WORKFLOWS,
+    *attach_detach.WORKFLOWS,
     rebuild.REBUILD,
     snapshot.SNAPSHOT,
     snapshot.BACKUP,

@@ -5,13 +5,13 @@ The servers of one request wait for each other after their first claim. If one g
 
 import msgspec
 
-from wharfinger.apidb.records import Fault, VmState
+from wharfinger.apidb.schema.records import Fault, VmState
 from wharfinger.common.actions import Spawn
-from wharfinger.common.messages import Outcome, Purpose
-from wharfinger.conductor import devices
-from wharfinger.conductor.job import Job
-from wharfinger.conductor.search import Search
-from wharfinger.conductor.workflow import End, Then, Workflow
+from wharfinger.common.protocol.messages import Outcome, Purpose
+from wharfinger.conductor.engine import devices
+from wharfinger.conductor.engine.host_search import Search
+from wharfinger.conductor.engine.step_context import StepContext
+from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
 CALLED_OFF = "The servers of one request all get a host or all fail."
 
@@ -24,83 +24,83 @@ BUILD = Workflow("build", Build)
 
 
 @BUILD.step("await_volumes")
-def await_volumes(job: Job[Build]) -> Then:
-    job.show("block_device_mapping")
-    return job.await_volumes(then=find_host, otherwise=give_up)
+def await_volumes(ctx: StepContext[Build]) -> Then:
+    ctx.show("block_device_mapping")
+    return ctx.await_volumes(then=find_host, otherwise=give_up)
 
 
 @BUILD.step("find_host")
-def find_host(job: Job[Build]) -> Then:
-    if any(claim.may_run for claim in job.account.claims):
-        return job.go(give_up, Fault(message="The failed guest could not be stopped, so no other host was tried."))
-    job.show("scheduling")
-    wish = job.state.wish(Purpose.BUILD, job.server.pinned_zone)
-    if job.account.reservation:
-        return job.place(wish, then=await_others, otherwise=call_off)
-    return job.place(wish, then=bind_ports, otherwise=give_up)
+def find_host(ctx: StepContext[Build]) -> Then:
+    if any(claim.may_run for claim in ctx.state.claims):
+        return ctx.go(give_up, Fault(message="The failed guest could not be stopped, so no other host was tried."))
+    ctx.show("scheduling")
+    wish = ctx.data.wish(Purpose.BUILD, ctx.server.pinned_zone)
+    if ctx.state.reservation:
+        return ctx.place(wish, then=await_others, otherwise=call_off)
+    return ctx.place(wish, then=bind_ports, otherwise=give_up)
 
 
 @BUILD.step("await_others")
-def await_others(job: Job[Build]) -> Then:
-    return job.await_reservation(then=bind_ports, otherwise=call_off)
+def await_others(ctx: StepContext[Build]) -> Then:
+    return ctx.await_reservation(then=bind_ports, otherwise=call_off)
 
 
 @BUILD.step("call_off")
-def call_off(job: Job[Build]) -> Then:
-    reservation, cause = job.account.reservation, job.fault
+def call_off(ctx: StepContext[Build]) -> Then:
+    reservation, cause = ctx.state.reservation, ctx.fault
     if not (reservation and cause):
-        return job.go(give_up)
+        return ctx.go(give_up)
     reservation.call_off(msgspec.structs.replace(cause, message=f"{cause.message} {CALLED_OFF}"))
-    return job.go(give_up, reservation.fault)
+    return ctx.go(give_up, reservation.fault)
 
 
 @BUILD.step("bind_ports")
-def bind_ports(job: Job[Build]) -> Then:
-    job.show("networking")
-    job.show_on(job.destination)
-    return job.attach(job.destination, then=spawn, otherwise=leave_host, overdue=give_up)
+def bind_ports(ctx: StepContext[Build]) -> Then:
+    ctx.show("networking")
+    ctx.show_on(ctx.destination)
+    return ctx.attach(ctx.destination, then=spawn, otherwise=leave_host, overdue=give_up)
 
 
 @BUILD.step("spawn")
-def spawn(job: Job[Build]) -> Then:
-    job.show("spawning")
-    action = Spawn(job.guest_spec(job.destination, password=job.state.admin_password))
+def spawn(ctx: StepContext[Build]) -> Then:
+    ctx.show("spawning")
+    action = Spawn(ctx.guest_spec(ctx.destination, password=ctx.data.admin_password))
     # A host that has not answered may be running the guest, so no other is tried.
-    return job.make_guest(action, then=activate, otherwise=blame_host, overdue=give_up)
+    return ctx.make_guest(action, then=activate, otherwise=blame_host, overdue=give_up)
 
 
 @BUILD.step("activate")
-def activate(job: Job[Build]) -> Then:
-    job.count_build(job.destination, failed=False)
-    devices.reread_ports(job.account, job.destination)
-    job.live_on(job.destination)
-    job.server.vm_state, job.server.launched_at = VmState.ACTIVE, job.now
+def activate(ctx: StepContext[Build]) -> Then:
+    ctx.count_build(ctx.destination, failed=False)
+    devices.reread_ports(ctx.state, ctx.destination)
+    ctx.live_on(ctx.destination)
+    ctx.server.vm_state, ctx.server.launched_at = VmState.ACTIVE, ctx.now
     return End()
 
 
 @BUILD.step("blame_host")
-def blame_host(job: Job[Build]) -> Then:
+def blame_host(ctx: StepContext[Build]) -> Then:
     # Whatever a tenant can bring about, such as a bad image or a port that stays down, must not steer others' servers.
-    if job.destination.outcome is Outcome.FAILED:
-        job.count_build(job.destination, failed=True)
-    return job.go(leave_host)
+    if ctx.destination.outcome is Outcome.FAILED:
+        ctx.count_build(ctx.destination, failed=True)
+    return ctx.go(leave_host)
 
 
 @BUILD.step("leave_host")
-def leave_host(job: Job[Build]) -> Then:
-    job.show_on(None)
-    return job.tidy(then=find_host if job.state.leave_destination(job) else give_up)
+def leave_host(ctx: StepContext[Build]) -> Then:
+    ctx.show_on(None)
+    return ctx.tidy(then=find_host if ctx.data.leave_destination(ctx) else give_up)
 
 
 @BUILD.step("give_up")
-def give_up(job: Job[Build]) -> Then:
-    job.state.remember(job.fault)
-    job.vacate()
-    job.show_on(None)
-    return job.tidy(then=fail)
+def give_up(ctx: StepContext[Build]) -> Then:
+    ctx.data.remember(ctx.fault)
+    ctx.vacate()
+    ctx.show_on(None)
+    return ctx.tidy(then=fail)
 
 
 @BUILD.step("fail")
-def fail(job: Job[Build]) -> Then:
-    job.server.vm_state = VmState.ERROR
-    return End(job.state.fault)
+def fail(ctx: StepContext[Build]) -> Then:
+    ctx.server.vm_state = VmState.ERROR
+    return End(ctx.data.fault)

@@ -7,15 +7,15 @@ or another evacuation succeeds.
 
 import msgspec
 
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import Claim, Fault, MigrationStatus, Operation, VmState
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import Claim, Fault, MigrationStatus, Operation, VmState
 from wharfinger.common.actions import Look, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
-from wharfinger.common.messages import Purpose
 from wharfinger.common.model import Offer, Power
-from wharfinger.conductor.job import FENCING_SECONDS, Job
-from wharfinger.conductor.search import Search
-from wharfinger.conductor.waits import StepName
-from wharfinger.conductor.workflow import End, Then, Workflow
+from wharfinger.common.protocol.messages import Purpose
+from wharfinger.conductor.engine.host_search import Search
+from wharfinger.conductor.engine.step_context import FENCING_SECONDS, StepContext
+from wharfinger.conductor.engine.waits import StepName
+from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
 HOST_IS_BACK = Fault(code=409, message="The server's host is up again, so the server was left on it.")
 UNKNOWN_OUTCOME = Fault(
@@ -48,190 +48,190 @@ def _note_unknown_storage(operation: Operation) -> None:
 
 
 @EVACUATE.step("begin")
-def begin(job: Job[Evacuate]) -> Then:
-    server = job.server
-    job.state.was_running = server.vm_state is VmState.ACTIVE or server.power.live or job.home.lost_power
-    if job.home.action:
+def begin(ctx: StepContext[Evacuate]) -> Then:
+    server = ctx.server
+    ctx.data.was_running = server.vm_state is VmState.ACTIVE or server.power.live or ctx.home.lost_power
+    if ctx.home.action:
         # What the pre-empted operation ordered must not be carried out if the host returns.
-        job.tell(job.home, Look())
-    others = [claim for claim in job.account.claims if claim is not job.home and not claim.releasing]
-    if job.state.may_have_switched and others and others[0].may_run:
-        others[0].holder_id = job.operation.id
-        return job.go(ask_other_end)
-    job.release_leftovers()
-    return job.go(find_host)
+        ctx.tell(ctx.home, Look())
+    others = [claim for claim in ctx.state.claims if claim is not ctx.home and not claim.releasing]
+    if ctx.data.may_have_switched and others and others[0].may_run:
+        others[0].holder_id = ctx.operation.id
+        return ctx.go(ask_other_end)
+    ctx.release_leftovers()
+    return ctx.go(find_host)
 
 
 @EVACUATE.step("ask_other_end")
-def ask_other_end(job: Job[Evacuate]) -> Then:
+def ask_other_end(ctx: StepContext[Evacuate]) -> Then:
     """The live migration's destination may have the guest, and its newest data."""
-    return job.order(_other_end(job), StopListening(), then=hear_other_end, otherwise=show_doubt)
+    return ctx.order(_other_end(ctx), StopListening(), then=hear_other_end, otherwise=show_doubt)
 
 
 @EVACUATE.step("show_doubt")
-def show_doubt(job: Job[Evacuate]) -> Then:
-    if job.account.site(_other_end(job)).forced_down:
-        return job.go(hear_other_end)
-    job.server.vm_state, job.server.fault = VmState.ERROR, UNKNOWN_OUTCOME.dated(job.now)
-    return job.await_signal(ASK_AGAIN_SECONDS, overdue=ask_other_end)
+def show_doubt(ctx: StepContext[Evacuate]) -> Then:
+    if ctx.state.site(_other_end(ctx)).forced_down:
+        return ctx.go(hear_other_end)
+    ctx.server.vm_state, ctx.server.fault = VmState.ERROR, UNKNOWN_OUTCOME.dated(ctx.now)
+    return ctx.await_signal(ASK_AGAIN_SECONDS, overdue=ask_other_end)
 
 
 @EVACUATE.step("hear_other_end")
-def hear_other_end(job: Job[Evacuate]) -> Then:
-    other = _other_end(job)
+def hear_other_end(ctx: StepContext[Evacuate]) -> Then:
+    other = _other_end(ctx)
     if other.power.arrived:
-        _leave_source(job)
-        return _arrive(job, other)
-    if other.power is Power.ABSENT or job.account.site(other).forced_down:
-        job.release(other)
-        return job.go(find_host)
-    if job.account.reach(job.account.site(job.home)) is Reach.UP:
+        _leave_source(ctx)
+        return _arrive(ctx, other)
+    if other.power is Power.ABSENT or ctx.state.site(other).forced_down:
+        ctx.release(other)
+        return ctx.go(find_host)
+    if ctx.state.reach(ctx.state.site(ctx.home)) is Reach.UP:
         question = SendLive(Offer(), copy_disks=False, urge=Urge.ABORT)
-        return job.order_if_heard(job.home, question, then=stop_for_held_copy, otherwise=hear_source)
-    return job.go(stop_for_held_copy)
+        return ctx.order_if_heard(ctx.home, question, then=stop_for_held_copy, otherwise=hear_source)
+    return ctx.go(stop_for_held_copy)
 
 
 @EVACUATE.step("hear_source")
-def hear_source(job: Job[Evacuate]) -> Then:
-    if job.home.action or job.home.power is Power.ABSENT:
-        return job.go(stop_for_held_copy)
-    other = _other_end(job)
+def hear_source(ctx: StepContext[Evacuate]) -> Then:
+    if ctx.home.action or ctx.home.power is Power.ABSENT:
+        return ctx.go(stop_for_held_copy)
+    other = _other_end(ctx)
     other.fenced = True
-    job.release(other)
-    return job.go(give_up, HOST_IS_BACK)
+    ctx.release(other)
+    return ctx.go(give_up, HOST_IS_BACK)
 
 
 @EVACUATE.step("stop_for_held_copy")
-def stop_for_held_copy(job: Job[Evacuate]) -> Then:
-    return _stop(job, job.home, then=take_held_copy)
+def stop_for_held_copy(ctx: StepContext[Evacuate]) -> Then:
+    return _stop(ctx, ctx.home, then=take_held_copy)
 
 
 @EVACUATE.step("take_held_copy")
-def take_held_copy(job: Job[Evacuate]) -> Then:
+def take_held_copy(ctx: StepContext[Evacuate]) -> Then:
     """Its disks are whole. Its memory is given up, since the source may have run on after the copy."""
-    other = _other_end(job)
-    if job.home.action is None and job.home.may_run:
-        job.release(other)
-        return job.go(give_up)
-    return job.order(other, TakeOver(run=False, keep_memory=False), then=start_held_copy, otherwise=show_doubt)
+    other = _other_end(ctx)
+    if ctx.home.action is None and ctx.home.may_run:
+        ctx.release(other)
+        return ctx.go(give_up)
+    return ctx.order(other, TakeOver(run=False, keep_memory=False), then=start_held_copy, otherwise=show_doubt)
 
 
 @EVACUATE.step("start_held_copy")
-def start_held_copy(job: Job[Evacuate]) -> Then:
-    other = _other_end(job)
-    _leave_source(job)
-    job.live_on(other)
-    starts = job.state.was_running and not job.state.arrive_stopped
-    return job.order_if_heard(other, PowerOn() if starts else Look(), then=end_on_held_copy)
+def start_held_copy(ctx: StepContext[Evacuate]) -> Then:
+    other = _other_end(ctx)
+    _leave_source(ctx)
+    ctx.live_on(other)
+    starts = ctx.data.was_running and not ctx.data.arrive_stopped
+    return ctx.order_if_heard(other, PowerOn() if starts else Look(), then=end_on_held_copy)
 
 
 @EVACUATE.step("end_on_held_copy")
-def end_on_held_copy(job: Job[Evacuate]) -> Then:
-    return _arrive(job, job.home)
+def end_on_held_copy(ctx: StepContext[Evacuate]) -> Then:
+    return _arrive(ctx, ctx.home)
 
 
 @EVACUATE.step("find_host")
-def find_host(job: Job[Evacuate]) -> Then:
-    job.show("rebuilding", MigrationStatus.PRE_MIGRATING)
-    wish = job.state.wish(Purpose.EVACUATION, job.server.pinned_zone, storage_id=_storage_to_reach(job))
-    return job.place(wish, then=bind_ports, otherwise=give_up)
+def find_host(ctx: StepContext[Evacuate]) -> Then:
+    ctx.show("rebuilding", MigrationStatus.PRE_MIGRATING)
+    wish = ctx.data.wish(Purpose.EVACUATION, ctx.server.pinned_zone, storage_id=_storage_to_reach(ctx))
+    return ctx.place(wish, then=bind_ports, otherwise=give_up)
 
 
 @EVACUATE.step("bind_ports")
-def bind_ports(job: Job[Evacuate]) -> Then:
-    return job.attach(job.destination, then=stop_source, otherwise=leave_host, overdue=give_up)
+def bind_ports(ctx: StepContext[Evacuate]) -> Then:
+    return ctx.attach(ctx.destination, then=stop_source, otherwise=leave_host, overdue=give_up)
 
 
 @EVACUATE.step("stop_source")
-def stop_source(job: Job[Evacuate]) -> Then:
-    if job.account.reach(job.account.site(job.source)) is Reach.UP:
-        return job.go(give_up, HOST_IS_BACK)
-    return _stop(job, job.source, then=spawn)
+def stop_source(ctx: StepContext[Evacuate]) -> Then:
+    if ctx.state.reach(ctx.state.site(ctx.source)) is Reach.UP:
+        return ctx.go(give_up, HOST_IS_BACK)
+    return _stop(ctx, ctx.source, then=spawn)
 
 
 @EVACUATE.step("spawn")
-def spawn(job: Job[Evacuate]) -> Then:
-    state, source = job.state, job.source
+def spawn(ctx: StepContext[Evacuate]) -> Then:
+    state, source = ctx.data, ctx.source
     if source.action is None and source.may_run:
         # The host is alive after all, and could not stop the guest.
-        return job.go(give_up)
-    if _abandons_disks(job):
-        return job.go(leave_host, OUT_OF_REACH)
-    for claim in job.account.claims:
+        return ctx.go(give_up)
+    if _abandons_disks(ctx):
+        return ctx.go(leave_host, OUT_OF_REACH)
+    for claim in ctx.state.claims:
         claim.fenced |= claim.host_id == source.host_id
-    job.show("rebuild_spawning")
-    spec = job.guest_spec(job.destination, password=state.admin_password)
-    action = Rebuild(spec, keep_disks=not job.copies_disks, start=state.was_running and not state.arrive_stopped)
-    return job.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
+    ctx.show("rebuild_spawning")
+    spec = ctx.guest_spec(ctx.destination, password=state.admin_password)
+    action = Rebuild(spec, keep_disks=not ctx.copies_disks, start=state.was_running and not state.arrive_stopped)
+    return ctx.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
 
 
 @EVACUATE.step("arrive")
-def arrive(job: Job[Evacuate]) -> Then:
-    if _abandons_disks(job):
-        return job.go(leave_host, OUT_OF_REACH)
-    job.server.launched_at = job.now
-    return _arrive(job, job.destination)
+def arrive(ctx: StepContext[Evacuate]) -> Then:
+    if _abandons_disks(ctx):
+        return ctx.go(leave_host, OUT_OF_REACH)
+    ctx.server.launched_at = ctx.now
+    return _arrive(ctx, ctx.destination)
 
 
 @EVACUATE.step("leave_host")
-def leave_host(job: Job[Evacuate]) -> Then:
-    return job.tidy(then=find_host if job.state.leave_destination(job) else give_up)
+def leave_host(ctx: StepContext[Evacuate]) -> Then:
+    return ctx.tidy(then=find_host if ctx.data.leave_destination(ctx) else give_up)
 
 
 @EVACUATE.step("give_up")
-def give_up(job: Job[Evacuate]) -> Then:
-    job.state.remember(job.fault)
-    if job.account.destination:
-        job.release(job.destination)
-    job.bind_ports_to(job.home)
-    return job.tidy(then=restore_source)
+def give_up(ctx: StepContext[Evacuate]) -> Then:
+    ctx.data.remember(ctx.fault)
+    if ctx.state.destination:
+        ctx.release(ctx.destination)
+    ctx.bind_ports_to(ctx.home)
+    return ctx.tidy(then=restore_source)
 
 
 @EVACUATE.step("restore_source")
-def restore_source(job: Job[Evacuate]) -> Then:
-    action = PowerOn() if job.state.was_running else Look()
-    return job.order_if_heard(job.home, action, then=fail, otherwise=fail_on_dead_host)
+def restore_source(ctx: StepContext[Evacuate]) -> Then:
+    action = PowerOn() if ctx.data.was_running else Look()
+    return ctx.order_if_heard(ctx.home, action, then=fail, otherwise=fail_on_dead_host)
 
 
 @EVACUATE.step("fail")
-def fail(job: Job[Evacuate]) -> Then:
-    job.server.vm_state = VmState.ACTIVE
-    return End(job.state.fault)
+def fail(ctx: StepContext[Evacuate]) -> Then:
+    ctx.server.vm_state = VmState.ACTIVE
+    return End(ctx.data.fault)
 
 
 @EVACUATE.step("fail_on_dead_host")
-def fail_on_dead_host(job: Job[Evacuate]) -> Then:
-    job.server.vm_state = VmState.ERROR
-    return End(job.state.fault and msgspec.structs.replace(job.state.fault, passing=True))
+def fail_on_dead_host(ctx: StepContext[Evacuate]) -> Then:
+    ctx.server.vm_state = VmState.ERROR
+    return End(ctx.data.fault and msgspec.structs.replace(ctx.data.fault, passing=True))
 
 
-def _storage_to_reach(job: Job[Evacuate]) -> str | None:
-    if job.state.storage_unknown and job.server.has_data_on_host:
-        return job.account.turn.shared_storage.get(job.home.node_id)
-    return job.state.storage_id
+def _storage_to_reach(ctx: StepContext[Evacuate]) -> str | None:
+    if ctx.data.storage_unknown and ctx.server.has_data_on_host:
+        return ctx.state.txn.shared_storage.get(ctx.home.node_id)
+    return ctx.data.storage_id
 
 
-def _abandons_disks(job: Job[Evacuate]) -> bool:
-    return _storage_to_reach(job) not in (None, job.account.site(job.destination).storage_id)
+def _abandons_disks(ctx: StepContext[Evacuate]) -> bool:
+    return _storage_to_reach(ctx) not in (None, ctx.state.site(ctx.destination).storage_id)
 
 
-def _other_end(job: Job[Evacuate]) -> Claim:
+def _other_end(ctx: StepContext[Evacuate]) -> Claim:
     # The migration holds it, as it will hold the source once it has a destination of its own.
-    return job.source
+    return ctx.source
 
 
-def _stop(job: Job[Evacuate], source: Claim, *, then: StepName) -> Then:
-    patience = FENCING_SECONDS if job.account.site(source).takes_orders else 0
-    return job.order_if_heard(source, PowerOff(0), then=then, patience=patience)
+def _stop(ctx: StepContext[Evacuate], source: Claim, *, then: StepName) -> Then:
+    patience = FENCING_SECONDS if ctx.state.site(source).takes_orders else 0
+    return ctx.order_if_heard(source, PowerOff(0), then=then, patience=patience)
 
 
-def _leave_source(job: Job[Evacuate]) -> None:
-    job.home.holder_id, job.home.fenced = job.operation.id, True
-    job.release(job.home)
+def _leave_source(ctx: StepContext[Evacuate]) -> None:
+    ctx.home.holder_id, ctx.home.fenced = ctx.operation.id, True
+    ctx.release(ctx.home)
 
 
-def _arrive(job: Job[Evacuate], claim: Claim) -> Then:
-    job.live_on(claim)
-    job.server.vm_state = VmState.ACTIVE
-    job.show(None, MigrationStatus.DONE)
+def _arrive(ctx: StepContext[Evacuate], claim: Claim) -> Then:
+    ctx.live_on(claim)
+    ctx.server.vm_state = VmState.ACTIVE
+    ctx.show(None, MigrationStatus.DONE)
     return End()

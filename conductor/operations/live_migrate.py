@@ -5,14 +5,14 @@ source's driver gives that proof, and the conductor gives it again. While it is 
 switched, the server keeps both claims and both hosts are asked.
 """
 
-from wharfinger.apidb.records import Fault, MigrationStatus, Signal, VmState
+from wharfinger.apidb.schema.records import Fault, MigrationStatus, Signal, VmState
 from wharfinger.common.actions import Listen, SendLive, StopListening, TakeOver, Urge
-from wharfinger.common.messages import Purpose
-from wharfinger.conductor import devices
-from wharfinger.conductor.job import Job
-from wharfinger.conductor.search import Search
-from wharfinger.conductor.waits import Plugged
-from wharfinger.conductor.workflow import End, Then, Workflow
+from wharfinger.common.protocol.messages import Purpose
+from wharfinger.conductor.engine import devices
+from wharfinger.conductor.engine.host_search import Search
+from wharfinger.conductor.engine.step_context import StepContext
+from wharfinger.conductor.engine.waits import AwaitPortsActive
+from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
 TOO_LATE = Fault(code=409, message="The guest had already switched to its destination.")
 
@@ -26,131 +26,131 @@ LIVE_MIGRATE = Workflow("live-migrate", LiveMigration)
 
 
 @LIVE_MIGRATE.step("find_host")
-def find_host(job: Job[LiveMigration]) -> Then:
-    wish = job.state.wish(Purpose.LIVE_MIGRATION, job.server.pinned_zone)
-    return job.place(wish, then=attach, otherwise=stay).unless(Signal.ABORT, stay)
+def find_host(ctx: StepContext[LiveMigration]) -> Then:
+    wish = ctx.data.wish(Purpose.LIVE_MIGRATION, ctx.server.pinned_zone)
+    return ctx.place(wish, then=attach, otherwise=stay).unless(Signal.ABORT, stay)
 
 
 @LIVE_MIGRATE.step("attach")
-def attach(job: Job[LiveMigration]) -> Then:
-    job.show("migrating", MigrationStatus.PREPARING)
+def attach(ctx: StepContext[LiveMigration]) -> Then:
+    ctx.show("migrating", MigrationStatus.PREPARING)
     # OVN may send its event as soon as it hears of the destination.
-    for device in devices.kept(job.account):
+    for device in devices.kept(ctx.state):
         device.plugged = False
-    wait = job.attach(job.destination, live=True, then=prepare, otherwise=leave_host, overdue=stay)
+    wait = ctx.attach(ctx.destination, live=True, then=prepare, otherwise=leave_host, overdue=stay)
     return wait.unless(Signal.ABORT, stay)
 
 
 @LIVE_MIGRATE.step("prepare")
-def prepare(job: Job[LiveMigration]) -> Then:
-    if devices.leftovers(job.account, job.home):
+def prepare(ctx: StepContext[LiveMigration]) -> Then:
+    if devices.leftovers(ctx.state, ctx.home):
         # The guest cannot take along what the destination will not have.
-        wait = job.order(job.home, devices.setting(job.account, job.home), then=prepare, otherwise=stay)
+        wait = ctx.order(ctx.home, devices.setting(ctx.state, ctx.home), then=prepare, otherwise=stay)
         return wait.unless(Signal.ABORT, stay)
-    action = Listen(job.guest_spec(job.destination), job.copies_disks)
-    wait = job.order(job.destination, action, within=job.settings.build_timeout, then=await_ports, otherwise=leave_host)
+    action = Listen(ctx.guest_spec(ctx.destination), ctx.copies_disks)
+    wait = ctx.order(ctx.destination, action, within=ctx.settings.build_timeout, then=await_ports, otherwise=leave_host)
     return wait.unless(Signal.ABORT, stay)
 
 
 @LIVE_MIGRATE.step("await_ports")
-def await_ports(job: Job[LiveMigration]) -> Then:
-    if not (job.settings.live_migration_awaits_ports and job.settings.plugging_timeout):
-        return job.go(copy)
-    deadline = job.now + job.settings.plugging_timeout
-    return Plugged(then=copy, otherwise=stay, overdue=stay, deadline=deadline).unless(Signal.ABORT, stay)
+def await_ports(ctx: StepContext[LiveMigration]) -> Then:
+    if not (ctx.settings.live_migration_awaits_ports and ctx.settings.plugging_timeout):
+        return ctx.go(copy)
+    deadline = ctx.now + ctx.settings.plugging_timeout
+    return AwaitPortsActive(then=copy, otherwise=stay, overdue=stay, deadline=deadline).unless(Signal.ABORT, stay)
 
 
 @LIVE_MIGRATE.step("leave_host")
-def leave_host(job: Job[LiveMigration]) -> Then:
-    job.bind_ports_to(job.home)
-    return job.tidy(then=find_host if job.state.leave_destination(job) else stay)
+def leave_host(ctx: StepContext[LiveMigration]) -> Then:
+    ctx.bind_ports_to(ctx.home)
+    return ctx.tidy(then=find_host if ctx.data.leave_destination(ctx) else stay)
 
 
 @LIVE_MIGRATE.step("copy")
-def copy(job: Job[LiveMigration]) -> Then:
-    job.show("migrating", MigrationStatus.RUNNING)
-    wait = job.send_live(_send(job, Urge.NONE), then=arrive, otherwise=ask_both)
+def copy(ctx: StepContext[LiveMigration]) -> Then:
+    ctx.show("migrating", MigrationStatus.RUNNING)
+    wait = ctx.send_live(_send(ctx, Urge.NONE), then=arrive, otherwise=ask_both)
     return wait.unless(Signal.ABORT, ask_both).unless(Signal.COMPLETE, hurry)
 
 
 @LIVE_MIGRATE.step("hurry")
-def hurry(job: Job[LiveMigration]) -> Then:
-    return job.send_live(_send(job, Urge.COMPLETE), then=arrive, otherwise=ask_both).unless(Signal.ABORT, ask_both)
+def hurry(ctx: StepContext[LiveMigration]) -> Then:
+    return ctx.send_live(_send(ctx, Urge.COMPLETE), then=arrive, otherwise=ask_both).unless(Signal.ABORT, ask_both)
 
 
 @LIVE_MIGRATE.step("ask_both")
-def ask_both(job: Job[LiveMigration]) -> Then:
-    job.state.remember(job.fault)
-    if job.source.action:
-        job.tell(job.source, _send(job, Urge.ABORT))
-    job.tell(job.destination, StopListening())
-    return job.locate_guest(switched=arrive, stayed=find_it_stayed, overdue=show_doubt)
+def ask_both(ctx: StepContext[LiveMigration]) -> Then:
+    ctx.data.remember(ctx.fault)
+    if ctx.source.action:
+        ctx.tell(ctx.source, _send(ctx, Urge.ABORT))
+    ctx.tell(ctx.destination, StopListening())
+    return ctx.locate_guest(switched=arrive, stayed=find_it_stayed, overdue=show_doubt)
 
 
 @LIVE_MIGRATE.step("show_doubt")
-def show_doubt(job: Job[LiveMigration]) -> Then:
+def show_doubt(ctx: StepContext[LiveMigration]) -> Then:
     """The user sees why. Whoever cannot wait for the hosts can delete or evacuate the server."""
-    job.state.paused |= job.server.vm_state is VmState.PAUSED
-    job.server.vm_state, job.server.fault = VmState.ERROR, job.fault and job.fault.dated(job.now)
-    job.tell(job.destination, StopListening())
-    return job.locate_guest(switched=arrive, stayed=find_it_stayed, overdue=show_doubt)
+    ctx.data.paused |= ctx.server.vm_state is VmState.PAUSED
+    ctx.server.vm_state, ctx.server.fault = VmState.ERROR, ctx.fault and ctx.fault.dated(ctx.now)
+    ctx.tell(ctx.destination, StopListening())
+    return ctx.locate_guest(switched=arrive, stayed=find_it_stayed, overdue=show_doubt)
 
 
 @LIVE_MIGRATE.step("find_it_stayed")
-def find_it_stayed(job: Job[LiveMigration]) -> Then:
-    _end_doubt(job)
+def find_it_stayed(ctx: StepContext[LiveMigration]) -> Then:
+    _end_doubt(ctx)
     # Only its own word proves that nothing runs there.
-    job.destination.fenced = job.destination.is_done
-    return job.go(stay)
+    ctx.destination.fenced = ctx.destination.is_done
+    return ctx.go(stay)
 
 
 @LIVE_MIGRATE.step("stay")
-def stay(job: Job[LiveMigration]) -> Then:
-    job.state.remember(job.fault)
-    if job.account.destination:
-        job.release(job.destination)
-    job.bind_ports_to(job.home)
-    return job.tidy(then=fail)
+def stay(ctx: StepContext[LiveMigration]) -> Then:
+    ctx.data.remember(ctx.fault)
+    if ctx.state.destination:
+        ctx.release(ctx.destination)
+    ctx.bind_ports_to(ctx.home)
+    return ctx.tidy(then=fail)
 
 
 @LIVE_MIGRATE.step("fail")
-def fail(job: Job[LiveMigration]) -> Then:
-    if job.operation.signal is Signal.ABORT:
-        job.show(None, MigrationStatus.CANCELLED)
+def fail(ctx: StepContext[LiveMigration]) -> Then:
+    if ctx.operation.signal is Signal.ABORT:
+        ctx.show(None, MigrationStatus.CANCELLED)
         return End()
-    return End(job.state.fault)
+    return End(ctx.data.fault)
 
 
 @LIVE_MIGRATE.step("arrive")
-def arrive(job: Job[LiveMigration]) -> Then:
-    _end_doubt(job)
-    source = job.source
+def arrive(ctx: StepContext[LiveMigration]) -> Then:
+    _end_doubt(ctx)
+    source = ctx.source
     # A source that has lost its guest cannot say whether that ran on after the copy.
-    keep_memory = source.is_done or job.destination.power.arrived
+    keep_memory = source.is_done or ctx.destination.power.arrived
     source.fenced = True
-    job.live_on(job.destination)
-    job.release(source)
-    action = TakeOver(run=job.server.vm_state is not VmState.PAUSED, keep_memory=keep_memory)
-    return job.order_if_heard(job.home, action, then=clear_up)
+    ctx.live_on(ctx.destination)
+    ctx.release(source)
+    action = TakeOver(run=ctx.server.vm_state is not VmState.PAUSED, keep_memory=keep_memory)
+    return ctx.order_if_heard(ctx.home, action, then=clear_up)
 
 
 @LIVE_MIGRATE.step("clear_up")
-def clear_up(job: Job[LiveMigration]) -> Then:
-    return job.tidy(then=succeed)
+def clear_up(ctx: StepContext[LiveMigration]) -> Then:
+    return ctx.tidy(then=succeed)
 
 
 @LIVE_MIGRATE.step("succeed")
-def succeed(job: Job[LiveMigration]) -> Then:
-    if job.operation.signal is Signal.ABORT:
-        job.answer_signal(TOO_LATE)
-    job.show(None, MigrationStatus.COMPLETED)
+def succeed(ctx: StepContext[LiveMigration]) -> Then:
+    if ctx.operation.signal is Signal.ABORT:
+        ctx.answer_signal(TOO_LATE)
+    ctx.show(None, MigrationStatus.COMPLETED)
     return End()
 
 
-def _send(job: Job[LiveMigration], urge: Urge) -> SendLive:
-    return SendLive(job.destination.offer, job.copies_disks, urge, job.settings.live_migration_timeout)
+def _send(ctx: StepContext[LiveMigration], urge: Urge) -> SendLive:
+    return SendLive(ctx.destination.offer, ctx.copies_disks, urge, ctx.settings.live_migration_timeout)
 
 
-def _end_doubt(job: Job[LiveMigration]) -> None:
-    if job.server.vm_state is VmState.ERROR:
-        job.server.vm_state = VmState.PAUSED if job.state.paused else VmState.ACTIVE
+def _end_doubt(ctx: StepContext[LiveMigration]) -> None:
+    if ctx.server.vm_state is VmState.ERROR:
+        ctx.server.vm_state = VmState.PAUSED if ctx.data.paused else VmState.ACTIVE

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.schema.records import VmState
 from wharfinger.common import actions
 from wharfinger.common.model import Image
-from wharfinger.conductor.job import Job
-from wharfinger.conductor.workflow import End, Then, Workflow
+from wharfinger.conductor.engine.step_context import StepContext
+from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
 
 class Switch(msgspec.Struct):
@@ -18,48 +18,48 @@ class Switch(msgspec.Struct):
     admin_password: str | None = None
 
 
-def _grace(job: Job[Switch]) -> int:
-    return 0 if job.state.hard else job.grace
+def _grace(ctx: StepContext[Switch]) -> int:
+    return 0 if ctx.data.hard else ctx.grace
 
 
-def _rescue(job: Job[Switch]) -> actions.Action:
-    spec = job.guest_spec(job.home, password=job.state.admin_password)
-    return actions.Rescue(job.state.image or job.server.image, spec, _grace(job))
+def _rescue(ctx: StepContext[Switch]) -> actions.Action:
+    spec = ctx.guest_spec(ctx.home, password=ctx.data.admin_password)
+    return actions.Rescue(ctx.data.image or ctx.server.image, spec, _grace(ctx))
 
 
-ORDERS: dict[str, Callable[[Job[Switch]], actions.Action]] = {
-    "start": lambda job: actions.PowerOn(),
-    "stop": lambda job: actions.PowerOff(_grace(job)),
-    "reboot": lambda job: actions.Reboot(_grace(job)),
-    "pause": lambda job: actions.Pause(),
-    "unpause": lambda job: actions.PowerOn(),
-    "suspend": lambda job: actions.Suspend(),
-    "resume": lambda job: actions.PowerOn(),
+ORDERS: dict[str, Callable[[StepContext[Switch]], actions.Action]] = {
+    "start": lambda ctx: actions.PowerOn(),
+    "stop": lambda ctx: actions.PowerOff(_grace(ctx)),
+    "reboot": lambda ctx: actions.Reboot(_grace(ctx)),
+    "pause": lambda ctx: actions.Pause(),
+    "unpause": lambda ctx: actions.PowerOn(),
+    "suspend": lambda ctx: actions.Suspend(),
+    "resume": lambda ctx: actions.PowerOn(),
     "rescue": _rescue,
-    "unrescue": lambda job: actions.Reboot(0),
-    "restore": lambda job: actions.PowerOn(),
+    "unrescue": lambda ctx: actions.Reboot(0),
+    "restore": lambda ctx: actions.PowerOn(),
 }
 SWITCH = Workflow("start", Switch)
 
 
 @SWITCH.step("switch")
-def switch(job: Job[Switch]) -> Then:
-    action = ORDERS[job.operation.kind](job)
+def switch(ctx: StepContext[Switch]) -> Then:
+    action = ORDERS[ctx.operation.kind](ctx)
     moves_data = isinstance(action, actions.Rescue | actions.Suspend)
-    within = job.settings.build_timeout if moves_data else 0
-    return job.order(job.home, action, within=within, then=succeed, otherwise=fail)
+    within = ctx.settings.build_timeout if moves_data else 0
+    return ctx.order(ctx.home, action, within=within, then=succeed, otherwise=fail)
 
 
 @SWITCH.step("succeed")
-def succeed(job: Job[Switch]) -> Then:
+def succeed(ctx: StepContext[Switch]) -> Then:
     # Out of ERROR, if it was in it.
-    job.server.vm_state = VmState.ACTIVE
+    ctx.server.vm_state = VmState.ACTIVE
     return End()
 
 
 @SWITCH.step("fail")
-def fail(job: Job[Switch]) -> Then:
-    return End(job.fault)
+def fail(ctx: StepContext[Switch]) -> Then:
+    return End(ctx.fault)
 
 
 WORKFLOWS = [SWITCH.under(kind) for kind in ORDERS]

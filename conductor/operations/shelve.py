@@ -8,15 +8,15 @@ from typing import Any
 
 import msgspec
 
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Attachment, Fault, Goal, ImageRequest, Planned, VmState
+from wharfinger.apidb.schema.records import Attachment, Fault, Goal, ImageRequest, Planned, VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.actions import Look, PowerOff, PowerOn
-from wharfinger.conductor.account import MissingRecord
-from wharfinger.conductor.job import Job
+from wharfinger.conductor.engine.reconcile_idle import own_request
+from wharfinger.conductor.engine.server_state import MissingRecord
+from wharfinger.conductor.engine.step_context import StepContext
+from wharfinger.conductor.engine.waits import StepName
+from wharfinger.conductor.engine.workflow import End, Then, Workflow
 from wharfinger.conductor.operations.snapshot import NO_IMAGE, await_image, upload_image
-from wharfinger.conductor.resting import own_request
-from wharfinger.conductor.waits import StepName
-from wharfinger.conductor.workflow import End, Then, Workflow
 
 
 class Shelve(msgspec.Struct):
@@ -35,75 +35,75 @@ def shelf(attachments: list[Attachment]) -> Attachment:
     raise MissingRecord
 
 
-def verify_shelf(job: Job[Any], *, then: StepName, otherwise: StepName) -> Then:
-    if job.server.image.on_volume:
-        return job.go(then)
-    return job.verify_image(shelf(job.account.attachments), then=then, otherwise=otherwise)
+def verify_shelf(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:
+    if ctx.server.image.on_volume:
+        return ctx.go(then)
+    return ctx.verify_image(shelf(ctx.state.attachments), then=then, otherwise=otherwise)
 
 
 @SHELVE.step("begin")
-def begin(job: Job[Shelve]) -> Then:
-    return job.go(stop) if job.server.image.on_volume else await_image(job, then=stop, otherwise=fail)
+def begin(ctx: StepContext[Shelve]) -> Then:
+    return ctx.go(stop) if ctx.server.image.on_volume else await_image(ctx, then=stop, otherwise=fail)
 
 
 @SHELVE.step("stop")
-def stop(job: Job[Shelve]) -> Then:
-    job.state.was_running = job.home.power.live
-    return job.order(job.home, PowerOff(job.grace), then=upload, otherwise=restart)
+def stop(ctx: StepContext[Shelve]) -> Then:
+    ctx.data.was_running = ctx.home.power.live
+    return ctx.order(ctx.home, PowerOff(ctx.grace), then=upload, otherwise=restart)
 
 
 @SHELVE.step("upload")
-def upload(job: Job[Shelve]) -> Then:
-    if job.server.image.on_volume:
-        return job.go(verify)
-    job.show("shelving_image_uploading")
-    return upload_image(job, job.state.image_id, then=verify, otherwise=restart)
+def upload(ctx: StepContext[Shelve]) -> Then:
+    if ctx.server.image.on_volume:
+        return ctx.go(verify)
+    ctx.show("shelving_image_uploading")
+    return upload_image(ctx, ctx.data.image_id, then=verify, otherwise=restart)
 
 
 @SHELVE.step("verify")
-def verify(job: Job[Shelve]) -> Then:
-    then = offload if job.settings.offload_after == 0 else rest
-    return verify_shelf(job, then=then, otherwise=restart)
+def verify(ctx: StepContext[Shelve]) -> Then:
+    then = offload if ctx.settings.offload_after == 0 else rest
+    return verify_shelf(ctx, then=then, otherwise=restart)
 
 
 @SHELVE.step("rest")
-def rest(job: Job[Shelve]) -> Then:
-    server, delay = job.server, job.settings.offload_after
+def rest(ctx: StepContext[Shelve]) -> Then:
+    server, delay = ctx.server, ctx.settings.offload_after
     server.vm_state = VmState.SHELVED
     if delay is not None and server.planned is None:
-        server.planned = Planned(kind=kinds.OFFLOAD.operation, at=job.now + delay, request=own_request(job.account))
+        server.planned = Planned(kind=kinds.OFFLOAD.operation, at=ctx.now + delay, request=own_request(ctx.state))
     return End()
 
 
 @SHELVE.step("verify_again")
-def verify_again(job: Job[Shelve]) -> Then:
-    return verify_shelf(job, then=offload, otherwise=fail)
+def verify_again(ctx: StepContext[Shelve]) -> Then:
+    return verify_shelf(ctx, then=offload, otherwise=fail)
 
 
 @SHELVE.step("offload")
-def offload(job: Job[Shelve]) -> Then:
-    job.show("shelving_offloading")
-    job.leave_hosts()
-    job.bind_ports_to(None)
-    return job.tidy(then=succeed, persistent=True)
+def offload(ctx: StepContext[Shelve]) -> Then:
+    ctx.show("shelving_offloading")
+    ctx.leave_hosts()
+    ctx.bind_ports_to(None)
+    return ctx.tidy(then=succeed, persistent=True)
 
 
 @SHELVE.step("succeed")
-def succeed(job: Job[Shelve]) -> Then:
-    job.server.vm_state = VmState.SHELVED_OFFLOADED
-    job.show_on(None)
+def succeed(ctx: StepContext[Shelve]) -> Then:
+    ctx.server.vm_state = VmState.SHELVED_OFFLOADED
+    ctx.show_on(None)
     return End()
 
 
 @SHELVE.step("restart")
-def restart(job: Job[Shelve]) -> Then:
-    job.state.fault = job.fault
-    return job.order_if_heard(job.home, PowerOn() if job.state.was_running else Look(), then=fail)
+def restart(ctx: StepContext[Shelve]) -> Then:
+    ctx.data.fault = ctx.fault
+    return ctx.order_if_heard(ctx.home, PowerOn() if ctx.data.was_running else Look(), then=fail)
 
 
 @SHELVE.step("fail")
-def fail(job: Job[Shelve]) -> Then:
-    return End(job.state.fault or job.fault or NO_IMAGE)
+def fail(ctx: StepContext[Shelve]) -> Then:
+    return End(ctx.data.fault or ctx.fault or NO_IMAGE)
 
 
 OFFLOAD = SHELVE.under("offload", verify_again)

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Fault, Goal, ImageRequest, Signal
+from wharfinger.apidb.schema.records import Fault, Goal, ImageRequest, Signal
+from wharfinger.apidb.servers import kinds
 from wharfinger.common import actions
-from wharfinger.conductor import attachments
-from wharfinger.conductor.job import Job
-from wharfinger.conductor.waits import StepName
-from wharfinger.conductor.workflow import End, Then, Workflow
+from wharfinger.conductor.engine import attachments
+from wharfinger.conductor.engine.step_context import StepContext
+from wharfinger.conductor.engine.waits import StepName
+from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
 NO_IMAGE = Fault(code=503, message="The image service did not make the image.")
 # The user's request waits for the freeze.
@@ -34,97 +34,97 @@ class Snapshot(msgspec.Struct):
 SNAPSHOT = Workflow("snapshot", Snapshot)
 
 
-def await_image(job: Job[Any], *, then: StepName, otherwise: StepName) -> Then:
-    wait = job.await_signal(job.settings.lease, overdue=otherwise)
+def await_image(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:
+    wait = ctx.await_signal(ctx.settings.lease, overdue=otherwise)
     return wait.unless(Signal.PROCEED, then).unless(Signal.ABORT, otherwise)
 
 
-def upload_image(job: Job[Any], image_id: str, *, then: StepName, otherwise: StepName) -> Then:
+def upload_image(ctx: StepContext[Any], image_id: str, *, then: StepName, otherwise: StepName) -> Then:
     # The image is known to exist, so no late call can make it after it has been deleted.
-    job.image(image_id).recheck_at = None
+    ctx.image(image_id).recheck_at = None
     action = actions.Snapshot(image_id)
-    return job.order(job.home, action, within=job.settings.transfer_timeout, then=then, otherwise=otherwise)
+    return ctx.order(ctx.home, action, within=ctx.settings.transfer_timeout, then=then, otherwise=otherwise)
 
 
 @SNAPSHOT.step("begin")
-def begin(job: Job[Snapshot]) -> Then:
-    if job.operation.signal or not kinds.snapshot_begins_with_freeze(job.server):
-        return await_image(job, then=upload, otherwise=fail)
-    job.state.frozen = True
-    otherwise = _unless_required(job, let_api_proceed)
-    wait = job.order_if_heard(
-        job.home, actions.Freeze(), then=let_api_proceed, otherwise=otherwise, patience=SILENT_HOST_SECONDS
+def begin(ctx: StepContext[Snapshot]) -> Then:
+    if ctx.operation.signal or not kinds.snapshot_begins_with_freeze(ctx.server):
+        return await_image(ctx, then=upload, otherwise=fail)
+    ctx.data.frozen = True
+    otherwise = _unless_required(ctx, let_api_proceed)
+    wait = ctx.order_if_heard(
+        ctx.home, actions.Freeze(), then=let_api_proceed, otherwise=otherwise, patience=SILENT_HOST_SECONDS
     )
     return wait.unless(Signal.ABORT, fail)
 
 
 @SNAPSHOT.step("let_api_proceed")
-def let_api_proceed(job: Job[Snapshot]) -> Then:
-    job.show(kinds.FROZEN_FOR_SNAPSHOT)
-    return await_image(job, then=upload, otherwise=fail)
+def let_api_proceed(ctx: StepContext[Snapshot]) -> Then:
+    ctx.show(kinds.FROZEN_FOR_SNAPSHOT)
+    return await_image(ctx, then=upload, otherwise=fail)
 
 
 @SNAPSHOT.step("upload")
-def upload(job: Job[Snapshot]) -> Then:
-    if job.server.image.on_volume:
-        wait = job.verify_image(job.image(job.state.image_id), then=thaw, otherwise=fail)
-        wait.deadline = job.now + job.settings.volume_timeout
+def upload(ctx: StepContext[Snapshot]) -> Then:
+    if ctx.server.image.on_volume:
+        wait = ctx.verify_image(ctx.image(ctx.data.image_id), then=thaw, otherwise=fail)
+        wait.deadline = ctx.now + ctx.settings.volume_timeout
         return wait
-    job.show("image_uploading")
-    return upload_image(job, job.state.image_id, then=let_go, otherwise=fail)
+    ctx.show("image_uploading")
+    return upload_image(ctx, ctx.data.image_id, then=let_go, otherwise=fail)
 
 
 @SNAPSHOT.step("thaw")
-def thaw(job: Job[Snapshot]) -> Then:
-    return _thaw(job, then=publish, otherwise=_unless_required(job, publish)) if job.state.frozen else job.go(publish)
+def thaw(ctx: StepContext[Snapshot]) -> Then:
+    return _thaw(ctx, then=publish, otherwise=_unless_required(ctx, publish)) if ctx.data.frozen else ctx.go(publish)
 
 
 @SNAPSHOT.step("publish")
-def publish(job: Job[Snapshot]) -> Then:
-    image = job.image(job.state.image_id)
+def publish(ctx: StepContext[Snapshot]) -> Then:
+    image = ctx.image(ctx.data.image_id)
     image.request = ImageRequest(shelf=False, of_volumes=True, publish=True)
     image.refresh()
-    return job.verify_image(image, then=hand_over, otherwise=fail)
+    return ctx.verify_image(image, then=hand_over, otherwise=fail)
 
 
 @SNAPSHOT.step("hand_over")
-def hand_over(job: Job[Snapshot]) -> Then:
-    job.account.attachments.remove(job.image(job.state.image_id))
+def hand_over(ctx: StepContext[Snapshot]) -> Then:
+    ctx.state.attachments.remove(ctx.image(ctx.data.image_id))
     return End()
 
 
 @SNAPSHOT.step("let_go")
-def let_go(job: Job[Snapshot]) -> Then:
-    if job.operation.kind == SNAPSHOT.kind:
+def let_go(ctx: StepContext[Snapshot]) -> Then:
+    if ctx.operation.kind == SNAPSHOT.kind:
         return End()
-    attachments.aim(job.image(job.state.image_id), Goal.FREED)
-    return job.tidy(then=succeed)
+    attachments.aim(ctx.image(ctx.data.image_id), Goal.FREED)
+    return ctx.tidy(then=succeed)
 
 
 @SNAPSHOT.step("succeed")
-def succeed(job: Job[Snapshot]) -> Then:
+def succeed(ctx: StepContext[Snapshot]) -> Then:
     return End()
 
 
 @SNAPSHOT.step("fail")
-def fail(job: Job[Snapshot]) -> Then:
-    job.state.fault = job.fault or NO_IMAGE
-    return _thaw(job, then=end_failed, otherwise=end_failed) if job.state.frozen else End(job.state.fault)
+def fail(ctx: StepContext[Snapshot]) -> Then:
+    ctx.data.fault = ctx.fault or NO_IMAGE
+    return _thaw(ctx, then=end_failed, otherwise=end_failed) if ctx.data.frozen else End(ctx.data.fault)
 
 
 @SNAPSHOT.step("end_failed")
-def end_failed(job: Job[Snapshot]) -> Then:
-    return End(job.state.fault)
+def end_failed(ctx: StepContext[Snapshot]) -> Then:
+    return End(ctx.data.fault)
 
 
-def _thaw(job: Job[Snapshot], *, then: StepName, otherwise: StepName) -> Then:
-    job.state.frozen = False
-    return job.order(job.home, actions.Thaw(), then=then, otherwise=otherwise)
+def _thaw(ctx: StepContext[Snapshot], *, then: StepName, otherwise: StepName) -> Then:
+    ctx.data.frozen = False
+    return ctx.order(ctx.home, actions.Thaw(), then=then, otherwise=otherwise)
 
 
-def _unless_required(job: Job[Snapshot], step: StepName) -> StepName:
+def _unless_required(ctx: StepContext[Snapshot], step: StepName) -> StepName:
     """As in Nova, a failure to quiesce counts only if the image says so."""
-    return fail if job.server.image.requires_quiesce else step
+    return fail if ctx.server.image.requires_quiesce else step
 
 
 BACKUP = SNAPSHOT.under("backup")

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
-from wharfinger.common.messages import Purpose
-from wharfinger.conductor.job import Job
+from wharfinger.common.protocol.messages import Purpose
+from wharfinger.conductor.engine.host_search import Search
+from wharfinger.conductor.engine.step_context import StepContext
+from wharfinger.conductor.engine.workflow import End, Then, Workflow
 from wharfinger.conductor.operations.shelve import shelf, verify_shelf
-from wharfinger.conductor.search import Search
-from wharfinger.conductor.workflow import End, Then, Workflow
 
 
 class Unshelve(Search):
@@ -22,72 +22,72 @@ UNSHELVE = Workflow("unshelve", Unshelve)
 
 
 @UNSHELVE.step("begin")
-def begin(job: Job[Unshelve]) -> Then:
-    if not job.state.repin:
-        job.state.zone = job.server.pinned_zone
-    if job.account.home:
-        return job.order(job.home, PowerOn(), then=succeed, otherwise=stay_shelved)
-    return verify_shelf(job, then=find_host, otherwise=give_up)
+def begin(ctx: StepContext[Unshelve]) -> Then:
+    if not ctx.data.repin:
+        ctx.data.zone = ctx.server.pinned_zone
+    if ctx.state.home:
+        return ctx.order(ctx.home, PowerOn(), then=succeed, otherwise=stay_shelved)
+    return verify_shelf(ctx, then=find_host, otherwise=give_up)
 
 
 @UNSHELVE.step("stay_shelved")
-def stay_shelved(job: Job[Unshelve]) -> Then:
+def stay_shelved(ctx: StepContext[Unshelve]) -> Then:
     # A late start would run a guest that is newer than its image, and an offload would then lose its data.
-    job.tell(job.home, PowerOff(0))
-    return End(job.fault)
+    ctx.tell(ctx.home, PowerOff(0))
+    return End(ctx.fault)
 
 
 @UNSHELVE.step("find_host")
-def find_host(job: Job[Unshelve]) -> Then:
-    image = job.server.image
-    if not image.on_volume and (shelved := shelf(job.account.attachments).image):
+def find_host(ctx: StepContext[Unshelve]) -> Then:
+    image = ctx.server.image
+    if not image.on_volume and (shelved := shelf(ctx.state.attachments).image):
         # The last host's driver chose the format.
         image = replace(image, disk_format=shelved.disk_format)
-    return job.place(job.state.wish(Purpose.UNSHELVE, job.state.zone, image=image), then=bind_ports, otherwise=give_up)
+    return ctx.place(ctx.data.wish(Purpose.UNSHELVE, ctx.data.zone, image=image), then=bind_ports, otherwise=give_up)
 
 
 @UNSHELVE.step("bind_ports")
-def bind_ports(job: Job[Unshelve]) -> Then:
-    return job.attach(job.destination, then=spawn, otherwise=leave_host, overdue=give_up)
+def bind_ports(ctx: StepContext[Unshelve]) -> Then:
+    return ctx.attach(ctx.destination, then=spawn, otherwise=leave_host, overdue=give_up)
 
 
 @UNSHELVE.step("spawn")
-def spawn(job: Job[Unshelve]) -> Then:
-    job.show("spawning")
-    image = None if job.server.image.on_volume else shelf(job.account.attachments).image
-    action = Spawn(job.guest_spec(job.destination, image=image))
-    return job.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
+def spawn(ctx: StepContext[Unshelve]) -> Then:
+    ctx.show("spawning")
+    image = None if ctx.server.image.on_volume else shelf(ctx.state.attachments).image
+    action = Spawn(ctx.guest_spec(ctx.destination, image=image))
+    return ctx.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
 
 
 @UNSHELVE.step("arrive")
-def arrive(job: Job[Unshelve]) -> Then:
-    job.live_on(job.destination)
-    job.server.launched_at = job.now
-    return job.go(succeed)
+def arrive(ctx: StepContext[Unshelve]) -> Then:
+    ctx.live_on(ctx.destination)
+    ctx.server.launched_at = ctx.now
+    return ctx.go(succeed)
 
 
 @UNSHELVE.step("succeed")
-def succeed(job: Job[Unshelve]) -> Then:
-    server = job.server
-    server.vm_state, server.pinned_zone = VmState.ACTIVE, job.state.zone
+def succeed(ctx: StepContext[Unshelve]) -> Then:
+    server = ctx.server
+    server.vm_state, server.pinned_zone = VmState.ACTIVE, ctx.data.zone
     if server.planned and server.planned.kind == kinds.OFFLOAD.operation:
         server.planned = None
     return End()
 
 
 @UNSHELVE.step("leave_host")
-def leave_host(job: Job[Unshelve]) -> Then:
-    return job.tidy(then=find_host if job.state.leave_destination(job) else give_up)
+def leave_host(ctx: StepContext[Unshelve]) -> Then:
+    return ctx.tidy(then=find_host if ctx.data.leave_destination(ctx) else give_up)
 
 
 @UNSHELVE.step("give_up")
-def give_up(job: Job[Unshelve]) -> Then:
-    job.state.remember(job.fault)
-    job.leave_hosts()
-    job.bind_ports_to(None)
-    return job.tidy(then=fail)
+def give_up(ctx: StepContext[Unshelve]) -> Then:
+    ctx.data.remember(ctx.fault)
+    ctx.leave_hosts()
+    ctx.bind_ports_to(None)
+    return ctx.tidy(then=fail)
 
 
 @UNSHELVE.step("fail")
-def fail(job: Job[Unshelve]) -> Then:
-    return End(job.state.fault)
+def fail(ctx: StepContext[Unshelve]) -> Then:
+    return End(ctx.data.fault)

@@ -16,7 +16,7 @@ import msgspec
 
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel import wire
-from wharfinger.drivers.storage import write_sparsely
+from wharfinger.drivers.durable_files import write_sparsely
 
 LOG = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from wharfinger.drivers.storage import drafting
+from wharfinger.drivers.durable_files import drafting
 
 # RFC 5280's date for a certificate that does not expire.
 NEVER = datetime.datetime(9999, 12, 31, 23, 59, 59, tzinfo=datetime.UTC)

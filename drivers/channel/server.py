@@ -17,7 +17,7 @@ import msgspec
 
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.channel import identity, wire
-from wharfinger.drivers.storage import drafting, sync
+from wharfinger.drivers.durable_files import drafting, sync
 
 LOG = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import os_resource_classes
 
+from wharfinger.common.config.text import read_text
 from wharfinger.common.logs import Outage
 from wharfinger.common.model import Amount, Inventory, PlacementName
-from wharfinger.common.text import read_text
 
 LOG = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typing import Literal
 
 import msgspec
 
+from wharfinger.common.config.text import as_text
 from wharfinger.common.model import Power
-from wharfinger.common.text import as_text
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.fake import files
 

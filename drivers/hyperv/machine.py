@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from wharfinger.common.hardware import TRAIT_PREFIXES, trait_for
+from wharfinger.common.guest.hardware import TRAIT_PREFIXES, trait_for
 from wharfinger.common.model import GuestSpec, Vif
 from wharfinger.drivers.base import UnfitRequest
 

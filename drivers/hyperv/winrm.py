@@ -12,8 +12,8 @@ from pypsrp.complex_objects import PSInvocationState
 from pypsrp.powershell import PowerShell, RunspacePool
 from pypsrp.wsman import WSMan
 
-from wharfinger.common import authorities
 from wharfinger.common.errors import SetupError
+from wharfinger.common.http import ca_bundle
 from wharfinger.drivers.hyperv.transport import SessionLost, SessionStuck, Transport
 
 # Below WARNING these log whole messages, and so config drives, and the tokens of a login.
@@ -46,7 +46,7 @@ def transport(options: cfg.ConfigOpts.GroupAttr) -> Transport:
             auth=options.auth,
             negotiate_delegate=options.delegate,
             ssl=True,
-            cert_validation=authorities.trusted(options.cafile) or True,  # type: ignore[arg-type]  # It takes a path.
+            cert_validation=ca_bundle.trusted(options.cafile) or True,  # type: ignore[arg-type]  # It takes a path.
             no_proxy=True,
             connection_timeout=10,
         )

@@ -18,8 +18,8 @@ import openstack.exceptions
 import requests
 from oslo_config import cfg
 
-from wharfinger.common import authorities, pacing
 from wharfinger.common.errors import SetupError
+from wharfinger.common.http import auth_rate_limit, ca_bundle
 from wharfinger.drivers.base import HypervisorUnavailable
 from wharfinger.drivers.ironic.machine import Machine, Nic
 from wharfinger.drivers.ironic.options import BUILDS_AT_ONCE, SECTION
@@ -71,11 +71,11 @@ class Api:
                 auth=auth,
                 session=self._pool,
                 app_name="wharfinger",
-                cacert=authorities.trusted(conf.ironic.cafile),
+                cacert=ca_bundle.trusted(conf.ironic.cafile),
             )
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{SECTION}]: {error}") from error
-        pacing.turn_off(session)
+        auth_rate_limit.turn_off(session)
         self._cloud = openstack.connection.Connection(
             session=session, oslo_conf=conf, service_types=["baremetal"], strict_proxies=True
         )

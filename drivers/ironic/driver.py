@@ -11,9 +11,9 @@ from wharfinger.common.model import GuestSpec, Node, Power
 from wharfinger.drivers.base import Driver, DriverContext, DriverError, Guest, GuestRef
 from wharfinger.drivers.ironic import instance, inventory, options, power, provisioning
 from wharfinger.drivers.ironic.api import Api
-from wharfinger.drivers.ironic.fleet import Fleet
 from wharfinger.drivers.ironic.machine import ON
-from wharfinger.drivers.ironic.tenancy import Absent, Tenancy
+from wharfinger.drivers.ironic.node_cache import Fleet
+from wharfinger.drivers.ironic.node_ownership import Absent, Tenancy
 
 
 class IronicDriver(Driver):

@@ -10,8 +10,8 @@ from typing import Any
 
 from openstack.baremetal import configdrive as packing
 
-from wharfinger.common import guest_data
 from wharfinger.common.errors import SetupError
+from wharfinger.common.guest import metadata_documents
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers import configdrive
 from wharfinger.drivers.base import DriverError, GuestRef
@@ -66,7 +66,7 @@ def require_iso_writer() -> None:
 
 def config_drive(server_id: str, spec: GuestSpec, nics: Sequence[Nic]) -> str:
     """A packed image. Ironic could make one from JSON, but not with user data that is no text."""
-    files = guest_data.files(server_id, spec)
+    files = metadata_documents.files(server_id, spec)
     network = json.loads(files["network_data.json"])
     network["links"] = [each for link in network["links"] for each in _physical(link, nics)]
     files["network_data.json"] = json.dumps(network).encode()

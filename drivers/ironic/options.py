@@ -4,7 +4,7 @@ import keystoneauth1.exceptions
 import keystoneauth1.loading
 from oslo_config import cfg
 
-from wharfinger.common.config import MayBeEmptyOpt
+from wharfinger.common.config.loading import MayBeEmptyOpt
 from wharfinger.common.errors import SetupError
 
 SECTION = "ironic"

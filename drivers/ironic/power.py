@@ -4,7 +4,7 @@ import contextlib
 
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.ironic.machine import DEPLOYED, OFF, ON
-from wharfinger.drivers.ironic.tenancy import Declined, Tenancy
+from wharfinger.drivers.ironic.node_ownership import Declined, Tenancy
 
 
 def turn_on(tenancy: Tenancy) -> None:

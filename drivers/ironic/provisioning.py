@@ -7,7 +7,7 @@ from wharfinger.common.model import GuestSpec, Power
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.ironic import instance
 from wharfinger.drivers.ironic.machine import DEPLOYED, DEPLOYING, FAILED, HELD, Machine, Nic
-from wharfinger.drivers.ironic.tenancy import Absent, Tenancy
+from wharfinger.drivers.ironic.node_ownership import Absent, Tenancy
 
 PROVISION = "/states/provision"
 

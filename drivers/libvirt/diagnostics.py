@@ -11,8 +11,8 @@ import libvirt
 
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, NicReading, Progress
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt import disk_xml, domain_xml
 from wharfinger.drivers.libvirt.devices.model import Nic
+from wharfinger.drivers.libvirt.domain import disk_xml, domain_xml
 from wharfinger.drivers.libvirt.machine import Machine
 
 STATISTICS = (

@@ -26,28 +26,20 @@ from wharfinger.drivers.base import (
     HostImpaired,
     HypervisorUnavailable,
 )
-from wharfinger.drivers.libvirt import (
-    arrival,
-    cold_moves,
-    console_log,
-    consoles,
-    diagnostics,
-    hardware_options,
-    making,
-    options,
-    power,
-)
-from wharfinger.drivers.libvirt.call import Call
-from wharfinger.drivers.libvirt.census import Census
+from wharfinger.drivers.libvirt import console_log, consoles, diagnostics, lifecycle, options, power
 from wharfinger.drivers.libvirt.connection import Connection, Hypervisor
-from wharfinger.drivers.libvirt.departure import Departures
-from wharfinger.drivers.libvirt.devices import changing
+from wharfinger.drivers.libvirt.devices import hotplug
 from wharfinger.drivers.libvirt.devices import options as device_options
-from wharfinger.drivers.libvirt.devices.plumbing import Plumbing
-from wharfinger.drivers.libvirt.forwarding import Forwards
-from wharfinger.drivers.libvirt.freezing import Freezer
-from wharfinger.drivers.libvirt.hardware import Hardware
+from wharfinger.drivers.libvirt.devices.connectors import Plumbing
+from wharfinger.drivers.libvirt.guest_context import GuestContext
+from wharfinger.drivers.libvirt.guest_registry import GuestRegistry
+from wharfinger.drivers.libvirt.hardware import options as hardware_options
+from wharfinger.drivers.libvirt.hardware.selection import Hardware
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
+from wharfinger.drivers.libvirt.migration import cold, incoming
+from wharfinger.drivers.libvirt.migration.outgoing import Departures
+from wharfinger.drivers.libvirt.port_forwarding import Forwards
+from wharfinger.drivers.libvirt.quiesce import Freezer
 from wharfinger.drivers.libvirt.records import Records
 from wharfinger.drivers.libvirt.storage import options as storage_options
 from wharfinger.drivers.libvirt.storage.disks import Disks
@@ -70,7 +62,7 @@ class LibvirtDriver(Driver):
             records = Records(Path(conf.state_path, "libvirt-guests").absolute())
         except OSError as error:
             raise SetupError(f"Cannot use state_path: {error}") from error
-        self._census = Census(records)
+        self._census = GuestRegistry(records)
         self._hardware = Hardware(conf)
         self._forwards = Forwards()
         self.freezer = Freezer(LONGEST_FREEZE_SECONDS, lambda guest: self._call(guest, "thaw the guest"))
@@ -117,19 +109,19 @@ class LibvirtDriver(Driver):
 
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
         with self._call(guest, "make the guest") as call:
-            making.spawn(call, spec)
+            lifecycle.spawn(call, spec)
 
     def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:
         with self._call(guest, "prepare the rebuild") as call:
-            making.prepare_rebuild(call, spec)
+            lifecycle.prepare_rebuild(call, spec)
 
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         with self._call(guest, "rebuild the guest") as call:
-            making.rebuild(call, spec, keep_disks=keep_disks, start=start)
+            lifecycle.rebuild(call, spec, keep_disks=keep_disks, start=start)
 
     def destroy(self, guest: GuestRef, *, shared_disks: bool) -> None:
         with self._call(guest, "remove the guest") as call:
-            making.destroy(call, shared_disks=shared_disks)
+            lifecycle.destroy(call, shared_disks=shared_disks)
 
     def power_on(self, guest: GuestRef) -> None:
         with self._call(guest, "start the guest") as call:
@@ -170,30 +162,30 @@ class LibvirtDriver(Driver):
 
     def set_devices(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
         with self._call(guest, "change the guest's ports and volumes") as call:
-            changing.set_devices(call, vifs, volumes)
+            hotplug.set_devices(call, vifs, volumes)
 
     def send(self, guest: GuestRef, grace_seconds: int) -> Offer:
         with self._call(guest, "offer the guest") as call:
-            return cold_moves.send(call, grace_seconds)
+            return cold.send(call, grace_seconds)
 
     def receive(self, guest: GuestRef, node_id: str, spec: GuestSpec, offer: Offer, *, copy_disks: bool) -> None:
         with self._call(guest, "receive the guest") as call:
-            cold_moves.receive(call, spec, offer, copy_disks=copy_disks)
+            cold.receive(call, spec, offer, copy_disks=copy_disks)
 
     def listen(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, copy_disks: bool) -> Offer:
         with self._call(guest, "get ready for the guest") as call:
-            return arrival.listen(call, spec, copy_disks=copy_disks)
+            return incoming.listen(call, spec, copy_disks=copy_disks)
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
         self._departures.send(guest, offer, copy_disks=copy_disks, urge=urge)
 
     def stop_listening(self, guest: GuestRef) -> None:
         with self._call(guest, "end the migration") as call:
-            arrival.stop_listening(call)
+            incoming.stop_listening(call)
 
     def take_over(self, guest: GuestRef, *, run: bool, keep_memory: bool) -> None:
         with self._call(guest, "take the guest over") as call:
-            arrival.take_over(call, run=run, keep_memory=keep_memory)
+            incoming.take_over(call, run=run, keep_memory=keep_memory)
 
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         def read_as_root(path: Path, offset: int, length: int) -> bytes:
@@ -235,16 +227,16 @@ class LibvirtDriver(Driver):
         self._connection.close()
 
     def _hear_source(self, news: str) -> None:
-        proof = arrival.Proof.read(news)
+        proof = incoming.Proof.read(news)
         self.take_over(proof.guest, run=proof.run, keep_memory=True)
         self.context.changed()
 
     @contextlib.contextmanager
-    def _call(self, guest: GuestRef, purpose: str) -> Iterator[Call]:
+    def _call(self, guest: GuestRef, purpose: str) -> Iterator[GuestContext]:
         with _file_errors(purpose), self._connection.to(purpose) as hypervisor:
             self.disks.storage_id()
             parts = (self._census, self.disks, self._hardware, self._forwards, self._plumbing, self._closed)
-            yield Call(guest, self.context, hypervisor, *parts)
+            yield GuestContext(guest, self.context, hypervisor, *parts)
 
     @contextlib.contextmanager
     def _observing(self) -> Iterator[Hypervisor]:

@@ -1,6 +1,6 @@
 """A guest's virtual hardware, as it was decided when the guest was made."""
 
-from wharfinger.common.hardware import Topology
+from wharfinger.common.guest.hardware import Topology
 from wharfinger.common.model import Value
 
 ARCHITECTURE = "x86_64"

@@ -8,19 +8,20 @@ import libvirt
 
 from wharfinger.common.model import GuestSpec, Image, Power
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt import disk_xml, domain_xml, jobs
-from wharfinger.drivers.libvirt.call import ANOTHER_GUEST, Call
-from wharfinger.drivers.libvirt.census import Found
+from wharfinger.drivers.libvirt import jobs
 from wharfinger.drivers.libvirt.connection import ignoring
-from wharfinger.drivers.libvirt.devices import holding
+from wharfinger.drivers.libvirt.devices import host_connections
 from wharfinger.drivers.libvirt.devices.model import Devices, alias
-from wharfinger.drivers.libvirt.forwarding import Forwards
+from wharfinger.drivers.libvirt.domain import disk_xml, domain_xml
+from wharfinger.drivers.libvirt.guest_context import ANOTHER_GUEST, GuestContext
+from wharfinger.drivers.libvirt.guest_registry import Found
 from wharfinger.drivers.libvirt.machine import Machine
+from wharfinger.drivers.libvirt.port_forwarding import Forwards
 
 PRESS_SECONDS = 2.0
 
 
-def start(call: Call, *, paused: bool = False) -> None:
+def start(call: GuestContext, *, paused: bool = False) -> None:
     """With `paused`, a guest that boots is held before its first instruction, and one that is paused stays so."""
     found = call.settle()
     if found.power in (Power.ABSENT, Power.STOPPED, Power.CRASHED) and (found.record or not found.domain):
@@ -38,7 +39,7 @@ def start(call: Call, *, paused: bool = False) -> None:
     open_ports(call.forwards, call.require())
 
 
-def stop(call: Call, grace_seconds: int) -> None:
+def stop(call: GuestContext, grace_seconds: int) -> None:
     found = call.require()
     if found.domain and found.power in (Power.RUNNING, Power.RESCUED):
         _ask_to_shut_down(call, found.domain, grace_seconds)
@@ -57,20 +58,20 @@ def cut(found: Found) -> None:
                 found.domain.managedSaveRemove()
 
 
-def pause(call: Call) -> None:
+def pause(call: GuestContext) -> None:
     found = call.settle()
     if found.power is not Power.PAUSED:
         _running(found).suspend()
 
 
-def suspend(call: Call) -> None:
+def suspend(call: GuestContext) -> None:
     found = call.settle()
     if found.power is not Power.SUSPENDED:
         _running(found).managedSave(libvirt.VIR_DOMAIN_SAVE_RUNNING)
         call.find()
 
 
-def rescue(call: Call, image: Image, spec: GuestSpec, grace_seconds: int) -> None:
+def rescue(call: GuestContext, image: Image, spec: GuestSpec, grace_seconds: int) -> None:
     found = call.settle()
     if found.record and found.record.rescue_image_id == image.id and found.power is Power.RESCUED:
         return
@@ -90,7 +91,7 @@ def open_ports(forwards: Forwards, found: Found) -> None:
         forwards.ensure(found.domain, found.devices.nics)
 
 
-def _boot(call: Call, machine: Machine, *, rescue: bool = False, paused: bool = False) -> None:
+def _boot(call: GuestContext, machine: Machine, *, rescue: bool = False, paused: bool = False) -> None:
     # In a resize in place, the two guests take turns at the server's one domain.
     if any(other.active or other.power is Power.SUSPENDED or not other.record for other in call.others()):
         raise DriverError(ANOTHER_GUEST)
@@ -99,7 +100,7 @@ def _boot(call: Call, machine: Machine, *, rescue: bool = False, paused: bool = 
     domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED if paused else 0)
 
 
-def _restore(call: Call, found: Found, domain: libvirt.virDomain) -> None:
+def _restore(call: GuestContext, found: Found, domain: libvirt.virDomain) -> None:
     """The host may have booted since the guest was saved, and a volume's old path may be another's by now."""
     if not found.record and disk_xml.has_volumes(domain.XMLDesc()):
         raise DriverError("The host has lost its record of the guest's volumes. Rebuild the server.")
@@ -112,13 +113,13 @@ def _restore(call: Call, found: Found, domain: libvirt.virDomain) -> None:
     domain.create()
 
 
-def describe(call: Call, machine: Machine, devices: Devices, *, rescue: bool = False) -> str:
+def describe(call: GuestContext, machine: Machine, devices: Devices, *, rescue: bool = False) -> str:
     """The guest's domain on this host. Every file that it names exists, and its devices are plugged and connected."""
     if machine.uefi:
         call.disks.make_nvram(call.guest, Path(machine.uefi.template))
     layout = call.disks.layout(call.guest, rescue=rescue)
     return domain_xml.render(
-        call.guest, machine, layout, holding.make_all_ready(call, devices), call.hypervisor.virt_type
+        call.guest, machine, layout, host_connections.make_all_ready(call, devices), call.hypervisor.virt_type
     )
 
 
@@ -128,7 +129,7 @@ def _running(found: Found) -> libvirt.virDomain:
     return found.domain
 
 
-def _ask_to_shut_down(call: Call, domain: libvirt.virDomain, grace_seconds: int) -> None:
+def _ask_to_shut_down(call: GuestContext, domain: libvirt.virDomain, grace_seconds: int) -> None:
     """A guest that is still booting misses the power button, so it is pressed again and again."""
     next_press = time.monotonic()
     deadline = next_press + grace_seconds

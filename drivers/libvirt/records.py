@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 from wharfinger.common.model import Value
+from wharfinger.drivers.durable_files import sync
 from wharfinger.drivers.libvirt.devices.model import Devices
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.storage import sync
 
 LOG = logging.getLogger(__name__)
 

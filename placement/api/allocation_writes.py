@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from wharfinger.common.batching import Batcher
+from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.errors import HttpError
 from wharfinger.placement.allocations import Account, Consumer, Ledger, Slot

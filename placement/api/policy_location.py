@@ -6,7 +6,7 @@ from pathlib import Path
 from oslo_config import cfg
 from oslo_policy.policy import RuleDefault
 
-from wharfinger.common import config, hints
+from wharfinger.common.config import loading, unknown_options
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http.policy_files import read_rules
 
@@ -23,7 +23,7 @@ def register(conf: cfg.ConfigOpts) -> None:
 def check_common_files(conf: cfg.ConfigOpts, rules: Iterable[RuleDefault]) -> list[str]:
     """Refuses a rule that is meant for Placement and would not be read. Returns warnings about those that may be."""
     ours, warnings = {rule.name for rule in rules}, []
-    shared = ours.intersection(hints.nova_rules())
+    shared = ours.intersection(unknown_options.nova_rules())
     for path, home in _common_files(conf):
         try:
             names = read_rules(path).keys() & ours
@@ -44,8 +44,8 @@ def check_common_files(conf: cfg.ConfigOpts, rules: Iterable[RuleDefault]) -> li
 
 def _common_files(conf: cfg.ConfigOpts) -> Iterator[tuple[Path, Path]]:
     """Each with the place for its rules. An operator who has named Placement's files has already chosen."""
-    if not config.is_set(conf, SECTION, "policy_file") and (found := conf.find_file(COMMON_FILE)):
+    if not loading.is_set(conf, SECTION, "policy_file") and (found := conf.find_file(COMMON_FILE)):
         yield Path(found), Path(conf.find_file(OWN_FILE) or Path(found).with_name(OWN_FILE))
-    if not config.is_set(conf, SECTION, "policy_dirs") and (found := conf.find_file(COMMON_FOLDER)):
+    if not loading.is_set(conf, SECTION, "policy_dirs") and (found := conf.find_file(COMMON_FOLDER)):
         own = Path(conf.find_file(OWN_FOLDER) or Path(found).with_name(OWN_FOLDER))
         yield from ((path, own / path.name) for path in sorted(Path(found).glob("[!.]*")) if path.is_file())

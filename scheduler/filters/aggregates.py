@@ -2,8 +2,8 @@
 
 from oslo_config import cfg
 
+from wharfinger.scheduler.cache.aggregate_metadata import PROJECTS_PREFIX, listed_projects
 from wharfinger.scheduler.filters.specs import matches
-from wharfinger.scheduler.metadata import PROJECTS_PREFIX, listed_projects
 from wharfinger.scheduler.plugins import SECTION, Filter, Host, Request
 
 

@@ -4,7 +4,7 @@ import abc
 
 from oslo_config import cfg
 
-from wharfinger.scheduler.metadata import lowest_number
+from wharfinger.scheduler.cache.aggregate_metadata import lowest_number
 from wharfinger.scheduler.plugins import SECTION, Filter, Host, Request
 
 

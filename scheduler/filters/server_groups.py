@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from wharfinger.apidb.groups import Policy
+from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.scheduler.plugins import Filter, Host, Request
 
 

@@ -1,6 +1,6 @@
 """Prefer the hosts with the most, or the fewest, other members of the server's group."""
 
-from wharfinger.apidb.groups import Policy
+from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.scheduler.plugins import Hosts, Request, Weigher, Weights
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from oslo_config import cfg, types
 
-from wharfinger.common import config
-from wharfinger.common.daemon import Daemon, Process, listen_on
+from wharfinger.common.config import loading
 from wharfinger.common.http import auth
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import Daemon, Process, listen_on
 from wharfinger.standalone.services import identity_api, image_api, network_api
 from wharfinger.standalone.services.directory import Directory
 from wharfinger.standalone.services.images import Images
@@ -46,7 +46,7 @@ def register(conf: cfg.ConfigOpts) -> None:
 
 def start(process: Process) -> None:
     conf, settings, enter = process.conf, process.conf[SECTION], process.stack.enter_context
-    store = enter(contextlib.closing(Store(Path(config.require(conf, SECTION, "path")))))
+    store = enter(contextlib.closing(Store(Path(loading.require(conf, SECTION, "path")))))
     identity = identity_api.application(Directory(store), Tokens(store, settings.token_expiration, time.time))
     image = image_api.application(Images(store), settings.max_image_size)
     network = network_api.application(Networks(store), settings.guest_ports if settings.loopback_ports else ())

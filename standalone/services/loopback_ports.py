@@ -5,8 +5,8 @@ import random
 import socket
 from collections.abc import Callable, Iterator, Sequence
 
+from wharfinger.common.guest.loopback_ports import ADDRESS
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.loopback import ADDRESS
 
 # Below those that the kernel hands out, so that no connection takes one while its guest is stopped.
 PORTS = range(24000, 32768)

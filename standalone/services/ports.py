@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from wharfinger.common import loopback
+from wharfinger.common.guest import loopback_ports as guest_ports
 from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.errors import HttpError
 from wharfinger.standalone.services import addresses, loopback_ports, web
@@ -90,8 +90,8 @@ class Ports:
         has_ipv4 = any("." in address.ip_address for address in port.fixed_ips)
         if port.vif_details or not (self._guest_ports and port.host and has_ipv4):
             return port
-        chosen = loopback_ports.choose(self._guest_ports, lambda n: bool(self._store.holder((loopback.ADDRESS, n))))
-        return msgspec.structs.replace(port, vif_details={loopback.DETAIL: chosen})
+        chosen = loopback_ports.choose(self._guest_ports, lambda n: bool(self._store.holder((guest_ports.ADDRESS, n))))
+        return msgspec.structs.replace(port, vif_details={guest_ports.DETAIL: chosen})
 
     def _changes(self, caller: Caller, port: Port, network: Network, fields: PortFields) -> dict[str, Any]:
         _check_rights(caller, network, fields)

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from wharfinger.common import loopback
+from wharfinger.common.guest import loopback_ports
 
 
 def new_id() -> str:
@@ -150,8 +150,8 @@ class Port(Owned, frozen=True, kw_only=True):
 
     def holds(self) -> Iterator[Hashable]:
         yield (self.network_id, self.mac_address)
-        for port in loopback.ports_in(self.vif_details).values():
-            yield (loopback.ADDRESS, port)
+        for port in loopback_ports.ports_in(self.vif_details).values():
+            yield (loopback_ports.ADDRESS, port)
         for address in self.fixed_ips:
             yield (address.subnet_id, int(ipaddress.ip_address(address.ip_address)))
 

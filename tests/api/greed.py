@@ -17,7 +17,7 @@ from requests.exceptions import ConnectionError as ConnectionLost
 
 from tests.api.helpers import act, add_keypair, public_key
 from tests.support.waiting import TIMEOUT
-from wharfinger.api.routes.server_placing import MOST_HINT_VALUES
+from wharfinger.api.routes.servers.create.destination import MOST_HINT_VALUES
 
 CLIENTS = 48
 SLOW_CONNECTIONS = 1000

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.api.examiner import NEEDS_SCHEMAS, load_schemas, shape
-from wharfinger.api.routes import table, unbuilt
+from wharfinger.api.routes import table, unsupported
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span
 
@@ -36,7 +36,7 @@ def on_the_page():
 
 def test_the_page_says_how_each_route_is_answered_at_each_microversion():
     answers = defaultdict(dict)
-    for route in (*table.ROUTES, *unbuilt.ROUTES):
+    for route in (*table.ROUTES, *unsupported.ROUTES):
         known = answers[route.method, re.sub(r"{\w+}", "{}", route.path), route.action]
         new = dict.fromkeys(versions_in(route.versions), "served" if route.is_served else str(route.status))
         assert not known.keys() & new.keys(), route

@@ -3,7 +3,7 @@
 import contextlib
 
 from tests.api.helpers import add_image
-from wharfinger.apidb.servers import find_server
+from wharfinger.apidb.servers.queries import find_server
 
 
 def drive_of(cloud, user, server):

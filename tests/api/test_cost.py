@@ -15,13 +15,13 @@ from tests.support import until
 from wharfinger.api import daemon
 from wharfinger.api.app import OPEN_PATHS, build_app
 from wharfinger.api.call import Backend, Settings
-from wharfinger.api.policies import Decisions
+from wharfinger.api.policy.defaults import Decisions
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient
-from wharfinger.common.batching import Batcher
+from wharfinger.common.bus.in_process import LocalBroker
+from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.http.auth import authenticated
-from wharfinger.common.localbus import LocalBroker
 
 QUOTA = ["SELECT", "UPDATE", "SELECT"]
 CREATION = ["BEGIN", *QUOTA, "INSERT", "INSERT", "INSERT", "COMMIT"]

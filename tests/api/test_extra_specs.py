@@ -5,7 +5,7 @@ import pytest
 
 from tests.api.helpers import refusal
 from tests.support.nova import nova_python
-from wharfinger.api.extra_specs import SPECS, check_defined
+from wharfinger.api.routes.flavors.known_extra_specs import SPECS, check_defined
 from wharfinger.api.validation import Choice, Invalid
 from wharfinger.api.versions import SERVED
 

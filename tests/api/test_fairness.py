@@ -11,8 +11,8 @@ from tests.api.greed import BULK, CLIENTS, KINDS, WIDE
 from tests.api.helpers import act, actions, add_image, add_keypair, names, pages, public_key, refusal, set_quota
 from tests.support import until
 from wharfinger.api.fairness import QUOTA_SECONDS, RATE_SECONDS, ChangeRate
-from wharfinger.apidb.quotas import UNLIMITED
-from wharfinger.apidb.servers import find_server
+from wharfinger.apidb.catalog.quotas import UNLIMITED
+from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.server import THREADS_EACH
 

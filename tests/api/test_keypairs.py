@@ -6,7 +6,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
 from tests.api.helpers import add_keypair, pages, public_key, refusal
-from wharfinger.apidb.servers import find_server
+from wharfinger.apidb.servers.queries import find_server
 
 # The fingerprint is what `ssh-keygen -l -E md5` prints.
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAINK0gkjvKIjE4sPyEjJoXecfJKqOKwlZC/6S1d6aaixa"

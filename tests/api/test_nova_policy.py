@@ -7,9 +7,9 @@ import json
 import pytest
 
 from tests.support.nova import ask_nova
-from wharfinger.api.former_policies import FORMER
-from wharfinger.api.policies import OWNERLESS, RULES, Decisions
-from wharfinger.common import config
+from wharfinger.api.policy.defaults import OWNERLESS, RULES, Decisions
+from wharfinger.api.policy.deprecated import FORMER
+from wharfinger.common.config import loading
 from wharfinger.common.http import auth
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -67,6 +67,6 @@ def test_an_operators_file_allows_the_same_callers_as_in_nova(ownerless, tmp_pat
     assert len({json.dumps(verdict) for verdict in verdicts}) == len(FILES) - 1
 
     for path, described, theirs in zip(configs, FILES, verdicts, strict=True):
-        ours = Decisions(config.load("test", [f"--config-file={path}"], auth.register))
+        ours = Decisions(loading.load("test", [f"--config-file={path}"], auth.register))
         for caller, passed in zip(CALLERS, theirs, strict=True):
             assert {rule for rule in targets if ours.allows(caller, rule, TARGET)} == set(passed), (caller, described)

@@ -16,7 +16,7 @@ from tests.api.examples import field_names
 from tests.api.probes import ID, MISSING, VALUES, Prober
 from tests.support.nova import ask_nova
 from wharfinger.api.routes.table import ROUTES
-from wharfinger.api.routes.unbuilt import Refusal
+from wharfinger.api.routes.unsupported import Refusal
 from wharfinger.api.validation import Invalid
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span

@@ -6,7 +6,7 @@ import pytest
 
 from tests.api.helpers import NO_SUCH_ID, act, actions, refusal
 from tests.support import until
-from wharfinger.api.routes import unbuilt
+from wharfinger.api.routes import unsupported
 from wharfinger.api.versions import SERVED, overlap
 from wharfinger.common.http.microversion import Version
 
@@ -99,7 +99,7 @@ def test_a_server_has_no_numa_nodes(user):
 def test_what_is_not_served_says_so_and_is_not_found_outside_its_microversions(sqlite_cloud):
     demo = sqlite_cloud.demo
     server_id = demo.create()
-    for route in unbuilt.ROUTES:
+    for route in unsupported.ROUTES:
         path = re.sub(r"{\w+}", NO_SUCH_ID, route.path.replace("{server_id}", server_id))
         body = {route.action: {}} if route.action else None
         first, last = overlap(route.versions, SERVED)

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 import sqlalchemy as sa
 
-from wharfinger.api import search
-from wharfinger.apidb.listing import Page, SortKey, read_page
+from wharfinger.api import list_filters
+from wharfinger.apidb.paging import Page, SortKey, read_page
 from wharfinger.common.db import schema
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import Records
@@ -37,7 +37,7 @@ def find_among(request, tmp_path):
 
         def find(text):
             criteria, page = (
-                search.Pattern(text).criteria(THINGS.c.name),
+                list_filters.Pattern(text).criteria(THINGS.c.name),
                 Page(order=[SortKey(THINGS.c.id)], limit=1000),
             )
             found = database.read(lambda connection: read_page(connection, Records(THINGS, Thing), criteria, page))
@@ -59,7 +59,7 @@ def test_the_databases_narrowing_loses_no_match(find_among):
     names = [*texts[:300], *("".join(dice.choices(signs[:11], k=6)) for _ in range(300))]
     find, narrowed = find_among(names), 0
     for text in (text for text in texts if "\\1" not in text):
-        pattern = search.Pattern(text)
+        pattern = list_filters.Pattern(text)
         expected = list(filter(pattern.is_in, names))
         assert find(text) == expected, text
         narrowed += bool(expected and pattern.hints(THINGS.c.name))
@@ -69,7 +69,7 @@ def test_the_databases_narrowing_loses_no_match(find_among):
 def test_a_costly_pattern_is_stopped(find_among, monkeypatch):
     dice = random.Random(1)
     find = find_among("".join(dice.choices("ab", k=255)) for _ in range(3000))
-    monkeypatch.setattr(search, "SEARCH_SECONDS", 0.05)
+    monkeypatch.setattr(list_filters, "SEARCH_SECONDS", 0.05)
     with pytest.raises(HttpError, match="took longer than the limit"):
         find(COSTLY)
 
@@ -77,8 +77,8 @@ def test_a_costly_pattern_is_stopped(find_among, monkeypatch):
 @pytest.mark.slow
 def test_usual_patterns_look_at_few_of_200_000_names(find_among, monkeypatch):
     find, looked_at = find_among(f"web-{number}.example.com" for number in range(200_000)), []
-    is_in = search.Pattern.is_in
-    monkeypatch.setattr(search.Pattern, "is_in", lambda self, name: looked_at.append(name) or is_in(self, name))
+    is_in = list_filters.Pattern.is_in
+    monkeypatch.setattr(list_filters.Pattern, "is_in", lambda self, name: looked_at.append(name) or is_in(self, name))
     for text, most in {
         r"^web-123456\.example\.com$": 1,
         "WEB-123456.*com": 1,

@@ -3,7 +3,7 @@ import urllib.parse
 import pytest
 
 from tests.api.helpers import NO_SUCH_ID, names, pages, refusal
-from wharfinger.api.routes.server_list import FILTERS, SORT_KEYS
+from wharfinger.api.routes.servers.listing import FILTERS, SORT_KEYS
 
 
 def found(user, **query):

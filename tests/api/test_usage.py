@@ -11,11 +11,11 @@ import sqlalchemy as sa
 
 from tests.api.helpers import NO_SUCH_ID, pages, refusal
 from tests.support import until
-from wharfinger.apidb import retention, schema
-from wharfinger.apidb.tables import servers
-from wharfinger.common import config
+from wharfinger.apidb import all_tables, retention
+from wharfinger.apidb.schema.tables import servers
+from wharfinger.common.config import loading
 from wharfinger.conductor import settings
-from wharfinger.conductor.tidying import Tidying
+from wharfinger.conductor.retention import Retention
 
 PATH = "/os-simple-tenant-usage"
 EVER = "start=2000-01-01T00:00:00&end=2999-01-01 00:00:00.0"
@@ -39,10 +39,10 @@ def database(cloud):
 @pytest.fixture
 def tidy(cloud, database):
     """`tidy(days)` is a conductor's retention, with the cloud's own settings, that many days from now."""
-    conf = config.load("test", ["--config-file", str(cloud.config_file("conductor"))], settings.register)
+    conf = loading.load("test", ["--config-file", str(cloud.config_file("conductor"))], settings.register)
 
     def tidy(days, ticks=1, **changes):
-        tidying = Tidying(database, dataclasses.replace(settings.Settings.of(conf), **changes))
+        tidying = Retention(database, dataclasses.replace(settings.Settings.of(conf), **changes))
         for _ in range(ticks):
             tidying.tick(time.time() + days * settings.A_DAY)
 
@@ -147,7 +147,7 @@ def test_reports_are_the_same_before_and_after_a_purge(cloud, user, tidy, monkey
 
 def test_retention_knows_every_table_that_refers_to_a_server():
     """A new one must either hold its server back or go with it: see retention.SERVERS."""
-    tables = [table for metadata in schema.METADATA for table in metadata.tables.values()]
+    tables = [table for metadata in all_tables.METADATA for table in metadata.tables.values()]
     referring = {table.name for table in tables if any(key.references(servers) for key in table.foreign_keys)}
     holding = {name for name in referring if f"{name}.server_id" in str(sa.or_(*retention.SERVERS.needed))}
     assert referring - holding == {table.name for table in retention.OF_SERVERS}

@@ -7,8 +7,8 @@ import pytest
 import requests
 
 from tests.services.making import make
-from wharfinger.common.daemon import listen_on
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import listen_on
 
 # The rules that the user is shown, by the name of the port that has the policy.
 POLICIES = {"limited": ["bandwidth_limit"], "guaranteed": ["minimum_bandwidth"], "hidden": None}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import until
-from wharfinger.common.batching import Batcher
+from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.errors import Unreachable
 
 

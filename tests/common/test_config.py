@@ -6,11 +6,13 @@ import pytest
 from oslo_messaging._drivers import impl_rabbit
 
 from tests.support import run_script
-from wharfinger.common import config, options, rabbit
+from wharfinger.common.bus import rabbit
+from wharfinger.common.config import loading as config
+from wharfinger.common.config import options
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import auth
-from wharfinger.common.programs import MODULES
-from wharfinger.scheduler import loading
+from wharfinger.common.service.programs import MODULES
+from wharfinger.scheduler import plugin_loading
 
 PLAIN = "[DEFAULT]\nhost = münchen\nreport_interval = 3\n\n[api_database]\nconnection = sqlite:///x\n"
 
@@ -92,10 +94,10 @@ def test_a_missing_file_is_named(tmp_path):
 def test_no_file_is_made_while_loading(tmp_path):
     script = """
 import sys
-from wharfinger.common import config
+from wharfinger.common.config import loading
 written = []
 sys.addaudithook(lambda event, about: event == "open" and "w" in str(about[1]) and written.append(about[0]))
-config.load("test", sys.argv[1:])
+loading.load("test", sys.argv[1:])
 print([path for path in written if not isinstance(path, int)])
 """
     (tmp_path / "conf").write_text(PLAIN)
@@ -118,11 +120,11 @@ def test_a_value_keeps_its_own_quotes_and_signs(tmp_path, value):
 
 
 def test_every_option_left_empty_has_its_default_and_says_so(tmp_path):
-    usual = load(tmp_path, "", loading.register)
+    usual = load(tmp_path, "", plugin_loading.register)
     sections = {"DEFAULT": options.DEFAULT, "scheduler": options.SCHEDULER, "api_database": options.DATABASE}
     text = "".join(f"[{name}]\n" + "".join(f"{o.dest} =\n" for o in listed) for name, listed in sections.items())
     earlier = "[DEFAULT]\nreport_interval = 3\ndebug =\n[filter_scheduler]\nmax_instances_per_host =\n"
-    conf = load(tmp_path, earlier + text, loading.register)
+    conf = load(tmp_path, earlier + text, plugin_loading.register)
     assert [conf[option.dest] for option in options.DEFAULT] == [usual[option.dest] for option in options.DEFAULT]
     for section in ("scheduler", "api_database", "filter_scheduler"):
         assert dict(conf[section]) == dict(usual[section])
@@ -132,7 +134,7 @@ def test_every_option_left_empty_has_its_default_and_says_so(tmp_path):
 
 def test_an_empty_list_is_named_unless_it_is_in_quotes(tmp_path):
     for value, warnings in (("", 1), ('""', 0)):
-        conf = load(tmp_path, f"[filter_scheduler]\nenabled_filters = {value}", loading.register)
+        conf = load(tmp_path, f"[filter_scheduler]\nenabled_filters = {value}", plugin_loading.register)
         assert (conf.filter_scheduler.enabled_filters, len(conf.load_warnings)) == ([], warnings)
 
 
@@ -154,7 +156,7 @@ def test_a_bad_variable_is_named(tmp_path, monkeypatch, value):
 )
 def test_a_name_of_novas_is_not_taken_for_a_misspelling(tmp_path, content, complaint):
     with pytest.raises(SetupError, match=complaint) as caught:
-        load(tmp_path, content, loading.register)
+        load(tmp_path, content, plugin_loading.register)
     assert "Did you mean" not in str(caught.value)
 
 

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from wharfinger.apidb import schema as apidb
-from wharfinger.apidb import tables as api_tables
-from wharfinger.apidb.flavors import FLAVORS
+from wharfinger.apidb import all_tables as apidb
+from wharfinger.apidb.catalog.flavors import FLAVORS
+from wharfinger.apidb.schema import tables as api_tables
 from wharfinger.cell import tables as cell
 from wharfinger.common.db import migrate, revisions
 from wharfinger.common.db.database import Database

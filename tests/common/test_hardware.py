@@ -1,6 +1,6 @@
 import pytest
 
-from wharfinger.common.hardware import Topology, Unmet, cpu_topology, refuse_unbuilt
+from wharfinger.common.guest.hardware import Topology, Unmet, cpu_topology, refuse_unbuilt
 from wharfinger.common.model import Flavor, Image
 
 

@@ -4,10 +4,10 @@ import socket
 
 import pytest
 
-from wharfinger.common.daemon import listen_on
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.http.app import make_app, read_json, write_json
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import listen_on
 
 LIMIT = 10_000
 

@@ -13,9 +13,9 @@ import pytest
 
 from tests.support import until
 from tests.support.waiting import TIMEOUT
-from wharfinger.common.daemon import listen_on
 from wharfinger.common.http import connections, owners, server
 from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.common.service.daemon import listen_on
 from wharfinger.standalone.libvirt_tls import Authority
 
 LARGE = bytes(8 << 20)

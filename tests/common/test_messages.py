@@ -1,9 +1,9 @@
 import json
 import uuid
 
-from wharfinger.common import messages
 from wharfinger.common.actions import Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image
+from wharfinger.common.protocol import messages
 
 SERVER = str(uuid.uuid4())
 WAKE = {"kind": "Wake", "version": 1, "server_id": SERVER}

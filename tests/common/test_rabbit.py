@@ -6,7 +6,7 @@ import pytest
 from oslo_config import cfg
 from oslo_messaging._drivers import amqpdriver
 
-from wharfinger.common import rabbit
+from wharfinger.common.bus import rabbit
 
 
 class Delivery(dict):

@@ -2,9 +2,9 @@ import logging
 import threading
 
 from tests.support import until
+from wharfinger.common.bus.sender import MOST_GATHER_SECONDS, Sender
 from wharfinger.common.logs import Outage
-from wharfinger.common.messages import Failure, Wake, decode
-from wharfinger.common.sending import MOST_GATHER_SECONDS, Sender
+from wharfinger.common.protocol.messages import Failure, Wake, decode
 from wharfinger.common.sizes import BATCH_BYTES
 
 
@@ -54,14 +54,14 @@ def test_casts_are_bounded_in_bytes_and_a_message_that_the_broker_refuses_is_los
 def test_casts_count_as_a_backlog_only_while_the_broker_is_taking_them(monkeypatch):
     entered, leave = threading.Event(), threading.Event()
     sender = Sender(lambda *_: (entered.set(), leave.wait()), lambda _: None, Outage(logging.getLogger(), "The bus"))
-    monkeypatch.setattr("wharfinger.common.sending.STUCK_SECONDS", 3600)
+    monkeypatch.setattr("wharfinger.common.bus.sender.STUCK_SECONDS", 3600)
     sender.cast("first", wakes([0]))
     entered.wait()
     for topic in "abc":
         sender.cast(topic, wakes([0]))
     assert sender.backlog() == 3
     with monkeypatch.context() as later:
-        later.setattr("wharfinger.common.sending.STUCK_SECONDS", -1)
+        later.setattr("wharfinger.common.bus.sender.STUCK_SECONDS", -1)
         assert sender.backlog() == 0
     leave.set()
     sender.finish()

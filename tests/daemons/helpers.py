@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import Client
 from wharfinger.cli.check import command
 from wharfinger.common.errors import SetupError
-from wharfinger.common.programs import MODULES
+from wharfinger.common.service.programs import MODULES
 from wharfinger.standalone.layout import ADDRESS
 
 ROOT = Path(__file__).parents[2]

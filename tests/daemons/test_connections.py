@@ -9,9 +9,9 @@ import pytest
 
 from tests.daemons.helpers import ROOT, Checked
 from tests.support import until
+from wharfinger.common.concurrency.fair_pool import working_for
 from wharfinger.common.db.database import Database
-from wharfinger.common.programs import MODULES
-from wharfinger.common.shares import working_for
+from wharfinger.common.service.programs import MODULES
 
 MARIADBS_DEFAULT = 151
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from tests.support.machine import environment
-from wharfinger.common import config
-from wharfinger.common.masking import Masker
+from wharfinger.common.config import loading
+from wharfinger.common.log_masking import Masker
 
 LOGGING = """
 import logging, sys
@@ -77,4 +77,4 @@ def test_json_lines_are_masked_and_stay_json(tmp_path, arguments):
     ],
 )
 def test_a_secret_that_a_library_quotes_is_masked(arguments, text, masked):
-    assert Masker([config.load("test", arguments)]).mask(text) == masked
+    assert Masker([loading.load("test", arguments)]).mask(text) == masked

@@ -3,7 +3,7 @@ import json
 import pytest
 from oslo_policy.policy import RuleDefault
 
-from wharfinger.common import config
+from wharfinger.common.config import loading
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import auth
 from wharfinger.common.http.policy_files import Enforcer
@@ -18,7 +18,7 @@ PLAIN = '# Für uns\n"servers:list": "role:prüfer or role:admin"\n"servers:stop
 @pytest.fixture
 def conf(tmp_path):
     (tmp_path / "conf").write_text("[oslo_policy]\npolicy_file = ours.yaml\n")
-    return config.load("test", [f"--config-file={tmp_path / 'conf'}"], auth.register)
+    return loading.load("test", [f"--config-file={tmp_path / 'conf'}"], auth.register)
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_a_rule_of_novas_is_not_taken_for_a_misspelling(conf, save):
 
 def placement(folder, options=""):
     (folder / "conf").write_text(options)
-    return Decisions(config.load("test", [f"--config-file={folder / 'conf'}"], placement_app.register), ACTIONS)
+    return Decisions(loading.load("test", [f"--config-file={folder / 'conf'}"], placement_app.register), ACTIONS)
 
 
 def may_reshape(decisions, role):

@@ -12,8 +12,8 @@ from vif_plug_ovs import privsep
 
 from tests.daemons.helpers import ROOT
 from tests.support import require_programs, script
-from wharfinger.common import config
-from wharfinger.drivers.libvirt.devices import privileges
+from wharfinger.common.config import loading
+from wharfinger.drivers.libvirt.devices import privileged_helper
 from wharfinger.drivers.libvirt.driver import LibvirtDriver
 
 SUDOERS = ROOT / "etc" / "wharfinger.sudoers"
@@ -32,11 +32,11 @@ def test_sudo_allows_just_the_helper_and_in_words_that_sudo_rs_knows(monkeypatch
     # sudo-rs has neither wildcards in arguments nor regular expressions.
     assert re.fullmatch(r"[\w/-]+", program)
     monkeypatch.setattr("os.geteuid", lambda: 1000)
-    conf = config.load("wharfinger-compute", ["--config-file=/dev/null"], LibvirtDriver.register)
-    helper = shlex.split(privileges.helper_command(conf))
+    conf = loading.load("wharfinger-compute", ["--config-file=/dev/null"], LibvirtDriver.register)
+    helper = shlex.split(privileged_helper.helper_command(conf))
     assert helper == ["sudo", "-n", script(Path(program).name)]
     for context in (privsep.vif_plug, privileged.default):
-        privileges.tell_library(context.cfg_section, "helper_command", shlex.join(helper))
+        privileged_helper.tell_library(context.cfg_section, "helper_command", shlex.join(helper))
         assert context.helper_command("/tmp/tmp0a_b1c2d/privsep.sock")[: len(helper)] == helper
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.daemons.helpers import ROOT
 from tests.support.machine import environment
 from wharfinger.cli.check.serving import default_rules
-from wharfinger.common import config, options
+from wharfinger.common.config import loading, options
 from wharfinger.common.http.policy_files import read_rules
 
 
@@ -30,7 +30,7 @@ def test_the_installed_libraries_are_pinned_and_their_options_recorded(tool):
 def test_any_section_may_stand_in_a_file_that_all_daemons_read(tmp_path):
     sections = set(re.findall(r"^## \[(\w+)\]", (ROOT / "docs/reference/options.md").read_text(), re.MULTILINE))
     (tmp_path / "empty.conf").touch()
-    common = set(config.load("test", [f"--config-file={tmp_path / 'empty.conf'}"]))
+    common = set(loading.load("test", [f"--config-file={tmp_path / 'empty.conf'}"]))
     assert len(sections) > 20
     assert sections - common - options.KNOWN_SECTIONS == {"DEFAULT"}
 

@@ -12,9 +12,12 @@ from tests.distributed.site import Site
 from tests.support import run_script
 from tests.support.databases import KEY
 from tests.support.guide import guides_grants, guides_lines
-from wharfinger.apidb import cells, key_rotation, requests, tables
-from wharfinger.apidb.grants import GRANTS
-from wharfinger.apidb.records import Attachment, Claim, Export, Request, Server, VolumeRequest, VolumeState
+from wharfinger.apidb import key_rotation
+from wharfinger.apidb.hosts import cells
+from wharfinger.apidb.schema import tables
+from wharfinger.apidb.schema.grants import GRANTS
+from wharfinger.apidb.schema.records import Attachment, Claim, Export, Request, Server, VolumeRequest, VolumeState
+from wharfinger.apidb.servers import requests
 from wharfinger.cli import db as db_command
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.encryption import keys_of

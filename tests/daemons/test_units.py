@@ -11,8 +11,8 @@ import pytest
 
 from tests.daemons.helpers import KINDS, ROOT
 from tests.support import require_programs, script
-from wharfinger.common import options
-from wharfinger.common.daemon import EXIT_SETUP
+from wharfinger.common.config import options
+from wharfinger.common.service.daemon import EXIT_SETUP
 
 UNITS = ROOT / "etc" / "systemd"
 # On systemd's scale from 0 to 100, where a unit with no hardening has 96.

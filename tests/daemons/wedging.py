@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from wharfinger.common.daemon import Daemon
+from wharfinger.common.service.daemon import Daemon
 
 
 class Wedging:

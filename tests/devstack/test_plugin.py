@@ -21,7 +21,7 @@ from tests.support.databases import supervisor_in
 from tests.support.guide import guides_grants
 from tests.support.http import User
 from tests.support.machine import environment, free_ports, require_programs, run_script
-from wharfinger.apidb.grants import GRANTS
+from wharfinger.apidb.schema.grants import GRANTS
 from wharfinger.standalone import mariadb, rabbitmq
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.services import seed

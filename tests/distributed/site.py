@@ -6,7 +6,7 @@ import socket
 from tests.support import Cloud, run_script, script
 from tests.support.databases import supervisor_in
 from tests.support.machine import spawn
-from wharfinger.common.programs import MODULES
+from wharfinger.common.service.programs import MODULES
 from wharfinger.standalone import configs, hypervisors, provision
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.layout import ADDRESS, Layout

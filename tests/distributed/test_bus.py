@@ -12,13 +12,14 @@ from tests.support.cloud import require_backends
 from tests.support.databases import supervisor_in
 from tests.support.guide import guides_lines
 from tests.support.machine import free_ports
-from wharfinger.apidb.notifications import Notification
-from wharfinger.common import config, rabbit
-from wharfinger.common.bus import CONDUCTOR, SCHEDULER
+from wharfinger.apidb.servers.notifications import Notification
+from wharfinger.common.bus import rabbit
+from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER
+from wharfinger.common.config import loading
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.messages import Failure, Ping
+from wharfinger.common.protocol.messages import Failure, Ping
 from wharfinger.conductor import settings
-from wharfinger.conductor.notifications import courier
+from wharfinger.conductor.notifications import sender
 from wharfinger.standalone import rabbitmq
 from wharfinger.standalone.layout import ADDRESS, TOP_BUS
 
@@ -48,7 +49,7 @@ def open_bus(port, tmp_path):
     def opened(host):
         path = tmp_path / f"{host}.conf"
         path.write_text(f"[DEFAULT]\nhost = {host}\nservice_down_time = 2")
-        conf = config.load("test", ["--config-file", str(path)], rabbit.register)
+        conf = loading.load("test", ["--config-file", str(path)], rabbit.register)
         return stack.enter_context(contextlib.closing(rabbit.RabbitBus(conf, ACCOUNT.url(port))))
 
     with contextlib.ExitStack() as stack:
@@ -81,7 +82,7 @@ def test_no_notification_is_dropped_after_its_exchange_or_queue_is_deleted(port,
 
     path, queue = tmp_path / "conductor.conf", f"{lost}.info"
     path.write_text(f"[notifications]\ntransport_url = {ACCOUNT.url(port)}\nversioned_notifications_topics = {lost}")
-    broker = courier._Broker(config.load("test", ["--config-file", str(path)], register))
+    broker = sender._Broker(loading.load("test", ["--config-file", str(path)], register))
 
     def is_taken():
         with contextlib.suppress(Unreachable):

@@ -15,7 +15,7 @@ from tests.support import run_script, script, until
 from tests.support.guide import guides_grants
 from tests.support.machine import spawn
 from tests.support.watching import listening, refusal, secrets_of
-from wharfinger.apidb.grants import GRANTS
+from wharfinger.apidb.schema.grants import GRANTS
 
 pytestmark = pytest.mark.real
 

@@ -15,10 +15,12 @@ import sqlalchemy as sa
 from tests.distributed import clusters
 from tests.support import free_ports, until
 from tests.support.databases import supervisor_in
-from wharfinger.apidb import doubts, drains, removal, schema
-from wharfinger.apidb.guards import guard
-from wharfinger.apidb.hosts import hasten
-from wharfinger.apidb.tables import hosts
+from wharfinger.apidb import all_tables
+from wharfinger.apidb.drain import drains
+from wharfinger.apidb.hosts import inconsistencies, removal
+from wharfinger.apidb.hosts.nodes import hasten
+from wharfinger.apidb.schema.named_locks import guard
+from wharfinger.apidb.schema.tables import hosts
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
@@ -46,7 +48,7 @@ def galera(tmp_path_factory):
             return stack.enter_context(contextlib.closing(Database(accounts[0].url(port) + "api")))
 
         proxied = connect(first + len(ports))
-        migrate.upgrade(proxied, schema.MIGRATIONS)
+        migrate.upgrade(proxied, all_tables.MIGRATIONS)
         proxied.write(fill)
         nodes = [connect(ports[f"mariadb-{node}"]) for node in clusters.NODES]
         yield SimpleNamespace(nodes=nodes, proxied=proxied, pids=folder / "pids")
@@ -74,7 +76,7 @@ def add_one(connection):
 @pytest.mark.parametrize(
     "lock",
     [
-        functools.partial(doubts.dismiss, host_id="host", server_id="none", kinds=[], now=2),
+        functools.partial(inconsistencies.dismiss, host_id="host", server_id="none", kinds=[], now=2),
         functools.partial(removal.finish_removal, host_id="host"),
         functools.partial(drains.lock_drain, drain_id="drain"),
         functools.partial(hasten, server_ids=["server"], now=2),

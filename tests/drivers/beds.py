@@ -8,9 +8,9 @@ import uuid
 import msgspec
 
 from tests.support import until
-from wharfinger.common import config
+from wharfinger.common.config import loading
+from wharfinger.common.config.plugin_loading import load_plugin
 from wharfinger.common.model import Flavor, GuestSpec, Image, Vif
-from wharfinger.common.plugins import load_plugin
 from wharfinger.drivers.base import DriverContext, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.fake.machine import Machine
 
@@ -106,7 +106,7 @@ class Bed:
         path = self.folder / "compute.conf"
         path.write_text("\n".join(lines))
         driver = load_plugin("wharfinger.drivers", self.name, "compute_driver")
-        conf = config.load("wharfinger-compute", ["--config-file", str(path)], driver.register)
+        conf = loading.load("wharfinger-compute", ["--config-file", str(path)], driver.register)
         return driver(DriverContext(conf=conf, host_id=self.host_id, images=self.images, **self._callbacks))
 
     @contextlib.contextmanager

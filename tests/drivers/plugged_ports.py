@@ -15,7 +15,7 @@ from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.switches import OpenVswitch, Taps, links, run
 from tests.support import until
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt import interface_xml
+from wharfinger.drivers.libvirt.domain import interface_xml
 
 MTU = 1400
 KINDS = {

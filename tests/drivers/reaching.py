@@ -5,7 +5,7 @@ import json
 import uuid
 
 from tests.support import until
-from wharfinger.common import loopback
+from wharfinger.common.guest import loopback_ports
 from wharfinger.common.model import FixedIp, Vif
 from wharfinger.standalone.services.loopback_ports import choose
 
@@ -47,6 +47,6 @@ def forwarded_vif(address="10.0.0.7", cidr="10.0.0.0/16"):
         network_name="private",
         vif_type="ovs",
         ips=(FixedIp(address=address, subnet_id=str(uuid.uuid4()), cidr=cidr),),
-        details={loopback.DETAIL: ports},
+        details={loopback_ports.DETAIL: ports},
     )
-    return vif, f"{loopback.ADDRESS}:{ports['80']}"
+    return vif, f"{loopback_ports.ADDRESS}:{ports['80']}"

@@ -6,7 +6,7 @@ import subprocess
 
 from tests.drivers.beds import FLAVOR, Images, new_guest, new_id, replace
 from tests.drivers.libvirt_bed import qemu_img, require_libvirt
-from wharfinger.common import config
+from wharfinger.common.config import loading
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverContext
 from wharfinger.drivers.libvirt.storage import options
@@ -37,7 +37,7 @@ class Store:
         lines = ["[DEFAULT]", f"state_path = {self.folder}/state", f"instances_path = {self.instances}", "[libvirt]"]
         path = self.folder / "compute.conf"
         path.write_text("\n".join(lines + [f"{name} = {value}" for name, value in (self.settings | settings).items()]))
-        conf = config.load("wharfinger-compute", ["--config-file", str(path)], options.register)
+        conf = loading.load("wharfinger-compute", ["--config-file", str(path)], options.register)
         superseded = self.superseded.__contains__
         self.disks = Disks(DriverContext(conf=conf, host_id=self.host_id, images=self.images, superseded=superseded))
 

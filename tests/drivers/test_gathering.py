@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from wharfinger.compute.gathering import Gathered, Gathering
+from wharfinger.compute.report_batching import Gathered, Gathering
 
 FOR_EVER = 3600
 

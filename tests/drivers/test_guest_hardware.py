@@ -218,7 +218,7 @@ def test_the_hosts_traits_say_what_it_builds(bed):
 
 def test_without_firmware_a_host_neither_offers_nor_builds_uefi(bed, monkeypatch, tmp_path):
     (tmp_path / "10-broken.json").write_text("{")
-    monkeypatch.setattr("wharfinger.drivers.libvirt.capabilities.FIRMWARE_FOLDERS", (tmp_path,))
+    monkeypatch.setattr("wharfinger.drivers.libvirt.hardware.capabilities.FIRMWARE_FOLDERS", (tmp_path,))
     with contextlib.closing(bed.make_driver()) as driver:
         assert "COMPUTE_FIRMWARE_UEFI" not in driver.nodes()[0].traits
         with pytest.raises(DriverError, match="needs UEFI"):

@@ -7,11 +7,11 @@ from collections import Counter
 
 import pytest
 
-from wharfinger.common import config
-from wharfinger.common.messages import Order
-from wharfinger.compute import lanes
+from wharfinger.common.config import loading
+from wharfinger.common.protocol.messages import Order
+from wharfinger.compute import worker_pools
 from wharfinger.compute.journal import Journal
-from wharfinger.compute.orders import OrderDesk
+from wharfinger.compute.order_queue import OrderQueue
 
 
 class Threads:
@@ -29,15 +29,15 @@ class Threads:
 
 def begun(tmp_path, options, wanted):
     (path := tmp_path / "conf").write_text(f"[DEFAULT]\n{options}\n")
-    limits = lanes.limits(config.load("test", ["--config-file", str(path)], lambda conf: None))
+    limits = worker_pools.limits(loading.load("test", ["--config-file", str(path)], lambda conf: None))
     threads, counts = Threads(), Counter()
     order = functools.partial(Order, server_id="s", node_id="n", disks_id="d", boot_id="b", epoch=1)
     with contextlib.closing(Journal(tmp_path / "journal")) as journal:
-        desk = OrderDesk("h", None, journal, threads, limits)
-        desk.boot_id = "b"
+        locked = OrderQueue("h", None, journal, threads, limits)
+        locked.boot_id = "b"
         for kind in wanted:
-            desk.accept([order(claim_id=str(uuid.uuid4()), action={"kind": kind}) for _ in range(40)])
-            desk.begin()
+            locked.accept([order(claim_id=str(uuid.uuid4()), action={"kind": kind}) for _ in range(40)])
+            locked.begin()
             counts[kind] = threads.begun - counts.total()
     return counts
 

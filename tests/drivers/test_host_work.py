@@ -6,9 +6,9 @@ from unittest import mock
 
 from tests.drivers.beds import new_id
 from wharfinger.common import actions
-from wharfinger.common.messages import Order, Outcome
 from wharfinger.common.model import Offer, Power
-from wharfinger.compute import work
+from wharfinger.common.protocol.messages import Order, Outcome
+from wharfinger.compute import driver_calls
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.drivers.base import Driver, DriverError
 
@@ -19,7 +19,7 @@ def outcome_of(action, error):
     driver.send_live.side_effect = driver.pause.side_effect = error
     ids = {name: new_id() for name in ("server_id", "claim_id", "node_id", "disks_id", "boot_id")}
     order = Order(epoch=1, serial=0, action=actions.pack(action), **ids)
-    return work.carry_out(driver, order, lambda: actions.Urge.NONE).outcome
+    return driver_calls.carry_out(driver, order, lambda: actions.Urge.NONE).outcome
 
 
 def test_a_bug_in_a_driver_fails_an_order_but_never_says_that_a_live_migration_has_ended():

@@ -99,7 +99,7 @@ class Move:
         return (progress and getattr(progress, what)) or 0
 
     def alter_invitation(self, **changes):
-        from wharfinger.drivers.libvirt.invitation import Invitation
+        from wharfinger.drivers.libvirt.migration.handshake import Invitation
 
         invitation = Invitation.read(self.offer)
         changed = replace(invitation, **{name: change(getattr(invitation, name)) for name, change in changes.items()})

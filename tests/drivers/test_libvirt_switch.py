@@ -153,8 +153,8 @@ def test_the_guest_switches_if_the_link_breaks_just_after_the_last_answer(travel
 
 @pytest.mark.slow
 def test_the_guest_stays_if_the_qemus_lose_their_link_once_it_has_stopped(traveller, monkeypatch):
-    from wharfinger.drivers.libvirt.census import IN_TRANSIT
-    from wharfinger.drivers.libvirt.invitation import Invitation
+    from wharfinger.drivers.libvirt.guest_registry import IN_TRANSIT
+    from wharfinger.drivers.libvirt.migration.handshake import Invitation
 
     with traveller.moving() as move, cpu_log(move) as log:
         source = move.here.domain(move.old)

@@ -15,9 +15,9 @@ from tests.drivers.libvirt_bed import qemu_img
 from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
 from tests.support.machine import missing
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.libvirt.storage.home import Home
+from wharfinger.drivers.durable_files import storage_id
+from wharfinger.drivers.libvirt.storage.guest_folder import Home
 from wharfinger.drivers.libvirt.storage.layout import Role
-from wharfinger.drivers.storage import storage_id
 
 QEMU_USER = 64055
 

@@ -14,10 +14,10 @@ from tests.drivers.beds import FLAVOR, new_id, vif
 from tests.guests.helpers import headers_for, metadata_service
 from tests.support import require_programs
 from tests.support.machine import environment, missing
-from wharfinger.apidb.servers import find_server
-from wharfinger.common.daemon import listen_on
+from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.http.server import serving
 from wharfinger.common.model import FixedIp, GuestSpec, HostRoute, Image
+from wharfinger.common.service.daemon import listen_on
 from wharfinger.drivers import configdrive
 
 # With what its readers import that Wharfinger does not bring.

@@ -20,10 +20,10 @@ from tests.support import Client, free_ports, script, until
 from tests.support.machine import spawn
 from tests.support.waiting import TIMEOUT
 from wharfinger.api.console.proxy import MOST_HANDSHAKES
-from wharfinger.apidb.consoles import GRANTS, console_tokens
-from wharfinger.apidb.tables import nodes
+from wharfinger.apidb.schema.tables import nodes
+from wharfinger.apidb.servers.console_tokens import GRANTS, console_tokens
 from wharfinger.common.consoles import ADMITTED, hash_of, new_token
-from wharfinger.compute.console_gate import MOST_SESSIONS, MOST_TOKENS
+from wharfinger.compute.console_gateway import MOST_SESSIONS, MOST_TOKENS
 from wharfinger.standalone.libvirt_tls import Authority
 
 GONE = "The server has moved or is deleted."

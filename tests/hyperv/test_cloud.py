@@ -9,7 +9,7 @@ from tests.hyperv.stand_in import StandIn
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import SMALL, TINY
 from tests.support import until
-from wharfinger.apidb import tables
+from wharfinger.apidb.schema import tables
 
 pytestmark = pytest.mark.real
 

@@ -18,7 +18,7 @@ def _desk(tmp_path_factory):
 
 
 @pytest.fixture
-def desk(_desk):
+def locked(_desk):
     """host1 and host3 in cell1 and host2 in cell2, each empty, with room for eight m1.tiny."""
     yield _desk
     admin = _desk.cloud.admin

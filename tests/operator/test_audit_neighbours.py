@@ -6,11 +6,11 @@ import pytest
 from tests.operator.test_audit_storms import AuditedStorm
 from tests.simulator.simulation import simulation
 from tests.simulator.world import Crash, World
-from wharfinger.apidb import kinds
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.inquiries import Trouble
-from wharfinger.conductor.audit import neighbours
-from wharfinger.conductor.audit.neighbours import NeighbourAuditor
+from wharfinger.common.protocol.operator_calls import Trouble
+from wharfinger.conductor.audit import port_and_volume_checks
+from wharfinger.conductor.audit.port_and_volume_checks import NeighbourAuditor
 
 
 def audit(database, network, volumes):
@@ -22,8 +22,8 @@ def audit(database, network, volumes):
 
 
 def test_each_difference_is_found_on_whichever_page_it_is(monkeypatch):
-    monkeypatch.setattr(neighbours, "VOLUMES_PER_PAGE", 2)
-    monkeypatch.setattr(neighbours, "LINKS_PER_PAGE", 2)
+    monkeypatch.setattr(port_and_volume_checks, "VOLUMES_PER_PAGE", 2)
+    monkeypatch.setattr(port_and_volume_checks, "LINKS_PER_PAGE", 2)
     with simulation(hosts=1, cells=1, replicas=1) as sim:
         cloud, neutron, cinder = sim.cloud, sim.cloud.neutron, sim.cloud.cinder
         ids = [sim.boot(new_ports=1, volumes=["brought"]) for _ in range(7)]

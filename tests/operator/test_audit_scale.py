@@ -6,14 +6,15 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.databases import KEY
-from wharfinger.apidb import schema, tables
-from wharfinger.apidb.records import Claim, Server, VmState
+from wharfinger.apidb import all_tables
+from wharfinger.apidb.schema import tables
+from wharfinger.apidb.schema.records import Claim, Server, VmState
 from wharfinger.common.db.database import Database
-from wharfinger.common.inquiries import Sighting, Trouble
 from wharfinger.common.model import Flavor, Image, Power
+from wharfinger.common.protocol.operator_calls import Sighting, Trouble
 from wharfinger.conductor.audit.auditor import Auditor
-from wharfinger.conductor.audit.books import check_sheet
-from wharfinger.conductor.audit.sheet import load_sheet
+from wharfinger.conductor.audit.database_checks import check_sheet
+from wharfinger.conductor.audit.snapshot import load_sheet
 from wharfinger.placement import tables as placement
 from wharfinger.placement.model import Provider
 
@@ -49,7 +50,7 @@ def filled(hosts):
     """A database, and each host's guests."""
 
     def fill(db):
-        for metadata in schema.METADATA:
+        for metadata in all_tables.METADATA:
             metadata.create_all(db)
         db.execute(tables.cells.insert(), {"name": "cell", "transport_url": "", "heard_at": 0})
         return dict(add_host(db, f"host{number}") for number in range(hosts))

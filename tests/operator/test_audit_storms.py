@@ -8,9 +8,9 @@ from tests.simulator.always import STRANGER
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.storm import Storm
 from tests.simulator.world import World
-from wharfinger.common.bus import host_topic
-from wharfinger.common.inquiries import Guests, ListGuests, Trouble
-from wharfinger.conductor.audit import guests
+from wharfinger.common.bus.interface import host_topic
+from wharfinger.common.protocol.operator_calls import Guests, ListGuests, Trouble
+from wharfinger.conductor.audit import guest_checks
 from wharfinger.conductor.audit.auditor import Auditor
 
 # A storm really causes these.
@@ -67,7 +67,7 @@ def test_a_storm_raises_no_false_alarm(seed):
 
 @pytest.mark.slow
 def test_one_round_alone_would_raise_false_alarms(monkeypatch):
-    suspects, first_round = guests.suspects, []
+    suspects, first_round = guest_checks.suspects, []
 
     def without_a_second_look(sheet, seen):
         if first_round:
@@ -76,5 +76,5 @@ def test_one_round_alone_would_raise_false_alarms(monkeypatch):
         first_round.extend([found] if found else [])
         return found
 
-    monkeypatch.setattr(guests, "suspects", without_a_second_look)
+    monkeypatch.setattr(guest_checks, "suspects", without_a_second_look)
     assert {found.trouble for found in audited(1)} >= {Trouble.UNCOVERED_GUEST, Trouble.MISSING_GUEST}

@@ -8,17 +8,17 @@ import sqlalchemy as sa
 
 from tests.operator.desk import Desk
 from tests.support import until
-from wharfinger.api.operator import asking
+from wharfinger.api.operator import rpc
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
-def desk(start_module_cloud):
+def locked(start_module_cloud):
     return Desk(start_module_cloud("--distributed", "--hosts", 2))
 
 
-def forget(desk, server_id):
+def forget(locked, server_id):
     """As a restore would, for a server that was made after the backup and is alone on its host."""
 
     def work(db):
@@ -33,47 +33,47 @@ def forget(desk, server_id):
         for statement in statements:
             db.execute(sa.text(statement), {"id": server_id})
 
-    with contextlib.closing(desk.cloud.api_database()) as database:
+    with contextlib.closing(locked.cloud.api_database()) as database:
         database.write(work)
 
 
-def test_forgotten_guests_are_found_and_settled(desk):
-    kept, removed = (desk.admin.boot(host=host)["id"] for host in ("host1", "host2"))
-    desk.cloud.assert_books_balance()
+def test_forgotten_guests_are_found_and_settled(locked):
+    kept, removed = (locked.admin.boot(host=host)["id"] for host in ("host1", "host2"))
+    locked.cloud.assert_books_balance()
     for server_id in (kept, removed):
-        forget(desk, server_id)
-    done = desk.cloud.openstack("wharfinger", "audit", "-f", "json", check=False)
+        forget(locked, server_id)
+    done = locked.cloud.openstack("wharfinger", "audit", "-f", "json", check=False)
     listed = [(row["Finding"], row["Server"]) for row in json.loads(done.stdout)]
     assert (done.returncode, listed) == (1, [("unknown guest", kept), ("unknown guest", removed)])
-    desk.settle("keep", "host1", kept)
-    desk.settle("remove", "host2", removed)
-    desk.await_balance()
-    desk.cloud.assert_books_balance()
-    assert [server["id"] for server in desk.admin.servers()] == [kept]
-    assert desk.read(f"/explanations/{kept}")["explanation"]["placed"] == {"host2": 1}
-    assert desk.read("/capacity?by=cloud&flavor_id=1")["capacity"][0]["fits"] == 1999
-    assert desk.read("/cells")["cells"][0]["claims"] == 1
+    locked.settle("keep", "host1", kept)
+    locked.settle("remove", "host2", removed)
+    locked.await_balance()
+    locked.cloud.assert_books_balance()
+    assert [server["id"] for server in locked.admin.servers()] == [kept]
+    assert locked.read(f"/explanations/{kept}")["explanation"]["placed"] == {"host2": 1}
+    assert locked.read("/capacity?by=cloud&flavor_id=1")["capacity"][0]["fits"] == 1999
+    assert locked.read("/cells")["cells"][0]["claims"] == 1
 
 
-def test_a_host_that_is_up_but_does_not_answer_is_not_taken_for_empty(desk):
-    with desk.cloud.paused("host1"):
-        assert desk.audit() == {("host not heard from", "host1", None)}
-    desk.await_balance()
+def test_a_host_that_is_up_but_does_not_answer_is_not_taken_for_empty(locked):
+    with locked.cloud.paused("host1"):
+        assert locked.audit() == {("host not heard from", "host1", None)}
+    locked.await_balance()
 
 
-def test_operations_say_when_no_conductor_is_at_work(desk):
-    server_id = desk.admin.boot(host="host2")["id"]
-    with desk.cloud.paused("conductor"):
-        desk.admin.act(server_id, "os-stop")
+def test_operations_say_when_no_conductor_is_at_work(locked):
+    server_id = locked.admin.boot(host="host2")["id"]
+    with locked.cloud.paused("conductor"):
+        locked.admin.act(server_id, "os-stop")
         until(
-            lambda: "none has looked" in desk.read("/operations?host=host2")["operations"][0]["waits_for"], interval=1
+            lambda: "none has looked" in locked.read("/operations?host=host2")["operations"][0]["waits_for"], interval=1
         )
-    desk.admin.wait_for(server_id, "SHUTOFF")
+    locked.admin.wait_for(server_id, "SHUTOFF")
 
 
-def test_an_audit_is_not_left_in_the_queue_of_a_conductor_that_does_not_run(desk):
-    with desk.cloud.paused("conductor"):
+def test_an_audit_is_not_left_in_the_queue_of_a_conductor_that_does_not_run(locked):
+    with locked.cloud.paused("conductor"):
         # It would be a timeout of the client's if the API waited as long as it does for an audit's page.
-        reply = desk.admin.compute.get("/wharfinger/audit", timeout=asking.SECONDS / 2, expect=503)
+        reply = locked.admin.compute.get("/wharfinger/audit", timeout=rpc.SECONDS / 2, expect=503)
     assert "No conductor has answered" in reply.text
-    desk.await_balance()
+    locked.await_balance()

@@ -11,25 +11,26 @@ from osc_lib.exceptions import CommandError
 
 from tests.scenarios import steps
 from tests.support import until
-from wharfinger.common import actions, wire
+from wharfinger.common import actions
+from wharfinger.common.protocol import versioning
 from wharfinger.osc import drain_watch
 from wharfinger.osc.client import Refusal
 
 
 @pytest.fixture
-def run(desk):
+def run(locked):
     def run(*arguments, status=0):
-        done = desk.cloud.openstack("wharfinger", *arguments, check=False)
+        done = locked.cloud.openstack("wharfinger", *arguments, check=False)
         print(done.stdout, done.stderr)
         assert done.returncode == status
         return done
 
     yield run
-    steps.set_service(desk.cloud, "host1", status="enabled")
+    steps.set_service(locked.cloud, "host1", status="enabled")
 
 
-def test_a_drain_names_the_server_that_cannot_go(desk, run):
-    admin = desk.admin
+def test_a_drain_names_the_server_that_cannot_go(locked, run):
+    admin = locked.admin
     _, asleep = (admin.boot(name=name, host="host1")["id"] for name in ("web", "asleep"))
     admin.act(asleep, "suspend")
     admin.wait_for(asleep, "SUSPENDED")
@@ -54,53 +55,57 @@ def advised(text):
     return shlex.split(re.findall("`openstack (.*?)`", text)[-1])
 
 
-def test_a_running_server_is_restarted_only_on_the_operators_word(desk, run):
-    server_id = desk.admin.boot(host="host1")["id"]
-    with desk.cloud.hosts["host1"].switched("fail/live"):
+def test_a_running_server_is_restarted_only_on_the_operators_word(locked, run):
+    server_id = locked.admin.boot(host="host1")["id"]
+    with locked.cloud.hosts["host1"].switched("fail/live"):
         (row,) = json.loads(run("host", "drain", "host1", "--wait", "-f", "json", status=3).stdout)
-        assert steps.host_of(desk.cloud, server_id) == "host1"
+        assert steps.host_of(locked.cloud, server_id) == "host1"
         (row,) = json.loads(run(*advised(row["Reason"])[1:], "--wait", "-f", "json").stdout)
     assert (row["Way"], row["Destination"]) == ("cold", "host3")
 
 
-def test_a_dead_host_is_evacuated_and_used_again_by_following_the_advice(desk, run):
-    server_id = desk.admin.boot(host="host1")["id"]
-    steps.fence(desk.cloud, "host1")
+def test_a_dead_host_is_evacuated_and_used_again_by_following_the_advice(locked, run):
+    server_id = locked.admin.boot(host="host1")["id"]
+    steps.fence(locked.cloud, "host1")
     try:
-        assert "is down" in str(desk.post("/drains", 409, host="host1"))
-        (foretold,) = desk.post("/evacuations", host="host1", dry_run=True, discard_disks=True)["rehearsal"]["servers"]
+        assert "is down" in str(locked.post("/drains", 409, host="host1"))
+        (foretold,) = locked.post("/evacuations", host="host1", dry_run=True, discard_disks=True)["rehearsal"][
+            "servers"
+        ]
         assert "local disks would be made anew" in foretold["reason"]
         (row,) = json.loads(run("host", "evacuate", "host1", "--wait", "-f", "json", status=3).stdout)
-        assert steps.host_of(desk.cloud, server_id) == "host1"
+        assert steps.host_of(locked.cloud, server_id) == "host1"
         table = run(*advised(row["Reason"])[1:], "--wait").stdout
         assert "is done: 1 moved, 0 left on host1. Old guests that the host has yet to remove: 1." in table
-        assert steps.host_of(desk.cloud, server_id) == "host3"
-        desk.cloud.openstack(*advised(table))
-        (service,) = desk.admin.compute.read("/os-services?host=host1")["services"]
+        assert steps.host_of(locked.cloud, server_id) == "host3"
+        locked.cloud.openstack(*advised(table))
+        (service,) = locked.admin.compute.read("/os-services?host=host1")["services"]
         assert (service["status"], service["forced_down"]) == ("enabled", False)
     finally:
-        steps.unfence(desk.cloud, "host1")
+        steps.unfence(locked.cloud, "host1")
 
 
 @pytest.mark.slow
-def test_a_drain_is_listed_shown_and_cancelled(desk, run):
+def test_a_drain_is_listed_shown_and_cancelled(locked, run):
     for _ in range(3):
-        desk.admin.boot(host="host1")
-    with desk.cloud.hosts["host1"].switched("hold/live"):
+        locked.admin.boot(host="host1")
+    with locked.cloud.hosts["host1"].switched("hold/live"):
         assert "is running: host1 [" in run("host", "drain", "host1", "--live-only").stdout
-        until(lambda: desk.read("/drains/host1")["drain"]["counts"]["moving"] == 2)
+        until(lambda: locked.read("/drains/host1")["drain"]["counts"]["moving"] == 2)
         assert "is cancelling" in run("drain", "cancel", "host1").stdout
     assert "2 moved, 1 left" in run("drain", "show", "host1", "--wait", status=3).stdout
     latest = json.loads(run("drain", "list", "--host", "host1", "-f", "json").stdout)[0]
     assert (latest["Status"], latest["Servers"], latest["Moved"]) == ("cancelled", 3, 2)
 
 
-def test_host_list_shows_who_is_behind(desk, run):
+def test_host_list_shows_who_is_behind(locked, run):
     older = json.dumps({kind: version for kind, version in actions.VERSIONS.items() if kind != "Rescue"})
     change = "UPDATE hosts SET release = '{}', orders = '{}' WHERE name = 'host2'"
-    with desk.tampered(change.format("0.0", older), change.format(wire.release(), json.dumps(actions.VERSIONS))):
+    with locked.tampered(
+        change.format("0.0", older), change.format(versioning.release(), json.dumps(actions.VERSIONS))
+    ):
         listed = json.loads(run("host", "list", "-f", "json").stdout)
-    current = (wire.release(), [])
+    current = (versioning.release(), [])
     assert [(host["Release"], host["Behind On"]) for host in listed] == [current, ("0.0", ["Rescue"]), current]
 
 

@@ -3,21 +3,21 @@
 import pytest
 
 
-def dry_run(desk, flavor_id="1", expect=200, **more):
-    return desk.post("/explanations", expect, flavor_id=flavor_id, **more).get("explanation")
+def dry_run(locked, flavor_id="1", expect=200, **more):
+    return locked.post("/explanations", expect, flavor_id=flavor_id, **more).get("explanation")
 
 
-def test_a_refusal_names_hosts_to_the_operator_and_none_to_the_owner(desk):
-    demo, large = desk.cloud.demo, desk.flavor("whole", ram=4096)
-    desk.admin.boot(host="host1")
-    desk.admin.boot(host="host3", flavorRef="2")
-    with desk.disabled("host2"):
+def test_a_refusal_names_hosts_to_the_operator_and_none_to_the_owner(locked):
+    demo, large = locked.cloud.demo, locked.flavor("whole", ram=4096)
+    locked.admin.boot(host="host1")
+    locked.admin.boot(host="host3", flavorRef="2")
+    with locked.disabled("host2"):
         failed = demo.wait_for(demo.create(flavorRef=large), "ERROR")
-        found = desk.read(f"/explanations/{failed['id']}")["explanation"]
+        found = locked.read(f"/explanations/{failed['id']}")["explanation"]
     assert failed["fault"]["message"] == "No valid host was found. Of 3 hosts: 1 disabled; 2 short of MEMORY_MB."
     (action,) = demo.compute.read(f"/servers/{failed['id']}/os-instance-actions")["instanceActions"]
     events = demo.compute.read(f"/servers/{failed['id']}/os-instance-actions/{action['request_id']}")
-    assert not any(name in str([failed, events]) for name in (*desk.cloud.hosts, "cell1", "cell2"))
+    assert not any(name in str([failed, events]) for name in (*locked.cloud.hosts, "cell1", "cell2"))
 
     assert (found["suitable"], found["ruled_out"]) == (0, {"disabled": 1, "short of MEMORY_MB": 2})
     assert found["nearest_misses"] == [
@@ -26,35 +26,35 @@ def test_a_refusal_names_hosts_to_the_operator_and_none_to_the_owner(desk):
         {"host": "host2", "lacks": ["disabled"]},
     ]
     assert "host3: needs 4096 MEMORY_MB, 2048 free" in found["server"]["last_failure"]["details"]
-    assert desk.read(f"/explanations/{failed['id']}")["explanation"]["ranking"] == [{"host": "host2", "room_for": 1}]
+    assert locked.read(f"/explanations/{failed['id']}")["explanation"]["ranking"] == [{"host": "host2", "room_for": 1}]
 
 
-def test_a_server_on_a_host_is_explained_by_its_next_move_or_by_the_resize_that_failed(desk):
-    server_id = desk.admin.boot(host="host1")["id"]
-    found = desk.read(f"/explanations/{server_id}")["explanation"]
+def test_a_server_on_a_host_is_explained_by_its_next_move_or_by_the_resize_that_failed(locked):
+    server_id = locked.admin.boot(host="host1")["id"]
+    found = locked.read(f"/explanations/{server_id}")["explanation"]
     assert (found["purpose"], found["ruled_out"]) == ("migration", {"in another cell": 1, "the server's own host": 1})
     assert found["placed"] == {"host3": 1}
-    desk.admin.act(server_id, "resize", {"flavorRef": desk.flavor("wide", vcpus=9)}, expect=None)
-    desk.admin.wait_for(server_id, "ACTIVE")
-    found = desk.read(f"/explanations/{server_id}")["explanation"]
+    locked.admin.act(server_id, "resize", {"flavorRef": locked.flavor("wide", vcpus=9)}, expect=None)
+    locked.admin.wait_for(server_id, "ACTIVE")
+    found = locked.read(f"/explanations/{server_id}")["explanation"]
     assert (found["purpose"], found["flavor"], found["ruled_out"]["short of VCPU"]) == ("resize", "wide", 2)
 
 
-def test_a_dry_run_ranks_as_a_build_then_goes_and_reserves_nothing(desk):
-    desk.admin.boot(host="host1")
-    desk.admin.boot(host="host2", flavorRef="2")
-    found = dry_run(desk, count=20, image_id=desk.admin.image_id)
+def test_a_dry_run_ranks_as_a_build_then_goes_and_reserves_nothing(locked):
+    locked.admin.boot(host="host1")
+    locked.admin.boot(host="host2", flavorRef="2")
+    found = dry_run(locked, count=20, image_id=locked.admin.image_id)
     assert [(rank["host"], rank["room_for"]) for rank in found["ranking"]] == [("host3", 8), ("host1", 7), ("host2", 4)]
     assert found["placed"] == {"host3": 8, "host1": 7, "host2": 4}
     assert "left short of" in found["refusal"]
-    assert dry_run(desk, count=20) == found
-    assert desk.admin.boot()["OS-EXT-SRV-ATTR:host"] == "host3"
+    assert dry_run(locked, count=20) == found
+    assert locked.admin.boot()["OS-EXT-SRV-ATTR:host"] == "host3"
 
 
-def test_a_dry_run_heeds_hints(desk):
+def test_a_dry_run_heeds_hints(locked):
     body = {"server_group": {"name": "apart", "policy": "anti-affinity"}}
-    group_id = desk.admin.compute.post("/os-server-groups", body, expect=200).json()["server_group"]["id"]
-    found = dry_run(desk, count=4, **{"os:scheduler_hints": {"group": group_id}})
+    group_id = locked.admin.compute.post("/os-server-groups", body, expect=200).json()["server_group"]["id"]
+    found = dry_run(locked, count=4, **{"os:scheduler_hints": {"group": group_id}})
     assert found["placed"] == {"host1": 1, "host2": 1, "host3": 1}
     assert "3 refused by ServerGroupAntiAffinityFilter" in found["refusal"]
 
@@ -70,15 +70,15 @@ def test_a_dry_run_heeds_hints(desk):
         {"os:scheduler_hints": {"group": "none"}},
     ],
 )
-def test_a_dry_run_of_nonsense_is_refused(desk, asked):
-    dry_run(desk, expect=400, **asked)
+def test_a_dry_run_of_nonsense_is_refused(locked, asked):
+    dry_run(locked, expect=400, **asked)
 
 
-def test_capacity_adds_up_by_cell_zone_and_host_and_counts_room_only_where_a_build_may_go(desk):
-    desk.admin.boot(host="host1")
-    desk.admin.boot(host="host2", flavorRef="2")
-    with desk.disabled("host3"):
-        rows = {(row["scope"], row["name"]): row for row in desk.read("/capacity?flavor_id=2")["capacity"]}
+def test_capacity_adds_up_by_cell_zone_and_host_and_counts_room_only_where_a_build_may_go(locked):
+    locked.admin.boot(host="host1")
+    locked.admin.boot(host="host2", flavorRef="2")
+    with locked.disabled("host3"):
+        rows = {(row["scope"], row["name"]): row for row in locked.read("/capacity?flavor_id=2")["capacity"]}
     shown = {key: (*row["resources"]["MEMORY_MB"].values(), row["fits"]) for key, row in rows.items()}
     assert shown == {
         ("cloud", "all"): (2560, 12288, 2),
@@ -90,16 +90,16 @@ def test_capacity_adds_up_by_cell_zone_and_host_and_counts_room_only_where_a_bui
         ("host", "host3"): (0, 4096, 0),
     }
     assert rows["cell", "cell1"]["hosts"] == {"open": 1, "disabled": 1}
-    assert [(row["name"], row["fits"]) for row in desk.read("/capacity?by=zone")["capacity"]] == [("nova", None)]
+    assert [(row["name"], row["fits"]) for row in locked.read("/capacity?by=zone")["capacity"]] == [("nova", None)]
 
 
-def test_cells_are_listed_without_their_credentials(desk):
-    desk.admin.boot(host="host2")
-    cells = desk.read("/cells")["cells"]
+def test_cells_are_listed_without_their_credentials(locked):
+    locked.admin.boot(host="host2")
+    cells = locked.read("/cells")["cells"]
     shown = [(cell["name"], cell["health"], cell["hosts"]["up"], cell["claims"]) for cell in cells]
     assert shown == [("cell1", "healthy", 2, 0), ("cell2", "healthy", 1, 1)]
     add = "INSERT INTO cells VALUES ('dark', 'local://secret', 1), ('new', 'local://secret', 0)"
-    with desk.tampered(add, "DELETE FROM cells WHERE heard_at < 2"):
-        cells = desk.read("/cells")["cells"]
+    with locked.tampered(add, "DELETE FROM cells WHERE heard_at < 2"):
+        cells = locked.read("/cells")["cells"]
     assert [cell["health"] for cell in cells[2:]] == ["silent", "never heard"]
     assert "secret" not in str(cells)

@@ -4,24 +4,24 @@ import pytest
 
 from tests.support import until
 from wharfinger.api.operator import table, waiting
-from wharfinger.conductor import waits
+from wharfinger.conductor.engine import waits
 
 
-def active(desk, query=""):
-    return desk.read(f"/operations?{query}")["operations"]
+def active(locked, query=""):
+    return locked.read(f"/operations?{query}")["operations"]
 
 
-def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(desk):
-    hosts = desk.cloud.hosts
-    with desk.disabled("host2"), hosts["host1"].switched("fail/spawn"), hosts["host3"].switched("hold/spawn"):
-        with hosts["host1"].switched("hold/spawn"), desk.disabled("host3"):
-            server_id = desk.admin.create(name="slow", adminPass="hunter22")
-            until(lambda: [item["waits_for"][:21] for item in active(desk)] == ["host1 to answer Spawn"])
-        until(lambda: [item["waits_for"][:21] for item in active(desk)] == ["host3 to answer Spawn"])
-        (listed,) = active(desk)
-        shown = desk.read(f"/operations/{listed['id']}")["operation"]
-        assert desk.read(f"/operations/{server_id}")["operation"]["id"] == listed["id"]
-        assert [len(active(desk, query)) for query in ("host=host3", "host=host2", "older_than=3600")] == [1, 0, 0]
+def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(locked):
+    hosts = locked.cloud.hosts
+    with locked.disabled("host2"), hosts["host1"].switched("fail/spawn"), hosts["host3"].switched("hold/spawn"):
+        with hosts["host1"].switched("hold/spawn"), locked.disabled("host3"):
+            server_id = locked.admin.create(name="slow", adminPass="hunter22")
+            until(lambda: [item["waits_for"][:21] for item in active(locked)] == ["host1 to answer Spawn"])
+        until(lambda: [item["waits_for"][:21] for item in active(locked)] == ["host3 to answer Spawn"])
+        (listed,) = active(locked)
+        shown = locked.read(f"/operations/{listed['id']}")["operation"]
+        assert locked.read(f"/operations/{server_id}")["operation"]["id"] == listed["id"]
+        assert [len(active(locked, query)) for query in ("host=host3", "host=host2", "older_than=3600")] == [1, 0, 0]
     assert (listed["kind"], listed["server_name"], listed["step"], listed["attempts"]) == ("build", "slow", "spawn", 2)
     history = shown["history"][-8:]
     attempt = [stage["step"] for stage in history[:3]]
@@ -32,24 +32,24 @@ def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(desk):
     assert "hunter22" not in str(shown)
 
     # A build that works clears the host's record of failures.
-    desk.admin.boot(host="host1")
-    desk.admin.wait_for(server_id, "ACTIVE")
-    (ended,) = active(desk, f"state=all&server={server_id}")
-    assert (ended["state"], ended["step"], ended["waits_for"], active(desk)) == ("done", "activate", None, [])
+    locked.admin.boot(host="host1")
+    locked.admin.wait_for(server_id, "ACTIVE")
+    (ended,) = active(locked, f"state=all&server={server_id}")
+    assert (ended["state"], ended["step"], ended["waits_for"], active(locked)) == ("done", "activate", None, [])
 
 
-def test_lists_are_oldest_first_and_say_when_they_are_cut(desk):
-    server_ids = [desk.admin.boot()["id"] for _ in range(2)]
+def test_lists_are_oldest_first_and_say_when_they_are_cut(locked):
+    server_ids = [locked.admin.boot()["id"] for _ in range(2)]
     for server_id in server_ids:
-        desk.admin.act(server_id, "resize", {"flavorRef": "2"})
-        desk.admin.wait_for(server_id, "VERIFY_RESIZE")
-    listed = [(item["server_id"], item["waits_for"]) for item in active(desk)]
+        locked.admin.act(server_id, "resize", {"flavorRef": "2"})
+        locked.admin.wait_for(server_id, "VERIFY_RESIZE")
+    listed = [(item["server_id"], item["waits_for"]) for item in active(locked)]
     assert listed == [(server_id, "its owner to confirm or revert") for server_id in server_ids]
-    assert [desk.read(f"/operations?limit={limit}")["more"] for limit in (1, 2)] == [True, False]
-    failed = desk.admin.wait_for(desk.admin.create(flavorRef=desk.flavor("vast", vcpus=99)), "ERROR")
-    assert active(desk, "state=failed")[0]["fault"] == failed["fault"]["message"]
-    desk.admin.compute.get("/wharfinger/operations/none", expect=404)
-    desk.admin.compute.get("/wharfinger/operations?state=odd", expect=400)
+    assert [locked.read(f"/operations?limit={limit}")["more"] for limit in (1, 2)] == [True, False]
+    failed = locked.admin.wait_for(locked.admin.create(flavorRef=locked.flavor("vast", vcpus=99)), "ERROR")
+    assert active(locked, "state=failed")[0]["fault"] == failed["fault"]["message"]
+    locked.admin.compute.get("/wharfinger/operations/none", expect=404)
+    locked.admin.compute.get("/wharfinger/operations?state=odd", expect=400)
 
 
 def test_every_kind_of_wait_has_words():
@@ -61,8 +61,8 @@ BODIES = {"explanations": {"flavor_id": "1"}, "guests": {"host": "host1", "serve
 
 
 @pytest.mark.parametrize("role", ["member", "manager"])
-def test_only_an_admin_may_use_the_routes(desk, role):
-    user = desk.cloud.new_user(role)
+def test_only_an_admin_may_use_the_routes(locked, role):
+    user = locked.cloud.new_user(role)
     server_id = user.boot()["id"]
     modules = (table.audit, table.capacity, table.cells, table.explanations, table.operations)
     for route in (route for module in modules for route in module.ROUTES):

@@ -11,20 +11,20 @@ from tests.simulator.people import FLAVORS
 from tests.simulator.simulation import simulation
 from tests.simulator.test_restore import forgotten, in_doubt
 from tests.support import until
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
-from wharfinger.apidb.tables import attachments
-from wharfinger.common import bus
-from wharfinger.common.inquiries import Audit, Settle, Trouble
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.schema.tables import attachments
+from wharfinger.apidb.servers import kinds
+from wharfinger.common.bus import interface
 from wharfinger.common.model import Image
+from wharfinger.common.protocol.operator_calls import Audit, Settle, Trouble
 
 
 def test_a_restore_is_settled_guest_by_guest(start_cloud):
-    desk = Desk(cloud := start_cloud("--hosts", 2))
+    locked = Desk(cloud := start_cloud("--hosts", 2))
     admin, demo = cloud.admin, cloud.demo
     stopped, moved = (admin.boot(host="host1")["id"] for _ in range(2))
     with contextlib.closing(sqlite3.connect(":memory:")) as backup:
-        with desk.connect() as database:
+        with locked.connect() as database:
             database.backup(backup)
         port = demo.network.post("/v2.0/ports", {"port": {"network_id": demo.network_id}}, expect=201).json()["port"]
         networks = [{"uuid": demo.network_id}, {"port": port["id"]}]
@@ -37,10 +37,10 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
         cloud.assert_books_balance()
         cloud.stop()
         assert not any(b"hunter22" in path.read_bytes() for path in cloud.dir.rglob("journal.sqlite*"))
-        with desk.connect() as database:
+        with locked.connect() as database:
             backup.backup(database)
     cloud.start()
-    desk.post("/restore/end", 409)
+    locked.post("/restore/end", 409)
     cloud.openstack("wharfinger", "restore", "begin")
     expected = {
         ("restore not ended", None, None),
@@ -52,7 +52,7 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
     }
 
     def found():
-        assert desk.audit() == expected
+        assert locked.audit() == expected
         return True
 
     until(found, interval=0.2)
@@ -60,17 +60,17 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
     assert table.returncode == 1
     assert "The books do not balance: unknown guest (2), uncovered guest (1)," in table.stdout
 
-    assert "own guest" in desk.settle("remove", "host1", stopped, 409)
-    assert "has no guest" in desk.settle("keep", "host2", stopped, 404)
-    assert "could not be found" in desk.settle("keep", "host9", stopped, 404)
-    desk.settle("keep", "host1", stopped)
-    desk.settle("keep", "host2", moved)
+    assert "own guest" in locked.settle("remove", "host1", stopped, 409)
+    assert "has no guest" in locked.settle("keep", "host2", stopped, 404)
+    assert "could not be found" in locked.settle("keep", "host9", stopped, 404)
+    locked.settle("keep", "host1", stopped)
+    locked.settle("keep", "host2", moved)
     assert "Kept" in cloud.openstack("wharfinger", "guest", "keep", kept_host, kept["id"], "--user", demo.id)
     partly = cloud.openstack("wharfinger", "guest", "remove", "host2", moved, unwanted, check=False)
     assert (partly.returncode, partly.stdout.split(":")[0], partly.stderr.split(":")[0]) == (1, unwanted, moved)
 
     cloud.openstack("wharfinger", "restore", "end")
-    desk.await_balance()
+    locked.await_balance()
     cloud.assert_books_balance()
     admin.wait_for(stopped, "SHUTOFF")
     assert admin.wait_for(moved, "ACTIVE")["OS-EXT-SRV-ATTR:host"] == "host2"
@@ -100,7 +100,7 @@ def sim(shared):
 
 
 def call(sim, query):
-    return sim.cloud.broker.pick("top", bus.CONDUCTOR)[2](query)
+    return sim.cloud.broker.pick("top", interface.CONDUCTOR)[2](query)
 
 
 def audit(sim):

@@ -5,9 +5,9 @@ import uuid
 
 from tests.placement import trusted
 from tests.support import Client
-from wharfinger.common.daemon import listen_on
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import listen_on
 from wharfinger.placement.api import app
 
 

@@ -7,12 +7,12 @@ import sys
 import threading
 from pathlib import Path
 
-from wharfinger.apidb import schema
+from wharfinger.apidb import all_tables
 from wharfinger.common import logs
-from wharfinger.common.daemon import listen_on
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import listen_on
 from wharfinger.placement.api import app, policies, routes
 from wharfinger.placement.daemon import DAEMON
 
@@ -52,7 +52,7 @@ def configure(folder, url, settings=""):
 
 def migrated(url):
     database = Database(url)
-    migrate.upgrade(database, schema.MIGRATIONS)
+    migrate.upgrade(database, all_tables.MIGRATIONS)
     return database
 
 

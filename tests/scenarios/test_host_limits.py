@@ -4,7 +4,7 @@ import pytest
 
 from tests.scenarios import moves, steps
 from tests.support import until
-from wharfinger.compute.lanes import OTHERS_AT_ONCE
+from wharfinger.compute.worker_pools import OTHERS_AT_ONCE
 
 
 def test_a_live_migration_waits_for_the_one_before_it_and_can_be_aborted_meanwhile(cloud):

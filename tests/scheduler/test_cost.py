@@ -6,12 +6,12 @@ import pytest
 import sqlalchemy as sa
 
 from tests.scheduler.world import World, request
-from wharfinger.apidb import hosts
+from wharfinger.apidb.hosts import nodes
 from wharfinger.placement.allocations import Consumer, Ledger
 from wharfinger.placement.providers import load_providers
-from wharfinger.scheduler import batch
 from wharfinger.scheduler.filters.capabilities import ComputeCapabilitiesFilter
 from wharfinger.scheduler.filters.image_properties import ImagePropertiesFilter
+from wharfinger.scheduler.select import batch
 
 FOREIGN = {"hw_architecture": "s390x"}
 
@@ -59,7 +59,7 @@ def test_a_change_to_a_host_is_not_hidden_by_a_claim_on_it(world, when):
         ledger.write()
 
     def fence(connection):
-        hosts.update_host(connection, node_id, world.now, forced_down=True)
+        nodes.update_host(connection, node_id, world.now, forced_down=True)
 
     orders = {
         "before a claim": [[fence], [claim]],

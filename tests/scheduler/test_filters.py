@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 
 from tests.scheduler.world import World, new_id, request
-from wharfinger.apidb import tables
-from wharfinger.apidb.catalog_tables import aggregate_hosts
-from wharfinger.apidb.records import VmState
-from wharfinger.common.messages import Purpose
+from wharfinger.apidb.schema import tables
+from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.common.protocol.messages import Purpose
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from tests.scheduler.world import World, new_id, request
-from wharfinger.common.messages import Purpose
+from wharfinger.common.protocol.messages import Purpose
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.scheduler.world import World, request
-from wharfinger.common.messages import Purpose
 from wharfinger.common.model import Image
+from wharfinger.common.protocol.messages import Purpose
 
 PLAIN = (
     "CUSTOM_MACHINE_PC",

@@ -4,7 +4,7 @@ import pytest
 
 from tests.scheduler.world import World, request
 from wharfinger.common.abilities import ALL, Ability
-from wharfinger.common.messages import Purpose
+from wharfinger.common.protocol.messages import Purpose
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from stevedore.extension import ExtensionManager
 from tests.scheduler.world import World, request
 from tests.support.cloud import Cloud
 from wharfinger.common.errors import SetupError, Unreachable
-from wharfinger.common.messages import Failure, Place
-from wharfinger.scheduler import loading
+from wharfinger.common.protocol.messages import Failure, Place
+from wharfinger.scheduler import plugin_loading
 from wharfinger.scheduler.options import OPTIONS
 
 MANUAL = (Path(__file__).parents[2] / "docs/operator/scheduler.md").read_text()
@@ -143,7 +143,9 @@ def test_the_scheduler_refuses_to_start_with_a_filter_that_it_cannot_use(world_w
 
 
 def test_the_manual_lists_every_plugin_and_option():
-    plugins = [ExtensionManager(kind).entry_points_names() for kind in (loading.FILTERS, loading.WEIGHERS)]
+    plugins = [
+        ExtensionManager(kind).entry_points_names() for kind in (plugin_loading.FILTERS, plugin_loading.WEIGHERS)
+    ]
     assert all(plugins)
     names = [*plugins[0], *plugins[1], *(option.name for option in OPTIONS)]
     assert [name for name in names if not re.search(rf"[` ]{name}`", MANUAL)] == []

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.scheduler.world import World, request
-from wharfinger.apidb.catalog_tables import aggregate_hosts
-from wharfinger.common.messages import Explain
+from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
+from wharfinger.common.protocol.messages import Explain
 
 LICENSED, FAST = ({f"trait:CUSTOM_{name}": "required"} for name in ("LICENSED", "FAST"))
 

@@ -3,14 +3,14 @@ from collections import Counter
 import pytest
 
 from tests.scheduler.world import World, request
-from wharfinger.apidb import tables
+from wharfinger.apidb.schema import tables
 from wharfinger.common.db.database import Database
-from wharfinger.common.messages import Failure, Ping, Place
 from wharfinger.common.model import Inventory
+from wharfinger.common.protocol.messages import Failure, Ping, Place
 from wharfinger.placement import compute_nodes
 from wharfinger.placement.model import Provider
 from wharfinger.placement.providers import LockedProviders
-from wharfinger.scheduler.scheduler import Scheduler
+from wharfinger.scheduler.manager import Scheduler
 
 
 @pytest.fixture

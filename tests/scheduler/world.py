@@ -6,19 +6,21 @@ import uuid
 import sqlalchemy as sa
 
 from tests.support.databases import KEY
-from wharfinger.apidb import cells, hosts, schema, tables
-from wharfinger.apidb.aggregates import AGGREGATES, Aggregate
-from wharfinger.apidb.catalog_tables import aggregate_hosts
-from wharfinger.apidb.records import Claim, Operation, Server
+from wharfinger.apidb import all_tables
+from wharfinger.apidb.hosts import cells, nodes
+from wharfinger.apidb.hosts.aggregates import AGGREGATES, Aggregate
+from wharfinger.apidb.schema import tables
+from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
+from wharfinger.apidb.schema.records import Claim, Operation, Server
 from wharfinger.common import abilities
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
-from wharfinger.common.messages import HostRequest, Place, Purpose
 from wharfinger.common.model import Flavor, Image, Inventory, Node
+from wharfinger.common.protocol.messages import HostRequest, Place, Purpose
 from wharfinger.placement import compute_nodes
 from wharfinger.placement.allocations import Consumer, Ledger
 from wharfinger.scheduler.daemon import DAEMON
-from wharfinger.scheduler.scheduler import Scheduler
+from wharfinger.scheduler.manager import Scheduler
 
 QEMU = ("QEMU", abilities.ALL)
 
@@ -40,7 +42,7 @@ class World:
         path.write_text(f"[DEFAULT]\ntransport_url = local\n[api_database]\nconnection = {url}\n{config}")
         self.conf = DAEMON.configure(["--config-file", str(path)])
         self.database = Database(url, keys=[KEY])
-        migrate.upgrade(self.database, schema.MIGRATIONS)
+        migrate.upgrade(self.database, all_tables.MIGRATIONS)
         self.now = 1000.0
         self.node_ids = {}
         self.names = {}
@@ -74,7 +76,7 @@ class World:
         self.database.write(work)
 
     def update(self, name, **values):
-        self.database.write(lambda connection: hosts.update_host(connection, self.node_ids[name], self.now, **values))
+        self.database.write(lambda connection: nodes.update_host(connection, self.node_ids[name], self.now, **values))
 
     def aggregate(self, *names, **metadata):
         aggregate = Aggregate(uuid=new_id(), name=new_id(), metadata=metadata, created_at=0)
@@ -84,7 +86,7 @@ class World:
             for name in names:
                 member = {"aggregate_uuid": aggregate.uuid, "host_id": self.node_ids[name]}
                 connection.execute(aggregate_hosts.insert(), member)
-                hosts.update_host(connection, self.node_ids[name], self.now)
+                nodes.update_host(connection, self.node_ids[name], self.now)
 
         self.database.write(work)
 

@@ -6,9 +6,9 @@ import pytest
 
 from tests.services.test_clients import configure  # noqa: F401
 from wharfinger.clients.neighbour import Neighbour
-from wharfinger.common.daemon import listen_on
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import listen_on
 from wharfinger.standalone.libvirt_tls import Authority
 
 

@@ -14,11 +14,11 @@ from wharfinger.clients.image import ImageClient
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Address, NetworkClient, Port
 from wharfinger.clients.volume import TAG, VolumeClient
-from wharfinger.common import config
-from wharfinger.common.daemon import listen_on
+from wharfinger.common.config import loading
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.http.server import serving
 from wharfinger.common.model import HostRoute
+from wharfinger.common.service.daemon import listen_on
 from wharfinger.standalone.services.network_api import LARGEST_PAGE
 
 NOT_IDS = [str(uuid.uuid4()), "", "..", "a/../b", "x?name=demo"]
@@ -28,7 +28,7 @@ NOT_IDS = [str(uuid.uuid4()), "", "..", "a/../b", "x?name=demo"]
 def configure(tmp_path):
     def load(name, **options):
         (path := tmp_path / "client.conf").write_text(section(name, **options))
-        return config.load("test", ["--config-file", str(path)], lambda conf: neighbour.register(conf, name))
+        return loading.load("test", ["--config-file", str(path)], lambda conf: neighbour.register(conf, name))
 
     return load
 

@@ -10,9 +10,9 @@ from tests.services.test_clients import configure  # noqa: F401
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient
-from wharfinger.common.daemon import listen_on
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.server import serving
+from wharfinger.common.service.daemon import listen_on
 
 ID = "0b1d5e0c-7a52-4c1e-9d3b-6f2a8c4e1a77"
 CLIENTS = {"neutron": NetworkClient, "glance": ImageClient, "cinder": VolumeClient}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tests.simulator.host import is_live
 from tests.simulator.world import require
-from wharfinger.apidb.tables import OPERATIONS
+from wharfinger.apidb.schema.tables import OPERATIONS
 
 STRANGER = "00000000-0000-4000-8000-000000000000"
 # Plain SQL, since this runs after every commit.

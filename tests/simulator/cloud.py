@@ -8,18 +8,19 @@ from tests.simulator.host import Host, is_live
 from tests.simulator.neighbours import Glance, Neutron
 from tests.simulator.parts import FaultyDatabase, FaultyDriver, FaultyJournal
 from tests.simulator.world import Broker, Bus, Process, Violation
-from wharfinger.apidb import cells, hosts, schema
-from wharfinger.apidb.tables import CLAIMS, MIGRATIONS, OPERATIONS, SERVERS
+from wharfinger.apidb import all_tables
+from wharfinger.apidb.hosts import cells, nodes
+from wharfinger.apidb.schema.tables import CLAIMS, MIGRATIONS, OPERATIONS, SERVERS
 from wharfinger.cell import tables as cell_tables
-from wharfinger.cell.conductor import CellConductor
-from wharfinger.common import bus as topics
-from wharfinger.common import config
+from wharfinger.cell.manager import CellConductor
+from wharfinger.common.bus import interface as topics
+from wharfinger.common.config import loading
 from wharfinger.compute.agent import Agent
 from wharfinger.conductor import settings
-from wharfinger.conductor.conductor import Conductor
+from wharfinger.conductor.manager import Conductor
 from wharfinger.drivers.base import DriverContext
 from wharfinger.scheduler.daemon import DAEMON as SCHEDULER
-from wharfinger.scheduler.scheduler import Scheduler
+from wharfinger.scheduler.manager import Scheduler
 
 DOWN_TIME = 10
 CONFIG = f"""
@@ -56,7 +57,7 @@ class Cloud(logging.Handler):
         self.outage_timeout, self.options = outage_timeout, options
         self.broker, self.neutron, self.glance = Broker(world), Neutron(world), Glance(world)
         self.cinder = Cinder(world)
-        self.api_database = FaultyDatabase(world, schema.METADATA, holds_books=True)
+        self.api_database = FaultyDatabase(world, all_tables.METADATA, holds_books=True)
         self.cell_databases = {f"cell{n + 1}": FaultyDatabase(world, [cell_tables.metadata]) for n in range(cells)}
         cell_of = {f"host{n + 1}": f"cell{n % cells + 1}" for n in range(hosts)}
         # `shared` is true for all hosts, or names those that use their cell's common storage.
@@ -106,7 +107,7 @@ class Cloud(logging.Handler):
         return self.read(lambda db: MIGRATIONS.read(db, MIGRATIONS.select.order_by("number")))
 
     def sites(self):
-        return {site.host: site for site in self.read(hosts.load_sites).values()}
+        return {site.host: site for site in self.read(nodes.load_sites).values()}
 
     def host(self, name):
         return next(host for host in self.hosts if host.name == name)
@@ -174,7 +175,7 @@ class Cloud(logging.Handler):
             options += f"\nvif_plugging_timeout = {self.outage_timeout}\n{self.control_config}"
         places = {"host": host, "folder": self.folder, "storage": storage}
         path.write_text(CONFIG.format(**places, outage_timeout=self.outage_timeout, options=options))
-        return config.load("simulator", ["--config-file", str(path)], register)
+        return loading.load("simulator", ["--config-file", str(path)], register)
 
     def _conductor(self, conf, life):
         life.follow_clock(self.api_database)

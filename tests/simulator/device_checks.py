@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from tests.simulator.world import require
-from wharfinger.apidb.records import Phase, VmState
-from wharfinger.apidb.tables import ATTACHMENTS
+from wharfinger.apidb.schema.records import Phase, VmState
+from wharfinger.apidb.schema.tables import ATTACHMENTS
 
 SHELVED = (VmState.SHELVED, VmState.SHELVED_OFFLOADED)
 

@@ -1,7 +1,7 @@
 """An operator who empties hosts, through the functions that the API calls."""
 
-from wharfinger.apidb import drains
-from wharfinger.apidb.records import Request
+from wharfinger.apidb.drain import drains
+from wharfinger.apidb.schema.records import Request
 
 
 class Emptying:

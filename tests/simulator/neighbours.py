@@ -12,7 +12,7 @@ from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Binding, Port
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image, Vif
-from wharfinger.conductor.bindings import MIGRATING_TO
+from wharfinger.conductor.reconcilers.port_bindings import MIGRATING_TO
 
 # Within what the conductor allows for: twice a lease.
 LATEST_EFFECT = 15.0

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.world import require
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.servers import kinds
 from wharfinger.clients.image import MOST_PROPERTY_CHARACTERS
 from wharfinger.common.db.rows import text_size
 from wharfinger.common.model import Image

@@ -3,15 +3,16 @@
 import functools
 
 from tests.simulator.world import Crash
-from wharfinger.apidb import devices, doubts, enrolments, hosts, kinds, removal, requests
-from wharfinger.apidb.records import Attachment, Boot, PortRequest, Request, Server, VolumeRequest
-from wharfinger.apidb.servers import latest_operation
-from wharfinger.apidb.tables import server_groups
+from wharfinger.apidb.hosts import enrolments, inconsistencies, nodes, removal
+from wharfinger.apidb.schema.records import Attachment, Boot, PortRequest, Request, Server, VolumeRequest
+from wharfinger.apidb.schema.tables import server_groups
+from wharfinger.apidb.servers import devices, kinds, requests
+from wharfinger.apidb.servers.queries import latest_operation
 from wharfinger.clients.neighbour import Refused
-from wharfinger.common import bus as topics
+from wharfinger.common.bus import interface as topics
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.messages import Wake
 from wharfinger.common.model import Flavor, Image
+from wharfinger.common.protocol.messages import Wake
 
 FLAVORS = [
     Flavor(id=name, name=name, vcpus=vcpus, memory_mb=512 * memory, root_gb=disk)
@@ -93,9 +94,11 @@ class People:
             return self._ask_with_image(server_id, kind)
         operation_id = self.world.new_id()
         if kind is kinds.SOFT_DELETE:
-            accepted = self._at_desk(server_id, kind.operation, lambda desk: desk.soft_delete(operation_id))
+            accepted = self._at_desk(server_id, kind.operation, lambda locked: locked.soft_delete(operation_id))
         else:
-            accepted = self._at_desk(server_id, kind.operation, lambda desk: desk.accept(kind, operation_id, options))
+            accepted = self._at_desk(
+                server_id, kind.operation, lambda locked: locked.accept(kind, operation_id, options)
+            )
         if accepted:
             self._expect(server_id, kind)
         return accepted
@@ -103,7 +106,7 @@ class People:
     def at_devices(self, server_id, what, work):
         def transaction(db):
             request = self._request(what)
-            work(devices.Devices(db, requests.Desk(db, server_id, request), request))
+            work(devices.Devices(db, requests.LockedServer(db, server_id, request), request))
 
         try:
             self.cloud.write(transaction)
@@ -113,13 +116,13 @@ class People:
         return True
 
     def say(self, server_id, word):
-        accepted = self._at_desk(server_id, word.action, lambda desk: desk.say(word, self.world.new_id()))
+        accepted = self._at_desk(server_id, word.action, lambda locked: locked.say(word, self.world.new_id()))
         if accepted and word is kinds.REVERT and not all(host.shared_storage for host in self.cloud.hosts):
             self.forfeit(server_id)
         return accepted
 
     def reset_state(self, server_id, state):
-        return self._at_desk(server_id, "reset-state", lambda desk: desk.reset_state(state))
+        return self._at_desk(server_id, "reset-state", lambda locked: locked.reset_state(state))
 
     def forfeit(self, server_id):
         self.forfeited.add(server_id)
@@ -139,14 +142,18 @@ class People:
 
     def set_service(self, host, **values):
         self.world.log(f"the operator sets {values} on {host.name}")
-        self.cloud.write(lambda db: hosts.update_host(db, host.id, self.world.database_now, **values))
+        self.cloud.write(lambda db: nodes.update_host(db, host.id, self.world.database_now, **values))
 
     def settle_doubts(self, host):
         """The host may go on as it is, with any guests that nobody knows."""
 
         def settle(db):
-            for doubt in doubts.load_doubts(db, "host_id", [host.id]):
-                word = doubts.side_with_host if doubt.kind == doubts.Kind.AHEAD else doubts.tolerate
+            for doubt in inconsistencies.load_inconsistencies(db, "host_id", [host.id]):
+                word = (
+                    inconsistencies.side_with_host
+                    if doubt.kind == inconsistencies.Kind.AHEAD
+                    else inconsistencies.tolerate
+                )
                 word(db, host.id, doubt.server_id, self.world.database_now)
 
         self.cloud.write(settle)
@@ -156,7 +163,7 @@ class People:
         self.cloud.write(lambda db: enrolments.enrol(db, *wishes, default_zone="nova", now=self.world.now))
 
     def declare_restore(self):
-        self.cloud.write(lambda db: doubts.begin_restore(db, self.world.new_id(), self.world.database_now))
+        self.cloud.write(lambda db: inconsistencies.begin_restore(db, self.world.new_id(), self.world.database_now))
 
     def remove(self, host):
         self.world.log(f"the operator removes {host.name}")
@@ -242,7 +249,7 @@ class People:
         operation_id, image_id = self.world.new_id(), self.world.new_id()
         rotation = ROTATION if kind is kinds.BACKUP else None
         if not self._at_desk(
-            server_id, kind.operation, lambda desk: desk.accept_with_image(kind, operation_id, image_id, rotation)
+            server_id, kind.operation, lambda locked: locked.accept_with_image(kind, operation_id, image_id, rotation)
         ):
             return False
         if kind is not kinds.SHELVE:
@@ -267,7 +274,7 @@ class People:
         return True
 
     def _make_image(self, server, operation_id, image_id, *, is_backup):
-        server_id, tell = server.id, functools.partial(requests.Desk.tell_image_made, operation_id=operation_id)
+        server_id, tell = server.id, functools.partial(requests.LockedServer.tell_image_made, operation_id=operation_id)
         try:
             volumes = server.volumes if server.image.on_volume else ()
             parts = [self.cloud.cinder.make_snapshot(image_id, volume.id) for volume in volumes]
@@ -280,7 +287,7 @@ class People:
 
     def _at_desk(self, server_id, what, work):
         try:
-            self.cloud.write(lambda db: work(requests.Desk(db, server_id, self._request(what))))
+            self.cloud.write(lambda db: work(requests.LockedServer(db, server_id, self._request(what))))
         except (requests.WrongState, requests.NoSuchServer):
             return False
         self._accepted(what, server_id)

@@ -10,7 +10,7 @@ from tests.simulator.host import is_live
 from tests.simulator.people import People
 from tests.simulator.soon_after import SoonAfter
 from tests.simulator.world import Violation, World
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.schema.records import VmState
 
 
 class Simulation:

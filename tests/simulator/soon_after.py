@@ -10,12 +10,12 @@ from tests.simulator.device_checks import SHELVED, DeviceChecks
 from tests.simulator.host import contents
 from tests.simulator.people import ROTATION
 from tests.simulator.world import require
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import MigrationStatus, Result, VmState
-from wharfinger.apidb.reservations import reservations
-from wharfinger.apidb.tables import ATTACHMENTS
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import MigrationStatus, Result, VmState
+from wharfinger.apidb.schema.tables import ATTACHMENTS
+from wharfinger.apidb.servers.reservations import reservations
 from wharfinger.common.model import resources_of
-from wharfinger.conductor.resting import MISSING
+from wharfinger.conductor.engine.reconcile_idle import MISSING
 from wharfinger.drivers.base import LONGEST_FREEZE_SECONDS
 
 STATES_OF_MODES = {"paused": VmState.PAUSED, "suspended": VmState.SUSPENDED}

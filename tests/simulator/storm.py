@@ -12,10 +12,10 @@ from tests.simulator.own_trouble import OwnTrouble
 from tests.simulator.simulation import simulation
 from tests.simulator.work import Work
 from tests.simulator.world import LONGEST_DELAY, Violation, Weather, World, require
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import VmState
-from wharfinger.common.messages import Report
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.common.protocol.messages import Report
 
 STORM_SECONDS = 90
 REQUESTS = 400

@@ -5,12 +5,12 @@ import logging
 import pytest
 
 from tests.simulator.cloud import DOWN_TIME
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import VmState
-from wharfinger.apidb.tables import ATTACHMENTS
-from wharfinger.common.messages import Order, Wake
-from wharfinger.conductor import topology
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.schema.tables import ATTACHMENTS
+from wharfinger.apidb.servers import kinds
+from wharfinger.common.protocol.messages import Order, Wake
+from wharfinger.conductor.cells import host_sync
 
 HOUR = 3600
 
@@ -95,7 +95,7 @@ def test_a_request_during_an_outage_shortens_no_deadline(sim, cloud, request_):
     assert request_(sim.people, server_id)
     world.loss_plan = lambda message: False
     # Its cell's first pulse arrives before its first sweep.
-    cloud.write(lambda db: topology.record_pulses(db, ["cell1"], world.now))
+    cloud.write(lambda db: host_sync.record_pulses(db, ["cell1"], world.now))
     world.run(30)
     assert [item.result for item in cloud.operations() if item.kind == kinds.STOP.operation] == ["done"]
 
@@ -116,5 +116,6 @@ def test_a_conductor_that_has_not_seen_the_clock_set_back_gives_up_no_export_tha
     for life in (first, second):
         life.post([Wake(server_id)])
         world.run(0.1)
+    world.run(20)
     sim.await_settled(90)
     assert [host for _, host in cloud.cinder.mappings] == ["host1"]

@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 from tests.simulator.simulation import simulation
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
 
 SECONDS = 4
 

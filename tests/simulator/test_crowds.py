@@ -9,15 +9,24 @@ import sqlalchemy as sa
 
 from tests.simulator.people import FLAVORS
 from tests.simulator.world import Bus, Life
-from wharfinger.apidb import requests
-from wharfinger.apidb.records import Attachment, PortRequest, Request, Server, VmState
-from wharfinger.apidb.tables import hosts, servers
+from wharfinger.apidb.schema.records import Attachment, PortRequest, Request, Server, VmState
+from wharfinger.apidb.schema.tables import hosts, servers
+from wharfinger.apidb.servers import requests
 from wharfinger.cell import records
-from wharfinger.common import bus as topics
-from wharfinger.common.messages import Heartbeat, HostState, Survey, Wake, description_digest, guests_digest
+from wharfinger.common.bus import interface as topics
+from wharfinger.common.concurrency.fair_queue import FairQueue
 from wharfinger.common.model import HostDescription, Image, Inventory, Node
-from wharfinger.conductor import intake, placing, runners, topology
-from wharfinger.conductor.turns import Turns
+from wharfinger.common.protocol.messages import (
+    Heartbeat,
+    HostSnapshot,
+    HostState,
+    Wake,
+    description_digest,
+    guests_digest,
+)
+from wharfinger.conductor.cells import host_sync
+from wharfinger.conductor.queues import scheduler_calls, wakeups
+from wharfinger.conductor.reconcilers import workers
 
 BURST = 200
 
@@ -30,11 +39,11 @@ def layout():
 @pytest.fixture
 def small_conductor(sim, monkeypatch):
     """It begins two servers in a turn, so the burst is a hundred turns' work. The books are checked at the end."""
-    monkeypatch.setattr(intake, "WAKES_PER_TURN", 2)
-    monkeypatch.setattr(intake, "MOST_FOR_A_PROJECT", 40)
-    monkeypatch.setattr(placing, "REQUESTS_PER_CALL", 4)
-    monkeypatch.setattr(intake, "_DUE", intake._DUE.limit(40))
-    monkeypatch.setattr(intake, "SERVERS_PER_SWEEP", 40)
+    monkeypatch.setattr(wakeups, "WAKES_PER_TURN", 2)
+    monkeypatch.setattr(wakeups, "MOST_FOR_A_PROJECT", 40)
+    monkeypatch.setattr(scheduler_calls, "REQUESTS_PER_CALL", 4)
+    monkeypatch.setattr(wakeups, "_DUE", wakeups._DUE.limit(40))
+    monkeypatch.setattr(wakeups, "SERVERS_PER_SWEEP", 40)
     sim.world.after_step = lambda: None
     return sim.cloud.processes["conductor1"].life.actor
 
@@ -78,7 +87,7 @@ def test_a_burst_is_bounded_loses_nothing_and_lets_another_project_by(sim, cloud
     cloud.until(lambda: served("modest", 1))
     assert count(cloud, servers.c.host.is_not(None)) < BURST / 2
     cloud.until(lambda: served("greedy", BURST))
-    assert 0 < longest <= intake.MOST_FOR_A_PROJECT + 1
+    assert 0 < longest <= wakeups.MOST_FOR_A_PROJECT + 1
     sim.always.check()
 
 
@@ -116,9 +125,9 @@ class SlowWorker:
 
 def slow_down_ports(cloud, monkeypatch, seconds):
     monkeypatch.setattr(Life, "workers", lambda life, name, _: SlowWorker(life, seconds) if name == "ports" else life)
-    monkeypatch.setattr(intake, "WAKES_PER_TURN", 4)
-    monkeypatch.setattr(placing, "REQUESTS_PER_CALL", 4)
-    monkeypatch.setattr(runners, "MANY", 2)
+    monkeypatch.setattr(wakeups, "WAKES_PER_TURN", 4)
+    monkeypatch.setattr(scheduler_calls, "REQUESTS_PER_CALL", 4)
+    monkeypatch.setattr(workers, "MANY", 2)
     cloud.world.after_step = lambda: None
     cloud.processes["conductor1"].kill("to get its slow worker", back_after=0)
     cloud.world.run(1)
@@ -139,13 +148,13 @@ def test_a_burst_for_a_slow_neighbour_fails_nothing_and_lets_another_project_by(
 def test_a_neighbour_that_hangs_does_not_hold_up_a_projects_other_work(cloud, monkeypatch):
     slow_down_ports(cloud, monkeypatch, seconds=3600)
     create(cloud, "mixed", 4, port=True)
-    cloud.world.run(runners.STUCK_SECONDS + 1)
+    cloud.world.run(workers.STUCK_SECONDS + 1)
     create(cloud, "mixed", 1)
     cloud.until(lambda: active(cloud, "mixed") == 1, seconds=1)
 
 
 def test_owners_get_equal_shares_and_those_left_out_go_first():
-    turns = Turns()
+    turns = FairQueue()
     for owner, length in {"a": 9, "b": 1, "c": 3, "d": 1}.items():
         for number in range(length):
             turns.add(owner, str(number), f"{owner}{number}")
@@ -169,7 +178,7 @@ def state_of(world, name):
 
 
 def record(cloud, states):
-    cloud.write(lambda db: topology.record_hosts(db, [("cell1", state) for state in states], cloud.world.now))
+    cloud.write(lambda db: host_sync.record_hosts(db, [("cell1", state) for state in states], cloud.world.now))
 
 
 def test_fifty_hosts_restart_for_the_statements_of_one(cloud):
@@ -194,7 +203,7 @@ def test_a_refused_host_does_not_keep_out_those_that_came_with_it(cloud):
 def test_the_database_adds_up_the_digest_that_a_host_does(sim, cloud):
     sim.boot(), sim.boot()
     reports = cloud.processes["host1"].life.actor._journal.reports()
-    compared = cloud.read(lambda db: topology.digest(db, "cell1")).hosts
+    compared = cloud.read(lambda db: host_sync.digest(db, "cell1")).hosts
     assert [compared[host.id].guests for host in cloud.hosts] == [guests_digest(reports), 0] != [0, 0]
 
 
@@ -202,7 +211,7 @@ def test_a_busy_host_whose_survey_was_lost_is_asked_for_another(sim, cloud):
     sim.boot()
     agent = cloud.processes["host1"].life.actor
     (report,) = reports = agent._journal.reports()
-    survey = Survey(host_id=report.host_id, description=agent._description, reports=tuple(reports))
+    survey = HostSnapshot(host_id=report.host_id, description=agent._description, reports=tuple(reports))
     unknown = Heartbeat(host_id=report.host_id, description_digest=0, guests_digest=0)
     known = msgspec.structs.replace(unknown, description_digest=description_digest(survey.description))
 
@@ -230,7 +239,7 @@ def test_a_lone_survey_is_recorded_at_once_and_a_crowd_of_them_together(cloud):
 
     def hear(names):
         for state in (state_of(cloud.world, name) for name in names):
-            cell.handle([Survey(host_id=state.host_id, description=state.description, reports=())])
+            cell.handle([HostSnapshot(host_id=state.host_id, description=state.description, reports=())])
 
     cell.tick()
     steps = functools.partial(hear, "a"), functools.partial(hear, "bcdefgh"), cell.tick

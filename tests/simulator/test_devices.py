@@ -3,8 +3,8 @@
 import pytest
 
 from tests.simulator.test_moves import on_order
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Result, VmState
+from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.errors import Unreachable
 
 

@@ -4,10 +4,10 @@ import msgspec
 import pytest
 
 from tests.simulator.test_devices import do, guest, links, only_volume
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Result, VmState
-from wharfinger.conductor import runners
-from wharfinger.conductor.volumes import VolumeErrand
+from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.conductor.reconcilers import workers
+from wharfinger.conductor.reconcilers.volumes import VolumeReconciler
 
 
 @pytest.fixture
@@ -27,11 +27,11 @@ class SlowCinder:
 
 
 def test_an_export_that_uses_up_an_errands_lease_is_kept_for_the_next(sim, cloud, monkeypatch):
-    def slow_errand(cinder, now, errand):
+    def slow_errand(cinder, now, task):
         slow = SlowCinder(cinder)
-        return VolumeErrand(slow, lambda: now() + slow.spent, errand)
+        return VolumeReconciler(slow, lambda: now() + slow.spent, task)
 
-    monkeypatch.setattr(runners, "VolumeErrand", slow_errand)
+    monkeypatch.setattr(workers, "VolumeErrand", slow_errand)
     server_id = sim.boot(volumes=["root brought"])
     assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.DONE
     sim.await_settled(60)

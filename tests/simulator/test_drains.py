@@ -7,10 +7,10 @@ from tests.simulator.people import FLAVORS
 from tests.simulator.simulation import simulation
 from tests.simulator.storm import STORM_SECONDS, Storm
 from tests.simulator.world import Weather, World
-from wharfinger.apidb import kinds, requests
-from wharfinger.apidb.drains import AlreadyDraining
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.drain.drains import AlreadyDraining
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds, requests
 
 SMALL, LARGE, WIDE = FLAVORS
 
@@ -152,13 +152,13 @@ def test_one_member_that_cannot_go_keeps_its_affinity_group_whole(sim, cloud):
 
 
 def test_a_refusal_that_the_plan_did_not_foresee_holds_up_only_its_own_group(sim, cloud, monkeypatch):
-    def check(desk, kind, usual=requests.Desk.check):
-        if desk.server.id == members[0]:
+    def check(locked, kind, usual=requests.LockedServer.check):
+        if locked.server.id == members[0]:
             raise requests.Unsupported("Not today.")
-        usual(desk, kind)
+        usual(locked, kind)
 
     members, free = boot_group(sim, 2), sim.boot()
-    monkeypatch.setattr(requests.Desk, "check", check)
+    monkeypatch.setattr(requests.LockedServer, "check", check)
     emptying = Emptying(sim, live_only=False)
     assert emptying.end() == "incomplete"
     assert emptying.departures[members[0]].reason == "Its cold migration was refused: Not today."

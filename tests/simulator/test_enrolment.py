@@ -3,18 +3,20 @@
 import pytest
 
 from tests.simulator.world import Violation
-from wharfinger.apidb import zoning
-from wharfinger.apidb.aggregates import Aggregate, load_host_aggregates
-from wharfinger.apidb.records import VmState
-from wharfinger.common.messages import HostState
+from wharfinger.apidb.hosts import aggregate_changes
+from wharfinger.apidb.hosts.aggregates import Aggregate, load_host_aggregates
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.common.protocol.messages import HostState
 from wharfinger.placement.providers import load_providers
 
 
 def add_aggregate(sim, name, *hosts, **metadata):
     def work(db):
-        made = zoning.add_aggregate(db, Aggregate(uuid=sim.world.new_id(), name=name, metadata=metadata, created_at=0))
+        made = aggregate_changes.add_aggregate(
+            db, Aggregate(uuid=sim.world.new_id(), name=name, metadata=metadata, created_at=0)
+        )
         for host in hosts:
-            zoning.Editor(db, made.id, "nova", sim.world.now).add_host(host)
+            aggregate_changes.Editor(db, made.id, "nova", sim.world.now).add_host(host)
         return made
 
     return sim.cloud.write(work)
@@ -87,7 +89,9 @@ def test_a_host_whose_aggregates_have_come_to_disagree_is_refused(sim, cloud):
     add_aggregate(sim, "east", availability_zone="east")
     other = add_aggregate(sim, "other")
     sim.people.enrol(take_out(sim), aggregates=["east", "other"])
-    cloud.write(lambda db: zoning.Editor(db, other.id, "nova", 0).change_metadata({"availability_zone": "west"}))
+    cloud.write(
+        lambda db: aggregate_changes.Editor(db, other.id, "nova", 0).change_metadata({"availability_zone": "west"})
+    )
     sim.world.after_step = lambda: None
     with pytest.raises(Violation, match="more than one availability zone"):
         sim.world.run(10)

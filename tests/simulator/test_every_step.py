@@ -6,11 +6,11 @@ import pytest
 
 from tests.simulator.people import FLAVORS
 from tests.simulator.simulation import simulation
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Result, VmState
-from wharfinger.common.messages import Order, Report
+from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.model import Image
-from wharfinger.compute import work
+from wharfinger.common.protocol.messages import Order, Report
+from wharfinger.compute import driver_calls
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.drivers.base import DriverError
 
@@ -99,20 +99,20 @@ def a_message_is_lost(trial, patch):
 
 
 def the_host_does_a_step_twice(trial, patch):
-    perform = work._perform
+    perform = driver_calls._perform
 
     def twice(*arguments):
         if trial.strikes():
             perform(*arguments)
         return perform(*arguments)
 
-    patch.setattr(work, "_perform", twice)
+    patch.setattr(driver_calls, "_perform", twice)
     return {Result.DONE}
 
 
 def a_step_fails(trial, patch):
     """First before it has done anything, and then after it has done everything."""
-    perform = work._perform
+    perform = driver_calls._perform
 
     def failing(*arguments):
         if trial.strikes():
@@ -122,7 +122,7 @@ def a_step_fails(trial, patch):
             raise DriverError("It broke.")
         return offer
 
-    patch.setattr(work, "_perform", failing)
+    patch.setattr(driver_calls, "_perform", failing)
     return {Result.DONE, Result.FAILED}
 
 

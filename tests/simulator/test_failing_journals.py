@@ -6,9 +6,9 @@ import sqlite3
 import pytest
 
 from tests.simulator.test_moves import on_order
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.model import Image
 from wharfinger.drivers.fake import FakeDriver
 

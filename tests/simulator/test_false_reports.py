@@ -4,9 +4,9 @@ import pytest
 
 from tests.operator.test_settling import audit, say
 from tests.simulator.test_restore import forgotten, in_doubt
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
-from wharfinger.common.inquiries import Trouble
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.common.protocol.operator_calls import Trouble
 
 CLONE = "11111111-1111-4111-8111-111111111111"
 

@@ -5,10 +5,10 @@ import pytest
 from tests.simulator import hangs
 from tests.simulator.simulation import simulation
 from tests.simulator.world import Violation
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import VmState
-from wharfinger.conductor import attachments
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.conductor.engine import attachments
 
 SECONDS = 60
 

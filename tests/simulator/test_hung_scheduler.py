@@ -4,8 +4,8 @@ import dataclasses
 import itertools
 from types import SimpleNamespace
 
-from wharfinger.apidb.records import VmState
-from wharfinger.conductor.placing import CALL_SECONDS
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.conductor.queues.scheduler_calls import CALL_SECONDS
 
 
 def delay_answers(cloud, delays):

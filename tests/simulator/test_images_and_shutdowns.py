@@ -2,10 +2,10 @@
 
 import pytest
 
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Result, VmState
-from wharfinger.common.messages import Order
+from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.model import Image
+from wharfinger.common.protocol.messages import Order
 
 
 @pytest.fixture

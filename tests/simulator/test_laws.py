@@ -5,14 +5,14 @@ import pytest
 import sqlalchemy as sa
 
 from tests.simulator.world import Violation
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import Result, VmState
-from wharfinger.apidb.tables import operations
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.schema.tables import operations
+from wharfinger.apidb.servers import kinds
 from wharfinger.common import actions
-from wharfinger.common import bus as topics
-from wharfinger.common.messages import HostState, Order, Outcome, Report
+from wharfinger.common.bus import interface as topics
 from wharfinger.common.model import HostDescription, Power
+from wharfinger.common.protocol.messages import HostState, Order, Outcome, Report
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.fake import FakeDriver
 

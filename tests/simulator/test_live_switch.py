@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from tests.simulator.test_moves import deafen_conductor_to, on_order, running_on
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import VmState
-from wharfinger.common.messages import Order
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.model import Power
+from wharfinger.common.protocol.messages import Order
 from wharfinger.drivers.fake import FakeDriver
 
 

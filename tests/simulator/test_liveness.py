@@ -5,9 +5,9 @@ import pytest
 from tests.simulator import hangs
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.simulation import simulation
-from wharfinger.common import bus as topics
+from wharfinger.common.bus import interface as topics
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.messages import Echo, Heartbeat, HostState, Rejected
+from wharfinger.common.protocol.messages import Heartbeat, HostState, QueueProbe, Rejected
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_an_echo_from_the_future_takes_no_host_down(sim, cloud, fallen):
     sim.world.run(2 * DOWN_TIME)
     for ahead in range(4, 4 * DOWN_TIME, 4):
         for name in ("cell1-1", "cell1-2"):
-            cloud.broker.cast("host1", "cell1", topics.CELL, [Echo(sim.world.now + ahead, f"cell.{name}")])
+            cloud.broker.cast("host1", "cell1", topics.CELL, [QueueProbe(sim.world.now + ahead, f"cell.{name}")])
         sim.world.run(0.1)
     sim.world.run(DOWN_TIME)
     assert not fallen

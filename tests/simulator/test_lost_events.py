@@ -4,9 +4,9 @@ import pytest
 
 from tests.simulator.simulation import simulation
 from tests.simulator.test_devices import do, guest
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Result
-from wharfinger.conductor import port_refresh
+from wharfinger.apidb.schema.records import Result
+from wharfinger.apidb.servers import kinds
+from wharfinger.conductor.reconcilers import port_refresh
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.simulator.people import FLAVORS
-from wharfinger.apidb import kinds, requests
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import Result, VmState
-from wharfinger.common import bus as topics
-from wharfinger.common.messages import Order, Outcome, Report
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.servers import kinds, requests
+from wharfinger.common.bus import interface as topics
 from wharfinger.common.model import Image
+from wharfinger.common.protocol.messages import Order, Outcome, Report
 from wharfinger.drivers.base import Driver
 from wharfinger.drivers.fake import FakeDriver
 from wharfinger.placement.tables import allocations_of_all

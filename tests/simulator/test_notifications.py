@@ -10,11 +10,11 @@ from tests.simulator.people import FLAVORS
 from tests.simulator.simulation import simulation
 from tests.simulator.world import Crash, Weather
 from tests.support.nova import nova_python
-from wharfinger.apidb import kinds, notifications
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds, notifications
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
-from wharfinger.conductor.notifications import courier
+from wharfinger.conductor.notifications import sender
 
 ON = "[notifications]\nenabled = true\n"
 LIFE = [
@@ -127,7 +127,7 @@ def test_couriers_that_die_or_lose_their_broker_send_each_at_least_once_and_in_o
     while waiting(cloud):
         sim.world.weather = Weather(database=0.3, crash=0.2)
         with contextlib.suppress(Unreachable, Crash):
-            courier.send_waiting(cloud.api_database, send, lambda: sim.world.now)
+            sender.send_waiting(cloud.api_database, send, lambda: sim.world.now)
         sim.world.weather = Weather()
         sim.world.run(3)
     assert list(dict.fromkeys(heard)) == written

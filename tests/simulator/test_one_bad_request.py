@@ -2,10 +2,10 @@
 
 import pytest
 
-from wharfinger.apidb.records import VmState
-from wharfinger.common.messages import Place
-from wharfinger.conductor.placing import CALLS_AT_ONCE
-from wharfinger.scheduler.batch import Batch
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.common.protocol.messages import Place
+from wharfinger.conductor.queues.scheduler_calls import CALLS_AT_ONCE
+from wharfinger.scheduler.select.batch import Batch
 
 
 def in_the_scheduler(patch, cloud, bad):

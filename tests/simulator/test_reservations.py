@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
-from wharfinger.common.messages import Order
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.common.protocol.messages import Order
 
 ROOM = 6
 

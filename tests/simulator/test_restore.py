@@ -5,8 +5,8 @@ import sqlite3
 
 import pytest
 
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 
 from tests.simulator.draining import Emptying
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.errors import Unreachable
 from wharfinger.conductor.settings import Settings
 

@@ -1,9 +1,9 @@
 """Hosts that are alive but cannot work."""
 
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import VmState
-from wharfinger.compute import work
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.compute import driver_calls
 
 
 def test_a_host_that_starts_without_its_hypervisor_stays_up_and_keeps_its_node(sim, cloud):
@@ -23,16 +23,16 @@ def test_a_host_that_starts_without_its_hypervisor_stays_up_and_keeps_its_node(s
 
 def test_a_host_whose_hypervisor_hangs_from_the_start_is_not_taken_for_dead(sim, cloud, monkeypatch):
     sim.boot()
-    monkeypatch.setattr(work, "observe", lambda driver, serials: None)
+    monkeypatch.setattr(driver_calls, "observe", lambda driver, serials: None)
     cloud.processes["host1"].kill("by a signal", 1)
     cloud.world.run(60)
     assert (cloud.reach("host1"), cloud.sites()["host1"].problem) == (Reach.UP, "The hypervisor does not answer.")
 
 
 def test_a_host_whose_hypervisor_hangs_later_takes_no_server_until_it_answers(sim, cloud, monkeypatch):
-    observe, asked = work.observe, []
+    observe, asked = driver_calls.observe, []
     sim.boot()
-    monkeypatch.setattr(work, "observe", lambda *question: asked.append((cloud.world.running, question)))
+    monkeypatch.setattr(driver_calls, "observe", lambda *question: asked.append((cloud.world.running, question)))
     cloud.world.run(70)
     assert (cloud.reach("host1"), cloud.sites()["host1"].problem) == (Reach.UP, "The hypervisor does not answer.")
     monkeypatch.undo()

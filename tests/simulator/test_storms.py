@@ -9,19 +9,19 @@ import pytest
 from tests.simulator import cloud as simulated_cloud
 from tests.simulator.storm import Storm, simulate
 from tests.simulator.world import Violation
-from wharfinger.apidb import doubts, hosts
+from wharfinger.apidb.hosts import inconsistencies, nodes
 from wharfinger.clients import neighbour
 from wharfinger.common import sizes
 from wharfinger.common.actions import Destroy
+from wharfinger.common.bus.subscription import Subscription
 from wharfinger.common.db.clock import Clock
 from wharfinger.common.db.encryption import Keys
-from wharfinger.common.subscription import Subscription
 from wharfinger.compute.journal import Entry, Journal
-from wharfinger.compute.lanes import lane_of
-from wharfinger.compute.orders import OrderDesk
-from wharfinger.conductor import admission, attachments, claims, timers, waits
-from wharfinger.conductor.images import ImageErrand
-from wharfinger.conductor.volumes import VolumeErrand
+from wharfinger.compute.order_queue import OrderQueue
+from wharfinger.compute.worker_pools import lane_of
+from wharfinger.conductor.engine import admission, attachments, claims, timers, waits
+from wharfinger.conductor.reconcilers.images import ImageReconciler
+from wharfinger.conductor.reconcilers.volumes import VolumeReconciler
 from wharfinger.drivers.fake.live_migration import LiveMigration
 from wharfinger.drivers.known_storage import KnownStorage
 from wharfinger.placement.model import Provider
@@ -54,16 +54,16 @@ def only(patch, fault):
 def release_on_timeout(patch):
     send_orders = claims.send_orders
 
-    def impatient(account):
-        account.claims[:] = [claim for claim in account.claims if not (claim.releasing and claim.sends > 1)]
-        send_orders(account)
+    def impatient(state):
+        state.claims[:] = [claim for claim in state.claims if not (claim.releasing and claim.sends > 1)]
+        send_orders(state)
 
     patch.setattr(claims, "send_orders", impatient)
 
 
 def keep_the_claim_of_a_failed_spawn(patch):
     release = claims.release
-    patch.setattr(claims, "release", lambda account, *all: release(account, *(one for one in all if not one.error)))
+    patch.setattr(claims, "release", lambda state, *all: release(state, *(one for one in all if not one.error)))
 
 
 def check_the_group_only_in_the_scheduler(patch):
@@ -71,17 +71,17 @@ def check_the_group_only_in_the_scheduler(patch):
 
 
 def ignore_epochs(patch):
-    def accept(desk, orders):
-        if not desk._journal.try_record([Entry(claim_id=order.claim_id, epoch=order.epoch) for order in orders]):
+    def accept(locked, orders):
+        if not locked._journal.try_record([Entry(claim_id=order.claim_id, epoch=order.epoch) for order in orders]):
             return []
-        desk._waiting.update((order.claim_id, (order, lane_of(order))) for order in orders)
+        locked._waiting.update((order.claim_id, (order, lane_of(order))) for order in orders)
         return []
 
-    patch.setattr(OrderDesk, "accept", accept)
+    patch.setattr(OrderQueue, "accept", accept)
 
 
 def start_a_guest_before_its_rival_has_stopped(patch):
-    patch.setattr(claims, "rivals", lambda account, claim: [])
+    patch.setattr(claims, "rivals", lambda state, claim: [])
 
 
 def resume_an_arriving_guest_without_proof(patch):
@@ -95,18 +95,18 @@ def resume_an_arriving_guest_without_proof(patch):
 
 
 def drop_a_result_that_cannot_be_written(patch):
-    write = OrderDesk._write
+    write = OrderQueue._write
 
-    def forgetful(desk, results):
-        reports = write(desk, results)
-        desk._unwritten.clear()
+    def forgetful(locked, results):
+        reports = write(locked, results)
+        locked._unwritten.clear()
         return reports
 
-    patch.setattr(OrderDesk, "_write", forgetful)
+    patch.setattr(OrderQueue, "_write", forgetful)
 
 
 def remove_disks_that_another_guest_shares(patch):
-    patch.setattr(claims, "_order_destroy", lambda account, claim: claims.order(account, claim, Destroy(True)))
+    patch.setattr(claims, "_order_destroy", lambda state, claim: claims.order(state, claim, Destroy(True)))
 
 
 def forget_guests_that_are_gone(patch):
@@ -124,14 +124,14 @@ def trust_the_scheduler_about_capacity(patch):
 def trust_the_scheduler_about_disabled_hosts(patch):
     is_open = admission._is_open
 
-    def trusting(account, site, request):
-        return is_open(account, msgspec.structs.replace(site, disabled=False), request)
+    def trusting(state, site, request):
+        return is_open(state, msgspec.structs.replace(site, disabled=False), request)
 
     patch.setattr(admission, "_is_open", trusting)
 
 
 def believe_any_host_about_any_server(patch):
-    patch.setattr(doubts, "_ever_held", lambda connection, host_id, server_ids: set(server_ids))
+    patch.setattr(inconsistencies, "_ever_held", lambda connection, host_id, server_ids: set(server_ids))
 
 
 def start_on_remembered_connections(patch):
@@ -140,17 +140,17 @@ def start_on_remembered_connections(patch):
 
 
 def build_as_many_of_a_request_as_fit(patch):
-    patch.setattr(waits.Reserved, "check", lambda wait, account: waits.Next(wait.then))
+    patch.setattr(waits.AwaitReservation, "check", lambda wait, state: waits.Next(wait.then))
 
 
 def publish_an_image_before_its_snapshots_are_made(patch):
     only(patch, "_spoil_snapshots")
-    patch.setattr(ImageErrand, "_require_snapshots", lambda errand, found: None)
+    patch.setattr(ImageReconciler, "_require_snapshots", lambda task, found: None)
 
 
 def rely_on_neutrons_events(patch):
     only(patch, "_lose_an_event")
-    patch.setattr(attachments, "take_change", lambda account, change: None)
+    patch.setattr(attachments, "take_change", lambda state, change: None)
 
 
 def believe_a_proxys_404(patch):
@@ -159,7 +159,7 @@ def believe_a_proxys_404(patch):
 
 def delete_a_second_attachment_of_a_host_at_once(patch):
     only(patch, "_repeat_export")
-    patch.setattr(VolumeErrand, "_deletable", lambda errand: dict(errand._surplus))
+    patch.setattr(VolumeReconciler, "_deletable", lambda task: dict(task._surplus))
 
 
 def take_a_slow_export_for_a_reservation(patch):
@@ -175,7 +175,7 @@ def serve_from_a_bare_mount_point(patch):
 
 
 def take_no_answer_for_no_port(patch):
-    patch.setattr(attachments, "_end_lease", lambda account, item, in_doubt: setattr(item, "leased_until", None))
+    patch.setattr(attachments, "_end_lease", lambda state, item, in_doubt: setattr(item, "leased_until", None))
 
 
 def store_secrets_in_the_clear(patch):
@@ -187,12 +187,12 @@ def go_by_the_machines_clock(patch):
 
 
 def ignore_a_clock_that_is_set_back(patch):
-    patch.setattr(timers, "set_back_by", lambda account: 0)
+    patch.setattr(timers, "set_back_by", lambda state: 0)
 
 
 def take_a_silent_cell_for_dead_hosts(patch):
-    reach = hosts.reach
-    patch.setattr(hosts, "reach", lambda up, **facts: reach(up=up and not facts["cell_silent"], **facts))
+    reach = nodes.reach
+    patch.setattr(nodes, "reach", lambda up, **facts: reach(up=up and not facts["cell_silent"], **facts))
 
 
 def bind_queues_only_once(patch):

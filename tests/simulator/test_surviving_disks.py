@@ -5,9 +5,9 @@ import pytest
 from tests.simulator.draining import Emptying
 from tests.simulator.test_drains import LARGE, boot_group, fill, hosts_of, kill_host
 from tests.simulator.world import Violation
-from wharfinger.apidb import kinds, requests
-from wharfinger.apidb.records import VmState
-from wharfinger.apidb.tables import operations
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.schema.tables import operations
+from wharfinger.apidb.servers import kinds, requests
 
 
 @pytest.fixture

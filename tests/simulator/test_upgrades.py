@@ -7,10 +7,11 @@ import pytest
 
 from tests.simulator.people import FLAVORS
 from tests.simulator.world import Violation
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
-from wharfinger.common import actions, messages
-from wharfinger.conductor import claims
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.common import actions
+from wharfinger.common.protocol import messages
+from wharfinger.conductor.engine import claims
 from wharfinger.conductor.operations import resize
 
 SMALL, LARGE, WIDE = FLAVORS

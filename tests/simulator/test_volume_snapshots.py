@@ -3,8 +3,8 @@
 import pytest
 
 from tests.simulator.test_devices import do, guest
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Result
+from wharfinger.apidb.schema.records import Result
+from wharfinger.apidb.servers import kinds
 
 
 def test_the_guest_stays_frozen_and_the_image_queued_until_every_snapshot_is_made(sim, cloud):

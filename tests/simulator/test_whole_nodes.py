@@ -5,10 +5,10 @@ import pytest
 from tests.simulator.people import People
 from tests.simulator.rack import GOLD, PLAIN, RackCloud
 from tests.simulator.world import LONGEST_DELAY, Weather, World
-from wharfinger.apidb import kinds
-from wharfinger.common.messages import Order, Survey
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.model import Image, Power
-from wharfinger.conductor.audit.books import check_cloud
+from wharfinger.common.protocol.messages import HostSnapshot, Order
+from wharfinger.conductor.audit.database_checks import check_cloud
 from wharfinger.drivers.base import Guest
 
 
@@ -136,7 +136,9 @@ def test_a_node_that_is_being_wiped_is_never_a_candidate_even_if_its_news_is_los
     cloud.add("host1")
     server, cast = boot(cloud), cloud.broker.cast
     with monkeypatch.context() as losing:
-        losing.setattr(cloud.broker, "cast", lambda *to: isinstance(next(iter(to[-1]), None), Survey) or cast(*to))
+        losing.setattr(
+            cloud.broker, "cast", lambda *to: isinstance(next(iter(to[-1]), None), HostSnapshot) or cast(*to)
+        )
         cloud.people.ask(server.id, kinds.DELETE)
         cloud.world.run(3)
         assert boot(cloud).vm_state == "error"

@@ -3,8 +3,8 @@
 import functools
 
 from tests.simulator.people import FLAVORS
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.model import Image
 
 POPULATION = 16

@@ -8,15 +8,15 @@ import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from wharfinger.common.actor import TICK_SECONDS
-from wharfinger.common.bus import answer_call
+from wharfinger.common.bus.interface import answer_call
+from wharfinger.common.bus.sender import packed
+from wharfinger.common.bus.subscription import Subscription
+from wharfinger.common.concurrency.actor import TICK_SECONDS
 from wharfinger.common.db.clock import SET_SECONDS, Clock
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.messages import Outcome, decode, encode
-from wharfinger.common.sending import packed
+from wharfinger.common.protocol.messages import Outcome, decode, encode
 from wharfinger.common.sizes import BATCH_BYTES
-from wharfinger.common.subscription import Subscription
-from wharfinger.compute.gathering import Gathered
+from wharfinger.compute.report_batching import Gathered
 
 LONGEST_DELAY = 40.0
 CHECK_BINDINGS_SECONDS = 5.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb import tables
+from wharfinger.apidb.schema import tables
 
 RUNS = {"active", "rescued"}
 MAY_RUN = RUNS | {"resized", "error"}

@@ -19,7 +19,7 @@ from tests.support import books
 from tests.support.http import User
 from tests.support.machine import free_ports, is_alive, missing, run_script, script, spawn
 from tests.support.waiting import until
-from wharfinger.apidb.hosts import load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone import mariadb, rabbitmq

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from wharfinger.common.daemon import die_with_parent
 from wharfinger.common.errors import SetupError
+from wharfinger.common.service.daemon import die_with_parent
 from wharfinger.standalone.layout import ADDRESS, FIXED_PORTS
 from wharfinger.standalone.supervisor import find_program
 

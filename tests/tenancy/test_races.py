@@ -10,7 +10,7 @@ import pytest
 from tests.api.helpers import public_key
 from tests.support import Client
 from tests.tenancy.steps import ZONE, Aggregate, add_group, outcome, server_body, set_quota, usage, zones_of_hosts
-from wharfinger.apidb.hosts import load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
 
 pytestmark = [pytest.mark.real, pytest.mark.parametrize("cloud", ["mariadb"], indirect=True)]
 

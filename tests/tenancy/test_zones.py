@@ -5,9 +5,9 @@ import uuid
 from tests.api.helpers import names, refusal
 from tests.support import until
 from tests.tenancy.steps import HOST, ZONE, Aggregate, ask, boot, host_of, outcome, providers_in, zones_of_hosts
-from wharfinger.common.messages import HostState
 from wharfinger.common.model import HostDescription, Inventory, Node
-from wharfinger.conductor.topology import record_hosts
+from wharfinger.common.protocol.messages import HostState
+from wharfinger.conductor.cells.host_sync import record_hosts
 
 
 def zones(user):

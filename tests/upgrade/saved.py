@@ -15,7 +15,7 @@ from tests.simulator.world import World
 from tests.support.databases import KEY
 from wharfinger.cli import db
 from wharfinger.clients.network import Port
-from wharfinger.common import options
+from wharfinger.common.config import options
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS

@@ -10,7 +10,7 @@ from tests.drivers.reaching import loopback_address
 from tests.scenarios import steps
 from tests.support import until
 from tests.upgrade import release
-from wharfinger.common import wire
+from wharfinger.common.protocol import versioning
 
 CONFIG = """
 [DEFAULT]
@@ -37,7 +37,7 @@ def upgrade(cloud):
     assert release.of_hosts(cloud) == {release.VERSION}
     assert cloud.stop() == 0
     cloud.start()
-    assert release.of_hosts(cloud) == {wire.release()}
+    assert release.of_hosts(cloud) == {versioning.release()}
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ import pytest
 from tests.simulator.people import FLAVORS
 from tests.simulator.simulation import simulation
 from tests.upgrade import release
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import VmState
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
 from wharfinger.common.actions import Action
-from wharfinger.common.messages import Message, Order
-from wharfinger.common.wire import tag_of
-from wharfinger.conductor import waits
+from wharfinger.common.protocol.messages import Message, Order
+from wharfinger.common.protocol.versioning import tag_of
+from wharfinger.conductor.engine import waits
 from wharfinger.conductor.operations import WORKFLOWS
 
 

@@ -4,10 +4,10 @@ import msgspec
 import pytest
 
 from tests.simulator.simulation import simulation
-from wharfinger.apidb import kinds
-from wharfinger.apidb.hosts import Reach
-from wharfinger.apidb.records import VmState
-from wharfinger.common import messages
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.common.protocol import messages
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def make_old(sim, patch):
     def as_released(message):
         if isinstance(message, messages.Heartbeat):
             return msgspec.structs.replace(message, release="0.1.0", description_digest=1)
-        if isinstance(message, messages.Survey):
+        if isinstance(message, messages.HostSnapshot):
             surveys.append(message)
             description = msgspec.structs.replace(message.description, release="0.1.0")
             return msgspec.structs.replace(message, description=description, description_digest=None)

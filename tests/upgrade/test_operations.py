@@ -10,8 +10,8 @@ import pytest
 from tests.simulator.test_every_step import VERDICTS
 from tests.upgrade import release
 from tests.upgrade.saved import Saved, sync_in_mariadb, sync_in_sqlite
-from wharfinger.apidb import kinds
-from wharfinger.apidb.records import Result, VmState
+from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.servers import kinds
 
 # They end their operation at once, so they store nothing.
 LAST_STEPS = {"rebuild.refuse", "evacuate.fail", "plug.go_on_later"}

@@ -6,7 +6,8 @@ import alembic.command
 import pytest
 import sqlalchemy as sa
 
-from wharfinger.apidb import bids, enrolments, schema
+from wharfinger.apidb import all_tables
+from wharfinger.apidb.hosts import enrolments, node_takeover
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 
@@ -27,7 +28,7 @@ NODE = {"present": 1, "digest": "", "architecture": "", "cpu_info": "{}", "conne
 
 
 def fill(connection):
-    alembic.command.upgrade(migrate.alembic_config(connection, schema.MIGRATIONS), "api_0001")
+    alembic.command.upgrade(migrate.alembic_config(connection, all_tables.MIGRATIONS), "api_0001")
 
     def insert(name, /, **row):
         connection.execute(sa.table(name, *map(sa.column, row)).insert(), row)
@@ -46,7 +47,9 @@ def test_they_become_peers_and_a_hypervisor_that_lists_their_node_does_not(reque
     url = f"sqlite:///{tmp_path}/db" if kind == "sqlite" else request.getfixturevalue("mariadb").fresh_url()
     with contextlib.closing(Database(url)) as database:
         database.write(fill)
-        migrate.upgrade(database, schema.MIGRATIONS)
+        migrate.upgrade(database, all_tables.MIGRATIONS)
         enrolled = [(item.name, item.peer_group) for item in database.read(enrolments.load)]
-        heirs = database.read(lambda db: db.scalars(bids.WINNING.with_only_columns(bids.HEIR.c.name)).all())
+        heirs = database.read(
+            lambda db: db.scalars(node_takeover.WINNING.with_only_columns(node_takeover.HEIR.c.name)).all()
+        )
     assert (enrolled, heirs) == ([("owner", "ironic"), ("standby", "ironic")], ["standby"])

@@ -20,9 +20,10 @@ from tests.scenarios import steps
 from tests.support import Client, Cloud, until
 from tests.upgrade import release
 from tests.upgrade.by_hand import operating
-from wharfinger.apidb import grants
-from wharfinger.common import options, wire
+from wharfinger.apidb.schema import grants
+from wharfinger.common.config import options
 from wharfinger.common.db.revisions import SCHEMAS
+from wharfinger.common.protocol import versioning
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
@@ -96,7 +97,8 @@ def test_from_the_release_a_guest_runs_throughout_and_its_host_awaits_its_upgrad
             operator.start("host1")
             until(
                 lambda: (
-                    {(host["release"], host["problem"]) for host in hosts(cloud).values()} == {(wire.release(), None)}
+                    {(host["release"], host["problem"]) for host in hosts(cloud).values()}
+                    == {(versioning.release(), None)}
                 )
             )
             admin.act(server_id, "os-migrateLive", {"host": "host2", "block_migration": "auto"})

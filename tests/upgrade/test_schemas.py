@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from tests.distributed.site import Site
-from wharfinger.apidb import schema as apidb
+from wharfinger.apidb import all_tables as apidb
 from wharfinger.common.db import migrate, revisions
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS, IncompatibleSchema, Schema

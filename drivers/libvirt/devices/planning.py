@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from oslo_config import cfg
 
-from wharfinger.common import loopback
+from wharfinger.common.guest import loopback_ports
 from wharfinger.common.model import Vif, Volume
 from wharfinger.drivers.base import UnfitRequest
 from wharfinger.drivers.libvirt.devices.model import NAMED_CHARACTERS, Devices, Drive, Nic, Plug, Wiring
@@ -75,7 +75,7 @@ def _nic(conf: cfg.ConfigOpts, machine: Machine, vif: Vif, slot: int) -> Nic:
         with contextlib.suppress(ValueError):
             address = ipaddress.IPv4Interface((ip.address, ip.cidr.partition("/")[2]))
             return msgspec.structs.replace(
-                nic, slot=slot, address=str(address), forwards=loopback.ports_in(vif.details)
+                nic, slot=slot, address=str(address), forwards=loopback_ports.ports_in(vif.details)
             )
     return msgspec.structs.replace(nic, slot=slot)
 

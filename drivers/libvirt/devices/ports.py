@@ -10,7 +10,7 @@ from typing import Any
 from oslo_config import cfg
 
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt.devices import privileges
+from wharfinger.drivers.libvirt.devices import privileged_helper
 from wharfinger.drivers.libvirt.devices.model import Nic, Plug, Wiring
 
 LOG = logging.getLogger(__name__)
@@ -47,7 +47,9 @@ class Ports:
         from vif_plug_ovs import ovs, privsep
 
         os_vif.objects.register_all()
-        privileges.tell_library(privsep.vif_plug.cfg_section, "helper_command", privileges.helper_command(self._conf))
+        privileged_helper.tell_library(
+            privsep.vif_plug.cfg_section, "helper_command", privileged_helper.helper_command(self._conf)
+        )
         options = cfg.ConfigOpts()
         options.register_opts(ovs.OvsPlugin.CONFIG_OPTS, "ovs")
         for name in ("ovsdb_connection", "isolate_vif"):

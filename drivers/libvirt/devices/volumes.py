@@ -14,10 +14,10 @@ from typing import Any
 
 from oslo_config import cfg
 
+from wharfinger.common.log_masking import MASK
 from wharfinger.common.logs import Outage
-from wharfinger.common.masking import MASK
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt.devices import privileges
+from wharfinger.drivers.libvirt.devices import privileged_helper
 from wharfinger.drivers.libvirt.devices.model import Connected, Drive
 
 LOG = logging.getLogger(__name__)
@@ -97,8 +97,10 @@ class Volumes:
         from os_brick import privileged
         from os_brick.initiator.connector import InitiatorConnector
 
-        privileges.tell_library(privileged.default.cfg_section, "helper_command", privileges.helper_command(self._conf))
-        privileges.tell_library("os_brick", "lock_path", Path(self._conf.libvirt.volume_lock_path).absolute())
+        privileged_helper.tell_library(
+            privileged.default.cfg_section, "helper_command", privileged_helper.helper_command(self._conf)
+        )
+        privileged_helper.tell_library("os_brick", "lock_path", Path(self._conf.libvirt.volume_lock_path).absolute())
         return InitiatorConnector.factory(protocol, None, use_multipath=self._multipath, enforce_multipath=True)
 
 

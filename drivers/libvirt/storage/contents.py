@@ -8,8 +8,8 @@ from pathlib import Path
 from wharfinger.drivers import programs
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.storage.backend import Backend, Loose, Volume, require_fit
+from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet, Sets, Shape
 from wharfinger.drivers.libvirt.storage.layout import Role
-from wharfinger.drivers.libvirt.storage.sets import DiskSet, Sets, Shape
 
 # cloud-init finds the ephemeral disk by its label.
 FORMATTERS = {

@@ -17,16 +17,16 @@ from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HostIm
 from wharfinger.drivers.channel.client import Peer
 from wharfinger.drivers.channel.server import Channel
 from wharfinger.drivers.channel.wire import chunks_of
+from wharfinger.drivers.durable_files import drafting
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.known_storage import KnownStorage
-from wharfinger.drivers.libvirt.storage import backup, ceph, contents, local, parcel
+from wharfinger.drivers.libvirt.storage import backup, ceph, contents, local, transfer
 from wharfinger.drivers.libvirt.storage.backend import Backend, Volume
+from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet, Sets, Shape
 from wharfinger.drivers.libvirt.storage.files import Files
-from wharfinger.drivers.libvirt.storage.home import Home
+from wharfinger.drivers.libvirt.storage.guest_folder import Home
 from wharfinger.drivers.libvirt.storage.layout import Disk, Layout, Role
 from wharfinger.drivers.libvirt.storage.rbd import Rbd
-from wharfinger.drivers.libvirt.storage.sets import DiskSet, Sets, Shape
-from wharfinger.drivers.storage import drafting
 
 LOG = logging.getLogger(__name__)
 
@@ -193,7 +193,7 @@ class Disks:
         home, sets = self._of(guest)
         if sets.mine():
             return
-        peer, manifest = self._peer(guest, terms), parcel.read_manifest(_unprefixed(terms))
+        peer, manifest = self._peer(guest, terms), transfer.read_manifest(_unprefixed(terms))
         shape = Shape.of(spec)
         theirs = DiskSet.named(manifest.set_name)
         roles = contents.kept_roles(theirs.shape, shape)
@@ -201,12 +201,12 @@ class Disks:
         for name, path in _small_parts(home).items():
             if name in manifest.parts:
                 with drafting(path, local.FOR_QEMU) as draft:
-                    peer.get(name, draft, parcel.SMALL_PART_BYTES)
+                    peer.get(name, draft, transfer.SMALL_PART_BYTES)
         if theirs.shape == shape and not copy_disks:
             sets.hold(theirs)
             return
         with sets.making(shape) as new, home.scratch() as scratch:
-            sent = parcel.Parcel(peer, manifest, scratch, self._cache, spec.image)
+            sent = transfer.Parcel(peer, manifest, scratch, self._cache, spec.image)
 
             def bring(volume: Volume) -> None:
                 if copy_disks:
@@ -235,7 +235,7 @@ class Disks:
             sets.hold(found)
         else:
             raise DriverError("The guest's disks are not on the shared storage.")
-        puts = {Role.CONFIG.value: (home.config_drive, parcel.SMALL_PART_BYTES)}
+        puts = {Role.CONFIG.value: (home.config_drive, transfer.SMALL_PART_BYTES)}
         return _prefixed(self._channel.grant(guest.claim_id, puts=puts, tells=tells))
 
     def furnish(self, guest: GuestRef, terms: Mapping[str, str]) -> None:

@@ -9,12 +9,12 @@ from pathlib import Path
 from wharfinger.common.model import Image
 from wharfinger.drivers import programs, qemu_img
 from wharfinger.drivers.channel.wire import chunks_of
+from wharfinger.drivers.durable_files import storage_id, sync
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.libvirt.storage import local
 from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume, require_fit
 from wharfinger.drivers.libvirt.storage.layout import Disk
 from wharfinger.drivers.libvirt.storage.local import make_file
-from wharfinger.drivers.storage import storage_id, sync
 
 # Fields of a qcow2 header.
 BACKING_FILE = slice(8, 20)

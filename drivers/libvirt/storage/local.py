@@ -16,8 +16,8 @@ import struct
 from pathlib import Path
 
 from wharfinger.drivers import qemu_img
+from wharfinger.drivers.durable_files import sync
 from wharfinger.drivers.images import BaseImage
-from wharfinger.drivers.storage import sync
 
 LOG = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from wharfinger.drivers.base import DriverContext, HypervisorUnavailable
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
+from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet
 from wharfinger.drivers.libvirt.storage.layout import Disk, RbdImage
-from wharfinger.drivers.libvirt.storage.rbd_bases import CLONE_FORMAT, Bases
-from wharfinger.drivers.libvirt.storage.sets import DiskSet
+from wharfinger.drivers.libvirt.storage.rbd_base_images import CLONE_FORMAT, Bases
 
 # The snapshot from which a disk is exported.
 EXPORTED = "wharfinger-export"

@@ -19,7 +19,7 @@ from tests.distributed.hangs import as_administrator
 from tests.scenarios.test_large_images import add_properties
 from tests.support import until
 from tests.support.cloud import START_TIMEOUT
-from wharfinger.common import bus
+from wharfinger.common.bus import interface
 
 BACKENDS = ("mariadb", "rabbitmq")
 REPLICATED = ("api", "placement", "conductor", "scheduler", "cell")
@@ -234,10 +234,12 @@ def _queues(cloud):
         return [topic, *(f"{topic}.{name}" for name in names if name.startswith(kind))]
 
     cells = cloud.cell_of_host()
-    queues = {cell: [*of(bus.CELL, cell), *of(bus.UPWARD, "conductor")] for cell in sorted(set(cells.values()))}
+    queues = {
+        cell: [*of(interface.CELL, cell), *of(interface.UPWARD, "conductor")] for cell in sorted(set(cells.values()))
+    }
     for service in _services(cloud):
-        queues[cells[service["host"]]].append(bus.host_topic(service["id"]))
-    return queues | {"api": [*of(bus.CONDUCTOR, "conductor"), *of(bus.SCHEDULER, "scheduler")]}
+        queues[cells[service["host"]]].append(interface.host_topic(service["id"]))
+    return queues | {"api": [*of(interface.CONDUCTOR, "conductor"), *of(interface.SCHEDULER, "scheduler")]}
 
 
 def _services(cloud):

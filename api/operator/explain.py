@@ -1,0 +1,108 @@
+"""Where a server could go, and why not elsewhere: the scheduler's own reasoning, as a dry run."""
+
+import itertools
+import uuid
+from collections import Counter
+from typing import Any
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.operator.rpc import ask
+from wharfinger.api.routes.servers import lookups
+from wharfinger.api.routes.servers.create.create import MOST_SERVERS
+from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Field, Integer, Object
+from wharfinger.api.views import to_second
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.servers.queries import latest_operation
+from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER
+from wharfinger.common.model import Flavor, Image, resources_of
+from wharfinger.common.protocol.messages import Explain, HostRequest
+from wharfinger.common.protocol.operator_calls import Explanation, NextHost
+
+RANKS_SHOWN = 10
+DRY_RUN = Object(
+    Field("flavor_id", lookups.flavor_reference, required=True),
+    Field("image_id", field_types.UUID),
+    Field("count", Integer(1, MOST_SERVERS)),
+    Field("availability_zone", field_types.NAME),
+    Field("project_id", field_types.NAME),
+    Field("os:scheduler_hints", SCHEDULER_HINTS),
+)
+
+
+def new_server(call: Call, flavor: Flavor, image: Image | None = None, **more: Any) -> HostRequest:
+    # An image with no ID would mean a boot from a volume, which needs no disk.
+    image = image or Image(id="any")
+    more = {"project_id": call.project_id, **more}
+    return HostRequest(
+        server_id=str(uuid.uuid4()), flavor=flavor, image=image, resources=resources_of(flavor, image), **more
+    )
+
+
+def dry_run(call: Call) -> Document:
+    asked, image = call.body, None
+    destination, hints = requested_destination(call, asked), scheduler_hints(call)
+    flavor = lookups.usable_flavor(call, asked["flavor_id"])
+    if "image_id" in asked:
+        image = call.backend.images.get(call.token, asked["image_id"])
+        lookups.check_fit(call, image, flavor)
+    request = new_server(
+        call,
+        flavor,
+        image,
+        project_id=asked.get("project_id", call.project_id),
+        availability_zone=destination.zone,
+        host=destination.host,
+        node=destination.node,
+        forced=destination.forced,
+        hints=hints,
+        group_id=hints.get("group"),
+    )
+    return {"explanation": _explain(call, request, asked.get("count", 1))}
+
+
+def of_server(call: Call) -> Document:
+    request = ask(call, CONDUCTOR, NextHost(call.server.id), Explain).request
+    last = call.read(latest_operation, call.server.id)
+    fault = last.fault if last else None
+    failure = None
+    if last and fault:
+        when = to_second(fault.created_at)
+        failure = {"operation": last.kind, "at": when, "message": fault.message, "details": fault.details}
+    server = {"id": call.server.id, "name": call.server.name, "host": call.server.host, "last_failure": failure}
+    return {"explanation": {"server": server, **_explain(call, request, 1)}}
+
+
+def _explain(call: Call, request: HostRequest, count: int) -> Document:
+    found = ask(call, SCHEDULER, Explain(request, count), Explanation)
+    ranking = list(itertools.islice(found.ranking.items(), RANKS_SHOWN))
+    named = {*(miss.node_id for miss in found.misses), *(node_id for node_id, _ in ranking), *found.placed}
+    sites = call.read(load_sites, named)
+
+    def name(node_id: str) -> str:
+        if site := sites.get(node_id):
+            return site.host if site.node == site.host else f"{site.node} on {site.host}"
+        return node_id
+
+    return {
+        "purpose": request.purpose,
+        "flavor": request.flavor.name,
+        "resources": request.resources,
+        "count": count,
+        "hosts": found.nodes,
+        "suitable": len(found.ranking),
+        "ruled_out": found.ruled_out,
+        "nearest_misses": [{"host": name(miss.node_id), "lacks": miss.lacks} for miss in found.misses],
+        "ranking": [{"host": name(node_id), "room_for": room} for node_id, room in ranking],
+        "placed": Counter(map(name, found.placed)),
+        "refusal": found.refusal or None,
+        "unread_keys": found.unread_keys,
+    }
+
+
+ROUTES = [
+    Route("POST", "/explanations", dry_run, rule="wharfinger:explain:flavor", body=DRY_RUN),
+    Route("GET", "/explanations/{server_id}", of_server, rule="wharfinger:explain:server"),
+]

@@ -1,0 +1,78 @@
+"""The requests that come in bursts. Those of one owner that arrive together share a transaction."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from wharfinger.api import quotas
+from wharfinger.api.call import Call
+from wharfinger.apidb.catalog.quotas import Amounts
+from wharfinger.apidb.servers import bulk_delete, requests
+from wharfinger.apidb.servers.requests import NewServer
+from wharfinger.common.bus import interface
+from wharfinger.common.protocol.messages import Wake
+
+
+@dataclass(frozen=True)
+class Creation:
+    call: Call
+    # What one server takes of the quota.
+    each: Amounts
+    least: int
+    most: int
+    group_id: str | None
+    metadata: Mapping[str, str]
+    # Describes that many servers. It may be called again, and only its last answer counts.
+    plan: Callable[[int], list[NewServer]]
+
+
+def create(creation: Creation) -> list[NewServer]:
+    call = creation.call
+    builds = call.backend.batcher.submit(_create, creation, (call.project_id, call.caller.user_id, creation.group_id))
+    # Another request of the batch may have run the transaction.
+    call.has_written = True
+    # Each server is a change. The request itself has been counted.
+    call.backend.fairness.rate.add(call.project_id, len(builds) - 1)
+    return builds
+
+
+def _create(creations: Sequence[Creation]) -> list[list[NewServer]]:
+    def accept(connection: sa.Connection) -> list[list[NewServer]]:
+        counts = _take_quota(connection, creations)
+        planned = [creation.plan(count) for creation, count in zip(creations, counts, strict=True)]
+        requests.accept_builds(connection, [build for builds in planned for build in builds])
+        return planned
+
+    return creations[0].call.write(accept)
+
+
+def _take_quota(connection: sa.Connection, creations: Sequence[Creation]) -> list[int]:
+    """How many servers each may have. Several get all that they ask, or else are refused and then come one by one."""
+    first = creations[0]
+    quota = quotas.callers_quota(first.call, connection)
+    total: Counter[str] = Counter()
+    for creation in creations:
+        quotas.check_metadata(quota, creation.metadata)
+        total.update({name: amount * creation.most for name, amount in creation.each.items()})
+    with quotas.refusing():
+        if len(creations) == 1:
+            return [quota.take(connection, first.each, first.least, first.most, group_id=first.group_id)]
+        quota.take(connection, total, group_id=first.group_id)
+    return [creation.most for creation in creations]
+
+
+def delete_if_idle(call: Call) -> bool:
+    """False leaves the server as it is, for a desk to deal with."""
+    server = call.server
+    return bulk_delete.is_idle(server) and call.backend.batcher.submit(_delete, call, server.project_id, [server.id])
+
+
+def _delete(calls: Sequence[Call]) -> list[bool]:
+    wanted = {call.server.id: (str(uuid.uuid4()), call.as_request()) for call in calls}
+    accepted = calls[0].write(lambda connection: bulk_delete.accept_deletes(connection, wanted))
+    if accepted:
+        calls[0].backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in accepted])
+    return [call.server.id in accepted for call in calls]

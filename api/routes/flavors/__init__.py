@@ -1,0 +1,1 @@
+"""/flavors, with their access lists and extra specs."""

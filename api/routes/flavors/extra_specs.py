@@ -1,0 +1,144 @@
+"""Flavors' extra specs. Those that decide what a server holds, or where it may go, are always checked."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import os_resource_classes
+import os_traits
+from oslo_utils import specs_matcher
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.routes.flavors import known_extra_specs
+from wharfinger.api.routes.flavors.flavors import change_flavor, visible_flavor
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Field, Invalid, MapOf, Object
+from wharfinger.api.versions import since
+from wharfinger.apidb.catalog.flavors import FlavorRecord
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import Version
+from wharfinger.common.model import LARGEST_AMOUNT
+
+MOST_SPECS = 256
+CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]+")
+# What the scheduler knows of a host. A flavor that asked for any other would fit nowhere.
+CAPABILITIES = (
+    "cpu_arch", "cpu_info", "free_disk_mb", "free_ram_mb", "host", "host_ip", "hypervisor_hostname", "hypervisor_type",
+    "hypervisor_version", "nodename", "num_instances", "num_io_ops", "total_usable_disk_gb", "total_usable_ram_mb",
+    "vcpus_total", "vcpus_used",
+    # Those of a bare-metal node that ironic itself sets or heeds.
+    "boot_mode", "disk_label", "raid_level", "secure_boot",
+)  # fmt: skip
+
+
+def _value(value: Any, version: Version) -> Any:
+    field_types.TEXT(str(value) if type(value) in (int, float) else value, version)
+    return value
+
+
+def _check_meaning(specs: dict[str, Any]) -> dict[str, Any]:
+    for key, value in specs.items():
+        scope, _, name = key.partition(":")
+        if re.fullmatch(r"resources[\w-]*", scope) and key != scope:
+            if not (name in os_resource_classes.STANDARDS or CUSTOM_NAME.fullmatch(name)):
+                raise Invalid("must name a standard resource class, or one like CUSTOM_NAME", key)
+            if not (re.fullmatch(r"[0-9]{1,10}", str(value)) and int(value) <= LARGEST_AMOUNT):
+                raise Invalid(f"must be a whole number from 0 to {LARGEST_AMOUNT}", key)
+        elif re.fullmatch(r"traits?[\w-]*", scope) and key != scope:
+            if scope == "traits" or not (CUSTOM_NAME.fullmatch(name) or name in os_traits.get_traits()):
+                raise Invalid("must be trait: and then a standard trait, or one like CUSTOM_NAME", key)
+            if value not in ("required", "forbidden"):
+                raise Invalid("must be required or forbidden", key)
+        elif scope in ("capabilities", "aggregate_instance_extra_specs") and key != scope:
+            if scope == "capabilities" and name.partition(":")[0] not in CAPABILITIES:
+                raise Invalid(f"must name one of {', '.join(CAPABILITIES)}", key)
+            if not name:
+                raise Invalid("must name a key of an aggregate's metadata", key)
+            if not _can_match(str(value)):
+                raise Invalid("must be a plain value, or an operator and what it takes, such as >= 4", key)
+    return specs
+
+
+def _can_match(spec: str) -> bool:
+    """Tried on a value that suits its operator, so that only the spec can be at fault."""
+    try:
+        specs_matcher.match("[]" if spec.lstrip().startswith("<all-in>") else "0", spec)
+    except (SyntaxError, TypeError, ValueError):
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Specs:
+    check: MapOf
+
+    def __call__(self, value: Any, version: Version) -> dict[str, Any]:
+        specs = _check_meaning(self.check(value, version))
+        if since("2.86").covers(version):
+            known_extra_specs.check_defined(specs, version)
+        return specs
+
+
+CREATE = Object(Field("extra_specs", Specs(MapOf(field_types.KEY, _value, MOST_SPECS)), required=True))
+UPDATE = Specs(MapOf(field_types.KEY, _value, most=1, least=1))
+
+
+def _set(call: Call, specs: Mapping[str, object]) -> None:
+    def merge(flavor: FlavorRecord) -> FlavorRecord:
+        merged = flavor.extra_specs | {key: str(value) for key, value in specs.items()}
+        if len(merged) > MOST_SPECS:
+            raise HttpError(400, f"A flavor can have at most {MOST_SPECS} extra specs.")
+        return msgspec.structs.replace(flavor, extra_specs=merged)
+
+    change_flavor(call, merge)
+
+
+def _existing_key(call: Call, flavor: FlavorRecord) -> str:
+    if (key := call.path["key"]) not in flavor.extra_specs:
+        raise HttpError(404, f"Flavor {flavor.id} has no extra specs with key {key}.")
+    return key
+
+
+def index(call: Call) -> Document:
+    return {"extra_specs": visible_flavor(call, call.path["flavor_id"]).extra_specs}
+
+
+def create(call: Call) -> Document:
+    _set(call, call.body["extra_specs"])
+    return dict(call.body)
+
+
+def show(call: Call) -> Document:
+    flavor = visible_flavor(call, call.path["flavor_id"])
+    key = _existing_key(call, flavor)
+    return {key: flavor.extra_specs[key]}
+
+
+def update(call: Call) -> Document:
+    if call.path["key"] not in call.body:
+        raise HttpError(400, "The key in the body must be the one in the URL.")
+    _set(call, call.body)
+    return dict(call.body)
+
+
+def delete(call: Call) -> None:
+    def remove(flavor: FlavorRecord) -> FlavorRecord:
+        kept = dict(flavor.extra_specs)
+        del kept[_existing_key(call, flavor)]
+        return msgspec.structs.replace(flavor, extra_specs=kept)
+
+    change_flavor(call, remove)
+
+
+PATH = "/flavors/{flavor_id}/os-extra_specs"
+RULE = "os_compute_api:os-flavor-extra-specs"
+ROUTES = [
+    Route("GET", PATH, index, rule=f"{RULE}:index"),
+    Route("POST", PATH, create, rule=f"{RULE}:create", body=CREATE),
+    Route("GET", PATH + "/{key}", show, rule=f"{RULE}:show"),
+    Route("PUT", PATH + "/{key}", update, rule=f"{RULE}:update", body=UPDATE),
+    Route("DELETE", PATH + "/{key}", delete, rule=f"{RULE}:delete"),
+]

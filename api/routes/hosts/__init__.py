@@ -1,0 +1,1 @@
+"""Services, hypervisors, aggregates and availability zones."""

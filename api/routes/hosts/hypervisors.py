@@ -1,0 +1,187 @@
+"""Nodes as Nova's hypervisors. Their figures are Placement's: what is used is what is claimed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from wharfinger.api import field_types, host_calls
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.paging import Paging
+from wharfinger.api.routes import unsupported
+from wharfinger.api.routes.hosts import services
+from wharfinger.api.routes.servers.server_view import instance_name
+from wharfinger.api.routing import Document, Route, path_uuid
+from wharfinger.api.validation import Field, Query, boolean
+from wharfinger.api.versions import between, since, until
+from wharfinger.api.views import ABSENT, Batch, Shown, View, always
+from wharfinger.apidb.hosts.nodes import Site, load_sites
+from wharfinger.apidb.hosts.services import Load, Resident, load_loads, load_residents
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.host_calls import Uptime
+
+UUIDS = since("2.53")
+WITH_FIGURES = until("2.87")
+
+
+@dataclass(frozen=True)
+class Hypervisor:
+    site: Site
+    # These two are read only for a reply that shows them.
+    load: Load
+    residents: Sequence[Resident]
+
+
+def _id(site: Site, call: Call) -> str | int:
+    return site.node_id if UUIDS.covers(call.version) else site.node_number
+
+
+def _servers(node: Hypervisor, call: Call) -> list[dict[str, str]]:
+    return [{"uuid": server.id, "name": instance_name(server.number)} for server in node.residents]
+
+
+def _free(resource_class: str) -> Callable[[Hypervisor], int]:
+    return lambda node: node.load.total(resource_class) - node.load.taken(resource_class)
+
+
+FIGURES: dict[str, Callable[[Hypervisor], int]] = {
+    "vcpus": lambda node: node.load.total("VCPU"),
+    "vcpus_used": lambda node: node.load.taken("VCPU"),
+    "memory_mb": lambda node: node.load.total("MEMORY_MB"),
+    "memory_mb_used": lambda node: node.load.taken("MEMORY_MB"),
+    "free_ram_mb": _free("MEMORY_MB"),
+    "local_gb": lambda node: node.load.total("DISK_GB"),
+    "local_gb_used": lambda node: node.load.taken("DISK_GB"),
+    "free_disk_gb": _free("DISK_GB"),
+    "disk_available_least": _free("DISK_GB"),
+    "running_vms": lambda node: len(node.residents),
+    "current_workload": lambda node: sum(server.task_state is not None for server in node.residents),
+}
+
+
+def _figure(name: str) -> Shown[Hypervisor]:
+    return Shown(name, lambda node, _: FIGURES[name](node), WITH_FIGURES)
+
+
+SERVICE = View[Site](
+    Shown("id", lambda site, _: site.host_number, until("2.52")),
+    Shown("id", lambda site, _: site.host_id, UUIDS),
+    Shown("host", lambda site, _: site.host),
+    Shown("disabled_reason", services.disabled_reason),
+)
+SUMMARY = View[Hypervisor](
+    Shown("id", lambda node, call: _id(node.site, call)),
+    Shown("hypervisor_hostname", lambda node, _: node.site.node),
+    Shown("state", lambda node, call: services.state(node.site, call)),
+    Shown("status", lambda node, call: services.status(node.site, call)),
+)
+DETAIL = View[Hypervisor](
+    *SUMMARY.rows,
+    Shown("hypervisor_type", lambda node, _: node.site.hypervisor_type),
+    Shown("hypervisor_version", lambda node, _: node.site.hypervisor_version),
+    Shown("host_ip", lambda node, _: node.site.address),
+    Shown("service", Batch(lambda nodes, call: SERVICE.all(call, [node.site for node in nodes]))),
+    Shown("cpu_info", lambda node, _: msgspec.json.encode(node.load.cpu_info).decode(), until("2.27")),
+    Shown("cpu_info", lambda node, _: node.load.cpu_info, between("2.28", "2.87")),
+    *map(_figure, FIGURES),
+    # Only `show` asks the host: a list would wait for the slowest.
+    Shown("uptime", always(None), since("2.88")),
+)
+SERVERS = View[Hypervisor](
+    Shown("servers", lambda node, call: _servers(node, call) or ABSENT, until("2.74")),
+    Shown("servers", _servers, since("2.75")),
+)
+
+PAGING = Paging(since("2.33"))
+WITH_SERVERS = Field("with_servers", boolean, UUIDS)
+PATTERN = Field("hypervisor_hostname_pattern", field_types.TEXT, UUIDS)
+ONCE = ("limit", "marker", WITH_SERVERS.name, PATTERN.name)
+ONE = Query(WITH_SERVERS, strict=UUIDS, once=ONCE)
+LIST = Query(*PAGING.fields, WITH_SERVERS, PATTERN, strict=UUIDS, once=ONCE)
+
+
+def _sites(call: Call, node_ids: Sequence[str] | None = None) -> list[Site]:
+    return [site for site in call.read(load_sites, node_ids).values() if site.present and not site.removed]
+
+
+def _matching(call: Call, part: str) -> list[Site]:
+    if sites := [site for site in _sites(call) if part.lower() in site.node.lower()]:
+        return sites
+    raise HttpError(404, f"No hypervisor matching '{part[:255]}' could be found.")
+
+
+def _read(call: Call, sites: Sequence[Site], *, figures: bool, servers: bool) -> list[Hypervisor]:
+    loads = call.read(load_loads, [site.node_id for site in sites]) if figures else {}
+    residents = call.read(load_residents, {site.host for site in sites}) if figures or servers else {}
+    nothing = Load({}, {}, {})
+    return [Hypervisor(s, loads.get(s.node_id, nothing), residents.get((s.host, s.node), ())) for s in sites]
+
+
+def _show(call: Call, view: View[Hypervisor], sites: Sequence[Site], servers: bool) -> list[dict[str, object]]:
+    nodes = _read(call, sites, figures=view is DETAIL and WITH_FIGURES.covers(call.version), servers=servers)
+    return (View(*view.rows, *SERVERS.rows) if servers else view).all(call, nodes)
+
+
+def _list(call: Call, view: View[Hypervisor]) -> Document:
+    def marker_of(site: Site) -> str:
+        return str(_id(site, call))
+
+    servers = call.query.get("with_servers", False)
+    if (part := call.query.get("hypervisor_hostname_pattern")) is not None:
+        if "limit" in call.query or "marker" in call.query:
+            raise HttpError(400, "hypervisor_hostname_pattern cannot be given with limit or marker.")
+        return {"hypervisors": _show(call, view, _matching(call, part), servers)}
+    page = PAGING.cut(call, _sites(call), marker_of)
+    return {"hypervisors": _show(call, view, page, servers), **PAGING.links(call, "hypervisors_links", page, marker_of)}
+
+
+def _named(call: Call) -> Site:
+    if UUIDS.covers(call.version):
+        sites = _sites(call, [path_uuid(call, "node")])
+    else:
+        sites = [site for site in _sites(call) if str(site.node_number) == call.path["node"]]
+    if not sites:
+        raise not_found("Hypervisor", call.path["node"])
+    return sites[0]
+
+
+def show(call: Call) -> Document:
+    site = _named(call)
+    (shown,) = _show(call, DETAIL, [site], call.query.get("with_servers", False))
+    if "uptime" in shown and isinstance(reply := host_calls.uptime(call, site.node_id), Uptime):
+        shown["uptime"] = reply.text
+    return {"hypervisor": shown}
+
+
+def uptime(call: Call) -> Document:
+    site = _named(call)
+    reply = host_calls.uptime(call, site.node_id)
+    if not isinstance(reply, Uptime):
+        raise HttpError(400, f"Compute service of {site.host} is unavailable at this time. {reply.reason}")
+    if reply.text is None:
+        unsupported.Refusal("reading the uptime of this kind of host")(call)
+    return {"hypervisor": {**_show(call, SUMMARY, [site], False)[0], "uptime": reply.text}}
+
+
+def _search(call: Call, *, servers: bool) -> Document:
+    return {"hypervisors": _show(call, SUMMARY, _matching(call, call.path["node"]), servers)}
+
+
+def statistics(call: Call) -> Document:
+    nodes = _read(call, [site for site in _sites(call) if site.enabled], figures=True, servers=False)
+    sums = {name: sum(map(figure, nodes)) for name, figure in FIGURES.items()}
+    return {"hypervisor_statistics": {"count": len(nodes), **sums}}
+
+
+ALL, NAMED = "/os-hypervisors", "/os-hypervisors/{node}"
+RULE = "os_compute_api:os-hypervisors"
+ROUTES = [
+    Route("GET", ALL, lambda call: _list(call, SUMMARY), rule=f"{RULE}:list", query=LIST),
+    Route("GET", f"{ALL}/detail", lambda call: _list(call, DETAIL), rule=f"{RULE}:list-detail", query=LIST),
+    Route("GET", f"{ALL}/statistics", statistics, WITH_FIGURES, rule=f"{RULE}:statistics"),
+    Route("GET", NAMED, show, rule=f"{RULE}:show", query=ONE),
+    Route("GET", f"{NAMED}/search", lambda call: _search(call, servers=False), until("2.52"), rule=f"{RULE}:search"),
+    Route("GET", f"{NAMED}/servers", lambda call: _search(call, servers=True), until("2.52"), rule=f"{RULE}:servers"),
+    Route("GET", f"{NAMED}/uptime", uptime, until("2.87"), rule=f"{RULE}:uptime"),
+]

@@ -1,0 +1,201 @@
+"""Compute hosts as Nova's services: listing them, disabling them, forcing them down and removing them."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.routing import Document, Route, path_uuid
+from wharfinger.api.server_changes import wait_until
+from wharfinger.api.validation import Choice, Field, Object, Query, Text, boolean
+from wharfinger.api.versions import between, since, until
+from wharfinger.api.views import Shown, View, always, to_microsecond
+from wharfinger.apidb.hosts import inconsistencies, removal
+from wharfinger.apidb.hosts.nodes import Reach, Site, update_host
+from wharfinger.apidb.hosts.services import Service, find_service, load_claimants, load_services
+from wharfinger.common.bus import interface
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.messages import Wake
+
+# Tools filter on Nova's name.
+BINARY = "nova-compute"
+REMOVAL_SECONDS = 10
+IN_DOUBT = (
+    "cannot be enabled while it contradicts the API database. List its guests with `openstack wharfinger audit`, "
+    "and settle each with `openstack wharfinger guest keep` or `guest remove`."
+)
+
+
+def state(host: Service | Site, call: Call) -> str:
+    """Tools fence and evacuate a host that is down. That we cannot hear its cell says nothing of the host."""
+    return "down" if host.reach(call.now, call.settings.service_down_time) is Reach.DOWN else "up"
+
+
+def status(host: Service | Site, call: Call) -> str:
+    return "enabled" if host.enabled else "disabled"
+
+
+def disabled_reason(host: Service | Site, call: Call) -> str | None:
+    if not host.in_doubt:
+        return host.disabled_reason or host.problem
+    host_id = host.id if isinstance(host, Service) else host.host_id
+    found = sorted(
+        doubt for doubt in call.read(inconsistencies.load_inconsistencies, "host_id", [host_id]) if not doubt.settled
+    )
+    first = "".join(f": {doubt.kind} (server {doubt.server_id[:36]})" for doubt in found[:1])
+    more = f" and {len(found) - 1} more" if len(found) > 1 else ""
+    return f"The host contradicts the API database{first}{more}. See `openstack wharfinger audit`."
+
+
+def _status_or_unknown(service: Service, call: Call) -> str:
+    unknown = service.reach(call.now, call.settings.service_down_time) is Reach.UNKNOWN
+    return "UNKNOWN" if unknown and service.enabled else status(service, call)
+
+
+SERVICE = View[Service](
+    Shown("id", lambda service, _: service.number, until("2.52")),
+    Shown("id", lambda service, _: service.id, since("2.53")),
+    Shown("binary", always(BINARY)),
+    Shown("host", lambda service, _: service.name),
+    Shown("zone", lambda service, call: service.zone or call.settings.default_zone),
+    Shown("state", state),
+    Shown("status", status, until("2.68")),
+    Shown("status", _status_or_unknown, since("2.69")),
+    Shown("disabled_reason", disabled_reason),
+    Shown("forced_down", lambda service, _: service.forced_down, since("2.11")),
+    Shown("updated_at", lambda service, _: to_microsecond(service.heard_at())),
+)
+
+LIST = Query(Field("host", field_types.TEXT), Field("binary", field_types.TEXT), strict=since("2.75"))
+REASON = Field("disabled_reason", Text(1, 255))
+UPDATE = Object(Field("status", Choice(("enabled", "disabled"))), REASON, Field("forced_down", boolean))
+BY_NAME = Object(
+    Field("host", field_types.NAME, required=True),
+    Field("binary", Choice([BINARY]), required=True),
+    REASON,
+    Field("forced_down", boolean, since("2.11")),
+)
+
+
+def index(call: Call) -> Document:
+    if call.query.get("binary", "") not in ("", BINARY):
+        return {"services": []}
+    host = call.query.get("host")
+    return {"services": SERVICE.all(call, call.read(load_services, [host] if host else None))}
+
+
+def update(call: Call) -> Document:
+    host_id, asked = path_uuid(call, "service_id"), call.body
+    values: dict[str, Any] = {}
+    if "disabled_reason" in asked and asked.get("status") != "disabled":
+        raise HttpError(400, "A disabled_reason can be given only with the status disabled.")
+    if "status" in asked:
+        values |= {"disabled": asked["status"] == "disabled", "disabled_reason": asked.get("disabled_reason")}
+    if "forced_down" in asked:
+        values["forced_down"] = asked["forced_down"]
+    if not values:
+        raise HttpError(400, "Nothing was asked for: give status or forced_down.")
+    return {"service": SERVICE.one(call, change(call, host_id, values))}
+
+
+def change(call: Call, host_id: str, values: dict[str, Any]) -> Service:
+    def work(connection: sa.Connection) -> Service:
+        update_host(connection, host_id, call.now, **values)
+        if not (service := find_service(connection, host_id)):
+            raise not_found("Service", host_id)
+        if service.in_doubt and values.get("disabled") is False:
+            raise HttpError(409, f"{service.name} {IN_DOUBT}")
+        return service
+
+    return call.write(work)
+
+
+def _change_named(call: Call, shown: dict[str, object], **values: Any) -> Document:
+    host = call.body["host"]
+    if not (found := call.read(load_services, [host])):
+        raise not_found("Compute host", host)
+    change(call, found[0].id, values)
+    return {"service": {"host": host, "binary": BINARY, **shown}}
+
+
+def _needed(call: Call, field: str) -> Any:
+    if field not in call.body:
+        raise HttpError(400, f"Invalid input for field/attribute {field}: it is required.")
+    return call.body[field]
+
+
+def enable(call: Call) -> Document:
+    return _change_named(call, {"status": "enabled"}, disabled=False, disabled_reason=None)
+
+
+def disable(call: Call) -> Document:
+    reason = call.body.get("disabled_reason")
+    shown = {"status": "disabled", **({"disabled_reason": reason} if reason else {})}
+    return _change_named(call, shown, disabled=True, disabled_reason=reason)
+
+
+def disable_with_reason(call: Call) -> Document:
+    _needed(call, "disabled_reason")
+    return disable(call)
+
+
+def force_down(call: Call) -> Document:
+    forced_down = _needed(call, "forced_down")
+    return _change_named(call, {"forced_down": forced_down}, forced_down=forced_down)
+
+
+def delete(call: Call) -> None:
+    service = _named_by_path(call)
+
+    def begin(connection: sa.Connection) -> set[str]:
+        removal.begin_removal(connection, service.id, call.now)
+        return load_claimants(connection, service.id)
+
+    def finish(connection: sa.Connection) -> bool:
+        emptied = not load_claimants(connection, service.id)
+        removal.finish_removal(connection, service.id)
+        return emptied
+
+    try:
+        claimants = call.write(begin)
+    except removal.HostInUse as server_id:
+        reason = (
+            f"Unable to delete compute service that is hosting instances or has migrations in progress: {server_id}"
+        )
+        raise HttpError(409, f"{reason} is one. Move or delete them, and confirm or revert their resizes.") from None
+    if claimants:
+        call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in claimants])
+        # An operator's next step may be to add a host of the same name, which needs the provider gone.
+        wait_until(lambda: call.write(finish), REMOVAL_SECONDS)
+
+
+def _named_by_path(call: Call) -> Service:
+    named = call.path["service_id"]
+    if since("2.53").covers(call.version):
+        service = call.read(find_service, path_uuid(call, "service_id"))
+    elif named.isascii() and named.isdigit():
+        service = next((service for service in call.read(load_services) if str(service.number) == named), None)
+    else:
+        raise HttpError(400, "A service's id must be an integer before microversion 2.53.")
+    if service is None:
+        raise not_found("Service", named)
+    return service
+
+
+RULE = "os_compute_api:os-services"
+ROUTES = [
+    Route("GET", "/os-services", index, rule=f"{RULE}:list", query=LIST),
+    Route("PUT", "/os-services/{service_id}", update, since("2.53"), rule=f"{RULE}:update", body=UPDATE),
+    Route("DELETE", "/os-services/{service_id}", delete, rule=f"{RULE}:delete", status=204),
+    *(
+        Route("PUT", f"/os-services/{verb}", handler, versions, rule=f"{RULE}:update", body=BY_NAME)
+        for verb, handler, versions in (
+            ("enable", enable, until("2.52")),
+            ("disable", disable, until("2.52")),
+            ("disable-log-reason", disable_with_reason, until("2.52")),
+            ("force-down", force_down, between("2.11", "2.52")),
+        )
+    ),
+]

@@ -1,0 +1,1 @@
+"""What belongs to a project or user besides servers: keypairs, server groups, quotas and usage."""

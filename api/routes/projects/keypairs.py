@@ -1,0 +1,123 @@
+"""Keypairs. They belong to a user, not to a project, and a private key is never stored."""
+
+import sqlalchemy as sa
+
+from wharfinger.api import field_types, public_keys, quotas
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.fairness import WAIT_SECONDS
+from wharfinger.api.paging import Paging
+from wharfinger.api.routing import Document, Route, Target
+from wharfinger.api.validation import Choice, Field, Query, Text, WordOr, wrapped
+from wharfinger.api.versions import since, until
+from wharfinger.api.views import Shown, View, always, to_microsecond
+from wharfinger.apidb.catalog import keypairs as store
+from wharfinger.apidb.catalog.keypairs import KeypairRecord
+from wharfinger.apidb.catalog.quotas import load_quota
+from wharfinger.apidb.paging import SortKey
+from wharfinger.apidb.schema.catalog_tables import keypairs
+from wharfinger.common.http.errors import HttpError
+
+SUMMARY = View[KeypairRecord](
+    Shown("name", lambda keypair, _: keypair.name),
+    Shown("public_key", lambda keypair, _: keypair.public_key),
+    Shown("fingerprint", lambda keypair, _: keypair.fingerprint),
+    Shown("type", lambda keypair, _: keypair.type, since("2.2")),
+)
+CREATED = View[KeypairRecord](*SUMMARY.rows, Shown("user_id", lambda keypair, _: keypair.user_id))
+DETAIL = View[KeypairRecord](
+    *CREATED.rows,
+    Shown("id", lambda keypair, _: keypair.id),
+    Shown("created_at", lambda keypair, _: to_microsecond(keypair.created_at)),
+    Shown("updated_at", always(None)),
+    Shown("deleted_at", always(None)),
+    Shown("deleted", always(False)),
+)
+
+
+def _name(marks: str) -> Text:
+    # No URL can name `.` or `..`, so such a keypair could never be deleted.
+    pattern = rf"(?! |\.\.?$)[A-Za-z0-9 {marks}]+(?<! )"
+    return Text(1, 255, pattern, must=f"be letters, digits, inner spaces and {marks}")
+
+
+PUBLIC_KEY = Text(0, 65535)
+USER = Field("user_id", WordOr([""], field_types.NAME), since("2.10"))
+CREATE = wrapped(
+    "keypair",
+    Field("name", _name("_-"), until("2.91"), required=True),
+    Field("name", _name("@._-"), since("2.92"), required=True),
+    Field("public_key", PUBLIC_KEY, until("2.91")),
+    Field("public_key", PUBLIC_KEY, since("2.92"), required=True),
+    Field("type", Choice(("ssh", "x509")), since("2.2")),
+    USER,
+)
+PAGING = Paging(since("2.35"))
+ONE = Query(USER, strict=since("2.75"))
+LIST = Query(USER, *PAGING.fields, strict=since("2.75"))
+
+
+def _owner(call: Call) -> Target:
+    asked = call.body["keypair"] if call.body else call.query
+    return {"user_id": asked.get("user_id") or call.caller.user_id}
+
+
+def index(call: Call) -> Document:
+    user_id, order = call.target["user_id"], [SortKey(keypairs.c.name)]
+    page = PAGING.read(call, store.KEYPAIRS, [store.owned_by(user_id)], order, lambda name: store.named(user_id, name))
+    return {
+        "keypairs": [{"keypair": shown} for shown in SUMMARY.all(call, page)],
+        **PAGING.links(call, "keypairs_links", page, lambda keypair: keypair.name),
+    }
+
+
+def show(call: Call) -> Document:
+    if keypair := call.read(store.find_keypair, call.target["user_id"], call.path["name"]):
+        return {"keypair": DETAIL.one(call, keypair)}
+    raise not_found("Keypair", call.path["name"])
+
+
+def create(call: Call) -> Document:
+    asked, user_id = call.body["keypair"], call.target["user_id"]
+    key_type, public_key, secret = asked.get("type", "ssh"), asked.get("public_key"), {}
+    if public_key is None:
+        with call.backend.fairness.large.holding(call.project_id, WAIT_SECONDS):
+            public_key, secret["private_key"] = public_keys.generate(key_type, user_id)
+    try:
+        keypair = KeypairRecord(
+            user_id=user_id,
+            name=asked["name"],
+            type=key_type,
+            public_key=public_key,
+            fingerprint=public_keys.fingerprint(key_type, public_key),
+            created_at=call.now,
+        )
+        call.write(lambda connection: _add(call, connection, keypair))
+    except public_keys.BadKey as problem:
+        raise HttpError(400, f"Keypair data is invalid: {problem}") from None
+    except store.KeypairExists:
+        raise HttpError(409, f"Key pair '{asked['name']}' already exists.") from None
+    return {"keypair": CREATED.one(call, keypair) | secret}
+
+
+def _add(call: Call, connection: sa.Connection, keypair: KeypairRecord) -> None:
+    with quotas.refusing():
+        load_quota(connection, call.settings.quotas, call.project_id, keypair.user_id).take_keypair(connection)
+    store.add_keypair(connection, keypair)
+
+
+def delete(call: Call) -> None:
+    if not call.write(lambda connection: store.delete_keypair(connection, call.target["user_id"], call.path["name"])):
+        raise not_found("Keypair", call.path["name"])
+
+
+ALL, NAMED = "/os-keypairs", "/os-keypairs/{name}"
+RULE = "os_compute_api:os-keypairs"
+ROUTES = [
+    Route("GET", ALL, index, rule=f"{RULE}:index", target=_owner, query=LIST),
+    Route("POST", ALL, create, until("2.1"), rule=f"{RULE}:create", target=_owner, body=CREATE),
+    Route("POST", ALL, create, since("2.2"), rule=f"{RULE}:create", target=_owner, body=CREATE, status=201),
+    Route("GET", NAMED, show, rule=f"{RULE}:show", target=_owner, query=ONE),
+    Route("DELETE", NAMED, delete, until("2.1"), rule=f"{RULE}:delete", target=_owner, query=ONE, status=202),
+    Route("DELETE", NAMED, delete, since("2.2"), rule=f"{RULE}:delete", target=_owner, query=ONE, status=204),
+]

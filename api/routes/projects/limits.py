@@ -1,0 +1,57 @@
+"""A project's quotas and usage, under the names that /limits has for them."""
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.routes.projects.quota_sets import IN_SETS, defaults_of
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Field, Query, WordOr
+from wharfinger.api.versions import since, until
+from wharfinger.apidb.catalog.quotas import WHOLE_PROJECT, Amounts, count_usage, load_quota
+
+LIMITS = {
+    "maxTotalInstances": "instances",
+    "maxTotalCores": "cores",
+    "maxTotalRAMSize": "ram",
+    "maxTotalKeypairs": "key_pairs",
+    "maxServerMeta": "metadata_items",
+    "maxImageMeta": "metadata_items",
+    "maxServerGroups": "server_groups",
+    "maxServerGroupMembers": "server_group_members",
+    "maxTotalFloatingIps": "floating_ips",
+    "maxSecurityGroups": "security_groups",
+    "maxSecurityGroupRules": "security_group_rules",
+    "maxPersonality": "injected_files",
+    "maxPersonalitySize": "injected_file_content_bytes",
+}
+USAGES = {
+    "totalInstancesUsed": "instances",
+    "totalCoresUsed": "cores",
+    "totalRAMUsed": "ram",
+    "totalServerGroupsUsed": "server_groups",
+    "totalFloatingIpsUsed": "floating_ips",
+    "totalSecurityGroupsUsed": "security_groups",
+}
+# Any other name lasts as long as its resource.
+VERSIONS = {"maxImageMeta": until("2.38")}
+RULE = "os_compute_api:limits"
+
+
+def _renamed(call: Call, names: dict[str, str], amounts: Amounts) -> dict[str, int]:
+    return {
+        name: amounts[resource]
+        for name, resource in names.items()
+        if VERSIONS.get(name, IN_SETS[resource]).covers(call.version)
+    }
+
+
+def index(call: Call) -> Document:
+    project_id = call.query.get("tenant_id") or call.project_id
+    if project_id != call.project_id:
+        call.authorize(f"{RULE}:other_project")
+    limits = call.read(load_quota, defaults_of(call), project_id).project
+    used = call.read(count_usage, USAGES.values(), project_id, WHOLE_PROJECT)
+    return {"limits": {"rate": [], "absolute": _renamed(call, LIMITS, limits) | _renamed(call, USAGES, used)}}
+
+
+QUERY = Query(Field("tenant_id", WordOr([""], field_types.NAME)), strict=since("2.75"))
+ROUTES = [Route("GET", "/limits", index, rule=RULE, query=QUERY)]

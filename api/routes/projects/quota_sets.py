@@ -1,0 +1,142 @@
+"""Reading and setting quotas: of a project, of a user within it, and of a class."""
+
+import sqlalchemy as sa
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.quotas import LARGEST
+from wharfinger.api.routing import Document, Route, Target
+from wharfinger.api.validation import Field, Integer, Invalid, Query, WordOr, boolean, wrapped
+from wharfinger.api.versions import since, until
+from wharfinger.apidb.catalog import quotas as store
+from wharfinger.apidb.catalog.quotas import UNLIMITED, WHOLE_PROJECT, Amounts
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import ALWAYS, Span
+
+_USUAL = ("instances", "cores", "ram", "metadata_items", "key_pairs")
+_GROUPS = ("server_groups", "server_group_members")
+_NETWORK = ("fixed_ips", "floating_ips", "security_groups", "security_group_rules")
+_INJECTION = ("injected_files", "injected_file_content_bytes", "injected_file_path_bytes")
+
+# Old microversions have these. They are stored and shown, and limit nothing here.
+RETIRED = dict.fromkeys(_NETWORK, UNLIMITED) | dict.fromkeys(_INJECTION, 0)
+
+# The microversions that have each resource.
+IN_SETS = (
+    dict.fromkeys(_USUAL + _GROUPS, ALWAYS)
+    | dict.fromkeys(_NETWORK, until("2.35"))
+    | dict.fromkeys(_INJECTION, until("2.56"))
+)
+SET_IN_CLASSES = IN_SETS | dict.fromkeys(_NETWORK, until("2.49"))
+SHOWN_IN_CLASSES = SET_IN_CLASSES | dict.fromkeys(_GROUPS, since("2.50"))
+
+
+def _limit_fields(resources: dict[str, Span]) -> list[Field]:
+    return [Field(name, Integer(UNLIMITED, LARGEST), versions) for name, versions in resources.items()]
+
+
+UPDATE = wrapped("quota_set", *_limit_fields(IN_SETS), Field("force", boolean))
+UPDATE_CLASS = wrapped("quota_class_set", *_limit_fields(SET_IN_CLASSES))
+USER = Query(Field("user_id", WordOr([""], field_types.NAME)), strict=since("2.75"))
+
+
+def defaults_of(call: Call) -> Amounts:
+    return {**RETIRED, **call.settings.quotas}
+
+
+def _named(call: Call, parameter: str) -> str:
+    try:
+        return field_types.NAME(call.path[parameter], call.version)
+    except Invalid as invalid:
+        raise HttpError(400, f"Invalid input for the ID in the URL: it {invalid.problem}.") from None
+
+
+def _project(call: Call) -> Target:
+    return {"project_id": _named(call, "tenant_id")}
+
+
+def _holder(call: Call) -> tuple[str, str]:
+    return call.target["project_id"], call.query.get("user_id", WHOLE_PROJECT)
+
+
+def _shown(call: Call, limits: Amounts, resources: dict[str, Span] = IN_SETS) -> dict[str, int]:
+    return {name: limits[name] for name, versions in resources.items() if versions.covers(call.version)}
+
+
+def _limits(call: Call) -> dict[str, int]:
+    quota = call.read(store.load_quota, defaults_of(call), *_holder(call))
+    return _shown(call, {**quota.project, **quota.user})
+
+
+def show(call: Call) -> Document:
+    return {"quota_set": {"id": call.target["project_id"], **_limits(call)}}
+
+
+def detail(call: Call) -> Document:
+    limits = _limits(call)
+    used = call.read(store.count_usage, limits, *_holder(call))
+    rows = {name: {"limit": limit, "in_use": used[name], "reserved": 0} for name, limit in limits.items()}
+    return {"quota_set": {"id": call.target["project_id"], **rows}}
+
+
+def defaults(call: Call) -> Document:
+    limits = call.read(store.load_class, defaults_of(call))
+    return {"quota_set": {"id": call.target["project_id"], **_shown(call, limits)}}
+
+
+def update(call: Call) -> Document:
+    limits = dict(call.body["quota_set"])
+    force = limits.pop("force", False)
+
+    def work(connection: sa.Connection) -> None:
+        # Written first, since that takes the project's guard.
+        store.set_limits(connection, *_holder(call), limits)
+        if not force:
+            _check_sense(call, connection, limits)
+
+    call.write(work)
+    return {"quota_set": _limits(call)}
+
+
+def _check_sense(call: Call, connection: sa.Connection, limits: Amounts) -> None:
+    """No limit is below what is in use, and no user's is above the project's."""
+    project = store.load_quota(connection, defaults_of(call), *_holder(call)).project
+    used = store.count_usage(connection, limits, *_holder(call))
+    for name, limit in limits.items():
+        subject = f"Quota limit {limit} for {name}"
+        if UNLIMITED < limit < used[name]:
+            raise HttpError(400, f"{subject} must be greater than or equal to already used and reserved {used[name]}.")
+        if project[name] != UNLIMITED and not 0 <= limit <= project[name]:
+            raise HttpError(400, f"{subject} must be less than or equal to {project[name]}.")
+
+
+def delete(call: Call) -> None:
+    call.write(lambda connection: store.clear_limits(connection, *_holder(call)))
+
+
+def _class_limits(call: Call, name: str) -> dict[str, int]:
+    return _shown(call, call.read(store.load_class, defaults_of(call), name), SHOWN_IN_CLASSES)
+
+
+def show_class(call: Call) -> Document:
+    name = _named(call, "name")
+    return {"quota_class_set": {"id": name, **_class_limits(call, name)}}
+
+
+def update_class(call: Call) -> Document:
+    name = _named(call, "name")
+    call.write(lambda connection: store.set_class(connection, name, call.body["quota_class_set"]))
+    return {"quota_class_set": _class_limits(call, name)}
+
+
+SET, CLASS = "/os-quota-sets/{tenant_id}", "/os-quota-class-sets/{name}"
+RULE, CLASS_RULE = "os_compute_api:os-quota-sets", "os_compute_api:os-quota-class-sets"
+ROUTES = [
+    Route("GET", SET, show, rule=f"{RULE}:show", target=_project, query=USER),
+    Route("GET", f"{SET}/detail", detail, rule=f"{RULE}:detail", target=_project, query=USER),
+    Route("GET", f"{SET}/defaults", defaults, rule=f"{RULE}:defaults", target=_project),
+    Route("PUT", SET, update, rule=f"{RULE}:update", target=_project, query=USER, body=UPDATE),
+    Route("DELETE", SET, delete, rule=f"{RULE}:delete", target=_project, query=USER, status=202),
+    Route("GET", CLASS, show_class, rule=f"{CLASS_RULE}:show"),
+    Route("PUT", CLASS, update_class, rule=f"{CLASS_RULE}:update", body=UPDATE_CLASS),
+]

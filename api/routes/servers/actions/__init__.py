@@ -1,0 +1,1 @@
+"""POST /servers/{id}/action."""

@@ -1,0 +1,31 @@
+"""Backups: snapshots of which only the newest of each type are kept. A conductor deletes the older ones."""
+
+from wharfinger.api.call import Call
+from wharfinger.api.field_types import NAME, TEXT
+from wharfinger.api.routes.servers.actions.snapshot import PROPERTIES, asked_properties, begin_with_image, name_image
+from wharfinger.api.routing import Document, server_action
+from wharfinger.api.validation import Field, Integer, Object
+from wharfinger.api.views import to_microsecond
+from wharfinger.apidb.servers import kinds
+from wharfinger.clients.image import BACKUP_TIME
+from wharfinger.common.http.errors import HttpError
+
+BODY = Object(
+    Field("name", NAME, required=True),
+    Field("backup_type", TEXT, required=True),
+    Field("rotation", Integer(), required=True),
+    Field("metadata", PROPERTIES),
+)
+
+
+def create(call: Call) -> Document | None:
+    asked = call.body
+    if call.server.image.on_volume:
+        raise HttpError(400, "A server that boots from a volume has no backups here: back up its volumes.")
+    own = {"image_type": "backup", "backup_type": asked["backup_type"], BACKUP_TIME: str(to_microsecond(call.now))}
+    properties = {**asked_properties(call), **own}
+    image_id = begin_with_image(call, kinds.BACKUP, asked["name"], properties, rotation=asked["rotation"])
+    return name_image(call, image_id, kept=asked["rotation"] > 0)
+
+
+ROUTES = [server_action("createBackup", create, "os_compute_api:os-create-backup", BODY, lockable=False)]

@@ -1,0 +1,84 @@
+"""Actions on a guest where it stands: its power, rescue, network data and console log."""
+
+import functools
+import re
+
+from wharfinger.api import host_calls
+from wharfinger.api.call import Call
+from wharfinger.api.field_types import TEXT, UUID
+from wharfinger.api.routes.servers.lookups import choose_password, shown_password
+from wharfinger.api.routes.unsupported import Refusal
+from wharfinger.api.routing import Document, server_action
+from wharfinger.api.server_changes import at_devices, begin
+from wharfinger.api.validation import Choice, Field, Integer, Nullable, Object
+from wharfinger.api.versions import since
+from wharfinger.apidb.servers import kinds
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.messages import Subject
+
+# Escape sequences from a guest must not reach the user's terminal.
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+REBOOT = Object(Field("type", Choice(("HARD", "Hard", "hard", "SOFT", "Soft", "soft")), required=True))
+RESCUE = Nullable(Object(Field("adminPass", TEXT), Field("rescue_image_ref", UUID)))
+CONSOLE = Object(Field("length", Nullable(Integer(-1))))
+
+
+def reboot(call: Call) -> None:
+    begin(call, kinds.HARD_REBOOT if call.body["type"].upper() == "HARD" else kinds.SOFT_REBOOT)
+
+
+def rescue(call: Call) -> Document:
+    asked = call.body or {}
+    password, image_id = choose_password(asked.get("adminPass")), asked.get("rescue_image_ref")
+    if call.server.image.on_volume and not (image_id and since("2.87").covers(call.version)):
+        raise HttpError(400, "Rescuing a server that boots from a volume needs a rescue image and microversion 2.87.")
+    image = call.backend.images.get(call.token, image_id) if image_id else None
+    begin(call, kinds.RESCUE, {"image": image, "admin_password": password})
+    return shown_password(call, password)
+
+
+def read_ports_anew(call: Call) -> None:
+    """No driver writes into a guest. This brings up to date what the metadata service tells it."""
+    at_devices(call, lambda devices: devices.refresh_ports(), "injectNetworkInfo")
+
+
+def console_output(call: Call) -> Document:
+    text = host_calls.read(call, Subject.CONSOLE).console
+    if text is None:
+        Refusal("the console log of this kind of server")(call)
+    return {"output": _last_lines(CONTROL_CHARACTERS.sub("", text), call.body.get("length"))}
+
+
+def _last_lines(text: str, count: int | None) -> str:
+    if count is None or count < 0:
+        return text
+    return "\n".join(text.removesuffix("\n").split("\n")[-count:]) if count else ""
+
+
+ROUTES = [
+    *(
+        server_action(name, functools.partial(begin, kind=kind), rule)
+        for name, kind, rule in (
+            ("os-stop", kinds.STOP, "os_compute_api:servers:stop"),
+            ("os-start", kinds.START, "os_compute_api:servers:start"),
+            ("pause", kinds.PAUSE, "os_compute_api:os-pause-server:pause"),
+            ("unpause", kinds.UNPAUSE, "os_compute_api:os-pause-server:unpause"),
+            ("suspend", kinds.SUSPEND, "os_compute_api:os-suspend-server:suspend"),
+            ("resume", kinds.RESUME, "os_compute_api:os-suspend-server:resume"),
+            ("unrescue", kinds.UNRESCUE, "os_compute_api:os-unrescue"),
+        )
+    ),
+    server_action("injectNetworkInfo", read_ports_anew, "os_compute_api:os-admin-actions:inject_network_info"),
+    server_action("reboot", reboot, "os_compute_api:servers:reboot", REBOOT),
+    server_action("rescue", rescue, "os_compute_api:os-rescue", RESCUE, status=200),
+    server_action(
+        "os-getConsoleOutput",
+        console_output,
+        "os_compute_api:os-console-output",
+        CONSOLE,
+        status=200,
+        lockable=False,
+        rated=False,
+    ),
+]

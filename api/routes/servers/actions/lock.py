@@ -1,0 +1,57 @@
+"""Locking a server against changes, and resetting the state that it shows. Neither involves its host."""
+
+import sqlalchemy as sa
+
+from wharfinger.api.call import Call
+from wharfinger.api.routing import server_action
+from wharfinger.api.server_changes import at_desk, new_id
+from wharfinger.api.validation import Choice, Field, IgnoredOutside, Nullable, Object, Text
+from wharfinger.api.versions import since
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers.requests import LockedServer
+
+RULE = "os_compute_api:os-lock-server"
+
+LOCK = IgnoredOutside(since("2.73"), Nullable(Object(Field("locked_reason", Text(1, 255)))))
+RESET = Object(Field("state", Choice((VmState.ACTIVE, VmState.ERROR)), required=True))
+
+
+def _party(call: Call) -> str:
+    return "owner" if call.server.project_id == call.project_id else "admin"
+
+
+def lock(call: Call) -> None:
+    def work(locked: LockedServer, _: sa.Connection) -> None:
+        server = locked.server
+        # An admin takes over the owner's lock, but not the other way round.
+        if server.locked_by is None or _party(call) == "admin":
+            server.locked_by = _party(call)
+            server.locked_reason = (call.body or {}).get("locked_reason", server.locked_reason)
+            locked.note("lock", new_id())
+
+    at_desk(call, work)
+
+
+def unlock(call: Call) -> None:
+    def work(locked: LockedServer, _: sa.Connection) -> None:
+        if locked.server.locked_by not in (None, _party(call)):
+            call.authorize(f"{RULE}:unlock:unlock_override")
+        locked.server.locked_by = locked.server.locked_reason = None
+        locked.note("unlock", new_id())
+
+    at_desk(call, work)
+
+
+def reset_state(call: Call) -> None:
+    def work(locked: LockedServer, _: sa.Connection) -> None:
+        locked.reset_state(VmState(call.body["state"]))
+        locked.note("reset-state", new_id())
+
+    at_desk(call, work)
+
+
+ROUTES = [
+    server_action("lock", lock, f"{RULE}:lock", LOCK, lockable=False),
+    server_action("unlock", unlock, f"{RULE}:unlock", lockable=False),
+    server_action("os-resetState", reset_state, "os_compute_api:os-admin-actions:reset_state", RESET),
+]

@@ -1,0 +1,148 @@
+"""Moving a server to another host: cold and live migration, and evacuation."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.field_types import NAME, TEXT
+from wharfinger.api.routes.servers.lookups import choose_password, shown_password
+from wharfinger.api.routing import Document, server_action
+from wharfinger.api.server_changes import at_desk, new_id, wait_until
+from wharfinger.api.validation import Field, IgnoredOutside, Nullable, Object, WordOr, boolean
+from wharfinger.api.versions import between, since, until
+from wharfinger.apidb.drain.drains import discard_command
+from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.services import load_services
+from wharfinger.apidb.hosts.shared_storage import reaches, shared_storage_of
+from wharfinger.apidb.hosts.zones import zone_of_node
+from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers.queries import is_seeking_host, why_unplaced
+from wharfinger.apidb.servers.requests import LockedServer, Options
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import Span
+
+SCHEDULING_SECONDS = 20
+RULE = "os_compute_api:os-migrate-server"
+
+MIGRATE = IgnoredOutside(since("2.56"), Nullable(Object(Field("host", Nullable(NAME)))))
+# Disks are copied exactly when the two hosts do not share them, whatever block_migration says.
+LIVE = Object(
+    Field("host", Nullable(NAME), required=True),
+    Field("block_migration", boolean, until("2.24"), required=True),
+    Field("block_migration", WordOr(["auto"], boolean), since("2.25"), required=True),
+    Field("disk_over_commit", boolean, until("2.24"), required=True),
+    Field("force", boolean, between("2.30", "2.67")),
+)
+EVACUATE = Object(
+    Field("host", NAME),
+    Field("adminPass", TEXT),
+    Field("onSharedStorage", boolean, until("2.13"), required=True),
+    Field("force", boolean, between("2.29", "2.67")),
+)
+
+
+def migrate(call: Call) -> None:
+    if host := (call.body or {}).get("host"):
+        call.authorize(f"{RULE}:migrate:host")
+    _move(call, kinds.MIGRATE, {"host": host}, lambda conn, server: require_living_host(call, conn, server, 409))
+
+
+def live_migrate(call: Call) -> None:
+    if host := call.body["host"]:
+        call.authorize(f"{RULE}:migrate_live:host")
+    options = {"host": host, "forced": _is_forced(call, until("2.29"))}
+    move_id = _move(
+        call, kinds.LIVE_MIGRATE, options, lambda conn, server: require_living_host(call, conn, server, 400)
+    )
+    if options["forced"] or until("2.33").covers(call.version):
+        _refuse_unless_placed(call, move_id)
+
+
+def evacuate(call: Call) -> Document | None:
+    asked = call.body
+    host, keeps_disks = asked.get("host"), asked.get("onSharedStorage")
+    if keeps_disks and "adminPass" in asked:
+        raise HttpError(400, "The password cannot be changed on a disk that is kept.")
+    password = None if keeps_disks else choose_password(asked.get("adminPass"))
+
+    def check_source(connection: sa.Connection, server: Server) -> None:
+        _require_dead_host(call, connection, server)
+        storage_id = shared_storage_of(connection, server) if keeps_disks or server.has_data_on_host else None
+        if keeps_disks and storage_id is None:
+            raise HttpError(400, "onSharedStorage is true, but the server's disks are not on shared storage.")
+        if host and storage_id and not reaches(connection, host, storage_id):
+            advice = f"Name a host that can, or give them up: {discard_command(server.host or '')}."
+            raise HttpError(400, f"The server's disks are on shared storage that {host} cannot reach. {advice}")
+        options["storage_id"] = storage_id
+
+    options = {
+        "host": host,
+        "forced": _is_forced(call, until("2.28")),
+        "admin_password": password,
+        "arrive_stopped": since("2.95").covers(call.version),
+    }
+    move_id = _move(call, kinds.EVACUATE, options, check_source)
+    if options["forced"]:
+        _refuse_unless_placed(call, move_id)
+    return shown_password(call, password) if until("2.13").covers(call.version) else None
+
+
+def require_living_host(call: Call, connection: sa.Connection, server: Server, status: int) -> None:
+    """A silent cell is our own outage, so a move waits for it."""
+    if _reach(call, connection, server) is Reach.DOWN:
+        raise HttpError(status, f"Service is unavailable at this time: the host of instance {server.id} is down.")
+
+
+def _require_dead_host(call: Call, connection: sa.Connection, server: Server) -> None:
+    reach = _reach(call, connection, server)
+    if reach is Reach.UP:
+        raise HttpError(400, f"Compute service of {server.host} is still in use.")
+    if reach is Reach.UNKNOWN:
+        advice = "Fence it and set its service to forced-down first."
+        raise HttpError(400, f"The cell of {server.host} is silent, so that host may still be running. {advice}")
+
+
+def _reach(call: Call, connection: sa.Connection, server: Server) -> Reach:
+    (source,) = load_services(connection, [server.host or ""])
+    return source.reach(call.now, call.settings.service_down_time)
+
+
+def _is_forced(call: Call, always: Span) -> bool:
+    """Before there was `force`, naming a host meant it."""
+    host = call.body.get("host")
+    if call.body.get("force") and not host:
+        raise HttpError(400, "force needs a host.")
+    return bool(host and call.body.get("force", always.covers(call.version)))
+
+
+def _move(call: Call, kind: kinds.Kind, options: Options, check_source: Callable[[sa.Connection, Server], None]) -> str:
+    move_id, host = new_id(), options["host"]
+
+    def work(locked: LockedServer, connection: sa.Connection) -> None:
+        locked.check(kind)
+        if host and zone_of_node(connection, host, None, call.settings.default_zone) is None:
+            raise not_found("Compute host", host, 400)
+        if host == locked.server.host:
+            raise HttpError(400, f"The server is on {host} already: the target host cannot be the same one.")
+        check_source(connection, locked.server)
+        locked.accept(kind, move_id, options)
+
+    at_desk(call, work)
+    return move_id
+
+
+def _refuse_unless_placed(call: Call, move_id: str) -> None:
+    """These requests promise that the reply tells whether there is a host to go to."""
+    wait_until(lambda: not call.read(is_seeking_host, move_id), SCHEDULING_SECONDS)
+    if fault := call.read(why_unplaced, move_id):
+        raise HttpError(400, f"{fault.message} {fault.details if call.is_admin else ''}".strip())
+
+
+ROUTES = [
+    server_action("migrate", migrate, f"{RULE}:migrate", MIGRATE),
+    server_action("os-migrateLive", live_migrate, f"{RULE}:migrate_live", LIVE),
+    server_action("evacuate", evacuate, "os_compute_api:os-evacuate", EVACUATE, status=200),
+]

@@ -1,0 +1,62 @@
+"""Resizing a server, and the verdict on a resize or a cold migration."""
+
+import functools
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.api import quotas
+from wharfinger.api.call import Call
+from wharfinger.api.field_types import DISK_CONFIG
+from wharfinger.api.routes.servers.actions.migrate import require_living_host
+from wharfinger.api.routes.servers.lookups import check_fit, flavor_reference, usable_flavor
+from wharfinger.api.routes.servers.servers import describe
+from wharfinger.api.routing import server_action
+from wharfinger.api.server_changes import at_desk, new_id
+from wharfinger.api.validation import Field, Object
+from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers.requests import LockedServer
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.model import Flavor, Image
+
+RESIZE = Object(Field("flavorRef", flavor_reference, required=True), Field("OS-DCF:diskConfig", DISK_CONFIG))
+
+
+def resize(call: Call) -> None:
+    flavor = usable_flavor(call, call.body["flavorRef"])
+
+    def work(locked: LockedServer, connection: sa.Connection) -> None:
+        server, old = locked.server, locked.server.flavor
+        locked.check(kinds.RESIZE)
+        require_living_host(call, connection, server, 409)
+        _check_change(old, flavor, server.image)
+        check_fit(call, server.image, flavor)
+        growth = {"cores": flavor.vcpus - old.vcpus, "ram": flavor.memory_mb - old.memory_mb}
+        quotas.take_more(call, connection, server, growth)
+        describe(server, call.body)
+        locked.accept(kinds.RESIZE, new_id(), {"flavor": flavor})
+
+    at_desk(call, work)
+
+
+def _check_change(old: Flavor, new: Flavor, image: Image) -> None:
+    # A flavor that was deleted and made again with other sizes is a new one, even under the same ID.
+    if msgspec.structs.replace(old, extra_specs=new.extra_specs) == new:
+        raise HttpError(400, "When resizing, instances must change flavor!")
+    for disk, before, after in (("root", old.root_gb, new.root_gb), ("ephemeral", old.ephemeral_gb, new.ephemeral_gb)):
+        if after < before and not (disk == "root" and image.on_volume):
+            raise HttpError(
+                400, f"A disk cannot be made smaller: the {disk} disk has {before} GiB, the flavor {after}."
+            )
+
+
+def _say(call: Call, word: kinds.SignalKind) -> None:
+    at_desk(call, lambda locked, _: locked.say(word, new_id()))
+
+
+RULE = "os_compute_api:servers"
+ROUTES = [
+    server_action("resize", resize, f"{RULE}:resize", RESIZE),
+    server_action("confirmResize", functools.partial(_say, word=kinds.CONFIRM), f"{RULE}:confirm_resize", status=204),
+    server_action("revertResize", functools.partial(_say, word=kinds.REVERT), f"{RULE}:revert_resize"),
+]

@@ -1,0 +1,73 @@
+"""Shelving a server, giving up its host, and bringing it back."""
+
+import functools
+
+import sqlalchemy as sa
+
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.field_types import NAME
+from wharfinger.api.routes.servers.actions.snapshot import begin_with_image
+from wharfinger.api.routing import server_action
+from wharfinger.api.server_changes import at_desk, begin, new_id
+from wharfinger.api.validation import Field, IgnoredOutside, Nullable, Object
+from wharfinger.api.versions import since, until
+from wharfinger.apidb.hosts.zones import zone_exists, zone_of_node
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers.requests import LockedServer, WrongState
+from wharfinger.common.http.errors import HttpError
+
+RULE = "os_compute_api:os-shelve"
+SUFFIX = "-shelved"
+
+DESTINATION = Object(
+    Field("availability_zone", NAME, until("2.90"), required=True),
+    Field("availability_zone", Nullable(NAME), since("2.91")),
+    Field("host", NAME, since("2.91")),
+)
+UNSHELVE = IgnoredOutside(since("2.77"), Nullable(DESTINATION))
+
+
+def shelve(call: Call) -> None:
+    if call.server.image.on_volume:
+        begin(call, kinds.SHELVE)
+    else:
+        begin_with_image(call, kinds.SHELVE, call.server.name[: 255 - len(SUFFIX)] + SUFFIX, {})
+
+
+def unshelve(call: Call) -> None:
+    asked = call.body or {}
+    if host := asked.get("host"):
+        call.authorize(f"{RULE}:unshelve_to_host")
+
+    def work(locked: LockedServer, connection: sa.Connection) -> None:
+        server = locked.server
+        locked.check(kinds.UNSHELVE)
+        zone = asked.get("availability_zone", server.pinned_zone)
+        if asked:
+            if server.vm_state is not VmState.SHELVED_OFFLOADED:
+                raise WrongState("vm_state", f"{server.vm_state}: naming a zone or host needs it offloaded")
+            _check_destination(call, connection, zone, host)
+        locked.accept(kinds.UNSHELVE, new_id(), {"host": host, "repin": "availability_zone" in asked, "zone": zone})
+
+    at_desk(call, work)
+
+
+def _check_destination(call: Call, connection: sa.Connection, zone: str | None, host: str | None) -> None:
+    default = call.settings.default_zone
+    if zone and not zone_exists(connection, zone, default):
+        raise HttpError(400, "The requested availability zone is not available")
+    if host:
+        hosts_zone = zone_of_node(connection, host, None, default)
+        if hosts_zone is None:
+            raise not_found("Compute host", host, 400)
+        if zone not in (None, hosts_zone):
+            raise HttpError(409, f'Host "{host}" is not in the availability zone "{zone}".')
+
+
+ROUTES = [
+    server_action("shelve", shelve, f"{RULE}:shelve"),
+    server_action("shelveOffload", functools.partial(begin, kind=kinds.OFFLOAD), f"{RULE}:shelve_offload"),
+    server_action("unshelve", unshelve, f"{RULE}:unshelve", UNSHELVE),
+]

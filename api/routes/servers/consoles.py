@@ -1,0 +1,135 @@
+"""Remote consoles. A token is announced to the server's host, recorded as a hash, and given to the user in a URL."""
+
+import functools
+from urllib.parse import urlencode
+
+import sqlalchemy as sa
+
+from wharfinger.api import host_calls
+from wharfinger.api.call import Call
+from wharfinger.api.routes.unsupported import Refusal
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Choice, Field, Object, Query
+from wharfinger.api.versions import between, since, until
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.schema.tables import CLAIMS
+from wharfinger.apidb.servers.console_tokens import Grant, add_grant, find_grant
+from wharfinger.common.abilities import Ability
+from wharfinger.common.consoles import Console, Pass, hash_of, new_token
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.messages import Subject
+
+RULE = "os_compute_api:os-remote-consoles"
+# By protocol and type.
+BUILT = {("vnc", "novnc"): Console.VNC, ("serial", "serial"): Console.SERIAL}
+# Each action's protocol, and the types that it may name.
+ACTIONS = {
+    "os-getVNCConsole": ("vnc", ("novnc", "xvpvnc")),
+    "os-getSerialConsole": ("serial", ("serial",)),
+}
+# In the order in which microversions added them.
+PROTOCOLS = ("vnc", "serial", "spice", "rdp", "mks")
+TYPES = ("novnc", "xvpvnc", "serial", "spice-html5", "rdp-html5", "webmks", "spice-direct")
+WANTED = Object(
+    Field("protocol", Choice(PROTOCOLS[:-1]), until("2.7"), required=True),
+    Field("protocol", Choice(PROTOCOLS), since("2.8"), required=True),
+    Field("type", Choice(TYPES[:-2]), until("2.7"), required=True),
+    Field("type", Choice(TYPES[:-1]), between("2.8", "2.98"), required=True),
+    Field("type", Choice(TYPES), since("2.99"), required=True),
+)
+
+
+def create(call: Call) -> Document:
+    wanted = call.body["remote_console"]
+    return {"remote_console": {**wanted, "url": _url(call, wanted["protocol"], wanted["type"])}}
+
+
+def create_by_action(call: Call, protocol: str) -> Document:
+    return {"console": {"type": call.body["type"], "url": _url(call, protocol, call.body["type"])}}
+
+
+def show_token(call: Call) -> Document:
+    grant = call.read(find_grant, call.path["token"], call.now)
+    if grant is None:
+        raise HttpError(404, "Token not found")
+    place = {"host": grant.gate.address, "port": grant.gate.port, "internal_access_path": None}
+    return {"console": {"instance_uuid": grant.server_id, **place}}
+
+
+def _url(call: Call, protocol: str, kind: str) -> str:
+    console = BUILT.get((protocol, kind))
+    if console is None or not (base := call.settings.consoles.base_urls.get(console)):
+        raise HttpError(400, f"Unavailable console type {kind} for the protocol {protocol}.")
+    query = urlencode({"token": _issue(call, console)})
+    if console is Console.VNC:
+        # noVNC's page connects to the path that it is given.
+        query = urlencode({"path": f"?{query}"})
+    return f"{base}{'&' if '?' in base else '?'}{query}"
+
+
+def _issue(call: Call, console: Console) -> str:
+    server, settings, token = call.server, call.settings.consoles, new_token()
+    if server.claim_id is None or server.vm_state in (VmState.BUILDING, VmState.SOFT_DELETED):
+        raise HttpError(409, f"Instance {server.id} is not ready: it is in vm_state {server.vm_state}.")
+    if call.read(_is_unable, server.claim_id):
+        raise HttpError(400, f"The server's host has a driver that cannot {Ability.CONSOLE.phrase}.")
+    cannot = f"Cannot 'get_{console}_console' instance {server.id} while it is in"
+    if server.task_state in ("deleting", "migrating"):
+        raise HttpError(409, f"{cannot} task_state {server.task_state}")
+    if not server.power.live:
+        raise HttpError(409, f"{cannot} power_state {server.power}")
+    wanted = Pass(console=console, token_hash=hash_of(token), seconds=settings.token_seconds)
+    gate = host_calls.read(call, Subject.GATE, wanted).gate
+    if gate is None:
+        Refusal("remote consoles of this kind of server")(call)
+    grant = Grant(
+        id=wanted.token_hash,
+        server_id=server.id,
+        claim_id=server.claim_id,
+        console=console,
+        gate=gate,
+        expires_at=call.now + wanted.seconds,
+        ends_sessions=settings.ends_sessions,
+    )
+    call.write(lambda connection: add_grant(connection, grant, call.now))
+    return token
+
+
+def _is_unable(connection: sa.Connection, claim_id: str) -> bool:
+    sites = load_sites(connection, [claim.node_id for claim in CLAIMS.having(connection, "id", [claim_id])])
+    return any(Ability.CONSOLE not in site.abilities for site in sites.values())
+
+
+ROUTES = [
+    Route(
+        "POST",
+        "/servers/{server_id}/remote-consoles",
+        create,
+        since("2.6"),
+        rule=RULE,
+        body=Object(Field("remote_console", WANTED, required=True)),
+        lockable=False,
+    ),
+    *(
+        Route(
+            "POST",
+            "/servers/{server_id}/action",
+            functools.partial(create_by_action, protocol=protocol),
+            until("2.5"),
+            action=action,
+            rule=RULE,
+            body=Object(Field("type", Choice(types), required=True)),
+            lockable=False,
+        )
+        for action, (protocol, types) in ACTIONS.items()
+    ),
+    Route(
+        "GET",
+        "/os-console-auth-tokens/{token}",
+        show_token,
+        since("2.31"),
+        rule="os_compute_api:os-console-auth-tokens",
+        query=Query(strict=since("2.99")),
+    ),
+]

@@ -1,0 +1,198 @@
+"""Creating servers. Everything is checked first, and then all of them are committed together, or none."""
+
+import contextlib
+import functools
+import re
+import secrets
+import unicodedata
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.api import field_types, request_batching
+from wharfinger.api.call import Call
+from wharfinger.api.routes.servers import lookups, requested_networks, volume_reservation
+from wharfinger.api.routes.servers.create import block_devices
+from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
+from wharfinger.api.routes.servers.servers import DESCRIPTIVE_FIELDS
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_changes import wait_until_handed_back
+from wharfinger.api.validation import Field, Integer, Object, Unsupported, boolean
+from wharfinger.api.versions import since, until
+from wharfinger.apidb.schema.records import Boot, Server
+from wharfinger.apidb.servers import requests
+from wharfinger.apidb.servers.devices import shown_volume
+from wharfinger.apidb.servers.kinds import DELETE
+from wharfinger.common.bus import interface
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.messages import Wake
+
+MOST_SERVERS = 1000
+
+SERVER = Object(
+    Field("name", field_types.NAME, required=True),
+    Field("flavorRef", lookups.flavor_reference, required=True),
+    *block_devices.FIELDS,
+    *DESCRIPTIVE_FIELDS,
+    *requested_networks.FIELDS,
+    Field("adminPass", field_types.TEXT),
+    Field("availability_zone", field_types.NAME),
+    Field("config_drive", boolean),
+    Field("key_name", field_types.NAME),
+    Field("metadata", field_types.METADATA),
+    Field("min_count", Integer(1, MOST_SERVERS)),
+    Field("max_count", Integer(1, MOST_SERVERS)),
+    Field("return_reservation_id", boolean),
+    Field("user_data", field_types.USER_DATA),
+    Field("personality", Unsupported("file injection"), until("2.56")),
+    Field("tags", field_types.TAGS, since("2.52")),
+    Field("trusted_image_certificates", Unsupported("trusted certificates"), since("2.63")),
+    Field("host", field_types.NAME, since("2.74")),
+    Field("hypervisor_hostname", field_types.NAME, since("2.74")),
+)
+CREATE = Object(
+    Field("server", SERVER, required=True),
+    Field("os:scheduler_hints", SCHEDULER_HINTS),
+    Field("OS-SCH-HNT:scheduler_hints", SCHEDULER_HINTS),
+)
+
+Asked = Mapping[str, Any]
+
+
+def create(call: Call) -> Document:
+    asked = call.body["server"]
+    least, most = _counts(asked)
+    destination = requested_destination(call, asked)
+    hints = scheduler_hints(call)
+    flavor = lookups.usable_flavor(call, asked["flavorRef"])
+    keypair = lookups.own_keypair(call, asked.get("key_name"))
+    disks = block_devices.plan_disks(call, asked, flavor, most, destination.zone)
+    image = disks.image
+    lookups.check_fit(call, image, flavor)
+    interfaces = requested_networks.plan_wiring(call, asked, most)
+    brought = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
+    wait_until_handed_back(call, list(filter(None, brought)))
+
+    config_drive = asked.get("config_drive") or call.settings.force_config_drive or image.needs_config_drive
+    boot = Boot(
+        keypair=keypair,
+        user_data=asked.get("user_data"),
+        config_drive=config_drive,
+        no_config_drive=not config_drive,
+        auto_disk_config=asked.get("OS-DCF:diskConfig") == "AUTO",
+        hints=hints,
+    )
+    password = lookups.choose_password(asked.get("adminPass"))
+    reservation_id = f"r-{secrets.token_hex(8)}"
+    errands: list[volume_reservation.FirstErrand] = []
+    lease_end = volume_reservation.lease_end(call, most * len(disks.volumes))
+
+    def new_server(index: int, name: str, boot: Boot) -> requests.NewServer:
+        server_id = str(uuid.uuid4())
+        server = Server(
+            id=server_id,
+            project_id=call.project_id,
+            user_id=call.caller.user_id,
+            name=name,
+            hostname=asked.get("hostname") or _hostname(asked["name"], name.removeprefix(asked["name"]), server_id),
+            description=asked.get("description"),
+            reservation_id=reservation_id,
+            launch_index=index,
+            flavor_id=flavor.id,
+            flavor=flavor,
+            image_id=image.id,
+            image=image,
+            key_name=asked.get("key_name"),
+            boot=boot,
+            metadata=asked.get("metadata", {}),
+            tags=tuple(dict.fromkeys(asked.get("tags", ()))),
+            access_ipv4=asked.get("accessIPv4"),
+            access_ipv6=asked.get("accessIPv6"),
+            pinned_zone=destination.zone,
+            group_id=hints.get("group"),
+            created_at=call.now,
+            updated_at=call.now,
+        )
+        ports = [interface.attachment(server_id, n) for n, interface in enumerate(interfaces)]
+        own = [volume.first_errand(server_id, n, lease_end) for n, volume in enumerate(disks.volumes, len(ports))]
+        server.volumes = tuple(shown_volume(errand.attachment, None) for errand in own if errand.attachment.brought)
+        errands.extend(own)
+        return requests.NewServer(
+            server=server,
+            operation_id=str(uuid.uuid4()),
+            request=call.as_request(),
+            attachments=[*ports, *(errand.attachment for errand in own)],
+            admin_password=password,
+            host=destination.host,
+            node=destination.node,
+            forced=destination.forced,
+        )
+
+    def plan(count: int) -> list[requests.NewServer]:
+        errands.clear()
+        shared = msgspec.structs.replace(boot, one_of_several=count > 1)
+        return [new_server(index, name, shared) for index, name in enumerate(_names(asked["name"], count))]
+
+    group_id, metadata = hints.get("group"), asked.get("metadata", {})
+    each = {"instances": 1, "cores": flavor.vcpus, "ram": flavor.memory_mb, "server_group_members": int(bool(group_id))}
+    try:
+        builds = request_batching.create(request_batching.Creation(call, each, least, most, group_id, metadata, plan))
+    except requests.ResourceInUse as taken:
+        kind = "Port" if str(taken) in brought[: len(interfaces)] else "Volume"
+        raise HttpError(409, f"{kind} {taken} is still in use.") from None
+    server_ids = [build.server.id for build in builds]
+    if errands:
+        volume_reservation.take(call, errands, functools.partial(_delete_all, call, server_ids))
+    else:
+        call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in server_ids])
+    return _reply(call, asked, builds[0].server, password)
+
+
+def _reply(call: Call, asked: Asked, first: Server, password: str) -> Document:
+    if asked.get("return_reservation_id"):
+        return {"reservation_id": first.reservation_id}
+    call.response.location = call.url(f"servers/{first.id}")
+    shown = {
+        "id": first.id,
+        "links": call.links("servers", first.id),
+        "OS-DCF:diskConfig": asked.get("OS-DCF:diskConfig", "MANUAL"),
+        "security_groups": asked.get("security_groups", [{"name": "default"}]),
+    }
+    return {"server": shown | lookups.shown_password(call, password)}
+
+
+def _counts(asked: Asked) -> tuple[int, int]:
+    """The fewest servers that will do, and the most. Quota decides between them."""
+    least = asked.get("min_count", 1)
+    most = asked.get("max_count", least)
+    if least > most:
+        raise HttpError(400, "min_count must be <= max_count")
+    if most > 1 and "hostname" in asked:
+        raise HttpError(400, "Several servers cannot share one hostname. Leave it out, or create them one by one.")
+    if len(_names(asked["name"], most)[-1]) > 255:
+        raise HttpError(400, "With its number added, a server's name would be longer than 255 characters.")
+    return least, most
+
+
+def _names(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}-{number}" for number in range(1, count + 1)]
+
+
+def _hostname(name: str, suffix: str, server_id: str) -> str:
+    """A DNS label that looks like the name. The suffix, which tells the servers of one request apart, is never cut."""
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    label = re.sub(r"[^a-z0-9-]", "", re.sub(r"[ _.]", "-", letters)).strip("-")[: 63 - len(suffix)].rstrip("-")
+    return label + suffix if label else f"server-{server_id}"
+
+
+def _delete_all(call: Call, server_ids: Sequence[str], connection: sa.Connection) -> None:
+    """The request is refused after all, since a volume could not be had."""
+    for server_id in server_ids:
+        with contextlib.suppress(requests.NoSuchServer):
+            requests.LockedServer(connection, server_id, call.as_request()).accept(DELETE, str(uuid.uuid4()))
+
+
+ROUTES = [Route("POST", "/servers", create, rule="os_compute_api:servers:create", body=CREATE, status=202)]

@@ -1,0 +1,103 @@
+"""News from Neutron, Cinder and ironic. An event is only a hint to look: what is so is then read from its service."""
+
+import functools
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Choice, Field, ListOf, Object
+from wharfinger.api.versions import between, since, until
+from wharfinger.apidb.servers.devices import Devices, NoSuchDevice
+from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer, lock_servers
+from wharfinger.common.bus import interface
+from wharfinger.common.db.rows import chunks
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.messages import Wake
+
+# Neutron sends all that it has gathered, and never again. So only the limit on a body's bytes bounds a batch.
+MOST_EVENTS = sys.maxsize
+SERVERS_PER_COMMIT = 50
+ABOUT_PORTS = ("network-changed", "network-vif-plugged", "network-vif-deleted")
+
+# In the order in which microversions added them.
+_NAMES = (
+    *ABOUT_PORTS,
+    "network-vif-unplugged",
+    "volume-extended",
+    "power-update",
+    "accelerator-request-bound",
+    "volume-reimaged",
+)
+_EVENT = Object(
+    Field("server_uuid", field_types.UUID, required=True),
+    Field("name", Choice(_NAMES[:4]), until("2.50"), required=True),
+    Field("name", Choice(_NAMES[:5]), between("2.51", "2.75"), required=True),
+    Field("name", Choice(_NAMES[:6]), between("2.76", "2.81"), required=True),
+    Field("name", Choice(_NAMES[:7]), between("2.82", "2.92"), required=True),
+    Field("name", Choice(_NAMES), since("2.93"), required=True),
+    Field("status", Choice(("completed", "failed", "in-progress"))),
+    Field("tag", field_types.TEXT),
+)
+EVENTS = Object(Field("events", ListOf(_EVENT, MOST_EVENTS, least=1), required=True))
+
+
+Event = Mapping[str, Any]
+
+
+def create(call: Call) -> Document:
+    events = call.body["events"]
+    numbered: dict[str, dict[int, Event]] = defaultdict(dict)
+    for number, event in enumerate(events):
+        numbered[event["server_uuid"]][number] = event
+    codes: dict[int, int] = {}
+    for server_ids in chunks(sorted(numbered), SERVERS_PER_COMMIT):
+        codes |= call.write(functools.partial(_record_all, call, server_ids, numbered))
+        if woken := [key for key in server_ids if any(codes[number] == 200 for number in numbered[key])]:
+            call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in woken])
+    if set(codes.values()) == {404}:
+        raise HttpError(404, "No instances found for any event")
+    call.status = 200 if set(codes.values()) == {200} else 207
+    answers = [
+        {"status": "completed", **event, "code": codes[number]} | ({} if codes[number] == 200 else {"status": "failed"})
+        for number, event in enumerate(events)
+    ]
+    return {"events": answers}
+
+
+def _record_all(
+    call: Call, server_ids: Sequence[str], numbered: Mapping[str, Mapping[int, Event]], connection: sa.Connection
+) -> dict[int, int]:
+    """The status code of each event, by its number."""
+    lock_servers(connection, server_ids)
+    request = call.as_request()
+    codes: dict[int, int] = {}
+    for server_id in server_ids:
+        try:
+            books = Devices(connection, LockedServer(connection, server_id, request), request)
+        except NoSuchServer:
+            codes |= dict.fromkeys(numbered[server_id], 404)
+        else:
+            codes |= {number: _record(books, event) for number, event in numbered[server_id].items()}
+    return codes
+
+
+def _record(books: Devices, event: Event) -> int:
+    name, tag = event["name"], event.get("tag")
+    try:
+        if name in ABOUT_PORTS:
+            books.refresh_ports(tag, plugged=name == "network-vif-plugged" and event.get("status") != "failed")
+        elif name == "volume-extended" and tag:
+            books.extend(books.find(tag, port=False))
+    except NoSuchDevice:
+        return 422
+    return 400 if name in ("volume-extended", "power-update") and not tag else 200
+
+
+RULE = "os_compute_api:os-server-external-events:create"
+ROUTES = [Route("POST", "/os-server-external-events", create, rule=RULE, body=EVENTS)]

@@ -1,0 +1,134 @@
+"""A server's operations, as Nova's instance actions. Each has one event, which holds the cause of a failure."""
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.list_filters import changed_within
+from wharfinger.api.paging import Paging
+from wharfinger.api.routing import Document, Route, server_even_if_deleted, usual_target
+from wharfinger.api.validation import Field, Query
+from wharfinger.api.versions import since, until
+from wharfinger.api.views import Shown, View, always, to_microsecond
+from wharfinger.apidb.paging import Condition, SortKey, equals
+from wharfinger.apidb.schema.records import Operation, Result
+from wharfinger.apidb.schema.tables import OPERATIONS, operations
+from wharfinger.apidb.servers.kinds import DEVICE_CHANGES
+from wharfinger.apidb.servers.queries import OPERATION_UPDATED_AT, find_operation
+
+RULE = "os_compute_api:os-instance-actions"
+
+# The operations that Nova knows by another name.
+ACTION_NAMES = {
+    "abort": "live_migration_cancel",
+    "attach-interface": "attach_interface",
+    "attach-volume": "attach_volume",
+    "backup": "createBackup",
+    "build": "create",
+    "confirm": "confirmResize",
+    "detach-interface": "detach_interface",
+    "detach-volume": "detach_volume",
+    "extend-volume": "extend_volume",
+    "force-complete": "live_migration_force_complete",
+    "live-migrate": "live-migration",
+    "offload": "shelveOffload",
+    "reset-state": "resetState",
+    "revert": "revertResize",
+    "snapshot": "createImage",
+    "soft-delete": "delete",
+}
+# Likewise their events. The rest are compute_KIND_instance.
+EVENT_NAMES = {
+    "abort": "compute_live_migration_abort",
+    "confirm": "compute_confirm_resize",
+    "evacuate": "compute_rebuild_instance",
+    "force-complete": "compute_live_migration_force_complete",
+    "live-migrate": "compute_live_migration",
+    "lock": "api_lock",
+    "migrate": "compute_resize_instance",
+    "offload": "compute_shelve_offload_instance",
+    "reset-state": "api_reset_state",
+    "revert": "compute_revert_resize",
+    "soft-delete": "compute_soft_delete_instance",
+    "unlock": "api_unlock",
+    **{kind: f"compute_{ACTION_NAMES[kind]}" for kind in DEVICE_CHANGES},
+}
+RESULTS = {None: None, Result.DONE: "Success", Result.FAILED: "Error", Result.PREEMPTED: "Error"}
+
+
+def _cause(operation: Operation, call: Call) -> str | None:
+    if operation.result is Result.PREEMPTED:
+        return "A later request took the place of this one before it had finished."
+    return operation.fault.message if operation.fault else None
+
+
+def _cause_for_operator(operation: Operation, call: Call) -> str | None:
+    return (operation.fault and operation.fault.details) or _cause(operation, call)
+
+
+def _events(operation: Operation, call: Call) -> list[dict[str, object]]:
+    return EVENT.all(call, [operation])
+
+
+EVENT = View[Operation](
+    Shown("event", lambda operation, _: EVENT_NAMES.get(operation.kind, f"compute_{operation.kind}_instance")),
+    Shown("start_time", lambda operation, _: to_microsecond(operation.started_at)),
+    Shown("finish_time", lambda operation, _: to_microsecond(operation.finished_at)),
+    Shown("result", lambda operation, _: RESULTS[operation.result]),
+    Shown("traceback", _cause_for_operator, rule=f"{RULE}:events"),
+    # An operation may span several hosts, or none.
+    Shown("hostId", always(""), since("2.62")),
+    Shown("details", _cause, since("2.84"), rule=f"{RULE}:events:details"),
+)
+SUMMARY = View[Operation](
+    Shown("action", lambda operation, _: ACTION_NAMES.get(operation.kind, operation.kind)),
+    Shown("instance_uuid", lambda operation, _: operation.server_id),
+    Shown("request_id", lambda operation, _: operation.request_id),
+    Shown("user_id", lambda operation, _: operation.user_id),
+    Shown("project_id", lambda operation, _: operation.project_id),
+    Shown("message", lambda operation, _: "Error" if RESULTS[operation.result] == "Error" else None),
+    Shown("start_time", lambda operation, _: to_microsecond(operation.started_at)),
+    Shown("updated_at", lambda op, _: to_microsecond(op.finished_at or op.started_at), since("2.58")),
+)
+DETAIL = View[Operation](
+    *SUMMARY.rows,
+    Shown("events", _events, until("2.50"), rule=f"{RULE}:events"),
+    Shown("events", _events, since("2.51")),
+)
+
+PAGING = Paging(since("2.58"))
+LIST = Query(
+    *PAGING.fields,
+    Field("changes-since", field_types.MOMENT, since("2.58")),
+    Field("changes-before", field_types.MOMENT, since("2.66")),
+    strict=since("2.58"),
+    once=("limit", "marker", "changes-since", "changes-before"),
+)
+
+
+def index(call: Call) -> Document:
+    own = operations.c.server_id == call.server.id
+
+    def find_marker(request_id: str) -> Condition:
+        return own & equals(operations.c.request_id, request_id)
+
+    criteria = [own, *changed_within(call.query, OPERATION_UPDATED_AT)]
+    page = PAGING.read(call, OPERATIONS, criteria, [SortKey(operations.c.number, descending=True)], find_marker)
+    links = PAGING.links(call, "links", page, lambda operation: operation.request_id)
+    return {"instanceActions": SUMMARY.all(call, page), **links}
+
+
+def show(call: Call) -> Document:
+    if operation := call.read(find_operation, call.server.id, call.path["request_id"]):
+        return {"instanceAction": DETAIL.one(call, operation)}
+    raise not_found("Action", call.path["request_id"])
+
+
+PATH = "/servers/{server_id}/os-instance-actions"
+ROUTES = [
+    route
+    for versions, target in ((until("2.20"), usual_target), (since("2.21"), server_even_if_deleted))
+    for route in (
+        Route("GET", PATH, index, versions, rule=f"{RULE}:list", target=target, query=LIST),
+        Route("GET", PATH + "/{request_id}", show, versions, rule=f"{RULE}:show", target=target),
+    )
+]

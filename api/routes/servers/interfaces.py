@@ -1,0 +1,132 @@
+"""A server's interfaces: listing, attaching and detaching them, and their addresses. A port's state is Neutron's."""
+
+from typing import Any
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.routes.servers import requested_networks, server_view
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_changes import at_devices, new_id, wait_until, wait_until_handed_back
+from wharfinger.api.validation import Field, ListOf, Object
+from wharfinger.api.versions import since
+from wharfinger.api.views import Shown, View
+from wharfinger.apidb.schema.records import Result
+from wharfinger.apidb.schema.tables import ATTACHMENTS
+from wharfinger.apidb.servers.queries import find_operation
+from wharfinger.apidb.servers.requests import ResourceInUse
+from wharfinger.clients.network import Port
+from wharfinger.common.http.errors import HttpError
+
+RULE = "os_compute_api:os-attach-interfaces"
+PATH = "/servers/{server_id}/os-interface"
+ATTACH_SECONDS = 60
+
+_WISH = Object(
+    Field("port_id", field_types.UUID),
+    Field("net_id", field_types.UUID),
+    Field("fixed_ips", ListOf(Object(Field("ip_address", field_types.IP_ADDRESS, required=True)), most=1, least=1)),
+    Field("tag", field_types.TAG, since("2.49")),
+)
+
+
+def _tag(port: Port, call: Call) -> str | None:
+    return next((vif.tag for vif in call.server.vifs if vif.port_id == port.id), None)
+
+
+INTERFACE = View[Port](
+    Shown("port_id", lambda port, _: port.id),
+    Shown("net_id", lambda port, _: port.network_id),
+    Shown("mac_addr", lambda port, _: port.mac),
+    Shown("port_state", lambda port, _: port.status),
+    Shown("fixed_ips", lambda port, _: port.fixed_ips),
+    Shown("tag", _tag, since("2.70")),
+)
+
+
+def index(call: Call) -> Document:
+    return {"interfaceAttachments": INTERFACE.all(call, requested_networks.ports_of_server(call))}
+
+
+def show(call: Call) -> Document:
+    return {"interfaceAttachment": INTERFACE.one(call, _named(call))}
+
+
+def attach(call: Call) -> Document:
+    interface = requested_networks.plan_interface(call, _as_for_a_new_server(call.body.get("interfaceAttachment", {})))
+    attachment = interface.attachment(call.server.id, 0)
+    wait_until_handed_back(call, [interface.port_id] if interface.port_id else [])
+    try:
+        at_devices(call, lambda books: books.attach(attachment, new_id()), "attach_interface")
+    except ResourceInUse as port:
+        raise HttpError(409, f"Port {port} is still in use.") from None
+    _await_operation(call)
+    port_id = next((item.resource_id for item in call.read(ATTACHMENTS.having, "id", [attachment.id])), None)
+    attached = call.backend.networks.as_user(call.token).port(port_id or "")
+    if attached is None:
+        raise HttpError(409, "The port was attached, and has been deleted since.")
+    call.load_server()
+    return {"interfaceAttachment": INTERFACE.one(call, attached)}
+
+
+def detach(call: Call) -> None:
+    at_devices(
+        call, lambda books: books.detach(books.find(call.path["port_id"], port=True), new_id()), "detach_interface"
+    )
+
+
+def list_addresses(call: Call) -> Document:
+    return {"addresses": server_view.addresses(call.server, extended=False)}
+
+
+def show_addresses(call: Call) -> Document:
+    label, addresses = call.path["network_label"], server_view.addresses(call.server, extended=False)
+    if label not in addresses:
+        raise HttpError(404, "Instance is not a member of specified network")
+    return {label: addresses[label]}
+
+
+def _as_for_a_new_server(asked: dict[str, Any]) -> dict[str, str]:
+    if "port_id" in asked and "net_id" in asked:
+        raise HttpError(400, "Must not input both network_id and port_id")
+    if asked.get("fixed_ips") and "net_id" not in asked:
+        raise HttpError(400, "Must input network_id when request IP address")
+    address = next((item["ip_address"] for item in asked.get("fixed_ips", ())), None)
+    wanted = {"port": asked.get("port_id"), "uuid": asked.get("net_id"), "fixed_ip": address, "tag": asked.get("tag")}
+    return {name: value for name, value in wanted.items() if value}
+
+
+def _await_operation(call: Call) -> None:
+    """The reply describes the port, so it waits for the work."""
+    key = call.server.id, call.as_request().id
+
+    def is_over() -> bool:
+        """While it queues behind another change it has no operation, and if the server goes it never gets one."""
+        found = call.read(find_operation, *key)
+        return bool(found.result if found else call.load_server().deleted_at)
+
+    wait_until(is_over, ATTACH_SECONDS)
+    if not is_over():
+        raise HttpError(504, "The interface is not attached yet. The work goes on: see the server's events.")
+    operation = call.read(find_operation, *key)
+    if operation is None or operation.result is Result.PREEMPTED:
+        raise HttpError(409, "A delete or an evacuation of the server came before the interface was attached.")
+    if operation.fault:
+        raise HttpError(operation.fault.code, operation.fault.message)
+
+
+def _named(call: Call) -> Port:
+    port_id = call.path["port_id"]
+    if port := next((port for port in requested_networks.ports_of_server(call) if port.id == port_id), None):
+        return port
+    raise not_found("Port", port_id)
+
+
+ROUTES = [
+    Route("GET", PATH, index, rule=f"{RULE}:list"),
+    Route("POST", PATH, attach, rule=f"{RULE}:create", body=Object(Field("interfaceAttachment", _WISH))),
+    Route("GET", PATH + "/{port_id}", show, rule=f"{RULE}:show"),
+    Route("DELETE", PATH + "/{port_id}", detach, rule=f"{RULE}:delete", status=202),
+    Route("GET", "/servers/{server_id}/ips", list_addresses, rule="os_compute_api:ips:index"),
+    Route("GET", "/servers/{server_id}/ips/{network_label}", show_addresses, rule="os_compute_api:ips:show"),
+]

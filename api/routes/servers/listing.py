@@ -1,0 +1,253 @@
+"""Lists of servers, with their filters and sort keys."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.list_filters import PATTERN, Pattern, changed_within
+from wharfinger.api.paging import SORT_DIR, Paging, sort_order
+from wharfinger.api.routes.servers import server_view
+from wharfinger.api.routes.servers.server_view import POWER_STATES, STATUSES, TASK_STATUSES
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.validation import Check, Choice, Field, Integer, Parsed, Query, Text, WordOr, boolean
+from wharfinger.api.versions import NEVER, since, until
+from wharfinger.api.views import View
+from wharfinger.apidb.paging import Column, Condition, Criterion, Sieve, SortKey, equals
+from wharfinger.apidb.schema.records import Server, VmState
+from wharfinger.apidb.schema.tables import SERVERS, servers
+from wharfinger.apidb.servers.devices import ROOT_DEVICE
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import ALWAYS, Span, Version
+
+Narrow = Callable[[Any], Sequence[Criterion]]
+
+KNOWN_STATUSES = (
+    "ACTIVE", "BUILD", "DELETED", "ERROR", "HARD_REBOOT", "MIGRATING", "PASSWORD", "PAUSED", "REBOOT", "REBUILD",
+    "RESCUE", "RESIZE", "REVERT_RESIZE", "SHELVED", "SHELVED_OFFLOADED", "SHUTOFF", "SOFT_DELETED", "SUSPENDED",
+    "VERIFY_RESIZE",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Filter:
+    name: str
+    check: Check
+    narrow: Narrow
+    # When it is open to those without allow_all_filters. Otherwise it is ignored for them, as it is by Nova.
+    for_all: Span = NEVER
+    versions: Span = ALWAYS
+
+
+def _is(column: Column) -> Narrow:
+    return lambda text: [equals(column, text)]
+
+
+def _matches(column: Column) -> Narrow:
+    return lambda pattern: pattern.criteria(column)
+
+
+def _has_address(*, v6: bool) -> Narrow:
+    def narrow(pattern: Pattern) -> list[Criterion]:
+        def accepts(vifs: Any) -> bool:
+            return any((":" in ip.address) == v6 and pattern.is_in(ip.address) for vif in vifs for ip in vif.ips)
+
+        return [*pattern.hints(sa.type_coerce(servers.c.vifs, sa.Text)), Sieve(servers.c.vifs, pattern.timed(accepts))]
+
+    return narrow
+
+
+def _tagged(test: Callable[[set[str], Sequence[str]], bool]) -> Narrow:
+    return lambda wanted: [Sieve(servers.c.tags, lambda tags: test(wanted, tags))]
+
+
+def _boot_bit(name: str) -> Column:
+    """A flag is in the stored JSON only if it is set."""
+    return sa.case((sa.func.json_extract(servers.c.boot, f"$.{name}").is_(None), 0), else_=1)
+
+
+def _boot_flag(name: str) -> Narrow:
+    return lambda wanted: [_boot_bit(name) == int(wanted)]
+
+
+def _in_second(column: Column) -> Narrow:
+    return lambda moment: [column >= math.floor(moment), column < math.floor(moment) + 1]
+
+
+def _all_have(value: object) -> Narrow:
+    """For something that is the same for every server."""
+    return lambda wanted: [] if wanted == value else [sa.false()]
+
+
+def _in_power_state(number: int) -> list[Criterion]:
+    return [servers.c.power.in_([power for power, code in POWER_STATES.items() if code == number])]
+
+
+def _has_status(status: str) -> Condition:
+    vm_state, task_state = servers.c.vm_state, sa.func.coalesce(servers.c.task_state, "")
+    ways = [(vm_state == vm) & (task_state == task) for (vm, task), word in TASK_STATUSES.items() if word == status]
+    for state in [state for state, word in STATUSES.items() if word == status]:
+        ways.append((vm_state == state) & task_state.not_in([task for vm, task in TASK_STATUSES if vm == state]))
+    return sa.or_(sa.false(), *ways)
+
+
+def _known_status(value: Any, version: Version) -> str:
+    return Choice(KNOWN_STATUSES)(value.upper(), version)
+
+
+def _refused(name: str) -> Narrow:
+    def refuse(value: Any) -> list[Criterion]:
+        raise HttpError(400, f"Invalid filter field: {name}. Servers cannot be filtered by it.")
+
+    return refuse
+
+
+NO_FILTERS = (
+    "block_device_mapping", "info_cache", "metadata", "pci_devices", "security_groups", "services", "system_metadata",
+)  # fmt: skip
+TEXT = field_types.TEXT
+TAGS = Parsed(Text(0, 4096), lambda text: set(text.split(",")))
+FLAG = Parsed(WordOr([""], boolean), bool)
+ZONE = sa.case((servers.c.vm_state != VmState.SHELVED_OFFLOADED, sa.func.coalesce(*servers.c["zone", "pinned_zone"])))
+LOCKED = sa.case((servers.c.locked_by.is_(None), 0), else_=1)
+FILTERS = (
+    Filter("name", PATTERN, _matches(servers.c.name), ALWAYS),
+    Filter("image", TEXT, _is(servers.c.image_id), ALWAYS),
+    Filter("flavor", TEXT, _is(servers.c.flavor_id), ALWAYS),
+    Filter("reservation_id", TEXT, _is(servers.c.reservation_id), ALWAYS),
+    Filter("ip", PATTERN, _has_address(v6=False), ALWAYS),
+    Filter("ip6", PATTERN, _has_address(v6=True), since("2.5")),
+    Filter("tags", TAGS, _tagged(set.issubset), ALWAYS, since("2.26")),
+    Filter("tags-any", TAGS, _tagged(lambda wanted, tags: not wanted.isdisjoint(tags)), ALWAYS, since("2.26")),
+    Filter("not-tags", TAGS, _tagged(lambda wanted, tags: not wanted.issubset(tags)), ALWAYS, since("2.26")),
+    Filter("not-tags-any", TAGS, _tagged(set.isdisjoint), ALWAYS, since("2.26")),
+    Filter("locked", boolean, lambda wanted: [LOCKED.in_([int(wanted)])], ALWAYS, since("2.73")),
+    Filter("availability_zone", PATTERN, _matches(ZONE), since("2.83")),
+    Filter("config_drive", FLAG, _boot_flag("config_drive"), since("2.83")),
+    Filter("key_name", PATTERN, _matches(servers.c.key_name), since("2.83")),
+    Filter("created_at", field_types.MOMENT, _in_second(servers.c.created_at), since("2.83")),
+    Filter("launched_at", field_types.MOMENT, _in_second(servers.c.launched_at), since("2.83")),
+    Filter("terminated_at", field_types.MOMENT, _in_second(servers.c.deleted_at), since("2.83")),
+    Filter("power_state", Integer(), _in_power_state, since("2.83")),
+    Filter("task_state", TEXT, _is(servers.c.task_state), since("2.83")),
+    Filter("vm_state", TEXT, _is(servers.c.vm_state), since("2.83")),
+    Filter("progress", Integer(), _all_have(0), since("2.83")),
+    Filter("user_id", TEXT, _is(servers.c.user_id), since("2.83")),
+    Filter("hostname", PATTERN, _matches(servers.c.hostname), since("2.90")),
+    Filter("access_ip_v4", PATTERN, _matches(servers.c.access_ipv4)),
+    Filter("access_ip_v6", PATTERN, _matches(servers.c.access_ipv6)),
+    Filter("auto_disk_config", FLAG, _boot_flag("auto_disk_config")),
+    Filter("description", PATTERN, _matches(servers.c.description)),
+    Filter("display_description", PATTERN, _matches(servers.c.description)),
+    Filter("display_name", PATTERN, _matches(servers.c.name)),
+    Filter("host", TEXT, _is(servers.c.host)),
+    Filter("node", PATTERN, _matches(servers.c.node)),
+    Filter("image_ref", TEXT, _is(servers.c.image_id)),
+    Filter("launch_index", Integer(), lambda index: [servers.c.launch_index == index]),
+    Filter("locked_by", TEXT, _is(servers.c.locked_by)),
+    Filter("uuid", TEXT, _is(servers.c.id)),
+    Filter("soft_deleted", FLAG, lambda _: []),
+    *(Filter(name, TEXT, _all_have("")) for name in ("kernel_id", "ramdisk_id")),
+    Filter("root_device_name", PATTERN, lambda pattern: [] if pattern.is_in(ROOT_DEVICE) else [sa.false()]),
+    *(Filter(name, TEXT, _refused(name)) for name in NO_FILTERS),
+)
+
+# A key without a column is one that no two servers differ in.
+SORT_KEYS: dict[str, Column | None] = {
+    "access_ip_v4": servers.c.access_ipv4,
+    "access_ip_v6": servers.c.access_ipv6,
+    "availability_zone": ZONE,
+    "created_at": servers.c.number,
+    "display_description": servers.c.description,
+    "display_name": servers.c.name,
+    "image_ref": servers.c.image_id,
+    "instance_type_id": servers.c.flavor_id,
+    "locked": LOCKED,
+    "locked_by": servers.c.locked_by,
+    "power_state": sa.case({str(power): code for power, code in POWER_STATES.items()}, value=servers.c.power),
+    "terminated_at": servers.c.deleted_at,
+    "uuid": servers.c.id,
+    **{name: servers.c[name] for name in ("host", "hostname", "key_name", "launch_index", "launched_at", "node")},
+    **{name: servers.c[name] for name in ("project_id", "task_state", "updated_at", "user_id", "vm_state")},
+    **{name: _boot_bit(name) for name in ("auto_disk_config", "config_drive")},
+    **dict.fromkeys(("kernel_id", "progress", "ramdisk_id", "root_device_name")),
+}
+IGNORED_SORT_KEYS = (
+    "architecture", "cell_name", "cleaned", "default_ephemeral_device", "default_swap_device", "deleted", "deleted_at",
+    "disable_terminate", "ephemeral_gb", "ephemeral_key_uuid", "id", "key_data", "launched_on", "memory_mb", "os_type",
+    "reservation_id", "root_gb", "shutdown_terminate", "user_data", "vcpus", "vm_mode",
+)  # fmt: skip
+
+PAGING = Paging()
+QUERY = Query(
+    *PAGING.fields,
+    SORT_DIR,
+    Field("sort_key", WordOr(IGNORED_SORT_KEYS, Choice(SORT_KEYS)), until("2.74"), many=True),
+    Field("sort_key", Choice(SORT_KEYS), since("2.75"), many=True),
+    Field("status", Parsed(TEXT, str.upper), until("2.37"), many=True),
+    Field("status", _known_status, since("2.38"), many=True),
+    Field("all_tenants", Parsed(WordOr([""], boolean), lambda value: value is not False)),
+    Field("project_id", TEXT),
+    Field("tenant_id", TEXT),
+    Field("deleted", FLAG),
+    Field("changes-since", field_types.MOMENT),
+    Field("changes-before", field_types.MOMENT, since("2.66")),
+    *(Field(row.name, row.check, row.versions) for row in FILTERS),
+    strict=since("2.75"),
+)
+
+
+def _list(call: Call, view: View[Server], rule: str) -> Document:
+    query = call.query
+    unlimited = call.may("os_compute_api:servers:allow_all_filters")
+    scope = _scope(call, rule)
+    criteria: list[Criterion] = [scope, *_liveness(call, unlimited), *changed_within(query, servers.c.updated_at)]
+    for row in FILTERS:
+        if row.name in query and (unlimited or row.for_all.covers(call.version)):
+            criteria += row.narrow(query[row.name])
+    if "status" in query:
+        criteria.append(sa.or_(*map(_has_status, query["status"])))
+    if query.get("all_tenants") and (project_id := query.get("project_id") or query.get("tenant_id")):
+        criteria.append(equals(servers.c.project_id, project_id))
+    if {"host", "node"}.intersection(query.get("sort_key", ())) and not call.is_admin:
+        raise HttpError(403, "Only administrators can sort servers by host or node.")
+    order = sort_order(call, SORT_KEYS, SortKey(servers.c.number, descending=True))
+    page = PAGING.read(call, SERVERS, criteria, order, lambda marker: equals(servers.c.id, marker) & scope)
+    return {"servers": view.all(call, page), **PAGING.links(call, "servers_links", page, lambda server: server.id)}
+
+
+def _scope(call: Call, rule: str) -> Condition:
+    if not call.query.get("all_tenants"):
+        return servers.c.project_id == call.project_id
+    call.authorize(f"{rule}:get_all_tenants")
+    return sa.true()
+
+
+def _liveness(call: Call, unlimited: bool) -> list[Condition]:
+    """Deleted servers are listed for an admin who asks for them, and for anyone who asks what has changed.
+
+    Soft-deleted ones count as deleted, but anyone may ask for them by their status.
+    """
+    query = call.query
+    if query.get("status") == ["DELETED"]:
+        if not call.is_admin:
+            raise HttpError(403, "Only administrators may list deleted instances")
+        return []
+    gone, restorable = servers.c.deleted_at.is_not(None), servers.c.vm_state == VmState.SOFT_DELETED
+    if unlimited and query.get("deleted"):
+        return [gone | restorable if query.get("soft_deleted", True) else gone]
+    if query.keys() & {"changes-since", "changes-before"} and not (unlimited and "deleted" in query):
+        return []
+    wanted = "SOFT_DELETED" in query.get("status", ()) or (unlimited and query.get("soft_deleted"))
+    return [servers.c.deleted_at.is_(None), *(() if wanted else [~restorable])]
+
+
+INDEX, DETAIL = "os_compute_api:servers:index", "os_compute_api:servers:detail"
+ROUTES = [
+    Route("GET", "/servers", lambda call: _list(call, server_view.SUMMARY, INDEX), rule=INDEX, query=QUERY),
+    Route("GET", "/servers/detail", lambda call: _list(call, server_view.LISTED, DETAIL), rule=DETAIL, query=QUERY),
+]

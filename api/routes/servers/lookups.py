@@ -1,0 +1,65 @@
+"""The flavor, image, keypair and password that a request names for a server, whether new or not."""
+
+import secrets
+from typing import Any
+
+from wharfinger.api import public_keys
+from wharfinger.api.call import Call
+from wharfinger.api.routes.flavors.flavors import flavor_id, visible_flavor
+from wharfinger.apidb.catalog.keypairs import find_keypair
+from wharfinger.common.guest.hardware import Unmet, cpu_topology, refuse_unbuilt
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import Version
+from wharfinger.common.model import Flavor, Image, Keypair
+
+GIB = 1 << 30
+
+
+def flavor_reference(value: Any, version: Version) -> Any:
+    """Old clients give a flavor by its URL."""
+    return flavor_id(value.rpartition("/")[2] if isinstance(value, str) else value, version)
+
+
+def usable_flavor(call: Call, reference: str) -> Flavor:
+    flavor = visible_flavor(call, reference, 400).for_server()
+    try:
+        refuse_unbuilt("flavor", flavor.extra_specs)
+    except Unmet as error:
+        raise HttpError(400, str(error)) from None
+    if not flavor.resources():
+        raise HttpError(400, "The flavor's resources: extra specs leave nothing for a server to hold.")
+    return flavor
+
+
+def own_keypair(call: Call, name: str | None) -> Keypair | None:
+    if name is None:
+        return None
+    if found := call.read(find_keypair, call.caller.user_id, name):
+        return Keypair(name=found.name, public_key=public_keys.tidy(found.public_key), type=found.type)
+    raise HttpError(400, "Invalid key_name provided: you have no keypair with that name.")
+
+
+def check_fit(call: Call, image: Image, flavor: Flavor) -> None:
+    try:
+        refuse_unbuilt("image", image.properties)
+        cpu_topology(flavor, image)
+        image.resources()
+    except ValueError as error:
+        raise HttpError(400, str(error)) from None
+    if flavor.memory_mb < image.min_ram:
+        raise HttpError(400, f"Flavor's memory is too small for requested image, which needs {image.min_ram} MiB.")
+    if image.on_volume:
+        return
+    if not flavor.root_gb:
+        # The disk will be as large as the image, and no claim will count it.
+        call.authorize("os_compute_api:servers:create:zero_disk_flavor")
+    elif (needed := max(image.min_disk, -(-image.size // GIB))) > flavor.root_gb:
+        raise HttpError(400, f"Flavor's disk is too small for requested image, which needs {needed} GiB.")
+
+
+def choose_password(given: str | None) -> str:
+    return given or secrets.token_urlsafe(12)
+
+
+def shown_password(call: Call, password: str | None) -> dict[str, str | None]:
+    return {"adminPass": password} if call.settings.show_passwords else {}

@@ -1,0 +1,83 @@
+"""A server's metadata. A guest reads changes from the metadata service; its config drive stays as it was made."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from wharfinger.api import field_types, quotas
+from wharfinger.api.call import Call
+from wharfinger.api.errors import not_found
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_changes import edit
+from wharfinger.api.validation import Field, MapOf, Object
+from wharfinger.apidb.schema.records import Server
+from wharfinger.common.http.errors import HttpError
+
+RULE = "os_compute_api:server-metadata"
+PATH = "/servers/{server_id}/metadata"
+
+ALL = Object(Field("metadata", field_types.METADATA, required=True))
+ONE = Object(Field("meta", MapOf(field_types.KEY, field_types.TEXT, most=1, least=1), required=True))
+
+Metadata = dict[str, str]
+
+
+def index(call: Call) -> Document:
+    return {"metadata": call.server.metadata}
+
+
+def add(call: Call) -> Document:
+    return {"metadata": _change(call, lambda old: old | call.body["metadata"])}
+
+
+def replace(call: Call) -> Document:
+    return {"metadata": _change(call, lambda old: call.body["metadata"])}
+
+
+def show(call: Call) -> Document:
+    key = _existing_key(call, call.server.metadata)
+    return {"meta": {key: call.server.metadata[key]}}
+
+
+def put(call: Call) -> Document:
+    if call.path["key"] not in call.body["meta"]:
+        raise HttpError(400, "Request body and URI mismatch")
+    _change(call, lambda old: old | call.body["meta"])
+    return {"meta": call.body["meta"]}
+
+
+def delete(call: Call) -> None:
+    def without(old: Metadata) -> Metadata:
+        gone = _existing_key(call, old)
+        return {key: value for key, value in old.items() if key != gone}
+
+    _change(call, without)
+
+
+def _existing_key(call: Call, metadata: Metadata) -> str:
+    if call.path["key"] not in metadata:
+        raise not_found("Metadata item", call.path["key"])
+    return call.path["key"]
+
+
+def _change(call: Call, revise: Callable[[Metadata], Metadata]) -> Metadata:
+    def work(server: Server, connection: sa.Connection) -> None:
+        new = revise(server.metadata)
+        # A project that is over a lowered quota can still remove items.
+        if new.keys() - server.metadata.keys():
+            if len(new) > field_types.METADATA.most:
+                raise HttpError(400, f"A server can have at most {field_types.METADATA.most} metadata items.")
+            quotas.check_metadata(quotas.owners_quota(call, connection, server), new)
+        server.metadata = new
+
+    return edit(call, work).metadata
+
+
+ROUTES = [
+    Route("GET", PATH, index, rule=f"{RULE}:index"),
+    Route("POST", PATH, add, rule=f"{RULE}:create", body=ALL),
+    Route("PUT", PATH, replace, rule=f"{RULE}:update_all", body=ALL),
+    Route("GET", PATH + "/{key}", show, rule=f"{RULE}:show"),
+    Route("PUT", PATH + "/{key}", put, rule=f"{RULE}:update", body=ONE),
+    Route("DELETE", PATH + "/{key}", delete, rule=f"{RULE}:delete", status=204),
+]

@@ -1,0 +1,202 @@
+"""The records of moves, and what can be said to a live migration that is under way."""
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.api import host_calls
+from wharfinger.api.call import Call
+from wharfinger.api.field_types import MOMENT, TEXT
+from wharfinger.api.list_filters import changed_within
+from wharfinger.api.paging import Paging
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_changes import at_desk, new_id
+from wharfinger.api.validation import Field, Query, boolean, null
+from wharfinger.api.versions import since
+from wharfinger.api.views import ABSENT, Shown, View, always, to_microsecond
+from wharfinger.apidb.paging import Column, Condition, Criterion, SortKey, equals
+from wharfinger.apidb.schema.records import Migration, MigrationStatus, Signal
+from wharfinger.apidb.schema.tables import MIGRATIONS, migrations
+from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers.queries import load_migrations
+from wharfinger.apidb.servers.requests import LockedServer, WrongState
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.messages import Purpose
+from wharfinger.common.readings import Progress
+
+ALL_RULE = "os_compute_api:os-migrations:index"
+RULE = "os_compute_api:servers:migrations"
+
+
+def _is_live_now(migration: Migration) -> bool:
+    return migration.type is Purpose.LIVE_MIGRATION and migration.status in kinds.ABORT.allowed_in
+
+
+def _flavor_number(flavor_id: str) -> int | None:
+    """The field can hold only a number, and a flavor has none but its ID."""
+    return int(flavor_id) if flavor_id.isascii() and flavor_id.isdigit() and len(flavor_id) < 10 else None
+
+
+def _links(migration: Migration, call: Call) -> object:
+    collection = f"servers/{migration.server_id}/migrations"
+    return call.links(collection, str(migration.number)) if _is_live_now(migration) else ABSENT
+
+
+def _hosts(rule: str | None) -> list[Shown[Migration]]:
+    """They are null for those whom the rule keeps from them."""
+    rows = [
+        Shown[Migration]("source_compute", lambda migration, _: migration.source_host, rule=rule),
+        Shown[Migration]("source_node", lambda migration, _: migration.source_node, rule=rule),
+        Shown[Migration]("dest_compute", lambda migration, _: migration.dest_host, rule=rule),
+        Shown[Migration]("dest_node", lambda migration, _: migration.dest_node, rule=rule),
+        Shown[Migration]("dest_host", lambda migration, _: migration.dest_address, rule=rule),
+    ]
+    return [*rows, *(Shown[Migration](row.name, always(None)) for row in rows)]
+
+
+_CORE = View[Migration](
+    Shown("id", lambda migration, _: migration.number),
+    Shown("uuid", lambda migration, _: migration.id, since("2.59")),
+    Shown("status", lambda migration, _: migration.status),
+    Shown("created_at", lambda migration, _: to_microsecond(migration.created_at)),
+    Shown("updated_at", lambda migration, _: to_microsecond(migration.updated_at)),
+    Shown("user_id", lambda migration, _: migration.user_id, since("2.80")),
+    Shown("project_id", lambda migration, _: migration.project_id, since("2.80")),
+)
+RECORD = View[Migration](
+    *_CORE.rows,
+    *_hosts(f"{ALL_RULE}:host"),
+    Shown("instance_uuid", lambda migration, _: migration.server_id),
+    Shown("old_instance_type_id", lambda migration, _: _flavor_number(migration.old_flavor_id)),
+    Shown("new_instance_type_id", lambda migration, _: _flavor_number(migration.new_flavor_id)),
+    Shown("migration_type", lambda migration, _: migration.type, since("2.23")),
+    Shown("links", _links, since("2.23")),
+)
+_LIVE = View[Migration](*_CORE.rows, Shown("server_uuid", lambda migration, _: migration.server_id))
+LIVE_LISTED = View(*_LIVE.rows, *_hosts(f"{RULE}:index:host"))
+LIVE_DETAIL = View(*_LIVE.rows, *_hosts(None))
+
+
+def _is_word(column: Column, words: type[enum.StrEnum], text: str) -> Condition:
+    return column.in_([word for word in words if word == text])
+
+
+FILTERS: dict[str, Callable[[Any], Condition]] = {
+    "host": lambda name: equals(migrations.c.source_host, name) | equals(migrations.c.dest_host, name),
+    "source_compute": lambda name: equals(migrations.c.source_host, name),
+    "instance_uuid": lambda server_id: equals(migrations.c.server_id, server_id),
+    "status": lambda text: _is_word(migrations.c.status, MigrationStatus, text),
+    "migration_type": lambda text: _is_word(migrations.c.type, Purpose, text),
+    "hidden": lambda hidden: sa.false() if hidden else sa.true(),
+    "user_id": lambda user_id: equals(migrations.c.user_id, user_id),
+}
+PAGING = Paging(since("2.59"))
+LIST = Query(
+    *PAGING.fields,
+    *(Field(name, TEXT) for name in ("host", "source_compute", "instance_uuid", "status", "migration_type")),
+    Field("hidden", boolean),
+    Field("changes-since", MOMENT, since("2.59")),
+    Field("changes-before", MOMENT, since("2.66")),
+    Field("user_id", TEXT, since("2.80")),
+    Field("project_id", TEXT, since("2.80")),
+    strict=since("2.59"),
+    once=("limit", "marker", "changes-since", "changes-before", "user_id", "project_id"),
+)
+
+
+def index_all(call: Call) -> Document:
+    query = call.query
+    if query.get("project_id") != call.project_id:
+        call.authorize(f"{ALL_RULE}:all_projects")
+    if query.keys() & {"host", "source_compute"}:
+        call.authorize(f"{ALL_RULE}:host")
+    scope = equals(migrations.c.project_id, query["project_id"]) if "project_id" in query else sa.true()
+    criteria: list[Criterion] = [scope, *changed_within(query, migrations.c.updated_at)]
+    criteria += [narrow(query[name]) for name, narrow in FILTERS.items() if name in query]
+    order = [SortKey(migrations.c.number, descending=True)]
+    page = PAGING.read(call, MIGRATIONS, criteria, order, lambda marker: equals(migrations.c.id, marker) & scope)
+    return {"migrations": RECORD.all(call, page), **PAGING.links(call, "migrations_links", page, lambda row: row.id)}
+
+
+def index(call: Call) -> Document:
+    live = filter(_is_live_now, call.read(load_migrations, call.server.id))
+    return {"migrations": [LIVE_LISTED.one(call, migration) | _byte_counts(call, migration) for migration in live]}
+
+
+def show(call: Call) -> Document:
+    migration = _named(call, call.read(load_migrations, call.server.id), 404)
+    if not _is_live_now(migration):
+        raise HttpError(404, f"Migration {migration.number} is not a live migration that is in progress.")
+    return {"migration": LIVE_DETAIL.one(call, migration) | _byte_counts(call, migration)}
+
+
+def _byte_counts(call: Call, migration: Migration) -> dict[str, object]:
+    progress = host_calls.progress(call) if migration.status is MigrationStatus.RUNNING else Progress()
+    # Nova's schema allows null, but not 0.
+    return {f"{name}_bytes": count or None for name, count in msgspec.structs.asdict(progress).items()}
+
+
+def abort(call: Call) -> None:
+    allowed_in = kinds.ABORT.allowed_in if since("2.65").covers(call.version) else [MigrationStatus.RUNNING]
+
+    def work(locked: LockedServer, connection: sa.Connection) -> None:
+        migration = _spoken_to(call, locked, connection, 404)
+        if migration.status not in allowed_in:
+            raise _wrong_status(migration, "abort live migration", migration.status)
+        locked.say(kinds.ABORT, new_id())
+
+    at_desk(call, work, "abort live migration")
+
+
+def force_complete(call: Call) -> None:
+    def work(locked: LockedServer, connection: sa.Connection) -> None:
+        migration = _spoken_to(call, locked, connection, 400)
+        if migration.status not in kinds.FORCE_COMPLETE.allowed_in:
+            raise _wrong_status(migration, "force complete", migration.status)
+        if locked.operation and locked.operation.signal is Signal.ABORT:
+            raise _wrong_status(migration, "force complete", "being aborted")
+        locked.say(kinds.FORCE_COMPLETE, new_id())
+
+    at_desk(call, work)
+
+
+def _spoken_to(call: Call, locked: LockedServer, connection: sa.Connection, missing: int) -> Migration:
+    """A server has one move at a time, so one that has not ended is the one that `desk.say` speaks to."""
+    if locked.server.task_state != kinds.LIVE_MIGRATE.task_state:
+        raise WrongState("task_state", str(locked.server.task_state))
+    return _named(call, load_migrations(connection, locked.server.id), missing)
+
+
+def _named(call: Call, candidates: list[Migration], missing: int) -> Migration:
+    named = call.path["migration_id"]
+    for migration in candidates:
+        if named == str(migration.number):
+            return migration
+    raise HttpError(missing, f"Migration {named[:64]} not found for instance {call.server.id}")
+
+
+def _wrong_status(migration: Migration, verb: str, status: str) -> HttpError:
+    return HttpError(400, f"Migration {migration.number} of instance {migration.server_id} is {status}. Cannot {verb}.")
+
+
+OF_SERVER = "/servers/{server_id}/migrations"
+ONE = OF_SERVER + "/{migration_id}"
+ROUTES = [
+    Route("GET", "/os-migrations", index_all, rule=ALL_RULE, query=LIST),
+    Route("GET", OF_SERVER, index, since("2.23"), rule=f"{RULE}:index"),
+    Route("GET", ONE, show, since("2.23"), rule=f"{RULE}:show"),
+    Route("DELETE", ONE, abort, since("2.24"), rule=f"{RULE}:delete", status=202),
+    Route(
+        "POST",
+        f"{ONE}/action",
+        force_complete,
+        since("2.22"),
+        action="force_complete",
+        rule=f"{RULE}:force_complete",
+        body=null,
+        status=202,
+    ),
+]

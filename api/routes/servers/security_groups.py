@@ -1,0 +1,110 @@
+"""The security groups of a server's ports. They are the network service's, and are changed with the user's token."""
+
+import contextlib
+from collections.abc import Callable
+
+from wharfinger.api.call import Call
+from wharfinger.api.routes.servers.requested_networks import ports_of_server
+from wharfinger.api.routing import Document, Route, server_action
+from wharfinger.api.server_changes import at_devices, wait_until
+from wharfinger.api.validation import Field, Object, Text
+from wharfinger.apidb.schema.tables import ATTACHMENTS
+from wharfinger.clients.neighbour import Refused
+from wharfinger.clients.network import Port, Rule, SecurityGroup
+from wharfinger.common.http.errors import HttpError
+
+RULE = "os_compute_api:os-security-groups"
+# The network service allows spaces around a name.
+NAMED = Object(Field("name", Text(1, 255), required=True))
+REFRESH_SECONDS = 2
+CHANGED_MEANWHILE = 412
+TRIES = 5
+
+
+def index(call: Call) -> Document:
+    client = call.backend.networks.as_user(call.token)
+    groups = client.security_groups([group for port in ports_of_server(call) for group in port.security_groups])
+    remote = client.security_groups([rule.remote_group_id for g in groups for rule in g.rules if rule.remote_group_id])
+    return {"security_groups": [_show(group, {other.id: other for other in remote}) for group in groups]}
+
+
+def add(call: Call) -> None:
+    group_id, ports = _group_id(call), ports_of_server(call)
+    if not ports or any(not (port.port_security_enabled and port.fixed_ips) for port in ports):
+        raise HttpError(400, "A security group needs every port of the server to have port security and an address.")
+    _change(call, ports, lambda groups: list(dict.fromkeys([*groups, group_id])))
+
+
+def remove(call: Call) -> None:
+    group_id = _group_id(call)
+    ports = [port for port in ports_of_server(call) if group_id in port.security_groups]
+    if not ports:
+        raise HttpError(404, f"Security group {call.body['name']} is not associated with instance {call.server.id}.")
+    _change(call, ports, lambda groups: [group for group in groups if group != group_id])
+
+
+def _group_id(call: Call) -> str:
+    try:
+        client = call.backend.networks.as_user(call.token)
+        return client.security_group_ids(call.server.project_id, [call.body["name"]])[0]
+    except Refused as refusal:
+        raise HttpError(refusal.status, refusal.message) from None
+
+
+def _change(call: Call, ports: list[Port], revise: Callable[[tuple[str, ...]], list[str]]) -> None:
+    def is_shown() -> bool:
+        return all(item.reached for item in call.read(ATTACHMENTS.having, "server_id", [call.server.id]))
+
+    try:
+        for port in ports:
+            _update(call, port, revise)
+    finally:
+        with contextlib.suppress(HttpError):
+            at_devices(call, lambda books: books.refresh_ports(), call.action)
+    wait_until(is_shown, REFRESH_SECONDS)
+
+
+def _update(call: Call, port: Port, revise: Callable[[tuple[str, ...]], list[str]]) -> None:
+    """Two requests at once must not undo each other."""
+    client = call.backend.networks.as_user(call.token)
+    for _ in range(TRIES):
+        try:
+            client.update_port(port.id, {"security_groups": revise(port.security_groups)}, revision=port.revision)
+        except Refused as refusal:
+            if refusal.status != CHANGED_MEANWHILE:
+                raise
+            port = client.port(port.id) or port
+        else:
+            return
+    raise HttpError(409, f"Port {port.id} keeps being changed by others.")
+
+
+def _show(group: SecurityGroup, others: dict[str, SecurityGroup]) -> dict[str, object]:
+    rules = [_show_rule(rule, group, others) for rule in group.rules if rule.direction == "ingress"]
+    facts = {"id": group.id, "name": group.name, "description": group.description, "tenant_id": group.project_id}
+    return {**facts, "rules": rules}
+
+
+def _show_rule(rule: Rule, group: SecurityGroup, others: dict[str, SecurityGroup]) -> dict[str, object]:
+    remote = others.get(rule.remote_group_id or "")
+    whole = (1, 65535) if rule.protocol in ("tcp", "udp") else (-1, -1) if rule.protocol else (None, None)
+    return {
+        "id": rule.id,
+        "parent_group_id": group.id,
+        "ip_protocol": rule.protocol,
+        "from_port": whole[0] if rule.port_range_min is None else rule.port_range_min,
+        "to_port": whole[1] if rule.port_range_max is None else rule.port_range_max,
+        "group": {"name": remote.name, "tenant_id": remote.project_id} if remote else {},
+        "ip_range": {} if rule.remote_group_id else {"cidr": rule.remote_ip_prefix or _anywhere(rule)},
+    }
+
+
+def _anywhere(rule: Rule) -> str:
+    return "::/0" if rule.ethertype == "IPv6" else "0.0.0.0/0"
+
+
+ROUTES = [
+    Route("GET", "/servers/{server_id}/os-security-groups", index, rule=f"{RULE}:list"),
+    server_action("addSecurityGroup", add, f"{RULE}:add", NAMED, lockable=False),
+    server_action("removeSecurityGroup", remove, f"{RULE}:remove", NAMED, lockable=False),
+]

@@ -1,0 +1,149 @@
+"""A server's volumes: listing, attaching and detaching them."""
+
+import contextlib
+import functools
+
+import sqlalchemy as sa
+
+from wharfinger.api import field_types
+from wharfinger.api.call import Call
+from wharfinger.api.routes.servers import volume_reservation
+from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_changes import at_devices, new_id, wait_until_handed_back
+from wharfinger.api.validation import Field, Integer, Nullable, Query, Text, boolean, wrapped
+from wharfinger.api.versions import since, until
+from wharfinger.api.views import Shown, View
+from wharfinger.apidb.schema.records import Attachment, ShownVolume, VmState, VolumeRequest
+from wharfinger.apidb.servers import devices
+from wharfinger.apidb.servers.devices import Devices
+from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer, ResourceInUse
+from wharfinger.common.http.errors import HttpError
+
+RULE = "os_compute_api:os-volumes-attachments"
+PATH = "/servers/{server_id}/os-volume_attachments"
+
+# As with Nova on libvirt, the name that the server gets may be another.
+_DEVICE = Nullable(Text(1, 255, r"/dev/x?[a-z]?d?[a-z]+[0-9]*", must="be a device's path, such as /dev/vdb"))
+ATTACH = wrapped(
+    "volumeAttachment",
+    Field("volumeId", field_types.UUID, required=True),
+    Field("device", _DEVICE),
+    Field("tag", field_types.TAG, since("2.49")),
+    Field("delete_on_termination", boolean, since("2.79")),
+)
+UPDATE = wrapped(
+    "volumeAttachment",
+    Field("volumeId", field_types.UUID, required=True),
+    Field("delete_on_termination", boolean, since("2.85")),
+    *(Field(name, Nullable(field_types.TEXT), since("2.85")) for name in ("device", "id", "serverId", "tag")),
+)
+PAGE = Query(*(Field(name, Integer(0, 2**62)) for name in ("limit", "offset")), strict=since("2.75"))
+
+_ATTACHED = View[ShownVolume](
+    Shown("volumeId", lambda volume, _: volume.id),
+    Shown("serverId", lambda _, call: call.server.id),
+    Shown("device", lambda volume, _: volume.device),
+    Shown("tag", lambda volume, _: volume.tag, since("2.70")),
+    Shown("delete_on_termination", lambda volume, _: volume.delete_on_termination, since("2.79")),
+)
+ATTACHED = View(*_ATTACHED.rows, Shown("id", lambda volume, _: volume.id))
+VOLUME = View(
+    *_ATTACHED.rows,
+    Shown("id", lambda volume, _: volume.id, until("2.88")),
+    Shown("attachment_id", lambda volume, _: volume.attachment_id, since("2.89")),
+    Shown("bdm_uuid", lambda volume, _: volume.record_id, since("2.89")),
+)
+
+
+def index(call: Call) -> Document:
+    start, limit = call.query.get("offset", 0), call.query.get("limit") or call.settings.page_limit
+    return {"volumeAttachments": VOLUME.all(call, call.server.volumes[start : start + limit])}
+
+
+def show(call: Call) -> Document:
+    volume = _named(call)
+    # Cinder asks this, with its service token, before it lets a user delete an attachment. It protects only the one
+    # that the answer names, and deletes none if it gets no answer.
+    if volume.has_other_export and call.caller.service_roles and since("2.89").covers(call.version):
+        raise HttpError(409, f"Volume {volume.id} is being attached or moved, and all its attachments are in use.")
+    return {"volumeAttachment": VOLUME.one(call, volume)}
+
+
+def attach(call: Call) -> Document | None:
+    asked = call.body["volumeAttachment"]
+    _check_unshelved(call, "attach_volume")
+    zone = call.server.zone or call.server.pinned_zone
+    volume = volume_reservation.attachable(call, asked["volumeId"], call.server.project_id, zone, if_unknown=404)
+    wait_until_handed_back(call, [volume.id])
+    attachment_id, until = new_id(), volume_reservation.lease_end(call, 1)
+
+    def accept(books: Devices) -> Attachment:
+        doomed = asked.get("delete_on_termination", False)
+        request = VolumeRequest(device=books.next_device_name(), delete_on_termination=doomed, tag=asked.get("tag"))
+        attachment = devices.leased_volume(attachment_id, call.server.id, 0, request, volume.id, until)
+        books.attach(attachment, new_id())
+        return attachment
+
+    try:
+        attachment = at_devices(call, accept, "attach_volume")
+    except ResourceInUse:
+        raise HttpError(400, f"Invalid volume: volume {volume.id} is attached, or still being detached.") from None
+    volume_reservation.take(
+        call, [volume_reservation.FirstErrand(attachment)], functools.partial(_give_up, call, volume.id)
+    )
+    if since("2.101").covers(call.version):
+        return None
+    return {"volumeAttachment": ATTACHED.one(call, devices.shown_volume(attachment, None))}
+
+
+def update(call: Call) -> None:
+    asked, volume = call.body["volumeAttachment"], _named(call)
+    if asked["volumeId"] != volume.id or until("2.84").covers(call.version):
+        raise HttpError(400, "This cloud does not support swapping one volume for another.")
+    fixed = {"device": volume.device, "id": volume.id, "serverId": call.server.id, "tag": volume.tag}
+    for name, value in fixed.items():
+        if asked.get(name, value) != value:
+            raise HttpError(400, f"The {name} of a volume attachment cannot be changed.")
+    if (doomed := asked.get("delete_on_termination")) is not None:
+        at_devices(
+            call, lambda books: books.set_delete_on_termination(books.find(volume.id, port=False), doomed), "update"
+        )
+
+
+def detach(call: Call) -> None:
+    volume = _named(call)
+    if volume.device == devices.ROOT_DEVICE:
+        raise HttpError(400, "Cannot detach a root device volume")
+    _check_unshelved(call, "detach_volume")
+    at_devices(call, lambda books: books.detach(books.find(volume.id, port=False), new_id()), "detach_volume")
+
+
+def _check_unshelved(call: Call, verb: str) -> None:
+    server = call.server
+    if until("2.19").covers(call.version) and server.vm_state in (VmState.SHELVED, VmState.SHELVED_OFFLOADED):
+        problem = f"Cannot '{verb}' instance {server.id} while it is in vm_state {server.vm_state}"
+        raise HttpError(409, f"{problem}: that needs microversion 2.20 or later.")
+
+
+def _named(call: Call) -> ShownVolume:
+    volume_id = call.path["volume_id"].lower()
+    if volume := next((volume for volume in call.server.volumes if volume.id == volume_id), None):
+        return volume
+    raise HttpError(404, f"Instance {call.server.id} is not attached to volume {volume_id[:255]}")
+
+
+def _give_up(call: Call, volume_id: str, connection: sa.Connection) -> None:
+    request = call.as_request()
+    with contextlib.suppress(NoSuchServer, devices.NoSuchDevice):
+        books = Devices(connection, LockedServer(connection, call.server.id, request), request)
+        books.give_up(books.find(volume_id, port=False))
+
+
+ROUTES = [
+    Route("GET", PATH, index, rule=f"{RULE}:index", query=PAGE),
+    Route("POST", PATH, attach, until("2.100"), rule=f"{RULE}:create", body=ATTACH),
+    Route("POST", PATH, attach, since("2.101"), rule=f"{RULE}:create", body=ATTACH, status=202),
+    Route("GET", PATH + "/{volume_id}", show, rule=f"{RULE}:show"),
+    Route("PUT", PATH + "/{volume_id}", update, rule=f"{RULE}:update", body=UPDATE, status=202),
+    Route("DELETE", PATH + "/{volume_id}", detach, rule=f"{RULE}:delete", status=202),
+]

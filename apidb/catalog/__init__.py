@@ -1,0 +1,1 @@
+"""Flavors, keypairs, quotas and server groups."""

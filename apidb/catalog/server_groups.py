@@ -1,0 +1,56 @@
+"""Server groups as their owners see them. A deleted group's ID stays on its servers, where it means nothing."""
+
+from collections.abc import Collection
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.apidb.paging import equals
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.schema.tables import server_groups, servers
+from wharfinger.common.db.rows import Records, chunks
+
+
+class Group(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    project_id: str
+    user_id: str
+    name: str
+    policy: str
+    max_per_host: int | None = None
+
+
+GROUPS = Records(server_groups, Group)
+
+
+def find_group(connection: sa.Connection, group_id: str) -> Group | None:
+    return next(iter(GROUPS.read(connection, GROUPS.select.where(equals(server_groups.c.id, group_id)))), None)
+
+
+def match_groups(connection: sa.Connection, project_id: str, id_or_name: str) -> list[Group]:
+    """The project's group with this ID, or else up to two of those with this name."""
+    own = GROUPS.select.where(server_groups.c.project_id == project_id).limit(2)
+    by_id = GROUPS.read(connection, own.where(equals(server_groups.c.id, id_or_name.lower())))
+    return by_id or GROUPS.read(connection, own.where(equals(server_groups.c.name, id_or_name)))
+
+
+def list_groups(connection: sa.Connection, project_id: str | None, offset: int, limit: int) -> list[Group]:
+    listed = GROUPS.select.order_by(server_groups.c.number).offset(offset).limit(limit)
+    return GROUPS.read(connection, listed.where(server_groups.c.project_id == project_id) if project_id else listed)
+
+
+def load_members(connection: sa.Connection, group_ids: Collection[str]) -> dict[str, list[str]]:
+    members: dict[str, list[str]] = {group_id: [] for group_id in group_ids}
+    living = sa.select(servers.c.group_id, servers.c.id).where(
+        servers.c.deleted_at.is_(None), servers.c.vm_state != VmState.SOFT_DELETED
+    )
+    for ids in chunks(members):
+        for group_id, server_id in connection.execute(
+            living.where(servers.c.group_id.in_(ids)).order_by(servers.c.number)
+        ):
+            members[group_id].append(server_id)
+    return members
+
+
+def delete_group(connection: sa.Connection, group_id: str) -> bool:
+    return bool(connection.execute(server_groups.delete().where(server_groups.c.id == group_id)).rowcount)

@@ -1,0 +1,1 @@
+"""Requests to move every server off a host, and their plans."""

@@ -1,0 +1,1 @@
+"""Cells, hosts, nodes, aggregates and zones."""

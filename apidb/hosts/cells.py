@@ -1,0 +1,38 @@
+"""The cells that the conductor talks to."""
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.apidb.schema.tables import cells, hosts
+from wharfinger.common.errors import SetupError
+
+
+class Cell(msgspec.Struct, frozen=True):
+    name: str
+    # When a conductor last had a pulse from it; 0 if never.
+    heard_at: float
+
+
+def load_cells(connection: sa.Connection) -> list[Cell]:
+    return [Cell(*row) for row in connection.execute(sa.select(cells.c.name, cells.c.heard_at).order_by(cells.c.name))]
+
+
+def load_transport_urls(connection: sa.Connection) -> dict[str, str]:
+    """By the cell's name. They hold passwords, so this needs the encryption keys."""
+    return dict(connection.execute(sa.select(cells.c.name, cells.c.transport_url).order_by(cells.c.name)).all())
+
+
+def add_cell(connection: sa.Connection, name: str, transport_url: str) -> None:
+    try:
+        connection.execute(cells.insert().values(name=name, transport_url=transport_url, heard_at=0.0))
+    except sa.exc.IntegrityError:
+        raise SetupError(f"There is already a cell named {name}.") from None
+
+
+def set_transport_url(connection: sa.Connection, name: str, transport_url: str) -> None:
+    if not connection.execute(cells.update().where(cells.c.name == name).values(transport_url=transport_url)).rowcount:
+        raise SetupError(f"There is no cell named {name!r}.")
+
+
+def count_hosts(connection: sa.Connection) -> dict[str, int]:
+    return dict(connection.execute(sa.select(hosts.c.cell, sa.func.count()).group_by(hosts.c.cell)).all())

@@ -1,0 +1,151 @@
+"""Hosts and their nodes, as the API, the scheduler and the conductor see them.
+
+Whoever changes a host touches its nodes' providers in the same transaction. A claim locks the same rows, so it cannot
+race the change, and the scheduler learns of it from the providers' change feed.
+"""
+
+import enum
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.apidb.schema.tables import cells, claims, hosts, nodes, servers
+from wharfinger.common.db.rows import chunks, update_many
+from wharfinger.common.protocol.versioning import INCOMPATIBLE_RELEASES
+from wharfinger.placement import compute_nodes
+
+
+class Reach(enum.StrEnum):
+    UP = "up"
+    # A working cell saw it fall silent, or the operator said so.
+    DOWN = "down"
+    # Its cell is silent.
+    UNKNOWN = "unknown"
+
+
+class Site(msgspec.Struct, frozen=True):
+    """A node, with its host and cell."""
+
+    node_id: str
+    node_number: int
+    node: str
+    # False once its host no longer lists it.
+    present: bool
+    hypervisor_type: str
+    hypervisor_version: int
+    architecture: str
+    storage_id: str | None
+    resizes_a_copy: bool
+    abilities: tuple[str, ...]
+    unavailable: bool
+    connector: dict[str, Any]
+    host_id: str
+    host_number: int
+    host: str
+    address: str
+    up: bool
+    disabled: bool
+    disabled_reason: str | None
+    forced_down: bool
+    boot_id: str
+    release: str
+    # None is the default zone.
+    zone: str | None
+    in_doubt: bool
+    problem: str | None
+    removed: bool
+    failed_builds: int
+    build_failed_at: float
+    cell: str
+    cell_heard_at: float
+
+    @property
+    def enabled(self) -> bool:
+        return not (self.disabled or self.in_doubt or self.problem or self.removed)
+
+    @property
+    def awaits_upgrade(self) -> bool:
+        return self.release in INCOMPATIBLE_RELEASES
+
+    @property
+    def takes_orders(self) -> bool:
+        return self.up and not self.awaits_upgrade
+
+    @property
+    def is_bare_metal(self) -> bool:
+        return self.hypervisor_type == "ironic"
+
+    def reach(self, now: float, service_down_time: float) -> Reach:
+        silent = is_silent(self.cell_heard_at, now, service_down_time)
+        return reach(up=self.up, forced_down=self.forced_down, cell_silent=silent)
+
+
+def is_silent(heard_at: float, now: float, service_down_time: float) -> bool:
+    """A pulse from the future is from before the clock was set back."""
+    return abs(now - heard_at) > service_down_time
+
+
+def reach(*, up: bool, forced_down: bool, cell_silent: bool) -> Reach:
+    if forced_down or not up:
+        return Reach.DOWN
+    return Reach.UNKNOWN if cell_silent else Reach.UP
+
+
+_SITES: sa.Select[*tuple[Any, ...]] = sa.select(
+    *nodes.c["id", "number", "name", "present", "hypervisor_type", "hypervisor_version", "architecture"],
+    *nodes.c["storage_id", "resizes_a_copy", "abilities", "unavailable", "connector"],
+    *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
+    *hosts.c["boot_id", "release", "zone", "in_doubt", "problem", "removed", "failed_builds", "build_failed_at"],
+    *cells.c["name", "heard_at"],
+).select_from(nodes.join(hosts).join(cells))
+_SOME_SITES = _SITES.where(nodes.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+
+def load_sites(connection: sa.Connection, node_ids: Collection[str] | None = None) -> dict[str, Site]:
+    """The given nodes, or all, by ID."""
+    if node_ids is None:
+        rows = list(connection.execute(_SITES.order_by(nodes.c.number)))
+    else:
+        rows = [row for ids in chunks(node_ids) for row in connection.execute(_SOME_SITES, {"ids": ids})]
+    return {row[0]: Site(*row) for row in rows}
+
+
+def update_host(connection: sa.Connection, host_id: str, now: float, **values: Any) -> None:
+    update_hosts(connection, {host_id: values}, now)
+
+
+def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, Any]], now: float) -> None:
+    """Give each host its own new values."""
+    if not changes:
+        return
+    update_many(connection, hosts, {host_id: {**values, "updated_at": now} for host_id, values in changes.items()})
+    by_status: dict[bool | None, list[str]] = {}
+    for node_id, host_id in connection.execute(
+        sa.select(*nodes.c["id", "host_id"]).where(nodes.c.host_id.in_(changes))
+    ):
+        by_status.setdefault(changes[host_id].get("disabled"), []).append(node_id)
+    for disabled, node_ids in by_status.items():
+        if disabled is None:
+            compute_nodes.touch(connection, node_ids)
+        else:
+            compute_nodes.set_disabled(connection, node_ids, disabled)
+    # These decide whether an order can be sent, or must be sent again.
+    deciding = {"up", "boot_id", "forced_down", "in_doubt", "problem"}
+    if awaited := [key for key, values in changes.items() if values.keys() & deciding]:
+        tenants = sa.select(claims.c.server_id).where(claims.c.host_id.in_(awaited))
+        hasten(connection, connection.scalars(tenants).all(), now)
+
+
+def hasten(connection: sa.Connection, server_ids: Collection[str], now: float) -> None:
+    """Have a conductor look at once at those of them that are waiting for something."""
+    # Those that are due already are written too: a conductor may be about to put them off, on older news.
+    for ids in chunks(sorted(server_ids)):
+        waiting = servers.update().where(servers.c.due_at.is_not(None), servers.c.id.in_(ids))
+        connection.execute(waiting.values(due_at=due_by(now), revision=servers.c.revision + 1))
+
+
+def due_by(now: float) -> sa.ColumnElement[float]:
+    """As `Server.make_due`, an earlier time stays."""
+    return sa.case((servers.c.due_at < now, servers.c.due_at), else_=now)

@@ -1,0 +1,55 @@
+"""Removing a host, which is the operator's word that nothing of ours runs there.
+
+The API marks the host and wakes its servers. A conductor drops their claims, as it alone may, and then the host goes.
+"""
+
+import sqlalchemy as sa
+
+from wharfinger.apidb.hosts import enrolments, node_takeover
+from wharfinger.apidb.hosts.nodes import due_by, update_host
+from wharfinger.apidb.schema.tables import claims, hosts, nodes, removed_hosts, servers
+from wharfinger.common.db.locks import lock_rows
+from wharfinger.common.db.rows import chunks
+from wharfinger.placement import compute_nodes
+
+
+class HostInUse(Exception):
+    """A server lives on the host, or is being moved to or from it."""
+
+
+def begin_removal(connection: sa.Connection, host_id: str, now: float) -> None:
+    # This takes the locks that a new claim on the host would need.
+    update_host(connection, host_id, now, removed=True)
+    on_host = sa.select(claims.c.server_id).where(claims.c.host_id == host_id)
+    if server_id := connection.scalar(on_host.where(claims.c.releasing == sa.false()).limit(1)):
+        raise HostInUse(server_id)
+    # Given a subquery, MariaDB's UPDATE would read every server.
+    for ids in chunks(connection.scalars(on_host)):
+        waking = servers.update().where(servers.c.id.in_(ids))
+        connection.execute(waking.values(due_at=due_by(now), revision=servers.c.revision + 1))
+    finish_removal(connection, host_id)
+
+
+def ready_for_removal(connection: sa.Connection) -> list[str]:
+    return list(connection.scalars(sa.select(hosts.c.id).where(*_READY)))
+
+
+def finish_removal(connection: sa.Connection, host_id: str) -> None:
+    """Does nothing while the host has a claim, or a node that is about to pass to another."""
+    this = hosts.c.id == host_id
+    lock_rows(connection, hosts, this)
+    boot_id = connection.scalar(sa.select(hosts.c.boot_id).where(this, *_READY))
+    if boot_id is None:
+        return
+    enrolments.keep_aggregates(connection, host_id)
+    compute_nodes.remove(connection, list(connection.scalars(sa.select(nodes.c.id).where(nodes.c.host_id == host_id))))
+    connection.execute(nodes.delete().where(nodes.c.host_id == host_id))
+    connection.execute(hosts.delete().where(this))
+    connection.execute(removed_hosts.insert().values(id=host_id, boot_id=boot_id))
+
+
+_READY = (
+    hosts.c.removed == sa.true(),
+    ~sa.exists().where(claims.c.host_id == hosts.c.id),
+    ~node_takeover.WINNING.where(node_takeover.OWNER.c.id == hosts.c.id).exists(),
+)

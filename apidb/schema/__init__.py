@@ -1,0 +1,1 @@
+"""The main tables, the records that they hold, and each daemon's privileges."""

@@ -1,0 +1,495 @@
+"""What the API database holds about one server. Nested values are frozen: replace them, so that a change is seen."""
+
+import enum
+from typing import Any
+
+import msgspec
+
+from wharfinger.common.model import Flavor, GuestSpec, Image, Keypair, Offer, Power, Value, Vif
+from wharfinger.common.protocol.messages import Outcome, Purpose
+
+
+class VmState(enum.StrEnum):
+    BUILDING = "building"
+    ACTIVE = "active"
+    STOPPED = "stopped"
+    PAUSED = "paused"
+    SUSPENDED = "suspended"
+    RESCUED = "rescued"
+    RESIZED = "resized"
+    SHELVED = "shelved"
+    SHELVED_OFFLOADED = "shelved_offloaded"
+    SOFT_DELETED = "soft-delete"
+    ERROR = "error"
+    DELETED = "deleted"
+
+
+class Fault(Value, frozen=True, kw_only=True):
+    # For the server's owner, so it names no host.
+    message: str
+    # For operators.
+    details: str = ""
+    code: int = 500
+    created_at: float = 0.0
+    # The server leaves ERROR by itself once its host has answered.
+    passing: bool = False
+
+    def dated(self, now: float) -> "Fault":
+        return msgspec.structs.replace(self, created_at=now)
+
+
+class Boot(Value, frozen=True, kw_only=True):
+    """What the user asked for that no query looks into."""
+
+    keypair: Keypair | None = None
+    user_data: bytes | None = None
+    config_drive: bool = False
+    # Both are false for a server of release 0.1.0, which has a drive though it asked for none.
+    no_config_drive: bool = False
+    auto_disk_config: bool = False
+    hints: dict[str, Any] = {}
+    # Its request made other servers too, so it begins in a reservation.
+    one_of_several: bool = False
+
+
+class Request(Value, frozen=True, kw_only=True):
+    """Who asked, and when. The user and project are None for what the cloud does by itself."""
+
+    id: str
+    user_id: str | None
+    project_id: str | None
+    now: float
+
+
+class Planned(Value, frozen=True, kw_only=True):
+    """An operation that begins once its time has come and the server has no other."""
+
+    kind: str
+    at: float
+    request: Request
+
+
+class Size(Value, frozen=True, kw_only=True):
+    """A flavor that a server has had, as usage reports count it."""
+
+    since: float
+    flavor: str
+    vcpus: int
+    memory_mb: int
+    local_gb: int
+
+
+class ShownVolume(Value, frozen=True, kw_only=True):
+    id: str
+    device: str
+    delete_on_termination: bool
+    # Our own record of it, and the volume service's.
+    record_id: str
+    attachment_id: str | None = None
+    # It has another attachment that a host may be using, or is about to get one.
+    has_other_export: bool = False
+    tag: str | None = None
+
+
+class Server(msgspec.Struct, kw_only=True):
+    id: str
+    # Given by the database, in order of creation.
+    number: int = 0
+    project_id: str
+    user_id: str
+    name: str
+    hostname: str
+    description: str | None = None
+    reservation_id: str
+    launch_index: int = 0
+    flavor_id: str
+    flavor: Flavor
+    image_id: str
+    image: Image
+    key_name: str | None = None
+    boot: Boot = Boot()
+    metadata: dict[str, str] = {}
+    tags: tuple[str, ...] = ()
+    access_ipv4: str | None = None
+    access_ipv6: str | None = None
+    pinned_zone: str | None = None
+    # A group that has been deleted constrains nothing.
+    group_id: str | None = None
+    # "owner" or "admin".
+    locked_by: str | None = None
+    locked_reason: str | None = None
+    # What it counts against quota: during a resize, the larger of its two flavors.
+    charged_vcpus: int = 0
+    charged_memory_mb: int = 0
+
+    vm_state: VmState = VmState.BUILDING
+    task_state: str | None = None
+    power: Power = Power.ABSENT
+    fault: Fault | None = None
+    vifs: tuple[Vif, ...] = ()
+    volumes: tuple[ShownVolume, ...] = ()
+    # The claim that the server lives on. Host, node and zone follow it.
+    claim_id: str | None = None
+    host: str | None = None
+    node: str | None = None
+    zone: str | None = None
+    planned: Planned | None = None
+    # Its state and task, as the last `instance.update` notification had them.
+    announced: tuple[VmState, str | None] | None = None
+
+    created_at: float
+    updated_at: float
+    launched_at: float | None = None
+    # Neither a move nor a rebuild starts its usage anew.
+    first_launched_at: float | None = None
+    sizes: tuple[Size, ...] = ()
+    deleted_at: float | None = None
+    # When a conductor must next look at this server, even if no message comes. None while nothing is pending.
+    due_at: float | None = None
+    # When that, and the times that it stands for, were last set.
+    timed_at: float | None = None
+
+    def make_due(self, now: float) -> None:
+        """An earlier time stays: how late a conductor comes is how long our outage was, which deadlines allow for."""
+        self.due_at = now if self.due_at is None else min(self.due_at, now)
+        self.timed_at = max(self.timed_at or now, now)
+
+    @property
+    def has_data_on_host(self) -> bool:
+        """Whether it has a root or ephemeral disk that is no volume."""
+        return not self.image.on_volume or self.flavor.ephemeral_gb > 0
+
+    def guest_spec(self) -> GuestSpec:
+        """As it stands, without volumes. It has no admin password, which only an operation ever holds."""
+        return GuestSpec(
+            name=self.name,
+            hostname=self.hostname,
+            project_id=self.project_id,
+            flavor=self.flavor,
+            image=self.image,
+            vifs=self.vifs,
+            volume_tags={volume.id: volume.tag for volume in self.volumes if volume.tag},
+            keypair=self.boot.keypair,
+            user_data=self.boot.user_data,
+            metadata=self.metadata,
+            availability_zone=self.zone,
+            launch_index=self.launch_index,
+            config_drive=self.boot.config_drive,
+            no_config_drive=self.boot.no_config_drive,
+            number=self.number,
+            reservation_id=self.reservation_id,
+        )
+
+    def charge(self, *flavors: Flavor) -> None:
+        self.charged_vcpus = max(flavor.vcpus for flavor in flavors)
+        self.charged_memory_mb = max(flavor.memory_mb for flavor in flavors)
+
+    def note_size(self, now: float) -> None:
+        flavor = self.flavor
+        disk = flavor.root_gb + flavor.ephemeral_gb
+        size = Size(since=now, flavor=flavor.name, vcpus=flavor.vcpus, memory_mb=flavor.memory_mb, local_gb=disk)
+        if not self.sizes or size != msgspec.structs.replace(self.sizes[-1], since=now):
+            self.sizes += (size,)
+        self.first_launched_at = self.sizes[0].since
+
+
+class Result(enum.StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    PREEMPTED = "preempted"
+
+
+class Signal(enum.StrEnum):
+    """What a user can say to an operation that is under way."""
+
+    CONFIRM = "confirm"
+    REVERT = "revert"
+    ABORT = "abort"
+    COMPLETE = "complete"
+    # The API has made the image that the operation is to fill, or the rest of its party have their claims.
+    PROCEED = "proceed"
+
+
+class Stage(Value, frozen=True, array_like=True):
+    """A step that an operation has taken."""
+
+    step: str
+    at: float
+    # The failure that led to it.
+    cause: str = ""
+
+
+class Operation(msgspec.Struct, kw_only=True):
+    """Also the record of an action that needs no steps of its own, such as a lock or a confirm."""
+
+    id: str
+    server_id: str
+    # The server's ID until the operation ends. Its unique key allows a server one operation at a time.
+    active_for: str | None
+    kind: str
+    version: int = 1
+    # Its options and memory. Dropped when it ends, since they may hold a password.
+    state: dict[str, Any] = {}
+    # What it waits for and which steps follow. None until its first step has run.
+    wait: dict[str, Any] | None = None
+    signal: Signal | None = None
+    # The record of the action that gave the signal. It ends when this operation has dealt with it.
+    signal_action_id: str | None = None
+    request_id: str
+    user_id: str | None
+    project_id: str | None
+    started_at: float
+    finished_at: float | None = None
+    result: Result | None = None
+    fault: Fault | None = None
+    # For operators to read. Nothing depends on it.
+    history: tuple[Stage, ...] = ()
+
+    def end(self, result: Result, now: float, fault: Fault | None = None) -> None:
+        self.active_for, self.state, self.wait = None, {}, None
+        self.finished_at, self.result, self.fault = now, result, fault
+
+
+class MigrationStatus(enum.StrEnum):
+    ACCEPTED = "accepted"
+    # A cold move or an evacuation.
+    PRE_MIGRATING = "pre-migrating"
+    MIGRATING = "migrating"
+    POST_MIGRATING = "post-migrating"
+    FINISHED = "finished"
+    CONFIRMING = "confirming"
+    CONFIRMED = "confirmed"
+    REVERTING = "reverting"
+    REVERTED = "reverted"
+    DONE = "done"
+    # A live migration.
+    QUEUED = "queued"
+    PREPARING = "preparing"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    # Any.
+    CANCELLED = "cancelled"
+    ERROR = "error"
+
+
+class Migration(msgspec.Struct, kw_only=True):
+    """What users see of a move. Its ID is that of its operation."""
+
+    id: str
+    number: int = 0
+    server_id: str
+    type: Purpose
+    status: MigrationStatus
+    source_host: str | None
+    source_node: str | None
+    dest_host: str | None = None
+    dest_node: str | None = None
+    dest_address: str | None = None
+    old_flavor_id: str
+    new_flavor_id: str
+    user_id: str | None
+    project_id: str | None
+    created_at: float
+    updated_at: float
+
+
+class Claim(msgspec.Struct, kw_only=True):
+    """The capacity that one guest holds on one node, with the last order about it and the last report."""
+
+    id: str
+    server_id: str
+    # The operation that took it. Unless the server comes to live on it, it is released when that ends.
+    operation_id: str
+    node_id: str
+    host_id: str
+    resources: dict[str, int]
+    # Whose allocation it is: the server's, or a migration's.
+    holder_id: str
+    # Claims with the same one use the same disks.
+    disks_id: str
+    # Those with the same `disks_id` take up room separately if this differs.
+    copy_id: str | None = None
+    created_at: float
+    releasing: bool = False
+    # The attachments that its guest may have. None of them is handed back meanwhile.
+    devices: tuple[str, ...] = ()
+
+    # 0 until the first order.
+    epoch: int = 0
+    # The action of the order `epoch`, until its answer is committed.
+    action: dict[str, Any] | None = None
+    request_id: str = ""
+    sends: int = 0
+    send_at: float = 0.0
+    # The host's boot that the last sending named.
+    sent_to_boot: str = ""
+    # The guest may have been started, until a report of this epoch says how it is. Otherwise 0.
+    starting_epoch: int = 0
+    # The guest is known not to run, whatever its host last said: by the operator's word, or by the other end of a move.
+    fenced: bool = False
+
+    # Those of the last report.
+    reported_epoch: int = 0
+    serial: int = 0
+    outcome: Outcome | None = None
+    error: str = ""
+    power: Power = Power.ABSENT
+    lost_power: bool = False
+    offer: Offer = Offer()
+
+    @property
+    def is_done(self) -> bool:
+        """Whether its last order has been carried out."""
+        return self.action is None and self.outcome is Outcome.DONE
+
+    @property
+    def may_run(self) -> bool:
+        return not self.fenced and (self.starting_epoch > 0 or self.power.live or self.power is Power.HELD)
+
+
+class PortRequest(Value, frozen=True, kw_only=True, tag="port"):
+    network_id: str
+    fixed_ip: str | None = None
+    security_group_ids: tuple[str, ...] | None = None
+    tag: str | None = None
+
+
+class ImageRequest(Value, frozen=True, kw_only=True, tag="image"):
+    # A shelved server's disks. Any other image is a snapshot, which is the user's as soon as it is whole.
+    shelf: bool
+    # It is made of snapshots that the volume service holds.
+    of_volumes: bool = False
+    # Such an image is to become active.
+    publish: bool = False
+    # Of a backup: how many of its type are kept once it is whole, counting itself.
+    rotation: int | None = None
+
+
+class VolumeRequest(Value, frozen=True, kw_only=True, tag="volume"):
+    device: str
+    boot_index: int | None = None
+    bus: str | None = None
+    delete_on_termination: bool = False
+    tag: str | None = None
+
+
+class Export(Value, frozen=True, kw_only=True):
+    """The volume service's attachment of a volume to one host."""
+
+    id: str
+    connection: dict[str, object]
+
+    def __repr__(self) -> str:
+        # The connection may hold a password.
+        return f"Export(id={self.id!r}, ...)"
+
+
+class Surplus(Value, frozen=True, kw_only=True):
+    """An attachment in the volume service that is to be deleted, and that no order will name."""
+
+    # The host that deleting it cuts off. None if it only reserves the volume.
+    host: str | None = None
+    # A call to delete it got no clear answer, and may take effect until this time.
+    deleting_until: float = 0.0
+
+
+class VolumeState(Value, frozen=True, kw_only=True):
+    size_gb: int
+    # By host.
+    exports: dict[str, Export] = {}
+    # By the attachment's ID.
+    surplus: dict[str, Surplus] = {}
+    # Reservations that may be exports still under way, each with the time at which it is given up.
+    unfinished: dict[str, float] = {}
+    # The attachment that keeps the volume the server's while no host has it.
+    reservation_id: str | None = None
+    # It was attached to a server that is on no host. Clients wait for it to be in use, so its reservation is completed.
+    attached_unplaced: bool = False
+
+
+class Phase(enum.StrEnum):
+    """Of a port or a volume."""
+
+    # Its server had a guest already, which does not have it yet.
+    JOINING = "joining"
+    KEPT = "kept"
+    # It is freed once no guest may have it.
+    LEAVING = "leaving"
+
+
+class Goal(enum.StrEnum):
+    NONE = "none"
+    # A port or a volume is the server's, and can be used on `hosts`. An image is whole.
+    BOUND = "bound"
+    FREED = "freed"
+
+
+class Attachment(msgspec.Struct, kw_only=True):
+    """Something that a neighbour service holds for a server. The row records the intent before any call is made."""
+
+    id: str
+    server_id: str
+    position: int
+    request: PortRequest | VolumeRequest | ImageRequest
+    # The user made it, so it is handed back, and deleted only if the user has said so.
+    brought: bool = False
+    # The neighbour's ID for it, once known.
+    resource_id: str | None = None
+    phase: Phase = Phase.KEPT
+    # A change that the user has asked for, until its operation has taken it up.
+    asked: Planned | None = None
+    # A volume that is deleted once it is free.
+    discard: bool = False
+
+    # What the last errand found.
+    vif: Vif | None = None
+    # The port as it will be on the second of `hosts`.
+    standby_vif: Vif | None = None
+    # The network service is not known to have made the port work yet.
+    down: bool = False
+    # It has sent `network-vif-plugged` since the last live migration began, or has no reason to.
+    plugged: bool = False
+    volume: VolumeState | None = None
+    image: Image | None = None
+
+    goal: Goal = Goal.NONE
+    # A port is active on the first, and has a second during a live migration.
+    hosts: tuple[str, ...] = ()
+    # A port may still have a binding other than its active one.
+    had_standby: bool = False
+    reached: bool = True
+    # The errand that is under way began too early to reach the goal.
+    stale: bool = False
+    # Why the goal cannot be reached.
+    fault: Fault | None = None
+    attempts: int = 0
+    # While set, attempt number `attempts` may be under way, and no other begins.
+    leased_until: float | None = None
+    retry_at: float = 0.0
+    # An attempt ended without an answer and may yet take effect, so the goal is checked again at this time.
+    recheck_at: float | None = None
+
+    @property
+    def is_port(self) -> bool:
+        return isinstance(self.request, PortRequest)
+
+    @property
+    def is_volume(self) -> bool:
+        return isinstance(self.request, VolumeRequest)
+
+    @property
+    def is_device(self) -> bool:
+        return not isinstance(self.request, ImageRequest)
+
+    @property
+    def tag(self) -> str | None:
+        return None if isinstance(self.request, ImageRequest) else self.request.tag
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.goal is Goal.BOUND and self.phase is not Phase.LEAVING
+
+    def refresh(self) -> None:
+        """Have an errand look at it again."""
+        if self.is_wanted:
+            self.reached, self.stale = False, True

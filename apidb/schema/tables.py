@@ -1,0 +1,312 @@
+"""The tables of servers, operations, claims and hosts. Placement's share the database, and so its transactions."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from wharfinger.apidb.schema import records
+from wharfinger.common.db.documents import WideRecords
+from wharfinger.common.db.encryption import EncryptedJson, EncryptedText
+from wharfinger.common.db.locks import lock_count
+from wharfinger.common.db.rows import Records
+from wharfinger.common.db.schema import (
+    ID,
+    LONG_TEXT,
+    NAME,
+    ROW_NUMBER,
+    TIME,
+    Choice,
+    Json,
+    new_metadata,
+    optional,
+    required,
+    table,
+)
+from wharfinger.common.model import Flavor, Image, Node, Offer, Power, Vif
+from wharfinger.common.protocol.messages import Outcome, Purpose
+
+metadata = new_metadata()
+
+cells = table(
+    "cells",
+    metadata,
+    required("name", NAME, primary_key=True),
+    required("transport_url", EncryptedText),
+    required("heard_at", TIME),
+)
+
+hosts = table(
+    "hosts",
+    metadata,
+    required("number", ROW_NUMBER, primary_key=True),
+    required("id", ID, unique=True),
+    required("name", NAME, unique=True),
+    required("cell", NAME, sa.ForeignKey("cells.name"), index=True),
+    required("address", NAME),
+    required("revision", sa.BigInteger),
+    required("up", sa.Boolean),
+    required("boot_id", NAME),
+    # What it runs, and the version of each order that it knows.
+    required("release", NAME, default=""),
+    required("orders", Json(dict[str, int]), default={}),
+    # Follows the host's aggregates. None is the default zone.
+    optional("zone", NAME),
+    # It has a doubt that the operator has not settled.
+    required("in_doubt", sa.Boolean, default=False),
+    # Why it cannot work, in its own words.
+    optional("problem", NAME),
+    # The operator has deleted its service. The row goes once a conductor has dropped its claims.
+    required("removed", sa.Boolean, default=False, index=True),
+    # Spawns that have failed in a row, and when the last did.
+    required("failed_builds", sa.Integer, default=0),
+    required("build_failed_at", TIME, default=0),
+    required("disabled", sa.Boolean, default=False),
+    optional("disabled_reason", NAME),
+    required("forced_down", sa.Boolean, default=False),
+    lock_count(),
+    required("updated_at", TIME),
+)
+
+# A removed host comes back only by starting again, and not through a late message.
+removed_hosts = table(
+    "removed_hosts",
+    metadata,
+    required("id", ID, primary_key=True),
+    required("boot_id", NAME),
+)
+
+# Where a host contradicts this database, as it will after a restore: see doubts.py.
+doubts = table(
+    "doubts",
+    metadata,
+    required("host_id", ID, sa.ForeignKey("hosts.id", ondelete="CASCADE"), primary_key=True),
+    required("server_id", NAME, primary_key=True, index=True),
+    required("kind", sa.String(32), primary_key=True),
+    required("settled", sa.Boolean),
+    required("holds_server", sa.Boolean, server_default=sa.true()),
+)
+
+# It has a row from when the operator declares a restore until the operator ends it.
+restores = table("restores", metadata, required("id", ID, primary_key=True), required("declared_at", TIME))
+
+# A node's ID is that of its resource provider.
+nodes = table(
+    "nodes",
+    metadata,
+    required("number", ROW_NUMBER, primary_key=True),
+    required("id", ID, unique=True),
+    required("host_id", ID, sa.ForeignKey("hosts.id"), index=True),
+    required("name", NAME),
+    required("present", sa.Boolean),
+    # All of its inventory is reserved.
+    required("unavailable", sa.Boolean, default=False),
+    # Of the node as it was last listed.
+    required("digest", sa.String(32), default=""),
+    # What a guest holds, if it takes the whole node.
+    required("whole", Json(dict[str, int]), default={}),
+    required("hypervisor_type", NAME),
+    required("hypervisor_version", sa.Integer),
+    required("architecture", NAME),
+    required("cpu_info", Json(dict[str, Any])),
+    optional("storage_id", ID),
+    required("resizes_a_copy", sa.Boolean, default=False),
+    required("connector", Json(dict[str, Any]), default={}),
+    # Those of its traits that say what its driver can do. Unlike the provider's, no operator can change them.
+    required("abilities", Json(tuple[str, ...]), default=()),
+)
+
+# A node as a host that does not own it lists it: see bids.py.
+node_bids = table(
+    "node_bids",
+    metadata,
+    required("node_id", ID, sa.ForeignKey("nodes.id", ondelete="CASCADE"), primary_key=True),
+    required("host_id", ID, sa.ForeignKey("hosts.id", ondelete="CASCADE"), primary_key=True, index=True),
+    required("node", Json(Node)),
+)
+
+server_groups = table(
+    "server_groups",
+    metadata,
+    required("number", ROW_NUMBER, primary_key=True),
+    required("id", ID, unique=True),
+    # Raised first by whoever counts the members, which makes the row their lock.
+    required("revision", sa.BigInteger, default=0),
+    required("project_id", NAME, index=True),
+    required("user_id", NAME),
+    required("name", NAME),
+    required("policy", sa.String(32)),
+    optional("max_per_host", sa.Integer),
+)
+
+servers = table(
+    "servers",
+    metadata,
+    required("number", ROW_NUMBER, primary_key=True),
+    required("id", ID, unique=True),
+    # Raised first by every writer, which makes the row the lock on all that belongs to the server.
+    required("revision", sa.BigInteger, default=0),
+    required("project_id", NAME),
+    required("user_id", NAME),
+    required("name", NAME),
+    required("hostname", NAME),
+    optional("description", NAME),
+    required("reservation_id", NAME),
+    required("launch_index", sa.Integer),
+    required("flavor_id", NAME),
+    required("flavor", Json(Flavor)),
+    required("image_id", NAME),
+    required("image", Json(Image)),
+    optional("key_name", NAME),
+    required("boot", Json(records.Boot)),
+    required("metadata", Json(dict[str, str])),
+    required("tags", Json(tuple[str, ...])),
+    optional("access_ipv4", sa.String(45)),
+    optional("access_ipv6", sa.String(45)),
+    optional("pinned_zone", NAME),
+    optional("group_id", ID, index=True),
+    optional("locked_by", sa.String(32)),
+    optional("locked_reason", NAME),
+    required("charged_vcpus", sa.Integer),
+    required("charged_memory_mb", sa.Integer),
+    required("vm_state", Choice(records.VmState)),
+    optional("task_state", sa.String(32)),
+    required("power", Choice(Power)),
+    optional("fault", Json(records.Fault)),
+    required("vifs", Json(tuple[Vif, ...])),
+    required("volumes", Json(tuple[records.ShownVolume, ...])),
+    optional("claim_id", ID),
+    optional("host", NAME, index=True),
+    optional("node", NAME),
+    optional("zone", NAME),
+    optional("planned", Json(records.Planned)),
+    optional("announced", Json(tuple[records.VmState, str | None])),
+    required("created_at", TIME),
+    required("updated_at", TIME),
+    optional("launched_at", TIME),
+    optional("first_launched_at", TIME),
+    required("sizes", Json(tuple[records.Size, ...])),
+    optional("deleted_at", TIME),
+    optional("due_at", TIME),
+    optional("timed_at", TIME, index=True),
+    sa.Index(None, "project_id", "deleted_at", "number"),
+    sa.Index(None, "deleted_at", "number"),
+    sa.Index(None, "due_at", "project_id"),
+)
+
+operations = table(
+    "operations",
+    metadata,
+    required("number", ROW_NUMBER, primary_key=True),
+    required("id", ID, unique=True),
+    required("server_id", ID, sa.ForeignKey("servers.id"), index=True),
+    optional("active_for", ID, unique=True),
+    required("kind", sa.String(32)),
+    required("version", sa.Integer),
+    required("state", EncryptedJson(dict[str, Any])),
+    optional("wait", Json(dict[str, Any])),
+    optional("signal", Choice(records.Signal)),
+    optional("signal_action_id", ID),
+    required("request_id", NAME),
+    optional("user_id", NAME),
+    optional("project_id", NAME),
+    required("started_at", TIME),
+    optional("finished_at", TIME, index=True),
+    optional("result", Choice(records.Result)),
+    optional("fault", Json(records.Fault)),
+    required("history", Json(tuple[records.Stage, ...]), default=()),
+    sa.CheckConstraint("active_for IS NULL OR result IS NULL", name="ck_operations_active_until_result"),
+)
+
+migrations = table(
+    "migrations",
+    metadata,
+    required("number", ROW_NUMBER, primary_key=True),
+    required("id", ID, unique=True),
+    required("server_id", ID, sa.ForeignKey("servers.id"), index=True),
+    required("type", Choice(Purpose)),
+    required("status", Choice(records.MigrationStatus)),
+    optional("source_host", NAME),
+    optional("source_node", NAME),
+    optional("dest_host", NAME),
+    optional("dest_node", NAME),
+    optional("dest_address", NAME),
+    required("old_flavor_id", NAME),
+    required("new_flavor_id", NAME),
+    optional("user_id", NAME),
+    optional("project_id", NAME),
+    required("created_at", TIME),
+    required("updated_at", TIME),
+)
+
+claims = table(
+    "claims",
+    metadata,
+    required("id", ID, primary_key=True),
+    required("server_id", ID, sa.ForeignKey("servers.id")),
+    required("operation_id", ID),
+    required("node_id", ID, sa.ForeignKey("nodes.id"), index=True),
+    required("host_id", ID),
+    required("resources", Json(dict[str, int])),
+    required("holder_id", ID),
+    required("disks_id", ID),
+    optional("copy_id", ID),
+    required("created_at", TIME),
+    required("releasing", sa.Boolean),
+    required("devices", Json(tuple[str, ...])),
+    required("epoch", sa.Integer),
+    optional("action", EncryptedJson(dict[str, Any])),
+    required("request_id", NAME),
+    required("sends", sa.Integer),
+    required("send_at", TIME),
+    required("sent_to_boot", NAME),
+    required("starting_epoch", sa.Integer),
+    required("fenced", sa.Boolean),
+    required("reported_epoch", sa.Integer),
+    required("serial", sa.Integer),
+    optional("outcome", Choice(Outcome)),
+    required("error", LONG_TEXT),
+    required("power", Choice(Power)),
+    required("lost_power", sa.Boolean),
+    required("offer", EncryptedJson(Offer)),
+    sa.Index(None, "host_id", "serial"),
+    # Only a resize in place gives a server two claims on one node.
+    sa.UniqueConstraint("server_id", "node_id", "operation_id"),
+)
+
+attachments = table(
+    "attachments",
+    metadata,
+    required("id", ID, primary_key=True),
+    required("server_id", ID, sa.ForeignKey("servers.id")),
+    required("position", sa.Integer),
+    required("request", Json(records.PortRequest | records.VolumeRequest | records.ImageRequest)),
+    required("brought", sa.Boolean),
+    # Unique, so that two servers racing for one port or volume cannot both have it.
+    optional("resource_id", NAME, unique=True),
+    required("phase", Choice(records.Phase)),
+    optional("asked", Json(records.Planned)),
+    required("discard", sa.Boolean),
+    optional("vif", Json(Vif)),
+    optional("standby_vif", Json(Vif)),
+    required("down", sa.Boolean),
+    required("plugged", sa.Boolean, server_default=sa.false()),
+    optional("volume", EncryptedJson(records.VolumeState)),
+    optional("image", Json(Image)),
+    required("goal", Choice(records.Goal)),
+    required("hosts", Json(tuple[str, ...])),
+    required("had_standby", sa.Boolean),
+    required("reached", sa.Boolean),
+    required("stale", sa.Boolean),
+    optional("fault", Json(records.Fault)),
+    required("attempts", sa.Integer),
+    optional("leased_until", TIME),
+    required("retry_at", TIME),
+    optional("recheck_at", TIME),
+    sa.UniqueConstraint("server_id", "position"),
+)
+
+SERVERS = WideRecords(servers, records.Server)
+OPERATIONS = WideRecords(operations, records.Operation)
+MIGRATIONS = Records(migrations, records.Migration)
+CLAIMS = WideRecords(claims, records.Claim)
+ATTACHMENTS = WideRecords(attachments, records.Attachment)

@@ -1,0 +1,1 @@
+"""Reading servers, and accepting requests to change them."""

@@ -1,0 +1,197 @@
+"""Asking for a change to a server's ports and volumes. Changes queue on their attachments, and run one at a time.
+
+Only a user's token can make a volume in the user's project. So the API takes the first errand for each volume itself,
+under a lease like any other: if it dies, a conductor finds what it left.
+"""
+
+import copy
+import string
+from collections.abc import Collection, Iterator, Mapping
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.apidb.hosts.nodes import due_by
+from wharfinger.apidb.schema.records import Attachment, Goal, Phase, Planned, Request, ShownVolume, VolumeRequest
+from wharfinger.apidb.schema.tables import ATTACHMENTS, servers
+from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers.kinds import Kind
+from wharfinger.apidb.servers.requests import LockedServer, ResourceInUse, WrongState, lock_servers, next_position
+from wharfinger.common.db.database import Conflict
+from wharfinger.common.model import Flavor
+
+MOST_INTERFACES = 32
+ROOT_DEVICE = "/dev/vda"
+DEVICE_NAMES = [f"/dev/vd{letter}" for letter in string.ascii_lowercase]
+
+
+class NoSuchDevice(Exception):
+    pass
+
+
+class TooManyDevices(Exception):
+    pass
+
+
+class Devices:
+    """The ports and volumes of the server at a desk."""
+
+    def __init__(self, connection: sa.Connection, locked: LockedServer, request: Request) -> None:
+        self._connection = connection
+        self._desk = locked
+        self._request = request
+        self._stored = ATTACHMENTS.having(connection, "server_id", [locked.server.id])
+
+    def find(self, resource_id: str, *, port: bool) -> Attachment:
+        """A copy, for the caller to change and `save`."""
+        for item in self._stored:
+            is_kind = item.is_port if port else item.is_volume
+            if is_kind and item.resource_id == resource_id and item.goal is not Goal.FREED:
+                return copy.copy(item)
+        raise NoSuchDevice(f"{'Port' if port else 'Volume'} {resource_id} is not attached to the server.")
+
+    def next_device_name(self) -> str:
+        taken = [item.request.device for item in self._stored if isinstance(item.request, VolumeRequest)]
+        return next(free_device_names(self._desk.server.flavor, taken))
+
+    def attach(self, attachment: Attachment, operation_id: str) -> None:
+        kind = kinds.ATTACH_VOLUME if attachment.is_volume else kinds.ATTACH_INTERFACE
+        self._desk.check(kind)
+        if attachment.is_port and sum(item.is_port for item in self._stored) >= MOST_INTERFACES:
+            raise TooManyDevices(f"A server can have at most {MOST_INTERFACES} interfaces.")
+        if attachment.resource_id and ATTACHMENTS.having(self._connection, "resource_id", [attachment.resource_id]):
+            raise ResourceInUse(attachment.resource_id)
+        attachment.position, attachment.phase = next_position(self._stored), Phase.JOINING
+        attachment.asked = self._planned(kind)
+        try:
+            ATTACHMENTS.insert(self._connection, [attachment])
+        except sa.exc.IntegrityError as error:
+            raise Conflict from error
+        if attachment.is_volume:
+            self._desk.server.volumes += (shown_volume(attachment, None),)
+        self._begin(kind, attachment, operation_id)
+
+    def detach(self, attachment: Attachment, operation_id: str) -> None:
+        """A second detach does nothing."""
+        kind = kinds.DETACH_VOLUME if attachment.is_volume else kinds.DETACH_INTERFACE
+        self._desk.check(kind)
+        if attachment.phase is Phase.JOINING:
+            raise WrongState("task_state", self._desk.server.task_state or "attaching")
+        if attachment.phase is Phase.KEPT and not is_detaching(attachment):
+            attachment.asked = self._planned(kind)
+            self.save(attachment)
+            self._begin(kind, attachment, operation_id)
+
+    def give_up(self, attachment: Attachment) -> None:
+        """One whose attach was accepted, and has failed before its reply."""
+        attachment.phase, attachment.asked = Phase.LEAVING, None
+        self.save(attachment)
+
+    def extend(self, attachment: Attachment) -> None:
+        """The volume has grown whatever the server is doing, so this is never refused."""
+        if attachment.asked is None and attachment.phase is not Phase.LEAVING:
+            attachment.asked = self._planned(kinds.EXTEND_VOLUME)
+            self.save(attachment)
+
+    def refresh_ports(self, port_id: str | None = None, *, plugged: bool = False) -> None:
+        for item in self._stored:
+            if item.is_port and port_id in (None, item.resource_id):
+                port = copy.copy(item)
+                port.refresh()
+                port.plugged |= plugged
+                ATTACHMENTS.save(self._connection, [item], [port])
+        self._desk.wake()
+
+    def set_delete_on_termination(self, attachment: Attachment, value: bool) -> None:
+        server = self._desk.server
+        attachment.request = msgspec.structs.replace(attachment.request, delete_on_termination=value)
+        # The server's delete may have begun.
+        attachment.discard &= value
+        server.volumes = tuple(
+            msgspec.structs.replace(shown, delete_on_termination=value) if shown.record_id == attachment.id else shown
+            for shown in server.volumes
+        )
+        self.save(attachment)
+
+    def save(self, attachment: Attachment) -> None:
+        ATTACHMENTS.save(self._connection, [item for item in self._stored if item.id == attachment.id], [attachment])
+        self._desk.wake()
+
+    def _planned(self, kind: Kind) -> Planned:
+        return Planned(kind=kind.operation, at=self._request.now, request=self._request)
+
+    def _begin(self, kind: Kind, attachment: Attachment, operation_id: str) -> None:
+        if self._desk.operation is None:
+            self._desk.accept(kind, operation_id, subject(attachment))
+        else:
+            self._desk.wake()
+
+
+def subject(attachment: Attachment) -> dict[str, str | None]:
+    """The options of an operation that changes it."""
+    return {"attachment_id": attachment.id, "resource_id": attachment.resource_id}
+
+
+def is_detaching(attachment: Attachment) -> bool:
+    detaches = (kinds.DETACH_VOLUME.operation, kinds.DETACH_INTERFACE.operation)
+    return attachment.asked is not None and attachment.asked.kind in detaches
+
+
+def free_device_names(flavor: Flavor, taken: Collection[str]) -> Iterator[str]:
+    """The first names are those of the root disk and of the flavor's other disks."""
+    own = 1 + bool(flavor.ephemeral_gb) + bool(flavor.swap_mb)
+    yield from (name for name in DEVICE_NAMES[own:] if name not in taken)
+    raise TooManyDevices(f"A server can have at most {len(DEVICE_NAMES)} disks and volumes.")
+
+
+def shown_volume(attachment: Attachment, host: str | None) -> ShownVolume:
+    request, state = attachment.request, attachment.volume
+    assert isinstance(request, VolumeRequest)
+    exports = state.exports if state else {}
+    shown_host = host if host in exports else next(iter(exports), None)
+    export = exports[shown_host] if shown_host else None
+    spare = state and any(item.host in attachment.hosts for item in state.surplus.values())
+    return ShownVolume(
+        id=attachment.resource_id or "",
+        device=request.device,
+        delete_on_termination=request.delete_on_termination,
+        record_id=attachment.id,
+        attachment_id=export.id if export else state.reservation_id if state else None,
+        has_other_export=bool(spare or set(attachment.hosts) - {shown_host}),
+        tag=request.tag,
+    )
+
+
+def leased_volume(
+    attachment_id: str, server_id: str, position: int, request: VolumeRequest, volume_id: str | None, until: float
+) -> Attachment:
+    """The intent to reserve the volume, or to make one if there is no ID. The caller has the lease to do that."""
+    return Attachment(
+        id=attachment_id,
+        server_id=server_id,
+        position=position,
+        request=request,
+        brought=volume_id is not None,
+        resource_id=volume_id,
+        goal=Goal.BOUND,
+        reached=False,
+        attempts=1,
+        leased_until=until,
+    )
+
+
+def is_being_freed(connection: sa.Connection, resource_ids: Collection[str]) -> bool:
+    return any(item.goal is Goal.FREED for item in ATTACHMENTS.having(connection, "resource_id", resource_ids))
+
+
+def end_leases(
+    connection: sa.Connection, server_ids: Collection[str], volume_ids: Mapping[str, str | None], now: float
+) -> None:
+    """Say which volume each attachment has got. With None it has surely got none."""
+    lock_servers(connection, server_ids)
+    stored = [item for item in ATTACHMENTS.having(connection, "id", list(volume_ids)) if item.attempts == 1]
+    ended = [copy.copy(item) for item in stored]
+    for item in ended:
+        item.leased_until, item.resource_id = None, volume_ids[item.id] or item.resource_id
+    ATTACHMENTS.save(connection, stored, ended)
+    connection.execute(servers.update().where(servers.c.id.in_(server_ids)).values(due_at=due_by(now)))

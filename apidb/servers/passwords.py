@@ -1,0 +1,41 @@
+"""The password that a guest has stored for its owner, encrypted with the owner's public key.
+
+It has a table of its own, so that the metadata service can be allowed to insert here and to write nowhere else.
+"""
+
+import sqlalchemy as sa
+
+from wharfinger.apidb.schema.tables import servers
+from wharfinger.common.db.schema import ID, new_metadata, required, table
+
+# Nova's limit, which holds the base64 of what a key of 6,120 bits encrypts.
+LONGEST = 1020
+
+metadata = new_metadata()
+
+passwords = table(
+    "passwords",
+    metadata,
+    required("server_id", ID, sa.ForeignKey(servers.c.id), primary_key=True),
+    required("encrypted", sa.Text),
+)
+
+
+class AlreadyStored(Exception):
+    pass
+
+
+def find_password(connection: sa.Connection, server_id: str) -> str:
+    return connection.scalar(sa.select(passwords.c.encrypted).where(passwords.c.server_id == server_id)) or ""
+
+
+def store_password(connection: sa.Connection, server_id: str, encrypted: str) -> None:
+    """The first stands until the owner clears it, so that nothing that runs in the guest later can replace it."""
+    try:
+        connection.execute(passwords.insert(), {"server_id": server_id, "encrypted": encrypted})
+    except sa.exc.IntegrityError:
+        raise AlreadyStored from None
+
+
+def clear_password(connection: sa.Connection, server_id: str) -> None:
+    connection.execute(passwords.delete().where(passwords.c.server_id == server_id))

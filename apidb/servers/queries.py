@@ -1,0 +1,69 @@
+"""Reading one server and its history, and changing what describes it. Its state changes only through an operation."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+import sqlalchemy as sa
+
+from wharfinger.apidb.paging import equals
+from wharfinger.apidb.schema.records import Fault, Migration, Operation, Server
+from wharfinger.apidb.schema.tables import MIGRATIONS, OPERATIONS, SERVERS, migrations, operations
+from wharfinger.apidb.servers.requests import NoSuchServer, lock_servers
+
+OPERATION_UPDATED_AT = sa.func.coalesce(operations.c.finished_at, operations.c.started_at)
+
+_UNPLACED = (
+    sa.select(operations.c.id)
+    .join_from(operations, migrations, migrations.c.id == operations.c.id)
+    .where(migrations.c.dest_host.is_(None))
+)
+
+
+def find_server(connection: sa.Connection, server_id: str) -> Server | None:
+    """Even a deleted one."""
+    return find_servers(connection, [server_id])[0]
+
+
+def find_servers(connection: sa.Connection, server_ids: Sequence[str]) -> list[Server | None]:
+    found = {server.id: server for server in SERVERS.having(connection, "id", set(server_ids))}
+    return [copy.copy(found.get(server_id)) for server_id in server_ids]
+
+
+def find_operation(connection: sa.Connection, server_id: str, request_id: str) -> Operation | None:
+    query = OPERATIONS.select.where(operations.c.server_id == server_id, equals(operations.c.request_id, request_id))
+    return next(iter(OPERATIONS.read(connection, query)), None)
+
+
+def latest_operation(connection: sa.Connection, server_id: str) -> Operation | None:
+    """The one under way, if there is one: an action that gave it a signal is later, but is no work of its own."""
+    own = OPERATIONS.select.where(equals(operations.c.server_id, server_id))
+    query = own.order_by(operations.c.active_for.is_(None), operations.c.number.desc()).limit(1)
+    return next(iter(OPERATIONS.read(connection, query)), None)
+
+
+def load_migrations(connection: sa.Connection, server_id: str) -> list[Migration]:
+    return MIGRATIONS.having(connection, "server_id", [server_id])
+
+
+def is_seeking_host(connection: sa.Connection, move_id: str) -> bool:
+    return connection.scalar(_UNPLACED.where(operations.c.id == move_id, operations.c.result.is_(None))) is not None
+
+
+def why_unplaced(connection: sa.Connection, move_id: str) -> Fault | None:
+    """The fault of a move that has ended without ever having a destination."""
+    fault: Fault | None = connection.scalar(
+        _UNPLACED.with_only_columns(operations.c.fault).where(operations.c.id == move_id)
+    )
+    return fault
+
+
+def edit_server(connection: sa.Connection, server_id: str, now: float, edit: Callable[[Server], None]) -> Server:
+    lock_servers(connection, [server_id])
+    before = find_server(connection, server_id)
+    if before is None or before.deleted_at is not None:
+        raise NoSuchServer(server_id)
+    after = copy.copy(before)
+    edit(after)
+    after.updated_at = now
+    SERVERS.save(connection, [before], [after])
+    return after

@@ -1,0 +1,334 @@
+"""Accepting a request: it becomes an operation, in the caller's transaction, before the API answers.
+
+The API then casts a Wake. If that is lost, a conductor finds the server by its `due_at`. Nothing here touches a claim.
+"""
+
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.hosts.shared_storage import surviving_storage
+from wharfinger.apidb.schema.records import (
+    Attachment,
+    Fault,
+    ImageRequest,
+    Migration,
+    MigrationStatus,
+    Operation,
+    Planned,
+    Request,
+    Result,
+    Server,
+    Signal,
+    VmState,
+)
+from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, MIGRATIONS, OPERATIONS, SERVERS, operations, servers
+from wharfinger.apidb.servers import kinds, reservations
+from wharfinger.apidb.servers.kinds import Kind, SignalKind
+from wharfinger.common.db.database import Conflict
+from wharfinger.common.db.rows import chunks
+from wharfinger.common.model import Flavor
+from wharfinger.common.protocol.messages import Purpose
+
+Options = Mapping[str, Any]
+
+# The server has reached its destination, so a move that is pre-empted now has succeeded.
+_ARRIVED = (MigrationStatus.FINISHED, MigrationStatus.CONFIRMING)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewServer:
+    server: Server
+    operation_id: str
+    request: Request
+    attachments: Sequence[Attachment] = ()
+    admin_password: str | None = None
+    # Where the server must go. These bind the build alone.
+    host: str | None = None
+    node: str | None = None
+    forced: bool = False
+
+
+class NoSuchServer(Exception):
+    pass
+
+
+class WrongState(Exception):
+    def __init__(self, attribute: str, state: str) -> None:
+        super().__init__(f"{attribute} {state}")
+        self.attribute = attribute
+        self.state = state
+
+
+class Unsupported(Exception):
+    pass
+
+
+class ResourceInUse(Exception):
+    """Another server has, or is still handing back, a port or a volume that the user brought."""
+
+
+def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> None:
+    attachments = [attachment for build in builds for attachment in build.attachments]
+    brought = [attachment.resource_id for attachment in attachments if attachment.resource_id]
+    in_use = [taken.resource_id for taken in ATTACHMENTS.having(connection, "resource_id", brought)]
+    if in_use := in_use or [resource_id for resource_id in brought if brought.count(resource_id) > 1]:
+        raise ResourceInUse(in_use[0])
+    begun = []
+    for build in builds:
+        build.server.charge(build.server.flavor)
+        options = {name: getattr(build, name) for name in ("admin_password", "host", "node", "forced")}
+        begun.append(begin(build.server, kinds.BUILD, build.operation_id, build.request, options))
+    SERVERS.insert(connection, (build.server for build in builds))
+    OPERATIONS.insert(connection, begun)
+    reservations.begin(connection, (build.server for build in builds))
+    try:
+        ATTACHMENTS.insert(connection, attachments)
+    except sa.exc.IntegrityError as error:
+        raise Conflict from error
+
+
+class LockedServer:
+    """One server, locked until the caller's transaction ends. The caller may read and change `server`, then asks."""
+
+    def __init__(self, connection: sa.Connection, server_id: str, request: Request) -> None:
+        lock_servers(connection, [server_id])
+        found = SERVERS.having(connection, "id", [server_id])
+        if not found or found[0].deleted_at is not None:
+            raise NoSuchServer(server_id)
+        self._connection = connection
+        self._request = request
+        self._stored = found[0]
+        self.server = copy.copy(found[0])
+        self.operation = next(iter(OPERATIONS.having(connection, "active_for", [server_id])), None)
+
+    @property
+    def migration(self) -> Migration | None:
+        """That of the operation under way."""
+        ids = [self.operation.id] if self.operation else []
+        return next(iter(MIGRATIONS.having(self._connection, "id", ids)), None)
+
+    def check(self, kind: Kind) -> None:
+        if self.server.vm_state not in kind.allowed_in:
+            raise WrongState("vm_state", self.server.vm_state)
+        running = self.operation.kind if self.operation else None
+        if kind.operation in kinds.DEVICE_CHANGES and running in kinds.DEVICE_CHANGES:
+            self._require_no_delete()
+        elif not kind.preempts or (kind is kinds.EVACUATE and running in kinds.NOT_EVACUATED):
+            self._require_idle()
+        if kind.needs_guest and self.server.claim_id is None:
+            raise WrongState("vm_state", f"{self.server.vm_state}, and on no host")
+        if kind.needs and self.server.claim_id:
+            self._check_hosts(kind)
+
+    def accept(self, kind: Kind, operation_id: str, options: Options | None = None) -> None:
+        """`options` are the fields of the operation's state. A second delete does nothing."""
+        self.check(kind)
+        if self.operation and self.operation.kind == kind.operation:
+            return
+        if kind is kinds.EVACUATE and "storage_id" not in (options or {}):
+            options = {**(options or {}), "storage_id": surviving_storage(self._connection, self.server)}
+        if self.operation:
+            if kind is kinds.EVACUATE and self.operation.kind == kinds.LIVE_MIGRATE.operation:
+                options = {**(options or {}), "may_have_switched": True}
+            self._preempt(self.operation)
+        flavor: Flavor = (options or {}).get("flavor", self.server.flavor)
+        self.server.charge(self.server.flavor, flavor)
+        if kind is kinds.RESTORE:
+            # It counts against quota from now on.
+            self.server.vm_state, self.server.planned = VmState.STOPPED, None
+        self.operation = begin(self.server, kind, operation_id, self._request, options)
+        OPERATIONS.insert(self._connection, [self.operation])
+        if kind.move:
+            MIGRATIONS.insert(self._connection, [self._new_migration(operation_id, kind.move, flavor)])
+        self._save()
+
+    def accept_with_image(self, kind: Kind, operation_id: str, image_id: str, rotation: int | None = None) -> None:
+        """Record the intent to make an image. The caller commits, makes it, and then tells how that went."""
+        self.accept(kind, operation_id, {"image_id": image_id})
+        intent = Attachment(
+            id=operation_id,
+            server_id=self.server.id,
+            position=next_position(ATTACHMENTS.having(self._connection, "server_id", [self.server.id])),
+            request=ImageRequest(shelf=kind is kinds.SHELVE, of_volumes=self.server.image.on_volume, rotation=rotation),
+            resource_id=image_id,
+            # The caller's call to the image service is in doubt until it says otherwise.
+            recheck_at=self._request.now,
+        )
+        ATTACHMENTS.insert(self._connection, [intent])
+
+    def tell_image_made(self, operation_id: str, *, made: bool) -> None:
+        if self.operation and self.operation.id == operation_id:
+            self.tell(Signal.PROCEED if made else Signal.ABORT)
+
+    def tell(self, signal: Signal) -> None:
+        """The cloud's own word to the operation, which is nobody's action."""
+        if self.operation:
+            self._signal(self.operation, signal, None)
+
+    def say(self, word: SignalKind, action_id: str) -> None:
+        migration = self.migration
+        if not (self.operation and migration):
+            raise WrongState("vm_state", self.server.vm_state)
+        if migration.status not in word.allowed_in:
+            raise WrongState("migration status", migration.status)
+        if self.operation.signal is Signal.ABORT:
+            raise WrongState("task_state", "aborting")
+        if word.status:
+            self._set_status(migration, word.status)
+        self.server.task_state = word.task_state or self.server.task_state
+        end_action(self._connection, self.operation.signal_action_id, Result.PREEMPTED, self._request.now)
+        OPERATIONS.insert(self._connection, [_record(self.server, word.action, action_id, self._request)])
+        self._signal(self.operation, word.signal, action_id)
+
+    def soft_delete(self, operation_id: str) -> None:
+        """It waits its turn: a move that was cut short might leave nothing to restore."""
+        if self.server.claim_id is None:
+            self.accept(kinds.DELETE, operation_id)
+        elif self.server.vm_state is not VmState.SOFT_DELETED:
+            now = self._request.now
+            self.server.planned = Planned(kind=kinds.SOFT_DELETE.operation, at=now, request=self._request)
+            self.server.make_due(now)
+            self._save()
+
+    def reset_state(self, state: VmState) -> None:
+        """Into ERROR, or out of it. A conductor then shows what the guest really does."""
+        self._require_idle()
+        if self.server.vm_state is not state and (not self.server.claim_id or self.server.planned):
+            raise WrongState("vm_state", f"{self.server.vm_state}, and has no guest to show")
+        now = self._request.now
+        fault = Fault(message="An operator reset its state to error.", created_at=now)
+        self.server.fault = (self.server.fault or fault) if state is VmState.ERROR else None
+        self.server.vm_state = state
+        self.server.make_due(now)
+        self._save()
+
+    def wake(self) -> None:
+        """Save the caller's changes to the server, and have a conductor look at it."""
+        self.server.make_due(self._request.now)
+        self._save()
+
+    def note(self, action: str, action_id: str) -> None:
+        """Save the caller's changes to the server, such as a lock, as an action that is already done."""
+        done = _record(self.server, action, action_id, self._request)
+        done.end(Result.DONE, self._request.now)
+        OPERATIONS.insert(self._connection, [done])
+        self._save()
+
+    def _check_hosts(self, kind: Kind) -> None:
+        held = [
+            claim for claim in CLAIMS.having(self._connection, "server_id", [self.server.id]) if not claim.releasing
+        ]
+        sites = load_sites(self._connection, [claim.node_id for claim in held])
+        home = next(claim for claim in held if claim.id == self.server.claim_id)
+        if kind.needs and kind.needs not in sites[home.node_id].abilities:
+            raise Unsupported(f"The server's host has a driver that cannot {kind.needs.phrase}.")
+        if self.server.vm_state is VmState.RESIZED:
+            sources = [sites[claim.node_id] for claim in held if claim.disks_id != home.disks_id]
+            if any(site.up and not site.forced_down for site in sources):
+                # Evacuating would destroy the only disks that can still be reached.
+                raise WrongState("vm_state", "resized, and its source still has its disks: revert it instead")
+
+    def _require_idle(self) -> None:
+        if self.operation:
+            raise WrongState("task_state", self.server.task_state or self.operation.kind)
+        self._require_no_delete()
+
+    def _require_no_delete(self) -> None:
+        if self.server.planned and self.server.planned.kind == kinds.SOFT_DELETE.operation:
+            raise WrongState("task_state", kinds.SOFT_DELETE.task_state)
+
+    def _preempt(self, operation: Operation) -> None:
+        if migration := self.migration:
+            arrived = migration.status in _ARRIVED
+            self._set_status(migration, MigrationStatus.CONFIRMED if arrived else MigrationStatus.CANCELLED)
+        ended = copy.copy(operation)
+        ended.end(Result.PREEMPTED, self._request.now)
+        OPERATIONS.save(self._connection, [operation], [ended])
+        end_action(self._connection, operation.signal_action_id, Result.PREEMPTED, self._request.now)
+
+    def _signal(self, operation: Operation, signal: Signal, action_id: str | None) -> None:
+        self.operation = msgspec.structs.replace(operation, signal=signal, signal_action_id=action_id)
+        OPERATIONS.save(self._connection, [operation], [self.operation])
+        self.server.make_due(self._request.now)
+        self._save()
+
+    def _set_status(self, migration: Migration, status: MigrationStatus) -> None:
+        changed = msgspec.structs.replace(migration, status=status, updated_at=self._request.now)
+        MIGRATIONS.save(self._connection, [migration], [changed])
+
+    def _new_migration(self, operation_id: str, purpose: Purpose, flavor: Flavor) -> Migration:
+        server, request = self.server, self._request
+        return Migration(
+            id=operation_id,
+            server_id=server.id,
+            type=purpose,
+            status=MigrationStatus.QUEUED if purpose is Purpose.LIVE_MIGRATION else MigrationStatus.ACCEPTED,
+            source_host=server.host,
+            source_node=server.node,
+            old_flavor_id=server.flavor_id,
+            new_flavor_id=flavor.id,
+            user_id=request.user_id,
+            project_id=request.project_id,
+            created_at=request.now,
+            updated_at=request.now,
+        )
+
+    def _save(self) -> None:
+        self.server.updated_at = self._request.now
+        SERVERS.save(self._connection, [self._stored], [self.server])
+        self._stored = copy.copy(self.server)
+
+
+def next_position(attachments: Sequence[Attachment]) -> int:
+    return max((attachment.position for attachment in attachments), default=-1) + 1
+
+
+def begin(server: Server, kind: Kind, operation_id: str, request: Request, options: Options | None = None) -> Operation:
+    server.task_state = kind.task_state
+    server.updated_at = request.now
+    server.make_due(request.now)
+    operation = _record(server, kind.operation, operation_id, request)
+    operation.active_for, operation.version = server.id, kind.version
+    operation.state = msgspec.to_builtins({**kind.options, **(options or {})})
+    return operation
+
+
+def _record(server: Server, kind: str, operation_id: str, request: Request) -> Operation:
+    return Operation(
+        id=operation_id,
+        server_id=server.id,
+        active_for=None,
+        kind=kind,
+        request_id=request.id,
+        user_id=request.user_id,
+        project_id=request.project_id,
+        started_at=request.now,
+    )
+
+
+def end_action(
+    connection: sa.Connection, action_id: str | None, result: Result, now: float, fault: Fault | None = None
+) -> None:
+    """End the record of an action that gave a signal."""
+    if action_id:
+        ending = operations.update().where(operations.c.id == action_id)
+        connection.execute(ending.values(result=result, finished_at=now, fault=fault))
+
+
+_LOCK = (
+    servers.update()
+    .where(servers.c.id.in_(sa.bindparam("ids", expanding=True)))
+    .values(revision=servers.c.revision + 1)
+)
+
+
+def lock_servers(connection: sa.Connection, server_ids: Collection[str]) -> None:
+    """Until the transaction ends, nobody else changes these servers or their operations, claims and attachments."""
+    for ids in chunks(sorted(server_ids)):
+        connection.execute(_LOCK, {"ids": ids})

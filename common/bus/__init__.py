@@ -1,0 +1,1 @@
+"""The message bus: RabbitMQ, or queues inside one process."""

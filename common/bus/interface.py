@@ -1,0 +1,81 @@
+"""What a daemon may expect of a message bus."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from wharfinger.common.concurrency.actor import Every
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.protocol.messages import Failure, Message, WhoListens, decode, encode
+
+LOG = logging.getLogger(__name__)
+
+# Topics of the top bus.
+CONDUCTOR = "conductor"
+SCHEDULER = "scheduler"
+
+# Topics of a cell's bus.
+CELL = "cell"
+UPWARD = "upward"
+
+Receive = Callable[[list[Message]], None]
+Answer = Callable[[Message], Message]
+
+
+def host_topic(host_id: str) -> str:
+    return f"compute.{host_id}"
+
+
+class Bus(Protocol):
+    def cast(self, topic: str, messages: Sequence[Message]) -> None:
+        """Send to one of the topic's listeners. Never blocks or raises; the messages may be lost."""
+
+    def backlog(self) -> int:
+        """How many casts wait to be sent. None count while the broker is not taking them."""
+
+    def call(self, topic: str, query: Message, timeout: float) -> Message:
+        """Ask one of the topic's listeners. Raises Unreachable if no answer comes in time."""
+
+    def listen(self, topic: str, receive: Receive | None = None, answer: Answer | None = None) -> None:
+        """Take the topic's casts and calls, on any thread, until the bus is closed. Never blocks."""
+
+    def own_topic(self, topic: str) -> str:
+        """Where others reach this one of the topic's listeners, and no other."""
+
+    def close(self) -> None: ...
+
+
+OpenBus = Callable[[str], Bus]
+
+
+def answer_call(answer: Answer | None, encoded: str) -> str:
+    """The listener's side of a call. Whatever goes wrong, the caller gets a message."""
+    queries = decode(encoded)
+    if not (answer and queries):
+        return encode([Failure("This release cannot answer that call.")])
+    try:
+        return encode([answer(queries[0])])
+    except Unreachable as error:
+        return encode([Failure(str(error))])
+    except Exception as error:
+        LOG.exception("Could not answer %s.", type(queries[0]).__name__)
+        return encode([Failure(f"An unexpected {type(error).__name__} occurred.")])
+
+
+class TopBusCheck:
+    """A cell or host must hold no credential for the top bus, but a URL does not say which bus it names.
+
+    So, for its first minute, it hails the conductor's topic. Only on the top bus does anyone hear, and answer Rejected.
+    """
+
+    def __init__(self, bus: Bus, own_topic: str, hail_id: str) -> None:
+        self.id = hail_id
+        self._bus = bus
+        self._hail = WhoListens(own_topic, hail_id)
+        self._hails_left = 20
+        self._hails = Every(3)
+
+    def tick(self, now: float) -> None:
+        if self._hails_left and self._hails.due(now):
+            self._hails_left -= 1
+            self._bus.cast(CONDUCTOR, [self._hail])

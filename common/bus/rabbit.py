@@ -1,0 +1,195 @@
+"""A bus on oslo.messaging.
+
+Left to itself oslo.messaging blocks for as long as its broker is away. Here only this bus's own few threads ever do, so
+a dead cell costs a daemon a bounded queue and nothing else.
+"""
+
+import contextlib
+import functools
+import logging
+import ssl
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import oslo_messaging
+from oslo_config import cfg
+
+from wharfinger.common.bus.interface import Answer, Receive, answer_call
+from wharfinger.common.bus.sender import Sender
+from wharfinger.common.bus.subscription import Subscription
+from wharfinger.common.config.options import set_library_defaults
+from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.logs import Outage
+from wharfinger.common.protocol.messages import Message, decode, encode
+
+LOG = logging.getLogger(__name__)
+
+CALLERS = 16
+LISTENER_THREADS = 16
+CLOSE_SECONDS = 1.0
+MANDATORY = oslo_messaging.TransportOptions(at_least_once=True)
+# A replica that hangs keeps what it has prefetched from the others.
+RABBIT_DEFAULTS = {"rabbit_qos_prefetch_count": 1, "rabbit_retry_backoff": 1, "rabbit_interval_max": 3}
+# The library plans other defaults, and a broker refuses to declare a queue that exists as another kind.
+QUEUE_KIND = {"rabbit_quorum_queue": False, "rabbit_transient_quorum_queue": False, "amqp_durable_queues": False}
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    """Register oslo.messaging's options early, so that the config check knows them. This opens no connection."""
+    oslo_messaging.get_rpc_transport(conf, url="rabbit://unused", allowed_remote_exmods=[])
+    set_library_defaults(conf, "oslo_messaging_rabbit", **RABBIT_DEFAULTS, **QUEUE_KIND)
+    conf.set_default("control_exchange", "wharfinger")
+    _check_tls(conf.oslo_messaging_rabbit)
+    # After each message a listener wakes at 1, 2, 4... ms, to send acknowledgements that only notifications defer.
+    # The module is private, so a new release may move it.
+    with contextlib.suppress(ImportError):
+        from oslo_messaging._drivers import amqpdriver
+
+        amqpdriver.ACK_REQUEUE_EVERY_SECONDS_MIN = 1.0
+
+
+def _check_tls(given: Any) -> None:
+    """The library would meet these mistakes only on connecting, or would quietly verify or encrypt nothing."""
+    if not given.ssl:
+        if given.ssl_ca_file or given.ssl_cert_file:
+            raise SetupError("[oslo_messaging_rabbit] names files for TLS, so it needs ssl = true.")
+        return
+    if not given.ssl_ca_file:
+        raise SetupError("[oslo_messaging_rabbit] ssl needs ssl_ca_file, to verify the broker by.")
+    try:
+        context = ssl.create_default_context(cafile=given.ssl_ca_file)
+        if given.ssl_cert_file:
+            context.load_cert_chain(given.ssl_cert_file, given.ssl_key_file or None, password="")
+    except OSError as error:
+        files = "ssl_ca_file, ssl_cert_file or ssl_key_file"
+        raise SetupError(f"[oslo_messaging_rabbit] {files} cannot be read: {error.strerror}.") from error
+
+
+def parse_url(conf: cfg.ConfigOpts, url: str) -> Any:
+    # The library's own errors quote the URL, and so its password.
+    with contextlib.suppress(oslo_messaging.InvalidTransportURL, ValueError):
+        parsed = oslo_messaging.TransportURL.parse(conf, url)
+        if parsed.transport == "rabbit" and parsed.hosts:
+            return parsed
+    raise SetupError("transport_url must have the form rabbit://USER:PASSWORD@HOST:PORT/VHOST.")
+
+
+class RabbitBus:
+    def __init__(self, conf: cfg.ConfigOpts, url: str) -> None:
+        parsed = parse_url(conf, url)
+        self._conf = conf
+        self._host: str = conf.host
+        self._transport = oslo_messaging.get_rpc_transport(conf, url=parsed, allowed_remote_exmods=[])
+        self._client = oslo_messaging.get_rpc_client(self._transport, oslo_messaging.Target(), retry=1)
+        self._outage = Outage(LOG, f"The bus {parsed.hosts[0].hostname}/{parsed.virtual_host or ''}")
+        self._callers = ThreadPoolExecutor(CALLERS, "bus-call")
+        self._servers: dict[str, Any] = {}
+        # Casts and probes take turns, so that a host needs only one connection for both.
+        self._publishing = threading.Lock()
+        self._closed = threading.Event()
+        self._sender = Sender(self._publish, self._closed.wait, self._outage)
+
+    def cast(self, topic: str, messages: Sequence[Message]) -> None:
+        self._sender.cast(topic, messages)
+
+    def backlog(self) -> int:
+        return self._sender.backlog()
+
+    def call(self, topic: str, query: Message, timeout: float) -> Message:
+        # Mandatory, so that a topic with no queue fails at once.
+        target = self._client.prepare(**_address(topic), timeout=timeout, transport_options=MANDATORY)
+        asking = self._callers.submit(target.call, {}, "answer", batch=encode([query]))
+        try:
+            replies = decode(asking.result(timeout))
+        except Exception as error:
+            asking.cancel()
+            raise Unreachable(f"No answer from {topic} ({type(error).__name__}).") from error
+        if not replies:
+            raise Unreachable(f"The answer from {topic} could not be read.")
+        return replies[0]
+
+    def listen(self, topic: str, receive: Receive | None = None, answer: Answer | None = None) -> None:
+        endpoint = _Endpoint(receive, answer, self._closed)
+        threading.Thread(target=self._serve, args=(topic, endpoint), name="bus-listen", daemon=True).start()
+
+    def own_topic(self, topic: str) -> str:
+        return "{topic}.{server}".format_map({"server": self._host, **_address(topic)})
+
+    def close(self) -> None:
+        """Waits briefly for the last casts to leave, but not for listeners, which take seconds to notice."""
+        self._closed.set()
+        self._callers.shutdown(wait=False, cancel_futures=True)
+        threading.Thread(target=self._disconnect, name="bus-close", daemon=True).start()
+        self._sender.join(CLOSE_SECONDS)
+
+    def _disconnect(self) -> None:
+        self._sender.finish()
+        for server in list(self._servers.values()):
+            _stop(server)
+        self._transport.cleanup()
+
+    def _serve(self, topic: str, endpoint: "_Endpoint") -> None:
+        start = functools.partial(self._start_server, topic, endpoint)
+        start()
+        subscription = Subscription([topic, self.own_topic(topic)], self._is_routed, start)
+        while not self._closed.wait(self._conf.service_down_time / 2):
+            subscription.check()
+
+    def _is_routed(self, topic: str) -> bool:
+        try:
+            self._publish(topic, encode([]), MANDATORY)
+        except oslo_messaging.MessageUndeliverable:
+            return False
+        except Exception as error:  # noqa: BLE001 - kombu, amqp and socket errors share no base
+            self._outage.failed(error)
+        return True
+
+    def _start_server(self, topic: str, endpoint: "_Endpoint") -> None:
+        """It declares the exchange, queues and bindings, and takes the place of the topic's earlier server."""
+        target = oslo_messaging.Target(**_address(self.own_topic(topic)))
+        # Once started, a server reconnects by itself. A refused login or vhost fails the start instead.
+        while not self._closed.is_set():
+            server = oslo_messaging.get_rpc_server(self._transport, target, [endpoint])
+            try:
+                server.start(override_pool_size=LISTENER_THREADS)
+            except Exception as error:  # noqa: BLE001 - kombu, amqp and socket errors share no base
+                self._outage.failed(error)
+                self._closed.wait(1)
+                continue
+            if self._closed.is_set():
+                server.stop()
+                return
+            earlier, self._servers[topic] = self._servers.get(topic), server
+            if earlier:
+                _stop(earlier)
+            return
+
+    def _publish(self, topic: str, batch: str, options: Any = None) -> None:
+        with self._publishing:
+            self._client.prepare(**_address(topic), transport_options=options).cast({}, "receive", batch=batch)
+
+
+class _Endpoint:
+    def __init__(self, receive: Receive | None, answer: Answer | None, closed: threading.Event) -> None:
+        self._receive = receive
+        self._answer = answer
+        self._closed = closed
+
+    def receive(self, context: object, batch: str, **unknown: object) -> None:
+        if self._receive and not self._closed.is_set() and (messages := decode(batch)):
+            self._receive(messages)
+
+    def answer(self, context: object, batch: str, **unknown: object) -> str:
+        return answer_call(self._answer, batch)
+
+
+def _stop(server: Any) -> None:
+    server.stop()
+    server.wait()
+
+
+def _address(topic: str) -> dict[str, str]:
+    shared, _, server = topic.partition(".")
+    return {"topic": shared, "server": server} if server else {"topic": shared}

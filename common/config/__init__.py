@@ -1,0 +1,1 @@
+"""Options, and loading them from files."""

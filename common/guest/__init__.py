@@ -1,0 +1,1 @@
+"""Facts about guests that the API and the drivers share."""

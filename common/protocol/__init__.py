@@ -1,0 +1,1 @@
+"""The messages that daemons send to each other."""

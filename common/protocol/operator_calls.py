@@ -1,0 +1,146 @@
+"""The calls behind the operator's commands: what hosts have, what the audit finds, and why a host is ruled out."""
+
+import enum
+
+from wharfinger.common.model import Amount, Flavor, Id, Image, Keypair, Name, Power, Value, Volume
+from wharfinger.common.protocol.versioning import Versioned
+
+
+class Origin(Value, frozen=True, kw_only=True):
+    """What a host remembers of the order that made a guest, for an API database that has forgotten it. No secret."""
+
+    node_id: Id
+    disks_id: Id
+    name: str
+    hostname: str
+    project_id: str
+    flavor: Flavor
+    image: Image
+    keypair: Keypair | None = None
+    metadata: dict[str, str] = {}
+    config_drive: bool = False
+    no_config_drive: bool = False
+    # Without their connections.
+    volumes: tuple[Volume, ...] = ()
+
+
+class Sighting(Value, frozen=True, kw_only=True):
+    """A guest that a hypervisor lists."""
+
+    server_id: str
+    # None if no order made it, so that none can reach it.
+    claim_id: str | None = None
+    node_id: str | None = None
+    power: Power = Power.ABSENT
+    # The highest that the host has seen for the claim.
+    epoch: Amount = 0
+    origin: Origin | None = None
+
+
+class ListGuests(Versioned, frozen=True, tag="ListGuests"):
+    """Conductor to host, a call answered by Guests: what the hypervisor has now."""
+
+    # Only this server's guests, with their origins.
+    server_id: str | None = None
+
+
+class Guests(Versioned, frozen=True, tag="Guests"):
+    guests: tuple[Sighting, ...]
+
+
+class Trouble(enum.StrEnum):
+    """In the order that they are shown."""
+
+    SILENT_HOST = "host not heard from"
+    UNKNOWN_GUEST = "unknown guest"
+    UNCOVERED_GUEST = "uncovered guest"
+    AHEAD = "order from the future"
+    MISSING_GUEST = "missing guest"
+    MISSING_CLAIM = "missing claim"
+    MISSING_ALLOCATION = "missing allocation"
+    LEAK = "leak"
+    MISCOUNT = "miscounted usage"
+    MISSING_DEVICE = "missing port or attachment"
+    LEAKED_DEVICE = "leaked port or attachment"
+    AWAITING_RELEASE = "awaiting release"
+    FOREIGN_NODE = "node of another host"
+    RESTORING = "restore not ended"
+
+
+class Finding(Value, frozen=True, kw_only=True):
+    trouble: Trouble
+    host: str | None = None
+    server_id: str | None = None
+    # The claim, consumer, provider or neighbour's resource that it is about.
+    resource_id: str | None = None
+    detail: str
+
+
+class Audit(Versioned, frozen=True, tag="Audit"):
+    """API to conductor, answered by Audited: the hosts that follow the one with this number."""
+
+    after: int = 0
+
+
+class AuditNeighbours(Versioned, frozen=True, tag="AuditNeighbours"):
+    """API to conductor, answered by Audited: one page of ports and volumes."""
+
+    after: str = ""
+
+
+class Audited(Versioned, frozen=True, kw_only=True, tag="Audited"):
+    findings: tuple[Finding, ...]
+    # How many hosts, claims and so on were compared.
+    counts: dict[str, int]
+    # For the next Audit. None on the last page.
+    after: int | str | None
+
+
+class Settle(Versioned, frozen=True, kw_only=True, tag="Settle"):
+    """API to conductor, answered by Settled once it is committed: the operator's word on a guest that is in doubt."""
+
+    host: Name
+    server_id: Name
+    keep: bool
+    # Needed only if the host has two guests of the server.
+    claim_id: str | None = None
+    # The user to whom a forgotten server is given, since no host knows that. By default, the operator.
+    owner_id: str | None = None
+    # The server's other guests may be destroyed.
+    replace: bool = False
+    request_id: str
+    user_id: str
+    project_id: str
+
+
+class Settled(Versioned, frozen=True, kw_only=True, tag="Settled"):
+    # As in HTTP.
+    status: int = 200
+    message: str
+
+
+class NextHost(Versioned, frozen=True, tag="NextHost"):
+    """API to conductor, answered by the Explain that asks the scheduler where this server could go."""
+
+    server_id: Id
+
+
+class Miss(Value, frozen=True, kw_only=True):
+    node_id: str
+    lacks: tuple[str, ...]
+
+
+class Explanation(Versioned, frozen=True, kw_only=True, tag="Explanation"):
+    """The scheduler's answer to Explain. Its first four fields are about the first server."""
+
+    nodes: int
+    # Each node counts under the first rule or filter that ruled it out.
+    ruled_out: dict[str, int]
+    misses: tuple[Miss, ...]
+    # The nodes that would do, best first, with how many such servers each has room for.
+    ranking: dict[str, int]
+    # Where each server would go, as far as any host is left, and why the next would find none.
+    placed: tuple[str, ...]
+    refusal: str
+    # Metadata that no rule or plugin reads, by the name of its aggregate.
+    unread_keys: dict[str, tuple[str, ...]] = {}

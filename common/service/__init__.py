@@ -1,0 +1,1 @@
+"""Running a daemon as a process."""

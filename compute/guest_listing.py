@@ -1,0 +1,50 @@
+"""Answering a roll call: the hypervisor's guests as they are now, with what the journal says of each."""
+
+import msgspec
+
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.model import Volume
+from wharfinger.common.protocol.messages import Failure, Order
+from wharfinger.common.protocol.operator_calls import Guests, ListGuests, Origin, Sighting
+from wharfinger.compute.journal import Journal
+from wharfinger.drivers.base import Driver, DriverError, Guest, HypervisorUnavailable
+
+
+def take(driver: Driver, journal: Journal, query: ListGuests) -> Guests | Failure:
+    try:
+        listed = driver.guests()
+    except (HypervisorUnavailable, Unreachable, DriverError):
+        return Failure("The host's hypervisor is unavailable.")
+    wanted = (guest for guest in listed if query.server_id in (None, guest.server_id))
+    return Guests(tuple(_sighting(guest, journal, with_origin=bool(query.server_id)) for guest in wanted))
+
+
+def _sighting(guest: Guest, journal: Journal, *, with_origin: bool) -> Sighting:
+    claim_id, entry = guest.claim_id, journal.live.get(guest.claim_id or "")
+    if entry and not entry.may_be_about(guest.server_id):
+        claim_id = entry = None
+    return Sighting(
+        server_id=guest.server_id,
+        claim_id=claim_id,
+        node_id=guest.node_id,
+        power=guest.power,
+        epoch=entry.epoch if entry else 0,
+        origin=entry.origin if entry and with_origin else None,
+    )
+
+
+def origin_of(order: Order, last: Origin | None) -> Origin | None:
+    """Only an order that makes the guest or changes its devices alters it. A rescue does not make it."""
+    action, kind = order.action, order.action.get("kind")
+    devices = action if kind == "SetDevices" else action.get("devices")
+    try:
+        if isinstance(devices, dict) and last:
+            origin = msgspec.structs.replace(last, volumes=msgspec.convert(devices.get("volumes"), tuple[Volume, ...]))
+        elif kind != "Rescue" and isinstance(spec := action.get("spec"), dict):
+            origin = msgspec.convert({**spec, "node_id": order.node_id, "disks_id": order.disks_id}, Origin)
+        else:
+            return last
+    except msgspec.ValidationError:
+        return last
+    volumes = tuple(msgspec.structs.replace(volume, connection={}) for volume in origin.volumes)
+    return msgspec.structs.replace(origin, volumes=volumes)

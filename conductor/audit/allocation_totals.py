@@ -1,0 +1,59 @@
+"""Sums of each node's allocations, made by the database, so that only the rows of a node that differs are read."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from wharfinger.apidb.schema.records import Claim
+from wharfinger.common.db.rows import chunks
+from wharfinger.placement.tables import allocations
+
+
+class Total(NamedTuple):
+    """Of one class on one node."""
+
+    rows: int
+    used: int
+    # Of who holds how much.
+    checksum: int
+
+
+_USED, _CLAIMED = (sa.cast(column, sa.String) for column in allocations.c["used", "claimed"])
+_MARK = sa.func.crc32(allocations.c.consumer_id + ":" + _USED + ":" + _CLAIMED)
+_SLOT = allocations.c.provider_id, allocations.c.resource_class
+_TOTALS = (
+    sa.select(*_SLOT, sa.func.count(), sa.func.sum(allocations.c.used), sa.func.sum(_MARK))
+    .where(allocations.c.provider_id.in_(sa.bindparam("ids", expanding=True)))
+    .group_by(*_SLOT)
+)
+
+
+def load_totals(connection: sa.Connection, node_ids: Collection[str]) -> dict[str, dict[str, Total]]:
+    totals: dict[str, dict[str, Total]] = {node_id: {} for node_id in node_ids}
+    for ids in chunks(node_ids):
+        for node_id, name, rows, used, checksum in connection.execute(_TOTALS, {"ids": ids}):
+            totals[node_id][name] = Total(rows, int(used), int(checksum))
+    return totals
+
+
+def irregular(totals: dict[str, dict[str, Total]], claims: Iterable[Claim]) -> set[str]:
+    """All nodes but those whose allocations are just one for each class of each claim."""
+    by_node = defaultdict(list)
+    for claim in claims:
+        by_node[claim.node_id].append(claim)
+    return {node_id for node_id, stored in totals.items() if stored != _plain_totals(by_node[node_id])}
+
+
+def _plain_totals(claims: Collection[Claim]) -> dict[str, Total] | None:
+    """None if a server has two of the claims, which then share."""
+    if len({claim.server_id for claim in claims}) < len(claims):
+        return None
+    amounts, marks = defaultdict(list), defaultdict[str, int](int)
+    for claim in claims:
+        for name, amount in claim.resources.items():
+            amounts[name].append(amount)
+            marks[name] += zlib.crc32(f"{claim.holder_id}:{amount}:{amount}".encode())
+    return {name: Total(len(held), sum(held), marks[name]) for name, held in amounts.items()}

@@ -1,0 +1,133 @@
+"""All that the API database holds about some hosts. Read in one snapshot, it is exact however busy the cloud is."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from wharfinger.apidb.hosts.inconsistencies import Inconsistency, load_inconsistencies
+from wharfinger.apidb.hosts.nodes import Reach, is_silent, reach
+from wharfinger.apidb.schema.records import Claim, VmState
+from wharfinger.apidb.schema.tables import CLAIMS, cells, hosts, nodes, operations, servers
+from wharfinger.common.db.rows import chunks
+from wharfinger.conductor.audit.allocation_totals import Total, irregular, load_totals
+from wharfinger.placement.model import Published
+from wharfinger.placement.tables import allocations, providers
+
+
+class Host(NamedTuple):
+    id: str
+    number: int
+    name: str
+    cell: str
+    up: bool
+    forced_down: bool
+    removed: bool
+    cell_heard_at: float
+
+    def silence(self, now: float, down_time: float) -> str | None:
+        """Why it cannot be heard, if it cannot. Forcing a host down does not keep it from answering."""
+        heard = reach(up=self.up, forced_down=False, cell_silent=is_silent(self.cell_heard_at, now, down_time))
+        if heard is Reach.DOWN:
+            return "It is forced down." if self.forced_down else "It is down."
+        return f"Its cell, {self.cell}, is silent." if heard is Reach.UNKNOWN else None
+
+
+class Node(NamedTuple):
+    id: str
+    host_id: str
+    name: str
+    unavailable: bool
+    used: dict[str, int] | None
+    published: Published | None
+
+
+class Standing(NamedTuple):
+    """What an audit needs of a server."""
+
+    id: str
+    claim_id: str | None
+    host: str | None
+    deleted_at: float | None
+    due_at: float | None
+    vm_state: VmState
+    task_state: str | None
+    operation_id: str | None
+
+
+class Allocation(NamedTuple):
+    consumer_id: str
+    provider_id: str
+    resource_class: str
+    used: int
+    claimed: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    now: float
+    down_time: float
+    hosts: dict[str, Host]
+    nodes: dict[str, Node]
+    claims: list[Claim]
+    totals: dict[str, dict[str, Total]]
+    # The nodes whose totals are not plainly those of their claims, and the allocations of just these.
+    irregular: set[str]
+    allocations: list[Allocation]
+    doubts: list[Inconsistency]
+    # Those that a claim, a doubt or the caller names, if they exist.
+    servers: dict[str, Standing]
+
+
+# With a join, MariaDB would begin at the cells, and sort all hosts for each page.
+_HEARD_AT = sa.select(cells.c.heard_at).where(cells.c.name == hosts.c.cell).scalar_subquery()
+_HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(*hosts.c[Host._fields[:-1]], _HEARD_AT).order_by(hosts.c.number)
+_NODES = sa.select(*nodes.c["id", "host_id", "name", "unavailable"], *providers.c["used", "published"]).outerjoin_from(
+    nodes, providers, providers.c.id == nodes.c.id
+)
+_STANDINGS = sa.select(*servers.c[Standing._fields[:-1]], operations.c.id).outerjoin_from(
+    servers, operations, operations.c.active_for == servers.c.id
+)
+
+
+def load_hosts(connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Host]:
+    return [Host(*row) for row in connection.execute(_HOSTS.where(*conditions).limit(limit))]
+
+
+def hosts_after(connection: sa.Connection, number: int, limit: int) -> list[Host]:
+    return load_hosts(connection, hosts.c.number > number, limit=limit)
+
+
+def load_sheet(
+    connection: sa.Connection, host_ids: Sequence[str], now: float, down_time: float, server_ids: Collection[str] = ()
+) -> Snapshot:
+    its_nodes = {row.id: Node(*row) for row in _having(connection, _NODES, nodes.c.host_id, host_ids)}
+    claims = CLAIMS.having(connection, "node_id", its_nodes)
+    doubts = load_inconsistencies(connection, "host_id", host_ids)
+    named = {*server_ids, *(claim.server_id for claim in claims), *(doubt.server_id for doubt in doubts)}
+    totals = load_totals(connection, its_nodes)
+    unusual = irregular(totals, claims)
+    held = _having(connection, allocations.select(), allocations.c.provider_id, unusual)
+    return Snapshot(
+        now=now,
+        down_time=down_time,
+        hosts={host.id: host for host in load_hosts(connection, hosts.c.id.in_(host_ids))},
+        nodes=its_nodes,
+        claims=claims,
+        totals=totals,
+        irregular=unusual,
+        allocations=[Allocation(*row) for row in held],
+        doubts=doubts,
+        servers={row[0]: Standing(*row) for row in _having(connection, _STANDINGS, servers.c.id, named)},
+    )
+
+
+def _having(
+    connection: sa.Connection,
+    query: sa.Select[*tuple[Any, ...]],
+    column: sa.ColumnElement[Any],
+    values: Collection[str],
+) -> Iterator[sa.Row[*tuple[Any, ...]]]:
+    narrowed = query.where(column.in_(sa.bindparam("values", expanding=True)))
+    return (row for some in chunks(values) for row in connection.execute(narrowed, {"values": some}).all())

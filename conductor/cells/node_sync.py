@@ -1,0 +1,128 @@
+"""Keeping the API database's nodes in step with what hosts list. Only a node that has changed is written."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from wharfinger.apidb.hosts import aggregate_changes
+from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
+from wharfinger.apidb.schema.tables import claims, node_bids, nodes
+from wharfinger.common import abilities
+from wharfinger.common.db.database import Conflict
+from wharfinger.common.db.rows import chunks
+from wharfinger.common.model import Node
+from wharfinger.conductor.engine.events import Event, Reclassed
+from wharfinger.placement import compute_nodes
+from wharfinger.placement.compute_nodes import NameTaken
+
+__all__ = ["Listing", "NameTaken", "record", "revise"]
+
+_STORED = sa.select(*nodes.c["id", "host_id", "present", "digest", "whole"])
+
+
+class Listing(NamedTuple):
+    host_id: str
+    nodes: Collection[Node]
+    disabled: bool
+
+
+def record(connection: sa.Connection, listings: Sequence[Listing]) -> list[Event]:
+    """A node of another host is only bid for. Returns what must be committed with this."""
+    if not listings:
+        return []
+    listed = {(listing.host_id, node.id) for listing in listings for node in listing.nodes}
+    host_ids = {listing.host_id for listing in listings}
+    stored = {row.id: row for row in connection.execute(_STORED.where(nodes.c.host_id.in_(host_ids)))}
+    for ids in chunks({node_id for _, node_id in listed} - stored.keys()):
+        stored.update((row.id, row) for row in connection.execute(_STORED.where(nodes.c.id.in_(ids))))
+    owners = {row.id: row.host_id for row in stored.values()}
+    new = []
+    for listing in listings:
+        for node in listing.nodes:
+            if node.id not in owners:
+                owners[node.id] = listing.host_id
+                new.append((listing, node))
+    _insert(connection, new)
+
+    # A node that leaves the list keeps its provider and claims: a missing record proves nothing.
+    present = (row for row in stored.values() if row.present and row.host_id in host_ids)
+    changed = [row.id for row in present if (row.host_id, row.id) not in listed]
+    for ids in chunks(changed):
+        connection.execute(nodes.update().where(nodes.c.id.in_(ids)).values(present=False, digest=""))
+    bidders = set(connection.scalars(sa.select(node_bids.c.host_id).where(node_bids.c.host_id.in_(host_ids))))
+    events: list[Event] = []
+    for host_id, its_nodes, disabled in listings:
+        foreign = {node.id: node for node in its_nodes if owners[node.id] != host_id}
+        if foreign or host_id in bidders:
+            _record_bids(connection, host_id, [foreign[node_id] for node_id in sorted(foreign)])
+        for node in its_nodes:
+            if node.id not in foreign and (row := stored.get(node.id)) and row.digest != _digest(node):
+                events += revise(connection, node, row.whole, disabled=disabled)
+                changed.append(node.id)
+    compute_nodes.touch(connection, changed)
+    return events
+
+
+def revise(connection: sa.Connection, node: Node, was_whole: dict[str, int], *, disabled: bool) -> list[Event]:
+    whole = _whole(node) or was_whole
+    connection.execute(nodes.update().where(nodes.c.id == node.id).values(whole=whole, **_values(node)))
+    compute_nodes.publish(connection, node, disabled=disabled)
+    if whole == was_whole:
+        return []
+    # The provider is locked by now, so no claim of the old classes can follow.
+    tenants = connection.scalars(sa.select(claims.c.server_id).where(claims.c.node_id == node.id).distinct())
+    return [Reclassed(server_id, node.id, tuple(was_whole), whole) for server_id in tenants]
+
+
+def _insert(connection: sa.Connection, new: Sequence[tuple[Listing, Node]]) -> None:
+    if not new:
+        return
+    rows = [{"id": node.id, "host_id": host.host_id, "whole": _whole(node), **_values(node)} for host, node in new]
+    try:
+        connection.execute(nodes.insert(), rows)
+    except sa.exc.IntegrityError as error:
+        raise Conflict from error
+    compute_nodes.publish_all(connection, [(node, host.disabled) for host, node in new])
+    members = aggregate_hosts.c.host_id.in_({host.host_id for host, _ in new})
+    for host_id in connection.scalars(sa.select(aggregate_hosts.c.host_id).where(members).distinct()).all():
+        aggregate_changes.mirror(connection, host_id)
+
+
+def _record_bids(connection: sa.Connection, host_id: str, wanted: Collection[Node]) -> None:
+    own = node_bids.c.host_id == host_id
+    before = dict(connection.execute(sa.select(node_bids.c.node_id, node_bids.c.node).where(own)).all())
+    after = {node.id: node for node in wanted}
+    for ids in chunks(node_id for node_id, node in before.items() if after.get(node_id) != node):
+        connection.execute(node_bids.delete().where(own, node_bids.c.node_id.in_(ids)))
+    if rows := [
+        {"node_id": node.id, "host_id": host_id, "node": node} for node in wanted if before.get(node.id) != node
+    ]:
+        connection.execute(node_bids.insert(), rows)
+
+
+def _whole(node: Node) -> dict[str, int]:
+    return {name: inventory.total for name, inventory in node.inventory.items() if node.whole and inventory.total}
+
+
+def _digest(node: Node) -> str:
+    return hashlib.blake2b(msgspec.json.encode(node, order="sorted"), digest_size=16).hexdigest()
+
+
+def _values(node: Node) -> dict[str, Any]:
+    return {
+        "name": node.name,
+        "present": True,
+        "unavailable": node.unavailable,
+        "digest": _digest(node),
+        "hypervisor_type": node.hypervisor_type,
+        "hypervisor_version": node.hypervisor_version,
+        "architecture": node.architecture,
+        "cpu_info": node.cpu_info,
+        "storage_id": node.storage_id,
+        "resizes_a_copy": node.resizes_a_copy,
+        "connector": node.connector,
+        "abilities": tuple(trait for trait in node.traits if trait in abilities.ALL),
+    }

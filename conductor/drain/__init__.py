@@ -1,0 +1,1 @@
+"""Moving every server off a host."""

@@ -1,0 +1,45 @@
+"""The memory of an operation that looks for a host, and looks again after a failure."""
+
+from typing import Any
+
+import msgspec
+
+from wharfinger.apidb.schema.records import Fault
+from wharfinger.common.protocol.messages import Purpose
+from wharfinger.conductor.engine.request_spec import RequestSpec
+from wharfinger.conductor.engine.step_context import StepContext
+
+
+class Search(msgspec.Struct, kw_only=True):
+    # Where the request says that it must go.
+    host: str | None = None
+    node: str | None = None
+    forced: bool = False
+    # What its affinity group needs, if a drain moves them together. The drain then says when to go on, and where next.
+    party: dict[str, int] | None = None
+    failed_nodes: list[str] = []
+    fault: Fault | None = None
+
+    def wish(self, purpose: Purpose, zone: str | None, **more: Any) -> RequestSpec:
+        more |= {"host": self.host, "node": self.node, "forced": self.forced, "party": self.party}
+        return RequestSpec(purpose=purpose, zone=zone, failed_nodes=tuple(self.failed_nodes), **more)
+
+    def remember(self, fault: Fault | None) -> None:
+        earlier = self.fault
+        if not (earlier and fault):
+            self.fault = earlier or fault
+            return
+        # The first cause leads, since "no valid host" is often only its consequence.
+        message = earlier.message
+        if fault.message not in message:
+            message += f" The next attempt failed too: {fault.message}"
+        self.fault = Fault(code=fault.code, message=message, details=f"{earlier.details}\n{fault.details}".strip())
+
+    def leave_destination(self, ctx: StepContext[Any]) -> bool:
+        """Give up the host that has just failed. Returns whether another is worth trying."""
+        self.remember(ctx.fault)
+        self.failed_nodes.append(ctx.destination.node_id)
+        ctx.release(ctx.destination)
+        request_at_fault = ctx.fault is not None and ctx.fault.code < 500
+        bound = self.host or self.node or self.party is not None
+        return not (request_at_fault or bound) and len(self.failed_nodes) < ctx.settings.max_attempts

@@ -1,0 +1,114 @@
+"""Sending committed notifications, in order and at least once. One that is sent again has the same message ID."""
+
+import contextlib
+import datetime
+import functools
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from oslo_config import cfg
+
+from wharfinger.apidb.servers import notifications
+from wharfinger.apidb.servers.notifications import Notification
+from wharfinger.common.db.database import Database
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.logs import Outage
+
+LOG = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.5
+LEASE_SECONDS = 10.0
+
+
+def send_waiting(database: Database, send: Callable[[Notification], None], now: Callable[[], float]) -> bool:
+    """Send a batch, unless another conductor is at it. Returns whether there was one."""
+    batch = database.read(functools.partial(notifications.next_batch, now=now(), lease=LEASE_SECONDS))
+    until = now() + LEASE_SECONDS
+    if not batch:
+        return False
+    if not database.write(functools.partial(notifications.lease, first=batch[0], until=until)):
+        return False
+    sent = []
+    try:
+        for news in batch:
+            if now() < until - LEASE_SECONDS / 2:
+                send(news)
+                sent.append(news.id)
+    finally:
+        database.write(functools.partial(notifications.remove, ids=sent))
+    return True
+
+
+@contextlib.contextmanager
+def running(conf: cfg.ConfigOpts, database: Database) -> Iterator[None]:
+    """On a thread of its own, so that a broker that is away keeps no operation waiting."""
+    broker, stopped, outage = _Broker(conf), threading.Event(), Outage(LOG, "Sending notifications")
+
+    def run() -> None:
+        while not stopped.wait(LOOK_SECONDS):
+            try:
+                while not stopped.is_set() and send_waiting(database, broker.send, database.now):
+                    outage.ended()
+            except Unreachable as error:
+                outage.failed(error)
+            except Exception:
+                LOG.exception("Notifications could not be sent.")
+                stopped.wait(LEASE_SECONDS)
+
+    threading.Thread(target=run, name="notifications", daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()
+
+
+class _Broker:
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        # In one process with no notifications, the conductor never pays for importing oslo.messaging.
+        import oslo_messaging
+
+        from wharfinger.common.bus import rabbit
+
+        options = conf.notifications
+        url = rabbit.parse_url(conf, options.transport_url or conf.transport_url)
+        self._connect = functools.partial(oslo_messaging.get_notification_transport, conf, url=url)
+        self._transport = self._connect()
+        self._declared: set[str] = set()
+        self._target = functools.partial(oslo_messaging.Target, exchange=options.exchange)
+        self._topics: list[str] = options.versioned_notifications_topics
+        self._host: str = conf.host
+
+    def send(self, news: Notification) -> None:
+        message = {
+            "message_id": news.id,
+            "publisher_id": f"nova-compute:{news.host}" if news.host else f"nova-conductor:{self._host}",
+            "event_type": news.event,
+            "priority": news.priority,
+            "payload": news.payload,
+            "timestamp": datetime.datetime.fromtimestamp(news.at, datetime.UTC).strftime("%Y-%m-%d %H:%M:%S.%f"),
+        }
+        for topic in self._topics:
+            try:
+                self._publish(f"{topic}.{news.priority.lower()}", message)
+            except Exception as error:
+                raise Unreachable(f"Their broker did not take one ({type(error).__name__}).") from error
+
+    def _publish(self, queue: str, message: dict[str, Any]) -> None:
+        """The library's Notifier would log a failure and go on, and makes a new ID each time."""
+        import oslo_messaging
+
+        target = self._target(topic=queue)
+        if queue in self._declared:
+            # The broker confirms a message that reaches no queue, unless it is mandatory.
+            mandatory = oslo_messaging.TransportOptions(at_least_once=True)
+            with contextlib.suppress(oslo_messaging.MessageUndeliverable):
+                self._transport._send(target, {}, message, retry=0, transport_options=mandatory)
+                return
+            LOG.warning("The broker has lost the queue or binding of %s, which is now declared again.", queue)
+            # The library declares a queue only once on each connection.
+            stale, self._transport, self._declared = self._transport, self._connect(), set()
+            stale.cleanup()
+        self._transport._send_notification(target, {}, message, version=2.0, retry=0)
+        self._declared.add(queue)

@@ -1,0 +1,1 @@
+"""Resolving the guests that a restored API database does not know."""

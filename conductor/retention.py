@@ -1,0 +1,39 @@
+"""Retention: one small batch of each kind of history at a time, so that operations are never kept waiting."""
+
+import functools
+import logging
+
+from wharfinger.apidb import retention
+from wharfinger.common.concurrency.actor import Every
+from wharfinger.common.db.database import Database
+from wharfinger.conductor.settings import Settings
+
+LOG = logging.getLogger(__name__)
+
+LOOK_SECONDS = 60.0
+
+
+class Retention:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        ages = (
+            (retention.SERVERS, settings.keep_deleted_servers),
+            (retention.ACTIONS, settings.keep_actions),
+            (retention.DRAINS, settings.keep_drains),
+            (retention.USAGE, settings.keep_usage),
+        )
+        self._ages = [(history, age) for history, age in ages if age]
+        self._looks = Every(min([LOOK_SECONDS, *(age for _, age in self._ages)]))
+        self._behind = False
+
+    def tick(self, now: float) -> None:
+        if not (self._looks.due(now) or self._behind):
+            return
+        self._behind = False
+        if self._database.read(retention.has_spent_doubts):
+            self._database.write(retention.remove_spent_doubts)
+        for history, age in self._ages:
+            if ids := self._database.read(functools.partial(history.find, before=now - age)):
+                count = self._database.write(functools.partial(history.remove, ids=ids, before=now - age))
+                LOG.debug("Removed %d old rows of %s.", count, history.table.name)
+                self._behind |= len(ids) == retention.BATCH

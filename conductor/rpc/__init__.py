@@ -1,0 +1,1 @@
+"""The conductor's answers to calls from the API."""

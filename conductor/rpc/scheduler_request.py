@@ -1,0 +1,47 @@
+"""What would be asked of the scheduler for a server, so that an operator can have the answer explained."""
+
+import sqlalchemy as sa
+
+from wharfinger.apidb.catalog.flavors import find_flavor
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.hosts.shared_storage import surviving_storage
+from wharfinger.apidb.schema.records import Operation, Result, VmState
+from wharfinger.apidb.schema.tables import CLAIMS, MIGRATIONS
+from wharfinger.apidb.servers.queries import find_server, latest_operation
+from wharfinger.common.concurrency.actor import Runtime
+from wharfinger.common.protocol.messages import Explain, Failure, Purpose
+from wharfinger.conductor.engine import waits
+from wharfinger.conductor.engine.events import Outbox
+from wharfinger.conductor.engine.request_spec import RequestSpec
+from wharfinger.conductor.engine.server_state import ServerState, Transaction
+from wharfinger.conductor.settings import Settings
+
+
+def question(connection: sa.Connection, server_id: str, settings: Settings, runtime: Runtime) -> Explain | Failure:
+    server = find_server(connection, server_id)
+    if server is None:
+        return Failure("The conductor's database has no such server.")
+    claims = CLAIMS.having(connection, "server_id", [server_id])
+    sites = load_sites(connection, [claim.node_id for claim in claims])
+    # A node that its operation has claimed already is no obstacle to it.
+    claims = [claim for claim in claims if claim.releasing or claim.id == server.claim_id]
+    state = ServerState(Transaction(runtime.now(), runtime.new_id, settings, sites, Outbox()), server, claims=claims)
+    return Explain(_wish(connection, state, latest_operation(connection, server_id)).request(state))
+
+
+def _wish(connection: sa.Connection, state: ServerState, last: Operation | None) -> RequestSpec:
+    """What its latest operation waits for, or failed to get. Otherwise, its next host."""
+    server = state.server
+    if last and last.wait and isinstance(wait := waits.load(last.wait), waits.AwaitHost):
+        return wait.wish
+    for move in MIGRATIONS.having(connection, "id", [last.id] if last and last.result is Result.FAILED else []):
+        if move.type is not Purpose.RESIZE:
+            storage_id = surviving_storage(connection, server) if move.type is Purpose.EVACUATION else None
+            return RequestSpec(purpose=move.type, zone=server.pinned_zone, storage_id=storage_id)
+        if flavor := find_flavor(connection, move.new_flavor_id):
+            may_stay = state.settings.resize_in_place
+            return RequestSpec(
+                purpose=move.type, zone=server.pinned_zone, flavor=flavor.for_server(), may_stay=may_stay
+            )
+    first = Purpose.UNSHELVE if server.vm_state is VmState.SHELVED_OFFLOADED else Purpose.BUILD
+    return RequestSpec(purpose=Purpose.MIGRATION if state.home else first, zone=server.pinned_zone)

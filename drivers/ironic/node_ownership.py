@@ -1,0 +1,96 @@
+"""One guest's hold on one node. Every change goes through here, after a look at whose the node is."""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable, UnfitRequest
+from wharfinger.drivers.ironic.api import Api, Busy, Refused
+from wharfinger.drivers.ironic.machine import Machine
+from wharfinger.drivers.ironic.node_cache import Fleet
+
+LOG = logging.getLogger(__name__)
+
+FIRST_PAUSE_SECONDS = 0.1
+
+
+class Absent(DriverError):
+    def __init__(self) -> None:
+        super().__init__("The guest is not on its host.")
+
+
+class Declined(UnfitRequest):
+    """Ironic refused the change, or tried and failed. A tenant's image can cause that, so the host is not blamed."""
+
+
+@dataclass(frozen=True)
+class Tenancy:
+    context: DriverContext
+    api: Api
+    fleet: Fleet
+    closing: threading.Event
+    guest: GuestRef
+    node_id: str
+
+    def machine(self) -> Machine:
+        """The node as it is now, provided that it carries the guest."""
+        machine = self.fleet.look_at(self.node_id)
+        if machine is None or not machine.carries(self.guest):
+            raise Absent
+        return machine
+
+    def change(
+        self, purpose: str, method: str, part: str, body: object = None, *, check: Callable[[], Machine] | None = None
+    ) -> None:
+        """Send the request once the node is not busy. Each attempt follows a check, by default that of `machine`."""
+        for _ in self.looks(patient=False):
+            if not (check or self.machine)().reservation and self.attempt(purpose, method, part, body):
+                return
+
+    def attempt(self, purpose: str, method: str, part: str, body: object = None) -> bool:
+        """False if the node is busy. The caller has just looked at it."""
+        try:
+            self.api.change(method, self.node_id, part, body)
+        except Busy:
+            return False
+        except Refused as refusal:
+            raise self.failure(purpose, refusal) from refusal
+        except HypervisorUnavailable:
+            self.fleet.expire()
+            raise
+        return True
+
+    def wait(self, done: Callable[[Machine], bool]) -> Machine:
+        """For work that ironic has begun, and ends by deadlines of its own.
+
+        It sits out an outage, since an order that came again would begin a rebuild or a reboot anew.
+        """
+        looks = self.looks(patient=True)
+        while True:
+            next(looks)
+            with contextlib.suppress(HypervisorUnavailable):
+                if done(machine := self.machine()):
+                    return machine
+
+    def looks(self, *, patient: bool) -> Iterator[None]:
+        """Yields at once and then after pauses that grow. It ends only by raising."""
+        options = self.context.conf.ironic
+        deadline = math.inf if patient else time.monotonic() + options.api_max_retries * options.api_retry_interval
+        pause = FIRST_PAUSE_SECONDS
+        while True:
+            yield
+            if time.monotonic() > deadline:
+                raise DriverError("The bare-metal node stayed busy.")
+            if self.context.superseded(self.guest):
+                raise DriverError("A newer request has taken over.")
+            if self.closing.wait(pause):
+                raise HypervisorUnavailable("The daemon is stopping.")
+            pause = min(2 * pause, options.api_retry_interval)
+
+    def failure(self, purpose: str, reason: object) -> Declined:
+        LOG.warning("Ironic could not %s (node %s, server %s): %s", purpose, self.node_id, self.guest.server_id, reason)
+        return Declined(f"The bare-metal service could not {purpose}. The reason is in the host's log.")

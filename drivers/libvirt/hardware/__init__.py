@@ -1,0 +1,1 @@
+"""Choosing a guest's virtual hardware."""

@@ -1,0 +1,119 @@
+"""Freezing a guest's file systems through its agent. The host thaws them by itself if nobody asks it to in time."""
+
+import contextlib
+import logging
+import threading
+import xml.etree.ElementTree as ET
+from collections.abc import Callable, Iterator
+
+import libvirt
+
+from wharfinger.common.model import Power
+from wharfinger.drivers.base import DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.libvirt.guest_context import GuestContext
+
+LOG = logging.getLogger(__name__)
+
+# The agent is its owner's program, and by default libvirt waits for its answer for ever.
+AGENT_SECONDS = 45
+CONNECTED = "devices/channel/target[@name='org.qemu.guest_agent.0'][@state='connected']"
+
+
+class Freezer:
+    def __init__(
+        self, longest_seconds: float, open_call: Callable[[GuestRef], contextlib.AbstractContextManager[GuestContext]]
+    ) -> None:
+        self.longest_seconds = longest_seconds
+        self._open_call = open_call
+        self._lock = threading.Lock()
+        self._timers: dict[tuple[str, str | None], threading.Timer] = {}
+
+    def freeze(self, call: GuestContext) -> None:
+        """If it fails, the agent may still do it, so the caller thaws either way."""
+        # An agent that is frozen refuses to freeze.
+        self.thaw(call)
+        found = call.settle()
+        if not (found.active and found.power is Power.RUNNING and _has_agent(found.active)):
+            raise DriverError("The guest's file systems cannot be frozen, since it runs no QEMU guest agent.")
+        call.note(frozen=True)
+        self.watch(call.guest)
+        with _asking_agent(found.active, "freeze"):
+            found.active.fsFreeze()
+
+    def thaw(self, call: GuestContext) -> bool:
+        """Returns whether they were still frozen."""
+        found, thawed = call.find(), 0
+        if found and found.frozen:
+            if found.active and _has_agent(found.active):
+                with _asking_agent(found.active, "thaw"):
+                    thawed = found.active.fsThaw()
+            call.census.note_thawed(call.guest)
+        self._stop_timer(call.guest)
+        return thawed > 0
+
+    @contextlib.contextmanager
+    def quiesced(self, call: GuestContext) -> Iterator[None]:
+        """Around the moment that a snapshot shows. Only an image that requires it makes a failure count."""
+        found = call.require()
+        machine = found.record and found.record.machine
+        if not (machine and found.power is Power.RUNNING and (machine.guest_agent or machine.requires_quiesce)):
+            yield
+            return
+        try:
+            with _forgiven(call.guest, unless=machine.requires_quiesce):
+                self.freeze(call)
+            yield
+        finally:
+            with _forgiven(call.guest):
+                self.thaw(call)
+
+    def watch(self, guest: GuestRef) -> None:
+        """Start the timer of a frozen guest, unless it is running. So it starts again after a restart or a failure."""
+        with self._lock:
+            if (key := (guest.server_id, guest.claim_id)) not in self._timers:
+                self._timers[key] = timer = threading.Timer(self.longest_seconds, self._give_up, [guest])
+                timer.daemon = True
+                timer.start()
+
+    def close(self) -> None:
+        with self._lock:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    def _give_up(self, guest: GuestRef) -> None:
+        LOG.warning("Server %s has been frozen for too long, and is thawed.", guest.server_id)
+        try:
+            with self._open_call(guest) as call:
+                self.thaw(call)
+        except (DriverError, HypervisorUnavailable) as error:
+            LOG.warning("Server %s: %s", guest.server_id, error)
+            self._stop_timer(guest)
+
+    def _stop_timer(self, guest: GuestRef) -> None:
+        with self._lock:
+            if timer := self._timers.pop((guest.server_id, guest.claim_id), None):
+                timer.cancel()
+
+
+def _has_agent(domain: libvirt.virDomain) -> bool:
+    return ET.fromstring(domain.XMLDesc()).find(CONNECTED) is not None
+
+
+@contextlib.contextmanager
+def _asking_agent(domain: libvirt.virDomain, verb: str) -> Iterator[None]:
+    domain.agentSetResponseTimeout(AGENT_SECONDS)
+    try:
+        yield
+    except libvirt.libvirtError as error:
+        LOG.warning("Server %s: its agent could not %s: %r", domain.UUIDString(), verb, str(error)[:200])
+        raise DriverError(f"The guest's agent did not {verb} its file systems.") from error
+
+
+@contextlib.contextmanager
+def _forgiven(guest: GuestRef, *, unless: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        if unless:
+            raise
+        LOG.info("Server %s: the snapshot goes on: %s", guest.server_id, error)

@@ -1,0 +1,93 @@
+"""Proposals that are not claims yet. Counting them spreads a burst; they never cause a final refusal."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from wharfinger.common.db.rows import chunks
+from wharfinger.placement.index import grown
+from wharfinger.placement.model import Provider
+from wharfinger.placement.tables import allocations, providers
+from wharfinger.scheduler.plugins import Weights
+
+# A proposal that has not become a claim by then was lost or not wanted.
+LIFETIME_SECONDS = 5.0
+# Counted beside the resource classes, whose names are in capitals.
+_SERVERS = "servers"
+
+_HELD = (
+    sa.select(allocations.c.consumer_id, allocations.c.provider_id, providers.c.tick)
+    .join_from(allocations, providers)
+    .where(allocations.c.consumer_id.in_(sa.bindparam("ids", expanding=True)))
+    .distinct()
+)
+
+
+class AssumedClaim(NamedTuple):
+    made_at: float
+    node_ids: tuple[str, ...]
+    # Those of the first choice.
+    row: int
+    host_id: str
+    resources: Mapping[str, int]
+    group_id: str | None
+
+
+class AssumedClaims:
+    def __init__(self) -> None:
+        self.by_server: OrderedDict[str, AssumedClaim] = OrderedDict()
+        self.by_group: dict[str, dict[str, AssumedClaim]] = {}
+        self._amounts: dict[str, Weights] = {}
+
+    def amounts(self, resource_class: str, size: int) -> Weights:
+        """What is promised of a class, by row."""
+        known = self._amounts.get(resource_class)
+        column = self._amounts[resource_class] = np.zeros(size) if known is None else grown(known, size)
+        return column
+
+    def servers(self, size: int) -> Weights:
+        return self.amounts(_SERVERS, size)
+
+    def make(self, server_id: str, promise: AssumedClaim, size: int) -> None:
+        self.forget(server_id)
+        self.by_server[server_id] = promise
+        if promise.group_id:
+            self.by_group.setdefault(promise.group_id, {})[server_id] = promise
+        for resource_class, amount in (_SERVERS, 1), *promise.resources.items():
+            self.amounts(resource_class, size)[promise.row] += amount
+
+    def forget(self, server_id: str) -> None:
+        promise = self.by_server.pop(server_id, None)
+        if promise is None:
+            return
+        for resource_class, amount in (_SERVERS, 1), *promise.resources.items():
+            self._amounts[resource_class][promise.row] -= amount
+        if promise.group_id:
+            del self.by_group[promise.group_id][server_id]
+            if not self.by_group[promise.group_id]:
+                del self.by_group[promise.group_id]
+
+    def expire(self, now: float) -> None:
+        while self.by_server:
+            server_id, oldest = next(iter(self.by_server.items()))
+            if 0 <= now - oldest.made_at < LIFETIME_SECONDS:
+                return
+            self.forget(server_id)
+        self._amounts.clear()
+
+    def kept(self, connection: sa.Connection, changed: Iterable[Provider]) -> dict[str, str]:
+        """By server, the proposed node that it holds, so that the index counts it.
+
+        A node that has changed again since it was read is left for next time: the claim may be that change.
+        """
+        promises, ticks = self.by_server, {provider.id: provider.tick for provider in changed}
+        likely = [key for key, promise in promises.items() if not ticks.keys().isdisjoint(promise.node_ids)]
+        return {
+            server_id: node_id
+            for ids in chunks(likely)
+            for server_id, node_id, tick in connection.execute(_HELD, {"ids": ids}).all()
+            if node_id in promises[server_id].node_ids and tick == ticks.get(node_id)
+        }

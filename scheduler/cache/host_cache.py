@@ -1,0 +1,165 @@
+"""The scheduler's picture of the cloud: Placement's index, with the state of each node's host beside it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from wharfinger.apidb.hosts import nodes
+from wharfinger.apidb.hosts.aggregates import Aggregate, load_empty_aggregates, load_host_aggregates
+from wharfinger.apidb.hosts.nodes import Site
+from wharfinger.apidb.schema.tables import cells
+from wharfinger.common.db.database import Database
+from wharfinger.placement import feed
+from wharfinger.placement.index import Index, Labels, Mask, grown
+from wharfinger.scheduler.cache.aggregate_metadata import Metadata, listed_projects, merged
+from wharfinger.scheduler.cache.assumed_claims import AssumedClaims
+from wharfinger.scheduler.cache.lazy_facts import Facts
+from wharfinger.scheduler.cache.prefilters import Prefilters
+from wharfinger.scheduler.plugins import Weights
+
+# Only a build that works clears a host's failures, and a shunned host would never get one.
+FAILURES_FADE_SECONDS = 900.0
+
+_PULSES = sa.select(cells.c.name, cells.c.heard_at)
+
+_FLAGS: dict[str, Callable[[Site], bool]] = {
+    "node": lambda site: True,
+    "present": lambda site: site.present and not site.removed,
+    "trusted": lambda site: not site.in_doubt,
+    "upgraded": lambda site: not site.awaits_upgrade,
+    "working": lambda site: site.awaits_upgrade or not site.problem,
+    "enabled": lambda site: not site.disabled,
+    "up": lambda site: site.up and not site.forced_down,
+}
+_LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "storage_id", "abilities")
+
+
+class _News(NamedTuple):
+    changes: feed.Changes
+    kept_promises: dict[str, str]
+    # None if only allocations have changed.
+    sites: dict[str, Site] | None = None
+    aggregates: Mapping[str, tuple[Aggregate, ...]] = {}
+
+
+class HostCache:
+    def __init__(self, database: Database, service_down_time: float, default_zone: str, prefilters: Prefilters) -> None:
+        self.database = database
+        self.prefilters = prefilters
+        self._service_down_time = service_down_time
+        self._default_zone = default_zone
+        self.index = Index()
+        self.promises = AssumedClaims()
+        self.metadata = Metadata()
+        self.facts = Facts(database, self.index)
+        self.sites: dict[int, Site] = {}
+        self.flags: dict[str, Mask] = {name: np.zeros(0, np.bool_) for name in _FLAGS}
+        self.labels = {field: Labels() for field in _LABELS}
+        self.in_silent_cell: Mask = np.zeros(0, np.bool_)
+        self.recent_failures: Weights | None = None
+        self._heard_at: dict[str, float] = {}
+        self._failing: dict[int, Site] = {}
+        self._fitting: dict[tuple[str, int], Mask] = {}
+        self._hostless_projects: set[str] | None = None
+
+    def catch_up(self, now: float) -> None:
+        """One small read if nothing has changed, and three if only allocations have."""
+        self.promises.expire(now)
+        self.facts.age(now)
+        self._fitting.clear()
+        self._hostless_projects = None
+        self._apply(self.database.read(self._read_uses) or self.database.snapshot(self._read_news))
+        self.in_silent_cell = self.having("cell", *self._silent_cells(now))
+        self._fade_failures(now)
+
+    def having(self, field: str, *values: str) -> Mask:
+        return self.labels[field].any_of(values, self.index.size)
+
+    def fitting(self, resource_class: str, amount: int) -> Mask:
+        """Shared by the requests of one call, so not to be changed."""
+        if (resource_class, amount) not in self._fitting:
+            self._fitting[resource_class, amount] = self.index.column(resource_class).fits(amount)
+        return self._fitting[resource_class, amount]
+
+    def among(self, node_ids: Iterable[str]) -> Mask:
+        found = np.zeros(self.index.size, np.bool_)
+        found[[self.index.row_of[node_id] for node_id in node_ids if node_id in self.index.row_of]] = True
+        return found
+
+    def has_aggregate(self, project_id: str) -> bool:
+        """The change feed tells nothing of an aggregate with no host, so those are read when they matter."""
+        if project_id in self.metadata.projects.rows:
+            return True
+        if self._hostless_projects is None:
+            self._hostless_projects = listed_projects(merged(self.database.read(load_empty_aggregates)))
+        return project_id in self._hostless_projects
+
+    def rows_of(self, host_id: str) -> Iterable[int]:
+        return self.labels["host_id"].rows.get(host_id, ())
+
+    def _silent_cells(self, now: float) -> list[str]:
+        """A pulse that was read earlier serves for as long as it is recent."""
+        heard = {cell: self._heard_at.get(cell, 0.0) for cell in self.labels["cell"].rows}
+        if all(not nodes.is_silent(at, now, self._service_down_time) for at in heard.values()):
+            return []
+        self._heard_at = dict(self.database.read(lambda connection: connection.execute(_PULSES).all()))
+        return [cell for cell, at in self._heard_at.items() if nodes.is_silent(at, now, self._service_down_time)]
+
+    def _read_uses(self, connection: sa.Connection) -> _News | None:
+        changes = feed.uses_since(connection, self.index.position, self.index.get)
+        return _News(changes, self.promises.kept(connection, changes.providers)) if changes else None
+
+    def _read_news(self, connection: sa.Connection) -> _News:
+        changes = feed.changes_since(connection, self.index.position)
+        sites = nodes.load_sites(
+            connection, sorted(provider.id for provider in changes.providers if provider.published)
+        )
+        aggregates = load_host_aggregates(connection, sorted({site.host_id for site in sites.values()}))
+        return _News(changes, self.promises.kept(connection, changes.providers), sites, aggregates)
+
+    def _apply(self, news: _News) -> None:
+        rows = self.index.apply(news.changes)
+        for server_id in news.kept_promises:
+            self.promises.forget(server_id)
+        self.facts.claimed(rows, news.kept_promises.values())
+        if news.sites is None:
+            return
+        self.facts.altered(rows)
+        self._heard_at.clear()
+        self.flags = {name: grown(column, self.index.size) for name, column in self.flags.items()}
+        for row in rows:
+            provider = self.index.providers.get(row)
+            site = news.sites.get(provider.id) if provider else None
+            self._set(row, site)
+            self.metadata.set(row, news.aggregates.get(site.host_id, ()) if site else ())
+
+    def _set(self, row: int, site: Site | None) -> None:
+        old = self.sites.pop(row, None)
+        for field, labels in self.labels.items():
+            labels.move(row, self._label(old, field), self._label(site, field))
+        for name, holds in _FLAGS.items():
+            self.flags[name][row] = site is not None and holds(site)
+        self._failing.pop(row, None)
+        if site:
+            self.sites[row] = site
+            if site.failed_builds:
+                self._failing[row] = site
+
+    def _label(self, site: Site | None, field: str) -> list[str]:
+        if site is None:
+            return []
+        if field == "abilities":
+            return list(site.abilities)
+        return [site.zone or self._default_zone] if field == "zone" else [getattr(site, field) or ""]
+
+    def _fade_failures(self, now: float) -> None:
+        weights = np.zeros(self.index.size)
+        for row, site in list(self._failing.items()):
+            left = 1 - max(now - site.build_failed_at, 0) / FAILURES_FADE_SECONDS
+            if left > 0:
+                weights[row] = site.failed_builds * left
+            else:
+                del self._failing[row]
+        self.recent_failures = weights if self._failing else None

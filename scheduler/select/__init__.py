@@ -1,0 +1,1 @@
+"""Choosing hosts for requests, and explaining the choice."""

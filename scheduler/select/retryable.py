@@ -1,0 +1,60 @@
+"""Whether a request that no host suits now should be asked again, instead of failing."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+import sqlalchemy as sa
+
+from wharfinger.apidb.schema.tables import claims
+from wharfinger.common.protocol.messages import HostRequest
+from wharfinger.placement.model import Provider
+from wharfinger.placement.providers import load_providers
+from wharfinger.placement.tables import allocations
+from wharfinger.scheduler.cache.host_cache import HostCache
+from wharfinger.scheduler.select.filtering import Filtering
+from wharfinger.scheduler.select.rules import Rule, reused
+
+
+def worth_waiting(fleet: HostCache, rules: Sequence[Rule], committed: Filtering) -> bool:
+    """Whether some host would do once cells speak again, proposals lapse, and this server's earlier guests are gone."""
+    request = committed.request
+    roomy = fleet.flags["node"].copy()
+    suitable = fleet.flags["node"].copy()
+    for rule in rules:
+        if rule.resource_class:
+            roomy &= rule.passing
+        elif not rule.fleeting:
+            suitable &= rule.passing
+    if request.occupied_nodes:
+        providers = fleet.database.snapshot(lambda connection: _after_release(connection, request))
+        roomy |= fleet.among(provider.id for provider in providers if _fits(provider, request))
+    return any(map(committed.passes, np.flatnonzero(committed.shortlisted(suitable & roomy)).tolist()))
+
+
+def _fits(provider: Provider, request: HostRequest) -> bool:
+    held = reused(request, provider.id)
+    return all(provider.fits(name, amount, held.get(name, 0)) for name, amount in request.resources.items())
+
+
+def _after_release(connection: sa.Connection, request: HostRequest) -> list[Provider]:
+    """The occupied nodes, with nothing of the server on them but its present guest."""
+    columns = claims.c["node_id", "holder_id", "resources", "releasing"]
+    own = connection.execute(sa.select(*columns).where(claims.c.server_id == request.server_id)).all()
+    held = connection.execute(
+        sa.select(*allocations.c["provider_id", "resource_class", "used"]).where(
+            allocations.c.consumer_id.in_({claim.holder_id for claim in own})
+        )
+    ).all()
+    providers = []
+    for provider in load_providers(connection, request.occupied_nodes).values():
+        used = Counter(provider.used)
+        for provider_id, resource_class, amount in held:
+            if provider_id == provider.id:
+                used[resource_class] -= amount
+        for claim in own:
+            if claim.node_id == provider.id == request.source_node_id and not claim.releasing:
+                used.update(claim.resources)
+        providers.append(msgspec.structs.replace(provider, used=dict(used)))
+    return providers

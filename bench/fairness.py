@@ -10,8 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.api import greed
-from tests.support import Client, Cloud
+from harness import Client, Cloud, noisy_tenant
 
 PAUSE_SECONDS = 0.05
 
@@ -33,7 +32,9 @@ def watch(url: str, token: str, server_id: str, api_pid: int, seconds: float) ->
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench fairness", description=__doc__)
     parser.add_argument("--seconds", type=float, default=20, help="how long each kind lasts (default: %(default)s)")
-    parser.add_argument("--kinds", nargs="+", choices=greed.KINDS, default=list(greed.KINDS), help="default: all")
+    parser.add_argument(
+        "--kinds", nargs="+", choices=noisy_tenant.KINDS, default=list(noisy_tenant.KINDS), help="default: all"
+    )
     asked = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -44,7 +45,7 @@ def main() -> None:
         print("| the member | its replies | another's median | its slowest | the API's memory |")
         print("| --- | --- | --- | --- | --- |", flush=True)
         for name in asked.kinds:
-            with greed.KINDS[name](cloud, cloud.new_user()) as statuses:
+            with noisy_tenant.KINDS[name](cloud, cloud.new_user()) as statuses:
                 times, memory = watcher.submit(watch, *other, asked.seconds).result()
             replies = ", ".join(f"{status}: {count:,}" for status, count in sorted(statuses.items(), key=str))
             figures = f"{statistics.median(times):.3f} s | {max(times):.2f} s | {memory >> 20} MiB"

@@ -5,18 +5,20 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from tests.distributed import hangs
+from harness import frozen_replica
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench hangs", description=__doc__)
     parser.add_argument("--seconds", type=float, default=60, help="how long each is frozen (default: %(default)s)")
-    parser.add_argument("--replicas", nargs="+", choices=hangs.REPLICAS, default=hangs.REPLICAS, help="default: all")
+    parser.add_argument(
+        "--replicas", nargs="+", choices=frozen_replica.REPLICAS, default=frozen_replica.REPLICAS, help="default: all"
+    )
     asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, hangs.replicated_cloud(Path(folder, "cloud")) as cloud:
+    with tempfile.TemporaryDirectory() as folder, frozen_replica.replicated_cloud(Path(folder, "cloud")) as cloud:
         print("| frozen | builds meanwhile | median | slowest |\n| --- | --- | --- | --- |", flush=True)
         for name in asked.replicas:
-            times = hangs.hang(cloud, name, asked.seconds)
+            times = frozen_replica.hang(cloud, name, asked.seconds)
             print(f"| `{name}` | {len(times)} | {statistics.median(times):.2f} s | {max(times):.2f} s |", flush=True)
 
 

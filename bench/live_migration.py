@@ -16,11 +16,11 @@ from unittest import mock
 
 import libvirt
 
+from harness import until
+from harness.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.contract import Hosts
-from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.links import cpu_log
 from tests.drivers.test_libvirt_migration import Traveller
-from tests.support import until
 
 PR_SET_CHILD_SUBREAPER = 36
 

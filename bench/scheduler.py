@@ -21,8 +21,8 @@ import msgspec
 import psutil
 
 from bench.estate import FLAVORS, IMAGE, OWNER, SERVERS_PER_HOST, ZONES, Estate, WrongProposal
-from tests.distributed.site import Site
-from tests.support import until
+from harness import until
+from harness.site import Site
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.common.bus import interface as topics

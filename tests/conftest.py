@@ -2,10 +2,10 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("harness")
 
-from tests.support import Cloud  # noqa: E402
-from tests.support.databases import private_mariadb  # noqa: E402
+from harness import Cloud  # noqa: E402
+from harness.databases import private_mariadb  # noqa: E402
 
 
 @contextlib.contextmanager

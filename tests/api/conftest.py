@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness import Cloud, until
 from tests.api.helpers import unique
-from tests.support import Cloud, until
 
 
 @pytest.fixture(scope="package")

@@ -3,7 +3,8 @@
 import re
 from urllib.parse import quote
 
-from tests.api.helpers import NO_SUCH_ID, add_image, add_keypair, public_key, unique
+from harness.keypairs import add_keypair, public_key
+from tests.api.helpers import NO_SUCH_ID, add_image, unique
 from wharfinger.api import validation
 from wharfinger.api.operator import table as operator
 from wharfinger.api.routes import table

@@ -1,8 +1,5 @@
 import uuid
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ed25519
-
 HOST = "OS-EXT-SRV-ATTR:host"
 LIVE = {"host": None, "block_migration": "auto"}
 NO_SUCH_ID = "00000000-0000-4000-8000-000000000000"
@@ -41,16 +38,6 @@ def add_image(user, **fields):
 
 def set_quota(cloud, user, **limits):
     cloud.admin.compute.put(f"/os-quota-sets/{user.project_id}", {"quota_set": limits}, expect=200)
-
-
-def public_key():
-    key = ed25519.Ed25519PrivateKey.generate().public_key()
-    return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
-
-
-def add_keypair(user, name, text=None, **fields):
-    body = {"keypair": {"name": name, "public_key": text or public_key(), **fields}}
-    return user.compute.post("/os-keypairs", body, expect=201).json()["keypair"]
 
 
 def pages(client, path, key, links=None, **options):

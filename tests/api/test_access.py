@@ -2,9 +2,9 @@
 
 import pytest
 
+from harness import Client, until
 from tests.api.examples import ROUTES, Examples, belongings
 from tests.api.helpers import LIVE, NO_SUCH_ID, names, refusal
-from tests.support import Client, until
 from wharfinger.api.policy.defaults import ADMIN, MANAGER, RULES
 
 SERVER_ROUTES = [route for route in ROUTES if route.path.startswith("/servers/{server_id}")]

@@ -1,7 +1,7 @@
 import pytest
 
+from harness import until
 from tests.api.helpers import act, actions, add_image, names, refusal
-from tests.support import until
 
 
 def back_up(user, server_id, name, rotation, kind="daily", version="2.100", **more):

@@ -10,8 +10,8 @@ import falcon.testing
 import pytest
 import sqlalchemy as sa
 
+from harness import until
 from tests.api.helpers import set_quota
-from tests.support import until
 from wharfinger.api import daemon
 from wharfinger.api.app import OPEN_PATHS, build_app
 from wharfinger.api.call import Backend, Settings

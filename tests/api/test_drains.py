@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import until
 from tests.api.helpers import HOST, refusal
-from tests.support import until
 from wharfinger.api.operator import drains, hosts
 
 DRAINS = "/wharfinger/drains"

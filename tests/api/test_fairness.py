@@ -7,9 +7,10 @@ import msgspec
 import psutil
 import pytest
 
-from tests.api.greed import BULK, CLIENTS, KINDS, WIDE
-from tests.api.helpers import act, actions, add_image, add_keypair, names, pages, public_key, refusal, set_quota
-from tests.support import until
+from harness import until
+from harness.keypairs import add_keypair, public_key
+from harness.noisy_tenant import BULK, CLIENTS, KINDS, WIDE
+from tests.api.helpers import act, actions, add_image, names, pages, refusal, set_quota
 from wharfinger.api.fairness import QUOTA_SECONDS, RATE_SECONDS, ChangeRate
 from wharfinger.apidb.catalog.quotas import UNLIMITED
 from wharfinger.apidb.servers.queries import find_server

@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness import until
 from tests.api.helpers import NO_SUCH_ID, add_image, refusal, unique
-from tests.support import until
 
 
 def add_aggregate(compute):

@@ -2,8 +2,8 @@ import uuid
 
 import pytest
 
+from harness import until
 from tests.api.helpers import HOST, NO_SUCH_ID, act, pages, refusal
-from tests.support import until
 
 
 def hypervisor(cloud, name, query="", version="2.87"):

@@ -5,7 +5,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from tests.api.helpers import add_keypair, pages, public_key, refusal
+from harness.keypairs import add_keypair, public_key
+from tests.api.helpers import pages, refusal
 from wharfinger.apidb.servers.queries import find_server
 
 # The fingerprint is what `ssh-keygen -l -E md5` prints.

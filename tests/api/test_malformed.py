@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 import pytest
 
+from harness import until
 from tests.api.examples import ROUTES, Examples, belongings, passes
 from tests.api.helpers import NO_SUCH_ID, refusal, unique
-from tests.support import until
 from wharfinger.api.versions import SERVED, overlap
 from wharfinger.common.http.microversion import Version
 

@@ -1,7 +1,7 @@
 import pytest
 
+from harness import Client, until
 from tests.api.helpers import NO_SUCH_ID, act, refusal, set_quota
-from tests.support import Client, until
 
 HEADER, LEGACY_HEADER = "OpenStack-API-Version", "X-OpenStack-Nova-API-Version"
 

@@ -1,5 +1,5 @@
+from harness import until
 from tests.api.helpers import HOST, LIVE, NO_SUCH_ID, actions, pages, refusal
-from tests.support import until
 
 FORCE = {"force_complete": None}
 

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from harness import until
+from harness.keypairs import add_keypair, public_key
 from tests.api.examiner import NEEDS_SCHEMAS, VOLUMES, Examiner, assert_none, edges, load_schemas
-from tests.api.helpers import HOST, add_keypair, public_key
+from tests.api.helpers import HOST
 from tests.guests.helpers import TYPES, console_url, token_in
-from tests.support import until
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from harness import until
 from tests.api.helpers import NO_SUCH_ID, act, actions, refusal
-from tests.support import until
 from wharfinger.api.routes import unsupported
 from wharfinger.api.versions import SERVED, overlap
 from wharfinger.common.http.microversion import Version

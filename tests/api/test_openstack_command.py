@@ -4,7 +4,8 @@ import functools
 
 import pytest
 
-from tests.api.helpers import HOST, public_key
+from harness.keypairs import public_key
+from tests.api.helpers import HOST
 
 
 @pytest.fixture(scope="module")

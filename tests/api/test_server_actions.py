@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.api.helpers import LIVE, NO_SUCH_ID, act, actions, add_image, add_keypair, names, refusal, set_quota
-from tests.support import until
+from harness import until
+from harness.keypairs import add_keypair
+from tests.api.helpers import LIVE, NO_SUCH_ID, act, actions, add_image, names, refusal, set_quota
 
 
 def test_each_state_has_novas_status_and_is_found_by_it(user):

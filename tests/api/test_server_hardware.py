@@ -1,7 +1,7 @@
 """Requests for hardware that no host builds, and what hosts measure of their guests."""
 
+from harness import until
 from tests.api.helpers import LIVE, act, actions, add_image, refusal
-from tests.support import until
 
 UNBUILT = [
     ("cpu_policy", "dedicated", "pinned CPUs"),

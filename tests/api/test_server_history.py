@@ -1,5 +1,5 @@
+from harness import until
 from tests.api.helpers import pages, refusal
-from tests.support import until
 
 
 def history(user, server_id, query=""):

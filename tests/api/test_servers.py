@@ -1,8 +1,9 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.api.helpers import NO_SUCH_ID, add_keypair, names, refusal, set_quota
-from tests.support import until
+from harness import until
+from harness.keypairs import add_keypair
+from tests.api.helpers import NO_SUCH_ID, names, refusal, set_quota
 
 
 def test_a_server_shows_what_was_asked_for(cloud, user):

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
+from harness import until
 from tests.api.helpers import NO_SUCH_ID, pages, refusal
-from tests.support import until
 from wharfinger.apidb import all_tables, retention
 from wharfinger.apidb.schema.tables import servers
 from wharfinger.common.config import loading

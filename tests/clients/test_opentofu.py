@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from harness.machine import missing
 from tests.clients.checks import ROOT, client_environment, contents, run, write_public_key
-from tests.support.machine import missing
 
 
 @pytest.fixture

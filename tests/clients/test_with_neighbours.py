@@ -2,10 +2,10 @@
 
 import pytest
 
+from harness import until
 from tests.clients.left_out import COMMAND, NEEDS_NEIGHBOURS, SDK_COMPUTE
 from tests.cloud import books
 from tests.cloud.conftest import cloud, site  # noqa: F401
-from tests.support import until
 
 
 @pytest.fixture(autouse=True)

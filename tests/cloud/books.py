@@ -1,7 +1,7 @@
 """What Neutron, Cinder, its storage and the guests must hold for a project's servers, once those are at rest."""
 
+from harness import until
 from tests.api.helpers import HOST
-from tests.support import until
 
 # In the description of each port that Wharfinger makes.
 PORT_TAG = "wharfinger:"

@@ -1,6 +1,6 @@
 """A user of the real services."""
 
-from tests.support import Client, User, until
+from harness import Client, User, until
 
 VOLUME_VERSION = "3.70"
 

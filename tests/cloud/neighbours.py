@@ -15,10 +15,10 @@ from pathlib import Path
 import pymysql
 import requests
 
+from harness import Client, free_ports, require_programs, until
+from harness.databases import supervisor_in
+from harness.machine import spawn
 from tests.cloud import configs
-from tests.support import Client, free_ports, require_programs, until
-from tests.support.databases import supervisor_in
-from tests.support.machine import spawn
 from wharfinger.standalone import mariadb
 from wharfinger.standalone.layout import ADDRESS
 

@@ -4,10 +4,10 @@ import uuid
 
 import yaml
 
+from harness import Client, Cloud, until
 from tests.cloud import configs
 from tests.cloud.member import Member
 from tests.cloud.neighbours import SERVICES, START_SECONDS, Neighbours
-from tests.support import Client, Cloud, until
 from wharfinger.standalone.layout import ADDRESS, HTTP_PORTS
 
 ROLES = {"wharfinger": ("admin", "service"), "glance": ("service",), "neutron": ("service",), "cinder": ("service",)}

@@ -2,10 +2,10 @@ import contextlib
 
 from oslo_config import cfg
 
+from harness import until
 from tests.api.helpers import LIVE
 from tests.cloud import configs
 from tests.cloud.books import host_of
-from tests.support import until
 from wharfinger.clients import neighbour
 
 

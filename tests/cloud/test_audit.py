@@ -1,6 +1,6 @@
+from harness import until
 from tests.cloud import books
 from tests.cloud.steps import device, other_hosts
-from tests.support import until
 
 
 def audit(cloud):

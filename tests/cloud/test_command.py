@@ -3,10 +3,10 @@ import json
 
 import yaml
 
+from harness import run_script, until
 from tests.api.helpers import HOST
 from tests.cloud import books
 from tests.cloud.steps import fenced
-from tests.support import run_script, until
 
 
 def test_a_member_takes_servers_through_their_lives_and_nothing_of_them_is_left(cloud, user, tmp_path):

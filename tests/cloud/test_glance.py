@@ -1,10 +1,10 @@
 import hashlib
 import tracemalloc
 
+from harness import until
 from tests.api.test_backups import back_up, backups
 from tests.cloud import books, configs
 from tests.cloud.steps import client_of, do, refused, switched
-from tests.support import until
 from wharfinger.clients.image import CHUNK_BYTES, ImageClient
 
 

@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
+from harness import Client, Cloud, until
 from tests.cloud import books, configs
 from tests.cloud.steps import client_of, device, switched
-from tests.support import Client, Cloud, until
 from wharfinger.clients.network import NetworkClient
 from wharfinger.common.errors import Unreachable
 from wharfinger.standalone.layout import ADDRESS

@@ -5,10 +5,10 @@ import threading
 
 import pytest
 
+from harness import until
 from tests.api.helpers import HOST, LIVE
 from tests.cloud import books
 from tests.cloud.steps import device, do, fenced, last_action, live_migrate, on_volume, other_hosts, switched
-from tests.support import until
 
 
 @contextlib.contextmanager

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
+from harness import until
 from tests.cloud import books
 from tests.cloud.steps import refused, switched
-from tests.support import until
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,10 @@ import copy
 
 import pytest
 
+from harness import until
 from tests.api.helpers import NO_SUCH_ID, refusal
 from tests.cloud import books
 from tests.cloud.steps import device, on_volume, refused
-from tests.support import until
 
 ODD_VALUES = (None, True, -1, 1 << 70, 1.5, "", "../x", "\u0000", "é" * 300, [], [None], {}, {"a": 1}, NO_SUCH_ID)
 

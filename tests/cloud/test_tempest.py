@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.machine import environment
 from tests.cloud.neighbours import ROOT
-from tests.support.machine import environment
 
 RUNNER = ROOT.parent / "shared/conformance/tempest_compute.py"
 pytestmark = pytest.mark.skipif(not RUNNER.exists(), reason="Tempest is left out: there is no ../shared/conformance.")

@@ -1,10 +1,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from harness import until
 from tests.cloud import books
 from tests.cloud.steps import device, do, last_action, on_volume, refused, switched
 from tests.guests.helpers import headers_for, metadata_service
-from tests.support import until
 
 
 def test_a_volume_is_attached_extended_and_detached(cloud, user):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import until
+from harness import until
 from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.errors import Unreachable
 

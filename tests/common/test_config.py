@@ -5,7 +5,7 @@ import sys
 import pytest
 from oslo_messaging._drivers import impl_rabbit
 
-from tests.support import run_script
+from harness import run_script
 from wharfinger.common.bus import rabbit
 from wharfinger.common.config import loading as config
 from wharfinger.common.config import options

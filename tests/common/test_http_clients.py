@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import until
-from tests.support.waiting import TIMEOUT
+from harness import until
+from harness.waiting import TIMEOUT
 from wharfinger.common.http import connections, owners, server
 from wharfinger.common.monitoring.vitals import Vitals
 from wharfinger.common.service.daemon import listen_on

@@ -1,7 +1,7 @@
 import logging
 import threading
 
-from tests.support import until
+from harness import until
 from wharfinger.common.bus.sender import MOST_GATHER_SECONDS, Sender
 from wharfinger.common.logs import Outage
 from wharfinger.common.protocol.messages import Failure, Wake, decode

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.distributed.site import Site
+from harness.site import Site
 from wharfinger.standalone.libvirt_tls import Authority
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import Client
+from harness import Client
 from wharfinger.cli.check import command
 from wharfinger.common.errors import SetupError
 from wharfinger.common.service.programs import MODULES

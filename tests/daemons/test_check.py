@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
+from harness import free_ports, run_script
 from tests.daemons.helpers import Checked
-from tests.support import free_ports, run_script
 from tests.support.watching import secrets_of
 from wharfinger.cli.check import command
 from wharfinger.standalone.layout import ADDRESS

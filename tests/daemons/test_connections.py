@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import until
 from tests.daemons.helpers import ROOT, Checked
-from tests.support import until
 from wharfinger.common.concurrency.fair_pool import working_for
 from wharfinger.common.db.database import Database
 from wharfinger.common.service.programs import MODULES

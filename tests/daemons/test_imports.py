@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support import until
+from harness import until
 
 HEAVY = {
     "alembic", "cryptography", "falcon", "jinja2", "jsonschema", "keystonemiddleware", "numpy", "openstack",

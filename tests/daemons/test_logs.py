@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.machine import environment
+from harness.machine import environment
 from wharfinger.common.config import loading
 from wharfinger.common.log_masking import Masker
 

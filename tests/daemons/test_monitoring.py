@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness import require_programs, until
 from tests.daemons.helpers import ROOT, Scrape, monitor
-from tests.support import require_programs, until
 from tests.support.watching import secrets_of
 from wharfinger.placement.tables import allocations
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from os_brick import privileged
 from vif_plug_ovs import privsep
 
+from harness import require_programs, script
 from tests.daemons.helpers import ROOT
-from tests.support import require_programs, script
 from wharfinger.common.config import loading
 from wharfinger.drivers.libvirt.devices import privileged_helper
 from wharfinger.drivers.libvirt.driver import LibvirtDriver

@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
+from harness import script, until
+from harness.cloud import require_backends
+from harness.machine import spawn
+from harness.site import FILES, Site
 from tests.daemons.helpers import KINDS, Checked, Manager
-from tests.distributed.site import FILES, Site
-from tests.support import script, until
-from tests.support.cloud import require_backends
-from tests.support.machine import spawn
 from tests.support.watching import secrets_of
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.mariadb import MariaDB

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from harness.machine import environment
 from tests.daemons.helpers import ROOT
-from tests.support.machine import environment
 from wharfinger.cli.check.serving import default_rules
 from wharfinger.common.config import loading, options
 from wharfinger.common.http.policy_files import read_rules

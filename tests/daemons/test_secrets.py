@@ -7,10 +7,10 @@ import pymysql
 import pytest
 import sqlalchemy as sa
 
+from harness import run_script
+from harness.databases import KEY
+from harness.site import Site
 from tests.daemons.helpers import Checked
-from tests.distributed.site import Site
-from tests.support import run_script
-from tests.support.databases import KEY
 from tests.support.guide import guides_grants, guides_lines
 from wharfinger.apidb import key_rotation
 from wharfinger.apidb.hosts import cells

@@ -6,8 +6,8 @@ import socket
 import pytest
 import requests
 
+from harness import until
 from tests.daemons.helpers import Checked
-from tests.support import until
 from wharfinger.standalone.layout import ADDRESS
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from harness import require_programs, script
 from tests.daemons.helpers import KINDS, ROOT
-from tests.support import require_programs, script
 from wharfinger.common.config import options
 from wharfinger.common.service.daemon import EXIT_SETUP
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness import free_ports, until
+from harness.machine import spawn
 from tests.daemons.helpers import KINDS, Manager, Scrape, monitor
-from tests.support import free_ports, until
-from tests.support.machine import spawn
 from wharfinger.standalone.layout import ADDRESS
 
 STALL_TIME = 3

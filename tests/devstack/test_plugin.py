@@ -14,13 +14,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness import Client, is_alive, until
+from harness.cloud import require_backends
+from harness.databases import supervisor_in
+from harness.http import User
+from harness.machine import environment, free_ports, require_programs, run_script
 from tests.guests.helpers import console_url, open_console, read_until, signed
-from tests.support import Client, is_alive, until
-from tests.support.cloud import require_backends
-from tests.support.databases import supervisor_in
 from tests.support.guide import guides_grants
-from tests.support.http import User
-from tests.support.machine import environment, free_ports, require_programs, run_script
 from wharfinger.apidb.schema.grants import GRANTS
 from wharfinger.standalone import mariadb, rabbitmq
 from wharfinger.standalone.layout import ADDRESS

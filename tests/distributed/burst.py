@@ -5,14 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import requests
 
-from tests.support import until
+from harness import until
 from wharfinger.common.errors import Unreachable
 
 CLIENTS = 3
 BUILDS = 30
 DELETES = 6
-# Config for a cloud that is to take a burst.
-NO_QUOTAS = "[quota]\ninstances = -1\ncores = -1\nram = -1\n"
 
 
 def survives(cloud, blow):

@@ -20,9 +20,9 @@ from pathlib import Path
 
 import pymysql
 
-from tests.distributed.hangs import as_administrator
-from tests.support import Cloud, free_ports
-from tests.support.machine import missing, require_programs, spawn
+from harness import Cloud, free_ports
+from harness.frozen_replica import as_administrator
+from harness.machine import missing, require_programs, spawn
 from wharfinger.cli.main import main
 from wharfinger.standalone import distributed, mariadb, rabbitmq
 from wharfinger.standalone.layout import ADDRESS

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import free_ports
-from tests.support.cloud import require_backends
+from harness import free_ports
+from harness.cloud import require_backends
 
 pytestmark = [pytest.mark.slow, pytest.mark.real]
 

@@ -7,11 +7,11 @@ import socket
 import amqp
 import pytest
 
-from tests.support import until
-from tests.support.cloud import require_backends
-from tests.support.databases import supervisor_in
+from harness import until
+from harness.cloud import require_backends
+from harness.databases import supervisor_in
+from harness.machine import free_ports
 from tests.support.guide import guides_lines
-from tests.support.machine import free_ports
 from wharfinger.apidb.servers.notifications import Notification
 from wharfinger.common.bus import rabbit
 from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER

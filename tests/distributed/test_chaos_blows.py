@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from tests.distributed.burst import NO_QUOTAS
+from harness import Cloud, until
+from harness.cloud import NO_QUOTAS
+from harness.frozen_replica import as_administrator
 from tests.distributed.chaos import checks, machines
 from tests.distributed.chaos.faults import Blows
 from tests.distributed.chaos.ledger import NO_ANSWER, Ledger
-from tests.distributed.hangs import as_administrator
 from tests.scenarios import moves, steps
-from tests.support import Cloud, until
 
 pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(900)]
 

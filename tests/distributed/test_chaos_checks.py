@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from harness import until
 from tests.distributed.chaos import checks, hosts
 from tests.distributed.chaos.ledger import Ledger
-from tests.support import until
 
 
 @pytest.fixture(scope="module")

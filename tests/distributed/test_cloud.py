@@ -9,11 +9,12 @@ import pymysql
 import pytest
 import sqlalchemy as sa
 
-from tests.distributed.burst import NO_QUOTAS, survives
+from harness import run_script, script, until
+from harness.cloud import NO_QUOTAS
+from harness.machine import spawn
+from tests.distributed.burst import survives
 from tests.guests.helpers import console_url, headers_for, metadata_service, open_console, read_until, status_of
-from tests.support import run_script, script, until
 from tests.support.guide import guides_grants
-from tests.support.machine import spawn
 from tests.support.watching import listening, refusal, secrets_of
 from wharfinger.apidb.schema.grants import GRANTS
 

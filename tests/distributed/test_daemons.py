@@ -9,10 +9,10 @@ import sys
 import psutil
 import pytest
 
-from tests.distributed.site import FILES, Site
+from harness import Client, is_alive, until
+from harness.cloud import require_backends
+from harness.site import FILES, Site
 from tests.guests.helpers import headers_for, metadata_service, status_of
-from tests.support import Client, is_alive, until
-from tests.support.cloud import require_backends
 from tests.support.watching import refusal, secrets_of
 from wharfinger.common.consoles import new_token
 from wharfinger.standalone.layout import ADDRESS

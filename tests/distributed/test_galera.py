@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 import sqlalchemy as sa
 
+from harness import free_ports, until
+from harness.databases import supervisor_in
 from tests.distributed import clusters
-from tests.support import free_ports, until
-from tests.support.databases import supervisor_in
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.drain import drains
 from wharfinger.apidb.hosts import inconsistencies, removal

@@ -2,17 +2,17 @@
 
 import pytest
 
-from tests.distributed import hangs
+from harness import frozen_replica
 
 pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
-    with hangs.replicated_cloud(tmp_path_factory.mktemp("up") / "cloud") as cloud:
+    with frozen_replica.replicated_cloud(tmp_path_factory.mktemp("up") / "cloud") as cloud:
         yield cloud
 
 
-@pytest.mark.parametrize("name", hangs.KINDS)
+@pytest.mark.parametrize("name", frozen_replica.KINDS)
 def test_others_build_and_no_host_is_down_while_a_replica_hangs_in_a_transaction(cloud, name):
-    assert hangs.hang(cloud, name, seconds=60)
+    assert frozen_replica.hang(cloud, name, seconds=60)

@@ -2,7 +2,7 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
-from tests.support import until
+from harness import until
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 

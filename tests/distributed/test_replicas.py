@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
-from tests.distributed.burst import NO_QUOTAS, survives
-from tests.support import Client, Cloud, is_alive, until
+from harness import Client, Cloud, is_alive, until
+from harness.cloud import NO_QUOTAS
+from tests.distributed.burst import survives
 from tests.support.watching import listening
 
 pytestmark = pytest.mark.real

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from tests.distributed.site import Site
+from harness import run_script, until
+from harness.cloud import require_backends
+from harness.site import Site
 from tests.guests.helpers import metadata_service, signed
-from tests.support import run_script, until
-from tests.support.cloud import require_backends
 from tests.support.watching import refusal
 from wharfinger.common.db.database import Database
 from wharfinger.standalone.plan import ADMINISTRATOR

@@ -5,8 +5,8 @@ import getpass
 import pymysql
 import pytest
 
-from tests.distributed.burst import NO_QUOTAS
-from tests.support import until
+from harness import until
+from harness.cloud import NO_QUOTAS
 
 pytestmark = pytest.mark.real
 

@@ -3,9 +3,7 @@
 import base64
 import contextlib
 
-import pytest
-
-from tests.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_bed import LibvirtBed
 from tests.support.ceph import Ceph
 from wharfinger.drivers.libvirt.storage.layout import Role
 
@@ -31,7 +29,7 @@ def rbd_settings(ceph, pool=POOL):
 class CephBed(LibvirtBed):
     """No two have a folder in common. A neighbour that shares no storage has another pool."""
 
-    marks = (pytest.mark.real, pytest.mark.slow)
+    marks = ("real", "slow")
     further_interruptions = ()
 
     def __init__(self, folder, ceph=None, pool=POOL, trusts=None):

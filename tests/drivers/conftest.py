@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.drivers.all_beds import BEDS
+from tests.drivers.all_beds import BEDS, as_params
 from tests.drivers.contract import Hosts
 from tests.drivers.volumes import FileVolumes
 
@@ -15,7 +15,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-@pytest.fixture(scope="module", params=[pytest.param(bed, marks=bed.marks, id=bed.__name__) for bed in BEDS])
+@pytest.fixture(scope="module", params=as_params(BEDS))
 def shared_hosts(request, tmp_path_factory):
     with request.param(tmp_path_factory.mktemp(request.param.name)) as bed, contextlib.ExitStack() as stack:
         yield Hosts(bed, stack)

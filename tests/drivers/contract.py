@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_id, replace
+from harness.drivers.beds import FLAVOR, new_id, replace
 from wharfinger.common.actions import Urge
 from wharfinger.drivers.base import Guest
 

@@ -9,11 +9,11 @@ import xml.etree.ElementTree as ET
 import libvirt
 import pytest
 
-from tests.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, replace, vif
+from harness import until
+from harness.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, replace, vif
+from harness.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.contract import LARGER, successor
-from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.switches import OpenVswitch, Taps, links, run
-from tests.support import until
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.domain import interface_xml
 

@@ -4,8 +4,8 @@ import contextlib
 import json
 import subprocess
 
-from tests.drivers.beds import FLAVOR, Images, new_guest, new_id, replace
-from tests.drivers.libvirt_bed import qemu_img, require_libvirt
+from harness.drivers.beds import FLAVOR, Images, new_guest, new_id, replace
+from harness.drivers.libvirt_bed import qemu_img, require_libvirt
 from wharfinger.common.config import loading
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverContext

@@ -11,8 +11,8 @@ import subprocess
 import threading
 import xml.etree.ElementTree as ET
 
-from tests.support import until
-from tests.support.machine import require_programs, spawn
+from harness import until
+from harness.machine import require_programs, spawn
 from wharfinger.standalone.layout import ADDRESS
 
 TUNSETIFF, IFF_TAP, IFF_NO_PI = 0x400454CA, 0x2, 0x1000

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_guest, new_id, replace
+from harness import until
+from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
+from harness.drivers.libvirt_bed import emulators, qemu_img
 from tests.drivers.ceph_bed import GLANCE_POOL, OTHER_POOL, POOL, SECRET_UUID, USER, CephBed, cluster, rbd_settings
 from tests.drivers.contract import LARGER, no_urge, successor
-from tests.drivers.libvirt_bed import emulators, qemu_img
 from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
-from tests.support import until
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable

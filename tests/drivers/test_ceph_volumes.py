@@ -5,13 +5,13 @@ import http.client
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_id, replace, vif
+from harness import until
+from harness.drivers.beds import FLAVOR, new_id, replace, vif
+from harness.drivers.libvirt_bed import LibvirtBed, qemu_img, require_demo_image
+from harness.drivers.reaching import ask, forwarded_vif
 from tests.drivers.ceph_bed import SECRET, SECRET_UUID, USER
 from tests.drivers.contract import no_urge, successor
-from tests.drivers.libvirt_bed import LibvirtBed, qemu_img, require_demo_image
-from tests.drivers.reaching import ask, forwarded_vif
 from tests.drivers.volumes import GIB, ON_VOLUME
-from tests.support import until
 from tests.support.ceph import Ceph
 from wharfinger.common.model import Volume
 from wharfinger.standalone.layout import ADDRESS

@@ -11,9 +11,9 @@ import threading
 
 import pytest
 
-from tests.drivers.beds import new_id
-from tests.drivers.libvirt_bed import require_libvirt
-from tests.support import free_ports
+from harness import free_ports
+from harness.drivers.beds import new_id
+from harness.drivers.libvirt_bed import require_libvirt
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel import client, server, wire
 from wharfinger.drivers.channel.client import Peer

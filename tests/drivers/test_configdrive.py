@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_id, vif
-from tests.support import require_programs
+from harness import require_programs
+from harness.drivers.beds import FLAVOR, new_id, vif
 from wharfinger.common.model import FixedIp, GuestSpec, Image
 from wharfinger.drivers import configdrive
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
+from harness.drivers.beds import new_guest
 from tests.drivers.all_beds import BEDS
-from tests.drivers.beds import new_guest
 from tests.drivers.contract import listed, listing, seen, successor
 from wharfinger.common.model import Node, Power
 from wharfinger.drivers.base import DriverError, Guest, HypervisorUnavailable

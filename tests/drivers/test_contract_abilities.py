@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.drivers.beds import new_id
+from harness.drivers.beds import new_id
 from tests.drivers.contract import listed, listing, marked, need, no_urge, repeated, seen, successor
 from wharfinger.common.abilities import Ability
 from wharfinger.common.consoles import Console

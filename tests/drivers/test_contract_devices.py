@@ -4,9 +4,10 @@ import contextlib
 
 import pytest
 
-from tests.drivers.beds import FakeBed, new_guest, vif
+from harness.drivers.beds import FakeBed, new_guest, vif
+from harness.drivers.libvirt_bed import LibvirtBed
+from tests.drivers.all_beds import as_params
 from tests.drivers.contract import Hosts, interrupt, listed, listing, no_urge, repeated, successor
-from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.volumes import ON_VOLUME, described
 from wharfinger.common.model import Power
 
@@ -14,7 +15,7 @@ from wharfinger.common.model import Power
 BEDS = [FakeBed, LibvirtBed]
 
 
-@pytest.fixture(scope="module", params=[pytest.param(bed, marks=bed.marks, id=bed.__name__) for bed in BEDS])
+@pytest.fixture(scope="module", params=as_params(BEDS))
 def shared_hosts(request, tmp_path_factory):
     with request.param(tmp_path_factory.mktemp(request.param.name)) as bed, contextlib.ExitStack() as stack:
         yield Hosts(bed, stack)

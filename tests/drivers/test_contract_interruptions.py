@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.drivers.beds import new_guest, new_id
+from harness.drivers.beds import new_guest, new_id
 from tests.drivers.contract import LARGER, interrupt, listed, listing, no_urge, successor
 from wharfinger.common.abilities import Ability
 from wharfinger.common.model import Power

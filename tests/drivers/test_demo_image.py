@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.libvirt_bed import qemu_img, require_demo_image
-from tests.support import require_programs
+from harness import require_programs
+from harness.drivers.libvirt_bed import qemu_img, require_demo_image
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone import demo_image
 

@@ -8,9 +8,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from tests.drivers.beds import BOOT_TIMEOUT
-from tests.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
-from tests.support import is_alive, until
+from harness import is_alive, until
+from harness.drivers.beds import BOOT_TIMEOUT
+from harness.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
 
 pytestmark = pytest.mark.real
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
-from tests.drivers.notes import KEEPER, read_note, write_note
-from tests.drivers.reaching import ask_guest, loopback_address
+from harness import until
+from harness.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
+from harness.drivers.notes import KEEPER, read_note, write_note
+from harness.drivers.reaching import ask_guest, loopback_address
 from tests.operator.desk import Desk
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import SMALL, TINY
 from tests.scenarios.test_moves_in_groups import running_openstack
-from tests.support import until
 
 pytestmark = pytest.mark.real
 

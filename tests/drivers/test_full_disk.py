@@ -7,12 +7,12 @@ import shutil
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_guest, new_id, replace
+from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
+from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.rooms import Room
+from harness.machine import missing
 from tests.drivers.contract import LARGER, successor
-from tests.drivers.libvirt_bed import LibvirtBed
-from tests.drivers.rooms import Room
 from tests.drivers.stores import MIB, Site
-from tests.support.machine import missing
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
 from wharfinger.compute.journal import Entry, Journal, Reserve

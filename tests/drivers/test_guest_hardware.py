@@ -10,9 +10,9 @@ import libvirt_qemu
 import os_traits
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_guest, replace, vif
-from tests.drivers.libvirt_bed import LibvirtBed, emulators
-from tests.support.machine import missing
+from harness.drivers.beds import FLAVOR, new_guest, replace, vif
+from harness.drivers.libvirt_bed import LibvirtBed, emulators
+from harness.machine import missing
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable

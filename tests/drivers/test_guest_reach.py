@@ -6,11 +6,11 @@ import socket
 
 import pytest
 
+from harness import Cloud, until
+from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
+from harness.drivers.reaching import ask, ask_guest, loopback_address
+from harness.machine import missing
 from tests.api.helpers import HOST, LIVE
-from tests.drivers.libvirt_bed import require_demo_image, require_libvirt
-from tests.drivers.reaching import ask, ask_guest, loopback_address
-from tests.support import Cloud, until
-from tests.support.machine import missing
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import Images, replace
-from tests.drivers.libvirt_bed import qemu_img
-from tests.support import require_programs
+from harness import require_programs
+from harness.drivers.beds import Images, replace
+from harness.drivers.libvirt_bed import qemu_img
 from wharfinger.common.errors import Unreachable
 from wharfinger.drivers import qemu_img as limited
 from wharfinger.drivers.base import DriverError, UnfitRequest

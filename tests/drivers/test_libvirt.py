@@ -11,13 +11,13 @@ import xml.etree.ElementTree as ET
 import psutil
 import pytest
 
-from tests.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, new_id, replace
+from harness import until
+from harness.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, new_id, replace
+from harness.drivers.libvirt_bed import LibvirtBed, emulators, qemu_img
+from harness.drivers.notes import KEEPER, read_note, write_note
+from harness.drivers.reaching import ask, forwarded_vif
+from harness.drivers.rooms import without_roots_access
 from tests.drivers.contract import LARGER, successor
-from tests.drivers.libvirt_bed import LibvirtBed, emulators, qemu_img
-from tests.drivers.notes import KEEPER, read_note, write_note
-from tests.drivers.reaching import ask, forwarded_vif
-from tests.drivers.rooms import without_roots_access
-from tests.support import until
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HostImpaired, HypervisorUnavailable, UnfitRequest

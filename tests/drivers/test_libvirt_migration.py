@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, replace
+from harness import until
+from harness.drivers.beds import FLAVOR, replace
+from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.notes import KEEPER, counts, read_note, write_note
+from harness.drivers.reaching import ask, forwarded_vif
+from harness.machine import missing
 from tests.drivers.ceph_bed import CephBed
 from tests.drivers.contract import Hosts, listed, listing, successor
-from tests.drivers.libvirt_bed import LibvirtBed
-from tests.drivers.notes import KEEPER, counts, read_note, write_note
-from tests.drivers.reaching import ask, forwarded_vif
-from tests.support import until
-from tests.support.machine import missing
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable

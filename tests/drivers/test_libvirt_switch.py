@@ -11,11 +11,11 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from harness import until
+from harness.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.contract import Hosts
-from tests.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.links import Relay, RpcRelay, cpu_log, in_order, rpc_name
 from tests.drivers.test_libvirt_migration import CRAWL, STAYED, SWITCHED, Traveller
-from tests.support import until
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.drivers.beds import FakeBed, new_guest, new_id
-from tests.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.beds import FakeBed, new_guest, new_id
+from harness.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.stores import Site
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.libvirt_bed import require_demo_image, require_libvirt
-from tests.support.machine import missing, require_programs
+from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
+from harness.machine import missing, require_programs
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 

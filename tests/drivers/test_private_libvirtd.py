@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.libvirt_bed import LibvirtBed, emulators, require_libvirt
-from tests.support import is_alive, until
+from harness import is_alive, until
+from harness.drivers.libvirt_bed import LibvirtBed, emulators, require_libvirt
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Power
 from wharfinger.standalone import libvirtd

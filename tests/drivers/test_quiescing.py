@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.drivers.beds import new_id, replace
-from tests.drivers.libvirt_bed import LibvirtBed
-from tests.support import until
+from harness import until
+from harness.drivers.beds import new_id, replace
+from harness.drivers.libvirt_bed import LibvirtBed
 from wharfinger.drivers.base import DriverError
 
 pytestmark = pytest.mark.real

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_guest, new_id, replace
+from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
+from harness.drivers.libvirt_bed import qemu_img
 from tests.drivers.ceph_bed import OTHER_POOL, POOL, cluster, rbd_settings
 from tests.drivers.contract import interrupt, successor
-from tests.drivers.libvirt_bed import qemu_img
 from tests.drivers.stores import GIB, MIB, ROOMY, Site
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.storage.layout import Role

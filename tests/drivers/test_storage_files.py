@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_guest, replace
+from harness.drivers.beds import FLAVOR, new_guest, replace
+from harness.drivers.libvirt_bed import qemu_img
+from harness.machine import missing
 from tests.drivers.contract import interrupt, successor
-from tests.drivers.libvirt_bed import qemu_img
 from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
-from tests.support.machine import missing
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.durable_files import storage_id
 from wharfinger.drivers.libvirt.storage.guest_folder import Home

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.drivers.beds import new_id, replace
+from harness.drivers.beds import new_id, replace
 from wharfinger.common.model import Image, Volume
 
 ON_VOLUME = Image(id="")

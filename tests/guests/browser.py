@@ -8,9 +8,9 @@ import os
 
 from websockets.sync.client import connect
 
-from tests.support import Client, require_programs, until
-from tests.support.machine import spawn
-from tests.support.waiting import TIMEOUT
+from harness import Client, require_programs, until
+from harness.machine import spawn
+from harness.waiting import TIMEOUT
 
 FLAGS = (
     "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",

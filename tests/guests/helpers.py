@@ -8,8 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from tests.support import Client
-from tests.support.waiting import TIMEOUT
+from harness import Client
+from harness.waiting import TIMEOUT
 
 TYPES = {"vnc": "novnc", "serial": "serial"}
 

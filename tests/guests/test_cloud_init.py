@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.api.helpers import add_keypair
-from tests.drivers.beds import FLAVOR, new_id, vif
+from harness import require_programs
+from harness.drivers.beds import FLAVOR, new_id, vif
+from harness.keypairs import add_keypair
+from harness.machine import environment, missing
 from tests.guests.helpers import headers_for, metadata_service
-from tests.support import require_programs
-from tests.support.machine import environment, missing
 from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.http.server import serving
 from wharfinger.common.model import FixedIp, GuestSpec, HostRoute, Image

@@ -12,13 +12,13 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.frames import CloseCode
 
+from harness import Client, free_ports, script, until
+from harness.machine import spawn
+from harness.waiting import TIMEOUT
 from tests.api.helpers import refusal
 from tests.daemons.helpers import Scrape
 from tests.guests.helpers import ask_console, console_url, open_console, read_until, status_of, token_in, why_closed
 from tests.scenarios import moves, steps
-from tests.support import Client, free_ports, script, until
-from tests.support.machine import spawn
-from tests.support.waiting import TIMEOUT
 from wharfinger.api.console.proxy import MOST_HANDSHAKES
 from wharfinger.apidb.schema.tables import nodes
 from wharfinger.apidb.servers.console_tokens import GRANTS, console_tokens

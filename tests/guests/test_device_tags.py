@@ -1,8 +1,8 @@
 """A tag on a port reaches the guest. tests/cloud has those on volumes."""
 
+from harness import until
 from tests.api.helpers import refusal
 from tests.guests.helpers import headers_for, metadata_service
-from tests.support import until
 
 
 def told(cloud, server):

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tests.drivers.beds import FakeBed
+from harness.drivers.beds import FakeBed
 from wharfinger.common.consoles import Console, Pass, hash_of, new_token
 from wharfinger.compute.console_gateway import IDENTITY_FILE, ConsoleGate
 from wharfinger.drivers.base import DriverError

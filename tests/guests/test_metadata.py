@@ -4,9 +4,10 @@ import base64
 
 import pytest
 
-from tests.api.helpers import NO_SUCH_ID, add_keypair
+from harness import run_script
+from harness.keypairs import add_keypair
+from tests.api.helpers import NO_SUCH_ID
 from tests.guests.helpers import headers_for, metadata_service, signed
-from tests.support import run_script
 from tests.support.watching import refusal
 
 USER_DATA = bytes(range(256))

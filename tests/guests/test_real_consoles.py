@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from harness import until
+from harness.drivers.libvirt_bed import emulators, require_demo_image, require_libvirt
+from harness.drivers.reaching import BOOT_SECONDS, loopback_address
+from harness.machine import missing
+from harness.waiting import TIMEOUT
 from tests.api.helpers import HOST
-from tests.drivers.libvirt_bed import emulators, require_demo_image, require_libvirt
-from tests.drivers.reaching import BOOT_SECONDS, loopback_address
 from tests.guests.browser import browsing
 from tests.guests.helpers import console_url, open_console, read_until, why_closed
 from tests.scenarios import moves, steps
-from tests.support import until
-from tests.support.machine import missing
-from tests.support.waiting import TIMEOUT
 from tests.support.watching import listening
 from wharfinger.api.console import pages
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.beds import Bed, new_id
+from harness.drivers.beds import Bed, new_id
 from tests.hyperv.stand_in import StandIn
 from wharfinger.drivers.hyperv import script_text
 from wharfinger.drivers.hyperv.driver import open_transport
@@ -34,7 +34,7 @@ READ_LABEL = "if ($disk.PartitionStyle -eq 'RAW') { '' } else { ($disk | Get-Par
 
 class AnyBed(Bed):
     name = "hyperv"
-    marks = (pytest.mark.real,)
+    marks = ("real",)
 
     def __init__(self, folder):
         super().__init__(folder)

@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support import require_programs, until
-from tests.support.machine import environment, missing, spawn
+from harness import require_programs, until
+from harness.machine import environment, missing, spawn
 
 HERE = Path(__file__).parent
 NOT_INSTALLABLE = 127

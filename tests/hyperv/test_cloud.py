@@ -5,10 +5,10 @@ import contextlib
 import pytest
 import sqlalchemy as sa
 
+from harness import until
 from tests.hyperv.stand_in import StandIn
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import SMALL, TINY
-from tests.support import until
 from wharfinger.apidb.schema import tables
 
 pytestmark = pytest.mark.real

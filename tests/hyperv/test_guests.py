@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_guest, new_id, replace, vif
+from harness.drivers.beds import FLAVOR, new_guest, new_id, replace, vif
 from tests.drivers.contract import listed, listing, marked
 from tests.hyperv.bed import HypervWindowsBed
 from tests.hyperv.stand_in import SWITCH

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, replace, vif
+from harness import until
+from harness.drivers.beds import FLAVOR, replace, vif
 from tests.drivers.contract import LARGER, listed, listing, marked, no_urge, successor
-from tests.support import until
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.drivers.beds import new_guest
+from harness.drivers.beds import new_guest
 from tests.hyperv import powershell
 from tests.hyperv.bed import HypervStandInBed
 from tests.hyperv.winrm_server import WinRm

@@ -12,8 +12,8 @@ import xml.etree.ElementTree as ET
 import spnego
 from spnego.exceptions import SpnegoError
 
+from harness.machine import environment
 from tests.hyperv import powershell
-from tests.support.machine import environment
 
 POOL = "00000000-0000-0000-0000-000000000000"
 NAMESPACES = (

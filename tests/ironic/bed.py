@@ -3,19 +3,17 @@
 import contextlib
 import threading
 
-import pytest
-
-from tests.drivers.beds import Bed
+from harness import until
+from harness.drivers.beds import Bed
 from tests.ironic.proxy import Proxy
 from tests.ironic.service import new_shard, shared_ironic
-from tests.support import until
 
 NODES = 6
 
 
 class IronicBed(Bed):
     name = "ironic"
-    marks = (pytest.mark.real,)
+    marks = ("real",)
     has_console = False
 
     def __enter__(self):

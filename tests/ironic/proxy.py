@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import requests
 
-from tests.support.waiting import TIMEOUT
+from harness.waiting import TIMEOUT
 
 NOT_PASSED_ON = {"connection", "content-length", "transfer-encoding", "content-encoding", "date", "server"}
 

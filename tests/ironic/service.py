@@ -21,10 +21,10 @@ from pathlib import Path
 
 import requests
 
+from harness import Client, free_ports, require_programs, until
+from harness.cloud import START_TIMEOUT
+from harness.machine import missing, spawn
 from tests.ironic.proxy import Proxy
-from tests.support import Client, free_ports, require_programs, until
-from tests.support.cloud import START_TIMEOUT
-from tests.support.machine import missing, spawn
 
 CONFIG = """
 [DEFAULT]

@@ -4,9 +4,9 @@ import contextlib
 import json
 import uuid
 
+from harness import Cloud, until
 from tests.ironic.proxy import Proxy
 from tests.ironic.service import shared_ironic
-from tests.support import Cloud, until
 
 HOST, NODE = "OS-EXT-SRV-ATTR:host", "OS-EXT-SRV-ATTR:hypervisor_hostname"
 NO_SIZES = {"resources:VCPU": "0", "resources:MEMORY_MB": "0", "resources:DISK_GB": "0"}

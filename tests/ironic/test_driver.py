@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.drivers.beds import FLAVOR, new_guest, new_id, replace, vif
+from harness import until
+from harness.drivers.beds import FLAVOR, new_guest, new_id, replace, vif
 from tests.ironic.bed import IronicBed
 from tests.ironic.service import unpack
-from tests.support import until
 from wharfinger.common.model import Keypair, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.ironic import instance

@@ -6,7 +6,7 @@ import time
 import msgspec
 import pytest
 
-from tests.drivers.beds import new_id
+from harness.drivers.beds import new_id
 from tests.ironic.bed import IronicBed
 from tests.ironic.service import PROPERTIES, new_shard
 from wharfinger.common.errors import SetupError

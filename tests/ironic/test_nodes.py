@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.drivers.beds import new_id
+from harness import until
+from harness.drivers.beds import new_id
 from tests.ironic.service import PROPERTIES
 from tests.ironic.site import HOST, NO_SIZES, NODE, in_ironic, new_class
-from tests.support import until
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 

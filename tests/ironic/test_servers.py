@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from harness import until
 from tests.ironic.service import unpack
 from tests.ironic.site import HOST, NODE
-from tests.support import until
 
 pytestmark = pytest.mark.real
 

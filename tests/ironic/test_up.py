@@ -6,8 +6,8 @@ import sqlite3
 
 import pytest
 
+from harness import free_ports, run_script, until
 from tests.ironic.site import HOST, in_ironic, new_class, running_site
-from tests.support import free_ports, run_script, until
 from tests.support.watching import refusal
 
 pytestmark = pytest.mark.real

@@ -1,7 +1,7 @@
 import pytest
 
+from harness import Cloud
 from tests.operator.desk import INVENTORY, Desk
-from tests.support import Cloud
 
 CONFIG = "[conductor]\nrelease_timeout = 1\n[quota]\ninstances = -1\ncores = -1\n"
 

@@ -5,7 +5,7 @@ import sqlite3
 
 import sqlalchemy as sa
 
-from tests.support import until
+from harness import until
 
 INVENTORY = {"VCPU": 8, "MEMORY_MB": 4096, "DISK_GB": 100}
 

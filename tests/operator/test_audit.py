@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import until
 from tests.operator.desk import Desk
-from tests.support import until
 from wharfinger.conductor.audit.database_checks import count_findings
 
 

@@ -5,7 +5,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.databases import KEY
+from harness.databases import KEY
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.records import Claim, Server, VmState

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import run_script, until
+from harness import run_script, until
 from wharfinger.osc import columns
 
 

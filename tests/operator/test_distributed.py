@@ -6,8 +6,8 @@ import json
 import pytest
 import sqlalchemy as sa
 
+from harness import until
 from tests.operator.desk import Desk
-from tests.support import until
 from wharfinger.api.operator import rpc
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]

@@ -9,8 +9,8 @@ import pytest
 from keystoneauth1.exceptions import ConnectFailure
 from osc_lib.exceptions import CommandError
 
+from harness import until
 from tests.scenarios import steps
-from tests.support import until
 from wharfinger.common import actions
 from wharfinger.common.protocol import versioning
 from wharfinger.osc import drain_watch

@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness import until
 from tests.daemons.helpers import monitor
-from tests.support import until
 
 
 @pytest.mark.parametrize("switch", ["fail/host", "fail/hypervisor"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import until
+from harness import until
 from wharfinger.api.operator import table, waiting
 from wharfinger.conductor.engine import waits
 

@@ -6,11 +6,11 @@ import sqlite3
 import pytest
 import sqlalchemy as sa
 
+from harness import until
 from tests.operator.desk import Desk
 from tests.simulator.people import FLAVORS
 from tests.simulator.simulation import simulation
 from tests.simulator.test_restore import forgotten, in_doubt
-from tests.support import until
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import attachments
 from wharfinger.apidb.servers import kinds

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import Cloud
-from tests.support import cloud as cloud_support
+from harness import Cloud
+from harness import cloud as cloud_support
 
 ROOT = Path(__file__).parents[2]
 SETUP = configparser.ConfigParser()
 SETUP.read(ROOT / "setup.cfg")
-NOT_PRODUCT = {"bench", "build", "tests"}
+NOT_PRODUCT = {"bench", "build", "conformance", "harness", "tests"}
 FOLDERS = sorted({path.parent.name for path in ROOT.glob("*/__init__.py")} - NOT_PRODUCT)
 
 

@@ -3,8 +3,8 @@
 import contextlib
 import uuid
 
+from harness import Client
 from tests.placement import trusted
-from tests.support import Client
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.server import serving
 from wharfinger.common.service.daemon import listen_on

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.placement import forests
+from harness import provider_trees
 from tests.placement.service import Placement, error_of, holding, new_id
 from wharfinger.placement.api import candidates, parameters
 
@@ -17,15 +17,15 @@ def test_candidates_over_http_are_those_of_brute_force_as_forests_come_and_go(pl
     answered = 0
     for seed in range(8):
         rng = random.Random(seed)
-        forest = forests.random_forest(rng)
-        forests.plant(placement, forest)
-        for query in (forests.random_query(rng, forest) for _ in range(15)):
-            if query.nested and (expected := forests.reference(forest, query)) is not None:
-                path, version = forests.as_request(query)
+        forest = provider_trees.random_forest(rng)
+        provider_trees.plant(placement, forest)
+        for query in (provider_trees.random_query(rng, forest) for _ in range(15)):
+            if query.nested and (expected := provider_trees.reference(forest, query)) is not None:
+                path, version = provider_trees.as_request(query)
                 found = placement.read(path, version=version)["allocation_requests"]
-                assert set(map(forests.canonical, found)) == expected, (seed, path)
+                assert set(map(provider_trees.canonical, found)) == expected, (seed, path)
                 answered += bool(found)
-        forests.clear(placement, forest)
+        provider_trees.clear(placement, forest)
     assert answered > 10
 
 

@@ -6,7 +6,7 @@ import random
 import msgspec
 import pytest
 
-from tests.placement import forests
+from harness import provider_trees
 from wharfinger.common.model import Inventory
 from wharfinger.placement import tree_search
 from wharfinger.placement.candidates import candidates
@@ -56,14 +56,16 @@ def test_the_engine_finds_what_brute_force_finds_and_nothing_twice(first):
     answered = 0
     for seed in range(first, first + 200):
         rng = random.Random(seed)
-        forest = forests.random_forest(rng)
+        forest = provider_trees.random_forest(rng)
         index = indexed(forest)
         for _ in range(10):
-            query = forests.random_query(rng, forest)
-            if (expected := forests.reference(forest, query)) is None:
+            query = provider_trees.random_query(rng, forest)
+            if (expected := provider_trees.reference(forest, query)) is None:
                 continue
-            found = [forests.canonical(one) for one in msgspec.to_builtins(list(candidates(index, query)))]
-            assert (len(found), set(found)) == (len(expected), expected), f"seed {seed}: {forests.as_request(query)}"
+            found = [provider_trees.canonical(one) for one in msgspec.to_builtins(list(candidates(index, query)))]
+            assert (len(found), set(found)) == (len(expected), expected), (
+                f"seed {seed}: {provider_trees.as_request(query)}"
+            )
             answered += bool(found)
     assert 500 < answered < 1500
 
@@ -86,7 +88,7 @@ def test_wide_trees_that_cannot_meet_a_query_say_so_with_little_work(little_wast
 )
 def test_the_first_of_billions_of_candidates_come_with_little_work(little_waste, query):
     found = msgspec.to_builtins(list(itertools.islice(candidates(hosts(1, 4, 8), query), 1000)))
-    assert len(set(map(forests.canonical, found))) == 1000
+    assert len(set(map(provider_trees.canonical, found))) == 1000
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from harness import until
+from harness.machine import environment
 from tests.placement.service import Placement, error_of, holding, new_id
-from tests.support import until
-from tests.support.machine import environment
 
 BANDWIDTH = "NET_BW_EGR_KILOBIT_PER_SEC"
 

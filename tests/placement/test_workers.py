@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import free_ports, until
+from harness.machine import spawn
 from tests.placement import trusted
 from tests.placement.service import Placement, holding, new_id
-from tests.support import free_ports, until
-from tests.support.machine import spawn
 
 pytestmark = pytest.mark.real
 

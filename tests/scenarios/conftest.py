@@ -3,8 +3,8 @@ once as it left them, and once after all servers are deleted, when nothing may b
 
 import pytest
 
+from harness import Cloud
 from tests.scenarios import steps
-from tests.support import Cloud
 from wharfinger.drivers.fake.inventory import ROOM_FOR_A_THOUSAND
 
 CONFIG = f"""

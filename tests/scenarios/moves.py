@@ -1,8 +1,8 @@
 """Asking for moves, as an admin, and watching them."""
 
+from harness import until
 from tests.scenarios import steps
 from tests.scenarios.steps import TINY
-from tests.support import until
 
 # The action that each type of migration is recorded under.
 ACTIONS = {"resize": "resize", "migration": "migrate", "live-migration": "live-migration", "evacuation": "evacuate"}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import requests
 
-from tests.support import until
+from harness import until
 
 BUILDS_AT_ONCE = 4
 TINY = {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 1}

@@ -1,8 +1,8 @@
 import pytest
 
+from harness import until
 from tests.scenarios import steps
 from tests.scenarios.steps import TINY
-from tests.support import until
 
 
 def test_a_server_has_one_guest_one_allocation_and_one_port_until_it_is_deleted(cloud):

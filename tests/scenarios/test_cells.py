@@ -4,9 +4,9 @@ import pymysql
 import pytest
 import sqlalchemy as sa
 
+from harness import until
 from tests.scenarios import steps
 from tests.scenarios.steps import TINY
-from tests.support import until
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 

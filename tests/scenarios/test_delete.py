@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import until
 from tests.scenarios import steps
 from tests.scenarios.steps import TINY
-from tests.support import until
 
 
 def test_a_delete_at_once_after_create_or_twice_at_once_leaves_nothing(cloud):

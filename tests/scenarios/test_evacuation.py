@@ -2,10 +2,10 @@
 
 import pytest
 
+from harness import until
 from tests.operator.desk import Desk
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import TINY
-from tests.support import until
 
 APART_AND_BACK = ("'other'", "(SELECT storage_id FROM nodes WHERE name = 'host1')")
 

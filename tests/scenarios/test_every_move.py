@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
+from harness import until
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import TINY
-from tests.support import until
 
 # Each with the step in which its destination makes a guest.
 MAKING = [(moves.resize, "receive"), (moves.migrate, "receive"), (moves.live_migrate, "listen")]

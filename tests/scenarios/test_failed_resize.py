@@ -2,9 +2,9 @@
 
 import pytest
 
+from harness import until
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import SMALL, TINY
-from tests.support import until
 
 
 def assert_as_it_was(cloud, server_id, data, status="ACTIVE"):

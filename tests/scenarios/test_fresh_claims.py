@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
+from harness import until
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import SMALL, TINY
-from tests.support import until
 
 
 def begin_delayed_builds(cloud):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness import until
 from tests.scenarios import moves, steps
-from tests.support import until
 from wharfinger.compute.worker_pools import OTHERS_AT_ONCE
 
 

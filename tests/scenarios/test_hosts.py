@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
+from harness import Cloud, until
+from harness.waiting import TIMEOUT
 from tests.operator.desk import Desk
 from tests.scenarios import moves, steps
-from tests.support import Cloud, until
-from tests.support.waiting import TIMEOUT
 
 RENAME = "[DEFAULT]\nhost = renamed\n"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness import until
 from tests.scenarios import steps
-from tests.support import until
 
 
 def begin_snapshot(cloud, server_id):

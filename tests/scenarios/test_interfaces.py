@@ -1,8 +1,8 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+from harness import until
 from tests.scenarios import steps
-from tests.support import until
 
 
 def attach(user, server_id, expect=200, **wish):

@@ -1,8 +1,8 @@
 import pytest
 
+from harness import until
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import TINY
-from tests.support import until
 
 
 def assert_runs_on(cloud, server_id, host, data):

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import script, until
+from harness.machine import spawn
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import SMALL
-from tests.support import script, until
-from tests.support.machine import spawn
 
 
 def create_group(cloud, policy):

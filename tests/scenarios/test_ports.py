@@ -1,7 +1,7 @@
 import pytest
 
+from harness import until
 from tests.scenarios import steps
-from tests.support import until
 
 
 def one_brought_and_two_made(user, port_id):

@@ -1,7 +1,7 @@
 import pytest
 
+from harness import until
 from tests.scenarios import steps
-from tests.support import until
 
 
 def test_a_stopped_server_keeps_its_place_and_starts_again(cloud):

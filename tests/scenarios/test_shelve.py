@@ -3,9 +3,9 @@ import sqlite3
 
 import pytest
 
+from harness import until
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import TINY
-from tests.support import until
 
 
 def offloaded(cloud):

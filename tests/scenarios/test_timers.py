@@ -2,9 +2,9 @@
 
 import pytest
 
+from harness import until
 from tests.scenarios import moves, steps
 from tests.scenarios.steps import SMALL
-from tests.support import until
 
 CONFIG = "[DEFAULT]\nresize_confirm_window = 2\nreclaim_instance_interval = 2\nshelved_offload_time = 2\n"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from stevedore.extension import ExtensionManager
 
+from harness.cloud import Cloud
 from tests.scheduler.world import World, request
-from tests.support.cloud import Cloud
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.protocol.messages import Failure, Place
 from wharfinger.scheduler import plugin_loading

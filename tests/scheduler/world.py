@@ -5,7 +5,7 @@ import uuid
 
 import sqlalchemy as sa
 
-from tests.support.databases import KEY
+from harness.databases import KEY
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.hosts import cells, nodes
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, Aggregate

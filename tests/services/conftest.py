@@ -5,8 +5,8 @@ import pytest
 import requests
 import yaml
 
-from tests.support import Client, Cloud
-from tests.support.machine import spawn
+from harness import Client, Cloud
+from harness.machine import spawn
 from wharfinger.standalone.layout import ADDRESS, HTTP_PORTS
 from wharfinger.standalone.services import seed
 

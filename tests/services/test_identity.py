@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from tests.support import Client, until
+from harness import Client, until
 
 DEFAULT = {"id": "default"}
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import until
+from harness.waiting import TIMEOUT
 from tests.services.making import ids, make_image, queue_image, upload
-from tests.support import until
-from tests.support.waiting import TIMEOUT
 
 DATA = random.Random(0).randbytes((3 << 20) + 17)
 TOO_LARGE = bytes((8 << 20) + 1)

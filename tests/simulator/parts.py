@@ -1,7 +1,7 @@
 """Real parts with faults at their edges."""
 
+from harness.databases import KEY
 from tests.simulator.clear_text import refuse_clear_secrets
-from tests.support.databases import KEY
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.compute.journal import Journal

@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from tests.support import until
+from harness import until
 from tests.support.watching import listening, secrets_of
 
 TINY = {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 1}

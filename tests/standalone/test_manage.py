@@ -5,8 +5,8 @@ import contextlib
 import pytest
 import sqlalchemy as sa
 
-from tests.support import free_ports, run_script, until
-from tests.support.databases import KEY
+from harness import free_ports, run_script, until
+from harness.databases import KEY
 from tests.support.watching import refusal
 from wharfinger.common.db.database import Database
 

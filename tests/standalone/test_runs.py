@@ -11,9 +11,9 @@ import sysconfig
 import psutil
 import pytest
 
-from tests.support import Cloud, free_ports, is_alive, run_script, until
-from tests.support.cloud import START_TIMEOUT
-from tests.support.machine import missing
+from harness import Cloud, free_ports, is_alive, run_script, until
+from harness.cloud import START_TIMEOUT
+from harness.machine import missing
 from tests.support.watching import refusal
 from wharfinger.drivers import durable_files
 from wharfinger.standalone import libvirtd

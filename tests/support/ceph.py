@@ -11,8 +11,8 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from tests.support.machine import free_ports, require_programs, spawn
-from tests.support.waiting import until
+from harness.machine import free_ports, require_programs, spawn
+from harness.waiting import until
 from wharfinger.standalone.layout import ADDRESS, FIXED_PORTS
 
 PACKAGES = {"rbd": "ceph-common", "ceph-mon": "ceph-mon", "ceph-mgr": "ceph-mgr", "ceph-osd": "ceph-osd"}

@@ -8,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from harness import Cloud
+from harness.machine import environment
 from tests.distributed.chaos.checks import OUR_TRACEBACK
-from tests.support import Cloud
-from tests.support.machine import environment
 from tests.tempest import selection
 
 ROOT = Path(__file__).resolve().parents[2]

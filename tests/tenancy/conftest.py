@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import Cloud
+from harness import Cloud
 
 FILTERS = "ComputeFilter,ServerGroupAffinityFilter,ServerGroupAntiAffinityFilter,SameHostFilter,DifferentHostFilter"
 CONFIG = f"[filter_scheduler]\nenabled_filters = {FILTERS}\n"

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.api.helpers import add_keypair, names, public_key, refusal
-from tests.support import until
+from harness import until
+from harness.keypairs import add_keypair, public_key
+from tests.api.helpers import names, refusal
 from tests.tenancy.steps import add_group, ask, boot, members, set_quota, usage
 
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.api.helpers import public_key
-from tests.support import Client
+from harness import Client
+from harness.keypairs import public_key
 from tests.tenancy.steps import ZONE, Aggregate, add_group, outcome, server_body, set_quota, usage, zones_of_hosts
 from wharfinger.apidb.hosts.nodes import load_sites
 

@@ -2,8 +2,8 @@ import contextlib
 import time
 import uuid
 
+from harness import until
 from tests.api.helpers import names, refusal
-from tests.support import until
 from tests.tenancy.steps import HOST, ZONE, Aggregate, ask, boot, host_of, outcome, providers_in, zones_of_hosts
 from wharfinger.common.model import HostDescription, Inventory, Node
 from wharfinger.common.protocol.messages import HostState

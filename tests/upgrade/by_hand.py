@@ -8,8 +8,8 @@ import sys
 import psutil
 import requests
 
-from tests.support import Client, run_script, until
-from tests.support.machine import is_alive, spawn
+from harness import Client, run_script, until
+from harness.machine import is_alive, spawn
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.plan import MODULES, Plan, monitoring_port
 

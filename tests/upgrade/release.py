@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import Cloud
-from tests.support.machine import environment, missing
+from harness import Cloud
+from harness.machine import environment, missing
 
 ROOT = Path(__file__).parents[2]
 VERSION = "0.1.0"
@@ -35,7 +35,7 @@ def cloud(folder, *arguments, config=""):
     """The release's `wharfinger up`. If it is started again, that is with today's code."""
     with contextlib.ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("tests.support.cloud.script", script)
+            patch.setattr("harness.cloud.script", script)
             running = stack.enter_context(Cloud(folder, *arguments, config=config))
         yield running
 

@@ -8,11 +8,11 @@ import sqlite3
 import alembic.command
 import msgspec
 
+from harness.databases import KEY
 from tests.simulator.cinder import Attachment, Snapshot
 from tests.simulator.cloud import Cloud
 from tests.simulator.simulation import Simulation
 from tests.simulator.world import World
-from tests.support.databases import KEY
 from wharfinger.cli import db
 from wharfinger.clients.network import Port
 from wharfinger.common.config import options

@@ -4,11 +4,11 @@ import base64
 
 import pytest
 
-from tests.drivers.libvirt_bed import require_demo_image, require_libvirt
-from tests.drivers.notes import KEEPER, read_note, write_note
-from tests.drivers.reaching import loopback_address
+from harness import until
+from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
+from harness.drivers.notes import KEEPER, read_note, write_note
+from harness.drivers.reaching import loopback_address
 from tests.scenarios import steps
-from tests.support import until
 from tests.upgrade import release
 from wharfinger.common.protocol import versioning
 

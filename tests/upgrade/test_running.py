@@ -12,12 +12,12 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from tests.distributed.burst import NO_QUOTAS
-from tests.distributed.hangs import as_administrator
-from tests.drivers.libvirt_bed import require_demo_image, require_libvirt
-from tests.drivers.reaching import ask_guest
+from harness import Client, Cloud, until
+from harness.cloud import NO_QUOTAS
+from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
+from harness.drivers.reaching import ask_guest
+from harness.frozen_replica import as_administrator
 from tests.scenarios import steps
-from tests.support import Client, Cloud, until
 from tests.upgrade import release
 from tests.upgrade.by_hand import operating
 from wharfinger.apidb.schema import grants

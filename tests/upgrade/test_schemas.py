@@ -8,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from tests.distributed.site import Site
+from harness.site import Site
 from wharfinger.apidb import all_tables as apidb
 from wharfinger.common.db import migrate, revisions
 from wharfinger.common.db.database import Database

@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 import amqp
 import pymysql
 
+from harness import until
+from harness.cloud import START_TIMEOUT
+from harness.frozen_replica import as_administrator
 from tests.api.helpers import add_image
 from tests.distributed.chaos import hosts, machines
 from tests.distributed.chaos.checks import ENDED
-from tests.distributed.hangs import as_administrator
 from tests.scenarios.test_large_images import add_properties
-from tests.support import until
-from tests.support.cloud import START_TIMEOUT
 from wharfinger.common.bus import interface
 
 BACKENDS = ("mariadb", "rabbitmq")

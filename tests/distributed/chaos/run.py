@@ -7,13 +7,13 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.distributed.burst import NO_QUOTAS
+from harness import Cloud, until
+from harness.cloud import NO_QUOTAS
 from tests.distributed.chaos import checks, machines
 from tests.distributed.chaos.faults import Blows, PowerCuts
 from tests.distributed.chaos.ledger import NO_ANSWER, Ledger
 from tests.distributed.chaos.work import FLAVORS, Work
 from tests.distributed.clusters import ClusteredCloud
-from tests.support import Cloud, until
 
 LAYOUT = ("--distributed", "--replicas", 2, "--cells", 2, "--hosts", 4)
 QUORUM_QUEUES = "[oslo_messaging_rabbit]\nrabbit_quorum_queue = true\nrabbit_transient_quorum_queue = true\n"

@@ -3,8 +3,8 @@
 import functools
 import time
 
+from harness import Client
 from tests.distributed.chaos import hosts
-from tests.support import Client
 
 POPULATION = 8
 GROUPS = [

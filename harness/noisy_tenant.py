@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from requests.exceptions import ChunkedEncodingError
 from requests.exceptions import ConnectionError as ConnectionLost
 
-from tests.api.helpers import act, add_keypair, public_key
-from tests.support.waiting import TIMEOUT
+from harness.keypairs import add_keypair, public_key
+from harness.waiting import TIMEOUT
 from wharfinger.api.routes.servers.create.destination import MOST_HINT_VALUES
 
 CLIENTS = 48
@@ -115,12 +115,12 @@ def new_keys(cloud, user):
 
 def actions(cloud, user):
     server_id = user.boot()["id"]
-    return _repeating(lambda: act(user, server_id, "unlock"))
+    return _repeating(lambda: user.act(server_id, "unlock", expect=None))
 
 
 def console_logs(cloud, user):
     server_id = user.boot()["id"]
-    return _repeating(lambda: act(user, server_id, "os-getConsoleOutput", {}))
+    return _repeating(lambda: user.act(server_id, "os-getConsoleOutput", {}, expect=None))
 
 
 def _posting(user, body):

@@ -3,9 +3,9 @@
 import contextlib
 import socket
 
-from tests.support import Cloud, run_script, script
-from tests.support.databases import supervisor_in
-from tests.support.machine import spawn
+from harness import Cloud, run_script, script
+from harness.databases import supervisor_in
+from harness.machine import spawn
 from wharfinger.common.service.programs import MODULES
 from wharfinger.standalone import configs, hypervisors, provision
 from wharfinger.standalone.folder import Folder

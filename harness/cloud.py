@@ -12,19 +12,20 @@ import uuid
 from pathlib import Path
 
 import psutil
-import pytest
 import yaml
 
-from tests.support import books
-from tests.support.http import User
-from tests.support.machine import free_ports, is_alive, missing, run_script, script, spawn
-from tests.support.waiting import until
+from harness import consistency
+from harness.http import User
+from harness.machine import free_ports, is_alive, missing, run_script, script, spawn
+from harness.waiting import until
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone import mariadb, rabbitmq
 
 START_TIMEOUT = 400
+# Configuration for a cloud that gets many servers.
+NO_QUOTAS = "[quota]\ninstances = -1\ncores = -1\nram = -1\n"
 
 
 class FakeHost:
@@ -112,7 +113,7 @@ class Cloud:
         self.launch(arguments, **options)
         until(lambda: self.is_ready() or self.process.poll() is not None, START_TIMEOUT, interval=0.02)
         if not self.is_ready():
-            pytest.fail(f"`wharfinger up` ended with status {self.process.returncode}:\n{self.output()}")
+            raise RuntimeError(f"`wharfinger up` ended with status {self.process.returncode}:\n{self.output()}")
         return self
 
     def is_ready(self):
@@ -212,7 +213,7 @@ class Cloud:
     def assert_books_balance(self, timeout=120):
         """Wait until nothing is pending, and servers, claims, allocations, ports and fake guests all agree."""
         with contextlib.closing(self.api_database()) as database:
-            until(lambda: books.check(self, database), timeout, interval=0.2)
+            until(lambda: consistency.check(self, database), timeout, interval=0.2)
 
     # Operating it.
 

@@ -5,7 +5,7 @@ import threading
 
 import requests
 
-from tests.support.waiting import TIMEOUT, until
+from harness.waiting import TIMEOUT, until
 
 MICROVERSIONS = {"compute": "2.100", "placement": "1.39"}
 

@@ -7,7 +7,7 @@ import uuid
 
 import msgspec
 
-from tests.support import until
+from harness import until
 from wharfinger.common.config import loading
 from wharfinger.common.config.plugin_loading import load_plugin
 from wharfinger.common.model import Flavor, GuestSpec, Image, Vif
@@ -72,6 +72,7 @@ class Bed:
     """
 
     name = None
+    # Names of the pytest markers that this bed's tests get.
     marks = ()
     has_console = True
     # Where the contract suite interrupts each call, as shares of its length.

@@ -13,8 +13,8 @@ import psutil
 import pymysql
 import requests
 
-from tests.distributed.burst import NO_QUOTAS
-from tests.support import Client, Cloud, until
+from harness import Client, Cloud, until
+from harness.cloud import NO_QUOTAS
 
 KINDS = ("api", "placement", "conductor", "scheduler", "cell1")
 REPLICAS = [name for kind in KINDS for name in (kind, f"{kind}-2")]

@@ -7,8 +7,8 @@ import threading
 
 import pymysql
 
-from tests.support.cloud import require_backends
-from tests.support.machine import free_ports
+from harness.cloud import require_backends
+from harness.machine import free_ports
 from wharfinger.standalone import mariadb
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.supervisor import Supervisor

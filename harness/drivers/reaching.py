@@ -4,7 +4,7 @@ import http.client
 import json
 import uuid
 
-from tests.support import until
+from harness import until
 from wharfinger.common.guest import loopback_ports
 from wharfinger.common.model import FixedIp, Vif
 from wharfinger.standalone.services.loopback_ports import choose

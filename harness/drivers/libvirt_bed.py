@@ -11,12 +11,11 @@ import tempfile
 from pathlib import Path
 
 import psutil
-import pytest
 
-from tests.drivers.beds import Bed, new_id
-from tests.drivers.rooms import Confined, Room
-from tests.support import is_alive, until
-from tests.support.machine import missing
+from harness import is_alive, until
+from harness.drivers.beds import Bed, new_id
+from harness.drivers.rooms import Confined, Room
+from harness.machine import missing
 from wharfinger.common.errors import SetupError
 from wharfinger.drivers.libvirt.storage.layout import Role
 from wharfinger.standalone import demo_image, libvirtd
@@ -41,7 +40,7 @@ class LibvirtBed(Bed):
     """Its driver, libvirtd and QEMUs are in a room of their own, in which its neighbours' folders are empty."""
 
     name = "libvirt"
-    marks = (pytest.mark.real,)
+    marks = ("real",)
 
     def __init__(self, folder, shares_with=None, trusts=None):
         """`shares_with` is a bed whose folder of disks this one uses too, and `trusts` one to migrate with."""

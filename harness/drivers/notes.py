@@ -4,7 +4,7 @@ import http.client
 import re
 import uuid
 
-from tests.drivers.reaching import ask
+from harness.drivers.reaching import ask
 
 # The note is well past the file system, and is read from the disk itself.
 KEEPER = b"""#!/bin/sh

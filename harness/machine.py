@@ -8,10 +8,10 @@ import signal
 import socket
 import subprocess
 import sysconfig
+import unittest
 from pathlib import Path
 
 import psutil
-import pytest
 
 from wharfinger.common.errors import SetupError
 from wharfinger.common.service.daemon import die_with_parent
@@ -35,12 +35,12 @@ def free_ports():
                 continue
             yield first
             return
-    pytest.fail("No block of ports is free.")
+    raise RuntimeError("No block of ports is free.")
 
 
 def missing(reason):
-    """Under CI nothing may go untested."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    """Skip the current test because something is not installed. Under CI, where nothing may be skipped, fail it."""
+    raise (RuntimeError if os.environ.get("CI") == "true" else unittest.SkipTest)(reason)
 
 
 def require_programs(*names, package="that provides it"):

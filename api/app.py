@@ -39,7 +39,7 @@ OPEN_PATHS = frozenset(root + end for root in ("", *VERSIONS) for end in ("", "/
 
 
 def build_app(backend: Backend) -> WSGIApplication:
-    app = make_app(render_error, [_Roots()])
+    app = make_app(render_error, [_VersionMiddleware()])
     documents = _VersionDocuments(backend.settings)
     app.add_route("/", documents, suffix="all")
     for root in VERSIONS:
@@ -57,12 +57,12 @@ def build_app(backend: Backend) -> WSGIApplication:
     return app
 
 
-class _Roots:
-    """Settles the microversion, and the path to route by."""
+class _VersionMiddleware:
+    """Negotiates the microversion, and rewrites a legacy /v2 path to /v2.1."""
 
     def process_request(self, request: falcon.Request, response: falcon.Response) -> None:
         response.set_header("X-Compute-Request-ID", request_id(request))
-        response.set_header(operator.MARK, operator.VERSION)
+        response.set_header(operator.VERSION_HEADER, operator.VERSION)
         path = request.path
         if path.startswith(ROOT):
             response.set_header("Vary", f"{microversion.HEADER}, {LEGACY_HEADER}")
@@ -72,7 +72,7 @@ class _Roots:
         if path in OPEN_PATHS:
             return
         if path.endswith("/"):
-            # It is an ID left empty. Taken for the collection, a DELETE of one tag would remove them all.
+            # A trailing slash means an empty ID. If it matched the collection, deleting one tag would delete all.
             raise HttpError(404, f"This cloud has no route {path[:255]}.")
         if path.startswith(f"{LEGACY_ROOT}/"):
             request.context.version = SERVED.first
@@ -96,9 +96,9 @@ class _VersionDocuments:
         self._show(request, response, roots[version_id])
 
     def _show(self, request: falcon.Request, response: falcon.Response, root: str) -> None:
-        own_type = f"application/vnd.openstack.compute+json;version={root.removeprefix('/v')}"
-        media_types = [{"base": "application/json", "type": own_type}]
+        media_type = f"application/vnd.openstack.compute+json;version={root.removeprefix('/v')}"
+        media_types = [{"base": "application/json", "type": media_type}]
         write_json(response, {"version": {**self._describe(request, root), "media-types": media_types}})
 
     def _describe(self, request: falcon.Request, root: str) -> dict[str, object]:
-        return {**VERSIONS[root], "links": [{"rel": "self", "href": f"{self._settings.site(request)}{root}/"}]}
+        return {**VERSIONS[root], "links": [{"rel": "self", "href": f"{self._settings.base_url(request)}{root}/"}]}

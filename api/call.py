@@ -1,4 +1,4 @@
-"""One request, as its handler sees it."""
+"""The context that a handler gets for one API request."""
 
 import re
 import urllib.parse
@@ -36,7 +36,7 @@ _PLAIN = re.compile(r"[\w-]+", re.ASCII)
 
 @dataclass(frozen=True)
 class Settings:
-    """Options are read once, since oslo.config is slow to give a value."""
+    """The options of the API. They are read once, because oslo.config lookups are slow."""
 
     body_limit: int
     page_limit: int
@@ -73,13 +73,15 @@ class Settings:
             cross_zone_volumes=conf.cinder.cross_az_attach,
         )
 
-    def site(self, request: falcon.Request) -> str:
-        """Where the user reaches this API."""
+    def base_url(self, request: falcon.Request) -> str:
+        """The URL at which the user reaches this API."""
         return (self.link_prefix or request.prefix).rstrip("/")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
+    """The settings and clients that all requests of a worker share."""
+
     settings: Settings
     database: Database
     bus: Bus
@@ -123,9 +125,9 @@ class Call:
         self.has_written = False
 
         project = f"/{path['project_id']}" if "project_id" in path else ""
-        self._site = self.settings.site(request)
-        self._root = self._site + ROOT + project
-        self._bookmarks = self._site + project
+        self._base_url = self.settings.base_url(request)
+        self._root = self._base_url + ROOT + project
+        self._bookmarks = self._base_url + project
 
     @property
     def token(self) -> str:
@@ -142,7 +144,7 @@ class Call:
         if not self.may(rule):
             raise HttpError(403, f"Policy doesn't allow {rule} to be performed.")
 
-    def heed_lock(self, server: Server) -> None:
+    def check_lock(self, server: Server) -> None:
         if self.lockable and server.locked_by and not self.is_admin:
             raise HttpError(409, f"Instance {server.id} is locked")
 
@@ -150,17 +152,17 @@ class Call:
         return _read(self.backend.database, query, *arguments)
 
     def read_shared(self, query: Callable[..., T], *arguments: Hashable) -> T:
-        """Requests that ask the same at the same time get one answer, which none may change."""
+        """Concurrent requests for the same query share one result, so callers must not modify it."""
         answer: T = self.backend.batcher.share(_read, self.backend.database, query, *arguments)
         return answer
 
-    def read_together(self, query: Callable[[sa.Connection, Sequence[K]], Sequence[T]], key: K) -> T:
-        """One query answers all the requests that are waiting, each in the place of its key."""
+    def read_batched(self, query: Callable[[sa.Connection, Sequence[K]], Sequence[T]], key: K) -> T:
+        """Run one query for the keys of all waiting requests. It must return its results in the order of the keys."""
         return self.backend.batcher.submit(_read_all, (self, query, key), query)
 
-    def ask_shared(self, question: Callable[..., T], *arguments: Hashable) -> T:
-        """Likewise for a neighbour service, which is given the token first: only requests with one token share."""
-        return self.backend.batcher.share(question, self.token, *arguments)
+    def call_shared(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """Like `read_shared`, for another service. The token is the first argument, so only equal tokens share."""
+        return self.backend.batcher.share(function, self.token, *arguments)
 
     def write(self, work: Callable[[sa.Connection], T]) -> T:
         result = self.backend.database.write(work)
@@ -173,8 +175,8 @@ class Call:
         )
 
     def load_server(self) -> Server:
-        """The server that the path names. Whatever the policy says, only an admin can tell that another's exists."""
-        server = self.read_together(find_servers, self.path["server_id"])
+        """Load the server in the path. Whatever the policy, only an admin learns that another project has it."""
+        server = self.read_batched(find_servers, self.path["server_id"])
         if server is None or not (server.project_id == self.project_id or self.is_admin):
             raise not_found("Instance", self.path["server_id"])
         self.server = server
@@ -190,19 +192,19 @@ class Call:
     def bookmark(self, collection: str, item_id: str) -> list[dict[str, str]]:
         return [{"rel": "bookmark", "href": f"{self._bookmarks}/{collection}/{_quote(item_id)}"}]
 
-    def url_from(self, marker: object) -> str:
+    def next_page_url(self, marker: object) -> str:
         """This request's URL, for the page after the marker."""
         query = urllib.parse.urlencode({**self.request.params, "marker": marker}, doseq=True)
-        return f"{self._site}{urllib.parse.quote(self.request.path)}?{query}"
+        return f"{self._base_url}{urllib.parse.quote(self.request.path)}?{query}"
 
 
 def _read(database: Database, query: Callable[..., T], *arguments: Any) -> T:
     return database.read(lambda connection: query(connection, *arguments))
 
 
-def _read_all(asked: Sequence[tuple[Call, Callable[..., Sequence[T]], object]]) -> Sequence[T]:
-    call, query, _ = asked[0]
-    return call.read(query, [key for _, _, key in asked])
+def _read_all(batch: Sequence[tuple[Call, Callable[..., Sequence[T]], object]]) -> Sequence[T]:
+    call, query, _ = batch[0]
+    return call.read(query, [key for _, _, key in batch])
 
 
 def _quote(segment: str) -> str:

@@ -1,11 +1,11 @@
-"""Nova's error bodies."""
+"""Error responses in Nova's format."""
 
 import falcon
 
 from wharfinger.common.http.app import write_json
 from wharfinger.common.http.errors import HttpError
 
-LONGEST_MESSAGE = 1000
+MAX_MESSAGE_LENGTH = 1000
 FAULT_NAMES = {
     400: "badRequest",
     401: "unauthorized",
@@ -23,7 +23,7 @@ FAULT_NAMES = {
 
 def render_error(request: falcon.Request, response: falcon.Response, error: HttpError) -> None:
     # A message may name an ID from the request, and is printed on the user's terminal.
-    message = "".join(character if character.isprintable() else "?" for character in error.message[:LONGEST_MESSAGE])
+    message = "".join(character if character.isprintable() else "?" for character in error.message[:MAX_MESSAGE_LENGTH])
     write_json(response, {FAULT_NAMES.get(error.status, "computeFault"): {"code": error.status, "message": message}})
 
 

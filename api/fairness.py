@@ -1,4 +1,4 @@
-"""Each project's share of what the API has besides its threads, and the rate at which it may add to the database."""
+"""Per-project limits on concurrent expensive requests, and on the rate of changes."""
 
 import math
 import threading
@@ -15,47 +15,50 @@ QUOTA_SECONDS = 10
 
 
 @dataclass
-class _Spending:
+class _RateUsage:
     at: float
-    # The changes of late. It falls by the project's limit in each RATE_SECONDS.
+    # Recent changes, as a leaky bucket: it drains by the project's limit every RATE_SECONDS.
     changes: float = 0
     limit: float = 0
     limit_read_at: float = -math.inf
 
 
 class ChangeRate:
-    """Each change leaves history, which no quota counts. The limit grows with the quota of servers, by 1% for each."""
+    """Limits each project's rate of changes, because every change adds history that no quota counts.
+
+    The limit grows by 1% for each server in the project's quota.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._projects: dict[str, _Spending] = {}
+        self._projects: dict[str, _RateUsage] = {}
 
-    def take(self, project_id: str, now: float, least: int, quota: Callable[[], int]) -> None:
-        """Count one change, or raise 429. The quota is read only for a project that has once reached `least`."""
+    def take(self, project_id: str, now: float, base_limit: int, quota: Callable[[], int]) -> None:
+        """Count one change, or raise 429. The quota is read only after a project has reached `base_limit`."""
         with self._lock:
-            own = self._projects.setdefault(project_id, _Spending(now))
-            own.changes = max(own.changes - max(now - own.at, 0) * (own.limit or least) / RATE_SECONDS, 0)
-            own.at = now
-        if (own.limit or own.changes + 1 > least) and abs(now - own.limit_read_at) > QUOTA_SECONDS:
+            usage = self._projects.setdefault(project_id, _RateUsage(now))
+            usage.changes = max(usage.changes - max(now - usage.at, 0) * (usage.limit or base_limit) / RATE_SECONDS, 0)
+            usage.at = now
+        if (usage.limit or usage.changes + 1 > base_limit) and abs(now - usage.limit_read_at) > QUOTA_SECONDS:
             servers = quota()
-            own.limit, own.limit_read_at = 2**62 if servers == UNLIMITED else least * (1 + servers / 100), now
+            usage.limit, usage.limit_read_at = 2**62 if servers == UNLIMITED else base_limit * (1 + servers / 100), now
         with self._lock:
-            limit = max(own.limit, least)
-            if (excess := own.changes + 1 - limit) > 0:
+            limit = max(usage.limit, base_limit)
+            if (excess := usage.changes + 1 - limit) > 0:
                 message = f"This project has passed its limit of {limit:.0f} changes in {RATE_SECONDS} seconds."
                 raise HttpError(429, message, headers={"Retry-After": str(math.ceil(excess * RATE_SECONDS / limit))})
-            own.changes += 1
+            usage.changes += 1
 
     def add(self, project_id: str, changes: int) -> None:
         with self._lock:
-            if own := self._projects.get(project_id):
-                own.changes += changes
+            if usage := self._projects.get(project_id):
+                usage.changes += changes
 
 
 @dataclass(frozen=True)
 class Fairness:
-    # Lists, large bodies and keys take much memory or time, and each that runs slows all other threads.
-    large: FairPool = field(default_factory=lambda: FairPool(places=12, most_each=2))
-    # Calls to hosts. Fewer than the bus can make at once.
-    readings: FairPool = field(default_factory=lambda: FairPool(places=12, most_each=4))
+    # For lists, large bodies and key generation, which use much memory or CPU and slow all other threads.
+    large: FairPool = field(default_factory=lambda: FairPool(places=12, max_per_owner=2))
+    # Smaller than the number of concurrent calls that the bus allows.
+    host_calls: FairPool = field(default_factory=lambda: FairPool(places=12, max_per_owner=4))
     rate: ChangeRate = field(default_factory=ChangeRate)

@@ -1,4 +1,4 @@
-"""The kinds of value that several requests take."""
+"""Validators for field types that several requests use."""
 
 import base64
 import datetime
@@ -22,23 +22,23 @@ def _seconds(text: str) -> float:
 
 
 def _decode(text: str) -> bytes:
-    """Line breaks are passed over. Any other stray character is refused, since dropping it would corrupt the data."""
+    """Decode base64, ignoring whitespace. Other stray characters are refused: dropping them would corrupt the data."""
     return base64.b64decode("".join(text.removeprefix("\ufeff").split()), validate=True)
 
 
 _ONE_LINE = r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]*"
 
 
-def description(longest: int) -> Nullable:
-    """It may end with a newline, as a block of YAML or a heredoc does."""
-    return Nullable(Text(0, longest, rf"{_ONE_LINE}\n?", must="be one line, with no control character"))
+def description(max_length: int) -> Nullable:
+    """A one-line description. It may end with a newline, as a YAML block or a heredoc does."""
+    return Nullable(Text(0, max_length, rf"{_ONE_LINE}\n?", must="be one line, with no control character"))
 
 
 TEXT = Text()
 NAME = Text(1, 255, rf"(?!\s){_ONE_LINE}(?<!\s)", must="have no control character, and no space at either end")
 DESCRIPTION = description(255)
 KEY = Text(1, 255, r"[A-Za-z0-9_:. -]+", must="have only letters, digits, spaces and _:.-")
-METADATA = MapOf(KEY, TEXT, most=1024)
+METADATA = MapOf(KEY, TEXT, maximum=1024)
 TAG = Text(1, 60, r"[^,/]*", must="have no comma or slash")
 TAGS = ListOf(TAG, 50)
 UUID = Parsed(TEXT, lambda text: str(uuid.UUID(text)), must="be a UUID")
@@ -47,6 +47,6 @@ FQDN = Text(1, 255, r"[A-Za-z0-9._-]+", must="have only letters, digits and ._-"
 IP_ADDRESS = Parsed(TEXT, _address, must="be an IP address")
 IPV4_ADDRESS = Parsed(IP_ADDRESS, lambda text: str(ipaddress.IPv4Address(text)), must="be an IPv4 address")
 IPV6_ADDRESS = Parsed(IP_ADDRESS, lambda text: str(ipaddress.IPv6Address(text)), must="be an IPv6 address")
-MOMENT = Parsed(TEXT, _seconds, must="be an ISO 8601 time, such as 2026-01-31T12:00:00Z")
+TIMESTAMP = Parsed(TEXT, _seconds, must="be an ISO 8601 time, such as 2026-01-31T12:00:00Z")
 USER_DATA = Parsed(Text(0, 65535), _decode, must="be encoded in base64")
 DISK_CONFIG = Choice(("AUTO", "MANUAL"))

@@ -1,4 +1,4 @@
-"""Filters that several lists have: a user's regular expression, and a span of time."""
+"""Filters that several lists share: a user's regular expression, and a time range."""
 
 import math
 import re
@@ -10,18 +10,18 @@ import re2
 
 from wharfinger.api.field_types import TEXT
 from wharfinger.api.validation import Invalid, Parsed
-from wharfinger.apidb.paging import Column, Condition, Criterion, Sieve
+from wharfinger.apidb.paging import Column, Condition, Criterion, PythonFilter
 from wharfinger.common.http.errors import HttpError
 
 PROGRAM_BYTES = 64 * 1024
 SEARCH_SECONDS = 5
 MICROSECOND = 1e-6
-# A pattern with nothing optional in it but `.*`. Nearly all real ones are such: ^web-1$, 10\.0\.0\.5, db.*
+# A pattern whose only optional parts are `.*`. Nearly all real patterns are like this: ^web-1$, 10\.0\.0\.5, db.*
 _SIMPLE = re.compile(r"(?:[^\\|?*+(){}\[\]]|\\[.-]|(?<=[^\\]\.)[*+]|(?<=^\.)[*+])*")
 
 
 class Pattern:
-    """Finds its text as it stands, or as a regular expression if it is one, in either case.
+    """Matches its text literally, or as a regular expression if it is a valid one. Case is ignored.
 
     RE2 matches in linear time, and no database ever sees the pattern.
     """
@@ -39,7 +39,7 @@ class Pattern:
             if "too large" in str(error) or "repetition size" in str(error):
                 raise Invalid("is too complex a regular expression") from None
             if re.search(r"\(\?<?[=!]|\\[1-9]", text):
-                raise Invalid("must not look ahead, look behind or refer back") from None
+                raise Invalid("must not look ahead, look behind or use backreferences") from None
 
     def is_in(self, value: str | None) -> bool:
         if value is None:
@@ -50,10 +50,10 @@ class Pattern:
         # Both databases can find a plain word themselves, and most searches are for one.
         if re.fullmatch(r"[A-Za-z0-9_ -]*", self.text):
             return [column.icontains(self.text, autoescape=True)]
-        return [*self.hints(column), Sieve(column, self.timed(self.is_in))]
+        return [*self.hints(column), PythonFilter(column, self.timed(self.is_in))]
 
     def hints(self, column: Column) -> list[Condition]:
-        """What every match has, so that the database passes up few rows. A LIKE with no inner % cannot backtrack."""
+        """A LIKE condition that every match meets, so that few rows are read. With no inner % it cannot backtrack."""
         if not _SIMPLE.fullmatch(self.text):
             return []
         pieces = re.findall(r"[A-Za-z0-9_ .-]+", re.sub(r"\.[*+]", "*", self.text).replace("\\", ""))
@@ -61,7 +61,7 @@ class Pattern:
         return [column.icontains(piece) | column.icontains(self.text, autoescape=True)] if piece else []
 
     def timed(self, accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
-        """Linear time is still too long for a large expression on a great many rows."""
+        """Add a deadline to `accepts`. Even linear time is too long for a large expression on very many rows."""
         deadline = time.monotonic() + SEARCH_SECONDS
 
         def in_time(value: Any) -> bool:
@@ -77,7 +77,7 @@ PATTERN = Parsed(TEXT, Pattern)
 
 
 def changed_within(query: Mapping[str, Any], column: Column) -> list[Criterion]:
-    """A time that is copied from a reply has been rounded, and must still find the row that it came from."""
+    """Criteria for changes-since and changes-before. A rounded time, copied from a reply, still matches its row."""
     first, last = query.get("changes-since"), query.get("changes-before")
     if first is not None and last is not None and first > last:
         raise HttpError(400, "The value of changes-since must be less than or equal to changes-before.")

@@ -18,11 +18,11 @@ T = TypeVar("T")
 
 SORT_DIR = Field("sort_dir", Choice(("asc", "desc")), many=True)
 PAGE_BYTES = 8 << 20
-MOST_UNPAGED = 20_000
+MAX_UNPAGED = 20_000
 
 
 class Paging:
-    """In the microversions before a list had pages, it comes whole. If that is too much, only an admin gets it."""
+    """Paging for one list. Microversions without paging return all items; only an admin gets a very long list."""
 
     def __init__(self, versions: Span = ALWAYS) -> None:
         self._versions = versions
@@ -39,9 +39,9 @@ class Paging:
         marker = call.query.get("marker")
         page = paging.Page(
             order=order,
-            limit=self._most_read(call),
+            limit=self._read_limit(call),
             marker=find_marker(marker) if marker else None,
-            most_bytes=math.inf if self._most_read(call) is None else PAGE_BYTES,
+            max_bytes=math.inf if self._read_limit(call) is None else PAGE_BYTES,
         )
         try:
             return self._checked(call, call.read(paging.read_page, records, criteria, page))
@@ -51,7 +51,7 @@ class Paging:
     def fetch(self, call: Call, load: Callable[..., list[T]], *arguments: Any) -> list[T]:
         """The page of a query that takes the marker and the limit itself, after these arguments."""
         try:
-            return self._checked(call, call.read(load, *arguments, call.query.get("marker"), self._most_read(call)))
+            return self._checked(call, call.read(load, *arguments, call.query.get("marker"), self._read_limit(call)))
         except paging.NoSuchMarker:
             raise _no_marker(call) from None
 
@@ -67,26 +67,26 @@ class Paging:
     def links(self, call: Call, name: str, page: Sequence[T], marker_of: Callable[[T], str]) -> dict[str, Any]:
         if not page or not (len(page) == self._limit(call) or isinstance(page, paging.ShortPage)):
             return {}
-        return {name: [{"rel": "next", "href": call.url_from(marker_of(page[-1]))}]}
+        return {name: [{"rel": "next", "href": call.next_page_url(marker_of(page[-1]))}]}
 
-    def _most_read(self, call: Call) -> int | None:
+    def _read_limit(self, call: Call) -> int | None:
         if self._versions.covers(call.version):
             return self._limit(call)
-        return None if call.is_admin else MOST_UNPAGED + 1
+        return None if call.is_admin else MAX_UNPAGED + 1
 
     def _checked(self, call: Call, items: list[T]) -> list[T]:
-        is_cut = len(items) == self._most_read(call) or isinstance(items, paging.ShortPage)
+        is_cut = len(items) == self._read_limit(call) or isinstance(items, paging.ShortPage)
         if is_cut and not self._versions.covers(call.version):
             raise HttpError(400, f"The list is too long. Read it in pages, with microversion {self._versions.first}.")
         return items
 
     def _limit(self, call: Call) -> int | None:
-        most = call.settings.page_limit
-        return min(call.query.get("limit", most), most) if self._versions.covers(call.version) else None
+        maximum = call.settings.page_limit
+        return min(call.query.get("limit", maximum), maximum) if self._versions.covers(call.version) else None
 
 
 def sort_order(call: Call, columns: Mapping[str, Column | None], last: SortKey) -> list[SortKey]:
-    """The order that `sort_key` and `sort_dir` ask for, ending in a unique key. A key without a column is all ties."""
+    """The order that `sort_key` and `sort_dir` ask for, ending in a unique key. A key without a column is ignored."""
     names, directions = call.query.get("sort_key", []), call.query.get("sort_dir", [])
     if len(directions) > max(len(names), 1):
         raise HttpError(400, "There are more sort_dir than sort_key parameters.")

@@ -1,4 +1,4 @@
-"""Public keys and certificates as people paste them, and key pairs for the microversions that make them."""
+"""Parsing public keys and certificates, and generating key pairs for the microversions that allow it."""
 
 import base64
 import datetime
@@ -27,17 +27,17 @@ class Pair(NamedTuple):
     private: str
 
 
-def tidy(text: str) -> str:
-    """Without the byte order mark, carriage returns and blank space that editors add, and guests stumble over."""
+def normalize(text: str) -> str:
+    """Remove the byte order mark, carriage returns and whitespace that editors add and guests cannot parse."""
     lines = (line.strip() for line in text.removeprefix("\ufeff").splitlines())
     return "\n".join(filter(None, lines))
 
 
 def fingerprint(key_type: str, text: str) -> str:
-    """Of the first key, if an SSH keypair has several lines. Each of them must be a key."""
+    """The fingerprint of the key. If an SSH keypair has several lines, each must be a key and the first is used."""
     if "PRIVATE KEY-----" in text:
         raise BadKey("this is a private key. Give the public one, which is usually in a file ending in .pub.")
-    if not (text := tidy(text)):
+    if not (text := normalize(text)):
         raise BadKey("the public key is empty.")
     digests = [_ssh_digest(line) for line in text.split("\n")] if key_type == "ssh" else [_x509_digest(text)]
     return digests[0].hex(":")

@@ -1,4 +1,4 @@
-"""Taking quota for a request, and Nova's words for a refusal. Call these in the transaction that accepts it."""
+"""Quota checks, with Nova's error messages. Call them in the transaction that accepts the request."""
 
 import contextlib
 from collections.abc import Iterator, Sized
@@ -11,10 +11,10 @@ from wharfinger.apidb.catalog.quotas import UNLIMITED, Amounts, OverQuota, Quota
 from wharfinger.apidb.schema.records import Server
 from wharfinger.common.http.errors import HttpError
 
-LARGEST = 2**31 - 1
+MAX_LIMIT = 2**31 - 1
 
 OPTIONS = [
-    cfg.IntOpt(name, default=default, min=UNLIMITED, max=LARGEST, help=f"{meaning}; -1 is no limit.")
+    cfg.IntOpt(name, default=default, min=UNLIMITED, max=MAX_LIMIT, help=f"{meaning}; -1 is no limit.")
     for name, default, meaning in (
         ("instances", 10, "Servers in a project"),
         ("cores", 20, "Virtual CPUs in a project"),
@@ -37,7 +37,7 @@ def callers_quota(call: Call, connection: sa.Connection) -> Quota:
     return load_quota(connection, call.settings.quotas, call.project_id, call.caller.user_id)
 
 
-def most_servers(call: Call) -> int:
+def instance_limit(call: Call) -> int:
     return call.read(load_quota, call.settings.quotas, call.project_id).limit("instances")
 
 
@@ -47,7 +47,7 @@ def owners_quota(call: Call, connection: sa.Connection, server: Server) -> Quota
 
 def take_more(call: Call, connection: sa.Connection, server: Server, more: Amounts) -> None:
     """Take more instances, cores or ram for a server's owner, before the server's new charge is saved."""
-    with refusing():
+    with over_quota_as_403():
         owners_quota(call, connection, server).take(connection, more)
 
 
@@ -57,7 +57,7 @@ def check_metadata(quota: Quota, metadata: Sized) -> None:
 
 
 @contextlib.contextmanager
-def refusing() -> Iterator[None]:
+def over_quota_as_403() -> Iterator[None]:
     """Turns OverQuota into 403."""
     try:
         yield

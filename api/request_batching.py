@@ -1,4 +1,4 @@
-"""The requests that come in bursts. Those of one owner that arrive together share a transaction."""
+"""Batching of server creates and deletes. Concurrent requests of one owner share a transaction."""
 
 import uuid
 from collections import Counter
@@ -18,14 +18,16 @@ from wharfinger.common.protocol.messages import Wake
 
 @dataclass(frozen=True)
 class Creation:
+    """One request to create servers."""
+
     call: Call
     # What one server takes of the quota.
     each: Amounts
-    least: int
-    most: int
+    minimum: int
+    maximum: int
     group_id: str | None
     metadata: Mapping[str, str]
-    # Describes that many servers. It may be called again, and only its last answer counts.
+    # Returns that many new servers. It may be called again, and only the last result is used.
     plan: Callable[[int], list[NewServer]]
 
 
@@ -50,29 +52,29 @@ def _create(creations: Sequence[Creation]) -> list[list[NewServer]]:
 
 
 def _take_quota(connection: sa.Connection, creations: Sequence[Creation]) -> list[int]:
-    """How many servers each may have. Several get all that they ask, or else are refused and then come one by one."""
+    """How many servers each request gets. A batch gets its maximum, or fails and is retried one request at a time."""
     first = creations[0]
     quota = quotas.callers_quota(first.call, connection)
     total: Counter[str] = Counter()
     for creation in creations:
         quotas.check_metadata(quota, creation.metadata)
-        total.update({name: amount * creation.most for name, amount in creation.each.items()})
-    with quotas.refusing():
+        total.update({name: amount * creation.maximum for name, amount in creation.each.items()})
+    with quotas.over_quota_as_403():
         if len(creations) == 1:
-            return [quota.take(connection, first.each, first.least, first.most, group_id=first.group_id)]
+            return [quota.take(connection, first.each, first.minimum, first.maximum, group_id=first.group_id)]
         quota.take(connection, total, group_id=first.group_id)
-    return [creation.most for creation in creations]
+    return [creation.maximum for creation in creations]
 
 
 def delete_if_idle(call: Call) -> bool:
-    """False leaves the server as it is, for a desk to deal with."""
+    """Delete an idle server in a batch. If this returns False, nothing changed and the caller must use LockedServer."""
     server = call.server
     return bulk_delete.is_idle(server) and call.backend.batcher.submit(_delete, call, server.project_id, [server.id])
 
 
 def _delete(calls: Sequence[Call]) -> list[bool]:
-    wanted = {call.server.id: (str(uuid.uuid4()), call.as_request()) for call in calls}
-    accepted = calls[0].write(lambda connection: bulk_delete.accept_deletes(connection, wanted))
+    requested = {call.server.id: (str(uuid.uuid4()), call.as_request()) for call in calls}
+    accepted = calls[0].write(lambda connection: bulk_delete.accept_deletes(connection, requested))
     if accepted:
         calls[0].backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in accepted])
     return [call.server.id in accepted for call in calls]

@@ -27,12 +27,12 @@ Target = Mapping[str, str]
 
 NO_QUERY = Query()
 LARGE_BODY_BYTES = 8 * 1024
-# The status for a neighbour service's refusal. Cinder's 413 is about quota.
-PASSED_ON = {401: 401, 403: 403, 409: 409, 413: 403}
+# Maps the status of another service's refusal to ours. Cinder's 413 means over quota.
+NEIGHBOUR_STATUSES = {401: 401, 403: 403, 409: 409, 413: 403}
 
 
-def usual_target(call: Call) -> Target:
-    """The living server that the path names, or else the caller's own project."""
+def default_target(call: Call) -> Target:
+    """The policy target: the server in the path, which must not be deleted, or else the caller's own project."""
     if "server_id" not in call.path:
         return {"project_id": call.project_id, "user_id": call.caller.user_id}
     target = server_even_if_deleted(call)
@@ -62,10 +62,10 @@ class Route:
     handler: Callable[[Call], Document | None]
     versions: Span = ALWAYS
     _: KW_ONLY
-    # None if any token will do.
+    # The policy rule. None allows any valid token.
     rule: str | None
     # What the policy's rules are checked against.
-    target: Callable[[Call], Target] = usual_target
+    target: Callable[[Call], Target] = default_target
     # The body's only key, on a path that serves several actions. `body` then checks what is under it.
     action: str | None = None
     body: Check | None = None
@@ -73,8 +73,8 @@ class Route:
     status: int = 200
     # False lets a request that is not a GET through to a locked server.
     lockable: bool = True
-    # False for a request that is not a GET, and yet does not count towards the project's rate of changes.
-    rated: bool = True
+    # False exempts a request that is not a GET from the project's rate limit on changes.
+    rate_limited: bool = True
 
     @property
     def is_paged(self) -> bool:
@@ -93,11 +93,19 @@ def server_action(
     *,
     status: int = 202,
     lockable: bool = True,
-    rated: bool = True,
+    rate_limited: bool = True,
 ) -> Route:
     path = "/servers/{server_id}/action"
     return Route(
-        "POST", path, handler, action=name, rule=rule, body=body, status=status, lockable=lockable, rated=rated
+        "POST",
+        path,
+        handler,
+        action=name,
+        rule=rule,
+        body=body,
+        status=status,
+        lockable=lockable,
+        rate_limited=rate_limited,
     )
 
 
@@ -112,7 +120,7 @@ class Endpoint:
         call = Call(self._backend, request, response, path)
         _check_url(request)
         _check_project(call)
-        with _in_turn(call, _has_large_body(request)):
+        with _large_request_slot(call, _has_large_body(request)):
             route = self._read(call)
         call.target = route.target(call)
         if route.rule:
@@ -120,9 +128,9 @@ class Endpoint:
         call.action = route.action or ""
         if route.lockable and route.method != "GET" and "server_id" in path:
             call.lockable = True
-            call.heed_lock(call.server)
+            call.check_lock(call.server)
         call.status = route.status
-        with _within_rate(call, route), _in_turn(call, route.is_paged):
+        with _rate_limited(call, route), _large_request_slot(call, route.is_paged):
             _handle(call, route)
 
     on_get = on_post = on_put = on_delete = on_patch = on_head = on_options = respond
@@ -163,8 +171,8 @@ def _handle(call: Call, route: Route) -> None:
     except TooManyDevices as limit:
         raise HttpError(403, str(limit)) from None
     except Refused as refusal:
-        # What a neighbour service cannot find was named in the body.
-        raise HttpError(PASSED_ON.get(refusal.status, 400), refusal.message) from refusal
+        # A 404 becomes 400, because the missing resource was named in the request body.
+        raise HttpError(NEIGHBOUR_STATUSES.get(refusal.status, 400), refusal.message) from refusal
     call.response.status = call.status
     if document is not None:
         write_json(call.response, document)
@@ -174,23 +182,28 @@ def _has_large_body(request: falcon.Request) -> bool:
     return "HTTP_TRANSFER_ENCODING" in request.env or (request.content_length or 0) > LARGE_BODY_BYTES
 
 
-def _in_turn(call: Call, is_large: bool) -> contextlib.AbstractContextManager[None]:
+def _large_request_slot(call: Call, is_large: bool) -> contextlib.AbstractContextManager[None]:
     large = call.backend.fairness.large
     return large.holding(call.project_id, fairness.WAIT_SECONDS) if is_large else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
-def _within_rate(call: Call, route: Route) -> Iterator[None]:
-    """Operators and the other services act for all projects, so their own project's quota says nothing."""
-    rate, least = call.backend.fairness.rate, call.settings.change_limit
-    if route.method == "GET" or not (route.rated and least) or call.is_admin or "service" in call.caller.roles:
+def _rate_limited(call: Call, route: Route) -> Iterator[None]:
+    """Apply the rate limit. Admins and services are exempt: they act for all projects, not only for their own."""
+    rate, base_limit = call.backend.fairness.rate, call.settings.change_limit
+    if (
+        route.method == "GET"
+        or not (route.rate_limited and base_limit)
+        or call.is_admin
+        or "service" in call.caller.roles
+    ):
         yield
         return
-    rate.take(call.project_id, call.now, least, lambda: quotas.most_servers(call))
+    rate.take(call.project_id, call.now, base_limit, lambda: quotas.instance_limit(call))
     try:
         yield
     except (HttpError, Busy):
-        # A neighbour's refusal may come after the request was stored, and then it has left history.
+        # Refund the change, unless the request was already stored when another service refused it.
         if not call.has_written:
             rate.add(call.project_id, -1)
         raise

@@ -1,4 +1,4 @@
-"""Changing a server: one transaction under the server's lock, Nova's words for a refusal, and a hint to a conductor."""
+"""Changing a server in one transaction under its row lock, with Nova's error messages, and waking a conductor."""
 
 import time
 import uuid
@@ -20,24 +20,24 @@ from wharfinger.common.protocol.messages import Wake
 
 T = TypeVar("T")
 
-# What a refusal calls an action, where that is not its key in the body.
+# The name of an action in error messages, where it differs from its key in the body.
 VERBS = {"os-start": "start", "os-stop": "stop"}
 POLL_SECONDS = 0.05
-LONGEST_POLL_SECONDS = 1.0
-HANDING_BACK_SECONDS = 5
+MAX_POLL_SECONDS = 1.0
+RELEASE_WAIT_SECONDS = 5
 
 
 def new_id() -> str:
     return str(uuid.uuid4())
 
 
-def at_desk(call: Call, work: Callable[[LockedServer, sa.Connection], T], verb: str | None = None) -> T:
-    """`work` may run more than once. If it raises, nothing that it did is kept."""
+def with_locked_server(call: Call, work: Callable[[LockedServer, sa.Connection], T], verb: str | None = None) -> T:
+    """Run `work` in a transaction with the server locked. It may be retried. If it raises, all is rolled back."""
     server_id, request = call.server.id, call.as_request()
 
     def transaction(connection: sa.Connection) -> T:
         locked = LockedServer(connection, server_id, request)
-        call.heed_lock(locked.server)
+        call.check_lock(locked.server)
         return work(locked, connection)
 
     try:
@@ -54,11 +54,11 @@ def at_desk(call: Call, work: Callable[[LockedServer, sa.Connection], T], verb: 
 
 
 def edit(call: Call, work: Callable[[Server, sa.Connection], None]) -> Server:
-    """Change what describes the server, which no conductor need hear of."""
+    """Change the server's descriptive fields. No conductor needs to be woken."""
 
     def transaction(connection: sa.Connection) -> Server:
         def change(server: Server) -> None:
-            call.heed_lock(server)
+            call.check_lock(server)
             work(server, connection)
 
         return edit_server(connection, call.server.id, call.now, change)
@@ -69,25 +69,27 @@ def edit(call: Call, work: Callable[[Server, sa.Connection], None]) -> Server:
         raise not_found("Instance", call.server.id) from None
 
 
-def at_devices(call: Call, work: Callable[[Devices], T], verb: str) -> T:
+def with_devices(call: Call, work: Callable[[Devices], T], verb: str) -> T:
     try:
-        return at_desk(call, lambda locked, connection: work(Devices(connection, locked, call.as_request())), verb)
+        return with_locked_server(
+            call, lambda locked, connection: work(Devices(connection, locked, call.as_request())), verb
+        )
     except NoSuchDevice as missing:
         raise HttpError(404, str(missing)) from None
 
 
-def begin(call: Call, kind: Kind, options: Options | None = None) -> None:
-    at_desk(call, lambda locked, _: locked.accept(kind, new_id(), options))
+def begin_operation(call: Call, kind: Kind, options: Options | None = None) -> None:
+    with_locked_server(call, lambda locked, _: locked.accept(kind, new_id(), options))
 
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> None:
-    """For the few replies that depend on a conductor's work. The request stands whether or not that comes in time."""
+    """Poll, for the few replies that depend on a conductor's work. A timeout does not cancel the request."""
     began = time.monotonic()
     while not condition() and (waited := time.monotonic() - began) < seconds:
-        time.sleep(min(max(waited / 10, POLL_SECONDS), LONGEST_POLL_SECONDS))
+        time.sleep(min(max(waited / 10, POLL_SECONDS), MAX_POLL_SECONDS))
 
 
-def wait_until_handed_back(call: Call, resource_ids: Collection[str]) -> None:
-    """A user may see a port or a volume free a moment before our books do."""
+def wait_until_released(call: Call, resource_ids: Collection[str]) -> None:
+    """Neutron or Cinder may show a port or volume as free shortly before the API database does."""
     if resource_ids:
-        wait_until(lambda: not call.read(is_being_freed, resource_ids), HANDING_BACK_SECONDS)
+        wait_until(lambda: not call.read(is_being_freed, resource_ids), RELEASE_WAIT_SECONDS)

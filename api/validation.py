@@ -1,4 +1,4 @@
-"""Checks of request bodies and queries. Each returns the value in its normal form, and no message quotes a value."""
+"""Validators for request bodies and queries. Each returns the normalized value. No error message quotes a value."""
 
 import functools
 import re
@@ -22,7 +22,7 @@ class Invalid(Exception):
         self.path = path
 
 
-def _inside(name: str, check: Check, value: Any, version: Version) -> Any:
+def _check_nested(name: str, check: Check, value: Any, version: Version) -> Any:
     try:
         return check(value, version)
     except Invalid as invalid:
@@ -48,15 +48,15 @@ def boolean(value: Any, version: Version) -> bool:
 
 
 class Text:
-    def __init__(self, shortest: int = 0, longest: int = 255, pattern: str | None = None, must: str = "") -> None:
-        self._shortest, self._longest, self._must = shortest, longest, must
+    def __init__(self, min_length: int = 0, max_length: int = 255, pattern: str | None = None, must: str = "") -> None:
+        self._min_length, self._max_length, self._must = min_length, max_length, must
         self._pattern = re.compile(pattern) if pattern else None
 
     def __call__(self, value: Any, version: Version) -> str:
         if not isinstance(value, str):
             raise Invalid("must be a string")
-        if not self._shortest <= len(value) <= self._longest:
-            raise Invalid(f"must have from {self._shortest} to {self._longest} characters")
+        if not self._min_length <= len(value) <= self._max_length:
+            raise Invalid(f"must have from {self._min_length} to {self._max_length} characters")
         if "\0" in value:
             raise Invalid("must not contain a NUL character")
         if self._pattern and not self._pattern.fullmatch(value):
@@ -68,14 +68,14 @@ class Text:
 class Integer:
     """A number, or its digits in a string."""
 
-    least: int = 0
-    most: int = LARGEST_AMOUNT
+    minimum: int = 0
+    maximum: int = LARGEST_AMOUNT
 
     def __call__(self, value: Any, version: Version) -> int:
         if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,30}", value):
             value = int(value)
-        if type(value) is not int or not self.least <= value <= self.most:
-            raise Invalid(f"must be a whole number from {self.least} to {self.most}")
+        if type(value) is not int or not self.minimum <= value <= self.maximum:
+            raise Invalid(f"must be a whole number from {self.minimum} to {self.maximum}")
         return value
 
 
@@ -91,7 +91,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Parsed:
-    """What `parse` makes of a value that has passed a check. It raises ValueError or Invalid if it can make nothing."""
+    """Applies `parse` to a value that has passed `check`. `parse` raises ValueError or Invalid for a bad value."""
 
     check: Check
     parse: Callable[[Any], Any]
@@ -114,7 +114,7 @@ class Nullable:
 
 @dataclass(frozen=True)
 class IgnoredOutside:
-    """The body of an action that took none in other microversions, where anything may stand in its place."""
+    """Checks an action's body only in `versions`. In other microversions the action has no body, and any is ignored."""
 
     versions: Span
     check: Check
@@ -125,6 +125,8 @@ class IgnoredOutside:
 
 @dataclass(frozen=True)
 class WordOr:
+    """Accepts one of `words` unchanged, or else a value that passes `check`."""
+
     words: Collection[str]
     check: Check
 
@@ -134,7 +136,7 @@ class WordOr:
 
 @dataclass(frozen=True)
 class Unsupported:
-    """A field of a feature that is not built. Clients may still send it empty."""
+    """A field of a feature that is not implemented. Clients may still send it empty."""
 
     feature: str
 
@@ -143,59 +145,59 @@ class Unsupported:
             raise Invalid(f"asks for {self.feature}, which this cloud does not support")
 
 
-def _count(items: Sized, least: int, most: int) -> None:
-    if len(items) < least:
-        raise Invalid(f"must have from {least} to {most} items")
-    if len(items) > most:
-        raise Invalid(f"must have at most {most} items")
+def _check_count(items: Sized, minimum: int, maximum: int) -> None:
+    if len(items) < minimum:
+        raise Invalid(f"must have from {minimum} to {maximum} items")
+    if len(items) > maximum:
+        raise Invalid(f"must have at most {maximum} items")
 
 
 @dataclass(frozen=True)
 class ListOf:
     check: Check
-    most: int
-    least: int = 0
+    maximum: int
+    minimum: int = 0
 
     def __call__(self, value: Any, version: Version) -> list[Any]:
         if not isinstance(value, list):
             raise Invalid("must be a list")
-        _count(value, self.least, self.most)
-        return [_inside(str(index), self.check, item, version) for index, item in enumerate(value)]
+        _check_count(value, self.minimum, self.maximum)
+        return [_check_nested(str(index), self.check, item, version) for index, item in enumerate(value)]
 
 
 @dataclass(frozen=True)
 class MapOf:
     key: Check
     check: Check
-    most: int
-    least: int = 0
+    maximum: int
+    minimum: int = 0
 
     def __call__(self, value: Any, version: Version) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise Invalid("must be an object")
-        _count(value, self.least, self.most)
+        _check_count(value, self.minimum, self.maximum)
         for key in value:
             try:
                 self.key(key, version)
             except Invalid as invalid:
                 raise Invalid(f"has a key that {invalid.problem}") from None
-        return {key: _inside(key, self.check, item, version) for key, item in value.items()}
+        return {key: _check_nested(key, self.check, item, version) for key, item in value.items()}
 
 
 @dataclass(frozen=True)
 class Field:
-    """A field of a body or query. One whose rules changed has a row for each span of microversions."""
+    """A field of a body or query. A field whose rules changed has a row for each range of microversions."""
 
     name: str
     check: Check
     versions: Span = ALWAYS
     _: KW_ONLY
     required: bool = False
-    # In a query: every value counts, instead of the last.
+    # In a query: keep all values of a repeated parameter, not only the last.
     many: bool = False
 
 
-class _Table:
+class _FieldTable:
     def __init__(self, fields: Collection[Field]) -> None:
         self.rows = fields
         self.fields_at = functools.cache(self._choose)
@@ -212,8 +214,8 @@ class _Table:
         return Invalid("is not a known field", name[:64])
 
 
-class Object(_Table):
-    """With `others`, a field that is not in the table gets that check instead of a refusal."""
+class Object(_FieldTable):
+    """A JSON object. Unknown fields are refused, or checked with `others` if that is given."""
 
     def __init__(self, *fields: Field, others: Check | None = None) -> None:
         super().__init__(fields)
@@ -228,7 +230,7 @@ class Object(_Table):
             check = fields[name].check if name in fields else self._others
             if check is None:
                 raise self._unknown(name, version)
-            checked[name] = _inside(name, check, item, version)
+            checked[name] = _check_nested(name, check, item, version)
         for field in fields.values():
             if field.required and field.name not in checked:
                 raise Invalid("is required", field.name)
@@ -240,7 +242,7 @@ def wrapped(name: str, *fields: Field) -> Object:
     return Object(Field(name, Object(*fields), required=True))
 
 
-class Query(_Table):
+class Query(_FieldTable):
     """Outside `strict`, an unknown parameter is ignored, as the API promised its older clients.
 
     Within it, the parameters in `once` cannot be repeated.
@@ -261,7 +263,7 @@ class Query(_Table):
                     raise Invalid("must be given at most 32 times", name)
                 if len(texts) > 1 and name in self._once and self._strict.covers(version):
                     raise Invalid("must be given only once", name)
-                values = [_inside(name, field.check, text, version) for text in texts]
+                values = [_check_nested(name, field.check, text, version) for text in texts]
                 checked[name] = values if field.many else values[-1]
             elif self._strict.covers(version):
                 raise self._unknown(name, version)

@@ -1,4 +1,4 @@
-"""The microversions that are served, and words for the tables that say which ones a thing exists in."""
+"""The supported microversions, and helpers to write ranges of microversions."""
 
 from wharfinger.common.http.microversion import Span, Version, span
 

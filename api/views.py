@@ -1,4 +1,4 @@
-"""Replies as tables: each field says which microversions have it, and who may see it."""
+"""Response bodies defined as tables: each field says which microversions have it, and who may see it."""
 
 import dataclasses
 import datetime
@@ -25,7 +25,7 @@ class Batch(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Shown(Generic[T]):
+class ViewField(Generic[T]):
     name: str
     get: Callable[[T, Call], object] | Batch[T]
     versions: Span = ALWAYS
@@ -34,13 +34,13 @@ class Shown(Generic[T]):
 
 
 class View(Generic[T]):
-    """Of several rows with one name, the first that the microversion and the policy allow is shown."""
+    """The fields of a response. Of several with one name, the first that the microversion and policy allow is shown."""
 
-    def __init__(self, *rows: Shown[T]) -> None:
+    def __init__(self, *rows: ViewField[T]) -> None:
         self.rows = rows
 
-    def only(self, versions: Span) -> list[Shown[T]]:
-        """The rows, for a view that has them in fewer microversions."""
+    def only(self, versions: Span) -> list[ViewField[T]]:
+        """The rows, restricted to these microversions."""
         return [dataclasses.replace(row, versions=overlap(row.versions, versions)) for row in self.rows]
 
     def one(self, call: Call, item: T) -> dict[str, object]:
@@ -68,7 +68,7 @@ def to_second(seconds: float) -> str:
 
 
 def to_microsecond(seconds: float | None) -> str | None:
-    """Nova's other form of a time, which is in UTC without saying so."""
+    """Nova's other time format: UTC, with microseconds and no time zone suffix."""
     if seconds is None:
         return None
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="microseconds")[:-6]

@@ -1,4 +1,4 @@
-"""The whole API database."""
+"""Lists every table of the API database, and where its migrations are."""
 
 from wharfinger.apidb.drain import drains
 from wharfinger.apidb.schema import catalog_tables, tables

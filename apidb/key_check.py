@@ -1,4 +1,4 @@
-"""A daemon with another key than the cloud's must not start: it would store what no other daemon can read."""
+"""Stops a daemon that has the wrong encryption key, since it would store values that no other daemon can read."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ from wharfinger.common.errors import SetupError, Unreachable
 
 
 def enforce(database: Database, on_refusal: Callable[[str], None]) -> None:
-    """On first connecting, it goes by the cells' URLs, which every working cloud has."""
+    """On the first connection, try to decrypt the cells' transport URLs, which every working cloud has."""
     keys, passed = encryption.keys_of(database.engine.dialect), False
 
     def check(connection: Any, record: object) -> None:

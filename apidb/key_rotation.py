@@ -1,4 +1,4 @@
-"""Bringing every stored secret under the first encryption key: those of an older key, and those in the clear."""
+"""Encrypting every stored secret with the first key, if it is unencrypted or was encrypted with an older key."""
 
 import functools
 from collections import Counter
@@ -24,7 +24,7 @@ COLUMNS = [
 
 
 def count_by_key(connection: sa.Connection) -> Counter[str | None]:
-    """How many values each key has encrypted, by its ID. None stands for those in the clear."""
+    """The number of values encrypted with each key, by key ID. None stands for unencrypted values."""
     counts: Counter[str | None] = Counter()
     for column in COLUMNS:
         key_id = _key_id(column).label("key_id")

@@ -14,17 +14,17 @@ from wharfinger.common.db.rows import R, Records
 Column = sa.ColumnElement[Any]
 Condition = sa.ColumnElement[bool]
 
-ROWS_AT_ONCE = 16
+ROWS_PER_FETCH = 16
 
 
-class Sieve(NamedTuple):
-    """A filter that runs here, because the databases would differ over it, or a user could stall them with it."""
+class PythonFilter(NamedTuple):
+    """A filter that runs in Python, because the databases would give different results or a user could stall them."""
 
     column: Column
     accepts: Callable[[Any], bool]
 
 
-Criterion = Condition | Sieve
+Criterion = Condition | PythonFilter
 
 
 class SortKey(NamedTuple):
@@ -37,14 +37,14 @@ class Page:
     # Its last key must be unique.
     order: Sequence[SortKey]
     limit: int | None = None
-    # Picks out the row that the page follows.
+    # Selects the row after which the page starts.
     marker: Condition | None = None
-    # Of its rows' text. It ends with the row that passes this.
-    most_bytes: float = math.inf
+    # A limit on the total text of the rows. The page ends with the row that exceeds it.
+    max_bytes: float = math.inf
 
 
 class ShortPage(list[R]):
-    """It has reached its size in bytes, and more rows follow."""
+    """A page that was cut short by its size limit in bytes. More rows follow."""
 
 
 class NoSuchMarker(Exception):
@@ -52,25 +52,27 @@ class NoSuchMarker(Exception):
 
 
 def equals(column: Column, text: str) -> Condition:
-    """MariaDB overlooks trailing spaces, and no name or ID is stored with one."""
+    """MariaDB ignores trailing spaces in comparisons, and no stored name or ID ends with a space."""
     return sa.false() if text.endswith(" ") else column == text
 
 
 def read_page(connection: sa.Connection, records: Records[R], criteria: Sequence[Criterion], page: Page) -> list[R]:
-    sieves = [criterion for criterion in criteria if isinstance(criterion, Sieve)]
-    conditions = [criterion for criterion in criteria if not isinstance(criterion, Sieve)]
+    filters = [criterion for criterion in criteria if isinstance(criterion, PythonFilter)]
+    conditions = [criterion for criterion in criteria if not isinstance(criterion, PythonFilter)]
     if page.marker is not None:
         conditions.append(_after_marker(connection, page.marker, page.order))
     order = [column.desc() if descending else column.asc() for column, descending in page.order]
-    if sieves:
+    if filters:
         (key,) = records.table.primary_key
-        candidates = sa.select(key, *(sieve.column for sieve in sieves)).where(*conditions).order_by(*order)
-        conditions.append(key.in_(_sift(connection, candidates, sieves, page.limit)))
+        candidates = (
+            sa.select(key, *(python_filter.column for python_filter in filters)).where(*conditions).order_by(*order)
+        )
+        conditions.append(key.in_(_filter_keys(connection, candidates, filters, page.limit)))
     found: list[R] = []
     size = 0
     with _streamed(connection, records.select.where(*conditions).order_by(*order).limit(page.limit)) as rows:
         for row in rows:
-            if size > page.most_bytes:
+            if size > page.max_bytes:
                 return ShortPage(found)
             size += sum(len(text if text.isascii() else text.encode()) for text in row if isinstance(text, str))
             found.append(records.from_row(row))
@@ -80,18 +82,21 @@ def read_page(connection: sa.Connection, records: Records[R], criteria: Sequence
 @contextlib.contextmanager
 def _streamed(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[Iterator[Sequence[Any]]]:
     """PyMySQL would otherwise read all rows into memory first."""
-    with connection.execute(query, execution_options={"yield_per": ROWS_AT_ONCE}) as rows:
+    with connection.execute(query, execution_options={"yield_per": ROWS_PER_FETCH}) as rows:
         yield itertools.chain.from_iterable(rows.partitions())
 
 
-def _sift(
-    connection: sa.Connection, candidates: sa.Select[*tuple[Any, ...]], sieves: Sequence[Sieve], limit: int | None
+def _filter_keys(
+    connection: sa.Connection,
+    candidates: sa.Select[*tuple[Any, ...]],
+    filters: Sequence[PythonFilter],
+    limit: int | None,
 ) -> list[Any]:
     with _streamed(connection, candidates) as rows:
         accepted = (
             key
             for key, *values in rows
-            if all(sieve.accepts(value) for sieve, value in zip(sieves, values, strict=True))
+            if all(python_filter.accepts(value) for python_filter, value in zip(filters, values, strict=True))
         )
         return list(itertools.islice(accepted, limit))
 
@@ -101,11 +106,11 @@ def _after_marker(connection: sa.Connection, marker: Condition, order: Sequence[
     if values is None:
         raise NoSuchMarker
     ties: list[Condition] = []
-    ways: list[Condition] = []
+    alternatives: list[Condition] = []
     for key, value in zip(order, values, strict=True):
-        ways.append(sa.and_(*ties, _beyond(key, value)))
+        alternatives.append(sa.and_(*ties, _beyond(key, value)))
         ties.append(key.column == value)
-    return sa.or_(*ways)
+    return sa.or_(*alternatives)
 
 
 def _beyond(key: SortKey, value: Any) -> Condition:

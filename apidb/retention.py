@@ -1,6 +1,7 @@
-"""Removing history that is old enough. What still has a claim, an attachment or a doubt is not history yet.
+"""Deleting old records. A record is kept while it has a claim, an attachment or an inconsistency.
 
-Each kind is looked for by an index on its age, without a lock. So when there is nothing to remove, nothing is written.
+Each kind of record is found through an index on its age, without a lock. So nothing is written when there is nothing to
+delete.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,29 +15,31 @@ from wharfinger.apidb.paging import Column, Condition
 from wharfinger.apidb.schema.tables import attachments, claims, doubts, migrations, operations, servers
 from wharfinger.apidb.servers.passwords import passwords
 from wharfinger.apidb.servers.requests import lock_servers
-from wharfinger.apidb.servers.usage import keep_usage, past_usage
+from wharfinger.apidb.servers.usage import archive_usage, past_usage
 
 BATCH = 100
-# What goes with a server.
-OF_SERVERS = (migrations, operations, passwords)
+# The tables whose rows are deleted with their server.
+SERVER_CHILD_TABLES = (migrations, operations, passwords)
 
 
 @dataclass(frozen=True)
 class History:
+    """How to find and delete the expired rows of one table."""
+
     table: sa.Table
     ended_at: Column
-    # Which rows are needed still, however old.
+    # A row that meets any of these conditions is kept, whatever its age.
     needed: Sequence[Condition] = ()
     # Takes the rows' locks.
     lock: Callable[[sa.Connection, Sequence[str]], None] | None = None
-    # Deals with what refers to them.
+    # Deletes or archives the data that depends on the rows.
     detach: Callable[[sa.Connection, Sequence[str]], None] | None = None
 
     def find(self, connection: sa.Connection, before: float) -> list[str]:
         return list(connection.scalars(self._expired(before).order_by(self.ended_at).limit(BATCH)))
 
     def remove(self, connection: sa.Connection, ids: Sequence[str], before: float) -> int:
-        """Those of them that are still there to remove, now that they are locked."""
+        """Lock the rows, delete those that are still expired, and return how many were deleted."""
         if self.lock:
             self.lock(connection, ids)
         ids = connection.scalars(self._expired(before).where(self.table.c.id.in_(ids))).all()
@@ -49,8 +52,8 @@ class History:
 
 
 def _detach_servers(connection: sa.Connection, ids: Sequence[str]) -> None:
-    keep_usage(connection, ids)
-    for table in OF_SERVERS:
+    archive_usage(connection, ids)
+    for table in SERVER_CHILD_TABLES:
         connection.execute(table.delete().where(table.c.server_id.in_(ids)))
 
 
@@ -68,7 +71,7 @@ SERVERS = History(
     lock_servers,
     _detach_servers,
 )
-# An action, its operation and its migration are one thing, under one ID.
+# An action, its operation and its migration share one ID, and are deleted together.
 ACTIONS = History(
     operations,
     operations.c.finished_at,
@@ -82,17 +85,17 @@ ACTIONS = History(
 DRAINS = History(drains, drains.c.finished_at)
 USAGE = History(past_usage, past_usage.c.deleted_at)
 
-# The other kinds of doubt go when their host stops reporting the guest. This one is about a claim.
-_SPENT = (
-    doubts.c.kind == Kind.AHEAD,
+# The other kinds of inconsistency are deleted when the host stops reporting the guest. This kind is about a claim.
+_OBSOLETE = (
+    doubts.c.kind == Kind.FUTURE_EPOCH,
     doubts.c.settled,
     ~sa.exists().where(claims.c.server_id == doubts.c.server_id, claims.c.host_id == doubts.c.host_id),
 )
 
 
-def has_spent_doubts(connection: sa.Connection) -> bool:
-    return connection.scalar(sa.select(doubts.c.server_id).where(*_SPENT).limit(1)) is not None
+def has_obsolete_inconsistencies(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(doubts.c.server_id).where(*_OBSOLETE).limit(1)) is not None
 
 
-def remove_spent_doubts(connection: sa.Connection) -> None:
-    connection.execute(doubts.delete().where(*_SPENT))
+def remove_obsolete_inconsistencies(connection: sa.Connection) -> None:
+    connection.execute(doubts.delete().where(*_OBSOLETE))

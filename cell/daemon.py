@@ -1,4 +1,4 @@
-"""wharfinger-cell."""
+"""The entry point of wharfinger-cell."""
 
 from wharfinger.cell.manager import CellConductor
 from wharfinger.common.config import options

@@ -1,4 +1,4 @@
-"""A cell's database. It holds only what its hosts have reported, so they can fill it again."""
+"""The tables of a cell's database. They hold only what hosts have reported, so the hosts can fill them again."""
 
 import msgspec
 import sqlalchemy as sa
@@ -22,9 +22,10 @@ class Host(msgspec.Struct, kw_only=True):
 
 
 class Guest(msgspec.Struct, kw_only=True):
-    # The host's ID and the claim's, so that no host can speak for another's guest.
+    # The host's ID and the claim's ID, so that a host cannot report on another host's guest.
     id: str
     host_id: str
+    # A checksum of the report's claim and serial. A host's digest is the sum of these.
     mark: int
     report: Report
 

@@ -1,4 +1,4 @@
-"""What the commands that work on the API database share."""
+"""Helpers shared by the commands that use the API database."""
 
 import contextlib
 from collections.abc import Iterator, Sequence

@@ -14,8 +14,8 @@ from wharfinger.apidb.hosts import cells
 from wharfinger.apidb.hosts.nodes import is_silent
 from wharfinger.apidb.schema import tables
 from wharfinger.cli.api_database import api_database, print_table
-from wharfinger.cli.check.bus import AMQP_PORT, logins
-from wharfinger.cli.check.results import Grade
+from wharfinger.cli.check.bus import AMQP_PORT, check_logins
+from wharfinger.cli.check.results import Severity
 from wharfinger.common.bus import rabbit
 from wharfinger.common.config import loading, options
 from wharfinger.common.errors import SetupError
@@ -57,7 +57,8 @@ def _store(
             _try_bus(conf, url)
 
         def register(connection: sa.Connection) -> None:
-            # Before the change: a file that lacks the key in use must not store what no conductor can decrypt.
+            # Decrypt the existing URLs first. A config file that lacks the current key must not store a value that no
+            # conductor can decrypt.
             for other, other_url in cells.load_transport_urls(connection).items():
                 if other != name and _same_bus(conf, url, other_url):
                     raise SetupError(f"That is the bus of the cell {other}. Each cell needs its own.")
@@ -67,10 +68,10 @@ def _store(
 
 
 def _try_bus(conf: cfg.ConfigOpts, url: str) -> None:
-    """One broker of a cluster is enough, since another may be down."""
-    verdicts = list(logins(conf, url))
-    problems = [verdict.text for verdict in verdicts if verdict.grade is not Grade.OK]
-    if len(problems) == len(verdicts):
+    """Test the login. One working broker of a cluster is enough, since another may be down."""
+    results = list(check_logins(conf, url))
+    problems = [result.text for result in results if result.severity is not Severity.OK]
+    if len(problems) == len(results):
         raise SetupError(f"The URL does not work, so nothing was changed. {' '.join(problems)}")
     for problem in problems:
         print(f"Warning: {problem}", file=sys.stderr)
@@ -103,7 +104,7 @@ def remove(config_arguments: Sequence[str], name: str) -> None:
 def _remove(connection: sa.Connection, name: str) -> int:
     hosts, nodes, claims, servers = tables.hosts, tables.nodes, tables.claims, tables.servers
     this_cell = tables.cells.c.name == name
-    # Writing the cell holds off new hosts, and touching the nodes holds off new claims.
+    # Writing the cell's row blocks new hosts, and touching the nodes blocks new claims.
     if (
         not NAME.fullmatch(name)
         or not connection.execute(tables.cells.update().where(this_cell).values(heard_at=0)).rowcount
@@ -114,13 +115,13 @@ def _remove(connection: sa.Connection, name: str) -> int:
     compute_nodes.touch(connection, node_ids)
 
     claiming = sa.select(claims.c.server_id).where(claims.c.host_id.in_(host_ids))
-    living = sa.select(servers.c.id).join(hosts, hosts.c.name == servers.c.host)
+    resident = sa.select(servers.c.id).join(hosts, hosts.c.name == servers.c.host)
     if held := sorted(
-        connection.scalars(sa.union(claiming, living.where(hosts.c.cell == name, servers.c.deleted_at.is_(None))))
+        connection.scalars(sa.union(claiming, resident.where(hosts.c.cell == name, servers.c.deleted_at.is_(None))))
     ):
         raise SetupError(
             f"The cell {name} still holds {len(held)} server(s) or their claims, such as {held[0]}. "
-            "Delete them, and let their hosts report the guests gone."
+            "Delete them, and wait until their hosts report that the guests are gone."
         )
     compute_nodes.remove(connection, node_ids)
     connection.execute(nodes.delete().where(nodes.c.host_id.in_(host_ids)))
@@ -139,7 +140,7 @@ def _ask_for_url() -> str:
 
 def _checked_url(conf: cfg.ConfigOpts, text: str) -> str:
     url = text.strip()
-    # After a bare / in a password, the rest of it would pass for the vhost, and be shown.
+    # After an unescaped / in a password, the rest of the password would be parsed as the vhost, and printed.
     if len(url) <= MAX_URL_LENGTH and url.isprintable() and URL.fullmatch(url):
         with contextlib.suppress(SetupError):
             if all(
@@ -154,7 +155,7 @@ def _same_bus(conf: cfg.ConfigOpts, one: str, other: str) -> bool:
 
 
 def _addresses(conf: cfg.ConfigOpts, url: str) -> set[tuple[str, int, str]]:
-    """Where a URL leads, whichever user it names."""
+    """The (host, port, vhost) addresses in a URL, without its credentials."""
     try:
         parsed = rabbit.parse_url(conf, url)
     except SetupError:

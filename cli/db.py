@@ -33,7 +33,7 @@ def sync(config_arguments: Sequence[str]) -> None:
 
 
 def upgrade(database: Database, section: str) -> int:
-    """Returns how many values it encrypted."""
+    """Upgrade the schema. Returns the number of values that were encrypted."""
     migrate.upgrade(database, SCHEMAS[section].migrations)
     return key_rotation.encrypt_all(database) if section == options.API_DATABASE else 0
 

@@ -10,7 +10,7 @@ from wharfinger.apidb.schema.tables import hosts
 from wharfinger.cli.api_database import api_database, print_table
 from wharfinger.common.errors import SetupError
 
-LONGEST_NAME = 255
+MAX_NAME_LENGTH = 255
 
 
 def enrol(
@@ -21,8 +21,8 @@ def enrol(
         default_zone = conf.default_availability_zone
 
         def work(connection: sa.Connection) -> str | None:
-            wishes = name, cell, aggregates, peer_group
-            return enrolments.enrol(connection, *wishes, default_zone=default_zone, now=database.now())
+            enrolment = name, cell, aggregates, peer_group
+            return enrolments.enrol(connection, *enrolment, default_zone=default_zone, now=database.now())
 
         try:
             joined = database.write(work)
@@ -50,7 +50,7 @@ def show(config_arguments: Sequence[str]) -> None:
 
 
 def _rows(connection: sa.Connection) -> list[tuple[str, ...]]:
-    """The aggregates of a host that has joined are those that it is in now."""
+    """For a host that has joined, shows its current aggregates instead of the enrolled ones."""
     names = {aggregate.uuid: aggregate.name for aggregate in load_aggregates(connection)}
     present = connection.execute(sa.select(*hosts.c["name", "cell", "id"]).where(~hosts.c.removed))
     ids, memberships = {(name, cell): host_id for name, cell, host_id in present}, load_host_aggregates(connection)
@@ -64,5 +64,5 @@ def _rows(connection: sa.Connection) -> list[tuple[str, ...]]:
 
 
 def _check_names(*names: str) -> None:
-    if not all(0 < len(name) <= LONGEST_NAME and name.isprintable() and name == name.strip() for name in names):
-        raise SetupError(f"A name is 1 to {LONGEST_NAME} printable characters, with no space at either end.")
+    if not all(0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip() for name in names):
+        raise SetupError(f"A name is 1 to {MAX_NAME_LENGTH} printable characters, with no space at either end.")

@@ -36,16 +36,16 @@ def _run(arguments: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (SetupError, Unreachable) as error:
-        return _complain(str(error))
+        return _print_error(str(error))
     except OSError as error:
-        return _complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return _print_error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except Exception:  # noqa: BLE001 - oslo.log's hook would tell only the log file, and the user nothing
         traceback.print_exc()
         return 1
     return 0
 
 
-def _complain(message: str) -> int:
+def _print_error(message: str) -> int:
     print(f"wharfinger: {message}", file=sys.stderr)
     return 1
 
@@ -56,35 +56,45 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_up(_command(commands, "up", "run a whole cloud on this machine, until Ctrl-C"))
 
-    check = _managing(commands, "check", "try a daemon's configuration against all that it names", _check)
+    check = _command_with_config(
+        commands, "check", "test a daemon's configuration and the services that it names", _check
+    )
     check.add_argument("daemon", choices=programs.MODULES)
     check.epilog = "Run it as the daemon's user. The status is 1 if anything failed."
 
     database = _command(commands, "db", "manage databases").add_subparsers(required=True, metavar="COMMAND")
-    _managing(database, "sync", "create or upgrade the API or cell database that the config file names", _db_sync)
+    _command_with_config(
+        database, "sync", "create or upgrade the API or cell database that the config file names", _db_sync
+    )
     grants = _command(database, "grants", "print the SQL that gives each daemon its privileges in the API database")
     grants.add_argument("--database", default="api", type=_sql_name, metavar="NAME", help="(default: %(default)s)")
-    grants.add_argument("--account-prefix", type=_sql_name, metavar="TEXT", help="what precedes each daemon's name")
+    grants.add_argument("--account-prefix", type=_sql_name, metavar="TEXT", help="prefix of each account's name")
     grants.set_defaults(run=_db_grants)
 
     cell = _command(commands, "cell", "manage cells").add_subparsers(required=True, metavar="COMMAND")
-    _add_cell_and_bus(_managing(cell, "add", "have the conductors use a cell's bus", _cell_add))
-    _add_cell_and_bus(_managing(cell, "update", "change the address or the login of a cell's bus", _cell_update))
-    _managing(cell, "list", "show each cell with its health, hosts and bus", _cell_list)
-    remove = _managing(cell, "remove", "forget a cell that holds no server or claim, with its hosts", _cell_remove)
+    _add_cell_and_bus(_command_with_config(cell, "add", "register a cell and its message bus", _cell_add))
+    _add_cell_and_bus(
+        _command_with_config(cell, "update", "change the address or the login of a cell's bus", _cell_update)
+    )
+    _command_with_config(cell, "list", "show each cell with its health, hosts and bus", _cell_list)
+    remove = _command_with_config(
+        cell, "remove", "remove a cell that has no server or claim, and its hosts", _cell_remove
+    )
     remove.add_argument("name", metavar="NAME")
     _add_host(_command(commands, "host", "enrol compute hosts").add_subparsers(required=True, metavar="COMMAND"))
     return parser
 
 
 def _add_host(commands: "argparse._SubParsersAction[_Parser]") -> None:
-    add = _managing(commands, "enrol", "declare a host's cell, aggregates and peers", _host_enrol).add_argument
-    add("name", metavar="NAME", help="its [DEFAULT] host")
+    add = _command_with_config(
+        commands, "enrol", "declare a host's cell, aggregates and peers", _host_enrol
+    ).add_argument
+    add("name", metavar="NAME", help="the host's [DEFAULT] host option")
     add("--cell", required=True, metavar="CELL", help="the only cell that it may join")
     add("--aggregate", action="append", default=[], metavar="NAME", help="an aggregate for it; may be repeated")
     add("--peer-group", metavar="GROUP", help="hosts of one group and cell may take over each other's nodes")
-    _managing(commands, "list", "show each enrolled host", _host_list)
-    _managing(commands, "unenrol", "forget what was declared of a host", _host_unenrol).add_argument(
+    _command_with_config(commands, "list", "show each enrolled host", _host_list)
+    _command_with_config(commands, "unenrol", "remove a host's enrolment", _host_unenrol).add_argument(
         "name", metavar="NAME"
     )
 
@@ -93,7 +103,7 @@ def _command(commands: "argparse._SubParsersAction[_Parser]", name: str, summary
     return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
 
-def _managing(
+def _command_with_config(
     commands: "argparse._SubParsersAction[_Parser]", name: str, summary: str, run: Callable[[argparse.Namespace], None]
 ) -> _Parser:
     parser = _command(commands, name, summary)
@@ -106,7 +116,12 @@ def _managing(
         help="a daemon's config file; may be repeated (default: those in /etc/wharfinger)",
     )
     parser.add_argument(
-        "--config-dir", action="append", dest="config", type="--config-dir={}".format, metavar="DIR", help="its *.conf"
+        "--config-dir",
+        action="append",
+        dest="config",
+        type="--config-dir={}".format,
+        metavar="DIR",
+        help="read DIR/*.conf",
     )
     parser.set_defaults(run=run)
     return parser
@@ -125,7 +140,7 @@ def _add_cell_and_bus(parser: _Parser) -> None:
 
 def _add_up(parser: _Parser) -> None:
     parser.set_defaults(run=_up)
-    parser.epilog = "A second run on DIR carries on with its data and needs no flags. Put options in DIR/local.conf."
+    parser.epilog = "A second run on DIR reuses its data and needs no flags. Put options in DIR/local.conf."
     add = parser.add_argument
     add("--dir", default="wharfinger-cloud", type=_folder, help="the cloud's folder (default: %(default)s)")
     add(
@@ -135,7 +150,9 @@ def _add_up(parser: _Parser) -> None:
         help=f"use ports P to P+{layout.FIXED_PORTS - 1} of {layout.ADDRESS} (default: {layout.DEFAULT_PORT})",
     )
     add("--hosts", type=_number(1, MAX_HOSTS), metavar="N", help=f"compute hosts (default: {layout.DEFAULT_HOSTS})")
-    add("--cells", type=_number(1, MAX_CELLS), metavar="N", help="cells, to which hosts are dealt in turn (default: 1)")
+    add(
+        "--cells", type=_number(1, MAX_CELLS), metavar="N", help="cells; hosts are spread evenly over them (default: 1)"
+    )
     add("--driver", metavar="NAME", help="libvirt, ironic or fake (default: libvirt where it is installed)")
     add("--ironic-url", metavar="URL", help="with --driver ironic, the endpoint of an ironic")
     add("--shared-storage", action="store_true", default=None, help="keep all hosts' disks in one folder")
@@ -170,7 +187,8 @@ def _sql_name(text: str) -> str:
 
 
 def _up(arguments: argparse.Namespace) -> None:
-    # Its hundreds of patterns compile several times slower at the depth at which keystonemiddleware would import it.
+    # Imported early: its hundreds of regular expressions compile several times slower at the stack depth at which
+    # keystonemiddleware would import it.
     import oslo_utils.strutils  # noqa: F401
 
     from wharfinger.standalone import up

@@ -1,1 +1,1 @@
-"""Clients of the neighbour services."""
+"""Clients for Glance, Neutron and Cinder."""

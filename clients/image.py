@@ -1,4 +1,4 @@
-"""The image service (Glance v2)."""
+"""The client for the image service (Glance v2)."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,16 +15,16 @@ from wharfinger.common.model import Image
 LOG = logging.getLogger(__name__)
 
 SECTION = "glance"
-MOST_PROPERTY_CHARACTERS = 128 * 1024
+MAX_PROPERTY_CHARACTERS = 128 * 1024
 PATCH_HEADERS = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
 CHUNK_BYTES = 1 << 20
 # The property that lists an image's volumes.
 MAPPING = "block_device_mapping"
-# A backup's property. Glance's own times are whole seconds, which cannot tell quick backups apart.
+# A property of backups. Glance's timestamps are whole seconds, too coarse to order backups taken close together.
 BACKUP_TIME = "backup_taken_at"
 
 # Glance puts an image's free-form properties beside its own fields.
-OWN_FIELDS = frozenset({
+GLANCE_FIELDS = frozenset({
     "checksum", "container_format", "created_at", "direct_url", "disk_format", "file", "id", "locations", "min_disk",
     "min_ram", "name", "os_hash_algo", "os_hash_value", "os_hidden", "owner", "protected", "schema", "self", "size",
     "status", "stores", "tags", "updated_at", "virtual_size", "visibility",
@@ -50,7 +50,9 @@ class _Page(msgspec.Struct):
     next: str | None = None
 
 
-class Found(NamedTuple):
+class ImageRecord(NamedTuple):
+    """An image, with its status and owner in Glance."""
+
     image: Image
     status: str
     owner: str = ""
@@ -67,21 +69,21 @@ class Found(NamedTuple):
 
 
 def require_storable(image: Image) -> Image:
-    """A copy is kept with each server, and travels in its orders."""
+    """Refuse an image with oversized properties, because a copy is stored with each server and sent in its orders."""
     if not _is_storable(image):
         subject = f"image {image.id}" if image.id else "the volume's image"
-        raise Refused(400, f"The properties of {subject} have more than {MOST_PROPERTY_CHARACTERS:,} characters.")
+        raise Refused(400, f"The properties of {subject} have more than {MAX_PROPERTY_CHARACTERS:,} characters.")
     return image
 
 
-def storable(image: Image) -> Image:
-    """For an image that we made. Its owner may have added long properties since, which it can do without."""
+def trim_properties(image: Image) -> Image:
+    """For an image that we created: if it is too large to store, drop the long properties that its owner added."""
     short = {key: value for key, value in image.properties.items() if len(value) <= 255}
     return image if _is_storable(image) else msgspec.structs.replace(image, properties=short)
 
 
 def _is_storable(image: Image) -> bool:
-    return sum(len(key) + len(value) for key, value in image.properties.items()) <= MOST_PROPERTY_CHARACTERS
+    return sum(len(key) + len(value) for key, value in image.properties.items()) <= MAX_PROPERTY_CHARACTERS
 
 
 class ImageClient:
@@ -89,7 +91,7 @@ class ImageClient:
         self._glance = Neighbour(conf, SECTION, "v2")
 
     def get(self, token: str, image_id: str) -> Image:
-        """The image as the token's user sees it now. Refused with 404 if they do not, and 400 if it is not active."""
+        """Get the image as the token's user. Raises Refused: 404 if it is not visible, 400 if it is not active."""
         found = self.find(image_id, token)
         if found is None:
             raise Refused(404, f"Image {image_id} could not be found.")
@@ -97,8 +99,8 @@ class ImageClient:
             raise Refused(400, f"Image {image_id} is not active: it is {found.status}.")
         return require_storable(found.image)
 
-    def find(self, image_id: str, token: str | None = None) -> Found | None:
-        """Without a token, as this service sees it."""
+    def find(self, image_id: str, token: str | None = None) -> ImageRecord | None:
+        """Without a token, the request uses the service's credentials."""
         if not is_id(image_id):
             return None
         try:
@@ -107,21 +109,21 @@ class ImageClient:
             if refusal.status == 403 and token:
                 return None
             raise
-        return None if response is None else self._found(self._glance.read(response, dict[str, Any]))
+        return None if response is None else self._parse(self._glance.read(response, dict[str, Any]))
 
-    def backups(self, server_id: str, owner: str) -> list[Found]:
-        """As this service. They are listed to be deleted, so the image service's filtering is not taken on trust."""
-        marks = {"instance_uuid": server_id, "image_type": "backup"}
-        query = {**marks, "owner": owner, "limit": "200"}
-        found: list[Found] = []
+    def backups(self, server_id: str, owner: str) -> list[ImageRecord]:
+        """List as the service user. The results may be deleted, so Glance's filtering is checked again here."""
+        filters = {"instance_uuid": server_id, "image_type": "backup"}
+        query = {**filters, "owner": owner, "limit": "200"}
+        found: list[ImageRecord] = []
         while True:
             page = self._glance.read(self._glance.call("GET", "images", None, params=query), _Page)
-            found += map(self._found, page.images)
+            found += map(self._parse, page.images)
             if not (page.next and page.images):
-                return [one for one in found if one.owner == owner and marks.items() <= one.image.properties.items()]
+                return [one for one in found if one.owner == owner and filters.items() <= one.image.properties.items()]
             query["marker"] = found[-1].image.id
 
-    def _found(self, document: dict[str, Any]) -> Found:
+    def _parse(self, document: dict[str, Any]) -> ImageRecord:
         record = self._glance.convert(document, _Record)
         image = Image(
             id=record.id,
@@ -134,19 +136,19 @@ class ImageClient:
             hash_value=record.os_hash_value,
             properties={key: value for key, value in document.items() if _is_property(key, value)},
         )
-        return Found(image, record.status, record.owner or "", record.created_at)
+        return ImageRecord(image, record.status, record.owner or "", record.created_at)
 
     def create(self, token: str, fields: Mapping[str, object]) -> None:
-        """An image with no data yet, which belongs to the token's project."""
+        """Create an image without data, owned by the token's project."""
         self._glance.call("POST", "images", token, json=fields)
 
-    def fill_with_nothing(self, image_id: str) -> None:
-        """As this service. It makes an image of volumes' snapshots active."""
+    def upload_empty(self, image_id: str) -> None:
+        """Upload empty data as the service user. This activates an image that consists of volume snapshots."""
         headers = {"Content-Type": "application/octet-stream"}
         self._glance.call("PUT", f"images/{image_id}/file", None, data=b"", headers=headers)
 
     def upload(self, image_id: str, data: Iterable[bytes], disk_format: str | None = None) -> None:
-        """Fill an image as this service, unless an earlier call has."""
+        """Upload an image's data as the service user, unless an earlier call has done so."""
         found = self.find(image_id)
         if found is None:
             raise LookupError(f"Image {image_id} could not be found.")
@@ -160,22 +162,25 @@ class ImageClient:
                     self._glance.call("PATCH", f"images/{image_id}", None, json=change, headers=PATCH_HEADERS)
                 self._glance.call("PUT", f"images/{image_id}/file", None, data=iter(data), headers=headers)
             except Refused as refusal:
-                raise LookupError(f"Image {image_id} cannot be filled: {refusal}") from refusal
+                raise LookupError(f"The data of image {image_id} cannot be uploaded: {refusal}") from refusal
 
     def delete(self, image_id: str) -> None:
-        """As this service. An image that is gone already is no error, and a protected one is its owner's to keep."""
+        """Delete as the service user.
+
+        It is not an error if the image is already gone, or its owner has protected it.
+        """
         try:
             self._glance.call_if_exists("DELETE", f"images/{image_id}", None, item_id=image_id)
         except Refused as refusal:
             if refusal.status != 403:
                 raise
-            LOG.warning("The image %s stays, since the image service will not delete it: %s", image_id, refusal)
+            LOG.warning("The image service refused to delete image %s: %s", image_id, refusal)
 
     def download(self, image_id: str) -> Iterator[bytes]:
-        """The image's data, fetched as this service. A transfer that breaks off raises Unreachable."""
+        """Download the image's data as the service user. An interrupted transfer raises Unreachable."""
         if not is_id(image_id):
             raise LookupError(f"Image {image_id} could not be found.")
-        # With */*, Glance would word its errors in HTML, as a proxy does.
+        # With */*, Glance returns errors as HTML, and they look like a proxy's errors.
         headers = {"Accept": "application/octet-stream, application/json"}
         try:
             response = self._glance.call("GET", f"images/{image_id}/file", None, stream=True, headers=headers)
@@ -187,8 +192,8 @@ class ImageClient:
             try:
                 yield from response.iter_content(CHUNK_BYTES)
             except requests.RequestException as error:
-                raise Unreachable(f"The download of image {image_id} broke off: {error}") from error
+                raise Unreachable(f"The download of image {image_id} was interrupted: {error}") from error
 
 
 def _is_property(key: str, value: object) -> bool:
-    return isinstance(value, str) and key not in OWN_FIELDS and not key.startswith("os_glance")
+    return isinstance(value, str) and key not in GLANCE_FIELDS and not key.startswith("os_glance")

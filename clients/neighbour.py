@@ -1,4 +1,4 @@
-"""Calling another OpenStack service, so that every outcome is an answer, a refusal or an outage."""
+"""HTTP calls to another OpenStack service. Each call returns a response, or raises Refused or Unreachable."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -20,11 +20,11 @@ T = TypeVar("T")
 SERVICE_TYPES = {"glance": "image", "neutron": "network", "cinder": "block-storage"}
 DEFAULT_TIMEOUT = 30
 POOLED_CONNECTIONS = 64
-LONGEST_MESSAGE = 500
+MAX_MESSAGE_LENGTH = 500
 # Request timeout and too many requests: these say nothing about the request itself.
 TRY_LATER = frozenset({408, 429})
-# A bad token and an oversized request. Middleware refuses these in its own words, before the service sees them.
-REFUSED_IN_FRONT = frozenset({401, 413, 414, 431})
+# A bad token or an oversized request. Middleware refuses these before the service does, in another error format.
+REFUSED_BY_MIDDLEWARE = frozenset({401, 413, 414, 431})
 CROSS_ZONE = cfg.BoolOpt(
     "cross_az_attach", default=True, help="Whether a server may have a volume from another availability zone."
 )
@@ -50,7 +50,7 @@ class _CinderFault(msgspec.Struct):
     message: str
 
 
-# How each service words an error. Anything else comes from a proxy, and says nothing about the request.
+# Each service's error format. Any other body comes from a proxy, and says nothing about the request.
 ERROR_BODIES: dict[str, object] = {
     "neutron": _NeutronError,
     "glance": _GlanceError,
@@ -59,7 +59,7 @@ ERROR_BODIES: dict[str, object] = {
 
 
 class Refused(Exception):
-    """The service understood the request and did not carry it out. The message is fit for the user."""
+    """The service understood the request and did not carry it out. The message can be shown to the user."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -122,16 +122,17 @@ class Neighbour:
         path: str,
         token: str | None,
         *,
-        vouched: bool = False,
-        final: Collection[int] = (),
+        with_service_token: bool = False,
+        final_statuses: Collection[int] = (),
         **request: Any,
     ) -> requests.Response:
-        """Send a request with a user's token, or else as this service, and return the successful response.
+        """Send a request with a user's token, or else as the service user, and return the successful response.
 
-        Our own token goes with a user's as the service token, so theirs may expire meanwhile, or have access rules
-        that name only this service. `vouched` adds it to our own too. `final` names the 5xx statuses that are refusals
-        here. Only a read is ever retried, and only if the operator asks for it. After a 401 nothing was done, so the
-        request is sent once more with a fresh token of ours.
+        Our token is sent with a user's token as the service token. The user's token may then have expired, or have
+        access rules that name only this service. `with_service_token` also adds it to requests of the service user.
+        `final_statuses` lists the 5xx statuses that count as refusals for this request. Only reads are retried, and
+        only if the operator has configured that. A 401 means that nothing was done, so the request is sent once more
+        after renewing our token.
         """
         headers = {"Accept": "application/json", **request.pop("headers", {})}
         if token is not None:
@@ -140,13 +141,13 @@ class Neighbour:
             raise Unreachable(f"{self._subject} cannot be used: [{self._section}] auth_type is not set.")
         if method != "GET":
             request |= {"connect_retries": 0, "status_code_retries": 0}
-        vouched = bool(self._session.auth) and (vouched or token is not None)
+        with_service_token = bool(self._session.auth) and (with_service_token or token is not None)
 
         def send() -> requests.Response:
             return self._adapter.request(
                 f"{self._find_root()}/{path}",
                 method,
-                headers=headers | ({"X-Service-Token": self._session.get_token()} if vouched else {}),
+                headers=headers | ({"X-Service-Token": self._session.get_token()} if with_service_token else {}),
                 authenticated=token is None,
                 redirect=False,
                 raise_exc=False,
@@ -156,11 +157,11 @@ class Neighbour:
 
         try:
             response = send()
-            if response.status_code == 401 and vouched and self._session.invalidate():
+            if response.status_code == 401 and with_service_token and self._session.invalidate():
                 response = send()
             if response.status_code < 300:
                 return response
-            error = error_of(self._section, response, final)
+            error = error_of(self._section, response, final_statuses)
         except keystoneauth1.exceptions.Unauthorized as cause:
             raise Unreachable(f"Keystone does not accept the login in [{self._section}].") from cause
         except (keystoneauth1.exceptions.ClientException, requests.RequestException) as cause:
@@ -173,10 +174,10 @@ class Neighbour:
     def call_if_exists(
         self, method: str, path: str, token: str | None, *, item_id: str, **request: Any
     ) -> requests.Response | None:
-        """As `call`, but None if the item does not exist, or is hidden from the token's user.
+        """Like `call`, but return None if the item does not exist or is hidden from the token's user.
 
-        A service also answers 404 for a route that it lacks and for what its policy hides. Only its answer about a
-        missing item names that item, so nothing else is proof to a caller that may give the item up.
+        A service also answers 404 for an unknown route, and for what its policy hides. Only the error for a missing
+        item contains the item's ID. A caller may drop its record of the item, so no other 404 is accepted as proof.
         """
         try:
             return self.call(method, path, token, **request)
@@ -188,7 +189,7 @@ class Neighbour:
         return None
 
     def require_role(self, *roles: str) -> None:
-        """One of these, in our own token. A login that does not use Keystone has no roles to check."""
+        """Require our token to have one of these roles. A login that does not use Keystone has no roles to check."""
         if isinstance(auth := self._session.auth, keystoneauth1.identity.BaseIdentityPlugin):
             try:
                 held = auth.get_access(self._session).role_names or ()
@@ -201,19 +202,19 @@ class Neighbour:
         try:
             return msgspec.json.decode(response.content, type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise self.garbled(error) from error
+            raise self.bad_response(error) from error
 
     def convert(self, document: object, shape: type[T]) -> T:
         try:
             return msgspec.convert(document, shape)
         except msgspec.ValidationError as error:
-            raise self.garbled(error) from error
+            raise self.bad_response(error) from error
 
-    def garbled(self, reason: object) -> Unreachable:
+    def bad_response(self, reason: object) -> Unreachable:
         return Unreachable(f"{self._subject} gave an answer that cannot be read: {reason}")
 
     def _find_root(self) -> str:
-        """Catalogs list a service with or without its version and a project. Asking it would cost a request."""
+        """Build the base URL without a discovery request. A catalog's URL may or may not have a version and project."""
         if root := self._root:
             return root
         url = self._adapter.endpoint_override or self._adapter.get_endpoint(skip_discovery=True)
@@ -225,16 +226,16 @@ class Neighbour:
         return root
 
 
-def error_of(section: str, response: requests.Response, final: Collection[int] = ()) -> Refused | Unreachable:
-    status, message, subject = response.status_code, _explain(response), f"The {SERVICE_TYPES[section]} service"
-    if status in TRY_LATER or not (400 <= status < 500 or status in final):
+def error_of(section: str, response: requests.Response, final_statuses: Collection[int] = ()) -> Refused | Unreachable:
+    status, message, subject = response.status_code, _error_message(response), f"The {SERVICE_TYPES[section]} service"
+    if status in TRY_LATER or not (400 <= status < 500 or status in final_statuses):
         return Unreachable(f"{subject} answered {status}: {message}")
-    if not (status in REFUSED_IN_FRONT or _is_own_error(section, response)):
+    if not (status in REFUSED_BY_MIDDLEWARE or _is_service_error(section, response)):
         return Unreachable(f"{subject} did not answer, and a proxy answered {status}: {message}")
     return Refused(status, message)
 
 
-def _is_own_error(section: str, response: requests.Response) -> bool:
+def _is_service_error(section: str, response: requests.Response) -> bool:
     try:
         msgspec.json.decode(response.content, type=ERROR_BODIES[section])
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -244,7 +245,7 @@ def _is_own_error(section: str, response: requests.Response) -> bool:
 
 def _connections(conf: cfg.ConfigOpts, section: str) -> requests.Session:
     connections = requests.Session()
-    # Tokens go to no proxy that happens to be in the environment, and looking for one doubles the cost of a call.
+    # Never send tokens to a proxy named in the environment. Looking for one also doubles the cost of a call.
     connections.trust_env = False
     tls = {name: conf[section][name] for name in ("tls_ciphers", "tls_min_version") if name in conf[section]}
     pool = keystoneauth1.session.TCPKeepAliveAdapter(pool_maxsize=POOLED_CONNECTIONS, **tls)
@@ -253,8 +254,8 @@ def _connections(conf: cfg.ConfigOpts, section: str) -> requests.Session:
     return connections
 
 
-def _explain(response: requests.Response) -> str:
-    """The message in an error body: Glance's is at the top, the others' one level down."""
+def _error_message(response: requests.Response) -> str:
+    """The message in an error body. Glance puts it at the top level, and the other services one level down."""
     try:
         found = msgspec.json.decode(response.content)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -264,4 +265,4 @@ def _explain(response: requests.Response) -> str:
     if isinstance(found, Mapping):
         found = found.get("message")
     text = re.sub(r"</?(br|html|head|title|body|center|h1|hr|p)\b[^>]*>", " ", found) if isinstance(found, str) else ""
-    return " ".join(text.split())[:LONGEST_MESSAGE] or response.reason or "No reason was given."
+    return " ".join(text.split())[:MAX_MESSAGE_LENGTH] or response.reason or "No reason was given."

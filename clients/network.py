@@ -1,4 +1,4 @@
-"""The network service (Neutron v2.0)."""
+"""The client for the network service (Neutron v2.0)."""
 
 import copy
 import urllib.parse
@@ -20,7 +20,7 @@ SECTION = "neutron"
 BINDING_FAILED = (500,)
 # Web servers refuse a URL of over 8 KiB.
 IDS_PER_URL = 100
-NO_GUARANTEES = "has a QoS policy with a minimum bandwidth or packet rate, which this cloud cannot guarantee."
+QOS_MINIMUM_UNSUPPORTED = "has a QoS policy with a minimum bandwidth or packet rate, which this cloud cannot guarantee."
 
 
 class Network(msgspec.Struct, frozen=True, kw_only=True):
@@ -128,7 +128,10 @@ class _Link(msgspec.Struct):
 
 
 class NetworkClient:
-    """Acts as this service. Any call may raise Refused, or Unreachable, after which a write may have been done."""
+    """Calls Neutron as the service user.
+
+    Any call may raise Refused or Unreachable. After Unreachable, a write may or may not have happened.
+    """
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._neutron = Neighbour(conf, SECTION, "v2.0")
@@ -141,7 +144,7 @@ class NetworkClient:
         return client
 
     def network(self, network_id: str) -> Network:
-        """Refused with 404 if it is not to be seen."""
+        """Raises Refused with 404 if the network is not visible."""
         return self._one(self._call_on("GET", "network", network_id), "network", Network)
 
     def networks(self, project_id: str) -> list[Network]:
@@ -150,12 +153,15 @@ class NetworkClient:
         return list({network.id: network for network in found}.values())
 
     def allocate_network(self, project_id: str) -> str:
-        """The ID of a network that Neutron makes for the project, with a subnet and a router, unless it has before."""
+        """The ID of the project's auto-allocated network.
+
+        Neutron creates it, with a subnet and router, on first use.
+        """
         response = self._neutron.call("GET", f"auto-allocated-topology/{project_id}", self._token)
         return self._one(response, "auto_allocated_topology", Network).id
 
     def guarantees_minimum(self, qos_policy_id: str) -> bool:
-        """Whether the policy promises a bandwidth or a packet rate. False if it is not to be seen."""
+        """Whether the policy guarantees a bandwidth or a packet rate. False if the policy is not visible."""
         policies = self._all("qos/policies", _QosPolicy, id=qos_policy_id)
         return any(rule.type.startswith("minimum_") for policy in policies for rule in policy.rules)
 
@@ -163,7 +169,7 @@ class NetworkClient:
         return self._all("security-groups", SecurityGroup, id=sorted(set(ids)))
 
     def security_group_ids(self, project_id: str, names: Sequence[str]) -> list[str]:
-        """The project's groups with these names or IDs. Refused with 404 for an unknown one, 409 for an unclear one."""
+        """Resolve names or IDs of the project's groups. Raises Refused: 404 if unknown, 409 if ambiguous."""
         groups = self._all("security-groups", SecurityGroup, project_id=project_id) if names else []
         ids = []
         for name in names:
@@ -181,18 +187,18 @@ class NetworkClient:
 
     def ports_of(self, device_id: str) -> list[Port]:
         """Any user can write any device ID into a port of their own, so check `project_id` before acting on one."""
-        self._require_sight()
+        self._require_all_projects_access()
         return self._all("ports", Port, device_id=device_id)
 
     def ports_of_any(self, device_ids: Sequence[str]) -> list[Port]:
-        self._require_sight()
+        self._require_all_projects_access()
         return self._all("ports", Port, device_id=list(device_ids))
 
     def create_port(self, fields: Mapping[str, Any]) -> Port:
         return self._one(self._neutron.call("POST", "ports", self._token, json={"port": dict(fields)}), "port", Port)
 
     def update_port(self, port_id: str, fields: Mapping[str, Any], *, revision: int | None = None) -> Port:
-        """Given a revision, it is Refused with 412 if the port has changed since."""
+        """With a revision, raises Refused with 412 if the port has changed since that revision."""
         headers = {} if revision is None else {"If-Match": f"revision_number={revision}"}
         response = self._call_on("PUT", "port", port_id, json={"port": dict(fields)}, headers=headers)
         return self._one(response, "port", Port)
@@ -201,7 +207,7 @@ class NetworkClient:
         self._call_on_port("DELETE", port_id)
 
     def bindings(self, port_id: str) -> list[Binding] | None:
-        """None if the port can have only one. Neutron says so, with 400, of a port that is not a server's."""
+        """None if the port cannot have several bindings. Neutron answers 400 for a port that no server owns."""
         try:
             page = self._neutron.read(self._neutron.call("GET", f"ports/{port_id}/bindings", None), dict[str, Any])
         except Refused as refusal:
@@ -212,7 +218,9 @@ class NetworkClient:
 
     def add_binding(self, port: Port, host: str, profile: Mapping[str, object]) -> Binding:
         body = {"binding": {"host": host, "vnic_type": port.vnic_type, "profile": dict(profile)}}
-        response = self._neutron.call("POST", f"ports/{port.id}/bindings", None, json=body, final=BINDING_FAILED)
+        response = self._neutron.call(
+            "POST", f"ports/{port.id}/bindings", None, json=body, final_statuses=BINDING_FAILED
+        )
         return self._one(response, "binding", Binding)
 
     def activate_binding(self, port_id: str, host: str) -> None:
@@ -222,13 +230,13 @@ class NetworkClient:
         self._neutron.call("DELETE", _binding_path(port_id, host), None)
 
     def describe(self, port: Port, *, new: bool = False) -> Vif:
-        """A port that is new can have no floating address yet."""
+        """`new` skips the lookup of floating IPs, because a new port has none."""
         if vif := self.describe_all([port], new=new).get(port.id):
             return vif
         raise Refused(404, f"The network or a subnet of port {port.id} could not be found.")
 
     def describe_all(self, ports: Sequence[Port], *, new: bool = False) -> dict[str, Vif]:
-        """By their IDs. One whose network or subnet is gone is left out."""
+        """Return the VIFs by port ID. A port whose network or subnet is gone is left out."""
         group_ids = [group_id for port in ports for group_id in port.security_groups]
         groups = self._having("security-groups", SecurityGroup, "id", group_ids, fields=["id", "name"])
         names = {group.id: group.name or group.id for group in groups}
@@ -260,24 +268,24 @@ class NetworkClient:
         try:
             return self._having("floatingips", _FloatingIp, "port_id", port_ids)
         except Refused as refusal:
-            # It has no routers.
+            # This Neutron has no router extension.
             if refusal.status == 404:
                 return []
             raise
 
     def _having(self, path: str, shape: type[T], field: str, ids: Collection[str], **filters: list[str]) -> list[T]:
-        wanted = sorted(set(ids))
-        parts = (wanted[start : start + IDS_PER_URL] for start in range(0, len(wanted), IDS_PER_URL))
+        needed = sorted(set(ids))
+        parts = (needed[start : start + IDS_PER_URL] for start in range(0, len(needed), IDS_PER_URL))
         return [item for part in parts for item in self._all(path, shape, **{field: part}, **filters)]
 
     def _call_on_port(self, method: str, port_id: str) -> requests.Response | None:
         if not is_id(port_id):
             return None
-        self._require_sight()
+        self._require_all_projects_access()
         return self._neutron.call_if_exists(method, f"ports/{port_id}", self._token, item_id=port_id)
 
-    def _require_sight(self) -> None:
-        """To a lesser user, Neutron says of every other project's port that there is none."""
+    def _require_all_projects_access(self) -> None:
+        """Without one of these roles, Neutron reports that other projects' ports do not exist."""
         if self._token is None:
             self._neutron.require_role("service", "admin")
 
@@ -300,20 +308,20 @@ class NetworkClient:
             response = self._neutron.call("GET", path, self._token, params=filters | paging)
             page = self._neutron.read(response, dict[str, Any])
             found += [self._convert(item, shape) for item in self._neutron.convert(page.get(key), list[dict[str, Any]])]
-            following = _next_page(self._neutron.convert(page.get(f"{key}_links", []), list[_Link]))
-            if not following:
+            next_page = _next_page(self._neutron.convert(page.get(f"{key}_links", []), list[_Link]))
+            if not next_page:
                 return found
-            if following == paging:
-                raise self._neutron.garbled("a page links to itself")
-            paging = following
+            if next_page == paging:
+                raise self._neutron.bad_response("a page links to itself")
+            paging = next_page
 
     def _convert(self, item: Mapping[str, Any], shape: type[T]) -> T:
-        """Depending on its plugins, Neutron says "nothing" with null, an empty string or no field."""
+        """Depending on its plugins, Neutron shows an unset value as null, an empty string or a missing field."""
         return self._neutron.convert({name: value for name, value in item.items() if value is not None}, shape)
 
 
 def _next_page(links: Sequence[_Link]) -> dict[str, list[str]]:
-    """Only the position is taken from the link: behind a proxy its address is often one that we cannot reach."""
+    """Take only the marker and limit from the link. Behind a proxy, its address is often unreachable."""
     href = next((link.href for link in links if link.rel == "next"), "")
     query = urllib.parse.parse_qs(urllib.parse.urlsplit(href).query)
     return {name: query[name] for name in ("marker", "limit") if name in query}

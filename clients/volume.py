@@ -1,4 +1,4 @@
-"""The volume service (Cinder v3). Its attachments are called links here, since that word has another meaning."""
+"""The client for the volume service (Cinder v3)."""
 
 import copy
 import json
@@ -15,20 +15,23 @@ from wharfinger.common.errors import Unreachable
 T = TypeVar("T")
 
 SECTION = "cinder"
-# The first in which an attachment can be completed.
+# The first microversion in which an attachment can be completed.
 HEADERS = {"OpenStack-API-Version": "volume 3.44"}
-# In the metadata of each volume and snapshot that is made here, so that one whose creation went unanswered is found.
+# A metadata key on each volume and snapshot that we create, to find it if the response to the create call is lost.
 TAG = "wharfinger_id"
-# Cinder's answer when a storage backend will not do it.
+# Cinder's status when a storage backend fails the request.
 BACKEND_FAILED = (500,)
-# With no reason given, Cinder's API has only stopped waiting for the backend, which may still be exporting.
-BACKEND_SILENT = "Unable to create attachment for volume."
+# This message, with no reason, means that Cinder's API timed out. The backend may still be exporting the volume.
+BACKEND_TIMED_OUT = "Unable to create attachment for volume."
 
 
-class Use(msgspec.Struct, frozen=True, kw_only=True):
-    """A completed attachment, as its volume lists it. Nothing else tells which host an attachment is for."""
+class CompletedAttachment(msgspec.Struct, frozen=True, kw_only=True):
+    """A completed attachment, as its volume lists it.
 
-    link_id: str = msgspec.field(name="attachment_id")
+    This is the only place where Cinder shows an attachment's host.
+    """
+
+    attachment_id: str
     host: str | None = msgspec.field(default=None, name="host_name")
 
 
@@ -42,7 +45,7 @@ class VolumeRecord(msgspec.Struct, frozen=True, kw_only=True):
     encrypted: bool = False
     volume_type: str | None = None
     availability_zone: str | None = None
-    uses: tuple[Use, ...] = msgspec.field(default=(), name="attachments")
+    attachments: tuple[CompletedAttachment, ...] = ()
     image_metadata: dict[str, str] = msgspec.field(default={}, name="volume_image_metadata")
     metadata: dict[str, object] = {}
 
@@ -56,7 +59,9 @@ class SnapshotRecord(msgspec.Struct, frozen=True, kw_only=True):
     metadata: dict[str, object] = {}
 
 
-class Link(msgspec.Struct, frozen=True, kw_only=True):
+class CinderAttachment(msgspec.Struct, frozen=True, kw_only=True):
+    """Cinder's attachment record. `Attachment` is our own record of a server's port, volume or image."""
+
     id: str
     status: str
     volume_id: str = ""
@@ -65,7 +70,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         # The connection may hold a password.
-        return f"Link(id={self.id!r}, ...)"
+        return f"CinderAttachment(id={self.id!r}, ...)"
 
 
 def is_configured(conf: cfg.ConfigOpts) -> bool:
@@ -73,7 +78,10 @@ def is_configured(conf: cfg.ConfigOpts) -> bool:
 
 
 class VolumeClient:
-    """Acts as this service. Any call may raise Refused, or Unreachable, after which a write may have been done."""
+    """Calls Cinder as the service user.
+
+    Any call may raise Refused or Unreachable. After Unreachable, a write may or may not have happened.
+    """
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._cinder = Neighbour(conf, SECTION, "v3", optional=True)
@@ -90,66 +98,69 @@ class VolumeClient:
     def snapshot(self, snapshot_id: str) -> SnapshotRecord | None:
         return self._find("snapshot", snapshot_id, SnapshotRecord)
 
-    def make_volume(self, tag: str, fields: Mapping[str, object]) -> VolumeRecord:
+    def create_volume(self, tag: str, fields: Mapping[str, object]) -> VolumeRecord:
         body = {"volume": {**fields, "metadata": {TAG: tag}}}
         return self._one(self._call("POST", "volumes", json=body), "volume", VolumeRecord)
 
-    def made_for(self, tag: str) -> list[VolumeRecord]:
+    def volumes_with_tag(self, tag: str) -> list[VolumeRecord]:
         found = self._all("volumes", "/detail", VolumeRecord, metadata=json.dumps({TAG: tag}))
         if not found:
-            self._require_sight()
+            self._require_all_projects_access()
         return [volume for volume in found if volume.metadata.get(TAG) == tag]
 
     def delete_volume(self, volume_id: str) -> None:
         self._call_on("DELETE", "volume", volume_id)
 
-    def make_snapshot(self, tag: str, volume_id: str, name: str) -> SnapshotRecord:
+    def create_snapshot(self, tag: str, volume_id: str, name: str) -> SnapshotRecord:
         body = {"snapshot": {"volume_id": volume_id, "name": name, "force": True, "metadata": {TAG: tag}}}
         return self._one(self._call("POST", "snapshots", json=body), "snapshot", SnapshotRecord)
 
     def delete_snapshots(self, tag: str) -> bool:
-        """Those that were made with this tag. Returns False while one is still being made."""
+        """Delete the snapshots that have this tag. Returns False while one is still being created."""
         found = self._all("snapshots", "/detail", SnapshotRecord, metadata=json.dumps({TAG: tag}))
-        # A filter that the service ignored must not cost anyone their other snapshots. These are of the caller's
-        # project, which need not be the server's.
-        own = [item for item in found if item.metadata.get(TAG) == tag]
-        for snapshot in own:
+        # Check the tag again, so that no other snapshot is deleted if Cinder ignored the filter. The project is not
+        # checked: snapshots belong to the caller's project, which may differ from the server's.
+        tagged = [item for item in found if item.metadata.get(TAG) == tag]
+        for snapshot in tagged:
             if snapshot.status in ("available", "error"):
                 self._call_on("DELETE", "snapshot", snapshot.id)
-        return all(snapshot.status != "creating" for snapshot in own)
+        return all(snapshot.status != "creating" for snapshot in tagged)
 
-    def links(self, volume_id: str, server_id: str) -> list[Link]:
-        return self._all("attachments", "", Link, volume_id=volume_id, instance_id=server_id)
+    def list_attachments(self, volume_id: str, server_id: str) -> list[CinderAttachment]:
+        return self._all("attachments", "", CinderAttachment, volume_id=volume_id, instance_id=server_id)
 
-    def links_after(self, offset: int, limit: int) -> list[Link]:
-        """One page of all that there are. A marker would fail once its attachment had been deleted."""
-        return self._all("attachments", "", Link, limit=str(limit), offset=str(offset), sort="id:asc")
+    def list_all_attachments(self, offset: int, limit: int) -> list[CinderAttachment]:
+        """One page of all attachments. It uses an offset, because a marker fails once its attachment is deleted."""
+        return self._all("attachments", "", CinderAttachment, limit=str(limit), offset=str(offset), sort="id:asc")
 
-    def find_link(self, link_id: str) -> Link | None:
-        """With its connection, which a list leaves out."""
-        return self._find("attachment", link_id, Link)
+    def find_attachment(self, attachment_id: str) -> CinderAttachment | None:
+        """The result includes the connection info, which lists omit."""
+        return self._find("attachment", attachment_id, CinderAttachment)
 
-    def link(self, volume_id: str, server_id: str, connector: Mapping[str, object] | None = None) -> Link:
-        """Reserve the volume, and with a connector export it too.
+    def create_attachment(
+        self, volume_id: str, server_id: str, connector: Mapping[str, object] | None = None
+    ) -> CinderAttachment:
+        """Reserve the volume and, if a connector is given, export it.
 
-        That takes one call, since Cinder adds no connector to a reservation while another host has the volume.
+        This must be one call, because Cinder does not add a connector to a reservation while another host has the
+        volume.
         """
         fields = {"volume_uuid": volume_id, "instance_uuid": server_id, "connector": connector}
-        final = BACKEND_FAILED if connector else ()
+        final_statuses = BACKEND_FAILED if connector else ()
         try:
-            response = self._call("POST", "attachments", json={"attachment": fields}, final=final)
+            response = self._call("POST", "attachments", json={"attachment": fields}, final_statuses=final_statuses)
         except Refused as refusal:
-            if refusal.message == BACKEND_SILENT:
+            if refusal.message == BACKEND_TIMED_OUT:
                 raise Unreachable(f"The backend of volume {volume_id} did not answer the volume service.") from refusal
             raise
-        return self._one(response, "attachment", Link)
+        return self._one(response, "attachment", CinderAttachment)
 
-    def complete(self, link_id: str) -> None:
-        self._call("POST", f"attachments/{link_id}/action", json={"os-complete": None})
+    def complete(self, attachment_id: str) -> None:
+        self._call("POST", f"attachments/{attachment_id}/action", json={"os-complete": None})
 
-    def unlink(self, link_id: str) -> None:
+    def delete_attachment(self, attachment_id: str) -> None:
         # Cinder deletes an attachment that is in use only if the request comes with a service token.
-        self._call_on("DELETE", "attachment", link_id, vouched=True, final=BACKEND_FAILED)
+        self._call_on("DELETE", "attachment", attachment_id, with_service_token=True, final_statuses=BACKEND_FAILED)
 
     def _call(self, method: str, path: str, **request: Any) -> requests.Response:
         return self._cinder.call(method, path, self._token, headers=HEADERS, **request)
@@ -162,15 +173,15 @@ class VolumeClient:
                 method, path, self._token, item_id=item_id, headers=HEADERS, **request
             )
         if response is None:
-            self._require_sight()
+            self._require_all_projects_access()
         return response
 
     def _find(self, kind: str, item_id: str, shape: type[T]) -> T | None:
         response = self._call_on("GET", kind, item_id)
         return None if response is None else self._one(response, kind, shape)
 
-    def _require_sight(self) -> None:
-        """To one who is not its admin, Cinder says of every other project's volume that there is none."""
+    def _require_all_projects_access(self) -> None:
+        """Require the admin role. Without it, Cinder reports that other projects' volumes do not exist."""
         if self._token is None:
             try:
                 self._call("GET", "os-services", params={"binary": "cinder-scheduler"})
@@ -181,7 +192,7 @@ class VolumeClient:
         return self._convert(self._cinder.read(response, dict[str, dict[str, Any]]).get(key, {}), shape)
 
     def _all(self, key: str, view: str, shape: type[T], **filters: str) -> list[T]:
-        """In every project. These filters match a handful at most, so there is one page."""
+        """List across all projects. These filters match only a few items, so one page is enough."""
         page = self._cinder.read(self._call("GET", key + view, params={"all_tenants": "1", **filters}), dict[str, Any])
         return [self._convert(item, shape) for item in self._cinder.convert(page.get(key), list[dict[str, Any]])]
 

@@ -1,4 +1,4 @@
-"""What a driver can do beyond making, switching and removing guests. Each is a trait of its nodes' providers."""
+"""Optional driver features, beyond creating, powering and deleting guests. Each is a trait of the driver's nodes."""
 
 import enum
 

@@ -1,4 +1,4 @@
-"""What an order can ask of a host."""
+"""The actions that an order can ask a host to perform."""
 
 import enum
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any, get_args
 import msgspec
 
 from wharfinger.common.model import GuestSpec, Image, Offer, Vif, Volume
-from wharfinger.common.protocol.versioning import Versioned, check_version, known_version, stamped, tag_of
+from wharfinger.common.protocol.versioning import Versioned, check_version, known_version, tag_of, with_oldest_version
 
 
 class Spawn(Versioned, frozen=True, tag="Spawn"):
@@ -15,7 +15,7 @@ class Spawn(Versioned, frozen=True, tag="Spawn"):
 
 
 class Rebuild(Versioned, frozen=True, tag="Rebuild"):
-    """Make the guest anew, whether or not the host has it."""
+    """Recreate the guest, whether or not the host has it."""
 
     spec: GuestSpec
     keep_disks: bool
@@ -33,16 +33,17 @@ class Destroy(Versioned, frozen=True, tag="Destroy"):
 
 
 class SetDevices(Versioned, frozen=True, tag="SetDevices"):
-    """Give the guest just these interfaces and volumes, at these sizes."""
+    """Give the guest exactly these interfaces and volumes, at these sizes."""
 
     vifs: tuple[Vif, ...]
     volumes: tuple[Volume, ...]
 
 
 class PowerOn(Versioned, frozen=True, tag="PowerOn"):
-    # Of a guest with volumes: what it is to boot with. Here and below, they are set while the guest is stopped.
+    # For a guest with volumes: the devices to boot with. In this action and the following ones, the devices are set
+    # while the guest is stopped.
     devices: SetDevices | None = None
-    # A guest that boots is held before its first instruction, until the next PowerOn.
+    # A guest that boots stays paused before its first instruction, until the next PowerOn.
     paused: bool = False
 
 
@@ -52,14 +53,14 @@ class PowerOff(Versioned, frozen=True, tag="PowerOff"):
 
 
 class Reboot(Versioned, frozen=True, tag="Reboot"):
-    """With no grace, a hard reboot."""
+    """Reboot the guest. With `grace_seconds` 0, this is a hard reboot."""
 
     grace_seconds: int
     devices: SetDevices | None = None
 
 
-class Look(Versioned, frozen=True, tag="Look"):
-    """Do nothing. The answer says how the guest is."""
+class CheckPower(Versioned, frozen=True, tag="Look"):
+    """Change nothing. The host's report gives the guest's power state."""
 
 
 class Pause(Versioned, frozen=True, tag="Pause"):
@@ -82,22 +83,22 @@ class Snapshot(Versioned, frozen=True, tag="Snapshot"):
 
 
 class Freeze(Versioned, frozen=True, tag="Freeze"):
-    """The guest's file systems, until a Thaw."""
+    """Freeze the guest's file systems until a Thaw."""
 
 
 class Thaw(Versioned, frozen=True, tag="Thaw"):
-    """It fails if they were no longer frozen."""
+    """Thaw the guest's file systems. Fails if they were no longer frozen."""
 
 
 class Send(Versioned, frozen=True, tag="Send"):
-    """The source of a cold move: stop the guest and offer its disks."""
+    """On the source of a cold migration: stop the guest and offer its disks."""
 
     grace_seconds: int
     devices: SetDevices | None = None
 
 
 class Receive(Versioned, frozen=True, tag="Receive"):
-    """The destination of a cold move: make the guest, stopped, from the offered disks."""
+    """On the destination of a cold migration: create the guest, stopped, from the offered disks."""
 
     spec: GuestSpec
     offer: Offer
@@ -105,50 +106,59 @@ class Receive(Versioned, frozen=True, tag="Receive"):
 
 
 class Listen(Versioned, frozen=True, tag="Listen"):
-    """The destination of a live migration: get ready for the guest."""
+    """On the destination of a live migration: prepare to receive the guest."""
 
     spec: GuestSpec
     copy_disks: bool
 
 
 class Urge(enum.StrEnum):
+    """A request to abort a running live migration, or to force it to complete."""
+
     NONE = "none"
     ABORT = "abort"
     COMPLETE = "complete"
 
 
 class SendLive(Versioned, frozen=True, tag="SendLive"):
-    """The source of a live migration. It is done only if the guest has switched. A later one changes the urge."""
+    """On the source of a live migration: send the guest.
+
+    The order succeeds only if the guest has switched over to the destination. A later SendLive changes the `urge` of
+    the running migration.
+    """
 
     offer: Offer
     copy_disks: bool
     urge: Urge = Urge.NONE
-    # Seconds until the host aborts it, from when its turn comes.
+    # Seconds until the host aborts the migration, not counting time in the host's queue.
     timeout: float = 0
 
 
 class StopListening(Versioned, frozen=True, tag="StopListening"):
-    """Accept the guest no longer. The answer's power then says for good whether it arrived, unless that is HELD."""
+    """Stop accepting the incoming guest.
+
+    The reported power state then says definitely whether the guest arrived, unless the state is HELD.
+    """
 
 
 class TakeOver(Versioned, frozen=True, tag="TakeOver"):
-    """The source of a live migration has given the guest up, or is fenced. A copy that is held becomes the guest."""
+    """Make the HELD copy the real guest, after the source of the live migration has released it or is fenced."""
 
-    # Otherwise it was paused, and stays so.
+    # False if the guest was paused, and must stay paused.
     run: bool
-    # Only if the source has not run since the copy. Otherwise the memory may be older than the disks.
+    # True only if the source guest has not run since the copy. Otherwise the memory may be older than the disks.
     keep_memory: bool
 
 
 Action = (
-    Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | Look | Pause | Suspend | Rescue | Snapshot
+    Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | CheckPower | Pause | Suspend | Rescue | Snapshot
     | SetDevices | Send | Receive | Listen | SendLive | StopListening | TakeOver | PrepareRebuild | Freeze | Thaw
 )  # fmt: skip
 VERSIONS = {tag_of(kind): known_version(kind) for kind in get_args(Action)}
 
 
 def newer_than(known: Mapping[str, int]) -> list[str]:
-    """The kinds of order that a host with these versions lacks, or knows only in an older form."""
+    """The actions that a host with these versions does not support, or supports only in an older version."""
     return sorted(kind for kind, version in VERSIONS.items() if known.get(kind, 0) < version)
 
 
@@ -165,7 +175,7 @@ def devices_set_by(action: Action) -> SetDevices | None:
 
 
 def pack(action: Action) -> dict[str, Any]:
-    packed: dict[str, Any] = msgspec.to_builtins(stamped(action))
+    packed: dict[str, Any] = msgspec.to_builtins(with_oldest_version(action))
     return packed
 
 

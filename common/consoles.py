@@ -1,4 +1,4 @@
-"""What the API, the console proxy and a host agree on about remote consoles. Only its holder ever keeps a token."""
+"""Remote console types shared by the API, the console proxy and hosts. Only a token's hash is ever stored."""
 
 import enum
 import hashlib
@@ -12,7 +12,7 @@ from wharfinger.common.model import Name, Value
 
 # With its prefix a token can be masked in a log, however it got there.
 TOKEN = re.compile(r"wfc-[0-9a-f]{48}")
-# A gate's answer to a token. After it the connection is the console.
+# A console gateway's reply to a valid token. After this byte, the connection carries the console.
 ADMITTED = b"+"
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -23,16 +23,19 @@ class Console(enum.StrEnum):
     SERIAL = "serial"
 
 
-class Pass(Value, frozen=True, kw_only=True):
-    """Asks a host to admit whoever shows the token."""
+class ConsoleGrant(Value, frozen=True, kw_only=True):
+    """Asks a host to admit any client that presents the token."""
 
     console: Console
     token_hash: Sha256
     seconds: int
 
 
-class Gate(Value, frozen=True, kw_only=True):
-    """Where a host takes tokens. Nobody signs its certificate, so the fingerprint stands for the host."""
+class GatewayAddress(Value, frozen=True, kw_only=True):
+    """The address of a host's console gateway.
+
+    Its certificate is self-signed, so the fingerprint identifies the host.
+    """
 
     address: Name
     port: Annotated[int, msgspec.Meta(ge=1, le=65535)]

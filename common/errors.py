@@ -2,7 +2,7 @@
 
 
 class SetupError(Exception):
-    """Something that the operator must put right. It is shown as one message, with no traceback."""
+    """A problem that the operator must fix. It is shown as one message, with no traceback."""
 
 
 class Unreachable(Exception):

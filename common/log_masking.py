@@ -1,4 +1,4 @@
-"""The last defence against a secret in a log. No code here logs one, but a library's error may quote anything."""
+"""Masking secrets in log lines. Wharfinger's own code logs none, but a library's error may quote anything."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,8 +9,8 @@ from oslo_config import cfg
 from wharfinger.common import consoles
 
 MASK = "***"
-# A shorter one is likely to be a word, whose masking would give it away.
-SHORTEST_SECRET = 8
+# A shorter secret is likely to be an ordinary word, and masking that word everywhere would reveal it.
+MIN_SECRET_LENGTH = 8
 
 _URL = re.compile(r"://\S+")
 # A bus's URL has a login for each of its brokers.
@@ -21,13 +21,13 @@ _NAMED_VALUE = re.compile(
          (?: '(?:[^'\\]|\\.)*'? | "(?:[^"\\]|\\.)*"? | [^\s,;&)}}]+ )""",
     re.IGNORECASE | re.VERBOSE,
 )
-# Keystone's, or a console's.
+# A Keystone token or a console token.
 _TOKEN = re.compile(rf"gAAAAA[\w=%-]{{20,}}|{consoles.TOKEN.pattern}")
 
 
 class Masker:
     def __init__(self, confs: Iterable[cfg.ConfigOpts]) -> None:
-        known = {secret for conf in confs for secret in _secrets(conf) if len(secret) >= SHORTEST_SECRET}
+        known = {secret for conf in confs for secret in _secrets(conf) if len(secret) >= MIN_SECRET_LENGTH}
         self._known = sorted(known, key=len, reverse=True)
 
     def mask(self, text: str) -> str:

@@ -48,7 +48,7 @@ def register(conf: cfg.ConfigOpts) -> None:
 
 
 def setup(conf: cfg.ConfigOpts, *others: cfg.ConfigOpts) -> None:
-    """`others` are those of further daemons in this process, whose secrets are masked too."""
+    """`others` are the configurations of other daemons in this process, whose secrets are masked too."""
     oslo_logging.setup(conf, "wharfinger")
     logging.captureWarnings(True)
     threading.excepthook = _log_thread_failure
@@ -64,14 +64,17 @@ def setup(conf: cfg.ConfigOpts, *others: cfg.ConfigOpts) -> None:
 
 
 def is_journal(stream: TextIO) -> bool:
-    """The variable alone is not enough: a child inherits it, wherever its output goes."""
+    """Whether the stream goes to systemd's journal.
+
+    JOURNAL_STREAM alone does not prove it: a child inherits the variable even if its output is redirected.
+    """
     if named := os.environ.get("JOURNAL_STREAM"):
         status = os.fstat(stream.fileno())
         return named == f"{status.st_dev}:{status.st_ino}"
     return False
 
 
-def complain(line: str) -> None:
+def print_fatal_error(line: str) -> None:
     """Say why a daemon cannot run, whether or not its log is set up."""
     print(f"<{PRIORITIES[logging.ERROR]}>{line}" if is_journal(sys.stderr) else line, file=sys.stderr)
 
@@ -81,7 +84,7 @@ def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
 
 
 class _Masking(logging.Filter):
-    """Makes a record and its traceback one masked text, before any formatter or handler can see their parts."""
+    """Merges a record and its traceback into one masked text, before any formatter or handler sees them."""
 
     def __init__(self, masker: Masker) -> None:
         super().__init__()
@@ -135,7 +138,7 @@ class Outage:
 
     def failed(self, reason: object) -> None:
         if not self._failing:
-            self._log.warning("%s is waiting out a failure: %s", self._subject, reason)
+            self._log.warning("%s has a failure, and will retry: %s", self._subject, reason)
         self._failing = True
 
     def ended(self) -> None:

@@ -25,7 +25,7 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Power(enum.StrEnum):
-    # Also that of a guest which a live migration has not brought yet.
+    # Also the state on a live migration's destination before the guest arrives.
     ABSENT = "absent"
     RUNNING = "running"
     # Running from a rescue image.
@@ -34,17 +34,18 @@ class Power(enum.StrEnum):
     SUSPENDED = "suspended"
     STOPPED = "stopped"
     CRASHED = "crashed"
-    # A live migration has brought a copy, which must not run until its source is proven to have given the guest up.
+    # A live migration has copied the guest here. The copy must not run until the source is proven to have released the
+    # guest.
     HELD = "held"
 
     @property
     def live(self) -> bool:
-        """Whether a process holds the guest's memory and disks."""
+        """Whether a process has the guest's memory and disks in use."""
         return self in (Power.RUNNING, Power.RESCUED, Power.PAUSED)
 
     @property
     def arrived(self) -> bool:
-        """At a live migration's destination: whether the guest is now that host's."""
+        """On a live migration's destination: whether the guest now belongs to this host."""
         return self not in (Power.ABSENT, Power.HELD)
 
 
@@ -59,7 +60,7 @@ class Flavor(Value, frozen=True, kw_only=True):
     extra_specs: dict[str, str] = {}
 
     def resources(self) -> dict[str, int]:
-        """What a guest of this flavor holds. A `resources:CLASS` extra spec adds a class or overrides one."""
+        """The resources that a guest of this flavor uses. A `resources:CLASS` extra spec adds or overrides a class."""
         amounts = {
             "VCPU": self.vcpus,
             "MEMORY_MB": self.memory_mb,
@@ -104,14 +105,17 @@ class Image(Value, frozen=True, kw_only=True):
         return bool(strutils.bool_from_string(self.properties.get("os_require_quiesce")))
 
     def shutdown_timeout(self, default: int) -> int:
-        """Seconds for its guests to shut down. As in Nova, a value that is no number counts as none."""
+        """Seconds for the image's guests to shut down. As in Nova, a value that is not a number is ignored."""
         try:
             return min(max(int(self.properties.get("os_shutdown_timeout", "")), 0), LONGEST_SHUTDOWN_SECONDS)
         except ValueError:
             return default
 
     def resources(self) -> dict[str, int]:
-        """What its `resources:` properties ask for. Only custom classes, since quota counts the flavor alone."""
+        """The resources that the `resources:` properties request.
+
+        Only custom classes, since quota counts only the flavor.
+        """
         asked = {key: amount for key, amount in self.properties.items() if key.startswith("resources:")}
         for key, amount in asked.items():
             if not (re.fullmatch(r"resources:CUSTOM_[A-Z0-9_]{1,248}", key) and re.fullmatch(r"[0-9]{1,9}", amount)):
@@ -120,7 +124,7 @@ class Image(Value, frozen=True, kw_only=True):
 
 
 def resources_of(flavor: Flavor, image: Image) -> dict[str, int]:
-    """What a server holds. An image can add to what its flavor asks for, and never take from it."""
+    """The resources that a server uses. An image can raise the flavor's amounts, but never lower them."""
     if image.on_volume:
         flavor = msgspec.structs.replace(flavor, root_gb=0)
     return dict(Counter(flavor.resources()) | Counter(image.resources()))
@@ -156,7 +160,7 @@ class Vif(Value, frozen=True, kw_only=True):
     ips: tuple[FixedIp, ...] = ()
     details: dict[str, object] = {}
     security_groups: tuple[str, ...] = ()
-    # Its owner's word for it, which the guest is told.
+    # The device tag that the owner chose. The guest sees it in its metadata.
     tag: str | None = None
     # The host whose binding this describes, if that is known.
     host: str = ""
@@ -166,15 +170,15 @@ class Volume(Value, frozen=True, kw_only=True):
     """A volume that the volume service has exported to one host."""
 
     id: str
-    # What its owner is told, such as /dev/vdb. Guests choose their own names, and find a volume by its serial.
+    # The name that the API shows, such as /dev/vdb. Guests choose their own names, and find a volume by its serial.
     device: str
     size_gb: int
-    # The guest boots from 0.
+    # The guest boots from the volume with index 0.
     boot_index: int | None = None
     bus: str | None = None
-    # The volume service's attachment. The host only remembers it, for a database that may forget.
+    # The ID of the Cinder attachment. The host only stores it, for recovery after the API database is restored.
     export_id: str = ""
-    # As the volume service gave it: `driver_volume_type`, and what os-brick needs for that type.
+    # Cinder's connection info: `driver_volume_type`, and what os-brick needs for that type.
     connection: dict[str, object] = {}
 
     def __repr__(self) -> str:
@@ -189,7 +193,7 @@ class Keypair(Value, frozen=True, kw_only=True):
 
 
 class GuestSpec(Value, frozen=True, kw_only=True):
-    """All that a host needs to make a guest, since it can look nothing up."""
+    """Everything that a host needs to create a guest, since a host cannot look anything up."""
 
     name: str
     hostname: str
@@ -206,9 +210,10 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     metadata: dict[str, str] = {}
     availability_zone: str | None = None
     launch_index: int = 0
-    # As the API shows it. Drivers go by `no_config_drive`.
+    # The value that the API shows. Drivers use `no_config_drive` instead.
     config_drive: bool = False
-    # Both are false for a server of release 0.1.0, which has a drive though it asked for none.
+    # Both fields are false for a server created by release 0.1.0, which has a config drive without having asked for
+    # one.
     no_config_drive: bool = False
     # For metadata in EC2's format.
     number: int = 0
@@ -222,7 +227,7 @@ class GuestSpec(Value, frozen=True, kw_only=True):
 
 
 class Offer(Value, frozen=True):
-    """How to reach one end of a move. Only drivers know what the terms mean."""
+    """Connection details for one end of a migration. Only drivers interpret `terms`."""
 
     terms: dict[str, str] = {}
 
@@ -253,11 +258,11 @@ class Node(Value, frozen=True, kw_only=True):
     cpu_info: dict[str, object] = {}
     # Guests on nodes with the same storage can use one set of disks. With None, even a resize in place copies them.
     storage_id: Id | None = None
-    # Even so, a resize to other disk sizes works on a copy.
+    # True if a resize that changes disk sizes copies the disks even on the same storage.
     resizes_a_copy: bool = False
-    # A guest takes all of it. If the inventory changes, so does the guest's claim.
+    # True if a guest takes the whole node. If the inventory changes, so does the guest's claim.
     whole: bool = False
-    # How a volume service is to know it, in os-brick's words: its initiator, its WWPNs and so on.
+    # The os-brick connector that identifies the node to Cinder: its initiator, its WWPNs and so on.
     connector: dict[str, object] = {}
 
     @property
@@ -266,19 +271,21 @@ class Node(Value, frozen=True, kw_only=True):
 
 
 class HostDescription(Value, frozen=True, kw_only=True):
+    """What a host reports about itself and its nodes."""
+
     name: Name
     nodes: tuple[Node, ...]
     address: Name = "127.0.0.1"
     # New each time that the host or its daemon starts. The host acts only on orders that name it.
     boot_id: Name = "none"
     release: Name = "unknown"
-    # The highest version that it knows of each action.
+    # The highest version of each action that the host supports.
     orders: dict[Name, Amount] = {}
-    # Servers that have a guest on the hypervisor which no order made. They are reported, never destroyed.
+    # Servers that have a guest on the hypervisor which no order created. These guests are reported, never destroyed.
     unknown_guests: tuple[str, ...] = ()
-    # The node of each, where the driver says.
+    # The node of each unknown guest, if the driver reports it.
     unknown_guests_nodes: dict[str, Id] = {}
-    # Why it cannot work, for operators. It then takes no new server, but is not down.
+    # Why the host cannot work, for operators. The host then takes no new server, but is not down.
     problem: Annotated[str, msgspec.Meta(max_length=LONGEST_PROBLEM)] | None = None
-    # False while it cannot see its hypervisor. `nodes` and `unknown_guests` then say nothing.
+    # False while the host cannot reach its hypervisor. `nodes` and `unknown_guests` are then meaningless.
     sees_hypervisor: bool = True

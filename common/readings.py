@@ -1,10 +1,10 @@
-"""What a host can measure of a guest when it is asked. None of it is stored."""
+"""Guest statistics that a host measures on request. They are not stored."""
 
 from wharfinger.common.model import Value
 
 
 class Progress(Value, frozen=True, kw_only=True):
-    """Of a live migration, in bytes. Memory that the guest writes meanwhile is sent again."""
+    """The progress of a live migration, in bytes. Memory that the guest writes meanwhile is sent again."""
 
     memory_total: int | None = None
     memory_processed: int | None = None
@@ -40,7 +40,7 @@ class NicReading(Value, frozen=True, kw_only=True):
 
 
 class Diagnostics(Value, frozen=True, kw_only=True):
-    """None is what the hypervisor does not tell."""
+    """A guest's diagnostics. A field is None if the hypervisor does not report it."""
 
     driver: str
     hypervisor: str | None = None

@@ -9,13 +9,13 @@ T = TypeVar("T")
 BATCH_BYTES = 512 * 1024
 
 
-def batches(items: Iterable[T], size: Callable[[T], int], most_items: int) -> Iterator[list[T]]:
-    """In order. An item that is too large for a batch goes alone."""
+def batches(items: Iterable[T], size: Callable[[T], int], max_items: int) -> Iterator[list[T]]:
+    """Split the items into batches, in order. An item that exceeds the size limit gets its own batch."""
     batch: list[T] = []
     total = 0
     for item in items:
         more = size(item)
-        if batch and (len(batch) == most_items or total + more > BATCH_BYTES):
+        if batch and (len(batch) == max_items or total + more > BATCH_BYTES):
             yield batch
             batch, total = [], 0
         batch.append(item)

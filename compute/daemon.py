@@ -13,10 +13,10 @@ from wharfinger.common.config.plugin_loading import load_plugin
 from wharfinger.common.protocol.messages import Ping
 from wharfinger.common.service.daemon import Credential, Daemon, Process
 from wharfinger.compute.agent import Agent
-from wharfinger.compute.console_gateway import ConsoleGate, has_consoles
-from wharfinger.compute.driver_callbacks import Backchannel
-from wharfinger.compute.identity import JOURNAL_FILE, assume_identity
-from wharfinger.compute.journal import Journal, Reserve
+from wharfinger.compute.console_gateway import ConsoleGateway, has_consoles
+from wharfinger.compute.driver_callbacks import DriverCallbacks
+from wharfinger.compute.identity import JOURNAL_FILE, lock_identity
+from wharfinger.compute.journal import DiskReserve, Journal
 from wharfinger.drivers.base import Driver, DriverContext
 
 
@@ -35,26 +35,30 @@ def register(conf: cfg.ConfigOpts) -> None:
 def start(process: Process) -> None:
     conf, stack = process.conf, process.stack
     state_path = Path(conf.state_path)
-    identity = stack.enter_context(assume_identity(state_path, conf.host))
-    journal = Journal(state_path / JOURNAL_FILE, Reserve(state_path / "reserve"))
+    identity = stack.enter_context(lock_identity(state_path, conf.host))
+    journal = Journal(state_path / JOURNAL_FILE, DiskReserve(state_path / "reserve"))
     stack.callback(journal.close)
-    back = Backchannel()
+    callbacks = DriverCallbacks()
     context = DriverContext(
-        conf=conf, host_id=identity.id, images=ImageClient(conf), changed=back.changed, superseded=back.superseded
+        conf=conf,
+        host_id=identity.id,
+        images=ImageClient(conf),
+        changed=callbacks.changed,
+        superseded=callbacks.superseded,
     )
     driver = stack.enter_context(contextlib.closing(driver_class(conf)(context)))
     gate = None
     if has_consoles(driver):
-        gate = stack.enter_context(contextlib.closing(ConsoleGate(conf, driver, process.listener)))
+        gate = stack.enter_context(contextlib.closing(ConsoleGateway(conf, driver, process.listener)))
     bus, runtime = process.bus(), process.runtime()
-    agent = Agent(conf, runtime, bus, identity.id, driver, journal, back, gate)
+    agent = Agent(conf, runtime, bus, identity.id, driver, journal, callbacks, gate)
     process.vitals.problem = lambda: agent.problem
     registry = process.vitals.registry
-    impaired = Gauge("wharfinger_host_impaired", "Whether the host has a problem that closes it.", registry=registry)
+    impaired = Gauge("wharfinger_host_impaired", "Whether a problem closes the host to new servers.", registry=registry)
     impaired.set_function(lambda: agent.problem is not None)
     seen = Gauge("wharfinger_hypervisor_up", "Whether the host can see its hypervisor.", registry=registry)
     seen.set_function(lambda: isinstance(agent.answer(Ping()), Ping))
-    claims = Gauge("wharfinger_host_claims", "Claims that the host has taken up.", registry=registry)
+    claims = Gauge("wharfinger_host_claims", "Live claims in the host's journal.", registry=registry)
     claims.set_function(lambda: len(journal.live))
     runtime.start(agent)
 

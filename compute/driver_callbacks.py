@@ -1,11 +1,11 @@
-"""What a driver may tell the agent and ask of it. The driver is made first, so the agent connects itself later."""
+"""Callbacks from a driver to the agent. The driver is created first, so the agent sets them later."""
 
 from collections.abc import Callable
 
 from wharfinger.drivers.base import GuestRef
 
 
-class Backchannel:
+class DriverCallbacks:
     def __init__(self) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.has_newer_order: Callable[[str], bool] = lambda claim_id: False

@@ -23,13 +23,13 @@ from wharfinger.drivers.base import (
 
 LOG = logging.getLogger(__name__)
 
-LONGEST_ERROR = 1000
+MAX_ERROR_LENGTH = 1000
 
 
 @dataclass(frozen=True)
-class Finished:
+class OrderResult:
     order: Order
-    # None if there is no answer yet: the order is carried out when it comes again.
+    # None if the outcome is not known yet. The order is executed again when the conductor resends it.
     outcome: Outcome | None
     power: Power = Power.ABSENT
     error: str = ""
@@ -37,35 +37,37 @@ class Finished:
 
 
 @dataclass(frozen=True)
-class Observed:
+class Observation:
+    """The result of a successful poll of the hypervisor."""
+
     nodes: Sequence[Node]
     guests: Sequence[Guest]
-    # The serial of each claim that was idle when the look began. What was seen of any other may be out of date.
+    # The serial of each claim that was idle when the poll began. The state seen for any other claim may be out of date.
     serials: Mapping[str, int]
     problem: str | None
 
 
 @dataclass(frozen=True)
-class Blind:
+class PollFailure:
     reason: str
-    # Otherwise the machine may be dead, and its host falls silent.
+    # False if the machine may be dead. The host then stops sending heartbeats.
     alive: bool
 
 
-def carry_out(driver: Driver, order: Order, urge: Callable[[], actions.Urge]) -> Finished:
+def execute_order(driver: Driver, order: Order, urge: Callable[[], actions.Urge]) -> OrderResult:
     guest = GuestRef(server_id=order.server_id, claim_id=order.claim_id, disks_id=order.disks_id, node_id=order.node_id)
     subject = f"{order.request_id}: {order.action.get('kind')} of server {order.server_id}"
     try:
         outcome, error, offer = _attempt(driver, guest, order, urge, subject)
         power = Power.ABSENT if outcome is Outcome.GONE else driver.power(guest)
-    except (HypervisorUnavailable, Unreachable, DriverError) as trouble:
-        LOG.warning("%s must wait: %s", subject, trouble)
-        return Finished(order, None)
+    except (HypervisorUnavailable, Unreachable, DriverError) as failure:
+        LOG.warning("%s must wait: %s", subject, failure)
+        return OrderResult(order, None)
     except Exception:
-        LOG.exception("%s left the guest in a state that the driver cannot tell.", subject)
-        return Finished(order, None)
+        LOG.exception("%s: the driver cannot determine the guest's state.", subject)
+        return OrderResult(order, None)
     LOG.log(logging.WARNING if error else logging.INFO, "%s: %s. %s", subject, outcome, error)
-    return Finished(order, outcome, power, error[:LONGEST_ERROR], offer or Offer())
+    return OrderResult(order, outcome, power, error[:MAX_ERROR_LENGTH], offer or Offer())
 
 
 def _attempt(
@@ -83,10 +85,11 @@ def _attempt(
         return Outcome.UNFIT if isinstance(error, UnfitRequest) else Outcome.FAILED, str(error), None
     except Exception as error:
         if isinstance(action, actions.SendLive):
-            # The copy may be going on, and a failure would be taken as proof that the guest stays.
+            # The migration may still be running, and a reported failure would be taken as proof that the guest stays
+            # here.
             raise
-        LOG.exception("%s met an unexpected error.", subject)
-        return Outcome.FAILED, f"The driver met an unexpected {type(error).__name__}, which is in the host's log.", None
+        LOG.exception("%s failed with an unexpected error.", subject)
+        return Outcome.FAILED, f"The driver raised an unexpected {type(error).__name__}. See the host's log.", None
     return Outcome.GONE if isinstance(action, actions.Destroy) else Outcome.DONE, "", offer
 
 
@@ -115,7 +118,7 @@ def _perform(
             driver.power_on(guest)
         case actions.Reboot():
             driver.reboot(guest, action.grace_seconds)
-        case actions.Look():
+        case actions.CheckPower():
             pass
         case actions.Pause():
             driver.pause(guest)
@@ -156,13 +159,13 @@ def _set_devices(driver: Driver, guest: GuestRef, devices: actions.SetDevices | 
         driver.set_devices(guest, devices.vifs, devices.volumes)
 
 
-def observe(driver: Driver, serials: Mapping[str, int]) -> Observed | Blind:
+def observe(driver: Driver, serials: Mapping[str, int]) -> Observation | PollFailure:
     try:
         abilities = sorted(map(str, driver.abilities()))
         nodes = [msgspec.structs.replace(node, traits=(*node.traits, *abilities)) for node in driver.nodes()]
-        return Observed(nodes, driver.guests(), serials, driver.problem())
+        return Observation(nodes, driver.guests(), serials, driver.problem())
     except (HypervisorUnavailable, Unreachable, DriverError) as error:
-        return Blind(str(error), alive=isinstance(error, HostImpaired))
+        return PollFailure(str(error), alive=isinstance(error, HostImpaired))
     except Exception as error:
-        LOG.exception("The driver met an unexpected %s in listing its nodes and guests.", type(error).__name__)
-        return Blind(f"The driver met an unexpected {type(error).__name__}, which is in the host's log.", alive=True)
+        LOG.exception("The driver raised an unexpected %s while listing its nodes and guests.", type(error).__name__)
+        return PollFailure(f"The driver raised an unexpected {type(error).__name__}. See the host's log.", alive=True)

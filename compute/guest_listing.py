@@ -1,29 +1,29 @@
-"""Answering a roll call: the hypervisor's guests as they are now, with what the journal says of each."""
+"""Answering ListGuests: the hypervisor's current guests, each with its data from the journal."""
 
 import msgspec
 
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Volume
 from wharfinger.common.protocol.messages import Failure, Order
-from wharfinger.common.protocol.operator_calls import Guests, ListGuests, Origin, Sighting
+from wharfinger.common.protocol.operator_calls import Guests, ListedGuest, ListGuests, Origin
 from wharfinger.compute.journal import Journal
 from wharfinger.drivers.base import Driver, DriverError, Guest, HypervisorUnavailable
 
 
-def take(driver: Driver, journal: Journal, query: ListGuests) -> Guests | Failure:
+def answer(driver: Driver, journal: Journal, query: ListGuests) -> Guests | Failure:
     try:
         listed = driver.guests()
     except (HypervisorUnavailable, Unreachable, DriverError):
         return Failure("The host's hypervisor is unavailable.")
     wanted = (guest for guest in listed if query.server_id in (None, guest.server_id))
-    return Guests(tuple(_sighting(guest, journal, with_origin=bool(query.server_id)) for guest in wanted))
+    return Guests(tuple(_listed_guest(guest, journal, with_origin=bool(query.server_id)) for guest in wanted))
 
 
-def _sighting(guest: Guest, journal: Journal, *, with_origin: bool) -> Sighting:
+def _listed_guest(guest: Guest, journal: Journal, *, with_origin: bool) -> ListedGuest:
     claim_id, entry = guest.claim_id, journal.live.get(guest.claim_id or "")
     if entry and not entry.may_be_about(guest.server_id):
         claim_id = entry = None
-    return Sighting(
+    return ListedGuest(
         server_id=guest.server_id,
         claim_id=claim_id,
         node_id=guest.node_id,
@@ -34,7 +34,11 @@ def _sighting(guest: Guest, journal: Journal, *, with_origin: bool) -> Sighting:
 
 
 def origin_of(order: Order, last: Origin | None) -> Origin | None:
-    """Only an order that makes the guest or changes its devices alters it. A rescue does not make it."""
+    """The guest's origin after this order.
+
+    Only an order that creates the guest or changes its devices alters the origin. A rescue has a spec, but does not
+    create the guest.
+    """
     action, kind = order.action, order.action.get("kind")
     devices = action if kind == "SetDevices" else action.get("devices")
     try:

@@ -1,4 +1,4 @@
-"""A host is known by a UUID that it makes once and keeps."""
+"""A host's identity: a UUID that the host generates once and keeps."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,7 @@ from wharfinger.common.model import Id, Name, Value
 IDENTITY_FILE = "identity.json"
 JOURNAL_FILE = "journal.sqlite"
 LOCK_FILE = "lock"
-RESTORE = "Restore it: it is how the cloud knows this host."
+RESTORE = "Restore it: it holds this host's ID."
 
 
 class Identity(Value, frozen=True):
@@ -24,14 +24,14 @@ class Identity(Value, frozen=True):
 
 
 @contextlib.contextmanager
-def assume_identity(state_path: Path, name: str) -> Iterator[Identity]:
-    """Be this host, and the only daemon that is, since two could work on one claim at once."""
+def lock_identity(state_path: Path, name: str) -> Iterator[Identity]:
+    """Load or create the identity, and lock it. Two daemons with one identity could work on the same claim at once."""
     with contextlib.ExitStack() as stack:
         try:
             state_path.mkdir(parents=True, exist_ok=True)
             lock = stack.enter_context((state_path / LOCK_FILE).open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            identity = stored(state_path, name) or _make(state_path / IDENTITY_FILE, name)
+            identity = stored(state_path, name) or _create(state_path / IDENTITY_FILE, name)
         except BlockingIOError:
             raise SetupError(f"Another wharfinger-compute is using [DEFAULT] state_path {state_path}.") from None
         except OSError as error:
@@ -43,7 +43,7 @@ def stored(state_path: Path, name: str) -> Identity | None:
     """None for a host that has never run."""
     path = state_path / IDENTITY_FILE
     if not path.exists():
-        # The journal's claims belong to the ID that was lost, and no other may answer for them.
+        # The journal's claims belong to the lost ID, and must not be reported under a new one.
         if path.with_name(JOURNAL_FILE).exists():
             raise SetupError(f"{path} is missing, but this host has run before. {RESTORE}")
         return None
@@ -59,14 +59,14 @@ def stored(state_path: Path, name: str) -> Identity | None:
     return identity
 
 
-def _make(path: Path, name: str) -> Identity:
+def _create(path: Path, name: str) -> Identity:
     identity = Identity(str(uuid.uuid4()), name)
-    draft = path.with_suffix(".new")
-    with draft.open("wb") as file:
+    temporary = path.with_suffix(".new")
+    with temporary.open("wb") as file:
         file.write(msgspec.json.encode(identity))
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
     folder = os.open(path.parent, os.O_RDONLY)
     os.fsync(folder)
     os.close(folder)

@@ -1,7 +1,7 @@
-"""What a host must remember across its own restarts: for each claim, the highest epoch seen and the last report.
+"""The host's journal, which survives restarts: for each claim, the highest epoch seen and the last report.
 
-An entry is on disk before the host acts on it or speaks of it. Entries of guests that are gone stay for ever, so that
-an order delayed by any length of time cannot bring one back.
+An entry is written to disk before the host acts on it or reports it. Entries of deleted guests are kept forever, so
+that a delayed order can never recreate a guest.
 """
 
 import contextlib
@@ -27,33 +27,36 @@ SCHEMA = """
 """
 RESERVE_BYTES = 4 * 2**20
 SLICE_BYTES = 64 * 2**10
-NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
-# Nobody else should hold its lock, and heartbeats wait meanwhile.
+DISK_FULL_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+# Short, because no other process should hold the lock, and waiting for it delays heartbeats.
 LOCK_SECONDS = 0.05
-REPAIR = "Stop the daemon, remove the journal's files, and start it: its guests carry on."
+REPAIR = "Stop the daemon, remove the journal's files, and start it: its guests keep running."
 
 
 class JournalFailed(Unreachable):
-    pass
+    """The journal cannot be read or written."""
 
 
-class Reserve:
-    """Room that is kept for the journal. Without it a host with a full disk could take no order to remove a guest."""
+class DiskReserve:
+    """Disk space reserved for the journal.
+
+    Without it, a host with a full disk could not accept an order to delete a guest.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._whole = False
+        self._full = False
         self.refill()
 
     def refill(self) -> None:
-        if not self._whole:
+        if not self._full:
             with contextlib.suppress(OSError), self._path.open("ab") as file:
                 os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
-                self._whole = True
+                self._full = True
 
-    def spend(self) -> bool:
-        """A slice at a time, since guests take whatever is free. False if nothing is left."""
-        self._whole = False
+    def release_slice(self) -> bool:
+        """Free only a small part, because guests use up any free space. Returns False if nothing is left."""
+        self._full = False
         with contextlib.suppress(OSError):
             if size := self._path.stat().st_size:
                 os.truncate(self._path, max(0, size - SLICE_BYTES))
@@ -65,13 +68,13 @@ class Entry(Value, frozen=True, kw_only=True):
     claim_id: str
     epoch: int
     report: Report | None = None
-    # The claim has passed to another host. Only a later epoch brings it back.
+    # Another host has taken over the claim. Only an order with a later epoch brings it back.
     disowned: bool = False
     # Carried over from the claim's last entry, for as long as there is a guest.
     origin: Origin | None = None
 
     def may_be_about(self, server_id: str) -> bool:
-        """A guest that was cloned on the hypervisor bears its original's claim, under another server's ID."""
+        """A guest that was cloned on the hypervisor has the original's claim ID, but another server ID."""
         return self.report is None or self.report.server_id == server_id
 
     @property
@@ -83,11 +86,11 @@ _decode = msgspec.json.Decoder(Entry).decode
 
 
 class Journal:
-    # Why the last write failed, and damage, which no later write makes good.
+    # `_failure` is why the last write failed. `_damage` is corruption, which a later successful write does not clear.
     _failure: str | None = None
     _damage: str | None = None
 
-    def __init__(self, path: Path, reserve: Reserve | None = None) -> None:
+    def __init__(self, path: Path, reserve: DiskReserve | None = None) -> None:
         self._reserve = reserve
         try:
             # A move's report holds the ticket to a guest's disks. SQLite gives its other files this one's mode.
@@ -98,7 +101,7 @@ class Journal:
             self.live: dict[str, Entry] = {claim_id: _decode(entry) for claim_id, entry in rows}
         except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
             raise SetupError(f"The journal {path} cannot be read: {error}. If it is damaged, remove it.") from error
-        with contextlib.suppress(JournalFailed), self._trying("read"):
+        with contextlib.suppress(JournalFailed), self._translating_errors("read"):
             if self._connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError("it fails SQLite's check")
 
@@ -107,13 +110,13 @@ class Journal:
         return self._damage or self._failure
 
     def probe(self) -> None:
-        """Find out whether it can be written."""
+        """Test whether the journal can be written."""
         self.try_record([Entry(claim_id="probe", epoch=0, disowned=True)])
 
     def get(self, claim_id: str) -> Entry | None:
         if claim_id in self.live:
             return self.live[claim_id]
-        with self._trying("read"):
+        with self._translating_errors("read"):
             row = self._connection.execute("SELECT entry FROM entries WHERE claim_id = ?", [claim_id]).fetchone()
             return _decode(row[0]) if row else None
 
@@ -121,11 +124,11 @@ class Journal:
         return [entry.report for entry in self.live.values() if entry.report]
 
     def try_record(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """Returns those that it has written. If that is not all, `problem` says why."""
+        """Returns the entries that were written. If some were not, `problem` says why."""
         with contextlib.suppress(JournalFailed):
             self.record(entries)
             return entries
-        # A damaged page stops only the entries that lie on it.
+        # A damaged page affects only the entries on that page, so try each entry separately.
         alone = entries if self._damage and len(entries) > 1 else ()
         return [entry for entry in alone if self.try_record([entry])]
 
@@ -134,7 +137,7 @@ class Journal:
             return
         entries = [self._with_origin(entry) for entry in entries]
         rows = [(entry.claim_id, entry.gone or entry.disowned, msgspec.json.encode(entry)) for entry in entries]
-        with self._trying("written"):
+        with self._translating_errors("written"):
             self._write(rows)
         self._failure = None
         for entry in entries:
@@ -150,13 +153,13 @@ class Journal:
                     self._connection.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
                 break
             except sqlite3.OperationalError as error:
-                if not (error.sqlite_errorcode in NO_ROOM and self._reserve and self._reserve.spend()):
+                if not (error.sqlite_errorcode in DISK_FULL_CODES and self._reserve and self._reserve.release_slice()):
                     raise
         if self._reserve:
             self._reserve.refill()
 
     @contextlib.contextmanager
-    def _trying(self, done: str) -> Iterator[None]:
+    def _translating_errors(self, done: str) -> Iterator[None]:
         try:
             yield
         except sqlite3.OperationalError as error:

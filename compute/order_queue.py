@@ -1,4 +1,7 @@
-"""Which orders a host acts on, and when: never an old epoch, none given before it last went down, one at a time."""
+"""The host's order queue.
+
+It runs one order per claim at a time, and ignores orders with an old epoch or from before the host last went down.
+"""
 
 import contextlib
 import dataclasses
@@ -11,8 +14,8 @@ from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.protocol.messages import Order, Outcome, Report
 from wharfinger.compute import driver_calls, guest_listing
 from wharfinger.compute.journal import Entry, Journal, JournalFailed
-from wharfinger.compute.report_batching import Gathering
-from wharfinger.compute.worker_pools import Lane, lane_of
+from wharfinger.compute.report_batching import ResultBatcher
+from wharfinger.compute.worker_pools import WorkerPool, pool_of
 from wharfinger.drivers.base import Driver
 
 TIMED_OUT = "The live migration was aborted, since it did not finish in time."
@@ -20,20 +23,20 @@ TIMED_OUT = "The live migration was aborted, since it did not finish in time."
 
 class OrderQueue:
     def __init__(
-        self, host_id: str, driver: Driver, journal: Journal, runtime: Runtime, limits: Mapping[Lane, int]
+        self, host_id: str, driver: Driver, journal: Journal, runtime: Runtime, limits: Mapping[WorkerPool, int]
     ) -> None:
         self._host_id = host_id
         self._driver = driver
         self._journal = journal
         self._runtime = runtime
-        self._workers = {lane: runtime.workers(lane, limit) for lane, limit in limits.items()}
+        self._workers = {pool: runtime.workers(pool, limit) for pool, limit in limits.items()}
         self._free = Counter(limits)
-        self._gathering = Gathering()
+        self._batcher = ResultBatcher()
         # By claim. A newer order replaces one that has not begun.
-        self._waiting: dict[str, tuple[Order, Lane]] = {}
-        self._running: dict[str, tuple[Order, Lane]] = {}
-        # Results that the journal has not taken yet. Their claims stay busy, or the orders would be carried out again.
-        self._unwritten: dict[str, driver_calls.Finished] = {}
+        self._waiting: dict[str, tuple[Order, WorkerPool]] = {}
+        self._running: dict[str, tuple[Order, WorkerPool]] = {}
+        # Results not yet written to the journal. Their claims stay busy, or the orders would be executed again.
+        self._unwritten: dict[str, driver_calls.OrderResult] = {}
         # None while the hypervisor cannot be seen.
         self.boot_id: str | None = None
 
@@ -47,26 +50,26 @@ class OrderQueue:
     def has_newer_order(self, claim_id: str) -> bool:
         return claim_id in self._running and claim_id in self._waiting
 
-    def disown(self, epochs: Mapping[str, int]) -> None:
-        """Forget claims, unless there has been an order since: a node may pass back."""
+    def forget_claims(self, epochs: Mapping[str, int]) -> None:
+        """Forget claims, except those with a newer order: a node may have returned to this host."""
         entries = (entry for claim_id in epochs if (entry := self._journal.live.get(claim_id)))
         idle = [
             entry for entry in entries if entry.epoch <= epochs[entry.claim_id] and not self.is_busy(entry.claim_id)
         ]
         self._journal.try_record([Entry(claim_id=entry.claim_id, epoch=entry.epoch, disowned=True) for entry in idle])
 
-    def finish(self, results: Sequence[driver_calls.Finished]) -> list[Report]:
+    def finish(self, results: Sequence[driver_calls.OrderResult]) -> list[Report]:
         for result in results:
             self._free[self._running.pop(result.order.claim_id)[1]] += 1
         answered = {result.order.claim_id: result for result in results if result.outcome is not None}
         self._unwritten |= answered
         return self._write(answered.values())
 
-    def write_again(self) -> list[Report]:
+    def retry_writes(self) -> list[Report]:
         return self._write(self._unwritten.values())
 
     def accept(self, orders: Iterable[Order]) -> list[Report]:
-        """Queue the new orders. Returns the answers to those that were answered before."""
+        """Queue the new orders. Returns the stored reports for orders that were already answered."""
         repeats, accepted, raised = [], [], []
         current = (order for order in orders if order.boot_id == self.boot_id)
         newest = {order.claim_id: order for order in sorted(current, key=lambda order: order.epoch)}
@@ -80,20 +83,20 @@ class OrderQueue:
                     raised.append(Entry(claim_id=claim_id, epoch=order.epoch, report=entry.report, origin=origin))
                 elif order.epoch == entry.epoch > 0 and not (entry.disowned or self.is_busy(claim_id)):
                     accepted.append(order)
-        # An order that cannot be recorded is dropped, and comes again.
+        # An order that cannot be recorded is dropped. The conductor resends it.
         accepted += [newest[entry.claim_id] for entry in self._journal.try_record(raised)]
-        self._waiting.update((order.claim_id, (order, lane_of(order))) for order in accepted)
+        self._waiting.update((order.claim_id, (order, pool_of(order))) for order in accepted)
         return repeats
 
     def begin(self) -> None:
-        for claim_id, (order, lane) in list(self._waiting.items()):
-            if self._free[lane] and claim_id not in self._running and claim_id not in self._unwritten:
-                self._free[lane] -= 1
+        for claim_id, (order, pool) in list(self._waiting.items()):
+            if self._free[pool] and claim_id not in self._running and claim_id not in self._unwritten:
+                self._free[pool] -= 1
                 self._running[claim_id] = self._waiting.pop(claim_id)
-                job = functools.partial(self._carry_out, order)
-                self._workers[lane].submit(functools.partial(self._gathering.run, job))
+                job = functools.partial(self._execute, order)
+                self._workers[pool].submit(functools.partial(self._batcher.run, job))
 
-    def _write(self, results: Iterable[driver_calls.Finished]) -> list[Report]:
+    def _write(self, results: Iterable[driver_calls.OrderResult]) -> list[Report]:
         written = self._journal.try_record(list(map(self._entry_of, results)))
         for entry in written:
             del self._unwritten[entry.claim_id]
@@ -101,7 +104,7 @@ class OrderQueue:
                 self._waiting.pop(entry.claim_id, None)
         return [entry.report for entry in written if entry.report]
 
-    def _entry_of(self, result: driver_calls.Finished) -> Entry:
+    def _entry_of(self, result: driver_calls.OrderResult) -> Entry:
         assert result.outcome
         order, entry = result.order, self._journal.live[result.order.claim_id]
         report = Report(
@@ -119,9 +122,9 @@ class OrderQueue:
         )
         return Entry(claim_id=entry.claim_id, epoch=entry.epoch, report=report)
 
-    def _carry_out(self, order: Order) -> driver_calls.Finished:
+    def _execute(self, order: Order) -> driver_calls.OrderResult:
         if order.boot_id != self.boot_id:
-            return driver_calls.Finished(order, None)
+            return driver_calls.OrderResult(order, None)
         began, overdue = self._runtime.now(), False
 
         def urge() -> Urge:
@@ -130,11 +133,14 @@ class OrderQueue:
             overdue |= wanted is Urge.NONE and 0 < order.action.get("timeout", 0) < self._runtime.now() - began
             return Urge.ABORT if overdue else wanted
 
-        result = driver_calls.carry_out(self._driver, order, urge)
+        result = driver_calls.execute_order(self._driver, order, urge)
         return dataclasses.replace(result, error=TIMED_OUT) if overdue and result.outcome is Outcome.FAILED else result
 
     def _urge(self, order: Order) -> Urge:
-        """A live migration does not make a newer order wait: it takes its urge from it, or else gives way."""
+        """A newer order does not wait for a live migration.
+
+        If the order is for the same migration, its urge applies. Any other order aborts the migration.
+        """
         newer = self._waiting.get(order.claim_id)
         newest = (newer[0] if newer else order).action
         same_move = all(newest.get(key) == order.action.get(key) for key in ("kind", "offer"))

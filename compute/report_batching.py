@@ -1,47 +1,47 @@
-"""Orders that end together are answered together, since each answer costs a commit to the journal and a cast."""
+"""Batching the results of orders that finish together, since each batch costs a journal commit and a cast."""
 
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from wharfinger.compute.driver_calls import Finished
+from wharfinger.compute.driver_calls import OrderResult
 
-# The longest that a result waits for others. One that has none under way beside it does not wait.
+# The longest time that a result waits for others. It does not wait if no other order is running.
 GATHER_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
-class Gathered:
-    results: Sequence[Finished]
+class ResultBatch:
+    results: Sequence[OrderResult]
 
 
-class Gathering:
+class ResultBatcher:
     def __init__(self, seconds: float = GATHER_SECONDS) -> None:
         self._seconds = seconds
-        self._quiet = threading.Condition(threading.Lock())
-        self._under_way = 0
-        self._results: list[Finished] = []
+        self._idle = threading.Condition(threading.Lock())
+        self._in_progress = 0
+        self._results: list[OrderResult] = []
 
-    def run(self, job: Callable[[], Finished]) -> Gathered | None:
-        """For worker threads. The first to finish returns the results of all who finish while it waits."""
-        with self._quiet:
-            self._under_way += 1
+    def run(self, job: Callable[[], OrderResult]) -> ResultBatch | None:
+        """Called on worker threads. The first job to finish returns the results of all that finish while it waits."""
+        with self._idle:
+            self._in_progress += 1
         try:
             result = job()
         except BaseException:
-            with self._quiet:
+            with self._idle:
                 self._leave()
             raise
-        with self._quiet:
+        with self._idle:
             self._leave()
             self._results.append(result)
             if len(self._results) > 1:
                 return None
-            self._quiet.wait_for(lambda: not self._under_way, self._seconds)
+            self._idle.wait_for(lambda: not self._in_progress, self._seconds)
             results, self._results = self._results, []
-        return Gathered(results)
+        return ResultBatch(results)
 
     def _leave(self) -> None:
-        self._under_way -= 1
-        if not self._under_way:
-            self._quiet.notify()
+        self._in_progress -= 1
+        if not self._in_progress:
+            self._idle.notify()

@@ -1,4 +1,4 @@
-"""wharfinger-conductor."""
+"""The entry point of wharfinger-conductor."""
 
 from wharfinger.apidb import key_check
 from wharfinger.clients.image import ImageClient
@@ -15,15 +15,15 @@ from wharfinger.conductor.notifications import sender
 def start(process: Process) -> None:
     conf = process.conf
     database = open_database(process, options.API_DATABASE, key_check.enforce)
-    process.vitals.surveys += metrics.surveys(conf, database)
+    process.vitals.surveys += metrics.collectors(conf, database)
     bus, runtime = process.bus(), process.runtime(database)
     neighbours = NetworkClient(conf), ImageClient(conf), VolumeClient(conf)
-    tally = metrics.Tally(process.vitals)
+    operation_metrics = metrics.OperationMetrics(process.vitals)
     conductor = Conductor(
-        settings.Settings.of(conf), runtime, bus, process.open_bus, database, *neighbours, tally.count
+        settings.Settings.of(conf), runtime, bus, process.open_bus, database, *neighbours, operation_metrics.count
     )
     process.stack.callback(conductor.close)
-    # Again, so that the thread has stopped before the links that it opens are closed.
+    # Registered again, so that the thread stops before the cell connections that it opens are closed.
     process.stack.callback(runtime.stop)
     if conf.notifications.enabled:
         process.stack.enter_context(sender.running(conf, database))

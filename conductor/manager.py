@@ -1,6 +1,6 @@
-"""The conductor's shell: it gathers events, commits them in batches, and then sends what the commit left to do.
+"""The conductor's main loop: it collects events, commits them in batches, and then sends the resulting messages.
 
-It keeps nothing that matters in memory, so any number can run and any can die.
+It keeps no essential state in memory, so any number of conductors can run, and any of them can crash.
 """
 
 import functools
@@ -16,7 +16,7 @@ from wharfinger.apidb.schema.records import Operation
 from wharfinger.apidb.schema.tables import servers
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.bus.interface import Bus, OpenBus
-from wharfinger.common.concurrency.actor import Every, Runtime, isolating, of_type
+from wharfinger.common.concurrency.actor import Every, Runtime, of_type, run_batch_or_each
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol import messages
@@ -34,8 +34,8 @@ from wharfinger.conductor.reconcilers.ports import Network
 from wharfinger.conductor.reconcilers.volumes import Volumes
 from wharfinger.conductor.reconcilers.workers import ReconcileWorkers
 from wharfinger.conductor.retention import Retention
-from wharfinger.conductor.rpc.guest_calls import Relay
-from wharfinger.conductor.rpc.operator_calls import Inquiries, Inquiry
+from wharfinger.conductor.rpc.guest_calls import GuestCalls
+from wharfinger.conductor.rpc.operator_calls import OperatorCall, OperatorCalls
 from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.transaction.commit import commit
 
@@ -48,8 +48,8 @@ AFTER_ERROR_SECONDS = 30.0
 TOP_BUS_REFUSAL = "[DEFAULT] transport_url names the top bus, for which a cell or host must hold no credential."
 
 
-class _GoOn:
-    """From the conductor to itself, while it has a backlog. Whatever arrived meanwhile comes first."""
+class _Continue:
+    """The conductor posts this to itself while it has a backlog. Messages that arrived earlier are handled first."""
 
 
 class Conductor:
@@ -70,70 +70,72 @@ class Conductor:
         self._bus = bus
         self._database = database
         self._count_ended = count_ended
-        self._links = CellBuses(open_bus, runtime.post)
-        self._listener = CellListener(settings, database, self._links, runtime.now, self._commit_after)
-        self._going_on = False
-        self._placing = SchedulerCalls(bus, runtime)
-        self._runners = ReconcileWorkers(runtime, network, images, volumes)
-        self._intake = WakeQueue(database, self._placing, self._runners, self._links)
-        self._relay = Relay(database, self._links)
-        self._inquiries = Inquiries(settings, runtime, database, self._links, network, volumes, self._commit_aside)
-        self._draining = DrainRunner(database, settings, runtime)
-        self._tidying = Retention(database, settings)
+        self._buses = CellBuses(open_bus, runtime.post)
+        self._listener = CellListener(settings, database, self._buses, runtime.now, self._commit_after)
+        self._continue_posted = False
+        self._scheduler_calls = SchedulerCalls(bus, runtime)
+        self._reconcile_workers = ReconcileWorkers(runtime, network, images, volumes)
+        self._wake_queue = WakeQueue(database, self._scheduler_calls, self._reconcile_workers, self._buses)
+        self._guest_calls = GuestCalls(database, self._buses)
+        self._operator_calls = OperatorCalls(
+            settings, runtime, database, self._buses, network, volumes, self._commit_from_thread
+        )
+        self._drain_runner = DrainRunner(database, settings, runtime)
+        self._retention = Retention(database, settings)
         self._port_refresh = PortRefresh(database, network, runtime, settings.port_refresh_interval)
         self._cell_searches = Every(FIND_CELLS_SECONDS)
         self._removals = Every(REMOVE_HOSTS_SECONDS)
         bus.listen(topics.CONDUCTOR, runtime.post, self.answer)
 
     def close(self) -> None:
-        self._links.close()
+        self._buses.close()
 
     def tick(self) -> None:
         now = self._runtime.now()
         if self._cell_searches.due(now):
-            self._links.follow(self._database.read(load_transport_urls))
-        self._draining.tick(now)
-        self._intake.sweep(now)
-        # A full inbox may have dropped it.
-        self._going_on = False
+            self._buses.set_cells(self._database.read(load_transport_urls))
+        self._drain_runner.tick(now)
+        self._wake_queue.sweep(now)
+        # A full inbox may have dropped the _Continue message.
+        self._continue_posted = False
         self.handle([])
         if self._removals.due(now):
-            if node_ids := self._database.read(node_takeover.due):
-                self._commit_after(functools.partial(node_takeover.hand_over, node_ids=node_ids))
+            if node_ids := self._database.read(node_takeover.ready_nodes):
+                self._commit_after(functools.partial(node_takeover.take_over, node_ids=node_ids))
             for host_id in self._database.read(removal.ready_for_removal):
                 self._database.write(functools.partial(removal.finish_removal, host_id=host_id))
-        self._tidying.tick(now)
+        self._retention.tick(now)
         self._port_refresh.tick(now)
 
     def handle(self, items: Sequence[object]) -> None:
-        self._going_on &= not of_type(_GoOn, items)
+        self._continue_posted &= not of_type(_Continue, items)
         events: list[Event] = [*of_type(ReconcileResult, items)]
         events += [change for page in of_type(PortsRead, items) for change in page.changed]
         for answer in of_type(SchedulerAnswered, items):
-            events += self._placing.answered(answer)
+            events += self._scheduler_calls.answered(answer)
         for outbox in of_type(Outbox, items):
             self._send(outbox)
-        for hail in of_type(messages.WhoListens, items):
-            self._bus.cast(hail.reply_to, [Rejected(TOP_BUS_REFUSAL, hail.id)])
+        for probe in of_type(messages.TopBusProbe, items):
+            self._bus.cast(probe.reply_to, [Rejected(TOP_BUS_REFUSAL, probe.id)])
         try:
-            events += self._listener.hear(of_type(FromCell, items))
-            self._apply([*self._intake.admit(of_type(Wake, items)), *events])
+            events += self._listener.handle_messages(of_type(FromCell, items))
+            self._apply([*self._wake_queue.admit(of_type(Wake, items)), *events])
         finally:
-            self._placing.ask([])
-            if not self._going_on and (self._listener.has_more or self._intake.has_more):
-                self._going_on = True
-                self._runtime.post([_GoOn()])
+            self._scheduler_calls.ask([])
+            if not self._continue_posted and (self._listener.has_more or self._wake_queue.has_more):
+                self._continue_posted = True
+                self._runtime.post([_Continue()])
 
     def answer(self, query: Message) -> Message:
-        if isinstance(query, messages.Read):
-            return self._relay.read(query)
-        if isinstance(query, Inquiry):
-            return self._inquiries.answer(query)
+        if isinstance(query, messages.ReadGuest):
+            return self._guest_calls.read(query)
+        if isinstance(query, OperatorCall):
+            return self._operator_calls.answer(query)
         return query if isinstance(query, messages.Ping) else Failure("The conductor does not know this call.")
 
     def _apply(self, events: Sequence[Event]) -> None:
         for batch in chunks(events, EVENTS_PER_COMMIT):
-            if failed := isolating(batch, self._commit):
+            if failed := run_batch_or_each(batch, self._commit):
                 self._postpone([event.server_id for event in failed])
 
     def _commit(self, events: Sequence[Event]) -> None:
@@ -142,8 +144,8 @@ class Conductor:
     def _commit_after(self, work: Work[Sequence[Event]]) -> None:
         self._send(self._write(work))
 
-    def _commit_aside(self, work: Work[Sequence[Event]]) -> None:
-        """From another thread, which leaves the sending to the conductor's own."""
+    def _commit_from_thread(self, work: Work[Sequence[Event]]) -> None:
+        """Commit on the calling thread, and leave the sending to the conductor's main thread."""
         self._runtime.post([self._write(work)])
 
     def _write(self, work: Work[Sequence[Event]]) -> Outbox:
@@ -155,7 +157,7 @@ class Conductor:
         return self._database.write(transaction)
 
     def _send(self, outbox: Outbox) -> None:
-        for note in outbox.notes:
+        for note in outbox.log_lines:
             LOG.warning("%s", note)
         for ended in outbox.ended:
             LOG.info("%s: Server %s: %s has ended: %s.", ended.request_id, ended.server_id, ended.kind, ended.result)
@@ -164,9 +166,9 @@ class Conductor:
         for dispatch in outbox.orders:
             orders[dispatch.cell, dispatch.host_id].append(dispatch.order)
         for (cell, host_id), batch in orders.items():
-            self._links.cast(cell, topics.host_topic(host_id), batch)
-        self._placing.ask(outbox.hosts_wanted)
-        self._runners.send(outbox.tasks)
+            self._buses.cast(cell, topics.host_topic(host_id), batch)
+        self._scheduler_calls.ask(outbox.host_requests)
+        self._reconcile_workers.send(outbox.tasks)
         if outbox.wakes:
             self._runtime.post(outbox.wakes)
 

@@ -1,4 +1,4 @@
-"""The conductor's metrics: what it has done itself, and the state of the whole cloud.
+"""The conductor's metrics: its own operations, and the state of the whole cloud.
 
 No label names a host, a project or a server, so a cloud has as many series with 10,000 hosts as with ten.
 """
@@ -24,18 +24,22 @@ from wharfinger.conductor.audit.database_checks import count_findings
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.placement.tables import providers
 
-SECONDS = (0.25, 1, 5, 15, 60, 300, 1800)
+DURATION_BUCKETS = (0.25, 1, 5, 15, 60, 300, 1800)
 PROVIDERS_PER_READ = 500
 
 
-class Tally:
-    """Of the operations that this worker has ended."""
+class OperationMetrics:
+    """Counts and times the operations that this worker has ended."""
 
     def __init__(self, vitals: Vitals) -> None:
         registry = vitals.registry
         self._ended = Counter("wharfinger_operations", "Operations ended.", ["kind", "result"], registry=registry)
         self._seconds = Histogram(
-            "wharfinger_operation_seconds", "From request to end.", ["kind"], buckets=SECONDS, registry=registry
+            "wharfinger_operation_seconds",
+            "Time from request to end.",
+            ["kind"],
+            buckets=DURATION_BUCKETS,
+            registry=registry,
         )
         # Prometheus sees no increase in a series that first appears at 1.
         for kind, result in itertools.product(WORKFLOWS, (Result.DONE, Result.FAILED)):
@@ -46,19 +50,21 @@ class Tally:
         self._seconds.labels(operation.kind).observe(max((operation.finished_at or 0) - operation.started_at, 0))
 
 
-def surveys(conf: cfg.ConfigOpts, database: Database) -> list[Collector]:
+def collectors(conf: cfg.ConfigOpts, database: Database) -> list[Collector]:
     down_time: int = conf.service_down_time
 
     def cloud(connection: sa.Connection) -> list[Metric]:
         now = database.now()
         silent = {cell.name: is_silent(cell.heard_at, now, down_time) for cell in load_cells(connection)}
-        return [*_work(connection, now), *_health(connection, silent), *_capacity(connection, silent)]
+        return [
+            *_work_metrics(connection, now),
+            *_health_metrics(connection, silent),
+            *_capacity_metrics(connection, silent),
+        ]
 
     def audit() -> list[Metric]:
         findings = count_findings(database, database.now(), down_time)
-        return [
-            _gauge("audit_findings", "What unbalances the books.", ["kind"], (((k,), n) for k, n in findings.items()))
-        ]
+        return [_gauge("audit_findings", "Audit findings.", ["kind"], (((k,), n) for k, n in findings.items()))]
 
     return [
         Collector("cloud", conf.monitoring.survey_interval, lambda: database.snapshot(cloud)),
@@ -66,8 +72,8 @@ def surveys(conf: cfg.ConfigOpts, database: Database) -> list[Collector]:
     ]
 
 
-def _work(connection: sa.Connection, now: float) -> Iterator[Metric]:
-    # A resize that awaits its user's word is not late, however long that takes.
+def _work_metrics(connection: sa.Connection, now: float) -> Iterator[Metric]:
+    # A resize that waits for its user to confirm or revert is not counted, however long it waits.
     active = (
         sa.select(operations.c.kind, sa.func.count(), sa.func.min(operations.c.started_at))
         .join(servers, servers.c.id == operations.c.active_for)
@@ -79,19 +85,21 @@ def _work(connection: sa.Connection, now: float) -> Iterator[Metric]:
     counts = (((kind,), count) for kind, (count, _) in kinds.items())
     yield _gauge("operations_active", "Operations under way.", ["kind"], counts)
     ages = (((kind,), max(now - began, 0)) for kind, (_, began) in kinds.items())
-    yield _gauge("oldest_operation_age_seconds", "Of those under way.", ["kind"], ages)
+    yield _gauge("oldest_operation_age_seconds", "Age of the oldest active operation.", ["kind"], ages)
 
     due = sa.select(sa.func.count(), sa.func.min(servers.c.due_at)).where(servers.c.due_at <= now)
     depth, first = connection.execute(due).one()
-    yield GaugeMetricFamily("wharfinger_queue_depth", "Servers that are due for a conductor's look.", depth)
-    yield GaugeMetricFamily("wharfinger_queue_delay_seconds", "How long the first has been due.", now - (first or now))
+    yield GaugeMetricFamily("wharfinger_queue_depth", "Servers that are due for processing.", depth)
+    yield GaugeMetricFamily("wharfinger_queue_delay_seconds", "Longest wait of a due server.", now - (first or now))
     releasing = connection.execute(sa.select(sa.func.count()).where(claims.c.releasing)).scalar_one()
     yield GaugeMetricFamily("wharfinger_claims_awaiting_release", "Claims whose guests are not yet gone.", releasing)
     yield GaugeMetricFamily("wharfinger_notifications_waiting", "Committed and not yet sent.", backlog(connection))
 
 
-def _health(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[Metric]:
-    yield _gauge("cell_up", "Whether the cell is heard.", ["cell"], (((cell,), not s) for cell, s in silent.items()))
+def _health_metrics(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[Metric]:
+    yield _gauge(
+        "cell_up", "Whether the cell sends heartbeats.", ["cell"], (((cell,), not s) for cell, s in silent.items())
+    )
     counts = dict.fromkeys(itertools.product(silent, [*map(str, Reach), "disabled"]), 0)
     facts = hosts.c["cell", "up", "forced_down", "disabled"]
     query = sa.select(*facts, sa.func.count().label("hosts")).where(~hosts.c.removed).group_by(*facts)
@@ -101,8 +109,8 @@ def _health(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[M
     yield _gauge("hosts", "Compute hosts.", ["cell", "state"], counts.items())
 
 
-def _capacity(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[Metric]:
-    """Of the nodes that can take a server. They are read in pages, so that other threads get their turn."""
+def _capacity_metrics(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[Metric]:
+    """The capacity of the nodes that can accept a server. They are read in pages, so that other threads can run."""
     total: collections.Counter[tuple[str, str]] = collections.Counter()
     used: collections.Counter[tuple[str, str]] = collections.Counter()
     page = (
@@ -123,8 +131,8 @@ def _capacity(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator
                 total[cell, name] += int((inventory.total - inventory.reserved) * inventory.allocation_ratio)
                 used[cell, name] += usage.get(name, 0)
     labels = ["cell", "resource_class"]
-    yield _gauge("capacity", "What open hosts can hold, with allocation ratios.", labels, total.items())
-    yield _gauge("capacity_used", "What is allocated on open hosts.", labels, used.items())
+    yield _gauge("capacity", "Capacity of schedulable hosts, with allocation ratios.", labels, total.items())
+    yield _gauge("capacity_used", "Allocated resources of schedulable hosts.", labels, used.items())
 
 
 def _gauge(name: str, meaning: str, labels: Sequence[str], values: Iterable[tuple[Sequence[str], float]]) -> Metric:

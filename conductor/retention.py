@@ -1,4 +1,4 @@
-"""Retention: one small batch of each kind of history at a time, so that operations are never kept waiting."""
+"""Deleting old records, one small batch of each kind at a time, so that operations are never delayed."""
 
 import functools
 import logging
@@ -10,7 +10,7 @@ from wharfinger.conductor.settings import Settings
 
 LOG = logging.getLogger(__name__)
 
-LOOK_SECONDS = 60.0
+CHECK_SECONDS = 60.0
 
 
 class Retention:
@@ -23,15 +23,15 @@ class Retention:
             (retention.USAGE, settings.keep_usage),
         )
         self._ages = [(history, age) for history, age in ages if age]
-        self._looks = Every(min([LOOK_SECONDS, *(age for _, age in self._ages)]))
+        self._check_timer = Every(min([CHECK_SECONDS, *(age for _, age in self._ages)]))
         self._behind = False
 
     def tick(self, now: float) -> None:
-        if not (self._looks.due(now) or self._behind):
+        if not (self._check_timer.due(now) or self._behind):
             return
         self._behind = False
-        if self._database.read(retention.has_spent_doubts):
-            self._database.write(retention.remove_spent_doubts)
+        if self._database.read(retention.has_obsolete_inconsistencies):
+            self._database.write(retention.remove_obsolete_inconsistencies)
         for history, age in self._ages:
             if ids := self._database.read(functools.partial(history.find, before=now - age)):
                 count = self._database.write(functools.partial(history.remove, ids=ids, before=now - age))

@@ -6,7 +6,7 @@ from oslo_config import cfg
 
 from wharfinger.clients import neighbour, volume
 
-A_DAY = 24 * 60 * 60
+DAY_SECONDS = 24 * 60 * 60
 
 OPTIONS = [
     cfg.IntOpt("workers", default=1, min=1, help="Conductor processes."),
@@ -14,7 +14,7 @@ OPTIONS = [
         "outage_timeout",
         default=300,
         min=1,
-        help="Seconds that an operation waits for a silent host or cell, the scheduler or a neighbour service.",
+        help="Seconds that an operation waits for an unreachable host, cell, scheduler or other OpenStack service.",
     ),
     cfg.IntOpt(
         "release_timeout",
@@ -24,7 +24,7 @@ OPTIONS = [
     ),
     cfg.IntOpt("transfer_timeout", default=7200, min=1, help="Seconds for a host to copy or upload a guest's disks."),
     cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds that a live migration may copy for."),
-    cfg.IntOpt("volume_timeout", default=3600, min=1, help="Seconds for a new server's volumes to be made."),
+    cfg.IntOpt("volume_timeout", default=3600, min=1, help="Seconds for a new server's volumes to be created."),
     cfg.BoolOpt(
         "live_migration_wait_for_vif_plug",
         default=True,
@@ -34,7 +34,7 @@ OPTIONS = [
         "port_refresh_interval",
         default=300,
         min=0,
-        help="Seconds between readings of all servers' ports, which make up for lost events; 0 is never.",
+        help="Seconds between refreshes of all servers' ports, to recover from lost Neutron events; 0 is never.",
     ),
     cfg.IntOpt(
         "export_timeout",
@@ -54,9 +54,9 @@ OPTIONS = [
 ]
 NOTIFICATION_OPTIONS = [
     cfg.BoolOpt("enabled", default=False, help="Whether to send Nova's versioned notifications."),
-    cfg.StrOpt("transport_url", secret=True, help="Their broker, if it is not the top bus."),
-    cfg.StrOpt("exchange", default="nova", help="The exchange on which listeners expect them."),
-    cfg.ListOpt("versioned_notifications_topics", default=["versioned_notifications"], help="Each gets them all."),
+    cfg.StrOpt("transport_url", secret=True, help="The broker for notifications, if it is not the top bus."),
+    cfg.StrOpt("exchange", default="nova", help="The exchange to publish notifications on."),
+    cfg.ListOpt("versioned_notifications_topics", default=["versioned_notifications"], help="Topics to publish on."),
     cfg.StrOpt(
         "notify_on_state_change",
         choices=("vm_state", "vm_and_task_state"),
@@ -75,6 +75,8 @@ def register(conf: cfg.ConfigOpts) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The option values that the conductor uses. Times are in seconds."""
+
     outage_timeout: float
     release_timeout: float
     build_timeout: float
@@ -111,7 +113,7 @@ class Settings:
         return cls(
             outage_timeout=conf.conductor.outage_timeout,
             release_timeout=conf.conductor.release_timeout,
-            build_timeout=conf.instance_build_timeout or A_DAY,
+            build_timeout=conf.instance_build_timeout or DAY_SECONDS,
             transfer_timeout=conf.conductor.transfer_timeout,
             live_migration_timeout=conf.conductor.live_migration_timeout,
             volume_timeout=conf.conductor.volume_timeout,
@@ -134,10 +136,10 @@ class Settings:
             has_volumes=volume.is_configured(conf),
             notify=conf.notifications.enabled,
             notify_on_state_change=conf.notifications.notify_on_state_change,
-            keep_deleted_servers=conf.conductor.keep_deleted_servers_days * A_DAY,
-            keep_actions=conf.conductor.keep_actions_days * A_DAY,
-            keep_drains=conf.conductor.keep_drains_days * A_DAY,
-            keep_usage=conf.conductor.keep_usage_days * A_DAY,
+            keep_deleted_servers=conf.conductor.keep_deleted_servers_days * DAY_SECONDS,
+            keep_actions=conf.conductor.keep_actions_days * DAY_SECONDS,
+            keep_drains=conf.conductor.keep_drains_days * DAY_SECONDS,
+            keep_usage=conf.conductor.keep_usage_days * DAY_SECONDS,
         )
 
     @property

@@ -1,7 +1,11 @@
-"""The driver interface. A driver is a plugin in the entry point group `wharfinger.drivers`.
+"""The interface that a hypervisor driver implements. A driver is a plugin in the entry point group
+`wharfinger.drivers`.
 
-Every call may be repeated, also after the daemon died in the middle of it, and must then finish the job. Calls for one
-claim never overlap; calls for different claims, `nodes` and `guests` run on several threads at once.
+Every call must be idempotent: it may be repeated, also after the daemon died in the middle of it, and must then finish
+the work.
+
+Calls for the same claim never overlap, unless a method says so. Calls for different claims, `nodes` and `guests` run on
+several threads at once.
 """
 
 import abc
@@ -23,6 +27,7 @@ from wharfinger.common.readings import Diagnostics, Progress
 LONGEST_FREEZE_SECONDS = 180
 THAWED_EARLY = "The guest's file systems did not stay frozen until the snapshot was made."
 
+# The methods that a driver must override to have each ability.
 CALLS_BEHIND = {
     Ability.PAUSE: ("pause",),
     Ability.SUSPEND: ("suspend",),
@@ -39,74 +44,89 @@ CALLS_BEHIND = {
 
 
 class DriverError(Exception):
-    """The call failed. The server's owner reads the message, so it holds no secret, path or host name."""
+    """The call failed. The server's owner sees the message, so it must contain no secret, path or host name."""
 
 
 class UnfitRequest(DriverError):
-    """The server's image, flavor or devices are the cause, so the failure does not count against the host."""
+    """The call failed because of the server's image, flavor or devices. It does not count against the host."""
 
 
 class HypervisorUnavailable(Exception):
-    """Nothing can be done or known for now. The host falls silent, and the order is carried out when it comes again."""
+    """The hypervisor cannot be reached for now, so the outcome of the call is unknown.
+
+    The host stops reporting, and the order is carried out when it is sent again.
+    """
 
 
 class HostImpaired(HypervisorUnavailable):
-    """As its base, but the machine is known to be alive, so its guests may be running.
+    """The hypervisor is unavailable, but the machine is known to be alive, so its guests may be running.
 
-    Raised by `nodes` or `guests`, it leaves the host up and closed to new servers. Operators read the message.
+    If `nodes` or `guests` raises it, the host stays up but takes no new servers. Operators see the message.
     """
 
 
 @dataclass(frozen=True, kw_only=True)
 class GuestRef:
-    """Names a guest by its claim too, so that a late call never touches a later guest of the same server."""
+    """Identifies a guest by server and claim, so that a delayed call never touches a later guest of the server."""
 
     server_id: str
     claim_id: str
-    # Guests with the same one use the same disks. It is the claim's ID, unless the node has a `storage_id`.
+    # Guests with the same `disks_id` use the same disks. It is the claim's ID, unless the node has a `storage_id`.
     disks_id: str | None = None
     node_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Guest:
+    """A guest that exists on the host, as `Driver.guests` reports it."""
+
     server_id: str
-    # None if the guest was not made by an order.
+    # None if the guest was not created by an order.
     claim_id: str | None
     power: Power
-    # It was running when the host went down, and has had no power call since.
+    # The guest was running when the host went down, and has had no power call since.
     lost_power: bool = False
-    # It cannot be looked at. Its power is then a guess, and no news.
+    # The guest's state could not be read. `power` is then a guess, and is not treated as a change.
     unreadable: bool = False
-    # Only a host with several nodes need say.
+    # Required only on a host with several nodes.
     node_id: str | None = None
 
 
 class ImageSource(Protocol):
+    """Access to the image service (Glance)."""
+
     def download(self, image_id: str) -> Iterator[bytes]:
-        """Raises Unreachable if the image service is away, and LookupError if it does not have the image's data."""
+        """Yield an image's data.
+
+        Raises Unreachable if the image service is down, and LookupError if it does not have the image's data.
+        """
 
     def upload(self, image_id: str, data: Iterable[bytes], disk_format: str | None = None) -> None:
-        """Fill an image, unless it is whole already, and say what format it is in. Raises as `download` does."""
+        """Upload an image's data and set its format, unless the image already has its data.
+
+        Raises as `download` does.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
 class DriverContext:
+    """What the compute daemon gives to a driver."""
+
     conf: cfg.ConfigOpts
     host_id: str
     images: ImageSource
-    # For a driver that hears of events: call it, on any thread, to have `nodes` and `guests` called soon.
+    # For a driver that receives hypervisor events: call it, on any thread, to have `nodes` and `guests` called soon.
     changed: Callable[[], None] = lambda: None
-    # Whether a newer order waits for the guest. A long call may then give way, by raising DriverError.
+    # Whether a newer order is waiting for the guest. A long call may then stop early, by raising DriverError.
     superseded: Callable[[GuestRef], bool] = lambda guest: False
 
     @property
     def sole_node_id(self) -> str:
-        """The ID for the node of a host that has just one."""
+        """The node ID to use on a host that has only one node."""
         return str(uuid.uuid5(uuid.UUID(self.host_id), "node"))
 
     def inventory(self, *, vcpus: int, memory_mb: int, disk_gb: int) -> dict[str, Inventory]:
-        """A hypervisor's totals, with the configured ratios and reservations."""
+        """Build a node's inventory from the hypervisor's totals and the configured ratios and reservations."""
         conf = self.conf
         rows = {
             "VCPU": (vcpus, conf.reserved_host_cpus, conf.cpu_allocation_ratio),
@@ -121,82 +141,95 @@ class DriverContext:
 
 
 class Driver(abc.ABC):
+    """The base class of drivers. The abstract methods are required, and the others add optional features."""
+
     @classmethod  # noqa: B027 - optional
     def register(cls, conf: cfg.ConfigOpts) -> None:
         """Register the driver's options."""
 
     def __init__(self, context: DriverContext) -> None:
-        """Must not wait for the hypervisor. Raises SetupError for a configuration that can never work."""
+        """Must not wait for the hypervisor. Raise SetupError for a configuration that can never work."""
         self.context = context
 
     @abc.abstractmethod
     def nodes(self) -> Sequence[Node]:
-        """Each node with its whole inventory, whatever runs on it. Called every few seconds."""
+        """Return each node with its total inventory, regardless of what runs on it. Called every few seconds."""
 
     @abc.abstractmethod
     def guests(self) -> Sequence[Guest]:
-        """Every guest of which anything is on the host. Called every few seconds."""
+        """Return every guest on the host, including partly created or removed ones. Called every few seconds."""
 
     def problem(self) -> str | None:
-        """Why the host should take no new server, for operators. Orders still come. Called every few seconds."""
+        """Return why the host should take no new servers, or None.
+
+        Operators see the text. The host still receives orders. Called every few seconds.
+        """
         return None
 
     @abc.abstractmethod
-    def power(self, guest: GuestRef) -> Power: ...
+    def power(self, guest: GuestRef) -> Power:
+        """Return the guest's power state, which is ABSENT if the guest is not on the host."""
 
     @abc.abstractmethod
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
-        """Make the guest and start it. After a failure, `destroy` removes whatever was made."""
+        """Create the guest and start it. After a failure, `destroy` must be able to remove whatever was created."""
 
     @abc.abstractmethod
     def destroy(self, guest: GuestRef, *, shared_disks: bool) -> None:
-        """Return only when nothing of this claim's guest is left. Disks that it may share go only if told."""
+        """Remove this claim's guest, and return only when nothing of it is left.
+
+        Disks that another claim may share are removed only if `shared_disks` is true.
+        """
 
     @abc.abstractmethod
     def power_on(self, guest: GuestRef) -> None:
-        """Boot it, or let it go on if it is paused or suspended."""
+        """Boot the guest, or resume it if it is paused or suspended."""
 
     @abc.abstractmethod
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
-        """Ask the guest to shut down, and cut its power when the grace has passed."""
+        """Ask the guest to shut down, and force it off if it still runs after `grace_seconds`."""
 
     def power_on_paused(self, guest: GuestRef) -> None:
-        """Boot it with its ports plugged, and hold it until `power_on`. By default it runs at once."""
+        """Boot the guest with its ports plugged, and keep it paused until `power_on`. By default it runs at once."""
         self.power_on(guest)
 
     def reboot(self, guest: GuestRef, grace_seconds: int) -> None:
+        """Stop the guest as `power_off` does, and boot it again."""
         self.power_off(guest, grace_seconds)
         self.power_on(guest)
 
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
-        """The end of the guest's console output. It may be called during another call for the same claim."""
+        """Return the end of the guest's console output. May be called during another call for the same claim."""
         raise _cannot("read a console")
 
     def open_console(self, guest: GuestRef, console: Console) -> socket.socket:
-        """A connection to its serial port, or to a VNC server that asks for no password. The caller closes it.
+        """Return a connection to the guest's serial port, or to a VNC server that asks for no password.
 
-        It may be called during another call for the same claim.
+        The caller closes the socket. May be called during another call for the same claim.
         """
         raise _cannot("open a remote console")
 
     def diagnostics(self, guest: GuestRef) -> Diagnostics:
-        """It may be called during another call for the same claim."""
+        """Return the guest's usage statistics. May be called during another call for the same claim."""
         raise _cannot("report diagnostics")
 
     def migration_progress(self, guest: GuestRef) -> Progress | None:
-        """How far `send_live` has come, if that is known. It is called while that runs."""
+        """Return the progress of `send_live`, or None if it is unknown. Called while `send_live` runs."""
         return None
 
     def uptime(self) -> str | None:
-        """The hypervisor's, as the `uptime` command prints it, if that is known."""
+        """Return the hypervisor's uptime as the `uptime` command prints it, or None if it is unknown."""
         return None
 
     def cache_image(self, image: Image) -> None:
-        """Get the image now, so that a spawn from it need not. It may be called during any other call."""
+        """Download the image now, so that a later spawn does not have to. May be called during any other call."""
         raise _cannot("cache images")
 
     def abilities(self) -> frozenset[Ability]:
-        """By default, those whose calls it has. A request that needs another is refused before it changes anything."""
+        """Return the features that the driver supports: by default, those whose methods it overrides.
+
+        A request that needs any other ability is refused before it changes anything.
+        """
         return frozenset(
             ability
             for ability, calls in CALLS_BEHIND.items()
@@ -204,81 +237,103 @@ class Driver(abc.ABC):
         )
 
     def pause(self, guest: GuestRef) -> None:
+        """Stop the guest's CPUs, and keep its memory. `power_on` resumes it."""
         raise _cannot("pause a guest")
 
     def suspend(self, guest: GuestRef) -> None:
+        """Save the guest's memory to disk, and stop the guest. `power_on` resumes it."""
         raise _cannot("suspend a guest")
 
     def rescue(self, guest: GuestRef, image: Image, spec: GuestSpec, grace_seconds: int) -> None:
-        """Boot from the image, with the guest's own disks attached. Its next boot is from its own again."""
+        """Boot the guest from `image`, with its own disks attached. Its next boot is from its own disks again."""
         raise _cannot("rescue a guest")
 
     def snapshot(self, guest: GuestRef, image_id: str) -> None:
-        """Upload the root disk to an image that exists."""
+        """Upload the root disk to an image that already exists in the image service."""
         raise _cannot("take a snapshot")
 
     def freeze(self, guest: GuestRef) -> None:
-        """Have a running guest flush its file systems and hold all writes, while its volumes are snapshotted.
+        """Make a running guest flush its file systems and block all writes, while its volumes are snapshotted.
 
-        `thaw` follows, even after a failure. If it does not come within LONGEST_FREEZE_SECONDS, thaw the guest anyway.
+        `thaw` is called afterwards, even after a failure. If it is not called within LONGEST_FREEZE_SECONDS, the driver
+        must thaw the guest itself.
         """
         raise _cannot("freeze a guest's file systems")
 
     def thaw(self, guest: GuestRef) -> None:
-        """Fail if they were no longer frozen."""
+        """Thaw the guest's file systems. Raise DriverError if they were no longer frozen."""
         raise _cannot("freeze a guest's file systems")
 
     def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:  # noqa: B027 - optional
-        """Fetch and check all that `rebuild` will need, and leave the guest alone. After a failure it runs on."""
+        """Fetch and check all that `rebuild` will need. Do not touch the guest: it keeps running if this fails."""
 
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
-        """Make the guest anew, whether or not it is here. Disks that are kept may have been another host's."""
+        """Create the guest again, whether or not it exists on this host.
+
+        With `keep_disks`, reuse its disks, which another host may have used until now. Boot it only if `start` is true.
+        """
         raise _cannot("rebuild a guest")
 
     def set_devices(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
-        """Give the guest just these, now and after its next boot, and let it see the new size of a volume that grew.
+        """Give the guest exactly these ports and volumes, now and after its next boot.
 
-        Return only when the host has let go of every other, whether or not the guest still exists: a volume's export
-        is then withdrawn. `destroy` must let go of them likewise, unless another claim on the host has the same volume.
-        A guest with volumes gets this call before each boot, and a volume may then come with a new connection.
-        A driver with this call must also heed `volumes` in every GuestSpec.
+        If a volume has grown, let the guest see the new size.
+
+        Return only when the host has disconnected every other port and volume of this claim, whether or not the guest
+        still exists, because a volume's export is removed next. `destroy` must disconnect them too, unless another
+        claim on the host has the same volume.
+
+        A guest with volumes gets this call before each boot, and a volume may then have a new connection. A driver that
+        implements this method must also attach the `volumes` of every GuestSpec.
         """
         raise _cannot("change a guest's devices")
 
     def send(self, guest: GuestRef, grace_seconds: int) -> Offer:
-        """Stop the guest, and say how to fetch its disks. It stays whole, and `power_on` starts it again."""
+        """On the source of a resize or cold migration: stop the guest, and return how to fetch its disks.
+
+        The guest must stay intact, so that `power_on` can start it again.
+        """
         raise _cannot("move a guest")
 
     def receive(self, guest: GuestRef, node_id: str, spec: GuestSpec, offer: Offer, *, copy_disks: bool) -> None:
-        """Make the guest, stopped, from the offered disks. The source may be on this same node."""
+        """On the destination of a resize or cold migration: create the guest, stopped, from the offered disks.
+
+        The source may be this same node.
+        """
         raise _cannot("move a guest")
 
     def listen(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, copy_disks: bool) -> Offer:
-        """Get ready for a live migration. The guest's power is ABSENT until it has arrived."""
+        """On the destination: prepare for a live migration. The guest's power is ABSENT until it has arrived."""
         raise _cannot("migrate a guest live")
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
-        """Return once the guest has switched, now or in an earlier call. Ask `urge` now and then during the copy.
+        """On the source: migrate the guest live, and return once it has switched hosts, in this call or an earlier one.
 
-        Raise DriverError only once no copy is under way: it is taken as proof that the guest stays. A driver whose
-        guests arrive HELD must also say how an earlier call ended when it is given Urge.ABORT and an empty offer.
+        Call `urge` regularly during the copy, to learn whether to abort the migration or force it to complete.
+
+        Raise DriverError only when no copy is in progress: the error is taken as proof that the guest stays here. A
+        driver whose guests arrive HELD must also report how an earlier call ended, by returning or raising, when it is
+        given Urge.ABORT and an empty offer.
         """
         raise _cannot("migrate a guest live")
 
     def stop_listening(self, guest: GuestRef) -> None:
-        """After this, a guest that has not arrived never will. One that has is left as it is."""
+        """On the destination: ensure that a guest that has not arrived never will. Leave an arrived guest as it is."""
         raise _cannot("migrate a guest live")
 
     def take_over(self, guest: GuestRef, *, run: bool, keep_memory: bool) -> None:
-        """The source's guest will never run again, so a copy that is HELD becomes the guest. Any other is left alone.
+        """On the destination: make a HELD copy the real guest, because the source's guest will never run again.
 
-        It goes on from its memory, paused unless `run`. Without `keep_memory` it is stopped as by a loss of power.
-        A driver needs this only if its hypervisor could otherwise run both ends after a broken link.
+        The guest continues from its copied memory, and stays paused unless `run` is true. Without `keep_memory` it is
+        stopped as by a power loss. A guest that is not HELD is left as it is.
+
+        A driver needs this method only if its hypervisor could otherwise run the guest on both hosts after a network
+        failure.
         """
         self.stop_listening(guest)
 
     def close(self) -> None:  # noqa: B027 - optional
-        """Let go of the hypervisor. Guests run on."""
+        """Close the connection to the hypervisor. Guests keep running."""
 
 
 def _cannot(what: str) -> DriverError:

@@ -1,4 +1,4 @@
-"""The config drive: a CD labelled `config-2` from which cloud-init and its kind read what a guest should know."""
+"""Writes the config drive: a CD labelled `config-2` from which cloud-init and similar tools read a guest's metadata."""
 
 import json
 import tempfile
@@ -14,7 +14,7 @@ VERSIONS = {"openstack": ("2018-08-27", "latest"), "ec2": ("2009-04-04", "latest
 
 
 def write(path: Path, server_id: str, spec: GuestSpec) -> None:
-    """Write the ISO image. Its secrets are laid out in no folder but that of `path`."""
+    """Write the ISO image. Temporary files, which contain secrets, stay in the folder of `path`."""
     with tempfile.TemporaryDirectory(dir=path.parent) as tree:
         lay_out(Path(tree), metadata_documents.files(server_id, spec), spec)
         command = ["xorriso", "-as", "mkisofs", "-quiet", "-r", "-J", "-V", "config-2", "-o", f"../{path.name}", "."]
@@ -22,7 +22,7 @@ def write(path: Path, server_id: str, spec: GuestSpec) -> None:
 
 
 def lay_out(tree: Path, openstack_files: Mapping[str, bytes], spec: GuestSpec) -> None:
-    ec2_files = {"meta-data.json": json.dumps(metadata_documents.ec2_facts(spec)).encode()}
+    ec2_files = {"meta-data.json": json.dumps(metadata_documents.ec2_metadata(spec)).encode()}
     if spec.user_data is not None:
         ec2_files["user-data"] = spec.user_data
     for form, contents in (("openstack", openstack_files), ("ec2", ec2_files)):

@@ -53,8 +53,8 @@ def write_sparsely(file: BinaryIO, chunk: bytes) -> None:
 
 
 @contextlib.contextmanager
-def drafting(path: Path, mode: int = 0o600) -> Iterator[Path]:
-    """An empty file that takes the place of `path` if all goes well."""
+def atomic_write(path: Path, mode: int = 0o600) -> Iterator[Path]:
+    """Yield an empty temporary file, which replaces `path` if the block succeeds."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     draft = Path(name)
     try:

@@ -1,7 +1,7 @@
-"""The image cache. A file gets its name here only once it is whole, verified and inspected.
+"""The image cache. A file gets its final name only when it is complete, verified and inspected.
 
-Hosts may share the folder. Whoever makes, uses or removes an image holds its lock, which is a file's, and so holds
-against other hosts too and ends with its holder.
+Hosts may share the folder. A process holds an image's lock to create, use or remove the image. It is a file lock, so it
+also excludes other hosts, and is released when its holder exits.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ class BaseImage:
 
 
 def key_of(image: Image) -> str:
-    """Names an image's data, alike on every host."""
+    """The cache key of an image's data, which is the same on every host."""
     return hashlib.sha256(repr((image.id, image.disk_format, image.hash_value)).encode()).hexdigest()
 
 
@@ -62,13 +62,13 @@ class ImageCache:
         path = self._folder / key_of(image)
         with _locked(path.with_suffix(".lock"), fcntl.LOCK_EX) as lock:
             if not path.exists():
-                self._admit(image, path)
+                self._add(image, path)
             # The lock's date is that of the last use. libvirt may have given the image itself to another user.
             lock.touch()
             yield BaseImage(path, image.disk_format, inspect(path, image.disk_format))
 
     def prune(self, unused_seconds: float, in_use: Callable[[], Collection[str]] = tuple) -> None:
-        """Remove what has not been used for so long. `in_use` gives the keys that any host's disks rest on."""
+        """Remove what has not been used for so long. `in_use` gives the keys that any host's disks use."""
         used = in_use()
         for key in {path.stem for path in self._folder.iterdir() if OWN_FILE.fullmatch(path.name)}:
             path = self._folder / key
@@ -79,13 +79,13 @@ class ImageCache:
                 path.with_suffix(".partial").unlink(missing_ok=True)
                 if key in used:
                     lock.touch()
-                # Asked again, since only an answer given under the lock is sure.
+                # Check again, since only a result obtained under the lock is reliable.
                 elif time.time() - lock.stat().st_mtime >= unused_seconds and key not in in_use():
                     LOG.info("Removing the unused image %s from the cache.", key)
                     path.unlink(missing_ok=True)
                     lock.unlink()
 
-    def _admit(self, image: Image, path: Path) -> None:
+    def _add(self, image: Image, path: Path) -> None:
         partial = path.with_suffix(".partial")
         try:
             self._download(image, partial)
@@ -120,7 +120,10 @@ class ImageCache:
 
 
 def inspect(path: Path, declared: str, what: str = "image") -> int:
-    """The file's virtual size, if a hypervisor may see it: that would open any file of the host that it names."""
+    """Check that a file is safe, and return its virtual size.
+
+    A hypervisor would open any host file that the image refers to.
+    """
     try:
         content = format_inspector.detect_file_format(str(path))
         if content is None or str(content) not in (RAW_CONTENTS if declared == "raw" else [declared]):

@@ -1,30 +1,30 @@
-"""A host remembers which storage it has used, and serves from no other.
+"""Records which storage a host has used, so that the host never runs on any other.
 
-On a mount point with nothing mounted, every disk would seem to be gone, and new ones would vanish under the mount.
+If a mount is missing, every disk would seem to be gone, and new disks would be hidden once it is mounted again.
 """
 
 from collections.abc import Callable
 from pathlib import Path
 
 from wharfinger.drivers.base import HostImpaired
-from wharfinger.drivers.durable_files import MARKER, drafting, read_storage_id, storage_id
+from wharfinger.drivers.durable_files import MARKER, atomic_write, read_storage_id, storage_id
 
 
 class KnownStorage:
-    """`memory` is a file of the host's own. The operator empties it to accept whatever storage is there."""
+    """`id_file` is local to the host. The operator empties it to accept the storage that is there now."""
 
-    def __init__(self, memory: Path, name: str) -> None:
-        self._memory, self._name = memory, name
+    def __init__(self, id_file: Path, name: str) -> None:
+        self._id_file, self._name = id_file, name
         self._known: str | None = None
 
     def require(self, found: str) -> str:
         if found != self._known:
-            known = self._recall()
+            known = self._read_known_id()
             if known and known != found:
-                raise self._refusal("is not the storage that this host has used")
+                raise self._error("is not the storage that this host has used")
             if not known:
-                self._memory.parent.mkdir(parents=True, exist_ok=True)
-                with drafting(self._memory) as draft:
+                self._id_file.parent.mkdir(parents=True, exist_ok=True)
+                with atomic_write(self._id_file) as draft:
                     draft.write_text(f"{found}\n")
             self._known = found
         return found
@@ -36,16 +36,16 @@ class KnownStorage:
             return self.require(found)
         if marked:
             raise HostImpaired(f"{self._name} has a damaged {MARKER}. Restore that file, or else remove it.")
-        known = self._recall()
+        known = self._read_known_id()
         if known or (known is None and looks_unmounted()):
-            raise self._refusal("is missing or not mounted")
+            raise self._error("is missing or not mounted")
         return self.require(storage_id(folder))
 
-    def _recall(self) -> str | None:
+    def _read_known_id(self) -> str | None:
         try:
-            return self._memory.read_text().strip()
+            return self._id_file.read_text().strip()
         except FileNotFoundError:
             return None
 
-    def _refusal(self, trouble: str) -> HostImpaired:
-        return HostImpaired(f"{self._name} {trouble}. To go on without the old disks, make {self._memory} empty.")
+    def _error(self, problem: str) -> HostImpaired:
+        return HostImpaired(f"{self._name} {problem}. To go on without the old disks, make {self._id_file} empty.")

@@ -14,13 +14,13 @@ from wharfinger.drivers.base import DriverError, UnfitRequest
 LOG = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 300
-# What a program may say, and what that means. xorriso has its own words.
-NO_ROOM = {os.strerror(number): number for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)}
-NO_ROOM["exceeds free space"] = errno.ENOSPC
+# Error texts that mean "no space", with their error numbers. xorriso has its own wording.
+NO_SPACE = {os.strerror(number): number for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)}
+NO_SPACE["exceeds free space"] = errno.ENOSPC
 
 
 def run(command: Sequence[str | Path], *, folder: Path, purpose: str, timeout: float | None = TIMEOUT_SECONDS) -> str:
-    """What a failing program says names paths, so it goes to the log, and the error tells only the purpose."""
+    """A failed program's output contains paths, so it is only logged. The error names only `purpose`."""
     try:
         result = subprocess.run(
             command,
@@ -32,28 +32,28 @@ def run(command: Sequence[str | Path], *, folder: Path, purpose: str, timeout: f
             timeout=timeout,
         )
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-        complaint = (error.stderr or b"").decode(errors="replace").strip()
-        LOG.error("In %s: %s %s", folder, error, complaint)
-        raise failure(purpose, complaint) from error
+        stderr_text = (error.stderr or b"").decode(errors="replace").strip()
+        LOG.error("In %s: %s %s", folder, error, stderr_text)
+        raise failure(purpose, stderr_text) from error
     return result.stdout.decode(errors="replace")
 
 
 @contextlib.contextmanager
-def blaming_request() -> Iterator[None]:
-    """Around a program that reads a tenant's image. Its failure is the image's, unless the host had no room."""
+def blaming_image() -> Iterator[None]:
+    """For a program that reads a tenant's image. A failure is blamed on the image, unless the host had no space."""
     try:
         yield
     except DriverError as error:
-        if any(sign in str(error) for sign in NO_ROOM):
+        if any(sign in str(error) for sign in NO_SPACE):
             raise
         raise UnfitRequest(str(error)) from error
 
 
 def uptime() -> str | None:
-    """Of this machine, if it has the command."""
+    """This machine's uptime, or None if the `uptime` command is missing."""
     return run(["uptime"], folder=Path("/"), purpose="read its uptime").rstrip() if shutil.which("uptime") else None
 
 
-def failure(purpose: str, complaint: str) -> DriverError:
-    cause = next((f": {os.strerror(number)}" for sign, number in NO_ROOM.items() if sign in complaint), "")
+def failure(purpose: str, stderr_text: str) -> DriverError:
+    cause = next((f": {os.strerror(number)}" for sign, number in NO_SPACE.items() if sign in stderr_text), "")
     return DriverError(f"The host could not {purpose}{cause}.")

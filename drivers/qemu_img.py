@@ -1,6 +1,6 @@
-"""Running qemu-img. It parses what tenants wrote, so the kernel ends it when it takes too much.
+"""Runs qemu-img with memory and CPU limits, because it parses files that tenants wrote.
 
-The limit is on CPU time and not on the clock's, since a copy on slow storage may rightly take hours.
+The limit is on CPU time, not wall time, since a copy on slow storage may legitimately take hours.
 """
 
 from pathlib import Path
@@ -12,15 +12,15 @@ MEMORY_BYTES = 2 * 2**30
 CPU_SECONDS = 30
 # For a copy: over ten times what the slowest kind of compression needs.
 CPU_SECONDS_PER_GIB = 120
-MOST_CPU_SECONDS = 24 * 3600
+MAX_CPU_SECONDS = 24 * 3600
 
 
 def command(verb: str, *arguments: str | Path, size: int | None = None) -> list[str | Path]:
     """`size` is that of the disk which `convert` copies, if it is known."""
     seconds = CPU_SECONDS
     if verb == "convert":
-        seconds = MOST_CPU_SECONDS if size is None else seconds + CPU_SECONDS_PER_GIB * size // 2**30
-    limits = [f"--data={MEMORY_BYTES}", f"--cpu={min(seconds, MOST_CPU_SECONDS)}", "--core=0"]
+        seconds = MAX_CPU_SECONDS if size is None else seconds + CPU_SECONDS_PER_GIB * size // 2**30
+    limits = [f"--data={MEMORY_BYTES}", f"--cpu={min(seconds, MAX_CPU_SECONDS)}", "--core=0"]
     return ["prlimit", *limits, "--", "qemu-img", verb, *arguments]
 
 

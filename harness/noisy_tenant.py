@@ -17,7 +17,7 @@ from requests.exceptions import ConnectionError as ConnectionLost
 
 from harness.keypairs import add_keypair, public_key
 from harness.waiting import TIMEOUT
-from wharfinger.api.routes.servers.create.destination import MOST_HINT_VALUES
+from wharfinger.api.routes.servers.create.destination import MAX_HINT_VALUES
 
 CLIENTS = 48
 SLOW_CONNECTIONS = 1000
@@ -92,7 +92,7 @@ def large_servers(cloud, user):
 
 def large_replies(cloud, user):
     """Shows the server that takes the longest to show."""
-    hints = {"os:scheduler_hints": {"any": [[{}] * 20] * MOST_HINT_VALUES}}
+    hints = {"os:scheduler_hints": {"any": [[{}] * 20] * MAX_HINT_VALUES}}
     server_id = user.compute.post("/servers", user.server_body(**BULK) | hints, expect=202).json()["server"]["id"]
     return _repeating(lambda: user.compute.get(f"/servers/{server_id}"))
 

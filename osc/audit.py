@@ -10,12 +10,12 @@ from osc_lib.command import command
 from wharfinger.osc import columns
 from wharfinger.osc.command import Command
 
-SETTLING = "Settle each guest with `openstack wharfinger guest keep|remove HOST SERVER`."
-TO_BE_SETTLED = {"unknown guest", "uncovered guest", "order from the future"}
+RESOLVE_HINT = "Resolve each guest with `openstack wharfinger guest keep|remove HOST SERVER`."
+NEED_RESOLVING = {"unknown guest", "uncovered guest", "order from the future"}
 
 
 class Audit(Command, command.Lister):
-    """Compare servers, claims, allocations, guests, ports and volumes. Exit status 0 if they balance, and 1 if not"""
+    """Compare servers, claims, allocations, guests, ports and volumes. Exit status 0 if they agree, and 1 if not"""
 
     _found: Counter[str]
     _compared: Counter[str]
@@ -48,10 +48,10 @@ class Audit(Command, command.Lister):
         nouns = ("host", "claim", "allocation", "guest", *(() if parsed_args.no_neighbours else ("port", "volume")))
         compared = ", ".join(columns.counted(self._compared[f"{noun}s"], noun) for noun in nouns)
         found = ", ".join(f"{kind} ({count})" for kind, count in self._found.items())
-        verdict = f"The books do not balance: {found}." if found else "The books balance."
-        self.remark(parsed_args, f"{verdict} Compared {compared}.")
-        if TO_BE_SETTLED & self._found.keys():
-            self.remark(parsed_args, SETTLING)
+        summary = f"The books do not balance: {found}." if found else "The books balance."
+        self.print_note(parsed_args, f"{summary} Compared {compared}.")
+        if NEED_RESOLVING & self._found.keys():
+            self.print_note(parsed_args, RESOLVE_HINT)
         return 0
 
     def run(self, parsed_args: Namespace) -> int:

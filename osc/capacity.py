@@ -8,7 +8,7 @@ from osc_lib.command import command
 from wharfinger.osc import columns
 from wharfinger.osc.command import Command
 
-USUAL = {"VCPU": "VCPU", "MEMORY_MB": "Memory", "DISK_GB": "Disk"}
+STANDARD_CLASSES = {"VCPU": "VCPU", "MEMORY_MB": "Memory", "DISK_GB": "Disk"}
 
 
 class Capacity(Command, command.Lister):
@@ -25,21 +25,30 @@ class Capacity(Command, command.Lister):
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
         flavor_id = self.names.flavor(parsed_args.flavor) if parsed_args.flavor else None
         found = self.client.get("/capacity", by=parsed_args.by, flavor_id=flavor_id)["capacity"]
-        others = any(row["resources"].keys() - USUAL for row in found)
+        others = any(row["resources"].keys() - STANDARD_CLASSES for row in found)
         rows = [
             (
                 row["scope"],
                 row["name"],
-                columns.Shown(row["hosts"], *row["hosts"]) if row["scope"] == "host" else columns.tally(row["hosts"]),
-                *(columns.usage(name, row["resources"].get(name)) for name in USUAL),
+                columns.Formatted(row["hosts"], *row["hosts"])
+                if row["scope"] == "host"
+                else columns.tally(row["hosts"]),
+                *(columns.usage(name, row["resources"].get(name)) for name in STANDARD_CLASSES),
                 *[_others(row["resources"])] * others,
                 *[row["fits"]] * bool(flavor_id),
             )
             for row in found
         ]
-        return ["Scope", "Name", "Hosts", *USUAL.values(), *["Other"] * others, *["More Fit"] * bool(flavor_id)], rows
+        return [
+            "Scope",
+            "Name",
+            "Hosts",
+            *STANDARD_CLASSES.values(),
+            *["Other"] * others,
+            *["More Fit"] * bool(flavor_id),
+        ], rows
 
 
-def _others(resources: dict[str, dict[str, int]]) -> columns.Shown:
-    others = {name: amounts for name, amounts in resources.items() if name not in USUAL}
-    return columns.Shown(others, "\n".join(f"{columns.usage(*item)} {item[0]}" for item in others.items()))
+def _others(resources: dict[str, dict[str, int]]) -> columns.Formatted:
+    others = {name: amounts for name, amounts in resources.items() if name not in STANDARD_CLASSES}
+    return columns.Formatted(others, "\n".join(f"{columns.usage(*item)} {item[0]}" for item in others.items()))

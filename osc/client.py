@@ -10,11 +10,11 @@ from osc_lib.exceptions import CommandError
 from wharfinger.osc.columns import printable
 
 PREFIX = "/wharfinger"
-# Set on every reply of ours. Without it, a 404 comes from some other cloud.
-MARK = "X-Wharfinger-Version"
+# Wharfinger sets this header on every reply. A 404 without it comes from a compute service that is not Wharfinger.
+VERSION_HEADER = "X-Wharfinger-Version"
 
 
-class Refusal(CommandError):
+class ApiError(CommandError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(printable(" ".join(message.splitlines())))
         self.status = status
@@ -38,16 +38,16 @@ class Client:
         reply = self._compute.request(PREFIX + path, method, raise_exc=False, **arguments)
         if reply.ok:
             return reply.json() if reply.content else None
-        if reply.status_code == 404 and MARK not in reply.headers:
-            raise Refusal(404, f"The compute service at {self._compute.get_endpoint()} is not Wharfinger.")
+        if reply.status_code == 404 and VERSION_HEADER not in reply.headers:
+            raise ApiError(404, f"The compute service at {self._compute.get_endpoint()} is not Wharfinger.")
         try:
             (fault,) = reply.json().values()
             message = fault["message"]
         except (ValueError, AttributeError, KeyError, TypeError):
             message = f"The compute service answered {reply.status_code} {reply.reason}."
-        raise Refusal(reply.status_code, message)
+        raise ApiError(reply.status_code, message)
 
 
 def segment(name: str) -> str:
-    """The operator's text as one part of a path."""
+    """Quote the operator's text as one segment of a URL path."""
     return urllib.parse.quote(name, safe="")

@@ -1,4 +1,4 @@
-"""What every command shares."""
+"""The base class of all commands."""
 
 from argparse import Namespace
 from typing import Any
@@ -22,7 +22,7 @@ class Command(command.Command):
     def names(self) -> Names:
         return Names(self.app.client_manager.sdk_connection)
 
-    def remark(self, arguments: Namespace, text: str) -> None:
-        """Words for a person: beside a table, but kept out of output that a program reads."""
+    def print_note(self, arguments: Namespace, text: str) -> None:
+        """Print a note for the user: to stdout with a table, and to stderr with formats that programs read."""
         for_a_person = getattr(arguments, "formatter", "table") == "table"
         print(text, file=self.app.stdout if for_a_person else self.app.stderr)

@@ -12,7 +12,7 @@ from wharfinger.osc.client import segment
 from wharfinger.osc.command import Command
 from wharfinger.osc.drain_watch import progress_line, watch
 
-# Apart from 1, which is a command that failed, and 2, which is one that was mistyped.
+# An exit status that differs from 1 (the command failed) and 2 (usage error).
 SERVERS_REMAIN = 3
 COLUMNS = {
     "ID": "id",
@@ -22,33 +22,33 @@ COLUMNS = {
     "Destination": "destination",
     "Reason": "reason",
 }
-FORECASTS = {"moved": "would move", "stuck": "would stay", "waiting": "busy"}
+DRY_RUN_LABELS = {"moved": "would move", "stuck": "would stay", "waiting": "busy"}
 
 
 class _Report(Command, command.Lister):
-    """A row for each server, and a last word on the whole."""
+    """Prints a row for each server, and then a summary."""
 
-    _verdict = ""
+    _summary = ""
     _servers_remain = False
 
     def run(self, parsed_args: Namespace) -> int:
         super().run(parsed_args)
-        self.remark(parsed_args, self._verdict)
+        self.print_note(parsed_args, self._summary)
         return SERVERS_REMAIN if self._servers_remain else 0
 
     def report(self, drain: Any, *, wait: bool) -> tuple[list[str], list[Any]]:
         if wait:
             drain = watch(self.client, drain, self.app.stderr)
-        self._verdict = _verdict(drain)
+        self._summary = _summary(drain)
         self._servers_remain = drain["status"] in ("incomplete", "cancelled")
         return _table(drain["servers"])
 
-    def forecast(self, rehearsal: Any) -> tuple[list[str], list[Any]]:
-        servers = [server | {"progress": FORECASTS[server["progress"]]} for server in rehearsal["servers"]]
+    def report_dry_run(self, dry_run: Any) -> tuple[list[str], list[Any]]:
+        servers = [server | {"progress": DRY_RUN_LABELS[server["progress"]]} for server in dry_run["servers"]]
         counts = Counter(server["progress"] for server in servers)
-        tally = ", ".join(f"{counts[word]} {word}" for word in FORECASTS.values() if counts[word]) or "no servers"
-        self._verdict = f"Dry run of {rehearsal['host']}: {tally}. Nothing was changed."
-        self._servers_remain = bool(counts[FORECASTS["stuck"]])
+        tally = ", ".join(f"{counts[word]} {word}" for word in DRY_RUN_LABELS.values() if counts[word]) or "no servers"
+        self._summary = f"Dry run of {dry_run['host']}: {tally}. Nothing was changed."
+        self._servers_remain = bool(counts[DRY_RUN_LABELS["stuck"]])
         return _table(servers)
 
 
@@ -56,8 +56,10 @@ class _Begin(_Report):
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
         parser.add_argument("host", metavar="<host>", help="The host, as the compute service list names it")
-        parser.add_argument("--parallel", type=int, metavar="<count>", help="Move this many at once (default: 2)")
-        parser.add_argument("--reason", metavar="<reason>", help="What the host's service shows while it is disabled")
+        parser.add_argument(
+            "--parallel", type=int, metavar="<count>", help="Move this many servers at once (default: 2)"
+        )
+        parser.add_argument("--reason", metavar="<reason>", help="The disabled reason to set on the host's service")
         either = parser.add_mutually_exclusive_group()
         either.add_argument("--dry-run", action="store_true", help="Show where each server would go, and move none")
         _add_wait(either)
@@ -67,12 +69,12 @@ class _Begin(_Report):
         given = {name: getattr(arguments, name) for name in ("host", "parallel", "reason", "dry_run", *more)}
         reply = self.client.post(path, {name: value for name, value in given.items() if value is not None})
         if arguments.dry_run:
-            return self.forecast(reply["rehearsal"])
+            return self.report_dry_run(reply["rehearsal"])
         return self.report(reply["drain"], wait=arguments.wait)
 
 
 class DrainHost(_Begin):
-    """Disable a host and move its servers away: running ones live, and stopped ones cold"""
+    """Disable a host and move its servers away: running servers by live migration, stopped servers by cold migration"""
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
@@ -92,7 +94,7 @@ class EvacuateHost(_Begin):
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
-        discard = "Rebuild a server from its image if its disks cannot be kept. What is on them is lost"
+        discard = "Rebuild a server from its image if its disks cannot be kept. The data on them is lost"
         parser.add_argument("--discard-disks", action="store_true", default=None, help=discard)
         return parser
 
@@ -109,14 +111,14 @@ class _OfOneDrain(_Report):
 
 
 class ShowDrain(_OfOneDrain):
-    """Show how far each server of a drain or an evacuation has got"""
+    """Show the progress of each server in a drain or an evacuation"""
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
         return self.report(self.client.get(f"/drains/{segment(parsed_args.drain)}")["drain"], wait=parsed_args.wait)
 
 
 class CancelDrain(_OfOneDrain):
-    """Begin no more moves of a drain or an evacuation. Those under way finish, and the host stays disabled"""
+    """Cancel a drain or an evacuation. Moves in progress finish, and the host stays disabled"""
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
         drain = self.client.post(f"/drains/{segment(parsed_args.drain)}/cancel", {})["drain"]
@@ -130,7 +132,7 @@ class ListDrains(Command, command.Lister):
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
-        parser.add_argument("--host", metavar="<host>", help="Only those of this host")
+        parser.add_argument("--host", metavar="<host>", help="List only the drains of this host")
         return parser
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
@@ -151,15 +153,15 @@ def _table(servers: Any) -> tuple[list[str], list[Any]]:
     return list(COLUMNS), [[columns.text(server[key]) for key in COLUMNS.values()] for server in servers]
 
 
-def _verdict(drain: Any) -> str:
+def _summary(drain: Any) -> str:
     host, counts = drain["host"], drain["counts"]
     subject = f"The {drain['kind']} {drain['id']} is {drain['status']}"
     if not drain["finished_at"]:
         return f"{subject}: {progress_line(drain)}"
     staying = counts["stuck"] + counts["skipped"]
-    words = f"{subject}: {counts['moved']} moved, {staying} left on {host}."
+    text = f"{subject}: {counts['moved']} moved, {staying} left on {host}."
     if drain["awaiting_release"]:
-        words += f" Old guests that the host has yet to remove: {drain['awaiting_release']}."
+        text += f" Old guests that the host has yet to remove: {drain['awaiting_release']}."
     when, flags = (", once it is repaired", "--enable --up") if drain["forced_down"] else ("", "--enable")
     enable = f"openstack compute service set {flags} {shlex.quote(host)} nova-compute"
-    return f"{words} To use the host again{when}: `{enable}`."
+    return f"{text} To use the host again{when}: `{enable}`."

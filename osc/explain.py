@@ -36,18 +36,18 @@ class Explain(Command, command.ShowOne):
         fields: dict[str, Any] = {}
         if server := found.get("server"):
             place = f"on {server['host']}" if server["host"] else "on no host"
-            fields["server"] = columns.Shown(server["id"], f"{server['name']} ({server['id']}), {place}")
+            fields["server"] = columns.Formatted(server["id"], f"{server['name']} ({server['id']}), {place}")
             fields["last_failure"] = _failure(server["last_failure"], misses)
-        asked = {key: found[key] for key in ("purpose", "flavor", "resources", "count")}
+        request = {key: found[key] for key in ("purpose", "flavor", "resources", "count")}
         several = f"{found['count']} x " * (found["count"] > 1)
         needs = columns.tally(found["resources"])
         fields |= {
-            "request": columns.Shown(asked, f"{found['purpose']} of {several}{found['flavor']} ({needs})"),
-            "verdict": _verdict(found),
+            "request": columns.Formatted(request, f"{found['purpose']} of {several}{found['flavor']} ({needs})"),
+            "verdict": _summary(found),
             "ruled_out": columns.tally(found["ruled_out"], "\n"),
             "nearest_misses": misses,
             "ranking": columns.lines(found["ranking"], lambda rank: f"{rank['host']}: room for {rank['room_for']}"),
-            "placed": columns.Shown(
+            "placed": columns.Formatted(
                 found["placed"], "\n".join(f"{n} on {host}" for host, n in found["placed"].items())
             ),
             "unread_keys": _unread(found["unread_keys"]),
@@ -58,7 +58,9 @@ class Explain(Command, command.ShowOne):
 
     def _of_server(self, arguments: Namespace) -> Any:
         if given := [name for name in DRY_RUN_OPTIONS if getattr(arguments, name) is not None]:
-            raise CommandError(f"--{given[0].replace('_', '-')} goes with --flavor. A server has its own.")
+            raise CommandError(
+                f"--{given[0].replace('_', '-')} can be used only with --flavor, not with an existing server."
+            )
         return self.client.get(f"/explanations/{segment(self.names.server(arguments.server))}")
 
     def _dry_run(self, arguments: Namespace) -> Any:
@@ -83,22 +85,22 @@ def _hint(text: str) -> tuple[str, str]:
     return key, value
 
 
-def _verdict(found: dict[str, Any]) -> str:
-    verdict = f"{found['suitable'] or 'None'} of {columns.counted(found['hosts'], 'host')} would do."
+def _summary(found: dict[str, Any]) -> str:
+    summary = f"{found['suitable'] or 'None'} of {columns.counted(found['hosts'], 'host')} would do."
     placed = sum(found["placed"].values())
     if found["count"] > 1 and placed:
         fit = f"Only {placed} of the" if found["refusal"] else "All"
-        verdict += f" {fit} {found['count']} servers fit."
-        verdict += f"\nFor the next: {found['refusal']}" if found["refusal"] else ""
-    return verdict
+        summary += f" {fit} {found['count']} servers fit."
+        summary += f"\nFor the next: {found['refusal']}" if found["refusal"] else ""
+    return summary
 
 
-def _unread(unread: dict[str, list[str]]) -> columns.Shown:
-    return columns.Shown(unread, "\n".join(f"aggregate {name}: {', '.join(keys)}" for name, keys in unread.items()))
+def _unread(unread: dict[str, list[str]]) -> columns.Formatted:
+    return columns.Formatted(unread, "\n".join(f"aggregate {name}: {', '.join(keys)}" for name, keys in unread.items()))
 
 
-def _failure(failure: dict[str, str] | None, misses: columns.Shown) -> columns.Shown:
+def _failure(failure: dict[str, str] | None, misses: columns.Formatted) -> columns.Formatted:
     if failure is None:
         return columns.text(None)
     details = "" if failure["details"] == str(misses) else failure["details"]
-    return columns.Shown(failure, f"{failure['operation']}, at {failure['at']}:\n{failure['message']}\n{details}")
+    return columns.Formatted(failure, f"{failure['operation']}, at {failure['at']}:\n{failure['message']}\n{details}")

@@ -1,4 +1,4 @@
-"""Names as the operator types them, turned into IDs as the other `openstack` commands would."""
+"""Resolving names to IDs, in the same way as the other `openstack` commands."""
 
 from collections.abc import Callable
 from typing import Any

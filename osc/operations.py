@@ -6,7 +6,7 @@ from typing import Any
 from osc_lib.command import command
 
 from wharfinger.osc import columns
-from wharfinger.osc.client import Refusal, segment
+from wharfinger.osc.client import ApiError, segment
 from wharfinger.osc.command import Command
 
 
@@ -19,9 +19,9 @@ class ListOperations(Command, command.Lister):
         for word, meaning in (("failed", "those that have failed"), ("all", "those that have ended too")):
             text = f"List {meaning}, newest first"
             state.add_argument(f"--{word}", dest="state", action="store_const", const=word, help=text)
-        parser.add_argument("--server", metavar="<server>", help="Only this server's (name or ID)")
-        parser.add_argument("--host", metavar="<host>", help="Only those of servers that have a claim on this host")
-        parser.add_argument("--older-than", metavar="<seconds>", type=int, help="Only those begun this long ago")
+        parser.add_argument("--server", metavar="<server>", help="Only operations of this server (name or ID)")
+        parser.add_argument("--host", metavar="<host>", help="Only operations of servers with a claim on this host")
+        parser.add_argument("--older-than", metavar="<seconds>", type=int, help="Only operations at least this old")
         parser.add_argument(
             "--limit", metavar="<count>", type=int, default=100, help="At most this many (default: 100)"
         )
@@ -33,12 +33,15 @@ class ListOperations(Command, command.Lister):
             "/operations", server=parsed_args.server and self.names.server(parsed_args.server), **filters
         )
         if found["more"]:
-            print(f"There are more than these {len(found['operations'])}.", file=self.app.stderr)
+            print(
+                f"There are more than these {len(found['operations'])}. Raise --limit to see them.",
+                file=self.app.stderr,
+            )
         shown = {"ID": "id", "Kind": "kind", "Server": "server", "State": "state", "Step": "step", "Age": "age"}
         shown |= {"Attempts": "attempts", "Waits For": "waits_for", "Fault": "fault"}
         if parsed_args.formatter == "table" and not parsed_args.columns:
-            idle = {None: ("State", "Fault"), "failed": ("State", "Waits For")}.get(parsed_args.state, ())
-            shown = {title: key for title, key in shown.items() if title not in idle}
+            hidden = {None: ("State", "Fault"), "failed": ("State", "Waits For")}.get(parsed_args.state, ())
+            shown = {title: key for title, key in shown.items() if title not in hidden}
         rows = [[fields[key] for key in shown.values()] for fields in map(_fields, found["operations"])]
         return list(shown), rows
 
@@ -54,14 +57,14 @@ class ShowOperation(Command, command.ShowOne):
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
         try:
             found = self.client.get(f"/operations/{segment(parsed_args.operation)}")
-        except Refusal as refusal:
-            if refusal.status != 404:
+        except ApiError as error:
+            if error.status != 404:
                 raise
             found = self.client.get(f"/operations/{segment(self.names.server(parsed_args.operation))}")
         operation = found["operation"]
         fields = _fields(operation) | {
-            "hosts": columns.Shown(operation["hosts"], ", ".join(operation["hosts"])),
-            "history": columns.lines(operation["history"], _stage),
+            "hosts": columns.Formatted(operation["hosts"], ", ".join(operation["hosts"])),
+            "history": columns.lines(operation["history"], _history_line),
         }
         if parsed_args.formatter == "table" and not parsed_args.columns:
             fields = {name: value for name, value in fields.items() if str(value)}
@@ -72,12 +75,14 @@ def _fields(operation: dict[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in operation.items():
         if key == "server_id":
-            fields["server"] = columns.Shown({"id": value, "name": operation["server_name"]}, operation["server_name"])
+            fields["server"] = columns.Formatted(
+                {"id": value, "name": operation["server_name"]}, operation["server_name"]
+            )
         elif key != "server_name":
             fields[key] = columns.text(value) if value is None or isinstance(value, str) else value
     return fields | {"age": columns.age(operation["age"])}
 
 
-def _stage(stage: dict[str, Any]) -> str:
+def _history_line(stage: dict[str, Any]) -> str:
     cause = f": {' '.join(stage['cause'].split())}" if stage["cause"] else ""
     return f"{stage['after']:+8.2f} s  {stage['step']}{cause}"

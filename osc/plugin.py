@@ -1,4 +1,4 @@
-"""What python-openstackclient loads on every run, whatever the command. So it imports next to nothing."""
+"""The plugin entry point. python-openstackclient loads it for every command, so it imports very little."""
 
 from argparse import ArgumentParser
 from typing import TYPE_CHECKING, Any

@@ -6,7 +6,7 @@ from wharfinger.osc.command import Command
 
 
 class BeginRestore(Command):
-    """Declare that the API database was restored, so that any host's unclaimed guest puts its server on hold"""
+    """Declare that the API database was restored, so that an unclaimed guest on any host quarantines its server"""
 
     def take_action(self, parsed_args: Namespace) -> None:
         print(self.client.post("/restore/begin", {})["message"], file=self.app.stdout)

@@ -14,7 +14,7 @@ from wharfinger.scheduler import plugin_loading
 from wharfinger.scheduler.cache.host_cache import HostCache
 from wharfinger.scheduler.cache.prefilters import Prefilters
 from wharfinger.scheduler.select.batch import Batch
-from wharfinger.scheduler.select.dry_run import Rehearsal
+from wharfinger.scheduler.select.dry_run import DryRunBatch
 
 LOG = logging.getLogger(__name__)
 
@@ -24,13 +24,13 @@ class Scheduler:
         plugin_loading.register(conf)
         self._filters = plugin_loading.load_filters(conf)
         self._weighers = plugin_loading.load_weighers(conf)
-        self._fleet = HostCache(database, conf.service_down_time, conf.default_availability_zone, Prefilters.of(conf))
+        self._cache = HostCache(database, conf.service_down_time, conf.default_availability_zone, Prefilters.of(conf))
         self._now = now
         self._lock = threading.Lock()
         self._outage = Outage(LOG, "The scheduler")
 
     def answer(self, message: Message) -> Message:
-        """Place gets Proposals, or Failure while the database is away."""
+        """Place is answered with Proposals, or with Failure while the database is unreachable."""
         if isinstance(message, Ping):
             return Ping()
         if not isinstance(message, Place | DryRun | Explain):
@@ -45,11 +45,11 @@ class Scheduler:
             return reply
 
     def _schedule(self, message: Place | DryRun | Explain) -> Message:
-        parts = self._fleet, self._filters, self._weighers
+        parts = self._cache, self._filters, self._weighers
         if not isinstance(message, Explain):
-            batch = (Batch if isinstance(message, Place) else Rehearsal)(*parts, message.requests, self._now())
+            batch = (Batch if isinstance(message, Place) else DryRunBatch)(*parts, message.requests, self._now())
             return Proposals(tuple(map(batch.propose, message.requests)))
         try:
-            return Rehearsal(*parts, [message.request], self._now()).explain(message.request, message.count)
+            return DryRunBatch(*parts, [message.request], self._now()).explain(message.request, message.count)
         except plugin_loading.PluginFailed as failure:
             return Failure(f"The scheduler plugin {failure.name} failed: {failure.__cause__!r}")

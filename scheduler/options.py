@@ -1,4 +1,4 @@
-"""The options of [filter_scheduler], under Nova's names. They are known whichever plugins are enabled."""
+"""The options of [filter_scheduler], with Nova's names. They are registered whichever plugins are enabled."""
 
 from oslo_config import cfg
 
@@ -13,22 +13,31 @@ _DEFAULT_FILTERS = [
 OPTIONS = [
     cfg.ListOpt("enabled_filters", default=_DEFAULT_FILTERS, help="Filters that a host must pass, in order."),
     cfg.ListOpt("weight_classes", default=["all_weighers"], help="Weighers that rank the hosts."),
-    cfg.IntOpt("max_instances_per_host", default=50, min=1, help="NumInstancesFilter refuses a host with this many."),
-    cfg.IntOpt("max_io_ops_per_host", default=8, min=0, help="IoOpsFilter refuses a host with this many."),
+    cfg.IntOpt(
+        "max_instances_per_host", default=50, min=1, help="NumInstancesFilter rejects a host with this many servers."
+    ),
+    cfg.IntOpt(
+        "max_io_ops_per_host",
+        default=8,
+        min=0,
+        help="IoOpsFilter rejects a host with this many I/O-intensive operations.",
+    ),
     cfg.StrOpt(
         "aggregate_image_properties_isolation_namespace",
         help="If set, AggregateImagePropertiesIsolation reads only the keys that start with it and the separator.",
     ),
-    cfg.StrOpt("aggregate_image_properties_isolation_separator", default=".", help="What follows that namespace."),
+    cfg.StrOpt(
+        "aggregate_image_properties_isolation_separator", default=".", help="The separator after that namespace."
+    ),
     cfg.FloatOpt("ram_weight_multiplier", default=1.0, help="Positive spreads servers by free memory; negative packs."),
     cfg.FloatOpt("cpu_weight_multiplier", default=1.0, help="Positive spreads servers by free CPUs; negative packs."),
     cfg.FloatOpt("disk_weight_multiplier", default=1.0, help="Positive spreads servers by free disk; negative packs."),
-    cfg.FloatOpt("io_ops_weight_multiplier", default=-1.0, help="Negative avoids hosts that are busy with disks."),
+    cfg.FloatOpt("io_ops_weight_multiplier", default=-1.0, help="Negative avoids hosts that are busy with disk I/O."),
     cfg.FloatOpt("num_instances_weight_multiplier", default=0.0, help="Positive packs servers by count."),
     cfg.FloatOpt(
         "build_failure_weight_multiplier", default=1e6, help="Positive avoids hosts whose builds just failed."
     ),
-    # Nova's 1.0 is outvoted by the four weighers that spread.
+    # With Nova's default of 1.0, the four weighers that spread servers would outweigh this one.
     cfg.FloatOpt("soft_affinity_weight_multiplier", default=10.0, min=0.0, help="How much soft affinity counts."),
     cfg.FloatOpt(
         "soft_anti_affinity_weight_multiplier", default=10.0, min=0.0, help="How much soft anti-affinity counts."

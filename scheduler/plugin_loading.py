@@ -14,8 +14,8 @@ from wharfinger.scheduler.plugins import SECTION, Filter, Plugin, Weigher
 FILTERS = "wharfinger.scheduler.filters"
 WEIGHERS = "wharfinger.scheduler.weighers"
 ALL_WEIGHERS = "all_weighers"
-# The claim enforces these policies, and would refuse a scheduler that ignored them for ever.
-ALWAYS_ASKED = ("ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter")
+# The claim transaction enforces these policies. If the scheduler ignored them, its proposals would fail for ever.
+ALWAYS_ENABLED = ("ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter")
 
 P = TypeVar("P", bound=Plugin)
 
@@ -26,8 +26,8 @@ class PluginFailed(Exception):
         self.name = name
 
 
-def blame(name: str, error: Exception) -> Exception:
-    """What to raise for an error that came out of a plugin. The database's absence is not the plugin's fault."""
+def plugin_error(name: str, error: Exception) -> Exception:
+    """The exception to raise for an error in a plugin. An unreachable database is not the plugin's fault."""
     return Unreachable(str(error)) if isinstance(error, Unreachable) else PluginFailed(name)
 
 
@@ -38,15 +38,15 @@ def register(conf: cfg.ConfigOpts) -> None:
 
 
 def load_filters(conf: cfg.ConfigOpts) -> dict[str, Filter]:
-    return _make(_filter_classes(conf), conf)
+    return _instantiate(_filter_classes(conf), conf)
 
 
 def load_weighers(conf: cfg.ConfigOpts) -> dict[str, Weigher]:
-    return _make(_weigher_classes(conf), conf)
+    return _instantiate(_weigher_classes(conf), conf)
 
 
 def _filter_classes(conf: cfg.ConfigOpts) -> dict[str, type[Filter]]:
-    return _classes(FILTERS, Filter, "enabled_filters", [*conf[SECTION].enabled_filters, *ALWAYS_ASKED])
+    return _classes(FILTERS, Filter, "enabled_filters", [*conf[SECTION].enabled_filters, *ALWAYS_ENABLED])
 
 
 def _weigher_classes(conf: cfg.ConfigOpts) -> dict[str, type[Weigher]]:
@@ -65,24 +65,24 @@ def _classes(namespace: str, base: type[Plugin], option: str, names: Sequence[st
     classes: dict[str, Any] = {}
     for name in filter(None, names):
         if name not in (installed := _installed(namespace)):
-            raise SetupError(f"[{SECTION}] {option}: {name} is not installed. These are: {', '.join(installed)}.")
-        with _blaming(name):
+            raise SetupError(f"[{SECTION}] {option}: {name} is not installed. Installed: {', '.join(installed)}.")
+        with _reporting_load_errors(name):
             classes[name] = stevedore.DriverManager(namespace, name).driver
             if not issubclass(classes[name], base):
                 raise TypeError(f"it is not a {base.__name__}")
     return classes
 
 
-def _make(classes: dict[str, type[P]], conf: cfg.ConfigOpts) -> dict[str, P]:
+def _instantiate(classes: dict[str, type[P]], conf: cfg.ConfigOpts) -> dict[str, P]:
     plugins = {}
     for name, plugin in classes.items():
-        with _blaming(name):
+        with _reporting_load_errors(name):
             plugins[name] = plugin(conf)
     return plugins
 
 
 @contextlib.contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _reporting_load_errors(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

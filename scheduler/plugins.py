@@ -1,7 +1,7 @@
-"""The interface of filters and weighers: all that a plugin from another package may rely on.
+"""The interface of filters and weighers: everything that a plugin from another package may rely on.
 
-What a plugin reads here counts this scheduler's recent proposals as if they were claims. It is fetched from the
-database only once some plugin reads it.
+The values here count this scheduler's recent proposals as if they were claims. Each is fetched from the database only
+when a plugin first reads it.
 """
 
 import abc
@@ -25,7 +25,7 @@ Weights = NDArray[np.float64]
 class Request(HostRequest, frozen=True, kw_only=True):
     # None unless the server is in a group that still exists.
     group: GroupPlacement | None
-    # Given the IDs of servers, returns those of their hosts.
+    # Takes server IDs, and returns the IDs of their hosts.
     hosts_of: Callable[[Collection[str]], Set[str]]
 
 
@@ -40,7 +40,7 @@ class Host(Protocol):
 
     @property
     def metadata(self) -> Mapping[str, Set[str]]:
-        """That of all its host's aggregates, with each value split at commas."""
+        """The metadata of all the host's aggregates, with each value split at commas."""
 
     @property
     def cpu_info(self) -> Mapping[str, Any]: ...
@@ -50,7 +50,7 @@ class Host(Protocol):
 
     @property
     def io_ops(self) -> int:
-        """Its servers that are being built, moved, rebuilt, rescued, shelved or copied to an image."""
+        """The number of its servers that are being built, moved, rebuilt, rescued, shelved or copied to an image."""
 
 
 class Hosts(Protocol):
@@ -70,44 +70,48 @@ class Hosts(Protocol):
     def io_ops(self) -> Weights: ...
 
     def recent_failures(self) -> Weights | None:
-        """Builds that failed in a row, fading to 0 with the age of the last. None if the whole cloud has none."""
+        """Consecutive failed builds, decreasing to 0 as the last failure ages. None if no host in the cloud has any."""
 
     def by_host(self, values: Mapping[str, float]) -> Weights:
-        """Values given by the ID of their host, and 0 for the rest."""
+        """Convert values by host ID to an array. Hosts that have no value get 0."""
 
 
 class Plugin:
-    # Registered in [filter_scheduler] before the plugin is made.
+    # Registered in [filter_scheduler] before the plugin is created.
     options: ClassVar[Sequence[cfg.Opt]] = ()
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.conf = conf
 
     def reads(self, key: str) -> bool:
-        """Whether it heeds this key of an aggregate's metadata. Operators are told of keys that nothing reads."""
+        """Whether the plugin uses this key of aggregate metadata. Operators are told about keys that nothing reads."""
         return False
 
 
 class Filter(Plugin, abc.ABC):
-    """Asked about hosts from the best down, until a few have passed."""
+    """A filter is called for each host, starting with the best, until a few hosts have passed."""
 
-    # Whether a rebuild with another image asks it about the server's own host.
+    # Whether the filter is also run on the server's own host for a rebuild with another image.
     judges_image: ClassVar[bool] = False
 
     @abc.abstractmethod
     def passes(self, host: Host, request: Request) -> bool: ...
 
     def applies(self, request: Request) -> bool:
-        """False if every host would pass. It is then asked about none."""
+        """Return False if every host would pass. `passes` is then not called."""
         return True
 
     def shortlist(self, request: Request) -> Collection[str] | None:
-        """The IDs of the only hosts that could pass, if they are known: no others are looked at."""
+        """The IDs of the only hosts that could pass, if known. No other host is checked."""
         return None
 
 
 class Weigher(Plugin, abc.ABC):
-    """Its weights are scaled to be at most 1 in size, multiplied, and added to the others'. The highest sum wins."""
+    """Ranks hosts.
+
+    Its weights are scaled to a magnitude of at most 1, multiplied by its multiplier, and added to those of the other
+    weighers. The host with the highest sum is preferred.
+    """
 
     multiplier = 1.0
     # An option that sets the multiplier. An aggregate's metadata of the same name overrides it for its hosts.

@@ -18,7 +18,7 @@ NEIGHBOUR_TIMEOUT = 5
 
 
 def write_configs(plan: Plan, seeded: Seeded, driver_options: Mapping[str, Sections]) -> None:
-    """`driver_options` has what each host needs to find its hypervisor."""
+    """`driver_options` has the options with which each host finds its hypervisor."""
     paths = {plan.folder.config_file(member.name): member for member in plan.members}
     for path, member in paths.items():
         monitoring = {"listen": ADDRESS, "port": plan.ports.get(monitoring_port(member.name), 0)}
@@ -70,7 +70,7 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
             "vnc": {"novncproxy_base_url": f"{plan.http_url('console')}/vnc_lite.html"},
             "serial_console": {"base_url": f"ws://{ADDRESS}:{plan.ports['console']}/"},
         }
-        # Guests have no way to the metadata service here.
+        # Guests cannot reach the metadata service here.
         drives = {"force_config_drive": plan.layout.driver != "fake"}
         return {
             "DEFAULT": {**bus, **address, **drives},

@@ -18,7 +18,7 @@ PROGRAMS = ("bash", "apt-get", "dpkg-deb", "qemu-img")
 
 
 def path(announce: Callable[[str], None] = lambda line: None) -> Path:
-    """The cached image. `announce` is told if it has to be built first."""
+    """The path of the cached image. `announce` is called if the image has to be built first."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "wharfinger"
     recipe = hashlib.sha256(BUILD_SCRIPT.read_bytes() + GUEST_SCRIPT.read_bytes()).hexdigest()
     image = folder / f"demo-{recipe[:12]}.{DISK_FORMAT}"

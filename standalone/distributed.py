@@ -25,7 +25,7 @@ def start(
     stack: contextlib.ExitStack,
     supervisor: Supervisor,
 ) -> OpenBus:
-    # A mistake in local.conf is better told now than after the backends have started.
+    # Load the configuration first, so that a mistake in local.conf is reported before MariaDB and RabbitMQ start.
     samples = {member.kind: member for member in plan.members}
     confs = {
         kind: member.daemon.configure(plan.folder.config_arguments(member.name), rabbit.register)
@@ -49,14 +49,14 @@ def start(
     # Daemons would wait for the broker by themselves, but with a pause and a warning.
     supervisor.wait_until(lambda: None if broker.answers() else "rabbitmq")
     for name in listeners.keys() - BACKEND_PORTS.keys():
-        _set_aside(listeners[name], stack)
+        _reserve_port(listeners[name], stack)
     daemons = [Program(member.name, functools.partial(_command, plan, member)) for member in plan.members]
     stack.enter_context(supervisor.running(*daemons))
     return functools.partial(rabbit.RabbitBus, conf)
 
 
-def _set_aside(listener: socket.socket, stack: contextlib.ExitStack) -> None:
-    """Stop listening but stay bound. The daemon can then have the port, and nobody who asks for a free one will."""
+def _reserve_port(listener: socket.socket, stack: contextlib.ExitStack) -> None:
+    """Stop listening but stay bound. The daemon can then bind the port, but the kernel does not hand it out as free."""
     address = listener.getsockname()
     listener.close()
     placeholder = stack.enter_context(socket.socket())

@@ -1,4 +1,4 @@
-"""The folder that holds all of one cloud. Files are replaced whole, so a start that is killed leaves none half made."""
+"""The folder that holds one cloud. Files are replaced atomically, so a killed start leaves no partial file."""
 
 import contextlib
 import fcntl
@@ -73,7 +73,7 @@ class Folder:
         _write_json(self.ports_json, ports, 0o644)
 
     def passwords(self, accounts: Iterable[str], size: int = 16) -> dict[str, str]:
-        """Each account's password, made up on first use."""
+        """Each account's password, generated on first use."""
         stored = _read_json(self._passwords, dict[str, str]) or {}
         passwords = {account: secrets.token_hex(size) for account in accounts} | stored
         if passwords != stored:
@@ -81,7 +81,7 @@ class Folder:
         return passwords
 
     def encryption_key(self) -> str:
-        """Made up on first use."""
+        """Generated on first use."""
         return self.passwords(["encryption"], size=32)["encryption"]
 
     def config_file(self, daemon: str) -> Path:
@@ -96,7 +96,7 @@ class Folder:
 
 
 def write_file(path: Path, text: str, mode: int = 0o600, *, scratch: Path | None = None) -> None:
-    """Replace the file at once. The draft is written in `scratch`, by default beside it."""
+    """Replace the file atomically. The temporary file is written in `scratch`, by default the same folder."""
     with contextlib.suppress(OSError, UnicodeError):
         if path.read_text("utf-8") == text and path.stat().st_mode & 0o777 == mode:
             return

@@ -1,9 +1,9 @@
-"""What stands under each host: a private libvirtd, the user's ironic, or a folder for the fake driver."""
+"""Starting each host's hypervisor: a private libvirtd, the user's ironic, or a folder for the fake driver."""
 
 import contextlib
 
 from wharfinger.standalone import ironic
-from wharfinger.standalone.libvirt_tls import Authority
+from wharfinger.standalone.libvirt_tls import CertificateAuthority
 from wharfinger.standalone.libvirtd import PrivateLibvirtd
 from wharfinger.standalone.plan import Plan
 
@@ -12,11 +12,11 @@ Options = dict[str, dict[str, str]]
 
 def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
     """Returns the options with which each host's driver finds its hypervisor and its disks."""
-    authority = Authority()
+    authority = CertificateAuthority()
     options = {host: _start_one(plan, host, stack, authority) for host in plan.layout.cell_of_host}
     if plan.layout.shared_storage:
         if plan.layout.driver == "libvirt":
-            # This folder is already within reach of the user that all the libvirtds run as, and is the last to go.
+            # The user that all the libvirtds run as can already access this folder, and it is cleaned up last.
             shared = options["host1"]["DEFAULT"]["instances_path"]
         else:
             plan.folder.shared.mkdir(exist_ok=True)
@@ -26,7 +26,7 @@ def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
     return options
 
 
-def _start_one(plan: Plan, host: str, stack: contextlib.ExitStack, authority: Authority) -> Options:
+def _start_one(plan: Plan, host: str, stack: contextlib.ExitStack, authority: CertificateAuthority) -> Options:
     folder = plan.folder
     if plan.layout.driver == "ironic":
         return ironic.compute_options(plan.layout, host)

@@ -1,4 +1,4 @@
-"""The user's ironic, under `wharfinger up`. One host takes all its nodes; of several, each takes a shard."""
+"""Using an existing ironic from `wharfinger up`. A single host manages all nodes; several hosts get one shard each."""
 
 import importlib.util
 import socket
@@ -12,7 +12,7 @@ CONNECT_SECONDS = 10
 
 
 def check(url: str | None, *, first_run: bool) -> None:
-    """A later run waits out an outage, but at the first a silent address is more likely a slip of the keys."""
+    """Check the URL. On the first run an unreachable address is probably a typing mistake; later runs wait for it."""
     if not importlib.util.find_spec("openstack"):
         raise SetupError("The ironic driver needs openstacksdk. Install wharfinger[ironic].")
     host, port = _address(url or "")

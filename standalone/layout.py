@@ -1,4 +1,4 @@
-"""The shape of a cloud. Its first run chooses it, and later runs on the same folder carry on with it."""
+"""A cloud's layout: driver, hosts, cells and ports. The first run chooses it, and later runs on the folder reuse it."""
 
 import msgspec
 
@@ -73,7 +73,7 @@ def next_layout(flags: Flags, old: Layout) -> Layout:
     if made_with := [flag for flag, conflicting in conflicts.items() if conflicting]:
         raise SetupError(
             f"The cloud in this folder was made with {' and '.join(made_with)}. "
-            "Give no flag to carry on with it, or choose another --dir."
+            "Give no flag to reuse it, or choose another --dir."
         )
     return new
 
@@ -84,5 +84,5 @@ def _apply(flags: Flags, base: Layout) -> Layout:
     if flags.replicas is not None and not layout.distributed:
         raise SetupError("--replicas needs --distributed.")
     if (layout.driver == "ironic") != bool(layout.ironic_url):
-        raise SetupError("--driver ironic and --ironic-url need each other.")
+        raise SetupError("--driver ironic and --ironic-url must be given together.")
     return layout

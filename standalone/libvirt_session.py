@@ -4,7 +4,7 @@
     FOLDER/runtime     a link to libvirtd's own files, which are under /tmp since a socket's path must be short
     FOLDER/lent        a link to where `instances` is for this run, if libvirtd's user cannot reach FOLDER
 
-The links are all that a later run needs to clear up after one that was cut short.
+The links are all that a later run needs to clean up after an interrupted run.
 """
 
 import contextlib
@@ -23,11 +23,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from wharfinger.common.errors import SetupError
-from wharfinger.standalone.libvirt_tls import Authority
+from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 UNPRIVILEGED_USER = "nobody"
-# Not a temporary folder: disks that are lent here must survive a power cut.
-LENDING_PLACE = Path("/var/lib/wharfinger-up")
+# Not a temporary folder: disks that are moved here must survive a power failure.
+RELOCATION_PATH = Path("/var/lib/wharfinger-up")
 # Short, since libvirt puts a guest agent's socket deep below it, and a socket's path has at most 107 bytes.
 PREFIX = "wfv-"
 EXIT_SECONDS = 15
@@ -46,11 +46,11 @@ class Session:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._runtime = _follow(folder / "runtime")
-        self._lent = _follow(folder / "lent")
+        self._relocated = _follow(folder / "lent")
 
     @classmethod
-    def begin(cls, folder: Path, authority: Authority) -> Self:
-        """End what is left of the last session in `folder`, which the caller has locked, and lay out a new one."""
+    def begin(cls, folder: Path, authority: CertificateAuthority) -> Self:
+        """Clean up the previous session in `folder`, which the caller has locked, and set up a new one."""
         last = cls(folder)
         if last._is_held():
             raise SetupError(f"{folder} is a copy of a folder that is in use. Stop that cloud, then copy it again.")
@@ -70,7 +70,7 @@ class Session:
 
     @property
     def instances(self) -> Path:
-        return (self._lent or self._folder) / "instances"
+        return (self._relocated or self._folder) / "instances"
 
     @property
     def uri(self) -> str:
@@ -105,7 +105,7 @@ class Session:
         return subprocess.Popen(command, env=environment, cwd="/", stdin=subprocess.DEVNULL, **_unprivileged())
 
     def cut_power(self) -> None:
-        """As in a host's crash, only what libvirtd keeps on disk is left."""
+        """Simulate a host crash: only what libvirtd keeps on disk is left."""
         # libvirtd goes first, so that no guest is seen to shut down.
         self._end_processes(b"libvirtd", signal.SIGKILL)
         self._end_processes(b"qemu-system", signal.SIGTERM)
@@ -116,11 +116,11 @@ class Session:
             self.cut_power()
             shutil.rmtree(self._runtime)
         (self._folder / "runtime").unlink(missing_ok=True)
-        if self._lent and self._lent.exists():
+        if self._relocated and self._relocated.exists():
             # If the folder was deleted while it was in use, its disks go with it.
             if self._folder.exists() and self._folder.stat().st_nlink:
-                _move(self._lent / "instances", self._folder / "instances")
-            shutil.rmtree(self._lent)
+                _move(self._relocated / "instances", self._folder / "instances")
+            shutil.rmtree(self._relocated)
         (self._folder / "lent").unlink(missing_ok=True)
 
     def _end_processes(self, program: bytes, first_signal: int) -> None:
@@ -132,7 +132,7 @@ class Session:
             time.sleep(0.05)
 
     def _processes(self, program: bytes) -> list[int]:
-        """This session's own: both programs are given paths in its runtime folder, whose name is unique.
+        """The PIDs of this session's `program`, recognized by the unique runtime folder in their arguments.
 
         PID files would miss a guest that is just being launched, and the emulator that libvirtd runs to probe it.
         """
@@ -150,7 +150,7 @@ def _search_path() -> str:
 
 
 def _user() -> pwd.struct_passwd | None:
-    """Whom libvirtd runs as, if not as ourselves."""
+    """The user that libvirtd runs as, or None for the current user."""
     if os.geteuid() != 0:
         return None
     try:
@@ -165,12 +165,12 @@ def _unprivileged() -> dict[str, Any]:
 
 
 def _follow(link: Path) -> Path | None:
-    """Where one of our links leads. That will be deleted, so a link to anything else counts as none."""
+    """The target of a session's link. The target will be deleted, so a link to any other folder is ignored."""
     target = link.readlink() if link.is_symlink() else None
     return target if target and target.name.startswith(PREFIX) else None
 
 
-def _lay_out_runtime(folder: Path, authority: Authority) -> None:
+def _lay_out_runtime(folder: Path, authority: CertificateAuthority) -> None:
     runtime = Path(tempfile.mkdtemp(prefix=PREFIX, dir="/tmp"))
     (folder / "runtime").symlink_to(runtime)
     config = runtime / "config" / "libvirt"
@@ -180,7 +180,7 @@ def _lay_out_runtime(folder: Path, authority: Authority) -> None:
     first = random.choice(MIGRATION_PORTS)
     ports = f"migration_port_min = {first}\nmigration_port_max = {first + MIGRATION_PORTS.step - 1}\n"
     (config / "qemu.conf").write_text(QEMU_CONF + ports + TLS_CONF.format(config / "tls"))
-    authority.furnish(config / "tls")
+    authority.write_host_files(config / "tls")
     if user := _user():
         for path in [*runtime.rglob("*"), runtime]:
             os.chown(path, user.pw_uid, user.pw_gid)
@@ -198,16 +198,16 @@ def _lay_out_instances(folder: Path) -> None:
     folder.chmod(0o711)
     if subprocess.run(["/bin/sh", "-c", 'test -x "$0"', instances], cwd="/", **_unprivileged()).returncode == 0:
         return
-    LENDING_PLACE.mkdir(exist_ok=True)
-    lent = Path(tempfile.mkdtemp(prefix=PREFIX, dir=LENDING_PLACE))
-    for path in (LENDING_PLACE, lent):
+    RELOCATION_PATH.mkdir(exist_ok=True)
+    relocated = Path(tempfile.mkdtemp(prefix=PREFIX, dir=RELOCATION_PATH))
+    for path in (RELOCATION_PATH, relocated):
         path.chmod(0o711)
-    (folder / "lent").symlink_to(lent)
-    _move(instances, lent / "instances")
+    (folder / "lent").symlink_to(relocated)
+    _move(instances, relocated / "instances")
 
 
 def _move(source: Path, destination: Path) -> None:
-    """Move a folder, also between file systems. Wherever this is cut short, a folder under either name is whole."""
+    """Move a folder, also between file systems. If this is interrupted, a folder under either name is complete."""
     if not source.exists():
         return
     if not destination.exists():

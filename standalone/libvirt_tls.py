@@ -14,15 +14,15 @@ from wharfinger.standalone.layout import ADDRESS
 PEM = serialization.Encoding.PEM
 
 
-class Authority:
-    """Its own key is never written anywhere."""
+class CertificateAuthority:
+    """A temporary CA, whose private key is never written to disk."""
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name("wharfinger up")
         self._certificate = self._sign(self._name, self._key, x509.BasicConstraints(ca=True, path_length=0))
 
-    def furnish(self, folder: Path) -> None:
+    def write_host_files(self, folder: Path) -> None:
         """Fill a new folder with one host's files, under the names that QEMU looks for."""
         folder.mkdir(mode=0o700)
         (folder / "ca-cert.pem").write_bytes(self._certificate.public_bytes(PEM))

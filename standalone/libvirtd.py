@@ -1,7 +1,7 @@
 """A private libvirtd for one host of `wharfinger up`.
 
-Each run has a fresh session (see libvirt_session.py) and a keeper: a child that starts libvirtd again when it dies,
-and ends the session when its pipe to us closes. So guests end with `up`, even if that is killed.
+Each run has a fresh session (see libvirt_session.py) and a watchdog: a child process that restarts libvirtd when it
+dies, and ends the session when the pipe from its parent closes. So guests end with `up`, even if `up` is killed.
 """
 
 import contextlib
@@ -20,12 +20,12 @@ from typing import Self
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.libvirt_session import Session, find_libvirtd
-from wharfinger.standalone.libvirt_tls import Authority
+from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 PACKAGES = {"qemu-system-x86_64": "qemu-system-x86", "qemu-img": "qemu-utils", "xorriso": "xorriso"}
-HANDOVER_SECONDS = 120
+LOCK_WAIT_SECONDS = 120
 RESTART_PAUSE_SECONDS = 1
-# As the keeper sees it.
+# Relative to the watchdog's working directory.
 OFF = Path("../off")
 
 
@@ -44,10 +44,15 @@ class PrivateLibvirtd:
     """Entering does not wait for libvirtd to answer. Leaving ends its guests, and keeps their disks in `folder`."""
 
     def __init__(
-        self, folder: Path, *, log_file: Path, pid_file: Path | None = None, authority: Authority | None = None
+        self,
+        folder: Path,
+        *,
+        log_file: Path,
+        pid_file: Path | None = None,
+        authority: CertificateAuthority | None = None,
     ) -> None:
         """Guests migrate between hosts with the same `authority`. A file `off` beside `folder` cuts the power."""
-        self.authority = authority or Authority()
+        self.authority = authority or CertificateAuthority()
         self._folder = folder.resolve()
         self._log_file = log_file.absolute()
         self._pid_file = pid_file.absolute() if pid_file else None
@@ -57,7 +62,7 @@ class PrivateLibvirtd:
         return self._session.uri
 
     def compute_options(self) -> dict[str, dict[str, str]]:
-        """What points a compute daemon at this libvirtd. The values are good for this run only."""
+        """The options that connect a compute daemon to this libvirtd. They are valid for this run only."""
         inbound = {"live_migration_inbound_addr": ADDRESS, "live_migration_inbound_uri": self.uri}
         trial = {"virt_type": "auto", "power_switch": str(self._folder.parent / OFF.name)}
         return {
@@ -72,11 +77,11 @@ class PrivateLibvirtd:
             with contextlib.ExitStack() as stack:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 lock = stack.enter_context((self._folder / "lock").open("w")).fileno()
-                self._wait_for_last_keeper(lock)
+                self._wait_for_last_watchdog(lock)
                 self._session = Session.begin(self._folder, self.authority)
-                # The keeper does this too, unless it was killed.
+                # The watchdog does this too, unless it was killed.
                 stack.callback(self._session.end)
-                stack.enter_context(self._start_keeper(lock))
+                stack.enter_context(self._start_watchdog(lock))
                 self._stack = stack.pop_all()
         except OSError as error:
             raise SetupError(f"Cannot set up a private libvirtd in {self._folder}: {error}") from error
@@ -85,15 +90,15 @@ class PrivateLibvirtd:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
-    def _wait_for_last_keeper(self, lock: int) -> None:
-        deadline = time.monotonic() + HANDOVER_SECONDS
+    def _wait_for_last_watchdog(self, lock: int) -> None:
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while time.monotonic() < deadline:
             with contextlib.suppress(BlockingIOError):
                 return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             time.sleep(0.1)
         raise SetupError(f"Another libvirtd is using {self._folder}.")
 
-    def _start_keeper(self, lock: int) -> subprocess.Popen[bytes]:
+    def _start_watchdog(self, lock: int) -> subprocess.Popen[bytes]:
         pid_files = [self._pid_file] if self._pid_file else []
         for file in (self._log_file, *pid_files):
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -109,8 +114,11 @@ class PrivateLibvirtd:
             )
 
 
-def _keep(pid_file: Path | None) -> None:
-    """The keeper. It holds the host's folder as its working directory, which follows the folder if that is moved."""
+def _run_watchdog(pid_file: Path | None) -> None:
+    """The watchdog's main loop.
+
+    Its working directory is the host's folder, so it still works if the folder is moved.
+    """
     for signum in (signal.SIGTERM, signal.SIGINT):
         signal.signal(signum, lambda *_: sys.exit())
     session = Session(Path())
@@ -118,7 +126,7 @@ def _keep(pid_file: Path | None) -> None:
         session.hold()
         while True:
             while OFF.exists():
-                if _owner_has_gone(0.2):
+                if _parent_exited(0.2):
                     return
             libvirtd = session.start_libvirtd()
             if pid_file:
@@ -126,12 +134,12 @@ def _keep(pid_file: Path | None) -> None:
                 draft.write_text(f"{libvirtd.pid}\n")
                 draft.replace(pid_file)
             while libvirtd.poll() is None:
-                if _owner_has_gone(0.2):
+                if _parent_exited(0.2):
                     return
                 if OFF.exists():
                     session.cut_power()
             print(f"libvirtd ended with status {libvirtd.returncode}, and is started again.", flush=True)
-            if _owner_has_gone(RESTART_PAUSE_SECONDS):
+            if _parent_exited(RESTART_PAUSE_SECONDS):
                 return
     finally:
         if pid_file:
@@ -141,9 +149,9 @@ def _keep(pid_file: Path | None) -> None:
             os.waitpid(-1, os.WNOHANG)
 
 
-def _owner_has_gone(seconds: float) -> bool:
+def _parent_exited(seconds: float) -> bool:
     return bool(select.select([sys.stdin], [], [], seconds)[0])
 
 
 if __name__ == "__main__":
-    _keep(Path(sys.argv[1]) if sys.argv[1:] else None)
+    _run_watchdog(Path(sys.argv[1]) if sys.argv[1:] else None)

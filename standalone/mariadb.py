@@ -23,7 +23,7 @@ class Account:
     password: str = field(repr=False)
     # The one database that it may use, or None for all.
     database: str | None
-    # With None it keeps those that it has been granted since the server first started.
+    # With None, the account keeps the privileges that it already has.
     privileges: str | None = "ALL"
 
     def url(self, port: int) -> str:
@@ -43,7 +43,7 @@ class MariaDB:
         self.program = Program("mariadb", self._command, grace_seconds=20)
 
     def install(self, supervisor: Supervisor) -> None:
-        """Make the system tables, under a draft name until they are whole."""
+        """Create the system tables, in a temporary folder until they are complete."""
         if (self._home / "tables").exists():
             return
         shutil.rmtree(self._home, ignore_errors=True)

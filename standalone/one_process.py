@@ -31,7 +31,7 @@ def start(
         listeners[name].close()
     broker = LocalBroker()
     for member, conf in confs.items():
-        failed = functools.partial(_blame, fail, member.name)
+        failed = functools.partial(_fail_with_name, fail, member.name)
         listener = listeners.get(consoles_port(member.name) if member.kind == "compute" else member.name)
         process = Process(member.name, conf, stack, broker.open, failed, listener)
         if disks := listeners.get(disks_port(member.name)):
@@ -43,5 +43,5 @@ def start(
     return broker.open
 
 
-def _blame(fail: Callable[[str], None], name: str, reason: str) -> None:
+def _fail_with_name(fail: Callable[[str], None], name: str, reason: str) -> None:
     fail(f"{name}: {reason}")

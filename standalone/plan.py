@@ -1,4 +1,4 @@
-"""Which daemons a cloud has, and the accounts that law 5 allows each of them."""
+"""The daemons of a cloud, and the least-privilege database and bus accounts of each."""
 
 import importlib
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ class Member:
 
 
 def members(layout: Layout) -> list[Member]:
-    """Each comes after those that it sends to as it starts."""
+    """The daemons in start order: each comes after the daemons that it sends to while starting."""
     top = ("scheduler", "conductor", "placement", "api")
     return [
         Member("services", "services", "services"),

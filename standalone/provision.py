@@ -1,6 +1,6 @@
-"""What a cloud is given before its daemons start: schemas, cells, flavors, quotas, users, a network and an image.
+"""Provisioning a cloud before its daemons start: schemas, cells, flavors, quotas, users, a network and an image.
 
-Every step may be repeated. One that must not undo a user's deletion leaves a marker once it is complete.
+Every step is safe to repeat. A step that must not recreate what a user deleted leaves a marker file when it is done.
 """
 
 import contextlib
@@ -93,11 +93,11 @@ def _register_cells(connection: sa.Connection, plan: Plan) -> None:
 
 
 def _enrol_peers(connection: sa.Connection, plan: Plan) -> None:
-    """So that a node follows its shard."""
+    """Enrol the hosts as peers, so that a node moves to another host when its shard changes."""
     known = {enrolment.name for enrolment in enrolments.load(connection)}
     for name, cell in plan.layout.cell_of_host.items():
         if name not in known:
-            enrolments.declare(connection, enrolments.Enrolment(name=name, cell=cell, peer_group="ironic"))
+            enrolments.save(connection, enrolments.Enrolment(name=name, cell=cell, peer_group="ironic"))
 
 
 def _add_flavors(connection: sa.Connection) -> None:

@@ -29,7 +29,7 @@ EXPIRY = {"message-ttl": 60_000}
 # The queues of the daemons on the top bus. Any other there holds notifications, which wait for their consumer.
 TOP_QUEUES = "^(conductor|scheduler|reply)([._]|$)"
 ERLANG_ADDRESS = "{" + ADDRESS.replace(".", ",") + "}"
-# Erlang's idle threads spin by default, which on a busy machine takes time from those with work.
+# Erlang's idle threads busy-wait by default, which takes CPU time from other processes on a busy machine.
 NO_SPINNING = "+sbwt none +sbwtdcpu none +sbwtdio none"
 # Told to bind one address, epmd adds ::1. So it is handed its socket, the way systemd would.
 EPMD_ON_STDIN = ("sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" "$@" -systemd 3<&0 </dev/null')

@@ -41,7 +41,7 @@ class Readiness:
         return self._awaited[0].name if self._awaited else None
 
     def _hosts_up(self, connection: sa.Connection) -> dict[str, str]:
-        """Their IDs, by name. A host need have no node: ironic may have none for it yet."""
+        """The IDs of the hosts that are up, by name. A host may have no node: ironic may have none for it yet."""
         current = hosts.c.up, cells.c.heard_at >= self._began, hosts.c.release == versioning.release()
         query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(*current, hosts.c.problem.is_(None))
         return dict(connection.execute(query).all())

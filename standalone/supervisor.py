@@ -1,4 +1,4 @@
-"""Child processes: started again when they die, and never outliving this one.
+"""Supervising child processes: they are restarted when they die, and never outlive this process.
 
 Only the main thread may use a Supervisor, since the kernel ends a child when the thread that forked it ends.
 """
@@ -23,9 +23,9 @@ LOG = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.05
 START_SECONDS = 300.0
-LONGEST_PAUSE_SECONDS = 4.0
+MAX_PAUSE_SECONDS = 4.0
 SERVER_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/usr/libexec")
-# The signal at a parent's death reaches only the child itself. This passes it on to the rest of a script.
+# The parent-death signal reaches only the direct child. This wrapper passes it on to the script's whole process group.
 KILLS_ITS_GROUP = ("sh", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "sh")
 
 
@@ -46,7 +46,7 @@ class Command:
 @dataclass(frozen=True)
 class Program:
     name: str
-    # Called before every start, so it may lay out files afresh.
+    # Called before every start, so it may rewrite the program's files.
     command: Callable[[], Command]
     # How long it may take to obey SIGTERM.
     grace_seconds: float = 10.0
@@ -93,7 +93,7 @@ class Supervisor:
             raise self._failure(name)
 
     def wait_until(self, missing: Callable[[], str | None]) -> None:
-        """Wait until `missing` no longer names anything."""
+        """Wait until `missing` returns None."""
         deadline = time.monotonic() + START_SECONDS
         self.check(0)
         while awaited := missing():
@@ -102,7 +102,10 @@ class Supervisor:
             self.check(POLL_SECONDS)
 
     def watch(self) -> None:
-        """Run until a signal. From now on a child that gives up is started again too, instead of failing the start."""
+        """Run until a signal.
+
+        From now on, a child that exits with an error is restarted instead of failing the start.
+        """
         self._starting = False
         while True:
             self.check(2 * POLL_SECONDS if self._children else None)
@@ -112,7 +115,7 @@ class Supervisor:
             raise Stopped
         for child in self._children:
             if child.process and child.process.poll() is not None:
-                self._bury(child, child.process)
+                self._handle_exit(child, child.process)
             if not child.process and time.monotonic() >= child.start_at:
                 self._restart(child)
 
@@ -126,16 +129,16 @@ class Supervisor:
             self._start(child)
         except (OSError, SetupError) as error:
             LOG.error("Cannot start %s: %s", child.program.name, error)
-            child.start_at = time.monotonic() + LONGEST_PAUSE_SECONDS
+            child.start_at = time.monotonic() + MAX_PAUSE_SECONDS
 
-    def _bury(self, child: _Child, process: subprocess.Popen[bytes]) -> None:
+    def _handle_exit(self, child: _Child, process: subprocess.Popen[bytes]) -> None:
         _kill_group(process)
         child.process = None
         gave_up = process.returncode > 0
         if gave_up and self._starting:
             raise self._failure(child.program.name)
-        # One that was killed will run again. One that gave up will probably do so again.
-        child.pause = min(2 * child.pause + 0.25, LONGEST_PAUSE_SECONDS) if gave_up else 0.0
+        # A child that was killed restarts at once. One that exited with an error will probably fail again, so back off.
+        child.pause = min(2 * child.pause + 0.25, MAX_PAUSE_SECONDS) if gave_up else 0.0
         child.start_at = time.monotonic() + child.pause
         LOG.warning("%s ended with status %d, and is started again.", child.program.name, process.returncode)
 
@@ -173,8 +176,8 @@ class Supervisor:
 
     def _failure(self, name: str) -> SetupError:
         log = self._logs / f"{name}.log"
-        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return SetupError(f"{name} did not start: {last_words} (see {log})")
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return SetupError(f"{name} did not start: {last_line} (see {log})")
 
 
 def find_program(name: str, package: str, folders: Sequence[str] = ()) -> str:

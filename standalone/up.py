@@ -23,9 +23,9 @@ from wharfinger.standalone.readiness import Readiness, powered_off
 from wharfinger.standalone.supervisor import Stopped, Supervisor
 
 DRIVERS = "wharfinger.drivers"
-DYING_SECONDS = 5.0
+PORT_WAIT_SECONDS = 5.0
 FIRST_STEP = "  openstack server create --image demo --flavor m1.tiny --network private --wait vm1\n"
-REACHING = (
+LOOPBACK_HINT = (
     "  openstack server show vm1 -c properties\n"
     "Its property loopback:80 is where vm1 answers HTTP once it has booted; loopback:22 leads to an image's SSH.\n"
 )
@@ -38,7 +38,7 @@ def run(path: str, flags: Flags) -> None:
     folder = Folder(path)
     failures: list[str] = []
     with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
-        plan, listeners = _claim(folder, flags, stack)
+        plan, listeners = _acquire(folder, flags, stack)
         supervisor = Supervisor(folder.logs, folder.pids, signals.wait)
         _start(plan, listeners, stack, supervisor, failures)
         _say(_ready_text(plan))
@@ -47,8 +47,8 @@ def run(path: str, flags: Flags) -> None:
         raise SetupError(failures[0])
 
 
-def _claim(folder: Folder, flags: Flags, stack: contextlib.ExitStack) -> tuple[Plan, dict[str, socket.socket]]:
-    """Take the folder and the ports."""
+def _acquire(folder: Folder, flags: Flags, stack: contextlib.ExitStack) -> tuple[Plan, dict[str, socket.socket]]:
+    """Lock the folder and bind the ports."""
     if existed := folder.root.exists():
         stack.enter_context(folder.locked())
     old = folder.load_layout()
@@ -56,7 +56,7 @@ def _claim(folder: Folder, flags: Flags, stack: contextlib.ExitStack) -> tuple[P
     _check_programs(layout)
     if layout.driver == "ironic":
         ironic.check(layout.ironic_url, first_run=old is None)
-    listeners = _listen(layout, stack, patient=any(folder.pids.glob("*")))
+    listeners = _listen(layout, stack, wait_for_ports=any(folder.pids.glob("*")))
     if not existed:
         folder.root.mkdir(parents=True, exist_ok=True)
         stack.enter_context(folder.locked())
@@ -89,9 +89,12 @@ def _check_programs(layout: Layout) -> None:
         rabbitmq.find_programs()
 
 
-def _listen(layout: Layout, stack: contextlib.ExitStack, *, patient: bool) -> dict[str, socket.socket]:
-    """Hold every port until its daemon takes over. Be `patient` if the children of a killed run may still be dying."""
-    deadline = time.monotonic() + (DYING_SECONDS if patient else 0)
+def _listen(layout: Layout, stack: contextlib.ExitStack, *, wait_for_ports: bool) -> dict[str, socket.socket]:
+    """Hold every port until its daemon takes over.
+
+    Set `wait_for_ports` if children of a killed run may still be exiting.
+    """
+    deadline = time.monotonic() + (PORT_WAIT_SECONDS if wait_for_ports else 0)
     free = {name: 0 for kind in ("api", "placement") for name in layout.copies(kind)[1:]}
     free |= {monitoring_port(member.name): 0 for member in members(layout) if member.kind != "services"}
     if layout.driver in ("fake", "libvirt"):
@@ -155,7 +158,7 @@ def _ready_text(plan: Plan) -> str:
         "In another shell:\n"
         f"  export OS_CLIENT_CONFIG_FILE={shlex.quote(str(plan.folder.clouds_yaml))} OS_CLOUD=wharfinger\n"
         f"{ironic.first_steps(layout) if layout.driver == 'ironic' else FIRST_STEP}"
-        f"{REACHING if layout.driver == 'libvirt' else ''}"
+        f"{LOOPBACK_HINT if layout.driver == 'libvirt' else ''}"
         f"Logs are in {plan.folder.logs}. Ctrl-C stops the cloud."
     )
 

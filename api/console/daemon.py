@@ -1,4 +1,4 @@
-"""wharfinger-console: what browsers can reach. So it only reads the API database, and has no bus and no login."""
+"""The wharfinger-console daemon. It is public, so it only reads the API database and has no bus or Keystone login."""
 
 import logging
 from pathlib import Path
@@ -37,8 +37,8 @@ def start(process: Process) -> None:
     conf, listener = process.conf, process.listener
     assert listener
     folder = Path(conf.console.novnc_path)
-    if lack := pages.why_unusable(folder):
-        LOG.info("%s", lack)
+    if problem := pages.why_unusable(folder):
+        LOG.info("%s", problem)
     database = open_database(process, options.API_DATABASE)
     proxy = Proxy(database, folder, conf.console.allowed_origins, tls.server_context(conf), process.vitals)
     thread = process.stack.enter_context(background_loop.running("consoles", lambda: proxy.serve(listener)))

@@ -1,4 +1,4 @@
-"""noVNC's files."""
+"""Serving noVNC's static files."""
 
 import mimetypes
 import re
@@ -9,7 +9,7 @@ from websockets.datastructures import Headers
 from websockets.http11 import Response
 
 PAGE = "vnc_lite.html"
-# No part begins with a dot, so none leads upwards. Links are followed, since packages link to their libraries.
+# No segment starts with a dot, which excludes "..". Symlinks are followed: packages use them for their libraries.
 PLAIN_PATH = re.compile(r"(/[\w-][\w.-]*)+", re.ASCII)
 
 
@@ -25,8 +25,8 @@ def fetch(folder: Path, path: str) -> Response:
     except OSError:
         body = None
     if body is None:
-        lack = "noVNC is not installed on this cloud's console proxy." if why_unusable(folder) else None
-        return _response(HTTPStatus.NOT_FOUND, "text/plain", f"{lack or 'There is no such page.'}\n".encode())
+        problem = "noVNC is not installed on this cloud's console proxy." if why_unusable(folder) else None
+        return _response(HTTPStatus.NOT_FOUND, "text/plain", f"{problem or 'There is no such page.'}\n".encode())
     return _response(HTTPStatus.OK, mimetypes.guess_type(path)[0] or "application/octet-stream", body)
 
 

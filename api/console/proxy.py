@@ -1,4 +1,4 @@
-"""Who gets a console. Origin and token are checked before the upgrade, so a refusal is an HTTP status."""
+"""The console proxy. It checks origin and token before the websocket upgrade, so a refusal is an HTTP status."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ LOG = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 2**20
 HEADER_BYTES = 64 * 1024
-MOST_HANDSHAKES = 1024
+MAX_HANDSHAKES = 1024
 BINARY = Subprotocol("binary")
 REFUSALS = {
     "origin": (HTTPStatus.FORBIDDEN, "A page from that origin may not open a console."),
@@ -42,7 +42,10 @@ CLOSED = "The server's host did not open the console. Ask for a new one."
 
 
 class _Connection(ServerConnection):
-    """The library gives a handshake ten seconds, but would keep any number, and a megabyte of headers for each."""
+    """Limits the number of pending handshakes and the size of their headers.
+
+    The websockets library times a handshake out after ten seconds, but allows any number, each with 1 MB of headers.
+    """
 
     _header_bytes = 0
 
@@ -51,7 +54,7 @@ class _Connection(ServerConnection):
         self._handshakes = handshakes
 
     async def handshake(self, *arguments: Any, **options: Any) -> None:
-        if len(self._handshakes) >= MOST_HANDSHAKES:
+        if len(self._handshakes) >= MAX_HANDSHAKES:
             del self._handshakes[oldest := next(iter(self._handshakes))]
             oldest.transport.abort()
         self._handshakes[self] = None
@@ -75,7 +78,7 @@ class Proxy:
     ) -> None:
         self._database = database
         self._folder = folder
-        self._origins = {_host_in(origin) for origin in origins} - {None}
+        self._origins = {_hostname_of(origin) for origin in origins} - {None}
         self._https = https
         self._admitted: weakref.WeakKeyDictionary[ServerConnection, tuple[str, Grant]] = weakref.WeakKeyDictionary()
         self.loop = vitals.loop("consoles")
@@ -94,7 +97,7 @@ class Proxy:
             sock=listener,
             ssl=self._https,
             create_connection=cast(type[ServerConnection], functools.partial(_Connection, {})),
-            process_request=self._screen,
+            process_request=self._check_request,
             select_subprotocol=_choose_subprotocol,
             compression=None,
             max_size=MESSAGE_BYTES,
@@ -108,12 +111,12 @@ class Proxy:
                 self.loop.turned()
                 await asyncio.sleep(LOOK_SECONDS / 2)
 
-    async def _screen(self, user: ServerConnection, request: Request) -> Response | None:
-        """None lets the upgrade go ahead."""
+    async def _check_request(self, user: ServerConnection, request: Request) -> Response | None:
+        """Return the HTTP response, or None to allow the websocket upgrade."""
         path, _, query = request.path.partition("?")
         if "Upgrade" not in request.headers:
             return await asyncio.to_thread(pages.fetch, self._folder, path)
-        if not self._is_own_origin(request):
+        if not self._is_allowed_origin(request):
             return self._refuse(user, "origin")
         token = parse_qs(query).get("token", [""])[-1]
         try:
@@ -128,11 +131,13 @@ class Proxy:
         self._admitted[user] = token, grant
         return None
 
-    def _is_own_origin(self, request: Request) -> bool:
-        """Only browsers send one, and only they can be made to ask on another site's behalf."""
-        allowed = self._origins | {_host_in(host) for host in request.headers.get_all("Host")} - {None}
+    def _is_allowed_origin(self, request: Request) -> bool:
+        """A missing Origin is allowed: only browsers send it, and only they are open to cross-site requests."""
+        allowed = self._origins | {_hostname_of(host) for host in request.headers.get_all("Host")} - {None}
         schemes = ("https://",) if self._https else ("https://", "http://")
-        return all(each.startswith(schemes) and _host_in(each) in allowed for each in request.headers.get_all("Origin"))
+        return all(
+            each.startswith(schemes) and _hostname_of(each) in allowed for each in request.headers.get_all("Origin")
+        )
 
     def _find(self, token: str) -> Grant | None:
         now = self._database.now()
@@ -149,11 +154,11 @@ class Proxy:
         token, grant = self._admitted.pop(user)
         subject = f"The {grant.console} console of server {grant.server_id}, for {user.remote_address[0]},"
         try:
-            reader, writer = await session.enter(grant.gate, token)
+            reader, writer = await session.connect(grant.gate, token)
             self._attempts.labels("opened").inc()
             LOG.info("%s is open.", subject)
             with contextlib.closing(writer), self._sessions.track_inprogress():
-                reason = await session.carry(user, reader, writer, grant, self._database)
+                reason = await session.relay(user, reader, writer, grant, self._database)
         except Unreachable as error:
             self._attempts.labels("host").inc()
             LOG.warning("%s did not open. %s", subject, error)
@@ -167,13 +172,13 @@ class Proxy:
 
 
 def _choose_subprotocol(user: ServerConnection, offered: Sequence[Subprotocol]) -> Subprotocol | None:
-    """Older clients insist on it, and newer ones offer none."""
+    """Older clients require the `binary` subprotocol, and newer clients offer none."""
     return BINARY if BINARY in offered else None
 
 
-def _host_in(place: str) -> str | None:
-    """Of a URL, or of a host with or without a port."""
+def _hostname_of(address: str) -> str | None:
+    """The host name in a URL, or in a host with or without a port."""
     try:
-        return urlsplit(place if "//" in place else f"//{place}").hostname
+        return urlsplit(address if "//" in address else f"//{address}").hostname
     except ValueError:
         return None

@@ -36,7 +36,7 @@ OPTIONS = {
 
 @dataclass(frozen=True)
 class ConsoleSettings:
-    # Of those that are enabled.
+    # Only for the console types that are enabled.
     base_urls: Mapping[Console, str]
     token_seconds: int
     ends_sessions: bool

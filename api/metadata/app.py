@@ -1,4 +1,4 @@
-"""Which guest is asking, by the headers of Neutron's proxy, and the answer to its path."""
+"""The metadata WSGI application. It identifies the guest by the headers that Neutron's proxy adds."""
 
 import hmac
 import logging
@@ -20,19 +20,19 @@ from wharfinger.common.http.errors import HttpError
 
 LOG = logging.getLogger(__name__)
 
-# Each only adds to the one before, so all get the newest's files.
+# Each version only adds to the previous one, so all versions serve the newest files.
 VERSIONS = (
     "2012-08-10", "2013-04-04", "2013-10-17", "2015-10-15", "2016-06-30", "2016-10-06", "2017-02-22", "2018-08-27",
     "latest",
 )  # fmt: skip
 HEADERS = ("X-Instance-ID", "X-Tenant-ID", "X-Instance-ID-Signature")
 PASSWORD = "password"
-# It is printed on its owner's terminal, so it has no escape sequences.
+# The password is printed on its owner's terminal, so it must have no escape sequences.
 ENCRYPTED = re.compile(rb"[ -~\r\n]+")
 TEXT = "text/plain; charset=utf-8"
 NOT_FOUND = "There is no such metadata."
 # Neutron's agent would log a traceback for these, and tell the guest 500. Cloud SDKs try to PUT /latest/api/token.
-INSTEAD = {405: 404, 413: 400}
+STATUS_OVERRIDES = {405: 404, 413: 400}
 
 
 def build_app(secrets: Sequence[str], database: Database) -> WSGIApplication:
@@ -44,10 +44,10 @@ def build_app(secrets: Sequence[str], database: Database) -> WSGIApplication:
             raise falcon.HTTPMethodNotAllowed(allowed)
         found: str | bytes | None
         if is_password:
-            found = _password(req, _asker(req, secrets, database), database)
+            found = _password(req, _requesting_server(req, secrets, database), database)
         else:
             # The root is the same for all, and a load balancer can ask for it.
-            found = _look_up(_asker(req, secrets, database), path) if path else "\n".join(ec2.VERSIONS)
+            found = _look_up(_requesting_server(req, secrets, database), path) if path else "\n".join(ec2.VERSIONS)
         if found is None:
             raise HttpError(404, NOT_FOUND)
         resp.data = found.encode() if isinstance(found, str) else found
@@ -58,7 +58,7 @@ def build_app(secrets: Sequence[str], database: Database) -> WSGIApplication:
     return app
 
 
-def _asker(request: falcon.Request, secrets: Sequence[str], database: Database) -> Server:
+def _requesting_server(request: falcon.Request, secrets: Sequence[str], database: Database) -> Server:
     server_id, project_id, signature = (request.get_header(name, default="") for name in HEADERS)
     if not (server_id and project_id and signature):
         raise HttpError(400, f"A request must come through Neutron's proxy, which adds {', '.join(HEADERS)}.")
@@ -68,7 +68,7 @@ def _asker(request: falcon.Request, secrets: Sequence[str], database: Database) 
         raise HttpError(403, "The proxy's signature is wrong.")
     owners.belongs_to(request.env, project_id)
     server = database.read(lambda connection: find_server(connection, server_id))
-    # Any user can write another's server into a port of their own as its device, and Neutron will sign that.
+    # Check the project: any user can set a port's device_id to another user's server, and Neutron will sign that.
     if server is None or server.deleted_at is not None or server.project_id != project_id:
         raise HttpError(404, NOT_FOUND)
     return server
@@ -77,7 +77,7 @@ def _asker(request: falcon.Request, secrets: Sequence[str], database: Database) 
 def _password(request: falcon.Request, server: Server, database: Database) -> str:
     if request.method != "POST":
         return database.read(lambda connection: passwords.find_password(connection, server.id))
-    encrypted = read_body(request, passwords.LONGEST)
+    encrypted = read_body(request, passwords.MAX_LENGTH)
     if not ENCRYPTED.fullmatch(encrypted):
         raise HttpError(400, "Send the password encrypted with the server's public key, in base64.")
     try:
@@ -100,5 +100,5 @@ def _look_up(server: Server, path: list[str]) -> str | bytes | None:
 
 
 def _render_error(request: falcon.Request, response: falcon.Response, error: HttpError) -> None:
-    response.status = INSTEAD.get(error.status, error.status)
+    response.status = STATUS_OVERRIDES.get(error.status, error.status)
     response.text, response.content_type = f"{error.message}\n", TEXT

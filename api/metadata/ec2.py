@@ -1,11 +1,11 @@
-"""A server as Amazon's EC2 would describe it: a tree of texts, in which each branch lists what is under it."""
+"""EC2-compatible metadata: a tree of text values, in which each directory lists its entries."""
 
 from collections.abc import Mapping, Sequence
 
 from wharfinger.apidb.schema.records import Server
 from wharfinger.common.guest import metadata_documents
 
-# Each only adds to the one before, so all get the newest's tree.
+# Each version only adds to the previous one, so all versions serve the newest tree.
 VERSIONS = (
     "1.0", "2007-01-19", "2007-03-01", "2007-08-29", "2007-10-10", "2007-12-15", "2008-02-01", "2008-09-01",
     "2009-04-04", "latest",
@@ -33,5 +33,5 @@ def look_up(server: Server, path: Sequence[str]) -> str | bytes | None:
 
 def _tree(server: Server) -> Tree:
     spec = server.guest_spec()
-    facts = metadata_documents.ec2_facts(spec)
+    facts = metadata_documents.ec2_metadata(spec)
     return {"meta-data": facts} if spec.user_data is None else {"meta-data": facts, "user-data": spec.user_data}

@@ -1,1 +1,1 @@
-"""Our own routes, beside Nova's: what the `openstack wharfinger` commands call."""
+"""The operator API: the routes, not in Nova, that the `openstack wharfinger` commands call."""

@@ -1,15 +1,22 @@
-"""The audit, a page of hosts at a time, and the operator's word on the guests that it finds."""
+"""Routes for the audit (one page of hosts at a time), and for the operator's decisions on the guests that it finds."""
 
 from wharfinger.api import field_types
 from wharfinger.api.call import Call
-from wharfinger.api.operator.rpc import ask
+from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import new_id
 from wharfinger.api.validation import Field, Integer, Object, Query, Text, boolean
 from wharfinger.apidb.hosts import inconsistencies
 from wharfinger.common.bus.interface import CONDUCTOR
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.protocol.operator_calls import Audit, Audited, AuditNeighbours, Settle, Settled, Trouble
+from wharfinger.common.protocol.operator_calls import (
+    Audit,
+    AuditNeighbours,
+    AuditPage,
+    FindingKind,
+    GuestResolved,
+    ResolveGuest,
+)
 
 _NAME = Text(1, 200)
 _MARKER = Text(1, 64, r"(links:)?[0-9]{1,9}", must="be the next_marker of a page")
@@ -21,18 +28,18 @@ _GUEST = (
 
 
 def audit(call: Call) -> Document:
-    return _show(ask(call, CONDUCTOR, Audit(call.query.get("marker", 0)), Audited))
+    return _show(call_daemon(call, CONDUCTOR, Audit(call.query.get("marker", 0)), AuditPage))
 
 
 def audit_neighbours(call: Call) -> Document:
-    return _show(ask(call, CONDUCTOR, AuditNeighbours(call.query.get("marker", "")), Audited))
+    return _show(call_daemon(call, CONDUCTOR, AuditNeighbours(call.query.get("marker", "")), AuditPage))
 
 
-def _show(page: Audited) -> Document:
+def _show(page: AuditPage) -> Document:
     findings = [
         {
             "kind": finding.trouble,
-            "rank": list(Trouble).index(finding.trouble),
+            "rank": list(FindingKind).index(finding.trouble),
             "host": finding.host,
             "server_id": finding.server_id,
             "resource_id": finding.resource_id,
@@ -44,19 +51,19 @@ def _show(page: Audited) -> Document:
 
 
 def keep(call: Call) -> Document:
-    return _settle(call, keep=True)
+    return _resolve(call, keep=True)
 
 
 def remove(call: Call) -> Document:
-    return _settle(call, keep=False)
+    return _resolve(call, keep=False)
 
 
-def _settle(call: Call, *, keep: bool) -> Document:
+def _resolve(call: Call, *, keep: bool) -> Document:
     request = call.as_request()
-    word = Settle(
+    decision = ResolveGuest(
         keep=keep, request_id=request.id, user_id=call.caller.user_id, project_id=call.project_id, **call.body
     )
-    settled = ask(call, CONDUCTOR, word, Settled)
+    settled = call_daemon(call, CONDUCTOR, decision, GuestResolved)
     if settled.status != 200:
         raise HttpError(settled.status, settled.message)
     return {"message": settled.message}
@@ -70,7 +77,7 @@ def begin_restore(call: Call) -> Document:
 def end_restore(call: Call) -> Document:
     if not call.write(inconsistencies.end_restore):
         raise HttpError(409, "No restore has been declared.")
-    return {"message": "A host can now put on hold only servers that it has held."}
+    return {"message": "A host can now put on hold only servers that have had a claim on it."}
 
 
 ROUTES = [

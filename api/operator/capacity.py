@@ -1,4 +1,4 @@
-"""What is allocated of what there is, by cell, zone and host, and how many more servers of a flavor would fit."""
+"""Capacity and usage by cell, zone and host, and how many more servers of a flavor would fit."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.api.operator.explain import new_server
-from wharfinger.api.operator.rpc import ask
+from wharfinger.api.operator.explain import new_server_request
+from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.api.routes.servers import lookups
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Choice, Field, Query
 from wharfinger.apidb.hosts.nodes import Reach, Site, load_sites
-from wharfinger.apidb.hosts.services import Load, load_loads
+from wharfinger.apidb.hosts.services import NodeUsage, load_node_usage
 from wharfinger.common.bus.interface import SCHEDULER
 from wharfinger.common.protocol.messages import Explain
 from wharfinger.common.protocol.operator_calls import Explanation
@@ -23,7 +23,7 @@ QUERY = Query(Field("by", Choice(SCOPES), many=True), Field("flavor_id", lookups
 
 
 @dataclass
-class _Sum:
+class _Totals:
     # Each host's state.
     states: dict[str, str] = field(default_factory=dict)
     capacity: Counter[str] = field(default_factory=Counter)
@@ -32,10 +32,10 @@ class _Sum:
 
 
 def index(call: Call) -> Document:
-    room = _room(call) if "flavor_id" in call.query else None
+    room = _fits_by_node(call) if "flavor_id" in call.query else None
     sites, loads = call.backend.database.snapshot(_load)
-    sums: dict[str, dict[str, _Sum]] = {
-        scope: defaultdict(_Sum) for scope in SCOPES if scope in call.query.get("by", SCOPES)
+    sums: dict[str, dict[str, _Totals]] = {
+        scope: defaultdict(_Totals) for scope in SCOPES if scope in call.query.get("by", SCOPES)
     }
     for site in sites:
         load, state = loads[site.node_id], _state(call, site)
@@ -63,15 +63,15 @@ def index(call: Call) -> Document:
     return {"capacity": rows}
 
 
-def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, Load]]:
+def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, NodeUsage]]:
     sites = [site for site in load_sites(connection).values() if not site.removed]
-    return sites, load_loads(connection, [site.node_id for site in sites])
+    return sites, load_node_usage(connection, [site.node_id for site in sites])
 
 
-def _room(call: Call) -> dict[str, int]:
-    """By node. The scheduler is asked, so that traits, aggregates and filters count as they would for a build."""
-    request = new_server(call, lookups.usable_flavor(call, call.query["flavor_id"]))
-    return ask(call, SCHEDULER, Explain(request), Explanation).ranking
+def _fits_by_node(call: Call) -> dict[str, int]:
+    """How many servers fit on each node. The scheduler computes it, so traits, aggregates and filters apply."""
+    request = new_server_request(call, lookups.usable_flavor(call, call.query["flavor_id"]))
+    return call_daemon(call, SCHEDULER, Explain(request), Explanation).ranking
 
 
 def _state(call: Call, site: Site) -> str:

@@ -13,8 +13,10 @@ from wharfinger.apidb.schema.tables import claims, hosts
 
 HOST_COUNTS = ("total", "up", "down", "unknown", "disabled", "in_doubt", "impaired")
 
-_FACTS = hosts.c["cell", "up", "forced_down", "disabled", "in_doubt", "problem"]
-_HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(*_FACTS, sa.func.count()).where(~hosts.c.removed).group_by(*_FACTS)
+_HOST_STATE_COLUMNS = hosts.c["cell", "up", "forced_down", "disabled", "in_doubt", "problem"]
+_HOSTS: sa.Select[*tuple[Any, ...]] = (
+    sa.select(*_HOST_STATE_COLUMNS, sa.func.count()).where(~hosts.c.removed).group_by(*_HOST_STATE_COLUMNS)
+)
 _CLAIMS = (
     sa.select(hosts.c.cell, claims.c.releasing, sa.func.count())
     .join_from(claims, hosts, hosts.c.id == claims.c.host_id)

@@ -1,4 +1,4 @@
-"""Emptying a host. The API records the request, and conductors carry it out."""
+"""Routes to drain or evacuate a host. The API records the request, and conductors carry it out."""
 
 import functools
 
@@ -7,23 +7,23 @@ import sqlalchemy as sa
 from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.operator.drain_dry_run import rehearse
+from wharfinger.api.operator.drain_dry_run import dry_run
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import new_id
 from wharfinger.api.validation import Field, Integer, Object, Query, boolean
 from wharfinger.api.views import to_second
 from wharfinger.apidb.drain import drains
-from wharfinger.apidb.drain.drains import DEPARTURES, Departure, Drain, Progress
-from wharfinger.apidb.drain.planning import count_awaiting_release, not_yet_seen
+from wharfinger.apidb.drain.drains import DRAIN_ITEMS, Drain, DrainItem, Progress
+from wharfinger.apidb.drain.planning import count_awaiting_release, unlisted_items
 from wharfinger.apidb.hosts.nodes import Reach
 from wharfinger.apidb.hosts.services import find_service, load_services
 from wharfinger.common.http.errors import HttpError
 
-PARALLEL = 2
-MOST_PARALLEL = 100
+DEFAULT_PARALLEL = 2
+MAX_PARALLEL = 100
 _FIELDS = (
     Field("host", field_types.NAME, required=True),
-    Field("parallel", Integer(1, MOST_PARALLEL)),
+    Field("parallel", Integer(1, MAX_PARALLEL)),
     Field("reason", field_types.NAME),
     Field("dry_run", boolean),
 )
@@ -32,27 +32,27 @@ EVACUATION = Object(*_FIELDS, Field("discard_disks", boolean))
 
 
 def begin(call: Call, *, evacuates: bool) -> Document:
-    asked = call.body
-    host_id = _suitable_host(call, asked["host"], evacuates=evacuates)
+    body = call.body
+    host_id = _suitable_host(call, body["host"], evacuates=evacuates)
     drain = Drain(
         id=new_id(),
         host_id=host_id,
-        host=asked["host"],
+        host=body["host"],
         active_for=host_id,
         evacuates=evacuates,
-        parallel=asked.get("parallel", PARALLEL),
-        live_only=asked.get("live_only", not evacuates),
-        discards_disks=asked.get("discard_disks", False),
+        parallel=body.get("parallel", DEFAULT_PARALLEL),
+        live_only=body.get("live_only", not evacuates),
+        discards_disks=body.get("discard_disks", False),
         request=call.as_request(),
     )
-    if asked.get("dry_run"):
-        return {"rehearsal": {"host": drain.host, "servers": _servers(rehearse(call, drain))}}
+    if body.get("dry_run"):
+        return {"rehearsal": {"host": drain.host, "servers": _servers(dry_run(call, drain))}}
     try:
-        call.write(lambda connection: drains.begin_drain(connection, drain, asked.get("reason")))
+        call.write(lambda connection: drains.begin_drain(connection, drain, body.get("reason")))
     except drains.AlreadyDraining as running:
         advice = f"See `openstack wharfinger drain show {running}`."
         raise HttpError(409, f"Host {drain.host} is being emptied already. {advice}") from None
-    return _whole(call, drain.id)
+    return _detail(call, drain.id)
 
 
 def index(call: Call) -> Document:
@@ -65,14 +65,14 @@ def index(call: Call) -> Document:
 
 
 def show(call: Call) -> Document:
-    return _whole(call, call.path["drain"])
+    return _detail(call, call.path["drain"])
 
 
 def cancel(call: Call) -> Document:
     drain = call.read(_find, call.path["drain"])
     if not call.write(lambda connection: drains.cancel_drain(connection, drain.id)):
         raise HttpError(409, f"The drain {drain.id} of host {drain.host} has ended already.")
-    return _whole(call, drain.id)
+    return _detail(call, drain.id)
 
 
 def _suitable_host(call: Call, name: str, *, evacuates: bool) -> str:
@@ -96,15 +96,15 @@ def _find(connection: sa.Connection, name: str) -> Drain:
     raise HttpError(404, f"No drain has the ID or the host {name[:255]}.")
 
 
-def _whole(call: Call, name: str) -> Document:
+def _detail(call: Call, name: str) -> Document:
     def load(connection: sa.Connection) -> Document:
         drain = _find(connection, name)
-        departures = DEPARTURES.having(connection, "drain_id", [drain.id])
-        departures += not_yet_seen(connection, drain, departures)
+        departures = DRAIN_ITEMS.having(connection, "drain_id", [drain.id])
+        departures += unlisted_items(connection, drain, departures)
         counts = {progress: sum(item.progress is progress for item in departures) for progress in Progress}
-        lingering = count_awaiting_release(connection, drain.host_id)
+        awaiting_release = count_awaiting_release(connection, drain.host_id)
         service = find_service(connection, drain.host_id)
-        host = {"awaiting_release": lingering, "forced_down": bool(service and service.forced_down)}
+        host = {"awaiting_release": awaiting_release, "forced_down": bool(service and service.forced_down)}
         return {**_summary(drain, counts), **host, "servers": _servers(departures)}
 
     return {"drain": call.backend.database.snapshot(load)}
@@ -126,7 +126,7 @@ def _summary(drain: Drain, counts: dict[Progress, int]) -> Document:
     }
 
 
-def _servers(departures: list[Departure]) -> list[Document]:
+def _servers(departures: list[DrainItem]) -> list[Document]:
     shown = ("name", "progress", "way", "destination", "reason", "request_id")
     ordered = sorted(departures, key=lambda item: (item.name, item.server_id))
     return [{"id": item.server_id, **{name: getattr(item, name) for name in shown}} for item in ordered]

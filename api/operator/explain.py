@@ -1,4 +1,4 @@
-"""Where a server could go, and why not elsewhere: the scheduler's own reasoning, as a dry run."""
+"""Routes that explain, by a scheduler dry run, which hosts a server could go to and why the others are ruled out."""
 
 import itertools
 import uuid
@@ -7,9 +7,9 @@ from typing import Any
 
 from wharfinger.api import field_types
 from wharfinger.api.call import Call
-from wharfinger.api.operator.rpc import ask
+from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.api.routes.servers import lookups
-from wharfinger.api.routes.servers.create.create import MOST_SERVERS
+from wharfinger.api.routes.servers.create.create import MAX_SERVERS
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Field, Integer, Object
@@ -25,14 +25,14 @@ RANKS_SHOWN = 10
 DRY_RUN = Object(
     Field("flavor_id", lookups.flavor_reference, required=True),
     Field("image_id", field_types.UUID),
-    Field("count", Integer(1, MOST_SERVERS)),
+    Field("count", Integer(1, MAX_SERVERS)),
     Field("availability_zone", field_types.NAME),
     Field("project_id", field_types.NAME),
     Field("os:scheduler_hints", SCHEDULER_HINTS),
 )
 
 
-def new_server(call: Call, flavor: Flavor, image: Image | None = None, **more: Any) -> HostRequest:
+def new_server_request(call: Call, flavor: Flavor, image: Image | None = None, **more: Any) -> HostRequest:
     # An image with no ID would mean a boot from a volume, which needs no disk.
     image = image or Image(id="any")
     more = {"project_id": call.project_id, **more}
@@ -42,17 +42,17 @@ def new_server(call: Call, flavor: Flavor, image: Image | None = None, **more: A
 
 
 def dry_run(call: Call) -> Document:
-    asked, image = call.body, None
-    destination, hints = requested_destination(call, asked), scheduler_hints(call)
-    flavor = lookups.usable_flavor(call, asked["flavor_id"])
-    if "image_id" in asked:
-        image = call.backend.images.get(call.token, asked["image_id"])
+    body, image = call.body, None
+    destination, hints = requested_destination(call, body), scheduler_hints(call)
+    flavor = lookups.usable_flavor(call, body["flavor_id"])
+    if "image_id" in body:
+        image = call.backend.images.get(call.token, body["image_id"])
         lookups.check_fit(call, image, flavor)
-    request = new_server(
+    request = new_server_request(
         call,
         flavor,
         image,
-        project_id=asked.get("project_id", call.project_id),
+        project_id=body.get("project_id", call.project_id),
         availability_zone=destination.zone,
         host=destination.host,
         node=destination.node,
@@ -60,11 +60,11 @@ def dry_run(call: Call) -> Document:
         hints=hints,
         group_id=hints.get("group"),
     )
-    return {"explanation": _explain(call, request, asked.get("count", 1))}
+    return {"explanation": _explain(call, request, body.get("count", 1))}
 
 
-def of_server(call: Call) -> Document:
-    request = ask(call, CONDUCTOR, NextHost(call.server.id), Explain).request
+def explain_server(call: Call) -> Document:
+    request = call_daemon(call, CONDUCTOR, NextHost(call.server.id), Explain).request
     last = call.read(latest_operation, call.server.id)
     fault = last.fault if last else None
     failure = None
@@ -76,7 +76,7 @@ def of_server(call: Call) -> Document:
 
 
 def _explain(call: Call, request: HostRequest, count: int) -> Document:
-    found = ask(call, SCHEDULER, Explain(request, count), Explanation)
+    found = call_daemon(call, SCHEDULER, Explain(request, count), Explanation)
     ranking = list(itertools.islice(found.ranking.items(), RANKS_SHOWN))
     named = {*(miss.node_id for miss in found.misses), *(node_id for node_id, _ in ranking), *found.placed}
     sites = call.read(load_sites, named)
@@ -104,5 +104,5 @@ def _explain(call: Call, request: HostRequest, count: int) -> Document:
 
 ROUTES = [
     Route("POST", "/explanations", dry_run, rule="wharfinger:explain:flavor", body=DRY_RUN),
-    Route("GET", "/explanations/{server_id}", of_server, rule="wharfinger:explain:server"),
+    Route("GET", "/explanations/{server_id}", explain_server, rule="wharfinger:explain:server"),
 ]

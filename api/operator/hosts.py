@@ -1,4 +1,4 @@
-"""Which release each host runs, and what keeps it from working."""
+"""Listing hosts with their release, and any problem that keeps them from working."""
 
 import sqlalchemy as sa
 

@@ -1,4 +1,4 @@
-"""Operations: where each stands, and how it came there. Never their state, which may hold a password."""
+"""Listing and showing operations, with their history. The `state` column is never shown: it may hold a password."""
 
 from collections import Counter
 
@@ -14,7 +14,7 @@ from wharfinger.api.views import to_second
 from wharfinger.apidb.paging import Condition, equals
 from wharfinger.apidb.schema.records import Result
 from wharfinger.apidb.schema.tables import operations
-from wharfinger.apidb.servers.operation_status import Progress, load_progress, on_host
+from wharfinger.apidb.servers.operation_status import OperationStatus, load_operation_statuses, on_host
 from wharfinger.apidb.servers.queries import latest_operation
 
 STATES = {
@@ -32,7 +32,7 @@ FILTERS = Query(
 
 
 def index(call: Call) -> Document:
-    """Those under way come oldest first, since the stuck ones are old. Any other list comes newest first."""
+    """Active operations are listed oldest first, since stuck ones are old. Other lists are newest first."""
     query, state = call.query, call.query.get("state", "active")
     conditions: list[Condition] = [STATES[state]]
     if "server" in query:
@@ -47,7 +47,7 @@ def index(call: Call) -> Document:
 
 
 def show(call: Call) -> Document:
-    """By its own ID, or else the latest of the server with that ID."""
+    """Show an operation by its ID, or a server's latest operation by the server's ID."""
     name = call.path["operation"]
     latest = call.read(latest_operation, name)
     for progress in _load(call, [equals(operations.c.id, latest.id if latest else name)], 1, newest_first=True):
@@ -55,11 +55,13 @@ def show(call: Call) -> Document:
     raise not_found("Operation", name)
 
 
-def _load(call: Call, conditions: list[Condition], limit: int, *, newest_first: bool) -> list[Progress]:
-    return call.backend.database.snapshot(lambda db: load_progress(db, conditions, limit, newest_first=newest_first))
+def _load(call: Call, conditions: list[Condition], limit: int, *, newest_first: bool) -> list[OperationStatus]:
+    return call.backend.database.snapshot(
+        lambda db: load_operation_statuses(db, conditions, limit, newest_first=newest_first)
+    )
 
 
-def _summary(call: Call, progress: Progress) -> Document:
+def _summary(call: Call, progress: OperationStatus) -> Document:
     operation = progress.operation
     steps = [stage.step for stage in operation.history]
     return {
@@ -77,7 +79,7 @@ def _summary(call: Call, progress: Progress) -> Document:
     }
 
 
-def _details(progress: Progress) -> Document:
+def _details(progress: OperationStatus) -> Document:
     operation, wait = progress.operation, progress.operation.wait
     return {
         "request_id": operation.request_id,

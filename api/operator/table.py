@@ -1,12 +1,12 @@
-"""Every route of our own. They are the same at every microversion."""
+"""All routes of the operator API. They are the same at every microversion."""
 
 import dataclasses
 
 from wharfinger.api.operator import audit, capacity, cells, drains, explain, hosts, operations
 
 PREFIX = "/wharfinger"
-# A header on every reply, by which a client tells a missing thing from a cloud that is not ours.
-MARK = "X-Wharfinger-Version"
+# Sent with every reply, so that a client can tell a missing resource from a cloud that is not Wharfinger.
+VERSION_HEADER = "X-Wharfinger-Version"
 VERSION = "1"
 
 MODULES = (audit, capacity, cells, drains, explain, hosts, operations)

@@ -4,7 +4,7 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route
 
-# Each one's name and what it stands for, by its alias.
+# Each extension's name and description, by its alias.
 EXTENSIONS = {
     "OS-DCF": ("DiskConfig", "A server's disk configuration."),
     "OS-EXT-AZ": ("ExtendedAvailabilityZone", "A server shows its zone."),
@@ -17,7 +17,7 @@ EXTENSIONS = {
     "OS-SCH-HNT": ("SchedulerHints", "Hints about where a new server should go."),
     "OS-SRV-USG": ("ServerUsage", "A server shows when it was launched and deleted."),
     "os-access-ips": ("AccessIPs", "The addresses at which a server's owner reaches it."),
-    "os-admin-actions": ("AdminActions", "Resetting a server's state, and reading its ports anew."),
+    "os-admin-actions": ("AdminActions", "Resetting a server's state, and refreshing its ports."),
     "os-aggregates": ("Aggregates", "Named sets of hosts."),
     "os-attach-interfaces": ("AttachInterfaces", "Attaching and detaching ports."),
     "os-availability-zone": ("AvailabilityZone", "Listing zones, and asking for one."),
@@ -59,7 +59,7 @@ EXTENSIONS = {
     "os-rescue": ("Rescue", "Booting a server from another disk."),
     "os-security-groups": ("SecurityGroups", "A server's security groups."),
     "os-server-diagnostics": ("ServerDiagnostics", "What a hypervisor measures of a guest."),
-    "os-server-external-events": ("ServerExternalEvents", "News of ports and volumes from their services."),
+    "os-server-external-events": ("ServerExternalEvents", "Events about ports and volumes from their services."),
     "os-server-group-quotas": ("ServerGroupQuotas", "Quotas of groups and of their members."),
     "os-server-groups": ("ServerGroups", "Keeping servers together or apart."),
     "os-server-list-multi-status": ("ServerListMultiStatus", "Listing servers by several statuses."),
@@ -75,13 +75,17 @@ EXTENSIONS = {
     "os-user-data": ("UserData", "Data for a guest's first boot."),
     "os-user-quotas": ("UserQuotas", "Quotas for one user in a project."),
 }
-# These meant something to the XML API, and are alike for all.
-RELICS = {"namespace": "http://docs.openstack.org/compute/ext/fake_xml", "updated": "2014-12-03T00:00:00Z", "links": []}
+# Left over from the XML API, and the same for every extension.
+LEGACY_FIELDS = {
+    "namespace": "http://docs.openstack.org/compute/ext/fake_xml",
+    "updated": "2014-12-03T00:00:00Z",
+    "links": [],
+}
 
 
 def _extension(alias: str) -> Document:
     name, description = EXTENSIONS[alias]
-    return {"alias": alias, "name": name, "description": description, **RELICS}
+    return {"alias": alias, "name": name, "description": description, **LEGACY_FIELDS}
 
 
 def index(call: Call) -> Document:

@@ -18,7 +18,9 @@ ACTION = "/servers/{server_id}/action"
 
 
 @dataclass(frozen=True)
-class Refusal:
+class NotSupported:
+    """A handler that refuses the request, and names the unsupported feature."""
+
     feature: str
     status: int = 501
 
@@ -28,8 +30,8 @@ class Refusal:
         raise HttpError(self.status, f"This cloud does not support {self.feature}.")
 
 
-def _paths(refusal: Refusal, versions: Span, root: str, **methods: str) -> list[Route]:
-    """Each method has the paths under `root` that take it, with "." for that itself."""
+def _paths(refusal: NotSupported, versions: Span, root: str, **methods: str) -> list[Route]:
+    """Routes under `root`. Each keyword is an HTTP method with its space-separated subpaths; "." is `root` itself."""
     return [
         _row(refusal, versions, method, root + tail.removeprefix("."))
         for method, tails in methods.items()
@@ -37,25 +39,25 @@ def _paths(refusal: Refusal, versions: Span, root: str, **methods: str) -> list[
     ]
 
 
-def _actions(refusal: Refusal, versions: Span, path: str, names: str) -> list[Route]:
+def _actions(refusal: NotSupported, versions: Span, path: str, names: str) -> list[Route]:
     return [_row(refusal, versions, "POST", path, name) for name in names.split()]
 
 
-def _row(refusal: Refusal, versions: Span, method: str, path: str, action: str | None = None) -> Route:
+def _row(refusal: NotSupported, versions: Span, method: str, path: str, action: str | None = None) -> Route:
     return Route(method, path, refusal, versions, rule=None, action=action, status=refusal.status, lockable=False)
 
 
-def _proxy(service: str, status: int = 501) -> Refusal:
-    return Refusal(f"reaching the {service} service through the Compute API: ask that service itself", status)
+def _proxy(service: str, status: int = 501) -> NotSupported:
+    return NotSupported(f"reaching the {service} service through the Compute API: ask that service itself", status)
 
 
-def _gone(feature: str) -> Refusal:
-    return Refusal(feature, 410)
+def _gone(feature: str) -> NotSupported:
+    return NotSupported(feature, 410)
 
 
 IMAGES, NETWORK, VOLUMES, BARE_METAL = map(_proxy, ("image", "network", "volume", "bare metal"))
 OWN_NETWORKS = _gone("networks of its own")
-BOOT = Refusal("/os-volumes_boot, an old name of /servers")
+BOOT = NotSupported("/os-volumes_boot, an old name of /servers")
 _BOOT_ACTIONS = "confirmResize createImage os-start os-stop reboot rebuild resize revertResize"
 _NETWORK_ACTIONS = "associate_host disassociate disassociate_host disassociate_project"
 
@@ -79,15 +81,17 @@ LEFT_OUT = [
     *_actions(BOOT, until("2.102"), "/os-volumes_boot/{id}/action", _BOOT_ACTIONS),
     *_actions(BOOT, between("2.17", "2.102"), "/os-volumes_boot/{id}/action", "trigger_crash_dump"),
     *_paths(
-        Refusal("snapshots of volumes on file shares"),
+        NotSupported("snapshots of volumes on file shares"),
         ALWAYS,
         "/os-assisted-volume-snapshots",
         POST=".",
         DELETE="/{id}",
     ),
-    *_paths(Refusal("shares"), since("2.97"), "/servers/{server_id}/shares", GET=". /{id}", POST=".", DELETE="/{id}"),
-    *_actions(Refusal("changing a password inside a guest"), ALWAYS, ACTION, "changePassword"),
-    *_actions(Refusal("crash dumps"), since("2.17"), ACTION, "trigger_crash_dump"),
+    *_paths(
+        NotSupported("shares"), since("2.97"), "/servers/{server_id}/shares", GET=". /{id}", POST=".", DELETE="/{id}"
+    ),
+    *_actions(NotSupported("changing a password inside a guest"), ALWAYS, ACTION, "changePassword"),
+    *_actions(NotSupported("crash dumps"), since("2.17"), ACTION, "trigger_crash_dump"),
 ]
 REMOVED = [
     *_paths(_gone("guest agent builds"), ALWAYS, "/os-agents", GET=".", POST=".", PUT="/{id}", DELETE="/{id}"),
@@ -116,8 +120,8 @@ REMOVED = [
     *_paths(_gone("Xen's consoles"), ALWAYS, "/servers/{server_id}/consoles", GET=". /{id}", POST=".", DELETE="/{id}"),
     *_actions(_gone("resetNetwork, which only Xen had"), ALWAYS, ACTION, "resetNetwork"),
     # Nova says 400 for these, as it does for any kind of console that is not enabled.
-    *_actions(Refusal("RDP consoles", 400), ALWAYS, ACTION, "os-getRDPConsole"),
-    *_actions(Refusal("SPICE consoles", 400), until("2.5"), ACTION, "os-getSPICEConsole"),
+    *_actions(NotSupported("RDP consoles", 400), ALWAYS, ACTION, "os-getRDPConsole"),
+    *_actions(NotSupported("SPICE consoles", 400), until("2.5"), ACTION, "os-getSPICEConsole"),
 ]
 ROUTES = [*LEFT_OUT, *REMOVED]
 

@@ -1,4 +1,4 @@
-"""Flavors, and the projects that may use the private ones. A server keeps its own copy, so any may be deleted."""
+"""Flavors, and the projects that may use private flavors. A server has its own copy, so any flavor can be deleted."""
 
 from collections.abc import Callable
 
@@ -50,7 +50,7 @@ _USABLE = _ANY.where(usable_by(sa.bindparam("project_id")))
 
 
 def find_flavor(connection: sa.Connection, flavor_id: str, project_id: str | None = None) -> FlavorRecord | None:
-    """With a project, only if that project may use it."""
+    """If a project is given, the flavor is returned only if that project may use it."""
     found = FLAVORS.read(connection, _USABLE if project_id else _ANY, {"id": flavor_id, "project_id": project_id})
     return next((flavor for flavor in found if flavor.id == flavor_id), None)
 

@@ -1,4 +1,4 @@
-"""Server groups, and the one statement of their policies, which the scheduler consults and the claim enforces."""
+"""Server group policies. The scheduler and the transaction that claims both check them with this code."""
 
 import enum
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from wharfinger.common.db.rows import chunks
 
 _IDS: sa.BindParameter[list[str]] = sa.bindparam("ids", expanding=True)
 _POLICIES = sa.select(*server_groups.c["id", "policy", "max_per_host"]).where(server_groups.c.id.in_(_IDS))
-_SEATS = (
+_MEMBER_HOSTS = (
     sa.select(servers.c.group_id, claims.c.server_id, claims.c.host_id)
     .join_from(servers, claims)
     .where(servers.c.group_id.in_(_IDS), claims.c.releasing == sa.false())
@@ -27,7 +27,7 @@ class Policy(enum.StrEnum):
 
 @dataclass
 class GroupPlacement:
-    """Where a group's members hold claims: on both ends of a move, but not where they await release."""
+    """The hosts on which a group's members have claims. Both ends of a move count; claims that await release do not."""
 
     policy: Policy
     max_per_host: int
@@ -45,26 +45,26 @@ class GroupPlacement:
         if self.policy is Policy.ANTI_AFFINITY:
             return self.others(server_id, host_id) < self.max_per_host
         if self.policy is Policy.AFFINITY:
-            # A member on the move rules out both of its ends, since it may finish on either.
+            # A member that is moving rules out both its source and its destination, since it may end on either.
             elsewhere = (other for other in self.members if other not in (host_id, vacated_host_id))
             return not any(self.others(server_id, other) for other in elsewhere)
         return True
 
 
 def lock_groups(connection: sa.Connection, group_ids: Collection[str]) -> None:
-    """Until the transaction ends, nobody else adds a member to these groups or seats one."""
+    """Until the transaction ends, no other transaction can add a member to these groups or claim a host for one."""
     for ids in chunks(sorted(group_ids)):
         raised = server_groups.update().where(server_groups.c.id.in_(ids)).values(revision=server_groups.c.revision + 1)
         connection.execute(raised)
 
 
 def load_group_placements(connection: sa.Connection, group_ids: Collection[str]) -> dict[str, GroupPlacement]:
-    """Those of the groups that exist."""
-    seatings = {}
+    """By group ID. Groups that no longer exist are left out."""
+    placements = {}
     for ids in chunks(group_ids):
         for group_id, policy, max_per_host in connection.execute(_POLICIES, {"ids": ids}).all():
-            seatings[group_id] = GroupPlacement(Policy(policy), max_per_host or 1)
-        for group_id, server_id, host_id in connection.execute(_SEATS, {"ids": ids}).all():
-            if group_id in seatings:
-                seatings[group_id].seat(server_id, host_id)
-    return seatings
+            placements[group_id] = GroupPlacement(Policy(policy), max_per_host or 1)
+        for group_id, server_id, host_id in connection.execute(_MEMBER_HOSTS, {"ids": ids}).all():
+            if group_id in placements:
+                placements[group_id].seat(server_id, host_id)
+    return placements

@@ -1,4 +1,4 @@
-"""Users' public keys. A server keeps its own copy, so any may be deleted."""
+"""Users' public keys. A server has its own copy of its key, so any keypair can be deleted."""
 
 import msgspec
 import sqlalchemy as sa
@@ -9,7 +9,7 @@ from wharfinger.common.db.rows import Records
 
 
 class KeypairRecord(msgspec.Struct, frozen=True, kw_only=True):
-    # Given by the database.
+    # Assigned by the database.
     id: int = 0
     user_id: str
     name: str

@@ -1,7 +1,7 @@
-"""Quotas: a project's limits, a user's limits within it, and taking from both.
+"""Quotas: the limits of a project and of each user in it, and checking requests against both.
 
-Usage is never stored. It is counted from the things themselves, under the project's guard, in the transaction that
-adds to them. So it cannot drift, and no race can pass a limit.
+Usage is never stored. It is counted from the resources, under the project's lock, in the transaction that adds more. So
+usage cannot drift, and concurrent requests cannot exceed a limit.
 """
 
 from collections.abc import Collection, Mapping
@@ -11,14 +11,14 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from wharfinger.apidb.schema.catalog_tables import keypairs, quota_classes, quotas
-from wharfinger.apidb.schema.named_locks import guard
+from wharfinger.apidb.schema.named_locks import take_named_lock
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import server_groups, servers
 
 Amounts = Mapping[str, int]
 
 UNLIMITED = -1
-# The one class that has any effect: it overrides the configured defaults.
+# The only quota class that has an effect: it overrides the configured defaults.
 DEFAULT_CLASS = "default"
 WHOLE_PROJECT = ""
 
@@ -38,7 +38,7 @@ class OverQuota(Exception):
 
 @dataclass(frozen=True)
 class Quota:
-    """The limits on a project, and those of them that one user has been given within it."""
+    """The limits of a project, and the limits of one user in that project."""
 
     project_id: str
     user_id: str
@@ -46,33 +46,40 @@ class Quota:
     user: Amounts
 
     def limit(self, resource: str) -> int:
-        """The tighter of the two."""
+        """The lower of the project's limit and the user's."""
         both = (self.project[resource], self.user.get(resource, UNLIMITED))
         return min((limit for limit in both if limit != UNLIMITED), default=UNLIMITED)
 
     def take(
-        self, connection: sa.Connection, each: Amounts, least: int = 1, most: int = 1, *, group_id: str | None = None
+        self,
+        connection: sa.Connection,
+        each: Amounts,
+        min_count: int = 1,
+        max_count: int = 1,
+        *,
+        group_id: str | None = None,
     ) -> int:
-        """How many things of this size fit, up to `most`. The caller adds them afterwards, in the same transaction.
+        """Return how many items of size `each` fit, up to `max_count`.
 
-        Raises OverQuota if fewer than `least` fit. What nothing limits is neither locked nor counted.
+        The caller must add the items in the same transaction. Raises OverQuota if fewer than `min_count` fit. Resources
+        with no limit are neither locked nor counted.
         """
         limited = [name for name, amount in each.items() if amount > 0 and self.limit(name) != UNLIMITED]
         if limited:
-            guard(connection, "project", self.project_id)
+            take_named_lock(connection, "project", self.project_id)
         for user_id, limits in ((WHOLE_PROJECT, self.project), (self.user_id, self.user)):
             names = [name for name in limited if limits.get(name, UNLIMITED) != UNLIMITED]
             used = count_usage(connection, names, self.project_id, user_id, group_id)
             room = {name: (limits[name] - used[name]) // each[name] for name in names}
-            if short := [name for name in names if room[name] < least]:
-                raise OverQuota([Excess(name, each[name] * least, used[name], limits[name]) for name in short])
-            most = min([most, *room.values()])
-        return most
+            if short := [name for name in names if room[name] < min_count]:
+                raise OverQuota([Excess(name, each[name] * min_count, used[name], limits[name]) for name in short])
+            max_count = min([max_count, *room.values()])
+        return max_count
 
     def take_keypair(self, connection: sa.Connection) -> None:
-        """Keypairs belong to no project, so the user is what is guarded and counted."""
+        """Keypairs belong to no project, so they are locked and counted by user."""
         if (limit := self.limit("key_pairs")) != UNLIMITED:
-            guard(connection, "user", self.user_id)
+            take_named_lock(connection, "user", self.user_id)
             used = count_usage(connection, ["key_pairs"], self.project_id, self.user_id)["key_pairs"]
             if used >= limit:
                 raise OverQuota([Excess("key_pairs", 1, used, limit)])
@@ -92,8 +99,8 @@ def load_quota(connection: sa.Connection, defaults: Amounts, project_id: str, us
     by_class: dict[str, int] = {}
     by_project: dict[str, int] = {}
     by_user: dict[str, int] = {}
-    wanted = {"name": DEFAULT_CLASS, "project_id": project_id, "user_id": user_id}
-    for resource, limit, holder in connection.execute(_LIMITS, wanted):
+    parameters = {"name": DEFAULT_CLASS, "project_id": project_id, "user_id": user_id}
+    for resource, limit, holder in connection.execute(_LIMITS, parameters):
         (by_class if holder is None else by_user if holder else by_project)[resource] = limit
     return Quota(project_id, user_id, {**defaults, **by_class, **by_project}, by_user)
 
@@ -103,18 +110,18 @@ def load_class(connection: sa.Connection, defaults: Amounts, name: str = DEFAULT
 
 
 def set_limits(connection: sa.Connection, project_id: str, user_id: str, limits: Amounts) -> None:
-    guard(connection, "project", project_id)
+    take_named_lock(connection, "project", project_id)
     _replace(connection, quotas, {"project_id": project_id, "user_id": user_id}, limits)
 
 
 def set_class(connection: sa.Connection, name: str, limits: Amounts) -> None:
-    guard(connection, "quota class", name)
+    take_named_lock(connection, "quota class", name)
     _replace(connection, quota_classes, {"name": name}, limits)
 
 
 def clear_limits(connection: sa.Connection, project_id: str, user_id: str) -> None:
     """Clearing a project's limits clears its users' too."""
-    guard(connection, "project", project_id)
+    take_named_lock(connection, "project", project_id)
     cleared = quotas.delete().where(quotas.c.project_id == project_id)
     connection.execute(cleared.where(quotas.c.user_id == user_id) if user_id else cleared)
 
@@ -139,7 +146,7 @@ def count_usage(
     owner = {"project_id": project_id, "user_id": user_id} if user_id else {"project_id": project_id}
     queries = [_CHARGES, sa.select(sa.func.count().label("server_groups")).select_from(server_groups)]
     if group_id:
-        # A soft-deleted member keeps its place, so that restoring it needs none.
+        # A soft-deleted member still counts, so that restoring it needs no member quota.
         members = sa.select(sa.func.count().label("server_group_members")).select_from(servers)
         queries.append(members.where(servers.c.group_id == group_id, servers.c.deleted_at.is_(None)))
     counts = dict.fromkeys(resources, 0)

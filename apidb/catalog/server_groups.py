@@ -1,4 +1,4 @@
-"""Server groups as their owners see them. A deleted group's ID stays on its servers, where it means nothing."""
+"""Finding, listing and deleting server groups. Servers keep the ID of a deleted group, which has no effect."""
 
 from collections.abc import Collection
 
@@ -28,7 +28,7 @@ def find_group(connection: sa.Connection, group_id: str) -> Group | None:
 
 
 def match_groups(connection: sa.Connection, project_id: str, id_or_name: str) -> list[Group]:
-    """The project's group with this ID, or else up to two of those with this name."""
+    """The project's group with this ID, or else up to two of its groups with this name."""
     own = GROUPS.select.where(server_groups.c.project_id == project_id).limit(2)
     by_id = GROUPS.read(connection, own.where(equals(server_groups.c.id, id_or_name.lower())))
     return by_id or GROUPS.read(connection, own.where(equals(server_groups.c.name, id_or_name)))
@@ -41,12 +41,12 @@ def list_groups(connection: sa.Connection, project_id: str | None, offset: int, 
 
 def load_members(connection: sa.Connection, group_ids: Collection[str]) -> dict[str, list[str]]:
     members: dict[str, list[str]] = {group_id: [] for group_id in group_ids}
-    living = sa.select(servers.c.group_id, servers.c.id).where(
+    not_deleted = sa.select(servers.c.group_id, servers.c.id).where(
         servers.c.deleted_at.is_(None), servers.c.vm_state != VmState.SOFT_DELETED
     )
     for ids in chunks(members):
         for group_id, server_id in connection.execute(
-            living.where(servers.c.group_id.in_(ids)).order_by(servers.c.number)
+            not_deleted.where(servers.c.group_id.in_(ids)).order_by(servers.c.number)
         ):
             members[group_id].append(server_id)
     return members

@@ -1,6 +1,6 @@
-"""Drains: the operator's request to empty a host, and how far each of its servers has got.
+"""Drains: an operator's request to empty a host, and the progress of each server on it.
 
-The API begins and cancels a drain. Conductors write all the rest, under the lock on its row.
+The API starts and cancels a drain. Conductors make all other changes, while they hold the lock on the drain's row.
 """
 
 import enum
@@ -32,7 +32,7 @@ from wharfinger.common.db.schema import (
 
 class Status(enum.StrEnum):
     RUNNING = "running"
-    # Nothing new begins, but for the rest of an affinity group that is split.
+    # No new move starts, except for the remaining members of an affinity group that has partly moved.
     CANCELLING = "cancelling"
     DONE = "done"
     INCOMPLETE = "incomplete"
@@ -49,7 +49,7 @@ class Drain(msgspec.Struct, kw_only=True):
     # The host is dead, so its servers are evacuated.
     evacuates: bool = False
     parallel: int = 1
-    # No running server is stopped to be moved.
+    # Never stop a running server in order to move it.
     live_only: bool = True
     # A server whose disks cannot be kept is rebuilt from its image.
     discards_disks: bool = False
@@ -61,53 +61,53 @@ class Drain(msgspec.Struct, kw_only=True):
         self.status, self.active_for, self.finished_at = status, None, now
 
 
-class Way(enum.StrEnum):
+class MoveMethod(enum.StrEnum):
     LIVE = "live"
     COLD = "cold"
     EVACUATION = "evacuation"
-    # An evacuation that gives up the server's disks.
+    # An evacuation that discards the server's disks.
     REBUILD = "rebuild"
 
     @property
     def phrase(self) -> str:
-        return f"{self.value} migration" if self in (Way.LIVE, Way.COLD) else self.value
+        return f"{self.value} migration" if self in (MoveMethod.LIVE, MoveMethod.COLD) else self.value
 
 
 class Progress(enum.StrEnum):
     WAITING = "waiting"
     MOVING = "moving"
     MOVED = "moved"
-    # It was deleted, or somebody else moved it.
+    # The server was deleted, or was moved by something other than this drain.
     GONE = "gone"
     STUCK = "stuck"
-    # The drain was cancelled before its turn.
+    # The drain was cancelled before this server's move started.
     SKIPPED = "skipped"
 
 
-class Departure(msgspec.Struct, kw_only=True):
-    """One server's part in a drain."""
+class DrainItem(msgspec.Struct, kw_only=True):
+    """The progress of one server in a drain."""
 
-    # The drain's ID and the server's.
+    # "DRAIN_ID:SERVER_ID".
     id: str
     drain_id: str
     server_id: str
     name: str
     progress: Progress = Progress.WAITING
     reason: str = ""
-    # Those of its last move.
-    way: Way | None = None
+    # These four fields describe the server's last move.
+    way: MoveMethod | None = None
     request_id: str | None = None
     node_id: str | None = None
     destination: str | None = None
-    # That move, until the drain has seen how it ended.
+    # The operation of that move, until the drain has recorded its result.
     operation_id: str | None = None
-    # Its affinity group, while the move waits for every member to have a claim.
+    # The ID of the server's affinity group, while the move waits for every member to have a claim.
     gathering: str | None = None
     called_off: bool = False
-    # What its failures have taught.
+    # The last failure, and the nodes and methods that are not to be tried again.
     failure: str = ""
     failed_nodes: tuple[str, ...] = ()
-    failed_ways: tuple[Way, ...] = ()
+    failed_ways: tuple[MoveMethod, ...] = ()
 
 
 metadata = new_metadata()
@@ -139,7 +139,7 @@ departures = table(
     required("name", NAME),
     required("progress", Choice(Progress)),
     required("reason", LONG_TEXT),
-    optional("way", Choice(Way)),
+    optional("way", Choice(MoveMethod)),
     optional("request_id", NAME),
     optional("node_id", ID),
     optional("destination", NAME),
@@ -148,16 +148,16 @@ departures = table(
     required("called_off", sa.Boolean),
     required("failure", LONG_TEXT),
     required("failed_nodes", Json(tuple[str, ...])),
-    required("failed_ways", Json(tuple[Way, ...])),
+    required("failed_ways", Json(tuple[MoveMethod, ...])),
 )
 
 DRAINS = Records(drains, Drain)
-DEPARTURES = Records(departures, Departure)
+DRAIN_ITEMS = Records(departures, DrainItem)
 _ACTIVE = DRAINS.select.where(drains.c.active_for.is_not(None))
 
 
 class AlreadyDraining(Exception):
-    """Its text is the ID of the drain that is under way."""
+    """The message is the ID of the drain that is already running."""
 
 
 def discard_command(host: str) -> str:
@@ -169,13 +169,13 @@ def restart_command(host: str) -> str:
 
 
 def begin_drain(connection: sa.Connection, drain: Drain, reason: str | None = None) -> None:
-    """Disable the host, so that nothing more is claimed on it. An evacuation takes over from a drain."""
+    """Record the drain and disable the host, so that it gets no new claim. An evacuation replaces a running drain."""
     now, this = drain.request.now, hosts.c.id == drain.host_id
     lock_rows(connection, hosts, this)
     for running in DRAINS.having(connection, "active_for", [drain.host_id]):
         if running.evacuates or not drain.evacuates:
             raise AlreadyDraining(running.id)
-        _hand_over(connection, running.id, drain.id, now)
+        _supersede(connection, running.id, drain.id, now)
     earlier = connection.scalar(sa.select(hosts.c.disabled_reason).where(this, hosts.c.disabled))
     own = "Evacuated" if drain.evacuates else "Drained"
     shown = reason or earlier or f"{own} on an operator's request: see `openstack wharfinger drain list`."
@@ -183,7 +183,7 @@ def begin_drain(connection: sa.Connection, drain: Drain, reason: str | None = No
     DRAINS.insert(connection, [drain])
 
 
-def _hand_over(connection: sa.Connection, drain_id: str, successor_id: str, now: float) -> None:
+def _supersede(connection: sa.Connection, drain_id: str, successor_id: str, now: float) -> None:
     running = drains.update().where(drains.c.id == drain_id, drains.c.active_for.is_not(None))
     connection.execute(running.values(status=Status.CANCELLED, active_for=None, finished_at=now))
     unfinished = departures.c.progress.in_([Progress.WAITING, Progress.MOVING])
@@ -192,7 +192,7 @@ def _hand_over(connection: sa.Connection, drain_id: str, successor_id: str, now:
 
 
 def cancel_drain(connection: sa.Connection, drain_id: str) -> bool:
-    """False if it has ended."""
+    """Returns False if the drain has already ended."""
     running = drains.update().where(drains.c.id == drain_id, drains.c.active_for.is_not(None))
     return bool(connection.execute(running.values(status=Status.CANCELLING)).rowcount)
 
@@ -211,13 +211,13 @@ def load_latest(connection: sa.Connection, host: str | None, limit: int) -> list
 
 
 def find_drain(connection: sa.Connection, name: str) -> Drain | None:
-    """By its ID, or else the latest of the host with that name."""
+    """Find a drain by its ID, or else the latest drain of the host with this name."""
     found = DRAINS.read(connection, DRAINS.select.where(equals(drains.c.id, name)))
     return next(iter(found or load_latest(connection, name, 1)), None)
 
 
-def new_departure(drain: Drain, server_id: str, name: str) -> Departure:
-    return Departure(id=f"{drain.id}:{server_id}", drain_id=drain.id, server_id=server_id, name=name)
+def new_drain_item(drain: Drain, server_id: str, name: str) -> DrainItem:
+    return DrainItem(id=f"{drain.id}:{server_id}", drain_id=drain.id, server_id=server_id, name=name)
 
 
 def count_progress(connection: sa.Connection, drain_ids: list[str]) -> dict[str, dict[Progress, int]]:

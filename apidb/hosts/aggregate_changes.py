@@ -1,7 +1,8 @@
-"""Changing aggregates, together with all that follows from them: hosts' zones, and their providers' aggregates.
+"""Changing aggregates, and updating what depends on them: hosts' zones and their providers' aggregates.
 
-Changes take turns under one guard. Each host is then locked as a claim on it would lock it, and only then asked
-whether it is occupied. So a claim either is seen here, or sees the new zone. A removed host leaves by a foreign key.
+One named lock serializes all changes. Each host is then locked in the same way as a claim locks it, and only then
+checked for servers. So a concurrent claim is either seen here, or sees the new zone. A foreign key removes a deleted
+host from its aggregates.
 """
 
 from collections.abc import Iterable, Mapping
@@ -12,12 +13,12 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, Aggregate, load_host_aggregates
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.schema.catalog_tables import aggregate_hosts, aggregates
-from wharfinger.apidb.schema.named_locks import guard
+from wharfinger.apidb.schema.named_locks import take_named_lock
 from wharfinger.apidb.schema.tables import claims, hosts, nodes
 from wharfinger.common.db.locks import lock_rows
 from wharfinger.placement import compute_nodes
 
-MOST_METADATA = 1024
+MAX_METADATA_ITEMS = 1024
 
 
 class NoSuchAggregate(Exception):
@@ -25,7 +26,7 @@ class NoSuchAggregate(Exception):
 
 
 class NoSuchHost(Exception):
-    """In the cloud, or in the aggregate that it was to leave."""
+    """The host does not exist, or is not in the aggregate from which it was to be removed."""
 
 
 class NameTaken(Exception):
@@ -33,18 +34,18 @@ class NameTaken(Exception):
 
 
 class Refused(Exception):
-    """Its text is the reason, for an operator."""
+    """The message gives the reason, for an operator."""
 
 
 def add_aggregate(connection: sa.Connection, aggregate: Aggregate) -> Aggregate:
-    guard(connection, "aggregates")
-    _require_free(connection, aggregate.name)
+    take_named_lock(connection, "aggregates")
+    _require_unused_name(connection, aggregate.name)
     AGGREGATES.insert(connection, [aggregate])
     return AGGREGATES.having(connection, "uuid", [aggregate.uuid])[0]
 
 
-def mirror(connection: sa.Connection, host_id: str, left: str | None = None) -> None:
-    """Put the providers of a host, which the caller has locked, into its aggregates, and out of the one it has left."""
+def sync_provider_aggregates(connection: sa.Connection, host_id: str, left: str | None = None) -> None:
+    """Add a host's providers to its aggregates, and remove them from `left`. The caller must have locked the host."""
     joined = set(
         connection.scalars(sa.select(aggregate_hosts.c.aggregate_uuid).where(aggregate_hosts.c.host_id == host_id))
     )
@@ -53,18 +54,18 @@ def mirror(connection: sa.Connection, host_id: str, left: str | None = None) -> 
         compute_nodes.change_aggregates(connection, node_ids, join=joined, leave=[left] if left else [])
 
 
-def only_zone(host: str, its_aggregates: Iterable[Aggregate]) -> str | None:
+def require_single_zone(host: str, its_aggregates: Iterable[Aggregate]) -> str | None:
     zones = sorted({aggregate.zone for aggregate in its_aggregates if aggregate.zone})
     if len(zones) > 1:
         raise Refused(f"Host {host} would be in more than one availability zone: {', '.join(zones)}")
     return zones[0] if zones else None
 
 
-class Editor:
-    """One aggregate, until the caller's transaction ends. After a refusal, the transaction must be rolled back."""
+class AggregateEditor:
+    """Changes one aggregate in the caller's transaction. After a refusal, the transaction must be rolled back."""
 
     def __init__(self, connection: sa.Connection, aggregate_id: int, default_zone: str, now: float) -> None:
-        guard(connection, "aggregates")
+        take_named_lock(connection, "aggregates")
         found = AGGREGATES.having(connection, "id", [aggregate_id])
         if not found:
             raise NoSuchAggregate
@@ -75,14 +76,14 @@ class Editor:
 
     def rename(self, name: str) -> None:
         if name != self.aggregate.name:
-            _require_free(self._connection, name)
+            _require_unused_name(self._connection, name)
             self._save(name=name)
 
     def change_metadata(self, changes: Mapping[str, str | None]) -> None:
         """A value of None removes its key."""
         metadata = {key: value for key, value in {**self.aggregate.metadata, **changes}.items() if value is not None}
-        if len(metadata) > MOST_METADATA:
-            raise Refused(f"An aggregate has at most {MOST_METADATA} metadata items")
+        if len(metadata) > MAX_METADATA_ITEMS:
+            raise Refused(f"An aggregate has at most {MAX_METADATA_ITEMS} metadata items")
         if metadata != self.aggregate.metadata:
             self._save(metadata=metadata)
 
@@ -92,7 +93,7 @@ class Editor:
             raise Refused("The host is already in it")
         self._connection.execute(aggregate_hosts.insert().values(aggregate_uuid=self.aggregate.uuid, host_id=host_id))
         self._rezone(host_id)
-        mirror(self._connection, host_id)
+        sync_provider_aggregates(self._connection, host_id)
 
     def remove_host(self, name: str) -> None:
         host_id = self._lock_host(name)
@@ -100,7 +101,7 @@ class Editor:
         if not self._connection.execute(leaving).rowcount:
             raise NoSuchHost(name)
         self._rezone(host_id)
-        mirror(self._connection, host_id, left=self.aggregate.uuid)
+        sync_provider_aggregates(self._connection, host_id, left=self.aggregate.uuid)
 
     def delete(self) -> None:
         if self._members():
@@ -118,7 +119,7 @@ class Editor:
         return sorted(self._connection.scalars(members))
 
     def _lock_host(self, name: str, *conditions: sa.ColumnElement[bool]) -> str:
-        """So that it neither goes nor gains a node meanwhile."""
+        """Lock the host, so that it is not removed and gets no new node during the transaction."""
         lock_rows(self._connection, hosts, hosts.c.name == name)
         host_id: str | None = self._connection.scalar(sa.select(hosts.c.id).where(hosts.c.name == name, *conditions))
         if host_id is None:
@@ -126,12 +127,15 @@ class Editor:
         return host_id
 
     def _rezone(self, host_id: str) -> None:
-        """Give a host the zone of its aggregates. Even if that is no change, it is how the scheduler hears of them."""
+        """Set a host's zone from its aggregates.
+
+        The write is needed even if the zone is the same: it makes the scheduler reload the host's aggregates.
+        """
         connection, default = self._connection, self._default_zone
         host = connection.execute(sa.select(hosts.c.name, hosts.c.zone).where(hosts.c.id == host_id)).first()
         if host is None:
             return
-        zone = only_zone(host.name, load_host_aggregates(connection, [host_id]).get(host_id, ()))
+        zone = require_single_zone(host.name, load_host_aggregates(connection, [host_id]).get(host_id, ()))
         update_host(connection, host_id, self._now, zone=zone)
         old, new = host.zone or default, zone or default
         held = sa.select(claims.c.id).where(claims.c.host_id == host_id, claims.c.releasing == sa.false())
@@ -139,6 +143,6 @@ class Editor:
             raise Refused(f"Host {host.name} has servers, so it cannot move from availability zone {old} to {new}")
 
 
-def _require_free(connection: sa.Connection, name: str) -> None:
+def _require_unused_name(connection: sa.Connection, name: str) -> None:
     if AGGREGATES.having(connection, "name", [name]):
         raise NameTaken(name)

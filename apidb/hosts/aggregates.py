@@ -1,4 +1,4 @@
-"""Reading host aggregates. They are changed in zoning.py."""
+"""Reading host aggregates. They are changed in aggregate_changes.py."""
 
 from collections.abc import Collection
 
@@ -13,7 +13,7 @@ ZONE_KEY = "availability_zone"
 
 
 class Aggregate(msgspec.Struct, frozen=True, kw_only=True):
-    # Given by the database.
+    # Assigned by the database.
     id: int = 0
     uuid: str
     name: str
@@ -43,7 +43,7 @@ def load_host_aggregates(
     by_uuid = {found.uuid: found for found in AGGREGATES.having(connection, "uuid", {uuid for _, uuid in pairs})}
     by_host: dict[str, tuple[Aggregate, ...]] = {}
     for host_id, uuid in pairs:
-        # Outside a transaction, an aggregate may go between the two reads.
+        # Outside a transaction, an aggregate may be deleted between the two reads.
         if uuid in by_uuid:
             by_host[host_id] = (*by_host.get(host_id, ()), by_uuid[uuid])
     return by_host

@@ -9,7 +9,7 @@ from wharfinger.common.errors import SetupError
 
 class Cell(msgspec.Struct, frozen=True):
     name: str
-    # When a conductor last had a pulse from it; 0 if never.
+    # When a conductor last received the cell's heartbeat; 0 if never.
     heard_at: float
 
 
@@ -18,7 +18,7 @@ def load_cells(connection: sa.Connection) -> list[Cell]:
 
 
 def load_transport_urls(connection: sa.Connection) -> dict[str, str]:
-    """By the cell's name. They hold passwords, so this needs the encryption keys."""
+    """By cell name. The URLs contain passwords, so reading them needs the encryption keys."""
     return dict(connection.execute(sa.select(cells.c.name, cells.c.transport_url).order_by(cells.c.name)).all())
 
 

@@ -1,8 +1,8 @@
-"""Where a host contradicts the API database, which has then probably been restored from a backup.
+"""Inconsistencies between a host and the API database, which usually mean that the database was restored.
 
-Neither side is believed. Until the operator settles the doubt, the host takes no new server. No order about that server
-is sent either, but only if the host has held it or the operator has declared a restore: otherwise any host could stop
-any server's work by naming it.
+Neither side is trusted. Until an operator resolves the inconsistency, the host is quarantined: it gets no new server.
+The server is quarantined too (no order about it is sent), but only if it has been on that host or the operator has
+declared a restore. Otherwise any host could block any server by naming it.
 """
 
 import enum
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts.nodes import hasten, update_host
+from wharfinger.apidb.hosts.nodes import update_host, wake_waiting_servers
 from wharfinger.apidb.schema.tables import claims, doubts, hosts, migrations, restores
 from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import chunks
@@ -21,19 +21,21 @@ LOG = logging.getLogger(__name__)
 
 
 class Kind(enum.StrEnum):
-    STRANGER = "a guest that no order made"
+    UNKNOWN_GUEST = "a guest that no order made"
     UNCLAIMED = "a guest with no claim"
-    AHEAD = "an order that was never given"
+    FUTURE_EPOCH = "an order that was never given"
 
 
-ABOUT_GUESTS = (Kind.STRANGER, Kind.UNCLAIMED)
+ABOUT_GUESTS = (Kind.UNKNOWN_GUEST, Kind.UNCLAIMED)
 
 
 class Inconsistency(NamedTuple):
     host_id: str
     server_id: str
     kind: str
+    # An operator has resolved it.
     settled: bool
+    # The server is quarantined too, and not only the host.
     holds_server: bool = True
 
     @property
@@ -48,7 +50,7 @@ _HAVING = {
 
 
 def load_inconsistencies(connection: sa.Connection, column: str, values: Collection[str]) -> list[Inconsistency]:
-    """Those whose `host_id`, or whose `server_id`, is one of the values."""
+    """The inconsistencies whose `column` (`host_id` or `server_id`) has one of the values."""
     return [
         Inconsistency(*row) for some in chunks(values) for row in connection.execute(_HAVING[column], {"values": some})
     ]
@@ -57,14 +59,17 @@ def load_inconsistencies(connection: sa.Connection, column: str, values: Collect
 def record(
     connection: sa.Connection, host_id: str, kind: Kind, server_ids: Collection[str], now: float, *, only: bool
 ) -> list[str]:
-    """With `only`, the host's other doubts of this kind have gone. Returns the servers that are new to it."""
+    """Returns the servers that were not recorded before.
+
+    With `only`, the host's other inconsistencies of this kind are deleted.
+    """
     _lock_host(connection, host_id)
-    known = {doubt.server_id for doubt in load_inconsistencies(connection, "host_id", [host_id]) if doubt.kind == kind}
+    known = {item.server_id for item in load_inconsistencies(connection, "host_id", [host_id]) if item.kind == kind}
     new, gone = sorted(set(server_ids) - known), sorted(known - set(server_ids) if only else ())
     if new:
         credible = set(new) if is_restoring(connection) else _ever_held(connection, host_id, new)
         rows = [
-            Inconsistency(host_id, server_id, kind, False, kind is Kind.AHEAD or server_id in credible)
+            Inconsistency(host_id, server_id, kind, False, kind is Kind.FUTURE_EPOCH or server_id in credible)
             for server_id in new
         ]
         connection.execute(doubts.insert(), [row._asdict() for row in rows])
@@ -72,7 +77,7 @@ def record(
         mine = (doubts.c.host_id == host_id, doubts.c.kind == kind, doubts.c.server_id.in_(some))
         connection.execute(doubts.delete().where(*mine))
     if new or gone:
-        _flag(connection, host_id, gone, now)
+        _update_quarantine(connection, host_id, gone, now)
     return new
 
 
@@ -81,40 +86,40 @@ def is_restoring(connection: sa.Connection) -> bool:
 
 
 def begin_restore(connection: sa.Connection, restore_id: str, now: float) -> None:
-    """The operator's word that the database has forgotten where servers have been."""
+    """Record the operator's statement that the database was restored, and may not know where servers have been."""
     connection.execute(restores.insert().values(id=restore_id, declared_at=now))
     connection.execute(doubts.update().values(holds_server=True))
 
 
 def end_restore(connection: sa.Connection) -> bool:
-    """False if none was declared. Servers that are on hold stay so until they are settled."""
+    """Returns False if no restore was declared. Quarantined servers stay quarantined until they are resolved."""
     return bool(connection.execute(restores.delete()).rowcount)
 
 
-def side_with_host(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
-    """The operator's word that the host is to be believed about one server, whatever orders it has had."""
-    _settle_one(connection, host_id, server_id, Kind.AHEAD, now)
+def trust_host(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
+    """Record the operator's decision to trust the host about one server, whatever orders the host has received."""
+    _resolve(connection, host_id, server_id, Kind.FUTURE_EPOCH, now)
 
 
-def tolerate(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
-    """The operator's word that one guest may stay without a claim."""
-    _settle_one(connection, host_id, server_id, Kind.STRANGER, now)
+def allow_unknown_guest(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
+    """Record the operator's decision that one guest may stay without a claim."""
+    _resolve(connection, host_id, server_id, Kind.UNKNOWN_GUEST, now)
 
 
 def dismiss(connection: sa.Connection, host_id: str, server_id: str, kinds: Collection[Kind], now: float) -> None:
     _lock_host(connection, host_id)
     about = (doubts.c.host_id == host_id, doubts.c.server_id == server_id, doubts.c.kind.in_(kinds))
     if connection.execute(doubts.delete().where(*about)).rowcount:
-        _flag(connection, host_id, [server_id], now)
+        _update_quarantine(connection, host_id, [server_id], now)
 
 
-def _settle_one(connection: sa.Connection, host_id: str, server_id: str, kind: Kind, now: float) -> None:
+def _resolve(connection: sa.Connection, host_id: str, server_id: str, kind: Kind, now: float) -> None:
     _lock_host(connection, host_id)
     about = (doubts.c.host_id == host_id, doubts.c.server_id == server_id)
     connection.execute(doubts.delete().where(*about, doubts.c.kind == kind))
     connection.execute(doubts.insert().values(host_id=host_id, server_id=server_id, kind=kind, settled=True))
     connection.execute(doubts.update().where(*about).values(settled=True))
-    _flag(connection, host_id, [server_id], now)
+    _update_quarantine(connection, host_id, [server_id], now)
 
 
 def _ever_held(connection: sa.Connection, host_id: str, server_ids: Collection[str]) -> set[str]:
@@ -132,19 +137,19 @@ def _lock_host(connection: sa.Connection, host_id: str) -> None:
     lock_rows(connection, hosts, hosts.c.id == host_id)
 
 
-def _flag(connection: sa.Connection, host_id: str, freed_server_ids: Collection[str], now: float) -> None:
-    in_doubt = any(not doubt.settled for doubt in load_inconsistencies(connection, "host_id", [host_id]))
+def _update_quarantine(connection: sa.Connection, host_id: str, freed_server_ids: Collection[str], now: float) -> None:
+    in_doubt = any(not item.settled for item in load_inconsistencies(connection, "host_id", [host_id]))
     update_host(connection, host_id, now, in_doubt=in_doubt)
     for some in chunks(freed_server_ids):
-        hasten(connection, some, now)
+        wake_waiting_servers(connection, some, now)
 
 
 def record_and_log(
     connection: sa.Connection, host_id: str, kind: Kind, server_ids: Collection[str], now: float
 ) -> None:
-    if new := record(connection, host_id, kind, server_ids, now, only=kind is not Kind.AHEAD):
+    if new := record(connection, host_id, kind, server_ids, now, only=kind is not Kind.FUTURE_EPOCH):
         LOG.warning(
-            "Host %s takes no server until `openstack wharfinger audit` has been heeded, since it has %s, for: %s",
+            "Host %s is quarantined and gets no new server: see `openstack wharfinger audit`. It has %s, for: %s",
             connection.scalar(sa.select(hosts.c.name).where(hosts.c.id == host_id)),
             kind,
             ", ".join(new),

@@ -7,41 +7,41 @@ import sqlalchemy as sa
 from wharfinger.apidb.schema.catalog_tables import enrolments
 from wharfinger.apidb.schema.tables import claims, hosts, node_bids, nodes
 
-OWNER, HEIR = hosts.alias("owner"), hosts.alias("heir")
-_OF_OWNER, _OF_HEIR = enrolments.alias("of_owner"), enrolments.alias("of_heir")
+OWNER, SUCCESSOR = hosts.alias("owner"), hosts.alias("heir")
+_OWNER_ENROLMENT, _SUCCESSOR_ENROLMENT = enrolments.alias("of_owner"), enrolments.alias("of_heir")
 
 _PEERS = sa.exists().where(
-    _OF_OWNER.c.name == OWNER.c.name,
-    _OF_HEIR.c.name == HEIR.c.name,
-    _OF_OWNER.c.peer_group == _OF_HEIR.c.peer_group,
-    # A cell is believed only about its own nodes.
-    HEIR.c.cell == OWNER.c.cell,
+    _OWNER_ENROLMENT.c.name == OWNER.c.name,
+    _SUCCESSOR_ENROLMENT.c.name == SUCCESSOR.c.name,
+    _OWNER_ENROLMENT.c.peer_group == _SUCCESSOR_ENROLMENT.c.peer_group,
+    # A cell is trusted only about its own nodes.
+    SUCCESSOR.c.cell == OWNER.c.cell,
 )
-_BIDS = (
+_REQUESTS = (
     node_bids.join(nodes, nodes.c.id == node_bids.c.node_id)
     .join(OWNER, OWNER.c.id == nodes.c.host_id)
-    .join(HEIR, HEIR.c.id == node_bids.c.host_id)
+    .join(SUCCESSOR, SUCCESSOR.c.id == node_bids.c.host_id)
 )
 _FENCED = (OWNER.c.forced_down == sa.true()) | (OWNER.c.removed == sa.true())
-_AT_WORK = sa.exists().where(claims.c.node_id == nodes.c.id, claims.c.action.is_not(None))
+_HAS_PENDING_ORDER = sa.exists().where(claims.c.node_id == nodes.c.id, claims.c.action.is_not(None))
 
-WINNING: sa.Select[*tuple[Any, ...]] = (
+ALLOWED_TAKEOVERS: sa.Select[*tuple[Any, ...]] = (
     sa.select(
         *node_bids.c["node_id", "node"],
         *nodes.c["present", "whole"],
         OWNER.c.id.label("owner_id"),
-        HEIR.c.id.label("heir_id"),
-        HEIR.c.name.label("heir"),
+        SUCCESSOR.c.id.label("heir_id"),
+        SUCCESSOR.c.name.label("heir"),
     )
-    .select_from(_BIDS)
+    .select_from(_REQUESTS)
     .where(_PEERS)
-    .where(HEIR.c.up == sa.true(), HEIR.c.forced_down == sa.false(), HEIR.c.removed == sa.false())
-    .where(_FENCED | ((nodes.c.present == sa.false()) & ~_AT_WORK))
+    .where(SUCCESSOR.c.up == sa.true(), SUCCESSOR.c.forced_down == sa.false(), SUCCESSOR.c.removed == sa.false())
+    .where(_FENCED | ((nodes.c.present == sa.false()) & ~_HAS_PENDING_ORDER))
 )
-# The names of a bidder and of an owner that is no peer of it, and how many nodes that is about.
-BARRED = (
-    sa.select(HEIR.c.name, OWNER.c.name, sa.func.count())
-    .select_from(_BIDS)
+# The name of a host that asks for nodes, the name of their owner, which is not its peer, and the number of nodes.
+REFUSED_TAKEOVERS = (
+    sa.select(SUCCESSOR.c.name, OWNER.c.name, sa.func.count())
+    .select_from(_REQUESTS)
     .where(~_PEERS)
-    .group_by(HEIR.c.name, OWNER.c.name)
+    .group_by(SUCCESSOR.c.name, OWNER.c.name)
 )

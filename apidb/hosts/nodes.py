@@ -1,7 +1,7 @@
 """Hosts and their nodes, as the API, the scheduler and the conductor see them.
 
-Whoever changes a host touches its nodes' providers in the same transaction. A claim locks the same rows, so it cannot
-race the change, and the scheduler learns of it from the providers' change feed.
+Every change to a host also writes its nodes' providers, in the same transaction. A claim locks the same rows, so it
+cannot race with the change, and the scheduler sees the change in the providers' change feed.
 """
 
 import enum
@@ -18,10 +18,12 @@ from wharfinger.placement import compute_nodes
 
 
 class Reach(enum.StrEnum):
+    """Whether a host can be reached."""
+
     UP = "up"
-    # A working cell saw it fall silent, or the operator said so.
+    # A working cell stopped receiving the host's heartbeats, or an operator forced the host down.
     DOWN = "down"
-    # Its cell is silent.
+    # The host's cell has stopped sending heartbeats.
     UNKNOWN = "unknown"
 
 
@@ -53,6 +55,7 @@ class Site(msgspec.Struct, frozen=True):
     release: str
     # None is the default zone.
     zone: str | None
+    # The host is quarantined: see inconsistencies.py.
     in_doubt: bool
     problem: str | None
     removed: bool
@@ -83,7 +86,7 @@ class Site(msgspec.Struct, frozen=True):
 
 
 def is_silent(heard_at: float, now: float, service_down_time: float) -> bool:
-    """A pulse from the future is from before the clock was set back."""
+    """A heartbeat time in the future was recorded before the clock was set back."""
     return abs(now - heard_at) > service_down_time
 
 
@@ -117,7 +120,7 @@ def update_host(connection: sa.Connection, host_id: str, now: float, **values: A
 
 
 def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, Any]], now: float) -> None:
-    """Give each host its own new values."""
+    """`changes` has the new column values for each host ID."""
     if not changes:
         return
     update_many(connection, hosts, {host_id: {**values, "updated_at": now} for host_id, values in changes.items()})
@@ -134,18 +137,18 @@ def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, A
     # These decide whether an order can be sent, or must be sent again.
     deciding = {"up", "boot_id", "forced_down", "in_doubt", "problem"}
     if awaited := [key for key, values in changes.items() if values.keys() & deciding]:
-        tenants = sa.select(claims.c.server_id).where(claims.c.host_id.in_(awaited))
-        hasten(connection, connection.scalars(tenants).all(), now)
+        on_hosts = sa.select(claims.c.server_id).where(claims.c.host_id.in_(awaited))
+        wake_waiting_servers(connection, connection.scalars(on_hosts).all(), now)
 
 
-def hasten(connection: sa.Connection, server_ids: Collection[str], now: float) -> None:
-    """Have a conductor look at once at those of them that are waiting for something."""
-    # Those that are due already are written too: a conductor may be about to put them off, on older news.
+def wake_waiting_servers(connection: sa.Connection, server_ids: Collection[str], now: float) -> None:
+    """Make a conductor process these servers immediately, if they are waiting for something."""
+    # Servers that are already due are written too: a conductor may be about to postpone them, based on older data.
     for ids in chunks(sorted(server_ids)):
         waiting = servers.update().where(servers.c.due_at.is_not(None), servers.c.id.in_(ids))
         connection.execute(waiting.values(due_at=due_by(now), revision=servers.c.revision + 1))
 
 
 def due_by(now: float) -> sa.ColumnElement[float]:
-    """As `Server.make_due`, an earlier time stays."""
+    """The new value of `due_at`. As in `Server.make_due`, an earlier time is kept."""
     return sa.case((servers.c.due_at < now, servers.c.due_at), else_=now)

@@ -1,6 +1,7 @@
-"""Removing a host, which is the operator's word that nothing of ours runs there.
+"""Removing a host, which is the operator's statement that none of our guests runs there.
 
-The API marks the host and wakes its servers. A conductor drops their claims, as it alone may, and then the host goes.
+The API marks the host and wakes its servers. A conductor, the only writer of claims, drops their claims. Then the host
+is deleted.
 """
 
 import sqlalchemy as sa
@@ -14,7 +15,7 @@ from wharfinger.placement import compute_nodes
 
 
 class HostInUse(Exception):
-    """A server lives on the host, or is being moved to or from it."""
+    """A server is on the host, or is being moved to or from it."""
 
 
 def begin_removal(connection: sa.Connection, host_id: str, now: float) -> None:
@@ -35,13 +36,13 @@ def ready_for_removal(connection: sa.Connection) -> list[str]:
 
 
 def finish_removal(connection: sa.Connection, host_id: str) -> None:
-    """Does nothing while the host has a claim, or a node that is about to pass to another."""
+    """Does nothing while the host has a claim, or has a node that another host is about to take over."""
     this = hosts.c.id == host_id
     lock_rows(connection, hosts, this)
     boot_id = connection.scalar(sa.select(hosts.c.boot_id).where(this, *_READY))
     if boot_id is None:
         return
-    enrolments.keep_aggregates(connection, host_id)
+    enrolments.remember_aggregates(connection, host_id)
     compute_nodes.remove(connection, list(connection.scalars(sa.select(nodes.c.id).where(nodes.c.host_id == host_id))))
     connection.execute(nodes.delete().where(nodes.c.host_id == host_id))
     connection.execute(hosts.delete().where(this))
@@ -51,5 +52,5 @@ def finish_removal(connection: sa.Connection, host_id: str) -> None:
 _READY = (
     hosts.c.removed == sa.true(),
     ~sa.exists().where(claims.c.host_id == hosts.c.id),
-    ~node_takeover.WINNING.where(node_takeover.OWNER.c.id == hosts.c.id).exists(),
+    ~node_takeover.ALLOWED_TAKEOVERS.where(node_takeover.OWNER.c.id == hosts.c.id).exists(),
 )

@@ -1,4 +1,4 @@
-"""Hosts and nodes as operators look at them."""
+"""Reading hosts and nodes for the compute service and hypervisor APIs."""
 
 from collections.abc import Collection
 from typing import Any
@@ -40,12 +40,15 @@ class Service(msgspec.Struct, frozen=True):
         return reach(up=self.up, forced_down=self.forced_down, cell_silent=silent)
 
     def heard_at(self) -> float:
-        """Heartbeats stay in the cell, whose pulse vouches for the hosts that it has not reported down."""
+        """Host heartbeats stay in the cell.
+
+        The cell's own heartbeat counts for every host that it has not reported down.
+        """
         return max(self.updated_at, self.cell_heard_at) if self.up else self.updated_at
 
 
-class Load(msgspec.Struct, frozen=True):
-    """What a node has, and what is held of it."""
+class NodeUsage(msgspec.Struct, frozen=True):
+    """A node's CPU information, inventory and usage."""
 
     cpu_info: dict[str, Any]
     inventories: dict[str, Inventory]
@@ -59,18 +62,18 @@ class Load(msgspec.Struct, frozen=True):
         return reserved + self.used.get(resource_class, 0)
 
 
-class Resident(msgspec.Struct, frozen=True):
+class HostedServer(msgspec.Struct, frozen=True):
     id: str
     number: int
     task_state: str | None
 
 
-_KEPT = hosts.c.removed == sa.false()
+_NOT_REMOVED = hosts.c.removed == sa.false()
 _as_service = msgspec.json.Decoder(Service).decode
 _SERVICES = (
     sa.select(Document(hosts, Service.__struct_fields__, cell_heard_at=cells.c.heard_at))
     .select_from(hosts.join(cells))
-    .where(_KEPT)
+    .where(_NOT_REMOVED)
     .order_by(hosts.c.number)
 )
 _NAMED_SERVICES = _SERVICES.where(hosts.c.name.in_(sa.bindparam("names", expanding=True)))
@@ -88,27 +91,29 @@ def find_service(connection: sa.Connection, host_id: str) -> Service | None:
     return _as_service(row) if row else None
 
 
-def load_claimants(connection: sa.Connection, host_id: str) -> set[str]:
+def load_servers_with_claims(connection: sa.Connection, host_id: str) -> set[str]:
     """The servers that hold a claim on the host."""
     return set(connection.scalars(sa.select(claims.c.server_id).where(claims.c.host_id == host_id)))
 
 
-def load_loads(connection: sa.Connection, node_ids: Collection[str]) -> dict[str, Load]:
+def load_node_usage(connection: sa.Connection, node_ids: Collection[str]) -> dict[str, NodeUsage]:
     query = sa.select(nodes.c.id, nodes.c.cpu_info, providers.c.inventories, providers.c.used).outerjoin_from(
         nodes, providers, providers.c.id == nodes.c.id
     )
     return {
-        node_id: Load(cpu_info, inventories or {}, used or {})
+        node_id: NodeUsage(cpu_info, inventories or {}, used or {})
         for ids in chunks(node_ids)
         for node_id, cpu_info, inventories, used in connection.execute(query.where(nodes.c.id.in_(ids)))
     }
 
 
-def load_residents(connection: sa.Connection, host_names: Collection[str]) -> dict[tuple[str, str], list[Resident]]:
-    """The living servers of these hosts, by host and node."""
+def load_hosted_servers(
+    connection: sa.Connection, host_names: Collection[str]
+) -> dict[tuple[str, str], list[HostedServer]]:
+    """The servers on these hosts that are not deleted, by host and node."""
     query = sa.select(*servers.c["host", "node", "id", "number", "task_state"]).where(servers.c.deleted_at.is_(None))
-    residents: dict[tuple[str, str], list[Resident]] = {}
+    hosted: dict[tuple[str, str], list[HostedServer]] = {}
     for names in chunks(host_names):
         for host, node, *rest in connection.execute(query.where(servers.c.host.in_(names)).order_by(servers.c.number)):
-            residents.setdefault((host, node), []).append(Resident(*rest))
-    return residents
+            hosted.setdefault((host, node), []).append(HostedServer(*rest))
+    return hosted

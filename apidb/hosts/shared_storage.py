@@ -1,4 +1,4 @@
-"""Which disks outlive their host, since another host can reach them."""
+"""Finding the disks that survive the loss of their host, because another host has the same storage."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ _REACHED = (
 
 
 def load_shared(connection: sa.Connection, node_ids: Collection[str]) -> dict[str, str]:
-    """The storage of those of these nodes that share it with another host, whatever state that host is in."""
+    """The storage ID of each of these nodes that shares its storage with another host, in any state."""
     query = sa.select(nodes.c.id, nodes.c.storage_id).where(nodes.c.id.in_(node_ids), _REACHED.exists())
     return dict(connection.execute(query).all())
 
@@ -27,10 +27,10 @@ def shared_storage_of(connection: sa.Connection, server: Server) -> str | None:
 
 
 def surviving_storage(connection: sa.Connection, server: Server) -> str | None:
-    """What the server's next host must reach, if an evacuation is to lose none of its data."""
+    """The storage that the server's next host must have, so that an evacuation loses no data."""
     return shared_storage_of(connection, server) if server.has_data_on_host else None
 
 
-def reaches(connection: sa.Connection, host: str, storage_id: str) -> bool:
+def host_has_storage(connection: sa.Connection, host: str, storage_id: str) -> bool:
     query = sa.select(nodes.c.id).join(hosts).where(hosts.c.name == host, nodes.c.storage_id == storage_id)
     return connection.scalar(query.limit(1)) is not None

@@ -1,4 +1,4 @@
-"""Availability zones, and where a named host is. A zone is nothing but the hosts that are in it."""
+"""Looking up availability zones. A zone has no record of its own: it exists while a host is in it."""
 
 import sqlalchemy as sa
 
@@ -13,7 +13,7 @@ def zone_exists(connection: sa.Connection, name: str, default_zone: str) -> bool
 
 
 def zone_of_node(connection: sa.Connection, host: str | None, node: str | None, default_zone: str) -> str | None:
-    """None if no node has these names. A name that is None may be any."""
+    """Returns None if no node matches. A name that is None matches any host or node."""
     names = [column == name for column, name in ((hosts.c.name, host), (nodes.c.name, node)) if name is not None]
     zones = sa.select(hosts.c.zone).join_from(hosts, nodes).where(nodes.c.present, hosts.c.removed == sa.false())
     found = connection.execute(zones.where(*names).limit(1)).first()

@@ -77,7 +77,7 @@ aggregate_hosts = table(
     required("host_id", ID, sa.ForeignKey(hosts.c.id, ondelete="CASCADE"), primary_key=True, index=True),
 )
 
-# What the operator has declared of a host, by its name, which outlives a reinstallation: see enrolments.py.
+# What an operator has declared for a host. It is keyed by name, so it survives a reinstallation: see enrolments.py.
 enrolments = table(
     "enrolments",
     metadata,
@@ -105,7 +105,7 @@ quota_classes = table(
     required("hard_limit", sa.Integer),
 )
 
-# Locks on things that have no row of their own, such as a project: see guards.py.
+# Locks on things that have no row of their own, such as a project: see named_locks.py.
 guards = table(
     "guards",
     metadata,

@@ -8,7 +8,7 @@ _HOSTS_AND_USE = "cells", "hosts", "nodes", "aggregates", "aggregate_hosts", "se
 
 # The privileges of each daemon, by table.
 GRANTS = {
-    # `wharfinger db sync` uses its account.
+    # `wharfinger db sync` uses the conductor's account.
     "conductor": {ALL_TABLES: "ALL"},
     "api": {ALL_TABLES: ROWS},
     "placement": {
@@ -28,5 +28,5 @@ GRANTS = {
 
 
 def statements(daemon: str, database: str, account: str) -> list[str]:
-    """They name tables, so they are run after `wharfinger db sync`."""
+    """The statements name tables, so they must be run after `wharfinger db sync`."""
     return [f"GRANT {privileges} ON {database}.{table} TO {account}" for table, privileges in GRANTS[daemon].items()]

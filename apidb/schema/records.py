@@ -1,4 +1,7 @@
-"""What the API database holds about one server. Nested values are frozen: replace them, so that a change is seen."""
+"""The records that the API database holds about a server.
+
+Nested values are frozen. Replace them instead of changing them, so that saving detects the change.
+"""
 
 import enum
 from typing import Any
@@ -31,7 +34,7 @@ class Fault(Value, frozen=True, kw_only=True):
     details: str = ""
     code: int = 500
     created_at: float = 0.0
-    # The server leaves ERROR by itself once its host has answered.
+    # The fault is temporary: the server leaves ERROR by itself once its host has answered.
     passing: bool = False
 
     def dated(self, now: float) -> "Fault":
@@ -39,21 +42,21 @@ class Fault(Value, frozen=True, kw_only=True):
 
 
 class Boot(Value, frozen=True, kw_only=True):
-    """What the user asked for that no query looks into."""
+    """The parts of the create request that no query filters on."""
 
     keypair: Keypair | None = None
     user_data: bytes | None = None
     config_drive: bool = False
-    # Both are false for a server of release 0.1.0, which has a drive though it asked for none.
+    # This and `config_drive` are both false for a server from release 0.1.0, which has a drive that it did not request.
     no_config_drive: bool = False
     auto_disk_config: bool = False
     hints: dict[str, Any] = {}
-    # Its request made other servers too, so it begins in a reservation.
+    # The request created several servers, so this one starts in a reservation.
     one_of_several: bool = False
 
 
 class Request(Value, frozen=True, kw_only=True):
-    """Who asked, and when. The user and project are None for what the cloud does by itself."""
+    """Who made a request, and when. The user and project are None for actions that the cloud starts by itself."""
 
     id: str
     user_id: str | None
@@ -62,7 +65,7 @@ class Request(Value, frozen=True, kw_only=True):
 
 
 class Planned(Value, frozen=True, kw_only=True):
-    """An operation that begins once its time has come and the server has no other."""
+    """An operation that starts at the time `at`, or later, once the server has no other operation."""
 
     kind: str
     at: float
@@ -80,20 +83,22 @@ class Size(Value, frozen=True, kw_only=True):
 
 
 class ShownVolume(Value, frozen=True, kw_only=True):
+    """An attached volume, as the API shows it."""
+
     id: str
     device: str
     delete_on_termination: bool
-    # Our own record of it, and the volume service's.
+    # The ID of our Attachment, and the ID of the Cinder attachment.
     record_id: str
     attachment_id: str | None = None
-    # It has another attachment that a host may be using, or is about to get one.
+    # The volume has another Cinder attachment that a host may be using, or is about to get one.
     has_other_export: bool = False
     tag: str | None = None
 
 
 class Server(msgspec.Struct, kw_only=True):
     id: str
-    # Given by the database, in order of creation.
+    # Assigned by the database, in order of creation.
     number: int = 0
     project_id: str
     user_id: str
@@ -118,7 +123,7 @@ class Server(msgspec.Struct, kw_only=True):
     # "owner" or "admin".
     locked_by: str | None = None
     locked_reason: str | None = None
-    # What it counts against quota: during a resize, the larger of its two flavors.
+    # What the server counts against quota: during a resize, the larger of its two flavors.
     charged_vcpus: int = 0
     charged_memory_mb: int = 0
 
@@ -128,39 +133,42 @@ class Server(msgspec.Struct, kw_only=True):
     fault: Fault | None = None
     vifs: tuple[Vif, ...] = ()
     volumes: tuple[ShownVolume, ...] = ()
-    # The claim that the server lives on. Host, node and zone follow it.
+    # The server's current claim. `host`, `node` and `zone` are those of this claim.
     claim_id: str | None = None
     host: str | None = None
     node: str | None = None
     zone: str | None = None
     planned: Planned | None = None
-    # Its state and task, as the last `instance.update` notification had them.
+    # The VM state and task state in the last `instance.update` notification.
     announced: tuple[VmState, str | None] | None = None
 
     created_at: float
     updated_at: float
     launched_at: float | None = None
-    # Neither a move nor a rebuild starts its usage anew.
+    # Usage is counted from this time. Neither a move nor a rebuild resets it.
     first_launched_at: float | None = None
     sizes: tuple[Size, ...] = ()
     deleted_at: float | None = None
-    # When a conductor must next look at this server, even if no message comes. None while nothing is pending.
+    # When a conductor must next process this server, even if no message arrives. None while nothing is pending.
     due_at: float | None = None
-    # When that, and the times that it stands for, were last set.
+    # When `due_at`, and the timers from which it is computed, were last set.
     timed_at: float | None = None
 
     def make_due(self, now: float) -> None:
-        """An earlier time stays: how late a conductor comes is how long our outage was, which deadlines allow for."""
+        """Ask for a conductor to process the server now.
+
+        An earlier due time is kept: a conductor's delay measures our own outage, and deadlines allow for that.
+        """
         self.due_at = now if self.due_at is None else min(self.due_at, now)
         self.timed_at = max(self.timed_at or now, now)
 
     @property
     def has_data_on_host(self) -> bool:
-        """Whether it has a root or ephemeral disk that is no volume."""
+        """Whether the server has a root or ephemeral disk that is not a volume."""
         return not self.image.on_volume or self.flavor.ephemeral_gb > 0
 
     def guest_spec(self) -> GuestSpec:
-        """As it stands, without volumes. It has no admin password, which only an operation ever holds."""
+        """The current spec, without volumes and without the admin password, which only an operation stores."""
         return GuestSpec(
             name=self.name,
             hostname=self.hostname,
@@ -200,17 +208,17 @@ class Result(enum.StrEnum):
 
 
 class Signal(enum.StrEnum):
-    """What a user can say to an operation that is under way."""
+    """A message to an operation that is in progress."""
 
     CONFIRM = "confirm"
     REVERT = "revert"
     ABORT = "abort"
     COMPLETE = "complete"
-    # The API has made the image that the operation is to fill, or the rest of its party have their claims.
+    # The API has created the image that the operation will upload, or the other servers of its group have their claims.
     PROCEED = "proceed"
 
 
-class Stage(Value, frozen=True, array_like=True):
+class HistoryEntry(Value, frozen=True, array_like=True):
     """A step that an operation has taken."""
 
     step: str
@@ -220,7 +228,7 @@ class Stage(Value, frozen=True, array_like=True):
 
 
 class Operation(msgspec.Struct, kw_only=True):
-    """Also the record of an action that needs no steps of its own, such as a lock or a confirm."""
+    """One change to a server. Also records an action that has no steps of its own, such as a lock or a confirm."""
 
     id: str
     server_id: str
@@ -228,12 +236,12 @@ class Operation(msgspec.Struct, kw_only=True):
     active_for: str | None
     kind: str
     version: int = 1
-    # Its options and memory. Dropped when it ends, since they may hold a password.
+    # The operation's options and working data. Cleared when it ends, since they may contain a password.
     state: dict[str, Any] = {}
     # What it waits for and which steps follow. None until its first step has run.
     wait: dict[str, Any] | None = None
     signal: Signal | None = None
-    # The record of the action that gave the signal. It ends when this operation has dealt with it.
+    # The record of the action that sent the signal. That action ends when this operation has handled the signal.
     signal_action_id: str | None = None
     request_id: str
     user_id: str | None
@@ -243,7 +251,7 @@ class Operation(msgspec.Struct, kw_only=True):
     result: Result | None = None
     fault: Fault | None = None
     # For operators to read. Nothing depends on it.
-    history: tuple[Stage, ...] = ()
+    history: tuple[HistoryEntry, ...] = ()
 
     def end(self, result: Result, now: float, fault: Fault | None = None) -> None:
         self.active_for, self.state, self.wait = None, {}, None
@@ -298,20 +306,20 @@ class Claim(msgspec.Struct, kw_only=True):
 
     id: str
     server_id: str
-    # The operation that took it. Unless the server comes to live on it, it is released when that ends.
+    # The operation that took the claim. When it ends, the claim is released unless it is the server's current claim.
     operation_id: str
     node_id: str
     host_id: str
     resources: dict[str, int]
-    # Whose allocation it is: the server's, or a migration's.
+    # The consumer of the allocation: the server's ID, or a migration's.
     holder_id: str
-    # Claims with the same one use the same disks.
+    # Claims with the same `disks_id` use the same disks.
     disks_id: str
-    # Those with the same `disks_id` take up room separately if this differs.
+    # Claims with the same `disks_id` use separate disk space if their `copy_id` differs.
     copy_id: str | None = None
     created_at: float
     releasing: bool = False
-    # The attachments that its guest may have. None of them is handed back meanwhile.
+    # The attachments that the guest may have. None of them is freed while it is listed here.
     devices: tuple[str, ...] = ()
 
     # 0 until the first order.
@@ -321,14 +329,15 @@ class Claim(msgspec.Struct, kw_only=True):
     request_id: str = ""
     sends: int = 0
     send_at: float = 0.0
-    # The host's boot that the last sending named.
+    # The host's boot ID, as it was named when the order was last sent.
     sent_to_boot: str = ""
-    # The guest may have been started, until a report of this epoch says how it is. Otherwise 0.
+    # The epoch of an order that may have started the guest, until a report of that epoch gives its state. Otherwise 0.
     starting_epoch: int = 0
-    # The guest is known not to run, whatever its host last said: by the operator's word, or by the other end of a move.
+    # The guest is known not to be running, whatever its host last reported. The evidence is the operator's statement
+    # that the host is off, or the other end of a move.
     fenced: bool = False
 
-    # Those of the last report.
+    # The fields of the last report.
     reported_epoch: int = 0
     serial: int = 0
     outcome: Outcome | None = None
@@ -355,13 +364,13 @@ class PortRequest(Value, frozen=True, kw_only=True, tag="port"):
 
 
 class ImageRequest(Value, frozen=True, kw_only=True, tag="image"):
-    # A shelved server's disks. Any other image is a snapshot, which is the user's as soon as it is whole.
+    # The image holds a shelved server's disks. Any other image is a snapshot, which is the user's once it is complete.
     shelf: bool
-    # It is made of snapshots that the volume service holds.
+    # The image consists of volume snapshots in Cinder.
     of_volumes: bool = False
-    # Such an image is to become active.
+    # An image of volume snapshots is to be made active.
     publish: bool = False
-    # Of a backup: how many of its type are kept once it is whole, counting itself.
+    # For a backup: how many backups of its type are kept once it is complete, including this one.
     rotation: int | None = None
 
 
@@ -374,7 +383,7 @@ class VolumeRequest(Value, frozen=True, kw_only=True, tag="volume"):
 
 
 class Export(Value, frozen=True, kw_only=True):
-    """The volume service's attachment of a volume to one host."""
+    """A Cinder attachment of a volume to one host."""
 
     id: str
     connection: dict[str, object]
@@ -384,10 +393,10 @@ class Export(Value, frozen=True, kw_only=True):
         return f"Export(id={self.id!r}, ...)"
 
 
-class Surplus(Value, frozen=True, kw_only=True):
-    """An attachment in the volume service that is to be deleted, and that no order will name."""
+class SurplusAttachment(Value, frozen=True, kw_only=True):
+    """A Cinder attachment that is to be deleted, and that no order will refer to."""
 
-    # The host that deleting it cuts off. None if it only reserves the volume.
+    # The host that loses access when the attachment is deleted. None if the attachment only reserves the volume.
     host: str | None = None
     # A call to delete it got no clear answer, and may take effect until this time.
     deleting_until: float = 0.0
@@ -398,19 +407,19 @@ class VolumeState(Value, frozen=True, kw_only=True):
     # By host.
     exports: dict[str, Export] = {}
     # By the attachment's ID.
-    surplus: dict[str, Surplus] = {}
-    # Reservations that may be exports still under way, each with the time at which it is given up.
+    surplus: dict[str, SurplusAttachment] = {}
+    # Cinder reservations whose export may still be in progress, each with the time at which it is abandoned.
     unfinished: dict[str, float] = {}
-    # The attachment that keeps the volume the server's while no host has it.
+    # The Cinder attachment that reserves the volume for the server while no host has it.
     reservation_id: str | None = None
-    # It was attached to a server that is on no host. Clients wait for it to be in use, so its reservation is completed.
+    # The volume was attached to a server with no host. Clients wait for `in-use`, so its reservation is completed.
     attached_unplaced: bool = False
 
 
 class Phase(enum.StrEnum):
-    """Of a port or a volume."""
+    """Whether a port or a volume is being attached, is attached, or is being detached."""
 
-    # Its server had a guest already, which does not have it yet.
+    # It is being attached to an existing guest, which does not have it yet.
     JOINING = "joining"
     KEPT = "kept"
     # It is freed once no guest may have it.
@@ -418,36 +427,38 @@ class Phase(enum.StrEnum):
 
 
 class Goal(enum.StrEnum):
+    """The state to which the reconciler must bring an attachment."""
+
     NONE = "none"
-    # A port or a volume is the server's, and can be used on `hosts`. An image is whole.
+    # A port or a volume belongs to the server and can be used on `hosts`. An image is complete.
     BOUND = "bound"
     FREED = "freed"
 
 
 class Attachment(msgspec.Struct, kw_only=True):
-    """Something that a neighbour service holds for a server. The row records the intent before any call is made."""
+    """A server's port, volume or image. The row records the intent before any call to Neutron, Cinder or Glance."""
 
     id: str
     server_id: str
     position: int
     request: PortRequest | VolumeRequest | ImageRequest
-    # The user made it, so it is handed back, and deleted only if the user has said so.
+    # The user created the resource, so it is only detached. It is deleted only if the user asked for that.
     brought: bool = False
-    # The neighbour's ID for it, once known.
+    # The resource's ID in Neutron, Cinder or Glance, once known.
     resource_id: str | None = None
     phase: Phase = Phase.KEPT
-    # A change that the user has asked for, until its operation has taken it up.
+    # A change that the user has requested, until its operation has taken it over.
     asked: Planned | None = None
     # A volume that is deleted once it is free.
     discard: bool = False
 
-    # What the last errand found.
+    # The results of the last reconcile task.
     vif: Vif | None = None
     # The port as it will be on the second of `hosts`.
     standby_vif: Vif | None = None
-    # The network service is not known to have made the port work yet.
+    # Neutron is not yet known to have made the port active.
     down: bool = False
-    # It has sent `network-vif-plugged` since the last live migration began, or has no reason to.
+    # Neutron has sent `network-vif-plugged` since the last live migration began, or is not expected to send it.
     plugged: bool = False
     volume: VolumeState | None = None
     image: Image | None = None
@@ -458,7 +469,7 @@ class Attachment(msgspec.Struct, kw_only=True):
     # A port may still have a binding other than its active one.
     had_standby: bool = False
     reached: bool = True
-    # The errand that is under way began too early to reach the goal.
+    # The reconcile task in progress started before the latest change, so it cannot reach the goal.
     stale: bool = False
     # Why the goal cannot be reached.
     fault: Fault | None = None
@@ -490,6 +501,6 @@ class Attachment(msgspec.Struct, kw_only=True):
         return self.goal is Goal.BOUND and self.phase is not Phase.LEAVING
 
     def refresh(self) -> None:
-        """Have an errand look at it again."""
+        """Make the reconciler check the resource again."""
         if self.is_wanted:
             self.reached, self.stale = False, True

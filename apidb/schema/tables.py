@@ -1,4 +1,4 @@
-"""The tables of servers, operations, claims and hosts. Placement's share the database, and so its transactions."""
+"""The tables of servers, operations, claims and hosts. Placement's tables share this database and its transactions."""
 
 from typing import Any
 
@@ -46,16 +46,16 @@ hosts = table(
     required("revision", sa.BigInteger),
     required("up", sa.Boolean),
     required("boot_id", NAME),
-    # What it runs, and the version of each order that it knows.
+    # The release that the host runs, and the version of each order that it supports.
     required("release", NAME, default=""),
     required("orders", Json(dict[str, int]), default={}),
     # Follows the host's aggregates. None is the default zone.
     optional("zone", NAME),
-    # It has a doubt that the operator has not settled.
+    # The host is quarantined: it has an inconsistency that no operator has resolved.
     required("in_doubt", sa.Boolean, default=False),
-    # Why it cannot work, in its own words.
+    # Why the host cannot work, as the host reported it.
     optional("problem", NAME),
-    # The operator has deleted its service. The row goes once a conductor has dropped its claims.
+    # An operator has deleted the host's service. The row is deleted once a conductor has dropped the host's claims.
     required("removed", sa.Boolean, default=False, index=True),
     # Spawns that have failed in a row, and when the last did.
     required("failed_builds", sa.Integer, default=0),
@@ -67,7 +67,7 @@ hosts = table(
     required("updated_at", TIME),
 )
 
-# A removed host comes back only by starting again, and not through a late message.
+# A removed host can rejoin only with a new boot ID, so that a late message does not bring it back.
 removed_hosts = table(
     "removed_hosts",
     metadata,
@@ -75,7 +75,7 @@ removed_hosts = table(
     required("boot_id", NAME),
 )
 
-# Where a host contradicts this database, as it will after a restore: see doubts.py.
+# Inconsistencies between a host and this database, as after a restore: see inconsistencies.py.
 doubts = table(
     "doubts",
     metadata,
@@ -86,7 +86,7 @@ doubts = table(
     required("holds_server", sa.Boolean, server_default=sa.true()),
 )
 
-# It has a row from when the operator declares a restore until the operator ends it.
+# This table has a row from when an operator declares a restore until the operator ends it.
 restores = table("restores", metadata, required("id", ID, primary_key=True), required("declared_at", TIME))
 
 # A node's ID is that of its resource provider.
@@ -100,9 +100,9 @@ nodes = table(
     required("present", sa.Boolean),
     # All of its inventory is reserved.
     required("unavailable", sa.Boolean, default=False),
-    # Of the node as it was last listed.
+    # A digest of the node as its host last listed it.
     required("digest", sa.String(32), default=""),
-    # What a guest holds, if it takes the whole node.
+    # The resources that a guest holds if it takes the whole node.
     required("whole", Json(dict[str, int]), default={}),
     required("hypervisor_type", NAME),
     required("hypervisor_version", sa.Integer),
@@ -111,11 +111,11 @@ nodes = table(
     optional("storage_id", ID),
     required("resizes_a_copy", sa.Boolean, default=False),
     required("connector", Json(dict[str, Any]), default={}),
-    # Those of its traits that say what its driver can do. Unlike the provider's, no operator can change them.
+    # The traits that say what the node's driver can do. Unlike the provider's traits, operators cannot change them.
     required("abilities", Json(tuple[str, ...]), default=()),
 )
 
-# A node as a host that does not own it lists it: see bids.py.
+# Takeover requests: a node as listed by a host that does not own it. See node_takeover.py.
 node_bids = table(
     "node_bids",
     metadata,
@@ -129,7 +129,7 @@ server_groups = table(
     metadata,
     required("number", ROW_NUMBER, primary_key=True),
     required("id", ID, unique=True),
-    # Raised first by whoever counts the members, which makes the row their lock.
+    # Incremented before the members are counted, so this row is the lock on the group's membership.
     required("revision", sa.BigInteger, default=0),
     required("project_id", NAME, index=True),
     required("user_id", NAME),
@@ -143,7 +143,7 @@ servers = table(
     metadata,
     required("number", ROW_NUMBER, primary_key=True),
     required("id", ID, unique=True),
-    # Raised first by every writer, which makes the row the lock on all that belongs to the server.
+    # Incremented first by every writer, so this row is the lock on everything that belongs to the server.
     required("revision", sa.BigInteger, default=0),
     required("project_id", NAME),
     required("user_id", NAME),
@@ -213,7 +213,7 @@ operations = table(
     optional("finished_at", TIME, index=True),
     optional("result", Choice(records.Result)),
     optional("fault", Json(records.Fault)),
-    required("history", Json(tuple[records.Stage, ...]), default=()),
+    required("history", Json(tuple[records.HistoryEntry, ...]), default=()),
     sa.CheckConstraint("active_for IS NULL OR result IS NULL", name="ck_operations_active_until_result"),
 )
 

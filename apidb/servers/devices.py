@@ -1,7 +1,7 @@
-"""Asking for a change to a server's ports and volumes. Changes queue on their attachments, and run one at a time.
+"""Accepting changes to a server's ports and volumes. Changes are queued on the attachments and run one at a time.
 
-Only a user's token can make a volume in the user's project. So the API takes the first errand for each volume itself,
-under a lease like any other: if it dies, a conductor finds what it left.
+Only the user's token can create a volume in the user's project. So the API runs the first reconcile task of each volume
+itself, under the usual lease: if the API dies, a conductor finds the unfinished work.
 """
 
 import copy
@@ -20,7 +20,7 @@ from wharfinger.apidb.servers.requests import LockedServer, ResourceInUse, Wrong
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.model import Flavor
 
-MOST_INTERFACES = 32
+MAX_INTERFACES = 32
 ROOT_DEVICE = "/dev/vda"
 DEVICE_NAMES = [f"/dev/vd{letter}" for letter in string.ascii_lowercase]
 
@@ -34,11 +34,11 @@ class TooManyDevices(Exception):
 
 
 class Devices:
-    """The ports and volumes of the server at a desk."""
+    """The ports and volumes of a locked server."""
 
     def __init__(self, connection: sa.Connection, locked: LockedServer, request: Request) -> None:
         self._connection = connection
-        self._desk = locked
+        self._locked = locked
         self._request = request
         self._stored = ATTACHMENTS.having(connection, "server_id", [locked.server.id])
 
@@ -52,13 +52,13 @@ class Devices:
 
     def next_device_name(self) -> str:
         taken = [item.request.device for item in self._stored if isinstance(item.request, VolumeRequest)]
-        return next(free_device_names(self._desk.server.flavor, taken))
+        return next(free_device_names(self._locked.server.flavor, taken))
 
     def attach(self, attachment: Attachment, operation_id: str) -> None:
         kind = kinds.ATTACH_VOLUME if attachment.is_volume else kinds.ATTACH_INTERFACE
-        self._desk.check(kind)
-        if attachment.is_port and sum(item.is_port for item in self._stored) >= MOST_INTERFACES:
-            raise TooManyDevices(f"A server can have at most {MOST_INTERFACES} interfaces.")
+        self._locked.check(kind)
+        if attachment.is_port and sum(item.is_port for item in self._stored) >= MAX_INTERFACES:
+            raise TooManyDevices(f"A server can have at most {MAX_INTERFACES} interfaces.")
         if attachment.resource_id and ATTACHMENTS.having(self._connection, "resource_id", [attachment.resource_id]):
             raise ResourceInUse(attachment.resource_id)
         attachment.position, attachment.phase = next_position(self._stored), Phase.JOINING
@@ -68,27 +68,27 @@ class Devices:
         except sa.exc.IntegrityError as error:
             raise Conflict from error
         if attachment.is_volume:
-            self._desk.server.volumes += (shown_volume(attachment, None),)
+            self._locked.server.volumes += (shown_volume(attachment, None),)
         self._begin(kind, attachment, operation_id)
 
     def detach(self, attachment: Attachment, operation_id: str) -> None:
         """A second detach does nothing."""
         kind = kinds.DETACH_VOLUME if attachment.is_volume else kinds.DETACH_INTERFACE
-        self._desk.check(kind)
+        self._locked.check(kind)
         if attachment.phase is Phase.JOINING:
-            raise WrongState("task_state", self._desk.server.task_state or "attaching")
+            raise WrongState("task_state", self._locked.server.task_state or "attaching")
         if attachment.phase is Phase.KEPT and not is_detaching(attachment):
             attachment.asked = self._planned(kind)
             self.save(attachment)
             self._begin(kind, attachment, operation_id)
 
     def give_up(self, attachment: Attachment) -> None:
-        """One whose attach was accepted, and has failed before its reply."""
+        """Undo an attach that was accepted, but failed before the API replied."""
         attachment.phase, attachment.asked = Phase.LEAVING, None
         self.save(attachment)
 
     def extend(self, attachment: Attachment) -> None:
-        """The volume has grown whatever the server is doing, so this is never refused."""
+        """The volume has already grown, whatever the server's state, so this is never refused."""
         if attachment.asked is None and attachment.phase is not Phase.LEAVING:
             attachment.asked = self._planned(kinds.EXTEND_VOLUME)
             self.save(attachment)
@@ -100,10 +100,10 @@ class Devices:
                 port.refresh()
                 port.plugged |= plugged
                 ATTACHMENTS.save(self._connection, [item], [port])
-        self._desk.wake()
+        self._locked.wake()
 
     def set_delete_on_termination(self, attachment: Attachment, value: bool) -> None:
-        server = self._desk.server
+        server = self._locked.server
         attachment.request = msgspec.structs.replace(attachment.request, delete_on_termination=value)
         # The server's delete may have begun.
         attachment.discard &= value
@@ -115,20 +115,20 @@ class Devices:
 
     def save(self, attachment: Attachment) -> None:
         ATTACHMENTS.save(self._connection, [item for item in self._stored if item.id == attachment.id], [attachment])
-        self._desk.wake()
+        self._locked.wake()
 
     def _planned(self, kind: Kind) -> Planned:
         return Planned(kind=kind.operation, at=self._request.now, request=self._request)
 
     def _begin(self, kind: Kind, attachment: Attachment, operation_id: str) -> None:
-        if self._desk.operation is None:
-            self._desk.accept(kind, operation_id, subject(attachment))
+        if self._locked.operation is None:
+            self._locked.accept(kind, operation_id, operation_options(attachment))
         else:
-            self._desk.wake()
+            self._locked.wake()
 
 
-def subject(attachment: Attachment) -> dict[str, str | None]:
-    """The options of an operation that changes it."""
+def operation_options(attachment: Attachment) -> dict[str, str | None]:
+    """The options of an operation that changes this attachment."""
     return {"attachment_id": attachment.id, "resource_id": attachment.resource_id}
 
 
@@ -138,7 +138,7 @@ def is_detaching(attachment: Attachment) -> bool:
 
 
 def free_device_names(flavor: Flavor, taken: Collection[str]) -> Iterator[str]:
-    """The first names are those of the root disk and of the flavor's other disks."""
+    """The unused device names. The first names are reserved for the root disk and the flavor's other disks."""
     own = 1 + bool(flavor.ephemeral_gb) + bool(flavor.swap_mb)
     yield from (name for name in DEVICE_NAMES[own:] if name not in taken)
     raise TooManyDevices(f"A server can have at most {len(DEVICE_NAMES)} disks and volumes.")
@@ -165,7 +165,10 @@ def shown_volume(attachment: Attachment, host: str | None) -> ShownVolume:
 def leased_volume(
     attachment_id: str, server_id: str, position: int, request: VolumeRequest, volume_id: str | None, until: float
 ) -> Attachment:
-    """The intent to reserve the volume, or to make one if there is no ID. The caller has the lease to do that."""
+    """An attachment that records the intent to reserve a volume, or to create one if there is no ID.
+
+    The caller holds the lease for that work.
+    """
     return Attachment(
         id=attachment_id,
         server_id=server_id,
@@ -187,7 +190,7 @@ def is_being_freed(connection: sa.Connection, resource_ids: Collection[str]) -> 
 def end_leases(
     connection: sa.Connection, server_ids: Collection[str], volume_ids: Mapping[str, str | None], now: float
 ) -> None:
-    """Say which volume each attachment has got. With None it has surely got none."""
+    """End the API's leases, and record each attachment's volume ID. None means that it certainly has no volume."""
     lock_servers(connection, server_ids)
     stored = [item for item in ATTACHMENTS.having(connection, "id", list(volume_ids)) if item.attempts == 1]
     ended = [copy.copy(item) for item in stored]

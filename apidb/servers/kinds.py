@@ -1,4 +1,4 @@
-"""What can be asked of a server: when each request may be accepted, and how the server shows meanwhile."""
+"""The kinds of request on a server: the states in which each is accepted, and the task state that it shows."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ RESCUED, ERROR = VmState.RESCUED, VmState.ERROR
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of request, with the operation that it starts and its preconditions."""
+
     operation: str
     task_state: str
     allowed_in: Collection[VmState]
@@ -24,7 +26,7 @@ class Kind:
     preempts: bool = False
     # The type of its migration record.
     move: Purpose | None = None
-    # Of its stored options, steps and waits. It rises with each `upgrade` of its workflow.
+    # The version of the stored options, steps and waits. It increases with each `upgrade` of the workflow.
     version: int = 1
 
 
@@ -46,7 +48,7 @@ UNRESCUE = Kind("unrescue", "unrescuing", [RESCUED])
 
 REBUILD = Kind("rebuild", "rebuilding", [ACTIVE, STOPPED, ERROR], needs=Ability.REBUILD)
 SNAPSHOT = Kind("snapshot", "image_snapshot_pending", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs=Ability.SNAPSHOT)
-# Its task state once the API may snapshot the volumes of a guest that had to be frozen first.
+# The task state of a snapshot once the guest is frozen and the API may snapshot its volumes.
 FROZEN_FOR_SNAPSHOT = "image_snapshot"
 BACKUP = Kind("backup", "image_backup", SNAPSHOT.allowed_in, needs=Ability.SNAPSHOT)
 SHELVE = Kind("shelve", "shelving", [ACTIVE, STOPPED, PAUSED, SUSPENDED], needs=Ability.SNAPSHOT)
@@ -81,20 +83,20 @@ DEVICE_CHANGES = {
     kind.operation: kind for kind in (ATTACH_INTERFACE, DETACH_INTERFACE, ATTACH_VOLUME, DETACH_VOLUME, EXTEND_VOLUME)
 }
 MOVES = frozenset(kind.operation for kind in (RESIZE, MIGRATE, LIVE_MIGRATE, EVACUATE))
-# An evacuation would undo what these have promised.
+# An evacuation may not pre-empt these operations, since it would undo their effect.
 NOT_EVACUATED = frozenset(kind.operation for kind in (DELETE, SOFT_DELETE, EVACUATE))
-# What a conductor begins by itself when a server's `planned` says so.
+# The operations that a conductor starts by itself, from a server's `planned` field.
 PLANNABLE = {kind.operation: kind for kind in (DELETE, SOFT_DELETE, OFFLOAD)}
 
 
 @dataclass(frozen=True)
 class SignalKind:
-    """Something said to a move that is under way."""
+    """A kind of signal to a move that is in progress."""
 
     action: str
     signal: Signal
     allowed_in: Collection[MigrationStatus]
-    # What the migration and the server show from then on, if that changes.
+    # The new migration status and task state, if the signal changes them.
     status: MigrationStatus | None = None
     task_state: str | None = None
 
@@ -107,6 +109,9 @@ FORCE_COMPLETE = SignalKind("force-complete", Signal.COMPLETE, [MigrationStatus.
 
 
 def snapshot_begins_with_freeze(server: Server) -> bool:
-    """Any other guest's host freezes it, if need be, while it takes the snapshot."""
+    """Whether freezing is a separate first step.
+
+    Otherwise the host freezes the guest, if needed, during the snapshot.
+    """
     image = server.image
     return image.on_volume and server.vm_state is ACTIVE and (image.has_guest_agent or image.requires_quiesce)

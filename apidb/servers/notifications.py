@@ -1,4 +1,4 @@
-"""Notifications that are committed and not yet sent. A server's are in order, since they are written under its lock."""
+"""Notifications that are committed but not yet sent. A server's lock keeps its notifications in order."""
 
 from collections.abc import Collection
 from typing import Any
@@ -19,7 +19,7 @@ class Notification(msgspec.Struct, kw_only=True):
     host: str | None
     payload: dict[str, Any]
     at: float
-    # That of the oldest keeps other conductors from sending any.
+    # A lease on the oldest notification stops other conductors from sending any.
     leased_until: float = 0.0
 
 
@@ -40,9 +40,12 @@ NOTIFICATIONS = Records(notifications, Notification)
 
 
 def next_batch(connection: sa.Connection, now: float, lease: float) -> list[Notification]:
-    """None while another conductor has the lease. One that ends too far ahead is from before the clock was set back."""
+    """Empty while another conductor has the lease.
+
+    A lease that ends too far in the future is ignored: it was taken before the clock was set back.
+    """
     batch = NOTIFICATIONS.read(connection, NOTIFICATIONS.select.order_by(notifications.c.number).limit(BATCH))
-    return [] if any(now < news.leased_until < now + 2 * lease for news in batch) else batch
+    return [] if any(now < item.leased_until < now + 2 * lease for item in batch) else batch
 
 
 def lease(connection: sa.Connection, first: Notification, until: float) -> bool:

@@ -1,4 +1,4 @@
-"""Operations as operators look at them: with all that they may be waiting for."""
+"""Reading operations for operators, together with everything that they may be waiting for."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, OPERATIONS, SERV
 
 
 @dataclass(frozen=True)
-class Progress:
+class OperationStatus:
     operation: Operation
     server: Server
     # These are empty once the operation has ended.
@@ -24,15 +24,15 @@ class Progress:
 
 
 def on_host(name: str) -> Condition:
-    """The operations of servers that live on the host, or have a claim there."""
+    """Selects the operations of servers that are on the host, or have a claim there."""
     claimants = sa.select(claims.c.server_id).join(hosts, hosts.c.id == claims.c.host_id)
-    residents = sa.select(servers.c.id).where(equals(servers.c.host, name))
-    return operations.c.server_id.in_(sa.union(claimants.where(equals(hosts.c.name, name)), residents))
+    hosted = sa.select(servers.c.id).where(equals(servers.c.host, name))
+    return operations.c.server_id.in_(sa.union(claimants.where(equals(hosts.c.name, name)), hosted))
 
 
-def load_progress(
+def load_operation_statuses(
     connection: sa.Connection, conditions: Sequence[Condition], limit: int, *, newest_first: bool
-) -> list[Progress]:
+) -> list[OperationStatus]:
     order = operations.c.number.desc() if newest_first else operations.c.number
     found = OPERATIONS.read(connection, OPERATIONS.select.where(*conditions).order_by(order).limit(limit))
     owners = {server.id: server for server in SERVERS.having(connection, "id", {item.server_id for item in found})}
@@ -45,9 +45,9 @@ def load_progress(
     attached: dict[str | None, list[Attachment]] = defaultdict(list)
     for attachment in ATTACHMENTS.having(connection, "server_id", busy):
         attached[attachment.server_id].append(attachment)
-    doubted = {doubt.server_id for doubt in load_inconsistencies(connection, "server_id", busy) if doubt.stops_orders}
+    quarantined = {item.server_id for item in load_inconsistencies(connection, "server_id", busy) if item.stops_orders}
     return [
-        Progress(item, owners[item.server_id], its_claims[key], attached[key], key in doubted)
+        OperationStatus(item, owners[item.server_id], its_claims[key], attached[key], key in quarantined)
         for item in found
         for key in [item.active_for]
     ]

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from wharfinger.apidb.schema.tables import servers
 from wharfinger.common.db.schema import ID, new_metadata, required, table
 
-# Nova's limit, which holds the base64 of what a key of 6,120 bits encrypts.
-LONGEST = 1020
+# Nova's limit. It fits the base64 form of a value encrypted with a 6,120-bit key.
+MAX_LENGTH = 1020
 
 metadata = new_metadata()
 
@@ -30,7 +30,7 @@ def find_password(connection: sa.Connection, server_id: str) -> str:
 
 
 def store_password(connection: sa.Connection, server_id: str, encrypted: str) -> None:
-    """The first stands until the owner clears it, so that nothing that runs in the guest later can replace it."""
+    """The first password is kept until the owner clears it, so that later software in the guest cannot replace it."""
     try:
         connection.execute(passwords.insert(), {"server_id": server_id, "encrypted": encrypted})
     except sa.exc.IntegrityError:

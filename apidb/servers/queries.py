@@ -1,4 +1,4 @@
-"""Reading one server and its history, and changing what describes it. Its state changes only through an operation."""
+"""Reading a server and its history, and editing its attributes. Only an operation changes its state."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _UNPLACED = (
 
 
 def find_server(connection: sa.Connection, server_id: str) -> Server | None:
-    """Even a deleted one."""
+    """Also finds a deleted server."""
     return find_servers(connection, [server_id])[0]
 
 
@@ -35,7 +35,10 @@ def find_operation(connection: sa.Connection, server_id: str, request_id: str) -
 
 
 def latest_operation(connection: sa.Connection, server_id: str) -> Operation | None:
-    """The one under way, if there is one: an action that gave it a signal is later, but is no work of its own."""
+    """The operation in progress, or else the latest.
+
+    An action that signals the operation is newer, but does no work of its own.
+    """
     own = OPERATIONS.select.where(equals(operations.c.server_id, server_id))
     query = own.order_by(operations.c.active_for.is_(None), operations.c.number.desc()).limit(1)
     return next(iter(OPERATIONS.read(connection, query)), None)
@@ -45,11 +48,11 @@ def load_migrations(connection: sa.Connection, server_id: str) -> list[Migration
     return MIGRATIONS.having(connection, "server_id", [server_id])
 
 
-def is_seeking_host(connection: sa.Connection, move_id: str) -> bool:
+def is_awaiting_host(connection: sa.Connection, move_id: str) -> bool:
     return connection.scalar(_UNPLACED.where(operations.c.id == move_id, operations.c.result.is_(None))) is not None
 
 
-def why_unplaced(connection: sa.Connection, move_id: str) -> Fault | None:
+def scheduling_fault(connection: sa.Connection, move_id: str) -> Fault | None:
     """The fault of a move that has ended without ever having a destination."""
     fault: Fault | None = connection.scalar(
         _UNPLACED.with_only_columns(operations.c.fault).where(operations.c.id == move_id)

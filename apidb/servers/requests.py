@@ -48,7 +48,7 @@ class NewServer:
     request: Request
     attachments: Sequence[Attachment] = ()
     admin_password: str | None = None
-    # Where the server must go. These bind the build alone.
+    # Where the server must go. These apply only to the build.
     host: str | None = None
     node: str | None = None
     forced: bool = False
@@ -70,7 +70,7 @@ class Unsupported(Exception):
 
 
 class ResourceInUse(Exception):
-    """Another server has, or is still handing back, a port or a volume that the user brought."""
+    """A port or a volume that the user supplied belongs to another server, or is still being detached from one."""
 
 
 def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> None:
@@ -94,7 +94,10 @@ def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> Non
 
 
 class LockedServer:
-    """One server, locked until the caller's transaction ends. The caller may read and change `server`, then asks."""
+    """One server, locked until the caller's transaction ends.
+
+    The caller may read and change `server`, and then calls a method that accepts the request.
+    """
 
     def __init__(self, connection: sa.Connection, server_id: str, request: Request) -> None:
         lock_servers(connection, [server_id])
@@ -109,7 +112,7 @@ class LockedServer:
 
     @property
     def migration(self) -> Migration | None:
-        """That of the operation under way."""
+        """The migration of the operation in progress."""
         ids = [self.operation.id] if self.operation else []
         return next(iter(MIGRATIONS.having(self._connection, "id", ids)), None)
 
@@ -140,7 +143,7 @@ class LockedServer:
         flavor: Flavor = (options or {}).get("flavor", self.server.flavor)
         self.server.charge(self.server.flavor, flavor)
         if kind is kinds.RESTORE:
-            # It counts against quota from now on.
+            # The server counts against quota again from now on.
             self.server.vm_state, self.server.planned = VmState.STOPPED, None
         self.operation = begin(self.server, kind, operation_id, self._request, options)
         OPERATIONS.insert(self._connection, [self.operation])
@@ -149,7 +152,10 @@ class LockedServer:
         self._save()
 
     def accept_with_image(self, kind: Kind, operation_id: str, image_id: str, rotation: int | None = None) -> None:
-        """Record the intent to make an image. The caller commits, makes it, and then tells how that went."""
+        """Record the intent to create an image.
+
+        The caller commits, creates the image, and then calls `signal_image_created`.
+        """
         self.accept(kind, operation_id, {"image_id": image_id})
         intent = Attachment(
             id=operation_id,
@@ -157,37 +163,37 @@ class LockedServer:
             position=next_position(ATTACHMENTS.having(self._connection, "server_id", [self.server.id])),
             request=ImageRequest(shelf=kind is kinds.SHELVE, of_volumes=self.server.image.on_volume, rotation=rotation),
             resource_id=image_id,
-            # The caller's call to the image service is in doubt until it says otherwise.
+            # The result of the caller's call to Glance is unknown until the caller reports it.
             recheck_at=self._request.now,
         )
         ATTACHMENTS.insert(self._connection, [intent])
 
-    def tell_image_made(self, operation_id: str, *, made: bool) -> None:
+    def signal_image_created(self, operation_id: str, *, made: bool) -> None:
         if self.operation and self.operation.id == operation_id:
-            self.tell(Signal.PROCEED if made else Signal.ABORT)
+            self.send_signal(Signal.PROCEED if made else Signal.ABORT)
 
-    def tell(self, signal: Signal) -> None:
-        """The cloud's own word to the operation, which is nobody's action."""
+    def send_signal(self, signal: Signal) -> None:
+        """Send an internal signal to the operation. It is not recorded as a user's action."""
         if self.operation:
             self._signal(self.operation, signal, None)
 
-    def say(self, word: SignalKind, action_id: str) -> None:
+    def request_signal(self, signal_kind: SignalKind, action_id: str) -> None:
         migration = self.migration
         if not (self.operation and migration):
             raise WrongState("vm_state", self.server.vm_state)
-        if migration.status not in word.allowed_in:
+        if migration.status not in signal_kind.allowed_in:
             raise WrongState("migration status", migration.status)
         if self.operation.signal is Signal.ABORT:
             raise WrongState("task_state", "aborting")
-        if word.status:
-            self._set_status(migration, word.status)
-        self.server.task_state = word.task_state or self.server.task_state
+        if signal_kind.status:
+            self._set_status(migration, signal_kind.status)
+        self.server.task_state = signal_kind.task_state or self.server.task_state
         end_action(self._connection, self.operation.signal_action_id, Result.PREEMPTED, self._request.now)
-        OPERATIONS.insert(self._connection, [_record(self.server, word.action, action_id, self._request)])
-        self._signal(self.operation, word.signal, action_id)
+        OPERATIONS.insert(self._connection, [_record(self.server, signal_kind.action, action_id, self._request)])
+        self._signal(self.operation, signal_kind.signal, action_id)
 
     def soft_delete(self, operation_id: str) -> None:
-        """It waits its turn: a move that was cut short might leave nothing to restore."""
+        """Waits for the current operation to end, since an interrupted move might leave nothing to restore."""
         if self.server.claim_id is None:
             self.accept(kinds.DELETE, operation_id)
         elif self.server.vm_state is not VmState.SOFT_DELETED:
@@ -197,10 +203,10 @@ class LockedServer:
             self._save()
 
     def reset_state(self, state: VmState) -> None:
-        """Into ERROR, or out of it. A conductor then shows what the guest really does."""
+        """Put the server into ERROR, or take it out. A conductor then updates it to the guest's real state."""
         self._require_idle()
         if self.server.vm_state is not state and (not self.server.claim_id or self.server.planned):
-            raise WrongState("vm_state", f"{self.server.vm_state}, and has no guest to show")
+            raise WrongState("vm_state", f"{self.server.vm_state}, and has no guest to take its state from")
         now = self._request.now
         fault = Fault(message="An operator reset its state to error.", created_at=now)
         self.server.fault = (self.server.fault or fault) if state is VmState.ERROR else None
@@ -209,11 +215,11 @@ class LockedServer:
         self._save()
 
     def wake(self) -> None:
-        """Save the caller's changes to the server, and have a conductor look at it."""
+        """Save the caller's changes to the server, and make a conductor process it."""
         self.server.make_due(self._request.now)
         self._save()
 
-    def note(self, action: str, action_id: str) -> None:
+    def record_action(self, action: str, action_id: str) -> None:
         """Save the caller's changes to the server, such as a lock, as an action that is already done."""
         done = _record(self.server, action, action_id, self._request)
         done.end(Result.DONE, self._request.now)
@@ -315,7 +321,7 @@ def _record(server: Server, kind: str, operation_id: str, request: Request) -> O
 def end_action(
     connection: sa.Connection, action_id: str | None, result: Result, now: float, fault: Fault | None = None
 ) -> None:
-    """End the record of an action that gave a signal."""
+    """End the record of an action that sent a signal."""
     if action_id:
         ending = operations.update().where(operations.c.id == action_id)
         connection.execute(ending.values(result=result, finished_at=now, fault=fault))
@@ -329,6 +335,6 @@ _LOCK = (
 
 
 def lock_servers(connection: sa.Connection, server_ids: Collection[str]) -> None:
-    """Until the transaction ends, nobody else changes these servers or their operations, claims and attachments."""
+    """Lock these servers, with their operations, claims and attachments, until the transaction ends."""
     for ids in chunks(sorted(server_ids)):
         connection.execute(_LOCK, {"ids": ids})

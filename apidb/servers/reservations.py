@@ -1,7 +1,7 @@
-"""The servers of one request get a host each, or none keeps one.
+"""All-or-nothing scheduling for the servers of one request: either each gets a host, or none keeps one.
 
-A reservation has a row from when its request is accepted until that is settled. Its servers take their claims one by
-one, through any conductor, and none goes further until the last has one. The row is locked after the servers' rows.
+A reservation has a row from when its request is accepted until the result is decided. Its servers take their claims one
+by one, through any conductor, and none continues until the last has a claim. The row is locked after the servers' rows.
 """
 
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ reservations = table(
     metadata,
     required("id", NAME, primary_key=True),
     lock_count(),
-    # By launch index. Only the end reads them.
+    # By launch index. Read only when the reservation is decided.
     required("server_ids", Json(tuple[str, ...])),
     required("unplaced", Json(tuple[int, ...])),
     required("placed", Json(tuple[int, ...])),
@@ -32,9 +32,9 @@ class Reservation(msgspec.Struct, kw_only=True):
     # The launch indexes of the servers that have no claim yet, and of those that hold one and wait.
     unplaced: set[int]
     placed: set[int]
-    # Why none may keep its claim.
+    # If set, the reservation has failed and no server may keep its claim.
     fault: Fault | None
-    # When it was loaded.
+    # Whether the reservation was already decided when it was loaded.
     was_decided: bool
     changed: bool = False
 
@@ -50,7 +50,7 @@ class Reservation(msgspec.Struct, kw_only=True):
         self.fault, self.changed = self.fault or fault, True
 
     def leave(self, server: Server) -> None:
-        """The others wait for it no longer."""
+        """Remove the server, so that the others no longer wait for it."""
         self.unplaced.discard(server.launch_index)
         self.placed.discard(server.launch_index)
         self.changed = True
@@ -71,7 +71,7 @@ def begin(connection: sa.Connection, new: Iterable[Server]) -> None:
 
 
 def lock_and_load(connection: sa.Connection, locked: Iterable[Server]) -> dict[str, Reservation]:
-    """Those of these servers that are not settled yet."""
+    """Lock and load the unfinished reservations of these servers, by ID."""
     ids = sorted({item.reservation_id for item in locked if item.boot.one_of_several and item.launched_at is None})
     if not ids:
         return {}

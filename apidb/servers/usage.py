@@ -1,4 +1,4 @@
-"""What servers have used. It is read from their own rows, and from a compact copy once retention has removed those."""
+"""Server usage. It is read from the servers' rows, or from a compact copy once retention has deleted those rows."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ HOUR = 3600
 
 
 class Usage(msgspec.Struct, frozen=True):
-    """One server's life, from its first launch."""
+    """The usage of one server since its first launch."""
 
     id: str
     project_id: str
@@ -26,7 +26,7 @@ class Usage(msgspec.Struct, frozen=True):
     deleted_at: float | None
 
     def hours(self, start: float, stop: float) -> list[tuple[Size, float]]:
-        """Each size that it had in this period, and for how long."""
+        """Each size that the server had in this period, and for how many hours."""
         ends = [*(size.since for size in self.sizes[1:]), self.deleted_at or stop]
         spans = ((size, min(end, stop) - max(size.since, start)) for size, end in zip(self.sizes, ends, strict=True))
         return [(size, seconds / HOUR) for size, seconds in spans if seconds > 0]
@@ -57,14 +57,14 @@ class Scope(NamedTuple):
     project_id: str | None
 
 
-def keep_usage(connection: sa.Connection, server_ids: Collection[str]) -> None:
-    """In the transaction that removes these servers."""
+def archive_usage(connection: sa.Connection, server_ids: Collection[str]) -> None:
+    """Copy these servers' usage to `past_usage`. Call this in the transaction that deletes them."""
     launched = sa.select(*servers.c[_FIELDS]).where(servers.c.id.in_(server_ids), servers.c.first_launched_at > 0)
     connection.execute(past_usage.insert().from_select(_FIELDS, launched))
 
 
 def load_usage(connection: sa.Connection, scope: Scope, marker: str | None, limit: int | None) -> list[Usage]:
-    """By project and then ID. Both tables are read in one statement, so a server being removed is seen once."""
+    """Sorted by project and ID. One statement reads both tables, so a server that is being deleted appears once."""
     after = _project_of(connection, marker, scope) if marker else None
 
     def within(source: sa.Table) -> sa.Select[*tuple[Any, ...]]:

@@ -1,1 +1,1 @@
-"""`wharfinger check`: a daemon's configuration, tried against all that it names. It changes nothing."""
+"""`wharfinger check`: tests a daemon's configuration against the services that it names. It changes nothing."""

@@ -1,4 +1,4 @@
-"""Whether each broker lets the daemon in, and who else is on that bus."""
+"""Checks that each broker accepts the daemon's login, and which other daemons are on that bus."""
 
 import contextlib
 import ssl
@@ -9,7 +9,7 @@ import amqp
 from oslo_config import cfg
 
 from wharfinger.apidb.hosts.cells import load_transport_urls
-from wharfinger.cli.check.results import Grade, Verdict, failed, ok, warning
+from wharfinger.cli.check.results import CheckResult, Severity, failed, ok, warning
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.bus import rabbit
 from wharfinger.common.config import options
@@ -20,59 +20,59 @@ from wharfinger.common.protocol.messages import Message, Ping
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 10
 AMQP_PORT = 5672
-# Whom each daemon needs to find on its bus.
+# The topic that must have a listener on each daemon's bus.
 PEERS = {"api": topics.CONDUCTOR, "scheduler": topics.CONDUCTOR, "conductor": topics.SCHEDULER, "compute": topics.CELL}
 
 
-def probe(conf: cfg.ConfigOpts, kind: str) -> Iterator[Verdict]:
+def probe(conf: cfg.ConfigOpts, kind: str) -> Iterator[CheckResult]:
     url = conf.transport_url
-    yield from (verdicts := list(logins(conf, url)))
-    if not any(login.grade is Grade.OK for login in verdicts):
+    yield from (results := list(check_logins(conf, url)))
+    if not any(login.severity is Severity.OK for login in results):
         return
-    if kind in ("cell", "compute") and ask(conf, url, topics.CONDUCTOR):
+    if kind in ("cell", "compute") and ping(conf, url, topics.CONDUCTOR):
         yield failed("This is the top bus, for which a cell or host must hold no credential.")
     elif kind in PEERS:
         yield _peer(conf, url, PEERS[kind])
 
 
-def probe_cells(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+def probe_cells(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     with contextlib.closing(Database.from_config(conf, options.API_DATABASE)) as database:
         try:
             urls = database.read(load_transport_urls)
         except Unreachable:
-            yield warning("They were not checked, for want of the database.")
+            yield warning("The cells were not checked, because the database is unreachable.")
             return
     if not urls:
         yield warning("There is no cell yet: run `wharfinger cell add`.")
     for cell, url in urls.items():
         try:
-            verdicts = list(logins(conf, url))
+            results = list(check_logins(conf, url))
         except SetupError as error:
-            verdicts = [failed(str(error))]
-        if any(login.grade is Grade.OK for login in verdicts):
-            verdicts.append(_peer(conf, url, topics.CELL))
-        yield from (Verdict(grade, f"{cell}: {text}") for grade, text in verdicts)
+            results = [failed(str(error))]
+        if any(login.severity is Severity.OK for login in results):
+            results.append(_peer(conf, url, topics.CELL))
+        yield from (CheckResult(severity, f"{cell}: {text}") for severity, text in results)
 
 
-def lets_in(conf: cfg.ConfigOpts, url: str) -> bool:
-    return any(login.grade is Grade.OK for login in logins(conf, url))
+def accepts_login(conf: cfg.ConfigOpts, url: str) -> bool:
+    return any(login.severity is Severity.OK for login in check_logins(conf, url))
 
 
-def ask(conf: cfg.ConfigOpts, url: str, topic: str) -> Message | None:
+def ping(conf: cfg.ConfigOpts, url: str, topic: str) -> Message | None:
     """Any answer, even a refusal, shows that a daemon listens."""
     with contextlib.closing(rabbit.RabbitBus(conf, url)) as bus, contextlib.suppress(Unreachable):
         return bus.call(topic, Ping(), ANSWER_SECONDS)
     return None
 
 
-def _peer(conf: cfg.ConfigOpts, url: str, topic: str) -> Verdict:
-    if ask(conf, url, topic):
+def _peer(conf: cfg.ConfigOpts, url: str, topic: str) -> CheckResult:
+    if ping(conf, url, topic):
         return ok(f"wharfinger-{topic} answers.")
     return warning(f"No wharfinger-{topic} answers. Either none runs, or it is on another bus.")
 
 
-def logins(conf: cfg.ConfigOpts, url: str) -> Iterator[Verdict]:
-    """Directly, since oslo.messaging would try for ever, and pass over a broker that is broken."""
+def check_logins(conf: cfg.ConfigOpts, url: str) -> Iterator[CheckResult]:
+    """Log in to each broker directly. oslo.messaging would retry forever, and skip a broken broker."""
     parsed = rabbit.parse_url(conf, url)
     vhost = parsed.virtual_host or "/"
     for broker in parsed.hosts:
@@ -83,7 +83,7 @@ def logins(conf: cfg.ConfigOpts, url: str) -> Iterator[Verdict]:
         connection = amqp.Connection(address, *login, virtual_host=vhost, ssl=tls, **timeouts)
         try:
             with connection:
-                # It goes with the connection.
+                # An exclusive queue is deleted when the connection closes.
                 connection.channel().queue_declare(exclusive=True)
         except ssl.SSLError as error:
             yield failed(f"TLS with {address} failed: {getattr(error, 'verify_message', None) or error.reason}.")

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from oslo_config import cfg
 
 from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, scheduler, serving
-from wharfinger.cli.check.results import Grade, Probe, Verdict, failed, ok, warning
+from wharfinger.cli.check.results import CheckResult, Probe, Severity, failed, ok, warning
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.log_masking import Masker
 from wharfinger.common.service import programs
@@ -43,9 +43,9 @@ def _check(kind: str, config_arguments: Sequence[str]) -> list[str]:
         _show("configuration", warning(text))
     masker, failures = Masker([conf]), []
     for subject, probe in _probes(kind, daemon, conf):
-        for grade, text in _verdicts(probe):
-            _show(subject, Verdict(grade, masker.mask(text)))
-            failures += [subject] if grade is Grade.FAILED else []
+        for severity, text in _run_probe(probe):
+            _show(subject, CheckResult(severity, masker.mask(text)))
+            failures += [subject] if severity is Severity.FAILED else []
     return failures
 
 
@@ -59,7 +59,7 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
     if kind == "conductor":
         yield "cells", functools.partial(bus.probe_cells, conf)
         if conf.notifications.enabled and conf.notifications.transport_url:
-            yield "notifications", functools.partial(bus.logins, conf, conf.notifications.transport_url)
+            yield "notifications", functools.partial(bus.check_logins, conf, conf.notifications.transport_url)
     if daemon.address:
         yield "address", functools.partial(serving.probe_address, *daemon.address(conf))
         yield "https", functools.partial(serving.probe_certificate, conf)
@@ -82,14 +82,14 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
         yield "monitoring", functools.partial(serving.probe_address, conf.monitoring.listen, port)
 
 
-def _verdicts(probe: Probe) -> Iterator[Verdict]:
-    """On a thread that can be left behind, since a hypervisor or broker may accept a call and never answer."""
-    found: queue.SimpleQueue[Verdict | None] = queue.SimpleQueue()
+def _run_probe(probe: Probe) -> Iterator[CheckResult]:
+    """Run a probe on a thread that can be abandoned: a hypervisor or broker may accept a call and never answer."""
+    found: queue.SimpleQueue[CheckResult | None] = queue.SimpleQueue()
 
     def collect() -> None:
         try:
-            for verdict in probe():
-                found.put(verdict)
+            for result in probe():
+                found.put(result)
         except (SetupError, Unreachable) as error:
             found.put(failed(str(error)))
         except Exception as error:  # noqa: BLE001 - whatever a library raises is a finding, and the other probes go on
@@ -103,5 +103,5 @@ def _verdicts(probe: Probe) -> Iterator[Verdict]:
         yield failed(f"There was no answer within {PROBE_SECONDS} s.")
 
 
-def _show(subject: str, verdict: Verdict) -> None:
-    print(f"{verdict.grade:8} {subject:14} {' '.join(verdict.text.split())}", flush=True)
+def _show(subject: str, result: CheckResult) -> None:
+    print(f"{result.severity:8} {subject:14} {' '.join(result.text.split())}", flush=True)

@@ -1,4 +1,4 @@
-"""Whether the daemon's keys decrypt all that the API database holds."""
+"""Checks that the daemon's keys can decrypt every value in the API database."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from oslo_config import cfg
 
 from wharfinger.apidb import key_rotation
-from wharfinger.cli.check.results import Verdict, failed, ok, warning
+from wharfinger.cli.check.results import CheckResult, failed, ok, warning
 from wharfinger.common.config import options
 from wharfinger.common.db import encryption
 from wharfinger.common.db.database import Database
 
 
-def probe(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+def probe(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     with contextlib.closing(Database.from_config(conf, options.API_DATABASE)) as database:
         counts = database.snapshot(key_rotation.count_by_key)
         first, *others = encryption.keys_of(database.engine.dialect).ids

@@ -1,4 +1,4 @@
-"""What the metadata service and the console proxy need besides an address and a database."""
+"""Checks the metadata service's shared secret and the console proxy's noVNC files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,18 +7,18 @@ from oslo_config import cfg
 
 from wharfinger.api.console import pages
 from wharfinger.api.metadata.daemon import shared_secrets
-from wharfinger.cli.check.results import Verdict, ok, warning
+from wharfinger.cli.check.results import CheckResult, ok, warning
 
-SHORTEST_SECRET = 16
+MIN_SECRET_LENGTH = 16
 
 
-def probe_secret(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
-    if min(map(len, shared_secrets(conf))) < SHORTEST_SECRET:
-        yield warning(f"The shared secret has fewer than {SHORTEST_SECRET} characters, so it may be guessed.")
+def probe_secret(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    if min(map(len, shared_secrets(conf))) < MIN_SECRET_LENGTH:
+        yield warning(f"The shared secret has fewer than {MIN_SECRET_LENGTH} characters, so it may be guessed.")
     else:
         yield ok("The shared secret is set. Neutron's metadata agents need the same.")
 
 
-def probe_novnc(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
-    lack = pages.why_unusable(Path(conf.console.novnc_path))
-    yield warning(lack) if lack else ok(f"noVNC is in {conf.console.novnc_path}.")
+def probe_novnc(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    problem = pages.why_unusable(Path(conf.console.novnc_path))
+    yield warning(problem) if problem else ok(f"noVNC is in {conf.console.novnc_path}.")

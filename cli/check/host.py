@@ -1,4 +1,4 @@
-"""A compute host's folders, identity and driver."""
+"""Checks a compute host's folders, identity and driver."""
 
 import contextlib
 import fcntl
@@ -11,7 +11,7 @@ from pathlib import Path
 from oslo_config import cfg
 
 from wharfinger.cli.check import bus
-from wharfinger.cli.check.results import Verdict, failed, ok, warning
+from wharfinger.cli.check.results import CheckResult, failed, ok, warning
 from wharfinger.clients.image import ImageClient
 from wharfinger.common.bus.interface import host_topic
 from wharfinger.common.config import loading
@@ -23,7 +23,7 @@ from wharfinger.drivers.base import DriverContext, DriverError, HypervisorUnavai
 FOLDERS = ("state_path", "instances_path")
 
 
-def probe_state(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+def probe_state(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     for option in FOLDERS:
         path = Path(conf[option]).absolute()
         nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
@@ -33,12 +33,12 @@ def probe_state(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
     yield ok(f"This is {known.name}, with the ID {known.id}." if known else f"This is a new host, {conf.host}.")
 
 
-def probe_driver(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+def probe_driver(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     state_path = Path(conf.state_path)
     if _is_in_use(state_path) and (known := identity.stored(state_path, conf.host)):
-        # A second driver would contend for its ports and consoles.
+        # A second driver instance would compete with the running daemon for ports and consoles.
         url = conf.transport_url
-        match bus.ask(conf, url, host_topic(known.id)) if bus.lets_in(conf, url) else None:
+        match bus.ping(conf, url, host_topic(known.id)) if bus.accepts_login(conf, url) else None:
             case None:
                 yield warning("It was not checked: wharfinger-compute runs here, and does not answer on this bus.")
             case Failure():
@@ -46,7 +46,8 @@ def probe_driver(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
             case _:
                 yield ok("wharfinger-compute runs here, and sees its hypervisor.")
         return
-    # In a folder of its own, so that it fixes no name and leaves no file that the daemon's user could not write.
+    # Use a temporary folder, so that the check stores no host name and leaves no file that the daemon's user cannot
+    # write.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.ExitStack() as stack:
         for option in FOLDERS:
             conf.set_override(option, loading.escape(Path(scratch, option)))

@@ -1,4 +1,4 @@
-"""Whether Keystone and the neighbour services accept the daemon's own logins."""
+"""Checks that Keystone, Glance, Neutron and Cinder accept the daemon's credentials."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ import keystoneauth1.loading
 import keystoneauth1.session
 from oslo_config import cfg
 
-from wharfinger.cli.check.results import Verdict, failed, ok, warning
+from wharfinger.cli.check.results import CheckResult, failed, ok, warning
 from wharfinger.clients import volume
 from wharfinger.clients.neighbour import SERVICE_TYPES, Neighbour, Refused
 from wharfinger.common.errors import SetupError
@@ -16,12 +16,12 @@ from wharfinger.common.http import ca_bundle
 from wharfinger.common.http.auth import AUTH_SECTION
 
 ANSWER_SECONDS = 15
-# For each section, the API's version and something that it lists.
+# For each config section: the API version, and a collection to list as a test.
 LISTS = {"glance": ("v2", "images"), "neutron": ("v2.0", "networks"), "cinder": ("v3", "volumes")}
 VALIDATING_ROLES = frozenset({"service", "admin"})
 
 
-def probe(conf: cfg.ConfigOpts, section: str) -> Iterator[Verdict]:
+def probe(conf: cfg.ConfigOpts, section: str) -> Iterator[CheckResult]:
     if section == volume.SECTION and not volume.is_configured(conf):
         yield ok(f"[{section}] has no login, so there are no volumes.")
         return
@@ -34,7 +34,7 @@ def probe(conf: cfg.ConfigOpts, section: str) -> Iterator[Verdict]:
         yield ok(f"The {SERVICE_TYPES[section]} service accepts the login in [{section}].")
 
 
-def probe_keystone(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+def probe_keystone(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     given = conf[AUTH_SECTION]
     if not given.auth_type:
         raise SetupError(f"[{AUTH_SECTION}] auth_type must be set: there is no mode without authentication.")

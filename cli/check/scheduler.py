@@ -1,4 +1,4 @@
-"""The scheduler's plugins, and the aggregates' metadata that neither they nor its rules read."""
+"""Checks that the scheduler's plugins load, and finds aggregate metadata that no plugin or prefilter reads."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from oslo_config import cfg
 
 from wharfinger.cli.check import database
-from wharfinger.cli.check.results import Grade, Verdict, ok, warning
+from wharfinger.cli.check.results import CheckResult, Severity, ok, warning
 from wharfinger.common.config.options import API_DATABASE
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
@@ -14,7 +14,7 @@ from wharfinger.scheduler import plugin_loading
 from wharfinger.scheduler.cache.prefilters import Prefilters, unread_keys
 
 
-def probe(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+def probe(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     filters, weighers = plugin_loading.load_filters(conf), plugin_loading.load_weighers(conf)
     yield ok(f"Loaded {len(filters)} filters and {len(weighers)} weighers.")
     if not _has_database(conf):
@@ -26,7 +26,7 @@ def probe(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
 
 
 def _has_database(conf: cfg.ConfigOpts) -> bool:
-    """If not, the database's own probe has said why."""
+    """Whether the database is usable. If not, the database probe has already reported why."""
     with contextlib.suppress(Unreachable):
-        return all(verdict.grade is not Grade.FAILED for verdict in database.probe(conf, API_DATABASE, "scheduler"))
+        return all(result.severity is not Severity.FAILED for result in database.probe(conf, API_DATABASE, "scheduler"))
     return False

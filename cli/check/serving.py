@@ -1,4 +1,4 @@
-"""What an API needs of its own machine: an address, a certificate and a policy."""
+"""Checks an API's listen address, TLS certificate and policy."""
 
 import datetime
 import errno
@@ -10,7 +10,7 @@ from oslo_config import cfg
 from oslo_policy.policy import RuleDefault
 
 from wharfinger.api.policy import defaults as compute_policies
-from wharfinger.cli.check.results import Verdict, failed, ok, warning
+from wharfinger.cli.check.results import CheckResult, failed, ok, warning
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import tls
 from wharfinger.common.http.policy_files import Enforcer
@@ -22,26 +22,26 @@ from wharfinger.placement.api.routes import ACTIONS
 EXPIRY_NOTICE = datetime.timedelta(days=14)
 
 
-def probe_address(host: str, port: int) -> Iterator[Verdict]:
+def probe_address(host: str, port: int) -> Iterator[CheckResult]:
     try:
         listen_on(host, port).close()
     except SetupError as error:
         if getattr(error.__cause__, "errno", None) != errno.EADDRINUSE:
             raise
-        yield warning(f"Port {port} of {host} is taken, which is right only if this daemon runs.")
+        yield warning(f"Port {port} of {host} is taken, which is expected only if this daemon is running.")
     else:
         yield ok(f"Port {port} of {host} is free.")
 
 
-def probe_certificate(conf: cfg.ConfigOpts) -> Iterator[Verdict]:
+def probe_certificate(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     if tls.server_context(conf):
         expiry = x509.load_pem_x509_certificates(Path(conf.ssl.cert_file).read_bytes())[0].not_valid_after_utc
         left = expiry - datetime.datetime.now(datetime.UTC)
-        grade = failed if left < datetime.timedelta() else warning if left < EXPIRY_NOTICE else ok
-        yield grade(f"The certificate is valid until {expiry:%Y-%m-%d %H:%M} UTC.")
+        severity = failed if left < datetime.timedelta() else warning if left < EXPIRY_NOTICE else ok
+        yield severity(f"The certificate is valid until {expiry:%Y-%m-%d %H:%M} UTC.")
 
 
-def probe_policy(conf: cfg.ConfigOpts, kind: str) -> Iterator[Verdict]:
+def probe_policy(conf: cfg.ConfigOpts, kind: str) -> Iterator[CheckResult]:
     rules = default_rules(kind)
     if kind == "placement":
         yield from map(warning, policy_location.check_common_files(conf, rules))

@@ -20,7 +20,7 @@ class _Listener:
 
 
 class LocalBroker:
-    """Stands where RabbitMQ would. Each URL is a separate bus."""
+    """An in-process replacement for RabbitMQ. Each URL is a separate bus."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

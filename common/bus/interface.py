@@ -1,4 +1,4 @@
-"""What a daemon may expect of a message bus."""
+"""The interface of a message bus, and the names of its topics."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import Protocol
 
 from wharfinger.common.concurrency.actor import Every
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Failure, Message, WhoListens, decode, encode
+from wharfinger.common.protocol.messages import Failure, Message, TopBusProbe, decode, encode
 
 LOG = logging.getLogger(__name__)
 
@@ -31,16 +31,16 @@ class Bus(Protocol):
         """Send to one of the topic's listeners. Never blocks or raises; the messages may be lost."""
 
     def backlog(self) -> int:
-        """How many casts wait to be sent. None count while the broker is not taking them."""
+        """How many casts are waiting to be sent. Returns 0 while the broker is not accepting casts."""
 
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         """Ask one of the topic's listeners. Raises Unreachable if no answer comes in time."""
 
     def listen(self, topic: str, receive: Receive | None = None, answer: Answer | None = None) -> None:
-        """Take the topic's casts and calls, on any thread, until the bus is closed. Never blocks."""
+        """Receive the topic's casts and calls, on any thread, until the bus is closed. Never blocks."""
 
     def own_topic(self, topic: str) -> str:
-        """Where others reach this one of the topic's listeners, and no other."""
+        """The topic that reaches only this process, among all listeners of `topic`."""
 
     def close(self) -> None: ...
 
@@ -63,19 +63,20 @@ def answer_call(answer: Answer | None, encoded: str) -> str:
 
 
 class TopBusCheck:
-    """A cell or host must hold no credential for the top bus, but a URL does not say which bus it names.
+    """Detects a cell or host that is connected to the top bus, for which it must hold no credential.
 
-    So, for its first minute, it hails the conductor's topic. Only on the top bus does anyone hear, and answer Rejected.
+    A URL does not say which bus it names. So for its first minute the daemon sends probes to the conductor's topic.
+    Only on the top bus does a conductor receive them, and it answers Rejected.
     """
 
-    def __init__(self, bus: Bus, own_topic: str, hail_id: str) -> None:
-        self.id = hail_id
+    def __init__(self, bus: Bus, own_topic: str, probe_id: str) -> None:
+        self.id = probe_id
         self._bus = bus
-        self._hail = WhoListens(own_topic, hail_id)
-        self._hails_left = 20
-        self._hails = Every(3)
+        self._probe = TopBusProbe(own_topic, probe_id)
+        self._probes_left = 20
+        self._probes = Every(3)
 
     def tick(self, now: float) -> None:
-        if self._hails_left and self._hails.due(now):
-            self._hails_left -= 1
-            self._bus.cast(CONDUCTOR, [self._hail])
+        if self._probes_left and self._probes.due(now):
+            self._probes_left -= 1
+            self._bus.cast(CONDUCTOR, [self._probe])

@@ -1,7 +1,7 @@
 """A bus on oslo.messaging.
 
-Left to itself oslo.messaging blocks for as long as its broker is away. Here only this bus's own few threads ever do, so
-a dead cell costs a daemon a bounded queue and nothing else.
+oslo.messaging blocks for as long as its broker is down. Here only the bus's own few threads block, so an unreachable
+cell costs a daemon only a bounded queue.
 """
 
 import contextlib
@@ -30,9 +30,10 @@ CALLERS = 16
 LISTENER_THREADS = 16
 CLOSE_SECONDS = 1.0
 MANDATORY = oslo_messaging.TransportOptions(at_least_once=True)
-# A replica that hangs keeps what it has prefetched from the others.
+# Prefetch one message only, because other replicas cannot get the messages that a hung replica has prefetched.
 RABBIT_DEFAULTS = {"rabbit_qos_prefetch_count": 1, "rabbit_retry_backoff": 1, "rabbit_interval_max": 3}
-# The library plans other defaults, and a broker refuses to declare a queue that exists as another kind.
+# Pinned, because oslo.messaging plans to change these defaults, and a broker refuses to declare a queue that already
+# exists with another type.
 QUEUE_KIND = {"rabbit_quorum_queue": False, "rabbit_transient_quorum_queue": False, "amqp_durable_queues": False}
 
 
@@ -51,13 +52,16 @@ def register(conf: cfg.ConfigOpts) -> None:
 
 
 def _check_tls(given: Any) -> None:
-    """The library would meet these mistakes only on connecting, or would quietly verify or encrypt nothing."""
+    """Check the TLS options early.
+
+    oslo.messaging would fail only on connecting, or silently skip verification or encryption.
+    """
     if not given.ssl:
         if given.ssl_ca_file or given.ssl_cert_file:
             raise SetupError("[oslo_messaging_rabbit] names files for TLS, so it needs ssl = true.")
         return
     if not given.ssl_ca_file:
-        raise SetupError("[oslo_messaging_rabbit] ssl needs ssl_ca_file, to verify the broker by.")
+        raise SetupError("[oslo_messaging_rabbit] ssl needs ssl_ca_file, to verify the broker.")
     try:
         context = ssl.create_default_context(cafile=given.ssl_ca_file)
         if given.ssl_cert_file:
@@ -86,7 +90,7 @@ class RabbitBus:
         self._outage = Outage(LOG, f"The bus {parsed.hosts[0].hostname}/{parsed.virtual_host or ''}")
         self._callers = ThreadPoolExecutor(CALLERS, "bus-call")
         self._servers: dict[str, Any] = {}
-        # Casts and probes take turns, so that a host needs only one connection for both.
+        # Casts and routing probes share one lock, so that a host needs only one connection for both.
         self._publishing = threading.Lock()
         self._closed = threading.Event()
         self._sender = Sender(self._publish, self._closed.wait, self._outage)
@@ -100,11 +104,11 @@ class RabbitBus:
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         # Mandatory, so that a topic with no queue fails at once.
         target = self._client.prepare(**_address(topic), timeout=timeout, transport_options=MANDATORY)
-        asking = self._callers.submit(target.call, {}, "answer", batch=encode([query]))
+        future = self._callers.submit(target.call, {}, "answer", batch=encode([query]))
         try:
-            replies = decode(asking.result(timeout))
+            replies = decode(future.result(timeout))
         except Exception as error:
-            asking.cancel()
+            future.cancel()
             raise Unreachable(f"No answer from {topic} ({type(error).__name__}).") from error
         if not replies:
             raise Unreachable(f"The answer from {topic} could not be read.")
@@ -147,7 +151,10 @@ class RabbitBus:
         return True
 
     def _start_server(self, topic: str, endpoint: "_Endpoint") -> None:
-        """It declares the exchange, queues and bindings, and takes the place of the topic's earlier server."""
+        """Start an RPC server, which declares the exchange, queues and bindings.
+
+        It replaces the topic's earlier server.
+        """
         target = oslo_messaging.Target(**_address(self.own_topic(topic)))
         # Once started, a server reconnects by itself. A refused login or vhost fails the start instead.
         while not self._closed.is_set():

@@ -1,6 +1,7 @@
-"""One thread that sends a bus's casts: at once when they are few, and gathered when they come thick.
+"""The thread that sends a bus's casts: immediately under light load, and in batches under heavy load.
 
-A cast wakes three processes whatever it carries, and each of its receiver's transactions costs the same few statements.
+Batching pays because each cast wakes three processes whatever its size, and each transaction of the receiver runs the
+same few statements whatever the number of messages.
 """
 
 import logging
@@ -16,19 +17,20 @@ from wharfinger.common.protocol.messages import Message, encode
 
 LOG = logging.getLogger(__name__)
 
-WAITING_CASTS = 10_000
+MAX_WAITING_CASTS = 10_000
 MESSAGES_PER_CAST = 500
-# Once casts to one topic have piled up, which those of a lone request never do, the next are given this long for each.
+# When several casts to one topic were queued, the sender pauses this long for each of them, to collect a larger batch.
+# A single request never causes such a queue.
 GATHER_SECONDS = 0.02
-MOST_GATHER_SECONDS = 0.15
-# A broker that takes this long over one cast is away, and not just busy.
+MAX_GATHER_SECONDS = 0.15
+# A broker that takes this long for one cast is considered down, not just busy.
 STUCK_SECONDS = 1.0
 
 Cast = tuple[str, Sequence[Message]]
 
 
-def packed(messages: Sequence[Message]) -> Iterator[str]:
-    """As encoded casts, each of which a broker takes."""
+def encode_batches(messages: Sequence[Message]) -> Iterator[str]:
+    """Encode the messages as batches that are each small enough for the broker."""
     items = (encode([message])[1:-1] for message in messages)
     return (f"[{','.join(batch)}]" for batch in sizes.batches(items, len, MESSAGES_PER_CAST))
 
@@ -38,8 +40,8 @@ class Sender:
         self._publish = publish
         self._pause = pause
         self._outage = outage
-        self._waiting: queue.Queue[Cast | None] = queue.Queue(WAITING_CASTS)
-        self._in_hand = 0
+        self._waiting: queue.Queue[Cast | None] = queue.Queue(MAX_WAITING_CASTS)
+        self._unsent_topics = 0
         self._publishing_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="bus-send", daemon=True)
         self._thread.start()
@@ -52,10 +54,10 @@ class Sender:
 
     def backlog(self) -> int:
         since = self._publishing_since
-        return 0 if since and time.monotonic() - since > STUCK_SECONDS else self._waiting.qsize() + self._in_hand
+        return 0 if since and time.monotonic() - since > STUCK_SECONDS else self._waiting.qsize() + self._unsent_topics
 
     def finish(self) -> None:
-        """Send what is waiting, and end. This blocks for as long as the broker is away."""
+        """Send the queued casts and stop the thread. Blocks for as long as the broker is down."""
         self._waiting.put(None)
         self.join()
 
@@ -65,28 +67,28 @@ class Sender:
     def _run(self) -> None:
         while True:
             taken = [self._waiting.get()]
-            while not self._waiting.empty() and len(taken) < WAITING_CASTS:
+            while not self._waiting.empty() and len(taken) < MAX_WAITING_CASTS:
                 taken.append(self._waiting.get())
             casts = list(filter(None, taken))
             try:
                 self._send(casts)
             except Exception as error:  # noqa: BLE001 - kombu, amqp and socket errors share no base
                 self._outage.failed(error)
-            self._in_hand, self._publishing_since = 0, None
+            self._unsent_topics, self._publishing_since = 0, None
             if None in taken:
                 return
-            if piled := max(Counter(topic for topic, _ in casts).values()) - 1:
-                self._pause(min(piled * GATHER_SECONDS, MOST_GATHER_SECONDS))
+            if queued := max(Counter(topic for topic, _ in casts).values()) - 1:
+                self._pause(min(queued * GATHER_SECONDS, MAX_GATHER_SECONDS))
 
     def _send(self, casts: Sequence[Cast]) -> None:
-        """A failure drops the rest too, unless the size of one message may be to blame."""
+        """A failure also drops the remaining casts, unless one oversized message may have caused it."""
         by_topic: dict[str, list[Message]] = defaultdict(list)
         for topic, messages in casts:
             by_topic[topic] += messages
-        self._in_hand = len(by_topic)
+        self._unsent_topics = len(by_topic)
         for topic, messages in by_topic.items():
-            self._in_hand -= 1
-            for batch in packed(messages):
+            self._unsent_topics -= 1
+            for batch in encode_batches(messages):
                 self._publishing_since = time.monotonic()
                 try:
                     self._publish(topic, batch)

@@ -1,7 +1,7 @@
 """Keeping a listener's queues bound.
 
-A broker tells a listener when its queue is deleted, but not when the exchange or a binding is. The listener would then
-hear nothing for ever.
+A broker notifies a listener when its queue is deleted, but not when the exchange or a binding is. Without this check
+the listener would never receive a message again.
 """
 
 import logging
@@ -12,7 +12,7 @@ LOG = logging.getLogger(__name__)
 
 class Subscription:
     def __init__(self, topics: Collection[str], is_routed: Callable[[str], bool], bind: Callable[[], None]) -> None:
-        """`is_routed` is false only on the broker's word that a cast to the topic reaches no queue."""
+        """`is_routed` returns false only if the broker confirms that a cast to the topic reaches no queue."""
         self._topics = sorted(set(topics))
         self._is_routed = is_routed
         self._bind = bind

@@ -1,7 +1,7 @@
-"""How a daemon's logic is run.
+"""The event loop that runs a daemon's logic.
 
-The logic is an Actor: it is told "handle these messages" and "time has passed", always on one thread, and gets time,
-randomness and other threads only through its Runtime. So the same code runs under the seeded simulator.
+The logic is an Actor, whose `handle` and `tick` methods are always called on one thread. It gets time, randomness and
+other threads only through its Runtime, so the same code runs in the deterministic simulator.
 """
 
 import contextlib
@@ -24,17 +24,17 @@ LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
 TICK_SECONDS = 0.5
-WAITING_BATCHES = 10_000
-ITEMS_PER_TURN = 200
+MAX_WAITING_BATCHES = 10_000
+ITEMS_PER_ITERATION = 200
 STOP_SECONDS = 5.0
 
 
 class Actor(Protocol):
     def handle(self, items: Sequence[object]) -> None:
-        """Deal with everything that is waiting. If this raises, the items are lost, as any message may be."""
+        """Process all queued items. If this raises, the items are lost, as any message may be."""
 
     def tick(self) -> None:
-        """Called first, and then about twice a second."""
+        """Called at start, and then about twice a second."""
 
 
 class Workers(Protocol):
@@ -48,11 +48,13 @@ class TimeSource(Protocol):
 
 
 class Runtime(Protocol):
+    """An actor's only access to time, random IDs and threads."""
+
     def now(self) -> float:
-        """By the clock of the daemon's database. A host has none, and only measures how long things take."""
+        """The time by the clock of the daemon's database. A host has no database, and uses this only for durations."""
 
     def set_clock(self) -> None:
-        """Ask the database for the time, which `now` otherwise does only every few seconds."""
+        """Synchronize with the database's clock now. Otherwise that happens only every few seconds."""
 
     def new_id(self) -> str: ...
 
@@ -70,7 +72,8 @@ class ThreadRuntime:
         self._name = name
         self._clock = clock
         self._fail = fail
-        # Results of jobs are bounded by the jobs, and an actor counts on getting them, so only posts are limited.
+        # Only `post` is limited. Job results are never dropped: the actor relies on them, and the number of jobs bounds
+        # them.
         self._inbox: queue.SimpleQueue[Sequence[object]] = queue.SimpleQueue()
         self._pools: list[ThreadPoolExecutor] = []
         self._stopping = threading.Event()
@@ -82,7 +85,7 @@ class ThreadRuntime:
         registry = vitals.registry
         waiting = Gauge("wharfinger_inbox_batches", "Batches of messages that wait for the loop.", registry=registry)
         waiting.set_function(self._inbox.qsize)
-        self._dropped = Counter("wharfinger_dropped_messages", "Messages that met a full inbox.", registry=registry)
+        self._dropped = Counter("wharfinger_dropped_messages", "Messages dropped at a full inbox.", registry=registry)
         self._errors = Counter("wharfinger_loop_errors", "Unexpected errors in the loop.", registry=registry)
 
     def now(self) -> float:
@@ -96,7 +99,7 @@ class ThreadRuntime:
         return str(uuid.uuid4())
 
     def post(self, items: Sequence[object]) -> None:
-        if self._inbox.qsize() < WAITING_BATCHES:
+        if self._inbox.qsize() < MAX_WAITING_BATCHES:
             self._inbox.put(items)
         else:
             self._dropped.inc(len(items))
@@ -114,7 +117,7 @@ class ThreadRuntime:
         self._thread.start()
 
     def stop(self) -> None:
-        """Jobs in progress are abandoned: whatever they were doing is asked for again after a restart."""
+        """Jobs in progress are abandoned. Their work is requested again after a restart."""
         self._stopping.set()
         self._inbox.put(())
         if self._thread:
@@ -139,7 +142,7 @@ class ThreadRuntime:
                 self._outage.failed(error)
             except Exception:
                 self._errors.inc()
-                LOG.exception("%s met an unexpected error, and carries on.", self._name)
+                LOG.exception("%s had an unexpected error, and continues.", self._name)
 
     def _take(self, timeout: float) -> list[object]:
         try:
@@ -147,7 +150,7 @@ class ThreadRuntime:
         except queue.Empty:
             self._overload.ended()
             return []
-        while len(items) < ITEMS_PER_TURN and not self._inbox.empty():
+        while len(items) < ITEMS_PER_ITERATION and not self._inbox.empty():
             items += self._inbox.get()
         return items
 
@@ -171,7 +174,7 @@ class _ThreadWorkers:
 
 
 class Every:
-    """True at most once in each interval, the first time at once. A clock that is set back does not stall it."""
+    """A timer that is due at once, and then at most once per interval. Setting the clock back does not stall it."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -190,7 +193,7 @@ def of_type(kind: type[T], items: Sequence[object]) -> list[T]:
 
 @contextlib.contextmanager
 def isolated(what: str) -> Iterator[None]:
-    """An unexpected error here does not stop the rest of the turn."""
+    """Log an unexpected error in the block, so that it does not stop the rest of the iteration."""
     try:
         yield
     except Unreachable:
@@ -199,8 +202,8 @@ def isolated(what: str) -> Iterator[None]:
         LOG.exception("%s failed.", what)
 
 
-def isolating(items: Sequence[T], work: Callable[[Sequence[T]], object]) -> list[T]:
-    """Do the work on all items at once, or failing that on each alone. Returns those that failed."""
+def run_batch_or_each(items: Sequence[T], work: Callable[[Sequence[T]], object]) -> list[T]:
+    """Run `work` on all items together or, if that fails, on each item separately. Returns the items that failed."""
     if not items:
         return []
     try:
@@ -211,5 +214,5 @@ def isolating(items: Sequence[T], work: Callable[[Sequence[T]], object]) -> list
         if len(items) == 1:
             LOG.exception("One item of a batch failed.")
             return list(items)
-        return [failed for item in items for failed in isolating([item], work)]
+        return [failed for item in items for failed in run_batch_or_each([item], work)]
     return []

@@ -15,7 +15,7 @@ def running(
     main: Callable[[], Coroutine[Any, Any, None]],
     new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop,
 ) -> Iterator[threading.Thread]:
-    """Leaving cancels `main` and every task that it has started."""
+    """Run `main` on a new thread. Leaving the context cancels `main` and every task that it has started."""
     runner = asyncio.Runner(loop_factory=new_loop)
     loop = runner.get_loop()
     task = loop.create_task(main())
@@ -36,7 +36,7 @@ def running(
 
 
 async def until_one_ends(*jobs: Coroutine[Any, Any, None]) -> None:
-    """Cancels the others, and raises what that one raised."""
+    """Wait until one job ends, cancel the others, and raise that job's exception if it had one."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,6 +1,7 @@
-"""Doing the work of many threads at once, with no timer: whatever arrived during one batch makes the next.
+"""Combining the requests of many threads into batches, without a timer.
 
-Nobody joins a batch that has begun, so a result is never older than the request for it.
+Requests that arrive while one batch runs form the next batch. No request joins a running batch, so a result is never
+older than its request.
 """
 
 import threading
@@ -14,43 +15,48 @@ from wharfinger.common.errors import Unreachable
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Behind a batch that takes longer, as one does that waits for a lock, each goes on alone.
-PATIENCE_SECONDS = 1.0
+# If the running batch takes longer than this, for example waiting for a lock, each queued request runs separately.
+MAX_WAIT_SECONDS = 1.0
 
 _ALONE: Any = object()
 _LEAD: Any = object()
 
 
 class _Ticket:
+    """One thread's queued request, and its result."""
+
     def __init__(self, item: Any, keys: Collection[Hashable]) -> None:
         self.item = item
         self.keys = keys
         self.result: Any = _ALONE
         self.outage: Unreachable | None = None
-        # Released once, by whoever takes the ticket from its queue.
+        # Released once, by the thread that takes the ticket from its queue.
         self.called = threading.Lock()
         self.called.acquire()
 
 
 class Batcher:
-    def __init__(self, patience: float = PATIENCE_SECONDS) -> None:
-        self._patience = patience
+    def __init__(self, max_wait: float = MAX_WAIT_SECONDS) -> None:
+        self._max_wait = max_wait
         self._lock = threading.Lock()
-        # A lane is here while a batch of it runs.
+        # The queue of each lane that has a batch running.
         self._lanes: dict[Hashable, deque[_Ticket]] = {}
 
     def submit(
         self, run: Callable[[Sequence[T]], Sequence[R]], item: T, lane: Hashable = None, keys: Collection[Hashable] = ()
     ) -> R:
-        """`run` gives a result for each item, or raises having done nothing; then each item is tried alone.
+        """`run` returns a result for each item, or raises without any effect. Each item is then retried separately.
 
-        Items meet if they have the same `run` and `lane`, and none of their `keys` in common.
+        Items share a batch if they have the same `run` and `lane`, and no `keys` in common.
         """
         return self._submit(run, _Ticket(item, keys), (run, lane))
 
     def share(self, fetch: Callable[..., R], *arguments: Hashable) -> R:
-        """One call for all who ask the same. They get the same object, so none may change it."""
-        return self._submit(lambda askers: [fetch(*arguments)] * len(askers), _Ticket(None, ()), (fetch, arguments))
+        """Share one call among threads that pass the same arguments.
+
+        They get the same object and must not change it.
+        """
+        return self._submit(lambda callers: [fetch(*arguments)] * len(callers), _Ticket(None, ()), (fetch, arguments))
 
     def _submit(self, run: Callable[[Sequence[Any]], Sequence[R]], ticket: _Ticket, lane: Hashable) -> R:
         self._queue(ticket, lane)
@@ -66,7 +72,7 @@ class Batcher:
                 self._lanes[lane], ticket.result = deque(), _LEAD
                 return
             waiting.append(ticket)
-        if not ticket.called.acquire(timeout=self._patience):
+        if not ticket.called.acquire(timeout=self._max_wait):
             with self._lock:
                 if ticket in waiting:
                     waiting.remove(ticket)
@@ -82,7 +88,7 @@ class Batcher:
                 taken.update(waiting[0].keys)
                 batch.append(waiting.popleft())
         try:
-            # Other projects wait for it, so it must not wait for the leader's share of the connections.
+            # The batch serves several projects, so it must not be limited to the leader's share of the connections.
             with working_for(None):
                 results = run([ticket.item for ticket in batch])
             for ticket, result in zip(batch, results, strict=True):

@@ -1,4 +1,4 @@
-"""A pool whose places are shared fairly among owners, such as projects."""
+"""A pool of slots that are shared fairly among owners, such as projects."""
 
 import contextlib
 import threading
@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 Granted = Callable[[], object]
 
-# For whom this thread works. None is the daemon itself, or several owners at once.
+# The owner that this thread works for. None means the daemon itself, or several owners at once.
 current_owner: ContextVar[Hashable] = ContextVar("current_owner", default=None)
 
 
@@ -22,25 +22,28 @@ def working_for(owner: Hashable) -> Iterator[None]:
 
 
 class Busy(Exception):
-    """The owner's share stayed full for as long as it would wait."""
+    """The owner got no slot before its timeout."""
 
 
 class FairPool:
-    """An owner gets a further place only while it holds fewer than are free, so each leaves some for the next.
+    """An owner gets another slot only while it holds fewer than are free, so some always remain for other owners.
 
-    A place that comes free goes to the waiting owner that holds the fewest.
+    A released slot goes to the waiting owner that holds the fewest.
     """
 
-    def __init__(self, places: int, most_each: int) -> None:
+    def __init__(self, places: int, max_per_owner: int) -> None:
         self._free = places
-        self._most_each = most_each
+        self._max_per_owner = max_per_owner
         self._lock = threading.Lock()
         self._held: Counter[Hashable] = Counter()
-        # Owners in the order of their turns, each with its waiters in the order of their coming.
+        # Owners in round-robin order, each with its waiters in order of arrival.
         self._waiting: dict[Hashable, dict[Granted, None]] = {}
 
     def take(self, owner: Hashable, granted: Granted | None = None) -> bool:
-        """Whether it has a place at once. If not, `granted` is called when it has, on the thread that gave one back."""
+        """Returns whether the owner got a slot immediately.
+
+        If not, `granted` is called when it gets one, on the thread that released the slot.
+        """
         with self._lock:
             if self._has_room(owner):
                 self._count(owner, 1)
@@ -50,7 +53,7 @@ class FairPool:
             return False
 
     def withdraw(self, owner: Hashable, granted: Granted) -> bool:
-        """Stop waiting. False if the place has been granted meanwhile."""
+        """Stop waiting. Returns False if the slot has been granted meanwhile."""
         with self._lock:
             if granted not in (queue := self._waiting.get(owner, {})):
                 return False
@@ -81,7 +84,7 @@ class FairPool:
             self.give_back(owner)
 
     def _has_room(self, owner: Hashable) -> bool:
-        return self._held[owner] < min(self._most_each, self._free)
+        return self._held[owner] < min(self._max_per_owner, self._free)
 
     def _count(self, owner: Hashable, change: int) -> None:
         self._free -= change

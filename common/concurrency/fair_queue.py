@@ -1,4 +1,4 @@
-"""Queues that take turns, so that one owner's backlog delays only that owner."""
+"""A round-robin queue, in which one owner's backlog delays only that owner."""
 
 import itertools
 from collections.abc import Container
@@ -8,10 +8,10 @@ T = TypeVar("T")
 
 
 class FairQueue(Generic[T]):
-    """An owner has one item under each key. A later one takes the place of the earlier."""
+    """Holds one item per owner and key. A later item replaces the earlier one."""
 
     def __init__(self) -> None:
-        # In the order of their turns, and none empty.
+        # In round-robin order. No queue is empty.
         self._queues: dict[str, dict[str, T]] = {}
         self._length = 0
 
@@ -32,10 +32,10 @@ class FairQueue(Generic[T]):
         self._length += key not in queue
         queue[key] = item
 
-    def take(self, count: int, but: Container[str] = ()) -> list[T]:
-        """Equal shares of each owner's oldest. Those who get none are the first next time."""
+    def take(self, count: int, exclude: Container[str] = ()) -> list[T]:
+        """Take an equal share of each owner's oldest items. Owners that get none are served first next time."""
         taken: list[T] = []
-        while len(taken) < count and (owners := [owner for owner in self._queues if owner not in but]):
+        while len(taken) < count and (owners := [owner for owner in self._queues if owner not in exclude]):
             room = count - len(taken)
             for owner in owners[:room]:
                 queue = self._queues.pop(owner)

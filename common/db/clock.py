@@ -1,7 +1,7 @@
 """The database's clock, which is the only one that daemons store or compare.
 
-A daemon runs on its machine's monotonic clock, and sets that by the database's every few seconds. So it does not matter
-what time the machine thinks it is, and asking the time costs no round trip.
+A daemon uses its machine's monotonic clock plus an offset, which it synchronizes with the database every few seconds.
+So the machine's wall clock does not matter, and reading the time needs no round trip.
 """
 
 import logging
@@ -12,13 +12,13 @@ import sqlalchemy as sa
 
 LOG = logging.getLogger(__name__)
 
-SET_SECONDS = 2.0
-NOTICEABLE_SECONDS = 2.0
+SYNC_SECONDS = 2.0
+SKEW_WARNING_SECONDS = 2.0
 # NOW() is ambiguous for an hour each autumn.
 _MICROSECONDS = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
 
 
-def ask_server(connection: sa.Connection) -> float:
+def read_server_time(connection: sa.Connection) -> float:
     return int(connection.exec_driver_sql(_MICROSECONDS).scalar_one()) / 1e6
 
 
@@ -41,17 +41,22 @@ class Clock:
         return self._monotonic() + offset
 
     def set(self) -> float:
-        """It moves only as far as the answer proves it wrong, so a slow answer does not disturb it."""
-        before, told, after = self._monotonic(), self._ask(), self._monotonic()
-        earlier, own = self._offset, self._wall() - self._monotonic()
-        offset = self._offset = min(max(own if earlier is None else earlier, told - after), told - before)
-        if earlier is not None and abs(offset - earlier) > NOTICEABLE_SECONDS + after - before:
+        """Synchronize with the database.
+
+        The offset changes only as far as the answer proves it wrong, so a slow answer does not disturb it.
+        """
+        before, db_time, after = self._monotonic(), self._ask(), self._monotonic()
+        earlier, local_offset = self._offset, self._wall() - self._monotonic()
+        offset = self._offset = min(
+            max(local_offset if earlier is None else earlier, db_time - after), db_time - before
+        )
+        if earlier is not None and abs(offset - earlier) > SKEW_WARNING_SECONDS + after - before:
             LOG.warning("The database's clock has jumped %s.", _in_words(offset - earlier, "ahead", "back"))
-        self.skew = own - offset
-        skewed = abs(self.skew) > NOTICEABLE_SECONDS
+        self.skew = local_offset - offset
+        skewed = abs(self.skew) > SKEW_WARNING_SECONDS
         if skewed and not self._skewed:
             apart = _in_words(self.skew, "ahead of", "behind")
-            LOG.warning("This machine's clock is %s the database's, which this daemon goes by.", apart)
+            LOG.warning("This machine's clock is %s the database's, which this daemon uses.", apart)
         elif self._skewed and not skewed:
             LOG.info("This machine's clock agrees with the database's again.")
         self._skewed = skewed

@@ -1,8 +1,8 @@
 """Transactions that retry, on MariaDB, MySQL and SQLite.
 
-Writers run at READ COMMITTED and guard what they rely on by writing it, which holds on Galera too. So a statement
-that follows a guard sees all that the guard's previous holder committed. The server ends a transaction whose process
-hangs in it, so no lock outlasts a hang by more than a few seconds.
+Writers run at READ COMMITTED, and lock a row that they rely on by writing to it, which also works on Galera. A
+statement that follows such a write sees everything that the lock's previous holder committed. The server ends the
+transaction of a hung process, so its locks are released within a few seconds.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from oslo_config import cfg
 from wharfinger.common import sizes
 from wharfinger.common.concurrency.fair_pool import Busy, FairPool, current_owner, working_for
 from wharfinger.common.db import encryption, sessions
-from wharfinger.common.db.clock import Clock, ask_server
+from wharfinger.common.db.clock import Clock, read_server_time
 from wharfinger.common.db.rows import text_size
 from wharfinger.common.errors import SetupError, Unreachable
 
@@ -36,24 +36,24 @@ ATTEMPTS = 12
 # As long as SQLAlchemy waits for a connection.
 SHARE_SECONDS = 30
 RECONNECTIONS = 3
-# Enough to use up the pool's connections to a bad node, and then for a load balancer to lead past it.
+# Enough retries to use up the pool's connections to a bad node, and then for a load balancer to choose another node.
 WRONG_SERVERS = 8
-# How long a process may be silent between two statements. A snapshot locks no row, so it may take its time.
+# How long a transaction may be idle between two statements. A snapshot locks no rows, so its limit is longer.
 WRITE_IDLE_SECONDS = 1
 SNAPSHOT_IDLE_SECONDS = 60
-# A process that is slow throughout would run each transaction twice, just when it can least afford to. So for a
-# while all its transactions get more time.
+# An overloaded process would hit the idle limit and run each transaction twice, which adds to its load. So after one
+# such retry, all its transactions get a longer limit for a while.
 BUSY_SECONDS = 60
 BUSY_IDLE_SECONDS = 5
-# How long the server may take over a statement, before it is taken for dead.
+# How long the server may take for one statement before it is considered dead.
 STATEMENT_SECONDS = 120
-# An attempt that took longer is not repeated: the process has probably hung, and what it was asked is out of date.
+# An attempt that took longer than this is not retried: the process has probably hung, and the request is out of date.
 STALE_SECONDS = 20
 # Record changed since last read, lock wait timeout, deadlock (Galera's certification failures too).
 MYSQL_CONFLICTS = frozenset({1020, 1205, 1213})
 MYSQL_NO_SUCH_TABLE = 1146
 MYSQL_PACKET_TOO_LARGE = 1153
-# This server is of no use, but a new connection may lead to another: not synced, shutting down, read-only (twice).
+# This server is unusable, but a new connection may reach another: not synced, shutting down, read-only (two codes).
 MYSQL_WRONG_SERVER = frozenset({1047, 1053, 1290, 1836})
 MYSQL_OUTAGES = frozenset(
     {
@@ -69,22 +69,22 @@ SQLITE_OUTAGES = frozenset(
 )
 TLS_PARAMETERS = {f"ssl_{name}" for name in ("ca", "capath", "cert", "key", "cipher", "check_hostname", "disabled")}
 
-# SQLite makes a second writer sleep and poll. Those of one process queue here instead.
+# SQLite makes a second writer sleep and poll, so writers in one process wait on these locks instead.
 _sqlite_writers: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
 class Conflict(Exception):
-    """Raised inside a transaction that lost a race, to have the whole of it tried again."""
+    """Raised inside a transaction that lost a race, so that the whole transaction is retried."""
 
 
 class TooLarge(Exception):
-    """The database works, but cannot take one of the rows."""
+    """The database works, but one of the rows is too large for it."""
 
 
 class Database:
     """Connects on first use. `work` may run more than once, so it must change nothing outside the database.
 
-    With `long_statements` it waits for any answer however long that takes, as altering a large table needs.
+    With `long_statements` there is no statement timeout, which altering a large table requires.
     """
 
     def __init__(
@@ -100,12 +100,12 @@ class Database:
         parsed = _parse(url)
         self._sqlite = parsed.get_backend_name() == "sqlite"
         self._busy_until = 0.0
-        self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        self._writer_lock: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         self._shares = FairPool(pool_size + overflow, pool_size + overflow)
         self._in_use = threading.local()
         settings: dict[str, Any] = {"pool_size": pool_size, "max_overflow": overflow, "pool_recycle": recycle}
         if self._sqlite:
-            self._turn = _sqlite_writers.setdefault(parsed.database or "", threading.RLock())
+            self._writer_lock = _sqlite_writers.setdefault(parsed.database or "", threading.RLock())
             settings = settings if parsed.database else {"poolclass": sa.StaticPool}
             settings["connect_args"] = {"timeout": 10, "check_same_thread": False}
         else:
@@ -120,12 +120,12 @@ class Database:
             parsed, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, hide_parameters=True, **settings
         )
         encryption.use_keys(self.engine, keys)
-        self.clock = None if self._sqlite else Clock(self._ask_time)
+        self.clock = None if self._sqlite else Clock(self._read_time)
         if self._sqlite:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
         else:
             sa.event.listen(self.engine, "connect", sessions.prepare)
-            sa.event.listen(self.engine, "handle_error", _leave_wrong_server)
+            sa.event.listen(self.engine, "handle_error", _disconnect_unusable_server)
 
     @classmethod
     def from_config(cls, conf: cfg.ConfigOpts, section: str, *, long_statements: bool = False) -> "Database":
@@ -153,27 +153,27 @@ class Database:
 
     def read(self, work: Work[T]) -> T:
         """Each statement sees the latest commit."""
-        with self._share():
+        with self._project_share():
             return self._run(work, (), SNAPSHOT_IDLE_SECONDS)
 
     def snapshot(self, work: Work[T]) -> T:
         """All statements see the same commit."""
         mysql = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION READ ONLY")
-        with self._share():
+        with self._project_share():
             return self._run(work, ("BEGIN",) if self._sqlite else mysql, SNAPSHOT_IDLE_SECONDS)
 
     def write(self, work: Work[T], idle_seconds: int = WRITE_IDLE_SECONDS) -> T:
         """One transaction. After Unreachable, it may or may not have been committed."""
         if time.monotonic() < self._busy_until:
             idle_seconds = max(idle_seconds, BUSY_IDLE_SECONDS)
-        with self._share(), self._turn:
+        with self._project_share(), self._writer_lock:
             return self._run(work, ("BEGIN IMMEDIATE",) if self._sqlite else ("BEGIN",), idle_seconds)
 
     def close(self) -> None:
         self.engine.dispose()
 
     @contextlib.contextmanager
-    def _share(self) -> Iterator[None]:
+    def _project_share(self) -> Iterator[None]:
         """An API has more threads than connections, and one project's slow queries must not take them all."""
         owner = current_owner.get()
         if owner is None:
@@ -184,14 +184,16 @@ class Database:
                 stack.enter_context(self._shares.holding(owner, SHARE_SECONDS))
             except Busy:
                 raise Unreachable("This project's connections to the database are all busy.") from None
-            # A read within this work must not wait for the place that it holds.
+            # A nested read must not wait for the slot that this thread already holds.
             stack.enter_context(working_for(None))
             yield
 
-    def _ask_time(self) -> float:
-        """It may first be wanted within other work, when the pool has no second connection to give."""
+    def _read_time(self) -> float:
+        """Reuses the thread's connection: the first call may come inside other work, when the pool has no free
+        connection.
+        """
         connection = getattr(self._in_use, "connection", None)
-        return ask_server(connection) if connection and not connection.closed else self.read(ask_server)
+        return read_server_time(connection) if connection and not connection.closed else self.read(read_server_time)
 
     def _run(self, work: Work[T], begin: tuple[str, ...], idle_seconds: int) -> T:
         reconnections, cut_off_at = 0, math.inf
@@ -209,7 +211,8 @@ class Database:
             except sa.exc.TimeoutError as error:
                 raise Unreachable("All connections to the database are busy.") from error
             except sa.exc.DBAPIError as error:
-                # It may have died in the pool long ago, or with one node of a cluster, or of this process's slowness.
+                # The connection may have died in the pool long ago, failed with one cluster node, or been closed
+                # because this process was slow.
                 most = WRONG_SERVERS if _code(error) in MYSQL_WRONG_SERVER else RECONNECTIONS
                 if error.connection_invalidated and not attempt.committing and reconnections < most:
                     reconnections += 1
@@ -224,7 +227,7 @@ class Database:
             if attempt.seconds > max(STALE_SECONDS, idle_seconds):
                 raise Unreachable(f"A transaction was cut off after {attempt.seconds:.0f} s.")
             time.sleep(random.uniform(0, min(0.002 * 2**number, 0.25)))
-        raise Unreachable(f"A transaction met a conflict {ATTEMPTS} times in a row.")
+        raise Unreachable(f"A transaction had a conflict {ATTEMPTS} times in a row.")
 
 
 class _Attempt:
@@ -248,7 +251,8 @@ class _Attempt:
                     connection.exec_driver_sql(statement)
                 result = work(connection)
                 if limit and self.seconds > limit / 2:
-                    # The server may have ended it. A COMMIT that fails would leave that in doubt, and this does not.
+                    # The server may have ended the transaction. Test that first, because after a failed COMMIT the
+                    # outcome would be unknown.
                     connection.exec_driver_sql("DO 0")
                 self.committing = True
                 connection.exec_driver_sql("COMMIT")
@@ -270,13 +274,13 @@ def _parse(url: str) -> sa.URL:
 
 
 def _check_tls(url: sa.URL) -> None:
-    """The driver would meet these mistakes only on connecting, or would quietly verify nothing."""
+    """Check the TLS parameters early. PyMySQL would fail only on connecting, or silently skip verification."""
     given = {name: str(value) for name, value in url.query.items() if name.startswith("ssl")}
     if unknown := given.keys() - TLS_PARAMETERS:
         raise SetupError(f"{min(unknown)} is not known. For TLS, add ?ssl_ca=FILE, which verifies the server.")
     if given.keys() - {"ssl_disabled"}:
         if not given.keys() & {"ssl_ca", "ssl_capath"}:
-            raise SetupError("TLS needs ssl_ca=FILE, to verify the server by.")
+            raise SetupError("TLS needs ssl_ca=FILE, to verify the server.")
         try:
             context = ssl.create_default_context(cafile=given.get("ssl_ca"), capath=given.get("ssl_capath"))
             if "ssl_cert" in given:
@@ -291,8 +295,8 @@ def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.create_function("crc32", 1, lambda text: zlib.crc32(text.encode()), deterministic=True)
 
 
-def _leave_wrong_server(context: sa.engine.ExceptionContext) -> None:
-    """The pool's other connections stay: replacing those to good nodes would lead to the bad one again and again."""
+def _disconnect_unusable_server(context: sa.engine.ExceptionContext) -> None:
+    """Drop only this connection. Replacing the connections to good nodes could reach the bad node repeatedly."""
     error = context.sqlalchemy_exception
     if isinstance(error, sa.exc.DBAPIError) and _code(error) in MYSQL_WRONG_SERVER:
         context.is_disconnect, context.invalidate_pool_on_disconnect = True, False
@@ -309,7 +313,10 @@ def _is_conflict(error: sa.exc.DBAPIError) -> bool:
 
 
 def _is_too_large(error: sa.exc.DBAPIError) -> bool:
-    """The server hangs up on such a statement, often before its reason can be read. Batches are never this large."""
+    """The server closes the connection on an oversized statement, often before its error can be read.
+
+    A batch is never this large, so one row is the cause.
+    """
     if not (error.connection_invalidated or _code(error) == MYSQL_PACKET_TOO_LARGE):
         return False
     given: Any = error.params or ()

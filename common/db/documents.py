@@ -35,10 +35,10 @@ class WideRecords(Records[R]):
 
 
 class Document(sa.ColumnElement[str]):
-    """Each name has the value of the table's column, unless `joined` gives it another table's."""
+    """A SQL expression for a row as a JSON object. Each name is a column of `table`, unless `joined` overrides it."""
 
     type = sa.Text()
-    # What SQLAlchemy's cache of compiled statements tells them apart by.
+    # The cache key for SQLAlchemy's cache of compiled statements.
     _traverse_internals = [
         ("table", InternalTraversal.dp_clauseelement),
         ("names", InternalTraversal.dp_plain_obj),

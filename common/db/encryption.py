@@ -24,11 +24,11 @@ KEY = re.compile(r"[0-9a-fA-F]{64}")
 KEY_ID_LENGTH = 8
 NONCE_BYTES = 12
 OPTION = "[api_database] encryption_keys"
-HOW_TO_MAKE = "`openssl rand -hex 32` makes a key."
+KEY_ADVICE = "`openssl rand -hex 32` makes a key."
 
 
 class Keys:
-    """The first encrypts, and any decrypts. So a key can be replaced while daemons run."""
+    """The first key encrypts, and any key decrypts. So a key can be replaced while daemons run."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._ciphers = {
@@ -38,7 +38,7 @@ class Keys:
 
     def encrypt(self, text: str) -> str:
         if not self.ids:
-            raise SetupError(f"{OPTION} must be set, for the conductor and the API alike. {HOW_TO_MAKE}")
+            raise SetupError(f"{OPTION} must be set, for the conductor and the API alike. {KEY_ADVICE}")
         nonce = os.urandom(NONCE_BYTES)
         encrypted = nonce + self._ciphers[self.ids[0]].encrypt(nonce, text.encode(), None)
         return f"{SCHEME}:{self.ids[0]}:{base64.b64encode(encrypted).decode()}"
@@ -58,11 +58,11 @@ class Keys:
 
 def checked(keys: Sequence[str]) -> Sequence[str]:
     if not all(map(KEY.fullmatch, keys)):
-        raise SetupError(f"{OPTION}: expected keys of 64 hex digits, with commas between. {HOW_TO_MAKE}")
+        raise SetupError(f"{OPTION}: expected keys of 64 hex digits, with commas between. {KEY_ADVICE}")
     return keys
 
 
-# Of its engine, a column type is shown only the dialect, which no two engines share.
+# Keyed by dialect: a column type is given only the dialect of its engine, and no two engines share one.
 _keys: weakref.WeakKeyDictionary[sa.Dialect, Keys] = weakref.WeakKeyDictionary()
 
 

@@ -30,7 +30,7 @@ def upgrade(database: Database, migrations: str) -> None:
 
     def run(connection: sa.Connection) -> None:
         config = alembic_config(connection, migrations)
-        # First, so that a daemon which connects meanwhile never finds a revision that is not marked yet.
+        # Mark first, so that a daemon that connects during the upgrade never finds an unmarked revision.
         _mark_compatible(connection, ScriptDirectory.from_config(config))
         alembic.command.upgrade(config, "head")
 
@@ -56,7 +56,10 @@ def _mark_compatible(connection: sa.Connection, scripts: ScriptDirectory) -> Non
 
 @contextlib.contextmanager
 def _resuming(engine: sa.Engine) -> Iterator[None]:
-    """MariaDB commits each change of a table by itself, so a run that was cut short has left some of them done."""
+    """Skip DDL that is already applied.
+
+    MariaDB commits each DDL statement separately, so an interrupted upgrade leaves some of them done.
+    """
 
     def execute(cursor: Any, statement: str, parameters: Any, execution: Any) -> bool:
         if not execution.isddl:

@@ -1,4 +1,4 @@
-"""A daemon's own database. The metrics say whether it answers, and a schema that does not suit stops the daemon."""
+"""Opening a daemon's database, with metrics on its health. An incompatible schema stops the daemon."""
 
 import contextlib
 import logging
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from prometheus_client import Gauge
 from prometheus_client.core import Metric
 
-from wharfinger.common.db.clock import SET_SECONDS, Clock
+from wharfinger.common.db.clock import SYNC_SECONDS, Clock
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS
 from wharfinger.common.errors import Unreachable
@@ -17,7 +17,7 @@ from wharfinger.common.service.daemon import Process
 
 LOG = logging.getLogger(__name__)
 
-# It looks at new connections, and calls its second argument with a reason to stop the daemon.
+# A check inspects new connections, and calls its second argument with a reason to stop the daemon.
 Check = Callable[[Database, Callable[[str], None]], object]
 
 
@@ -30,22 +30,22 @@ def open_database(process: Process, section: str, *checks: Check) -> Database:
         database.read(lambda connection: connection.exec_driver_sql("SELECT 1").all())
         return []
 
-    survey = Collector("database", process.conf.monitoring.survey_interval, ask)
-    process.vitals.surveys.append(survey)
-    # In the background. Without it, an API would meet a wrong schema only at its first request.
-    survey.renew()
+    collector = Collector("database", process.conf.monitoring.survey_interval, ask)
+    process.vitals.surveys.append(collector)
+    # Connect now, in the background. Otherwise an API would detect a wrong schema only at its first request.
+    collector.renew()
     meaning = "How far this machine's clock is ahead of the database's."
     skew = Gauge("wharfinger_clock_skew_seconds", meaning, registry=process.vitals.registry)
     if clock := database.clock:
         skew.set_function(lambda: clock.skew)
         stopped = threading.Event()
         process.stack.callback(stopped.set)
-        threading.Thread(target=_keep_set, args=(clock, stopped), name="clock", daemon=True).start()
+        threading.Thread(target=_keep_synced, args=(clock, stopped), name="clock", daemon=True).start()
     return database
 
 
-def _keep_set(clock: Clock, stopped: threading.Event) -> None:
-    while not stopped.wait(SET_SECONDS):
+def _keep_synced(clock: Clock, stopped: threading.Event) -> None:
+    while not stopped.wait(SYNC_SECONDS):
         try:
             with contextlib.suppress(Unreachable):
                 clock.set()

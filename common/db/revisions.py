@@ -1,7 +1,7 @@
 """Which revisions of a schema this code can run on.
 
-It runs on its own, and on a later one that `wharfinger db sync` has marked as compatible with it. That is what lets an
-upgrade go one machine at a time: the schema first, and the daemons after it.
+The code runs on its own revision, and on any later one that `wharfinger db sync` has marked as compatible. This allows
+a rolling upgrade: the schema first, then the daemons one machine at a time.
 """
 
 import functools
@@ -20,7 +20,7 @@ from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol import versioning
 
 metadata = new_metadata()
-# Like Alembic's own table, no migration makes it, since every release must be able to read it.
+# Like Alembic's own table, this is not created by a migration, because every release must be able to read it.
 compatibility = table(
     "schema_compatibility",
     metadata,
@@ -42,13 +42,13 @@ class Schema:
 
     @functools.cached_property
     def revision(self) -> str:
-        """This code's. It is read from the files' names, so that no daemon loads Alembic."""
+        """The revision that this code needs. It is read from the file names, so that no daemon loads Alembic."""
         files = importlib.resources.files(f"{self.migrations}.versions").iterdir()
         named = (re.match(rf"{self.prefix}_\d{{4}}", file.name) for file in files)
         return max((match[0] for match in named if match), default=f"{self.prefix}_0001")
 
     def check(self, cursor: Any) -> None:
-        """Raises IncompatibleSchema. It takes the driver's cursor, since it runs as a connection is made."""
+        """Raises IncompatibleSchema. Takes a DBAPI cursor, because it runs while a connection is being opened."""
         cursor.execute("SELECT version_num FROM alembic_version")
         found = max((revision for (revision,) in cursor.fetchall()), default=f"{self.prefix}_0000")
         if not found.startswith(f"{self.prefix}_"):
@@ -80,7 +80,7 @@ class Schema:
         return database
 
 
-# By the section that names the database.
+# Keyed by the config section of the database.
 SCHEMAS = {
     options.API_DATABASE: Schema("API database", "api", "wharfinger.apidb.migrations"),
     options.CELL_DATABASE: Schema("cell database", "cell", "wharfinger.cell.migrations"),

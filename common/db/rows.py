@@ -69,7 +69,7 @@ class Records(Generic[R]):
     def read(
         self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
     ) -> list[R]:
-        """Run a narrowed form of `select`."""
+        """Run a query that is derived from `select`."""
         return list(map(self.from_row, connection.execute(query, parameters).all()))
 
     def from_row(self, row: Sequence[Any]) -> R:

@@ -1,4 +1,4 @@
-"""What each session asks of a MariaDB or MySQL server, so that no daemon depends on how the server is configured."""
+"""Session settings for MariaDB and MySQL, so that no daemon depends on the server's configuration."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,14 +6,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-# Each thread of a hung process that is waiting for a lock would get it in turn. They give up together instead.
+# Short, so that the waiting threads of a hung process all time out, instead of each getting the lock in turn.
 LOCK_WAIT_SECONDS = 2
 
 _OPTIONAL = "SHOW VARIABLES WHERE Variable_name IN ('wsrep_on', 'idle_transaction_timeout')"
 
 
 def prepare(connection: Any, record: Any) -> None:
-    """For a new connection."""
+    """Apply the session settings to a new connection."""
     with connection.cursor() as cursor:
         cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         cursor.execute(_OPTIONAL)
@@ -26,7 +26,7 @@ def prepare(connection: Any, record: Any) -> None:
 
 @contextlib.contextmanager
 def idle_limit(connection: sa.Connection, seconds: int) -> Iterator[None]:
-    """Have the server end a transaction, and so free its locks, if this process is silent in it for that long."""
+    """Have the server end a transaction, and so free its locks, if the transaction is idle for `seconds`."""
     on_the_wire = f"net_read_timeout = {seconds}, net_write_timeout = {seconds}"
     if connection.info["limits_transactions"]:
         if connection.info.get("idle_limit") != seconds:

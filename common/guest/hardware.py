@@ -1,7 +1,7 @@
-"""What a flavor and an image ask of a guest's hardware, as far as that means the same under every driver.
+"""The guest hardware that a flavor and an image request, as far as it is the same for every driver.
 
-The API checks it before it accepts a request, and the scheduler matches it with hosts' traits. Whatever passes is for
-the host's driver to build or refuse.
+The API validates it before accepting a request, and the scheduler matches it with hosts' traits. The host's driver
+builds or rejects the rest.
 """
 
 import re
@@ -12,8 +12,8 @@ import os_traits
 from wharfinger.common.model import Flavor, Image, Value
 
 _ON = "(true|yes|on|t|y|1)$"
-# A flavor may hold these, but its servers would not get what they promise. Each is a pattern for KEY=VALUE.
-UNBUILT = {
+# Extra specs that a flavor may have, but that no driver implements. Each is a pattern for KEY=VALUE.
+UNSUPPORTED_SPECS = {
     r"(resources|trait)[\w-]+:": "numbered or named request groups",
     r"(pci_passthrough|accel):|resources:([VP]GPU|FPGA|PCI_DEVICE|SRIOV_NET_VF)=0*[1-9]": "passed-through devices",
     rf"hw:cpu_policy=(dedicated|mixed)|hw:cpu_realtime={_ON}|resources:PCPU=0*[1-9]": "pinned CPUs",
@@ -29,7 +29,7 @@ UNBUILT = {
     r"os:secure_boot=required": "secure boot",
     r"quota:": "a limit on CPU, memory, disk or network use",
 }
-# Image properties that choose among kinds of hardware, and how the traits of hosts that build each kind begin.
+# Image properties that select a kind of hardware, each with the prefix of the traits of hosts that support it.
 TRAIT_PREFIXES = {
     "hw_machine_type": "CUSTOM_MACHINE_",
     "hw_firmware_type": "COMPUTE_FIRMWARE_",
@@ -42,8 +42,8 @@ MACHINE_FAMILIES = ("pc", "q35", "hyperv-gen1", "hyperv-gen2")
 LEVELS = ("sockets", "cores", "threads")
 
 
-class Unmet(ValueError):
-    """The message is for the server's owner."""
+class UnsupportedHardware(ValueError):
+    """The requested hardware cannot be provided. The message is shown to the server's owner."""
 
 
 class Topology(Value, frozen=True):
@@ -52,13 +52,15 @@ class Topology(Value, frozen=True):
     threads: int
 
 
-def refuse_unbuilt(holder: str, settings: Mapping[str, str]) -> None:
+def reject_unsupported(holder: str, settings: Mapping[str, str]) -> None:
     """An image's property hw_NAME means what a flavor's hw:NAME does."""
     for key, value in settings.items():
         spec = f"{key[:2]}:{key[3:]}" if holder == "image" and key.startswith(("hw_", "os_")) else key
-        for pattern, feature in UNBUILT.items():
+        for pattern, feature in UNSUPPORTED_SPECS.items():
             if value.strip() and re.match(pattern, f"{spec}={value.strip()}", re.IGNORECASE):
-                raise Unmet(f"The {holder}'s {key} asks for {feature}, which this cloud does not support.")
+                raise UnsupportedHardware(
+                    f"The {holder}'s {key} asks for {feature}, which this cloud does not support."
+                )
 
 
 def trait_for(key: str, value: str) -> str:
@@ -77,43 +79,49 @@ def trait_family(key: str) -> list[str]:
 
 
 def cpu_topology(flavor: Flavor, image: Image) -> Topology:
-    """Of those that fit, the one with the most sockets, and then the most cores."""
+    """Among the valid topologies, the one with the most sockets, and then the most cores."""
     exact: dict[str, int] = {}
-    most: dict[str, int] = {}
+    maximum: dict[str, int] = {}
     for level in LEVELS:
-        ours, theirs = _counts(flavor, image, f"cpu_max_{level}")
-        if ours and theirs > ours:
-            raise Unmet(f"The image's hw_cpu_max_{level}={theirs} exceeds the flavor's hw:cpu_max_{level}={ours}.")
-        if theirs or ours:
-            most[level] = theirs or ours
-        ours, theirs = _counts(flavor, image, f"cpu_{level}")
-        if ours and theirs and ours != theirs:
-            raise Unmet(f"The image's hw_cpu_{level}={theirs} conflicts with the flavor's hw:cpu_{level}={ours}.")
-        if theirs or ours:
-            exact[level] = theirs or ours
+        from_flavor, from_image = _counts(flavor, image, f"cpu_max_{level}")
+        if from_flavor and from_image > from_flavor:
+            raise UnsupportedHardware(
+                f"The image's hw_cpu_max_{level}={from_image} exceeds the flavor's hw:cpu_max_{level}={from_flavor}."
+            )
+        if from_image or from_flavor:
+            maximum[level] = from_image or from_flavor
+        from_flavor, from_image = _counts(flavor, image, f"cpu_{level}")
+        if from_flavor and from_image and from_flavor != from_image:
+            raise UnsupportedHardware(
+                f"The image's hw_cpu_{level}={from_image} conflicts with the flavor's hw:cpu_{level}={from_flavor}."
+            )
+        if from_image or from_flavor:
+            exact[level] = from_image or from_flavor
 
     def choices(level: str, total: int) -> list[int]:
         small = [count for count in range(1, int(total**0.5) + 1) if total % count == 0]
         divisors = sorted({*small, *(total // count for count in small)}, reverse=True)
-        return [count for count in divisors if count == exact.get(level, count) and count <= most.get(level, count)]
+        return [count for count in divisors if count == exact.get(level, count) and count <= maximum.get(level, count)]
 
     for sockets in choices("sockets", flavor.vcpus):
         for cores in choices("cores", flavor.vcpus // sockets):
             threads = flavor.vcpus // sockets // cores
-            if exact.get("threads", threads) == threads <= most.get("threads", threads):
+            if exact.get("threads", threads) == threads <= maximum.get("threads", threads):
                 return Topology(sockets, cores, threads)
-    asked = [f"cpu_{level}={n}" for level, n in exact.items()] + [f"cpu_max_{level}={n}" for level, n in most.items()]
-    raise Unmet(f"The flavor's {flavor.vcpus} vCPUs cannot be laid out with {' and '.join(asked)}.")
+    requested = [f"cpu_{level}={n}" for level, n in exact.items()] + [
+        f"cpu_max_{level}={n}" for level, n in maximum.items()
+    ]
+    raise UnsupportedHardware(f"The flavor's {flavor.vcpus} vCPUs cannot be laid out with {' and '.join(requested)}.")
 
 
 def _counts(flavor: Flavor, image: Image, name: str) -> tuple[int, int]:
-    """The flavor's and the image's, with 0 for one that does not say."""
+    """The flavor's value and the image's value, with 0 for unset."""
     texts = {
         f"flavor's hw:{name}": flavor.extra_specs.get(f"hw:{name}", "").strip() or "0",
         f"image's hw_{name}": image.properties.get(f"hw_{name}", "").strip() or "0",
     }
     for where, text in texts.items():
         if not re.fullmatch(r"[0-9]{1,9}", text):
-            raise Unmet(f"The {where} must be a whole number.")
-    ours, theirs = map(int, texts.values())
-    return ours, theirs
+            raise UnsupportedHardware(f"The {where} must be a whole number.")
+    from_flavor, from_image = map(int, texts.values())
+    return from_flavor, from_image

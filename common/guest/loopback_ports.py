@@ -1,4 +1,4 @@
-"""Ports on 127.0.0.1 that lead to a guest's own, in a cloud that has no network but the one inside each QEMU.
+"""Ports on 127.0.0.1 that are forwarded to a guest, in a cloud that has only QEMU's user-mode networking.
 
 The built-in network service chooses them, in a port's binding details. The driver opens them, and the API shows them.
 """
@@ -10,7 +10,7 @@ DETAIL = "loopback_ports"
 
 
 def ports_in(details: Mapping[str, object]) -> dict[int, int]:
-    """The loopback port for each of the guest's."""
+    """Maps each guest port to its loopback port."""
     ports = details.get(DETAIL)
     if not isinstance(ports, dict):
         return {}

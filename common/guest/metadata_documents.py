@@ -1,4 +1,4 @@
-"""What a guest is told about itself, in OpenStack's format and EC2's, by its config drive and the metadata service."""
+"""A guest's metadata in OpenStack and EC2 formats, for config drives and the metadata service."""
 
 import base64
 import ipaddress
@@ -23,8 +23,8 @@ def files(server_id: str, spec: GuestSpec) -> dict[str, bytes]:
     return contents
 
 
-def ec2_facts(spec: GuestSpec) -> dict[str, Any]:
-    """A tree of texts."""
+def ec2_metadata(spec: GuestSpec) -> dict[str, Any]:
+    """The EC2 metadata, as nested dictionaries of strings."""
     addresses = [ip for vif in spec.vifs for ip in vif.ips if ":" not in ip.address]
     facts: dict[str, Any] = {
         "ami-launch-index": str(spec.launch_index),
@@ -65,7 +65,7 @@ def _meta_data(server_id: str, spec: GuestSpec) -> dict[str, object]:
 
 
 def _tagged_devices(spec: GuestSpec) -> list[dict[str, object]]:
-    """A guest finds each by its MAC address or serial number, which unlike its place on a bus lasts through a move."""
+    """A guest finds each device by MAC address or serial number. Unlike a bus address, these survive a migration."""
     nics = [{"type": "nic", "mac": vif.mac, "tags": [vif.tag]} for vif in spec.vifs if vif.tag]
     disks = [{"type": "disk", "serial": volume_id, "tags": [tag]} for volume_id, tag in spec.volume_tags.items()]
     return [{**device, "bus": "none", "address": "none"} for device in (*nics, *disks)]
@@ -98,7 +98,7 @@ def _addressing(ip: FixedIp) -> dict[str, object]:
         # The lease has the routes too.
         return {"type": f"{kind}_dhcp"}
     anywhere = "0.0.0.0/0" if subnet.version == 4 else "::/0"
-    # Some readers refuse two routes to one place. As in Neutron's leases, the subnet's own wins.
+    # Some guests reject two routes to one destination. As in Neutron's DHCP leases, the subnet's host route wins.
     routes = ({anywhere: ip.gateway} if ip.gateway else {}) | {route.destination: route.nexthop for route in ip.routes}
     return {
         "type": f"{kind}_{ip.ipv6_mode}" if ip.ipv6_mode else kind,

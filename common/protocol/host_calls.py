@@ -1,13 +1,13 @@
-"""Calls about a host itself and no guest of it. They go from the API to a conductor, and from there to the host."""
+"""Calls about a host rather than a guest. They go from the API to a conductor, and from there to the host."""
 
 from wharfinger.common.model import Id, Image
 from wharfinger.common.protocol.versioning import Versioned
 
-# For which a host is waited for. It answers sooner about an image, whether or not it has it yet.
+# How long to wait for a host's answer. A host answers CacheImage sooner, even if the download is not finished.
 CALL_SECONDS = 2.0
 
 
-class AskUptime(Versioned, frozen=True, tag="AskUptime"):
+class GetUptime(Versioned, frozen=True, tag="AskUptime"):
     """Answered by Uptime or Failure."""
 
     node_id: Id
@@ -19,7 +19,7 @@ class Uptime(Versioned, frozen=True, tag="Uptime"):
 
 
 class Precache(Versioned, frozen=True, tag="Precache"):
-    """API to conductor. Answered by Cached, before any host has been asked."""
+    """API to conductor. Answered by CacheStatus, before any host has been asked."""
 
     aggregate_uuid: Id
     images: tuple[Image, ...]
@@ -27,12 +27,12 @@ class Precache(Versioned, frozen=True, tag="Precache"):
 
 
 class CacheImage(Versioned, frozen=True, tag="CacheImage"):
-    """Conductor to host, repeated until the answer is Cached and done, or Failure."""
+    """Conductor to host. Repeated until the answer is a CacheStatus with `done`, or a Failure."""
 
     image: Image
-    # The host has said that it is fetching, so this asks how that went.
+    # True if the host has already started the download, so that this call asks for its result.
     waiting: bool = False
 
 
-class Cached(Versioned, frozen=True, tag="Cached"):
+class CacheStatus(Versioned, frozen=True, tag="Cached"):
     done: bool

@@ -8,21 +8,21 @@ from typing import Any
 
 import msgspec
 
-from wharfinger.common.consoles import Gate, Pass
+from wharfinger.common.consoles import ConsoleGrant, GatewayAddress
 from wharfinger.common.model import Amount, Flavor, HostDescription, Id, Image, Offer, Power, Value
-from wharfinger.common.protocol.host_calls import AskUptime, Cached, CacheImage, Precache, Uptime
+from wharfinger.common.protocol.host_calls import CacheImage, CacheStatus, GetUptime, Precache, Uptime
 from wharfinger.common.protocol.operator_calls import (
     Audit,
-    Audited,
     AuditNeighbours,
+    AuditPage,
     Explanation,
+    GuestResolved,
     Guests,
     ListGuests,
     NextHost,
-    Settle,
-    Settled,
+    ResolveGuest,
 )
-from wharfinger.common.protocol.versioning import Versioned, check_version, stamped
+from wharfinger.common.protocol.versioning import Versioned, check_version, with_oldest_version
 from wharfinger.common.readings import Diagnostics, Progress
 
 LOG = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class HostRequest(Value, frozen=True, kw_only=True):
     availability_zone: str | None = None
     host: str | None = None
     node: str | None = None
-    # The operator insists on `host`: filters are not asked, but capacity and the group's policy still hold.
+    # The operator forces `host`: filters are skipped, but capacity and the group's policy still apply.
     forced: bool = False
     hints: dict[str, Any] = {}
     group_id: str | None = None
@@ -67,23 +67,23 @@ class HostRequest(Value, frozen=True, kw_only=True):
     cell: str | None = None
     source_node_id: str | None = None
     source_host_id: str | None = None
-    # Only a driver of the same kind understands the source's.
+    # The destination must have the same type of driver as the source.
     source_hypervisor_type: str | None = None
-    # The server's disks are here, and only a node that reaches them will do.
+    # The storage that holds the server's disks. The node must have access to it.
     storage_id: str | None = None
     # What the new guest could share with the old one on the source node. None if it must go elsewhere.
     reusable: dict[str, int] | None = None
     failed_nodes: tuple[str, ...] = ()
     # Nodes where this server's earlier guest awaits release.
     occupied_nodes: tuple[str, ...] = ()
-    # It leaves its host with the rest of its affinity group, and this is what they need all told.
+    # Set if the server moves with the rest of its affinity group: the total resources that they all need.
     party: dict[str, int] | None = None
     # For the log.
     request_id: str = ""
 
     @property
     def vacated_host_id(self) -> str | None:
-        """The host whose members of the server's affinity group do not hold it back, since they are to follow."""
+        """The host that the server's affinity group is leaving. Members on that host do not constrain the placement."""
         return self.source_host_id if self.purpose is Purpose.EVACUATION or self.party is not None else None
 
 
@@ -102,7 +102,8 @@ class Proposal(Value, frozen=True, kw_only=True):
     reason: str = ""
     # For operators.
     details: str = ""
-    # Only a silent cell, a live host's pending release or an unconfirmed proposal stands in the way.
+    # True if the only obstacle is temporary: a silent cell, a pending release on a live host, or an unconfirmed
+    # proposal.
     worth_waiting: bool = False
 
 
@@ -111,13 +112,13 @@ class Proposals(Versioned, frozen=True, tag="Proposals"):
 
 
 class DryRun(Versioned, frozen=True, tag="Rehearse"):
-    """As Place, but a dry run: each request counts what those before it would take, and no trace is left."""
+    """Like Place, but changes nothing. Each request takes into account what the earlier requests would use."""
 
     requests: tuple[HostRequest, ...]
 
 
 class Explain(Versioned, frozen=True, tag="Explain"):
-    """API to scheduler, a call answered by Explanation: a dry run for this many alike."""
+    """API to scheduler, a call answered by Explanation: a dry run for `count` identical servers."""
 
     request: HostRequest
     count: int = 1
@@ -126,7 +127,7 @@ class Explain(Versioned, frozen=True, tag="Explain"):
 # Calls that the conductor relays from the top bus to a host.
 
 
-class Subject(enum.StrEnum):
+class GuestInfoKind(enum.StrEnum):
     CONSOLE = "console log"
     DIAGNOSTICS = "diagnostics"
     PROGRESS = "migration progress"
@@ -134,34 +135,37 @@ class Subject(enum.StrEnum):
 
     @property
     def seconds(self) -> float:
-        """How long a host is waited for. Progress is only part of a reply, which must not wait long for it."""
-        return 2.0 if self is Subject.PROGRESS else 10.0
+        """How long to wait for the host. Progress is only part of an API response, so its timeout is short."""
+        return 2.0 if self is GuestInfoKind.PROGRESS else 10.0
 
 
-class Read(Versioned, frozen=True, tag="Read"):
-    """Answered by Reading or Failure. The conductor fills in the guest that the server lives on."""
+class ReadGuest(Versioned, frozen=True, tag="Read"):
+    """Asks a host about a guest.
+
+    Answered by GuestInfo or Failure. The conductor fills in the IDs of the current guest.
+    """
 
     server_id: Id
-    subject: Subject
+    subject: GuestInfoKind
     claim_id: str = ""
     disks_id: Id | None = None
     node_id: Id | None = None
-    # With GATE: whom to let in.
-    console_pass: Pass | None = None
+    # With GATE: the token to admit.
+    console_pass: ConsoleGrant | None = None
 
 
-class Reading(Versioned, frozen=True, kw_only=True, tag="Reading"):
-    """It has what was asked for, if the host's driver knows that."""
+class GuestInfo(Versioned, frozen=True, kw_only=True, tag="Reading"):
+    """The answer to ReadGuest. The requested field is set if the host's driver supports it."""
 
     console: str | None = None
     diagnostics: Diagnostics | None = None
     progress: Progress | None = None
-    gate: Gate | None = None
+    gate: GatewayAddress | None = None
 
 
 class Failure(Versioned, frozen=True, tag="Failure"):
     reason: str
-    # It was not tried, and may be asked again soon.
+    # True if the call was not attempted, and may be retried soon.
     busy: bool = False
 
 
@@ -179,11 +183,11 @@ class Order(Versioned, frozen=True, kw_only=True, tag="Order"):
     server_id: Id
     node_id: Id
     disks_id: Id
-    # As the host last described itself. An order from before it went down may have been overtaken meanwhile.
+    # The boot ID that the host last reported. An order from before the host went down may be obsolete.
     boot_id: str
     epoch: Amount
     action: dict[str, Any]
-    # That of the last report committed. The answer's will be higher, even from a host that has lost its journal.
+    # The serial of the last committed report. The answer's serial is higher, even if the host has lost its journal.
     serial: Amount = 0
     request_id: str = ""
 
@@ -191,7 +195,7 @@ class Order(Versioned, frozen=True, kw_only=True, tag="Order"):
 class Outcome(enum.StrEnum):
     DONE = "done"
     FAILED = "failed"
-    # It failed because of what the server asks for, such as its image. Nothing is wrong with the host.
+    # The order failed because of what the server requests, such as its image. Nothing is wrong with the host.
     UNFIT = "unfit"
     REFUSED = "refused"
     GONE = "gone"
@@ -200,7 +204,7 @@ class Outcome(enum.StrEnum):
 class Report(Versioned, frozen=True, kw_only=True, tag="Report"):
     """All that a host knows of one claim: its answer to the order `epoch`, and the guest's state since.
 
-    The host raises `serial` with each change, so the report with the highest epoch and then serial is the truth.
+    The host increases `serial` with each change, so the report with the highest (epoch, serial) is the current one.
     """
 
     host_id: Id
@@ -216,9 +220,10 @@ class Report(Versioned, frozen=True, kw_only=True, tag="Report"):
     # For the driver at the other end of a move.
     offer: Offer = Offer()
     node_id: Id | None = None
-    # The guest is gone, but its node is unavailable as this is sent. The claim stays until the books show that too.
+    # The guest is gone, but its node is unavailable when this is sent. The claim stays until the API database also
+    # shows the node as unavailable.
     wiping: bool = False
-    # That of the order, for the log.
+    # The order's request ID, for the log.
     request_id: str = ""
 
     @property
@@ -227,12 +232,12 @@ class Report(Versioned, frozen=True, kw_only=True, tag="Report"):
 
 
 class Heartbeat(Versioned, frozen=True, kw_only=True, tag="Heartbeat"):
-    """Host to cell. If the digests are not those of the cell's records, the cell asks for a Survey."""
+    """Host to cell. If the digests differ from the cell's records, the cell asks for a HostSnapshot."""
 
     host_id: Id
     description_digest: int
     guests_digest: int
-    # The first release does not say.
+    # Release 0.1.0 does not send this field.
     release: str = "0.1.0"
 
 
@@ -247,20 +252,20 @@ class SendSnapshot(Versioned, frozen=True, tag="SendSurvey"):
 
 
 class HostSnapshot(Versioned, frozen=True, kw_only=True, tag="Survey"):
-    """Host to cell: the whole truth about the host."""
+    """Host to cell: the host's complete state."""
 
     host_id: Id
     description: HostDescription
     reports: tuple[Report, ...]
-    # As the host works it out. A cell of a later release knows more fields, and would get another.
+    # Computed by the host. A cell of a later release knows more fields, and would compute a different digest.
     description_digest: int | None = None
 
 
 class QueueProbe(Versioned, frozen=True, tag="Echo"):
-    """Cell to itself, through the queue that heartbeats take: its arrival shows that the cell can hear."""
+    """Cell to itself, through the heartbeat queue. Its arrival proves that the cell can receive heartbeats."""
 
     sent_at: float
-    # The own topic of the replica that sent it. Another replica that receives it passes it there, as `returned`.
+    # The topic of the replica that sent the probe. Any other replica forwards the probe there, with `returned` set.
     sender: str = ""
     returned: bool = False
 
@@ -270,7 +275,7 @@ class CellHeartbeat(Versioned, frozen=True, tag="Pulse"):
 
 
 class HostState(Versioned, frozen=True, kw_only=True, tag="HostState"):
-    """Cell to conductor. The state with the highest revision is the truth."""
+    """Cell to conductor. The state with the highest revision is the current one."""
 
     host_id: Id
     revision: int
@@ -285,8 +290,8 @@ class HostDigest(Value, frozen=True, kw_only=True):
     guests: int
 
 
-class Compare(Versioned, frozen=True, tag="Compare"):
-    """Conductor to cell: what the API database holds. The cell answers differences with HostState and Census."""
+class CompareHosts(Versioned, frozen=True, tag="Compare"):
+    """Conductor to cell: digests from the API database. The cell answers differences with HostState and HostClaims."""
 
     hosts: dict[Id, HostDigest]
 
@@ -298,26 +303,28 @@ class HostClaims(Versioned, frozen=True, kw_only=True, tag="Census"):
     reports: tuple[Report, ...]
 
 
-class Inquire(Versioned, frozen=True, tag="Inquire"):
-    """Conductor to host, about claims that the API database lacks. A report of one may only be late; Held cannot be."""
+class QueryClaims(Versioned, frozen=True, tag="Inquire"):
+    """Conductor to host: does it still have these claims, which the API database lacks? A Report of such a claim may
+    just be late, but the HeldClaims answer is current.
+    """
 
     claim_ids: tuple[Id, ...]
 
 
-class Held(Versioned, frozen=True, kw_only=True, tag="Held"):
-    """Host to conductor, by way of the cell: those of the claims inquired about that it still has."""
+class HeldClaims(Versioned, frozen=True, kw_only=True, tag="Held"):
+    """Host to conductor, through the cell: the claims of a QueryClaims that the host still has."""
 
     host_id: Id
     reports: tuple[Report, ...]
 
 
-class Disown(Versioned, frozen=True, tag="Disown"):
-    """Conductor to host: these claims have passed to another host with their nodes. Each is named with its epoch."""
+class ForgetClaims(Versioned, frozen=True, tag="Disown"):
+    """Conductor to host: another host has taken over these claims with their nodes. Maps each claim to its epoch."""
 
     claims: dict[Id, Amount]
 
 
-class WhoListens(Versioned, frozen=True, tag="WhoListens"):
+class TopBusProbe(Versioned, frozen=True, tag="WhoListens"):
     """From a cell or host to the conductor's topic, which only the top bus has. Answered by Rejected."""
 
     reply_to: str
@@ -328,18 +335,18 @@ class Rejected(Versioned, frozen=True, tag="Rejected"):
     """Conductor to a cell or host that must not run as it is configured."""
 
     reason: str
-    # The ID of the WhoListens, or the boot ID of the description, that is refused. A later start has others.
+    # The ID of the rejected TopBusProbe, or the boot ID of the rejected description. A restarted daemon has new IDs.
     about: str = ""
 
 
 Message = (
-    Wake | Place | Proposals | Read | Reading | Failure | Ping
+    Wake | Place | Proposals | ReadGuest | GuestInfo | Failure | Ping
     | Order | Report | Heartbeat | SendSnapshot | HostSnapshot | QueueProbe
-    | CellHeartbeat | HostState | Compare | HostClaims
-    | Inquire | Held | Disown | WhoListens | Rejected | SendHeartbeat
-    | DryRun | Explain | Explanation | NextHost | Audit | AuditNeighbours | Audited
-    | ListGuests | Guests | Settle | Settled
-    | AskUptime | Uptime | Precache | CacheImage | Cached
+    | CellHeartbeat | HostState | CompareHosts | HostClaims
+    | QueryClaims | HeldClaims | ForgetClaims | TopBusProbe | Rejected | SendHeartbeat
+    | DryRun | Explain | Explanation | NextHost | Audit | AuditNeighbours | AuditPage
+    | ListGuests | Guests | ResolveGuest | GuestResolved
+    | GetUptime | Uptime | Precache | CacheImage | CacheStatus
 )  # fmt: skip
 
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -347,7 +354,7 @@ _decode_message = msgspec.json.Decoder(Message).decode
 
 
 def encode(messages: Sequence[Message]) -> str:
-    return msgspec.json.encode([stamped(message) for message in messages]).decode()
+    return msgspec.json.encode([with_oldest_version(message) for message in messages]).decode()
 
 
 def decode(batch: str) -> list[Message]:
@@ -369,13 +376,13 @@ def decode(batch: str) -> list[Message]:
     return messages
 
 
-def mark(claim_id: str, serial: int) -> int:
-    """One report's share of a digest."""
+def report_checksum(claim_id: str, serial: int) -> int:
+    """One report's contribution to a digest."""
     return zlib.crc32(f"{claim_id}:{serial}".encode())
 
 
 def guests_digest(reports: Iterable[Report]) -> int:
-    return sum(mark(report.claim_id, report.serial) for report in reports)
+    return sum(report_checksum(report.claim_id, report.serial) for report in reports)
 
 
 def description_digest(description: HostDescription) -> int:

@@ -1,4 +1,4 @@
-"""The calls behind the operator's commands: what hosts have, what the audit finds, and why a host is ruled out."""
+"""The calls behind operator commands: listing guests, auditing, resolving inconsistencies and explaining placement."""
 
 import enum
 
@@ -7,7 +7,10 @@ from wharfinger.common.protocol.versioning import Versioned
 
 
 class Origin(Value, frozen=True, kw_only=True):
-    """What a host remembers of the order that made a guest, for an API database that has forgotten it. No secret."""
+    """What a host keeps from the order that created a guest, for recovery after the API database has lost the server.
+
+    It contains no secrets.
+    """
 
     node_id: Id
     disks_id: Id
@@ -24,15 +27,15 @@ class Origin(Value, frozen=True, kw_only=True):
     volumes: tuple[Volume, ...] = ()
 
 
-class Sighting(Value, frozen=True, kw_only=True):
+class ListedGuest(Value, frozen=True, kw_only=True):
     """A guest that a hypervisor lists."""
 
     server_id: str
-    # None if no order made it, so that none can reach it.
+    # None if no order created the guest. No order can then reach it.
     claim_id: str | None = None
     node_id: str | None = None
     power: Power = Power.ABSENT
-    # The highest that the host has seen for the claim.
+    # The highest epoch that the host has seen for the claim.
     epoch: Amount = 0
     origin: Origin | None = None
 
@@ -45,11 +48,11 @@ class ListGuests(Versioned, frozen=True, tag="ListGuests"):
 
 
 class Guests(Versioned, frozen=True, tag="Guests"):
-    guests: tuple[Sighting, ...]
+    guests: tuple[ListedGuest, ...]
 
 
-class Trouble(enum.StrEnum):
-    """In the order that they are shown."""
+class FindingKind(enum.StrEnum):
+    """The kinds of audit finding, in the order in which they are shown."""
 
     SILENT_HOST = "host not heard from"
     UNKNOWN_GUEST = "unknown guest"
@@ -68,27 +71,27 @@ class Trouble(enum.StrEnum):
 
 
 class Finding(Value, frozen=True, kw_only=True):
-    trouble: Trouble
+    trouble: FindingKind
     host: str | None = None
     server_id: str | None = None
-    # The claim, consumer, provider or neighbour's resource that it is about.
+    # The claim, consumer, provider, or Neutron or Cinder resource that the finding is about.
     resource_id: str | None = None
     detail: str
 
 
 class Audit(Versioned, frozen=True, tag="Audit"):
-    """API to conductor, answered by Audited: the hosts that follow the one with this number."""
+    """API to conductor, answered by AuditPage: audit the hosts that follow host number `after`."""
 
     after: int = 0
 
 
 class AuditNeighbours(Versioned, frozen=True, tag="AuditNeighbours"):
-    """API to conductor, answered by Audited: one page of ports and volumes."""
+    """API to conductor, answered by AuditPage: audit one page of ports and volumes."""
 
     after: str = ""
 
 
-class Audited(Versioned, frozen=True, kw_only=True, tag="Audited"):
+class AuditPage(Versioned, frozen=True, kw_only=True, tag="Audited"):
     findings: tuple[Finding, ...]
     # How many hosts, claims and so on were compared.
     counts: dict[str, int]
@@ -96,15 +99,18 @@ class Audited(Versioned, frozen=True, kw_only=True, tag="Audited"):
     after: int | str | None
 
 
-class Settle(Versioned, frozen=True, kw_only=True, tag="Settle"):
-    """API to conductor, answered by Settled once it is committed: the operator's word on a guest that is in doubt."""
+class ResolveGuest(Versioned, frozen=True, kw_only=True, tag="Settle"):
+    """API to conductor: the operator's decision about an inconsistent guest.
+
+    Answered by GuestResolved after the commit.
+    """
 
     host: Name
     server_id: Name
     keep: bool
     # Needed only if the host has two guests of the server.
     claim_id: str | None = None
-    # The user to whom a forgotten server is given, since no host knows that. By default, the operator.
+    # The user who will own a recovered server, since no host knows its owner. The default is the operator.
     owner_id: str | None = None
     # The server's other guests may be destroyed.
     replace: bool = False
@@ -113,8 +119,8 @@ class Settle(Versioned, frozen=True, kw_only=True, tag="Settle"):
     project_id: str
 
 
-class Settled(Versioned, frozen=True, kw_only=True, tag="Settled"):
-    # As in HTTP.
+class GuestResolved(Versioned, frozen=True, kw_only=True, tag="Settled"):
+    # An HTTP status code.
     status: int = 200
     message: str
 
@@ -125,7 +131,9 @@ class NextHost(Versioned, frozen=True, tag="NextHost"):
     server_id: Id
 
 
-class Miss(Value, frozen=True, kw_only=True):
+class NearMiss(Value, frozen=True, kw_only=True):
+    """A node that was ruled out, and what it lacks."""
+
     node_id: str
     lacks: tuple[str, ...]
 
@@ -136,10 +144,10 @@ class Explanation(Versioned, frozen=True, kw_only=True, tag="Explanation"):
     nodes: int
     # Each node counts under the first rule or filter that ruled it out.
     ruled_out: dict[str, int]
-    misses: tuple[Miss, ...]
-    # The nodes that would do, best first, with how many such servers each has room for.
+    misses: tuple[NearMiss, ...]
+    # The suitable nodes, best first, each with the number of such servers that it has room for.
     ranking: dict[str, int]
-    # Where each server would go, as far as any host is left, and why the next would find none.
+    # The node of each server that fits. `refusal` says why the next server would not fit.
     placed: tuple[str, ...]
     refusal: str
     # Metadata that no rule or plugin reads, by the name of its aggregate.

@@ -1,8 +1,8 @@
-"""The versioning rule for whatever passes between releases.
+"""Versioning of the messages and actions that different releases exchange.
 
-An unknown field is ignored. A kind raises its `version` only when an older reader would do harm by ignoring a field;
-a reader refuses a version above its own. Each value is sent as the oldest version that can express it, so hosts that
-are a release behind refuse only the orders that use what is new.
+An unknown field is ignored. A type's `version` is increased only when an older reader would do harm by ignoring a
+field. A reader rejects a version above its own. Each value is sent with the oldest version that can express it, so a
+host on the previous release rejects only the orders that use a new feature.
 """
 
 import functools
@@ -13,7 +13,8 @@ import msgspec
 
 V = TypeVar("V", bound="Versioned")
 
-# These would carry out some of today's orders unsafely, so a host that runs one gets none. It is still heard.
+# These releases would execute some current orders unsafely, so a host that runs one gets no orders. Its reports are
+# still accepted.
 INCOMPATIBLE_RELEASES = frozenset({"0.1.0"})
 
 
@@ -23,7 +24,7 @@ class Versioned(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     version: int = 1
 
     def oldest_version(self) -> int:
-        """The oldest that a reader may know, and still do right by this value."""
+        """The oldest version with which a reader handles this value correctly."""
         return self.version
 
 
@@ -31,8 +32,8 @@ def tag_of(kind: type[msgspec.Struct]) -> str:
     return str(kind.__struct_config__.tag)
 
 
-def stamped(value: V) -> V:
-    """As it is to be sent."""
+def with_oldest_version(value: V) -> V:
+    """The value as it is sent: with the oldest version that can express it."""
     oldest = value.oldest_version()
     return value if oldest == value.version else msgspec.structs.replace(value, version=oldest)
 

@@ -136,7 +136,7 @@ class Daemon:
         exit_now(status)
 
     def _complain(self, reason: object) -> int:
-        logs.complain(f"{self.program}: {reason}")
+        logs.print_fatal_error(f"{self.program}: {reason}")
         return EXIT_SETUP
 
     def _run(self, argv: Sequence[str]) -> int:

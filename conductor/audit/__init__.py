@@ -1,1 +1,1 @@
-"""The audit. It only reads: the books are meant to need no repair, and it is there to show that they do not."""
+"""The audit. It only reads: claims and allocations should never need repair, and the audit verifies that."""

@@ -1,4 +1,4 @@
-"""Sums of each node's allocations, made by the database, so that only the rows of a node that differs are read."""
+"""Summing each node's allocations in SQL, so that rows are read only for nodes whose sums differ from their claims."""
 
 import zlib
 from collections import defaultdict
@@ -13,19 +13,19 @@ from wharfinger.placement.tables import allocations
 
 
 class Total(NamedTuple):
-    """Of one class on one node."""
+    """The allocations of one resource class on one node."""
 
     rows: int
     used: int
-    # Of who holds how much.
+    # Covers each consumer and its amount.
     checksum: int
 
 
 _USED, _CLAIMED = (sa.cast(column, sa.String) for column in allocations.c["used", "claimed"])
-_MARK = sa.func.crc32(allocations.c.consumer_id + ":" + _USED + ":" + _CLAIMED)
+_CHECKSUM = sa.func.crc32(allocations.c.consumer_id + ":" + _USED + ":" + _CLAIMED)
 _SLOT = allocations.c.provider_id, allocations.c.resource_class
 _TOTALS = (
-    sa.select(*_SLOT, sa.func.count(), sa.func.sum(allocations.c.used), sa.func.sum(_MARK))
+    sa.select(*_SLOT, sa.func.count(), sa.func.sum(allocations.c.used), sa.func.sum(_CHECKSUM))
     .where(allocations.c.provider_id.in_(sa.bindparam("ids", expanding=True)))
     .group_by(*_SLOT)
 )
@@ -39,16 +39,16 @@ def load_totals(connection: sa.Connection, node_ids: Collection[str]) -> dict[st
     return totals
 
 
-def irregular(totals: dict[str, dict[str, Total]], claims: Iterable[Claim]) -> set[str]:
-    """All nodes but those whose allocations are just one for each class of each claim."""
+def irregular_nodes(totals: dict[str, dict[str, Total]], claims: Iterable[Claim]) -> set[str]:
+    """The nodes that do not have exactly one allocation for each resource class of each claim."""
     by_node = defaultdict(list)
     for claim in claims:
         by_node[claim.node_id].append(claim)
-    return {node_id for node_id, stored in totals.items() if stored != _plain_totals(by_node[node_id])}
+    return {node_id for node_id, stored in totals.items() if stored != _expected_totals(by_node[node_id])}
 
 
-def _plain_totals(claims: Collection[Claim]) -> dict[str, Total] | None:
-    """None if a server has two of the claims, which then share."""
+def _expected_totals(claims: Collection[Claim]) -> dict[str, Total] | None:
+    """None if a server has two of the claims, because those share allocations."""
     if len({claim.server_id for claim in claims}) < len(claims):
         return None
     amounts, marks = defaultdict(list), defaultdict[str, int](int)

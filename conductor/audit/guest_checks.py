@@ -5,93 +5,104 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from wharfinger.apidb.hosts.inconsistencies import Inconsistency, Kind
 from wharfinger.apidb.schema.records import Claim, VmState
-from wharfinger.common.actions import Look, is_kind
+from wharfinger.common.actions import CheckPower, is_kind
 from wharfinger.common.model import Power
-from wharfinger.common.protocol.operator_calls import Finding, Sighting, Trouble
+from wharfinger.common.protocol.operator_calls import Finding, FindingKind, ListedGuest
 from wharfinger.conductor.audit.snapshot import Host, Snapshot
 
-# What must stay the same from one look to the next: the trouble, the host, the server, the claim and its epoch.
-Key = tuple[Trouble, str, str, str | None, int]
+# Identifies a difference across the two rounds: the kind of finding, the host, the server, the claim and its epoch.
+Key = tuple[FindingKind, str, str, str | None, int]
 
 
-def suspects(sheet: Snapshot, seen: Mapping[str, Sequence[Sighting]]) -> dict[Key, Finding]:
-    """Where the hosts that have answered differ from the sheet. It may only be that work went on between the two."""
+def differences(snapshot: Snapshot, seen: Mapping[str, Sequence[ListedGuest]]) -> dict[Key, Finding]:
+    """Where the hosts that answered differ from the snapshot.
+
+    Work done between the two reads also causes differences.
+    """
     claims: dict[str, dict[str, Claim]] = defaultdict(dict)
-    for claim in sheet.claims:
+    for claim in snapshot.claims:
         claims[claim.host_id][claim.id] = claim
-    settled = {(doubt.host_id, doubt.server_id) for doubt in sheet.doubts if doubt.kind == Kind.AHEAD and doubt.settled}
+    settled = {
+        (inconsistency.host_id, inconsistency.server_id)
+        for inconsistency in snapshot.inconsistencies
+        if inconsistency.kind == Kind.FUTURE_EPOCH and inconsistency.settled
+    }
     found: dict[Key, Finding] = {}
-    for host in (sheet.hosts[host_id] for host_id in seen if host_id in sheet.hosts):
-        for finding, epoch in _compare(sheet, host, claims[host.id], seen[host.id]):
-            if not (finding.trouble is Trouble.AHEAD and (host.id, finding.server_id) in settled):
+    for host in (snapshot.hosts[host_id] for host_id in seen if host_id in snapshot.hosts):
+        for finding, epoch in _compare(snapshot, host, claims[host.id], seen[host.id]):
+            if not (finding.trouble is FindingKind.AHEAD and (host.id, finding.server_id) in settled):
                 found[finding.trouble, host.id, finding.server_id or "", finding.resource_id, epoch] = finding
     return found
 
 
-def as_reported(sheet: Snapshot) -> Iterator[Finding]:
-    """What the database has heard, for when no host is asked."""
-    for host in sheet.hosts.values():
-        if not host.removed and (why := host.silence(sheet.now, sheet.down_time)):
-            yield silent(host, why)
-    yield from (doubted(sheet, doubt) for doubt in sheet.doubts if not (doubt.settled and doubt.kind == Kind.AHEAD))
-    for claim in sheet.claims:
-        if _is_at_rest(sheet, claim) and claim.power is Power.ABSENT:
-            yield _missing(sheet.hosts[claim.host_id], claim)
+def reported_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    """Findings from the reports stored in the database, without asking any host."""
+    for host in snapshot.hosts.values():
+        if not host.removed and (why := host.unreachable_reason(snapshot.now, snapshot.down_time)):
+            yield silent_host_finding(host, why)
+    yield from (
+        inconsistency_finding(snapshot, inconsistency)
+        for inconsistency in snapshot.inconsistencies
+        if not (inconsistency.settled and inconsistency.kind == Kind.FUTURE_EPOCH)
+    )
+    for claim in snapshot.claims:
+        if _is_idle(snapshot, claim) and claim.power is Power.ABSENT:
+            yield _missing_finding(snapshot.hosts[claim.host_id], claim)
 
 
-def silent(host: Host, why: str) -> Finding:
-    return Finding(trouble=Trouble.SILENT_HOST, host=host.name, detail=f"{why} Its guests were not compared.")
+def silent_host_finding(host: Host, why: str) -> Finding:
+    return Finding(trouble=FindingKind.SILENT_HOST, host=host.name, detail=f"{why} Its guests were not compared.")
 
 
-def doubted(sheet: Snapshot, doubt: Inconsistency) -> Finding:
-    stray = Trouble.UNCOVERED_GUEST if doubt.server_id in sheet.servers else Trouble.UNKNOWN_GUEST
+def inconsistency_finding(snapshot: Snapshot, inconsistency: Inconsistency) -> Finding:
+    stray = FindingKind.UNCOVERED_GUEST if inconsistency.server_id in snapshot.servers else FindingKind.UNKNOWN_GUEST
     return Finding(
-        trouble=Trouble.AHEAD if doubt.kind == Kind.AHEAD else stray,
-        host=sheet.hosts[doubt.host_id].name,
-        server_id=doubt.server_id,
-        detail=f"The host has reported {doubt.kind}.",
+        trouble=FindingKind.AHEAD if inconsistency.kind == Kind.FUTURE_EPOCH else stray,
+        host=snapshot.hosts[inconsistency.host_id].name,
+        server_id=inconsistency.server_id,
+        detail=f"The host has reported {inconsistency.kind}.",
     )
 
 
 def _compare(
-    sheet: Snapshot, host: Host, claims: Mapping[str, Claim], guests: Sequence[Sighting]
+    snapshot: Snapshot, host: Host, claims: Mapping[str, Claim], guests: Sequence[ListedGuest]
 ) -> Iterator[tuple[Finding, int]]:
     claimants = {claim.server_id for claim in claims.values()}
     for guest in guests:
-        # A clone bears the claim of its original.
+        # A cloned guest has the claim ID of its original, so check the server too.
         if (claim := claims.get(guest.claim_id or "")) and claim.server_id == guest.server_id:
             if guest.epoch > claim.epoch:
-                yield _ahead(host, claim, guest), 0
-        elif (guest.claim_id or guest.server_id not in claimants) and _is_in_the_way(sheet, host, guest):
-            yield _stray(sheet, host, guest), 0
+                yield _ahead_finding(host, claim, guest), 0
+        elif (guest.claim_id or guest.server_id not in claimants) and _blocks_claims(snapshot, host, guest):
+            yield _unclaimed_finding(snapshot, host, guest), 0
     # A hypervisor that has lost its record of a guest's claim still has the guest.
     present = {(guest.server_id, guest.claim_id) for guest in guests}
     for claim in claims.values():
-        if _is_at_rest(sheet, claim) and not {(claim.server_id, claim.id), (claim.server_id, None)} & present:
-            yield _missing(host, claim), claim.epoch
+        if _is_idle(snapshot, claim) and not {(claim.server_id, claim.id), (claim.server_id, None)} & present:
+            yield _missing_finding(host, claim), claim.epoch
 
 
-def _is_at_rest(sheet: Snapshot, claim: Claim) -> bool:
-    server = sheet.servers[claim.server_id]
-    undisturbed = claim.action is None or is_kind(claim.action, Look)
+def _is_idle(snapshot: Snapshot, claim: Claim) -> bool:
+    server = snapshot.servers[claim.server_id]
+    undisturbed = claim.action is None or is_kind(claim.action, CheckPower)
     if server.vm_state is VmState.RESIZED and server.task_state is None:
-        # Both ends keep their guests until the verdict, which may never come.
+        # Source and destination keep their guests until the resize is confirmed or reverted, which may never happen.
         return undisturbed and not claim.releasing
     return server.claim_id == claim.id and server.operation_id is None and undisturbed
 
 
-def _is_in_the_way(sheet: Snapshot, host: Host, guest: Sighting) -> bool:
-    """Not on a node that another host owns, nor on a reserved one that somebody else has deployed."""
+def _blocks_claims(snapshot: Snapshot, host: Host, guest: ListedGuest) -> bool:
+    """False for a guest on another host's node, or on a reserved node that something else has deployed."""
     if guest.node_id is None:
         return True
-    node = sheet.nodes.get(guest.node_id)
+    node = snapshot.nodes.get(guest.node_id)
     return node is not None and node.host_id == host.id and not (node.unavailable and guest.claim_id is None)
 
 
-def _stray(sheet: Snapshot, host: Host, guest: Sighting) -> Finding:
-    server = sheet.servers.get(guest.server_id)
+def _unclaimed_finding(snapshot: Snapshot, host: Host, guest: ListedGuest) -> Finding:
+    server = snapshot.servers.get(guest.server_id)
     if guest.claim_id is None:
-        why = "no order made it"
+        why = "no order created it"
     elif server is None:
         why = "the database has no such server"
     elif server.deleted_at:
@@ -100,7 +111,7 @@ def _stray(sheet: Snapshot, host: Host, guest: Sighting) -> Finding:
         why = f"the database has its server on {server.host or 'no host'}"
     state = "Part of a guest is left" if guest.power is Power.ABSENT else f"It is {guest.power} with no claim"
     return Finding(
-        trouble=Trouble.UNCOVERED_GUEST if server else Trouble.UNKNOWN_GUEST,
+        trouble=FindingKind.UNCOVERED_GUEST if server else FindingKind.UNKNOWN_GUEST,
         host=host.name,
         server_id=guest.server_id,
         resource_id=guest.claim_id,
@@ -108,18 +119,18 @@ def _stray(sheet: Snapshot, host: Host, guest: Sighting) -> Finding:
     )
 
 
-def _ahead(host: Host, claim: Claim, guest: Sighting) -> Finding:
+def _ahead_finding(host: Host, claim: Claim, guest: ListedGuest) -> Finding:
     detail = f"The host has had order {guest.epoch}, but the last that the database knows is {claim.epoch}."
     return Finding(
-        trouble=Trouble.AHEAD, host=host.name, server_id=claim.server_id, resource_id=claim.id, detail=detail
+        trouble=FindingKind.AHEAD, host=host.name, server_id=claim.server_id, resource_id=claim.id, detail=detail
     )
 
 
-def _missing(host: Host, claim: Claim) -> Finding:
+def _missing_finding(host: Host, claim: Claim) -> Finding:
     return Finding(
-        trouble=Trouble.MISSING_GUEST,
+        trouble=FindingKind.MISSING_GUEST,
         host=host.name,
         server_id=claim.server_id,
         resource_id=claim.id,
-        detail="The server holds a claim, but the host has no guest of it.",
+        detail="The server holds a claim, but the host has no guest for it.",
     )

@@ -1,4 +1,7 @@
-"""Asking hosts what their hypervisors have now. It blocks, so it is never done on the conductor's own thread."""
+"""Asking hosts to list the guests on their hypervisors.
+
+This blocks, so it never runs on the conductor's main thread.
+"""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -6,37 +9,37 @@ from concurrent.futures import ThreadPoolExecutor
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.messages import Failure
-from wharfinger.common.protocol.operator_calls import Guests, ListGuests, Sighting
+from wharfinger.common.protocol.operator_calls import Guests, ListedGuest, ListGuests
 from wharfinger.conductor.audit.snapshot import Host
 from wharfinger.conductor.cells.buses import CellBuses
 
 HOSTS_AT_ONCE = 8
-SECONDS = 5.0
+CALL_SECONDS = 5.0
 TRIES = 2
 
 # A host's guests, or why they are not known.
-Answer = Sequence[Sighting] | str
+Answer = Sequence[ListedGuest] | str
 
 
 class GuestListing:
-    def __init__(self, links: CellBuses) -> None:
-        self._links = links
+    def __init__(self, buses: CellBuses) -> None:
+        self._buses = buses
 
     def of(self, hosts: Sequence[Host], server_id: str | None = None) -> dict[str, Answer]:
-        """By the hosts' IDs."""
-        with ThreadPoolExecutor(HOSTS_AT_ONCE, "roll-call") as pool:
+        """Return each host's answer, by host ID."""
+        with ThreadPoolExecutor(HOSTS_AT_ONCE, "guest-listing") as pool:
             return dict(pool.map(lambda host: (host.id, self.ask(host, server_id)), hosts))
 
     def ask(self, host: Host, server_id: str | None = None) -> Answer:
-        bus = self._links.bus(host.cell)
+        bus = self._buses.bus(host.cell)
         if bus is None:
             return f"The conductor has no connection to its cell, {host.cell}."
         for _ in range(TRIES):
             try:
-                reply = bus.call(topics.host_topic(host.id), ListGuests(server_id), SECONDS)
+                reply = bus.call(topics.host_topic(host.id), ListGuests(server_id), CALL_SECONDS)
             except Unreachable:
                 continue
             if isinstance(reply, Guests):
                 return reply.guests
-            return reply.reason if isinstance(reply, Failure) else "It gave a strange answer."
+            return reply.reason if isinstance(reply, Failure) else "It sent an unexpected reply."
         return "It did not answer."

@@ -1,4 +1,4 @@
-"""All that the API database holds about some hosts. Read in one snapshot, it is exact however busy the cloud is."""
+"""Loading what the API database holds about some hosts, in one snapshot, so it is consistent even in a busy cloud."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from wharfinger.apidb.hosts.nodes import Reach, is_silent, reach
 from wharfinger.apidb.schema.records import Claim, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, cells, hosts, nodes, operations, servers
 from wharfinger.common.db.rows import chunks
-from wharfinger.conductor.audit.allocation_totals import Total, irregular, load_totals
+from wharfinger.conductor.audit.allocation_totals import Total, irregular_nodes, load_totals
 from wharfinger.placement.model import Published
 from wharfinger.placement.tables import allocations, providers
 
@@ -26,8 +26,8 @@ class Host(NamedTuple):
     removed: bool
     cell_heard_at: float
 
-    def silence(self, now: float, down_time: float) -> str | None:
-        """Why it cannot be heard, if it cannot. Forcing a host down does not keep it from answering."""
+    def unreachable_reason(self, now: float, down_time: float) -> str | None:
+        """Why the host cannot be asked, or None if it can. A host that is forced down may still answer."""
         heard = reach(up=self.up, forced_down=False, cell_silent=is_silent(self.cell_heard_at, now, down_time))
         if heard is Reach.DOWN:
             return "It is forced down." if self.forced_down else "It is down."
@@ -43,7 +43,7 @@ class Node(NamedTuple):
     published: Published | None
 
 
-class Standing(NamedTuple):
+class ServerSummary(NamedTuple):
     """What an audit needs of a server."""
 
     id: str
@@ -72,12 +72,12 @@ class Snapshot:
     nodes: dict[str, Node]
     claims: list[Claim]
     totals: dict[str, dict[str, Total]]
-    # The nodes whose totals are not plainly those of their claims, and the allocations of just these.
+    # The nodes whose totals do not match their claims, and the allocations of only those nodes.
     irregular: set[str]
     allocations: list[Allocation]
-    doubts: list[Inconsistency]
-    # Those that a claim, a doubt or the caller names, if they exist.
-    servers: dict[str, Standing]
+    inconsistencies: list[Inconsistency]
+    # The existing servers that a claim, an inconsistency or the caller names.
+    servers: dict[str, ServerSummary]
 
 
 # With a join, MariaDB would begin at the cells, and sort all hosts for each page.
@@ -86,7 +86,7 @@ _HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(*hosts.c[Host._fields[:-1]], _HE
 _NODES = sa.select(*nodes.c["id", "host_id", "name", "unavailable"], *providers.c["used", "published"]).outerjoin_from(
     nodes, providers, providers.c.id == nodes.c.id
 )
-_STANDINGS = sa.select(*servers.c[Standing._fields[:-1]], operations.c.id).outerjoin_from(
+_SERVER_SUMMARIES = sa.select(*servers.c[ServerSummary._fields[:-1]], operations.c.id).outerjoin_from(
     servers, operations, operations.c.active_for == servers.c.id
 )
 
@@ -99,27 +99,31 @@ def hosts_after(connection: sa.Connection, number: int, limit: int) -> list[Host
     return load_hosts(connection, hosts.c.number > number, limit=limit)
 
 
-def load_sheet(
+def load_snapshot(
     connection: sa.Connection, host_ids: Sequence[str], now: float, down_time: float, server_ids: Collection[str] = ()
 ) -> Snapshot:
-    its_nodes = {row.id: Node(*row) for row in _having(connection, _NODES, nodes.c.host_id, host_ids)}
-    claims = CLAIMS.having(connection, "node_id", its_nodes)
-    doubts = load_inconsistencies(connection, "host_id", host_ids)
-    named = {*server_ids, *(claim.server_id for claim in claims), *(doubt.server_id for doubt in doubts)}
-    totals = load_totals(connection, its_nodes)
-    unusual = irregular(totals, claims)
+    host_nodes = {row.id: Node(*row) for row in _having(connection, _NODES, nodes.c.host_id, host_ids)}
+    claims = CLAIMS.having(connection, "node_id", host_nodes)
+    inconsistencies = load_inconsistencies(connection, "host_id", host_ids)
+    named = {
+        *server_ids,
+        *(claim.server_id for claim in claims),
+        *(inconsistency.server_id for inconsistency in inconsistencies),
+    }
+    totals = load_totals(connection, host_nodes)
+    unusual = irregular_nodes(totals, claims)
     held = _having(connection, allocations.select(), allocations.c.provider_id, unusual)
     return Snapshot(
         now=now,
         down_time=down_time,
         hosts={host.id: host for host in load_hosts(connection, hosts.c.id.in_(host_ids))},
-        nodes=its_nodes,
+        nodes=host_nodes,
         claims=claims,
         totals=totals,
         irregular=unusual,
         allocations=[Allocation(*row) for row in held],
-        doubts=doubts,
-        servers={row[0]: Standing(*row) for row in _having(connection, _STANDINGS, servers.c.id, named)},
+        inconsistencies=inconsistencies,
+        servers={row[0]: ServerSummary(*row) for row in _having(connection, _SERVER_SUMMARIES, servers.c.id, named)},
     )
 
 

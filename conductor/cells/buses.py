@@ -14,19 +14,19 @@ from wharfinger.common.protocol.messages import Message
 LOG = logging.getLogger(__name__)
 
 COMPARE_SECONDS = 15.0
-MOST_UNSENT_CASTS = 100
+MAX_UNSENT_CASTS = 100
 
 
 @dataclass(frozen=True)
 class FromCell:
-    """A message is from the cell on whose bus it arrived, whatever it says of itself."""
+    """A message and the cell on whose bus it arrived. What the message says about its origin is not trusted."""
 
     cell: str
     message: Message
 
 
 @dataclass
-class _Link:
+class _Connection:
     url: str
     # None if the URL cannot be used.
     bus: Bus | None
@@ -37,40 +37,43 @@ class CellBuses:
     def __init__(self, open_bus: OpenBus, post: Callable[[Sequence[object]], None]) -> None:
         self._open_bus = open_bus
         self._post = post
-        self._links: dict[str, _Link] = {}
+        self._connections: dict[str, _Connection] = {}
 
-    def follow(self, urls: Mapping[str, str]) -> None:
-        """Connect to cells that were added, and leave those that were removed."""
-        for name, link in list(self._links.items()):
-            if urls.get(name) != link.url:
-                del self._links[name]
-                if link.bus:
-                    link.bus.close()
+    def set_cells(self, urls: Mapping[str, str]) -> None:
+        """Connect to the cells that were added, and disconnect from those that were removed."""
+        for name, connection in list(self._connections.items()):
+            if urls.get(name) != connection.url:
+                del self._connections[name]
+                if connection.bus:
+                    connection.bus.close()
         for name, url in urls.items():
-            if name not in self._links:
-                self._links[name] = _Link(url, self._connect(name, url))
+            if name not in self._connections:
+                self._connections[name] = _Connection(url, self._connect(name, url))
 
     def bus(self, cell: str) -> Bus | None:
-        link = self._links.get(cell)
-        return link.bus if link else None
+        connection = self._connections.get(cell)
+        return connection.bus if connection else None
 
     def cast(self, cell: str, topic: str, messages: Sequence[Message]) -> None:
         if bus := self.bus(cell):
             bus.cast(topic, messages)
 
     def are_congested(self) -> bool:
-        """Each host takes a cast of its own, so in a large cloud orders are made faster than they can be sent."""
-        return sum(link.bus.backlog() for link in self._links.values() if link.bus) > MOST_UNSENT_CASTS
+        """Each host needs a separate cast, so in a large cloud orders can be created faster than they are sent."""
+        return (
+            sum(connection.bus.backlog() for connection in self._connections.values() if connection.bus)
+            > MAX_UNSENT_CASTS
+        )
 
     def comparison_due(self, cell: str, now: float) -> bool:
-        return cell in self._links and self._links[cell].comparisons.due(now)
+        return cell in self._connections and self._connections[cell].comparisons.due(now)
 
     def compare_soon(self, cell: str) -> None:
-        if cell in self._links:
-            self._links[cell].comparisons = Every(COMPARE_SECONDS)
+        if cell in self._connections:
+            self._connections[cell].comparisons = Every(COMPARE_SECONDS)
 
     def close(self) -> None:
-        self.follow({})
+        self.set_cells({})
 
     def _connect(self, cell: str, url: str) -> Bus | None:
         try:

@@ -1,4 +1,4 @@
-"""Keeping the API database's hosts in step with the cells. A cell is believed only about its own."""
+"""Updating the API database's hosts from the cells' messages. A cell is trusted only about its own hosts."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -13,7 +13,7 @@ from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import update_many
 from wharfinger.common.model import HostDescription
-from wharfinger.common.protocol.messages import Compare, HostDigest, HostState
+from wharfinger.common.protocol.messages import CompareHosts, HostDigest, HostState
 from wharfinger.common.protocol.versioning import INCOMPATIBLE_RELEASES
 from wharfinger.conductor.cells import claim_comparison, node_sync
 from wharfinger.conductor.engine.events import Event
@@ -23,51 +23,53 @@ LOG = logging.getLogger(__name__)
 AWAITS_UPGRADE = "It awaits its upgrade: wharfinger-compute {} takes no orders from this control plane."
 NOT_YET_ENABLED = "It is new, and [DEFAULT] enable_new_services is false."
 
-# As `messages.mark`. The database adds them up, so a comparison reads a row for each host and none for each server.
-_MARK = sa.func.crc32(claims.c.id + ":" + sa.cast(claims.c.serial, sa.String))
-_GUESTS = sa.select(sa.func.sum(_MARK)).where(claims.c.host_id == hosts.c.id, claims.c.serial > 0).scalar_subquery()
+# As `messages.report_checksum`. The database sums it, so a comparison reads one row per host, not per server.
+_CHECKSUM = sa.func.crc32(claims.c.id + ":" + sa.cast(claims.c.serial, sa.String))
+_GUESTS = sa.select(sa.func.sum(_CHECKSUM)).where(claims.c.host_id == hosts.c.id, claims.c.serial > 0).scalar_subquery()
 
 
 class HostRefused(Exception):
     """The host cannot be admitted as it describes itself."""
 
 
-def record_pulses(connection: sa.Connection, names: Collection[str], now: float) -> None:
+def record_cell_heartbeats(connection: sa.Connection, names: Collection[str], now: float) -> None:
     connection.execute(cells.update().where(cells.c.name.in_(sorted(names))).values(heard_at=now))
 
 
 def record_hosts(
     connection: sa.Connection, states: Sequence[tuple[str, HostState]], now: float, *, enable_new: bool = True
 ) -> list[Event]:
-    """Each state comes with its cell. Returns what must be committed with this.
+    """Record (cell, state) pairs. Returns the events to commit in the same transaction.
 
-    HostRefused does not say which of several is at fault, so the caller then tries each alone.
+    HostRefused does not say which host was refused, so the caller then retries each host separately.
     """
     ids = {state.host_id for _, state in states}
     if len(ids) < len(states):
-        raise HostRefused("Two cells speak of one host.")
+        raise HostRefused("Two cells report the same host.")
     lock_rows(connection, hosts, hosts.c.id.in_(ids))
     stored = {row.id: row for row in connection.execute(hosts.select().where(hosts.c.id.in_(ids)))}
     new = [(cell, state) for cell, state in states if state.host_id not in stored]
     described = _admit(connection, new, now, enable=enable_new)
-    news = [state for cell, state in states if state.host_id in stored and _is_news(stored[state.host_id], cell, state)]
+    newer = [
+        state for cell, state in states if state.host_id in stored and _is_newer(stored[state.host_id], cell, state)
+    ]
     changes = {}
-    for state in news:
+    for state in newer:
         row = stored[state.host_id]
-        # An old daemon may be unable to reach us, or be stopped for its upgrade. Its silence says nothing of its host.
-        excused = (state.description or row).release in INCOMPATIBLE_RELEASES
-        values: dict[str, object] = {"up": state.up or (excused and row.up)}
+        # An old daemon may be unable to reach us, or be stopped for its upgrade, while its host is still up.
+        old_release = (state.description or row).release in INCOMPATIBLE_RELEASES
+        values: dict[str, object] = {"up": state.up or (old_release and row.up)}
         if values["up"] != row.up:
             LOG.warning("Host %s is %s.", row.name, "up again" if state.up else "down")
         if state.description and state.description.name == row.name:
             described[row.id] = state.description
-            values |= _described(state.description)
+            values |= _description_columns(state.description)
             if values["problem"] != row.problem:
                 LOG.warning("Host %s %s", row.name, _condition(values["problem"]))
-        # This touches every node of the host, which a change to one node must not.
+        # Write only real changes: updating a host touches all its nodes, which a change to one node must not do.
         if changed := {name: value for name, value in values.items() if getattr(row, name) != value}:
             changes[row.id] = changed
-    update_many(connection, hosts, {state.host_id: {"revision": state.revision} for state in news})
+    update_many(connection, hosts, {state.host_id: {"revision": state.revision} for state in newer})
     update_hosts(connection, changes, now)
     seen = {host_id: description for host_id, description in described.items() if description.sees_hypervisor}
     listings = [
@@ -80,22 +82,24 @@ def record_hosts(
         events = node_sync.record(connection, listings)
     except node_sync.NameTaken as name:
         raise HostRefused(f"A resource provider that is not this host's is already named {name}.") from None
-    claim_comparison.record_strangers(connection, seen, now)
+    claim_comparison.record_unknown_guests(connection, seen, now)
     for cell, state in states:
         if state.host_id in described and state.host_id not in stored:
             LOG.info("Host %s has joined the cell %s.", described[state.host_id].name, cell)
     return events
 
 
-def digest(connection: sa.Connection, cell: str) -> Compare:
+def digest(connection: sa.Connection, cell: str) -> CompareHosts:
     query = sa.select(*hosts.c["id", "revision", "up"], _GUESTS.label("guests")).where(hosts.c.cell == cell)
     rows = connection.execute(query)
-    return Compare({row.id: HostDigest(revision=row.revision, up=row.up, guests=int(row.guests or 0)) for row in rows})
+    return CompareHosts(
+        {row.id: HostDigest(revision=row.revision, up=row.up, guests=int(row.guests or 0)) for row in rows}
+    )
 
 
-def _is_news(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> bool:
+def _is_newer(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> bool:
     if stored.cell != cell:
-        # The cell that a host has left speaks of it until it has seen it fall silent.
+        # A host's previous cell keeps reporting it until that cell marks it down.
         if not state.up or (stored.up and state.revision < stored.revision):
             return False
         raise HostRefused(
@@ -107,7 +111,7 @@ def _is_news(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> b
     return state.revision > stored.revision and not stored.removed
 
 
-def _described(description: HostDescription) -> dict[str, object]:
+def _description_columns(description: HostDescription) -> dict[str, object]:
     values = {name: getattr(description, name) for name in ("address", "boot_id", "release", "orders", "problem")}
     if description.release in INCOMPATIBLE_RELEASES:
         values["problem"] = AWAITS_UPGRADE.format(description.release)
@@ -121,7 +125,7 @@ def _condition(problem: object) -> str:
 def _admit(
     connection: sa.Connection, states: Sequence[tuple[str, HostState]], now: float, *, enable: bool
 ) -> dict[str, HostDescription]:
-    """Returns those that have joined. One whose service was deleted must first start again."""
+    """Add new hosts, and return those added. A host whose service was deleted must restart before it can rejoin."""
     joining = {state.host_id: state.description for _, state in states if state.description and state.up}
     if not joining:
         return {}
@@ -129,18 +133,18 @@ def _admit(
         if joining[host_id].boot_id == boot_id:
             del joining[host_id]
     names = [description.name for description in joining.values()]
-    bearers = dict(connection.execute(sa.select(hosts.c.name, hosts.c.id).where(hosts.c.name.in_(names))).all())
+    ids_by_name = dict(connection.execute(sa.select(hosts.c.name, hosts.c.id).where(hosts.c.name.in_(names))).all())
     rows = []
     for cell, state in states:
         if description := joining.get(state.host_id):
             name = description.name
-            if (namesake := bearers.setdefault(name, state.host_id)) != state.host_id:
+            if (other_id := ids_by_name.setdefault(name, state.host_id)) != state.host_id:
                 raise HostRefused(
                     f"Another host is named {name}. Choose another [DEFAULT] host; or, if this is that host, restore "
-                    f"its state_path, where its ID {namesake} was kept; or delete that host's compute service."
+                    f"its state_path, where its ID {other_id} was kept; or delete that host's compute service."
                 )
             row = {"id": state.host_id, "name": name, "cell": cell, "revision": state.revision, "up": True}
-            rows.append({**row, **_described(description), "updated_at": now})
+            rows.append({**row, **_description_columns(description), "updated_at": now})
             rows[-1] |= {"disabled": not enable, "disabled_reason": None if enable else NOT_YET_ENABLED}
     if rows:
         connection.execute(removed_hosts.delete().where(removed_hosts.c.id.in_(joining)))

@@ -1,4 +1,4 @@
-"""Keeping the API database's nodes in step with what hosts list. Only a node that has changed is written."""
+"""Updating the API database's nodes from the nodes that hosts list. Only changed nodes are written."""
 
 import hashlib
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ from wharfinger.common import abilities
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import Node
-from wharfinger.conductor.engine.events import Event, Reclassed
+from wharfinger.conductor.engine.events import Event, InventoryChanged
 from wharfinger.placement import compute_nodes
 from wharfinger.placement.compute_nodes import NameTaken
 
@@ -24,13 +24,15 @@ _STORED = sa.select(*nodes.c["id", "host_id", "present", "digest", "whole"])
 
 
 class Listing(NamedTuple):
+    """The nodes that one host lists."""
+
     host_id: str
     nodes: Collection[Node]
     disabled: bool
 
 
 def record(connection: sa.Connection, listings: Sequence[Listing]) -> list[Event]:
-    """A node of another host is only bid for. Returns what must be committed with this."""
+    """Returns the events to commit in the same transaction. Listing another host's node only requests a takeover."""
     if not listings:
         return []
     listed = {(listing.host_id, node.id) for listing in listings for node in listing.nodes}
@@ -47,18 +49,18 @@ def record(connection: sa.Connection, listings: Sequence[Listing]) -> list[Event
                 new.append((listing, node))
     _insert(connection, new)
 
-    # A node that leaves the list keeps its provider and claims: a missing record proves nothing.
+    # A node that is no longer listed keeps its provider and claims, because its guest may still exist.
     present = (row for row in stored.values() if row.present and row.host_id in host_ids)
     changed = [row.id for row in present if (row.host_id, row.id) not in listed]
     for ids in chunks(changed):
         connection.execute(nodes.update().where(nodes.c.id.in_(ids)).values(present=False, digest=""))
-    bidders = set(connection.scalars(sa.select(node_bids.c.host_id).where(node_bids.c.host_id.in_(host_ids))))
+    requesters = set(connection.scalars(sa.select(node_bids.c.host_id).where(node_bids.c.host_id.in_(host_ids))))
     events: list[Event] = []
-    for host_id, its_nodes, disabled in listings:
-        foreign = {node.id: node for node in its_nodes if owners[node.id] != host_id}
-        if foreign or host_id in bidders:
-            _record_bids(connection, host_id, [foreign[node_id] for node_id in sorted(foreign)])
-        for node in its_nodes:
+    for host_id, host_nodes, disabled in listings:
+        foreign = {node.id: node for node in host_nodes if owners[node.id] != host_id}
+        if foreign or host_id in requesters:
+            _record_takeover_requests(connection, host_id, [foreign[node_id] for node_id in sorted(foreign)])
+        for node in host_nodes:
             if node.id not in foreign and (row := stored.get(node.id)) and row.digest != _digest(node):
                 events += revise(connection, node, row.whole, disabled=disabled)
                 changed.append(node.id)
@@ -67,20 +69,23 @@ def record(connection: sa.Connection, listings: Sequence[Listing]) -> list[Event
 
 
 def revise(connection: sa.Connection, node: Node, was_whole: dict[str, int], *, disabled: bool) -> list[Event]:
-    whole = _whole(node) or was_whole
+    whole = _whole_node_resources(node) or was_whole
     connection.execute(nodes.update().where(nodes.c.id == node.id).values(whole=whole, **_values(node)))
     compute_nodes.publish(connection, node, disabled=disabled)
     if whole == was_whole:
         return []
-    # The provider is locked by now, so no claim of the old classes can follow.
-    tenants = connection.scalars(sa.select(claims.c.server_id).where(claims.c.node_id == node.id).distinct())
-    return [Reclassed(server_id, node.id, tuple(was_whole), whole) for server_id in tenants]
+    # The provider is now locked, so no new claim can use the old resource classes.
+    server_ids = connection.scalars(sa.select(claims.c.server_id).where(claims.c.node_id == node.id).distinct())
+    return [InventoryChanged(server_id, node.id, tuple(was_whole), whole) for server_id in server_ids]
 
 
 def _insert(connection: sa.Connection, new: Sequence[tuple[Listing, Node]]) -> None:
     if not new:
         return
-    rows = [{"id": node.id, "host_id": host.host_id, "whole": _whole(node), **_values(node)} for host, node in new]
+    rows = [
+        {"id": node.id, "host_id": host.host_id, "whole": _whole_node_resources(node), **_values(node)}
+        for host, node in new
+    ]
     try:
         connection.execute(nodes.insert(), rows)
     except sa.exc.IntegrityError as error:
@@ -88,22 +93,22 @@ def _insert(connection: sa.Connection, new: Sequence[tuple[Listing, Node]]) -> N
     compute_nodes.publish_all(connection, [(node, host.disabled) for host, node in new])
     members = aggregate_hosts.c.host_id.in_({host.host_id for host, _ in new})
     for host_id in connection.scalars(sa.select(aggregate_hosts.c.host_id).where(members).distinct()).all():
-        aggregate_changes.mirror(connection, host_id)
+        aggregate_changes.sync_provider_aggregates(connection, host_id)
 
 
-def _record_bids(connection: sa.Connection, host_id: str, wanted: Collection[Node]) -> None:
-    own = node_bids.c.host_id == host_id
-    before = dict(connection.execute(sa.select(node_bids.c.node_id, node_bids.c.node).where(own)).all())
-    after = {node.id: node for node in wanted}
+def _record_takeover_requests(connection: sa.Connection, host_id: str, listed: Collection[Node]) -> None:
+    of_host = node_bids.c.host_id == host_id
+    before = dict(connection.execute(sa.select(node_bids.c.node_id, node_bids.c.node).where(of_host)).all())
+    after = {node.id: node for node in listed}
     for ids in chunks(node_id for node_id, node in before.items() if after.get(node_id) != node):
-        connection.execute(node_bids.delete().where(own, node_bids.c.node_id.in_(ids)))
+        connection.execute(node_bids.delete().where(of_host, node_bids.c.node_id.in_(ids)))
     if rows := [
-        {"node_id": node.id, "host_id": host_id, "node": node} for node in wanted if before.get(node.id) != node
+        {"node_id": node.id, "host_id": host_id, "node": node} for node in listed if before.get(node.id) != node
     ]:
         connection.execute(node_bids.insert(), rows)
 
 
-def _whole(node: Node) -> dict[str, int]:
+def _whole_node_resources(node: Node) -> dict[str, int]:
     return {name: inventory.total for name, inventory in node.inventory.items() if node.whole and inventory.total}
 
 

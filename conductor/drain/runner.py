@@ -1,4 +1,4 @@
-"""Looking at the drains that are under way. A look that finds nothing to do writes nothing."""
+"""Checking the active drains periodically. A check that finds nothing to do writes nothing."""
 
 import copy
 import functools
@@ -9,18 +9,18 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.drain import drains
-from wharfinger.apidb.drain.drains import DEPARTURES, DRAINS, Departure, Drain
-from wharfinger.apidb.drain.planning import KINDS, Occupancy, holders
+from wharfinger.apidb.drain.drains import DRAIN_ITEMS, DRAINS, Drain, DrainItem
+from wharfinger.apidb.drain.planning import KINDS, DrainPlanner, servers_with_claims
 from wharfinger.apidb.schema.tables import OPERATIONS, hosts
 from wharfinger.apidb.servers.requests import LockedServer, Unsupported, WrongState, lock_servers
-from wharfinger.common.concurrency.actor import Every, Runtime, isolating
+from wharfinger.common.concurrency.actor import Every, Runtime, run_batch_or_each
 from wharfinger.common.db.database import Database
-from wharfinger.conductor.drain.advance import DrainTurn
+from wharfinger.conductor.drain.advance import DrainIteration
 from wharfinger.conductor.settings import Settings
 
 LOG = logging.getLogger(__name__)
 
-LOOK_SECONDS = 1.0
+CHECK_SECONDS = 1.0
 
 
 class DrainRunner:
@@ -28,27 +28,27 @@ class DrainRunner:
         self._database = database
         self._settings = settings
         self._runtime = runtime
-        self._looks = Every(LOOK_SECONDS)
+        self._check_timer = Every(CHECK_SECONDS)
 
     def tick(self, now: float) -> None:
-        """The servers that it begins to move are left due, for the conductor's next sweep."""
-        if self._looks.due(now):
+        """Servers whose moves start here are marked due, and the conductor's next sweep processes them."""
+        if self._check_timer.due(now):
             for drain in self._database.read(drains.load_active):
-                isolating([drain.id], self._look)
+                run_batch_or_each([drain.id], self._process)
 
-    def _look(self, drain_ids: Sequence[str]) -> None:
+    def _process(self, drain_ids: Sequence[str]) -> None:
         (drain_id,) = drain_ids
-        if not self._database.snapshot(functools.partial(self._has_news, drain_id=drain_id)):
+        if not self._database.snapshot(functools.partial(self._has_changes, drain_id=drain_id)):
             return
         drain = self._database.write(functools.partial(self._commit, drain_id=drain_id))
         if drain and drain.finished_at:
             LOG.info("%s: The drain %s of host %s is %s.", drain.request.id, drain.id, drain.host, drain.status)
 
-    def _has_news(self, connection: sa.Connection, drain_id: str) -> bool:
+    def _has_changes(self, connection: sa.Connection, drain_id: str) -> bool:
         for drain in DRAINS.having(connection, "id", [drain_id]):
-            stored = DEPARTURES.having(connection, "drain_id", [drain_id])
-            turn = self._take_turn(connection, drain, stored, lambda: "")
-            return turn.drain != drain or turn.departures != {item.server_id: item for item in stored}
+            stored = DRAIN_ITEMS.having(connection, "drain_id", [drain_id])
+            iteration = self._iterate(connection, drain, stored, lambda: "")
+            return iteration.drain != drain or iteration.departures != {item.server_id: item for item in stored}
         return False
 
     def _commit(self, connection: sa.Connection, drain_id: str) -> Drain | None:
@@ -56,44 +56,44 @@ class DrainRunner:
         drain = next((drain for drain in DRAINS.having(connection, "id", [drain_id]) if drain.active_for), None)
         if drain is None:
             return None
-        stored = DEPARTURES.having(connection, "drain_id", [drain_id])
-        lock_servers(connection, holders(connection, drain.host_id) | _movers(stored))
-        turn = self._take_turn(connection, drain, stored, self._runtime.new_id)
-        request = msgspec.structs.replace(drain.request, now=turn.now)
-        for server_id, signal in turn.signals.items():
-            LockedServer(connection, server_id, request).tell(signal)
-        for departure, way, operation_id, options in turn.starts:
+        stored = DRAIN_ITEMS.having(connection, "drain_id", [drain_id])
+        lock_servers(connection, servers_with_claims(connection, drain.host_id) | _moving_servers(stored))
+        iteration = self._iterate(connection, drain, stored, self._runtime.new_id)
+        request = msgspec.structs.replace(drain.request, now=iteration.now)
+        for server_id, signal in iteration.signals.items():
+            LockedServer(connection, server_id, request).send_signal(signal)
+        for departure, way, operation_id, options in iteration.starts:
             locked = LockedServer(
                 connection, departure.server_id, msgspec.structs.replace(request, id=departure.request_id)
             )
             try:
                 locked.accept(KINDS[way], operation_id, options)
             except (WrongState, Unsupported) as refusal:
-                # The plan did not foresee it. The next look finds no such move, and calls off the rest of its party.
+                # The plan did not predict this. The next check finds no such move, and aborts the rest of the group.
                 departure.failure = f"Its {way.phrase} was refused: {refusal}"
                 departure.failed_ways += (way,)
-        DRAINS.save(connection, [drain], [turn.drain])
-        DEPARTURES.save(connection, stored, list(turn.departures.values()))
-        return turn.drain
+        DRAINS.save(connection, [drain], [iteration.drain])
+        DRAIN_ITEMS.save(connection, stored, list(iteration.departures.values()))
+        return iteration.drain
 
-    def _take_turn(
-        self, connection: sa.Connection, drain: Drain, stored: Sequence[Departure], new_id: Callable[[], str]
-    ) -> DrainTurn:
+    def _iterate(
+        self, connection: sa.Connection, drain: Drain, stored: Sequence[DrainItem], new_id: Callable[[], str]
+    ) -> DrainIteration:
         now, settings = self._runtime.now(), self._settings
         operations = OPERATIONS.having(connection, "id", [item.operation_id for item in stored if item.operation_id])
-        turn = DrainTurn(
+        iteration = DrainIteration(
             drain=copy.copy(drain),
             departures={item.server_id: copy.copy(item) for item in sorted(stored, key=lambda item: item.id)},
-            occupancy=Occupancy(connection, drain, now, settings.service_down_time, _movers(stored)),
+            occupancy=DrainPlanner(connection, drain, now, settings.service_down_time, _moving_servers(stored)),
             operations={operation.id: operation for operation in operations},
             host_is_disabled=bool(connection.scalar(sa.select(hosts.c.disabled).where(hosts.c.id == drain.host_id))),
             max_attempts=settings.max_attempts,
             now=now,
             new_id=new_id,
         )
-        turn.advance()
-        return turn
+        iteration.advance()
+        return iteration
 
 
-def _movers(departures: Sequence[Departure]) -> set[str]:
+def _moving_servers(departures: Sequence[DrainItem]) -> set[str]:
     return {departure.server_id for departure in departures if departure.operation_id}

@@ -1,1 +1,4 @@
-"""What happens next to a server. All of it is pure: it changes records in memory, and lists what to send."""
+"""Decides what happens next to a server.
+
+The engine does no I/O: it changes records in memory and lists the messages to send.
+"""

@@ -1,4 +1,8 @@
-"""Taking a claim. The scheduler only proposes: every rule that a race could break is checked here, under its lock."""
+"""Turns the scheduler's proposal into a claim.
+
+The scheduler only proposes nodes. Every rule that a race could break is checked again here, under the lock that
+protects it.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -8,35 +12,36 @@ from wharfinger.apidb.schema.records import Claim, Operation
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 from wharfinger.conductor.engine import waits
 from wharfinger.conductor.engine.allocations import DISK
-from wharfinger.conductor.engine.events import Proposed
+from wharfinger.conductor.engine.events import ProposalReceived
 from wharfinger.conductor.engine.server_state import ServerState
 
-# Takes resources of a node, less those that can be reused, if they fit.
+# Allocates resources on a node if they fit. The arguments are the node, the resources, and the part that can be reused.
 Reserve = Callable[[str, Mapping[str, int], Mapping[str, int]], bool]
 
 
-def take_proposal(state: ServerState, event: Proposed, seating: GroupPlacement | None, reserve: Reserve) -> None:
+def apply_proposal(state: ServerState, event: ProposalReceived, group: GroupPlacement | None, reserve: Reserve) -> None:
+    """Claim the first proposed node that is still eligible and has room. A proposal for an earlier wait is ignored."""
     operation = state.operation
     wait = waits.load(operation.wait) if operation and operation.wait else None
     if not (operation and isinstance(wait, waits.AwaitHost)) or wait.ticket != event.ticket or wait.granted:
         return
-    request = wait.wish.request(state)
+    request = wait.spec.request(state)
     if request.purpose is Purpose.REBUILD:
         granted = request.source_node_id in event.proposal.node_ids
     else:
         sites = (state.txn.sites[node_id] for node_id in event.proposal.node_ids if node_id in state.txn.sites)
-        allowed = (site for site in sites if _is_open(state, site, request) and _may_join(seating, site, request))
+        allowed = (site for site in sites if _is_eligible(state, site, request) and _group_allows(group, site, request))
         taken = next((site for site in allowed if _reserve(reserve, site, request)), None)
         granted = taken is not None
         if taken:
             _add_claim(state, operation, taken, request)
-        if taken and seating:
-            seating.seat(request.server_id, taken.host_id)
-    wait.take_answer(event.proposal, state.now, granted=granted)
+        if taken and group:
+            group.seat(request.server_id, taken.host_id)
+    wait.apply_proposal(event.proposal, state.now, granted=granted)
     operation.wait = waits.dump(wait)
 
 
-def _is_open(state: ServerState, site: Site, request: HostRequest) -> bool:
+def _is_eligible(state: ServerState, site: Site, request: HostRequest) -> bool:
     return (
         site.present
         and site.enabled
@@ -49,8 +54,8 @@ def _is_open(state: ServerState, site: Site, request: HostRequest) -> bool:
     )
 
 
-def _may_join(seating: GroupPlacement | None, site: Site, request: HostRequest) -> bool:
-    return seating is None or seating.admits(request.server_id, site.host_id, request.vacated_host_id)
+def _group_allows(group: GroupPlacement | None, site: Site, request: HostRequest) -> bool:
+    return group is None or group.admits(request.server_id, site.host_id, request.vacated_host_id)
 
 
 def _reserve(reserve: Reserve, site: Site, request: HostRequest) -> bool:

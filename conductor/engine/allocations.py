@@ -1,8 +1,9 @@
-"""A server's allocations, as a function of its claims.
+"""Computes a server's Placement allocations from its claims.
 
-A move holds its destination under the server's UUID and its source under the migration's. Only one guest of a server
-runs, so two claims on one node are charged the larger of each class: the server its whole flavor, and the migration
-any excess. Disks that are copied are charged twice.
+During a move, the server's UUID holds the allocation on the destination, and the migration's UUID the one on the
+source. Only one guest of a server runs at a time, so two claims on the same node allocate the larger amount of each
+resource class: the server holds its whole flavor, and the migration any excess. Disks that are copied are allocated
+twice.
 """
 
 from collections import Counter
@@ -13,41 +14,44 @@ import msgspec
 
 from wharfinger.apidb.schema.records import Claim
 from wharfinger.common.model import Flavor
-from wharfinger.conductor.engine.events import Reclassed
+from wharfinger.conductor.engine.events import InventoryChanged
 from wharfinger.conductor.engine.server_state import ServerState
 
 DISK = "DISK_GB"
 
 
-class Slot(NamedTuple):
+class AllocationKey(NamedTuple):
     holder_id: str
     node_id: str
     resource_class: str
 
 
-def holdings(claims: Iterable[Claim]) -> Counter[Slot]:
-    """What the claims of one server allocate."""
-    held: Counter[Slot] = Counter()
+def allocations_of(claims: Iterable[Claim]) -> Counter[AllocationKey]:
+    """Return the allocations that the claims of one server need."""
+    held: Counter[AllocationKey] = Counter()
     charged: Counter[tuple[str, str, str]] = Counter()
     for claim in sorted(claims, key=lambda claim: (claim.holder_id != claim.server_id, claim.id)):
         for name, amount in claim.resources.items():
             shared = claim.node_id, name, (claim.copy_id or claim.disks_id) if name == DISK else ""
             if amount > charged[shared]:
-                held[Slot(claim.holder_id, claim.node_id, name)] += amount - charged[shared]
+                held[AllocationKey(claim.holder_id, claim.node_id, name)] += amount - charged[shared]
                 charged[shared] = amount
     return held
 
 
 def reusable(state: ServerState, home: Claim, flavor: Flavor) -> dict[str, int]:
-    """What a second claim on the server's own node would share with the first."""
+    """Return the resources that a second claim on the server's current node would share with the first."""
     site, old = state.site(home), state.server.flavor
     resized = any(getattr(old, size) != getattr(flavor, size) for size in ("root_gb", "ephemeral_gb", "swap_mb"))
     copies_disks = site.storage_id is None or (site.resizes_a_copy and resized)
     return {name: amount for name, amount in home.resources.items() if not (name == DISK and copies_disks)}
 
 
-def reclass(state: ServerState, event: Reclassed) -> None:
-    """Follow a whole node's inventory, with the flavor too, so that it asks for what the server holds."""
+def apply_inventory_change(state: ServerState, event: InventoryChanged) -> None:
+    """Update the claims on a node that the server occupies entirely, after the node's inventory has changed.
+
+    The flavor is updated too, so that it requests what the server holds.
+    """
     for claim in (claim for claim in state.claims if claim.node_id == event.node_id):
         kept = {name: amount for name, amount in claim.resources.items() if name not in event.old_classes}
         claim.resources = kept | event.whole
@@ -61,10 +65,11 @@ def reclass(state: ServerState, event: Reclassed) -> None:
 
 
 def assign_holders(state: ServerState) -> None:
+    """Set the Placement consumer of each claim: the server or its migration."""
     current = state.destination or state.home
     for claim in state.claims:
         if claim is current:
             claim.holder_id = state.server.id
         elif state.migration and claim.operation_id == state.migration.id:
-            # A destination that was given up.
+            # A destination that the move has abandoned.
             claim.holder_id = state.migration.id

@@ -1,4 +1,4 @@
-"""What can happen to a server, and what a commit leaves to be done."""
+"""The events that the engine processes for a server, and the outbox of work to do after the commit."""
 
 from dataclasses import dataclass, field
 
@@ -8,8 +8,8 @@ from wharfinger.common.protocol.messages import HostRequest, Order, Proposal, Re
 
 
 @dataclass(frozen=True)
-class Reported:
-    # The cell on whose bus it arrived.
+class ReportReceived:
+    # The cell on whose bus the report arrived.
     cell: str
     report: Report
 
@@ -19,16 +19,16 @@ class Reported:
 
 
 @dataclass(frozen=True)
-class Missed:
-    """Its cell has no report of a claim that has had one."""
+class ReportMissing:
+    """The cell has no report for a claim that has been reported on before."""
 
     server_id: str
     claim_id: str
 
 
 @dataclass(frozen=True)
-class HandedOver:
-    """The claim's node has passed to another host."""
+class NodeTakenOver:
+    """Another host has taken over the claim's node."""
 
     server_id: str
     claim_id: str
@@ -36,32 +36,33 @@ class HandedOver:
 
 @dataclass(frozen=True)
 class PortChanged:
-    """The network service describes it otherwise than the books do."""
+    """Neutron's description of the port differs from our record."""
 
     server_id: str
     attachment_id: str
 
 
 @dataclass(frozen=True)
-class Reclassed:
-    """The inventory of a node that the server has whole has changed."""
+class InventoryChanged:
+    """The inventory of a node that the server occupies entirely has changed."""
 
     server_id: str
     node_id: str
     old_classes: tuple[str, ...]
+    # The node's new total for each resource class.
     whole: dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ruled:
-    """The operator's word on a guest that a restored database has forgotten."""
+class OperatorDecision:
+    """The operator's decision to keep or remove a guest that is missing from a restored database."""
 
     keep: bool
-    # These are as the guest's host remembers them.
+    # The following fields come from the records of the guest's host.
     claim: Claim
     flavor: Flavor
     image: Image
-    # By their IDs, each with the export that the guest is using.
+    # By volume ID, each with the export that the guest is using.
     volumes: dict[str, VolumeState]
     request: Request
 
@@ -71,14 +72,14 @@ class Ruled:
 
 
 @dataclass(frozen=True)
-class HostWanted:
-    # Names the wait, so that an answer to an earlier one is ignored.
+class PendingHostRequest:
+    # Identifies the wait, so that a proposal for an earlier wait is ignored.
     ticket: str
     request: HostRequest
 
 
 @dataclass(frozen=True)
-class Proposed:
+class ProposalReceived:
     ticket: str
     proposal: Proposal
 
@@ -94,15 +95,15 @@ class ReconcileTask:
     attachment: Attachment
     project_id: str
     zone: str
-    # A call begun later than this could outlast the lease.
+    # A call that starts later than this could outlast the lease.
     last_call_at: float
-    # How long the volume service may go on with a call that it has not answered.
+    # How long Cinder may keep working on a call that it has not responded to.
     export_timeout: float = 0.0
-    # The database has been restored, so an export that it does not name may be in use.
+    # The database has been restored, so an export that it does not list may be in use.
     restoring: bool = False
     # Ironic binds a port to the machine itself. Any other binding would cut the server off.
     bare_metal: bool = False
-    # How the volume service is to know each host that the server has a claim on.
+    # The Cinder connector of each host on which the server has a claim.
     connectors: dict[str, dict[str, object]] = field(default_factory=dict)
 
 
@@ -113,19 +114,19 @@ class ReconcileResult:
     vif: Vif | None = None
     standby_vif: Vif | None = None
     down: bool = False
-    # Its owner has turned the port off, so the network service will send no event about it.
+    # The port's owner has disabled it, so Neutron will send no event about it.
     disabled: bool = False
     volume: VolumeState | None = None
     image: Image | None = None
-    # The neighbour refused for good.
+    # The service rejected the call, and a retry would not help.
     fault: Fault | None = None
-    # The neighbour did not answer, so the last call may or may not take effect.
+    # The service did not respond, so the last call may or may not take effect.
     unanswered: bool = False
-    # The server had it, and its owner has since deleted it or given it to another.
+    # The resource was attached, but its owner has since deleted it or attached it elsewhere.
     taken_away: bool = False
-    # The neighbour is still at work on it.
+    # The service is still working on the request.
     in_progress: bool = False
-    # The goal is reached, but something that is left over cannot be removed before this time.
+    # The goal is reached, but a leftover resource cannot be removed before this time.
     recheck_at: float | None = None
 
     @property
@@ -133,12 +134,22 @@ class ReconcileResult:
         return self.task.attachment.server_id
 
 
-# A Wake says only "look at this server": time passing is a Wake too.
-Event = Wake | Reported | Missed | HandedOver | PortChanged | Reclassed | Ruled | Proposed | ReconcileResult
+# A Wake only asks for the server to be processed. An expired timer is a Wake too.
+Event = (
+    Wake
+    | ReportReceived
+    | ReportMissing
+    | NodeTakenOver
+    | PortChanged
+    | InventoryChanged
+    | OperatorDecision
+    | ProposalReceived
+    | ReconcileResult
+)
 
 
 @dataclass(frozen=True)
-class Dispatch:
+class OutgoingOrder:
     cell: str
     host_id: str
     order: Order
@@ -146,12 +157,12 @@ class Dispatch:
 
 @dataclass
 class Outbox:
-    """Acted on only after the commit. All of it is asked for again if it is lost."""
+    """Work to do after the commit. If any of it is lost, the engine requests it again."""
 
-    orders: list[Dispatch] = field(default_factory=list)
-    hosts_wanted: list[HostWanted] = field(default_factory=list)
+    orders: list[OutgoingOrder] = field(default_factory=list)
+    host_requests: list[PendingHostRequest] = field(default_factory=list)
     tasks: list[ReconcileTask] = field(default_factory=list)
     wakes: list[Wake] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    log_lines: list[str] = field(default_factory=list)
     # For the log and the metrics.
     ended: list[Operation] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The memory of an operation that looks for a host, and looks again after a failure."""
+"""The stored data of an operation that looks for a host, and tries another host after a failure."""
 
 from typing import Any
 
@@ -10,34 +10,35 @@ from wharfinger.conductor.engine.request_spec import RequestSpec
 from wharfinger.conductor.engine.step_context import StepContext
 
 
-class Search(msgspec.Struct, kw_only=True):
-    # Where the request says that it must go.
+class HostSearch(msgspec.Struct, kw_only=True):
+    # The destination that the API request specifies, if any.
     host: str | None = None
     node: str | None = None
     forced: bool = False
-    # What its affinity group needs, if a drain moves them together. The drain then says when to go on, and where next.
+    # The resources that the server's whole affinity group needs, if a drain moves the group together. The drain then
+    # decides when to proceed, and which host to try next.
     party: dict[str, int] | None = None
     failed_nodes: list[str] = []
     fault: Fault | None = None
 
-    def wish(self, purpose: Purpose, zone: str | None, **more: Any) -> RequestSpec:
+    def request_spec(self, purpose: Purpose, zone: str | None, **more: Any) -> RequestSpec:
         more |= {"host": self.host, "node": self.node, "forced": self.forced, "party": self.party}
         return RequestSpec(purpose=purpose, zone=zone, failed_nodes=tuple(self.failed_nodes), **more)
 
-    def remember(self, fault: Fault | None) -> None:
+    def record_fault(self, fault: Fault | None) -> None:
         earlier = self.fault
         if not (earlier and fault):
             self.fault = earlier or fault
             return
-        # The first cause leads, since "no valid host" is often only its consequence.
+        # The first cause comes first, because "no valid host" is often only its consequence.
         message = earlier.message
         if fault.message not in message:
             message += f" The next attempt failed too: {fault.message}"
         self.fault = Fault(code=fault.code, message=message, details=f"{earlier.details}\n{fault.details}".strip())
 
-    def leave_destination(self, ctx: StepContext[Any]) -> bool:
-        """Give up the host that has just failed. Returns whether another is worth trying."""
-        self.remember(ctx.fault)
+    def release_destination(self, ctx: StepContext[Any]) -> bool:
+        """Release the claim on the host that has just failed. Returns whether to try another host."""
+        self.record_fault(ctx.fault)
         self.failed_nodes.append(ctx.destination.node_id)
         ctx.release(ctx.destination)
         request_at_fault = ctx.fault is not None and ctx.fault.code < 500

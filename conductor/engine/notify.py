@@ -1,4 +1,4 @@
-"""Which notifications a server's life gives rise to, under Nova's names."""
+"""Creates the notifications about a server, under Nova's event names."""
 
 import functools
 
@@ -12,7 +12,7 @@ from wharfinger.conductor.engine.server_state import ServerState
 from wharfinger.conductor.notifications import payloads
 
 # The operations that Nova knows by another name.
-NAMES = {
+NOVA_NAMES = {
     "attach-interface": "interface_attach",
     "attach-volume": "volume_attach",
     "backup": "snapshot",
@@ -26,7 +26,7 @@ NAMES = {
     "start": "power_on",
     "stop": "power_off",
 }
-MOVE_ENDINGS = {
+MOVE_END_EVENTS = {
     MigrationStatus.CONFIRMED: "resize_confirm",
     MigrationStatus.REVERTED: "resize_revert",
     MigrationStatus.COMPLETED: "live_migration_post",
@@ -34,36 +34,36 @@ MOVE_ENDINGS = {
 }
 
 
-def began(state: ServerState, operation: Operation) -> None:
-    announce(state, operation, f"{_name(operation)}.start")
+def operation_started(state: ServerState, operation: Operation) -> None:
+    emit(state, operation, f"{_name(operation)}.start")
 
 
-def ended(state: ServerState, operation: Operation, fault: Fault | None) -> None:
+def operation_ended(state: ServerState, operation: Operation, fault: Fault | None) -> None:
     name, migration = _name(operation), state.migration
-    tell = functools.partial(announce, state, operation, vm_state=reconcile_idle.state_at_rest(state))
+    emit_event = functools.partial(emit, state, operation, vm_state=reconcile_idle.idle_vm_state(state))
     if fault:
         rolled_back = operation.kind == kinds.LIVE_MIGRATE.operation
-        tell("live_migration_rollback.end" if rolled_back else f"{name}.error", fault)
+        emit_event("live_migration_rollback.end" if rolled_back else f"{name}.error", fault)
         return
     if migration and migration.id == operation.id:
-        name = MOVE_ENDINGS.get(migration.status, name)
-    tell(f"{name}.end")
+        name = MOVE_END_EVENTS.get(migration.status, name)
+    emit_event(f"{name}.end")
     if name == "shelve" and state.server.vm_state is VmState.SHELVED_OFFLOADED:
-        tell("shelve_offload.end")
+        emit_event("shelve_offload.end")
 
 
-def announce(
+def emit(
     state: ServerState, operation: Operation, event: str, fault: Fault | None = None, vm_state: VmState | None = None
 ) -> None:
     if state.settings.notify and operation.kind != kinds.EXTEND_VOLUME.operation:
-        reconcile_idle.show_facts(state)
-        kind, more = _particulars(state, operation)
+        reconcile_idle.update_shown_fields(state)
+        kind, more = _payload_details(state, operation)
         server = replace(state.server, vm_state=vm_state or state.server.vm_state)
         _add(state, event, payloads.action(kind, server, operation, fault, **more), failed=fault is not None)
 
 
-def note_state(state: ServerState) -> None:
-    """Against what was last announced, and not what was loaded: the API changes states too."""
+def emit_state_change(state: ServerState) -> None:
+    """Compare with the last notification, not with the loaded state, because the API changes states too."""
     server, wanted = state.server, state.settings.notify_on_state_change
     shown = server.vm_state, payloads.task_state(server.task_state) if wanted == "vm_and_task_state" else None
     if state.settings.notify and wanted and shown != server.announced:
@@ -73,10 +73,10 @@ def note_state(state: ServerState) -> None:
 
 
 def _name(operation: Operation) -> str:
-    return NAMES.get(operation.kind, operation.kind)
+    return NOVA_NAMES.get(operation.kind, operation.kind)
 
 
-def _particulars(state: ServerState, operation: Operation) -> tuple[str, dict[str, object]]:
+def _payload_details(state: ServerState, operation: Operation) -> tuple[str, dict[str, object]]:
     data = operation.state
     match _name(operation):
         case "create":
@@ -93,7 +93,7 @@ def _particulars(state: ServerState, operation: Operation) -> tuple[str, dict[st
 
 
 def _add(state: ServerState, event: str, payload: payloads.Payload, *, failed: bool = False) -> None:
-    news = Notification(
+    notification = Notification(
         id=state.txn.new_id(),
         event=f"instance.{event}",
         priority="ERROR" if failed else "INFO",
@@ -101,4 +101,4 @@ def _add(state: ServerState, event: str, payload: payloads.Payload, *, failed: b
         payload=payload,
         at=state.now,
     )
-    state.txn.notifications.append(news)
+    state.txn.notifications.append(notification)

@@ -1,4 +1,4 @@
-"""What an operation wants of a host, and the request to the scheduler that follows from it."""
+"""An operation's requirements for a host, and the scheduler request that is built from them."""
 
 from wharfinger.common.model import Flavor, Image, Value, resources_of
 from wharfinger.common.protocol.messages import HostRequest, Purpose
@@ -13,11 +13,13 @@ class RequestSpec(Value, frozen=True, kw_only=True):
     node: str | None = None
     forced: bool = False
     failed_nodes: tuple[str, ...] = ()
-    # None is the server's own.
+    # None means the server's current flavor or image.
     flavor: Flavor | None = None
     image: Image | None = None
+    # Whether the server's current node is a candidate.
     may_stay: bool = False
     storage_id: str | None = None
+    # See `HostSearch.party`.
     party: dict[str, int] | None = None
 
     def request(self, state: ServerState) -> HostRequest:

@@ -1,4 +1,4 @@
-"""One server's records, in memory, between their loading and their commit."""
+"""One server's records in memory, from when they are loaded until they are committed."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,12 +13,12 @@ from wharfinger.conductor.settings import Settings
 
 
 class MissingRecord(LookupError):
-    """A step needs a claim or an attachment that the server no longer has. Only a restored database leads to this."""
+    """A step needs a claim or an attachment that the server no longer has. This happens only after a restore."""
 
 
 @dataclass(frozen=True)
 class Transaction:
-    """What all the accounts of one transaction share."""
+    """The data that all servers in one transaction share."""
 
     now: float
     new_id: Callable[[], str]
@@ -26,30 +26,32 @@ class Transaction:
     sites: Mapping[str, Site]
     outbox: Outbox
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
-    # By node, where other hosts reach it too. Loaded only for servers that are being evacuated.
+    # The storage ID by node, if other hosts share that storage. Loaded only for servers being evacuated.
     shared_storage: Mapping[str, str] = field(default_factory=dict)
     # Whether the operator has declared a restore. Loaded only for servers that have volumes.
     restoring: bool = False
-    # What is written beside the accounts: how actions that gave signals ended, by their IDs;
+    # The remaining fields are outputs. This one has the result of each action that sent a signal, by action ID.
     ended_actions: dict[str, Fault | None] = field(default_factory=dict)
-    # the hosts and servers of reports from the future;
-    contradictions: set[tuple[str, str]] = field(default_factory=set)
-    # each host's count of failed builds, where that has changed; and what is to be announced.
+    # The host and server IDs of reports that are ahead of the database.
+    reports_ahead: set[tuple[str, str]] = field(default_factory=set)
+    # Each host's count of failed builds, if it has changed.
     failed_builds: dict[str, int] = field(default_factory=dict)
     notifications: list[Notification] = field(default_factory=list)
 
 
 @dataclass
 class ServerState:
+    """A server with its operation, claims and attachments. The engine changes these records in place."""
+
     txn: Transaction
     server: Server
-    # The one that was active when the account was loaded, and any begun since.
+    # The operation that was active when the server was loaded, and any that have begun since.
     operations: list[Operation] = field(default_factory=list)
-    # That of the operation that was active when the account was loaded.
+    # The migration of the operation that was active when the server was loaded.
     migration: Migration | None = None
     claims: list[Claim] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
-    doubts: list[Inconsistency] = field(default_factory=list)
+    inconsistencies: list[Inconsistency] = field(default_factory=list)
     due_at: float | None = None
 
     @property
@@ -66,35 +68,36 @@ class ServerState:
 
     @property
     def home(self) -> Claim | None:
-        """The claim that the server lives on."""
+        """The server's current claim."""
         return self.claim(self.server.claim_id)
 
     @property
     def destination(self) -> Claim | None:
-        """The claim that the operation has taken."""
+        """The new claim that the running operation has taken."""
         operation = self.operation
         held = (claim for claim in self.claims if not claim.releasing)
         return next((claim for claim in held if operation and claim.operation_id == operation.id), None)
 
     @property
     def reservation(self) -> Reservation | None:
-        """Until it is settled whether all the servers of its request get a host."""
+        """The server's multi-create request, until it is known whether all its servers get a host."""
         return self.txn.reservations.get(self.server.reservation_id)
 
     @property
     def source(self) -> Claim | None:
-        """The claim that a move is leaving, whether or not the server still lives on it."""
+        """The claim that a move is leaving, whether or not it is still the current claim."""
         operation = self.operation
         held = (claim for claim in self.claims if not claim.releasing)
         return next((claim for claim in held if operation and claim.holder_id == operation.id), None)
 
     @property
-    def awaits_verdict(self) -> bool:
+    def awaits_confirm(self) -> bool:
         return self.server.vm_state is VmState.RESIZED and self.server.task_state is None
 
     @property
-    def in_doubt(self) -> bool:
-        return any(doubt.stops_orders for doubt in self.doubts)
+    def quarantined(self) -> bool:
+        """Whether an inconsistency between a host and the database blocks the server's orders."""
+        return any(inconsistency.stops_orders for inconsistency in self.inconsistencies)
 
     def claim(self, claim_id: str | None) -> Claim | None:
         return next((claim for claim in self.claims if claim.id == claim_id), None)
@@ -108,15 +111,17 @@ class ServerState:
     def zone(self, site: Site) -> str:
         return site.zone or self.settings.default_zone
 
-    def show_on(self, claim: Claim | None) -> None:
+    def set_shown_host(self, claim: Claim | None) -> None:
+        """Set the host, node and zone that the API shows for the server."""
         site = self.site(claim) if claim else None
         self.server.host, self.server.node = (site.host, site.node) if site else (None, None)
         self.server.zone = self.zone(site) if site else None
 
-    def look_again_at(self, time: float) -> None:
+    def schedule_check(self, time: float) -> None:
+        """Have the server processed again at this time, or earlier."""
         self.due_at = time if self.due_at is None else min(self.due_at, time)
 
-    def note(self, text: str) -> None:
-        """Log something, if this transaction commits."""
+    def log(self, text: str) -> None:
+        """Log a line if this transaction commits."""
         request_id = f"{self.operations[-1].request_id}: " if self.operations else ""
-        self.txn.outbox.notes.append(f"{request_id}Server {self.server.id}: {text}")
+        self.txn.outbox.log_lines.append(f"{request_id}Server {self.server.id}: {text}")

@@ -1,4 +1,4 @@
-"""What a step of an operation sees, and all that it can do."""
+"""The interface through which a step reads and changes its server, and says what happens next."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -17,14 +17,21 @@ from wharfinger.conductor.settings import Settings
 S = TypeVar("S", bound=msgspec.Struct)
 T = TypeVar("T")
 
-# For a change of power, beyond the guest's grace.
-SWITCH_SECONDS = 120
-# For a host that is forced down, but may be alive after all, to stop a guest.
+# The time allowed for a power change, in addition to the guest's shutdown timeout.
+POWER_CHANGE_SECONDS = 120
+# The time allowed to stop a guest on a host that is forced down but may still be alive.
 FENCING_SECONDS = 3
 
 
 @dataclass
 class StepContext(Generic[S]):
+    """The argument of every step.
+
+    A method that returns a `Wait` takes the steps that may follow: `then` on success, `otherwise` on failure, and
+    `overdue` when the deadline passes. `home`, `source` and `destination` raise `MissingRecord` if there is no such
+    claim, which fails the operation.
+    """
+
     state: ServerState
     operation: Operation
     # What this operation stores between its steps.
@@ -46,16 +53,17 @@ class StepContext(Generic[S]):
 
     @property
     def home(self) -> Claim:
-        """The claim that the server lives on."""
+        """The server's current claim."""
         return _required(self.state.home)
 
     @property
     def destination(self) -> Claim:
-        """The claim that this operation has taken."""
+        """The new claim that this operation has taken."""
         return _required(self.state.destination)
 
     @property
     def source(self) -> Claim:
+        """The claim that this move is leaving."""
         return _required(self.state.source)
 
     @property
@@ -73,7 +81,7 @@ class StepContext(Generic[S]):
     def guest_spec(
         self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, password: str | None = None
     ) -> GuestSpec:
-        server, plugged = self.server, devices.setting(self.state, claim)
+        server, plugged = self.server, devices.desired_devices(self.state, claim)
         return msgspec.structs.replace(
             server.guest_spec(),
             flavor=flavor or server.flavor,
@@ -85,34 +93,37 @@ class StepContext(Generic[S]):
             availability_zone=self.state.zone(self.state.site(claim)),
         )
 
-    # What users see.
+    # Methods that change what users see.
 
-    def show(self, task_state: str | None, status: MigrationStatus | None = None) -> None:
+    def set_task_state(self, task_state: str | None, status: MigrationStatus | None = None) -> None:
+        """Set the server's task state and, if `status` is given, the status of its migration."""
         self.server.task_state = task_state
         if status:
             _required(self.state.migration).status = status
 
-    def show_on(self, claim: Claim | None) -> None:
-        self.state.show_on(claim)
+    def set_shown_host(self, claim: Claim | None) -> None:
+        self.state.set_shown_host(claim)
 
-    def announce(self, *names: str) -> None:
-        """Notifications beyond those of the operation's start and end."""
+    def send_notifications(self, *names: str) -> None:
+        """Send notifications in addition to those for the operation's start and end."""
         for name in names:
-            notify.announce(self.state, self.operation, name)
+            notify.emit(self.state, self.operation, name)
 
-    def answer_signal(self, fault: Fault | None = None) -> None:
+    def finish_signal(self, fault: Fault | None = None) -> None:
+        """End the action that sent the signal, such as a confirm or an abort, and clear the signal."""
         if self.operation.signal_action_id:
             self.state.txn.ended_actions[self.operation.signal_action_id] = fault and fault.dated(self.now)
         self.operation.signal = self.operation.signal_action_id = None
 
-    # What takes effect at once.
+    # Methods that take effect immediately.
 
-    def live_on(self, claim: Claim, flavor: Flavor | None = None) -> None:
+    def make_current(self, claim: Claim, flavor: Flavor | None = None) -> None:
+        """Make this the server's current claim, show its host, and bind the ports there."""
         self.server.claim_id = claim.id
         if flavor:
             self.server.flavor, self.server.flavor_id = flavor, flavor.id
         self.server.note_size(self.now)
-        self.show_on(claim)
+        self.set_shown_host(claim)
         self.bind_ports_to(claim)
 
     def bind_ports_to(self, claim: Claim | None) -> None:
@@ -121,49 +132,55 @@ class StepContext(Generic[S]):
     def release(self, claim: Claim) -> None:
         claims.release(self.state, claim)
 
-    def release_leftovers(self) -> None:
-        """What a pre-empted operation held, without waiting for the end of this step."""
-        claims.release_unwanted(self.state)
+    def release_unused_claims(self) -> None:
+        """Release the claims of a pre-empted operation now, instead of after this step."""
+        claims.release_unused(self.state)
 
-    def leave_hosts(self) -> None:
+    def release_all_claims(self) -> None:
         self.server.claim_id, self.server.power = None, Power.ABSENT
         claims.release(self.state, *self.state.claims)
 
-    def vacate(self) -> None:
-        """Give up every claim and attachment."""
-        self.leave_hosts()
-        devices.give_up_all(self.state)
+    def release_all(self) -> None:
+        """Release every claim and attachment."""
+        self.release_all_claims()
+        devices.release_all(self.state)
 
-    def tell(self, claim: Claim, action: Action) -> None:
-        """Give an order without waiting for its answer. It stands until it is answered or superseded."""
+    def order_without_waiting(self, claim: Claim, action: Action) -> None:
+        """Issue an order. It stays pending until the host reports on it or another order supersedes it."""
         claims.order(self.state, claim, action)
 
-    def count_build(self, claim: Claim, *, failed: bool) -> None:
+    def record_build_result(self, claim: Claim, *, failed: bool) -> None:
+        """Count a failed build against the claim's host, or reset the count after a success."""
         counts = self.state.txn.failed_builds
         before = counts.get(claim.host_id, self.state.site(claim).failed_builds)
         if failed or before:
             counts[claim.host_id] = before + 1 if failed else 0
 
-    # What follows.
+    # Methods whose result the step returns, to say what happens next.
 
-    def go(self, step: StepName, fault: Fault | None = None) -> waits.Next:
+    def go_to(self, step: StepName, fault: Fault | None = None) -> waits.Next:
+        """Run another step immediately. It gets `fault`, or else this step's fault."""
         return waits.Next(step, fault or self.fault)
 
-    def place(self, wish: RequestSpec, *, then: StepName, otherwise: StepName) -> Wait:
-        route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
-        return waits.AwaitHost(ticket=self.state.txn.new_id(), wish=wish, **route)
+    def await_host(self, spec: RequestSpec, *, then: StepName, otherwise: StepName) -> Wait:
+        """Ask the scheduler for a host, and wait for a claim on it. That claim becomes `destination`."""
+        route = self._wait_fields(then, otherwise, otherwise, self.settings.outage_timeout)
+        return waits.AwaitHost(ticket=self.state.txn.new_id(), spec=spec, **route)
 
     def await_reservation(self, *, then: StepName, otherwise: StepName) -> Wait:
-        """Once the server has its claim. The others may have their volumes to wait for, before they look for theirs."""
+        """Wait until every server of the same request has a claim. Call this once this server has its own.
+
+        The other servers may have to wait for their volumes before they ask for a host.
+        """
         if reservation := self.state.reservation:
             reservation.note_claim(self.server)
         seconds = self.settings.volume_timeout + 2 * self.settings.outage_timeout
-        return waits.AwaitReservation(**self._route(then, otherwise, otherwise, seconds))
+        return waits.AwaitReservation(**self._wait_fields(then, otherwise, otherwise, seconds))
 
     def await_volumes(self, *, then: StepName, otherwise: StepName) -> Wait:
-        """Each made and reserved."""
+        """Wait until each volume has been created and reserved."""
         volumes = [item.id for item in self.state.attachments if item.is_volume]
-        route = self._route(then, otherwise, otherwise, self.settings.volume_timeout)
+        route = self._wait_fields(then, otherwise, otherwise, self.settings.volume_timeout)
         return waits.AwaitAttachments(attachment_ids=volumes, **route)
 
     def attach(
@@ -171,42 +188,46 @@ class StepContext(Generic[S]):
     ) -> Wait:
         """Make every port and volume usable on the claim's host. With `live`, the ports stay active where they are."""
         kept = devices.kept(self.state)
-        devices.hold(claim, *kept)
+        devices.add_to_claim(claim, *kept)
         devices.bind_ports(self.state, *([self.home] if live else []), claim)
-        route = self._route(then, otherwise, overdue, self._time_to_attach(*kept))
+        route = self._wait_fields(then, otherwise, overdue, self._attach_timeout(*kept))
         return waits.AwaitAttachments(attachment_ids=[item.id for item in kept], **route)
 
     def attach_one(self, device: Attachment, claim: Claim | None, *, then: StepName, otherwise: StepName) -> Wait:
+        """Make one device usable on the claim's host. Without a claim, only wait for the device's current goal."""
         if claim:
-            devices.hold(claim, device)
+            devices.add_to_claim(claim, device)
         if claim and device.is_port:
-            attachments.aim(device, Goal.BOUND, (self.state.site(claim).host,))
-        route = self._route(then, otherwise, otherwise, self._time_to_attach(device))
+            attachments.set_goal(device, Goal.BOUND, (self.state.site(claim).host,))
+        route = self._wait_fields(then, otherwise, otherwise, self._attach_timeout(device))
         return waits.AwaitAttachments(attachment_ids=[device.id], **route)
 
     def verify_image(self, image: Attachment, *, then: StepName, otherwise: StepName) -> Wait:
+        """Wait until Glance confirms that the image is complete."""
         image.goal, image.reached, image.fault, image.retry_at = Goal.BOUND, False, None, 0.0
-        route = self._route(then, otherwise, otherwise, self.settings.outage_timeout)
+        route = self._wait_fields(then, otherwise, otherwise, self.settings.outage_timeout)
         return waits.AwaitAttachments(attachment_ids=[image.id], **route)
 
-    def make_guest(self, action: Spawn | Rebuild, *, then: StepName, otherwise: StepName, overdue: StepName) -> Wait:
-        """On the destination. A guest whose ports do not work yet is held paused until they do."""
+    def create_guest(self, action: Spawn | Rebuild, *, then: StepName, otherwise: StepName, overdue: StepName) -> Wait:
+        """Create the guest on the destination. If its ports are not active yet, it stays paused until they are."""
         claim, within = self.destination, self.settings.build_timeout
         starts = isinstance(action, Spawn) or action.start
         if not (starts and self._awaits_ports()):
             return self.order(claim, action, within=within, then=then, otherwise=otherwise, overdue=overdue)
         paused = msgspec.structs.replace(action.spec, start_paused=True)
-        self.tell(claim, msgspec.structs.replace(action, spec=paused))
-        route = self._route(then, otherwise, overdue, self._allowance(within))
-        return waits.AwaitStart(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
+        self.order_without_waiting(claim, msgspec.structs.replace(action, spec=paused))
+        route = self._wait_fields(then, otherwise, overdue, self._order_timeout(within))
+        return waits.AwaitStart(claim_id=claim.id, unreachable_timeout=self.settings.outage_timeout, **route)
 
     def start_guest(self, claim: Claim, *, then: StepName, otherwise: StepName, overdue: StepName) -> Wait:
-        """One whose ports have just moved to its host. It is held paused until they work."""
+        """Start a guest whose ports have just moved to its host. It stays paused until they are active."""
         if not self._awaits_ports():
             return self.order(claim, PowerOn(), then=then, otherwise=otherwise, overdue=overdue)
-        self.tell(claim, PowerOn(paused=True))
-        route = self._route(then, otherwise, overdue, self._allowance(0))
-        return waits.AwaitStart(claim_id=claim.id, patience=self.settings.outage_timeout, only_if_paused=True, **route)
+        self.order_without_waiting(claim, PowerOn(paused=True))
+        route = self._wait_fields(then, otherwise, overdue, self._order_timeout(0))
+        return waits.AwaitStart(
+            claim_id=claim.id, unreachable_timeout=self.settings.outage_timeout, only_if_paused=True, **route
+        )
 
     def order(
         self,
@@ -218,57 +239,75 @@ class StepContext(Generic[S]):
         overdue: StepName | None = None,
         within: float = 0,
     ) -> Wait:
-        """`within` is for work that takes longer than a change of power. An overdue order still stands."""
-        self.tell(claim, action)
-        route = self._route(then, otherwise, overdue or otherwise, self._allowance(within))
-        return waits.AwaitReport(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
+        """Issue an order and wait for the host's report.
 
-    def await_answer(self, claim: Claim, *, then: StepName, overdue: StepName) -> Wait:
-        """To the order that stands, whatever that answer is."""
-        route = self._route(then, then, overdue, self._allowance(0))
-        return waits.AwaitReport(claim_id=claim.id, patience=self.settings.outage_timeout, **route)
+        `within` adds time for work that takes longer than a power change. An overdue order stays pending, so the host
+        may still carry it out.
+        """
+        self.order_without_waiting(claim, action)
+        route = self._wait_fields(then, otherwise, overdue or otherwise, self._order_timeout(within))
+        return waits.AwaitReport(claim_id=claim.id, unreachable_timeout=self.settings.outage_timeout, **route)
 
-    def order_if_heard(
-        self, claim: Claim, action: Action, *, then: StepName, otherwise: StepName | None = None, patience: float = 0
+    def await_report(self, claim: Claim, *, then: StepName, overdue: StepName) -> Wait:
+        """Wait for the report on the pending order, and go to `then` whether the order succeeded or failed."""
+        route = self._wait_fields(then, then, overdue, self._order_timeout(0))
+        return waits.AwaitReport(claim_id=claim.id, unreachable_timeout=self.settings.outage_timeout, **route)
+
+    def order_best_effort(
+        self,
+        claim: Claim,
+        action: Action,
+        *,
+        then: StepName,
+        otherwise: StepName | None = None,
+        unreachable_timeout: float = 0,
     ) -> Wait:
-        """As `order`, but it waits only `patience` for a host that is silent."""
-        self.tell(claim, action)
+        """Like `order`, but wait only `unreachable_timeout` for an unreachable host. `otherwise` defaults to `then`."""
+        self.order_without_waiting(claim, action)
         otherwise = otherwise or then
-        route = self._route(then, otherwise, otherwise, self._allowance(0))
-        return waits.AwaitReport(claim_id=claim.id, patience=patience, **route)
+        route = self._wait_fields(then, otherwise, otherwise, self._order_timeout(0))
+        return waits.AwaitReport(claim_id=claim.id, unreachable_timeout=unreachable_timeout, **route)
 
     def send_live(self, action: SendLive, *, then: StepName, otherwise: StepName) -> Wait:
-        # The source starts the guest on the destination, which counts as running until it answers its next order.
+        """Order the source to live-migrate the guest, and wait for the switchover."""
+        # The source starts the guest on the destination, so that guest counts as running until the destination reports
+        # on its next order.
         self.destination.starting_epoch = self.destination.epoch + 1
-        self.tell(self.source, action)
-        # The host times the copy, which may first have to wait for others.
-        route = self._route(then, otherwise, otherwise, self.settings.transfer_timeout + action.timeout)
-        return waits.AwaitSwitchover(claim_id=self.source.id, patience=self.settings.outage_timeout, **route)
+        self.order_without_waiting(self.source, action)
+        # The host enforces the copy's timeout. The copy may first be queued behind others.
+        route = self._wait_fields(then, otherwise, otherwise, self.settings.transfer_timeout + action.timeout)
+        return waits.AwaitSwitchover(claim_id=self.source.id, unreachable_timeout=self.settings.outage_timeout, **route)
 
     def locate_guest(self, *, switched: StepName, stayed: StepName, overdue: StepName) -> Wait:
-        return waits.AwaitGuestLocation(**self._route(switched, stayed, overdue, self.settings.outage_timeout))
+        """Wait for proof of which host has the guest, after a live migration failed or was aborted."""
+        return waits.AwaitGuestLocation(**self._wait_fields(switched, stayed, overdue, self.settings.outage_timeout))
 
     def await_signal(self, seconds: float, *, overdue: StepName) -> Wait:
-        return waits.AwaitSignal(**self._route(overdue, overdue, overdue, seconds))
+        """Wait for a signal, or go to `overdue` after `seconds`. Name the signals with `Wait.interrupt_on`."""
+        return waits.AwaitSignal(**self._wait_fields(overdue, overdue, overdue, seconds))
 
-    def await_verdict(self, seconds: float | None, *, overdue: StepName) -> Wait:
-        return waits.AwaitConfirm(for_ever=seconds is None, **self._route(overdue, overdue, overdue, seconds or 0))
+    def await_confirm(self, seconds: float | None, *, overdue: StepName) -> Wait:
+        """Wait for a resize to be confirmed or reverted. If `seconds` is None, there is no deadline."""
+        return waits.AwaitConfirm(
+            no_deadline=seconds is None, **self._wait_fields(overdue, overdue, overdue, seconds or 0)
+        )
 
-    def tidy(self, *, then: StepName, persistent: bool = False) -> Wait:
+    def await_cleanup(self, *, then: StepName, persistent: bool = False) -> Wait:
+        """Wait a limited time for released claims and attachments to be cleaned up. This never fails."""
         seconds = self.settings.outage_timeout if persistent else self.settings.release_timeout
-        return waits.AwaitCleanup(persistent=persistent, **self._route(then, then, then, seconds))
+        return waits.AwaitCleanup(persistent=persistent, **self._wait_fields(then, then, then, seconds))
 
     def _awaits_ports(self) -> bool:
         return bool(self.settings.plugging_timeout) and any(port.down for port in devices.kept(self.state))
 
-    def _time_to_attach(self, *items: Attachment) -> float:
+    def _attach_timeout(self, *items: Attachment) -> float:
         slow = any(item.is_volume for item in items)
         return self.settings.volume_outage_timeout if slow else self.settings.outage_timeout
 
-    def _allowance(self, within: float) -> float:
-        return max(within + self.grace + SWITCH_SECONDS, self.settings.outage_timeout)
+    def _order_timeout(self, within: float) -> float:
+        return max(within + self.grace + POWER_CHANGE_SECONDS, self.settings.outage_timeout)
 
-    def _route(self, then: StepName, otherwise: StepName, overdue: StepName, seconds: float) -> dict[str, Any]:
+    def _wait_fields(self, then: StepName, otherwise: StepName, overdue: StepName, seconds: float) -> dict[str, Any]:
         return {"then": then, "otherwise": otherwise, "overdue": overdue, "deadline": self.now + seconds}
 
 

@@ -1,7 +1,7 @@
-"""A server's time never runs backwards.
+"""Adjusts a server's timers when the database's clock is set back.
 
-The database's clock can be set back, and stored times would then lie that much further ahead. So each server records
-when its timers were last set. If that is in the future, they are all moved back by the difference.
+Stored times would otherwise be that much further in the future. Each server therefore records when its timers were last
+set. If that time is in the future, all its timers are moved back by the difference.
 """
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from wharfinger.apidb.schema.records import Attachment
 from wharfinger.conductor.engine.server_state import ServerState
 
-# Less than this is the ordinary disagreement of daemons, or of the nodes of a database.
+# A smaller difference is normal clock skew between daemons, or between the nodes of a database.
 SET_BACK_SECONDS = 5.0
 
 
@@ -19,18 +19,18 @@ def set_back_by(state: ServerState) -> float:
 
 
 def could_end_early(attachment: Attachment, now: float) -> bool:
-    """Whether a conductor that has not yet seen the clock set back would stop waiting for a call that is under way.
+    """Whether a conductor that has not noticed the clock change would stop waiting for a call in progress.
 
-    Another conductor may have moved the times back already, so that they all seem to have passed.
+    Another conductor may have moved the stored times back already, so that they all seem to have passed.
     """
     volume = attachment.volume
-    if volume and (volume.unfinished or any(link.deleting_until for link in volume.surplus.values())):
+    if volume and (volume.unfinished or any(entry.deleting_until for entry in volume.surplus.values())):
         return True
     return any(time is not None and time <= now for time in (attachment.leased_until, attachment.recheck_at))
 
 
-def follow_clock(state: ServerState) -> None:
-    """All but the operation's wait, which only the engine may read."""
+def adjust_for_clock_change(state: ServerState) -> None:
+    """Move back every timer except those in the operation's wait, which `advance` adjusts."""
     if not (seconds := set_back_by(state)):
         return
     timed_at, settings = state.now + seconds, state.settings
@@ -39,7 +39,7 @@ def follow_clock(state: ServerState) -> None:
     def moved(time: float | None) -> float | None:
         if time is None:
             return None
-        # One that is earlier has run out unseen, or the API has set it since, by the clock as it is now.
+        # An earlier time has either expired unnoticed, or was set by the API after the clock changed.
         return time - seconds if time > timed_at else min(time, latest)
 
     for claim in state.claims:
@@ -52,7 +52,7 @@ def follow_clock(state: ServerState) -> None:
 
 
 def limit_task_times(state: ServerState) -> None:
-    """An errand may bring back times from before the clock was set back. Each is cut to the longest that it can be."""
+    """Cap each time at its maximum, because a reconcile task may return times from before the clock was set back."""
     settings, latest_now = state.settings, state.now + SET_BACK_SECONDS
     export_ends = latest_now + settings.export_timeout
     for item in state.attachments:
@@ -61,7 +61,7 @@ def limit_task_times(state: ServerState) -> None:
         if (volume := item.volume) and (volume.unfinished or volume.surplus):
             unfinished = {key: min(until, export_ends) for key, until in volume.unfinished.items()}
             surplus = {
-                key: msgspec.structs.replace(link, deleting_until=min(link.deleting_until, export_ends))
-                for key, link in volume.surplus.items()
+                key: msgspec.structs.replace(entry, deleting_until=min(entry.deleting_until, export_ends))
+                for key, entry in volume.surplus.items()
             }
             item.volume = msgspec.structs.replace(volume, unfinished=unfinished, surplus=surplus)

@@ -1,8 +1,9 @@
-"""No host connects a volume on details that the volume service has not just confirmed.
+"""Ensures that a host connects a volume only with connection details that Cinder has just confirmed.
 
-Once an attachment is deleted, its LUN may be given to another project's volume. So an order that connects volumes is
-committed first, which makes its attachments the ones that Cinder protects. It is held back while errands read them
-again and replace any that is gone, and it then leaves with what they found.
+Once a Cinder attachment is deleted, its LUN may be reused for another project's volume. An order that connects volumes
+is therefore committed first, which makes Cinder protect its attachments from deletion. The order is held back while
+reconcile tasks read those attachments again and replace any that is gone. It is then sent with the details that they
+found.
 """
 
 import msgspec
@@ -22,38 +23,38 @@ def confirm(state: ServerState) -> None:
     for claim in state.claims if volumes else ():
         if not (claim.action and actions.is_kind(claim.action, *WITH_SPEC, *WITH_DEVICES)):
             continue
-        devices.hold(claim, *volumes)
+        devices.add_to_claim(claim, *volumes)
         if claims.is_held_back(state, claim):
             continue
         boot_id = state.site(claim).boot_id
         if claims.connects_volumes(claim) and (claim.send_at == 0 or claim.sent_to_boot != boot_id):
-            # It is new, or its host has been away.
+            # The order is new, or the host has restarted since it was sent.
             claim.send_at, claim.sent_to_boot = state.now, boot_id
             for item in volumes:
                 item.refresh()
         elif claims.awaited_device(state, claim) is None:
-            _fill_in(state, claim, actions.unpack(claim.action))
+            _update_order(state, claim, actions.unpack(claim.action))
 
 
-def _fill_in(state: ServerState, claim: Claim, action: actions.Action) -> None:
-    # A suspended guest's devices cannot change, so it cannot be given the list while one of them is leaving.
-    if isinstance(action, actions.PowerOn) and claim.power is Power.SUSPENDED and devices.leftovers(state, claim):
+def _update_order(state: ServerState, claim: Claim, action: actions.Action) -> None:
+    # A suspended guest's devices cannot change, so it cannot get the device list while one is being detached.
+    if isinstance(action, actions.PowerOn) and claim.power is Power.SUSPENDED and devices.pending_unplug(state, claim):
         return
     try:
-        now = devices.setting(state, claim)
+        now = devices.desired_devices(state, claim)
     except MissingRecord:
-        # Only for a guest that is running or paused, and keeps the connections that it has.
+        # This happens only for a running or paused guest, which keeps its existing connections.
         return
     if isinstance(action, WITH_SPEC):
-        told = action.spec.volumes
+        ordered = action.spec.volumes
         action = msgspec.structs.replace(action, spec=msgspec.structs.replace(action.spec, volumes=now.volumes))
     else:
         assert isinstance(action, WITH_DEVICES)
-        told = action.devices.volumes if action.devices else ()
+        ordered = action.devices.volumes if action.devices else ()
         action = msgspec.structs.replace(action, devices=now)
     exports = {volume.id: volume.export_id for volume in now.volumes}
     if claim.sends == 0:
         claim.action = actions.pack(action)
-    elif any(exports.get(volume.id, volume.export_id) != volume.export_id for volume in told):
+    elif any(exports.get(volume.id, volume.export_id) != volume.export_id for volume in ordered):
         # The host may have the order already, and would ignore another with the same epoch.
         claims.order(state, claim, action)

@@ -1,6 +1,6 @@
-"""What an operation can wait for. A wait is stored with its operation, and names the steps that may follow.
+"""The conditions that an operation can wait for. A wait is stored with its operation, and names the next steps.
 
-`check` reads only the account, never an event, so it does not matter which message, or none, led to the look.
+`check` reads only the `ServerState`, never an event, so it does not matter what caused the server to be processed.
 """
 
 from typing import Any, NamedTuple, NewType, Self
@@ -13,74 +13,83 @@ from wharfinger.common.actions import PowerOn
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.messages import Outcome, Proposal
 from wharfinger.conductor.engine import claims, devices
-from wharfinger.conductor.engine.events import HostWanted
+from wharfinger.conductor.engine.events import PendingHostRequest
 from wharfinger.conductor.engine.request_spec import RequestSpec
 from wharfinger.conductor.engine.server_state import ServerState
 
-ASK_AGAIN_SECONDS = 5.0
+RETRY_SECONDS = 5.0
 WAIT_FOR_HOST_SECONDS = 1.0
 PAUSE_PER_LOST_RACE_SECONDS = 0.05
-CALLED_OFF = Fault(code=409, message="The move was called off, since not all of the server's affinity group could go.")
+GROUP_MOVE_CANCELLED = Fault(
+    code=409, message="The move was cancelled, because not every server in the affinity group could move."
+)
 
 
-# What a step is stored as. Only `Workflow.step` makes one.
+# The tag under which a step is stored. Only `Workflow.step` creates one.
 StepName = NewType("StepName", str)
 
 
 class Next(NamedTuple):
+    """The step to run next, and the failure that led to it, if any."""
+
     step: str
     fault: Fault | None = None
 
 
 class Wait(msgspec.Struct, kw_only=True, tag_field="for"):
-    """Each kind names its own tag, which is stored, so that renaming the class changes no format."""
+    """The base of all waits. Each subclass has an explicit tag, so renaming it does not change the stored format."""
 
+    # The steps to run on success, on failure, and when the deadline passes.
     then: str
     otherwise: str
     overdue: str
     deadline: float
     on_signal: dict[Signal, str] = {}
 
-    def unless(self, signal: Signal, step: StepName) -> Self:
-        """Go to that step as soon as the user gives the signal."""
+    def interrupt_on(self, signal: Signal, step: StepName) -> Self:
+        """Stop waiting and go to `step` as soon as the operation gets the signal."""
         self.on_signal[signal] = step
         return self
 
     def check(self, state: ServerState) -> Next | None:
+        """Return the next step if the wait is over. Otherwise return None, and schedule any check that is needed."""
         raise NotImplementedError
 
-    def excuse(self, seconds: float) -> None:
-        """No conductor was at work for this long, which must not count against the operation."""
+    def postpone(self, seconds: float) -> None:
+        """Move the deadlines later, so that a delay such as a conductor outage does not count against the operation."""
         self.deadline += seconds
 
     def set_back(self, seconds: float) -> None:
-        """The clock has been set back by this much."""
-        self.excuse(-seconds)
+        """Adjust the timers after the clock has been set back by this much."""
+        self.postpone(-seconds)
 
-    def _until(self, state: ServerState, deadline: float, fault: Fault | None) -> Next | None:
+    def _wait_until(self, state: ServerState, deadline: float, fault: Fault | None) -> Next | None:
         if state.now >= deadline:
             return Next(self.overdue, fault)
-        state.look_again_at(deadline)
+        state.schedule_check(deadline)
         return None
 
 
 class AwaitHost(Wait, kw_only=True, tag="Placed"):
-    """A claim on a node that the scheduler proposes. A member of a party then waits until all the others have one."""
+    """Waits for a claim on a node that the scheduler proposes.
+
+    If a drain moves an affinity group together, each server then waits until all the others have a claim too.
+    """
 
     ticket: str
-    wish: RequestSpec
+    spec: RequestSpec = msgspec.field(name="wish")
     ask_at: float = 0.0
     lost_races: int = 0
     granted: bool = False
     refusal: Proposal | None = None
 
     def check(self, state: ServerState) -> Next | None:
-        if self.wish.party is not None and state.operation:
+        if self.spec.party is not None and state.operation:
             signal = state.operation.signal
             if signal is Signal.ABORT:
-                return Next(self.otherwise, CALLED_OFF)
+                return Next(self.otherwise, GROUP_MOVE_CANCELLED)
             if self.granted and signal is not Signal.PROCEED:
-                return self._until(state, self.deadline, CALLED_OFF)
+                return self._wait_until(state, self.deadline, GROUP_MOVE_CANCELLED)
         if self.granted:
             return Next(self.then)
         fault = Fault(message="The scheduler found no host in time.")
@@ -89,19 +98,19 @@ class AwaitHost(Wait, kw_only=True, tag="Placed"):
             if not self.refusal.worth_waiting:
                 return Next(self.otherwise, fault)
         if self.ask_at <= state.now < self.deadline:
-            state.txn.outbox.hosts_wanted.append(HostWanted(self.ticket, self.wish.request(state)))
-            self.ask_at = state.now + ASK_AGAIN_SECONDS
-        state.look_again_at(self.ask_at)
-        return self._until(state, self.deadline, fault)
+            state.txn.outbox.host_requests.append(PendingHostRequest(self.ticket, self.spec.request(state)))
+            self.ask_at = state.now + RETRY_SECONDS
+        state.schedule_check(self.ask_at)
+        return self._wait_until(state, self.deadline, fault)
 
     def set_back(self, seconds: float) -> None:
         super().set_back(seconds)
         self.ask_at = 0.0
 
-    def take_answer(self, proposal: Proposal, now: float, *, granted: bool) -> None:
+    def apply_proposal(self, proposal: Proposal, now: float, *, granted: bool) -> None:
         self.granted = granted
         if proposal.node_ids:
-            pause = min(self.lost_races * PAUSE_PER_LOST_RACE_SECONDS, ASK_AGAIN_SECONDS)
+            pause = min(self.lost_races * PAUSE_PER_LOST_RACE_SECONDS, RETRY_SECONDS)
             self.refusal, self.ask_at = None, now + pause
             self.lost_races += 1
         else:
@@ -109,7 +118,7 @@ class AwaitHost(Wait, kw_only=True, tag="Placed"):
 
 
 class AwaitReservation(Wait, kw_only=True, tag="Reserved"):
-    """A claim for each other server of its request."""
+    """Waits until every other server of the same create request has a claim."""
 
     def check(self, state: ServerState) -> Next | None:
         reservation = state.reservation
@@ -117,13 +126,13 @@ class AwaitReservation(Wait, kw_only=True, tag="Reserved"):
             return Next(self.otherwise, reservation.fault)
         if not (reservation and reservation.unplaced):
             return Next(self.then)
-        # The last of them wakes the others, unless its conductor dies first.
-        state.look_again_at(state.now + ASK_AGAIN_SECONDS)
-        return self._until(state, self.deadline, Fault(message="The scheduler found no host in time."))
+        # The last server to get a claim wakes the others. This check covers a conductor that dies before that.
+        state.schedule_check(state.now + RETRY_SECONDS)
+        return self._wait_until(state, self.deadline, Fault(message="The scheduler found no host in time."))
 
 
 class AwaitAttachments(Wait, kw_only=True, tag="Attached"):
-    """These attachments at their goals. One that has been taken away is not waited for."""
+    """Waits until these attachments reach their goals, except any that its owner has deleted or reassigned."""
 
     attachment_ids: list[str]
 
@@ -134,17 +143,17 @@ class AwaitAttachments(Wait, kw_only=True, tag="Attached"):
         late = next((attachment for attachment in wanted if not attachment.reached), None)
         if late is None:
             return Next(self.then)
-        return self._until(state, self.deadline, _unfinished(late))
+        return self._wait_until(state, self.deadline, _service_timeout(late))
 
 
 class AwaitReport(Wait, kw_only=True, tag="Answered"):
-    """The host's answer to a claim's last order."""
+    """Waits for the host's report on the claim's last order."""
 
     claim_id: str
-    # How long the order may go unheard, because a host or its cell is silent.
-    patience: float
-    unheard_since: float | None = None
-    # Since when the order has been held back for the volume service.
+    # How long to wait while the order cannot be delivered, for example because the host or its cell is down.
+    unreachable_timeout: float = msgspec.field(name="patience")
+    unreachable_since: float | None = msgspec.field(name="unheard_since", default=None)
+    # Since when the order has been waiting for Cinder to confirm its volumes.
     unconfirmed_since: float | None = None
 
     def check(self, state: ServerState) -> Next | None:
@@ -154,40 +163,44 @@ class AwaitReport(Wait, kw_only=True, tag="Answered"):
         if claim.action is None:
             if claim.outcome is Outcome.DONE:
                 return Next(self.then)
-            return Next(self.otherwise, Fault(message=claim.error, details=f"{_where(state, claim)}: {claim.error}"))
-        if obstacle := _obstacle(state, claim):
-            self.unheard_since = self.unheard_since or state.now
-            patience = 0 if claims.is_fenced_off(state, claim) else self.patience
-            return self._until(state, self.unheard_since + patience, obstacle)
-        self.unheard_since = None
+            return Next(
+                self.otherwise, Fault(message=claim.error, details=f"{_describe_host(state, claim)}: {claim.error}")
+            )
+        if problem := _delivery_problem(state, claim):
+            self.unreachable_since = self.unreachable_since or state.now
+            unreachable_timeout = 0 if claims.is_blocked_by_fence(state, claim) else self.unreachable_timeout
+            return self._wait_until(state, self.unreachable_since + unreachable_timeout, problem)
+        self.unreachable_since = None
         if claim.sends == 0 and (device := claims.awaited_device(state, claim)):
             self.unconfirmed_since = self.unconfirmed_since or state.now
             deadline = state.now if device.fault else self.unconfirmed_since + state.settings.volume_outage_timeout
-            return self._until(state, deadline, device.fault or _unfinished(device))
+            return self._wait_until(state, deadline, device.fault or _service_timeout(device))
         if self.unconfirmed_since is not None:
             self.deadline, self.unconfirmed_since = self.deadline + state.now - self.unconfirmed_since, None
-        late = Fault(code=504, message="The host did not finish in time.", details=f"{_where(state, claim)} is up.")
-        return self._until(state, self.deadline, late)
+        late = Fault(
+            code=504, message="The host did not finish in time.", details=f"{_describe_host(state, claim)} is up."
+        )
+        return self._wait_until(state, self.deadline, late)
 
-    def excuse(self, seconds: float) -> None:
-        super().excuse(seconds)
-        if self.unheard_since is not None:
-            self.unheard_since += seconds
+    def postpone(self, seconds: float) -> None:
+        super().postpone(seconds)
+        if self.unreachable_since is not None:
+            self.unreachable_since += seconds
         if self.unconfirmed_since is not None:
             self.unconfirmed_since += seconds
 
 
 class AwaitStart(AwaitReport, kw_only=True, tag="Started"):
-    """A guest that is made paused, and let go once the network service says that its ports work.
+    """Waits for a guest that is started paused, and unpauses it once Neutron says that its ports are active.
 
-    Neutron's events only prompt a look at the ports, so one that is lost costs a few seconds.
+    Neutron's events only trigger a check of the ports, which are also polled. A lost event costs a few seconds.
     """
 
-    # Set once the host has made the guest.
+    # Set once the host has created the guest.
     ports_deadline: float | None = None
-    look_at: float = 0.0
+    poll_at: float = msgspec.field(name="look_at", default=0.0)
     resumed: bool = False
-    # The guest has data to lose. If its driver could not hold it, it is not given up for the sake of its ports.
+    # Set for a guest with existing data. If its driver could not start it paused, inactive ports do not fail it.
     only_if_paused: bool = False
 
     def check(self, state: ServerState) -> Next | None:
@@ -199,33 +212,33 @@ class AwaitStart(AwaitReport, kw_only=True, tag="Started"):
         waiting = claim.power is Power.PAUSED if self.only_if_paused else claim.power.live
         down = [port for port in devices.kept(state) if port.down and waiting]
         if down and state.now < self.ports_deadline:
-            if self.look_at <= state.now:
-                self.look_at = state.now + ASK_AGAIN_SECONDS
+            if self.poll_at <= state.now:
+                self.poll_at = state.now + RETRY_SECONDS
                 for port in down:
                     port.refresh()
-            state.look_again_at(min(self.look_at, self.ports_deadline))
+            state.schedule_check(min(self.poll_at, self.ports_deadline))
             return None
         if down:
             message = f"The network service did not get port {down[0].resource_id} working in time."
             if settings.plugging_is_fatal:
-                return Next(self.otherwise, Fault(code=504, message=message, details=_where(state, claim)))
-            state.note(message)
+                return Next(self.otherwise, Fault(code=504, message=message, details=_describe_host(state, claim)))
+            state.log(message)
         claims.order(state, claim, PowerOn())
         self.resumed, self.deadline = True, max(self.deadline, state.now + settings.outage_timeout)
         return super().check(state)
 
-    def excuse(self, seconds: float) -> None:
-        super().excuse(seconds)
+    def postpone(self, seconds: float) -> None:
+        super().postpone(seconds)
         if self.ports_deadline is not None:
             self.ports_deadline += seconds
 
     def set_back(self, seconds: float) -> None:
         super().set_back(seconds)
-        self.look_at = 0.0
+        self.poll_at = 0.0
 
 
 class AwaitPortsActive(Wait, kw_only=True, tag="Plugged"):
-    """The network service's event for each port of a live migration. A port's status tells only of the source."""
+    """Waits for Neutron's event about each port of a live migration. A port's status describes only the source."""
 
     def check(self, state: ServerState) -> Next | None:
         late = next((port for port in devices.kept(state) if port.standby_vif and not port.plugged), None)
@@ -233,25 +246,28 @@ class AwaitPortsActive(Wait, kw_only=True, tag="Plugged"):
             return Next(self.then)
         message = f"The network service did not get port {late.resource_id} ready on the destination in time."
         if state.now >= self.deadline and not state.settings.plugging_is_fatal:
-            state.note(message)
+            state.log(message)
             return Next(self.then)
-        return self._until(state, self.deadline, Fault(code=504, message=message))
+        return self._wait_until(state, self.deadline, Fault(code=504, message=message))
 
 
 class AwaitSwitchover(AwaitReport, kw_only=True, tag="Switched"):
-    """The end of a live migration's copy, from whichever of its hosts tells of it first."""
+    """Waits for the end of a live migration's copy, which either host may report first."""
 
     def check(self, state: ServerState) -> Next | None:
         source, destination = state.claim(self.claim_id), state.destination
         if destination and destination.power.arrived:
             return Next(self.then)
         if source and source.action and state.reach(state.site(source)) is Reach.DOWN:
-            return Next(self.overdue, _obstacle(state, source))
+            return Next(self.overdue, _delivery_problem(state, source))
         return super().check(state)
 
 
 class AwaitGuestLocation(Wait, kw_only=True, tag="Located"):
-    """Proof of where the guest is, after a live migration that did not end well: `then` if it switched."""
+    """Waits for proof of where the guest is, after a live migration failed or was aborted.
+
+    The next step is `then` if the guest switched to the destination, and `otherwise` if it stayed on the source.
+    """
 
     def check(self, state: ServerState) -> Next | None:
         source, destination = state.home, state.destination
@@ -262,81 +278,88 @@ class AwaitGuestLocation(Wait, kw_only=True, tag="Located"):
         if destination.is_done and destination.power is Power.ABSENT:
             return Next(self.otherwise)
         if source.action is None:
-            # The source has not given the guest up, so a copy that is held has never run.
+            # The source has not handed the guest over, so a paused copy on the destination has never run.
             if destination.is_done:
                 return Next(self.then if source.power is Power.ABSENT else self.otherwise)
             if state.site(destination).forced_down:
                 return Next(self.otherwise)
-            # A guest that runs is not kept waiting for a destination that cannot tell. That one stays a rival.
-            mute = destination.action is None or _obstacle(state, destination) or state.now >= self.deadline
-            if source.power.live and mute:
+            # A running guest does not wait for a destination that cannot report. The destination's guest then still
+            # counts as possibly running.
+            no_answer = (
+                destination.action is None or _delivery_problem(state, destination) or state.now >= self.deadline
+            )
+            if source.power.live and no_answer:
                 return Next(self.otherwise)
         unknown = Fault(
             code=504,
             message="It is not known yet whether the live migration reached its destination.",
-            details=f"{_where(state, source)} and {_where(state, destination)} have been asked.",
+            details=f"{_describe_host(state, source)} and {_describe_host(state, destination)} have been asked.",
         )
-        return self._until(state, self.deadline, unknown)
+        return self._wait_until(state, self.deadline, unknown)
 
 
 class AwaitSignal(Wait, kw_only=True, tag="Told"):
-    """Only a signal."""
+    """Waits only for a signal, or for the deadline."""
 
     def check(self, state: ServerState) -> Next | None:
-        return self._until(state, self.deadline, None)
+        return self._wait_until(state, self.deadline, None)
 
 
 class AwaitConfirm(Wait, kw_only=True, tag="Judged"):
-    """The user's word on a resize. Deleting the server softly confirms it, and so does the loss of its source."""
+    """Waits for the user to confirm or revert a resize. A soft delete confirms it, as does the loss of the source."""
 
-    for_ever: bool
+    no_deadline: bool = msgspec.field(name="for_ever")
 
     def check(self, state: ServerState) -> Next | None:
         if state.server.planned or state.source is None:
             return Next(self.overdue)
-        return None if self.for_ever else self._until(state, self.deadline, None)
+        return None if self.no_deadline else self._wait_until(state, self.deadline, None)
 
 
 class AwaitCleanup(Wait, kw_only=True, tag="Tidied"):
-    """Clean-up, for as long as it is going well. It never fails: what is left goes on after the operation."""
+    """Waits for clean-up while it makes progress. It never fails: unfinished work continues after the operation."""
 
-    # Wait through failed destroys too.
+    # Keep waiting even after a destroy has failed.
     persistent: bool = False
 
     def check(self, state: ServerState) -> Next | None:
         destroying = any(
-            claim.releasing and (claim.action or self.persistent) and not _obstacle(state, claim)
+            claim.releasing and (claim.action or self.persistent) and not _delivery_problem(state, claim)
             for claim in state.claims
         )
         attaching = any(
             not item.reached and not item.retry_at and (item.is_wanted or item.goal is Goal.FREED)
             for item in state.attachments
         )
-        return self._until(state, self.deadline, None) if destroying or attaching else Next(self.then)
+        return self._wait_until(state, self.deadline, None) if destroying or attaching else Next(self.then)
 
 
-def _unfinished(item: Attachment) -> Fault:
+def _service_timeout(item: Attachment) -> Fault:
     service = "network" if item.is_port else "volume" if item.is_volume else "image"
     return Fault(code=503, message=f"The {service} service did not finish in time.")
 
 
-def _where(state: ServerState, claim: Claim) -> str:
+def _describe_host(state: ServerState, claim: Claim) -> str:
     site = state.site(claim)
     return f"Host {site.host} in cell {site.cell}"
 
 
-def _obstacle(state: ServerState, claim: Claim) -> Fault | None:
-    """Why the claim's order cannot be heard now."""
+def _delivery_problem(state: ServerState, claim: Claim) -> Fault | None:
+    """Return the reason why the claim's order cannot be delivered or carried out now, if there is one."""
     if (reach := state.reach(state.site(claim))) is not Reach.UP:
-        return Fault(code=504, message="The host cannot be reached.", details=f"{_where(state, claim)} is {reach}.")
+        return Fault(
+            code=504, message="The host cannot be reached.", details=f"{_describe_host(state, claim)} is {reach}."
+        )
     if problem := state.site(claim).problem:
-        return Fault(code=503, message="The host cannot work.", details=f"{_where(state, claim)} says: {problem}")
-    if state.in_doubt:
-        details = "A host contradicts the database: see `openstack wharfinger audit`."
+        return Fault(
+            code=503, message="The host cannot work.", details=f"{_describe_host(state, claim)} says: {problem}"
+        )
+    if state.quarantined:
+        details = "A host's records are inconsistent with the database: see `openstack wharfinger audit`."
         return Fault(code=503, message="The server is on hold until an operator has looked at it.", details=details)
-    for rival in claims.rivals(state, claim):
-        if state.reach(state.site(rival)) is not Reach.UP or rival.action is None:
-            details = f"{_where(state, rival)} has not stopped it. Once that host is fenced, force it down."
+    for other in claims.other_running_guests(state, claim):
+        if state.reach(state.site(other)) is not Reach.UP or other.action is None:
+            details = f"{_describe_host(state, other)} has not stopped it. Once that host is fenced, force it down."
             return Fault(code=504, message="An earlier guest of the server may still be running.", details=details)
     return None
 

@@ -1,8 +1,9 @@
-"""The shape of an operation.
+"""Defines an operation as a set of steps.
 
-An operation is a set of steps. A step is a pure function: it reads and changes its Job, and returns a wait that names
-what follows, another step, or the end. A step is stored under the name that it is registered with, so its function can
-be renamed freely. Any other change to what is stored needs an `upgrade`, which raises the operation's version.
+A step does no I/O. It reads and changes its `StepContext`, and returns a wait, another step, or `End`. A wait stores
+its next steps under the tags that they are registered with, so a step's function can be renamed freely. Operators see
+the function's name in the operation's history. Any other change to what is stored needs an `upgrade`, which raises the
+operation's version.
 """
 
 from collections.abc import Callable, Mapping
@@ -20,12 +21,15 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 @dataclass(frozen=True)
 class End:
+    """Ends the operation, as a failure if there is a fault."""
+
     fault: Fault | None = None
 
 
 Then = waits.Wait | waits.Next | End
 Step = Callable[[StepContext[S]], Then]
-# It replaces those dictionaries, so that the change is seen. `wait` is None if no step has run.
+# An upgrade must replace `state` and `wait`, not modify them, or the change is not saved. `wait` is None if no step has
+# run.
 Upgrade = Callable[[Operation], None]
 
 
@@ -34,6 +38,8 @@ class Stateless(msgspec.Struct):
 
 
 class Workflow(Generic[S]):
+    """The steps of one kind of operation, and the type of the data that it stores between them."""
+
     def __init__(self, kind: str, state: type[S]) -> None:
         self.kind = kind
         self.state = state
@@ -46,11 +52,11 @@ class Workflow(Generic[S]):
 
     @property
     def version(self) -> int:
-        """`apidb.kinds` gives a new operation the same."""
+        """Must equal the version in `apidb.servers.kinds`, which new operations get."""
         return 1 + len(self._upgrades)
 
     def step(self, name: str) -> Callable[[Step[S]], waits.StepName]:
-        """Register a step. The operation begins with the first."""
+        """Register a step under its stored tag. The operation begins with the first step that is registered."""
 
         def register(function: Step[S]) -> waits.StepName:
             self.steps[name] = function
@@ -59,7 +65,7 @@ class Workflow(Generic[S]):
         return register
 
     def upgrade(self, function: Upgrade) -> Upgrade:
-        """Register what rewrites the `state` and `wait` of the last version as the next one stores them."""
+        """Register a function that converts `state` and `wait` from the previous version to the next."""
         self._upgrades.append(function)
         return function
 
@@ -68,13 +74,13 @@ class Workflow(Generic[S]):
             upgrade(operation)
             operation.version += 1
 
-    def under(self, kind: str, first_step: waits.StepName | None = None) -> "Workflow[S]":
-        """The same steps as another kind of operation, which may join them further on."""
-        twin = Workflow(kind, self.state)
+    def for_kind(self, kind: str, first_step: waits.StepName | None = None) -> "Workflow[S]":
+        """Return a workflow with the same steps for another kind of operation, which may begin at a later step."""
+        workflow = Workflow(kind, self.state)
         first = first_step or self.first_step
-        twin.steps = {first: self.steps[first], **self.steps}
-        twin._upgrades = self._upgrades
-        return twin
+        workflow.steps = {first: self.steps[first], **self.steps}
+        workflow._upgrades = self._upgrades
+        return workflow
 
 
 # By the kind of operation.

@@ -1,4 +1,4 @@
-"""A server as Nova's versioned notifications describe it."""
+"""Building the payloads of Nova's versioned notifications."""
 
 import datetime
 import time
@@ -24,19 +24,19 @@ VERSIONS = {
     "IpPayload": "1.0",
     "KeypairPayload": "1.0",
 }
-POWER_WORDS = {Power.ABSENT: "pending", Power.RESCUED: "running", Power.STOPPED: "shutdown"}
-# Nova has no task state for these, and its readers would refuse a word that they do not know.
-OUR_OWN_TASKS = ("attaching_", "detaching_", "extending_")
+POWER_STATES = {Power.ABSENT: "pending", Power.RESCUED: "running", Power.STOPPED: "shutdown"}
+# Nova has no such task states, and consumers would reject a value that they do not know.
+NON_NOVA_TASK_STATES = ("attaching_", "detaching_", "extending_")
 
 
 def action(name: str, server: Server, operation: Operation, fault: Fault | None, **more: object) -> Payload:
-    asked = {"action_initiator_user": operation.user_id, "action_initiator_project": operation.project_id}
+    initiator = {"action_initiator_user": operation.user_id, "action_initiator_project": operation.project_id}
     cause = _fault(fault, operation) if fault else None
-    return _object(name, **_server(server), **asked, request_id=operation.request_id, fault=cause, **more)
+    return _object(name, **_server(server), **initiator, request_id=operation.request_id, fault=cause, **more)
 
 
 def creation(server: Server) -> dict[str, object]:
-    """What the payload of a build has beyond the others."""
+    """The extra fields in the payload of a build."""
     keypair = server.boot.keypair
     return {
         "keypairs": [_keypair(keypair, server)] if keypair else [],
@@ -58,14 +58,14 @@ def update(
         action_initiator_user=operation and operation.user_id,
         action_initiator_project=operation and operation.project_id,
         state_update=_object("InstanceStateUpdatePayload", **states, new_task_state=task_state(server.task_state)),
-        audit_period=_object("AuditPeriodPayload", audit_period_beginning=month, audit_period_ending=_moment(now)),
+        audit_period=_object("AuditPeriodPayload", audit_period_beginning=month, audit_period_ending=_timestamp(now)),
         old_display_name=None,
         tags=server.tags,
     )
 
 
 def task_state(ours: str | None) -> str | None:
-    return None if ours and ours.startswith(OUR_OWN_TASKS) else ours
+    return None if ours and ours.startswith(NON_NOVA_TASK_STATES) else ours
 
 
 def _server(server: Server) -> dict[str, object]:
@@ -88,13 +88,13 @@ def _server(server: Server) -> dict[str, object]:
         "key_name": server.key_name,
         "kernel_id": "",
         "ramdisk_id": "",
-        "created_at": _moment(server.created_at),
-        "launched_at": _moment(server.launched_at),
-        "terminated_at": _moment(server.deleted_at),
-        "deleted_at": _moment(server.deleted_at),
-        "updated_at": _moment(server.updated_at),
+        "created_at": _timestamp(server.created_at),
+        "launched_at": _timestamp(server.launched_at),
+        "terminated_at": _timestamp(server.deleted_at),
+        "deleted_at": _timestamp(server.deleted_at),
+        "updated_at": _timestamp(server.updated_at),
         "state": server.vm_state,
-        "power_state": POWER_WORDS.get(server.power, server.power),
+        "power_state": POWER_STATES.get(server.power, server.power),
         "task_state": task_state(server.task_state),
         "progress": 0,
         "ip_addresses": [_address(vif, ip) for vif in server.vifs for ip in vif.ips],
@@ -108,7 +108,7 @@ def _server(server: Server) -> dict[str, object]:
 
 
 def _flavor(flavor: Flavor) -> Payload:
-    """As the server has it. Who may use it is not part of that."""
+    """The server's copy of the flavor, which has no access list."""
     return _object(
         "FlavorPayload",
         flavorid=flavor.id,
@@ -161,7 +161,7 @@ def _fault(fault: Fault, operation: Operation) -> Payload:
     )
 
 
-def _moment(seconds: float | None) -> str | None:
+def _timestamp(seconds: float | None) -> str | None:
     return None if seconds is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 

@@ -18,12 +18,12 @@ from wharfinger.common.logs import Outage
 
 LOG = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 LEASE_SECONDS = 10.0
 
 
 def send_waiting(database: Database, send: Callable[[Notification], None], now: Callable[[], float]) -> bool:
-    """Send a batch, unless another conductor is at it. Returns whether there was one."""
+    """Send a batch, unless another conductor holds the lease. Returns whether this call took a batch."""
     batch = database.read(functools.partial(notifications.next_batch, now=now(), lease=LEASE_SECONDS))
     until = now() + LEASE_SECONDS
     if not batch:
@@ -32,10 +32,10 @@ def send_waiting(database: Database, send: Callable[[Notification], None], now: 
         return False
     sent = []
     try:
-        for news in batch:
+        for notification in batch:
             if now() < until - LEASE_SECONDS / 2:
-                send(news)
-                sent.append(news.id)
+                send(notification)
+                sent.append(notification.id)
     finally:
         database.write(functools.partial(notifications.remove, ids=sent))
     return True
@@ -43,11 +43,11 @@ def send_waiting(database: Database, send: Callable[[Notification], None], now: 
 
 @contextlib.contextmanager
 def running(conf: cfg.ConfigOpts, database: Database) -> Iterator[None]:
-    """On a thread of its own, so that a broker that is away keeps no operation waiting."""
+    """Send on a separate thread, so that an unreachable broker delays no operation."""
     broker, stopped, outage = _Broker(conf), threading.Event(), Outage(LOG, "Sending notifications")
 
     def run() -> None:
-        while not stopped.wait(LOOK_SECONDS):
+        while not stopped.wait(POLL_SECONDS):
             try:
                 while not stopped.is_set() and send_waiting(database, broker.send, database.now):
                     outage.ended()
@@ -66,7 +66,7 @@ def running(conf: cfg.ConfigOpts, database: Database) -> Iterator[None]:
 
 class _Broker:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        # In one process with no notifications, the conductor never pays for importing oslo.messaging.
+        # Imported here, so that a single-process cloud without notifications does not load oslo.messaging.
         import oslo_messaging
 
         from wharfinger.common.bus import rabbit
@@ -80,23 +80,27 @@ class _Broker:
         self._topics: list[str] = options.versioned_notifications_topics
         self._host: str = conf.host
 
-    def send(self, news: Notification) -> None:
+    def send(self, notification: Notification) -> None:
         message = {
-            "message_id": news.id,
-            "publisher_id": f"nova-compute:{news.host}" if news.host else f"nova-conductor:{self._host}",
-            "event_type": news.event,
-            "priority": news.priority,
-            "payload": news.payload,
-            "timestamp": datetime.datetime.fromtimestamp(news.at, datetime.UTC).strftime("%Y-%m-%d %H:%M:%S.%f"),
+            "message_id": notification.id,
+            "publisher_id": f"nova-compute:{notification.host}"
+            if notification.host
+            else f"nova-conductor:{self._host}",
+            "event_type": notification.event,
+            "priority": notification.priority,
+            "payload": notification.payload,
+            "timestamp": datetime.datetime.fromtimestamp(notification.at, datetime.UTC).strftime(
+                "%Y-%m-%d %H:%M:%S.%f"
+            ),
         }
         for topic in self._topics:
             try:
-                self._publish(f"{topic}.{news.priority.lower()}", message)
+                self._publish(f"{topic}.{notification.priority.lower()}", message)
             except Exception as error:
-                raise Unreachable(f"Their broker did not take one ({type(error).__name__}).") from error
+                raise Unreachable(f"The broker did not accept a notification ({type(error).__name__}).") from error
 
     def _publish(self, queue: str, message: dict[str, Any]) -> None:
-        """The library's Notifier would log a failure and go on, and makes a new ID each time."""
+        """Avoids the library's Notifier, which only logs a failure, and generates a new message ID for each attempt."""
         import oslo_messaging
 
         target = self._target(topic=queue)

@@ -1,4 +1,4 @@
-"""The operations, one file each. `apidb.kinds` says when each may begin."""
+"""The operations, one per module. `apidb.servers.kinds` defines the states in which each may begin."""
 
 from typing import Any
 

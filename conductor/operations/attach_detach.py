@@ -1,7 +1,7 @@
-"""Attaching and detaching one port or volume, and showing a guest that a volume has grown.
+"""Attach or detach one port or volume, or tell a guest that a volume has been extended.
 
-A device that fails to attach is left to leave: the host lets go of it, and then it is freed. One that the guest will
-not give up stays attached.
+If an attach fails, the host unplugs the device, and it is then freed. If the guest does not release a device during a
+detach, the device stays attached.
 """
 
 import msgspec
@@ -13,56 +13,58 @@ from wharfinger.conductor.engine import devices
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
-GIVEN_UP = Fault(code=409, message="The port or volume is no longer there to be attached.")
+DEVICE_GONE = Fault(code=409, message="The port or volume is no longer available to attach.")
 
 
-class Change(msgspec.Struct):
+class DeviceChange(msgspec.Struct):
     attachment_id: str
-    # For notifications, which may outlast the attachment.
+    # For notifications, which may be sent after the attachment has been removed.
     resource_id: str | None = None
 
 
-ATTACH = Workflow("attach-volume", Change)
+ATTACH = Workflow("attach-volume", DeviceChange)
 
 
 @ATTACH.step("connect")
-def connect(ctx: StepContext[Change]) -> Then:
-    device = _take_up(ctx)
+def connect(ctx: StepContext[DeviceChange]) -> Then:
+    device = _dequeue(ctx)
     if device is None or device.phase is not Phase.JOINING:
-        return End(GIVEN_UP)
-    if fault := _changed_state(ctx):
+        return End(DEVICE_GONE)
+    if fault := _state_conflict(ctx):
         return End(fault)
-    return ctx.attach_one(device, ctx.state.home, then=confirm_export, otherwise=hand_back)
+    return ctx.attach_one(device, ctx.state.home, then=confirm_export, otherwise=cancel_attach)
 
 
 @ATTACH.step("confirm_export")
-def confirm_export(ctx: StepContext[Change]) -> Then:
-    """Its owner could delete the attachment until it was committed, and so shown to Cinder as the one in use."""
+def confirm_export(ctx: StepContext[DeviceChange]) -> Then:
+    """Read the export again: its owner could delete it until it was committed, and so shown to Cinder as in use."""
     device = _find(ctx)
     if not (device and device.is_volume and ctx.state.home):
-        return ctx.go(plug)
+        return ctx.go_to(plug)
     device.refresh()
-    return ctx.attach_one(device, None, then=plug, otherwise=hand_back)
+    return ctx.attach_one(device, None, then=plug, otherwise=cancel_attach)
 
 
 @ATTACH.step("plug")
-def plug(ctx: StepContext[Change]) -> Then:
+def plug(ctx: StepContext[DeviceChange]) -> Then:
     device = _find(ctx)
     if device is None or device.phase is not Phase.JOINING:
-        return ctx.go(hand_back, GIVEN_UP)
+        return ctx.go_to(cancel_attach, DEVICE_GONE)
     if ctx.state.home is None:
-        return ctx.go(keep)
-    if _other_order_stands(ctx):
-        return ctx.await_answer(ctx.home, then=plug, overdue=hand_back)
-    return ctx.order(ctx.home, devices.setting(ctx.state, ctx.home, device), then=keep, otherwise=pull_out)
+        return ctx.go_to(mark_attached)
+    if _other_order_pending(ctx):
+        return ctx.await_report(ctx.home, then=plug, overdue=cancel_attach)
+    return ctx.order(
+        ctx.home, devices.desired_devices(ctx.state, ctx.home, device), then=mark_attached, otherwise=roll_back_attach
+    )
 
 
 @ATTACH.step("keep")
-def keep(ctx: StepContext[Change]) -> Then:
+def mark_attached(ctx: StepContext[DeviceChange]) -> Then:
     device = _find(ctx)
     if device is None or device.phase is not Phase.JOINING:
-        return End(GIVEN_UP)
-    # Only now is a volume shown as in use, so that whoever waits for that finds the server free.
+        return End(DEVICE_GONE)
+    # The volume is shown as in use only now, so that a client that waits for that finds the server idle.
     device.phase = Phase.KEPT
     if device.is_volume:
         device.refresh()
@@ -70,109 +72,109 @@ def keep(ctx: StepContext[Change]) -> Then:
 
 
 @ATTACH.step("hand_back")
-def hand_back(ctx: StepContext[Change]) -> Then:
-    """No order has named it."""
+def cancel_attach(ctx: StepContext[DeviceChange]) -> Then:
+    """No order has named the device, so the host has nothing to unplug."""
     if (device := _find(ctx)) and ctx.state.home:
-        devices.let_go(ctx.home, device)
+        devices.remove_from_claim(ctx.home, device)
     return End(ctx.fault)
 
 
 @ATTACH.step("pull_out")
-def pull_out(ctx: StepContext[Change]) -> Then:
+def roll_back_attach(ctx: StepContext[DeviceChange]) -> Then:
     if device := _find(ctx):
-        devices.leave(device)
-    ctx.tell(ctx.home, devices.setting(ctx.state, ctx.home))
+        devices.mark_leaving(device)
+    ctx.order_without_waiting(ctx.home, devices.desired_devices(ctx.state, ctx.home))
     return End(ctx.fault)
 
 
-DETACH = Workflow("detach-volume", Change)
+DETACH = Workflow("detach-volume", DeviceChange)
 
 
 @DETACH.step("unplug")
-def unplug(ctx: StepContext[Change]) -> Then:
-    device = _take_up(ctx)
+def begin_detach(ctx: StepContext[DeviceChange]) -> Then:
+    device = _dequeue(ctx)
     if device is None:
         return End()
-    if fault := _changed_state(ctx):
+    if fault := _state_conflict(ctx):
         return End(fault)
-    devices.leave(device)
-    return ctx.go(take_out) if ctx.state.home else End()
+    devices.mark_leaving(device)
+    return ctx.go_to(unplug_device) if ctx.state.home else End()
 
 
 @DETACH.step("take_out")
-def take_out(ctx: StepContext[Change]) -> Then:
-    if _other_order_stands(ctx):
-        return ctx.await_answer(ctx.home, then=take_out, overdue=go_on_later)
-    action = devices.setting(ctx.state, ctx.home)
-    return ctx.order(ctx.home, action, then=unplugged, otherwise=put_back, overdue=go_on_later)
+def unplug_device(ctx: StepContext[DeviceChange]) -> Then:
+    if _other_order_pending(ctx):
+        return ctx.await_report(ctx.home, then=unplug_device, overdue=detach_in_background)
+    action = devices.desired_devices(ctx.state, ctx.home)
+    return ctx.order(ctx.home, action, then=finish_detach, otherwise=roll_back_detach, overdue=detach_in_background)
 
 
 @DETACH.step("unplugged")
-def unplugged(ctx: StepContext[Change]) -> Then:
+def finish_detach(ctx: StepContext[DeviceChange]) -> Then:
     return End()
 
 
 @DETACH.step("put_back")
-def put_back(ctx: StepContext[Change]) -> Then:
+def roll_back_detach(ctx: StepContext[DeviceChange]) -> Then:
     if (device := _find(ctx)) and device.id in ctx.home.devices and (device.vif or device.volume):
         device.phase = Phase.KEPT
         device.refresh()
-        ctx.tell(ctx.home, devices.setting(ctx.state, ctx.home))
+        ctx.order_without_waiting(ctx.home, devices.desired_devices(ctx.state, ctx.home))
     return End(ctx.fault)
 
 
 @DETACH.step("go_on_later")
-def go_on_later(ctx: StepContext[Change]) -> Then:
-    """The guest may have let go of it already, so there is no way back."""
+def detach_in_background(ctx: StepContext[DeviceChange]) -> Then:
+    """The guest may have released the device already, so the detach cannot be rolled back."""
     return End(ctx.fault)
 
 
-EXTEND = Workflow("extend-volume", Change)
+EXTEND = Workflow("extend-volume", DeviceChange)
 
 
 @EXTEND.step("measure")
-def measure(ctx: StepContext[Change]) -> Then:
-    device = _take_up(ctx)
+def read_new_size(ctx: StepContext[DeviceChange]) -> Then:
+    device = _dequeue(ctx)
     if device is None or device.phase is not Phase.KEPT:
         return End()
     device.refresh()
-    return ctx.attach_one(device, ctx.state.home, then=grow, otherwise=end)
+    return ctx.attach_one(device, ctx.state.home, then=extend_in_guest, otherwise=finish_extend)
 
 
 @EXTEND.step("grow")
-def grow(ctx: StepContext[Change]) -> Then:
+def extend_in_guest(ctx: StepContext[DeviceChange]) -> Then:
     home = ctx.state.home
     if home is None:
         return End()
-    return ctx.order(home, devices.setting(ctx.state, home), then=end, otherwise=end)
+    return ctx.order(home, devices.desired_devices(ctx.state, home), then=finish_extend, otherwise=finish_extend)
 
 
 @EXTEND.step("end")
-def end(ctx: StepContext[Change]) -> Then:
+def finish_extend(ctx: StepContext[DeviceChange]) -> Then:
     return End(ctx.fault)
 
 
-def _find(ctx: StepContext[Change]) -> Attachment | None:
+def _find(ctx: StepContext[DeviceChange]) -> Attachment | None:
     return next((item for item in ctx.state.attachments if item.id == ctx.data.attachment_id), None)
 
 
-def _take_up(ctx: StepContext[Change]) -> Attachment | None:
+def _dequeue(ctx: StepContext[DeviceChange]) -> Attachment | None:
     device = _find(ctx)
     if device and device.asked and device.asked.kind == ctx.operation.kind:
         device.asked = None
     return device
 
 
-def _other_order_stands(ctx: StepContext[Change]) -> bool:
-    """An earlier operation has left it to be carried out later: a stop, say. A new order would supersede it."""
+def _other_order_pending(ctx: StepContext[DeviceChange]) -> bool:
+    """Whether an earlier operation left an order pending, such as a stop. A new order would supersede it."""
     return ctx.home.action is not None and not is_kind(ctx.home.action, SetDevices)
 
 
-def _changed_state(ctx: StepContext[Change]) -> Fault | None:
-    """A change that has queued was checked against the server as it was then."""
+def _state_conflict(ctx: StepContext[DeviceChange]) -> Fault | None:
+    """A queued change was validated against the server's state at that time, so check the state again."""
     if ctx.server.vm_state in kinds.DEVICE_CHANGES[ctx.operation.kind].allowed_in:
         return None
-    return Fault(code=409, message=f"By the time that its turn came, the server was {ctx.server.vm_state}.")
+    return Fault(code=409, message=f"The server became {ctx.server.vm_state} while this change was queued.")
 
 
-WORKFLOWS = [ATTACH, ATTACH.under("attach-interface"), DETACH, DETACH.under("detach-interface"), EXTEND]
+WORKFLOWS = [ATTACH, ATTACH.for_kind("attach-interface"), DETACH, DETACH.for_kind("detach-interface"), EXTEND]

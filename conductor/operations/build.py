@@ -1,6 +1,6 @@
 """Build: wait for the volumes, claim a node, attach, spawn. After a failure on one host, another is tried.
 
-The servers of one request wait for each other after their first claim. If one gets none, all fail, as in Nova.
+The servers of one request wait for each other after their first claim. If one gets no host, all fail, as in Nova.
 """
 
 import msgspec
@@ -9,14 +9,14 @@ from wharfinger.apidb.schema.records import Fault, VmState
 from wharfinger.common.actions import Spawn
 from wharfinger.common.protocol.messages import Outcome, Purpose
 from wharfinger.conductor.engine import devices
-from wharfinger.conductor.engine.host_search import Search
+from wharfinger.conductor.engine.host_search import HostSearch
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
-CALLED_OFF = "The servers of one request all get a host or all fail."
+ALL_OR_NONE = "The servers of one request all get a host or all fail."
 
 
-class Build(Search):
+class Build(HostSearch):
     admin_password: str | None = None
 
 
@@ -25,79 +25,80 @@ BUILD = Workflow("build", Build)
 
 @BUILD.step("await_volumes")
 def await_volumes(ctx: StepContext[Build]) -> Then:
-    ctx.show("block_device_mapping")
-    return ctx.await_volumes(then=find_host, otherwise=give_up)
+    ctx.set_task_state("block_device_mapping")
+    return ctx.await_volumes(then=find_host, otherwise=roll_back)
 
 
 @BUILD.step("find_host")
 def find_host(ctx: StepContext[Build]) -> Then:
     if any(claim.may_run for claim in ctx.state.claims):
-        return ctx.go(give_up, Fault(message="The failed guest could not be stopped, so no other host was tried."))
-    ctx.show("scheduling")
-    wish = ctx.data.wish(Purpose.BUILD, ctx.server.pinned_zone)
+        return ctx.go_to(roll_back, Fault(message="The failed guest could not be stopped, so no other host was tried."))
+    ctx.set_task_state("scheduling")
+    spec = ctx.data.request_spec(Purpose.BUILD, ctx.server.pinned_zone)
     if ctx.state.reservation:
-        return ctx.place(wish, then=await_others, otherwise=call_off)
-    return ctx.place(wish, then=bind_ports, otherwise=give_up)
+        return ctx.await_host(spec, then=await_other_servers, otherwise=cancel_reservation)
+    return ctx.await_host(spec, then=bind_ports, otherwise=roll_back)
 
 
 @BUILD.step("await_others")
-def await_others(ctx: StepContext[Build]) -> Then:
-    return ctx.await_reservation(then=bind_ports, otherwise=call_off)
+def await_other_servers(ctx: StepContext[Build]) -> Then:
+    return ctx.await_reservation(then=bind_ports, otherwise=cancel_reservation)
 
 
 @BUILD.step("call_off")
-def call_off(ctx: StepContext[Build]) -> Then:
+def cancel_reservation(ctx: StepContext[Build]) -> Then:
     reservation, cause = ctx.state.reservation, ctx.fault
     if not (reservation and cause):
-        return ctx.go(give_up)
-    reservation.call_off(msgspec.structs.replace(cause, message=f"{cause.message} {CALLED_OFF}"))
-    return ctx.go(give_up, reservation.fault)
+        return ctx.go_to(roll_back)
+    reservation.call_off(msgspec.structs.replace(cause, message=f"{cause.message} {ALL_OR_NONE}"))
+    return ctx.go_to(roll_back, reservation.fault)
 
 
 @BUILD.step("bind_ports")
 def bind_ports(ctx: StepContext[Build]) -> Then:
-    ctx.show("networking")
-    ctx.show_on(ctx.destination)
-    return ctx.attach(ctx.destination, then=spawn, otherwise=leave_host, overdue=give_up)
+    ctx.set_task_state("networking")
+    ctx.set_shown_host(ctx.destination)
+    return ctx.attach(ctx.destination, then=spawn, otherwise=release_failed_host, overdue=roll_back)
 
 
 @BUILD.step("spawn")
 def spawn(ctx: StepContext[Build]) -> Then:
-    ctx.show("spawning")
+    ctx.set_task_state("spawning")
     action = Spawn(ctx.guest_spec(ctx.destination, password=ctx.data.admin_password))
-    # A host that has not answered may be running the guest, so no other is tried.
-    return ctx.make_guest(action, then=activate, otherwise=blame_host, overdue=give_up)
+    # A host that has not reported may be running the guest, so no other host is tried after a timeout.
+    return ctx.create_guest(action, then=activate, otherwise=count_host_failure, overdue=roll_back)
 
 
 @BUILD.step("activate")
 def activate(ctx: StepContext[Build]) -> Then:
-    ctx.count_build(ctx.destination, failed=False)
-    devices.reread_ports(ctx.state, ctx.destination)
-    ctx.live_on(ctx.destination)
+    ctx.record_build_result(ctx.destination, failed=False)
+    devices.refresh_bare_metal_ports(ctx.state, ctx.destination)
+    ctx.make_current(ctx.destination)
     ctx.server.vm_state, ctx.server.launched_at = VmState.ACTIVE, ctx.now
     return End()
 
 
 @BUILD.step("blame_host")
-def blame_host(ctx: StepContext[Build]) -> Then:
-    # Whatever a tenant can bring about, such as a bad image or a port that stays down, must not steer others' servers.
+def count_host_failure(ctx: StepContext[Build]) -> Then:
+    # A failure that a user can cause, such as a bad image or a port that stays down, must not affect the scheduling of
+    # other users' servers.
     if ctx.destination.outcome is Outcome.FAILED:
-        ctx.count_build(ctx.destination, failed=True)
-    return ctx.go(leave_host)
+        ctx.record_build_result(ctx.destination, failed=True)
+    return ctx.go_to(release_failed_host)
 
 
 @BUILD.step("leave_host")
-def leave_host(ctx: StepContext[Build]) -> Then:
-    ctx.show_on(None)
-    return ctx.tidy(then=find_host if ctx.data.leave_destination(ctx) else give_up)
+def release_failed_host(ctx: StepContext[Build]) -> Then:
+    ctx.set_shown_host(None)
+    return ctx.await_cleanup(then=find_host if ctx.data.release_destination(ctx) else roll_back)
 
 
 @BUILD.step("give_up")
-def give_up(ctx: StepContext[Build]) -> Then:
-    ctx.data.remember(ctx.fault)
-    ctx.vacate()
-    ctx.show_on(None)
-    return ctx.tidy(then=fail)
+def roll_back(ctx: StepContext[Build]) -> Then:
+    ctx.data.record_fault(ctx.fault)
+    ctx.release_all()
+    ctx.set_shown_host(None)
+    return ctx.await_cleanup(then=fail)
 
 
 @BUILD.step("fail")

@@ -1,7 +1,7 @@
 """Rebuild: new disks from an image, on the same claim.
 
-Nothing changes until the host has fetched and checked the image. The guest is then shut down cleanly, since its volumes
-outlive the rebuild.
+Nothing changes until the host has fetched and checked the image. The guest is then shut down cleanly, because its
+volumes are kept.
 """
 
 import msgspec
@@ -18,7 +18,7 @@ from wharfinger.conductor.engine.workflow import End, Then, Workflow
 class Rebuild(msgspec.Struct):
     image: Image
     admin_password: str | None = None
-    # With another key or other user data.
+    # Set if the request changes the key pair or the user data.
     boot: Boot | None = None
     fault: Fault | None = None
 
@@ -29,22 +29,22 @@ REBUILD = Workflow("rebuild", Rebuild)
 @REBUILD.step("check_host")
 def check_host(ctx: StepContext[Rebuild]) -> Then:
     if ctx.data.image.id == ctx.server.image_id:
-        return ctx.go(prepare)
-    wish = RequestSpec(purpose=Purpose.REBUILD, zone=None, image=ctx.data.image)
-    return ctx.place(wish, then=prepare, otherwise=refuse)
+        return ctx.go_to(prepare)
+    spec = RequestSpec(purpose=Purpose.REBUILD, zone=None, image=ctx.data.image)
+    return ctx.await_host(spec, then=prepare, otherwise=fail_unchanged)
 
 
 @REBUILD.step("prepare")
 def prepare(ctx: StepContext[Rebuild]) -> Then:
     action = actions.PrepareRebuild(ctx.guest_spec(ctx.home, image=ctx.data.image))
-    return ctx.order(ctx.home, action, within=ctx.settings.build_timeout, then=shut_down, otherwise=refuse)
+    return ctx.order(ctx.home, action, within=ctx.settings.build_timeout, then=shut_down, otherwise=fail_unchanged)
 
 
 @REBUILD.step("shut_down")
 def shut_down(ctx: StepContext[Rebuild]) -> Then:
     if not ctx.home.power.live:
-        return ctx.go(replace_guest)
-    # Without volumes, a cut in the power harms only disks that are about to be replaced.
+        return ctx.go_to(replace_guest)
+    # Without volumes, a hard power-off harms only disks that are about to be replaced.
     failed = restart if ctx.server.volumes else replace_guest
     return ctx.order(ctx.home, actions.PowerOff(ctx.grace), then=replace_guest, otherwise=failed, overdue=restart)
 
@@ -52,11 +52,11 @@ def shut_down(ctx: StepContext[Rebuild]) -> Then:
 @REBUILD.step("restart")
 def restart(ctx: StepContext[Rebuild]) -> Then:
     ctx.data.fault = ctx.fault
-    return ctx.order_if_heard(ctx.home, actions.PowerOn(), then=refuse)
+    return ctx.order_best_effort(ctx.home, actions.PowerOn(), then=fail_unchanged)
 
 
 @REBUILD.step("refuse")
-def refuse(ctx: StepContext[Rebuild]) -> Then:
+def fail_unchanged(ctx: StepContext[Rebuild]) -> Then:
     return End(ctx.data.fault or ctx.fault)
 
 
@@ -67,7 +67,7 @@ def replace_guest(ctx: StepContext[Rebuild]) -> Then:
     if state.image.needs_config_drive:
         server.boot = msgspec.structs.replace(server.boot, config_drive=True, no_config_drive=False)
     server.key_name = server.boot.keypair.name if server.boot.keypair else None
-    ctx.show("rebuild_spawning")
+    ctx.set_task_state("rebuild_spawning")
     spec = ctx.guest_spec(ctx.home, password=state.admin_password)
     action = actions.Rebuild(spec, keep_disks=False, start=server.vm_state is not VmState.STOPPED)
     return ctx.order(ctx.home, action, within=ctx.settings.build_timeout, then=succeed, otherwise=fail)
@@ -81,6 +81,6 @@ def succeed(ctx: StepContext[Rebuild]) -> Then:
 
 @REBUILD.step("fail")
 def fail(ctx: StepContext[Rebuild]) -> Then:
-    # The old disks may be gone. If the order is only late, its success ends the error.
+    # The old disks may be gone. If the order is only late, its success clears the error.
     ctx.server.vm_state = VmState.ERROR
     return End(ctx.fault and msgspec.structs.replace(ctx.fault, passing=True))

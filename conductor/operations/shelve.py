@@ -1,7 +1,7 @@
-"""Shelve: stop the guest, put its disks in an image, and then offload, which gives up the host.
+"""Shelve: stop the guest, upload its disks to an image, and then offload, which releases the host.
 
-The guest is destroyed only just after the image service has said that the image is whole. A server that boots
-from a volume needs no image.
+The guest is destroyed only right after Glance has confirmed that the image is complete. A server that boots from a
+volume needs no image.
 """
 
 from typing import Any
@@ -10,8 +10,8 @@ import msgspec
 
 from wharfinger.apidb.schema.records import Attachment, Fault, Goal, ImageRequest, Planned, VmState
 from wharfinger.apidb.servers import kinds
-from wharfinger.common.actions import Look, PowerOff, PowerOn
-from wharfinger.conductor.engine.reconcile_idle import own_request
+from wharfinger.common.actions import CheckPower, PowerOff, PowerOn
+from wharfinger.conductor.engine.reconcile_idle import internal_request
 from wharfinger.conductor.engine.server_state import MissingRecord
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.waits import StepName
@@ -28,22 +28,22 @@ class Shelve(msgspec.Struct):
 SHELVE = Workflow("shelve", Shelve)
 
 
-def shelf(attachments: list[Attachment]) -> Attachment:
+def shelved_image(attachments: list[Attachment]) -> Attachment:
     for attachment in attachments:
         if attachment.request == ImageRequest(shelf=True) and attachment.goal is not Goal.FREED:
             return attachment
     raise MissingRecord
 
 
-def verify_shelf(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:
+def verify_shelved_image(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:
     if ctx.server.image.on_volume:
-        return ctx.go(then)
-    return ctx.verify_image(shelf(ctx.state.attachments), then=then, otherwise=otherwise)
+        return ctx.go_to(then)
+    return ctx.verify_image(shelved_image(ctx.state.attachments), then=then, otherwise=otherwise)
 
 
 @SHELVE.step("begin")
 def begin(ctx: StepContext[Shelve]) -> Then:
-    return ctx.go(stop) if ctx.server.image.on_volume else await_image(ctx, then=stop, otherwise=fail)
+    return ctx.go_to(stop) if ctx.server.image.on_volume else await_image(ctx, then=stop, otherwise=fail)
 
 
 @SHELVE.step("stop")
@@ -55,50 +55,50 @@ def stop(ctx: StepContext[Shelve]) -> Then:
 @SHELVE.step("upload")
 def upload(ctx: StepContext[Shelve]) -> Then:
     if ctx.server.image.on_volume:
-        return ctx.go(verify)
-    ctx.show("shelving_image_uploading")
+        return ctx.go_to(verify)
+    ctx.set_task_state("shelving_image_uploading")
     return upload_image(ctx, ctx.data.image_id, then=verify, otherwise=restart)
 
 
 @SHELVE.step("verify")
 def verify(ctx: StepContext[Shelve]) -> Then:
-    then = offload if ctx.settings.offload_after == 0 else rest
-    return verify_shelf(ctx, then=then, otherwise=restart)
+    then = offload if ctx.settings.offload_after == 0 else mark_shelved
+    return verify_shelved_image(ctx, then=then, otherwise=restart)
 
 
 @SHELVE.step("rest")
-def rest(ctx: StepContext[Shelve]) -> Then:
+def mark_shelved(ctx: StepContext[Shelve]) -> Then:
     server, delay = ctx.server, ctx.settings.offload_after
     server.vm_state = VmState.SHELVED
     if delay is not None and server.planned is None:
-        server.planned = Planned(kind=kinds.OFFLOAD.operation, at=ctx.now + delay, request=own_request(ctx.state))
+        server.planned = Planned(kind=kinds.OFFLOAD.operation, at=ctx.now + delay, request=internal_request(ctx.state))
     return End()
 
 
 @SHELVE.step("verify_again")
-def verify_again(ctx: StepContext[Shelve]) -> Then:
-    return verify_shelf(ctx, then=offload, otherwise=fail)
+def verify_before_offload(ctx: StepContext[Shelve]) -> Then:
+    return verify_shelved_image(ctx, then=offload, otherwise=fail)
 
 
 @SHELVE.step("offload")
 def offload(ctx: StepContext[Shelve]) -> Then:
-    ctx.show("shelving_offloading")
-    ctx.leave_hosts()
+    ctx.set_task_state("shelving_offloading")
+    ctx.release_all_claims()
     ctx.bind_ports_to(None)
-    return ctx.tidy(then=succeed, persistent=True)
+    return ctx.await_cleanup(then=succeed, persistent=True)
 
 
 @SHELVE.step("succeed")
 def succeed(ctx: StepContext[Shelve]) -> Then:
     ctx.server.vm_state = VmState.SHELVED_OFFLOADED
-    ctx.show_on(None)
+    ctx.set_shown_host(None)
     return End()
 
 
 @SHELVE.step("restart")
 def restart(ctx: StepContext[Shelve]) -> Then:
     ctx.data.fault = ctx.fault
-    return ctx.order_if_heard(ctx.home, PowerOn() if ctx.data.was_running else Look(), then=fail)
+    return ctx.order_best_effort(ctx.home, PowerOn() if ctx.data.was_running else CheckPower(), then=fail)
 
 
 @SHELVE.step("fail")
@@ -106,4 +106,4 @@ def fail(ctx: StepContext[Shelve]) -> Then:
     return End(ctx.data.fault or ctx.fault or NO_IMAGE)
 
 
-OFFLOAD = SHELVE.under("offload", verify_again)
+OFFLOAD = SHELVE.for_kind("offload", verify_before_offload)

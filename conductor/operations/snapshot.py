@@ -1,10 +1,10 @@
-"""Snapshot: the host fills an image that the API has made. One that is not whole when the operation ends is deleted.
+"""Snapshot: the host uploads to an image that the API has created. An image that is left incomplete is deleted.
 
-For a server that boots from a volume, the API asks for a snapshot of each volume, once the guest has been frozen. The
-image names them, and becomes active only when all are made.
+For a server that boots from a volume, the API requests a snapshot of each volume once the guest is frozen. The image
+lists those snapshots, and becomes active only when all have been created.
 
-A backup is a snapshot whose attachment has a rotation. Letting go of that deletes the older backups, so this happens
-however the operation ends, if only the image is whole.
+A backup is a snapshot whose attachment has a rotation. Freeing that attachment deletes the older backups, so they are
+rotated however the operation ends, provided that the image is complete.
 """
 
 from typing import Any
@@ -19,8 +19,8 @@ from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.waits import StepName
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
-NO_IMAGE = Fault(code=503, message="The image service did not make the image.")
-# The user's request waits for the freeze.
+NO_IMAGE = Fault(code=503, message="The image service did not create the image.")
+# Short, because the user's API request waits for the freeze.
 SILENT_HOST_SECONDS = 10
 
 
@@ -35,12 +35,13 @@ SNAPSHOT = Workflow("snapshot", Snapshot)
 
 
 def await_image(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:
+    """Wait for the API to signal that it has created the image."""
     wait = ctx.await_signal(ctx.settings.lease, overdue=otherwise)
-    return wait.unless(Signal.PROCEED, then).unless(Signal.ABORT, otherwise)
+    return wait.interrupt_on(Signal.PROCEED, then).interrupt_on(Signal.ABORT, otherwise)
 
 
 def upload_image(ctx: StepContext[Any], image_id: str, *, then: StepName, otherwise: StepName) -> Then:
-    # The image is known to exist, so no late call can make it after it has been deleted.
+    # The image is known to exist, so no late call can create it again after it has been deleted.
     ctx.image(image_id).recheck_at = None
     action = actions.Snapshot(image_id)
     return ctx.order(ctx.home, action, within=ctx.settings.transfer_timeout, then=then, otherwise=otherwise)
@@ -49,34 +50,36 @@ def upload_image(ctx: StepContext[Any], image_id: str, *, then: StepName, otherw
 @SNAPSHOT.step("begin")
 def begin(ctx: StepContext[Snapshot]) -> Then:
     if ctx.operation.signal or not kinds.snapshot_begins_with_freeze(ctx.server):
-        return await_image(ctx, then=upload, otherwise=fail)
+        return await_image(ctx, then=upload, otherwise=roll_back)
     ctx.data.frozen = True
-    otherwise = _unless_required(ctx, let_api_proceed)
-    wait = ctx.order_if_heard(
-        ctx.home, actions.Freeze(), then=let_api_proceed, otherwise=otherwise, patience=SILENT_HOST_SECONDS
+    otherwise = _on_quiesce_failure(ctx, let_api_proceed)
+    wait = ctx.order_best_effort(
+        ctx.home, actions.Freeze(), then=let_api_proceed, otherwise=otherwise, unreachable_timeout=SILENT_HOST_SECONDS
     )
-    return wait.unless(Signal.ABORT, fail)
+    return wait.interrupt_on(Signal.ABORT, roll_back)
 
 
 @SNAPSHOT.step("let_api_proceed")
 def let_api_proceed(ctx: StepContext[Snapshot]) -> Then:
-    ctx.show(kinds.FROZEN_FOR_SNAPSHOT)
-    return await_image(ctx, then=upload, otherwise=fail)
+    ctx.set_task_state(kinds.FROZEN_FOR_SNAPSHOT)
+    return await_image(ctx, then=upload, otherwise=roll_back)
 
 
 @SNAPSHOT.step("upload")
 def upload(ctx: StepContext[Snapshot]) -> Then:
     if ctx.server.image.on_volume:
-        wait = ctx.verify_image(ctx.image(ctx.data.image_id), then=thaw, otherwise=fail)
+        wait = ctx.verify_image(ctx.image(ctx.data.image_id), then=thaw, otherwise=roll_back)
         wait.deadline = ctx.now + ctx.settings.volume_timeout
         return wait
-    ctx.show("image_uploading")
-    return upload_image(ctx, ctx.data.image_id, then=let_go, otherwise=fail)
+    ctx.set_task_state("image_uploading")
+    return upload_image(ctx, ctx.data.image_id, then=rotate_if_backup, otherwise=roll_back)
 
 
 @SNAPSHOT.step("thaw")
 def thaw(ctx: StepContext[Snapshot]) -> Then:
-    return _thaw(ctx, then=publish, otherwise=_unless_required(ctx, publish)) if ctx.data.frozen else ctx.go(publish)
+    return (
+        _thaw(ctx, then=publish, otherwise=_on_quiesce_failure(ctx, publish)) if ctx.data.frozen else ctx.go_to(publish)
+    )
 
 
 @SNAPSHOT.step("publish")
@@ -84,21 +87,21 @@ def publish(ctx: StepContext[Snapshot]) -> Then:
     image = ctx.image(ctx.data.image_id)
     image.request = ImageRequest(shelf=False, of_volumes=True, publish=True)
     image.refresh()
-    return ctx.verify_image(image, then=hand_over, otherwise=fail)
+    return ctx.verify_image(image, then=finish_volume_snapshot, otherwise=roll_back)
 
 
 @SNAPSHOT.step("hand_over")
-def hand_over(ctx: StepContext[Snapshot]) -> Then:
+def finish_volume_snapshot(ctx: StepContext[Snapshot]) -> Then:
     ctx.state.attachments.remove(ctx.image(ctx.data.image_id))
     return End()
 
 
 @SNAPSHOT.step("let_go")
-def let_go(ctx: StepContext[Snapshot]) -> Then:
+def rotate_if_backup(ctx: StepContext[Snapshot]) -> Then:
     if ctx.operation.kind == SNAPSHOT.kind:
         return End()
-    attachments.aim(ctx.image(ctx.data.image_id), Goal.FREED)
-    return ctx.tidy(then=succeed)
+    attachments.set_goal(ctx.image(ctx.data.image_id), Goal.FREED)
+    return ctx.await_cleanup(then=succeed)
 
 
 @SNAPSHOT.step("succeed")
@@ -107,13 +110,13 @@ def succeed(ctx: StepContext[Snapshot]) -> Then:
 
 
 @SNAPSHOT.step("fail")
-def fail(ctx: StepContext[Snapshot]) -> Then:
+def roll_back(ctx: StepContext[Snapshot]) -> Then:
     ctx.data.fault = ctx.fault or NO_IMAGE
-    return _thaw(ctx, then=end_failed, otherwise=end_failed) if ctx.data.frozen else End(ctx.data.fault)
+    return _thaw(ctx, then=fail_after_thaw, otherwise=fail_after_thaw) if ctx.data.frozen else End(ctx.data.fault)
 
 
 @SNAPSHOT.step("end_failed")
-def end_failed(ctx: StepContext[Snapshot]) -> Then:
+def fail_after_thaw(ctx: StepContext[Snapshot]) -> Then:
     return End(ctx.data.fault)
 
 
@@ -122,9 +125,9 @@ def _thaw(ctx: StepContext[Snapshot], *, then: StepName, otherwise: StepName) ->
     return ctx.order(ctx.home, actions.Thaw(), then=then, otherwise=otherwise)
 
 
-def _unless_required(ctx: StepContext[Snapshot], step: StepName) -> StepName:
-    """As in Nova, a failure to quiesce counts only if the image says so."""
-    return fail if ctx.server.image.requires_quiesce else step
+def _on_quiesce_failure(ctx: StepContext[Snapshot], step: StepName) -> StepName:
+    """As in Nova, a failure to quiesce fails the snapshot only if the image requires quiescing."""
+    return roll_back if ctx.server.image.requires_quiesce else step
 
 
-BACKUP = SNAPSHOT.under("backup")
+BACKUP = SNAPSHOT.for_kind("backup")

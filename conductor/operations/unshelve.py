@@ -1,4 +1,4 @@
-"""Unshelve: a build from the shelved image, in any cell. After a failure it is shelved still, with its image."""
+"""Unshelve: build from the shelved image, in any cell. After a failure the server stays shelved, with its image."""
 
 from msgspec.structs import replace
 
@@ -6,14 +6,14 @@ from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
 from wharfinger.common.protocol.messages import Purpose
-from wharfinger.conductor.engine.host_search import Search
+from wharfinger.conductor.engine.host_search import HostSearch
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
-from wharfinger.conductor.operations.shelve import shelf, verify_shelf
+from wharfinger.conductor.operations.shelve import shelved_image, verify_shelved_image
 
 
-class Unshelve(Search):
-    # Whether the request pins the server anew: to `zone`, or to none.
+class Unshelve(HostSearch):
+    # Whether the request changes the server's pinned zone: to `zone`, or to none.
     repin: bool = False
     zone: str | None = None
 
@@ -27,43 +27,45 @@ def begin(ctx: StepContext[Unshelve]) -> Then:
         ctx.data.zone = ctx.server.pinned_zone
     if ctx.state.home:
         return ctx.order(ctx.home, PowerOn(), then=succeed, otherwise=stay_shelved)
-    return verify_shelf(ctx, then=find_host, otherwise=give_up)
+    return verify_shelved_image(ctx, then=find_host, otherwise=roll_back)
 
 
 @UNSHELVE.step("stay_shelved")
 def stay_shelved(ctx: StepContext[Unshelve]) -> Then:
-    # A late start would run a guest that is newer than its image, and an offload would then lose its data.
-    ctx.tell(ctx.home, PowerOff(0))
+    # A late start would make the guest's disks newer than its image, and an offload would then lose that data.
+    ctx.order_without_waiting(ctx.home, PowerOff(0))
     return End(ctx.fault)
 
 
 @UNSHELVE.step("find_host")
 def find_host(ctx: StepContext[Unshelve]) -> Then:
     image = ctx.server.image
-    if not image.on_volume and (shelved := shelf(ctx.state.attachments).image):
+    if not image.on_volume and (shelved := shelved_image(ctx.state.attachments).image):
         # The last host's driver chose the format.
         image = replace(image, disk_format=shelved.disk_format)
-    return ctx.place(ctx.data.wish(Purpose.UNSHELVE, ctx.data.zone, image=image), then=bind_ports, otherwise=give_up)
+    return ctx.await_host(
+        ctx.data.request_spec(Purpose.UNSHELVE, ctx.data.zone, image=image), then=bind_ports, otherwise=roll_back
+    )
 
 
 @UNSHELVE.step("bind_ports")
 def bind_ports(ctx: StepContext[Unshelve]) -> Then:
-    return ctx.attach(ctx.destination, then=spawn, otherwise=leave_host, overdue=give_up)
+    return ctx.attach(ctx.destination, then=spawn, otherwise=release_failed_host, overdue=roll_back)
 
 
 @UNSHELVE.step("spawn")
 def spawn(ctx: StepContext[Unshelve]) -> Then:
-    ctx.show("spawning")
-    image = None if ctx.server.image.on_volume else shelf(ctx.state.attachments).image
+    ctx.set_task_state("spawning")
+    image = None if ctx.server.image.on_volume else shelved_image(ctx.state.attachments).image
     action = Spawn(ctx.guest_spec(ctx.destination, image=image))
-    return ctx.make_guest(action, then=arrive, otherwise=leave_host, overdue=give_up)
+    return ctx.create_guest(action, then=switch_to_destination, otherwise=release_failed_host, overdue=roll_back)
 
 
 @UNSHELVE.step("arrive")
-def arrive(ctx: StepContext[Unshelve]) -> Then:
-    ctx.live_on(ctx.destination)
+def switch_to_destination(ctx: StepContext[Unshelve]) -> Then:
+    ctx.make_current(ctx.destination)
     ctx.server.launched_at = ctx.now
-    return ctx.go(succeed)
+    return ctx.go_to(succeed)
 
 
 @UNSHELVE.step("succeed")
@@ -76,16 +78,16 @@ def succeed(ctx: StepContext[Unshelve]) -> Then:
 
 
 @UNSHELVE.step("leave_host")
-def leave_host(ctx: StepContext[Unshelve]) -> Then:
-    return ctx.tidy(then=find_host if ctx.data.leave_destination(ctx) else give_up)
+def release_failed_host(ctx: StepContext[Unshelve]) -> Then:
+    return ctx.await_cleanup(then=find_host if ctx.data.release_destination(ctx) else roll_back)
 
 
 @UNSHELVE.step("give_up")
-def give_up(ctx: StepContext[Unshelve]) -> Then:
-    ctx.data.remember(ctx.fault)
-    ctx.leave_hosts()
+def roll_back(ctx: StepContext[Unshelve]) -> Then:
+    ctx.data.record_fault(ctx.fault)
+    ctx.release_all_claims()
     ctx.bind_ports_to(None)
-    return ctx.tidy(then=fail)
+    return ctx.await_cleanup(then=fail)
 
 
 @UNSHELVE.step("fail")

@@ -1,4 +1,4 @@
-"""What all errands to neighbour services share. Each finds out what is there before it acts, so any can be repeated."""
+"""The base class of reconcilers. Each reads the current state before it acts, so any task can be repeated."""
 
 import abc
 import logging
@@ -12,16 +12,16 @@ from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
 
 LOG = logging.getLogger(__name__)
 
-CHANGED_MEANWHILE = 412
+PRECONDITION_FAILED = 412
 
 
 class InProgress(Exception):
-    """The neighbour has work of its own to finish first."""
+    """The other service must finish some work first. The task is retried later."""
 
 
 class Reconciler(abc.ABC):
-    # How the fault that a refusal causes begins.
-    refusal: str
+    # The start of the fault message when the service refuses a request.
+    fault_prefix: str
 
     def __init__(self, now: Callable[[], float], task: ReconcileTask) -> None:
         self._now = now
@@ -39,12 +39,12 @@ class Reconciler(abc.ABC):
             return self._bind()
         except Refused as refusal:
             LOG.warning("Server %s: a neighbour service refused: %s", self._server_id, refusal.message)
-            if refusal.status == CHANGED_MEANWHILE:
+            if refusal.status == PRECONDITION_FAILED:
                 return self._done(unanswered=True)
             if refusal.status >= 500:
-                # Another host may fare better. The reason may name this one, so it is for operators.
-                return self._done(fault=Fault(message=f"{self.refusal} on the host.", details=refusal.message))
-            return self._done(fault=Fault(code=400, message=f"{self.refusal}: {refusal.message}"))
+                # Another host may succeed. The reason may name this host, so only operators see it.
+                return self._done(fault=Fault(message=f"{self.fault_prefix} on the host.", details=refusal.message))
+            return self._done(fault=Fault(code=400, message=f"{self.fault_prefix}: {refusal.message}"))
         except InProgress:
             return self._done(in_progress=True)
         except Unreachable as error:
@@ -59,7 +59,7 @@ class Reconciler(abc.ABC):
 
     def _require_lease(self) -> None:
         if self._now() > self._task.last_call_at:
-            raise Unreachable("too little of its lease is left.")
+            raise Unreachable("the task's lease is about to expire.")
 
     def _done(self, **outcome: Any) -> ReconcileResult:
         return ReconcileResult(task=self._task, resource_id=self._resource_id, **outcome)

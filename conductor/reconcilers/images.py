@@ -1,4 +1,4 @@
-"""Errands to the image service, about snapshots, backups and the images of shelved servers."""
+"""Reconciling images in Glance: snapshots, backups and the images of shelved servers."""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Protocol
 import msgspec
 
 from wharfinger.apidb.schema.records import ImageRequest
-from wharfinger.clients.image import MAPPING, Found, storable
+from wharfinger.clients.image import MAPPING, ImageRecord, trim_properties
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.volume import TAG
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
@@ -19,19 +19,19 @@ LOG = logging.getLogger(__name__)
 RESTORABLE = ("available", "backing-up")
 
 
-class _Part(msgspec.Struct):
+class _MappingEntry(msgspec.Struct):
     snapshot_id: str
 
 
 class Images(Protocol):
-    def find(self, image_id: str) -> Found | None: ...
-    def backups(self, server_id: str, owner: str) -> list[Found]: ...
-    def fill_with_nothing(self, image_id: str) -> None: ...
+    def find(self, image_id: str) -> ImageRecord | None: ...
+    def backups(self, server_id: str, owner: str) -> list[ImageRecord]: ...
+    def upload_empty(self, image_id: str) -> None: ...
     def delete(self, image_id: str) -> None: ...
 
 
 class ImageReconciler(Reconciler):
-    refusal = "The server's image cannot be used"
+    fault_prefix = "The server's image cannot be used"
 
     def __init__(self, images: Images, volumes: Volumes, now: Callable[[], float], task: ReconcileTask) -> None:
         super().__init__(now, task)
@@ -40,7 +40,7 @@ class ImageReconciler(Reconciler):
         assert isinstance(task.attachment.request, ImageRequest)
         self._request = task.attachment.request
         if self._request.of_volumes:
-            self.refusal = "The snapshot could not be made"
+            self.fault_prefix = "The snapshot could not be created"
 
     def _bind(self) -> ReconcileResult:
         found = self._find()
@@ -51,16 +51,16 @@ class ImageReconciler(Reconciler):
             return self._done()
         if found is None or found.status != "active":
             raise Refused(400, f"image {self._resource_id} is {found.status if found else 'gone'}.")
-        return self._done(image=storable(found.image))
+        return self._done(image=trim_properties(found.image))
 
     def _free(self) -> None:
         found, request = self._find(), self._request
-        # The user may have seen a snapshot whole before its host's answer was committed.
+        # Keep a complete snapshot: the user may have seen it before the host's report was committed.
         if found and found.has_data and not request.shelf:
             if request.rotation is not None:
                 self._rotate(found, request.rotation)
             return
-        # The image goes first, since a late call may yet make it active.
+        # Delete the image first, because a delayed call could still make it active.
         if found:
             self._require_lease()
             self._images.delete(found.image.id)
@@ -69,10 +69,10 @@ class ImageReconciler(Reconciler):
             if not self._volumes.delete_snapshots(self._resource_id or ""):
                 raise InProgress
 
-    def _require_snapshots(self, found: Found) -> None:
-        """The image's owner can edit the list, so a snapshot counts only if it was made for this image."""
+    def _require_snapshots(self, found: ImageRecord) -> None:
+        """The image's owner can edit the list, so accept a snapshot only if it was created for this image."""
         try:
-            parts = msgspec.json.decode(found.image.properties.get(MAPPING, ""), type=list[_Part])
+            parts = msgspec.json.decode(found.image.properties.get(MAPPING, ""), type=list[_MappingEntry])
         except msgspec.DecodeError:
             raise Refused(400, f"the image's {MAPPING} has been changed.") from None
         for snapshot_id in dict.fromkeys(part.snapshot_id for part in parts):
@@ -83,18 +83,18 @@ class ImageReconciler(Reconciler):
             if status not in RESTORABLE:
                 raise Refused(400, f"volume snapshot {snapshot_id} is in the state {status}.")
 
-    def _publish(self, found: Found) -> None:
+    def _publish(self, found: ImageRecord) -> None:
         self._require_lease()
         try:
-            self._images.fill_with_nothing(found.image.id)
+            self._images.upload_empty(found.image.id)
         except Refused as refusal:
-            # An earlier call is doing it.
+            # An earlier call is still uploading.
             raise InProgress if refusal.status == 409 else refusal from None
 
-    def _rotate(self, newest: Found, rotation: int) -> None:
-        """Only whole backups count, and none that came after this one, so a late or repeated errand deletes no more.
+    def _rotate(self, newest: ImageRecord, rotation: int) -> None:
+        """Delete old backups. Only complete backups older than `newest` count, so a repeated task deletes no more.
 
-        Those of another owner are left, since anyone can give an image these properties.
+        Backups of another owner are kept, because anyone can give an image these properties.
         """
         kind = newest.image.properties.get("backup_type")
         older = [
@@ -104,15 +104,17 @@ class ImageReconciler(Reconciler):
             and backup.image.properties.get("backup_type") == kind
             and backup.taken_at < newest.taken_at
         ]
-        # The newest goes last, if at all: a retry needs it.
+        # If the newest is deleted at all, delete it last: a retry needs it.
         for backup in reversed([newest, *sorted(older, key=lambda backup: backup.taken_at, reverse=True)][rotation:]):
             self._require_lease()
             try:
                 self._images.delete(backup.image.id)
             except Refused as refusal:
-                LOG.warning("Server %s: the backup %s stays: %s", self._server_id, backup.image.id, refusal.message)
+                LOG.warning(
+                    "Server %s: backup %s was not deleted: %s", self._server_id, backup.image.id, refusal.message
+                )
 
-    def _find(self) -> Found | None:
-        """Only the image that was made for this server: a user could have made another with its ID."""
+    def _find(self) -> ImageRecord | None:
+        """Find the image only if it was created for this server. A user could have created another with its ID."""
         found = self._images.find(self._resource_id or "")
         return found if found and found.image.properties.get("instance_uuid") == self._server_id else None

@@ -1,11 +1,11 @@
-"""A port's second binding, which lets a live migration's destination plug it before the guest arrives."""
+"""Managing a port's second binding, which lets a live migration's destination plug it before the guest arrives."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from wharfinger.clients.network import Binding, Port
 
-# In a binding's profile. With it, OVN and distributed routers get the destination ready too.
+# A key in the binding profile. It tells OVN and distributed routers to prepare the destination too.
 MIGRATING_TO = "migrating_to"
 
 
@@ -18,8 +18,8 @@ class Bindings(Protocol):
     def delete_binding(self, port_id: str, host: str) -> None: ...
 
 
-def settle(network: Bindings, port: Port, hosts: tuple[str, ...], before_write: Callable[[], None]) -> Port:
-    """Make the first host's binding active if it has one, and remove each that is no host's."""
+def reconcile(network: Bindings, port: Port, hosts: tuple[str, ...], before_write: Callable[[], None]) -> Port:
+    """Activate the first host's binding if there is one, and delete the inactive bindings of hosts not in `hosts`."""
     bindings = network.bindings(port.id)
     if bindings is None:
         return port
@@ -33,19 +33,21 @@ def settle(network: Bindings, port: Port, hosts: tuple[str, ...], before_write: 
             network.delete_binding(port.id, binding.host)
     if MIGRATING_TO in port.profile and port.profile[MIGRATING_TO] not in hosts[1:]:
         before_write()
-        return network.update_port(port.id, {"binding:profile": _usual_profile(port)}, revision=port.revision)
+        return network.update_port(
+            port.id, {"binding:profile": _profile_without_migration(port)}, revision=port.revision
+        )
     return port
 
 
-def stand_by(network: Bindings, port: Port, host: str, before_write: Callable[[], None]) -> Binding | None:
-    """None if the network service gives a port only one binding. It then moves once the guest has."""
+def add_standby(network: Bindings, port: Port, host: str, before_write: Callable[[], None]) -> Binding | None:
+    """Add an inactive binding. None if Neutron allows only one: the port is then rebound after the guest moves."""
     bindings = network.bindings(port.id)
     if bindings is None:
         return None
     binding = next((binding for binding in bindings if binding.host == host), None)
     if binding is None:
         before_write()
-        binding = network.add_binding(port, host, _usual_profile(port))
+        binding = network.add_binding(port, host, _profile_without_migration(port))
     if port.profile.get(MIGRATING_TO) != host:
         before_write()
         revision = (network.port(port.id) or port).revision
@@ -53,5 +55,5 @@ def stand_by(network: Bindings, port: Port, host: str, before_write: Callable[[]
     return binding
 
 
-def _usual_profile(port: Port) -> dict[str, object]:
+def _profile_without_migration(port: Port) -> dict[str, object]:
     return {key: value for key, value in port.profile.items() if key != MIGRATING_TO}

@@ -1,4 +1,4 @@
-"""Reading every server's ports again now and then, since Neutron never repeats an event that was lost.
+"""Refreshing every server's ports periodically, because Neutron never repeats a lost event.
 
 A page of servers takes five calls to Neutron, and nothing is written unless a port has changed.
 """
@@ -52,7 +52,7 @@ class PortRefresh:
 
     def _read_page(self, after: int) -> PortsRead | None:
         try:
-            self._after, ports = self._database.snapshot(functools.partial(_settled_ports, after=after))
+            self._after, ports = self._database.snapshot(functools.partial(_reconciled_ports, after=after))
             changed = self._changed(ports) if ports else []
         except (Refused, Unreachable) as error:
             LOG.warning("Some servers' ports are not refreshed this time: %s", error)
@@ -61,19 +61,19 @@ class PortRefresh:
             self._reading = False
         return PortsRead(changed) if changed else None
 
-    def _changed(self, booked: Sequence[Attachment]) -> list[PortChanged]:
-        wanted = {(item.server_id, item.resource_id) for item in booked}
-        listed = self._network.ports_of_any(sorted({item.server_id for item in booked}))
+    def _changed(self, recorded: Sequence[Attachment]) -> list[PortChanged]:
+        wanted = {(item.server_id, item.resource_id) for item in recorded}
+        listed = self._network.ports_of_any(sorted({item.server_id for item in recorded}))
         vifs = self._network.describe_all([port for port in listed if (port.device_id, port.id) in wanted])
         return [
             PortChanged(item.server_id, item.id)
-            for item in booked
+            for item in recorded
             if item.vif and vifs.get(item.vif.port_id) != msgspec.structs.replace(item.vif, host="")
         ]
 
 
-def _settled_ports(connection: sa.Connection, after: int) -> tuple[int | None, list[Attachment]]:
-    """With the number after which the next page begins, if there is one."""
+def _reconciled_ports(connection: sa.Connection, after: int) -> tuple[int | None, list[Attachment]]:
+    """Returns the marker of the next page (None after the last page), and this page's ports."""
     query = sa.select(*servers.c["number", "id", "task_state"])
     query = query.where(servers.c.number > after, servers.c.deleted_at.is_(None))
     rows = connection.execute(query.order_by(servers.c.number).limit(SERVERS_PER_PAGE)).all()

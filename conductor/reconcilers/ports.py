@@ -1,4 +1,4 @@
-"""Errands to the network service."""
+"""Reconciling a server's ports in Neutron."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
@@ -7,7 +7,7 @@ import msgspec
 
 from wharfinger.apidb.schema.records import Fault, PortRequest
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import NO_GUARANTEES, Port
+from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Port
 from wharfinger.common.model import Vif
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
 from wharfinger.conductor.reconcilers import port_bindings
@@ -27,16 +27,16 @@ class Network(port_bindings.Bindings, Protocol):
 
 
 class _NotOurs(Refused):
-    pass
+    """The port is gone, or belongs to another project or server."""
 
 
 class PortReconciler(Reconciler):
-    refusal = "A port could not be set up"
+    fault_prefix = "A port could not be set up"
 
     def __init__(self, network: Network, now: Callable[[], float], task: ReconcileTask) -> None:
         super().__init__(now, task)
         self._network = network
-        # In the description of each port that is made here, so that one whose creation went unanswered is found.
+        # The description of each port that we create, to find the port if the response to the create call is lost.
         self._tag = TAG + task.attachment.id
         self._host = next(iter(task.attachment.hosts), None)
 
@@ -45,7 +45,7 @@ class PortReconciler(Reconciler):
         if not self._task.bare_metal:
             binding["binding:host_id"] = self._host
         try:
-            port = self._brought_port() if self._attachment.brought else self._own_port()
+            port = self._user_port() if self._attachment.brought else self._created_port()
         except _NotOurs:
             if self._attachment.vif:
                 return self._done(taken_away=True)
@@ -54,24 +54,26 @@ class PortReconciler(Reconciler):
         if port is None:
             port = self._create(binding)
         elif self._attachment.had_standby:
-            port = port_bindings.settle(self._network, port, self._attachment.hosts, self._require_lease)
+            port = port_bindings.reconcile(self._network, port, self._attachment.hosts, self._require_lease)
         if not new and self._needs_binding(port):
             self._require_lease()
             port = self._network.update_port(port.id, binding, revision=port.revision)
         self._resource_id = port.id
         # A port that the server has already is kept, whatever policy it has been given since.
         if port.resource_request and not self._attachment.vif:
-            raise Refused(400, f"Port {port.id} {NO_GUARANTEES}")
+            raise Refused(400, f"Port {port.id} {QOS_MINIMUM_UNSUPPORTED}")
         if binding.get("binding:host_id") and port.vif_type in UNUSABLE_BINDINGS:
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
         vif = msgspec.structs.replace(self._network.describe(port, new=new), host=self._host or "")
         down = bool(binding.get("binding:host_id")) and port.admin_state_up and port.status != "ACTIVE"
-        return self._done(vif=vif, standby_vif=self._stand_by(port, vif), down=down, disabled=not port.admin_state_up)
+        return self._done(
+            vif=vif, standby_vif=self._standby_vif(port, vif), down=down, disabled=not port.admin_state_up
+        )
 
-    def _stand_by(self, port: Port, vif: Vif) -> Vif | None:
+    def _standby_vif(self, port: Port, vif: Vif) -> Vif | None:
         if len(self._attachment.hosts) < 2:
             return None
-        binding = port_bindings.stand_by(self._network, port, self._attachment.hosts[1], self._require_lease)
+        binding = port_bindings.add_standby(self._network, port, self._attachment.hosts[1], self._require_lease)
         if binding and binding.vif_type in UNUSABLE_BINDINGS:
             raise Refused(500, f"Port {port.id} is {binding.vif_type} on {binding.host}.")
         if binding is None:
@@ -81,10 +83,10 @@ class PortReconciler(Reconciler):
     def _needs_binding(self, port: Port) -> bool:
         if self._task.bare_metal:
             return port.device_id != self._server_id
-        wanted = (self._server_id, self._host or "")
-        return (port.device_id, port.host or "") != wanted or (bool(port.host) and port.vif_type in UNUSABLE_BINDINGS)
+        expected = (self._server_id, self._host or "")
+        return (port.device_id, port.host or "") != expected or (bool(port.host) and port.vif_type in UNUSABLE_BINDINGS)
 
-    def _brought_port(self) -> Port:
+    def _user_port(self) -> Port:
         port = self._network.port(self._resource_id or "")
         if port is None or port.project_id != self._task.project_id:
             raise _NotOurs(404, f"Port {self._resource_id} could not be found.")
@@ -92,18 +94,18 @@ class PortReconciler(Reconciler):
             raise _NotOurs(409, f"Port {port.id} is in use.")
         return port
 
-    def _own_port(self) -> Port | None:
-        """The port that an earlier attempt made, if any. A second one, from a call that landed late, is deleted."""
+    def _created_port(self) -> Port | None:
+        """The port that an earlier attempt created, if any. A duplicate from a delayed call is deleted."""
         if self._attachment.attempts == 1:
             return None
-        made = self._made()
-        keeper = next((port for port in made if self._resource_id in (port.id, None)), None)
-        for port in made:
-            if port is not keeper:
+        created = self._created_ports()
+        kept = next((port for port in created if self._resource_id in (port.id, None)), None)
+        for port in created:
+            if port is not kept:
                 self._delete(port)
-        if self._resource_id and keeper is None:
+        if self._resource_id and kept is None:
             raise _NotOurs(404, f"Port {self._resource_id} could not be found.")
-        return keeper
+        return kept
 
     def _create(self, binding: Mapping[str, Any]) -> Port:
         request = self._attachment.request
@@ -119,23 +121,23 @@ class PortReconciler(Reconciler):
 
     def _free(self) -> None:
         if not self._attachment.brought:
-            for port in self._made():
+            for port in self._created_ports():
                 self._delete(port)
             return
         brought = self._network.port(self._resource_id or "")
-        # A late call may have added a binding to a port that was handed back already.
+        # A delayed call may have added a binding to a port that was already released.
         if brought and brought.device_id in ("", self._server_id) and self._attachment.had_standby:
-            brought = port_bindings.settle(self._network, brought, (), self._require_lease)
+            brought = port_bindings.reconcile(self._network, brought, (), self._require_lease)
         if brought and brought.device_id == self._server_id:
             self._require_lease()
             unbound = {"device_id": "", "device_owner": "", "binding:host_id": None}
             self._network.update_port(brought.id, unbound, revision=brought.revision)
 
-    def _made(self) -> list[Port]:
-        """In a fixed order, so that two attempts never keep different ones."""
+    def _created_ports(self) -> list[Port]:
+        """The result is sorted, so that two attempts always keep the same port."""
         ports = [port for port in self._network.ports_of(self._server_id) if port.project_id == self._task.project_id]
-        made = [port for port in ports if port.id == self._resource_id or port.description == self._tag]
-        return sorted(made, key=lambda port: port.id)
+        created = [port for port in ports if port.id == self._resource_id or port.description == self._tag]
+        return sorted(created, key=lambda port: port.id)
 
     def _delete(self, port: Port) -> None:
         self._require_lease()

@@ -1,53 +1,54 @@
-"""Errands to the volume service.
+"""Reconciling a server's volumes in Cinder.
 
-A server's volume has one attachment there for each host that may use it, or else one that only reserves it. The new
-ones are made before the last of the old is deleted, so the volume is never free in between. Two habits of Cinder shape
-the rest:
-
-- It ends connections by host, whichever of that host's attachments is deleted. So a host gets no export while an older
-  one may still be deleted, and a second one that a late call has made stays until the host has let go of the volume.
-- An export that is under way looks like a reservation, and deleting that leaves the volume mapped. So a reservation
-  that cannot be explained is given time to finish, and is then used.
+A volume has one Cinder attachment for each host that may use it, or else one that only reserves it. New attachments are
+created before the last old one is deleted, so the volume is never available in between. Two behaviours of Cinder
+explain the rest:
+- Deleting any attachment of a host ends that host's connection. So a host gets no new export while an older one may
+  still be deleted, and a duplicate from a delayed call is kept until the host has disconnected the volume.
+- An export in progress looks like a reservation, and deleting it leaves the volume mapped. So an unexplained
+  reservation is given time to finish, and is then used.
 """
 
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from wharfinger.apidb.schema.records import Export, Phase, Surplus, VolumeState
+from wharfinger.apidb.schema.records import Export, Phase, SurplusAttachment, VolumeState
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.volume import Link, SnapshotRecord, VolumeRecord
+from wharfinger.clients.volume import CinderAttachment, SnapshotRecord, VolumeRecord
 from wharfinger.common.errors import Unreachable
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
 from wharfinger.conductor.reconcilers.base import InProgress, Reconciler
 
 LOG = logging.getLogger(__name__)
 
-BEING_MADE = ("creating", "downloading", "restoring-backup")
+BEING_CREATED = ("creating", "downloading", "restoring-backup")
 
 
 class Volumes(Protocol):
     def volume(self, volume_id: str) -> VolumeRecord | None: ...
-    def made_for(self, tag: str) -> list[VolumeRecord]: ...
+    def volumes_with_tag(self, tag: str) -> list[VolumeRecord]: ...
     def delete_volume(self, volume_id: str) -> None: ...
-    def links(self, volume_id: str, server_id: str) -> list[Link]: ...
-    def find_link(self, link_id: str) -> Link | None: ...
-    def links_after(self, offset: int, limit: int) -> list[Link]: ...
-    def link(self, volume_id: str, server_id: str, connector: Mapping[str, object] | None = None) -> Link: ...
-    def complete(self, link_id: str) -> None: ...
-    def unlink(self, link_id: str) -> None: ...
+    def list_attachments(self, volume_id: str, server_id: str) -> list[CinderAttachment]: ...
+    def find_attachment(self, attachment_id: str) -> CinderAttachment | None: ...
+    def list_all_attachments(self, offset: int, limit: int) -> list[CinderAttachment]: ...
+    def create_attachment(
+        self, volume_id: str, server_id: str, connector: Mapping[str, object] | None = None
+    ) -> CinderAttachment: ...
+    def complete(self, attachment_id: str) -> None: ...
+    def delete_attachment(self, attachment_id: str) -> None: ...
     def snapshot(self, snapshot_id: str) -> SnapshotRecord | None: ...
     def delete_snapshots(self, tag: str) -> bool: ...
 
 
 class VolumeReconciler(Reconciler):
-    refusal = "A volume could not be attached"
+    fault_prefix = "A volume could not be attached"
 
     def __init__(self, volumes: Volumes, now: Callable[[], float], task: ReconcileTask) -> None:
         super().__init__(now, task)
         self._volumes = volumes
         self._joining = self._attachment.phase is Phase.JOINING
-        # What is known so far. It is committed however the errand ends, so that the next one goes on from there.
+        # The state known so far. It is committed however the task ends, so that the next task continues from it.
         before = self._attachment.volume or VolumeState(size_gb=0)
         self._size_gb, self._reservation, self._unplaced = (
             before.size_gb,
@@ -55,7 +56,7 @@ class VolumeReconciler(Reconciler):
             before.attached_unplaced,
         )
         self._exports, self._surplus, self._unfinished = dict(before.exports), dict(before.surplus), before.unfinished
-        self._links: dict[str, Link] | None = None
+        self._listed: dict[str, CinderAttachment] | None = None
         self._delete_refusal: Refused | None = None
 
     def _bind(self) -> ReconcileResult:
@@ -63,12 +64,12 @@ class VolumeReconciler(Reconciler):
         if volume is None and before and self._can_go_without():
             return self._done(taken_away=True)
         if volume is None:
-            raise Refused(404, f"Volume {self._resource_id} is gone." if self._resource_id else "It was never made.")
-        if before is None and volume.status in BEING_MADE:
+            raise Refused(404, f"Volume {self._resource_id} is gone." if self._resource_id else "It was never created.")
+        if before is None and volume.status in BEING_CREATED:
             raise InProgress
         if before is None and volume.status == "error":
-            raise Refused(400, f"The volume service failed to make volume {volume.id}.")
-        # The API cannot know this of a volume that is still to be made.
+            raise Refused(400, f"The volume service failed to create volume {volume.id}.")
+        # The API cannot check this for a volume that does not exist yet.
         if before is None and volume.encrypted:
             raise Refused(400, f"Volume {volume.id} is encrypted, which this cloud does not support.")
 
@@ -77,7 +78,7 @@ class VolumeReconciler(Reconciler):
         if not (self._exports or self._reservation):
             self._reserve(volume.id)
         if self._delete_surplus():
-            # An export that a late call made meanwhile has lost its connection too, and must not be used.
+            # An export that a delayed call just created has also lost its connection, and must not be used.
             self._identify_exports(self._list(volume.id))
         self._forget_deleted()
         for host in [host for host in self._attachment.hosts if host not in self._exports]:
@@ -92,12 +93,12 @@ class VolumeReconciler(Reconciler):
 
     def _free(self) -> None:
         volume = self._find()
-        # The server's attachments are ours to delete, whoever's the volume seems to be.
+        # Delete the server's attachments, whichever project appears to own the volume.
         volume_id = volume.id if volume else self._resource_id
-        for link in self._list(volume_id) if volume_id else ():
-            self._spare_after_restore()
-            # Whichever host it is for, the volume is never exported to it again under this record.
-            self._surplus.setdefault(link.id, Surplus())
+        for cinder_attachment in self._list(volume_id) if volume_id else ():
+            self._wait_if_restoring()
+            # The host does not matter, because this record never exports the volume again.
+            self._surplus.setdefault(cinder_attachment.id, SurplusAttachment())
         self._end_reservation()
         self._delete_surplus()
         self._forget_deleted()
@@ -107,17 +108,17 @@ class VolumeReconciler(Reconciler):
             raise InProgress
         if volume is None or not self._attachment.discard or volume.status == "deleting":
             return
-        if volume.status in BEING_MADE:
+        if volume.status in BEING_CREATED:
             raise InProgress
         self._require_lease()
         try:
             self._volumes.delete_volume(volume.id)
         except Refused as refusal:
-            # It has snapshots, say, or has been attached elsewhere.
-            LOG.warning("Server %s: volume %s is left to its owner: %s", self._server_id, volume.id, refusal.message)
+            # For example, the volume has snapshots or has been attached elsewhere.
+            LOG.warning("Server %s: volume %s was not deleted: %s", self._server_id, volume.id, refusal.message)
 
     def _done(self, **outcome: Any) -> ReconcileResult:
-        if self._links is None:
+        if self._listed is None:
             return super()._done(**outcome)
         state = VolumeState(
             size_gb=self._size_gb,
@@ -129,27 +130,30 @@ class VolumeReconciler(Reconciler):
         )
         later = self._now() + self._task.export_timeout
         due = [*self._unfinished.values()]
-        due += [later if key in self._links else item.deleting_until for key, item in self._deletable().items()]
+        due += [later if key in self._listed else item.deleting_until for key, item in self._deletable().items()]
         return super()._done(volume=state, recheck_at=min(due, default=None), **outcome)
 
     def _can_go_without(self) -> bool:
-        """Not without the root volume, nor without one that the service still has attached to the server."""
+        """False for the root volume, and for a volume that Cinder still has attached to the server."""
         is_root = getattr(self._attachment.request, "boot_index", None) == 0
-        return not (is_root or self._volumes.links(self._resource_id or "", self._server_id))
+        return not (is_root or self._volumes.list_attachments(self._resource_id or "", self._server_id))
 
-    def _list(self, volume_id: str) -> list[Link]:
-        """Bring what is known into line with the service's list. Returns the exports that are news."""
-        is_first = self._links is None and self._attachment.volume is None
-        self._links = links = {link.id: link for link in self._volumes.links(volume_id, self._server_id)}
-        reserved = sorted(key for key, link in links.items() if link.status == "reserved")
-        self._exports = {host: export for host, export in self._exports.items() if export.id in links}
+    def _list(self, volume_id: str) -> list[CinderAttachment]:
+        """Update the known state from Cinder's list of attachments. Returns the exports that were not known."""
+        is_first = self._listed is None and self._attachment.volume is None
+        self._listed = listed = {
+            cinder_attachment.id: cinder_attachment
+            for cinder_attachment in self._volumes.list_attachments(volume_id, self._server_id)
+        }
+        reserved = sorted(key for key, cinder_attachment in listed.items() if cinder_attachment.status == "reserved")
+        self._exports = {host: export for host, export in self._exports.items() if export.id in listed}
         if is_first:
-            # The API made it.
+            # The API created this reservation.
             self._reservation = next(iter(reserved), None)
-        elif self._reservation not in (links if self._unplaced else reserved):
+        elif self._reservation not in (listed if self._unplaced else reserved):
             self._reservation = None
-        # One that was given up may have finished after all.
-        finished = {key for key, link in links.items() if link.status == "attaching"}
+        # An export that timed out may have finished after all.
+        finished = {key for key, cinder_attachment in listed.items() if cinder_attachment.status == "attaching"}
         surplus = {key for key, item in self._surplus.items() if item.host or key not in finished}
         known = {self._reservation, *(export.id for export in self._exports.values()), *surplus}
         now = self._now()
@@ -159,72 +163,82 @@ class VolumeReconciler(Reconciler):
             if key not in known or key in self._unfinished
         }
         self._unfinished = {key: deadline for key, deadline in deadlines.items() if deadline > now}
-        self._surplus |= {key: Surplus() for key in deadlines.keys() - self._unfinished.keys() - known}
-        return [link for link in links.values() if link.id not in known and link.status != "reserved"]
+        self._surplus |= {key: SurplusAttachment() for key in deadlines.keys() - self._unfinished.keys() - known}
+        return [
+            cinder_attachment
+            for cinder_attachment in listed.values()
+            if cinder_attachment.id not in known and cinder_attachment.status != "reserved"
+        ]
 
-    def _identify_exports(self, news: list[Link]) -> None:
-        """Use each that a host needs, if it is sound. The others are committed as surplus before they are deleted."""
+    def _identify_exports(self, unknown: list[CinderAttachment]) -> None:
+        """Adopt each usable export that a host needs. The others are committed as surplus before they are deleted."""
         found_surplus = False
-        for link in news:
-            self._surplus.pop(link.id, None)
-            host, connection = self._describe(link)
+        for cinder_attachment in unknown:
+            self._surplus.pop(cinder_attachment.id, None)
+            host, connection = self._describe(cinder_attachment)
             older = any(item.host == host for item in self._surplus.values())
             if host and host in self._attachment.hosts and host not in self._exports and connection and not older:
-                self._exports[host] = Export(id=link.id, connection=connection)
+                self._exports[host] = Export(id=cinder_attachment.id, connection=connection)
             else:
-                self._spare_after_restore()
-                self._surplus[link.id] = Surplus(host=host)
+                self._wait_if_restoring()
+                self._surplus[cinder_attachment.id] = SurplusAttachment(host=host)
                 found_surplus |= host is not None and host not in self._exports
-        # While one is half made, the volume service takes no other.
-        shown_later = {export.id for export in self._exports.values()} if self._joining else ()
-        for link in list((self._links or {}).values()):
-            if link.status == "attaching" and link.id not in shown_later:
-                self._complete(link.id)
+        # Cinder accepts no new attachment while another is incomplete.
+        completed_later = {export.id for export in self._exports.values()} if self._joining else ()
+        for cinder_attachment in list((self._listed or {}).values()):
+            if cinder_attachment.status == "attaching" and cinder_attachment.id not in completed_later:
+                self._complete(cinder_attachment.id)
         if found_surplus:
             raise InProgress
 
-    def _spare_after_restore(self) -> None:
-        """An unknown export may be that of a guest whose host has not been heard from yet."""
+    def _wait_if_restoring(self) -> None:
+        """After a restore, an unknown export may belong to a guest whose host has not reported yet."""
         if self._task.restoring:
             raise InProgress
 
-    def _describe(self, link: Link) -> tuple[str | None, dict[str, object]]:
-        """Its host and its connection. It has no connection if Cinder's API stopped waiting for the backend."""
-        connection = (self._volumes.find_link(link.id) or link).connection
+    def _describe(self, cinder_attachment: CinderAttachment) -> tuple[str | None, dict[str, object]]:
+        """The attachment's host and connection. The connection is empty if Cinder's API timed out on the backend."""
+        connection = (self._volumes.find_attachment(cinder_attachment.id) or cinder_attachment).connection
         if self._joining and self._attachment.hosts and connection:
-            # It has only ever had this host, and must not show as in use before the guest has it.
+            # The volume has had only this host, and must not show as in-use before the guest has it.
             return self._attachment.hosts[0], connection
-        self._complete(link.id)
+        self._complete(cinder_attachment.id)
         volume = self._find()
-        use = next((use for use in volume.uses if use.link_id == link.id), None) if volume else None
-        if use is None or (connection and not use.host):
-            raise Unreachable(f"The volume service does not say which host has attachment {link.id}.")
-        return use.host or None, connection
+        completed = (
+            next(
+                (completed for completed in volume.attachments if completed.attachment_id == cinder_attachment.id), None
+            )
+            if volume
+            else None
+        )
+        if completed is None or (connection and not completed.host):
+            raise Unreachable(f"The volume service does not say which host has attachment {cinder_attachment.id}.")
+        return completed.host or None, connection
 
-    def _complete(self, link_id: str) -> None:
-        links = self._links or {}
-        if link_id not in links or links[link_id].status != "attached":
+    def _complete(self, attachment_id: str) -> None:
+        listed = self._listed or {}
+        if attachment_id not in listed or listed[attachment_id].status != "attached":
             self._require_lease()
             try:
-                self._volumes.complete(link_id)
+                self._volumes.complete(attachment_id)
             except Refused as refusal:
-                # It has been deleted since it was listed.
+                # The attachment was deleted after it was listed.
                 raise InProgress if refusal.status == 404 else refusal from None
-            links[link_id] = Link(id=link_id, status="attached")
+            listed[attachment_id] = CinderAttachment(id=attachment_id, status="attached")
 
     def _reserve(self, volume_id: str) -> None:
-        """An unfinished one will do. It is still not deleted before its time."""
+        """An unfinished export can serve as the reservation. It is still not deleted before its deadline."""
         self._reservation = next(iter(self._unfinished), None)
         if self._reservation is None:
             self._require_lease()
-            self._reservation = self._volumes.link(volume_id, self._server_id).id
+            self._reservation = self._volumes.create_attachment(volume_id, self._server_id).id
 
     def _end_reservation(self) -> None:
-        """Not while another is unfinished: after a crash, the two cannot be told apart."""
+        """Delete the reservation, unless an export is unfinished: after a crash, the two would look the same."""
         if self._reservation and not self._unfinished:
-            link_id, self._reservation, self._unplaced = self._reservation, None, False
-            self._surplus[link_id] = Surplus()
-            self._delete(link_id)
+            attachment_id, self._reservation, self._unplaced = self._reservation, None, False
+            self._surplus[attachment_id] = SurplusAttachment()
+            self._delete(attachment_id)
 
     def _export(self, volume_id: str, host: str) -> None:
         if any(item.host == host for item in self._surplus.values()):
@@ -235,60 +249,67 @@ class VolumeReconciler(Reconciler):
         connector = {**self._task.connectors[host], "host": host, "mountpoint": device}
         self._require_lease()
         try:
-            link = self._volumes.link(volume_id, self._server_id, connector)
+            cinder_attachment = self._volumes.create_attachment(volume_id, self._server_id, connector)
         except Refused:
             self._drop_failed_export(volume_id)
             raise
-        self._exports[host] = Export(id=link.id, connection=link.connection)
+        self._exports[host] = Export(id=cinder_attachment.id, connection=cinder_attachment.connection)
         if not self._joining:
-            self._complete(link.id)
+            self._complete(cinder_attachment.id)
 
     def _drop_failed_export(self, volume_id: str) -> None:
-        """The reservation that it leaves is known not to be under way, if no other has appeared with it."""
+        """Mark the reservation left by a failed export as surplus.
+
+        It can be identified only if it is the only new one.
+        """
         before = self._unfinished
         self._list(volume_id)
         if len(left := self._unfinished.keys() - before.keys()) == 1:
             self._unfinished = {key: deadline for key, deadline in self._unfinished.items() if key not in left}
-            self._surplus[left.pop()] = Surplus()
+            self._surplus[left.pop()] = SurplusAttachment()
 
-    def _deletable(self) -> dict[str, Surplus]:
+    def _deletable(self) -> dict[str, SurplusAttachment]:
         return {key: item for key, item in self._surplus.items() if item.host not in self._exports}
 
     def _delete_surplus(self) -> bool:
-        """Returns whether a host was cut off."""
-        present = sorted(key for key in self._deletable() if key in (self._links or {}))
+        """Returns whether a host lost its connection."""
+        present = sorted(key for key in self._deletable() if key in (self._listed or {}))
         cut_off = any(self._surplus[key].host for key in present)
-        for link_id in present:
-            self._delete(link_id)
+        for attachment_id in present:
+            self._delete(attachment_id)
         return cut_off
 
-    def _delete(self, link_id: str) -> None:
-        """One that cannot be deleted now must not keep the server from its other hosts."""
+    def _delete(self, attachment_id: str) -> None:
+        """A refusal is saved, not raised, so that the server can still use the volume on its other hosts."""
         self._require_lease()
-        links, item = self._links or {}, self._surplus[link_id]
-        if link_id in links and links[link_id].status != "reserved":
-            self._surplus[link_id] = Surplus(host=item.host, deleting_until=self._now() + self._task.export_timeout)
+        listed, item = self._listed or {}, self._surplus[attachment_id]
+        if attachment_id in listed and listed[attachment_id].status != "reserved":
+            self._surplus[attachment_id] = SurplusAttachment(
+                host=item.host, deleting_until=self._now() + self._task.export_timeout
+            )
         try:
-            self._volumes.unlink(link_id)
+            self._volumes.delete_attachment(attachment_id)
         except Refused as refusal:
-            LOG.warning("Server %s: attachment %s is not deleted yet: %s", self._server_id, link_id, refusal.message)
+            LOG.warning(
+                "Server %s: attachment %s is not deleted yet: %s", self._server_id, attachment_id, refusal.message
+            )
             self._delete_refusal = refusal
-            links.setdefault(link_id, Link(id=link_id, status="reserved"))
+            listed.setdefault(attachment_id, CinderAttachment(id=attachment_id, status="reserved"))
             return
-        self._surplus[link_id] = item
-        links.pop(link_id, None)
+        self._surplus[attachment_id] = item
+        listed.pop(attachment_id, None)
         if item.host is None:
-            self._forget_deleted(link_id)
+            self._forget_deleted(attachment_id)
 
-    def _forget_deleted(self, *link_ids: str) -> None:
-        """Each that is gone, of these or else of all, once no earlier call to delete it can still take effect."""
-        for link_id in link_ids or list(self._surplus):
-            if link_id not in (self._links or {}) and self._surplus[link_id].deleting_until <= self._now():
-                del self._surplus[link_id]
+    def _forget_deleted(self, *attachment_ids: str) -> None:
+        """Drop deleted surplus attachments (by default, all) once no earlier delete call can still take effect."""
+        for attachment_id in attachment_ids or list(self._surplus):
+            if attachment_id not in (self._listed or {}) and self._surplus[attachment_id].deleting_until <= self._now():
+                del self._surplus[attachment_id]
 
     def _find(self) -> VolumeRecord | None:
         if self._resource_id:
             found = [volume] if (volume := self._volumes.volume(self._resource_id)) else []
         else:
-            found = self._volumes.made_for(self._attachment.id)
+            found = self._volumes.volumes_with_tag(self._attachment.id)
         return next((volume for volume in found if volume.project_id == self._task.project_id), None)

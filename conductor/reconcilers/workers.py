@@ -1,4 +1,4 @@
-"""Running errands. Each neighbour has its own threads, so that one that is slow delays only those who need it."""
+"""Running reconcile tasks. Each service has its own threads, so a slow service delays only the tasks that need it."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -11,23 +11,23 @@ from wharfinger.conductor.reconcilers.images import ImageReconciler, Images
 from wharfinger.conductor.reconcilers.ports import Network, PortReconciler
 from wharfinger.conductor.reconcilers.volumes import VolumeReconciler, Volumes
 
-ERRANDS_AT_ONCE = 8
-# An errand's lease and its operation's deadline run while it waits here, so a project with this many begins no more.
-MANY = 50
-# A neighbour that frees no thread for this long is away, and not just busy. Work that does not need it must go on.
+TASKS_AT_ONCE = 8
+# A task's lease and its operation's deadline run while it is queued, so a project with this many starts no more.
+MAX_BACKLOG = 50
+# A service that frees no thread for this long is down, not busy. Work that does not need it must continue.
 STUCK_SECONDS = 10.0
 
 
 class ReconcileWorkers:
     def __init__(self, runtime: Runtime, network: Network, images: Images, volumes: Volumes) -> None:
         now = runtime.now
-        self._ports = _Lane(runtime, "ports", lambda task: PortReconciler(network, now, task))
-        self._images = _Lane(runtime, "images", lambda task: ImageReconciler(images, volumes, now, task))
-        self._volumes = _Lane(runtime, "volumes", lambda task: VolumeReconciler(volumes, now, task))
+        self._ports = _ServicePool(runtime, "ports", lambda task: PortReconciler(network, now, task))
+        self._images = _ServicePool(runtime, "images", lambda task: ImageReconciler(images, volumes, now, task))
+        self._volumes = _ServicePool(runtime, "volumes", lambda task: VolumeReconciler(volumes, now, task))
 
     @property
-    def crowded(self) -> set[str]:
-        return self._ports.crowded | self._images.crowded | self._volumes.crowded
+    def backlogged(self) -> set[str]:
+        return self._ports.backlogged | self._images.backlogged | self._volumes.backlogged
 
     def send(self, tasks: Iterable[ReconcileTask]) -> None:
         for task in tasks:
@@ -35,24 +35,31 @@ class ReconcileWorkers:
             (self._ports if attachment.is_port else self._volumes if attachment.is_volume else self._images).add(task)
 
 
-class _Lane:
-    """Projects take turns. A thread picks its errand only once it is free, and without waiting for the conductor's."""
+class _ServicePool:
+    """The threads for one service. Projects are served round-robin.
+
+    A thread picks its task only when it is free, and does not wait for the conductor's main thread.
+    """
 
     def __init__(self, runtime: Runtime, name: str, prepare: Callable[[ReconcileTask], Reconciler]) -> None:
-        self._workers = runtime.workers(name, ERRANDS_AT_ONCE)
+        self._workers = runtime.workers(name, TASKS_AT_ONCE)
         self._now = runtime.now
         self._prepare = prepare
         self._lock = threading.Lock()
         self._waiting: FairQueue[ReconcileTask] = FairQueue()
-        self._moved_at = 0.0
+        self._last_started_at = 0.0
 
     @property
-    def crowded(self) -> set[str]:
+    def backlogged(self) -> set[str]:
         with self._lock:
-            return self._waiting.owners(at_least=MANY) if self._now() - self._moved_at < STUCK_SECONDS else set()
+            return (
+                self._waiting.owners(at_least=MAX_BACKLOG)
+                if self._now() - self._last_started_at < STUCK_SECONDS
+                else set()
+            )
 
     def add(self, task: ReconcileTask) -> None:
-        """It takes the place of an earlier one for the attachment, whose lease has run out."""
+        """The task replaces a queued task for the same attachment, whose lease has expired."""
         with self._lock:
             replaced = self._waiting.get(task.project_id, task.attachment.id)
             self._waiting.add(task.project_id, task.attachment.id, task)
@@ -62,5 +69,5 @@ class _Lane:
     def _run_next(self) -> ReconcileResult:
         with self._lock:
             (task,) = self._waiting.take(1)
-            self._moved_at = self._now()
+            self._last_started_at = self._now()
         return self._prepare(task).run()

@@ -1,4 +1,4 @@
-"""The records that a restored database lacks, made anew from what a host and the neighbour services remember."""
+"""Rebuilding the records that a restored database lacks, from what a host, Neutron and Cinder still have."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,22 +19,22 @@ from wharfinger.apidb.schema.records import (
 )
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.clients.network import Port
-from wharfinger.clients.volume import Link
+from wharfinger.clients.volume import CinderAttachment
 from wharfinger.common.model import Volume, resources_of
-from wharfinger.common.protocol.operator_calls import Origin, Settle, Sighting
+from wharfinger.common.protocol.operator_calls import ListedGuest, Origin, ResolveGuest
 from wharfinger.conductor.reconcilers.ports import TAG, Network
 from wharfinger.conductor.reconcilers.volumes import Volumes
 
 
-def server_of(word: Settle, origin: Origin, now: float) -> Server:
-    """One that is not kept is born deleted, since a claim needs a server."""
+def server_of(decision: ResolveGuest, origin: Origin, now: float) -> Server:
+    """If the guest is not kept, the server is created as deleted, because a claim needs a server."""
     return Server(
-        id=word.server_id,
+        id=decision.server_id,
         project_id=origin.project_id,
-        user_id=word.owner_id or word.user_id,
+        user_id=decision.owner_id or decision.user_id,
         name=origin.name,
         hostname=origin.hostname,
-        reservation_id=f"r-{word.server_id[:8]}",
+        reservation_id=f"r-{decision.server_id[:8]}",
         flavor_id=origin.flavor.id,
         flavor=origin.flavor,
         image_id=origin.image.id,
@@ -42,14 +42,14 @@ def server_of(word: Settle, origin: Origin, now: float) -> Server:
         key_name=origin.keypair.name if origin.keypair else None,
         boot=Boot(keypair=origin.keypair, config_drive=origin.config_drive, no_config_drive=origin.no_config_drive),
         metadata=origin.metadata,
-        vm_state=VmState.BUILDING if word.keep else VmState.DELETED,
+        vm_state=VmState.BUILDING if decision.keep else VmState.DELETED,
         created_at=now,
         updated_at=now,
-        deleted_at=None if word.keep else now,
+        deleted_at=None if decision.keep else now,
     )
 
 
-def claim_of(word: Settle, host_id: str, guest: Sighting, origin: Origin, now: float) -> Claim:
+def claim_of(decision: ResolveGuest, host_id: str, guest: ListedGuest, origin: Origin, now: float) -> Claim:
     assert guest.claim_id
     return Claim(
         id=guest.claim_id,
@@ -62,43 +62,49 @@ def claim_of(word: Settle, host_id: str, guest: Sighting, origin: Origin, now: f
         disks_id=origin.disks_id,
         created_at=now,
         epoch=guest.epoch,
-        request_id=word.request_id,
+        request_id=decision.request_id,
         power=guest.power,
     )
 
 
 class Devices(NamedTuple):
-    """Those that a guest really has."""
+    """The ports and volumes that a guest really has."""
 
     ports: Sequence[Port]
-    volumes: Sequence[tuple[Volume, Link]]
+    volumes: Sequence[tuple[Volume, CinderAttachment]]
 
     @classmethod
     def find(cls, network: Network, volumes: Volumes, server_id: str, origin: Origin) -> "Devices":
-        links = ((volume, volumes.find_link(volume.export_id)) for volume in origin.volumes)
+        found = ((volume, volumes.find_attachment(volume.export_id)) for volume in origin.volumes)
         ports = [port for port in network.ports_of(server_id) if port.project_id == origin.project_id]
-        # A host is not believed about whose a volume is.
+        # Ask Cinder which server a volume is attached to. The host is not trusted on this.
         return cls(
-            ports, [(volume, link) for volume, link in links if link and _is_of(volumes, volume, link, server_id)]
+            ports,
+            [
+                (volume, cinder_attachment)
+                for volume, cinder_attachment in found
+                if cinder_attachment and _belongs_to_server(volumes, volume, cinder_attachment, server_id)
+            ],
         )
 
     def states(self, host: str) -> dict[str, VolumeState]:
         return {
             volume.id: VolumeState(
-                size_gb=volume.size_gb, exports={host: Export(id=link.id, connection=link.connection)}
+                size_gb=volume.size_gb,
+                exports={host: Export(id=cinder_attachment.id, connection=cinder_attachment.connection)},
             )
-            for volume, link in self.volumes
+            for volume, cinder_attachment in self.volumes
         }
 
     def holder(self, connection: sa.Connection, server_id: str) -> Attachment | None:
-        """The record by which the database gives one of them to another server."""
+        """An attachment that assigns one of these devices to another server, if there is one."""
         ids = [*(port.id for port in self.ports), *(volume.id for volume, _ in self.volumes)]
         return next(
             (item for item in ATTACHMENTS.having(connection, "resource_id", ids) if item.server_id != server_id), None
         )
 
     def record(self, connection: sa.Connection, server_id: str, phase: Phase, new_id: Callable[[], str]) -> None:
-        """Those that the database does not know. A volume is never deleted for it, whatever its owner once asked."""
+        """Record the unknown devices. These volumes are never deleted with the server, whatever was first requested."""
         attached = ATTACHMENTS.having(connection, "server_id", [server_id])
         known, tags = {item.resource_id for item in attached}, {TAG + item.id for item in attached}
         found: list[tuple[str, PortRequest | VolumeRequest, bool]] = [
@@ -128,5 +134,5 @@ class Devices(NamedTuple):
         ATTACHMENTS.insert(connection, new)
 
 
-def _is_of(volumes: Volumes, volume: Volume, link: Link, server_id: str) -> bool:
-    return any(own.id == link.id for own in volumes.links(volume.id, server_id))
+def _belongs_to_server(volumes: Volumes, volume: Volume, cinder_attachment: CinderAttachment, server_id: str) -> bool:
+    return any(own.id == cinder_attachment.id for own in volumes.list_attachments(volume.id, server_id))

@@ -1,4 +1,4 @@
-"""Calls from the API to a host, which only the conductor can reach."""
+"""Relaying the API's calls about a guest to its host, which only the conductor can reach."""
 
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -10,45 +10,45 @@ from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.fair_pool import Busy, FairPool
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Failure, Message, Read, Reading
+from wharfinger.common.protocol.messages import Failure, GuestInfo, Message, ReadGuest
 from wharfinger.conductor.cells.buses import CellBuses
 
 # Fewer than a listener has threads, so that calls to a dead host never keep casts waiting.
 CALLS_AT_ONCE = 8
-CALLS_EACH = 4
+CALLS_PER_PROJECT_OR_HOST = 4
 
 
-class Relay:
-    def __init__(self, database: Database, links: CellBuses) -> None:
+class GuestCalls:
+    def __init__(self, database: Database, buses: CellBuses) -> None:
         self._database = database
-        self._links = links
-        # Neither one project nor one host that hangs can take them all.
-        self._projects = FairPool(CALLS_AT_ONCE, CALLS_EACH)
-        self._hosts = FairPool(CALLS_AT_ONCE, CALLS_EACH)
+        self._buses = buses
+        # One project, or one hung host, cannot take all the slots.
+        self._projects = FairPool(CALLS_AT_ONCE, CALLS_PER_PROJECT_OR_HOST)
+        self._hosts = FairPool(CALLS_AT_ONCE, CALLS_PER_PROJECT_OR_HOST)
 
-    def read(self, query: Read) -> Message:
+    def read(self, query: ReadGuest) -> Message:
         try:
             return self._ask_host(query)
         except Unreachable:
             return Failure("The server's host cannot be reached.")
         except Busy:
-            return Failure("Too many guests are being asked about.", busy=True)
+            return Failure("Too many requests to hosts are in progress.", busy=True)
 
-    def _ask_host(self, query: Read) -> Message:
-        found = self._database.snapshot(lambda connection: _home_of(connection, query.server_id))
+    def _ask_host(self, query: ReadGuest) -> Message:
+        found = self._database.snapshot(lambda connection: _load_current_claim(connection, query.server_id))
         if found is None:
             return Failure("The server has no guest.")
         project_id, claim, site = found
-        bus = self._links.bus(site.cell)
+        bus = self._buses.bus(site.cell)
         if bus is None or not site.up:
             raise Unreachable
         named = replace(query, claim_id=claim.id, disks_id=claim.disks_id, node_id=claim.node_id)
         with self._projects.holding(project_id), self._hosts.holding(site.host_id):
             reply = bus.call(topics.host_topic(site.host_id), named, query.subject.seconds)
-        return reply if isinstance(reply, Reading | Failure) else Failure("The host gave a strange answer.")
+        return reply if isinstance(reply, GuestInfo | Failure) else Failure("The host sent an unexpected reply.")
 
 
-def _home_of(connection: sa.Connection, server_id: str) -> tuple[str, Claim, Site] | None:
+def _load_current_claim(connection: sa.Connection, server_id: str) -> tuple[str, Claim, Site] | None:
     for server in SERVERS.having(connection, "id", [server_id]):
         for claim in CLAIMS.having(connection, "id", [server.claim_id]):
             return server.project_id, claim, load_sites(connection, [claim.node_id])[claim.node_id]

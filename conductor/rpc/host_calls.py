@@ -1,6 +1,7 @@
-"""Asking a host for its uptime, and having an aggregate's hosts fetch images.
+"""Asking a host for its uptime, and asking an aggregate's hosts to cache images.
 
-A cache is in nobody's books, so nothing is recorded: if the conductor dies, the other hosts fetch when they need to.
+Caching is not recorded in the database. If the conductor crashes, the remaining hosts download an image when they need
+it.
 """
 
 import functools
@@ -16,7 +17,7 @@ from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
-from wharfinger.common.protocol.host_calls import CALL_SECONDS, AskUptime, Cached, CacheImage, Precache, Uptime
+from wharfinger.common.protocol.host_calls import CALL_SECONDS, CacheImage, CacheStatus, GetUptime, Precache, Uptime
 from wharfinger.common.protocol.messages import Failure, Message
 from wharfinger.conductor.cells.buses import CellBuses
 
@@ -24,50 +25,52 @@ LOG = logging.getLogger(__name__)
 
 # So that a large aggregate does not flood the image service.
 HOSTS_AT_ONCE = 4
-# For a host that is up but gives no answer.
+# Attempts for a host that is up but does not answer.
 TRIES = 5
 UNREACHABLE = Failure("The host cannot be reached.")
 
 
-class Chores:
-    def __init__(self, database: Database, links: CellBuses, runtime: Runtime, transfer_timeout: float) -> None:
-        self._database, self._links, self._now = database, links, runtime.now
+class HostCalls:
+    def __init__(self, database: Database, buses: CellBuses, runtime: Runtime, transfer_timeout: float) -> None:
+        self._database, self._buses, self._now = database, buses, runtime.now
         self._transfer_timeout = transfer_timeout
-        self._runners = runtime.workers("precache", HOSTS_AT_ONCE)
+        self._workers = runtime.workers("precache", HOSTS_AT_ONCE)
 
-    def uptime(self, query: AskUptime) -> Uptime | Failure:
+    def uptime(self, query: GetUptime) -> Uptime | Failure:
         site = self._database.read(lambda connection: load_sites(connection, [query.node_id])).get(query.node_id)
         reply = self._ask(site, query) if site else None
         return reply if isinstance(reply, Uptime | Failure) else UNREACHABLE
 
-    def precache(self, wanted: Precache) -> Cached:
-        for site in self._database.snapshot(functools.partial(_members, aggregate_uuid=wanted.aggregate_uuid)):
-            self._runners.submit(functools.partial(self._fill, site, wanted))
-        return Cached(done=False)
+    def precache(self, request: Precache) -> CacheStatus:
+        for site in self._database.snapshot(functools.partial(_members, aggregate_uuid=request.aggregate_uuid)):
+            self._workers.submit(functools.partial(self._cache_images, site, request))
+        return CacheStatus(done=False)
 
-    def _fill(self, site: Site, wanted: Precache) -> None:
-        for image in wanted.images:
+    def _cache_images(self, site: Site, request: Precache) -> None:
+        for image in request.images:
             if failure := self._cache(site, image):
-                LOG.warning("%s: %s did not cache image %s: %s", wanted.request_id, site.host, image.id, failure.reason)
+                LOG.warning(
+                    "%s: %s did not cache image %s: %s", request.request_id, site.host, image.id, failure.reason
+                )
             else:
-                LOG.info("%s: %s has cached image %s.", wanted.request_id, site.host, image.id)
+                LOG.info("%s: %s has cached image %s.", request.request_id, site.host, image.id)
 
     def _cache(self, site: Site, image: Image) -> Failure | None:
-        deadline, silences, waiting = self._now() + self._transfer_timeout, 0, False
+        deadline, unanswered, waiting = self._now() + self._transfer_timeout, 0, False
         while self._now() < deadline:
             reply = self._ask(site, CacheImage(image, waiting))
             waiting |= reply is not None
-            silences = silences + 1 if reply is None else 0
-            if silences == TRIES:
+            unanswered = unanswered + 1 if reply is None else 0
+            if unanswered == TRIES:
                 return UNREACHABLE
             if isinstance(reply, Failure):
                 return reply
-            if isinstance(reply, Cached) and reply.done:
+            if isinstance(reply, CacheStatus) and reply.done:
                 return None
-        return Failure("It is taking too long, and is no longer waited for.")
+        return Failure("Timed out waiting for the host.")
 
     def _ask(self, site: Site, query: Message) -> Message | None:
-        bus = self._links.bus(site.cell)
+        bus = self._buses.bus(site.cell)
         try:
             return bus.call(topics.host_topic(site.host_id), query, CALL_SECONDS) if bus and site.up else None
         except Unreachable:

@@ -7,9 +7,9 @@ from wharfinger.clients.neighbour import Refused
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.host_calls import AskUptime, Precache
+from wharfinger.common.protocol.host_calls import GetUptime, Precache
 from wharfinger.common.protocol.messages import Failure, Message
-from wharfinger.common.protocol.operator_calls import Audit, AuditNeighbours, NextHost, Settle
+from wharfinger.common.protocol.operator_calls import Audit, AuditNeighbours, NextHost, ResolveGuest
 from wharfinger.conductor.audit.auditor import Auditor
 from wharfinger.conductor.audit.guest_listing import GuestListing
 from wharfinger.conductor.audit.port_and_volume_checks import NeighbourAuditor
@@ -17,51 +17,51 @@ from wharfinger.conductor.cells.buses import CellBuses
 from wharfinger.conductor.cells.listener import Commit
 from wharfinger.conductor.reconcilers.ports import Network
 from wharfinger.conductor.reconcilers.volumes import Volumes
-from wharfinger.conductor.restore.resolve import Settler
+from wharfinger.conductor.restore.resolve import Resolver
 from wharfinger.conductor.rpc import scheduler_request
-from wharfinger.conductor.rpc.host_calls import Chores
+from wharfinger.conductor.rpc.host_calls import HostCalls
 from wharfinger.conductor.settings import Settings
 
-# With the relay's, fewer than a listener has threads.
+# Together with the guest calls, this must be fewer than a listener's threads.
 CALLS_AT_ONCE = 4
 
-Inquiry = Audit | AuditNeighbours | Settle | NextHost | AskUptime | Precache
+OperatorCall = Audit | AuditNeighbours | ResolveGuest | NextHost | GetUptime | Precache
 
 
-class Inquiries:
+class OperatorCalls:
     def __init__(
         self,
         settings: Settings,
         runtime: Runtime,
         database: Database,
-        links: CellBuses,
+        buses: CellBuses,
         network: Network,
         volumes: Volumes,
         commit: Commit,
     ) -> None:
         self._settings, self._runtime, self._database = settings, runtime, database
-        ask, down_time = GuestListing(links).of, settings.service_down_time
+        ask, down_time = GuestListing(buses).of, settings.service_down_time
         readers = ThreadPoolExecutor(CALLS_AT_ONCE, "audit")
         self._auditor = Auditor(database, ask, runtime.now, down_time, readers.submit)
         self._neighbours = NeighbourAuditor(database, network, volumes if settings.has_volumes else None)
-        self._settler = Settler(database, ask, network, volumes, commit, runtime, down_time)
-        self._chores = Chores(database, links, runtime, settings.transfer_timeout)
+        self._resolver = Resolver(database, ask, network, volumes, commit, runtime, down_time)
+        self._host_calls = HostCalls(database, buses, runtime, settings.transfer_timeout)
         self._slots = threading.BoundedSemaphore(CALLS_AT_ONCE)
 
-    def answer(self, query: Inquiry) -> Message:
+    def answer(self, query: OperatorCall) -> Message:
         if isinstance(query, NextHost):
             parts = query.server_id, self._settings, self._runtime
-            return self._database.snapshot(lambda connection: scheduler_request.question(connection, *parts))
+            return self._database.snapshot(lambda connection: scheduler_request.build_request(connection, *parts))
         if isinstance(query, Precache):
-            return self._chores.precache(query)
+            return self._host_calls.precache(query)
         if not self._slots.acquire(blocking=False):
             return Failure("The conductor is busy asking other hosts. Try again shortly.")
         try:
-            if isinstance(query, AskUptime):
-                return self._chores.uptime(query)
+            if isinstance(query, GetUptime):
+                return self._host_calls.uptime(query)
             if isinstance(query, AuditNeighbours):
                 return self._audit_neighbours(query)
-            return self._auditor.page(query.after) if isinstance(query, Audit) else self._settler.settle(query)
+            return self._auditor.page(query.after) if isinstance(query, Audit) else self._resolver.resolve(query)
         finally:
             self._slots.release()
 

@@ -1,4 +1,4 @@
-"""What would be asked of the scheduler for a server, so that an operator can have the answer explained."""
+"""Building the scheduler request for a server, so that an operator can have the scheduler's answer explained."""
 
 import sqlalchemy as sa
 
@@ -17,23 +17,26 @@ from wharfinger.conductor.engine.server_state import ServerState, Transaction
 from wharfinger.conductor.settings import Settings
 
 
-def question(connection: sa.Connection, server_id: str, settings: Settings, runtime: Runtime) -> Explain | Failure:
+def build_request(connection: sa.Connection, server_id: str, settings: Settings, runtime: Runtime) -> Explain | Failure:
     server = find_server(connection, server_id)
     if server is None:
         return Failure("The conductor's database has no such server.")
     claims = CLAIMS.having(connection, "server_id", [server_id])
     sites = load_sites(connection, [claim.node_id for claim in claims])
-    # A node that its operation has claimed already is no obstacle to it.
+    # Ignore the claims of the current operation, so that they do not exclude their nodes.
     claims = [claim for claim in claims if claim.releasing or claim.id == server.claim_id]
     state = ServerState(Transaction(runtime.now(), runtime.new_id, settings, sites, Outbox()), server, claims=claims)
-    return Explain(_wish(connection, state, latest_operation(connection, server_id)).request(state))
+    return Explain(_request_spec(connection, state, latest_operation(connection, server_id)).request(state))
 
 
-def _wish(connection: sa.Connection, state: ServerState, last: Operation | None) -> RequestSpec:
-    """What its latest operation waits for, or failed to get. Otherwise, its next host."""
+def _request_spec(connection: sa.Connection, state: ServerState, last: Operation | None) -> RequestSpec:
+    """The request that the latest operation waits on or failed with.
+
+    Otherwise, a request for the server's next host.
+    """
     server = state.server
     if last and last.wait and isinstance(wait := waits.load(last.wait), waits.AwaitHost):
-        return wait.wish
+        return wait.spec
     for move in MIGRATIONS.having(connection, "id", [last.id] if last and last.result is Result.FAILED else []):
         if move.type is not Purpose.RESIZE:
             storage_id = surviving_storage(connection, server) if move.type is Purpose.EVACUATION else None

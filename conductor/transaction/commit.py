@@ -1,8 +1,8 @@
-"""The one function that changes the books.
+"""The only function that changes claims and allocations.
 
-`commit` alone writes claims and their allocations, and it writes them with the server's state and the orders that
-follow. Allocations are derived from the claims, so the two cannot differ. The API adds operations and signals, and sets
-the state that shows them, under the same lock on the server's row. The scheduler, cells and hosts write nothing here.
+`commit` writes them in one transaction with the server's state and the resulting orders. Allocations are derived from
+the claims, so the two cannot differ. The API adds operations and signals, and sets the task state that shows them,
+under the same lock on the server's row. The scheduler, cells and hosts write none of these records.
 """
 
 import functools
@@ -19,18 +19,18 @@ from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.protocol.messages import Outcome, Wake
 from wharfinger.conductor.engine import admission, attachments, claims, guest_resolution, timers
 from wharfinger.conductor.engine.advance import advance
-from wharfinger.conductor.engine.allocations import Slot, holdings, reclass
+from wharfinger.conductor.engine.allocations import AllocationKey, allocations_of, apply_inventory_change
 from wharfinger.conductor.engine.events import (
     Event,
-    HandedOver,
-    Missed,
+    InventoryChanged,
+    NodeTakenOver,
+    OperatorDecision,
     Outbox,
     PortChanged,
-    Proposed,
-    Reclassed,
+    ProposalReceived,
     ReconcileResult,
-    Reported,
-    Ruled,
+    ReportMissing,
+    ReportReceived,
 )
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
 from wharfinger.conductor.operations import WORKFLOWS
@@ -42,64 +42,66 @@ from wharfinger.placement.allocations import Consumer, Ledger
 def commit(connection: sa.Connection, events: Sequence[Event], settings: Settings, runtime: Runtime) -> Outbox:
     """Apply a batch of events in the caller's transaction. It locks servers, reservations, groups, then providers."""
     stored = storage.lock_and_load(connection, {event.server_id for event in events})
-    unsettled = reservations.lock_and_load(connection, stored.servers)
-    proposals = [event for event in events if isinstance(event, Proposed) and event.proposal.node_ids]
+    open_reservations = reservations.lock_and_load(connection, stored.servers)
+    proposals = [event for event in events if isinstance(event, ProposalReceived) and event.proposal.node_ids]
     placing = {event.server_id for event in proposals}
     group_ids = {server.group_id for server in stored.servers if server.group_id and server.id in placing}
     lock_groups(connection, group_ids)
-    seatings = load_group_placements(connection, group_ids)
+    groups = load_group_placements(connection, group_ids)
     proposed = {node_id for event in proposals for node_id in event.proposal.node_ids}
-    proposed |= {event.claim.node_id for event in events if isinstance(event, Ruled)}
-    touched = placing | {event.server_id for event in events if _says_gone(event)}
+    proposed |= {event.claim.node_id for event in events if isinstance(event, OperatorDecision)}
+    touched = placing | {event.server_id for event in events if _reports_guest_gone(event)}
     ledger = Ledger(connection)
     ledger.lock(proposed | {claim.node_id for claim in stored.claims if claim.server_id in touched})
-    # Read under the providers' locks, which changing a host takes too.
+    # Read under the providers' locks, which a change to a host also takes.
     sites = load_sites(connection, proposed | {claim.node_id for claim in stored.claims})
     shared, restoring = storage.load_shared_storage(connection, stored), storage.is_restoring(connection, stored)
     if any(timers.could_end_early(attachment, runtime.now()) for attachment in stored.attachments):
         runtime.set_clock()
-    txn = Transaction(runtime.now(), runtime.new_id, settings, sites, Outbox(), unsettled, shared, restoring)
+    txn = Transaction(runtime.now(), runtime.new_id, settings, sites, Outbox(), open_reservations, shared, restoring)
     states = storage.server_states(txn, stored)
-    for opened in states.values():
-        timers.follow_clock(opened)
-    booked = {server_id: holdings(state.claims) for server_id, state in states.items()}
+    for loaded in states.values():
+        timers.adjust_for_clock_change(loaded)
+    allocated = {server_id: allocations_of(state.claims) for server_id, state in states.items()}
 
     for event in events:
         state = states.get(event.server_id)
         if state is None:
             continue
-        if isinstance(event, Reported):
-            claims.take_report(state, event)
-        elif isinstance(event, Missed):
-            claims.take_absence(state, event)
-        elif isinstance(event, HandedOver):
-            claims.take_handover(state, event)
-        elif isinstance(event, Reclassed):
-            _follow_guest(ledger, state, booked[event.server_id], functools.partial(reclass, state, event))
-        elif isinstance(event, Ruled):
-            ruling = functools.partial(guest_resolution.take_ruling, state, event)
-            _follow_guest(ledger, state, booked[event.server_id], ruling)
+        if isinstance(event, ReportReceived):
+            claims.apply_report(state, event)
+        elif isinstance(event, ReportMissing):
+            claims.handle_missing_report(state, event)
+        elif isinstance(event, NodeTakenOver):
+            claims.apply_node_takeover(state, event)
+        elif isinstance(event, InventoryChanged):
+            _allocate_for_existing_guest(
+                ledger, state, allocated[event.server_id], functools.partial(apply_inventory_change, state, event)
+            )
+        elif isinstance(event, OperatorDecision):
+            decision = functools.partial(guest_resolution.apply_decision, state, event)
+            _allocate_for_existing_guest(ledger, state, allocated[event.server_id], decision)
         elif isinstance(event, ReconcileResult):
-            attachments.take_result(state, event, functools.partial(storage.is_taken, connection))
+            attachments.apply_result(state, event, functools.partial(storage.is_attached, connection))
         elif isinstance(event, PortChanged):
-            attachments.take_change(state, event)
-        elif isinstance(event, Proposed):
-            reserve = functools.partial(_reserve, ledger, state.server, booked[event.server_id])
-            admission.take_proposal(state, event, seatings.get(state.server.group_id or ""), reserve)
+            attachments.apply_port_change(state, event)
+        elif isinstance(event, ProposalReceived):
+            reserve = functools.partial(_reserve, ledger, state.server, allocated[event.server_id])
+            admission.apply_proposal(state, event, groups.get(state.server.group_id or ""), reserve)
     for state in states.values():
         advance(state, WORKFLOWS)
         txn.outbox.ended += [operation for operation in state.operations if operation.result]
 
-    _rebook(ledger, states, booked)
+    _sync_allocations(ledger, states, allocated)
     ledger.drop_unclaimed([old.id for old in stored.servers if states[old.id].server.deleted_at != old.deleted_at])
     ledger.write()
     storage.save(connection, stored, states, txn)
-    txn.outbox.wakes += map(Wake, reservations.save(connection, unsettled.values()))
+    txn.outbox.wakes += map(Wake, reservations.save(connection, open_reservations.values()))
     return txn.outbox
 
 
-def _says_gone(event: Event) -> bool:
-    return isinstance(event, Reported) and event.report.outcome is Outcome.GONE
+def _reports_guest_gone(event: Event) -> bool:
+    return isinstance(event, ReportReceived) and event.report.outcome is Outcome.GONE
 
 
 def _consumer(server: Server, holder_id: str) -> Consumer:
@@ -109,7 +111,7 @@ def _consumer(server: Server, holder_id: str) -> Consumer:
 def _reserve(
     ledger: Ledger,
     server: Server,
-    booked: Counter[Slot],
+    allocated: Counter[AllocationKey],
     node_id: str,
     resources: Mapping[str, int],
     reusing: Mapping[str, int],
@@ -117,24 +119,28 @@ def _reserve(
     if not ledger.take(_consumer(server, server.id), node_id, resources, reusing):
         return False
     for name, amount in resources.items():
-        booked[Slot(server.id, node_id, name)] += max(amount - reusing.get(name, 0), 0)
+        allocated[AllocationKey(server.id, node_id, name)] += max(amount - reusing.get(name, 0), 0)
     return True
 
 
-def _follow_guest(ledger: Ledger, state: ServerState, booked: Counter[Slot], change: Callable[[], None]) -> None:
-    """Change claims to cover what a guest has already, which therefore needs no room."""
-    before = holdings(state.claims)
+def _allocate_for_existing_guest(
+    ledger: Ledger, state: ServerState, allocated: Counter[AllocationKey], change: Callable[[], None]
+) -> None:
+    """Apply a change that makes claims cover resources that a guest already uses, so capacity is not checked."""
+    before = allocations_of(state.claims)
     change()
-    for slot, amount in (holdings(state.claims) - before).items():
+    for slot, amount in (allocations_of(state.claims) - before).items():
         ledger.take_over(_consumer(state.server, slot.holder_id), slot.node_id, {slot.resource_class: amount})
-        booked[slot] += amount
+        allocated[slot] += amount
 
 
-def _rebook(ledger: Ledger, states: Mapping[str, ServerState], booked: Mapping[str, Counter[Slot]]) -> None:
-    """Make the allocations those of the claims. Beyond what `_reserve` took, they only shrink or change hands."""
+def _sync_allocations(
+    ledger: Ledger, states: Mapping[str, ServerState], allocated: Mapping[str, Counter[AllocationKey]]
+) -> None:
+    """Make the allocations match the claims. Apart from what `_reserve` took, they only shrink or change consumer."""
     changes, ended_moves = [], set()
     for server_id, state in states.items():
-        before, after = booked[server_id], holdings(state.claims)
+        before, after = allocated[server_id], allocations_of(state.claims)
         if _by_node(after) - _by_node(before):
             raise RuntimeError(f"The claims of server {server_id} grew without a check of capacity.")
         ended_moves |= {slot.holder_id for slot in before} - {slot.holder_id for slot in after} - {server_id}
@@ -149,7 +155,7 @@ def _rebook(ledger: Ledger, states: Mapping[str, ServerState], booked: Mapping[s
             ledger.take_over(_consumer(server, slot.holder_id), slot.node_id, {slot.resource_class: amount})
 
 
-def _by_node(held: Counter[Slot]) -> Counter[tuple[str, str]]:
+def _by_node(held: Counter[AllocationKey]) -> Counter[tuple[str, str]]:
     totals: Counter[tuple[str, str]] = Counter()
     for slot, amount in held.items():
         totals[slot.node_id, slot.resource_class] += amount

@@ -1,4 +1,4 @@
-"""Loading a batch of accounts and writing back what changed, in a few statements however many there are."""
+"""Loads a batch of servers and saves what changed, in a few statements regardless of the batch's size."""
 
 import copy
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import inconsistencies
+from wharfinger.apidb.hosts.inconsistencies import Inconsistency
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.shared_storage import load_shared
 from wharfinger.apidb.schema.records import Attachment, Claim, Migration, Operation, Result, Server
@@ -18,20 +19,22 @@ from wharfinger.apidb.servers.requests import end_action, lock_servers
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
 
 
-class Stored(NamedTuple):
+class LoadedRecords(NamedTuple):
+    """The records as they were loaded. The engine changes copies, which `save` compares with these."""
+
     servers: list[Server]
     operations: list[Operation]
     migrations: list[Migration]
     claims: list[Claim]
     attachments: list[Attachment]
-    doubts: list[inconsistencies.Inconsistency]
+    inconsistencies: list[Inconsistency]
 
 
-def lock_and_load(connection: sa.Connection, server_ids: set[str]) -> Stored:
+def lock_and_load(connection: sa.Connection, server_ids: set[str]) -> LoadedRecords:
     lock_servers(connection, server_ids)
     ids = sorted(server_ids)
     operations = OPERATIONS.having(connection, "active_for", ids)
-    return Stored(
+    return LoadedRecords(
         sorted(SERVERS.having(connection, "id", ids), key=lambda server: server.number),
         operations,
         MIGRATIONS.having(
@@ -43,21 +46,21 @@ def lock_and_load(connection: sa.Connection, server_ids: set[str]) -> Stored:
     )
 
 
-def is_taken(connection: sa.Connection, resource_id: str) -> bool:
+def is_attached(connection: sa.Connection, resource_id: str) -> bool:
     return bool(ATTACHMENTS.having(connection, "resource_id", [resource_id]))
 
 
-def load_shared_storage(connection: sa.Connection, stored: Stored) -> dict[str, str]:
+def load_shared_storage(connection: sa.Connection, stored: LoadedRecords) -> dict[str, str]:
     evacuated = {operation.server_id for operation in stored.operations if operation.kind == kinds.EVACUATE.operation}
     node_ids = sorted({claim.node_id for claim in stored.claims if claim.server_id in evacuated})
     return load_shared(connection, node_ids) if node_ids else {}
 
 
-def is_restoring(connection: sa.Connection, stored: Stored) -> bool:
+def is_restoring(connection: sa.Connection, stored: LoadedRecords) -> bool:
     return any(item.is_volume for item in stored.attachments) and inconsistencies.is_restoring(connection)
 
 
-def server_states(txn: Transaction, stored: Stored) -> dict[str, ServerState]:
+def server_states(txn: Transaction, stored: LoadedRecords) -> dict[str, ServerState]:
     states = {server.id: ServerState(txn, copy.copy(server)) for server in stored.servers}
     for operation in stored.operations:
         states[operation.server_id].operations.append(copy.copy(operation))
@@ -67,13 +70,13 @@ def server_states(txn: Transaction, stored: Stored) -> dict[str, ServerState]:
         states[claim.server_id].claims.append(copy.copy(claim))
     for attachment in stored.attachments:
         states[attachment.server_id].attachments.append(copy.copy(attachment))
-    for doubt in stored.doubts:
-        if doubt.server_id in states:
-            states[doubt.server_id].doubts.append(doubt)
+    for inconsistency in stored.inconsistencies:
+        if inconsistency.server_id in states:
+            states[inconsistency.server_id].inconsistencies.append(inconsistency)
     return states
 
 
-def save(connection: sa.Connection, stored: Stored, by_id: Mapping[str, ServerState], txn: Transaction) -> None:
+def save(connection: sa.Connection, stored: LoadedRecords, by_id: Mapping[str, ServerState], txn: Transaction) -> None:
     for old in stored.servers:
         server = by_id[old.id].server
         if server != msgspec.structs.replace(old, due_at=server.due_at, timed_at=server.timed_at):
@@ -87,14 +90,14 @@ def save(connection: sa.Connection, stored: Stored, by_id: Mapping[str, ServerSt
     MIGRATIONS.save(connection, stored.migrations, [state.migration for state in states if state.migration])
     CLAIMS.save(connection, stored.claims, [item for state in states for item in state.claims])
     ATTACHMENTS.save(connection, stored.attachments, [item for state in states for item in state.attachments])
-    _save_beside(connection, txn)
+    _save_side_effects(connection, txn)
 
 
-def _save_beside(connection: sa.Connection, txn: Transaction) -> None:
+def _save_side_effects(connection: sa.Connection, txn: Transaction) -> None:
     NOTIFICATIONS.insert(connection, txn.notifications)
     for action_id, fault in txn.ended_actions.items():
         end_action(connection, action_id, Result.FAILED if fault else Result.DONE, txn.now, fault)
-    for host_id, server_id in sorted(txn.contradictions):
-        inconsistencies.record_and_log(connection, host_id, inconsistencies.Kind.AHEAD, [server_id], txn.now)
+    for host_id, server_id in sorted(txn.reports_ahead):
+        inconsistencies.record_and_log(connection, host_id, inconsistencies.Kind.FUTURE_EPOCH, [server_id], txn.now)
     for host_id, count in sorted(txn.failed_builds.items()):
         update_host(connection, host_id, txn.now, failed_builds=count, build_failed_at=txn.now if count else 0)

@@ -1,5 +1,5 @@
-"""Carries disks between hosts, with no trust set up beforehand.
+"""Transfers disks between hosts over TLS, with no trust set up in advance.
 
-One host grants access to some named parts, and its terms travel in an `Offer` over the control plane. They pin its
-certificate, which shows the caller that it has the right host, and hold a ticket, which shows that host the same.
+One host grants access to named parts, and sends its connection terms in an `Offer` over the control plane. The terms
+have its certificate's fingerprint, which authenticates it to the client, and a ticket, which authenticates the client.
 """

@@ -1,4 +1,4 @@
-"""The end that was given terms."""
+"""The channel's client: the host that received the terms in an offer."""
 
 import contextlib
 import errno
@@ -21,14 +21,16 @@ from wharfinger.drivers.durable_files import write_sparsely
 LOG = logging.getLogger(__name__)
 
 # Long enough for the other daemon to restart. The guest is stopped meanwhile, so it is no longer than that.
-PATIENCE_SECONDS = 60
+RETRY_TIMEOUT_SECONDS = 60
 RETRY_SECONDS = 0.5
 CONNECT_SECONDS = 20
-TELL_SECONDS = 5
+NOTIFY_SECONDS = 5
 NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
 class Terms(msgspec.Struct, frozen=True):
+    """How to reach the server. `pin` is its certificate's fingerprint, and `ticket` is the grant's secret."""
+
     address: str
     port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
     pin: str
@@ -38,43 +40,49 @@ class Terms(msgspec.Struct, frozen=True):
 
 class Peer:
     def __init__(
-        self, terms: Mapping[str, str], check: Callable[[], None] = lambda: None, patience: float = PATIENCE_SECONDS
+        self,
+        terms: Mapping[str, str],
+        check: Callable[[], None] = lambda: None,
+        retry_timeout: float = RETRY_TIMEOUT_SECONDS,
     ) -> None:
         """`check` is called now and then, and may raise to end a fetch or the wait for a host that does not answer."""
         try:
             self._terms = msgspec.convert(terms, Terms, strict=False)
         except msgspec.ValidationError:
             raise DriverError("The other host's offer cannot be understood.") from None
-        self._check, self._patience = check, patience
+        self._check, self._retry_timeout = check, retry_timeout
 
     def get(self, part: str, path: Path, max_bytes: int) -> None:
-        """The file is sparse, and whole only if this returns."""
+        """Download a part to a sparse file. The file is complete only if this returns."""
 
         def attempt() -> None:
-            with self._asking("get", part) as (_, stream), path.open("wb") as file:
+            with self._request("get", part) as (_, stream), path.open("wb") as file:
                 for chunk in wire.unframe(stream, max_bytes):
                     self._check()
                     write_sparsely(file, chunk)
                 file.truncate()
 
-        self._persist(attempt)
+        self._retry(attempt)
 
     def put(self, part: str, path: Path) -> None:
         def attempt() -> None:
-            with self._asking("put", part) as (connection, stream):
+            with self._request("put", part) as (connection, stream):
                 for frame in wire.frames(wire.chunks_of(path)):
                     connection.sendall(frame)
                 if wire.read(stream, len(wire.YES)) != wire.YES:
                     raise DriverError("The other host could not store what it was sent.")
 
-        self._persist(attempt)
+        self._retry(attempt)
 
-    def tell(self, news: str) -> None:
-        """One short try. Raises OSError unless the other end has acted on it, and DriverError if it never will."""
-        with self._asking("tell", news, TELL_SECONDS) as (_, stream):
+    def notify(self, message: str) -> None:
+        """Try once, briefly.
+
+        Raises OSError if the server has not confirmed the message, or DriverError if it never will.
+        """
+        with self._request("tell", message, NOTIFY_SECONDS) as (_, stream):
             wire.read(stream, len(wire.YES))
 
-    def _persist(self, attempt: Callable[[], None]) -> None:
+    def _retry(self, attempt: Callable[[], None]) -> None:
         deadline = None
         while True:
             try:
@@ -82,10 +90,10 @@ class Peer:
             except wire.BadData as error:
                 raise DriverError(f"The other host's data {error}.") from error
             except OSError as error:
-                on_the_way = isinstance(error, ConnectionError | TimeoutError | ssl.SSLError | socket.gaierror)
-                if not on_the_way and error.errno not in NO_ROUTE:
+                network_error = isinstance(error, ConnectionError | TimeoutError | ssl.SSLError | socket.gaierror)
+                if not network_error and error.errno not in NO_ROUTE:
                     raise
-                deadline = deadline or time.monotonic() + self._patience
+                deadline = deadline or time.monotonic() + self._retry_timeout
                 if time.monotonic() >= deadline:
                     LOG.error("Gave up on %s, port %s: %s", self._terms.address, self._terms.port, error)
                     raise DriverError("The other host of the move does not answer.") from error
@@ -93,7 +101,7 @@ class Peer:
             self._check()
 
     @contextlib.contextmanager
-    def _asking(
+    def _request(
         self, verb: wire.Verb, part: str, seconds: float | None = None
     ) -> Iterator[tuple[ssl.SSLSocket, BufferedIOBase]]:
         terms = self._terms

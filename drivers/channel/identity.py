@@ -1,4 +1,4 @@
-"""A host's own certificate. Nobody signs it: callers are told its fingerprint."""
+"""A host's self-signed certificate. Clients verify it by its fingerprint."""
 
 import datetime
 import ssl
@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from wharfinger.drivers.durable_files import drafting
+from wharfinger.drivers.durable_files import atomic_write
 
 # RFC 5280's date for a certificate that does not expire.
 NEVER = datetime.datetime(9999, 12, 31, 23, 59, 59, tzinfo=datetime.UTC)
@@ -17,7 +17,7 @@ NEVER = datetime.datetime(9999, 12, 31, 23, 59, 59, tzinfo=datetime.UTC)
 def load(path: Path) -> tuple[ssl.SSLContext, str]:
     """A server's context and its fingerprint. The file is made if it is missing."""
     if not path.exists():
-        with drafting(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_bytes(_generate())
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3

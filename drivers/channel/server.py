@@ -1,4 +1,4 @@
-"""The end that grants. Its grants, certificate and port are in files, so its terms hold after a restart."""
+"""The channel's server. Its grants, certificate and port are stored in files, so its terms survive a restart."""
 
 import contextlib
 import hmac
@@ -17,24 +17,26 @@ import msgspec
 
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.channel import identity, wire
-from wharfinger.drivers.durable_files import drafting, sync
+from wharfinger.drivers.durable_files import atomic_write, sync
 
 LOG = logging.getLogger(__name__)
 
-MOST_CALLERS = 64
-GREETING_SECONDS = 20
+MAX_CONNECTIONS = 64
+HANDSHAKE_SECONDS = 20
 # How long `close` may take.
 POLL_SECONDS = 0.1
 GRANT_NAME = re.compile(r"[0-9a-f-]{1,64}")
 
 
 class Grant(msgspec.Struct, frozen=True):
+    """What the client with this ticket may do. Stored in a file."""
+
     ticket: str
     # For each part that may be fetched, what `read` is to be asked for.
     gets: dict[str, str]
     # For each part that may be delivered, its path and its greatest size.
     puts: dict[str, tuple[str, int]]
-    # For each piece of news that may be told, what `hear` is to be given.
+    # For each notification that the client may send, the argument for `on_message`.
     tells: dict[str, str] = {}
 
     def allows(self, request: wire.Request) -> bool:
@@ -49,11 +51,11 @@ class Channel:
         address: str,
         port: int,
         read: Callable[[str], Iterable[bytes]] = lambda path: wire.chunks_of(Path(path)),
-        hear: Callable[[str], None] = lambda news: None,
+        on_message: Callable[[str], None] = lambda message: None,
     ) -> None:
         """With port 0 it picks a free one at its first grant, and keeps to that."""
         self._folder, self._address, self._port, self._read = folder, address, port, read
-        self._hear = hear
+        self._on_message = on_message
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._tls, self._fingerprint = identity.load(folder / "identity.pem")
         self._lock = threading.Lock()
@@ -75,7 +77,7 @@ class Channel:
         port, earlier = self._listen(), self._find(name)
         ticket = earlier.ticket if earlier else secrets.token_urlsafe(32)
         grant = Grant(ticket, dict(gets), {part: (str(path), size) for part, (path, size) in puts.items()}, dict(tells))
-        with drafting(self._path(name)) as draft:
+        with atomic_write(self._path(name)) as draft:
             draft.write_bytes(msgspec.json.encode(grant))
         return {"address": self._address, "port": str(port), "pin": self._fingerprint, "grant": name, "ticket": ticket}
 
@@ -111,18 +113,18 @@ class Channel:
 
     def _bind(self) -> "_Listener":
         if self._port:
-            return _Listener(self._address, self._port, self._tls, self._answer)
+            return _Listener(self._address, self._port, self._tls, self._handle)
         last = self._folder / "port"
         with contextlib.suppress(OSError):
-            return _Listener(self._address, int(last.read_text()), self._tls, self._answer)
-        with drafting(last) as draft:
-            listener = _Listener(self._address, 0, self._tls, self._answer)
+            return _Listener(self._address, int(last.read_text()), self._tls, self._handle)
+        with atomic_write(last) as draft:
+            listener = _Listener(self._address, 0, self._tls, self._handle)
             draft.write_text(str(listener.port))
         return listener
 
-    def _answer(self, connection: ssl.SSLSocket, stream: BufferedIOBase) -> None:
-        request = msgspec.json.decode(stream.readline(wire.LONGEST_REQUEST), type=wire.Request)
-        grant = self._allowing(request)
+    def _handle(self, connection: ssl.SSLSocket, stream: BufferedIOBase) -> None:
+        request = msgspec.json.decode(stream.readline(wire.MAX_REQUEST_BYTES), type=wire.Request)
+        grant = self._authorize(request)
         connection.sendall(wire.YES if grant else wire.NO)
         if not grant:
             raise PermissionError("it asked for what it was not granted")
@@ -131,26 +133,26 @@ class Channel:
             for frame in self._frames(request, grant):
                 connection.sendall(frame)
         elif request.verb == "tell":
-            self._hear(grant.tells[request.part])
+            self._on_message(grant.tells[request.part])
             connection.sendall(wire.YES)
         else:
             connection.sendall(wire.YES if self._store(stream, request, grant) else wire.NO)
 
     def _store(self, stream: BufferedIOBase, request: wire.Request, grant: Grant) -> bool:
-        """A delivery is small. It is read to its end first, so that its sender hears if it cannot be stored."""
+        """An upload is small. It is read completely first, so that the client gets the reply if it cannot be stored."""
         name, max_bytes = grant.puts[request.part]
         data, path = b"".join(wire.unframe(stream, max_bytes)), Path(name)
         try:
-            if self._allowing(request) != grant:
+            if self._authorize(request) != grant:
                 raise PermissionError("it is no longer expected")
-            with drafting(path, path.stat().st_mode) as draft:
+            with atomic_write(path, path.stat().st_mode) as draft:
                 draft.write_bytes(data)
         except OSError as error:
             LOG.warning("Cannot store %s of %s: %s", request.part, request.grant, error)
             return False
         return True
 
-    def _allowing(self, request: wire.Request) -> Grant | None:
+    def _authorize(self, request: wire.Request) -> Grant | None:
         grant = self._find(request.grant) if GRANT_NAME.fullmatch(request.grant) else None
         if grant and hmac.compare_digest(grant.ticket.encode(), request.ticket.encode()):
             return grant if grant.allows(request) else None
@@ -159,8 +161,8 @@ class Channel:
     def _frames(self, request: wire.Request, grant: Grant) -> Iterator[bytes]:
         try:
             for frame in wire.frames(self._read(grant.gets[request.part])):
-                # Asked after the read, so nothing leaves that was written after the grant had ended.
-                if self._allowing(request) != grant:
+                # Check after the read, so that data written after the grant ended is never sent.
+                if self._authorize(request) != grant:
                     raise PermissionError("it is no longer offered")
                 yield frame
         except (OSError, DriverError, HypervisorUnavailable) as error:
@@ -170,7 +172,7 @@ class Channel:
 
 class _Listener(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
-    request_queue_size = MOST_CALLERS
+    request_queue_size = MAX_CONNECTIONS
 
     def __init__(
         self, address: str, port: int, tls: ssl.SSLContext, answer: Callable[[ssl.SSLSocket, BufferedIOBase], None]
@@ -178,27 +180,27 @@ class _Listener(socketserver.ThreadingTCPServer):
         self.address_family = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0][0]
         super().__init__((address, port), socketserver.BaseRequestHandler)
         self.port: int = self.socket.getsockname()[1]
-        self._tls, self._answer = tls, answer
+        self._tls, self._handle = tls, answer
         self._callers: set[object] = set()
         threading.Thread(target=self.serve_forever, args=[POLL_SECONDS], name="channel", daemon=True).start()
 
     def get_request(self) -> tuple[socket.socket, object]:
         connection, caller = self.socket.accept()
-        connection.settimeout(GREETING_SECONDS)
+        connection.settimeout(HANDSHAKE_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         # The handshake is left to the caller's own thread.
         return self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False), caller
 
     def verify_request(self, request: object, client_address: object) -> bool:
         self._callers.add(request)
-        return len(self._callers) <= MOST_CALLERS
+        return len(self._callers) <= MAX_CONNECTIONS
 
     def finish_request(self, request: object, client_address: object) -> None:
         assert isinstance(request, ssl.SSLSocket)
         try:
             request.do_handshake()
             with request.makefile("rb") as stream:
-                self._answer(request, stream)
+                self._handle(request, stream)
         except (OSError, ValueError, wire.BadData, DriverError, HypervisorUnavailable) as error:
             LOG.warning("Ended a transfer with %s: %s", client_address, error)
 

@@ -1,4 +1,4 @@
-"""What both ends say inside TLS: a request, a verdict, and a part's data in frames."""
+"""The channel's protocol inside TLS: a request, a yes or no, and a part's data in frames."""
 
 import hashlib
 import struct
@@ -11,13 +11,13 @@ import msgspec
 
 CHUNK_BYTES = 2**20
 ZEROS = bytes(CHUNK_BYTES)
-LONGEST_REQUEST = 1024
-# Of silence, in a connection that has shown its ticket.
+MAX_REQUEST_BYTES = 1024
+# The idle timeout of a connection that has presented its ticket.
 TIMEOUT_SECONDS = 120
 
 Verb = Literal["get", "put", "tell"]
 YES, NO = b"+", b"-"
-# A frame is a kind and a length. A hole has no body. The end's is the SHA-256 of all that came before.
+# A frame's header is a kind and a length. HOLE has no body. END's body is the SHA-256 of all earlier frames.
 HEADER = struct.Struct("!cI")
 DATA, HOLE, END, FAILED = b"D", b"H", b"E", b"F"
 
@@ -51,7 +51,7 @@ def frames(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def unframe(stream: BufferedIOBase, max_bytes: int) -> Iterator[bytes]:
-    """The data, which is good only if this comes to its end."""
+    """Yield the data. It is valid only if the iterator finishes without an error."""
     digest, size = hashlib.sha256(), 0
     while True:
         header = read(stream, HEADER.size)

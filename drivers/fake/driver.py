@@ -79,7 +79,7 @@ class FakeDriver(Driver):
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
         if any(other.claim_id != guest.claim_id for other in self._here.read(guest.server_id)):
             raise DriverError("The host has another guest of this server.")
-        self._make(guest, spec, "spawn")
+        self._create(guest, spec, "spawn")
         if not files.exists(self._disks(guest)):
             self._fill(guest, self._contents(spec.image))
         self._boot(guest, spec)
@@ -89,8 +89,8 @@ class FakeDriver(Driver):
 
     def rebuild(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
         if self.power(guest) is not Power.ABSENT:
-            self._turn(guest, Power.STOPPED)
-        self._make(guest, spec, "spawn")
+            self._set_power(guest, Power.STOPPED)
+        self._create(guest, spec, "spawn")
         if not (keep_disks and files.exists(self._disks(guest))):
             self._fill(guest, self._contents(spec.image))
         self._plug(guest, spec.vifs, spec.volumes)
@@ -102,7 +102,7 @@ class FakeDriver(Driver):
         with self._here.locked():
             if found := self._here.find(guest.server_id, guest.claim_id):
                 closed = found.incoming and "closed"
-                self._here.put(guest.server_id, found.turned(Power.STOPPED, incoming=closed))
+                self._here.put(guest.server_id, found.with_power(Power.STOPPED, incoming=closed))
             self._here.fail("destroy")
             if shared_disks:
                 files.remove(self._disks(guest))
@@ -112,28 +112,28 @@ class FakeDriver(Driver):
     def power_on(self, guest: GuestRef) -> None:
         self._here.hold("start")
         self._here.fail("start")
-        self._turn(guest, Power.RUNNING)
+        self._set_power(guest, Power.RUNNING)
 
     def power_on_paused(self, guest: GuestRef) -> None:
         self._here.hold("start")
         self._here.fail("start")
         if not self.power(guest).live:
-            self._turn(guest, Power.PAUSED)
+            self._set_power(guest, Power.PAUSED)
 
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
         self._here.hold("stop")
         self._here.fail("stop")
-        self._turn(guest, Power.STOPPED)
+        self._set_power(guest, Power.STOPPED)
 
     def pause(self, guest: GuestRef) -> None:
-        self._turn(guest, Power.PAUSED, only_from=Power.RUNNING)
+        self._set_power(guest, Power.PAUSED, only_from=Power.RUNNING)
 
     def suspend(self, guest: GuestRef) -> None:
-        self._turn(guest, Power.SUSPENDED, only_from=Power.RUNNING)
+        self._set_power(guest, Power.SUSPENDED, only_from=Power.RUNNING)
 
     def rescue(self, guest: GuestRef, image: Image, spec: GuestSpec, grace_seconds: int) -> None:
         self.power_off(guest, grace_seconds)
-        self._turn(guest, Power.RESCUED)
+        self._set_power(guest, Power.RESCUED)
 
     def snapshot(self, guest: GuestRef, image_id: str) -> None:
         self._existing(guest)
@@ -176,20 +176,20 @@ class FakeDriver(Driver):
         self._plug(guest, vifs, volumes)
 
     def send(self, guest: GuestRef, grace_seconds: int) -> Offer:
-        self._turn(guest, Power.STOPPED)
+        self._set_power(guest, Power.STOPPED)
         self._here.hold("send")
         self._here.fail("send")
         return self._offer(guest)
 
     def receive(self, guest: GuestRef, node_id: str, spec: GuestSpec, offer: Offer, *, copy_disks: bool) -> None:
-        self._make(guest, spec, "receive")
+        self._create(guest, spec, "receive")
         if copy_disks:
             if self._open(Path(offer.terms["root"])).off:
                 raise DriverError("The source host does not answer.")
             self._fill(guest, files.read_disks(offer.terms["disks"]))
 
     def listen(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, copy_disks: bool) -> Offer:
-        self._make(guest, spec, "listen", incoming=True)
+        self._create(guest, spec, "listen", incoming=True)
         return self._offer(guest)
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
@@ -242,7 +242,7 @@ class FakeDriver(Driver):
     def _open(self, root: Path) -> Machine:
         return Machine(root)
 
-    def _make(self, guest: GuestRef, spec: GuestSpec, step: str, *, incoming: bool = False) -> None:
+    def _create(self, guest: GuestRef, spec: GuestSpec, step: str, *, incoming: bool = False) -> None:
         """The first part of a step that makes a guest."""
         with self._here.locked():
             self._here.require_power()
@@ -264,7 +264,7 @@ class FakeDriver(Driver):
     def _boot(self, guest: GuestRef, spec: GuestSpec) -> None:
         self._here.hold("start")
         self._here.fail("start")
-        self._turn(guest, Power.PAUSED if spec.start_paused else Power.RUNNING)
+        self._set_power(guest, Power.PAUSED if spec.start_paused else Power.RUNNING)
 
     def _plug(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
         ports, sizes = tuple(vif.port_id for vif in vifs), {volume.id: volume.size_gb for volume in volumes}
@@ -276,7 +276,7 @@ class FakeDriver(Driver):
                 changed = msgspec.structs.replace(found, ports=ports, volumes=sizes, exports=exports)
                 self._here.put(guest.server_id, changed)
 
-    def _turn(self, guest: GuestRef, power: Power, only_from: Power | None = None) -> None:
+    def _set_power(self, guest: GuestRef, power: Power, only_from: Power | None = None) -> None:
         with self._here.locked():
             found = self._existing(guest)
             if found.left and power.live:
@@ -286,10 +286,10 @@ class FakeDriver(Driver):
             booting = power.live and found.power is Power.STOPPED
             if booting:
                 files.read_disks(self._disks(guest))
-            self._here.put(guest.server_id, found.turned(power, boots=found.boots + booting))
+            self._here.put(guest.server_id, found.with_power(power, boots=found.boots + booting))
 
     def _set_frozen(self, guest: GuestRef, *, frozen: bool) -> bool:
-        """Returns whether it was before."""
+        """Returns whether the guest was frozen before."""
         with self._here.locked():
             found = self._existing(guest)
             if frozen and not found.running:
@@ -318,7 +318,7 @@ class FakeDriver(Driver):
         files.replace(self._disks(guest), contents, draft=f"{self._storage}/.draft-{guest.claim_id}")
 
     def _contents(self, image: Image) -> bytes:
-        """Only a server's own kind of image means anything to a fake guest."""
+        """The new disk's contents. Only an image that is a server's snapshot is downloaded."""
         self._here.fail("image", UnfitRequest)
         if image.on_volume or "instance_uuid" not in image.properties:
             return f"Made from image {image.id}.\n".encode()

@@ -12,21 +12,22 @@ from wharfinger.common.model import Amount, Inventory, PlacementName
 
 LOG = logging.getLogger(__name__)
 
-ROOM_FOR_A_THOUSAND = {"VCPU": 1000, "MEMORY_MB": 1000 * 512, "DISK_GB": 1000 * 20}
+# Enough for a thousand small guests.
+DEFAULT_TOTALS = {"VCPU": 1000, "MEMORY_MB": 1000 * 512, "DISK_GB": 1000 * 20}
 
 
 class InventoryFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._totals = ROOM_FOR_A_THOUSAND
-        self._trouble = Outage(LOG, f"{path}, whose last good totals stand,")
+        self._totals = DEFAULT_TOTALS
+        self._outage = Outage(LOG, f"{path}, whose last good totals stand,")
 
     def read(self) -> dict[str, Inventory]:
         try:
-            self._totals = ROOM_FOR_A_THOUSAND | self._given()
-            self._trouble.ended()
+            self._totals = DEFAULT_TOTALS | self._given()
+            self._outage.ended()
         except (OSError, ValueError) as error:
-            self._trouble.failed(error)
+            self._outage.failed(error)
         return {name: Inventory(total=total, max_unit=total) for name, total in self._totals.items() if total}
 
     def _given(self) -> dict[str, int]:

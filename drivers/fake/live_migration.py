@@ -18,7 +18,7 @@ from wharfinger.drivers.fake.machine import FakeGuest, Machine
 
 class LiveMigration:
     def __init__(self, here: Machine, there: Machine | None, guest: GuestRef, offer: Offer) -> None:
-        """With no `there`, it only ends an earlier one."""
+        """If `there` is None, this only finishes an earlier migration."""
         self._here, self._there, self._terms = here, there, offer.terms
         self._server_id, self._claim_id = guest.server_id, guest.claim_id
 
@@ -39,7 +39,7 @@ class LiveMigration:
             except DriverError:
                 self._resume()
                 raise
-            self._tell_destination()
+            self._notify_destination()
 
     def _copy(self, *, copy_disks: bool, urge: Urge) -> None:
         mine, theirs = self._mine(), self._theirs()
@@ -52,7 +52,7 @@ class LiveMigration:
         if copy_disks:
             Path(self._terms["disks"]).write_bytes(files.read_disks(mine.disks))
         self._here.fail("live")
-        self._here.put(self._server_id, mine.turned(Power.STOPPED, leaving=mine.power))
+        self._here.put(self._server_id, mine.with_power(Power.STOPPED, leaving=mine.power))
         self._there.put(self._server_id, msgspec.structs.replace(theirs, incoming="held", boots=mine.boots))
 
     def _give_up(self) -> None:
@@ -62,9 +62,9 @@ class LiveMigration:
 
     def _resume(self) -> None:
         if (mine := self._mine()).leaving and not mine.left:
-            self._here.put(self._server_id, mine.turned(mine.leaving))
+            self._here.put(self._server_id, mine.with_power(mine.leaving))
 
-    def _tell_destination(self) -> None:
+    def _notify_destination(self) -> None:
         if self._there and not (self._there.off or self._here.fails("proof")):
             run = self._mine().leaving is not Power.PAUSED
             take_over(self._there, self._server_id, self._terms["claim"], run=run, keep_memory=True)
@@ -83,6 +83,6 @@ def take_over(machine: Machine, server_id: str, claim_id: str, *, run: bool, kee
     if found is None or found.incoming != "held":
         return
     if keep_memory and not found.lost_power:
-        machine.put(server_id, found.turned(Power.RUNNING if run else Power.PAUSED, incoming=None))
+        machine.put(server_id, found.with_power(Power.RUNNING if run else Power.PAUSED, incoming=None))
     else:
-        machine.put(server_id, found.turned(Power.STOPPED, incoming=None, lost_power=run))
+        machine.put(server_id, found.with_power(Power.STOPPED, incoming=None, lost_power=run))

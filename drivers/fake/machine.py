@@ -26,18 +26,18 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
     claim_id: str | None = None
     disks: str = ""
     ports: tuple[str, ...] = ()
-    # The size of each.
+    # The size in GB of each volume, by ID.
     volumes: dict[str, int] = {}
     # The attachment through which the host reaches each.
     exports: dict[str, str] = {}
-    # Says more than `running`: that it is rescued, paused or suspended.
+    # Refines `running`: the guest is rescued, paused or suspended.
     mode: Power | None = None
     lost_power: bool = False
     boots: int = 0
     frozen: bool = False
     # Set until a live migration has made it this host's.
     incoming: Literal["open", "closed", "held"] | None = None
-    # How it was, from the moment at which a live migration stopped it here.
+    # The guest's earlier power state, once a live migration has stopped it here.
     leaving: Power | None = None
     # That migration has switched.
     left: bool = False
@@ -52,7 +52,7 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
             return Power.RESCUED if self.mode is Power.RESCUED else Power.RUNNING
         return self.mode if self.mode in (Power.PAUSED, Power.SUSPENDED) else Power.STOPPED
 
-    def turned(self, power: Power, **changes: object) -> "FakeGuest":
+    def with_power(self, power: Power, **changes: object) -> "FakeGuest":
         settings = {
             "running": power in (Power.RUNNING, Power.RESCUED),
             "mode": None if power in (Power.RUNNING, Power.STOPPED) else power,
@@ -108,7 +108,7 @@ class Machine:
             for server_id, guests in self.survey().items():
                 for guest in guests:
                     if guest.power.live or (guest.leaving and not guest.left):
-                        self.put(server_id, guest.turned(Power.STOPPED, lost_power=True))
+                        self.put(server_id, guest.with_power(Power.STOPPED, lost_power=True))
                     elif guest.incoming == "open":
                         self.put(server_id, msgspec.structs.replace(guest, incoming="closed"))
                     elif guest.incoming == "held" and not guest.lost_power:
@@ -148,7 +148,7 @@ class Machine:
             self._write(server_id, self._other_than(server_id, claim_id))
 
     def survey(self) -> dict[str, list[FakeGuest]]:
-        """Only files that have changed are read again. One that is being edited keeps its last meaning."""
+        """List all guests. Only changed files are read again, and an unreadable file keeps its last contents."""
         self.make_folders()
         with self.locked(), contextlib.ExitStack() as stack:
             stack.callback(os.close, folder := os.open(self._guests, os.O_RDONLY))
@@ -177,7 +177,7 @@ class Machine:
         if not guests:
             files.remove(self._path(server_id))
             return
-        # The file speaks for the guest that runs, or else for the one that was changed last.
+        # The top level of the file describes the running guest, or else the one that was changed last.
         first, *others = sorted(guests, key=lambda guest: not guest.power.live)
         contents = msgspec.json.encode(msgspec.structs.replace(first, others=tuple(others)))
         # Drafted outside guests/, where every file is a guest.

@@ -14,10 +14,10 @@ from oslo_config import cfg
 
 from wharfinger.common.errors import SetupError
 from wharfinger.drivers.hyperv import script_text
-from wharfinger.drivers.hyperv.transport import SessionLost, SessionStuck, Transport
+from wharfinger.drivers.hyperv.transport import SessionLost, SessionTimeout, Transport
 
 ANSWER = b"\nANSWER "
-LONGEST_ANSWER = 64 * 2**20
+MAX_ANSWER_BYTES = 64 * 2**20
 
 
 def transport(options: cfg.ConfigOpts.GroupAttr) -> Transport:
@@ -47,7 +47,7 @@ class CommandSession:
             request = base64.b64encode(script.encode()) + f"\n{argument}\n".encode()
             return base64.b64decode(self._exchange(request, time.monotonic() + timeout)).decode()
         except (OSError, ValueError) as error:
-            raise SessionLost(f"{error} {self._complaints()}") from error
+            raise SessionLost(f"{error} {self._stderr_text()}") from error
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -74,14 +74,14 @@ class CommandSession:
         poll.register(self._output, select.POLLIN)
         while not (received.endswith(b"\n") and ANSWER in received):
             if not (ready := dict(poll.poll(max(0, deadline - time.monotonic()) * 1000))):
-                raise SessionStuck("PowerShell did not answer in time.")
+                raise SessionTimeout("PowerShell did not answer in time.")
             if self._input in ready and not (unsent := unsent[os.write(self._input, unsent) :]):
                 poll.unregister(self._input)
             if self._output in ready:
                 received += (data := os.read(self._output, 2**20))
-                if not data or len(received) > LONGEST_ANSWER:
+                if not data or len(received) > MAX_ANSWER_BYTES:
                     raise OSError("The command has ended, or is not PowerShell.")
         return received.rpartition(ANSWER)[2].partition(b"\n")[0]
 
-    def _complaints(self) -> str:
+    def _stderr_text(self) -> str:
         return os.pread(self._errors.fileno(), 1000, 0).decode(errors="replace").strip() if self._started else ""

@@ -41,7 +41,7 @@ class Disks:
         self._next_prune = 0.0
 
     def base(self, image: Image, root: Disk, check: files.Check) -> files.HostPath:
-        """Where the host has the image, which is sent if need be. It is not pruned for a day from now."""
+        """Return the image's path on the host, and upload the image if needed. It is not pruned for the next day."""
         key = key_of(image)
         path = (self._host.root, "images", f"{key}.vhdx")
         with self._image_locks.setdefault(key, threading.Lock()):
@@ -58,7 +58,7 @@ class Disks:
     def write_config_drive(self, guest: str, server_id: str, spec: GuestSpec) -> None:
         if spec.no_config_drive:
             return
-        with self._workroom("write the config drive") as folder:
+        with self._scratch_folder("write the config drive") as folder:
             configdrive.write(iso := folder / "config.iso", server_id, spec)
             files.send(self._host, files.in_guest(self._host, guest, iso.name), files.read_local(iso))
 
@@ -70,7 +70,7 @@ class Disks:
         except LookupError as error:
             raise DriverError(f"The image service no longer has image {image_id}.") from error
         finally:
-            # If it stays, it goes with the next snapshot or with the guest.
+            # If this fails, the file is removed with the next snapshot or with the guest.
             with contextlib.suppress(DriverError, HypervisorUnavailable):
                 self._host.run("remove-file", "remove a snapshot's file", file=file)
 
@@ -82,16 +82,16 @@ class Disks:
                     LOG.info("Removed the unused image %s from the host.", name)
 
     def _send(self, image: Image, root: Disk, path: files.HostPath, check: files.Check) -> None:
-        with self._workroom("prepare the image") as folder:
+        with self._scratch_folder("prepare the image") as folder:
             source = ImageCache(folder, self._images, FORMATS).fetch(image)
             _check_fit(source.virtual_size, root)
-            _check_whole(source)
+            _check_standalone(source)
             _convert(source, folder / "base")
             source.path.unlink()
             files.send(self._host, path, files.checked(files.read_local(folder / "base"), check))
 
     @contextlib.contextmanager
-    def _workroom(self, purpose: str) -> Iterator[Path]:
+    def _scratch_folder(self, purpose: str) -> Iterator[Path]:
         try:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
                 yield Path(folder)
@@ -103,7 +103,7 @@ class Disks:
 def _convert(source: BaseImage, path: Path) -> None:
     arguments = ["-f", qemu_img.format_name(source.format), "-O", "vhdx", "-o", "block_size=1M"]
     purpose = "convert the image, which may be damaged or depend on another file"
-    with programs.blaming_request():
+    with programs.blaming_image():
         qemu_img.run("convert", *arguments, source.path, path, purpose=purpose, size=source.virtual_size)
 
 
@@ -112,7 +112,7 @@ def _check_fit(size: int, root: Disk) -> None:
         raise UnfitRequest("The flavor's disk is too small for the image.")
 
 
-def _check_whole(image: BaseImage) -> None:
+def _check_standalone(image: BaseImage) -> None:
     """oslo.utils passes any VHD, and qemu-img would read zeros where a differencing one has its parent's data."""
     with image.path.open("rb") as file:
         file.seek(VHD_TYPE_OFFSET)

@@ -1,7 +1,7 @@
-"""Guests on Hyper-V. All their state is on the host, so the daemon may run anywhere.
+"""The Hyper-V driver. All guest state is on the Hyper-V host, so the daemon can run anywhere.
 
-A guest is made in this order: folder, files, VM, the mark `whole`. It is removed in the opposite one, so whatever an
-interrupted call leaves is listed, and is never taken for whole.
+A guest is created in this order: folder, files, VM, the mark `whole`. It is removed in reverse order, so whatever an
+interrupted call leaves is listed, and is never mistaken for a complete guest.
 """
 
 import base64
@@ -37,13 +37,13 @@ from wharfinger.drivers.hyperv.disks import FORMATS, Disks
 from wharfinger.drivers.hyperv.files import Check
 from wharfinger.drivers.hyperv.host import ADDRESS, FOLDER, Host
 from wharfinger.drivers.hyperv.machine import Machine
-from wharfinger.drivers.hyperv.moves import GUEST_NAME, End, Moves
+from wharfinger.drivers.hyperv.moves import GUEST_NAME, Endpoint, Moves
 from wharfinger.drivers.hyperv.transport import Transport
 
 LOG = logging.getLogger(__name__)
 
 TRAITS = (*(f"COMPUTE_IMAGE_TYPE_{name.upper()}" for name in FORMATS), "COMPUTE_NODE", *machine.TRAITS)
-LOOK_SECONDS = 120
+QUERY_SECONDS = 120
 ASK_SECONDS = 1.0
 CONSOLE_FILE_BYTES = 2**20
 
@@ -73,7 +73,7 @@ class HypervDriver(Driver):
         self._switch = machine.Switch(given.vswitch_name, networks) if given.vswitch_name else None
         transport = open_transport(given)
         self._host = Host(transport, given.address, root)
-        # A session of its own, which no long work holds up, and in which the consoles are read.
+        # A separate session for status queries and console logs, so that long operations do not block them.
         self._watch = Host(transport, given.address, root, sessions=1)
         self._moves = Moves(self._host, transport, given.peers)
         try:
@@ -85,7 +85,7 @@ class HypervDriver(Driver):
         return super().abilities() - (set() if self._options.live_migration else {Ability.LIVE_MIGRATE})
 
     def nodes(self) -> Sequence[Node]:
-        facts = _look(self._watch, "describe-host")
+        facts = _query(self._watch, "describe-host")
         major, minor, build = map(int, facts["version"].split(".")[:3])
         node = Node(
             id=self.context.sole_node_id,
@@ -100,7 +100,7 @@ class HypervDriver(Driver):
         return [node]
 
     def guests(self) -> Sequence[Guest]:
-        listed = _look(self._watch, "list-guests")
+        listed = _query(self._watch, "list-guests")
         ours = [
             Guest(server_id=ids[1], claim_id=ids[2], power=Power(seen["power"]), lost_power=seen["lost_power"])
             for name, seen in sorted(listed["guests"].items())
@@ -112,7 +112,7 @@ class HypervDriver(Driver):
         return ours + [_foreign(vm) for vm in listed["foreign"]]
 
     def power(self, guest: GuestRef) -> Power:
-        return Power(_look(self._host, "get-power", guest=_name(guest)))
+        return Power(_query(self._host, "get-power", guest=_name(guest)))
 
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
         planned = self._plan(spec)
@@ -132,15 +132,15 @@ class HypervDriver(Driver):
             self._start(guest, paused=spec.start_paused)
 
     def destroy(self, guest: GuestRef, *, shared_disks: bool) -> None:
-        # No two claims share a disk. So a claim's own always go, and never another's.
-        self._moves.shut_out(_name(guest))
+        # Claims never share disks here, so a claim's disks are always removed.
+        self._moves.block_incoming(_name(guest))
         self._run("remove-guest", "remove the guest", guest)
 
     def power_on(self, guest: GuestRef) -> None:
         self._start(guest, paused=False)
 
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
-        # A guest that is still booting does not hear, so it is asked again and again.
+        # A booting guest misses the request, so it is repeated.
         deadline, check = time.monotonic() + grace_seconds, self._check(guest)
         while time.monotonic() < deadline and self._run("ask-to-stop", "stop the guest", guest):
             check()
@@ -163,7 +163,7 @@ class HypervDriver(Driver):
 
     def receive(self, guest: GuestRef, node_id: str, spec: GuestSpec, offer: Offer, *, copy_disks: bool) -> None:
         _refuse_sharing(not copy_disks)
-        planned, source, name = self._plan(spec), End.of(offer), _name(guest)
+        planned, source, name = self._plan(spec), Endpoint.of(offer), _name(guest)
         if not self._open(guest, planned, alone=False):
             self._run("clear-guest", "make the guest", guest)
             copied = self._moves.copy_disks(source, name, planned.disks, self._check(guest))
@@ -177,10 +177,10 @@ class HypervDriver(Driver):
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
         _refuse_sharing(not copy_disks)
-        self._moves.send_live(_name(guest), End.of(offer), urge)
+        self._moves.send_live(_name(guest), Endpoint.of(offer), urge)
 
     def stop_listening(self, guest: GuestRef) -> None:
-        self._moves.shut_out(_name(guest))
+        self._moves.block_incoming(_name(guest))
 
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         data = self._run("read-console", "read the console", guest, bytes=max_bytes)
@@ -211,17 +211,17 @@ class HypervDriver(Driver):
         return self._host.run(script, purpose, guest=_name(guest), **request)
 
     def _check(self, guest: GuestRef) -> Check:
-        def give_way() -> None:
+        def fail_if_superseded() -> None:
             if self.context.superseded(guest):
                 raise DriverError("The work gave way to a newer order.")
 
-        return give_way
+        return fail_if_superseded
 
     def _plan(self, spec: GuestSpec) -> Machine:
         return machine.plan(spec, switch=self._switch, portable_cpu=self._options.limit_cpu_features)
 
     def _open(self, guest: GuestRef, planned: Machine, *, alone: bool) -> bool:
-        """Whether the guest is whole already."""
+        """Create the guest's folder, and return whether the guest is already complete."""
         return bool(self._run("open-guest", "make the guest", guest, nics=planned.nics, alone=alone))
 
     def _make_from_image(self, guest: GuestRef, spec: GuestSpec, planned: Machine) -> None:
@@ -242,9 +242,9 @@ class HypervDriver(Driver):
         self._tap_consoles()
 
     def _tap_consoles(self) -> None:
-        # No guest depends on its log, and the next look tries again.
+        # No guest depends on its log, and the next listing tries again.
         with contextlib.suppress(DriverError, HypervisorUnavailable):
-            self._watch.run("tap-consoles", "read the consoles", timeout=LOOK_SECONDS, limit=CONSOLE_FILE_BYTES)
+            self._watch.run("tap-consoles", "read the consoles", timeout=QUERY_SECONDS, limit=CONSOLE_FILE_BYTES)
 
 
 def open_transport(given: cfg.ConfigOpts.GroupAttr) -> Transport:
@@ -256,10 +256,10 @@ def open_transport(given: cfg.ConfigOpts.GroupAttr) -> Transport:
     return transport
 
 
-def _look(host: Host, script: str, **request: Any) -> Any:
-    """A look that fails proves nothing about any guest."""
+def _query(host: Host, script: str, **request: Any) -> Any:
+    """Run a status query. A failure proves nothing about any guest."""
     try:
-        return host.run(script, "report its state", timeout=LOOK_SECONDS, **request)
+        return host.run(script, "report its state", timeout=QUERY_SECONDS, **request)
     except DriverError as error:
         raise HostImpaired(str(error)) from error
 

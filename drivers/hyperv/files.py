@@ -47,7 +47,7 @@ def send(host: Host, path: HostPath, chunks: Iterable[bytes]) -> None:
 
 
 def fetch(host: Host, path: HostPath) -> Iterator[bytes]:
-    """The last chunk comes only once all are known to be right, so no receiver takes a damaged file for whole."""
+    """Yields the last chunk only after the checksum is verified, so no receiver accepts a damaged file as complete."""
     digest, offset = hashlib.sha256(), 0
     while True:
         data = host.run("read-chunk", "read a file", file=path, offset=offset, bytes=CHUNK_BYTES)

@@ -1,4 +1,4 @@
-"""One Hyper-V host, as something that runs scripts."""
+"""Runs PowerShell scripts on one Hyper-V host, over a pool of sessions."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ import msgspec
 
 from wharfinger.drivers.base import DriverError, HostImpaired, HypervisorUnavailable
 from wharfinger.drivers.hyperv import script_text
-from wharfinger.drivers.hyperv.transport import Session, SessionLost, SessionStuck, Transport
+from wharfinger.drivers.hyperv.transport import Session, SessionLost, SessionTimeout, Transport
 
 LOG = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ ADDRESS = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 # Of Windows' 260 characters for a path, a guest's files need up to 200.
 FOLDER = re.compile(r"([A-Za-z]:\\(?!.{58})|/)[^*?\[\]`\"<>|:\x00-\x1f]+")
 
-USUAL_SECONDS = 600
-# For what takes as long as a disk is large. A host that dies meanwhile is noticed by the transport.
+DEFAULT_TIMEOUT_SECONDS = 600
+# For operations whose time depends on a disk's size. The transport notices if the host dies meanwhile.
 LONG_SECONDS = 24 * 3600
 # WinRM allows a user 30 shells by default, and other hosts' daemons open some during moves.
 SESSIONS = 16
@@ -31,7 +31,7 @@ IDLE_SESSIONS = 3
 
 
 class ScriptFailed(DriverError):
-    """It ended in an error, and not in a refusal of its own. That proves nothing about the guest."""
+    """The script ended with an unexpected error, not a deliberate refusal. That proves nothing about the guest."""
 
 
 class _Answer(msgspec.Struct):
@@ -48,18 +48,20 @@ class Host:
         self._transport = transport
         self._sessions = sessions
         self._lock = threading.Condition()
-        self._line: list[object] = []
+        self._queue: list[object] = []
         self._idle: list[Session] = []
         self._closed = threading.Event()
 
-    def run(self, script: str, purpose: str, *, timeout: float = USUAL_SECONDS, **request: object) -> Any:
+    def run(self, script: str, purpose: str, *, timeout: float = DEFAULT_TIMEOUT_SECONDS, **request: object) -> Any:
         """The script's result. Hyper-V's own errors name paths, so they go to the log, and `purpose` to the user."""
-        return self.run_text(script_text.around(script_text.read(script)), purpose, timeout=timeout, **request)
+        return self.run_text(script_text.wrap_step(script_text.read(script)), purpose, timeout=timeout, **request)
 
-    def run_text(self, script: str, purpose: str, *, timeout: float = USUAL_SECONDS, **request: object) -> Any:
+    def run_text(
+        self, script: str, purpose: str, *, timeout: float = DEFAULT_TIMEOUT_SECONDS, **request: object
+    ) -> Any:
         argument = json.dumps({"root": self.root, **msgspec.to_builtins(request)})
         try:
-            with self._turn():
+            with self._session_slot():
                 text = self._exchange(script, argument, timeout)
             answer = msgspec.json.decode(text, type=_Answer)
         except (SessionLost, msgspec.DecodeError) as error:
@@ -86,17 +88,17 @@ class Host:
             session.close()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _session_slot(self) -> Iterator[None]:
         """First come, first served. A semaphore would let a thread that asks again at once keep the others out."""
         ticket = object()
         try:
             with self._lock:
-                self._line.append(ticket)
-                self._lock.wait_for(lambda: ticket in self._line[: self._sessions])
+                self._queue.append(ticket)
+                self._lock.wait_for(lambda: ticket in self._queue[: self._sessions])
             yield
         finally:
             with self._lock:
-                self._line = [other for other in self._line if other is not ticket]
+                self._queue = [other for other in self._queue if other is not ticket]
                 self._lock.notify_all()
 
     def _exchange(self, script: str, argument: str, timeout: float) -> str:
@@ -106,7 +108,7 @@ class Host:
         if used:
             try:
                 return self._use(used, script, argument, timeout)
-            except SessionStuck:
+            except SessionTimeout:
                 raise
             except SessionLost as error:
                 # It may only have expired, and every script can be repeated.

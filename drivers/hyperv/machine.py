@@ -1,4 +1,4 @@
-"""The virtual hardware that a server asks for. What is not built is refused here, before anything is made."""
+"""Chooses a guest's virtual hardware. Unsupported requests are refused before anything is created."""
 
 import re
 from collections.abc import Mapping
@@ -85,7 +85,7 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def plan(spec: GuestSpec, *, switch: Switch | None, portable_cpu: bool) -> Machine:
-    flavor, properties = spec.flavor, _tidied(spec.image.properties)
+    flavor, properties = spec.flavor, _normalized(spec.image.properties)
     if flavor.swap_mb:
         raise UnfitRequest("The Hyper-V driver makes no swap disks. Choose a flavor without one.")
     if flavor.memory_mb % 2 or flavor.memory_mb < 32:
@@ -93,7 +93,7 @@ def plan(spec: GuestSpec, *, switch: Switch | None, portable_cpu: bool) -> Machi
     if len(spec.vifs) > MAX_NICS:
         raise UnfitRequest(f"A guest can have at most {MAX_NICS} ports.")
     generation = 2 if properties.items() & SIGNS_OF_GENERATION_2 else 1
-    _refuse_unmet("the flavor's extra spec", _tidied(flavor.extra_specs), generation)
+    _refuse_unmet("the flavor's extra spec", _normalized(flavor.extra_specs), generation)
     _refuse_unmet("the image's property", properties, generation)
     ephemeral = [Disk("ephemeral", flavor.ephemeral_gb * GIB)] if flavor.ephemeral_gb else []
     return Machine(
@@ -107,7 +107,7 @@ def plan(spec: GuestSpec, *, switch: Switch | None, portable_cpu: bool) -> Machi
     )
 
 
-def _tidied(requests: Mapping[str, str]) -> dict[str, str]:
+def _normalized(requests: Mapping[str, str]) -> dict[str, str]:
     return {key: value.strip().lower() for key, value in requests.items() if value.strip()}
 
 

@@ -30,7 +30,7 @@ GUEST_NAME = re.compile(r"([0-9a-f-]{36})_([0-9a-f-]{36})")
 POLL_SECONDS = 0.5
 
 
-class End(msgspec.Struct, frozen=True):
+class Endpoint(msgspec.Struct, frozen=True):
     """One end of a move: the terms of an Offer. It holds no secret."""
 
     address: str
@@ -38,7 +38,7 @@ class End(msgspec.Struct, frozen=True):
     guest: str
 
     @classmethod
-    def of(cls, offer: Offer) -> "End":
+    def of(cls, offer: Offer) -> "Endpoint":
         end = cls(*(offer.terms.get(term, "") for term in cls.__struct_fields__))
         if not (ADDRESS.fullmatch(end.address) and FOLDER.fullmatch(end.root) and GUEST_NAME.fullmatch(end.guest)):
             raise DriverError("The other host of the move is not a Hyper-V host.")
@@ -62,11 +62,11 @@ class Moves:
         self._peers = _same_domain(host.address) if peers is None else peers
 
     def offer(self, guest: str) -> Offer:
-        return Offer(msgspec.structs.asdict(End(self._host.address, self._host.root, guest)))
+        return Offer(msgspec.structs.asdict(Endpoint(self._host.address, self._host.root, guest)))
 
-    def copy_disks(self, source: End, guest: str, wanted: Sequence[Disk], check: files.Check) -> int:
-        """Returns how many of the wanted disks the source had. It is only read."""
-        with self._reach(source, "source") as there:
+    def copy_disks(self, source: Endpoint, guest: str, wanted: Sequence[Disk], check: files.Check) -> int:
+        """Returns how many of the `wanted` disks the source had. The source is not changed."""
+        with self._connect(source, "source") as there:
             listed = there.run("list-disks", "find the guest's disks", guest=source.guest)
             disks = msgspec.convert(listed["disks"], list[_SourceDisk])
             pairs = list(zip(wanted, disks, strict=False))
@@ -76,7 +76,7 @@ class Moves:
                 self._copy_chain(there, old.chain, guest, new.name, check)
         return len(disks)
 
-    def send_live(self, guest: str, to: End, urge: Callable[[], Urge]) -> None:
+    def send_live(self, guest: str, to: Endpoint, urge: Callable[[], Urge]) -> None:
         """A migration that an earlier call began is watched like one of our own."""
         move: Future[None] | None = None
         while True:
@@ -97,12 +97,12 @@ class Moves:
             else:
                 move = self._begin(guest, to)
 
-    def shut_out(self, guest: str) -> None:
+    def block_incoming(self, guest: str) -> None:
         while not self._host.run("shut-out", "end the live migration", guest=guest):
             self._host.wait(POLL_SECONDS)
 
-    def _begin(self, guest: str, to: End) -> Future[None]:
-        with self._reach(to, "destination") as there:
+    def _begin(self, guest: str, to: Endpoint) -> Future[None]:
+        with self._connect(to, "destination") as there:
             if not there.run("is-expected", "look for the guest", guest=to.guest):
                 raise DriverError("The destination host no longer expects the guest.")
         move: Future[None] = Future()
@@ -135,8 +135,8 @@ class Moves:
             parent = copy
 
     @contextlib.contextmanager
-    def _reach(self, end: End, role: str) -> Iterator[Host]:
-        """An offer comes from another host, which must not be able to have our password sent just anywhere."""
+    def _connect(self, end: Endpoint, role: str) -> Iterator[Host]:
+        """Connect to the other host, if it is in `peers`. An offer must not be able to send our password elsewhere."""
         if (end.address, end.root) == (self._host.address, self._host.root):
             yield self._host
             return

@@ -1,4 +1,4 @@
-"""How a script reaches PowerShell on a host. All else, files too, is built on this one call."""
+"""The interface for running a script in PowerShell on a host. Everything else, including file transfer, uses it."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -8,7 +8,7 @@ class SessionLost(Exception):
     """There is no answer. The script may have run, or may be running still."""
 
 
-class SessionStuck(SessionLost):
+class SessionTimeout(SessionLost):
     """The time for the answer has passed."""
 
 

@@ -14,10 +14,10 @@ from pypsrp.wsman import WSMan
 
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import ca_bundle
-from wharfinger.drivers.hyperv.transport import SessionLost, SessionStuck, Transport
+from wharfinger.drivers.hyperv.transport import SessionLost, SessionTimeout, Transport
 
 # Below WARNING these log whole messages, and so config drives, and the tokens of a login.
-TALKATIVE = ("pypsrp", "spnego", "requests_credssp")
+VERBOSE_LOGGERS = ("pypsrp", "spnego", "requests_credssp")
 # The module that a way of logging in needs, and the extra of pypsrp that brings it.
 EXTRAS = {"credssp": "requests_credssp", "kerberos": "gssapi"}
 # The shells of a daemon that died end after this long, and not after WinRM's two hours.
@@ -25,7 +25,7 @@ IDLE_SECONDS = 180
 
 
 def transport(options: cfg.ConfigOpts.GroupAttr) -> Transport:
-    for name in TALKATIVE:
+    for name in VERBOSE_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
     if options.auth != "kerberos" and not (options.username and options.password):
         raise SetupError("[hyperv] username and password must be set, unless auth is kerberos.")
@@ -83,7 +83,7 @@ class WinRmSession:
         shell.begin_invoke()
         while shell.state == PSInvocationState.RUNNING:
             if time.monotonic() > deadline:
-                raise SessionStuck("PowerShell did not answer in time.")
+                raise SessionTimeout("PowerShell did not answer in time.")
             shell.poll_invoke()
         shell.close()
         if not shell.output:

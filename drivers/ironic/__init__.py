@@ -1,1 +1,1 @@
-"""Bare-metal servers, through ironic. Nothing is kept here: a node itself says whose server and claim it carries."""
+"""The driver for bare-metal servers, through ironic. It keeps no state: each node records its server and claim."""

@@ -1,7 +1,6 @@
-"""Ironic's API, so that every outcome is an answer, a refusal or an outage.
+"""A client for ironic's API. Every call returns a result, or raises Refused or HypervisorUnavailable.
 
-Requests go through openstacksdk's proxy rather than its resources, which send a write again without a look at whose
-the node is by then.
+Requests use openstacksdk's proxy and not its resources, which retry a write without checking who owns the node by then.
 """
 
 import contextlib
@@ -22,7 +21,7 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.http import auth_rate_limit, ca_bundle
 from wharfinger.drivers.base import HypervisorUnavailable
 from wharfinger.drivers.ironic.machine import Machine, Nic
-from wharfinger.drivers.ironic.options import BUILDS_AT_ONCE, SECTION
+from wharfinger.drivers.ironic.options import MAX_CONCURRENT_BUILDS, SECTION
 
 T = TypeVar("T")
 
@@ -31,9 +30,9 @@ MICROVERSION = "1.82"
 # From this one on a node has `instance_name`, which ironic fills in by itself and clears only in an undeploy.
 NAMING_VERSION = (1, 104)
 FIELDS = ",".join(Machine.__struct_fields__)
-LONGEST_MESSAGE = 500
+MAX_MESSAGE_LENGTH = 500
 # Ironic has no error codes, and 409 also stands for conflicts that no wait will end.
-PASSING_CONFLICTS = ("is locked by host", "state transition is in progress")
+TRANSIENT_CONFLICTS = ("is locked by host", "state transition is in progress")
 
 
 class Refused(Exception):
@@ -61,7 +60,7 @@ class Api:
         if not conf.ironic.timeout or conf.ironic.timeout < 0:
             raise SetupError(f"[{SECTION}] timeout must be more than 0.")
         self._pool = _pool(conf)
-        # As its last answer said.
+        # Whether ironic supports `instance_name`, according to its last response.
         self.names_instances = False
         try:
             auth = keystoneauth1.loading.load_auth_from_conf_options(conf, SECTION)
@@ -145,9 +144,9 @@ class Api:
         if status == 406:
             raise HypervisorUnavailable(f"Ironic does not offer version {version} of its API.")
         if (message := _fault(response)) is None:
-            # Something in front of ironic, whose 404 says nothing about any node.
+            # The response is from a proxy in front of ironic, whose 404 says nothing about any node.
             raise HypervisorUnavailable(f"Ironic's endpoint answered {status} {response.reason}.")
-        if status == 503 or (status == 409 and any(words in message for words in PASSING_CONFLICTS)):
+        if status == 503 or (status == 409 and any(words in message for words in TRANSIENT_CONFLICTS)):
             raise Busy(status, message)
         raise Refused(status, message)
 
@@ -157,7 +156,7 @@ def _pool(conf: cfg.ConfigOpts) -> requests.Session:
     # Tokens and config drives go to no proxy that happens to be in the environment.
     pool.trust_env = False
     tls = {name: conf.ironic[name] for name in ("tls_ciphers", "tls_min_version") if name in conf.ironic}
-    adapter = keystoneauth1.session.TCPKeepAliveAdapter(pool_maxsize=BUILDS_AT_ONCE, **tls)
+    adapter = keystoneauth1.session.TCPKeepAliveAdapter(pool_maxsize=MAX_CONCURRENT_BUILDS, **tls)
     for scheme in ("http://", "https://"):
         pool.mount(scheme, adapter)
     return pool
@@ -167,7 +166,7 @@ def _fault(response: requests.Response) -> str | None:
     """Ironic's own errors are JSON inside JSON."""
     with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, TypeError, KeyError):
         inner = msgspec.json.decode(response.content)["error_message"]
-        return str(msgspec.json.decode(inner)["faultstring"])[:LONGEST_MESSAGE]
+        return str(msgspec.json.decode(inner)["faultstring"])[:MAX_MESSAGE_LENGTH]
     return None
 
 

@@ -26,7 +26,7 @@ def claim(guest: GuestRef, spec: GuestSpec, *, named: bool) -> list[dict[str, ob
     """One patch, which ironic refuses whole if the node has another instance."""
     flavor, properties = spec.flavor, spec.image.properties
     has_kernel = properties.get("kernel_id") or properties.get("ramdisk_id")
-    wishes = [*flavor.extra_specs.items(), *properties.items()]
+    requirements = [*flavor.extra_specs.items(), *properties.items()]
     info = {
         CLAIM_KEY: {"server": guest.server_id, "id": guest.claim_id},
         "display_name": spec.name,
@@ -41,7 +41,7 @@ def claim(guest: GuestRef, spec: GuestSpec, *, named: bool) -> list[dict[str, ob
         "vcpus": flavor.vcpus,
         "memory_mb": flavor.memory_mb,
         # Ironic runs the deploy templates that these name.
-        "traits": sorted({key[6:] for key, value in wishes if key.startswith("trait:") and value == "required"}),
+        "traits": sorted({key[6:] for key, value in requirements if key.startswith("trait:") and value == "required"}),
         "capabilities": {
             key.removeprefix("capabilities:"): value
             for key, value in flavor.extra_specs.items()
@@ -65,7 +65,7 @@ def require_iso_writer() -> None:
 
 
 def config_drive(server_id: str, spec: GuestSpec, nics: Sequence[Nic]) -> str:
-    """A packed image. Ironic could make one from JSON, but not with user data that is no text."""
+    """Build the packed ISO image. Ironic could build one from JSON, but not with binary user data."""
     files = metadata_documents.files(server_id, spec)
     network = json.loads(files["network_data.json"])
     network["links"] = [each for link in network["links"] for each in _physical(link, nics)]

@@ -1,4 +1,7 @@
-"""A machine as a resource provider. What makes no sense in a node's record is left out, and logged once."""
+"""Describes an ironic node as a resource provider.
+
+Invalid values in the node's record are left out, and logged once.
+"""
 
 import functools
 import logging
@@ -16,7 +19,7 @@ LOG = logging.getLogger(__name__)
 
 PROPERTIES = {"VCPU": "cpus", "MEMORY_MB": "memory_mb", "DISK_GB": "local_gb"}
 STANDARD_TRAITS = frozenset(os_traits.get_traits())
-# The cloud alone says these of a node.
+# Only Wharfinger sets these traits, so they are not taken from ironic.
 OWN_TRAITS = frozenset({*abilities.ALL, os_traits.COMPUTE_STATUS_DISABLED})
 
 

@@ -52,7 +52,7 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
                 return claim_id
         return None
 
-    def carries(self, guest: GuestRef) -> bool:
+    def has_guest(self, guest: GuestRef) -> bool:
         return (self.instance_uuid, self.claim_id) == (guest.server_id, guest.claim_id)
 
     @property

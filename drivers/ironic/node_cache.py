@@ -1,4 +1,4 @@
-"""The nodes of this daemon's conductor group and shard: listed now and then, and corrected by each look at one."""
+"""A cache of the nodes in this daemon's conductor group and shard, updated by listings and by reads of single nodes."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from wharfinger.drivers.ironic.api import Api
 from wharfinger.drivers.ironic.machine import Machine
 
 
-class Fleet:
+class NodeCache:
     def __init__(self, api: Api, conf: cfg.ConfigOpts) -> None:
         self._api = api
         self._interval: int = conf.ironic.list_interval
@@ -23,10 +23,11 @@ class Fleet:
         self._listing = threading.Lock()
         self._expires = -math.inf
         self._listed: dict[str, Machine | None] = {}
-        # Each read takes a ticket as it begins. Of two that overlap, the later one has seen all that we did before it.
+        # Each read gets a sequence number when it starts. Of two overlapping reads, the later one has seen all our
+        # earlier changes.
         self._lock = threading.Lock()
         self._tickets = itertools.count()
-        self._looks: dict[str, tuple[int, Machine | None]] = {}
+        self._refreshed: dict[str, tuple[int, Machine | None]] = {}
 
     def machines(self) -> list[Machine]:
         with self._listing:
@@ -34,13 +35,13 @@ class Fleet:
                 if time.monotonic() >= self._expires:
                     self._list()
             except HypervisorUnavailable as error:
-                # Nodes run on without ironic, so its outage must not look like their death.
+                # Nodes keep running without ironic, so its outage must not make them look dead.
                 raise HostImpaired(str(error)) from error
             with self._lock:
-                known = self._listed | {node_id: machine for node_id, (_, machine) in self._looks.items()}
+                known = self._listed | {node_id: machine for node_id, (_, machine) in self._refreshed.items()}
         return [machine for _, machine in sorted(known.items()) if machine and self._is_mine(machine)]
 
-    def look_at(self, node_id: str) -> Machine | None:
+    def refresh(self, node_id: str) -> Machine | None:
         """The node as it is now, even if it has left for another shard."""
         ticket = self._ticket()
         try:
@@ -49,8 +50,8 @@ class Fleet:
             self.expire()
             raise
         with self._lock:
-            if ticket > self._looks.get(node_id, (-1, None))[0]:
-                self._looks[node_id] = ticket, machine
+            if ticket > self._refreshed.get(node_id, (-1, None))[0]:
+                self._refreshed[node_id] = ticket, machine
         return machine
 
     def expire(self) -> None:
@@ -61,7 +62,7 @@ class Fleet:
         self._listed = {machine.uuid: machine for machine in self._api.machines(**self._scope)}
         self._expires = time.monotonic() + self._interval
         with self._lock:
-            self._looks = {node_id: look for node_id, look in self._looks.items() if look[0] > ticket}
+            self._refreshed = {node_id: look for node_id, look in self._refreshed.items() if look[0] > ticket}
 
     def _ticket(self) -> int:
         with self._lock:

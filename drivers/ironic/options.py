@@ -10,14 +10,14 @@ from wharfinger.common.errors import SetupError
 SECTION = "ironic"
 REQUEST_SECONDS = 60
 # A deploy takes many minutes, and all its work is ironic's.
-BUILDS_AT_ONCE = 100
+MAX_CONCURRENT_BUILDS = 100
 
 OPTIONS = [
     MayBeEmptyOpt("conductor_group", help="Take only the nodes of this conductor group. Empty is the default group."),
     cfg.StrOpt("shard", help="Take only the nodes of this shard."),
     cfg.IntOpt("list_interval", default=15, min=0, help="Seconds between listings of the nodes."),
-    cfg.IntOpt("api_retry_interval", default=2, min=1, help="Seconds between looks at a node that is being worked on."),
-    cfg.IntOpt("api_max_retries", default=60, min=1, help="Such intervals for which a busy node is waited for."),
+    cfg.IntOpt("api_retry_interval", default=2, min=1, help="Seconds between polls of a node that is being worked on."),
+    cfg.IntOpt("api_max_retries", default=60, min=1, help="How many such intervals to wait for a busy node."),
 ]
 
 
@@ -28,7 +28,7 @@ def register(conf: cfg.ConfigOpts) -> None:
     keystoneauth1.loading.register_auth_conf_options(conf, SECTION)
     conf.set_default("timeout", REQUEST_SECONDS, SECTION)
     conf.set_default("valid_interfaces", ["internal", "public"], SECTION)
-    conf.set_default("max_concurrent_builds", BUILDS_AT_ONCE)
+    conf.set_default("max_concurrent_builds", MAX_CONCURRENT_BUILDS)
     # keystoneauth would register the plugin's options only on first use, after the check for unknown ones.
     if auth_type := conf.ironic.auth_type:
         try:

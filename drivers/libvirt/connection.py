@@ -15,19 +15,19 @@ from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 
 LOG = logging.getLogger(__name__)
 
-# An image can ask for devices that are each offered, and that libvirt refuses together.
+# An image can request devices that libvirt supports separately but rejects together.
 INVALID_DOMAIN = (libvirt.VIR_ERR_CONFIG_UNSUPPORTED, libvirt.VIR_ERR_XML_ERROR, libvirt.VIR_ERR_XML_DETAIL)
 
 
 @dataclass(frozen=True)
 class Hypervisor:
-    """A libvirtd that answered a moment ago."""
+    """An open connection to a libvirtd that responded a moment ago."""
 
     api: libvirt.virConnect
     virt_type: str
     cpu_info: dict[str, object]
 
-    def answers(self) -> bool:
+    def is_responding(self) -> bool:
         try:
             self.api.getLibVersion()
         except libvirt.libvirtError:
@@ -50,7 +50,7 @@ def ignoring(*codes: int) -> Iterator[None]:
 
 
 def undefine(domain: libvirt.virDomain) -> None:
-    """A guest's UEFI variables are among its files, and go with those."""
+    """Keeps the UEFI variables, which are removed later with the guest's other files."""
     with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
         domain.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
 
@@ -69,19 +69,23 @@ class Connection:
 
     @contextlib.contextmanager
     def to(self, purpose: str) -> Iterator[Hypervisor]:
-        """Tells a refusal, which is a DriverError, from a libvirtd that went away, which leaves the outcome open."""
+        """Translates libvirt's errors.
+
+        A rejected call raises DriverError. A lost connection raises HypervisorUnavailable, since the outcome is
+        unknown.
+        """
         hypervisor = self._open()
         try:
             yield hypervisor
         except libvirt.libvirtError as error:
-            if not hypervisor.answers():
+            if not hypervisor.is_responding():
                 raise HypervisorUnavailable(f"libvirtd went away: {error}") from error
             LOG.error("libvirt could not %s: %s", purpose, error)
             failure = UnfitRequest if error.get_error_code() in INVALID_DOMAIN else DriverError
             raise failure(f"The hypervisor could not {purpose}.") from error
 
     def close(self) -> None:
-        # The binding closes a connection when its last user lets go, which spares calls that are under way.
+        # The binding closes a connection when its last reference is dropped, so calls in progress can finish.
         unsubscribe, self._unsubscribe, self._hypervisor = self._unsubscribe, None, None
         if unsubscribe:
             unsubscribe()
@@ -89,7 +93,7 @@ class Connection:
     def _open(self) -> Hypervisor:
         with self._lock:
             hypervisor = self._hypervisor
-            if not hypervisor or not hypervisor.answers():
+            if not hypervisor or not hypervisor.is_responding():
                 self.close()
                 self._hypervisor = hypervisor = self._connect()
             return hypervisor
@@ -106,16 +110,16 @@ class Connection:
         return Hypervisor(api, virt_type, _cpu_info(capabilities))
 
 
-def choose_virt_type(capabilities: ET.Element, configured: str) -> str:
-    """libvirtd's word decides, since it is libvirtd's user that must be able to use KVM."""
+def choose_virt_type(capabilities: ET.Element, new_config_drive: str) -> str:
+    """Uses libvirtd's capabilities, because libvirtd's user is the one that needs access to KVM."""
     offered = {domain.get("type") for domain in capabilities.iterfind(f"guest/arch[@name='{ARCHITECTURE}']/domain")}
-    wanted = ["kvm", "qemu"] if configured == "auto" else [configured]
+    wanted = ["kvm", "qemu"] if new_config_drive == "auto" else [new_config_drive]
     for virt_type in wanted:
         if virt_type in offered:
             return virt_type
     advice = " Turn on KVM and restart libvirtd, or set virt_type = qemu for software emulation." if offered else ""
     raise HypervisorUnavailable(
-        f"libvirtd offers no {ARCHITECTURE} guests of [libvirt] virt_type {configured}.{advice}"
+        f"libvirtd offers no {ARCHITECTURE} guests of [libvirt] virt_type {new_config_drive}.{advice}"
     )
 
 

@@ -37,13 +37,13 @@ def tail(log: Path, max_bytes: int, read_as_root: Reader) -> str:
     return data.decode(errors="replace").replace("\r\n", "\n")
 
 
-def read_through(api: libvirt.virConnect, path: Path, offset: int, length: int) -> bytes:
+def read_through_libvirt(api: libvirt.virConnect, path: Path, offset: int, length: int) -> bytes:
     with contextlib.ExitStack() as stack:
         folder = path.with_name(f"reading-{uuid.uuid4()}")
-        folder.mkdir(local.FOLDER)
+        folder.mkdir(local.FOLDER_MODE)
         stack.callback(local.remove_folder, folder)
         # A new pool guesses the format of its files. It must see an empty one, and not what a guest has written.
-        volume = local.make_file(folder / "log")
+        volume = local.create_file(folder / "log")
         described = ET.Element("pool", type="dir")
         add(described, "name", f"wharfinger-{folder.name}")
         add(add(described, "target"), "path", str(folder))

@@ -1,4 +1,4 @@
-"""A guest's screen and serial port. libvirtd hands them over, so QEMU listens on no port and no socket."""
+"""Connections to a guest's screen and serial port. They go through libvirtd, so QEMU listens on no port or socket."""
 
 import contextlib
 import select
@@ -12,13 +12,13 @@ from wharfinger.common.consoles import Console
 CHUNK_BYTES = 64 * 1024
 # libvirt's streams have no descriptor to wait on.
 POLL_MILLISECONDS = 20
-# Nor can they be held back, so a reader that takes nothing for this long is dropped.
+# They have no flow control either, so a client that reads nothing for this long is disconnected.
 STALL_SECONDS = 10
-NOTHING_YET = -2
+WOULD_BLOCK = -2
 
 
 def connect(uri: str, server_id: str, console: Console) -> socket.socket:
-    # A connection of its own, which a guest that floods its port keeps busy instead of the driver's.
+    # Use a separate connection, so that a guest that floods its serial port cannot block the driver's.
     domain = libvirt.open(uri).lookupByUUIDString(server_id)
     if console is Console.VNC:
         return socket.socket(fileno=domain.openGraphicsFD(0))
@@ -26,19 +26,19 @@ def connect(uri: str, server_id: str, console: Console) -> socket.socket:
     # The port has one user at a time. The newest wins, so that a forgotten window locks nobody out.
     domain.openConsole(None, stream, libvirt.VIR_DOMAIN_CONSOLE_FORCE | libvirt.VIR_DOMAIN_CONSOLE_SAFE)
     ours, theirs = socket.socketpair()
-    threading.Thread(target=_carry, args=(stream, ours), name="serial-console", daemon=True).start()
+    threading.Thread(target=_relay, args=(stream, ours), name="serial-console", daemon=True).start()
     return theirs
 
 
-def _carry(stream: libvirt.virStream, user: socket.socket) -> None:
+def _relay(stream: libvirt.virStream, user: socket.socket) -> None:
     user.settimeout(STALL_SECONDS)
     keyboard = select.poll()
     keyboard.register(user, select.POLLIN)
     with user, contextlib.suppress(OSError, libvirt.libvirtError):
         while output := stream.recv(CHUNK_BYTES):
-            if output != NOTHING_YET:
+            if output != WOULD_BLOCK:
                 user.sendall(output)
-            if keyboard.poll(POLL_MILLISECONDS if output == NOTHING_YET else 0):
+            if keyboard.poll(POLL_MILLISECONDS if output == WOULD_BLOCK else 0):
                 if not (typed := user.recv(CHUNK_BYTES)):
                     break
                 stream.send(typed)

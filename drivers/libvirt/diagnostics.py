@@ -1,4 +1,4 @@
-"""What libvirt measures of a running guest."""
+"""Reads a running guest's statistics from libvirt."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ COUNTERS = {"bytes": "bytes", "packets": "pkts", "errors": "errs", "drops": "dro
 def read(domain: libvirt.virDomain, machine: Machine, nics: Sequence[Nic]) -> Diagnostics:
     if not domain.isActive():
         raise DriverError("The guest is not running.")
-    # While a migration or a snapshot holds the guest, it gives what it can at once.
+    # NOWAIT returns what is available at once, even while a migration or snapshot has locked the domain.
     ((_, stats),) = domain.connect().domainListGetStats(
         [domain], STATISTICS, libvirt.VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT
     )
@@ -58,7 +58,7 @@ def progress(domain: libvirt.virDomain) -> Progress | None:
     try:
         job = domain.jobStats()
     except libvirt.libvirtError:
-        # It has just left.
+        # The guest has just migrated away.
         return None
     if job.get("operation") != libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT:
         return None
@@ -77,13 +77,13 @@ def _traffic(stats: Mapping[str, Any], nic: Nic) -> NicReading:
 
 
 def _used_mb(stats: Mapping[str, Any], machine: Machine) -> int | None:
-    """What the host has given QEMU so far, which includes some for QEMU itself."""
+    """QEMU's resident memory, which includes QEMU's own overhead."""
     kib = stats.get("balloon.rss")
     return None if kib is None else min(int(kib) // 1024, machine.memory_mb)
 
 
 def _uptime(domain: libvirt.virDomain) -> int | None:
-    """Of its QEMU, so it begins again with a live migration. libvirt does not tell, but it runs on this host."""
+    """The age of the QEMU process, so a live migration resets it. Read from /proc: libvirt does not report it."""
     mark = b"\0-uuid\0" + domain.UUIDString().encode()
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

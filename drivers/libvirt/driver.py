@@ -1,4 +1,4 @@
-"""Guests on QEMU and KVM, through libvirt. This is only the front: each job has a file of its own."""
+"""The driver for QEMU and KVM through libvirt. Each method delegates to the module that does the work."""
 
 import contextlib
 import logging
@@ -30,15 +30,15 @@ from wharfinger.drivers.libvirt import console_log, consoles, diagnostics, lifec
 from wharfinger.drivers.libvirt.connection import Connection, Hypervisor
 from wharfinger.drivers.libvirt.devices import hotplug
 from wharfinger.drivers.libvirt.devices import options as device_options
-from wharfinger.drivers.libvirt.devices.connectors import Plumbing
+from wharfinger.drivers.libvirt.devices.connectors import DeviceConnectors
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import GuestRegistry
 from wharfinger.drivers.libvirt.hardware import options as hardware_options
 from wharfinger.drivers.libvirt.hardware.selection import Hardware
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 from wharfinger.drivers.libvirt.migration import cold, incoming
-from wharfinger.drivers.libvirt.migration.outgoing import Departures
-from wharfinger.drivers.libvirt.port_forwarding import Forwards
+from wharfinger.drivers.libvirt.migration.outgoing import OutgoingMigrations
+from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
 from wharfinger.drivers.libvirt.quiesce import Freezer
 from wharfinger.drivers.libvirt.records import Records
 from wharfinger.drivers.libvirt.storage import options as storage_options
@@ -62,16 +62,16 @@ class LibvirtDriver(Driver):
             records = Records(Path(conf.state_path, "libvirt-guests").absolute())
         except OSError as error:
             raise SetupError(f"Cannot use state_path: {error}") from error
-        self._census = GuestRegistry(records)
+        self._registry = GuestRegistry(records)
         self._hardware = Hardware(conf)
-        self._forwards = Forwards()
+        self._forwards = PortForwarder()
         self.freezer = Freezer(LONGEST_FREEZE_SECONDS, lambda guest: self._call(guest, "thaw the guest"))
-        self._plumbing = Plumbing(conf)
+        self._connectors = DeviceConnectors(conf)
         self._connection = Connection(conf.libvirt.connection_uri, conf.libvirt.virt_type, context.changed)
         self._closed = threading.Event()
-        self._departures = Departures(self._call)
+        self._migrations = OutgoingMigrations(self._call)
         # Last, since another host may call as soon as this listens.
-        self.disks = Disks(context, self._hear_source, has_guests=lambda: bool(records.keys()))
+        self.disks = Disks(context, self._on_source_message, has_guests=lambda: bool(records.keys()))
 
     def nodes(self) -> Sequence[Node]:
         with self._observing() as hypervisor:
@@ -88,27 +88,27 @@ class LibvirtDriver(Driver):
                 inventory=self.context.inventory(vcpus=cpus, memory_mb=memory_mb, disk_gb=self.disks.total_gb()),
                 traits=(*TRAITS, *self._hardware.traits(hypervisor)),
                 storage_id=storage_id,
-                connector=self._plumbing.volumes.connector(),
+                connector=self._connectors.volumes.connector(),
             )
             return [node]
 
     def guests(self) -> Sequence[Guest]:
         with self._observing() as hypervisor:
-            everyone = self._census.everyone(hypervisor)
-            for found in everyone:
+            list_all = self._registry.list_all(hypervisor)
+            for found in list_all:
                 power.open_ports(self._forwards, found)
-                self._departures.follow_up(found)
+                self._migrations.follow_up(found)
                 if found.frozen and found.guest.claim_id:
                     self.freezer.watch(GuestRef(server_id=found.guest.server_id, claim_id=found.guest.claim_id))
-            return [found.guest for found in everyone]
+            return [found.guest for found in list_all]
 
     def power(self, guest: GuestRef) -> Power:
         with self._observing() as hypervisor:
-            found = self._census.look(hypervisor, guest.server_id, guest.claim_id)
+            found = self._registry.lookup(hypervisor, guest.server_id, guest.claim_id)
             return found.power if found else Power.ABSENT
 
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
-        with self._call(guest, "make the guest") as call:
+        with self._call(guest, "create the guest") as call:
             lifecycle.spawn(call, spec)
 
     def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:
@@ -149,7 +149,7 @@ class LibvirtDriver(Driver):
 
     def snapshot(self, guest: GuestRef, image_id: str) -> None:
         with self._call(guest, "take the snapshot") as call:
-            self.disks.snapshot(guest, image_id, call.settle().active, self.freezer.quiesced(call))
+            self.disks.snapshot(guest, image_id, call.wait_until_idle().active, self.freezer.quiesced(call))
 
     def freeze(self, guest: GuestRef) -> None:
         with self._call(guest, "freeze the guest") as call:
@@ -177,7 +177,7 @@ class LibvirtDriver(Driver):
             return incoming.listen(call, spec, copy_disks=copy_disks)
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
-        self._departures.send(guest, offer, copy_disks=copy_disks, urge=urge)
+        self._migrations.send(guest, offer, copy_disks=copy_disks, urge=urge)
 
     def stop_listening(self, guest: GuestRef) -> None:
         with self._call(guest, "end the migration") as call:
@@ -190,26 +190,26 @@ class LibvirtDriver(Driver):
     def console_log(self, guest: GuestRef, max_bytes: int) -> str:
         def read_as_root(path: Path, offset: int, length: int) -> bytes:
             with self._connection.to("read the console") as hypervisor:
-                return console_log.read_through(hypervisor.api, path, offset, length)
+                return console_log.read_through_libvirt(hypervisor.api, path, offset, length)
 
         with _file_errors("read the console"):
             return console_log.tail(self.disks.console(guest), max_bytes, read_as_root)
 
     def open_console(self, guest: GuestRef, console: Console) -> socket.socket:
         with self._call(guest, "open the console") as call:
-            if not call.require_whole().active:
+            if not call.require_complete().active:
                 raise DriverError("The guest is not running.")
             return consoles.connect(self.context.conf.libvirt.connection_uri, guest.server_id, console)
 
     def diagnostics(self, guest: GuestRef) -> Diagnostics:
-        with self._call(guest, "measure the guest") as call:
-            found = call.require_whole()
+        with self._call(guest, "read the guest's diagnostics") as call:
+            found = call.require_complete()
             if not found.active:
                 raise DriverError("The guest is not running.")
             return diagnostics.read(found.active, found.machine, found.devices.nics)
 
     def migration_progress(self, guest: GuestRef) -> Progress | None:
-        with self._call(guest, "measure the migration") as call:
+        with self._call(guest, "read the migration's progress") as call:
             found = call.find()
             return diagnostics.progress(found.active) if found and found.active else None
 
@@ -226,8 +226,8 @@ class LibvirtDriver(Driver):
         self.disks.close()
         self._connection.close()
 
-    def _hear_source(self, news: str) -> None:
-        proof = incoming.Proof.read(news)
+    def _on_source_message(self, message: str) -> None:
+        proof = incoming.SourceLeft.read(message)
         self.take_over(proof.guest, run=proof.run, keep_memory=True)
         self.context.changed()
 
@@ -235,12 +235,16 @@ class LibvirtDriver(Driver):
     def _call(self, guest: GuestRef, purpose: str) -> Iterator[GuestContext]:
         with _file_errors(purpose), self._connection.to(purpose) as hypervisor:
             self.disks.storage_id()
-            parts = (self._census, self.disks, self._hardware, self._forwards, self._plumbing, self._closed)
+            parts = (self._registry, self.disks, self._hardware, self._forwards, self._connectors, self._closed)
             yield GuestContext(guest, self.context, hypervisor, *parts)
 
     @contextlib.contextmanager
     def _observing(self) -> Iterator[Hypervisor]:
-        """A look that fails proves nothing about any guest, and this daemon shows that their machine is alive."""
+        """For reading the host's state.
+
+        A failure raises HostImpaired: it proves nothing about any guest, and this daemon is running, so the machine is
+        alive.
+        """
         try:
             with _file_errors("report its state"), self._connection.to("report its state") as hypervisor:
                 yield hypervisor

@@ -1,4 +1,4 @@
-"""Hearing at once that a guest has started, stopped or crashed, or that libvirtd has gone."""
+"""Subscribes to libvirt's events: a guest has started, stopped or crashed, or the connection was lost."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ def start_loop() -> None:
 
 
 def subscribe(api: libvirt.virConnect, changed: Callable[[], None]) -> Callable[[], None]:
-    """Returns what ends the subscription. Until that is called, the connection is never closed."""
+    """Returns a function that unsubscribes. The connection cannot close until that function is called."""
     api.setKeepAlive(PING_SECONDS, PINGS)
     number = api.domainEventRegisterAny(None, libvirt.VIR_DOMAIN_EVENT_ID_LIFECYCLE, lambda *_: changed(), None)
     api.registerCloseCallback(lambda *_: changed(), None)

@@ -1,6 +1,6 @@
-"""What the host has of each guest, going by its record and by libvirt. It alone writes records.
+"""Derives each guest's state from its record and from libvirt. Only this module writes records.
 
-A server has at most one domain, which bears its UUID. The claim in the domain's metadata says whose guest that is.
+A server has at most one domain, which has the server's UUID. The domain's metadata names the claim that it belongs to.
 """
 
 import contextlib
@@ -43,9 +43,11 @@ POWER = {
 
 
 @dataclass(frozen=True)
-class Found:
+class GuestState:
+    """A guest's record and libvirt domain, as they were at one moment."""
+
     guest: Guest
-    # None if it was lost or is damaged, or if no order made the guest.
+    # None if the record is lost or damaged, or if the guest was not created by an order.
     record: Record | None
     # None unless the server's domain is this claim's.
     domain: libvirt.virDomain | None
@@ -57,7 +59,7 @@ class Found:
 
     @property
     def stage(self) -> Stage:
-        return self.record.stage if self.record else Stage.WHOLE
+        return self.record.stage if self.record else Stage.COMPLETE
 
     @property
     def sending(self) -> Sending | None:
@@ -69,7 +71,7 @@ class Found:
 
     @property
     def active(self) -> libvirt.virDomain | None:
-        """Its domain, if that has a QEMU."""
+        """The domain, if it has a QEMU process."""
         return None if self.state[0] == libvirt.VIR_DOMAIN_SHUTOFF else self.domain
 
     @property
@@ -94,39 +96,42 @@ class Found:
 class GuestRegistry:
     def __init__(self, records: Records) -> None:
         self._records = records
-        # Held to write a record, together with the look at libvirt that the write rests on.
+        # Held while writing a record, and during the libvirt query that the write depends on.
         self._lock = threading.RLock()
         self._unreadable: set[tuple[str, str | None]] = set()
 
-    def everyone(self, hypervisor: Hypervisor) -> list[Found]:
+    def list_all(self, hypervisor: Hypervisor) -> list[GuestState]:
         keys: set[tuple[str, str | None]] = set(self._records.keys())
         for domain in hypervisor.api.listAllDomains():
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 keys.add((domain.UUIDString(), claim_of(domain)))
-        # A domain that bears its claim's UUID is no guest, but a bar: see arrival.py.
-        looks = (self._try_to_look(hypervisor, key) for key in sorted(keys, key=str) if key[0] != key[1])
-        return [found for found in looks if found]
+        # A domain with its claim's UUID is not a guest but a blocker: see migration/incoming.py.
+        results = (self._try_lookup(hypervisor, key) for key in sorted(keys, key=str) if key[0] != key[1])
+        return [found for found in results if found]
 
-    def others(self, hypervisor: Hypervisor, guest: GuestRef) -> list[Found]:
+    def others(self, hypervisor: Hypervisor, guest: GuestRef) -> list[GuestState]:
         """The server's guests under any other claim, or under none."""
         claims: set[str | None] = {claim for server, claim in self._records.keys() if server == guest.server_id}  # noqa: SIM118
         if domain := hypervisor.domain(guest.server_id):
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 claims.add(claim_of(domain))
-        return [found for each in claims - {guest.claim_id} if (found := self.look(hypervisor, guest.server_id, each))]
+        return [
+            found for each in claims - {guest.claim_id} if (found := self.lookup(hypervisor, guest.server_id, each))
+        ]
 
     def devices_of_others(self, guest: GuestRef) -> list[Device]:
         """What the host holds for any other claim, of any server."""
         with self._lock:
             records = []
             for key in self._records.keys() - {(guest.server_id, guest.claim_id)}:
-                # A claim of the same server may hold the same devices. Any other's trouble is not this guest's.
+                # A claim of the same server may hold the same devices, so its record must be readable. Others may not
+                # be.
                 with contextlib.nullcontext() if key[0] == guest.server_id else contextlib.suppress(OSError):
                     records.append(self._records.get(*key))
         return [device for record in records if record for device in (*record.devices.all, *record.leaving.all)]
 
-    def look(self, hypervisor: Hypervisor, server_id: str, claim_id: str | None) -> Found | None:
-        """It notes in the record what libvirt may forget."""
+    def lookup(self, hypervisor: Hypervisor, server_id: str, claim_id: str | None) -> GuestState | None:
+        """Read a guest's state, and save in its record what libvirt may forget."""
         with self._lock:
             record = self._records.get(server_id, claim_id) if claim_id else None
             domain, state, power, incoming = None, STOPPED_UNSEEN, Power.STOPPED, False
@@ -153,49 +158,49 @@ class GuestRegistry:
             power = Power.SUSPENDED
         lost_power = state == STOPPED_UNSEEN and power is Power.STOPPED and record is not None and record.running
         guest = Guest(server_id=server_id, claim_id=claim_id, power=power, lost_power=lost_power)
-        return Found(guest, record, domain, state)
+        return GuestState(guest, record, domain, state)
 
-    def note(self, guest: GuestRef, **changes: Any) -> None:
-        """Change the guest's record, or make it."""
+    def update_record(self, guest: GuestRef, **changes: Any) -> None:
+        """Update the guest's record, or create it."""
         with self._lock:
             before = self._records.get(guest.server_id, guest.claim_id)
             if (after := replace(before or Record(), **changes)) != before:
                 self._records.put(guest.server_id, guest.claim_id, after)
 
     def accept(self, guest: GuestRef, *, running: bool) -> None:
-        """Make a live migration's copy the guest, unless it is that already or is being removed."""
+        """Mark a live migration's copy as the real guest, unless it already is or is being removed."""
         with self._lock:
             record = self._records.get(guest.server_id, guest.claim_id)
             if record and record.stage in INCOMING:
-                self.note(guest, stage=Stage.WHOLE, running=running)
+                self.update_record(guest, stage=Stage.COMPLETE, running=running)
 
-    def note_sending(self, guest: GuestRef, sending: Sending | None) -> None:
-        """A guest that was removed meanwhile gets no new record. One on a full disk must still be able to leave."""
+    def record_sending(self, guest: GuestRef, sending: Sending | None) -> None:
+        """Never recreates a removed guest's record. Ignores write errors, so that a guest can leave a full disk."""
         with self._lock, contextlib.suppress(OSError):
             if self._records.get(guest.server_id, guest.claim_id):
-                self.note(guest, sending=sending)
+                self.update_record(guest, sending=sending)
 
-    def note_thawed(self, guest: GuestRef) -> None:
+    def record_thawed(self, guest: GuestRef) -> None:
         with self._lock:
             if self._records.get(guest.server_id, guest.claim_id):
-                self.note(guest, frozen=False)
+                self.update_record(guest, frozen=False)
 
     def forget(self, guest: GuestRef) -> None:
         with self._lock:
             self._records.remove(guest.server_id, guest.claim_id)
 
-    def _try_to_look(self, hypervisor: Hypervisor, key: tuple[str, str | None]) -> Found | None:
-        """One guest's trouble must not hide the others. Nor may it pass for proof that it has stopped, or arrived."""
+    def _try_lookup(self, hypervisor: Hypervisor, key: tuple[str, str | None]) -> GuestState | None:
+        """An unreadable guest must not hide the others, and must not be reported as stopped or as arrived."""
         try:
-            found = self.look(hypervisor, *key)
+            found = self.lookup(hypervisor, *key)
         except (libvirt.libvirtError, OSError) as error:
-            if not hypervisor.answers():
+            if not hypervisor.is_responding():
                 raise
             if key not in self._unreadable:
                 self._unreadable.add(key)
-                LOG.error("Cannot look at the guest of server %s: %s", key[0], error)
+                LOG.error("Cannot read the guest of server %s: %s", key[0], error)
             unknown = Guest(server_id=key[0], claim_id=key[1], power=Power.RUNNING, unreadable=True)
-            return Found(unknown, None, None, STOPPED_UNSEEN)
+            return GuestState(unknown, None, None, STOPPED_UNSEEN)
         self._unreadable.discard(key)
         return found
 
@@ -214,8 +219,8 @@ class GuestRegistry:
             )
             record = replace(record, stage=Stage.HELD, machine=machine, devices=devices)
         if record.stage is Stage.HELD and power is Power.RUNNING:
-            record = replace(record, stage=Stage.WHOLE)
-        if state == MIGRATED_AWAY and record.stage is Stage.WHOLE:
+            record = replace(record, stage=Stage.COMPLETE)
+        if state == MIGRATED_AWAY and record.stage is Stage.COMPLETE:
             record = replace(record, stage=Stage.LEFT)
         if record.stage not in INCOMING and (state != STOPPED_UNSEEN or power is Power.SUSPENDED):
             record = replace(record, running=power.live)
@@ -224,7 +229,7 @@ class GuestRegistry:
                 self._records.put(domain.UUIDString(), claim_id, record)
             except OSError as error:
                 # A host with a full disk must go on reporting, and removing guests.
-                LOG.warning("Cannot note the state of server %s: %s", domain.UUIDString(), error)
+                LOG.warning("Cannot record the state of server %s: %s", domain.UUIDString(), error)
         return record
 
 

@@ -1,4 +1,4 @@
-"""libvirt's long jobs. They go on when the daemon that began them dies, and a domain has one at a time."""
+"""libvirt's long-running jobs. They continue if the daemon dies, and a domain has at most one at a time."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ TOO_LATE = (libvirt.VIR_ERR_OPERATION_INVALID, libvirt.VIR_ERR_NO_DOMAIN)
 
 
 def current(domain: libvirt.virDomain | None) -> dict[str, Any]:
-    """Its statistics, which are empty if there is none."""
+    """The statistics of the domain's current job, or an empty dict if there is no job."""
     if domain is None:
         return {}
     try:
@@ -30,13 +30,13 @@ def current(domain: libvirt.virDomain | None) -> dict[str, Any]:
 
 
 def abort(domain: libvirt.virDomain) -> None:
-    """Only a wish: the job may be just beginning or ending. Look again, and repeat it."""
+    """Best effort: the job may be just starting or ending. The caller must check again and repeat the call."""
     with contextlib.suppress(libvirt.libvirtError):
         domain.abortJob()
 
 
 def lift_limits(domain: libvirt.virDomain, *, disks: bool) -> None:
-    """Of a migration's bandwidth. libvirt cannot change that of its disks' copies, so QEMU is told directly."""
+    """Remove a migration's bandwidth limits. libvirt cannot do that for disk copies, so QEMU is told directly."""
     domain.migrateSetMaxSpeed(UNLIMITED)
     for copy in _ask_qemu(domain, "query-block-jobs") if disks else ():
         if copy["speed"]:

@@ -1,7 +1,7 @@
-"""Making and removing guests.
+"""Creating, rebuilding and destroying guests.
 
-A guest's record is made first and removed last, so whatever an interrupted call leaves is listed. Its domain is made
-last and removed first.
+A guest's record is created first and removed last, so whatever an interrupted call leaves is listed. Its domain is
+created last and removed first.
 """
 
 import contextlib
@@ -19,9 +19,9 @@ from wharfinger.drivers.libvirt.records import Stage
 
 def spawn(call: GuestContext, spec: GuestSpec) -> None:
     machine, devices = call.plan(spec)
-    if call.admit().stage is Stage.PARTIAL:
-        call.disks.make(call.guest, spec)
-        call.note(stage=Stage.WHOLE, machine=machine, devices=devices)
+    if call.find_or_register().stage is Stage.PARTIAL:
+        call.disks.create(call.guest, spec)
+        call.update_record(stage=Stage.COMPLETE, machine=machine, devices=devices)
     power.start(call, paused=spec.start_paused)
 
 
@@ -32,41 +32,41 @@ def prepare_rebuild(call: GuestContext, spec: GuestSpec) -> None:
 
 def rebuild(call: GuestContext, spec: GuestSpec, *, keep_disks: bool, start: bool) -> None:
     machine, devices = call.plan(spec)
-    found = call.admit()
+    found = call.find_or_register()
     # A guest that has already started on the disks that it kept may be writing to them.
     if not (keep_disks and start and found.power.live and found.record and found.record.machine == machine):
         if found.power.live and not keep_disks:
             call.disks.prepare(spec)
         # The conductor has stopped the guest. But this may be a repeat, whose first call started the new one.
         power.stop(call, spec.image.shutdown_timeout(call.context.conf.shutdown_timeout) if found.held.drives else 0)
-        (call.disks.adopt if keep_disks else call.disks.make)(call.guest, spec)
-        host_connections.want(call, devices)
-        call.note(stage=Stage.WHOLE, machine=machine)
-        host_connections.let_go_of_leaving(call)
+        (call.disks.adopt if keep_disks else call.disks.create)(call.guest, spec)
+        host_connections.record_desired(call, devices)
+        call.update_record(stage=Stage.COMPLETE, machine=machine)
+        host_connections.disconnect_leaving(call)
     if start:
         power.start(call, paused=spec.start_paused)
     else:
-        host_connections.make_all_ready(call, call.require().devices)
+        host_connections.connect_all(call, call.require().devices)
 
 
 def destroy(call: GuestContext, *, shared_disks: bool) -> None:
     if found := call.find():
-        power.cut(found)
-        # A guest that is half removed must pass neither for whole nor for one that lost power.
-        # On a full disk, removing it matters more.
+        power.force_off(found)
+        # A partly removed guest must not look complete, or look as if it had lost power.
+        # On a full disk, removing the guest matters more than the record.
         with contextlib.suppress(OSError):
-            call.note(stage=Stage.PARTIAL, running=False)
+            call.update_record(stage=Stage.PARTIAL, running=False)
     _remove_domain(call)
     call.disks.remove(call.guest, shared_disks=shared_disks)
-    # Until its files were gone, a live migration could still bring it.
+    # A live migration could still have delivered the domain until the files were removed.
     _remove_domain(call)
-    incoming.unbar(call)
-    host_connections.let_go_of_all(call)
-    call.census.forget(call.guest)
+    incoming.remove_blocker(call)
+    host_connections.disconnect_all(call)
+    call.registry.forget(call.guest)
 
 
 def _remove_domain(call: GuestContext) -> None:
     if (found := call.find()) and found.domain:
-        power.cut(found)
+        power.force_off(found)
         with ignoring(libvirt.VIR_ERR_OPERATION_INVALID):
             undefine(found.domain)

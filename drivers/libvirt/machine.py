@@ -1,4 +1,4 @@
-"""A guest's virtual hardware, as it was decided when the guest was made."""
+"""A guest's virtual hardware, as chosen when the guest was created."""
 
 from wharfinger.common.guest.hardware import Topology
 from wharfinger.common.model import Value
@@ -12,7 +12,7 @@ class Cpu(Value, frozen=True, kw_only=True):
     # None is QEMU's default CPU.
     mode: str | None = None
     model: str | None = None
-    # Whether each is added or taken away.
+    # True adds a flag, and False removes it.
     flags: dict[str, bool] = {}
 
 
@@ -30,7 +30,7 @@ class Rng(Value, frozen=True, kw_only=True):
 
 
 class Machine(Value, frozen=True, kw_only=True):
-    """All that is needed to define a guest's domain again, but for its storage and its ports."""
+    """Everything needed to define a guest's domain again, except its storage and ports."""
 
     name: str
     project_id: str
@@ -42,7 +42,7 @@ class Machine(Value, frozen=True, kw_only=True):
     uefi: Uefi | None = None
     boot_menu: bool = False
     windows: bool = False
-    # None is none under KVM, and QEMU's default under emulation.
+    # None means no HPET under KVM, and QEMU's default under emulation.
     hpet: bool | None = None
     cpu: Cpu = Cpu()
     topology: Topology | None = None
@@ -68,7 +68,7 @@ class Machine(Value, frozen=True, kw_only=True):
 
     @property
     def queues(self) -> int:
-        """Of each NIC."""
+        """The number of queues of each NIC."""
         return min(self.vcpus, MAX_QUEUES) if self.multiqueue else 1
 
 

@@ -9,8 +9,8 @@ OPTIONS = [
         "virt_type",
         default="kvm",
         choices=["kvm", "qemu", "auto"],
-        help="kvm, or qemu for software emulation, which is slow and no safe barrier between tenants. For trials, auto "
-        "is kvm where libvirtd offers that.",
+        help="kvm, or qemu for software emulation, which is slow and does not isolate tenants safely. For trials, "
+        "auto is kvm where libvirtd offers that.",
     ),
     cfg.StrOpt(
         "power_switch",

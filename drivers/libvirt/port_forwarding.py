@@ -12,20 +12,20 @@ import libvirt
 
 from wharfinger.common.guest.loopback_ports import ADDRESS
 from wharfinger.drivers.libvirt.devices.model import Nic
-from wharfinger.drivers.libvirt.domain.user_network import has, monitor, network_id
+from wharfinger.drivers.libvirt.domain.user_network import is_attached, monitor, network_id
 
 LOG = logging.getLogger(__name__)
 
 OPEN_PORT = re.compile(rf"TCP\[HOST_FORWARD\]\s+\d+\s+{re.escape(ADDRESS)}\s+(\d+)")
 
 
-class Forwards:
+class PortForwarder:
     def __init__(self) -> None:
         # By server: one run of QEMU (its connection and domain ID) with its NICs, and whether all ports were open.
         self._runs: dict[str, tuple[object, bool]] = {}
 
     def ensure(self, domain: libvirt.virDomain, nics: Sequence[Nic]) -> None:
-        """For a domain that runs. What fails is tried again in the next call."""
+        """Open the ports of a running domain. Ports that fail are tried again in the next call."""
         server_id = domain.UUIDString()
         if not any(nic.forwards for nic in nics):
             self._runs.pop(server_id, None)
@@ -36,7 +36,7 @@ class Forwards:
             before = self._runs.get(server_id)
             if before == (run, True):
                 return
-            present = [nic for nic in nics if has(domain, nic)]
+            present = [nic for nic in nics if is_attached(domain, nic)]
             taken = _open(domain, present)
         except libvirt.libvirtError as error:
             LOG.debug("Cannot open the loopback ports of server %s now: %s", server_id, error)
@@ -54,7 +54,7 @@ def _open(domain: libvirt.virDomain, nics: Sequence[Nic]) -> list[int]:
         for inner, outer in nic.forwards.items():
             if outer not in opened:
                 monitor(domain, f"hostfwd_add {network_id(nic)} tcp:{ADDRESS}:{outer}-{address}:{inner}")
-    # A refusal proves nothing, since another thread may just have opened the same port.
+    # An error from the monitor proves nothing, since another thread may just have opened the same port.
     return sorted({outer for nic in nics for outer in nic.forwards.values()} - _opened(domain))
 
 

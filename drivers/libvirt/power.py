@@ -1,4 +1,4 @@
-"""Starting, halting and stopping a guest. Its domain is defined anew at each boot, so a libvirtd may forget it."""
+"""Starting, pausing and stopping a guest. Its domain is redefined at each boot, so libvirtd need not keep it."""
 
 import contextlib
 import time
@@ -14,20 +14,20 @@ from wharfinger.drivers.libvirt.devices import host_connections
 from wharfinger.drivers.libvirt.devices.model import Devices, alias
 from wharfinger.drivers.libvirt.domain import disk_xml, domain_xml
 from wharfinger.drivers.libvirt.guest_context import ANOTHER_GUEST, GuestContext
-from wharfinger.drivers.libvirt.guest_registry import Found
+from wharfinger.drivers.libvirt.guest_registry import GuestState
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.port_forwarding import Forwards
+from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
 
 PRESS_SECONDS = 2.0
 
 
 def start(call: GuestContext, *, paused: bool = False) -> None:
     """With `paused`, a guest that boots is held before its first instruction, and one that is paused stays so."""
-    found = call.settle()
+    found = call.wait_until_idle()
     if found.power in (Power.ABSENT, Power.STOPPED, Power.CRASHED) and (found.record or not found.domain):
         machine = found.machine
-        cut(found)
-        call.note(rescue_image_id=None)
+        force_off(found)
+        call.update_record(rescue_image_id=None)
         call.disks.remove_rescue(call.guest)
         _boot(call, machine, paused=paused)
     elif found.domain and not found.active:
@@ -43,13 +43,13 @@ def stop(call: GuestContext, grace_seconds: int) -> None:
     found = call.require()
     if found.domain and found.power in (Power.RUNNING, Power.RESCUED):
         _ask_to_shut_down(call, found.domain, grace_seconds)
-    cut(found)
+    force_off(found)
     if call.require().guest.lost_power:
-        call.note(running=False)
+        call.update_record(running=False)
 
 
-def cut(found: Found) -> None:
-    """Its memory is lost, also if that was saved."""
+def force_off(found: GuestState) -> None:
+    """Stop the guest at once. Its memory is lost, including saved memory."""
     if found.domain:
         with ignoring(*jobs.TOO_LATE):
             found.domain.destroy()
@@ -59,48 +59,48 @@ def cut(found: Found) -> None:
 
 
 def pause(call: GuestContext) -> None:
-    found = call.settle()
+    found = call.wait_until_idle()
     if found.power is not Power.PAUSED:
         _running(found).suspend()
 
 
 def suspend(call: GuestContext) -> None:
-    found = call.settle()
+    found = call.wait_until_idle()
     if found.power is not Power.SUSPENDED:
         _running(found).managedSave(libvirt.VIR_DOMAIN_SAVE_RUNNING)
         call.find()
 
 
 def rescue(call: GuestContext, image: Image, spec: GuestSpec, grace_seconds: int) -> None:
-    found = call.settle()
+    found = call.wait_until_idle()
     if found.record and found.record.rescue_image_id == image.id and found.power is Power.RESCUED:
         return
     machine = call.hardware.for_rescue(call.hypervisor, found.machine, image)
     if found.record and found.record.rescue_image_id:
         stop(call, grace_seconds)
     # The guest runs on if the image turns out to be unusable.
-    call.disks.make_rescue(call.guest, image, spec)
+    call.disks.create_rescue(call.guest, image, spec)
     stop(call, grace_seconds)
-    call.note(rescue_image_id=image.id)
+    call.update_record(rescue_image_id=image.id)
     _boot(call, machine, rescue=True)
     open_ports(call.forwards, call.require())
 
 
-def open_ports(forwards: Forwards, found: Found) -> None:
+def open_ports(forwards: PortForwarder, found: GuestState) -> None:
     if found.domain and found.state[0] == libvirt.VIR_DOMAIN_RUNNING:
         forwards.ensure(found.domain, found.devices.nics)
 
 
 def _boot(call: GuestContext, machine: Machine, *, rescue: bool = False, paused: bool = False) -> None:
-    # In a resize in place, the two guests take turns at the server's one domain.
+    # In a resize on the same host, the two guests share the server's one domain, so only one can use it at a time.
     if any(other.active or other.power is Power.SUSPENDED or not other.record for other in call.others()):
         raise DriverError(ANOTHER_GUEST)
     call.disks.withdraw(call.guest)
-    domain = call.hypervisor.api.defineXML(describe(call, machine, call.require().devices, rescue=rescue))
+    domain = call.hypervisor.api.defineXML(prepare_domain_xml(call, machine, call.require().devices, rescue=rescue))
     domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED if paused else 0)
 
 
-def _restore(call: GuestContext, found: Found, domain: libvirt.virDomain) -> None:
+def _restore(call: GuestContext, found: GuestState, domain: libvirt.virDomain) -> None:
     """The host may have booted since the guest was saved, and a volume's old path may be another's by now."""
     if not found.record and disk_xml.has_volumes(domain.XMLDesc()):
         raise DriverError("The host has lost its record of the guest's volumes. Rebuild the server.")
@@ -108,22 +108,22 @@ def _restore(call: GuestContext, found: Found, domain: libvirt.virDomain) -> Non
         saved = domain.managedSaveGetXMLDesc(libvirt.VIR_DOMAIN_SAVE_IMAGE_XML_SECURE)
         nics = (nic for nic in found.held.nics if not nic.wiring or alias(nic) in saved)
         inside = Devices.of(*nics, *(drive for drive in found.held.drives if alias(drive) in saved))
-        now = describe(call, found.machine, inside, rescue=bool(found.record.rescue_image_id))
+        now = prepare_domain_xml(call, found.machine, inside, rescue=bool(found.record.rescue_image_id))
         domain.managedSaveDefineXML(domain_xml.relocate(saved, now, found.machine, inside.nics))
     domain.create()
 
 
-def describe(call: GuestContext, machine: Machine, devices: Devices, *, rescue: bool = False) -> str:
-    """The guest's domain on this host. Every file that it names exists, and its devices are plugged and connected."""
+def prepare_domain_xml(call: GuestContext, machine: Machine, devices: Devices, *, rescue: bool = False) -> str:
+    """Create the guest's missing files, connect its devices, and return its domain XML for this host."""
     if machine.uefi:
-        call.disks.make_nvram(call.guest, Path(machine.uefi.template))
+        call.disks.create_nvram(call.guest, Path(machine.uefi.template))
     layout = call.disks.layout(call.guest, rescue=rescue)
     return domain_xml.render(
-        call.guest, machine, layout, host_connections.make_all_ready(call, devices), call.hypervisor.virt_type
+        call.guest, machine, layout, host_connections.connect_all(call, devices), call.hypervisor.virt_type
     )
 
 
-def _running(found: Found) -> libvirt.virDomain:
+def _running(found: GuestState) -> libvirt.virDomain:
     if not (found.domain and found.power.live):
         raise DriverError("The guest is not running.")
     return found.domain
@@ -134,7 +134,7 @@ def _ask_to_shut_down(call: GuestContext, domain: libvirt.virDomain, grace_secon
     next_press = time.monotonic()
     deadline = next_press + grace_seconds
     while (now := time.monotonic()) < deadline and domain.isActive():
-        call.give_way()
+        call.fail_if_superseded()
         if now >= next_press:
             next_press = now + PRESS_SECONDS
             # The press also fails if QEMU exits before it has answered. The deadline covers any other cause.

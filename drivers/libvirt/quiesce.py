@@ -14,64 +14,64 @@ from wharfinger.drivers.libvirt.guest_context import GuestContext
 
 LOG = logging.getLogger(__name__)
 
-# The agent is its owner's program, and by default libvirt waits for its answer for ever.
+# The tenant controls the agent, and by default libvirt waits for its reply forever.
 AGENT_SECONDS = 45
 CONNECTED = "devices/channel/target[@name='org.qemu.guest_agent.0'][@state='connected']"
 
 
 class Freezer:
     def __init__(
-        self, longest_seconds: float, open_call: Callable[[GuestRef], contextlib.AbstractContextManager[GuestContext]]
+        self, max_seconds: float, open_call: Callable[[GuestRef], contextlib.AbstractContextManager[GuestContext]]
     ) -> None:
-        self.longest_seconds = longest_seconds
+        self.max_seconds = max_seconds
         self._open_call = open_call
         self._lock = threading.Lock()
         self._timers: dict[tuple[str, str | None], threading.Timer] = {}
 
     def freeze(self, call: GuestContext) -> None:
-        """If it fails, the agent may still do it, so the caller thaws either way."""
+        """The agent may still freeze the guest after this fails, so the caller must always thaw."""
         # An agent that is frozen refuses to freeze.
         self.thaw(call)
-        found = call.settle()
+        found = call.wait_until_idle()
         if not (found.active and found.power is Power.RUNNING and _has_agent(found.active)):
             raise DriverError("The guest's file systems cannot be frozen, since it runs no QEMU guest agent.")
-        call.note(frozen=True)
+        call.update_record(frozen=True)
         self.watch(call.guest)
         with _asking_agent(found.active, "freeze"):
             found.active.fsFreeze()
 
     def thaw(self, call: GuestContext) -> bool:
-        """Returns whether they were still frozen."""
+        """Returns whether the file systems were still frozen."""
         found, thawed = call.find(), 0
         if found and found.frozen:
             if found.active and _has_agent(found.active):
                 with _asking_agent(found.active, "thaw"):
                     thawed = found.active.fsThaw()
-            call.census.note_thawed(call.guest)
+            call.registry.record_thawed(call.guest)
         self._stop_timer(call.guest)
         return thawed > 0
 
     @contextlib.contextmanager
     def quiesced(self, call: GuestContext) -> Iterator[None]:
-        """Around the moment that a snapshot shows. Only an image that requires it makes a failure count."""
+        """Freeze the guest while a snapshot is started. A failure is an error only if the image requires quiescing."""
         found = call.require()
         machine = found.record and found.record.machine
         if not (machine and found.power is Power.RUNNING and (machine.guest_agent or machine.requires_quiesce)):
             yield
             return
         try:
-            with _forgiven(call.guest, unless=machine.requires_quiesce):
+            with _log_errors(call.guest, unless=machine.requires_quiesce):
                 self.freeze(call)
             yield
         finally:
-            with _forgiven(call.guest):
+            with _log_errors(call.guest):
                 self.thaw(call)
 
     def watch(self, guest: GuestRef) -> None:
         """Start the timer of a frozen guest, unless it is running. So it starts again after a restart or a failure."""
         with self._lock:
             if (key := (guest.server_id, guest.claim_id)) not in self._timers:
-                self._timers[key] = timer = threading.Timer(self.longest_seconds, self._give_up, [guest])
+                self._timers[key] = timer = threading.Timer(self.max_seconds, self._thaw_on_timeout, [guest])
                 timer.daemon = True
                 timer.start()
 
@@ -80,7 +80,7 @@ class Freezer:
             for timer in self._timers.values():
                 timer.cancel()
 
-    def _give_up(self, guest: GuestRef) -> None:
+    def _thaw_on_timeout(self, guest: GuestRef) -> None:
         LOG.warning("Server %s has been frozen for too long, and is thawed.", guest.server_id)
         try:
             with self._open_call(guest) as call:
@@ -110,7 +110,7 @@ def _asking_agent(domain: libvirt.virDomain, verb: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _forgiven(guest: GuestRef, *, unless: bool = False) -> Iterator[None]:
+def _log_errors(guest: GuestRef, *, unless: bool = False) -> Iterator[None]:
     try:
         yield
     except DriverError as error:

@@ -1,4 +1,4 @@
-"""The host's own list of its guests. A guest's record is the first thing made and the last removed."""
+"""The host's records of its guests, one file each. A record is created before its guest and removed after it."""
 
 import enum
 import logging
@@ -18,31 +18,32 @@ FILE_NAME = re.compile(r"([0-9a-f-]{36})_([0-9a-f-]{36})\.json")
 
 
 class Stage(enum.StrEnum):
-    # It is being made or removed.
+    # The guest is being created or removed.
     PARTIAL = "partial"
-    # Its disks may hold its owner's data.
-    WHOLE = "whole"
-    # A live migration has not brought it yet.
+    # The guest is fully created. Its disks may hold its owner's data.
+    COMPLETE = "whole"
+    # The guest is expected from a live migration, and has not arrived yet.
     AWAITED = "awaited"
     # A live migration has brought a copy, which waits paused for proof that the source has given the guest up.
     HELD = "held"
-    # A live migration took it away. Its disks here are stale, or another host's.
+    # The guest has migrated away. Its disks here are stale, or belong to another host.
     LEFT = "left"
 
 
 class Sending(Value, frozen=True, kw_only=True):
     """A live migration from this host, until the guest runs on at one end or the other."""
 
-    # How to tell the destination.
+    # The channel terms for notifying the destination.
     terms: dict[str, str]
-    # Otherwise the guest was paused before.
+    # Whether the guest was running, not paused, before the migration.
     run: bool
 
 
 class Record(Value, frozen=True, kw_only=True):
     stage: Stage = Stage.PARTIAL
     machine: Machine | None = None
-    # What it is to have, and what it is not but the host may still hold. See devices/holding.py.
+    # The devices that the guest should have, and removed ones that the host may still have connected. See
+    # devices/host_connections.py.
     devices: Devices = Devices()
     leaving: Devices = Devices()
     # Whether it was running when last seen. libvirt forgets that when the host goes down.
@@ -55,7 +56,7 @@ class Record(Value, frozen=True, kw_only=True):
 
 
 class Records:
-    """One for each claim: during a resize in place a server has two."""
+    """The record files. There is one for each claim, so a server has two during a resize on the same host."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -63,11 +64,11 @@ class Records:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def keys(self) -> set[tuple[str, str]]:
-        """The server and the claim of each."""
+        """The server ID and claim ID of each record."""
         return {(ids[1], ids[2]) for path in self._folder.iterdir() if (ids := FILE_NAME.fullmatch(path.name))}
 
     def get(self, server_id: str, claim_id: str) -> Record | None:
-        """None also if it is damaged. The file stays, so that its guest is still listed."""
+        """Returns None for a missing or damaged record. A damaged file is kept, so that its guest is still listed."""
         path = self._path(server_id, claim_id)
         try:
             return msgspec.json.decode(path.read_bytes(), type=Record)

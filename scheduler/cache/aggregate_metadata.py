@@ -1,4 +1,4 @@
-"""What aggregates say of their hosts."""
+"""The metadata of each host's aggregates, indexed by row."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ Values = Mapping[str, Set[str]]
 PROJECTS_PREFIX = "filter_tenant_id"
 TRAIT_PREFIX = "trait:"
 REQUIRED = "required"
-# Beside the projects that it is for, each dedicated row bears this. It has a comma, so no list of projects can name it.
+# A label on every row that is dedicated to projects. It is a comma, so no list of projects can contain it.
 DEDICATED = ","
 
 
@@ -28,7 +28,7 @@ def merged(aggregates: Iterable[Aggregate]) -> Values:
 
 
 def lowest_number(values: Iterable[str], default: float) -> float:
-    """Where a host's aggregates disagree, the lowest wins. What is not a finite number is passed over."""
+    """If a host's aggregates disagree, the lowest value is used. Values that are not finite numbers are ignored."""
     numbers = []
     for value in values:
         try:
@@ -56,7 +56,7 @@ class Metadata:
             self.by_row[row] = values
 
     def numbers(self, key: str, default: float, size: int) -> Weights | None:
-        """By row. None if no aggregate has the key."""
+        """The key's numeric value for each row, or None if no aggregate has the key."""
         if (key, default, size) not in self._numbers:
             found = {row: lowest_number(values[key], default) for row, values in self.by_row.items() if key in values}
             column = np.full(size, default, np.float64)

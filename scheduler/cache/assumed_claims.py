@@ -1,4 +1,7 @@
-"""Proposals that are not claims yet. Counting them spreads a burst; they never cause a final refusal."""
+"""Assumed claims: recent proposals that the conductor has not yet committed as claims.
+
+Counting them spreads a burst of requests over the hosts. They never cause a final refusal.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
@@ -13,7 +16,7 @@ from wharfinger.placement.model import Provider
 from wharfinger.placement.tables import allocations, providers
 from wharfinger.scheduler.plugins import Weights
 
-# A proposal that has not become a claim by then was lost or not wanted.
+# A proposal that has not become a claim after this time was lost or not used.
 LIFETIME_SECONDS = 5.0
 # Counted beside the resource classes, whose names are in capitals.
 _SERVERS = "servers"
@@ -29,7 +32,7 @@ _HELD = (
 class AssumedClaim(NamedTuple):
     made_at: float
     node_ids: tuple[str, ...]
-    # Those of the first choice.
+    # The row and the host of the first node in `node_ids`.
     row: int
     host_id: str
     resources: Mapping[str, int]
@@ -43,7 +46,7 @@ class AssumedClaims:
         self._amounts: dict[str, Weights] = {}
 
     def amounts(self, resource_class: str, size: int) -> Weights:
-        """What is promised of a class, by row."""
+        """The assumed usage of a resource class, by row."""
         known = self._amounts.get(resource_class)
         column = self._amounts[resource_class] = np.zeros(size) if known is None else grown(known, size)
         return column
@@ -51,24 +54,24 @@ class AssumedClaims:
     def servers(self, size: int) -> Weights:
         return self.amounts(_SERVERS, size)
 
-    def make(self, server_id: str, promise: AssumedClaim, size: int) -> None:
+    def add(self, server_id: str, claim: AssumedClaim, size: int) -> None:
         self.forget(server_id)
-        self.by_server[server_id] = promise
-        if promise.group_id:
-            self.by_group.setdefault(promise.group_id, {})[server_id] = promise
-        for resource_class, amount in (_SERVERS, 1), *promise.resources.items():
-            self.amounts(resource_class, size)[promise.row] += amount
+        self.by_server[server_id] = claim
+        if claim.group_id:
+            self.by_group.setdefault(claim.group_id, {})[server_id] = claim
+        for resource_class, amount in (_SERVERS, 1), *claim.resources.items():
+            self.amounts(resource_class, size)[claim.row] += amount
 
     def forget(self, server_id: str) -> None:
-        promise = self.by_server.pop(server_id, None)
-        if promise is None:
+        claim = self.by_server.pop(server_id, None)
+        if claim is None:
             return
-        for resource_class, amount in (_SERVERS, 1), *promise.resources.items():
-            self._amounts[resource_class][promise.row] -= amount
-        if promise.group_id:
-            del self.by_group[promise.group_id][server_id]
-            if not self.by_group[promise.group_id]:
-                del self.by_group[promise.group_id]
+        for resource_class, amount in (_SERVERS, 1), *claim.resources.items():
+            self._amounts[resource_class][claim.row] -= amount
+        if claim.group_id:
+            del self.by_group[claim.group_id][server_id]
+            if not self.by_group[claim.group_id]:
+                del self.by_group[claim.group_id]
 
     def expire(self, now: float) -> None:
         while self.by_server:
@@ -78,16 +81,16 @@ class AssumedClaims:
             self.forget(server_id)
         self._amounts.clear()
 
-    def kept(self, connection: sa.Connection, changed: Iterable[Provider]) -> dict[str, str]:
-        """By server, the proposed node that it holds, so that the index counts it.
+    def find_committed(self, connection: sa.Connection, changed: Iterable[Provider]) -> dict[str, str]:
+        """The node of each server whose assumed claim is now committed, and so is counted in the index.
 
-        A node that has changed again since it was read is left for next time: the claim may be that change.
+        A node that has changed again since it was read is left for the next call: that change may be the claim.
         """
-        promises, ticks = self.by_server, {provider.id: provider.tick for provider in changed}
-        likely = [key for key, promise in promises.items() if not ticks.keys().isdisjoint(promise.node_ids)]
+        assumed, ticks = self.by_server, {provider.id: provider.tick for provider in changed}
+        likely = [key for key, claim in assumed.items() if not ticks.keys().isdisjoint(claim.node_ids)]
         return {
             server_id: node_id
             for ids in chunks(likely)
             for server_id, node_id, tick in connection.execute(_HELD, {"ids": ids}).all()
-            if node_id in promises[server_id].node_ids and tick == ticks.get(node_id)
+            if node_id in assumed[server_id].node_ids and tick == ticks.get(node_id)
         }

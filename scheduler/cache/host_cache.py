@@ -1,4 +1,4 @@
-"""The scheduler's picture of the cloud: Placement's index, with the state of each node's host beside it."""
+"""The scheduler's cache of the cloud: Placement's index, and the state of each node's host."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -19,10 +19,10 @@ from wharfinger.scheduler.cache.lazy_facts import Facts
 from wharfinger.scheduler.cache.prefilters import Prefilters
 from wharfinger.scheduler.plugins import Weights
 
-# Only a build that works clears a host's failures, and a shunned host would never get one.
+# Failures must expire: only a successful build clears them, and a host that is avoided would never get one.
 FAILURES_FADE_SECONDS = 900.0
 
-_PULSES = sa.select(cells.c.name, cells.c.heard_at)
+_CELL_HEARTBEATS = sa.select(cells.c.name, cells.c.heard_at)
 
 _FLAGS: dict[str, Callable[[Site], bool]] = {
     "node": lambda site: True,
@@ -36,9 +36,9 @@ _FLAGS: dict[str, Callable[[Site], bool]] = {
 _LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "storage_id", "abilities")
 
 
-class _News(NamedTuple):
+class _Update(NamedTuple):
     changes: feed.Changes
-    kept_promises: dict[str, str]
+    committed_claims: dict[str, str]
     # None if only allocations have changed.
     sites: dict[str, Site] | None = None
     aggregates: Mapping[str, tuple[Aggregate, ...]] = {}
@@ -51,7 +51,7 @@ class HostCache:
         self._service_down_time = service_down_time
         self._default_zone = default_zone
         self.index = Index()
-        self.promises = AssumedClaims()
+        self.assumed = AssumedClaims()
         self.metadata = Metadata()
         self.facts = Facts(database, self.index)
         self.sites: dict[int, Site] = {}
@@ -65,12 +65,15 @@ class HostCache:
         self._hostless_projects: set[str] | None = None
 
     def catch_up(self, now: float) -> None:
-        """One small read if nothing has changed, and three if only allocations have."""
-        self.promises.expire(now)
-        self.facts.age(now)
+        """Bring the cache up to date.
+
+        This takes one small read if nothing changed, and three if only allocations did.
+        """
+        self.assumed.expire(now)
+        self.facts.expire(now)
         self._fitting.clear()
         self._hostless_projects = None
-        self._apply(self.database.read(self._read_uses) or self.database.snapshot(self._read_news))
+        self._apply(self.database.read(self._read_usage) or self.database.snapshot(self._read_update))
         self.in_silent_cell = self.having("cell", *self._silent_cells(now))
         self._fade_failures(now)
 
@@ -78,7 +81,7 @@ class HostCache:
         return self.labels[field].any_of(values, self.index.size)
 
     def fitting(self, resource_class: str, amount: int) -> Mask:
-        """Shared by the requests of one call, so not to be changed."""
+        """The rows with room for this amount. The requests of one call share the mask, so do not modify it."""
         if (resource_class, amount) not in self._fitting:
             self._fitting[resource_class, amount] = self.index.column(resource_class).fits(amount)
         return self._fitting[resource_class, amount]
@@ -89,7 +92,7 @@ class HostCache:
         return found
 
     def has_aggregate(self, project_id: str) -> bool:
-        """The change feed tells nothing of an aggregate with no host, so those are read when they matter."""
+        """The change feed does not cover aggregates with no hosts, so those are read on demand."""
         if project_id in self.metadata.projects.rows:
             return True
         if self._hostless_projects is None:
@@ -100,40 +103,40 @@ class HostCache:
         return self.labels["host_id"].rows.get(host_id, ())
 
     def _silent_cells(self, now: float) -> list[str]:
-        """A pulse that was read earlier serves for as long as it is recent."""
+        """The cells' heartbeat times are read again only when a cached time is no longer recent."""
         heard = {cell: self._heard_at.get(cell, 0.0) for cell in self.labels["cell"].rows}
         if all(not nodes.is_silent(at, now, self._service_down_time) for at in heard.values()):
             return []
-        self._heard_at = dict(self.database.read(lambda connection: connection.execute(_PULSES).all()))
+        self._heard_at = dict(self.database.read(lambda connection: connection.execute(_CELL_HEARTBEATS).all()))
         return [cell for cell, at in self._heard_at.items() if nodes.is_silent(at, now, self._service_down_time)]
 
-    def _read_uses(self, connection: sa.Connection) -> _News | None:
+    def _read_usage(self, connection: sa.Connection) -> _Update | None:
         changes = feed.uses_since(connection, self.index.position, self.index.get)
-        return _News(changes, self.promises.kept(connection, changes.providers)) if changes else None
+        return _Update(changes, self.assumed.find_committed(connection, changes.providers)) if changes else None
 
-    def _read_news(self, connection: sa.Connection) -> _News:
+    def _read_update(self, connection: sa.Connection) -> _Update:
         changes = feed.changes_since(connection, self.index.position)
         sites = nodes.load_sites(
             connection, sorted(provider.id for provider in changes.providers if provider.published)
         )
         aggregates = load_host_aggregates(connection, sorted({site.host_id for site in sites.values()}))
-        return _News(changes, self.promises.kept(connection, changes.providers), sites, aggregates)
+        return _Update(changes, self.assumed.find_committed(connection, changes.providers), sites, aggregates)
 
-    def _apply(self, news: _News) -> None:
-        rows = self.index.apply(news.changes)
-        for server_id in news.kept_promises:
-            self.promises.forget(server_id)
-        self.facts.claimed(rows, news.kept_promises.values())
-        if news.sites is None:
+    def _apply(self, update: _Update) -> None:
+        rows = self.index.apply(update.changes)
+        for server_id in update.committed_claims:
+            self.assumed.forget(server_id)
+        self.facts.claimed(rows, update.committed_claims.values())
+        if update.sites is None:
             return
-        self.facts.altered(rows)
+        self.facts.invalidate(rows)
         self._heard_at.clear()
         self.flags = {name: grown(column, self.index.size) for name, column in self.flags.items()}
         for row in rows:
             provider = self.index.providers.get(row)
-            site = news.sites.get(provider.id) if provider else None
+            site = update.sites.get(provider.id) if provider else None
             self._set(row, site)
-            self.metadata.set(row, news.aggregates.get(site.host_id, ()) if site else ())
+            self.metadata.set(row, update.aggregates.get(site.host_id, ()) if site else ())
 
     def _set(self, row: int, site: Site | None) -> None:
         old = self.sites.pop(row, None)

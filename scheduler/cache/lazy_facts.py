@@ -1,4 +1,4 @@
-"""Facts about nodes that only some plugins want. Nothing is read until one asks."""
+"""Facts about nodes that only some plugins use. Each is read from the database on first use."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -18,7 +18,7 @@ _IO_KINDS = (
     kinds.BUILD, kinds.REBUILD, kinds.RESIZE, kinds.MIGRATE, kinds.LIVE_MIGRATE, kinds.EVACUATE, kinds.RESCUE,
     kinds.SNAPSHOT, kinds.BACKUP, kinds.SHELVE, kinds.UNSHELVE,
 )  # fmt: skip
-# Counting takes longer the more operations there are. With more than a few, a count serves for a while.
+# Counting takes longer when there are more operations. Above this number, the count is cached for a short time.
 FEW_OPERATIONS = 200
 SECONDS_KEPT_PER_OPERATION = 1e-4
 
@@ -29,8 +29,8 @@ _SERVERS = (
     .where(claims.c.node_id.in_(_IDS))
     .group_by(claims.c.node_id)
 )
-# A resize that awaits its owner's word. As a join, this would have SQLite go through all servers. The kind is asked
-# first, to spare most operations the look-up.
+# A resize that awaits confirm or revert. A join would make SQLite scan all servers. The kind is tested first, so that
+# most operations need no subquery.
 _IDLE = operations.c.kind.in_([kinds.RESIZE.operation, kinds.MIGRATE.operation]) & sa.exists().where(
     servers.c.id == operations.c.server_id, servers.c.vm_state == VmState.RESIZED, servers.c.task_state.is_(None)
 )
@@ -55,13 +55,13 @@ class Facts:
         self._io_ops: Weights | None = None
         self._io_ops_counted_at = self._io_ops_good_for = self._now = 0.0
 
-    def age(self, now: float) -> None:
-        """Operations start and end without a trace in the change feed, so their count only grows old."""
+    def expire(self, now: float) -> None:
+        """Operations do not appear in the change feed, so their count expires by age."""
         self._now = now
         if not 0 <= now - self._io_ops_counted_at < self._io_ops_good_for:
             self._io_ops = None
 
-    def altered(self, rows: Collection[int]) -> None:
+    def invalidate(self, rows: Collection[int]) -> None:
         self._stale_cpu_info.update(rows)
 
     def claimed(self, rows: Collection[int], newly_claimed: Collection[str]) -> None:
@@ -90,8 +90,8 @@ class Facts:
             for node_id, count in counts:
                 if node_id in self._index.row_of:
                     self._io_ops[self._index.row_of[node_id]] = count
-            beyond_a_few = sum(count for _, count in counts) - FEW_OPERATIONS
-            self._io_ops_counted_at, self._io_ops_good_for = self._now, beyond_a_few * SECONDS_KEPT_PER_OPERATION
+            excess = sum(count for _, count in counts) - FEW_OPERATIONS
+            self._io_ops_counted_at, self._io_ops_good_for = self._now, excess * SECONDS_KEPT_PER_OPERATION
         return self._io_ops
 
     def _refresh(self, query: sa.Select[*tuple[Any, ...]], stale: set[int], default: Any) -> dict[int, Any]:

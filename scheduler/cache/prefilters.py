@@ -1,4 +1,4 @@
-"""The switches of the rules that Nova calls prefilters, and which of aggregates' keys they leave unread."""
+"""The options for the rules that Nova calls prefilters, and finding aggregate metadata that nothing reads."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields

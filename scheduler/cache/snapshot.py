@@ -1,7 +1,7 @@
-"""The fleet as plugins see it during one call, in two ways.
+"""The two views of the host cache that plugins see during one call.
 
-Hosts are chosen by the Expected outlook, in which every recent proposal becomes a claim. If that leaves none, the
-Committed one, which has only the claims, tells whether waiting could help.
+Hosts are chosen from the ExpectedSnapshot, which assumes that every recent proposal becomes a claim. If no host is
+found, the CommittedSnapshot, which has only real claims, shows whether waiting could help.
 """
 
 import functools
@@ -27,69 +27,69 @@ _HOSTS = sa.select(claims.c.host_id).where(
 
 
 class Snapshot:
-    def __init__(self, fleet: HostCache, promises: AssumedClaims, seatings: Mapping[str, GroupPlacement]) -> None:
-        self.fleet = fleet
-        self.promises = promises
-        self._seatings = seatings
+    def __init__(self, cache: HostCache, assumed: AssumedClaims, placements: Mapping[str, GroupPlacement]) -> None:
+        self.cache = cache
+        self.assumed = assumed
+        self._placements = placements
         self._claimed_hosts: dict[tuple[str, ...], frozenset[str]] = {}
         self._free: dict[str, Weights] = {}
         self._io_ops: Weights | None = None
-        self._told_of_promises = False
+        self._used_assumed_hosts = False
 
     def io_ops(self) -> Weights:
         if self._io_ops is None:
-            self._io_ops = self.fleet.facts.io_ops() + self.promises.servers(self.fleet.index.size)
+            self._io_ops = self.cache.facts.io_ops() + self.assumed.servers(self.cache.index.size)
         return self._io_ops
 
     def free(self, resource_class: str) -> Weights:
         if resource_class not in self._free:
-            index = self.fleet.index
-            promised = self.promises.amounts(resource_class, index.size)
-            self._free[resource_class] = index.column(resource_class).free - promised
+            index = self.cache.index
+            assumed_here = self.assumed.amounts(resource_class, index.size)
+            self._free[resource_class] = index.column(resource_class).free - assumed_here
         return self._free[resource_class]
 
-    def request(self, wanted: HostRequest) -> Request:
-        group = self._seatings.get(wanted.group_id or "")
-        return Request(**msgspec.structs.asdict(wanted), group=group, hosts_of=self._hosts_of)
+    def request(self, host_request: HostRequest) -> Request:
+        group = self._placements.get(host_request.group_id or "")
+        return Request(**msgspec.structs.asdict(host_request), group=group, hosts_of=self._hosts_of)
 
     def _hosts_of(self, server_ids: Collection[str]) -> Set[str]:
         key = tuple(server_ids)
         if key not in self._claimed_hosts:
-            self._claimed_hosts[key] = self.fleet.database.read(functools.partial(_load_hosts, server_ids=key))
-        promised = [self.promises.by_server[one].host_id for one in key if one in self.promises.by_server]
-        self._told_of_promises |= bool(promised)
-        return self._claimed_hosts[key].union(promised)
+            self._claimed_hosts[key] = self.cache.database.read(functools.partial(_load_hosts, server_ids=key))
+        assumed_here = [self.assumed.by_server[one].host_id for one in key if one in self.assumed.by_server]
+        self._used_assumed_hosts |= bool(assumed_here)
+        return self._claimed_hosts[key].union(assumed_here)
 
 
-class Expected(Snapshot):
-    def __init__(self, fleet: HostCache, promises: AssumedClaims, seatings: Mapping[str, GroupPlacement]) -> None:
+class ExpectedSnapshot(Snapshot):
+    def __init__(self, cache: HostCache, assumed: AssumedClaims, placements: Mapping[str, GroupPlacement]) -> None:
         copies = {}
-        for group_id, seating in seatings.items():
-            members = {host_id: set(here) for host_id, here in seating.members.items()}
-            copies[group_id] = GroupPlacement(seating.policy, seating.max_per_host, members)
-            for server_id, promise in promises.by_group.get(group_id, {}).items():
-                copies[group_id].seat(server_id, promise.host_id)
-        super().__init__(fleet, promises, copies)
+        for group_id, placement in placements.items():
+            members = {host_id: set(here) for host_id, here in placement.members.items()}
+            copies[group_id] = GroupPlacement(placement.policy, placement.max_per_host, members)
+            for server_id, claim in assumed.by_group.get(group_id, {}).items():
+                copies[group_id].seat(server_id, claim.host_id)
+        super().__init__(cache, assumed, copies)
 
-    def promise(self, server_id: str, promise: AssumedClaim) -> None:
-        self.promises.make(server_id, promise, self.fleet.index.size)
-        for resource_class in promise.resources.keys() & self._free.keys():
-            self._free[resource_class][promise.row] -= promise.resources[resource_class]
+    def assume(self, server_id: str, claim: AssumedClaim) -> None:
+        self.assumed.add(server_id, claim, self.cache.index.size)
+        for resource_class in claim.resources.keys() & self._free.keys():
+            self._free[resource_class][claim.row] -= claim.resources[resource_class]
         if self._io_ops is not None:
-            self._io_ops[promise.row] += 1
-        if seating := self._seatings.get(promise.group_id or ""):
-            seating.seat(server_id, promise.host_id)
+            self._io_ops[claim.row] += 1
+        if placement := self._placements.get(claim.group_id or ""):
+            placement.seat(server_id, claim.host_id)
 
-    def untouched(self, request: HostRequest) -> Mask:
-        """The rows on which no promise can have swayed a filter."""
-        swayed_anywhere = self._told_of_promises or request.group_id in self.promises.by_group
-        unpromised: Mask = self.promises.servers(self.fleet.index.size) == 0
-        return unpromised & (not swayed_anywhere)
+    def unaffected_rows(self, request: HostRequest) -> Mask:
+        """The rows on which no assumed claim can have changed a filter's result."""
+        all_affected = self._used_assumed_hosts or request.group_id in self.assumed.by_group
+        unassumed: Mask = self.assumed.servers(self.cache.index.size) == 0
+        return unassumed & (not all_affected)
 
 
-class Committed(Snapshot):
-    def __init__(self, fleet: HostCache, seatings: Mapping[str, GroupPlacement]) -> None:
-        super().__init__(fleet, AssumedClaims(), seatings)
+class CommittedSnapshot(Snapshot):
+    def __init__(self, cache: HostCache, placements: Mapping[str, GroupPlacement]) -> None:
+        super().__init__(cache, AssumedClaims(), placements)
 
 
 def _load_hosts(connection: sa.Connection, server_ids: Collection[str]) -> frozenset[str]:
@@ -97,41 +97,41 @@ def _load_hosts(connection: sa.Connection, server_ids: Collection[str]) -> froze
 
 
 class Candidate:
-    """One of the fleet's rows, as filters see it."""
+    """One row of the host cache, as filters see it."""
 
-    __slots__ = ("_outlook", "_row", "provider", "site")
+    __slots__ = ("_row", "_snapshot", "provider", "site")
 
-    def __init__(self, outlook: Snapshot, row: int) -> None:
-        self._outlook = outlook
+    def __init__(self, snapshot: Snapshot, row: int) -> None:
+        self._snapshot = snapshot
         self._row = row
-        self.site = outlook.fleet.sites[row]
-        self.provider = outlook.fleet.index.providers[row]
+        self.site = snapshot.cache.sites[row]
+        self.provider = snapshot.cache.index.providers[row]
 
     @property
     def metadata(self) -> Mapping[str, Set[str]]:
-        return self._outlook.fleet.metadata.by_row.get(self._row, {})
+        return self._snapshot.cache.metadata.by_row.get(self._row, {})
 
     @property
     def cpu_info(self) -> Mapping[str, Any]:
-        return self._outlook.fleet.facts.cpu_info(self._row)
+        return self._snapshot.cache.facts.cpu_info(self._row)
 
     @property
     def servers(self) -> int:
-        counts = self._outlook.fleet.facts.servers()
-        return int(counts[self._row] + self._outlook.promises.servers(len(counts))[self._row])
+        counts = self._snapshot.cache.facts.servers()
+        return int(counts[self._row] + self._snapshot.assumed.servers(len(counts))[self._row])
 
     @property
     def io_ops(self) -> int:
-        return int(self._outlook.io_ops()[self._row])
+        return int(self._snapshot.io_ops()[self._row])
 
 
 class Selection:
-    """Some of the fleet's rows, as weighers see them."""
+    """Several rows of the host cache, as weighers see them."""
 
-    def __init__(self, outlook: Snapshot, rows: Integers) -> None:
-        self._outlook = outlook
-        self._fleet = outlook.fleet
-        self._size = outlook.fleet.index.size
+    def __init__(self, snapshot: Snapshot, rows: Integers) -> None:
+        self._snapshot = snapshot
+        self._cache = snapshot.cache
+        self._size = snapshot.cache.index.size
         self._rows = rows
         self._free: dict[str, Weights] = {}
 
@@ -139,39 +139,39 @@ class Selection:
         return len(self._rows)
 
     def __iter__(self) -> Iterator[Candidate]:
-        return (Candidate(self._outlook, row) for row in self._rows.tolist())
+        return (Candidate(self._snapshot, row) for row in self._rows.tolist())
 
     def free(self, resource_class: str) -> Weights:
         if resource_class not in self._free:
-            self._free[resource_class] = self._pick(self._outlook.free(resource_class))
+            self._free[resource_class] = self._pick(self._snapshot.free(resource_class))
             self._free[resource_class].flags.writeable = False
         return self._free[resource_class]
 
     def has_trait(self, trait: str) -> Mask:
-        return self._fleet.index.traits.any_of([trait], self._size)[self._rows]
+        return self._cache.index.traits.any_of([trait], self._size)[self._rows]
 
     def servers(self) -> Weights:
-        return self._pick(self._fleet.facts.servers() + self._outlook.promises.servers(self._size))
+        return self._pick(self._cache.facts.servers() + self._snapshot.assumed.servers(self._size))
 
     def io_ops(self) -> Weights:
-        return self._pick(self._outlook.io_ops())
+        return self._pick(self._snapshot.io_ops())
 
     def recent_failures(self) -> Weights | None:
-        failures = self._fleet.recent_failures
+        failures = self._cache.recent_failures
         return None if failures is None else self._pick(failures)
 
     def by_host(self, values: Mapping[str, float]) -> Weights:
         column = np.zeros(self._size)
         for host_id, value in values.items():
-            for row in self._fleet.rows_of(host_id):
+            for row in self._cache.rows_of(host_id):
                 column[row] = value
         return self._pick(column)
 
     def multipliers(self, key: str, default: float) -> Weights | None:
-        """None unless some aggregate sets its own."""
-        column = self._fleet.metadata.numbers(key, default, self._size)
+        """Returns None unless some aggregate sets its own multiplier."""
+        column = self._cache.metadata.numbers(key, default, self._size)
         return None if column is None else self._pick(column)
 
     def _pick(self, column: Weights) -> Weights:
-        # The rows are in range, and any mode but the default spares checking them.
+        # The rows are known to be in range, and any mode except the default skips the bounds check.
         return column.take(self._rows, mode="clip")

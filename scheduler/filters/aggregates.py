@@ -1,4 +1,4 @@
-"""Only hosts whose aggregates' metadata lets in the flavor, the image or the project."""
+"""Filters that pass hosts whose aggregate metadata allows the flavor, the image or the project."""
 
 from oslo_config import cfg
 

@@ -1,4 +1,4 @@
-"""Filters that only let Nova's configuration carry over."""
+"""Filters that pass every host. They exist so that a Nova configuration works unchanged."""
 
 from wharfinger.scheduler.plugins import Filter, Host, Request
 
@@ -12,4 +12,4 @@ class AllHostsFilter(Filter):
 
 
 class AvailabilityZoneFilter(AllHostsFilter):
-    """A rule has kept the request to its zone before any filter is asked."""
+    """A built-in rule limits the request to its zone before any filter runs."""

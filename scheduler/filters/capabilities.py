@@ -1,4 +1,4 @@
-"""Only hosts whose facts match the flavor's `capabilities:` extra specs."""
+"""A filter that passes hosts whose facts match the flavor's `capabilities:` extra specs."""
 
 from collections.abc import Callable, Mapping
 
@@ -45,7 +45,7 @@ def _is_capability(key: str) -> bool:
 
 def _fact(host: Host, name: str, *path: str) -> object:
     if name not in FACTS:
-        # Those of a bare-metal node, which its operator names.
+        # The capabilities of a bare-metal node, whose names the operator chooses.
         return _fact(host, "cpu_info", "capabilities", name, *path)
     fact = FACTS[name](host)
     for step in path:
@@ -59,6 +59,6 @@ def _total(host: Host, resource_class: str) -> int:
 
 
 def _unused(host: Host, resource_class: str) -> int:
-    """Of the real hardware, whatever the allocation ratio."""
+    """The unused amount of the physical resource, ignoring the allocation ratio."""
     inventory = host.provider.inventories.get(resource_class)
     return inventory.total - inventory.reserved - host.provider.used.get(resource_class, 0) if inventory else 0

@@ -1,10 +1,10 @@
-"""Only hosts that are in service."""
+"""A filter that passes hosts that are up and enabled."""
 
 from wharfinger.scheduler.plugins import Filter, Host, Request
 
 
 class ComputeFilter(Filter):
-    """The scheduler applies this rule whatever is enabled. It is a filter so that Nova's configuration carries over."""
+    """The scheduler always applies this rule. The filter exists so that a Nova configuration works unchanged."""
 
     def applies(self, request: Request) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""Only hosts of the architecture and hypervisor that the image asks for."""
+"""A filter that passes hosts with the architecture and hypervisor that the image requires."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Only hosts below a limit of servers, or of operations that are heavy on disks."""
+"""Filters that limit the number of servers, or of I/O-intensive operations, on a host."""
 
 import abc
 
@@ -10,7 +10,7 @@ from wharfinger.scheduler.plugins import SECTION, Filter, Host, Request
 
 class _LimitFilter(Filter):
     option: str
-    # Whether an aggregate's metadata of the option's name overrides it.
+    # Whether aggregate metadata with the same name as the option overrides the option.
     per_aggregate = False
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
@@ -32,7 +32,7 @@ class NumInstancesFilter(_LimitFilter):
     option = "max_instances_per_host"
 
     def count(self, host: Host, request: Request) -> int:
-        # A guest of this server is not one more.
+        # Do not count a guest of the server that is being scheduled.
         return host.servers - (host.site.node_id in (request.source_node_id, *request.occupied_nodes))
 
 
@@ -40,7 +40,7 @@ class IoOpsFilter(_LimitFilter):
     option = "max_io_ops_per_host"
 
     def count(self, host: Host, request: Request) -> int:
-        # The move that is asking is one of its source's operations.
+        # Do not count the move that is being scheduled, which is one of its source's operations.
         return max(host.io_ops - (host.site.node_id == request.source_node_id), 0)
 
 

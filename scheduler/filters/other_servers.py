@@ -1,4 +1,4 @@
-"""Only hosts with, or without, the servers that a hint names."""
+"""Filters for the `same_host` and `different_host` scheduler hints."""
 
 from collections.abc import Collection
 

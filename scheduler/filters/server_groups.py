@@ -1,4 +1,4 @@
-"""Only hosts that the policy of the server's group admits."""
+"""Filters that pass the hosts allowed by the policy of the server's group."""
 
 from collections.abc import Collection
 

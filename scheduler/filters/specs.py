@@ -7,10 +7,10 @@ from oslo_utils import specs_matcher
 
 
 def matches(value: str, spec: str) -> bool:
-    """What cannot be compared, like a word and a number, is no match."""
+    """Values that cannot be compared, such as a word and a number, do not match."""
     operator, *operands = _parse(spec)
     if not operands:
-        # All of the spec, where oslo.utils would take its first word.
+        # Compare the whole spec. oslo.utils would use only its first word.
         return value == spec
     try:
         return specs_matcher.op_methods[operator](value, *operands)

@@ -14,65 +14,67 @@ from wharfinger.common.protocol.messages import HostRequest, Proposal, Purpose
 from wharfinger.scheduler import plugin_loading
 from wharfinger.scheduler.cache.assumed_claims import AssumedClaim, AssumedClaims
 from wharfinger.scheduler.cache.host_cache import HostCache
-from wharfinger.scheduler.cache.snapshot import Committed, Expected
+from wharfinger.scheduler.cache.snapshot import CommittedSnapshot, ExpectedSnapshot
 from wharfinger.scheduler.plugins import Filter, Request, Weigher
 from wharfinger.scheduler.select import explain
 from wharfinger.scheduler.select.filtering import Filtering
 from wharfinger.scheduler.select.ranking import ranked
 from wharfinger.scheduler.select.retryable import worth_waiting
-from wharfinger.scheduler.select.rules import Ruling, likeness, reused, room_for_party, rules
+from wharfinger.scheduler.select.rules import RuleSet, cache_key, reused, room_for_group, rules
 
 LOG = logging.getLogger(__name__)
 
 CHOICES = 3
-# Each takes about 20 bytes for every host.
-KEPT_RULINGS = 100
+# A cached rule set takes about 20 bytes for each host.
+MAX_CACHED_RULE_SETS = 100
 
 
 class Batch:
-    """The requests of one call, with the cloud as it is when the call comes."""
+    """Schedules the requests of one call, against the state of the cloud at the start of the call."""
 
     def __init__(
         self,
-        fleet: HostCache,
+        cache: HostCache,
         filters: Mapping[str, Filter],
         weighers: Mapping[str, Weigher],
         requests: Sequence[HostRequest],
         now: float,
     ) -> None:
-        self._fleet, self._filters, self._weighers, self._now = fleet, filters, weighers, now
-        promises = self._promises()
+        self._cache, self._filters, self._weighers, self._now = cache, filters, weighers, now
+        assumed = self._assumed_claims()
         for request in requests:
-            promises.forget(request.server_id)
-        fleet.catch_up(now)
-        # Read after catching up, so that a member whose promise has just been dropped is found seated.
+            assumed.forget(request.server_id)
+        cache.catch_up(now)
+        # Read after catching up, so that a member whose assumed claim was just dropped is found with its real claim.
         self._members = Counter(request.group_id for request in requests if request.group_id)
         groups = sorted(self._members)
-        self._seatings = (
-            fleet.database.read(lambda connection: load_group_placements(connection, groups)) if groups else {}
+        self._placements = (
+            cache.database.read(lambda connection: load_group_placements(connection, groups)) if groups else {}
         )
-        self._expected = Expected(fleet, promises, self._seatings)
-        self._rulings: dict[bytes, Ruling] = {}
+        self._expected = ExpectedSnapshot(cache, assumed, self._placements)
+        self._rule_sets: dict[bytes, RuleSet] = {}
 
-    def _promises(self) -> AssumedClaims:
-        return self._fleet.promises
+    def _assumed_claims(self) -> AssumedClaims:
+        return self._cache.assumed
 
-    def _ruling(self, wanted: HostRequest) -> Ruling:
-        if (key := likeness(self._fleet, wanted)) not in self._rulings:
-            if len(self._rulings) >= KEPT_RULINGS:
-                self._rulings.clear()
-            self._rulings[key] = Ruling.of(list(rules(self._fleet, wanted)))
-        return self._rulings[key].further(room_for_party(self._fleet, self._chosen_for(wanted)))
+    def _rule_set(self, host_request: HostRequest) -> RuleSet:
+        if (key := cache_key(self._cache, host_request)) not in self._rule_sets:
+            if len(self._rule_sets) >= MAX_CACHED_RULE_SETS:
+                self._rule_sets.clear()
+            self._rule_sets[key] = RuleSet.of(list(rules(self._cache, host_request)))
+        return self._rule_sets[key].with_rules(room_for_group(self._cache, self._group_resources(host_request)))
 
-    def _chosen_for(self, wanted: HostRequest) -> Mapping[str, int]:
-        """What a group that leaves its host needs, if this member is the one that picks the next."""
-        group = self._expected.request(wanted).group if wanted.party else None
-        hosts = {host_id for host_id in group.members if group.others(wanted.server_id, host_id)} if group else None
-        return (wanted.party or {}) if hosts == {wanted.source_host_id} else {}
+    def _group_resources(self, host_request: HostRequest) -> Mapping[str, int]:
+        """The resources of a whole group that is leaving its host, if this member chooses the new host."""
+        group = self._expected.request(host_request).group if host_request.party else None
+        hosts = (
+            {host_id for host_id in group.members if group.others(host_request.server_id, host_id)} if group else None
+        )
+        return (host_request.party or {}) if hosts == {host_request.source_host_id} else {}
 
     @functools.cached_property
-    def _committed(self) -> Committed:
-        return Committed(self._fleet, self._seatings)
+    def _committed(self) -> CommittedSnapshot:
+        return CommittedSnapshot(self._cache, self._placements)
 
     def propose(self, request: HostRequest) -> Proposal:
         try:
@@ -86,45 +88,47 @@ class Batch:
             raise
         except Exception as error:
             LOG.exception("Server %s could not be scheduled.", request.server_id)
-            reason = f"{explain.NO_VALID_HOST} The scheduler met an unexpected {type(error).__name__}."
+            reason = f"{explain.NO_VALID_HOST} The scheduler failed with an unexpected {type(error).__name__}."
             return Proposal(server_id=request.server_id, reason=reason, details=repr(error))
 
-    def _propose(self, wanted: HostRequest) -> Proposal:
-        fleet = self._fleet
-        ruling = self._ruling(wanted)
-        screening = Filtering(self._filters, self._expected, wanted)
-        chosen = list(itertools.islice(self._suitable(ruling, screening), CHOICES))
+    def _propose(self, host_request: HostRequest) -> Proposal:
+        cache = self._cache
+        rule_set = self._rule_set(host_request)
+        filtering = Filtering(self._filters, self._expected, host_request)
+        chosen = list(itertools.islice(self._suitable(rule_set, filtering), CHOICES))
         if not chosen:
-            return self._refusal(wanted, ruling, screening)
-        node_ids = tuple(fleet.sites[row].node_id for row in chosen)
-        if wanted.purpose is not Purpose.REBUILD:
-            self._promise(wanted, node_ids, chosen[0])
-        return Proposal(server_id=wanted.server_id, node_ids=node_ids)
+            return self._refusal(host_request, rule_set, filtering)
+        node_ids = tuple(cache.sites[row].node_id for row in chosen)
+        if host_request.purpose is not Purpose.REBUILD:
+            self._assume(host_request, node_ids, chosen[0])
+        return Proposal(server_id=host_request.server_id, node_ids=node_ids)
 
-    def _suitable(self, ruling: Ruling, screening: Filtering) -> Iterator[int]:
-        """Best first."""
-        eligible, request = screening.shortlisted(ruling.passing), screening.request
-        rows = ruling.rows if eligible is ruling.passing else np.flatnonzero(eligible)
-        return filter(screening.passes, ranked(self._weighers, self._expected, rows, request, self._party(request)))
+    def _suitable(self, rule_set: RuleSet, filtering: Filtering) -> Iterator[int]:
+        """The rows that pass all rules and filters, best first."""
+        eligible, request = filtering.shortlisted(rule_set.passing), filtering.request
+        rows = rule_set.rows if eligible is rule_set.passing else np.flatnonzero(eligible)
+        return filter(
+            filtering.passes, ranked(self._weighers, self._expected, rows, request, self._group_size(request))
+        )
 
-    def _refusal(self, wanted: HostRequest, ruling: Ruling, screening: Filtering) -> Proposal:
-        lasting = Filtering(self._filters, self._committed, wanted)
-        lasting.adopt(screening, self._expected.untouched(wanted))
-        hopeful = worth_waiting(self._fleet, ruling.rules, lasting)
-        rules = [*ruling.rules, *(screening if hopeful else lasting).verdicts()]
-        if not hopeful:
-            # A refusal that is final must not be blamed on what will pass.
-            rules.sort(key=lambda rule: rule.fleeting)
-        return explain.refusal(self._expected, wanted, rules, worth_waiting=hopeful)
+    def _refusal(self, host_request: HostRequest, rule_set: RuleSet, filtering: Filtering) -> Proposal:
+        committed = Filtering(self._filters, self._committed, host_request)
+        committed.copy_refusals(filtering, self._expected.unaffected_rows(host_request))
+        retryable = worth_waiting(self._cache, rule_set.rules, committed)
+        rules = [*rule_set.rules, *(filtering if retryable else committed).as_rules()]
+        if not retryable:
+            # A final refusal must not be explained by a temporary cause.
+            rules.sort(key=lambda rule: rule.temporary)
+        return explain.refusal(self._expected, host_request, rules, worth_waiting=retryable)
 
-    def _party(self, request: Request) -> int:
-        """The first member of an affinity group chooses for all that came with it."""
+    def _group_size(self, request: Request) -> int:
+        """How many servers need room: the first member of an affinity group chooses the host for all in the batch."""
         if request.group_id and request.group and request.group.policy is Policy.AFFINITY:
             return self._members[request.group_id]
         return 1
 
-    def _promise(self, request: HostRequest, node_ids: tuple[str, ...], row: int) -> None:
+    def _assume(self, request: HostRequest, node_ids: tuple[str, ...], row: int) -> None:
         held = reused(request, node_ids[0])
         taken = {name: max(amount - held.get(name, 0), 0) for name, amount in request.resources.items()}
-        promise = AssumedClaim(self._now, node_ids, row, self._fleet.sites[row].host_id, taken, request.group_id)
-        self._expected.promise(request.server_id, promise)
+        claim = AssumedClaim(self._now, node_ids, row, self._cache.sites[row].host_id, taken, request.group_id)
+        self._expected.assume(request.server_id, claim)

@@ -1,4 +1,4 @@
-"""Dry runs. Their proposals are counted strictly against each other, and against nobody else's."""
+"""Dry runs. A dry run counts its own proposals as strict limits, and shares no assumed claims with other calls."""
 
 from collections.abc import Iterator, Mapping
 
@@ -14,61 +14,61 @@ from wharfinger.scheduler.plugins import Host
 from wharfinger.scheduler.select import explain
 from wharfinger.scheduler.select.batch import Batch
 from wharfinger.scheduler.select.filtering import Filtering
-from wharfinger.scheduler.select.rules import Rule, Ruling
+from wharfinger.scheduler.select.rules import Rule, RuleSet
 
 
-class Rehearsal(Batch):
-    def explain(self, wanted: HostRequest, count: int) -> Explanation:
-        if wanted.group_id:
-            self._members[wanted.group_id] = count
-        outlook, ruling = self._expected, self._ruling(wanted)
-        screening = Filtering(self._filters, outlook, wanted)
-        best = list(self._suitable(ruling, screening))
-        checks = [*ruling.rules, *screening.verdicts()]
-        ruled_out = explain.apply(outlook, checks)
-        misses = tuple(explain.nearest_misses(outlook, checks, ruled_out))
-        room = self._room(wanted.resources)
-        ranking = {self._fleet.sites[row].node_id: max(int(room[row]), 1) for row in best}
+class DryRunBatch(Batch):
+    def explain(self, host_request: HostRequest, count: int) -> Explanation:
+        if host_request.group_id:
+            self._members[host_request.group_id] = count
+        snapshot, rule_set = self._expected, self._rule_set(host_request)
+        filtering = Filtering(self._filters, snapshot, host_request)
+        best = list(self._suitable(rule_set, filtering))
+        checks = [*rule_set.rules, *filtering.as_rules()]
+        ruled_out = explain.apply(snapshot, checks)
+        misses = tuple(explain.nearest_misses(snapshot, checks, ruled_out))
+        room = self._room(host_request.resources)
+        ranking = {self._cache.sites[row].node_id: max(int(room[row]), 1) for row in best}
 
         placed, refusal = [], ""
         for number in range(count):
-            server_id = f"{wanted.server_id}+{number}" if number else wanted.server_id
-            proposal = self._propose(msgspec.structs.replace(wanted, server_id=server_id))
+            server_id = f"{host_request.server_id}+{number}" if number else host_request.server_id
+            proposal = self._propose(msgspec.structs.replace(host_request, server_id=server_id))
             if not proposal.node_ids:
                 refusal = proposal.reason
                 break
             placed.append(proposal.node_ids[0])
         return Explanation(
-            nodes=len(self._fleet.sites),
-            ruled_out=explain.tally(ruled_out),
+            nodes=len(self._cache.sites),
+            ruled_out=explain.count_by_rule(ruled_out),
             misses=misses,
             ranking=ranking,
             placed=tuple(placed),
             refusal=refusal,
-            unread_keys=self._fleet.database.read(
-                lambda connection: unread_keys(connection, self._fleet.prefilters, self._filters, self._weighers)
+            unread_keys=self._cache.database.read(
+                lambda connection: unread_keys(connection, self._cache.prefilters, self._filters, self._weighers)
             ),
         )
 
-    def _promises(self) -> AssumedClaims:
+    def _assumed_claims(self) -> AssumedClaims:
         return AssumedClaims()
 
-    def _ruling(self, wanted: HostRequest) -> Ruling:
-        """No claim follows to refuse what does not fit, so what the earlier servers would take is a rule."""
-        ruling = super()._ruling(wanted)
-        return ruling.further(self._left_over(wanted)) if self._expected.promises.by_server else ruling
+    def _rule_set(self, host_request: HostRequest) -> RuleSet:
+        """No claim transaction checks capacity afterwards, so a rule counts what the earlier servers would use."""
+        rule_set = super()._rule_set(host_request)
+        return rule_set.with_rules(self._left_over(host_request)) if self._expected.assumed.by_server else rule_set
 
-    def _left_over(self, wanted: HostRequest) -> Iterator[Rule]:
-        for name, amount in (self._chosen_for(wanted) or wanted.resources).items():
+    def _left_over(self, host_request: HostRequest) -> Iterator[Rule]:
+        for name, amount in (self._group_resources(host_request) or host_request.resources).items():
             free = self._expected.free(name)
 
             def detail(host: Host, name: str = name, amount: int = amount) -> str:
-                left = self._expected.free(name)[self._fleet.index.row_of[host.site.node_id]]
+                left = self._expected.free(name)[self._cache.index.row_of[host.site.node_id]]
                 return f"needs {amount} {name}, {left:.0f} free after the servers before it"
 
             yield Rule(f"left short of {name} by the servers before it", free >= amount, detail, name)
 
     def _room(self, resources: Mapping[str, int]) -> Integers:
-        index = self._fleet.index
+        index = self._cache.index
         room: Integers = np.minimum.reduce([index.column(name).free // amount for name, amount in resources.items()])
         return room

@@ -1,4 +1,4 @@
-"""Why no host would do: counts for the server's owner, and the nearest misses for operators."""
+"""Explaining why no host was found: counts for the server's owner, and the nearest misses for operators."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from wharfinger.common.protocol.messages import HostRequest, Proposal
-from wharfinger.common.protocol.operator_calls import Miss
+from wharfinger.common.protocol.operator_calls import NearMiss
 from wharfinger.placement.index import Mask
 from wharfinger.scheduler.cache.snapshot import Candidate, Snapshot
 from wharfinger.scheduler.plugins import Host
@@ -18,15 +18,15 @@ NEAREST_MISSES = 5
 RuledOut = Sequence[tuple[Rule, Mask]]
 
 
-def refusal(outlook: Snapshot, request: HostRequest, rules: Sequence[Rule], *, worth_waiting: bool) -> Proposal:
-    ruled_out = apply(outlook, rules)
-    counts = "; ".join(f"{count} {phrase}" for phrase, count in tally(ruled_out).items())
-    total = len(outlook.fleet.sites)
+def refusal(snapshot: Snapshot, request: HostRequest, rules: Sequence[Rule], *, worth_waiting: bool) -> Proposal:
+    ruled_out = apply(snapshot, rules)
+    counts = "; ".join(f"{count} {phrase}" for phrase, count in count_by_rule(ruled_out).items())
+    total = len(snapshot.cache.sites)
     summary = f"Of {total} host{'s' * (total > 1)}: {counts}." if total else "There are no compute hosts."
     lines = (
-        f"{_name(host)}: {_lack(rule, host)}"
-        for rule, row in _nearest(outlook, ruled_out)
-        for host in [Candidate(outlook, row)]
+        f"{_name(host)}: {_reason(rule, host)}"
+        for rule, row in _nearest(snapshot, ruled_out)
+        for host in [Candidate(snapshot, row)]
     )
     return Proposal(
         server_id=request.server_id,
@@ -36,9 +36,9 @@ def refusal(outlook: Snapshot, request: HostRequest, rules: Sequence[Rule], *, w
     )
 
 
-def apply(outlook: Snapshot, rules: Sequence[Rule]) -> RuledOut:
+def apply(snapshot: Snapshot, rules: Sequence[Rule]) -> RuledOut:
     """Each rule that is the first to rule out some hosts, with those hosts."""
-    left = outlook.fleet.flags["node"]
+    left = snapshot.cache.flags["node"]
     ruled_out = []
     for rule in rules:
         if (out := left & ~rule.passing).any():
@@ -47,30 +47,30 @@ def apply(outlook: Snapshot, rules: Sequence[Rule]) -> RuledOut:
     return ruled_out
 
 
-def tally(ruled_out: RuledOut) -> dict[str, int]:
+def count_by_rule(ruled_out: RuledOut) -> dict[str, int]:
     return {rule.phrase: int(np.count_nonzero(out)) for rule, out in ruled_out}
 
 
-def nearest_misses(outlook: Snapshot, rules: Sequence[Rule], ruled_out: RuledOut) -> Iterator[Miss]:
-    """Each with all that it lacks."""
-    for _, row in _nearest(outlook, ruled_out):
-        host = Candidate(outlook, row)
-        lacks = (_lack(rule, host) for rule in rules if not rule.passing[row])
-        yield Miss(node_id=host.site.node_id, lacks=tuple(lacks))
+def nearest_misses(snapshot: Snapshot, rules: Sequence[Rule], ruled_out: RuledOut) -> Iterator[NearMiss]:
+    """The hosts that came closest to passing, each with every reason why it failed."""
+    for _, row in _nearest(snapshot, ruled_out):
+        host = Candidate(snapshot, row)
+        lacks = (_reason(rule, host) for rule in rules if not rule.passing[row])
+        yield NearMiss(node_id=host.site.node_id, lacks=tuple(lacks))
 
 
-def _nearest(outlook: Snapshot, ruled_out: RuledOut) -> Iterator[tuple[Rule, int]]:
+def _nearest(snapshot: Snapshot, ruled_out: RuledOut) -> Iterator[tuple[Rule, int]]:
     def best_first(rule: Rule, out: Mask) -> list[int]:
         rows = np.flatnonzero(out)
         if rule.resource_class:
-            rows = rows[np.argsort(-outlook.fleet.index.column(rule.resource_class).free[rows], kind="stable")]
+            rows = rows[np.argsort(-snapshot.cache.index.column(rule.resource_class).free[rows], kind="stable")]
         return list(rows[:NEAREST_MISSES].tolist())
 
     missed = ((rule, row) for rule, out in reversed(ruled_out) for row in best_first(rule, out))
     return itertools.islice(missed, NEAREST_MISSES)
 
 
-def _lack(rule: Rule, host: Host) -> str:
+def _reason(rule: Rule, host: Host) -> str:
     return rule.detail(host) if rule.detail else rule.phrase
 
 

@@ -7,21 +7,21 @@ import numpy as np
 
 from wharfinger.placement.index import Integers
 from wharfinger.scheduler.cache.snapshot import Selection, Snapshot
-from wharfinger.scheduler.plugin_loading import blame
+from wharfinger.scheduler.plugin_loading import plugin_error
 from wharfinger.scheduler.plugins import Request, Weigher, Weights
 
-# Finding the best host again and again is quicker than sorting them all, for about this many.
+# For about this many hosts, repeatedly picking the best is faster than sorting them all.
 PICKED_BEFORE_SORTING = 32
 
 
 def ranked(
-    weighers: Mapping[str, Weigher], outlook: Snapshot, rows: Integers, request: Request, party: int
+    weighers: Mapping[str, Weigher], snapshot: Snapshot, rows: Integers, request: Request, group_size: int
 ) -> Iterator[int]:
-    """The rows, best first. `party` is the number of servers that must share whichever host this one gets."""
+    """The rows, best first. `group_size` is the number of servers that must share the chosen host."""
     if len(rows) < 2:
         yield from rows.tolist()
         return
-    scores = _scores(weighers, Selection(outlook, rows), request, party)
+    scores = _scores(weighers, Selection(snapshot, rows), request, group_size)
     picked = min(len(rows), PICKED_BEFORE_SORTING)
     for _ in range(picked):
         best = scores.argmax()
@@ -30,28 +30,28 @@ def ranked(
     yield from rows[np.argsort(-scores, kind="stable")[: len(rows) - picked]].tolist()
 
 
-def _scores(weighers: Mapping[str, Weigher], hosts: Selection, request: Request, party: int) -> Weights:
+def _scores(weighers: Mapping[str, Weigher], hosts: Selection, request: Request, group_size: int) -> Weights:
     scores = np.zeros(len(hosts))
     widest_gap = 1.0
     for name, weigher in weighers.items():
         try:
             widest_gap += _add_weights(scores, weigher, hosts, request)
         except Exception as error:
-            raise blame(name, error) from error
-    # Whatever the weighers say, hosts come last that recent proposals would fill, or that hold less of the party.
+            raise plugin_error(name, error) from error
+    # Regardless of weights, rank last the hosts that assumed claims would fill, or that fit less of the group.
     tight = [
         (free, amount)
         for name, amount in request.resources.items()
-        if _lowest(free := hosts.free(name)) < amount * party
+        if _lowest(free := hosts.free(name)) < amount * group_size
     ]
     if tight:
         fitting = np.minimum.reduce([np.floor(free / amount) for free, amount in tight])
-        scores -= (party - fitting.clip(0, party)) * widest_gap
+        scores -= (group_size - fitting.clip(0, group_size)) * widest_gap
     return scores
 
 
 def _add_weights(scores: Weights, weigher: Weigher, hosts: Selection, request: Request) -> float:
-    """Returns the most that this can set two hosts apart."""
+    """Returns the largest difference in score that this weigher can cause between two hosts."""
     option = weigher.multiplier_option
     multipliers = hosts.multipliers(option, weigher.multiplier) if option else None
     largest = abs(weigher.multiplier) if multipliers is None else float(np.abs(multipliers).max())
@@ -67,11 +67,11 @@ def _add_weights(scores: Weights, weigher: Weigher, hosts: Selection, request: R
     if span > 0 and multipliers is not None:
         scores += (weights - zero) * (multipliers / span)
     elif highest > lowest:
-        # Taking `zero` away would change every score alike, and so no rank.
+        # Subtracting `zero` would change every score equally, so it would not change the order.
         scores += weights * (weigher.multiplier / span)
     return 2 * largest
 
 
 def _lowest(weights: Weights) -> float:
-    """Like `min`, which takes longer to set up than to run."""
+    """A faster `min`: NumPy's takes longer to set up than to run."""
     return weights.item(weights.argmin())

@@ -1,4 +1,4 @@
-"""Whether a request that no host suits now should be asked again, instead of failing."""
+"""Deciding whether a request with no suitable host should be retried instead of failing."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,20 +17,23 @@ from wharfinger.scheduler.select.filtering import Filtering
 from wharfinger.scheduler.select.rules import Rule, reused
 
 
-def worth_waiting(fleet: HostCache, rules: Sequence[Rule], committed: Filtering) -> bool:
-    """Whether some host would do once cells speak again, proposals lapse, and this server's earlier guests are gone."""
+def worth_waiting(cache: HostCache, rules: Sequence[Rule], committed: Filtering) -> bool:
+    """Whether a host would be suitable once temporary causes end.
+
+    These are silent cells, assumed claims, and earlier guests of this server that await release.
+    """
     request = committed.request
-    roomy = fleet.flags["node"].copy()
-    suitable = fleet.flags["node"].copy()
+    has_room = cache.flags["node"].copy()
+    suitable = cache.flags["node"].copy()
     for rule in rules:
         if rule.resource_class:
-            roomy &= rule.passing
-        elif not rule.fleeting:
+            has_room &= rule.passing
+        elif not rule.temporary:
             suitable &= rule.passing
     if request.occupied_nodes:
-        providers = fleet.database.snapshot(lambda connection: _after_release(connection, request))
-        roomy |= fleet.among(provider.id for provider in providers if _fits(provider, request))
-    return any(map(committed.passes, np.flatnonzero(committed.shortlisted(suitable & roomy)).tolist()))
+        providers = cache.database.snapshot(lambda connection: _after_release(connection, request))
+        has_room |= cache.among(provider.id for provider in providers if _fits(provider, request))
+    return any(map(committed.passes, np.flatnonzero(committed.shortlisted(suitable & has_room)).tolist()))
 
 
 def _fits(provider: Provider, request: HostRequest) -> bool:
@@ -39,7 +42,7 @@ def _fits(provider: Provider, request: HostRequest) -> bool:
 
 
 def _after_release(connection: sa.Connection, request: HostRequest) -> list[Provider]:
-    """The occupied nodes, with nothing of the server on them but its present guest."""
+    """The providers of the occupied nodes, as they will be when only the server's current guest remains."""
     columns = claims.c["node_id", "holder_id", "resources", "releasing"]
     own = connection.execute(sa.select(*columns).where(claims.c.server_id == request.server_id)).all()
     held = connection.execute(

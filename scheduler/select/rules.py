@@ -1,6 +1,7 @@
-"""What a host must meet whichever filters are enabled: all that the claim checks but the group's policy, and traits.
+"""The rules that a host must meet whichever filters are enabled.
 
-Each rule judges all hosts at once.
+They cover traits, and everything that the claim transaction checks except the group's policy. Each rule is evaluated
+for all hosts at once.
 """
 
 import functools
@@ -34,158 +35,160 @@ class Rule(NamedTuple):
     detail: Callable[[Host], str] | None = None
     resource_class: str | None = None
     # Whether a host that fails it is expected to pass soon, so that a request waits for it.
-    fleeting: bool = False
+    temporary: bool = False
 
 
-class Ruling(NamedTuple):
+class RuleSet(NamedTuple):
     rules: Sequence[Rule]
-    # What passes them all, in two forms.
+    # The rows that pass every rule, as a mask and as row numbers.
     passing: Mask
     rows: Integers
 
     @classmethod
-    def of(cls, rules: Sequence[Rule]) -> "Ruling":
+    def of(cls, rules: Sequence[Rule]) -> "RuleSet":
         passing = functools.reduce(np.logical_and, (rule.passing for rule in rules))
         return cls(rules, passing, np.flatnonzero(passing))
 
-    def further(self, rules: Iterable[Rule]) -> "Ruling":
+    def with_rules(self, rules: Iterable[Rule]) -> "RuleSet":
         more = list(rules)
         return self.of([*self.rules, *more]) if more else self
 
 
-def likeness(fleet: HostCache, request: HostRequest) -> bytes:
-    """The same for requests that `rules` cannot tell apart."""
-    by_project = fleet.metadata.projects.rows or fleet.prefilters.limit_tenants_to_placement_aggregate
+def cache_key(cache: HostCache, request: HostRequest) -> bytes:
+    """A key that is equal for requests for which `rules` gives the same result."""
+    by_project = cache.metadata.projects.rows or cache.prefilters.limit_tenants_to_placement_aggregate
     project = request.project_id if by_project else ""
-    judged = msgspec.structs.replace(request, server_id="", project_id=project, request_id="", group_id=None, hints={})
-    return msgspec.json.encode(judged)
+    relevant = msgspec.structs.replace(
+        request, server_id="", project_id=project, request_id="", group_id=None, hints={}
+    )
+    return msgspec.json.encode(relevant)
 
 
-def rules(fleet: HostCache, request: HostRequest) -> Iterator[Rule]:
-    """The later a rule comes, the nearer the miss of a host that it rules out."""
+def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
+    """The order matters: hosts that are ruled out by a later rule are reported as nearer misses."""
     if request.purpose is Purpose.REBUILD:
-        yield Rule("not the server's host", fleet.among([request.source_node_id or ""]))
-        yield from _traits(fleet, request.image.properties)
-        yield from _hardware(fleet, request.image.properties)
-        yield from _format(fleet, request.image)
+        yield Rule("not the server's host", cache.among([request.source_node_id or ""]))
+        yield from _traits(cache, request.image.properties)
+        yield from _hardware(cache, request.image.properties)
+        yield from _format(cache, request.image)
         return
-    yield from _whereabouts(fleet, request)
+    yield from _location(cache, request)
     if not request.forced:
-        yield from _dedicated(fleet, request.project_id)
-        yield from _isolated(fleet, request)
+        yield from _dedicated(cache, request.project_id)
+        yield from _isolated(cache, request)
     if ability := abilities.NEEDED_FOR.get(request.purpose):
         if request.source_hypervisor_type:
-            yield Rule("of another kind of hypervisor", fleet.having("hypervisor_type", request.source_hypervisor_type))
-        yield Rule(f"unable to {ability.phrase}", fleet.having("abilities", ability))
+            yield Rule("of another kind of hypervisor", cache.having("hypervisor_type", request.source_hypervisor_type))
+        yield Rule(f"unable to {ability.phrase}", cache.having("abilities", ability))
     if request.has_volumes:
-        yield Rule("unable to attach volumes", fleet.having("abilities", abilities.Ability.VOLUMES))
-    yield Rule("no longer reported by the hypervisor", fleet.flags["present"])
-    yield Rule("in doubt until an operator settles what it holds", fleet.flags["trusted"])
-    yield Rule("awaiting an upgrade", fleet.flags["upgraded"], fleeting=True)
-    yield Rule("impaired", fleet.flags["working"], lambda host: f"impaired: {host.site.problem}")
-    yield Rule("disabled", fleet.flags["enabled"])
-    yield Rule("down", fleet.flags["up"], lambda host: "forced down" if host.site.forced_down else "down")
-    yield Rule("in a cell that is silent", ~fleet.in_silent_cell, _silence, fleeting=True)
+        yield Rule("unable to attach volumes", cache.having("abilities", abilities.Ability.VOLUMES))
+    yield Rule("no longer reported by the hypervisor", cache.flags["present"])
+    yield Rule("quarantined until an operator resolves an inconsistency", cache.flags["trusted"])
+    yield Rule("awaiting an upgrade", cache.flags["upgraded"], temporary=True)
+    yield Rule("impaired", cache.flags["working"], lambda host: f"impaired: {host.site.problem}")
+    yield Rule("disabled", cache.flags["enabled"])
+    yield Rule("down", cache.flags["up"], lambda host: "forced down" if host.site.forced_down else "down")
+    yield Rule("in a cell that is silent", ~cache.in_silent_cell, _silent_cell_detail, temporary=True)
     if request.failed_nodes:
-        yield Rule("already tried", ~fleet.among(request.failed_nodes))
+        yield Rule("already tried", ~cache.among(request.failed_nodes))
     if request.occupied_nodes:
-        occupied = fleet.among(request.occupied_nodes)
-        yield Rule("still removing an earlier guest of this server", ~occupied, fleeting=True)
-    yield from _traits(fleet, request.flavor.extra_specs)
-    yield from _traits(fleet, request.image.properties)
-    yield from _hardware(fleet, request.image.properties)
-    yield from _format(fleet, request.image)
-    yield from _room(fleet, request)
+        occupied = cache.among(request.occupied_nodes)
+        yield Rule("still removing an earlier guest of this server", ~occupied, temporary=True)
+    yield from _traits(cache, request.flavor.extra_specs)
+    yield from _traits(cache, request.image.properties)
+    yield from _hardware(cache, request.image.properties)
+    yield from _format(cache, request.image)
+    yield from _room(cache, request)
 
 
-def room_for_party(fleet: HostCache, needs: Mapping[str, int]) -> Iterator[Rule]:
+def room_for_group(cache: HostCache, needs: Mapping[str, int]) -> Iterator[Rule]:
     for name, amount in needs.items():
 
         def detail(host: Host, name: str = name, amount: int = amount) -> str:
             return f"the group needs {amount} {name}, {max(host.provider.free(name), 0)} free"
 
-        roomy = fleet.index.column(name).free >= amount
-        yield Rule(f"short of {name} for the whole affinity group", roomy, detail, name)
+        has_room = cache.index.column(name).free >= amount
+        yield Rule(f"short of {name} for the whole affinity group", has_room, detail, name)
 
 
 def reused(request: HostRequest, node_id: str) -> Mapping[str, int]:
-    """What the server holds of a node already, and need not take again."""
+    """The resources that the server already holds on a node, and does not need to claim again."""
     return (request.reusable or {}) if node_id == request.source_node_id else {}
 
 
-def _whereabouts(fleet: HostCache, request: HostRequest) -> Iterator[Rule]:
+def _location(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
     if request.host is not None:
-        yield Rule("not the requested host", fleet.having("host", request.host))
+        yield Rule("not the requested host", cache.having("host", request.host))
     if request.node is not None:
-        yield Rule("not the requested node", fleet.having("node", request.node))
+        yield Rule("not the requested node", cache.having("node", request.node))
     if request.cell is not None:
-        yield Rule("in another cell", fleet.having("cell", request.cell))
+        yield Rule("in another cell", cache.having("cell", request.cell))
     if request.source_node_id is not None and request.reusable is None:
-        yield Rule("the server's own host", ~fleet.among([request.source_node_id]))
+        yield Rule("the server's own host", ~cache.among([request.source_node_id]))
     if request.storage_id is not None:
-        yield Rule("without access to the server's disks", fleet.having("storage_id", request.storage_id))
+        yield Rule("without access to the server's disks", cache.having("storage_id", request.storage_id))
     if request.availability_zone is not None and not request.forced:
-        yield Rule("outside the requested availability zone", fleet.having("zone", request.availability_zone))
+        yield Rule("outside the requested availability zone", cache.having("zone", request.availability_zone))
 
 
-def _dedicated(fleet: HostCache, project_id: str) -> Iterator[Rule]:
-    switches, projects, size = fleet.prefilters, fleet.metadata.projects, fleet.index.size
-    if switches.isolate_tenant_aggregates and projects.rows:
+def _dedicated(cache: HostCache, project_id: str) -> Iterator[Rule]:
+    prefilters, projects, size = cache.prefilters, cache.metadata.projects, cache.index.size
+    if prefilters.isolate_tenant_aggregates and projects.rows:
         undedicated = ~projects.any_of([DEDICATED], size)
         yield Rule("dedicated to other projects", undedicated | projects.any_of([project_id], size))
-    if switches.limit_tenants_to_placement_aggregate and (
-        switches.placement_aggregate_required_for_tenants or fleet.has_aggregate(project_id)
+    if prefilters.limit_tenants_to_placement_aggregate and (
+        prefilters.placement_aggregate_required_for_tenants or cache.has_aggregate(project_id)
     ):
         yield Rule("outside the project's aggregates", projects.any_of([project_id], size))
 
 
-def _isolated(fleet: HostCache, request: HostRequest) -> Iterator[Rule]:
-    keys, asked = fleet.metadata.trait_keys, (request.flavor.extra_specs, request.image.properties)
-    unmet = {key for key in keys.rows if all(specs.get(key) != REQUIRED for specs in asked)}
+def _isolated(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
+    keys, requested = cache.metadata.trait_keys, (request.flavor.extra_specs, request.image.properties)
+    unmet = {key for key in keys.rows if all(specs.get(key) != REQUIRED for specs in requested)}
 
     def detail(host: Host) -> str:
         lacking = sorted(key for key in unmet if REQUIRED in host.metadata.get(key, ()))
         return f"kept for servers whose flavor or image requires {', '.join(lacking)}"
 
-    if unmet and fleet.prefilters.enable_isolated_aggregate_filtering:
-        yield Rule("kept for servers that require certain traits", ~keys.any_of(unmet, fleet.index.size), detail)
+    if unmet and cache.prefilters.enable_isolated_aggregate_filtering:
+        yield Rule("kept for servers that require certain traits", ~keys.any_of(unmet, cache.index.size), detail)
 
 
-def _traits(fleet: HostCache, specs: Mapping[str, str]) -> Iterator[Rule]:
+def _traits(cache: HostCache, specs: Mapping[str, str]) -> Iterator[Rule]:
     for key, demand in specs.items():
         if key.startswith("trait:") and demand in ("required", "forbidden"):
             trait = key.removeprefix("trait:")
-            having = fleet.index.traits.any_of([trait], fleet.index.size)
+            having = cache.index.traits.any_of([trait], cache.index.size)
             if demand == "required":
                 yield Rule(f"without the required trait {trait}", having)
             else:
                 yield Rule(f"with the forbidden trait {trait}", ~having)
 
 
-def _hardware(fleet: HostCache, properties: Mapping[str, str]) -> Iterator[Rule]:
-    """A host that names no choice of a kind, as bare metal names no disk bus, is not judged by it."""
-    traits, size = fleet.index.traits, fleet.index.size
+def _hardware(cache: HostCache, properties: Mapping[str, str]) -> Iterator[Rule]:
+    """A host that reports no trait of a family passes that check. For example, bare metal reports no disk bus."""
+    traits, size = cache.index.traits, cache.index.size
     for key, family in TRAIT_FAMILIES.items():
-        if fleet.prefilters.image_metadata_prefilter and (value := properties.get(key, "").strip()):
+        if cache.prefilters.image_metadata_prefilter and (value := properties.get(key, "").strip()):
             building = traits.any_of([hardware.trait_for(key, value)], size)
-            choosy = traits.any_of(family, size)
-            yield Rule(f"unable to build the image's {key}={value[:64]}", building | ~choosy)
+            declares_any = traits.any_of(family, size)
+            yield Rule(f"unable to build the image's {key}={value[:64]}", building | ~declares_any)
 
 
-def _format(fleet: HostCache, image: Image) -> Iterator[Rule]:
-    """Nor is a host that names no format judged by the image's."""
-    if fleet.prefilters.query_placement_for_image_type_support and not image.on_volume:
-        traits, size = fleet.index.traits, fleet.index.size
+def _format(cache: HostCache, image: Image) -> Iterator[Rule]:
+    """A host that reports no image format passes this check."""
+    if cache.prefilters.query_placement_for_image_type_support and not image.on_volume:
+        traits, size = cache.index.traits, cache.index.size
         booting = traits.any_of([IMAGE_TYPE + image.disk_format.upper()], size)
-        choosy = traits.any_of(IMAGE_TYPES, size)
-        yield Rule(f"unable to boot an image in {image.disk_format[:64]} format", booting | ~choosy)
+        declares_any = traits.any_of(IMAGE_TYPES, size)
+        yield Rule(f"unable to boot an image in {image.disk_format[:64]} format", booting | ~declares_any)
 
 
-def _room(fleet: HostCache, request: HostRequest) -> Iterator[Rule]:
-    index = fleet.index
+def _room(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
+    index = cache.index
     source = index.get(request.source_node_id or "")
     for resource_class, amount in request.resources.items():
-        fitting = fleet.fitting(resource_class, amount)
+        fitting = cache.fitting(resource_class, amount)
         if source and request.reusable:
             fitting = fitting.copy()
             fitting[index.row_of[source.id]] = source.fits(
@@ -194,7 +197,7 @@ def _room(fleet: HostCache, request: HostRequest) -> Iterator[Rule]:
         yield Rule(f"short of {resource_class}", fitting, _shortage(request, resource_class), resource_class)
 
 
-def _silence(host: Host) -> str:
+def _silent_cell_detail(host: Host) -> str:
     return f"its cell {host.site.cell} is silent"
 
 

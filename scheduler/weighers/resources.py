@@ -1,4 +1,4 @@
-"""Prefer the hosts with the most free, or with a negative multiplier the least."""
+"""Prefer the hosts with the most free resources or, with a negative multiplier, the least."""
 
 from wharfinger.scheduler.plugins import Hosts, Request, Weigher, Weights
 

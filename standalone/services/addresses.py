@@ -1,4 +1,7 @@
-"""Laying out a subnet, and choosing IP and MAC addresses. Callers hold the store's turn until the choice is kept."""
+"""Allocation pools, and choosing IP and MAC addresses.
+
+Callers hold the store's write lock until the choice is saved.
+"""
 
 import ipaddress
 import itertools
@@ -18,7 +21,7 @@ Cidr = ipaddress.IPv4Network | ipaddress.IPv6Network
 MAC_PREFIX = "fa:16:3e"
 
 
-class Wish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class FixedIpRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One entry of a request's `fixed_ips`."""
 
     subnet_id: str | None = None
@@ -43,7 +46,7 @@ def parse_cidr(text: str, ip_version: int) -> Cidr:
     return cidr
 
 
-def lay_out(cidr: Cidr, gateway: Ip | None, pools: Sequence[Pool] | None) -> tuple[Pool, ...]:
+def allocation_pools(cidr: Cidr, gateway: Ip | None, pools: Sequence[Pool] | None) -> tuple[Pool, ...]:
     """The pools that were asked for, checked, or else every usable address but the gateway."""
     usable = _usable(cidr)
     taken = None if gateway is None else _number_in(cidr, gateway)
@@ -53,7 +56,7 @@ def lay_out(cidr: Cidr, gateway: Ip | None, pools: Sequence[Pool] | None) -> tup
         spans = [range(_number_in(cidr, parse_ip(p.start)), _number_in(cidr, parse_ip(p.end)) + 1) for p in pools]
         spans.sort(key=lambda span: span.start)
         if not all(spans) or any(left.stop > right.start for left, right in itertools.pairwise(spans)):
-            raise HttpError(400, "Allocation pools must run upwards and must not overlap.")
+            raise HttpError(400, "An allocation pool must not end before it starts, or overlap another.")
         if taken is not None and any(taken in span for span in spans):
             raise HttpError(
                 409, f"The gateway {gateway} is in an allocation pool.", code="GatewayConflictWithAllocationPools"
@@ -69,7 +72,7 @@ def new_mac(store: Store, network_id: str) -> str:
 
 
 class Allocation:
-    """The addresses of one port, in the making."""
+    """Allocates the IP addresses of one port."""
 
     def __init__(self, store: Store, subnets: Sequence[Subnet], port_id: str) -> None:
         self._store = store
@@ -77,17 +80,17 @@ class Allocation:
         self._port_id = port_id
         self._chosen: dict[tuple[str, int], Address] = {}
 
-    def choose(self, wishes: Sequence[Wish] | None) -> tuple[Address, ...]:
-        """With no wishes, one address of each IP version that the network has."""
-        if wishes is None:
+    def choose(self, requested: Sequence[FixedIpRequest] | None) -> tuple[Address, ...]:
+        """If `requested` is None, one address of each IP version that the network has."""
+        if requested is None:
             for version in sorted({subnet.ip_version for subnet in self._subnets}):
                 self._take_any([subnet for subnet in self._subnets if subnet.ip_version == version])
         # Named addresses go first, or a free choice might fall on one.
-        for wish in sorted(wishes or (), key=lambda wish: not wish.ip_address):
-            subnets = [subnet for subnet in self._subnets if wish.subnet_id in (None, subnet.id)]
-            if wish.ip_address:
-                self._take(subnets, parse_ip(wish.ip_address))
-            elif wish.subnet_id and subnets:
+        for fixed_ip in sorted(requested or (), key=lambda fixed_ip: not fixed_ip.ip_address):
+            subnets = [subnet for subnet in self._subnets if fixed_ip.subnet_id in (None, subnet.id)]
+            if fixed_ip.ip_address:
+                self._take(subnets, parse_ip(fixed_ip.ip_address))
+            elif fixed_ip.subnet_id and subnets:
                 self._take_any(subnets)
             else:
                 raise HttpError(400, "A fixed IP needs an address, or the ID of a subnet of the port's network.")

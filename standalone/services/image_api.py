@@ -19,7 +19,7 @@ from wharfinger.standalone.services.records import Image, new_id
 OPEN_PATHS = ("", "/", "/versions")
 DRAFT_PATCH = "application/openstack-images-v2.0-json-patch"
 DEFAULT_PAGE = 25
-LARGEST_PAGE = 1000
+MAX_PAGE = 1000
 SORT_KEYS = ("name", "id", "size", "disk_format", "container_format", "created_at", "updated_at")
 NOT_FILTERS = frozenset({"limit", "marker", "sort_key", "sort_dir", "member_status"})
 # Glance knows these. Taken for the names of properties, they would quietly match nothing.
@@ -66,12 +66,12 @@ class _Images:
         listed = [
             image
             for image in self._images.store.all(Image)
-            if _sees(caller, image) and _is_listed(caller, self._view(image), filters)
+            if _can_see(caller, image) and _is_listed(caller, self._view(image), filters)
         ]
         # Times are in whole seconds, so the order of creation breaks ties.
         if "sort_key" not in request.params or request.get_param("sort_dir") == "desc":
             listed.reverse()
-        shown, following = web.page(web.ordered(listed, request, SORT_KEYS), request, DEFAULT_PAGE, LARGEST_PAGE)
+        shown, following = web.page(web.ordered(listed, request, SORT_KEYS), request, DEFAULT_PAGE, MAX_PAGE)
         document = {
             "images": [self._view(image) for image in shown],
             "first": "/v2/images",
@@ -89,7 +89,7 @@ class _Images:
         write_json(response, self._view(image), 201)
 
     def on_get_one(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
-        write_json(response, self._view(self._seen(Caller.of(request.env), image_id)))
+        write_json(response, self._view(self._get_visible(Caller.of(request.env), image_id)))
 
     def on_patch_one(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
         caller = self._require_owner(request, image_id)
@@ -107,7 +107,7 @@ class _Images:
 
     def on_get_tasks(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
         """Only an import has tasks, and there are no imports here."""
-        self._seen(Caller.of(request.env), image_id)
+        self._get_visible(Caller.of(request.env), image_id)
         write_json(response, {"tasks": []})
 
     def on_put_tag(self, request: falcon.Request, response: falcon.Response, image_id: str, tag: str) -> None:
@@ -124,11 +124,11 @@ class _Images:
         self._require_owner(request, image_id)
         if _media_type(request) != "application/octet-stream":
             raise HttpError(415, "Send an image's data as application/octet-stream.")
-        self._images.upload(image_id, self._arriving(request))
+        self._images.upload(image_id, self._read_upload(request))
         response.status = 204
 
     def on_get_file(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
-        image = self._seen(Caller.of(request.env), image_id)
+        image = self._get_visible(Caller.of(request.env), image_id)
         if image.size is None:
             response.status = 204
             return
@@ -136,14 +136,14 @@ class _Images:
         response.content_type = "application/octet-stream"
         response.set_header("Content-MD5", image.checksum or "")
 
-    def _arriving(self, request: falcon.Request) -> Iterator[bytes]:
+    def _read_upload(self, request: falcon.Request) -> Iterator[bytes]:
         too_large = HttpError(413, f"The image is larger than the limit of {self._max_size} bytes.")
-        broken = HttpError(400, "The image's data did not arrive whole.")
-        promised = request.content_length
-        if promised is None:
+        broken = HttpError(400, "The image's data was incomplete.")
+        expected_size = request.content_length
+        if expected_size is None:
             declared = request.get_header("X-OpenStack-Image-Size") or ""
-            promised = int(declared) if declared.isdecimal() and len(declared) < 20 else None
-        if (promised or 0) > self._max_size:
+            expected_size = int(declared) if declared.isdecimal() and len(declared) < 20 else None
+        if (expected_size or 0) > self._max_size:
             raise too_large
         size = 0
         try:
@@ -154,18 +154,18 @@ class _Images:
                 yield chunk
         except (OSError, ValueError) as error:
             raise broken from error
-        if promised not in (None, size):
+        if expected_size not in (None, size):
             raise broken
 
-    def _seen(self, caller: Caller, image_id: str) -> Image:
+    def _get_visible(self, caller: Caller, image_id: str) -> Image:
         image = self._images.require(image_id)
-        if not _sees(caller, image):
+        if not _can_see(caller, image):
             raise not_found(image_id)
         return image
 
     def _require_owner(self, request: falcon.Request, image_id: str) -> Caller:
         caller = Caller.of(request.env)
-        if self._seen(caller, image_id).owner != caller.project_id:
+        if self._get_visible(caller, image_id).owner != caller.project_id:
             web.require_role(caller, "change another project's image", "admin", "service")
         web.require_role(caller, "change an image", "member", "service")
         return caller
@@ -188,7 +188,7 @@ def _media_type(request: falcon.Request) -> str:
     return (request.content_type or "").partition(";")[0]
 
 
-def _sees(caller: Caller, image: Image) -> bool:
+def _can_see(caller: Caller, image: Image) -> bool:
     if web.has_role(caller, "admin", "service"):
         return True
     open_to_all = image.visibility in ("public", "community")

@@ -11,7 +11,7 @@ from wharfinger.common.model import Amount
 from wharfinger.standalone.services import web
 from wharfinger.standalone.services.records import Image
 
-MOST_PROPERTIES = 128
+MAX_PROPERTIES = 128
 READ_ONLY = frozenset({
     "checksum", "created_at", "direct_url", "file", "id", "locations", "os_hash_algo", "os_hash_value", "schema",
     "self", "size", "status", "stores", "updated_at", "virtual_size",
@@ -19,7 +19,7 @@ READ_ONLY = frozenset({
 
 Properties = Annotated[
     dict[Annotated[str, msgspec.Meta(min_length=1, max_length=255)], Annotated[str, msgspec.Meta(max_length=65535)]],
-    msgspec.Meta(max_length=MOST_PROPERTIES),
+    msgspec.Meta(max_length=MAX_PROPERTIES),
 ]
 
 
@@ -33,7 +33,7 @@ class _Fields(msgspec.Struct):
     container_format: Literal["ami", "ari", "aki", "bare", "ovf", "ova", "docker", "compressed"] | None
     min_ram: Amount
     min_disk: Amount
-    tags: Annotated[tuple[web.Text, ...], msgspec.Meta(max_length=MOST_PROPERTIES)]
+    tags: Annotated[tuple[web.Text, ...], msgspec.Meta(max_length=MAX_PROPERTIES)]
     properties: Properties
 
 

@@ -74,7 +74,7 @@ class Images:
 
     def upload(self, image_id: str, chunks: Iterable[bytes]) -> Image:
         """If `chunks` raises, nothing is kept, and the image is queued again."""
-        with self._sole_upload(image_id) as path:
+        with self._exclusive_upload(image_id) as path:
             try:
                 facts = _write(path, chunks)
             except OSError as error:
@@ -87,7 +87,7 @@ class Images:
                 return change.put(msgspec.structs.replace(image, updated_at=timestamp(), **facts))
 
     @contextlib.contextmanager
-    def _sole_upload(self, image_id: str) -> Iterator[Path]:
+    def _exclusive_upload(self, image_id: str) -> Iterator[Path]:
         with self.store.change():
             image = self.require(image_id)
             if (status := self.status(image)) != "queued":

@@ -16,7 +16,7 @@ from wharfinger.standalone.services.ports import NewPort, PortFields, Ports
 from wharfinger.standalone.services.records import Network, Port, SecurityGroup, Subnet
 
 OPEN_PATHS = ("", "/")
-LARGEST_PAGE = 1000
+MAX_PAGE = 1000
 SORT_KEYS = ("id", "name", "project_id", "created_at", "updated_at")
 NOT_FILTERS = frozenset({"fields", "limit", "marker", "sort_key", "sort_dir"})
 PRIVILEGED_FIELDS = frozenset({"binding:host_id", "binding:vif_type", "binding:vif_details", "binding:profile"})
@@ -125,8 +125,10 @@ class _Collection(Generic[Resource]):
         for name in request.params.keys() - NOT_FILTERS:
             if wanted := [value for value in request.get_param_as_list(name) or () if value]:
                 records = self.narrow(caller, records, name, wanted)
-        records = web.ordered((record for record in records if self.networks.sees(caller, record)), request, SORT_KEYS)
-        shown, following = web.page(records, request, LARGEST_PAGE, LARGEST_PAGE)
+        records = web.ordered(
+            (record for record in records if self.networks.can_see(caller, record)), request, SORT_KEYS
+        )
+        shown, following = web.page(records, request, MAX_PAGE, MAX_PAGE)
         document = {f"{self._key}s": [self._view(request, caller, record) for record in shown]}
         if following:
             document[f"{self._key}s_links"] = [{"rel": "next", "href": f"{request.prefix}{request.path}?{following}"}]
@@ -137,7 +139,7 @@ class _Collection(Generic[Resource]):
         response.status = 201
 
     def on_get_one(self, request: falcon.Request, response: falcon.Response, item_id: str) -> None:
-        self.write(request, response, self.networks.seen(Caller.of(request.env), self._kind, item_id))
+        self.write(request, response, self.networks.get_visible(Caller.of(request.env), self._kind, item_id))
 
     def on_delete_one(self, request: falcon.Request, response: falcon.Response, item_id: str) -> None:
         self._delete(Caller.of(request.env), item_id)
@@ -149,7 +151,7 @@ class _Collection(Generic[Resource]):
         if name in PRIVILEGED_FIELDS and not is_privileged(caller):
             return []
         attribute = self._attributes[name]
-        # The conductor asks for each server's ports, among thousands, so text takes the short way.
+        # A fast path for strings: the conductor asks for each server's ports, among thousands.
         if records and isinstance(getattr(records[0], attribute), str):
             return [record for record in records if getattr(record, attribute) in wanted]
         return [record for record in records if web.matches(getattr(record, attribute), wanted)]

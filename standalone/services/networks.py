@@ -66,21 +66,21 @@ class Networks:
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    def sees(self, caller: Caller, record: Owned) -> bool:
+    def can_see(self, caller: Caller, record: Owned) -> bool:
         if is_privileged(caller):
             return True
         network = self.store.get(Network, record.network_id) if isinstance(record, Subnet) else record
         open_to_all = isinstance(network, Network) and (network.shared or network.external)
         return web.has_role(caller, "reader") and (open_to_all or record.project_id == caller.project_id)
 
-    def seen(self, caller: Caller, kind: type[Resource], record_id: str) -> Resource:
+    def get_visible(self, caller: Caller, kind: type[Resource], record_id: str) -> Resource:
         record = self.store.get(kind, record_id)
-        if record and self.sees(caller, record):
+        if record and self.can_see(caller, record):
             return record
         raise HttpError(404, f"{kind.__name__} {record_id} could not be found.", code=f"{kind.__name__}NotFound")
 
-    def changeable(self, caller: Caller, kind: type[Resource], record_id: str) -> Resource:
-        record = self.seen(caller, kind, record_id)
+    def get_writable(self, caller: Caller, kind: type[Resource], record_id: str) -> Resource:
+        record = self.get_visible(caller, kind, record_id)
         web.require_role(caller, "change this", "member", "service")
         if record.project_id != caller.project_id:
             web.require_role(caller, "change what belongs to another project", *PRIVILEGED)
@@ -95,7 +95,7 @@ class Networks:
 
     def delete_network(self, caller: Caller, network_id: str) -> None:
         with self.store.change() as change:
-            network = self.changeable(caller, Network, network_id)
+            network = self.get_writable(caller, Network, network_id)
             if any(port.network_id == network.id for port in self.store.all(Port)):
                 raise HttpError(409, f"Network {network.id} still has ports.", code="NetworkInUse")
             for record in (network, *self.subnets_of(network)):
@@ -110,11 +110,11 @@ class Networks:
         fields: dict[str, Any] = _own_fields(caller, new) | {
             "cidr": str(cidr),
             "gateway_ip": gateway and str(gateway),
-            "allocation_pools": addresses.lay_out(cidr, gateway, new.allocation_pools),
+            "allocation_pools": addresses.allocation_pools(cidr, gateway, new.allocation_pools),
             "dns_nameservers": tuple(str(addresses.parse_ip(server)) for server in new.dns_nameservers),
         }
         with self.store.change() as change:
-            network = self.changeable(caller, Network, new.network_id)
+            network = self.get_writable(caller, Network, new.network_id)
             for other in self.subnets_of(network):
                 if cidr.overlaps(ipaddress.ip_network(other.cidr)):
                     raise HttpError(400, f"{cidr} overlaps {other.cidr}, another subnet of the network.")
@@ -124,10 +124,10 @@ class Networks:
 
     def delete_subnet(self, caller: Caller, subnet_id: str) -> None:
         with self.store.change() as change:
-            subnet = self.changeable(caller, Subnet, subnet_id)
+            subnet = self.get_writable(caller, Subnet, subnet_id)
             if any(address.subnet_id == subnet.id for port in self.store.all(Port) for address in port.fixed_ips):
                 raise HttpError(409, f"Ports still have addresses of subnet {subnet.id}.", code="SubnetInUse")
-            network = self.seen(caller, Network, subnet.network_id)
+            network = self.get_visible(caller, Network, subnet.network_id)
             change.put(revised(network, subnets=tuple(other for other in network.subnets if other != subnet.id)))
             change.drop(subnet)
 
@@ -147,7 +147,7 @@ class Networks:
 
     def delete_group(self, caller: Caller, group_id: str) -> None:
         with self.store.change() as change:
-            group = self.changeable(caller, SecurityGroup, group_id)
+            group = self.get_writable(caller, SecurityGroup, group_id)
             if group.name == "default" and not is_privileged(caller):
                 raise HttpError(
                     409, "Only an admin may delete a default group.", code="SecurityGroupCannotRemoveDefault"

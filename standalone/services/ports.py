@@ -1,4 +1,4 @@
-"""Ports. Binding one to a host is bookkeeping only: nothing here is wired to anything."""
+"""Network ports. Binding a port to a host is only recorded: no real network is configured."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -15,8 +15,8 @@ from wharfinger.standalone.services.records import Network, Port, SecurityGroup,
 
 Mac = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Fa-f][02468ACEace](:[0-9A-Fa-f]{2}){5}\Z")]
 
-MOST_ADDRESSES = 16
-# By vnic_type. A port of another cannot be bound.
+MAX_ADDRESSES = 16
+# By vnic_type. A port of any other vnic_type cannot be bound.
 VIF_TYPES = {"normal": "ovs", "baremetal": "other"}
 
 
@@ -28,7 +28,7 @@ class PortFields(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     device_owner: web.Text | UnsetType = UNSET
     # None asks for a new one, as ironic does when a port leaves a NIC.
     mac_address: Mac | UnsetType | None = UNSET
-    fixed_ips: Annotated[list[addresses.Wish], msgspec.Meta(max_length=MOST_ADDRESSES)] | UnsetType = UNSET
+    fixed_ips: Annotated[list[addresses.FixedIpRequest], msgspec.Meta(max_length=MAX_ADDRESSES)] | UnsetType = UNSET
     security_groups: tuple[str, ...] | UnsetType | None = UNSET
     port_security_enabled: bool | UnsetType = UNSET
     host: web.Text | UnsetType | None = msgspec.field(default=UNSET, name="binding:host_id")
@@ -53,7 +53,7 @@ class Ports:
     def create(self, caller: Caller, new: NewPort) -> Port:
         project_id = owner(caller, new.project_id or new.tenant_id)
         with self._store.change() as change:
-            network = self._networks.seen(caller, Network, new.network_id)
+            network = self._networks.get_visible(caller, Network, new.network_id)
             if not network.shared and network.project_id != caller.project_id:
                 web.require_role(caller, "create a port on a network that is not shared", *PRIVILEGED)
             secured = network.port_security_enabled if new.port_security_enabled is UNSET else new.port_security_enabled
@@ -68,11 +68,11 @@ class Ports:
             changes = self._changes(caller, port, network, new)
             if new.fixed_ips is UNSET:
                 changes["fixed_ips"] = self._allocation(network, port).choose(None)
-            return change.put(self._reachable(_settled(msgspec.structs.replace(port, **changes))))
+            return change.put(self._with_loopback_ports(_with_derived_fields(msgspec.structs.replace(port, **changes))))
 
     def update(self, caller: Caller, port_id: str, fields: PortFields, revision: int | None) -> Port:
         with self._store.change() as change:
-            port = self._networks.changeable(caller, Port, port_id)
+            port = self._networks.get_writable(caller, Port, port_id)
             if revision not in (None, port.revision_number):
                 message = f"Port {port.id} is at revision {port.revision_number}, not {revision}."
                 raise HttpError(412, message, code="RevisionNumberConstraintFailed")
@@ -80,13 +80,17 @@ class Ports:
                 raise HttpError(409, f"Port {port.id} is bound, so its MAC address cannot change.", code="PortBound")
             network = self._store.get(Network, port.network_id)
             assert network, "A network that has ports cannot be deleted."
-            return change.put(self._reachable(_settled(revised(port, **self._changes(caller, port, network, fields)))))
+            return change.put(
+                self._with_loopback_ports(
+                    _with_derived_fields(revised(port, **self._changes(caller, port, network, fields)))
+                )
+            )
 
     def delete(self, caller: Caller, port_id: str) -> None:
         with self._store.change() as change:
-            change.drop(self._networks.changeable(caller, Port, port_id))
+            change.drop(self._networks.get_writable(caller, Port, port_id))
 
-    def _reachable(self, port: Port) -> Port:
+    def _with_loopback_ports(self, port: Port) -> Port:
         has_ipv4 = any("." in address.ip_address for address in port.fixed_ips)
         if port.vif_details or not (self._guest_ports and port.host and has_ipv4):
             return port
@@ -107,7 +111,9 @@ class Ports:
         if fields.fixed_ips is not UNSET:
             changes["fixed_ips"] = self._allocation(network, port).choose(fields.fixed_ips)
         if fields.security_groups is not UNSET:
-            groups = [self._networks.seen(caller, SecurityGroup, group) for group in fields.security_groups or ()]
+            groups = [
+                self._networks.get_visible(caller, SecurityGroup, group) for group in fields.security_groups or ()
+            ]
             changes["security_groups"] = tuple(dict.fromkeys(group.id for group in groups))
         return changes
 
@@ -118,12 +124,12 @@ class Ports:
 def _check_rights(caller: Caller, network: Network, fields: PortFields) -> None:
     if fields.host is not UNSET or fields.profile is not UNSET:
         web.require_role(caller, "set a port's binding", *PRIVILEGED)
-    names_address = fields.mac_address or any(wish.ip_address for wish in fields.fixed_ips or ())
+    names_address = fields.mac_address or any(fixed_ip.ip_address for fixed_ip in fields.fixed_ips or ())
     if names_address and network.project_id != caller.project_id and not is_privileged(caller):
         raise HttpError(403, "Only a network's owner may choose a port's addresses on it.")
 
 
-def _settled(port: Port) -> Port:
+def _with_derived_fields(port: Port) -> Port:
     """The port with the fields that follow from the others."""
     if port.security_groups and not port.port_security_enabled:
         raise HttpError(400, "A port without port security can have no security groups.")

@@ -1,4 +1,4 @@
-"""What the built-in services keep. A field has the name that its API gives it."""
+"""The records that the built-in services store. Each field has the same name as in the API."""
 
 import datetime
 import ipaddress
@@ -26,7 +26,7 @@ def timestamp() -> str:
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     id: str
 
-    def holds(self) -> Iterator[Hashable]:
+    def unique_keys(self) -> Iterator[Hashable]:
         """The names and addresses that no other record may have. The store finds a record by any of them."""
         yield from ()
 
@@ -40,7 +40,7 @@ class Project(Record, frozen=True, kw_only=True):
     description: str = ""
     enabled: bool = True
 
-    def holds(self) -> Iterator[Hashable]:
+    def unique_keys(self) -> Iterator[Hashable]:
         yield (Project, self.name.casefold())
 
 
@@ -56,7 +56,7 @@ class User(Record, frozen=True, kw_only=True):
     # The names of the roles granted on each project, without those that they imply.
     grants: dict[str, frozenset[str]] = {}
 
-    def holds(self) -> Iterator[Hashable]:
+    def unique_keys(self) -> Iterator[Hashable]:
         yield (User, self.name.casefold())
 
 
@@ -87,7 +87,7 @@ class Image(Record, frozen=True, kw_only=True):
 
 
 class DeletedImage(Record, frozen=True, kw_only=True):
-    """Hosts cache images, so an ID never comes to stand for other data."""
+    """Marks a deleted image's ID as used. Hosts cache images by ID, so an ID must never be reused."""
 
 
 class Owned(Record, frozen=True, kw_only=True):
@@ -148,7 +148,7 @@ class Port(Owned, frozen=True, kw_only=True):
     profile: dict[str, Any] = msgspec.field(default={}, name="binding:profile")
     vif_details: dict[str, Any] = msgspec.field(default={}, name="binding:vif_details")
 
-    def holds(self) -> Iterator[Hashable]:
+    def unique_keys(self) -> Iterator[Hashable]:
         yield (self.network_id, self.mac_address)
         for port in loopback_ports.ports_in(self.vif_details).values():
             yield (loopback_ports.ADDRESS, port)
@@ -157,7 +157,7 @@ class Port(Owned, frozen=True, kw_only=True):
 
 
 class SecurityGroup(Owned, frozen=True, kw_only=True):
-    def holds(self) -> Iterator[Hashable]:
+    def unique_keys(self) -> Iterator[Hashable]:
         if self.name == "default":
             yield (SecurityGroup, self.project_id)
 

@@ -107,7 +107,7 @@ def _private_network(store: Store, project_id: str) -> str:
         ip_version=4,
         cidr=PRIVATE_CIDR,
         gateway_ip=str(cidr[1]),
-        allocation_pools=addresses.lay_out(cidr, cidr[1], None),
+        allocation_pools=addresses.allocation_pools(cidr, cidr[1], None),
     )
     with store.change() as change:
         change.put(subnet)

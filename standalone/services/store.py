@@ -14,7 +14,7 @@ from wharfinger.standalone.services.records import KINDS, Record
 
 R = TypeVar("R", bound=Record)
 
-# Long enough for a process that was just killed to let go of the file.
+# Long enough for a process that was just killed to release the file.
 LOCK_WAIT_SECONDS = 2
 OPENING = (
     "PRAGMA locking_mode = EXCLUSIVE",
@@ -40,7 +40,7 @@ class Change:
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
         self._records: dict[type[Record], dict[str, Any]] = {kind: {} for kind in KINDS}
         self._holders: dict[Hashable, str] = {}
         path = folder / "services.sqlite"
@@ -67,8 +67,8 @@ class Store:
 
     @contextlib.contextmanager
     def change(self) -> Iterator[Change]:
-        """One block runs at a time, so what it reads stays true. Its writes show at its end, all or none."""
-        with self._turn:
+        """A transaction. Only one runs at a time, and its writes become visible atomically at its end."""
+        with self._write_lock:
             change = Change()
             yield change
             if change.records:
@@ -77,7 +77,7 @@ class Store:
                 self._remember(kind, record_id, record)
 
     def close(self) -> None:
-        with self._turn:
+        with self._write_lock:
             self._database.close()
 
     def _open(self, path: Path) -> None:
@@ -112,8 +112,8 @@ class Store:
     def _remember(self, kind: type[Record], record_id: str, record: Record | None) -> None:
         """Readers take no lock, so a record or key that stays is never missing, even for a moment."""
         records = self._records[kind]
-        before = set(records[record_id].holds()) if record_id in records else set()
-        held = set() if record is None else set(record.holds())
+        before = set(records[record_id].unique_keys()) if record_id in records else set()
+        held = set() if record is None else set(record.unique_keys())
         if record is None:
             records.pop(record_id, None)
         else:

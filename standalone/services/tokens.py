@@ -1,4 +1,4 @@
-"""Signed tokens. Only the key is stored, so a token outlives a restart, and its roles are always today's."""
+"""Signed tokens. Only the key is stored, so a token survives a restart. Its roles are looked up at each check."""
 
 import base64
 import hmac
@@ -24,7 +24,7 @@ class Claims(msgspec.Struct, frozen=True, array_like=True):
     methods: tuple[str, ...]
     issued_at: int
     expires_at: int
-    # Its own, then that of the first token in the chain that it was traded for.
+    # The token's own audit ID, then that of the first token in the chain that it was issued from.
     audit_ids: tuple[str, ...]
 
 
@@ -46,7 +46,7 @@ class Tokens:
         self._key = bytes.fromhex(key.value)
 
     def issue(self, user: User, project_id: str | None, parent: Claims | None = None) -> str:
-        """A token that is traded for another ends when that one does, so trading never prolongs a login."""
+        """A token issued from a parent token expires with the parent, so exchanging tokens never extends a login."""
         now = int(self._now())
         claims = Claims(
             user_id=user.id,

@@ -1,4 +1,4 @@
-"""What the three APIs do alike: reading bodies, asking who may do what, filtering and paging."""
+"""Helpers shared by the three APIs: reading bodies, checking roles, filtering and paging."""
 
 import urllib.parse
 from collections.abc import Iterable, Sequence
@@ -18,15 +18,15 @@ R = TypeVar("R", bound=Record)
 App = falcon.App[falcon.Request, falcon.Response]
 Text = Annotated[str, msgspec.Meta(max_length=255)]
 
-LARGEST_BODY = 112 * 1024
-LONGEST_MESSAGE = 400
+MAX_BODY_BYTES = 112 * 1024
+MAX_MESSAGE_LENGTH = 400
 
 
 def make_app(render_error: app.RenderError) -> App:
     def render_briefly(request: falcon.Request, response: falcon.Response, error: HttpError) -> None:
         # A message may quote a value of any length, and names the field after it.
-        if len(error.message) > LONGEST_MESSAGE:
-            error.message = f"{error.message[: LONGEST_MESSAGE // 2]}...{error.message[-LONGEST_MESSAGE // 2 :]}"
+        if len(error.message) > MAX_MESSAGE_LENGTH:
+            error.message = f"{error.message[: MAX_MESSAGE_LENGTH // 2]}...{error.message[-MAX_MESSAGE_LENGTH // 2 :]}"
         render_error(request, response, error)
 
     application = app.make_app(render_briefly)
@@ -42,7 +42,7 @@ def parse(document: object, shape: type[T]) -> T:
 
 
 def body(request: falcon.Request, shape: type[T], envelope: str | None = None) -> T:
-    document = app.read_json(request, LARGEST_BODY)
+    document = app.read_json(request, MAX_BODY_BYTES)
     if envelope:
         if not isinstance(document, dict) or envelope not in document:
             raise HttpError(400, f"Invalid input: the body must be an object with the key `{envelope}`.")

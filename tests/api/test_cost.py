@@ -30,7 +30,7 @@ DELETION = ["BEGIN", "UPDATE", "SELECT", "SELECT", "INSERT", "UPDATE", "COMMIT"]
 
 class CountedApi:
     def __init__(self, conf, backend):
-        self._batcher = Batcher(patience=600)
+        self._batcher = Batcher(max_wait=600)
         self._app = authenticated(build_app(dataclasses.replace(backend, batcher=self._batcher)), conf, OPEN_PATHS)
         self._words = []
         self._may_write = threading.Event()

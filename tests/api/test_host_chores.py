@@ -55,7 +55,7 @@ def test_an_outcome_that_nobody_waited_for_does_not_answer_a_later_request(start
     pruned, last = add_image(cloud.admin), add_image(cloud.admin)
     with host.switched("hold/cache"):
         cache(cloud, aggregate, pruned, last)
-        until(lambda: f"did not cache image {last}: It is taking too long" in cloud.logs())
+        until(lambda: f"did not cache image {last}: Timed out waiting" in cloud.logs())
     until(lambda: has(host, last))
     (host.folder / "images" / pruned).unlink()
     cache(cloud, aggregate, pruned)

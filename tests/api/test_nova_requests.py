@@ -16,7 +16,7 @@ from tests.api.examples import field_names
 from tests.api.probes import ID, MISSING, VALUES, Prober
 from tests.support.nova import ask_nova
 from wharfinger.api.routes.table import ROUTES
-from wharfinger.api.routes.unsupported import Refusal
+from wharfinger.api.routes.unsupported import NotSupported
 from wharfinger.api.validation import Invalid
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span
@@ -124,7 +124,7 @@ def cases():
         entry["span"] = span(entry["min"] or "0.0", entry["max"] or "999.0")
         if any(map(entry["span"].covers, VERSIONS)):
             operations[entry["method"], shape(entry["path"]), entry["action"], entry["kind"]].append(entry)
-    built = [route for route in ROUTES if not isinstance(route.handler, Refusal)]
+    built = [route for route in ROUTES if not isinstance(route.handler, NotSupported)]
     for (*operation, kind), entries in operations.items():
         if not (routes := [r for r in built if [r.method, shape(r.path), r.action] == operation]):
             continue

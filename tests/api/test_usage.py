@@ -44,7 +44,7 @@ def tidy(cloud, database):
     def tidy(days, ticks=1, **changes):
         tidying = Retention(database, dataclasses.replace(settings.Settings.of(conf), **changes))
         for _ in range(ticks):
-            tidying.tick(time.time() + days * settings.A_DAY)
+            tidying.tick(time.time() + days * settings.DAY_SECONDS)
 
     return tidy
 
@@ -140,7 +140,7 @@ def test_reports_are_the_same_before_and_after_a_purge(cloud, user, tidy, monkey
     assert user.compute.read(history)["instanceActions"]
     until(lambda: tidy(181) or not user.compute.read(history)["instanceActions"])
     assert reports() == before
-    until(lambda: tidy(400, keep_usage=365 * settings.A_DAY) or len(report(user)["server_usages"]) == 1)
+    until(lambda: tidy(400, keep_usage=365 * settings.DAY_SECONDS) or len(report(user)["server_usages"]) == 1)
     user.act(living, "os-stop")
     user.wait_for(living, "SHUTOFF")
 
@@ -150,4 +150,4 @@ def test_retention_knows_every_table_that_refers_to_a_server():
     tables = [table for metadata in all_tables.METADATA for table in metadata.tables.values()]
     referring = {table.name for table in tables if any(key.references(servers) for key in table.foreign_keys)}
     holding = {name for name in referring if f"{name}.server_id" in str(sa.or_(*retention.SERVERS.needed))}
-    assert referring - holding == {table.name for table in retention.OF_SERVERS}
+    assert referring - holding == {table.name for table in retention.SERVER_CHILD_TABLES}

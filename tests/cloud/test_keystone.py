@@ -98,8 +98,8 @@ def test_an_expired_token_is_taken_only_with_a_services(cloud, user):
     compute = Client(user.compute.url, token, "compute")
     until(lambda: compute.get("/servers").status_code == 401, interval=0.5)
     compute.get("/servers", headers={"X-Service-Token": user.token}, expect=401)
-    vouched = {"X-Service-Token": cloud.login_as("neutron", "service").token}
-    server = compute.post("/servers", user.server_body(), headers=vouched, expect=202).json()["server"]
+    with_service_token = {"X-Service-Token": cloud.login_as("neutron", "service").token}
+    server = compute.post("/servers", user.server_body(), headers=with_service_token, expect=202).json()["server"]
     user.wait_for(server["id"], "ACTIVE")
 
 

@@ -58,7 +58,7 @@ def test_auto_has_neutron_make_a_network_for_a_project_that_has_none(cloud, user
     admin.network.put(shared, {"network": {"shared": False}}, expect=200)
     try:
         body = {"server": {"name": "vm", "imageRef": user.image_id, "flavorRef": "1", "networks": "auto"}}
-        assert "none could be made" in user.compute.post("/servers", body, expect=400).text
+        assert "none could be created" in user.compute.post("/servers", body, expect=400).text
         pool_id = admin.add("subnetpool", **pool)["id"]
         server_id = user.compute.post("/servers", body, expect=202).json()["server"]["id"]
     finally:

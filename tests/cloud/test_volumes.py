@@ -116,7 +116,7 @@ def test_a_boot_that_runs_out_of_volume_quota_is_refused_and_leaves_nothing(clou
 def test_a_volume_that_cannot_be_made_fails_the_build_and_is_removed(user):
     root = device("image", user.add_image(fail_on_volume="yes"), root=True, volume_size=1)
     server = user.wait_for(user.create(imageRef=None, block_device_mapping_v2=[root]), "ERROR")
-    assert "failed to make volume" in server["fault"]["message"]
+    assert "failed to create volume" in server["fault"]["message"]
     until(lambda: user.volumes() == {}, interval=0.3)
 
 

@@ -30,7 +30,7 @@ class Shouting:
 
 def submit_behind_a_slow_one(words, failure=ValueError):
     """Returns the batches that ran after the slow one, and each word's result or the type of its error."""
-    batcher, run = Batcher(patience=600), Shouting(failure)
+    batcher, run = Batcher(max_wait=600), Shouting(failure)
     with ThreadPoolExecutor(10) as pool:
         pool.submit(batcher.submit, run, "slow")
         until(lambda: run.batches)

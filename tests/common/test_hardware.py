@@ -1,6 +1,6 @@
 import pytest
 
-from wharfinger.common.guest.hardware import Topology, Unmet, cpu_topology, refuse_unbuilt
+from wharfinger.common.guest.hardware import Topology, UnsupportedHardware, cpu_topology, reject_unsupported
 from wharfinger.common.model import Flavor, Image
 
 
@@ -42,7 +42,7 @@ def test_the_topology_has_the_most_sockets_that_flavor_and_image_allow(vcpus, sp
     ],
 )
 def test_a_topology_that_cannot_be_is_refused(specs, properties, words):
-    with pytest.raises(Unmet, match=words):
+    with pytest.raises(UnsupportedHardware, match=words):
         topology(8, specs, properties)
 
 
@@ -62,9 +62,9 @@ def test_a_topology_that_cannot_be_is_refused(specs, properties, words):
 )
 def test_what_is_not_built_is_refused_in_a_flavor_and_in_an_image(feature, unbuilt, harmless):
     for pair in unbuilt.split(","):
-        with pytest.raises(Unmet, match=f"flavor's {pair.partition('=')[0]} asks for .*{feature}"):
-            refuse_unbuilt("flavor", settings(pair))
-        with pytest.raises(Unmet, match=f"image's .* asks for .*{feature}"):
-            refuse_unbuilt("image", settings(pair.replace("hw:", "hw_").replace("os:", "os_")))
+        with pytest.raises(UnsupportedHardware, match=f"flavor's {pair.partition('=')[0]} asks for .*{feature}"):
+            reject_unsupported("flavor", settings(pair))
+        with pytest.raises(UnsupportedHardware, match=f"image's .* asks for .*{feature}"):
+            reject_unsupported("image", settings(pair.replace("hw:", "hw_").replace("os:", "os_")))
     for pair in harmless.split(","):
-        refuse_unbuilt("flavor", settings(pair))
+        reject_unsupported("flavor", settings(pair))

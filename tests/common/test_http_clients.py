@@ -16,7 +16,7 @@ from harness.waiting import TIMEOUT
 from wharfinger.common.http import connections, owners, server
 from wharfinger.common.monitoring.vitals import Vitals
 from wharfinger.common.service.daemon import listen_on
-from wharfinger.standalone.libvirt_tls import Authority
+from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 LARGE = bytes(8 << 20)
 SLOW = {
@@ -115,7 +115,7 @@ def test_every_wait_for_a_client_has_a_deadline(site, monkeypatch):
 
 
 def test_tls_changes_none_of_that(tmp_path, monkeypatch, caplog):
-    Authority().furnish(folder := tmp_path / "tls")
+    CertificateAuthority().write_host_files(folder := tmp_path / "tls")
     https = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     https.load_cert_chain(folder / "server-cert.pem", folder / "server-key.pem")
     trusting = ssl.create_default_context(cafile=folder / "ca-cert.pem")

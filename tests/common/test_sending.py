@@ -2,7 +2,7 @@ import logging
 import threading
 
 from harness import until
-from wharfinger.common.bus.sender import MOST_GATHER_SECONDS, Sender
+from wharfinger.common.bus.sender import MAX_GATHER_SECONDS, Sender
 from wharfinger.common.logs import Outage
 from wharfinger.common.protocol.messages import Failure, Wake, decode
 from wharfinger.common.sizes import BATCH_BYTES
@@ -41,7 +41,7 @@ def test_casts_that_do_not_pile_up_meet_no_timer():
 def test_casts_that_pile_up_leave_as_few_in_order_and_the_next_are_gathered():
     published, pauses = send_behind_a_slow_cast([("one", wakes([number])) for number in range(600)])
     assert published == [("one", wakes(range(500))), ("one", wakes(range(500, 600)))]
-    assert pauses == [MOST_GATHER_SECONDS]
+    assert pauses == [MAX_GATHER_SECONDS]
 
 
 def test_casts_are_bounded_in_bytes_and_a_message_that_the_broker_refuses_is_lost_alone():

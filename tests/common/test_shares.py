@@ -8,12 +8,12 @@ def take_all(shares, owner):
 
 
 def test_each_owner_leaves_places_for_the_next():
-    shares = FairPool(places=16, most_each=4)
+    shares = FairPool(places=16, max_per_owner=4)
     assert [take_all(shares, owner) for owner in "abcdefg"] == [4, 4, 4, 2, 1, 1, 0]
 
 
 def test_a_place_goes_to_the_waiting_owner_that_holds_the_fewest():
-    shares, granted = FairPool(places=4, most_each=4), []
+    shares, granted = FairPool(places=4, max_per_owner=4), []
     assert [take_all(shares, owner) for owner in "abc"] == [2, 1, 1]
     for name in ("a1", "a2", "d1", "d2"):
         assert not shares.take(name[0], lambda name=name: granted.append(name))
@@ -25,7 +25,7 @@ def test_a_place_goes_to_the_waiting_owner_that_holds_the_fewest():
 
 
 def test_one_who_gives_up_waiting_holds_nothing():
-    shares = FairPool(places=2, most_each=1)
+    shares = FairPool(places=2, max_per_owner=1)
     with shares.holding("a"), pytest.raises(Busy), shares.holding("a", wait=0.01):
         pass
     assert [take_all(shares, owner) for owner in "abc"] == [1, 1, 0]

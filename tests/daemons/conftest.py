@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from harness.site import Site
-from wharfinger.standalone.libvirt_tls import Authority
+from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 
 @pytest.fixture
@@ -15,11 +15,11 @@ def site(tmp_path):
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     """A folder with ca-cert.pem, and a server's and a client's certificate and key for 127.0.0.1."""
-    Authority().furnish(folder := tmp_path_factory.mktemp("tls") / "ours")
+    CertificateAuthority().write_host_files(folder := tmp_path_factory.mktemp("tls") / "ours")
     return folder
 
 
 @pytest.fixture(scope="session")
 def other_certificates(certificates):
-    Authority().furnish(folder := certificates.with_name("others"))
+    CertificateAuthority().write_host_files(folder := certificates.with_name("others"))
     return folder

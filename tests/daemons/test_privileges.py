@@ -36,7 +36,7 @@ def test_sudo_allows_just_the_helper_and_in_words_that_sudo_rs_knows(monkeypatch
     helper = shlex.split(privileged_helper.helper_command(conf))
     assert helper == ["sudo", "-n", script(Path(program).name)]
     for context in (privsep.vif_plug, privileged.default):
-        privileged_helper.tell_library(context.cfg_section, "helper_command", shlex.join(helper))
+        privileged_helper.set_library_option(context.cfg_section, "helper_command", shlex.join(helper))
         assert context.helper_command("/tmp/tmp0a_b1c2d/privsep.sock")[: len(helper)] == helper
 
 

@@ -18,8 +18,8 @@ from tests.distributed import clusters
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.drain import drains
 from wharfinger.apidb.hosts import inconsistencies, removal
-from wharfinger.apidb.hosts.nodes import hasten
-from wharfinger.apidb.schema.named_locks import guard
+from wharfinger.apidb.hosts.nodes import wake_waiting_servers
+from wharfinger.apidb.schema.named_locks import take_named_lock
 from wharfinger.apidb.schema.tables import hosts
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
@@ -60,7 +60,7 @@ def fill(connection):
     connection.exec_driver_sql("INSERT IGNORE INTO hosts (id, cell) VALUES ('host', 'cell')")
     connection.exec_driver_sql("INSERT IGNORE INTO drains (id) VALUES ('drain')")
     connection.exec_driver_sql("INSERT IGNORE INTO servers (id, due_at) VALUES ('server', 1)")
-    guard(connection, "project")
+    take_named_lock(connection, "project")
 
 
 def count(connection):
@@ -69,7 +69,7 @@ def count(connection):
 
 def add_one(connection):
     """Only the guard keeps this from losing an update."""
-    guard(connection, "project")
+    take_named_lock(connection, "project")
     connection.execute(hosts.update().values(failed_builds=count(connection) + 1))
 
 
@@ -79,8 +79,8 @@ def add_one(connection):
         functools.partial(inconsistencies.dismiss, host_id="host", server_id="none", kinds=[], now=2),
         functools.partial(removal.finish_removal, host_id="host"),
         functools.partial(drains.lock_drain, drain_id="drain"),
-        functools.partial(hasten, server_ids=["server"], now=2),
-        functools.partial(guard, kind="project"),
+        functools.partial(wake_waiting_servers, server_ids=["server"], now=2),
+        functools.partial(take_named_lock, kind="project"),
         functools.partial(feed.advance, numbers=[1]),
     ],
     ids=lambda lock: lock.func.__name__,

@@ -183,4 +183,4 @@ def test_os_brick_gets_its_privileged_helper(bed, caplog):
 
     with bed.configured(volume_protocols="iscsi"):
         assert privileged.default.channel.running
-    assert "waiting out a failure" not in caplog.text
+    assert "has a failure, and will retry" not in caplog.text

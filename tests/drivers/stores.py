@@ -50,7 +50,7 @@ class Store:
 
     def make(self, flavor=FLAVOR, image=None, mark=None):
         guest = new_guest()
-        self.disks.make(guest, self.spec(flavor, image))
+        self.disks.create(guest, self.spec(flavor, image))
         if mark:
             self.write(guest, mark)
         return guest

@@ -117,13 +117,13 @@ def test_hosts_that_want_an_image_at_once_share_one_copy_which_goes_with_its_las
         guests = list(pool.map(lambda host: host.make(image=image), hosts * 2))
     (base,) = {parent_of(hosts[0], guest)[1] for guest in guests}
     assert [name for name in ceph.images(OTHER_POOL) if name.startswith(base)] == [base]
-    hosts[0].disks.tend()
+    hosts[0].disks.maintain()
     hosts[0].images.downloads.clear()
     guests.append(hosts[0].make(image=image))
     assert (hosts[0].cached(), hosts[0].images.downloads, hosts[0].read(guests[-1], at=0)) == ([], [], b"image")
     for guest in guests:
         hosts[0].disks.remove(guest, shared_disks=True)
-    hosts[1].disks.tend()
+    hosts[1].disks.maintain()
     assert base not in ceph.images(OTHER_POOL)
 
 

@@ -129,7 +129,7 @@ def test_a_transfer_that_is_spoiled_on_the_way_is_made_again(terms, fetch, fault
 @pytest.mark.parametrize("fault", SPOILERS)
 def test_one_that_is_always_spoiled_fails(terms, fetch, fault):
     with Wire(terms, SPOILERS[fault], faults=1000) as network, pytest.raises(DriverError, match="does not answer"):
-        fetch(network.terms, patience=0)
+        fetch(network.terms, retry_timeout=0)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_a_ticket_opens_no_other_grant_and_lets_nothing_be_written(channel, term
 
 def test_a_host_with_another_certificate_is_never_shown_the_ticket(open_channel, terms, fetch, monkeypatch):
     requests = []
-    monkeypatch.setattr(Channel, "_allowing", lambda _, request: requests.append(request))
+    monkeypatch.setattr(Channel, "_authorize", lambda _, request: requests.append(request))
     elsewhere = open_channel("stranger").grant(CLAIM)["port"]
     with pytest.raises(DriverError, match="not the one that made the offer"):
         fetch(terms | {"port": elsewhere})
@@ -256,9 +256,9 @@ def test_a_delivery_replaces_its_file_or_says_that_it_could_not(channel, disk, t
 
 def test_callers_that_say_nothing_or_nonsense_hold_up_nobody(terms, fetch):
     with contextlib.ExitStack() as stack:
-        for greeting in (b"", b"GET / HTTP/1.0\r\n\r\n") * (server.MOST_CALLERS // 8):
+        for greeting in (b"", b"GET / HTTP/1.0\r\n\r\n") * (server.MAX_CONNECTIONS // 8):
             stack.enter_context(socket.create_connection((ADDRESS, terms["port"]))).sendall(greeting)
-        assert fetch(terms, patience=0) == DATA
+        assert fetch(terms, retry_timeout=0) == DATA
 
 
 def test_a_port_that_is_taken_fails_only_moves_and_only_while_it_is(open_channel, fetch, disk):

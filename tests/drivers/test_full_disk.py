@@ -15,7 +15,7 @@ from tests.drivers.contract import LARGER, successor
 from tests.drivers.stores import MIB, Site
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
-from wharfinger.compute.journal import Entry, Journal, Reserve
+from wharfinger.compute.journal import DiskReserve, Entry, Journal
 from wharfinger.drivers.base import DriverError
 
 STEP = 192 * 1024
@@ -77,7 +77,7 @@ def test_a_spawn(on_small_disk):
             assert files_of(host, guest) == set()
             assert not list(host.instances.rglob("*.partial"))
 
-        squeeze(host.folder, lambda: host.disks.make(guest, host.spec(replace(FLAVOR, swap_mb=8))), check)
+        squeeze(host.folder, lambda: host.disks.create(guest, host.spec(replace(FLAVOR, swap_mb=8))), check)
         assert host.read(guest, at=0) == b"image"
 
     on_small_disk(test)
@@ -89,10 +89,10 @@ def test_a_call_on_a_guest_that_has_data(on_small_disk, operation):
         guest, image_id = host.make(mark=MARK), new_id()
         before, terms, resized = files_of(host, guest), host.disks.offer(guest), successor(guest, shared=True)
         calls = {
-            "rebuild": lambda: host.disks.make(guest, host.spec()),
+            "rebuild": lambda: host.disks.create(guest, host.spec()),
             "resize": lambda: host.disks.receive(resized, host.spec(LARGER), terms, copy_disks=False),
             "snapshot": lambda: host.disks.snapshot(guest, image_id, None, contextlib.nullcontext()),
-            "rescue": lambda: host.disks.make_rescue(guest, host.image, host.spec()),
+            "rescue": lambda: host.disks.create_rescue(guest, host.image, host.spec()),
         }
 
         def check():
@@ -140,7 +140,7 @@ def test_the_journal_takes_orders_with_no_room_at_all_and_its_reserve_comes_back
         entries, reserve = [Entry(claim_id=new_id(), epoch=1) for _ in range(50)], host.folder / "reserve"
         with (
             contextlib.closing(Journal(host.folder / "without")) as without,
-            contextlib.closing(Journal(host.folder / "with", Reserve(reserve))) as journal,
+            contextlib.closing(Journal(host.folder / "with", DiskReserve(reserve))) as journal,
         ):
             whole = reserve.stat().st_size
             with leaving(host.folder, 0):

@@ -19,7 +19,7 @@ def outcome_of(action, error):
     driver.send_live.side_effect = driver.pause.side_effect = error
     ids = {name: new_id() for name in ("server_id", "claim_id", "node_id", "disks_id", "boot_id")}
     order = Order(epoch=1, serial=0, action=actions.pack(action), **ids)
-    return driver_calls.carry_out(driver, order, lambda: actions.Urge.NONE).outcome
+    return driver_calls.execute_order(driver, order, lambda: actions.Urge.NONE).outcome
 
 
 def test_a_bug_in_a_driver_fails_an_order_but_never_says_that_a_live_migration_has_ended():

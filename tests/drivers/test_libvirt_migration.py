@@ -99,9 +99,9 @@ class Move:
         return (progress and getattr(progress, what)) or 0
 
     def alter_invitation(self, **changes):
-        from wharfinger.drivers.libvirt.migration.handshake import Invitation
+        from wharfinger.drivers.libvirt.migration.handshake import Destination
 
-        invitation = Invitation.read(self.offer)
+        invitation = Destination.read(self.offer)
         changed = replace(invitation, **{name: change(getattr(invitation, name)) for name, change in changes.items()})
         self.offer = Offer(self.offer.terms | changed.terms())
 
@@ -245,14 +245,14 @@ def test_a_guest_never_goes_to_a_host_with_a_strangers_certificate(traveller, ca
 def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was_about_to_begin(traveller, caplog):
     with traveller.moving() as move:
         disks = move.here.driver.disks
-        furnish = disks.furnish
+        send_config_drive = disks.send_config_drive
 
-        def furnish_just_in_time(*arguments):
-            furnish(*arguments)
+        def send_just_in_time(*arguments):
+            send_config_drive(*arguments)
             move.there.driver.stop_listening(move.new)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(disks, "furnish", furnish_just_in_time)
+            patch.setattr(disks, "send_config_drive", send_just_in_time)
             with pytest.raises(DriverError, match="could not migrate"):
                 move.send()
         assert listed(move.there) == [listing(move.new, Power.ABSENT)]

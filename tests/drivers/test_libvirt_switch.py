@@ -154,7 +154,7 @@ def test_the_guest_switches_if_the_link_breaks_just_after_the_last_answer(travel
 @pytest.mark.slow
 def test_the_guest_stays_if_the_qemus_lose_their_link_once_it_has_stopped(traveller, monkeypatch):
     from wharfinger.drivers.libvirt.guest_registry import IN_TRANSIT
-    from wharfinger.drivers.libvirt.migration.handshake import Invitation
+    from wharfinger.drivers.libvirt.migration.handshake import Destination
 
     with traveller.moving() as move, cpu_log(move) as log:
         source = move.here.domain(move.old)
@@ -162,7 +162,7 @@ def test_the_guest_stays_if_the_qemus_lose_their_link_once_it_has_stopped(travel
         with Relay(("127.0.0.1", 0), None, lambda _: source.state() == list(IN_TRANSIT)) as link:
             port = link.server_address[1]
             link.target = ("127.0.0.2", port)
-            monkeypatch.setattr(Invitation, "qemu_uri", f"tcp://127.0.0.1:{port}")
+            monkeypatch.setattr(Destination, "qemu_uri", f"tcp://127.0.0.1:{port}")
             move.alter_invitation(address=lambda _: "127.0.0.2")
             with pytest.raises(DriverError):
                 move.send()

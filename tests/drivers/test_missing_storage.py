@@ -110,8 +110,8 @@ def test_no_image_is_pruned_while_the_disks_on_it_cannot_be_seen(tmp_path):
         with unmounted(host.instances):
             (host.instances / "_base").symlink_to(cache)
             with pytest.raises(HostImpaired):
-                host.disks.tend()
+                host.disks.maintain()
         (tmp_path / "apart").mkdir()
         (tmp_path / "apart" / "_base").symlink_to(cache)
-        site.host(instances=tmp_path / "apart", remove_unused_images_after=0).disks.tend()
+        site.host(instances=tmp_path / "apart", remove_unused_images_after=0).disks.maintain()
         assert host.read(guest, at=0) == b"image"

@@ -74,7 +74,7 @@ def test_a_guest_is_frozen_for_the_moment_of_its_snapshot_and_never_for_long(bed
 
     bed.driver.freeze(guest)
     bed.restart_daemon()
-    bed.driver.freezer.longest_seconds = 0.1
+    bed.driver.freezer.max_seconds = 0.1
     bed.driver.guests()
     until(lambda: asked() == 4)
     with pytest.raises(DriverError, match="did not stay frozen"):

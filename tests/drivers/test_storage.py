@@ -94,10 +94,10 @@ def test_a_disk_is_never_smaller_than_its_image_and_a_failed_rebuild_keeps_the_o
     guest = host.make(mark=b"kept")
     before = host.holdings(guest), host.disk(guest, Role.CONFIG).source.read_bytes()
     with pytest.raises(DriverError, match="needs a disk of 3 GB, and the flavor has 1 GB"):
-        host.disks.make(guest, host.spec(image=image))
+        host.disks.create(guest, host.spec(image=image))
     assert (host.holdings(guest), host.disk(guest, Role.CONFIG).source.read_bytes()) == before
     assert host.read(guest) == b"kept"
-    host.disks.make(guest, host.spec(replace(FLAVOR, root_gb=0), image))
+    host.disks.create(guest, host.spec(replace(FLAVOR, root_gb=0), image))
     assert (host.sizes(guest), host.read(guest), len(host.root_disks(guest))) == ({Role.ROOT: 3 * GIB}, b"", 1)
 
 
@@ -120,7 +120,7 @@ def test_an_image_that_names_a_file_reaches_no_program(host, tmp_path, monkeypat
         with pytest.raises(DriverError, match=message):
             host.make(image=image)
         with pytest.raises(DriverError, match=message):
-            host.disks.make_rescue(guest, image, host.spec())
+            host.disks.create_rescue(guest, image, host.spec())
     assert "xorriso" in programs
     assert "qemu-img" not in programs
 
@@ -131,7 +131,7 @@ def test_a_rescue_disk_comes_first_with_a_config_drive_of_its_own_and_leaves_no_
     before = host.holdings(guest)
     image = host.images.add(b"rescuer".ljust(MIB, b"\0"))
     for _ in range(2):
-        host.disks.make_rescue(guest, image, host.spec(admin_password="for the rescue"))
+        host.disks.create_rescue(guest, image, host.spec(admin_password="for the rescue"))
     disks = host.disks.layout(guest, rescue=True).disks
     assert [disk.role for disk in disks] == [Role.RESCUE, Role.ROOT, Role.CONFIG]
     assert (host.read(guest, Role.RESCUE, at=0), host.read(guest)) == (b"rescuer", b"own")
@@ -164,7 +164,7 @@ def test_hosts_find_out_whether_they_share_storage(host, twin, stranger):
 def test_a_resize_grows_the_disks_and_a_revert_finds_the_old_ones_untouched(request, host, where):
     other, old = request.getfixturevalue(where), host.make(ROOMY, mark=b"root")
     host.write(old, b"ephemeral", Role.EPHEMERAL)
-    host.disks.make_nvram(old, host.folder / "compute.conf")
+    host.disks.create_nvram(old, host.folder / "compute.conf")
     before = host.holdings(old)
     new = move(host, old, other, ROOMIER)
     assert other.sizes(new) == {Role.ROOT: 2 * GIB, Role.EPHEMERAL: 3 * GIB, Role.SWAP: 16 * MIB}
@@ -214,7 +214,7 @@ def test_an_evacuation_takes_the_disks_last_used_whatever_dead_hosts_still_hold(
     second, third = successor(first, shared=True), successor(first, shared=True)
     twin.disks.adopt(second, host.spec())
     assert twin.read(second) == b"before the rebuild"
-    twin.disks.make(second, host.spec())
+    twin.disks.create(second, host.spec())
     twin.write(second, b"after it")
     third_host.disks.adopt(third, host.spec())
     twin.disks.remove(second, shared_disks=False)

@@ -16,7 +16,7 @@ from tests.drivers.contract import interrupt, successor
 from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.durable_files import storage_id
-from wharfinger.drivers.libvirt.storage.guest_folder import Home
+from wharfinger.drivers.libvirt.storage.guest_folder import GuestFolder
 from wharfinger.drivers.libvirt.storage.layout import Role
 
 QEMU_USER = 64055
@@ -68,7 +68,7 @@ def test_disks_work_wherever_their_folder_is_mounted(site, host, tmp_path):
 def test_a_copied_disk_rests_on_the_new_hosts_own_cache(host, other):
     new = receive(host, other, host.make(mark=b"copied"))
     shutil.rmtree(host.instances)
-    other.disks.tend()
+    other.disks.maintain()
     assert (other.read(new, at=0), other.read(new)) == (b"image", b"copied")
     assert [path.read_bytes() for path in other.cached()] == [IMAGE_DATA]
 
@@ -177,7 +177,7 @@ def test_a_live_migration_finds_blank_disks_of_the_right_size_and_the_guests_own
     flavor = replace(FLAVOR, root_gb=0, ephemeral_gb=1)
     old = host.make(flavor)
     new = successor(old, shared=False)
-    host.disks.furnish(old, other.disks.expect(new, host.spec(flavor), copy_disks=True))
+    host.disks.send_config_drive(old, other.disks.expect(new, host.spec(flavor), copy_disks=True))
     assert other.sizes(new) == host.sizes(old) == {Role.ROOT: MIB, Role.EPHEMERAL: GIB}
     assert other.disk(new, Role.CONFIG).source.read_bytes() == host.disk(old, Role.CONFIG).source.read_bytes()
     with pytest.raises(DriverError, match="not on the shared storage"):
@@ -186,11 +186,11 @@ def test_a_live_migration_finds_blank_disks_of_the_right_size_and_the_guests_own
 
 def test_a_guest_without_a_config_drive_gets_none_by_a_rescue_or_a_move_and_no_password_is_written(host, other):
     spec, old = host.spec(no_config_drive=True, admin_password="secret"), new_guest()
-    host.disks.make(old, spec)
-    host.disks.make_rescue(old, host.image, spec)
+    host.disks.create(old, spec)
+    host.disks.create_rescue(old, host.image, spec)
     assert [disk.role for disk in host.disks.layout(old, rescue=True).disks] == [Role.RESCUE, Role.ROOT]
     live, cold = successor(old, shared=False), successor(old, shared=False)
-    host.disks.furnish(old, other.disks.expect(live, spec, copy_disks=True))
+    host.disks.send_config_drive(old, other.disks.expect(live, spec, copy_disks=True))
     other.disks.receive(cold, spec, host.disks.offer(old), copy_disks=True)
     for store, guest in ((host, old), (other, live), (other, cold)):
         assert [disk.role for disk in store.disks.layout(guest).disks] == [Role.ROOT]
@@ -200,7 +200,7 @@ def test_a_guest_without_a_config_drive_gets_none_by_a_rescue_or_a_move_and_no_p
 def test_an_image_stays_cached_while_any_hosts_disk_or_rescue_rests_on_it(site, host):
     twin = site.host(shares_with=host)
     guest = twin.make()
-    twin.disks.make_rescue(guest, host.image, twin.spec())
+    twin.disks.create_rescue(guest, host.image, twin.spec())
     for remove, left in [
         (lambda: None, 2),
         (lambda: twin.disks.remove_rescue(guest), 1),
@@ -208,7 +208,7 @@ def test_an_image_stays_cached_while_any_hosts_disk_or_rescue_rests_on_it(site, 
         (lambda: twin.disks.remove(guest, shared_disks=True), 0),
     ]:
         remove()
-        host.disks.tend()
+        host.disks.maintain()
         assert len(host.cached()) == left
 
 
@@ -216,7 +216,7 @@ def test_an_image_stays_cached_while_any_hosts_disk_or_rescue_rests_on_it(site, 
 def test_an_unused_image_stays_as_long_as_the_operator_says(host, seconds):
     host.disks.remove(host.make(), shared_disks=True)
     host.restart(remove_unused_images_after=seconds)
-    host.disks.tend()
+    host.disks.maintain()
     assert len(host.cached()) == 1
 
 
@@ -224,12 +224,12 @@ def test_the_daemon_can_open_a_guests_files_after_libvirtd_has_given_them_to_qem
     if os.geteuid() or not shutil.which("setpriv"):
         missing("This needs root and setpriv, to change files' owners and then to do without privilege.")
     made = host.make()
-    host.disks.make_rescue(made, host.image, host.spec())
+    host.disks.create_rescue(made, host.image, host.spec())
     # Its base travels too.
     host.images.data.clear()
     receive(host, other, made)
     awaited = successor(made, shared=False)
-    host.disks.furnish(made, other.disks.expect(awaited, host.spec(), copy_disks=True))
+    host.disks.send_config_drive(made, other.disks.expect(awaited, host.spec(), copy_disks=True))
 
     everything = (path for store in (host, other) for path in store.instances.glob(f"{made.server_id}*/*"))
     files = [path for path in everything if not path.is_symlink() and path.suffix != ".mark"]
@@ -241,7 +241,7 @@ def test_the_daemon_can_open_a_guests_files_after_libvirtd_has_given_them_to_qem
 
 
 def test_qemus_user_can_reach_the_file_into_which_it_copies_a_running_guests_disk(host):
-    with Home(host.instances, host.make()).scratch() as scratch:
+    with GuestFolder(host.instances, host.make()).scratch() as scratch:
         assert all(folder.stat().st_mode & stat.S_IXOTH for folder in (scratch, scratch.parent, host.instances))
 
 

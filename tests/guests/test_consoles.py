@@ -19,12 +19,12 @@ from tests.api.helpers import refusal
 from tests.daemons.helpers import Scrape
 from tests.guests.helpers import ask_console, console_url, open_console, read_until, status_of, token_in, why_closed
 from tests.scenarios import moves, steps
-from wharfinger.api.console.proxy import MOST_HANDSHAKES
+from wharfinger.api.console.proxy import MAX_HANDSHAKES
 from wharfinger.apidb.schema.tables import nodes
 from wharfinger.apidb.servers.console_tokens import GRANTS, console_tokens
 from wharfinger.common.consoles import ADMITTED, hash_of, new_token
-from wharfinger.compute.console_gateway import MOST_SESSIONS, MOST_TOKENS
-from wharfinger.standalone.libvirt_tls import Authority
+from wharfinger.compute.console_gateway import MAX_SESSIONS, MAX_TOKENS
+from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 GONE = "The server has moved or is deleted."
 
@@ -210,7 +210,7 @@ def test_the_token_is_not_shown_to_a_host_with_another_certificate(cloud, url, d
 def test_a_guest_has_only_so_many_sessions(cloud):
     url = console_url(cloud.demo, cloud.demo.boot()["id"])
     with contextlib.ExitStack() as stack:
-        assert all(echoes(stack.enter_context(open_console(url))) for _ in range(MOST_SESSIONS))
+        assert all(echoes(stack.enter_context(open_console(url))) for _ in range(MAX_SESSIONS))
         assert "did not open" in why_closed(stack.enter_context(open_console(url)))
 
     def reopens():
@@ -222,7 +222,7 @@ def test_a_guest_has_only_so_many_sessions(cloud):
 
 def test_a_guests_oldest_token_makes_way_and_no_other_guests_does(cloud, url):
     server_id = cloud.demo.boot()["id"]
-    oldest, second, *_ = (console_url(cloud.demo, server_id) for _ in range(MOST_TOKENS + 1))
+    oldest, second, *_ = (console_url(cloud.demo, server_id) for _ in range(MAX_TOKENS + 1))
     with open_console(oldest) as console:
         assert "did not open" in why_closed(console)
     for each in (second, url):
@@ -266,7 +266,7 @@ def test_a_token_expires_and_may_take_its_session_along(start_cloud):
 
 
 def test_a_proxy_with_https_turns_away_a_page_without(cloud, url, tmp_path):
-    Authority().furnish(tls := tmp_path / "tls")
+    CertificateAuthority().write_host_files(tls := tmp_path / "tls")
     trusting = ssl.create_default_context(cafile=tls / "ca-cert.pem")
     trusting.verify_flags &= ~ssl.VERIFY_X509_STRICT
     with free_ports() as port:
@@ -307,7 +307,7 @@ def test_past_the_limit_of_handshakes_the_oldest_goes_and_consoles_stay(cloud, u
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     address = "127.0.0.1", cloud.ports["console"]
     with open_console(url) as console, contextlib.ExitStack() as stack:
-        clients = [stack.enter_context(socket.create_connection(address, TIMEOUT)) for _ in range(MOST_HANDSHAKES + 50)]
+        clients = [stack.enter_context(socket.create_connection(address, TIMEOUT)) for _ in range(MAX_HANDSHAKES + 50)]
         with open_console(url) as later:
             assert echoes(later)
         assert echoes(console)

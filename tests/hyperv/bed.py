@@ -55,7 +55,7 @@ class AnyBed(Bed):
 
     def powershell(self, text, **request):
         """It has the driver's library."""
-        return self.host.run_text(script_text.around(text), "do as the test says", **request)
+        return self.host.run_text(script_text.wrap_step(text), "do as the test says", **request)
 
     def traces(self, guest):
         text = """

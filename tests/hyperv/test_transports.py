@@ -19,8 +19,8 @@ from wharfinger.drivers.hyperv import files, script_text
 from wharfinger.drivers.hyperv.command import CommandSession
 from wharfinger.drivers.hyperv.driver import open_transport
 from wharfinger.drivers.hyperv.host import Host
-from wharfinger.drivers.hyperv.transport import SessionStuck
-from wharfinger.standalone.libvirt_tls import Authority
+from wharfinger.drivers.hyperv.transport import SessionTimeout
+from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 pytestmark = pytest.mark.real
 
@@ -38,7 +38,7 @@ def winrm(bed, tmp_path, monkeypatch):
     (tmp_path / "users").write_text(f"CLOUD:admin:{PASSWORD}\n")
     monkeypatch.setenv("NTLM_USER_FILE", str(tmp_path / "users"))
     for name in ("ours", "theirs"):
-        Authority().furnish(tmp_path / name)
+        CertificateAuthority().write_host_files(tmp_path / name)
     with WinRm(bed.machine, tmp_path / "ours") as server:
         yield server
 
@@ -55,7 +55,7 @@ def host_of(driver):
 
 
 def echo(host, text):
-    return host.run_text(script_text.around("$Request.text"), "echo", text=text)
+    return host.run_text(script_text.wrap_step("$Request.text"), "echo", text=text)
 
 
 def test_an_image_reaches_the_host_over_winrm_and_no_secret_reaches_the_log(bed, winrm, caplog):
@@ -121,7 +121,7 @@ def test_a_command_that_fails_has_its_complaint_told(bed):
 
 
 def test_a_command_that_hangs_is_given_up():
-    with contextlib.closing(CommandSession(["sleep", "600"])) as session, pytest.raises(SessionStuck):
+    with contextlib.closing(CommandSession(["sleep", "600"])) as session, pytest.raises(SessionTimeout):
         session.run("", "x" * 2**20, timeout=0.1)
 
 

@@ -54,7 +54,7 @@ class Shell:
 
 
 class WinRm(http.server.ThreadingHTTPServer):
-    """`keys` is a folder that an Authority has furnished. It logs in the users of the file NTLM_USER_FILE."""
+    """`keys` is a folder that a CertificateAuthority has filled. It logs in the users of the file NTLM_USER_FILE."""
 
     def __init__(self, machine, keys):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -95,7 +95,7 @@ def test_of_two_hosts_that_list_a_node_one_stands_by_until_the_other_is_forced_d
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        ((), "need each other"),
+        ((), "must be given together"),
         (("--ironic-url", "http://admin:secret@127.0.0.1:{}"), "Credentials go in local.conf"),
         (("--ironic-url", "http://127.0.0.1:{}"), "Nothing answers"),
     ],

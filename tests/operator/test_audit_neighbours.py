@@ -8,7 +8,7 @@ from tests.simulator.simulation import simulation
 from tests.simulator.world import Crash, World
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.operator_calls import Trouble
+from wharfinger.common.protocol.operator_calls import FindingKind
 from wharfinger.conductor.audit import port_and_volume_checks
 from wharfinger.conductor.audit.port_and_volume_checks import NeighbourAuditor
 
@@ -23,7 +23,7 @@ def audit(database, network, volumes):
 
 def test_each_difference_is_found_on_whichever_page_it_is(monkeypatch):
     monkeypatch.setattr(port_and_volume_checks, "VOLUMES_PER_PAGE", 2)
-    monkeypatch.setattr(port_and_volume_checks, "LINKS_PER_PAGE", 2)
+    monkeypatch.setattr(port_and_volume_checks, "ATTACHMENTS_PER_PAGE", 2)
     with simulation(hosts=1, cells=1, replicas=1) as sim:
         cloud, neutron, cinder = sim.cloud, sim.cloud.neutron, sim.cloud.cinder
         ids = [sim.boot(new_ports=1, volumes=["brought"]) for _ in range(7)]
@@ -36,15 +36,15 @@ def test_each_difference_is_found_on_whichever_page_it_is(monkeypatch):
         del neutron.ports[port_of[ids[0]].id]
         neutron.ports[port_of[ids[1]].id] = msgspec.structs.replace(port_of[ids[1]], host="elsewhere")
         del cinder.attachments[link_of[ids[2]][0]]
-        cinder.link(link_of[ids[3]][1], ids[3])
-        cinder.link(cinder.add(), ids[4])
+        cinder.create_attachment(link_of[ids[3]][1], ids[3])
+        cinder.create_attachment(cinder.add(), ids[4])
         neutron.add("x", device_id=ids[5], host="host1")
         neutron.add("x", device_id=ids[6])
         neutron.add("another project", device_id=ids[6], host="host1")
-        cinder.link(cinder.add(), "a server of another compute service")
+        cinder.create_attachment(cinder.add(), "a server of another compute service")
 
         found = sorted((ids.index(item.server_id), item.trouble) for item in audit(cloud.api_database, neutron, cinder))
-        assert found == list(enumerate([Trouble.MISSING_DEVICE] * 3 + [Trouble.LEAKED_DEVICE] * 3))
+        assert found == list(enumerate([FindingKind.MISSING_DEVICE] * 3 + [FindingKind.LEAKED_DEVICE] * 3))
 
 
 class Slow:

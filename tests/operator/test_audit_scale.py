@@ -11,10 +11,10 @@ from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.records import Claim, Server, VmState
 from wharfinger.common.db.database import Database
 from wharfinger.common.model import Flavor, Image, Power
-from wharfinger.common.protocol.operator_calls import Sighting, Trouble
+from wharfinger.common.protocol.operator_calls import FindingKind, ListedGuest
 from wharfinger.conductor.audit.auditor import Auditor
-from wharfinger.conductor.audit.database_checks import check_sheet
-from wharfinger.conductor.audit.snapshot import load_sheet
+from wharfinger.conductor.audit.database_checks import check_snapshot
+from wharfinger.conductor.audit.snapshot import load_snapshot
 from wharfinger.placement import tables as placement
 from wharfinger.placement.model import Provider
 
@@ -43,7 +43,7 @@ def add_host(db, name):
     db.execute(placement.consumers.insert(), [owner | {"id": key} for key in ids])
     held = [{"provider_id": node_id, "resource_class": key, "used": n, "claimed": n} for key, n in resources.items()]
     db.execute(placement.allocations.insert(), [row | {"consumer_id": key} for key in ids for row in held])
-    return host_id, [Sighting(server_id=key, claim_id=key, power=Power.RUNNING, epoch=1) for key in ids]
+    return host_id, [ListedGuest(server_id=key, claim_id=key, power=Power.RUNNING, epoch=1) for key in ids]
 
 
 def filled(hosts):
@@ -71,7 +71,7 @@ def audit_cost(servers):
     print(f"{servers} servers: {len(pages)} pages, {time.process_time() - began:.1f} s of CPU")
     database.close()
     found = [(finding.trouble, finding.server_id) for page in pages for finding in page.findings]
-    assert found == [(Trouble.MISSING_GUEST, lost.server_id)]
+    assert found == [(FindingKind.MISSING_GUEST, lost.server_id)]
     assert sum(page.counts.get("claims", 0) for page in pages) == servers
     return len(ticks)
 
@@ -87,11 +87,11 @@ def test_allocations_are_read_only_where_they_differ_even_if_they_add_up():
     for consumer_id, amount in ((robbed, 511), (enriched, 513)):
         change = rows.update().filter_by(consumer_id=consumer_id, resource_class="MEMORY_MB")
         database.write(lambda db, change=change, amount=amount: db.execute(change.values(used=amount, claimed=amount)))
-    sheet = database.snapshot(lambda db: load_sheet(db, list(guests), 0, 60))
+    sheet = database.snapshot(lambda db: load_snapshot(db, list(guests), 0, 60))
     database.close()
     assert len(sheet.allocations) == 3 * SERVERS_PER_HOST
-    found = {(finding.trouble, finding.server_id) for finding in check_sheet(sheet)}
-    assert found == {(Trouble.MISSING_ALLOCATION, robbed), (Trouble.LEAK, enriched)}
+    found = {(finding.trouble, finding.server_id) for finding in check_snapshot(sheet)}
+    assert found == {(FindingKind.MISSING_ALLOCATION, robbed), (FindingKind.LEAK, enriched)}
 
 
 def test_a_page_ends_early_when_hosts_are_slow_and_the_next_goes_on_from_there():

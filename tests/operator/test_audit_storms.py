@@ -9,12 +9,12 @@ from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.storm import Storm
 from tests.simulator.world import World
 from wharfinger.common.bus.interface import host_topic
-from wharfinger.common.protocol.operator_calls import Guests, ListGuests, Trouble
+from wharfinger.common.protocol.operator_calls import FindingKind, Guests, ListGuests
 from wharfinger.conductor.audit import guest_checks
 from wharfinger.conductor.audit.auditor import Auditor
 
 # A storm really causes these.
-FAIR = (Trouble.SILENT_HOST, Trouble.AWAITING_RELEASE)
+FAIR = (FindingKind.SILENT_HOST, FindingKind.AWAITING_RELEASE)
 
 
 class AuditedStorm(Storm):
@@ -39,7 +39,7 @@ class AuditedStorm(Storm):
             self.audits += 1
 
     def _is_true(self, found):
-        wiped = found.trouble is Trouble.MISSING_GUEST and found.resource_id in self.cloud.wiped_claims
+        wiped = found.trouble is FindingKind.MISSING_GUEST and found.resource_id in self.cloud.wiped_claims
         return wiped or found.trouble in FAIR or found.server_id == STRANGER
 
     def _ask(self, hosts):
@@ -67,7 +67,7 @@ def test_a_storm_raises_no_false_alarm(seed):
 
 @pytest.mark.slow
 def test_one_round_alone_would_raise_false_alarms(monkeypatch):
-    suspects, first_round = guest_checks.suspects, []
+    suspects, first_round = guest_checks.differences, []
 
     def without_a_second_look(sheet, seen):
         if first_round:
@@ -76,5 +76,5 @@ def test_one_round_alone_would_raise_false_alarms(monkeypatch):
         first_round.extend([found] if found else [])
         return found
 
-    monkeypatch.setattr(guest_checks, "suspects", without_a_second_look)
-    assert {found.trouble for found in audited(1)} >= {Trouble.UNCOVERED_GUEST, Trouble.MISSING_GUEST}
+    monkeypatch.setattr(guest_checks, "differences", without_a_second_look)
+    assert {found.trouble for found in audited(1)} >= {FindingKind.UNCOVERED_GUEST, FindingKind.MISSING_GUEST}

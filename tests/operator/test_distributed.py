@@ -66,7 +66,8 @@ def test_operations_say_when_no_conductor_is_at_work(locked):
     with locked.cloud.paused("conductor"):
         locked.admin.act(server_id, "os-stop")
         until(
-            lambda: "none has looked" in locked.read("/operations?host=host2")["operations"][0]["waits_for"], interval=1
+            lambda: "none has processed" in locked.read("/operations?host=host2")["operations"][0]["waits_for"],
+            interval=1,
         )
     locked.admin.wait_for(server_id, "SHUTOFF")
 
@@ -74,6 +75,6 @@ def test_operations_say_when_no_conductor_is_at_work(locked):
 def test_an_audit_is_not_left_in_the_queue_of_a_conductor_that_does_not_run(locked):
     with locked.cloud.paused("conductor"):
         # It would be a timeout of the client's if the API waited as long as it does for an audit's page.
-        reply = locked.admin.compute.get("/wharfinger/audit", timeout=rpc.SECONDS / 2, expect=503)
+        reply = locked.admin.compute.get("/wharfinger/audit", timeout=rpc.TIMEOUT_SECONDS / 2, expect=503)
     assert "No conductor has answered" in reply.text
     locked.await_balance()

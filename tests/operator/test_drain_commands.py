@@ -14,7 +14,7 @@ from tests.scenarios import steps
 from wharfinger.common import actions
 from wharfinger.common.protocol import versioning
 from wharfinger.osc import drain_watch
-from wharfinger.osc.client import Refusal
+from wharfinger.osc.client import ApiError
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_dead_host_is_evacuated_and_used_again_by_following_the_advice(locked,
         (foretold,) = locked.post("/evacuations", host="host1", dry_run=True, discard_disks=True)["rehearsal"][
             "servers"
         ]
-        assert "local disks would be made anew" in foretold["reason"]
+        assert "local disks would be recreated" in foretold["reason"]
         (row,) = json.loads(run("host", "evacuate", "host1", "--wait", "-f", "json", status=3).stdout)
         assert steps.host_of(locked.cloud, server_id) == "host1"
         table = run(*advised(row["Reason"])[1:], "--wait").stdout
@@ -132,7 +132,7 @@ def at(**counts):
 
 def test_waiting_outlasts_an_outage_of_the_api_and_redraws_one_line(monkeypatch):
     monkeypatch.setattr(drain_watch, "POLL_SECONDS", 0)
-    replies, terminal = Replies(ConnectFailure(), Refusal(503, "away"), at(moved=1)), Terminal()
+    replies, terminal = Replies(ConnectFailure(), ApiError(503, "away"), at(moved=1)), Terminal()
     assert drain_watch.watch(replies, at(moving=1), terminal) == at(moved=1)
     shown = terminal.getvalue()
     assert (shown.count("\r"), shown.count("\n")) == (3, 1)

@@ -26,7 +26,7 @@ def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(locked):
     history = shown["history"][-8:]
     attempt = [stage["step"] for stage in history[:3]]
     assert (attempt[0], attempt[-1]) == ("find_host", "spawn")
-    assert [stage["step"] for stage in history] == [*attempt, "blame_host", "leave_host", *attempt]
+    assert [stage["step"] for stage in history] == [*attempt, "count_host_failure", "release_failed_host", *attempt]
     assert "Host host1 in cell cell1: The fake hypervisor was told to fail" in history[3]["cause"]
     assert shown["deadline"] > shown["started_at"]
     assert "hunter22" not in str(shown)
@@ -53,8 +53,8 @@ def test_lists_are_oldest_first_and_say_when_they_are_cut(locked):
 
 
 def test_every_kind_of_wait_has_words():
-    kinds = {name for name, kind in vars(waits).items() if isinstance(kind, type) and issubclass(kind, waits.Wait)}
-    assert kinds - {"Wait"} == waiting.WORDS.keys()
+    kinds = [kind for kind in vars(waits).values() if isinstance(kind, type) and issubclass(kind, waits.Wait)]
+    assert {kind.__struct_config__.tag for kind in kinds if kind is not waits.Wait} == waiting.DESCRIPTIONS.keys()
 
 
 BODIES = {"explanations": {"flavor_id": "1"}, "guests": {"host": "host1", "server_id": "x"}}
@@ -64,7 +64,7 @@ BODIES = {"explanations": {"flavor_id": "1"}, "guests": {"host": "host1", "serve
 def test_only_an_admin_may_use_the_routes(locked, role):
     user = locked.cloud.new_user(role)
     server_id = user.boot()["id"]
-    modules = (table.audit, table.capacity, table.cells, table.explanations, table.operations)
+    modules = (table.audit, table.capacity, table.cells, table.explain, table.operations)
     for route in (route for module in modules for route in module.ROUTES):
         path = table.PREFIX + route.path.format(server_id=server_id, operation=server_id)
         body = BODIES[route.path.split("/")[1]] if route.body else None

@@ -16,7 +16,7 @@ from wharfinger.apidb.schema.tables import attachments
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.bus import interface
 from wharfinger.common.model import Image
-from wharfinger.common.protocol.operator_calls import Audit, Settle, Trouble
+from wharfinger.common.protocol.operator_calls import Audit, FindingKind, ResolveGuest
 
 
 def test_a_restore_is_settled_guest_by_guest(start_cloud):
@@ -108,7 +108,9 @@ def audit(sim):
 
 
 def say(sim, host, server_id, *, keep, **more):
-    word = Settle(host=host, server_id=server_id, keep=keep, request_id="req", user_id="x", project_id="x", **more)
+    word = ResolveGuest(
+        host=host, server_id=server_id, keep=keep, request_id="req", user_id="x", project_id="x", **more
+    )
     return call(sim, word)
 
 
@@ -132,7 +134,7 @@ def test_the_other_guest_of_a_server_is_destroyed_only_with_replace(sim):
     with forgotten(sim.cloud):
         migrate(sim, server_id)
     sim.cloud.until(lambda: in_doubt(sim.cloud) == ["host1", "host2"], 40)
-    assert audit(sim) == {(Trouble.AHEAD, "host1"), (Trouble.UNCOVERED_GUEST, "host2")}
+    assert audit(sim) == {(FindingKind.AHEAD, "host1"), (FindingKind.UNCOVERED_GUEST, "host2")}
     refusal = say(sim, "host2", server_id, keep=True)
     assert (refusal.status, "another guest on host1" in refusal.message) == (409, True)
     assert say(sim, "host2", server_id, keep=True, replace=True).status == 200
@@ -301,7 +303,7 @@ def test_a_guest_is_adopted_once_and_a_healthy_one_not_at_all(sim):
         server_id = sim.boot()
     assert say(sim, "host1", server_id, keep=True).status == 200
     for keep in (True, False):
-        assert "nothing to settle" in say(sim, "host1", server_id, keep=keep).message
+        assert "nothing to resolve" in say(sim, "host1", server_id, keep=keep).message
     assert_lives_on(sim, server_id, "host1")
 
 
@@ -317,7 +319,7 @@ def test_a_forgotten_verdict_is_found_and_settled_before_the_owner_meets_it(sim,
     with forgotten(sim.cloud):
         assert sim.people.say(server_id, word) if word else sim.people.ask(server_id, kinds.DELETE)
         sim.at_rest(server_id)
-    assert sorted(host for trouble, host in audit(sim) if trouble is Trouble.MISSING_GUEST) == emptied
+    assert sorted(host for trouble, host in audit(sim) if trouble is FindingKind.MISSING_GUEST) == emptied
     for _ in range(3):
         sim.cloud.world.run(20)
         for host in in_doubt(sim.cloud):

@@ -5,7 +5,7 @@ import pytest
 
 from harness import Cloud
 from tests.scenarios import steps
-from wharfinger.drivers.fake.inventory import ROOM_FOR_A_THOUSAND
+from wharfinger.drivers.fake.inventory import DEFAULT_TOTALS
 
 CONFIG = f"""
 [DEFAULT]
@@ -92,5 +92,5 @@ def _mend_hosts(cloud):
         for switch in [host.folder / "off", *host.folder.glob("fail/*"), *host.folder.glob("hold/*")]:
             switch.unlink(missing_ok=True)
         if (host.folder / "inventory.json").exists():
-            cloud.resize_host(name, **ROOM_FOR_A_THOUSAND)
+            cloud.resize_host(name, **DEFAULT_TOTALS)
             host.clear("inventory.json")

@@ -4,7 +4,7 @@ import pytest
 
 from harness import until
 from tests.scenarios import moves, steps
-from wharfinger.compute.worker_pools import OTHERS_AT_ONCE
+from wharfinger.compute.worker_pools import DEFAULT_LIMIT
 
 
 def test_a_live_migration_waits_for_the_one_before_it_and_can_be_aborted_meanwhile(cloud):
@@ -30,7 +30,7 @@ def test_time_in_the_queue_does_not_count_against_a_live_migration(start_cloud):
 
 def test_a_stop_does_not_queue_behind_snapshots(cloud):
     stopped = steps.boot_on(cloud, "host1")
-    copied = [cloud.admin.create(host="host1") for _ in range(OTHERS_AT_ONCE)]
+    copied = [cloud.admin.create(host="host1") for _ in range(DEFAULT_LIMIT)]
     with cloud.hosts["host1"].switched("hold/snapshot"):
         for server_id in copied:
             cloud.admin.wait_for(server_id, "ACTIVE")

@@ -14,7 +14,7 @@ def test_an_image_adds_a_custom_resource_to_what_its_server_holds(cloud):
     refused = cloud.admin.wait_for(cloud.admin.create(imageRef=image_id), "ERROR")
     assert "short of CUSTOM_LICENCE" in refused["fault"]["message"]
     rebuilt = cloud.admin.act(licensed, "rebuild", {"imageRef": cloud.admin.image_id}, expect=400)
-    assert "cannot change what the server holds" in rebuilt.text
+    assert "cannot change the server's resources" in rebuilt.text
 
 
 @pytest.mark.parametrize(("key", "amount"), [("resources:VCPU", "0"), ("resources:CUSTOM_LICENCE", "-1")])

@@ -45,7 +45,7 @@ def test_claims_cost_two_more_however_many_they_are(world):
     for one, name in zip(wanted, world.first_choices(*wanted), strict=True):
         world.claim(name, one)
     assert tables_read(world, request()) == ["provider_stripes", "resource_providers", "allocations", "operations"]
-    indexed = {provider.id: provider for provider in world.scheduler._fleet.index.providers.values()}
+    indexed = {provider.id: provider for provider in world.scheduler._cache.index.providers.values()}
     assert indexed == world.database.read(load_providers)
 
 

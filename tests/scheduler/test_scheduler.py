@@ -76,7 +76,7 @@ def test_claims_and_new_hosts_are_seen_at_once(world):
         ({"up": False}, {"up": True}, "a: down"),
         ({"forced_down": True}, {"forced_down": False}, "a: forced down"),
         ({"disabled": True}, {"disabled": False}, "a: disabled"),
-        ({"in_doubt": True}, {"in_doubt": False}, "a: in doubt until an operator settles what it holds"),
+        ({"in_doubt": True}, {"in_doubt": False}, "a: quarantined until an operator resolves an inconsistency"),
         ({"problem": "No disk."}, {"problem": None}, "a: impaired: No disk."),
         ({"removed": True}, {"removed": False}, "a: no longer reported by the hypervisor"),
     ],

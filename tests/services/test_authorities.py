@@ -9,13 +9,13 @@ from wharfinger.clients.neighbour import Neighbour
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.server import serving
 from wharfinger.common.service.daemon import listen_on
-from wharfinger.standalone.libvirt_tls import Authority
+from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 
 def test_a_neighbour_that_the_system_trusts_is_trusted(configure, tmp_path, monkeypatch):  # noqa: F811
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     for folder in (ours, theirs):
-        Authority().furnish(folder)
+        CertificateAuthority().write_host_files(folder)
     https = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     https.load_cert_chain(ours / "server-cert.pem", ours / "server-key.pem")
     monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)

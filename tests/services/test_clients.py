@@ -19,7 +19,7 @@ from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.http.server import serving
 from wharfinger.common.model import HostRoute
 from wharfinger.common.service.daemon import listen_on
-from wharfinger.standalone.services.network_api import LARGEST_PAGE
+from wharfinger.standalone.services.network_api import MAX_PAGE
 
 NOT_IDS = [str(uuid.uuid4()), "", "..", "a/../b", "x?name=demo"]
 
@@ -120,7 +120,7 @@ def test_a_volume_service_that_ignores_a_filter_loses_nothing_that_lacks_our_tag
     with listen_on("127.0.0.1", 0) as listener, serving(cinder, listener, threads=1):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v3"
         client = VolumeClient(configure("cinder", **services.service_login, endpoint_override=url))
-        assert [volume.id for volume in client.made_for("ours")] == ["ours"]
+        assert [volume.id for volume in client.volumes_with_tag("ours")] == ["ours"]
         assert client.delete_snapshots("ours")
     assert deleted == ["/v3/snapshots/ours"]
 
@@ -141,7 +141,7 @@ def test_as_a_user_the_client_sees_only_what_they_do(networks, alice, bob):
 
 
 def test_security_groups_are_found_by_name_or_id_on_any_page(networks, alice):
-    twins = [make(alice, "security_group", name="twin")["id"] for _ in range(LARGEST_PAGE)]
+    twins = [make(alice, "security_group", name="twin")["id"] for _ in range(MAX_PAGE)]
     web, client = make(alice, "security_group", name="web")["id"], networks.as_user(alice.token)
     assert client.security_group_ids(alice.project_id, ["web", twins[0], web]) == [web, twins[0]]
     assert refusal(client.security_group_ids, alice.project_id, ["twin"]).status == 409
@@ -186,7 +186,7 @@ def test_a_frozen_or_dead_service_is_an_outage_that_ends_with_its_return(start_s
             impatient.ports_of("device")
     finally:
         services.stop(signal.SIGKILL)
-    with pytest.raises(Unreachable, match="broke off"):
+    with pytest.raises(Unreachable, match="was interrupted"):
         list(download)
     with pytest.raises(Unreachable):
         images.get(services.demo.token, image_id)

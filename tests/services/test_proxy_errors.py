@@ -23,8 +23,8 @@ CALLS = [
     ("glance", "delete"),
     ("cinder", "volume"),
     ("cinder", "snapshot"),
-    ("cinder", "find_link"),
-    ("cinder", "unlink"),
+    ("cinder", "find_attachment"),
+    ("cinder", "delete_attachment"),
     ("cinder", "delete_volume"),
 ]
 PROXY_PAGES = ["", f"<html><p>The requested URL /{ID} was not found.</p></html>", json.dumps({"message": f"No {ID}"})]

@@ -12,7 +12,7 @@ import msgspec
 
 from tests.simulator.neighbours import Neighbour
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.volume import TAG, Link, SnapshotRecord, Use, VolumeRecord
+from wharfinger.clients.volume import TAG, CinderAttachment, CompletedAttachment, SnapshotRecord, VolumeRecord
 from wharfinger.common.errors import Unreachable
 
 # What the conductor is told to allow a slow array.
@@ -76,10 +76,10 @@ class Cinder(Neighbour):
         """Whether the connection that this attachment gave still leads to the volume."""
         return self.mappings.get((volume_id, host)) == self.luns.get(link_id, "none")
 
-    def make_volume(self, tag, seconds):
+    def create_volume(self, tag, seconds):
         return self._write(lambda: self.add(tag, seconds))
 
-    def make_snapshot(self, tag, volume_id):
+    def create_snapshot(self, tag, volume_id):
         snapshot_id, snapshot = self.world.new_id(), Snapshot(tag, volume_id)
 
         def finish():
@@ -107,7 +107,7 @@ class Cinder(Neighbour):
     def volume(self, volume_id):
         return self._find(volume_id, self._shown(volume_id) if volume_id in self.sizes else None)
 
-    def made_for(self, tag):
+    def volumes_with_tag(self, tag):
         return self._read([self._shown(volume_id) for volume_id in self.sizes if self.tags[volume_id] == tag])
 
     def delete_volume(self, volume_id):
@@ -121,21 +121,21 @@ class Cinder(Neighbour):
 
         self._delete(volume_id, delete)
 
-    def links(self, volume_id, server_id):
+    def list_attachments(self, volume_id, server_id):
         own = {key: link for key, link in self.attachments.items() if link.server_id == server_id}
         return self._read(
-            [Link(id=key, status=link.status) for key, link in own.items() if link.volume_id == volume_id]
+            [CinderAttachment(id=key, status=link.status) for key, link in own.items() if link.volume_id == volume_id]
         )
 
-    def find_link(self, link_id):
+    def find_attachment(self, link_id):
         return self._find(link_id, self._detail(link_id) if link_id in self.attachments else None)
 
-    def links_after(self, offset, limit):
+    def list_all_attachments(self, offset, limit):
         listed = sorted(self.attachments.items())[offset : offset + limit]
         facts = ({"volume_id": link.volume_id, "server_id": link.server_id, "id": key} for key, link in listed)
-        return self._read([Link(status="attached", **each) for each in facts])
+        return self._read([CinderAttachment(status="attached", **each) for each in facts])
 
-    def link(self, volume_id, server_id, connector=None):
+    def create_attachment(self, volume_id, server_id, connector=None):
         host, link_id = connector and connector["host"], self.world.new_id()
 
         def export():
@@ -173,7 +173,7 @@ class Cinder(Neighbour):
 
         self._write(complete)
 
-    def unlink(self, link_id):
+    def delete_attachment(self, link_id):
         def unlink():
             link = self.attachments.get(link_id)
             if link and link.host:
@@ -202,10 +202,16 @@ class Cinder(Neighbour):
 
     def _detail(self, link_id):
         link = self.attachments[link_id]
-        return Link(id=link_id, status=link.status, connection={"lun": self.luns[link_id]} if link.host else {})
+        return CinderAttachment(
+            id=link_id, status=link.status, connection={"lun": self.luns[link_id]} if link.host else {}
+        )
 
     def _shown(self, volume_id):
         attached = [(key, link) for key, link in self.attachments.items() if link.status == "attached"]
-        uses = tuple(Use(link_id=key, host=link.host) for key, link in attached if link.volume_id == volume_id)
-        facts = {"status": self.status(volume_id), "size": self.sizes[volume_id], "uses": uses}
+        uses = tuple(
+            CompletedAttachment(attachment_id=key, host=link.host)
+            for key, link in attached
+            if link.volume_id == volume_id
+        )
+        facts = {"status": self.status(volume_id), "size": self.sizes[volume_id], "attachments": uses}
         return VolumeRecord(id=volume_id, project_id="x", **facts)

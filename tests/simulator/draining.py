@@ -29,4 +29,4 @@ class Emptying:
         return self.drain.status
 
     def _load(self, db):
-        return drains.DEPARTURES.having(db, "drain_id", [self.id])
+        return drains.DRAIN_ITEMS.having(db, "drain_id", [self.id])

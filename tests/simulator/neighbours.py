@@ -7,7 +7,7 @@ import msgspec
 import requests
 
 from wharfinger.clients import neighbour
-from wharfinger.clients.image import BACKUP_TIME, MAPPING, Found
+from wharfinger.clients.image import BACKUP_TIME, MAPPING, ImageRecord
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Binding, Port
 from wharfinger.common.errors import Unreachable
@@ -93,7 +93,7 @@ class Glance(Neighbour):
         return [self._found(image.id) for image in own if BACKUP_TIME in image.properties]
 
     def _found(self, image_id):
-        return Found(self.images[image_id], "active" if image_id in self.data else "queued")
+        return ImageRecord(self.images[image_id], "active" if image_id in self.data else "queued")
 
     def upload(self, image_id, data, disk_format=None):
         def fill():
@@ -104,7 +104,7 @@ class Glance(Neighbour):
 
         self._write(fill)
 
-    def fill_with_nothing(self, image_id):
+    def upload_empty(self, image_id):
         def fill():
             if image_id not in self.images or image_id in self.data:
                 raise Refused(409 if image_id in self.data else 404, "It is not queued.")

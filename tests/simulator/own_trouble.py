@@ -8,12 +8,12 @@ from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.world import require
 from wharfinger.apidb.hosts.nodes import Reach
 from wharfinger.apidb.servers import kinds
-from wharfinger.clients.image import MOST_PROPERTY_CHARACTERS
+from wharfinger.clients.image import MAX_PROPERTY_CHARACTERS
 from wharfinger.common.db.rows import text_size
 from wharfinger.common.model import Image
 
 SKEWS = [-3600, -30, 30, 3600]
-LARGE_IMAGE = Image(id="x", properties={"k": "v" * (MOST_PROPERTY_CHARACTERS - 1)})
+LARGE_IMAGE = Image(id="x", properties={"k": "v" * (MAX_PROPERTY_CHARACTERS - 1)})
 LARGE_SERVERS = 10
 
 

@@ -116,7 +116,9 @@ class People:
         return True
 
     def say(self, server_id, word):
-        accepted = self._at_desk(server_id, word.action, lambda locked: locked.say(word, self.world.new_id()))
+        accepted = self._at_desk(
+            server_id, word.action, lambda locked: locked.request_signal(word, self.world.new_id())
+        )
         if accepted and word is kinds.REVERT and not all(host.shared_storage for host in self.cloud.hosts):
             self.forfeit(server_id)
         return accepted
@@ -150,9 +152,9 @@ class People:
         def settle(db):
             for doubt in inconsistencies.load_inconsistencies(db, "host_id", [host.id]):
                 word = (
-                    inconsistencies.side_with_host
-                    if doubt.kind == inconsistencies.Kind.AHEAD
-                    else inconsistencies.tolerate
+                    inconsistencies.trust_host
+                    if doubt.kind == inconsistencies.Kind.FUTURE_EPOCH
+                    else inconsistencies.allow_unknown_guest
                 )
                 word(db, host.id, doubt.server_id, self.world.database_now)
 
@@ -192,8 +194,8 @@ class People:
         try:
             for item in volumes:
                 if item.brought:
-                    cinder.link(item.resource_id, item.server_id)
-                got[item.id] = item.resource_id or cinder.make_volume(item.id, self.world.random.choice([0, 1]))
+                    cinder.create_attachment(item.resource_id, item.server_id)
+                got[item.id] = item.resource_id or cinder.create_volume(item.id, self.world.random.choice([0, 1]))
         except (Unreachable, Refused):
             self.devices_in_doubt.update(item.id for item in volumes)
         except Crash:
@@ -274,10 +276,13 @@ class People:
         return True
 
     def _make_image(self, server, operation_id, image_id, *, is_backup):
-        server_id, tell = server.id, functools.partial(requests.LockedServer.tell_image_made, operation_id=operation_id)
+        server_id, tell = (
+            server.id,
+            functools.partial(requests.LockedServer.signal_image_created, operation_id=operation_id),
+        )
         try:
             volumes = server.volumes if server.image.on_volume else ()
-            parts = [self.cloud.cinder.make_snapshot(image_id, volume.id) for volume in volumes]
+            parts = [self.cloud.cinder.create_snapshot(image_id, volume.id) for volume in volumes]
             self.cloud.glance.create(image_id, server_id, is_backup=is_backup, snapshot_ids=parts)
             self._at_desk(server_id, None, functools.partial(tell, made=True))
         except Unreachable:

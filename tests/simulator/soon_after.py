@@ -15,7 +15,7 @@ from wharfinger.apidb.schema.records import MigrationStatus, Result, VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.reservations import reservations
 from wharfinger.common.model import resources_of
-from wharfinger.conductor.engine.reconcile_idle import MISSING
+from wharfinger.conductor.engine.reconcile_idle import GUEST_MISSING
 from wharfinger.drivers.base import LONGEST_FREEZE_SECONDS
 
 STATES_OF_MODES = {"paused": VmState.PAUSED, "suspended": VmState.SUSPENDED}
@@ -86,7 +86,7 @@ class SoonAfter:
             reservation_id, steps = self.servers[build.server_id].reservation_id, [item.step for item in build.history]
             if "bind_ports" in steps:
                 begun.add(reservation_id)
-            elif "find_host" in steps and "give_up" in steps:
+            elif "find_host" in steps and "roll_back" in steps:
                 refused.add(reservation_id)
         require(not begun & refused, f"Only some servers of a request got a host: {begun & refused}")
 
@@ -114,7 +114,9 @@ class SoonAfter:
     def _check_state(self, server, guest):
         if server.vm_state is VmState.ERROR:
             stale = (
-                guest and server.fault.message.startswith(MISSING) and server.claim_id not in self.cloud.wiped_claims
+                guest
+                and server.fault.message.startswith(GUEST_MISSING)
+                and server.claim_id not in self.cloud.wiped_claims
             )
             require(not stale, f"{server.id} has a guest, and says that it has none.")
         elif server.vm_state is VmState.SHELVED:

@@ -95,7 +95,7 @@ def test_a_request_during_an_outage_shortens_no_deadline(sim, cloud, request_):
     assert request_(sim.people, server_id)
     world.loss_plan = lambda message: False
     # Its cell's first pulse arrives before its first sweep.
-    cloud.write(lambda db: host_sync.record_pulses(db, ["cell1"], world.now))
+    cloud.write(lambda db: host_sync.record_cell_heartbeats(db, ["cell1"], world.now))
     world.run(30)
     assert [item.result for item in cloud.operations() if item.kind == kinds.STOP.operation] == ["done"]
 

@@ -39,8 +39,8 @@ def layout():
 @pytest.fixture
 def small_conductor(sim, monkeypatch):
     """It begins two servers in a turn, so the burst is a hundred turns' work. The books are checked at the end."""
-    monkeypatch.setattr(wakeups, "WAKES_PER_TURN", 2)
-    monkeypatch.setattr(wakeups, "MOST_FOR_A_PROJECT", 40)
+    monkeypatch.setattr(wakeups, "WAKES_PER_BATCH", 2)
+    monkeypatch.setattr(wakeups, "MAX_PER_PROJECT", 40)
     monkeypatch.setattr(scheduler_calls, "REQUESTS_PER_CALL", 4)
     monkeypatch.setattr(wakeups, "_DUE", wakeups._DUE.limit(40))
     monkeypatch.setattr(wakeups, "SERVERS_PER_SWEEP", 40)
@@ -81,13 +81,13 @@ def test_a_burst_is_bounded_loses_nothing_and_lets_another_project_by(sim, cloud
 
     def served(project_id, wanted):
         nonlocal longest
-        longest = max(longest, len(small_conductor._intake))
+        longest = max(longest, len(small_conductor._wake_queue))
         return active(cloud, project_id) == wanted
 
     cloud.until(lambda: served("modest", 1))
     assert count(cloud, servers.c.host.is_not(None)) < BURST / 2
     cloud.until(lambda: served("greedy", BURST))
-    assert 0 < longest <= wakeups.MOST_FOR_A_PROJECT + 1
+    assert 0 < longest <= wakeups.MAX_PER_PROJECT + 1
     sim.always.check()
 
 
@@ -125,9 +125,9 @@ class SlowWorker:
 
 def slow_down_ports(cloud, monkeypatch, seconds):
     monkeypatch.setattr(Life, "workers", lambda life, name, _: SlowWorker(life, seconds) if name == "ports" else life)
-    monkeypatch.setattr(wakeups, "WAKES_PER_TURN", 4)
+    monkeypatch.setattr(wakeups, "WAKES_PER_BATCH", 4)
     monkeypatch.setattr(scheduler_calls, "REQUESTS_PER_CALL", 4)
-    monkeypatch.setattr(workers, "MANY", 2)
+    monkeypatch.setattr(workers, "MAX_BACKLOG", 2)
     cloud.world.after_step = lambda: None
     cloud.processes["conductor1"].kill("to get its slow worker", back_after=0)
     cloud.world.run(1)
@@ -160,7 +160,7 @@ def test_owners_get_equal_shares_and_those_left_out_go_first():
             turns.add(owner, str(number), f"{owner}{number}")
     assert turns.take(2) == ["a0", "b0"]
     assert turns.take(2) == ["c0", "d0"]
-    assert turns.take(5, but={"a"}) == ["c1", "c2"]
+    assert turns.take(5, exclude={"a"}) == ["c1", "c2"]
     assert (len(turns), turns.owners()) == (8, {"a"})
 
 
@@ -216,8 +216,10 @@ def test_a_busy_host_whose_survey_was_lost_is_asked_for_another(sim, cloud):
     known = msgspec.structs.replace(unknown, description_digest=description_digest(survey.description))
 
     def is_asked(*news):
-        replies = cloud.cell_databases["cell1"].real.write(lambda db: records.record_news(db, news, cloud.world.now))
-        return replies.hosts_to_survey == [report.host_id]
+        replies = cloud.cell_databases["cell1"].real.write(
+            lambda db: records.record_messages(db, news, cloud.world.now)
+        )
+        return replies.hosts_to_snapshot == [report.host_id]
 
     assert [is_asked(unknown, report), is_asked(known), is_asked(report, known)] == [True] * 3
     assert [is_asked(unknown, survey), is_asked(known, report)] == [False] * 2

@@ -151,7 +151,7 @@ def test_a_silent_host_keeps_a_deleted_servers_volume_until_it_is_forced_down(si
 
 
 def test_an_export_whose_answer_was_lost_is_not_left_behind(sim, cloud, monkeypatch):
-    server_id, link = sim.boot(), cloud.cinder.link
+    server_id, link = sim.boot(), cloud.cinder.create_attachment
 
     def lose_answer(volume_id, server_id, connector=None):
         made = link(volume_id, server_id, connector)
@@ -160,10 +160,10 @@ def test_an_export_whose_answer_was_lost_is_not_left_behind(sim, cloud, monkeypa
             raise Unreachable("The answer was lost.")
         return made
 
-    monkeypatch.setattr(cloud.cinder, "link", lose_answer)
+    monkeypatch.setattr(cloud.cinder, "create_attachment", lose_answer)
     assert do(sim, server_id, kinds.ATTACH_VOLUME).result is Result.DONE
     sim.await_settled(60)
-    assert cloud.cinder.link == link
+    assert cloud.cinder.create_attachment == link
     assert links(cloud) == [("host1", "attached")]
 
 

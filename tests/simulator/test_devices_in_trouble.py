@@ -22,7 +22,7 @@ class SlowCinder:
         self.cinder, self.spent = cinder, 0
 
     def __getattr__(self, name):
-        self.spent += 4.5 if name == "link" else 0.5
+        self.spent += 4.5 if name == "create_attachment" else 0.5
         return getattr(self.cinder, name)
 
 
@@ -31,7 +31,7 @@ def test_an_export_that_uses_up_an_errands_lease_is_kept_for_the_next(sim, cloud
         slow = SlowCinder(cinder)
         return VolumeReconciler(slow, lambda: now() + slow.spent, task)
 
-    monkeypatch.setattr(workers, "VolumeErrand", slow_errand)
+    monkeypatch.setattr(workers, "VolumeReconciler", slow_errand)
     server_id = sim.boot(volumes=["root brought"])
     assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.DONE
     sim.await_settled(60)

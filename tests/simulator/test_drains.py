@@ -147,7 +147,7 @@ def test_one_member_that_cannot_go_keeps_its_affinity_group_whole(sim, cloud):
     sim.people.ask(members[0], kinds.SUSPEND)
     emptying = Emptying(sim)
     assert emptying.end() == "incomplete"
-    assert "moves as one" in emptying.departures[members[1]].reason
+    assert "must move together" in emptying.departures[members[1]].reason
     assert cloud.migrations() == []
 
 

@@ -16,7 +16,7 @@ def add_aggregate(sim, name, *hosts, **metadata):
             db, Aggregate(uuid=sim.world.new_id(), name=name, metadata=metadata, created_at=0)
         )
         for host in hosts:
-            aggregate_changes.Editor(db, made.id, "nova", sim.world.now).add_host(host)
+            aggregate_changes.AggregateEditor(db, made.id, "nova", sim.world.now).add_host(host)
         return made
 
     return sim.cloud.write(work)
@@ -90,7 +90,9 @@ def test_a_host_whose_aggregates_have_come_to_disagree_is_refused(sim, cloud):
     other = add_aggregate(sim, "other")
     sim.people.enrol(take_out(sim), aggregates=["east", "other"])
     cloud.write(
-        lambda db: aggregate_changes.Editor(db, other.id, "nova", 0).change_metadata({"availability_zone": "west"})
+        lambda db: aggregate_changes.AggregateEditor(db, other.id, "nova", 0).change_metadata(
+            {"availability_zone": "west"}
+        )
     )
     sim.world.after_step = lambda: None
     with pytest.raises(Violation, match="more than one availability zone"):

@@ -21,7 +21,7 @@ def mapped_hosts(cloud):
 
 def test_a_late_second_attachment_of_the_host_costs_the_guest_nothing_and_goes_when_it_moves(sim, cloud):
     server_id = sim.boot(volumes=["root brought"])
-    cloud.cinder.link(only_volume(cloud), server_id, {"host": "host1"})
+    cloud.cinder.create_attachment(only_volume(cloud), server_id, {"host": "host1"})
     volume_id = only_volume(cloud)
     assert sim.people.at_devices(server_id, None, lambda books: books.extend(books.find(volume_id, port=False)))
     sim.await_settled(60)
@@ -36,7 +36,7 @@ def test_a_host_gets_no_new_export_while_its_old_one_cannot_be_deleted(sim, clou
         raise Refused(500, "The backend has failed.")
 
     server_id = sim.boot(volumes=["root brought"])
-    monkeypatch.setattr(cloud.cinder, "unlink", refuse)
+    monkeypatch.setattr(cloud.cinder, "delete_attachment", refuse)
     assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.DONE
     assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.FAILED
     monkeypatch.undo()

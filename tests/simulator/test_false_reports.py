@@ -6,7 +6,7 @@ from tests.operator.test_settling import audit, say
 from tests.simulator.test_restore import forgotten, in_doubt
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
-from wharfinger.common.protocol.operator_calls import Trouble
+from wharfinger.common.protocol.operator_calls import FindingKind
 
 CLONE = "11111111-1111-4111-8111-111111111111"
 
@@ -29,7 +29,7 @@ def test_a_host_that_never_held_a_server_closes_only_itself(sim, cloud):
     assert is_stopped_in_time(sim, server_id)
     assert sim.people.ask(server_id, kinds.DELETE)
     cloud.until(lambda: not cloud.claims(), 5)
-    assert (in_doubt(cloud), audit(sim)) == (["host2"], {(Trouble.UNCOVERED_GUEST, "host2")})
+    assert (in_doubt(cloud), audit(sim)) == (["host2"], {(FindingKind.UNCOVERED_GUEST, "host2")})
 
 
 @pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1}])
@@ -75,10 +75,10 @@ def test_a_clone_that_bears_its_originals_claim_is_an_unknown_guest(sim, cloud):
     sim.world.after_step = lambda: None
     for clone in (CLONE, CLONE.replace("1", "f")):
         host.put_guest(clone, host.guests()[server_id] | {"running": False})
-    assert audit(sim) == {(Trouble.UNKNOWN_GUEST, "host1")}
+    assert audit(sim) == {(FindingKind.UNKNOWN_GUEST, "host1")}
     cloud.until(lambda: in_doubt(cloud) == ["host1"], 20)
     assert cloud.server(server_id).vm_state is VmState.ACTIVE
     assert "remove it there by hand" in say(sim, "host1", CLONE, keep=False).message
 
     (host.path / "guests" / f"{server_id}.json").unlink()
-    assert audit(sim) == {(Trouble.UNKNOWN_GUEST, "host1"), (Trouble.MISSING_GUEST, "host1")}
+    assert audit(sim) == {(FindingKind.UNKNOWN_GUEST, "host1"), (FindingKind.MISSING_GUEST, "host1")}

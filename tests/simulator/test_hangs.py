@@ -42,7 +42,7 @@ def test_a_conductor_that_thaws_in_mid_build_leaves_nothing_behind(sim, cloud, p
 
 def test_a_planted_mistake_is_caught(sim, monkeypatch):
     """The late answer of a conductor that has thawed is dropped, as if it could have had no effect."""
-    monkeypatch.setattr(attachments, "_look_for_late_effects", lambda *_: None)
+    monkeypatch.setattr(attachments, "_recheck_after_late_result", lambda *_: None)
     with pytest.raises(Violation, match="has leaked"):
         hang_in_mid_build(sim, "before a call to a neighbour", True, {"new_ports": 1})
 

@@ -17,7 +17,7 @@ def delay_answers(cloud, delays):
         answer = dataclasses.replace(job(), seconds=next(delays))
         life.later(answer.seconds, lambda: life.post([answer]))
 
-    life.actor._placing._callers = SimpleNamespace(submit=submit)
+    life.actor._scheduler_calls._callers = SimpleNamespace(submit=submit)
     return calls
 
 

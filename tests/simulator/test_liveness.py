@@ -101,7 +101,7 @@ def test_a_replica_that_hangs_as_it_judges_a_host_does_not_take_it_down_once_it_
 
     class Hanging:
         def write(self, work):
-            if cell._silence.unanswered() and not world.counts["hangs"]:
+            if cell._liveness.unanswered() and not world.counts["hangs"]:
                 host.switch("off", False)
                 world.after(3 * DOWN_TIME, fallen.clear)
                 world.hang_point("before its verdict")

@@ -9,8 +9,8 @@ from wharfinger.scheduler.select.batch import Batch
 
 
 def in_the_scheduler(patch, cloud, bad):
-    ruling = Batch._ruling
-    patch.setattr(Batch, "_ruling", lambda batch, wanted: 1 / 0 if wanted.server_id in bad else ruling(batch, wanted))
+    ruling = Batch._rule_set
+    patch.setattr(Batch, "_rule_set", lambda batch, wanted: 1 / 0 if wanted.server_id in bad else ruling(batch, wanted))
 
 
 def in_the_call(patch, cloud, bad):

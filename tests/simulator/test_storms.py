@@ -18,7 +18,7 @@ from wharfinger.common.db.clock import Clock
 from wharfinger.common.db.encryption import Keys
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.order_queue import OrderQueue
-from wharfinger.compute.worker_pools import lane_of
+from wharfinger.compute.worker_pools import pool_of
 from wharfinger.conductor.engine import admission, attachments, claims, timers, waits
 from wharfinger.conductor.reconcilers.images import ImageReconciler
 from wharfinger.conductor.reconcilers.volumes import VolumeReconciler
@@ -67,21 +67,21 @@ def keep_the_claim_of_a_failed_spawn(patch):
 
 
 def check_the_group_only_in_the_scheduler(patch):
-    patch.setattr(admission, "_may_join", lambda *_: True)
+    patch.setattr(admission, "_group_allows", lambda *_: True)
 
 
 def ignore_epochs(patch):
     def accept(locked, orders):
         if not locked._journal.try_record([Entry(claim_id=order.claim_id, epoch=order.epoch) for order in orders]):
             return []
-        locked._waiting.update((order.claim_id, (order, lane_of(order))) for order in orders)
+        locked._waiting.update((order.claim_id, (order, pool_of(order))) for order in orders)
         return []
 
     patch.setattr(OrderQueue, "accept", accept)
 
 
 def start_a_guest_before_its_rival_has_stopped(patch):
-    patch.setattr(claims, "rivals", lambda state, claim: [])
+    patch.setattr(claims, "other_running_guests", lambda state, claim: [])
 
 
 def resume_an_arriving_guest_without_proof(patch):
@@ -89,7 +89,7 @@ def resume_an_arriving_guest_without_proof(patch):
 
     def hasty(migration, **how):
         copy(migration, **how)
-        migration._tell_destination()
+        migration._notify_destination()
 
     patch.setattr(LiveMigration, "_copy", hasty)
 
@@ -122,12 +122,12 @@ def trust_the_scheduler_about_capacity(patch):
 
 
 def trust_the_scheduler_about_disabled_hosts(patch):
-    is_open = admission._is_open
+    is_open = admission._is_eligible
 
     def trusting(state, site, request):
         return is_open(state, msgspec.structs.replace(site, disabled=False), request)
 
-    patch.setattr(admission, "_is_open", trusting)
+    patch.setattr(admission, "_is_eligible", trusting)
 
 
 def believe_any_host_about_any_server(patch):
@@ -150,11 +150,11 @@ def publish_an_image_before_its_snapshots_are_made(patch):
 
 def rely_on_neutrons_events(patch):
     only(patch, "_lose_an_event")
-    patch.setattr(attachments, "take_change", lambda state, change: None)
+    patch.setattr(attachments, "apply_port_change", lambda state, change: None)
 
 
 def believe_a_proxys_404(patch):
-    patch.setattr(neighbour, "_is_own_error", lambda *_: True)
+    patch.setattr(neighbour, "_is_service_error", lambda *_: True)
 
 
 def delete_a_second_attachment_of_a_host_at_once(patch):
@@ -171,11 +171,11 @@ def take_a_slow_export_for_a_reservation(patch):
 
 def serve_from_a_bare_mount_point(patch):
     only(patch, "_unmount")
-    patch.setattr(KnownStorage, "_recall", lambda _: None)
+    patch.setattr(KnownStorage, "_read_known_id", lambda _: None)
 
 
 def take_no_answer_for_no_port(patch):
-    patch.setattr(attachments, "_end_lease", lambda state, item, in_doubt: setattr(item, "leased_until", None))
+    patch.setattr(attachments, "_end_lease", lambda state, item, outcome_unknown: setattr(item, "leased_until", None))
 
 
 def store_secrets_in_the_clear(patch):

@@ -102,7 +102,7 @@ def test_an_old_host_refuses_what_it_cannot_do_and_the_server_returns(cloud, res
 
 
 def test_sending_every_order_as_its_newest_version_is_caught(resize_across_upgrade, monkeypatch):
-    monkeypatch.setattr(actions, "stamped", lambda action: action)
+    monkeypatch.setattr(actions, "with_oldest_version", lambda action: action)
     with pytest.raises(AssertionError, match="did not arrive"):
         check_finished(*resize_across_upgrade(Receive))
 

@@ -9,14 +9,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from wharfinger.common.bus.interface import answer_call
-from wharfinger.common.bus.sender import packed
+from wharfinger.common.bus.sender import encode_batches
 from wharfinger.common.bus.subscription import Subscription
 from wharfinger.common.concurrency.actor import TICK_SECONDS
-from wharfinger.common.db.clock import SET_SECONDS, Clock
+from wharfinger.common.db.clock import SYNC_SECONDS, Clock
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.messages import Outcome, decode, encode
 from wharfinger.common.sizes import BATCH_BYTES
-from wharfinger.compute.report_batching import Gathered
+from wharfinger.compute.report_batching import ResultBatch
 
 LONGEST_DELAY = 40.0
 CHECK_BINDINGS_SECONDS = 5.0
@@ -205,11 +205,11 @@ class Life:
 
     def follow_clock(self, database):
         def keep_set():
-            self.later(SET_SECONDS, keep_set)
+            self.later(SYNC_SECONDS, keep_set)
             self._clock.set()
 
         self._clock = Clock(database.ask_time, self._wall, lambda: self.world.now)
-        self.later(SET_SECONDS, keep_set)
+        self.later(SYNC_SECONDS, keep_set)
 
     def _wall(self):
         return self.world.now + self.world.skews[self.process.name]
@@ -228,7 +228,7 @@ class Life:
     def submit(self, job):
         def run():
             result = job()
-            if isinstance(result, Gathered):
+            if isinstance(result, ResultBatch):
                 self._check_carried_out_once(result.results)
             if result is not None:
                 self.later(self.world.latency() / 4, lambda: self.post([result]))
@@ -274,7 +274,7 @@ class Broker:
         return chosen
 
     def cast(self, sender, url, topic, messages):
-        for batch in packed(messages):
+        for batch in encode_batches(messages):
             self._publish(sender, url, topic, batch)
 
     def _publish(self, sender, url, topic, batch):

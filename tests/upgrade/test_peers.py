@@ -50,6 +50,8 @@ def test_they_become_peers_and_a_hypervisor_that_lists_their_node_does_not(reque
         migrate.upgrade(database, all_tables.MIGRATIONS)
         enrolled = [(item.name, item.peer_group) for item in database.read(enrolments.load)]
         heirs = database.read(
-            lambda db: db.scalars(node_takeover.WINNING.with_only_columns(node_takeover.HEIR.c.name)).all()
+            lambda db: db.scalars(
+                node_takeover.ALLOWED_TAKEOVERS.with_only_columns(node_takeover.SUCCESSOR.c.name)
+            ).all()
         )
     assert (enrolled, heirs) == ([("owner", "ironic"), ("standby", "ironic")], ["standby"])

@@ -1,4 +1,4 @@
-"""Flavors' extra specs. Those that decide what a server holds, or where it may go, are always checked."""
+"""Flavors' extra specs. Specs that affect a server's resources or scheduling are validated at every microversion."""
 
 import re
 from collections.abc import Mapping
@@ -22,14 +22,14 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 from wharfinger.common.model import LARGEST_AMOUNT
 
-MOST_SPECS = 256
+MAX_SPECS = 256
 CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]+")
-# What the scheduler knows of a host. A flavor that asked for any other would fit nowhere.
+# The host capabilities that the scheduler knows. A flavor that asked for any other would fit no host.
 CAPABILITIES = (
     "cpu_arch", "cpu_info", "free_disk_mb", "free_ram_mb", "host", "host_ip", "hypervisor_hostname", "hypervisor_type",
     "hypervisor_version", "nodename", "num_instances", "num_io_ops", "total_usable_disk_gb", "total_usable_ram_mb",
     "vcpus_total", "vcpus_used",
-    # Those of a bare-metal node that ironic itself sets or heeds.
+    # Capabilities of a bare-metal node that ironic itself sets or uses.
     "boot_mode", "disk_label", "raid_level", "secure_boot",
 )  # fmt: skip
 
@@ -39,7 +39,7 @@ def _value(value: Any, version: Version) -> Any:
     return value
 
 
-def _check_meaning(specs: dict[str, Any]) -> dict[str, Any]:
+def _check_scheduling_specs(specs: dict[str, Any]) -> dict[str, Any]:
     for key, value in specs.items():
         scope, _, name = key.partition(":")
         if re.fullmatch(r"resources[\w-]*", scope) and key != scope:
@@ -63,7 +63,7 @@ def _check_meaning(specs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _can_match(spec: str) -> bool:
-    """Tried on a value that suits its operator, so that only the spec can be at fault."""
+    """Whether the spec is well formed. The test value suits its operator, so an error can only come from the spec."""
     try:
         specs_matcher.match("[]" if spec.lstrip().startswith("<all-in>") else "0", spec)
     except (SyntaxError, TypeError, ValueError):
@@ -76,21 +76,21 @@ class Specs:
     check: MapOf
 
     def __call__(self, value: Any, version: Version) -> dict[str, Any]:
-        specs = _check_meaning(self.check(value, version))
+        specs = _check_scheduling_specs(self.check(value, version))
         if since("2.86").covers(version):
             known_extra_specs.check_defined(specs, version)
         return specs
 
 
-CREATE = Object(Field("extra_specs", Specs(MapOf(field_types.KEY, _value, MOST_SPECS)), required=True))
-UPDATE = Specs(MapOf(field_types.KEY, _value, most=1, least=1))
+CREATE = Object(Field("extra_specs", Specs(MapOf(field_types.KEY, _value, MAX_SPECS)), required=True))
+UPDATE = Specs(MapOf(field_types.KEY, _value, maximum=1, minimum=1))
 
 
 def _set(call: Call, specs: Mapping[str, object]) -> None:
     def merge(flavor: FlavorRecord) -> FlavorRecord:
         merged = flavor.extra_specs | {key: str(value) for key, value in specs.items()}
-        if len(merged) > MOST_SPECS:
-            raise HttpError(400, f"A flavor can have at most {MOST_SPECS} extra specs.")
+        if len(merged) > MAX_SPECS:
+            raise HttpError(400, f"A flavor can have at most {MAX_SPECS} extra specs.")
         return msgspec.structs.replace(flavor, extra_specs=merged)
 
     change_flavor(call, merge)

@@ -28,7 +28,7 @@ from wharfinger.api.validation import (
     wrapped,
 )
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import Shown, View, always
+from wharfinger.api.views import View, ViewField, always
 from wharfinger.apidb.catalog import flavors as store
 from wharfinger.apidb.catalog.flavors import FlavorRecord
 from wharfinger.apidb.paging import Column, Criterion, SortKey, equals
@@ -37,23 +37,23 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 
 SUMMARY = View[FlavorRecord](
-    Shown("id", lambda flavor, _: flavor.id),
-    Shown("name", lambda flavor, _: flavor.name),
-    Shown("description", lambda flavor, _: flavor.description, since("2.55")),
-    Shown("links", lambda flavor, call: call.links("flavors", flavor.id)),
+    ViewField("id", lambda flavor, _: flavor.id),
+    ViewField("name", lambda flavor, _: flavor.name),
+    ViewField("description", lambda flavor, _: flavor.description, since("2.55")),
+    ViewField("links", lambda flavor, call: call.links("flavors", flavor.id)),
 )
 DETAIL = View[FlavorRecord](
     *SUMMARY.rows,
-    Shown("vcpus", lambda flavor, _: flavor.vcpus),
-    Shown("ram", lambda flavor, _: flavor.memory_mb),
-    Shown("disk", lambda flavor, _: flavor.root_gb),
-    Shown("OS-FLV-EXT-DATA:ephemeral", lambda flavor, _: flavor.ephemeral_gb),
-    Shown("swap", lambda flavor, _: flavor.swap_mb or "", until("2.74")),
-    Shown("swap", lambda flavor, _: flavor.swap_mb, since("2.75")),
-    Shown("os-flavor-access:is_public", lambda flavor, _: flavor.is_public),
-    Shown("OS-FLV-DISABLED:disabled", always(False), until("2.101")),
-    Shown("rxtx_factor", lambda flavor, _: flavor.rxtx_factor, until("2.101")),
-    Shown(
+    ViewField("vcpus", lambda flavor, _: flavor.vcpus),
+    ViewField("ram", lambda flavor, _: flavor.memory_mb),
+    ViewField("disk", lambda flavor, _: flavor.root_gb),
+    ViewField("OS-FLV-EXT-DATA:ephemeral", lambda flavor, _: flavor.ephemeral_gb),
+    ViewField("swap", lambda flavor, _: flavor.swap_mb or "", until("2.74")),
+    ViewField("swap", lambda flavor, _: flavor.swap_mb, since("2.75")),
+    ViewField("os-flavor-access:is_public", lambda flavor, _: flavor.is_public),
+    ViewField("OS-FLV-DISABLED:disabled", always(False), until("2.101")),
+    ViewField("rxtx_factor", lambda flavor, _: flavor.rxtx_factor, until("2.101")),
+    ViewField(
         "extra_specs",
         lambda flavor, _: flavor.extra_specs,
         since("2.61"),
@@ -98,14 +98,14 @@ SORT_KEYS: dict[str, Column | None] = {
     **{name: flavors.c[name] for name in ("created_at", "description", "ephemeral_gb", "is_public", "memory_mb")},
     **{name: flavors.c[name] for name in ("name", "root_gb", "rxtx_factor", "updated_at", "vcpus")},
 }
-BOTH = ("None", "none")
+PUBLIC_AND_PRIVATE = ("None", "none")
 PAGING = Paging()
 LIST = Query(
     *PAGING.fields,
     SORT_DIR,
     Field("sort_key", Choice(SORT_KEYS), until("2.101"), many=True),
     Field("sort_key", Choice([key for key in SORT_KEYS if key != "rxtx_factor"]), since("2.102"), many=True),
-    Field("is_public", WordOr(BOTH, boolean)),
+    Field("is_public", WordOr(PUBLIC_AND_PRIVATE, boolean)),
     Field("minRam", Integer()),
     Field("minDisk", Integer()),
     Field("name", PATTERN, since("2.102")),
@@ -128,13 +128,13 @@ def change_flavor(call: Call, change: Callable[[FlavorRecord], FlavorRecord]) ->
 
 def _list(call: Call, view: View[FlavorRecord]) -> Document:
     visible = sa.true() if call.is_admin else store.usable_by(call.project_id)
-    wanted = call.query.get("is_public", True) if call.is_admin else True
+    requested = call.query.get("is_public", True) if call.is_admin else True
     criteria: list[Criterion] = [
         flavors.c.memory_mb >= call.query.get("minRam", 0),
         flavors.c.root_gb >= call.query.get("minDisk", 0),
     ]
-    if wanted not in BOTH:
-        criteria.append(store.usable_by(call.project_id) if wanted else ~flavors.c.is_public)
+    if requested not in PUBLIC_AND_PRIVATE:
+        criteria.append(store.usable_by(call.project_id) if requested else ~flavors.c.is_public)
     if pattern := call.query.get("name"):
         criteria += pattern.criteria(flavors.c.name)
     order = sort_order(call, SORT_KEYS, SortKey(flavors.c.id))
@@ -147,18 +147,18 @@ def show(call: Call) -> Document:
 
 
 def create(call: Call) -> Document:
-    asked = call.body["flavor"]
+    body = call.body["flavor"]
     flavor = FlavorRecord(
-        id=asked.get("id") or str(uuid.uuid4()),
-        name=asked["name"],
-        vcpus=asked["vcpus"],
-        memory_mb=asked["ram"],
-        root_gb=asked["disk"],
-        ephemeral_gb=asked.get("OS-FLV-EXT-DATA:ephemeral", 0),
-        swap_mb=asked.get("swap", 0),
-        rxtx_factor=asked.get("rxtx_factor", 1.0),
-        is_public=asked.get("os-flavor-access:is_public", True),
-        description=asked.get("description"),
+        id=body.get("id") or str(uuid.uuid4()),
+        name=body["name"],
+        vcpus=body["vcpus"],
+        memory_mb=body["ram"],
+        root_gb=body["disk"],
+        ephemeral_gb=body.get("OS-FLV-EXT-DATA:ephemeral", 0),
+        swap_mb=body.get("swap", 0),
+        rxtx_factor=body.get("rxtx_factor", 1.0),
+        is_public=body.get("os-flavor-access:is_public", True),
+        description=body.get("description"),
         created_at=call.now,
     )
     try:

@@ -1,7 +1,7 @@
 """The extra specs that Nova defines, and the values that each may have.
 
-From microversion 2.86 a flavor can be given no other in their scopes, so that a misspelt one is not silently without
-effect. A spec that is valid may still ask for hardware that is not built: a server of that flavor is then refused.
+From microversion 2.86 an unknown spec in these scopes is refused, so that a misspelt spec is not silently
+ignored. A valid spec may still ask for unsupported hardware: a server of that flavor is then refused.
 """
 
 import difflib

@@ -1,4 +1,4 @@
-"""Having an aggregate's hosts fetch images before any server needs them."""
+"""Pre-caching images on an aggregate's hosts."""
 
 from typing import Any
 
@@ -10,10 +10,10 @@ from wharfinger.api.validation import Field, Invalid, ListOf, Object, Parsed
 from wharfinger.api.versions import since
 from wharfinger.common.bus import interface
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.host_calls import Cached, Precache
+from wharfinger.common.protocol.host_calls import CacheStatus, Precache
 
-MOST_IMAGES = 100
-SECONDS = 10
+MAX_IMAGES = 100
+TIMEOUT_SECONDS = 10
 
 
 def _distinct_ids(images: list[dict[str, Any]]) -> list[str]:
@@ -23,16 +23,18 @@ def _distinct_ids(images: list[dict[str, Any]]) -> list[str]:
     return ids
 
 
-IMAGES = Parsed(ListOf(Object(Field("id", field_types.UUID, required=True)), MOST_IMAGES), _distinct_ids)
+IMAGES = Parsed(ListOf(Object(Field("id", field_types.UUID, required=True)), MAX_IMAGES), _distinct_ids)
 BODY = Object(Field("cache", IMAGES, required=True))
 
 
 def cache(call: Call) -> None:
-    aggregate = aggregates.named(call)
+    aggregate = aggregates.from_path(call)
     images = tuple(call.backend.images.get(call.token, image_id) for image_id in call.body["cache"])
-    reply = call.backend.bus.call(interface.CONDUCTOR, Precache(aggregate.uuid, images, call.as_request().id), SECONDS)
-    if not isinstance(reply, Cached):
-        raise Unreachable(f"The conductor did not take up the images: {reply}")
+    reply = call.backend.bus.call(
+        interface.CONDUCTOR, Precache(aggregate.uuid, images, call.as_request().id), TIMEOUT_SECONDS
+    )
+    if not isinstance(reply, CacheStatus):
+        raise Unreachable(f"The conductor did not accept the request to cache the images: {reply}")
 
 
 RULE = "compute:aggregates:images"

@@ -1,4 +1,4 @@
-"""Host aggregates, which also make the availability zones."""
+"""Host aggregates, which also define the availability zones."""
 
 import uuid
 from collections.abc import Callable, Collection, Sequence
@@ -11,7 +11,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Field, Integer, Invalid, MapOf, Nullable, Object, Parsed, wrapped
 from wharfinger.api.versions import since
-from wharfinger.api.views import Batch, Shown, View, always, to_microsecond
+from wharfinger.api.views import Batch, View, ViewField, always, to_microsecond
 from wharfinger.apidb.hosts import aggregate_changes
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, ZONE_KEY, Aggregate, load_aggregates, load_host_names
 from wharfinger.common.http.errors import HttpError
@@ -22,17 +22,17 @@ def _hosts(aggregates: Sequence[Aggregate], call: Call) -> Collection[list[str]]
 
 
 CREATED = View[Aggregate](
-    Shown("id", lambda aggregate, _: aggregate.id),
-    Shown("uuid", lambda aggregate, _: aggregate.uuid, since("2.41")),
-    Shown("name", lambda aggregate, _: aggregate.name),
-    Shown("availability_zone", lambda aggregate, _: aggregate.zone),
-    Shown("created_at", lambda aggregate, _: to_microsecond(aggregate.created_at)),
-    Shown("updated_at", lambda aggregate, _: to_microsecond(aggregate.updated_at)),
-    Shown("deleted_at", always(None)),
-    Shown("deleted", always(False)),
+    ViewField("id", lambda aggregate, _: aggregate.id),
+    ViewField("uuid", lambda aggregate, _: aggregate.uuid, since("2.41")),
+    ViewField("name", lambda aggregate, _: aggregate.name),
+    ViewField("availability_zone", lambda aggregate, _: aggregate.zone),
+    ViewField("created_at", lambda aggregate, _: to_microsecond(aggregate.created_at)),
+    ViewField("updated_at", lambda aggregate, _: to_microsecond(aggregate.updated_at)),
+    ViewField("deleted_at", always(None)),
+    ViewField("deleted", always(False)),
 )
 DETAIL = View[Aggregate](
-    *CREATED.rows, Shown("hosts", Batch(_hosts)), Shown("metadata", lambda aggregate, _: aggregate.metadata)
+    *CREATED.rows, ViewField("hosts", Batch(_hosts)), ViewField("metadata", lambda aggregate, _: aggregate.metadata)
 )
 
 
@@ -46,7 +46,7 @@ ZONE = Nullable(Parsed(field_types.NAME, _without_colon))
 CREATE = wrapped("aggregate", Field("name", field_types.NAME, required=True), Field(ZONE_KEY, ZONE))
 UPDATE = wrapped("aggregate", Field("name", field_types.NAME), Field(ZONE_KEY, ZONE))
 HOST = Object(Field("host", field_types.NAME, required=True))
-_ITEMS = MapOf(field_types.KEY, Nullable(field_types.TEXT), aggregate_changes.MOST_METADATA)
+_ITEMS = MapOf(field_types.KEY, Nullable(field_types.TEXT), aggregate_changes.MAX_METADATA_ITEMS)
 _ZONE_ITEM = Object(Field(ZONE_KEY, ZONE), others=Nullable(field_types.TEXT))
 METADATA = Object(Field("metadata", lambda value, version: _ZONE_ITEM(_ITEMS(value, version), version), required=True))
 
@@ -62,11 +62,11 @@ def _name_taken(name: object) -> HttpError:
     return HttpError(409, f"Aggregate {name} already exists.")
 
 
-def _edit(call: Call, change: Callable[[aggregate_changes.Editor], None], verb: str, refused: int) -> Document:
+def _edit(call: Call, change: Callable[[aggregate_changes.AggregateEditor], None], verb: str, refused: int) -> Document:
     aggregate_id = _id(call)
 
     def work(connection: sa.Connection) -> Aggregate:
-        editor = aggregate_changes.Editor(connection, aggregate_id, call.settings.default_zone, call.now)
+        editor = aggregate_changes.AggregateEditor(connection, aggregate_id, call.settings.default_zone, call.now)
         change(editor)
         return editor.aggregate
 
@@ -86,20 +86,20 @@ def index(call: Call) -> Document:
     return {"aggregates": DETAIL.all(call, call.read(load_aggregates))}
 
 
-def named(call: Call) -> Aggregate:
+def from_path(call: Call) -> Aggregate:
     if found := call.read(AGGREGATES.having, "id", [_id(call)]):
         return found[0]
     raise not_found("Aggregate", call.path["aggregate_id"])
 
 
 def show(call: Call) -> Document:
-    return {"aggregate": DETAIL.one(call, named(call))}
+    return {"aggregate": DETAIL.one(call, from_path(call))}
 
 
 def create(call: Call) -> Document:
-    asked = call.body["aggregate"]
-    metadata = {ZONE_KEY: asked[ZONE_KEY]} if asked.get(ZONE_KEY) else {}
-    new = Aggregate(uuid=str(uuid.uuid4()), name=asked["name"], metadata=metadata, created_at=call.now)
+    body = call.body["aggregate"]
+    metadata = {ZONE_KEY: body[ZONE_KEY]} if body.get(ZONE_KEY) else {}
+    new = Aggregate(uuid=str(uuid.uuid4()), name=body["name"], metadata=metadata, created_at=call.now)
     try:
         return {
             "aggregate": CREATED.one(
@@ -111,13 +111,13 @@ def create(call: Call) -> Document:
 
 
 def update(call: Call) -> Document:
-    asked = call.body["aggregate"]
-    if not asked:
+    body = call.body["aggregate"]
+    if not body:
         raise HttpError(400, "Invalid input for field/attribute aggregate: it needs name or availability_zone.")
 
-    def change(editor: aggregate_changes.Editor) -> None:
-        editor.rename(asked.get("name", editor.aggregate.name))
-        editor.change_metadata({ZONE_KEY: asked.get(ZONE_KEY, editor.aggregate.zone)})
+    def change(editor: aggregate_changes.AggregateEditor) -> None:
+        editor.rename(body.get("name", editor.aggregate.name))
+        editor.change_metadata({ZONE_KEY: body.get(ZONE_KEY, editor.aggregate.zone)})
 
     return _edit(call, change, "update", 400)
 
@@ -135,7 +135,7 @@ def remove_host(call: Call) -> Document:
 
 
 def delete(call: Call) -> None:
-    _edit(call, aggregate_changes.Editor.delete, "delete", 400)
+    _edit(call, aggregate_changes.AggregateEditor.delete, "delete", 400)
 
 
 ALL, ONE = "/os-aggregates", "/os-aggregates/{aggregate_id}"

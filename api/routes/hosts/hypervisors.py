@@ -1,4 +1,4 @@
-"""Nodes as Nova's hypervisors. Their figures are Placement's: what is used is what is claimed."""
+"""Nodes as Nova's hypervisors. The statistics come from Placement, so usage is the sum of the claims."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,22 +15,22 @@ from wharfinger.api.routes.servers.server_view import instance_name
 from wharfinger.api.routing import Document, Route, path_uuid
 from wharfinger.api.validation import Field, Query, boolean
 from wharfinger.api.versions import between, since, until
-from wharfinger.api.views import ABSENT, Batch, Shown, View, always
+from wharfinger.api.views import ABSENT, Batch, View, ViewField, always
 from wharfinger.apidb.hosts.nodes import Site, load_sites
-from wharfinger.apidb.hosts.services import Load, Resident, load_loads, load_residents
+from wharfinger.apidb.hosts.services import HostedServer, NodeUsage, load_hosted_servers, load_node_usage
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.host_calls import Uptime
 
 UUIDS = since("2.53")
-WITH_FIGURES = until("2.87")
+WITH_STATISTICS = until("2.87")
 
 
 @dataclass(frozen=True)
 class Hypervisor:
     site: Site
     # These two are read only for a reply that shows them.
-    load: Load
-    residents: Sequence[Resident]
+    load: NodeUsage
+    residents: Sequence[HostedServer]
 
 
 def _id(site: Site, call: Call) -> str | int:
@@ -45,7 +45,7 @@ def _free(resource_class: str) -> Callable[[Hypervisor], int]:
     return lambda node: node.load.total(resource_class) - node.load.taken(resource_class)
 
 
-FIGURES: dict[str, Callable[[Hypervisor], int]] = {
+STATISTICS: dict[str, Callable[[Hypervisor], int]] = {
     "vcpus": lambda node: node.load.total("VCPU"),
     "vcpus_used": lambda node: node.load.taken("VCPU"),
     "memory_mb": lambda node: node.load.total("MEMORY_MB"),
@@ -60,37 +60,37 @@ FIGURES: dict[str, Callable[[Hypervisor], int]] = {
 }
 
 
-def _figure(name: str) -> Shown[Hypervisor]:
-    return Shown(name, lambda node, _: FIGURES[name](node), WITH_FIGURES)
+def _statistic(name: str) -> ViewField[Hypervisor]:
+    return ViewField(name, lambda node, _: STATISTICS[name](node), WITH_STATISTICS)
 
 
 SERVICE = View[Site](
-    Shown("id", lambda site, _: site.host_number, until("2.52")),
-    Shown("id", lambda site, _: site.host_id, UUIDS),
-    Shown("host", lambda site, _: site.host),
-    Shown("disabled_reason", services.disabled_reason),
+    ViewField("id", lambda site, _: site.host_number, until("2.52")),
+    ViewField("id", lambda site, _: site.host_id, UUIDS),
+    ViewField("host", lambda site, _: site.host),
+    ViewField("disabled_reason", services.disabled_reason),
 )
 SUMMARY = View[Hypervisor](
-    Shown("id", lambda node, call: _id(node.site, call)),
-    Shown("hypervisor_hostname", lambda node, _: node.site.node),
-    Shown("state", lambda node, call: services.state(node.site, call)),
-    Shown("status", lambda node, call: services.status(node.site, call)),
+    ViewField("id", lambda node, call: _id(node.site, call)),
+    ViewField("hypervisor_hostname", lambda node, _: node.site.node),
+    ViewField("state", lambda node, call: services.state(node.site, call)),
+    ViewField("status", lambda node, call: services.status(node.site, call)),
 )
 DETAIL = View[Hypervisor](
     *SUMMARY.rows,
-    Shown("hypervisor_type", lambda node, _: node.site.hypervisor_type),
-    Shown("hypervisor_version", lambda node, _: node.site.hypervisor_version),
-    Shown("host_ip", lambda node, _: node.site.address),
-    Shown("service", Batch(lambda nodes, call: SERVICE.all(call, [node.site for node in nodes]))),
-    Shown("cpu_info", lambda node, _: msgspec.json.encode(node.load.cpu_info).decode(), until("2.27")),
-    Shown("cpu_info", lambda node, _: node.load.cpu_info, between("2.28", "2.87")),
-    *map(_figure, FIGURES),
+    ViewField("hypervisor_type", lambda node, _: node.site.hypervisor_type),
+    ViewField("hypervisor_version", lambda node, _: node.site.hypervisor_version),
+    ViewField("host_ip", lambda node, _: node.site.address),
+    ViewField("service", Batch(lambda nodes, call: SERVICE.all(call, [node.site for node in nodes]))),
+    ViewField("cpu_info", lambda node, _: msgspec.json.encode(node.load.cpu_info).decode(), until("2.27")),
+    ViewField("cpu_info", lambda node, _: node.load.cpu_info, between("2.28", "2.87")),
+    *map(_statistic, STATISTICS),
     # Only `show` asks the host: a list would wait for the slowest.
-    Shown("uptime", always(None), since("2.88")),
+    ViewField("uptime", always(None), since("2.88")),
 )
 SERVERS = View[Hypervisor](
-    Shown("servers", lambda node, call: _servers(node, call) or ABSENT, until("2.74")),
-    Shown("servers", _servers, since("2.75")),
+    ViewField("servers", lambda node, call: _servers(node, call) or ABSENT, until("2.74")),
+    ViewField("servers", _servers, since("2.75")),
 )
 
 PAGING = Paging(since("2.33"))
@@ -112,14 +112,14 @@ def _matching(call: Call, part: str) -> list[Site]:
 
 
 def _read(call: Call, sites: Sequence[Site], *, figures: bool, servers: bool) -> list[Hypervisor]:
-    loads = call.read(load_loads, [site.node_id for site in sites]) if figures else {}
-    residents = call.read(load_residents, {site.host for site in sites}) if figures or servers else {}
-    nothing = Load({}, {}, {})
+    loads = call.read(load_node_usage, [site.node_id for site in sites]) if figures else {}
+    residents = call.read(load_hosted_servers, {site.host for site in sites}) if figures or servers else {}
+    nothing = NodeUsage({}, {}, {})
     return [Hypervisor(s, loads.get(s.node_id, nothing), residents.get((s.host, s.node), ())) for s in sites]
 
 
 def _show(call: Call, view: View[Hypervisor], sites: Sequence[Site], servers: bool) -> list[dict[str, object]]:
-    nodes = _read(call, sites, figures=view is DETAIL and WITH_FIGURES.covers(call.version), servers=servers)
+    nodes = _read(call, sites, figures=view is DETAIL and WITH_STATISTICS.covers(call.version), servers=servers)
     return (View(*view.rows, *SERVERS.rows) if servers else view).all(call, nodes)
 
 
@@ -136,7 +136,7 @@ def _list(call: Call, view: View[Hypervisor]) -> Document:
     return {"hypervisors": _show(call, view, page, servers), **PAGING.links(call, "hypervisors_links", page, marker_of)}
 
 
-def _named(call: Call) -> Site:
+def _from_path(call: Call) -> Site:
     if UUIDS.covers(call.version):
         sites = _sites(call, [path_uuid(call, "node")])
     else:
@@ -147,7 +147,7 @@ def _named(call: Call) -> Site:
 
 
 def show(call: Call) -> Document:
-    site = _named(call)
+    site = _from_path(call)
     (shown,) = _show(call, DETAIL, [site], call.query.get("with_servers", False))
     if "uptime" in shown and isinstance(reply := host_calls.uptime(call, site.node_id), Uptime):
         shown["uptime"] = reply.text
@@ -155,12 +155,12 @@ def show(call: Call) -> Document:
 
 
 def uptime(call: Call) -> Document:
-    site = _named(call)
+    site = _from_path(call)
     reply = host_calls.uptime(call, site.node_id)
     if not isinstance(reply, Uptime):
         raise HttpError(400, f"Compute service of {site.host} is unavailable at this time. {reply.reason}")
     if reply.text is None:
-        unsupported.Refusal("reading the uptime of this kind of host")(call)
+        unsupported.NotSupported("reading the uptime of this kind of host")(call)
     return {"hypervisor": {**_show(call, SUMMARY, [site], False)[0], "uptime": reply.text}}
 
 
@@ -170,7 +170,7 @@ def _search(call: Call, *, servers: bool) -> Document:
 
 def statistics(call: Call) -> Document:
     nodes = _read(call, [site for site in _sites(call) if site.enabled], figures=True, servers=False)
-    sums = {name: sum(map(figure, nodes)) for name, figure in FIGURES.items()}
+    sums = {name: sum(map(figure, nodes)) for name, figure in STATISTICS.items()}
     return {"hypervisor_statistics": {"count": len(nodes), **sums}}
 
 
@@ -179,7 +179,7 @@ RULE = "os_compute_api:os-hypervisors"
 ROUTES = [
     Route("GET", ALL, lambda call: _list(call, SUMMARY), rule=f"{RULE}:list", query=LIST),
     Route("GET", f"{ALL}/detail", lambda call: _list(call, DETAIL), rule=f"{RULE}:list-detail", query=LIST),
-    Route("GET", f"{ALL}/statistics", statistics, WITH_FIGURES, rule=f"{RULE}:statistics"),
+    Route("GET", f"{ALL}/statistics", statistics, WITH_STATISTICS, rule=f"{RULE}:statistics"),
     Route("GET", NAMED, show, rule=f"{RULE}:show", query=ONE),
     Route("GET", f"{NAMED}/search", lambda call: _search(call, servers=False), until("2.52"), rule=f"{RULE}:search"),
     Route("GET", f"{NAMED}/servers", lambda call: _search(call, servers=True), until("2.52"), rule=f"{RULE}:servers"),

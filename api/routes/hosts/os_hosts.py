@@ -10,11 +10,11 @@ from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routes.hosts import services
-from wharfinger.api.routes.unsupported import Refusal
+from wharfinger.api.routes.unsupported import NotSupported
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Choice, Field, Object, Parsed, Query
 from wharfinger.api.versions import until
-from wharfinger.apidb.hosts.services import Service, load_loads, load_services
+from wharfinger.apidb.hosts.services import Service, load_node_usage, load_services
 from wharfinger.apidb.schema.tables import nodes, servers
 from wharfinger.common.http.errors import HttpError
 
@@ -35,36 +35,36 @@ def index(call: Call) -> Document:
 
 
 def show(call: Call) -> Document:
-    host = _named(call)
+    host = _from_path(call)
     rows = call.read(_resources, host)
     return {"host": [{"resource": {"host": host.name, "project": name, **row}} for name, row in rows]}
 
 
 def update(call: Call) -> Document:
     if not call.body:
-        raise HttpError(400, "Nothing was asked for: give status.")
-    host = _named(call)
+        raise HttpError(400, "The request changes nothing: give status.")
+    host = _from_path(call)
     if "maintenance_mode" in call.body:
-        Refusal("a maintenance mode: `openstack wharfinger host drain` empties a host")(call)
+        NotSupported("a maintenance mode: `openstack wharfinger host drain` empties a host")(call)
     changed = services.change(call, host.id, {"disabled": not call.body["status"], "disabled_reason": None})
     return {"host": host.name, "status": services.status(changed, call)}
 
 
 def switch_power(call: Call) -> NoReturn:
-    _named(call)
-    Refusal("switching a host's power")(call)
+    _from_path(call)
+    NotSupported("switching a host's power")(call)
 
 
-def _named(call: Call) -> Service:
+def _from_path(call: Call) -> Service:
     if found := call.read(load_services, [call.path["host"]]):
         return found[0]
     raise not_found("Compute host", call.path["host"])
 
 
 def _resources(connection: sa.Connection, host: Service) -> list[tuple[str, Mapping[str, int]]]:
-    """Of all its nodes: what they have and what is held of it, then its servers' flavors, in all and by project."""
+    """The total and claimed resources of the host's nodes, then the sum of its servers' flavors, also by project."""
     node_ids = connection.scalars(sa.select(nodes.c.id).where(nodes.c.host_id == host.id, nodes.c.present)).all()
-    loads = load_loads(connection, node_ids).values()
+    loads = load_node_usage(connection, node_ids).values()
     residents = sa.select(*servers.c["project_id", "flavor"]).where(
         servers.c.host == host.name, servers.c.deleted_at.is_(None)
     )

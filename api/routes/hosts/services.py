@@ -11,10 +11,10 @@ from wharfinger.api.routing import Document, Route, path_uuid
 from wharfinger.api.server_changes import wait_until
 from wharfinger.api.validation import Choice, Field, Object, Query, Text, boolean
 from wharfinger.api.versions import between, since, until
-from wharfinger.api.views import Shown, View, always, to_microsecond
+from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.hosts import inconsistencies, removal
 from wharfinger.apidb.hosts.nodes import Reach, Site, update_host
-from wharfinger.apidb.hosts.services import Service, find_service, load_claimants, load_services
+from wharfinger.apidb.hosts.services import Service, find_service, load_servers_with_claims, load_services
 from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
@@ -22,14 +22,14 @@ from wharfinger.common.protocol.messages import Wake
 # Tools filter on Nova's name.
 BINARY = "nova-compute"
 REMOVAL_SECONDS = 10
-IN_DOUBT = (
+QUARANTINED = (
     "cannot be enabled while it contradicts the API database. List its guests with `openstack wharfinger audit`, "
-    "and settle each with `openstack wharfinger guest keep` or `guest remove`."
+    "and resolve each with `openstack wharfinger guest keep` or `guest remove`."
 )
 
 
 def state(host: Service | Site, call: Call) -> str:
-    """Tools fence and evacuate a host that is down. That we cannot hear its cell says nothing of the host."""
+    """A host in a silent cell is shown as up: it may be running, and tools fence and evacuate a host that is down."""
     return "down" if host.reach(call.now, call.settings.service_down_time) is Reach.DOWN else "up"
 
 
@@ -42,9 +42,9 @@ def disabled_reason(host: Service | Site, call: Call) -> str | None:
         return host.disabled_reason or host.problem
     host_id = host.id if isinstance(host, Service) else host.host_id
     found = sorted(
-        doubt for doubt in call.read(inconsistencies.load_inconsistencies, "host_id", [host_id]) if not doubt.settled
+        item for item in call.read(inconsistencies.load_inconsistencies, "host_id", [host_id]) if not item.settled
     )
-    first = "".join(f": {doubt.kind} (server {doubt.server_id[:36]})" for doubt in found[:1])
+    first = "".join(f": {item.kind} (server {item.server_id[:36]})" for item in found[:1])
     more = f" and {len(found) - 1} more" if len(found) > 1 else ""
     return f"The host contradicts the API database{first}{more}. See `openstack wharfinger audit`."
 
@@ -55,17 +55,17 @@ def _status_or_unknown(service: Service, call: Call) -> str:
 
 
 SERVICE = View[Service](
-    Shown("id", lambda service, _: service.number, until("2.52")),
-    Shown("id", lambda service, _: service.id, since("2.53")),
-    Shown("binary", always(BINARY)),
-    Shown("host", lambda service, _: service.name),
-    Shown("zone", lambda service, call: service.zone or call.settings.default_zone),
-    Shown("state", state),
-    Shown("status", status, until("2.68")),
-    Shown("status", _status_or_unknown, since("2.69")),
-    Shown("disabled_reason", disabled_reason),
-    Shown("forced_down", lambda service, _: service.forced_down, since("2.11")),
-    Shown("updated_at", lambda service, _: to_microsecond(service.heard_at())),
+    ViewField("id", lambda service, _: service.number, until("2.52")),
+    ViewField("id", lambda service, _: service.id, since("2.53")),
+    ViewField("binary", always(BINARY)),
+    ViewField("host", lambda service, _: service.name),
+    ViewField("zone", lambda service, call: service.zone or call.settings.default_zone),
+    ViewField("state", state),
+    ViewField("status", status, until("2.68")),
+    ViewField("status", _status_or_unknown, since("2.69")),
+    ViewField("disabled_reason", disabled_reason),
+    ViewField("forced_down", lambda service, _: service.forced_down, since("2.11")),
+    ViewField("updated_at", lambda service, _: to_microsecond(service.heard_at())),
 )
 
 LIST = Query(Field("host", field_types.TEXT), Field("binary", field_types.TEXT), strict=since("2.75"))
@@ -87,16 +87,16 @@ def index(call: Call) -> Document:
 
 
 def update(call: Call) -> Document:
-    host_id, asked = path_uuid(call, "service_id"), call.body
+    host_id, body = path_uuid(call, "service_id"), call.body
     values: dict[str, Any] = {}
-    if "disabled_reason" in asked and asked.get("status") != "disabled":
+    if "disabled_reason" in body and body.get("status") != "disabled":
         raise HttpError(400, "A disabled_reason can be given only with the status disabled.")
-    if "status" in asked:
-        values |= {"disabled": asked["status"] == "disabled", "disabled_reason": asked.get("disabled_reason")}
-    if "forced_down" in asked:
-        values["forced_down"] = asked["forced_down"]
+    if "status" in body:
+        values |= {"disabled": body["status"] == "disabled", "disabled_reason": body.get("disabled_reason")}
+    if "forced_down" in body:
+        values["forced_down"] = body["forced_down"]
     if not values:
-        raise HttpError(400, "Nothing was asked for: give status or forced_down.")
+        raise HttpError(400, "The request changes nothing: give status or forced_down.")
     return {"service": SERVICE.one(call, change(call, host_id, values))}
 
 
@@ -106,7 +106,7 @@ def change(call: Call, host_id: str, values: dict[str, Any]) -> Service:
         if not (service := find_service(connection, host_id)):
             raise not_found("Service", host_id)
         if service.in_doubt and values.get("disabled") is False:
-            raise HttpError(409, f"{service.name} {IN_DOUBT}")
+            raise HttpError(409, f"{service.name} {QUARANTINED}")
         return service
 
     return call.write(work)
@@ -120,7 +120,7 @@ def _change_named(call: Call, shown: dict[str, object], **values: Any) -> Docume
     return {"service": {"host": host, "binary": BINARY, **shown}}
 
 
-def _needed(call: Call, field: str) -> Any:
+def _required(call: Call, field: str) -> Any:
     if field not in call.body:
         raise HttpError(400, f"Invalid input for field/attribute {field}: it is required.")
     return call.body[field]
@@ -137,24 +137,24 @@ def disable(call: Call) -> Document:
 
 
 def disable_with_reason(call: Call) -> Document:
-    _needed(call, "disabled_reason")
+    _required(call, "disabled_reason")
     return disable(call)
 
 
 def force_down(call: Call) -> Document:
-    forced_down = _needed(call, "forced_down")
+    forced_down = _required(call, "forced_down")
     return _change_named(call, {"forced_down": forced_down}, forced_down=forced_down)
 
 
 def delete(call: Call) -> None:
-    service = _named_by_path(call)
+    service = _from_path(call)
 
     def begin(connection: sa.Connection) -> set[str]:
         removal.begin_removal(connection, service.id, call.now)
-        return load_claimants(connection, service.id)
+        return load_servers_with_claims(connection, service.id)
 
     def finish(connection: sa.Connection) -> bool:
-        emptied = not load_claimants(connection, service.id)
+        emptied = not load_servers_with_claims(connection, service.id)
         removal.finish_removal(connection, service.id)
         return emptied
 
@@ -171,7 +171,7 @@ def delete(call: Call) -> None:
         wait_until(lambda: call.write(finish), REMOVAL_SECONDS)
 
 
-def _named_by_path(call: Call) -> Service:
+def _from_path(call: Call) -> Service:
     named = call.path["service_id"]
     if since("2.53").covers(call.version):
         service = call.read(find_service, path_uuid(call, "service_id"))

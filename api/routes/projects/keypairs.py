@@ -10,7 +10,7 @@ from wharfinger.api.paging import Paging
 from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import Choice, Field, Query, Text, WordOr, wrapped
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import Shown, View, always, to_microsecond
+from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.catalog import keypairs as store
 from wharfinger.apidb.catalog.keypairs import KeypairRecord
 from wharfinger.apidb.catalog.quotas import load_quota
@@ -19,19 +19,19 @@ from wharfinger.apidb.schema.catalog_tables import keypairs
 from wharfinger.common.http.errors import HttpError
 
 SUMMARY = View[KeypairRecord](
-    Shown("name", lambda keypair, _: keypair.name),
-    Shown("public_key", lambda keypair, _: keypair.public_key),
-    Shown("fingerprint", lambda keypair, _: keypair.fingerprint),
-    Shown("type", lambda keypair, _: keypair.type, since("2.2")),
+    ViewField("name", lambda keypair, _: keypair.name),
+    ViewField("public_key", lambda keypair, _: keypair.public_key),
+    ViewField("fingerprint", lambda keypair, _: keypair.fingerprint),
+    ViewField("type", lambda keypair, _: keypair.type, since("2.2")),
 )
-CREATED = View[KeypairRecord](*SUMMARY.rows, Shown("user_id", lambda keypair, _: keypair.user_id))
+CREATED = View[KeypairRecord](*SUMMARY.rows, ViewField("user_id", lambda keypair, _: keypair.user_id))
 DETAIL = View[KeypairRecord](
     *CREATED.rows,
-    Shown("id", lambda keypair, _: keypair.id),
-    Shown("created_at", lambda keypair, _: to_microsecond(keypair.created_at)),
-    Shown("updated_at", always(None)),
-    Shown("deleted_at", always(None)),
-    Shown("deleted", always(False)),
+    ViewField("id", lambda keypair, _: keypair.id),
+    ViewField("created_at", lambda keypair, _: to_microsecond(keypair.created_at)),
+    ViewField("updated_at", always(None)),
+    ViewField("deleted_at", always(None)),
+    ViewField("deleted", always(False)),
 )
 
 
@@ -58,8 +58,8 @@ LIST = Query(USER, *PAGING.fields, strict=since("2.75"))
 
 
 def _owner(call: Call) -> Target:
-    asked = call.body["keypair"] if call.body else call.query
-    return {"user_id": asked.get("user_id") or call.caller.user_id}
+    body = call.body["keypair"] if call.body else call.query
+    return {"user_id": body.get("user_id") or call.caller.user_id}
 
 
 def index(call: Call) -> Document:
@@ -78,15 +78,15 @@ def show(call: Call) -> Document:
 
 
 def create(call: Call) -> Document:
-    asked, user_id = call.body["keypair"], call.target["user_id"]
-    key_type, public_key, secret = asked.get("type", "ssh"), asked.get("public_key"), {}
+    body, user_id = call.body["keypair"], call.target["user_id"]
+    key_type, public_key, secret = body.get("type", "ssh"), body.get("public_key"), {}
     if public_key is None:
         with call.backend.fairness.large.holding(call.project_id, WAIT_SECONDS):
             public_key, secret["private_key"] = public_keys.generate(key_type, user_id)
     try:
         keypair = KeypairRecord(
             user_id=user_id,
-            name=asked["name"],
+            name=body["name"],
             type=key_type,
             public_key=public_key,
             fingerprint=public_keys.fingerprint(key_type, public_key),
@@ -96,12 +96,12 @@ def create(call: Call) -> Document:
     except public_keys.BadKey as problem:
         raise HttpError(400, f"Keypair data is invalid: {problem}") from None
     except store.KeypairExists:
-        raise HttpError(409, f"Key pair '{asked['name']}' already exists.") from None
+        raise HttpError(409, f"Key pair '{body['name']}' already exists.") from None
     return {"keypair": CREATED.one(call, keypair) | secret}
 
 
 def _add(call: Call, connection: sa.Connection, keypair: KeypairRecord) -> None:
-    with quotas.refusing():
+    with quotas.over_quota_as_403():
         load_quota(connection, call.settings.quotas, call.project_id, keypair.user_id).take_keypair(connection)
     store.add_keypair(connection, keypair)
 

@@ -31,7 +31,7 @@ USAGES = {
     "totalFloatingIpsUsed": "floating_ips",
     "totalSecurityGroupsUsed": "security_groups",
 }
-# Any other name lasts as long as its resource.
+# Any other name exists in the same microversions as its resource.
 VERSIONS = {"maxImageMeta": until("2.38")}
 RULE = "os_compute_api:limits"
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from wharfinger.api import field_types
 from wharfinger.api.call import Call
-from wharfinger.api.quotas import LARGEST
+from wharfinger.api.quotas import MAX_LIMIT
 from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import Field, Integer, Invalid, Query, WordOr, boolean, wrapped
 from wharfinger.api.versions import since, until
@@ -32,7 +32,7 @@ SHOWN_IN_CLASSES = SET_IN_CLASSES | dict.fromkeys(_GROUPS, since("2.50"))
 
 
 def _limit_fields(resources: dict[str, Span]) -> list[Field]:
-    return [Field(name, Integer(UNLIMITED, LARGEST), versions) for name, versions in resources.items()]
+    return [Field(name, Integer(UNLIMITED, MAX_LIMIT), versions) for name, versions in resources.items()]
 
 
 UPDATE = wrapped("quota_set", *_limit_fields(IN_SETS), Field("force", boolean))
@@ -44,7 +44,7 @@ def defaults_of(call: Call) -> Amounts:
     return {**RETIRED, **call.settings.quotas}
 
 
-def _named(call: Call, parameter: str) -> str:
+def _path_name(call: Call, parameter: str) -> str:
     try:
         return field_types.NAME(call.path[parameter], call.version)
     except Invalid as invalid:
@@ -52,10 +52,10 @@ def _named(call: Call, parameter: str) -> str:
 
 
 def _project(call: Call) -> Target:
-    return {"project_id": _named(call, "tenant_id")}
+    return {"project_id": _path_name(call, "tenant_id")}
 
 
-def _holder(call: Call) -> tuple[str, str]:
+def _project_and_user(call: Call) -> tuple[str, str]:
     return call.target["project_id"], call.query.get("user_id", WHOLE_PROJECT)
 
 
@@ -64,7 +64,7 @@ def _shown(call: Call, limits: Amounts, resources: dict[str, Span] = IN_SETS) ->
 
 
 def _limits(call: Call) -> dict[str, int]:
-    quota = call.read(store.load_quota, defaults_of(call), *_holder(call))
+    quota = call.read(store.load_quota, defaults_of(call), *_project_and_user(call))
     return _shown(call, {**quota.project, **quota.user})
 
 
@@ -74,7 +74,7 @@ def show(call: Call) -> Document:
 
 def detail(call: Call) -> Document:
     limits = _limits(call)
-    used = call.read(store.count_usage, limits, *_holder(call))
+    used = call.read(store.count_usage, limits, *_project_and_user(call))
     rows = {name: {"limit": limit, "in_use": used[name], "reserved": 0} for name, limit in limits.items()}
     return {"quota_set": {"id": call.target["project_id"], **rows}}
 
@@ -89,19 +89,19 @@ def update(call: Call) -> Document:
     force = limits.pop("force", False)
 
     def work(connection: sa.Connection) -> None:
-        # Written first, since that takes the project's guard.
-        store.set_limits(connection, *_holder(call), limits)
+        # Write first, because that takes the project's quota lock.
+        store.set_limits(connection, *_project_and_user(call), limits)
         if not force:
-            _check_sense(call, connection, limits)
+            _check_limits(call, connection, limits)
 
     call.write(work)
     return {"quota_set": _limits(call)}
 
 
-def _check_sense(call: Call, connection: sa.Connection, limits: Amounts) -> None:
-    """No limit is below what is in use, and no user's is above the project's."""
-    project = store.load_quota(connection, defaults_of(call), *_holder(call)).project
-    used = store.count_usage(connection, limits, *_holder(call))
+def _check_limits(call: Call, connection: sa.Connection, limits: Amounts) -> None:
+    """Refuse a limit below the current usage, or a user's limit above the project's."""
+    project = store.load_quota(connection, defaults_of(call), *_project_and_user(call)).project
+    used = store.count_usage(connection, limits, *_project_and_user(call))
     for name, limit in limits.items():
         subject = f"Quota limit {limit} for {name}"
         if UNLIMITED < limit < used[name]:
@@ -111,7 +111,7 @@ def _check_sense(call: Call, connection: sa.Connection, limits: Amounts) -> None
 
 
 def delete(call: Call) -> None:
-    call.write(lambda connection: store.clear_limits(connection, *_holder(call)))
+    call.write(lambda connection: store.clear_limits(connection, *_project_and_user(call)))
 
 
 def _class_limits(call: Call, name: str) -> dict[str, int]:
@@ -119,12 +119,12 @@ def _class_limits(call: Call, name: str) -> dict[str, int]:
 
 
 def show_class(call: Call) -> Document:
-    name = _named(call, "name")
+    name = _path_name(call, "name")
     return {"quota_class_set": {"id": name, **_class_limits(call, name)}}
 
 
 def update_class(call: Call) -> Document:
-    name = _named(call, "name")
+    name = _path_name(call, "name")
     call.write(lambda connection: store.set_class(connection, name, call.body["quota_class_set"]))
     return {"quota_class_set": _class_limits(call, name)}
 

@@ -11,7 +11,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import Choice, Field, Integer, ListOf, Object, Parsed, Query, wrapped
 from wharfinger.api.versions import between, since, until
-from wharfinger.api.views import Batch, Shown, View, always
+from wharfinger.api.views import Batch, View, ViewField, always
 from wharfinger.apidb.catalog import server_groups as store
 from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.apidb.catalog.server_groups import Group
@@ -28,15 +28,15 @@ def _rules(group: Group, call: Call) -> dict[str, int]:
 
 
 GROUP = View[Group](
-    Shown("id", lambda group, _: group.id),
-    Shown("name", lambda group, _: group.name),
-    Shown("members", Batch(_members)),
-    Shown("project_id", lambda group, _: group.project_id, since("2.13")),
-    Shown("user_id", lambda group, _: group.user_id, since("2.13")),
-    Shown("policies", lambda group, _: [group.policy], until("2.63")),
-    Shown("metadata", always({}), until("2.63")),
-    Shown("policy", lambda group, _: group.policy, since("2.64")),
-    Shown("rules", _rules, since("2.64")),
+    ViewField("id", lambda group, _: group.id),
+    ViewField("name", lambda group, _: group.name),
+    ViewField("members", Batch(_members)),
+    ViewField("project_id", lambda group, _: group.project_id, since("2.13")),
+    ViewField("user_id", lambda group, _: group.user_id, since("2.13")),
+    ViewField("policies", lambda group, _: [group.policy], until("2.63")),
+    ViewField("metadata", always({}), until("2.63")),
+    ViewField("policy", lambda group, _: group.policy, since("2.64")),
+    ViewField("rules", _rules, since("2.64")),
 )
 
 
@@ -84,10 +84,10 @@ def _owner(call: Call) -> Target:
 
 
 def index(call: Call) -> Document:
-    everyones = "all_projects" in call.query and call.may(f"{RULE}:index:all_projects")
-    most = call.settings.page_limit
-    page = call.query.get("offset", 0), min(call.query.get("limit") or most, most)
-    groups = call.read(store.list_groups, None if everyones else call.project_id, *page)
+    all_projects = "all_projects" in call.query and call.may(f"{RULE}:index:all_projects")
+    maximum = call.settings.page_limit
+    page = call.query.get("offset", 0), min(call.query.get("limit") or maximum, maximum)
+    groups = call.read(store.list_groups, None if all_projects else call.project_id, *page)
     return {"server_groups": GROUP.all(call, groups)}
 
 
@@ -96,20 +96,20 @@ def show(call: Call) -> Document:
 
 
 def create(call: Call) -> Document:
-    asked = call.body["server_group"]
+    body = call.body["server_group"]
     group = Group(
         id=str(uuid.uuid4()),
         project_id=call.project_id,
         user_id=call.caller.user_id,
-        name=asked["name"],
-        policy=asked.get("policy") or asked["policies"],
-        max_per_host=asked.get("rules", {}).get("max_server_per_host"),
+        name=body["name"],
+        policy=body.get("policy") or body["policies"],
+        max_per_host=body.get("rules", {}).get("max_server_per_host"),
     )
     if group.max_per_host and group.policy != Policy.ANTI_AFFINITY:
         raise HttpError(400, "Only anti-affinity policy supports rules.")
 
     def add(connection: sa.Connection) -> None:
-        with quotas.refusing():
+        with quotas.over_quota_as_403():
             quotas.callers_quota(call, connection).take(connection, {"server_groups": 1})
         store.GROUPS.insert(connection, [group])
 

@@ -10,7 +10,7 @@ from wharfinger.api.routing import Document, Route
 from wharfinger.apidb.hosts.services import load_services
 from wharfinger.common.http.errors import HttpError
 
-MOMENT = "%Y-%m-%d %H:%M:%S"
+TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 
 
 def index(call: Call) -> Document:
@@ -20,7 +20,7 @@ def index(call: Call) -> Document:
 def show(call: Call) -> Document:
     text = call.path["before"]
     try:
-        before = datetime.datetime.strptime(text, f"{MOMENT}.%f" if "." in text else MOMENT).replace(
+        before = datetime.datetime.strptime(text, f"{TIME_FORMAT}.%f" if "." in text else TIME_FORMAT).replace(
             tzinfo=datetime.UTC
         )
         return {"instance_usage_audit_log": _log(call, before)}
@@ -38,8 +38,8 @@ def _log(call: Call, before: datetime.datetime) -> Document:
     beginning = _start_of_month_before(ending)
     host_ids = [service.id for service in call.read(load_services)]
     return {
-        "period_beginning": beginning.strftime(MOMENT),
-        "period_ending": ending.strftime(MOMENT),
+        "period_beginning": beginning.strftime(TIME_FORMAT),
+        "period_ending": ending.strftime(TIME_FORMAT),
         "num_hosts": len(host_ids),
         "num_hosts_not_run": len(host_ids),
         "hosts_not_run": host_ids,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wharfinger.api.call import Call
-from wharfinger.api.field_types import MOMENT, TEXT
+from wharfinger.api.field_types import TEXT, TIMESTAMP
 from wharfinger.api.paging import Paging
 from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import Field, Query, WordOr
@@ -17,8 +17,8 @@ from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:os-simple-tenant-usage"
 PAGING = Paging(since("2.40"))
-PERIOD = Field("start", WordOr([""], MOMENT)), Field("end", WordOr([""], MOMENT)), *PAGING.fields
-# Nova's schema has no word for a server that can still be restored.
+PERIOD = Field("start", WordOr([""], TIMESTAMP)), Field("end", WordOr([""], TIMESTAMP)), *PAGING.fields
+# Nova's schema has no state for a soft-deleted server.
 STATES = {VmState.DELETED: "terminated", VmState.SOFT_DELETED: "stopped"}
 
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
-from wharfinger.api.routes.unsupported import Refusal
+from wharfinger.api.routes.unsupported import NotSupported
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Choice, Field, Object, Query
 from wharfinger.api.versions import between, since, until
@@ -16,13 +16,13 @@ from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import CLAIMS
 from wharfinger.apidb.servers.console_tokens import Grant, add_grant, find_grant
 from wharfinger.common.abilities import Ability
-from wharfinger.common.consoles import Console, Pass, hash_of, new_token
+from wharfinger.common.consoles import Console, ConsoleGrant, hash_of, new_token
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.protocol.messages import Subject
+from wharfinger.common.protocol.messages import GuestInfoKind
 
 RULE = "os_compute_api:os-remote-consoles"
 # By protocol and type.
-BUILT = {("vnc", "novnc"): Console.VNC, ("serial", "serial"): Console.SERIAL}
+SUPPORTED = {("vnc", "novnc"): Console.VNC, ("serial", "serial"): Console.SERIAL}
 # Each action's protocol, and the types that it may name.
 ACTIONS = {
     "os-getVNCConsole": ("vnc", ("novnc", "xvpvnc")),
@@ -31,7 +31,7 @@ ACTIONS = {
 # In the order in which microversions added them.
 PROTOCOLS = ("vnc", "serial", "spice", "rdp", "mks")
 TYPES = ("novnc", "xvpvnc", "serial", "spice-html5", "rdp-html5", "webmks", "spice-direct")
-WANTED = Object(
+REMOTE_CONSOLE = Object(
     Field("protocol", Choice(PROTOCOLS[:-1]), until("2.7"), required=True),
     Field("protocol", Choice(PROTOCOLS), since("2.8"), required=True),
     Field("type", Choice(TYPES[:-2]), until("2.7"), required=True),
@@ -41,8 +41,8 @@ WANTED = Object(
 
 
 def create(call: Call) -> Document:
-    wanted = call.body["remote_console"]
-    return {"remote_console": {**wanted, "url": _url(call, wanted["protocol"], wanted["type"])}}
+    requested = call.body["remote_console"]
+    return {"remote_console": {**requested, "url": _url(call, requested["protocol"], requested["type"])}}
 
 
 def create_by_action(call: Call, protocol: str) -> Document:
@@ -58,45 +58,45 @@ def show_token(call: Call) -> Document:
 
 
 def _url(call: Call, protocol: str, kind: str) -> str:
-    console = BUILT.get((protocol, kind))
+    console = SUPPORTED.get((protocol, kind))
     if console is None or not (base := call.settings.consoles.base_urls.get(console)):
         raise HttpError(400, f"Unavailable console type {kind} for the protocol {protocol}.")
-    query = urlencode({"token": _issue(call, console)})
+    query = urlencode({"token": _issue_token(call, console)})
     if console is Console.VNC:
         # noVNC's page connects to the path that it is given.
         query = urlencode({"path": f"?{query}"})
     return f"{base}{'&' if '?' in base else '?'}{query}"
 
 
-def _issue(call: Call, console: Console) -> str:
+def _issue_token(call: Call, console: Console) -> str:
     server, settings, token = call.server, call.settings.consoles, new_token()
     if server.claim_id is None or server.vm_state in (VmState.BUILDING, VmState.SOFT_DELETED):
         raise HttpError(409, f"Instance {server.id} is not ready: it is in vm_state {server.vm_state}.")
-    if call.read(_is_unable, server.claim_id):
+    if call.read(_lacks_console_support, server.claim_id):
         raise HttpError(400, f"The server's host has a driver that cannot {Ability.CONSOLE.phrase}.")
     cannot = f"Cannot 'get_{console}_console' instance {server.id} while it is in"
     if server.task_state in ("deleting", "migrating"):
         raise HttpError(409, f"{cannot} task_state {server.task_state}")
     if not server.power.live:
         raise HttpError(409, f"{cannot} power_state {server.power}")
-    wanted = Pass(console=console, token_hash=hash_of(token), seconds=settings.token_seconds)
-    gate = host_calls.read(call, Subject.GATE, wanted).gate
+    requested = ConsoleGrant(console=console, token_hash=hash_of(token), seconds=settings.token_seconds)
+    gate = host_calls.read(call, GuestInfoKind.GATE, requested).gate
     if gate is None:
-        Refusal("remote consoles of this kind of server")(call)
+        NotSupported("remote consoles of this kind of server")(call)
     grant = Grant(
-        id=wanted.token_hash,
+        id=requested.token_hash,
         server_id=server.id,
         claim_id=server.claim_id,
         console=console,
         gate=gate,
-        expires_at=call.now + wanted.seconds,
+        expires_at=call.now + requested.seconds,
         ends_sessions=settings.ends_sessions,
     )
     call.write(lambda connection: add_grant(connection, grant, call.now))
     return token
 
 
-def _is_unable(connection: sa.Connection, claim_id: str) -> bool:
+def _lacks_console_support(connection: sa.Connection, claim_id: str) -> bool:
     sites = load_sites(connection, [claim.node_id for claim in CLAIMS.having(connection, "id", [claim_id])])
     return any(Ability.CONSOLE not in site.abilities for site in sites.values())
 
@@ -108,7 +108,7 @@ ROUTES = [
         create,
         since("2.6"),
         rule=RULE,
-        body=Object(Field("remote_console", WANTED, required=True)),
+        body=Object(Field("remote_console", REMOTE_CONSOLE, required=True)),
         lockable=False,
     ),
     *(

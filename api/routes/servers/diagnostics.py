@@ -1,19 +1,19 @@
-"""What the hypervisor measures of a guest."""
+"""Server diagnostics: the hypervisor's statistics for a guest."""
 
 from collections.abc import Iterator
 
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
-from wharfinger.api.routes.unsupported import Refusal
+from wharfinger.api.routes.unsupported import NotSupported
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.versions import since
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Power
-from wharfinger.common.protocol.messages import Subject
+from wharfinger.common.protocol.messages import GuestInfoKind
 from wharfinger.common.readings import Diagnostics, DiskReading, NicReading
 
 STATES = {Power.RUNNING: "running", Power.RESCUED: "running", Power.PAUSED: "paused"}
-# Each counter's name in the reading, from 2.48, and before.
+# Each counter's internal name, its name from 2.48, and its name before 2.48.
 DISK_COUNTERS = [
     ("read_bytes", "read_bytes", "read"),
     ("read_requests", "read_requests", "read_req"),
@@ -37,9 +37,9 @@ def show(call: Call) -> Document:
     server = call.server
     if server.claim_id and server.power not in STATES:
         raise HttpError(409, f"Cannot 'get_diagnostics' instance {server.id} while it is in power_state {server.power}")
-    found = host_calls.read(call, Subject.DIAGNOSTICS).diagnostics
+    found = host_calls.read(call, GuestInfoKind.DIAGNOSTICS).diagnostics
     if found is None:
-        Refusal("diagnostics of this kind of server")(call)
+        NotSupported("diagnostics of this kind of server")(call)
     if since("2.48").covers(call.version):
         return _standard(found, STATES[server.power])
     return {name: value for name, value in _flat(found) if value is not None}

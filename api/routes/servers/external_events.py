@@ -1,4 +1,4 @@
-"""News from Neutron, Cinder and ironic. An event is only a hint to look: what is so is then read from its service."""
+"""Events from Neutron, Cinder and ironic. An event only triggers a check: the real state is read from its service."""
 
 import functools
 import sys
@@ -20,14 +20,14 @@ from wharfinger.common.db.rows import chunks
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
 
-# Neutron sends all that it has gathered, and never again. So only the limit on a body's bytes bounds a batch.
-MOST_EVENTS = sys.maxsize
+# Neutron sends all its queued events at once and never resends them, so only the body size limits a batch.
+MAX_EVENTS = sys.maxsize
 SERVERS_PER_COMMIT = 50
-ABOUT_PORTS = ("network-changed", "network-vif-plugged", "network-vif-deleted")
+PORT_EVENTS = ("network-changed", "network-vif-plugged", "network-vif-deleted")
 
 # In the order in which microversions added them.
 _NAMES = (
-    *ABOUT_PORTS,
+    *PORT_EVENTS,
     "network-vif-unplugged",
     "volume-extended",
     "power-update",
@@ -44,7 +44,7 @@ _EVENT = Object(
     Field("status", Choice(("completed", "failed", "in-progress"))),
     Field("tag", field_types.TEXT),
 )
-EVENTS = Object(Field("events", ListOf(_EVENT, MOST_EVENTS, least=1), required=True))
+EVENTS = Object(Field("events", ListOf(_EVENT, MAX_EVENTS, minimum=1), required=True))
 
 
 Event = Mapping[str, Any]
@@ -79,21 +79,21 @@ def _record_all(
     codes: dict[int, int] = {}
     for server_id in server_ids:
         try:
-            books = Devices(connection, LockedServer(connection, server_id, request), request)
+            server_devices = Devices(connection, LockedServer(connection, server_id, request), request)
         except NoSuchServer:
             codes |= dict.fromkeys(numbered[server_id], 404)
         else:
-            codes |= {number: _record(books, event) for number, event in numbered[server_id].items()}
+            codes |= {number: _record(server_devices, event) for number, event in numbered[server_id].items()}
     return codes
 
 
-def _record(books: Devices, event: Event) -> int:
+def _record(server_devices: Devices, event: Event) -> int:
     name, tag = event["name"], event.get("tag")
     try:
-        if name in ABOUT_PORTS:
-            books.refresh_ports(tag, plugged=name == "network-vif-plugged" and event.get("status") != "failed")
+        if name in PORT_EVENTS:
+            server_devices.refresh_ports(tag, plugged=name == "network-vif-plugged" and event.get("status") != "failed")
         elif name == "volume-extended" and tag:
-            books.extend(books.find(tag, port=False))
+            server_devices.extend(server_devices.find(tag, port=False))
     except NoSuchDevice:
         return 422
     return 400 if name in ("volume-extended", "power-update") and not tag else 200

@@ -5,10 +5,10 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.list_filters import changed_within
 from wharfinger.api.paging import Paging
-from wharfinger.api.routing import Document, Route, server_even_if_deleted, usual_target
+from wharfinger.api.routing import Document, Route, default_target, server_even_if_deleted
 from wharfinger.api.validation import Field, Query
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import Shown, View, always, to_microsecond
+from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.paging import Condition, SortKey, equals
 from wharfinger.apidb.schema.records import Operation, Result
 from wharfinger.apidb.schema.tables import OPERATIONS, operations
@@ -36,7 +36,7 @@ ACTION_NAMES = {
     "snapshot": "createImage",
     "soft-delete": "delete",
 }
-# Likewise their events. The rest are compute_KIND_instance.
+# Nova's event names. Any other is compute_KIND_instance.
 EVENT_NAMES = {
     "abort": "compute_live_migration_abort",
     "confirm": "compute_confirm_resize",
@@ -70,48 +70,48 @@ def _events(operation: Operation, call: Call) -> list[dict[str, object]]:
 
 
 EVENT = View[Operation](
-    Shown("event", lambda operation, _: EVENT_NAMES.get(operation.kind, f"compute_{operation.kind}_instance")),
-    Shown("start_time", lambda operation, _: to_microsecond(operation.started_at)),
-    Shown("finish_time", lambda operation, _: to_microsecond(operation.finished_at)),
-    Shown("result", lambda operation, _: RESULTS[operation.result]),
-    Shown("traceback", _cause_for_operator, rule=f"{RULE}:events"),
+    ViewField("event", lambda operation, _: EVENT_NAMES.get(operation.kind, f"compute_{operation.kind}_instance")),
+    ViewField("start_time", lambda operation, _: to_microsecond(operation.started_at)),
+    ViewField("finish_time", lambda operation, _: to_microsecond(operation.finished_at)),
+    ViewField("result", lambda operation, _: RESULTS[operation.result]),
+    ViewField("traceback", _cause_for_operator, rule=f"{RULE}:events"),
     # An operation may span several hosts, or none.
-    Shown("hostId", always(""), since("2.62")),
-    Shown("details", _cause, since("2.84"), rule=f"{RULE}:events:details"),
+    ViewField("hostId", always(""), since("2.62")),
+    ViewField("details", _cause, since("2.84"), rule=f"{RULE}:events:details"),
 )
 SUMMARY = View[Operation](
-    Shown("action", lambda operation, _: ACTION_NAMES.get(operation.kind, operation.kind)),
-    Shown("instance_uuid", lambda operation, _: operation.server_id),
-    Shown("request_id", lambda operation, _: operation.request_id),
-    Shown("user_id", lambda operation, _: operation.user_id),
-    Shown("project_id", lambda operation, _: operation.project_id),
-    Shown("message", lambda operation, _: "Error" if RESULTS[operation.result] == "Error" else None),
-    Shown("start_time", lambda operation, _: to_microsecond(operation.started_at)),
-    Shown("updated_at", lambda op, _: to_microsecond(op.finished_at or op.started_at), since("2.58")),
+    ViewField("action", lambda operation, _: ACTION_NAMES.get(operation.kind, operation.kind)),
+    ViewField("instance_uuid", lambda operation, _: operation.server_id),
+    ViewField("request_id", lambda operation, _: operation.request_id),
+    ViewField("user_id", lambda operation, _: operation.user_id),
+    ViewField("project_id", lambda operation, _: operation.project_id),
+    ViewField("message", lambda operation, _: "Error" if RESULTS[operation.result] == "Error" else None),
+    ViewField("start_time", lambda operation, _: to_microsecond(operation.started_at)),
+    ViewField("updated_at", lambda op, _: to_microsecond(op.finished_at or op.started_at), since("2.58")),
 )
 DETAIL = View[Operation](
     *SUMMARY.rows,
-    Shown("events", _events, until("2.50"), rule=f"{RULE}:events"),
-    Shown("events", _events, since("2.51")),
+    ViewField("events", _events, until("2.50"), rule=f"{RULE}:events"),
+    ViewField("events", _events, since("2.51")),
 )
 
 PAGING = Paging(since("2.58"))
 LIST = Query(
     *PAGING.fields,
-    Field("changes-since", field_types.MOMENT, since("2.58")),
-    Field("changes-before", field_types.MOMENT, since("2.66")),
+    Field("changes-since", field_types.TIMESTAMP, since("2.58")),
+    Field("changes-before", field_types.TIMESTAMP, since("2.66")),
     strict=since("2.58"),
     once=("limit", "marker", "changes-since", "changes-before"),
 )
 
 
 def index(call: Call) -> Document:
-    own = operations.c.server_id == call.server.id
+    of_server = operations.c.server_id == call.server.id
 
     def find_marker(request_id: str) -> Condition:
-        return own & equals(operations.c.request_id, request_id)
+        return of_server & equals(operations.c.request_id, request_id)
 
-    criteria = [own, *changed_within(call.query, OPERATION_UPDATED_AT)]
+    criteria = [of_server, *changed_within(call.query, OPERATION_UPDATED_AT)]
     page = PAGING.read(call, OPERATIONS, criteria, [SortKey(operations.c.number, descending=True)], find_marker)
     links = PAGING.links(call, "links", page, lambda operation: operation.request_id)
     return {"instanceActions": SUMMARY.all(call, page), **links}
@@ -126,7 +126,7 @@ def show(call: Call) -> Document:
 PATH = "/servers/{server_id}/os-instance-actions"
 ROUTES = [
     route
-    for versions, target in ((until("2.20"), usual_target), (since("2.21"), server_even_if_deleted))
+    for versions, target in ((until("2.20"), default_target), (since("2.21"), server_even_if_deleted))
     for route in (
         Route("GET", PATH, index, versions, rule=f"{RULE}:list", target=target, query=LIST),
         Route("GET", PATH + "/{request_id}", show, versions, rule=f"{RULE}:show", target=target),

@@ -7,10 +7,10 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routes.servers import requested_networks, server_view
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.server_changes import at_devices, new_id, wait_until, wait_until_handed_back
+from wharfinger.api.server_changes import new_id, wait_until, wait_until_released, with_devices
 from wharfinger.api.validation import Field, ListOf, Object
 from wharfinger.api.versions import since
-from wharfinger.api.views import Shown, View
+from wharfinger.api.views import View, ViewField
 from wharfinger.apidb.schema.records import Result
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.queries import find_operation
@@ -22,10 +22,12 @@ RULE = "os_compute_api:os-attach-interfaces"
 PATH = "/servers/{server_id}/os-interface"
 ATTACH_SECONDS = 60
 
-_WISH = Object(
+_ATTACHMENT = Object(
     Field("port_id", field_types.UUID),
     Field("net_id", field_types.UUID),
-    Field("fixed_ips", ListOf(Object(Field("ip_address", field_types.IP_ADDRESS, required=True)), most=1, least=1)),
+    Field(
+        "fixed_ips", ListOf(Object(Field("ip_address", field_types.IP_ADDRESS, required=True)), maximum=1, minimum=1)
+    ),
     Field("tag", field_types.TAG, since("2.49")),
 )
 
@@ -35,12 +37,12 @@ def _tag(port: Port, call: Call) -> str | None:
 
 
 INTERFACE = View[Port](
-    Shown("port_id", lambda port, _: port.id),
-    Shown("net_id", lambda port, _: port.network_id),
-    Shown("mac_addr", lambda port, _: port.mac),
-    Shown("port_state", lambda port, _: port.status),
-    Shown("fixed_ips", lambda port, _: port.fixed_ips),
-    Shown("tag", _tag, since("2.70")),
+    ViewField("port_id", lambda port, _: port.id),
+    ViewField("net_id", lambda port, _: port.network_id),
+    ViewField("mac_addr", lambda port, _: port.mac),
+    ViewField("port_state", lambda port, _: port.status),
+    ViewField("fixed_ips", lambda port, _: port.fixed_ips),
+    ViewField("tag", _tag, since("2.70")),
 )
 
 
@@ -49,15 +51,15 @@ def index(call: Call) -> Document:
 
 
 def show(call: Call) -> Document:
-    return {"interfaceAttachment": INTERFACE.one(call, _named(call))}
+    return {"interfaceAttachment": INTERFACE.one(call, _from_path(call))}
 
 
 def attach(call: Call) -> Document:
     interface = requested_networks.plan_interface(call, _as_for_a_new_server(call.body.get("interfaceAttachment", {})))
     attachment = interface.attachment(call.server.id, 0)
-    wait_until_handed_back(call, [interface.port_id] if interface.port_id else [])
+    wait_until_released(call, [interface.port_id] if interface.port_id else [])
     try:
-        at_devices(call, lambda books: books.attach(attachment, new_id()), "attach_interface")
+        with_devices(call, lambda server_devices: server_devices.attach(attachment, new_id()), "attach_interface")
     except ResourceInUse as port:
         raise HttpError(409, f"Port {port} is still in use.") from None
     _await_operation(call)
@@ -70,8 +72,10 @@ def attach(call: Call) -> Document:
 
 
 def detach(call: Call) -> None:
-    at_devices(
-        call, lambda books: books.detach(books.find(call.path["port_id"], port=True), new_id()), "detach_interface"
+    with_devices(
+        call,
+        lambda server_devices: server_devices.detach(server_devices.find(call.path["port_id"], port=True), new_id()),
+        "detach_interface",
     )
 
 
@@ -86,14 +90,14 @@ def show_addresses(call: Call) -> Document:
     return {label: addresses[label]}
 
 
-def _as_for_a_new_server(asked: dict[str, Any]) -> dict[str, str]:
-    if "port_id" in asked and "net_id" in asked:
+def _as_for_a_new_server(body: dict[str, Any]) -> dict[str, str]:
+    if "port_id" in body and "net_id" in body:
         raise HttpError(400, "Must not input both network_id and port_id")
-    if asked.get("fixed_ips") and "net_id" not in asked:
+    if body.get("fixed_ips") and "net_id" not in body:
         raise HttpError(400, "Must input network_id when request IP address")
-    address = next((item["ip_address"] for item in asked.get("fixed_ips", ())), None)
-    wanted = {"port": asked.get("port_id"), "uuid": asked.get("net_id"), "fixed_ip": address, "tag": asked.get("tag")}
-    return {name: value for name, value in wanted.items() if value}
+    address = next((item["ip_address"] for item in body.get("fixed_ips", ())), None)
+    requested = {"port": body.get("port_id"), "uuid": body.get("net_id"), "fixed_ip": address, "tag": body.get("tag")}
+    return {name: value for name, value in requested.items() if value}
 
 
 def _await_operation(call: Call) -> None:
@@ -101,7 +105,7 @@ def _await_operation(call: Call) -> None:
     key = call.server.id, call.as_request().id
 
     def is_over() -> bool:
-        """While it queues behind another change it has no operation, and if the server goes it never gets one."""
+        """A request queued behind another has no operation yet, and never gets one if the server is deleted."""
         found = call.read(find_operation, *key)
         return bool(found.result if found else call.load_server().deleted_at)
 
@@ -115,7 +119,7 @@ def _await_operation(call: Call) -> None:
         raise HttpError(operation.fault.code, operation.fault.message)
 
 
-def _named(call: Call) -> Port:
+def _from_path(call: Call) -> Port:
     port_id = call.path["port_id"]
     if port := next((port for port in requested_networks.ports_of_server(call) if port.id == port_id), None):
         return port
@@ -124,7 +128,7 @@ def _named(call: Call) -> Port:
 
 ROUTES = [
     Route("GET", PATH, index, rule=f"{RULE}:list"),
-    Route("POST", PATH, attach, rule=f"{RULE}:create", body=Object(Field("interfaceAttachment", _WISH))),
+    Route("POST", PATH, attach, rule=f"{RULE}:create", body=Object(Field("interfaceAttachment", _ATTACHMENT))),
     Route("GET", PATH + "/{port_id}", show, rule=f"{RULE}:show"),
     Route("DELETE", PATH + "/{port_id}", detach, rule=f"{RULE}:delete", status=202),
     Route("GET", "/servers/{server_id}/ips", list_addresses, rule="os_compute_api:ips:index"),

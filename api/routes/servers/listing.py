@@ -17,14 +17,14 @@ from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Check, Choice, Field, Integer, Parsed, Query, Text, WordOr, boolean
 from wharfinger.api.versions import NEVER, since, until
 from wharfinger.api.views import View
-from wharfinger.apidb.paging import Column, Condition, Criterion, Sieve, SortKey, equals
+from wharfinger.apidb.paging import Column, Condition, Criterion, PythonFilter, SortKey, equals
 from wharfinger.apidb.schema.records import Server, VmState
 from wharfinger.apidb.schema.tables import SERVERS, servers
 from wharfinger.apidb.servers.devices import ROOT_DEVICE
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span, Version
 
-Narrow = Callable[[Any], Sequence[Criterion]]
+ToCriteria = Callable[[Any], Sequence[Criterion]]
 
 KNOWN_STATUSES = (
     "ACTIVE", "BUILD", "DELETED", "ERROR", "HARD_REBOOT", "MIGRATING", "PASSWORD", "PAUSED", "REBOOT", "REBUILD",
@@ -37,32 +37,35 @@ KNOWN_STATUSES = (
 class Filter:
     name: str
     check: Check
-    narrow: Narrow
-    # When it is open to those without allow_all_filters. Otherwise it is ignored for them, as it is by Nova.
+    to_criteria: ToCriteria
+    # The microversions in which users without allow_all_filters may use it. Otherwise it is ignored, as in Nova.
     for_all: Span = NEVER
     versions: Span = ALWAYS
 
 
-def _is(column: Column) -> Narrow:
+def _is(column: Column) -> ToCriteria:
     return lambda text: [equals(column, text)]
 
 
-def _matches(column: Column) -> Narrow:
+def _matches(column: Column) -> ToCriteria:
     return lambda pattern: pattern.criteria(column)
 
 
-def _has_address(*, v6: bool) -> Narrow:
-    def narrow(pattern: Pattern) -> list[Criterion]:
+def _has_address(*, v6: bool) -> ToCriteria:
+    def to_criteria(pattern: Pattern) -> list[Criterion]:
         def accepts(vifs: Any) -> bool:
             return any((":" in ip.address) == v6 and pattern.is_in(ip.address) for vif in vifs for ip in vif.ips)
 
-        return [*pattern.hints(sa.type_coerce(servers.c.vifs, sa.Text)), Sieve(servers.c.vifs, pattern.timed(accepts))]
+        return [
+            *pattern.hints(sa.type_coerce(servers.c.vifs, sa.Text)),
+            PythonFilter(servers.c.vifs, pattern.timed(accepts)),
+        ]
 
-    return narrow
+    return to_criteria
 
 
-def _tagged(test: Callable[[set[str], Sequence[str]], bool]) -> Narrow:
-    return lambda wanted: [Sieve(servers.c.tags, lambda tags: test(wanted, tags))]
+def _tagged(test: Callable[[set[str], Sequence[str]], bool]) -> ToCriteria:
+    return lambda requested: [PythonFilter(servers.c.tags, lambda tags: test(requested, tags))]
 
 
 def _boot_bit(name: str) -> Column:
@@ -70,17 +73,17 @@ def _boot_bit(name: str) -> Column:
     return sa.case((sa.func.json_extract(servers.c.boot, f"$.{name}").is_(None), 0), else_=1)
 
 
-def _boot_flag(name: str) -> Narrow:
-    return lambda wanted: [_boot_bit(name) == int(wanted)]
+def _boot_flag(name: str) -> ToCriteria:
+    return lambda requested: [_boot_bit(name) == int(requested)]
 
 
-def _in_second(column: Column) -> Narrow:
+def _in_second(column: Column) -> ToCriteria:
     return lambda moment: [column >= math.floor(moment), column < math.floor(moment) + 1]
 
 
-def _all_have(value: object) -> Narrow:
-    """For something that is the same for every server."""
-    return lambda wanted: [] if wanted == value else [sa.false()]
+def _all_have(value: object) -> ToCriteria:
+    """A filter on a field that has the same value for every server."""
+    return lambda requested: [] if requested == value else [sa.false()]
 
 
 def _in_power_state(number: int) -> list[Criterion]:
@@ -99,7 +102,7 @@ def _known_status(value: Any, version: Version) -> str:
     return Choice(KNOWN_STATUSES)(value.upper(), version)
 
 
-def _refused(name: str) -> Narrow:
+def _refused(name: str) -> ToCriteria:
     def refuse(value: Any) -> list[Criterion]:
         raise HttpError(400, f"Invalid filter field: {name}. Servers cannot be filtered by it.")
 
@@ -122,16 +125,16 @@ FILTERS = (
     Filter("ip", PATTERN, _has_address(v6=False), ALWAYS),
     Filter("ip6", PATTERN, _has_address(v6=True), since("2.5")),
     Filter("tags", TAGS, _tagged(set.issubset), ALWAYS, since("2.26")),
-    Filter("tags-any", TAGS, _tagged(lambda wanted, tags: not wanted.isdisjoint(tags)), ALWAYS, since("2.26")),
-    Filter("not-tags", TAGS, _tagged(lambda wanted, tags: not wanted.issubset(tags)), ALWAYS, since("2.26")),
+    Filter("tags-any", TAGS, _tagged(lambda requested, tags: not requested.isdisjoint(tags)), ALWAYS, since("2.26")),
+    Filter("not-tags", TAGS, _tagged(lambda requested, tags: not requested.issubset(tags)), ALWAYS, since("2.26")),
     Filter("not-tags-any", TAGS, _tagged(set.isdisjoint), ALWAYS, since("2.26")),
-    Filter("locked", boolean, lambda wanted: [LOCKED.in_([int(wanted)])], ALWAYS, since("2.73")),
+    Filter("locked", boolean, lambda requested: [LOCKED.in_([int(requested)])], ALWAYS, since("2.73")),
     Filter("availability_zone", PATTERN, _matches(ZONE), since("2.83")),
     Filter("config_drive", FLAG, _boot_flag("config_drive"), since("2.83")),
     Filter("key_name", PATTERN, _matches(servers.c.key_name), since("2.83")),
-    Filter("created_at", field_types.MOMENT, _in_second(servers.c.created_at), since("2.83")),
-    Filter("launched_at", field_types.MOMENT, _in_second(servers.c.launched_at), since("2.83")),
-    Filter("terminated_at", field_types.MOMENT, _in_second(servers.c.deleted_at), since("2.83")),
+    Filter("created_at", field_types.TIMESTAMP, _in_second(servers.c.created_at), since("2.83")),
+    Filter("launched_at", field_types.TIMESTAMP, _in_second(servers.c.launched_at), since("2.83")),
+    Filter("terminated_at", field_types.TIMESTAMP, _in_second(servers.c.deleted_at), since("2.83")),
     Filter("power_state", Integer(), _in_power_state, since("2.83")),
     Filter("task_state", TEXT, _is(servers.c.task_state), since("2.83")),
     Filter("vm_state", TEXT, _is(servers.c.vm_state), since("2.83")),
@@ -156,7 +159,7 @@ FILTERS = (
     *(Filter(name, TEXT, _refused(name)) for name in NO_FILTERS),
 )
 
-# A key without a column is one that no two servers differ in.
+# A key without a column has the same value for every server.
 SORT_KEYS: dict[str, Column | None] = {
     "access_ip_v4": servers.c.access_ipv4,
     "access_ip_v6": servers.c.access_ipv6,
@@ -194,8 +197,8 @@ QUERY = Query(
     Field("project_id", TEXT),
     Field("tenant_id", TEXT),
     Field("deleted", FLAG),
-    Field("changes-since", field_types.MOMENT),
-    Field("changes-before", field_types.MOMENT, since("2.66")),
+    Field("changes-since", field_types.TIMESTAMP),
+    Field("changes-before", field_types.TIMESTAMP, since("2.66")),
     *(Field(row.name, row.check, row.versions) for row in FILTERS),
     strict=since("2.75"),
 )
@@ -205,10 +208,14 @@ def _list(call: Call, view: View[Server], rule: str) -> Document:
     query = call.query
     unlimited = call.may("os_compute_api:servers:allow_all_filters")
     scope = _scope(call, rule)
-    criteria: list[Criterion] = [scope, *_liveness(call, unlimited), *changed_within(query, servers.c.updated_at)]
+    criteria: list[Criterion] = [
+        scope,
+        *_deletion_conditions(call, unlimited),
+        *changed_within(query, servers.c.updated_at),
+    ]
     for row in FILTERS:
         if row.name in query and (unlimited or row.for_all.covers(call.version)):
-            criteria += row.narrow(query[row.name])
+            criteria += row.to_criteria(query[row.name])
     if "status" in query:
         criteria.append(sa.or_(*map(_has_status, query["status"])))
     if query.get("all_tenants") and (project_id := query.get("project_id") or query.get("tenant_id")):
@@ -227,7 +234,7 @@ def _scope(call: Call, rule: str) -> Condition:
     return sa.true()
 
 
-def _liveness(call: Call, unlimited: bool) -> list[Condition]:
+def _deletion_conditions(call: Call, unlimited: bool) -> list[Condition]:
     """Deleted servers are listed for an admin who asks for them, and for anyone who asks what has changed.
 
     Soft-deleted ones count as deleted, but anyone may ask for them by their status.
@@ -242,8 +249,8 @@ def _liveness(call: Call, unlimited: bool) -> list[Condition]:
         return [gone | restorable if query.get("soft_deleted", True) else gone]
     if query.keys() & {"changes-since", "changes-before"} and not (unlimited and "deleted" in query):
         return []
-    wanted = "SOFT_DELETED" in query.get("status", ()) or (unlimited and query.get("soft_deleted"))
-    return [servers.c.deleted_at.is_(None), *(() if wanted else [~restorable])]
+    requested = "SOFT_DELETED" in query.get("status", ()) or (unlimited and query.get("soft_deleted"))
+    return [servers.c.deleted_at.is_(None), *(() if requested else [~restorable])]
 
 
 INDEX, DETAIL = "os_compute_api:servers:index", "os_compute_api:servers:detail"

@@ -7,7 +7,7 @@ from wharfinger.api import public_keys
 from wharfinger.api.call import Call
 from wharfinger.api.routes.flavors.flavors import flavor_id, visible_flavor
 from wharfinger.apidb.catalog.keypairs import find_keypair
-from wharfinger.common.guest.hardware import Unmet, cpu_topology, refuse_unbuilt
+from wharfinger.common.guest.hardware import UnsupportedHardware, cpu_topology, reject_unsupported
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 from wharfinger.common.model import Flavor, Image, Keypair
@@ -23,25 +23,25 @@ def flavor_reference(value: Any, version: Version) -> Any:
 def usable_flavor(call: Call, reference: str) -> Flavor:
     flavor = visible_flavor(call, reference, 400).for_server()
     try:
-        refuse_unbuilt("flavor", flavor.extra_specs)
-    except Unmet as error:
+        reject_unsupported("flavor", flavor.extra_specs)
+    except UnsupportedHardware as error:
         raise HttpError(400, str(error)) from None
     if not flavor.resources():
         raise HttpError(400, "The flavor's resources: extra specs leave nothing for a server to hold.")
     return flavor
 
 
-def own_keypair(call: Call, name: str | None) -> Keypair | None:
+def callers_keypair(call: Call, name: str | None) -> Keypair | None:
     if name is None:
         return None
     if found := call.read(find_keypair, call.caller.user_id, name):
-        return Keypair(name=found.name, public_key=public_keys.tidy(found.public_key), type=found.type)
+        return Keypair(name=found.name, public_key=public_keys.normalize(found.public_key), type=found.type)
     raise HttpError(400, "Invalid key_name provided: you have no keypair with that name.")
 
 
 def check_fit(call: Call, image: Image, flavor: Flavor) -> None:
     try:
-        refuse_unbuilt("image", image.properties)
+        reject_unsupported("image", image.properties)
         cpu_topology(flavor, image)
         image.resources()
     except ValueError as error:

@@ -17,7 +17,7 @@ RULE = "os_compute_api:server-metadata"
 PATH = "/servers/{server_id}/metadata"
 
 ALL = Object(Field("metadata", field_types.METADATA, required=True))
-ONE = Object(Field("meta", MapOf(field_types.KEY, field_types.TEXT, most=1, least=1), required=True))
+ONE = Object(Field("meta", MapOf(field_types.KEY, field_types.TEXT, maximum=1, minimum=1), required=True))
 
 Metadata = dict[str, str]
 
@@ -65,8 +65,8 @@ def _change(call: Call, revise: Callable[[Metadata], Metadata]) -> Metadata:
         new = revise(server.metadata)
         # A project that is over a lowered quota can still remove items.
         if new.keys() - server.metadata.keys():
-            if len(new) > field_types.METADATA.most:
-                raise HttpError(400, f"A server can have at most {field_types.METADATA.most} metadata items.")
+            if len(new) > field_types.METADATA.maximum:
+                raise HttpError(400, f"A server can have at most {field_types.METADATA.maximum} metadata items.")
             quotas.check_metadata(quotas.owners_quota(call, connection, server), new)
         server.metadata = new
 

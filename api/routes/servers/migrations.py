@@ -1,4 +1,4 @@
-"""The records of moves, and what can be said to a live migration that is under way."""
+"""Listing migrations, and aborting or force-completing a live migration."""
 
 import enum
 from collections.abc import Callable
@@ -9,14 +9,14 @@ import sqlalchemy as sa
 
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
-from wharfinger.api.field_types import MOMENT, TEXT
+from wharfinger.api.field_types import TEXT, TIMESTAMP
 from wharfinger.api.list_filters import changed_within
 from wharfinger.api.paging import Paging
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.server_changes import at_desk, new_id
+from wharfinger.api.server_changes import new_id, with_locked_server
 from wharfinger.api.validation import Field, Query, boolean, null
 from wharfinger.api.versions import since
-from wharfinger.api.views import ABSENT, Shown, View, always, to_microsecond
+from wharfinger.api.views import ABSENT, View, ViewField, always, to_microsecond
 from wharfinger.apidb.paging import Column, Condition, Criterion, SortKey, equals
 from wharfinger.apidb.schema.records import Migration, MigrationStatus, Signal
 from wharfinger.apidb.schema.tables import MIGRATIONS, migrations
@@ -36,7 +36,7 @@ def _is_live_now(migration: Migration) -> bool:
 
 
 def _flavor_number(flavor_id: str) -> int | None:
-    """The field can hold only a number, and a flavor has none but its ID."""
+    """Nova's field is an integer, so only a numeric flavor ID can be shown."""
     return int(flavor_id) if flavor_id.isascii() and flavor_id.isdigit() and len(flavor_id) < 10 else None
 
 
@@ -45,42 +45,42 @@ def _links(migration: Migration, call: Call) -> object:
     return call.links(collection, str(migration.number)) if _is_live_now(migration) else ABSENT
 
 
-def _hosts(rule: str | None) -> list[Shown[Migration]]:
-    """They are null for those whom the rule keeps from them."""
+def _hosts(rule: str | None) -> list[ViewField[Migration]]:
+    """The host fields. They are null for a caller whom `rule` does not allow."""
     rows = [
-        Shown[Migration]("source_compute", lambda migration, _: migration.source_host, rule=rule),
-        Shown[Migration]("source_node", lambda migration, _: migration.source_node, rule=rule),
-        Shown[Migration]("dest_compute", lambda migration, _: migration.dest_host, rule=rule),
-        Shown[Migration]("dest_node", lambda migration, _: migration.dest_node, rule=rule),
-        Shown[Migration]("dest_host", lambda migration, _: migration.dest_address, rule=rule),
+        ViewField[Migration]("source_compute", lambda migration, _: migration.source_host, rule=rule),
+        ViewField[Migration]("source_node", lambda migration, _: migration.source_node, rule=rule),
+        ViewField[Migration]("dest_compute", lambda migration, _: migration.dest_host, rule=rule),
+        ViewField[Migration]("dest_node", lambda migration, _: migration.dest_node, rule=rule),
+        ViewField[Migration]("dest_host", lambda migration, _: migration.dest_address, rule=rule),
     ]
-    return [*rows, *(Shown[Migration](row.name, always(None)) for row in rows)]
+    return [*rows, *(ViewField[Migration](row.name, always(None)) for row in rows)]
 
 
 _CORE = View[Migration](
-    Shown("id", lambda migration, _: migration.number),
-    Shown("uuid", lambda migration, _: migration.id, since("2.59")),
-    Shown("status", lambda migration, _: migration.status),
-    Shown("created_at", lambda migration, _: to_microsecond(migration.created_at)),
-    Shown("updated_at", lambda migration, _: to_microsecond(migration.updated_at)),
-    Shown("user_id", lambda migration, _: migration.user_id, since("2.80")),
-    Shown("project_id", lambda migration, _: migration.project_id, since("2.80")),
+    ViewField("id", lambda migration, _: migration.number),
+    ViewField("uuid", lambda migration, _: migration.id, since("2.59")),
+    ViewField("status", lambda migration, _: migration.status),
+    ViewField("created_at", lambda migration, _: to_microsecond(migration.created_at)),
+    ViewField("updated_at", lambda migration, _: to_microsecond(migration.updated_at)),
+    ViewField("user_id", lambda migration, _: migration.user_id, since("2.80")),
+    ViewField("project_id", lambda migration, _: migration.project_id, since("2.80")),
 )
 RECORD = View[Migration](
     *_CORE.rows,
     *_hosts(f"{ALL_RULE}:host"),
-    Shown("instance_uuid", lambda migration, _: migration.server_id),
-    Shown("old_instance_type_id", lambda migration, _: _flavor_number(migration.old_flavor_id)),
-    Shown("new_instance_type_id", lambda migration, _: _flavor_number(migration.new_flavor_id)),
-    Shown("migration_type", lambda migration, _: migration.type, since("2.23")),
-    Shown("links", _links, since("2.23")),
+    ViewField("instance_uuid", lambda migration, _: migration.server_id),
+    ViewField("old_instance_type_id", lambda migration, _: _flavor_number(migration.old_flavor_id)),
+    ViewField("new_instance_type_id", lambda migration, _: _flavor_number(migration.new_flavor_id)),
+    ViewField("migration_type", lambda migration, _: migration.type, since("2.23")),
+    ViewField("links", _links, since("2.23")),
 )
-_LIVE = View[Migration](*_CORE.rows, Shown("server_uuid", lambda migration, _: migration.server_id))
+_LIVE = View[Migration](*_CORE.rows, ViewField("server_uuid", lambda migration, _: migration.server_id))
 LIVE_LISTED = View(*_LIVE.rows, *_hosts(f"{RULE}:index:host"))
 LIVE_DETAIL = View(*_LIVE.rows, *_hosts(None))
 
 
-def _is_word(column: Column, words: type[enum.StrEnum], text: str) -> Condition:
+def _equals_enum(column: Column, words: type[enum.StrEnum], text: str) -> Condition:
     return column.in_([word for word in words if word == text])
 
 
@@ -88,8 +88,8 @@ FILTERS: dict[str, Callable[[Any], Condition]] = {
     "host": lambda name: equals(migrations.c.source_host, name) | equals(migrations.c.dest_host, name),
     "source_compute": lambda name: equals(migrations.c.source_host, name),
     "instance_uuid": lambda server_id: equals(migrations.c.server_id, server_id),
-    "status": lambda text: _is_word(migrations.c.status, MigrationStatus, text),
-    "migration_type": lambda text: _is_word(migrations.c.type, Purpose, text),
+    "status": lambda text: _equals_enum(migrations.c.status, MigrationStatus, text),
+    "migration_type": lambda text: _equals_enum(migrations.c.type, Purpose, text),
     "hidden": lambda hidden: sa.false() if hidden else sa.true(),
     "user_id": lambda user_id: equals(migrations.c.user_id, user_id),
 }
@@ -98,8 +98,8 @@ LIST = Query(
     *PAGING.fields,
     *(Field(name, TEXT) for name in ("host", "source_compute", "instance_uuid", "status", "migration_type")),
     Field("hidden", boolean),
-    Field("changes-since", MOMENT, since("2.59")),
-    Field("changes-before", MOMENT, since("2.66")),
+    Field("changes-since", TIMESTAMP, since("2.59")),
+    Field("changes-before", TIMESTAMP, since("2.66")),
     Field("user_id", TEXT, since("2.80")),
     Field("project_id", TEXT, since("2.80")),
     strict=since("2.59"),
@@ -115,7 +115,7 @@ def index_all(call: Call) -> Document:
         call.authorize(f"{ALL_RULE}:host")
     scope = equals(migrations.c.project_id, query["project_id"]) if "project_id" in query else sa.true()
     criteria: list[Criterion] = [scope, *changed_within(query, migrations.c.updated_at)]
-    criteria += [narrow(query[name]) for name, narrow in FILTERS.items() if name in query]
+    criteria += [condition(query[name]) for name, condition in FILTERS.items() if name in query]
     order = [SortKey(migrations.c.number, descending=True)]
     page = PAGING.read(call, MIGRATIONS, criteria, order, lambda marker: equals(migrations.c.id, marker) & scope)
     return {"migrations": RECORD.all(call, page), **PAGING.links(call, "migrations_links", page, lambda row: row.id)}
@@ -127,7 +127,7 @@ def index(call: Call) -> Document:
 
 
 def show(call: Call) -> Document:
-    migration = _named(call, call.read(load_migrations, call.server.id), 404)
+    migration = _from_path(call, call.read(load_migrations, call.server.id), 404)
     if not _is_live_now(migration):
         raise HttpError(404, f"Migration {migration.number} is not a live migration that is in progress.")
     return {"migration": LIVE_DETAIL.one(call, migration) | _byte_counts(call, migration)}
@@ -143,34 +143,34 @@ def abort(call: Call) -> None:
     allowed_in = kinds.ABORT.allowed_in if since("2.65").covers(call.version) else [MigrationStatus.RUNNING]
 
     def work(locked: LockedServer, connection: sa.Connection) -> None:
-        migration = _spoken_to(call, locked, connection, 404)
+        migration = _migration_to_signal(call, locked, connection, 404)
         if migration.status not in allowed_in:
             raise _wrong_status(migration, "abort live migration", migration.status)
-        locked.say(kinds.ABORT, new_id())
+        locked.request_signal(kinds.ABORT, new_id())
 
-    at_desk(call, work, "abort live migration")
+    with_locked_server(call, work, "abort live migration")
 
 
 def force_complete(call: Call) -> None:
     def work(locked: LockedServer, connection: sa.Connection) -> None:
-        migration = _spoken_to(call, locked, connection, 400)
+        migration = _migration_to_signal(call, locked, connection, 400)
         if migration.status not in kinds.FORCE_COMPLETE.allowed_in:
             raise _wrong_status(migration, "force complete", migration.status)
         if locked.operation and locked.operation.signal is Signal.ABORT:
             raise _wrong_status(migration, "force complete", "being aborted")
-        locked.say(kinds.FORCE_COMPLETE, new_id())
+        locked.request_signal(kinds.FORCE_COMPLETE, new_id())
 
-    at_desk(call, work)
+    with_locked_server(call, work)
 
 
-def _spoken_to(call: Call, locked: LockedServer, connection: sa.Connection, missing: int) -> Migration:
-    """A server has one move at a time, so one that has not ended is the one that `desk.say` speaks to."""
+def _migration_to_signal(call: Call, locked: LockedServer, connection: sa.Connection, missing: int) -> Migration:
+    """The migration in the path. A server has one move at a time, so a signal reaches the one that has not ended."""
     if locked.server.task_state != kinds.LIVE_MIGRATE.task_state:
         raise WrongState("task_state", str(locked.server.task_state))
-    return _named(call, load_migrations(connection, locked.server.id), missing)
+    return _from_path(call, load_migrations(connection, locked.server.id), missing)
 
 
-def _named(call: Call, candidates: list[Migration], missing: int) -> Migration:
+def _from_path(call: Call, candidates: list[Migration], missing: int) -> Migration:
     named = call.path["migration_id"]
     for migration in candidates:
         if named == str(migration.number):

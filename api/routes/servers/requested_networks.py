@@ -10,9 +10,9 @@ from wharfinger.api.call import Call
 from wharfinger.api.validation import Field, Invalid, ListOf, Nullable, Object, Parsed, WordOr
 from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.schema.records import Attachment, PortRequest
-from wharfinger.apidb.servers.devices import MOST_INTERFACES
+from wharfinger.apidb.servers.devices import MAX_INTERFACES
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import NO_GUARANTEES, Network, NetworkClient, Port
+from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Network, NetworkClient, Port
 from wharfinger.common.http.errors import HttpError
 
 
@@ -31,7 +31,7 @@ _INTERFACE = Object(
     Field("tag", field_types.TAG, between("2.32", "2.36")),
     Field("tag", field_types.TAG, since("2.42")),
 )
-_INTERFACES = ListOf(Parsed(_INTERFACE, _check_interface), MOST_INTERFACES)
+_INTERFACES = ListOf(Parsed(_INTERFACE, _check_interface), MAX_INTERFACES)
 FIELDS = (
     Field("networks", _INTERFACES, until("2.36")),
     Field("networks", WordOr(("auto", "none"), _INTERFACES), since("2.37"), required=True),
@@ -42,7 +42,7 @@ FIELDS = (
 @dataclass(frozen=True)
 class Interface:
     request: PortRequest
-    # The port that the user brought.
+    # The user's existing port, if the request named one.
     port_id: str | None = None
 
     def attachment(self, server_id: str, position: int) -> Attachment:
@@ -56,28 +56,30 @@ class Interface:
         )
 
 
-def plan_wiring(call: Call, asked: Mapping[str, Any], count: int) -> list[Interface]:
+def plan_interfaces(call: Call, body: Mapping[str, Any], count: int) -> list[Interface]:
     client = call.backend.networks.as_user(call.token)
-    names = tuple(dict.fromkeys(group["name"] for group in asked.get("security_groups", ())))
+    names = tuple(dict.fromkeys(group["name"] for group in body.get("security_groups", ())))
     # A port with no groups named gets the project's default one, which may not exist until then.
     groups = tuple(client.security_group_ids(call.project_id, names)) if names not in ((), ("default",)) else None
-    wanted = asked.get("networks") or None
-    if wanted == "none":
+    requested = body.get("networks") or None
+    if requested == "none":
         return []
-    if not isinstance(wanted, list):
-        wanted = _only_network(client, call.project_id, needed=wanted == "auto")
+    if not isinstance(requested, list):
+        requested = _only_network(client, call.project_id, needed=requested == "auto")
     else:
         call.authorize("os_compute_api:servers:create:attach_network")
-    if count > 1 and any(item.get("port") or item.get("fixed_ip") for item in wanted):
+    if count > 1 and any(item.get("port") or item.get("fixed_ip") for item in requested):
         raise HttpError(400, "Several servers cannot share one port or fixed IP address. Create them one by one.")
-    return _check(call, call.project_id, wanted, groups)
+    return _check(call, call.project_id, requested, groups)
 
 
-def plan_interface(call: Call, wanted: Mapping[str, str]) -> Interface:
-    """One more for the server that the path names."""
+def plan_interface(call: Call, requested: Mapping[str, str]) -> Interface:
+    """Plan one more interface for the server in the path."""
     client, project_id = call.backend.networks.as_user(call.token), call.server.project_id
-    named = "port" in wanted or "uuid" in wanted
-    listed = [wanted] if named else [{**only, **wanted} for only in _only_network(client, project_id, needed=False)]
+    named = "port" in requested or "uuid" in requested
+    listed = (
+        [requested] if named else [{**only, **requested} for only in _only_network(client, project_id, needed=False)]
+    )
     if not listed:
         raise HttpError(400, "The project has no network. Create one first.")
     try:
@@ -89,31 +91,33 @@ def plan_interface(call: Call, wanted: Mapping[str, str]) -> Interface:
 
 
 def ports_of_server(call: Call) -> list[Port]:
-    """As the network service has them now, in the order in which they were attached."""
+    """The server's ports as Neutron has them now, in the order in which they were attached."""
     ports = {port.id: port for port in call.backend.networks.as_user(call.token).ports_of(call.server.id)}
     return [ports[vif.port_id] for vif in call.server.vifs if vif.port_id in ports]
 
 
 def _check(
-    call: Call, project_id: str, wanted: Sequence[Mapping[str, Any]], groups: tuple[str, ...] | None
+    call: Call, project_id: str, requested: Sequence[Mapping[str, Any]], groups: tuple[str, ...] | None
 ) -> list[Interface]:
     client = call.backend.networks.as_user(call.token)
-    addresses = [(item["uuid"], item["fixed_ip"]) for item in wanted if item.get("fixed_ip")]
+    addresses = [(item["uuid"], item["fixed_ip"]) for item in requested if item.get("fixed_ip")]
     if len(set(addresses)) < len(addresses):
         raise HttpError(400, "A fixed IP address is given twice.")
-    network_ids = dict.fromkeys(item["uuid"] for item in wanted if not item.get("port"))
+    network_ids = dict.fromkeys(item["uuid"] for item in requested if not item.get("port"))
     networks = [_usable_network(call, network_id, groups is not None) for network_id in network_ids]
-    # The network service leaves addresses to a network's owner, but cannot check that: the port is made as a service.
+    # Neutron lets only a network's owner choose an address, but cannot check that: our service user creates the port.
     foreign = {network.id for network in networks if network.project_id != project_id}
     if any(network_id in foreign for network_id, _ in addresses):
         call.authorize("network:choose_fixed_ip")
     return [
-        _brought(client, project_id, item["port"], item.get("tag")) if item.get("port") else _new(item, groups)
-        for item in wanted
+        _existing_port(client, project_id, item["port"], item.get("tag"))
+        if item.get("port")
+        else _new_port(item, groups)
+        for item in requested
     ]
 
 
-def _new(item: Mapping[str, Any], groups: tuple[str, ...] | None) -> Interface:
+def _new_port(item: Mapping[str, Any], groups: tuple[str, ...] | None) -> Interface:
     fixed_ip, tag = item.get("fixed_ip"), item.get("tag")
     return Interface(PortRequest(network_id=item["uuid"], fixed_ip=fixed_ip, security_group_ids=groups, tag=tag))
 
@@ -126,7 +130,7 @@ def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> li
         try:
             network_ids = [client.allocate_network(project_id)]
         except Refused as refusal:
-            raise HttpError(400, f"The project has no network, and none could be made: {refusal.message}") from None
+            raise HttpError(400, f"The project has no network, and none could be created: {refusal.message}") from None
     return [{"uuid": network_id} for network_id in network_ids]
 
 
@@ -135,18 +139,18 @@ def _network(token: str, client: NetworkClient, network_id: str) -> Network:
 
 
 def _usable_network(call: Call, network_id: str, with_groups: bool) -> Network:
-    network = call.ask_shared(_network, call.backend.networks, network_id)
+    network = call.call_shared(_network, call.backend.networks, network_id)
     if network.external and not network.shared:
         call.authorize("network:attach_external_network")
     if not network.subnets and network.port_security_enabled:
         raise HttpError(400, f"Network {network.id} requires a subnet in order to boot instances on.")
     if with_groups and not network.port_security_enabled:
         raise HttpError(400, f"Network {network.id} has no port security, so security groups cannot be applied.")
-    _refuse_guarantee(call.backend.networks.as_user(call.token), f"Network {network.id}", network.qos_policy_id)
+    _refuse_qos_minimum(call.backend.networks.as_user(call.token), f"Network {network.id}", network.qos_policy_id)
     return network
 
 
-def _brought(client: NetworkClient, project_id: str, port_id: str, tag: str | None) -> Interface:
+def _existing_port(client: NetworkClient, project_id: str, port_id: str, tag: str | None) -> Interface:
     port = client.port(port_id)
     if port is None:
         raise Refused(404, f"Port {port_id} could not be found.")
@@ -158,11 +162,11 @@ def _brought(client: NetworkClient, project_id: str, port_id: str, tag: str | No
         raise HttpError(400, f"Port {port_id} is of the type {port.vnic_type}, which this cloud does not support.")
     if port.device_profile:
         raise HttpError(400, f"Port {port_id} asks for an accelerator, which this cloud does not support.")
-    _refuse_guarantee(client, f"Port {port_id}", port.qos_policy_id or port.qos_network_policy_id)
+    _refuse_qos_minimum(client, f"Port {port_id}", port.qos_policy_id or port.qos_network_policy_id)
     return Interface(PortRequest(network_id=port.network_id, tag=tag), port.id)
 
 
-def _refuse_guarantee(client: NetworkClient, subject: str, qos_policy_id: str | None) -> None:
-    """A policy that is hidden from the user is refused later, when the conductor sees the port."""
+def _refuse_qos_minimum(client: NetworkClient, subject: str, qos_policy_id: str | None) -> None:
+    """Refuse a QoS policy with a guaranteed minimum. The conductor later refuses one that the user cannot see."""
     if qos_policy_id and client.guarantees_minimum(qos_policy_id):
-        raise HttpError(400, f"{subject} {NO_GUARANTEES}")
+        raise HttpError(400, f"{subject} {QOS_MINIMUM_UNSUPPORTED}")

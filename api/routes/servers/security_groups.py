@@ -6,7 +6,7 @@ from collections.abc import Callable
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers.requested_networks import ports_of_server
 from wharfinger.api.routing import Document, Route, server_action
-from wharfinger.api.server_changes import at_devices, wait_until
+from wharfinger.api.server_changes import wait_until, with_devices
 from wharfinger.api.validation import Field, Object, Text
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.clients.neighbour import Refused
@@ -60,12 +60,12 @@ def _change(call: Call, ports: list[Port], revise: Callable[[tuple[str, ...]], l
             _update(call, port, revise)
     finally:
         with contextlib.suppress(HttpError):
-            at_devices(call, lambda books: books.refresh_ports(), call.action)
+            with_devices(call, lambda server_devices: server_devices.refresh_ports(), call.action)
     wait_until(is_shown, REFRESH_SECONDS)
 
 
 def _update(call: Call, port: Port, revise: Callable[[tuple[str, ...]], list[str]]) -> None:
-    """Two requests at once must not undo each other."""
+    """Update the port only if its revision is unchanged, so that concurrent requests do not undo each other."""
     client = call.backend.networks.as_user(call.token)
     for _ in range(TRIES):
         try:

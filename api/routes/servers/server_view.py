@@ -1,4 +1,4 @@
-"""A server as replies show it."""
+"""The fields of a server in API responses."""
 
 import base64
 import hashlib
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from wharfinger.api.call import Call
 from wharfinger.api.routes.projects.server_groups import groups_of
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import ABSENT, Batch, Shown, View, always, to_microsecond, to_second
+from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, to_microsecond, to_second
 from wharfinger.apidb.hosts.nodes import Reach
 from wharfinger.apidb.hosts.services import Service, load_services
 from wharfinger.apidb.schema.records import Fault, Server, ShownVolume, VmState
@@ -89,7 +89,7 @@ def addresses(server: Server, *, extended: bool) -> dict[str, list[dict[str, obj
 
 
 def _metadata(server: Server, call: Call) -> dict[str, str]:
-    """With the loopback ports of its first interface that has any. No other field of a server could hold them."""
+    """The server's metadata, plus the loopback ports of its first interface that has any. No other field suits them."""
     ports = next(filter(None, (loopback_ports.ports_in(vif.details) for vif in server.vifs)), {})
     return {
         f"loopback:{inner}": f"{loopback_ports.ADDRESS}:{outer}" for inner, outer in ports.items()
@@ -119,7 +119,7 @@ def _services(connection: sa.Connection, host_names: Sequence[set[str]]) -> list
 
 def _host_statuses(servers: Sequence[Server], call: Call) -> list[str]:
     names = {server.host for server in servers if server.host}
-    services = {service.name: service for service in call.read_together(_services, names)} if names else {}
+    services = {service.name: service for service in call.read_batched(_services, names)} if names else {}
     return [_host_status(services.get(server.host or ""), call) for server in servers]
 
 
@@ -147,7 +147,7 @@ def _zone(server: Server, call: Call) -> str:
 
 
 def _hints(server: Server, call: Call) -> dict[str, list[str]]:
-    """Clients take each value for text, and one project's odd hint must not break an admin's list."""
+    """Show every hint as strings, which clients expect. One project's unusual hint must not break an admin's list."""
     listed = {name: hint if isinstance(hint, list) else [hint] for name, hint in server.boot.hints.items()}
     return {
         name: [item if isinstance(item, str) else msgspec.json.encode(item).decode() for item in hint]
@@ -160,7 +160,7 @@ def _user_data(server: Server, call: Call) -> str | None:
 
 
 def _image_properties(image: Image, call: Call) -> dict[str, str]:
-    """Those that describe the guest. The rest may be private to the image's owner."""
+    """The properties that describe the guest. The rest may be private to the image's owner."""
     return {
         key: value
         for key, value in image.properties.items()
@@ -169,103 +169,103 @@ def _image_properties(image: Image, call: Call) -> dict[str, str]:
 
 
 FAULT = View[Fault](
-    Shown("code", lambda fault, _: fault.code),
-    Shown("created", lambda fault, _: to_second(fault.created_at)),
-    Shown("message", lambda fault, _: fault.message),
-    Shown("details", lambda fault, _: fault.details or ABSENT, rule="context_is_admin"),
+    ViewField("code", lambda fault, _: fault.code),
+    ViewField("created", lambda fault, _: to_second(fault.created_at)),
+    ViewField("message", lambda fault, _: fault.message),
+    ViewField("details", lambda fault, _: fault.details or ABSENT, rule="context_is_admin"),
 )
 FLAVOR = View[Flavor](
-    Shown("id", lambda flavor, _: flavor.id, until("2.46")),
-    Shown("links", lambda flavor, call: call.bookmark("flavors", flavor.id), until("2.46")),
+    ViewField("id", lambda flavor, _: flavor.id, until("2.46")),
+    ViewField("links", lambda flavor, call: call.bookmark("flavors", flavor.id), until("2.46")),
     *View[Flavor](
-        Shown("original_name", lambda flavor, _: flavor.name),
-        Shown("vcpus", lambda flavor, _: flavor.vcpus),
-        Shown("ram", lambda flavor, _: flavor.memory_mb),
-        Shown("disk", lambda flavor, _: flavor.root_gb),
-        Shown("ephemeral", lambda flavor, _: flavor.ephemeral_gb),
-        Shown("swap", lambda flavor, _: flavor.swap_mb),
-        Shown(
+        ViewField("original_name", lambda flavor, _: flavor.name),
+        ViewField("vcpus", lambda flavor, _: flavor.vcpus),
+        ViewField("ram", lambda flavor, _: flavor.memory_mb),
+        ViewField("disk", lambda flavor, _: flavor.root_gb),
+        ViewField("ephemeral", lambda flavor, _: flavor.ephemeral_gb),
+        ViewField("swap", lambda flavor, _: flavor.swap_mb),
+        ViewField(
             "extra_specs", lambda flavor, _: flavor.extra_specs, rule="os_compute_api:servers:show:flavor-extra-specs"
         ),
     ).only(since("2.47")),
 )
 IMAGE = View[Image](
-    Shown("id", lambda image, _: image.id),
-    Shown("links", lambda image, call: call.bookmark("images", image.id)),
-    Shown("properties", _image_properties, since("2.98")),
+    ViewField("id", lambda image, _: image.id),
+    ViewField("links", lambda image, call: call.bookmark("images", image.id)),
+    ViewField("properties", _image_properties, since("2.98")),
 )
 VOLUME = View[ShownVolume](
-    Shown("id", lambda volume, _: volume.id),
-    Shown("delete_on_termination", lambda volume, _: volume.delete_on_termination, since("2.3")),
+    ViewField("id", lambda volume, _: volume.id),
+    ViewField("delete_on_termination", lambda volume, _: volume.delete_on_termination, since("2.3")),
 )
 
 SUMMARY = View[Server](
-    Shown("id", lambda server, _: server.id),
-    Shown("name", lambda server, _: server.name),
-    Shown("links", lambda server, call: call.links("servers", server.id)),
+    ViewField("id", lambda server, _: server.id),
+    ViewField("name", lambda server, _: server.name),
+    ViewField("links", lambda server, call: call.links("servers", server.id)),
 )
 _CORE = View[Server](
     *SUMMARY.rows,
-    Shown("status", lambda server, _: status(server)),
-    Shown("tenant_id", lambda server, _: server.project_id),
-    Shown("user_id", lambda server, _: server.user_id),
-    Shown("created", lambda server, _: to_second(server.created_at)),
-    Shown("updated", lambda server, _: to_second(server.updated_at)),
-    Shown("flavor", Batch(lambda servers, call: FLAVOR.all(call, [server.flavor for server in servers]))),
-    Shown("image", Batch(_images)),
-    Shown("hostId", lambda server, _: host_id(server.project_id, server.host)),
-    Shown("metadata", _metadata),
-    Shown("accessIPv4", lambda server, _: server.access_ipv4 or ""),
-    Shown("accessIPv6", lambda server, _: server.access_ipv6 or ""),
-    Shown("OS-DCF:diskConfig", lambda server, _: "AUTO" if server.boot.auto_disk_config else "MANUAL"),
-    Shown("progress", lambda server, _: 0 if status(server) in WITH_PROGRESS else ABSENT),
-    Shown("fault", Batch(_faults)),
-    Shown("locked", lambda server, _: server.locked_by is not None, since("2.9")),
-    Shown("description", lambda server, _: server.description, since("2.19")),
-    Shown("tags", lambda server, _: server.tags, since("2.26")),
-    Shown("trusted_image_certificates", always(None), since("2.63")),
-    Shown("locked_reason", lambda server, _: server.locked_reason, since("2.73")),
+    ViewField("status", lambda server, _: status(server)),
+    ViewField("tenant_id", lambda server, _: server.project_id),
+    ViewField("user_id", lambda server, _: server.user_id),
+    ViewField("created", lambda server, _: to_second(server.created_at)),
+    ViewField("updated", lambda server, _: to_second(server.updated_at)),
+    ViewField("flavor", Batch(lambda servers, call: FLAVOR.all(call, [server.flavor for server in servers]))),
+    ViewField("image", Batch(_images)),
+    ViewField("hostId", lambda server, _: host_id(server.project_id, server.host)),
+    ViewField("metadata", _metadata),
+    ViewField("accessIPv4", lambda server, _: server.access_ipv4 or ""),
+    ViewField("accessIPv6", lambda server, _: server.access_ipv6 or ""),
+    ViewField("OS-DCF:diskConfig", lambda server, _: "AUTO" if server.boot.auto_disk_config else "MANUAL"),
+    ViewField("progress", lambda server, _: 0 if status(server) in WITH_PROGRESS else ABSENT),
+    ViewField("fault", Batch(_faults)),
+    ViewField("locked", lambda server, _: server.locked_by is not None, since("2.9")),
+    ViewField("description", lambda server, _: server.description, since("2.19")),
+    ViewField("tags", lambda server, _: server.tags, since("2.26")),
+    ViewField("trusted_image_certificates", always(None), since("2.63")),
+    ViewField("locked_reason", lambda server, _: server.locked_reason, since("2.73")),
 )
 _EXTENDED = View[Server](
-    Shown("addresses", lambda server, _: addresses(server, extended=True)),
-    Shown("key_name", lambda server, _: server.key_name),
-    Shown("config_drive", lambda server, _: "True" if server.boot.config_drive else ""),
-    Shown("security_groups", _security_groups),
-    Shown("os-extended-volumes:volumes_attached", _volumes),
-    Shown("OS-EXT-AZ:availability_zone", _zone),
-    Shown("OS-EXT-STS:vm_state", lambda server, _: server.vm_state),
-    Shown("OS-EXT-STS:task_state", lambda server, _: server.task_state),
-    Shown("OS-EXT-STS:power_state", lambda server, _: POWER_STATES[server.power]),
-    Shown("OS-SRV-USG:launched_at", lambda server, _: to_microsecond(server.launched_at)),
-    Shown("OS-SRV-USG:terminated_at", lambda server, _: to_microsecond(server.deleted_at)),
-    Shown("OS-EXT-SRV-ATTR:host", lambda server, _: server.host, rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:hypervisor_hostname", lambda server, _: server.node, rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:instance_name", lambda server, _: instance_name(server.number), rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:hostname", lambda server, _: server.hostname, since("2.90")),
-    Shown("OS-EXT-SRV-ATTR:hostname", lambda server, _: server.hostname, since("2.3"), rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:kernel_id", always(""), since("2.3"), rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:ramdisk_id", always(""), since("2.3"), rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:launch_index", lambda server, _: server.launch_index, since("2.3"), rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:reservation_id", lambda server, _: server.reservation_id, since("2.3"), rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:root_device_name", always(ROOT_DEVICE), since("2.3"), rule=ATTRIBUTES),
-    Shown("OS-EXT-SRV-ATTR:user_data", _user_data, since("2.3"), rule=ATTRIBUTES),
-    Shown("host_status", Batch(_host_statuses), since("2.16"), rule=HOST_STATUS),
-    Shown("host_status", Batch(_unknown_host_statuses), since("2.16"), rule=f"{HOST_STATUS}:unknown-only"),
-    Shown("pinned_availability_zone", lambda server, _: server.pinned_zone, since("2.96")),
-    Shown("scheduler_hints", _hints, since("2.100")),
+    ViewField("addresses", lambda server, _: addresses(server, extended=True)),
+    ViewField("key_name", lambda server, _: server.key_name),
+    ViewField("config_drive", lambda server, _: "True" if server.boot.config_drive else ""),
+    ViewField("security_groups", _security_groups),
+    ViewField("os-extended-volumes:volumes_attached", _volumes),
+    ViewField("OS-EXT-AZ:availability_zone", _zone),
+    ViewField("OS-EXT-STS:vm_state", lambda server, _: server.vm_state),
+    ViewField("OS-EXT-STS:task_state", lambda server, _: server.task_state),
+    ViewField("OS-EXT-STS:power_state", lambda server, _: POWER_STATES[server.power]),
+    ViewField("OS-SRV-USG:launched_at", lambda server, _: to_microsecond(server.launched_at)),
+    ViewField("OS-SRV-USG:terminated_at", lambda server, _: to_microsecond(server.deleted_at)),
+    ViewField("OS-EXT-SRV-ATTR:host", lambda server, _: server.host, rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:hypervisor_hostname", lambda server, _: server.node, rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:instance_name", lambda server, _: instance_name(server.number), rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:hostname", lambda server, _: server.hostname, since("2.90")),
+    ViewField("OS-EXT-SRV-ATTR:hostname", lambda server, _: server.hostname, since("2.3"), rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:kernel_id", always(""), since("2.3"), rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:ramdisk_id", always(""), since("2.3"), rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:launch_index", lambda server, _: server.launch_index, since("2.3"), rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:reservation_id", lambda server, _: server.reservation_id, since("2.3"), rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:root_device_name", always(ROOT_DEVICE), since("2.3"), rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:user_data", _user_data, since("2.3"), rule=ATTRIBUTES),
+    ViewField("host_status", Batch(_host_statuses), since("2.16"), rule=HOST_STATUS),
+    ViewField("host_status", Batch(_unknown_host_statuses), since("2.16"), rule=f"{HOST_STATUS}:unknown-only"),
+    ViewField("pinned_availability_zone", lambda server, _: server.pinned_zone, since("2.96")),
+    ViewField("scheduler_hints", _hints, since("2.100")),
 )
-_GROUPS = Shown[Server]("server_groups", Batch(groups_of), since("2.71"))
+_GROUPS = ViewField[Server]("server_groups", Batch(groups_of), since("2.71"))
 
 LISTED = View(*_CORE.rows, *_EXTENDED.rows)
 DETAIL = View(*LISTED.rows, _GROUPS)
 UPDATED = View[Server](
     *_CORE.rows,
     *_EXTENDED.only(since("2.75")),
-    Shown("addresses", lambda server, _: addresses(server, extended=False), until("2.74")),
+    ViewField("addresses", lambda server, _: addresses(server, extended=False), until("2.74")),
     _GROUPS,
 )
 REBUILT = View[Server](
     *(row for row in UPDATED.rows if row.name != "OS-EXT-SRV-ATTR:user_data"),
-    Shown("key_name", lambda server, _: server.key_name, since("2.54")),
-    Shown("user_data", _user_data, since("2.57")),
+    ViewField("key_name", lambda server, _: server.key_name, since("2.54")),
+    ViewField("user_data", _user_data, since("2.57")),
 )

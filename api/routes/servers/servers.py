@@ -1,4 +1,4 @@
-"""Showing, describing, deleting and restoring one server."""
+"""Showing, updating, deleting and restoring one server."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from wharfinger.api import field_types, quotas, request_batching
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import server_view
 from wharfinger.api.routing import Document, Route, server_action
-from wharfinger.api.server_changes import at_desk, begin, edit, new_id
+from wharfinger.api.server_changes import begin_operation, edit, new_id, with_locked_server
 from wharfinger.api.validation import Field, Nullable, WordOr, wrapped
 from wharfinger.api.versions import between, since
 from wharfinger.apidb.schema.records import Server, VmState
@@ -18,7 +18,7 @@ from wharfinger.apidb.servers.kinds import DELETE, RESTORE
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
 
-# What a new server, an update and a rebuild may say.
+# Fields that create, update and rebuild all accept.
 DESCRIPTIVE_FIELDS = (
     Field("accessIPv4", WordOr([""], field_types.IPV4_ADDRESS)),
     Field("accessIPv6", WordOr([""], field_types.IPV6_ADDRESS)),
@@ -49,20 +49,20 @@ def show(call: Call) -> Document:
 
 
 def update(call: Call) -> Document:
-    asked = call.body["server"]
+    body = call.body["server"]
 
     def work(server: Server, connection: sa.Connection) -> None:
-        _check_pin(server, asked.get("pinned_availability_zone", server.pinned_zone))
-        describe(server, asked)
+        _check_pin(server, body.get("pinned_availability_zone", server.pinned_zone))
+        apply_descriptive_fields(server, body)
 
     return {"server": server_view.UPDATED.one(call, edit(call, work))}
 
 
-def describe(server: Server, asked: Mapping[str, Any]) -> None:
-    for field in asked.keys() & ATTRIBUTES.keys():
-        setattr(server, ATTRIBUTES[field], asked[field])
-    if "OS-DCF:diskConfig" in asked:
-        server.boot = msgspec.structs.replace(server.boot, auto_disk_config=asked["OS-DCF:diskConfig"] == "AUTO")
+def apply_descriptive_fields(server: Server, body: Mapping[str, Any]) -> None:
+    for field in body.keys() & ATTRIBUTES.keys():
+        setattr(server, ATTRIBUTES[field], body[field])
+    if "OS-DCF:diskConfig" in body:
+        server.boot = msgspec.structs.replace(server.boot, auto_disk_config=body["OS-DCF:diskConfig"] == "AUTO")
 
 
 def _check_pin(server: Server, zone: str | None) -> None:
@@ -74,14 +74,14 @@ def _check_pin(server: Server, zone: str | None) -> None:
 
 def delete(call: Call) -> None:
     if call.settings.soft_delete:
-        at_desk(call, lambda locked, _: locked.soft_delete(new_id()), "delete")
+        with_locked_server(call, lambda locked, _: locked.soft_delete(new_id()), "delete")
     else:
         force_delete(call)
 
 
 def force_delete(call: Call) -> None:
     if not request_batching.delete_if_idle(call):
-        begin(call, DELETE)
+        begin_operation(call, DELETE)
 
 
 def restore(call: Call) -> None:
@@ -93,14 +93,14 @@ def restore(call: Call) -> None:
         )
         locked.accept(RESTORE, new_id())
 
-    at_desk(call, work)
+    with_locked_server(call, work)
 
 
 PATH = "/servers/{server_id}"
 ROUTES = [
     Route("GET", PATH, show, rule="os_compute_api:servers:show"),
     Route("PUT", PATH, update, rule="os_compute_api:servers:update", body=UPDATE),
-    Route("DELETE", PATH, delete, rule="os_compute_api:servers:delete", status=204, rated=False),
-    server_action("forceDelete", force_delete, "os_compute_api:os-deferred-delete:force", rated=False),
+    Route("DELETE", PATH, delete, rule="os_compute_api:servers:delete", status=204, rate_limited=False),
+    server_action("forceDelete", force_delete, "os_compute_api:os-deferred-delete:force", rate_limited=False),
     server_action("restore", restore, "os_compute_api:os-deferred-delete:restore"),
 ]

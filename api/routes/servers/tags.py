@@ -44,8 +44,8 @@ def add(call: Call) -> None:
     def work(server: Server, connection: sa.Connection) -> None:
         call.status = 204 if tag in server.tags else 201
         server.tags = tuple(dict.fromkeys((*server.tags, tag)))
-        if len(server.tags) > field_types.TAGS.most:
-            raise HttpError(400, f"A server can have at most {field_types.TAGS.most} tags.")
+        if len(server.tags) > field_types.TAGS.maximum:
+            raise HttpError(400, f"A server can have at most {field_types.TAGS.maximum} tags.")
 
     edit(call, work)
     call.response.location = call.url(f"servers/{call.server.id}/tags/{urllib.parse.quote(tag, safe='')}")

@@ -9,10 +9,10 @@ from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import volume_reservation
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.server_changes import at_devices, new_id, wait_until_handed_back
+from wharfinger.api.server_changes import new_id, wait_until_released, with_devices
 from wharfinger.api.validation import Field, Integer, Nullable, Query, Text, boolean, wrapped
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import Shown, View
+from wharfinger.api.views import View, ViewField
 from wharfinger.apidb.schema.records import Attachment, ShownVolume, VmState, VolumeRequest
 from wharfinger.apidb.servers import devices
 from wharfinger.apidb.servers.devices import Devices
@@ -40,18 +40,18 @@ UPDATE = wrapped(
 PAGE = Query(*(Field(name, Integer(0, 2**62)) for name in ("limit", "offset")), strict=since("2.75"))
 
 _ATTACHED = View[ShownVolume](
-    Shown("volumeId", lambda volume, _: volume.id),
-    Shown("serverId", lambda _, call: call.server.id),
-    Shown("device", lambda volume, _: volume.device),
-    Shown("tag", lambda volume, _: volume.tag, since("2.70")),
-    Shown("delete_on_termination", lambda volume, _: volume.delete_on_termination, since("2.79")),
+    ViewField("volumeId", lambda volume, _: volume.id),
+    ViewField("serverId", lambda _, call: call.server.id),
+    ViewField("device", lambda volume, _: volume.device),
+    ViewField("tag", lambda volume, _: volume.tag, since("2.70")),
+    ViewField("delete_on_termination", lambda volume, _: volume.delete_on_termination, since("2.79")),
 )
-ATTACHED = View(*_ATTACHED.rows, Shown("id", lambda volume, _: volume.id))
+ATTACHED = View(*_ATTACHED.rows, ViewField("id", lambda volume, _: volume.id))
 VOLUME = View(
     *_ATTACHED.rows,
-    Shown("id", lambda volume, _: volume.id, until("2.88")),
-    Shown("attachment_id", lambda volume, _: volume.attachment_id, since("2.89")),
-    Shown("bdm_uuid", lambda volume, _: volume.record_id, since("2.89")),
+    ViewField("id", lambda volume, _: volume.id, until("2.88")),
+    ViewField("attachment_id", lambda volume, _: volume.attachment_id, since("2.89")),
+    ViewField("bdm_uuid", lambda volume, _: volume.record_id, since("2.89")),
 )
 
 
@@ -61,7 +61,7 @@ def index(call: Call) -> Document:
 
 
 def show(call: Call) -> Document:
-    volume = _named(call)
+    volume = _from_path(call)
     # Cinder asks this, with its service token, before it lets a user delete an attachment. It protects only the one
     # that the answer names, and deletes none if it gets no answer.
     if volume.has_other_export and call.caller.service_roles and since("2.89").covers(call.version):
@@ -70,26 +70,28 @@ def show(call: Call) -> Document:
 
 
 def attach(call: Call) -> Document | None:
-    asked = call.body["volumeAttachment"]
+    body = call.body["volumeAttachment"]
     _check_unshelved(call, "attach_volume")
     zone = call.server.zone or call.server.pinned_zone
-    volume = volume_reservation.attachable(call, asked["volumeId"], call.server.project_id, zone, if_unknown=404)
-    wait_until_handed_back(call, [volume.id])
+    volume = volume_reservation.attachable(call, body["volumeId"], call.server.project_id, zone, if_unknown=404)
+    wait_until_released(call, [volume.id])
     attachment_id, until = new_id(), volume_reservation.lease_end(call, 1)
 
-    def accept(books: Devices) -> Attachment:
-        doomed = asked.get("delete_on_termination", False)
-        request = VolumeRequest(device=books.next_device_name(), delete_on_termination=doomed, tag=asked.get("tag"))
+    def accept(server_devices: Devices) -> Attachment:
+        delete_with_server = body.get("delete_on_termination", False)
+        request = VolumeRequest(
+            device=server_devices.next_device_name(), delete_on_termination=delete_with_server, tag=body.get("tag")
+        )
         attachment = devices.leased_volume(attachment_id, call.server.id, 0, request, volume.id, until)
-        books.attach(attachment, new_id())
+        server_devices.attach(attachment, new_id())
         return attachment
 
     try:
-        attachment = at_devices(call, accept, "attach_volume")
+        attachment = with_devices(call, accept, "attach_volume")
     except ResourceInUse:
         raise HttpError(400, f"Invalid volume: volume {volume.id} is attached, or still being detached.") from None
-    volume_reservation.take(
-        call, [volume_reservation.FirstErrand(attachment)], functools.partial(_give_up, call, volume.id)
+    volume_reservation.reserve_all(
+        call, [volume_reservation.Reservation(attachment)], functools.partial(_give_up, call, volume.id)
     )
     if since("2.101").covers(call.version):
         return None
@@ -97,25 +99,33 @@ def attach(call: Call) -> Document | None:
 
 
 def update(call: Call) -> None:
-    asked, volume = call.body["volumeAttachment"], _named(call)
-    if asked["volumeId"] != volume.id or until("2.84").covers(call.version):
+    body, volume = call.body["volumeAttachment"], _from_path(call)
+    if body["volumeId"] != volume.id or until("2.84").covers(call.version):
         raise HttpError(400, "This cloud does not support swapping one volume for another.")
     fixed = {"device": volume.device, "id": volume.id, "serverId": call.server.id, "tag": volume.tag}
     for name, value in fixed.items():
-        if asked.get(name, value) != value:
+        if body.get(name, value) != value:
             raise HttpError(400, f"The {name} of a volume attachment cannot be changed.")
-    if (doomed := asked.get("delete_on_termination")) is not None:
-        at_devices(
-            call, lambda books: books.set_delete_on_termination(books.find(volume.id, port=False), doomed), "update"
+    if (delete_with_server := body.get("delete_on_termination")) is not None:
+        with_devices(
+            call,
+            lambda server_devices: server_devices.set_delete_on_termination(
+                server_devices.find(volume.id, port=False), delete_with_server
+            ),
+            "update",
         )
 
 
 def detach(call: Call) -> None:
-    volume = _named(call)
+    volume = _from_path(call)
     if volume.device == devices.ROOT_DEVICE:
         raise HttpError(400, "Cannot detach a root device volume")
     _check_unshelved(call, "detach_volume")
-    at_devices(call, lambda books: books.detach(books.find(volume.id, port=False), new_id()), "detach_volume")
+    with_devices(
+        call,
+        lambda server_devices: server_devices.detach(server_devices.find(volume.id, port=False), new_id()),
+        "detach_volume",
+    )
 
 
 def _check_unshelved(call: Call, verb: str) -> None:
@@ -125,7 +135,7 @@ def _check_unshelved(call: Call, verb: str) -> None:
         raise HttpError(409, f"{problem}: that needs microversion 2.20 or later.")
 
 
-def _named(call: Call) -> ShownVolume:
+def _from_path(call: Call) -> ShownVolume:
     volume_id = call.path["volume_id"].lower()
     if volume := next((volume for volume in call.server.volumes if volume.id == volume_id), None):
         return volume
@@ -135,8 +145,8 @@ def _named(call: Call) -> ShownVolume:
 def _give_up(call: Call, volume_id: str, connection: sa.Connection) -> None:
     request = call.as_request()
     with contextlib.suppress(NoSuchServer, devices.NoSuchDevice):
-        books = Devices(connection, LockedServer(connection, call.server.id, request), request)
-        books.give_up(books.find(volume_id, port=False))
+        server_devices = Devices(connection, LockedServer(connection, call.server.id, request), request)
+        server_devices.give_up(server_devices.find(volume_id, port=False))
 
 
 ROUTES = [

@@ -1,4 +1,4 @@
-"""The first errand for each volume, which is taken with the user's token once the intent is committed."""
+"""Reserving or creating volumes in Cinder with the user's token, after the request is committed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,9 @@ SECONDS_PER_VOLUME = 1
 
 
 @dataclass(frozen=True)
-class FirstErrand:
+class Reservation:
+    """One volume to reserve, or to create, for an attachment."""
+
     attachment: Attachment
     # What to ask the volume service for, if the volume is to be made.
     fields: Mapping[str, object] | None = None
@@ -61,46 +63,46 @@ def lease_end(call: Call, volumes: int) -> float:
     return call.backend.now() + 2 * call.settings.volume_timeout + SECONDS_PER_VOLUME * volumes
 
 
-def take(call: Call, errands: Sequence[FirstErrand], give_up: Callable[[sa.Connection], None]) -> None:
-    """Reserve or make each volume. If one fails, `give_up` is committed along with what was got, and it is raised."""
+def reserve_all(call: Call, reservations: Sequence[Reservation], give_up: Callable[[sa.Connection], None]) -> None:
+    """Reserve or create each volume. On failure, commit `give_up` with the results so far, and raise the error."""
     cinder = client(call)
-    got: dict[str, str | None] = {errand.attachment.id: None for errand in errands}
+    volume_ids: dict[str, str | None] = {reservation.attachment.id: None for reservation in reservations}
     failed = True
     try:
-        for errand in errands:
-            item = errand.attachment
+        for reservation in reservations:
+            item = reservation.attachment
             if call.backend.now() > (item.leased_until or 0) - call.settings.volume_timeout:
                 raise Unreachable("The volume service is too slow.")
-            # Without an answer, its lease is left to run out.
-            del got[item.id]
+            # If Cinder does not answer, the result is unknown, so the lease is left to expire.
+            del volume_ids[item.id]
             try:
-                got[item.id] = _get(cinder, errand)
+                volume_ids[item.id] = _reserve(cinder, reservation)
             except Refused:
-                got[item.id] = None
+                volume_ids[item.id] = None
                 raise
         failed = False
     finally:
-        _hand_over(call, errands, got, give_up if failed else None)
+        _end_leases(call, reservations, volume_ids, give_up if failed else None)
 
 
-def _get(cinder: VolumeClient, errand: FirstErrand) -> str:
-    item = errand.attachment
+def _reserve(cinder: VolumeClient, reservation: Reservation) -> str:
+    item = reservation.attachment
     if item.resource_id is None:
-        return cinder.make_volume(item.id, errand.fields or {}).id
-    cinder.link(item.resource_id, item.server_id)
+        return cinder.create_volume(item.id, reservation.fields or {}).id
+    cinder.create_attachment(item.resource_id, item.server_id)
     return item.resource_id
 
 
-def _hand_over(
+def _end_leases(
     call: Call,
-    errands: Sequence[FirstErrand],
-    got: Mapping[str, str | None],
+    reservations: Sequence[Reservation],
+    volume_ids: Mapping[str, str | None],
     give_up: Callable[[sa.Connection], None] | None,
 ) -> None:
-    server_ids = sorted({errand.attachment.server_id for errand in errands})
+    server_ids = sorted({reservation.attachment.server_id for reservation in reservations})
 
     def commit(connection: sa.Connection) -> None:
-        devices.end_leases(connection, server_ids, got, call.backend.now())
+        devices.end_leases(connection, server_ids, volume_ids, call.backend.now())
         if give_up:
             give_up(connection)
 

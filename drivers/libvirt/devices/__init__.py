@@ -1,1 +1,1 @@
-"""Ports and volumes: what the host plugs and connects for a guest, and changes while that runs."""
+"""Connecting ports and volumes on the host, and attaching them to running guests."""

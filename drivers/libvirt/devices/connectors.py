@@ -1,4 +1,4 @@
-"""What all calls share in plugging and connecting."""
+"""The port and volume connectors, and the device locks, that all driver calls share."""
 
 import contextlib
 import threading
@@ -12,21 +12,21 @@ from wharfinger.drivers.libvirt.devices.ports import Ports
 from wharfinger.drivers.libvirt.devices.volumes import Volumes
 
 
-class Plumbing:
+class DeviceConnectors:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.ports, self.volumes = Ports(conf), Volumes(conf)
         self._lock = threading.Lock()
-        self._turns: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
+        self._device_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
 
     @contextlib.contextmanager
-    def turn_at(self, device: Device) -> Iterator[None]:
+    def lock_device(self, device: Device) -> Iterator[None]:
         """Two claims may have one device, and their calls may overlap."""
         with self._lock:
-            turn = self._turns.setdefault(place_of(device), threading.Lock())
+            turn = self._device_locks.setdefault(host_resource_of(device), threading.Lock())
         with turn:
             yield
 
 
-def place_of(device: Device) -> str:
-    """The same for any two of which the host cannot give up one and keep the other."""
+def host_resource_of(device: Device) -> str:
+    """A key that is equal for two devices if the host cannot disconnect one and keep the other."""
     return repr(device.target) if isinstance(device, Drive) and device.target else device.id

@@ -1,7 +1,7 @@
-"""What the host has plugged and connected for a claim.
+"""Connecting and disconnecting a claim's ports and volumes on the host.
 
-A device is in the claim's record before the host touches it, and stays there, as *leaving*, until the host has let go
-of it. So whatever an interrupted call leaves is found by the next.
+A device is written to the claim's record before the host touches it, and stays there, under `leaving`, until the host
+has disconnected it. So the next call finds whatever an interrupted call left behind.
 """
 
 import contextlib
@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.connection import ignoring
-from wharfinger.drivers.libvirt.devices.connectors import place_of
+from wharfinger.drivers.libvirt.devices.connectors import host_resource_of
 from wharfinger.drivers.libvirt.devices.model import Device, Devices, Drive, Nic
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 
 
-def want(call: GuestContext, planned: Devices) -> None:
-    """Note that the guest is to have just these. Those that it has keep their slots and connections."""
+def record_desired(call: GuestContext, planned: Devices) -> None:
+    """Record that the guest should have exactly these devices. Existing ones keep their slots and connections."""
     held = call.require().held
     pairs = [(new, next((old for old in held.all if _is_same(old, new)), None)) for new in planned.all]
     free_slots = (slot for slot in itertools.count(1) if all(nic.slot != slot for nic in held.nics))
@@ -31,59 +31,59 @@ def want(call: GuestContext, planned: Devices) -> None:
         else:
             wanted.append(replace(new, slot=old.slot if isinstance(old, Nic) else next(free_slots)))
     kept = [old for _, old in pairs]
-    call.note(devices=Devices.of(*wanted), leaving=Devices.of(*(old for old in held.all if old not in kept)))
+    call.update_record(devices=Devices.of(*wanted), leaving=Devices.of(*(old for old in held.all if old not in kept)))
 
 
-def make_all_ready(call: GuestContext, devices: Devices) -> Devices:
-    return Devices.of(*(make_ready(call, device) for device in devices.all))
+def connect_all(call: GuestContext, devices: Devices) -> Devices:
+    return Devices.of(*(connect(call, device) for device in devices.all))
 
 
-def make_ready(call: GuestContext, device: Device) -> Device:
-    """Plug or connect it, and return it as it is then. The host may have booted since it last did."""
-    with call.plumbing.turn_at(device):
+def connect(call: GuestContext, device: Device) -> Device:
+    """Plug or connect the device, and return its new state. The host may have rebooted since the last time."""
+    with call.connectors.lock_device(device):
         if isinstance(device, Nic):
-            call.plumbing.ports.plug(call.guest.server_id, device, multiqueue=call.require().machine.queues > 1)
+            call.connectors.ports.plug(call.guest.server_id, device, multiqueue=call.require().machine.queues > 1)
         elif device.rbd:
             _require_secret(call, device, device.rbd.secret_uuid)
         else:
-            connected = replace(device, connected=call.plumbing.volumes.connect(device))
-            _amend(call, device, connected)
+            connected = replace(device, connected=call.connectors.volumes.connect(device))
+            _update_device(call, device, connected)
             return connected
     return device
 
 
-def measure(call: GuestContext, drive: Drive) -> None:
-    """Have the host see the size of a volume that is connected."""
+def refresh_size(call: GuestContext, drive: Drive) -> None:
+    """Make the host see the current size of a connected volume."""
     if drive.connected:
-        _amend(call, drive, replace(drive, connected=call.plumbing.volumes.measure(drive, drive.connected)))
+        _update_device(call, drive, replace(drive, connected=call.connectors.volumes.measure(drive, drive.connected)))
 
 
-def let_go(call: GuestContext, device: Device, *, force: bool = False) -> None:
-    """Of one that this claim's guest does not have. The last claim on the host to hold it does the work."""
+def disconnect(call: GuestContext, device: Device, *, force: bool = False) -> None:
+    """Disconnect a device that this claim's guest does not use. Only the last claim that holds it does the work."""
     # A volume's old LUN no longer answers.
     force |= isinstance(device, Drive) and any(_replaces(new, device) for new in call.require().devices.drives)
-    with call.plumbing.turn_at(device):
-        others = call.census.devices_of_others(call.guest)
-        if place_of(device) not in map(place_of, others):
+    with call.connectors.lock_device(device):
+        others = call.registry.devices_of_others(call.guest)
+        if host_resource_of(device) not in map(host_resource_of, others):
             if isinstance(device, Nic):
-                call.plumbing.ports.unplug(call.guest.server_id, device)
+                call.connectors.ports.unplug(call.guest.server_id, device)
             elif not device.rbd:
-                call.plumbing.volumes.disconnect(device, force=force)
-        # On a full disk, removing a guest matters more. To let go of a device twice does no harm.
+                call.connectors.volumes.disconnect(device, force=force)
+        # On a full disk, removing the guest matters more than the record. Disconnecting a device twice is harmless.
         with contextlib.suppress(OSError) if force else contextlib.nullcontext():
-            _amend(call, device, None)
+            _update_device(call, device, None)
 
 
-def let_go_of_all(call: GuestContext) -> None:
-    """For a guest that has been destroyed. After an evacuation, its volumes no longer answer."""
+def disconnect_all(call: GuestContext) -> None:
+    """For a destroyed guest. Uses force, because its volumes no longer respond after an evacuation."""
     for device in found.held.all if (found := call.find()) else ():
-        let_go(call, device, force=True)
+        disconnect(call, device, force=True)
 
 
-def let_go_of_leaving(call: GuestContext) -> None:
+def disconnect_leaving(call: GuestContext) -> None:
     """For a guest that has no QEMU, and no saved memory."""
     for device in call.require().leaving.all:
-        let_go(call, device)
+        disconnect(call, device)
 
 
 def _require_secret(call: GuestContext, drive: Drive, secret_uuid: str | None) -> None:
@@ -94,12 +94,12 @@ def _require_secret(call: GuestContext, drive: Drive, secret_uuid: str | None) -
     raise DriverError(f"The host lacks the libvirt secret with the Ceph key for volume {drive.id}.")
 
 
-def _amend(call: GuestContext, before: Device, after: Device | None) -> None:
+def _update_device(call: GuestContext, before: Device, after: Device | None) -> None:
     def amended(devices: Devices) -> Devices:
         return Devices.of(*filter(None, (after if _is_same(each, before) else each for each in devices.all)))
 
     found = call.require()
-    call.note(devices=amended(found.devices), leaving=amended(found.leaving))
+    call.update_record(devices=amended(found.devices), leaving=amended(found.leaving))
 
 
 def _replaces(new: Drive, old: Drive) -> bool:
@@ -107,7 +107,7 @@ def _replaces(new: Drive, old: Drive) -> bool:
 
 
 def _is_same(one: Device, other: Device) -> bool:
-    """A port that is wired in another way is pulled out and plugged again. So is a volume that has another LUN."""
+    """A port with different wiring, or a volume with a different LUN, counts as new and is attached again."""
     if isinstance(one, Nic) and isinstance(other, Nic):
         return (one.id, one.mac, one.wiring) == (other.id, other.mac, other.wiring)
-    return (one.id, place_of(one)) == (other.id, place_of(other))
+    return (one.id, host_resource_of(one)) == (other.id, host_resource_of(other))

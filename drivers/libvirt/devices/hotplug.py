@@ -14,59 +14,59 @@ from wharfinger.drivers.libvirt.devices import host_connections, planning
 from wharfinger.drivers.libvirt.devices.model import Device, Drive, Nic, alias
 from wharfinger.drivers.libvirt.domain import disk_xml, interface_xml, user_network
 from wharfinger.drivers.libvirt.guest_context import GuestContext
-from wharfinger.drivers.libvirt.guest_registry import Found
+from wharfinger.drivers.libvirt.guest_registry import GuestState
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.records import Stage
 from wharfinger.drivers.libvirt.storage.backend import GIB
 
 LOG = logging.getLogger(__name__)
 
-# A guest that is booting misses the request to give a device up. A PCIe slot takes a second one within five seconds of
-# the first as a change of mind.
-ASK_AGAIN_SECONDS = 8
+# A booting guest misses a detach request, so it is repeated. A PCIe slot treats a second request within five
+# seconds of the first as a cancellation.
+RETRY_SECONDS = 8
 
 
 def set_devices(call: GuestContext, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
     if not (found := call.find()):
         return
-    if found.stage is not Stage.WHOLE:
+    if found.stage is not Stage.COMPLETE:
         _keep_only(call, found, {*(vif.port_id for vif in vifs), *(volume.id for volume in volumes)})
         return
-    found = call.settle()
+    found = call.wait_until_idle()
     planned = planning.plan(call.context.conf, found.machine, vifs, volumes)
     if found.power is Power.SUSPENDED and {*map(alias, planned.all)} != {*map(alias, found.held.all)}:
         raise DriverError("A suspended guest's ports and volumes cannot be changed.")
-    host_connections.want(call, planned)
+    host_connections.record_desired(call, planned)
     if found.power is Power.SUSPENDED:
-        # Only connections that have been replaced. The guest is restored onto the new ones.
+        # These can only be replaced connections. The guest is restored onto the new ones.
         for drive in call.require().leaving.drives:
-            host_connections.let_go(call, drive)
+            host_connections.disconnect(call, drive)
         return
     for device in call.require().leaving.all:
-        _take_out(call, device)
-        host_connections.let_go(call, device)
+        _detach(call, device)
+        host_connections.disconnect(call, device)
     for device in call.require().devices.all:
         if not (domain := call.require().active):
-            host_connections.make_ready(call, device)
-        elif not _has(domain, device):
-            _put_in(domain, found.machine, host_connections.make_ready(call, device))
+            host_connections.connect(call, device)
+        elif not _is_attached(domain, device):
+            _attach(domain, found.machine, host_connections.connect(call, device))
         elif isinstance(device, Drive):
-            _show_size(call, domain, device)
+            _resize_in_guest(call, domain, device)
     power.open_ports(call.forwards, call.require())
 
 
-def _keep_only(call: GuestContext, found: Found, ids: set[str]) -> None:
-    """For a guest that was never finished, or is elsewhere."""
+def _keep_only(call: GuestContext, found: GuestState, ids: set[str]) -> None:
+    """For a guest that was never fully created, or that is on another host."""
     if found.active:
         raise DriverError("The guest is being migrated.")
     for device in found.held.all:
         if device.id not in ids:
-            host_connections.let_go(call, device)
+            host_connections.disconnect(call, device)
 
 
-def _has(domain: libvirt.virDomain, device: Device) -> bool:
+def _is_attached(domain: libvirt.virDomain, device: Device) -> bool:
     if isinstance(device, Nic) and not device.wiring:
-        return user_network.has(domain, device)
+        return user_network.is_attached(domain, device)
     return _element(ET.fromstring(domain.XMLDesc()), device) is not None
 
 
@@ -74,10 +74,10 @@ def _element(domain: ET.Element, device: Device) -> ET.Element | None:
     return domain.find(f"devices/*/alias[@name='{alias(device)}']/..")
 
 
-def _put_in(domain: libvirt.virDomain, machine: Machine, device: Device) -> None:
-    """Only into the running guest, since its domain is defined anew at each boot."""
+def _attach(domain: libvirt.virDomain, machine: Machine, device: Device) -> None:
+    """Changes only the running guest, because the domain is redefined at each boot."""
     if isinstance(device, Nic) and not device.wiring:
-        user_network.put_in(domain, machine, device)
+        user_network.attach(domain, machine, device)
         return
     (devices,) = ET.fromstring(domain.XMLDesc()).findall("devices")
     before = len(devices)
@@ -94,17 +94,17 @@ def _put_in(domain: libvirt.virDomain, machine: Machine, device: Device) -> None
         raise
 
 
-def _take_out(call: GuestContext, device: Device) -> None:
-    """Returns once QEMU has closed it, and no boot can bring it back."""
+def _detach(call: GuestContext, device: Device) -> None:
+    """Returns once QEMU has closed the device and no boot can bring it back."""
     deadline = time.monotonic() + call.context.conf.libvirt.device_detach_timeout
-    ask_at = 0.0
-    while (found := call.require()).active and _has(found.active, device):
+    retry_at = 0.0
+    while (found := call.require()).active and _is_attached(found.active, device):
         if time.monotonic() >= deadline:
             raise DriverError(f"The guest did not give up {_named(device)}. It may be in use there.")
-        if time.monotonic() >= ask_at:
-            ask_at = time.monotonic() + ASK_AGAIN_SECONDS
-            _ask_for(found, found.active, device)
-        call.give_way()
+        if time.monotonic() >= retry_at:
+            retry_at = time.monotonic() + RETRY_SECONDS
+            _request_detach(found, found.active, device)
+        call.fail_if_superseded()
         call.wait()
     if found.active and isinstance(device, Nic) and not device.wiring:
         user_network.close(found.active, device)
@@ -114,28 +114,28 @@ def _take_out(call: GuestContext, device: Device) -> None:
     if found.domain:
         defined = ET.fromstring(found.domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE))
         if (element := _element(defined, device)) is not None:
-            # Or else a start by hand would open a path that is another volume's by then.
+            # Otherwise a manual start could open a path that belongs to another volume by then.
             defined.findall("devices")[0].remove(element)
             call.hypervisor.api.defineXML(ET.tostring(defined, encoding="unicode"))
 
 
-def _ask_for(found: Found, domain: libvirt.virDomain, device: Device) -> None:
-    unasked = isinstance(device, Drive) and disk_xml.bus_of(found.machine, device) == "scsi"
-    if found.power is Power.PAUSED and not unasked:
-        # It would do so when it went on, long after the failure was reported.
+def _request_detach(found: GuestState, domain: libvirt.virDomain, device: Device) -> None:
+    needs_no_guest_action = isinstance(device, Drive) and disk_xml.bus_of(found.machine, device) == "scsi"
+    if found.power is Power.PAUSED and not needs_no_guest_action:
+        # The guest would release the device when it resumed, long after the failure was reported.
         raise DriverError(f"A paused guest cannot give up {_named(device)}.")
-    # QEMU refuses while an earlier request stands. The deadline covers any other cause.
+    # QEMU returns an error while an earlier request is pending. The deadline covers any other cause.
     try:
         if isinstance(device, Nic) and not device.wiring:
-            user_network.ask_for(domain, device)
+            user_network.request_detach(domain, device)
         else:
             domain.detachDeviceAlias(alias(device), libvirt.VIR_DOMAIN_AFFECT_LIVE)
     except libvirt.libvirtError as error:
-        LOG.info("Asking server %s for %s: %s", found.guest.server_id, _named(device), error)
+        LOG.info("Server %s: the request to detach %s failed: %s", found.guest.server_id, _named(device), error)
 
 
-def _show_size(call: GuestContext, domain: libvirt.virDomain, drive: Drive) -> None:
-    host_connections.measure(call, drive)
+def _resize_in_guest(call: GuestContext, domain: libvirt.virDomain, drive: Drive) -> None:
+    host_connections.refresh_size(call, drive)
     target = ET.fromstring(domain.XMLDesc()).findall(f"devices/disk[serial='{drive.id}']/target")[0].attrib["dev"]
     # QEMU would also make it smaller, and the guest may have booted with a newer size than this.
     if domain.blockInfo(target)[0] < drive.size_gb * GIB:

@@ -1,4 +1,4 @@
-"""A guest's ports and volumes, as its record has them."""
+"""A guest's ports and volumes, as stored in its record."""
 
 import enum
 from typing import Any
@@ -7,20 +7,24 @@ from wharfinger.common.model import Value
 from wharfinger.drivers.libvirt.devices.options import GPFS, RBD
 from wharfinger.drivers.libvirt.storage.layout import RbdImage
 
-# Neutron's agents know a port's links by a prefix and this much of its ID.
-NAMED_CHARACTERS = 11
+# Neutron's agents recognise a port's network devices by a prefix and this many characters of its ID.
+ID_CHARACTERS_IN_NAME = 11
 
 
 class Plug(enum.StrEnum):
+    """How a guest's tap device is connected to its network."""
+
     # The guest's tap is a port of Open vSwitch.
     OVS = "ovs"
-    # It is on a Linux bridge of its own, for iptables, which a veth pair joins to Open vSwitch.
+    # The tap is on its own Linux bridge, for iptables. A veth pair joins that bridge to Open vSwitch.
     HYBRID = "hybrid"
-    # It is on its network's Linux bridge.
+    # The tap is on its network's Linux bridge.
     BRIDGE = "bridge"
 
 
 class Wiring(Value, frozen=True, kw_only=True):
+    """The host side of a port."""
+
     plug: Plug
     bridge: str
     datapath: str | None = None
@@ -33,47 +37,47 @@ class Nic(Value, frozen=True, kw_only=True):
     network_id: str
     mac: str
     mtu: int | None = None
-    # None on user networking, which the rest is about.
+    # None with user networking. The fields below apply only to user networking.
     wiring: Wiring | None = None
     slot: int = 0
     # What QEMU's DHCP server gives the guest, with the length of its prefix.
     address: str | None = None
-    # The loopback port for each of the guest's.
+    # Maps each forwarded port of the guest to a loopback port of the host.
     forwards: dict[int, int] = {}
 
     @property
     def tap(self) -> str:
-        return f"tap{self.id[:NAMED_CHARACTERS]}"
+        return f"tap{self.id[:ID_CHARACTERS_IN_NAME]}"
 
     @property
     def own_bridge(self) -> str:
-        return f"qbr{self.id[:NAMED_CHARACTERS]}"
+        return f"qbr{self.id[:ID_CHARACTERS_IN_NAME]}"
 
 
-class Connected(Value, frozen=True, kw_only=True):
-    # What os-brick answered. Its `path` is good only until the host boots.
+class ConnectedDevice(Value, frozen=True, kw_only=True):
+    # os-brick's device information. Its `path` is valid only until the host reboots.
     device: dict[str, Any]
     # The size that the host has seen.
     size_gb: int
 
 
 class Drive(Value, frozen=True, kw_only=True):
-    """A volume. QEMU reaches one in Ceph by itself, and os-brick connects any other."""
+    """A Cinder volume. QEMU opens a Ceph volume directly, and os-brick connects all other kinds."""
 
     id: str
     size_gb: int
     protocol: str
     boots: bool = False
-    # None suits it to the guest's other disks.
+    # None selects a bus that matches the guest's other disks.
     bus: str | None = None
     read_only: bool = False
     discard: bool = False
-    # Both in libvirt's words.
+    # Both use libvirt's names as keys.
     block_sizes: dict[str, int] = {}
     limits: dict[str, int] = {}
     rbd: RbdImage | None = None
     connection: dict[str, Any] = {}
-    connected: Connected | None = None
+    connected: ConnectedDevice | None = None
 
     def __repr__(self) -> str:
         # The connection may hold a password.
@@ -85,7 +89,7 @@ class Drive(Value, frozen=True, kw_only=True):
 
     @property
     def target(self) -> dict[str, Any]:
-        """Where it is on a SCSI fabric. Once its export is withdrawn, another volume may be given the same place."""
+        """The volume's address on a SCSI fabric. Once its export is removed, another volume may get that address."""
         names = ("target_iqn", "target_iqns", "target_wwn", "target_lun", "target_luns")
         return {name: self.connection[name] for name in names if name in self.connection}
 
@@ -110,5 +114,5 @@ class Devices(Value, frozen=True, kw_only=True):
 
 
 def alias(device: Device) -> str:
-    """Its name in libvirt and in QEMU."""
+    """The device's name in libvirt and in QEMU."""
     return f"ua-{device.id}"

@@ -30,7 +30,7 @@ OPTIONS = [
         "device_detach_timeout",
         default=60,
         min=1,
-        help="Seconds that a running guest has to give up a volume or a port.",
+        help="Seconds that a running guest has to release a volume or a port that is being detached.",
     ),
     cfg.StrOpt(
         "privsep_helper",

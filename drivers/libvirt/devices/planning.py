@@ -1,4 +1,4 @@
-"""From what Neutron and Cinder say to what the host does. What it cannot do is refused before anything is made."""
+"""Converts Neutron's ports and Cinder's volumes to devices, and refuses unsupported ones before anything is created."""
 
 import contextlib
 import ipaddress
@@ -12,14 +12,14 @@ from oslo_config import cfg
 from wharfinger.common.guest import loopback_ports
 from wharfinger.common.model import Vif, Volume
 from wharfinger.drivers.base import UnfitRequest
-from wharfinger.drivers.libvirt.devices.model import NAMED_CHARACTERS, Devices, Drive, Nic, Plug, Wiring
+from wharfinger.drivers.libvirt.devices.model import ID_CHARACTERS_IN_NAME, Devices, Drive, Nic, Plug, Wiring
 from wharfinger.drivers.libvirt.devices.options import BRICK_PROTOCOLS, RBD
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.storage.layout import RbdImage
 
 MAX_NICS = 16
 MAC_ADDRESS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", re.IGNORECASE)
-# It becomes part of the names of links and of QEMU's devices.
+# An ID becomes part of the names of network devices and QEMU devices.
 ID = re.compile(r"[0-9a-f-]{32,36}", re.IGNORECASE)
 BLOCK_SIZES = ("logical_block_size", "physical_block_size")
 # The keys of Cinder's front-end QoS, which are libvirt's too.
@@ -35,7 +35,7 @@ LIMITS = (
 
 
 class _Export(msgspec.Struct, frozen=True):
-    """What a connection of any protocol may say."""
+    """The connection properties that all protocols have in common."""
 
     access_mode: str | None = None
     discard: bool | None = None
@@ -57,7 +57,7 @@ def plan(conf: cfg.ConfigOpts, machine: Machine, vifs: Sequence[Vif], volumes: S
         raise UnfitRequest(f"A guest can have at most {MAX_NICS} ports.")
     if not all(map(ID.fullmatch, [*(vif.port_id for vif in vifs), *(volume.id for volume in volumes)])):
         raise UnfitRequest("The ID of a port or volume is no UUID.")
-    # So that the guest's own names for them are, as far as can be, those that its owner was told.
+    # Sorted so that the device names in the guest match, as far as possible, those that the API reported.
     in_order = sorted(volumes, key=lambda volume: (len(volume.device), volume.device))
     return Devices(
         nics=tuple(_nic(conf, machine, vif, slot) for slot, vif in enumerate(vifs, 1)),
@@ -84,7 +84,7 @@ def _wiring(conf: cfg.ConfigOpts, vif: Vif) -> Wiring:
     details = vif.details
     if vif.vif_type == "bridge":
         return Wiring(
-            plug=Plug.BRIDGE, bridge=str(details.get("bridge_name") or f"brq{vif.network_id[:NAMED_CHARACTERS]}")
+            plug=Plug.BRIDGE, bridge=str(details.get("bridge_name") or f"brq{vif.network_id[:ID_CHARACTERS_IN_NAME]}")
         )
     if vif.vif_type != "ovs":
         raise UnfitRequest(f"The libvirt driver cannot plug port {vif.port_id}, which is of type {vif.vif_type}.")
@@ -102,7 +102,7 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
     if protocol not in conf.libvirt.volume_protocols:
         who = "The host is not set up to" if protocol in (RBD, *BRICK_PROTOCOLS) else "The libvirt driver cannot"
         raise UnfitRequest(f"{who} attach volume {volume.id}, which is of type {protocol}.")
-    # Cinder's attachments have it flat, and its older calls under `data`.
+    # Cinder's attachment API returns flat properties. Its older calls nest them under `data`.
     nested = volume.connection.get("data")
     data: dict[str, Any] = nested if isinstance(nested, dict) else volume.connection
     try:

@@ -1,4 +1,4 @@
-"""The host's side of a port, through os-vif. libvirt makes the tap when QEMU needs it."""
+"""Plugs ports on the host with os-vif. libvirt creates the tap when QEMU needs it."""
 
 import contextlib
 import functools
@@ -28,16 +28,17 @@ class Ports:
                 LOG.error("Port %s needs the Linux bridge %s, which is not there.", nic.id, wiring.bridge)
                 raise DriverError(f"The host has no bridge for the network of port {nic.id}.")
             return
-        with _explained(f"plug port {nic.id}"):
+        with _translate_errors(f"plug port {nic.id}"):
             plugin, described = self._plugin, _describe(server_id, nic, wiring, multiqueue=multiqueue)
             if wiring.plug is Plug.HYBRID and _exists(nic.own_bridge) and not _exists(nic.tap):
-                # os-vif takes its veth pair as proof that all was done, and an earlier call may have died after that.
+                # os-vif skips all work if the veth pair exists, but an earlier call may have died just after creating
+                # it.
                 plugin.unplug(*described)
             plugin.plug(*described)
 
     def unplug(self, server_id: str, nic: Nic) -> None:
         if nic.wiring and nic.wiring.plug is not Plug.BRIDGE:
-            with _explained(f"unplug port {nic.id}"):
+            with _translate_errors(f"unplug port {nic.id}"):
                 self._plugin.unplug(*_describe(server_id, nic, nic.wiring))
 
     @functools.cached_property
@@ -47,7 +48,7 @@ class Ports:
         from vif_plug_ovs import ovs, privsep
 
         os_vif.objects.register_all()
-        privileged_helper.tell_library(
+        privileged_helper.set_library_option(
             privsep.vif_plug.cfg_section, "helper_command", privileged_helper.helper_command(self._conf)
         )
         options = cfg.ConfigOpts()
@@ -85,9 +86,9 @@ def _exists(link: str) -> bool:
 
 
 @contextlib.contextmanager
-def _explained(purpose: str) -> Iterator[None]:
+def _translate_errors(purpose: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # It lets through those of ovsdbapp, pyroute2 and oslo.privsep, some of them bare.
+    except Exception as error:  # os-vif passes on errors of ovsdbapp, pyroute2 and oslo.privsep, some untyped.
         LOG.error("os-vif could not %s: %s: %s", purpose, type(error).__name__, error)
         raise DriverError(f"The host could not {purpose}.") from error

@@ -1,4 +1,4 @@
-"""What os-vif and os-brick do as root, they ask of a helper process, which oslo.privsep starts at the first need."""
+"""Configures the helper process that runs os-vif's and os-brick's root operations. oslo.privsep starts it on demand."""
 
 import os
 import shlex
@@ -17,6 +17,6 @@ def helper_command(conf: cfg.ConfigOpts) -> str:
     )
 
 
-def tell_library(section: str, name: str, value: object) -> None:
+def set_library_option(section: str, name: str, value: object) -> None:
     """These libraries read only oslo.config's global object, which nothing else here uses."""
     cfg.CONF.set_override(name, escape(value), section)

@@ -1,4 +1,4 @@
-"""The host's side of a volume, through os-brick."""
+"""Connects volumes on the host with os-brick."""
 
 import contextlib
 import copy
@@ -18,13 +18,13 @@ from wharfinger.common.log_masking import MASK
 from wharfinger.common.logs import Outage
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.devices import privileged_helper
-from wharfinger.drivers.libvirt.devices.model import Connected, Drive
+from wharfinger.drivers.libvirt.devices.model import ConnectedDevice, Drive
 
 LOG = logging.getLogger(__name__)
 
-# The protocols in which a host has a name.
+# The protocols in which a host has an initiator name.
 FABRICS = ("iscsi", "iser", "fibre_channel", "nvmeof")
-ASK_AGAIN_SECONDS = 60
+RETRY_SECONDS = 60
 SECRET_NAME = re.compile("password|secret|token|key", re.IGNORECASE)
 
 
@@ -33,12 +33,16 @@ class Volumes:
         self._conf = conf
         self._multipath = conf.libvirt.volume_use_multipath
         self._names: dict[str, object] = {}
-        self._ask_at = -math.inf
+        self._retry_at = -math.inf
         self._outage = Outage(LOG, "Finding the host's names for volume fabrics")
 
     def connector(self) -> dict[str, object]:
-        """A host that cannot find its names must not fall silent. Cinder refuses the exports that need one."""
-        if self._ask_at <= time.monotonic():
+        """The host's connector for Cinder.
+
+        A missing initiator name must not stop the host from reporting. Cinder rejects only the exports that need the
+        name.
+        """
+        if self._retry_at <= time.monotonic():
             self._find_names()
         return {
             "platform": platform.machine(),
@@ -50,42 +54,44 @@ class Volumes:
             **self._names,
         }
 
-    def connect(self, drive: Drive) -> Connected:
-        """Also one that is connected, or was before the host booted. It takes in a new size."""
-        with _explained(drive, "connect"):
+    def connect(self, drive: Drive) -> ConnectedDevice:
+        """Also works if the volume is connected, or was before the host rebooted. Picks up a new size."""
+        with _translate_errors(drive, "connect"):
             connector = self._connector(drive.protocol)
             device = connector.connect_volume(copy.deepcopy(drive.connection))
-            connected = Connected(device=device, size_gb=drive.connected.size_gb if drive.connected else drive.size_gb)
+            connected = ConnectedDevice(
+                device=device, size_gb=drive.connected.size_gb if drive.connected else drive.size_gb
+            )
         return self.measure(drive, connected)
 
-    def measure(self, drive: Drive, connected: Connected) -> Connected:
-        """The kernel keeps a block device at its old size until it is told to look."""
+    def measure(self, drive: Drive, connected: ConnectedDevice) -> ConnectedDevice:
+        """Rescan a volume that has grown. Until then the kernel keeps the block device's old size."""
         if connected.size_gb < drive.size_gb and drive.is_block_device:
-            with _explained(drive, "see the new size of"):
+            with _translate_errors(drive, "see the new size of"):
                 self._connector(drive.protocol).extend_volume(_with_path(drive, connected))
-        return Connected(device=connected.device, size_gb=drive.size_gb)
+        return ConnectedDevice(device=connected.device, size_gb=drive.size_gb)
 
     def disconnect(self, drive: Drive, *, force: bool) -> None:
-        """Also one whose connection was never finished. With `force`, a device that no longer answers goes too."""
-        with _explained(drive, "disconnect"):
+        """Also works on a half-connected volume. With `force`, an unresponsive device is removed too."""
+        with _translate_errors(drive, "disconnect"):
             connector = self._connector(drive.protocol)
             from os_brick.exception import VolumeDeviceNotFound
 
-            # It is not told the path, which may by now be another volume's. It finds the device by its target.
+            # Pass no path, since it may belong to another volume by now. os-brick finds the device by its target.
             with contextlib.suppress(VolumeDeviceNotFound):
                 connector.disconnect_volume(copy.deepcopy(drive.connection), None, force=force, ignore_errors=force)
 
     def _find_names(self) -> None:
-        """os-brick's own call for this asks every protocol that it knows, and writes files for some."""
-        self._ask_at = math.inf
+        """Find the initiator names. os-brick's own function queries every protocol, and writes files for some."""
+        self._retry_at = math.inf
         options = {"host": self._conf.host, "multipath": self._multipath, "enforce_multipath": True, "execute": None}
         for protocol in (each for each in FABRICS if each in self._conf.libvirt.volume_protocols):
             try:
                 self._names |= self._connector(protocol).get_connector_properties(None, **options)
-            except Exception as error:  # noqa: BLE001 - as in `_explained`
+            except Exception as error:  # noqa: BLE001 - as in `_translate_errors`
                 self._outage.failed(f"{protocol}: {error}")
-                self._ask_at = time.monotonic() + ASK_AGAIN_SECONDS
-        if self._ask_at == math.inf:
+                self._retry_at = time.monotonic() + RETRY_SECONDS
+        if self._retry_at == math.inf:
             self._outage.ended()
 
     def _connector(self, protocol: str) -> Any:
@@ -97,23 +103,25 @@ class Volumes:
         from os_brick import privileged
         from os_brick.initiator.connector import InitiatorConnector
 
-        privileged_helper.tell_library(
+        privileged_helper.set_library_option(
             privileged.default.cfg_section, "helper_command", privileged_helper.helper_command(self._conf)
         )
-        privileged_helper.tell_library("os_brick", "lock_path", Path(self._conf.libvirt.volume_lock_path).absolute())
+        privileged_helper.set_library_option(
+            "os_brick", "lock_path", Path(self._conf.libvirt.volume_lock_path).absolute()
+        )
         return InitiatorConnector.factory(protocol, None, use_multipath=self._multipath, enforce_multipath=True)
 
 
-def _with_path(drive: Drive, connected: Connected) -> dict[str, Any]:
+def _with_path(drive: Drive, connected: ConnectedDevice) -> dict[str, Any]:
     return {"device_path": connected.device["path"], **copy.deepcopy(drive.connection)}
 
 
 @contextlib.contextmanager
-def _explained(drive: Drive, verb: str) -> Iterator[None]:
+def _translate_errors(drive: Drive, verb: str) -> Iterator[None]:
     """The error may quote a command line or the whole connection, so it is masked, and is not passed on."""
     try:
         yield
-    except Exception as error:  # noqa: BLE001 - it lets through those of oslo.privsep and of its programs
+    except Exception as error:  # noqa: BLE001 - os-brick passes on errors of oslo.privsep and of programs
         reason = str(error)
         for name, value in drive.connection.items():
             if value and SECRET_NAME.search(name):

@@ -1,4 +1,4 @@
-"""The devices in a guest's domain, but for disks and NICs."""
+"""Domain XML for all devices except disks and NICs."""
 
 import re
 import xml.etree.ElementTree as ET
@@ -16,7 +16,7 @@ def add(parent: ET.Element, tag: str, text: str = "", /, **attributes: str) -> E
 
 
 def add_devices(devices: ET.Element, machine: Machine, layout: Layout) -> None:
-    """Once the disks are there."""
+    """Call this after the disks have been added."""
     buses = [target.get("bus") for target in devices.iterfind("disk/target")]
     add(devices, "controller", type="usb", model="qemu-xhci" if "usb" in (*buses, machine.input_bus) else "none")
     if machine.q35:

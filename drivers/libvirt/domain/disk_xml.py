@@ -1,4 +1,4 @@
-"""The disks in a guest's domain: its own, and its volumes."""
+"""Domain XML for a guest's local disks and volumes."""
 
 import itertools
 import os
@@ -15,13 +15,13 @@ from wharfinger.drivers.libvirt.storage.layout import Disk, Layout, RbdImage, Ro
 
 IDE_DEVICES = 4
 # libvirt would make the disks units of one target, and these controllers take only one unit of each.
-ONE_UNIT_A_TARGET = ("lsisas1068", "vmpvscsi")
+ONE_UNIT_PER_TARGET = ("lsisas1068", "vmpvscsi")
 # A running guest can gain and lose disks on these.
 HOT_BUSES = ("virtio", "scsi")
 
 
 def add_disks(devices: ET.Element, machine: Machine, layout: Layout, drives: Sequence[Drive]) -> None:
-    """The guest boots from the first. Its boot volume stands where its root disk would."""
+    """The guest boots from the first disk. A boot volume takes the place of the root disk."""
     rescue = [disk for disk in layout.disks if disk.role is Role.RESCUE]
     in_order: list[Disk | Drive] = [
         *rescue,
@@ -33,12 +33,12 @@ def add_disks(devices: ET.Element, machine: Machine, layout: Layout, drives: Seq
         if isinstance(disk, Drive):
             add_volume(devices, machine, disk)
         else:
-            _add_own(devices, machine, disk)
+            _add_local(devices, machine, disk)
     add(devices.findall("disk")[0], "boot", order="1")
 
 
 def add_volume(devices: ET.Element, machine: Machine, drive: Drive) -> None:
-    """For one that is connected. It adds a controller first, if it needs one."""
+    """The volume must be connected. Adds a controller first if one is needed."""
     source = drive.rbd or Path(drive.connected.device["path"] if drive.connected else "")
     # A guest may have written anything to it, so it is raw whatever it looks like.
     disk = _add_disk(devices, machine, source, "raw", bus_of(machine, drive))
@@ -66,8 +66,8 @@ def bus_of(machine: Machine, drive: Drive) -> str:
     return drive.bus or (machine.disk_bus if drive.boots or machine.disk_bus in HOT_BUSES else HOT_BUSES[0])
 
 
-def own_targets(domain_xml: str) -> list[str]:
-    """Of the disks that a live migration may have to copy. A volume is never one: both ends would be the same."""
+def local_disk_targets(domain_xml: str) -> list[str]:
+    """The disks that a live migration may have to copy. Never a volume, which would be copied onto itself."""
     disks = ET.fromstring(domain_xml).iterfind("devices/disk[@device='disk']")
     return [disk.findall("target")[0].attrib["dev"] for disk in disks if disk.findtext("serial") in set(Role)]
 
@@ -80,7 +80,7 @@ def has_config_drive(domain_xml: str) -> bool:
     return ET.fromstring(domain_xml).find(f"devices/disk[serial='{Role.CONFIG}']") is not None
 
 
-def _add_own(devices: ET.Element, machine: Machine, own: Disk) -> None:
+def _add_local(devices: ET.Element, machine: Machine, own: Disk) -> None:
     bus = {Role.CONFIG: machine.cdrom_bus, Role.RESCUE: machine.rescue_bus}.get(own.role, machine.disk_bus)
     disk = _add_disk(devices, machine, own.source, own.format, bus)
     # The guest can find its disks under /dev/disk/by-id, whatever their bus and order.
@@ -104,7 +104,7 @@ def _add_disk(devices: ET.Element, machine: Machine, source: Path | RbdImage, di
     add(disk, "driver", name="qemu", type=disk_format)
     _add_source(disk, source)
     add(disk, "target", dev=name, bus=bus)
-    if bus == "scsi" and machine.scsi_model in ONE_UNIT_A_TARGET:
+    if bus == "scsi" and machine.scsi_model in ONE_UNIT_PER_TARGET:
         add(disk, "address", type="drive", controller="0", bus="0", target=str(number), unit="0")
     elif bus == "scsi" and machine.scsi_model == "virtio-scsi":
         # Left to itself, libvirt puts all but the first few on further controllers, of another model.
@@ -132,7 +132,7 @@ def _add_source(disk: ET.Element, source: Path | RbdImage) -> None:
 
 
 def _cache_for(path: Path) -> str:
-    """Passing the host's cache by is what makes a live migration on shared storage safe."""
+    """Bypass the host's page cache if possible. That makes live migration on shared storage safe."""
     try:
         os.close(os.open(path, os.O_RDONLY | os.O_DIRECT))
     except PermissionError:

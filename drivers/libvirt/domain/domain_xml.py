@@ -1,4 +1,4 @@
-"""A guest's domain, built as a tree so that users' text stays text."""
+"""Builds a guest's domain XML as an element tree, so that users' text is always escaped."""
 
 import xml.etree.ElementTree as ET
 from collections.abc import Sequence
@@ -47,16 +47,17 @@ def virt_type_in(xml: str) -> str | None:
 
 
 def relocate(running_xml: str, destination_xml: str, machine: Machine, nics: Sequence[Nic]) -> str:
-    """A guest's own hardware, with the claim, storage and links that the host where it will go on has for it.
+    """Return the running guest's XML with the claim, storage and network devices of the destination.
 
-    Disks are paired by their serial numbers, since a destination with other defaults may have chosen other buses.
-    `machine` and `nics` are the guest's: libvirt has not heard of those on user networking that came or went.
+    Disks are matched by serial number, since a destination with other defaults may have chosen other buses. `machine`
+    and `nics` describe the running guest: libvirt does not know about NICs that were added or removed on user
+    networking.
     """
     domain, there = ET.fromstring(running_xml), ET.fromstring(destination_xml)
     if machine.user_network != (there.find(COMMAND_LINE) is not None):
         raise DriverError("Only one of the two hosts has user networking.")
-    _graft(domain, there, "metadata")
-    _graft(domain.findall("os")[0], there.findall("os")[0], "nvram")
+    _replace_children(domain, there, "metadata")
+    _replace_children(domain.findall("os")[0], there.findall("os")[0], "nvram")
     for disk in domain.iterfind("devices/disk"):
         _reconnect(
             disk, there.find(f"devices/disk[serial='{disk.findtext('serial')}']"), "driver", "auth", "backingStore"
@@ -66,13 +67,13 @@ def relocate(running_xml: str, destination_xml: str, machine: Machine, nics: Seq
         _reconnect(interface, there.find(f"devices/interface/alias[@name='{name}']/.."), "target")
     # libvirt lists the serial port a second time, as the console.
     for port in (*domain.iterfind("devices/serial"), *domain.iterfind("devices/console")):
-        _graft(port, there.findall("devices/serial")[0], "source", "log")
+        _replace_children(port, there.findall("devices/serial")[0], "source", "log")
     _set_command_line(domain, machine, nics)
     return ET.tostring(domain, encoding="unicode")
 
 
 def as_arrived(machine: Machine, xml: str) -> Machine:
-    """What this host planned for a guest, with the parts that follow from the machine type that it came with."""
+    """Update the hardware that this host planned, to match the machine type of the guest that has migrated here."""
     domain = ET.fromstring(xml)
     return replace(
         machine,
@@ -90,7 +91,7 @@ def _reconnect(device: ET.Element, theirs: ET.Element | None, *tags: str) -> Non
     if theirs is None:
         raise DriverError("The guest has a disk or a port that its destination lacks.")
     device.set("type", theirs.attrib["type"])
-    _graft(device, theirs, "source", *tags)
+    _replace_children(device, theirs, "source", *tags)
 
 
 def _set_command_line(domain: ET.Element, machine: Machine, nics: Sequence[Nic]) -> None:
@@ -101,7 +102,7 @@ def _set_command_line(domain: ET.Element, machine: Machine, nics: Sequence[Nic])
             add(command_line, f"{{{QEMU_NAMESPACE}}}arg", value=argument)
 
 
-def _graft(element: ET.Element, donor: ET.Element, *tags: str) -> None:
+def _replace_children(element: ET.Element, donor: ET.Element, *tags: str) -> None:
     for tag in tags:
         element[:] = [*(child for child in element if child.tag != tag), *donor.findall(tag)]
 

@@ -1,7 +1,7 @@
 """NICs on a network inside QEMU, from which nothing can be reached.
 
 libvirt's own <interface type="user"> cannot be restricted, so it would let guests out as the host. These go on QEMU's
-command line instead, and come and go through its monitor.
+command line instead, and are attached and detached through its monitor.
 """
 
 import ipaddress
@@ -42,29 +42,29 @@ def slot_in(domain_xml: str, nic: Nic) -> int:
     return int(found[1], 16) if found else nic.slot
 
 
-def has(domain: libvirt.virDomain, nic: Nic) -> bool:
+def is_attached(domain: libvirt.virDomain, nic: Nic) -> bool:
     return f"{alias(nic)}: " in monitor(domain, "info network")
 
 
-def put_in(domain: libvirt.virDomain, machine: Machine, nic: Nic) -> None:
-    # The first is refused if an earlier call got that far.
+def attach(domain: libvirt.virDomain, machine: Machine, nic: Nic) -> None:
+    # netdev_add fails harmlessly if an earlier call has already done it.
     monitor(domain, f"netdev_add {_network(nic)}")
-    if complaint := monitor(domain, f"device_add {_device(machine, nic)}").strip():
-        LOG.error("QEMU could not add port %s: %s", nic.id, complaint)
+    if stderr_text := monitor(domain, f"device_add {_device(machine, nic)}").strip():
+        LOG.error("QEMU could not add port %s: %s", nic.id, stderr_text)
         raise DriverError(f"The hypervisor could not add port {nic.id}.")
 
 
-def ask_for(domain: libvirt.virDomain, nic: Nic) -> None:
+def request_detach(domain: libvirt.virDomain, nic: Nic) -> None:
     monitor(domain, f"device_del {alias(nic)}")
 
 
 def close(domain: libvirt.virDomain, nic: Nic) -> None:
-    """Its network, with its loopback ports."""
+    """Remove the NIC's network backend and its forwarded loopback ports."""
     monitor(domain, f"netdev_del {network_id(nic)}")
 
 
 def monitor(domain: libvirt.virDomain, command: str) -> str:
-    """A refusal is only in the text."""
+    """Run a QEMU monitor command. A failure shows only in the returned text."""
     return str(libvirt_qemu.qemuMonitorCommand(domain, command, libvirt_qemu.VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP))
 
 

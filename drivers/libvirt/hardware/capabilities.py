@@ -1,4 +1,4 @@
-"""What this host's libvirt and QEMU can build."""
+"""The virtual hardware that this host's libvirt and QEMU support."""
 
 import fnmatch
 import json
@@ -23,7 +23,7 @@ SPECIAL_FIRMWARE = {"secure-boot", "enrolled-keys", "requires-smm"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Board:
+class MachineCapabilities:
     """What a guest of one machine type can have."""
 
     machine_type: str
@@ -40,7 +40,7 @@ class Capabilities:
         machines = ET.fromstring(api.getCapabilities()).iterfind(f"guest/arch[@name='{ARCHITECTURE}']//machine")
         self._machine_types = {each.text for each in machines if re.match(r"(pc|q35)(-|$)", each.text or "")}
 
-    def board(self, machine_type: str) -> Board | None:
+    def machine_caps(self, machine_type: str) -> MachineCapabilities | None:
         if machine_type not in self._machine_types:
             return None
         described = self.describe(machine_type)
@@ -50,7 +50,7 @@ class Capabilities:
             return tuple(each for each in known if each in values)
 
         versioned = described.findtext("machine") or machine_type
-        return Board(
+        return MachineCapabilities(
             machine_type=versioned,
             max_vcpus=int(next(described.iter("vcpu")).attrib["max"]),
             disk_buses=offered("disk/enum[@name='bus']", DISK_BUSES),
@@ -63,11 +63,14 @@ class Capabilities:
 
 
 def _plain_uefi(machine_type: str) -> Iterator[Uefi]:
-    """libvirt could choose by itself, but would not name the template, and a private libvirtd can make no file."""
+    """UEFI firmware without Secure Boot.
+
+    libvirt could choose by itself, but would not name the template, and a private libvirtd cannot create files.
+    """
     descriptors = {path.name: path for folder in FIRMWARE_FOLDERS for path in folder.glob("*.json")}
     for _, path in sorted(descriptors.items()):
         try:
-            # An empty file hides its namesake.
+            # An empty file disables the descriptor of the same name.
             described = json.loads(path.read_bytes() or b"{}")
             parts = [described.get("mapping", {}).get(name) for name in ("executable", "nvram-template")]
             targets = [target for target in described.get("targets", ()) if target["architecture"] == ARCHITECTURE]

@@ -46,7 +46,7 @@ def check_options(options: cfg.ConfigOpts) -> None:
 
 
 def offered(capabilities: Capabilities, options: cfg.ConfigOpts) -> list[tuple[Cpu, set[str]]]:
-    """Each with its traits, in the order of preference. A host that cannot give what is configured takes no guest."""
+    """Each CPU model with its traits, in order of preference. A host that lacks a configured one takes no guests."""
     flags = {flag.lstrip("+-").lower(): not flag.startswith("-") for flag in options.cpu_model_extra_flags}
     mode = options.cpu_mode or ("host-model" if capabilities.virt_type == "kvm" or flags else "none")
     described = capabilities.describe()
@@ -59,7 +59,9 @@ def offered(capabilities: Capabilities, options: cfg.ConfigOpts) -> list[tuple[C
         return [(Cpu(mode=mode, flags=flags), _traits(capabilities, host, flags))]
     models = described.iterfind("cpu/mode[@name='custom']/model")
     # Taking flags away can make a model usable.
-    known = {str(each.text).lower(): str(each.text) for each in models if each.get("usable") != "no" or _fewer(flags)}
+    known = {
+        str(each.text).lower(): str(each.text) for each in models if each.get("usable") != "no" or _removes_flags(flags)
+    }
     if unusable := [model for model in options.cpu_models if model.lower() not in known]:
         raise HypervisorUnavailable(f"[libvirt] cpu_models has {unusable[0]}, which this host cannot run.")
     return [
@@ -68,7 +70,7 @@ def offered(capabilities: Capabilities, options: cfg.ConfigOpts) -> list[tuple[C
     ]
 
 
-def _fewer(flags: dict[str, bool]) -> bool:
+def _removes_flags(flags: dict[str, bool]) -> bool:
     return not all(flags.values())
 
 
@@ -95,10 +97,12 @@ def _traits(capabilities: Capabilities, parts: list[ET.Element], flags: dict[str
     except libvirt.libvirtError as error:
         raise HypervisorUnavailable(f"libvirt cannot make the CPU that [libvirt] asks for: {error}") from error
     present = [feature.attrib["name"] for feature in ET.fromstring(expanded).iterfind("feature[@policy='require']")]
-    by_letters = {_letters(trait.removeprefix(TRAIT_PREFIX)): trait for trait in os_traits.get_traits(TRAIT_PREFIX)}
-    names = {_letters(name) for flag in present for name in TRAITS_OF_FLAG.get(flag, [flag])}
-    return {by_letters[name] for name in names & by_letters.keys()}
+    by_normalized_name = {
+        _normalize(trait.removeprefix(TRAIT_PREFIX)): trait for trait in os_traits.get_traits(TRAIT_PREFIX)
+    }
+    names = {_normalize(name) for flag in present for name in TRAITS_OF_FLAG.get(flag, [flag])}
+    return {by_normalized_name[name] for name in names & by_normalized_name.keys()}
 
 
-def _letters(name: str) -> str:
+def _normalize(name: str) -> str:
     return re.sub(r"[-_.]", "", name).upper()

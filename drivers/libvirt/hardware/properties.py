@@ -1,17 +1,17 @@
-"""Reading a flavor's extra specs and an image's properties, so that a request which nothing read can be refused."""
+"""Reads a flavor's extra specs or an image's properties, and refuses hardware requests that nothing has read."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 from oslo_utils import strutils
 
-from wharfinger.common.guest.hardware import Unmet
+from wharfinger.common.guest.hardware import UnsupportedHardware
 
-# Keys that begin like this ask something of the hypervisor. Others describe the image, or speak to the scheduler.
+# Keys that begin like this are hardware requests. Others describe the image or are for the scheduler.
 REQUEST = re.compile(r"hw[:_]|os:|(architecture|os_secure_boot|os_require_quiesce|kernel_id|ramdisk_id)$")
 _X86 = "x86_64|amd64|x64|i[3-6]86"
 _OFF = "false|no|off|f|n|0"
-# Requests that every guest meets as it is, by key (with _ for :) and value.
+# Requests that every guest already satisfies, as patterns for key (with _ for :) and value.
 MET = {
     "(hw_)?architecture|hw_emulation_architecture": _X86,
     # These are read for every driver, by `cpu_topology`.
@@ -64,9 +64,9 @@ class Properties:
             if REQUEST.match(key) and key not in self._read and not _is_met(key.replace(":", "_"), value.lower()):
                 raise self._refusal(key)
 
-    def _refusal(self, key: str, advice: str = "") -> Unmet:
+    def _refusal(self, key: str, advice: str = "") -> UnsupportedHardware:
         setting = f"{key}={self._settings[key][:255]}"
-        return Unmet(f"The libvirt driver cannot honour the {self._holder}'s {setting}.{advice}")
+        return UnsupportedHardware(f"The libvirt driver cannot honour the {self._holder}'s {setting}.{advice}")
 
 
 def _is_met(key: str, value: str) -> bool:

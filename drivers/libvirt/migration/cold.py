@@ -8,14 +8,14 @@ from wharfinger.drivers.libvirt.records import Stage
 
 
 def send(call: GuestContext, grace_seconds: int) -> Offer:
-    machine = call.require_whole().machine
+    machine = call.require_complete().machine
     power.stop(call, grace_seconds)
     return Offer(call.disks.offer(call.guest) | {"machine_type": machine.machine_type})
 
 
 def receive(call: GuestContext, spec: GuestSpec, offer: Offer, *, copy_disks: bool) -> None:
     machine, devices = call.plan(spec, offer.terms.get("machine_type"))
-    if call.admit(beside_source=True).stage is Stage.PARTIAL:
+    if call.find_or_register(beside_source=True).stage is Stage.PARTIAL:
         call.disks.receive(call.guest, spec, offer.terms, copy_disks=copy_disks)
-        call.note(stage=Stage.WHOLE, machine=machine, devices=devices)
-    host_connections.make_all_ready(call, call.require().devices)
+        call.update_record(stage=Stage.COMPLETE, machine=machine, devices=devices)
+    host_connections.connect_all(call, call.require().devices)

@@ -20,16 +20,18 @@ TERM = "invitation"
 NAMED_FEATURES = 10
 
 
-class Invitation(Value, frozen=True, kw_only=True):
-    # Of the destination's libvirtd.
+class Destination(Value, frozen=True, kw_only=True):
+    """The destination's description of itself, which it sends to the source in its offer."""
+
+    # The URI of the destination's libvirtd.
     uri: str
     # Where its QEMU will listen.
     address: str
     tls: bool
     virt_type: str
-    # All that it can give a guest.
+    # All CPU features that the destination can give a guest.
     cpu_features: frozenset[str]
-    # The guest's domain as it would define it.
+    # The domain XML that the destination would define for the guest.
     domain: str
 
     @classmethod
@@ -46,12 +48,12 @@ class Invitation(Value, frozen=True, kw_only=True):
     @classmethod
     def read(cls, offer: Offer) -> Self:
         try:
-            invitation = msgspec.json.decode(offer.terms.get(TERM, ""), type=cls)
-            ipaddress.ip_address(invitation.address)
-            _kind(invitation.uri)
+            destination = msgspec.json.decode(offer.terms.get(TERM, ""), type=cls)
+            ipaddress.ip_address(destination.address)
+            _kind(destination.uri)
         except (msgspec.DecodeError, ValueError):
             raise DriverError("The other host's offer cannot be understood.") from None
-        return invitation
+        return destination
 
     def terms(self) -> dict[str, str]:
         return {TERM: msgspec.json.encode(self, order="deterministic").decode()}
@@ -85,7 +87,7 @@ def _uri(conf: cfg.ConfigOpts) -> str:
 
 
 def _kind(uri: str) -> object:
-    """All of it but host, user, port and socket."""
+    """The parts of a URI other than host, user, port and socket."""
     parts = urlsplit(uri)
     settings = sorted(pair for pair in parse_qsl(parts.query.replace(";", "&"), True) if pair[0] != "socket")
     return parts.scheme, parts.path, settings

@@ -1,11 +1,12 @@
-"""The destination of a live migration. The source's libvirtd hands the guest straight to this host's.
+"""The destination side of a live migration. The source's libvirtd sends the guest directly to this host's libvirtd.
 
-The guest arrives paused, since a source that misses this host's last answer resumes its own. It runs here only on proof
-that the source's is gone, which the source's driver gives through the channel, or else the conductor.
+The guest arrives paused, because a source that misses this host's last reply resumes its own guest. The copy runs only
+after proof that the source's guest is gone. That proof comes from the source's driver through the channel, or else from
+the conductor.
 
-libvirt takes a guest from any peer that it trusts, and has no call to stop that. But it lets only one domain have a
-name. So a host stops listening by defining a *bar*: an empty domain with the guest's name and the claim's UUID. Either
-that succeeds and the guest can never come, or the guest was first.
+libvirt accepts a guest from any trusted peer, and has no call to prevent that. But domain names are unique. So a host
+stops listening by defining a *blocker*: an empty domain with the guest's name and the claim's UUID. Either that
+succeeds and the guest can never arrive, or the guest has arrived first.
 """
 
 import time
@@ -23,45 +24,49 @@ from wharfinger.drivers.libvirt.domain.device_xml import add
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import INCOMING
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
-from wharfinger.drivers.libvirt.migration.handshake import Invitation
+from wharfinger.drivers.libvirt.migration.handshake import Destination
 from wharfinger.drivers.libvirt.records import Stage
 
 # How long one call waits for a migration that is under way to end.
-PATIENCE_SECONDS = 10
-# What the source may tell once its guest is gone, by whether that was running.
-NEWS = {True: "left running", False: "left paused"}
+WAIT_SECONDS = 10
+# The messages that the source may send once its guest is gone, by whether the guest was running.
+SOURCE_MESSAGES = {True: "left running", False: "left paused"}
 
 
-class Proof(Value, frozen=True):
-    """What a piece of NEWS means. It is kept with the grant, so the source cannot name another guest."""
+class SourceLeft(Value, frozen=True):
+    """The meaning of one of SOURCE_MESSAGES. It is stored in the grant, so the source cannot name another guest."""
 
     guest: GuestRef
     run: bool
 
     @classmethod
-    def read(cls, text: str) -> "Proof":
+    def read(cls, text: str) -> "SourceLeft":
         return msgspec.json.decode(text, type=cls)
 
 
 def listen(call: GuestContext, spec: GuestSpec, *, copy_disks: bool) -> Offer:
     machine, devices = call.plan(spec)
-    found = call.admit(stage=Stage.AWAITED, machine=machine, devices=devices)
-    tells = {news: msgspec.json.encode(Proof(call.guest, run)).decode() for run, news in NEWS.items()}
-    terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks, tells=tells)
-    invitation = Invitation.issue(call.context.conf, call.hypervisor, power.describe(call, machine, found.devices))
-    unbar(call)
-    return Offer(terms | invitation.terms())
+    found = call.find_or_register(stage=Stage.AWAITED, machine=machine, devices=devices)
+    notifications = {
+        message: msgspec.json.encode(SourceLeft(call.guest, run)).decode() for run, message in SOURCE_MESSAGES.items()
+    }
+    terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks, notifications=notifications)
+    destination = Destination.issue(
+        call.context.conf, call.hypervisor, power.prepare_domain_xml(call, machine, found.devices)
+    )
+    remove_blocker(call)
+    return Offer(terms | destination.terms())
 
 
 def stop_listening(call: GuestContext) -> None:
-    """A guest that is on its way is waited for. To kill it could be to kill the only one: it may switch at any time."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    """Waits for a migration in progress. It may switch at any time, so killing the copy could kill the only guest."""
+    deadline = time.monotonic() + WAIT_SECONDS
     while (found := call.find()) and found.stage is Stage.AWAITED:
         if found.domain and not found.active:
-            # A migration that failed in its last step left it.
+            # The domain is left over from a migration that failed in its last step.
             with ignoring(libvirt.VIR_ERR_OPERATION_INVALID):
                 undefine(found.domain)
-        if _bar(call):
+        if _define_blocker(call):
             break
         if time.monotonic() > deadline:
             raise HypervisorUnavailable("The guest is still on its way here.")
@@ -75,26 +80,26 @@ def take_over(call: GuestContext, *, run: bool, keep_memory: bool) -> None:
     found = call.require()
     if found.stage in INCOMING:
         if found.domain and not (keep_memory and found.active):
-            power.cut(found)
+            power.force_off(found)
             undefine(found.domain)
         try:
             if found.active and keep_memory and run:
                 with ignoring(libvirt.VIR_ERR_OPERATION_INVALID):
                     found.active.resume()
         finally:
-            # One that would not resume is then a paused guest, which its owner can unpause or reboot.
-            call.census.accept(call.guest, running=run)
-    unbar(call)
+            # If the resume failed, this is now a paused guest, which its owner can unpause or reboot.
+            call.registry.accept(call.guest, running=run)
+    remove_blocker(call)
     call.disks.withdraw(call.guest)
     power.open_ports(call.forwards, call.require())
 
 
-def unbar(call: GuestContext) -> None:
-    if bar := call.hypervisor.domain(call.guest.claim_id):
-        undefine(bar)
+def remove_blocker(call: GuestContext) -> None:
+    if blocker := call.hypervisor.domain(call.guest.claim_id):
+        undefine(blocker)
 
 
-def _bar(call: GuestContext) -> bool:
+def _define_blocker(call: GuestContext) -> bool:
     domain = ET.Element("domain", type=call.hypervisor.virt_type)
     add(domain, "name", f"wharfinger-{call.guest.server_id}")
     add(domain, "uuid", call.guest.claim_id)

@@ -1,10 +1,10 @@
-"""The source of a live migration.
+"""The source side of a live migration.
 
-libvirtd does the copy, so that goes on while the daemon is down, and a repeated call only takes up the watch. The
-domain stays defined here until the guest is destroyed: the reason why it stopped tells whether it has switched.
+libvirtd does the copy, so it continues while the daemon is down, and a repeated call only resumes monitoring. The
+domain stays defined here until the guest is destroyed: its shutoff reason shows whether it has switched hosts.
 
-The destination holds its copy paused until it is told that the guest has left. So until then this host may safely
-resume its own, as libvirtd does whenever a migration fails.
+The destination keeps its copy paused until it is told that the guest has left. Until then this host can safely resume
+its own guest, as libvirtd does whenever a migration fails.
 """
 
 import contextlib
@@ -23,15 +23,15 @@ from wharfinger.drivers.base import DriverError, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt import jobs
 from wharfinger.drivers.libvirt.domain import disk_xml, domain_xml
 from wharfinger.drivers.libvirt.guest_context import POLL_SECONDS, GuestContext
-from wharfinger.drivers.libvirt.guest_registry import IN_TRANSIT, Found
+from wharfinger.drivers.libvirt.guest_registry import IN_TRANSIT, GuestState
 from wharfinger.drivers.libvirt.migration import incoming
-from wharfinger.drivers.libvirt.migration.handshake import TERM, Invitation
+from wharfinger.drivers.libvirt.migration.handshake import TERM, Destination
 from wharfinger.drivers.libvirt.records import Sending, Stage
 
 LOG = logging.getLogger(__name__)
 
 GIB = 2**30
-LEAST_GIB = 2
+MIN_GIB = 2
 STALL_SECONDS = 30
 PAUSED_BY_HAND = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_USER)
 ABORTED = "The live migration was aborted."
@@ -39,86 +39,88 @@ TIMED_OUT = "The live migration was aborted, since it did not finish in time."
 FAILED = "The hypervisor could not migrate the guest."
 
 
-class Departure:
+class OutgoingMigration:
+    """One call of `send_live`: starts the migration if needed, and monitors it until it ends."""
+
     def __init__(self, call: GuestContext, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:
         self._call, self._offer, self._copy_disks, self._urge = call, offer, copy_disks, urge
         self._options = call.context.conf.libvirt
-        # It waits in libvirt's call, if the migration began in this one.
+        # The thread that blocks in libvirt's migrate call, if this object started the migration.
         self._sender: threading.Thread | None = None
         self._sending: Sending | None = None
-        self._why_not = FAILED
-        self._least_left, self._gained_at = math.inf, time.monotonic()
+        self._failure_reason = FAILED
+        self._min_remaining, self._progress_at = math.inf, time.monotonic()
 
     def run(self) -> None:
         try:
-            switched = self._see_through()
+            switched = self._migrate()
         except (libvirt.libvirtError, OSError) as error:
             # A failure is taken as proof that the guest stays, and its destination is then destroyed.
             raise HypervisorUnavailable(f"The live migration cannot be followed: {error}") from error
         if not switched:
-            raise DriverError(self._why_not)
+            raise DriverError(self._failure_reason)
 
-    def _see_through(self) -> bool:
+    def _migrate(self) -> bool:
         found = self._call.require()
         if found.stage is not Stage.LEFT and not _migration(found):
-            conclude(self._call)
-            # Even if this fails, the migration of an earlier call may have got ahead of it.
+            finish(self._call)
+            # Monitor even if this fails: a migration of an earlier call may have started first.
             try:
                 self._begin()
             except DriverError as error:
-                self._why_not = str(error)
+                self._failure_reason = str(error)
             except (libvirt.libvirtError, OSError) as error:
                 LOG.error("Cannot begin the live migration of server %s: %s", self._call.guest.server_id, error)
         self._watch()
-        conclude(self._call, self._sending)
+        finish(self._call, self._sending)
         return self._call.require().stage is Stage.LEFT
 
     def _begin(self) -> None:
         call = self._call
         if self._urge() is Urge.ABORT:
             raise DriverError(ABORTED)
-        found = call.settle()
+        found = call.wait_until_idle()
         if not found.domain or found.power not in (Power.RUNNING, Power.PAUSED):
             raise DriverError("The guest is not running.")
-        domain, invitation = found.domain, Invitation.read(self._offer)
-        invitation.check(call.context.conf, call.hypervisor, domain.XMLDesc())
-        call.disks.furnish(call.guest, self._offer.terms)
-        parameters = self._parameters(found, domain, invitation)
-        arguments = (domain, invitation.uri, parameters, self._flags(invitation, parameters))
+        domain, destination = found.domain, Destination.read(self._offer)
+        destination.check(call.context.conf, call.hypervisor, domain.XMLDesc())
+        call.disks.send_config_drive(call.guest, self._offer.terms)
+        parameters = self._parameters(found, domain, destination)
+        arguments = (domain, destination.uri, parameters, self._flags(destination, parameters))
         domain.migrateSetMaxDowntime(self._options.live_migration_downtime)
         terms = {name: value for name, value in self._offer.terms.items() if name != TERM}
         sending = Sending(terms=terms, run=found.power is Power.RUNNING)
-        call.census.note_sending(call.guest, sending)
+        call.registry.record_sending(call.guest, sending)
         if call.require().sending not in (None, sending):
-            # The proof would go to that one's destination too, which may still hold a copy.
+            # The proof would also go to the earlier migration's destination, which may still have a copy.
             raise DriverError("The host cannot note the end of an earlier live migration. Its disk may be full.")
         self._sending = sending
         self._sender = threading.Thread(target=self._send, args=arguments, name="migration", daemon=True)
         self._sender.start()
 
-    def _parameters(self, found: Found, domain: libvirt.virDomain, invitation: Invitation) -> dict[str, Any]:
+    def _parameters(self, found: GuestState, domain: libvirt.virDomain, destination: Destination) -> dict[str, Any]:
         running = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE)
-        relocated = domain_xml.relocate(running, invitation.domain, found.machine, found.held.nics)
+        relocated = domain_xml.relocate(running, destination.domain, found.machine, found.held.nics)
         parameters: dict[str, Any] = {
-            libvirt.VIR_MIGRATE_PARAM_URI: invitation.qemu_uri,
-            libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: invitation.address,
+            libvirt.VIR_MIGRATE_PARAM_URI: destination.qemu_uri,
+            libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: destination.address,
             libvirt.VIR_MIGRATE_PARAM_DEST_XML: relocated,
             libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: relocated,
             libvirt.VIR_MIGRATE_PARAM_BANDWIDTH: self._options.live_migration_bandwidth,
         }
-        if self._copy_disks and (targets := disk_xml.own_targets(running)):
+        if self._copy_disks and (targets := disk_xml.local_disk_targets(running)):
             parameters[libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS] = targets
         return parameters
 
-    def _flags(self, invitation: Invitation, parameters: dict[str, Any]) -> int:
+    def _flags(self, destination: Destination, parameters: dict[str, Any]) -> int:
         flags: int = libvirt.VIR_MIGRATE_LIVE | libvirt.VIR_MIGRATE_PEER2PEER | libvirt.VIR_MIGRATE_PERSIST_DEST
         flags |= libvirt.VIR_MIGRATE_PAUSED
-        # libvirt believes in shared storage only on file systems that it knows. The hosts have proved theirs.
+        # libvirt accepts shared storage only on file systems that it knows. The hosts have already verified theirs.
         flags |= libvirt.VIR_MIGRATE_UNSAFE
-        # Told to copy and given no list, it would copy every volume onto itself.
+        # With this flag and no list of disks, libvirt would copy every volume onto itself.
         if libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS in parameters:
             flags |= libvirt.VIR_MIGRATE_NON_SHARED_DISK
-        if invitation.tls or self._options.live_migration_with_native_tls:
+        if destination.tls or self._options.live_migration_with_native_tls:
             flags |= libvirt.VIR_MIGRATE_TLS
         if self._options.live_migration_permit_auto_converge:
             flags |= libvirt.VIR_MIGRATE_AUTO_CONVERGE
@@ -135,27 +137,27 @@ class Departure:
             sending = self._sender is not None and self._sender.is_alive()
             found = self._call.require()
             if (job := _migration(found)) and found.domain:
-                self._steer(found, found.domain, job)
+                self._abort_or_force(found, found.domain, job)
             elif not sending:
                 return
             if self._sender and sending and not self._call.closed.is_set():
-                # The guest is paused from the end of the copy until `conclude`.
+                # The guest is paused from the end of the copy until `finish`.
                 self._sender.join(POLL_SECONDS)
             else:
                 self._call.wait()
 
-    def _steer(self, found: Found, domain: libvirt.virDomain, job: dict[str, Any]) -> None:
+    def _abort_or_force(self, found: GuestState, domain: libvirt.virDomain, job: dict[str, Any]) -> None:
         urge = self._urge()
         overdue = urge is Urge.NONE and self._is_overdue(domain, job)
         if urge is Urge.ABORT or (overdue and self._options.live_migration_timeout_action == "abort"):
-            self._why_not = TIMED_OUT if overdue else ABORTED
+            self._failure_reason = TIMED_OUT if overdue else ABORTED
             jobs.abort(domain)
         elif overdue or urge is Urge.COMPLETE:
-            # Any of it fails if the guest switches meanwhile.
+            # These calls fail if the guest switches hosts meanwhile.
             with contextlib.suppress(libvirt.libvirtError):
                 self._force(found, domain, job)
 
-    def _force(self, found: Found, domain: libvirt.virDomain, job: dict[str, Any]) -> None:
+    def _force(self, found: GuestState, domain: libvirt.virDomain, job: dict[str, Any]) -> None:
         if self._options.live_migration_bandwidth:
             jobs.lift_limits(domain, disks=bool(job.get("disk_remaining")))
         if self._pause_helps(job) and found.power is Power.RUNNING:
@@ -163,41 +165,44 @@ class Departure:
             domain.suspend()
 
     def _pause_helps(self, job: dict[str, Any]) -> bool:
-        """Disks go before memory, and may take hours. The guest runs for as long as their copy gains on its writes."""
+        """Disks are copied before memory, which may take hours. The guest runs while that copy makes progress."""
         left, now = job.get("disk_remaining"), time.monotonic()
-        if not left or left < self._least_left:
-            self._least_left, self._gained_at = left or math.inf, now
-        return bool(job.get("memory_processed")) or now - self._gained_at > STALL_SECONDS
+        if not left or left < self._min_remaining:
+            self._min_remaining, self._progress_at = left or math.inf, now
+        return bool(job.get("memory_processed")) or now - self._progress_at > STALL_SECONDS
 
     def _is_overdue(self, domain: libvirt.virDomain, job: dict[str, Any]) -> bool:
         """By libvirt's clock, which a restart of the daemon does not set back."""
-        gib = max(LEAST_GIB, (domain.maxMemory() * 1024 + job.get("disk_total", 0)) / GIB)
+        gib = max(MIN_GIB, (domain.maxMemory() * 1024 + job.get("disk_total", 0)) / GIB)
         return bool(0 < self._options.live_migration_completion_timeout * gib < job.get("time_elapsed", 0) / 1000)
 
 
-def conclude(call: GuestContext, sending: Sending | None = None) -> None:
-    """Once a migration has ended, let the guest go on at the end that has it."""
+def finish(call: GuestContext, sending: Sending | None = None) -> None:
+    """After a migration has ended, resume the guest on whichever host has it."""
     found = call.require()
     if not (sending := sending or found.sending) or _migration(found):
         return
-    # The guest may have left between that look and the question about its job.
+    # The guest may have left between the first lookup and the job query.
     found = call.require()
     if found.stage is Stage.LEFT:
         try:
-            call.disks.tell(sending.terms, incoming.NEWS[sending.run])
+            call.disks.notify(sending.terms, incoming.SOURCE_MESSAGES[sending.run])
         except OSError as error:
             LOG.warning("Cannot tell its destination yet that server %s has left: %s", call.guest.server_id, error)
             return
         except DriverError as refusal:
-            LOG.info("The destination of server %s needs no word from here: %s", call.guest.server_id, refusal)
+            LOG.info("The destination of server %s rejected the notification: %s", call.guest.server_id, refusal)
     elif found.domain and sending.run and found.state in (IN_TRANSIT, PAUSED_BY_HAND):
         # libvirtd died at the switch, or the migration failed just before it was forced.
         found.domain.resume()
-    call.census.note_sending(call.guest, None)
+    call.registry.record_sending(call.guest, None)
 
 
-class Departures:
-    """Concludes the migrations that no call is watching, so that no guest stays paused for want of a conductor."""
+class OutgoingMigrations:
+    """Runs live migrations, and finishes those that no call is monitoring.
+
+    So no guest stays paused because the conductor is down.
+    """
 
     def __init__(self, open_call: Callable[[GuestRef, str], contextlib.AbstractContextManager[GuestContext]]) -> None:
         self._open_call = open_call
@@ -210,9 +215,9 @@ class Departures:
             self._change.wait_for(lambda: guest.claim_id not in self._busy)
             self._busy.add(guest.claim_id)
         with self._working_on(guest, "migrate the guest") as call:
-            Departure(call, offer, copy_disks=copy_disks, urge=urge).run()
+            OutgoingMigration(call, offer, copy_disks=copy_disks, urge=urge).run()
 
-    def follow_up(self, found: Found) -> None:
+    def follow_up(self, found: GuestState) -> None:
         server_id, claim_id = found.guest.server_id, found.guest.claim_id
         with self._change:
             if found.sending and claim_id and claim_id not in self._busy:
@@ -223,7 +228,7 @@ class Departures:
     def _conclude(self, guest: GuestRef) -> None:
         try:
             with self._working_on(guest, "end the migration") as call:
-                conclude(call)
+                finish(call)
         except (DriverError, HypervisorUnavailable) as error:
             LOG.warning("Cannot end the live migration of server %s yet: %s", guest.server_id, error)
 
@@ -238,6 +243,6 @@ class Departures:
                 self._change.notify_all()
 
 
-def _migration(found: Found) -> dict[str, Any]:
+def _migration(found: GuestState) -> dict[str, Any]:
     job = jobs.current(found.active)
     return job if job.get("operation") == jobs.MIGRATION else {}

@@ -1,4 +1,4 @@
-"""What a kind of storage must do. It keeps volumes and marks; what they mean is the same for every kind (sets.py)."""
+"""The interface of a storage backend. It stores volumes and marks, and disk_sets.py gives them their meaning."""
 
 import abc
 import math
@@ -16,22 +16,24 @@ MIB, GIB = 2**20, 2**30
 
 @dataclass(frozen=True)
 class Volume:
-    # All that guests with one `disks_id` have.
+    """One of a guest's own disks in a backend. Not a Cinder volume."""
+
+    # Names all disks of the guests that have the same `disks_id`.
     group: str
     set_name: str
     role: Role
 
 
 @dataclass(frozen=True)
-class Loose:
-    """A file that names no other, and is safe to open in this format."""
+class StandaloneFile:
+    """A disk file that refers to no other file, and is safe to open in this format."""
 
     path: Path
     format: str
 
 
 @dataclass(frozen=True)
-class Piece:
+class TransferSource:
     """Data to send to another host."""
 
     format: str
@@ -49,9 +51,9 @@ def require_fit(origin: str, needed: int, size: int) -> None:
 
 
 class Backend(abc.ABC):
-    """A call that makes a volume may leave part of it behind, and is not repeated before `delete`."""
+    """A call that creates a volume may leave part of it behind. The caller calls `delete` before it tries again."""
 
-    # Whether `export` can take the volume of a running guest, as it was at one moment.
+    # Whether `export` can make a point-in-time copy of a running guest's volume.
     exports_in_use = False
 
     @abc.abstractmethod
@@ -62,13 +64,13 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def marks(self, group: str) -> set[str]:
-        """Words that every host of this storage sees."""
+        """The group's marks: short strings that every host of this storage sees."""
 
     @abc.abstractmethod
-    def mark(self, group: str, word: str) -> None: ...
+    def mark(self, group: str, mark_name: str) -> None: ...
 
     @abc.abstractmethod
-    def unmark(self, group: str, word: str) -> None: ...
+    def unmark(self, group: str, mark_name: str) -> None: ...
 
     @abc.abstractmethod
     def forget(self, group: str) -> None:
@@ -82,7 +84,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def create(self, volume: Volume, size: int) -> None:
-        """Make it blank."""
+        """Create a blank volume."""
 
     @abc.abstractmethod
     def prepare(self, image: Image, size: int) -> None:
@@ -90,33 +92,33 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def clone(self, volume: Volume, image: Image) -> None:
-        """Make it rest on an image, at the image's size."""
+        """Create a volume that is backed by an image and has the image's size."""
 
     @abc.abstractmethod
     def copy(self, volume: Volume, original: Volume) -> None:
-        """Make it like another, of which it is then independent."""
+        """Create an independent copy of another volume."""
 
     @abc.abstractmethod
-    def take(self, volume: Volume, top: Loose, base: Loose | Image | None = None) -> None:
-        """Make it from a file, or from a qcow2 file on top of a base. The files may be used up."""
+    def import_file(self, volume: Volume, top: StandaloneFile, base: StandaloneFile | Image | None = None) -> None:
+        """Create a volume from a file, or from a qcow2 file on top of a base. The files may be moved or changed."""
 
     @abc.abstractmethod
     def grow(self, volume: Volume, size: int) -> None: ...
 
     @abc.abstractmethod
     def delete(self, volume: Volume) -> None:
-        """Also one that is gone or half made."""
+        """Also succeeds if the volume is missing or partly created."""
 
     @abc.abstractmethod
     def export(self, volume: Volume, path: Path, moment: AbstractContextManager[None]) -> None:
-        """Write it, as it is within `moment`, to a qcow2 file that names no other."""
+        """Write the volume to a standalone qcow2 file. The point-in-time copy is taken inside the context `moment`."""
 
     @abc.abstractmethod
-    def pieces(self, volume: Volume) -> tuple[Piece, Piece | None]:
-        """What another host needs for `take`: the top and the base."""
+    def transfer_sources(self, volume: Volume) -> tuple[TransferSource, TransferSource | None]:
+        """The data that another host needs for `import_file`: the top and the base."""
 
     @abc.abstractmethod
     def read(self, locator: str) -> Iterator[bytes]: ...
 
-    def tend(self, unused_seconds: int | None) -> None:  # noqa: B027 - optional
-        """Called now and then. Remove the images that have been unused for so long, if it keeps any of its own."""
+    def maintain(self, unused_seconds: int | None) -> None:  # noqa: B027 - optional
+        """Called periodically. Remove the backend's own images, if it has any, that have been unused for this long."""

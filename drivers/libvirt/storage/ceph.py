@@ -1,4 +1,4 @@
-"""A Ceph cluster, through its programs: its Python bindings are not on PyPI, and a hung program can be ended."""
+"""Runs Ceph's command-line tools. Its Python bindings are not on PyPI, and a hung process can be killed."""
 
 import errno
 import json
@@ -20,16 +20,18 @@ LOG = logging.getLogger(__name__)
 
 PROGRAMS = ("ceph", "rados", "rbd")
 # How the programs say that no monitor answered, or that none let them in.
-AWAY = ("couldn't connect to", "failed to fetch mon config", "error connecting", "timed out")
+UNREACHABLE = ("couldn't connect to", "failed to fetch mon config", "error connecting", "timed out")
 MISSING = os.strerror(errno.ENOENT)
 
 
-class Refusal(DriverError):
-    def __init__(self, purpose: str, complaint: str) -> None:
-        super().__init__(str(programs.failure(purpose, complaint)))
-        # Earlier lines may be warnings about some file. And that a pool is missing says nothing of a disk.
-        verdict = complaint.strip().rpartition("\n")[2]
-        self.missing = MISSING in verdict and "error opening pool" not in complaint
+class CephError(DriverError):
+    """A Ceph command failed although the cluster is reachable."""
+
+    def __init__(self, purpose: str, stderr_text: str) -> None:
+        super().__init__(str(programs.failure(purpose, stderr_text)))
+        # Earlier lines may be warnings about other files. A missing pool does not prove that a disk is missing.
+        last_line = stderr_text.strip().rpartition("\n")[2]
+        self.missing = MISSING in last_line and "error opening pool" not in stderr_text
 
 
 class Ceph:
@@ -43,38 +45,38 @@ class Ceph:
         try:
             return self._run(command, purpose, expected=expected)
         except HypervisorUnavailable:
-            # Ceph keeps a write to a full pool waiting.
+            # Ceph blocks a write to a full pool, which looks like a timeout.
             if command[0] != "ceph" and self._is_full():
-                raise Refusal(purpose, os.strerror(errno.ENOSPC)) from None
+                raise CephError(purpose, os.strerror(errno.ENOSPC)) from None
             raise
 
-    def ask(self, *command: str, purpose: str) -> Any:
+    def query(self, *command: str, purpose: str) -> Any:
         return json.loads(self.run(*command, "--format=json", purpose=purpose))
 
-    def if_there(self, *command: str, purpose: str) -> str | None:
+    def run_if_exists(self, *command: str, purpose: str) -> str | None:
         """None if what the command names does not exist."""
         try:
             return self.run(*command, purpose=purpose, expected=True)
-        except Refusal as refusal:
+        except CephError as refusal:
             if refusal.missing:
                 return None
             raise
 
     def remove(self, image: str, *, purpose: str) -> None:
-        """Also an image that is gone."""
+        """Also succeeds if the image does not exist."""
         try:
             self.run("rbd", "rm", "--no-progress", image, purpose=purpose, expected=True)
-        except Refusal as refusal:
-            # In a full pool it calls an image missing that it has failed to remove.
-            if not refusal.missing or self.if_there("rbd", "snap", "ls", image, purpose=purpose) is not None:
+        except CephError as refusal:
+            # In a full pool, rbd reports an image as missing when it has failed to remove it.
+            if not refusal.missing or self.run_if_exists("rbd", "snap", "ls", image, purpose=purpose) is not None:
                 raise
 
     def read(self, image: str) -> Generator[bytes, None, None]:
         command = ("rbd", "export", "--no-progress", image, "-")
         with (
-            tempfile.TemporaryFile() as complaints,
+            tempfile.TemporaryFile() as stderr_file,
             subprocess.Popen(
-                self._line(command), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=complaints
+                self._line(command), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr_file
             ) as process,
         ):
             assert process.stdout
@@ -85,8 +87,8 @@ class Ceph:
                 process.kill()
                 raise
             if process.wait():
-                complaints.seek(0)
-                raise _failure(command, "read a disk", complaints.read().decode(errors="replace"), expected=False)
+                stderr_file.seek(0)
+                raise _failure(command, "read a disk", stderr_file.read().decode(errors="replace"), expected=False)
 
     def qemu_img(self, verb: str, *arguments: str | Path, purpose: str, size: int | None = None) -> None:
         self.run(*qemu_img.command(verb, *arguments, size=size), purpose=purpose)
@@ -103,12 +105,12 @@ class Ceph:
 
     def _line(self, command: Sequence[str | Path]) -> list[str | Path]:
         program, *arguments = command
-        settings = [word for key, value in self._settings().items() for word in (f"--{key}", value)]
+        settings = [mark_name for key, value in self._settings().items() for mark_name in (f"--{key}", value)]
         return [program, *(settings if program in PROGRAMS else []), *arguments]
 
     def _run(self, command: Sequence[str | Path], purpose: str, *, expected: bool) -> str:
         environment = os.environ | {"LC_ALL": "C"}
-        # The others end by themselves when Ceph falls silent, and may rightly take hours.
+        # The other tools time out by themselves when Ceph is unreachable, and may legitimately run for hours.
         timeout = 3 * self._seconds if command[0] == "ceph" else None
         try:
             result = subprocess.run(
@@ -121,13 +123,13 @@ class Ceph:
         return result.stdout.decode()
 
     def _is_full(self) -> bool:
-        pools = self.ask("ceph", "osd", "pool", "ls", "detail", purpose="ask Ceph for its pools")
+        pools = self.query("ceph", "osd", "pool", "ls", "detail", purpose="ask Ceph for its pools")
         return any("full" in pool["flags_names"].split(",") for pool in pools if pool["pool_name"] == self.pool)
 
 
-def _failure(command: Sequence[str | Path], purpose: str, complaint: str, *, expected: bool) -> Exception:
-    away = any(sign in complaint for sign in AWAY)
-    refusal = Refusal(purpose, complaint)
-    level = logging.DEBUG if expected and refusal.missing and not away else logging.WARNING
-    LOG.log(level, "%s: %s", " ".join(map(str, command)), complaint.strip())
-    return HypervisorUnavailable("Ceph does not answer, or does not let this host in.") if away else refusal
+def _failure(command: Sequence[str | Path], purpose: str, stderr_text: str, *, expected: bool) -> Exception:
+    unreachable = any(sign in stderr_text for sign in UNREACHABLE)
+    refusal = CephError(purpose, stderr_text)
+    level = logging.DEBUG if expected and refusal.missing and not unreachable else logging.WARNING
+    LOG.log(level, "%s: %s", " ".join(map(str, command)), stderr_text.strip())
+    return HypervisorUnavailable("Ceph does not answer, or does not let this host in.") if unreachable else refusal

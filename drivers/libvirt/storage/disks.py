@@ -1,4 +1,4 @@
-"""All that the driver asks of storage. A call may be repeated, and one that fails leaves the old disks untouched."""
+"""The driver's storage operations. Every call can be repeated, and a failed call leaves the old disks unchanged."""
 
 import contextlib
 import logging
@@ -17,26 +17,26 @@ from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HostIm
 from wharfinger.drivers.channel.client import Peer
 from wharfinger.drivers.channel.server import Channel
 from wharfinger.drivers.channel.wire import chunks_of
-from wharfinger.drivers.durable_files import drafting
+from wharfinger.drivers.durable_files import atomic_write
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.known_storage import KnownStorage
 from wharfinger.drivers.libvirt.storage import backup, ceph, contents, local, transfer
 from wharfinger.drivers.libvirt.storage.backend import Backend, Volume
-from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet, Sets, Shape
+from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet, DiskSets, DiskSizes
 from wharfinger.drivers.libvirt.storage.files import Files
-from wharfinger.drivers.libvirt.storage.guest_folder import Home
+from wharfinger.drivers.libvirt.storage.guest_folder import GuestFolder
 from wharfinger.drivers.libvirt.storage.layout import Disk, Layout, Role
 from wharfinger.drivers.libvirt.storage.rbd import Rbd
 
 LOG = logging.getLogger(__name__)
 
 PROGRAMS = {"qcow2": (), "rbd": ceph.PROGRAMS}
-TEND_SECONDS = 600
+MAINTENANCE_SECONDS = 600
 # In the image cache, an empty file with this name and a storage ID stands for each folder of disks that uses it.
 CACHE_USER = ".used-by-"
-# Of the terms that are storage's, in an offer that has the driver's too.
+# The prefix of storage's terms in an offer, which also has the driver's terms.
 PREFIX = "disks_"
-# Begins a locator that is the path of a file, and none of the backend's.
+# The prefix of a locator that is a plain file path, not one of the backend's locators.
 PLAIN = "plain:"
 
 
@@ -44,10 +44,10 @@ class Disks:
     def __init__(
         self,
         context: DriverContext,
-        hear: Callable[[str], None] = lambda news: None,
+        on_message: Callable[[str], None] = lambda message: None,
         has_guests: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`hear` is given what the source of a live migration tells: see `expect`."""
+        """`on_message` receives the notifications from the source of a live migration: see `expect`."""
         conf, options = context.conf, context.conf.libvirt
         for program in (*qemu_img.PROGRAMS, "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
             if not contents.find_program(program):
@@ -59,7 +59,7 @@ class Disks:
         self._known_folder = KnownStorage(Path(conf.state_path, "known-storage"), f"instances_path {self._instances}")
         self._known_disks = KnownStorage(Path(conf.state_path, "known-disks"), "The storage of [libvirt] images_type")
         try:
-            local.make_folder(self._instances)
+            local.create_folder(self._instances)
             with contextlib.suppress(HostImpaired):
                 self._require_folder()
             self._cache = ImageCache(self._base, context.images)
@@ -67,11 +67,11 @@ class Disks:
                 Rbd(context, self._cache) if options.images_type == "rbd" else Files(self._instances, self._cache)
             )
             folder = Path(conf.state_path, "channel").absolute()
-            self._channel = Channel(folder, conf.my_ip, options.disk_transfer_port, self._read, hear)
+            self._channel = Channel(folder, conf.my_ip, options.disk_transfer_port, self._read, on_message)
         except OSError as error:
             raise SetupError(f"Cannot use state_path or instances_path: {error}") from error
         self._closed = threading.Event()
-        threading.Thread(target=self._keep_tending, name="storage", daemon=True).start()
+        threading.Thread(target=self._maintenance_loop, name="storage", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
@@ -86,81 +86,86 @@ class Disks:
             folder_id, found = self._require_folder(), self._backend.storage_id()
             self._known_disks.require("instances_path" if found == folder_id else found)
         except (OSError, DriverError) as error:
-            # Every order asks first. A live migration's that failed here would pass for proof that the guest stays.
+            # Every order checks this first. A DriverError in a live migration would count as proof that the guest
+            # stays.
             raise HostImpaired(f"The host's storage cannot be used: {error}") from error
         return found
 
     def layout(self, guest: GuestRef, *, rescue: bool = False) -> Layout:
-        home, sets = self._of(guest)
+        guest_folder, sets = self._of(guest)
         mine = sets.require()
-        first = [Disk(Role.RESCUE, home.rescue_disk, "qcow2")] if rescue else []
+        first = [Disk(Role.RESCUE, guest_folder.rescue_disk, "qcow2")] if rescue else []
         own = [self._backend.disk(sets.volume(mine, role)) for role in mine.shape.sizes]
-        config_drive = home.rescue_config_drive if rescue else home.config_drive
+        config_drive = guest_folder.rescue_config_drive if rescue else guest_folder.config_drive
         last = [Disk(Role.CONFIG, config_drive, "raw")] if config_drive.exists() else []
-        return Layout(disks=(*first, *own, *last), console=home.console, nvram=home.nvram)
+        return Layout(disks=(*first, *own, *last), console=guest_folder.console, nvram=guest_folder.nvram)
 
     def console(self, guest: GuestRef) -> Path:
-        return Home(self._instances, guest).console
+        return GuestFolder(self._instances, guest).console
 
     def cache(self, image: Image) -> None:
         self._require_folder()
         self._cache.fetch(image)
 
     def prepare(self, spec: GuestSpec) -> None:
-        """Fetch and check the image, so that `make` does not fail on it."""
-        if (size := Shape.of(spec).sizes.get(Role.ROOT)) is not None:
+        """Fetch and check the image, so that `create` does not fail on it."""
+        if (size := DiskSizes.of(spec).sizes.get(Role.ROOT)) is not None:
             self._backend.prepare(spec.image, size)
 
-    def make(self, guest: GuestRef, spec: GuestSpec) -> None:
+    def create(self, guest: GuestRef, spec: GuestSpec) -> None:
         """Give a guest that does not run new disks, from its image."""
-        home, sets = self._of(guest)
-        home.make()
-        with home.configured(spec), sets.making(Shape.of(spec)) as new, home.scratch() as scratch:
+        guest_folder, sets = self._of(guest)
+        guest_folder.create()
+        with (
+            guest_folder.new_config_drive(spec),
+            sets.creating(DiskSizes.of(spec)) as new,
+            guest_folder.scratch() as scratch,
+        ):
 
             def clone(volume: Volume) -> None:
                 self._backend.clone(volume, spec.image)
 
-            contents.fill(self._backend, sets, new, scratch, roles=[Role.ROOT], make=clone, origin="image")
-        home.nvram.unlink(missing_ok=True)
+            contents.fill(self._backend, sets, new, scratch, roles=[Role.ROOT], create=clone, origin="image")
+        guest_folder.nvram.unlink(missing_ok=True)
 
     def adopt(self, guest: GuestRef, spec: GuestSpec) -> None:
-        """Take over the disks of a host that cannot be asked. A server that never had any gets new ones."""
-        home, sets = self._of(guest)
-        if found := sets.mine() or sets.current(Shape.of(spec)):
-            home.make()
-            with home.configured(spec):
+        """Take over the disks of an unreachable host. A server that never had disks gets new ones."""
+        guest_folder, sets = self._of(guest)
+        if found := sets.mine() or sets.current(DiskSizes.of(spec)):
+            guest_folder.create()
+            with guest_folder.new_config_drive(spec):
                 sets.hold(found)
         else:
-            self.make(guest, spec)
+            self.create(guest, spec)
 
     def remove(self, guest: GuestRef, *, shared_disks: bool) -> None:
-        home, sets = self._of(guest)
+        guest_folder, sets = self._of(guest)
         self.withdraw(guest)
-        local.remove_folder(home.folder)
+        local.remove_folder(guest_folder.folder)
         if shared_disks:
             sets.delete_all()
         else:
             sets.leave()
 
-    def make_nvram(self, guest: GuestRef, template: Path) -> None:
-        Home(self._instances, guest).make_nvram(template)
+    def create_nvram(self, guest: GuestRef, template: Path) -> None:
+        GuestFolder(self._instances, guest).create_nvram(template)
 
-    def make_rescue(self, guest: GuestRef, image: Image, spec: GuestSpec) -> None:
-        Home(self._instances, guest).make_rescue(self._cache, image, spec)
+    def create_rescue(self, guest: GuestRef, image: Image, spec: GuestSpec) -> None:
+        GuestFolder(self._instances, guest).create_rescue(self._cache, image, spec)
 
     def remove_rescue(self, guest: GuestRef) -> None:
-        Home(self._instances, guest).remove_rescue()
+        GuestFolder(self._instances, guest).remove_rescue()
 
     def snapshot(
         self, guest: GuestRef, image_id: str, domain: libvirt.virDomain | None, moment: AbstractContextManager[None]
     ) -> None:
         """Upload the root disk as it is within `moment`. `domain` is the guest's, if that is active."""
-        home, sets = self._of(guest)
+        guest_folder, sets = self._of(guest)
         if Role.ROOT not in (mine := sets.require()).shape.sizes:
             raise DriverError("The guest boots from a volume, and has no root disk of its own.")
         root = sets.volume(mine, Role.ROOT)
-        with home.scratch() as scratch:
-            copy = local.make_file(scratch / "snapshot")
+        with guest_folder.scratch() as scratch:
+            copy = local.create_file(scratch / "snapshot")
             if domain and not self._backend.exports_in_use:
                 qemu_img.run("create", "-f", "qcow2", copy, str(self._backend.size(root)), purpose="copy the disk")
                 backup.copy(domain, self._backend.disk(root), copy, self._closed, moment)
@@ -173,14 +178,16 @@ class Disks:
 
     def offer(self, guest: GuestRef) -> dict[str, str]:
         """Let another host fetch a stopped guest's disks, until `withdraw`."""
-        home, sets = self._of(guest)
+        guest_folder, sets = self._of(guest)
         mine = sets.require()
         gets, parts = {}, {}
         for role in mine.shape.sizes:
-            for name, piece in zip((role, f"{role}.base"), self._backend.pieces(sets.volume(mine, role)), strict=True):
+            for name, piece in zip(
+                (role, f"{role}.base"), self._backend.transfer_sources(sets.volume(mine, role)), strict=True
+            ):
                 if piece:
                     gets[name], parts[name] = piece.locator, {"format": piece.format, "image_key": piece.image_key}
-        for name, path in _small_parts(home).items():
+        for name, path in _small_parts(guest_folder).items():
             if path.exists():
                 gets[name], parts[name] = f"{PLAIN}{path}", {"format": "raw"}
         manifest = msgspec.json.encode({"set_name": str(mine), "parts": parts}).decode()
@@ -190,93 +197,93 @@ class Disks:
         self._channel.withdraw(guest.claim_id)
 
     def receive(self, guest: GuestRef, spec: GuestSpec, terms: Mapping[str, str], *, copy_disks: bool) -> None:
-        home, sets = self._of(guest)
+        guest_folder, sets = self._of(guest)
         if sets.mine():
             return
         peer, manifest = self._peer(guest, terms), transfer.read_manifest(_unprefixed(terms))
-        shape = Shape.of(spec)
+        shape = DiskSizes.of(spec)
         theirs = DiskSet.named(manifest.set_name)
         roles = contents.kept_roles(theirs.shape, shape)
-        home.make()
-        for name, path in _small_parts(home).items():
+        guest_folder.create()
+        for name, path in _small_parts(guest_folder).items():
             if name in manifest.parts:
-                with drafting(path, local.FOR_QEMU) as draft:
+                with atomic_write(path, local.QEMU_FILE_MODE) as draft:
                     peer.get(name, draft, transfer.SMALL_PART_BYTES)
         if theirs.shape == shape and not copy_disks:
             sets.hold(theirs)
             return
-        with sets.making(shape) as new, home.scratch() as scratch:
-            sent = transfer.Parcel(peer, manifest, scratch, self._cache, spec.image)
+        with sets.creating(shape) as new, guest_folder.scratch() as scratch:
+            sent = transfer.DiskDownload(peer, manifest, scratch, self._cache, spec.image)
 
-            def bring(volume: Volume) -> None:
+            def create_volume(volume: Volume) -> None:
                 if copy_disks:
                     sent.unpack(self._backend, volume, shape.sizes[volume.role])
                 else:
                     self._backend.copy(volume, sets.volume(theirs, volume.role))
 
-            contents.fill(self._backend, sets, new, scratch, roles=roles, make=bring, origin="guest")
+            contents.fill(self._backend, sets, new, scratch, roles=roles, create=create_volume, origin="guest")
 
     def expect(
-        self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool, tells: Mapping[str, str] = {}
+        self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool, notifications: Mapping[str, str] = {}
     ) -> dict[str, str]:
-        """Get ready for a live migration. Disks that it copies rest on no image, which may be gone by now."""
-        home, sets = self._of(guest)
-        shape = Shape.of(spec)
-        home.make()
+        """Prepare for an incoming live migration. Copied disks have no backing image, which may have been deleted."""
+        guest_folder, sets = self._of(guest)
+        shape = DiskSizes.of(spec)
+        guest_folder.create()
         if not spec.no_config_drive:
-            local.make_file(home.config_drive)
+            local.create_file(guest_folder.config_drive)
         if sets.mine():
             pass
         elif copy_disks:
-            with sets.making(shape) as new:
+            with sets.creating(shape) as new:
                 for role, size in shape.sizes.items():
                     self._backend.create(sets.volume(new, role), size or self._cache.fetch(spec.image).virtual_size)
         elif found := sets.current(shape):
             sets.hold(found)
         else:
             raise DriverError("The guest's disks are not on the shared storage.")
-        puts = {Role.CONFIG.value: (home.config_drive, transfer.SMALL_PART_BYTES)}
-        return _prefixed(self._channel.grant(guest.claim_id, puts=puts, tells=tells))
+        puts = {Role.CONFIG.value: (guest_folder.config_drive, transfer.SMALL_PART_BYTES)}
+        return _prefixed(self._channel.grant(guest.claim_id, puts=puts, tells=notifications))
 
-    def furnish(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
+    def send_config_drive(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
         """Send the config drive ahead of a live migration. QEMU does not copy it, and the guest may have it mounted."""
-        if (config_drive := Home(self._instances, guest).config_drive).exists():
+        if (config_drive := GuestFolder(self._instances, guest).config_drive).exists():
             self._peer(guest, terms).put(Role.CONFIG, config_drive)
 
-    def tell(self, terms: Mapping[str, str], news: str) -> None:
-        Peer(_unprefixed(terms)).tell(news)
+    def notify(self, terms: Mapping[str, str], message: str) -> None:
+        Peer(_unprefixed(terms)).notify(message)
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         self.storage_id()
         if self._unused_seconds is not None and self._sees_all_disks():
             self._cache.prune(self._unused_seconds, lambda: local.images_in_use(self._instances))
-        self._backend.tend(self._unused_seconds)
+        self._backend.maintain(self._unused_seconds)
 
     def _require_folder(self) -> str:
-        # Every release has made `_base`, also those that remembered no storage.
+        # Every release creates `_base`, including those that did not record a storage ID.
         found = self._known_folder.require_folder(
             self._instances, lambda: not self._base.exists() and self._has_guests()
         )
         if not (mark := self._base / f"{CACHE_USER}{found}").exists():
-            local.make_folder(self._base)
+            local.create_folder(self._base)
             mark.touch()
         return found
 
     def _sees_all_disks(self) -> bool:
-        """Hosts may share `_base` alone. None of them can then tell which images the others' disks rest on."""
+        """Hosts may share only `_base`. Then none of them can tell which images back the other hosts' disks."""
         if (users := len(list(self._base.glob(f"{CACHE_USER}*")))) > 1:
             LOG.warning("No image is removed from %s, which %d folders of disks have used.", self._base, users)
         return users == 1
 
-    def _keep_tending(self) -> None:
-        while not self._closed.wait(TEND_SECONDS):
+    def _maintenance_loop(self) -> None:
+        while not self._closed.wait(MAINTENANCE_SECONDS):
             try:
-                self.tend()
+                self.maintain()
             except (OSError, DriverError, HypervisorUnavailable) as error:
                 LOG.warning("Cannot prune the cached images: %s", error)
 
-    def _of(self, guest: GuestRef) -> tuple[Home, Sets]:
-        return Home(self._instances, guest), Sets(self._backend, guest)
+    def _of(self, guest: GuestRef) -> tuple[GuestFolder, DiskSets]:
+        return GuestFolder(self._instances, guest), DiskSets(self._backend, guest)
 
     def _peer(self, guest: GuestRef, terms: Mapping[str, str]) -> Peer:
         def check() -> None:
@@ -293,8 +300,8 @@ class Disks:
         return self._backend.read(locator)
 
 
-def _small_parts(home: Home) -> dict[str, Path]:
-    return {Role.CONFIG.value: home.config_drive, "nvram": home.nvram}
+def _small_parts(guest_folder: GuestFolder) -> dict[str, Path]:
+    return {Role.CONFIG.value: guest_folder.config_drive, "nvram": guest_folder.nvram}
 
 
 def _prefixed(terms: Mapping[str, str]) -> dict[str, str]:

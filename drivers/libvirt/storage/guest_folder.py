@@ -8,12 +8,12 @@ from pathlib import Path
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers import configdrive
 from wharfinger.drivers.base import GuestRef
-from wharfinger.drivers.durable_files import drafting, sync
+from wharfinger.drivers.durable_files import atomic_write, sync
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.libvirt.storage import local
 
 
-class Home:
+class GuestFolder:
     def __init__(self, instances: Path, guest: GuestRef) -> None:
         self._server_id = guest.server_id
         self.folder = instances / f"{guest.server_id}_{guest.claim_id}"
@@ -23,44 +23,44 @@ class Home:
         self.rescue_disk = self.folder / "rescue.qcow2"
         self.rescue_config_drive = self.folder / "rescue.iso"
 
-    def make(self) -> None:
-        local.make_guests_folder(self.folder)
-        local.make_file(self.console)
+    def create(self) -> None:
+        local.create_guest_folder(self.folder)
+        local.create_file(self.console)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder for one call. Calls for a claim never overlap, so what is in it was left by one that died."""
+        """A temporary folder for one call. Calls for a claim never overlap, so old contents are from a crashed call."""
         folder = self.folder / "scratch"
         local.remove_folder(folder)
         try:
-            yield local.make_folder(folder)
+            yield local.create_folder(folder)
         finally:
             local.remove_folder(folder)
 
     @contextlib.contextmanager
-    def configured(self, spec: GuestSpec, path: Path | None = None) -> Iterator[None]:
-        """Write a config drive, which takes the old one's place if all goes well."""
+    def new_config_drive(self, spec: GuestSpec, path: Path | None = None) -> Iterator[None]:
+        """Write a config drive, which replaces the old one if the block succeeds."""
         path = path or self.config_drive
         if spec.no_config_drive:
             yield
             path.unlink(missing_ok=True)
             return
-        with drafting(path, local.FOR_QEMU) as draft:
+        with atomic_write(path, local.QEMU_FILE_MODE) as draft:
             configdrive.write(draft, self._server_id, spec)
             yield
 
-    def make_nvram(self, template: Path) -> None:
+    def create_nvram(self, template: Path) -> None:
         if not self.nvram.exists():
-            with drafting(self.nvram, local.FOR_QEMU) as draft:
+            with atomic_write(self.nvram, local.QEMU_FILE_MODE) as draft:
                 shutil.copyfile(template, draft)
 
-    def make_rescue(self, cache: ImageCache, image: Image, spec: GuestSpec) -> None:
+    def create_rescue(self, cache: ImageCache, image: Image, spec: GuestSpec) -> None:
         self.remove_rescue()
-        with contextlib.ExitStack() as undo, self.configured(spec, self.rescue_config_drive):
+        with contextlib.ExitStack() as undo, self.new_config_drive(spec, self.rescue_config_drive):
             undo.callback(self.remove_rescue)
             with cache.holding(image) as base:
                 link = local.link_base(self.rescue_disk, base)
-            local.make_overlay(self.rescue_disk, link, base.format)
+            local.create_overlay(self.rescue_disk, link, base.format)
             sync(self.rescue_disk)
             undo.pop_all()
 

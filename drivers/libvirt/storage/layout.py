@@ -1,4 +1,4 @@
-"""What a domain is told of its storage."""
+"""The description of a guest's storage from which its domain XML is built."""
 
 import enum
 from dataclasses import dataclass

@@ -21,29 +21,29 @@ from wharfinger.drivers.images import BaseImage
 
 LOG = logging.getLogger(__name__)
 
-FOR_QEMU = 0o660
+QEMU_FILE_MODE = 0o660
 # QEMU's user must be able to pass through.
-FOLDER = 0o751
+FOLDER_MODE = 0o751
 DEFAULT_ACL = "system.posix_acl_default"
 # From Linux's posix_acl.h and posix_acl_xattr.h.
 ACL_VERSION, ACL_NO_ID = 2, 2**32 - 1
 ACL_OWNER, ACL_USER, ACL_GROUP, ACL_MASK, ACL_OTHER = 0x01, 0x02, 0x04, 0x10, 0x20
-# Beside a disk that rests on something: a link to a cached image, or the base itself if it came from another host.
+# The file next to a disk that has a backing file: a link to a cached image, or a base copied from another host.
 BASE_SUFFIX = ".base"
 
 
-def make_folder(path: Path) -> Path:
+def create_folder(path: Path) -> Path:
     if not path.is_dir():
-        path.mkdir(FOLDER, parents=True, exist_ok=True)
+        path.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
         # Only if the umask took something away: the systemd unit forbids a chmod that keeps the set-group-ID bit.
-        if (mode := path.stat().st_mode) & FOLDER != FOLDER:
-            path.chmod(mode & stat.S_ISGID | FOLDER)
+        if (mode := path.stat().st_mode) & FOLDER_MODE != FOLDER_MODE:
+            path.chmod(mode & stat.S_ISGID | FOLDER_MODE)
         sync(path.parent)
     return path
 
 
-def make_guests_folder(path: Path) -> Path:
-    """One in which this user can open whatever is made, whoever comes to own it."""
+def create_guest_folder(path: Path) -> Path:
+    """Create a folder whose files this user can always open, even after their owner changes."""
     entries = [
         (ACL_OWNER, 0o7, ACL_NO_ID),
         (ACL_USER, 0o7, os.geteuid()),
@@ -52,9 +52,9 @@ def make_guests_folder(path: Path) -> Path:
         (ACL_OTHER, 0o1, ACL_NO_ID),
     ]
     acl = struct.pack("<I", ACL_VERSION) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
-    make_folder(path)
+    create_folder(path)
     try:
-        # One that it has inherited is the operator's.
+        # Keep an inherited ACL: the operator has set it.
         if DEFAULT_ACL not in os.listxattr(path):
             os.setxattr(path, DEFAULT_ACL, acl)
     except OSError as error:
@@ -69,10 +69,10 @@ def _warn_of_no_acls(instances: Path) -> None:
     LOG.warning("%s has no POSIX ACLs. Moves and snapshots fail if libvirtd changes the owners of files.", instances)
 
 
-def make_file(path: Path) -> Path:
+def create_file(path: Path) -> Path:
     if not path.exists():
         path.touch(0o600)
-        path.chmod(FOR_QEMU)
+        path.chmod(QEMU_FILE_MODE)
     return path
 
 
@@ -96,13 +96,13 @@ def link_base(disk: Path, base: BaseImage) -> Path:
     return link
 
 
-def make_overlay(disk: Path, link: Path, base_format: str) -> None:
+def create_overlay(disk: Path, link: Path, base_format: str) -> None:
     arguments = ["-f", "qcow2", "-F", base_format, "-b", link.name]
-    qemu_img.run("create", *arguments, make_file(disk), purpose="make the guest's disk from the image")
+    qemu_img.run("create", *arguments, create_file(disk), purpose="make the guest's disk from the image")
 
 
 def images_in_use(instances: Path) -> set[str]:
-    """The keys of the images that disks rest on. It raises rather than miss any."""
+    """The keys of the images that back any disk. Raises an error rather than return an incomplete set."""
     return {key for folder in instances.iterdir() if "_" in folder.name for key in _linked_from(folder)}
 
 

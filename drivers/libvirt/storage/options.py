@@ -19,7 +19,7 @@ OPTIONS = [
     ),
     cfg.StrOpt("rbd_user", help="The cephx user, without `client.`. Ceph's configuration must lead to its keyring."),
     cfg.StrOpt("rbd_secret_uuid", help="The libvirt secret that holds the key of rbd_user."),
-    cfg.IntOpt("rbd_connect_timeout", default=30, min=1, help="Seconds of silence after which Ceph counts as away."),
+    cfg.IntOpt("rbd_connect_timeout", default=30, min=1, help="Seconds of silence after which Ceph counts as down."),
     cfg.PortOpt(
         "disk_transfer_port",
         default=0,
@@ -29,7 +29,7 @@ OPTIONS = [
         "remove_unused_images_after",
         default=86400,
         min=-1,
-        help="Seconds for which an image stays cached once no disk rests on it. With -1 it stays for good.",
+        help="Seconds for which an image stays cached once no disk uses it. With -1 it is never removed.",
     ),
 ]
 

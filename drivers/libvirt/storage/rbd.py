@@ -14,11 +14,11 @@ from wharfinger.common.model import Image
 from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import DriverContext, HypervisorUnavailable
 from wharfinger.drivers.images import ImageCache
-from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, Loose, Piece, Volume
-from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
+from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, StandaloneFile, TransferSource, Volume
+from wharfinger.drivers.libvirt.storage.ceph import Ceph, CephError
 from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet
 from wharfinger.drivers.libvirt.storage.layout import Disk, RbdImage
-from wharfinger.drivers.libvirt.storage.rbd_base_images import CLONE_FORMAT, Bases
+from wharfinger.drivers.libvirt.storage.rbd_base_images import CLONE_FORMAT, BaseImages
 
 # The snapshot from which a disk is exported.
 EXPORTED = "wharfinger-export"
@@ -44,8 +44,8 @@ class Rbd(Backend):
         if options.images_rbd_ceph_conf and not Path(options.images_rbd_ceph_conf).is_file():
             raise SetupError(f"[libvirt] images_rbd_ceph_conf: there is no file {options.images_rbd_ceph_conf}.")
         self._ceph, self._cache = Ceph(options), cache
-        self._bases = Bases(self._ceph, cache, context.host_id, options.images_rbd_glance_pool)
-        # As last seen. A host whose Ceph is away must not fall silent, which would invite an evacuation.
+        self._bases = BaseImages(self._ceph, cache, context.host_id, options.images_rbd_glance_pool)
+        # Cached, so that the host keeps reporting while Ceph is down. A silent host might be evacuated.
         self._seen: _Cluster | None = None
 
     def storage_id(self) -> str:
@@ -57,14 +57,14 @@ class Rbd(Backend):
     def marks(self, group: str) -> set[str]:
         return set((self._rados("listomapkeys", group) or "").split())
 
-    def mark(self, group: str, word: str) -> None:
-        self._ceph.run(*self._rados_line("setomapval", group), word, "1", purpose="note whose the disks are")
+    def mark(self, group: str, mark_name: str) -> None:
+        self._ceph.run(*self._rados_line("setomapval", group), mark_name, "1", purpose="record the disks' owner")
 
-    def unmark(self, group: str, word: str) -> None:
-        self._rados("rmomapkey", group, word)
+    def unmark(self, group: str, mark_name: str) -> None:
+        self._rados("rmomapkey", group, mark_name)
 
     def forget(self, group: str) -> None:
-        # A claim that a full pool let make nothing must still end.
+        # A claim must be able to end even if the pool is full.
         self._rados("rm", group, "--force-full")
 
     def disk(self, volume: Volume) -> Disk:
@@ -73,7 +73,7 @@ class Rbd(Backend):
         return Disk(volume.role, image, "raw")
 
     def size(self, volume: Volume) -> int:
-        return int(self._ceph.ask("rbd", "info", self._name(volume), purpose="look at a disk")["size"])
+        return int(self._ceph.query("rbd", "info", self._name(volume), purpose="read a disk's size")["size"])
 
     def create(self, volume: Volume, size: int) -> None:
         self._ceph.run("rbd", "create", f"--size={size}B", self._name(volume), purpose="make a disk")
@@ -85,11 +85,11 @@ class Rbd(Backend):
         self._bases.clone(image, self._name(volume), DiskSet.named(volume.set_name).shape.sizes[volume.role])
 
     def copy(self, volume: Volume, original: Volume) -> None:
-        # The copy rests on the same image, so only what the guest has written is copied.
+        # The copy has the same parent image, so only what the guest has written is copied.
         names = self._name(original), self._name(volume)
         self._ceph.run("rbd", "deep", "cp", "--no-progress", CLONE_FORMAT, *names, purpose="copy a disk")
 
-    def take(self, volume: Volume, top: Loose, base: Loose | Image | None = None) -> None:
+    def import_file(self, volume: Volume, top: StandaloneFile, base: StandaloneFile | Image | None = None) -> None:
         with self._cache.holding(base) if isinstance(base, Image) else contextlib.nullcontext(base) as under:
             if under:
                 arguments = ["-u", "-f", "qcow2", "-F", under.format, "-b", str(under.path)]
@@ -104,7 +104,7 @@ class Rbd(Backend):
         name, purpose = self._name(volume), "remove a disk"
         try:
             self._ceph.remove(name, purpose=purpose)
-        except Refusal:
+        except CephError:
             # An export that was cut short has left its snapshot.
             self._drop_snapshot(name)
             self._ceph.remove(name, purpose=purpose)
@@ -120,39 +120,41 @@ class Rbd(Backend):
         finally:
             self._drop_snapshot(name)
 
-    def pieces(self, volume: Volume) -> tuple[Piece, Piece | None]:
-        return Piece("raw", self._name(volume)), None
+    def transfer_sources(self, volume: Volume) -> tuple[TransferSource, TransferSource | None]:
+        return TransferSource("raw", self._name(volume)), None
 
     def read(self, locator: str) -> Iterator[bytes]:
         return self._ceph.read(locator)
 
-    def tend(self, unused_seconds: int | None) -> None:
-        self._seen = self._look()
+    def maintain(self, unused_seconds: int | None) -> None:
+        self._seen = self._query_cluster()
         if unused_seconds is not None:
             self._bases.prune(unused_seconds)
 
     def _drop_snapshot(self, name: str) -> None:
-        self._ceph.if_there("rbd", "snap", "rm", "--no-progress", f"{name}@{EXPORTED}", purpose="remove a snapshot")
+        self._ceph.run_if_exists(
+            "rbd", "snap", "rm", "--no-progress", f"{name}@{EXPORTED}", purpose="remove a snapshot"
+        )
 
     def _name(self, volume: Volume) -> str:
         return f"{self._ceph.pool}/{volume.group}_{volume.set_name}_{volume.role}"
 
     def _rados(self, verb: str, group: str, *arguments: str) -> str | None:
-        return self._ceph.if_there(*self._rados_line(verb, group), *arguments, purpose="note whose the disks are")
+        return self._ceph.run_if_exists(*self._rados_line(verb, group), *arguments, purpose="record the disks' owner")
 
     def _rados_line(self, verb: str, group: str) -> list[str]:
         return ["rados", "--pool", self._ceph.pool, verb, f"wharfinger.{group}"]
 
     def _cluster(self) -> _Cluster:
-        self._seen = self._seen or self._look()
+        self._seen = self._seen or self._query_cluster()
         return self._seen
 
-    def _look(self) -> _Cluster:
-        pools = self._ceph.ask("ceph", "df", "detail", purpose="ask Ceph for its size")["pools"]
+    def _query_cluster(self) -> _Cluster:
+        pools = self._ceph.query("ceph", "df", "detail", purpose="ask Ceph for its size")["pools"]
         usage = next((pool["stats"] for pool in pools if pool["name"] == self._ceph.pool), None)
         if not usage or not (total := usage["stored"] + usage["max_avail"]):
             raise HypervisorUnavailable(f"Ceph reports no size for a pool named {self._ceph.pool}.")
-        found = self._ceph.ask("ceph", "mon", "dump", purpose="ask Ceph for its monitors")
+        found = self._ceph.query("ceph", "mon", "dump", purpose="ask Ceph for its monitors")
         addresses = (netutils.parse_host_port(each["public_addrs"]["addrvec"][0]["addr"]) for each in found["mons"])
         monitors = tuple((str(host), int(port or 0)) for host, port in addresses)
         return _Cluster(found["fsid"], monitors, min(total, usage.get("quota_bytes") or total))

@@ -16,7 +16,7 @@ from wharfinger.common.model import Image
 from wharfinger.drivers import images, programs
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.storage.backend import require_fit
-from wharfinger.drivers.libvirt.storage.ceph import Ceph, Refusal
+from wharfinger.drivers.libvirt.storage.ceph import Ceph, CephError
 
 LOG = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ PURPOSE = "make the guest's disk from the image"
 ATTEMPTS = 3
 
 
-class Bases:
+class BaseImages:
     def __init__(self, ceph: Ceph, cache: images.ImageCache, host_id: str, glance_pool: str | None) -> None:
         self._ceph, self._cache, self._glance_pool = ceph, cache, glance_pool
         self._draft_suffix = f".{host_id}"
@@ -49,22 +49,22 @@ class Bases:
         for attempts_left in reversed(range(ATTEMPTS)):
             try:
                 self._provide(image, base, size)
-                self._note_use(base)
+                self._record_use(base)
                 self._clone(base, name)
                 return
-            except Refusal:
+            except CephError:
                 if not attempts_left:
                     raise
 
     def prune(self, unused_seconds: int) -> None:
         purpose = "prune images"
-        for name in self._ceph.ask("rbd", "ls", self._ceph.pool, purpose=purpose):
+        for name in self._ceph.query("rbd", "ls", self._ceph.pool, purpose=purpose):
             if not name.startswith(PREFIX):
                 continue
             base = f"{self._ceph.pool}/{name}"
-            with contextlib.suppress(Refusal):
-                if self._ceph.if_there("rbd", "children", f"{base}@{SNAPSHOT}", purpose=purpose):
-                    self._note_use(base)
+            with contextlib.suppress(CephError):
+                if self._ceph.run_if_exists("rbd", "children", f"{base}@{SNAPSHOT}", purpose=purpose):
+                    self._record_use(base)
                 elif time.time() - self._last_use(base) >= unused_seconds:
                     LOG.info("Removing the unused image %s.", base)
                     # An import that is under way has it open, so Ceph refuses.
@@ -101,9 +101,9 @@ class Bases:
             self._remove(draft)
             try:
                 arguments = ["-f", cached.format, "-O", "raw", str(cached.path), self._ceph.for_qemu(draft)]
-                with programs.blaming_request():
+                with programs.blaming_image():
                     self._ceph.qemu_img("convert", *arguments, purpose=PURPOSE, size=cached.virtual_size)
-                self._note_use(draft)
+                self._record_use(draft)
                 for verb in ("create", "protect"):
                     self._ceph.run("rbd", "snap", verb, f"{draft}@{SNAPSHOT}", purpose=PURPOSE)
                 # What a prune has left. This fails if it has a snapshot: then another host has been quicker.
@@ -121,17 +121,17 @@ class Bases:
         return snapshot is not None
 
     def _snapshot(self, base: str) -> dict[str, Any] | None:
-        listed = self._ceph.if_there("rbd", "snap", "ls", base, "--format=json", purpose=PURPOSE)
+        listed = self._ceph.run_if_exists("rbd", "snap", "ls", base, "--format=json", purpose=PURPOSE)
         return next((each for each in json.loads(listed or "[]") if each["name"] == SNAPSHOT), None)
 
     def _clone(self, base: str, name: str) -> None:
         self._ceph.run("rbd", "clone", CLONE_FORMAT, f"{base}@{SNAPSHOT}", name, purpose=PURPOSE)
 
-    def _note_use(self, base: str) -> None:
+    def _record_use(self, base: str) -> None:
         self._ceph.run("rbd", "image-meta", "set", base, LAST_USE, str(time.time()), purpose=PURPOSE)
 
     def _last_use(self, base: str) -> float:
-        return float(self._ceph.if_there("rbd", "image-meta", "get", base, LAST_USE, purpose="prune images") or 0)
+        return float(self._ceph.run_if_exists("rbd", "image-meta", "get", base, LAST_USE, purpose="prune images") or 0)
 
     def _remove(self, base: str) -> None:
         purpose = "remove an image"

@@ -1,4 +1,4 @@
-"""A stopped guest's disks on their way to another host, which trusts nothing that it is told or sent."""
+"""Downloads a stopped guest's disks from another host, and validates everything that the host sends."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from wharfinger.common.model import Image
 from wharfinger.drivers import images
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel.client import Peer
-from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend, Loose, Volume
-from wharfinger.drivers.libvirt.storage.local import make_file
+from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend, StandaloneFile, Volume
+from wharfinger.drivers.libvirt.storage.local import create_file
 
-# Of a config drive, or of UEFI variables.
+# The size limit for a config drive or UEFI variables.
 SMALL_PART_BYTES = 64 * MIB
 
 
@@ -38,12 +38,12 @@ def read_manifest(terms: Mapping[str, str]) -> Manifest:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class DiskDownload:
     peer: Peer
     manifest: Manifest
     scratch: Path
     cache: images.ImageCache
-    # What the server was built from. Its root disk may rest on another by now.
+    # The image that the server was built from. Its root disk may have another backing image by now.
     image: Image
 
     def unpack(self, backend: Backend, volume: Volume, size: int) -> None:
@@ -51,11 +51,11 @@ class Parcel:
         size = size or backend.total_gb() * GIB
         top, base_name = self._fetch(volume.role, size), f"{volume.role}.base"
         if base_name not in self.manifest.parts:
-            backend.take(volume, top)
+            backend.import_file(volume, top)
         elif top.format != "qcow2":
             raise DriverError("The other host's offer cannot be understood.")
         else:
-            backend.take(volume, top, self._cached(base_name) or self._fetch(base_name, size))
+            backend.import_file(volume, top, self._cached(base_name) or self._fetch(base_name, size))
 
     def _cached(self, name: str) -> Image | None:
         if self.manifest.parts[name].image_key != images.key_of(self.image):
@@ -67,10 +67,10 @@ class Parcel:
             return None
         return self.image
 
-    def _fetch(self, name: str, size: int) -> Loose:
+    def _fetch(self, name: str, size: int) -> StandaloneFile:
         if name not in self.manifest.parts:
             raise DriverError(f"The other host does not offer the guest's {name} disk.")
-        loose = Loose(make_file(self.scratch / name), self.manifest.parts[name].format)
+        loose = StandaloneFile(create_file(self.scratch / name), self.manifest.parts[name].format)
         if loose.format == "raw":
             # A guest may have written anything to it, and nothing ever guesses its format.
             self.peer.get(name, loose.path, size)

@@ -2,7 +2,12 @@
 
 from wharfinger.api.call import Call
 from wharfinger.api.field_types import NAME, TEXT
-from wharfinger.api.routes.servers.actions.snapshot import PROPERTIES, asked_properties, begin_with_image, name_image
+from wharfinger.api.routes.servers.actions.snapshot import (
+    PROPERTIES,
+    begin_with_image,
+    image_reply,
+    requested_properties,
+)
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.validation import Field, Integer, Object
 from wharfinger.api.views import to_microsecond
@@ -19,13 +24,17 @@ BODY = Object(
 
 
 def create(call: Call) -> Document | None:
-    asked = call.body
+    body = call.body
     if call.server.image.on_volume:
         raise HttpError(400, "A server that boots from a volume has no backups here: back up its volumes.")
-    own = {"image_type": "backup", "backup_type": asked["backup_type"], BACKUP_TIME: str(to_microsecond(call.now))}
-    properties = {**asked_properties(call), **own}
-    image_id = begin_with_image(call, kinds.BACKUP, asked["name"], properties, rotation=asked["rotation"])
-    return name_image(call, image_id, kept=asked["rotation"] > 0)
+    backup_properties = {
+        "image_type": "backup",
+        "backup_type": body["backup_type"],
+        BACKUP_TIME: str(to_microsecond(call.now)),
+    }
+    properties = {**requested_properties(call), **backup_properties}
+    image_id = begin_with_image(call, kinds.BACKUP, body["name"], properties, rotation=body["rotation"])
+    return image_reply(call, image_id, kept=body["rotation"] > 0)
 
 
 ROUTES = [server_action("createBackup", create, "os_compute_api:os-create-backup", BODY, lockable=False)]

@@ -1,4 +1,4 @@
-"""Actions on a guest where it stands: its power, rescue, network data and console log."""
+"""Server actions that do not move the guest: power, rescue, network data and the console log."""
 
 import functools
 import re
@@ -7,14 +7,14 @@ from wharfinger.api import host_calls
 from wharfinger.api.call import Call
 from wharfinger.api.field_types import TEXT, UUID
 from wharfinger.api.routes.servers.lookups import choose_password, shown_password
-from wharfinger.api.routes.unsupported import Refusal
+from wharfinger.api.routes.unsupported import NotSupported
 from wharfinger.api.routing import Document, server_action
-from wharfinger.api.server_changes import at_devices, begin
+from wharfinger.api.server_changes import begin_operation, with_devices
 from wharfinger.api.validation import Choice, Field, Integer, Nullable, Object
 from wharfinger.api.versions import since
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.protocol.messages import Subject
+from wharfinger.common.protocol.messages import GuestInfoKind
 
 # Escape sequences from a guest must not reach the user's terminal.
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -25,28 +25,28 @@ CONSOLE = Object(Field("length", Nullable(Integer(-1))))
 
 
 def reboot(call: Call) -> None:
-    begin(call, kinds.HARD_REBOOT if call.body["type"].upper() == "HARD" else kinds.SOFT_REBOOT)
+    begin_operation(call, kinds.HARD_REBOOT if call.body["type"].upper() == "HARD" else kinds.SOFT_REBOOT)
 
 
 def rescue(call: Call) -> Document:
-    asked = call.body or {}
-    password, image_id = choose_password(asked.get("adminPass")), asked.get("rescue_image_ref")
+    body = call.body or {}
+    password, image_id = choose_password(body.get("adminPass")), body.get("rescue_image_ref")
     if call.server.image.on_volume and not (image_id and since("2.87").covers(call.version)):
         raise HttpError(400, "Rescuing a server that boots from a volume needs a rescue image and microversion 2.87.")
     image = call.backend.images.get(call.token, image_id) if image_id else None
-    begin(call, kinds.RESCUE, {"image": image, "admin_password": password})
+    begin_operation(call, kinds.RESCUE, {"image": image, "admin_password": password})
     return shown_password(call, password)
 
 
-def read_ports_anew(call: Call) -> None:
-    """No driver writes into a guest. This brings up to date what the metadata service tells it."""
-    at_devices(call, lambda devices: devices.refresh_ports(), "injectNetworkInfo")
+def inject_network_info(call: Call) -> None:
+    """No driver writes into a guest, so this only refreshes the network data in the metadata service."""
+    with_devices(call, lambda devices: devices.refresh_ports(), "injectNetworkInfo")
 
 
 def console_output(call: Call) -> Document:
-    text = host_calls.read(call, Subject.CONSOLE).console
+    text = host_calls.read(call, GuestInfoKind.CONSOLE).console
     if text is None:
-        Refusal("the console log of this kind of server")(call)
+        NotSupported("the console log of this kind of server")(call)
     return {"output": _last_lines(CONTROL_CHARACTERS.sub("", text), call.body.get("length"))}
 
 
@@ -58,7 +58,7 @@ def _last_lines(text: str, count: int | None) -> str:
 
 ROUTES = [
     *(
-        server_action(name, functools.partial(begin, kind=kind), rule)
+        server_action(name, functools.partial(begin_operation, kind=kind), rule)
         for name, kind, rule in (
             ("os-stop", kinds.STOP, "os_compute_api:servers:stop"),
             ("os-start", kinds.START, "os_compute_api:servers:start"),
@@ -69,7 +69,7 @@ ROUTES = [
             ("unrescue", kinds.UNRESCUE, "os_compute_api:os-unrescue"),
         )
     ),
-    server_action("injectNetworkInfo", read_ports_anew, "os_compute_api:os-admin-actions:inject_network_info"),
+    server_action("injectNetworkInfo", inject_network_info, "os_compute_api:os-admin-actions:inject_network_info"),
     server_action("reboot", reboot, "os_compute_api:servers:reboot", REBOOT),
     server_action("rescue", rescue, "os_compute_api:os-rescue", RESCUE, status=200),
     server_action(
@@ -79,6 +79,6 @@ ROUTES = [
         CONSOLE,
         status=200,
         lockable=False,
-        rated=False,
+        rate_limited=False,
     ),
 ]

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.routing import server_action
-from wharfinger.api.server_changes import at_desk, new_id
+from wharfinger.api.server_changes import new_id, with_locked_server
 from wharfinger.api.validation import Choice, Field, IgnoredOutside, Nullable, Object, Text
 from wharfinger.api.versions import since
 from wharfinger.apidb.schema.records import VmState
@@ -16,7 +16,7 @@ LOCK = IgnoredOutside(since("2.73"), Nullable(Object(Field("locked_reason", Text
 RESET = Object(Field("state", Choice((VmState.ACTIVE, VmState.ERROR)), required=True))
 
 
-def _party(call: Call) -> str:
+def _lock_holder(call: Call) -> str:
     return "owner" if call.server.project_id == call.project_id else "admin"
 
 
@@ -24,30 +24,30 @@ def lock(call: Call) -> None:
     def work(locked: LockedServer, _: sa.Connection) -> None:
         server = locked.server
         # An admin takes over the owner's lock, but not the other way round.
-        if server.locked_by is None or _party(call) == "admin":
-            server.locked_by = _party(call)
+        if server.locked_by is None or _lock_holder(call) == "admin":
+            server.locked_by = _lock_holder(call)
             server.locked_reason = (call.body or {}).get("locked_reason", server.locked_reason)
-            locked.note("lock", new_id())
+            locked.record_action("lock", new_id())
 
-    at_desk(call, work)
+    with_locked_server(call, work)
 
 
 def unlock(call: Call) -> None:
     def work(locked: LockedServer, _: sa.Connection) -> None:
-        if locked.server.locked_by not in (None, _party(call)):
+        if locked.server.locked_by not in (None, _lock_holder(call)):
             call.authorize(f"{RULE}:unlock:unlock_override")
         locked.server.locked_by = locked.server.locked_reason = None
-        locked.note("unlock", new_id())
+        locked.record_action("unlock", new_id())
 
-    at_desk(call, work)
+    with_locked_server(call, work)
 
 
 def reset_state(call: Call) -> None:
     def work(locked: LockedServer, _: sa.Connection) -> None:
         locked.reset_state(VmState(call.body["state"]))
-        locked.note("reset-state", new_id())
+        locked.record_action("reset-state", new_id())
 
-    at_desk(call, work)
+    with_locked_server(call, work)
 
 
 ROUTES = [

@@ -9,17 +9,17 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.field_types import NAME, TEXT
 from wharfinger.api.routes.servers.lookups import choose_password, shown_password
 from wharfinger.api.routing import Document, server_action
-from wharfinger.api.server_changes import at_desk, new_id, wait_until
+from wharfinger.api.server_changes import new_id, wait_until, with_locked_server
 from wharfinger.api.validation import Field, IgnoredOutside, Nullable, Object, WordOr, boolean
 from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.drain.drains import discard_command
 from wharfinger.apidb.hosts.nodes import Reach
 from wharfinger.apidb.hosts.services import load_services
-from wharfinger.apidb.hosts.shared_storage import reaches, shared_storage_of
+from wharfinger.apidb.hosts.shared_storage import host_has_storage, shared_storage_of
 from wharfinger.apidb.hosts.zones import zone_of_node
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import kinds
-from wharfinger.apidb.servers.queries import is_seeking_host, why_unplaced
+from wharfinger.apidb.servers.queries import is_awaiting_host, scheduling_fault
 from wharfinger.apidb.servers.requests import LockedServer, Options
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Span
@@ -47,7 +47,7 @@ EVACUATE = Object(
 def migrate(call: Call) -> None:
     if host := (call.body or {}).get("host"):
         call.authorize(f"{RULE}:migrate:host")
-    _move(call, kinds.MIGRATE, {"host": host}, lambda conn, server: require_living_host(call, conn, server, 409))
+    _move(call, kinds.MIGRATE, {"host": host}, lambda conn, server: require_host_not_down(call, conn, server, 409))
 
 
 def live_migrate(call: Call) -> None:
@@ -55,25 +55,25 @@ def live_migrate(call: Call) -> None:
         call.authorize(f"{RULE}:migrate_live:host")
     options = {"host": host, "forced": _is_forced(call, until("2.29"))}
     move_id = _move(
-        call, kinds.LIVE_MIGRATE, options, lambda conn, server: require_living_host(call, conn, server, 400)
+        call, kinds.LIVE_MIGRATE, options, lambda conn, server: require_host_not_down(call, conn, server, 400)
     )
     if options["forced"] or until("2.33").covers(call.version):
         _refuse_unless_placed(call, move_id)
 
 
 def evacuate(call: Call) -> Document | None:
-    asked = call.body
-    host, keeps_disks = asked.get("host"), asked.get("onSharedStorage")
-    if keeps_disks and "adminPass" in asked:
+    body = call.body
+    host, keeps_disks = body.get("host"), body.get("onSharedStorage")
+    if keeps_disks and "adminPass" in body:
         raise HttpError(400, "The password cannot be changed on a disk that is kept.")
-    password = None if keeps_disks else choose_password(asked.get("adminPass"))
+    password = None if keeps_disks else choose_password(body.get("adminPass"))
 
     def check_source(connection: sa.Connection, server: Server) -> None:
-        _require_dead_host(call, connection, server)
+        _require_host_down(call, connection, server)
         storage_id = shared_storage_of(connection, server) if keeps_disks or server.has_data_on_host else None
         if keeps_disks and storage_id is None:
             raise HttpError(400, "onSharedStorage is true, but the server's disks are not on shared storage.")
-        if host and storage_id and not reaches(connection, host, storage_id):
+        if host and storage_id and not host_has_storage(connection, host, storage_id):
             advice = f"Name a host that can, or give them up: {discard_command(server.host or '')}."
             raise HttpError(400, f"The server's disks are on shared storage that {host} cannot reach. {advice}")
         options["storage_id"] = storage_id
@@ -90,13 +90,13 @@ def evacuate(call: Call) -> Document | None:
     return shown_password(call, password) if until("2.13").covers(call.version) else None
 
 
-def require_living_host(call: Call, connection: sa.Connection, server: Server, status: int) -> None:
-    """A silent cell is our own outage, so a move waits for it."""
+def require_host_not_down(call: Call, connection: sa.Connection, server: Server, status: int) -> None:
+    """A host in a silent cell passes: that is a control plane outage, and the move waits until it ends."""
     if _reach(call, connection, server) is Reach.DOWN:
         raise HttpError(status, f"Service is unavailable at this time: the host of instance {server.id} is down.")
 
 
-def _require_dead_host(call: Call, connection: sa.Connection, server: Server) -> None:
+def _require_host_down(call: Call, connection: sa.Connection, server: Server) -> None:
     reach = _reach(call, connection, server)
     if reach is Reach.UP:
         raise HttpError(400, f"Compute service of {server.host} is still in use.")
@@ -111,7 +111,7 @@ def _reach(call: Call, connection: sa.Connection, server: Server) -> Reach:
 
 
 def _is_forced(call: Call, always: Span) -> bool:
-    """Before there was `force`, naming a host meant it."""
+    """In microversions before `force` existed, naming a host implied it."""
     host = call.body.get("host")
     if call.body.get("force") and not host:
         raise HttpError(400, "force needs a host.")
@@ -130,14 +130,14 @@ def _move(call: Call, kind: kinds.Kind, options: Options, check_source: Callable
         check_source(connection, locked.server)
         locked.accept(kind, move_id, options)
 
-    at_desk(call, work)
+    with_locked_server(call, work)
     return move_id
 
 
 def _refuse_unless_placed(call: Call, move_id: str) -> None:
-    """These requests promise that the reply tells whether there is a host to go to."""
-    wait_until(lambda: not call.read(is_seeking_host, move_id), SCHEDULING_SECONDS)
-    if fault := call.read(why_unplaced, move_id):
+    """Wait for scheduling: for these requests, the API reports in the reply that no host was found."""
+    wait_until(lambda: not call.read(is_awaiting_host, move_id), SCHEDULING_SECONDS)
+    if fault := call.read(scheduling_fault, move_id):
         raise HttpError(400, f"{fault.message} {fault.details if call.is_admin else ''}".strip())
 
 

@@ -1,4 +1,4 @@
-"""Rebuilding a server. What describes it changes at once; its image, key and user data once its host suits them."""
+"""Rebuilding a server. Descriptive fields change at once; image, key and user data only once the host suits them."""
 
 import msgspec
 import sqlalchemy as sa
@@ -6,10 +6,10 @@ import sqlalchemy as sa
 from wharfinger.api import field_types, quotas
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import server_view, volume_reservation
-from wharfinger.api.routes.servers.lookups import check_fit, choose_password, own_keypair, shown_password
-from wharfinger.api.routes.servers.servers import DESCRIPTIVE_FIELDS, describe
+from wharfinger.api.routes.servers.lookups import callers_keypair, check_fit, choose_password, shown_password
+from wharfinger.api.routes.servers.servers import DESCRIPTIVE_FIELDS, apply_descriptive_fields
 from wharfinger.api.routing import Document, server_action
-from wharfinger.api.server_changes import at_desk, new_id
+from wharfinger.api.server_changes import new_id, with_locked_server
 from wharfinger.api.validation import Field, Invalid, Nullable, Object, Parsed, Unsupported, boolean
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Server
@@ -40,36 +40,36 @@ BODY = Object(
 
 
 def rebuild(call: Call) -> Document:
-    asked = call.body
-    boot_changes = {"user_data": asked["user_data"]} if "user_data" in asked else {}
-    if "key_name" in asked:
-        boot_changes["keypair"] = own_keypair(call, asked["key_name"])
-    image = call.backend.images.get(call.token, asked["imageRef"])
+    body = call.body
+    boot_changes = {"user_data": body["user_data"]} if "user_data" in body else {}
+    if "key_name" in body:
+        boot_changes["keypair"] = callers_keypair(call, body["key_name"])
+    image = call.backend.images.get(call.token, body["imageRef"])
     if MAPPING in image.properties or call.server.image.on_volume:
         image = _same_root_volume(call, image)
-    password = choose_password(asked.get("adminPass"))
+    password = choose_password(body.get("adminPass"))
 
     def work(locked: LockedServer, connection: sa.Connection) -> Server:
         server = locked.server
         locked.check(REBUILD)
         check_fit(call, image, server.flavor)
         if resources_of(server.flavor, image) != resources_of(server.flavor, server.image):
-            raise HttpError(400, "A rebuild cannot change what the server holds, as this image's resources: would.")
-        if "metadata" in asked:
-            quotas.check_metadata(quotas.owners_quota(call, connection, server), asked["metadata"])
-        describe(server, asked)
+            raise HttpError(400, "A rebuild cannot change the server's resources, as this image's resources: would.")
+        if "metadata" in body:
+            quotas.check_metadata(quotas.owners_quota(call, connection, server), body["metadata"])
+        apply_descriptive_fields(server, body)
         boot = msgspec.structs.replace(server.boot, **boot_changes)
         options = {"image": image, "admin_password": password, "boot": boot if boot_changes else None}
         locked.accept(REBUILD, new_id(), options)
-        return msgspec.structs.replace(server, image=image, boot=boot, key_name=asked.get("key_name", server.key_name))
+        return msgspec.structs.replace(server, image=image, boot=boot, key_name=body.get("key_name", server.key_name))
 
-    as_it_will_be = at_desk(call, work)
+    rebuilt = with_locked_server(call, work)
     call.response.location = call.url(f"servers/{call.server.id}")
-    return {"server": {**server_view.REBUILT.one(call, as_it_will_be), **shown_password(call, password)}}
+    return {"server": {**server_view.REBUILT.one(call, rebuilt), **shown_password(call, password)}}
 
 
 def _same_root_volume(call: Call, image: Image) -> Image:
-    """Such a rebuild makes the guest anew around its volume, which keeps its data."""
+    """Check the rebuild of a volume-backed server. It recreates the guest, and the root volume keeps its data."""
     server = call.server
     if not server.image.on_volume:
         raise HttpError(400, "A server cannot be rebuilt from an image that is made of volumes' snapshots.")
@@ -77,7 +77,7 @@ def _same_root_volume(call: Call, image: Image) -> Image:
     if since("2.93").covers(call.version) or volume is None or volume.image_metadata.get("image_id") != image.id:
         raise HttpError(
             400,
-            "This cloud does not support putting an image on a server's root volume anew. "
+            "This cloud does not support reimaging a server's root volume. "
             "Before microversion 2.93, such a server can be rebuilt with the image that its volume came from.",
         )
     return server.image

@@ -1,4 +1,4 @@
-"""Resizing a server, and the verdict on a resize or a cold migration."""
+"""Resizing a server, and confirming or reverting a resize or a cold migration."""
 
 import functools
 
@@ -8,11 +8,11 @@ import sqlalchemy as sa
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.field_types import DISK_CONFIG
-from wharfinger.api.routes.servers.actions.migrate import require_living_host
+from wharfinger.api.routes.servers.actions.migrate import require_host_not_down
 from wharfinger.api.routes.servers.lookups import check_fit, flavor_reference, usable_flavor
-from wharfinger.api.routes.servers.servers import describe
+from wharfinger.api.routes.servers.servers import apply_descriptive_fields
 from wharfinger.api.routing import server_action
-from wharfinger.api.server_changes import at_desk, new_id
+from wharfinger.api.server_changes import new_id, with_locked_server
 from wharfinger.api.validation import Field, Object
 from wharfinger.apidb.servers import kinds
 from wharfinger.apidb.servers.requests import LockedServer
@@ -28,15 +28,15 @@ def resize(call: Call) -> None:
     def work(locked: LockedServer, connection: sa.Connection) -> None:
         server, old = locked.server, locked.server.flavor
         locked.check(kinds.RESIZE)
-        require_living_host(call, connection, server, 409)
+        require_host_not_down(call, connection, server, 409)
         _check_change(old, flavor, server.image)
         check_fit(call, server.image, flavor)
         growth = {"cores": flavor.vcpus - old.vcpus, "ram": flavor.memory_mb - old.memory_mb}
         quotas.take_more(call, connection, server, growth)
-        describe(server, call.body)
+        apply_descriptive_fields(server, call.body)
         locked.accept(kinds.RESIZE, new_id(), {"flavor": flavor})
 
-    at_desk(call, work)
+    with_locked_server(call, work)
 
 
 def _check_change(old: Flavor, new: Flavor, image: Image) -> None:
@@ -50,13 +50,15 @@ def _check_change(old: Flavor, new: Flavor, image: Image) -> None:
             )
 
 
-def _say(call: Call, word: kinds.SignalKind) -> None:
-    at_desk(call, lambda locked, _: locked.say(word, new_id()))
+def _send_signal(call: Call, signal: kinds.SignalKind) -> None:
+    with_locked_server(call, lambda locked, _: locked.request_signal(signal, new_id()))
 
 
 RULE = "os_compute_api:servers"
 ROUTES = [
     server_action("resize", resize, f"{RULE}:resize", RESIZE),
-    server_action("confirmResize", functools.partial(_say, word=kinds.CONFIRM), f"{RULE}:confirm_resize", status=204),
-    server_action("revertResize", functools.partial(_say, word=kinds.REVERT), f"{RULE}:revert_resize"),
+    server_action(
+        "confirmResize", functools.partial(_send_signal, signal=kinds.CONFIRM), f"{RULE}:confirm_resize", status=204
+    ),
+    server_action("revertResize", functools.partial(_send_signal, signal=kinds.REVERT), f"{RULE}:revert_resize"),
 ]

@@ -1,4 +1,4 @@
-"""Shelving a server, giving up its host, and bringing it back."""
+"""Shelving, offloading and unshelving a server."""
 
 import functools
 
@@ -9,7 +9,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.field_types import NAME
 from wharfinger.api.routes.servers.actions.snapshot import begin_with_image
 from wharfinger.api.routing import server_action
-from wharfinger.api.server_changes import at_desk, begin, new_id
+from wharfinger.api.server_changes import begin_operation, new_id, with_locked_server
 from wharfinger.api.validation import Field, IgnoredOutside, Nullable, Object
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.hosts.zones import zone_exists, zone_of_node
@@ -31,27 +31,27 @@ UNSHELVE = IgnoredOutside(since("2.77"), Nullable(DESTINATION))
 
 def shelve(call: Call) -> None:
     if call.server.image.on_volume:
-        begin(call, kinds.SHELVE)
+        begin_operation(call, kinds.SHELVE)
     else:
         begin_with_image(call, kinds.SHELVE, call.server.name[: 255 - len(SUFFIX)] + SUFFIX, {})
 
 
 def unshelve(call: Call) -> None:
-    asked = call.body or {}
-    if host := asked.get("host"):
+    body = call.body or {}
+    if host := body.get("host"):
         call.authorize(f"{RULE}:unshelve_to_host")
 
     def work(locked: LockedServer, connection: sa.Connection) -> None:
         server = locked.server
         locked.check(kinds.UNSHELVE)
-        zone = asked.get("availability_zone", server.pinned_zone)
-        if asked:
+        zone = body.get("availability_zone", server.pinned_zone)
+        if body:
             if server.vm_state is not VmState.SHELVED_OFFLOADED:
                 raise WrongState("vm_state", f"{server.vm_state}: naming a zone or host needs it offloaded")
             _check_destination(call, connection, zone, host)
-        locked.accept(kinds.UNSHELVE, new_id(), {"host": host, "repin": "availability_zone" in asked, "zone": zone})
+        locked.accept(kinds.UNSHELVE, new_id(), {"host": host, "repin": "availability_zone" in body, "zone": zone})
 
-    at_desk(call, work)
+    with_locked_server(call, work)
 
 
 def _check_destination(call: Call, connection: sa.Connection, zone: str | None, host: str | None) -> None:
@@ -68,6 +68,6 @@ def _check_destination(call: Call, connection: sa.Connection, zone: str | None, 
 
 ROUTES = [
     server_action("shelve", shelve, f"{RULE}:shelve"),
-    server_action("shelveOffload", functools.partial(begin, kind=kinds.OFFLOAD), f"{RULE}:shelve_offload"),
+    server_action("shelveOffload", functools.partial(begin_operation, kind=kinds.OFFLOAD), f"{RULE}:shelve_offload"),
     server_action("unshelve", unshelve, f"{RULE}:unshelve", UNSHELVE),
 ]

@@ -1,4 +1,4 @@
-"""Putting a server's disks in an image. The intent is committed first, so that no crash leaves an empty image."""
+"""Creating an image of a server. The operation is committed first, so that a crash leaves no empty image behind."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from wharfinger.api.call import Call
 from wharfinger.api.field_types import METADATA, NAME
 from wharfinger.api.routes.servers import volume_reservation
 from wharfinger.api.routing import Document, server_action
-from wharfinger.api.server_changes import at_desk, new_id, wait_until
+from wharfinger.api.server_changes import new_id, wait_until, with_locked_server
 from wharfinger.api.validation import Field, Invalid, Object, Parsed
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Server
@@ -19,14 +19,14 @@ from wharfinger.apidb.servers import kinds
 from wharfinger.apidb.servers.devices import ROOT_DEVICE
 from wharfinger.apidb.servers.queries import find_operation, find_server
 from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer
-from wharfinger.clients.image import MAPPING, OWN_FIELDS
+from wharfinger.clients.image import GLANCE_FIELDS, MAPPING
 from wharfinger.common.bus import interface
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
 
 FREEZE_SECONDS = 60
-# These are about the data of the server's image, and would be false of a snapshot's.
+# These properties describe the data of the server's image, and would be wrong for a snapshot.
 NOT_INHERITED = (
     "backup_",
     "bittorrent",
@@ -39,7 +39,7 @@ NOT_INHERITED = (
 
 def _only_properties(metadata: dict[str, str]) -> dict[str, str]:
     for key in metadata:
-        if key in OWN_FIELDS or key.startswith("os_glance"):
+        if key in GLANCE_FIELDS or key.startswith("os_glance"):
             raise Invalid("is reserved by the image service", key)
     return metadata
 
@@ -51,18 +51,18 @@ CREATE = Object(Field("name", NAME, required=True), Field("metadata", PROPERTIES
 def create_image(call: Call) -> Document | None:
     if call.server.image.on_volume:
         call.authorize("os_compute_api:servers:create_image:allow_volume_backed")
-    return name_image(call, begin_with_image(call, kinds.SNAPSHOT, call.body["name"], asked_properties(call)))
+    return image_reply(call, begin_with_image(call, kinds.SNAPSHOT, call.body["name"], requested_properties(call)))
 
 
-def asked_properties(call: Call) -> Mapping[str, str]:
-    """From 2.39 only the image service limits their number."""
+def requested_properties(call: Call) -> Mapping[str, str]:
+    """The image properties in the request. From 2.39 only the image service limits their number."""
     properties: Mapping[str, str] = call.body.get("metadata", {})
     if properties and until("2.38").covers(call.version):
         quotas.check_metadata(call.read(lambda connection: quotas.callers_quota(call, connection)), properties)
     return properties
 
 
-def name_image(call: Call, image_id: str, *, kept: bool = True) -> Document | None:
+def image_reply(call: Call, image_id: str, *, kept: bool = True) -> Document | None:
     if since("2.45").covers(call.version):
         return {"image_id": image_id}
     if kept:
@@ -79,27 +79,27 @@ def begin_with_image(
         locked.accept_with_image(kind, operation_id, image_id, rotation)
         return locked.server
 
-    server, made = at_desk(call, accept), False
+    server, made = with_locked_server(call, accept), False
     try:
         fields = {**_fields(call, server, properties), "id": image_id, "name": name}
         if kinds.snapshot_begins_with_freeze(server):
             _await_freeze(call)
         if server.image.on_volume:
-            _make_of_snapshots(call, server, fields, image_id, name)
+            _create_volume_backed_image(call, server, fields, image_id, name)
         else:
             call.backend.images.create(call.token, fields)
         made = True
     finally:
-        _tell(call, operation_id, made=made)
+        _record_image_result(call, operation_id, made=made)
     return image_id
 
 
 def _await_freeze(call: Call) -> None:
-    """Only the user's token can make the snapshots, so the request waits."""
+    """Wait until the guest is frozen. The request creates the snapshots itself, since that needs the user's token."""
 
     def is_frozen(connection: sa.Connection) -> bool:
         server = find_server(connection, call.server.id)
-        # Read second, so that the task state was this operation's if it has not ended.
+        # Read after the server: if the operation has not ended, the task state above belongs to it.
         operation = find_operation(connection, call.server.id, call.as_request().id)
         if not (server and operation) or operation.result:
             fault = operation and operation.fault
@@ -111,21 +111,23 @@ def _await_freeze(call: Call) -> None:
         raise HttpError(504, "The guest's file systems were not frozen in time.")
 
 
-def _make_of_snapshots(call: Call, server: Server, fields: Mapping[str, object], image_id: str, name: str) -> None:
+def _create_volume_backed_image(
+    call: Call, server: Server, fields: Mapping[str, object], image_id: str, name: str
+) -> None:
     """The image has no data. It names a snapshot of each volume, and each snapshot is tagged with its ID."""
     cinder, mapping, began = volume_reservation.client(call), [], call.backend.now()
     for volume in server.volumes:
         if call.backend.now() > began + call.settings.volume_timeout:
             raise Unreachable("The volume service is too slow.")
-        snapshot = cinder.make_snapshot(image_id, volume.id, f"snapshot for {name}"[:255])
+        snapshot = cinder.create_snapshot(image_id, volume.id, f"snapshot for {name}"[:255])
         source = {"source_type": "snapshot", "snapshot_id": snapshot.id, "volume_size": snapshot.size}
         boot_index = 0 if volume.device == ROOT_DEVICE else None
         place = {"device_name": volume.device, "boot_index": boot_index, "tag": volume.tag}
         mapping.append(
             {**source, **place, "destination_type": "volume", "delete_on_termination": volume.delete_on_termination}
         )
-    own = {MAPPING: json.dumps(mapping), "bdm_v2": "True", "root_device_name": ROOT_DEVICE, "min_disk": 0}
-    call.backend.images.create(call.token, {**fields, **own})
+    volume_fields = {MAPPING: json.dumps(mapping), "bdm_v2": "True", "root_device_name": ROOT_DEVICE, "min_disk": 0}
+    call.backend.images.create(call.token, {**fields, **volume_fields})
 
 
 def _fields(call: Call, server: Server, properties: Mapping[str, str]) -> dict[str, object]:
@@ -136,7 +138,7 @@ def _fields(call: Call, server: Server, properties: Mapping[str, str]) -> dict[s
         "image_type": "snapshot",
         "user_id": call.caller.user_id,
         **properties,
-        # By this a conductor knows that the image is the one made for this server.
+        # A conductor checks this to know that the image was created for this server.
         "instance_uuid": server.id,
         "visibility": "private",
         "min_ram": image.min_ram,
@@ -146,12 +148,14 @@ def _fields(call: Call, server: Server, properties: Mapping[str, str]) -> dict[s
     }
 
 
-def _tell(call: Call, operation_id: str, *, made: bool) -> None:
-    """This ends a request that was accepted, so neither a lock nor a delete that has come since is an error."""
+def _record_image_result(call: Call, operation_id: str, *, made: bool) -> None:
+    """Record whether the image was created. The request is already accepted, so a later lock or delete is no error."""
     server_id, request = call.server.id, call.as_request()
     with contextlib.suppress(NoSuchServer):
         call.write(
-            lambda connection: LockedServer(connection, server_id, request).tell_image_made(operation_id, made=made)
+            lambda connection: LockedServer(connection, server_id, request).signal_image_created(
+                operation_id, made=made
+            )
         )
         call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id)])
 

@@ -28,21 +28,20 @@ from wharfinger.api.validation import (
 from wharfinger.api.versions import between, since
 from wharfinger.apidb.schema.records import VolumeRequest
 from wharfinger.apidb.servers import devices
-from wharfinger.clients.image import MAPPING, OWN_FIELDS, require_storable
+from wharfinger.clients.image import GLANCE_FIELDS, MAPPING, require_storable
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import LARGEST_AMOUNT, Flavor, Image
 
-MOST_VOLUMES_PER_REQUEST = 256
-# The property of an image that is made of volumes' snapshots.
+MAX_VOLUMES_PER_REQUEST = 256
 # Cinder puts these among a volume's image properties.
-NOT_PROPERTIES = OWN_FIELDS | {"image_id", "image_name", "signature_verified"}
+NOT_PROPERTIES = GLANCE_FIELDS | {"image_id", "image_name", "signature_verified"}
 
-Asked = Mapping[str, Any]
+Body = Mapping[str, Any]
 
 _SIZE = WordOr([""], Nullable(Integer(1)))
 _SOURCE = WordOr([""], Nullable(field_types.UUID))
 _SHARED_FIELDS = (
-    # Guests choose their own names, so this only marks the root disk of the old form.
+    # Guests choose their own device names, so this only identifies the root disk in the legacy format.
     Field("device_name", Nullable(Text(1, 255, r"[\w./-]+", must="be a device's name, such as /dev/vdb"))),
     Field("volume_size", _SIZE),
     Field("delete_on_termination", Nullable(boolean)),
@@ -74,34 +73,34 @@ FIELDS = (
 
 
 @dataclass(frozen=True)
-class WantedVolume:
+class RequestedVolume:
     request: VolumeRequest
-    # Either the one that the user brought, or what to ask the volume service for.
+    # Either the ID of the user's existing volume, or the fields with which Cinder creates one.
     volume_id: str | None
     fields: Mapping[str, object] | None
     image: Image
 
-    def first_errand(self, server_id: str, position: int, until: float) -> volume_reservation.FirstErrand:
+    def reservation(self, server_id: str, position: int, until: float) -> volume_reservation.Reservation:
         attachment = devices.leased_volume(str(uuid.uuid4()), server_id, position, self.request, self.volume_id, until)
-        return volume_reservation.FirstErrand(attachment, self.fields)
+        return volume_reservation.Reservation(attachment, self.fields)
 
 
 @dataclass(frozen=True)
 class Disks:
     image: Image
-    volumes: Sequence[WantedVolume] = ()
+    volumes: Sequence[RequestedVolume] = ()
 
 
-def plan_disks(call: Call, asked: Asked, flavor: Flavor, count: int, zone: str | None) -> Disks:
-    image_id: str = asked.get("imageRef", "")
-    entries = _volume_entries(asked, image_id)
+def plan_disks(call: Call, body: Body, flavor: Flavor, count: int, zone: str | None) -> Disks:
+    image_id: str = body.get("imageRef", "")
+    entries = _volume_entries(body, image_id)
     root = next((entry for entry in entries if entry.get("boot_index") == 0), None)
     if root is None and not image_id:
         raise HttpError(400, "Missing imageRef attribute, and no block device has boot_index 0.")
     image = None
     if image_id and (root is None or (root["source_type"], _source_id(root)) != ("image", image_id)):
-        # Beside a root volume, it describes what the guest boots, in place of the volume's own record.
-        image = call.ask_shared(call.backend.images.get, image_id)
+        # With a root volume, imageRef describes what the guest boots, instead of the volume's image metadata.
+        image = call.call_shared(call.backend.images.get, image_id)
         entries = [*_entries_of_image(call, image), *entries]
     if image and not entries:
         return Disks(image)
@@ -109,17 +108,17 @@ def plan_disks(call: Call, asked: Asked, flavor: Flavor, count: int, zone: str |
     _check_together(entries, count)
     call.authorize("os_compute_api:servers:create:attach_volume")
     names = devices.free_device_names(flavor, ())
-    wanted = [
+    requested = [
         _look_up(call, entry, devices.ROOT_DEVICE if entry.get("boot_index") == 0 else next(names), image, zone)
         for entry in sorted(entries, key=lambda entry: entry.get("boot_index") != 0)
     ]
-    if image and wanted[0].request.boot_index != 0:
-        return Disks(image, wanted)
-    return Disks(_on_volume(image.properties, image.min_ram) if image else wanted[0].image, wanted)
+    if image and requested[0].request.boot_index != 0:
+        return Disks(image, requested)
+    return Disks(_on_volume(image.properties, image.min_ram) if image else requested[0].image, requested)
 
 
-def _volume_entries(asked: Asked, image_id: str) -> list[Asked]:
-    old, entries = asked.get("block_device_mapping"), asked.get("block_device_mapping_v2", [])
+def _volume_entries(body: Body, image_id: str) -> list[Body]:
+    old, entries = body.get("block_device_mapping"), body.get("block_device_mapping_v2", [])
     if old and entries:
         raise _invalid("block_device_mapping and block_device_mapping_v2 cannot be used together")
     local = [entry for entry in entries if not _is_volume(entry)]
@@ -131,18 +130,20 @@ def _volume_entries(asked: Asked, image_id: str) -> list[Asked]:
             raise _invalid("this cloud does not support a tag on a local disk")
         if len(local) > 1 or entry.get("boot_index") != 0 or _source_id(entry) != image_id:
             raise _invalid("a local disk must be the imageRef, at boot_index 0")
-    on_volumes = [entry for entry in entries if _is_volume(entry)] + [_modernise(item, image_id) for item in old or ()]
+    on_volumes = [entry for entry in entries if _is_volume(entry)] + [
+        _from_legacy(item, image_id) for item in old or ()
+    ]
     if local and any(entry.get("boot_index") == 0 for entry in on_volumes):
         raise _invalid("two devices have the same boot_index")
     return on_volumes
 
 
-def _is_volume(entry: Asked) -> bool:
+def _is_volume(entry: Body) -> bool:
     usual = "volume" if entry["source_type"] in ("volume", "snapshot") else "local"
     return bool((entry.get("destination_type") or usual) == "volume")
 
 
-def _modernise(entry: Asked, image_id: str) -> Asked:
+def _from_legacy(entry: Body, image_id: str) -> Body:
     if ("volume_id" in entry) == ("snapshot_id" in entry):
         raise _invalid("each device needs either a volume_id or a snapshot_id")
     is_root = not image_id and re.fullmatch(r"(/dev/)?(x?v|s|h)da1?", entry.get("device_name") or "")
@@ -153,15 +154,15 @@ def _modernise(entry: Asked, image_id: str) -> Asked:
     }
 
 
-def _entries_of_image(call: Call, image: Image) -> list[Asked]:
+def _entries_of_image(call: Call, image: Image) -> list[Body]:
     try:
         listed = _IN_IMAGE(json.loads(image.properties.get(MAPPING, "[]")), call.version)
     except (ValueError, RecursionError, Invalid):
-        raise HttpError(400, f"The image's property {MAPPING} has devices that this cloud cannot make.") from None
+        raise HttpError(400, f"The image's property {MAPPING} has devices that this cloud cannot create.") from None
     return [entry for entry in listed if _is_volume(entry)]
 
 
-def _check_together(entries: Sequence[Asked], count: int) -> None:
+def _check_together(entries: Sequence[Body], count: int) -> None:
     order = sorted(index for entry in entries if (index := _boot_index(entry)) is not None)
     if len(set(order)) < len(order):
         raise _invalid("two devices have the same boot_index")
@@ -170,11 +171,11 @@ def _check_together(entries: Sequence[Asked], count: int) -> None:
         raise _invalid("a volume is given twice")
     if brought and count > 1:
         raise HttpError(400, "Several servers cannot share one volume. Create them one by one.")
-    if len(entries) * count > MOST_VOLUMES_PER_REQUEST:
-        raise HttpError(400, f"One request can make at most {MOST_VOLUMES_PER_REQUEST} volumes.")
+    if len(entries) * count > MAX_VOLUMES_PER_REQUEST:
+        raise HttpError(400, f"One request can create at most {MAX_VOLUMES_PER_REQUEST} volumes.")
 
 
-def _look_up(call: Call, entry: Asked, device: str, image_ref: Image | None, zone: str | None) -> WantedVolume:
+def _look_up(call: Call, entry: Body, device: str, image_ref: Image | None, zone: str | None) -> RequestedVolume:
     source, source_id, is_root = entry["source_type"], _source_id(entry), entry.get("boot_index") == 0
     request = VolumeRequest(
         device=device,
@@ -190,7 +191,7 @@ def _look_up(call: Call, entry: Asked, device: str, image_ref: Image | None, zon
         volume = volume_reservation.attachable(call, source_id, call.project_id, zone, if_unknown=400)
         if is_root and not image_ref and volume.bootable.lower() != "true":
             raise HttpError(400, f"Block Device {volume.id} is not bootable.")
-        return WantedVolume(request, volume.id, None, _on_volume(volume.image_metadata))
+        return RequestedVolume(request, volume.id, None, _on_volume(volume.image_metadata))
     fields: dict[str, object] = {"size": size, "volume_type": entry.get("volume_type") or None}
     if required := volume_reservation.required_zone(call, zone):
         fields["availability_zone"] = required
@@ -199,15 +200,15 @@ def _look_up(call: Call, entry: Asked, device: str, image_ref: Image | None, zon
             raise not_found("Snapshot", source_id, 400)
         origin = cinder.volume(snapshot.volume_id) if is_root else None
         fields |= {"snapshot_id": snapshot.id, "size": size or snapshot.size}
-        return WantedVolume(request, None, fields, _on_volume(origin.image_metadata if origin else {}))
+        return RequestedVolume(request, None, fields, _on_volume(origin.image_metadata if origin else {}))
     if size is None:
         raise _invalid("a new volume needs a volume_size")
     if source == "blank":
         if is_root:
             raise _invalid("a blank volume cannot be booted from")
-        return WantedVolume(request, None, fields, _on_volume({}))
+        return RequestedVolume(request, None, fields, _on_volume({}))
     image = call.backend.images.get(call.token, source_id)
-    return WantedVolume(request, None, fields | {"imageRef": image.id}, _on_volume(image.properties, image.min_ram))
+    return RequestedVolume(request, None, fields | {"imageRef": image.id}, _on_volume(image.properties, image.min_ram))
 
 
 def _on_volume(properties: Mapping[str, str], min_ram: int = 0) -> Image:
@@ -217,11 +218,11 @@ def _on_volume(properties: Mapping[str, str], min_ram: int = 0) -> Image:
     return require_storable(Image(id="", min_ram=min_ram, properties=kept))
 
 
-def _source_id(entry: Asked) -> str:
+def _source_id(entry: Body) -> str:
     return str(entry.get("uuid") or entry.get(f"{entry['source_type']}_id") or "").lower()
 
 
-def _boot_index(entry: Asked) -> int | None:
+def _boot_index(entry: Body) -> int | None:
     index = entry.get("boot_index")
     return index if isinstance(index, int) and index >= 0 else None
 

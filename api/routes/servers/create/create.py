@@ -19,7 +19,7 @@ from wharfinger.api.routes.servers.create import block_devices
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
 from wharfinger.api.routes.servers.servers import DESCRIPTIVE_FIELDS
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.server_changes import wait_until_handed_back
+from wharfinger.api.server_changes import wait_until_released
 from wharfinger.api.validation import Field, Integer, Object, Unsupported, boolean
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Boot, Server
@@ -30,7 +30,7 @@ from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
 
-MOST_SERVERS = 1000
+MAX_SERVERS = 1000
 
 SERVER = Object(
     Field("name", field_types.NAME, required=True),
@@ -43,8 +43,8 @@ SERVER = Object(
     Field("config_drive", boolean),
     Field("key_name", field_types.NAME),
     Field("metadata", field_types.METADATA),
-    Field("min_count", Integer(1, MOST_SERVERS)),
-    Field("max_count", Integer(1, MOST_SERVERS)),
+    Field("min_count", Integer(1, MAX_SERVERS)),
+    Field("max_count", Integer(1, MAX_SERVERS)),
     Field("return_reservation_id", boolean),
     Field("user_data", field_types.USER_DATA),
     Field("personality", Unsupported("file injection"), until("2.56")),
@@ -59,36 +59,36 @@ CREATE = Object(
     Field("OS-SCH-HNT:scheduler_hints", SCHEDULER_HINTS),
 )
 
-Asked = Mapping[str, Any]
+Body = Mapping[str, Any]
 
 
 def create(call: Call) -> Document:
-    asked = call.body["server"]
-    least, most = _counts(asked)
-    destination = requested_destination(call, asked)
+    body = call.body["server"]
+    minimum, maximum = _counts(body)
+    destination = requested_destination(call, body)
     hints = scheduler_hints(call)
-    flavor = lookups.usable_flavor(call, asked["flavorRef"])
-    keypair = lookups.own_keypair(call, asked.get("key_name"))
-    disks = block_devices.plan_disks(call, asked, flavor, most, destination.zone)
+    flavor = lookups.usable_flavor(call, body["flavorRef"])
+    keypair = lookups.callers_keypair(call, body.get("key_name"))
+    disks = block_devices.plan_disks(call, body, flavor, maximum, destination.zone)
     image = disks.image
     lookups.check_fit(call, image, flavor)
-    interfaces = requested_networks.plan_wiring(call, asked, most)
+    interfaces = requested_networks.plan_interfaces(call, body, maximum)
     brought = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
-    wait_until_handed_back(call, list(filter(None, brought)))
+    wait_until_released(call, list(filter(None, brought)))
 
-    config_drive = asked.get("config_drive") or call.settings.force_config_drive or image.needs_config_drive
+    config_drive = body.get("config_drive") or call.settings.force_config_drive or image.needs_config_drive
     boot = Boot(
         keypair=keypair,
-        user_data=asked.get("user_data"),
+        user_data=body.get("user_data"),
         config_drive=config_drive,
         no_config_drive=not config_drive,
-        auto_disk_config=asked.get("OS-DCF:diskConfig") == "AUTO",
+        auto_disk_config=body.get("OS-DCF:diskConfig") == "AUTO",
         hints=hints,
     )
-    password = lookups.choose_password(asked.get("adminPass"))
+    password = lookups.choose_password(body.get("adminPass"))
     reservation_id = f"r-{secrets.token_hex(8)}"
-    errands: list[volume_reservation.FirstErrand] = []
-    lease_end = volume_reservation.lease_end(call, most * len(disks.volumes))
+    reservations: list[volume_reservation.Reservation] = []
+    lease_end = volume_reservation.lease_end(call, maximum * len(disks.volumes))
 
     def new_server(index: int, name: str, boot: Boot) -> requests.NewServer:
         server_id = str(uuid.uuid4())
@@ -97,34 +97,36 @@ def create(call: Call) -> Document:
             project_id=call.project_id,
             user_id=call.caller.user_id,
             name=name,
-            hostname=asked.get("hostname") or _hostname(asked["name"], name.removeprefix(asked["name"]), server_id),
-            description=asked.get("description"),
+            hostname=body.get("hostname") or _hostname(body["name"], name.removeprefix(body["name"]), server_id),
+            description=body.get("description"),
             reservation_id=reservation_id,
             launch_index=index,
             flavor_id=flavor.id,
             flavor=flavor,
             image_id=image.id,
             image=image,
-            key_name=asked.get("key_name"),
+            key_name=body.get("key_name"),
             boot=boot,
-            metadata=asked.get("metadata", {}),
-            tags=tuple(dict.fromkeys(asked.get("tags", ()))),
-            access_ipv4=asked.get("accessIPv4"),
-            access_ipv6=asked.get("accessIPv6"),
+            metadata=body.get("metadata", {}),
+            tags=tuple(dict.fromkeys(body.get("tags", ()))),
+            access_ipv4=body.get("accessIPv4"),
+            access_ipv6=body.get("accessIPv6"),
             pinned_zone=destination.zone,
             group_id=hints.get("group"),
             created_at=call.now,
             updated_at=call.now,
         )
         ports = [interface.attachment(server_id, n) for n, interface in enumerate(interfaces)]
-        own = [volume.first_errand(server_id, n, lease_end) for n, volume in enumerate(disks.volumes, len(ports))]
-        server.volumes = tuple(shown_volume(errand.attachment, None) for errand in own if errand.attachment.brought)
-        errands.extend(own)
+        volumes = [volume.reservation(server_id, n, lease_end) for n, volume in enumerate(disks.volumes, len(ports))]
+        server.volumes = tuple(
+            shown_volume(reservation.attachment, None) for reservation in volumes if reservation.attachment.brought
+        )
+        reservations.extend(volumes)
         return requests.NewServer(
             server=server,
             operation_id=str(uuid.uuid4()),
             request=call.as_request(),
-            attachments=[*ports, *(errand.attachment for errand in own)],
+            attachments=[*ports, *(reservation.attachment for reservation in volumes)],
             admin_password=password,
             host=destination.host,
             node=destination.node,
@@ -132,49 +134,51 @@ def create(call: Call) -> Document:
         )
 
     def plan(count: int) -> list[requests.NewServer]:
-        errands.clear()
+        reservations.clear()
         shared = msgspec.structs.replace(boot, one_of_several=count > 1)
-        return [new_server(index, name, shared) for index, name in enumerate(_names(asked["name"], count))]
+        return [new_server(index, name, shared) for index, name in enumerate(_names(body["name"], count))]
 
-    group_id, metadata = hints.get("group"), asked.get("metadata", {})
+    group_id, metadata = hints.get("group"), body.get("metadata", {})
     each = {"instances": 1, "cores": flavor.vcpus, "ram": flavor.memory_mb, "server_group_members": int(bool(group_id))}
     try:
-        builds = request_batching.create(request_batching.Creation(call, each, least, most, group_id, metadata, plan))
+        builds = request_batching.create(
+            request_batching.Creation(call, each, minimum, maximum, group_id, metadata, plan)
+        )
     except requests.ResourceInUse as taken:
         kind = "Port" if str(taken) in brought[: len(interfaces)] else "Volume"
         raise HttpError(409, f"{kind} {taken} is still in use.") from None
     server_ids = [build.server.id for build in builds]
-    if errands:
-        volume_reservation.take(call, errands, functools.partial(_delete_all, call, server_ids))
+    if reservations:
+        volume_reservation.reserve_all(call, reservations, functools.partial(_delete_all, call, server_ids))
     else:
         call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in server_ids])
-    return _reply(call, asked, builds[0].server, password)
+    return _reply(call, body, builds[0].server, password)
 
 
-def _reply(call: Call, asked: Asked, first: Server, password: str) -> Document:
-    if asked.get("return_reservation_id"):
+def _reply(call: Call, body: Body, first: Server, password: str) -> Document:
+    if body.get("return_reservation_id"):
         return {"reservation_id": first.reservation_id}
     call.response.location = call.url(f"servers/{first.id}")
     shown = {
         "id": first.id,
         "links": call.links("servers", first.id),
-        "OS-DCF:diskConfig": asked.get("OS-DCF:diskConfig", "MANUAL"),
-        "security_groups": asked.get("security_groups", [{"name": "default"}]),
+        "OS-DCF:diskConfig": body.get("OS-DCF:diskConfig", "MANUAL"),
+        "security_groups": body.get("security_groups", [{"name": "default"}]),
     }
     return {"server": shown | lookups.shown_password(call, password)}
 
 
-def _counts(asked: Asked) -> tuple[int, int]:
-    """The fewest servers that will do, and the most. Quota decides between them."""
-    least = asked.get("min_count", 1)
-    most = asked.get("max_count", least)
-    if least > most:
+def _counts(body: Body) -> tuple[int, int]:
+    """The minimum and maximum number of servers. The quota decides how many are created."""
+    minimum = body.get("min_count", 1)
+    maximum = body.get("max_count", minimum)
+    if minimum > maximum:
         raise HttpError(400, "min_count must be <= max_count")
-    if most > 1 and "hostname" in asked:
+    if maximum > 1 and "hostname" in body:
         raise HttpError(400, "Several servers cannot share one hostname. Leave it out, or create them one by one.")
-    if len(_names(asked["name"], most)[-1]) > 255:
+    if len(_names(body["name"], maximum)[-1]) > 255:
         raise HttpError(400, "With its number added, a server's name would be longer than 255 characters.")
-    return least, most
+    return minimum, maximum
 
 
 def _names(name: str, count: int) -> list[str]:
@@ -189,7 +193,7 @@ def _hostname(name: str, suffix: str, server_id: str) -> str:
 
 
 def _delete_all(call: Call, server_ids: Sequence[str], connection: sa.Connection) -> None:
-    """The request is refused after all, since a volume could not be had."""
+    """Delete the accepted servers, because a volume could not be reserved or created."""
     for server_id in server_ids:
         with contextlib.suppress(requests.NoSuchServer):
             requests.LockedServer(connection, server_id, call.as_request()).accept(DELETE, str(uuid.uuid4()))

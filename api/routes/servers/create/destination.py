@@ -1,4 +1,4 @@
-"""What a request to create servers says of where they go: a zone, a host, a group, and hints for the scheduler."""
+"""The requested destination of new servers: zone, host, server group and scheduler hints."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -16,25 +16,25 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 
 HINT_BYTES = 65536
-MOST_HINT_VALUES = 1024
-MOST_NEIGHBOURS = 256
-NEIGHBOUR_HINTS = ("same_host", "different_host")
+MAX_HINT_VALUES = 1024
+MAX_HINT_SERVERS = 256
+AFFINITY_HINTS = ("same_host", "different_host")
 
 
 def _server_ids(value: Any, version: Version) -> list[str]:
-    return ListOf(field_types.UUID, MOST_NEIGHBOURS)(value if isinstance(value, list) else [value], version)
+    return ListOf(field_types.UUID, MAX_HINT_SERVERS)(value if isinstance(value, list) else [value], version)
 
 
 def _group(value: Any, version: Version) -> str:
     """Clients that let any hint be repeated send a list of one."""
-    (group,) = ListOf(field_types.NAME, most=1, least=1)(value, version) if isinstance(value, list) else [value]
+    (group,) = ListOf(field_types.NAME, maximum=1, minimum=1)(value, version) if isinstance(value, list) else [value]
     return field_types.NAME(group, version)
 
 
-def _small(given: dict[str, Any]) -> dict[str, Any]:
-    """Each server keeps them, and each value takes time whenever the server is shown."""
-    if sum(len(hint) if isinstance(hint, list) and hint else 1 for hint in given.values()) > MOST_HINT_VALUES:
-        raise Invalid(f"must have at most {MOST_HINT_VALUES} values")
+def _check_size(given: dict[str, Any]) -> dict[str, Any]:
+    """Limit the hints: each server stores them, and each value takes time whenever the server is shown."""
+    if sum(len(hint) if isinstance(hint, list) and hint else 1 for hint in given.values()) > MAX_HINT_VALUES:
+        raise Invalid(f"must have at most {MAX_HINT_VALUES} values")
     if len(msgspec.json.encode(given)) > HINT_BYTES:
         raise Invalid(f"must have at most {HINT_BYTES} bytes")
     return given
@@ -43,36 +43,36 @@ def _small(given: dict[str, Any]) -> dict[str, Any]:
 # A hint that is not named here is for whichever plugin knows it, and may have any form.
 _HINTS = Object(
     Field("group", Nullable(_group)),
-    *(Field(name, Nullable(_server_ids)) for name in NEIGHBOUR_HINTS),
+    *(Field(name, Nullable(_server_ids)) for name in AFFINITY_HINTS),
     *(Field(name, Unsupported("placing by cell")) for name in ("target_cell", "different_cell")),
     *(Field(name, Unsupported("placing by address")) for name in ("build_near_host_ip", "cidr")),
     Field("query", Unsupported("placing by a JSON query")),
     others=anything,
 )
-SCHEDULER_HINTS = Parsed(_HINTS, _small)
+SCHEDULER_HINTS = Parsed(_HINTS, _check_size)
 
 
 class Destination(NamedTuple):
     zone: str | None
     host: str | None
     node: str | None
-    # The filters have no say.
+    # True skips the scheduler's filters.
     forced: bool
 
 
-def requested_destination(call: Call, asked: Mapping[str, Any]) -> Destination:
-    parts = [part.strip() or None for part in asked.get("availability_zone", "").split(":")]
+def requested_destination(call: Call, body: Mapping[str, Any]) -> Destination:
+    parts = [part.strip() or None for part in body.get("availability_zone", "").split(":")]
     if len(parts) > 3:
         raise HttpError(400, "availability_zone must be ZONE, ZONE:HOST, ZONE:HOST:NODE or ZONE::NODE.")
     zone, host, node = [*parts, None, None][:3]
     zone = zone or call.settings.schedule_zone
     if forced := bool(host or node):
         call.authorize("os_compute_api:servers:create:forced_host")
-    if "host" in asked or "hypervisor_hostname" in asked:
+    if "host" in body or "hypervisor_hostname" in body:
         call.authorize("compute:servers:create:requested_destination")
         if forced:
             raise HttpError(400, "A host must be given either in availability_zone or in host and hypervisor_hostname.")
-        host, node = asked.get("host"), asked.get("hypervisor_hostname")
+        host, node = body.get("host"), body.get("hypervisor_hostname")
     if host or node:
         its_zone = call.read(zone_of_node, host, node, call.settings.default_zone)
         if its_zone is None:
@@ -91,8 +91,8 @@ def scheduler_hints(call: Call) -> dict[str, Any]:
     given = {name: hint for name, hint in given.items() if hint is not None}
     if "group" in given:
         given["group"] = _group_id(call, given["group"])
-    if neighbours := {server_id for name in NEIGHBOUR_HINTS for server_id in given.get(name, ())}:
-        _check_visible(call, neighbours)
+    if server_ids := {server_id for name in AFFINITY_HINTS for server_id in given.get(name, ())}:
+        _check_visible(call, server_ids)
     return given
 
 

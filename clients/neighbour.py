@@ -107,7 +107,7 @@ class Neighbour:
                 user_agent="wharfinger",
                 cacert=ca_bundle.trusted(conf[section].cafile),
             )
-            auth_rate_limit.turn_off(self._session)
+            auth_rate_limit.turn_off()
             self._adapter = keystoneauth1.loading.load_adapter_from_conf_options(conf, section, session=self._session)
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{section}]: {error}") from error

@@ -38,8 +38,8 @@ class Masker:
 
 
 def _secrets(conf: cfg.ConfigOpts) -> Iterator[str]:
-    for info, group in list(conf._all_opt_infos()):
-        if info["opt"].secret and (value := (conf[group.name] if group else conf)[info["opt"].dest]):
+    for (section, name), option in list(conf.registered_options.items()):
+        if option.secret and (value := (conf if section == "DEFAULT" else conf[section])[name]):
             for text in map(str, value if isinstance(value, list) else [value]):
                 found = [login[2] for login in _LOGIN.finditer(text)] if _URL.search(text) else [text]
                 yield from (*found, *map(unquote, found))

@@ -1,6 +1,7 @@
-"""What Nova's rules once were. oslo.policy still honours a former name in a policy file, where the new one is absent.
+"""The deprecated names and defaults of Nova's policy rules.
 
-With `[oslo_policy] enforce_new_defaults = false` it honours the former defaults too, which know no reader or manager.
+oslo.policy applies a deprecated name in a policy file, unless the file also sets the new name. With `[oslo_policy]
+enforce_new_defaults = false` it also applies the deprecated defaults, which have no reader or manager role.
 """
 
 from oslo_policy.policy import DeprecatedRule

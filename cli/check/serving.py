@@ -9,15 +9,14 @@ from cryptography import x509
 from oslo_config import cfg
 from oslo_policy.policy import RuleDefault
 
-from wharfinger.api.policy import defaults as compute_policies
+from wharfinger.api.policy import documentation as compute_policies
 from wharfinger.cli.check.results import CheckResult, failed, ok, warning
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import tls
-from wharfinger.common.http.policy_files import Enforcer
+from wharfinger.common.http.policy import Policy
 from wharfinger.common.service.daemon import listen_on
 from wharfinger.placement.api import policies as placement_policies
 from wharfinger.placement.api import policy_location
-from wharfinger.placement.api.routes import ACTIONS
 
 EXPIRY_NOTICE = datetime.timedelta(days=14)
 
@@ -44,14 +43,12 @@ def probe_certificate(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
 def probe_policy(conf: cfg.ConfigOpts, kind: str) -> Iterator[CheckResult]:
     rules = default_rules(kind)
     if kind == "placement":
-        yield from map(warning, policy_location.check_common_files(conf, rules))
-    enforcer = Enforcer(conf, rules)
-    source = f" in {enforcer.policy_path}" if enforcer.policy_path else ""
-    yield ok(f"{len(enforcer.file_rules)} rule(s){source} override the defaults.")
-    yield from map(warning, enforcer.doubts())
+        yield from map(warning, policy_location.check_compute_files(conf, rules))
+    policy = Policy(conf, rules)
+    source = f" in {', '.join(map(str, paths))}" if (paths := policy.paths()) else ""
+    yield ok(f"{len(policy.enforcer.file_rules)} rule(s){source} override the defaults.")
+    yield from map(warning, policy.warnings())
 
 
 def default_rules(kind: str) -> list[RuleDefault]:
-    if kind == "placement":
-        return list(placement_policies.defaults(ACTIONS))
-    return compute_policies.default_rules()
+    return placement_policies.list_rules() if kind == "placement" else compute_policies.list_rules()

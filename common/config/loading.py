@@ -1,13 +1,14 @@
-"""Loading a configuration, and refusing one with a mistake in it.
+"""Loading a configuration, and refusing one that has a mistake.
 
-oslo.config ignores options that it does not know and reads values only when they are used. Here both are checked at
-the start. Messages name the file, line and option, and never quote a line, since it may hold a password.
+oslo.config ignores unknown options, and converts a value only when it is used. This module checks both at the start.
+An error names the file, line and option, but never quotes the line, which may contain a password.
 """
 
 import contextlib
 import logging
 import os
 import re
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,37 +21,47 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.protocol import versioning
 
 Register = Callable[[cfg.ConfigOpts], None]
-# For each section, the names that a file may use, with the option that each stands for.
+# For each section, the names that a file may use, including deprecated names, and the option of each.
 Known = Mapping[str, Mapping[str, cfg.Opt]]
+
+_parser_lock = threading.Lock()
 
 
 class Config(cfg.ConfigOpts):
     def __init__(self) -> None:
-        super().__init__()
-        # What the operator should know of the files. It is logged once the log is open.
+        # By section and name. oslo.config can list the names of its options, but not the options themselves.
+        self.registered_options: dict[tuple[str, str], cfg.Opt] = {}
+        # Warnings about the files, which are logged once the log is open.
         self.load_warnings: list[str] = []
+        super().__init__()
+
+    def register_opt(self, opt: cfg.Opt, group: str | cfg.OptGroup | None = None, *args: Any, **kwargs: Any) -> bool:
+        if is_new := bool(super().register_opt(opt, group, *args, **kwargs)):
+            section = group.name if isinstance(group, cfg.OptGroup) else group or "DEFAULT"
+            self.registered_options[section, opt.dest] = opt
+        return is_new
 
 
 class MayBeEmptyOpt(cfg.StrOpt):
-    """An option for which empty text has a meaning of its own, and so does not stand for the default."""
+    """An option for which an empty value has its own meaning, and does not select the default."""
 
 
 def load(program: str, argv: Sequence[str], register: Register | None = None) -> cfg.ConfigOpts:
-    """Read the files that `argv` names, or else the usual ones, then let `register` add the program's options."""
+    """Read the files that `argv` names, or else the default files, then let `register` add the program's options."""
     version = f"{program} {versioning.release()}"
     paths, other_arguments = files.find(program, argv, version)
-    settings = [setting for path in paths for setting in files.read(path)]
+    settings = [setting for path in paths for setting in files.parse(path)]
     conf = Config()
     logs.register(conf)
     _check_flags(conf, settings)
     options.register(conf)
     try:
-        with files.in_memory(settings) as merged:
-            conf(other_arguments, "wharfinger", program, version, default_config_files=[merged], default_config_dirs=[])
-        # Relative names, such as that of the policy file, are looked up beside these.
+        with _already_parsed(settings):
+            conf(other_arguments, "wharfinger", program, version, default_config_files=["-"], default_config_dirs=[])
+        # Relative names, such as that of the policy file, are looked up in the directories of these files.
         conf.set_override("config_file", [escape(path) for path in paths])
         if register:
-            with _libraries_hushed():
+            with _without_warnings():
                 register(conf)
     except (cfg.Error, ValueError) as error:
         raise SetupError(str(error)) from error
@@ -59,7 +70,7 @@ def load(program: str, argv: Sequence[str], register: Register | None = None) ->
     known = _known_options(conf)
     _check_environment(conf, known)
     _check(conf, known, settings)
-    _settle_empty(conf, known, settings)
+    _handle_empty(conf, known, settings)
     return conf
 
 
@@ -82,8 +93,38 @@ def escape(value: object) -> str:
 
 
 @contextlib.contextmanager
-def _libraries_hushed() -> Iterator[None]:
-    """Logging is not set up yet, so their warnings would land on the terminal."""
+def _already_parsed(settings: Sequence[Setting]) -> Iterator[None]:
+    """Have oslo.config take these settings instead of reading a file.
+
+    Its own reader uses the locale's encoding, rejects a byte order mark, keeps no line numbers, and quotes a bad line.
+    No argument selects another reader, so the class is replaced for the duration.
+    """
+    values: dict[tuple[str, str], list[str]] = {}
+    for setting in settings:
+        key = setting.section, setting.name
+        # An empty value restores the default, whatever an earlier line said.
+        values[key] = [] if setting.value is None else [*values.get(key, ()), setting.value]
+
+    with _parser_lock:
+        original = cfg.ConfigParser
+
+        class Parsed(cfg.ConfigParser):
+            def parse(self) -> None:  # type: ignore[override]
+                for (section, name), given in values.items():
+                    for value in given:
+                        self.new_section(section)
+                        self.assignment(name, [value])
+
+        cfg.ConfigParser = Parsed  # type: ignore[misc]
+        try:
+            yield
+        finally:
+            cfg.ConfigParser = original  # type: ignore[misc]
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Logging is not set up yet, so the libraries' warnings would go to the terminal."""
     before = logging.root.manager.disable
     logging.disable(max(before, logging.WARNING))
     try:
@@ -96,10 +137,9 @@ def _value(conf: cfg.ConfigOpts, section: str, name: str) -> Any:
     return conf[name] if section == "DEFAULT" else conf[section][name]
 
 
-def _known_options(conf: cfg.ConfigOpts) -> Known:
+def _known_options(conf: Config) -> Known:
     known: dict[str, dict[str, cfg.Opt]] = {}
-    for info, group in conf._all_opt_infos():  # oslo.config has no public way to list options with their old names
-        option, section = info["opt"], group.name if group else "DEFAULT"
+    for (section, _), option in conf.registered_options.items():
         for old in option.deprecated_opts:
             if old.group in (None, section):
                 known.setdefault(section, {})[(old.name or option.dest).replace("-", "_")] = option
@@ -116,11 +156,11 @@ def _check(conf: Config, known: Known, settings: Sequence[Setting]) -> None:
                 raise SetupError(f"{setting}: {unknown_options.unknown_section(section, sections, conf.prog)}")
         elif name in known[section]:
             _check_value(conf, setting, known[section][name])
-        elif not _is_another_daemons(section, name, known[section]):
-            _judge_unknown(conf, setting, known)
+        elif not _is_for_another_daemon(section, name, known[section]):
+            _check_unknown(conf, setting, known)
 
 
-def _judge_unknown(conf: Config, setting: Setting, known: Known) -> None:
+def _check_unknown(conf: Config, setting: Setting, known: Known) -> None:
     section, name = setting.section, setting.name
     if not re.fullmatch(r"[\w.-]+", name):
         raise SetupError(f"{setting}: expected NAME = VALUE.")
@@ -128,18 +168,18 @@ def _judge_unknown(conf: Config, setting: Setting, known: Known) -> None:
         raise SetupError(f"{setting}: {unknown_options.unknown_option(section, name, known, conf.prog)}")
     if "auth_type" in known[section] and not conf[section].auth_type:
         raise SetupError(f"{setting}: {setting.option} is not read, since [{section}] auth_type is not set.")
-    # No error, or a new release of a library could stop a cloud that works.
+    # Only a warning, so that a new release of a library cannot stop a working cloud.
     login = f" with auth_type = {conf[section].auth_type}" if "auth_type" in known[section] else ""
     conf.load_warnings.append(f"{setting}: {setting.option} is ignored: the installed library does not read it{login}.")
 
 
-def _is_another_daemons(section: str, name: str, ours: Collection[str]) -> bool:
+def _is_for_another_daemon(section: str, name: str, own_options: Collection[str]) -> bool:
     if section == "neutron":
-        return name in options.METADATA_PROXY_OPTIONS or options.METADATA_PROXY_OPTIONS.issuperset(ours)
+        return name in options.METADATA_PROXY_OPTIONS or options.METADATA_PROXY_OPTIONS.issuperset(own_options)
     return section == "DEFAULT" and name in options.BUS_OPTIONS
 
 
-def _check_flags(conf: cfg.ConfigOpts, settings: Sequence[Setting]) -> None:
+def _check_flags(conf: Config, settings: Sequence[Setting]) -> None:
     """For a bad value of an option that is also a flag, oslo.config would exit without naming the file."""
     known = _known_options(conf)["DEFAULT"]
     for setting in settings:
@@ -166,7 +206,7 @@ def _variable(section: str, option: cfg.Opt) -> str:
 
 
 def _check_value(conf: cfg.ConfigOpts, setting: Setting, option: cfg.Opt) -> None:
-    # oslo.config would take the comment for part of the value. A password may really be like that.
+    # oslo.config would treat the comment as part of the value. A password may really contain these characters.
     if re.search(r"(^|\s)[#;]\s", setting.value or "") and "password" not in option.dest:
         raise SetupError(f"{setting}: {setting.option}: put the comment on a line of its own.")
     if problem := _problem(conf, setting.section, option):
@@ -177,15 +217,15 @@ def _problem(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> str | None:
     try:
         value = _value(conf, section, option.dest)
     except cfg.NoSuchOptError:
-        return "a $ in it names no option; write $$ for a dollar sign"
+        return "a $ in the value is not followed by an option's name; write $$ for a dollar sign"
     except (cfg.Error, ValueError, RecursionError) as error:
         return "the value is not valid" if option.secret else str(error).rpartition("is not valid: ")[2]
     # oslo.config reads "" as no number at all.
     return "the value is empty" if value is None and option.default is not None else None
 
 
-def _settle_empty(conf: Config, known: Known, settings: Sequence[Setting]) -> None:
-    """An option left empty has its default, but a list is then an empty one. Either may be a template's mistake."""
+def _handle_empty(conf: Config, known: Known, settings: Sequence[Setting]) -> None:
+    """An empty option has its default, except that a list is empty. Warn, since a template may have lost the value."""
     for (section, name), setting in {(setting.section, setting.name): setting for setting in settings}.items():
         option = known.get(section, {}).get(name)
         if setting.value is not None or option is None or _variable(section, option) in os.environ:

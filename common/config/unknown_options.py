@@ -1,4 +1,4 @@
-"""What to say of a name that is not known. One that Nova or a library has is never taken for a misspelling."""
+"""Error messages for unknown names. A name that Nova or a library uses is never treated as a misspelling."""
 
 import difflib
 from collections.abc import Collection, Mapping
@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from wharfinger.common.config import foreign_names
 
 
-def closest(word: str, choices: Collection[str], form: str = "{}", foreign: Collection[str] = ()) -> str:
+def suggestion(word: str, choices: Collection[str], form: str = "{}", foreign: Collection[str] = ()) -> str:
     """A sentence to append that suggests one of the choices. It is empty if a `foreign` name is closer."""
     by_lowercase = {choice.lower(): choice for choice in (*foreign, *choices)}
     matches = difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.75)
@@ -25,7 +25,7 @@ def nova_rules() -> list[str]:
 def unknown_section(section: str, known: Collection[str], program: str) -> str:
     if section in foreign_names.NOVA_OPTIONS:
         return f"[{section}] is a section of Nova that {program} does not read. Remove it."
-    return f"there is no section [{section}].{closest(section, known, '[{}]', foreign_names.NOVA_OPTIONS)}"
+    return f"there is no section [{section}].{suggestion(section, known, '[{}]', foreign_names.NOVA_OPTIONS)}"
 
 
 def unknown_option(section: str, name: str, known: Mapping[str, Collection[str]], program: str) -> str:
@@ -33,6 +33,6 @@ def unknown_option(section: str, name: str, known: Mapping[str, Collection[str]]
         return f"[{section}] {name} is an option of Nova that {program} does not read. Remove it."
     tables = foreign_names.NOVA_OPTIONS, foreign_names.LIBRARY_OPTIONS
     foreign = [word for table in tables for words in table.values() for word in words.split()]
-    homes = [f"[{other}]" for other, names in known.items() if name in names]
-    hint = f" It belongs in {' or '.join(homes)}." if homes else closest(name, known[section], foreign=foreign)
+    sections = [f"[{other}]" for other, names in known.items() if name in names]
+    hint = f" It belongs in {' or '.join(sections)}." if sections else suggestion(name, known[section], foreign=foreign)
     return f"[{section}] has no option {name}.{hint}"

@@ -1,4 +1,4 @@
-"""Who is calling, by keystonemiddleware, and what they may do, by oslo.policy."""
+"""Authentication with keystonemiddleware."""
 
 import logging
 import threading
@@ -10,30 +10,29 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import keystoneauth1.exceptions
 import keystoneauth1.loading
 import keystonemiddleware.auth_token
+from cachetools import TTLCache
 from oslo_config import cfg
 from oslo_policy import opts as policy_options
-from oslo_policy import policy
 
 from wharfinger.common.config.options import set_library_defaults
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import auth_rate_limit, ca_bundle, owners
 from wharfinger.common.http.app import REQUEST_ID, new_request_id
-from wharfinger.common.http.policy_files import Enforcer
-from wharfinger.common.http.token_cache import TokenCache
 
 LOG = logging.getLogger(__name__)
 
 AUTH_SECTION = "keystone_authtoken"
 CACHE_KEY = "wharfinger.token_cache"
+MAX_CACHED_TOKENS = 10_000
 BODY_LIMIT = cfg.IntOpt("max_request_body_size", default=1 << 20, min=1024, help="The largest request body, in bytes.")
 
 
 def register(conf: cfg.ConfigOpts) -> None:
-    """The options of an authenticated API."""
+    """Register the options of an authenticated API."""
     # Not list_opts(): its copies differ from the middleware's own once a deprecated option has been read.
     for section, section_options in keystonemiddleware.auth_token.AUTH_TOKEN_OPTS:
         conf.register_opts(section_options, section)
-    # Otherwise any user's token would pass for a service's.
+    # Otherwise any user's token would be accepted as a service token.
     set_library_defaults(conf, AUTH_SECTION, service_token_roles_required=True)
     register_auth_plugin(conf, AUTH_SECTION)
     conf.register_opt(BODY_LIMIT, "oslo_middleware")
@@ -51,26 +50,45 @@ def register_auth_plugin(conf: cfg.ConfigOpts, section: str) -> None:
 
 
 class _Middleware(keystonemiddleware.auth_token.AuthProtocol):  # type: ignore[misc]
-    def __init__(self, application: WSGIApplication, settings: Mapping[str, object]) -> None:
-        super().__init__(application, settings)
-        auth_rate_limit.turn_off(self._session)
+    def __init__(self, application: WSGIApplication, conf: cfg.ConfigOpts, overrides: Mapping[str, object]) -> None:
+        super().__init__(application, {"oslo_config_config": conf, **overrides})
+        self._catalog = [{"type": conf[AUTH_SECTION].service_type}]
 
     def validate_allowed_request(self, request: object, token: Mapping[str, Any]) -> None:
-        """To check access rules it looks for this service in the catalog, which may have been left out."""
-        super().validate_allowed_request(request, {"catalog": [{"type": self._conf.get("service_type")}], **token})
+        """The check of access rules looks for this service in the token's catalog, which may have been left out."""
+        super().validate_allowed_request(request, {"catalog": self._catalog, **token})
+
+
+class _LocalTokenCache:
+    """The middleware's `cache`, for use without memcached.
+
+    The middleware's own fallback is deprecated, has no size limit, and scans every entry on every request.
+    """
+
+    def __init__(self, seconds: int) -> None:
+        self._tokens: TTLCache[str, bytes] = TTLCache(MAX_CACHED_TOKENS, seconds)
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> bytes | None:
+        with self._lock:
+            return self._tokens.get(key)
+
+    def set(self, key: str, value: bytes, time: int) -> None:
+        with self._lock:
+            self._tokens[key] = value
 
 
 def authenticated(
     application: WSGIApplication, conf: cfg.ConfigOpts, open_paths: Collection[str], id_headers: Collection[str] = ()
 ) -> WSGIApplication:
-    """Demand a valid token on every path but `open_paths`, whose responders must not ask who is calling.
+    """Require a valid token on every path except `open_paths`, whose handlers must not use `Caller`.
 
-    A request that is turned away here has its ID in `id_headers`.
+    The reply to a request that is rejected here has a request ID in each of `id_headers`.
     """
     if not conf[AUTH_SECTION].auth_type:
         raise SetupError(f"[{AUTH_SECTION}] auth_type must be set: there is no mode without authentication.")
     shared = bool(conf[AUTH_SECTION].memcached_servers)
-    # No catalog is used here. But other services read the same entries of a memcached, and fail without one.
+    # The catalog is not used here, but other services that share the memcached entries fail without it.
     fixed = {"delay_auth_decision": False, "cache": CACHE_KEY, "include_service_catalog": shared}
     fixed["cafile"] = ca_bundle.trusted(conf[AUTH_SECTION].cafile)
 
@@ -78,11 +96,12 @@ def authenticated(
         owners.belongs_to(environ, environ.get("HTTP_X_PROJECT_ID") or environ["HTTP_X_USER_ID"])
         return application(environ, start_response)
 
+    auth_rate_limit.turn_off()
     try:
-        guarded: WSGIApplication = _Middleware(admitted, {"oslo_config_config": conf, **fixed})
+        guarded: WSGIApplication = _Middleware(admitted, conf, fixed)
     except keystoneauth1.exceptions.ClientException as error:
         raise SetupError(f"[{AUTH_SECTION}]: {error}") from error
-    cache: TokenCache[bytes] | None = None if shared else TokenCache()
+    cache = None if shared else _LocalTokenCache(conf[AUTH_SECTION].token_cache_time)
 
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         def respond(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
@@ -101,13 +120,15 @@ def authenticated(
 
 @dataclass(frozen=True, kw_only=True)
 class Caller:
+    """The user of a request. The fields are the credentials that a policy rule can check."""
+
     user_id: str
     project_id: str | None
     roles: tuple[str, ...]
     system_scope: str | None = None
     domain_id: str | None = None
     service_roles: tuple[str, ...] = ()
-    # These are only for an operator's rules.
+    # Only an operator's rules use these.
     user_domain_id: str | None = None
     project_domain_id: str | None = None
     is_admin_project: bool = True
@@ -116,7 +137,7 @@ class Caller:
 
     @classmethod
     def of(cls, environ: WSGIEnvironment) -> "Caller":
-        """From the headers that keystonemiddleware sets, having removed any that the client sent."""
+        """Read the headers that keystonemiddleware sets. It removes any that the client sent."""
         return cls(
             user_id=environ["HTTP_X_USER_ID"],
             project_id=environ.get("HTTP_X_PROJECT_ID"),
@@ -130,19 +151,6 @@ class Caller:
             service_user_id=environ.get("HTTP_X_SERVICE_USER_ID"),
             service_project_id=environ.get("HTTP_X_SERVICE_PROJECT_ID"),
         )
-
-
-class Policy:
-    """A table of default rules, which the operator's policy file overrides."""
-
-    def __init__(self, conf: cfg.ConfigOpts, rules: Iterable[policy.RuleDefault]) -> None:
-        self._enforcer = Enforcer(conf, list(rules))
-        # While one thread reads a changed file, another would find the defaults missing.
-        self._lock = threading.Lock()
-
-    def allows(self, caller: Caller, rule: str, target: Mapping[str, Any], **credentials: Any) -> bool:
-        with self._lock:
-            return bool(self._enforcer.authorize(rule, dict(target), vars(caller) | credentials))
 
 
 def _split(roles: str | None) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import msgspec
 import uvicorn
 import uvloop
+from cachetools import TTLCache
 from prometheus_client import Counter
 
 from wharfinger.common.concurrency import background_loop
@@ -28,13 +29,14 @@ from wharfinger.common.http.app import new_request_id
 from wharfinger.common.http.connections import CLIENT_SECONDS, Connection, Connections
 from wharfinger.common.http.errors import too_many_requests
 from wharfinger.common.http.exchange import Exchange, Message, Reply
-from wharfinger.common.http.token_cache import TokenCache
 from wharfinger.common.monitoring.vitals import Vitals
 
 THREADS = 128
 THREADS_EACH = 32
 QUEUE_SECONDS = 30.0
 BODY_BYTES = 1 << 20
+# How many credentials' owners are remembered, and for how long.
+MAX_KNOWN_OWNERS = 10_000
 OWNER_SECONDS = 3600
 METHODS = frozenset(http.HTTPMethod.__members__)
 
@@ -96,7 +98,7 @@ class _Gateway:
         self._application = application
         self._body_limit = body_limit
         self._credential = credential
-        self._owners: TokenCache[str] = TokenCache()
+        self._owners: TTLCache[str, str] = TTLCache(MAX_KNOWN_OWNERS, OWNER_SECONDS)
         self._shares = FairPool(threads, THREADS_EACH)
         self.threads: list[threading.Thread] = []
         self.pool = ThreadPoolExecutor(threads, "request", lambda: self.threads.append(threading.current_thread()))
@@ -135,7 +137,7 @@ class _Gateway:
             except owners.Reassigned as found:
                 connection.owner = found.owner
                 if credential:
-                    self._owners.set(credential, found.owner, OWNER_SECONDS)
+                    self._owners[credential] = found.owner
             except Busy:
                 return Reply(_too_many, exchange.environ)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 import os_resource_classes
 
-from wharfinger.common.config.text import read_text
 from wharfinger.common.logs import Outage
 from wharfinger.common.model import Amount, Inventory, PlacementName
 
@@ -32,7 +31,8 @@ class InventoryFile:
 
     def _given(self) -> dict[str, int]:
         try:
-            given = msgspec.json.decode(read_text(self._path), type=dict[PlacementName, Amount], strict=False)
+            text = self._path.read_text(encoding="utf-8-sig")
+            given = msgspec.json.decode(text, type=dict[PlacementName, Amount], strict=False)
         except FileNotFoundError:
             return {}
         for name in given:

@@ -11,7 +11,6 @@ from typing import Literal
 
 import msgspec
 
-from wharfinger.common.config.text import as_text
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.fake import files
@@ -130,7 +129,7 @@ class Machine:
 
     def read(self, server_id: str) -> list[FakeGuest]:
         try:
-            return _decode(as_text(files.read(self._path(server_id)))).with_others()
+            return _decode(files.read(self._path(server_id)).decode("utf-8-sig")).with_others()
         except FileNotFoundError:
             return []
         except ValueError as error:

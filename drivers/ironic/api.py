@@ -74,7 +74,7 @@ class Api:
             )
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{SECTION}]: {error}") from error
-        auth_rate_limit.turn_off(session)
+        auth_rate_limit.turn_off()
         self._cloud = openstack.connection.Connection(
             session=session, oslo_conf=conf, service_types=["baremetal"], strict_proxies=True
         )

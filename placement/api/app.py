@@ -19,7 +19,7 @@ from wharfinger.placement.api.call import Backend, Call, Reply
 from wharfinger.placement.api.errors import bad_request, not_found, render_error
 from wharfinger.placement.api.parameters import INVALID
 from wharfinger.placement.api.policies import PREFIX, Decisions
-from wharfinger.placement.api.routes import ACTIONS, ROUTES, Route
+from wharfinger.placement.api.routes import ROUTES, Route
 from wharfinger.placement.api.validation import Shape, check
 from wharfinger.placement.api.versions import SERVED, Since
 
@@ -69,7 +69,7 @@ class _Microversions:
 class _Dispatcher:
     def __init__(self, conf: cfg.ConfigOpts, database: Database) -> None:
         self._backend = Backend(conf, database)
-        self._policy = Decisions(conf, ACTIONS)
+        self._policy = Decisions(conf)
         self._body_limit: int = conf.oslo_middleware.max_request_body_size
 
     def respond(self, routes: Sequence[Route], request: falcon.Request, response: falcon.Response, **path: str) -> None:

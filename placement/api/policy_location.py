@@ -1,4 +1,4 @@
-"""Placement's own policy files. They lie beside the Compute API's, which have the names that oslo.policy gives both."""
+"""Where Placement's policy files are. oslo.policy's default names belong to the Compute API, in the same directory."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,44 +8,44 @@ from oslo_policy.policy import RuleDefault
 
 from wharfinger.common.config import loading, unknown_options
 from wharfinger.common.errors import SetupError
-from wharfinger.common.http.policy_files import read_rules
+from wharfinger.common.http.policy import SECTION, read_rules
 
-SECTION = "oslo_policy"
-OWN_FILE, COMMON_FILE = "placement-policy.yaml", "policy.yaml"
-OWN_FOLDER, COMMON_FOLDER = "placement-policy.d", "policy.d"
+PLACEMENT_FILE, COMPUTE_FILE = "placement-policy.yaml", "policy.yaml"
+PLACEMENT_FOLDER, COMPUTE_FOLDER = "placement-policy.d", "policy.d"
 
 
 def register(conf: cfg.ConfigOpts) -> None:
-    conf.set_default("policy_file", OWN_FILE, SECTION)
-    conf.set_default("policy_dirs", [OWN_FOLDER], SECTION)
+    conf.set_default("policy_file", PLACEMENT_FILE, SECTION)
+    conf.set_default("policy_dirs", [PLACEMENT_FOLDER], SECTION)
 
 
-def check_common_files(conf: cfg.ConfigOpts, rules: Iterable[RuleDefault]) -> list[str]:
-    """Refuses a rule that is meant for Placement and would not be read. Returns warnings about those that may be."""
-    ours, warnings = {rule.name for rule in rules}, []
-    shared = ours.intersection(unknown_options.nova_rules())
-    for path, home in _common_files(conf):
+def check_compute_files(conf: cfg.ConfigOpts, rules: Iterable[RuleDefault]) -> list[str]:
+    """Refuse a Placement rule in the Compute API's files. Return warnings about rules that both APIs have."""
+    placement_names, warnings = {rule.name for rule in rules}, []
+    shared = placement_names.intersection(unknown_options.nova_rules())
+    for path, right_path in _compute_files(conf):
         try:
-            names = read_rules(path).keys() & ours
+            names = read_rules(path).keys() & placement_names
         except SetupError as error:
-            # The Compute API's file may be closed to this user, and its mistakes must not stop this API.
-            warnings.append(f"{error} Placement does not use that file: its own rules go in {home}.")
+            # This user may not be allowed to read the Compute API's file, and its mistakes must not stop Placement.
+            warnings.append(f"{error} Placement does not use that file: its own rules go in {right_path}.")
             continue
         if misplaced := sorted(names - shared):
             listed = misplaced[0] + (f" and {len(misplaced) - 1} more" if misplaced[1:] else "")
             raise SetupError(
-                f"{path} is for the Compute API, but has rules of Placement: {listed}. Move them to {home}, "
-                "and copy there the rules that they cite."
+                f"{path} is for the Compute API, but has rules of Placement: {listed}. Move them to {right_path}, "
+                "and copy there the rules that they refer to."
             )
-        if names and not home.exists():
-            warnings.append(f"{path} sets {', '.join(sorted(names))} for the Compute API only. Placement reads {home}.")
+        if names and not right_path.exists():
+            listed = ", ".join(sorted(names))
+            warnings.append(f"{path} sets {listed} for the Compute API only. Placement reads {right_path}.")
     return warnings
 
 
-def _common_files(conf: cfg.ConfigOpts) -> Iterator[tuple[Path, Path]]:
-    """Each with the place for its rules. An operator who has named Placement's files has already chosen."""
-    if not loading.is_set(conf, SECTION, "policy_file") and (found := conf.find_file(COMMON_FILE)):
-        yield Path(found), Path(conf.find_file(OWN_FILE) or Path(found).with_name(OWN_FILE))
-    if not loading.is_set(conf, SECTION, "policy_dirs") and (found := conf.find_file(COMMON_FOLDER)):
-        own = Path(conf.find_file(OWN_FOLDER) or Path(found).with_name(OWN_FOLDER))
-        yield from ((path, own / path.name) for path in sorted(Path(found).glob("[!.]*")) if path.is_file())
+def _compute_files(conf: cfg.ConfigOpts) -> Iterator[tuple[Path, Path]]:
+    """Each file, with the matching file of Placement. There are none if the operator has named Placement's files."""
+    if not loading.is_set(conf, SECTION, "policy_file") and (found := conf.find_file(COMPUTE_FILE)):
+        yield Path(found), Path(conf.find_file(PLACEMENT_FILE) or Path(found).with_name(PLACEMENT_FILE))
+    if not loading.is_set(conf, SECTION, "policy_dirs") and (found := conf.find_file(COMPUTE_FOLDER)):
+        folder = Path(conf.find_file(PLACEMENT_FOLDER) or Path(found).with_name(PLACEMENT_FOLDER))
+        yield from ((path, folder / path.name) for path in sorted(Path(found).glob("[!.]*")) if path.is_file())

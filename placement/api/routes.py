@@ -118,5 +118,3 @@ ROUTES: dict[str, list[Route]] = {
     "/usages": [Route("GET", usages.of_project, "usages", Since.PROJECT_USAGES, query=shapes.usages_query)],
     "/reshaper": [Route("POST", reshaper.reshape, "reshaper:reshape", Since.RESHAPER, body=shapes.reshape)],
 }
-
-ACTIONS = {route.action for routes in ROUTES.values() for route in routes if route.action}

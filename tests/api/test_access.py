@@ -7,6 +7,7 @@ from tests.api.examples import ROUTES, Examples, belongings
 from tests.api.helpers import LIVE, NO_SUCH_ID, names, refusal
 from wharfinger.api.policy.defaults import ADMIN, MANAGER, RULES
 
+CHECKS = {name: rule.check for name, rule in RULES.items()}
 SERVER_ROUTES = [route for route in ROUTES if route.path.startswith("/servers/{server_id}")]
 
 
@@ -101,7 +102,7 @@ def test_a_reader_only_reads(cloud, user):
     (port,) = user.network.read(f"/v2.0/ports?device_id={server_id}")["ports"]
     named = {"server_id": server_id, "request_id": request_id, "port_id": port["id"], "network_label": "private"}
     for route in SERVER_ROUTES:
-        readable = route.method == "GET" and RULES[route.rule] not in (ADMIN, MANAGER)
+        readable = route.method == "GET" and CHECKS[route.rule] not in (ADMIN, MANAGER)
         found = 404 if "{volume_id}" in route.path else route.status
         assert send(reader.compute, route, **named).status_code == (found if readable else 403), route
     refusal(reader.compute.post("/servers", user.server_body()), 403)
@@ -114,7 +115,7 @@ def test_a_member_is_kept_from_what_is_the_operators(sqlite_cloud):
         if (
             changes_a_flavor
             or route.path.startswith(("/os-hypervisors", "/os-services", "/os-aggregates", "/os-quota-class-sets"))
-            or RULES.get(route.rule) == ADMIN
+            or CHECKS.get(route.rule) == ADMIN
         ):
             assert route.rule in refusal(send(sqlite_cloud.demo.compute, route, server_id=server_id), 403)
     sqlite_cloud.demo.delete(server_id)
@@ -123,7 +124,7 @@ def test_a_member_is_kept_from_what_is_the_operators(sqlite_cloud):
 def test_a_member_moves_no_server_and_a_manager_names_no_host(cloud, user):
     server_id, manager = user.boot()["id"], cloud.new_user("manager", project_of=user)
     for route in ROUTES:
-        if RULES.get(route.rule) == MANAGER:
+        if CHECKS.get(route.rule) == MANAGER:
             assert route.rule in refusal(send(user.compute, route, server_id=server_id), 403)
     for action, body, rule in [
         ("migrate", {}, "migrate:host"),
@@ -158,7 +159,7 @@ def test_a_lock_stops_every_route_that_would_change_the_server(cloud, user):
     )
     for route in SERVER_ROUTES:
         is_open = route.rule.split(":")[1] in ("os-remote-consoles", "os-server-password", "os-server-tags")
-        if route.method != "GET" and route.action not in harmless and not is_open and RULES[route.rule] != ADMIN:
+        if route.method != "GET" and route.action not in harmless and not is_open and CHECKS[route.rule] != ADMIN:
             assert refusal(send(manager.compute, route, server_id=server_id), 409) == f"Instance {server_id} is locked"
     assert (user.server(server_id), history(user, server_id)) == before
     user.act(server_id, "os-getConsoleOutput", {}, expect=200)

@@ -1,11 +1,11 @@
 import importlib.metadata
+import os
 import subprocess
 import sys
 
 import pytest
 from oslo_messaging._drivers import impl_rabbit
 
-from harness import run_script
 from wharfinger.common.bus import rabbit
 from wharfinger.common.config import loading as config
 from wharfinger.common.config import options
@@ -28,7 +28,6 @@ def load(tmp_path, content, register=None):
     [
         PLAIN,
         PLAIN.encode("utf-8-sig"),
-        PLAIN.encode("utf-16"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
         PLAIN.replace("\n", " \t\n  "),
@@ -59,9 +58,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
         ("[DEFAULT]\nreport_interval = soon", r"line 2: \[DEFAULT\] report_interval: .*soon"),
         ("[DEFAULT]\nreport_interval = 0", r"line 2: \[DEFAULT\] report_interval"),
         ("[DEFAULT]\ndebug = perhaps", r"line 2: \[DEFAULT\] debug"),
-        ("host = x", "line 1: an option stands before the first"),
+        ("host = x", "line 1: there is an option before the first"),
         ("[DEFAULT\nhost = x", "line 1: Invalid section"),
         ("[DEFAULT]\nhost = münchen".encode("latin-1"), "line 2: the text is not UTF-8"),
+        (PLAIN.encode("utf-16"), "line 1: the text is not UTF-8"),
+        ("[DEFAULT]\nhost = x".encode("utf-16-le"), "line 1: the text is not UTF-8"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, content, complaint):
@@ -105,12 +106,12 @@ print([path for path in written if not isinstance(path, int)])
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-def test_a_value_that_the_locale_cannot_hold_is_named(tmp_path):
+def test_a_file_is_utf_8_in_any_locale(tmp_path):
     (tmp_path / "conf").write_text(PLAIN)
-    done = run_script(
-        "wharfinger", "db", "sync", f"--config-file={tmp_path / 'conf'}", env={"LC_ALL": "C", "PYTHONUTF8": "0"}
-    )
-    assert "line 2: the locale lacks one of its characters" in done.stderr
+    script = "import sys, wharfinger.common.config.loading as c; print(ascii(c.load('test', sys.argv[1:]).host))"
+    command = [sys.executable, "-Pc", script, f"--config-file={tmp_path / 'conf'}"]
+    output = subprocess.check_output(command, env={**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0"}, text=True)
+    assert output.strip() == ascii("münchen")
 
 
 @pytest.mark.parametrize("value", ['"a"b', "a'", "a = b: c", "[a]", "a#b;c"])

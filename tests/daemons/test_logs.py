@@ -13,8 +13,9 @@ from wharfinger.common.log_masking import Masker
 
 LOGGING = """
 import logging, sys
-from wharfinger.common import config, logs
-logs.setup(config.load("test", sys.argv[1:]))
+from wharfinger.common import logs
+from wharfinger.common.config import loading
+logs.setup(loading.load("test", sys.argv[1:]))
 log = logging.getLogger("wharfinger.test")
 log.debug("quiet")
 log.info("a name with\\n<0>a priority of its own")

@@ -6,10 +6,9 @@ from oslo_policy.policy import RuleDefault
 from wharfinger.common.config import loading
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import auth
-from wharfinger.common.http.policy_files import Enforcer
+from wharfinger.common.http.policy import Policy
 from wharfinger.placement.api import app as placement_app
 from wharfinger.placement.api.policies import Decisions
-from wharfinger.placement.api.routes import ACTIONS
 
 DEFAULTS = [RuleDefault(f"servers:{name}", "role:member") for name in ("list", "stop", "show")]
 PLAIN = '# Für uns\n"servers:list": "role:prüfer or role:admin"\n"servers:stop": "!"\n'
@@ -40,7 +39,6 @@ def allowed(policy, role):
     [
         PLAIN,
         PLAIN.encode("utf-8-sig"),
-        PLAIN.encode("utf-16"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
         PLAIN.replace("\n", " \t\n"),
@@ -53,7 +51,7 @@ def allowed(policy, role):
 )
 def test_a_file_means_the_same_however_it_was_saved(conf, save, content):
     save(content)
-    policy = auth.Policy(conf, DEFAULTS)
+    policy = Policy(conf, DEFAULTS)
     assert (allowed(policy, "prüfer"), allowed(policy, "member")) == (["servers:list"], ["servers:show"])
 
 
@@ -68,32 +66,34 @@ def test_a_file_means_the_same_however_it_was_saved(conf, save, content):
         ('"servers:stop": "not admin"', "the rule servers:stop cannot be understood"),
         ('"servers:stop": "not role: admin"', "the rule servers:stop cannot be understood"),
         (PLAIN.replace('"servers:stop"', "“servers:stop”"), "curly quotes"),
-        (PLAIN.encode("latin-1"), "not UTF-8"),
+        (PLAIN.encode("latin-1"), "ours.yaml, line 1: the text is not UTF-8"),
+        (PLAIN.encode("utf-16"), "ours.yaml, line 1: the text is not UTF-8"),
+        ('"servers:stop": "!"'.encode("utf-16-le"), "ours.yaml, line 1: the text is not UTF-8"),
     ],
 )
 def test_a_mistake_stops_the_start(conf, save, content, complaint):
     if content:
         save(content)
     with pytest.raises(SetupError, match=complaint):
-        auth.Policy(conf, DEFAULTS)
+        Policy(conf, DEFAULTS)
 
 
 def test_a_rule_that_nothing_uses_or_defines_is_named(conf, save):
     save('"servers:stpo": "!"\n"ours": "role:a"\n"servers:list": "rule:ours or (rule:theirs)"')
-    assert list(Enforcer(conf, DEFAULTS).doubts()) == [
+    assert list(Policy(conf, DEFAULTS).warnings()) == [
         "The policy rule servers:stpo is not used by this API. Did you mean servers:stop?",
-        "The policy cites rule:theirs, which is not defined.",
+        "The policy refers to rule:theirs, which is not defined.",
     ]
 
 
 def test_a_file_that_is_broken_or_removed_later_opens_nothing(conf, save, tmp_path, caplog):
     save(PLAIN)
-    policy = auth.Policy(conf, DEFAULTS)
+    policy = Policy(conf, DEFAULTS)
     save(PLAIN + '"half a li')
     assert allowed(policy, "member") == ["servers:show"]
     (tmp_path / "ours.yaml").unlink()
     assert allowed(policy, "member") == ["servers:show"]
-    assert caplog.text.count("Its earlier rules stay in force.") == 2
+    assert caplog.text.count("The previous rules stay in force.") == 2
     save("# Nothing.\n")
     assert len(allowed(policy, "member")) == 3
 
@@ -101,14 +101,27 @@ def test_a_file_that_is_broken_or_removed_later_opens_nothing(conf, save, tmp_pa
 def test_files_in_a_policy_folder_come_last(conf, save, tmp_path):
     save(PLAIN)
     (tmp_path / "policy.d").mkdir()
-    (tmp_path / "policy.d" / "more.yaml").write_bytes('"servers:stop": "@"\r\n'.encode("utf-16"))
-    assert allowed(auth.Policy(conf, DEFAULTS), "member") == ["servers:stop", "servers:show"]
+    (tmp_path / "policy.d" / "more.yaml").write_bytes('"servers:stop": "@"\r\n'.encode("utf-8-sig"))
+    assert allowed(Policy(conf, DEFAULTS), "member") == ["servers:stop", "servers:show"]
+
+
+def test_a_policy_folder_is_followed_and_opens_nothing_if_it_disappears(conf, save, tmp_path):
+    save("")
+    policy, folder = Policy(conf, DEFAULTS), tmp_path / "policy.d"
+    folder.mkdir()
+    (folder / "a.yaml").write_text('"servers:stop": "!"')
+    (folder / "b.yaml").write_text('"servers:list": "!"')
+    assert allowed(policy, "member") == ["servers:show"]
+    (folder / "b.yaml").unlink()
+    assert allowed(policy, "member") == ["servers:list", "servers:show"]
+    folder.rename(tmp_path / "elsewhere")
+    assert allowed(policy, "member") == ["servers:list", "servers:show"]
 
 
 def test_a_rule_of_novas_is_not_taken_for_a_misspelling(conf, save):
     save('"compute:servers:resize:cross_cell": "@"\n"compute:servers:resize:cros_cell": "@"')
-    doubts = list(Enforcer(conf, [RuleDefault("compute:servers:resize", "!")]).doubts())
-    assert doubts == [
+    warnings = list(Policy(conf, [RuleDefault("compute:servers:resize", "!")]).warnings())
+    assert warnings == [
         "The policy rule compute:servers:resize:cros_cell is not used by this API.",
         "The policy rule compute:servers:resize:cross_cell is one of Nova's, and is not used by this API.",
     ]
@@ -116,7 +129,7 @@ def test_a_rule_of_novas_is_not_taken_for_a_misspelling(conf, save):
 
 def placement(folder, options=""):
     (folder / "conf").write_text(options)
-    return Decisions(loading.load("test", [f"--config-file={folder / 'conf'}"], placement_app.register), ACTIONS)
+    return Decisions(loading.load("test", [f"--config-file={folder / 'conf'}"], placement_app.register))
 
 
 def may_reshape(decisions, role):

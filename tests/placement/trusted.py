@@ -13,7 +13,7 @@ from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.server import serving
 from wharfinger.common.service.daemon import listen_on
-from wharfinger.placement.api import app, policies, routes
+from wharfinger.placement.api import app, policies
 from wharfinger.placement.daemon import DAEMON
 
 LEGACY = "[oslo_policy]\nenforce_new_defaults = false\n"
@@ -45,7 +45,9 @@ def trusting(application):
 
 
 def configure(folder, url, settings=""):
-    (folder / "open-policy.yaml").write_text("".join(f'"{policies.PREFIX}{name}": "@"\n' for name in routes.ACTIONS))
+    (folder / "open-policy.yaml").write_text(
+        "".join(f'"{policies.PREFIX}{name}": "@"\n' for name in policies.DESCRIPTIONS)
+    )
     (folder / "placement.conf").write_text(f"[api_database]\nconnection = {url}\n{settings}")
     return DAEMON.configure(["--config-file", str(folder / "placement.conf")])
 

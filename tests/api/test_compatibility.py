@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.api.examiner import NEEDS_SCHEMAS, load_schemas, shape
+from tests.api.reply_checker import NEEDS_SCHEMAS, load_schemas, shape
 from wharfinger.api.routes import table, unsupported
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.api.examiner import NEEDS_SCHEMAS, load_schemas, shape
 from tests.api.examples import field_names
-from tests.api.probes import ID, MISSING, VALUES, Prober
+from tests.api.reply_checker import NEEDS_SCHEMAS, load_schemas, shape
+from tests.api.schema_probes import ID, MISSING, VALUES, Prober
 from tests.support.nova import ask_nova
 from wharfinger.api.routes.table import ROUTES
 from wharfinger.api.routes.unsupported import NotSupported

@@ -6,8 +6,8 @@ import pytest
 
 from harness import until
 from harness.keypairs import add_keypair, public_key
-from tests.api.examiner import NEEDS_SCHEMAS, VOLUMES, Examiner, assert_none, edges, load_schemas
 from tests.api.helpers import HOST
+from tests.api.reply_checker import NEEDS_SCHEMAS, VOLUMES, ReplyChecker, assert_none, edges, load_schemas
 from tests.guests.helpers import TYPES, console_url, token_in
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version
@@ -258,7 +258,7 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
 
     problems, wired = {}, demo.boot()["id"]
     for minor in range(SERVED.first.minor, SERVED.last.minor + 1):
-        ask = Examiner(schemas, Version(2, minor), problems)
+        ask = ReplyChecker(schemas, Version(2, minor), problems)
         servers(ask, cloud, standing)
         consoles(ask, cloud, standing[0])
         flavors(ask, cloud.admin)
@@ -281,10 +281,10 @@ def test_replies_to_actions_fit_novas_schemas(schemas, start_cloud):
     admin, problems = cloud.admin, {}
     add_keypair(admin, "key")
     (spare,) = admin.compute.read("/os-services?host=host3")["services"]
-    Examiner(schemas, SERVED.last, problems)(admin, "DELETE", "/os-services/{}", spare["id"])
+    ReplyChecker(schemas, SERVED.last, problems)(admin, "DELETE", "/os-services/{}", spare["id"])
 
     for version in edges(schemas, COSTLY):
-        ask = Examiner(schemas, version, problems)
+        ask = ReplyChecker(schemas, version, problems)
         server_id = admin.boot(key_name="key", user_data="YQ==")["id"]
         live_migrations(ask, cloud, server_id)
         evacuation(ask, admin, server_id)

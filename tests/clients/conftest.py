@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-pytest.register_assert_rewrite("tests.clients.checks", "tests.cloud.books")
+pytest.register_assert_rewrite("tests.clients.checks", "tests.cloud.consistency")
 
 from tests.clients.checks import ROOT, assert_sound, client_environment  # noqa: E402
 

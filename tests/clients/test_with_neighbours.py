@@ -4,7 +4,7 @@ import pytest
 
 from harness import until
 from tests.clients.left_out import COMMAND, NEEDS_NEIGHBOURS, SDK_COMPUTE
-from tests.cloud import books
+from tests.cloud import consistency
 from tests.cloud.conftest import cloud, site  # noqa: F401
 
 
@@ -21,7 +21,7 @@ def devstack(cloud):  # noqa: F811
     yield
     for user in (admin, cloud.demo):
         until(lambda user=user: not user.servers() and not user.volumes())
-        books.assert_agree(cloud, user)
+        consistency.assert_agree(cloud, user)
     assert "The books balance." in cloud.openstack("wharfinger", "audit")
 
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.cloud.books", "tests.cloud.member", "tests.cloud.site")
+pytest.register_assert_rewrite("tests.cloud.consistency", "tests.cloud.member", "tests.cloud.site")
 
-from tests.cloud import books, configs  # noqa: E402
+from tests.cloud import configs, consistency  # noqa: E402
 from tests.cloud.site import Site  # noqa: E402
 
 SECRETS = (configs.PASSWORD, "chap-secret", "gAAAAA")
@@ -36,4 +36,4 @@ def user(cloud):
     user = cloud.new_user()
     yield user
     user.delete(*(server["id"] for server in user.servers()))
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)

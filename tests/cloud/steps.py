@@ -5,7 +5,7 @@ from oslo_config import cfg
 from harness import until
 from tests.api.helpers import LIVE
 from tests.cloud import configs
-from tests.cloud.books import host_of
+from tests.cloud.consistency import host_of
 from wharfinger.clients import neighbour
 
 

@@ -1,5 +1,5 @@
 from harness import until
-from tests.cloud import books
+from tests.cloud import consistency
 from tests.cloud.steps import device, other_hosts
 
 
@@ -11,7 +11,7 @@ def audit(cloud):
 
 def test_the_audit_finds_what_the_services_hold_against_the_books(cloud, user):
     server_id, stray = user.boot(block_device_mapping_v2=[device("blank", volume_size=1)])["id"], user.add_volume()
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
     assert audit(cloud) == []
 
     asked = {"attachment": {"volume_uuid": stray, "instance_uuid": server_id}}

@@ -5,7 +5,7 @@ import yaml
 
 from harness import run_script, until
 from tests.api.helpers import HOST
-from tests.cloud import books
+from tests.cloud import consistency
 from tests.cloud.steps import fenced
 
 
@@ -21,7 +21,7 @@ def test_a_member_takes_servers_through_their_lives_and_nothing_of_them_is_left(
 
     def arrives(status):
         server = cloud.admin.wait_for(vm, status)
-        books.assert_agree(cloud, user)
+        consistency.assert_agree(cloud, user)
         return server[HOST]
 
     plain = openstack("server create --flavor m1.tiny --network private --image demo plain -f json")["id"]
@@ -61,7 +61,7 @@ def test_a_member_takes_servers_through_their_lives_and_nothing_of_them_is_left(
 
     openstack("server delete vm plain")
     until(lambda: (user.servers(), list(user.ports()), list(user.volumes())) == ([], [port], [root]), interval=0.3)
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
     cloud.assert_books_balance()
     openstack("wharfinger audit", "admin")
     assert user.image.read(f"/v2/images?owner={user.project_id}")["images"] == []

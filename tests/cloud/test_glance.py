@@ -2,14 +2,14 @@ import hashlib
 import tracemalloc
 
 from harness import until
-from tests.api.test_backups import back_up, backups
-from tests.cloud import books, configs
+from tests.api.servers.test_backups import back_up, backups
+from tests.cloud import configs, consistency
 from tests.cloud.steps import client_of, do, refused, switched
 from wharfinger.clients.image import CHUNK_BYTES, ImageClient
 
 
 def disk(cloud, server_id):
-    return cloud.dir / books.guest(cloud, server_id)["disks"]
+    return cloud.dir / consistency.guest(cloud, server_id)["disks"]
 
 
 def test_an_image_must_be_active_and_fit_the_flavor(cloud, user):

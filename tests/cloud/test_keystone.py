@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from harness import Client, Cloud, until
-from tests.cloud import books, configs
+from tests.cloud import configs, consistency
 from tests.cloud.steps import client_of, device, switched
 from wharfinger.clients.network import NetworkClient
 from wharfinger.common.errors import Unreachable
@@ -68,7 +68,7 @@ def test_an_operation_outlives_its_users_token(cloud):
     user = cloud.login_as(user.project_name)
     until(lambda: user.compute.get("/servers").ok)
     user.wait_for(server_id, "ACTIVE")
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
     with switched(cloud.hosts.values(), "hold/snapshot"):
         user.act(server_id, "shelve")

@@ -1,4 +1,4 @@
-from tests.api.examiner import NEEDS_SCHEMAS, VOLUMES, Examiner, assert_none, edges, load_schemas
+from tests.api.reply_checker import NEEDS_SCHEMAS, VOLUMES, ReplyChecker, assert_none, edges, load_schemas
 from tests.cloud.steps import on_volume
 
 
@@ -9,7 +9,7 @@ def test_replies_about_volumes_fit_novas_schemas(cloud, user):
     path, body = "/servers/{}/os-volume_attachments", {"volumeAttachment": {"volumeId": volume_id}}
     tagged = {"volumeAttachment": {"volumeId": volume_id, "tag": "data"}}
     for version in edges(schemas, VOLUMES):
-        ask = Examiner(schemas, version, problems)
+        ask = ReplyChecker(schemas, version, problems)
         ask(user, "POST", path, server_id, body=tagged if ask.has("2.49") else body)
         user.wait_for_volume(volume_id, "in-use")
         for shown in (path, path + "/{}", "/servers/{}", "/servers/detail"):

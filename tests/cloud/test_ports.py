@@ -3,7 +3,7 @@ import re
 import pytest
 
 from harness import until
-from tests.cloud import books
+from tests.cloud import consistency
 from tests.cloud.steps import refused, switched
 
 
@@ -35,7 +35,7 @@ def test_a_server_joins_a_network_at_an_address_and_a_port_with_the_groups_asked
     assert addresses(user, server_id) == {"own": [("fixed", "192.168.0.77")], "private": [("fixed", given)]}
     (made,) = (port for port in user.ports().values() if port["id"] != brought)
     assert (made["security_groups"], made["status"], made["device_owner"]) == ([web], "ACTIVE", "compute:nova")
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
     taken = user.compute.post("/servers", user.server_body(networks=networks[:1]), expect=202).json()["server"]["id"]
     assert "192.168.0.77" in user.wait_for(taken, "ERROR")["fault"]["message"]
@@ -76,7 +76,7 @@ def test_interfaces_and_security_groups_change_on_a_running_server(cloud, user):
     made, _ = (user.compute.post(path, {"interfaceAttachment": wish}, expect=200).json() for wish in wishes)
     assert addresses(user, server_id)["own"] == [("fixed", "192.168.0.9")]
     assert "192.168.0.9" in user.compute.post(path, {"interfaceAttachment": wishes[0]}, expect=400).text
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
     def groups():
         return sorted(group["name"] for group in user.server(server_id)["security_groups"])
@@ -92,7 +92,7 @@ def test_interfaces_and_security_groups_change_on_a_running_server(cloud, user):
         user.compute.delete(f"{path}/{port_id}", expect=202)
     until(lambda: sorted(port["device_id"] for port in user.ports().values()) == ["", server_id], interval=0.3)
     assert brought in user.ports()
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
 
 def test_views_follow_neutrons_events_and_need_no_neutron(cloud, user, outside):
@@ -101,7 +101,7 @@ def test_views_follow_neutrons_events_and_need_no_neutron(cloud, user, outside):
     (subnet,) = user.network.read(f"/v2.0/networks/{own}")["network"]["subnets"]
     user.network.put(f"/v2.0/routers/{router}/add_router_interface", {"subnet_id": subnet}, expect=200)
     server_id = user.boot(networks=[{"uuid": own, "fixed_ip": "192.168.0.5"}])["id"]
-    (port_id,) = books.guest(cloud, server_id)["ports"]
+    (port_id,) = consistency.guest(cloud, server_id)["ports"]
 
     floating = user.add("floatingip", floating_network_id=outside, port_id=port_id)
     both = {"own": [("fixed", "192.168.0.5"), ("floating", floating["floating_ip_address"])]}
@@ -113,7 +113,7 @@ def test_views_follow_neutrons_events_and_need_no_neutron(cloud, user, outside):
     until(lambda: addresses(user, server_id) == {"own": [("fixed", "192.168.0.5")]})
 
     cloud.admin.network.delete(f"/v2.0/ports/{port_id}", expect=204)
-    until(lambda: (addresses(user, server_id), books.guest(cloud, server_id)["ports"]) == ({}, []))
+    until(lambda: (addresses(user, server_id), consistency.guest(cloud, server_id)["ports"]) == ({}, []))
 
 
 def test_a_guest_is_held_paused_until_its_port_works(cloud, user):
@@ -141,7 +141,7 @@ def test_a_port_that_no_host_can_bind_fails_the_build_and_is_handed_back(cloud, 
     with switched(cloud.hosts.values(), "fail/binding"):
         server = user.wait_for(user.create(networks=[{"port": port_id}]), "ERROR")
     assert "bind" in server["fault"]["message"]
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
     user.boot(networks=[{"port": port_id}])
 
 

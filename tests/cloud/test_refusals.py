@@ -6,7 +6,7 @@ import pytest
 
 from harness import until
 from tests.api.helpers import NO_SUCH_ID, refusal
-from tests.cloud import books
+from tests.cloud import consistency
 from tests.cloud.steps import device, on_volume, refused
 
 ODD_VALUES = (None, True, -1, 1 << 70, 1.5, "", "../x", "\u0000", "é" * 300, [], [None], {}, {"a": 1}, NO_SUCH_ID)
@@ -39,7 +39,7 @@ def test_a_member_cannot_use_what_is_another_projects(cloud, user):
     other.attach(server_id, volume_id, 404)
     # Not even an admin, who sees them all, can mix two projects.
     cloud.admin.attach(server_id, volume_id, 400)
-    books.assert_agree(cloud, other)
+    consistency.assert_agree(cloud, other)
 
 
 def test_the_owner_of_a_shared_network_cannot_take_a_port_that_another_has_on_it(cloud):

@@ -2,7 +2,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import until
-from tests.cloud import books
+from tests.cloud import consistency
 from tests.cloud.steps import device, do, last_action, on_volume, refused, switched
 from tests.guests.helpers import headers_for, metadata_service
 
@@ -12,12 +12,12 @@ def test_a_volume_is_attached_extended_and_detached(cloud, user):
     assert user.attach(server_id, volume_id).json()["volumeAttachment"]["device"] == "/dev/vdb"
     (shown,) = user.wait_for_volume(volume_id, "in-use")["attachments"]
     assert (shown["server_id"], shown["device"]) == (server_id, "/dev/vdb")
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
     # Cinder asks the Compute API whether the attachment is in use.
     user.volume.delete(f"/attachments/{shown['attachment_id']}", expect=409)
     user.volume.post(f"/volumes/{volume_id}/action", {"os-extend": {"new_size": 3}}, expect=202)
-    until(lambda: books.guest(cloud, server_id)["volumes"] == {volume_id: 3})
+    until(lambda: consistency.guest(cloud, server_id)["volumes"] == {volume_id: 3})
     assert last_action(user, server_id)["action"] == "extend_volume"
 
     user.detach(server_id, volume_id)
@@ -44,7 +44,7 @@ def test_a_server_starts_with_volumes_from_every_source_and_takes_only_the_doome
     assert [volumes[volume_id]["size"] for volume_id in attached] == [2, 1, 1, 1, 1, 3]
     assert volumes[attached[0]]["volume_image_metadata"]["image_id"] == user.image_id
     assert volumes[attached[4]]["snapshot_id"] == snapshot
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
     user.detach(server["id"], attached[0], expect=400)
     change = {"volumeAttachment": {"volumeId": changed, "delete_on_termination": True}}
@@ -60,7 +60,7 @@ def test_an_image_that_is_named_beside_a_root_volume_only_describes_it(cloud, us
     server = user.boot(**asked | {"imageRef": image_id})
     assert (server["image"], user.attached(server["id"])) == ("", [unmarked])
     assert [sorted(held) for held in cloud.allocations(server["id"]).values()] == [["MEMORY_MB", "VCPU"]]
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
     copy_id = user.act(server["id"], "createImage", {"name": "copy"}).json()["image_id"]
     user.wait_for(server["id"], "ACTIVE")
@@ -82,7 +82,7 @@ def test_a_snapshot_of_a_server_on_volumes_boots_another(cloud, user):
     copy = user.boot(imageRef=image_id, networks="none")
     volumes = user.volumes()
     assert [volumes[volume_id]["snapshot_id"] for volume_id in user.attached(copy["id"])] == snapshots
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
 
 def test_a_server_that_requires_quiescing_is_snapshotted_only_while_it_is_frozen(cloud, user):
@@ -126,7 +126,7 @@ def test_an_attach_that_the_storage_refuses_frees_the_volume(cloud, user):
         user.attach(server_id, volume_id)
         until(lambda: user.attached(server_id) == [])
     assert last_action(user, server_id)["events"][0]["result"] == "Error"
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
     user.attach(server_id, volume_id)
     user.wait_for_volume(volume_id, "in-use")
 
@@ -154,7 +154,7 @@ def test_attaches_and_detaches_that_race_leave_everyone_agreeing(cloud, user):
         task.result()
     until(lambda: sorted(user.attached(servers[0]) + user.attached(servers[1])) == sorted(volumes[2:]))
     until(lambda: len(user.ports()) == 1, interval=0.3)
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
 
 def test_an_attach_survives_the_death_of_the_conductor(cloud, user):
@@ -164,19 +164,19 @@ def test_an_attach_survives_the_death_of_the_conductor(cloud, user):
         until(lambda: cloud.neighbours.exported_to(volume_id))
         cloud.kill("conductor")
     user.wait_for_volume(volume_id, "in-use")
-    books.assert_agree(cloud, user)
+    consistency.assert_agree(cloud, user)
 
 
 def test_a_rebuild_and_a_rescue_keep_the_volumes(cloud, user):
     volume_id = user.add_volume()
     server_id = user.boot(block_device_mapping_v2=[device("volume", volume_id)])["id"]
-    before = books.links(cloud, volume_id)
+    before = consistency.links(cloud, volume_id)
     do(user, server_id, "rebuild", {"imageRef": user.add_image()})
     do(user, server_id, "rescue", then="RESCUE", expect=200)
     user.detach(server_id, volume_id, expect=409)
     do(user, server_id, "unrescue")
-    assert books.links(cloud, volume_id) == before
-    books.assert_agree(cloud, user)
+    assert consistency.links(cloud, volume_id) == before
+    consistency.assert_agree(cloud, user)
 
 
 def test_a_guest_is_told_the_tags_of_its_volumes(cloud, user):

@@ -33,7 +33,7 @@ def test_a_stuck_loop_starves_the_watchdog_and_says_where_it_is(tmp_path):
     log, config = tmp_path / "log", tmp_path / "conf"
     with free_ports() as port, Manager() as manager:
         config.write_text(f"[monitoring]\nport = {port}\nstall_time = {STALL_TIME}\n")
-        command = [sys.executable, "-P", Path(__file__).with_name("wedging.py"), "--config-file", config]
+        command = [sys.executable, "-P", Path(__file__).with_name("stuck_daemon.py"), "--config-file", config]
         daemon = spawn(command, log, manager.env, cwd=tmp_path)
         try:
             assert_feeds(manager)

@@ -13,8 +13,8 @@ BUILDS = 30
 DELETES = 6
 
 
-def survives(cloud, blow):
-    """Call `blow` in mid-burst. Every accepted request must be carried out, and nothing else be left."""
+def survives(cloud, fault):
+    """Call `fault` in mid-burst. Every accepted request must be carried out, and nothing else be left."""
     user = cloud.new_user()
     doomed = [user.create(name="doomed") for _ in range(DELETES)]
     body, accepted = user.server_body(), []
@@ -27,12 +27,12 @@ def survives(cloud, blow):
         _insist(user, "DELETE", f"/servers/{doomed.pop()}", None, {204, 404})
 
     with ThreadPoolExecutor(CLIENTS) as clients:
-        # However fast the cloud is, the blow finds this host's builds unfinished.
+        # However fast the cloud is, the fault finds this host's builds unfinished.
         with cloud.hosts["host1"].switched("hold/spawn"):
             accepted.append(cloud.admin.create(host="host1"))
             jobs = [clients.submit(job) for job in [*[build] * (BUILDS // DELETES), delete] * DELETES]
             until(lambda: len(accepted) > BUILDS // 3 and accepted[0] in cloud.hosts["host1"].guests(), interval=0.005)
-            blow()
+            fault()
         for job in jobs:
             job.result()
 

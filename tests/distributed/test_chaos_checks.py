@@ -9,7 +9,7 @@ import pytest
 
 from harness import until
 from tests.distributed.chaos import checks, hosts
-from tests.distributed.chaos.ledger import Ledger
+from tests.distributed.chaos.history import History
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def cloud(start_module_cloud):
 @pytest.fixture
 def guest(cloud):
     server_id = cloud.admin.boot(host="host1")["id"]
-    until(lambda: checks.at_rest(cloud, Ledger()))
+    until(lambda: checks.at_rest(cloud, History()))
     yield hosts.running(cloud.hosts["host1"])[0]
     cloud.admin.delete(server_id)
 
@@ -76,14 +76,14 @@ def an_operation(cloud, guest):
 )
 def test_a_cloud_with_a_leftover_is_not_at_rest(cloud, guest, leftover, complaint):
     with leftover(cloud, guest), pytest.raises(AssertionError, match=complaint):
-        checks.at_rest(cloud, Ledger())
+        checks.at_rest(cloud, History())
 
 
 def test_a_write_that_is_not_on_the_disk_is_missed(cloud, guest):
-    ledger = Ledger(written={guest["server"]: {"A line.": time.time()}})
-    servers = checks.at_rest(cloud, ledger)
+    history = History(written={guest["server"]: {"A line.": time.time()}})
+    servers = checks.at_rest(cloud, history)
     with pytest.raises(AssertionError, match="has lost 'A line"):
-        checks.data_survives(cloud, ledger, servers, checks.histories(cloud, servers))
+        checks.data_survives(cloud, history, servers, checks.histories(cloud, servers))
 
 
 def test_a_second_guest_is_seen(start_cloud):
@@ -94,4 +94,4 @@ def test_a_second_guest_is_seen(start_cloud):
     with pytest.raises(AssertionError, match="Two guests"):
         checks.one_guest_runs_at_most(cloud)
     with pytest.raises(AssertionError, match="Only among guests"):
-        checks.at_rest(cloud, Ledger())
+        checks.at_rest(cloud, History())

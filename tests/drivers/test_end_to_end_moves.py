@@ -11,10 +11,10 @@ from harness import until
 from harness.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
 from harness.drivers.notes import KEEPER, read_note, write_note
 from harness.drivers.reaching import ask_guest, loopback_address
-from tests.operator.desk import Desk
+from tests.operator.client import Operator
 from tests.scenarios import moves, steps
+from tests.scenarios.migration.test_groups import running_openstack
 from tests.scenarios.steps import SMALL, TINY
-from tests.scenarios.test_moves_in_groups import running_openstack
 
 pytestmark = pytest.mark.real
 
@@ -208,7 +208,7 @@ def test_a_resize_that_fails_on_either_host_leaves_the_server_as_it_was(start_cl
     namesake = host2.defineXML(f"<domain type='qemu'><name>wharfinger-{keeper.id}</name>{system}</domain>")
     # No order made it, so its host is closed until the operator says that it may stay.
     until(lambda: steps.services(cloud)["host2"]["status"] == "disabled")
-    Desk(cloud).settle("keep", "host2", namesake.UUIDString())
+    Operator(cloud).settle("keep", "host2", namesake.UUIDString())
     assert_resize_fails("could not start the guest")
     namesake.undefine()
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.simulator.always import STRANGER
+from tests.simulator.checks.invariants import STRANGER
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.storm import Storm
 from tests.simulator.world import World

@@ -12,9 +12,9 @@ from wharfinger.osc import columns
 
 
 @pytest.fixture
-def run(locked, tmp_path):
+def run(operator, tmp_path):
     """As from another machine: in an empty home, with nothing of the cloud but a copy of its clouds.yaml."""
-    shutil.copy(locked.cloud.dir / "clouds.yaml", tmp_path)
+    shutil.copy(operator.cloud.dir / "clouds.yaml", tmp_path)
 
     def run(*arguments):
         env = {"HOME": str(tmp_path), "OS_CLOUD": "wharfinger", "CLIFF_MAX_TERM_WIDTH": "0"}
@@ -25,16 +25,18 @@ def run(locked, tmp_path):
     return run
 
 
-def test_audit(locked, run):
-    locked.admin.boot()
+def test_audit(operator, run):
+    operator.admin.boot()
     assert run("audit") == "The books balance. Compared 3 hosts, 1 claim, 3 allocations, 1 guest, 1 port, 0 volumes.\n"
 
 
-def test_explain(locked, run):
-    demo = locked.cloud.demo
-    locked.admin.boot(host="host1")
-    locked.admin.compute.post("/os-server-groups", {"server_group": {"name": "web", "policy": "affinity"}}, expect=200)
-    demo.wait_for(demo.create(name="big", flavorRef=locked.flavor("big", ram=4097)), "ERROR")
+def test_explain(operator, run):
+    demo = operator.cloud.demo
+    operator.admin.boot(host="host1")
+    operator.admin.compute.post(
+        "/os-server-groups", {"server_group": {"name": "web", "policy": "affinity"}}, expect=200
+    )
+    demo.wait_for(demo.create(name="big", flavorRef=operator.flavor("big", ram=4097)), "ERROR")
     table = run("explain", "big")
     assert "None of 3 hosts would do." in table
     assert "| 3 short of MEMORY_MB " in table
@@ -45,16 +47,16 @@ def test_explain(locked, run):
     assert "Only 2 of the 5 servers fit." in found["verdict"]
 
 
-def test_operation_list_and_show(locked, run):
-    with locked.cloud.hosts["host1"].switched("hold/spawn"):
-        locked.admin.create(name="slow", host="host1")
-        until(lambda: locked.read("/operations")["operations"][0]["step"] == "spawn")
+def test_operation_list_and_show(operator, run):
+    with operator.cloud.hosts["host1"].switched("hold/spawn"):
+        operator.admin.create(name="slow", host="host1")
+        until(lambda: operator.read("/operations")["operations"][0]["step"] == "spawn")
         assert "host1 to answer Spawn" in run("operation", "list", "--server", "slow")
         assert " s  bind_ports" in run("operation", "show", "slow")
 
 
-def test_capacity_and_cell_list(locked, run):
-    locked.admin.boot(host="host2", flavorRef="2")
+def test_capacity_and_cell_list(operator, run):
+    operator.admin.boot(host="host2", flavorRef="2")
     (row,) = (line for line in run("capacity", "--flavor", "m1.tiny").splitlines() if "host2" in line)
     cells = [cell.strip() for cell in row.strip("|").split("|")]
     assert (cells[2], cells[4], cells[-1]) == ("open", "[#####.....]  50% 2/4 GiB", "4")
@@ -75,8 +77,8 @@ for command in importlib.metadata.entry_points(group="openstack.wharfinger.v1"):
     command.load()
 print(json.dumps([always, list(sys.modules)]))
 """
-    always, by_commands = json.loads(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
-    assert {name.split(".")[0] for name in always} - sys.stdlib_module_names == {"wharfinger"}
+    invariants, by_commands = json.loads(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
+    assert {name.split(".")[0] for name in invariants} - sys.stdlib_module_names == {"wharfinger"}
     assert "wharfinger.osc.audit" in by_commands
     assert {name.split(".")[1] for name in by_commands if name.startswith("wharfinger.")} == {"osc"}
     assert not {"sqlalchemy", "numpy", "falcon", "msgspec", "oslo_messaging"} & set(by_commands)

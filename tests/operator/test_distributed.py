@@ -7,18 +7,18 @@ import pytest
 import sqlalchemy as sa
 
 from harness import until
-from tests.operator.desk import Desk
+from tests.operator.client import Operator
 from wharfinger.api.operator import rpc
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
-def locked(start_module_cloud):
-    return Desk(start_module_cloud("--distributed", "--hosts", 2))
+def operator(start_module_cloud):
+    return Operator(start_module_cloud("--distributed", "--hosts", 2))
 
 
-def forget(locked, server_id):
+def forget(operator, server_id):
     """As a restore would, for a server that was made after the backup and is alone on its host."""
 
     def work(db):
@@ -33,48 +33,48 @@ def forget(locked, server_id):
         for statement in statements:
             db.execute(sa.text(statement), {"id": server_id})
 
-    with contextlib.closing(locked.cloud.api_database()) as database:
+    with contextlib.closing(operator.cloud.api_database()) as database:
         database.write(work)
 
 
-def test_forgotten_guests_are_found_and_settled(locked):
-    kept, removed = (locked.admin.boot(host=host)["id"] for host in ("host1", "host2"))
-    locked.cloud.assert_books_balance()
+def test_forgotten_guests_are_found_and_settled(operator):
+    kept, removed = (operator.admin.boot(host=host)["id"] for host in ("host1", "host2"))
+    operator.cloud.assert_books_balance()
     for server_id in (kept, removed):
-        forget(locked, server_id)
-    done = locked.cloud.openstack("wharfinger", "audit", "-f", "json", check=False)
+        forget(operator, server_id)
+    done = operator.cloud.openstack("wharfinger", "audit", "-f", "json", check=False)
     listed = [(row["Finding"], row["Server"]) for row in json.loads(done.stdout)]
     assert (done.returncode, listed) == (1, [("unknown guest", kept), ("unknown guest", removed)])
-    locked.settle("keep", "host1", kept)
-    locked.settle("remove", "host2", removed)
-    locked.await_balance()
-    locked.cloud.assert_books_balance()
-    assert [server["id"] for server in locked.admin.servers()] == [kept]
-    assert locked.read(f"/explanations/{kept}")["explanation"]["placed"] == {"host2": 1}
-    assert locked.read("/capacity?by=cloud&flavor_id=1")["capacity"][0]["fits"] == 1999
-    assert locked.read("/cells")["cells"][0]["claims"] == 1
+    operator.settle("keep", "host1", kept)
+    operator.settle("remove", "host2", removed)
+    operator.await_balance()
+    operator.cloud.assert_books_balance()
+    assert [server["id"] for server in operator.admin.servers()] == [kept]
+    assert operator.read(f"/explanations/{kept}")["explanation"]["placed"] == {"host2": 1}
+    assert operator.read("/capacity?by=cloud&flavor_id=1")["capacity"][0]["fits"] == 1999
+    assert operator.read("/cells")["cells"][0]["claims"] == 1
 
 
-def test_a_host_that_is_up_but_does_not_answer_is_not_taken_for_empty(locked):
-    with locked.cloud.paused("host1"):
-        assert locked.audit() == {("host not heard from", "host1", None)}
-    locked.await_balance()
+def test_a_host_that_is_up_but_does_not_answer_is_not_taken_for_empty(operator):
+    with operator.cloud.paused("host1"):
+        assert operator.audit() == {("host not heard from", "host1", None)}
+    operator.await_balance()
 
 
-def test_operations_say_when_no_conductor_is_at_work(locked):
-    server_id = locked.admin.boot(host="host2")["id"]
-    with locked.cloud.paused("conductor"):
-        locked.admin.act(server_id, "os-stop")
+def test_operations_say_when_no_conductor_is_at_work(operator):
+    server_id = operator.admin.boot(host="host2")["id"]
+    with operator.cloud.paused("conductor"):
+        operator.admin.act(server_id, "os-stop")
         until(
-            lambda: "none has processed" in locked.read("/operations?host=host2")["operations"][0]["waits_for"],
+            lambda: "none has processed" in operator.read("/operations?host=host2")["operations"][0]["waits_for"],
             interval=1,
         )
-    locked.admin.wait_for(server_id, "SHUTOFF")
+    operator.admin.wait_for(server_id, "SHUTOFF")
 
 
-def test_an_audit_is_not_left_in_the_queue_of_a_conductor_that_does_not_run(locked):
-    with locked.cloud.paused("conductor"):
+def test_an_audit_is_not_left_in_the_queue_of_a_conductor_that_does_not_run(operator):
+    with operator.cloud.paused("conductor"):
         # It would be a timeout of the client's if the API waited as long as it does for an audit's page.
-        reply = locked.admin.compute.get("/wharfinger/audit", timeout=rpc.TIMEOUT_SECONDS / 2, expect=503)
+        reply = operator.admin.compute.get("/wharfinger/audit", timeout=rpc.TIMEOUT_SECONDS / 2, expect=503)
     assert "No conductor has answered" in reply.text
-    locked.await_balance()
+    operator.await_balance()

@@ -18,19 +18,19 @@ from wharfinger.osc.client import ApiError
 
 
 @pytest.fixture
-def run(locked):
+def run(operator):
     def run(*arguments, status=0):
-        done = locked.cloud.openstack("wharfinger", *arguments, check=False)
+        done = operator.cloud.openstack("wharfinger", *arguments, check=False)
         print(done.stdout, done.stderr)
         assert done.returncode == status
         return done
 
     yield run
-    steps.set_service(locked.cloud, "host1", status="enabled")
+    steps.set_service(operator.cloud, "host1", status="enabled")
 
 
-def test_a_drain_names_the_server_that_cannot_go(locked, run):
-    admin = locked.admin
+def test_a_drain_names_the_server_that_cannot_go(operator, run):
+    admin = operator.admin
     _, asleep = (admin.boot(name=name, host="host1")["id"] for name in ("web", "asleep"))
     admin.act(asleep, "suspend")
     admin.wait_for(asleep, "SUSPENDED")
@@ -55,53 +55,53 @@ def advised(text):
     return shlex.split(re.findall("`openstack (.*?)`", text)[-1])
 
 
-def test_a_running_server_is_restarted_only_on_the_operators_word(locked, run):
-    server_id = locked.admin.boot(host="host1")["id"]
-    with locked.cloud.hosts["host1"].switched("fail/live"):
+def test_a_running_server_is_restarted_only_on_the_operators_word(operator, run):
+    server_id = operator.admin.boot(host="host1")["id"]
+    with operator.cloud.hosts["host1"].switched("fail/live"):
         (row,) = json.loads(run("host", "drain", "host1", "--wait", "-f", "json", status=3).stdout)
-        assert steps.host_of(locked.cloud, server_id) == "host1"
+        assert steps.host_of(operator.cloud, server_id) == "host1"
         (row,) = json.loads(run(*advised(row["Reason"])[1:], "--wait", "-f", "json").stdout)
     assert (row["Way"], row["Destination"]) == ("cold", "host3")
 
 
-def test_a_dead_host_is_evacuated_and_used_again_by_following_the_advice(locked, run):
-    server_id = locked.admin.boot(host="host1")["id"]
-    steps.fence(locked.cloud, "host1")
+def test_a_dead_host_is_evacuated_and_used_again_by_following_the_advice(operator, run):
+    server_id = operator.admin.boot(host="host1")["id"]
+    steps.fence(operator.cloud, "host1")
     try:
-        assert "is down" in str(locked.post("/drains", 409, host="host1"))
-        (foretold,) = locked.post("/evacuations", host="host1", dry_run=True, discard_disks=True)["rehearsal"][
+        assert "is down" in str(operator.post("/drains", 409, host="host1"))
+        (foretold,) = operator.post("/evacuations", host="host1", dry_run=True, discard_disks=True)["rehearsal"][
             "servers"
         ]
         assert "local disks would be recreated" in foretold["reason"]
         (row,) = json.loads(run("host", "evacuate", "host1", "--wait", "-f", "json", status=3).stdout)
-        assert steps.host_of(locked.cloud, server_id) == "host1"
+        assert steps.host_of(operator.cloud, server_id) == "host1"
         table = run(*advised(row["Reason"])[1:], "--wait").stdout
         assert "is done: 1 moved, 0 left on host1. Old guests that the host has yet to remove: 1." in table
-        assert steps.host_of(locked.cloud, server_id) == "host3"
-        locked.cloud.openstack(*advised(table))
-        (service,) = locked.admin.compute.read("/os-services?host=host1")["services"]
+        assert steps.host_of(operator.cloud, server_id) == "host3"
+        operator.cloud.openstack(*advised(table))
+        (service,) = operator.admin.compute.read("/os-services?host=host1")["services"]
         assert (service["status"], service["forced_down"]) == ("enabled", False)
     finally:
-        steps.unfence(locked.cloud, "host1")
+        steps.unfence(operator.cloud, "host1")
 
 
 @pytest.mark.slow
-def test_a_drain_is_listed_shown_and_cancelled(locked, run):
+def test_a_drain_is_listed_shown_and_cancelled(operator, run):
     for _ in range(3):
-        locked.admin.boot(host="host1")
-    with locked.cloud.hosts["host1"].switched("hold/live"):
+        operator.admin.boot(host="host1")
+    with operator.cloud.hosts["host1"].switched("hold/live"):
         assert "is running: host1 [" in run("host", "drain", "host1", "--live-only").stdout
-        until(lambda: locked.read("/drains/host1")["drain"]["counts"]["moving"] == 2)
+        until(lambda: operator.read("/drains/host1")["drain"]["counts"]["moving"] == 2)
         assert "is cancelling" in run("drain", "cancel", "host1").stdout
     assert "2 moved, 1 left" in run("drain", "show", "host1", "--wait", status=3).stdout
     latest = json.loads(run("drain", "list", "--host", "host1", "-f", "json").stdout)[0]
     assert (latest["Status"], latest["Servers"], latest["Moved"]) == ("cancelled", 3, 2)
 
 
-def test_host_list_shows_who_is_behind(locked, run):
+def test_host_list_shows_who_is_behind(operator, run):
     older = json.dumps({kind: version for kind, version in actions.VERSIONS.items() if kind != "Rescue"})
     change = "UPDATE hosts SET release = '{}', orders = '{}' WHERE name = 'host2'"
-    with locked.tampered(
+    with operator.tampered(
         change.format("0.0", older), change.format(versioning.release(), json.dumps(actions.VERSIONS))
     ):
         listed = json.loads(run("host", "list", "-f", "json").stdout)

@@ -7,21 +7,21 @@ from wharfinger.api.operator import table, waiting
 from wharfinger.conductor.engine import waits
 
 
-def active(locked, query=""):
-    return locked.read(f"/operations?{query}")["operations"]
+def active(operator, query=""):
+    return operator.read(f"/operations?{query}")["operations"]
 
 
-def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(locked):
-    hosts = locked.cloud.hosts
-    with locked.disabled("host2"), hosts["host1"].switched("fail/spawn"), hosts["host3"].switched("hold/spawn"):
-        with hosts["host1"].switched("hold/spawn"), locked.disabled("host3"):
-            server_id = locked.admin.create(name="slow", adminPass="hunter22")
-            until(lambda: [item["waits_for"][:21] for item in active(locked)] == ["host1 to answer Spawn"])
-        until(lambda: [item["waits_for"][:21] for item in active(locked)] == ["host3 to answer Spawn"])
-        (listed,) = active(locked)
-        shown = locked.read(f"/operations/{listed['id']}")["operation"]
-        assert locked.read(f"/operations/{server_id}")["operation"]["id"] == listed["id"]
-        assert [len(active(locked, query)) for query in ("host=host3", "host=host2", "older_than=3600")] == [1, 0, 0]
+def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(operator):
+    hosts = operator.cloud.hosts
+    with operator.disabled("host2"), hosts["host1"].switched("fail/spawn"), hosts["host3"].switched("hold/spawn"):
+        with hosts["host1"].switched("hold/spawn"), operator.disabled("host3"):
+            server_id = operator.admin.create(name="slow", adminPass="hunter22")
+            until(lambda: [item["waits_for"][:21] for item in active(operator)] == ["host1 to answer Spawn"])
+        until(lambda: [item["waits_for"][:21] for item in active(operator)] == ["host3 to answer Spawn"])
+        (listed,) = active(operator)
+        shown = operator.read(f"/operations/{listed['id']}")["operation"]
+        assert operator.read(f"/operations/{server_id}")["operation"]["id"] == listed["id"]
+        assert [len(active(operator, query)) for query in ("host=host3", "host=host2", "older_than=3600")] == [1, 0, 0]
     assert (listed["kind"], listed["server_name"], listed["step"], listed["attempts"]) == ("build", "slow", "spawn", 2)
     history = shown["history"][-8:]
     attempt = [stage["step"] for stage in history[:3]]
@@ -32,24 +32,24 @@ def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(locked):
     assert "hunter22" not in str(shown)
 
     # A build that works clears the host's record of failures.
-    locked.admin.boot(host="host1")
-    locked.admin.wait_for(server_id, "ACTIVE")
-    (ended,) = active(locked, f"state=all&server={server_id}")
-    assert (ended["state"], ended["step"], ended["waits_for"], active(locked)) == ("done", "activate", None, [])
+    operator.admin.boot(host="host1")
+    operator.admin.wait_for(server_id, "ACTIVE")
+    (ended,) = active(operator, f"state=all&server={server_id}")
+    assert (ended["state"], ended["step"], ended["waits_for"], active(operator)) == ("done", "activate", None, [])
 
 
-def test_lists_are_oldest_first_and_say_when_they_are_cut(locked):
-    server_ids = [locked.admin.boot()["id"] for _ in range(2)]
+def test_lists_are_oldest_first_and_say_when_they_are_cut(operator):
+    server_ids = [operator.admin.boot()["id"] for _ in range(2)]
     for server_id in server_ids:
-        locked.admin.act(server_id, "resize", {"flavorRef": "2"})
-        locked.admin.wait_for(server_id, "VERIFY_RESIZE")
-    listed = [(item["server_id"], item["waits_for"]) for item in active(locked)]
+        operator.admin.act(server_id, "resize", {"flavorRef": "2"})
+        operator.admin.wait_for(server_id, "VERIFY_RESIZE")
+    listed = [(item["server_id"], item["waits_for"]) for item in active(operator)]
     assert listed == [(server_id, "its owner to confirm or revert") for server_id in server_ids]
-    assert [locked.read(f"/operations?limit={limit}")["more"] for limit in (1, 2)] == [True, False]
-    failed = locked.admin.wait_for(locked.admin.create(flavorRef=locked.flavor("vast", vcpus=99)), "ERROR")
-    assert active(locked, "state=failed")[0]["fault"] == failed["fault"]["message"]
-    locked.admin.compute.get("/wharfinger/operations/none", expect=404)
-    locked.admin.compute.get("/wharfinger/operations?state=odd", expect=400)
+    assert [operator.read(f"/operations?limit={limit}")["more"] for limit in (1, 2)] == [True, False]
+    failed = operator.admin.wait_for(operator.admin.create(flavorRef=operator.flavor("vast", vcpus=99)), "ERROR")
+    assert active(operator, "state=failed")[0]["fault"] == failed["fault"]["message"]
+    operator.admin.compute.get("/wharfinger/operations/none", expect=404)
+    operator.admin.compute.get("/wharfinger/operations?state=odd", expect=400)
 
 
 def test_every_kind_of_wait_has_words():
@@ -61,8 +61,8 @@ BODIES = {"explanations": {"flavor_id": "1"}, "guests": {"host": "host1", "serve
 
 
 @pytest.mark.parametrize("role", ["member", "manager"])
-def test_only_an_admin_may_use_the_routes(locked, role):
-    user = locked.cloud.new_user(role)
+def test_only_an_admin_may_use_the_routes(operator, role):
+    user = operator.cloud.new_user(role)
     server_id = user.boot()["id"]
     modules = (table.audit, table.capacity, table.cells, table.explain, table.operations)
     for route in (route for module in modules for route in module.ROUTES):

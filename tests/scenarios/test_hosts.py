@@ -5,7 +5,7 @@ import pytest
 
 from harness import Cloud, until
 from harness.waiting import TIMEOUT
-from tests.operator.desk import Desk
+from tests.operator.client import Operator
 from tests.scenarios import moves, steps
 
 RENAME = "[DEFAULT]\nhost = renamed\n"
@@ -90,7 +90,7 @@ def test_a_guest_that_nobody_knows_is_reported_and_left_running_and_its_host_wai
         assert stranger.stem in steps.services(cloud)["host1"]["disabled_reason"]
         assert "No valid host" in cloud.admin.wait_for(cloud.admin.create(host="host1"), "ERROR")["fault"]["message"]
 
-        Desk(cloud).settle("keep", "host1", stranger.stem)
+        Operator(cloud).settle("keep", "host1", stranger.stem)
         steps.boot_on(cloud, "host1")
         assert stranger.read_text() == text
     finally:

@@ -4,9 +4,9 @@ import functools
 import logging
 
 from tests.simulator.cinder import EXPORT_TIMEOUT, Cinder
+from tests.simulator.faults.components import FaultyDatabase, FaultyDriver, FaultyJournal
 from tests.simulator.host import Host, is_live
 from tests.simulator.neighbours import Glance, Neutron
-from tests.simulator.parts import FaultyDatabase, FaultyDriver, FaultyJournal
 from tests.simulator.world import Broker, Bus, Process, Violation
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.hosts import cells, nodes
@@ -57,7 +57,7 @@ class Cloud(logging.Handler):
         self.outage_timeout, self.options = outage_timeout, options
         self.broker, self.neutron, self.glance = Broker(world), Neutron(world), Glance(world)
         self.cinder = Cinder(world)
-        self.api_database = FaultyDatabase(world, all_tables.METADATA, holds_books=True)
+        self.api_database = FaultyDatabase(world, all_tables.METADATA, is_api_database=True)
         self.cell_databases = {f"cell{n + 1}": FaultyDatabase(world, [cell_tables.metadata]) for n in range(cells)}
         cell_of = {f"host{n + 1}": f"cell{n % cells + 1}" for n in range(hosts)}
         # `shared` is true for all hosts, or names those that use their cell's common storage.

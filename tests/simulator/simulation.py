@@ -1,14 +1,14 @@
-"""A cloud with people in it, and the promise checked."""
+"""A simulated cloud with its users, and with the invariants checked after every step."""
 
 import contextlib
 import tempfile
 from pathlib import Path
 
-from tests.simulator.always import Always
+from tests.simulator.checks.convergence import Convergence
+from tests.simulator.checks.invariants import Invariants
 from tests.simulator.cloud import Cloud
 from tests.simulator.host import is_live
-from tests.simulator.people import People
-from tests.simulator.soon_after import SoonAfter
+from tests.simulator.users import Users
 from tests.simulator.world import Violation, World
 from wharfinger.apidb.schema.records import VmState
 
@@ -16,15 +16,15 @@ from wharfinger.apidb.schema.records import VmState
 class Simulation:
     def __init__(self, cloud):
         self.cloud, self.world = cloud, cloud.world
-        self.people = People(cloud)
-        self.always = Always(cloud, self.people)
-        self.world.after_step = self.always.check
+        self.users = Users(cloud)
+        self.invariants = Invariants(cloud, self.users)
+        self.world.after_step = self.invariants.check
         cloud.neutron.plugged_by, cloud.neutron.send_plugged = self._plugged_by, self._send_plugged
         cloud.cinder.is_written_to = self._is_written_to
 
     def check_settled(self):
-        self.always.check()
-        SoonAfter(self.cloud, self.people).check()
+        self.invariants.check()
+        Convergence(self.cloud, self.users).check()
 
     def await_settled(self, seconds):
         for _ in range(0, seconds, 5):
@@ -45,23 +45,23 @@ class Simulation:
         return self.cloud.server(server_id)
 
     def boot(self, **options):
-        server_id = self.people.create(**{"host": "host1", **options})
+        server_id = self.users.create(**{"host": "host1", **options})
         assert self.at_rest(server_id).vm_state is VmState.ACTIVE
         self.write_to_disk(server_id)
         return server_id
 
     def write_to_disk(self, server_id):
         """Each guest of the server that runs writes something, which is then expected to last."""
-        cloud, people, server = self.cloud, self.people, self.cloud.server(server_id)
+        cloud, users, server = self.cloud, self.users, self.cloud.server(server_id)
         if server.due_at is None and server.vm_state is not VmState.RESIZED:
-            people.forfeited.discard(server_id)
+            users.forfeited.discard(server_id)
         # The fake driver keeps no volume's data.
-        if server_id in people.forfeited or server.image.on_volume:
+        if server_id in users.forfeited or server.image.on_volume:
             return
         for guest in (guest for host in cloud.hosts for guest in host.guests_of(server_id) if is_live(guest)):
             # A guest that a cold move or an unshelve has started is given up if its answer comes too late.
             if guest["claim_id"] == server.claim_id or server.task_state == "migrating":
-                people.written[server_id] = mark = self.world.new_id().encode()
+                users.written[server_id] = mark = self.world.new_id().encode()
                 with Path(guest["disks"]).open("ab") as disks:
                     disks.write(mark)
 
@@ -70,11 +70,11 @@ class Simulation:
         return next((guest["claim_id"] for guest in guests if port.id in guest["ports"]), None)
 
     def _send_plugged(self, port):
-        self.people.at_devices(port.device_id, None, lambda books: books.refresh_ports(port.id, plugged=True))
+        self.users.at_devices(port.device_id, None, lambda books: books.refresh_ports(port.id, plugged=True))
 
     def _is_written_to(self, volume_id):
-        users = {link.server_id for link in self.cloud.cinder.attachments_of(volume_id)}
-        guests = (guest for host in self.cloud.hosts for server_id in users for guest in host.guests_of(server_id))
+        attached = {link.server_id for link in self.cloud.cinder.attachments_of(volume_id)}
+        guests = (guest for host in self.cloud.hosts for server_id in attached for guest in host.guests_of(server_id))
         return any(guest["running"] and not guest.get("frozen") for guest in guests)
 
 

@@ -4,14 +4,14 @@ import functools
 import logging
 import re
 
-from tests.simulator import hangs
-from tests.simulator.always import STRANGER
+from tests.simulator.checks.invariants import STRANGER
 from tests.simulator.cinder import EXPORT_TIMEOUT
+from tests.simulator.faults import hangs
+from tests.simulator.faults.infrastructure import InfrastructureFaults
 from tests.simulator.neighbours import LATEST_EFFECT
-from tests.simulator.own_trouble import OwnTrouble
 from tests.simulator.simulation import simulation
-from tests.simulator.work import Work
-from tests.simulator.world import LONGEST_DELAY, Violation, Weather, World, require
+from tests.simulator.workload import Workload
+from tests.simulator.world import LONGEST_DELAY, FaultRates, Violation, World, require
 from wharfinger.apidb.hosts.nodes import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
@@ -70,9 +70,9 @@ class Storm:
         else:
             layout |= {"vcpus": 500}
         with simulation(self.world, **layout) as self.simulation:
-            self.cloud, self.people = self.simulation.cloud, self.simulation.people
-            self.work = Work(self.simulation, hosts_fail=self.hosts_fail)
-            self.own_trouble = OwnTrouble(self.simulation)
+            self.cloud, self.users = self.simulation.cloud, self.simulation.users
+            self.work = Workload(self.simulation, hosts_fail=self.hosts_fail)
+            self.infrastructure_faults = InfrastructureFaults(self.simulation)
             if choice([False, True]):
                 self.cloud.make_ports_wait_for_guests()
             self._leave_a_stranger()
@@ -83,23 +83,23 @@ class Storm:
     def _afterwards(self):
         self._calm()
         if self.random.choice([False, True]):
-            self.own_trouble.check_that_no_host_is_blamed()
+            self.infrastructure_faults.check_that_no_host_is_blamed()
         self._name_anothers_server()
 
     def _leave_a_stranger(self):
         host = self.cloud.hosts[0]
         host.put_guest(STRANGER, {"vcpus": 1, "memory_mb": 1, "running": False})
         self.cloud.until(lambda: self.cloud.sites()[host.name].in_doubt)
-        self.people.settle_doubts(host)
+        self.users.settle_doubts(host)
 
     def _storm(self):
-        self.world.weather = Weather(**{fault: self.random.choice(odds) for fault, odds in CHANCES.items()})
-        self.world.log(str(self.world.weather))
+        self.world.fault_rates = FaultRates(**{fault: self.random.choice(odds) for fault, odds in CHANCES.items()})
+        self.world.log(str(self.world.fault_rates))
         faults = [self._kill, self._cut_off, self._stop_database, self._wipe_cell, self._shut_guest_down]
         faults += [self._slow_array, self._repeat_export, self._delete_attachments] * 2
         faults += [self._slow_neighbour, self._spoil_snapshots, self._lose_an_event]
         faults += [self._hang] * 2
-        faults += [*self.own_trouble.faults, self.own_trouble.boot_large_servers]
+        faults += [*self.infrastructure_faults.faults, self.infrastructure_faults.boot_large_servers]
         if self.hosts_fail:
             faults += (
                 [self._fail_step] * 4 + [self._power_off] * 2 + [self._disable, self._refuse_host, self._delete_port]
@@ -107,7 +107,7 @@ class Storm:
             faults += [self._disable_when_proposed] * 2
             faults.append(self._unmount)
             faults += [self._fail_journal, self._lose_journals_tail] * 2
-            self.world.weather.disk = self.random.choice([0, 0.03])
+            self.world.fault_rates.disk = self.random.choice([0, 0.03])
             if self.cloud.outage_timeout < LONGEST_FAULT:
                 self._cut_off_when_started()
         faults = self.choose(faults)
@@ -122,7 +122,7 @@ class Storm:
 
     def _calm(self):
         cloud = self.cloud
-        self.world.weather, self.world.after_call = Weather(), lambda reply: None
+        self.world.fault_rates, self.world.after_call = FaultRates(), lambda reply: None
         self.world.loss_plan = lambda message: False
         hangs.call_off(self.world)
         self.world.run(max(LONGEST_FAULT + 5, LONGEST_DELAY))
@@ -153,7 +153,7 @@ class Storm:
             self.world.after_step = lambda: None
             liar.put_guest(server_id, {"vcpus": 1, "memory_mb": 1, "running": False})
             cloud.until(lambda: cloud.sites()[liar.name].in_doubt)
-            self.people.ask(server_id, kinds.STOP)
+            self.users.ask(server_id, kinds.STOP)
             self.world.run(5)
             require(cloud.server(server_id).vm_state is VmState.STOPPED, f"{liar.name} has stalled another's server.")
 
@@ -165,20 +165,20 @@ class Storm:
                 {claim.server_id for claim in cloud.claims() if claim.host_id == dead.id and not claim.releasing}
             )
 
-        cloud, people = self.cloud, self.people
-        people.set_service(dead, forced_down=True)
+        cloud, users = self.cloud, self.users
+        users.set_service(dead, forced_down=True)
         self.world.run(10)
         for server_id in users_of_dead():
             if cloud.server(server_id).host != dead.name:
-                people.say(server_id, kinds.CONFIRM)
-            elif not people.ask(server_id, kinds.EVACUATE):
-                people.say(server_id, kinds.REVERT)
+                users.say(server_id, kinds.CONFIRM)
+            elif not users.ask(server_id, kinds.EVACUATE):
+                users.say(server_id, kinds.REVERT)
         self.simulation.await_settled(SETTLE_SECONDS)
         for server_id in users_of_dead():
-            people.ask(server_id, kinds.DELETE)
+            users.ask(server_id, kinds.DELETE)
         self.world.run(5)
         cloud.abandoned_disks |= {f"{c.server_id}_{c.disks_id}" for c in cloud.claims() if c.host_id == dead.id}
-        people.remove(dead)
+        users.remove(dead)
         self.simulation.await_settled(SETTLE_SECONDS)
         cloud.until(lambda: dead.name not in cloud.sites(), 5)
 
@@ -273,7 +273,7 @@ class Storm:
         cinder = self.cloud.cinder
         idle = [one for one in self.cloud.servers().values() if one.volumes and one.due_at is None and one.host]
         for server in (one for one in idle if one.vm_state is VmState.STOPPED):
-            if self.people.ask(server.id, kinds.START):
+            if self.users.ask(server.id, kinds.START):
                 self.world.log(f"the operator deletes the attachments of {server.id[:8]}")
                 cinder.remove_all(server.id)
 
@@ -288,7 +288,7 @@ class Storm:
         cinder = self.cloud.cinder
         if exported := [link for link in cinder.attachments.values() if link.host and link.status == "attached"]:
             link = self.random.choice(exported)
-            if self.people.at_devices(link.server_id, None, look):
+            if self.users.at_devices(link.server_id, None, look):
                 self.world.log(f"{link.volume_id[:8]} is exported to {link.host} again")
                 cinder.export_again(link)
 
@@ -304,7 +304,7 @@ class Storm:
         self._for_a_while("the array fails snapshots", functools.partial(setattr, self.cloud.cinder, "snapshots_fail"))
         for server in self.cloud.servers().values():
             if server.image.on_volume and not (server.task_state or server.deleted_at):
-                self.people.ask(server.id, kinds.SNAPSHOT)
+                self.users.ask(server.id, kinds.SNAPSHOT)
 
     def _lose_an_event(self):
         self.world.log("every port changes, and no event says so")
@@ -317,9 +317,9 @@ class Storm:
             server_id, port_id = self.random.choice(shown)
             self.world.log(f"the owner of {server_id[:8]} deletes a port")
             del ports[port_id]
-            self.people.brought_ports.discard(port_id)
-            self.people.devices_in_doubt |= self.people.devices_asked[server_id]
-            self.people.at_devices(server_id, None, lambda books: books.refresh_ports(port_id))
+            self.users.brought_ports.discard(port_id)
+            self.users.devices_in_doubt |= self.users.devices_asked[server_id]
+            self.users.at_devices(server_id, None, lambda books: books.refresh_ports(port_id))
 
     def _disable_when_proposed(self):
         """The scheduler's next answer is out of date by the time that a conductor reads it."""
@@ -334,17 +334,17 @@ class Storm:
 
     def _disable(self, host=None):
         host = host or self.random.choice(self.cloud.hosts)
-        self._for_a_while(f"{host.name} is disabled", lambda on: self.people.set_service(host, disabled=on))
+        self._for_a_while(f"{host.name} is disabled", lambda on: self.users.set_service(host, disabled=on))
 
     def _power_off(self):
         def power_on():
             self.world.log(f"{host.name} is powered on")
             host.switch("off", False)
-            self.world.after(self.random.choice([0, 5]), lambda: self.people.set_service(host, forced_down=False))
+            self.world.after(self.random.choice([0, 5]), lambda: self.users.set_service(host, forced_down=False))
 
         def evacuate():
             if host.off and forced:
-                self.people.set_service(host, forced_down=True)
+                self.users.set_service(host, forced_down=True)
             if host.off and self.cloud.reach(host.name) is Reach.DOWN:
                 self.work.evacuate(host)
 
@@ -355,7 +355,7 @@ class Storm:
         for claim in self.cloud.claims():
             if wipe and claim.host_id == host.id:
                 self.cloud.wiped_claims.add(claim.id)
-                self.people.forfeit(claim.server_id)
+                self.users.forfeit(claim.server_id)
         self.cloud.power_off(host, wipe=wipe)
         seconds = self.random.uniform(0.5, LONGEST_FAULT)
         self.world.after(seconds, power_on)

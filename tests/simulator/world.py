@@ -38,7 +38,7 @@ def require(holds, complaint):
 
 
 @dataclass
-class Weather:
+class FaultRates:
     """The chance of each fault, at each opportunity."""
 
     loss: float = 0.0
@@ -58,7 +58,7 @@ class World:
         self.now = self.began = 1_800_000_000.0
         # How far each clock is ahead of the true time: a process's by its name, and that of the databases.
         self.skews = Counter()
-        self.weather = Weather()
+        self.fault_rates = FaultRates()
         self.counts = Counter()
         self.fingerprint = 0
         # Set by whatever may have changed the books or a host.
@@ -92,7 +92,7 @@ class World:
         return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
 
     def chance(self, fault):
-        happens = self.random.random() < getattr(self.weather, fault)
+        happens = self.random.random() < getattr(self.fault_rates, fault)
         self.counts[fault] += happens
         return happens
 

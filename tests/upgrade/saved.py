@@ -42,8 +42,8 @@ class Saved:
         try:
             with _Upgraded(world, folder, self, sync) as cloud:
                 simulated = Simulation(cloud)
-                vars(simulated.people).update(self.facts["people"])
-                simulated.always.take_as_given()
+                vars(simulated.users).update(self.facts["people"])
+                simulated.invariants.take_as_given()
                 yield simulated
         finally:
             shutil.rmtree(folder)

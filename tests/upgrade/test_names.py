@@ -9,8 +9,8 @@ from typing import get_args
 
 import pytest
 
-from tests.simulator.people import FLAVORS
 from tests.simulator.simulation import simulation
+from tests.simulator.users import FLAVORS
 from tests.upgrade import release
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
@@ -77,7 +77,7 @@ def test_an_operation_whose_step_a_later_release_renamed_is_upgraded_and_finishe
     with simulation(hosts=2, cells=1, replicas=1) as sim:
         server_id = sim.boot()
         sim.world.loss_plan = lambda message: isinstance(message, Order) and message.action["kind"] == "Receive"
-        sim.people.ask(server_id, kinds.RESIZE, flavor=FLAVORS[1])
+        sim.users.ask(server_id, kinds.RESIZE, flavor=FLAVORS[1])
         sim.cloud.until(lambda: (sim.cloud.operations()[-1].wait or {}).get("then") == "start")
         version = sim.cloud.operations()[-1].version
 

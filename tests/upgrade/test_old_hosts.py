@@ -44,8 +44,8 @@ def test_it_gets_its_orders_once_it_is_upgraded(sim):
     with pytest.MonkeyPatch.context() as patch:
         surveys = make_old(sim, patch)
         assert "awaits its upgrade" in cloud.sites()["host1"].problem
-        assert {sim.at_rest(sim.people.create()).host for _ in range(3)} == {"host2"}
-        assert sim.people.ask(server_id, kinds.STOP)
+        assert {sim.at_rest(sim.users.create()).host for _ in range(3)} == {"host2"}
+        assert sim.users.ask(server_id, kinds.STOP)
         surveys.clear()
         sim.world.run(100)
         assert cloud.host("host1").guests()[server_id]["running"]
@@ -61,14 +61,14 @@ def test_its_silence_is_not_taken_for_death(sim, monkeypatch):
     sim.cloud.broker.cut |= {"host1", "host2"}
     sim.world.run(100)
     assert (sim.cloud.reach("host1"), sim.cloud.reach("host2")) == (Reach.UP, Reach.DOWN)
-    sim.people.set_service(sim.cloud.host("host1"), forced_down=True)
+    sim.users.set_service(sim.cloud.host("host1"), forced_down=True)
     assert sim.cloud.reach("host1") is Reach.DOWN
 
 
 def test_an_operation_that_needs_it_fails_in_time_and_names_the_cause(sim, monkeypatch):
     server_id = sim.boot()
     make_old(sim, monkeypatch)
-    assert sim.people.ask(server_id, kinds.STOP)
+    assert sim.users.ask(server_id, kinds.STOP)
     assert sim.at_rest(server_id, sim.cloud.outage_timeout + 30).vm_state is VmState.ACTIVE
     assert "awaits its upgrade" in str(sim.cloud.operations()[-1].fault)
 
@@ -78,8 +78,8 @@ def test_if_it_dies_it_can_be_forced_down_and_evacuated(sim, monkeypatch):
     make_old(sim, monkeypatch)
     sim.cloud.power_off(host)
     sim.world.run(100)
-    sim.people.set_service(host, forced_down=True)
-    assert sim.people.ask(server_id, kinds.EVACUATE)
-    assert sim.people.ask(doomed, kinds.DELETE)
+    sim.users.set_service(host, forced_down=True)
+    assert sim.users.ask(server_id, kinds.EVACUATE)
+    assert sim.users.ask(doomed, kinds.DELETE)
     assert sim.at_rest(server_id, 3).host == "host2"
     assert sim.at_rest(doomed, 3).vm_state is VmState.DELETED

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulator.test_every_step import VERDICTS
+from tests.conductor.operations.test_every_step import VERDICTS
 from tests.upgrade import release
 from tests.upgrade.saved import Saved, sync_in_mariadb, sync_in_sqlite
 from wharfinger.apidb.schema.records import Result, VmState
@@ -39,17 +39,17 @@ def carry_on(saved, sync):
         if server_id := saved.facts["must_succeed"]:
             pending = {item.id: item.kind for item in cloud.operations() if item.active_for == server_id}
             while sim.at_rest(server_id).vm_state is VmState.RESIZED:
-                sim.people.say(server_id, VERDICTS[next(iter(pending.values()))])
+                sim.users.say(server_id, VERDICTS[next(iter(pending.values()))])
             results = {item.result for item in cloud.operations() if item.id in pending}
             assert results <= {Result.DONE}, cloud.operations()[-1]
         for host in cloud.hosts:
             if host.off:
                 host.switch("off", False)
-            sim.people.set_service(host, forced_down=False, disabled=False)
+            sim.users.set_service(host, forced_down=False, disabled=False)
         # A resize that the release began keeps its source's volume attachments until it is confirmed or reverted.
         for server_id in [item.active_for for item in cloud.operations() if item.kind in VERDICTS and item.active_for]:
             if cloud.server(server_id).volumes and sim.at_rest(server_id, 150).vm_state is VmState.RESIZED:
-                sim.people.say(server_id, kinds.CONFIRM)
+                sim.users.say(server_id, kinds.CONFIRM)
         sim.await_settled(150)
 
 

@@ -29,11 +29,11 @@ def one_guest_runs_at_most(cloud):
     assert not twice, f"Two guests are running, of {twice}."
 
 
-def no_working_host_is_down(cloud, ledger):
+def no_working_host_is_down(cloud, history):
     asked_at = time.monotonic()
-    if listed := ledger.attempt(cloud.admin.compute, "GET", "/os-services?binary=nova-compute"):
+    if listed := history.attempt(cloud.admin.compute, "GET", "/os-services?binary=nova-compute"):
         for name in (service["host"] for service in listed.json()["services"] if service["state"] == "down"):
-            excused = asked_at < ledger.power_back_at.get(name, -math.inf) + RETURN_SECONDS
+            excused = asked_at < history.power_back_at.get(name, -math.inf) + RETURN_SECONDS
             assert excused, f"{name} works, and is shown as down."
 
 
@@ -47,10 +47,10 @@ def all_servers(cloud):
     return servers
 
 
-def at_rest(cloud, ledger):
+def at_rest(cloud, history):
     """The servers, by ID, once nothing is pending and nothing has leaked. A resize may await its verdict."""
     servers = all_servers(cloud)
-    ledger.note_errors(servers.values())
+    history.note_errors(servers.values())
     stuck = {key: task for key, server in servers.items() if (task := server["OS-EXT-STS:task_state"])}
     assert not stuck, f"Servers are stuck: {stuck}"
     states = cloud.host_states()
@@ -141,19 +141,19 @@ def no_daemon_met_an_unexpected_error(cloud):
     assert not found, f"There are tracebacks in {found}."
 
 
-def no_server_is_lost(ledger, servers):
-    lost = ledger.created - ledger.deletes.keys() - servers.keys()
+def no_server_is_lost(history, servers):
+    lost = history.created - history.deletes.keys() - servers.keys()
     assert not lost, f"Servers were lost: {lost}"
-    undead = [key for key in servers if ledger.deletes.get(key)]
+    undead = [key for key in servers if history.deletes.get(key)]
     assert not undead, f"Servers have outlived their deletes: {undead}"
 
 
-def no_crash_caused_an_error(ledger):
+def no_crash_caused_an_error(history):
     """A group may leave no host, and a host may lose its power. Nothing else that happened here is a failure."""
     wrong = {
         key: server["fault"]
-        for key, server in ledger.errors.items()
-        if key not in ledger.powered_off
+        for key, server in history.errors.items()
+        if key not in history.powered_off
         and not (server["name"] == "member" and server["fault"]["message"].startswith("No valid host"))
     }
     assert not wrong, f"Servers went to ERROR: {wrong}"
@@ -172,7 +172,7 @@ def groups_hold(cloud, servers, actions):
             assert max(seats.values(), default=0) <= group["rules"].get("max_server_per_host", 1), f"{group}: {seats}"
 
 
-def data_survives(cloud, ledger, servers, actions):
+def data_survives(cloud, history, servers, actions):
     """Returns how many writes were found."""
     copies, found = defaultdict(list), 0
     for guest in hosts.guests(*cloud.hosts.values()):
@@ -183,7 +183,7 @@ def data_survives(cloud, ledger, servers, actions):
             copies[image["instance_uuid"]].append(data)
     for key in servers:
         renewals = [_moment(action["updated_at"]) for action in actions[key] if action["action"] in NEW_DISKS]
-        for line, written_at in ledger.written[key].items():
+        for line, written_at in history.written[key].items():
             if written_at > max(renewals, default=0):
                 assert copies[key], f"{key} has lost its disk."
                 assert all(line in copy for copy in copies[key]), f"{key} has lost {line!r} from its disk."

@@ -1,4 +1,4 @@
-"""Blows to the control plane, and power cuts to hosts."""
+"""Faults in the control plane, and power cuts to hosts."""
 
 import contextlib
 import functools
@@ -29,9 +29,9 @@ SKEWS = [-3600, -45, 45, 3600]
 STEPS = ["spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "start", "stop"]
 
 
-class Blows:
-    def __init__(self, cloud, ledger, dice):
-        self.cloud, self.ledger, self.dice = cloud, ledger, dice
+class ControlPlaneFaults:
+    def __init__(self, cloud, history, dice):
+        self.cloud, self.history, self.dice = cloud, history, dice
         self.processes = sorted(path.name for path in (cloud.dir / "pids").iterdir())
         self.queues = _queues(cloud)
         self.lasting = 2, LONGEST_FAULT
@@ -40,11 +40,11 @@ class Blows:
         self.backends = {kind: [name for name in self.processes if name.startswith(kind)] for kind in BACKENDS}
         self.clustered = len(self.backends["mariadb"]) > 1
         if self.clustered:
-            # A cluster loses one node at a time, and only to a blow of its own.
+            # A cluster loses one node at a time, and only to a fault of its own.
             self.processes = [name for name in self.processes if not name.startswith((*BACKENDS, "epmd", "haproxy"))]
 
     def run(self, seconds):
-        """The first round, which has each kind of blow, is finished however long that takes."""
+        """The first round, which has each kind of fault, is finished however long that takes."""
         deadline, self.lasting = time.monotonic() + seconds, (2, min(seconds / 8, LONGEST_FAULT))
         first = [
             ("kill", self._some("conductor", "scheduler")),
@@ -66,7 +66,7 @@ class Blows:
             time.sleep(self.dice.uniform(2, 6))
             if self.clustered and any(name.startswith(BACKENDS) for name in victims):
                 self.await_backends()
-            # However fast the cloud is, the blow finds some steps unfinished.
+            # However fast the cloud is, the fault finds some steps unfinished.
             with contextlib.ExitStack() as held:
                 for step in self.dice.sample(STEPS, 4):
                     held.enter_context(self.dice.choice([*self.cloud.hosts.values()]).switched(f"hold/{step}"))
@@ -91,7 +91,7 @@ class Blows:
         def are_back():
             if all(map(self._is_back, itertools.chain(*self.backends.values()))):
                 return True
-            self.ledger.last_fault_at = time.monotonic()
+            self.history.last_fault_at = time.monotonic()
             return False
 
         until(are_back, START_TIMEOUT, interval=0.2)
@@ -101,7 +101,7 @@ class Blows:
             with contextlib.suppress(pymysql.MySQLError), self._administrator(name) as cursor:
                 cursor.execute("SHOW STATUS LIKE 'wsrep_local%'")
                 status = dict(cursor.fetchall())
-                self.ledger.commits[name] = max(self.ledger.commits[name], int(status.get("wsrep_local_commits", 0)))
+                self.history.commits[name] = max(self.history.commits[name], int(status.get("wsrep_local_commits", 0)))
                 return status.get("wsrep_local_state_comment") == "Synced"
             return False
         with socket.socket() as probe:
@@ -118,7 +118,7 @@ class Blows:
 
     def _draw(self):
         dice, kind = self.dice, self.dice.choice(["conductor", "scheduler", "api", "cell", "host"])
-        blows = [
+        faults = [
             (8, "kill", dice.sample(self.processes, dice.randint(1, 4))),
             (4, "kill", [name for name in self.processes if name.startswith(kind)]),
             (2 + 2 * self.clustered, "kill", self._node("mariadb")),
@@ -133,12 +133,12 @@ class Blows:
             (2, "skew", self._some(kind)),
             (0.5, "large servers", self.large_images),
         ]
-        return dice.choices(blows, [weight for weight, *_ in blows])[0][1:]
+        return dice.choices(faults, [weight for weight, *_ in faults])[0][1:]
 
     def _kill(self, kind, names):
         for name in names:
             self.cloud.kill(name)
-            self.ledger.note_fault(f"{kind} {name.split('-')[0] if name.startswith(BACKENDS) else 'daemon'}", name)
+            self.history.note_fault(f"{kind} {name.split('-')[0] if name.startswith(BACKENDS) else 'daemon'}", name)
 
     def _hang(self, kind, names):
         with self.cloud.paused(*names):
@@ -162,24 +162,24 @@ class Blows:
             self._last(kind, names)
 
     def _last(self, kind, names):
-        self.ledger.note_fault(kind, names)
+        self.history.note_fault(kind, names)
         time.sleep(self.dice.uniform(*self.lasting))
-        self.ledger.last_fault_at = time.monotonic()
-        self.ledger.note(f"{kind} has ended")
+        self.history.last_fault_at = time.monotonic()
+        self.history.note(f"{kind} has ended")
 
     def _skew(self, kind, names):
         """The clocks stay wrong to the end, unless they jump again."""
         for name in names:
             machines.set_skew(name, seconds := self.dice.choice(SKEWS))
-            self.ledger.note_fault(kind, f"{name} by {seconds} s")
+            self.history.note_fault(kind, f"{name} by {seconds} s")
 
     def _boot_large_servers(self, kind, image_ids):
         admin = self.cloud.admin
         for image_id in image_ids:
             body = admin.server_body(imageRef=image_id, min_count=10)
-            if response := self.ledger.attempt(admin.compute, "POST", "/servers", body):
-                self.ledger.created.add(response.json()["server"]["id"])
-        self.ledger.note_fault(kind)
+            if response := self.history.attempt(admin.compute, "POST", "/servers", body):
+                self.history.created.add(response.json()["server"]["id"])
+        self.history.note_fault(kind)
 
     def _delete_exchanges(self, kind, accounts):
         def deleted(account):
@@ -190,7 +190,7 @@ class Blows:
 
         for account in accounts:
             until(functools.partial(deleted, account), START_TIMEOUT, 0.5)
-            self.ledger.note_fault(kind, account)
+            self.history.note_fault(kind, account)
 
     def _broker(self, account):
         whole = urlsplit(self.cloud.config(account)["DEFAULT"]["transport_url"])
@@ -200,7 +200,7 @@ class Blows:
     def _wipe(self, kind, queues):
         for account, names in queues.items():
             until(lambda account=account, names=names: self._wipe_bus(kind, account, names), START_TIMEOUT, 0.5)
-        self.ledger.note_fault(f"{kind} queues")
+        self.history.note_fault(f"{kind} queues")
 
     def _wipe_bus(self, kind, account, names):
         """False until a broker that was killed is back, and has some of these queues again."""
@@ -216,7 +216,7 @@ class Blows:
                         (channel.queue_purge if kind == "purge" else channel.queue_delete)(name)
                         wiped.append(name)
         if wiped:
-            self.ledger.note(f"{kind} on {broker.virtual_host}: {wiped}")
+            self.history.note(f"{kind} on {broker.virtual_host}: {wiped}")
         return bool(wiped)
 
 
@@ -249,8 +249,8 @@ def _services(cloud):
 class PowerCuts:
     """A host loses power. The operator forces it down, evacuates most of its servers, and later brings it back."""
 
-    def __init__(self, cloud, ledger, dice):
-        self.cloud, self.ledger, self.dice = cloud, ledger, dice
+    def __init__(self, cloud, history, dice):
+        self.cloud, self.history, self.dice = cloud, history, dice
         self.service_ids = {service["host"]: service["id"] for service in _services(cloud)}
         self.provider_ids = cloud.providers()
 
@@ -262,9 +262,9 @@ class PowerCuts:
 
     def _cut(self, host, ended):
         admin, service = self.cloud.admin, f"/os-services/{self.service_ids[host.name]}"
-        self.ledger.power_back_at[host.name] = math.inf
+        self.history.power_back_at[host.name] = math.inf
         with host.switched("off"):
-            self.ledger.note_fault("power cut", host.name)
+            self.history.note_fault("power cut", host.name)
             self._note_lodgers(host)
             until(lambda: not hosts.running(host))
             self._insist(admin.compute, "PUT", service, {"forced_down": True})
@@ -273,7 +273,7 @@ class PowerCuts:
                 if self.dice.random() < 0.8:
                     # From 2.95 on, a server arrives stopped.
                     path, version = f"/servers/{server['id']}/action", self.dice.choice(["2.94", "2.95"])
-                    self.ledger.attempt(admin.compute, "POST", path, {"evacuate": {}}, version=version)
+                    self.history.attempt(admin.compute, "POST", path, {"evacuate": {}}, version=version)
             # An evacuation that has not begun when its host returns is called off.
             patience = time.monotonic() + self.dice.choice([5, 30, 30])
             while not ended.wait(1) and time.monotonic() < patience and self._is_evacuating():
@@ -282,8 +282,8 @@ class PowerCuts:
             # Forced-down is the operator's word that nothing runs there, so it is taken back first.
             self._insist(admin.compute, "PUT", service, {"forced_down": False})
             self._note_lodgers(host)
-        self.ledger.last_fault_at = self.ledger.power_back_at[host.name] = time.monotonic()
-        self.ledger.note(f"{host.name} has power again")
+        self.history.last_fault_at = self.history.power_back_at[host.name] = time.monotonic()
+        self.history.note(f"{host.name} has power again")
 
     def _is_evacuating(self):
         moves = self._insist(self.cloud.admin.compute, "GET", "/os-migrations?migration_type=evacuation")["migrations"]
@@ -291,8 +291,8 @@ class PowerCuts:
 
     def _note_lodgers(self, host):
         path = f"/resource_providers/{self.provider_ids[host.name]}/allocations"
-        self.ledger.powered_off.update(host.guests())
-        self.ledger.powered_off.update(self._insist(self.cloud.admin.placement, "GET", path)["allocations"])
+        self.history.powered_off.update(host.guests())
+        self.history.powered_off.update(self._insist(self.cloud.admin.placement, "GET", path)["allocations"])
 
     def _insist(self, *request):
-        return until(lambda: self.ledger.attempt(*request), interval=0.3).json()
+        return until(lambda: self.history.attempt(*request), interval=0.3).json()

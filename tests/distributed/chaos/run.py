@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import Cloud, until
 from harness.cloud import NO_QUOTAS
 from tests.distributed.chaos import checks, machines
-from tests.distributed.chaos.faults import Blows, PowerCuts
-from tests.distributed.chaos.ledger import NO_ANSWER, Ledger
-from tests.distributed.chaos.work import FLAVORS, Work
+from tests.distributed.chaos.faults import ControlPlaneFaults, PowerCuts
+from tests.distributed.chaos.history import NO_ANSWER, History
+from tests.distributed.chaos.workload import FLAVORS, Workload
 from tests.distributed.clusters import ClusteredCloud
 
 LAYOUT = ("--distributed", "--replicas", 2, "--cells", 2, "--hosts", 4)
@@ -30,27 +30,27 @@ CONFIG = f"{NO_QUOTAS}server_group_members = -1\n[DEFAULT]\nservice_down_time = 
 def run(folder, seed, seconds, config="", clusters=False):
     """Raises AssertionError if the promise is broken. The cloud's files and a diary stay in `folder`."""
     print(f"Seed {seed}, {seconds} s of faults, logs in {folder}", flush=True)
-    ledger = Ledger()
+    history = History()
     try:
         with (
             machines.own_clocks(folder / "machines"),
             (ClusteredCloud if clusters else Cloud)(folder / "cloud", *LAYOUT, config=f"{CONFIG}{config}") as cloud,
         ):
-            _rage(cloud, ledger, seed, seconds)
-            print(f"Faults: {_tally(ledger.faults)}", flush=True)
+            _rage(cloud, history, seed, seconds)
+            print(f"Faults: {_tally(history.faults)}", flush=True)
             if clusters:
-                print(f"Commits on each Galera node: {_tally(ledger.commits)}", flush=True)
-                assert all(ledger.commits.values()), "A node had no writer."
-            _judge(cloud, ledger, _settle(cloud, ledger), seconds)
-            _clear_away(cloud, ledger)
+                print(f"Commits on each Galera node: {_tally(history.commits)}", flush=True)
+                assert all(history.commits.values()), "A node had no writer."
+            _judge(cloud, history, _settle(cloud, history), seconds)
+            _clear_away(cloud, history)
     except BaseException as failure:
         failure.add_note(f"The seed was {seed}. The logs are in {folder}/cloud/logs, and what was done in diary.txt.")
         raise
     finally:
-        (folder / "diary.txt").write_text("".join(f"{line}\n" for line in ledger.diary))
+        (folder / "diary.txt").write_text("".join(f"{line}\n" for line in history.diary))
 
 
-def _rage(cloud, ledger, seed, seconds):
+def _rage(cloud, history, seed, seconds):
     def dice(name):
         return random.Random(f"{seed} {name}")
 
@@ -60,50 +60,50 @@ def _rage(cloud, ledger, seed, seconds):
 
     def watch_hosts(ended):
         while not ended.wait(1):
-            checks.no_working_host_is_down(cloud, ledger)
+            checks.no_working_host_is_down(cloud, history)
 
     for flavor in FLAVORS:
         cloud.admin.compute.post("/flavors", {"flavor": flavor}, expect=200)
-    blows, cuts = Blows(cloud, ledger, dice("blows")), PowerCuts(cloud, ledger, dice("cuts"))
-    jobs = [watch, watch_hosts, cuts.run, *(Work(cloud, ledger, dice(number)).run for number in range(CLIENTS))]
+    injector, cuts = ControlPlaneFaults(cloud, history, dice("faults")), PowerCuts(cloud, history, dice("cuts"))
+    jobs = [watch, watch_hosts, cuts.run, *(Workload(cloud, history, dice(number)).run for number in range(CLIENTS))]
     ended = threading.Event()
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = [pool.submit(job, ended) for job in jobs]
         try:
-            blows.run(seconds)
+            injector.run(seconds)
         finally:
             ended.set()
     for job in running:
         job.result()
-    blows.await_backends()
+    injector.await_backends()
 
 
-def _settle(cloud, ledger):
+def _settle(cloud, history):
     def at_rest():
         with contextlib.suppress(*NO_ANSWER):
-            return [checks.at_rest(cloud, ledger)]
+            return [checks.at_rest(cloud, history)]
 
     # Waiting on past the limit tells what is slow from what is stuck.
     (servers,) = until(at_rest, 3 * SETTLE_SECONDS, interval=0.5)
-    took = time.monotonic() - ledger.last_fault_at
+    took = time.monotonic() - history.last_fault_at
     print(f"Settled {took:.1f} s after the last fault, with {len(servers)} servers.", flush=True)
     assert took <= SETTLE_SECONDS, f"Settling took {took:.0f} s."
     return servers
 
 
-def _judge(cloud, ledger, servers, seconds):
-    actions = checks.histories(cloud, ledger.created | ledger.deletes.keys() | servers.keys())
-    everything = [action for history in actions.values() for action in history]
+def _judge(cloud, history, servers, seconds):
+    actions = checks.histories(cloud, history.created | history.deletes.keys() | servers.keys())
+    everything = [action for listed in actions.values() for action in listed]
     done = Counter(action["action"] for action in everything if not action["message"])
     print(f"Operations that succeeded: {_tally(done)}")
     print(f"Those that did not: {_tally(checks.causes_of_failures(cloud, everything))}")
     moves = Counter(move["status"] for move in checks.migrations(cloud))
     print(f"Moves: {_tally(moves)}")
-    checks.no_server_is_lost(ledger, servers)
-    checks.no_crash_caused_an_error(ledger)
+    checks.no_server_is_lost(history, servers)
+    checks.no_crash_caused_an_error(history)
     checks.no_daemon_met_an_unexpected_error(cloud)
     checks.groups_hold(cloud, servers, actions)
-    found = checks.data_survives(cloud, ledger, servers, actions)
+    found = checks.data_survives(cloud, history, servers, actions)
     print(f"Writes found on the servers' disks: {found}", flush=True)
     minutes = max(seconds / 60, 1)
     assert done.total() >= FEWEST_OPERATIONS * minutes, "Too few operations succeeded."
@@ -111,11 +111,11 @@ def _judge(cloud, ledger, servers, seconds):
     assert found, "No write to a disk was checked."
 
 
-def _clear_away(cloud, ledger):
+def _clear_away(cloud, history):
     """Every host still obeys, and nothing is left that the APIs do not show."""
     cloud.admin.delete(*checks.all_servers(cloud))
     cloud.assert_books_balance()
-    until(lambda: checks.at_rest(cloud, ledger) == {})
+    until(lambda: checks.at_rest(cloud, history) == {})
 
 
 def _tally(counts):

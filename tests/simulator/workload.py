@@ -1,0 +1,98 @@
+"""Random requests, of every kind, most of which the server's state allows."""
+
+import functools
+
+from tests.simulator.users import FLAVORS
+from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers import kinds
+from wharfinger.common.model import Image
+
+POPULATION = 16
+KINDS = [
+    *(kind for kind in vars(kinds).values() if isinstance(kind, kinds.Kind) and not kind.preempts),
+    *[kinds.RESIZE, kinds.MIGRATE, kinds.LIVE_MIGRATE] * 3,
+]
+KINDS.remove(kinds.BUILD)
+KINDS.remove(kinds.SOFT_DELETE)
+INTERRUPTIONS = [kinds.DELETE, kinds.DELETE, kinds.SOFT_DELETE]
+VOLUMES = [[], [], [], [], ["brought"], ["root brought"], ["root made doomed", "brought doomed"], ["made doomed"]]
+VOLUMES += [[], ["root brought agent"], ["root brought quiesce", "brought"]]
+GROUPS = [("affinity", None), ("anti-affinity", None), ("anti-affinity", 2), ("soft-affinity", None)]
+
+
+class Workload:
+    def __init__(self, simulation, *, hosts_fail):
+        self.simulation, self.cloud, self.users = simulation, simulation.cloud, simulation.users
+        self.world, self.random = simulation.world, simulation.world.random
+        self.hosts_fail = hosts_fail
+        for policy, max_per_host in GROUPS:
+            self.users.create_group(policy, max_per_host)
+
+    def do(self):
+        users, random = self.users, self.random
+        alive = [server_id for server_id in users.servers if server_id not in users.deleted]
+        if random.random() * POPULATION >= len(alive) - POPULATION / 2:
+            self._create()
+            return
+        # Mostly one that is free to be asked.
+        for server in map(self.cloud.server, random.sample(alive, 4)):
+            if not server.task_state:
+                break
+        self.simulation.write_to_disk(server.id)
+        if server.deleted_at or (server.vm_state is VmState.ERROR and not server.claim_id) or random.random() < 0.04:
+            users.ask(server.id, kinds.DELETE)
+            users.deleted.add(server.id)
+        elif server.vm_state is VmState.RESIZED and random.random() < 0.9:
+            users.say(server.id, random.choice([kinds.CONFIRM, kinds.REVERT]))
+        elif random.random() < 0.02:
+            self._do_something_rare(server)
+        elif allowed := [kind for kind in KINDS if server.vm_state in kind.allowed_in]:
+            self._ask(server, random.choice(allowed))
+
+    def evacuate(self, host):
+        for server in self.cloud.servers().values():
+            if server.host == host.name and self.random.random() < 0.8:
+                self._ask(server, kinds.EVACUATE)
+
+    def _create(self):
+        random = self.random
+        group_id = random.choice(list(self.users.groups)) if random.random() < 0.35 else None
+        requests, servers_in_each = random.choice([(1, 1)] * 4 + [(3, 1), (1, 3)])
+        for _ in range(requests):
+            ports = {"new_ports": random.choice([0, 0, 1, 2]), "bring_port": random.random() < 0.1}
+            wishes = {"group_id": group_id, "volumes": random.choice(VOLUMES), **ports}
+            for server_id in self.users.create_several(servers_in_each, random.choice(FLAVORS), **wishes):
+                self._interrupt_at_times(server_id)
+
+    def _ask(self, server, kind):
+        random, options = self.random, {}
+        if kind is kinds.RESIZE:
+            options["flavor"] = random.choice([flavor for flavor in FLAVORS if flavor != server.flavor])
+        elif kind is kinds.REBUILD:
+            options["image"] = server.image if server.image.on_volume else Image(id=random.choice("xy"))
+        elif kind is kinds.EVACUATE:
+            options["arrive_stopped"] = random.random() < 0.3
+        if (kind.move or kind is kinds.UNSHELVE) and kind is not kinds.RESIZE and random.random() < 0.15:
+            options |= {"host": random.choice(self.cloud.hosts).name, "forced": random.random() < 0.5}
+        if not self.users.ask(server.id, kind, **options):
+            return
+        self._interrupt_at_times(server.id)
+        self._soon(self.simulation.write_to_disk, server.id)
+        if kind.operation in kinds.DEVICE_CHANGES and random.random() < 0.4:
+            self._soon(self.users.ask, server.id, random.choice(list(kinds.DEVICE_CHANGES.values())))
+        if kind is kinds.LIVE_MIGRATE and random.random() < 0.4:
+            self._soon(self.users.say, server.id, random.choice([kinds.ABORT, kinds.FORCE_COMPLETE]))
+
+    def _do_something_rare(self, server):
+        if group := self.users.groups.get(server.group_id):
+            self.users.delete_group(server.group_id)
+            self.users.create_group(group["policy"], group["max_per_host"])
+        elif self.hosts_fail:
+            self.users.reset_state(server.id, self.random.choice([VmState.ACTIVE, VmState.ERROR]))
+
+    def _interrupt_at_times(self, server_id):
+        if self.random.random() < 0.12:
+            self._soon(self.users.ask, server_id, self.random.choice(INTERRUPTIONS))
+
+    def _soon(self, action, *arguments):
+        self.world.after(self.random.uniform(0, 0.6), functools.partial(action, *arguments))

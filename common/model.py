@@ -13,6 +13,7 @@ LARGEST_AMOUNT = 2**31 - 1
 # A guest that ignores the power button holds up a drain of its host for this long.
 LONGEST_SHUTDOWN_SECONDS = 3600
 LONGEST_PROBLEM = 255
+MAX_HARDWARE_RECORD_BYTES = 16 * 1024
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
@@ -192,6 +193,18 @@ class Keypair(Value, frozen=True, kw_only=True):
     type: str = "ssh"
 
 
+class HardwareRecord(Value, frozen=True, kw_only=True):
+    """A driver's description of a guest's virtual hardware, from which another host can build the same machine.
+
+    Only drivers interpret it. It contains no secrets.
+    """
+
+    # The kind of driver that wrote `data`, and the version of that driver's format.
+    driver: Name
+    version: Amount
+    data: Annotated[bytes, msgspec.Meta(max_length=MAX_HARDWARE_RECORD_BYTES)]
+
+
 class GuestSpec(Value, frozen=True, kw_only=True):
     """Everything that a host needs to create a guest, since a host cannot look anything up."""
 
@@ -220,6 +233,8 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     reservation_id: str = ""
     # Its network is not ready, so a new guest should be left paused, with its ports plugged, until `power_on`.
     start_paused: bool = False
+    # What the server's last host reported. It may be from another driver, or for another flavor or image.
+    hardware: HardwareRecord | None = None
 
     def __repr__(self) -> str:
         # User data and the password must not reach a log by way of an enclosing value.

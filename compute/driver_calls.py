@@ -9,7 +9,7 @@ import msgspec
 
 from wharfinger.common import actions
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.model import Node, Offer, Power
+from wharfinger.common.model import HardwareRecord, Node, Offer, Power
 from wharfinger.common.protocol.messages import Order, Outcome
 from wharfinger.drivers.base import (
     Driver,
@@ -34,6 +34,7 @@ class OrderResult:
     power: Power = Power.ABSENT
     error: str = ""
     offer: Offer = field(default_factory=Offer)
+    hardware: HardwareRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,18 @@ def execute_order(driver: Driver, order: Order, urge: Callable[[], actions.Urge]
         LOG.exception("%s: the driver cannot determine the guest's state.", subject)
         return OrderResult(order, None)
     LOG.log(logging.WARNING if error else logging.INFO, "%s: %s. %s", subject, outcome, error)
-    return OrderResult(order, outcome, power, error[:MAX_ERROR_LENGTH], offer or Offer())
+    hardware = None if outcome is Outcome.GONE else _hardware_record(driver, guest, subject)
+    return OrderResult(order, outcome, power, error[:MAX_ERROR_LENGTH], offer or Offer(), hardware)
+
+
+def _hardware_record(driver: Driver, guest: GuestRef, subject: str) -> HardwareRecord | None:
+    """The order's answer matters more than the record, and a report with an invalid record could not be read."""
+    try:
+        record = driver.hardware_record(guest)
+        return record and msgspec.convert(msgspec.to_builtins(record), HardwareRecord)
+    except Exception as error:  # noqa: BLE001 - a plugin can raise anything
+        LOG.warning("%s: the driver has no valid record of the guest's hardware: %r", subject, error)
+        return None
 
 
 def _attempt(

@@ -117,6 +117,7 @@ class OrderQueue:
             power=result.power,
             error=result.error,
             offer=result.offer,
+            hardware=result.hardware,
             node_id=order.node_id,
             request_id=order.request_id,
         )

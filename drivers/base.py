@@ -21,7 +21,7 @@ from oslo_config import cfg
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
-from wharfinger.common.model import GuestSpec, Image, Inventory, Node, Offer, Power, Vif, Volume
+from wharfinger.common.model import GuestSpec, HardwareRecord, Image, Inventory, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
 
 LONGEST_FREEZE_SECONDS = 180
@@ -188,6 +188,14 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
         """Ask the guest to shut down, and force it off if it still runs after `grace_seconds`."""
+
+    def hardware_record(self, guest: GuestRef) -> HardwareRecord | None:
+        """Return a description of the guest's virtual hardware, or None. Called after each order.
+
+        The conductor stores it, and passes it in `GuestSpec.hardware` whenever a guest of this server is created again.
+        A driver that receives one must validate it, because it comes from another host.
+        """
+        return None
 
     def power_on_paused(self, guest: GuestRef) -> None:
         """Boot the guest with its ports plugged, and keep it paused until `power_on`. By default it runs at once."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from wharfinger.common.model import Flavor, GuestSpec, Image, Keypair, Offer, Power, Value, Vif
+from wharfinger.common.model import Flavor, GuestSpec, HardwareRecord, Image, Keypair, Offer, Power, Value, Vif
 from wharfinger.common.protocol.messages import Outcome, Purpose
 
 
@@ -138,6 +138,8 @@ class Server(msgspec.Struct, kw_only=True):
     host: str | None = None
     node: str | None = None
     zone: str | None = None
+    # Set only while the server is offloaded. Otherwise its current claim has the record, which lists then do not read.
+    hardware: HardwareRecord | None = None
     planned: Planned | None = None
     # The VM state and task state in the last `instance.update` notification.
     announced: tuple[VmState, str | None] | None = None
@@ -321,6 +323,8 @@ class Claim(msgspec.Struct, kw_only=True):
     releasing: bool = False
     # The attachments that the guest may have. None of them is freed while it is listed here.
     devices: tuple[str, ...] = ()
+    # The last record that the host has reported.
+    hardware: HardwareRecord | None = None
 
     # 0 until the first order.
     epoch: int = 0

@@ -22,7 +22,7 @@ from wharfinger.common.db.schema import (
     required,
     table,
 )
-from wharfinger.common.model import Flavor, Image, Node, Offer, Power, Vif
+from wharfinger.common.model import Flavor, HardwareRecord, Image, Node, Offer, Power, Vif
 from wharfinger.common.protocol.messages import Outcome, Purpose
 
 metadata = new_metadata()
@@ -178,6 +178,7 @@ servers = table(
     optional("host", NAME, index=True),
     optional("node", NAME),
     optional("zone", NAME),
+    optional("hardware", Json(HardwareRecord)),
     optional("planned", Json(records.Planned)),
     optional("announced", Json(tuple[records.VmState, str | None])),
     required("created_at", TIME),
@@ -253,6 +254,7 @@ claims = table(
     required("created_at", TIME),
     required("releasing", sa.Boolean),
     required("devices", Json(tuple[str, ...])),
+    optional("hardware", Json(HardwareRecord)),
     required("epoch", sa.Integer),
     optional("action", EncryptedJson(dict[str, Any])),
     required("request_id", NAME),

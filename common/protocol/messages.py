@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from wharfinger.common.consoles import ConsoleGrant, GatewayAddress
-from wharfinger.common.model import Amount, Flavor, HostDescription, Id, Image, Offer, Power, Value
+from wharfinger.common.model import Amount, Flavor, HardwareRecord, HostDescription, Id, Image, Offer, Power, Value
 from wharfinger.common.protocol.host_calls import CacheImage, CacheStatus, GetUptime, Precache, Uptime
 from wharfinger.common.protocol.operator_calls import (
     Audit,
@@ -219,6 +219,7 @@ class Report(Versioned, frozen=True, kw_only=True, tag="Report"):
     lost_power: bool = False
     # For the driver at the other end of a move.
     offer: Offer = Offer()
+    hardware: HardwareRecord | None = None
     node_id: Id | None = None
     # The guest is gone, but its node is unavailable when this is sent. The claim stays until the API database also
     # shows the node as unavailable.

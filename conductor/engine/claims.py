@@ -203,6 +203,7 @@ def _is_resolved(state: ServerState, claim: Claim) -> bool:
 def _record_report(state: ServerState, claim: Claim, report: Report) -> None:
     claim.reported_epoch, claim.serial = report.rank
     claim.power, claim.lost_power = report.power, report.lost_power
+    claim.hardware = report.hardware or claim.hardware
     if report.epoch >= claim.starting_epoch:
         claim.starting_epoch = 0
     if report.epoch > claim.epoch:

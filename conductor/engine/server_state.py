@@ -8,6 +8,7 @@ from wharfinger.apidb.hosts.nodes import Reach, Site
 from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Migration, Operation, Server, VmState
 from wharfinger.apidb.servers.notifications import Notification
 from wharfinger.apidb.servers.reservations import Reservation
+from wharfinger.common.model import HardwareRecord
 from wharfinger.conductor.engine.events import Outbox
 from wharfinger.conductor.settings import Settings
 
@@ -70,6 +71,11 @@ class ServerState:
     def home(self) -> Claim | None:
         """The server's current claim."""
         return self.claim(self.server.claim_id)
+
+    @property
+    def hardware(self) -> HardwareRecord | None:
+        """The server's hardware record. A move's destination does not change it until the server is there."""
+        return home.hardware if (home := self.home) else self.server.hardware
 
     @property
     def destination(self) -> Claim | None:

@@ -90,6 +90,7 @@ class StepContext(Generic[S]):
             volumes=plugged.volumes,
             volume_tags=devices.volume_tags(self.state),
             admin_password=password,
+            hardware=self.state.hardware,
             availability_zone=self.state.zone(self.state.site(claim)),
         )
 
@@ -119,7 +120,7 @@ class StepContext(Generic[S]):
 
     def make_current(self, claim: Claim, flavor: Flavor | None = None) -> None:
         """Make this the server's current claim, show its host, and bind the ports there."""
-        self.server.claim_id = claim.id
+        self.server.claim_id, self.server.hardware = claim.id, None
         if flavor:
             self.server.flavor, self.server.flavor_id = flavor, flavor.id
         self.server.note_size(self.now)

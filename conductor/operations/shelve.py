@@ -83,6 +83,7 @@ def verify_before_offload(ctx: StepContext[Shelve]) -> Then:
 @SHELVE.step("offload")
 def offload(ctx: StepContext[Shelve]) -> Then:
     ctx.set_task_state("shelving_offloading")
+    ctx.server.hardware = ctx.state.hardware
     ctx.release_all_claims()
     ctx.bind_ports_to(None)
     return ctx.await_cleanup(then=succeed, persistent=True)

@@ -10,7 +10,7 @@ from wharfinger.api.field_types import TEXT
 from wharfinger.api.validation import Choice, Field, Integer
 from wharfinger.apidb import paging
 from wharfinger.apidb.paging import Column, Condition, Criterion, SortKey
-from wharfinger.common.db.rows import R, Records
+from wharfinger.common.db.rows import R, Reader
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
 
@@ -31,7 +31,7 @@ class Paging:
     def read(
         self,
         call: Call,
-        records: Records[R],
+        records: Reader[R],
         criteria: Sequence[Criterion],
         order: Sequence[SortKey],
         find_marker: Callable[[str], Condition],

@@ -12,8 +12,8 @@ from wharfinger.api.errors import not_found
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers.devices import Devices, NoSuchDevice, is_being_freed
 from wharfinger.apidb.servers.kinds import Kind
-from wharfinger.apidb.servers.queries import edit_server
-from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer, Options, Unsupported, WrongState
+from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer, Unsupported, WrongState, edit_server
+from wharfinger.apidb.servers.server_records import Options
 from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from wharfinger.apidb.drain.drains import drains
 from wharfinger.apidb.hosts.inconsistencies import Kind
 from wharfinger.apidb.paging import Column, Condition
+from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import attachments, claims, doubts, migrations, operations, servers
 from wharfinger.apidb.servers.passwords import passwords
-from wharfinger.apidb.servers.requests import lock_servers
 from wharfinger.apidb.servers.usage import archive_usage, past_usage
 
 BATCH = 100

@@ -19,6 +19,7 @@ from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
 from wharfinger.apidb.schema.records import Claim, Operation, Server
 from wharfinger.common import abilities
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import ID, new_metadata, optional, required, table
 from wharfinger.common.model import Flavor, Image, Inventory
 from wharfinger.common.protocol.messages import HostRequest, Proposal
@@ -116,8 +117,10 @@ class Estate:
         """As the API does."""
 
         def work(connection: sa.Connection) -> None:
-            tables.SERVERS.insert(connection, [_server(one.server_id, one.flavor, one.group_id) for one in requests])
-            tables.OPERATIONS.insert(connection, [_build(one.server_id) for one in requests])
+            Records(tables.servers, Server).insert(
+                connection, [_server(one.server_id, one.flavor, one.group_id) for one in requests]
+            )
+            Records(tables.operations, Operation).insert(connection, [_build(one.server_id) for one in requests])
 
         self._database.write(work)
 
@@ -134,7 +137,9 @@ class Estate:
                 if not ledger.take(Consumer(request.server_id, **OWNER), node_id, request.resources):
                     raise WrongProposal(f"{self.hosts[node_id].name} has no room for {request.resources}.")
             ledger.write()
-            tables.CLAIMS.insert(connection, [_claim(one.server_id, node, one.resources) for one, node in taken])
+            Records(tables.claims, Claim).insert(
+                connection, [_claim(one.server_id, node, one.resources) for one, node in taken]
+            )
 
         self._database.write(work)
 

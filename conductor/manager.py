@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts import removal
 from wharfinger.apidb.hosts.cells import load_transport_urls
 from wharfinger.apidb.schema.records import Operation
-from wharfinger.apidb.schema.tables import servers
+from wharfinger.apidb.schema.server_locks import postpone_servers
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.bus.interface import Bus, OpenBus
 from wharfinger.common.concurrency.actor import Every, Runtime, of_type, run_batch_or_each
@@ -175,5 +175,4 @@ class Conductor:
     def _postpone(self, server_ids: list[str]) -> None:
         """Keep servers that cannot be processed from filling every sweep."""
         now = self._runtime.now()
-        overdue = servers.update().where(servers.c.id.in_(server_ids), servers.c.due_at <= now)
-        self._database.write(lambda connection: connection.execute(overdue.values(due_at=now + AFTER_ERROR_SECONDS)))
+        self._database.write(lambda db: postpone_servers(db, server_ids, now, now + AFTER_ERROR_SECONDS))

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts.nodes import update_host, wake_waiting_servers
+from wharfinger.apidb.hosts.nodes import update_host
+from wharfinger.apidb.schema.server_locks import wake_servers
 from wharfinger.apidb.schema.tables import claims, doubts, hosts, migrations, restores
 from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import chunks
@@ -140,8 +141,7 @@ def _lock_host(connection: sa.Connection, host_id: str) -> None:
 def _update_quarantine(connection: sa.Connection, host_id: str, freed_server_ids: Collection[str], now: float) -> None:
     in_doubt = any(not item.settled for item in load_inconsistencies(connection, "host_id", [host_id]))
     update_host(connection, host_id, now, in_doubt=in_doubt)
-    for some in chunks(freed_server_ids):
-        wake_waiting_servers(connection, some, now)
+    wake_servers(connection, freed_server_ids, now, only_waiting=True)
 
 
 def record_and_log(

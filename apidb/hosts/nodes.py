@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.tables import cells, claims, hosts, nodes, servers
+from wharfinger.apidb.schema.server_locks import wake_servers
+from wharfinger.apidb.schema.tables import cells, claims, hosts, nodes
 from wharfinger.common.db.rows import chunks, update_many
 from wharfinger.common.protocol.versioning import INCOMPATIBLE_RELEASES
 from wharfinger.placement import compute_nodes
@@ -138,17 +139,4 @@ def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, A
     deciding = {"up", "boot_id", "forced_down", "in_doubt", "problem"}
     if awaited := [key for key, values in changes.items() if values.keys() & deciding]:
         on_hosts = sa.select(claims.c.server_id).where(claims.c.host_id.in_(awaited))
-        wake_waiting_servers(connection, connection.scalars(on_hosts).all(), now)
-
-
-def wake_waiting_servers(connection: sa.Connection, server_ids: Collection[str], now: float) -> None:
-    """Make a conductor process these servers immediately, if they are waiting for something."""
-    # Servers that are already due are written too: a conductor may be about to postpone them, based on older data.
-    for ids in chunks(sorted(server_ids)):
-        waiting = servers.update().where(servers.c.due_at.is_not(None), servers.c.id.in_(ids))
-        connection.execute(waiting.values(due_at=due_by(now), revision=servers.c.revision + 1))
-
-
-def due_by(now: float) -> sa.ColumnElement[float]:
-    """The new value of `due_at`. As in `Server.make_due`, an earlier time is kept."""
-    return sa.case((servers.c.due_at < now, servers.c.due_at), else_=now)
+        wake_servers(connection, connection.scalars(on_hosts).all(), now, only_waiting=True)

@@ -7,10 +7,10 @@ is deleted.
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import enrolments, node_takeover
-from wharfinger.apidb.hosts.nodes import due_by, update_host
-from wharfinger.apidb.schema.tables import claims, hosts, nodes, removed_hosts, servers
+from wharfinger.apidb.hosts.nodes import update_host
+from wharfinger.apidb.schema.server_locks import wake_servers
+from wharfinger.apidb.schema.tables import claims, hosts, nodes, removed_hosts
 from wharfinger.common.db.locks import lock_rows
-from wharfinger.common.db.rows import chunks
 from wharfinger.placement import compute_nodes
 
 
@@ -25,9 +25,7 @@ def begin_removal(connection: sa.Connection, host_id: str, now: float) -> None:
     if server_id := connection.scalar(on_host.where(claims.c.releasing == sa.false()).limit(1)):
         raise HostInUse(server_id)
     # Given a subquery, MariaDB's UPDATE would read every server.
-    for ids in chunks(connection.scalars(on_host)):
-        waking = servers.update().where(servers.c.id.in_(ids))
-        connection.execute(waking.values(due_at=due_by(now), revision=servers.c.revision + 1))
+    wake_servers(connection, connection.scalars(on_host).all(), now)
     finish_removal(connection, host_id)
 
 

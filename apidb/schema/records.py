@@ -255,10 +255,6 @@ class Operation(msgspec.Struct, kw_only=True):
     # For operators to read. Nothing depends on it.
     history: tuple[HistoryEntry, ...] = ()
 
-    def end(self, result: Result, now: float, fault: Fault | None = None) -> None:
-        self.active_for, self.state, self.wait = None, {}, None
-        self.finished_at, self.result, self.fault = now, result, fault
-
 
 class MigrationStatus(enum.StrEnum):
     ACCEPTED = "accepted"

@@ -8,7 +8,7 @@ from wharfinger.apidb.schema import records
 from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.encryption import EncryptedJson, EncryptedText
 from wharfinger.common.db.locks import lock_count
-from wharfinger.common.db.rows import Records
+from wharfinger.common.db.rows import Reader
 from wharfinger.common.db.schema import (
     ID,
     LONG_TEXT,
@@ -307,8 +307,9 @@ attachments = table(
     sa.UniqueConstraint("server_id", "position"),
 )
 
-SERVERS = WideRecords(servers, records.Server)
-OPERATIONS = WideRecords(operations, records.Operation)
-MIGRATIONS = Records(migrations, records.Migration)
-CLAIMS = WideRecords(claims, records.Claim)
+# These are for reading. apidb/servers/store.py writes the first three, and the conductor's `commit` writes claims.
+SERVERS: Reader[records.Server] = WideRecords(servers, records.Server)
+OPERATIONS: Reader[records.Operation] = WideRecords(operations, records.Operation)
+MIGRATIONS = Reader(migrations, records.Migration)
+CLAIMS: Reader[records.Claim] = WideRecords(claims, records.Claim)
 ATTACHMENTS = WideRecords(attachments, records.Attachment)

@@ -1,14 +1,12 @@
 """Accepting many deletes with a few SQL statements in total. LockedServer would need as many for each server."""
 
-import copy
 from collections.abc import Mapping
 
 import sqlalchemy as sa
 
 from wharfinger.apidb.schema.records import Request, Server
-from wharfinger.apidb.schema.tables import OPERATIONS, SERVERS
+from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.kinds import DELETE
-from wharfinger.apidb.servers.requests import begin, lock_servers
 
 
 def is_idle(server: Server) -> bool:
@@ -20,14 +18,11 @@ def accept_deletes(connection: sa.Connection, deletes: Mapping[str, tuple[str, R
 
     Returns the servers whose delete was accepted, which are those with no operation to pre-empt.
     """
-    lock_servers(connection, deletes)
-    busy = {operation.server_id for operation in OPERATIONS.having(connection, "active_for", deletes)}
-    stored = [
-        server for server in SERVERS.having(connection, "id", deletes) if is_idle(server) and server.id not in busy
-    ]
-    servers = [copy.copy(server) for server in stored]
-    for server in servers:
-        server.charge(server.flavor)
-    OPERATIONS.insert(connection, [begin(server, DELETE, *deletes[server.id]) for server in servers])
-    SERVERS.save(connection, stored, servers)
-    return [server.id for server in servers]
+    loaded = store.lock_and_load(connection, deletes)
+    stored = [records for records in loaded if is_idle(records.server) and records.operation is None]
+    accepted = [records.copy() for records in stored]
+    for records in accepted:
+        records.server.charge(records.server.flavor)
+        records.begin_operation(DELETE, *deletes[records.server.id])
+    store.save(connection, stored, accepted)
+    return [records.server.id for records in accepted]

@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterator, Mapping
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts.nodes import due_by
 from wharfinger.apidb.schema.records import Attachment, Goal, Phase, Planned, Request, ShownVolume, VolumeRequest
-from wharfinger.apidb.schema.tables import ATTACHMENTS, servers
+from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
+from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import kinds
 from wharfinger.apidb.servers.kinds import Kind
-from wharfinger.apidb.servers.requests import LockedServer, ResourceInUse, WrongState, lock_servers, next_position
+from wharfinger.apidb.servers.requests import LockedServer, ResourceInUse, WrongState, next_position
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.model import Flavor
 
@@ -197,4 +197,4 @@ def end_leases(
     for item in ended:
         item.leased_until, item.resource_id = None, volume_ids[item.id] or item.resource_id
     ATTACHMENTS.save(connection, stored, ended)
-    connection.execute(servers.update().where(servers.c.id.in_(server_ids)).values(due_at=due_by(now)))
+    wake_servers(connection, server_ids, now)

@@ -1,14 +1,13 @@
-"""Reading a server and its history, and editing its attributes. Only an operation changes its state."""
+"""Reading a server and its history."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
 from wharfinger.apidb.paging import equals
 from wharfinger.apidb.schema.records import Fault, Migration, Operation, Server
 from wharfinger.apidb.schema.tables import MIGRATIONS, OPERATIONS, SERVERS, migrations, operations
-from wharfinger.apidb.servers.requests import NoSuchServer, lock_servers
 
 OPERATION_UPDATED_AT = sa.func.coalesce(operations.c.finished_at, operations.c.started_at)
 
@@ -58,15 +57,3 @@ def scheduling_fault(connection: sa.Connection, move_id: str) -> Fault | None:
         _UNPLACED.with_only_columns(operations.c.fault).where(operations.c.id == move_id)
     )
     return fault
-
-
-def edit_server(connection: sa.Connection, server_id: str, now: float, edit: Callable[[Server], None]) -> Server:
-    lock_servers(connection, [server_id])
-    before = find_server(connection, server_id)
-    if before is None or before.deleted_at is not None:
-        raise NoSuchServer(server_id)
-    after = copy.copy(before)
-    edit(after)
-    after.updated_at = now
-    SERVERS.save(connection, [before], [after])
-    return after

@@ -3,12 +3,9 @@
 The API then casts a Wake. If that is lost, a conductor finds the server by its `due_at`. Nothing here touches a claim.
 """
 
-import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.nodes import load_sites
@@ -18,7 +15,6 @@ from wharfinger.apidb.schema.records import (
     Fault,
     ImageRequest,
     Migration,
-    MigrationStatus,
     Operation,
     Planned,
     Request,
@@ -27,18 +23,13 @@ from wharfinger.apidb.schema.records import (
     Signal,
     VmState,
 )
-from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, MIGRATIONS, OPERATIONS, SERVERS, operations, servers
-from wharfinger.apidb.servers import kinds, reservations
+from wharfinger.apidb.schema.server_locks import lock_servers
+from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, SERVERS
+from wharfinger.apidb.servers import kinds, reservations, store
 from wharfinger.apidb.servers.kinds import Kind, SignalKind
+from wharfinger.apidb.servers.server_records import Options, ServerRecords
 from wharfinger.common.db.database import Conflict
-from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import Flavor
-from wharfinger.common.protocol.messages import Purpose
-
-Options = Mapping[str, Any]
-
-# The server has reached its destination, so a move that is pre-empted now has succeeded.
-_ARRIVED = (MigrationStatus.FINISHED, MigrationStatus.CONFIRMING)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,13 +70,14 @@ def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> Non
     in_use = [taken.resource_id for taken in ATTACHMENTS.having(connection, "resource_id", brought)]
     if in_use := in_use or [resource_id for resource_id in brought if brought.count(resource_id) > 1]:
         raise ResourceInUse(in_use[0])
-    begun = []
+    new = []
     for build in builds:
         build.server.charge(build.server.flavor)
         options = {name: getattr(build, name) for name in ("admin_password", "host", "node", "forced")}
-        begun.append(begin(build.server, kinds.BUILD, build.operation_id, build.request, options))
-    SERVERS.insert(connection, (build.server for build in builds))
-    OPERATIONS.insert(connection, begun)
+        records = ServerRecords(server=build.server)
+        records.begin_operation(kinds.BUILD, build.operation_id, build.request, options)
+        new.append(records)
+    store.save(connection, [], new)
     reservations.begin(connection, (build.server for build in builds))
     try:
         ATTACHMENTS.insert(connection, attachments)
@@ -100,21 +92,25 @@ class LockedServer:
     """
 
     def __init__(self, connection: sa.Connection, server_id: str, request: Request) -> None:
-        lock_servers(connection, [server_id])
-        found = SERVERS.having(connection, "id", [server_id])
-        if not found or found[0].deleted_at is not None:
+        found = store.lock_and_load(connection, [server_id])
+        if not found or found[0].server.deleted_at is not None:
             raise NoSuchServer(server_id)
         self._connection = connection
         self._request = request
         self._stored = found[0]
-        self.server = copy.copy(found[0])
-        self.operation = next(iter(OPERATIONS.having(connection, "active_for", [server_id])), None)
+        self._records = found[0].copy()
+        self.server = self._records.server
+
+    @property
+    def operation(self) -> Operation | None:
+        """The operation in progress."""
+        return self._records.operation
 
     @property
     def migration(self) -> Migration | None:
         """The migration of the operation in progress."""
-        ids = [self.operation.id] if self.operation else []
-        return next(iter(MIGRATIONS.having(self._connection, "id", ids)), None)
+        operation, migration = self.operation, self._records.migration
+        return migration if operation and migration and migration.id == operation.id else None
 
     def check(self, kind: Kind) -> None:
         if self.server.vm_state not in kind.allowed_in:
@@ -139,16 +135,13 @@ class LockedServer:
         if self.operation:
             if kind is kinds.EVACUATE and self.operation.kind == kinds.LIVE_MIGRATE.operation:
                 options = {**(options or {}), "may_have_switched": True}
-            self._preempt(self.operation)
+            self._records.end_operation(Result.PREEMPTED, self._request.now)
         flavor: Flavor = (options or {}).get("flavor", self.server.flavor)
         self.server.charge(self.server.flavor, flavor)
         if kind is kinds.RESTORE:
             # The server counts against quota again from now on.
             self.server.vm_state, self.server.planned = VmState.STOPPED, None
-        self.operation = begin(self.server, kind, operation_id, self._request, options)
-        OPERATIONS.insert(self._connection, [self.operation])
-        if kind.move:
-            MIGRATIONS.insert(self._connection, [self._new_migration(operation_id, kind.move, flavor)])
+        self._records.begin_operation(kind, operation_id, self._request, options)
         self._save()
 
     def accept_with_image(self, kind: Kind, operation_id: str, image_id: str, rotation: int | None = None) -> None:
@@ -186,10 +179,10 @@ class LockedServer:
         if self.operation.signal is Signal.ABORT:
             raise WrongState("task_state", "aborting")
         if signal_kind.status:
-            self._set_status(migration, signal_kind.status)
+            migration.status, migration.updated_at = signal_kind.status, self._request.now
         self.server.task_state = signal_kind.task_state or self.server.task_state
-        end_action(self._connection, self.operation.signal_action_id, Result.PREEMPTED, self._request.now)
-        OPERATIONS.insert(self._connection, [_record(self.server, signal_kind.action, action_id, self._request)])
+        self._records.end_signal_action(Result.PREEMPTED, self._request.now)
+        self._records.record_action(signal_kind.action, action_id, self._request, done=False)
         self._signal(self.operation, signal_kind.signal, action_id)
 
     def soft_delete(self, operation_id: str) -> None:
@@ -221,9 +214,7 @@ class LockedServer:
 
     def record_action(self, action: str, action_id: str) -> None:
         """Save the caller's changes to the server, such as a lock, as an action that is already done."""
-        done = _record(self.server, action, action_id, self._request)
-        done.end(Result.DONE, self._request.now)
-        OPERATIONS.insert(self._connection, [done])
+        self._records.record_action(action, action_id, self._request)
         self._save()
 
     def _check_hosts(self, kind: Kind) -> None:
@@ -249,92 +240,30 @@ class LockedServer:
         if self.server.planned and self.server.planned.kind == kinds.SOFT_DELETE.operation:
             raise WrongState("task_state", kinds.SOFT_DELETE.task_state)
 
-    def _preempt(self, operation: Operation) -> None:
-        if migration := self.migration:
-            arrived = migration.status in _ARRIVED
-            self._set_status(migration, MigrationStatus.CONFIRMED if arrived else MigrationStatus.CANCELLED)
-        ended = copy.copy(operation)
-        ended.end(Result.PREEMPTED, self._request.now)
-        OPERATIONS.save(self._connection, [operation], [ended])
-        end_action(self._connection, operation.signal_action_id, Result.PREEMPTED, self._request.now)
-
     def _signal(self, operation: Operation, signal: Signal, action_id: str | None) -> None:
-        self.operation = msgspec.structs.replace(operation, signal=signal, signal_action_id=action_id)
-        OPERATIONS.save(self._connection, [operation], [self.operation])
-        self.server.make_due(self._request.now)
-        self._save()
-
-    def _set_status(self, migration: Migration, status: MigrationStatus) -> None:
-        changed = msgspec.structs.replace(migration, status=status, updated_at=self._request.now)
-        MIGRATIONS.save(self._connection, [migration], [changed])
-
-    def _new_migration(self, operation_id: str, purpose: Purpose, flavor: Flavor) -> Migration:
-        server, request = self.server, self._request
-        return Migration(
-            id=operation_id,
-            server_id=server.id,
-            type=purpose,
-            status=MigrationStatus.QUEUED if purpose is Purpose.LIVE_MIGRATION else MigrationStatus.ACCEPTED,
-            source_host=server.host,
-            source_node=server.node,
-            old_flavor_id=server.flavor_id,
-            new_flavor_id=flavor.id,
-            user_id=request.user_id,
-            project_id=request.project_id,
-            created_at=request.now,
-            updated_at=request.now,
-        )
+        operation.signal, operation.signal_action_id = signal, action_id
+        self.wake()
 
     def _save(self) -> None:
         self.server.updated_at = self._request.now
-        SERVERS.save(self._connection, [self._stored], [self.server])
-        self._stored = copy.copy(self.server)
+        store.save(self._connection, [self._stored], [self._records])
+        self._records.ended_actions.clear()
+        self._stored = self._records.copy()
+
+
+def edit_server(connection: sa.Connection, server_id: str, now: float, edit: Callable[[Server], None]) -> Server:
+    """Lock a server, and save what `edit` changes in its descriptive fields. Raises NoSuchServer if it is deleted."""
+    lock_servers(connection, [server_id])
+    found = SERVERS.having(connection, "id", [server_id])
+    if not found or found[0].deleted_at is not None:
+        raise NoSuchServer(server_id)
+    before = ServerRecords(server=found[0])
+    after = before.copy()
+    edit(after.server)
+    after.server.updated_at = now
+    store.save(connection, [before], [after])
+    return after.server
 
 
 def next_position(attachments: Sequence[Attachment]) -> int:
     return max((attachment.position for attachment in attachments), default=-1) + 1
-
-
-def begin(server: Server, kind: Kind, operation_id: str, request: Request, options: Options | None = None) -> Operation:
-    server.task_state = kind.task_state
-    server.updated_at = request.now
-    server.make_due(request.now)
-    operation = _record(server, kind.operation, operation_id, request)
-    operation.active_for, operation.version = server.id, kind.version
-    operation.state = msgspec.to_builtins({**kind.options, **(options or {})})
-    return operation
-
-
-def _record(server: Server, kind: str, operation_id: str, request: Request) -> Operation:
-    return Operation(
-        id=operation_id,
-        server_id=server.id,
-        active_for=None,
-        kind=kind,
-        request_id=request.id,
-        user_id=request.user_id,
-        project_id=request.project_id,
-        started_at=request.now,
-    )
-
-
-def end_action(
-    connection: sa.Connection, action_id: str | None, result: Result, now: float, fault: Fault | None = None
-) -> None:
-    """End the record of an action that sent a signal."""
-    if action_id:
-        ending = operations.update().where(operations.c.id == action_id)
-        connection.execute(ending.values(result=result, finished_at=now, fault=fault))
-
-
-_LOCK = (
-    servers.update()
-    .where(servers.c.id.in_(sa.bindparam("ids", expanding=True)))
-    .values(revision=servers.c.revision + 1)
-)
-
-
-def lock_servers(connection: sa.Connection, server_ids: Collection[str]) -> None:
-    """Lock these servers, with their operations, claims and attachments, until the transaction ends."""
-    for ids in chunks(sorted(server_ids)):
-        connection.execute(_LOCK, {"ids": ids})

@@ -53,18 +53,15 @@ def update_many(connection: sa.Connection, table: sa.Table, changes: Mapping[Any
         connection.exec_driver_sql(statement, (*parameters, *ids))
 
 
-class Records(Generic[R]):
+class Reader(Generic[R]):
     """A table whose rows are read into a Struct with a field for each column that matters, `id` among them."""
 
     def __init__(self, table: sa.Table, record: type[R]) -> None:
         self.table = table
         self._record = record
         self._fields = record.__struct_fields__
-        self._numbered = table.autoincrement_column
         self._lookups: dict[str, sa.Select[Any]] = {}
         self.select: sa.Select[Any] = sa.select(*(table.c[name] for name in self._fields))
-        self._insert = table.insert()
-        self._delete = table.delete().where(table.c.id.in_(sa.bindparam("ids", expanding=True)))
 
     def read(
         self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
@@ -82,6 +79,16 @@ class Records(Generic[R]):
         query = self._lookups[column]
         return [record for chunk in chunks(values) for record in self.read(connection, query, {"values": chunk})]
 
+
+class Records(Reader[R]):
+    """A table whose rows are also written from that Struct."""
+
+    def __init__(self, table: sa.Table, record: type[R]) -> None:
+        super().__init__(table, record)
+        self._numbered = table.autoincrement_column
+        self._insert = table.insert()
+        self._delete = table.delete().where(table.c.id.in_(sa.bindparam("ids", expanding=True)))
+
     def insert(self, connection: sa.Connection, records: Iterable[R]) -> None:
         rows = [msgspec.structs.asdict(record) for record in records]
         if self._numbered is not None:
@@ -92,6 +99,9 @@ class Records(Generic[R]):
 
     def save(self, connection: sa.Connection, before: Sequence[R], after: Sequence[R]) -> None:
         """Write the difference between two lists of records."""
+        if not before:
+            self.insert(connection, after)
+            return
         old = {row["id"]: row for row in map(msgspec.structs.asdict, before)}
         new = {row["id"]: row for row in map(msgspec.structs.asdict, after)}
         for ids in chunks(row_id for row_id in old if row_id not in new):

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import node_takeover
 from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
+from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import CLAIMS, claims, hosts, node_bids, nodes
-from wharfinger.apidb.servers.requests import lock_servers
 from wharfinger.common.db.database import Conflict
 from wharfinger.conductor.cells import node_sync as listing
 from wharfinger.conductor.engine.events import Event, NodeTakenOver

@@ -11,8 +11,9 @@ import sqlalchemy as sa
 from wharfinger.apidb.drain import drains
 from wharfinger.apidb.drain.drains import DRAIN_ITEMS, DRAINS, Drain, DrainItem
 from wharfinger.apidb.drain.planning import KINDS, DrainPlanner, servers_with_claims
+from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import OPERATIONS, hosts
-from wharfinger.apidb.servers.requests import LockedServer, Unsupported, WrongState, lock_servers
+from wharfinger.apidb.servers.requests import LockedServer, Unsupported, WrongState
 from wharfinger.common.concurrency.actor import Every, Runtime, run_batch_or_each
 from wharfinger.common.db.database import Database
 from wharfinger.conductor.drain.advance import DrainIteration

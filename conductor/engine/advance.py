@@ -3,6 +3,8 @@
 The same code runs after a message, a timer and a crash, so there is no separate recovery code.
 """
 
+import copy
+
 import msgspec
 
 from wharfinger.apidb.schema.records import (
@@ -48,7 +50,6 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     if operation := state.operation:
         _run(state, operation, workflows)
     while state.operation is None and (operation := reconcile_idle.reconcile(state)):
-        state.operations.append(operation)
         _run(state, operation, workflows)
     if state.reservation and not (state.operation and state.operation.kind == kinds.BUILD.operation):
         state.reservation.leave(state.server)
@@ -156,16 +157,12 @@ def _resume(state: ServerState, operation: Operation) -> waits.Wait:
 
 
 def _end(state: ServerState, operation: Operation, end: End) -> None:
-    server = state.server
-    server.task_state = None
     fault = end.fault and end.fault.dated(state.now)
-    if operation.signal_action_id:
-        state.txn.ended_actions[operation.signal_action_id] = fault
     if fault:
         state.log(f"{operation.kind} failed: {fault.message} {fault.details}")
-        if state.migration and state.migration.id == operation.id:
-            state.migration.status = MigrationStatus.ERROR
-        if server.vm_state is VmState.ERROR:
-            server.fault = fault
-    notify.operation_ended(state, operation, fault)
-    operation.end(Result.FAILED if fault else Result.DONE, state.now, fault)
+        if state.server.vm_state is VmState.ERROR:
+            state.server.fault = fault
+    # The notification needs the operation's options, which ending it clears.
+    with_options = copy.copy(operation)
+    state.end_operation(Result.FAILED if fault else Result.DONE, state.now, fault)
+    notify.operation_ended(state, with_options, fault)

@@ -7,7 +7,7 @@ import copy
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim, Goal, MigrationStatus, Operation, Phase, Result
+from wharfinger.apidb.schema.records import Claim, Goal, MigrationStatus, Phase, Result
 from wharfinger.common import actions
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.events import OperatorDecision
@@ -16,12 +16,12 @@ from wharfinger.conductor.engine.server_state import ServerState
 
 
 def apply_decision(state: ServerState, decision: OperatorDecision) -> None:
-    record = _action_record(state, decision)
+    action_id = state.txn.new_id()
     if claim := state.claim(decision.claim.id):
         _update_known_claim(state, claim, decision)
     else:
         claim = copy.copy(decision.claim)
-        claim.operation_id = claim.holder_id = record.id
+        claim.operation_id = claim.holder_id = action_id
         # No order is recorded yet. The destroy is ordered when it can be sent, and then knows whether the disks are in
         # use.
         claim.releasing = not decision.keep
@@ -29,7 +29,8 @@ def apply_decision(state: ServerState, decision: OperatorDecision) -> None:
         if decision.keep:
             _adopt(state, claim, decision)
     _restore_devices(state, claim, decision)
-    state.operations.append(record)
+    request = msgspec.structs.replace(decision.request, now=state.now)
+    state.record_action("keep-guest" if decision.keep else "remove-guest", action_id, request)
 
 
 def _update_known_claim(state: ServerState, claim: Claim, decision: OperatorDecision) -> None:
@@ -40,23 +41,16 @@ def _update_known_claim(state: ServerState, claim: Claim, decision: OperatorDeci
 
 def _adopt(state: ServerState, claim: Claim, decision: OperatorDecision) -> None:
     server = state.server
-    if operation := state.operation:
-        if operation.signal_action_id:
-            state.txn.ended_actions[operation.signal_action_id] = None
-        operation.end(Result.PREEMPTED, state.now)
+    state.end_operation(Result.PREEMPTED, state.now)
     if state.migration:
+        # The move did not produce this guest, however far it had got.
         state.migration.status = MigrationStatus.CANCELLED
     for other in (other for other in state.claims if other is not claim):
         other.holder_id = claim.operation_id
         if other.releasing:
             # Its pending destroy may delete disks that the server now uses.
             other.action = None
-    server.claim_id, server.vm_state, server.task_state, server.planned = (
-        claim.id,
-        VM_STATE_OF_POWER[claim.power],
-        None,
-        None,
-    )
+    server.claim_id, server.vm_state, server.planned = claim.id, VM_STATE_OF_POWER[claim.power], None
     server.flavor, server.flavor_id = decision.flavor, decision.flavor.id
     server.image, server.image_id = decision.image, decision.image.id
     server.launched_at = server.launched_at or state.now
@@ -83,19 +77,3 @@ def _restore_devices(state: ServerState, claim: Claim, decision: OperatorDecisio
             # A first attempt would create a port without looking for one from an attempt that the restore lost.
             item.attempts = max(item.attempts, 1)
             devices.add_to_claim(claim, item)
-
-
-def _action_record(state: ServerState, decision: OperatorDecision) -> Operation:
-    request = decision.request
-    return Operation(
-        id=state.txn.new_id(),
-        server_id=state.server.id,
-        active_for=None,
-        kind="keep-guest" if decision.keep else "remove-guest",
-        request_id=request.id,
-        user_id=request.user_id,
-        project_id=request.project_id,
-        started_at=state.now,
-        finished_at=state.now,
-        result=Result.DONE,
-    )

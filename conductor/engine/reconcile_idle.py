@@ -6,7 +6,7 @@ Its status follows its guest's power state, its ports are bound to its host, and
 import msgspec
 
 from wharfinger.apidb.schema.records import Claim, Fault, Operation, Request, VmState
-from wharfinger.apidb.servers import kinds, requests
+from wharfinger.apidb.servers import kinds
 from wharfinger.apidb.servers.devices import operation_options
 from wharfinger.common.actions import TakeOver
 from wharfinger.common.model import Power
@@ -26,7 +26,7 @@ GUEST_MISSING = "The guest is no longer on its host."
 
 
 def reconcile(state: ServerState) -> Operation | None:
-    """Returns the next operation to run, if any: a queued device change, a planned operation, or a restart."""
+    """Begins and returns the next operation, if any: a queued device change, a planned operation, or a restart."""
     server, home = state.server, state.home
     # A pending order will decide the guest's power state, so the guest is not resumed while there is one.
     interrupted = home and home.lost_power and home.action is None and server.vm_state is VmState.ACTIVE
@@ -44,7 +44,7 @@ def reconcile(state: ServerState) -> Operation | None:
         return waiting
     if interrupted and state.settings.resume_guests:
         server.vm_state = VmState.STOPPED
-        return requests.begin(server, kinds.START, state.txn.new_id(), internal_request(state))
+        return state.begin_operation(kinds.START, state.txn.new_id(), internal_request(state))
     return None
 
 
@@ -103,7 +103,7 @@ def _begin_queued_change(state: ServerState) -> Operation | None:
     if asked.kind not in kinds.DEVICE_CHANGES:
         return None
     kind, request = kinds.DEVICE_CHANGES[asked.kind], msgspec.structs.replace(asked.request, now=state.now)
-    return requests.begin(state.server, kind, state.txn.new_id(), request, operation_options(attachment))
+    return state.begin_operation(kind, state.txn.new_id(), request, operation_options(attachment))
 
 
 def _begin_planned(state: ServerState) -> Operation | None:
@@ -117,5 +117,5 @@ def _begin_planned(state: ServerState) -> Operation | None:
         state.schedule_check(planned.at)
     else:
         server.planned, request = None, msgspec.structs.replace(planned.request, now=state.now)
-        return requests.begin(server, kind, state.txn.new_id(), request)
+        return state.begin_operation(kind, state.txn.new_id(), request)
     return None

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from wharfinger.apidb.hosts.inconsistencies import Inconsistency
 from wharfinger.apidb.hosts.nodes import Reach, Site
-from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Migration, Operation, Server, VmState
+from wharfinger.apidb.schema.records import Attachment, Claim, VmState
 from wharfinger.apidb.servers.notifications import Notification
 from wharfinger.apidb.servers.reservations import Reservation
+from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.model import HardwareRecord
 from wharfinger.conductor.engine.events import Outbox
 from wharfinger.conductor.settings import Settings
@@ -31,25 +32,18 @@ class Transaction:
     shared_storage: Mapping[str, str] = field(default_factory=dict)
     # Whether the operator has declared a restore. Loaded only for servers that have volumes.
     restoring: bool = False
-    # The remaining fields are outputs. This one has the result of each action that sent a signal, by action ID.
-    ended_actions: dict[str, Fault | None] = field(default_factory=dict)
-    # The host and server IDs of reports that are ahead of the database.
+    # The remaining fields are outputs. This one has the host and server IDs of reports that are ahead of the database.
     reports_ahead: set[tuple[str, str]] = field(default_factory=set)
     # Each host's count of failed builds, if it has changed.
     failed_builds: dict[str, int] = field(default_factory=dict)
     notifications: list[Notification] = field(default_factory=list)
 
 
-@dataclass
-class ServerState:
+@dataclass(kw_only=True)
+class ServerState(ServerRecords):
     """A server with its operation, claims and attachments. The engine changes these records in place."""
 
     txn: Transaction
-    server: Server
-    # The operation that was active when the server was loaded, and any that have begun since.
-    operations: list[Operation] = field(default_factory=list)
-    # The migration of the operation that was active when the server was loaded.
-    migration: Migration | None = None
     claims: list[Claim] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
     inconsistencies: list[Inconsistency] = field(default_factory=list)
@@ -62,10 +56,6 @@ class ServerState:
     @property
     def settings(self) -> Settings:
         return self.txn.settings
-
-    @property
-    def operation(self) -> Operation | None:
-        return next((operation for operation in self.operations if operation.active_for), None)
 
     @property
     def home(self) -> Claim | None:

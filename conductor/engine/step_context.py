@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, MigrationStatus, Operation, Server
+from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, MigrationStatus, Operation, Result, Server
 from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, Power
 from wharfinger.conductor.engine import attachments, claims, devices, notify, waits
@@ -112,8 +112,7 @@ class StepContext(Generic[S]):
 
     def finish_signal(self, fault: Fault | None = None) -> None:
         """End the action that sent the signal, such as a confirm or an abort, and clear the signal."""
-        if self.operation.signal_action_id:
-            self.state.txn.ended_actions[self.operation.signal_action_id] = fault and fault.dated(self.now)
+        self.state.end_signal_action(Result.FAILED if fault else Result.DONE, self.now, fault and fault.dated(self.now))
         self.operation.signal = self.operation.signal_action_id = None
 
     # Methods that take effect immediately.

@@ -14,8 +14,10 @@ from wharfinger.apidb.hosts import inconsistencies
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.paging import equals
 from wharfinger.apidb.schema.records import Phase, Request, Server
-from wharfinger.apidb.schema.tables import SERVERS, hosts
-from wharfinger.apidb.servers.requests import lock_servers
+from wharfinger.apidb.schema.server_locks import lock_servers
+from wharfinger.apidb.schema.tables import hosts
+from wharfinger.apidb.servers import store
+from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.db.database import Conflict, Database, Work
@@ -210,6 +212,6 @@ def _require_guests(host: Host, answers: Mapping[str, Answer]) -> Sequence[Liste
 
 def _insert(connection: sa.Connection, server: Server) -> None:
     try:
-        SERVERS.insert(connection, [server])
+        store.save(connection, [], [ServerRecords(server=server)])
     except sa.exc.IntegrityError as error:
         raise Conflict from error

@@ -25,7 +25,8 @@ def build_request(connection: sa.Connection, server_id: str, settings: Settings,
     sites = load_sites(connection, [claim.node_id for claim in claims])
     # Ignore the claims of the current operation, so that they do not exclude their nodes.
     claims = [claim for claim in claims if claim.releasing or claim.id == server.claim_id]
-    state = ServerState(Transaction(runtime.now(), runtime.new_id, settings, sites, Outbox()), server, claims=claims)
+    txn = Transaction(runtime.now(), runtime.new_id, settings, sites, Outbox())
+    state = ServerState(txn=txn, server=server, claims=claims)
     return Explain(_request_spec(connection, state, latest_operation(connection, server_id)).request(state))
 
 

@@ -2,7 +2,8 @@
 
 `commit` writes them in one transaction with the server's state and the resulting orders. Allocations are derived from
 the claims, so the two cannot differ. The API adds operations and signals, and sets the task state that shows them,
-under the same lock on the server's row. The scheduler, cells and hosts write none of these records.
+through the same `store.save` and under the same lock.
+The scheduler, cells and hosts write none of these records.
 """
 
 import functools

@@ -11,35 +11,36 @@ from wharfinger.apidb.hosts import inconsistencies
 from wharfinger.apidb.hosts.inconsistencies import Inconsistency
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.shared_storage import load_shared
-from wharfinger.apidb.schema.records import Attachment, Claim, Migration, Operation, Result, Server
-from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, MIGRATIONS, OPERATIONS, SERVERS
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.schema import tables
+from wharfinger.apidb.schema.records import Attachment, Claim, Server
+from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
+from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.notifications import NOTIFICATIONS
-from wharfinger.apidb.servers.requests import end_action, lock_servers
+from wharfinger.apidb.servers.server_records import ServerRecords
+from wharfinger.common.db.rows import Records
+from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
+
+_CLAIMS = Records(tables.claims, Claim)
 
 
 class LoadedRecords(NamedTuple):
     """The records as they were loaded. The engine changes copies, which `save` compares with these."""
 
-    servers: list[Server]
-    operations: list[Operation]
-    migrations: list[Migration]
+    records: list[ServerRecords]
     claims: list[Claim]
     attachments: list[Attachment]
     inconsistencies: list[Inconsistency]
 
+    @property
+    def servers(self) -> list[Server]:
+        return [item.server for item in self.records]
+
 
 def lock_and_load(connection: sa.Connection, server_ids: set[str]) -> LoadedRecords:
-    lock_servers(connection, server_ids)
     ids = sorted(server_ids)
-    operations = OPERATIONS.having(connection, "active_for", ids)
     return LoadedRecords(
-        sorted(SERVERS.having(connection, "id", ids), key=lambda server: server.number),
-        operations,
-        MIGRATIONS.having(
-            connection, "id", [operation.id for operation in operations if operation.kind in kinds.MOVES]
-        ),
+        store.lock_and_load(connection, ids),
         sorted(CLAIMS.having(connection, "server_id", ids), key=lambda claim: claim.id),
         sorted(ATTACHMENTS.having(connection, "server_id", ids), key=lambda attachment: attachment.position),
         inconsistencies.load_inconsistencies(connection, "server_id", ids),
@@ -51,7 +52,9 @@ def is_attached(connection: sa.Connection, resource_id: str) -> bool:
 
 
 def load_shared_storage(connection: sa.Connection, stored: LoadedRecords) -> dict[str, str]:
-    evacuated = {operation.server_id for operation in stored.operations if operation.kind == kinds.EVACUATE.operation}
+    evacuated = {
+        item.server.id for item in stored.records if item.migration and item.migration.type is Purpose.EVACUATION
+    }
     node_ids = sorted({claim.node_id for claim in stored.claims if claim.server_id in evacuated})
     return load_shared(connection, node_ids) if node_ids else {}
 
@@ -61,11 +64,10 @@ def is_restoring(connection: sa.Connection, stored: LoadedRecords) -> bool:
 
 
 def server_states(txn: Transaction, stored: LoadedRecords) -> dict[str, ServerState]:
-    states = {server.id: ServerState(txn, copy.copy(server)) for server in stored.servers}
-    for operation in stored.operations:
-        states[operation.server_id].operations.append(copy.copy(operation))
-    for migration in stored.migrations:
-        states[migration.server_id].migration = copy.copy(migration)
+    states = {
+        item.server.id: ServerState(txn=txn, server=item.server, operations=item.operations, migrations=item.migrations)
+        for item in map(ServerRecords.copy, stored.records)
+    }
     for claim in stored.claims:
         states[claim.server_id].claims.append(copy.copy(claim))
     for attachment in stored.attachments:
@@ -77,26 +79,21 @@ def server_states(txn: Transaction, stored: LoadedRecords) -> dict[str, ServerSt
 
 
 def save(connection: sa.Connection, stored: LoadedRecords, by_id: Mapping[str, ServerState], txn: Transaction) -> None:
-    for old in stored.servers:
-        server = by_id[old.id].server
-        if server != msgspec.structs.replace(old, due_at=server.due_at, timed_at=server.timed_at):
+    for old in stored.records:
+        server, migration = by_id[old.server.id].server, by_id[old.server.id].migration
+        if server != msgspec.structs.replace(old.server, due_at=server.due_at, timed_at=server.timed_at):
             server.updated_at = txn.now
-    for before in stored.migrations:
-        if (migration := by_id[before.server_id].migration) and migration != before:
+        if migration and migration != old.migration:
             migration.updated_at = txn.now
-    states = by_id.values()
-    SERVERS.save(connection, stored.servers, [state.server for state in states])
-    OPERATIONS.save(connection, stored.operations, [item for state in states for item in state.operations])
-    MIGRATIONS.save(connection, stored.migrations, [state.migration for state in states if state.migration])
-    CLAIMS.save(connection, stored.claims, [item for state in states for item in state.claims])
+    states = list(by_id.values())
+    store.save(connection, stored.records, states)
+    _CLAIMS.save(connection, stored.claims, [item for state in states for item in state.claims])
     ATTACHMENTS.save(connection, stored.attachments, [item for state in states for item in state.attachments])
     _save_side_effects(connection, txn)
 
 
 def _save_side_effects(connection: sa.Connection, txn: Transaction) -> None:
     NOTIFICATIONS.insert(connection, txn.notifications)
-    for action_id, fault in txn.ended_actions.items():
-        end_action(connection, action_id, Result.FAILED if fault else Result.DONE, txn.now, fault)
     for host_id, server_id in sorted(txn.reports_ahead):
         inconsistencies.record_and_log(connection, host_id, inconsistencies.Kind.FUTURE_EPOCH, [server_id], txn.now)
     for host_id, count in sorted(txn.failed_builds.items()):

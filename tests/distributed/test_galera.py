@@ -18,8 +18,8 @@ from tests.distributed import clusters
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.drain import drains
 from wharfinger.apidb.hosts import inconsistencies, removal
-from wharfinger.apidb.hosts.nodes import wake_waiting_servers
 from wharfinger.apidb.schema.named_locks import take_named_lock
+from wharfinger.apidb.schema.server_locks import wake_servers
 from wharfinger.apidb.schema.tables import hosts
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
@@ -79,7 +79,7 @@ def add_one(connection):
         functools.partial(inconsistencies.dismiss, host_id="host", server_id="none", kinds=[], now=2),
         functools.partial(removal.finish_removal, host_id="host"),
         functools.partial(drains.lock_drain, drain_id="drain"),
-        functools.partial(wake_waiting_servers, server_ids=["server"], now=2),
+        functools.partial(wake_servers, server_ids=["server"], now=2, only_waiting=True),
         functools.partial(take_named_lock, kind="project"),
         functools.partial(feed.advance, numbers=[1]),
     ],

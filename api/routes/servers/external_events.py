@@ -13,8 +13,9 @@ from wharfinger.api.call import Call
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Choice, Field, ListOf, Object
 from wharfinger.api.versions import between, since, until
+from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.servers.devices import Devices, NoSuchDevice
-from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer, lock_servers
+from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer
 from wharfinger.common.bus import interface
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.http.errors import HttpError

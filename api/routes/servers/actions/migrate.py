@@ -20,7 +20,8 @@ from wharfinger.apidb.hosts.zones import zone_of_node
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import kinds
 from wharfinger.apidb.servers.queries import is_awaiting_host, scheduling_fault
-from wharfinger.apidb.servers.requests import LockedServer, Options
+from wharfinger.apidb.servers.requests import LockedServer
+from wharfinger.apidb.servers.server_records import Options
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Span
 

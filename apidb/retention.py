@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from wharfinger.apidb.drain.drains import drains
-from wharfinger.apidb.hosts.inconsistencies import Kind
 from wharfinger.apidb.paging import Column, Condition
+from wharfinger.apidb.schema.records import InconsistencyKind
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import attachments, claims, doubts, migrations, operations, servers
 from wharfinger.apidb.servers.passwords import passwords
@@ -87,7 +87,7 @@ USAGE = History(past_usage, past_usage.c.deleted_at)
 
 # The other kinds of inconsistency are deleted when the host stops reporting the guest. This kind is about a claim.
 _OBSOLETE = (
-    doubts.c.kind == Kind.FUTURE_EPOCH,
+    doubts.c.kind == InconsistencyKind.FUTURE_EPOCH,
     doubts.c.settled,
     ~sa.exists().where(claims.c.server_id == doubts.c.server_id, claims.c.host_id == doubts.c.host_id),
 )

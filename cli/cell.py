@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from wharfinger.apidb.hosts import cells
-from wharfinger.apidb.hosts.nodes import is_silent
+from wharfinger.apidb.hosts.sites import is_silent
 from wharfinger.apidb.schema import tables
 from wharfinger.cli.api_database import api_database, print_table
 from wharfinger.cli.check.bus import AMQP_PORT, check_logins

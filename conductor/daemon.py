@@ -7,9 +7,10 @@ from wharfinger.clients.volume import VolumeClient
 from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.service.daemon import Credential, Daemon, Process
-from wharfinger.conductor import metrics, settings
+from wharfinger.conductor import metrics
 from wharfinger.conductor.manager import Conductor
 from wharfinger.conductor.notifications import sender
+from wharfinger.conductor.options import load_settings, register
 
 
 def start(process: Process) -> None:
@@ -20,7 +21,7 @@ def start(process: Process) -> None:
     neighbours = NetworkClient(conf), ImageClient(conf), VolumeClient(conf)
     operation_metrics = metrics.OperationMetrics(process.vitals)
     conductor = Conductor(
-        settings.Settings.of(conf), runtime, bus, process.open_bus, database, *neighbours, operation_metrics.count
+        load_settings(conf), runtime, bus, process.open_bus, database, *neighbours, operation_metrics.count
     )
     process.stack.callback(conductor.close)
     # Registered again, so that the thread stops before the cell connections that it opens are closed.
@@ -33,7 +34,7 @@ def start(process: Process) -> None:
 DAEMON = Daemon(
     program="wharfinger-conductor",
     credentials=frozenset({Credential.API_DATABASE, Credential.ENCRYPTION_KEYS, Credential.BUS}),
-    register=settings.register,
+    register=register,
     start=start,
     workers=lambda conf: conf.conductor.workers,
     monitoring_port=9776,

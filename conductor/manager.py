@@ -26,6 +26,7 @@ from wharfinger.conductor.cells.buses import CellBuses, FromCell
 from wharfinger.conductor.cells.listener import CellListener
 from wharfinger.conductor.drain.runner import DrainRunner
 from wharfinger.conductor.engine.events import Event, Outbox, ReconcileResult
+from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.queues.scheduler_calls import SchedulerAnswered, SchedulerCalls
 from wharfinger.conductor.queues.wakeups import WakeQueue
 from wharfinger.conductor.reconcilers.images import Images
@@ -36,7 +37,6 @@ from wharfinger.conductor.reconcilers.workers import ReconcileWorkers
 from wharfinger.conductor.retention import Retention
 from wharfinger.conductor.rpc.guest_calls import GuestCalls
 from wharfinger.conductor.rpc.operator_calls import OperatorCall, OperatorCalls
-from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.transaction.commit import commit
 
 LOG = logging.getLogger(__name__)

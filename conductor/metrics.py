@@ -13,7 +13,7 @@ from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from wharfinger.apidb.hosts.cells import load_cells
-from wharfinger.apidb.hosts.nodes import Reach, is_silent, reach
+from wharfinger.apidb.hosts.sites import Reach, is_silent, reach
 from wharfinger.apidb.schema.records import Operation, Result, VmState
 from wharfinger.apidb.schema.tables import claims, hosts, nodes, operations, servers
 from wharfinger.apidb.servers.notifications import backlog

@@ -6,7 +6,7 @@ import logging
 from wharfinger.apidb import retention
 from wharfinger.common.concurrency.actor import Every
 from wharfinger.common.db.database import Database
-from wharfinger.conductor.settings import Settings
+from wharfinger.conductor.engine.settings import Settings
 
 LOG = logging.getLogger(__name__)
 

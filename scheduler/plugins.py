@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from oslo_config import cfg
 
 from wharfinger.apidb.catalog.group_policy import GroupPlacement
-from wharfinger.apidb.hosts.nodes import Site
+from wharfinger.apidb.hosts.sites import Site
 from wharfinger.common.protocol.messages import HostRequest
 from wharfinger.placement.model import Provider
 

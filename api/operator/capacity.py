@@ -11,8 +11,9 @@ from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.api.routes.servers import lookups
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import Choice, Field, Query
-from wharfinger.apidb.hosts.nodes import Reach, Site, load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.services import NodeUsage, load_node_usage
+from wharfinger.apidb.hosts.sites import Reach, Site
 from wharfinger.common.bus.interface import SCHEDULER
 from wharfinger.common.protocol.messages import Explain
 from wharfinger.common.protocol.operator_calls import Explanation

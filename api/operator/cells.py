@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from wharfinger.api.call import Call
 from wharfinger.api.routing import Document, Route
 from wharfinger.apidb.hosts.cells import Cell, load_cells
-from wharfinger.apidb.hosts.nodes import is_silent, reach
+from wharfinger.apidb.hosts.sites import is_silent, reach
 from wharfinger.apidb.schema.tables import claims, hosts
 
 HOST_COUNTS = ("total", "up", "down", "unknown", "disabled", "in_doubt", "impaired")

@@ -6,7 +6,8 @@ from wharfinger.api.call import Call
 from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.apidb.drain.drains import Drain, DrainItem, MoveMethod, Progress, new_drain_item
 from wharfinger.apidb.drain.planning import KINDS, DrainPlanner, MoveGroup, ServerOnHost
-from wharfinger.apidb.hosts.nodes import Site, load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.common.bus.interface import SCHEDULER
 from wharfinger.common.model import resources_of

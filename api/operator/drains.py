@@ -15,8 +15,8 @@ from wharfinger.api.views import to_second
 from wharfinger.apidb.drain import drains
 from wharfinger.apidb.drain.drains import DRAIN_ITEMS, Drain, DrainItem, Progress
 from wharfinger.apidb.drain.planning import count_awaiting_release, unlisted_items
-from wharfinger.apidb.hosts.nodes import Reach
 from wharfinger.apidb.hosts.services import find_service, load_services
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.common.http.errors import HttpError
 
 DEFAULT_PARALLEL = 2

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from wharfinger.api.call import Call
-from wharfinger.apidb.hosts.nodes import Reach, Site
+from wharfinger.apidb.hosts.sites import Reach, Site
 from wharfinger.apidb.schema.records import Claim
 from wharfinger.apidb.servers.operation_status import OperationStatus
 

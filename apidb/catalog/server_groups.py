@@ -1,13 +1,14 @@
-"""Finding, listing and deleting server groups. Servers keep the ID of a deleted group, which has no effect."""
+"""Reading, locking and deleting server groups. Servers keep the ID of a deleted group, which has no effect."""
 
 from collections.abc import Collection
 
 import msgspec
 import sqlalchemy as sa
 
+from wharfinger.apidb.catalog.group_policy import GroupPlacement, Policy
 from wharfinger.apidb.paging import equals
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.schema.tables import server_groups, servers
+from wharfinger.apidb.schema.tables import claims, server_groups, servers
 from wharfinger.common.db.rows import Records, chunks
 
 
@@ -54,3 +55,31 @@ def load_members(connection: sa.Connection, group_ids: Collection[str]) -> dict[
 
 def delete_group(connection: sa.Connection, group_id: str) -> bool:
     return bool(connection.execute(server_groups.delete().where(server_groups.c.id == group_id)).rowcount)
+
+
+_IDS: sa.BindParameter[list[str]] = sa.bindparam("ids", expanding=True)
+_POLICIES = sa.select(*server_groups.c["id", "policy", "max_per_host"]).where(server_groups.c.id.in_(_IDS))
+_MEMBER_HOSTS = (
+    sa.select(servers.c.group_id, claims.c.server_id, claims.c.host_id)
+    .join_from(servers, claims)
+    .where(servers.c.group_id.in_(_IDS), claims.c.releasing == sa.false())
+)
+
+
+def lock_groups(connection: sa.Connection, group_ids: Collection[str]) -> None:
+    """Until the transaction ends, no other transaction can add a member to these groups or claim a host for one."""
+    for ids in chunks(sorted(group_ids)):
+        raised = server_groups.update().where(server_groups.c.id.in_(ids)).values(revision=server_groups.c.revision + 1)
+        connection.execute(raised)
+
+
+def load_group_placements(connection: sa.Connection, group_ids: Collection[str]) -> dict[str, GroupPlacement]:
+    """By group ID. Groups that no longer exist are left out."""
+    placements = {}
+    for ids in chunks(group_ids):
+        for group_id, policy, max_per_host in connection.execute(_POLICIES, {"ids": ids}).all():
+            placements[group_id] = GroupPlacement(Policy(policy), max_per_host or 1)
+        for group_id, server_id, host_id in connection.execute(_MEMBER_HOSTS, {"ids": ids}).all():
+            if group_id in placements:
+                placements[group_id].seat(server_id, host_id)
+    return placements

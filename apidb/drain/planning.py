@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.catalog.group_policy import Policy, load_group_placements
+from wharfinger.apidb.catalog.group_policy import Policy
+from wharfinger.apidb.catalog.server_groups import load_group_placements
 from wharfinger.apidb.drain.drains import (
     Drain,
     DrainItem,
@@ -18,8 +19,9 @@ from wharfinger.apidb.drain.drains import (
     restart_command,
 )
 from wharfinger.apidb.hosts.inconsistencies import load_inconsistencies
-from wharfinger.apidb.hosts.nodes import Reach, Site, load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.shared_storage import load_shared
+from wharfinger.apidb.hosts.sites import Reach, Site
 from wharfinger.apidb.schema.records import Claim, Operation, Server, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, OPERATIONS, SERVERS, claims, servers
 from wharfinger.apidb.servers import kinds

@@ -5,14 +5,13 @@ The server is quarantined too (no order about it is sent), but only if it has be
 declared a restore. Otherwise any host could block any server by naming it.
 """
 
-import enum
 import logging
 from collections.abc import Collection
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.nodes import update_host
+from wharfinger.apidb.schema.records import Inconsistency, InconsistencyKind
 from wharfinger.apidb.schema.server_locks import wake_servers
 from wharfinger.apidb.schema.tables import claims, doubts, hosts, migrations, restores
 from wharfinger.common.db.locks import lock_rows
@@ -21,27 +20,7 @@ from wharfinger.common.db.rows import chunks
 LOG = logging.getLogger(__name__)
 
 
-class Kind(enum.StrEnum):
-    UNKNOWN_GUEST = "a guest that no order made"
-    UNCLAIMED = "a guest with no claim"
-    FUTURE_EPOCH = "an order that was never given"
-
-
-ABOUT_GUESTS = (Kind.UNKNOWN_GUEST, Kind.UNCLAIMED)
-
-
-class Inconsistency(NamedTuple):
-    host_id: str
-    server_id: str
-    kind: str
-    # An operator has resolved it.
-    settled: bool
-    # The server is quarantined too, and not only the host.
-    holds_server: bool = True
-
-    @property
-    def stops_orders(self) -> bool:
-        return self.holds_server and not self.settled
+ABOUT_GUESTS = (InconsistencyKind.UNKNOWN_GUEST, InconsistencyKind.UNCLAIMED)
 
 
 _HAVING = {
@@ -58,7 +37,13 @@ def load_inconsistencies(connection: sa.Connection, column: str, values: Collect
 
 
 def record(
-    connection: sa.Connection, host_id: str, kind: Kind, server_ids: Collection[str], now: float, *, only: bool
+    connection: sa.Connection,
+    host_id: str,
+    kind: InconsistencyKind,
+    server_ids: Collection[str],
+    now: float,
+    *,
+    only: bool,
 ) -> list[str]:
     """Returns the servers that were not recorded before.
 
@@ -70,7 +55,9 @@ def record(
     if new:
         credible = set(new) if is_restoring(connection) else _ever_held(connection, host_id, new)
         rows = [
-            Inconsistency(host_id, server_id, kind, False, kind is Kind.FUTURE_EPOCH or server_id in credible)
+            Inconsistency(
+                host_id, server_id, kind, False, kind is InconsistencyKind.FUTURE_EPOCH or server_id in credible
+            )
             for server_id in new
         ]
         connection.execute(doubts.insert(), [row._asdict() for row in rows])
@@ -99,22 +86,24 @@ def end_restore(connection: sa.Connection) -> bool:
 
 def trust_host(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
     """Record the operator's decision to trust the host about one server, whatever orders the host has received."""
-    _resolve(connection, host_id, server_id, Kind.FUTURE_EPOCH, now)
+    _resolve(connection, host_id, server_id, InconsistencyKind.FUTURE_EPOCH, now)
 
 
 def allow_unknown_guest(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
     """Record the operator's decision that one guest may stay without a claim."""
-    _resolve(connection, host_id, server_id, Kind.UNKNOWN_GUEST, now)
+    _resolve(connection, host_id, server_id, InconsistencyKind.UNKNOWN_GUEST, now)
 
 
-def dismiss(connection: sa.Connection, host_id: str, server_id: str, kinds: Collection[Kind], now: float) -> None:
+def dismiss(
+    connection: sa.Connection, host_id: str, server_id: str, kinds: Collection[InconsistencyKind], now: float
+) -> None:
     _lock_host(connection, host_id)
     about = (doubts.c.host_id == host_id, doubts.c.server_id == server_id, doubts.c.kind.in_(kinds))
     if connection.execute(doubts.delete().where(*about)).rowcount:
         _update_quarantine(connection, host_id, [server_id], now)
 
 
-def _resolve(connection: sa.Connection, host_id: str, server_id: str, kind: Kind, now: float) -> None:
+def _resolve(connection: sa.Connection, host_id: str, server_id: str, kind: InconsistencyKind, now: float) -> None:
     _lock_host(connection, host_id)
     about = (doubts.c.host_id == host_id, doubts.c.server_id == server_id)
     connection.execute(doubts.delete().where(*about, doubts.c.kind == kind))
@@ -145,9 +134,9 @@ def _update_quarantine(connection: sa.Connection, host_id: str, freed_server_ids
 
 
 def record_and_log(
-    connection: sa.Connection, host_id: str, kind: Kind, server_ids: Collection[str], now: float
+    connection: sa.Connection, host_id: str, kind: InconsistencyKind, server_ids: Collection[str], now: float
 ) -> None:
-    if new := record(connection, host_id, kind, server_ids, now, only=kind is not Kind.FUTURE_EPOCH):
+    if new := record(connection, host_id, kind, server_ids, now, only=kind is not InconsistencyKind.FUTURE_EPOCH):
         LOG.warning(
             "Host %s is quarantined and gets no new server: see `openstack wharfinger audit`. It has %s, for: %s",
             connection.scalar(sa.select(hosts.c.name).where(hosts.c.id == host_id)),

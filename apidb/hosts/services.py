@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts.nodes import Reach, is_silent, reach
+from wharfinger.apidb.hosts.sites import Reach, is_silent, reach
 from wharfinger.apidb.schema.tables import cells, claims, hosts, nodes, servers
 from wharfinger.common.db.documents import Document
 from wharfinger.common.db.rows import chunks

@@ -4,7 +4,7 @@ Nested values are frozen. Replace them instead of changing them, so that saving 
 """
 
 import enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -504,3 +504,69 @@ class Attachment(msgspec.Struct, kw_only=True):
         """Make the reconciler check the resource again."""
         if self.is_wanted:
             self.reached, self.stale = False, True
+
+
+class Notification(msgspec.Struct, kw_only=True):
+    """A notification that is committed but not yet sent."""
+
+    id: str
+    event: str
+    priority: str
+    host: str | None
+    payload: dict[str, Any]
+    at: float
+    # A lease on the oldest notification stops other conductors from sending any.
+    leased_until: float = 0.0
+
+
+class Reservation(msgspec.Struct, kw_only=True):
+    """The servers of one request, of which either each gets a host or none keeps one."""
+
+    id: str
+    # The launch indexes of the servers that have no claim yet, and of those that hold one and wait.
+    unplaced: set[int]
+    placed: set[int]
+    # If set, the reservation has failed and no server may keep its claim.
+    fault: Fault | None
+    # Whether the reservation was already decided when it was loaded.
+    was_decided: bool
+    changed: bool = False
+
+    @property
+    def is_decided(self) -> bool:
+        return self.fault is not None or not self.unplaced
+
+    def note_claim(self, server: Server) -> None:
+        self.leave(server)
+        self.placed.add(server.launch_index)
+
+    def call_off(self, fault: Fault) -> None:
+        self.fault, self.changed = self.fault or fault, True
+
+    def leave(self, server: Server) -> None:
+        """Remove the server, so that the others no longer wait for it."""
+        self.unplaced.discard(server.launch_index)
+        self.placed.discard(server.launch_index)
+        self.changed = True
+
+
+class InconsistencyKind(enum.StrEnum):
+    UNKNOWN_GUEST = "a guest that no order made"
+    UNCLAIMED = "a guest with no claim"
+    FUTURE_EPOCH = "an order that was never given"
+
+
+class Inconsistency(NamedTuple):
+    """A disagreement between a host and the database about a server: see apidb/hosts/inconsistencies.py."""
+
+    host_id: str
+    server_id: str
+    kind: str
+    # An operator has resolved it.
+    settled: bool
+    # The server is quarantined too, and not only the host.
+    holds_server: bool = True
+
+    @property
+    def stops_orders(self) -> bool:
+        return self.holds_server and not self.settled

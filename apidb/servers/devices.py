@@ -11,12 +11,13 @@ from collections.abc import Collection, Iterator, Mapping
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Attachment, Goal, Phase, Planned, Request, ShownVolume, VolumeRequest
+from wharfinger.apidb.schema.records import Attachment, Goal, Phase, Planned, Request, VolumeRequest
 from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers.attachments import is_detaching, next_position, operation_options, shown_volume
 from wharfinger.apidb.servers.kinds import Kind
-from wharfinger.apidb.servers.requests import LockedServer, ResourceInUse, WrongState, next_position
+from wharfinger.apidb.servers.requests import LockedServer, ResourceInUse, WrongState
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.model import Flavor
 
@@ -127,39 +128,11 @@ class Devices:
             self._locked.wake()
 
 
-def operation_options(attachment: Attachment) -> dict[str, str | None]:
-    """The options of an operation that changes this attachment."""
-    return {"attachment_id": attachment.id, "resource_id": attachment.resource_id}
-
-
-def is_detaching(attachment: Attachment) -> bool:
-    detaches = (kinds.DETACH_VOLUME.operation, kinds.DETACH_INTERFACE.operation)
-    return attachment.asked is not None and attachment.asked.kind in detaches
-
-
 def free_device_names(flavor: Flavor, taken: Collection[str]) -> Iterator[str]:
     """The unused device names. The first names are reserved for the root disk and the flavor's other disks."""
     own = 1 + bool(flavor.ephemeral_gb) + bool(flavor.swap_mb)
     yield from (name for name in DEVICE_NAMES[own:] if name not in taken)
     raise TooManyDevices(f"A server can have at most {len(DEVICE_NAMES)} disks and volumes.")
-
-
-def shown_volume(attachment: Attachment, host: str | None) -> ShownVolume:
-    request, state = attachment.request, attachment.volume
-    assert isinstance(request, VolumeRequest)
-    exports = state.exports if state else {}
-    shown_host = host if host in exports else next(iter(exports), None)
-    export = exports[shown_host] if shown_host else None
-    spare = state and any(item.host in attachment.hosts for item in state.surplus.values())
-    return ShownVolume(
-        id=attachment.resource_id or "",
-        device=request.device,
-        delete_on_termination=request.delete_on_termination,
-        record_id=attachment.id,
-        attachment_id=export.id if export else state.reservation_id if state else None,
-        has_other_export=bool(spare or set(attachment.hosts) - {shown_host}),
-        tag=request.tag,
-    )
 
 
 def leased_volume(

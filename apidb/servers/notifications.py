@@ -3,25 +3,13 @@
 from collections.abc import Collection
 from typing import Any
 
-import msgspec
 import sqlalchemy as sa
 
+from wharfinger.apidb.schema.records import Notification
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import ID, NAME, ROW_NUMBER, TIME, Json, new_metadata, optional, required, table
 
 BATCH = 200
-
-
-class Notification(msgspec.Struct, kw_only=True):
-    id: str
-    event: str
-    priority: str
-    host: str | None
-    payload: dict[str, Any]
-    at: float
-    # A lease on the oldest notification stops other conductors from sending any.
-    leased_until: float = 0.0
-
 
 metadata = new_metadata()
 notifications = table(

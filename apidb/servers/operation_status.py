@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.inconsistencies import load_inconsistencies
-from wharfinger.apidb.hosts.nodes import Site, load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.paging import Condition, equals
 from wharfinger.apidb.schema.records import Attachment, Claim, Operation, Server
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, OPERATIONS, SERVERS, claims, hosts, operations, servers

@@ -26,6 +26,7 @@ from wharfinger.apidb.schema.records import (
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, SERVERS
 from wharfinger.apidb.servers import kinds, reservations, store
+from wharfinger.apidb.servers.attachments import next_position
 from wharfinger.apidb.servers.kinds import Kind, SignalKind
 from wharfinger.apidb.servers.server_records import Options, ServerRecords
 from wharfinger.common.db.database import Conflict
@@ -263,7 +264,3 @@ def edit_server(connection: sa.Connection, server_id: str, now: float, edit: Cal
     after.server.updated_at = now
     store.save(connection, [before], [after])
     return after.server
-
-
-def next_position(attachments: Sequence[Attachment]) -> int:
-    return max((attachment.position for attachment in attachments), default=-1) + 1

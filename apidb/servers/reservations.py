@@ -6,10 +6,9 @@ by one, through any conductor, and none continues until the last has a claim. Th
 
 from collections.abc import Iterable
 
-import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Fault, Server
+from wharfinger.apidb.schema.records import Fault, Reservation, Server
 from wharfinger.common.db.locks import lock_count, lock_rows
 from wharfinger.common.db.schema import NAME, Json, new_metadata, optional, required, table
 
@@ -25,35 +24,6 @@ reservations = table(
     required("placed", Json(tuple[int, ...])),
     optional("fault", Json(Fault)),
 )
-
-
-class Reservation(msgspec.Struct, kw_only=True):
-    id: str
-    # The launch indexes of the servers that have no claim yet, and of those that hold one and wait.
-    unplaced: set[int]
-    placed: set[int]
-    # If set, the reservation has failed and no server may keep its claim.
-    fault: Fault | None
-    # Whether the reservation was already decided when it was loaded.
-    was_decided: bool
-    changed: bool = False
-
-    @property
-    def is_decided(self) -> bool:
-        return self.fault is not None or not self.unplaced
-
-    def note_claim(self, server: Server) -> None:
-        self.leave(server)
-        self.placed.add(server.launch_index)
-
-    def call_off(self, fault: Fault) -> None:
-        self.fault, self.changed = self.fault or fault, True
-
-    def leave(self, server: Server) -> None:
-        """Remove the server, so that the others no longer wait for it."""
-        self.unplaced.discard(server.launch_index)
-        self.placed.discard(server.launch_index)
-        self.changed = True
 
 
 def begin(connection: sa.Connection, new: Iterable[Server]) -> None:

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from wharfinger.apidb.hosts.inconsistencies import Inconsistency, Kind
-from wharfinger.apidb.schema.records import Claim, VmState
+from wharfinger.apidb.schema.records import Claim, Inconsistency, InconsistencyKind, VmState
 from wharfinger.common.actions import CheckPower, is_kind
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.operator_calls import Finding, FindingKind, ListedGuest
@@ -25,7 +24,7 @@ def differences(snapshot: Snapshot, seen: Mapping[str, Sequence[ListedGuest]]) -
     settled = {
         (inconsistency.host_id, inconsistency.server_id)
         for inconsistency in snapshot.inconsistencies
-        if inconsistency.kind == Kind.FUTURE_EPOCH and inconsistency.settled
+        if inconsistency.kind == InconsistencyKind.FUTURE_EPOCH and inconsistency.settled
     }
     found: dict[Key, Finding] = {}
     for host in (snapshot.hosts[host_id] for host_id in seen if host_id in snapshot.hosts):
@@ -43,7 +42,7 @@ def reported_findings(snapshot: Snapshot) -> Iterator[Finding]:
     yield from (
         inconsistency_finding(snapshot, inconsistency)
         for inconsistency in snapshot.inconsistencies
-        if not (inconsistency.settled and inconsistency.kind == Kind.FUTURE_EPOCH)
+        if not (inconsistency.settled and inconsistency.kind == InconsistencyKind.FUTURE_EPOCH)
     )
     for claim in snapshot.claims:
         if _is_idle(snapshot, claim) and claim.power is Power.ABSENT:
@@ -57,7 +56,7 @@ def silent_host_finding(host: Host, why: str) -> Finding:
 def inconsistency_finding(snapshot: Snapshot, inconsistency: Inconsistency) -> Finding:
     stray = FindingKind.UNCOVERED_GUEST if inconsistency.server_id in snapshot.servers else FindingKind.UNKNOWN_GUEST
     return Finding(
-        trouble=FindingKind.AHEAD if inconsistency.kind == Kind.FUTURE_EPOCH else stray,
+        trouble=FindingKind.AHEAD if inconsistency.kind == InconsistencyKind.FUTURE_EPOCH else stray,
         host=snapshot.hosts[inconsistency.host_id].name,
         server_id=inconsistency.server_id,
         detail=f"The host has reported {inconsistency.kind}.",

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts.inconsistencies import Inconsistency, load_inconsistencies
-from wharfinger.apidb.hosts.nodes import Reach, is_silent, reach
-from wharfinger.apidb.schema.records import Claim, VmState
+from wharfinger.apidb.hosts.inconsistencies import load_inconsistencies
+from wharfinger.apidb.hosts.sites import Reach, is_silent, reach
+from wharfinger.apidb.schema.records import Claim, Inconsistency, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, cells, hosts, nodes, operations, servers
 from wharfinger.common.db.rows import chunks
 from wharfinger.conductor.audit.allocation_totals import Total, irregular_nodes, load_totals

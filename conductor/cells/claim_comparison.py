@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import inconsistencies
+from wharfinger.apidb.schema.records import InconsistencyKind
 from wharfinger.apidb.schema.tables import CLAIMS, claims, hosts, nodes
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import LARGEST_AMOUNT, HostDescription, Power
@@ -45,7 +46,7 @@ def record_held(connection: sa.Connection, cell: str, held: HeldClaims, now: flo
         # The operator may have given a guest a claim since the host was asked.
         claimed = {claim.id for claim in CLAIMS.having(connection, "id", [report.claim_id for report in present])}
         unclaimed = {report.server_id for report in present if report.claim_id not in claimed}
-        inconsistencies.record_and_log(connection, held.host_id, inconsistencies.Kind.UNCLAIMED, unclaimed, now)
+        inconsistencies.record_and_log(connection, held.host_id, InconsistencyKind.UNCLAIMED, unclaimed, now)
 
 
 def record_unknown_guests(connection: sa.Connection, described: Mapping[str, HostDescription], now: float) -> None:
@@ -67,7 +68,7 @@ def _record_unknown_guests(connection: sa.Connection, host_id: str, description:
     if unknown:
         # A host that has lost its journal does not know its own guests.
         unknown -= set(connection.scalars(sa.select(claims.c.server_id).where(claims.c.host_id == host_id)))
-    inconsistencies.record_and_log(connection, host_id, inconsistencies.Kind.UNKNOWN_GUEST, unknown, now)
+    inconsistencies.record_and_log(connection, host_id, InconsistencyKind.UNKNOWN_GUEST, unknown, now)
 
 
 def _nodes_of_other_hosts(connection: sa.Connection, host_id: str, node_ids: Iterable[str | None]) -> set[str]:

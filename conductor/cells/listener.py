@@ -12,7 +12,7 @@ from wharfinger.common.protocol.messages import CellHeartbeat, HeldClaims, HostC
 from wharfinger.conductor.cells import claim_comparison, host_sync
 from wharfinger.conductor.cells.buses import CellBuses, FromCell
 from wharfinger.conductor.engine.events import Event, ReportReceived
-from wharfinger.conductor.settings import Settings
+from wharfinger.conductor.engine.settings import Settings
 
 LOG = logging.getLogger(__name__)
 

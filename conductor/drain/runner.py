@@ -17,7 +17,7 @@ from wharfinger.apidb.servers.requests import LockedServer, Unsupported, WrongSt
 from wharfinger.common.concurrency.actor import Every, Runtime, run_batch_or_each
 from wharfinger.common.db.database import Database
 from wharfinger.conductor.drain.advance import DrainIteration
-from wharfinger.conductor.settings import Settings
+from wharfinger.conductor.engine.settings import Settings
 
 LOG = logging.getLogger(__name__)
 

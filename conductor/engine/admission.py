@@ -7,7 +7,7 @@ protects it.
 from collections.abc import Callable, Mapping
 
 from wharfinger.apidb.catalog.group_policy import GroupPlacement
-from wharfinger.apidb.hosts.nodes import Reach, Site
+from wharfinger.apidb.hosts.sites import Reach, Site
 from wharfinger.apidb.schema.records import Claim, Operation
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 from wharfinger.conductor.engine import waits

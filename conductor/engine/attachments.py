@@ -11,7 +11,7 @@ from collections.abc import Callable
 import msgspec
 
 from wharfinger.apidb.schema.records import Attachment, Goal, Phase, SurplusAttachment, VolumeState
-from wharfinger.apidb.servers.requests import next_position
+from wharfinger.apidb.servers.attachments import next_position
 from wharfinger.conductor.engine import timers
 from wharfinger.conductor.engine.events import PortChanged, ReconcileResult, ReconcileTask
 from wharfinger.conductor.engine.server_state import ServerState

@@ -5,8 +5,7 @@ no order was ever issued, the host has reported that the guest is gone, or the o
 is never a proof.
 """
 
-from wharfinger.apidb.hosts import inconsistencies
-from wharfinger.apidb.schema.records import Attachment, Claim, Phase
+from wharfinger.apidb.schema.records import Attachment, Claim, Inconsistency, InconsistencyKind, Phase
 from wharfinger.common import actions
 from wharfinger.common.protocol.messages import Order, Outcome, Report
 from wharfinger.conductor.engine.events import NodeTakenOver, OutgoingOrder, ReportMissing, ReportReceived
@@ -79,9 +78,7 @@ def apply_report(state: ServerState, event: ReportReceived) -> None:
     elif _is_ahead(report, claim) and not _is_resolved(state, claim):
         state.txn.reports_ahead.add((claim.host_id, claim.server_id))
         state.inconsistencies.append(
-            inconsistencies.Inconsistency(
-                claim.host_id, claim.server_id, inconsistencies.Kind.FUTURE_EPOCH, settled=False
-            )
+            Inconsistency(claim.host_id, claim.server_id, InconsistencyKind.FUTURE_EPOCH, settled=False)
         )
     elif report.outcome is Outcome.GONE:
         state.claims.remove(claim)
@@ -195,7 +192,7 @@ def _is_ahead(report: Report, claim: Claim) -> bool:
 
 def _is_resolved(state: ServerState, claim: Claim) -> bool:
     return (
-        inconsistencies.Inconsistency(claim.host_id, claim.server_id, inconsistencies.Kind.FUTURE_EPOCH, settled=True)
+        Inconsistency(claim.host_id, claim.server_id, InconsistencyKind.FUTURE_EPOCH, settled=True)
         in state.inconsistencies
     )
 

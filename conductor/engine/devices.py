@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import msgspec
 
 from wharfinger.apidb.schema.records import Attachment, Claim, Goal, ImageRequest, Phase, VmState, VolumeRequest
-from wharfinger.apidb.servers.devices import is_detaching, shown_volume
+from wharfinger.apidb.servers.attachments import is_detaching, shown_volume
 from wharfinger.common import actions
 from wharfinger.common.abilities import Ability
 from wharfinger.common.model import Power, Vif, Volume

@@ -4,9 +4,8 @@ import functools
 
 from msgspec.structs import replace
 
-from wharfinger.apidb.schema.records import Fault, MigrationStatus, Operation, VmState
+from wharfinger.apidb.schema.records import Fault, MigrationStatus, Notification, Operation, VmState
 from wharfinger.apidb.servers import kinds
-from wharfinger.apidb.servers.notifications import Notification
 from wharfinger.conductor.engine import reconcile_idle
 from wharfinger.conductor.engine.server_state import ServerState
 from wharfinger.conductor.notifications import payloads

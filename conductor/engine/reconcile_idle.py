@@ -7,7 +7,7 @@ import msgspec
 
 from wharfinger.apidb.schema.records import Claim, Fault, Operation, Request, VmState
 from wharfinger.apidb.servers import kinds
-from wharfinger.apidb.servers.devices import operation_options
+from wharfinger.apidb.servers.attachments import operation_options
 from wharfinger.common.actions import TakeOver
 from wharfinger.common.model import Power
 from wharfinger.conductor.engine import claims, devices

@@ -3,15 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.hosts.inconsistencies import Inconsistency
-from wharfinger.apidb.hosts.nodes import Reach, Site
-from wharfinger.apidb.schema.records import Attachment, Claim, VmState
-from wharfinger.apidb.servers.notifications import Notification
-from wharfinger.apidb.servers.reservations import Reservation
+from wharfinger.apidb.hosts.sites import Reach, Site
+from wharfinger.apidb.schema.records import Attachment, Claim, Inconsistency, Notification, Reservation, VmState
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.model import HardwareRecord
 from wharfinger.conductor.engine.events import Outbox
-from wharfinger.conductor.settings import Settings
+from wharfinger.conductor.engine.settings import Settings
 
 
 class MissingRecord(LookupError):

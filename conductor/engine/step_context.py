@@ -11,8 +11,8 @@ from wharfinger.common.model import Flavor, GuestSpec, Image, Power
 from wharfinger.conductor.engine import attachments, claims, devices, notify, waits
 from wharfinger.conductor.engine.request_spec import RequestSpec
 from wharfinger.conductor.engine.server_state import MissingRecord, ServerState
+from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.engine.waits import StepName, Wait
-from wharfinger.conductor.settings import Settings
 
 S = TypeVar("S", bound=msgspec.Struct)
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NewType, Self
 
 import msgspec
 
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, Signal
 from wharfinger.common.actions import PowerOn
 from wharfinger.common.model import Power

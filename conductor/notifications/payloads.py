@@ -1,7 +1,6 @@
 """Building the payloads of Nova's versioned notifications."""
 
 import datetime
-import time
 
 from wharfinger.apidb.schema.records import Fault, Operation, Server, ShownVolume, VmState
 from wharfinger.common.model import FixedIp, Flavor, Keypair, Power, Vif
@@ -162,7 +161,7 @@ def _fault(fault: Fault, operation: Operation) -> Payload:
 
 
 def _timestamp(seconds: float | None) -> str | None:
-    return None if seconds is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return None if seconds is None else f"{datetime.datetime.fromtimestamp(seconds, datetime.UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _object(kind: str, /, **data: object) -> Payload:

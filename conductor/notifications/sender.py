@@ -10,8 +10,8 @@ from typing import Any
 
 from oslo_config import cfg
 
+from wharfinger.apidb.schema.records import Notification
 from wharfinger.apidb.servers import notifications
-from wharfinger.apidb.servers.notifications import Notification
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.logs import Outage

@@ -7,7 +7,7 @@ another evacuation succeeds.
 
 import msgspec
 
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Claim, Fault, MigrationStatus, Operation, VmState
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.model import Offer, Power

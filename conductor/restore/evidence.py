@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import inconsistencies
-from wharfinger.apidb.schema.records import Claim, Operation, Server
+from wharfinger.apidb.schema.records import Claim, Inconsistency, Operation, Server
 from wharfinger.apidb.schema.tables import CLAIMS, OPERATIONS
 from wharfinger.apidb.servers import kinds
 from wharfinger.apidb.servers.queries import find_server
@@ -31,7 +31,7 @@ class ServerRecords(NamedTuple):
     server: Server | None
     operation: Operation | None
     claims: dict[str, Claim]
-    inconsistencies: list[inconsistencies.Inconsistency]
+    inconsistencies: list[Inconsistency]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from wharfinger.apidb.hosts.nodes import Site, load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import Claim
 from wharfinger.apidb.schema.tables import CLAIMS, SERVERS
 from wharfinger.common.bus import interface as topics

@@ -11,7 +11,8 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.aggregates import load_host_names
-from wharfinger.apidb.hosts.nodes import Site, load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.hosts.sites import Site
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.db.database import Database

@@ -15,12 +15,12 @@ from wharfinger.conductor.audit.guest_listing import GuestListing
 from wharfinger.conductor.audit.port_and_volume_checks import NeighbourAuditor
 from wharfinger.conductor.cells.buses import CellBuses
 from wharfinger.conductor.cells.listener import Commit
+from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.reconcilers.ports import Network
 from wharfinger.conductor.reconcilers.volumes import Volumes
 from wharfinger.conductor.restore.resolve import Resolver
 from wharfinger.conductor.rpc import scheduler_request
 from wharfinger.conductor.rpc.host_calls import HostCalls
-from wharfinger.conductor.settings import Settings
 
 # Together with the guest calls, this must be fewer than a listener's threads.
 CALLS_AT_ONCE = 4

@@ -14,7 +14,7 @@ from wharfinger.conductor.engine import waits
 from wharfinger.conductor.engine.events import Outbox
 from wharfinger.conductor.engine.request_spec import RequestSpec
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
-from wharfinger.conductor.settings import Settings
+from wharfinger.conductor.engine.settings import Settings
 
 
 def build_request(connection: sa.Connection, server_id: str, settings: Settings, runtime: Runtime) -> Explain | Failure:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.catalog.group_policy import load_group_placements, lock_groups
+from wharfinger.apidb.catalog.server_groups import load_group_placements, lock_groups
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import reservations
@@ -34,8 +34,8 @@ from wharfinger.conductor.engine.events import (
     ReportReceived,
 )
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
+from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.operations import WORKFLOWS
-from wharfinger.conductor.settings import Settings
 from wharfinger.conductor.transaction import storage
 from wharfinger.placement.allocations import Consumer, Ledger
 

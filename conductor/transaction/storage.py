@@ -8,11 +8,10 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import inconsistencies
-from wharfinger.apidb.hosts.inconsistencies import Inconsistency
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.shared_storage import load_shared
 from wharfinger.apidb.schema import tables
-from wharfinger.apidb.schema.records import Attachment, Claim, Server
+from wharfinger.apidb.schema.records import Attachment, Claim, Inconsistency, InconsistencyKind, Server
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
 from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.notifications import NOTIFICATIONS
@@ -95,6 +94,6 @@ def save(connection: sa.Connection, stored: LoadedRecords, by_id: Mapping[str, S
 def _save_side_effects(connection: sa.Connection, txn: Transaction) -> None:
     NOTIFICATIONS.insert(connection, txn.notifications)
     for host_id, server_id in sorted(txn.reports_ahead):
-        inconsistencies.record_and_log(connection, host_id, inconsistencies.Kind.FUTURE_EPOCH, [server_id], txn.now)
+        inconsistencies.record_and_log(connection, host_id, InconsistencyKind.FUTURE_EPOCH, [server_id], txn.now)
     for host_id, count in sorted(txn.failed_builds.items()):
         update_host(connection, host_id, txn.now, failed_builds=count, build_failed_at=txn.now if count else 0)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import nodes
 from wharfinger.apidb.hosts.aggregates import Aggregate, load_empty_aggregates, load_host_aggregates
-from wharfinger.apidb.hosts.nodes import Site
+from wharfinger.apidb.hosts.sites import Site, is_silent
 from wharfinger.apidb.schema.tables import cells
 from wharfinger.common.db.database import Database
 from wharfinger.placement import feed
@@ -105,10 +105,10 @@ class HostCache:
     def _silent_cells(self, now: float) -> list[str]:
         """The cells' heartbeat times are read again only when a cached time is no longer recent."""
         heard = {cell: self._heard_at.get(cell, 0.0) for cell in self.labels["cell"].rows}
-        if all(not nodes.is_silent(at, now, self._service_down_time) for at in heard.values()):
+        if all(not is_silent(at, now, self._service_down_time) for at in heard.values()):
             return []
         self._heard_at = dict(self.database.read(lambda connection: connection.execute(_CELL_HEARTBEATS).all()))
-        return [cell for cell, at in self._heard_at.items() if nodes.is_silent(at, now, self._service_down_time)]
+        return [cell for cell, at in self._heard_at.items() if is_silent(at, now, self._service_down_time)]
 
     def _read_usage(self, connection: sa.Connection) -> _Update | None:
         changes = feed.uses_since(connection, self.index.position, self.index.get)

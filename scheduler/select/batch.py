@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from wharfinger.apidb.catalog.group_policy import Policy, load_group_placements
+from wharfinger.apidb.catalog.group_policy import Policy
+from wharfinger.apidb.catalog.server_groups import load_group_placements
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.messages import HostRequest, Proposal, Purpose
 from wharfinger.scheduler import plugin_loading

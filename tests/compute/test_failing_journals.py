@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from tests.conductor.operations.test_moves import on_order
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.model import Image

@@ -1,6 +1,6 @@
 """Hosts that are alive but cannot work."""
 
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.compute import driver_calls

@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from tests.simulator.cloud import DOWN_TIME
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import kinds

@@ -8,7 +8,7 @@ from tests.simulator.storm import STORM_SECONDS, Storm
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import FaultRates, World
 from wharfinger.apidb.drain.drains import AlreadyDraining
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds, requests
 

@@ -5,7 +5,7 @@ import pytest
 from tests.simulator.faults import hangs
 from tests.simulator.simulation import simulation
 from tests.simulator.world import Violation
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.conductor.engine import attachments

@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.simulator.world import Violation
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Result, VmState
 from wharfinger.apidb.schema.tables import operations
 from wharfinger.apidb.servers import kinds

@@ -5,18 +5,21 @@ import dataclasses
 import pytest
 
 from tests.simulator.drain_operator import DrainOperator
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.errors import Unreachable
-from wharfinger.conductor.settings import Settings
+from wharfinger.conductor import options
 
 KEPT_SECONDS = 5
 
 
 @pytest.fixture
 def layout(monkeypatch):
-    usual, brief = Settings.of, dict.fromkeys(["keep_deleted_servers", "keep_actions", "keep_drains"], KEPT_SECONDS)
-    monkeypatch.setattr(Settings, "of", lambda conf: dataclasses.replace(usual(conf), **brief))
+    usual, brief = (
+        options.load_settings,
+        dict.fromkeys(["keep_deleted_servers", "keep_actions", "keep_drains"], KEPT_SECONDS),
+    )
+    monkeypatch.setattr(options, "load_settings", lambda conf: dataclasses.replace(usual(conf), **brief))
     return {"hosts": 2, "cells": 1}
 
 

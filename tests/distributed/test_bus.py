@@ -12,13 +12,13 @@ from harness.cloud import require_backends
 from harness.databases import supervisor_in
 from harness.machine import free_ports
 from tests.support.guide import guides_lines
-from wharfinger.apidb.servers.notifications import Notification
+from wharfinger.apidb.schema.records import Notification
 from wharfinger.common.bus import rabbit
 from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER
 from wharfinger.common.config import loading
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.messages import Failure, Ping
-from wharfinger.conductor import settings
+from wharfinger.conductor import options
 from wharfinger.conductor.notifications import sender
 from wharfinger.standalone import rabbitmq
 from wharfinger.standalone.layout import ADDRESS, TOP_BUS
@@ -78,7 +78,7 @@ def test_every_listener_hears_again_after_the_exchange_is_deleted(port, open_bus
 def test_no_notification_is_dropped_after_its_exchange_or_queue_is_deleted(port, tmp_path, lost):
     def register(conf):
         rabbit.register(conf)
-        settings.register(conf)
+        options.register(conf)
 
     path, queue = tmp_path / "conductor.conf", f"{lost}.info"
     path.write_text(f"[notifications]\ntransport_url = {ACCOUNT.url(port)}\nversioned_notifications_topics = {lost}")

@@ -12,7 +12,7 @@ from tests.simulator.neighbours import LATEST_EFFECT
 from tests.simulator.simulation import simulation
 from tests.simulator.workload import Workload
 from tests.simulator.world import LONGEST_DELAY, FaultRates, Violation, World, require
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.protocol.messages import Report

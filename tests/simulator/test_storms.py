@@ -9,7 +9,7 @@ import pytest
 from tests.simulator import cloud as simulated_cloud
 from tests.simulator.storm import Storm, simulate
 from tests.simulator.world import Violation
-from wharfinger.apidb.hosts import inconsistencies, nodes
+from wharfinger.apidb.hosts import inconsistencies, sites
 from wharfinger.clients import neighbour
 from wharfinger.common import sizes
 from wharfinger.common.actions import Destroy
@@ -191,8 +191,8 @@ def ignore_a_clock_that_is_set_back(patch):
 
 
 def take_a_silent_cell_for_dead_hosts(patch):
-    reach = nodes.reach
-    patch.setattr(nodes, "reach", lambda up, **facts: reach(up=up and not facts["cell_silent"], **facts))
+    reach = sites.reach
+    patch.setattr(sites, "reach", lambda up, **facts: reach(up=up and not facts["cell_silent"], **facts))
 
 
 def bind_queues_only_once(patch):

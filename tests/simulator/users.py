@@ -4,7 +4,15 @@ import functools
 
 from tests.simulator.world import Crash
 from wharfinger.apidb.hosts import enrolments, inconsistencies, nodes, removal
-from wharfinger.apidb.schema.records import Attachment, Boot, PortRequest, Request, Server, VolumeRequest
+from wharfinger.apidb.schema.records import (
+    Attachment,
+    Boot,
+    InconsistencyKind,
+    PortRequest,
+    Request,
+    Server,
+    VolumeRequest,
+)
 from wharfinger.apidb.schema.tables import server_groups
 from wharfinger.apidb.servers import devices, kinds, requests
 from wharfinger.apidb.servers.queries import latest_operation
@@ -153,7 +161,7 @@ class Users:
             for doubt in inconsistencies.load_inconsistencies(db, "host_id", [host.id]):
                 word = (
                     inconsistencies.trust_host
-                    if doubt.kind == inconsistencies.Kind.FUTURE_EPOCH
+                    if doubt.kind == InconsistencyKind.FUTURE_EPOCH
                     else inconsistencies.allow_unknown_guest
                 )
                 word(db, host.id, doubt.server_id, self.world.database_now)

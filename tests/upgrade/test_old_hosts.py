@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from tests.simulator.simulation import simulation
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.protocol import messages

@@ -16,8 +16,9 @@ from wharfinger.api.routing import Document, Route, path_uuid
 from wharfinger.api.validation import Field, Query, boolean
 from wharfinger.api.versions import between, since, until
 from wharfinger.api.views import ABSENT, Batch, View, ViewField, always
-from wharfinger.apidb.hosts.nodes import Site, load_sites
+from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.services import HostedServer, NodeUsage, load_hosted_servers, load_node_usage
+from wharfinger.apidb.hosts.sites import Site
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.host_calls import Uptime
 

@@ -13,8 +13,9 @@ from wharfinger.api.validation import Choice, Field, Object, Query, Text, boolea
 from wharfinger.api.versions import between, since, until
 from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.hosts import inconsistencies, removal
-from wharfinger.apidb.hosts.nodes import Reach, Site, update_host
+from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.services import Service, find_service, load_servers_with_claims, load_services
+from wharfinger.apidb.hosts.sites import Reach, Site
 from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake

@@ -11,8 +11,8 @@ from wharfinger.api.call import Call
 from wharfinger.api.routes.projects.server_groups import groups_of
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, to_microsecond, to_second
-from wharfinger.apidb.hosts.nodes import Reach
 from wharfinger.apidb.hosts.services import Service, load_services
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Fault, Server, ShownVolume, VmState
 from wharfinger.apidb.servers.devices import ROOT_DEVICE
 from wharfinger.apidb.servers.kinds import EVACUATE, LIVE_MIGRATE, RESIZE

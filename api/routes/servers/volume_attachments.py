@@ -15,6 +15,7 @@ from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField
 from wharfinger.apidb.schema.records import Attachment, ShownVolume, VmState, VolumeRequest
 from wharfinger.apidb.servers import devices
+from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.devices import Devices
 from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer, ResourceInUse
 from wharfinger.common.http.errors import HttpError
@@ -95,7 +96,7 @@ def attach(call: Call) -> Document | None:
     )
     if since("2.101").covers(call.version):
         return None
-    return {"volumeAttachment": ATTACHED.one(call, devices.shown_volume(attachment, None))}
+    return {"volumeAttachment": ATTACHED.one(call, shown_volume(attachment, None))}
 
 
 def update(call: Call) -> None:

@@ -14,7 +14,7 @@ from tests.api.helpers import NO_SUCH_ID, pages, refusal
 from wharfinger.apidb import all_tables, retention
 from wharfinger.apidb.schema.tables import servers
 from wharfinger.common.config import loading
-from wharfinger.conductor import settings
+from wharfinger.conductor import options
 from wharfinger.conductor.retention import Retention
 
 PATH = "/os-simple-tenant-usage"
@@ -39,12 +39,12 @@ def database(cloud):
 @pytest.fixture
 def tidy(cloud, database):
     """`tidy(days)` is a conductor's retention, with the cloud's own settings, that many days from now."""
-    conf = loading.load("test", ["--config-file", str(cloud.config_file("conductor"))], settings.register)
+    conf = loading.load("test", ["--config-file", str(cloud.config_file("conductor"))], options.register)
 
     def tidy(days, ticks=1, **changes):
-        tidying = Retention(database, dataclasses.replace(settings.Settings.of(conf), **changes))
+        tidying = Retention(database, dataclasses.replace(options.load_settings(conf), **changes))
         for _ in range(ticks):
-            tidying.tick(time.time() + days * settings.DAY_SECONDS)
+            tidying.tick(time.time() + days * options.DAY_SECONDS)
 
     return tidy
 
@@ -140,7 +140,7 @@ def test_reports_are_the_same_before_and_after_a_purge(cloud, user, tidy, monkey
     assert user.compute.read(history)["instanceActions"]
     until(lambda: tidy(181) or not user.compute.read(history)["instanceActions"])
     assert reports() == before
-    until(lambda: tidy(400, keep_usage=365 * settings.DAY_SECONDS) or len(report(user)["server_usages"]) == 1)
+    until(lambda: tidy(400, keep_usage=365 * options.DAY_SECONDS) or len(report(user)["server_usages"]) == 1)
     user.act(living, "os-stop")
     user.wait_for(living, "SHUTOFF")
 

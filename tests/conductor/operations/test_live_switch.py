@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.conductor.operations.test_moves import deafen_conductor_to, on_order, running_on
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.model import Power

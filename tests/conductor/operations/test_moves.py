@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.simulator.users import FLAVORS
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Result, VmState
 from wharfinger.apidb.servers import kinds, requests
 from wharfinger.common.bus import interface as topics

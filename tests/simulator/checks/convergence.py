@@ -10,7 +10,7 @@ from tests.simulator.checks.invariants import STRANGER
 from tests.simulator.host import contents
 from tests.simulator.users import ROTATION
 from tests.simulator.world import require
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import MigrationStatus, Result, VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.reservations import reservations

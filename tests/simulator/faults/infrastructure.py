@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.world import require
-from wharfinger.apidb.hosts.nodes import Reach
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.servers import kinds
 from wharfinger.clients.image import MAX_PROPERTY_CHARACTERS
 from wharfinger.common.db.rows import text_size

@@ -13,9 +13,9 @@ from wharfinger.api.server_changes import new_id, wait_until, with_locked_server
 from wharfinger.api.validation import Field, IgnoredOutside, Nullable, Object, WordOr, boolean
 from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.drain.drains import discard_command
-from wharfinger.apidb.hosts.nodes import Reach
 from wharfinger.apidb.hosts.services import load_services
 from wharfinger.apidb.hosts.shared_storage import host_has_storage, shared_storage_of
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.hosts.zones import zone_of_node
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import kinds

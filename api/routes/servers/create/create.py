@@ -24,7 +24,7 @@ from wharfinger.api.validation import Field, Integer, Object, Unsupported, boole
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Boot, Server
 from wharfinger.apidb.servers import requests
-from wharfinger.apidb.servers.devices import shown_volume
+from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.kinds import DELETE
 from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError

@@ -1,0 +1,38 @@
+"""What the API and the engine both derive from a server's attachments. Nothing here uses the database."""
+
+from collections.abc import Sequence
+
+from wharfinger.apidb.schema.records import Attachment, ShownVolume, VolumeRequest
+from wharfinger.apidb.servers import kinds
+
+
+def next_position(attachments: Sequence[Attachment]) -> int:
+    return max((attachment.position for attachment in attachments), default=-1) + 1
+
+
+def operation_options(attachment: Attachment) -> dict[str, str | None]:
+    """The options of an operation that changes this attachment."""
+    return {"attachment_id": attachment.id, "resource_id": attachment.resource_id}
+
+
+def is_detaching(attachment: Attachment) -> bool:
+    detaches = (kinds.DETACH_VOLUME.operation, kinds.DETACH_INTERFACE.operation)
+    return attachment.asked is not None and attachment.asked.kind in detaches
+
+
+def shown_volume(attachment: Attachment, host: str | None) -> ShownVolume:
+    request, state = attachment.request, attachment.volume
+    assert isinstance(request, VolumeRequest)
+    exports = state.exports if state else {}
+    shown_host = host if host in exports else next(iter(exports), None)
+    export = exports[shown_host] if shown_host else None
+    spare = state and any(item.host in attachment.hosts for item in state.surplus.values())
+    return ShownVolume(
+        id=attachment.resource_id or "",
+        device=request.device,
+        delete_on_termination=request.delete_on_termination,
+        record_id=attachment.id,
+        attachment_id=export.id if export else state.reservation_id if state else None,
+        has_other_export=bool(spare or set(attachment.hosts) - {shown_host}),
+        tag=request.tag,
+    )

@@ -1,0 +1,47 @@
+"""The conductor's settings as plain values. conductor/options.py reads them from the configuration."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The option values that the conductor uses. Times are in seconds."""
+
+    outage_timeout: float
+    release_timeout: float
+    build_timeout: float
+    transfer_timeout: float
+    live_migration_timeout: float
+    volume_timeout: float
+    export_timeout: float
+    plugging_timeout: float
+    plugging_is_fatal: bool
+    live_migration_awaits_ports: bool
+    port_refresh_interval: float
+    shutdown_timeout: int
+    service_down_time: float
+    neighbour_timeout: float
+    max_attempts: int
+    default_zone: str
+    enables_new_hosts: bool
+    resume_guests: bool
+    resize_in_place: bool
+    confirm_after: float | None
+    offload_after: float | None
+    reclaim_after: float
+    has_volumes: bool
+    notify: bool
+    notify_on_state_change: str | None
+    keep_deleted_servers: float
+    keep_actions: float
+    keep_drains: float
+    keep_usage: float
+
+    @property
+    def volume_outage_timeout(self) -> float:
+        """A move may have to withdraw one export before it can make the next."""
+        return self.outage_timeout + 2 * self.export_timeout
+
+    @property
+    def lease(self) -> float:
+        return 2 * self.neighbour_timeout

@@ -1,0 +1,107 @@
+"""The conductor's options."""
+
+from oslo_config import cfg
+
+from wharfinger.clients import neighbour, volume
+from wharfinger.conductor.engine.settings import Settings
+
+DAY_SECONDS = 24 * 60 * 60
+
+OPTIONS = [
+    cfg.IntOpt("workers", default=1, min=1, help="Conductor processes."),
+    cfg.IntOpt(
+        "outage_timeout",
+        default=300,
+        min=1,
+        help="Seconds that an operation waits for an unreachable host, cell, scheduler or other OpenStack service.",
+    ),
+    cfg.IntOpt(
+        "release_timeout",
+        default=10,
+        min=0,
+        help="Seconds that a delete or a failed build waits for its clean-up. Clean-up goes on afterwards.",
+    ),
+    cfg.IntOpt("transfer_timeout", default=7200, min=1, help="Seconds for a host to copy or upload a guest's disks."),
+    cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds that a live migration may copy for."),
+    cfg.IntOpt("volume_timeout", default=3600, min=1, help="Seconds for a new server's volumes to be created."),
+    cfg.BoolOpt(
+        "live_migration_wait_for_vif_plug",
+        default=True,
+        help="Whether a live migration waits for `network-vif-plugged` before it copies the guest.",
+    ),
+    cfg.IntOpt(
+        "port_refresh_interval",
+        default=300,
+        min=0,
+        help="Seconds between refreshes of all servers' ports, to recover from lost Neutron events; 0 is never.",
+    ),
+    cfg.IntOpt(
+        "export_timeout",
+        default=300,
+        min=1,
+        help="Seconds that a storage backend may take to export a volume to a host, or to withdraw it.",
+    ),
+    *(
+        cfg.FloatOpt(f"keep_{name}_days", default=days, min=0, help=f"Days until {what}; 0 is never.")
+        for name, days, what in (
+            ("deleted_servers", 30, "a deleted server is removed, with its actions and migrations"),
+            ("actions", 180, "a finished action or operation of any server is removed, with its migration"),
+            ("drains", 90, "a finished drain is removed"),
+            ("usage", 0, "a removed server leaves the usage reports, counted from its deletion"),
+        )
+    ),
+]
+NOTIFICATION_OPTIONS = [
+    cfg.BoolOpt("enabled", default=False, help="Whether to send Nova's versioned notifications."),
+    cfg.StrOpt("transport_url", secret=True, help="The broker for notifications, if it is not the top bus."),
+    cfg.StrOpt("exchange", default="nova", help="The exchange to publish notifications on."),
+    cfg.ListOpt("versioned_notifications_topics", default=["versioned_notifications"], help="Topics to publish on."),
+    cfg.StrOpt(
+        "notify_on_state_change",
+        choices=("vm_state", "vm_and_task_state"),
+        help="Which changes send `instance.update`. By default none does.",
+    ),
+]
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(NOTIFICATION_OPTIONS, "notifications")
+    conf.register_opts(OPTIONS, "conductor")
+    neighbour.register(conf, "neutron")
+    neighbour.register(conf, "glance")
+    neighbour.register(conf, "cinder")
+
+
+def load_settings(conf: cfg.ConfigOpts) -> Settings:
+    volume_calls = conf.cinder.timeout if volume.is_configured(conf) else 0
+    return Settings(
+        outage_timeout=conf.conductor.outage_timeout,
+        release_timeout=conf.conductor.release_timeout,
+        build_timeout=conf.instance_build_timeout or DAY_SECONDS,
+        transfer_timeout=conf.conductor.transfer_timeout,
+        live_migration_timeout=conf.conductor.live_migration_timeout,
+        volume_timeout=conf.conductor.volume_timeout,
+        export_timeout=conf.conductor.export_timeout,
+        plugging_timeout=conf.vif_plugging_timeout,
+        plugging_is_fatal=conf.vif_plugging_is_fatal,
+        live_migration_awaits_ports=conf.conductor.live_migration_wait_for_vif_plug,
+        port_refresh_interval=conf.conductor.port_refresh_interval,
+        shutdown_timeout=conf.shutdown_timeout,
+        service_down_time=conf.service_down_time,
+        neighbour_timeout=max(conf.neutron.timeout, conf.glance.timeout, volume_calls),
+        max_attempts=conf.scheduler.max_attempts,
+        default_zone=conf.default_availability_zone,
+        enables_new_hosts=conf.enable_new_services,
+        resume_guests=conf.resume_guests_state_on_host_boot,
+        resize_in_place=conf.allow_resize_to_same_host,
+        confirm_after=conf.resize_confirm_window or None,
+        offload_after=None if conf.shelved_offload_time < 0 else conf.shelved_offload_time,
+        reclaim_after=conf.reclaim_instance_interval,
+        has_volumes=volume.is_configured(conf),
+        notify=conf.notifications.enabled,
+        notify_on_state_change=conf.notifications.notify_on_state_change,
+        keep_deleted_servers=conf.conductor.keep_deleted_servers_days * DAY_SECONDS,
+        keep_actions=conf.conductor.keep_actions_days * DAY_SECONDS,
+        keep_drains=conf.conductor.keep_drains_days * DAY_SECONDS,
+        keep_usage=conf.conductor.keep_usage_days * DAY_SECONDS,
+    )

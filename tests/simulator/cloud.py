@@ -16,7 +16,7 @@ from wharfinger.cell.manager import CellConductor
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.config import loading
 from wharfinger.compute.agent import Agent
-from wharfinger.conductor import options
+from wharfinger.conductor import options as conductor_options
 from wharfinger.conductor.manager import Conductor
 from wharfinger.drivers.base import DriverContext
 from wharfinger.scheduler.daemon import DAEMON as SCHEDULER
@@ -166,7 +166,7 @@ class Cloud(logging.Handler):
 
     def _conf(self, host, storage):
         def register(conf):
-            for part in (options, SCHEDULER) if host == "control" else (FaultyDriver,):
+            for part in (conductor_options, SCHEDULER) if host == "control" else (FaultyDriver,):
                 part.register(conf)
 
         path = self.folder / f"{host}.conf"
@@ -181,7 +181,7 @@ class Cloud(logging.Handler):
         life.follow_clock(self.api_database)
         open_bus = functools.partial(Bus, self.broker, life)
         reach = open_bus("top"), open_bus, self.api_database, self.neutron, self.glance, self.cinder
-        return Conductor(options.load_settings(conf), life, *reach)
+        return Conductor(conductor_options.load_settings(conf), life, *reach)
 
     def _scheduler(self, conf, life):
         life.follow_clock(self.api_database)

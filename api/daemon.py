@@ -1,6 +1,7 @@
-"""wharfinger-api: validates and authorises requests, records them, and answers reads from the API database."""
+"""The entry point of wharfinger-api, which serves the Compute API from the API database."""
 
 import sys
+from wsgiref.types import WSGIApplication
 
 from oslo_config import cfg
 
@@ -14,11 +15,11 @@ from wharfinger.clients import image, neighbour, network, volume
 from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth, middleware, tls
-from wharfinger.common.http.server import serving
+from wharfinger.common.http.server import serve
 from wharfinger.common.service.daemon import Credential, Daemon, Process
 
 ID_HEADERS = ("X-Compute-Request-ID", "X-OpenStack-Request-ID")
-# After each read or write, a request waits this long behind each thread that computes. Python's default is 5 ms.
+# After each read or write, a request waits this long for each thread that is using the CPU. Python's default is 5 ms.
 SWITCH_SECONDS = 0.001
 OPTIONS = [
     cfg.IntOpt("max_limit", default=1000, min=1, max=10000, help="The most items in one page of a list."),
@@ -46,10 +47,8 @@ def register(conf: cfg.ConfigOpts) -> None:
     neighbour.register(conf, volume.SECTION)
 
 
-def start(process: Process) -> None:
+def application(process: Process) -> WSGIApplication:
     conf = process.conf
-    assert process.listener
-    sys.setswitchinterval(SWITCH_SECONDS)
     backend = Backend(
         settings=Settings.of(conf),
         policy=Decisions(conf),
@@ -59,13 +58,12 @@ def start(process: Process) -> None:
         database=open_database(process, options.API_DATABASE, key_check.enforce),
         bus=process.bus(),
     )
-    application = middleware.around(auth.authenticated(build_app(backend), conf, OPEN_PATHS, ID_HEADERS), conf)
-    https = tls.server_context(conf)
-    process.stack.enter_context(
-        serving(
-            application, process.listener, vitals=process.vitals, https=https, body_limit=backend.settings.body_limit
-        )
-    )
+    return middleware.around(auth.authenticated(build_app(backend), conf, OPEN_PATHS, ID_HEADERS), conf)
+
+
+def start(process: Process) -> None:
+    sys.setswitchinterval(SWITCH_SECONDS)
+    serve(process, application(process), body_limit=Settings.of(process.conf).body_limit)
 
 
 DAEMON = Daemon(

@@ -25,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main() -> NoReturn:
     status = _run(_parser().parse_args())
-    from wharfinger.common.service.daemon import exit_now
+    from wharfinger.common.service.signals import exit_now
 
     exit_now(status)
 

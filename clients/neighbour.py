@@ -14,6 +14,7 @@ from oslo_config import cfg
 
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.http import auth_rate_limit, ca_bundle
+from wharfinger.common.monitoring.progress import waiting_for_service
 
 T = TypeVar("T")
 
@@ -143,6 +144,7 @@ class Neighbour:
             request |= {"connect_retries": 0, "status_code_retries": 0}
         with_service_token = bool(self._session.auth) and (with_service_token or token is not None)
 
+        @waiting_for_service()
         def send() -> requests.Response:
             return self._adapter.request(
                 f"{self._find_root()}/{path}",

@@ -139,7 +139,7 @@ class NetworkClient:
 
     def as_user(self, token: str) -> Self:
         """A client that shares this one's connections, and sees only what the token's user does."""
-        client = copy.copy(self)
+        client: Self = copy.copy(self)
         client._token = token
         return client
 

@@ -88,7 +88,7 @@ class VolumeClient:
         self._token: str | None = None
 
     def as_user(self, token: str) -> Self:
-        client = copy.copy(self)
+        client: Self = copy.copy(self)
         client._token = token
         return client
 

@@ -1,10 +1,9 @@
-"""wharfinger-compute."""
+"""The entry point of wharfinger-compute."""
 
 import contextlib
 from pathlib import Path
 
 from oslo_config import cfg
-from prometheus_client import Gauge
 
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import ImageClient
@@ -52,14 +51,19 @@ def start(process: Process) -> None:
         gate = stack.enter_context(contextlib.closing(ConsoleGateway(conf, driver, process.listener)))
     bus, runtime = process.bus(), process.runtime()
     agent = Agent(conf, runtime, bus, identity.id, driver, journal, callbacks, gate)
-    process.vitals.problem = lambda: agent.problem
-    registry = process.vitals.registry
-    impaired = Gauge("wharfinger_host_impaired", "Whether a problem closes the host to new servers.", registry=registry)
-    impaired.set_function(lambda: agent.problem is not None)
-    seen = Gauge("wharfinger_hypervisor_up", "Whether the host can see its hypervisor.", registry=registry)
-    seen.set_function(lambda: isinstance(agent.answer(Ping()), Ping))
-    claims = Gauge("wharfinger_host_claims", "Live claims in the host's journal.", registry=registry)
-    claims.set_function(lambda: len(journal.live))
+    process.telemetry.problem = lambda: agent.problem
+    gauge = process.telemetry.gauge
+    gauge(
+        "wharfinger_host_impaired",
+        "Whether a problem closes the host to new servers.",
+        lambda: agent.problem is not None,
+    )
+    gauge(
+        "wharfinger_hypervisor_up",
+        "Whether the host can see its hypervisor.",
+        lambda: isinstance(agent.answer(Ping()), Ping),
+    )
+    gauge("wharfinger_host_claims", "Live claims in the host's journal.", lambda: len(journal.live))
     runtime.start(agent)
 
 

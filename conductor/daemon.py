@@ -16,10 +16,10 @@ from wharfinger.conductor.options import load_settings, register
 def start(process: Process) -> None:
     conf = process.conf
     database = open_database(process, options.API_DATABASE, key_check.enforce)
-    process.vitals.surveys += metrics.collectors(conf, database)
+    process.telemetry.collectors += metrics.collectors(conf, database)
     bus, runtime = process.bus(), process.runtime(database)
     neighbours = NetworkClient(conf), ImageClient(conf), VolumeClient(conf)
-    operation_metrics = metrics.OperationMetrics(process.vitals)
+    operation_metrics = metrics.OperationMetrics(process.telemetry)
     conductor = Conductor(
         load_settings(conf), runtime, bus, process.open_bus, database, *neighbours, operation_metrics.count
     )

@@ -19,7 +19,7 @@ from wharfinger.apidb.schema.tables import claims, hosts, nodes, operations, ser
 from wharfinger.apidb.servers.notifications import backlog
 from wharfinger.common.db.database import Database
 from wharfinger.common.monitoring.collectors import Collector
-from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.common.monitoring.telemetry import Telemetry
 from wharfinger.conductor.audit.database_checks import count_findings
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.placement.tables import providers
@@ -31,8 +31,8 @@ PROVIDERS_PER_READ = 500
 class OperationMetrics:
     """Counts and times the operations that this worker has ended."""
 
-    def __init__(self, vitals: Vitals) -> None:
-        registry = vitals.registry
+    def __init__(self, telemetry: Telemetry) -> None:
+        registry = telemetry.registry
         self._ended = Counter("wharfinger_operations", "Operations ended.", ["kind", "result"], registry=registry)
         self._seconds = Histogram(
             "wharfinger_operation_seconds",

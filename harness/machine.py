@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from wharfinger.common.errors import SetupError
-from wharfinger.common.service.daemon import die_with_parent
+from wharfinger.common.service.signals import die_with_parent
 from wharfinger.standalone.layout import ADDRESS, FIXED_PORTS
 from wharfinger.standalone.supervisor import find_program
 

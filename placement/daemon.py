@@ -1,14 +1,13 @@
-"""wharfinger-placement: the Placement API. It needs the API database and no bus."""
+"""The entry point of wharfinger-placement, which serves the Placement API. It needs the API database and no bus."""
 
 from wsgiref.types import WSGIApplication
 
 from oslo_config import cfg
 
 from wharfinger.common.config import options
-from wharfinger.common.db.database import Database
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth, tls
-from wharfinger.common.http.server import serving
+from wharfinger.common.http.server import serve
 from wharfinger.common.service.daemon import Credential, Daemon, Process
 from wharfinger.placement.api import app
 
@@ -25,17 +24,13 @@ def register(conf: cfg.ConfigOpts) -> None:
     tls.register(conf)
 
 
-def application(conf: cfg.ConfigOpts, database: Database) -> WSGIApplication:
+def application(process: Process) -> WSGIApplication:
+    conf, database = process.conf, open_database(process, options.API_DATABASE)
     return app.build_app(conf, database, lambda routes: auth.authenticated(routes, conf, app.OPEN_PATHS))
 
 
 def start(process: Process) -> None:
-    conf = process.conf
-    assert process.listener
-    database = open_database(process, options.API_DATABASE)
-    routes, https = application(conf, database), tls.server_context(conf)
-    limit = conf.oslo_middleware.max_request_body_size
-    process.stack.enter_context(serving(routes, process.listener, vitals=process.vitals, https=https, body_limit=limit))
+    serve(process, application(process), body_limit=process.conf.oslo_middleware.max_request_body_size)
 
 
 DAEMON = Daemon(

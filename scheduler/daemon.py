@@ -1,4 +1,4 @@
-"""`wharfinger-scheduler`: answers the conductor's calls for hosts."""
+"""The entry point of wharfinger-scheduler, which answers the conductor's calls for hosts."""
 
 from wharfinger.common.bus import interface
 from wharfinger.common.config import options
@@ -11,7 +11,7 @@ from wharfinger.scheduler.manager import Scheduler
 def start(process: Process) -> None:
     database = open_database(process, options.API_DATABASE)
     scheduler = Scheduler(process.conf, database, database.now)
-    process.bus().listen(interface.SCHEDULER, answer=metrics.observed(scheduler.answer, process.vitals))
+    process.bus().listen(interface.SCHEDULER, answer=metrics.observed(scheduler.answer, process.telemetry))
 
 
 DAEMON = Daemon(

@@ -5,8 +5,8 @@ import logging
 from prometheus_client import Counter, Histogram
 
 from wharfinger.common.bus.interface import Answer
-from wharfinger.common.monitoring.progress import Calls
-from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.common.monitoring.progress import CallTracker
+from wharfinger.common.monitoring.telemetry import Telemetry
 from wharfinger.common.protocol.messages import Message, Ping, Place, Proposals
 
 LOG = logging.getLogger(__name__)
@@ -14,8 +14,8 @@ LOG = logging.getLogger(__name__)
 SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10)
 
 
-def observed(answer: Answer, vitals: Vitals) -> Answer:
-    registry, calls = vitals.registry, Calls(vitals.loop("scheduling"))
+def observed(answer: Answer, telemetry: Telemetry) -> Answer:
+    registry, calls = telemetry.registry, CallTracker(telemetry.loop("scheduling"))
     seconds = Histogram(
         "wharfinger_scheduling_seconds", "Of one call, for a batch.", buckets=SECONDS, registry=registry
     )

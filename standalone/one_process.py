@@ -38,7 +38,7 @@ def start(
             disks.close()
         member.daemon.start(process)
         if scrapes := listeners.get(monitoring_port(member.name)):
-            monitor = Monitor(member.daemon.program, process.vitals, conf.monitoring.stall_time, scrapes)
+            monitor = Monitor(member.daemon.program, process.telemetry, conf.monitoring.stall_time, scrapes)
             stack.enter_context(monitor.running())
     return broker.open
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wharfinger.common.errors import SetupError
-from wharfinger.common.service.daemon import die_with_parent
+from wharfinger.common.service.signals import die_with_parent
 from wharfinger.standalone.folder import write_file
 
 LOG = logging.getLogger(__name__)

@@ -13,7 +13,8 @@ import time
 from collections.abc import Mapping
 
 from wharfinger.common.errors import SetupError
-from wharfinger.common.service.daemon import STOP_SIGNALS, Signals, listen_on
+from wharfinger.common.service.daemon import listen_on
+from wharfinger.common.service.signals import STOP_SIGNALS, Signals
 from wharfinger.standalone import configs, hypervisors, ironic, libvirtd, mariadb, one_process, provision, rabbitmq
 from wharfinger.standalone.delays import Delays
 from wharfinger.standalone.folder import Folder

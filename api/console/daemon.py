@@ -40,7 +40,7 @@ def start(process: Process) -> None:
     if problem := pages.why_unusable(folder):
         LOG.info("%s", problem)
     database = open_database(process, options.API_DATABASE)
-    proxy = Proxy(database, folder, conf.console.allowed_origins, tls.server_context(conf), process.vitals)
+    proxy = Proxy(database, folder, conf.console.allowed_origins, tls.server_context(conf), process.telemetry)
     thread = process.stack.enter_context(background_loop.running("consoles", lambda: proxy.serve(listener)))
     proxy.loop.threads = lambda: [thread]
 

@@ -25,7 +25,7 @@ from wharfinger.apidb.servers.console_tokens import Grant, find_grant
 from wharfinger.common.consoles import TOKEN
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.monitoring.vitals import LOOK_SECONDS, Vitals
+from wharfinger.common.monitoring.telemetry import CHECK_SECONDS, Telemetry
 
 LOG = logging.getLogger(__name__)
 
@@ -74,16 +74,23 @@ class _Connection(ServerConnection):
 
 class Proxy:
     def __init__(
-        self, database: Database, folder: Path, origins: Iterable[str], https: ssl.SSLContext | None, vitals: Vitals
+        self,
+        database: Database,
+        folder: Path,
+        origins: Iterable[str],
+        https: ssl.SSLContext | None,
+        telemetry: Telemetry,
     ) -> None:
         self._database = database
         self._folder = folder
         self._origins = {_hostname_of(origin) for origin in origins} - {None}
         self._https = https
         self._admitted: weakref.WeakKeyDictionary[ServerConnection, tuple[str, Grant]] = weakref.WeakKeyDictionary()
-        self.loop = vitals.loop("consoles")
-        registry = vitals.registry
+        self.loop = telemetry.loop("consoles")
+        registry = telemetry.registry
         self._sessions = Gauge("wharfinger_console_sessions", "Consoles that are open.", registry=registry)
+        # A worker that replaces another would start with the other's value.
+        self._sessions.set(0)
         self._attempts = Counter("wharfinger_console_attempts", "Consoles asked for.", ["result"], registry=registry)
         for result in ("opened", "host", *REFUSALS):
             self._attempts.labels(result)
@@ -108,8 +115,8 @@ class Proxy:
             logger=silent,
         ):
             while True:
-                self.loop.turned()
-                await asyncio.sleep(LOOK_SECONDS / 2)
+                self.loop.record_progress()
+                await asyncio.sleep(CHECK_SECONDS / 2)
 
     async def _check_request(self, user: ServerConnection, request: Request) -> Response | None:
         """Return the HTTP response, or None to allow the websocket upgrade."""

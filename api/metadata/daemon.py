@@ -1,4 +1,9 @@
-"""wharfinger-metadata: what guests can reach. So it writes only their passwords, and has no bus and no login."""
+"""The entry point of wharfinger-metadata.
+
+Guests can reach it, so it writes only their passwords, and has no bus and no Keystone login.
+"""
+
+from wsgiref.types import WSGIApplication
 
 from oslo_config import cfg
 
@@ -7,7 +12,7 @@ from wharfinger.common.config import loading, options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import tls
-from wharfinger.common.http.server import serving
+from wharfinger.common.http.server import serve
 from wharfinger.common.service.daemon import Credential, Daemon, Process
 
 PROXY_OPTIONS = [
@@ -39,14 +44,12 @@ def shared_secrets(conf: cfg.ConfigOpts) -> list[str]:
     return [secret for secret in (current, conf.neutron.metadata_proxy_old_shared_secret) if secret]
 
 
+def application(process: Process) -> WSGIApplication:
+    return build_app(shared_secrets(process.conf), open_database(process, options.API_DATABASE))
+
+
 def start(process: Process) -> None:
-    conf = process.conf
-    assert process.listener
-    application = build_app(shared_secrets(conf), open_database(process, options.API_DATABASE))
-    https = tls.server_context(conf)
-    process.stack.enter_context(
-        serving(application, process.listener, vitals=process.vitals, https=https, credential="HTTP_X_TENANT_ID")
-    )
+    serve(process, application(process), credential="HTTP_X_TENANT_ID")
 
 
 DAEMON = Daemon(

@@ -13,7 +13,7 @@ from bench.scale.hosts import Host
 from bench.scale.wire import SharedBus
 from wharfinger.common.bus.interface import host_topic
 from wharfinger.common.protocol.messages import Report
-from wharfinger.common.service.daemon import die_with_parent
+from wharfinger.common.service.signals import die_with_parent
 
 
 class Rack:

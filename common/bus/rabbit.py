@@ -44,9 +44,9 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.set_default("control_exchange", "wharfinger")
     _check_tls(conf.oslo_messaging_rabbit)
     # After each message a listener wakes at 1, 2, 4... ms, to send acknowledgements that only notifications defer.
-    # The module is private, so a new release may move it.
+    # That doubles an idle cell's CPU use, and no option changes it. The module is private, so a release may move it.
     with contextlib.suppress(ImportError):
-        from oslo_messaging._drivers import amqpdriver
+        from oslo_messaging._drivers import amqpdriver  # noqa: PLC2701
 
         amqpdriver.ACK_REQUEUE_EVERY_SECONDS_MIN = 1.0
 

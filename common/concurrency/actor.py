@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter
 
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.logs import Outage
-from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.common.monitoring.telemetry import Telemetry
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class Runtime(Protocol):
 
 
 class ThreadRuntime:
-    def __init__(self, name: str, fail: Callable[[str], None], vitals: Vitals, clock: TimeSource | None) -> None:
+    def __init__(self, name: str, fail: Callable[[str], None], telemetry: Telemetry, clock: TimeSource | None) -> None:
         self._name = name
         self._clock = clock
         self._fail = fail
@@ -80,11 +80,10 @@ class ThreadRuntime:
         self._thread: threading.Thread | None = None
         self._outage = Outage(LOG, name)
         self._overload = Outage(LOG, f"The inbox of {name}")
-        self._loop = vitals.loop("main")
+        self._loop = telemetry.loop("main")
         self._loop.threads = lambda: filter(None, [self._thread])
-        registry = vitals.registry
-        waiting = Gauge("wharfinger_inbox_batches", "Batches of messages that wait for the loop.", registry=registry)
-        waiting.set_function(self._inbox.qsize)
+        registry = telemetry.registry
+        telemetry.gauge("wharfinger_inbox_batches", "Batches of messages that wait for the loop.", self._inbox.qsize)
         self._dropped = Counter("wharfinger_dropped_messages", "Messages dropped at a full inbox.", registry=registry)
         self._errors = Counter("wharfinger_loop_errors", "Unexpected errors in the loop.", registry=registry)
 
@@ -128,7 +127,7 @@ class ThreadRuntime:
     def _run(self, actor: Actor) -> None:
         next_tick = time.monotonic()
         while not self._stopping.is_set():
-            self._loop.turned()
+            self._loop.record_progress()
             try:
                 if (idle := next_tick - time.monotonic()) <= 0:
                     try:

@@ -27,6 +27,7 @@ from wharfinger.common.db import encryption, sessions
 from wharfinger.common.db.clock import Clock, read_server_time
 from wharfinger.common.db.rows import text_size
 from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.monitoring.progress import waiting_for_service
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -120,6 +121,9 @@ class Database:
             parsed, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, hide_parameters=True, **settings
         )
         encryption.use_keys(self.engine, keys)
+        # Only statements are marked, so a loop that hangs between those of a transaction still counts as stalled.
+        for method in ("do_execute", "do_executemany", "do_execute_no_params"):
+            setattr(self.engine.dialect, method, waiting_for_service()(getattr(self.engine.dialect, method)))
         self.clock = None if self._sqlite else Clock(self._read_time)
         if self._sqlite:
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
@@ -200,7 +204,9 @@ class Database:
         for number in range(ATTEMPTS):
             attempt = _Attempt(begin, None if self._sqlite else idle_seconds)
             try:
-                with self.engine.connect() as connection:
+                with waiting_for_service():
+                    connection = self.engine.connect()
+                with connection:
                     self._in_use.connection = connection
                     result = attempt.run(connection, work)
                 if attempt.seconds >= cut_off_at:

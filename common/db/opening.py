@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import Callable
 
-from prometheus_client import Gauge
 from prometheus_client.core import Metric
 
 from wharfinger.common.db.clock import SYNC_SECONDS, Clock
@@ -25,19 +24,21 @@ def open_database(process: Process, section: str, *checks: Check) -> Database:
     database = process.stack.enter_context(contextlib.closing(Database.from_config(process.conf, section)))
     for enforce in (SCHEMAS[section].enforce, *checks):
         enforce(database, process.fail)
+    if process.dry_run:
+        return database
 
     def ask() -> list[Metric]:
         database.read(lambda connection: connection.exec_driver_sql("SELECT 1").all())
         return []
 
     collector = Collector("database", process.conf.monitoring.survey_interval, ask)
-    process.vitals.surveys.append(collector)
+    process.telemetry.collectors.append(collector)
     # Connect now, in the background. Otherwise an API would detect a wrong schema only at its first request.
-    collector.renew()
+    collector.refresh()
     meaning = "How far this machine's clock is ahead of the database's."
-    skew = Gauge("wharfinger_clock_skew_seconds", meaning, registry=process.vitals.registry)
-    if clock := database.clock:
-        skew.set_function(lambda: clock.skew)
+    clock = database.clock
+    process.telemetry.gauge("wharfinger_clock_skew_seconds", meaning, lambda: clock.skew if clock else 0)
+    if clock:
         stopped = threading.Event()
         process.stack.callback(stopped.set)
         threading.Thread(target=_keep_synced, args=(clock, stopped), name="clock", daemon=True).start()

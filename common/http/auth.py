@@ -18,6 +18,7 @@ from wharfinger.common.config.options import set_library_defaults
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import auth_rate_limit, ca_bundle, owners
 from wharfinger.common.http.app import REQUEST_ID, new_request_id
+from wharfinger.common.monitoring.progress import waiting_for_service
 
 LOG = logging.getLogger(__name__)
 
@@ -53,6 +54,10 @@ class _Middleware(keystonemiddleware.auth_token.AuthProtocol):  # type: ignore[m
     def __init__(self, application: WSGIApplication, conf: cfg.ConfigOpts, overrides: Mapping[str, object]) -> None:
         super().__init__(application, {"oslo_config_config": conf, **overrides})
         self._catalog = [{"type": conf[AUTH_SECTION].service_type}]
+
+    def fetch_token(self, *args: Any, **kwargs: Any) -> Any:
+        with waiting_for_service():
+            return super().fetch_token(*args, **kwargs)
 
     def validate_allowed_request(self, request: object, token: Mapping[str, Any]) -> None:
         """The check of access rules looks for this service in the token's catalog, which may have been left out."""

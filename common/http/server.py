@@ -24,21 +24,42 @@ from prometheus_client import Counter
 
 from wharfinger.common.concurrency import background_loop
 from wharfinger.common.concurrency.fair_pool import Busy, FairPool
-from wharfinger.common.http import owners
+from wharfinger.common.http import owners, tls
 from wharfinger.common.http.app import new_request_id
 from wharfinger.common.http.connections import CLIENT_SECONDS, Connection, Connections
 from wharfinger.common.http.errors import too_many_requests
 from wharfinger.common.http.exchange import Exchange, Message, Reply
-from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.common.monitoring.telemetry import Telemetry
+from wharfinger.common.service.daemon import Process
 
 THREADS = 128
 THREADS_EACH = 32
 QUEUE_SECONDS = 30.0
 BODY_BYTES = 1 << 20
+TOKEN_HEADER = "HTTP_X_AUTH_TOKEN"
 # How many credentials' owners are remembered, and for how long.
 MAX_KNOWN_OWNERS = 10_000
 OWNER_SECONDS = 3600
 METHODS = frozenset(http.HTTPMethod.__members__)
+
+
+def serve(
+    process: Process, application: WSGIApplication, *, body_limit: int = BODY_BYTES, credential: str = TOKEN_HEADER
+) -> None:
+    """Serve a daemon's application on its own port until it stops."""
+    assert process.listener
+    https = tls.server_context(process.conf)
+    process.stack.enter_context(
+        serving(
+            application,
+            process.listener,
+            THREADS,
+            process.telemetry,
+            https,
+            body_limit=body_limit,
+            credential=credential,
+        )
+    )
 
 
 @contextlib.contextmanager
@@ -46,14 +67,14 @@ def serving(
     application: WSGIApplication,
     listener: socket.socket,
     threads: int = THREADS,
-    vitals: Vitals | None = None,
+    telemetry: Telemetry | None = None,
     https: ssl.SSLContext | None = None,
     *,
     body_limit: int = BODY_BYTES,
-    credential: str = "HTTP_X_AUTH_TOKEN",
+    credential: str = TOKEN_HEADER,
 ) -> Iterator[None]:
     """An application that reads more of a body than `body_limit` and one byte waits for the client on its thread."""
-    gateway = _Gateway(application, threads, vitals or Vitals(), body_limit, credential)
+    gateway = _Gateway(application, threads, telemetry or Telemetry(), body_limit, credential)
     config = uvicorn.Config(
         gateway,
         interface="asgi3",
@@ -76,7 +97,7 @@ def serving(
             gateway.probe()
             await asyncio.sleep(1)
 
-    async def serve() -> None:
+    async def run() -> None:
         try:
             with listener:
                 await background_loop.until_one_ends(watch(), connections.accept(listener))
@@ -85,7 +106,7 @@ def serving(
 
     with contextlib.ExitStack() as stack:
         stack.callback(gateway.pool.shutdown, wait=False)
-        gateway.threads.append(stack.enter_context(background_loop.running("http", serve, uvloop.new_event_loop)))
+        gateway.threads.append(stack.enter_context(background_loop.running("http", run, uvloop.new_event_loop)))
         yield
 
 
@@ -93,7 +114,7 @@ class _Gateway:
     """The ASGI application. All but `Reply` runs on the event loop."""
 
     def __init__(
-        self, application: WSGIApplication, threads: int, vitals: Vitals, body_limit: int, credential: str
+        self, application: WSGIApplication, threads: int, telemetry: Telemetry, body_limit: int, credential: str
     ) -> None:
         self._application = application
         self._body_limit = body_limit
@@ -102,17 +123,17 @@ class _Gateway:
         self._shares = FairPool(threads, THREADS_EACH)
         self.threads: list[threading.Thread] = []
         self.pool = ThreadPoolExecutor(threads, "request", lambda: self.threads.append(threading.current_thread()))
-        self._progress = vitals.loop("HTTP")
+        self._progress = telemetry.loop("HTTP")
         self._progress.threads = self.threads.copy
         self._answered = Counter(
-            "wharfinger_http_requests", "Requests answered.", ["method", "status"], registry=vitals.registry
+            "wharfinger_http_requests", "Requests answered.", ["method", "status"], registry=telemetry.registry
         )
 
     def probe(self) -> None:
         """Progress is that a new client would get a thread."""
         if self._shares.take(self):
             self._shares.give_back(self)
-            self._progress.turned()
+            self._progress.record_progress()
 
     async def __call__(
         self, scope: Message, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]]
@@ -120,7 +141,7 @@ class _Gateway:
         exchange = Exchange(scope, receive, send)
         try:
             with contextlib.closing(await self._reply_to(exchange)) as reply:
-                self._progress.turned()
+                self._progress.record_progress()
                 self._answered.labels(scope["method"] if scope["method"] in METHODS else "other", reply.status).inc()
                 await exchange.answer(reply)
         except (ConnectionResetError, asyncio.CancelledError):  # The second is the server's stop.

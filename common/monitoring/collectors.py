@@ -1,7 +1,7 @@
 """Metrics that must be read from a database.
 
-A survey runs only when a scrape finds it out of date, on a thread of its own, and never twice at once. A scrape waits
-for it briefly, and then makes do with the one before.
+A collector runs only when a scrape finds its result out of date. It runs on its own thread, and never twice at once.
+A scrape waits for it briefly, and then uses the previous result.
 """
 
 import logging
@@ -17,56 +17,56 @@ from wharfinger.common.logs import Outage
 LOG = logging.getLogger(__name__)
 
 WAIT_SECONDS = 3.0
-# After this much longer without an answer, what was read before is no longer shown.
+# If a collector runs for longer than this, its previous result is no longer shown.
 OVERDUE_SECONDS = 60.0
 
 
 class Collector:
-    def __init__(self, name: str, interval: float, take: Callable[[], Iterable[Metric]]) -> None:
+    def __init__(self, name: str, interval: float, collect: Callable[[], Iterable[Metric]]) -> None:
         self.name = name
         self._interval = interval
-        self._take = take
+        self._collect = collect
         self._lock = threading.Lock()
         self._idle = threading.Event()
         self._idle.set()
-        self._began = float("-inf")
-        self._found: list[Metric] | None = None
-        self._outage = Outage(LOG, f"The survey of the {name}")
+        self._started_at = float("-inf")
+        self._metrics: list[Metric] | None = None
+        self._outage = Outage(LOG, f"Collecting the {name} metrics")
 
-    def renew(self) -> None:
+    def refresh(self) -> None:
         with self._lock:
-            if self._idle.is_set() and time.monotonic() - self._began >= self._interval:
+            if self._idle.is_set() and time.monotonic() - self._started_at >= self._interval:
                 self._idle.clear()
-                self._began = time.monotonic()
-                threading.Thread(target=self._run, name=f"survey-{self.name}", daemon=True).start()
+                self._started_at = time.monotonic()
+                threading.Thread(target=self._run, name=f"collect-{self.name}", daemon=True).start()
 
     def result(self, deadline: float) -> list[Metric] | None:
-        """None if it failed, or has not answered yet."""
+        """None if the collector failed, or has not finished yet."""
         ended = self._idle.wait(max(deadline - time.monotonic(), 0))
-        return self._found if ended or time.monotonic() - self._began < OVERDUE_SECONDS else None
+        return self._metrics if ended or time.monotonic() - self._started_at < OVERDUE_SECONDS else None
 
     def _run(self) -> None:
         try:
-            self._found = list(self._take())
+            self._metrics = list(self._collect())
             self._outage.ended()
         except Unreachable as error:
-            self._found = None
+            self._metrics = None
             self._outage.failed(error)
         except Exception:
-            self._found = None
-            LOG.exception("The survey of the %s failed.", self.name)
+            self._metrics = None
+            LOG.exception("Collecting the %s metrics failed.", self.name)
         finally:
             self._idle.set()
 
 
-def gather(surveys: Sequence[Collector]) -> list[Metric]:
+def gather(collectors: Sequence[Collector]) -> list[Metric]:
     deadline = time.monotonic() + WAIT_SECONDS
-    for survey in surveys:
-        survey.renew()
-    up = GaugeMetricFamily("wharfinger_survey_up", "Whether the survey could be taken.", labels=["survey"])
-    families: list[Metric] = [up] if surveys else []
-    for survey in surveys:
-        found = survey.result(deadline)
-        up.add_metric([survey.name], found is not None)
+    for collector in collectors:
+        collector.refresh()
+    up = GaugeMetricFamily("wharfinger_survey_up", "Whether the data could be read.", labels=["survey"])
+    families: list[Metric] = [up] if collectors else []
+    for collector in collectors:
+        found = collector.result(deadline)
+        up.add_metric([collector.name], found is not None)
         families += found or ()
     return families

@@ -1,52 +1,76 @@
-"""Telling a loop that is wedged from one that is idle, or waiting out somebody else's failure."""
+"""Tracking whether a daemon's loops make progress. A loop that is idle, or waits for another service, is healthy."""
 
 import contextlib
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from types import FrameType
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-# A thread inside one of these is waiting for a database or a neighbour service. Each such wait has a timeout
-# of its own, and a restart would not shorten it. Reading that off the stack costs the work itself nothing.
-OUTSIDE = ("pymysql.", "sqlalchemy.engine.default", "sqlalchemy.pool.", "urllib3.", "ssl")
+_waiting_threads: set[int] = set()
+
+
+@contextlib.contextmanager
+def waiting_for_service() -> Iterator[None]:
+    """Mark a call to a database or another service. It has its own timeout, and a restart would not shorten it."""
+    thread = threading.get_ident()
+    is_nested = thread in _waiting_threads
+    _waiting_threads.add(thread)
+    try:
+        yield
+    finally:
+        if not is_nested:
+            _waiting_threads.discard(thread)
+
+
+class Progress(NamedTuple):
+    """When a loop last made progress, by the machine's monotonic clock."""
+
+    at: float
+    loop: str
+    # False for a worker that is still starting.
+    started: bool = True
+
+
+def stall_reason(workers: Sequence[Progress], stall_time: float) -> str | None:
+    slowest = min(workers)
+    seconds = time.monotonic() - slowest.at
+    return f"The {slowest.loop} loop has made no progress for {seconds:.0f} s." if seconds > stall_time else None
 
 
 class Loop:
-    """Something that must keep turning. Its owner calls `turned` whenever it has."""
+    """Something that must keep making progress. Its owner calls `record_progress` in each iteration."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.turned_at = time.monotonic()
+        self.progress_at = time.monotonic()
         self.threads: Callable[[], Iterable[threading.Thread]] = tuple
-        # For a loop that turns only on demand: makes it turn once, if it can. Must not block.
-        self.nudge: Callable[[], None] = lambda: None
+        # For a loop that runs only on demand.
+        self.is_idle: Callable[[], bool] = lambda: False
 
-    def turned(self) -> None:
-        self.turned_at = time.monotonic()
+    def record_progress(self) -> None:
+        self.progress_at = time.monotonic()
 
-    def look(self, overdue: float) -> None:
-        self.nudge()
-        if time.monotonic() - self.turned_at > overdue and any(map(_waits_outside, self._frames())):
-            self.turned()
+    def check(self) -> None:
+        if self.is_idle() or any(thread.ident in _waiting_threads for thread in self.threads()):
+            self.record_progress()
 
-    def stacks(self) -> str:
-        return "\n".join(dict.fromkeys("".join(traceback.format_stack(frame)) for frame in self._frames()))
-
-    def _frames(self) -> list[FrameType]:
-        frames = sys._current_frames()
-        return [frames[thread.ident] for thread in self.threads() if thread.ident in frames]
+    def format_stacks(self) -> str:
+        """For the log, once the loop has stalled."""
+        frames = sys._current_frames()  # noqa: SLF001 - a documented function, despite its underscore
+        found = (frames[thread.ident] for thread in self.threads() if thread.ident in frames)
+        return "\n".join(dict.fromkeys("".join(traceback.format_stack(frame)) for frame in found))
 
 
-class Calls:
-    """The loop of a daemon that only answers calls: it turns when one ends, and while there is none."""
+class CallTracker:
+    """Records the progress of a daemon that only answers calls: when a call ends, and while there is none."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._busy: set[threading.Thread] = set()
         loop.threads = self._busy.copy
-        loop.nudge = lambda: None if self._busy else loop.turned()
+        loop.is_idle = lambda: not self._busy
 
     @contextlib.contextmanager
     def answering(self) -> Iterator[None]:
@@ -55,8 +79,4 @@ class Calls:
             yield
         finally:
             self._busy.discard(thread)
-            self._loop.turned()
-
-
-def _waits_outside(top: FrameType) -> bool:
-    return any(frame.f_globals.get("__name__", "").startswith(OUTSIDE) for frame, _ in traceback.walk_stack(top))
+            self._loop.record_progress()

@@ -1,4 +1,4 @@
-"""The shell around every daemon: configuration, credentials, workers and signals."""
+"""What every daemon does around its own work: configuration, credential checks, workers, monitoring and stopping."""
 
 import contextlib
 import ctypes
@@ -7,12 +7,14 @@ import functools
 import gc
 import logging
 import os
-import select
+import shutil
 import signal
 import socket
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NoReturn
 
 from oslo_config import cfg
@@ -22,76 +24,72 @@ from wharfinger.common.bus.interface import Bus, OpenBus
 from wharfinger.common.concurrency.actor import ThreadRuntime, TimeSource
 from wharfinger.common.config import loading, options
 from wharfinger.common.errors import SetupError
-from wharfinger.common.monitoring.board import Board
 from wharfinger.common.monitoring.monitor import Monitor
-from wharfinger.common.monitoring.vitals import LOOK_SECONDS, Vitals
+from wharfinger.common.monitoring.multiprocess import SharedMetrics
+from wharfinger.common.monitoring.telemetry import CHECK_SECONDS, Telemetry
 from wharfinger.common.protocol import versioning
 from wharfinger.common.service import systemd
+from wharfinger.common.service.signals import EXIT_SETUP, STOP_SIGNALS, Signals, exit_now
 
 LOG = logging.getLogger(__name__)
 
-EXIT_SETUP = os.EX_CONFIG
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-PR_SET_PDEATHSIG = 1
 M_ARENA_MAX = -8
-# With Python's 700, a large batch or page is collected many times while it is still in use.
-YOUNG_OBJECTS = 20_000
+# With Python's default of 700, the garbage collector walks a large batch or page many times while it is still in use.
+GC_THRESHOLD = 20_000
+# The workers' metrics are memory-mapped files. On a full disk, a write to one would kill the worker.
+METRICS_FOLDER = "/dev/shm"
+
+# Blocks until the daemon is to stop.
+Wait = Callable[[], object]
 
 
 class Credential(enum.Enum):
+    """Its section, its option, and what it gives access to."""
+
     API_DATABASE = (options.API_DATABASE, "connection", "the API database")
     CELL_DATABASE = (options.CELL_DATABASE, "connection", "a cell's database")
     ENCRYPTION_KEYS = (options.API_DATABASE, "encryption_keys", "the secrets in the API database")
     BUS = ("DEFAULT", "transport_url", "a bus")
 
 
-class Signals:
-    """Queues signals until they are waited for, so that none interrupts a start or a stop."""
-
-    def __init__(self, signums: Sequence[int]) -> None:
-        self._reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        for signum in signums:
-            signal.signal(signum, lambda *_: None)
-
-    def wait(self, timeout: float | None = None) -> bool:
-        """Whether a signal has come. Once true, it stays true."""
-        return bool(select.select([self._reader], [], [], timeout)[0])
-
-
 @dataclass
 class Process:
-    """What a daemon is given to start with. Whatever it opens goes on `stack`, which is unwound to stop it."""
+    """What a daemon's `start` receives. It puts whatever it opens on `stack`, which is unwound to stop the daemon."""
 
     name: str
     conf: cfg.ConfigOpts
     stack: contextlib.ExitStack
     open_bus: OpenBus
+    # Stops the daemon with a configuration error.
     fail: Callable[[str], None]
     listener: socket.socket | None = None
-    vitals: Vitals = field(default_factory=Vitals)
+    telemetry: Telemetry = field(default_factory=Telemetry)
+    # Only the configuration is being checked, so no connection may be opened.
+    dry_run: bool = False
 
     def bus(self) -> Bus:
         """The bus that `transport_url` names."""
         return self.stack.enter_context(contextlib.closing(self.open_bus(self.conf.transport_url)))
 
     def runtime(self, clock: TimeSource | None = None) -> ThreadRuntime:
-        runtime = ThreadRuntime(self.name, self.fail, self.vitals, clock)
+        runtime = ThreadRuntime(self.name, self.fail, self.telemetry, clock)
         self.stack.callback(runtime.stop)
         return runtime
 
 
 @dataclass(frozen=True, kw_only=True)
 class Daemon:
+    """The description of one daemon. `main` runs it."""
+
     program: str
-    # It needs each of these, and refuses to start with any other.
+    # The daemon needs each of these, and refuses to start with any other.
     credentials: frozenset[Credential]
-    # Returns at once, having started threads. It must not wait for a database or broker.
+    # Starts threads and returns at once. It must not wait for a database or broker.
     start: Callable[[Process], None]
     register: loading.Register | None = None
     address: Callable[[cfg.ConfigOpts], tuple[str, int]] | None = None
     workers: Callable[[cfg.ConfigOpts], int] = field(default=lambda conf: 1)
-    # The usual port of /health and /metrics.
+    # The default port of /health and /metrics.
     monitoring_port: int = 0
 
     def configure(self, argv: Sequence[str], register_bus: loading.Register | None = None) -> cfg.ConfigOpts:
@@ -114,10 +112,10 @@ class Daemon:
         return conf
 
     def configure_alone(self, argv: Sequence[str]) -> tuple[cfg.ConfigOpts, OpenBus]:
-        """As a process of its own, whose bus is RabbitMQ."""
+        """Configure the daemon as a process of its own, whose bus is RabbitMQ."""
         if Credential.BUS not in self.credentials:
             return self.configure(argv), _no_bus
-        from wharfinger.common.bus import rabbit  # Only daemons with a bus pay for importing oslo.messaging.
+        from wharfinger.common.bus import rabbit  # A daemon with no bus does not load oslo.messaging.
 
         conf = self.configure(argv, rabbit.register)
         return conf, functools.partial(rabbit.RabbitBus, conf)
@@ -132,10 +130,10 @@ class Daemon:
         try:
             status = self._run(sys.argv[1:])
         except SetupError as error:
-            status = self._complain(error)
+            status = self._report_setup_error(error)
         exit_now(status)
 
-    def _complain(self, reason: object) -> int:
+    def _report_setup_error(self, reason: object) -> int:
         logs.print_fatal_error(f"{self.program}: {reason}")
         return EXIT_SETUP
 
@@ -145,36 +143,65 @@ class Daemon:
         conf, open_bus = self.configure_alone(argv)
         try:
             logs.setup(conf)
-        except (OSError, RuntimeError) as error:  # The second is for use_journal without its library.
+        except (OSError, RuntimeError) as error:  # RuntimeError is for use_journal without its library.
             raise SetupError(f"Cannot open the log: {error}") from error
         listener = listen_on(*self.address(conf)) if self.address else None
-        count = self.workers(conf)
-        board = Board(count) if count > 1 else None
-        monitor = Monitor(self.program, Vitals(), conf.monitoring.stall_time, self._listen_for_scrapes(conf), board)
+        monitor = Monitor(self.program, Telemetry(), conf.monitoring.stall_time, self._listen_for_scrapes(conf))
         notifier = systemd.Notifier(conf.monitoring.stall_time)
+        serve = functools.partial(self._serve, conf, open_bus, listener, monitor)
+        if (count := self.workers(conf)) > 1:
+            return self._run_workers(count, serve, monitor, notifier, signals)
 
-        def serve(worker: int, signals: Signals) -> int:
-            def watch() -> None:
-                notifier.report(monitor.readings())
-                while not signals.wait(LOOK_SECONDS):
-                    notifier.report(monitor.readings())
-                notifier.stopping()
+        def notify_until_stopped() -> None:
+            notifier.report(monitor.progress())
+            while not signals.wait(CHECK_SECONDS):
+                notifier.report(monitor.progress())
+            notifier.stopping()
 
-            monitor.worker = worker
-            # Of several workers, only their parent speaks to systemd.
-            return self._serve(conf, open_bus, listener, monitor, signals.wait if board else watch)
+        return serve(notify_until_stopped)
 
-        return _supervise(serve, board, signals, notifier) if board else serve(0, signals)
+    def _run_workers(
+        self, count: int, serve: Callable[[Wait], int], monitor: Monitor, notifier: systemd.Notifier, signals: Signals
+    ) -> int:
+        """Only the parent notifies systemd."""
+        from wharfinger.common.service.workers import Workers  # A daemon with one worker does not load gunicorn.
+
+        try:
+            folder = tempfile.mkdtemp(prefix=f"{self.program}-", dir=METRICS_FOLDER)
+        except OSError as error:
+            raise SetupError(f"Several workers need to write to {METRICS_FOLDER}: {error.strerror}.") from error
+        monitor.shared = shared = SharedMetrics(Path(folder), count)
+
+        def run_worker(number: int, worker_signals: Signals) -> NoReturn:
+            shared.enable(number)
+            try:
+                exit_now(serve(worker_signals.wait))
+            except Exception:
+                LOG.exception("A worker failed.")
+                # gunicorn would replace it at once, again and again.
+                worker_signals.wait(1)
+                exit_now(1)
+
+        status = Workers(
+            program=self.program,
+            count=count,
+            serve=run_worker,
+            each_second=lambda: notifier.report(shared.progress()),
+            on_stop=notifier.stopping,
+            signals=signals,
+        ).run()
+        shutil.rmtree(folder, ignore_errors=True)
+        return status
 
     def _listen_for_scrapes(self, conf: cfg.ConfigOpts) -> socket.socket | None:
-        chosen = conf.monitoring.port is not None
-        port = conf.monitoring.port if chosen else self.monitoring_port
+        is_configured = conf.monitoring.port is not None
+        port = conf.monitoring.port if is_configured else self.monitoring_port
         try:
             return listen_on(conf.monitoring.listen, port) if port else None
         except SetupError as error:
-            if chosen:
+            if is_configured:
                 raise SetupError(f"[monitoring]: {error}") from error
-            LOG.warning("%s There is no /health or /metrics until [monitoring] port names a free one.", error)
+            LOG.warning("%s There is no /health or /metrics until [monitoring] port names a free port.", error)
             return None
 
     def _serve(
@@ -183,7 +210,7 @@ class Daemon:
         open_bus: OpenBus,
         listener: socket.socket | None,
         monitor: Monitor,
-        wait: Callable[[], object],
+        wait: Wait,
     ) -> int:
         failures: list[object] = []
 
@@ -193,26 +220,26 @@ class Daemon:
 
         with contextlib.ExitStack() as stack:
             try:
-                self.start(Process(self.program, conf, stack, open_bus, fail, listener, monitor.vitals))
+                self.start(Process(self.program, conf, stack, open_bus, fail, listener, monitor.telemetry))
             except SetupError as error:
-                return self._complain(error)
+                return self._report_setup_error(error)
             stack.enter_context(monitor.running())
-            settle_memory()
+            _tune_garbage_collector()
             LOG.info("%s has started. Its version is %s.", self.program, versioning.release())
             wait()
         LOG.info("%s has stopped.", self.program)
-        return self._complain(failures[0]) if failures else 0
+        return self._report_setup_error(failures[0]) if failures else 0
 
 
-def settle_memory() -> None:
-    """What a start has made lasts, so the collector need not walk it again in the middle of a request."""
+def _tune_garbage_collector() -> None:
+    """Objects created at the start are permanent, so the garbage collector need not walk them during a request."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(GC_THRESHOLD)
 
 
 def _share_one_heap() -> None:
-    """glibc would give each thread a heap, up to eight for each core. Python's threads allocate in turn anyway."""
+    """glibc would give each thread a heap, up to eight per core. Python's threads allocate one at a time anyway."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_ARENA_MAX, 1)
 
@@ -226,64 +253,5 @@ def listen_on(host: str, port: int) -> socket.socket:
         raise SetupError(f"Cannot listen on {host} port {port}: {reason}.") from error
 
 
-def die_with_parent(parent: int, signum: int = signal.SIGKILL) -> None:
-    """Have the kernel send this process a signal when the thread that forked it ends."""
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signum)
-    if os.getppid() != parent:
-        os._exit(1)
-
-
-def exit_now(status: int) -> NoReturn:
-    """Exit without joining threads, which may be blocked on a broker or hypervisor that has gone."""
-    logging.shutdown()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
-
-
 def _no_bus(url: str) -> Bus:
     raise SetupError("This daemon has no bus.")
-
-
-def _supervise(serve: Callable[[int, Signals], int], board: Board, signals: Signals, notifier: systemd.Notifier) -> int:
-    """Keep a forked worker alive for each slot of the board. This process opens no connection and starts no thread."""
-    workers: dict[int, int] = {}
-    status = 0
-    while status != EXIT_SETUP:
-        for number in set(range(len(board))) - workers.keys():
-            workers[number] = _fork(functools.partial(serve, number))
-        if signals.wait(0.5):
-            break
-        notifier.report(board.read())
-        for number, pid in list(workers.items()):
-            ended, wait_status = os.waitpid(pid, os.WNOHANG)
-            if ended:
-                del workers[number]
-                code = os.waitstatus_to_exitcode(wait_status)
-                status = code if code == EXIT_SETUP else status
-                LOG.warning("Worker %d ended with status %d.", pid, code)
-    notifier.stopping()
-    for pid in workers.values():
-        os.kill(pid, signal.SIGTERM)
-    for pid in workers.values():
-        os.waitpid(pid, 0)
-    return status
-
-
-def _fork(serve: Callable[[Signals], int]) -> int:
-    parent = os.getpid()
-    # Held back until the worker has its own queue, or its signals would land in the parent's.
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    if pid := os.fork():
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        return pid
-    status = 1
-    try:
-        die_with_parent(parent)
-        signals = Signals(STOP_SIGNALS)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        status = serve(signals)
-    except Exception:
-        LOG.exception("A worker failed.")
-    finally:
-        exit_now(status)

@@ -100,7 +100,10 @@ class _Broker:
                 raise Unreachable(f"The broker did not accept a notification ({type(error).__name__}).") from error
 
     def _publish(self, queue: str, message: dict[str, Any]) -> None:
-        """Avoids the library's Notifier, which only logs a failure, and generates a new message ID for each attempt."""
+        """Uses two private methods of the transport, because no public one reports whether the broker took the message.
+
+        The library's Notifier and its drivers only log a failure, and generate a new message ID for each attempt.
+        """
         import oslo_messaging
 
         target = self._target(topic=queue)
@@ -108,11 +111,11 @@ class _Broker:
             # The broker confirms a message that reaches no queue, unless it is mandatory.
             mandatory = oslo_messaging.TransportOptions(at_least_once=True)
             with contextlib.suppress(oslo_messaging.MessageUndeliverable):
-                self._transport._send(target, {}, message, retry=0, transport_options=mandatory)
+                self._transport._send(target, {}, message, retry=0, transport_options=mandatory)  # noqa: SLF001
                 return
             LOG.warning("The broker has lost the queue or binding of %s, which is now declared again.", queue)
             # The library declares a queue only once on each connection.
             stale, self._transport, self._declared = self._transport, self._connect(), set()
             stale.cleanup()
-        self._transport._send_notification(target, {}, message, version=2.0, retry=0)
+        self._transport._send_notification(target, {}, message, version=2.0, retry=0)  # noqa: SLF001
         self._declared.add(queue)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import Self
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Filtering:
         self._shortlists: dict[str, Mask] = {}
         self._refused: dict[str, list[int]] = {}
 
-    def copy_refusals(self, other: "Filtering", rows: Mask) -> None:
+    def copy_refusals(self, other: Self, rows: Mask) -> None:
         """Copy the other's refusals of these rows, which are the same in both snapshots."""
         for name, refused in other._refused.items():
             self._refused[name] = list(itertools.compress(refused, rows[refused].tolist()))

@@ -14,7 +14,7 @@ import pytest
 from harness import until
 from harness.waiting import TIMEOUT
 from wharfinger.common.http import connections, owners, server
-from wharfinger.common.monitoring.vitals import Vitals
+from wharfinger.common.monitoring.telemetry import Telemetry
 from wharfinger.common.service.daemon import listen_on
 from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
@@ -32,11 +32,11 @@ class Site:
     """A token is its project's name, and perhaps a dot and more. /hold keeps its thread until `released` is set."""
 
     def __init__(self, stack, https=None):
-        self.stack, self.vitals = stack, Vitals()
+        self.stack, self.telemetry = stack, Telemetry()
         self.held, self.released = [], threading.Event()
         listener = listen_on("127.0.0.1", 0)
         self.address = listener.getsockname()
-        stack.enter_context(server.serving(self.application, listener, vitals=self.vitals, https=https))
+        stack.enter_context(server.serving(self.application, listener, telemetry=self.telemetry, https=https))
         stack.callback(self.released.set)
 
     def application(self, environ, start_response):
@@ -206,7 +206,9 @@ def test_a_request_that_finds_no_turn_gets_429_and_is_not_carried_out(site, monk
         "5",
         429,
     )
-    assert site.vitals.registry.get_sample_value("wharfinger_http_requests_total", {"method": "GET", "status": "429"})
+    assert site.telemetry.registry.get_sample_value(
+        "wharfinger_http_requests_total", {"method": "GET", "status": "429"}
+    )
     site.released.set()
     assert site.get(token="greedy").status == 200
     assert len(site.held) == server.THREADS_EACH

@@ -67,6 +67,6 @@ def test_the_sample_generator_describes_every_rule_with_its_routes(kind, namespa
     blocks = {match[1]: block for block in done.stdout.split("\n\n") if (match := re.search('^#"(.*?)"', block, re.M))}
     assert blocks.keys() == {rule.name for rule in default_rules(kind)}
     for name, block in blocks.items():
-        assert re.match(r"# [A-Z][a-z-]* ", block), name
+        assert re.match(r"# [A-Z][a-z, -]", block), name
         # Only the base rules, which other rules refer to, have no prefix.
         assert bool(re.search(r"^# (GET|POST|PUT|DELETE)  /", block, re.M)) == (":" in name), name

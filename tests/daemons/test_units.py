@@ -12,7 +12,7 @@ import pytest
 from harness import require_programs, script
 from tests.daemons.helpers import KINDS, ROOT
 from wharfinger.common.config import options
-from wharfinger.common.service.daemon import EXIT_SETUP
+from wharfinger.common.service.signals import EXIT_SETUP
 
 UNITS = ROOT / "etc" / "systemd"
 # On systemd's scale from 0 to 100, where a unit with no hardening has 96.

@@ -66,13 +66,20 @@ def test_a_mistake_ends_the_daemon_with_a_message(site, kind, extra, complaint):
     assert "hunter2" not in said
 
 
+def test_a_mistake_that_workers_find_ends_their_parent(site):
+    done = site.run("placement", "[placement]\nworkers = 3\n[oslo_policy]\npolicy_file = absent.yaml")
+    assert done.returncode == os.EX_CONFIG
+    assert "absent.yaml does not exist" in done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+
+
 def test_a_taken_port_is_named(site):
     port = site.plan.ports["placement"]
     with socket.create_server((ADDRESS, port)):
         assert f"port {port}: Address already in use" in refusal(site.run("placement"), os.EX_CONFIG)
 
 
-@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL], ids=lambda signum: signum.name)
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda signum: signum.name)
 def test_workers_are_replaced_and_die_with_their_parent(site, signum):
     site.cloud.configure("[DEFAULT]\nosapi_compute_workers = 2")
     parent = site.start("api")
@@ -83,7 +90,7 @@ def test_workers_are_replaced_and_die_with_their_parent(site, signum):
     assert len(workers) == 2
     Client(site.plan.http_url("api")).read("/")
     parent.send_signal(signum)
-    assert parent.wait(60) == (0 if signum == signal.SIGTERM else -signum)
+    assert parent.wait(60) == (-signum if signum == signal.SIGKILL else 0)
     until(lambda: not any(map(is_alive, workers)), timeout=10)
 
 

@@ -19,6 +19,7 @@ from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
 from wharfinger.apidb.schema.records import Claim, Operation, Server
 from wharfinger.common import abilities
 from wharfinger.common.db.database import Database
+from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import ID, new_metadata, optional, required, table
 from wharfinger.common.model import Flavor, Image, Inventory
@@ -137,7 +138,7 @@ class Estate:
                 if not ledger.take(Consumer(request.server_id, **OWNER), node_id, request.resources):
                     raise WrongProposal(f"{self.hosts[node_id].name} has no room for {request.resources}.")
             ledger.write()
-            Records(tables.claims, Claim).insert(
+            WideRecords(tables.claims, Claim).insert(
                 connection, [_claim(one.server_id, node, one.resources) for one, node in taken]
             )
 
@@ -219,7 +220,7 @@ def _rows_of_a_server(flavor: Flavor) -> Iterator[tuple[sa.Table, dict[str, Any]
     seed: Any = _SEEDS.c
     yield tables.servers, msgspec.structs.asdict(_server(seed.id, flavor, seed.group_id))
     yield tables.operations, msgspec.structs.asdict(_build(seed.id)) | {"active_for": None}
-    yield tables.claims, msgspec.structs.asdict(_claim(seed.id, seed.node_id, flavor.resources()))
+    yield tables.claims, tables.CLAIMS.to_row(_claim(seed.id, seed.node_id, flavor.resources()))
     yield placement.consumers, OWNER | {"id": seed.id, "type": "INSTANCE", "generation": 1}
     for name, amount in flavor.resources().items():
         slot = {"consumer_id": seed.id, "provider_id": seed.node_id, "resource_class": name}

@@ -48,9 +48,9 @@ def _neighbours(progress: OperationStatus, wait: Wait, call: Call) -> str:
 
 def _answer(progress: OperationStatus, wait: Wait, call: Call) -> str:
     for claim, site in progress.claims:
-        if claim.id == wait["claim_id"] and claim.action:
+        if claim.id == wait["claim_id"] and claim.order.action:
             other_hosts = [there.host for other, there in progress.claims if other is not claim and other.may_run]
-            if other_hosts and not claim.sends and claim.starting_epoch:
+            if other_hosts and not claim.order.sends and claim.order.starting_epoch:
                 return f"proof that its guest on {other_hosts[0]} has stopped, before {site.host} may start one"
             return _order(claim, site, call)
     return "a conductor"
@@ -74,8 +74,10 @@ def _clean_up(progress: OperationStatus, wait: Wait, call: Call) -> str:
 
 
 def _order(claim: Claim, site: Site, call: Call) -> str:
-    sent = f" (sent {claim.sends} times)" if claim.sends > 1 else ""
-    return f"{_with_state(site, call)} to answer {claim.action['kind'] if claim.action else 'Destroy'}{sent}"
+    sent = f" (sent {claim.order.sends} times)" if claim.order.sends > 1 else ""
+    return (
+        f"{_with_state(site, call)} to answer {claim.order.action['kind'] if claim.order.action else 'Destroy'}{sent}"
+    )
 
 
 def _with_state(site: Site, call: Call) -> str:

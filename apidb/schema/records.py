@@ -299,8 +299,77 @@ class Migration(msgspec.Struct, kw_only=True):
     updated_at: float
 
 
+class LastOrder(Value, frozen=True, kw_only=True):
+    """The last order about a claim, and how far its delivery has got."""
+
+    # 0 until the first order.
+    epoch: int = 0
+    # What the host must do. None once the answer is committed.
+    action: dict[str, Any] | None = None
+    request_id: str = ""
+    sends: int = 0
+    send_at: float = 0.0
+    # The host's boot ID, as it was named when the order was last sent.
+    sent_to_boot: str = ""
+    # The epoch of an order that may have started the guest, until a report of that epoch gives its state. Otherwise 0.
+    starting_epoch: int = 0
+
+
+class LastReport(Value, frozen=True, kw_only=True):
+    """What the claim's host last said about the guest."""
+
+    # 0 until the first report.
+    epoch: int = msgspec.field(name="reported_epoch", default=0)
+    serial: int = 0
+    power: Power = Power.ABSENT
+    lost_power: bool = False
+    # The answer to the last order that was answered.
+    outcome: Outcome | None = None
+    error: str = ""
+    offer: Offer = Offer()
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.epoch, self.serial
+
+
+class Release(Value, frozen=True, kw_only=True):
+    """The claim is no longer wanted, and is kept only until there is proof that its guest is gone."""
+
+    since: float = msgspec.field(name="releasing_since")
+
+
+class FenceEvidence(enum.StrEnum):
+    """Why a guest is known not to be running."""
+
+    # An operator forced the host down, which states that it is off.
+    FORCED_DOWN = "forced-down"
+    # An operator evacuated the server, which states the same.
+    EVACUATED = "evacuated"
+    # The guest of a live migration has left this host.
+    MIGRATED_AWAY = "migrated-away"
+    # The guest of a live migration stayed on its source, so the copy on this host has never run.
+    NEVER_ARRIVED = "never-arrived"
+    # The fence was stored by release 0.1.0.
+    NOT_RECORDED = "not-recorded"
+
+
+class Fence(Value, frozen=True, kw_only=True):
+    """The claim's guest is known not to be running, whatever its host last reported."""
+
+    host_id: str = msgspec.field(name="fence_host_id")
+    # The last boot ID that the host had reported. Empty if the evidence was not recorded.
+    boot_id: str = msgspec.field(name="fence_boot_id")
+    evidence: FenceEvidence = msgspec.field(name="fence_evidence")
+    at: float = msgspec.field(name="fenced_at")
+
+
 class Claim(msgspec.Struct, kw_only=True):
-    """The capacity that one guest holds on one node, with the last order about it and the last report."""
+    """The capacity that one guest holds on one node.
+
+    Its order, report, release and fence change independently, in conductor/engine/claims.py. Creating or changing a
+    claim raises ValueError if they contradict each other. The table has the same rules as CHECK constraints.
+    """
 
     id: str
     server_id: str
@@ -316,44 +385,52 @@ class Claim(msgspec.Struct, kw_only=True):
     # Claims with the same `disks_id` use separate disk space if their `copy_id` differs.
     copy_id: str | None = None
     created_at: float
-    releasing: bool = False
     # The attachments that the guest may have. None of them is freed while it is listed here.
     devices: tuple[str, ...] = ()
     # The last record that the host has reported.
     hardware: HardwareRecord | None = None
 
-    # 0 until the first order.
-    epoch: int = 0
-    # The action of the order `epoch`, until its answer is committed.
-    action: dict[str, Any] | None = None
-    request_id: str = ""
-    sends: int = 0
-    send_at: float = 0.0
-    # The host's boot ID, as it was named when the order was last sent.
-    sent_to_boot: str = ""
-    # The epoch of an order that may have started the guest, until a report of that epoch gives its state. Otherwise 0.
-    starting_epoch: int = 0
-    # The guest is known not to be running, whatever its host last reported. The evidence is the operator's statement
-    # that the host is off, or the other end of a move.
-    fenced: bool = False
+    order: LastOrder = LastOrder()
+    report: LastReport = LastReport()
+    release: Release | None = None
+    fence: Fence | None = None
 
-    # The fields of the last report.
-    reported_epoch: int = 0
-    serial: int = 0
-    outcome: Outcome | None = None
-    error: str = ""
-    power: Power = Power.ABSENT
-    lost_power: bool = False
-    offer: Offer = Offer()
+    def __post_init__(self) -> None:
+        if problem := self._contradiction():
+            raise ValueError(f"Claim {self.id} cannot have {problem}.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        self.__post_init__()
+
+    def _contradiction(self) -> str | None:
+        order, report = self.order, self.report
+        if not 0 <= report.epoch <= order.epoch:
+            return "a report on an order that was never issued"
+        if order.action is not None and report.epoch == order.epoch:
+            return "a pending order without an epoch of its own"
+        # The source of a live migration starts the destination's guest, before the destination's next order.
+        if order.starting_epoch and not report.epoch < order.starting_epoch <= order.epoch + 1:
+            return "a start that was already reported, or never ordered"
+        if report.outcome is Outcome.GONE or (report.error if report.outcome is None else not report.epoch):
+            return "an answer that no report of an existing guest gave"
+        if self.fence and self.fence.host_id != self.host_id:
+            return "a fence on another host"
+        return None
+
+    @property
+    def releasing(self) -> bool:
+        return self.release is not None
 
     @property
     def is_done(self) -> bool:
         """Whether its last order has been carried out."""
-        return self.action is None and self.outcome is Outcome.DONE
+        return self.order.action is None and self.report.outcome is Outcome.DONE
 
     @property
     def may_run(self) -> bool:
-        return not self.fenced and (self.starting_epoch > 0 or self.power.live or self.power is Power.HELD)
+        power = self.report.power
+        return not self.fence and (self.order.starting_epoch > 0 or power.live or power is Power.HELD)
 
 
 class PortRequest(Value, frozen=True, kw_only=True, tag="port"):

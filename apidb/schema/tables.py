@@ -252,9 +252,9 @@ claims = table(
     required("disks_id", ID),
     optional("copy_id", ID),
     required("created_at", TIME),
-    required("releasing", sa.Boolean),
     required("devices", Json(tuple[str, ...])),
     optional("hardware", Json(HardwareRecord)),
+    # The last order.
     required("epoch", sa.Integer),
     optional("action", EncryptedJson(dict[str, Any])),
     required("request_id", NAME),
@@ -262,7 +262,7 @@ claims = table(
     required("send_at", TIME),
     required("sent_to_boot", NAME),
     required("starting_epoch", sa.Integer),
-    required("fenced", sa.Boolean),
+    # The last report.
     required("reported_epoch", sa.Integer),
     required("serial", sa.Integer),
     optional("outcome", Choice(Outcome)),
@@ -270,9 +270,34 @@ claims = table(
     required("power", Choice(Power)),
     required("lost_power", sa.Boolean),
     required("offer", EncryptedJson(Offer)),
+    # The release.
+    required("releasing", sa.Boolean),
+    optional("releasing_since", TIME),
+    # The fence.
+    optional("fence_host_id", ID),
+    optional("fence_boot_id", NAME),
+    optional("fence_evidence", Choice(records.FenceEvidence)),
+    optional("fenced_at", TIME),
     sa.Index(None, "host_id", "serial"),
     # Only a resize in place gives a server two claims on one node.
     sa.UniqueConstraint("server_id", "node_id", "operation_id"),
+    # `records.Claim` has the same rules.
+    sa.CheckConstraint("reported_epoch BETWEEN 0 AND epoch", name="ck_claims_report_follows_order"),
+    sa.CheckConstraint("action IS NULL OR reported_epoch < epoch", name="ck_claims_pending_order_unanswered"),
+    sa.CheckConstraint(
+        "starting_epoch = 0 OR starting_epoch BETWEEN reported_epoch + 1 AND epoch + 1",
+        name="ck_claims_start_unreported",
+    ),
+    sa.CheckConstraint(
+        "CASE WHEN outcome IS NULL THEN error = '' ELSE outcome <> 'gone' AND reported_epoch > 0 END",
+        name="ck_claims_answer_reported",
+    ),
+    sa.CheckConstraint("releasing = (releasing_since IS NOT NULL)", name="ck_claims_release_whole"),
+    sa.CheckConstraint(
+        "(fence_host_id IS NULL) + (fence_boot_id IS NULL) + (fence_evidence IS NULL) + (fenced_at IS NULL) IN (0, 4)",
+        name="ck_claims_fence_whole",
+    ),
+    sa.CheckConstraint("fence_host_id = host_id", name="ck_claims_fence_on_own_host"),
 )
 
 attachments = table(

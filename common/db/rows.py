@@ -61,7 +61,10 @@ class Reader(Generic[R]):
         self._record = record
         self._fields = record.__struct_fields__
         self._lookups: dict[str, sa.Select[Any]] = {}
-        self.select: sa.Select[Any] = sa.select(*(table.c[name] for name in self._fields))
+        self.select: sa.Select[Any] = self._select()
+
+    def _select(self) -> sa.Select[Any]:
+        return sa.select(*(self.table.c[name] for name in self._fields))
 
     def read(
         self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
@@ -71,6 +74,9 @@ class Reader(Generic[R]):
 
     def from_row(self, row: Sequence[Any]) -> R:
         return self._record(**dict(zip(self._fields, row, strict=True)))
+
+    def to_row(self, record: R) -> dict[str, Any]:
+        return msgspec.structs.asdict(record)
 
     def having(self, connection: sa.Connection, column: str, values: Collection[Any]) -> list[R]:
         """The records whose column has one of the values."""
@@ -90,7 +96,7 @@ class Records(Reader[R]):
         self._delete = table.delete().where(table.c.id.in_(sa.bindparam("ids", expanding=True)))
 
     def insert(self, connection: sa.Connection, records: Iterable[R]) -> None:
-        rows = [msgspec.structs.asdict(record) for record in records]
+        rows = list(map(self.to_row, records))
         if self._numbered is not None:
             for row in rows:
                 row.pop(self._numbered.name, None)
@@ -102,8 +108,8 @@ class Records(Reader[R]):
         if not before:
             self.insert(connection, after)
             return
-        old = {row["id"]: row for row in map(msgspec.structs.asdict, before)}
-        new = {row["id"]: row for row in map(msgspec.structs.asdict, after)}
+        old = {row["id"]: row for row in map(self.to_row, before)}
+        new = {row["id"]: row for row in map(self.to_row, after)}
         for ids in chunks(row_id for row_id in old if row_id not in new):
             connection.execute(self._delete, {"ids": ids})
         changes = {

@@ -1,5 +1,6 @@
 """The checks that need only the API database. To add one, list it in BY_HOST or CLOUD_WIDE."""
 
+import datetime
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import node_takeover
 from wharfinger.apidb.hosts.inconsistencies import is_restoring
-from wharfinger.apidb.schema.records import Claim, Goal, VmState
+from wharfinger.apidb.schema.records import Claim, Fence, FenceEvidence, Goal, Release, VmState
 from wharfinger.apidb.schema.tables import attachments, claims, nodes, operations, servers
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
@@ -24,6 +25,13 @@ HOSTS_PER_COUNT = 100
 # About five minutes of retries.
 RETRIES_BEFORE_FINDING = 20
 NEED_NEIGHBOURS = (FindingKind.MISSING_DEVICE, FindingKind.LEAKED_DEVICE)
+EVIDENCE = {
+    FenceEvidence.FORCED_DOWN: "an operator forced the host down",
+    FenceEvidence.EVACUATED: "an operator evacuated the server",
+    FenceEvidence.MIGRATED_AWAY: "a live migration moved it to another host",
+    FenceEvidence.NEVER_ARRIVED: "a live migration left it on its source",
+    FenceEvidence.NOT_RECORDED: "release 0.1.0 did not record why",
+}
 
 
 def wrong_allocations(snapshot: Snapshot) -> Iterator[Finding]:
@@ -81,21 +89,19 @@ def idle_claims(snapshot: Snapshot) -> Iterator[Finding]:
                 trouble=FindingKind.LEAK,
                 detail=f"Nothing keeps or releases a claim of {_format_amounts(claim.resources)}.",
             )
-        elif claim.releasing and not host.removed:
+        elif claim.release and not host.removed:
             if host.unreachable_reason(snapshot.now, snapshot.down_time):
                 why = "its host returns, or the host's service is deleted"
             elif server.id in quarantined:
                 why = "the server's inconsistency is resolved"
-            elif claim.action is None and claim.sends:
-                why = f"its host can remove the guest: {claim.error.rstrip('.')}"
-            elif server.deleted_at or claim.sends > RETRIES_BEFORE_FINDING:
+            elif claim.order.action is None and claim.order.sends:
+                why = f"its host can remove the guest: {claim.report.error.rstrip('.')}"
+            elif server.deleted_at or claim.order.sends > RETRIES_BEFORE_FINDING:
                 why = "its host has removed the guest"
             else:
                 continue
-            yield finding(
-                trouble=FindingKind.AWAITING_RELEASE,
-                detail=f"{_format_amounts(claim.resources)} stay held until {why}.",
-            )
+            held = f"{_format_amounts(claim.resources)} stay held until {why}."
+            yield finding(trouble=FindingKind.AWAITING_RELEASE, detail=f"{held} {_history(claim.release, claim.fence)}")
 
 
 def servers_without_claims(connection: sa.Connection) -> Iterator[Finding]:
@@ -179,6 +185,15 @@ def count_findings(database: Database, now: float, down_time: float) -> dict[str
             finding.trouble for finding in (*check_snapshot(snapshot), *guest_checks.reported_findings(snapshot))
         )
     return {trouble.name.lower(): found[trouble] for trouble in FindingKind if trouble not in NEED_NEIGHBOURS}
+
+
+def _history(release: Release, fence: Fence | None) -> str:
+    fenced = f" The guest was fenced at {_format_time(fence.at)}: {EVIDENCE[fence.evidence]}." if fence else ""
+    return f"The release began at {_format_time(release.since)}.{fenced}"
+
+
+def _format_time(time: float) -> str:
+    return f"{datetime.datetime.fromtimestamp(time, datetime.UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _format_amounts(amounts: Mapping[str, int]) -> str:

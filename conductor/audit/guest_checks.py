@@ -45,7 +45,7 @@ def reported_findings(snapshot: Snapshot) -> Iterator[Finding]:
         if not (inconsistency.settled and inconsistency.kind == InconsistencyKind.FUTURE_EPOCH)
     )
     for claim in snapshot.claims:
-        if _is_idle(snapshot, claim) and claim.power is Power.ABSENT:
+        if _is_idle(snapshot, claim) and claim.report.power is Power.ABSENT:
             yield _missing_finding(snapshot.hosts[claim.host_id], claim)
 
 
@@ -70,7 +70,7 @@ def _compare(
     for guest in guests:
         # A cloned guest has the claim ID of its original, so check the server too.
         if (claim := claims.get(guest.claim_id or "")) and claim.server_id == guest.server_id:
-            if guest.epoch > claim.epoch:
+            if guest.epoch > claim.order.epoch:
                 yield _ahead_finding(host, claim, guest), 0
         elif (guest.claim_id or guest.server_id not in claimants) and _blocks_claims(snapshot, host, guest):
             yield _unclaimed_finding(snapshot, host, guest), 0
@@ -78,12 +78,12 @@ def _compare(
     present = {(guest.server_id, guest.claim_id) for guest in guests}
     for claim in claims.values():
         if _is_idle(snapshot, claim) and not {(claim.server_id, claim.id), (claim.server_id, None)} & present:
-            yield _missing_finding(host, claim), claim.epoch
+            yield _missing_finding(host, claim), claim.order.epoch
 
 
 def _is_idle(snapshot: Snapshot, claim: Claim) -> bool:
     server = snapshot.servers[claim.server_id]
-    undisturbed = claim.action is None or is_kind(claim.action, CheckPower)
+    undisturbed = claim.order.action is None or is_kind(claim.order.action, CheckPower)
     if server.vm_state is VmState.RESIZED and server.task_state is None:
         # Source and destination keep their guests until the resize is confirmed or reverted, which may never happen.
         return undisturbed and not claim.releasing
@@ -119,7 +119,7 @@ def _unclaimed_finding(snapshot: Snapshot, host: Host, guest: ListedGuest) -> Fi
 
 
 def _ahead_finding(host: Host, claim: Claim, guest: ListedGuest) -> Finding:
-    detail = f"The host has had order {guest.epoch}, but the last that the database knows is {claim.epoch}."
+    detail = f"The host has had order {guest.epoch}, but the last that the database knows is {claim.order.epoch}."
     return Finding(
         trouble=FindingKind.AHEAD, host=host.name, server_id=claim.server_id, resource_id=claim.id, detail=detail
     )

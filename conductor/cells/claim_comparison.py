@@ -33,7 +33,7 @@ def compare(connection: sa.Connection, cell: str, host_claims: HostClaims) -> tu
     foreign = _nodes_of_other_hosts(connection, host_claims.host_id, {report.node_id for report in unknown})
     replies: list[Message] = []
     if disowned := {report.claim_id: LARGEST_AMOUNT for report in unknown if report.node_id in foreign}:
-        disowned |= {claim.id: claim.epoch for claim in CLAIMS.having(connection, "id", sorted(disowned))}
+        disowned |= {claim.id: claim.order.epoch for claim in CLAIMS.having(connection, "id", sorted(disowned))}
         replies.append(ForgetClaims(disowned))
     if unclaimed := tuple(report.claim_id for report in unknown if report.node_id not in foreign):
         replies.append(QueryClaims(unclaimed))

@@ -5,7 +5,19 @@ no order was ever issued, the host has reported that the guest is gone, or the o
 is never a proof.
 """
 
-from wharfinger.apidb.schema.records import Attachment, Claim, Inconsistency, InconsistencyKind, Phase
+from msgspec.structs import replace
+
+from wharfinger.apidb.schema.records import (
+    Attachment,
+    Claim,
+    Fence,
+    FenceEvidence,
+    Inconsistency,
+    InconsistencyKind,
+    LastOrder,
+    Phase,
+    Release,
+)
 from wharfinger.common import actions
 from wharfinger.common.protocol.messages import Order, Outcome, Report
 from wharfinger.conductor.engine.events import NodeTakenOver, OutgoingOrder, ReportMissing, ReportReceived
@@ -18,16 +30,38 @@ HELD_BACK_SECONDS = 60
 
 
 def order(state: ServerState, claim: Claim, action: actions.Action) -> None:
-    """Record a new order for the claim's host. It supersedes the previous one, and `send_orders` sends it."""
-    claim.epoch += 1
-    claim.action = actions.pack(action)
-    claim.send_at = 0.0
-    if actions.starts_guest(claim.action):
-        claim.starting_epoch, claim.fenced = claim.epoch, False
-    if operation := state.operation:
-        claim.request_id = operation.request_id
-    if not claim.releasing:
-        claim.sends = 0
+    """Record a new order for the claim's host. It supersedes the previous one, and `send_orders` sends it.
+
+    An order that starts the guest lifts the claim's fence, and the guest counts as running until the host reports on
+    it. A release keeps its count of sends, so that a destroy that keeps failing is retried less often.
+    """
+    last, packed, operation = claim.order, actions.pack(action), state.operation
+    starts = actions.starts_guest(packed)
+    claim.order = LastOrder(
+        epoch=last.epoch + 1,
+        action=packed,
+        request_id=operation.request_id if operation else last.request_id,
+        sends=last.sends if claim.releasing else 0,
+        sent_to_boot=last.sent_to_boot,
+        starting_epoch=last.epoch + 1 if starts else last.starting_epoch,
+    )
+    if starts:
+        claim.fence = None
+
+
+def fence(state: ServerState, claim: Claim, evidence: FenceEvidence) -> None:
+    """Record that the claim's guest is not running, whatever its host last reported. Nothing else creates a fence.
+
+    The caller must have the evidence, because another guest of the server may start from now on. An existing fence is
+    kept. A fence releases nothing, and ends when the guest is ordered to start or another host takes over the node.
+    """
+    if claim.fence is None:
+        claim.fence = Fence(host_id=claim.host_id, boot_id=state.site(claim).boot_id, evidence=evidence, at=state.now)
+
+
+def fence_if_forced_down(state: ServerState, claim: Claim) -> None:
+    if state.site(claim).forced_down:
+        fence(state, claim, FenceEvidence.FORCED_DOWN)
 
 
 def release(state: ServerState, *claims: Claim) -> None:
@@ -37,10 +71,10 @@ def release(state: ServerState, *claims: Claim) -> None:
     """
     leaving = [claim for claim in claims if not claim.releasing]
     for claim in leaving:
-        claim.releasing, claim.sends = True, 0
-        claim.fenced |= state.site(claim).forced_down
+        claim.release, claim.order = Release(since=state.now), replace(claim.order, sends=0)
+        fence_if_forced_down(state, claim)
     for claim in leaving:
-        if claim.epoch == 0:
+        if claim.order.epoch == 0:
             state.claims.remove(claim)
         else:
             _order_destroy(state, claim)
@@ -56,16 +90,15 @@ def release_unused(state: ServerState) -> None:
 def apply_forced_down(state: ServerState) -> None:
     """For claims being released, apply the operator's statement that the host is forced down or removed."""
     for claim in [claim for claim in state.claims if claim.releasing]:
-        site = state.site(claim)
-        claim.fenced |= site.forced_down
-        if site.removed:
+        fence_if_forced_down(state, claim)
+        if state.site(claim).removed:
             state.claims.remove(claim)
 
 
 def apply_report(state: ServerState, event: ReportReceived) -> None:
     """Apply a host's report to its claim, unless the report is out of date or from the wrong sender."""
     report, claim = event.report, state.claim(event.report.claim_id)
-    if claim is None or report.rank <= (claim.reported_epoch, claim.serial):
+    if claim is None or report.rank <= claim.report.rank:
         return
     if event.cell != state.site(claim).cell:
         state.log(f"ignored a report from cell {event.cell}, to which claim {claim.id} was never sent.")
@@ -94,20 +127,20 @@ def handle_missing_report(state: ServerState, missed: ReportMissing) -> None:
     """
     claim = state.claim(missed.claim_id)
     idle = state.awaits_confirm or (claim is state.home and state.operation is None)
-    if claim and idle and claim.action is None and not claim.releasing:
+    if claim and idle and claim.order.action is None and not claim.releasing:
         order(state, claim, actions.CheckPower())
 
 
 def apply_node_takeover(state: ServerState, event: NodeTakenOver) -> None:
     if claim := state.claim(event.claim_id):
         site = state.site(claim)
-        claim.host_id, claim.fenced = site.host_id, False
+        claim.fence, claim.host_id = None, site.host_id
         if state.server.node == site.node:
             state.set_shown_host(claim)
         # The new host starts to manage the guest when it gets its first order for it.
-        if claim.action is not None:
-            order(state, claim, actions.unpack(claim.action))
-        elif claim.epoch and not claim.releasing:
+        if claim.order.action is not None:
+            order(state, claim, actions.unpack(claim.order.action))
+        elif claim.order.epoch and not claim.releasing:
             order(state, claim, actions.CheckPower())
 
 
@@ -135,9 +168,9 @@ def is_held_back(state: ServerState, claim: Claim) -> bool:
 
 def connects_volumes(claim: Claim) -> bool:
     """Whether the claim's pending order makes the host connect the guest's volumes, if there are any."""
-    action = claim.action or {}
+    action = claim.order.action or {}
     if actions.is_kind(action, actions.PowerOn):
-        return not claim.power.live
+        return not claim.report.power.live
     return _starts_guest(claim) or actions.is_kind(action, actions.Rebuild, actions.Receive, actions.Listen)
 
 
@@ -162,32 +195,32 @@ def awaited_device(state: ServerState, claim: Claim) -> Attachment | None:
 def send_orders(state: ServerState) -> None:
     """Resend each order until its report is committed, and issue a new order for each destroy that failed."""
     for claim in state.claims:
-        if claim.action is None and not claim.releasing:
+        if claim.order.action is None and not claim.releasing:
             continue
         site = state.site(claim)
         if is_held_back(state, claim):
-            claim.send_at = 0.0
+            claim.order = replace(claim.order, send_at=0.0)
             state.schedule_check(state.now + HELD_BACK_SECONDS)
             continue
         if awaited_device(state, claim):
             state.schedule_check(state.now + HELD_BACK_SECONDS)
             continue
-        if claim.send_at <= state.now or claim.sent_to_boot != site.boot_id:
-            if claim.action is None:
+        if claim.order.send_at <= state.now or claim.order.sent_to_boot != site.boot_id:
+            if claim.order.action is None:
                 _order_destroy(state, claim)
-            claim.sent_to_boot = site.boot_id
+            sends = claim.order.sends
+            send_at = state.now + RESEND_SECONDS[min(sends, len(RESEND_SECONDS) - 1)]
+            claim.order = replace(claim.order, sends=sends + 1, send_at=send_at, sent_to_boot=site.boot_id)
             state.txn.outbox.orders.append(OutgoingOrder(site.cell, claim.host_id, _order_message(claim)))
-            claim.send_at = state.now + RESEND_SECONDS[min(claim.sends, len(RESEND_SECONDS) - 1)]
-            claim.sends += 1
-        state.schedule_check(claim.send_at)
+        state.schedule_check(claim.order.send_at)
 
 
 def _starts_guest(claim: Claim) -> bool:
-    return claim.action is not None and actions.starts_guest(claim.action)
+    return claim.order.action is not None and actions.starts_guest(claim.order.action)
 
 
 def _is_ahead(report: Report, claim: Claim) -> bool:
-    return report.epoch > claim.epoch or (report.outcome is Outcome.GONE and not claim.releasing)
+    return report.epoch > claim.order.epoch or (report.outcome is Outcome.GONE and not claim.releasing)
 
 
 def _is_resolved(state: ServerState, claim: Claim) -> bool:
@@ -198,23 +231,26 @@ def _is_resolved(state: ServerState, claim: Claim) -> bool:
 
 
 def _record_report(state: ServerState, claim: Claim, report: Report) -> None:
-    claim.reported_epoch, claim.serial = report.rank
-    claim.power, claim.lost_power = report.power, report.lost_power
-    claim.hardware = report.hardware or claim.hardware
-    if report.epoch >= claim.starting_epoch:
-        claim.starting_epoch = 0
-    if report.epoch > claim.epoch:
-        # The operator has accepted the host's state. A pending order is issued again, with a new epoch.
-        claim.epoch = report.epoch
-        if claim.action:
-            order(state, claim, actions.unpack(claim.action))
-    elif report.epoch == claim.epoch and claim.action is not None:
-        sets_devices = actions.is_kind(claim.action, actions.SetDevices, actions.PowerOff, actions.Send)
-        if report.outcome is Outcome.DONE and sets_devices:
-            _record_unplugged(state, claim, actions.unpack(claim.action))
-        claim.action, claim.outcome, claim.error, claim.offer = None, report.outcome, report.error, report.offer
+    last = claim.order
+    known = replace(
+        claim.report, epoch=report.epoch, serial=report.serial, power=report.power, lost_power=report.lost_power
+    )
+    if last.action is not None and report.epoch == last.epoch:
+        known = replace(known, outcome=report.outcome, error=report.error, offer=report.offer)
         if report.outcome is not Outcome.DONE:
             state.log(f"{state.site(claim).host} answered {report.outcome}: {report.error}")
+        elif actions.is_kind(last.action, actions.SetDevices, actions.PowerOff, actions.Send):
+            _record_unplugged(state, claim, actions.unpack(last.action))
+    claim.order = replace(
+        last,
+        epoch=max(last.epoch, report.epoch),
+        action=last.action if report.epoch < last.epoch else None,
+        starting_epoch=last.starting_epoch if report.epoch < last.starting_epoch else 0,
+    )
+    claim.report, claim.hardware = known, report.hardware or claim.hardware
+    if last.action and report.epoch > last.epoch:
+        # The operator has accepted the host's state. The pending order is issued again, with a new epoch.
+        order(state, claim, actions.unpack(last.action))
 
 
 def _record_unplugged(state: ServerState, claim: Claim, done: actions.Action) -> None:
@@ -239,9 +275,9 @@ def _order_message(claim: Claim) -> Order:
         server_id=claim.server_id,
         node_id=claim.node_id,
         disks_id=claim.disks_id,
-        boot_id=claim.sent_to_boot,
-        epoch=claim.epoch,
-        action=claim.action or {},
-        serial=claim.serial,
-        request_id=claim.request_id,
+        boot_id=claim.order.sent_to_boot,
+        epoch=claim.order.epoch,
+        action=claim.order.action or {},
+        serial=claim.report.serial,
+        request_id=claim.order.request_id,
     )

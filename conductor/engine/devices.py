@@ -117,7 +117,7 @@ def clear_faults(state: ServerState) -> None:
 
 def can_change_devices(claim: Claim) -> bool:
     """Whether the guest can accept a device change, and the change would supersede no pending order."""
-    return claim.action is None and claim.power not in NO_HOTPLUG_STATES
+    return claim.order.action is None and claim.report.power not in NO_HOTPLUG_STATES
 
 
 def pending_unplug(state: ServerState, claim: Claim) -> list[Attachment]:
@@ -158,8 +158,10 @@ def update_shown_devices(state: ServerState) -> None:
     server.vifs = tuple(_tagged(item.vif, item) for item in had if item.vif and item.phase is not Phase.JOINING)
     # Cinder lets a volume's owner delete any attachment except the one that we show. So show the one that is about to
     # be used.
-    starting = next((claim for claim in state.claims if claim.action and actions.starts_guest(claim.action)), None)
-    running = next((claim for claim in state.claims if claim.may_run and claim.power.live), None)
+    starting = next(
+        (claim for claim in state.claims if claim.order.action and actions.starts_guest(claim.order.action)), None
+    )
+    running = next((claim for claim in state.claims if claim.may_run and claim.report.power.live), None)
     user = starting or (home if home and home.may_run else running)
     host = state.site(user).host if user else server.host
     server.volumes = tuple(shown_volume(item, host) for item in had if item.is_volume and item.resource_id)
@@ -171,12 +173,12 @@ def _holders(state: ServerState, item: Attachment) -> Iterator[Claim]:
 
 
 def _unplug(state: ServerState, home: Claim) -> None:
-    if home.outcome is Outcome.DONE or state.now >= home.send_at + UNPLUG_AGAIN_SECONDS:
+    if home.report.outcome is Outcome.DONE or state.now >= home.order.send_at + UNPLUG_AGAIN_SECONDS:
         # A restored database may lack an export. The operator must then resolve the inconsistency first.
         with contextlib.suppress(MissingRecord):
             claims.order(state, home, desired_devices(state, home))
     else:
-        state.schedule_check(home.send_at + UNPLUG_AGAIN_SECONDS)
+        state.schedule_check(home.order.send_at + UNPLUG_AGAIN_SECONDS)
 
 
 def _vif(port: Attachment, host: str) -> Vif | None:

@@ -7,7 +7,7 @@ import copy
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim, Goal, MigrationStatus, Phase, Result
+from wharfinger.apidb.schema.records import Claim, Goal, MigrationStatus, Phase, Release, Result
 from wharfinger.common import actions
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.events import OperatorDecision
@@ -24,7 +24,7 @@ def apply_decision(state: ServerState, decision: OperatorDecision) -> None:
         claim.operation_id = claim.holder_id = action_id
         # No order is recorded yet. The destroy is ordered when it can be sent, and then knows whether the disks are in
         # use.
-        claim.releasing = not decision.keep
+        claim.release = None if decision.keep else Release(since=state.now)
         state.claims.append(claim)
         if decision.keep:
             _adopt(state, claim, decision)
@@ -35,7 +35,7 @@ def apply_decision(state: ServerState, decision: OperatorDecision) -> None:
 
 def _update_known_claim(state: ServerState, claim: Claim, decision: OperatorDecision) -> None:
     state.server.image, state.server.image_id = decision.image, decision.image.id
-    claim.epoch = max(claim.epoch, decision.claim.epoch)
+    claim.order = msgspec.structs.replace(claim.order, epoch=max(claim.order.epoch, decision.claim.order.epoch))
     claims.order(state, claim, actions.CheckPower())
 
 
@@ -49,8 +49,8 @@ def _adopt(state: ServerState, claim: Claim, decision: OperatorDecision) -> None
         other.holder_id = claim.operation_id
         if other.releasing:
             # Its pending destroy may delete disks that the server now uses.
-            other.action = None
-    server.claim_id, server.vm_state, server.planned = claim.id, VM_STATE_OF_POWER[claim.power], None
+            other.order = msgspec.structs.replace(other.order, action=None)
+    server.claim_id, server.vm_state, server.planned = claim.id, VM_STATE_OF_POWER[claim.report.power], None
     server.flavor, server.flavor_id = decision.flavor, decision.flavor.id
     server.image, server.image_id = decision.image, decision.image.id
     server.launched_at = server.launched_at or state.now

@@ -29,8 +29,8 @@ def reconcile(state: ServerState) -> Operation | None:
     """Begins and returns the next operation, if any: a queued device change, a planned operation, or a restart."""
     server, home = state.server, state.home
     # A pending order will decide the guest's power state, so the guest is not resumed while there is one.
-    interrupted = home and home.lost_power and home.action is None and server.vm_state is VmState.ACTIVE
-    if home and home.power is Power.HELD:
+    interrupted = home and home.report.lost_power and home.order.action is None and server.vm_state is VmState.ACTIVE
+    if home and home.report.power is Power.HELD:
         _finish_live_migration(state, home)
     elif home:
         _sync_vm_state(state)
@@ -54,15 +54,17 @@ def idle_vm_state(state: ServerState) -> VmState:
     if home is None:
         return server.vm_state if server.vm_state in WITHOUT_GUEST else VmState.ERROR
     recovered = server.vm_state is VmState.ERROR and server.fault and server.fault.passing and home.is_done
-    if home.power is Power.HELD or not (recovered or server.vm_state in (*VM_STATE_OF_POWER.values(), VmState.RESIZED)):
+    if home.report.power is Power.HELD or not (
+        recovered or server.vm_state in (*VM_STATE_OF_POWER.values(), VmState.RESIZED)
+    ):
         return server.vm_state
-    return VM_STATE_OF_POWER.get(home.power, VmState.ERROR if home.action is None else server.vm_state)
+    return VM_STATE_OF_POWER.get(home.report.power, VmState.ERROR if home.order.action is None else server.vm_state)
 
 
 def update_shown_fields(state: ServerState) -> None:
     devices.update_shown_devices(state)
     if home := state.home:
-        state.server.power = Power.PAUSED if home.power is Power.HELD else home.power
+        state.server.power = Power.PAUSED if home.report.power is Power.HELD else home.report.power
 
 
 def internal_request(state: ServerState) -> Request:
@@ -72,9 +74,9 @@ def internal_request(state: ServerState) -> Request:
 
 def _finish_live_migration(state: ServerState, home: Claim) -> None:
     """A later order superseded the one that was to end a live migration. The guest's memory may be out of date."""
-    if home.action is None and home.send_at > state.now:
-        state.schedule_check(home.send_at)
-    elif home.action is None:
+    if home.order.action is None and home.order.send_at > state.now:
+        state.schedule_check(home.order.send_at)
+    elif home.order.action is None:
         claims.order(state, home, TakeOver(run=state.server.vm_state is VmState.ACTIVE, keep_memory=False))
 
 

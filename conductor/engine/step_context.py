@@ -5,7 +5,17 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, MigrationStatus, Operation, Result, Server
+from wharfinger.apidb.schema.records import (
+    Attachment,
+    Claim,
+    Fault,
+    FenceEvidence,
+    Goal,
+    MigrationStatus,
+    Operation,
+    Result,
+    Server,
+)
 from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, Power
 from wharfinger.conductor.engine import attachments, claims, devices, notify, waits
@@ -131,6 +141,9 @@ class StepContext(Generic[S]):
 
     def release(self, claim: Claim) -> None:
         claims.release(self.state, claim)
+
+    def fence(self, claim: Claim, evidence: FenceEvidence) -> None:
+        claims.fence(self.state, claim, evidence)
 
     def release_unused_claims(self) -> None:
         """Release the claims of a pre-empted operation now, instead of after this step."""
@@ -272,7 +285,8 @@ class StepContext(Generic[S]):
         """Order the source to live-migrate the guest, and wait for the switchover."""
         # The source starts the guest on the destination, so that guest counts as running until the destination reports
         # on its next order.
-        self.destination.starting_epoch = self.destination.epoch + 1
+        last = self.destination.order
+        self.destination.order = msgspec.structs.replace(last, starting_epoch=last.epoch + 1)
         self.order_without_waiting(self.source, action)
         # The host enforces the copy's timeout. The copy may first be queued behind others.
         route = self._wait_fields(then, otherwise, otherwise, self.settings.transfer_timeout + action.timeout)

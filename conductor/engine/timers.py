@@ -43,7 +43,7 @@ def adjust_for_clock_change(state: ServerState) -> None:
         return time - seconds if time > timed_at else min(time, latest)
 
     for claim in state.claims:
-        claim.send_at = max(claim.send_at - seconds, 0.0)
+        claim.order = msgspec.structs.replace(claim.order, send_at=max(claim.order.send_at - seconds, 0.0))
     for item in state.attachments:
         item.retry_at = max(item.retry_at - seconds, 0.0)
         item.leased_until, item.recheck_at = moved(item.leased_until), moved(item.recheck_at)

@@ -21,24 +21,29 @@ WITH_DEVICES = (actions.PowerOn, actions.Reboot, actions.Rescue)
 def confirm(state: ServerState) -> None:
     volumes = [item for item in devices.kept(state) if item.is_volume]
     for claim in state.claims if volumes else ():
-        if not (claim.action and actions.is_kind(claim.action, *WITH_SPEC, *WITH_DEVICES)):
+        action = claim.order.action
+        if not (action and actions.is_kind(action, *WITH_SPEC, *WITH_DEVICES)):
             continue
         devices.add_to_claim(claim, *volumes)
         if claims.is_held_back(state, claim):
             continue
         boot_id = state.site(claim).boot_id
-        if claims.connects_volumes(claim) and (claim.send_at == 0 or claim.sent_to_boot != boot_id):
+        if claims.connects_volumes(claim) and (claim.order.send_at == 0 or claim.order.sent_to_boot != boot_id):
             # The order is new, or the host has restarted since it was sent.
-            claim.send_at, claim.sent_to_boot = state.now, boot_id
+            claim.order = msgspec.structs.replace(claim.order, send_at=state.now, sent_to_boot=boot_id)
             for item in volumes:
                 item.refresh()
         elif claims.awaited_device(state, claim) is None:
-            _update_order(state, claim, actions.unpack(claim.action))
+            _update_order(state, claim, actions.unpack(action))
 
 
 def _update_order(state: ServerState, claim: Claim, action: actions.Action) -> None:
     # A suspended guest's devices cannot change, so it cannot get the device list while one is being detached.
-    if isinstance(action, actions.PowerOn) and claim.power is Power.SUSPENDED and devices.pending_unplug(state, claim):
+    if (
+        isinstance(action, actions.PowerOn)
+        and claim.report.power is Power.SUSPENDED
+        and devices.pending_unplug(state, claim)
+    ):
         return
     try:
         now = devices.desired_devices(state, claim)
@@ -53,8 +58,8 @@ def _update_order(state: ServerState, claim: Claim, action: actions.Action) -> N
         ordered = action.devices.volumes if action.devices else ()
         action = msgspec.structs.replace(action, devices=now)
     exports = {volume.id: volume.export_id for volume in now.volumes}
-    if claim.sends == 0:
-        claim.action = actions.pack(action)
+    if claim.order.sends == 0:
+        claim.order = msgspec.structs.replace(claim.order, action=actions.pack(action))
     elif any(exports.get(volume.id, volume.export_id) != volume.export_id for volume in ordered):
         # The host may have the order already, and would ignore another with the same epoch.
         claims.order(state, claim, action)

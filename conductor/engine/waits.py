@@ -160,18 +160,19 @@ class AwaitReport(Wait, kw_only=True, tag="Answered"):
         claim = state.claim(self.claim_id)
         if claim is None:
             return Next(self.otherwise, Fault(message="The guest is no longer on its host."))
-        if claim.action is None:
-            if claim.outcome is Outcome.DONE:
+        if claim.order.action is None:
+            if claim.report.outcome is Outcome.DONE:
                 return Next(self.then)
             return Next(
-                self.otherwise, Fault(message=claim.error, details=f"{_describe_host(state, claim)}: {claim.error}")
+                self.otherwise,
+                Fault(message=claim.report.error, details=f"{_describe_host(state, claim)}: {claim.report.error}"),
             )
         if problem := _delivery_problem(state, claim):
             self.unreachable_since = self.unreachable_since or state.now
             unreachable_timeout = 0 if claims.is_blocked_by_fence(state, claim) else self.unreachable_timeout
             return self._wait_until(state, self.unreachable_since + unreachable_timeout, problem)
         self.unreachable_since = None
-        if claim.sends == 0 and (device := claims.awaited_device(state, claim)):
+        if claim.order.sends == 0 and (device := claims.awaited_device(state, claim)):
             self.unconfirmed_since = self.unconfirmed_since or state.now
             deadline = state.now if device.fault else self.unconfirmed_since + state.settings.volume_outage_timeout
             return self._wait_until(state, deadline, device.fault or _service_timeout(device))
@@ -209,7 +210,7 @@ class AwaitStart(AwaitReport, kw_only=True, tag="Started"):
             return answer
         self.ports_deadline = self.ports_deadline or state.now + settings.plugging_timeout
         # A guest that has lost its power has no port plugged, and can only be started.
-        waiting = claim.power is Power.PAUSED if self.only_if_paused else claim.power.live
+        waiting = claim.report.power is Power.PAUSED if self.only_if_paused else claim.report.power.live
         down = [port for port in devices.kept(state) if port.down and waiting]
         if down and state.now < self.ports_deadline:
             if self.poll_at <= state.now:
@@ -256,9 +257,9 @@ class AwaitSwitchover(AwaitReport, kw_only=True, tag="Switched"):
 
     def check(self, state: ServerState) -> Next | None:
         source, destination = state.claim(self.claim_id), state.destination
-        if destination and destination.power.arrived:
+        if destination and destination.report.power.arrived:
             return Next(self.then)
-        if source and source.action and state.reach(state.site(source)) is Reach.DOWN:
+        if source and source.order.action and state.reach(state.site(source)) is Reach.DOWN:
             return Next(self.overdue, _delivery_problem(state, source))
         return super().check(state)
 
@@ -273,22 +274,22 @@ class AwaitGuestLocation(Wait, kw_only=True, tag="Located"):
         source, destination = state.home, state.destination
         if source is None or destination is None:
             return Next(self.otherwise)
-        if destination.power.arrived or source.is_done:
+        if destination.report.power.arrived or source.is_done:
             return Next(self.then)
-        if destination.is_done and destination.power is Power.ABSENT:
+        if destination.is_done and destination.report.power is Power.ABSENT:
             return Next(self.otherwise)
-        if source.action is None:
+        if source.order.action is None:
             # The source has not handed the guest over, so a paused copy on the destination has never run.
             if destination.is_done:
-                return Next(self.then if source.power is Power.ABSENT else self.otherwise)
+                return Next(self.then if source.report.power is Power.ABSENT else self.otherwise)
             if state.site(destination).forced_down:
                 return Next(self.otherwise)
             # A running guest does not wait for a destination that cannot report. The destination's guest then still
             # counts as possibly running.
             no_answer = (
-                destination.action is None or _delivery_problem(state, destination) or state.now >= self.deadline
+                destination.order.action is None or _delivery_problem(state, destination) or state.now >= self.deadline
             )
-            if source.power.live and no_answer:
+            if source.report.power.live and no_answer:
                 return Next(self.otherwise)
         unknown = Fault(
             code=504,
@@ -324,7 +325,7 @@ class AwaitCleanup(Wait, kw_only=True, tag="Tidied"):
 
     def check(self, state: ServerState) -> Next | None:
         destroying = any(
-            claim.releasing and (claim.action or self.persistent) and not _delivery_problem(state, claim)
+            claim.releasing and (claim.order.action or self.persistent) and not _delivery_problem(state, claim)
             for claim in state.claims
         )
         attaching = any(
@@ -358,7 +359,7 @@ def _delivery_problem(state: ServerState, claim: Claim) -> Fault | None:
         details = "A host's records are inconsistent with the database: see `openstack wharfinger audit`."
         return Fault(code=503, message="The server is on hold until an operator has looked at it.", details=details)
     for other in claims.other_running_guests(state, claim):
-        if state.reach(state.site(other)) is not Reach.UP or other.action is None:
+        if state.reach(state.site(other)) is not Reach.UP or other.order.action is None:
             details = f"{_describe_host(state, other)} has not stopped it. Once that host is fenced, force it down."
             return Fault(code=504, message="An earlier guest of the server may still be running.", details=details)
     return None

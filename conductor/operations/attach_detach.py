@@ -167,7 +167,7 @@ def _dequeue(ctx: StepContext[DeviceChange]) -> Attachment | None:
 
 def _other_order_pending(ctx: StepContext[DeviceChange]) -> bool:
     """Whether an earlier operation left an order pending, such as a stop. A new order would supersede it."""
-    return ctx.home.action is not None and not is_kind(ctx.home.action, SetDevices)
+    return ctx.home.order.action is not None and not is_kind(ctx.home.order.action, SetDevices)
 
 
 def _state_conflict(ctx: StepContext[DeviceChange]) -> Fault | None:

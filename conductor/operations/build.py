@@ -82,7 +82,7 @@ def activate(ctx: StepContext[Build]) -> Then:
 def count_host_failure(ctx: StepContext[Build]) -> Then:
     # A failure that a user can cause, such as a bad image or a port that stays down, must not affect the scheduling of
     # other users' servers.
-    if ctx.destination.outcome is Outcome.FAILED:
+    if ctx.destination.report.outcome is Outcome.FAILED:
         ctx.record_build_result(ctx.destination, failed=True)
     return ctx.go_to(release_failed_host)
 

@@ -8,7 +8,7 @@ another evacuation succeeds.
 import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Claim, Fault, MigrationStatus, Operation, VmState
+from wharfinger.apidb.schema.records import Claim, Fault, FenceEvidence, MigrationStatus, Operation, VmState
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.common.protocol.messages import Purpose
@@ -51,8 +51,8 @@ def _note_unknown_storage(operation: Operation) -> None:
 @EVACUATE.step("begin")
 def begin(ctx: StepContext[Evacuate]) -> Then:
     server = ctx.server
-    ctx.data.was_running = server.vm_state is VmState.ACTIVE or server.power.live or ctx.home.lost_power
-    if ctx.home.action:
+    ctx.data.was_running = server.vm_state is VmState.ACTIVE or server.power.live or ctx.home.report.lost_power
+    if ctx.home.order.action:
         # What the pre-empted operation ordered must not be carried out if the host returns.
         ctx.order_without_waiting(ctx.home, CheckPower())
     others = [claim for claim in ctx.state.claims if claim is not ctx.home and not claim.releasing]
@@ -82,10 +82,10 @@ def report_unknown_outcome(ctx: StepContext[Evacuate]) -> Then:
 @EVACUATE.step("hear_other_end")
 def check_migration_target(ctx: StepContext[Evacuate]) -> Then:
     other = _migration_target(ctx)
-    if other.power.arrived:
-        _release_source(ctx)
+    if other.report.power.arrived:
+        _release_source(ctx, FenceEvidence.MIGRATED_AWAY)
         return _finish_on(ctx, other)
-    if other.power is Power.ABSENT or ctx.state.site(other).forced_down:
+    if other.report.power is Power.ABSENT or ctx.state.site(other).forced_down:
         ctx.release(other)
         return ctx.go_to(find_host)
     if ctx.state.reach(ctx.state.site(ctx.home)) is Reach.UP:
@@ -96,10 +96,10 @@ def check_migration_target(ctx: StepContext[Evacuate]) -> Then:
 
 @EVACUATE.step("hear_source")
 def check_source(ctx: StepContext[Evacuate]) -> Then:
-    if ctx.home.action or ctx.home.power is Power.ABSENT:
+    if ctx.home.order.action or ctx.home.report.power is Power.ABSENT:
         return ctx.go_to(stop_source_for_copy)
     other = _migration_target(ctx)
-    other.fenced = True
+    ctx.fence(other, FenceEvidence.NEVER_ARRIVED)
     ctx.release(other)
     return ctx.go_to(roll_back, HOST_IS_BACK)
 
@@ -113,7 +113,7 @@ def stop_source_for_copy(ctx: StepContext[Evacuate]) -> Then:
 def take_over_copy(ctx: StepContext[Evacuate]) -> Then:
     """The paused copy's disks are complete. Its memory is discarded, because the source may have run after the copy."""
     other = _migration_target(ctx)
-    if ctx.home.action is None and ctx.home.may_run:
+    if ctx.home.order.action is None and ctx.home.may_run:
         ctx.release(other)
         return ctx.go_to(roll_back)
     return ctx.order(other, TakeOver(run=False, keep_memory=False), then=start_copy, otherwise=report_unknown_outcome)
@@ -122,7 +122,7 @@ def take_over_copy(ctx: StepContext[Evacuate]) -> Then:
 @EVACUATE.step("start_held_copy")
 def start_copy(ctx: StepContext[Evacuate]) -> Then:
     other = _migration_target(ctx)
-    _release_source(ctx)
+    _release_source(ctx, FenceEvidence.EVACUATED)
     ctx.make_current(other)
     starts = ctx.data.was_running and not ctx.data.arrive_stopped
     return ctx.order_best_effort(other, PowerOn() if starts else CheckPower(), then=finish_on_copy)
@@ -155,13 +155,14 @@ def stop_source(ctx: StepContext[Evacuate]) -> Then:
 @EVACUATE.step("spawn")
 def spawn(ctx: StepContext[Evacuate]) -> Then:
     state, source = ctx.data, ctx.source
-    if source.action is None and source.may_run:
+    if source.order.action is None and source.may_run:
         # The host is alive after all, and could not stop the guest.
         return ctx.go_to(roll_back)
     if _would_lose_disks(ctx):
         return ctx.go_to(release_failed_host, DISKS_UNREACHABLE)
     for claim in ctx.state.claims:
-        claim.fenced |= claim.host_id == source.host_id
+        if claim.host_id == source.host_id:
+            ctx.fence(claim, FenceEvidence.EVACUATED)
     ctx.set_task_state("rebuild_spawning")
     spec = ctx.guest_spec(ctx.destination, password=state.admin_password)
     action = Rebuild(spec, keep_disks=not ctx.copies_disks, start=state.was_running and not state.arrive_stopped)
@@ -228,8 +229,9 @@ def _stop(ctx: StepContext[Evacuate], source: Claim, *, then: StepName) -> Then:
     return ctx.order_best_effort(source, PowerOff(0), then=then, unreachable_timeout=unreachable_timeout)
 
 
-def _release_source(ctx: StepContext[Evacuate]) -> None:
-    ctx.home.holder_id, ctx.home.fenced = ctx.operation.id, True
+def _release_source(ctx: StepContext[Evacuate], evidence: FenceEvidence) -> None:
+    ctx.home.holder_id = ctx.operation.id
+    ctx.fence(ctx.home, evidence)
     ctx.release(ctx.home)
 
 

@@ -5,7 +5,7 @@ gone. The source's driver sends that proof, and the conductor sends it again. Wh
 switched, the server keeps both claims and both hosts are queried.
 """
 
-from wharfinger.apidb.schema.records import Fault, MigrationStatus, Signal, VmState
+from wharfinger.apidb.schema.records import Fault, FenceEvidence, MigrationStatus, Signal, VmState
 from wharfinger.common.actions import Listen, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine import devices
@@ -87,7 +87,7 @@ def force_complete(ctx: StepContext[LiveMigration]) -> Then:
 @LIVE_MIGRATE.step("ask_both")
 def locate_guest(ctx: StepContext[LiveMigration]) -> Then:
     ctx.data.record_fault(ctx.fault)
-    if ctx.source.action:
+    if ctx.source.order.action:
         ctx.order_without_waiting(ctx.source, _send_action(ctx, Urge.ABORT))
     ctx.order_without_waiting(ctx.destination, StopListening())
     return ctx.locate_guest(switched=switch_to_destination, stayed=confirm_on_source, overdue=report_unknown_outcome)
@@ -106,7 +106,8 @@ def report_unknown_outcome(ctx: StepContext[LiveMigration]) -> Then:
 def confirm_on_source(ctx: StepContext[LiveMigration]) -> Then:
     _clear_error_state(ctx)
     # Only the destination's own report proves that no guest runs there.
-    ctx.destination.fenced = ctx.destination.is_done
+    if ctx.destination.is_done:
+        ctx.fence(ctx.destination, FenceEvidence.NEVER_ARRIVED)
     return ctx.go_to(roll_back)
 
 
@@ -132,8 +133,8 @@ def switch_to_destination(ctx: StepContext[LiveMigration]) -> Then:
     _clear_error_state(ctx)
     source = ctx.source
     # A source that has lost its guest cannot tell whether the guest kept running after the copy.
-    keep_memory = source.is_done or ctx.destination.power.arrived
-    source.fenced = True
+    keep_memory = source.is_done or ctx.destination.report.power.arrived
+    ctx.fence(source, FenceEvidence.MIGRATED_AWAY)
     ctx.make_current(ctx.destination)
     ctx.release(source)
     action = TakeOver(run=ctx.server.vm_state is not VmState.PAUSED, keep_memory=keep_memory)
@@ -154,7 +155,7 @@ def succeed(ctx: StepContext[LiveMigration]) -> Then:
 
 
 def _send_action(ctx: StepContext[LiveMigration], urge: Urge) -> SendLive:
-    return SendLive(ctx.destination.offer, ctx.copies_disks, urge, ctx.settings.live_migration_timeout)
+    return SendLive(ctx.destination.report.offer, ctx.copies_disks, urge, ctx.settings.live_migration_timeout)
 
 
 def _clear_error_state(ctx: StepContext[LiveMigration]) -> None:

@@ -42,7 +42,7 @@ def prepare(ctx: StepContext[Rebuild]) -> Then:
 
 @REBUILD.step("shut_down")
 def shut_down(ctx: StepContext[Rebuild]) -> Then:
-    if not ctx.home.power.live:
+    if not ctx.home.report.power.live:
         return ctx.go_to(replace_guest)
     # Without volumes, a hard power-off harms only disks that are about to be replaced.
     failed = restart if ctx.server.volumes else replace_guest

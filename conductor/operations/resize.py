@@ -13,7 +13,7 @@ from wharfinger.apidb.schema.records import Claim, Fault, MigrationStatus, Signa
 from wharfinger.common.actions import Action, CheckPower, PowerOff, PowerOn, Receive, Send, unpack
 from wharfinger.common.model import Flavor, Power
 from wharfinger.common.protocol.messages import Purpose
-from wharfinger.conductor.engine import devices
+from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.host_search import HostSearch
 from wharfinger.conductor.engine.step_context import FENCING_SECONDS, StepContext
 from wharfinger.conductor.engine.waits import StepName
@@ -68,7 +68,7 @@ def bind_ports(ctx: StepContext[Resize]) -> Then:
 @RESIZE.step("receive")
 def receive(ctx: StepContext[Resize]) -> Then:
     ctx.set_task_state("resize_migrated", MigrationStatus.POST_MIGRATING)
-    action = Receive(ctx.guest_spec(ctx.destination, flavor=ctx.data.flavor), ctx.source.offer, ctx.copies_disks)
+    action = Receive(ctx.guest_spec(ctx.destination, flavor=ctx.data.flavor), ctx.source.report.offer, ctx.copies_disks)
     steps = {"then": start, "otherwise": release_failed_host, "overdue": roll_back}
     return ctx.order(ctx.destination, action, within=ctx.settings.transfer_timeout, **steps)
 
@@ -105,13 +105,13 @@ def confirm(ctx: StepContext[Resize]) -> Then:
         # The resize was already confirmed, but the restored database did not record that.
         return ctx.go_to(finish_confirm)
     ctx.set_task_state("resize_confirming", MigrationStatus.CONFIRMING)
-    action = unpack(ctx.home.action) if ctx.home.action else CheckPower()
+    action = unpack(ctx.home.order.action) if ctx.home.order.action else CheckPower()
     return ctx.order(ctx.home, action, then=release_source, otherwise=reject_confirm)
 
 
 @RESIZE.step("drop_source")
 def release_source(ctx: StepContext[Resize]) -> Then:
-    if ctx.home.power is Power.ABSENT and not ctx.server.planned:
+    if ctx.home.report.power is Power.ABSENT and not ctx.server.planned:
         return ctx.go_to(
             reject_confirm, Fault(code=409, message="The resized guest is no longer on its host. Revert the resize.")
         )
@@ -176,8 +176,8 @@ def begin_revert(ctx: StepContext[Resize]) -> Then:
         # The resize was already reverted, but the restored database did not record that.
         ctx.make_current(ctx.source, ctx.data.old_flavor)
         return ctx.go_to(finish_revert)
-    if ctx.home.power is not Power.ABSENT:
-        ctx.data.was_running = ctx.home.power.live or ctx.home.lost_power
+    if ctx.home.report.power is not Power.ABSENT:
+        ctx.data.was_running = ctx.home.report.power.live or ctx.home.report.lost_power
     return ctx.order(ctx.source, PowerOff(0), then=stop_destination, otherwise=fail_confirm_or_revert)
 
 
@@ -191,7 +191,7 @@ def stop_destination(ctx: StepContext[Resize]) -> Then:
 
 @RESIZE.step("check_stopped")
 def check_stopped(ctx: StepContext[Resize]) -> Then:
-    ctx.destination.fenced |= ctx.state.site(ctx.destination).forced_down
+    claims.fence_if_forced_down(ctx.state, ctx.destination)
     return ctx.go_to(undo_revert if ctx.destination.may_run else bind_ports_back)
 
 

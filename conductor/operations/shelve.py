@@ -48,7 +48,7 @@ def begin(ctx: StepContext[Shelve]) -> Then:
 
 @SHELVE.step("stop")
 def stop(ctx: StepContext[Shelve]) -> Then:
-    ctx.data.was_running = ctx.home.power.live
+    ctx.data.was_running = ctx.home.report.power.live
     return ctx.order(ctx.home, PowerOff(ctx.grace), then=upload, otherwise=restart)
 
 

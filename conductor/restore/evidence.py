@@ -67,7 +67,7 @@ def load_records(connection: sa.Connection, server_id: str) -> ServerRecords:
 
 def fingerprint(records: ServerRecords) -> object:
     """The values that a decision depends on, for detecting a concurrent change."""
-    claims = {claim.id: (claim.releasing, claim.epoch > 0) for claim in records.claims.values()}
+    claims = {claim.id: (claim.releasing, claim.order.epoch > 0) for claim in records.claims.values()}
     return records.server and (records.server.deleted_at,), records.operation and records.operation.id, claims
 
 
@@ -78,7 +78,7 @@ def check_keeping(case: Case, guest: ListedGuest) -> None:
     if (server and server.deleted_at) or (operation and operation.kind == kinds.DELETE.operation):
         raise Refusal("Its server has been deleted, so the guest can only be removed.")
     for claim in case.records.claims.values():
-        if claim.epoch and not (claim.releasing or case.decision.replace):
+        if claim.order.epoch and not (claim.releasing or case.decision.replace):
             answer, name = case.answers[claim.host_id], case.names[claim.host_id]
             if isinstance(answer, str):
                 raise Refusal(f"The server may have a guest on {name} too. {answer} Use --replace to abandon it.")

@@ -10,6 +10,8 @@ from wharfinger.apidb.schema.records import (
     Boot,
     Claim,
     Export,
+    LastOrder,
+    LastReport,
     Phase,
     PortRequest,
     Server,
@@ -61,9 +63,8 @@ def claim_of(decision: ResolveGuest, host_id: str, guest: ListedGuest, origin: O
         holder_id=guest.server_id,
         disks_id=origin.disks_id,
         created_at=now,
-        epoch=guest.epoch,
-        request_id=decision.request_id,
-        power=guest.power,
+        order=LastOrder(epoch=guest.epoch, request_id=decision.request_id),
+        report=LastReport(power=guest.power),
     )
 
 

@@ -131,7 +131,9 @@ class Resolver:
 
     def _accept_host_state(self, case: Case) -> str:
         decision, records, claims = case.decision, case.records, case.records.claims
-        ahead = [item for item in case.guests if item.claim_id in claims and item.epoch > claims[item.claim_id].epoch]
+        ahead = [
+            item for item in case.guests if item.claim_id in claims and item.epoch > claims[item.claim_id].order.epoch
+        ]
         if not (ahead or case.is_quarantined):
             raise Refusal(
                 f"There is nothing to resolve: the guest of {decision.server_id} on {decision.host} has its claim."

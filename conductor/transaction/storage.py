@@ -16,11 +16,11 @@ from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
 from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.notifications import NOTIFICATIONS
 from wharfinger.apidb.servers.server_records import ServerRecords
-from wharfinger.common.db.rows import Records
+from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
 
-_CLAIMS = Records(tables.claims, Claim)
+_CLAIMS = WideRecords(tables.claims, Claim)
 
 
 class LoadedRecords(NamedTuple):

@@ -1,5 +1,6 @@
 import random
 import threading
+import typing
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -188,7 +189,15 @@ def test_a_statement_that_reads_documents_is_compiled_once(empty):
     "records", [FLAVORS, PROVIDERS, *(each for each in vars(api_tables).values() if isinstance(each, WideRecords))]
 )
 def test_a_wide_record_has_the_types_of_its_columns(records):
-    for field in msgspec.structs.fields(records._record):
-        column = records.table.c[field.name]
-        kind = getattr(column.type, "kind", None) or column.type.python_type
-        assert field.type == (kind | None if column.nullable else kind), field.name
+    def check(record, *, optional):
+        for field in msgspec.structs.fields(record):
+            column = records.table.c.get(field.encode_name)
+            if column is None:
+                part, *none = typing.get_args(field.type) or [field.type]
+                check(part, optional=bool(none))
+                continue
+            kind = getattr(column.type, "kind", None) or column.type.python_type
+            declared = field.type | None if optional else field.type
+            assert declared == (kind | None if column.nullable else kind), field.name
+
+    check(records._record, optional=False)

@@ -155,7 +155,7 @@ def test_a_cell_is_not_believed_about_the_claims_or_hosts_of_another(sim, cloud)
     cloud.until(lambda: cloud.claims()[0].releasing)
     (claim,) = cloud.claims()
     names = {"host_id": claim.host_id, "claim_id": claim.id, "server_id": server_id}
-    gone = Report(**names, serial=99, epoch=claim.epoch, outcome=Outcome.GONE, power=Power.ABSENT)
+    gone = Report(**names, serial=99, epoch=claim.order.epoch, outcome=Outcome.GONE, power=Power.ABSENT)
     down = HostState(host_id=claim.host_id, revision=2**62, up=False, description=None)
     cloud.world.after_step = lambda: None
     cloud.broker.cast("liar", "cell2", topics.UPWARD, [gone, down])
@@ -215,7 +215,7 @@ def test_a_restarted_host_acts_on_no_old_epoch_and_repeats_no_work(sim, cloud):
     for epoch, action in [(2, actions.PowerOff(0)), (4, actions.Reboot(0))]:
         deliver(cloud, claim, epoch, action, cloud.sites()["host1"].boot_id)
     assert host.guests() == before
-    deliver(cloud, claim, 5, actions.PowerOff(0), claim.sent_to_boot)
+    deliver(cloud, claim, 5, actions.PowerOff(0), claim.order.sent_to_boot)
     assert host.guests() == before, "It acted on an order that was given before it started."
     deliver(cloud, claim, 5, actions.PowerOff(0), cloud.sites()["host1"].boot_id)
     assert host.guests() != before

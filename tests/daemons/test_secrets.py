@@ -16,7 +16,17 @@ from wharfinger.apidb import key_rotation
 from wharfinger.apidb.hosts import cells
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.grants import GRANTS
-from wharfinger.apidb.schema.records import Attachment, Claim, Export, Request, Server, VolumeRequest, VolumeState
+from wharfinger.apidb.schema.records import (
+    Attachment,
+    Claim,
+    Export,
+    LastOrder,
+    LastReport,
+    Request,
+    Server,
+    VolumeRequest,
+    VolumeState,
+)
 from wharfinger.apidb.servers import requests
 from wharfinger.cli import db as db_command
 from wharfinger.common.db.database import Database
@@ -46,7 +56,8 @@ def store_secrets(connection):
     connection.execute(tables.nodes.insert(), node | {"architecture": "", "cpu_info": {}})
     ids = dict.fromkeys(("id", "server_id", "operation_id", "holder_id", "disks_id"), SERVER)
     claim = Claim(node_id="h", host_id="h", resources={}, created_at=0, **ids)
-    claim.action, claim.offer = {"spec": {"admin_password": ADMIN}}, Offer({"ticket": TICKET})
+    claim.order = LastOrder(epoch=1, action={"spec": {"admin_password": ADMIN}})
+    claim.report = LastReport(offer=Offer({"ticket": TICKET}))
     tables.CLAIMS.insert(connection, [claim])
 
 

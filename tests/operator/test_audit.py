@@ -61,8 +61,8 @@ def test_a_balanced_cloud_says_what_was_compared_and_is_left_as_it_was(operator,
             {"missing claim": "is active, but has no claim", "leak": "Nothing keeps or releases a claim"},
         ),
         (
-            "UPDATE claims SET epoch = epoch - 1",
-            "UPDATE claims SET epoch = epoch + 1",
+            "UPDATE claims SET epoch = 0, reported_epoch = 0, outcome = NULL",
+            "UPDATE claims SET epoch = 1, reported_epoch = 1, outcome = 'done'",
             {"order from the future": "has had order 1, but the last that the database knows is 0"},
         ),
     ],
@@ -153,6 +153,11 @@ def test_a_silent_host_and_the_claim_that_awaits_its_return(operator, server_id)
         assert "cannot be asked" in operator.settle("keep", "host1", server_id, 409)
         cell = operator.read("/cells")["cells"][0]
         assert (cell["health"], cell["hosts"]["down"], cell["releasing"]) == ("degraded", 1, 1)
+        assert "fenced" not in operator.findings()[-1]["detail"]
+        (service,) = operator.admin.compute.read("/os-services?host=host1")["services"]
+        operator.admin.compute.put(f"/os-services/{service['id']}", {"forced_down": True})
+        until(lambda: "Z: an operator forced the host down." in operator.findings()[-1]["detail"])
+        operator.admin.compute.put(f"/os-services/{service['id']}", {"forced_down": False})
 
 
 def test_a_destroy_that_fails_is_listed_with_its_error(operator, server_id):

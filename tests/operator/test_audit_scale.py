@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from harness.databases import KEY
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.schema import tables
-from wharfinger.apidb.schema.records import Claim, Server, VmState
+from wharfinger.apidb.schema.records import Claim, LastOrder, Server, VmState
 from wharfinger.common.db.database import Database
 from wharfinger.common.model import Flavor, Image, Power
 from wharfinger.common.protocol.operator_calls import FindingKind, ListedGuest
@@ -37,7 +37,13 @@ def add_host(db, name):
     facts |= {"flavor": FLAVOR, "image": Image(id="x"), "created_at": 0, "updated_at": 0, "vm_state": VmState.ACTIVE}
     tables.SERVERS.insert(db, [Server(id=key, claim_id=key, host=name, **facts) for key in ids])
     own = ("id", "server_id", "operation_id", "holder_id", "disks_id")
-    place = {"node_id": node_id, "host_id": host_id, "resources": resources, "created_at": 0, "epoch": 1}
+    place = {
+        "node_id": node_id,
+        "host_id": host_id,
+        "resources": resources,
+        "created_at": 0,
+        "order": LastOrder(epoch=1),
+    }
     tables.CLAIMS.insert(db, [Claim(**dict.fromkeys(own, key), **place) for key in ids])
     owner = {"project_id": "x", "user_id": "x", "generation": 1}
     db.execute(placement.consumers.insert(), [owner | {"id": key} for key in ids])

@@ -222,7 +222,7 @@ def test_a_kept_guest_goes_on_with_the_very_exports_that_it_is_using(sim, forget
 
 
 def restore_to_its_spawn(sim, server_id, *forgotten_kinds):
-    while not any(claim.epoch for claim in sim.cloud.claims()):
+    while not any(claim.order.epoch for claim in sim.cloud.claims()):
         sim.cloud.world.run(0.001)
     with forgotten(sim.cloud):
         sim.at_rest(server_id)

@@ -11,7 +11,7 @@ from wharfinger.apidb.hosts import cells, nodes
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, Aggregate
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
-from wharfinger.apidb.schema.records import Claim, Operation, Server
+from wharfinger.apidb.schema.records import Claim, Operation, Release, Server
 from wharfinger.common import abilities
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
@@ -104,7 +104,9 @@ class World:
         def work(connection):
             if not tables.SERVERS.having(connection, "id", [server_id]):
                 tables.SERVERS.insert(connection, [_server(wanted)])
-            tables.CLAIMS.insert(connection, [Claim(created_at=0, releasing=releasing, **ids, **held)])
+            tables.CLAIMS.insert(
+                connection, [Claim(created_at=0, release=Release(since=0) if releasing else None, **ids, **held)]
+            )
             ledger = Ledger(connection)
             assert ledger.take(Consumer(server_id, "p", "u"), node_id, wanted.resources)
             ledger.write()

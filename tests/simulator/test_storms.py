@@ -55,7 +55,7 @@ def release_on_timeout(patch):
     send_orders = claims.send_orders
 
     def impatient(state):
-        state.claims[:] = [claim for claim in state.claims if not (claim.releasing and claim.sends > 1)]
+        state.claims[:] = [claim for claim in state.claims if not (claim.releasing and claim.order.sends > 1)]
         send_orders(state)
 
     patch.setattr(claims, "send_orders", impatient)
@@ -63,7 +63,7 @@ def release_on_timeout(patch):
 
 def keep_the_claim_of_a_failed_spawn(patch):
     release = claims.release
-    patch.setattr(claims, "release", lambda state, *all: release(state, *(one for one in all if not one.error)))
+    patch.setattr(claims, "release", lambda state, *all: release(state, *(one for one in all if not one.report.error)))
 
 
 def check_the_group_only_in_the_scheduler(patch):

@@ -8,8 +8,9 @@ from wharfinger.common.concurrency.fair_pool import Busy
 from wharfinger.common.consoles import ConsoleGrant
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.directions import Message
 from wharfinger.common.protocol.host_calls import CALL_SECONDS, GetUptime, Uptime
-from wharfinger.common.protocol.messages import Failure, GuestInfo, GuestInfoKind, Message, ReadGuest
+from wharfinger.common.protocol.messages import Failure, GuestInfo, GuestInfoKind, ReadGuest
 from wharfinger.common.readings import Progress
 
 

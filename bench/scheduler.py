@@ -30,7 +30,8 @@ from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
-from wharfinger.common.protocol.messages import HostRequest, Message, Ping, Place, Proposal, Proposals
+from wharfinger.common.protocol.directions import Message
+from wharfinger.common.protocol.messages import HostRequest, Ping, Place, Proposal, Proposals
 from wharfinger.conductor.queues.scheduler_calls import CALL_SECONDS, REQUESTS_PER_CALL
 from wharfinger.scheduler.daemon import DAEMON
 from wharfinger.standalone import provision

@@ -13,11 +13,11 @@ from wharfinger.common.bus.interface import Bus, TopBusCheck
 from wharfinger.common.concurrency.actor import Every, Runtime, of_type, run_batch_or_each
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.errors import SetupError
+from wharfinger.common.protocol.directions import ToCell
 from wharfinger.common.protocol.messages import (
     CompareHosts,
     HeldClaims,
     HostSnapshot,
-    Message,
     QueueProbe,
     Rejected,
     Report,
@@ -84,7 +84,7 @@ class CellConductor:
         if comparisons := of_type(CompareHosts, items):
             self._commit(lambda connection: records.compare(connection, comparisons[-1], now))
 
-    def _receive(self, items: list[Message]) -> None:
+    def _receive(self, items: list[ToCell]) -> None:
         """Runs on the bus's thread, so that messages that are only forwarded never wait for the database."""
         if answers := [
             item for item in items if isinstance(item, HeldClaims) or (isinstance(item, Report) and not item.wiping)

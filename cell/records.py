@@ -10,13 +10,13 @@ from wharfinger.cell.tables import GUESTS, HOSTS, Guest, Host, guests, hosts
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol import messages
+from wharfinger.common.protocol.directions import CellToConductor
 from wharfinger.common.protocol.messages import (
     CompareHosts,
     Heartbeat,
     HostClaims,
     HostSnapshot,
     HostState,
-    Message,
     Outcome,
     Report,
 )
@@ -35,7 +35,7 @@ _WITHOUT_DESCRIPTIONS = sa.select(*hosts.c["id", "revision", "up", "seen_at", "d
 class Replies:
     """The messages to send, and the hosts to contact, after a transaction commits."""
 
-    upward: list[Message] = field(default_factory=list)
+    upward: list[CellToConductor] = field(default_factory=list)
     hosts_to_snapshot: list[str] = field(default_factory=list)
     late_hosts: list[str] = field(default_factory=list)
 

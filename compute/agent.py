@@ -15,8 +15,8 @@ from wharfinger.common.concurrency.actor import Every, Runtime, of_type
 from wharfinger.common.logs import Outage
 from wharfinger.common.model import LONGEST_PROBLEM, HostDescription, Node, Power
 from wharfinger.common.protocol import messages, versioning
-from wharfinger.common.protocol.messages import Failure, Message, Outcome, Ping, ReadGuest, Report
-from wharfinger.common.protocol.operator_calls import ListGuests
+from wharfinger.common.protocol.directions import CallToHost, HostToCell, ReplyFromHost
+from wharfinger.common.protocol.messages import Failure, Outcome, Ping, ReadGuest, Report
 from wharfinger.compute import driver_calls, guest_calls, guest_listing, worker_pools
 from wharfinger.compute.console_gateway import ConsoleGateway
 from wharfinger.compute.driver_callbacks import DriverCallbacks
@@ -150,7 +150,7 @@ class Agent:
             if rejection.about in (self._boot_id, self._top_bus_check.id):
                 self._runtime.fail(rejection.reason)
 
-    def answer(self, query: Message) -> Message:
+    def answer(self, query: CallToHost) -> ReplyFromHost:
         if not isinstance(self._last_poll, driver_calls.Observation):
             return Failure("The host's hypervisor is unavailable.")
         if isinstance(query, Ping):
@@ -159,9 +159,7 @@ class Agent:
             return guest_calls.answer(self._driver, self._gate, query)
         if isinstance(query, HostCall):
             return self._host_calls.answer(query)
-        if isinstance(query, ListGuests):
-            return guest_listing.answer(self._driver, self._journal, query)
-        return Failure("The host's release does not know this call.")
+        return guest_listing.answer(self._driver, self._journal, query)
 
     def _check_journal(self, now: float) -> None:
         if self._orders.has_unwritten:
@@ -283,6 +281,6 @@ class Agent:
             )
             self._send([snapshot])
 
-    def _send(self, updates: Sequence[Message]) -> None:
+    def _send(self, updates: Sequence[HostToCell]) -> None:
         if updates:
             self._bus.cast(topics.CELL, updates)

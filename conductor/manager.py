@@ -20,7 +20,8 @@ from wharfinger.common.concurrency.actor import Every, Runtime, of_type, run_bat
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol import messages
-from wharfinger.common.protocol.messages import Failure, Message, Rejected, Wake
+from wharfinger.common.protocol.directions import CallToConductor, ReplyFromConductor
+from wharfinger.common.protocol.messages import Rejected, Wake
 from wharfinger.conductor.cells import node_takeover
 from wharfinger.conductor.cells.buses import CellBuses, FromCell
 from wharfinger.conductor.cells.listener import CellListener
@@ -36,7 +37,7 @@ from wharfinger.conductor.reconcilers.volumes import Volumes
 from wharfinger.conductor.reconcilers.workers import ReconcileWorkers
 from wharfinger.conductor.retention import Retention
 from wharfinger.conductor.rpc.guest_calls import GuestCalls
-from wharfinger.conductor.rpc.operator_calls import OperatorCall, OperatorCalls
+from wharfinger.conductor.rpc.operator_calls import OperatorCalls
 from wharfinger.conductor.transaction.commit import commit
 
 LOG = logging.getLogger(__name__)
@@ -126,12 +127,10 @@ class Conductor:
                 self._continue_posted = True
                 self._runtime.post([_Continue()])
 
-    def answer(self, query: Message) -> Message:
+    def answer(self, query: CallToConductor) -> ReplyFromConductor:
         if isinstance(query, messages.ReadGuest):
             return self._guest_calls.read(query)
-        if isinstance(query, OperatorCall):
-            return self._operator_calls.answer(query)
-        return query if isinstance(query, messages.Ping) else Failure("The conductor does not know this call.")
+        return query if isinstance(query, messages.Ping) else self._operator_calls.answer(query)
 
     def _apply(self, events: Sequence[Event]) -> None:
         for batch in chunks(events, EVENTS_PER_COMMIT):
@@ -162,7 +161,7 @@ class Conductor:
         for ended in outbox.ended:
             LOG.info("%s: Server %s: %s has ended: %s.", ended.request_id, ended.server_id, ended.kind, ended.result)
             self._count_ended(ended)
-        orders: dict[tuple[str, str], list[Message]] = defaultdict(list)
+        orders: dict[tuple[str, str], list[messages.Order]] = defaultdict(list)
         for dispatch in outbox.orders:
             orders[dispatch.cell, dispatch.host_id].append(dispatch.order)
         for (cell, host_id), batch in orders.items():

@@ -9,7 +9,8 @@ from oslo_config import cfg
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.logs import Outage
-from wharfinger.common.protocol.messages import DryRun, Explain, Failure, Message, Ping, Place, Proposals
+from wharfinger.common.protocol.directions import CallToScheduler, ReplyFromScheduler
+from wharfinger.common.protocol.messages import DryRun, Explain, Failure, Ping, Place, Proposals
 from wharfinger.scheduler import plugin_loading
 from wharfinger.scheduler.cache.host_cache import HostCache
 from wharfinger.scheduler.cache.prefilters import Prefilters
@@ -29,12 +30,10 @@ class Scheduler:
         self._lock = threading.Lock()
         self._outage = Outage(LOG, "The scheduler")
 
-    def answer(self, message: Message) -> Message:
+    def answer(self, message: CallToScheduler) -> ReplyFromScheduler:
         """Place is answered with Proposals, or with Failure while the database is unreachable."""
         if isinstance(message, Ping):
             return Ping()
-        if not isinstance(message, Place | DryRun | Explain):
-            return Failure(f"The scheduler does not answer {type(message).__name__}.")
         with self._lock:
             try:
                 reply = self._schedule(message)
@@ -44,7 +43,7 @@ class Scheduler:
             self._outage.ended()
             return reply
 
-    def _schedule(self, message: Place | DryRun | Explain) -> Message:
+    def _schedule(self, message: Place | DryRun | Explain) -> ReplyFromScheduler:
         parts = self._cache, self._filters, self._weighers
         if not isinstance(message, Explain):
             batch = (Batch if isinstance(message, Place) else DryRunBatch)(*parts, message.requests, self._now())

@@ -7,7 +7,8 @@ from prometheus_client import Counter, Histogram
 from wharfinger.common.bus.interface import Answer
 from wharfinger.common.monitoring.progress import CallTracker
 from wharfinger.common.monitoring.telemetry import Telemetry
-from wharfinger.common.protocol.messages import Message, Ping, Place, Proposals
+from wharfinger.common.protocol.directions import Message
+from wharfinger.common.protocol.messages import Ping, Place, Proposals
 
 LOG = logging.getLogger(__name__)
 

@@ -6,7 +6,8 @@ from typing import TypeVar
 from wharfinger.api.call import Call
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.protocol.messages import Failure, Message, Ping
+from wharfinger.common.protocol.directions import CallToConductor, CallToScheduler
+from wharfinger.common.protocol.messages import Failure, Ping
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ PING_SECONDS = 2.0
 PINGS = 2
 
 
-def call_daemon(call: Call, daemon: str, query: Message, answer: type[T]) -> T:
+def call_daemon(call: Call, daemon: str, query: CallToConductor | CallToScheduler, answer: type[T]) -> T:
     try:
         _require_listener(call, daemon)
         reply = call.backend.bus.call(daemon, query, TIMEOUT_SECONDS)

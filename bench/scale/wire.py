@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import amqp
 import msgspec
 
-from wharfinger.common.bus.interface import Answer, Receive, answer_call
+from wharfinger.common.bus.interface import Answer, Receive, answer_call, read_casts
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Message, decode, encode
+from wharfinger.common.protocol.directions import Message, encode
 
 EXCHANGE = "wharfinger"
 
@@ -50,10 +50,10 @@ class SharedBus:
             request = msgspec.json.decode(msgspec.json.decode(message.body)["oslo.message"])
             batch = request["args"]["batch"]
             if reply_queue := request.get("_reply_q"):
-                reply = {"result": answer_call(answer, batch), "failure": None, "ending": True}
+                reply = {"result": answer_call(topic, answer, batch), "failure": None, "ending": True}
                 self._publish("", reply_queue, reply | {"_msg_id": request["_msg_id"]})
             elif receive:
-                receive(decode(batch))
+                receive(read_casts(topic, batch))
 
         self._channel.basic_consume(topic, no_ack=True, callback=deliver)
 

@@ -15,7 +15,8 @@ from wharfinger.common.bus import rabbit
 from wharfinger.common.config import options
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError, Unreachable
-from wharfinger.common.protocol.messages import Message, Ping
+from wharfinger.common.protocol.directions import Message
+from wharfinger.common.protocol.messages import Ping
 
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 10

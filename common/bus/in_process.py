@@ -5,9 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wharfinger.common.bus.interface import Answer, Bus, Receive, answer_call
+from wharfinger.common.bus.interface import Answer, Bus, Receive, answer_call, read_casts, read_reply
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Message, decode, encode
+from wharfinger.common.protocol.directions import Message, encode
 
 BACKLOG_BATCHES = 100
 
@@ -47,8 +47,7 @@ class _LocalBus:
         listener = self._broker.listeners.get((self._url, topic))
         if listener is None or listener.answer is None:
             raise Unreachable(f"Nothing listens on {topic}.")
-        (reply,) = decode(answer_call(listener.answer, encode([query])))
-        return reply
+        return read_reply(topic, answer_call(topic, listener.answer, encode([query])))
 
     def listen(self, topic: str, receive: Receive | None = None, answer: Answer | None = None) -> None:
         with self._broker.lock:
@@ -73,4 +72,4 @@ class _LocalBus:
                 self._broker.backlog[self._url, topic].append(batch)
                 return
         if listener.receive:
-            listener.receive(decode(batch))
+            listener.receive(read_casts(topic, batch))

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from wharfinger.common.concurrency.actor import Every
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Failure, Message, TopBusProbe, decode, encode
+from wharfinger.common.protocol import directions
+from wharfinger.common.protocol.directions import Direction, Message, decode, encode
+from wharfinger.common.protocol.messages import Failure, Ping, TopBusProbe
 
 LOG = logging.getLogger(__name__)
 
@@ -17,13 +19,33 @@ SCHEDULER = "scheduler"
 # Topics of a cell's bus.
 CELL = "cell"
 UPWARD = "upward"
+HOSTS = "compute"
 
-Receive = Callable[[list[Message]], None]
-Answer = Callable[[Message], Message]
+# A listener is given only the types that `TRAFFIC` lists for its topic.
+Receive = Callable[[list[Any]], None]
+Answer = Callable[[Any], Message]
+
+
+class Traffic(NamedTuple):
+    """What may be sent on a topic."""
+
+    casts: Direction | None = None
+    calls: Direction | None = None
+    replies: Direction = Failure
+
+
+TRAFFIC = {
+    CONDUCTOR: Traffic(directions.ToConductor, directions.CallToConductor, directions.ReplyFromConductor),
+    SCHEDULER: Traffic(None, directions.CallToScheduler, directions.ReplyFromScheduler),
+    # A cell refuses a Ping, which shows `wharfinger check` that it is listening.
+    CELL: Traffic(directions.ToCell, Ping),
+    UPWARD: Traffic(directions.CellToConductor),
+    HOSTS: Traffic(directions.ToHost, directions.CallToHost, directions.ReplyFromHost),
+}
 
 
 def host_topic(host_id: str) -> str:
-    return f"compute.{host_id}"
+    return f"{HOSTS}.{host_id}"
 
 
 class Bus(Protocol):
@@ -48,9 +70,21 @@ class Bus(Protocol):
 OpenBus = Callable[[str], Bus]
 
 
-def answer_call(answer: Answer | None, encoded: str) -> str:
+def read_casts(topic: str, batch: str) -> list[Message]:
+    """The listener's side of a cast."""
+    return decode(batch, _traffic(topic).casts, topic)
+
+
+def read_reply(topic: str, encoded: str) -> Message:
+    """The caller's side of a call. Raises Unreachable if the topic's listeners may not send this reply."""
+    for reply in decode(encoded, _traffic(topic).replies, topic):
+        return reply
+    raise Unreachable(f"The answer from {topic} could not be read.")
+
+
+def answer_call(topic: str, answer: Answer | None, encoded: str) -> str:
     """The listener's side of a call. Whatever goes wrong, the caller gets a message."""
-    queries = decode(encoded)
+    queries = decode(encoded, _traffic(topic).calls, topic)
     if not (answer and queries):
         return encode([Failure("This release cannot answer that call.")])
     try:
@@ -60,6 +94,11 @@ def answer_call(answer: Answer | None, encoded: str) -> str:
     except Exception as error:
         LOG.exception("Could not answer %s.", type(queries[0]).__name__)
         return encode([Failure(f"An unexpected {type(error).__name__} occurred.")])
+
+
+def _traffic(topic: str) -> Traffic:
+    """`cell.NAME`, the topic of one replica or host, carries the same messages as `cell`."""
+    return TRAFFIC[topic.partition(".")[0]]
 
 
 class TopBusCheck:

@@ -16,13 +16,13 @@ from typing import Any
 import oslo_messaging
 from oslo_config import cfg
 
-from wharfinger.common.bus.interface import Answer, Receive, answer_call
+from wharfinger.common.bus.interface import Answer, Receive, answer_call, read_casts, read_reply
 from wharfinger.common.bus.sender import Sender
 from wharfinger.common.bus.subscription import Subscription
 from wharfinger.common.config.options import set_library_defaults
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.logs import Outage
-from wharfinger.common.protocol.messages import Message, decode, encode
+from wharfinger.common.protocol.directions import Message, encode
 
 LOG = logging.getLogger(__name__)
 
@@ -106,16 +106,14 @@ class RabbitBus:
         target = self._client.prepare(**_address(topic), timeout=timeout, transport_options=MANDATORY)
         future = self._callers.submit(target.call, {}, "answer", batch=encode([query]))
         try:
-            replies = decode(future.result(timeout))
+            reply = future.result(timeout)
         except Exception as error:
             future.cancel()
             raise Unreachable(f"No answer from {topic} ({type(error).__name__}).") from error
-        if not replies:
-            raise Unreachable(f"The answer from {topic} could not be read.")
-        return replies[0]
+        return read_reply(topic, reply)
 
     def listen(self, topic: str, receive: Receive | None = None, answer: Answer | None = None) -> None:
-        endpoint = _Endpoint(receive, answer, self._closed)
+        endpoint = _Endpoint(topic, receive, answer, self._closed)
         threading.Thread(target=self._serve, args=(topic, endpoint), name="bus-listen", daemon=True).start()
 
     def own_topic(self, topic: str) -> str:
@@ -179,17 +177,18 @@ class RabbitBus:
 
 
 class _Endpoint:
-    def __init__(self, receive: Receive | None, answer: Answer | None, closed: threading.Event) -> None:
+    def __init__(self, topic: str, receive: Receive | None, answer: Answer | None, closed: threading.Event) -> None:
+        self._topic = topic
         self._receive = receive
         self._answer = answer
         self._closed = closed
 
     def receive(self, context: object, batch: str, **unknown: object) -> None:
-        if self._receive and not self._closed.is_set() and (messages := decode(batch)):
+        if not self._closed.is_set() and (messages := read_casts(self._topic, batch)) and self._receive:
             self._receive(messages)
 
     def answer(self, context: object, batch: str, **unknown: object) -> str:
-        return answer_call(self._answer, batch)
+        return answer_call(self._topic, self._answer, batch)
 
 
 def _stop(server: Any) -> None:

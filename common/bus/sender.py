@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from wharfinger.common import sizes
 from wharfinger.common.logs import Outage
-from wharfinger.common.protocol.messages import Message, encode
+from wharfinger.common.protocol.directions import Message, encode
 
 LOG = logging.getLogger(__name__)
 

@@ -1,32 +1,19 @@
-"""Every message on the buses. Each is a hint: it may be lost, repeated, late or out of order."""
+"""Every message on the buses. Each is a hint: it may be lost, repeated, late or out of order.
+
+directions.py says who may send each of them to whom.
+"""
 
 import enum
-import logging
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from wharfinger.common.consoles import ConsoleGrant, GatewayAddress
 from wharfinger.common.model import Amount, Flavor, HardwareRecord, HostDescription, Id, Image, Offer, Power, Value
-from wharfinger.common.protocol.host_calls import CacheImage, CacheStatus, GetUptime, Precache, Uptime
-from wharfinger.common.protocol.operator_calls import (
-    Audit,
-    AuditNeighbours,
-    AuditPage,
-    Explanation,
-    GuestResolved,
-    Guests,
-    ListGuests,
-    NextHost,
-    ResolveGuest,
-)
-from wharfinger.common.protocol.versioning import Versioned, check_version, with_oldest_version
+from wharfinger.common.protocol.versioning import Versioned
 from wharfinger.common.readings import Diagnostics, Progress
-
-LOG = logging.getLogger(__name__)
-
 
 # The top bus.
 
@@ -338,43 +325,6 @@ class Rejected(Versioned, frozen=True, tag="Rejected"):
     reason: str
     # The ID of the rejected TopBusProbe, or the boot ID of the rejected description. A restarted daemon has new IDs.
     about: str = ""
-
-
-Message = (
-    Wake | Place | Proposals | ReadGuest | GuestInfo | Failure | Ping
-    | Order | Report | Heartbeat | SendSnapshot | HostSnapshot | QueueProbe
-    | CellHeartbeat | HostState | CompareHosts | HostClaims
-    | QueryClaims | HeldClaims | ForgetClaims | TopBusProbe | Rejected | SendHeartbeat
-    | DryRun | Explain | Explanation | NextHost | Audit | AuditNeighbours | AuditPage
-    | ListGuests | Guests | ResolveGuest | GuestResolved
-    | GetUptime | Uptime | Precache | CacheImage | CacheStatus
-)  # fmt: skip
-
-_decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_decode_message = msgspec.json.Decoder(Message).decode
-
-
-def encode(messages: Sequence[Message]) -> str:
-    return msgspec.json.encode([with_oldest_version(message) for message in messages]).decode()
-
-
-def decode(batch: str) -> list[Message]:
-    """The messages of a batch that this release can read. One bad item never fails the others."""
-    try:
-        items = _decode_batch(batch)
-    except (msgspec.DecodeError, TypeError, RecursionError) as error:
-        LOG.warning("Dropped a batch that is not a list of messages: %s", error)
-        return []
-    messages = []
-    for item in items:
-        try:
-            message = _decode_message(item)
-            check_version(message)
-        except (msgspec.DecodeError, RecursionError) as error:
-            LOG.warning("Dropped a message that this release cannot read: %s", error)
-        else:
-            messages.append(message)
-    return messages
 
 
 def report_checksum(claim_id: str, serial: int) -> int:

@@ -9,7 +9,7 @@ from wharfinger.common.bus import interface as topics
 from wharfinger.common.bus.interface import Bus, OpenBus
 from wharfinger.common.concurrency.actor import Every
 from wharfinger.common.errors import SetupError
-from wharfinger.common.protocol.messages import Message
+from wharfinger.common.protocol.directions import CellToConductor, ConductorToCell, ConductorToHost
 
 LOG = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class FromCell:
     """A message and the cell on whose bus it arrived. What the message says about its origin is not trusted."""
 
     cell: str
-    message: Message
+    message: CellToConductor
 
 
 @dataclass
@@ -54,7 +54,7 @@ class CellBuses:
         connection = self._connections.get(cell)
         return connection.bus if connection else None
 
-    def cast(self, cell: str, topic: str, messages: Sequence[Message]) -> None:
+    def cast(self, cell: str, topic: str, messages: Sequence[ConductorToCell | ConductorToHost]) -> None:
         if bus := self.bus(cell):
             bus.cast(topic, messages)
 
@@ -84,5 +84,5 @@ class CellBuses:
         bus.listen(topics.UPWARD, functools.partial(self._receive, cell))
         return bus
 
-    def _receive(self, cell: str, messages: list[Message]) -> None:
+    def _receive(self, cell: str, messages: list[CellToConductor]) -> None:
         self._post([FromCell(cell, message) for message in messages])

@@ -9,11 +9,12 @@ from wharfinger.apidb.schema.records import InconsistencyKind
 from wharfinger.apidb.schema.tables import CLAIMS, claims, hosts, nodes
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import LARGEST_AMOUNT, HostDescription, Power
-from wharfinger.common.protocol.messages import ForgetClaims, HeldClaims, HostClaims, Message, Outcome, QueryClaims
+from wharfinger.common.protocol.directions import ConductorToHost
+from wharfinger.common.protocol.messages import ForgetClaims, HeldClaims, HostClaims, Outcome, QueryClaims
 from wharfinger.conductor.engine.events import Event, ReportMissing, ReportReceived
 
 
-def compare(connection: sa.Connection, cell: str, host_claims: HostClaims) -> tuple[list[Event], list[Message]]:
+def compare(connection: sa.Connection, cell: str, host_claims: HostClaims) -> tuple[list[Event], list[ConductorToHost]]:
     """Returns events for the reports that differ, and messages to the host about claims that it should not have."""
     if not _is_in_cell(connection, host_claims.host_id, cell):
         return [], []
@@ -31,7 +32,7 @@ def compare(connection: sa.Connection, cell: str, host_claims: HostClaims) -> tu
             events.append(ReportMissing(claim.server_id, claim.id))
     unknown = [report for report in reports.values() if report.claim_id not in known]
     foreign = _nodes_of_other_hosts(connection, host_claims.host_id, {report.node_id for report in unknown})
-    replies: list[Message] = []
+    replies: list[ConductorToHost] = []
     if disowned := {report.claim_id: LARGEST_AMOUNT for report in unknown if report.node_id in foreign}:
         disowned |= {claim.id: claim.order.epoch for claim in CLAIMS.having(connection, "id", sorted(disowned))}
         replies.append(ForgetClaims(disowned))

@@ -11,7 +11,8 @@ from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.fair_pool import Busy, FairPool
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Failure, GuestInfo, Message, ReadGuest
+from wharfinger.common.protocol.directions import ReplyFromConductor
+from wharfinger.common.protocol.messages import Failure, GuestInfo, ReadGuest
 from wharfinger.conductor.cells.buses import CellBuses
 
 # Fewer than a listener has threads, so that calls to a dead host never keep casts waiting.
@@ -27,7 +28,7 @@ class GuestCalls:
         self._projects = FairPool(CALLS_AT_ONCE, CALLS_PER_PROJECT_OR_HOST)
         self._hosts = FairPool(CALLS_AT_ONCE, CALLS_PER_PROJECT_OR_HOST)
 
-    def read(self, query: ReadGuest) -> Message:
+    def read(self, query: ReadGuest) -> ReplyFromConductor:
         try:
             return self._ask_host(query)
         except Unreachable:
@@ -35,7 +36,7 @@ class GuestCalls:
         except Busy:
             return Failure("Too many requests to hosts are in progress.", busy=True)
 
-    def _ask_host(self, query: ReadGuest) -> Message:
+    def _ask_host(self, query: ReadGuest) -> ReplyFromConductor:
         found = self._database.snapshot(lambda connection: _load_current_claim(connection, query.server_id))
         if found is None:
             return Failure("The server has no guest.")

@@ -18,8 +18,9 @@ from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
+from wharfinger.common.protocol.directions import CallToHost, Message
 from wharfinger.common.protocol.host_calls import CALL_SECONDS, CacheImage, CacheStatus, GetUptime, Precache, Uptime
-from wharfinger.common.protocol.messages import Failure, Message
+from wharfinger.common.protocol.messages import Failure
 from wharfinger.conductor.cells.buses import CellBuses
 
 LOG = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ class HostCalls:
                 return None
         return Failure("Timed out waiting for the host.")
 
-    def _ask(self, site: Site, query: Message) -> Message | None:
+    def _ask(self, site: Site, query: CallToHost) -> Message | None:
         bus = self._buses.bus(site.cell)
         try:
             return bus.call(topics.host_topic(site.host_id), query, CALL_SECONDS) if bus and site.up else None

@@ -7,8 +7,9 @@ from wharfinger.clients.neighbour import Refused
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
+from wharfinger.common.protocol.directions import ReplyFromConductor
 from wharfinger.common.protocol.host_calls import GetUptime, Precache
-from wharfinger.common.protocol.messages import Failure, Message
+from wharfinger.common.protocol.messages import Failure
 from wharfinger.common.protocol.operator_calls import Audit, AuditNeighbours, NextHost, ResolveGuest
 from wharfinger.conductor.audit.auditor import Auditor
 from wharfinger.conductor.audit.guest_listing import GuestListing
@@ -48,7 +49,7 @@ class OperatorCalls:
         self._host_calls = HostCalls(database, buses, runtime, settings.transfer_timeout)
         self._slots = threading.BoundedSemaphore(CALLS_AT_ONCE)
 
-    def answer(self, query: OperatorCall) -> Message:
+    def answer(self, query: OperatorCall) -> ReplyFromConductor:
         if isinstance(query, NextHost):
             parts = query.server_id, self._settings, self._runtime
             return self._database.snapshot(lambda connection: scheduler_request.build_request(connection, *parts))
@@ -65,7 +66,7 @@ class OperatorCalls:
         finally:
             self._slots.release()
 
-    def _audit_neighbours(self, query: AuditNeighbours) -> Message:
+    def _audit_neighbours(self, query: AuditNeighbours) -> ReplyFromConductor:
         try:
             return self._neighbours.page(query.after)
         except (Refused, Unreachable) as error:

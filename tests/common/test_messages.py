@@ -1,30 +1,75 @@
 import json
 import uuid
+from typing import get_args
+
+import pytest
 
 from wharfinger.common.actions import Spawn
+from wharfinger.common.bus.in_process import LocalBroker
+from wharfinger.common.bus.interface import CELL, CONDUCTOR, SCHEDULER, TRAFFIC, UPWARD, host_topic, read_casts
+from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Flavor, GuestSpec, Image
-from wharfinger.common.protocol import messages
+from wharfinger.common.protocol import messages, operator_calls
+from wharfinger.common.protocol.directions import Message, encode
+from wharfinger.common.protocol.versioning import Versioned
 
 SERVER = str(uuid.uuid4())
 WAKE = {"kind": "Wake", "version": 1, "server_id": SERVER}
 
 
 def test_every_message_carries_its_version():
-    assert json.loads(messages.encode([messages.Wake(SERVER)])) == [WAKE]
+    assert json.loads(encode([messages.Wake(SERVER)])) == [WAKE]
 
 
 def test_an_unknown_field_is_ignored():
-    assert messages.decode(json.dumps([WAKE | {"colour": "red"}])) == [messages.Wake(SERVER)]
+    assert read_casts(CONDUCTOR, json.dumps([WAKE | {"colour": "red"}])) == [messages.Wake(SERVER)]
 
 
 def test_a_bad_item_does_not_fail_its_batch(caplog):
     bad = [WAKE | {"kind": "Levitate"}, WAKE | {"version": 2}, WAKE | {"server_id": "../x"}, 7]
-    assert messages.decode(json.dumps([*bad, WAKE])) == [messages.Wake(SERVER)]
+    assert read_casts(CONDUCTOR, json.dumps([*bad, WAKE])) == [messages.Wake(SERVER)]
     assert len(caplog.records) == len(bad)
 
 
 def test_what_is_not_a_batch_is_dropped():
-    assert messages.decode("{") == messages.decode("{}") == []
+    assert read_casts(CONDUCTOR, "{") == read_casts(CONDUCTOR, "{}") == []
+
+
+ORDER = messages.Order(
+    claim_id=SERVER, server_id=SERVER, node_id=SERVER, disks_id=SERVER, boot_id="", epoch=1, action={}
+)
+HEARTBEAT = messages.Heartbeat(host_id=SERVER, description_digest=0, guests_digest=0)
+HOST_STATE = messages.HostState(host_id=SERVER, revision=1, up=False, description=None)
+
+
+@pytest.mark.parametrize(
+    ("message", "accepted_on"),
+    [(messages.Wake(SERVER), CONDUCTOR), (ORDER, host_topic(SERVER)), (HEARTBEAT, CELL), (HOST_STATE, UPWARD)],
+)
+def test_a_cast_reaches_only_the_listener_that_it_is_meant_for(caplog, message, accepted_on):
+    bus, topics = LocalBroker().open("bus"), [CONDUCTOR, SCHEDULER, CELL, UPWARD, host_topic(SERVER)]
+    inboxes = {topic: [] for topic in topics}
+    for topic, inbox in inboxes.items():
+        bus.listen(topic, inbox.extend)
+        bus.cast(topic, [message])
+    assert inboxes == {topic: [message] if topic == accepted_on else [] for topic in topics}
+    topics.remove(accepted_on)
+    assert all(f" on {topic}" in warning for topic, warning in zip(topics, caplog.messages, strict=True))
+
+
+def test_a_host_is_not_asked_what_only_a_conductor_answers_and_may_not_answer_as_one():
+    bus, asked = LocalBroker().open("bus"), []
+    bus.listen(host_topic(SERVER), answer=lambda query: asked.append(query) or messages.Proposals(()))
+    assert isinstance(bus.call(host_topic(SERVER), operator_calls.NextHost(SERVER), 1), messages.Failure)
+    assert asked == []
+    with pytest.raises(Unreachable, match="could not be read"):
+        bus.call(host_topic(SERVER), messages.Ping(), 1)
+
+
+def test_every_message_may_be_sent_on_some_topic():
+    defined = {kind for kind in Versioned.__subclasses__() if kind.__module__.startswith("wharfinger.common.protocol.")}
+    carried = {kind for traffic in TRAFFIC.values() for part in traffic for kind in get_args(part)}
+    assert carried == defined == set(get_args(Message))
 
 
 def test_a_spawn_can_be_logged_without_its_secrets():

@@ -4,7 +4,8 @@ import threading
 from harness import until
 from wharfinger.common.bus.sender import MAX_GATHER_SECONDS, Sender
 from wharfinger.common.logs import Outage
-from wharfinger.common.protocol.messages import Failure, Wake, decode
+from wharfinger.common.protocol.directions import decode
+from wharfinger.common.protocol.messages import Failure, Wake
 from wharfinger.common.sizes import BATCH_BYTES
 
 
@@ -19,7 +20,7 @@ def send_behind_a_slow_cast(casts):
     def publish(topic, batch):
         if len(batch) > 4 * BATCH_BYTES:
             raise OSError("The broker refuses it.")
-        published.append((topic, decode(batch)))
+        published.append((topic, decode(batch, Wake | Failure, topic)))
         release.wait()
 
     sender = Sender(publish, pauses.append, Outage(logging.getLogger(), "The bus"))

@@ -10,7 +10,7 @@ from tests.simulator.world import Violation
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.common import actions
-from wharfinger.common.protocol import messages
+from wharfinger.common.protocol import directions, messages
 from wharfinger.conductor.engine import claims
 from wharfinger.conductor.operations import resize
 
@@ -114,9 +114,9 @@ def test_a_host_that_overlooks_the_version_is_caught(cloud, resize_across_upgrad
 
 
 def test_a_host_that_drops_an_order_with_a_new_field_is_caught(resize_across_upgrade, monkeypatch):
-    def strictly(item, decode=messages._decode_message):
-        return decode(b"{}" if b'"priority"' in bytes(item) else item)
+    def strict(direction, decoder=directions._decoder):
+        return lambda item: decoder(direction)(b"{}" if b'"priority"' in bytes(item) else item)
 
-    monkeypatch.setattr(messages, "_decode_message", strictly)
+    monkeypatch.setattr(directions, "_decoder", strict)
     with pytest.raises(Violation, match="did not happen"):
         resize_across_upgrade(Receive)

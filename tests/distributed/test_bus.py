@@ -17,7 +17,7 @@ from wharfinger.common.bus import rabbit
 from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER
 from wharfinger.common.config import loading
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Failure, Ping
+from wharfinger.common.protocol.messages import Rejected
 from wharfinger.conductor import options
 from wharfinger.conductor.notifications import sender
 from wharfinger.standalone import rabbitmq
@@ -58,7 +58,7 @@ def open_bus(port, tmp_path):
 
 def reaches(sender, topic, inbox):
     inbox.clear()
-    until(lambda: sender.cast(topic, [Ping()]) or inbox, interval=0.2)
+    until(lambda: sender.cast(topic, [Rejected("A test.")]) or inbox, interval=0.2)
 
 
 def test_every_listener_hears_again_after_the_exchange_is_deleted(port, open_bus):
@@ -109,10 +109,10 @@ def test_no_notification_is_dropped_after_its_exchange_or_queue_is_deleted(port,
 def test_more_than_the_broker_takes_in_one_message_arrives_whole(open_bus):
     """RabbitMQ 3 takes 128 MiB, and each of these quotes is eight bytes by the time it is sent."""
     bus, inbox = open_bus("large"), []
-    bus.listen("large", inbox.extend)
-    reaches(bus, "large", inbox)
-    bus.cast("large", [Failure('"' * 100_000)] * 180)
-    until(lambda: sum(isinstance(message, Failure) for message in inbox) == 180)
+    bus.listen("compute.large", inbox.extend)
+    reaches(bus, "compute.large", inbox)
+    bus.cast("compute.large", [Rejected('"' * 100_000)] * 180)
+    until(lambda: sum(len(message.reason) == 100_000 for message in inbox) == 180)
 
 
 def test_the_guides_policy_drops_old_messages_of_the_daemons_but_no_notification(port):

@@ -8,13 +8,14 @@ import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from wharfinger.common.bus.interface import answer_call
+from wharfinger.common.bus.interface import answer_call, read_casts, read_reply
 from wharfinger.common.bus.sender import encode_batches
 from wharfinger.common.bus.subscription import Subscription
 from wharfinger.common.concurrency.actor import TICK_SECONDS
 from wharfinger.common.db.clock import SYNC_SECONDS, Clock
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Outcome, decode, encode
+from wharfinger.common.protocol.directions import encode
+from wharfinger.common.protocol.messages import Outcome
 from wharfinger.common.sizes import BATCH_BYTES
 from wharfinger.compute.report_batching import ResultBatch
 
@@ -285,7 +286,7 @@ class Broker:
 
         def deliver():
             if (listener := self.pick(url, topic)) and listener[1]:
-                listener[0].attempt(lambda: listener[1](decode(batch)))
+                listener[0].attempt(lambda: listener[1](read_casts(topic, batch)))
 
         for _ in range(1 + world.chance("repeat")):
             world.after(world.latency(), deliver)
@@ -319,7 +320,7 @@ class Bus:
             or world.chance("loss")
         ):
             raise Unreachable("The call was lost.")
-        (reply,) = decode(answer_call(listener[2], encode([query])))
+        reply = read_reply(topic, answer_call(topic, listener[2], encode([query])))
         world.after_call(reply)
         world.crash_point("during a call")
         if world.chance("loss"):

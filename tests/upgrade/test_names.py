@@ -15,7 +15,8 @@ from tests.upgrade import release
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.actions import Action
-from wharfinger.common.protocol.messages import Message, Order
+from wharfinger.common.protocol.directions import HostToCell, Message
+from wharfinger.common.protocol.messages import Order
 from wharfinger.common.protocol.versioning import tag_of
 from wharfinger.conductor.engine import waits
 from wharfinger.conductor.operations import WORKFLOWS
@@ -49,7 +50,7 @@ def test_the_released_tags_are_still_known(released):
     known = {group: set(map(tag_of, kinds)) for group, kinds in KINDS.items()}
     assert known["actions"] >= set(released["actions"])
     assert known["waits"] >= set(released["waits"])
-    assert known["messages"] & set(released["messages"]) >= FROM_OLD_HOSTS
+    assert set(map(tag_of, get_args(HostToCell))) & set(released["messages"]) >= FROM_OLD_HOSTS
 
 
 def test_a_released_step_is_dropped_only_with_an_upgrade_of_its_operation(released):

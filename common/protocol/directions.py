@@ -1,0 +1,121 @@
+"""Which messages travel in each direction, and their encoding.
+
+A listener decodes only what its senders may send, so a daemon never parses a message that it must not act on.
+A new message must be added to its direction here, or its listener drops it.
+"""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from types import UnionType
+
+import msgspec
+
+from wharfinger.common.protocol.host_calls import CacheImage, CacheStatus, GetUptime, Precache, Uptime
+from wharfinger.common.protocol.messages import (
+    CellHeartbeat,
+    CompareHosts,
+    DryRun,
+    Explain,
+    Failure,
+    ForgetClaims,
+    GuestInfo,
+    Heartbeat,
+    HeldClaims,
+    HostClaims,
+    HostSnapshot,
+    HostState,
+    Order,
+    Ping,
+    Place,
+    Proposals,
+    QueryClaims,
+    QueueProbe,
+    ReadGuest,
+    Rejected,
+    Report,
+    SendHeartbeat,
+    SendSnapshot,
+    TopBusProbe,
+    Wake,
+)
+from wharfinger.common.protocol.operator_calls import (
+    Audit,
+    AuditNeighbours,
+    AuditPage,
+    Explanation,
+    GuestResolved,
+    Guests,
+    ListGuests,
+    NextHost,
+    ResolveGuest,
+)
+from wharfinger.common.protocol.versioning import check_version, with_oldest_version
+
+LOG = logging.getLogger(__name__)
+
+# The top bus. TopBusProbe comes from a cell or host that is on this bus by mistake.
+ToConductor = Wake | TopBusProbe
+CallToConductor = Ping | ReadGuest | Audit | AuditNeighbours | ResolveGuest | NextHost | GetUptime | Precache
+ReplyFromConductor = Ping | Failure | GuestInfo | AuditPage | GuestResolved | Explain | Uptime | CacheStatus
+CallToScheduler = Ping | Place | DryRun | Explain
+ReplyFromScheduler = Ping | Failure | Proposals | Explanation
+
+# A cell's bus.
+HostToCell = Report | Heartbeat | HostSnapshot | HeldClaims
+ConductorToCell = CompareHosts | Rejected
+CellToConductor = Report | HeldClaims | HostState | HostClaims | CellHeartbeat
+ConductorToHost = Order | QueryClaims | ForgetClaims | Rejected
+CellToHost = SendHeartbeat | SendSnapshot
+CallToHost = Ping | ReadGuest | ListGuests | GetUptime | CacheImage
+ReplyFromHost = Ping | Failure | GuestInfo | Guests | Uptime | CacheStatus
+
+# A cell and a host each have one queue for all their senders.
+ToCell = HostToCell | ConductorToCell | QueueProbe
+ToHost = ConductorToHost | CellToHost
+
+# For code that only carries messages. Nothing is decoded as this type.
+Message = (
+    ToConductor | CallToConductor | ReplyFromConductor | CallToScheduler | ReplyFromScheduler
+    | ToCell | CellToConductor | ToHost | CallToHost | ReplyFromHost
+)  # fmt: skip
+
+Direction = UnionType | type[Message]
+
+_decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def encode(messages: Sequence[Message]) -> str:
+    return msgspec.json.encode([with_oldest_version(message) for message in messages]).decode()
+
+
+def decode(batch: str, direction: Direction | None, topic: str) -> list[Message]:
+    """Return the messages of a batch that belong to `direction`, and that this release can read.
+
+    Every other item is dropped with a warning that names the topic. One bad item never fails the others. A direction
+    of None accepts nothing.
+    """
+    try:
+        items = _decode_batch(batch)
+    except (msgspec.DecodeError, TypeError, RecursionError) as error:
+        LOG.warning("Dropped a batch on %s that is not a list of messages: %s", topic, error)
+        return []
+    if direction is None:
+        if items:
+            LOG.warning("Dropped %d messages on %s, where none may be sent.", len(items), topic)
+        return []
+    messages, decode_item = [], _decoder(direction)
+    for item in items:
+        try:
+            message = decode_item(item)
+            check_version(message)
+        except (msgspec.DecodeError, RecursionError) as error:
+            LOG.warning("Dropped a message on %s that may not be sent there, or cannot be read: %s", topic, error)
+        else:
+            messages.append(message)
+    return messages
+
+
+@functools.cache
+def _decoder(direction: Direction) -> Callable[[msgspec.Raw], Message]:
+    return msgspec.json.Decoder(direction).decode

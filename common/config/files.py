@@ -51,12 +51,12 @@ def read_text(path: Path, kind: str) -> str:
         raise SetupError(f"Cannot read the {kind} {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
-    # UTF-16 with no byte order mark can be valid UTF-8, but has these.
-    if "\0" in text:
+    else:
+        # UTF-16 with no byte order mark can decode as UTF-8, but is then full of NUL characters.
+        if "\0" not in text:
+            return text
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise SetupError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.")
-    return text
+    raise SetupError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.")
 
 
 def parse(path: Path) -> list[Setting]:

@@ -13,11 +13,11 @@ DEFAULT = [
         max_length=200,
         help="This machine's name. A compute host's must never change.",
     ),
-    cfg.StrOpt("my_ip", default="127.0.0.1", help="The address at which other hosts and the console proxy reach it."),
+    cfg.StrOpt("my_ip", default="127.0.0.1", help="This host's address for other hosts and the console proxy."),
     cfg.StrOpt("state_path", default="/var/lib/wharfinger", help="Where a compute host keeps its state."),
     cfg.StrOpt("instances_path", default="$state_path/instances", help="Where guests' disks are kept."),
     cfg.IntOpt("report_interval", default=10, min=1, help="Seconds between the heartbeats of a host or cell."),
-    cfg.IntOpt("service_down_time", default=60, min=2, help="Seconds of silence until a host or cell counts as down."),
+    cfg.IntOpt("service_down_time", default=60, min=2, help="Seconds with no heartbeat until a host or cell is down."),
     cfg.HostAddressOpt("osapi_compute_listen", default="127.0.0.1", help="The address of the Compute API."),
     cfg.PortOpt("osapi_compute_listen_port", default=8774, help="The port of the Compute API."),
     cfg.IntOpt("osapi_compute_workers", default=1, min=1, help="Processes that serve the Compute API."),
@@ -25,16 +25,18 @@ DEFAULT = [
     cfg.PortOpt("metadata_listen_port", default=8775, help="The port of the metadata service."),
     cfg.IntOpt("metadata_workers", default=1, min=1, help="Processes that serve metadata."),
     cfg.PortOpt(
-        "console_gate_port", default=6084, help="Where, on `my_ip`, the console proxy reaches a host; 0 is any port."
+        "console_gate_port", default=6084, help="The port on `my_ip` for the console proxy; 0 is any free port."
     ),
-    cfg.StrOpt("default_availability_zone", default="nova", help="The zone of hosts that no aggregate puts in one."),
+    cfg.StrOpt(
+        "default_availability_zone", default="nova", help="The zone of hosts that are in no aggregate with a zone."
+    ),
     cfg.BoolOpt("enable_new_services", default=True, help="If false, a host joins with its service disabled."),
     cfg.BoolOpt(
         "force_config_drive",
         default=False,
-        help="Give every new server a config drive, as a cloud with no metadata service must.",
+        help="Give every new server a config drive. Set this if the cloud has no metadata service.",
     ),
-    cfg.StrOpt("default_schedule_zone", help="The zone of a new server whose request names none; unset is any."),
+    cfg.StrOpt("default_schedule_zone", help="The zone of a new server whose request names none; any if unset."),
     cfg.IntOpt(
         "instance_build_timeout",
         default=1800,
@@ -61,7 +63,7 @@ DEFAULT = [
         "reclaim_instance_interval",
         default=0,
         min=0,
-        help="Seconds for which a deleted server can be restored. Give both daemons the same value.",
+        help="Seconds for which a deleted server can be restored. Give the API and the conductor the same value.",
     ),
     cfg.IntOpt(
         "vif_plugging_timeout",
@@ -69,12 +71,16 @@ DEFAULT = [
         min=0,
         help="Seconds that a new guest is held paused until its ports work; with 0 it starts at once.",
     ),
-    cfg.BoolOpt("vif_plugging_is_fatal", default=True, help="Whether a host fails if they do not work by then."),
+    cfg.BoolOpt(
+        "vif_plugging_is_fatal", default=True, help="If false, the guest starts even if its ports do not work in time."
+    ),
     cfg.StrOpt("compute_driver", help="The name of a plugin in wharfinger.drivers, such as libvirt."),
-    cfg.IntOpt("max_concurrent_builds", default=10, min=0, help="Guests that a host spawns at once, or 0 for any."),
-    cfg.IntOpt("max_concurrent_snapshots", default=5, min=0, help="Snapshots that a host takes at once, or 0 for any."),
+    cfg.IntOpt("max_concurrent_builds", default=10, min=0, help="Guests that a host spawns at once; 0 is no limit."),
     cfg.IntOpt(
-        "max_concurrent_live_migrations", default=1, min=0, help="Guests that leave a host live at once, or 0 for any."
+        "max_concurrent_snapshots", default=5, min=0, help="Snapshots that a host takes at once; 0 is no limit."
+    ),
+    cfg.IntOpt(
+        "max_concurrent_live_migrations", default=1, min=0, help="Live migrations from a host at once; 0 is no limit."
     ),
     cfg.FloatOpt("cpu_allocation_ratio", default=4.0, min=0.01, help="Virtual CPUs for each real one."),
     cfg.FloatOpt("ram_allocation_ratio", default=1.0, min=0.01, help="Guests' memory for each unit of real memory."),
@@ -139,14 +145,14 @@ SCHEDULER = [
 
 MONITORING = [
     cfg.HostAddressOpt("listen", default="127.0.0.1", help="The address of /health and /metrics, which need no token."),
-    cfg.PortOpt("port", help="Their port, or 0 for none. Unset, it is the daemon's usual one if that is free."),
+    cfg.PortOpt("port", help="Their port, or 0 for none. If unset, the daemon's default port if that is free."),
     cfg.IntOpt("stall_time", default=30, min=3, help="Seconds without progress until /health says stalled."),
-    cfg.IntOpt("survey_interval", default=15, min=0, help="Seconds for which figures from a database are reused."),
+    cfg.IntOpt("survey_interval", default=15, min=0, help="Seconds for which metrics from a database are reused."),
     cfg.IntOpt("audit_interval", default=300, min=0, help="Seconds for which the audit's findings are reused."),
 ]
 
-# Every daemon accepts the options above, so that one file can serve several. These are the ones that heed them: by
-# option, or else by section. The reference is written from this.
+# Every daemon accepts the options above, so that one file can serve several. These are the daemons that use them,
+# by option or else by section. The option reference is generated from this.
 READERS = {
     "api scheduler conductor cell compute": ("host", "transport_url"),
     "api placement metadata console scheduler conductor": (API_DATABASE,),
@@ -188,7 +194,7 @@ BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_t
 
 
 def set_library_defaults(conf: cfg.ConfigOpts, section: str, **defaults: object) -> None:
-    """Passes over an option that the installed release of its library does not have."""
+    """Skips an option that the installed release of its library does not have."""
     for name, default in defaults.items():
         with contextlib.suppress(cfg.NoSuchOptError):
             conf.set_default(name, default, None if section == "DEFAULT" else section)

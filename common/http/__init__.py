@@ -1,1 +1,1 @@
-"""What the HTTP services share."""
+"""The HTTP server, authentication, policy and errors that the HTTP services share."""

@@ -1,4 +1,4 @@
-"""A Falcon application with request IDs, JSON bodies and one way to fail."""
+"""A Falcon application with request IDs, JSON bodies and uniform error handling."""
 
 import logging
 import re
@@ -16,13 +16,13 @@ from wharfinger.common.http.errors import HttpError, too_many_requests
 LOG = logging.getLogger(__name__)
 
 REQUEST_ID = "wharfinger.request_id"
-DEEPEST_JSON = 32
+MAX_JSON_DEPTH = 32
 
 RenderError = Callable[[falcon.Request, falcon.Response, HttpError], None]
 
 
 def make_app(render_error: RenderError, middleware: Iterable[Any] = ()) -> falcon.App[falcon.Request, falcon.Response]:
-    """Whatever a responder raises reaches `render_error` as an HttpError, which writes the service's error body."""
+    """Any exception of a responder is passed as an HttpError to `render_error`, which writes the error body."""
     app = falcon.App(middleware=[_RequestIds(), *middleware])
 
     def handle(request: falcon.Request, response: falcon.Response, error: Exception, params: object) -> None:
@@ -54,7 +54,7 @@ def read_body(request: falcon.Request, limit: int) -> bytes:
         chunked = request.content_length is None and request.env.get("wsgi.input_terminated")
         body: bytes = (request.stream if chunked else request.bounded_stream).read(limit + 1)
     except (OSError, ValueError) as error:
-        raise HttpError(400, "The request body did not arrive whole.") from error
+        raise HttpError(400, "The request body is incomplete.") from error
     if len(body) > limit:
         raise too_large
     return body
@@ -80,7 +80,7 @@ def write_json(response: falcon.Response, document: object, status: int | None =
 
 def _check_depth(document: object) -> None:
     level = [document]
-    for _ in range(DEEPEST_JSON):
+    for _ in range(MAX_JSON_DEPTH):
         groups = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
         if not (level := [child for group in groups for child in group]):
             return
@@ -88,15 +88,15 @@ def _check_depth(document: object) -> None:
 
 
 def _too_deep() -> HttpError:
-    return HttpError(400, f"Malformed JSON: it is nested deeper than the limit of {DEEPEST_JSON} levels.")
+    return HttpError(400, f"Malformed JSON: it is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
 
 
 def _as_http_error(request: falcon.Request, error: Exception) -> HttpError:
     if isinstance(error, HttpError):
         return error
     if isinstance(error, falcon.HTTPError):
-        stock = {404: "The resource could not be found.", 405: f"The method {request.method} is not allowed here."}
-        message = error.description or stock.get(error.status_code, error.title)
+        defaults = {404: "The resource could not be found.", 405: f"The method {request.method} is not allowed here."}
+        message = error.description or defaults.get(error.status_code, error.title)
         return HttpError(error.status_code, message, headers=dict(error.headers or {}))
     if isinstance(error, Busy):
         return too_many_requests()
@@ -104,20 +104,22 @@ def _as_http_error(request: falcon.Request, error: Exception) -> HttpError:
         LOG.warning("%s: %s", request_id(request), error)
         message = "A service that this request needs is unavailable. Try again shortly."
         return HttpError(503, message, headers={"Retry-After": "2"})
-    LOG.error("%s: %s %r failed.", request_id(request), request.method, _logged(request), exc_info=error)
+    LOG.error("%s: %s %r failed.", request_id(request), request.method, _path_for_log(request), exc_info=error)
     return HttpError(500, f"An unexpected error occurred. It is in the service's log under {request_id(request)}.")
 
 
-def _logged(request: falcon.Request) -> str:
+def _path_for_log(request: falcon.Request) -> str:
     template = request.uri_template or ""
     return template if "{token}" in template else request.path
 
 
-def _ids(request: falcon.Request) -> str:
-    """A service that calls on a user's behalf sends the ID of the user's request, to be followed through the logs."""
-    callers = request.env.get("HTTP_X_OPENSTACK_REQUEST_ID", "")
+def _ids_for_log(request: falcon.Request) -> str:
+    """A service that calls on a user's behalf sends the ID of the user's request, which is logged too."""
+    global_id = request.env.get("HTTP_X_OPENSTACK_REQUEST_ID", "")
     return (
-        f"{request_id(request)} for {callers}" if re.fullmatch(r"req-[0-9a-f-]{36}", callers) else request_id(request)
+        f"{request_id(request)} for {global_id}"
+        if re.fullmatch(r"req-[0-9a-f-]{36}", global_id)
+        else request_id(request)
     )
 
 
@@ -126,4 +128,11 @@ class _RequestIds:
         response.set_header("X-OpenStack-Request-ID", request_id(request))
         level = logging.DEBUG if request.method in ("GET", "HEAD") else logging.INFO
         if LOG.isEnabledFor(level):
-            LOG.log(level, "%s: %s %.300r %s", _ids(request), request.method, _logged(request), response.status_code)
+            LOG.log(
+                level,
+                "%s: %s %.300r %s",
+                _ids_for_log(request),
+                request.method,
+                _path_for_log(request),
+                response.status_code,
+            )

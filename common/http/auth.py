@@ -94,16 +94,16 @@ def authenticated(
         raise SetupError(f"[{AUTH_SECTION}] auth_type must be set: there is no mode without authentication.")
     shared = bool(conf[AUTH_SECTION].memcached_servers)
     # The catalog is not used here, but other services that share the memcached entries fail without it.
-    fixed = {"delay_auth_decision": False, "cache": CACHE_KEY, "include_service_catalog": shared}
-    fixed["cafile"] = ca_bundle.trusted(conf[AUTH_SECTION].cafile)
+    overrides = {"delay_auth_decision": False, "cache": CACHE_KEY, "include_service_catalog": shared}
+    overrides["cafile"] = ca_bundle.trusted(conf[AUTH_SECTION].cafile)
 
-    def admitted(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    def after_authentication(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         owners.belongs_to(environ, environ.get("HTTP_X_PROJECT_ID") or environ["HTTP_X_USER_ID"])
         return application(environ, start_response)
 
     auth_rate_limit.turn_off()
     try:
-        guarded: WSGIApplication = _Middleware(admitted, conf, fixed)
+        protected: WSGIApplication = _Middleware(after_authentication, conf, overrides)
     except keystoneauth1.exceptions.ClientException as error:
         raise SetupError(f"[{AUTH_SECTION}]: {error}") from error
     cache = None if shared else _LocalTokenCache(conf[AUTH_SECTION].token_cache_time)
@@ -111,13 +111,13 @@ def authenticated(
     def dispatch(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         def respond(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
             if REQUEST_ID not in environ:
-                refused = new_request_id()
-                LOG.info("%s: %.16r was not authenticated: %s", refused, environ["REQUEST_METHOD"], status)
-                headers = [*headers, *((name, refused) for name in id_headers)]
+                request_id = new_request_id()
+                LOG.info("%s: %.16r was not authenticated: %s", request_id, environ["REQUEST_METHOD"], status)
+                headers = [*headers, *((name, request_id) for name in id_headers)]
             return start_response(status, headers, *error)
 
         environ[CACHE_KEY] = cache
-        chosen = application if environ.get("PATH_INFO", "") in open_paths else guarded
+        chosen = application if environ.get("PATH_INFO", "") in open_paths else protected
         return chosen(environ, respond if id_headers else start_response)
 
     return dispatch

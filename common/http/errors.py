@@ -16,5 +16,5 @@ class HttpError(Exception):
 
 
 def too_many_requests() -> HttpError:
-    message = "This project has too many requests under way. Nothing was done. Try again shortly."
+    message = "This project has too many requests in progress. Nothing was changed. Try again shortly."
     return HttpError(429, message, headers={"Retry-After": "5"})

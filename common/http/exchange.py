@@ -1,4 +1,4 @@
-"""One request's way from uvicorn to a WSGI application and back. It has a thread only while the application runs."""
+"""Passing one request from uvicorn to a WSGI application, and its reply back. Only the application uses a thread."""
 
 import asyncio
 import contextlib
@@ -14,10 +14,10 @@ from wharfinger.common.concurrency.fair_pool import working_for
 from wharfinger.common.http.connections import PIECE_BYTES, Connection
 from wharfinger.common.http.owners import OWNER
 
-# For which a refused body is still read: closing on a client that is sending would keep the answer from it.
+# How long a rejected body is still read. A client that is still sending would lose the reply if the socket closed.
 LINGER_SECONDS = 5.0
-# Of a reply that is made as it is sent, as an image's data is.
-BYTES_PER_TURN = 1 << 20
+# How much of a streamed reply, such as an image's data, a thread produces at a time.
+STREAM_BATCH_BYTES = 1 << 20
 
 Message = Mapping[str, Any]
 _SLASH = re.compile(b"%2f", re.IGNORECASE)
@@ -25,7 +25,7 @@ _UNPREFIXED = {b"content-length": "CONTENT_LENGTH", b"content-type": "CONTENT_TY
 
 
 class Reply:
-    """Made on one of the application's threads."""
+    """The application's reply. The constructor runs the application, so it is called on an application thread."""
 
     def __init__(self, application: WSGIApplication, environ: WSGIEnvironment) -> None:
         self._pieces: list[bytes] = []
@@ -44,7 +44,7 @@ class Reply:
         size = 0
         for piece in self.rest or ():
             self._pieces.append(piece)
-            if (size := size + len(piece)) >= BYTES_PER_TURN and not isinstance(self._source, list):
+            if (size := size + len(piece)) >= STREAM_BATCH_BYTES and not isinstance(self._source, list):
                 break
         else:
             self.close()
@@ -58,6 +58,8 @@ class Reply:
 
 
 class Exchange:
+    """One request and its reply, on the event loop."""
+
     def __init__(
         self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
     ) -> None:
@@ -69,15 +71,15 @@ class Exchange:
         self._body = bytearray()
         self._more = "HTTP_TRANSFER_ENCODING" in self.environ or self.environ.get("CONTENT_LENGTH", "0") != "0"
 
-    async def gather(self, limit: int) -> None:
-        """Wait for the body, unless it is longer than the limit. The rest of such a one comes if it is read."""
+    async def receive_body(self, limit: int) -> None:
+        """Receive the body, up to the limit. The rest is received only if the application reads it."""
         if int(self.environ.get("CONTENT_LENGTH", 0)) <= limit:
             while self._more and len(self._body) <= limit:
                 self._body += await self._next_piece()
 
     def environ_for(self, owner: Hashable) -> WSGIEnvironment:
-        """A new one each time, since an application may give a request back unanswered."""
-        body = io.BufferedReader(_Arriving(self._body, self._read_on)) if self._more else io.BytesIO(self._body)
+        """Returns a new environ each time, because a request runs again after it is reassigned to its project."""
+        body = io.BufferedReader(_StreamedBody(self._body, self._read_more)) if self._more else io.BytesIO(self._body)
         return {**self.environ, "wsgi.input": body, OWNER: owner}
 
     async def answer(self, reply: Reply) -> None:
@@ -85,7 +87,7 @@ class Exchange:
         last = [(b"connection", b"close")] if self._more or self.connection.is_last else []
         await self._send({"type": "http.response.start", "status": reply.status, "headers": reply.headers + last})
         await self._write(reply.body)
-        while reply.rest and not self.connection.gone.done():
+        while reply.rest and not self.connection.closed.done():
             await asyncio.to_thread(reply.advance)
             await self._write(reply.body)
         if self._more:
@@ -106,20 +108,20 @@ class Exchange:
     async def _write(self, body: bytes) -> None:
         self.connection.sending(len(body))
         for start in range(0, len(body), PIECE_BYTES):
-            if self.connection.gone.done():
+            if self.connection.closed.done():
                 raise ConnectionResetError
-            self.connection.wait_anew()
+            self.connection.restart_timeout()
             piece = body[start : start + PIECE_BYTES]
             await self._send({"type": "http.response.body", "body": piece, "more_body": True})
 
     async def _next_piece(self) -> bytes:
         message = await self._receive()
         if message["type"] != "http.request":
-            raise ConnectionResetError("The client has gone.")
+            raise ConnectionResetError("The client has disconnected.")
         self._more = message["more_body"]
         return bytes(message["body"])
 
-    def _read_on(self) -> bytes:
+    def _read_more(self) -> bytes:
         async def read() -> bytes:
             self.connection.hold(0)
             with self.connection.being_served(False):
@@ -128,17 +130,17 @@ class Exchange:
         return asyncio.run_coroutine_threadsafe(read(), self._loop).result() if self._more else b""
 
 
-class _Arriving(io.RawIOBase):
-    def __init__(self, first: bytearray, read_on: Callable[[], bytes]) -> None:
+class _StreamedBody(io.RawIOBase):
+    def __init__(self, first: bytearray, read_more: Callable[[], bytes]) -> None:
         self._piece = io.BytesIO(first)
-        self._read_on = read_on
+        self._read_more = read_more
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         if not (count := self._piece.readinto(buffer)):
-            self._piece = io.BytesIO(self._read_on())
+            self._piece = io.BytesIO(self._read_more())
         return count or self._piece.readinto(buffer)
 
 
@@ -165,7 +167,7 @@ def _environ(scope: Message) -> WSGIEnvironment:
         "wsgi.run_once": False,
     }
     for name, value in scope["headers"]:
-        # X_Tenant_ID would pass a proxy that removes X-Tenant-ID, and then be taken for it.
+        # X_Tenant_ID would pass a proxy that removes X-Tenant-ID, and would then be mistaken for that header.
         if b"_" not in name:
             key = _UNPREFIXED.get(name) or "HTTP_" + name.decode("latin-1").upper().replace("-", "_")
             text = value.decode("latin-1")

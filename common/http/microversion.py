@@ -1,4 +1,4 @@
-"""Microversions: reading the one that a request asks for, and saying which ones a thing exists in."""
+"""Microversions: negotiating a request's version, and ranges of versions."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -45,15 +45,15 @@ ALWAYS = span()
 
 def negotiate(request: falcon.Request, service: str, served: Span, legacy_headers: Sequence[str] = ()) -> Version:
     headers = {name: value for name in (HEADER, *legacy_headers) if (value := request.get_header(name))}
-    asked = microversion_parse.get_version(headers, service_type=service, legacy_headers=list(legacy_headers))
-    if asked is None:
+    requested = microversion_parse.get_version(headers, service_type=service, legacy_headers=list(legacy_headers))
+    if requested is None:
         return served.first
-    if asked == "latest":
+    if requested == "latest":
         return served.last
     try:
-        version = Version.parse(asked)
+        version = Version.parse(requested)
     except ValueError:
-        raise HttpError(400, f"invalid version string: {asked}; it must be MAJOR.MINOR or latest.") from None
+        raise HttpError(400, f"invalid version string: {requested}; it must be MAJOR.MINOR or latest.") from None
     if not served.covers(version):
         raise HttpError(406, f"Unacceptable version header: {version}; {served.first} to {served.last} are served.")
     return version

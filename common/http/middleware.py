@@ -1,4 +1,4 @@
-"""CORS and proxy headers, from oslo.middleware. That is slow to import, so it is loaded only if it is configured."""
+"""CORS and proxy headers, from oslo.middleware. It is slow to import, so it is loaded only if configured."""
 
 from collections.abc import Iterable
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -23,12 +23,12 @@ def around(application: WSGIApplication, conf: cfg.ConfigOpts) -> WSGIApplicatio
         if conf.cors.allowed_origin:
             application = cors.CORS(application, conf)
         if conf.oslo_middleware.enable_proxy_headers_parsing:
-            application = _as_the_first_proxy_saw(http_proxy_to_wsgi.HTTPProxyToWSGI(application, conf))
+            application = _with_first_proxy_headers(http_proxy_to_wsgi.HTTPProxyToWSGI(application, conf))
     return application
 
 
-def _as_the_first_proxy_saw(application: WSGIApplication) -> WSGIApplication:
-    """Each proxy of a chain may append to these, and oslo.middleware would take the whole list for one value."""
+def _with_first_proxy_headers(application: WSGIApplication) -> WSGIApplication:
+    """Each proxy in a chain may append to these headers, and oslo.middleware would treat the list as one value."""
 
     def call(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         for name in environ.keys() & {"HTTP_X_FORWARDED_HOST", "HTTP_X_FORWARDED_PROTO"}:

@@ -1,7 +1,7 @@
-"""Whose share of a server a request takes: its project's, once its credential is known to be that project's.
+"""Finding the owner of a request, whose share of the server's threads it uses. Normally that is its project.
 
-Only the application can tell, and it needs a thread to. So a credential's first request waits among the strangers from
-its address, and is then given back to wait with its project. Later ones go there at once.
+Only the application can validate a credential, and it needs a thread to do so. The first request with a new credential
+therefore counts against the client's address, and is then queued again for its project. Later ones go there directly.
 """
 
 from collections.abc import Hashable
@@ -11,7 +11,7 @@ OWNER = "wharfinger.owner"
 
 
 class Reassigned(BaseException):
-    """No Exception, so that it passes the application's handlers of errors."""
+    """The request must be queued again for this owner. It is no Exception, so that error handlers let it pass."""
 
     def __init__(self, owner: str) -> None:
         self.owner = owner
@@ -23,6 +23,6 @@ def belongs_to(environ: WSGIEnvironment, owner: str) -> None:
         raise Reassigned(owner)
 
 
-def stranger(environ: WSGIEnvironment, *, has_credential: bool) -> Hashable:
-    """Those without one are apart, so that a flood of them keeps nobody from logging in."""
+def unauthenticated(environ: WSGIEnvironment, *, has_credential: bool) -> Hashable:
+    """Requests with no credential have a separate share, so that a flood of them does not block new credentials."""
     return environ["REMOTE_ADDR"], has_credential

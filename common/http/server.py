@@ -1,7 +1,7 @@
 """Serving a WSGI application on a socket that is already listening, which forked workers can share.
 
-uvicorn reads and writes all connections on one thread. A request gets one of the application's threads only when it is
-whole and its owner's share has room, and gives it back before the reply is sent. So a slow client holds no thread.
+uvicorn reads and writes all connections on one thread. A request gets an application thread only when it is complete
+and its owner's share has room, and releases the thread before the reply is sent. So a slow client holds no thread.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ from wharfinger.common.monitoring.telemetry import Telemetry
 from wharfinger.common.service.daemon import Process
 
 THREADS = 128
-THREADS_EACH = 32
+THREADS_PER_OWNER = 32
 QUEUE_SECONDS = 30.0
 BODY_BYTES = 1 << 20
 TOKEN_HEADER = "HTTP_X_AUTH_TOKEN"
@@ -73,7 +73,7 @@ def serving(
     body_limit: int = BODY_BYTES,
     credential: str = TOKEN_HEADER,
 ) -> Iterator[None]:
-    """An application that reads more of a body than `body_limit` and one byte waits for the client on its thread."""
+    """A body of up to `body_limit` is received in advance. To read more, the application waits on its own thread."""
     gateway = _Gateway(application, threads, telemetry or Telemetry(), body_limit, credential)
     config = uvicorn.Config(
         gateway,
@@ -84,7 +84,7 @@ def serving(
         proxy_headers=False,
         timeout_keep_alive=CLIENT_SECONDS,
         log_config=None,
-        # Below this, anyone could fill the log.
+        # At a lower level, any client could fill the log.
         log_level="error",
         access_log=False,
     )
@@ -111,7 +111,7 @@ def serving(
 
 
 class _Gateway:
-    """The ASGI application. All but `Reply` runs on the event loop."""
+    """The ASGI application. Everything except `Reply` runs on the event loop."""
 
     def __init__(
         self, application: WSGIApplication, threads: int, telemetry: Telemetry, body_limit: int, credential: str
@@ -120,7 +120,7 @@ class _Gateway:
         self._body_limit = body_limit
         self._credential = credential
         self._owners: TTLCache[str, str] = TTLCache(MAX_KNOWN_OWNERS, OWNER_SECONDS)
-        self._shares = FairPool(threads, THREADS_EACH)
+        self._shares = FairPool(threads, THREADS_PER_OWNER)
         self.threads: list[threading.Thread] = []
         self.pool = ThreadPoolExecutor(threads, "request", lambda: self.threads.append(threading.current_thread()))
         self._progress = telemetry.loop("HTTP")
@@ -130,7 +130,7 @@ class _Gateway:
         )
 
     def probe(self) -> None:
-        """Progress is that a new client would get a thread."""
+        """The server makes progress if a new client would get a thread."""
         if self._shares.take(self):
             self._shares.give_back(self)
             self._progress.record_progress()
@@ -144,14 +144,14 @@ class _Gateway:
                 self._progress.record_progress()
                 self._answered.labels(scope["method"] if scope["method"] in METHODS else "other", reply.status).inc()
                 await exchange.answer(reply)
-        except (ConnectionResetError, asyncio.CancelledError):  # The second is the server's stop.
+        except (ConnectionResetError, asyncio.CancelledError):  # The server is stopping if it is cancelled.
             await exchange.abandon()
 
     async def _reply_to(self, exchange: Exchange) -> Reply:
         connection, credential = exchange.connection, exchange.environ.get(self._credential, "")
         known = self._owners.get(credential)
-        connection.owner = known or owners.stranger(exchange.environ, has_credential=bool(credential))
-        await exchange.gather(self._body_limit)
+        connection.owner = known or owners.unauthenticated(exchange.environ, has_credential=bool(credential))
+        await exchange.receive_body(self._body_limit)
         while True:
             try:
                 return await self._run(exchange, connection.owner)
@@ -160,7 +160,7 @@ class _Gateway:
                 if credential:
                     self._owners[credential] = found.owner
             except Busy:
-                return Reply(_too_many, exchange.environ)
+                return Reply(_too_many_requests, exchange.environ)
 
     async def _run(self, exchange: Exchange, owner: Hashable) -> Reply:
         connection = exchange.connection
@@ -174,16 +174,16 @@ class _Gateway:
             self._shares.give_back(owner)
 
     async def _wait_for_share(self, connection: Connection, owner: Hashable) -> None:
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        granted = functools.partial(turn.set_result, None)
+        slot: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        granted = functools.partial(slot.set_result, None)
         if not self._shares.take(owner, granted):
-            connection.wait_anew()
-            await asyncio.wait([turn, connection.gone], timeout=QUEUE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            connection.restart_timeout()
+            await asyncio.wait([slot, connection.closed], timeout=QUEUE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             if self._shares.withdraw(owner, granted):
-                raise ConnectionResetError if connection.gone.done() else Busy
+                raise ConnectionResetError if connection.closed.done() else Busy
 
 
-def _too_many(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+def _too_many_requests(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
     error = too_many_requests()
     body = msgspec.json.encode({"error": {"code": 429, "title": "Too Many Requests", "message": error.message}})
     headers = {

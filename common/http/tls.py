@@ -8,8 +8,8 @@ from wharfinger.common.errors import SetupError
 
 SECTION = "ssl"
 OPTIONS = [
-    cfg.StrOpt("cert_file", help="A PEM certificate, followed by its chain. With it the API speaks only HTTPS."),
-    cfg.StrOpt("key_file", help="Its private key, with no passphrase. Unset, it is in `cert_file`."),
+    cfg.StrOpt("cert_file", help="A PEM certificate, followed by its chain. If set, the API serves only HTTPS."),
+    cfg.StrOpt("key_file", help="Its private key, with no passphrase. If unset, it is read from `cert_file`."),
 ]
 
 
@@ -18,15 +18,15 @@ def register(conf: cfg.ConfigOpts) -> None:
 
 
 def server_context(conf: cfg.ConfigOpts) -> ssl.SSLContext | None:
-    given = conf[SECTION]
-    if not given.cert_file:
-        if given.key_file:
+    options = conf[SECTION]
+    if not options.cert_file:
+        if options.key_file:
             raise SetupError(f"[{SECTION}] key_file needs cert_file.")
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         # Without a password, OpenSSL would ask for one at the terminal.
-        context.load_cert_chain(given.cert_file, given.key_file or None, password="")
+        context.load_cert_chain(options.cert_file, options.key_file or None, password="")
     except ssl.SSLError as error:
         problem = "must hold a PEM certificate and its own key, with no passphrase"
         raise SetupError(f"[{SECTION}] cert_file and key_file {problem}.") from error

@@ -185,6 +185,7 @@ class Daemon:
         status = Workers(
             program=self.program,
             count=count,
+            folder=folder,
             serve=run_worker,
             each_second=lambda: notifier.report(shared.progress()),
             on_stop=notifier.stopping,

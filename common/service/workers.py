@@ -25,6 +25,8 @@ STOP_SECONDS = 20
 class Workers(BaseApplication):  # type: ignore[misc]
     program: str
     count: int
+    # For gunicorn's temporary files.
+    folder: str
     # Runs in each worker, with the worker's number. The status EXIT_SETUP stops the whole daemon.
     serve: Callable[[int, Signals], NoReturn]
     # These run in the parent.
@@ -43,6 +45,7 @@ class Workers(BaseApplication):  # type: ignore[misc]
             "worker_class": _Worker,
             "logger_class": _Logger,
             "bind": [],
+            "worker_tmp_dir": self.folder,
             "control_socket_disable": True,
             # A worker that hangs is left to /health and systemd's watchdog.
             "timeout": 0,

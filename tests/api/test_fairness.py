@@ -15,7 +15,7 @@ from wharfinger.api.fairness import QUOTA_SECONDS, RATE_SECONDS, ChangeRate
 from wharfinger.apidb.catalog.quotas import UNLIMITED
 from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.http.server import THREADS_EACH
+from wharfinger.common.http.server import THREADS_PER_OWNER
 
 LEAST = 10
 
@@ -33,10 +33,10 @@ def test_attaches_that_wait_for_a_slow_host_leave_threads_for_others(cloud, user
     def attach(number):
         return user.compute.post(f"/servers/{(server_id, more)[number % 2]}/os-interface", body).status_code
 
-    with ThreadPoolExecutor(THREADS_EACH + 8) as pool, contextlib.ExitStack() as stack:
+    with ThreadPoolExecutor(THREADS_PER_OWNER + 8) as pool, contextlib.ExitStack() as stack:
         for host in cloud.hosts.values():
             stack.enter_context(host.switched("hold/plug"))
-        attaches = [pool.submit(attach, number) for number in range(THREADS_EACH + 8)]
+        attaches = [pool.submit(attach, number) for number in range(THREADS_PER_OWNER + 8)]
         until(lambda: all(cloud.admin.server(each)["OS-EXT-STS:task_state"] for each in (server_id, more)))
         cloud.demo.boot(networks="none")
         assert not any(each.done() for each in attaches)

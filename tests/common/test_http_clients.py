@@ -176,7 +176,7 @@ def test_past_the_limit_of_memory_the_greediest_loses_connections(site, greedy):
 
 
 def test_past_the_limit_of_connections_the_oldest_go(monkeypatch):
-    monkeypatch.setattr(connections, "MOST_CONNECTIONS", 20)
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 20)
     with contextlib.ExitStack() as stack:
         site = Site(stack)
         clients = [site.open(b"") for _ in range(50)]
@@ -187,18 +187,18 @@ def test_past_the_limit_of_connections_the_oldest_go(monkeypatch):
 def test_a_project_takes_only_its_share_of_threads_however_many_tokens_it_has(site):
     with ThreadPoolExecutor(50) as pool:
         greedy = [pool.submit(site.get, "/hold", f"greedy.{number}") for number in range(50)]
-        until(lambda: len(site.held) >= server.THREADS_EACH)
+        until(lambda: len(site.held) >= server.THREADS_PER_OWNER)
         assert site.get(token="modest").status == site.get().status == 200
-        assert len(site.held) == server.THREADS_EACH
+        assert len(site.held) == server.THREADS_PER_OWNER
         site.released.set()
         assert {each.result().status for each in greedy} == {200}
     assert len(site.held) == 50
 
 
 def test_a_request_that_finds_no_turn_gets_429_and_is_not_carried_out(site, monkeypatch):
-    for _ in range(server.THREADS_EACH):
+    for _ in range(server.THREADS_PER_OWNER):
         site.open(b"GET /hold HTTP/1.1\r\nX-Auth-Token: greedy\r\n\r\n")
-    until(lambda: len(site.held) == server.THREADS_EACH)
+    until(lambda: len(site.held) == server.THREADS_PER_OWNER)
     monkeypatch.setattr(server, "QUEUE_SECONDS", 0.1)
     refused = site.get("/hold", "greedy")
     assert (refused.status, refused.headers["Retry-After"], json.loads(refused.data)["error"]["code"]) == (
@@ -211,15 +211,15 @@ def test_a_request_that_finds_no_turn_gets_429_and_is_not_carried_out(site, monk
     )
     site.released.set()
     assert site.get(token="greedy").status == 200
-    assert len(site.held) == server.THREADS_EACH
+    assert len(site.held) == server.THREADS_PER_OWNER
 
 
 @pytest.mark.parametrize(
     "data",
     [
         b"GET / HTTP/1.1\r\nA: " + b"a" * connections.HEADER_BYTES,
-        b"GET / HTTP/1.1\r\n" + b"A: a\r\n" * (connections.MOST_HEADERS + 1) + b"\r\n",
-        b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + b"1\r\na\r\n" * (connections.MOST_CHUNKS + 1),
+        b"GET / HTTP/1.1\r\n" + b"A: a\r\n" * (connections.MAX_HEADERS + 1) + b"\r\n",
+        b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + b"1\r\na\r\n" * (connections.MAX_CHUNKS + 1),
         b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0\r\n\r\n",
         b"POST / HTTP/1.1\r\nContent-Length: -1\r\n\r\n",
         b"GET http://elsewhere HTTP/1.1\r\n\r\n",

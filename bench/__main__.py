@@ -1,10 +1,10 @@
-"""`python -m bench [NAME] [OPTION...]` runs one benchmark: by default, that of servers."""
+"""`python -m bench [NAME] [OPTION...]` runs one benchmark or benchmarking tool. The default is `servers`."""
 
 import os
 import runpy
 import sys
 
-NAMES = ("servers", "placement", "scheduler", "scale", "hangs", "fairness", "live_migration", "plot")
+NAMES = ("servers", "placement", "scheduler", "scale", "hangs", "fairness", "live_migration", "plot", "load", "peer")
 
 name = sys.argv.pop(1) if sys.argv[1:] and not sys.argv[1].startswith("-") else NAMES[0]
 if name not in NAMES:

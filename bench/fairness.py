@@ -1,4 +1,4 @@
-"""How long another project's requests take, and how large the API grows, while one member does its worst."""
+"""How long another project's requests take, and how large the API grows, while one member overloads the API."""
 
 import argparse
 import multiprocessing
@@ -35,18 +35,18 @@ def main() -> None:
     parser.add_argument(
         "--kinds", nargs="+", choices=noisy_tenant.KINDS, default=list(noisy_tenant.KINDS), help="default: all"
     )
-    asked = parser.parse_args()
+    options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         Cloud(Path(folder, "cloud"), "--distributed") as cloud,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as watcher,
     ):
         other = cloud.demo.compute.url, cloud.demo.token, cloud.demo.boot()["id"], cloud.pid("api")
-        print("| the member | its replies | another's median | its slowest | the API's memory |")
+        print("| load | its responses | other project's median | its slowest | the API's memory |")
         print("| --- | --- | --- | --- | --- |", flush=True)
-        for name in asked.kinds:
+        for name in options.kinds:
             with noisy_tenant.KINDS[name](cloud, cloud.new_user()) as statuses:
-                times, memory = watcher.submit(watch, *other, asked.seconds).result()
+                times, memory = watcher.submit(watch, *other, options.seconds).result()
             replies = ", ".join(f"{status}: {count:,}" for status, count in sorted(statuses.items(), key=str))
             figures = f"{statistics.median(times):.3f} s | {max(times):.2f} s | {memory >> 20} MiB"
             print(f"| {name.replace('_', ' ')} | {replies} | {figures} |", flush=True)

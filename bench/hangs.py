@@ -14,11 +14,11 @@ def main() -> None:
     parser.add_argument(
         "--replicas", nargs="+", choices=frozen_replica.REPLICAS, default=frozen_replica.REPLICAS, help="default: all"
     )
-    asked = parser.parse_args()
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, frozen_replica.replicated_cloud(Path(folder, "cloud")) as cloud:
         print("| frozen | builds meanwhile | median | slowest |\n| --- | --- | --- | --- |", flush=True)
-        for name in asked.replicas:
-            times = frozen_replica.hang(cloud, name, asked.seconds)
+        for name in options.replicas:
+            times = frozen_replica.hang(cloud, name, options.seconds)
             print(f"| `{name}` | {len(times)} | {statistics.median(times):.2f} s | {max(times):.2f} s |", flush=True)
 
 

@@ -1,24 +1,26 @@
-"""Measures the real Placement and then Wharfinger's, on this interpreter and with one load generator.
+"""Measure the real Placement API and then Wharfinger's, on this interpreter.
 
-Each side is a whole cloud with one host, on its own MariaDB, behind keystonemiddleware. The exit status is 1 if a
+Each side is a complete cloud with one host, on its own MariaDB, behind keystonemiddleware. The exit status is 1 if a
 full-size run misses a target.
 """
 
 import argparse
 import sys
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 from bench import sides
-from bench.load import Phase
+from bench.load.phases import Phase, Recorder
+from bench.load.placement import PlacementScenarios
 
 Sizes = Mapping[str, int]
+# The phases of each run.
 Results = Mapping[str, Mapping[str, Phase]]
 
+CONCURRENCY = 8
 FULL = {"few": 1000, "many": 10000, "claims": 2000, "claimed": 100, "repeat": 21}
 SMALL = {"few": 20, "many": 50, "claims": 100, "claimed": 10, "repeat": 3}
 
-# The title, the run and phase of loadgen.py, its figure, and how many times better Wharfinger is to be.
+# The title, the run, its phase, the phase's figure, and how many times better than Placement Wharfinger should be.
 ROWS = [
     ("Candidates, {few:,} providers, limit 10", "few", "limit_10", "p50_ms", 50),
     ("Candidates, {few:,} providers, limit 1,000", "few", "limit_1000", "p50_ms", 15),
@@ -29,47 +31,50 @@ ROWS = [
 UNITS = {"p50_ms": "ms", "per_s": "a second"}
 
 
-def measure(side: sides.Side, shared: Path, sizes: Sizes) -> Results:
-    # In order: the last two keep their providers.
-    runs: dict[str, list[object]] = {
-        "warming": ["claims", "-n", 50, "--providers", 8],
-        "claims": ["claims", "-n", sizes["claims"], "--providers", sizes["claimed"]],
-        "nested": ["nested", "--devices", 8, "--groups", 6],
-        "few": ["candidates", "-n", sizes["few"], "--keep"],
-        "many": ["candidates", "-n", sizes["many"] - sizes["few"], "--keep"],
-    }
-    common = ["--repeat", sizes["repeat"], "--time-cap", 3600, "-c", 8]
-    return {name: side.loadgen(shared, *words, *common) for name, words in runs.items()}
+def measure(side: sides.Side, sizes: Sizes) -> Results:
+    results, repeat = {}, sizes["repeat"]
+
+    def run(name: str, scenario: Callable[[PlacementScenarios], None], *, keep: bool = False) -> None:
+        recorder = Recorder(CONCURRENCY, time_limit=3600)
+        with PlacementScenarios(recorder, side.login()["placement"], keep=keep) as scenarios:
+            scenario(scenarios)
+        results[name] = side.checked_phases(name, recorder)
+
+    run("warm-up", lambda scenarios: scenarios.claims(50, providers=8))
+    run("claims", lambda scenarios: scenarios.claims(sizes["claims"], sizes["claimed"]))
+    run("nested", lambda scenarios: scenarios.nested(8, 6, repeat))
+    run("few", lambda scenarios: scenarios.candidates(sizes["few"], repeat), keep=True)
+    run("many", lambda scenarios: scenarios.candidates(sizes["many"] - sizes["few"], repeat), keep=True)
+    return results
 
 
 def report(sizes: Sizes, theirs: Results, ours: Results) -> bool:
-    """Returns whether every target is met."""
-    print(f"{sides.machine()} Times are medians of {sizes['repeat']}.\n")
+    """Print the table, and return whether every target is met."""
+    print(f"{sides.describe_machine()} Times are medians of {sizes['repeat']}.\n")
     print("| | Placement | Wharfinger | ratio | target |\n| --- | --- | --- | --- | --- |")
     met = True
-    for title, run, phase, figure, target in ROWS:
-        real, own = theirs[run][phase], ours[run][phase]
-        if real.get("items") != own.get("items"):
-            sys.exit(f"The answers differ in size: {real} and {own}")
-        ratio = own[figure] / real[figure] if figure == "per_s" else real[figure] / own[figure]
+    for title, run, name, figure, target in ROWS:
+        phases = theirs[run][name], ours[run][name]
+        if phases[0].items != phases[1].items:
+            sys.exit(f"Placement returned {phases[0].items} candidates, and Wharfinger {phases[1].items}.")
+        their, our = (getattr(phase, figure) for phase in phases)
+        ratio = our / their if figure == "per_s" else their / our
         met &= ratio >= target
-        shown = [f"{side[figure]:,.1f} {UNITS[figure]}" for side in (real, own)]
-        print(f"| {title.format(**sizes)} | {shown[0]} | {shown[1]} | {ratio:.1f} | {target} |")
+        unit = UNITS[figure]
+        print(f"| {title.format(**sizes)} | {their:,.1f} {unit} | {our:,.1f} {unit} | {ratio:.1f} | {target} |")
     return met
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.placement", description=__doc__)
-    sides.add_options(parser)
-    options = parser.parse_args()
-    if not (options.shared / "peer-cloud").exists():
-        sys.exit(f"Cannot measure: there is no {options.shared / 'peer-cloud'}. See --shared.")
-    sizes = SMALL if options.small else FULL
-    with sides.peer(options, "--hosts", "1", "--wide-trees") as side:
-        theirs = measure(side, options.shared, sizes)
-    with sides.wharfinger(options, hosts=1) as side:
-        ours = measure(side, options.shared, sizes)
-    sys.exit(0 if report(sizes, theirs, ours) or options.small else 1)
+    parser = argparse.ArgumentParser("python -m bench placement", description=__doc__)
+    parser.add_argument("--small", action="store_true", help="use tiny counts, to try the method, and ignore targets")
+    small = parser.parse_args().small
+    sizes = SMALL if small else FULL
+    with sides.peer(hosts=1, wide_trees=True) as side:
+        theirs = measure(side, sizes)
+    with sides.wharfinger(hosts=1) as side:
+        ours = measure(side, sizes)
+    sys.exit(0 if report(sizes, theirs, ours) or small else 1)
 
 
 if __name__ == "__main__":

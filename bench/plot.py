@@ -1,4 +1,4 @@
-"""Draws throughput against size, from what the benchmarks of scale and of the scheduler wrote with --json."""
+"""Draws throughput against size, from the --json files of the scale and scheduler benchmarks."""
 
 import argparse
 import json
@@ -25,21 +25,23 @@ def draw(axes: Axes, title: str, rates: Mapping[int, float], target: float, targ
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.plot", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench plot", description=__doc__)
     for name in ("scale", "scheduler"):
-        parser.add_argument(name, type=Path, help=f"the JSON file of bench.{name}")
+        parser.add_argument(name, type=Path, help=f"the JSON file of the {name} benchmark")
     parser.add_argument("picture", type=Path, help="the file to write, such as docs/reference/throughput.svg")
-    given = parser.parse_args()
-    boots = {cloud["hosts"]: cloud["figures"]["boots_per_s"] for cloud in json.loads(given.scale.read_text())["clouds"]}
-    placed = {column["hosts"]: column["placed_per_s"] for column in json.loads(given.scheduler.read_text())}
+    options = parser.parse_args()
+    boots = {
+        cloud["hosts"]: cloud["figures"]["boots_per_s"] for cloud in json.loads(options.scale.read_text())["clouds"]
+    }
+    placed = {column["hosts"]: column["placed_per_s"] for column in json.loads(options.scheduler.read_text())}
 
-    # Text stays text, and the same figures give the same file.
+    # Keep labels as SVG text, and make the output reproducible.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "wharfinger"})
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2)
     draw(left, "Boots a second, whole cloud", boots, boots[min(boots)] / 2, "target: half of the smallest cloud's")
     draw(right, "Servers placed a second, scheduler alone", placed, 2000, "target")
-    figure.savefig(given.picture, metadata={"Date": None})
+    figure.savefig(options.picture, metadata={"Date": None})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The scheduler alone: `wharfinger-scheduler` on a private MariaDB and RabbitMQ, with this program as its conductor.
 
 Calls go one at a time, and only they are timed. Between them the claims of the call before last are committed, so the
-scheduler always has both open proposals and news in its change feed.
+scheduler always has both unclaimed proposals and new entries in its change feed.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from typing import NamedTuple
 import msgspec
 import psutil
 
-from bench.estate import FLAVORS, IMAGE, OWNER, SERVERS_PER_HOST, ZONES, Estate, WrongProposal
+from bench.seeded_database import FLAVORS, IMAGE, OWNER, SERVERS_PER_HOST, ZONES, SeededDatabase, WrongProposal
 from harness import until
 from harness.site import Site
 from wharfinger.apidb import all_tables
@@ -41,12 +41,12 @@ SINGLES = 100
 REFUSALS = 20
 # Builds end this many calls after their claims.
 BUILD_CALLS = 3
-# Of a hundred servers, so many are in a group of each policy.
+# The percentage of servers that are in a group of each policy.
 GROUPED = {Policy.ANTI_AFFINITY: 12, Policy.AFFINITY: 6, Policy.SOFT_ANTI_AFFINITY: 8, Policy.SOFT_AFFINITY: 4}
 GROUP_SIZE = 4
 IMAGES = [IMAGE, Image(id="tuned", properties={"hw_architecture": "x86_64", "hw_disk_bus": "scsi"})]
-# ImagePropertiesFilter refuses every host for it, one by one.
-FOREIGN_IMAGE = Image(id="foreign", properties={"hw_architecture": "s390x"})
+# ImagePropertiesFilter rejects every host for this image, one by one.
+UNSUPPORTED_IMAGE = Image(id="foreign", properties={"hw_architecture": "s390x"})
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ LABELS = {
     "batched_cpu_ms": "the scheduler's CPU for each, ms",
     "single_ms": "a call for one server, ms",
     "single_cpu_ms": "the scheduler's CPU for it, ms",
-    "refusal_ms": "a call that a filter refuses on every host, ms",
+    "refusal_ms": "a call that a filter rejects on every host, ms",
     "refusal_cpu_ms": "the scheduler's CPU for it, ms",
 }
 
@@ -84,69 +84,71 @@ class Cost(NamedTuple):
     cpu: float
 
 
-def mix(estate: Estate, count: int, dice: random.Random) -> list[HostRequest]:
-    """Half name a zone. A group's members are alike, and come in any order among the rest, over many calls."""
+def random_requests(seeded: SeededDatabase, count: int, rng: random.Random) -> list[HostRequest]:
+    """Random requests, half of which name a zone. A group's members are identical, and are spread over many calls."""
     policies = [policy for policy, share in GROUPED.items() for _ in range(count * share // 100 // GROUP_SIZE)]
-    parties: list[tuple[str | None, int]] = [(group_id, GROUP_SIZE) for group_id in estate.new_groups(policies)]
-    parties += [(None, 1)] * (count - len(parties) * GROUP_SIZE)
+    groups: list[tuple[str | None, int]] = [(group_id, GROUP_SIZE) for group_id in seeded.new_groups(policies)]
+    groups += [(None, 1)] * (count - len(groups) * GROUP_SIZE)
     flavors, shares = zip(*FLAVORS, strict=True)
     requests: list[HostRequest] = []
-    for group_id, size in parties:
-        (flavor,) = dice.choices(flavors, shares)
+    for group_id, size in groups:
+        (flavor,) = rng.choices(flavors, shares)
         first = HostRequest(
             server_id="",
             project_id=OWNER["project_id"],
             flavor=flavor,
-            image=dice.choice(IMAGES),
+            image=rng.choice(IMAGES),
             resources=flavor.resources(),
-            availability_zone=dice.choice(ZONES) if dice.random() < 0.5 else None,
+            availability_zone=rng.choice(ZONES) if rng.random() < 0.5 else None,
             group_id=group_id,
-            request_id=f"req-{estate.new_id()}",
+            request_id=f"req-{seeded.new_id()}",
         )
-        requests += (msgspec.structs.replace(first, server_id=estate.new_id()) for _ in range(size))
-    dice.shuffle(requests)
+        requests += (msgspec.structs.replace(first, server_id=seeded.new_id()) for _ in range(size))
+    rng.shuffle(requests)
     return requests
 
 
 class Caller:
-    def __init__(self, estate: Estate, call: Callable[[Message], Message], cpu_seconds: Callable[[], float]) -> None:
-        self._estate = estate
+    def __init__(
+        self, seeded: SeededDatabase, call: Callable[[Message], Message], cpu_seconds: Callable[[], float]
+    ) -> None:
+        self._database = seeded
         self._call = call
         self._cpu_seconds = cpu_seconds
         self._seconds = 0.0
 
     def place(self, requests: Sequence[HostRequest], per_call: int) -> Cost:
-        estate = self._estate
+        seeded = self._database
         unclaimed: deque[list[tuple[HostRequest, Proposal]]] = deque()
         building: deque[Sequence[HostRequest]] = deque()
         cost = self._meter()
         for start in range(0, len(requests), per_call):
             building.append(batch := requests[start : start + per_call])
-            estate.accept(batch)
-            unclaimed.append(list(zip(batch, self._ask(batch), strict=True)))
+            seeded.accept(batch)
+            unclaimed.append(list(zip(batch, self._call_scheduler(batch), strict=True)))
             if len(unclaimed) > 1:
-                estate.claim(unclaimed.popleft())
+                seeded.claim(unclaimed.popleft())
             if len(building) > 1 + BUILD_CALLS:
-                estate.finish(building.popleft())
-        estate.claim(unclaimed.pop())
+                seeded.finish(building.popleft())
+        seeded.claim(unclaimed.pop())
         for batch in building:
-            estate.finish(batch)
+            seeded.finish(batch)
         return cost(len(requests))
 
-    def be_refused(self, requests: Sequence[HostRequest]) -> Cost:
+    def place_impossible(self, requests: Sequence[HostRequest]) -> Cost:
         cost = self._meter()
         for request in requests:
-            (proposal,) = self._ask([msgspec.structs.replace(request, image=FOREIGN_IMAGE)])
+            (proposal,) = self._call_scheduler([msgspec.structs.replace(request, image=UNSUPPORTED_IMAGE)])
             if "refused by ImagePropertiesFilter" not in proposal.reason or proposal.worth_waiting:
-                raise WrongProposal(f"No host runs the image, but the answer was {proposal}.")
+                raise WrongProposal(f"No host supports the image, but the scheduler returned {proposal}.")
         return cost(len(requests))
 
     def _meter(self) -> Callable[[int], Cost]:
         wall, cpu = self._seconds, self._cpu_seconds()
         return lambda count: Cost((self._seconds - wall) * 1000 / count, (self._cpu_seconds() - cpu) * 1000 / count)
 
-    def _ask(self, requests: Sequence[HostRequest]) -> Sequence[Proposal]:
-        self._estate.pulse()
+    def _call_scheduler(self, requests: Sequence[HostRequest]) -> Sequence[Proposal]:
+        self._database.record_cell_heartbeats()
         began = time.perf_counter()
         reply = self._call(Place(tuple(requests)))
         self._seconds += time.perf_counter() - began
@@ -169,11 +171,11 @@ def empty_site() -> Iterator[tuple[Site, Database]]:
 
 
 def measure(hosts: int) -> Figures:
-    dice = random.Random(hosts)
+    rng = random.Random(hosts)
     with empty_site() as (site, database):
-        estate = Estate(database, hosts, dice)
-        estate.seed()
-        first, *singles = mix(estate, 1 + SINGLES, dice)
+        seeded = SeededDatabase(database, hosts, rng)
+        seeded.seed()
+        first, *singles = random_requests(seeded, 1 + SINGLES, rng)
         conf, open_bus = DAEMON.configure_alone(site.arguments("scheduler"))
         bus = site.stack.enter_context(contextlib.closing(open_bus(conf.transport_url)))
 
@@ -185,15 +187,15 @@ def measure(hosts: int) -> Figures:
         began = time.perf_counter()
         process = psutil.Process(site.start("scheduler").pid)
         caller = Caller(
-            estate, lambda query: bus.call(topics.SCHEDULER, query, CALL_SECONDS), lambda: sum(process.cpu_times()[:2])
+            seeded, lambda query: bus.call(topics.SCHEDULER, query, CALL_SECONDS), lambda: sum(process.cpu_times()[:2])
         )
         until(answers)
         start_s = time.perf_counter() - began + caller.place([first], 1).wall / 1000
-        batched = caller.place(mix(estate, BATCHES * REQUESTS_PER_CALL, dice), REQUESTS_PER_CALL)
+        batched = caller.place(random_requests(seeded, BATCHES * REQUESTS_PER_CALL, rng), REQUESTS_PER_CALL)
         single = caller.place(singles, 1)
         plain = [request for request in singles if not (request.group_id or request.availability_zone)]
-        refusal = caller.be_refused(
-            [msgspec.structs.replace(one, server_id=estate.new_id()) for one in plain[:REFUSALS]]
+        refusal = caller.place_impossible(
+            [msgspec.structs.replace(one, server_id=seeded.new_id()) for one in plain[:REFUSALS]]
         )
         size = hosts, hosts * SERVERS_PER_HOST
         return Figures(*size, start_s, peak_mib(process.pid), 1000 / batched.wall, batched.cpu, *single, *refusal)
@@ -214,13 +216,13 @@ def as_table(columns: Sequence[Figures]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.scheduler", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench scheduler", description=__doc__)
     parser.add_argument("--hosts", type=int, nargs="+", default=[1000, 10_000], help="the sizes to measure")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures there too")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     arguments = parser.parse_args()
     if min(arguments.hosts) < 500:
         parser.error("The servers that are placed need at least 500 hosts.")
-    # The bus would tell of each broker that ends.
+    # The bus would log an error each time that a broker is stopped.
     logging.disable(logging.ERROR)
     columns = [measure(hosts) for hosts in arguments.hosts]
     print(as_table(columns))

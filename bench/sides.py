@@ -1,102 +1,76 @@
-"""The two clouds that are compared, and driving either with the peer's load generator."""
+"""The two clouds that are compared, behind one interface."""
 
-import argparse
 import contextlib
+import dataclasses
+import gc
 import json
 import os
 import platform
-import shlex
-import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from bench.load import Client, Phase
-
-CHECKOUT = Path(__file__).resolve().parents[1]
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wharfinger")
+from bench import usage
+from bench.load.client import Endpoint, login
+from bench.load.phases import Phase, Recorder, Usage
+from bench.peer import cloud as peer_cloud
+from bench.peer.config import CLOUD_NAME
+from harness import Cloud
 
 
 @dataclass(frozen=True)
 class Side:
-    clouds: Path
-    cloud: str
-    # A command that prints what each daemon has used so far.
-    probe: str
+    # It has a clouds.yaml, and the folder `pids` with a file for each daemon.
+    folder: Path
+    cloud_name: str
+    database_url: str
 
-    def client(self) -> Client:
-        return Client(self.clouds, self.cloud)
+    def login(self) -> dict[str, Endpoint]:
+        return login(self.folder / "clouds.yaml", self.cloud_name)
 
-    def daemons(self) -> dict[str, dict[str, float]]:
-        used: dict[str, Any] = json.loads(subprocess.check_output(shlex.split(self.probe), cwd=CHECKOUT))
-        return dict(used["daemons"])
+    def read_usage(self) -> Usage:
+        return usage.read_usage(self.folder / "pids", self.database_url)
 
-    def loadgen(self, shared: Path, *words: object) -> dict[str, Phase]:
-        say(f"{self.cloud}: loadgen.py {' '.join(map(str, words))}")
-        command = [sys.executable, "-P", shared / "loadgen.py", *words, "--clouds", self.clouds, "--cloud", self.cloud]
-        printed = json.loads(subprocess.check_output(list(map(str, command)), cwd=CHECKOUT))
-        return checked({name: phase for name, phase in printed.items() if isinstance(phase, dict)})
+    def compute_daemon_mib(self) -> float:
+        return usage.compute_daemon_mib(self.folder / "pids")
 
-
-def checked(phases: dict[str, Phase]) -> dict[str, Phase]:
-    say(json.dumps(phases))
-    if any(phase.get("errors") or not phase["done"] for phase in phases.values()):
-        sys.exit("Some requests failed, so the figures mean nothing.")
-    return phases
+    def checked_phases(self, title: str, recorder: Recorder) -> dict[str, Phase]:
+        """Log a scenario's phases, and end the benchmark if any task failed."""
+        phases = recorder.phases
+        log(f"{self.cloud_name}, {title}: {json.dumps({name: dataclasses.asdict(phases[name]) for name in phases})}")
+        if any(phase.errors or not phase.done for phase in phases.values()):
+            sys.exit("Some requests failed, so the figures are not valid.")
+        return phases
 
 
-def say(text: str) -> None:
+def log(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def machine() -> str:
+def describe_machine() -> str:
     return f"Python {platform.python_version()}, {os.cpu_count()} cores."
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    def path(text: str) -> Path:
-        return Path(text).resolve()
-
-    add = parser.add_argument
-    add("--shared", type=path, default=CHECKOUT.parent / "shared/peer", help="where peer-cloud and loadgen.py are")
-    add("--peer-dir", type=path, default=CACHE / "peer", help="where the peer keeps its environment and data")
-    add("--port", type=int, default=21000, help="the first of 20 free ports")
-    add("--small", action="store_true", help="tiny sizes, to try the method: the targets do not apply")
+@contextlib.contextmanager
+def peer(hosts: int, *, wide_trees: bool = False) -> Iterator[Side]:
+    log("Starting Nova, Placement and Keystone.")
+    with peer_cloud.running(hosts, wide_trees=wide_trees) as layout:
+        yield _ready(Side(layout.folder, CLOUD_NAME, layout.database_url()))
 
 
 @contextlib.contextmanager
-def peer(options: argparse.Namespace, *arguments: str) -> Iterator[Side]:
-    python = options.peer_dir / "venv" / "bin" / "python"
-    if python.exists() and not python.resolve().samefile(sys.executable):
-        sys.exit(f"{python} is another interpreter than {sys.executable}. Remove that venv, or use another --peer-dir.")
-    # In this process's own environment, since the probe needs them too.
-    os.environ.update(PEER_PYTHON=str(Path(sys.executable).resolve()), PEER_BASE_PORT=str(options.port))
-    script, folder = ["bash", str(options.shared / "peer-cloud")], str(options.peer_dir)
-    say("Starting the peer.")
-    subprocess.run([*script, "up", folder, *arguments], stdout=sys.stderr, check=True)
-    try:
-        yield Side(options.peer_dir / "clouds.yaml", "peer", shlex.join([*script, "stats", folder]))
-    finally:
-        subprocess.run([*script, "down", folder], check=False)
+def wharfinger(hosts: int) -> Iterator[Side]:
+    log("Starting Wharfinger.")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Cloud(Path(folder, "cloud"), "--distributed", "--hosts", hosts) as cloud,
+    ):
+        yield _ready(Side(cloud.dir, "wharfinger", cloud.config("conductor")["api_database"]["connection"]))
 
 
-@contextlib.contextmanager
-def wharfinger(options: argparse.Namespace, hosts: int) -> Iterator[Side]:
-    say("Starting Wharfinger.")
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary, "cloud")
-        program = Path(sysconfig.get_path("scripts"), "wharfinger")
-        flags = ["--dir", folder, "--port", options.port, "--distributed", "--hosts", hosts, "--driver", "fake"]
-        with subprocess.Popen([program, "up", *map(str, flags)], stdout=subprocess.PIPE, text=True) as process:
-            try:
-                if not any(line.startswith("ready") for line in process.stdout or ()):
-                    sys.exit("Wharfinger did not start.")
-                probe = shlex.join([sys.executable, "-m", "bench.probe", str(folder)])
-                yield Side(folder / "clouds.yaml", "wharfinger", probe)
-            finally:
-                process.terminate()
-                process.communicate()
+def _ready(side: Side) -> Side:
+    # The load generator runs in this process. Garbage collections that scanned every import would delay its requests.
+    gc.freeze()
+    return side

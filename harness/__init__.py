@@ -1,4 +1,7 @@
-"""What every test may use: real clouds, private databases, and waiting on conditions."""
+"""What the tests, benchmarks and conformance runners share: running clouds, HTTP clients and polling.
+
+It is used from a checkout, is not installed, and does not need pytest.
+"""
 
 from harness.cloud import Cloud, FakeHost
 from harness.http import Client, User

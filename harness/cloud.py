@@ -1,4 +1,4 @@
-"""A real `wharfinger up`, as its user and its operator see it."""
+"""Runs a real `wharfinger up`, and gives access to it as a user and as an operator."""
 
 import configparser
 import contextlib
@@ -9,13 +9,16 @@ import re
 import signal
 import subprocess
 import uuid
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
 
 import psutil
 import yaml
 
 from harness import consistency
-from harness.http import User
+from harness.http import Json, User
 from harness.machine import free_ports, is_alive, missing, run_script, script, spawn
 from harness.waiting import until
 from wharfinger.apidb.hosts.nodes import load_sites
@@ -26,16 +29,18 @@ from wharfinger.standalone import mariadb, rabbitmq
 START_TIMEOUT = 400
 # Configuration for a cloud that gets many servers.
 NO_QUOTAS = "[quota]\ninstances = -1\ncores = -1\nram = -1\n"
+# Tracebacks in a log, except oslo.messaging's own about a duplicate message or a lost queue, from which it recovers.
+OUR_TRACEBACK = re.compile(r"(\A|^(?!\S+ \S+ \d+ \w+ oslo[._]messaging).+\n|wharfinger\S* )Traceback", re.MULTILINE)
 
 
 class FakeHost:
     """The files of one host of the fake driver."""
 
-    def __init__(self, folder):
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
 
-    def guests(self):
+    def guests(self) -> dict[str, Json]:
         """Each guest's file, by server ID."""
         found = {}
         for path in (self.folder / "guests").glob("*.json"):
@@ -43,20 +48,20 @@ class FakeHost:
                 found[path.stem] = json.loads(path.read_text())
         return found
 
-    def set_inventory(self, **totals):
+    def set_inventory(self, **totals: int) -> None:
         draft = self.folder / "inventory.draft"
         draft.write_text(json.dumps(totals))
         draft.replace(self.folder / "inventory.json")
 
-    def set(self, switch):
+    def set(self, switch: str) -> None:
         """`switch` is off, fail/STEP or hold/STEP."""
         (self.folder / switch).touch()
 
-    def clear(self, switch):
+    def clear(self, switch: str) -> None:
         (self.folder / switch).unlink(missing_ok=True)
 
     @contextlib.contextmanager
-    def switched(self, switch):
+    def switched(self, switch: str) -> Iterator[None]:
         self.set(switch)
         try:
             yield
@@ -70,10 +75,10 @@ class Cloud:
     `config` goes into local.conf, which every daemon reads.
     """
 
-    def __init__(self, folder, *arguments, config=""):
+    def __init__(self, folder: Path | str, *arguments: object, config: str = "") -> None:
         self.dir = Path(folder)
         self.arguments = [*map(str, arguments), *(() if "--driver" in arguments else ("--driver", "fake"))]
-        self.process = None
+        self.process: subprocess.Popen[bytes] | None = None
         self._output = self.dir.with_name(f"{self.dir.name[:100]}.out")
         if "--distributed" in arguments:
             require_backends()
@@ -83,43 +88,44 @@ class Cloud:
         self.port = self._stack.enter_context(free_ports())
         self._stack.callback(self.stop)
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         try:
             return self.start()
         except BaseException:
             self.close()
             raise
 
-    def __exit__(self, *error):
+    def __exit__(self, *error: object) -> None:
         self.close()
 
-    def close(self):
+    def close(self) -> None:
         self._stack.close()
 
     # Running it.
 
-    def configure(self, text):
+    def configure(self, text: str) -> None:
         self.dir.mkdir(parents=True, exist_ok=True)
         (self.dir / "local.conf").write_text(text)
 
-    def launch(self, arguments=None, **options):
-        """Begin a run. `arguments` replaces all flags but --dir."""
+    def launch(self, arguments: Sequence[object] | None = None, **options: Any) -> subprocess.Popen[bytes]:
+        """Start the process without waiting for it. `arguments` replaces all flags but --dir."""
         assert not self.process or self.process.poll() is not None, "The cloud is still running."
         flags = ["--port", self.port, *self.arguments] if arguments is None else arguments
         self._output.write_text("")
         self.process = spawn([script("wharfinger"), "up", "--dir", self.dir, *flags], self._output, **options)
+        return self.process
 
-    def start(self, arguments=None, **options):
-        self.launch(arguments, **options)
-        until(lambda: self.is_ready() or self.process.poll() is not None, START_TIMEOUT, interval=0.02)
+    def start(self, arguments: Sequence[object] | None = None, **options: Any) -> Self:
+        process = self.launch(arguments, **options)
+        until(lambda: self.is_ready() or process.poll() is not None, START_TIMEOUT, interval=0.02)
         if not self.is_ready():
-            raise RuntimeError(f"`wharfinger up` ended with status {self.process.returncode}:\n{self.output()}")
+            raise RuntimeError(f"`wharfinger up` ended with status {process.returncode}:\n{self.output()}")
         return self
 
-    def is_ready(self):
+    def is_ready(self) -> bool:
         return any(line.startswith("ready") for line in self.output().splitlines())
 
-    def stop(self, signum=signal.SIGTERM):
+    def stop(self, signum: int = signal.SIGTERM) -> int | None:
         """Returns the exit status."""
         if not self.process:
             return None
@@ -130,43 +136,43 @@ class Cloud:
             self.process.kill()
             raise
 
-    def restart(self, signum=signal.SIGTERM):
+    def restart(self, signum: int = signal.SIGTERM) -> Self:
         self.stop(signum)
         return self.start()
 
-    def output(self):
+    def output(self) -> str:
         """What the current run has printed."""
         return self._output.read_text()
 
     # Using it.
 
     @property
-    def ports(self):
-        return json.loads((self.dir / "ports.json").read_text())
+    def ports(self) -> dict[str, int]:
+        return dict(json.loads((self.dir / "ports.json").read_text()))
 
     @property
-    def api_urls(self):
-        """Of each replica."""
+    def api_urls(self) -> list[str]:
+        """The Compute API's URL on each replica."""
         ports = [port for name, port in self.ports.items() if re.fullmatch(r"api(-\d+)?", name)]
         return [f"http://127.0.0.1:{port}/v2.1" for port in ports]
 
     @property
-    def clouds(self):
-        return yaml.safe_load((self.dir / "clouds.yaml").read_text())["clouds"]
+    def clouds(self) -> dict[str, Json]:
+        return dict(yaml.safe_load((self.dir / "clouds.yaml").read_text())["clouds"])
 
-    def login(self, name):
+    def login(self, name: str) -> User:
         auth = self.clouds[name]["auth"]
         return User(auth["auth_url"], auth["username"], auth["password"], auth["project_name"])
 
     @functools.cached_property
-    def admin(self):
+    def admin(self) -> User:
         return self.login("wharfinger")
 
     @functools.cached_property
-    def demo(self):
+    def demo(self) -> User:
         return self.login("wharfinger-demo")
 
-    def new_user(self, role="member", project_of=None):
+    def new_user(self, role: str = "member", project_of: User | None = None) -> User:
         """A user with that role in a new project, or in the project of another User."""
         identity, name, password = self.admin.identity, f"user-{uuid.uuid4().hex[:8]}", uuid.uuid4().hex
         if project_of:
@@ -178,39 +184,39 @@ class Cloud:
         identity.put(f"/projects/{project['id']}/users/{user['id']}/roles/{role_id}", expect=204)
         return User(identity.url, name, password, project["name"])
 
-    def openstack(self, *arguments, cloud="wharfinger", check=True):
+    def openstack(self, *arguments: object, cloud: str = "wharfinger", check: bool = True) -> Any:
         """Run the `openstack` command. Returns its output or, without `check`, the CompletedProcess."""
         env = {"OS_CLIENT_CONFIG_FILE": str(self.dir / "clouds.yaml"), "OS_CLOUD": cloud}
         done = run_script("openstack", *arguments, env=env)
         assert not (check and done.returncode), done.stderr
         return done.stdout if check else done
 
-    def openstack_json(self, *arguments, cloud="wharfinger"):
+    def openstack_json(self, *arguments: object, cloud: str = "wharfinger") -> Any:
         return json.loads(self.openstack(*arguments, "-f", "json", cloud=cloud))
 
-    def providers(self):
+    def providers(self) -> dict[str, str]:
         """Each provider's UUID, by name."""
         listed = self.admin.placement.read("/resource_providers")["resource_providers"]
         return {provider["name"]: provider["uuid"] for provider in listed}
 
-    def allocations(self, consumer_id):
+    def allocations(self, consumer_id: str) -> dict[str, dict[str, int]]:
         """What a consumer holds, by provider name."""
         names = {provider_id: name for name, provider_id in self.providers().items()}
         held = self.admin.placement.read(f"/allocations/{consumer_id}")["allocations"]
         return {names[provider_id]: allocation["resources"] for provider_id, allocation in held.items()}
 
-    def host_states(self):
+    def host_states(self) -> dict[str, str]:
         """Each host's state in the service list: up, down, or unknown while its cell is silent."""
         services = self.admin.compute.read("/os-services?binary=nova-compute")["services"]
         return {
             service["host"]: "unknown" if service["status"] == "UNKNOWN" else service["state"] for service in services
         }
 
-    def cell_of_host(self):
+    def cell_of_host(self) -> dict[str, str]:
         with contextlib.closing(self.api_database()) as database:
             return {site.host: site.cell for site in database.read(load_sites).values()}
 
-    def assert_books_balance(self, timeout=120):
+    def assert_books_balance(self, timeout: float = 120) -> None:
         """Wait until nothing is pending, and servers, claims, allocations, ports and fake guests all agree."""
         with contextlib.closing(self.api_database()) as database:
             until(lambda: consistency.check(self, database), timeout, interval=0.2)
@@ -218,54 +224,55 @@ class Cloud:
     # Operating it.
 
     @property
-    def hosts(self):
+    def hosts(self) -> dict[str, FakeHost]:
         """A FakeHost for each host, by name."""
         return {folder.name: FakeHost(folder) for folder in sorted((self.dir / "hosts").iterdir())}
 
-    def resize_host(self, name, **totals):
+    def resize_host(self, name: str, **totals: int) -> None:
         """Give a fake host an inventory, and wait until Placement shows it."""
         self.hosts[name].set_inventory(**totals)
         path = f"/resource_providers/{self.providers()[name]}/inventories"
 
-        def shown():
+        def shown() -> dict[str, int]:
             return {name: row["total"] for name, row in self.admin.placement.read(path)["inventories"].items()}
 
         until(lambda: totals.items() <= shown().items())
 
-    def config_file(self, daemon):
+    def config_file(self, daemon: str) -> Path:
         return self.dir / "etc" / f"{daemon}.conf"
 
-    def config(self, daemon):
+    def config(self, daemon: str) -> configparser.ConfigParser:
         parser = configparser.ConfigParser(interpolation=None, default_section="none")
         parser.read(self.config_file(daemon))
         return parser
 
-    def api_database(self):
+    def api_database(self) -> Database:
         section = self.config("conductor")["api_database"]
         return Database(section["connection"], keys=section.get("encryption_keys", "").split())
 
-    def log_file(self, daemon="wharfinger"):
-        """Without --distributed, all daemons share the default one."""
+    def log_file(self, daemon: str = "wharfinger") -> Path:
+        """Without --distributed, all daemons write to the default file."""
         return self.dir / "logs" / f"{daemon}.log"
 
-    def logs(self):
+    def logs(self) -> str:
         return "".join(path.read_text(errors="replace") for path in sorted((self.dir / "logs").iterdir()))
 
-    def children(self):
+    def children(self) -> list[psutil.Process]:
+        assert self.process
         return psutil.Process(self.process.pid).children(recursive=True)
 
-    def pid(self, daemon):
+    def pid(self, daemon: str) -> int:
         return int((self.dir / "pids" / daemon).read_text())
 
-    def kill(self, daemon):
-        """Kill -9 a process of a distributed cloud, and wait until another is starting in its place."""
+    def kill(self, daemon: str) -> None:
+        """Send SIGKILL to a daemon of a distributed cloud, and wait until its replacement is starting."""
         victim = psutil.Process(self.pid(daemon))
         victim.kill()
         until(lambda: self.pid(daemon) != victim.pid and not is_alive(victim))
 
     @contextlib.contextmanager
-    def paused(self, *daemons):
-        """Freeze processes of a distributed cloud, which makes them silent without being started again."""
+    def paused(self, *daemons: str) -> Iterator[None]:
+        """Suspend daemons of a distributed cloud with SIGSTOP. They stop responding, but are not restarted."""
         pids = [self.pid(daemon) for daemon in daemons]
         for pid in pids:
             os.kill(pid, signal.SIGSTOP)
@@ -277,7 +284,7 @@ class Cloud:
                     os.kill(pid, signal.SIGCONT)
 
 
-def require_backends(backends=(mariadb, rabbitmq)):
+def require_backends(backends: Iterable[ModuleType] = (mariadb, rabbitmq)) -> None:
     try:
         for backend in backends:
             backend.find_programs()

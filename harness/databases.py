@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import secrets
 import threading
+from collections.abc import Iterator
+from pathlib import Path
 
 import pymysql
 
@@ -20,15 +22,15 @@ KEY = "0123456789abcdef" * 4
 class Databases:
     """`fresh_url()`, or a call, gives the URL of a new empty database."""
 
-    def __init__(self, account, port):
+    def __init__(self, account: mariadb.Account, port: int) -> None:
         self._account = account
         self._port = port
         self._numbers = itertools.count(1)
 
-    def fresh_url(self):
+    def fresh_url(self) -> str:
         name = f"test{next(self._numbers)}"
-        login = {"user": self._account.user, "password": self._account.password}
-        with pymysql.connect(host=ADDRESS, port=self._port, **login) as connection:
+        account = self._account
+        with pymysql.connect(host=ADDRESS, port=self._port, user=account.user, password=account.password) as connection:
             connection.query(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
         return self._account.url(self._port) + name
 
@@ -36,7 +38,7 @@ class Databases:
 
 
 @contextlib.contextmanager
-def private_mariadb(folder):
+def private_mariadb(folder: Path) -> Iterator[Databases]:
     require_backends([mariadb])
     supervisor = supervisor_in(folder)
     with free_ports() as port:
@@ -48,7 +50,7 @@ def private_mariadb(folder):
             yield Databases(account, port)
 
 
-def supervisor_in(folder):
-    """One that leaves signals to pytest."""
+def supervisor_in(folder: Path) -> Supervisor:
+    """A supervisor that keeps its logs and PID files in `folder`, and does not handle signals."""
     (folder / "pids").mkdir(parents=True)
     return Supervisor(folder, folder / "pids", threading.Event().wait)

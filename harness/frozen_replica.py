@@ -7,13 +7,16 @@ import signal
 import threading
 import time
 import uuid
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pymysql
 import requests
+from pymysql.cursors import Cursor
 
-from harness import Client, Cloud, until
+from harness import Client, Cloud, User, until
 from harness.cloud import NO_QUOTAS
 
 KINDS = ("api", "placement", "conductor", "scheduler", "cell1")
@@ -28,14 +31,14 @@ WHERE trx_rows_locked > 0 AND command = 'Sleep'
 """
 
 
-def replicated_cloud(folder):
+def replicated_cloud(folder: Path) -> Cloud:
     return Cloud(folder, "--distributed", "--replicas", 2, "--hosts", 4, config=NO_QUOTAS)
 
 
-def hang(cloud, name, seconds):
-    """Returns the seconds that each of the other project's builds took. Each ends while the replica is frozen."""
+def hang(cloud: Cloud, name: str, seconds: float) -> list[float]:
+    """Freeze a replica for `seconds`, and return how long each of another project's builds took meanwhile."""
     busy, other = cloud.new_user(), cloud.new_user()
-    # The others keep to an API that works, as a load balancer would have them do.
+    # These users get an API replica that responds, as they would from a load balancer.
     for user in (other, cloud.admin):
         user.compute = _client(cloud, "api-2" if name == "api" else "api", user)
     busy.compute = _client(cloud, name if name.startswith("api") else "api", busy)
@@ -44,7 +47,7 @@ def hang(cloud, name, seconds):
     steps = [lambda: _churn(busy)] * BUSY_CLIENTS + [lambda: _no_host_is_down(cloud)]
     steps += [lambda: _allocate(placement, providers)] * (BUSY_CLIENTS if name.startswith("placement") else 0)
 
-    def repeat(step):
+    def repeat(step: Callable[[], None]) -> None:
         while not ended.wait(PAUSE_SECONDS):
             step()
 
@@ -53,28 +56,28 @@ def hang(cloud, name, seconds):
         try:
             # A scheduler writes nothing.
             with frozen(cloud, name, holding_locks=not name.startswith("scheduler")):
-                thaw_at = time.monotonic() + seconds
-                while (began := time.monotonic()) < thaw_at:
+                resume_at = time.monotonic() + seconds
+                while (began := time.monotonic()) < resume_at:
                     server_id = other.boot()["id"]
                     times.append(time.monotonic() - began)
                     other.compute.delete(f"/servers/{server_id}", expect=204)
                     ended.wait(PAUSE_SECONDS)
-            # What it does on thawing must harm no host either. A host is judged within this time.
+            # No host may be marked down after the replica resumes either. That would happen within this time.
             ended.wait(int(cloud.config(name)["DEFAULT"]["service_down_time"]))
         finally:
             ended.set()
     for job in jobs:
         job.result()
-    _clear_away(cloud)
+    _delete_all_servers(cloud)
     assert " is down." not in cloud.logs()
     return times
 
 
 @contextlib.contextmanager
-def frozen(cloud, name, *, holding_locks):
+def frozen(cloud: Cloud, name: str, *, holding_locks: bool) -> Iterator[None]:
     process = psutil.Process(cloud.pid(name))
 
-    def caught(cursor):
+    def freeze_if_holding_locks(cursor: Cursor) -> bool:
         os.kill(process.pid, signal.SIGSTOP)
         time.sleep(LISTING_SECONDS)
         cursor.execute(LOCKING)
@@ -86,7 +89,7 @@ def frozen(cloud, name, *, holding_locks):
     try:
         if holding_locks:
             with as_administrator(cloud.dir / "data" / "mariadb") as cursor:
-                until(lambda: caught(cursor), 600, interval=0.003)
+                until(lambda: freeze_if_holding_locks(cursor), 600, interval=0.003)
         else:
             os.kill(process.pid, signal.SIGSTOP)
         yield
@@ -95,27 +98,27 @@ def frozen(cloud, name, *, holding_locks):
 
 
 @contextlib.contextmanager
-def as_administrator(home):
-    """A cursor on the private MariaDB in that folder, which knows the user who installed it by its socket."""
+def as_administrator(home: Path) -> Iterator[Cursor]:
+    """A cursor on the private MariaDB in that folder, which authenticates its owner through the Unix socket."""
     # A socket's path may have only 107 bytes.
     tables = os.open(home / "tables", os.O_RDONLY)
     try:
-        login = {"unix_socket": f"/proc/self/fd/{tables}/mariadb.sock", "user": getpass.getuser()}
-        with pymysql.connect(**login, autocommit=True) as connection:
+        path = f"/proc/self/fd/{tables}/mariadb.sock"
+        with pymysql.connect(unix_socket=path, user=getpass.getuser(), autocommit=True) as connection:
             yield connection.cursor()
     finally:
         os.close(tables)
 
 
-def _client(cloud, name, user):
+def _client(cloud: Cloud, name: str, user: User) -> Client:
     url = f"http://127.0.0.1:{cloud.ports[name]}"
     if name.startswith("api"):
         return Client(f"{url}/v2.1", user.token, "compute")
     return Client(url, user.token, "placement")
 
 
-def _accepted(client, method, path, body=None):
-    """A request to the frozen replica waits for the thaw, and is then carried out or given up."""
+def _accepted(client: Client, method: str, path: str, body: object = None) -> requests.Response | None:
+    """A request to the frozen replica waits until it resumes, and then succeeds or is rejected."""
     with contextlib.suppress(requests.ConnectionError):
         response = client.request(method, path, body, timeout=900)
         assert response.ok or response.status_code in (404, 409, 503), response.text
@@ -123,7 +126,7 @@ def _accepted(client, method, path, body=None):
     return None
 
 
-def _churn(user):
+def _churn(user: User) -> None:
     """These requests lock a server that a conductor is working on."""
     if created := _accepted(user.compute, "POST", "/servers", user.server_body()):
         path = f"/servers/{created.json()['server']['id']}"
@@ -131,20 +134,20 @@ def _churn(user):
         until(lambda: _accepted(user.compute, "DELETE", path), 900)
 
 
-def _allocate(placement, providers):
+def _allocate(placement: Client, providers: Iterable[str]) -> None:
     """This locks every host's provider."""
-    path, wanted = f"/allocations/{uuid.uuid4()}", {key: {"resources": {"DISK_GB": 1}} for key in providers}
+    path, allocations = f"/allocations/{uuid.uuid4()}", {key: {"resources": {"DISK_GB": 1}} for key in providers}
     owner = {"project_id": "outside", "user_id": "outside", "consumer_type": "OTHER", "consumer_generation": None}
-    _accepted(placement, "PUT", path, {"allocations": wanted, **owner})
+    _accepted(placement, "PUT", path, {"allocations": allocations, **owner})
     until(lambda: _accepted(placement, "DELETE", path) or not placement.read(path)["allocations"])
 
 
-def _no_host_is_down(cloud):
+def _no_host_is_down(cloud: Cloud) -> None:
     states = cloud.host_states()
     assert set(states.values()) == {"up"}, states
 
 
-def _clear_away(cloud):
+def _delete_all_servers(cloud: Cloud) -> None:
     for server in cloud.admin.servers("all_tenants=1"):
         assert server["status"] != "ERROR", server["fault"]
         _accepted(cloud.admin.compute, "DELETE", f"/servers/{server['id']}")

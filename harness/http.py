@@ -2,10 +2,14 @@
 
 import functools
 import threading
+from collections.abc import Mapping
+from typing import Any
 
 import requests
 
 from harness.waiting import TIMEOUT, until
+
+Json = dict[str, Any]
 
 MICROVERSIONS = {"compute": "2.100", "placement": "1.39"}
 
@@ -17,19 +21,28 @@ class Client:
     requests. It may be shared between threads.
     """
 
-    def __init__(self, url, token=None, service=None):
+    def __init__(self, url: str, token: str | None = None, service: str = "") -> None:
         self.url = url.rstrip("/")
         self.token = token
         self.service = service
         self._local = threading.local()
 
-    def request(self, method, path, json=None, *, expect=None, headers=None, **options):
-        sent = {"X-Auth-Token": self.token}
+    def request(
+        self,
+        method: str,
+        path: str,
+        json: Any = None,
+        *,
+        expect: int | None = None,
+        headers: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> requests.Response:
+        sent = {"X-Auth-Token": self.token} if self.token is not None else {}
         if version := options.pop("version", MICROVERSIONS.get(self.service)):
             sent["OpenStack-API-Version"] = f"{self.service} {version}"
         url = path if path.startswith("http://") else self.url + path
         options.setdefault("timeout", TIMEOUT)
-        response = self._session().request(method, url, json=json, headers=sent | (headers or {}), **options)
+        response = self._session().request(method, url, json=json, headers={**sent, **(headers or {})}, **options)
         assert expect in (None, response.status_code), f"{method} {path}: {response.status_code} {response.text}"
         return response
 
@@ -39,15 +52,16 @@ class Client:
     patch = functools.partialmethod(request, "PATCH")
     delete = functools.partialmethod(request, "DELETE")
 
-    def read(self, path, **options):
+    def read(self, path: str, **options: Any) -> Any:
         """The JSON of a GET that must succeed."""
         return self.get(path, expect=200, **options).json()
 
-    def _session(self):
+    def _session(self) -> requests.Session:
         if not hasattr(self._local, "session"):
             self._local.session = requests.Session()
             self._local.session.trust_env = False
-        return self._local.session
+        session: requests.Session = self._local.session
+        return session
 
 
 class User:
@@ -56,7 +70,7 @@ class User:
     Paths follow the catalog's URL: /servers and /users, but /v2/images and /v2.0/ports.
     """
 
-    def __init__(self, auth_url, username, password, project_name):
+    def __init__(self, auth_url: str, username: str, password: str, project_name: str) -> None:
         domain = {"id": "default"}
         user = {"name": username, "password": password, "domain": domain}
         auth = {
@@ -75,51 +89,54 @@ class User:
         self.identity, self.image, self.network = clients["identity"], clients["image"], clients["network"]
 
     @functools.cached_property
-    def image_id(self):
-        return self.image.read("/v2/images?name=demo")["images"][0]["id"]
+    def image_id(self) -> str:
+        return str(self.image.read("/v2/images?name=demo")["images"][0]["id"])
 
     @functools.cached_property
-    def network_id(self):
-        return self.network.read("/v2.0/networks?name=private")["networks"][0]["id"]
+    def network_id(self) -> str:
+        return str(self.network.read("/v2.0/networks?name=private")["networks"][0]["id"])
 
-    def server_body(self, **fields):
+    def server_body(self, **fields: object) -> Json:
         """A request for an m1.tiny of `demo` on `private`. A field given as None is left out."""
         usual = {"name": "vm", "imageRef": self.image_id, "flavorRef": "1", "networks": [{"uuid": self.network_id}]}
         return {"server": {name: value for name, value in (usual | fields).items() if value is not None}}
 
-    def create(self, **fields):
-        """Ask for a server, and return its ID."""
-        return self.compute.post("/servers", self.server_body(**fields), expect=202).json()["server"]["id"]
+    def create(self, **fields: object) -> str:
+        """Request a server, and return its ID without waiting."""
+        return str(self.compute.post("/servers", self.server_body(**fields), expect=202).json()["server"]["id"])
 
-    def boot(self, **fields):
+    def boot(self, **fields: object) -> Json:
         """Create a server, and return it once it is ACTIVE."""
         return self.wait_for(self.create(**fields), "ACTIVE")
 
-    def server(self, server_id):
-        return self.compute.read(f"/servers/{server_id}")["server"]
+    def server(self, server_id: str) -> Json:
+        return dict(self.compute.read(f"/servers/{server_id}")["server"])
 
-    def servers(self, query=""):
-        return self.compute.read(f"/servers/detail?{query}")["servers"]
+    def servers(self, query: str = "") -> list[Json]:
+        return list(self.compute.read(f"/servers/detail?{query}")["servers"])
 
-    def act(self, server_id, action, body=None, expect=202):
-        return self.compute.post(f"/servers/{server_id}/action", {action: body}, expect=expect)
+    def act(self, server_id: str, action: str, body: Any = None, expect: int | None = 202) -> requests.Response:
+        return self.compute.request("POST", f"/servers/{server_id}/action", {action: body}, expect=expect)
 
-    def wait_for(self, server_id, status, timeout=TIMEOUT):
-        """The server, once it has that status and no task. A build that ends otherwise fails at once."""
+    def wait_for(self, server_id: str, status: str, timeout: float = TIMEOUT) -> Json:
+        """Return the server once it has that status and no task. Fail at once if it goes to ERROR instead."""
 
-        def settled():
+        def finished() -> Json:
             server = self.server(server_id)
             assert server["OS-EXT-STS:task_state"] is None, server
             assert server["status"] in (status, "ERROR"), server
             return server
 
-        server = until(settled, timeout)
+        server = until(finished, timeout)
         assert server["status"] == status, server.get("fault")
         return server
 
-    def delete(self, *server_ids):
+    def delete(self, *server_ids: str) -> None:
         """Delete servers, and wait until they are no longer shown."""
         for server_id in server_ids:
             self.compute.delete(f"/servers/{server_id}", expect=204)
         for server_id in server_ids:
-            until(lambda path=f"/servers/{server_id}": self.compute.get(path).status_code == 404)
+            until(functools.partial(self._is_deleted, server_id))
+
+    def _is_deleted(self, server_id: str) -> bool:
+        return self.compute.request("GET", f"/servers/{server_id}").status_code == 404

@@ -9,7 +9,9 @@ import socket
 import subprocess
 import sysconfig
 import unittest
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, NoReturn
 
 import psutil
 
@@ -23,8 +25,8 @@ PORT_BLOCKS = range(22000, 32000, FIXED_PORTS)
 
 
 @contextlib.contextmanager
-def free_ports():
-    """The first of twenty free ports, which no other test run will take meanwhile."""
+def free_ports() -> Iterator[int]:
+    """Yield the first of twenty free ports, and reserve them against other test runs."""
     for first in random.sample(PORT_BLOCKS, len(PORT_BLOCKS)):
         with socket.socket(socket.AF_UNIX) as reservation:
             try:
@@ -38,39 +40,43 @@ def free_ports():
     raise RuntimeError("No block of ports is free.")
 
 
-def missing(reason):
+def missing(reason: str) -> NoReturn:
     """Skip the current test because something is not installed. Under CI, where nothing may be skipped, fail it."""
     raise (RuntimeError if os.environ.get("CI") == "true" else unittest.SkipTest)(reason)
 
 
-def require_programs(*names, package="that provides it"):
+def require_programs(*names: str, package: str = "that provides it") -> list[str]:
     try:
         return [find_program(name, package) for name in names]
     except SetupError as error:
-        return missing(str(error))
+        missing(str(error))
 
 
-def script(name):
+def script(name: str) -> str:
     """The path of a console script of this Python environment."""
     path = Path(sysconfig.get_path("scripts"), name)
     return str(path) if path.exists() else missing(f"The command {name} is not installed.")
 
 
-def environment(**extra):
-    """Without the settings of whatever cloud the developer is using."""
+def environment(**extra: str) -> dict[str, str]:
+    """The environment for a child process, without the OS_ variables of any cloud that the developer uses."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("OS_")}
     return inherited | {"no_proxy": ADDRESS, "NO_PROXY": ADDRESS} | extra
 
 
-def run_script(name, *arguments, env=None, **options):
-    """Run a console script to its end, whatever its status."""
+def run_script(
+    name: str, *arguments: object, env: Mapping[str, str] | None = None, **options: Any
+) -> subprocess.CompletedProcess[str]:
+    """Run a console script, and return its result without checking the exit status."""
     options.setdefault("input", "")
     command = [script(name), *map(str, arguments)]
     return subprocess.run(command, env=environment(**env or {}), capture_output=True, text=True, timeout=300, **options)
 
 
-def spawn(command, output, env=None, **options):
-    """Start a process that appends to the file `output`, and is told to stop if the test run is killed."""
+def spawn(
+    command: Iterable[object], output: Path, env: Mapping[str, str] | None = None, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Start a process that appends to the file `output`, and gets SIGTERM if this process is killed."""
     with open(output, "ab") as file:
         return subprocess.Popen(
             list(map(str, command)),
@@ -81,8 +87,8 @@ def spawn(command, output, env=None, **options):
         )
 
 
-def is_alive(process):
-    """Takes a PID or a psutil.Process. A zombie is dead."""
+def is_alive(process: int | psutil.Process) -> bool:
+    """A zombie does not count as alive."""
     try:
         process = psutil.Process(process) if isinstance(process, int) else process
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

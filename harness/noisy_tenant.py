@@ -1,6 +1,6 @@
-"""The worst that one member can do to the API of a private cloud within the default quota, for a test and a benchmark.
+"""The heaviest loads that one project member can put on a test cloud's API within the default quota.
 
-Each kind of greed is a context manager, which goes on until it is left.
+Each kind of load is a context manager, and continues until the context is left.
 """
 
 import collections
@@ -10,18 +10,26 @@ import json
 import resource
 import socket
 import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from requests import Response
 from requests.exceptions import ChunkedEncodingError
 from requests.exceptions import ConnectionError as ConnectionLost
 
+from harness import Cloud, User
 from harness.keypairs import add_keypair, public_key
 from harness.waiting import TIMEOUT
 from wharfinger.api.routes.servers.create.destination import MAX_HINT_VALUES
 
+Request = Callable[[], Response]
+# How often each HTTP status, or other outcome, occurred.
+Statuses = collections.Counter[int | str]
+Load = contextlib.AbstractContextManager[Statuses]
+
 CLIENTS = 48
 SLOW_CONNECTIONS = 1000
-# Four bytes in UTF-8, and for each character of a Python string that has one.
+# It takes four bytes in UTF-8, and makes Python use four bytes for every character of its string.
 WIDE = "\N{SHIP}"
 BULK = {
     "metadata": {f"{number:0255}": WIDE * 255 for number in range(128)},
@@ -32,16 +40,16 @@ BULK = {
 
 
 @contextlib.contextmanager
-def _repeating(*requests):
+def _repeating(*requests: Request) -> Iterator[Statuses]:
     """Yields a count of the replies' statuses."""
-    statuses, lock, done = collections.Counter(), threading.Lock(), threading.Event()
+    statuses, lock, done = Statuses(), threading.Lock(), threading.Event()
 
-    def repeat(request):
+    def repeat(request: Request) -> None:
         while not done.is_set():
             try:
-                status = request().status_code
+                status: int | str = request().status_code
             except (ChunkedEncodingError, ConnectionLost):
-                # The member's unread replies were past the API's limit of memory.
+                # The member's unread replies exceeded the API's memory limit.
                 status = "cut off"
             with lock:
                 statuses[status] += 1
@@ -57,8 +65,8 @@ def _repeating(*requests):
 
 
 @contextlib.contextmanager
-def slow_connections(cloud, user):
-    """Silent ones, half-sent headers, half-sent bodies of the largest size, and replies that are never read."""
+def slow_connections(cloud: Cloud, user: User) -> Iterator[Statuses]:
+    """Idle connections, half-sent headers, half-sent bodies of the largest size, and replies that are never read."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     server_id = user.boot(**BULK)["id"]
@@ -75,14 +83,14 @@ def slow_connections(cloud, user):
             # The API may have dropped it already.
             with contextlib.suppress(ConnectionError):
                 client.sendall(openings[number % len(openings)].encode())
-        yield collections.Counter(opened=SLOW_CONNECTIONS)
+        yield Statuses({"opened": SLOW_CONNECTIONS})
 
 
-def large_servers(cloud, user):
+def large_servers(cloud: Cloud, user: User) -> Load:
     """Creates and deletes the largest servers, and lists them with the deleted ones."""
     create = _posting(user, user.server_body(**BULK))
 
-    def churn():
+    def churn() -> Response:
         reply = create()
         return user.compute.delete(f"/servers/{reply.json()['server']['id']}") if reply.ok else reply
 
@@ -90,45 +98,45 @@ def large_servers(cloud, user):
     return _repeating(churn, lambda: user.compute.get("/servers/detail?changes-since=2020-01-01T00:00:00Z"))
 
 
-def large_replies(cloud, user):
+def large_replies(cloud: Cloud, user: User) -> Load:
     """Shows the server that takes the longest to show."""
-    hints = {"os:scheduler_hints": {"any": [[{}] * 20] * MAX_HINT_VALUES}}
+    hints: dict[str, object] = {"os:scheduler_hints": {"any": [[{}] * 20] * MAX_HINT_VALUES}}
     server_id = user.compute.post("/servers", user.server_body(**BULK) | hints, expect=202).json()["server"]["id"]
     return _repeating(lambda: user.compute.get(f"/servers/{server_id}"))
 
 
-def large_pages(cloud, user):
+def large_pages(cloud: Cloud, user: User) -> Load:
     for number in range(40):
         add_keypair(user, f"key-{number}", f"{public_key()} {WIDE * 65000}")
     return _repeating(lambda: user.compute.get("/os-keypairs"))
 
 
-def large_bodies(cloud, user):
+def large_bodies(cloud: Cloud, user: User) -> Load:
     """The JSON that takes the most memory and time for its size."""
     return _repeating(_posting(user, user.server_body() | {"os:scheduler_hints": {"any": [{}] * 250_000}}))
 
 
-def new_keys(cloud, user):
-    """Each is generated, and then refused for its name."""
+def new_keys(cloud: Cloud, user: User) -> Load:
+    """Asks the API to generate key pairs, each of which is then rejected because its name is taken."""
     return _repeating(lambda: user.compute.post("/os-keypairs", {"keypair": {"name": "key"}}, version="2.1"))
 
 
-def actions(cloud, user):
+def actions(cloud: Cloud, user: User) -> Load:
     server_id = user.boot()["id"]
     return _repeating(lambda: user.act(server_id, "unlock", expect=None))
 
 
-def console_logs(cloud, user):
+def console_logs(cloud: Cloud, user: User) -> Load:
     server_id = user.boot()["id"]
     return _repeating(lambda: user.act(server_id, "os-getConsoleOutput", {}, expect=None))
 
 
-def _posting(user, body):
+def _posting(user: User, body: object) -> Request:
     data, headers = json.dumps(body).encode(), {"Content-Type": "application/json"}
     return functools.partial(user.compute.post, "/servers", data=data, headers=headers)
 
 
-KINDS = {
+KINDS: dict[str, Callable[[Cloud, User], Load]] = {
     kind.__name__: kind
     for kind in (
         slow_connections, large_servers, large_replies, large_pages, large_bodies, new_keys, actions, console_logs

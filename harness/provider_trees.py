@@ -1,17 +1,24 @@
-"""Random small forests and queries, and a brute-force reference for their candidates."""
+"""Random sets of provider trees (forests) and random queries, and a brute-force search for their candidates."""
 
 import itertools
 import math
 import uuid
 from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from random import Random
+from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
 
+from harness.http import Client
 from wharfinger.common.model import Inventory
 from wharfinger.placement.model import Provider
 from wharfinger.placement.names import SHARES
 from wharfinger.placement.query import Group, Query, Wanted
+
+# The amounts by provider and resource class, and the providers of each request group.
+Candidate = tuple[frozenset[tuple[str, str, int]], frozenset[tuple[str, frozenset[str]]]]
 
 CLASSES = ["VCPU", "DISK_GB", "VGPU"]
 TRAITS = ["HW_CPU_X86_AVX2", "STORAGE_DISK_SSD", "HW_NUMA_ROOT"]
@@ -19,10 +26,11 @@ MOST_CHOICES = 1500
 AGGREGATES = [str(uuid.UUID(int=number)) for number in (1, 2, 3)]
 
 
-def random_forest(rng):
+def random_forest(rng: Random) -> list[Provider]:
     """Parents come first. Providers and whole trees are often copies of others, as the engine prunes those."""
-    forest = []
-    tree = []
+    forest: list[Provider] = []
+    # Each provider's parent, as an index, and its fields.
+    tree: list[tuple[int | None, dict[str, Any]]] = []
     for _ in range(rng.randint(1, 4)):
         if not tree or rng.random() < 0.6:
             tree = []
@@ -42,11 +50,11 @@ def random_forest(rng):
     return forest
 
 
-def _some(rng, items, chance):
+def _some(rng: Random, items: Iterable[str], chance: float) -> list[str]:
     return [item for item in items if rng.random() < chance]
 
 
-def _random_fields(rng):
+def _random_fields(rng: Random) -> dict[str, Any]:
     inventories = {name: _random_inventory(rng) for name in _some(rng, CLASSES, 0.7)}
     used = {name: 2 for name in _some(rng, inventories, 0.2) if inventories[name].total > 2}
     traits = sorted(_some(rng, TRAITS, 0.5) + _some(rng, [SHARES], 0.15))
@@ -54,14 +62,14 @@ def _random_fields(rng):
     return {"inventories": inventories, "used": used, "traits": tuple(traits), "aggregates": tuple(aggregates)}
 
 
-def _random_inventory(rng):
-    oddity = rng.choice(
+def _random_inventory(rng: Random) -> Inventory:
+    oddity: dict[str, Any] = rng.choice(
         [{"reserved": 1}, {"min_unit": 2}, {"max_unit": 2}, {"step_size": 2}, {"allocation_ratio": 1.5}]
     )
     return Inventory(total=rng.choice([1, 2, 3, 4]), **oddity if rng.random() < 0.3 else {})
 
 
-def random_query(rng, forest):
+def random_query(rng: Random, forest: Sequence[Provider]) -> Query:
     nested = rng.random() < 0.85
     suffixes = [str(number + 1) for number in range(rng.choice([0, 1, 2, 2, 3, 4]))]
     tied = nested and len(suffixes) > 1 and rng.random() < 0.5
@@ -76,7 +84,7 @@ def random_query(rng, forest):
     return Query(groups=groups, isolate=isolate, same_subtrees=tuple(subtrees), root_traits=root_traits, nested=nested)
 
 
-def _random_group(rng, forest, modern):
+def _random_group(rng: Random, forest: Sequence[Provider], modern: bool) -> Group:
     widest = 2 if modern else 1
     return Group(
         resources={name: rng.choice([1, 1, 2]) for name in rng.sample(CLASSES, rng.choice([1, 1, 2]))},
@@ -86,15 +94,15 @@ def _random_group(rng, forest, modern):
     )
 
 
-def _random_wanted(rng, names, widest, may_forbid=True):
+def _random_wanted(rng: Random, names: Sequence[str], widest: int, may_forbid: bool = True) -> Wanted:
     spare, *others = rng.sample(names, len(names))
     required = tuple(frozenset(rng.sample(others, rng.randint(1, widest))) for _ in range(rng.choice([0, 1, 1, 2])))
     return Wanted(required, frozenset([spare] if may_forbid and rng.random() < 0.4 else []))
 
 
-def as_request(query):
+def as_request(query: Query) -> tuple[str, str]:
     """The path and the microversion that ask for it."""
-    pairs = [("group_policy", "isolate" if query.isolate else "none")]
+    pairs: list[tuple[str, str | None]] = [("group_policy", "isolate" if query.isolate else "none")]
     for suffix, group in query.groups.items():
         resources = ",".join(f"{name}:{amount}" for name, amount in group.resources.items())
         pairs += [(f"resources{suffix}", resources), (f"in_tree{suffix}", group.in_tree)]
@@ -107,17 +115,21 @@ def as_request(query):
     return path, "1.39" if query.nested else "1.28"
 
 
-def _trait_values(wanted):
+def _trait_values(wanted: Wanted) -> list[str]:
     plain = [name for names in wanted.required if len(names) == 1 for name in names]
     plain += [f"!{name}" for name in wanted.forbidden]
     return [",".join(plain), *("in:" + ",".join(sorted(names)) for names in wanted.required if len(names) > 1)]
 
 
-def plant(client, forest):
+def plant(client: Client, forest: Sequence[Provider]) -> None:
     """Create the forest through the API."""
     for provider in forest:
         path = f"/resource_providers/{provider.id}"
-        body = {"uuid": provider.id, "name": provider.name, "parent_provider_uuid": provider.parent_id}
+        body: dict[str, object] = {
+            "uuid": provider.id,
+            "name": provider.name,
+            "parent_provider_uuid": provider.parent_id,
+        }
         reply = client.post("/resource_providers", body, expect=200).json()
         generation = reply["generation"]
         inventories = {name: msgspec.structs.asdict(inventory) for name, inventory in provider.inventories.items()}
@@ -134,25 +146,25 @@ def plant(client, forest):
             client.put(f"/allocations/{provider.id}", body, expect=204, version="1.12")
 
 
-def clear(client, forest):
+def clear(client: Client, forest: Sequence[Provider]) -> None:
     for provider in reversed(forest):
         if provider.used:
             client.delete(f"/allocations/{provider.id}", expect=204)
         client.delete(f"/resource_providers/{provider.id}", expect=204)
 
 
-def canonical(request):
-    """One of a reply's `allocation_requests`, as something that can go in a set."""
+def canonical(request: Mapping[str, Any]) -> Candidate:
+    """One of a reply's `allocation_requests`, in a hashable form."""
     amounts = [(key, *item) for key, share in request["allocations"].items() for item in share["resources"].items()]
     return frozenset(amounts), frozenset(
         (suffix, frozenset(ids)) for suffix, ids in request.get("mappings", {}).items()
     )
 
 
-def reference(forest, query):
+def reference(forest: Sequence[Provider], query: Query) -> set[Candidate] | None:
     """Try every provider for every need, under every root. None if there are too many ways to try."""
     by_id = {provider.id: provider for provider in forest}
-    needs = []
+    needs: list[tuple[str, Mapping[str, int]]] = []
     for suffix, group in query.groups.items():
         needs += [(suffix, group.resources)] if suffix else [("", dict([item])) for item in group.resources.items()]
     found = set()
@@ -165,7 +177,7 @@ def reference(forest, query):
         if math.prod(map(len, options)) > MOST_CHOICES:
             return None
         for choice in itertools.product(*options):
-            amounts, mappings = Counter(), {}
+            amounts, mappings = Counter[tuple[str, str]](), dict[str, set[str]]()
             for (suffix, resources), one in zip(needs, choice, strict=True):
                 amounts.update({(one.id, name): amount for name, amount in resources.items()})
                 mappings.setdefault(suffix, set()).add(one.id)
@@ -175,16 +187,23 @@ def reference(forest, query):
     return found
 
 
-def _meets(wanted, names):
+def _meets(wanted: Wanted, names: Collection[str]) -> bool:
     return all(choices & set(names) for choices in wanted.required) and not wanted.forbidden & set(names)
 
 
-def _free(provider, name):
+def _free(provider: Provider, name: str) -> float:
     inventory = provider.inventories[name]
     return (inventory.total - inventory.reserved) * inventory.allocation_ratio - provider.used.get(name, 0)
 
 
-def _can_meet(provider, suffix, resources, query, root, by_id):
+def _can_meet(
+    provider: Provider,
+    suffix: str,
+    resources: Mapping[str, int],
+    query: Query,
+    root: Provider,
+    by_id: Mapping[str, Provider],
+) -> bool:
     group = query.groups[suffix]
     for name, amount in resources.items():
         inventory = provider.inventories.get(name)
@@ -203,8 +222,13 @@ def _can_meet(provider, suffix, resources, query, root, by_id):
     return not forbidden and any(_meets(group.aggregates, member.aggregates) for member in members)
 
 
-def _is_valid(amounts, mappings, query, by_id):
-    def lineage(key):
+def _is_valid(
+    amounts: Mapping[tuple[str, str], int],
+    mappings: Mapping[str, set[str]],
+    query: Query,
+    by_id: Mapping[str, Provider],
+) -> bool:
+    def lineage(key: str | None) -> set[str]:
         return {key} | lineage(by_id[key].parent_id) if key else set()
 
     for (key, name), amount in amounts.items():

@@ -2,6 +2,10 @@
 
 import contextlib
 import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 from harness import Cloud, run_script, script
 from harness.databases import supervisor_in
@@ -18,9 +22,9 @@ FILES = {kind: kind for kind in MODULES} | {"cell": "cell1", "compute": "host1"}
 
 
 class Site:
-    """The config files of a cloud with one host, of which nothing runs yet."""
+    """The configuration files of a distributed cloud with one host. Nothing is started until a method starts it."""
 
-    def __init__(self, folder, stack):
+    def __init__(self, folder: Path, stack: contextlib.ExitStack) -> None:
         self.stack = stack
         self.cloud = Cloud(folder / "cloud")
         stack.callback(self.cloud.close)
@@ -34,35 +38,37 @@ class Site:
         configs.write_configs(self.plan, seeded, hypervisors.start(self.plan, stack))
         configs.write_clouds_yaml(self.plan, seeded)
 
-    def arguments(self, kind):
+    def arguments(self, kind: str) -> Sequence[str]:
         return self.folder.config_arguments(FILES.get(kind, kind))
 
-    def run(self, kind, extra="", **options):
+    def run(self, kind: str, extra: str = "", **options: Any) -> subprocess.CompletedProcess[str]:
         self.cloud.configure(extra)
         return run_script(f"wharfinger-{kind}", *self.arguments(kind), **options)
 
-    def start(self, name, *command, **options):
-        command = command or [script(f"wharfinger-{name}")]
+    def start(self, name: str, *command: object, **options: Any) -> subprocess.Popen[bytes]:
+        command = command or (script(f"wharfinger-{name}"),)
         process = spawn([*command, *self.arguments(name)], self.cloud.log_file(name), **options)
         self.stack.callback(process.wait)
         self.stack.callback(process.kill)
         return process
 
-    def log(self, name):
+    def log(self, name: str) -> str:
         return self.cloud.log_file(name).read_text()
 
-    def manage(self, name, *arguments, **options):
+    def manage(self, name: str, *arguments: object, **options: Any) -> None:
         done = run_script("wharfinger", *arguments, *self.folder.config_arguments(name), **options)
         assert done.returncode == 0, done.stderr
 
-    def set_up_databases(self):
+    def set_up_databases(self) -> None:
         self.manage("conductor", "db", "sync")
         provision.grant_tables(self.plan)
         self.manage("cell1", "db", "sync")
         self.manage("conductor", "cell", "add", "cell1", input=self.plan.bus_url("conductor-cell1"))
 
     @contextlib.contextmanager
-    def backends(self, broker_class=RabbitMQ, database_class=MariaDB):
+    def backends(
+        self, broker_class: type[RabbitMQ] = RabbitMQ, database_class: type[MariaDB] = MariaDB
+    ) -> Iterator[None]:
         plan, supervisor, data = self.plan, self.supervisor, self.folder.data
         with socket.create_server((ADDRESS, plan.ports["epmd"])) as epmd:
             broker = broker_class(data / "rabbitmq", plan.ports, epmd, list(plan.bus_accounts.values()))

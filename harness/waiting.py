@@ -1,9 +1,15 @@
+"""Polling for a condition."""
+
 import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 TIMEOUT = 120
 
 
-def until(condition, timeout=TIMEOUT, interval=0.05):
+def until(condition: Callable[[], T | None], timeout: float = TIMEOUT, interval: float = 0.05) -> T:
     """Return the condition's first true value. A failed `assert` in it means "not yet", and is raised at the end."""
     deadline = time.monotonic() + timeout
     while True:

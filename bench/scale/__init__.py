@@ -1,1 +1,1 @@
-"""A cloud of thousands of hosts: `python -m bench.scale --help`."""
+"""A cloud of thousands of hosts: `python -m bench scale --help`."""

@@ -2,7 +2,7 @@
 
 The control plane, MariaDB and RabbitMQ are real. So are the hosts' agents and messages, and each host has its own
 queue; but a cell's hosts share one process and one connection, and keep their guests and journals in memory. Servers
-are seeded in SQL. A run fails unless its last audit finds nothing, and every server that was asked for is active.
+are seeded in SQL. A run fails unless its last audit finds nothing, and every server that was requested is active.
 """
 
 import argparse
@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench.scale import trial
-from bench.scale.trial import Load, Size
+from bench.arguments import positive
+from bench.scale import benchmark
+from bench.scale.benchmark import Load, Size
 
 SMALL = Size(hosts=4, cells=1, servers=1000)
 KINDS = ("api", "conductor", "scheduler", "cells", "mariadb", "rabbitmq", "hosts")
@@ -44,54 +45,47 @@ ROWS = {
 
 def main() -> None:
     parser = _parser()
-    given = parser.parse_args()
-    full = Size(given.hosts, given.cells, given.servers)
+    options = parser.parse_args()
+    full = Size(options.hosts, options.cells, options.servers)
     if full.servers % full.hosts or full.hosts < full.cells:
         parser.error("--servers must be a multiple of --hosts, which must be at least --cells.")
     hosts = max(full.hosts // 10, full.cells)
     tenth = Size(hosts, full.cells, full.servers // full.hosts * hosts)
-    load = Load(heartbeat=given.heartbeat, idle=given.idle, boots=given.boots, burst=given.burst)
+    load = Load(heartbeat=options.heartbeat, idle=options.idle, boots=options.boots, burst=options.burst)
     results = []
-    for name in given.sizes:
+    for name in options.sizes:
         size = {"small": SMALL, "tenth": tenth, "full": full}[name]
         print(f"{size.hosts:,} hosts in {size.cells} cells, with {size.servers:,} servers", file=sys.stderr, flush=True)
-        results.append(trial.run(size, load, given.port))
-        if given.json:
-            given.json.write_text(json.dumps({"load": dataclasses.asdict(load), "clouds": results}, indent=2) + "\n")
+        results.append(benchmark.run(size, load))
+        if options.json:
+            options.json.write_text(json.dumps({"load": dataclasses.asdict(load), "clouds": results}, indent=2) + "\n")
     print(table(results))
-    print(f"\nEach host sent a heartbeat, and looked at its guests, every {load.heartbeat} s.")
+    print(f"\nEach host sent a heartbeat, and checked its guests, every {load.heartbeat} s.")
 
 
 def table(results: Sequence[dict[str, Any]]) -> str:
     rows = [["", *(f"{result['hosts']:,} hosts, {result['servers']:,} servers" for result in results)]]
     rows.append(["---"] * len(rows[0]))
-    rows += [[text, *(_shown(result["figures"][key]) for result in results)] for key, text in ROWS.items()]
+    rows += [[text, *(_formatted(result["figures"][key]) for result in results)] for key, text in ROWS.items()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _shown(value: float) -> str:
+def _formatted(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError("must be a whole number above 0")
-    return int(text)
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m bench.scale", description=__doc__)
+    parser = argparse.ArgumentParser("python -m bench scale", description=__doc__)
     for name, default, meaning in (
         ("hosts", 10_000, "hosts at the full size"),
         ("cells", 10, "cells at the full size and the tenth"),
         ("servers", 200_000, "servers at the full size"),
         ("heartbeat", 120, "seconds between a host's heartbeats"),
-        ("idle", 20, "seconds for which the idle cloud is watched"),
+        ("idle", 20, "seconds for which the idle cloud is measured"),
         ("boots", 2000, "servers to boot, one to a request"),
-        ("burst", 5000, "servers to ask for as fast as the API takes them"),
-        ("port", 18870, "the first of the cloud's 20 ports"),
+        ("burst", 5000, "servers to request as fast as the API accepts them"),
     ):
-        parser.add_argument(f"--{name}", type=_positive, default=default, metavar="N", help=f"{meaning} ({default})")
+        parser.add_argument(f"--{name}", type=positive, default=default, metavar="N", help=f"{meaning} ({default})")
     sizes = ("small", "tenth", "full")
     parser.add_argument("--sizes", nargs="+", choices=sizes, default=sizes, help="which to run; small has 4 hosts")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures, and each phase's costs")

@@ -1,4 +1,4 @@
-"""A host that costs a few kilobytes: the real agent, with its guests and its journal in memory."""
+"""A simulated host that uses a few kilobytes: the real agent, with its guests and its journal in memory."""
 
 import time
 import uuid
@@ -20,7 +20,7 @@ from wharfinger.drivers.base import Driver, Guest, GuestRef
 # Room for 10,000 m1.tiny, so that four hosts can take a burst too.
 TOTALS = {"VCPU": 10_000, "MEMORY_MB": 10_000 * 512, "DISK_GB": 10_000}
 INVENTORY = {name: Inventory(total=total, max_unit=total) for name, total in TOTALS.items()}
-NAME_PREFIX = "racked"
+NAME_PREFIX = "simulated"
 
 
 class MemoryDriver(Driver):
@@ -45,12 +45,12 @@ class MemoryDriver(Driver):
         self._guests.pop(guest.claim_id, None)
 
     def power_on(self, guest: GuestRef) -> None:
-        self._turn(guest, Power.RUNNING)
+        self._set_power(guest, Power.RUNNING)
 
     def power_off(self, guest: GuestRef, grace_seconds: int) -> None:
-        self._turn(guest, Power.STOPPED)
+        self._set_power(guest, Power.STOPPED)
 
-    def _turn(self, guest: GuestRef, power: Power) -> None:
+    def _set_power(self, guest: GuestRef, power: Power) -> None:
         self._guests[guest.claim_id] = Guest(server_id=guest.server_id, claim_id=guest.claim_id, power=power)
 
 
@@ -69,7 +69,7 @@ class MemoryJournal(Journal):
 
 
 class Host:
-    """It is its agent's runtime too. Jobs run at once, and their results wait in `inbox` for the rack's thread."""
+    """Also serves as its agent's runtime: jobs run immediately, and their results wait in `inbox` to be handled."""
 
     def __init__(self, number: int, wake: Callable[["Host"], None]) -> None:
         self.name = f"{NAME_PREFIX}{number}"
@@ -80,25 +80,28 @@ class Host:
         self._journal = MemoryJournal()
 
     def start(self, bus: Bus) -> None:
-        """As its daemon does, with a new boot ID each time. Every tick is then late enough for a heartbeat."""
+        """Start a new agent, with a new boot ID. Its report interval is 0, so that every tick sends a heartbeat."""
         limits = {f"max_concurrent_{work}": 10 for work in ("builds", "snapshots", "live_migrations")}
         conf = SimpleNamespace(host=self.name, my_ip="127.0.0.1", report_interval=0, **limits)
         self.agent = Agent(cast(cfg.ConfigOpts, conf), self, bus, self.id, self._driver, self._journal)
         self.agent.tick()
 
-    def plant(self, model: Report, count: int) -> None:
-        """Take up the guests that `seeding` gives it claims for."""
+    def add_guests(self, template: Report, count: int) -> None:
+        """Create the guests and journal entries that match the claims that `seeding` writes."""
         node_id = derived("node", self.name)
-        for seat in range(count):
-            server_id, claim_id = derived("server", self.id, seat), derived("claim", self.id, seat)
+        for slot in range(count):
+            server_id, claim_id = derived("server", self.id, slot), derived("claim", self.id, slot)
             report = msgspec.structs.replace(
-                model, host_id=self.id, node_id=node_id, server_id=server_id, claim_id=claim_id
+                template, host_id=self.id, node_id=node_id, server_id=server_id, claim_id=claim_id
             )
             self._journal.record([Entry(claim_id=claim_id, epoch=report.epoch, report=report)])
             self._driver.power_on(GuestRef(server_id=server_id, claim_id=claim_id))
 
     def now(self) -> float:
         return time.time()
+
+    def set_clock(self) -> None:
+        """A host has no database clock to synchronize with."""
 
     def new_id(self) -> str:
         return str(uuid.uuid4())
@@ -115,4 +118,4 @@ class Host:
             self.post([result])
 
     def fail(self, reason: str) -> None:
-        raise SystemExit(f"{self.name} was refused: {reason}")
+        raise SystemExit(f"{self.name} was rejected: {reason}")

@@ -1,4 +1,4 @@
-"""IDs that a rack and the database can each work out, so that both are seeded alike without talking."""
+"""Deterministic IDs, which the simulated hosts and the database each compute to get matching data."""
 
 import hashlib
 import uuid
@@ -9,7 +9,7 @@ def derived(*parts: object) -> str:
 
 
 def derived_in_sql(*parts: str) -> str:
-    """The same for MariaDB. Each part is an expression."""
+    """The same as an SQL expression for MariaDB. Each part is an expression too."""
     text = f"MD5(CONCAT_WS(':', {', '.join(parts)}))"
     for position in (21, 17, 13, 9):
         text = f"INSERT({text}, {position}, 0, '-')"

@@ -43,7 +43,7 @@ class Meter:
 
 
 def _reset_peak(process: psutil.Process) -> None:
-    # If it is refused, the peak is that since the process began.
+    # If the kernel refuses, the peak covers the whole life of the process.
     with contextlib.suppress(OSError):
         Path(f"/proc/{process.pid}/clear_refs").write_text("5")
 

@@ -1,38 +1,23 @@
 """Checks replies against Nova's own response schemas.
 
-The schemas are Nova's work, so they are read from an installed Nova each time, by a script that is not in this project.
+The schemas are Nova's work, so they are read from an installed Nova each time, with `load_schemas`.
 """
 
 import datetime
-import json
 import re
-import subprocess
-from pathlib import Path
 
 import jsonschema
-import pytest
 
-from tests.support.nova import nova_python
 from wharfinger.api.routes.table import ROUTES
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span
 
-SCRIPT = Path(__file__).parents[2].parent / "shared/conformance/nova_schemas.py"
-NEEDS_SCHEMAS = pytest.mark.skipif(
-    not SCRIPT.exists(), reason="Nova's schemas are left out: there is no ../shared/conformance."
-)
 # These routes need Cinder, so tests/cloud examines them.
 VOLUMES = re.compile(r"\w+ .*/os-volume_attachments.*")
 
 # Without format checks a server fails a oneOf. Nova's date-time needs no time zone.
 FORMATS = jsonschema.FormatChecker(["ipv4", "ipv6", "uuid"])
 FORMATS.checks("date-time", ValueError)(lambda text: not isinstance(text, str) or datetime.datetime.fromisoformat(text))
-
-
-def load_schemas(*kinds):
-    python = nova_python()
-    entries = json.loads(subprocess.check_output([python, SCRIPT], cwd=python.parent))
-    return [entry for entry in entries if entry["kind"] in (kinds or ["response"])]
 
 
 def edges(schemas, pattern):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.api.reply_checker import NEEDS_SCHEMAS, load_schemas, shape
+from conformance.nova.installed import load_schemas
+from tests.api.reply_checker import shape
 from wharfinger.api.routes import table, unsupported
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span
@@ -45,7 +46,6 @@ def test_the_page_says_how_each_route_is_answered_at_each_microversion():
 
 
 @pytest.mark.slow
-@NEEDS_SCHEMAS
 def test_the_page_names_every_route_and_action_of_nova_and_no_other():
     novas = {(entry["method"], shape(entry["path"]), entry["action"]) for entry in load_schemas()}
     assert {(method, shape(path), action) for method, path, action in on_the_page()} == novas

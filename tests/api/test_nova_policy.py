@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from tests.support.nova import ask_nova
+from conformance.nova.installed import ask_nova
 from wharfinger.api.policy.defaults import OWNERLESS, RULES, Decisions
 from wharfinger.api.policy.deprecated import FORMER
 from wharfinger.common.config import loading

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import pytest
 
+from conformance.nova.installed import ask_nova, load_schemas
 from tests.api.examples import field_names
-from tests.api.reply_checker import NEEDS_SCHEMAS, load_schemas, shape
+from tests.api.reply_checker import shape
 from tests.api.schema_probes import ID, MISSING, VALUES, Prober
-from tests.support.nova import ask_nova
 from wharfinger.api.routes.table import ROUTES
 from wharfinger.api.routes.unsupported import NotSupported
 from wharfinger.api.validation import Invalid
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), NEEDS_SCHEMAS]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 VERSIONS = [Version(2, minor) for minor in range(SERVED.first.minor, SERVED.last.minor + 1)]
 PROBER = Prober(

@@ -4,15 +4,16 @@ import re
 
 import pytest
 
+from conformance.nova.installed import load_schemas
 from harness import until
 from harness.keypairs import add_keypair, public_key
 from tests.api.helpers import HOST
-from tests.api.reply_checker import NEEDS_SCHEMAS, VOLUMES, ReplyChecker, assert_none, edges, load_schemas
+from tests.api.reply_checker import VOLUMES, ReplyChecker, assert_none, edges
 from tests.guests.helpers import TYPES, console_url, token_in
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), NEEDS_SCHEMAS]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 # Each call of these takes a move or a host, so they are made only where one of Nova's schemas for them begins or ends.
 COSTLY = re.compile(r"POST /servers/{\w*}/action|\w+ .*migrations.*|DELETE /os-services/.*")

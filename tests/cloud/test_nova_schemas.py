@@ -1,8 +1,8 @@
-from tests.api.reply_checker import NEEDS_SCHEMAS, VOLUMES, ReplyChecker, assert_none, edges, load_schemas
+from conformance.nova.installed import load_schemas
+from tests.api.reply_checker import VOLUMES, ReplyChecker, assert_none, edges
 from tests.cloud.steps import on_volume
 
 
-@NEEDS_SCHEMAS
 def test_replies_about_volumes_fit_novas_schemas(cloud, user):
     schemas, problems = load_schemas(), {}
     server_id, volume_id = user.boot(**on_volume(user.add_volume(bootable=True)))["id"], user.add_volume()

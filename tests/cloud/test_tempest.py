@@ -1,21 +1,11 @@
 """Tempest's tests of interfaces and volume attachments. Its others of these log in to the guest."""
 
 import re
-import subprocess
-from pathlib import Path
 
-import pytest
-
-from harness.machine import environment
-from tests.cloud.neighbours import ROOT
-
-RUNNER = ROOT.parent / "shared/conformance/tempest_compute.py"
-pytestmark = pytest.mark.skipif(not RUNNER.exists(), reason="Tempest is left out: there is no ../shared/conformance.")
+from conformance.tempest.runner import run_tempest
 
 SETTINGS = (
-    "service_available.neutron=true",
     "service_available.cinder=true",
-    "compute.fixed_network_name=private",
     "compute.build_timeout=120",
     "volume.build_timeout=120",
     "compute-feature-enabled.volume_backed_live_migration=true",
@@ -46,14 +36,9 @@ VOLUME_TESTS = (
 
 
 def run(cloud, out, tests, *settings):
-    venv = Path(subprocess.check_output([ROOT / "tools/tempest-venv"], text=True).strip())
-    where = ["--clouds", cloud.dir / "clouds.yaml", "--cloud", "wharfinger", "--image", cloud.admin.image_id]
-    what = ["--regex", "|".join(rf"\.{re.escape(name)}\b" for name in tests), "--concurrency", str(min(3, len(tests)))]
-    options = [f"--set={setting}" for setting in (*SETTINGS, *settings)]
-    command = [venv / "bin/python", RUNNER, *where, *what, *options, "--out", out]
-    subprocess.run(command, env=environment(PYTHON=str(venv / "bin/python"), PYTHONDONTWRITEBYTECODE=""), check=False)
-    results = [line.split() for line in (out / "results.txt").read_text().splitlines()]
-    outcomes = {".".join(name.split(".")[-2:]): outcome for outcome, name in results}
+    regex = "|".join(rf"\.{re.escape(name)}\b" for name in tests)
+    results = run_tempest(cloud, out, regex, [*SETTINGS, *settings], concurrency=min(3, len(tests)))
+    outcomes = {".".join(name.split(".")[-2:]): outcome for name, outcome in results.items()}
     assert outcomes == dict.fromkeys(tests, "pass"), (out / "output.txt").read_text()[-20000:]
 
 

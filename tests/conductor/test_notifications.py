@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from conformance.nova.installed import nova_python
 from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import Crash, FaultRates
-from tests.support.nova import nova_python
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import kinds, notifications
 from wharfinger.common.errors import Unreachable

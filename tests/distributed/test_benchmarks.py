@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import free_ports
+from harness import require_programs
 from harness.cloud import require_backends
 
 pytestmark = [pytest.mark.slow, pytest.mark.real]
@@ -25,8 +25,7 @@ def bench(folder, *arguments):
 
 
 def test_that_of_scale_runs_every_phase(tmp_path):
-    with free_ports() as port:
-        table, figures = bench(tmp_path, "scale", *TINY.split(), "--port", port)
+    table, figures = bench(tmp_path, "scale", *TINY.split())
     assert "| 20 hosts, 100 servers |" in table
     (cloud,) = figures["clouds"]
     assert cloud["figures"]["tracebacks"] == 0
@@ -34,8 +33,16 @@ def test_that_of_scale_runs_every_phase(tmp_path):
 
 
 def test_that_of_servers_runs_without_the_peer(tmp_path):
-    with free_ports() as port:
-        table, figures = bench(tmp_path, "--small", "--shared", tmp_path / "absent", "--port", port)
+    table, figures = bench(tmp_path, "--small", "--no-peer")
     assert "| deletes a second | not measured |" in table
     assert figures["nova"] == {}
-    assert figures["wharfinger"].keys() == {"boots", "deletes", "idle", "show", "list", "memory"}
+    assert figures["wharfinger"].keys() == {"boots", "deletes", "idle", "show", "list", "memory", "cpu", "sql"}
+
+
+@pytest.mark.timeout(1800)
+def test_that_of_servers_measures_real_nova_too(tmp_path):
+    require_programs("memcached", package="memcached")
+    table, figures = bench(tmp_path, "--small")
+    assert "not measured" not in table
+    assert figures["nova"].keys() == figures["wharfinger"].keys()
+    assert all(value > 0 for side in figures.values() for value, _ in side.values())

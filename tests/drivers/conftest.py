@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
+from harness.drivers.hosts import Hosts
 from tests.drivers.all_beds import BEDS, as_params
-from tests.drivers.contract import Hosts
 from tests.drivers.volumes import FileVolumes
 
 

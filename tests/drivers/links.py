@@ -1,4 +1,4 @@
-"""The links of a live migration, led through relays that can cut them, and a log of when each QEMU ran."""
+"""The links of a live migration, led through relays that can cut them."""
 
 import contextlib
 import select
@@ -62,31 +62,6 @@ def rpc_name(message):
     """Such as `finish reply`."""
     *_, procedure, is_reply = RPC_HEADER.unpack_from(message)
     return f"{PROCEDURES.get(procedure)} {'reply' if is_reply else 'call'}"
-
-
-@contextlib.contextmanager
-def cpu_log(move):
-    """Each `(time, end, "STOP" or "RESUME")` of the guest's CPUs, by the clocks of the QEMUs themselves."""
-    import libvirt
-    import libvirt_qemu
-
-    log = []
-
-    def note(connection, domain, event, seconds, microseconds, details, end):
-        if event in ("STOP", "RESUME") and domain.UUIDString() == move.old.server_id:
-            log.append((seconds + microseconds / 1e6, end, event))
-
-    def unregister(connection, number):
-        # Its libvirtd may have been killed.
-        with contextlib.suppress(libvirt.libvirtError):
-            libvirt_qemu.qemuMonitorEventDeregister(connection, number)
-
-    with contextlib.ExitStack() as stack:
-        for end, bed in (("source", move.here), ("destination", move.there)):
-            connection = bed.connect()
-            number = libvirt_qemu.qemuMonitorEventRegister(connection, None, None, note, end)
-            stack.callback(unregister, connection, number)
-        yield log
 
 
 def in_order(log):

@@ -7,8 +7,9 @@ import msgspec
 import pytest
 
 from harness.drivers.beds import new_guest
+from harness.drivers.hosts import listed, listing, successor
 from tests.drivers.all_beds import BEDS
-from tests.drivers.contract import listed, listing, seen, successor
+from tests.drivers.contract import seen
 from wharfinger.common.model import Node, Power
 from wharfinger.drivers.base import DriverError, Guest, HypervisorUnavailable
 

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from harness.drivers.beds import new_id
-from tests.drivers.contract import listed, listing, marked, need, no_urge, repeated, seen, successor
+from harness.drivers.hosts import listed, listing, successor
+from tests.drivers.contract import marked, need, no_urge, repeated, seen
 from wharfinger.common.abilities import Ability
 from wharfinger.common.consoles import Console
 from wharfinger.common.model import Offer, Power

@@ -5,9 +5,10 @@ import contextlib
 import pytest
 
 from harness.drivers.beds import FakeBed, new_guest, vif
+from harness.drivers.hosts import Hosts, listed, listing, successor
 from harness.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.all_beds import as_params
-from tests.drivers.contract import Hosts, interrupt, listed, listing, no_urge, repeated, successor
+from tests.drivers.contract import interrupt, no_urge, repeated
 from tests.drivers.volumes import ON_VOLUME, described
 from wharfinger.common.model import Power
 

@@ -3,7 +3,8 @@
 import pytest
 
 from harness.drivers.beds import new_guest, new_id
-from tests.drivers.contract import LARGER, interrupt, listed, listing, no_urge, successor
+from harness.drivers.hosts import listed, listing, successor
+from tests.drivers.contract import LARGER, interrupt, no_urge
 from wharfinger.common.abilities import Ability
 from wharfinger.common.model import Power
 

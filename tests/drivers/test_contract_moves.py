@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.drivers.contract import LARGER, listed, listing, marked, need, no_urge, repeated, successor
+from harness.drivers.hosts import listed, listing, successor
+from tests.drivers.contract import LARGER, marked, need, no_urge, repeated
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Power

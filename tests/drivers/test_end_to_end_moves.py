@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from harness import until
+from harness.drivers.disk_notes import KEEPER, read_note, write_note
+from harness.drivers.guest_http import ask_guest, loopback_address
 from harness.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
-from harness.drivers.notes import KEEPER, read_note, write_note
-from harness.drivers.reaching import ask_guest, loopback_address
 from tests.operator.client import Operator
 from tests.scenarios import moves, steps
 from tests.scenarios.migration.test_groups import running_openstack

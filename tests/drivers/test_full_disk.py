@@ -8,10 +8,11 @@ import shutil
 import pytest
 
 from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
+from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import LibvirtBed
-from harness.drivers.rooms import Room
+from harness.drivers.mount_namespaces import MountNamespace
 from harness.machine import missing
-from tests.drivers.contract import LARGER, successor
+from tests.drivers.contract import LARGER
 from tests.drivers.stores import MIB, Site
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
@@ -58,8 +59,8 @@ def on_small_disk(tmp_path):
 
     small = tmp_path / "small"
     small.mkdir()
-    with contextlib.closing(Room()) as room:
-        if not room.has_walls:
+    with contextlib.closing(MountNamespace()) as room:
+        if not room.is_isolated:
             missing("This needs root, for a mount namespace.")
         room.shrink(small, 16 * 1024)
         yield lambda test: room.run(run, test)
@@ -158,12 +159,12 @@ def test_the_journal_takes_orders_with_no_room_at_all_and_its_reserve_comes_back
 @pytest.mark.real
 def test_a_running_guest_runs_on_when_its_snapshot_does_not_fit(tmp_path):
     with LibvirtBed(tmp_path) as bed:
-        if not bed.room.has_walls:
+        if not bed.mounts.is_isolated:
             missing("This needs root, for a mount namespace.")
         owner = bed.instances.stat()
-        bed.room.shrink(bed.instances, 32 * 1024)
-        bed.room.run(os.chown, bed.instances, owner.st_uid, owner.st_gid)
-        bed.room.run(os.chmod, bed.instances, owner.st_mode)
+        bed.mounts.shrink(bed.instances, 32 * 1024)
+        bed.mounts.run(os.chown, bed.instances, owner.st_uid, owner.st_gid)
+        bed.mounts.run(os.chmod, bed.instances, owner.st_mode)
         (bed.folder / "state" / "known-storage").write_text("")
         bed.restart_daemon()
         guest, image_id = bed.spawn(bed.spec(image=bed.images.add(b"x" * 8 * MIB))), new_id()
@@ -175,7 +176,7 @@ def test_a_running_guest_runs_on_when_its_snapshot_does_not_fit(tmp_path):
                     with pytest.raises(DriverError, match=rf"^[^/]*{NO_ROOM}\.$"):
                         call()
 
-        bed.room.run(fail)
+        bed.mounts.run(fail)
         assert (bed.driver.power(guest), image_id in bed.images.data) == (Power.RUNNING, False)
         bed.driver.snapshot(guest, image_id)
         assert bed.images.data[image_id].count(b"x") >= 8 * MIB

@@ -13,11 +13,12 @@ import pytest
 
 from harness import until
 from harness.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, new_id, replace
+from harness.drivers.disk_notes import KEEPER, read_note, write_note
+from harness.drivers.guest_http import ask, forwarded_vif
+from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import LibvirtBed, emulators, qemu_img
-from harness.drivers.notes import KEEPER, read_note, write_note
-from harness.drivers.reaching import ask, forwarded_vif
-from harness.drivers.rooms import without_roots_access
-from tests.drivers.contract import LARGER, successor
+from harness.drivers.mount_namespaces import without_roots_access
+from tests.drivers.contract import LARGER
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HostImpaired, HypervisorUnavailable, UnfitRequest

@@ -1,20 +1,18 @@
 """Live migration between private libvirtds whose hosts cannot read each other's folders."""
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import until
 from harness.drivers.beds import FLAVOR, replace
+from harness.drivers.hosts import Hosts, listed, listing
 from harness.drivers.libvirt_bed import LibvirtBed
-from harness.drivers.notes import KEEPER, counts, read_note, write_note
-from harness.drivers.reaching import ask, forwarded_vif
+from harness.drivers.live_migration import MigratingGuest, Move
 from harness.machine import missing
 from tests.drivers.ceph_bed import CephBed
-from tests.drivers.contract import Hosts, listed, listing, successor
 from wharfinger.common.actions import Urge
-from wharfinger.common.model import Offer, Power
+from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 
 pytestmark = pytest.mark.real
@@ -23,108 +21,22 @@ pytestmark = pytest.mark.real
 CRAWL = {"live_migration_bandwidth": 1}
 
 
-class Traveller:
-    """One guest that all tests move about, since it takes long to boot."""
-
-    def __init__(self, hosts):
-        self.hosts, self.bed = hosts, hosts.first
-        port, self.address = forwarded_vif()
-        self.spec = self.bed.bootable_spec(user_data=KEEPER, vifs=(port,))
-        self.guest = self.bed.spawn(self.spec)
-        self.boot_id = ask(self.address)["boot_id"]
-        self.earlier_consoles = ""
-
-    @contextlib.contextmanager
-    def moving(self, where="shared", **settings):
-        """To or from that neighbour, with these options at the source. The guest must notice nothing."""
-        first, (other, _) = self.hosts.first, self.hosts.other(where)
-        if self.bed not in (first, other):
-            with self.moving_to(first) as move:
-                move.send()
-        with self.bed.configured(**settings), self.moving_to(other if self.bed is first else first) as move:
-            yield move
-
-    @contextlib.contextmanager
-    def moving_to(self, there):
-        note, pool = write_note(self.address), ThreadPoolExecutor(1)
-        move = Move(self.bed, self.guest, there, self.spec, pool)
-        try:
-            yield move
-        finally:
-            move.urge = Urge.ABORT
-            pool.shutdown()
-            self._clear_up(move)
-        assert listed(self.bed) == [listing(self.guest, Power.RUNNING)]
-        assert (ask(self.address)["boot_id"], read_note(self.address)) == (self.boot_id, note)
-        so_far = len(self.counted())
-        until(lambda: len(self.counted()) > so_far)
-        counted = self.counted()
-        assert counted == list(range(1, len(counted) + 1))
-
-    def counted(self):
-        return counts(self.earlier_consoles + self.bed.driver.console_log(self.guest, 2**20))
-
-    def _clear_up(self, move):
-        """As the conductor would."""
-        move.there.driver.stop_listening(move.new)
-        bed, loser = move.there, move.new
-        if move.there.driver.power(move.new).arrived:
-            self.earlier_consoles += self.bed.driver.console_log(self.guest, 2**20)
-            bed, loser, self.bed, self.guest = self.bed, self.guest, move.there, move.new
-        bed.driver.destroy(loser, shared_disks=move.copies)
-        assert listed(bed) == []
-        assert not (move.copies and bed.traces(loser))
-
-
-class Move:
-    def __init__(self, here, old, there, spec, pool):
-        self.here, self.old, self.there, self._pool = here, old, there, pool
-        self.copies = here.driver.nodes()[0].storage_id != there.driver.nodes()[0].storage_id
-        self.new = successor(old, shared=not self.copies)
-        self.offer = there.driver.listen(self.new, there.node_id, spec, copy_disks=self.copies)
-        self.urge = Urge.NONE
-
-    def send(self):
-        self.here.driver.send_live(self.old, self.offer, copy_disks=self.copies, urge=lambda: self.urge)
-
-    def send_half(self, what="memory_processed"):
-        """Returns the call, once some of that has been copied."""
-        call = self._pool.submit(self.send)
-        until(lambda: call.done() or self.copied(what) > 2**16)
-        assert not call.done(), call.exception()
-        return call
-
-    def copied(self, what="memory_processed"):
-        progress = self.here.driver.migration_progress(self.old)
-        return (progress and getattr(progress, what)) or 0
-
-    def alter_invitation(self, **changes):
-        from wharfinger.drivers.libvirt.migration.handshake import Destination
-
-        invitation = Destination.read(self.offer)
-        changed = replace(invitation, **{name: change(getattr(invitation, name)) for name, change in changes.items()})
-        self.offer = Offer(self.offer.terms | changed.terms())
-
-    def powers(self):
-        return self.here.driver.power(self.old), self.there.driver.power(self.new)
-
-
 STAYED, SWITCHED = (Power.RUNNING, Power.ABSENT), (Power.STOPPED, Power.RUNNING)
 
 
 @pytest.fixture(scope="module")
 def traveller(tmp_path_factory):
     with LibvirtBed(tmp_path_factory.mktemp("migration")) as bed, contextlib.ExitStack() as stack:
-        yield Traveller(Hosts(bed, stack))
+        yield MigratingGuest(Hosts(bed, stack))
 
 
 def test_the_hosts_cannot_read_each_others_folders(traveller):
     first, (other, _) = traveller.hosts.first, traveller.hosts.other("apart")
-    if not first.room.has_walls:
+    if not first.mounts.is_isolated:
         pytest.skip("This user cannot make mount namespaces.")
     for folder in first.own_folders():
-        assert first.room.run(lambda folder=folder: list(folder.iterdir()))
-        assert not other.room.run(lambda folder=folder: list(folder.iterdir()))
+        assert first.mounts.run(lambda folder=folder: list(folder.iterdir()))
+        assert not other.mounts.run(lambda folder=folder: list(folder.iterdir()))
 
 
 @pytest.mark.parametrize("where", ["apart", "shared"])
@@ -142,7 +54,7 @@ def test_a_guest_counts_on_and_answers_after_a_move_there_and_back(traveller, wh
 @pytest.mark.slow
 def test_a_guest_on_ceph_counts_on_after_a_move_within_its_pool_and_to_another(tmp_path):
     with CephBed(tmp_path) as bed, contextlib.ExitStack() as stack:
-        traveller = Traveller(Hosts(bed, stack))
+        traveller = MigratingGuest(Hosts(bed, stack))
         for where in ("shared", "apart"):
             with traveller.moving(where) as move:
                 assert move.copies == (where == "apart")

@@ -1,6 +1,6 @@
 """Two real libvirtds, with a link cut at each moment around a live migration's switch.
 
-Two guests never run. `Traveller.moving` checks that the one that is kept has noticed nothing.
+Two guests never run. `MigratingGuest.moving` checks that the one that is kept has noticed nothing.
 """
 
 import contextlib
@@ -12,10 +12,11 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from harness import until
+from harness.drivers.hosts import Hosts
 from harness.drivers.libvirt_bed import LibvirtBed
-from tests.drivers.contract import Hosts
-from tests.drivers.links import Relay, RpcRelay, cpu_log, in_order, rpc_name
-from tests.drivers.test_libvirt_migration import CRAWL, STAYED, SWITCHED, Traveller
+from harness.drivers.live_migration import MigratingGuest, cpu_log
+from tests.drivers.links import Relay, RpcRelay, in_order, rpc_name
+from tests.drivers.test_libvirt_migration import CRAWL, STAYED, SWITCHED
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
@@ -32,7 +33,7 @@ def slow(*values):
 @pytest.fixture(scope="module")
 def traveller(tmp_path_factory):
     with LibvirtBed(tmp_path_factory.mktemp("switch")) as bed, contextlib.ExitStack() as stack:
-        yield Traveller(Hosts(bed, stack))
+        yield MigratingGuest(Hosts(bed, stack))
 
 
 @contextlib.contextmanager

@@ -9,8 +9,9 @@ from os_brick.initiator import linuxfc
 from os_brick.initiator.connectors import gpfs, iscsi, local
 
 from harness.drivers.beds import FLAVOR, new_guest, new_id, replace, vif
+from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import LibvirtBed
-from tests.drivers.contract import LARGER, no_urge, successor
+from tests.drivers.contract import LARGER, no_urge
 from tests.drivers.volumes import ON_VOLUME, described
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError

@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.drivers.beds import FLAVOR, new_guest, replace
+from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import qemu_img
 from harness.machine import missing
-from tests.drivers.contract import interrupt, successor
+from tests.drivers.contract import interrupt
 from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.durable_files import storage_id

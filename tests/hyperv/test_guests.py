@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from harness.drivers.beds import FLAVOR, new_guest, new_id, replace, vif
-from tests.drivers.contract import listed, listing, marked
+from harness.drivers.hosts import listed, listing
+from tests.drivers.contract import marked
 from tests.hyperv.bed import HypervWindowsBed
 from tests.hyperv.stand_in import SWITCH
 from wharfinger.common.model import Power

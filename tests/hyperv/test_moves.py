@@ -9,7 +9,8 @@ import pytest
 
 from harness import until
 from harness.drivers.beds import FLAVOR, replace, vif
-from tests.drivers.contract import LARGER, listed, listing, marked, no_urge, successor
+from harness.drivers.hosts import listed, listing, successor
+from tests.drivers.contract import LARGER, marked, no_urge
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power

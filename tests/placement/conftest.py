@@ -3,14 +3,14 @@ import shutil
 
 import pytest
 
-from tests.placement import trusted
+from harness import trusted_placement
 from tests.placement.service import serve
 
 
 @pytest.fixture(scope="session")
 def empty_sqlite(tmp_path_factory):
     path = tmp_path_factory.mktemp("placement") / "empty.sqlite"
-    trusted.migrated(f"sqlite:///{path}").close()
+    trusted_placement.migrated(f"sqlite:///{path}").close()
     return path
 
 

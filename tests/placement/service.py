@@ -3,8 +3,7 @@
 import contextlib
 import uuid
 
-from harness import Client
-from tests.placement import trusted
+from harness import Client, trusted_placement
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.server import serving
 from wharfinger.common.service.daemon import listen_on
@@ -64,9 +63,9 @@ class Placement(Client):
 
 @contextlib.contextmanager
 def serve(folder, url, settings=""):
-    conf, listener = trusted.configure(folder, url, settings), listen_on("127.0.0.1", 0)
+    conf, listener = trusted_placement.configure(folder, url, settings), listen_on("127.0.0.1", 0)
     client = Placement(f"http://127.0.0.1:{listener.getsockname()[1]}")
     with contextlib.closing(Database(url)) as database:
         client.database = database
-        with serving(app.build_app(conf, database, trusted.trusting), listener, threads=8):
+        with serving(app.build_app(conf, database, trusted_placement.trusting), listener, threads=8):
             yield client

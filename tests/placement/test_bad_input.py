@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.placement import trusted
+from harness import trusted_placement
 from tests.placement.service import error_of, holding, new_id, serve
 
 HOST, TENANT, CONSUMER = new_id(), new_id(), new_id()
@@ -57,7 +57,7 @@ CASES = {
 def placement(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bad")
     url = f"sqlite:///{folder}/db" if request.param == "sqlite" else request.getfixturevalue("mariadb").fresh_url()
-    trusted.migrated(url).close()
+    trusted_placement.migrated(url).close()
     with serve(folder, url) as client:
         client.post("/resource_providers", {"uuid": HOST, "name": "host"}, expect=200)
         client.stock(HOST, VCPU=8)

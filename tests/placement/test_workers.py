@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import free_ports, until
+from harness import free_ports, trusted_placement, until
 from harness.machine import spawn
-from tests.placement import trusted
 from tests.placement.service import Placement, holding, new_id
 
 pytestmark = pytest.mark.real
@@ -19,13 +18,15 @@ pytestmark = pytest.mark.real
 def workers(mariadb, tmp_path_factory):
     """Each has a port of its own, so that a test can say which one it asks."""
     url = mariadb.fresh_url()
-    trusted.migrated(url).close()
+    trusted_placement.migrated(url).close()
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(free_ports())
         clients = []
         for port in range(first, first + 3):
             folder = tmp_path_factory.mktemp("worker")
-            process = spawn([sys.executable, "-P", trusted.__file__, port, folder, "default", url], folder / "log")
+            process = spawn(
+                [sys.executable, "-P", trusted_placement.__file__, port, folder, "default", url], folder / "log"
+            )
             stack.enter_context(process)
             stack.callback(process.terminate)
             clients.append(Placement(f"http://127.0.0.1:{port}"))

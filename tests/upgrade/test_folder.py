@@ -5,9 +5,9 @@ import base64
 import pytest
 
 from harness import until
+from harness.drivers.disk_notes import KEEPER, read_note, write_note
+from harness.drivers.guest_http import loopback_address
 from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
-from harness.drivers.notes import KEEPER, read_note, write_note
-from harness.drivers.reaching import loopback_address
 from tests.scenarios import steps
 from tests.upgrade import release
 from wharfinger.common.protocol import versioning

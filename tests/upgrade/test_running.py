@@ -14,8 +14,8 @@ import requests
 
 from harness import Client, Cloud, until
 from harness.cloud import NO_QUOTAS
+from harness.drivers.guest_http import ask_guest
 from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
-from harness.drivers.reaching import ask_guest
 from harness.frozen_replica import as_administrator
 from tests.scenarios import steps
 from tests.upgrade import release

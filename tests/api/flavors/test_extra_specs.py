@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from conformance.nova.installed import nova_python
 from tests.api.helpers import refusal
-from tests.support.nova import nova_python
 from wharfinger.api.routes.flavors.known_extra_specs import SPECS, check_defined
 from wharfinger.api.validation import Choice, Invalid
 from wharfinger.api.versions import SERVED

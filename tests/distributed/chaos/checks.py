@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
+from harness.cloud import OUR_TRACEBACK
 from tests.distributed.chaos import hosts
 
 HOST = "OS-EXT-SRV-ATTR:host"
@@ -16,8 +17,6 @@ RUNS = {"ACTIVE": True, "SHUTOFF": False, "PAUSED": False, "SUSPENDED": False, "
 RETURN_SECONDS = 120
 # These begin again from the image, since the hosts share no storage.
 NEW_DISKS = ("rebuild", "evacuate")
-# oslo.messaging logs some of its own, for a duplicate or a lost queue that it then copes with.
-OUR_TRACEBACK = re.compile(r"(\A|^(?!\S+ \S+ \d+ \w+ oslo[._]messaging).+\n|wharfinger\S* )Traceback", re.MULTILINE)
 # When a broker refuses a listener, that library has oslo.utils log the traceback before it tries again.
 LIBRARYS_RETRY = re.compile(r"(Unable to connect to AMQP server.*\n).* oslo_utils.excutils .*\n")
 

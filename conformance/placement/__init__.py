@@ -1,0 +1,1 @@
+"""Comparisons of the Placement API with the real Placement."""

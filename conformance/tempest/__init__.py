@@ -1,0 +1,1 @@
+"""Tempest's compute API tests: `python -m conformance.tempest --help`."""

@@ -5,12 +5,14 @@ from wsgiref.types import WSGIApplication
 
 import falcon
 
-from wharfinger.api.call import ROOT, Backend, Settings
+from wharfinger.api.backend import Backend, Settings
+from wharfinger.api.call import ROOT
+from wharfinger.api.dispatch import Endpoint
 from wharfinger.api.errors import not_found, render_error
 from wharfinger.api.operator import table as operator
 from wharfinger.api.routes import unsupported
 from wharfinger.api.routes.table import ROUTES
-from wharfinger.api.routing import Endpoint, Route
+from wharfinger.api.routing import Route
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http import microversion
 from wharfinger.common.http.app import make_app, request_id, write_json

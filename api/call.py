@@ -3,24 +3,15 @@
 import re
 import urllib.parse
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import falcon
 import sqlalchemy as sa
-from oslo_config import cfg
 
-from wharfinger.api.console.settings import ConsoleSettings
+from wharfinger.api.backend import Backend
 from wharfinger.api.errors import not_found
-from wharfinger.api.fairness import Fairness
-from wharfinger.api.policy.defaults import Decisions
 from wharfinger.apidb.schema.records import Request, Server
 from wharfinger.apidb.servers.queries import find_servers
-from wharfinger.clients.image import ImageClient
-from wharfinger.clients.network import NetworkClient
-from wharfinger.clients.volume import VolumeClient, is_configured
-from wharfinger.common.bus.interface import Bus
-from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.app import request_id
 from wharfinger.common.http.auth import Caller
@@ -32,68 +23,6 @@ K = TypeVar("K")
 
 ROOT = "/v2.1"
 _PLAIN = re.compile(r"[\w-]+", re.ASCII)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The options of the API. They are read once, because oslo.config lookups are slow."""
-
-    body_limit: int
-    page_limit: int
-    change_limit: int
-    link_prefix: str | None
-    default_zone: str
-    schedule_zone: str | None
-    service_down_time: int
-    show_passwords: bool
-    force_config_drive: bool
-    soft_delete: bool
-    quotas: Mapping[str, int]
-    consoles: ConsoleSettings
-    # 0 if there is no volume service.
-    volume_timeout: float
-    cross_zone_volumes: bool
-
-    @classmethod
-    def of(cls, conf: cfg.ConfigOpts) -> "Settings":
-        return cls(
-            body_limit=conf.oslo_middleware.max_request_body_size,
-            page_limit=conf.api.max_limit,
-            change_limit=conf.api.max_changes,
-            link_prefix=conf.api.compute_link_prefix,
-            default_zone=conf.default_availability_zone,
-            schedule_zone=conf.default_schedule_zone or None,
-            service_down_time=conf.service_down_time,
-            show_passwords=conf.api.enable_instance_password,
-            force_config_drive=conf.force_config_drive,
-            soft_delete=conf.reclaim_instance_interval > 0,
-            quotas=dict(conf.quota),
-            consoles=ConsoleSettings.of(conf),
-            volume_timeout=conf.cinder.timeout if is_configured(conf) else 0,
-            cross_zone_volumes=conf.cinder.cross_az_attach,
-        )
-
-    def base_url(self, request: falcon.Request) -> str:
-        """The URL at which the user reaches this API."""
-        return (self.link_prefix or request.prefix).rstrip("/")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Backend:
-    """The settings and clients that all requests of a worker share."""
-
-    settings: Settings
-    database: Database
-    bus: Bus
-    images: ImageClient
-    networks: NetworkClient
-    volumes: VolumeClient
-    policy: Decisions
-    batcher: Batcher = field(default_factory=Batcher)
-    fairness: Fairness = field(default_factory=Fairness)
-
-    def now(self) -> float:
-        return self.database.now()
 
 
 class Call:
@@ -116,8 +45,6 @@ class Call:
         self.project_id = self.caller.project_id
 
         # The router fills these in from the route's row, before the handler runs.
-        self.query: dict[str, Any] = {}
-        self.body: Any = None
         self.target: Mapping[str, str] = {}
         self.action = ""
         self.lockable = False

@@ -1,5 +1,8 @@
 """Error responses in Nova's format."""
 
+from dataclasses import dataclass
+from typing import NoReturn
+
 import falcon
 
 from wharfinger.common.http.app import write_json
@@ -30,3 +33,16 @@ def render_error(request: falcon.Request, response: falcon.Response, error: Http
 def not_found(kind: str, name: str, status: int = 404) -> HttpError:
     """The status is 400 for something that the request's body names."""
     return HttpError(status, f"{kind} {name[:255]} could not be found.")
+
+
+@dataclass(frozen=True)
+class NotSupported:
+    """A handler that refuses the request, and names the unsupported feature."""
+
+    feature: str
+    status: int = 501
+
+    def __call__(self, call: object) -> NoReturn:
+        if self.status == 410:
+            raise HttpError(410, f"The Compute API no longer has {self.feature}.")
+        raise HttpError(self.status, f"This cloud does not support {self.feature}.")

@@ -3,13 +3,13 @@
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import re2
 
-from wharfinger.api.field_types import TEXT
-from wharfinger.api.validation import Invalid, Parsed
+from wharfinger.api.validation.checks import Invalid, Parsed
+from wharfinger.api.validation.field_types import TEXT
 from wharfinger.apidb.paging import Column, Condition, Criterion, PythonFilter
 from wharfinger.common.http.errors import HttpError
 
@@ -76,9 +76,8 @@ class Pattern:
 PATTERN = Parsed(TEXT, Pattern)
 
 
-def changed_within(query: Mapping[str, Any], column: Column) -> list[Criterion]:
+def changed_within(first: float | None, last: float | None, column: Column) -> list[Criterion]:
     """Criteria for changes-since and changes-before. A rounded time, copied from a reply, still matches its row."""
-    first, last = query.get("changes-since"), query.get("changes-before")
     if first is not None and last is not None and first > last:
         raise HttpError(400, "The value of changes-since must be less than or equal to changes-before.")
     criteria: list[Criterion] = [] if first is None else [column >= first - MICROSECOND]

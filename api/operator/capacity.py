@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
+from wharfinger.api import lookups
 from wharfinger.api.call import Call
 from wharfinger.api.operator.explain import new_server_request
 from wharfinger.api.operator.rpc import call_daemon
-from wharfinger.api.routes.servers import lookups
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Choice, Field, Query
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Choice
+from wharfinger.api.validation.schema import Field, Query
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.services import NodeUsage, load_node_usage
 from wharfinger.apidb.hosts.sites import Reach, Site
@@ -20,7 +22,11 @@ from wharfinger.common.protocol.operator_calls import Explanation
 from wharfinger.placement.model import capacity
 
 SCOPES = ("cloud", "cell", "zone", "host")
-QUERY = Query(Field("by", Choice(SCOPES), many=True), Field("flavor_id", lookups.flavor_reference))
+
+
+class CapacityQuery(Query):
+    by = Field(Choice(SCOPES), many=True)
+    flavor_id = Field(field_types.flavor_reference)
 
 
 @dataclass
@@ -32,11 +38,11 @@ class _Totals:
     fits: int = 0
 
 
-def index(call: Call) -> Document:
-    room = _fits_by_node(call) if "flavor_id" in call.query else None
+def index(call: Call, query: CapacityQuery) -> Document:
+    room = _fits_by_node(call, query.flavor_id) if query.flavor_id else None
     sites, loads = call.backend.database.snapshot(_load)
     sums: dict[str, dict[str, _Totals]] = {
-        scope: defaultdict(_Totals) for scope in SCOPES if scope in call.query.get("by", SCOPES)
+        scope: defaultdict(_Totals) for scope in SCOPES if scope in (query.by or SCOPES)
     }
     for site in sites:
         load, state = loads[site.node_id], _state(call, site)
@@ -69,9 +75,9 @@ def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, NodeUsage]]:
     return sites, load_node_usage(connection, [site.node_id for site in sites])
 
 
-def _fits_by_node(call: Call) -> dict[str, int]:
+def _fits_by_node(call: Call, flavor_id: str) -> dict[str, int]:
     """How many servers fit on each node. The scheduler computes it, so traits, aggregates and filters apply."""
-    request = new_server_request(call, lookups.usable_flavor(call, call.query["flavor_id"]))
+    request = new_server_request(call, lookups.usable_flavor(call, flavor_id))
     return call_daemon(call, SCHEDULER, Explain(request), Explanation).ranking
 
 
@@ -81,4 +87,4 @@ def _state(call: Call, site: Site) -> str:
     return "in doubt" if site.in_doubt else "disabled" if site.disabled else "impaired" if site.problem else "open"
 
 
-ROUTES = [Route("GET", "/capacity", index, rule="wharfinger:capacity", query=QUERY)]
+ROUTES = [Route("GET", "/capacity", index, rule="wharfinger:capacity", query=CapacityQuery)]

@@ -1,16 +1,15 @@
 """Routes to drain or evacuate a host. The API records the request, and conductors carry it out."""
 
-import functools
-
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.operator.drain_dry_run import dry_run
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import new_id
-from wharfinger.api.validation import Field, Integer, Object, Query, boolean
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Integer, boolean
+from wharfinger.api.validation.schema import Field, Object, Query
 from wharfinger.api.views import to_second
 from wharfinger.apidb.drain import drains
 from wharfinger.apidb.drain.drains import DRAIN_ITEMS, Drain, DrainItem, Progress
@@ -21,43 +20,54 @@ from wharfinger.common.http.errors import HttpError
 
 DEFAULT_PARALLEL = 2
 MAX_PARALLEL = 100
-_FIELDS = (
-    Field("host", field_types.NAME, required=True),
-    Field("parallel", Integer(1, MAX_PARALLEL)),
-    Field("reason", field_types.NAME),
-    Field("dry_run", boolean),
-)
-DRAIN = Object(*_FIELDS, Field("live_only", boolean))
-EVACUATION = Object(*_FIELDS, Field("discard_disks", boolean))
 
 
-def begin(call: Call, *, evacuates: bool) -> Document:
-    body = call.body
-    host_id = _suitable_host(call, body["host"], evacuates=evacuates)
+class _Emptying(Object):
+    host = Field(field_types.NAME, required=True)
+    parallel = Field(Integer(1, MAX_PARALLEL), default=DEFAULT_PARALLEL)
+    reason = Field(field_types.NAME)
+    dry_run = Field(boolean, default=False)
+
+
+class NewDrain(_Emptying):
+    live_only = Field(boolean, default=True)
+
+
+class NewEvacuation(_Emptying):
+    discard_disks = Field(boolean, default=False)
+
+
+class ListQuery(Query):
+    host = Field(field_types.NAME)
+
+
+def begin(call: Call, body: NewDrain | NewEvacuation) -> Document:
+    evacuates = isinstance(body, NewEvacuation)
+    host_id = _suitable_host(call, body.host, evacuates=evacuates)
     drain = Drain(
         id=new_id(),
         host_id=host_id,
-        host=body["host"],
+        host=body.host,
         active_for=host_id,
         evacuates=evacuates,
-        parallel=body.get("parallel", DEFAULT_PARALLEL),
-        live_only=body.get("live_only", not evacuates),
-        discards_disks=body.get("discard_disks", False),
+        parallel=body.parallel,
+        live_only=isinstance(body, NewDrain) and body.live_only,
+        discards_disks=isinstance(body, NewEvacuation) and body.discard_disks,
         request=call.as_request(),
     )
-    if body.get("dry_run"):
+    if body.dry_run:
         return {"rehearsal": {"host": drain.host, "servers": _servers(dry_run(call, drain))}}
     try:
-        call.write(lambda connection: drains.begin_drain(connection, drain, body.get("reason")))
+        call.write(lambda connection: drains.begin_drain(connection, drain, body.reason))
     except drains.AlreadyDraining as running:
         advice = f"See `openstack wharfinger drain show {running}`."
         raise HttpError(409, f"Host {drain.host} is being emptied already. {advice}") from None
     return _detail(call, drain.id)
 
 
-def index(call: Call) -> Document:
+def index(call: Call, query: ListQuery) -> Document:
     def load(connection: sa.Connection) -> list[Document]:
-        latest = drains.load_latest(connection, call.query.get("host"), call.settings.page_limit)
+        latest = drains.load_latest(connection, query.host, call.settings.page_limit)
         counts = drains.count_progress(connection, [drain.id for drain in latest])
         return [_summary(drain, counts[drain.id]) for drain in latest]
 
@@ -132,12 +142,10 @@ def _servers(departures: list[DrainItem]) -> list[Document]:
     return [{"id": item.server_id, **{name: getattr(item, name) for name in shown}} for item in ordered]
 
 
-_drain, _evacuate = (functools.partial(begin, evacuates=evacuates) for evacuates in (False, True))
-
 ROUTES = [
-    Route("POST", "/drains", _drain, rule="wharfinger:hosts:drain", body=DRAIN),
-    Route("POST", "/evacuations", _evacuate, rule="wharfinger:hosts:evacuate", body=EVACUATION),
-    Route("GET", "/drains", index, rule="wharfinger:drains:list", query=Query(Field("host", field_types.NAME))),
+    Route("POST", "/drains", begin, rule="wharfinger:hosts:drain", body=NewDrain),
+    Route("POST", "/evacuations", begin, rule="wharfinger:hosts:evacuate", body=NewEvacuation),
+    Route("GET", "/drains", index, rule="wharfinger:drains:list", query=ListQuery),
     Route("GET", "/drains/{drain}", show, rule="wharfinger:drains:show"),
     Route("POST", "/drains/{drain}/cancel", cancel, rule="wharfinger:drains:cancel"),
 ]

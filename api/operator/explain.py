@@ -5,14 +5,15 @@ import uuid
 from collections import Counter
 from typing import Any
 
-from wharfinger.api import field_types
+from wharfinger.api import lookups
 from wharfinger.api.call import Call
 from wharfinger.api.operator.rpc import call_daemon
-from wharfinger.api.routes.servers import lookups
 from wharfinger.api.routes.servers.create.create import MAX_SERVERS
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, Integer, Object
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Integer
+from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.views import to_second
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.servers.queries import latest_operation
@@ -22,14 +23,15 @@ from wharfinger.common.protocol.messages import Explain, HostRequest
 from wharfinger.common.protocol.operator_calls import Explanation, NextHost
 
 RANKS_SHOWN = 10
-DRY_RUN = Object(
-    Field("flavor_id", lookups.flavor_reference, required=True),
-    Field("image_id", field_types.UUID),
-    Field("count", Integer(1, MAX_SERVERS)),
-    Field("availability_zone", field_types.NAME),
-    Field("project_id", field_types.NAME),
-    Field("os:scheduler_hints", SCHEDULER_HINTS),
-)
+
+
+class DryRun(Object):
+    flavor_id = Field(field_types.flavor_reference, required=True)
+    image_id = Field(field_types.UUID)
+    count = Field(Integer(1, MAX_SERVERS), default=1)
+    availability_zone = Field(field_types.NAME)
+    project_id = Field(field_types.NAME)
+    hints = Field(SCHEDULER_HINTS, name="os:scheduler_hints")
 
 
 def new_server_request(call: Call, flavor: Flavor, image: Image | None = None, **more: Any) -> HostRequest:
@@ -41,18 +43,18 @@ def new_server_request(call: Call, flavor: Flavor, image: Image | None = None, *
     )
 
 
-def dry_run(call: Call) -> Document:
-    body, image = call.body, None
-    destination, hints = requested_destination(call, body), scheduler_hints(call)
-    flavor = lookups.usable_flavor(call, body["flavor_id"])
-    if "image_id" in body:
-        image = call.backend.images.get(call.token, body["image_id"])
+def dry_run(call: Call, body: DryRun) -> Document:
+    image = None
+    destination, hints = requested_destination(call, body.availability_zone), scheduler_hints(call, body.hints or {})
+    flavor = lookups.usable_flavor(call, body.flavor_id)
+    if body.image_id:
+        image = call.backend.images.get(call.token, body.image_id)
         lookups.check_fit(call, image, flavor)
     request = new_server_request(
         call,
         flavor,
         image,
-        project_id=body.get("project_id", call.project_id),
+        project_id=body.project_id or call.project_id,
         availability_zone=destination.zone,
         host=destination.host,
         node=destination.node,
@@ -60,7 +62,7 @@ def dry_run(call: Call) -> Document:
         hints=hints,
         group_id=hints.get("group"),
     )
-    return {"explanation": _explain(call, request, body.get("count", 1))}
+    return {"explanation": _explain(call, request, body.count)}
 
 
 def explain_server(call: Call) -> Document:
@@ -103,6 +105,6 @@ def _explain(call: Call, request: HostRequest, count: int) -> Document:
 
 
 ROUTES = [
-    Route("POST", "/explanations", dry_run, rule="wharfinger:explain:flavor", body=DRY_RUN),
+    Route("POST", "/explanations", dry_run, rule="wharfinger:explain:flavor", body=DryRun),
     Route("GET", "/explanations/{server_id}", explain_server, rule="wharfinger:explain:server"),
 ]

@@ -4,12 +4,13 @@ from collections import Counter
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.operator.waiting import waits_for
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Choice, Field, Integer, Query
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Choice, Integer
+from wharfinger.api.validation.schema import Field, Query
 from wharfinger.api.views import to_second
 from wharfinger.apidb.paging import Condition, equals
 from wharfinger.apidb.schema.records import Result
@@ -22,27 +23,27 @@ STATES = {
     "failed": operations.c.result == Result.FAILED,
     "all": sa.true(),
 }
-FILTERS = Query(
-    Field("state", Choice(STATES)),
-    Field("server", field_types.UUID),
-    Field("host", field_types.TEXT),
-    Field("older_than", Integer()),
-    Field("limit", Integer(1)),
-)
 
 
-def index(call: Call) -> Document:
+class ListQuery(Query):
+    state = Field(Choice(STATES), default="active")
+    server = Field(field_types.UUID)
+    host = Field(field_types.TEXT)
+    older_than = Field(Integer())
+    limit = Field(Integer(1))
+
+
+def index(call: Call, query: ListQuery) -> Document:
     """Active operations are listed oldest first, since stuck ones are old. Other lists are newest first."""
-    query, state = call.query, call.query.get("state", "active")
-    conditions: list[Condition] = [STATES[state]]
-    if "server" in query:
-        conditions.append(operations.c.server_id == query["server"])
-    if "host" in query:
-        conditions.append(on_host(query["host"]))
-    if "older_than" in query:
-        conditions.append(operations.c.started_at <= call.now - query["older_than"])
-    limit = min(query.get("limit", call.settings.page_limit), call.settings.page_limit)
-    found = _load(call, conditions, limit + 1, newest_first=state != "active")
+    conditions: list[Condition] = [STATES[query.state]]
+    if query.server is not None:
+        conditions.append(operations.c.server_id == query.server)
+    if query.host is not None:
+        conditions.append(on_host(query.host))
+    if query.older_than is not None:
+        conditions.append(operations.c.started_at <= call.now - query.older_than)
+    limit = min(query.limit or call.settings.page_limit, call.settings.page_limit)
+    found = _load(call, conditions, limit + 1, newest_first=query.state != "active")
     return {"operations": [_summary(call, progress) for progress in found[:limit]], "more": len(found) > limit}
 
 
@@ -97,6 +98,6 @@ def _details(progress: OperationStatus) -> Document:
 
 
 ROUTES = [
-    Route("GET", "/operations", index, rule="wharfinger:operations:list", query=FILTERS),
+    Route("GET", "/operations", index, rule="wharfinger:operations:list", query=ListQuery),
     Route("GET", "/operations/{operation}", show, rule="wharfinger:operations:show"),
 ]

@@ -2,7 +2,7 @@
 
 from wharfinger.api.routes import extensions
 from wharfinger.api.routes.flavors import access, extra_specs, flavors
-from wharfinger.api.routes.hosts import aggregate_images, aggregates, hypervisors, os_hosts, services, zones
+from wharfinger.api.routes.hosts import aggregates, hypervisors, os_hosts, services, zones
 from wharfinger.api.routes.projects import keypairs, limits, quota_sets, server_groups, usage_audits, usage_reports
 from wharfinger.api.routes.servers import (
     consoles,
@@ -20,7 +20,7 @@ from wharfinger.api.routes.servers import (
     topology,
     volume_attachments,
 )
-from wharfinger.api.routes.servers.actions import backup, guest, lock, migrate, rebuild, resize, shelve, snapshot
+from wharfinger.api.routes.servers.actions import guest, lock, migrate, rebuild, resize, shelve, snapshot
 from wharfinger.api.routes.servers.create import create
 
 ROUTES = [
@@ -35,7 +35,6 @@ ROUTES = [
     *tags.ROUTES,
     *rebuild.ROUTES,
     *snapshot.ROUTES,
-    *backup.ROUTES,
     *passwords.ROUTES,
     *topology.ROUTES,
     *shelve.ROUTES,
@@ -56,7 +55,6 @@ ROUTES = [
     *os_hosts.ROUTES,
     *server_groups.ROUTES,
     *aggregates.ROUTES,
-    *aggregate_images.ROUTES,
     *zones.ROUTES,
     *quota_sets.ROUTES,
     *limits.ROUTES,

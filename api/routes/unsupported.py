@@ -3,11 +3,9 @@
 What Nova has removed is 410, as it is there. The rest is 501, since clients take 404 for "already gone".
 """
 
-from dataclasses import dataclass
-from typing import NoReturn
-
 import falcon
 
+from wharfinger.api.errors import NotSupported
 from wharfinger.api.routing import Route
 from wharfinger.api.versions import between, since, until
 from wharfinger.common.http.errors import HttpError
@@ -15,19 +13,6 @@ from wharfinger.common.http.microversion import ALWAYS, Span
 
 PROXIES = until("2.35")
 ACTION = "/servers/{server_id}/action"
-
-
-@dataclass(frozen=True)
-class NotSupported:
-    """A handler that refuses the request, and names the unsupported feature."""
-
-    feature: str
-    status: int = 501
-
-    def __call__(self, call: object) -> NoReturn:
-        if self.status == 410:
-            raise HttpError(410, f"The Compute API no longer has {self.feature}.")
-        raise HttpError(self.status, f"This cloud does not support {self.feature}.")
 
 
 def _paths(refusal: NotSupported, versions: Span, root: str, **methods: str) -> list[Route]:

@@ -9,7 +9,7 @@ from cryptography import x509
 from oslo_config import cfg
 from oslo_policy.policy import RuleDefault
 
-from wharfinger.api.policy import documentation as compute_policies
+from wharfinger.api import policy_reference as compute_policies
 from wharfinger.cli.check.results import CheckResult, failed, ok, warning
 from wharfinger.common.errors import SetupError
 from wharfinger.common.http import tls

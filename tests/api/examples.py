@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from harness.keypairs import add_keypair, public_key
 from tests.api.helpers import NO_SUCH_ID, add_image, unique
-from wharfinger.api import validation
 from wharfinger.api.operator import table as operator
 from wharfinger.api.routes import table
+from wharfinger.api.validation import checks, schema
 from wharfinger.api.versions import SERVED, overlap
 
 ROUTES = [*table.ROUTES, *operator.ROUTES]
@@ -33,15 +33,16 @@ def edges(route):
 
 def field_names(check):
     """At any depth and microversion."""
-    if isinstance(check, validation.Object | validation.Query):
-        return {name for row in check.rows for name in (row.name, *field_names(row.check))}
+    if isinstance(check, type):
+        inner = [field_names(each) for field in check.fields.values() for each in field.checks.values()]
+        return set(check.fields).union(*inner)
     return field_names(check.check) if hasattr(check, "check") else set()
 
 
 def passes(check, value, version):
     try:
         check(value, version)
-    except validation.Invalid:
+    except checks.Invalid:
         return False
     return True
 
@@ -61,14 +62,14 @@ class Examples:
 
     def value(self, check, version, name=""):
         inner = check
-        while hasattr(inner, "check") and not isinstance(inner, validation.ListOf | validation.MapOf):
+        while hasattr(inner, "check") and not isinstance(inner, checks.ListOf | checks.MapOf):
             inner = inner.check
-        if isinstance(inner, validation.Object):
+        if isinstance(inner, type) and issubclass(inner, schema.Object):
             fields = filter(self.wants, inner.fields_at(version).values())
             made = [{field.name: self.value(field.check, version, field.name) for field in fields}]
-        elif isinstance(inner, validation.ListOf):
+        elif isinstance(inner, checks.ListOf):
             made = [[self.value(inner.check, version, name)]]
-        elif isinstance(inner, validation.MapOf):
+        elif isinstance(inner, checks.MapOf):
             made = [{str(self.value(inner.key, version, "key")): self.value(inner.check, version)}]
         else:
             made = [*self.candidates(check, name), *self.candidates(inner, name)]

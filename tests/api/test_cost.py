@@ -14,7 +14,7 @@ from harness import until
 from tests.api.helpers import set_quota
 from wharfinger.api import daemon
 from wharfinger.api.app import OPEN_PATHS, build_app
-from wharfinger.api.call import Backend, Settings
+from wharfinger.api.backend import Backend, Settings
 from wharfinger.api.policy.defaults import Decisions
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient

@@ -15,9 +15,9 @@ from conformance.nova.installed import ask_nova, load_schemas
 from tests.api.examples import field_names
 from tests.api.reply_checker import shape
 from tests.api.schema_probes import ID, MISSING, VALUES, Prober
+from wharfinger.api.errors import NotSupported
 from wharfinger.api.routes.table import ROUTES
-from wharfinger.api.routes.unsupported import NotSupported
-from wharfinger.api.validation import Invalid
+from wharfinger.api.validation.checks import Invalid
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span
 

@@ -4,25 +4,25 @@ from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.routes.flavors.flavors import visible_flavor
+from wharfinger.api.lookups import visible_flavor
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, Object
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.schema import wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.catalog import flavors as store
 from wharfinger.common.http.errors import HttpError
 
-PROJECT = Object(Field("tenant", field_types.NAME, required=True))
+PROJECT = wrapped("tenant", field_types.NAME)
 
 
 def _document(flavor_id: str, project_ids: Sequence[str]) -> Document:
     return {"flavor_access": [{"flavor_id": flavor_id, "tenant_id": project_id} for project_id in project_ids]}
 
 
-def _change(call: Call, change: Callable[[sa.Connection, str, str, bool], None]) -> Document:
-    flavor_id, project_id = visible_flavor(call, call.path["flavor_id"]).id, call.body["tenant"]
+def _change(call: Call, project_id: str, change: Callable[[sa.Connection, str, str, bool], None]) -> Document:
+    flavor_id = visible_flavor(call, call.path["flavor_id"]).id
 
     def work(connection: sa.Connection) -> list[str]:
         if not store.lock_flavor(connection, flavor_id, call.now):
@@ -52,18 +52,18 @@ def index(call: Call) -> Document:
     return _document(flavor.id, call.read(store.granted_projects, flavor.id))
 
 
-def add(call: Call) -> Document:
-    return _change(call, _grant)
+def add(call: Call, project_id: str) -> Document:
+    return _change(call, project_id, _grant)
 
 
-def add_if_private(call: Call) -> Document:
+def add_if_private(call: Call, project_id: str) -> Document:
     if visible_flavor(call, call.path["flavor_id"]).is_public:
         raise HttpError(409, "A public flavor needs no access to be added.")
-    return add(call)
+    return add(call, project_id)
 
 
-def remove(call: Call) -> Document:
-    return _change(call, _revoke)
+def remove(call: Call, project_id: str) -> Document:
+    return _change(call, project_id, _revoke)
 
 
 ACTION = "/flavors/{flavor_id}/action"

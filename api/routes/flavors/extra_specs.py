@@ -10,12 +10,14 @@ import os_resource_classes
 import os_traits
 from oslo_utils import specs_matcher
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
+from wharfinger.api.lookups import visible_flavor
 from wharfinger.api.routes.flavors import known_extra_specs
-from wharfinger.api.routes.flavors.flavors import change_flavor, visible_flavor
+from wharfinger.api.routes.flavors.flavors import change_flavor
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, Invalid, MapOf, Object
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Invalid, MapOf
+from wharfinger.api.validation.schema import wrapped
 from wharfinger.api.versions import since
 from wharfinger.apidb.catalog.flavors import FlavorRecord
 from wharfinger.common.http.errors import HttpError
@@ -73,16 +75,16 @@ def _can_match(spec: str) -> bool:
 
 @dataclass(frozen=True)
 class Specs:
-    check: MapOf
+    check: MapOf[Any]
 
-    def __call__(self, value: Any, version: Version) -> dict[str, Any]:
+    def __call__(self, value: Any, version: Version) -> Mapping[str, object]:
         specs = _check_scheduling_specs(self.check(value, version))
         if since("2.86").covers(version):
             known_extra_specs.check_defined(specs, version)
         return specs
 
 
-CREATE = Object(Field("extra_specs", Specs(MapOf(field_types.KEY, _value, MAX_SPECS)), required=True))
+CREATE = wrapped("extra_specs", Specs(MapOf(field_types.KEY, _value, MAX_SPECS)))
 UPDATE = Specs(MapOf(field_types.KEY, _value, maximum=1, minimum=1))
 
 
@@ -106,9 +108,9 @@ def index(call: Call) -> Document:
     return {"extra_specs": visible_flavor(call, call.path["flavor_id"]).extra_specs}
 
 
-def create(call: Call) -> Document:
-    _set(call, call.body["extra_specs"])
-    return dict(call.body)
+def create(call: Call, specs: Mapping[str, object]) -> Document:
+    _set(call, specs)
+    return {"extra_specs": specs}
 
 
 def show(call: Call) -> Document:
@@ -117,11 +119,11 @@ def show(call: Call) -> Document:
     return {key: flavor.extra_specs[key]}
 
 
-def update(call: Call) -> Document:
-    if call.path["key"] not in call.body:
+def update(call: Call, specs: Mapping[str, object]) -> Document:
+    if call.path["key"] not in specs:
         raise HttpError(400, "The key in the body must be the one in the URL.")
-    _set(call, call.body)
-    return dict(call.body)
+    _set(call, specs)
+    return specs
 
 
 def delete(call: Call) -> None:

@@ -2,31 +2,19 @@
 
 import uuid
 from collections.abc import Callable
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.list_filters import PATTERN
-from wharfinger.api.paging import SORT_DIR, Paging, sort_order
+from wharfinger.api.lookups import visible_flavor
+from wharfinger.api.paging import SORT_DIRECTION, Paged, sort_order
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import (
-    Choice,
-    Field,
-    Integer,
-    Invalid,
-    Nullable,
-    Parsed,
-    Query,
-    Text,
-    WordOr,
-    anything,
-    boolean,
-    wrapped,
-)
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Choice, Integer, Invalid, Nullable, Parsed, WordOr, anything, boolean
+from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField, always
 from wharfinger.apidb.catalog import flavors as store
@@ -34,7 +22,6 @@ from wharfinger.apidb.catalog.flavors import FlavorRecord
 from wharfinger.apidb.paging import Column, Criterion, SortKey, equals
 from wharfinger.apidb.schema.catalog_tables import flavors
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.http.microversion import Version
 
 SUMMARY = View[FlavorRecord](
     ViewField("id", lambda flavor, _: flavor.id),
@@ -61,12 +48,6 @@ DETAIL = View[FlavorRecord](
     ),
 )
 
-_ID_TEXT = Text(1, 255, r"(?! |\.\.?$|detail$)[A-Za-z0-9. _-]+(?<! )", must="be letters, digits, inner spaces and ._-")
-
-
-def flavor_id(value: Any, version: Version) -> str:
-    return _ID_TEXT(str(value) if type(value) is int else value, version)
-
 
 def _factor(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float | str) or not 0 < float(value) < 1e38:
@@ -75,20 +56,23 @@ def _factor(value: object) -> float:
 
 
 DESCRIPTION = field_types.description(65535)
-CREATE = wrapped(
-    "flavor",
-    Field("name", field_types.NAME, required=True),
-    Field("id", Nullable(flavor_id)),
-    Field("vcpus", Integer(1), required=True),
-    Field("ram", Integer(1), required=True),
-    Field("disk", Integer(), required=True),
-    Field("OS-FLV-EXT-DATA:ephemeral", Integer()),
-    Field("swap", Integer()),
-    Field("rxtx_factor", Parsed(anything, _factor, must="be a positive number"), until("2.101")),
-    Field("os-flavor-access:is_public", boolean),
-    Field("description", DESCRIPTION, since("2.55")),
-)
-UPDATE = wrapped("flavor", Field("description", DESCRIPTION, required=True))
+
+
+class NewFlavor(Object):
+    name = Field(field_types.NAME, required=True)
+    id = Field(Nullable(field_types.flavor_id))
+    vcpus = Field(Integer(1), required=True)
+    ram = Field(Integer(1), required=True)
+    disk = Field(Integer(), required=True)
+    ephemeral = Field(Integer(), name="OS-FLV-EXT-DATA:ephemeral", default=0)
+    swap = Field(Integer(), default=0)
+    rxtx_factor = Field(Parsed(anything, _factor, must="be a positive number"), until("2.101"), default=1.0)
+    is_public = Field(boolean, name="os-flavor-access:is_public", default=True)
+    description = Field(DESCRIPTION, since("2.55"))
+
+
+CREATE = wrapped("flavor", NewFlavor)
+UPDATE = wrapped("flavor", wrapped("description", DESCRIPTION))
 
 SORT_KEYS: dict[str, Column | None] = {
     "flavorid": flavors.c.id,
@@ -99,24 +83,17 @@ SORT_KEYS: dict[str, Column | None] = {
     **{name: flavors.c[name] for name in ("name", "root_gb", "rxtx_factor", "updated_at", "vcpus")},
 }
 PUBLIC_AND_PRIVATE = ("None", "none")
-PAGING = Paging()
-LIST = Query(
-    *PAGING.fields,
-    SORT_DIR,
-    Field("sort_key", Choice(SORT_KEYS), until("2.101"), many=True),
-    Field("sort_key", Choice([key for key in SORT_KEYS if key != "rxtx_factor"]), since("2.102"), many=True),
-    Field("is_public", WordOr(PUBLIC_AND_PRIVATE, boolean)),
-    Field("minRam", Integer()),
-    Field("minDisk", Integer()),
-    Field("name", PATTERN, since("2.102")),
-    strict=since("2.75"),
-)
 
 
-def visible_flavor(call: Call, flavor_id: str, status: int = 404) -> FlavorRecord:
-    if flavor := call.read_shared(store.find_flavor, flavor_id, None if call.is_admin else call.project_id):
-        return flavor
-    raise not_found("Flavor", flavor_id, status)
+class ListQuery(Paged, strict=since("2.75")):
+    sort_dir = Field(SORT_DIRECTION, many=True)
+    sort_key = Field(Choice(SORT_KEYS), many=True).changed(
+        "2.102", Choice([key for key in SORT_KEYS if key != "rxtx_factor"])
+    )
+    is_public = Field(WordOr(PUBLIC_AND_PRIVATE, boolean), default=True)
+    min_ram = Field(Integer(), name="minRam", default=0)
+    min_disk = Field(Integer(), name="minDisk", default=0)
+    name = Field(PATTERN, since("2.102"))
 
 
 def change_flavor(call: Call, change: Callable[[FlavorRecord], FlavorRecord]) -> FlavorRecord:
@@ -126,39 +103,35 @@ def change_flavor(call: Call, change: Callable[[FlavorRecord], FlavorRecord]) ->
     raise not_found("Flavor", flavor_id)
 
 
-def _list(call: Call, view: View[FlavorRecord]) -> Document:
+def _list(call: Call, query: ListQuery, view: View[FlavorRecord]) -> Document:
     visible = sa.true() if call.is_admin else store.usable_by(call.project_id)
-    requested = call.query.get("is_public", True) if call.is_admin else True
-    criteria: list[Criterion] = [
-        flavors.c.memory_mb >= call.query.get("minRam", 0),
-        flavors.c.root_gb >= call.query.get("minDisk", 0),
-    ]
+    requested = query.is_public if call.is_admin else True
+    criteria: list[Criterion] = [flavors.c.memory_mb >= query.min_ram, flavors.c.root_gb >= query.min_disk]
     if requested not in PUBLIC_AND_PRIVATE:
         criteria.append(store.usable_by(call.project_id) if requested else ~flavors.c.is_public)
-    if pattern := call.query.get("name"):
-        criteria += pattern.criteria(flavors.c.name)
-    order = sort_order(call, SORT_KEYS, SortKey(flavors.c.id))
-    page = PAGING.read(call, store.FLAVORS, criteria, order, lambda marker: equals(flavors.c.id, marker) & visible)
-    return {"flavors": view.all(call, page), **PAGING.links(call, "flavors_links", page, lambda flavor: flavor.id)}
+    if query.name:
+        criteria += query.name.criteria(flavors.c.name)
+    order = sort_order(query.sort_key, query.sort_dir, SORT_KEYS, SortKey(flavors.c.id))
+    page = query.read_page(call, store.FLAVORS, criteria, order, lambda marker: equals(flavors.c.id, marker) & visible)
+    return {"flavors": view.all(call, page), **query.links(call, "flavors_links", page, lambda flavor: flavor.id)}
 
 
 def show(call: Call) -> Document:
     return {"flavor": DETAIL.one(call, visible_flavor(call, call.path["flavor_id"]))}
 
 
-def create(call: Call) -> Document:
-    body = call.body["flavor"]
+def create(call: Call, body: NewFlavor) -> Document:
     flavor = FlavorRecord(
-        id=body.get("id") or str(uuid.uuid4()),
-        name=body["name"],
-        vcpus=body["vcpus"],
-        memory_mb=body["ram"],
-        root_gb=body["disk"],
-        ephemeral_gb=body.get("OS-FLV-EXT-DATA:ephemeral", 0),
-        swap_mb=body.get("swap", 0),
-        rxtx_factor=body.get("rxtx_factor", 1.0),
-        is_public=body.get("os-flavor-access:is_public", True),
-        description=body.get("description"),
+        id=body.id or str(uuid.uuid4()),
+        name=body.name,
+        vcpus=body.vcpus,
+        memory_mb=body.ram,
+        root_gb=body.disk,
+        ephemeral_gb=body.ephemeral,
+        swap_mb=body.swap,
+        rxtx_factor=body.rxtx_factor,
+        is_public=body.is_public,
+        description=body.description,
         created_at=call.now,
     )
     try:
@@ -170,8 +143,8 @@ def create(call: Call) -> Document:
     return {"flavor": DETAIL.one(call, flavor)}
 
 
-def update(call: Call) -> Document:
-    flavor = change_flavor(call, lambda flavor: msgspec.structs.replace(flavor, **call.body["flavor"]))
+def update(call: Call, description: str | None) -> Document:
+    flavor = change_flavor(call, lambda flavor: msgspec.structs.replace(flavor, description=description))
     return {"flavor": DETAIL.one(call, flavor)}
 
 
@@ -183,8 +156,8 @@ def delete(call: Call) -> None:
 
 MANAGE = "os_compute_api:os-flavor-manage"
 ROUTES = [
-    Route("GET", "/flavors", lambda call: _list(call, SUMMARY), rule=None, query=LIST),
-    Route("GET", "/flavors/detail", lambda call: _list(call, DETAIL), rule=None, query=LIST),
+    Route("GET", "/flavors", lambda call, query: _list(call, query, SUMMARY), rule=None, query=ListQuery),
+    Route("GET", "/flavors/detail", lambda call, query: _list(call, query, DETAIL), rule=None, query=ListQuery),
     Route("POST", "/flavors", create, rule=f"{MANAGE}:create", body=CREATE),
     Route("GET", "/flavors/{flavor_id}", show, rule=None),
     Route("PUT", "/flavors/{flavor_id}", update, since("2.55"), rule=f"{MANAGE}:update", body=UPDATE),

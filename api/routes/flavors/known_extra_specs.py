@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from wharfinger.api.validation import Check, Choice, Integer, Invalid, Text, anything, boolean
+from wharfinger.api.validation.checks import Check, Choice, Integer, Invalid, Text, anything, boolean
 from wharfinger.common.http.microversion import Version
 
 _LARGEST = 2**63 - 1
@@ -18,17 +18,17 @@ CPUS = Text(pattern=r"\^?\d+(-\d+)?(,\^?\d+(-\d+)?)*", must="be numbers and rang
 PAGE_SIZE = Text(pattern=r"small|large|any|\d+([kKMGT]i?)?(B|b|bit)?", must="be small, large, any or a size like 2MB")
 
 
-def _one_of(words: str) -> Choice:
+def _one_of(words: str) -> Choice[str]:
     return Choice(words.split())
 
 
-def _each(template: str, parts: str, check: Check) -> dict[str, Check]:
+def _each(template: str, parts: str, check: Check[object]) -> dict[str, Check[object]]:
     return {template.format(part): check for part in parts.split()}
 
 
 _SHARED = "cpu disk_io memory vif"
 # N stands for the number of a NUMA node.
-SPECS: dict[str, Check] = {
+SPECS: dict[str, Check[object]] = {
     "accel:device_profile": anything,
     "group_policy": _one_of("isolate none"),
     "hide_hypervisor_id": boolean,

@@ -2,19 +2,29 @@
 
 import uuid
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import sqlalchemy as sa
+from msgspec import UNSET
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, Integer, Invalid, MapOf, Nullable, Object, Parsed, wrapped
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Integer, Invalid, ListOf, MapOf, Nullable, Parsed, anything
+from wharfinger.api.validation.schema import Field, Object, given_or, wrapped
 from wharfinger.api.versions import since
 from wharfinger.api.views import Batch, View, ViewField, always, to_microsecond
 from wharfinger.apidb.hosts import aggregate_changes
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, ZONE_KEY, Aggregate, load_aggregates, load_host_names
+from wharfinger.common.bus import interface
+from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import Version
+from wharfinger.common.protocol.host_calls import CacheStatus, Precache
+
+MAX_CACHED_IMAGES = 100
+CACHE_TIMEOUT_SECONDS = 10
 
 
 def _hosts(aggregates: Sequence[Aggregate], call: Call) -> Collection[list[str]]:
@@ -43,12 +53,38 @@ def _without_colon(name: str) -> str:
 
 
 ZONE = Nullable(Parsed(field_types.NAME, _without_colon))
-CREATE = wrapped("aggregate", Field("name", field_types.NAME, required=True), Field(ZONE_KEY, ZONE))
-UPDATE = wrapped("aggregate", Field("name", field_types.NAME), Field(ZONE_KEY, ZONE))
-HOST = Object(Field("host", field_types.NAME, required=True))
-_ITEMS = MapOf(field_types.KEY, Nullable(field_types.TEXT), aggregate_changes.MAX_METADATA_ITEMS)
-_ZONE_ITEM = Object(Field(ZONE_KEY, ZONE), others=Nullable(field_types.TEXT))
-METADATA = Object(Field("metadata", lambda value, version: _ZONE_ITEM(_ITEMS(value, version), version), required=True))
+
+
+class NewAggregate(Object):
+    name = Field(field_types.NAME, required=True)
+    zone = Field(ZONE, name=ZONE_KEY)
+
+
+class Update(Object):
+    name = Field(field_types.NAME)
+    zone = Field(ZONE, name=ZONE_KEY, default=UNSET)
+
+
+class _ZoneItem(Object, others=anything):
+    zone = Field(ZONE, name=ZONE_KEY)
+
+
+def _metadata(value: Any, version: Version) -> dict[str, str | None]:
+    items = MapOf(field_types.KEY, Nullable(field_types.TEXT), aggregate_changes.MAX_METADATA_ITEMS)(value, version)
+    _ZoneItem(items, version)
+    return items
+
+
+def _distinct(image_ids: list[str]) -> list[str]:
+    if not image_ids or len(set(image_ids)) < len(image_ids):
+        raise Invalid("must name at least one image, and none twice")
+    return image_ids
+
+
+CREATE, UPDATE = wrapped("aggregate", NewAggregate), wrapped("aggregate", Update)
+HOST = wrapped("host", field_types.NAME)
+METADATA = wrapped("metadata", _metadata)
+IMAGES = wrapped("cache", Parsed(ListOf(wrapped("id", field_types.UUID), MAX_CACHED_IMAGES), _distinct))
 
 
 def _id(call: Call) -> int:
@@ -86,20 +122,19 @@ def index(call: Call) -> Document:
     return {"aggregates": DETAIL.all(call, call.read(load_aggregates))}
 
 
-def from_path(call: Call) -> Aggregate:
+def _from_path(call: Call) -> Aggregate:
     if found := call.read(AGGREGATES.having, "id", [_id(call)]):
         return found[0]
     raise not_found("Aggregate", call.path["aggregate_id"])
 
 
 def show(call: Call) -> Document:
-    return {"aggregate": DETAIL.one(call, from_path(call))}
+    return {"aggregate": DETAIL.one(call, _from_path(call))}
 
 
-def create(call: Call) -> Document:
-    body = call.body["aggregate"]
-    metadata = {ZONE_KEY: body[ZONE_KEY]} if body.get(ZONE_KEY) else {}
-    new = Aggregate(uuid=str(uuid.uuid4()), name=body["name"], metadata=metadata, created_at=call.now)
+def create(call: Call, body: NewAggregate) -> Document:
+    metadata = {ZONE_KEY: body.zone} if body.zone else {}
+    new = Aggregate(uuid=str(uuid.uuid4()), name=body.name, metadata=metadata, created_at=call.now)
     try:
         return {
             "aggregate": CREATED.one(
@@ -110,32 +145,40 @@ def create(call: Call) -> Document:
         raise _name_taken(name) from None
 
 
-def update(call: Call) -> Document:
-    body = call.body["aggregate"]
-    if not body:
+def update(call: Call, body: Update) -> Document:
+    if not body.as_dict():
         raise HttpError(400, "Invalid input for field/attribute aggregate: it needs name or availability_zone.")
 
     def change(editor: aggregate_changes.AggregateEditor) -> None:
-        editor.rename(body.get("name", editor.aggregate.name))
-        editor.change_metadata({ZONE_KEY: body.get(ZONE_KEY, editor.aggregate.zone)})
+        editor.rename(body.name or editor.aggregate.name)
+        editor.change_metadata({ZONE_KEY: given_or(body.zone, editor.aggregate.zone)})
 
     return _edit(call, change, "update", 400)
 
 
-def set_metadata(call: Call) -> Document:
-    return _edit(call, lambda editor: editor.change_metadata(call.body["metadata"]), "update metadata of", 400)
+def set_metadata(call: Call, metadata: dict[str, str | None]) -> Document:
+    return _edit(call, lambda editor: editor.change_metadata(metadata), "update metadata of", 400)
 
 
-def add_host(call: Call) -> Document:
-    return _edit(call, lambda editor: editor.add_host(call.body["host"]), "add host to", 409)
+def add_host(call: Call, host: str) -> Document:
+    return _edit(call, lambda editor: editor.add_host(host), "add host to", 409)
 
 
-def remove_host(call: Call) -> Document:
-    return _edit(call, lambda editor: editor.remove_host(call.body["host"]), "remove host from", 409)
+def remove_host(call: Call, host: str) -> Document:
+    return _edit(call, lambda editor: editor.remove_host(host), "remove host from", 409)
 
 
 def delete(call: Call) -> None:
     _edit(call, aggregate_changes.AggregateEditor.delete, "delete", 400)
+
+
+def cache_images(call: Call, image_ids: list[str]) -> None:
+    aggregate = _from_path(call)
+    images = tuple(call.backend.images.get(call.token, image_id) for image_id in image_ids)
+    request = Precache(aggregate.uuid, images, call.as_request().id)
+    reply = call.backend.bus.call(interface.CONDUCTOR, request, CACHE_TIMEOUT_SECONDS)
+    if not isinstance(reply, CacheStatus):
+        raise Unreachable(f"The conductor did not accept the request to cache the images: {reply}")
 
 
 ALL, ONE = "/os-aggregates", "/os-aggregates/{aggregate_id}"
@@ -149,4 +192,7 @@ ROUTES = [
     Route("POST", f"{ONE}/action", add_host, rule=f"{RULE}:add_host", action="add_host", body=HOST),
     Route("POST", f"{ONE}/action", remove_host, rule=f"{RULE}:remove_host", action="remove_host", body=HOST),
     Route("POST", f"{ONE}/action", set_metadata, rule=f"{RULE}:set_metadata", action="set_metadata", body=METADATA),
+    Route(
+        "POST", f"{ONE}/images", cache_images, since("2.81"), rule="compute:aggregates:images", body=IMAGES, status=202
+    ),
 ]

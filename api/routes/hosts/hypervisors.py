@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import msgspec
 
-from wharfinger.api import field_types, host_calls
+from wharfinger.api import host_calls
 from wharfinger.api.call import Call
-from wharfinger.api.errors import not_found
-from wharfinger.api.paging import Paging
-from wharfinger.api.routes import unsupported
+from wharfinger.api.errors import NotSupported, not_found
+from wharfinger.api.paging import Paged
 from wharfinger.api.routes.hosts import services
-from wharfinger.api.routes.servers.server_view import instance_name
 from wharfinger.api.routing import Document, Route, path_uuid
-from wharfinger.api.validation import Field, Query, boolean
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import boolean
+from wharfinger.api.validation.schema import Field, Query
 from wharfinger.api.versions import between, since, until
-from wharfinger.api.views import ABSENT, Batch, View, ViewField, always
+from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, instance_name
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.services import HostedServer, NodeUsage, load_hosted_servers, load_node_usage
 from wharfinger.apidb.hosts.sites import Site
@@ -94,12 +94,13 @@ SERVERS = View[Hypervisor](
     ViewField("servers", _servers, since("2.75")),
 )
 
-PAGING = Paging(since("2.33"))
-WITH_SERVERS = Field("with_servers", boolean, UUIDS)
-PATTERN = Field("hypervisor_hostname_pattern", field_types.TEXT, UUIDS)
-ONCE = ("limit", "marker", WITH_SERVERS.name, PATTERN.name)
-ONE = Query(WITH_SERVERS, strict=UUIDS, once=ONCE)
-LIST = Query(*PAGING.fields, WITH_SERVERS, PATTERN, strict=UUIDS, once=ONCE)
+
+class ShowQuery(Query, strict=UUIDS, once=("limit", "marker", "with_servers", "hypervisor_hostname_pattern")):
+    with_servers = Field(boolean, UUIDS, default=False)
+
+
+class ListQuery(ShowQuery, Paged, paged=since("2.33")):
+    hypervisor_hostname_pattern = Field(field_types.TEXT, UUIDS)
 
 
 def _sites(call: Call, node_ids: Sequence[str] | None = None) -> list[Site]:
@@ -124,17 +125,25 @@ def _show(call: Call, view: View[Hypervisor], sites: Sequence[Site], servers: bo
     return (View(*view.rows, *SERVERS.rows) if servers else view).all(call, nodes)
 
 
-def _list(call: Call, view: View[Hypervisor]) -> Document:
+def _list(call: Call, query: ListQuery, view: View[Hypervisor]) -> Document:
     def marker_of(site: Site) -> str:
         return str(_id(site, call))
 
-    servers = call.query.get("with_servers", False)
-    if (part := call.query.get("hypervisor_hostname_pattern")) is not None:
-        if "limit" in call.query or "marker" in call.query:
+    servers = query.with_servers
+    if (part := query.hypervisor_hostname_pattern) is not None:
+        if query.limit is not None or query.marker is not None:
             raise HttpError(400, "hypervisor_hostname_pattern cannot be given with limit or marker.")
         return {"hypervisors": _show(call, view, _matching(call, part), servers)}
-    page = PAGING.cut(call, _sites(call), marker_of)
-    return {"hypervisors": _show(call, view, page, servers), **PAGING.links(call, "hypervisors_links", page, marker_of)}
+    page = query.cut_page(call, _sites(call), marker_of)
+    return {"hypervisors": _show(call, view, page, servers), **query.links(call, "hypervisors_links", page, marker_of)}
+
+
+def index(call: Call, query: ListQuery) -> Document:
+    return _list(call, query, SUMMARY)
+
+
+def detail(call: Call, query: ListQuery) -> Document:
+    return _list(call, query, DETAIL)
 
 
 def _from_path(call: Call) -> Site:
@@ -147,9 +156,9 @@ def _from_path(call: Call) -> Site:
     return sites[0]
 
 
-def show(call: Call) -> Document:
+def show(call: Call, query: ShowQuery) -> Document:
     site = _from_path(call)
-    (shown,) = _show(call, DETAIL, [site], call.query.get("with_servers", False))
+    (shown,) = _show(call, DETAIL, [site], query.with_servers)
     if "uptime" in shown and isinstance(reply := host_calls.uptime(call, site.node_id), Uptime):
         shown["uptime"] = reply.text
     return {"hypervisor": shown}
@@ -161,7 +170,7 @@ def uptime(call: Call) -> Document:
     if not isinstance(reply, Uptime):
         raise HttpError(400, f"Compute service of {site.host} is unavailable at this time. {reply.reason}")
     if reply.text is None:
-        unsupported.NotSupported("reading the uptime of this kind of host")(call)
+        NotSupported("reading the uptime of this kind of host")(call)
     return {"hypervisor": {**_show(call, SUMMARY, [site], False)[0], "uptime": reply.text}}
 
 
@@ -178,10 +187,10 @@ def statistics(call: Call) -> Document:
 ALL, NAMED = "/os-hypervisors", "/os-hypervisors/{node}"
 RULE = "os_compute_api:os-hypervisors"
 ROUTES = [
-    Route("GET", ALL, lambda call: _list(call, SUMMARY), rule=f"{RULE}:list", query=LIST),
-    Route("GET", f"{ALL}/detail", lambda call: _list(call, DETAIL), rule=f"{RULE}:list-detail", query=LIST),
+    Route("GET", ALL, index, rule=f"{RULE}:list", query=ListQuery),
+    Route("GET", f"{ALL}/detail", detail, rule=f"{RULE}:list-detail", query=ListQuery),
     Route("GET", f"{ALL}/statistics", statistics, WITH_STATISTICS, rule=f"{RULE}:statistics"),
-    Route("GET", NAMED, show, rule=f"{RULE}:show", query=ONE),
+    Route("GET", NAMED, show, rule=f"{RULE}:show", query=ShowQuery),
     Route("GET", f"{NAMED}/search", lambda call: _search(call, servers=False), until("2.52"), rule=f"{RULE}:search"),
     Route("GET", f"{NAMED}/servers", lambda call: _search(call, servers=True), until("2.52"), rule=f"{RULE}:servers"),
     Route("GET", f"{NAMED}/uptime", uptime, until("2.87"), rule=f"{RULE}:uptime"),

@@ -6,13 +6,13 @@ from typing import NoReturn
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
-from wharfinger.api.errors import not_found
+from wharfinger.api.errors import NotSupported, not_found
 from wharfinger.api.routes.hosts import services
-from wharfinger.api.routes.unsupported import NotSupported
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Choice, Field, Object, Parsed, Query
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Choice, Parsed
+from wharfinger.api.validation.schema import Field, Object, Query
 from wharfinger.api.versions import until
 from wharfinger.apidb.hosts.services import Service, load_node_usage, load_services
 from wharfinger.apidb.schema.tables import nodes, servers
@@ -22,16 +22,24 @@ CLASSES = {"cpu": "VCPU", "memory_mb": "MEMORY_MB", "disk_gb": "DISK_GB"}
 
 _WORDS = [spell(word) for word in ("enable", "disable") for spell in (str.lower, str.title, str.upper)]
 SWITCH = Parsed(Choice(_WORDS), lambda word: word.lower() == "enable")
-UPDATE = Object(Field("status", SWITCH), Field("maintenance_mode", SWITCH))
 
 
-def index(call: Call) -> Document:
+class ListQuery(Query):
+    zone = Field(field_types.TEXT, default="")
+
+
+class Update(Object):
+    enabled = Field(SWITCH, name="status")
+    maintenance_mode = Field(SWITCH)
+
+
+def index(call: Call, query: ListQuery) -> Document:
     listed = [
         {"host_name": host.name, "service": "compute", "zone": host.zone or call.settings.default_zone}
         for host in call.read(load_services)
         if host.enabled
     ]
-    return {"hosts": [host for host in listed if call.query.get("zone", "") in ("", host["zone"])]}
+    return {"hosts": [host for host in listed if query.zone in ("", host["zone"])]}
 
 
 def show(call: Call) -> Document:
@@ -40,13 +48,13 @@ def show(call: Call) -> Document:
     return {"host": [{"resource": {"host": host.name, "project": name, **row}} for name, row in rows]}
 
 
-def update(call: Call) -> Document:
-    if not call.body:
+def update(call: Call, body: Update) -> Document:
+    if not body.as_dict():
         raise HttpError(400, "The request changes nothing: give status.")
     host = _from_path(call)
-    if "maintenance_mode" in call.body:
+    if body.maintenance_mode is not None:
         NotSupported("a maintenance mode: `openstack wharfinger host drain` empties a host")(call)
-    changed = services.change(call, host.id, {"disabled": not call.body["status"], "disabled_reason": None})
+    changed = services.change(call, host.id, {"disabled": not body.enabled, "disabled_reason": None})
     return {"host": host.name, "status": services.status(changed, call)}
 
 
@@ -83,9 +91,9 @@ def _resources(connection: sa.Connection, host: Service) -> list[tuple[str, Mapp
 ALL, ONE, VERSIONS = "/os-hosts", "/os-hosts/{host}", until("2.42")
 RULE = "os_compute_api:os-hosts"
 ROUTES = [
-    Route("GET", ALL, index, VERSIONS, rule=f"{RULE}:list", query=Query(Field("zone", field_types.TEXT))),
+    Route("GET", ALL, index, VERSIONS, rule=f"{RULE}:list", query=ListQuery),
     Route("GET", ONE, show, VERSIONS, rule=f"{RULE}:show"),
-    Route("PUT", ONE, update, VERSIONS, rule=f"{RULE}:update", body=UPDATE),
+    Route("PUT", ONE, update, VERSIONS, rule=f"{RULE}:update", body=Update),
     *(
         Route("GET", f"{ONE}/{verb}", switch_power, VERSIONS, rule=f"{RULE}:{rule}", status=501)
         for verb, rule in (("reboot", "reboot"), ("shutdown", "shutdown"), ("startup", "start"))

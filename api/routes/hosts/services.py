@@ -4,12 +4,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route, path_uuid
 from wharfinger.api.server_changes import wait_until
-from wharfinger.api.validation import Choice, Field, Object, Query, Text, boolean
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Choice, Text, boolean
+from wharfinger.api.validation.schema import Field, Object, Query
 from wharfinger.api.versions import between, since, until
 from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.hosts import inconsistencies, removal
@@ -69,33 +70,42 @@ SERVICE = View[Service](
     ViewField("updated_at", lambda service, _: to_microsecond(service.heard_at())),
 )
 
-LIST = Query(Field("host", field_types.TEXT), Field("binary", field_types.TEXT), strict=since("2.75"))
-REASON = Field("disabled_reason", Text(1, 255))
-UPDATE = Object(Field("status", Choice(("enabled", "disabled"))), REASON, Field("forced_down", boolean))
-BY_NAME = Object(
-    Field("host", field_types.NAME, required=True),
-    Field("binary", Choice([BINARY]), required=True),
-    REASON,
-    Field("forced_down", boolean, since("2.11")),
-)
+REASON = Text(1, 255)
 
 
-def index(call: Call) -> Document:
-    if call.query.get("binary", "") not in ("", BINARY):
+class ListQuery(Query, strict=since("2.75")):
+    host = Field(field_types.TEXT)
+    binary = Field(field_types.TEXT, default="")
+
+
+class Update(Object):
+    status = Field(Choice(("enabled", "disabled")))
+    disabled_reason = Field(REASON)
+    forced_down = Field(boolean)
+
+
+class UpdateByName(Object):
+    host = Field(field_types.NAME, required=True)
+    binary = Field(Choice([BINARY]), required=True)
+    disabled_reason = Field(REASON)
+    forced_down = Field(boolean, since("2.11"))
+
+
+def index(call: Call, query: ListQuery) -> Document:
+    if query.binary not in ("", BINARY):
         return {"services": []}
-    host = call.query.get("host")
-    return {"services": SERVICE.all(call, call.read(load_services, [host] if host else None))}
+    return {"services": SERVICE.all(call, call.read(load_services, [query.host] if query.host else None))}
 
 
-def update(call: Call) -> Document:
-    host_id, body = path_uuid(call, "service_id"), call.body
+def update(call: Call, body: Update) -> Document:
+    host_id = path_uuid(call, "service_id")
     values: dict[str, Any] = {}
-    if "disabled_reason" in body and body.get("status") != "disabled":
+    if body.disabled_reason and body.status != "disabled":
         raise HttpError(400, "A disabled_reason can be given only with the status disabled.")
-    if "status" in body:
-        values |= {"disabled": body["status"] == "disabled", "disabled_reason": body.get("disabled_reason")}
-    if "forced_down" in body:
-        values["forced_down"] = body["forced_down"]
+    if body.status:
+        values |= {"disabled": body.status == "disabled", "disabled_reason": body.disabled_reason}
+    if body.forced_down is not None:
+        values["forced_down"] = body.forced_down
     if not values:
         raise HttpError(400, "The request changes nothing: give status or forced_down.")
     return {"service": SERVICE.one(call, change(call, host_id, values))}
@@ -113,38 +123,37 @@ def change(call: Call, host_id: str, values: dict[str, Any]) -> Service:
     return call.write(work)
 
 
-def _change_named(call: Call, shown: dict[str, object], **values: Any) -> Document:
-    host = call.body["host"]
+def _change_named(call: Call, host: str, shown: Document, **values: Any) -> Document:
     if not (found := call.read(load_services, [host])):
         raise not_found("Compute host", host)
     change(call, found[0].id, values)
     return {"service": {"host": host, "binary": BINARY, **shown}}
 
 
-def _required(call: Call, field: str) -> Any:
-    if field not in call.body:
-        raise HttpError(400, f"Invalid input for field/attribute {field}: it is required.")
-    return call.body[field]
+def _missing(field: str) -> HttpError:
+    return HttpError(400, f"Invalid input for field/attribute {field}: it is required.")
 
 
-def enable(call: Call) -> Document:
-    return _change_named(call, {"status": "enabled"}, disabled=False, disabled_reason=None)
+def enable(call: Call, body: UpdateByName) -> Document:
+    return _change_named(call, body.host, {"status": "enabled"}, disabled=False, disabled_reason=None)
 
 
-def disable(call: Call) -> Document:
-    reason = call.body.get("disabled_reason")
+def disable(call: Call, body: UpdateByName) -> Document:
+    reason = body.disabled_reason
     shown = {"status": "disabled", **({"disabled_reason": reason} if reason else {})}
-    return _change_named(call, shown, disabled=True, disabled_reason=reason)
+    return _change_named(call, body.host, shown, disabled=True, disabled_reason=reason)
 
 
-def disable_with_reason(call: Call) -> Document:
-    _required(call, "disabled_reason")
-    return disable(call)
+def disable_with_reason(call: Call, body: UpdateByName) -> Document:
+    if body.disabled_reason is None:
+        raise _missing("disabled_reason")
+    return disable(call, body)
 
 
-def force_down(call: Call) -> Document:
-    forced_down = _required(call, "forced_down")
-    return _change_named(call, {"forced_down": forced_down}, forced_down=forced_down)
+def force_down(call: Call, body: UpdateByName) -> Document:
+    if (forced_down := body.forced_down) is None:
+        raise _missing("forced_down")
+    return _change_named(call, body.host, {"forced_down": forced_down}, forced_down=forced_down)
 
 
 def delete(call: Call) -> None:
@@ -187,11 +196,11 @@ def _from_path(call: Call) -> Service:
 
 RULE = "os_compute_api:os-services"
 ROUTES = [
-    Route("GET", "/os-services", index, rule=f"{RULE}:list", query=LIST),
-    Route("PUT", "/os-services/{service_id}", update, since("2.53"), rule=f"{RULE}:update", body=UPDATE),
+    Route("GET", "/os-services", index, rule=f"{RULE}:list", query=ListQuery),
+    Route("PUT", "/os-services/{service_id}", update, since("2.53"), rule=f"{RULE}:update", body=Update),
     Route("DELETE", "/os-services/{service_id}", delete, rule=f"{RULE}:delete", status=204),
     *(
-        Route("PUT", f"/os-services/{verb}", handler, versions, rule=f"{RULE}:update", body=BY_NAME)
+        Route("PUT", f"/os-services/{verb}", handler, versions, rule=f"{RULE}:update", body=UpdateByName)
         for verb, handler, versions in (
             ("enable", enable, until("2.52")),
             ("disable", disable, until("2.52")),

@@ -2,13 +2,15 @@
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types, public_keys, quotas
+from wharfinger.api import public_keys, quotas
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.fairness import WAIT_SECONDS
-from wharfinger.api.paging import Paging
+from wharfinger.api.paging import Paged
 from wharfinger.api.routing import Document, Route, Target
-from wharfinger.api.validation import Choice, Field, Query, Text, WordOr, wrapped
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Choice, Text, WordOr
+from wharfinger.api.validation.schema import Field, Object, Query, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.catalog import keypairs as store
@@ -41,52 +43,58 @@ def _name(marks: str) -> Text:
     return Text(1, 255, pattern, must=f"be letters, digits, inner spaces and {marks}")
 
 
-PUBLIC_KEY = Text(0, 65535)
-USER = Field("user_id", WordOr([""], field_types.NAME), since("2.10"))
-CREATE = wrapped(
-    "keypair",
-    Field("name", _name("_-"), until("2.91"), required=True),
-    Field("name", _name("@._-"), since("2.92"), required=True),
-    Field("public_key", PUBLIC_KEY, until("2.91")),
-    Field("public_key", PUBLIC_KEY, since("2.92"), required=True),
-    Field("type", Choice(("ssh", "x509")), since("2.2")),
-    USER,
-)
-PAGING = Paging(since("2.35"))
-ONE = Query(USER, strict=since("2.75"))
-LIST = Query(USER, *PAGING.fields, strict=since("2.75"))
+USER_ID = WordOr([""], field_types.NAME)
 
 
-def _owner(call: Call) -> Target:
-    body = call.body["keypair"] if call.body else call.query
-    return {"user_id": body.get("user_id") or call.caller.user_id}
+class NewKeypair(Object):
+    name = Field(_name("_-"), required=True).changed("2.92", _name("@._-"))
+    public_key = Field(Text(0, 65535), required=since("2.92"))
+    type = Field(Choice(("ssh", "x509")), since("2.2"), default="ssh")
+    user_id = Field(USER_ID, since("2.10"))
 
 
-def index(call: Call) -> Document:
+class UserQuery(Query, strict=since("2.75")):
+    user_id = Field(USER_ID, since("2.10"))
+
+
+class ListQuery(UserQuery, Paged, paged=since("2.35")):
+    pass
+
+
+CREATE = wrapped("keypair", NewKeypair)
+
+
+def _owner(call: Call, given: NewKeypair | UserQuery) -> Target:
+    return {"user_id": given.user_id or call.caller.user_id}
+
+
+def index(call: Call, query: ListQuery) -> Document:
     user_id, order = call.target["user_id"], [SortKey(keypairs.c.name)]
-    page = PAGING.read(call, store.KEYPAIRS, [store.owned_by(user_id)], order, lambda name: store.named(user_id, name))
+    page = query.read_page(
+        call, store.KEYPAIRS, [store.owned_by(user_id)], order, lambda name: store.named(user_id, name)
+    )
     return {
         "keypairs": [{"keypair": shown} for shown in SUMMARY.all(call, page)],
-        **PAGING.links(call, "keypairs_links", page, lambda keypair: keypair.name),
+        **query.links(call, "keypairs_links", page, lambda keypair: keypair.name),
     }
 
 
-def show(call: Call) -> Document:
+def show(call: Call, _: UserQuery) -> Document:
     if keypair := call.read(store.find_keypair, call.target["user_id"], call.path["name"]):
         return {"keypair": DETAIL.one(call, keypair)}
     raise not_found("Keypair", call.path["name"])
 
 
-def create(call: Call) -> Document:
-    body, user_id = call.body["keypair"], call.target["user_id"]
-    key_type, public_key, secret = body.get("type", "ssh"), body.get("public_key"), {}
+def create(call: Call, body: NewKeypair) -> Document:
+    user_id = call.target["user_id"]
+    key_type, public_key, secret = body.type, body.public_key, {}
     if public_key is None:
         with call.backend.fairness.large.holding(call.project_id, WAIT_SECONDS):
             public_key, secret["private_key"] = public_keys.generate(key_type, user_id)
     try:
         keypair = KeypairRecord(
             user_id=user_id,
-            name=body["name"],
+            name=body.name,
             type=key_type,
             public_key=public_key,
             fingerprint=public_keys.fingerprint(key_type, public_key),
@@ -96,7 +104,7 @@ def create(call: Call) -> Document:
     except public_keys.BadKey as problem:
         raise HttpError(400, f"Keypair data is invalid: {problem}") from None
     except store.KeypairExists:
-        raise HttpError(409, f"Key pair '{body['name']}' already exists.") from None
+        raise HttpError(409, f"Key pair '{body.name}' already exists.") from None
     return {"keypair": CREATED.one(call, keypair) | secret}
 
 
@@ -106,7 +114,7 @@ def _add(call: Call, connection: sa.Connection, keypair: KeypairRecord) -> None:
     store.add_keypair(connection, keypair)
 
 
-def delete(call: Call) -> None:
+def delete(call: Call, _: UserQuery) -> None:
     if not call.write(lambda connection: store.delete_keypair(connection, call.target["user_id"], call.path["name"])):
         raise not_found("Keypair", call.path["name"])
 
@@ -114,10 +122,10 @@ def delete(call: Call) -> None:
 ALL, NAMED = "/os-keypairs", "/os-keypairs/{name}"
 RULE = "os_compute_api:os-keypairs"
 ROUTES = [
-    Route("GET", ALL, index, rule=f"{RULE}:index", target=_owner, query=LIST),
+    Route("GET", ALL, index, rule=f"{RULE}:index", target=_owner, query=ListQuery),
     Route("POST", ALL, create, until("2.1"), rule=f"{RULE}:create", target=_owner, body=CREATE),
     Route("POST", ALL, create, since("2.2"), rule=f"{RULE}:create", target=_owner, body=CREATE, status=201),
-    Route("GET", NAMED, show, rule=f"{RULE}:show", target=_owner, query=ONE),
-    Route("DELETE", NAMED, delete, until("2.1"), rule=f"{RULE}:delete", target=_owner, query=ONE, status=202),
-    Route("DELETE", NAMED, delete, since("2.2"), rule=f"{RULE}:delete", target=_owner, query=ONE, status=204),
+    Route("GET", NAMED, show, rule=f"{RULE}:show", target=_owner, query=UserQuery),
+    Route("DELETE", NAMED, delete, until("2.1"), rule=f"{RULE}:delete", target=_owner, query=UserQuery, status=202),
+    Route("DELETE", NAMED, delete, since("2.2"), rule=f"{RULE}:delete", target=_owner, query=UserQuery, status=204),
 ]

@@ -1,10 +1,11 @@
 """A project's quotas and usage, under the names that /limits has for them."""
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.routes.projects.quota_sets import IN_SETS, defaults_of
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Field, Query, WordOr
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import WordOr
+from wharfinger.api.validation.schema import Field, Query
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.catalog.quotas import WHOLE_PROJECT, Amounts, count_usage, load_quota
 
@@ -36,6 +37,10 @@ VERSIONS = {"maxImageMeta": until("2.38")}
 RULE = "os_compute_api:limits"
 
 
+class ProjectQuery(Query, strict=since("2.75")):
+    tenant_id = Field(WordOr([""], field_types.NAME))
+
+
 def _renamed(call: Call, names: dict[str, str], amounts: Amounts) -> dict[str, int]:
     return {
         name: amounts[resource]
@@ -44,8 +49,8 @@ def _renamed(call: Call, names: dict[str, str], amounts: Amounts) -> dict[str, i
     }
 
 
-def index(call: Call) -> Document:
-    project_id = call.query.get("tenant_id") or call.project_id
+def index(call: Call, query: ProjectQuery) -> Document:
+    project_id = query.tenant_id or call.project_id
     if project_id != call.project_id:
         call.authorize(f"{RULE}:other_project")
     limits = call.read(load_quota, defaults_of(call), project_id).project
@@ -53,5 +58,4 @@ def index(call: Call) -> Document:
     return {"limits": {"rate": [], "absolute": _renamed(call, LIMITS, limits) | _renamed(call, USAGES, used)}}
 
 
-QUERY = Query(Field("tenant_id", WordOr([""], field_types.NAME)), strict=since("2.75"))
-ROUTES = [Route("GET", "/limits", index, rule=RULE, query=QUERY)]
+ROUTES = [Route("GET", "/limits", index, rule=RULE, query=ProjectQuery)]

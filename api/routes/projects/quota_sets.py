@@ -2,11 +2,12 @@
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.quotas import MAX_LIMIT
 from wharfinger.api.routing import Document, Route, Target
-from wharfinger.api.validation import Field, Integer, Invalid, Query, WordOr, boolean, wrapped
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Integer, Invalid, WordOr, boolean
+from wharfinger.api.validation.schema import Field, Object, Query, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.catalog import quotas as store
 from wharfinger.apidb.catalog.quotas import UNLIMITED, WHOLE_PROJECT, Amounts
@@ -31,13 +32,20 @@ SET_IN_CLASSES = IN_SETS | dict.fromkeys(_NETWORK, until("2.49"))
 SHOWN_IN_CLASSES = SET_IN_CLASSES | dict.fromkeys(_GROUPS, since("2.50"))
 
 
-def _limit_fields(resources: dict[str, Span]) -> list[Field]:
-    return [Field(name, Integer(UNLIMITED, MAX_LIMIT), versions) for name, versions in resources.items()]
+def _limit_fields(resources: dict[str, Span]) -> list[Field[int | None]]:
+    return [Field(Integer(UNLIMITED, MAX_LIMIT), versions, name=name) for name, versions in resources.items()]
 
 
-UPDATE = wrapped("quota_set", *_limit_fields(IN_SETS), Field("force", boolean))
-UPDATE_CLASS = wrapped("quota_class_set", *_limit_fields(SET_IN_CLASSES))
-USER = Query(Field("user_id", WordOr([""], field_types.NAME)), strict=since("2.75"))
+class Limits(Object, extra=_limit_fields(IN_SETS)):
+    force = Field(boolean, default=False)
+
+
+class ClassLimits(Object, extra=_limit_fields(SET_IN_CLASSES)):
+    pass
+
+
+class UserQuery(Query, strict=since("2.75")):
+    user_id = Field(WordOr([""], field_types.NAME), default=WHOLE_PROJECT)
 
 
 def defaults_of(call: Call) -> Amounts:
@@ -51,30 +59,30 @@ def _path_name(call: Call, parameter: str) -> str:
         raise HttpError(400, f"Invalid input for the ID in the URL: it {invalid.problem}.") from None
 
 
-def _project(call: Call) -> Target:
+def _project(call: Call, *_: object) -> Target:
     return {"project_id": _path_name(call, "tenant_id")}
 
 
-def _project_and_user(call: Call) -> tuple[str, str]:
-    return call.target["project_id"], call.query.get("user_id", WHOLE_PROJECT)
+def _project_and_user(call: Call, query: UserQuery) -> tuple[str, str]:
+    return call.target["project_id"], query.user_id
 
 
 def _shown(call: Call, limits: Amounts, resources: dict[str, Span] = IN_SETS) -> dict[str, int]:
     return {name: limits[name] for name, versions in resources.items() if versions.covers(call.version)}
 
 
-def _limits(call: Call) -> dict[str, int]:
-    quota = call.read(store.load_quota, defaults_of(call), *_project_and_user(call))
+def _limits(call: Call, query: UserQuery) -> dict[str, int]:
+    quota = call.read(store.load_quota, defaults_of(call), *_project_and_user(call, query))
     return _shown(call, {**quota.project, **quota.user})
 
 
-def show(call: Call) -> Document:
-    return {"quota_set": {"id": call.target["project_id"], **_limits(call)}}
+def show(call: Call, query: UserQuery) -> Document:
+    return {"quota_set": {"id": call.target["project_id"], **_limits(call, query)}}
 
 
-def detail(call: Call) -> Document:
-    limits = _limits(call)
-    used = call.read(store.count_usage, limits, *_project_and_user(call))
+def detail(call: Call, query: UserQuery) -> Document:
+    limits = _limits(call, query)
+    used = call.read(store.count_usage, limits, *_project_and_user(call, query))
     rows = {name: {"limit": limit, "in_use": used[name], "reserved": 0} for name, limit in limits.items()}
     return {"quota_set": {"id": call.target["project_id"], **rows}}
 
@@ -84,24 +92,23 @@ def defaults(call: Call) -> Document:
     return {"quota_set": {"id": call.target["project_id"], **_shown(call, limits)}}
 
 
-def update(call: Call) -> Document:
-    limits = dict(call.body["quota_set"])
-    force = limits.pop("force", False)
+def update(call: Call, body: Limits, query: UserQuery) -> Document:
+    limits = {name: limit for name, limit in body.as_dict().items() if name in IN_SETS}
 
     def work(connection: sa.Connection) -> None:
         # Write first, because that takes the project's quota lock.
-        store.set_limits(connection, *_project_and_user(call), limits)
-        if not force:
-            _check_limits(call, connection, limits)
+        store.set_limits(connection, *_project_and_user(call, query), limits)
+        if not body.force:
+            _check_limits(call, query, connection, limits)
 
     call.write(work)
-    return {"quota_set": _limits(call)}
+    return {"quota_set": _limits(call, query)}
 
 
-def _check_limits(call: Call, connection: sa.Connection, limits: Amounts) -> None:
+def _check_limits(call: Call, query: UserQuery, connection: sa.Connection, limits: Amounts) -> None:
     """Refuse a limit below the current usage, or a user's limit above the project's."""
-    project = store.load_quota(connection, defaults_of(call), *_project_and_user(call)).project
-    used = store.count_usage(connection, limits, *_project_and_user(call))
+    project = store.load_quota(connection, defaults_of(call), *_project_and_user(call, query)).project
+    used = store.count_usage(connection, limits, *_project_and_user(call, query))
     for name, limit in limits.items():
         subject = f"Quota limit {limit} for {name}"
         if UNLIMITED < limit < used[name]:
@@ -110,8 +117,8 @@ def _check_limits(call: Call, connection: sa.Connection, limits: Amounts) -> Non
             raise HttpError(400, f"{subject} must be less than or equal to {project[name]}.")
 
 
-def delete(call: Call) -> None:
-    call.write(lambda connection: store.clear_limits(connection, *_project_and_user(call)))
+def delete(call: Call, query: UserQuery) -> None:
+    call.write(lambda connection: store.clear_limits(connection, *_project_and_user(call, query)))
 
 
 def _class_limits(call: Call, name: str) -> dict[str, int]:
@@ -123,20 +130,22 @@ def show_class(call: Call) -> Document:
     return {"quota_class_set": {"id": name, **_class_limits(call, name)}}
 
 
-def update_class(call: Call) -> Document:
+def update_class(call: Call, body: ClassLimits) -> Document:
     name = _path_name(call, "name")
-    call.write(lambda connection: store.set_class(connection, name, call.body["quota_class_set"]))
+    call.write(lambda connection: store.set_class(connection, name, body.as_dict()))
     return {"quota_class_set": _class_limits(call, name)}
 
 
 SET, CLASS = "/os-quota-sets/{tenant_id}", "/os-quota-class-sets/{name}"
 RULE, CLASS_RULE = "os_compute_api:os-quota-sets", "os_compute_api:os-quota-class-sets"
 ROUTES = [
-    Route("GET", SET, show, rule=f"{RULE}:show", target=_project, query=USER),
-    Route("GET", f"{SET}/detail", detail, rule=f"{RULE}:detail", target=_project, query=USER),
+    Route("GET", SET, show, rule=f"{RULE}:show", target=_project, query=UserQuery),
+    Route("GET", f"{SET}/detail", detail, rule=f"{RULE}:detail", target=_project, query=UserQuery),
     Route("GET", f"{SET}/defaults", defaults, rule=f"{RULE}:defaults", target=_project),
-    Route("PUT", SET, update, rule=f"{RULE}:update", target=_project, query=USER, body=UPDATE),
-    Route("DELETE", SET, delete, rule=f"{RULE}:delete", target=_project, query=USER, status=202),
+    Route(
+        "PUT", SET, update, rule=f"{RULE}:update", target=_project, query=UserQuery, body=wrapped("quota_set", Limits)
+    ),
+    Route("DELETE", SET, delete, rule=f"{RULE}:delete", target=_project, query=UserQuery, status=202),
     Route("GET", CLASS, show_class, rule=f"{CLASS_RULE}:show"),
-    Route("PUT", CLASS, update_class, rule=f"{CLASS_RULE}:update", body=UPDATE_CLASS),
+    Route("PUT", CLASS, update_class, rule=f"{CLASS_RULE}:update", body=wrapped("quota_class_set", ClassLimits)),
 ]

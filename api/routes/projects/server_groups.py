@@ -5,17 +5,18 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types, quotas
+from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route, Target
-from wharfinger.api.validation import Choice, Field, Integer, ListOf, Object, Parsed, Query, wrapped
-from wharfinger.api.versions import between, since, until
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Check, Choice, Integer, ListOf, Parsed
+from wharfinger.api.validation.schema import Field, Object, Query, wrapped
+from wharfinger.api.versions import since, until
 from wharfinger.api.views import Batch, View, ViewField, always
 from wharfinger.apidb.catalog import server_groups as store
 from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.apidb.catalog.server_groups import Group
-from wharfinger.apidb.schema.records import Server
 from wharfinger.common.http.errors import HttpError
 
 
@@ -40,35 +41,32 @@ GROUP = View[Group](
 )
 
 
-def _only(policies: list[str]) -> str:
+def _only(policies: list[Policy]) -> Policy:
     (policy,) = policies
     return policy
 
 
-def _one_of(*policies: Policy) -> Parsed:
+def _one_of(*policies: Policy) -> Check[Policy]:
     return Parsed(ListOf(Choice(policies), 1), _only, must="name one policy")
 
 
-CREATE = wrapped(
-    "server_group",
-    Field("name", field_types.NAME, required=True),
-    Field("policies", _one_of(Policy.AFFINITY, Policy.ANTI_AFFINITY), until("2.14"), required=True),
-    Field("policies", _one_of(*Policy), between("2.15", "2.63"), required=True),
-    Field("policy", Choice(tuple(Policy)), since("2.64"), required=True),
-    Field("rules", Object(Field("max_server_per_host", Integer(1))), since("2.64")),
-)
-LIST = Query(
-    Field("all_projects", field_types.TEXT),
-    *(Field(name, Integer(0, 2**62)) for name in ("limit", "offset")),
-    strict=since("2.75"),
-)
+class Rules(Object):
+    max_server_per_host = Field(Integer(1))
 
 
-def groups_of(servers: Sequence[Server], call: Call) -> list[list[str]]:
-    """For a server's view: its group, unless that has been deleted."""
-    named = {server.group_id for server in servers if server.group_id}
-    existing = {group.id for group in call.read(store.GROUPS.having, "id", named)} if named else set()
-    return [[server.group_id] if server.group_id in existing else [] for server in servers]
+class NewGroup(Object):
+    name = Field(field_types.NAME, required=True)
+    policies = Field(_one_of(Policy.AFFINITY, Policy.ANTI_AFFINITY), until("2.63"), required=True).changed(
+        "2.15", _one_of(*Policy)
+    )
+    policy = Field(Choice(tuple(Policy)), since("2.64"), required=True)
+    rules = Field(Rules, since("2.64"))
+
+
+class ListQuery(Query, strict=since("2.75")):
+    all_projects = Field(field_types.TEXT)
+    limit = Field(Integer(0, 2**62))
+    offset = Field(Integer(0, 2**62), default=0)
 
 
 def _group(call: Call) -> Group:
@@ -83,10 +81,10 @@ def _owner(call: Call) -> Target:
     return {"project_id": _group(call).project_id}
 
 
-def index(call: Call) -> Document:
-    all_projects = "all_projects" in call.query and call.may(f"{RULE}:index:all_projects")
+def index(call: Call, query: ListQuery) -> Document:
+    all_projects = query.all_projects is not None and call.may(f"{RULE}:index:all_projects")
     maximum = call.settings.page_limit
-    page = call.query.get("offset", 0), min(call.query.get("limit") or maximum, maximum)
+    page = query.offset, min(query.limit or maximum, maximum)
     groups = call.read(store.list_groups, None if all_projects else call.project_id, *page)
     return {"server_groups": GROUP.all(call, groups)}
 
@@ -95,15 +93,16 @@ def show(call: Call) -> Document:
     return {"server_group": GROUP.one(call, _group(call))}
 
 
-def create(call: Call) -> Document:
-    body = call.body["server_group"]
+def create(call: Call, body: NewGroup) -> Document:
+    policy = body.policy or body.policies
+    assert policy
     group = Group(
         id=str(uuid.uuid4()),
         project_id=call.project_id,
         user_id=call.caller.user_id,
-        name=body["name"],
-        policy=body.get("policy") or body["policies"],
-        max_per_host=body.get("rules", {}).get("max_server_per_host"),
+        name=body.name,
+        policy=policy,
+        max_per_host=body.rules.max_server_per_host if body.rules else None,
     )
     if group.max_per_host and group.policy != Policy.ANTI_AFFINITY:
         raise HttpError(400, "Only anti-affinity policy supports rules.")
@@ -125,8 +124,8 @@ def delete(call: Call) -> None:
 ALL, ONE = "/os-server-groups", "/os-server-groups/{group_id}"
 RULE = "os_compute_api:os-server-groups"
 ROUTES = [
-    Route("GET", ALL, index, rule=f"{RULE}:index", query=LIST),
-    Route("POST", ALL, create, rule=f"{RULE}:create", body=CREATE),
+    Route("GET", ALL, index, rule=f"{RULE}:index", query=ListQuery),
+    Route("POST", ALL, create, rule=f"{RULE}:create", body=wrapped("server_group", NewGroup)),
     Route("GET", ONE, show, rule=f"{RULE}:show", target=_owner),
     Route("DELETE", ONE, delete, rule=f"{RULE}:delete", target=_owner, status=204),
 ]

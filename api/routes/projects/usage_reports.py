@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from wharfinger.api.call import Call
-from wharfinger.api.field_types import TEXT, TIMESTAMP
-from wharfinger.api.paging import Paging
+from wharfinger.api.paging import Paged
 from wharfinger.api.routing import Document, Route, Target
-from wharfinger.api.validation import Field, Query, WordOr
+from wharfinger.api.validation.checks import WordOr
+from wharfinger.api.validation.field_types import TEXT, TIMESTAMP
+from wharfinger.api.validation.schema import Field
 from wharfinger.api.versions import since
 from wharfinger.api.views import to_microsecond
 from wharfinger.apidb.schema.records import VmState
@@ -16,34 +17,42 @@ from wharfinger.apidb.servers.usage import Scope, Usage, load_usage
 from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:os-simple-tenant-usage"
-PAGING = Paging(since("2.40"))
-PERIOD = Field("start", WordOr([""], TIMESTAMP)), Field("end", WordOr([""], TIMESTAMP)), *PAGING.fields
 # Nova's schema has no state for a soft-deleted server.
 STATES = {VmState.DELETED: "terminated", VmState.SOFT_DELETED: "stopped"}
 
 
-def index(call: Call) -> Document:
-    scope, page = _read(call, None)
+class Period(Paged, paged=since("2.40"), strict=since("2.75")):
+    start = Field(WordOr([""], TIMESTAMP))
+    end = Field(WordOr([""], TIMESTAMP))
+
+
+class ListQuery(Period):
+    detailed = Field(TEXT, default="")
+
+
+def index(call: Call, query: ListQuery) -> Document:
+    scope, page = _read(call, query, None)
     projects = (list(servers) for _, servers in itertools.groupby(page, lambda server: server.project_id))
     # The `openstack` command sends "True".
-    detailed = call.query.get("detailed", "").lower() in ("1", "true")
+    detailed = query.detailed.lower() in ("1", "true")
     summaries = [_summary(call, scope, servers, detailed=detailed) for servers in projects]
-    return {"tenant_usages": summaries, **PAGING.links(call, "tenant_usages_links", page, lambda server: server.id)}
+    return {"tenant_usages": summaries, **query.links(call, "tenant_usages_links", page, lambda server: server.id)}
 
 
-def show(call: Call) -> Document:
-    scope, page = _read(call, call.path["tenant_id"])
+def show(call: Call, query: Period) -> Document:
+    scope, page = _read(call, query, call.path["tenant_id"])
     summary = _summary(call, scope, page, detailed=True) if page else {}
-    return {"tenant_usage": summary, **PAGING.links(call, "tenant_usage_links", page, lambda server: server.id)}
+    return {"tenant_usage": summary, **query.links(call, "tenant_usage_links", page, lambda server: server.id)}
 
 
-def _read(call: Call, project_id: str | None) -> tuple[Scope, list[Usage]]:
-    given = {name: moment for name in ("start", "end") if (moment := call.query.get(name, "")) != ""}
-    start, end = given.get("start", call.now), given.get("end", call.now)
-    if given and start >= end:
+def _read(call: Call, query: Period, project_id: str | None) -> tuple[Scope, list[Usage]]:
+    start, end = (moment if isinstance(moment, float) else None for moment in (query.start, query.end))
+    is_given = start is not None or end is not None
+    start, end = call.now if start is None else start, call.now if end is None else end
+    if is_given and start >= end:
         raise HttpError(400, "Invalid start time: it must be before the end time.")
     scope = Scope(max(start, 0), min(end, call.now), project_id)
-    return scope, PAGING.fetch(call, load_usage, scope) if scope.start <= scope.stop else []
+    return scope, query.fetch_page(call, load_usage, scope) if scope.start <= scope.stop else []
 
 
 def _summary(call: Call, scope: Scope, servers: Sequence[Usage], *, detailed: bool) -> Document:
@@ -79,24 +88,12 @@ def _server(call: Call, scope: Scope, server: Usage) -> Document:
     }
 
 
-def _named_project(call: Call) -> Target:
+def _named_project(call: Call, _: Period) -> Target:
     return {"project_id": call.path["tenant_id"]}
 
 
+PATH = "/os-simple-tenant-usage"
 ROUTES = [
-    Route(
-        "GET",
-        "/os-simple-tenant-usage",
-        index,
-        rule=f"{RULE}:list",
-        query=Query(*PERIOD, Field("detailed", TEXT), strict=since("2.75")),
-    ),
-    Route(
-        "GET",
-        "/os-simple-tenant-usage/{tenant_id}",
-        show,
-        rule=f"{RULE}:show",
-        target=_named_project,
-        query=Query(*PERIOD, strict=since("2.75")),
-    ),
+    Route("GET", PATH, index, rule=f"{RULE}:list", query=ListQuery),
+    Route("GET", PATH + "/{tenant_id}", show, rule=f"{RULE}:show", target=_named_project, query=Period),
 ]

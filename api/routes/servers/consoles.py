@@ -7,10 +7,11 @@ import sqlalchemy as sa
 
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
-from wharfinger.api.routes.unsupported import NotSupported
+from wharfinger.api.errors import NotSupported
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Choice, Field, Object, Query
-from wharfinger.api.versions import between, since, until
+from wharfinger.api.validation.checks import Choice
+from wharfinger.api.validation.schema import Field, Object, Query, wrapped
+from wharfinger.api.versions import since, until
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import CLAIMS
@@ -31,25 +32,26 @@ ACTIONS = {
 # In the order in which microversions added them.
 PROTOCOLS = ("vnc", "serial", "spice", "rdp", "mks")
 TYPES = ("novnc", "xvpvnc", "serial", "spice-html5", "rdp-html5", "webmks", "spice-direct")
-REMOTE_CONSOLE = Object(
-    Field("protocol", Choice(PROTOCOLS[:-1]), until("2.7"), required=True),
-    Field("protocol", Choice(PROTOCOLS), since("2.8"), required=True),
-    Field("type", Choice(TYPES[:-2]), until("2.7"), required=True),
-    Field("type", Choice(TYPES[:-1]), between("2.8", "2.98"), required=True),
-    Field("type", Choice(TYPES), since("2.99"), required=True),
-)
 
 
-def create(call: Call) -> Document:
-    requested = call.body["remote_console"]
-    return {"remote_console": {**requested, "url": _url(call, requested["protocol"], requested["type"])}}
+class RemoteConsole(Object):
+    protocol = Field(Choice(PROTOCOLS[:-1]), required=True).changed("2.8", Choice(PROTOCOLS))
+    type = Field(Choice(TYPES[:-2]), required=True).changed("2.8", Choice(TYPES[:-1])).changed("2.99", Choice(TYPES))
 
 
-def create_by_action(call: Call, protocol: str) -> Document:
-    return {"console": {"type": call.body["type"], "url": _url(call, protocol, call.body["type"])}}
+class NoParameters(Query, strict=since("2.99")):
+    pass
 
 
-def show_token(call: Call) -> Document:
+def create(call: Call, body: RemoteConsole) -> Document:
+    return {"remote_console": {**body.as_dict(), "url": _url(call, body.protocol, body.type)}}
+
+
+def create_by_action(call: Call, kind: str, protocol: str) -> Document:
+    return {"console": {"type": kind, "url": _url(call, protocol, kind)}}
+
+
+def show_token(call: Call, _: NoParameters) -> Document:
     grant = call.read(find_grant, call.path["token"], call.now)
     if grant is None:
         raise HttpError(404, "Token not found")
@@ -108,7 +110,7 @@ ROUTES = [
         create,
         since("2.6"),
         rule=RULE,
-        body=Object(Field("remote_console", REMOTE_CONSOLE, required=True)),
+        body=wrapped("remote_console", RemoteConsole),
         lockable=False,
     ),
     *(
@@ -119,7 +121,7 @@ ROUTES = [
             until("2.5"),
             action=action,
             rule=RULE,
-            body=Object(Field("type", Choice(types), required=True)),
+            body=wrapped("type", Choice(types)),
             lockable=False,
         )
         for action, (protocol, types) in ACTIONS.items()
@@ -130,6 +132,6 @@ ROUTES = [
         show_token,
         since("2.31"),
         rule="os_compute_api:os-console-auth-tokens",
-        query=Query(strict=since("2.99")),
+        query=NoParameters,
     ),
 ]

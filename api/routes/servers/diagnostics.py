@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
-from wharfinger.api.routes.unsupported import NotSupported
+from wharfinger.api.errors import NotSupported
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.versions import since
 from wharfinger.common.http.errors import HttpError

@@ -4,15 +4,14 @@ import functools
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Choice, Field, ListOf, Object
-from wharfinger.api.versions import between, since, until
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Choice, ListOf
+from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.servers.devices import Devices, NoSuchDevice
 from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer
@@ -35,27 +34,28 @@ _NAMES = (
     "accelerator-request-bound",
     "volume-reimaged",
 )
-_EVENT = Object(
-    Field("server_uuid", field_types.UUID, required=True),
-    Field("name", Choice(_NAMES[:4]), until("2.50"), required=True),
-    Field("name", Choice(_NAMES[:5]), between("2.51", "2.75"), required=True),
-    Field("name", Choice(_NAMES[:6]), between("2.76", "2.81"), required=True),
-    Field("name", Choice(_NAMES[:7]), between("2.82", "2.92"), required=True),
-    Field("name", Choice(_NAMES), since("2.93"), required=True),
-    Field("status", Choice(("completed", "failed", "in-progress"))),
-    Field("tag", field_types.TEXT),
-)
-EVENTS = Object(Field("events", ListOf(_EVENT, MAX_EVENTS, minimum=1), required=True))
 
 
-Event = Mapping[str, Any]
+class Event(Object):
+    server_uuid = Field(field_types.UUID, required=True)
+    name = (
+        Field(Choice(_NAMES[:4]), required=True)
+        .changed("2.51", Choice(_NAMES[:5]))
+        .changed("2.76", Choice(_NAMES[:6]))
+        .changed("2.82", Choice(_NAMES[:7]))
+        .changed("2.93", Choice(_NAMES))
+    )
+    status = Field(Choice(("completed", "failed", "in-progress")), default="completed")
+    tag = Field(field_types.TEXT)
 
 
-def create(call: Call) -> Document:
-    events = call.body["events"]
+EVENTS = wrapped("events", ListOf(Event, MAX_EVENTS, minimum=1))
+
+
+def create(call: Call, events: list[Event]) -> Document:
     numbered: dict[str, dict[int, Event]] = defaultdict(dict)
     for number, event in enumerate(events):
-        numbered[event["server_uuid"]][number] = event
+        numbered[event.server_uuid][number] = event
     codes: dict[int, int] = {}
     for server_ids in chunks(sorted(numbered), SERVERS_PER_COMMIT):
         codes |= call.write(functools.partial(_record_all, call, server_ids, numbered))
@@ -65,7 +65,7 @@ def create(call: Call) -> Document:
         raise HttpError(404, "No instances found for any event")
     call.status = 200 if set(codes.values()) == {200} else 207
     answers = [
-        {"status": "completed", **event, "code": codes[number]} | ({} if codes[number] == 200 else {"status": "failed"})
+        {**event.as_dict(), "status": event.status if codes[number] == 200 else "failed", "code": codes[number]}
         for number, event in enumerate(events)
     ]
     return {"events": answers}
@@ -89,10 +89,10 @@ def _record_all(
 
 
 def _record(server_devices: Devices, event: Event) -> int:
-    name, tag = event["name"], event.get("tag")
+    name, tag = event.name, event.tag
     try:
         if name in PORT_EVENTS:
-            server_devices.refresh_ports(tag, plugged=name == "network-vif-plugged" and event.get("status") != "failed")
+            server_devices.refresh_ports(tag, plugged=name == "network-vif-plugged" and event.status != "failed")
         elif name == "volume-extended" and tag:
             server_devices.extend(server_devices.find(tag, port=False))
     except NoSuchDevice:

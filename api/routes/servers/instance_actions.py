@@ -1,12 +1,12 @@
 """A server's operations, as Nova's instance actions. Each has one event, which holds the cause of a failure."""
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.list_filters import changed_within
-from wharfinger.api.paging import Paging
+from wharfinger.api.paging import Paged
 from wharfinger.api.routing import Document, Route, default_target, server_even_if_deleted
-from wharfinger.api.validation import Field, Query
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.schema import Field
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.paging import Condition, SortKey, equals
@@ -95,25 +95,23 @@ DETAIL = View[Operation](
     ViewField("events", _events, since("2.51")),
 )
 
-PAGING = Paging(since("2.58"))
-LIST = Query(
-    *PAGING.fields,
-    Field("changes-since", field_types.TIMESTAMP, since("2.58")),
-    Field("changes-before", field_types.TIMESTAMP, since("2.66")),
-    strict=since("2.58"),
-    once=("limit", "marker", "changes-since", "changes-before"),
-)
+
+class ListQuery(
+    Paged, paged=since("2.58"), strict=since("2.58"), once=("limit", "marker", "changes-since", "changes-before")
+):
+    changes_since = Field(field_types.TIMESTAMP, since("2.58"), name="changes-since")
+    changes_before = Field(field_types.TIMESTAMP, since("2.66"), name="changes-before")
 
 
-def index(call: Call) -> Document:
+def index(call: Call, query: ListQuery) -> Document:
     of_server = operations.c.server_id == call.server.id
 
     def find_marker(request_id: str) -> Condition:
         return of_server & equals(operations.c.request_id, request_id)
 
-    criteria = [of_server, *changed_within(call.query, OPERATION_UPDATED_AT)]
-    page = PAGING.read(call, OPERATIONS, criteria, [SortKey(operations.c.number, descending=True)], find_marker)
-    links = PAGING.links(call, "links", page, lambda operation: operation.request_id)
+    criteria = [of_server, *changed_within(query.changes_since, query.changes_before, OPERATION_UPDATED_AT)]
+    page = query.read_page(call, OPERATIONS, criteria, [SortKey(operations.c.number, descending=True)], find_marker)
+    links = query.links(call, "links", page, lambda operation: operation.request_id)
     return {"instanceActions": SUMMARY.all(call, page), **links}
 
 
@@ -128,7 +126,7 @@ ROUTES = [
     route
     for versions, target in ((until("2.20"), default_target), (since("2.21"), server_even_if_deleted))
     for route in (
-        Route("GET", PATH, index, versions, rule=f"{RULE}:list", target=target, query=LIST),
+        Route("GET", PATH, index, versions, rule=f"{RULE}:list", target=target, query=ListQuery),
         Route("GET", PATH + "/{request_id}", show, versions, rule=f"{RULE}:show", target=target),
     )
 ]

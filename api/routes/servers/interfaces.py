@@ -1,14 +1,14 @@
 """A server's interfaces: listing, attaching and detaching them, and their addresses. A port's state is Neutron's."""
 
-from typing import Any
-
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routes.servers import requested_networks, server_view
+from wharfinger.api.routes.servers.requested_networks import Requested
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import new_id, wait_until, wait_until_released, with_devices
-from wharfinger.api.validation import Field, ListOf, Object
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import ListOf
+from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import since
 from wharfinger.api.views import View, ViewField
 from wharfinger.apidb.schema.records import Result
@@ -22,14 +22,16 @@ RULE = "os_compute_api:os-attach-interfaces"
 PATH = "/servers/{server_id}/os-interface"
 ATTACH_SECONDS = 60
 
-_ATTACHMENT = Object(
-    Field("port_id", field_types.UUID),
-    Field("net_id", field_types.UUID),
-    Field(
-        "fixed_ips", ListOf(Object(Field("ip_address", field_types.IP_ADDRESS, required=True)), maximum=1, minimum=1)
-    ),
-    Field("tag", field_types.TAG, since("2.49")),
-)
+
+class NewInterface(Object):
+    port_id = Field(field_types.UUID)
+    net_id = Field(field_types.UUID)
+    fixed_ips = Field(ListOf(wrapped("ip_address", field_types.IP_ADDRESS), maximum=1, minimum=1))
+    tag = Field(field_types.TAG, since("2.49"))
+
+
+class AttachBody(Object):
+    interface = Field(NewInterface, name="interfaceAttachment")
 
 
 def _tag(port: Port, call: Call) -> str | None:
@@ -54,8 +56,8 @@ def show(call: Call) -> Document:
     return {"interfaceAttachment": INTERFACE.one(call, _from_path(call))}
 
 
-def attach(call: Call) -> Document:
-    interface = requested_networks.plan_interface(call, _as_for_a_new_server(call.body.get("interfaceAttachment", {})))
+def attach(call: Call, body: AttachBody) -> Document:
+    interface = requested_networks.plan_interface(call, _requested(body.interface) if body.interface else Requested())
     attachment = interface.attachment(call.server.id, 0)
     wait_until_released(call, [interface.port_id] if interface.port_id else [])
     try:
@@ -90,14 +92,12 @@ def show_addresses(call: Call) -> Document:
     return {label: addresses[label]}
 
 
-def _as_for_a_new_server(body: dict[str, Any]) -> dict[str, str]:
-    if "port_id" in body and "net_id" in body:
+def _requested(body: NewInterface) -> Requested:
+    if body.port_id and body.net_id:
         raise HttpError(400, "Must not input both network_id and port_id")
-    if body.get("fixed_ips") and "net_id" not in body:
+    if body.fixed_ips and not body.net_id:
         raise HttpError(400, "Must input network_id when request IP address")
-    address = next((item["ip_address"] for item in body.get("fixed_ips", ())), None)
-    requested = {"port": body.get("port_id"), "uuid": body.get("net_id"), "fixed_ip": address, "tag": body.get("tag")}
-    return {name: value for name, value in requested.items() if value}
+    return Requested(body.net_id or "", body.port_id, body.fixed_ips[0] if body.fixed_ips else None, body.tag)
 
 
 def _await_operation(call: Call) -> None:
@@ -128,7 +128,7 @@ def _from_path(call: Call) -> Port:
 
 ROUTES = [
     Route("GET", PATH, index, rule=f"{RULE}:list"),
-    Route("POST", PATH, attach, rule=f"{RULE}:create", body=Object(Field("interfaceAttachment", _ATTACHMENT))),
+    Route("POST", PATH, attach, rule=f"{RULE}:create", body=AttachBody),
     Route("GET", PATH + "/{port_id}", show, rule=f"{RULE}:show"),
     Route("DELETE", PATH + "/{port_id}", detach, rule=f"{RULE}:delete", status=202),
     Route("GET", "/servers/{server_id}/ips", list_addresses, rule="os_compute_api:ips:index"),

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.list_filters import PATTERN, Pattern, changed_within
-from wharfinger.api.paging import SORT_DIR, Paging, sort_order
+from wharfinger.api.paging import SORT_DIRECTION, Paged, sort_order
 from wharfinger.api.routes.servers import server_view
 from wharfinger.api.routes.servers.server_view import POWER_STATES, STATUSES, TASK_STATUSES
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.validation import Check, Choice, Field, Integer, Parsed, Query, Text, WordOr, boolean
-from wharfinger.api.versions import NEVER, since, until
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Check, Choice, Integer, Parsed, Text, WordOr, boolean
+from wharfinger.api.validation.schema import Field
+from wharfinger.api.versions import NEVER, since
 from wharfinger.api.views import View
 from wharfinger.apidb.paging import Column, Condition, Criterion, PythonFilter, SortKey, equals
 from wharfinger.apidb.schema.records import Server, VmState
@@ -24,7 +24,8 @@ from wharfinger.apidb.servers.devices import ROOT_DEVICE
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span, Version
 
-ToCriteria = Callable[[Any], Sequence[Criterion]]
+T = TypeVar("T")
+ToCriteria = Callable[[T], Sequence[Criterion]]
 
 KNOWN_STATUSES = (
     "ACTIVE", "BUILD", "DELETED", "ERROR", "HARD_REBOOT", "MIGRATING", "PASSWORD", "PAUSED", "REBOOT", "REBUILD",
@@ -33,25 +34,29 @@ KNOWN_STATUSES = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
 class Filter:
-    name: str
-    check: Check
-    to_criteria: ToCriteria
-    # The microversions in which users without allow_all_filters may use it. Otherwise it is ignored, as in Nova.
-    for_all: Span = NEVER
-    versions: Span = ALWAYS
+    """A query parameter that selects servers.
+
+    Users without allow_all_filters may use it in the microversions `for_all`. Otherwise it is ignored, as in Nova.
+    """
+
+    def __init__(
+        self, name: str, check: Check[T], to_criteria: ToCriteria[T], for_all: Span = NEVER, versions: Span = ALWAYS
+    ) -> None:
+        self.name, self.for_all = name, for_all
+        self.field = Field(check, versions, name=name)
+        self.to_criteria: ToCriteria[Any] = to_criteria
 
 
-def _is(column: Column) -> ToCriteria:
+def _is(column: Column) -> ToCriteria[str]:
     return lambda text: [equals(column, text)]
 
 
-def _matches(column: Column) -> ToCriteria:
+def _matches(column: Column) -> ToCriteria[Pattern]:
     return lambda pattern: pattern.criteria(column)
 
 
-def _has_address(*, v6: bool) -> ToCriteria:
+def _has_address(*, v6: bool) -> ToCriteria[Pattern]:
     def to_criteria(pattern: Pattern) -> list[Criterion]:
         def accepts(vifs: Any) -> bool:
             return any((":" in ip.address) == v6 and pattern.is_in(ip.address) for vif in vifs for ip in vif.ips)
@@ -64,7 +69,7 @@ def _has_address(*, v6: bool) -> ToCriteria:
     return to_criteria
 
 
-def _tagged(test: Callable[[set[str], Sequence[str]], bool]) -> ToCriteria:
+def _tagged(test: Callable[[set[str], Sequence[str]], bool]) -> ToCriteria[set[str]]:
     return lambda requested: [PythonFilter(servers.c.tags, lambda tags: test(requested, tags))]
 
 
@@ -73,15 +78,15 @@ def _boot_bit(name: str) -> Column:
     return sa.case((sa.func.json_extract(servers.c.boot, f"$.{name}").is_(None), 0), else_=1)
 
 
-def _boot_flag(name: str) -> ToCriteria:
+def _boot_flag(name: str) -> ToCriteria[bool]:
     return lambda requested: [_boot_bit(name) == int(requested)]
 
 
-def _in_second(column: Column) -> ToCriteria:
+def _in_second(column: Column) -> ToCriteria[float]:
     return lambda moment: [column >= math.floor(moment), column < math.floor(moment) + 1]
 
 
-def _all_have(value: object) -> ToCriteria:
+def _all_have(value: object) -> ToCriteria[object]:
     """A filter on a field that has the same value for every server."""
     return lambda requested: [] if requested == value else [sa.false()]
 
@@ -102,8 +107,8 @@ def _known_status(value: Any, version: Version) -> str:
     return Choice(KNOWN_STATUSES)(value.upper(), version)
 
 
-def _refused(name: str) -> ToCriteria:
-    def refuse(value: Any) -> list[Criterion]:
+def _refused(name: str) -> ToCriteria[str]:
+    def refuse(value: str) -> list[Criterion]:
         raise HttpError(400, f"Invalid filter field: {name}. Servers cannot be filtered by it.")
 
     return refuse
@@ -153,7 +158,6 @@ FILTERS = (
     Filter("launch_index", Integer(), lambda index: [servers.c.launch_index == index]),
     Filter("locked_by", TEXT, _is(servers.c.locked_by)),
     Filter("uuid", TEXT, _is(servers.c.id)),
-    Filter("soft_deleted", FLAG, lambda _: []),
     *(Filter(name, TEXT, _all_have("")) for name in ("kernel_id", "ramdisk_id")),
     Filter("root_device_name", PATTERN, lambda pattern: [] if pattern.is_in(ROOT_DEVICE) else [sa.false()]),
     *(Filter(name, TEXT, _refused(name)) for name in NO_FILTERS),
@@ -185,76 +189,74 @@ IGNORED_SORT_KEYS = (
     "reservation_id", "root_gb", "shutdown_terminate", "user_data", "vcpus", "vm_mode",
 )  # fmt: skip
 
-PAGING = Paging()
-QUERY = Query(
-    *PAGING.fields,
-    SORT_DIR,
-    Field("sort_key", WordOr(IGNORED_SORT_KEYS, Choice(SORT_KEYS)), until("2.74"), many=True),
-    Field("sort_key", Choice(SORT_KEYS), since("2.75"), many=True),
-    Field("status", Parsed(TEXT, str.upper), until("2.37"), many=True),
-    Field("status", _known_status, since("2.38"), many=True),
-    Field("all_tenants", Parsed(WordOr([""], boolean), lambda value: value is not False)),
-    Field("project_id", TEXT),
-    Field("tenant_id", TEXT),
-    Field("deleted", FLAG),
-    Field("changes-since", field_types.TIMESTAMP),
-    Field("changes-before", field_types.TIMESTAMP, since("2.66")),
-    *(Field(row.name, row.check, row.versions) for row in FILTERS),
-    strict=since("2.75"),
-)
+
+class ListQuery(Paged, extra=[row.field for row in FILTERS], strict=since("2.75")):
+    sort_dir = Field(SORT_DIRECTION, many=True)
+    sort_key = Field(WordOr(IGNORED_SORT_KEYS, Choice(SORT_KEYS)), many=True).changed("2.75", Choice(SORT_KEYS))
+    status = Field(Parsed(TEXT, str.upper), many=True).changed("2.38", _known_status)
+    all_tenants = Field(Parsed(WordOr([""], boolean), lambda value: value is not False), default=False)
+    project_id = Field(TEXT)
+    tenant_id = Field(TEXT)
+    deleted = Field(FLAG)
+    soft_deleted = Field(FLAG)
+    changes_since = Field(field_types.TIMESTAMP, name="changes-since")
+    changes_before = Field(field_types.TIMESTAMP, since("2.66"), name="changes-before")
 
 
-def _list(call: Call, view: View[Server], rule: str) -> Document:
-    query = call.query
+def index(call: Call, query: ListQuery) -> Document:
+    return _list(call, query, server_view.SUMMARY, INDEX)
+
+
+def detail(call: Call, query: ListQuery) -> Document:
+    return _list(call, query, server_view.LISTED, DETAIL)
+
+
+def _list(call: Call, query: ListQuery, view: View[Server], rule: str) -> Document:
     unlimited = call.may("os_compute_api:servers:allow_all_filters")
-    scope = _scope(call, rule)
+    if query.all_tenants:
+        call.authorize(f"{rule}:get_all_tenants")
+    scope = sa.true() if query.all_tenants else servers.c.project_id == call.project_id
     criteria: list[Criterion] = [
         scope,
-        *_deletion_conditions(call, unlimited),
-        *changed_within(query, servers.c.updated_at),
+        *_deletion_conditions(call, query, unlimited),
+        *changed_within(query.changes_since, query.changes_before, servers.c.updated_at),
     ]
+    given = query.as_dict()
     for row in FILTERS:
-        if row.name in query and (unlimited or row.for_all.covers(call.version)):
-            criteria += row.to_criteria(query[row.name])
-    if "status" in query:
-        criteria.append(sa.or_(*map(_has_status, query["status"])))
-    if query.get("all_tenants") and (project_id := query.get("project_id") or query.get("tenant_id")):
+        if row.name in given and (unlimited or row.for_all.covers(call.version)):
+            criteria += row.to_criteria(given[row.name])
+    if query.status:
+        criteria.append(sa.or_(*map(_has_status, query.status)))
+    if query.all_tenants and (project_id := query.project_id or query.tenant_id):
         criteria.append(equals(servers.c.project_id, project_id))
-    if {"host", "node"}.intersection(query.get("sort_key", ())) and not call.is_admin:
+    if {"host", "node"}.intersection(query.sort_key) and not call.is_admin:
         raise HttpError(403, "Only administrators can sort servers by host or node.")
-    order = sort_order(call, SORT_KEYS, SortKey(servers.c.number, descending=True))
-    page = PAGING.read(call, SERVERS, criteria, order, lambda marker: equals(servers.c.id, marker) & scope)
-    return {"servers": view.all(call, page), **PAGING.links(call, "servers_links", page, lambda server: server.id)}
+    order = sort_order(query.sort_key, query.sort_dir, SORT_KEYS, SortKey(servers.c.number, descending=True))
+    page = query.read_page(call, SERVERS, criteria, order, lambda marker: equals(servers.c.id, marker) & scope)
+    return {"servers": view.all(call, page), **query.links(call, "servers_links", page, lambda server: server.id)}
 
 
-def _scope(call: Call, rule: str) -> Condition:
-    if not call.query.get("all_tenants"):
-        return servers.c.project_id == call.project_id
-    call.authorize(f"{rule}:get_all_tenants")
-    return sa.true()
-
-
-def _deletion_conditions(call: Call, unlimited: bool) -> list[Condition]:
+def _deletion_conditions(call: Call, query: ListQuery, unlimited: bool) -> list[Condition]:
     """Deleted servers are listed for an admin who asks for them, and for anyone who asks what has changed.
 
     Soft-deleted ones count as deleted, but anyone may ask for them by their status.
     """
-    query = call.query
-    if query.get("status") == ["DELETED"]:
+    if query.status == ["DELETED"]:
         if not call.is_admin:
             raise HttpError(403, "Only administrators may list deleted instances")
         return []
     gone, restorable = servers.c.deleted_at.is_not(None), servers.c.vm_state == VmState.SOFT_DELETED
-    if unlimited and query.get("deleted"):
-        return [gone | restorable if query.get("soft_deleted", True) else gone]
-    if query.keys() & {"changes-since", "changes-before"} and not (unlimited and "deleted" in query):
+    if unlimited and query.deleted:
+        return [gone | restorable if query.soft_deleted is not False else gone]
+    asks_for_changes = query.changes_since is not None or query.changes_before is not None
+    if asks_for_changes and not (unlimited and query.deleted is not None):
         return []
-    requested = "SOFT_DELETED" in query.get("status", ()) or (unlimited and query.get("soft_deleted"))
+    requested = "SOFT_DELETED" in query.status or (unlimited and query.soft_deleted)
     return [servers.c.deleted_at.is_(None), *(() if requested else [~restorable])]
 
 
 INDEX, DETAIL = "os_compute_api:servers:index", "os_compute_api:servers:detail"
 ROUTES = [
-    Route("GET", "/servers", lambda call: _list(call, server_view.SUMMARY, INDEX), rule=INDEX, query=QUERY),
-    Route("GET", "/servers/detail", lambda call: _list(call, server_view.LISTED, DETAIL), rule=DETAIL, query=QUERY),
+    Route("GET", "/servers", index, rule=INDEX, query=ListQuery),
+    Route("GET", "/servers/detail", detail, rule=DETAIL, query=ListQuery),
 ]

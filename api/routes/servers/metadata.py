@@ -4,20 +4,22 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types, quotas
+from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import edit
-from wharfinger.api.validation import Field, MapOf, Object
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import MapOf
+from wharfinger.api.validation.schema import wrapped
 from wharfinger.apidb.schema.records import Server
 from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:server-metadata"
 PATH = "/servers/{server_id}/metadata"
 
-ALL = Object(Field("metadata", field_types.METADATA, required=True))
-ONE = Object(Field("meta", MapOf(field_types.KEY, field_types.TEXT, maximum=1, minimum=1), required=True))
+ALL = wrapped("metadata", field_types.METADATA)
+ONE = wrapped("meta", MapOf(field_types.KEY, field_types.TEXT, maximum=1, minimum=1))
 
 Metadata = dict[str, str]
 
@@ -26,12 +28,12 @@ def index(call: Call) -> Document:
     return {"metadata": call.server.metadata}
 
 
-def add(call: Call) -> Document:
-    return {"metadata": _change(call, lambda old: old | call.body["metadata"])}
+def add(call: Call, items: Metadata) -> Document:
+    return {"metadata": _change(call, lambda old: old | items)}
 
 
-def replace(call: Call) -> Document:
-    return {"metadata": _change(call, lambda old: call.body["metadata"])}
+def replace(call: Call, items: Metadata) -> Document:
+    return {"metadata": _change(call, lambda old: items)}
 
 
 def show(call: Call) -> Document:
@@ -39,11 +41,11 @@ def show(call: Call) -> Document:
     return {"meta": {key: call.server.metadata[key]}}
 
 
-def put(call: Call) -> Document:
-    if call.path["key"] not in call.body["meta"]:
+def put(call: Call, items: Metadata) -> Document:
+    if call.path["key"] not in items:
         raise HttpError(400, "Request body and URI mismatch")
-    _change(call, lambda old: old | call.body["meta"])
-    return {"meta": call.body["meta"]}
+    _change(call, lambda old: old | items)
+    return {"meta": items}
 
 
 def delete(call: Call) -> None:

@@ -1,20 +1,20 @@
 """Listing migrations, and aborting or force-completing a live migration."""
 
 import enum
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 import msgspec
 import sqlalchemy as sa
 
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
-from wharfinger.api.field_types import TEXT, TIMESTAMP
 from wharfinger.api.list_filters import changed_within
-from wharfinger.api.paging import Paging
+from wharfinger.api.paging import Paged
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import new_id, with_locked_server
-from wharfinger.api.validation import Field, Query, boolean, null
+from wharfinger.api.validation.checks import boolean, null
+from wharfinger.api.validation.field_types import TEXT, TIMESTAMP
+from wharfinger.api.validation.schema import Field
 from wharfinger.api.versions import since
 from wharfinger.api.views import ABSENT, View, ViewField, always, to_microsecond
 from wharfinger.apidb.paging import Column, Condition, Criterion, SortKey, equals
@@ -84,41 +84,52 @@ def _equals_enum(column: Column, words: type[enum.StrEnum], text: str) -> Condit
     return column.in_([word for word in words if word == text])
 
 
-FILTERS: dict[str, Callable[[Any], Condition]] = {
-    "host": lambda name: equals(migrations.c.source_host, name) | equals(migrations.c.dest_host, name),
-    "source_compute": lambda name: equals(migrations.c.source_host, name),
-    "instance_uuid": lambda server_id: equals(migrations.c.server_id, server_id),
-    "status": lambda text: _equals_enum(migrations.c.status, MigrationStatus, text),
-    "migration_type": lambda text: _equals_enum(migrations.c.type, Purpose, text),
-    "hidden": lambda hidden: sa.false() if hidden else sa.true(),
-    "user_id": lambda user_id: equals(migrations.c.user_id, user_id),
-}
-PAGING = Paging(since("2.59"))
-LIST = Query(
-    *PAGING.fields,
-    *(Field(name, TEXT) for name in ("host", "source_compute", "instance_uuid", "status", "migration_type")),
-    Field("hidden", boolean),
-    Field("changes-since", TIMESTAMP, since("2.59")),
-    Field("changes-before", TIMESTAMP, since("2.66")),
-    Field("user_id", TEXT, since("2.80")),
-    Field("project_id", TEXT, since("2.80")),
+class ListQuery(
+    Paged,
+    paged=since("2.59"),
     strict=since("2.59"),
     once=("limit", "marker", "changes-since", "changes-before", "user_id", "project_id"),
-)
+):
+    host = Field(TEXT)
+    source_compute = Field(TEXT)
+    instance_uuid = Field(TEXT)
+    status = Field(TEXT)
+    migration_type = Field(TEXT)
+    hidden = Field(boolean)
+    changes_since = Field(TIMESTAMP, since("2.59"), name="changes-since")
+    changes_before = Field(TIMESTAMP, since("2.66"), name="changes-before")
+    user_id = Field(TEXT, since("2.80"))
+    project_id = Field(TEXT, since("2.80"))
+
+    def criteria(self) -> Iterator[Criterion]:
+        columns = migrations.c
+        yield from changed_within(self.changes_since, self.changes_before, columns.updated_at)
+        if self.host is not None:
+            yield equals(columns.source_host, self.host) | equals(columns.dest_host, self.host)
+        if self.source_compute is not None:
+            yield equals(columns.source_host, self.source_compute)
+        if self.instance_uuid is not None:
+            yield equals(columns.server_id, self.instance_uuid)
+        if self.status is not None:
+            yield _equals_enum(columns.status, MigrationStatus, self.status)
+        if self.migration_type is not None:
+            yield _equals_enum(columns.type, Purpose, self.migration_type)
+        if self.hidden:
+            yield sa.false()
+        if self.user_id is not None:
+            yield equals(columns.user_id, self.user_id)
 
 
-def index_all(call: Call) -> Document:
-    query = call.query
-    if query.get("project_id") != call.project_id:
+def index_all(call: Call, query: ListQuery) -> Document:
+    if query.project_id != call.project_id:
         call.authorize(f"{ALL_RULE}:all_projects")
-    if query.keys() & {"host", "source_compute"}:
+    if query.host is not None or query.source_compute is not None:
         call.authorize(f"{ALL_RULE}:host")
-    scope = equals(migrations.c.project_id, query["project_id"]) if "project_id" in query else sa.true()
-    criteria: list[Criterion] = [scope, *changed_within(query, migrations.c.updated_at)]
-    criteria += [condition(query[name]) for name, condition in FILTERS.items() if name in query]
+    scope = sa.true() if query.project_id is None else equals(migrations.c.project_id, query.project_id)
+    criteria = [scope, *query.criteria()]
     order = [SortKey(migrations.c.number, descending=True)]
-    page = PAGING.read(call, MIGRATIONS, criteria, order, lambda marker: equals(migrations.c.id, marker) & scope)
-    return {"migrations": RECORD.all(call, page), **PAGING.links(call, "migrations_links", page, lambda row: row.id)}
+    page = query.read_page(call, MIGRATIONS, criteria, order, lambda marker: equals(migrations.c.id, marker) & scope)
+    return {"migrations": RECORD.all(call, page), **query.links(call, "migrations_links", page, lambda row: row.id)}
 
 
 def index(call: Call) -> Document:
@@ -151,7 +162,7 @@ def abort(call: Call) -> None:
     with_locked_server(call, work, "abort live migration")
 
 
-def force_complete(call: Call) -> None:
+def force_complete(call: Call, _: None) -> None:
     def work(locked: LockedServer, connection: sa.Connection) -> None:
         migration = _migration_to_signal(call, locked, connection, 400)
         if migration.status not in kinds.FORCE_COMPLETE.allowed_in:
@@ -185,7 +196,7 @@ def _wrong_status(migration: Migration, verb: str, status: str) -> HttpError:
 OF_SERVER = "/servers/{server_id}/migrations"
 ONE = OF_SERVER + "/{migration_id}"
 ROUTES = [
-    Route("GET", "/os-migrations", index_all, rule=ALL_RULE, query=LIST),
+    Route("GET", "/os-migrations", index_all, rule=ALL_RULE, query=ListQuery),
     Route("GET", OF_SERVER, index, since("2.23"), rule=f"{RULE}:index"),
     Route("GET", ONE, show, since("2.23"), rule=f"{RULE}:show"),
     Route("DELETE", ONE, abort, since("2.24"), rule=f"{RULE}:delete", status=202),

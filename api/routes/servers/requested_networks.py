@@ -1,14 +1,15 @@
 """The networks that a server is to join, checked with the user's token. The conductor makes and binds the ports."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
-from wharfinger.api.validation import Field, Invalid, ListOf, Nullable, Object, Parsed, WordOr
-from wharfinger.api.versions import between, since, until
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Invalid, ListOf, Nullable, Parsed, WordOr
+from wharfinger.api.validation.schema import Field, Object, wrapped
+from wharfinger.api.versions import between, since
 from wharfinger.apidb.schema.records import Attachment, PortRequest
 from wharfinger.apidb.servers.devices import MAX_INTERFACES
 from wharfinger.clients.neighbour import Refused
@@ -16,27 +17,35 @@ from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Network, Network
 from wharfinger.common.http.errors import HttpError
 
 
-def _check_interface(interface: dict[str, Any]) -> dict[str, Any]:
-    if not (interface.get("port") or interface.get("uuid")):
-        raise Invalid("must have a uuid or a port")
-    if interface.get("port") and interface.get("fixed_ip"):
-        raise Invalid("must not have both a port and a fixed_ip")
-    return interface
+class Requested(NamedTuple):
+    """An interface that a request asks for: a new port on a network, or an existing port."""
+
+    network_id: str = ""
+    port_id: str | None = None
+    fixed_ip: str | None = None
+    tag: str | None = None
 
 
-_INTERFACE = Object(
-    Field("uuid", field_types.UUID),
-    Field("port", Nullable(field_types.UUID)),
-    Field("fixed_ip", field_types.IP_ADDRESS),
-    Field("tag", field_types.TAG, between("2.32", "2.36")),
-    Field("tag", field_types.TAG, since("2.42")),
-)
-_INTERFACES = ListOf(Parsed(_INTERFACE, _check_interface), MAX_INTERFACES)
-FIELDS = (
-    Field("networks", _INTERFACES, until("2.36")),
-    Field("networks", WordOr(("auto", "none"), _INTERFACES), since("2.37"), required=True),
-    Field("security_groups", ListOf(Object(Field("name", field_types.NAME, required=True)), 100)),
-)
+class _Network(Object):
+    uuid = Field(field_types.UUID, default="")
+    port = Field(Nullable(field_types.UUID))
+    fixed_ip = Field(field_types.IP_ADDRESS)
+    tag = Field(field_types.TAG, between("2.32", "2.36"), since("2.42"))
+
+    def requested(self) -> Requested:
+        if not (self.port or self.uuid):
+            raise Invalid("must have a uuid or a port")
+        if self.port and self.fixed_ip:
+            raise Invalid("must not have both a port and a fixed_ip")
+        return Requested(self.uuid, self.port, self.fixed_ip, self.tag)
+
+
+_NETWORKS = ListOf(Parsed(_Network, _Network.requested), MAX_INTERFACES)
+
+
+class NetworkFields(Object):
+    networks = Field(_NETWORKS, required=since("2.37")).changed("2.37", WordOr(("auto", "none"), _NETWORKS))
+    security_groups = Field(ListOf(wrapped("name", field_types.NAME), 100))
 
 
 @dataclass(frozen=True)
@@ -56,30 +65,29 @@ class Interface:
         )
 
 
-def plan_interfaces(call: Call, body: Mapping[str, Any], count: int) -> list[Interface]:
+def plan_interfaces(call: Call, body: NetworkFields, count: int) -> list[Interface]:
     client = call.backend.networks.as_user(call.token)
-    names = tuple(dict.fromkeys(group["name"] for group in body.get("security_groups", ())))
+    names = tuple(dict.fromkeys(body.security_groups or ()))
     # A port with no groups named gets the project's default one, which may not exist until then.
     groups = tuple(client.security_group_ids(call.project_id, names)) if names not in ((), ("default",)) else None
-    requested = body.get("networks") or None
+    requested = body.networks or None
     if requested == "none":
         return []
     if not isinstance(requested, list):
         requested = _only_network(client, call.project_id, needed=requested == "auto")
     else:
         call.authorize("os_compute_api:servers:create:attach_network")
-    if count > 1 and any(item.get("port") or item.get("fixed_ip") for item in requested):
+    if count > 1 and any(item.port_id or item.fixed_ip for item in requested):
         raise HttpError(400, "Several servers cannot share one port or fixed IP address. Create them one by one.")
     return _check(call, call.project_id, requested, groups)
 
 
-def plan_interface(call: Call, requested: Mapping[str, str]) -> Interface:
+def plan_interface(call: Call, requested: Requested) -> Interface:
     """Plan one more interface for the server in the path."""
     client, project_id = call.backend.networks.as_user(call.token), call.server.project_id
-    named = "port" in requested or "uuid" in requested
-    listed = (
-        [requested] if named else [{**only, **requested} for only in _only_network(client, project_id, needed=False)]
-    )
+    listed = [requested]
+    if not (requested.port_id or requested.network_id):
+        listed = [only._replace(tag=requested.tag) for only in _only_network(client, project_id, needed=False)]
     if not listed:
         raise HttpError(400, "The project has no network. Create one first.")
     try:
@@ -97,32 +105,31 @@ def ports_of_server(call: Call) -> list[Port]:
 
 
 def _check(
-    call: Call, project_id: str, requested: Sequence[Mapping[str, Any]], groups: tuple[str, ...] | None
+    call: Call, project_id: str, requested: Sequence[Requested], groups: tuple[str, ...] | None
 ) -> list[Interface]:
     client = call.backend.networks.as_user(call.token)
-    addresses = [(item["uuid"], item["fixed_ip"]) for item in requested if item.get("fixed_ip")]
+    addresses = [(item.network_id, item.fixed_ip) for item in requested if item.fixed_ip]
     if len(set(addresses)) < len(addresses):
         raise HttpError(400, "A fixed IP address is given twice.")
-    network_ids = dict.fromkeys(item["uuid"] for item in requested if not item.get("port"))
+    network_ids = dict.fromkeys(item.network_id for item in requested if not item.port_id)
     networks = [_usable_network(call, network_id, groups is not None) for network_id in network_ids]
     # Neutron lets only a network's owner choose an address, but cannot check that: our service user creates the port.
     foreign = {network.id for network in networks if network.project_id != project_id}
     if any(network_id in foreign for network_id, _ in addresses):
         call.authorize("network:choose_fixed_ip")
     return [
-        _existing_port(client, project_id, item["port"], item.get("tag"))
-        if item.get("port")
-        else _new_port(item, groups)
+        _existing_port(client, project_id, item.port_id, item.tag) if item.port_id else _new_port(item, groups)
         for item in requested
     ]
 
 
-def _new_port(item: Mapping[str, Any], groups: tuple[str, ...] | None) -> Interface:
-    fixed_ip, tag = item.get("fixed_ip"), item.get("tag")
-    return Interface(PortRequest(network_id=item["uuid"], fixed_ip=fixed_ip, security_group_ids=groups, tag=tag))
+def _new_port(item: Requested, groups: tuple[str, ...] | None) -> Interface:
+    return Interface(
+        PortRequest(network_id=item.network_id, fixed_ip=item.fixed_ip, security_group_ids=groups, tag=item.tag)
+    )
 
 
-def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> list[dict[str, str]]:
+def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> list[Requested]:
     network_ids = [network.id for network in client.networks(project_id)]
     if len(network_ids) > 1:
         raise HttpError(409, "Multiple possible networks found, use a Network ID to be more specific.")
@@ -131,7 +138,7 @@ def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> li
             network_ids = [client.allocate_network(project_id)]
         except Refused as refusal:
             raise HttpError(400, f"The project has no network, and none could be created: {refusal.message}") from None
-    return [{"uuid": network_id} for network_id in network_ids]
+    return [Requested(network_id) for network_id in network_ids]
 
 
 def _network(token: str, client: NetworkClient, network_id: str) -> Network:

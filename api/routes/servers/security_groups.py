@@ -7,7 +7,8 @@ from wharfinger.api.call import Call
 from wharfinger.api.routes.servers.requested_networks import ports_of_server
 from wharfinger.api.routing import Document, Route, server_action
 from wharfinger.api.server_changes import wait_until, with_devices
-from wharfinger.api.validation import Field, Object, Text
+from wharfinger.api.validation.checks import Text
+from wharfinger.api.validation.schema import wrapped
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Port, Rule, SecurityGroup
@@ -15,7 +16,7 @@ from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:os-security-groups"
 # The network service allows spaces around a name.
-NAMED = Object(Field("name", Text(1, 255), required=True))
+NAMED = wrapped("name", Text(1, 255))
 REFRESH_SECONDS = 2
 CHANGED_MEANWHILE = 412
 TRIES = 5
@@ -28,25 +29,25 @@ def index(call: Call) -> Document:
     return {"security_groups": [_show(group, {other.id: other for other in remote}) for group in groups]}
 
 
-def add(call: Call) -> None:
-    group_id, ports = _group_id(call), ports_of_server(call)
+def add(call: Call, name: str) -> None:
+    group_id, ports = _group_id(call, name), ports_of_server(call)
     if not ports or any(not (port.port_security_enabled and port.fixed_ips) for port in ports):
         raise HttpError(400, "A security group needs every port of the server to have port security and an address.")
     _change(call, ports, lambda groups: list(dict.fromkeys([*groups, group_id])))
 
 
-def remove(call: Call) -> None:
-    group_id = _group_id(call)
+def remove(call: Call, name: str) -> None:
+    group_id = _group_id(call, name)
     ports = [port for port in ports_of_server(call) if group_id in port.security_groups]
     if not ports:
-        raise HttpError(404, f"Security group {call.body['name']} is not associated with instance {call.server.id}.")
+        raise HttpError(404, f"Security group {name} is not associated with instance {call.server.id}.")
     _change(call, ports, lambda groups: [group for group in groups if group != group_id])
 
 
-def _group_id(call: Call) -> str:
+def _group_id(call: Call, name: str) -> str:
     try:
         client = call.backend.networks.as_user(call.token)
-        return client.security_group_ids(call.server.project_id, [call.body["name"]])[0]
+        return client.security_group_ids(call.server.project_id, [name])[0]
     except Refused as refusal:
         raise HttpError(refusal.status, refusal.message) from None
 

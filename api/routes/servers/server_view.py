@@ -8,9 +8,9 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.api.routes.projects.server_groups import groups_of
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, to_microsecond, to_second
+from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, instance_name, to_microsecond, to_second
+from wharfinger.apidb.catalog.server_groups import GROUPS
 from wharfinger.apidb.hosts.services import Service, load_services
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Fault, Server, ShownVolume, VmState
@@ -66,8 +66,11 @@ def status(server: Server) -> str:
     return TASK_STATUSES.get((server.vm_state, server.task_state)) or STATUSES[server.vm_state]
 
 
-def instance_name(number: int) -> str:
-    return f"instance-{number:08x}"
+def _groups(servers: Sequence[Server], call: Call) -> list[list[str]]:
+    """Each server's group, unless that has been deleted."""
+    named = {server.group_id for server in servers if server.group_id}
+    existing = {group.id for group in call.read(GROUPS.having, "id", named)} if named else set()
+    return [[server.group_id] if server.group_id in existing else [] for server in servers]
 
 
 def host_id(project_id: str, host: str | None) -> str:
@@ -254,7 +257,7 @@ _EXTENDED = View[Server](
     ViewField("pinned_availability_zone", lambda server, _: server.pinned_zone, since("2.96")),
     ViewField("scheduler_hints", _hints, since("2.100")),
 )
-_GROUPS = ViewField[Server]("server_groups", Batch(groups_of), since("2.71"))
+_GROUPS = ViewField[Server]("server_groups", Batch(_groups), since("2.71"))
 
 LISTED = View(*_CORE.rows, *_EXTENDED.rows)
 DETAIL = View(*LISTED.rows, _GROUPS)

@@ -1,68 +1,65 @@
 """Showing, updating, deleting and restoring one server."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import msgspec
 import sqlalchemy as sa
+from msgspec import UNSET
 
-from wharfinger.api import field_types, quotas, request_batching
+from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.api.routes.servers import server_view
+from wharfinger.api.routes.servers import request_batching, server_view
 from wharfinger.api.routing import Document, Route, server_action
 from wharfinger.api.server_changes import begin_operation, edit, new_id, with_locked_server
-from wharfinger.api.validation import Field, Nullable, WordOr, wrapped
-from wharfinger.api.versions import between, since
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Nullable, WordOr
+from wharfinger.api.validation.schema import Field, Object, given_or, wrapped
+from wharfinger.api.versions import since
 from wharfinger.apidb.schema.records import Server, VmState
 from wharfinger.apidb.servers.kinds import DELETE, RESTORE
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
 
-# Fields that create, update and rebuild all accept.
-DESCRIPTIVE_FIELDS = (
-    Field("accessIPv4", WordOr([""], field_types.IPV4_ADDRESS)),
-    Field("accessIPv6", WordOr([""], field_types.IPV6_ADDRESS)),
-    Field("OS-DCF:diskConfig", field_types.DISK_CONFIG),
-    Field("description", field_types.DESCRIPTION, since("2.19")),
-    Field("hostname", field_types.HOSTNAME, between("2.90", "2.93")),
-    Field("hostname", field_types.FQDN, since("2.94")),
-)
-UPDATE = wrapped(
-    "server",
-    Field("name", field_types.NAME),
-    *DESCRIPTIVE_FIELDS,
-    Field("pinned_availability_zone", Nullable(field_types.NAME), since("2.104")),
-)
-ATTRIBUTES = {
-    "name": "name",
-    "description": "description",
-    "hostname": "hostname",
-    "metadata": "metadata",
-    "accessIPv4": "access_ipv4",
-    "accessIPv6": "access_ipv6",
-    "pinned_availability_zone": "pinned_zone",
-}
+
+class Description(Object):
+    """The fields that create, update and rebuild all accept, other than the name."""
+
+    access_ipv4 = Field(WordOr([""], field_types.IPV4_ADDRESS), name="accessIPv4")
+    access_ipv6 = Field(WordOr([""], field_types.IPV6_ADDRESS), name="accessIPv6")
+    disk_config = Field(field_types.DISK_CONFIG, name="OS-DCF:diskConfig")
+    description = Field(field_types.DESCRIPTION, since("2.19"), default=UNSET)
+    hostname = Field(field_types.HOSTNAME, since("2.90")).changed("2.94", field_types.FQDN)
+
+    def apply_to(self, server: Server) -> None:
+        server.hostname = self.hostname or server.hostname
+        server.description = given_or(self.description, server.description)
+        if self.access_ipv4 is not None:
+            server.access_ipv4 = self.access_ipv4
+        if self.access_ipv6 is not None:
+            server.access_ipv6 = self.access_ipv6
+        set_disk_config(server, self.disk_config)
+
+
+class Update(Description):
+    name = Field(field_types.NAME)
+    pinned_availability_zone = Field(Nullable(field_types.NAME), since("2.104"), default=UNSET)
 
 
 def show(call: Call) -> Document:
     return {"server": server_view.DETAIL.one(call, call.server)}
 
 
-def update(call: Call) -> Document:
-    body = call.body["server"]
-
+def update(call: Call, body: Update) -> Document:
     def work(server: Server, connection: sa.Connection) -> None:
-        _check_pin(server, body.get("pinned_availability_zone", server.pinned_zone))
-        apply_descriptive_fields(server, body)
+        zone = given_or(body.pinned_availability_zone, server.pinned_zone)
+        _check_pin(server, zone)
+        server.name, server.pinned_zone = body.name or server.name, zone
+        body.apply_to(server)
 
     return {"server": server_view.UPDATED.one(call, edit(call, work))}
 
 
-def apply_descriptive_fields(server: Server, body: Mapping[str, Any]) -> None:
-    for field in body.keys() & ATTRIBUTES.keys():
-        setattr(server, ATTRIBUTES[field], body[field])
-    if "OS-DCF:diskConfig" in body:
-        server.boot = msgspec.structs.replace(server.boot, auto_disk_config=body["OS-DCF:diskConfig"] == "AUTO")
+def set_disk_config(server: Server, disk_config: str | None) -> None:
+    if disk_config:
+        server.boot = msgspec.structs.replace(server.boot, auto_disk_config=disk_config == "AUTO")
 
 
 def _check_pin(server: Server, zone: str | None) -> None:
@@ -99,7 +96,7 @@ def restore(call: Call) -> None:
 PATH = "/servers/{server_id}"
 ROUTES = [
     Route("GET", PATH, show, rule="os_compute_api:servers:show"),
-    Route("PUT", PATH, update, rule="os_compute_api:servers:update", body=UPDATE),
+    Route("PUT", PATH, update, rule="os_compute_api:servers:update", body=wrapped("server", Update)),
     Route("DELETE", PATH, delete, rule="os_compute_api:servers:delete", status=204, rate_limited=False),
     server_action("forceDelete", force_delete, "os_compute_api:os-deferred-delete:force", rate_limited=False),
     server_action("restore", restore, "os_compute_api:os-deferred-delete:restore"),

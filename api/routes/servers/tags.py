@@ -1,16 +1,16 @@
 """A server's tags. As in Nova, a lock does not guard them."""
 
-import functools
 import urllib.parse
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import edit
-from wharfinger.api.validation import Field, Invalid, Object
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Invalid
+from wharfinger.api.validation.schema import wrapped
 from wharfinger.api.versions import since
 from wharfinger.apidb.schema.records import Server
 from wharfinger.common.http.errors import HttpError
@@ -23,8 +23,8 @@ def index(call: Call) -> Document:
     return {"tags": call.server.tags}
 
 
-def replace(call: Call) -> Document:
-    return {"tags": _set(call, tuple(dict.fromkeys(call.body["tags"])))}
+def replace(call: Call, tags: list[str]) -> Document:
+    return {"tags": _set(call, tuple(dict.fromkeys(tags)))}
 
 
 def clear(call: Call) -> None:
@@ -69,14 +69,13 @@ def _set(call: Call, tags: tuple[str, ...]) -> tuple[str, ...]:
     return edit(call, lambda server, _: setattr(server, "tags", tags)).tags
 
 
-_route = functools.partial(Route, versions=since("2.26"), lockable=False)
+ONE, VERSIONS = PATH + "/{tag}", since("2.26")
+TAGS = wrapped("tags", field_types.TAGS)
 ROUTES = [
-    _route("GET", PATH, index, rule=f"{RULE}:index"),
-    _route(
-        "PUT", PATH, replace, rule=f"{RULE}:update_all", body=Object(Field("tags", field_types.TAGS, required=True))
-    ),
-    _route("DELETE", PATH, clear, rule=f"{RULE}:delete_all", status=204),
-    _route("GET", PATH + "/{tag}", show, rule=f"{RULE}:show", status=204),
-    _route("PUT", PATH + "/{tag}", add, rule=f"{RULE}:update", status=201),
-    _route("DELETE", PATH + "/{tag}", delete, rule=f"{RULE}:delete", status=204),
+    Route("GET", PATH, index, VERSIONS, rule=f"{RULE}:index"),
+    Route("PUT", PATH, replace, VERSIONS, rule=f"{RULE}:update_all", body=TAGS, lockable=False),
+    Route("DELETE", PATH, clear, VERSIONS, rule=f"{RULE}:delete_all", status=204, lockable=False),
+    Route("GET", ONE, show, VERSIONS, rule=f"{RULE}:show", status=204),
+    Route("PUT", ONE, add, VERSIONS, rule=f"{RULE}:update", status=201, lockable=False),
+    Route("DELETE", ONE, delete, VERSIONS, rule=f"{RULE}:delete", status=204, lockable=False),
 ]

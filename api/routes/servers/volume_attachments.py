@@ -5,12 +5,13 @@ import functools
 
 import sqlalchemy as sa
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import volume_reservation
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import new_id, wait_until_released, with_devices
-from wharfinger.api.validation import Field, Integer, Nullable, Query, Text, boolean, wrapped
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Integer, Nullable, Text, boolean
+from wharfinger.api.validation.schema import Field, Object, Query, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField
 from wharfinger.apidb.schema.records import Attachment, ShownVolume, VmState, VolumeRequest
@@ -25,20 +26,27 @@ PATH = "/servers/{server_id}/os-volume_attachments"
 
 # As with Nova on libvirt, the name that the server gets may be another.
 _DEVICE = Nullable(Text(1, 255, r"/dev/x?[a-z]?d?[a-z]+[0-9]*", must="be a device's path, such as /dev/vdb"))
-ATTACH = wrapped(
-    "volumeAttachment",
-    Field("volumeId", field_types.UUID, required=True),
-    Field("device", _DEVICE),
-    Field("tag", field_types.TAG, since("2.49")),
-    Field("delete_on_termination", boolean, since("2.79")),
-)
-UPDATE = wrapped(
-    "volumeAttachment",
-    Field("volumeId", field_types.UUID, required=True),
-    Field("delete_on_termination", boolean, since("2.85")),
-    *(Field(name, Nullable(field_types.TEXT), since("2.85")) for name in ("device", "id", "serverId", "tag")),
-)
-PAGE = Query(*(Field(name, Integer(0, 2**62)) for name in ("limit", "offset")), strict=since("2.75"))
+_FIXED = Nullable(field_types.TEXT)
+
+
+class NewAttachment(Object):
+    volume_id = Field(field_types.UUID, name="volumeId", required=True)
+    device = Field(_DEVICE)
+    tag = Field(field_types.TAG, since("2.49"))
+    delete_on_termination = Field(boolean, since("2.79"), default=False)
+
+
+class Update(Object, extra=[Field(_FIXED, since("2.85"), name=name) for name in ("device", "id", "serverId", "tag")]):
+    volume_id = Field(field_types.UUID, name="volumeId", required=True)
+    delete_on_termination = Field(boolean, since("2.85"))
+
+
+class ListQuery(Query, strict=since("2.75")):
+    limit = Field(Integer(0, 2**62))
+    offset = Field(Integer(0, 2**62), default=0)
+
+
+ATTACH, UPDATE = wrapped("volumeAttachment", NewAttachment), wrapped("volumeAttachment", Update)
 
 _ATTACHED = View[ShownVolume](
     ViewField("volumeId", lambda volume, _: volume.id),
@@ -56,8 +64,8 @@ VOLUME = View(
 )
 
 
-def index(call: Call) -> Document:
-    start, limit = call.query.get("offset", 0), call.query.get("limit") or call.settings.page_limit
+def index(call: Call, query: ListQuery) -> Document:
+    start, limit = query.offset, query.limit or call.settings.page_limit
     return {"volumeAttachments": VOLUME.all(call, call.server.volumes[start : start + limit])}
 
 
@@ -70,18 +78,17 @@ def show(call: Call) -> Document:
     return {"volumeAttachment": VOLUME.one(call, volume)}
 
 
-def attach(call: Call) -> Document | None:
-    body = call.body["volumeAttachment"]
+def attach(call: Call, body: NewAttachment) -> Document | None:
     _check_unshelved(call, "attach_volume")
     zone = call.server.zone or call.server.pinned_zone
-    volume = volume_reservation.attachable(call, body["volumeId"], call.server.project_id, zone, if_unknown=404)
+    volume = volume_reservation.attachable(call, body.volume_id, call.server.project_id, zone, if_unknown=404)
     wait_until_released(call, [volume.id])
     attachment_id, until = new_id(), volume_reservation.lease_end(call, 1)
 
     def accept(server_devices: Devices) -> Attachment:
-        delete_with_server = body.get("delete_on_termination", False)
+        delete_with_server = body.delete_on_termination
         request = VolumeRequest(
-            device=server_devices.next_device_name(), delete_on_termination=delete_with_server, tag=body.get("tag")
+            device=server_devices.next_device_name(), delete_on_termination=delete_with_server, tag=body.tag
         )
         attachment = devices.leased_volume(attachment_id, call.server.id, 0, request, volume.id, until)
         server_devices.attach(attachment, new_id())
@@ -99,15 +106,15 @@ def attach(call: Call) -> Document | None:
     return {"volumeAttachment": ATTACHED.one(call, shown_volume(attachment, None))}
 
 
-def update(call: Call) -> None:
-    body, volume = call.body["volumeAttachment"], _from_path(call)
-    if body["volumeId"] != volume.id or until("2.84").covers(call.version):
+def update(call: Call, body: Update) -> None:
+    volume = _from_path(call)
+    if body.volume_id != volume.id or until("2.84").covers(call.version):
         raise HttpError(400, "This cloud does not support swapping one volume for another.")
     fixed = {"device": volume.device, "id": volume.id, "serverId": call.server.id, "tag": volume.tag}
     for name, value in fixed.items():
-        if body.get(name, value) != value:
+        if body.as_dict().get(name, value) != value:
             raise HttpError(400, f"The {name} of a volume attachment cannot be changed.")
-    if (delete_with_server := body.get("delete_on_termination")) is not None:
+    if (delete_with_server := body.delete_on_termination) is not None:
         with_devices(
             call,
             lambda server_devices: server_devices.set_delete_on_termination(
@@ -151,7 +158,7 @@ def _give_up(call: Call, volume_id: str, connection: sa.Connection) -> None:
 
 
 ROUTES = [
-    Route("GET", PATH, index, rule=f"{RULE}:index", query=PAGE),
+    Route("GET", PATH, index, rule=f"{RULE}:index", query=ListQuery),
     Route("POST", PATH, attach, until("2.100"), rule=f"{RULE}:create", body=ATTACH),
     Route("POST", PATH, attach, since("2.101"), rule=f"{RULE}:create", body=ATTACH, status=202),
     Route("GET", PATH + "/{volume_id}", show, rule=f"{RULE}:show"),

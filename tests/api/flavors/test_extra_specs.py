@@ -6,7 +6,7 @@ import pytest
 from conformance.nova.installed import nova_python
 from tests.api.helpers import refusal
 from wharfinger.api.routes.flavors.known_extra_specs import SPECS, check_defined
-from wharfinger.api.validation import Choice, Invalid
+from wharfinger.api.validation.checks import Choice, Invalid
 from wharfinger.api.versions import SERVED
 
 VALUES = [

@@ -5,12 +5,13 @@ import re
 
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
-from wharfinger.api.field_types import TEXT, UUID
-from wharfinger.api.routes.servers.lookups import choose_password, shown_password
-from wharfinger.api.routes.unsupported import NotSupported
+from wharfinger.api.errors import NotSupported
+from wharfinger.api.lookups import choose_password, shown_password
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import begin_operation, with_devices
-from wharfinger.api.validation import Choice, Field, Integer, Nullable, Object
+from wharfinger.api.validation.checks import Choice, Integer, Nullable
+from wharfinger.api.validation.field_types import TEXT, UUID
+from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import since
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.http.errors import HttpError
@@ -19,18 +20,24 @@ from wharfinger.common.protocol.messages import GuestInfoKind
 # Escape sequences from a guest must not reach the user's terminal.
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-REBOOT = Object(Field("type", Choice(("HARD", "Hard", "hard", "SOFT", "Soft", "soft")), required=True))
-RESCUE = Nullable(Object(Field("adminPass", TEXT), Field("rescue_image_ref", UUID)))
-CONSOLE = Object(Field("length", Nullable(Integer(-1))))
+REBOOT = wrapped("type", Choice(("HARD", "Hard", "hard", "SOFT", "Soft", "soft")))
 
 
-def reboot(call: Call) -> None:
-    begin_operation(call, kinds.HARD_REBOOT if call.body["type"].upper() == "HARD" else kinds.SOFT_REBOOT)
+class RescueBody(Object):
+    admin_password = Field(TEXT, name="adminPass")
+    rescue_image_ref = Field(UUID)
 
 
-def rescue(call: Call) -> Document:
-    body = call.body or {}
-    password, image_id = choose_password(body.get("adminPass")), body.get("rescue_image_ref")
+class ConsoleBody(Object):
+    length = Field(Nullable(Integer(-1)))
+
+
+def reboot(call: Call, reboot_type: str) -> None:
+    begin_operation(call, kinds.HARD_REBOOT if reboot_type.upper() == "HARD" else kinds.SOFT_REBOOT)
+
+
+def rescue(call: Call, body: RescueBody | None) -> Document:
+    password, image_id = choose_password(body.admin_password if body else None), body.rescue_image_ref if body else None
     if call.server.image.on_volume and not (image_id and since("2.87").covers(call.version)):
         raise HttpError(400, "Rescuing a server that boots from a volume needs a rescue image and microversion 2.87.")
     image = call.backend.images.get(call.token, image_id) if image_id else None
@@ -43,11 +50,11 @@ def inject_network_info(call: Call) -> None:
     with_devices(call, lambda devices: devices.refresh_ports(), "injectNetworkInfo")
 
 
-def console_output(call: Call) -> Document:
+def console_output(call: Call, body: ConsoleBody) -> Document:
     text = host_calls.read(call, GuestInfoKind.CONSOLE).console
     if text is None:
         NotSupported("the console log of this kind of server")(call)
-    return {"output": _last_lines(CONTROL_CHARACTERS.sub("", text), call.body.get("length"))}
+    return {"output": _last_lines(CONTROL_CHARACTERS.sub("", text), body.length)}
 
 
 def _last_lines(text: str, count: int | None) -> str:
@@ -71,12 +78,12 @@ ROUTES = [
     ),
     server_action("injectNetworkInfo", inject_network_info, "os_compute_api:os-admin-actions:inject_network_info"),
     server_action("reboot", reboot, "os_compute_api:servers:reboot", REBOOT),
-    server_action("rescue", rescue, "os_compute_api:os-rescue", RESCUE, status=200),
+    server_action("rescue", rescue, "os_compute_api:os-rescue", Nullable(RescueBody), status=200),
     server_action(
         "os-getConsoleOutput",
         console_output,
         "os_compute_api:os-console-output",
-        CONSOLE,
+        ConsoleBody,
         status=200,
         lockable=False,
         rate_limited=False,

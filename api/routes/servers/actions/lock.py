@@ -5,28 +5,34 @@ import sqlalchemy as sa
 from wharfinger.api.call import Call
 from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
-from wharfinger.api.validation import Choice, Field, IgnoredOutside, Nullable, Object, Text
+from wharfinger.api.validation.checks import Choice, IgnoredOutside, Nullable, Text
+from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import since
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers.requests import LockedServer
 
 RULE = "os_compute_api:os-lock-server"
 
-LOCK = IgnoredOutside(since("2.73"), Nullable(Object(Field("locked_reason", Text(1, 255)))))
-RESET = Object(Field("state", Choice((VmState.ACTIVE, VmState.ERROR)), required=True))
+
+class LockBody(Object):
+    locked_reason = Field(Text(1, 255))
+
+
+LOCK = IgnoredOutside(since("2.73"), Nullable(LockBody))
+RESET = wrapped("state", Choice((VmState.ACTIVE, VmState.ERROR)))
 
 
 def _lock_holder(call: Call) -> str:
     return "owner" if call.server.project_id == call.project_id else "admin"
 
 
-def lock(call: Call) -> None:
+def lock(call: Call, body: LockBody | None) -> None:
     def work(locked: LockedServer, _: sa.Connection) -> None:
         server = locked.server
         # An admin takes over the owner's lock, but not the other way round.
         if server.locked_by is None or _lock_holder(call) == "admin":
             server.locked_by = _lock_holder(call)
-            server.locked_reason = (call.body or {}).get("locked_reason", server.locked_reason)
+            server.locked_reason = (body and body.locked_reason) or server.locked_reason
             locked.record_action("lock", new_id())
 
     with_locked_server(call, work)
@@ -42,9 +48,9 @@ def unlock(call: Call) -> None:
     with_locked_server(call, work)
 
 
-def reset_state(call: Call) -> None:
+def reset_state(call: Call, state: VmState) -> None:
     def work(locked: LockedServer, _: sa.Connection) -> None:
-        locked.reset_state(VmState(call.body["state"]))
+        locked.reset_state(state)
         locked.record_action("reset-state", new_id())
 
     with_locked_server(call, work)

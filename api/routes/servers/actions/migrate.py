@@ -6,11 +6,12 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.field_types import NAME, TEXT
-from wharfinger.api.routes.servers.lookups import choose_password, shown_password
+from wharfinger.api.lookups import choose_password, shown_password
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, wait_until, with_locked_server
-from wharfinger.api.validation import Field, IgnoredOutside, Nullable, Object, WordOr, boolean
+from wharfinger.api.validation.checks import IgnoredOutside, Nullable, WordOr, boolean
+from wharfinger.api.validation.field_types import NAME, TEXT
+from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.drain.drains import discard_command
 from wharfinger.apidb.hosts.services import load_services
@@ -28,33 +29,39 @@ from wharfinger.common.http.microversion import Span
 SCHEDULING_SECONDS = 20
 RULE = "os_compute_api:os-migrate-server"
 
-MIGRATE = IgnoredOutside(since("2.56"), Nullable(Object(Field("host", Nullable(NAME)))))
-# Disks are copied exactly when the two hosts do not share them, whatever block_migration says.
-LIVE = Object(
-    Field("host", Nullable(NAME), required=True),
-    Field("block_migration", boolean, until("2.24"), required=True),
-    Field("block_migration", WordOr(["auto"], boolean), since("2.25"), required=True),
-    Field("disk_over_commit", boolean, until("2.24"), required=True),
-    Field("force", boolean, between("2.30", "2.67")),
-)
-EVACUATE = Object(
-    Field("host", NAME),
-    Field("adminPass", TEXT),
-    Field("onSharedStorage", boolean, until("2.13"), required=True),
-    Field("force", boolean, between("2.29", "2.67")),
-)
+
+class MigrateBody(Object):
+    host = Field(Nullable(NAME))
 
 
-def migrate(call: Call) -> None:
-    if host := (call.body or {}).get("host"):
+class LiveMigrateBody(Object):
+    host = Field(Nullable(NAME), required=True)
+    # Disks are copied exactly when the two hosts do not share them, whatever this says.
+    block_migration = Field(boolean, required=True).changed("2.25", WordOr(["auto"], boolean))
+    disk_over_commit = Field(boolean, until("2.24"), required=True)
+    force = Field(boolean, between("2.30", "2.67"))
+
+
+class EvacuateBody(Object):
+    host = Field(NAME)
+    admin_password = Field(TEXT, name="adminPass")
+    on_shared_storage = Field(boolean, until("2.13"), name="onSharedStorage", required=True)
+    force = Field(boolean, between("2.29", "2.67"))
+
+
+MIGRATE = IgnoredOutside(since("2.56"), Nullable(MigrateBody))
+
+
+def migrate(call: Call, body: MigrateBody | None) -> None:
+    if host := body.host if body else None:
         call.authorize(f"{RULE}:migrate:host")
     _move(call, kinds.MIGRATE, {"host": host}, lambda conn, server: require_host_not_down(call, conn, server, 409))
 
 
-def live_migrate(call: Call) -> None:
-    if host := call.body["host"]:
+def live_migrate(call: Call, body: LiveMigrateBody) -> None:
+    if host := body.host:
         call.authorize(f"{RULE}:migrate_live:host")
-    options = {"host": host, "forced": _is_forced(call, until("2.29"))}
+    options = {"host": host, "forced": _is_forced(call, body, until("2.29"))}
     move_id = _move(
         call, kinds.LIVE_MIGRATE, options, lambda conn, server: require_host_not_down(call, conn, server, 400)
     )
@@ -62,12 +69,11 @@ def live_migrate(call: Call) -> None:
         _refuse_unless_placed(call, move_id)
 
 
-def evacuate(call: Call) -> Document | None:
-    body = call.body
-    host, keeps_disks = body.get("host"), body.get("onSharedStorage")
-    if keeps_disks and "adminPass" in body:
+def evacuate(call: Call, body: EvacuateBody) -> Document | None:
+    host, keeps_disks = body.host, body.on_shared_storage
+    if keeps_disks and body.admin_password is not None:
         raise HttpError(400, "The password cannot be changed on a disk that is kept.")
-    password = None if keeps_disks else choose_password(body.get("adminPass"))
+    password = None if keeps_disks else choose_password(body.admin_password)
 
     def check_source(connection: sa.Connection, server: Server) -> None:
         _require_host_down(call, connection, server)
@@ -81,7 +87,7 @@ def evacuate(call: Call) -> Document | None:
 
     options = {
         "host": host,
-        "forced": _is_forced(call, until("2.28")),
+        "forced": _is_forced(call, body, until("2.28")),
         "admin_password": password,
         "arrive_stopped": since("2.95").covers(call.version),
     }
@@ -111,12 +117,11 @@ def _reach(call: Call, connection: sa.Connection, server: Server) -> Reach:
     return source.reach(call.now, call.settings.service_down_time)
 
 
-def _is_forced(call: Call, always: Span) -> bool:
+def _is_forced(call: Call, body: LiveMigrateBody | EvacuateBody, always: Span) -> bool:
     """In microversions before `force` existed, naming a host implied it."""
-    host = call.body.get("host")
-    if call.body.get("force") and not host:
+    if body.force and not body.host:
         raise HttpError(400, "force needs a host.")
-    return bool(host and call.body.get("force", always.covers(call.version)))
+    return bool(body.host and (body.force or always.covers(call.version)))
 
 
 def _move(call: Call, kind: kinds.Kind, options: Options, check_source: Callable[[sa.Connection, Server], None]) -> str:
@@ -144,6 +149,6 @@ def _refuse_unless_placed(call: Call, move_id: str) -> None:
 
 ROUTES = [
     server_action("migrate", migrate, f"{RULE}:migrate", MIGRATE),
-    server_action("os-migrateLive", live_migrate, f"{RULE}:migrate_live", LIVE),
-    server_action("evacuate", evacuate, "os_compute_api:os-evacuate", EVACUATE, status=200),
+    server_action("os-migrateLive", live_migrate, f"{RULE}:migrate_live", LiveMigrateBody),
+    server_action("evacuate", evacuate, "os_compute_api:os-evacuate", EvacuateBody, status=200),
 ]

@@ -2,15 +2,18 @@
 
 import msgspec
 import sqlalchemy as sa
+from msgspec import UNSET
 
-from wharfinger.api import field_types, quotas
+from wharfinger.api import quotas
 from wharfinger.api.call import Call
+from wharfinger.api.lookups import callers_keypair, check_fit, choose_password, shown_password
 from wharfinger.api.routes.servers import server_view, volume_reservation
-from wharfinger.api.routes.servers.lookups import callers_keypair, check_fit, choose_password, shown_password
-from wharfinger.api.routes.servers.servers import DESCRIPTIVE_FIELDS, apply_descriptive_fields
+from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
-from wharfinger.api.validation import Field, Invalid, Nullable, Object, Parsed, Unsupported, boolean
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Invalid, Nullable, Parsed, Unsupported, boolean
+from wharfinger.api.validation.schema import Field, given_or
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers.kinds import REBUILD
@@ -20,34 +23,30 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Image, resources_of
 
 
-def _not_preserved(preserve: bool) -> None:
+def _not_preserved(preserve: bool) -> bool:
     if preserve:
         raise Invalid("asks for a disk to be kept through a rebuild, which this cloud does not support")
+    return preserve
 
 
-BODY = Object(
-    Field("imageRef", field_types.UUID, required=True),
-    Field("name", field_types.NAME),
-    *DESCRIPTIVE_FIELDS,
-    Field("adminPass", field_types.TEXT),
-    Field("metadata", field_types.METADATA),
-    Field("preserve_ephemeral", Parsed(boolean, _not_preserved)),
-    Field("personality", Unsupported("file injection"), until("2.56")),
-    Field("key_name", Nullable(field_types.NAME), since("2.54")),
-    Field("user_data", Nullable(field_types.USER_DATA), since("2.57")),
-    Field("trusted_image_certificates", Unsupported("trusted certificates"), since("2.63")),
-)
+class RebuildBody(Description):
+    image_id = Field(field_types.UUID, name="imageRef", required=True)
+    name = Field(field_types.NAME)
+    admin_password = Field(field_types.TEXT, name="adminPass")
+    metadata = Field(field_types.METADATA)
+    preserve_ephemeral = Field(Parsed(boolean, _not_preserved))
+    personality = Field(Unsupported("file injection"), until("2.56"))
+    key_name = Field(Nullable(field_types.NAME), since("2.54"), default=UNSET)
+    user_data = Field(Nullable(field_types.USER_DATA), since("2.57"), default=UNSET)
+    trusted_image_certificates = Field(Unsupported("trusted certificates"), since("2.63"))
 
 
-def rebuild(call: Call) -> Document:
-    body = call.body
-    boot_changes = {"user_data": body["user_data"]} if "user_data" in body else {}
-    if "key_name" in body:
-        boot_changes["keypair"] = callers_keypair(call, body["key_name"])
-    image = call.backend.images.get(call.token, body["imageRef"])
+def rebuild(call: Call, body: RebuildBody) -> Document:
+    keypair = UNSET if body.key_name is UNSET else callers_keypair(call, body.key_name)
+    image = call.backend.images.get(call.token, body.image_id)
     if MAPPING in image.properties or call.server.image.on_volume:
         image = _same_root_volume(call, image)
-    password = choose_password(body.get("adminPass"))
+    password = choose_password(body.admin_password)
 
     def work(locked: LockedServer, connection: sa.Connection) -> Server:
         server = locked.server
@@ -55,13 +54,21 @@ def rebuild(call: Call) -> Document:
         check_fit(call, image, server.flavor)
         if resources_of(server.flavor, image) != resources_of(server.flavor, server.image):
             raise HttpError(400, "A rebuild cannot change the server's resources, as this image's resources: would.")
-        if "metadata" in body:
-            quotas.check_metadata(quotas.owners_quota(call, connection, server), body["metadata"])
-        apply_descriptive_fields(server, body)
-        boot = msgspec.structs.replace(server.boot, **boot_changes)
-        options = {"image": image, "admin_password": password, "boot": boot if boot_changes else None}
+        if body.metadata is not None:
+            quotas.check_metadata(quotas.owners_quota(call, connection, server), body.metadata)
+            server.metadata = body.metadata
+        server.name = body.name or server.name
+        body.apply_to(server)
+        old = server.boot
+        boot = msgspec.structs.replace(
+            old, keypair=given_or(keypair, old.keypair), user_data=given_or(body.user_data, old.user_data)
+        )
+        changes_boot = keypair is not UNSET or body.user_data is not UNSET
+        options = {"image": image, "admin_password": password, "boot": boot if changes_boot else None}
         locked.accept(REBUILD, new_id(), options)
-        return msgspec.structs.replace(server, image=image, boot=boot, key_name=body.get("key_name", server.key_name))
+        return msgspec.structs.replace(
+            server, image=image, boot=boot, key_name=given_or(body.key_name, server.key_name)
+        )
 
     rebuilt = with_locked_server(call, work)
     call.response.location = call.url(f"servers/{call.server.id}")
@@ -83,4 +90,4 @@ def _same_root_volume(call: Call, image: Image) -> Image:
     return server.image
 
 
-ROUTES = [server_action("rebuild", rebuild, "os_compute_api:servers:rebuild", BODY)]
+ROUTES = [server_action("rebuild", rebuild, "os_compute_api:servers:rebuild", RebuildBody)]

@@ -7,23 +7,26 @@ import sqlalchemy as sa
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.api.field_types import DISK_CONFIG
+from wharfinger.api.lookups import check_fit, usable_flavor
 from wharfinger.api.routes.servers.actions.migrate import require_host_not_down
-from wharfinger.api.routes.servers.lookups import check_fit, flavor_reference, usable_flavor
-from wharfinger.api.routes.servers.servers import apply_descriptive_fields
+from wharfinger.api.routes.servers.servers import set_disk_config
 from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
-from wharfinger.api.validation import Field, Object
+from wharfinger.api.validation.field_types import DISK_CONFIG, flavor_reference
+from wharfinger.api.validation.schema import Field, Object
 from wharfinger.apidb.servers import kinds
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Flavor, Image
 
-RESIZE = Object(Field("flavorRef", flavor_reference, required=True), Field("OS-DCF:diskConfig", DISK_CONFIG))
+
+class ResizeBody(Object):
+    flavor_id = Field(flavor_reference, name="flavorRef", required=True)
+    disk_config = Field(DISK_CONFIG, name="OS-DCF:diskConfig")
 
 
-def resize(call: Call) -> None:
-    flavor = usable_flavor(call, call.body["flavorRef"])
+def resize(call: Call, body: ResizeBody) -> None:
+    flavor = usable_flavor(call, body.flavor_id)
 
     def work(locked: LockedServer, connection: sa.Connection) -> None:
         server, old = locked.server, locked.server.flavor
@@ -33,7 +36,7 @@ def resize(call: Call) -> None:
         check_fit(call, server.image, flavor)
         growth = {"cores": flavor.vcpus - old.vcpus, "ram": flavor.memory_mb - old.memory_mb}
         quotas.take_more(call, connection, server, growth)
-        apply_descriptive_fields(server, call.body)
+        set_disk_config(server, body.disk_config)
         locked.accept(kinds.RESIZE, new_id(), {"flavor": flavor})
 
     with_locked_server(call, work)
@@ -56,7 +59,7 @@ def _send_signal(call: Call, signal: kinds.SignalKind) -> None:
 
 RULE = "os_compute_api:servers"
 ROUTES = [
-    server_action("resize", resize, f"{RULE}:resize", RESIZE),
+    server_action("resize", resize, f"{RULE}:resize", ResizeBody),
     server_action(
         "confirmResize", functools.partial(_send_signal, signal=kinds.CONFIRM), f"{RULE}:confirm_resize", status=204
     ),

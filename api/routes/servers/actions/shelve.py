@@ -3,14 +3,16 @@
 import functools
 
 import sqlalchemy as sa
+from msgspec import UNSET
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.field_types import NAME
 from wharfinger.api.routes.servers.actions.snapshot import begin_with_image
 from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import begin_operation, new_id, with_locked_server
-from wharfinger.api.validation import Field, IgnoredOutside, Nullable, Object
+from wharfinger.api.validation.checks import IgnoredOutside, Nullable
+from wharfinger.api.validation.field_types import NAME
+from wharfinger.api.validation.schema import Field, Object, given_or
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.hosts.zones import zone_exists, zone_of_node
 from wharfinger.apidb.schema.records import VmState
@@ -21,12 +23,13 @@ from wharfinger.common.http.errors import HttpError
 RULE = "os_compute_api:os-shelve"
 SUFFIX = "-shelved"
 
-DESTINATION = Object(
-    Field("availability_zone", NAME, until("2.90"), required=True),
-    Field("availability_zone", Nullable(NAME), since("2.91")),
-    Field("host", NAME, since("2.91")),
-)
-UNSHELVE = IgnoredOutside(since("2.77"), Nullable(DESTINATION))
+
+class UnshelveBody(Object):
+    availability_zone = Field(NAME, required=until("2.90"), default=UNSET).changed("2.91", Nullable(NAME))
+    host = Field(NAME, since("2.91"))
+
+
+UNSHELVE = IgnoredOutside(since("2.77"), Nullable(UnshelveBody))
 
 
 def shelve(call: Call) -> None:
@@ -36,20 +39,20 @@ def shelve(call: Call) -> None:
         begin_with_image(call, kinds.SHELVE, call.server.name[: 255 - len(SUFFIX)] + SUFFIX, {})
 
 
-def unshelve(call: Call) -> None:
-    body = call.body or {}
-    if host := body.get("host"):
+def unshelve(call: Call, body: UnshelveBody | None) -> None:
+    host, new_zone = (body.host, body.availability_zone) if body else (None, UNSET)
+    if host:
         call.authorize(f"{RULE}:unshelve_to_host")
 
     def work(locked: LockedServer, connection: sa.Connection) -> None:
         server = locked.server
         locked.check(kinds.UNSHELVE)
-        zone = body.get("availability_zone", server.pinned_zone)
-        if body:
+        zone = given_or(new_zone, server.pinned_zone)
+        if host or new_zone is not UNSET:
             if server.vm_state is not VmState.SHELVED_OFFLOADED:
                 raise WrongState("vm_state", f"{server.vm_state}: naming a zone or host needs it offloaded")
             _check_destination(call, connection, zone, host)
-        locked.accept(kinds.UNSHELVE, new_id(), {"host": host, "repin": "availability_zone" in body, "zone": zone})
+        locked.accept(kinds.UNSHELVE, new_id(), {"host": host, "repin": new_zone is not UNSET, "zone": zone})
 
     with_locked_server(call, work)
 

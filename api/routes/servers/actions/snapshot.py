@@ -1,4 +1,4 @@
-"""Creating an image of a server. The operation is committed first, so that a crash leaves no empty image behind."""
+"""Snapshots and backups of a server. The operation is committed first, so that a crash leaves no empty image behind."""
 
 import contextlib
 import json
@@ -8,18 +8,20 @@ import sqlalchemy as sa
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.api.field_types import METADATA, NAME
 from wharfinger.api.routes.servers import volume_reservation
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, wait_until, with_locked_server
-from wharfinger.api.validation import Field, Invalid, Object, Parsed
+from wharfinger.api.validation.checks import Integer, Invalid, Parsed
+from wharfinger.api.validation.field_types import METADATA, NAME, TEXT
+from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.versions import since, until
+from wharfinger.api.views import to_microsecond
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import kinds
 from wharfinger.apidb.servers.devices import ROOT_DEVICE
 from wharfinger.apidb.servers.queries import find_operation, find_server
 from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer
-from wharfinger.clients.image import GLANCE_FIELDS, MAPPING
+from wharfinger.clients.image import BACKUP_TIME, GLANCE_FIELDS, MAPPING
 from wharfinger.common.bus import interface
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
@@ -45,24 +47,44 @@ def _only_properties(metadata: dict[str, str]) -> dict[str, str]:
 
 
 PROPERTIES = Parsed(METADATA, _only_properties)
-CREATE = Object(Field("name", NAME, required=True), Field("metadata", PROPERTIES))
 
 
-def create_image(call: Call) -> Document | None:
+class NewImage(Object):
+    name = Field(NAME, required=True)
+    metadata = Field(PROPERTIES)
+
+
+class NewBackup(Object):
+    name = Field(NAME, required=True)
+    backup_type = Field(TEXT, required=True)
+    rotation = Field(Integer(), required=True)
+    metadata = Field(PROPERTIES)
+
+
+def create_image(call: Call, body: NewImage) -> Document | None:
     if call.server.image.on_volume:
         call.authorize("os_compute_api:servers:create_image:allow_volume_backed")
-    return image_reply(call, begin_with_image(call, kinds.SNAPSHOT, call.body["name"], requested_properties(call)))
+    return _image_reply(call, begin_with_image(call, kinds.SNAPSHOT, body.name, _properties(call, body.metadata)))
 
 
-def requested_properties(call: Call) -> Mapping[str, str]:
+def create_backup(call: Call, body: NewBackup) -> Document | None:
+    """A backup is a snapshot of which only the newest of each type are kept. A conductor deletes the older ones."""
+    if call.server.image.on_volume:
+        raise HttpError(400, "A server that boots from a volume has no backups here: back up its volumes.")
+    marks = {"image_type": "backup", "backup_type": body.backup_type, BACKUP_TIME: str(to_microsecond(call.now))}
+    properties = {**_properties(call, body.metadata), **marks}
+    image_id = begin_with_image(call, kinds.BACKUP, body.name, properties, rotation=body.rotation)
+    return _image_reply(call, image_id, kept=body.rotation > 0)
+
+
+def _properties(call: Call, requested: Mapping[str, str] | None) -> Mapping[str, str]:
     """The image properties in the request. From 2.39 only the image service limits their number."""
-    properties: Mapping[str, str] = call.body.get("metadata", {})
-    if properties and until("2.38").covers(call.version):
-        quotas.check_metadata(call.read(lambda connection: quotas.callers_quota(call, connection)), properties)
-    return properties
+    if requested and until("2.38").covers(call.version):
+        quotas.check_metadata(call.read(lambda connection: quotas.callers_quota(call, connection)), requested)
+    return requested or {}
 
 
-def image_reply(call: Call, image_id: str, *, kept: bool = True) -> Document | None:
+def _image_reply(call: Call, image_id: str, *, kept: bool = True) -> Document | None:
     if since("2.45").covers(call.version):
         return {"image_id": image_id}
     if kept:
@@ -160,4 +182,7 @@ def _record_image_result(call: Call, operation_id: str, *, made: bool) -> None:
         call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id)])
 
 
-ROUTES = [server_action("createImage", create_image, "os_compute_api:servers:create_image", CREATE, lockable=False)]
+ROUTES = [
+    server_action("createImage", create_image, "os_compute_api:servers:create_image", NewImage, lockable=False),
+    server_action("createBackup", create_backup, "os_compute_api:os-create-backup", NewBackup, lockable=False),
+]

@@ -5,26 +5,25 @@ import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routes.servers import volume_reservation
-from wharfinger.api.validation import (
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import (
     Choice,
-    Field,
     Integer,
     Invalid,
     ListOf,
     Nullable,
-    Object,
     Text,
     Unsupported,
     WordOr,
     anything,
     boolean,
 )
+from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.versions import between, since
 from wharfinger.apidb.schema.records import VolumeRequest
 from wharfinger.apidb.servers import devices
@@ -36,40 +35,86 @@ MAX_VOLUMES_PER_REQUEST = 256
 # Cinder puts these among a volume's image properties.
 NOT_PROPERTIES = GLANCE_FIELDS | {"image_id", "image_name", "signature_verified"}
 
-Body = Mapping[str, Any]
-
-_SIZE = WordOr([""], Nullable(Integer(1)))
 _SOURCE = WordOr([""], Nullable(field_types.UUID))
-_SHARED_FIELDS = (
+
+
+class Entry(NamedTuple):
+    """A block device of a request or an image, in either format."""
+
+    source_type: str
+    # Empty for a blank device.
+    source_id: str
+    is_volume: bool
+    # None for a device that is not booted from.
+    boot_index: int | None
+    size: int | None
+    delete_on_termination: bool
+    bus: str | None = None
+    volume_type: str | None = None
+    tag: str | None = None
+
+
+class _SharedFields(Object):
     # Guests choose their own device names, so this only identifies the root disk in the legacy format.
-    Field("device_name", Nullable(Text(1, 255, r"[\w./-]+", must="be a device's name, such as /dev/vdb"))),
-    Field("volume_size", _SIZE),
-    Field("delete_on_termination", Nullable(boolean)),
-    Field("connection_info", Unsupported("a volume's own connection")),
-    Field("no_device", Unsupported("leaving out an image's disk")),
-    Field("virtual_name", Unsupported("a local disk that the flavor does not have")),
-)
-_DEVICE_FIELDS = (
-    Field("source_type", Choice(("image", "volume", "snapshot", "blank")), required=True),
-    Field("destination_type", Nullable(Choice(("local", "volume")))),
-    Field("uuid", _SOURCE),
-    Field("boot_index", WordOr([""], Nullable(Integer(-LARGEST_AMOUNT)))),
-    Field("device_type", WordOr(["disk"], Unsupported("a volume that is not a disk"))),
-    Field("disk_bus", WordOr(["virtio", "scsi"], Unsupported("a bus other than virtio and scsi"))),
-    Field("guest_format", Unsupported("formatting a disk")),
-    Field("volume_type", Nullable(field_types.TEXT), since("2.67")),
-    Field("tag", field_types.TAG, between("2.32", "2.32")),
-    Field("tag", field_types.TAG, since("2.42")),
-    *(Field(name, _SOURCE) for name in ("volume_id", "snapshot_id", "image_id")),
-    *_SHARED_FIELDS,
-)
-_OLD_DEVICE = Object(Field("volume_id", field_types.UUID), Field("snapshot_id", field_types.UUID), *_SHARED_FIELDS)
-_IN_IMAGE = ListOf(Object(*_DEVICE_FIELDS, Field("tag", Nullable(field_types.TAG)), others=anything), 64)
-FIELDS = (
-    Field("imageRef", WordOr([""], field_types.UUID)),
-    Field("block_device_mapping", ListOf(_OLD_DEVICE, 64)),
-    Field("block_device_mapping_v2", ListOf(Object(*_DEVICE_FIELDS), 64)),
-)
+    device_name = Field(Nullable(Text(1, 255, r"[\w./-]+", must="be a device's name, such as /dev/vdb")))
+    volume_size = Field(WordOr([""], Nullable(Integer(1))))
+    delete_on_termination = Field(Nullable(boolean))
+    connection_info = Field(Unsupported("a volume's own connection"))
+    no_device = Field(Unsupported("leaving out an image's disk"))
+    virtual_name = Field(Unsupported("a local disk that the flavor does not have"))
+
+    def _entry(self, source_type: str, source_id: str | None, boot_index: int | None) -> Entry:
+        size = self.volume_size if isinstance(self.volume_size, int) else None
+        return Entry(source_type, source_id or "", True, boot_index, size, bool(self.delete_on_termination))
+
+
+class _LegacyDevice(_SharedFields):
+    volume_id = Field(field_types.UUID)
+    snapshot_id = Field(field_types.UUID)
+
+    def entry(self, image_id: str) -> Entry:
+        if bool(self.volume_id) == bool(self.snapshot_id):
+            raise _invalid("each device needs either a volume_id or a snapshot_id")
+        is_root = not image_id and re.fullmatch(r"(/dev/)?(x?v|s|h)da1?", self.device_name or "")
+        source_type = "volume" if self.volume_id else "snapshot"
+        return self._entry(source_type, self.volume_id or self.snapshot_id, 0 if is_root else None)
+
+
+class _Device(_SharedFields):
+    source_type = Field(Choice(("image", "volume", "snapshot", "blank")), required=True)
+    destination_type = Field(Nullable(Choice(("local", "volume"))))
+    uuid = Field(_SOURCE)
+    boot_index = Field(WordOr([""], Nullable(Integer(-LARGEST_AMOUNT))))
+    device_type = Field(WordOr(["disk"], Unsupported("a volume that is not a disk")))
+    disk_bus = Field(WordOr(["virtio", "scsi"], Unsupported("a bus other than virtio and scsi")))
+    guest_format = Field(Unsupported("formatting a disk"))
+    volume_type = Field(Nullable(field_types.TEXT), since("2.67"))
+    tag = Field(field_types.TAG, between("2.32", "2.32"), since("2.42"))
+    volume_id = Field(_SOURCE)
+    snapshot_id = Field(_SOURCE)
+    image_id = Field(_SOURCE)
+
+    def entry(self) -> Entry:
+        source, index = self.source_type, self.boot_index
+        named = {"volume": self.volume_id, "snapshot": self.snapshot_id, "image": self.image_id}.get(source)
+        usual = "volume" if source in ("volume", "snapshot") else "local"
+        entry = self._entry(source, self.uuid or named, index if isinstance(index, int) and index >= 0 else None)
+        return entry._replace(
+            is_volume=(self.destination_type or usual) == "volume",
+            bus=self.disk_bus,
+            volume_type=self.volume_type or None,
+            tag=self.tag,
+        )
+
+
+class _DeviceOfImage(_Device, others=anything):
+    tag = Field(Nullable(field_types.TAG))
+
+
+class DiskFields(Object):
+    image_id = Field(WordOr([""], field_types.UUID), name="imageRef", default="")
+    block_device_mapping = Field(ListOf(_LegacyDevice, 64))
+    block_device_mapping_v2 = Field(ListOf(_Device, 64))
 
 
 @dataclass(frozen=True)
@@ -91,14 +136,13 @@ class Disks:
     volumes: Sequence[RequestedVolume] = ()
 
 
-def plan_disks(call: Call, body: Body, flavor: Flavor, count: int, zone: str | None) -> Disks:
-    image_id: str = body.get("imageRef", "")
-    entries = _volume_entries(body, image_id)
-    root = next((entry for entry in entries if entry.get("boot_index") == 0), None)
+def plan_disks(call: Call, body: DiskFields, flavor: Flavor, count: int, zone: str | None) -> Disks:
+    image_id, entries = body.image_id, _volume_entries(body)
+    root = next((entry for entry in entries if entry.boot_index == 0), None)
     if root is None and not image_id:
         raise HttpError(400, "Missing imageRef attribute, and no block device has boot_index 0.")
     image = None
-    if image_id and (root is None or (root["source_type"], _source_id(root)) != ("image", image_id)):
+    if image_id and (root is None or (root.source_type, root.source_id) != ("image", image_id)):
         # With a root volume, imageRef describes what the guest boots, instead of the volume's image metadata.
         image = call.call_shared(call.backend.images.get, image_id)
         entries = [*_entries_of_image(call, image), *entries]
@@ -109,64 +153,47 @@ def plan_disks(call: Call, body: Body, flavor: Flavor, count: int, zone: str | N
     call.authorize("os_compute_api:servers:create:attach_volume")
     names = devices.free_device_names(flavor, ())
     requested = [
-        _look_up(call, entry, devices.ROOT_DEVICE if entry.get("boot_index") == 0 else next(names), image, zone)
-        for entry in sorted(entries, key=lambda entry: entry.get("boot_index") != 0)
+        _look_up(call, entry, devices.ROOT_DEVICE if entry.boot_index == 0 else next(names), image, zone)
+        for entry in sorted(entries, key=lambda entry: entry.boot_index != 0)
     ]
     if image and requested[0].request.boot_index != 0:
         return Disks(image, requested)
     return Disks(_on_volume(image.properties, image.min_ram) if image else requested[0].image, requested)
 
 
-def _volume_entries(body: Body, image_id: str) -> list[Body]:
-    old, entries = body.get("block_device_mapping"), body.get("block_device_mapping_v2", [])
+def _volume_entries(body: DiskFields) -> list[Entry]:
+    image_id, old = body.image_id, body.block_device_mapping
+    entries = [device.entry() for device in body.block_device_mapping_v2 or ()]
     if old and entries:
         raise _invalid("block_device_mapping and block_device_mapping_v2 cannot be used together")
-    local = [entry for entry in entries if not _is_volume(entry)]
+    local = [entry for entry in entries if not entry.is_volume]
     for entry in local:
         # Clients repeat the image like this.
-        if entry["source_type"] != "image":
+        if entry.source_type != "image":
             raise _invalid("the flavor alone gives a server its local disks")
-        if entry.get("tag"):
+        if entry.tag:
             raise _invalid("this cloud does not support a tag on a local disk")
-        if len(local) > 1 or entry.get("boot_index") != 0 or _source_id(entry) != image_id:
+        if len(local) > 1 or entry.boot_index != 0 or entry.source_id != image_id:
             raise _invalid("a local disk must be the imageRef, at boot_index 0")
-    on_volumes = [entry for entry in entries if _is_volume(entry)] + [
-        _from_legacy(item, image_id) for item in old or ()
-    ]
-    if local and any(entry.get("boot_index") == 0 for entry in on_volumes):
+    on_volumes = [entry for entry in entries if entry.is_volume] + [item.entry(image_id) for item in old or ()]
+    if local and any(entry.boot_index == 0 for entry in on_volumes):
         raise _invalid("two devices have the same boot_index")
     return on_volumes
 
 
-def _is_volume(entry: Body) -> bool:
-    usual = "volume" if entry["source_type"] in ("volume", "snapshot") else "local"
-    return bool((entry.get("destination_type") or usual) == "volume")
-
-
-def _from_legacy(entry: Body, image_id: str) -> Body:
-    if ("volume_id" in entry) == ("snapshot_id" in entry):
-        raise _invalid("each device needs either a volume_id or a snapshot_id")
-    is_root = not image_id and re.fullmatch(r"(/dev/)?(x?v|s|h)da1?", entry.get("device_name") or "")
-    return {
-        **entry,
-        "source_type": "volume" if "volume_id" in entry else "snapshot",
-        "boot_index": 0 if is_root else -1,
-    }
-
-
-def _entries_of_image(call: Call, image: Image) -> list[Body]:
+def _entries_of_image(call: Call, image: Image) -> list[Entry]:
     try:
-        listed = _IN_IMAGE(json.loads(image.properties.get(MAPPING, "[]")), call.version)
+        listed = ListOf(_DeviceOfImage, 64)(json.loads(image.properties.get(MAPPING, "[]")), call.version)
     except (ValueError, RecursionError, Invalid):
         raise HttpError(400, f"The image's property {MAPPING} has devices that this cloud cannot create.") from None
-    return [entry for entry in listed if _is_volume(entry)]
+    return [entry for entry in map(_Device.entry, listed) if entry.is_volume]
 
 
-def _check_together(entries: Sequence[Body], count: int) -> None:
-    order = sorted(index for entry in entries if (index := _boot_index(entry)) is not None)
+def _check_together(entries: Sequence[Entry], count: int) -> None:
+    order = sorted(entry.boot_index for entry in entries if entry.boot_index is not None)
     if len(set(order)) < len(order):
         raise _invalid("two devices have the same boot_index")
-    brought = [_source_id(entry) for entry in entries if entry["source_type"] == "volume"]
+    brought = [entry.source_id for entry in entries if entry.source_type == "volume"]
     if len(set(brought)) < len(brought):
         raise _invalid("a volume is given twice")
     if brought and count > 1:
@@ -175,16 +202,16 @@ def _check_together(entries: Sequence[Body], count: int) -> None:
         raise HttpError(400, f"One request can create at most {MAX_VOLUMES_PER_REQUEST} volumes.")
 
 
-def _look_up(call: Call, entry: Body, device: str, image_ref: Image | None, zone: str | None) -> RequestedVolume:
-    source, source_id, is_root = entry["source_type"], _source_id(entry), entry.get("boot_index") == 0
+def _look_up(call: Call, entry: Entry, device: str, image_ref: Image | None, zone: str | None) -> RequestedVolume:
+    source, source_id, is_root = entry.source_type, entry.source_id, entry.boot_index == 0
     request = VolumeRequest(
         device=device,
-        boot_index=_boot_index(entry),
-        bus=entry.get("disk_bus") or None,
-        delete_on_termination=bool(entry.get("delete_on_termination")),
-        tag=entry.get("tag"),
+        boot_index=entry.boot_index,
+        bus=entry.bus,
+        delete_on_termination=entry.delete_on_termination,
+        tag=entry.tag,
     )
-    cinder, size = volume_reservation.client(call), entry.get("volume_size") or None
+    cinder, size = volume_reservation.client(call), entry.size
     if (source == "blank") == bool(source_id):
         raise _invalid("a blank volume has no uuid, and any other needs one")
     if source == "volume":
@@ -192,7 +219,7 @@ def _look_up(call: Call, entry: Body, device: str, image_ref: Image | None, zone
         if is_root and not image_ref and volume.bootable.lower() != "true":
             raise HttpError(400, f"Block Device {volume.id} is not bootable.")
         return RequestedVolume(request, volume.id, None, _on_volume(volume.image_metadata))
-    fields: dict[str, object] = {"size": size, "volume_type": entry.get("volume_type") or None}
+    fields: dict[str, object] = {"size": size, "volume_type": entry.volume_type}
     if required := volume_reservation.required_zone(call, zone):
         fields["availability_zone"] = required
     if source == "snapshot":
@@ -216,15 +243,6 @@ def _on_volume(properties: Mapping[str, str], min_ram: int = 0) -> Image:
     kept = {key: value for key, value in properties.items() if key not in (*NOT_PROPERTIES, MAPPING)}
     min_ram = int(given) if re.fullmatch(r"[0-9]{1,9}", given) else min_ram
     return require_storable(Image(id="", min_ram=min_ram, properties=kept))
-
-
-def _source_id(entry: Body) -> str:
-    return str(entry.get("uuid") or entry.get(f"{entry['source_type']}_id") or "").lower()
-
-
-def _boot_index(entry: Body) -> int | None:
-    index = entry.get("boot_index")
-    return index if isinstance(index, int) and index >= 0 else None
 
 
 def _invalid(reason: str) -> HttpError:

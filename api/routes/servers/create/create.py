@@ -6,21 +6,22 @@ import re
 import secrets
 import unicodedata
 import uuid
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.api import field_types, request_batching
+from wharfinger.api import lookups
 from wharfinger.api.call import Call
-from wharfinger.api.routes.servers import lookups, requested_networks, volume_reservation
+from wharfinger.api.routes.servers import request_batching, requested_networks, volume_reservation
 from wharfinger.api.routes.servers.create import block_devices
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
-from wharfinger.api.routes.servers.servers import DESCRIPTIVE_FIELDS
+from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import wait_until_released
-from wharfinger.api.validation import Field, Integer, Object, Unsupported, boolean
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Integer, Unsupported, boolean
+from wharfinger.api.validation.schema import Field, Object, given_or
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Boot, Server
 from wharfinger.apidb.servers import requests
@@ -32,43 +33,39 @@ from wharfinger.common.protocol.messages import Wake
 
 MAX_SERVERS = 1000
 
-SERVER = Object(
-    Field("name", field_types.NAME, required=True),
-    Field("flavorRef", lookups.flavor_reference, required=True),
-    *block_devices.FIELDS,
-    *DESCRIPTIVE_FIELDS,
-    *requested_networks.FIELDS,
-    Field("adminPass", field_types.TEXT),
-    Field("availability_zone", field_types.NAME),
-    Field("config_drive", boolean),
-    Field("key_name", field_types.NAME),
-    Field("metadata", field_types.METADATA),
-    Field("min_count", Integer(1, MAX_SERVERS)),
-    Field("max_count", Integer(1, MAX_SERVERS)),
-    Field("return_reservation_id", boolean),
-    Field("user_data", field_types.USER_DATA),
-    Field("personality", Unsupported("file injection"), until("2.56")),
-    Field("tags", field_types.TAGS, since("2.52")),
-    Field("trusted_image_certificates", Unsupported("trusted certificates"), since("2.63")),
-    Field("host", field_types.NAME, since("2.74")),
-    Field("hypervisor_hostname", field_types.NAME, since("2.74")),
-)
-CREATE = Object(
-    Field("server", SERVER, required=True),
-    Field("os:scheduler_hints", SCHEDULER_HINTS),
-    Field("OS-SCH-HNT:scheduler_hints", SCHEDULER_HINTS),
-)
 
-Body = Mapping[str, Any]
+class ServerBody(Description, block_devices.DiskFields, requested_networks.NetworkFields):
+    name = Field(field_types.NAME, required=True)
+    flavor_id = Field(field_types.flavor_reference, name="flavorRef", required=True)
+    admin_password = Field(field_types.TEXT, name="adminPass")
+    availability_zone = Field(field_types.NAME)
+    config_drive = Field(boolean)
+    key_name = Field(field_types.NAME)
+    metadata = Field(field_types.METADATA)
+    min_count = Field(Integer(1, MAX_SERVERS), default=1)
+    max_count = Field(Integer(1, MAX_SERVERS))
+    return_reservation_id = Field(boolean)
+    user_data = Field(field_types.USER_DATA)
+    personality = Field(Unsupported("file injection"), until("2.56"))
+    tags = Field(field_types.TAGS, since("2.52"))
+    trusted_image_certificates = Field(Unsupported("trusted certificates"), since("2.63"))
+    host = Field(field_types.NAME, since("2.74"))
+    hypervisor_hostname = Field(field_types.NAME, since("2.74"))
 
 
-def create(call: Call) -> Document:
-    body = call.body["server"]
+class CreateBody(Object):
+    server = Field(ServerBody, required=True)
+    hints = Field(SCHEDULER_HINTS, name="os:scheduler_hints")
+    legacy_hints = Field(SCHEDULER_HINTS, name="OS-SCH-HNT:scheduler_hints")
+
+
+def create(call: Call, request: CreateBody) -> Document:
+    body = request.server
     minimum, maximum = _counts(body)
-    destination = requested_destination(call, body)
-    hints = scheduler_hints(call)
-    flavor = lookups.usable_flavor(call, body["flavorRef"])
-    keypair = lookups.callers_keypair(call, body.get("key_name"))
+    destination = requested_destination(call, body.availability_zone, body.host, body.hypervisor_hostname)
+    hints = scheduler_hints(call, (request.legacy_hints or {}) | (request.hints or {}))
+    flavor = lookups.usable_flavor(call, body.flavor_id)
+    keypair = lookups.callers_keypair(call, body.key_name)
     disks = block_devices.plan_disks(call, body, flavor, maximum, destination.zone)
     image = disks.image
     lookups.check_fit(call, image, flavor)
@@ -76,16 +73,16 @@ def create(call: Call) -> Document:
     brought = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
     wait_until_released(call, list(filter(None, brought)))
 
-    config_drive = body.get("config_drive") or call.settings.force_config_drive or image.needs_config_drive
+    config_drive = body.config_drive or call.settings.force_config_drive or image.needs_config_drive
     boot = Boot(
         keypair=keypair,
-        user_data=body.get("user_data"),
+        user_data=body.user_data,
         config_drive=config_drive,
         no_config_drive=not config_drive,
-        auto_disk_config=body.get("OS-DCF:diskConfig") == "AUTO",
+        auto_disk_config=body.disk_config == "AUTO",
         hints=hints,
     )
-    password = lookups.choose_password(body.get("adminPass"))
+    password = lookups.choose_password(body.admin_password)
     reservation_id = f"r-{secrets.token_hex(8)}"
     reservations: list[volume_reservation.Reservation] = []
     lease_end = volume_reservation.lease_end(call, maximum * len(disks.volumes))
@@ -97,20 +94,20 @@ def create(call: Call) -> Document:
             project_id=call.project_id,
             user_id=call.caller.user_id,
             name=name,
-            hostname=body.get("hostname") or _hostname(body["name"], name.removeprefix(body["name"]), server_id),
-            description=body.get("description"),
+            hostname=body.hostname or _hostname(body.name, name.removeprefix(body.name), server_id),
+            description=given_or(body.description, None),
             reservation_id=reservation_id,
             launch_index=index,
             flavor_id=flavor.id,
             flavor=flavor,
             image_id=image.id,
             image=image,
-            key_name=body.get("key_name"),
+            key_name=body.key_name,
             boot=boot,
-            metadata=body.get("metadata", {}),
-            tags=tuple(dict.fromkeys(body.get("tags", ()))),
-            access_ipv4=body.get("accessIPv4"),
-            access_ipv6=body.get("accessIPv6"),
+            metadata=body.metadata or {},
+            tags=tuple(dict.fromkeys(body.tags or ())),
+            access_ipv4=body.access_ipv4,
+            access_ipv6=body.access_ipv6,
             pinned_zone=destination.zone,
             group_id=hints.get("group"),
             created_at=call.now,
@@ -136,9 +133,9 @@ def create(call: Call) -> Document:
     def plan(count: int) -> list[requests.NewServer]:
         reservations.clear()
         shared = msgspec.structs.replace(boot, one_of_several=count > 1)
-        return [new_server(index, name, shared) for index, name in enumerate(_names(body["name"], count))]
+        return [new_server(index, name, shared) for index, name in enumerate(_names(body.name, count))]
 
-    group_id, metadata = hints.get("group"), body.get("metadata", {})
+    group_id, metadata = hints.get("group"), body.metadata or {}
     each = {"instances": 1, "cores": flavor.vcpus, "ram": flavor.memory_mb, "server_group_members": int(bool(group_id))}
     try:
         builds = request_batching.create(
@@ -155,28 +152,28 @@ def create(call: Call) -> Document:
     return _reply(call, body, builds[0].server, password)
 
 
-def _reply(call: Call, body: Body, first: Server, password: str) -> Document:
-    if body.get("return_reservation_id"):
+def _reply(call: Call, body: ServerBody, first: Server, password: str) -> Document:
+    if body.return_reservation_id:
         return {"reservation_id": first.reservation_id}
     call.response.location = call.url(f"servers/{first.id}")
-    shown = {
+    groups = ["default"] if body.security_groups is None else body.security_groups
+    shown: dict[str, object] = {
         "id": first.id,
         "links": call.links("servers", first.id),
-        "OS-DCF:diskConfig": body.get("OS-DCF:diskConfig", "MANUAL"),
-        "security_groups": body.get("security_groups", [{"name": "default"}]),
+        "OS-DCF:diskConfig": body.disk_config or "MANUAL",
+        "security_groups": [{"name": name} for name in groups],
     }
     return {"server": shown | lookups.shown_password(call, password)}
 
 
-def _counts(body: Body) -> tuple[int, int]:
+def _counts(body: ServerBody) -> tuple[int, int]:
     """The minimum and maximum number of servers. The quota decides how many are created."""
-    minimum = body.get("min_count", 1)
-    maximum = body.get("max_count", minimum)
+    minimum, maximum = body.min_count, body.max_count or body.min_count
     if minimum > maximum:
         raise HttpError(400, "min_count must be <= max_count")
-    if maximum > 1 and "hostname" in body:
+    if maximum > 1 and body.hostname:
         raise HttpError(400, "Several servers cannot share one hostname. Leave it out, or create them one by one.")
-    if len(_names(body["name"], maximum)[-1]) > 255:
+    if len(_names(body.name, maximum)[-1]) > 255:
         raise HttpError(400, "With its number added, a server's name would be longer than 255 characters.")
     return minimum, maximum
 
@@ -199,4 +196,4 @@ def _delete_all(call: Call, server_ids: Sequence[str], connection: sa.Connection
             requests.LockedServer(connection, server_id, call.as_request()).accept(DELETE, str(uuid.uuid4()))
 
 
-ROUTES = [Route("POST", "/servers", create, rule="os_compute_api:servers:create", body=CREATE, status=202)]
+ROUTES = [Route("POST", "/servers", create, rule="os_compute_api:servers:create", body=CreateBody, status=202)]

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from wharfinger.api import field_types
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.validation import Field, Invalid, ListOf, Nullable, Object, Parsed, Unsupported, anything
+from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Invalid, ListOf, Nullable, Parsed, Unsupported, anything
+from wharfinger.api.validation.schema import Field, Object
 from wharfinger.apidb.catalog.server_groups import match_groups
 from wharfinger.apidb.hosts.zones import zone_exists, zone_of_node
 from wharfinger.apidb.schema.tables import SERVERS
@@ -31,8 +32,22 @@ def _group(value: Any, version: Version) -> str:
     return field_types.NAME(group, version)
 
 
-def _check_size(given: dict[str, Any]) -> dict[str, Any]:
+class _Hints(Object, others=anything):
+    """A hint that is not named here is for whichever plugin knows it, and may have any form."""
+
+    group = Field(Nullable(_group))
+    same_host = Field(Nullable(_server_ids))
+    different_host = Field(Nullable(_server_ids))
+    target_cell = Field(Unsupported("placing by cell"))
+    different_cell = Field(Unsupported("placing by cell"))
+    build_near_host_ip = Field(Unsupported("placing by address"))
+    cidr = Field(Unsupported("placing by address"))
+    query = Field(Unsupported("placing by a JSON query"))
+
+
+def _check_size(hints: _Hints) -> dict[str, Any]:
     """Limit the hints: each server stores them, and each value takes time whenever the server is shown."""
+    given = hints.as_dict()
     if sum(len(hint) if isinstance(hint, list) and hint else 1 for hint in given.values()) > MAX_HINT_VALUES:
         raise Invalid(f"must have at most {MAX_HINT_VALUES} values")
     if len(msgspec.json.encode(given)) > HINT_BYTES:
@@ -40,16 +55,7 @@ def _check_size(given: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-# A hint that is not named here is for whichever plugin knows it, and may have any form.
-_HINTS = Object(
-    Field("group", Nullable(_group)),
-    *(Field(name, Nullable(_server_ids)) for name in AFFINITY_HINTS),
-    *(Field(name, Unsupported("placing by cell")) for name in ("target_cell", "different_cell")),
-    *(Field(name, Unsupported("placing by address")) for name in ("build_near_host_ip", "cidr")),
-    Field("query", Unsupported("placing by a JSON query")),
-    others=anything,
-)
-SCHEDULER_HINTS = Parsed(_HINTS, _check_size)
+SCHEDULER_HINTS = Parsed(_Hints, _check_size)
 
 
 class Destination(NamedTuple):
@@ -60,19 +66,21 @@ class Destination(NamedTuple):
     forced: bool
 
 
-def requested_destination(call: Call, body: Mapping[str, Any]) -> Destination:
-    parts = [part.strip() or None for part in body.get("availability_zone", "").split(":")]
+def requested_destination(
+    call: Call, availability_zone: str | None, named_host: str | None = None, named_node: str | None = None
+) -> Destination:
+    parts = [part.strip() or None for part in (availability_zone or "").split(":")]
     if len(parts) > 3:
         raise HttpError(400, "availability_zone must be ZONE, ZONE:HOST, ZONE:HOST:NODE or ZONE::NODE.")
     zone, host, node = [*parts, None, None][:3]
     zone = zone or call.settings.schedule_zone
     if forced := bool(host or node):
         call.authorize("os_compute_api:servers:create:forced_host")
-    if "host" in body or "hypervisor_hostname" in body:
+    if named_host or named_node:
         call.authorize("compute:servers:create:requested_destination")
         if forced:
             raise HttpError(400, "A host must be given either in availability_zone or in host and hypervisor_hostname.")
-        host, node = body.get("host"), body.get("hypervisor_hostname")
+        host, node = named_host, named_node
     if host or node:
         its_zone = call.read(zone_of_node, host, node, call.settings.default_zone)
         if its_zone is None:
@@ -85,10 +93,9 @@ def requested_destination(call: Call, body: Mapping[str, Any]) -> Destination:
     return Destination(zone, host, node, forced)
 
 
-def scheduler_hints(call: Call) -> dict[str, Any]:
+def scheduler_hints(call: Call, hints: Mapping[str, Any]) -> dict[str, Any]:
     """The request's hints, with the group as its ID."""
-    given = {**call.body.get("OS-SCH-HNT:scheduler_hints", {}), **call.body.get("os:scheduler_hints", {})}
-    given = {name: hint for name, hint in given.items() if hint is not None}
+    given = {name: hint for name, hint in hints.items() if hint is not None}
     if "group" in given:
         given["group"] = _group_id(call, given["group"])
     if server_ids := {server_id for name in AFFINITY_HINTS for server_id in given.get(name, ())}:

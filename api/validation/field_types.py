@@ -4,8 +4,10 @@ import base64
 import datetime
 import ipaddress
 import uuid
+from typing import Any
 
-from wharfinger.api.validation import Choice, ListOf, MapOf, Nullable, Parsed, Text
+from wharfinger.api.validation.checks import Choice, ListOf, MapOf, Nullable, Parsed, Text
+from wharfinger.common.http.microversion import Version
 
 
 def _address(text: str) -> str:
@@ -29,7 +31,7 @@ def _decode(text: str) -> bytes:
 _ONE_LINE = r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]*"
 
 
-def description(max_length: int) -> Nullable:
+def description(max_length: int) -> Nullable[str]:
     """A one-line description. It may end with a newline, as a YAML block or a heredoc does."""
     return Nullable(Text(0, max_length, rf"{_ONE_LINE}\n?", must="be one line, with no control character"))
 
@@ -50,3 +52,16 @@ IPV6_ADDRESS = Parsed(IP_ADDRESS, lambda text: str(ipaddress.IPv6Address(text)),
 TIMESTAMP = Parsed(TEXT, _seconds, must="be an ISO 8601 time, such as 2026-01-31T12:00:00Z")
 USER_DATA = Parsed(Text(0, 65535), _decode, must="be encoded in base64")
 DISK_CONFIG = Choice(("AUTO", "MANUAL"))
+
+_FLAVOR_ID = Text(
+    1, 255, r"(?! |\.\.?$|detail$)[A-Za-z0-9. _-]+(?<! )", must="be letters, digits, inner spaces and ._-"
+)
+
+
+def flavor_id(value: Any, version: Version) -> str:
+    return _FLAVOR_ID(str(value) if type(value) is int else value, version)
+
+
+def flavor_reference(value: Any, version: Version) -> str:
+    """Old clients give a flavor by its URL."""
+    return flavor_id(value.rpartition("/")[2] if isinstance(value, str) else value, version)

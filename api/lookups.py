@@ -1,23 +1,23 @@
 """The flavor, image, keypair and password that a request names for a server, whether new or not."""
 
 import secrets
-from typing import Any
 
 from wharfinger.api import public_keys
 from wharfinger.api.call import Call
-from wharfinger.api.routes.flavors.flavors import flavor_id, visible_flavor
+from wharfinger.api.errors import not_found
+from wharfinger.apidb.catalog.flavors import FlavorRecord, find_flavor
 from wharfinger.apidb.catalog.keypairs import find_keypair
 from wharfinger.common.guest.hardware import UnsupportedHardware, cpu_topology, reject_unsupported
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.http.microversion import Version
 from wharfinger.common.model import Flavor, Image, Keypair
 
 GIB = 1 << 30
 
 
-def flavor_reference(value: Any, version: Version) -> Any:
-    """Old clients give a flavor by its URL."""
-    return flavor_id(value.rpartition("/")[2] if isinstance(value, str) else value, version)
+def visible_flavor(call: Call, flavor_id: str, status: int = 404) -> FlavorRecord:
+    if flavor := call.read_shared(find_flavor, flavor_id, None if call.is_admin else call.project_id):
+        return flavor
+    raise not_found("Flavor", flavor_id, status)
 
 
 def usable_flavor(call: Call, reference: str) -> Flavor:

@@ -13,7 +13,7 @@ from harness.machine import spawn
 from wharfinger.common.service.programs import MODULES
 from wharfinger.standalone import configs, hypervisors, provision
 from wharfinger.standalone.folder import Folder
-from wharfinger.standalone.layout import ADDRESS, Layout
+from wharfinger.standalone.layout import ADDRESS, Flags, first_layout
 from wharfinger.standalone.mariadb import MariaDB
 from wharfinger.standalone.plan import Plan
 from wharfinger.standalone.rabbitmq import RabbitMQ
@@ -29,7 +29,7 @@ class Site:
         self.cloud = Cloud(folder / "cloud")
         stack.callback(self.cloud.close)
         self.supervisor = supervisor_in(folder / "backends")
-        layout = Layout(driver="fake", port=self.cloud.port, hosts=1, distributed=True)
+        layout = first_layout(Flags(port=self.cloud.port, hosts=1, distributed=True), "fake")
         self.cloud.dir.mkdir()
         self.folder = Folder(self.cloud.dir)
         self.folder.lay_out(layout, layout.fixed_ports)

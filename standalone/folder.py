@@ -4,15 +4,16 @@ import contextlib
 import fcntl
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from wharfinger.common.errors import SetupError
-from wharfinger.standalone.layout import Layout
+from wharfinger.standalone.layout import Layout, stored_layout
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 # MariaDB and SQLite both stop at paths of 512 bytes.
@@ -54,7 +55,7 @@ class Folder:
 
     def load_layout(self) -> Layout | None:
         """None if the folder holds no cloud yet. It must then have nothing that a cloud would overwrite."""
-        layout = _read_json(self._layout, Layout)
+        layout = _read_json(self._layout, dict[str, Any], stored_layout)
         if layout is None:
             for path in (self.clouds_yaml, self.ports_json, self.etc, self.pids, self.data):
                 if path.exists() and not (path.is_dir() and not any(path.iterdir())):
@@ -68,13 +69,13 @@ class Folder:
         self.pids.mkdir(exist_ok=True)
         for stale in self.pids.iterdir():
             stale.unlink(missing_ok=True)
-        for host in layout.cell_of_host:
+        for host in layout.host_names:
             (self.hosts / host).mkdir(parents=True, exist_ok=True)
         _write_json(self.ports_json, ports, 0o644)
 
     def passwords(self, accounts: Iterable[str], size: int = 16) -> dict[str, str]:
         """Each account's password, generated on first use."""
-        stored = _read_json(self._passwords, dict[str, str]) or {}
+        stored = _read_json(self._passwords, dict[str, str], dict) or {}
         passwords = {account: secrets.token_hex(size) for account in accounts} | stored
         if passwords != stored:
             _write_json(self._passwords, passwords, 0o600)
@@ -114,9 +115,9 @@ def _write_json(path: Path, value: object, mode: int) -> None:
     write_file(path, msgspec.json.format(msgspec.json.encode(value)).decode() + "\n", mode)
 
 
-def _read_json(path: Path, shape: type[T]) -> T | None:
+def _read_json(path: Path, shape: type[S], convert: Callable[[S], T]) -> T | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=shape)
+        return convert(msgspec.json.decode(path.read_bytes(), type=shape))
     except FileNotFoundError:
         return None
     except msgspec.DecodeError as error:

@@ -13,7 +13,7 @@ Options = dict[str, dict[str, str]]
 def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
     """Returns the options with which each host's driver finds its hypervisor and its disks."""
     authority = CertificateAuthority()
-    options = {host: _start_one(plan, host, stack, authority) for host in plan.layout.cell_of_host}
+    options = {host: _start_one(plan, host, stack, authority) for host in plan.layout.host_names}
     if plan.layout.shared_storage:
         if plan.layout.driver == "libvirt":
             # The user that all the libvirtds run as can already access this folder, and it is cleaned up last.

@@ -25,13 +25,13 @@ def check(url: str | None, *, first_run: bool) -> None:
 
 def compute_options(layout: Layout, host: str) -> dict[str, dict[str, str]]:
     """Credentials in local.conf take the place of `none`."""
-    shard = {"shard": host} if layout.hosts > 1 else {}
+    shard = {"shard": host} if len(layout.hosts) > 1 else {}
     endpoint = {"auth_type": "none", "endpoint_override": layout.ironic_url or ""}
     return {"ironic": {**endpoint, "list_interval": str(LIST_SECONDS), **shard}}
 
 
 def first_steps(layout: Layout) -> str:
-    shards = "  # Each host takes the nodes whose shard is its name: host1, host2...\n" if layout.hosts > 1 else ""
+    shards = "  # Each host takes the nodes whose shard is its name: host1, host2...\n" if len(layout.hosts) > 1 else ""
     zeros = " ".join(f"--property resources:{name}=0" for name in ("VCPU", "MEMORY_MB", "DISK_GB"))
     return (
         f"{shards}  # For nodes of the resource class `baremetal`:\n"

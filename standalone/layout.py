@@ -1,5 +1,8 @@
 """A cloud's layout: driver, hosts, cells and ports. The first run chooses it, and later runs on the folder reuse it."""
 
+import itertools
+from typing import Any
+
 import msgspec
 
 from wharfinger.common.errors import SetupError
@@ -27,23 +30,32 @@ class Flags(msgspec.Struct, frozen=True, kw_only=True):
     replicas: int | None = None
 
 
+class Host(msgspec.Struct, frozen=True):
+    """A compute host. Its name also names its daemon, node, folder and accounts."""
+
+    name: str
+    cell: str
+
+
 class Layout(msgspec.Struct, frozen=True, kw_only=True):
     driver: str
     ironic_url: str | None = None
     port: int = DEFAULT_PORT
-    hosts: int = DEFAULT_HOSTS
-    cells: int = 1
+    cells: tuple[str, ...]
+    hosts: tuple[Host, ...]
     shared_storage: bool = False
     distributed: bool = False
     replicas: int = 1
 
-    @property
-    def cell_names(self) -> list[str]:
-        return [f"cell{number}" for number in range(1, self.cells + 1)]
+    def __post_init__(self) -> None:
+        if not self.cells or any(host.cell not in self.cells for host in self.hosts):
+            raise ValueError("it must list at least one cell, and the cell of every host")
+        if len({*self.host_names, *self.cells}) < len(self.hosts) + len(self.cells):
+            raise ValueError("two of its hosts or cells have the same name")
 
     @property
-    def cell_of_host(self) -> dict[str, str]:
-        return {f"host{index + 1}": f"cell{index % self.cells + 1}" for index in range(self.hosts)}
+    def host_names(self) -> list[str]:
+        return [host.name for host in self.hosts]
 
     @property
     def fixed_ports(self) -> dict[str, int]:
@@ -56,17 +68,29 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def first_layout(flags: Flags, driver: str) -> Layout:
-    hosts = 1 if driver == "ironic" else DEFAULT_HOSTS
-    return _apply(flags, Layout(driver=driver, hosts=max(hosts, flags.cells or 1)))
+    cells = _numbered_cells(flags.cells or 1)
+    count = flags.hosts or max(1 if driver == "ironic" else DEFAULT_HOSTS, len(cells))
+    return _apply(flags, Layout(driver=driver, cells=cells, hosts=_add_hosts((), cells, count)))
+
+
+def stored_layout(stored: dict[str, Any]) -> Layout:
+    """The layout in a folder's file. Raises msgspec.ValidationError if it is not valid."""
+    hosts, cells = stored.get("hosts"), stored.get("cells")
+    if isinstance(hosts, int) and isinstance(cells, int) and cells > 0:
+        # Release 0.1.0 stored only the two counts.
+        names = _numbered_cells(cells)
+        stored = stored | msgspec.to_builtins({"cells": names, "hosts": _add_hosts((), names, hosts)})
+    return msgspec.convert(stored, Layout)
 
 
 def next_layout(flags: Flags, old: Layout) -> Layout:
     """The port, the replicas and ironic's URL may change, and hosts may be added. Other changes would strand data."""
-    new = _apply(flags, old)
+    count = flags.hosts or len(old.hosts)
+    new = _apply(flags, msgspec.structs.replace(old, hosts=_add_hosts(old.hosts, old.cells, count)))
     conflicts = {
         f"--driver {old.driver}": new.driver != old.driver,
-        f"--cells {old.cells}": new.cells != old.cells,
-        f"--hosts {old.hosts}": new.hosts < old.hosts,
+        f"--cells {len(old.cells)}": flags.cells not in (None, len(old.cells)),
+        f"--hosts {len(old.hosts)}": count < len(old.hosts),
         "no --shared-storage": new.shared_storage != old.shared_storage,
         "no --distributed": new.distributed != old.distributed,
     }
@@ -78,8 +102,21 @@ def next_layout(flags: Flags, old: Layout) -> Layout:
     return new
 
 
+def _numbered_cells(count: int) -> tuple[str, ...]:
+    return tuple(f"cell{number}" for number in range(1, count + 1))
+
+
+def _add_hosts(hosts: tuple[Host, ...], cells: tuple[str, ...], count: int) -> tuple[Host, ...]:
+    """Add hosts until there are `count`. They get the first free names of host1, host2..., and the cells in turn."""
+    taken = {host.name for host in hosts}
+    free = (name for number in itertools.count(1) if (name := f"host{number}") not in taken)
+    return (*hosts, *(Host(next(free), cells[index % len(cells)]) for index in range(len(hosts), count)))
+
+
 def _apply(flags: Flags, base: Layout) -> Layout:
-    given = {name: value for name, value in msgspec.structs.asdict(flags).items() if value is not None}
+    """Apply the flags other than the counts of hosts and cells."""
+    chosen = msgspec.structs.asdict(msgspec.structs.replace(flags, hosts=None, cells=None))
+    given = {name: value for name, value in chosen.items() if value is not None}
     layout = msgspec.structs.replace(base, **given)
     if flags.replicas is not None and not layout.distributed:
         raise SetupError("--replicas needs --distributed.")

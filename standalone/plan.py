@@ -41,8 +41,8 @@ def members(layout: Layout) -> list[Member]:
     return [
         Member("services", "services", "services"),
         *(Member(name, kind, kind) for kind in top for name in layout.copies(kind)),
-        *(Member(name, "cell", cell, cell) for cell in layout.cell_names for name in layout.copies(cell)),
-        *(Member(host, "compute", host, cell) for host, cell in layout.cell_of_host.items()),
+        *(Member(name, "cell", cell, cell) for cell in layout.cells for name in layout.copies(cell)),
+        *(Member(host.name, "compute", host.name, host.cell) for host in layout.hosts),
         *(Member(kind, kind, kind) for kind in ("metadata", "console")),
     ]
 
@@ -55,7 +55,7 @@ class Plan:
         self.members = members(layout)
         self._buses = dict.fromkeys(("api", "scheduler", "conductor"), TOP_BUS)
         self._buses |= {member.account: member.cell for member in self.members if member.cell}
-        self._buses |= {conductor_in(cell): cell for cell in layout.cell_names}
+        self._buses |= {conductor_in(cell): cell for cell in layout.cells}
         self.database_accounts = self._database_accounts() if layout.distributed else {}
         self.bus_accounts = self._bus_accounts() if layout.distributed else {}
 
@@ -84,7 +84,7 @@ class Plan:
     def _database_accounts(self) -> dict[str, mariadb.Account]:
         grants: dict[str, tuple[str | None, str | None]] = {ADMINISTRATOR: (None, "ALL")}
         grants |= {user: (API_DATABASE, by_table.get(ALL_TABLES)) for user, by_table in GRANTS.items()}
-        grants |= {cell: (cell, "ALL") for cell in self.layout.cell_names}
+        grants |= {cell: (cell, "ALL") for cell in self.layout.cells}
         passwords = self.folder.passwords(f"mariadb/{user}" for user in grants)
         return {user: mariadb.Account(user, passwords[f"mariadb/{user}"], *grant) for user, grant in grants.items()}
 

@@ -39,7 +39,7 @@ except SetupError as error:
 
 
 def prepare_databases(plan: Plan, admin_project_id: str) -> None:
-    for cell in plan.layout.cell_names:
+    for cell in plan.layout.cells:
         with contextlib.closing(Database(plan.database_url(cell))) as database:
             migrate.upgrade(database, cell_tables.MIGRATIONS)
     with contextlib.closing(Database(plan.database_url("conductor"), keys=[plan.folder.encryption_key()])) as database:
@@ -87,7 +87,7 @@ def prepare_services(plan: Plan, supervisor: Supervisor, say: Callable[[str], No
 
 def _register_cells(connection: sa.Connection, plan: Plan) -> None:
     known = {cell.name for cell in cells.load_cells(connection)}
-    for name in plan.layout.cell_names:
+    for name in plan.layout.cells:
         register = cells.set_transport_url if name in known else cells.add_cell
         register(connection, name, plan.bus_url(conductor_in(name)))
 
@@ -95,9 +95,9 @@ def _register_cells(connection: sa.Connection, plan: Plan) -> None:
 def _enrol_peers(connection: sa.Connection, plan: Plan) -> None:
     """Enrol the hosts as peers, so that a node moves to another host when its shard changes."""
     known = {enrolment.name for enrolment in enrolments.load(connection)}
-    for name, cell in plan.layout.cell_of_host.items():
-        if name not in known:
-            enrolments.save(connection, enrolments.Enrolment(name=name, cell=cell, peer_group="ironic"))
+    for host in plan.layout.hosts:
+        if host.name not in known:
+            enrolments.save(connection, enrolments.Enrolment(name=host.name, cell=host.cell, peer_group="ironic"))
 
 
 def _add_flavors(connection: sa.Connection) -> None:

@@ -72,4 +72,4 @@ class Readiness:
 
 def powered_off(plan: Plan) -> Iterator[str]:
     if plan.layout.driver in ("fake", "libvirt"):
-        yield from (host for host in plan.layout.cell_of_host if (plan.folder.hosts / host / "off").exists())
+        yield from (host for host in plan.layout.host_names if (plan.folder.hosts / host / "off").exists())

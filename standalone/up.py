@@ -99,9 +99,9 @@ def _listen(layout: Layout, stack: contextlib.ExitStack, *, wait_for_ports: bool
     free = {name: 0 for kind in ("api", "placement") for name in layout.copies(kind)[1:]}
     free |= {monitoring_port(member.name): 0 for member in members(layout) if member.kind != "services"}
     if layout.driver in ("fake", "libvirt"):
-        free |= {consoles_port(host): 0 for host in layout.cell_of_host}
+        free |= {consoles_port(host): 0 for host in layout.host_names}
     if layout.driver == "libvirt":
-        free |= {disks_port(host): 0 for host in layout.cell_of_host}
+        free |= {disks_port(host): 0 for host in layout.host_names}
     listeners = {}
     for name, port in (layout.fixed_ports | free).items():
         while name not in listeners:
@@ -154,7 +154,7 @@ def _ready_text(plan: Plan) -> str:
     layout = plan.layout
     off = ", ".join(powered_off(plan))
     return (
-        f"ready: {_count(layout.hosts, f'{layout.driver} host')} in {_count(layout.cells, 'cell')}"
+        f"ready: {_count(len(layout.hosts), f'{layout.driver} host')} in {_count(len(layout.cells), 'cell')}"
         f"{f' (powered off: {off})' if off else ''}, Compute API at {plan.catalog['compute']}\n"
         "In another shell:\n"
         f"  export OS_CLIENT_CONFIG_FILE={shlex.quote(str(plan.folder.clouds_yaml))} OS_CLOUD=wharfinger\n"

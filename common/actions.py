@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any, assert_never, get_args
 
 import msgspec
 
@@ -157,17 +157,34 @@ Action = (
 VERSIONS = {tag_of(kind): known_version(kind) for kind in get_args(Action)}
 
 
+class UnknownAction(msgspec.Struct, frozen=True):
+    """An action that this release cannot read, because a later release ordered it."""
+
+
 def newer_than(known: Mapping[str, int]) -> list[str]:
     """The actions that a host with these versions does not support, or supports only in an older version."""
     return sorted(kind for kind, version in VERSIONS.items() if known.get(kind, 0) < version)
 
 
-def is_kind(packed: dict[str, Any], *kinds: type[Action]) -> bool:
-    return packed.get("kind") in [tag_of(kind) for kind in kinds]
+def starts_guest(action: Action | UnknownAction) -> bool:
+    """Whether the action may start the guest, and so must wait until the server's other guests have stopped (law 8).
 
-
-def starts_guest(packed: dict[str, Any]) -> bool:
-    return is_kind(packed, Spawn, PowerOn, Reboot, Rescue) or bool(packed.get("start"))
+    Every action is listed, so that mypy demands an answer for a new one.
+    """
+    match action:
+        case Spawn() | PowerOn() | Reboot() | Rescue() | UnknownAction():
+            return True
+        case Rebuild():
+            return action.start
+        case Listen() | SendLive() | StopListening() | TakeOver():
+            # A live migration's guest arrives paused. The operation itself obtains the proof that lets it resume.
+            return False
+        case Destroy() | PowerOff() | Pause() | Suspend() | Send() | Receive():
+            return False
+        case CheckPower() | Snapshot() | Freeze() | Thaw() | SetDevices() | PrepareRebuild():
+            return False
+        case _:
+            assert_never(action)
 
 
 def devices_set_by(action: Action) -> SetDevices | None:
@@ -177,6 +194,15 @@ def devices_set_by(action: Action) -> SetDevices | None:
 def pack(action: Action) -> dict[str, Any]:
     packed: dict[str, Any] = msgspec.to_builtins(with_oldest_version(action))
     return packed
+
+
+def inspect(packed: dict[str, Any]) -> Action | UnknownAction:
+    """Read an action to see what it does. Use `unpack` to carry it out or order it again: that checks its version."""
+    try:
+        action: Action = msgspec.convert(packed, Action)
+    except msgspec.ValidationError:
+        return UnknownAction()
+    return action
 
 
 def unpack(packed: dict[str, Any]) -> Action:

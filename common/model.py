@@ -277,6 +277,9 @@ class Node(Value, frozen=True, kw_only=True):
     resizes_a_copy: bool = False
     # True if a guest takes the whole node. If the inventory changes, so does the guest's claim.
     whole: bool = False
+    # True if the driver binds its guests' ports in Neutron itself, so that the conductor must not. A node of release
+    # 0.1.0 does not say.
+    binds_ports: bool | None = None
     # The os-brick connector that identifies the node to Cinder: its initiator, its WWPNs and so on.
     connector: dict[str, object] = {}
 

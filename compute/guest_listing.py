@@ -2,8 +2,8 @@
 
 import msgspec
 
+from wharfinger.common import actions
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.model import Volume
 from wharfinger.common.protocol.messages import Failure, Order
 from wharfinger.common.protocol.operator_calls import Guests, ListedGuest, ListGuests, Origin
 from wharfinger.compute.journal import Journal
@@ -39,16 +39,13 @@ def origin_of(order: Order, last: Origin | None) -> Origin | None:
     Only an order that creates the guest or changes its devices alters the origin. A rescue has a spec, but does not
     create the guest.
     """
-    action, kind = order.action, order.action.get("kind")
-    devices = action if kind == "SetDevices" else action.get("devices")
-    try:
-        if isinstance(devices, dict) and last:
-            origin = msgspec.structs.replace(last, volumes=msgspec.convert(devices.get("volumes"), tuple[Volume, ...]))
-        elif kind != "Rescue" and isinstance(spec := action.get("spec"), dict):
-            origin = msgspec.convert({**spec, "node_id": order.node_id, "disks_id": order.disks_id}, Origin)
-        else:
-            return last
-    except msgspec.ValidationError:
+    action = actions.inspect(order.action)
+    if isinstance(action, actions.Spawn | actions.Rebuild | actions.Receive | actions.Listen):
+        place = {"node_id": order.node_id, "disks_id": order.disks_id}
+        origin = msgspec.convert(msgspec.structs.asdict(action.spec) | place, Origin)
+    elif last and not isinstance(action, actions.UnknownAction) and (devices := actions.devices_set_by(action)):
+        origin = msgspec.structs.replace(last, volumes=devices.volumes)
+    else:
         return last
     volumes = tuple(msgspec.structs.replace(volume, connection={}) for volume in origin.volumes)
     return msgspec.structs.replace(origin, volumes=volumes)

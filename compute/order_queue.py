@@ -9,7 +9,8 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from wharfinger.common.actions import Urge
+from wharfinger.common import actions
+from wharfinger.common.actions import SendLive, Urge
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.protocol.messages import Order, Outcome, Report
 from wharfinger.compute import driver_calls, guest_listing
@@ -126,23 +127,24 @@ class OrderQueue:
     def _execute(self, order: Order) -> driver_calls.OrderResult:
         if order.boot_id != self.boot_id:
             return driver_calls.OrderResult(order, None)
-        began, overdue = self._runtime.now(), False
+        action, began, overdue = actions.inspect(order.action), self._runtime.now(), False
 
         def urge() -> Urge:
             nonlocal overdue
-            wanted = self._urge(order)
-            overdue |= wanted is Urge.NONE and 0 < order.action.get("timeout", 0) < self._runtime.now() - began
+            if not isinstance(action, SendLive):
+                return Urge.NONE
+            wanted = self._urge(order.claim_id, action)
+            overdue |= wanted is Urge.NONE and 0 < action.timeout < self._runtime.now() - began
             return Urge.ABORT if overdue else wanted
 
         result = driver_calls.execute_order(self._driver, order, urge)
         return dataclasses.replace(result, error=TIMED_OUT) if overdue and result.outcome is Outcome.FAILED else result
 
-    def _urge(self, order: Order) -> Urge:
+    def _urge(self, claim_id: str, running: SendLive) -> Urge:
         """A newer order does not wait for a live migration.
 
         If the order is for the same migration, its urge applies. Any other order aborts the migration.
         """
-        newer = self._waiting.get(order.claim_id)
-        newest = (newer[0] if newer else order).action
-        same_move = all(newest.get(key) == order.action.get(key) for key in ("kind", "offer"))
-        return Urge(newest.get("urge", Urge.NONE)) if same_move else Urge.ABORT
+        newer = self._waiting.get(claim_id)
+        newest = actions.inspect(newer[0].action) if newer else running
+        return newest.urge if isinstance(newest, SendLive) and newest.offer == running.offer else Urge.ABORT

@@ -32,16 +32,17 @@ def limits(conf: cfg.ConfigOpts) -> dict[WorkerPool, int]:
 
 
 def pool_of(order: Order) -> WorkerPool:
-    action = order.action
-    if actions.is_kind(action, actions.Spawn, actions.Rebuild, actions.PrepareRebuild):
-        return WorkerPool.BUILD
-    if actions.is_kind(action, actions.Snapshot):
-        return WorkerPool.SNAPSHOT
-    if actions.is_kind(action, actions.SendLive):
-        # A guest may be paused until one of these two is answered, so neither waits for other migrations.
-        if action.get("urge") == actions.Urge.ABORT:
+    match actions.inspect(order.action):
+        case actions.Spawn() | actions.Rebuild() | actions.PrepareRebuild():
+            return WorkerPool.BUILD
+        case actions.Snapshot():
+            return WorkerPool.SNAPSHOT
+        case actions.SendLive(urge=actions.Urge.NONE):
+            return WorkerPool.LIVE_MIGRATION
+        # The guest may be paused until an abort or a completion is answered, so neither waits for other migrations.
+        case actions.SendLive(urge=actions.Urge.COMPLETE):
+            return WorkerPool.COPY
+        case actions.Send() | actions.Receive() | actions.Listen() | actions.Rescue() | actions.Suspend():
+            return WorkerPool.COPY
+        case _:
             return WorkerPool.QUICK
-        return WorkerPool.COPY if action.get("urge") == actions.Urge.COMPLETE else WorkerPool.LIVE_MIGRATION
-    if actions.is_kind(action, actions.Send, actions.Receive, actions.Listen, actions.Rescue, actions.Suspend):
-        return WorkerPool.COPY
-    return WorkerPool.QUICK

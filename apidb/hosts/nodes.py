@@ -17,7 +17,7 @@ from wharfinger.placement import compute_nodes
 
 _SITES: sa.Select[*tuple[Any, ...]] = sa.select(
     *nodes.c["id", "number", "name", "present", "hypervisor_type", "hypervisor_version", "architecture"],
-    *nodes.c["storage_id", "resizes_a_copy", "abilities", "unavailable", "connector"],
+    *nodes.c["storage_id", "resizes_a_copy", "binds_ports", "abilities", "unavailable", "connector"],
     *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
     *hosts.c["boot_id", "release", "zone", "in_doubt", "problem", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],

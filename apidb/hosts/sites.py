@@ -31,6 +31,7 @@ class Site(msgspec.Struct, frozen=True):
     architecture: str
     storage_id: str | None
     resizes_a_copy: bool
+    binds_ports: bool
     abilities: tuple[str, ...]
     unavailable: bool
     connector: dict[str, Any]
@@ -69,7 +70,8 @@ class Site(msgspec.Struct, frozen=True):
 
     @property
     def is_bare_metal(self) -> bool:
-        return self.hypervisor_type == "ironic"
+        """For scheduler plugins. Other code asks what the driver does."""
+        return self.binds_ports
 
     def reach(self, now: float, service_down_time: float) -> Reach:
         silent = is_silent(self.cell_heard_at, now, service_down_time)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from wharfinger.common import actions
 from wharfinger.common.model import Flavor, GuestSpec, HardwareRecord, Image, Keypair, Offer, Power, Value, Vif
 from wharfinger.common.protocol.messages import Outcome, Purpose
 
@@ -313,6 +314,15 @@ class LastOrder(Value, frozen=True, kw_only=True):
     sent_to_boot: str = ""
     # The epoch of an order that may have started the guest, until a report of that epoch gives its state. Otherwise 0.
     starting_epoch: int = 0
+
+    @property
+    def pending(self) -> actions.Action | actions.UnknownAction | None:
+        """`action`, as a typed value."""
+        return None if self.action is None else actions.inspect(self.action)
+
+    @property
+    def starts_guest(self) -> bool:
+        return (action := self.pending) is not None and actions.starts_guest(action)
 
 
 class LastReport(Value, frozen=True, kw_only=True):

@@ -110,6 +110,7 @@ nodes = table(
     required("cpu_info", Json(dict[str, Any])),
     optional("storage_id", ID),
     required("resizes_a_copy", sa.Boolean, default=False),
+    required("binds_ports", sa.Boolean, server_default=sa.false()),
     required("connector", Json(dict[str, Any]), default={}),
     # The traits that say what the node's driver can do. Unlike the provider's traits, operators cannot change them.
     required("abilities", Json(tuple[str, ...]), default=()),

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from wharfinger.apidb.schema.records import Claim, Inconsistency, InconsistencyKind, VmState
-from wharfinger.common.actions import CheckPower, is_kind
+from wharfinger.common.actions import CheckPower
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.operator_calls import Finding, FindingKind, ListedGuest
 from wharfinger.conductor.audit.snapshot import Host, Snapshot
@@ -83,7 +83,7 @@ def _compare(
 
 def _is_idle(snapshot: Snapshot, claim: Claim) -> bool:
     server = snapshot.servers[claim.server_id]
-    undisturbed = claim.order.action is None or is_kind(claim.order.action, CheckPower)
+    undisturbed = isinstance(claim.order.pending, CheckPower | None)
     if server.vm_state is VmState.RESIZED and server.task_state is None:
         # Source and destination keep their guests until the resize is confirmed or reverted, which may never happen.
         return undisturbed and not claim.releasing

@@ -45,7 +45,7 @@ class _RecordedServer(NamedTuple):
     id: str
     project_id: str
     host: str | None
-    bare_metal: bool
+    driver_binds_ports: bool
     revision: int
     devices: list[Attachment]
 
@@ -112,9 +112,9 @@ def _load_idle_servers(
     connection: sa.Connection, which: sa.ColumnElement[bool], limit: int = SERVERS_PER_PAGE
 ) -> list[_RecordedServer]:
     """Includes deleted servers, until retention removes them."""
-    on_ironic = claims.c.id == servers.c.claim_id, nodes.c.id == claims.c.node_id, nodes.c.hypervisor_type == "ironic"
-    bare_metal = sa.exists().where(*on_ironic)
-    query = sa.select(*servers.c["number", "id", "project_id", "host"], bare_metal, servers.c.revision)
+    on_such_node = claims.c.id == servers.c.claim_id, nodes.c.id == claims.c.node_id, nodes.c.binds_ports
+    driver_binds_ports = sa.exists().where(*on_such_node)
+    query = sa.select(*servers.c["number", "id", "project_id", "host"], driver_binds_ports, servers.c.revision)
     rows = connection.execute(query.where(which, servers.c.due_at.is_(None)).order_by("number").limit(limit)).all()
     devices = defaultdict(list)
     for item in ATTACHMENTS.having(connection, "server_id", [row.id for row in rows]):
@@ -148,7 +148,7 @@ def _compare_ports(server: _RecordedServer, ports: Mapping[str, Port]) -> Iterat
         if port_id not in ports:
             detail = f"Port {port_id} is gone, or no longer the server's."
             yield finding(trouble=FindingKind.MISSING_DEVICE, resource_id=port_id, detail=detail)
-        elif ports[port_id].host != host and not server.bare_metal:
+        elif ports[port_id].host != host and not server.driver_binds_ports:
             detail = f"Port {port_id} is bound to {ports[port_id].host or 'no host'}, and not to {host or 'none'}."
             yield finding(trouble=FindingKind.MISSING_DEVICE, resource_id=port_id, detail=detail)
 

@@ -128,6 +128,8 @@ def _values(node: Node) -> dict[str, Any]:
         "cpu_info": node.cpu_info,
         "storage_id": node.storage_id,
         "resizes_a_copy": node.resizes_a_copy,
+        # A host that awaits its upgrade does not say. In its release, only this driver binds ports.
+        "binds_ports": node.hypervisor_type == "ironic" if node.binds_ports is None else node.binds_ports,
         "connector": node.connector,
         "abilities": tuple(trait for trait in node.traits if trait in abilities.ALL),
     }

@@ -174,7 +174,7 @@ def _start_task(state: ServerState, attachment: Attachment) -> None:
         last_call_at=attachment.leased_until - settings.neighbour_timeout,
         export_timeout=settings.export_timeout,
         restoring=state.txn.restoring,
-        bare_metal=site is not None and site.is_bare_metal,
+        driver_binds_ports=site is not None and site.binds_ports,
         connectors={site.host: site.connector for site in map(state.site, state.claims)},
     )
     state.txn.outbox.tasks.append(task)

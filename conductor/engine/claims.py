@@ -36,7 +36,7 @@ def order(state: ServerState, claim: Claim, action: actions.Action) -> None:
     it. A release keeps its count of sends, so that a destroy that keeps failing is retried less often.
     """
     last, packed, operation = claim.order, actions.pack(action), state.operation
-    starts = actions.starts_guest(packed)
+    starts = actions.starts_guest(action)
     claim.order = LastOrder(
         epoch=last.epoch + 1,
         action=packed,
@@ -146,13 +146,13 @@ def apply_node_takeover(state: ServerState, event: NodeTakenOver) -> None:
 
 def other_running_guests(state: ServerState, claim: Claim) -> list[Claim]:
     """Return the claims whose guests must be proven stopped or fenced before this claim's order may be sent."""
-    return [other for other in state.claims if other is not claim and other.may_run] if _starts_guest(claim) else []
+    return [other for other in state.claims if other is not claim and other.may_run] if claim.order.starts_guest else []
 
 
 def is_blocked_by_fence(state: ServerState, claim: Claim) -> bool:
     """Forcing a host down states that nothing runs there, so no guest may be started there."""
     site = state.site(claim)
-    return site.forced_down and (_starts_guest(claim) or not site.takes_orders)
+    return site.forced_down and (claim.order.starts_guest or not site.takes_orders)
 
 
 def is_held_back(state: ServerState, claim: Claim) -> bool:
@@ -168,10 +168,10 @@ def is_held_back(state: ServerState, claim: Claim) -> bool:
 
 def connects_volumes(claim: Claim) -> bool:
     """Whether the claim's pending order makes the host connect the guest's volumes, if there are any."""
-    action = claim.order.action or {}
-    if actions.is_kind(action, actions.PowerOn):
+    action = claim.order.pending
+    if isinstance(action, actions.PowerOn):
         return not claim.report.power.live
-    return _starts_guest(claim) or actions.is_kind(action, actions.Rebuild, actions.Receive, actions.Listen)
+    return claim.order.starts_guest or isinstance(action, actions.Rebuild | actions.Receive | actions.Listen)
 
 
 def awaited_device(state: ServerState, claim: Claim) -> Attachment | None:
@@ -215,10 +215,6 @@ def send_orders(state: ServerState) -> None:
         state.schedule_check(claim.order.send_at)
 
 
-def _starts_guest(claim: Claim) -> bool:
-    return claim.order.action is not None and actions.starts_guest(claim.order.action)
-
-
 def _is_ahead(report: Report, claim: Claim) -> bool:
     return report.epoch > claim.order.epoch or (report.outcome is Outcome.GONE and not claim.releasing)
 
@@ -239,8 +235,8 @@ def _record_report(state: ServerState, claim: Claim, report: Report) -> None:
         known = replace(known, outcome=report.outcome, error=report.error, offer=report.offer)
         if report.outcome is not Outcome.DONE:
             state.log(f"{state.site(claim).host} answered {report.outcome}: {report.error}")
-        elif actions.is_kind(last.action, actions.SetDevices, actions.PowerOff, actions.Send):
-            _record_unplugged(state, claim, actions.unpack(last.action))
+        elif isinstance(done := last.pending, actions.SetDevices | actions.PowerOff | actions.Send):
+            _record_unplugged(state, claim, done)
     claim.order = replace(
         last,
         epoch=max(last.epoch, report.epoch),

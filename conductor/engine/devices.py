@@ -66,9 +66,9 @@ def bind_ports(state: ServerState, *sites: Claim) -> None:
             set_goal(item, Goal.BOUND, hosts)
 
 
-def refresh_bare_metal_ports(state: ServerState, claim: Claim) -> None:
-    """After a spawn on bare metal, each port has the MAC address of a real NIC."""
-    if state.site(claim).is_bare_metal:
+def refresh_ports_bound_by_driver(state: ServerState, claim: Claim) -> None:
+    """A driver that binds the ports may change them too. On bare metal, each gets the MAC address of a real NIC."""
+    if state.site(claim).binds_ports:
         for item in kept(state):
             item.refresh()
 
@@ -158,9 +158,7 @@ def update_shown_devices(state: ServerState) -> None:
     server.vifs = tuple(_tagged(item.vif, item) for item in had if item.vif and item.phase is not Phase.JOINING)
     # Cinder lets a volume's owner delete any attachment except the one that we show. So show the one that is about to
     # be used.
-    starting = next(
-        (claim for claim in state.claims if claim.order.action and actions.starts_guest(claim.order.action)), None
-    )
+    starting = next((claim for claim in state.claims if claim.order.starts_guest), None)
     running = next((claim for claim in state.claims if claim.may_run and claim.report.power.live), None)
     user = starting or (home if home and home.may_run else running)
     host = state.site(user).host if user else server.host

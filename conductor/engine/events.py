@@ -101,8 +101,8 @@ class ReconcileTask:
     export_timeout: float = 0.0
     # The database has been restored, so an export that it does not list may be in use.
     restoring: bool = False
-    # Ironic binds a port to the machine itself. Any other binding would cut the server off.
-    bare_metal: bool = False
+    # The driver binds the port itself, as ironic does. Any other binding would cut the server off.
+    driver_binds_ports: bool = False
     # The Cinder connector of each host on which the server has a claim.
     connectors: dict[str, dict[str, object]] = field(default_factory=dict)
 

@@ -22,7 +22,7 @@ def confirm(state: ServerState) -> None:
     volumes = [item for item in devices.kept(state) if item.is_volume]
     for claim in state.claims if volumes else ():
         action = claim.order.action
-        if not (action and actions.is_kind(action, *WITH_SPEC, *WITH_DEVICES)):
+        if not (action and isinstance(claim.order.pending, (*WITH_SPEC, *WITH_DEVICES))):
             continue
         devices.add_to_claim(claim, *volumes)
         if claims.is_held_back(state, claim):

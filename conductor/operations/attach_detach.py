@@ -8,7 +8,7 @@ import msgspec
 
 from wharfinger.apidb.schema.records import Attachment, Fault, Phase
 from wharfinger.apidb.servers import kinds
-from wharfinger.common.actions import SetDevices, is_kind
+from wharfinger.common.actions import SetDevices
 from wharfinger.conductor.engine import devices
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
@@ -167,7 +167,7 @@ def _dequeue(ctx: StepContext[DeviceChange]) -> Attachment | None:
 
 def _other_order_pending(ctx: StepContext[DeviceChange]) -> bool:
     """Whether an earlier operation left an order pending, such as a stop. A new order would supersede it."""
-    return ctx.home.order.action is not None and not is_kind(ctx.home.order.action, SetDevices)
+    return not isinstance(ctx.home.order.pending, SetDevices | None)
 
 
 def _state_conflict(ctx: StepContext[DeviceChange]) -> Fault | None:

@@ -72,7 +72,7 @@ def spawn(ctx: StepContext[Build]) -> Then:
 @BUILD.step("activate")
 def activate(ctx: StepContext[Build]) -> Then:
     ctx.record_build_result(ctx.destination, failed=False)
-    devices.refresh_bare_metal_ports(ctx.state, ctx.destination)
+    devices.refresh_ports_bound_by_driver(ctx.state, ctx.destination)
     ctx.make_current(ctx.destination)
     ctx.server.vm_state, ctx.server.launched_at = VmState.ACTIVE, ctx.now
     return End()

@@ -42,7 +42,7 @@ class PortReconciler(Reconciler):
 
     def _bind(self) -> ReconcileResult:
         binding: dict[str, str | None] = {"device_id": self._server_id, "device_owner": f"compute:{self._task.zone}"}
-        if not self._task.bare_metal:
+        if not self._task.driver_binds_ports:
             binding["binding:host_id"] = self._host
         try:
             port = self._user_port() if self._attachment.brought else self._created_port()
@@ -81,7 +81,7 @@ class PortReconciler(Reconciler):
         return msgspec.structs.replace(vif, vif_type=binding.vif_type, details=binding.vif_details, host=binding.host)
 
     def _needs_binding(self, port: Port) -> bool:
-        if self._task.bare_metal:
+        if self._task.driver_binds_ports:
             return port.device_id != self._server_id
         expected = (self._server_id, self._host or "")
         return (port.device_id, port.host or "") != expected or (bool(port.host) and port.vif_type in UNUSABLE_BINDINGS)

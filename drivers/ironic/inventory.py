@@ -48,6 +48,7 @@ def describe(machine: Machine) -> Node | None:
         },
         traits=tuple(sorted(trait for trait in machine.traits or () if _is_usable(node_id, trait))),
         whole=True,
+        binds_ports=True,
     )
 
 

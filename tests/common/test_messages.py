@@ -4,6 +4,7 @@ from typing import get_args
 
 import pytest
 
+from wharfinger.common import actions
 from wharfinger.common.actions import Spawn
 from wharfinger.common.bus.in_process import LocalBroker
 from wharfinger.common.bus.interface import CELL, CONDUCTOR, SCHEDULER, TRAFFIC, UPWARD, host_topic, read_casts
@@ -83,3 +84,11 @@ def test_a_flavor_holds_its_disks_and_its_extra_resources():
     specs = {"resources:VCPU": "0", "resources:CUSTOM_GOLD": "1"}
     flavor = Flavor(id="1", name="f", vcpus=2, memory_mb=64, root_gb=3, ephemeral_gb=4, swap_mb=1, extra_specs=specs)
     assert flavor.resources() == {"MEMORY_MB": 64, "DISK_GB": 8, "CUSTOM_GOLD": 1}
+
+
+@pytest.mark.parametrize(
+    ("stored", "starts"),
+    [({"kind": "PowerOn"}, True), ({"kind": "Look", "start": True}, False), ({"kind": "OfALaterRelease"}, True)],
+)
+def test_an_order_starts_a_guest_if_its_type_does_or_is_unknown(stored, starts):
+    assert actions.starts_guest(actions.inspect(stored)) is starts

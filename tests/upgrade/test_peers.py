@@ -1,15 +1,21 @@
-"""Bare-metal hosts from before there were peer groups."""
+"""Bare-metal hosts and nodes that the release stored."""
 
 import contextlib
+import uuid
 
 import alembic.command
+import msgspec
 import pytest
 import sqlalchemy as sa
 
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.hosts import enrolments, node_takeover
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.schema import tables
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
+from wharfinger.common.model import Node
+from wharfinger.conductor.cells import node_sync
 
 HOST = {
     "cell": "c",
@@ -55,3 +61,22 @@ def test_they_become_peers_and_a_hypervisor_that_lists_their_node_does_not(reque
             ).all()
         )
     assert (enrolled, heirs) == ([("owner", "ironic"), ("standby", "ironic")], ["standby"])
+
+
+def test_the_driver_of_a_released_ironic_node_still_binds_its_ports(tmp_path):
+    def binding(connection):
+        return {site.hypervisor_type: site.binds_ports for site in load_sites(connection).values()}
+
+    def report_as_the_release_does(connection):
+        connection.execute(tables.node_bids.delete())
+        for host, kind in (("owner", "ironic"), ("kvm", "QEMU")):
+            listed = {"id": str(uuid.uuid4()), "name": kind, "hypervisor_type": kind, "inventory": {}}
+            node_sync.record(connection, [node_sync.Listing(host, [msgspec.convert(listed, Node)], disabled=False)])
+        connection.execute(tables.nodes.delete().where(~tables.nodes.c.present))
+
+    with contextlib.closing(Database(f"sqlite:///{tmp_path}/db")) as database:
+        database.write(fill)
+        migrate.upgrade(database, all_tables.MIGRATIONS)
+        stored = database.read(binding)
+        database.write(report_as_the_release_does)
+        assert stored == database.read(binding) == {"ironic": True, "QEMU": False}

@@ -6,16 +6,20 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.operator.waiting import waits_for
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Choice, Integer
 from wharfinger.api.validation.schema import Field, Query
 from wharfinger.api.views import to_second
 from wharfinger.apidb.paging import Condition, equals
-from wharfinger.apidb.schema.records import Result
+from wharfinger.apidb.schema.records import Operation, Result
 from wharfinger.apidb.schema.tables import operations
-from wharfinger.apidb.servers.operation_status import OperationStatus, load_operation_statuses, on_host
+from wharfinger.apidb.servers.operation_status import (
+    OperationStatus,
+    load_claimed_hosts,
+    load_operation_statuses,
+    on_host,
+)
 from wharfinger.apidb.servers.queries import latest_operation
 
 STATES = {
@@ -52,7 +56,7 @@ def show(call: Call) -> Document:
     name = call.path["operation"]
     latest = call.read(latest_operation, name)
     for progress in _load(call, [equals(operations.c.id, latest.id if latest else name)], 1, newest_first=True):
-        return {"operation": {**_summary(call, progress), **_details(progress)}}
+        return {"operation": {**_summary(call, progress), **_details(call, progress.operation)}}
     raise not_found("Operation", name)
 
 
@@ -75,20 +79,19 @@ def _summary(call: Call, progress: OperationStatus) -> Document:
         "started_at": to_second(operation.started_at),
         "age": round(max(call.now - operation.started_at, 0), 1),
         "attempts": max(Counter(steps).values(), default=1),
-        "waits_for": waits_for(progress, call),
+        "waits_for": progress.waits_for(call.now),
         "fault": operation.fault.message if operation.fault else None,
     }
 
 
-def _details(progress: OperationStatus) -> Document:
-    operation, wait = progress.operation, progress.operation.wait
+def _details(call: Call, operation: Operation) -> Document:
     return {
         "request_id": operation.request_id,
         "user_id": operation.user_id,
         "project_id": operation.project_id,
         "finished_at": operation.finished_at and to_second(operation.finished_at),
-        "deadline": to_second(wait["deadline"]) if wait and not wait.get("for_ever") else None,
-        "hosts": [site.host for _, site in progress.claims],
+        "deadline": operation.deadline and to_second(operation.deadline),
+        "hosts": call.read(load_claimed_hosts, operation.active_for) if operation.active_for else [],
         "fault_details": operation.fault.details if operation.fault else None,
         "history": [
             {"step": stage.step, "after": round(stage.at - operation.started_at, 2), "cause": stage.cause or None}

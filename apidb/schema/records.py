@@ -152,6 +152,9 @@ class Server(msgspec.Struct, kw_only=True):
     first_launched_at: float | None = None
     sizes: tuple[Size, ...] = ()
     deleted_at: float | None = None
+    # For operators: what the operation in progress was waiting for when a conductor last processed it. This is not on
+    # the operation, because a conductor writes the server's row each time anyway.
+    waits_for: str | None = None
     # When a conductor must next process this server, even if no message arrives. None while nothing is pending.
     due_at: float | None = None
     # When `due_at`, and the timers from which it is computed, were last set.
@@ -255,6 +258,11 @@ class Operation(msgspec.Struct, kw_only=True):
     fault: Fault | None = None
     # For operators to read. Nothing depends on it.
     history: tuple[HistoryEntry, ...] = ()
+
+    @property
+    def deadline(self) -> float | None:
+        """When the current wait is overdue."""
+        return self.wait["deadline"] if self.wait and not self.wait.get("for_ever") else None
 
 
 class MigrationStatus(enum.StrEnum):

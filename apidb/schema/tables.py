@@ -188,6 +188,7 @@ servers = table(
     optional("first_launched_at", TIME),
     required("sizes", Json(tuple[records.Size, ...])),
     optional("deleted_at", TIME),
+    optional("waits_for", LONG_TEXT),
     optional("due_at", TIME),
     optional("timed_at", TIME, index=True),
     sa.Index(None, "project_id", "deleted_at", "number"),

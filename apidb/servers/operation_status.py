@@ -1,27 +1,31 @@
-"""Reading operations for operators, together with everything that they may be waiting for."""
+"""Reading operations for operators. This needs only the database, so it works when no conductor is running."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts.inconsistencies import load_inconsistencies
-from wharfinger.apidb.hosts.nodes import load_sites
-from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.paging import Condition, equals
-from wharfinger.apidb.schema.records import Attachment, Claim, Operation, Server
-from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, OPERATIONS, SERVERS, claims, hosts, operations, servers
+from wharfinger.apidb.schema.records import Operation, Server
+from wharfinger.apidb.schema.tables import OPERATIONS, SERVERS, claims, hosts, operations, servers
+
+# A working conductor processes a due server within this time.
+OVERDUE_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class OperationStatus:
     operation: Operation
     server: Server
-    # These are empty once the operation has ended.
-    claims: list[tuple[Claim, Site]]
-    attachments: list[Attachment]
-    in_doubt: bool
+
+    def waits_for(self, now: float) -> str | None:
+        """Complete "The operation waits for ...". Returns None if it has ended."""
+        if not self.operation.active_for:
+            return None
+        # What a conductor has stored is out of date once the server is overdue.
+        if self.server.due_at is not None and (late := now - self.server.due_at) > OVERDUE_SECONDS:
+            return f"a conductor: none has processed it for {late:.0f} s"
+        return self.server.waits_for or "a conductor"
 
 
 def on_host(name: str) -> Condition:
@@ -37,18 +41,10 @@ def load_operation_statuses(
     order = operations.c.number.desc() if newest_first else operations.c.number
     found = OPERATIONS.read(connection, OPERATIONS.select.where(*conditions).order_by(order).limit(limit))
     owners = {server.id: server for server in SERVERS.having(connection, "id", {item.server_id for item in found})}
-    busy = [item.server_id for item in found if item.active_for]
-    held = CLAIMS.having(connection, "server_id", busy)
-    sites = load_sites(connection, {claim.node_id for claim in held})
-    its_claims: dict[str | None, list[tuple[Claim, Site]]] = defaultdict(list)
-    for claim in sorted(held, key=lambda claim: claim.created_at):
-        its_claims[claim.server_id].append((claim, sites[claim.node_id]))
-    attached: dict[str | None, list[Attachment]] = defaultdict(list)
-    for attachment in ATTACHMENTS.having(connection, "server_id", busy):
-        attached[attachment.server_id].append(attachment)
-    quarantined = {item.server_id for item in load_inconsistencies(connection, "server_id", busy) if item.stops_orders}
-    return [
-        OperationStatus(item, owners[item.server_id], its_claims[key], attached[key], key in quarantined)
-        for item in found
-        for key in [item.active_for]
-    ]
+    return [OperationStatus(item, owners[item.server_id]) for item in found]
+
+
+def load_claimed_hosts(connection: sa.Connection, server_id: str) -> list[str]:
+    """The host of each of the server's claims, oldest claim first."""
+    names = sa.select(hosts.c.name).join(claims, hosts.c.id == claims.c.host_id)
+    return list(connection.scalars(names.where(claims.c.server_id == server_id).order_by(claims.c.created_at)))

@@ -83,7 +83,7 @@ class ServerRecords:
         """
         if (operation := self.operation) is None:
             return
-        self.server.task_state = None
+        self.server.task_state = self.server.waits_for = None
         self.end_signal_action(result, now, fault)
         operation.active_for, operation.state, operation.wait = None, {}, None
         operation.finished_at, operation.result, operation.fault = now, result, fault

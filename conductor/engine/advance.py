@@ -38,6 +38,7 @@ from wharfinger.conductor.engine.workflow import End, Then, Workflows
 MAX_NORMAL_DELAY_SECONDS = 5.0
 UNKNOWN_VERSION_RETRY_SECONDS = 10.0
 MAX_HISTORY = 50
+QUARANTINED = "the operator's decision, since a host contradicts the database: see the audit"
 
 
 def advance(state: ServerState, workflows: Workflows) -> None:
@@ -47,10 +48,9 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     if state.server.claim_id and state.home is None:
         _handle_lost_claim(state)
     devices.sync_with_claims(state)
-    if operation := state.operation:
-        _run(state, operation, workflows)
+    wait = _run(state, operation, workflows) if (operation := state.operation) else None
     while state.operation is None and (operation := reconcile_idle.reconcile(state)):
-        _run(state, operation, workflows)
+        wait = _run(state, operation, workflows)
     if state.reservation and not (state.operation and state.operation.kind == kinds.BUILD.operation):
         state.reservation.leave(state.server)
     claims.release_unused(state)
@@ -64,6 +64,8 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     notify.emit_state_change(state)
     if was_undeleted and state.server.deleted_at is not None:
         _drop_large_fields(state.server)
+    if wait:
+        state.server.waits_for = QUARANTINED if state.quarantined else wait.describe(state)
     state.server.due_at = state.due_at
     state.server.timed_at = None if state.due_at is None else state.now
 
@@ -75,13 +77,13 @@ def _drop_large_fields(server: Server) -> None:
     server.image = msgspec.structs.replace(server.image, properties={})
 
 
-def _run(state: ServerState, operation: Operation, workflows: Workflows) -> None:
-    """Run the operation's steps until it has to wait, or ends."""
+def _run(state: ServerState, operation: Operation, workflows: Workflows) -> waits.Wait | None:
+    """Run the operation's steps until it ends, or has to wait. Returns that wait."""
     workflow = workflows.get(operation.kind)
     if workflow is None or operation.version > workflow.version:
         state.log(f"its {operation.kind} operation (version {operation.version}) needs a later release.")
         state.schedule_check(state.now + UNKNOWN_VERSION_RETRY_SECONDS)
-        return
+        return None
     workflow.bring_up_to_date(operation)
     if operation.wait is None:
         notify.operation_started(state, operation)
@@ -93,7 +95,7 @@ def _run(state: ServerState, operation: Operation, workflows: Workflows) -> None
         then.postpone(claims.HELD_BACK_SECONDS)
         operation.wait = waits.dump(then)
         state.schedule_check(state.now + claims.HELD_BACK_SECONDS)
-        return
+        return then
     while not isinstance(then, End):
         if isinstance(then, waits.Next):
             step = workflow.steps[then.step]
@@ -109,8 +111,9 @@ def _run(state: ServerState, operation: Operation, workflows: Workflows) -> None
             then = following
         else:
             operation.state, operation.wait = msgspec.to_builtins(data), waits.dump(then)
-            return
+            return then
     _end(state, operation, then)
+    return None
 
 
 def _record_step(operation: Operation, name: str, fault: Fault | None, now: float) -> None:

@@ -1,6 +1,7 @@
 """The conditions that an operation can wait for. A wait is stored with its operation, and names the next steps.
 
 `check` reads only the `ServerState`, never an event, so it does not matter what caused the server to be processed.
+What `describe` returns is stored with the server, so that the API can show it without a conductor.
 """
 
 from typing import Any, NamedTuple, NewType, Self
@@ -53,6 +54,10 @@ class Wait(msgspec.Struct, kw_only=True, tag_field="for"):
 
     def check(self, state: ServerState) -> Next | None:
         """Return the next step if the wait is over. Otherwise return None, and schedule any check that is needed."""
+        raise NotImplementedError
+
+    def describe(self, state: ServerState) -> str:
+        """Complete "The operation waits for ...", for operators. Called only after `check` has returned None."""
         raise NotImplementedError
 
     def postpone(self, seconds: float) -> None:
@@ -116,6 +121,11 @@ class AwaitHost(Wait, kw_only=True, tag="Placed"):
         else:
             self.refusal, self.ask_at = proposal, now + WAIT_FOR_HOST_SECONDS
 
+    def describe(self, state: ServerState) -> str:
+        if self.granted:
+            return "the rest of its affinity group to get their claims"
+        return f"a host. {self.refusal.reason}" if self.refusal else "the scheduler to propose a host"
+
 
 class AwaitReservation(Wait, kw_only=True, tag="Reserved"):
     """Waits until every other server of the same create request has a claim."""
@@ -129,6 +139,9 @@ class AwaitReservation(Wait, kw_only=True, tag="Reserved"):
         # The last server to get a claim wakes the others. This check covers a conductor that dies before that.
         state.schedule_check(state.now + RETRY_SECONDS)
         return self._wait_until(state, self.deadline, Fault(message="The scheduler found no host in time."))
+
+    def describe(self, state: ServerState) -> str:
+        return "the other servers of its request to get their claims"
 
 
 class AwaitAttachments(Wait, kw_only=True, tag="Attached"):
@@ -144,6 +157,9 @@ class AwaitAttachments(Wait, kw_only=True, tag="Attached"):
         if late is None:
             return Next(self.then)
         return self._wait_until(state, self.deadline, _service_timeout(late))
+
+    def describe(self, state: ServerState) -> str:
+        return _describe_attachments(state)
 
 
 class AwaitReport(Wait, kw_only=True, tag="Answered"):
@@ -189,6 +205,10 @@ class AwaitReport(Wait, kw_only=True, tag="Answered"):
             self.unreachable_since += seconds
         if self.unconfirmed_since is not None:
             self.unconfirmed_since += seconds
+
+    def describe(self, state: ServerState) -> str:
+        claim = state.claim(self.claim_id)
+        return _describe_order(state, claim) if claim else "a conductor"
 
 
 class AwaitStart(AwaitReport, kw_only=True, tag="Started"):
@@ -237,6 +257,12 @@ class AwaitStart(AwaitReport, kw_only=True, tag="Started"):
         super().set_back(seconds)
         self.poll_at = 0.0
 
+    def describe(self, state: ServerState) -> str:
+        if self.ports_deadline is None or self.resumed:
+            return super().describe(state)
+        down = ", ".join(str(port.resource_id) for port in devices.kept(state) if port.down)
+        return f"the network service to get port {down} working"
+
 
 class AwaitPortsActive(Wait, kw_only=True, tag="Plugged"):
     """Waits for Neutron's event about each port of a live migration. A port's status describes only the source."""
@@ -250,6 +276,9 @@ class AwaitPortsActive(Wait, kw_only=True, tag="Plugged"):
             state.log(message)
             return Next(self.then)
         return self._wait_until(state, self.deadline, Fault(code=504, message=message))
+
+    def describe(self, state: ServerState) -> str:
+        return "the network service to get its ports ready on the destination"
 
 
 class AwaitSwitchover(AwaitReport, kw_only=True, tag="Switched"):
@@ -298,12 +327,19 @@ class AwaitGuestLocation(Wait, kw_only=True, tag="Located"):
         )
         return self._wait_until(state, self.deadline, unknown)
 
+    def describe(self, state: ServerState) -> str:
+        hosts = (_host_with_reach(state, claim) for claim in (state.home, state.destination) if claim)
+        return f"{' or '.join(hosts)} to say where the guest is"
+
 
 class AwaitSignal(Wait, kw_only=True, tag="Told"):
     """Waits only for a signal, or for the deadline."""
 
     def check(self, state: ServerState) -> Next | None:
         return self._wait_until(state, self.deadline, None)
+
+    def describe(self, state: ServerState) -> str:
+        return "the API's signal to continue" if self.on_signal else "the time of its next attempt"
 
 
 class AwaitConfirm(Wait, kw_only=True, tag="Judged"):
@@ -315,6 +351,9 @@ class AwaitConfirm(Wait, kw_only=True, tag="Judged"):
         if state.server.planned or state.source is None:
             return Next(self.overdue)
         return None if self.no_deadline else self._wait_until(state, self.deadline, None)
+
+    def describe(self, state: ServerState) -> str:
+        return "its owner to confirm or revert"
 
 
 class AwaitCleanup(Wait, kw_only=True, tag="Tidied"):
@@ -333,6 +372,38 @@ class AwaitCleanup(Wait, kw_only=True, tag="Tidied"):
             for item in state.attachments
         )
         return self._wait_until(state, self.deadline, None) if destroying or attaching else Next(self.then)
+
+    def describe(self, state: ServerState) -> str:
+        destroys = [_describe_order(state, claim) for claim in state.claims if claim.releasing]
+        return "; ".join(destroys) or _describe_attachments(state)
+
+
+def _describe_order(state: ServerState, claim: Claim) -> str:
+    """Say what holds the claim's order back, or else which host must answer it."""
+    site, order = state.site(claim), claim.order
+    if not order.sends and (others := claims.other_running_guests(state, claim)):
+        return f"proof that its guest on {state.site(others[0]).host} has stopped, before {site.host} may start one"
+    if not order.sends and not claims.is_held_back(state, claim) and claims.awaited_device(state, claim):
+        return _describe_attachments(state)
+    # A claim that is being released has no pending order between a failed destroy and the next.
+    action = type(order.pending).__name__ if order.action else "Destroy"
+    return f"{_host_with_reach(state, claim)} to answer {action}" + f" (sent {order.sends} times)" * (order.sends > 1)
+
+
+def _describe_attachments(state: ServerState) -> str:
+    pending = [
+        f"{'port' if item.is_port else 'volume' if item.is_volume else 'image'} {item.resource_id or '(new)'}"
+        + " (to be asked again)" * (item.retry_at > 0)
+        for item in state.attachments
+        if not item.reached
+    ]
+    return f"a neighbour service, about {', '.join(pending)}" if pending else "a neighbour service"
+
+
+def _host_with_reach(state: ServerState, claim: Claim) -> str:
+    site = state.site(claim)
+    remarks = {Reach.UP: "", Reach.DOWN: ", which is down,", Reach.UNKNOWN: f", whose cell {site.cell} is silent,"}
+    return site.host + remarks[state.reach(site)]
 
 
 def _service_timeout(item: Attachment) -> Fault:

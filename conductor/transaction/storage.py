@@ -21,6 +21,8 @@ from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
 
 _CLAIMS = WideRecords(tables.claims, Claim)
+# A change to these fields of a server leaves its `updated_at` alone.
+_NOT_SHOWN_TO_USERS = ("due_at", "timed_at", "waits_for")
 
 
 class LoadedRecords(NamedTuple):
@@ -80,7 +82,8 @@ def server_states(txn: Transaction, stored: LoadedRecords) -> dict[str, ServerSt
 def save(connection: sa.Connection, stored: LoadedRecords, by_id: Mapping[str, ServerState], txn: Transaction) -> None:
     for old in stored.records:
         server, migration = by_id[old.server.id].server, by_id[old.server.id].migration
-        if server != msgspec.structs.replace(old.server, due_at=server.due_at, timed_at=server.timed_at):
+        unseen = {name: getattr(server, name) for name in _NOT_SHOWN_TO_USERS}
+        if server != msgspec.structs.replace(old.server, **unseen):
             server.updated_at = txn.now
         if migration and migration != old.migration:
             migration.updated_at = txn.now

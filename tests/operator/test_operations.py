@@ -3,8 +3,7 @@
 import pytest
 
 from harness import until
-from wharfinger.api.operator import table, waiting
-from wharfinger.conductor.engine import waits
+from wharfinger.api.operator import table
 
 
 def active(operator, query=""):
@@ -29,6 +28,7 @@ def test_a_build_that_hangs_on_its_second_host_shows_both_attempts(operator):
     assert [stage["step"] for stage in history] == [*attempt, "count_host_failure", "release_failed_host", *attempt]
     assert "Host host1 in cell cell1: The fake hypervisor was told to fail" in history[3]["cause"]
     assert shown["deadline"] > shown["started_at"]
+    assert shown["hosts"][-1] == "host3"
     assert "hunter22" not in str(shown)
 
     # A build that works clears the host's record of failures.
@@ -50,11 +50,6 @@ def test_lists_are_oldest_first_and_say_when_they_are_cut(operator):
     assert active(operator, "state=failed")[0]["fault"] == failed["fault"]["message"]
     operator.admin.compute.get("/wharfinger/operations/none", expect=404)
     operator.admin.compute.get("/wharfinger/operations?state=odd", expect=400)
-
-
-def test_every_kind_of_wait_has_words():
-    kinds = [kind for kind in vars(waits).values() if isinstance(kind, type) and issubclass(kind, waits.Wait)]
-    assert {kind.__struct_config__.tag for kind in kinds if kind is not waits.Wait} == waiting.DESCRIPTIONS.keys()
 
 
 BODIES = {"explanations": {"flavor_id": "1"}, "guests": {"host": "host1", "server_id": "x"}}

@@ -51,7 +51,7 @@ osd_crush_chooseleaf_type = 0
 
 
 class Ceph:
-    """It asks for cephx. Its own programs find a user's key through `conf`; libvirt must be given `key(user)`."""
+    """It requires cephx. Ceph's programs find a user's key through `conf`; libvirt must be given `key(user)`."""
 
     def __enter__(self):
         for program, package in PACKAGES.items():
@@ -69,7 +69,7 @@ class Ceph:
         self._stack.close()
 
     def run(self, program, *arguments, **options):
-        """One of Ceph's programs, as the administrator."""
+        """Run one of Ceph's programs as the administrator."""
         command = [program, "--conf", self.conf, *map(str, arguments)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
         assert not result.returncode, result.stderr
@@ -107,7 +107,7 @@ class Ceph:
         return f"rbd:{image}:conf={self.conf}"
 
     def set_quota(self, pool, size):
-        """With 0 there is none. A pool is full while it holds more."""
+        """A size of 0 removes the quota. A pool is full while it holds more than its quota."""
         self.run("ceph", "osd", "pool", "set-quota", pool, "max_bytes", size)
 
     def is_full(self, pool):
@@ -116,7 +116,7 @@ class Ceph:
 
     @contextlib.contextmanager
     def silent(self):
-        """As behind a broken network."""
+        """Suspend the daemons, so that the cluster looks unreachable."""
         self._signal(signal.SIGSTOP)
         try:
             yield
@@ -146,7 +146,7 @@ class Ceph:
         self.run("ceph", "osd", "create", osd_id)
         self.run("ceph-osd", "-i", 0, "--mkfs", "--osd-uuid", osd_id)
         self._run_daemon("ceph-osd", "0")
-        # Only with it does the monitor know how full pools are.
+        # The monitor needs the manager to know how full the pools are.
         self._run_daemon("ceph-mgr", "a")
 
     def _run_daemon(self, program, name):

@@ -1,4 +1,4 @@
-"""What a running cloud shows to the rest of its machine."""
+"""A running cloud's listening sockets and secrets, and a command's error output."""
 
 import json
 
@@ -26,7 +26,7 @@ def secrets_of(cloud):
 
 
 def refusal(done, status=1):
-    """The one line with which a finished command refused its input."""
+    """Check that a finished command failed with a one-line error, and return that line."""
     assert done.returncode == status, done.stdout + done.stderr
     assert len(done.stderr.splitlines()) == 1, done.stderr
     return done.stderr

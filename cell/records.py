@@ -41,6 +41,14 @@ class Replies:
 
 
 def record_messages(connection: sa.Connection, received: Sequence[HostMessage], now: float) -> Replies:
+    """Record a batch of hosts' messages, in order of arrival, in the caller's transaction.
+
+    It marks each sender as up, replaces a host's description and guests with its snapshot, and keeps the newest report
+    of each claim. Returns what to send after the commit: the changes for the conductor, and the hosts whose digests
+    differ.
+
+    Raises Conflict if another replica has just inserted the same new host. The transaction is then retried.
+    """
     replies = Replies()
     host_ids = sorted({item.host_id for item in received})
     # This write also locks the hosts' guests against the cell's other workers.

@@ -12,7 +12,6 @@ from oslo_config import cfg
 from oslo_log import formatters
 from oslo_log import log as oslo_logging
 
-from wharfinger.common.config.options import set_library_defaults
 from wharfinger.common.log_masking import Masker
 
 # At debug level some of these print whole messages, tokens or passwords.
@@ -44,7 +43,7 @@ PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging
 
 def register(conf: cfg.ConfigOpts) -> None:
     oslo_logging.register_options(conf)
-    set_library_defaults(conf, "DEFAULT", default_log_levels=LIBRARY_LEVELS)
+    conf.set_default("default_log_levels", LIBRARY_LEVELS)
 
 
 def setup(conf: cfg.ConfigOpts, *others: cfg.ConfigOpts) -> None:

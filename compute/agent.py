@@ -111,6 +111,15 @@ class Agent:
             self._send_heartbeat(topics.CELL)
 
     def handle(self, items: Sequence[object]) -> None:
+        """Handle a batch of messages, order results and polls. It runs on the agent's one thread, and calls no driver.
+
+        It journals finished orders before it accepts new ones, so that the repeat of a finished order is answered and
+        not run. It then starts what can run, applies the polls, and sends the reports. Every report is in the journal
+        before it is sent.
+
+        It does not retry a lost message: the conductor repeats its orders, and the cell asks for a snapshot when the
+        digests differ. A Rejected message about this run stops the daemon.
+        """
         polls = [item for item in items if isinstance(item, driver_calls.Observation | driver_calls.PollFailure)]
         results = [result for batch in of_type(ResultBatch, items) for result in batch.results]
         self._awaiting_poll += filter(self._frees_whole_node, results)

@@ -56,6 +56,15 @@ class PollFailure:
 
 
 def execute_order(driver: Driver, order: Order, urge: Callable[[], actions.Urge]) -> OrderResult:
+    """Carry out one order through the driver, and read the guest's state afterwards.
+
+    It runs on a worker thread. The caller has recorded the order's epoch in the journal, and runs no other order for
+    the claim. During a live migration, the driver polls `urge` to learn whether to abort or complete it.
+
+    It never raises. The outcome is REFUSED for an action that this release does not know, and FAILED or UNFIT if the
+    driver raises. It is None if the hypervisor cannot be reached or the guest's state is unknown: an answer would then
+    be taken as proof of something that is not known.
+    """
     guest = GuestRef(server_id=order.server_id, claim_id=order.claim_id, disks_id=order.disks_id, node_id=order.node_id)
     subject = f"{order.request_id}: {order.action.get('kind')} of server {order.server_id}"
     try:
@@ -172,6 +181,11 @@ def _set_devices(driver: Driver, guest: GuestRef, devices: actions.SetDevices | 
 
 
 def observe(driver: Driver, serials: Mapping[str, int]) -> Observation | PollFailure:
+    """List the driver's nodes, with its abilities as traits, and its guests. It changes nothing.
+
+    `serials` has the report serial of each idle claim when the poll began, so that the agent can ignore what an order
+    has changed since. It never raises: a driver's error becomes a PollFailure.
+    """
     try:
         abilities = sorted(map(str, driver.abilities()))
         nodes = [msgspec.structs.replace(node, traits=(*node.traits, *abilities)) for node in driver.nodes()]

@@ -133,6 +133,11 @@ class Journal:
         return [entry for entry in alone if self.try_record([entry])]
 
     def record(self, entries: Collection[Entry]) -> None:
+        """Write the entries in one transaction that is flushed to disk, and then update `live`.
+
+        Each replaces its claim's earlier entry, but inherits its origin. If the disk is full, the reserve is released
+        slice by slice. Raises JournalFailed if the write fails. `live` is then unchanged, and `problem` says why.
+        """
         if not entries:
             return
         entries = [self._with_origin(entry) for entry in entries]

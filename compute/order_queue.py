@@ -60,6 +60,12 @@ class OrderQueue:
         self._journal.try_record([Entry(claim_id=entry.claim_id, epoch=entry.epoch, disowned=True) for entry in idle])
 
     def finish(self, results: Sequence[driver_calls.OrderResult]) -> list[Report]:
+        """Free the workers of these orders, write their answers to the journal, and return the reports to send.
+
+        Each result must come from an order that `begin` started. A result without an outcome gives no report, so the
+        order runs again when the conductor repeats it. If an answer cannot be written, it is not reported, and its
+        claim stays busy until `retry_writes` succeeds.
+        """
         for result in results:
             self._free[self._running.pop(result.order.claim_id)[1]] += 1
         answered = {result.order.claim_id: result for result in results if result.outcome is not None}
@@ -70,7 +76,15 @@ class OrderQueue:
         return self._write(self._unwritten.values())
 
     def accept(self, orders: Iterable[Order]) -> list[Report]:
-        """Queue the new orders. Returns the stored reports for orders that were already answered."""
+        """Record the epoch of each new order in the journal, and queue the order. Only `begin` starts it.
+
+        Only the newest order of each claim counts, and it replaces a queued order that has not begun. An order for
+        another boot ID, or with an epoch below the journal's, is ignored. Returns the stored reports of the orders that
+        were already answered, or whose guest is gone, for the caller to send again.
+
+        Never raises for a failing journal. An order that cannot be recorded is dropped, and the conductor sends it
+        again.
+        """
         repeats, accepted, raised = [], [], []
         current = (order for order in orders if order.boot_id == self.boot_id)
         newest = {order.claim_id: order for order in sorted(current, key=lambda order: order.epoch)}
@@ -90,6 +104,10 @@ class OrderQueue:
         return repeats
 
     def begin(self) -> None:
+        """Start each queued order whose worker pool has room, and whose claim has no running order or unwritten result.
+
+        Call it after every `accept`, `finish` and `retry_writes`. The results come back to the agent as a ResultBatch.
+        """
         for claim_id, (order, pool) in list(self._waiting.items()):
             if self._free[pool] and claim_id not in self._running and claim_id not in self._unwritten:
                 self._free[pool] -= 1

@@ -109,6 +109,15 @@ class Conductor:
         self._port_refresh.tick(now)
 
     def handle(self, items: Sequence[object]) -> None:
+        """Turn a batch of messages and task results into events, commit them, and send what follows.
+
+        It runs on the conductor's one thread. Results of work in progress are handled at once, while servers that were
+        only woken wait their turn in the wake queue. Nothing is sent before its transaction has committed.
+
+        If a transaction fails, its events are tried one by one, and a server that still fails is postponed. Unreachable
+        is raised if the database is down. The events are then lost, which is safe: each server stays due, and asks
+        again.
+        """
         self._continue_posted &= not of_type(_Continue, items)
         events: list[Event] = [*of_type(ReconcileResult, items)]
         events += [change for page in of_type(PortsRead, items) for change in page.changed]

@@ -9,8 +9,8 @@ from wharfinger.common import logs
 from wharfinger.common.bus.in_process import LocalBroker
 from wharfinger.common.bus.interface import OpenBus
 from wharfinger.common.config import loading
-from wharfinger.common.monitoring.monitor import Monitor
 from wharfinger.common.service.daemon import Process
+from wharfinger.common.service.monitor import Monitor
 from wharfinger.standalone import provision
 from wharfinger.standalone.plan import Plan, consoles_port, disks_port, monitoring_port
 

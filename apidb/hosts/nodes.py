@@ -39,7 +39,12 @@ def update_host(connection: sa.Connection, host_id: str, now: float, **values: A
 
 
 def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, Any]], now: float) -> None:
-    """`changes` has the new column values for each host ID."""
+    """Give each host ID its new column values, in the caller's transaction. Use this for every change to a host.
+
+    It also writes the providers of the hosts' nodes. That takes the locks that a new claim needs, so a claim cannot
+    race with the change, and it tells the scheduler. If the change decides whether an order can be sent, the servers
+    that are waiting on those hosts become due. Unknown IDs are ignored.
+    """
     if not changes:
         return
     update_many(connection, hosts, {host_id: {**values, "updated_at": now} for host_id, values in changes.items()})

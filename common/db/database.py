@@ -167,7 +167,16 @@ class Database:
             return self._run(work, ("BEGIN",) if self._sqlite else mysql, SNAPSHOT_IDLE_SECONDS)
 
     def write(self, work: Work[T], idle_seconds: int = WRITE_IDLE_SECONDS) -> T:
-        """One transaction. After Unreachable, it may or may not have been committed."""
+        """Run `work` in one transaction, commit it, and return its result.
+
+        After a deadlock, a Conflict or a lost connection, `work` runs again from the start. It must therefore change
+        nothing outside the database, and must not wait: the server aborts a transaction that is idle for
+        `idle_seconds`.
+
+        Any other exception from `work` rolls the transaction back and is raised. Raises TooLarge for a row that the
+        server refuses, and Unreachable if the database does not answer. After Unreachable, the transaction may or may
+        not have been committed.
+        """
         if time.monotonic() < self._busy_until:
             idle_seconds = max(idle_seconds, BUSY_IDLE_SECONDS)
         with self._project_share(), self._writer_lock:

@@ -24,11 +24,11 @@ from wharfinger.common.bus.interface import Bus, OpenBus
 from wharfinger.common.concurrency.actor import ThreadRuntime, TimeSource
 from wharfinger.common.config import loading, options
 from wharfinger.common.errors import SetupError
-from wharfinger.common.monitoring.monitor import Monitor
 from wharfinger.common.monitoring.multiprocess import SharedMetrics
 from wharfinger.common.monitoring.telemetry import CHECK_SECONDS, Telemetry
 from wharfinger.common.protocol import versioning
 from wharfinger.common.service import systemd
+from wharfinger.common.service.monitor import Monitor
 from wharfinger.common.service.signals import EXIT_SETUP, STOP_SIGNALS, Signals, exit_now
 
 LOG = logging.getLogger(__name__)

@@ -39,9 +39,14 @@ def record_cell_heartbeats(connection: sa.Connection, names: Collection[str], no
 def record_hosts(
     connection: sa.Connection, states: Sequence[tuple[str, HostState]], now: float, *, enable_new: bool = True
 ) -> list[Event]:
-    """Record (cell, state) pairs. Returns the events to commit in the same transaction.
+    """Record (cell, state) pairs in the caller's transaction. Returns the events to commit in the same one.
 
-    HostRefused does not say which host was refused, so the caller then retries each host separately.
+    It locks the hosts, admits those that are new, and ignores a state that is not newer than the stored one. It updates
+    each host's liveness, description, nodes and providers, and quarantines a host that has unknown guests. It writes no
+    claim.
+
+    Raises HostRefused if a host cannot be admitted as it describes itself. That does not say which host, so the caller
+    then retries each host separately.
     """
     ids = {state.host_id for _, state in states}
     if len(ids) < len(states):

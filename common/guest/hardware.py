@@ -1,18 +1,36 @@
 """The guest hardware that a flavor and an image request, as far as it is the same for every driver.
 
 The API validates it before accepting a request, and the scheduler matches it with hosts' traits. The host's driver
-builds or rejects the rest.
+builds or rejects the rest, with properties.py. To implement a feature, remove its row from UNSUPPORTED_SPECS and read
+its settings in a driver. The other drivers then refuse it.
 """
 
 import re
 from collections.abc import Mapping
 
 import os_traits
+from oslo_utils import strutils
 
 from wharfinger.common.model import Flavor, Image, Value
 
-_ON = "(true|yes|on|t|y|1)$"
-# Extra specs that a flavor may have, but that no driver implements. Each is a pattern for KEY=VALUE.
+_ON = f"({'|'.join(strutils.TRUE_STRINGS)})$"
+_OFF = "|".join(strutils.FALSE_STRINGS)
+# Keys that begin like this are hardware requests. Others describe the image or are for the scheduler.
+HARDWARE_REQUEST = re.compile(r"hw[:_]|(accel|os|pci_passthrough|quota):|(architecture|os_secure_boot)$")
+# Requests that every guest of every driver satisfies, as patterns for the key (with _ for :) and the value.
+ALWAYS_SATISFIED = {
+    "(hw_)?architecture|hw_emulation_architecture": "x86_64|amd64|x64|i[3-6]86",
+    "hw_cpu_policy|hw_emulator_threads_policy": "shared?",
+    "hw_cpu_thread_policy": "prefer",
+    "hw_mem_page_size": "small|any",
+    "hw_vm_mode": "hvm",
+    "os_secure_boot": "disabled|optional",
+    "hw_(cpu_realtime|(mem|ephemeral)_encryption|locked_memory|firmware_stateless|virtio_packed_ring)": _OFF,
+    # A policy for devices that no guest has.
+    "hw_pci_numa_affinity_policy": ".*",
+}
+# Extra specs that a flavor may have, but that no driver implements. Each is a pattern for KEY=VALUE, and does not
+# apply to the values above.
 UNSUPPORTED_SPECS = {
     r"(resources|trait)[\w-]+:": "numbered or named request groups",
     r"(pci_passthrough|accel):|resources:([VP]GPU|FPGA|PCI_DEVICE|SRIOV_NET_VF)=0*[1-9]": "passed-through devices",
@@ -20,7 +38,7 @@ UNSUPPORTED_SPECS = {
     r"hw:cpu_thread_policy=(isolate|require)|hw:emulator_threads_policy=isolate": "pinned CPUs",
     r"hw:cpu_(dedicated|realtime)_mask=": "pinned CPUs",
     r"hw:numa_(?!nodes=1$)": "a NUMA topology",
-    r"hw:mem_page_size=(?!small$|any$)": "huge pages",
+    r"hw:mem_page_size=": "huge pages",
     rf"hw:locked_memory={_ON}": "locked memory",
     r"hw:pmem=": "persistent memory",
     rf"hw:(mem|ephemeral)_encryption={_ON}|resources:MEM_ENCRYPTION_CONTEXT=0*[1-9]": "encryption",
@@ -39,6 +57,7 @@ TRAIT_PREFIXES = {
     "hw_video_model": "COMPUTE_GRAPHICS_MODEL_",
 }
 MACHINE_FAMILIES = ("pc", "q35", "hyperv-gen1", "hyperv-gen2")
+WATCHDOG_ACTIONS = ("disabled", "none", "pause", "poweroff", "reset")
 LEVELS = ("sockets", "cores", "threads")
 
 
@@ -51,13 +70,24 @@ class Topology(Value, frozen=True):
     cores: int
     threads: int
 
+    def fits(self, vcpus: int) -> bool:
+        return min(self.sockets, self.cores, self.threads) > 0 and self.sockets * self.cores * self.threads == vcpus
+
+
+def is_satisfied(key: str, value: str, *tables: Mapping[str, str]) -> bool:
+    """Whether one of the tables, which have the form of ALWAYS_SATISFIED, lists the setting."""
+    key, value = key.replace(":", "_"), value.strip().lower()
+    rows = (row for table in tables for row in table.items())
+    return any(re.fullmatch(keys, key) and re.fullmatch(values, value) for keys, values in rows)
+
 
 def reject_unsupported(holder: str, settings: Mapping[str, str]) -> None:
     """An image's property hw_NAME means what a flavor's hw:NAME does."""
     for key, value in settings.items():
         spec = f"{key[:2]}:{key[3:]}" if holder == "image" and key.startswith(("hw_", "os_")) else key
         for pattern, feature in UNSUPPORTED_SPECS.items():
-            if value.strip() and re.match(pattern, f"{spec}={value.strip()}", re.IGNORECASE):
+            asks = value.strip() and re.match(pattern, f"{spec}={value.strip()}", re.IGNORECASE)
+            if asks and not is_satisfied(key.lower(), value, ALWAYS_SATISFIED):
                 raise UnsupportedHardware(
                     f"The {holder}'s {key} asks for {feature}, which this cloud does not support."
                 )

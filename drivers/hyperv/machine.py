@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from wharfinger.common.guest.hardware import TRAIT_PREFIXES, trait_for
+from wharfinger.common.guest.hardware import UnsupportedHardware, trait_for
+from wharfinger.common.guest.properties import Properties
 from wharfinger.common.model import GuestSpec, Vif
 from wharfinger.drivers.base import UnfitRequest
 
@@ -17,37 +18,25 @@ SIGNS_OF_GENERATION_2 = {("hw_machine_type", "hyperv-gen2"), ("hw_firmware_type"
 AGENT_VIF_TYPE = "hyperv"
 PLAIN_VIF_TYPES = ("ovs", "bridge")
 
-# Extra specs and image properties that begin like this ask something of the hypervisor.
-HARDWARE_REQUEST = re.compile(r"hw[:_]|(accel|os|pci_passthrough|quota):|(architecture|os_secure_boot|os_vtpm)$")
-MET_BY_BOTH = {
-    "architecture": {"x86_64", "amd64", "i686"},
-    "hw_architecture": {"x86_64", "amd64", "i686"},
-    "hw_cpu_policy": {"shared"},
-    "hw_mem_page_size": {"small", "any"},
-    "hw_qemu_guest_agent": {"no", "false"},
-    # It permits a device, and asks for none.
-    "hw_rng_allowed": {"true", "false"},
-}
-MET_REQUESTS = {
-    generation: MET_BY_BOTH
-    | {
-        "hw_machine_type": {f"hyperv-gen{generation}"},
-        "hw_firmware_type": {firmware},
-        "hw_disk_bus": {bus},
-        "hw_cdrom_bus": {bus},
-        "os_secure_boot": {"disabled", "optional"},
+# The hardware of each generation of VM, as the image properties that ask for it.
+GENERATIONS = {
+    generation: {
+        "hw_machine_type": f"hyperv-gen{generation}",
+        "hw_firmware_type": firmware,
+        "hw_disk_bus": bus,
+        "hw_cdrom_bus": bus,
     }
     for generation, firmware, bus in [(1, "bios", "ide"), (2, "uefi", "scsi")]
 }
+# The requests that both generations satisfy, besides those in `hardware.ALWAYS_SATISFIED`.
+ALSO_SATISFIED = {
+    "hw_qemu_guest_agent": "no|false",
+    # It permits a device, and asks for none.
+    "hw_rng_allowed": "true|false",
+    "os_vtpm": "disabled",
+}
 # These keep images that ask for other hardware away from the host.
-TRAITS = sorted(
-    {
-        trait_for(key, value)
-        for met in MET_REQUESTS.values()
-        for key in met.keys() & TRAIT_PREFIXES
-        for value in met[key]
-    }
-)
+TRAITS = sorted({trait_for(key, value) for hardware in GENERATIONS.values() for key, value in hardware.items()})
 
 
 class Switch(msgspec.Struct, frozen=True):
@@ -85,16 +74,16 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def plan(spec: GuestSpec, *, switch: Switch | None, portable_cpu: bool) -> Machine:
-    flavor, properties = spec.flavor, _normalized(spec.image.properties)
+    flavor, properties = spec.flavor, spec.image.properties
     if flavor.swap_mb:
         raise UnfitRequest("The Hyper-V driver makes no swap disks. Choose a flavor without one.")
     if flavor.memory_mb % 2 or flavor.memory_mb < 32:
         raise UnfitRequest("Hyper-V needs a flavor whose memory is an even number of MB, and at least 32.")
     if len(spec.vifs) > MAX_NICS:
         raise UnfitRequest(f"A guest can have at most {MAX_NICS} ports.")
-    generation = 2 if properties.items() & SIGNS_OF_GENERATION_2 else 1
-    _refuse_unmet("the flavor's extra spec", _normalized(flavor.extra_specs), generation)
-    _refuse_unmet("the image's property", properties, generation)
+    generation = 2 if {(key, value.strip().lower()) for key, value in properties.items()} & SIGNS_OF_GENERATION_2 else 1
+    _refuse_unsatisfied("flavor", flavor.extra_specs, generation)
+    _refuse_unsatisfied("image", properties, generation)
     ephemeral = [Disk("ephemeral", flavor.ephemeral_gb * GIB)] if flavor.ephemeral_gb else []
     return Machine(
         generation=generation,
@@ -107,15 +96,12 @@ def plan(spec: GuestSpec, *, switch: Switch | None, portable_cpu: bool) -> Machi
     )
 
 
-def _normalized(requests: Mapping[str, str]) -> dict[str, str]:
-    return {key: value.strip().lower() for key, value in requests.items() if value.strip()}
-
-
-def _refuse_unmet(what: str, requests: Mapping[str, str], generation: int) -> None:
-    met = MET_REQUESTS[generation]
-    for key, value in requests.items():
-        if HARDWARE_REQUEST.match(key) and value not in met.get(key.replace(":", "_"), ()):
-            raise UnfitRequest(f"A Hyper-V guest of generation {generation} cannot honour {what} {key}={value}.")
+def _refuse_unsatisfied(holder: str, settings: Mapping[str, str], generation: int) -> None:
+    properties = Properties(f"A Hyper-V guest of generation {generation}", holder, settings)
+    try:
+        properties.refuse_unread(ALSO_SATISFIED | GENERATIONS[generation])
+    except UnsupportedHardware as error:
+        raise UnfitRequest(str(error)) from None
 
 
 def _nic(vif: Vif, switch: Switch | None) -> Nic:

@@ -39,6 +39,11 @@ class Hypervisor:
             return self.api.lookupByUUIDString(server_id)
         return None
 
+    def domain_named(self, name: str) -> libvirt.virDomain | None:
+        with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
+            return self.api.lookupByName(name)
+        return None
+
 
 @contextlib.contextmanager
 def ignoring(*codes: int) -> Iterator[None]:
@@ -110,16 +115,16 @@ class Connection:
         return Hypervisor(api, virt_type, _cpu_info(capabilities))
 
 
-def choose_virt_type(capabilities: ET.Element, new_config_drive: str) -> str:
+def choose_virt_type(capabilities: ET.Element, configured: str) -> str:
     """Uses libvirtd's capabilities, because libvirtd's user is the one that needs access to KVM."""
     offered = {domain.get("type") for domain in capabilities.iterfind(f"guest/arch[@name='{ARCHITECTURE}']/domain")}
-    wanted = ["kvm", "qemu"] if new_config_drive == "auto" else [new_config_drive]
+    wanted = ["kvm", "qemu"] if configured == "auto" else [configured]
     for virt_type in wanted:
         if virt_type in offered:
             return virt_type
     advice = " Turn on KVM and restart libvirtd, or set virt_type = qemu for software emulation." if offered else ""
     raise HypervisorUnavailable(
-        f"libvirtd offers no {ARCHITECTURE} guests of [libvirt] virt_type {new_config_drive}.{advice}"
+        f"libvirtd offers no {ARCHITECTURE} guests of [libvirt] virt_type {configured}.{advice}"
     )
 
 

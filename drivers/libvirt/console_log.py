@@ -14,7 +14,7 @@ from pathlib import Path
 import libvirt
 
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt.domain.device_xml import add
+from wharfinger.drivers.libvirt.domain.elements import add
 from wharfinger.drivers.libvirt.storage import local
 
 # Given a file, an offset and a length.

@@ -12,7 +12,7 @@ from oslo_config import cfg
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
 from wharfinger.common.errors import SetupError
-from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
+from wharfinger.common.model import GuestSpec, HardwareRecord, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.drivers import programs
 from wharfinger.drivers.base import (
@@ -26,20 +26,22 @@ from wharfinger.drivers.base import (
     HostImpaired,
     HypervisorUnavailable,
 )
-from wharfinger.drivers.libvirt import console_log, consoles, diagnostics, lifecycle, options, power
+from wharfinger.drivers.libvirt import console_log, consoles, diagnostics, options
 from wharfinger.drivers.libvirt.connection import Connection, Hypervisor
-from wharfinger.drivers.libvirt.devices import hotplug
 from wharfinger.drivers.libvirt.devices import options as device_options
 from wharfinger.drivers.libvirt.devices.connectors import DeviceConnectors
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import GuestRegistry
 from wharfinger.drivers.libvirt.hardware import options as hardware_options
+from wharfinger.drivers.libvirt.hardware import record as hardware_record
 from wharfinger.drivers.libvirt.hardware.selection import Hardware
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 from wharfinger.drivers.libvirt.migration import cold, incoming
 from wharfinger.drivers.libvirt.migration.outgoing import OutgoingMigrations
+from wharfinger.drivers.libvirt.operations import hotplug, lifecycle, power
+from wharfinger.drivers.libvirt.operations.quiesce import Freezer
+from wharfinger.drivers.libvirt.parts import ClaimFiles
 from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
-from wharfinger.drivers.libvirt.quiesce import Freezer
 from wharfinger.drivers.libvirt.records import Records
 from wharfinger.drivers.libvirt.storage import options as storage_options
 from wharfinger.drivers.libvirt.storage.disks import Disks
@@ -71,7 +73,7 @@ class LibvirtDriver(Driver):
         self._closed = threading.Event()
         self._migrations = OutgoingMigrations(self._call)
         # Last, since another host may call as soon as this listens.
-        self.disks = Disks(context, self._on_source_message, has_guests=lambda: bool(records.keys()))
+        self.disks = Disks(context, self._on_source_message, lambda: bool(records.keys()), self._files_of)
 
     def nodes(self) -> Sequence[Node]:
         with self._observing() as hypervisor:
@@ -94,18 +96,22 @@ class LibvirtDriver(Driver):
 
     def guests(self) -> Sequence[Guest]:
         with self._observing() as hypervisor:
-            list_all = self._registry.list_all(hypervisor)
-            for found in list_all:
+            listed = self._registry.list_all(hypervisor)
+            for found in listed:
                 power.open_ports(self._forwards, found)
                 self._migrations.follow_up(found)
                 if found.frozen and found.guest.claim_id:
                     self.freezer.watch(GuestRef(server_id=found.guest.server_id, claim_id=found.guest.claim_id))
-            return [found.guest for found in list_all]
+            return [found.guest for found in listed]
 
     def power(self, guest: GuestRef) -> Power:
         with self._observing() as hypervisor:
             found = self._registry.lookup(hypervisor, guest.server_id, guest.claim_id)
             return found.power if found else Power.ABSENT
+
+    def hardware_record(self, guest: GuestRef) -> HardwareRecord | None:
+        record = self._registry.record_of(guest)
+        return hardware_record.encode(record.machine) if record and record.machine else None
 
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
         with self._call(guest, "create the guest") as call:
@@ -225,6 +231,10 @@ class LibvirtDriver(Driver):
         self.freezer.close()
         self.disks.close()
         self._connection.close()
+
+    def _files_of(self, guest: GuestRef) -> ClaimFiles | None:
+        record = self._registry.record_of(guest)
+        return record.files if record else None
 
     def _on_source_message(self, message: str) -> None:
         proof = incoming.SourceLeft.read(message)

@@ -1,8 +1,11 @@
 """The context of one driver call for one claim's guest."""
 
+import re
 import threading
 from dataclasses import dataclass
 from typing import Any
+
+from msgspec.structs import replace
 
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HypervisorUnavailable, UnfitRequest
@@ -11,14 +14,19 @@ from wharfinger.drivers.libvirt.connection import Hypervisor
 from wharfinger.drivers.libvirt.devices import planning
 from wharfinger.drivers.libvirt.devices.connectors import DeviceConnectors
 from wharfinger.drivers.libvirt.devices.model import Devices
-from wharfinger.drivers.libvirt.guest_registry import SAVING, STARTING, GuestRegistry, GuestState
+from wharfinger.drivers.libvirt.domain.elements import Definition
+from wharfinger.drivers.libvirt.guest_registry import SAVING, STARTING, GuestRegistry, GuestState, domain_of
+from wharfinger.drivers.libvirt.hardware import record as hardware_record
 from wharfinger.drivers.libvirt.hardware.selection import Hardware
-from wharfinger.drivers.libvirt.machine import Machine
+from wharfinger.drivers.libvirt.machine import DOMAIN_PREFIX, Machine, default_domain_name
+from wharfinger.drivers.libvirt.parts import default_files
 from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
 from wharfinger.drivers.libvirt.records import Stage
 from wharfinger.drivers.libvirt.storage.disks import Disks
 
 POLL_SECONDS = 0.1
+# libvirt uses a domain's name in file names. Names with our prefix are reserved for default names and blockers.
+OTHER_DOMAIN_NAME = re.compile(rf"(?!{DOMAIN_PREFIX})\w[\w.-]{{0,127}}", re.ASCII)
 ANOTHER_GUEST = "The host still has another guest of this server."
 INCOMPLETE_MESSAGES = {
     Stage.PARTIAL: "The guest was never fully made.",
@@ -41,11 +49,22 @@ class GuestContext:
     closed: threading.Event
 
     def plan(self, spec: GuestSpec, machine_type: str | None = None) -> tuple[Machine, Devices]:
-        """Choose the guest's hardware and devices, or refuse what the host cannot build. Creates nothing."""
-        machine = self.hardware.plan(self.hypervisor, spec, machine_type)
+        """Choose the guest's domain name, hardware and devices. Creates nothing.
+
+        The guest keeps what it can of its previous hardware: that in this claim's record, or else that in
+        `spec.hardware`. `machine_type`, if given, is required. Raises UnfitRequest if the host cannot build the guest.
+        """
+        own = self.registry.record_of(self.guest)
+        previous = (own and own.machine) or hardware_record.decode(spec.hardware)
+        machine = self.hardware.plan(self.hypervisor, spec, previous, machine_type)
         if spec.image.on_volume and not any(volume.boot_index == 0 for volume in spec.volumes):
             raise UnfitRequest("The guest has neither an image nor a volume to boot from.")
+        machine = replace(machine, domain_name=self._domain_name(previous.domain_name if previous else None))
         return machine, planning.plan(self.context.conf, machine, spec.vifs, spec.volumes)
+
+    def definition(self, machine: Machine, devices: Devices, *, rescue: bool = False) -> Definition:
+        parts = self.disks.parts(self.guest, rescue=rescue)
+        return Definition(self.guest, self.hypervisor.virt_type, machine, parts, devices)
 
     def find(self) -> GuestState | None:
         return self.registry.lookup(self.hypervisor, self.guest.server_id, self.guest.claim_id)
@@ -81,7 +100,7 @@ class GuestContext:
         for other in self.others():
             if not (beside_source and other.record):
                 raise DriverError(ANOTHER_GUEST)
-        self.update_record(**fields)
+        self.update_record(files=default_files(self.guest.server_id, self.guest.claim_id), **fields)
         return self.require()
 
     def others(self) -> list[GuestState]:
@@ -98,3 +117,11 @@ class GuestContext:
     def fail_if_superseded(self) -> None:
         if self.context.superseded(self.guest):
             raise DriverError("A newer request took this one's place.")
+
+    def _domain_name(self, previous: str | None) -> str:
+        # libvirt refuses a new name for a UUID that it has.
+        if domain := domain_of(self.hypervisor, self.guest.server_id):
+            return str(domain.name())
+        if previous and OTHER_DOMAIN_NAME.fullmatch(previous) and not self.hypervisor.domain_named(previous):
+            return previous
+        return default_domain_name(self.guest.server_id)

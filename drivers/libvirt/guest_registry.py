@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, Guest, GuestRef
-from wharfinger.drivers.libvirt import jobs
+from wharfinger.drivers.libvirt import blockers, jobs
 from wharfinger.drivers.libvirt.connection import Hypervisor, ignoring
 from wharfinger.drivers.libvirt.devices.model import Device, Devices
 from wharfinger.drivers.libvirt.domain import domain_xml
@@ -105,14 +105,14 @@ class GuestRegistry:
         for domain in hypervisor.api.listAllDomains():
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 keys.add((domain.UUIDString(), claim_of(domain)))
-        # A domain with its claim's UUID is not a guest but a blocker: see migration/incoming.py.
+        # A domain with its claim's UUID is a blocker of release 0.1.0.
         results = (self._try_lookup(hypervisor, key) for key in sorted(keys, key=str) if key[0] != key[1])
         return [found for found in results if found]
 
     def others(self, hypervisor: Hypervisor, guest: GuestRef) -> list[GuestState]:
         """The server's guests under any other claim, or under none."""
         claims: set[str | None] = {claim for server, claim in self._records.keys() if server == guest.server_id}  # noqa: SIM118
-        if domain := hypervisor.domain(guest.server_id):
+        if domain := domain_of(hypervisor, guest.server_id):
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 claims.add(claim_of(domain))
         return [
@@ -131,12 +131,17 @@ class GuestRegistry:
         return [device for record in records if record for device in (*record.devices.all, *record.leaving.all)]
 
     def lookup(self, hypervisor: Hypervisor, server_id: str, claim_id: str | None) -> GuestState | None:
-        """Read a guest's state, and save in its record what libvirt may forget."""
+        """Return the state of this claim's guest, or None if it has neither a record nor a domain here.
+
+        With `claim_id` None, this finds a domain that no order created. The record is updated with what libvirt may
+        forget: whether the guest runs, and how far a live migration has come. A failure to write it is only logged.
+        Raises libvirtError or OSError if the state cannot be read.
+        """
         with self._lock:
             record = self._records.get(server_id, claim_id) if claim_id else None
             domain, state, power, incoming = None, STOPPED_UNSEEN, Power.STOPPED, False
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
-                if (candidate := hypervisor.domain(server_id)) and claim_of(candidate) == claim_id:
+                if (candidate := domain_of(hypervisor, server_id)) and claim_of(candidate) == claim_id:
                     seen: State = tuple(candidate.state())
                     power = _power(candidate, seen)
                     record = record and self._update(candidate, claim_id, record, seen, power)
@@ -159,6 +164,10 @@ class GuestRegistry:
         lost_power = state == STOPPED_UNSEEN and power is Power.STOPPED and record is not None and record.running
         guest = Guest(server_id=server_id, claim_id=claim_id, power=power, lost_power=lost_power)
         return GuestState(guest, record, domain, state)
+
+    def record_of(self, guest: GuestRef) -> Record | None:
+        """The record as it was last written, without asking libvirt."""
+        return self._records.get(guest.server_id, guest.claim_id)
 
     def update_record(self, guest: GuestRef, **changes: Any) -> None:
         """Update the guest's record, or create it."""
@@ -231,6 +240,12 @@ class GuestRegistry:
                 # A host with a full disk must go on reporting, and removing guests.
                 LOG.warning("Cannot record the state of server %s: %s", domain.UUIDString(), error)
         return record
+
+
+def domain_of(hypervisor: Hypervisor, server_id: str) -> libvirt.virDomain | None:
+    """The server's domain, under whatever claim."""
+    domain = hypervisor.domain(server_id)
+    return None if domain is None or blockers.is_blocker(domain) else domain
 
 
 def claim_of(domain: libvirt.virDomain) -> str | None:

@@ -1,11 +1,15 @@
 """A guest's virtual hardware, as chosen when the guest was created."""
 
+from msgspec.structs import replace
+
 from wharfinger.common.guest.hardware import Topology
 from wharfinger.common.model import Value
 
 ARCHITECTURE = "x86_64"
 # The most that Linux gives a tap.
 MAX_QUEUES = 256
+MAX_PCIE_PORTS = 28
+DOMAIN_PREFIX = "wharfinger-"
 
 
 class Cpu(Value, frozen=True, kw_only=True):
@@ -34,6 +38,10 @@ class Machine(Value, frozen=True, kw_only=True):
 
     name: str
     project_id: str
+    # This and `requested` are None for a guest of release 0.1.0, whose domain has the default name.
+    domain_name: str | None = None
+    # The settings of the flavor and the image from which the hardware was chosen. See hardware/record.py.
+    requested: dict[str, str] | None = None
     vcpus: int
     memory_mb: int
     # With its version, so that a new QEMU changes nothing that the guest can see.
@@ -70,6 +78,13 @@ class Machine(Value, frozen=True, kw_only=True):
     def queues(self) -> int:
         """The number of queues of each NIC."""
         return min(self.vcpus, MAX_QUEUES) if self.multiqueue else 1
+
+    def has_same_hardware(self, other: "Machine") -> bool:
+        return replace(self, domain_name=other.domain_name, requested=other.requested) == other
+
+
+def default_domain_name(server_id: str) -> str:
+    return DOMAIN_PREFIX + server_id
 
 
 def is_q35(machine_type: str) -> bool:

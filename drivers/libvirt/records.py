@@ -11,6 +11,7 @@ from wharfinger.common.model import Value
 from wharfinger.drivers.durable_files import sync
 from wharfinger.drivers.libvirt.devices.model import Devices
 from wharfinger.drivers.libvirt.machine import Machine
+from wharfinger.drivers.libvirt.parts import ClaimFiles
 
 LOG = logging.getLogger(__name__)
 
@@ -42,8 +43,10 @@ class Sending(Value, frozen=True, kw_only=True):
 class Record(Value, frozen=True, kw_only=True):
     stage: Stage = Stage.PARTIAL
     machine: Machine | None = None
+    # None for a guest of release 0.1.0, which has the default files.
+    files: ClaimFiles | None = None
     # The devices that the guest should have, and removed ones that the host may still have connected. See
-    # devices/host_connections.py.
+    # operations/host_connections.py.
     devices: Devices = Devices()
     leaving: Devices = Devices()
     # Whether it was running when last seen. libvirt forgets that when the host goes down.

@@ -85,6 +85,7 @@ class Bed:
     # Names of the pytest markers that this bed's tests get.
     marks: tuple[str, ...] = ()
     has_console = True
+    caches_images = True
     # Where the contract suite interrupts each call, as fractions of its length.
     interruptions: tuple[float, ...] = (0.5,)
     further_interruptions = (0.2, 0.7, 0.9)

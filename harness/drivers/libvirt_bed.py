@@ -21,7 +21,7 @@ from harness.machine import missing
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers.base import GuestRef
-from wharfinger.drivers.libvirt.storage.layout import Role
+from wharfinger.drivers.libvirt.parts import ROOT
 from wharfinger.standalone import demo_image, libvirtd
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ class LibvirtBed(Bed):
 
     def root_disk(self, guest: GuestRef) -> str:
         """As qemu-img names it."""
-        (disk,) = (disk for disk in self.driver.disks.layout(guest).disks if disk.role is Role.ROOT)
+        (disk,) = (part for part in self.driver.disks.parts(guest) if part.name == ROOT)
         return f"driver={disk.format},file.filename={str(disk.source).replace(',', ',,')}"
 
     def write(self, guest: GuestRef, mark: bytes) -> None:

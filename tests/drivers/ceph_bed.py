@@ -5,7 +5,7 @@ import contextlib
 
 from harness.drivers.libvirt_bed import LibvirtBed
 from tests.support.ceph import Ceph
-from wharfinger.drivers.libvirt.storage.layout import Role
+from wharfinger.drivers.libvirt.parts import ROOT
 
 USER = "compute"
 POOL, OTHER_POOL, GLANCE_POOL = "vms", "other-vms", "images"
@@ -57,7 +57,7 @@ class CephBed(LibvirtBed):
         return options
 
     def root_disk(self, guest):
-        (disk,) = (disk for disk in self.driver.disks.layout(guest).disks if disk.role is Role.ROOT)
+        (disk,) = (part for part in self.driver.disks.parts(guest) if part.name == ROOT)
         pool, image = disk.source.name.split("/")
         return f"driver=raw,file.driver=rbd,file.pool={pool},file.image={image},file.conf={self.ceph.conf}"
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.metadata
 import sys
 
 import pytest
@@ -12,6 +13,12 @@ from wharfinger.common.actions import Urge
 
 LARGER = replace(FLAVOR, id="2", vcpus=2, root_gb=2)
 CLEANING_UP = ("__exit__", "__del__", "close", "release")
+# The project's drivers, and the package of each third party's driver that is installed.
+DRIVER_PACKAGES = (
+    "wharfinger.drivers",
+    *{each.module.partition(".")[0] for each in importlib.metadata.entry_points(group="wharfinger.drivers")}
+    - {"wharfinger"},
+)
 
 
 def need(bed, ability):
@@ -70,4 +77,4 @@ def interrupt(call, at=None):
 
 
 def _is_drivers(frame):
-    return frame is not None and frame.f_globals.get("__name__", "").startswith("wharfinger.drivers")
+    return frame is not None and frame.f_globals.get("__name__", "").startswith(DRIVER_PACKAGES)

@@ -9,8 +9,8 @@ from harness.drivers.libvirt_bed import qemu_img, require_libvirt
 from wharfinger.common.config import loading
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverContext
+from wharfinger.drivers.libvirt.parts import EPHEMERAL, RESCUE, ROOT, SWAP, Kind, RbdImage
 from wharfinger.drivers.libvirt.storage import options
-from wharfinger.drivers.libvirt.storage.layout import RbdImage, Role
 
 MIB, GIB = 2**20, 2**30
 ROOMY = replace(FLAVOR, ephemeral_gb=1, swap_mb=8)
@@ -55,22 +55,27 @@ class Store:
             self.write(guest, mark)
         return guest
 
-    def disk(self, guest, role=Role.ROOT):
-        (disk,) = (each for each in self.disks.layout(guest, rescue=role is Role.RESCUE).disks if each.role is role)
+    def disk(self, guest, name=ROOT):
+        (disk,) = (each for each in self.disks.parts(guest, rescue=name == RESCUE) if each.name == name)
         return disk
 
-    def sizes(self, guest):
-        disks = [disk for disk in self.disks.layout(guest).disks if disk.role is not Role.CONFIG]
-        found = (json.loads(qemu_img("info", "--output=json", *self._opening(disk))) for disk in disks)
-        return {disk.role: info["virtual-size"] for disk, info in zip(disks, found, strict=True)}
+    def drives(self, guest, *, rescue=False):
+        """Its disks and CDs, by name."""
+        parts = self.disks.parts(guest, rescue=rescue)
+        return {part.name: part for part in parts if part.kind in (Kind.DISK, Kind.CDROM)}
 
-    def write(self, guest, mark, role=Role.ROOT):
+    def sizes(self, guest):
+        disks = [disk for disk in self.disks.parts(guest) if disk.kind is Kind.DISK]
+        found = (json.loads(qemu_img("info", "--output=json", *self._opening(disk))) for disk in disks)
+        return {disk.name: info["virtual-size"] for disk, info in zip(disks, found, strict=True)}
+
+    def write(self, guest, mark, name=ROOT):
         pattern = self.folder / "pattern"
         pattern.write_bytes(mark.ljust(MARK_BYTES, b"\0"))
-        self._qemu_io(self.disk(guest, role), f"write -s {pattern} {MARK_AT} {pattern.stat().st_size}")
+        self._qemu_io(self.disk(guest, name), f"write -s {pattern} {MARK_AT} {pattern.stat().st_size}")
 
-    def read(self, guest, role=Role.ROOT, at=MARK_AT):
-        dump = self._qemu_io(self.disk(guest, role), f"read -v {at} {MARK_BYTES}", "-r").splitlines()
+    def read(self, guest, name=ROOT, at=MARK_AT):
+        dump = self._qemu_io(self.disk(guest, name), f"read -v {at} {MARK_BYTES}", "-r").splitlines()
         return bytes.fromhex("".join("".join(line.split()[1:17]) for line in dump[: MARK_BYTES // 16])).rstrip(b"\0")
 
     def holdings(self, guest):
@@ -108,3 +113,25 @@ class Site(contextlib.ExitStack):
             arguments |= {} if shares_with.ceph else {"instances": shares_with.instances}
         store = Store(self._folder / new_id(), images=self.images, **arguments)
         return self.enter_context(contextlib.closing(store))
+
+
+def begun_mark(instances, guest):
+    """The file that lists the guest's disks."""
+    (mark,) = instances.glob(f"{guest.server_id}_*.disks/begun.*")
+    return mark
+
+
+def rename_disks(instances, guest):
+    """Turn a stopped guest's disks into raw files, with the folder and the names that Nova would give them."""
+    mark = begun_mark(instances, guest)
+    disks = json.loads(mark.read_text())
+    (instances / guest.server_id).mkdir()
+    for disk in disks:
+        name = {ROOT: "disk", EPHEMERAL: "disk.eph0", SWAP: "disk.swap"}[disk["name"]]
+        old, location = instances / disk["location"], f"{guest.server_id}/{name}"
+        qemu_img("convert", "-f", "qcow2", "-O", "raw", old, instances / location)
+        (instances / location).chmod(0o660)
+        for path in old.parent.glob(f"{old.stem}.*"):
+            path.unlink()
+        disk.update(location=location, format="raw")
+    mark.write_text(json.dumps(disks))

@@ -15,9 +15,10 @@ from wharfinger.drivers.base import DriverError, Guest, HypervisorUnavailable
 
 
 def test_every_driver_of_the_project_has_a_bed():
-    assert importlib.metadata.distribution("wharfinger").entry_points.select(group="wharfinger.drivers").names == {
-        bed.name for bed in BEDS
-    }
+    own = importlib.metadata.distribution("wharfinger").entry_points.select(group="wharfinger.drivers").names
+    # The list may also have the bed of a third party's driver.
+    assert own
+    assert own <= {bed.name for bed in BEDS}
 
 
 def test_nodes_are_valid_and_unchanged_by_guests_and_restarts(bed):

@@ -114,7 +114,7 @@ def test_a_rebuild_gives_a_new_disk_in_the_power_that_is_asked_for(bed):
 
 def test_an_image_that_was_cached_is_not_fetched_for_a_guest(bed):
     image = bed.spec().image
-    if bed.name == "ironic":
+    if not bed.caches_images:
         with pytest.raises(DriverError, match="cannot cache"):
             bed.driver.cache_image(image)
         return

@@ -157,14 +157,14 @@ def test_a_guest_never_goes_to_a_host_with_a_strangers_certificate(traveller, ca
 def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was_about_to_begin(traveller, caplog):
     with traveller.moving() as move:
         disks = move.here.driver.disks
-        send_config_drive = disks.send_config_drive
+        send_files = disks.send_files
 
         def send_just_in_time(*arguments):
-            send_config_drive(*arguments)
+            send_files(*arguments)
             move.there.driver.stop_listening(move.new)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(disks, "send_config_drive", send_just_in_time)
+            patch.setattr(disks, "send_files", send_just_in_time)
             with pytest.raises(DriverError, match="could not migrate"):
                 move.send()
         assert listed(move.there) == [listing(move.new, Power.ABSENT)]

@@ -12,14 +12,14 @@ from tests.drivers.ceph_bed import OTHER_POOL, POOL, cluster, rbd_settings
 from tests.drivers.contract import interrupt
 from tests.drivers.stores import GIB, MIB, ROOMY, Site
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt.storage.layout import Role
+from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, NVRAM, RESCUE, ROOT, SWAP
 
 ROOMIER = replace(FLAVOR, root_gb=2, ephemeral_gb=3, swap_mb=16)
 IN_CEPH = pytest.mark.real, pytest.mark.slow
 # For what no backend has a say in, or the contract suite shows in Ceph.
 in_files_only = pytest.mark.parametrize("new_host", ["qcow2"], indirect=True)
 # Where ext4 and swap keep their labels.
-LABEL_AT = {Role.EPHEMERAL: 1024 + 120, Role.SWAP: 1024 + 28}
+LABEL_AT = {EPHEMERAL: 1024 + 120, SWAP: 1024 + 28}
 
 
 @pytest.fixture(scope="module")
@@ -65,16 +65,16 @@ def move(source, old, destination, flavor):
     return new
 
 
-def label(host, guest, role):
-    return host.read(guest, role, LABEL_AT[role]).partition(b"\0")[0]
+def label(host, guest, name):
+    return host.read(guest, name, LABEL_AT[name]).partition(b"\0")[0]
 
 
 def test_a_guest_gets_the_disks_of_its_flavor_ready_for_use(host):
     guest = host.make(ROOMY)
-    assert host.sizes(guest) == {Role.ROOT: GIB, Role.EPHEMERAL: GIB, Role.SWAP: 8 * MIB}
+    assert host.sizes(guest) == {ROOT: GIB, EPHEMERAL: GIB, SWAP: 8 * MIB}
     assert host.read(guest, at=0) == b"image"
-    assert (label(host, guest, Role.EPHEMERAL), label(host, guest, Role.SWAP)) == (b"ephemeral0", b"swap")
-    assert b"config-2" in host.disk(guest, Role.CONFIG).source.read_bytes()
+    assert (label(host, guest, EPHEMERAL), label(host, guest, SWAP)) == (b"ephemeral0", b"swap")
+    assert b"config-2" in host.disk(guest, CONFIG).source.read_bytes()
     assert not [name for name in host.holdings(guest) if _is_open_to_all(host.instances / name)]
     host.disks.remove(guest, shared_disks=True)
     assert host.holdings(guest) == set()
@@ -93,13 +93,13 @@ def test_a_disk_is_never_smaller_than_its_image_and_a_failed_rebuild_keeps_the_o
     qemu_img("create", "-f", "qcow2", tmp_path / "big", "3G")
     image = host.images.add((tmp_path / "big").read_bytes(), "qcow2")
     guest = host.make(mark=b"kept")
-    before = host.holdings(guest), host.disk(guest, Role.CONFIG).source.read_bytes()
+    before = host.holdings(guest), host.disk(guest, CONFIG).source.read_bytes()
     with pytest.raises(DriverError, match="needs a disk of 3 GB, and the flavor has 1 GB"):
         host.disks.create(guest, host.spec(image=image))
-    assert (host.holdings(guest), host.disk(guest, Role.CONFIG).source.read_bytes()) == before
+    assert (host.holdings(guest), host.disk(guest, CONFIG).source.read_bytes()) == before
     assert host.read(guest) == b"kept"
     host.disks.create(guest, host.spec(replace(FLAVOR, root_gb=0), image))
-    assert (host.sizes(guest), host.read(guest), len(host.root_disks(guest))) == ({Role.ROOT: 3 * GIB}, b"", 1)
+    assert (host.sizes(guest), host.read(guest), len(host.root_disks(guest))) == ({ROOT: 3 * GIB}, b"", 1)
 
 
 def test_a_damaged_image_fails_without_naming_a_path(host, tmp_path):
@@ -127,17 +127,17 @@ def test_an_image_that_names_a_file_reaches_no_program(host, tmp_path, monkeypat
 
 
 @in_files_only
-def test_a_rescue_disk_comes_first_with_a_config_drive_of_its_own_and_leaves_no_trace(host):
+def test_a_rescue_disk_comes_with_a_config_drive_of_its_own_and_leaves_no_trace(host):
     guest = host.make(mark=b"own")
     before = host.holdings(guest)
     image = host.images.add(b"rescuer".ljust(MIB, b"\0"))
     for _ in range(2):
         host.disks.create_rescue(guest, image, host.spec(admin_password="for the rescue"))
-    disks = host.disks.layout(guest, rescue=True).disks
-    assert [disk.role for disk in disks] == [Role.RESCUE, Role.ROOT, Role.CONFIG]
-    assert (host.read(guest, Role.RESCUE, at=0), host.read(guest)) == (b"rescuer", b"own")
-    assert b"for the rescue" in disks[-1].source.read_bytes()
-    assert b"for the rescue" not in host.disk(guest, Role.CONFIG).source.read_bytes()
+    disks = host.drives(guest, rescue=True)
+    assert disks.keys() == {RESCUE, ROOT, CONFIG}
+    assert (host.read(guest, RESCUE, at=0), host.read(guest)) == (b"rescuer", b"own")
+    assert b"for the rescue" in disks[CONFIG].source.read_bytes()
+    assert b"for the rescue" not in host.disk(guest, CONFIG).source.read_bytes()
     host.disks.remove_rescue(guest)
     assert host.holdings(guest) == before
 
@@ -164,23 +164,22 @@ def test_hosts_find_out_whether_they_share_storage(host, twin, stranger):
 @pytest.mark.parametrize("where", ["twin", "stranger"])
 def test_a_resize_grows_the_disks_and_a_revert_finds_the_old_ones_untouched(request, host, where):
     other, old = request.getfixturevalue(where), host.make(ROOMY, mark=b"root")
-    host.write(old, b"ephemeral", Role.EPHEMERAL)
+    host.write(old, b"ephemeral", EPHEMERAL)
     host.disks.create_nvram(old, host.folder / "compute.conf")
     before = host.holdings(old)
     new = move(host, old, other, ROOMIER)
-    assert other.sizes(new) == {Role.ROOT: 2 * GIB, Role.EPHEMERAL: 3 * GIB, Role.SWAP: 16 * MIB}
-    assert (other.read(new, at=0), other.read(new), other.read(new, Role.EPHEMERAL)) == (
+    assert other.sizes(new) == {ROOT: 2 * GIB, EPHEMERAL: 3 * GIB, SWAP: 16 * MIB}
+    assert (other.read(new, at=0), other.read(new), other.read(new, EPHEMERAL)) == (
         b"image",
         b"root",
         b"ephemeral",
     )
-    assert label(other, new, Role.SWAP) == b"swap"
-    ours, theirs = host.disks.layout(old), other.disks.layout(new)
-    assert ours.nvram.read_bytes() == theirs.nvram.read_bytes()
-    assert ours.disks[-1].source.read_bytes() == theirs.disks[-1].source.read_bytes()
+    assert label(other, new, SWAP) == b"swap"
+    for name in (NVRAM, CONFIG):
+        assert host.disk(old, name).source.read_bytes() == other.disk(new, name).source.read_bytes()
     other.write(new, b"regretted")
     other.disks.remove(new, shared_disks=where == "stranger")
-    assert (host.holdings(old), host.read(old), host.sizes(old)[Role.ROOT]) == (before, b"root", GIB)
+    assert (host.holdings(old), host.read(old), host.sizes(old)[ROOT]) == (before, b"root", GIB)
 
 
 @in_files_only
@@ -249,3 +248,18 @@ def test_a_receive_that_is_interrupted_anywhere_is_finished_by_its_repeat(host, 
         interrupt(receive, at)
         receive()
         assert (twin.read(new), len(twin.root_disks(new))) == (b"carried", 2)
+
+
+@pytest.mark.parametrize("lost", ["its text", "the mark"])
+def test_disks_that_no_mark_lists_are_found_by_the_names_of_the_release(host, lost):
+    guest = host.make(mark=b"released")
+    backend, maker = host.disks._backend, guest.claim_id[-12:]
+    group, begun = f"{guest.server_id}_{maker}", f"begun.1_1g0g0m_{maker}"
+    assert host.disk(guest).location in backend.read_mark(group, begun)
+    backend.unmark(group, begun)
+    if lost == "its text":
+        backend.mark(group, begun)
+    released = f"{group}_1_1g0g0m_{maker}_root" if host.ceph else f"{group}.disks/1_1g0g0m_{maker}.root.qcow2"
+    assert (host.disk(guest).location, host.read(guest)) == (released, b"released")
+    host.disks.remove(guest, shared_disks=True)
+    assert host.holdings(guest) == set()

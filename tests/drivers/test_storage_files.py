@@ -1,5 +1,6 @@
 """Disks in qcow2 files: what a move copies, what it refuses, and which images stay cached."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -9,16 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.drivers.beds import FLAVOR, new_guest, replace
+from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
 from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import qemu_img
 from harness.machine import missing
 from tests.drivers.contract import interrupt
-from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
+from tests.drivers.stores import GIB, IMAGE_DATA, MIB, ROOMY, Site, begun_mark, rename_disks
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.durable_files import storage_id
+from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, RESCUE, ROOT, default_files
 from wharfinger.drivers.libvirt.storage.guest_folder import GuestFolder
-from wharfinger.drivers.libvirt.storage.layout import Role
 
 QEMU_USER = 64055
 
@@ -164,6 +165,7 @@ def test_what_another_host_sends_is_inspected_like_an_image(host, other, tmp_pat
         (lambda terms: with_parts(terms, root={"format": "vmdk"}), "cannot be understood"),
         (lambda terms: with_parts(terms, root={"format": "raw"}), "cannot be understood"),
         (lambda terms: with_parts(terms, root=None), "does not offer the guest's root disk"),
+        (lambda terms: with_parts(terms, tpm={"format": "raw"}), "a file that this host does not know"),
         (lambda terms: terms | {"disks_manifest": '{"set_name": "../x", "parts": {}}'}, "named in a way"),
     ],
 )
@@ -178,9 +180,9 @@ def test_a_live_migration_finds_blank_disks_of_the_right_size_and_the_guests_own
     flavor = replace(FLAVOR, root_gb=0, ephemeral_gb=1)
     old = host.make(flavor)
     new = successor(old, shared=False)
-    host.disks.send_config_drive(old, other.disks.expect(new, host.spec(flavor), copy_disks=True))
-    assert other.sizes(new) == host.sizes(old) == {Role.ROOT: MIB, Role.EPHEMERAL: GIB}
-    assert other.disk(new, Role.CONFIG).source.read_bytes() == host.disk(old, Role.CONFIG).source.read_bytes()
+    host.disks.send_files(old, other.disks.expect(new, host.spec(flavor), copy_disks=True))
+    assert other.sizes(new) == host.sizes(old) == {ROOT: MIB, EPHEMERAL: GIB}
+    assert other.disk(new, CONFIG).source.read_bytes() == host.disk(old, CONFIG).source.read_bytes()
     with pytest.raises(DriverError, match="not on the shared storage"):
         other.disks.expect(successor(old, shared=True), host.spec(flavor), copy_disks=False)
 
@@ -189,12 +191,12 @@ def test_a_guest_without_a_config_drive_gets_none_by_a_rescue_or_a_move_and_no_p
     spec, old = host.spec(no_config_drive=True, admin_password="secret"), new_guest()
     host.disks.create(old, spec)
     host.disks.create_rescue(old, host.image, spec)
-    assert [disk.role for disk in host.disks.layout(old, rescue=True).disks] == [Role.RESCUE, Role.ROOT]
+    assert host.drives(old, rescue=True).keys() == {RESCUE, ROOT}
     live, cold = successor(old, shared=False), successor(old, shared=False)
-    host.disks.send_config_drive(old, other.disks.expect(live, spec, copy_disks=True))
+    host.disks.send_files(old, other.disks.expect(live, spec, copy_disks=True))
     other.disks.receive(cold, spec, host.disks.offer(old), copy_disks=True)
     for store, guest in ((host, old), (other, live), (other, cold)):
-        assert [disk.role for disk in store.disks.layout(guest).disks] == [Role.ROOT]
+        assert store.drives(guest).keys() == {ROOT}
         assert not list(store.instances.rglob("*.iso"))
 
 
@@ -230,7 +232,7 @@ def test_the_daemon_can_open_a_guests_files_after_libvirtd_has_given_them_to_qem
     host.images.data.clear()
     receive(host, other, made)
     awaited = successor(made, shared=False)
-    host.disks.send_config_drive(made, other.disks.expect(awaited, host.spec(), copy_disks=True))
+    host.disks.send_files(made, other.disks.expect(awaited, host.spec(), copy_disks=True))
 
     everything = (path for store in (host, other) for path in store.instances.glob(f"{made.server_id}*/*"))
     files = [path for path in everything if not path.is_symlink() and path.suffix != ".mark"]
@@ -242,7 +244,9 @@ def test_the_daemon_can_open_a_guests_files_after_libvirtd_has_given_them_to_qem
 
 
 def test_qemus_user_can_reach_the_file_into_which_it_copies_a_running_guests_disk(host):
-    with GuestFolder(host.instances, host.make()).scratch() as scratch:
+    guest = host.make()
+    files = default_files(guest.server_id, guest.claim_id)
+    with GuestFolder(host.instances, guest.server_id, files).scratch() as scratch:
         assert all(folder.stat().st_mode & stat.S_IXOTH for folder in (scratch, scratch.parent, host.instances))
 
 
@@ -259,3 +263,47 @@ def test_folders_inherit_their_group_without_the_chmod_that_the_systemd_unit_for
     finally:
         os.umask(umask)
     assert root.parent.stat().st_mode & stat.S_ISGID
+
+
+def test_raw_disks_with_other_names_are_used_where_they_are_by_every_host_of_the_storage(site, host, other):
+    old, twin = host.make(ROOMY, mark=b"kept"), site.host(shares_with=host)
+    rename_disks(host.instances, old)
+    evacuated, image_id = successor(old, shared=True), new_id()
+    twin.disks.adopt(evacuated, host.spec(ROOMY))
+    host.disks.remove(old, shared_disks=False)
+    assert (twin.disk(evacuated).source, twin.read(evacuated)) == (host.instances / old.server_id / "disk", b"kept")
+
+    twin.disks.snapshot(evacuated, image_id, None, contextlib.nullcontext())
+    assert other.read(other.make(image=host.images.uploaded(image_id))) == b"kept"
+    moved = receive(twin, other, evacuated, flavor=ROOMY)
+    assert (other.read(moved, at=0), other.read(moved), other.sizes(moved)) == (
+        b"image",
+        b"kept",
+        twin.sizes(evacuated),
+    )
+
+    resized = successor(old, shared=True)
+    host.disks.receive(resized, host.spec(replace(ROOMY, root_gb=2)), twin.disks.offer(evacuated), copy_disks=False)
+    twin.disks.remove(evacuated, shared_disks=False)
+    assert (host.read(resized), host.sizes(resized)[ROOT]) == (b"kept", 2 * GIB)
+    assert not (host.instances / old.server_id).exists()
+
+
+@pytest.mark.parametrize("location", ["{victim}", "/{victim}", "{own}/../{victim}"])
+def test_a_list_of_disks_cannot_lead_to_the_disk_of_another_server(host, location):
+    guest, victim = host.make(), host.make(mark=b"private")
+    mark, own = begun_mark(host.instances, guest), host.disk(guest).location
+    forged = location.format(victim=host.disk(victim).location, own=own.partition("/")[0])
+    mark.write_text(mark.read_text().replace(own, forged))
+    for call in (lambda: host.disks.parts(guest), lambda: host.disks.remove(guest, shared_disks=True)):
+        with pytest.raises(DriverError, match="named in a way"):
+            call()
+    assert host.read(victim) == b"private"
+
+
+def test_a_disk_is_not_offered_without_its_backing_file(host):
+    guest = host.make()
+    (link,) = host.disk(guest).source.parent.glob("*.base")
+    link.unlink()
+    with pytest.raises(DriverError, match="backing file that the host does not manage"):
+        host.disks.offer(guest)

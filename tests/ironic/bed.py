@@ -15,6 +15,7 @@ class IronicBed(Bed):
     name = "ironic"
     marks = ("real",)
     has_console = False
+    caches_images = False
 
     def __enter__(self):
         self.ironic, self.shard = shared_ironic(), new_shard()

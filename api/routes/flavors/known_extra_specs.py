@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from wharfinger.api.validation.checks import Check, Choice, Integer, Invalid, Text, anything, boolean
+from wharfinger.common.guest.hardware import WATCHDOG_ACTIONS
 from wharfinger.common.http.microversion import Version
 
 _LARGEST = 2**63 - 1
@@ -53,7 +54,7 @@ SPECS: dict[str, Check[object]] = {
     "hw:tpm_version": _one_of("1.2 2.0"),
     "hw:usb_model": _one_of("nec-xhci none qemu-xhci"),
     "hw:viommu_model": _one_of("auto intel smmuv3 virtio"),
-    "hw:watchdog_action": _one_of("disabled none pause poweroff reset"),
+    "hw:watchdog_action": Choice(WATCHDOG_ACTIONS),
     "hw_rng:allowed": boolean,
     **_each("hw_rng:rate_{}", "bytes period", COUNT),
     "hw_video:ram_max_mb": COUNT,

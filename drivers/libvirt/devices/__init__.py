@@ -1,1 +1,1 @@
-"""Connecting ports and volumes on the host, and attaching them to running guests."""
+"""A guest's ports and volumes, and the libraries that connect them on the host."""

@@ -5,10 +5,12 @@ from typing import Any
 
 from wharfinger.common.model import Value
 from wharfinger.drivers.libvirt.devices.options import GPFS, RBD
-from wharfinger.drivers.libvirt.storage.layout import RbdImage
+from wharfinger.drivers.libvirt.parts import RbdImage
 
 # Neutron's agents recognise a port's network devices by a prefix and this many characters of its ID.
 ID_CHARACTERS_IN_NAME = 11
+# libvirt keeps only the aliases that begin like this.
+ALIAS_PREFIX = "ua-"
 
 
 class Plug(enum.StrEnum):
@@ -115,4 +117,4 @@ class Devices(Value, frozen=True, kw_only=True):
 
 def alias(device: Device) -> str:
     """The device's name in libvirt and in QEMU."""
-    return f"ua-{device.id}"
+    return ALIAS_PREFIX + device.id

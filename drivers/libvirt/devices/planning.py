@@ -15,7 +15,7 @@ from wharfinger.drivers.base import UnfitRequest
 from wharfinger.drivers.libvirt.devices.model import ID_CHARACTERS_IN_NAME, Devices, Drive, Nic, Plug, Wiring
 from wharfinger.drivers.libvirt.devices.options import BRICK_PROTOCOLS, RBD
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.storage.layout import RbdImage
+from wharfinger.drivers.libvirt.parts import RbdImage
 
 MAX_NICS = 16
 MAC_ADDRESS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", re.IGNORECASE)

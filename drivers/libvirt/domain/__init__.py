@@ -1,1 +1,1 @@
-"""A guest's domain XML."""
+"""A guest's domain XML. `domain_xml.DEVICE_KINDS` lists the modules that render and relocate its devices."""

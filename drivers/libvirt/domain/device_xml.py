@@ -1,32 +1,26 @@
-"""Domain XML for all devices except disks and NICs."""
+"""Domain XML for controllers, and for the devices that use nothing on the host."""
 
-import re
 import xml.etree.ElementTree as ET
 
+from wharfinger.drivers.libvirt.domain.elements import Definition, add, child
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.storage.layout import Layout
-
-NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def add(parent: ET.Element, tag: str, text: str = "", /, **attributes: str) -> ET.Element:
-    element = ET.SubElement(parent, tag, attributes)
-    element.text = NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", text)
-    return element
-
-
-def add_devices(devices: ET.Element, machine: Machine, layout: Layout) -> None:
-    """Call this after the disks have been added."""
+def render(domain: ET.Element, definition: Definition) -> None:
+    devices, machine = child(domain, "devices"), definition.machine
     buses = [target.get("bus") for target in devices.iterfind("disk/target")]
     add(devices, "controller", type="usb", model="qemu-xhci" if "usb" in (*buses, machine.input_bus) else "none")
     if machine.q35:
         add(devices, "controller", type="pci", model="pcie-root")
         for _ in range(machine.pcie_ports):
             add(devices, "controller", type="pci", model="pcie-root-port")
-    add(add(devices, "serial", type="pty"), "log", file=str(layout.console), append="on")
     add(add(devices, "graphics", type="vnc"), "listen", type="none")
     add(devices, "memballoon", model="none")
     _add_extras(devices, machine)
+
+
+def relocate(domain: ET.Element, destination: ET.Element, definition: Definition) -> None:
+    """These devices are the same on every host."""
 
 
 def _add_extras(devices: ET.Element, machine: Machine) -> None:

@@ -4,14 +4,14 @@ import itertools
 import os
 import string
 import xml.etree.ElementTree as ET
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from wharfinger.drivers.base import UnfitRequest
-from wharfinger.drivers.libvirt.devices.model import Drive, alias
-from wharfinger.drivers.libvirt.domain.device_xml import add
+from wharfinger.drivers.base import DriverError, UnfitRequest
+from wharfinger.drivers.libvirt.devices.model import ALIAS_PREFIX, Drive, alias
+from wharfinger.drivers.libvirt.domain.elements import Definition, add, child, reconnect
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.storage.layout import Disk, Layout, RbdImage, Role
+from wharfinger.drivers.libvirt.parts import CONFIG, RESCUE, Kind, LocatedPart, Move, Part, RbdImage
 
 IDE_DEVICES = 4
 # libvirt would make the disks units of one target, and these controllers take only one unit of each.
@@ -20,21 +20,29 @@ ONE_UNIT_PER_TARGET = ("lsisas1068", "vmpvscsi")
 HOT_BUSES = ("virtio", "scsi")
 
 
-def add_disks(devices: ET.Element, machine: Machine, layout: Layout, drives: Sequence[Drive]) -> None:
+def render(domain: ET.Element, definition: Definition) -> None:
     """The guest boots from the first disk. A boot volume takes the place of the root disk."""
-    rescue = [disk for disk in layout.disks if disk.role is Role.RESCUE]
-    in_order: list[Disk | Drive] = [
-        *rescue,
+    devices, drives = child(domain, "devices"), definition.devices.drives
+    own = [part for part in definition.parts if part.kind in (Kind.DISK, Kind.CDROM)]
+    in_order: list[LocatedPart | Drive] = [
+        *(part for part in own if part.name == RESCUE),
         *(drive for drive in drives if drive.boots),
-        *(disk for disk in layout.disks if disk not in rescue),
+        *(part for part in own if part.name != RESCUE),
         *(drive for drive in drives if not drive.boots),
     ]
     for disk in in_order:
         if isinstance(disk, Drive):
-            add_volume(devices, machine, disk)
+            add_volume(devices, definition.machine, disk)
         else:
-            _add_local(devices, machine, disk)
-    add(devices.findall("disk")[0], "boot", order="1")
+            _add_local(devices, definition.machine, disk)
+    add(child(devices, "disk"), "boot", order="1")
+
+
+def relocate(domain: ET.Element, destination: ET.Element, definition: Definition) -> None:
+    """Disks are matched by serial number, since a destination with other defaults may have chosen other buses."""
+    theirs = _by_serial(destination)
+    for disk in domain.iterfind("devices/disk"):
+        reconnect(disk, theirs.get(disk.findtext("serial")), "driver", "auth", "backingStore")
 
 
 def add_volume(devices: ET.Element, machine: Machine, drive: Drive) -> None:
@@ -42,12 +50,12 @@ def add_volume(devices: ET.Element, machine: Machine, drive: Drive) -> None:
     source = drive.rbd or Path(drive.connected.device["path"] if drive.connected else "")
     # A guest may have written anything to it, so it is raw whatever it looks like.
     disk = _add_disk(devices, machine, source, "raw", bus_of(machine, drive))
-    driver = disk.findall("driver")[0]
+    driver = child(disk, "driver")
     # Nothing may stay behind in a cache, since the volume's next user may be on another host.
     driver.set("cache", _cache_for(source) if isinstance(source, Path) and not drive.is_block_device else "none")
     if drive.is_block_device:
         disk.set("type", "block")
-        disk.findall("source")[0].attrib = {"dev": str(source)}
+        child(disk, "source").attrib = {"dev": str(source)}
     if drive.discard:
         driver.set("discard", "unmap")
     add(disk, "serial", drive.id)
@@ -66,31 +74,40 @@ def bus_of(machine: Machine, drive: Drive) -> str:
     return drive.bus or (machine.disk_bus if drive.boots or machine.disk_bus in HOT_BUSES else HOT_BUSES[0])
 
 
-def local_disk_targets(domain_xml: str) -> list[str]:
+def targets_to_copy(domain_xml: str, parts: Iterable[Part]) -> list[str]:
     """The disks that a live migration may have to copy. Never a volume, which would be copied onto itself."""
-    disks = ET.fromstring(domain_xml).iterfind("devices/disk[@device='disk']")
-    return [disk.findall("target")[0].attrib["dev"] for disk in disks if disk.findtext("serial") in set(Role)]
+    disks = _by_serial(ET.fromstring(domain_xml))
+    names = [part.name for part in parts if part.move is Move.COPY_DISK]
+    if missing := [name for name in names if name not in disks]:
+        # The guest would arrive on a blank disk.
+        raise DriverError(f"The guest's {missing[0]} disk cannot be found in the running guest.")
+    return [child(disks[name], "target").attrib["dev"] for name in names]
 
 
 def has_volumes(domain_xml: str) -> bool:
-    return any(disk.findtext("serial") not in set(Role) for disk in ET.fromstring(domain_xml).iterfind("devices/disk"))
+    aliases = ET.fromstring(domain_xml).iterfind("devices/disk/alias")
+    return any(each.attrib["name"].startswith(ALIAS_PREFIX) for each in aliases)
 
 
 def has_config_drive(domain_xml: str) -> bool:
-    return ET.fromstring(domain_xml).find(f"devices/disk[serial='{Role.CONFIG}']") is not None
+    return CONFIG in _by_serial(ET.fromstring(domain_xml))
 
 
-def _add_local(devices: ET.Element, machine: Machine, own: Disk) -> None:
-    bus = {Role.CONFIG: machine.cdrom_bus, Role.RESCUE: machine.rescue_bus}.get(own.role, machine.disk_bus)
-    disk = _add_disk(devices, machine, own.source, own.format, bus)
+def _by_serial(domain: ET.Element) -> dict[str | None, ET.Element]:
+    return {disk.findtext("serial"): disk for disk in domain.iterfind("devices/disk[serial]")}
+
+
+def _add_local(devices: ET.Element, machine: Machine, part: LocatedPart) -> None:
+    bus = machine.rescue_bus if part.name == RESCUE else machine.disk_bus
+    disk = _add_disk(devices, machine, part.source, part.format, machine.cdrom_bus if part.kind is Kind.CDROM else bus)
     # The guest can find its disks under /dev/disk/by-id, whatever their bus and order.
-    add(disk, "serial", own.role)
-    if own.role is Role.CONFIG:
+    add(disk, "serial", part.name)
+    if part.kind is Kind.CDROM:
         disk.set("device", "cdrom")
         add(disk, "readonly")
     else:
-        cache = _cache_for(own.source) if isinstance(own.source, Path) else "writeback"
-        disk.findall("driver")[0].attrib.update(cache=cache, discard="unmap")
+        cache = _cache_for(part.source) if isinstance(part.source, Path) else "writeback"
+        child(disk, "driver").attrib.update(cache=cache, discard="unmap")
 
 
 def _add_disk(devices: ET.Element, machine: Machine, source: Path | RbdImage, disk_format: str, bus: str) -> ET.Element:

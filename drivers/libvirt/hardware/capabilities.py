@@ -32,6 +32,10 @@ class MachineCapabilities:
     video_models: tuple[str, ...]
     uefi: Uefi | None
 
+    @property
+    def cdrom_buses(self) -> tuple[str, ...]:
+        return tuple(bus for bus in self.disk_buses if bus != "virtio")
+
 
 class Capabilities:
     def __init__(self, api: libvirt.virConnect, virt_type: str) -> None:
@@ -40,8 +44,11 @@ class Capabilities:
         machines = ET.fromstring(api.getCapabilities()).iterfind(f"guest/arch[@name='{ARCHITECTURE}']//machine")
         self._machine_types = {each.text for each in machines if re.match(r"(pc|q35)(-|$)", each.text or "")}
 
+    def has_machine_type(self, machine_type: str) -> bool:
+        return machine_type in self._machine_types
+
     def machine_caps(self, machine_type: str) -> MachineCapabilities | None:
-        if machine_type not in self._machine_types:
+        if not self.has_machine_type(machine_type):
             return None
         described = self.describe(machine_type)
 

@@ -2,6 +2,8 @@
 
 from oslo_config import cfg
 
+from wharfinger.drivers.libvirt.machine import MAX_PCIE_PORTS
+
 OPTIONS = [
     cfg.ListOpt(
         "hw_machine_type",
@@ -24,7 +26,7 @@ OPTIONS = [
         "num_pcie_ports",
         default=12,
         min=0,
-        max=28,
+        max=MAX_PCIE_PORTS,
         help="The PCIe root ports of a q35 guest. Its own devices take up to 7, and the rest are spare.",
     ),
 ]

@@ -1,25 +1,41 @@
 """Chooses a guest's hardware from its flavor, its image and this host, and refuses unsupported requests."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 from oslo_config import cfg
 
 from wharfinger.common.errors import SetupError
-from wharfinger.common.guest.hardware import UnsupportedHardware, cpu_topology, reject_unsupported, trait_for
+from wharfinger.common.guest.hardware import (
+    WATCHDOG_ACTIONS,
+    UnsupportedHardware,
+    cpu_topology,
+    reject_unsupported,
+    trait_for,
+)
+from wharfinger.common.guest.properties import Properties
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers.base import HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.libvirt.connection import Hypervisor
 from wharfinger.drivers.libvirt.domain.user_network import NIC_DEVICES
-from wharfinger.drivers.libvirt.hardware import cpus
+from wharfinger.drivers.libvirt.hardware import cpus, record
 from wharfinger.drivers.libvirt.hardware.capabilities import Capabilities, MachineCapabilities
-from wharfinger.drivers.libvirt.hardware.properties import Properties
-from wharfinger.drivers.libvirt.machine import ARCHITECTURE, Cpu, Machine, Rng, Uefi, is_q35
+from wharfinger.drivers.libvirt.machine import ARCHITECTURE, MAX_PCIE_PORTS, Cpu, Machine, Rng, Uefi, is_q35
 
+DRIVER = "The libvirt driver"
 SCSI_MODELS = ("virtio-scsi", "lsilogic", "lsisas1068", "vmpvscsi")
-WATCHDOG_ACTIONS = ("disabled", "reset", "poweroff", "pause", "none")
+INPUT_BUSES = ("usb", "virtio")
+# The requests that every guest of this driver satisfies, besides those in `hardware.ALWAYS_SATISFIED`.
+ALSO_SATISFIED = {
+    # `cpu_topology` reads these.
+    "hw_cpu_(max_)?(sockets|cores|threads)": ".*",
+    "hw_numa_nodes|hw_serial_port_count": "1",
+    "hw_rng_model": "virtio",
+    "(kernel|ramdisk)_id": "nokernel|none",
+}
 
 
 @dataclass(frozen=True)
@@ -42,45 +58,54 @@ class Hardware:
     def traits(self, hypervisor: Hypervisor) -> tuple[str, ...]:
         return self._host(hypervisor).traits
 
-    def plan(self, hypervisor: Hypervisor, spec: GuestSpec, machine_type: str | None = None) -> Machine:
-        """`machine_type` is the one that the guest had on another host."""
-        host = self._host(hypervisor)
-        flavor, image = Properties("flavor", spec.flavor.extra_specs), Properties("image", spec.image.properties)
+    def plan(
+        self, hypervisor: Hypervisor, spec: GuestSpec, previous: Machine | None, machine_type: str | None = None
+    ) -> Machine:
+        """Choose a guest's hardware. Changes nothing.
+
+        `previous` is the hardware of the server's last guest, and need not be valid. One of its values is kept if the
+        settings that decide it are unchanged and this host offers it. The rest is chosen from the flavor, the image and
+        the host's options. `machine_type`, if given, is required. Raises UnfitRequest for what the host cannot build.
+        """
+        host, requested = self._host(hypervisor), record.requested_by(spec)
+        kept = record.unchanged_fields(previous, requested)
+        flavor = Properties(DRIVER, "flavor", spec.flavor.extra_specs)
+        image = Properties(DRIVER, "image", spec.image.properties)
         with _refusing():
             reject_unsupported("flavor", spec.flavor.extra_specs)
             reject_unsupported("image", spec.image.properties)
-            requested_type = image.text("hw_machine_type")
-            machine_caps = _machine_caps(host, machine_type or requested_type or self._default_type)
+            chosen_type = self._machine_type(host, image.text("hw_machine_type"), previous, "machine_type" in kept)
+            machine_caps = _machine_caps(host, machine_type or chosen_type)
             if spec.flavor.vcpus > machine_caps.max_vcpus:
                 raise UnsupportedHardware(
                     f"A {machine_caps.machine_type} guest can have at most {machine_caps.max_vcpus} vCPUs."
                 )
+            suitable_cpus = _suitable_cpus(host, spec)
             machine = Machine(
                 name=spec.name,
                 project_id=spec.project_id,
+                requested=requested,
                 vcpus=spec.flavor.vcpus,
                 memory_mb=spec.flavor.memory_mb,
                 machine_type=machine_caps.machine_type,
                 pcie_ports=self._options.num_pcie_ports if is_q35(machine_caps.machine_type) else 0,
-                uefi=_firmware(machine_caps, image, "bios"),
+                uefi=_firmware(machine_caps, image, "uefi" if kept.get("uefi") else "bios"),
                 boot_menu=bool(_merged_flag(flavor, image, "boot_menu")),
                 windows=(image.text("os_type") or "").lower() == "windows",
                 hpet=image.flag("hw_time_hpet"),
-                cpu=_cpu(host, spec),
+                cpu=suitable_cpus[0],
                 topology=cpu_topology(spec.flavor, spec.image),
                 user_network=self._options.user_networking,
             )
             machine = _with_devices(_with_buses(machine, machine_caps, image), machine_caps, flavor, image)
-            flavor.refuse_unread()
-            image.refuse_unread()
-        return machine
+            flavor.refuse_unread(ALSO_SATISFIED)
+            image.refuse_unread(ALSO_SATISFIED)
+        return _with_kept(machine, kept, machine_caps, suitable_cpus)
 
     def for_rescue(self, hypervisor: Hypervisor, machine: Machine, image: Image) -> Machine:
         """The rescue image chooses its own disk's bus, and may choose the firmware. The rest stays as it is."""
-        machine_caps, properties = (
-            _machine_caps(self._host(hypervisor), machine.machine_type),
-            Properties("image", image.properties),
-        )
+        machine_caps = _machine_caps(self._host(hypervisor), machine.machine_type)
+        properties = Properties(DRIVER, "image", image.properties)
         with _refusing():
             properties.choice("hw_rescue_device", ["disk"])
             bus = properties.choice("hw_rescue_bus", machine_caps.disk_buses) or properties.choice(
@@ -88,6 +113,17 @@ class Hardware:
             )
             uefi = _firmware(machine_caps, properties, "uefi" if machine.uefi else "bios")
         return replace(machine, rescue_bus=bus or machine.disk_bus, uefi=uefi and (machine.uefi or uefi))
+
+    def _machine_type(self, host: _Host, named: str | None, previous: Machine | None, unchanged: bool) -> str:
+        """`named` is the image's machine type, and `unchanged` says that it is the same as for `previous`."""
+        usual = named or self._default_type
+        if previous is None:
+            return usual
+        family = "q35" if previous.q35 else "pc"
+        # A guest of release 0.1.0 does not say what its image asked for. It keeps the version within its family.
+        if not (unchanged or (previous.requested is None and usual == family)):
+            return usual
+        return next(filter(host.capabilities.has_machine_type, (previous.machine_type, named or family)), usual)
 
     def _host(self, hypervisor: Hypervisor) -> _Host:
         """Probed once for each connection, since QEMU may have been upgraded with libvirtd."""
@@ -139,15 +175,36 @@ def _firmware(machine_caps: MachineCapabilities, image: Properties, default: str
     return machine_caps.uefi
 
 
-def _cpu(host: _Host, spec: GuestSpec) -> Cpu:
-    demands = [*spec.flavor.extra_specs.items(), *spec.image.properties.items()]
-    required = {key.removeprefix("trait:") for key, demand in demands if demand == "required"}
+def _suitable_cpus(host: _Host, spec: GuestSpec) -> list[Cpu]:
+    """In order of preference, and never empty."""
     # Ignore traits that no CPU model has: an operator may have added them to the resource provider.
-    needed = required.intersection(set[str]().union(*(traits for _, traits in host.cpus)))
-    for cpu, traits in host.cpus:
-        if needed <= traits:
-            return cpu
+    needed = record.required_traits(spec).intersection(set[str]().union(*(traits for _, traits in host.cpus)))
+    if suitable := [cpu for cpu, traits in host.cpus if needed <= traits]:
+        return suitable
     raise UnsupportedHardware(f"None of the host's CPU models has all of {', '.join(sorted(needed))}.")
+
+
+def _with_kept(
+    machine: Machine, kept: Mapping[str, Any], machine_caps: MachineCapabilities, suitable_cpus: list[Cpu]
+) -> Machine:
+    """Take each of the previous guest's values that this host could have chosen too."""
+    topology = kept.get("topology")
+    offered: dict[str, Container[object]] = {
+        "pcie_ports": range(1, MAX_PCIE_PORTS + 1) if machine.q35 else (),
+        # Only a CPU that the operator has configured, since its flags may be a security setting.
+        "cpu": suitable_cpus,
+        "topology": [topology] if topology and topology.fits(machine.vcpus) else (),
+        "disk_bus": machine_caps.disk_buses,
+        "cdrom_bus": machine_caps.cdrom_buses,
+        "scsi_model": SCSI_MODELS,
+        "nic_model": NIC_DEVICES,
+        "video_model": machine_caps.video_models,
+        "input_bus": INPUT_BUSES,
+    }
+    machine = replace(machine, **{field: value for field, value in kept.items() if value in offered.get(field, ())})
+    return replace(
+        machine, rescue_bus=machine.disk_bus, multiqueue=machine.multiqueue and machine.nic_model == "virtio"
+    )
 
 
 def _merged_flag(flavor: Properties, image: Properties, name: str) -> bool | None:
@@ -169,8 +226,7 @@ def _with_buses(machine: Machine, machine_caps: MachineCapabilities, image: Prop
     return replace(
         machine,
         disk_bus=disk_bus,
-        rescue_bus=disk_bus,
-        cdrom_bus=image.choice("hw_cdrom_bus", [bus for bus in machine_caps.disk_buses if bus != "virtio"]) or usual,
+        cdrom_bus=image.choice("hw_cdrom_bus", machine_caps.cdrom_buses) or usual,
         scsi_model=image.choice("hw_scsi_model", SCSI_MODELS) or SCSI_MODELS[0],
     )
 
@@ -178,7 +234,6 @@ def _with_buses(machine: Machine, machine_caps: MachineCapabilities, image: Prop
 def _with_devices(
     machine: Machine, machine_caps: MachineCapabilities, flavor: Properties, image: Properties
 ) -> Machine:
-    nic_model = image.choice("hw_vif_model", list(NIC_DEVICES)) or "virtio"
     video_mb, max_video_mb = image.number("hw_video_ram"), flavor.number("hw_video:ram_max_mb")
     if video_mb > max_video_mb:
         raise UnsupportedHardware(
@@ -193,11 +248,11 @@ def _with_devices(
     tablet = image.choice("hw_pointer_model", ["usbtablet"])
     return replace(
         machine,
-        nic_model=nic_model,
-        multiqueue=bool(_merged_flag(flavor, image, "vif_multiqueue_enabled")) and nic_model == "virtio",
+        nic_model=image.choice("hw_vif_model", list(NIC_DEVICES)) or "virtio",
+        multiqueue=bool(_merged_flag(flavor, image, "vif_multiqueue_enabled")),
         video_model=image.choice("hw_video_model", machine_caps.video_models) or machine_caps.video_models[0],
         video_mb=video_mb,
-        input_bus=image.choice("hw_input_bus", ["usb", "virtio"]) or (tablet and "usb"),
+        input_bus=image.choice("hw_input_bus", INPUT_BUSES) or (tablet and "usb"),
         rng=None if flavor.flag("hw_rng:allowed") is False else rng,
         watchdog_action=None if action == "disabled" else action,
         guest_agent=bool(image.flag("hw_qemu_guest_agent")),

@@ -1,9 +1,8 @@
 """Both ends of a resize or a cold migration. To confirm or revert one is to destroy one of its two guests."""
 
 from wharfinger.common.model import GuestSpec, Offer
-from wharfinger.drivers.libvirt import power
-from wharfinger.drivers.libvirt.devices import host_connections
 from wharfinger.drivers.libvirt.guest_context import GuestContext
+from wharfinger.drivers.libvirt.operations import host_connections, power
 from wharfinger.drivers.libvirt.records import Stage
 
 

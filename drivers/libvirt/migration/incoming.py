@@ -4,27 +4,23 @@ The guest arrives paused, because a source that misses this host's last reply re
 after proof that the source's guest is gone. That proof comes from the source's driver through the channel, or else from
 the conductor.
 
-libvirt accepts a guest from any trusted peer, and has no call to prevent that. But domain names are unique. So a host
-stops listening by defining a *blocker*: an empty domain with the guest's name and the claim's UUID. Either that
-succeeds and the guest can never arrive, or the guest has arrived first.
+The host stops listening by defining a blocker: see blockers.py.
 """
 
 import time
-import xml.etree.ElementTree as ET
 
 import libvirt
 import msgspec
 
 from wharfinger.common.model import GuestSpec, Offer, Value
 from wharfinger.drivers.base import GuestRef, HypervisorUnavailable
-from wharfinger.drivers.libvirt import power
+from wharfinger.drivers.libvirt import blockers
 from wharfinger.drivers.libvirt.connection import ignoring, undefine
 from wharfinger.drivers.libvirt.domain import domain_xml
-from wharfinger.drivers.libvirt.domain.device_xml import add
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import INCOMING
-from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 from wharfinger.drivers.libvirt.migration.handshake import Destination
+from wharfinger.drivers.libvirt.operations import power
 from wharfinger.drivers.libvirt.records import Stage
 
 # How long one call waits for a migration that is under way to end.
@@ -51,10 +47,9 @@ def listen(call: GuestContext, spec: GuestSpec, *, copy_disks: bool) -> Offer:
         message: msgspec.json.encode(SourceLeft(call.guest, run)).decode() for run, message in SOURCE_MESSAGES.items()
     }
     terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks, notifications=notifications)
-    destination = Destination.issue(
-        call.context.conf, call.hypervisor, power.prepare_domain_xml(call, machine, found.devices)
-    )
-    remove_blocker(call)
+    domain = domain_xml.render(power.prepare(call, machine, found.devices))
+    destination = Destination.issue(call.context.conf, call.hypervisor, domain)
+    blockers.remove(call.hypervisor, call.guest)
     return Offer(terms | destination.terms())
 
 
@@ -66,7 +61,7 @@ def stop_listening(call: GuestContext) -> None:
             # The domain is left over from a migration that failed in its last step.
             with ignoring(libvirt.VIR_ERR_OPERATION_INVALID):
                 undefine(found.domain)
-        if _define_blocker(call):
+        if blockers.define(call.hypervisor, call.guest):
             break
         if time.monotonic() > deadline:
             raise HypervisorUnavailable("The guest is still on its way here.")
@@ -89,25 +84,6 @@ def take_over(call: GuestContext, *, run: bool, keep_memory: bool) -> None:
         finally:
             # If the resume failed, this is now a paused guest, which its owner can unpause or reboot.
             call.registry.accept(call.guest, running=run)
-    remove_blocker(call)
+    blockers.remove(call.hypervisor, call.guest)
     call.disks.withdraw(call.guest)
     power.open_ports(call.forwards, call.require())
-
-
-def remove_blocker(call: GuestContext) -> None:
-    if blocker := call.hypervisor.domain(call.guest.claim_id):
-        undefine(blocker)
-
-
-def _define_blocker(call: GuestContext) -> bool:
-    domain = ET.Element("domain", type=call.hypervisor.virt_type)
-    add(domain, "name", f"wharfinger-{call.guest.server_id}")
-    add(domain, "uuid", call.guest.claim_id)
-    add(domain, "title", "Keeps out a live migration that was given up")
-    add(add(domain, "metadata"), f"{{{domain_xml.NAMESPACE}}}guest", claim=call.guest.claim_id)
-    add(domain, "memory", "16", unit="MiB")
-    add(add(domain, "os"), "type", "hvm", arch=ARCHITECTURE)
-    with ignoring(libvirt.VIR_ERR_OPERATION_FAILED):
-        call.hypervisor.api.defineXML(ET.tostring(domain, encoding="unicode"))
-        return True
-    return False

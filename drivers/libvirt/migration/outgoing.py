@@ -84,7 +84,7 @@ class OutgoingMigration:
             raise DriverError("The guest is not running.")
         domain, destination = found.domain, Destination.read(self._offer)
         destination.check(call.context.conf, call.hypervisor, domain.XMLDesc())
-        call.disks.send_config_drive(call.guest, self._offer.terms)
+        call.disks.send_files(call.guest, self._offer.terms)
         parameters = self._parameters(found, domain, destination)
         arguments = (domain, destination.uri, parameters, self._flags(destination, parameters))
         domain.migrateSetMaxDowntime(self._options.live_migration_downtime)
@@ -100,7 +100,8 @@ class OutgoingMigration:
 
     def _parameters(self, found: GuestState, domain: libvirt.virDomain, destination: Destination) -> dict[str, Any]:
         running = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE)
-        relocated = domain_xml.relocate(running, destination.domain, found.machine, found.held.nics)
+        definition = self._call.definition(found.machine, found.held)
+        relocated = domain_xml.relocate(running, destination.domain, definition)
         parameters: dict[str, Any] = {
             libvirt.VIR_MIGRATE_PARAM_URI: destination.qemu_uri,
             libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: destination.address,
@@ -108,7 +109,7 @@ class OutgoingMigration:
             libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: relocated,
             libvirt.VIR_MIGRATE_PARAM_BANDWIDTH: self._options.live_migration_bandwidth,
         }
-        if self._copy_disks and (targets := disk_xml.local_disk_targets(running)):
+        if self._copy_disks and (targets := disk_xml.targets_to_copy(running, definition.parts)):
             parameters[libvirt.VIR_MIGRATE_PARAM_MIGRATE_DISKS] = targets
         return parameters
 

@@ -1,1 +1,1 @@
-"""Guests' disks, in files or in Ceph. The driver uses `disks.Disks`, and the domain XML is told `layout.Layout`."""
+"""Guests' disks, in files or in Ceph, and their other files. The driver uses `disks.Disks`."""

@@ -1,4 +1,4 @@
-"""The interface of a storage backend. It stores volumes and marks, and disk_sets.py gives them their meaning."""
+"""The interface of a storage backend. It stores disks and marks, and disk_sets.py gives them their meaning."""
 
 import abc
 import math
@@ -9,19 +9,11 @@ from pathlib import Path
 
 from wharfinger.common.model import Image
 from wharfinger.drivers.base import UnfitRequest
-from wharfinger.drivers.libvirt.storage.layout import Disk, Role
+from wharfinger.drivers.libvirt.parts import Format, LocatedPart, Part
 
 MIB, GIB = 2**20, 2**30
-
-
-@dataclass(frozen=True)
-class Volume:
-    """One of a guest's own disks in a backend. Not a Cinder volume."""
-
-    # Names all disks of the guests that have the same `disks_id`.
-    group: str
-    set_name: str
-    role: Role
+# The prefix of a locator that is the path of a file to send unchanged, not one of the backend's locators.
+PLAIN = "plain:"
 
 
 @dataclass(frozen=True)
@@ -51,10 +43,12 @@ def require_fit(origin: str, needed: int, size: int) -> None:
 
 
 class Backend(abc.ABC):
-    """A call that creates a volume may leave part of it behind. The caller calls `delete` before it tries again."""
+    """A call that creates a disk may leave part of it behind. The caller calls `delete` before it tries again."""
 
-    # Whether `export` can make a point-in-time copy of a running guest's volume.
+    # Whether `export` can make a point-in-time copy of a running guest's disk.
     exports_in_use = False
+    # The format of the disks that the backend creates.
+    new_format: Format
 
     @abc.abstractmethod
     def storage_id(self) -> str: ...
@@ -67,54 +61,62 @@ class Backend(abc.ABC):
         """The group's marks: short strings that every host of this storage sees."""
 
     @abc.abstractmethod
-    def mark(self, group: str, mark_name: str) -> None: ...
+    def mark(self, group: str, mark_name: str, text: str = "") -> None: ...
+
+    @abc.abstractmethod
+    def read_mark(self, group: str, mark_name: str) -> str:
+        """The mark's text, which is empty if there is no such mark."""
 
     @abc.abstractmethod
     def unmark(self, group: str, mark_name: str) -> None: ...
 
     @abc.abstractmethod
     def forget(self, group: str) -> None:
-        """Remove the marks of a group whose volumes are gone."""
+        """Remove the marks of a group whose disks are gone."""
 
     @abc.abstractmethod
-    def disk(self, volume: Volume) -> Disk: ...
+    def new_location(self, group: str, set_name: str, name: str) -> str:
+        """Where a new disk goes. Release 0.1.0 stored no locations, and its disks are at these."""
 
     @abc.abstractmethod
-    def size(self, volume: Volume) -> int: ...
+    def locate(self, disk: Part) -> LocatedPart: ...
 
     @abc.abstractmethod
-    def create(self, volume: Volume, size: int) -> None:
-        """Create a blank volume."""
+    def size(self, disk: Part) -> int: ...
+
+    @abc.abstractmethod
+    def create(self, disk: Part, size: int) -> None:
+        """Create a blank disk."""
 
     @abc.abstractmethod
     def prepare(self, image: Image, size: int) -> None:
         """Fetch the image, unless `clone` needs no download, and refuse it if it does not fit a disk of this size."""
 
     @abc.abstractmethod
-    def clone(self, volume: Volume, image: Image) -> None:
-        """Create a volume that is backed by an image and has the image's size."""
+    def clone(self, disk: Part, image: Image, size: int) -> None:
+        """Create a disk that is backed by an image and has the image's size. It will be grown to `size`."""
 
     @abc.abstractmethod
-    def copy(self, volume: Volume, original: Volume) -> None:
-        """Create an independent copy of another volume."""
+    def copy(self, disk: Part, original: Part) -> None:
+        """Create an independent copy of another disk."""
 
     @abc.abstractmethod
-    def import_file(self, volume: Volume, top: StandaloneFile, base: StandaloneFile | Image | None = None) -> None:
-        """Create a volume from a file, or from a qcow2 file on top of a base. The files may be moved or changed."""
+    def import_file(self, disk: Part, top: StandaloneFile, base: StandaloneFile | Image | None = None) -> None:
+        """Create a disk from a file, or from a qcow2 file on top of a base. The files may be moved or changed."""
 
     @abc.abstractmethod
-    def grow(self, volume: Volume, size: int) -> None: ...
+    def grow(self, disk: Part, size: int) -> None: ...
 
     @abc.abstractmethod
-    def delete(self, volume: Volume) -> None:
-        """Also succeeds if the volume is missing or partly created."""
+    def delete(self, disk: Part) -> None:
+        """Also succeeds if the disk is missing or partly created."""
 
     @abc.abstractmethod
-    def export(self, volume: Volume, path: Path, moment: AbstractContextManager[None]) -> None:
-        """Write the volume to a standalone qcow2 file. The point-in-time copy is taken inside the context `moment`."""
+    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None]) -> None:
+        """Write the disk to a standalone qcow2 file. The point-in-time copy is taken inside the context `moment`."""
 
     @abc.abstractmethod
-    def transfer_sources(self, volume: Volume) -> tuple[TransferSource, TransferSource | None]:
+    def transfer_sources(self, disk: Part) -> tuple[TransferSource, TransferSource | None]:
         """The data that another host needs for `import_file`: the top and the base."""
 
     @abc.abstractmethod

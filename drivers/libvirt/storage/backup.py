@@ -10,7 +10,7 @@ import libvirt
 
 from wharfinger.drivers import programs
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.libvirt.storage.layout import Disk
+from wharfinger.drivers.libvirt.parts import LocatedPart
 
 LOG = logging.getLogger(__name__)
 
@@ -18,7 +18,11 @@ POLL_SECONDS = 0.1
 
 
 def copy(
-    domain: libvirt.virDomain, disk: Disk, target: Path, closed: threading.Event, moment: AbstractContextManager[None]
+    domain: libvirt.virDomain,
+    disk: LocatedPart,
+    target: Path,
+    closed: threading.Event,
+    moment: AbstractContextManager[None],
 ) -> None:
     """`target` is a blank qcow2 file of the disk's size."""
     if _is_copying(domain):
@@ -44,7 +48,7 @@ def _wait(domain: libvirt.virDomain, closed: threading.Event) -> None:
             raise HypervisorUnavailable("The driver was closed.")
 
 
-def _request(domain: libvirt.virDomain, disk: Disk, target: Path) -> str:
+def _request(domain: libvirt.virDomain, disk: LocatedPart, target: Path) -> str:
     for device in ET.fromstring(domain.XMLDesc()).iterfind("devices/disk"):
         source, name = device.find("source"), device.find("target")
         if source is not None and name is not None and source.get("file") == str(disk.source):

@@ -105,7 +105,7 @@ class Ceph:
 
     def _line(self, command: Sequence[str | Path]) -> list[str | Path]:
         program, *arguments = command
-        settings = [mark_name for key, value in self._settings().items() for mark_name in (f"--{key}", value)]
+        settings = [word for key, value in self._settings().items() for word in (f"--{key}", value)]
         return [program, *(settings if program in PROGRAMS else []), *arguments]
 
     def _run(self, command: Sequence[str | Path], purpose: str, *, expected: bool) -> str:

@@ -3,7 +3,8 @@
 Disks come in sets. Nothing replaces or grows a disk that has been used: a rebuild, or a resize to other sizes, makes a
 new set. So a failure loses nothing, and a revert finds the old set as it was left. Marks on the storage hold the state:
 
-    begun.SET        written before the first volume is created, so that leftovers can be found
+    begun.SET        written before the first disk is created, so that leftovers can be found. Its text lists
+                     the set's disks, so every host of the storage finds them, whatever their names
     held.SET.CLAIM   the set is complete, and this claim's guest uses it
     whole.SET        the set is complete, even if no claim holds it
 
@@ -16,14 +17,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import msgspec
+
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverError, GuestRef, HypervisorUnavailable
-from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend, Volume
-from wharfinger.drivers.libvirt.storage.layout import Role
+from wharfinger.drivers.libvirt.parts import EPHEMERAL, ROOT, SWAP, Kind, Move, Owner, Part
+from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend
 
 SET_NAME = re.compile(r"(\d+)_(-1|\d+)g(\d+)g(\d+)m_([0-9a-f]+)")
 # The root disk's size for a guest that boots from a volume.
 NO_ROOT = -1
+UNKNOWN_NAMES = "The guest's disks are named in a way that this release does not know."
 
 
 @dataclass(frozen=True, order=True)
@@ -38,11 +42,11 @@ class DiskSizes:
         return cls(NO_ROOT if spec.image.on_volume else flavor.root_gb, flavor.ephemeral_gb, flavor.swap_mb)
 
     @property
-    def sizes(self) -> dict[Role, int]:
-        """A root disk of size 0 is as large as its image."""
-        others = {Role.EPHEMERAL: self.ephemeral_gb * GIB, Role.SWAP: self.swap_mb * MIB}
-        root = {} if self.root_gb == NO_ROOT else {Role.ROOT: self.root_gb * GIB}
-        return root | {role: size for role, size in others.items() if size}
+    def sizes(self) -> dict[str, int]:
+        """Each disk's size, by name. A root disk of size 0 is as large as its image."""
+        others = {EPHEMERAL: self.ephemeral_gb * GIB, SWAP: self.swap_mb * MIB}
+        root = {} if self.root_gb == NO_ROOT else {ROOT: self.root_gb * GIB}
+        return root | {name: size for name, size in others.items() if size}
 
 
 @dataclass(frozen=True, order=True)
@@ -55,7 +59,7 @@ class DiskSet:
     @classmethod
     def named(cls, name: str) -> Self:
         if not (match := SET_NAME.fullmatch(name)):
-            raise DriverError("The guest's disks are named in a way that this release does not know.")
+            raise DriverError(UNKNOWN_NAMES)
         number, *sizes, creator = match.groups()
         return cls(int(number), DiskSizes(*map(int, sizes)), creator)
 
@@ -76,10 +80,22 @@ class DiskSets:
 
     def __init__(self, backend: Backend, guest: GuestRef) -> None:
         self._backend, self._claim_id, self._creator = backend, guest.claim_id, guest.claim_id[-12:]
+        self._server_id = guest.server_id
         self._group = f"{guest.server_id}_{(guest.disks_id or guest.claim_id)[-12:]}"
 
-    def volume(self, disk_set: DiskSet, role: Role) -> Volume:
-        return Volume(self._group, str(disk_set), role)
+    def disks(self, disk_set: DiskSet) -> dict[str, Part]:
+        """The set's disks by name, in the order in which the guest gets them."""
+        text = self._backend.read_mark(self._group, f"begun.{disk_set}")
+        if not (text.startswith("[") and text.endswith("]")):
+            # The set is from release 0.1.0, or a crash came before its first disk.
+            return {disk.name: disk for disk in self._new_disks(disk_set)}
+        try:
+            disks = msgspec.json.decode(text, type=list[Part])
+        except msgspec.DecodeError:
+            raise DriverError(UNKNOWN_NAMES) from None
+        if not all(map(self._is_valid, disks)):
+            raise DriverError(UNKNOWN_NAMES)
+        return {disk.name: disk for disk in disks}
 
     def mine(self) -> DiskSet | None:
         return max(self._read_marks().mine, default=None)
@@ -102,8 +118,9 @@ class DiskSets:
         """Yield a new set, which this claim holds if the block succeeds."""
         marked = self._delete_unused()
         disk_set = DiskSet(1 + max((each.number for each in marked.begun), default=0), shape, self._creator)
-        self._backend.mark(self._group, f"begun.{disk_set}")
+        listing = msgspec.json.encode(self._new_disks(disk_set)).decode()
         try:
+            self._backend.mark(self._group, f"begun.{disk_set}", listing)
             yield disk_set
         except BaseException:
             # The set may have filled the storage. If it cannot be deleted now, this claim's next call deletes it.
@@ -127,7 +144,7 @@ class DiskSets:
 
     def delete_all(self) -> None:
         for disk_set in self._read_marks().begun:
-            self._delete_volumes(disk_set)
+            self._delete_disks(disk_set)
         self._backend.forget(self._group)
 
     def _release(self, disk_sets: set[DiskSet]) -> None:
@@ -147,13 +164,31 @@ class DiskSets:
         return marked
 
     def _delete(self, disk_set: DiskSet) -> None:
-        self._delete_volumes(disk_set)
+        self._delete_disks(disk_set)
         for state in ("begun", "whole"):
             self._backend.unmark(self._group, f"{state}.{disk_set}")
 
-    def _delete_volumes(self, disk_set: DiskSet) -> None:
-        for role in disk_set.shape.sizes:
-            self._backend.delete(self.volume(disk_set, role))
+    def _delete_disks(self, disk_set: DiskSet) -> None:
+        for disk in self.disks(disk_set).values():
+            self._backend.delete(disk)
+
+    def _is_valid(self, disk: Part) -> bool:
+        """Another host may have listed the disk. It must not lead to another server's disk or a host's file."""
+        is_own = disk.location.startswith(self._server_id) and ".." not in disk.location
+        return is_own and (disk.owner, disk.move) == (Owner.DISK_SET, Move.COPY_DISK)
+
+    def _new_disks(self, disk_set: DiskSet) -> list[Part]:
+        return [
+            Part(
+                name=name,
+                kind=Kind.DISK,
+                location=self._backend.new_location(self._group, str(disk_set), name),
+                format=self._backend.new_format,
+                owner=Owner.DISK_SET,
+                move=Move.COPY_DISK,
+            )
+            for name in disk_set.shape.sizes
+        ]
 
     def _read_marks(self) -> _MarkedSets:
         marked = _MarkedSets(set(), set(), set(), set())

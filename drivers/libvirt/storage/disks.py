@@ -20,12 +20,22 @@ from wharfinger.drivers.channel.wire import chunks_of
 from wharfinger.drivers.durable_files import atomic_write
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.known_storage import KnownStorage
+from wharfinger.drivers.libvirt.parts import (
+    CONFIG,
+    CONSOLE,
+    NVRAM,
+    ROOT,
+    ClaimFiles,
+    LocatedPart,
+    Move,
+    Part,
+    default_files,
+)
 from wharfinger.drivers.libvirt.storage import backup, ceph, contents, local, transfer
-from wharfinger.drivers.libvirt.storage.backend import Backend, Volume
+from wharfinger.drivers.libvirt.storage.backend import PLAIN, Backend
 from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet, DiskSets, DiskSizes
 from wharfinger.drivers.libvirt.storage.files import Files
 from wharfinger.drivers.libvirt.storage.guest_folder import GuestFolder
-from wharfinger.drivers.libvirt.storage.layout import Disk, Layout, Role
 from wharfinger.drivers.libvirt.storage.rbd import Rbd
 
 LOG = logging.getLogger(__name__)
@@ -36,8 +46,6 @@ MAINTENANCE_SECONDS = 600
 CACHE_USER = ".used-by-"
 # The prefix of storage's terms in an offer, which also has the driver's terms.
 PREFIX = "disks_"
-# The prefix of a locator that is a plain file path, not one of the backend's locators.
-PLAIN = "plain:"
 
 
 class Disks:
@@ -46,13 +54,18 @@ class Disks:
         context: DriverContext,
         on_message: Callable[[str], None] = lambda message: None,
         has_guests: Callable[[], bool] = lambda: False,
+        stored_files: Callable[[GuestRef], ClaimFiles | None] = lambda guest: None,
     ) -> None:
-        """`on_message` receives the notifications from the source of a live migration: see `expect`."""
+        """`on_message` receives the notifications from the source of a live migration: see `expect`.
+
+        `stored_files` returns the files that a guest's record lists. Without such a list, it has the default files.
+        """
         conf, options = context.conf, context.conf.libvirt
         for program in (*qemu_img.PROGRAMS, "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
             if not contents.find_program(program):
                 raise SetupError(f"The libvirt driver needs {program}, which is not installed.")
         self._images, self._superseded = context.images, context.superseded
+        self._stored_files = stored_files
         self._instances = Path(conf.instances_path).absolute()
         self._unused_seconds = None if options.remove_unused_images_after < 0 else options.remove_unused_images_after
         self._base, self._has_guests = self._instances / "_base", has_guests
@@ -91,17 +104,16 @@ class Disks:
             raise HostImpaired(f"The host's storage cannot be used: {error}") from error
         return found
 
-    def layout(self, guest: GuestRef, *, rescue: bool = False) -> Layout:
+    def parts(self, guest: GuestRef, *, rescue: bool = False) -> list[LocatedPart]:
+        """Return every part of the guest, at its stored location: the disks of its set, and then its own files.
+
+        Changes nothing. Raises DriverError if the claim holds no disk set.
+        """
         guest_folder, sets = self._of(guest)
-        mine = sets.require()
-        first = [Disk(Role.RESCUE, guest_folder.rescue_disk, "qcow2")] if rescue else []
-        own = [self._backend.disk(sets.volume(mine, role)) for role in mine.shape.sizes]
-        config_drive = guest_folder.rescue_config_drive if rescue else guest_folder.config_drive
-        last = [Disk(Role.CONFIG, config_drive, "raw")] if config_drive.exists() else []
-        return Layout(disks=(*first, *own, *last), console=guest_folder.console, nvram=guest_folder.nvram)
+        return [*map(self._backend.locate, sets.disks(sets.require()).values()), *guest_folder.parts(rescue=rescue)]
 
     def console(self, guest: GuestRef) -> Path:
-        return GuestFolder(self._instances, guest).console
+        return self._folder_of(guest).path_of(CONSOLE)
 
     def cache(self, image: Image) -> None:
         self._require_folder()
@@ -109,7 +121,7 @@ class Disks:
 
     def prepare(self, spec: GuestSpec) -> None:
         """Fetch and check the image, so that `create` does not fail on it."""
-        if (size := DiskSizes.of(spec).sizes.get(Role.ROOT)) is not None:
+        if (size := DiskSizes.of(spec).sizes.get(ROOT)) is not None:
             self._backend.prepare(spec.image, size)
 
     def create(self, guest: GuestRef, spec: GuestSpec) -> None:
@@ -122,11 +134,11 @@ class Disks:
             guest_folder.scratch() as scratch,
         ):
 
-            def clone(volume: Volume) -> None:
-                self._backend.clone(volume, spec.image)
+            def clone(disk: Part) -> None:
+                self._backend.clone(disk, spec.image, new.shape.sizes[disk.name])
 
-            contents.fill(self._backend, sets, new, scratch, roles=[Role.ROOT], create=clone, origin="image")
-        guest_folder.nvram.unlink(missing_ok=True)
+            contents.fill(self._backend, sets, new, scratch, names=[ROOT], create=clone, origin="image")
+        guest_folder.path_of(NVRAM).unlink(missing_ok=True)
 
     def adopt(self, guest: GuestRef, spec: GuestSpec) -> None:
         """Take over the disks of an unreachable host. A server that never had disks gets new ones."""
@@ -141,34 +153,33 @@ class Disks:
     def remove(self, guest: GuestRef, *, shared_disks: bool) -> None:
         guest_folder, sets = self._of(guest)
         self.withdraw(guest)
-        local.remove_folder(guest_folder.folder)
+        guest_folder.remove()
         if shared_disks:
             sets.delete_all()
         else:
             sets.leave()
 
     def create_nvram(self, guest: GuestRef, template: Path) -> None:
-        GuestFolder(self._instances, guest).create_nvram(template)
+        self._folder_of(guest).create_nvram(template)
 
     def create_rescue(self, guest: GuestRef, image: Image, spec: GuestSpec) -> None:
-        GuestFolder(self._instances, guest).create_rescue(self._cache, image, spec)
+        self._folder_of(guest).create_rescue(self._cache, image, spec)
 
     def remove_rescue(self, guest: GuestRef) -> None:
-        GuestFolder(self._instances, guest).remove_rescue()
+        self._folder_of(guest).remove_rescue()
 
     def snapshot(
         self, guest: GuestRef, image_id: str, domain: libvirt.virDomain | None, moment: AbstractContextManager[None]
     ) -> None:
         """Upload the root disk as it is within `moment`. `domain` is the guest's, if that is active."""
         guest_folder, sets = self._of(guest)
-        if Role.ROOT not in (mine := sets.require()).shape.sizes:
+        if not (root := sets.disks(sets.require()).get(ROOT)):
             raise DriverError("The guest boots from a volume, and has no root disk of its own.")
-        root = sets.volume(mine, Role.ROOT)
         with guest_folder.scratch() as scratch:
             copy = local.create_file(scratch / "snapshot")
             if domain and not self._backend.exports_in_use:
                 qemu_img.run("create", "-f", "qcow2", copy, str(self._backend.size(root)), purpose="copy the disk")
-                backup.copy(domain, self._backend.disk(root), copy, self._closed, moment)
+                backup.copy(domain, self._backend.locate(root), copy, self._closed, moment)
             else:
                 self._backend.export(root, copy, moment)
             try:
@@ -181,13 +192,12 @@ class Disks:
         guest_folder, sets = self._of(guest)
         mine = sets.require()
         gets, parts = {}, {}
-        for role in mine.shape.sizes:
-            for name, piece in zip(
-                (role, f"{role}.base"), self._backend.transfer_sources(sets.volume(mine, role)), strict=True
-            ):
+        for disk in sets.disks(mine).values():
+            names = disk.name, disk.name + transfer.BASE
+            for name, piece in zip(names, self._backend.transfer_sources(disk), strict=True):
                 if piece:
                     gets[name], parts[name] = piece.locator, {"format": piece.format, "image_key": piece.image_key}
-        for name, path in _small_parts(guest_folder).items():
+        for name, path in guest_folder.moved_by(Move.SEND, Move.SEND_IF_COLD).items():
             if path.exists():
                 gets[name], parts[name] = f"{PLAIN}{path}", {"format": "raw"}
         manifest = msgspec.json.encode({"set_name": str(mine), "parts": parts}).decode()
@@ -197,15 +207,23 @@ class Disks:
         self._channel.withdraw(guest.claim_id)
 
     def receive(self, guest: GuestRef, spec: GuestSpec, terms: Mapping[str, str], *, copy_disks: bool) -> None:
+        """Give a claim the parts that another host's `offer` describes, with disks of the sizes in `spec`.
+
+        Without `copy_disks`, the disks are on this storage. They are then shared, or copied if a size changes. The
+        source's disks never change, and a claim that already holds a set keeps it. Raises DriverError if the offer is
+        invalid or withdrawn, has a part that this host would lose, or has a disk that does not fit.
+        """
         guest_folder, sets = self._of(guest)
         if sets.mine():
             return
         peer, manifest = self._peer(guest, terms), transfer.read_manifest(_unprefixed(terms))
         shape = DiskSizes.of(spec)
         theirs = DiskSet.named(manifest.set_name)
-        roles = contents.kept_roles(theirs.shape, shape)
+        kept, files = contents.kept_disks(theirs.shape, shape), guest_folder.moved_by(Move.SEND, Move.SEND_IF_COLD)
+        if {name.removesuffix(transfer.BASE) for name in manifest.parts} - {*theirs.shape.sizes, *files}:
+            raise DriverError("The guest has a disk or a file that this host does not know.")
         guest_folder.create()
-        for name, path in _small_parts(guest_folder).items():
+        for name, path in files.items():
             if name in manifest.parts:
                 with atomic_write(path, local.QEMU_FILE_MODE) as draft:
                     peer.get(name, draft, transfer.SMALL_PART_BYTES)
@@ -215,13 +233,13 @@ class Disks:
         with sets.creating(shape) as new, guest_folder.scratch() as scratch:
             sent = transfer.DiskDownload(peer, manifest, scratch, self._cache, spec.image)
 
-            def create_volume(volume: Volume) -> None:
+            def create_disk(disk: Part) -> None:
                 if copy_disks:
-                    sent.unpack(self._backend, volume, shape.sizes[volume.role])
+                    sent.unpack(self._backend, disk, shape.sizes[disk.name])
                 else:
-                    self._backend.copy(volume, sets.volume(theirs, volume.role))
+                    self._backend.copy(disk, sets.disks(theirs)[disk.name])
 
-            contents.fill(self._backend, sets, new, scratch, roles=roles, create=create_volume, origin="guest")
+            contents.fill(self._backend, sets, new, scratch, names=kept, create=create_disk, origin="guest")
 
     def expect(
         self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool, notifications: Mapping[str, str] = {}
@@ -231,24 +249,25 @@ class Disks:
         shape = DiskSizes.of(spec)
         guest_folder.create()
         if not spec.no_config_drive:
-            local.create_file(guest_folder.config_drive)
+            local.create_file(guest_folder.path_of(CONFIG))
         if sets.mine():
             pass
         elif copy_disks:
             with sets.creating(shape) as new:
-                for role, size in shape.sizes.items():
-                    self._backend.create(sets.volume(new, role), size or self._cache.fetch(spec.image).virtual_size)
+                for name, disk in sets.disks(new).items():
+                    self._backend.create(disk, shape.sizes[name] or self._cache.fetch(spec.image).virtual_size)
         elif found := sets.current(shape):
             sets.hold(found)
         else:
             raise DriverError("The guest's disks are not on the shared storage.")
-        puts = {Role.CONFIG.value: (guest_folder.config_drive, transfer.SMALL_PART_BYTES)}
+        puts = {name: (path, transfer.SMALL_PART_BYTES) for name, path in guest_folder.moved_by(Move.SEND).items()}
         return _prefixed(self._channel.grant(guest.claim_id, puts=puts, tells=notifications))
 
-    def send_config_drive(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
-        """Send the config drive ahead of a live migration. QEMU does not copy it, and the guest may have it mounted."""
-        if (config_drive := GuestFolder(self._instances, guest).config_drive).exists():
-            self._peer(guest, terms).put(Role.CONFIG, config_drive)
+    def send_files(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
+        """Ahead of a live migration, send the files that QEMU does not copy, such as the config drive."""
+        for name, path in self._folder_of(guest).moved_by(Move.SEND).items():
+            if path.exists():
+                self._peer(guest, terms).put(name, path)
 
     def notify(self, terms: Mapping[str, str], message: str) -> None:
         Peer(_unprefixed(terms)).notify(message)
@@ -283,7 +302,11 @@ class Disks:
                 LOG.warning("Cannot prune the cached images: %s", error)
 
     def _of(self, guest: GuestRef) -> tuple[GuestFolder, DiskSets]:
-        return GuestFolder(self._instances, guest), DiskSets(self._backend, guest)
+        return self._folder_of(guest), DiskSets(self._backend, guest)
+
+    def _folder_of(self, guest: GuestRef) -> GuestFolder:
+        files = self._stored_files(guest) or default_files(guest.server_id, guest.claim_id)
+        return GuestFolder(self._instances, guest.server_id, files)
 
     def _peer(self, guest: GuestRef, terms: Mapping[str, str]) -> Peer:
         def check() -> None:
@@ -298,10 +321,6 @@ class Disks:
         if locator.startswith(PLAIN):
             return chunks_of(Path(locator.removeprefix(PLAIN)))
         return self._backend.read(locator)
-
-
-def _small_parts(guest_folder: GuestFolder) -> dict[str, Path]:
-    return {Role.CONFIG.value: guest_folder.config_drive, "nvram": guest_folder.nvram}
 
 
 def _prefixed(terms: Mapping[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Disks in qcow2 files, which hosts share if they share `instances_path`."""
+"""Disks in files, which hosts share if they share `instances_path`. New ones are qcow2."""
 
 import contextlib
 import shutil
@@ -8,12 +8,13 @@ from pathlib import Path
 
 from wharfinger.common.model import Image
 from wharfinger.drivers import programs, qemu_img
+from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel.wire import chunks_of
 from wharfinger.drivers.durable_files import storage_id, sync
 from wharfinger.drivers.images import ImageCache
+from wharfinger.drivers.libvirt.parts import LocatedPart, Part
 from wharfinger.drivers.libvirt.storage import local
-from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, StandaloneFile, TransferSource, Volume, require_fit
-from wharfinger.drivers.libvirt.storage.layout import Disk
+from wharfinger.drivers.libvirt.storage.backend import GIB, PLAIN, Backend, StandaloneFile, TransferSource, require_fit
 from wharfinger.drivers.libvirt.storage.local import create_file
 
 # Fields of a qcow2 header.
@@ -22,6 +23,8 @@ VIRTUAL_SIZE = slice(24, 32)
 
 
 class Files(Backend):
+    new_format = "qcow2"
+
     def __init__(self, instances: Path, cache: ImageCache) -> None:
         self._instances, self._cache = instances, cache
 
@@ -37,10 +40,19 @@ class Files(Backend):
         except FileNotFoundError:
             return set()
 
-    def mark(self, group: str, mark_name: str) -> None:
-        folder = local.create_guest_folder(self._folder(group))
-        (folder / f"{mark_name}.mark").touch()
-        sync(folder)
+    def mark(self, group: str, mark_name: str, text: str = "") -> None:
+        path = local.create_guest_folder(self._folder(group)) / f"{mark_name}.mark"
+        path.touch()
+        if text:
+            path.write_text(text)
+            sync(path)
+        sync(path.parent)
+
+    def read_mark(self, group: str, mark_name: str) -> str:
+        try:
+            return (self._folder(group) / f"{mark_name}.mark").read_text(errors="replace")
+        except FileNotFoundError:
+            return ""
 
     def unmark(self, group: str, mark_name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -50,26 +62,32 @@ class Files(Backend):
     def forget(self, group: str) -> None:
         local.remove_folder(self._folder(group))
 
-    def disk(self, volume: Volume) -> Disk:
-        return Disk(volume.role, self._path(volume), "qcow2")
+    def new_location(self, group: str, set_name: str, name: str) -> str:
+        return f"{self._folder(group).name}/{set_name}.{name}.qcow2"
 
-    def size(self, volume: Volume) -> int:
-        with self._path(volume).open("rb") as file:
-            return int.from_bytes(file.read(VIRTUAL_SIZE.stop)[VIRTUAL_SIZE])
+    def locate(self, disk: Part) -> LocatedPart:
+        return disk.at(self._path(disk))
 
-    def create(self, volume: Volume, size: int) -> None:
-        with self._writing(volume) as path:
+    def size(self, disk: Part) -> int:
+        path = self._path(disk)
+        return _header_field(path, VIRTUAL_SIZE) if disk.format == "qcow2" else path.stat().st_size
+
+    def create(self, disk: Part, size: int) -> None:
+        with self._writing(disk) as path:
             qemu_img.run("create", "-f", "qcow2", create_file(path), str(size), purpose="make a disk")
 
     def prepare(self, image: Image, size: int) -> None:
         require_fit("image", self._cache.fetch(image).virtual_size, size)
 
-    def clone(self, volume: Volume, image: Image) -> None:
-        with self._writing(volume) as path:
+    def clone(self, disk: Part, image: Image, size: int) -> None:
+        with self._writing(disk) as path:
             local.create_overlay(path, self._link(path, image), image.disk_format)
 
-    def copy(self, volume: Volume, original: Volume) -> None:
-        with self._writing(volume) as path:
+    def copy(self, disk: Part, original: Part) -> None:
+        with self._writing(disk) as path:
+            if original.format != disk.format:
+                _convert(StandaloneFile(self._path(original), original.format), path)
+                return
             _copy(self._path(original), create_file(path))
             if found := self._base(original):
                 base = local.base_of(path, found.format)
@@ -77,34 +95,34 @@ class Files(Backend):
                 sync(base)
                 _rebase(path, base, found.format)
 
-    def import_file(self, volume: Volume, top: StandaloneFile, base: StandaloneFile | Image | None = None) -> None:
-        with self._writing(volume) as path:
+    def import_file(self, disk: Part, top: StandaloneFile, base: StandaloneFile | Image | None = None) -> None:
+        with self._writing(disk) as path:
             if top.format == "qcow2":
                 _move(top.path, path)
             else:
-                qemu_img.run(
-                    "convert", "-f", top.format, "-O", "qcow2", top.path, create_file(path), purpose="make a disk"
-                )
+                _convert(top, path)
             if isinstance(base, Image):
                 _rebase(path, self._link(path, base), base.disk_format)
             elif base:
                 _rebase(path, _move(base.path, local.base_of(path, base.format)), base.format)
 
-    def grow(self, volume: Volume, size: int) -> None:
-        with self._writing(volume) as path:
+    def grow(self, disk: Part, size: int) -> None:
+        with self._writing(disk) as path:
             qemu_img.run("resize", "-f", "qcow2", path, str(size), purpose="grow a disk")
 
-    def delete(self, volume: Volume) -> None:
-        self._path(volume).unlink(missing_ok=True)
-        if base := self._base(volume):
-            base.path.unlink(missing_ok=True)
+    def delete(self, disk: Part) -> None:
+        local.remove_file(path := self._path(disk))
+        local.remove_if_empty(path.parent, self._instances)
 
-    def export(self, volume: Volume, path: Path, moment: AbstractContextManager[None]) -> None:
+    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None]) -> None:
         with moment:
-            qemu_img.run("convert", "-f", "qcow2", "-O", "qcow2", self._path(volume), path, purpose="copy the disk")
+            qemu_img.run("convert", "-f", disk.format, "-O", "qcow2", self._path(disk), path, purpose="copy the disk")
 
-    def transfer_sources(self, volume: Volume) -> tuple[TransferSource, TransferSource | None]:
-        top, base = TransferSource("qcow2", str(self._path(volume))), self._base(volume)
+    def transfer_sources(self, disk: Part) -> tuple[TransferSource, TransferSource | None]:
+        path = self._path(disk)
+        if disk.format == "raw":
+            return TransferSource("raw", f"{PLAIN}{path}"), None
+        top, base = TransferSource("qcow2", str(path)), self._base(disk)
         if base is None:
             return top, None
         return top, TransferSource(
@@ -124,21 +142,36 @@ class Files(Backend):
     def _folder(self, group: str) -> Path:
         return self._instances / f"{group}.disks"
 
-    def _path(self, volume: Volume) -> Path:
-        return self._folder(volume.group) / f"{volume.set_name}.{volume.role}.qcow2"
+    def _path(self, disk: Part) -> Path:
+        return self._instances / disk.location
 
-    def _base(self, volume: Volume) -> StandaloneFile | None:
-        bases = (StandaloneFile(local.base_of(self._path(volume), each), each) for each in ("qcow2", "raw"))
-        return next((base for base in bases if base.path.is_symlink() or base.path.exists()), None)
+    def _base(self, disk: Part) -> StandaloneFile | None:
+        bases = (StandaloneFile(local.base_of(self._path(disk), each), each) for each in local.BASE_FORMATS)
+        found = next((base for base in bases if base.path.is_symlink() or base.path.exists()), None)
+        if not found and _header_field(self._path(disk), BACKING_FILE):
+            # A copy without its base would silently lose data.
+            raise DriverError(f"The guest's {disk.name} disk has a backing file that the host does not manage.")
+        return found
 
     def _link(self, path: Path, image: Image) -> Path:
         with self._cache.holding(image) as base:
             return local.link_base(path, base)
 
     @contextlib.contextmanager
-    def _writing(self, volume: Volume) -> Iterator[Path]:
-        yield self._path(volume)
-        sync(self._path(volume))
+    def _writing(self, disk: Part) -> Iterator[Path]:
+        yield self._path(disk)
+        sync(self._path(disk))
+
+
+def _header_field(path: Path, field: slice) -> int:
+    with path.open("rb") as file:
+        return int.from_bytes(file.read(field.stop)[field])
+
+
+def _convert(original: StandaloneFile, path: Path) -> None:
+    qemu_img.run(
+        "convert", "-f", original.format, "-O", "qcow2", original.path, create_file(path), purpose="make a disk"
+    )
 
 
 def _copy(original: Path, path: Path) -> None:

@@ -10,6 +10,7 @@ import errno
 import functools
 import logging
 import os
+import re
 import shutil
 import stat
 import struct
@@ -30,6 +31,9 @@ ACL_VERSION, ACL_NO_ID = 2, 2**32 - 1
 ACL_OWNER, ACL_USER, ACL_GROUP, ACL_MASK, ACL_OTHER = 0x01, 0x02, 0x04, 0x10, 0x20
 # The file next to a disk that has a backing file: a link to a cached image, or a base copied from another host.
 BASE_SUFFIX = ".base"
+BASE_FORMATS = ("qcow2", "raw")
+# The name of a folder with a guest's files begins with the server's ID.
+GUEST_FOLDER = re.compile("[0-9a-f-]{36}")
 
 
 def create_folder(path: Path) -> Path:
@@ -84,8 +88,20 @@ def remove_folder(path: Path) -> None:
             sync(path.parent)
 
 
+def remove_file(path: Path) -> None:
+    """Remove a file, with its base if it has one. Either may be missing."""
+    for each in (path, *(base_of(path, base_format) for base_format in BASE_FORMATS)):
+        each.unlink(missing_ok=True)
+
+
+def remove_if_empty(folder: Path, instances: Path) -> None:
+    if instances in folder.parents:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
 def base_of(disk: Path, base_format: str) -> Path:
-    return disk.with_suffix(f".{base_format}{BASE_SUFFIX}")
+    return disk.with_name(f"{disk.name.removesuffix('.qcow2')}.{base_format}{BASE_SUFFIX}")
 
 
 def link_base(disk: Path, base: BaseImage) -> Path:
@@ -103,7 +119,7 @@ def create_overlay(disk: Path, link: Path, base_format: str) -> None:
 
 def images_in_use(instances: Path) -> set[str]:
     """The keys of the images that back any disk. Raises an error rather than return an incomplete set."""
-    return {key for folder in instances.iterdir() if "_" in folder.name for key in _linked_from(folder)}
+    return {key for folder in instances.iterdir() if GUEST_FOLDER.match(folder.name) for key in _linked_from(folder)}
 
 
 def _linked_from(folder: Path) -> set[str]:

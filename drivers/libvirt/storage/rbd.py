@@ -1,6 +1,7 @@
 """Disks in a Ceph pool, which all hosts of that pool share."""
 
 import contextlib
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -14,10 +15,9 @@ from wharfinger.common.model import Image
 from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import DriverContext, HypervisorUnavailable
 from wharfinger.drivers.images import ImageCache
-from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, StandaloneFile, TransferSource, Volume
+from wharfinger.drivers.libvirt.parts import LocatedPart, Part, RbdImage
+from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, StandaloneFile, TransferSource
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, CephError
-from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet
-from wharfinger.drivers.libvirt.storage.layout import Disk, RbdImage
 from wharfinger.drivers.libvirt.storage.rbd_base_images import CLONE_FORMAT, BaseImages
 
 # The snapshot from which a disk is exported.
@@ -33,6 +33,7 @@ class _Cluster:
 
 class Rbd(Backend):
     exports_in_use = True
+    new_format = "raw"
 
     def __init__(self, context: DriverContext, cache: ImageCache) -> None:
         options = context.conf.libvirt
@@ -57,8 +58,20 @@ class Rbd(Backend):
     def marks(self, group: str) -> set[str]:
         return set((self._rados("listomapkeys", group) or "").split())
 
-    def mark(self, group: str, mark_name: str) -> None:
-        self._ceph.run(*self._rados_line("setomapval", group), mark_name, "1", purpose="record the disks' owner")
+    def mark(self, group: str, mark_name: str, text: str = "") -> None:
+        command = self._rados_line("setomapval", group)
+        self._ceph.run(*command, mark_name, text or "1", purpose="record the disks' owner")
+
+    def read_mark(self, group: str, mark_name: str) -> str:
+        # Without a file, rados prints a hex dump.
+        with tempfile.NamedTemporaryFile("r", errors="replace") as file:
+            try:
+                self._rados("getomapval", group, mark_name, file.name)
+            except CephError:
+                # rados also fails if the object lacks this key.
+                if mark_name in self.marks(group):
+                    raise
+            return file.read()
 
     def unmark(self, group: str, mark_name: str) -> None:
         self._rados("rmomapkey", group, mark_name)
@@ -67,41 +80,44 @@ class Rbd(Backend):
         # A claim must be able to end even if the pool is full.
         self._rados("rm", group, "--force-full")
 
-    def disk(self, volume: Volume) -> Disk:
+    def new_location(self, group: str, set_name: str, name: str) -> str:
+        return f"{group}_{set_name}_{name}"
+
+    def locate(self, disk: Part) -> LocatedPart:
         monitors = self._cluster().monitors
-        image = RbdImage(name=self._name(volume), monitors=monitors, user=self._user, secret_uuid=self._secret_uuid)
-        return Disk(volume.role, image, "raw")
+        image = RbdImage(name=self._name(disk), monitors=monitors, user=self._user, secret_uuid=self._secret_uuid)
+        return disk.at(image)
 
-    def size(self, volume: Volume) -> int:
-        return int(self._ceph.query("rbd", "info", self._name(volume), purpose="read a disk's size")["size"])
+    def size(self, disk: Part) -> int:
+        return int(self._ceph.query("rbd", "info", self._name(disk), purpose="read a disk's size")["size"])
 
-    def create(self, volume: Volume, size: int) -> None:
-        self._ceph.run("rbd", "create", f"--size={size}B", self._name(volume), purpose="make a disk")
+    def create(self, disk: Part, size: int) -> None:
+        self._ceph.run("rbd", "create", f"--size={size}B", self._name(disk), purpose="make a disk")
 
     def prepare(self, image: Image, size: int) -> None:
         self._bases.prepare(image, size)
 
-    def clone(self, volume: Volume, image: Image) -> None:
-        self._bases.clone(image, self._name(volume), DiskSet.named(volume.set_name).shape.sizes[volume.role])
+    def clone(self, disk: Part, image: Image, size: int) -> None:
+        self._bases.clone(image, self._name(disk), size)
 
-    def copy(self, volume: Volume, original: Volume) -> None:
+    def copy(self, disk: Part, original: Part) -> None:
         # The copy has the same parent image, so only what the guest has written is copied.
-        names = self._name(original), self._name(volume)
+        names = self._name(original), self._name(disk)
         self._ceph.run("rbd", "deep", "cp", "--no-progress", CLONE_FORMAT, *names, purpose="copy a disk")
 
-    def import_file(self, volume: Volume, top: StandaloneFile, base: StandaloneFile | Image | None = None) -> None:
+    def import_file(self, disk: Part, top: StandaloneFile, base: StandaloneFile | Image | None = None) -> None:
         with self._cache.holding(base) if isinstance(base, Image) else contextlib.nullcontext(base) as under:
             if under:
                 arguments = ["-u", "-f", "qcow2", "-F", under.format, "-b", str(under.path)]
                 qemu_img.run("rebase", *arguments, top.path, purpose="join a disk to its base")
-            target = self._ceph.for_qemu(self._name(volume))
+            target = self._ceph.for_qemu(self._name(disk))
             self._ceph.qemu_img("convert", "-f", top.format, "-O", "raw", top.path, target, purpose="make a disk")
 
-    def grow(self, volume: Volume, size: int) -> None:
-        self._ceph.run("rbd", "resize", "--no-progress", f"--size={size}B", self._name(volume), purpose="grow a disk")
+    def grow(self, disk: Part, size: int) -> None:
+        self._ceph.run("rbd", "resize", "--no-progress", f"--size={size}B", self._name(disk), purpose="grow a disk")
 
-    def delete(self, volume: Volume) -> None:
-        name, purpose = self._name(volume), "remove a disk"
+    def delete(self, disk: Part) -> None:
+        name, purpose = self._name(disk), "remove a disk"
         try:
             self._ceph.remove(name, purpose=purpose)
         except CephError:
@@ -109,8 +125,8 @@ class Rbd(Backend):
             self._drop_snapshot(name)
             self._ceph.remove(name, purpose=purpose)
 
-    def export(self, volume: Volume, path: Path, moment: AbstractContextManager[None]) -> None:
-        name, purpose = self._name(volume), "copy the disk"
+    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None]) -> None:
+        name, purpose = self._name(disk), "copy the disk"
         self._drop_snapshot(name)
         with moment:
             self._ceph.run("rbd", "snap", "create", f"{name}@{EXPORTED}", purpose=purpose)
@@ -120,8 +136,8 @@ class Rbd(Backend):
         finally:
             self._drop_snapshot(name)
 
-    def transfer_sources(self, volume: Volume) -> tuple[TransferSource, TransferSource | None]:
-        return TransferSource("raw", self._name(volume)), None
+    def transfer_sources(self, disk: Part) -> tuple[TransferSource, TransferSource | None]:
+        return TransferSource("raw", self._name(disk)), None
 
     def read(self, locator: str) -> Iterator[bytes]:
         return self._ceph.read(locator)
@@ -136,8 +152,8 @@ class Rbd(Backend):
             "rbd", "snap", "rm", "--no-progress", f"{name}@{EXPORTED}", purpose="remove a snapshot"
         )
 
-    def _name(self, volume: Volume) -> str:
-        return f"{self._ceph.pool}/{volume.group}_{volume.set_name}_{volume.role}"
+    def _name(self, disk: Part) -> str:
+        return f"{self._ceph.pool}/{disk.location}"
 
     def _rados(self, verb: str, group: str, *arguments: str) -> str | None:
         return self._ceph.run_if_exists(*self._rados_line(verb, group), *arguments, purpose="record the disks' owner")

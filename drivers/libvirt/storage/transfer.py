@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
@@ -12,22 +11,24 @@ from wharfinger.common.model import Image
 from wharfinger.drivers import images
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel.client import Peer
-from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend, StandaloneFile, Volume
+from wharfinger.drivers.libvirt.parts import Format, Part
+from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend, StandaloneFile
 from wharfinger.drivers.libvirt.storage.local import create_file
 
 # The size limit for a config drive or UEFI variables.
 SMALL_PART_BYTES = 64 * MIB
+BASE = ".base"
 
 
-class Part(msgspec.Struct, frozen=True):
-    format: Literal["qcow2", "raw"]
+class OfferedFile(msgspec.Struct, frozen=True):
+    format: Format
     image_key: str | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True):
     set_name: str
-    # By name: a role, perhaps with ".base", or "nvram".
-    parts: dict[str, Part]
+    # By the part's name. A disk's base has that name and BASE.
+    parts: dict[str, OfferedFile]
 
 
 def read_manifest(terms: Mapping[str, str]) -> Manifest:
@@ -46,16 +47,16 @@ class DiskDownload:
     # The image that the server was built from. Its root disk may have another backing image by now.
     image: Image
 
-    def unpack(self, backend: Backend, volume: Volume, size: int) -> None:
+    def unpack(self, backend: Backend, disk: Part, size: int) -> None:
         """`size` is the most that the disk may have, or 0."""
         size = size or backend.total_gb() * GIB
-        top, base_name = self._fetch(volume.role, size), f"{volume.role}.base"
+        top, base_name = self._fetch(disk.name, size), disk.name + BASE
         if base_name not in self.manifest.parts:
-            backend.import_file(volume, top)
+            backend.import_file(disk, top)
         elif top.format != "qcow2":
             raise DriverError("The other host's offer cannot be understood.")
         else:
-            backend.import_file(volume, top, self._cached(base_name) or self._fetch(base_name, size))
+            backend.import_file(disk, top, self._cached(base_name) or self._fetch(base_name, size))
 
     def _cached(self, name: str) -> Image | None:
         if self.manifest.parts[name].image_key != images.key_of(self.image):

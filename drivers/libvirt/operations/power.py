@@ -1,6 +1,7 @@
 """Starting, pausing and stopping a guest. Its domain is redefined at each boot, so libvirtd need not keep it."""
 
 import contextlib
+import dataclasses
 import time
 from pathlib import Path
 
@@ -10,19 +11,25 @@ from wharfinger.common.model import GuestSpec, Image, Power
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt import jobs
 from wharfinger.drivers.libvirt.connection import ignoring
-from wharfinger.drivers.libvirt.devices import host_connections
 from wharfinger.drivers.libvirt.devices.model import Devices, alias
 from wharfinger.drivers.libvirt.domain import disk_xml, domain_xml
+from wharfinger.drivers.libvirt.domain.elements import Definition
 from wharfinger.drivers.libvirt.guest_context import ANOTHER_GUEST, GuestContext
 from wharfinger.drivers.libvirt.guest_registry import GuestState
 from wharfinger.drivers.libvirt.machine import Machine
+from wharfinger.drivers.libvirt.operations import host_connections
 from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
 
 PRESS_SECONDS = 2.0
 
 
 def start(call: GuestContext, *, paused: bool = False) -> None:
-    """With `paused`, a guest that boots is held before its first instruction, and one that is paused stays so."""
+    """Boot, restore or resume a complete guest. A guest that already runs is left as it is.
+
+    A boot ends a rescue, connects the guest's ports and volumes, and defines its domain from its record. With `paused`,
+    a guest that boots is held before its first instruction, and one that is paused stays so. Raises DriverError if the
+    guest is incomplete, its record or its disks are lost, or another guest of the server is using the domain.
+    """
     found = call.wait_until_idle()
     if found.power in (Power.ABSENT, Power.STOPPED, Power.CRASHED) and (found.record or not found.domain):
         machine = found.machine
@@ -96,7 +103,8 @@ def _boot(call: GuestContext, machine: Machine, *, rescue: bool = False, paused:
     if any(other.active or other.power is Power.SUSPENDED or not other.record for other in call.others()):
         raise DriverError(ANOTHER_GUEST)
     call.disks.withdraw(call.guest)
-    domain = call.hypervisor.api.defineXML(prepare_domain_xml(call, machine, call.require().devices, rescue=rescue))
+    definition = prepare(call, machine, call.require().devices, rescue=rescue)
+    domain = call.hypervisor.api.defineXML(domain_xml.render(definition))
     domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED if paused else 0)
 
 
@@ -108,19 +116,18 @@ def _restore(call: GuestContext, found: GuestState, domain: libvirt.virDomain) -
         saved = domain.managedSaveGetXMLDesc(libvirt.VIR_DOMAIN_SAVE_IMAGE_XML_SECURE)
         nics = (nic for nic in found.held.nics if not nic.wiring or alias(nic) in saved)
         inside = Devices.of(*nics, *(drive for drive in found.held.drives if alias(drive) in saved))
-        now = prepare_domain_xml(call, found.machine, inside, rescue=bool(found.record.rescue_image_id))
-        domain.managedSaveDefineXML(domain_xml.relocate(saved, now, found.machine, inside.nics))
+        now = prepare(call, found.machine, inside, rescue=bool(found.record.rescue_image_id))
+        domain.managedSaveDefineXML(domain_xml.relocate(saved, domain_xml.render(now), now))
     domain.create()
 
 
-def prepare_domain_xml(call: GuestContext, machine: Machine, devices: Devices, *, rescue: bool = False) -> str:
-    """Create the guest's missing files, connect its devices, and return its domain XML for this host."""
+def prepare(call: GuestContext, machine: Machine, devices: Devices, *, rescue: bool = False) -> Definition:
+    """Create the guest's missing files, connect its devices, and return its definition for this host."""
     if machine.uefi:
         call.disks.create_nvram(call.guest, Path(machine.uefi.template))
-    layout = call.disks.layout(call.guest, rescue=rescue)
-    return domain_xml.render(
-        call.guest, machine, layout, host_connections.connect_all(call, devices), call.hypervisor.virt_type
-    )
+    # A guest whose disks are missing fails before anything is connected.
+    definition = call.definition(machine, devices, rescue=rescue)
+    return dataclasses.replace(definition, devices=host_connections.connect_all(call, devices))
 
 
 def _running(found: GuestState) -> libvirt.virDomain:

@@ -9,13 +9,13 @@ import libvirt
 
 from wharfinger.common.model import Power, Vif, Volume
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt import power
-from wharfinger.drivers.libvirt.devices import host_connections, planning
+from wharfinger.drivers.libvirt.devices import planning
 from wharfinger.drivers.libvirt.devices.model import Device, Drive, Nic, alias
 from wharfinger.drivers.libvirt.domain import disk_xml, interface_xml, user_network
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import GuestState
 from wharfinger.drivers.libvirt.machine import Machine
+from wharfinger.drivers.libvirt.operations import host_connections, power
 from wharfinger.drivers.libvirt.records import Stage
 from wharfinger.drivers.libvirt.storage.backend import GIB
 

@@ -1,0 +1,17 @@
+"""Domain XML for the serial port and its log."""
+
+import xml.etree.ElementTree as ET
+
+from wharfinger.drivers.libvirt.domain.elements import Definition, add, child, replace_children
+from wharfinger.drivers.libvirt.parts import Kind
+
+
+def render(domain: ET.Element, definition: Definition) -> None:
+    port = add(child(domain, "devices"), "serial", type="pty")
+    add(port, "log", file=str(definition.only(Kind.CONSOLE_LOG).source), append="on")
+
+
+def relocate(domain: ET.Element, destination: ET.Element, definition: Definition) -> None:
+    # libvirt lists the serial port a second time, as the console.
+    for port in (*domain.iterfind("devices/serial"), *domain.iterfind("devices/console")):
+        replace_children(port, child(destination, "devices/serial"), "source", "log")

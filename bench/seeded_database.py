@@ -135,7 +135,7 @@ class SeededDatabase:
             ledger = Ledger(connection)
             ledger.lock(node_id for _, node_id in taken)
             for request, node_id in taken:
-                if not ledger.take(Consumer(request.server_id, **OWNER), node_id, request.resources):
+                if not ledger.take(Consumer(request.server_id, **OWNER), {node_id: request.resources}, {}):
                     raise WrongProposal(f"{self.hosts[node_id].name} has no room for {request.resources}.")
             ledger.write()
             WideRecords(tables.claims, Claim).insert(
@@ -208,7 +208,7 @@ class SeededDatabase:
         connection.execute(_SEEDS.insert(), seeds)
         for target, row in _rows_of_a_server(flavor):
             values = {
-                name: value if isinstance(value, sa.Column) else sa.literal(value, target.c[name].type)
+                name: value if isinstance(value, sa.ColumnElement) else sa.literal(value, target.c[name].type)
                 for name, value in row.items()
                 if name != "number"
             }
@@ -220,7 +220,8 @@ def _rows_of_a_server(flavor: Flavor) -> Iterator[tuple[sa.Table, dict[str, Any]
     seed: Any = _SEEDS.c
     yield tables.servers, msgspec.structs.asdict(_server(seed.id, flavor, seed.group_id))
     yield tables.operations, msgspec.structs.asdict(_build(seed.id)) | {"active_for": None}
-    yield tables.claims, tables.CLAIMS.to_row(_claim(seed.id, seed.node_id, flavor.resources()))
+    by_provider = '{"' + seed.node_id + f'":{msgspec.json.encode(flavor.resources()).decode()}}}'
+    yield tables.claims, tables.CLAIMS.to_row(_claim(seed.id, seed.node_id, {})) | {"resources": by_provider}
     yield placement.consumers, OWNER | {"id": seed.id, "type": "INSTANCE", "generation": 1}
     for name, amount in flavor.resources().items():
         slot = {"consumer_id": seed.id, "provider_id": seed.node_id, "resource_class": name}
@@ -262,4 +263,4 @@ def _build(server_id: str) -> Operation:
 
 def _claim(server_id: str, node_id: str, resources: dict[str, int]) -> Claim:
     ids: dict[str, Any] = dict.fromkeys(["id", "server_id", "operation_id", "holder_id", "disks_id"], server_id)
-    return Claim(node_id=node_id, host_id=node_id, resources=resources, created_at=0, **ids)
+    return Claim(node_id=node_id, host_id=node_id, resources={node_id: resources}, created_at=0, **ids)

@@ -13,6 +13,7 @@ LARGEST_AMOUNT = 2**31 - 1
 # A guest that ignores the power button holds up a drain of its host for this long.
 LONGEST_SHUTDOWN_SECONDS = 3600
 LONGEST_PROBLEM = 255
+DISK = "DISK_GB"
 MAX_HARDWARE_RECORD_BYTES = 16 * 1024
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]

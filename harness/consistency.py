@@ -50,7 +50,7 @@ def check(cloud: "Cloud", database: Database) -> bool:
     by_place = {Place(claim.server_id, claim.host, claim.holder_id): claim for claim in claims}
     assert len(by_place) == len(claims), f"A place is claimed twice: {claims}"
     _assert_equal("claims", by_place.keys(), "servers and migrations on hosts", places)
-    _check_allocations(cloud, by_place, dict(nodes))
+    _check_allocations(cloud, by_place, {node.id for node in nodes})
     driver = json.loads((cloud.dir / "layout.json").read_text())["driver"]
     if driver == "fake":
         _check_guests(cloud, servers, by_place)
@@ -65,37 +65,43 @@ def _read(connection: sa.Connection) -> list[Sequence[Any]]:
     queries = (
         sa.select(*servers.c["id", "host", "vm_state", "flavor", "vifs"]).where(servers.c.deleted_at.is_(None)),
         sa.select(
-            *claims.c["id", "server_id", "holder_id", "disks_id", "copy_id", "resources"], hosts.c.name.label("host")
+            *claims.c["id", "server_id", "holder_id", "disks_id", "copy_id", "node_id", "resources"],
+            hosts.c.name.label("host"),
         ).join(hosts, hosts.c.id == claims.c.host_id),
         sa.select(*operations.c["id", "server_id", "kind"]).where(operations.c.result.is_(None)),
         sa.select(*migrations.c["id", "server_id", "status", "source_host"]).where(migrations.c.status.not_in(ended)),
-        sa.select(tables.nodes.c.id, hosts.c.name).join(hosts, hosts.c.id == tables.nodes.c.host_id),
+        sa.select(tables.nodes.c.id),
     )
     return [connection.execute(query).all() for query in queries]
 
 
-def _check_allocations(cloud: "Cloud", claims: Claims, host_of_node: Mapping[str, str]) -> None:
-    allocated: dict[tuple[str, str], Mapping[str, int]] = {}
-    for provider_id in cloud.providers().values():
-        if name := host_of_node.get(provider_id):
-            held = cloud.admin.placement.read(f"/resource_providers/{provider_id}/allocations")["allocations"]
-            allocated |= {(consumer_id, name): allocation["resources"] for consumer_id, allocation in held.items()}
+def _check_allocations(cloud: "Cloud", claims: Claims, node_ids: set[str]) -> None:
+    """All that is allocated on a node's own provider must be claimed. Its children may have other consumers too."""
     expected = {
-        (place.consumer_id, place.host): amounts for place in claims if (amounts := _expected_allocation(place, claims))
+        (place.consumer_id, provider_id): amounts
+        for place, claim in claims.items()
+        for provider_id in claim.resources
+        if (amounts := _expected_allocation(place, provider_id, claims))
     }
+    allocated: dict[tuple[str, str], Mapping[str, int]] = {}
+    for provider_id in (node_ids | {key for _, key in expected}).intersection(cloud.providers().values()):
+        held = cloud.admin.placement.read(f"/resource_providers/{provider_id}/allocations")["allocations"]
+        for consumer_id, allocation in held.items():
+            if provider_id in node_ids or (consumer_id, provider_id) in expected:
+                allocated[consumer_id, provider_id] = allocation["resources"]
     _assert_equal("allocations", allocated.keys(), "claims", expected.keys())
     assert allocated == expected, f"Allocations {allocated} differ in amount from claims {expected}."
 
 
-def _expected_allocation(place: Place, claims: Claims) -> Mapping[str, int]:
+def _expected_allocation(place: Place, provider_id: str, claims: Claims) -> Mapping[str, int]:
     """In a same-host resize, the migration holds only the excess over the new flavor, and all of a copied disk."""
     claim, servers_claim = claims[place], claims.get(place._replace(consumer_id=place.server_id))
     if servers_claim is None or servers_claim is claim:
-        return dict(claim.resources)
-    covered = Counter(servers_claim.resources)
+        return dict(claim.resources[provider_id])
+    covered = Counter(servers_claim.resources.get(provider_id))
     if (servers_claim.disks_id, servers_claim.copy_id) != (claim.disks_id, claim.copy_id):
         del covered["DISK_GB"]
-    return dict(Counter(claim.resources) - covered)
+    return dict(Counter(claim.resources[provider_id]) - covered)
 
 
 def _check_guests(cloud: "Cloud", servers: Sequence[Any], claims: Claims) -> None:
@@ -110,7 +116,7 @@ def _check_guests(cloud: "Cloud", servers: Sequence[Any], claims: Claims) -> Non
     by_id = {server.id: server for server in servers}
     for key, guest in guests.items():
         place = places[key]
-        server, resources = by_id[place.server_id], claims[place].resources
+        server, resources = by_id[place.server_id], claims[place].resources.get(claims[place].node_id, {})
         for size, resource_class in SIZES.items():
             assert resources.get(resource_class, guest[size]) == guest[size], (place, guest, resources)
         if place.consumer_id != server.id:

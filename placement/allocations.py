@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks, update_many
+from wharfinger.placement.model import Allocations, beyond
 from wharfinger.placement.providers import LockedProviders
 from wharfinger.placement.tables import allocations, consumers
 
@@ -73,6 +74,13 @@ def consumers_on(connection: sa.Connection, provider_ids: Iterable[str], resourc
     return {holder for ids in chunks(provider_ids) for holder in connection.scalars(holders, {"ids": ids})}
 
 
+def any_claimed(connection: sa.Connection, provider_ids: Iterable[str]) -> bool:
+    claimed = (
+        sa.select(allocations.c.used).where(allocations.c.provider_id.in_(_IDS), allocations.c.claimed > 0).limit(1)
+    )
+    return any(connection.scalar(claimed, {"ids": ids}) for ids in chunks(provider_ids))
+
+
 class Ledger:
     """Changes to allocations within one transaction. They cost a few statements, however many there are."""
 
@@ -93,15 +101,14 @@ class Ledger:
         """Lock and load providers. Others are locked as they are needed, at two statements each."""
         self.providers.lock(provider_ids)
 
-    def take(
-        self, consumer: Consumer, provider_id: str, resources: Mapping[str, int], reusing: Mapping[str, int] = {}
-    ) -> bool:
-        """Add to what the consumer holds, less what it can reuse. If it does not fit, nothing changes."""
-        provider = self.providers.get(provider_id)
-        if provider is None or not all(provider.fits(name, n, reusing.get(name, 0)) for name, n in resources.items()):
-            return False
-        more = {name: amount - reusing.get(name, 0) for name, amount in resources.items()}
-        self.take_over(consumer, provider_id, {name: amount for name, amount in more.items() if amount > 0})
+    def take(self, consumer: Consumer, shares: Allocations, reused: Allocations) -> bool:
+        """Add to what the consumer holds, less what it can reuse. If any part does not fit, nothing changes."""
+        for provider_id, share in shares.items():
+            provider, held = self.providers.get(provider_id), reused.get(provider_id, {})
+            if provider is None or not all(provider.fits(name, n, held.get(name, 0)) for name, n in share.items()):
+                return False
+        for provider_id, share in beyond(shares, reused).items():
+            self.take_over(consumer, provider_id, share)
         return True
 
     def take_over(self, consumer: Consumer, provider_id: str, resources: Mapping[str, int]) -> None:

@@ -1,4 +1,6 @@
-"""A resource provider, as it is stored, indexed and shown."""
+"""A resource provider, as it is stored, indexed and shown, and the choice among the providers of a node's tree."""
+
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -53,3 +55,42 @@ def capacity(inventory: Inventory) -> int:
 def in_units(inventory: Inventory, amount: int) -> bool:
     """Whether one allocation may be of this size."""
     return inventory.min_unit <= amount <= inventory.max_unit and amount % inventory.step_size == 0
+
+
+def supplier(tree: Sequence[Provider], resource_class: str, amount: int, reused: Allocations) -> Provider:
+    """The provider from which a claim takes an amount. It lacks room only if every possible choice does.
+
+    `tree` is a node's provider, followed by any of its descendants. A class that the node's provider has always comes
+    from there, so that no child can overfill the node. Otherwise it comes from one descendant: preferably the one
+    whose allocation can be reused, and else the fullest that has room, which keeps the others free for larger amounts.
+    """
+    if resource_class in tree[0].inventories:
+        return tree[0]
+
+    def rank(child: Provider) -> tuple[bool, int, int, int]:
+        held, free = reused.get(child.id, {}).get(resource_class, 0), child.free(resource_class)
+        fits = child.fits(resource_class, amount, held)
+        return not fits, -held, free if fits else -free, child.number
+
+    return min((child for child in tree if resource_class in child.inventories), key=rank, default=tree[0])
+
+
+def choose_providers(tree: Sequence[Provider], resources: Mapping[str, int], reused: Allocations) -> Allocations:
+    """Divide the resources among their suppliers. This does not check that they fit."""
+    shares: Allocations = {}
+    for name, amount in resources.items():
+        shares.setdefault(supplier(tree, name, amount, reused).id, {})[name] = amount
+    return shares
+
+
+def has_room(tree: Sequence[Provider], resources: Mapping[str, int], reused: Allocations) -> bool:
+    chosen = ((supplier(tree, name, amount, reused), name, amount) for name, amount in resources.items())
+    return all(provider.fits(name, n, reused.get(provider.id, {}).get(name, 0)) for provider, name, n in chosen)
+
+
+def beyond(shares: Allocations, reused: Allocations) -> Allocations:
+    """The part of the shares that is not reused."""
+    return {
+        key: {name: more for name, amount in share.items() if (more := amount - reused.get(key, {}).get(name, 0)) > 0}
+        for key, share in shares.items()
+    }

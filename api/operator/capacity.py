@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from wharfinger.api import lookups
 from wharfinger.api.call import Call
-from wharfinger.api.operator.explain import new_server_request
+from wharfinger.api.operator.explain import imagined_server
 from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import field_types
@@ -16,8 +16,9 @@ from wharfinger.api.validation.schema import Field, Query
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.services import NodeUsage, load_node_usage
 from wharfinger.apidb.hosts.sites import Reach, Site
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.bus.interface import SCHEDULER
-from wharfinger.common.protocol.messages import Explain
+from wharfinger.common.protocol.messages import Explain, Purpose
 from wharfinger.common.protocol.operator_calls import Explanation
 from wharfinger.placement.model import capacity
 
@@ -77,7 +78,8 @@ def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, NodeUsage]]:
 
 def _fits_by_node(call: Call, flavor_id: str) -> dict[str, int]:
     """How many servers fit on each node. The scheduler computes it, so traits, aggregates and filters apply."""
-    request = new_server_request(call, lookups.usable_flavor(call, flavor_id))
+    server = imagined_server(call, lookups.usable_flavor(call, flavor_id))
+    request = RequestSpec(purpose=Purpose.BUILD, zone=None).request(server)
     return call_daemon(call, SCHEDULER, Explain(request), Explanation).ranking
 
 

@@ -9,8 +9,8 @@ from wharfinger.apidb.drain.planning import KINDS, DrainPlanner, MoveGroup, Serv
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.bus.interface import SCHEDULER
-from wharfinger.common.model import resources_of
 from wharfinger.common.protocol.messages import DryRun, HostRequest, Proposal, Proposals
 
 
@@ -57,29 +57,13 @@ def _rule_out_failed_methods(
 
 def _request(occupancy: DrainPlanner, party: MoveGroup, server_id: str) -> HostRequest:
     occupant = occupancy.servers[server_id]
-    server, home, purpose = occupant.server, occupant.home, KINDS[party.methods[server_id]].move
-    assert home
+    server, purpose = occupant.server, KINDS[party.methods[server_id]].move
+    assert occupant.home
     assert purpose
-    source = occupancy.sites[home.node_id]
-    return HostRequest(
-        server_id=server.id,
-        project_id=server.project_id,
-        purpose=purpose,
-        flavor=server.flavor,
-        image=server.image,
-        resources=resources_of(server.flavor, server.image),
-        availability_zone=server.pinned_zone,
-        has_volumes=bool(server.volumes),
-        hints=server.boot.hints,
-        group_id=server.group_id,
-        cell=source.cell,
-        source_node_id=source.node_id,
-        source_host_id=source.host_id,
-        source_hypervisor_type=source.hypervisor_type,
-        storage_id=party.storage_for(server_id),
-        occupied_nodes=tuple(occupant.releasing_nodes),
-        party=party.resources,
+    spec = RequestSpec(
+        purpose=purpose, zone=server.pinned_zone, storage_id=party.storage_for(server_id), party=party.resources
     )
+    return spec.request(server, [occupant.home, *occupant.releasing], occupancy.sites, has_volumes=bool(server.volumes))
 
 
 def _impact(occupancy: DrainPlanner, occupant: ServerOnHost, way: MoveMethod, destination: Site) -> str:

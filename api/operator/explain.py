@@ -3,7 +3,6 @@
 import itertools
 import uuid
 from collections import Counter
-from typing import Any
 
 from wharfinger.api import lookups
 from wharfinger.api.call import Call
@@ -16,10 +15,12 @@ from wharfinger.api.validation.checks import Integer
 from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.views import to_second
 from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.schema.records import Boot, Server
 from wharfinger.apidb.servers.queries import latest_operation
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER
-from wharfinger.common.model import Flavor, Image, resources_of
-from wharfinger.common.protocol.messages import Explain, HostRequest
+from wharfinger.common.model import Flavor, Image
+from wharfinger.common.protocol.messages import Explain, HostRequest, Purpose
 from wharfinger.common.protocol.operator_calls import Explanation, NextHost
 
 RANKS_SHOWN = 10
@@ -34,12 +35,23 @@ class DryRun(Object):
     hints = Field(SCHEDULER_HINTS, name="os:scheduler_hints")
 
 
-def new_server_request(call: Call, flavor: Flavor, image: Image | None = None, **more: Any) -> HostRequest:
+def imagined_server(call: Call, flavor: Flavor, image: Image | None = None) -> Server:
+    """A server that the caller could create, with only what the scheduler needs to know. It is never stored."""
     # An image with no ID would mean a boot from a volume, which needs no disk.
     image = image or Image(id="any")
-    more = {"project_id": call.project_id, **more}
-    return HostRequest(
-        server_id=str(uuid.uuid4()), flavor=flavor, image=image, resources=resources_of(flavor, image), **more
+    return Server(
+        id=str(uuid.uuid4()),
+        project_id=call.project_id,
+        user_id="",
+        name="",
+        hostname="",
+        reservation_id="",
+        flavor_id=flavor.id,
+        flavor=flavor,
+        image_id=image.id,
+        image=image,
+        created_at=call.now,
+        updated_at=call.now,
     )
 
 
@@ -50,19 +62,17 @@ def dry_run(call: Call, body: DryRun) -> Document:
     if body.image_id:
         image = call.backend.images.get(call.token, body.image_id)
         lookups.check_fit(call, image, flavor)
-    request = new_server_request(
-        call,
-        flavor,
-        image,
-        project_id=body.project_id or call.project_id,
-        availability_zone=destination.zone,
+    server = imagined_server(call, flavor, image)
+    server.project_id = body.project_id or call.project_id
+    server.boot, server.group_id = Boot(hints=hints), hints.get("group")
+    spec = RequestSpec(
+        purpose=Purpose.BUILD,
+        zone=destination.zone,
         host=destination.host,
         node=destination.node,
         forced=destination.forced,
-        hints=hints,
-        group_id=hints.get("group"),
     )
-    return {"explanation": _explain(call, request, body.count)}
+    return {"explanation": _explain(call, spec.request(server), body.count)}
 
 
 def explain_server(call: Call) -> Document:

@@ -59,8 +59,8 @@ class ServerOnHost:
     operation: Operation | None = None
     # The server's claims on any host, except those that await release.
     claims: list[Claim] = field(default_factory=list)
-    # The nodes on which the server's earlier guests await release.
-    releasing_nodes: list[str] = field(default_factory=list)
+    # The claims that await release.
+    releasing: list[Claim] = field(default_factory=list)
     in_doubt: bool = False
 
     @property
@@ -143,7 +143,7 @@ class DrainPlanner:
         held = CLAIMS.having(connection, "server_id", ids)
         for claim in held:
             if claim.releasing:
-                self.servers[claim.server_id].releasing_nodes.append(claim.node_id)
+                self.servers[claim.server_id].releasing.append(claim)
             else:
                 self.servers[claim.server_id].claims.append(claim)
         for inconsistency in load_inconsistencies(connection, "server_id", list(self.servers)):

@@ -4,6 +4,7 @@ Nested values are frozen. Replace them instead of changing them, so that saving 
 """
 
 import enum
+from collections import Counter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -395,7 +396,8 @@ class Claim(msgspec.Struct, kw_only=True):
     operation_id: str
     node_id: str
     host_id: str
-    resources: dict[str, int]
+    # The amounts by provider and resource class. Each provider is the node's own, or another in its tree.
+    resources: dict[str, dict[str, int]]
     # The consumer of the allocation: the server's ID, or a migration's.
     holder_id: str
     # Claims with the same `disks_id` use the same disks.
@@ -435,6 +437,11 @@ class Claim(msgspec.Struct, kw_only=True):
         if self.fence and self.fence.host_id != self.host_id:
             return "a fence on another host"
         return None
+
+    @property
+    def totals(self) -> Counter[str]:
+        """The amounts by resource class, whichever providers they are on."""
+        return sum(map(Counter, self.resources.values()), Counter())
 
     @property
     def releasing(self) -> bool:

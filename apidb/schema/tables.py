@@ -249,7 +249,7 @@ claims = table(
     required("operation_id", ID),
     required("node_id", ID, sa.ForeignKey("nodes.id"), index=True),
     required("host_id", ID),
-    required("resources", Json(dict[str, int])),
+    required("resources", Json(dict[str, dict[str, int]])),
     required("holder_id", ID),
     required("disks_id", ID),
     optional("copy_id", ID),

@@ -44,6 +44,7 @@ class Seeding:
         self._copy(tables.operations, f"m.server_id = {template}", ids | owner)
         ids = {name: f"s.{name}" for name in ("server_id", "operation_id", "node_id", "host_id")}
         ids |= {"id": "s.claim_id", "disks_id": "s.claim_id", "holder_id": "s.server_id"}
+        ids["resources"] = "REPLACE(m.resources, m.node_id, s.node_id)"
         self._copy(tables.claims, f"m.server_id = {template}", ids, order="s.claim_id")
         self._copy(placement.consumers, f"m.id = {template}", {"id": "s.server_id", **owner}, order="s.server_id")
         ids = {"consumer_id": "s.server_id", "provider_id": "s.node_id"}
@@ -59,7 +60,7 @@ class Seeding:
         simulated = providers.c.name.startswith(NAME_PREFIX)
         compute_nodes.touch(connection, connection.scalars(sa.select(providers.c.id).where(simulated)).all())
         for count, which in ((per_host, simulated), (per_host + 1, providers.c.id == claim.node_id)):
-            used = {name: amount * count for name, amount in claim.resources.items()}
+            used = {name: amount * count for name, amount in claim.totals.items()}
             connection.execute(providers.update().where(which).values(used=used))
 
     def analyse(self) -> None:

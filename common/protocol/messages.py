@@ -60,6 +60,8 @@ class HostRequest(Value, frozen=True, kw_only=True):
     storage_id: str | None = None
     # What the new guest could share with the old one on the source node. None if it must go elsewhere.
     reusable: dict[str, int] | None = None
+    # With `reusable`: the provider of each resource class that the old guest holds on a child of the source node.
+    source_providers: dict[str, str] = {}
     failed_nodes: tuple[str, ...] = ()
     # Nodes where this server's earlier guest awaits release.
     occupied_nodes: tuple[str, ...] = ()
@@ -67,6 +69,13 @@ class HostRequest(Value, frozen=True, kw_only=True):
     party: dict[str, int] | None = None
     # For the log.
     request_id: str = ""
+
+    def reused_on(self, node_id: str) -> dict[str, dict[str, int]]:
+        """The resources that the server already holds in a node's tree and need not claim again, by provider."""
+        reused: dict[str, dict[str, int]] = {}
+        for name, amount in self.reusable.items() if self.reusable and node_id == self.source_node_id else ():
+            reused.setdefault(self.source_providers.get(name, node_id), {})[name] = amount
+        return reused
 
     @property
     def vacated_host_id(self) -> str | None:
@@ -85,6 +94,9 @@ class Proposal(Value, frozen=True, kw_only=True):
 
     server_id: str
     node_ids: tuple[str, ...] = ()
+    # By node: the providers below it that have a requested resource class which its own provider lacks. The conductor
+    # locks them with the node and chooses among them, so a proposal is lost only if none of them has room.
+    child_ids: dict[str, tuple[str, ...]] = {}
     # For the server's owner, so it names no host.
     reason: str = ""
     # For operators.

@@ -1,4 +1,4 @@
-"""Summing each node's allocations in SQL, so that rows are read only for nodes whose sums differ from their claims."""
+"""Summing each provider's allocations in SQL, so that rows are read only where the sums differ from the claims."""
 
 import zlib
 from collections import defaultdict
@@ -13,7 +13,7 @@ from wharfinger.placement.tables import allocations
 
 
 class Total(NamedTuple):
-    """The allocations of one resource class on one node."""
+    """The allocations of one resource class on one provider."""
 
     rows: int
     used: int
@@ -31,29 +31,30 @@ _TOTALS = (
 )
 
 
-def load_totals(connection: sa.Connection, node_ids: Collection[str]) -> dict[str, dict[str, Total]]:
-    totals: dict[str, dict[str, Total]] = {node_id: {} for node_id in node_ids}
-    for ids in chunks(node_ids):
-        for node_id, name, rows, used, checksum in connection.execute(_TOTALS, {"ids": ids}):
-            totals[node_id][name] = Total(rows, int(used), int(checksum))
+def load_totals(connection: sa.Connection, provider_ids: Collection[str]) -> dict[str, dict[str, Total]]:
+    totals: dict[str, dict[str, Total]] = {provider_id: {} for provider_id in provider_ids}
+    for ids in chunks(provider_ids):
+        for provider_id, name, rows, used, checksum in connection.execute(_TOTALS, {"ids": ids}):
+            totals[provider_id][name] = Total(rows, int(used), int(checksum))
     return totals
 
 
-def irregular_nodes(totals: dict[str, dict[str, Total]], claims: Iterable[Claim]) -> set[str]:
-    """The nodes that do not have exactly one allocation for each resource class of each claim."""
-    by_node = defaultdict(list)
+def irregular_providers(totals: dict[str, dict[str, Total]], claims: Iterable[Claim]) -> set[str]:
+    """The providers that do not have exactly one allocation for each resource class of each claim."""
+    by_provider: dict[str, list[Claim]] = {provider_id: [] for provider_id in totals}
     for claim in claims:
-        by_node[claim.node_id].append(claim)
-    return {node_id for node_id, stored in totals.items() if stored != _expected_totals(by_node[node_id])}
+        for provider_id in claim.resources:
+            by_provider.setdefault(provider_id, []).append(claim)
+    return {key for key, held in by_provider.items() if totals.get(key, {}) != _expected_totals(key, held)}
 
 
-def _expected_totals(claims: Collection[Claim]) -> dict[str, Total] | None:
+def _expected_totals(provider_id: str, claims: Collection[Claim]) -> dict[str, Total] | None:
     """None if a server has two of the claims, because those share allocations."""
     if len({claim.server_id for claim in claims}) < len(claims):
         return None
     amounts, marks = defaultdict(list), defaultdict[str, int](int)
     for claim in claims:
-        for name, amount in claim.resources.items():
+        for name, amount in claim.resources[provider_id].items():
             amounts[name].append(amount)
             marks[name] += zlib.crc32(f"{claim.holder_id}:{amount}:{amount}".encode())
     return {name: Total(len(held), sum(held), marks[name]) for name, held in amounts.items()}

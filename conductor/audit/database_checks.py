@@ -36,22 +36,28 @@ EVIDENCE = {
 
 def wrong_allocations(snapshot: Snapshot) -> Iterator[Finding]:
     by_server: dict[str, list[Claim]] = defaultdict(list)
+    node_of = {provider.id: provider.root_id for provider in snapshot.providers.values()}
     for claim in snapshot.claims:
-        if claim.node_id in snapshot.irregular:
+        if not snapshot.irregular.isdisjoint(claim.resources):
             by_server[claim.server_id].append(claim)
+            for provider_id in claim.resources:
+                node_of.setdefault(provider_id, claim.node_id)
     excess = {
-        slot: -amount for server_claims in by_server.values() for slot, amount in allocations_of(server_claims).items()
+        slot: -amount
+        for server_claims in by_server.values()
+        for slot, amount in allocations_of(server_claims).items()
+        if slot.provider_id in snapshot.irregular
     }
     for row in snapshot.allocations:
-        # Other consumers may allocate the resource classes that an operator has added to a node's inventory.
-        published = snapshot.nodes[row.provider_id].published
+        # Other consumers may allocate from child providers, and the classes that an operator has added to a node.
+        published = snapshot.providers[row.provider_id].published
         from_host = published is not None and row.resource_class in published.inventories
         slot = AllocationKey(row.consumer_id, row.provider_id, row.resource_class)
         excess[slot] = excess.get(slot, 0) + (row.used if from_host else row.claimed)
-    wrong: dict[tuple[str, str, bool], dict[str, int]] = defaultdict(dict)
+    wrong: dict[tuple[str, str, bool], Counter[str]] = defaultdict(Counter)
     for slot, amount in excess.items():
         if amount:
-            wrong[slot.holder_id, slot.node_id, amount > 0][slot.resource_class] = abs(amount)
+            wrong[slot.holder_id, node_of[slot.provider_id], amount > 0][slot.resource_class] += abs(amount)
     server_of = {claim.holder_id: claim.server_id for claim in snapshot.claims}
     for (holder_id, node_id, leaked), amounts in wrong.items():
         yield Finding(
@@ -66,14 +72,15 @@ def wrong_allocations(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def wrong_usage_counts(snapshot: Snapshot) -> Iterator[Finding]:
-    for node in snapshot.nodes.values():
-        sums = {name: total.used for name, total in snapshot.totals[node.id].items()}
-        if (node.used or {}) != sums:
-            detail = (
-                f"{node.name} counts {_format_amounts(node.used or {})}, but has allocated {_format_amounts(sums)}."
-            )
+    for provider in snapshot.providers.values():
+        sums = {name: total.used for name, total in snapshot.totals[provider.id].items()}
+        if provider.used != sums:
+            counted, allocated = _format_amounts(provider.used), _format_amounts(sums)
             yield Finding(
-                trouble=FindingKind.MISCOUNT, host=snapshot.hosts[node.host_id].name, resource_id=node.id, detail=detail
+                trouble=FindingKind.MISCOUNT,
+                host=snapshot.hosts[snapshot.nodes[provider.root_id].host_id].name,
+                resource_id=provider.id,
+                detail=f"{provider.name} counts {counted}, but has allocated {allocated}.",
             )
 
 
@@ -87,7 +94,7 @@ def idle_claims(snapshot: Snapshot) -> Iterator[Finding]:
         if server.due_at is None and (claim.releasing or not kept or server.deleted_at):
             yield finding(
                 trouble=FindingKind.LEAK,
-                detail=f"Nothing keeps or releases a claim of {_format_amounts(claim.resources)}.",
+                detail=f"Nothing keeps or releases a claim of {_format_amounts(claim.totals)}.",
             )
         elif claim.release and not host.removed:
             if host.unreachable_reason(snapshot.now, snapshot.down_time):
@@ -100,7 +107,7 @@ def idle_claims(snapshot: Snapshot) -> Iterator[Finding]:
                 why = "its host has removed the guest"
             else:
                 continue
-            held = f"{_format_amounts(claim.resources)} stay held until {why}."
+            held = f"{_format_amounts(claim.totals)} stay held until {why}."
             yield finding(trouble=FindingKind.AWAITING_RELEASE, detail=f"{held} {_history(claim.release, claim.fence)}")
 
 
@@ -117,11 +124,16 @@ def servers_without_claims(connection: sa.Connection) -> Iterator[Finding]:
 
 
 def leaks_on_other_providers(connection: sa.Connection) -> Iterator[Finding]:
-    """Find allocations, such as bandwidth, that should have been deleted with their server."""
+    """Find allocations, such as bandwidth, that should have been deleted with their server.
+
+    What is claimed in a node's tree is left to `wrong_allocations`.
+    """
+    in_tree = sa.exists().where(nodes.c.id == providers.c.root_id)
+    amount = sa.case((in_tree, allocations.c.used - allocations.c.claimed), else_=allocations.c.used)
     query: sa.Select[*tuple[Any, ...]] = (
-        sa.select(*allocations.c["consumer_id", "resource_class", "used"], providers.c.name, servers.c.id)
+        sa.select(*allocations.c["consumer_id", "resource_class"], amount, providers.c.name, servers.c.id)
         .select_from(allocations.join(providers).outerjoin(servers, servers.c.id == allocations.c.consumer_id))
-        .where(sa.or_(allocations.c.claimed > 0, servers.c.deleted_at.is_not(None)))
+        .where(sa.or_((allocations.c.claimed > 0) & ~in_tree, servers.c.deleted_at.is_not(None)), amount > 0)
     )
     # With a subquery here, MariaDB would also read the allocations of every node.
     others = connection.scalars(sa.select(providers.c.id).where(providers.c.id.not_in(sa.select(nodes.c.id))))

@@ -11,7 +11,7 @@ from wharfinger.apidb.hosts.sites import Reach, is_silent, reach
 from wharfinger.apidb.schema.records import Claim, Inconsistency, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, cells, hosts, nodes, operations, servers
 from wharfinger.common.db.rows import chunks
-from wharfinger.conductor.audit.allocation_totals import Total, irregular_nodes, load_totals
+from wharfinger.conductor.audit.allocation_totals import Total, irregular_providers, load_totals
 from wharfinger.placement.model import Published
 from wharfinger.placement.tables import allocations, providers
 
@@ -39,7 +39,15 @@ class Node(NamedTuple):
     host_id: str
     name: str
     unavailable: bool
-    used: dict[str, int] | None
+
+
+class TreeProvider(NamedTuple):
+    """A node's own provider, or another in its tree."""
+
+    id: str
+    root_id: str
+    name: str
+    used: dict[str, int]
     published: Published | None
 
 
@@ -70,9 +78,10 @@ class Snapshot:
     down_time: float
     hosts: dict[str, Host]
     nodes: dict[str, Node]
+    providers: dict[str, TreeProvider]
     claims: list[Claim]
     totals: dict[str, dict[str, Total]]
-    # The nodes whose totals do not match their claims, and the allocations of only those nodes.
+    # The providers whose totals do not match their claims, and the allocations of only those providers.
     irregular: set[str]
     allocations: list[Allocation]
     inconsistencies: list[Inconsistency]
@@ -83,9 +92,8 @@ class Snapshot:
 # With a join, MariaDB would begin at the cells, and sort all hosts for each page.
 _HEARD_AT = sa.select(cells.c.heard_at).where(cells.c.name == hosts.c.cell).scalar_subquery()
 _HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(*hosts.c[Host._fields[:-1]], _HEARD_AT).order_by(hosts.c.number)
-_NODES = sa.select(*nodes.c["id", "host_id", "name", "unavailable"], *providers.c["used", "published"]).outerjoin_from(
-    nodes, providers, providers.c.id == nodes.c.id
-)
+_NODES = sa.select(*nodes.c[Node._fields])
+_PROVIDERS = sa.select(*providers.c[TreeProvider._fields])
 _SERVER_SUMMARIES = sa.select(*servers.c[ServerSummary._fields[:-1]], operations.c.id).outerjoin_from(
     servers, operations, operations.c.active_for == servers.c.id
 )
@@ -110,14 +118,16 @@ def load_snapshot(
         *(claim.server_id for claim in claims),
         *(inconsistency.server_id for inconsistency in inconsistencies),
     }
-    totals = load_totals(connection, host_nodes)
-    unusual = irregular_nodes(totals, claims)
-    held = _having(connection, allocations.select(), allocations.c.provider_id, unusual)
+    in_trees = {row.id: TreeProvider(*row) for row in _having(connection, _PROVIDERS, providers.c.root_id, host_nodes)}
+    totals = load_totals(connection, in_trees)
+    unusual = irregular_providers(totals, claims)
+    held = _having(connection, allocations.select(), allocations.c.provider_id, unusual & in_trees.keys())
     return Snapshot(
         now=now,
         down_time=down_time,
         hosts={host.id: host for host in load_hosts(connection, hosts.c.id.in_(host_ids))},
         nodes=host_nodes,
+        providers=in_trees,
         claims=claims,
         totals=totals,
         irregular=unusual,

@@ -4,66 +4,61 @@ The scheduler only proposes nodes. Every rule that a race could break is checked
 protects it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from wharfinger.apidb.catalog.group_policy import GroupPlacement
-from wharfinger.apidb.hosts.sites import Reach, Site
+from wharfinger.apidb.hosts.eligibility import is_eligible
+from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import Claim, Operation
+from wharfinger.common.model import DISK
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 from wharfinger.conductor.engine import waits
-from wharfinger.conductor.engine.allocations import DISK
 from wharfinger.conductor.engine.events import ProposalReceived
 from wharfinger.conductor.engine.server_state import ServerState
 
-# Allocates resources on a node if they fit. The arguments are the node, the resources, and the part that can be reused.
-Reserve = Callable[[str, Mapping[str, int], Mapping[str, int]], bool]
+# Allocates the request's resources in the tree of a node if they fit, and returns them by provider.
+Reserve = Callable[[str, HostRequest], dict[str, dict[str, int]] | None]
 
 
 def apply_proposal(state: ServerState, event: ProposalReceived, group: GroupPlacement | None, reserve: Reserve) -> None:
-    """Claim the first proposed node that is still eligible and has room. A proposal for an earlier wait is ignored."""
+    """Claim the first proposed node that is still eligible, suits the server's group and has room.
+
+    The caller must hold the locks on the server, its group and the proposed providers. This adds the claim, and records
+    in the operation's wait whether there is one: if not, the wait asks the scheduler again. A rebuild takes no claim.
+    A proposal for an earlier wait is ignored.
+    """
     operation = state.operation
     wait = waits.load(operation.wait) if operation and operation.wait else None
     if not (operation and isinstance(wait, waits.AwaitHost)) or wait.ticket != event.ticket or wait.granted:
         return
-    request = wait.spec.request(state)
+    request, node_ids = state.host_request(wait.spec), event.proposal.node_ids
     if request.purpose is Purpose.REBUILD:
-        granted = request.source_node_id in event.proposal.node_ids
+        granted = request.source_node_id in node_ids
     else:
-        sites = (state.txn.sites[node_id] for node_id in event.proposal.node_ids if node_id in state.txn.sites)
-        allowed = (site for site in sites if _is_eligible(state, site, request) and _group_allows(group, site, request))
-        taken = next((site for site in allowed if _reserve(reserve, site, request)), None)
-        granted = taken is not None
-        if taken:
-            _add_claim(state, operation, taken, request)
-        if taken and group:
-            group.seat(request.server_id, taken.host_id)
+        granted = False
+        for site in filter(None, map(state.txn.sites.get, node_ids)):
+            allowed = _is_eligible(state, site, request) and _group_allows(group, site, request)
+            if allowed and (resources := reserve(site.node_id, request)) is not None:
+                _add_claim(state, operation, site, request, resources)
+                if group:
+                    group.seat(request.server_id, site.host_id)
+                granted = True
+                break
     wait.apply_proposal(event.proposal, state.now, granted=granted)
     operation.wait = waits.dump(wait)
 
 
 def _is_eligible(state: ServerState, site: Site, request: HostRequest) -> bool:
-    return (
-        site.present
-        and site.enabled
-        and state.reach(site) is Reach.UP
-        and site.node_id not in request.occupied_nodes
-        and (site.node_id != request.source_node_id or request.reusable is not None)
-        and request.cell in (None, site.cell)
-        and request.storage_id in (None, site.storage_id)
-        and (request.forced or request.availability_zone in (None, state.zone(site)))
-    )
+    return is_eligible(site, request, state.now, state.settings.service_down_time, state.settings.default_zone)
 
 
 def _group_allows(group: GroupPlacement | None, site: Site, request: HostRequest) -> bool:
     return group is None or group.admits(request.server_id, site.host_id, request.vacated_host_id)
 
 
-def _reserve(reserve: Reserve, site: Site, request: HostRequest) -> bool:
-    reused = request.reusable if site.node_id == request.source_node_id else None
-    return reserve(site.node_id, request.resources, reused or {})
-
-
-def _add_claim(state: ServerState, operation: Operation, site: Site, request: HostRequest) -> None:
+def _add_claim(
+    state: ServerState, operation: Operation, site: Site, request: HostRequest, resources: dict[str, dict[str, int]]
+) -> None:
     claim_id = disks_id = state.txn.new_id()
     copy_id = None
     if source := state.home:
@@ -77,7 +72,7 @@ def _add_claim(state: ServerState, operation: Operation, site: Site, request: Ho
         operation_id=operation.id,
         node_id=site.node_id,
         host_id=site.host_id,
-        resources=request.resources,
+        resources=resources,
         holder_id=request.server_id,
         disks_id=disks_id,
         copy_id=copy_id,

@@ -1,7 +1,7 @@
 """Computes a server's Placement allocations from its claims.
 
 During a move, the server's UUID holds the allocation on the destination, and the migration's UUID the one on the
-source. Only one guest of a server runs at a time, so two claims on the same node allocate the larger amount of each
+source. Only one guest of a server runs at a time, so two claims on the same provider allocate the larger amount of each
 resource class: the server holds its whole flavor, and the migration any excess. Disks that are copied are allocated
 twice.
 """
@@ -13,16 +13,14 @@ from typing import NamedTuple
 import msgspec
 
 from wharfinger.apidb.schema.records import Claim
-from wharfinger.common.model import Flavor
+from wharfinger.common.model import DISK
 from wharfinger.conductor.engine.events import InventoryChanged
 from wharfinger.conductor.engine.server_state import ServerState
-
-DISK = "DISK_GB"
 
 
 class AllocationKey(NamedTuple):
     holder_id: str
-    node_id: str
+    provider_id: str
     resource_class: str
 
 
@@ -31,20 +29,13 @@ def allocations_of(claims: Iterable[Claim]) -> Counter[AllocationKey]:
     held: Counter[AllocationKey] = Counter()
     charged: Counter[tuple[str, str, str]] = Counter()
     for claim in sorted(claims, key=lambda claim: (claim.holder_id != claim.server_id, claim.id)):
-        for name, amount in claim.resources.items():
-            shared = claim.node_id, name, (claim.copy_id or claim.disks_id) if name == DISK else ""
-            if amount > charged[shared]:
-                held[AllocationKey(claim.holder_id, claim.node_id, name)] += amount - charged[shared]
-                charged[shared] = amount
+        for provider_id, share in claim.resources.items():
+            for name, amount in share.items():
+                shared = provider_id, name, (claim.copy_id or claim.disks_id) if name == DISK else ""
+                if amount > charged[shared]:
+                    held[AllocationKey(claim.holder_id, provider_id, name)] += amount - charged[shared]
+                    charged[shared] = amount
     return held
-
-
-def reusable(state: ServerState, home: Claim, flavor: Flavor) -> dict[str, int]:
-    """Return the resources that a second claim on the server's current node would share with the first."""
-    site, old = state.site(home), state.server.flavor
-    resized = any(getattr(old, size) != getattr(flavor, size) for size in ("root_gb", "ephemeral_gb", "swap_mb"))
-    copies_disks = site.storage_id is None or (site.resizes_a_copy and resized)
-    return {name: amount for name, amount in home.resources.items() if not (name == DISK and copies_disks)}
 
 
 def apply_inventory_change(state: ServerState, event: InventoryChanged) -> None:
@@ -53,8 +44,9 @@ def apply_inventory_change(state: ServerState, event: InventoryChanged) -> None:
     The flavor is updated too, so that it requests what the server holds.
     """
     for claim in (claim for claim in state.claims if claim.node_id == event.node_id):
-        kept = {name: amount for name, amount in claim.resources.items() if name not in event.old_classes}
-        claim.resources = kept | event.whole
+        own = claim.resources.get(claim.node_id, {})
+        kept = {name: amount for name, amount in own.items() if name not in event.old_classes}
+        claim.resources = claim.resources | {claim.node_id: kept | event.whole}
         if claim in (state.home, state.destination):
             dropped = {f"resources:{name}" for name in event.old_classes}
             flavor = state.server.flavor

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from wharfinger.apidb.schema.records import Fault
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.protocol.messages import Purpose
-from wharfinger.conductor.engine.request_spec import RequestSpec
 from wharfinger.conductor.engine.step_context import StepContext
 
 

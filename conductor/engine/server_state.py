@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from wharfinger.apidb.hosts.sites import Reach, Site
 from wharfinger.apidb.schema.records import Attachment, Claim, Inconsistency, Notification, Reservation, VmState
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.model import HardwareRecord
+from wharfinger.common.protocol.messages import HostRequest
 from wharfinger.conductor.engine.events import Outbox
 from wharfinger.conductor.engine.settings import Settings
 
@@ -103,6 +105,11 @@ class ServerState(ServerRecords):
 
     def zone(self, site: Site) -> str:
         return site.zone or self.settings.default_zone
+
+    def host_request(self, spec: RequestSpec) -> HostRequest:
+        has_volumes = any(item.is_volume and item.is_wanted for item in self.attachments)
+        request_id = self.operation.request_id if self.operation else ""
+        return spec.request(self.server, self.claims, self.txn.sites, has_volumes=has_volumes, request_id=request_id)
 
     def set_shown_host(self, claim: Claim | None) -> None:
         """Set the host, node and zone that the API shows for the server."""

@@ -16,10 +16,10 @@ from wharfinger.apidb.schema.records import (
     Result,
     Server,
 )
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, Power
 from wharfinger.conductor.engine import attachments, claims, devices, notify, waits
-from wharfinger.conductor.engine.request_spec import RequestSpec
 from wharfinger.conductor.engine.server_state import MissingRecord, ServerState
 from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.engine.waits import StepName, Wait

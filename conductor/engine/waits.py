@@ -10,12 +10,12 @@ import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, Signal
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import PowerOn
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.messages import Outcome, Proposal
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.events import PendingHostRequest
-from wharfinger.conductor.engine.request_spec import RequestSpec
 from wharfinger.conductor.engine.server_state import ServerState
 
 RETRY_SECONDS = 5.0
@@ -103,7 +103,7 @@ class AwaitHost(Wait, kw_only=True, tag="Placed"):
             if not self.refusal.worth_waiting:
                 return Next(self.otherwise, fault)
         if self.ask_at <= state.now < self.deadline:
-            state.txn.outbox.host_requests.append(PendingHostRequest(self.ticket, self.spec.request(state)))
+            state.txn.outbox.host_requests.append(PendingHostRequest(self.ticket, state.host_request(self.spec)))
             self.ask_at = state.now + RETRY_SECONDS
         state.schedule_check(self.ask_at)
         return self._wait_until(state, self.deadline, fault)

@@ -7,10 +7,10 @@ volumes are kept.
 import msgspec
 
 from wharfinger.apidb.schema.records import Boot, Fault, VmState
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common import actions
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Purpose
-from wharfinger.conductor.engine.request_spec import RequestSpec
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 

@@ -59,7 +59,7 @@ def claim_of(decision: ResolveGuest, host_id: str, guest: ListedGuest, origin: O
         operation_id=guest.claim_id,
         node_id=origin.node_id,
         host_id=host_id,
-        resources=resources_of(origin.flavor, origin.image),
+        resources={origin.node_id: resources_of(origin.flavor, origin.image)},
         holder_id=guest.server_id,
         disks_id=origin.disks_id,
         created_at=now,

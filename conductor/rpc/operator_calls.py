@@ -51,7 +51,7 @@ class OperatorCalls:
 
     def answer(self, query: OperatorCall) -> ReplyFromConductor:
         if isinstance(query, NextHost):
-            parts = query.server_id, self._settings, self._runtime
+            parts = query.server_id, self._settings
             return self._database.snapshot(lambda connection: scheduler_request.build_request(connection, *parts))
         if isinstance(query, Precache):
             return self._host_calls.precache(query)

@@ -5,19 +5,16 @@ import sqlalchemy as sa
 from wharfinger.apidb.catalog.flavors import find_flavor
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.shared_storage import surviving_storage
-from wharfinger.apidb.schema.records import Operation, Result, VmState
+from wharfinger.apidb.schema.records import Operation, Result, Server, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, MIGRATIONS
 from wharfinger.apidb.servers.queries import find_server, latest_operation
-from wharfinger.common.concurrency.actor import Runtime
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.protocol.messages import Explain, Failure, Purpose
 from wharfinger.conductor.engine import waits
-from wharfinger.conductor.engine.events import Outbox
-from wharfinger.conductor.engine.request_spec import RequestSpec
-from wharfinger.conductor.engine.server_state import ServerState, Transaction
 from wharfinger.conductor.engine.settings import Settings
 
 
-def build_request(connection: sa.Connection, server_id: str, settings: Settings, runtime: Runtime) -> Explain | Failure:
+def build_request(connection: sa.Connection, server_id: str, settings: Settings) -> Explain | Failure:
     server = find_server(connection, server_id)
     if server is None:
         return Failure("The conductor's database has no such server.")
@@ -25,17 +22,15 @@ def build_request(connection: sa.Connection, server_id: str, settings: Settings,
     sites = load_sites(connection, [claim.node_id for claim in claims])
     # Ignore the claims of the current operation, so that they do not exclude their nodes.
     claims = [claim for claim in claims if claim.releasing or claim.id == server.claim_id]
-    txn = Transaction(runtime.now(), runtime.new_id, settings, sites, Outbox())
-    state = ServerState(txn=txn, server=server, claims=claims)
-    return Explain(_request_spec(connection, state, latest_operation(connection, server_id)).request(state))
+    spec = _request_spec(connection, server, latest_operation(connection, server_id), settings)
+    return Explain(spec.request(server, claims, sites, has_volumes=bool(server.volumes)))
 
 
-def _request_spec(connection: sa.Connection, state: ServerState, last: Operation | None) -> RequestSpec:
+def _request_spec(connection: sa.Connection, server: Server, last: Operation | None, settings: Settings) -> RequestSpec:
     """The request that the latest operation waits on or failed with.
 
     Otherwise, a request for the server's next host.
     """
-    server = state.server
     if last and last.wait and isinstance(wait := waits.load(last.wait), waits.AwaitHost):
         return wait.spec
     for move in MIGRATIONS.having(connection, "id", [last.id] if last and last.result is Result.FAILED else []):
@@ -43,9 +38,9 @@ def _request_spec(connection: sa.Connection, state: ServerState, last: Operation
             storage_id = surviving_storage(connection, server) if move.type is Purpose.EVACUATION else None
             return RequestSpec(purpose=move.type, zone=server.pinned_zone, storage_id=storage_id)
         if flavor := find_flavor(connection, move.new_flavor_id):
-            may_stay = state.settings.resize_in_place
+            may_stay = settings.resize_in_place
             return RequestSpec(
                 purpose=move.type, zone=server.pinned_zone, flavor=flavor.for_server(), may_stay=may_stay
             )
     first = Purpose.UNSHELVE if server.vm_state is VmState.SHELVED_OFFLOADED else Purpose.BUILD
-    return RequestSpec(purpose=Purpose.MIGRATION if state.home else first, zone=server.pinned_zone)
+    return RequestSpec(purpose=Purpose.MIGRATION if server.claim_id else first, zone=server.pinned_zone)

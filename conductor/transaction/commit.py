@@ -6,10 +6,12 @@ through the same `store.save` and under the same lock.
 The scheduler, cells and hosts write none of these records.
 """
 
+import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.catalog.server_groups import load_group_placements, lock_groups
@@ -17,7 +19,7 @@ from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import reservations
 from wharfinger.common.concurrency.actor import Runtime
-from wharfinger.common.protocol.messages import Outcome, Wake
+from wharfinger.common.protocol.messages import HostRequest, Outcome, Proposal, Wake
 from wharfinger.conductor.engine import admission, attachments, claims, guest_resolution, timers
 from wharfinger.conductor.engine.advance import advance
 from wharfinger.conductor.engine.allocations import AllocationKey, allocations_of, apply_inventory_change
@@ -38,6 +40,7 @@ from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.conductor.transaction import storage
 from wharfinger.placement.allocations import Consumer, Ledger
+from wharfinger.placement.model import Allocations, beyond, choose_providers
 
 
 def commit(connection: sa.Connection, events: Sequence[Event], settings: Settings, runtime: Runtime) -> Outbox:
@@ -53,7 +56,9 @@ def commit(connection: sa.Connection, events: Sequence[Event], settings: Setting
     proposed |= {event.claim.node_id for event in events if isinstance(event, OperatorDecision)}
     touched = placing | {event.server_id for event in events if _reports_guest_gone(event)}
     ledger = Ledger(connection)
-    ledger.lock(proposed | {claim.node_id for claim in stored.claims if claim.server_id in touched})
+    children = {key for event in proposals for ids in event.proposal.child_ids.values() for key in ids}
+    held = {key for claim in stored.claims if claim.server_id in touched for key in (claim.node_id, *claim.resources)}
+    ledger.lock(proposed | children | held)
     # Read under the providers' locks, which a change to a host also takes.
     sites = load_sites(connection, proposed | {claim.node_id for claim in stored.claims})
     shared, restoring = storage.load_shared_storage(connection, stored), storage.is_restoring(connection, stored)
@@ -80,14 +85,14 @@ def commit(connection: sa.Connection, events: Sequence[Event], settings: Setting
                 ledger, state, allocated[event.server_id], functools.partial(apply_inventory_change, state, event)
             )
         elif isinstance(event, OperatorDecision):
-            decision = functools.partial(guest_resolution.apply_decision, state, event)
+            decision = functools.partial(guest_resolution.apply_decision, state, _with_providers(ledger, event))
             _allocate_for_existing_guest(ledger, state, allocated[event.server_id], decision)
         elif isinstance(event, ReconcileResult):
             attachments.apply_result(state, event, functools.partial(storage.is_attached, connection))
         elif isinstance(event, PortChanged):
             attachments.apply_port_change(state, event)
         elif isinstance(event, ProposalReceived):
-            reserve = functools.partial(_reserve, ledger, state.server, allocated[event.server_id])
+            reserve = functools.partial(_reserve, ledger, state.server, allocated[event.server_id], event.proposal)
             admission.apply_proposal(state, event, groups.get(state.server.group_id or ""), reserve)
     for state in states.values():
         advance(state, WORKFLOWS)
@@ -113,15 +118,29 @@ def _reserve(
     ledger: Ledger,
     server: Server,
     allocated: Counter[AllocationKey],
+    proposal: Proposal,
     node_id: str,
-    resources: Mapping[str, int],
-    reusing: Mapping[str, int],
-) -> bool:
-    if not ledger.take(_consumer(server, server.id), node_id, resources, reusing):
-        return False
-    for name, amount in resources.items():
-        allocated[AllocationKey(server.id, node_id, name)] += max(amount - reusing.get(name, 0), 0)
-    return True
+    request: HostRequest,
+) -> Allocations | None:
+    if (node := ledger.providers.get(node_id)) is None:
+        return None
+    # A child may have been deleted, or moved to another tree, since the scheduler saw it.
+    children = filter(None, map(ledger.providers.get, proposal.child_ids.get(node_id, ())))
+    tree, reused = [node, *(child for child in children if child.root_id == node_id)], request.reused_on(node_id)
+    shares = choose_providers(tree, request.resources, reused)
+    if not ledger.take(_consumer(server, server.id), shares, reused):
+        return None
+    for provider_id, share in beyond(shares, reused).items():
+        for name, amount in share.items():
+            allocated[AllocationKey(server.id, provider_id, name)] += amount
+    return shares
+
+
+def _with_providers(ledger: Ledger, decision: OperatorDecision) -> OperatorDecision:
+    """A host reports a guest's flavor but not its providers, so they are chosen again."""
+    claim = decision.claim
+    shares = choose_providers(ledger.providers.subtree(claim.node_id), claim.totals, {})
+    return dataclasses.replace(decision, claim=msgspec.structs.replace(claim, resources=shares))
 
 
 def _allocate_for_existing_guest(
@@ -131,7 +150,7 @@ def _allocate_for_existing_guest(
     before = allocations_of(state.claims)
     change()
     for slot, amount in (allocations_of(state.claims) - before).items():
-        ledger.take_over(_consumer(state.server, slot.holder_id), slot.node_id, {slot.resource_class: amount})
+        ledger.take_over(_consumer(state.server, slot.holder_id), slot.provider_id, {slot.resource_class: amount})
         allocated[slot] += amount
 
 
@@ -142,22 +161,22 @@ def _sync_allocations(
     changes, ended_moves = [], set()
     for server_id, state in states.items():
         before, after = allocated[server_id], allocations_of(state.claims)
-        if _by_node(after) - _by_node(before):
+        if _by_provider(after) - _by_provider(before):
             raise RuntimeError(f"The claims of server {server_id} grew without a check of capacity.")
         ended_moves |= {slot.holder_id for slot in before} - {slot.holder_id for slot in after} - {server_id}
         changes += [(state.server, slot, -amount) for slot, amount in (before - after).items()]
         changes += [(state.server, slot, amount) for slot, amount in (after - before).items()]
     ledger.drop_unclaimed(ended_moves)
-    ledger.lock(slot.node_id for _, slot, _ in changes)
+    ledger.lock(slot.provider_id for _, slot, _ in changes)
     for server, slot, amount in changes:
         if amount < 0:
-            ledger.give_back(slot.holder_id, slot.node_id, {slot.resource_class: -amount})
+            ledger.give_back(slot.holder_id, slot.provider_id, {slot.resource_class: -amount})
         else:
-            ledger.take_over(_consumer(server, slot.holder_id), slot.node_id, {slot.resource_class: amount})
+            ledger.take_over(_consumer(server, slot.holder_id), slot.provider_id, {slot.resource_class: amount})
 
 
-def _by_node(held: Counter[AllocationKey]) -> Counter[tuple[str, str]]:
+def _by_provider(held: Counter[AllocationKey]) -> Counter[tuple[str, str]]:
     totals: Counter[tuple[str, str]] = Counter()
     for slot, amount in held.items():
-        totals[slot.node_id, slot.resource_class] += amount
+        totals[slot.provider_id, slot.resource_class] += amount
     return totals

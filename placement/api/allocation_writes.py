@@ -127,7 +127,7 @@ def _check_generation(one: Assignment, account: Account | None) -> None:
 
 
 def _check_claims(ledger: Ledger, one: Assignment, account: Account | None) -> None:
-    """What a server holds of a compute node's own inventory changes only with the server."""
+    """A server's claims, and whatever else it holds of a node's own inventory, change only with the server."""
     held, claimed = (account.used, account.claimed) if account else ({}, {})
     for slot in sorted(held.keys() | one.used.keys()):
         provider = ledger.providers.get(slot[0])
@@ -135,10 +135,11 @@ def _check_claims(ledger: Ledger, one: Assignment, account: Account | None) -> N
             name = ledger.providers.connection.scalar(_SERVER_NAME, {"id": one.consumer_id})
             if name is None and not claimed:
                 return
+            kind = "compute node" if provider.published else "provider"
             raise conflict(
-                f"This would change the {slot[1]} that {_holder(one.consumer_id, name, account)} holds on the compute "
-                f"node {provider.name}. That follows the server: resize, migrate or delete it through the Compute API. "
-                "To change its other allocations, send those on compute nodes as they are.",
+                f"This would change the {slot[1]} that {_holder(one.consumer_id, name, account)} holds on the {kind} "
+                f"{provider.name}. That follows the server: resize, migrate or delete it through the Compute API. "
+                "To change its other allocations, send those for its flavor and image as they are.",
                 Code.HELD_BY_SERVER,
             )
 

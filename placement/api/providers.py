@@ -6,6 +6,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from wharfinger.common.http.errors import HttpError
+from wharfinger.placement.allocations import any_claimed
 from wharfinger.placement.api.call import NO_CONTENT, Call, Reply
 from wharfinger.placement.api.errors import Code, bad_request, conflict, not_found
 from wharfinger.placement.api.parameters import read_group, require_known
@@ -110,6 +111,9 @@ def _move(providers: LockedProviders, provider: Provider, parent_id: str | None,
     members = providers.subtree(provider.id)
     if any(member.id == parent_id for member in members):
         raise bad_request(f"{unable}: creating loop in the provider tree is not allowed.")
+    if root_id != provider.root_id and any_claimed(providers.connection, (member.id for member in members)):
+        advice = "It must stay in the tree of its compute node until they are resized, migrated or deleted."
+        raise conflict(f"{unable}: Servers hold resources of it or its children. {advice}", Code.PROVIDER_IN_USE)
     providers.change(provider.id, parent_id=parent_id)
     for member in members:
         providers.change(member.id, root_id=root_id)

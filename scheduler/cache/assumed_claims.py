@@ -4,7 +4,7 @@ Counting them spreads a burst of requests over the hosts. They never cause a fin
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ LIFETIME_SECONDS = 5.0
 _SERVERS = "servers"
 
 _HELD = (
-    sa.select(allocations.c.consumer_id, allocations.c.provider_id, providers.c.tick)
+    sa.select(allocations.c.consumer_id, allocations.c.provider_id, providers.c.root_id, providers.c.tick)
     .join_from(allocations, providers)
     .where(allocations.c.consumer_id.in_(sa.bindparam("ids", expanding=True)))
     .distinct()
@@ -35,7 +35,8 @@ class AssumedClaim(NamedTuple):
     # The row and the host of the first node in `node_ids`.
     row: int
     host_id: str
-    resources: Mapping[str, int]
+    # Each amount with the row of its provider and its resource class.
+    amounts: Sequence[tuple[int, str, int]]
     group_id: str | None
 
 
@@ -46,7 +47,7 @@ class AssumedClaims:
         self._amounts: dict[str, Weights] = {}
 
     def amounts(self, resource_class: str, size: int) -> Weights:
-        """The assumed usage of a resource class, by row."""
+        """The assumed usage of a resource class, by the row of the provider."""
         known = self._amounts.get(resource_class)
         column = self._amounts[resource_class] = np.zeros(size) if known is None else grown(known, size)
         return column
@@ -59,15 +60,15 @@ class AssumedClaims:
         self.by_server[server_id] = claim
         if claim.group_id:
             self.by_group.setdefault(claim.group_id, {})[server_id] = claim
-        for resource_class, amount in (_SERVERS, 1), *claim.resources.items():
-            self.amounts(resource_class, size)[claim.row] += amount
+        for row, resource_class, amount in (claim.row, _SERVERS, 1), *claim.amounts:
+            self.amounts(resource_class, size)[row] += amount
 
     def forget(self, server_id: str) -> None:
         claim = self.by_server.pop(server_id, None)
         if claim is None:
             return
-        for resource_class, amount in (_SERVERS, 1), *claim.resources.items():
-            self._amounts[resource_class][claim.row] -= amount
+        for row, resource_class, amount in (claim.row, _SERVERS, 1), *claim.amounts:
+            self._amounts[resource_class][row] -= amount
         if claim.group_id:
             del self.by_group[claim.group_id][server_id]
             if not self.by_group[claim.group_id]:
@@ -81,16 +82,17 @@ class AssumedClaims:
             self.forget(server_id)
         self._amounts.clear()
 
-    def find_committed(self, connection: sa.Connection, changed: Iterable[Provider]) -> dict[str, str]:
+    def find_committed(self, connection: sa.Connection, changed: Collection[Provider]) -> dict[str, str]:
         """The node of each server whose assumed claim is now committed, and so is counted in the index.
 
-        A node that has changed again since it was read is left for the next call: that change may be the claim.
+        A provider that has changed again since it was read is left for the next call: that change may be the claim.
         """
         assumed, ticks = self.by_server, {provider.id: provider.tick for provider in changed}
-        likely = [key for key, claim in assumed.items() if not ticks.keys().isdisjoint(claim.node_ids)]
+        roots = {provider.root_id for provider in changed}
+        likely = [key for key, claim in assumed.items() if not roots.isdisjoint(claim.node_ids)]
         return {
             server_id: node_id
             for ids in chunks(likely)
-            for server_id, node_id, tick in connection.execute(_HELD, {"ids": ids}).all()
-            if node_id in assumed[server_id].node_ids and tick == ticks.get(node_id)
+            for server_id, provider_id, node_id, tick in connection.execute(_HELD, {"ids": ids}).all()
+            if node_id in assumed[server_id].node_ids and tick == ticks.get(provider_id)
         }

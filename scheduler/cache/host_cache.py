@@ -1,6 +1,6 @@
 """The scheduler's cache of the cloud: Placement's index, and the state of each node's host."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,13 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import nodes
 from wharfinger.apidb.hosts.aggregates import Aggregate, load_empty_aggregates, load_host_aggregates
+from wharfinger.apidb.hosts.eligibility import STATE_RULES, value_of
 from wharfinger.apidb.hosts.sites import Site, is_silent
 from wharfinger.apidb.schema.tables import cells
 from wharfinger.common.db.database import Database
 from wharfinger.placement import feed
-from wharfinger.placement.index import Index, Labels, Mask, grown
+from wharfinger.placement.index import A, Index, Integers, Labels, Mask, grown
+from wharfinger.placement.model import Provider
 from wharfinger.scheduler.cache.aggregate_metadata import Metadata, listed_projects, merged
 from wharfinger.scheduler.cache.assumed_claims import AssumedClaims
 from wharfinger.scheduler.cache.lazy_facts import Facts
@@ -24,15 +26,6 @@ FAILURES_FADE_SECONDS = 900.0
 
 _CELL_HEARTBEATS = sa.select(cells.c.name, cells.c.heard_at)
 
-_FLAGS: dict[str, Callable[[Site], bool]] = {
-    "node": lambda site: True,
-    "present": lambda site: site.present and not site.removed,
-    "trusted": lambda site: not site.in_doubt,
-    "upgraded": lambda site: not site.awaits_upgrade,
-    "working": lambda site: site.awaits_upgrade or not site.problem,
-    "enabled": lambda site: not site.disabled,
-    "up": lambda site: site.up and not site.forced_down,
-}
 _LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "storage_id", "abilities")
 
 
@@ -55,13 +48,15 @@ class HostCache:
         self.metadata = Metadata()
         self.facts = Facts(database, self.index)
         self.sites: dict[int, Site] = {}
-        self.flags: dict[str, Mask] = {name: np.zeros(0, np.bool_) for name in _FLAGS}
+        self.is_node: Mask = np.zeros(0, np.bool_)
+        self.passing = {rule: np.zeros(0, np.bool_) for rule in STATE_RULES}
         self.labels = {field: Labels() for field in _LABELS}
         self.in_silent_cell: Mask = np.zeros(0, np.bool_)
         self.recent_failures: Weights | None = None
         self._heard_at: dict[str, float] = {}
         self._failing: dict[int, Site] = {}
         self._fitting: dict[tuple[str, int], Mask] = {}
+        self._children: dict[str, Integers] = {}
         self._hostless_projects: set[str] | None = None
 
     def catch_up(self, now: float) -> None:
@@ -78,13 +73,47 @@ class HostCache:
         self._fade_failures(now)
 
     def having(self, field: str, *values: str) -> Mask:
-        return self.labels[field].any_of(values, self.index.size)
+        return self.among(values) if field == "node_id" else self.labels[field].any_of(values, self.index.size)
 
     def fitting(self, resource_class: str, amount: int) -> Mask:
-        """The rows with room for this amount. The requests of one call share the mask, so do not modify it."""
+        """The nodes with room for this amount. The requests of one call share the mask, so do not modify it."""
         if (resource_class, amount) not in self._fitting:
-            self._fitting[resource_class, amount] = self.index.column(resource_class).fits(amount)
+            self._fitting[resource_class, amount] = self.by_node(
+                resource_class, self.index.column(resource_class).fits(amount)
+            )
         return self._fitting[resource_class, amount]
+
+    def by_node(self, resource_class: str, column: A) -> A:
+        """Convert a column about each provider's inventory of a class to one about each node's.
+
+        A node that has the class only on child providers gets the sum of their positive values, which for a mask means
+        any of them. If there is no such node, the result is the column itself.
+        """
+        if len(children := self._children_with(resource_class)):
+            column, values = column.copy(), column[children]
+            np.add.at(column, self.index.root_row[children], np.maximum(values, np.zeros_like(values)))
+        return column
+
+    def free(self, resource_class: str) -> Integers:
+        return self.by_node(resource_class, self.index.column(resource_class).free)
+
+    def tree(self, node_id: str, resource_classes: Collection[str]) -> list[Provider]:
+        """The node's provider, and then its descendants that may supply one of these classes."""
+        providers, rows = self.index.providers, self.index.trees.get(node_id, {})
+        node = providers[self.index.row_of[node_id]]
+        if len(rows) <= 1 or not (lacking := set(resource_classes) - node.inventories.keys()):
+            return [node]
+        return [node, *(providers[row] for row in rows if not lacking.isdisjoint(providers[row].inventories))]
+
+    def _children_with(self, resource_class: str) -> Integers:
+        """The rows of the providers that have this class while the root of their tree does not."""
+        index = self.index
+        if resource_class not in index.classes.rows:
+            return np.zeros(0, np.int64)
+        if resource_class not in self._children:
+            having = index.classes.any_of([resource_class], index.size)
+            self._children[resource_class] = np.flatnonzero(having & ~having[index.root_row])
+        return self._children[resource_class]
 
     def among(self, node_ids: Iterable[str]) -> Mask:
         found = np.zeros(self.index.size, np.bool_)
@@ -126,12 +155,14 @@ class HostCache:
         rows = self.index.apply(update.changes)
         for server_id in update.committed_claims:
             self.assumed.forget(server_id)
-        self.facts.claimed(rows, update.committed_claims.values())
+        self.facts.claimed(self.index.root_row[rows].tolist(), update.committed_claims.values())
         if update.sites is None:
             return
         self.facts.invalidate(rows)
         self._heard_at.clear()
-        self.flags = {name: grown(column, self.index.size) for name, column in self.flags.items()}
+        self._children.clear()
+        self.is_node = grown(self.is_node, self.index.size)
+        self.passing = {rule: grown(column, self.index.size) for rule, column in self.passing.items()}
         for row in rows:
             provider = self.index.providers.get(row)
             site = update.sites.get(provider.id) if provider else None
@@ -142,8 +173,9 @@ class HostCache:
         old = self.sites.pop(row, None)
         for field, labels in self.labels.items():
             labels.move(row, self._label(old, field), self._label(site, field))
-        for name, holds in _FLAGS.items():
-            self.flags[name][row] = site is not None and holds(site)
+        self.is_node[row] = site is not None
+        for rule, column in self.passing.items():
+            column[row] = site is not None and rule.passes(site)
         self._failing.pop(row, None)
         if site:
             self.sites[row] = site
@@ -153,9 +185,7 @@ class HostCache:
     def _label(self, site: Site | None, field: str) -> list[str]:
         if site is None:
             return []
-        if field == "abilities":
-            return list(site.abilities)
-        return [site.zone or self._default_zone] if field == "zone" else [getattr(site, field) or ""]
+        return list(site.abilities) if field == "abilities" else [value_of(site, field, self._default_zone)]
 
     def _fade_failures(self, now: float) -> None:
         weights = np.zeros(self.index.size)

@@ -5,6 +5,7 @@ found, the CommittedSnapshot, which has only real claims, shows whether waiting 
 """
 
 import functools
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Set
 from typing import Any
 
@@ -17,6 +18,7 @@ from wharfinger.apidb.schema.tables import claims
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol.messages import HostRequest
 from wharfinger.placement.index import Integers, Mask
+from wharfinger.placement.model import Provider
 from wharfinger.scheduler.cache.assumed_claims import AssumedClaim, AssumedClaims
 from wharfinger.scheduler.cache.host_cache import HostCache
 from wharfinger.scheduler.plugins import Request, Weights
@@ -42,11 +44,21 @@ class Snapshot:
         return self._io_ops
 
     def free(self, resource_class: str) -> Weights:
+        """By row. A node's row includes the children that supply the class, and their rows keep their own values."""
         if resource_class not in self._free:
             index = self.cache.index
             assumed_here = self.assumed.amounts(resource_class, index.size)
-            self._free[resource_class] = index.column(resource_class).free - assumed_here
+            self._free[resource_class] = self.cache.by_node(
+                resource_class, index.column(resource_class).free - assumed_here
+            )
         return self._free[resource_class]
+
+    def with_assumed(self, provider: Provider) -> Provider:
+        """The provider as it will be once the assumed claims are committed."""
+        index, used = self.cache.index, Counter(provider.used)
+        for name in provider.inventories:
+            used[name] += int(self.assumed.amounts(name, index.size)[index.row_of[provider.id]])
+        return msgspec.structs.replace(provider, used=used)
 
     def request(self, host_request: HostRequest) -> Request:
         group = self._placements.get(host_request.group_id or "")
@@ -73,8 +85,11 @@ class ExpectedSnapshot(Snapshot):
 
     def assume(self, server_id: str, claim: AssumedClaim) -> None:
         self.assumed.add(server_id, claim, self.cache.index.size)
-        for resource_class in claim.resources.keys() & self._free.keys():
-            self._free[resource_class][claim.row] -= claim.resources[resource_class]
+        for row, resource_class, amount in claim.amounts:
+            if (free := self._free.get(resource_class)) is not None:
+                free[row] -= amount
+                if row != claim.row:
+                    free[claim.row] -= amount
         if self._io_ops is not None:
             self._io_ops[claim.row] += 1
         if placement := self._placements.get(claim.group_id or ""):

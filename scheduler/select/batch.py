@@ -12,6 +12,7 @@ from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.apidb.catalog.server_groups import load_group_placements
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.messages import HostRequest, Proposal, Purpose
+from wharfinger.placement.model import Provider, supplier
 from wharfinger.scheduler import plugin_loading
 from wharfinger.scheduler.cache.assumed_claims import AssumedClaim, AssumedClaims
 from wharfinger.scheduler.cache.host_cache import HostCache
@@ -21,7 +22,7 @@ from wharfinger.scheduler.select import explain
 from wharfinger.scheduler.select.filtering import Filtering
 from wharfinger.scheduler.select.ranking import ranked
 from wharfinger.scheduler.select.retryable import worth_waiting
-from wharfinger.scheduler.select.rules import RuleSet, cache_key, reused, room_for_group, rules
+from wharfinger.scheduler.select.rules import RuleSet, cache_key, room_for_group, rules
 
 LOG = logging.getLogger(__name__)
 
@@ -100,9 +101,12 @@ class Batch:
         if not chosen:
             return self._refusal(host_request, rule_set, filtering)
         node_ids = tuple(cache.sites[row].node_id for row in chosen)
-        if host_request.purpose is not Purpose.REBUILD:
-            self._assume(host_request, node_ids, chosen[0])
-        return Proposal(server_id=host_request.server_id, node_ids=node_ids)
+        if host_request.purpose is Purpose.REBUILD:
+            return Proposal(server_id=host_request.server_id, node_ids=node_ids)
+        trees = [cache.tree(node_id, host_request.resources) for node_id in node_ids]
+        self._assume(host_request, node_ids, trees[0])
+        child_ids = {tree[0].id: tuple(child.id for child in tree[1:]) for tree in trees if len(tree) > 1}
+        return Proposal(server_id=host_request.server_id, node_ids=node_ids, child_ids=child_ids)
 
     def _suitable(self, rule_set: RuleSet, filtering: Filtering) -> Iterator[int]:
         """The rows that pass all rules and filters, best first."""
@@ -128,8 +132,14 @@ class Batch:
             return self._members[request.group_id]
         return 1
 
-    def _assume(self, request: HostRequest, node_ids: tuple[str, ...], row: int) -> None:
-        held = reused(request, node_ids[0])
-        taken = {name: max(amount - held.get(name, 0), 0) for name, amount in request.resources.items()}
-        claim = AssumedClaim(self._now, node_ids, row, self._cache.sites[row].host_id, taken, request.group_id)
+    def _assume(self, request: HostRequest, node_ids: tuple[str, ...], tree: Sequence[Provider]) -> None:
+        """Count the request against the providers that the conductor is expected to choose on the first node."""
+        row_of, reused = self._cache.index.row_of, request.reused_on(node_ids[0])
+        tree, amounts = [tree[0], *map(self._expected.with_assumed, tree[1:])], []
+        for name, amount in request.resources.items():
+            provider_id = supplier(tree, name, amount, reused).id
+            held = reused[provider_id].get(name, 0) if provider_id in reused else 0
+            amounts.append((row_of[provider_id], name, max(amount - held, 0)))
+        row = row_of[node_ids[0]]
+        claim = AssumedClaim(self._now, node_ids, row, self._cache.sites[row].host_id, amounts, request.group_id)
         self._expected.assume(request.server_id, claim)

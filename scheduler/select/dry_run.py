@@ -59,16 +59,20 @@ class DryRunBatch(Batch):
         return rule_set.with_rules(self._left_over(host_request)) if self._expected.assumed.by_server else rule_set
 
     def _left_over(self, host_request: HostRequest) -> Iterator[Rule]:
-        for name, amount in (self._group_resources(host_request) or host_request.resources).items():
-            free = self._expected.free(name)
+        cache, for_group = self._cache, self._group_resources(host_request)
+        for name, amount in (for_group or host_request.resources).items():
+            # A group may use several child providers, but one server needs its whole amount from one.
+            own = cache.index.column(name).free - self._expected.assumed.amounts(name, cache.index.size)
+            enough = self._expected.free(name) >= amount if for_group else cache.by_node(name, own >= amount)
 
             def detail(host: Host, name: str = name, amount: int = amount) -> str:
                 left = self._expected.free(name)[self._cache.index.row_of[host.site.node_id]]
                 return f"needs {amount} {name}, {left:.0f} free after the servers before it"
 
-            yield Rule(f"left short of {name} by the servers before it", free >= amount, detail, name)
+            yield Rule(f"left short of {name} by the servers before it", enough, detail, name)
 
     def _room(self, resources: Mapping[str, int]) -> Integers:
-        index = self._cache.index
-        room: Integers = np.minimum.reduce([index.column(name).free // amount for name, amount in resources.items()])
+        cache = self._cache
+        counts = [cache.by_node(name, cache.index.column(name).free // amount) for name, amount in resources.items()]
+        room: Integers = np.minimum.reduce(counts)
         return room

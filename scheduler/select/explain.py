@@ -38,7 +38,7 @@ def refusal(snapshot: Snapshot, request: HostRequest, rules: Sequence[Rule], *, 
 
 def apply(snapshot: Snapshot, rules: Sequence[Rule]) -> RuledOut:
     """Each rule that is the first to rule out some hosts, with those hosts."""
-    left = snapshot.cache.flags["node"]
+    left = snapshot.cache.is_node
     ruled_out = []
     for rule in rules:
         if (out := left & ~rule.passing).any():
@@ -63,7 +63,7 @@ def _nearest(snapshot: Snapshot, ruled_out: RuledOut) -> Iterator[tuple[Rule, in
     def best_first(rule: Rule, out: Mask) -> list[int]:
         rows = np.flatnonzero(out)
         if rule.resource_class:
-            rows = rows[np.argsort(-snapshot.cache.index.column(rule.resource_class).free[rows], kind="stable")]
+            rows = rows[np.argsort(-snapshot.cache.free(rule.resource_class)[rows], kind="stable")]
         return list(rows[:NEAREST_MISSES].tolist())
 
     missed = ((rule, row) for rule, out in reversed(ruled_out) for row in best_first(rule, out))

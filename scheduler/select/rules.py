@@ -1,7 +1,7 @@
 """The rules that a host must meet whichever filters are enabled.
 
-They cover traits, and everything that the claim transaction checks except the group's policy. Each rule is evaluated
-for all hosts at once.
+They cover traits, capacity, and the rules of `eligibility`, which the claim transaction checks again. Each rule is
+evaluated for all hosts at once.
 """
 
 import functools
@@ -12,12 +12,13 @@ import msgspec
 import numpy as np
 import os_traits
 
+from wharfinger.apidb.hosts import eligibility
 from wharfinger.common import abilities
 from wharfinger.common.guest import hardware
 from wharfinger.common.model import LARGEST_AMOUNT, Image
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 from wharfinger.placement.index import Integers, Mask
-from wharfinger.placement.model import in_units
+from wharfinger.placement.model import has_room, in_units, supplier
 from wharfinger.scheduler.cache.aggregate_metadata import DEDICATED, REQUIRED
 from wharfinger.scheduler.cache.host_cache import HostCache
 from wharfinger.scheduler.plugins import Host
@@ -72,7 +73,7 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
         yield from _hardware(cache, request.image.properties)
         yield from _format(cache, request.image)
         return
-    yield from _location(cache, request)
+    yield from _fields(cache, eligibility.location_rules(request))
     if not request.forced:
         yield from _dedicated(cache, request.project_id)
         yield from _isolated(cache, request)
@@ -82,18 +83,8 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
         yield Rule(f"unable to {ability.phrase}", cache.having("abilities", ability))
     if request.has_volumes:
         yield Rule("unable to attach volumes", cache.having("abilities", abilities.Ability.VOLUMES))
-    yield Rule("no longer reported by the hypervisor", cache.flags["present"])
-    yield Rule("quarantined until an operator resolves an inconsistency", cache.flags["trusted"])
-    yield Rule("awaiting an upgrade", cache.flags["upgraded"], temporary=True)
-    yield Rule("impaired", cache.flags["working"], lambda host: f"impaired: {host.site.problem}")
-    yield Rule("disabled", cache.flags["enabled"])
-    yield Rule("down", cache.flags["up"], lambda host: "forced down" if host.site.forced_down else "down")
-    yield Rule("in a cell that is silent", ~cache.in_silent_cell, _silent_cell_detail, temporary=True)
-    if request.failed_nodes:
-        yield Rule("already tried", ~cache.among(request.failed_nodes))
-    if request.occupied_nodes:
-        occupied = cache.among(request.occupied_nodes)
-        yield Rule("still removing an earlier guest of this server", ~occupied, temporary=True)
+    yield from _state(cache)
+    yield from _fields(cache, eligibility.history_rules(request))
     yield from _traits(cache, request.flavor.extra_specs)
     yield from _traits(cache, request.image.properties)
     yield from _hardware(cache, request.image.properties)
@@ -105,30 +96,26 @@ def room_for_group(cache: HostCache, needs: Mapping[str, int]) -> Iterator[Rule]
     for name, amount in needs.items():
 
         def detail(host: Host, name: str = name, amount: int = amount) -> str:
-            return f"the group needs {amount} {name}, {max(host.provider.free(name), 0)} free"
+            free = cache.free(name)[cache.index.row_of[host.site.node_id]]
+            return f"the group needs {amount} {name}, {max(free, 0)} free"
 
-        has_room = cache.index.column(name).free >= amount
-        yield Rule(f"short of {name} for the whole affinity group", has_room, detail, name)
-
-
-def reused(request: HostRequest, node_id: str) -> Mapping[str, int]:
-    """The resources that the server already holds on a node, and does not need to claim again."""
-    return (request.reusable or {}) if node_id == request.source_node_id else {}
+        yield Rule(f"short of {name} for the whole affinity group", cache.free(name) >= amount, detail, name)
 
 
-def _location(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
-    if request.host is not None:
-        yield Rule("not the requested host", cache.having("host", request.host))
-    if request.node is not None:
-        yield Rule("not the requested node", cache.having("node", request.node))
-    if request.cell is not None:
-        yield Rule("in another cell", cache.having("cell", request.cell))
-    if request.source_node_id is not None and request.reusable is None:
-        yield Rule("the server's own host", ~cache.among([request.source_node_id]))
-    if request.storage_id is not None:
-        yield Rule("without access to the server's disks", cache.having("storage_id", request.storage_id))
-    if request.availability_zone is not None and not request.forced:
-        yield Rule("outside the requested availability zone", cache.having("zone", request.availability_zone))
+def _fields(cache: HostCache, field_rules: Iterable[eligibility.FieldRule]) -> Iterator[Rule]:
+    for rule in field_rules:
+        having = cache.having(rule.field, *rule.values)
+        yield Rule(rule.phrase, ~having if rule.excludes else having, temporary=rule.temporary)
+
+
+def _state(cache: HostCache) -> Iterator[Rule]:
+    for rule, passing in cache.passing.items():
+
+        def detail(host: Host, rule: eligibility.StateRule = rule) -> str:
+            return rule.detail(host.site) if rule.detail else rule.phrase
+
+        yield Rule(rule.phrase, passing, detail, temporary=rule.temporary)
+    yield Rule("in a cell that is silent", ~cache.in_silent_cell, _silent_cell_detail, temporary=True)
 
 
 def _dedicated(cache: HostCache, project_id: str) -> Iterator[Rule]:
@@ -185,32 +172,33 @@ def _format(cache: HostCache, image: Image) -> Iterator[Rule]:
 
 
 def _room(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
-    index = cache.index
-    source = index.get(request.source_node_id or "")
-    for resource_class, amount in request.resources.items():
-        fitting = cache.fitting(resource_class, amount)
-        if source and request.reusable:
+    source_id = request.source_node_id or ""
+    source_row = cache.index.row_of.get(source_id) if request.reusable else None
+    for name, amount in request.resources.items():
+        fitting = cache.fitting(name, amount)
+        if source_row is not None:
             fitting = fitting.copy()
-            fitting[index.row_of[source.id]] = source.fits(
-                resource_class, amount, request.reusable.get(resource_class, 0)
-            )
-        yield Rule(f"short of {resource_class}", fitting, _shortage(request, resource_class), resource_class)
+            fitting[source_row] = has_room(cache.tree(source_id, [name]), {name: amount}, request.reused_on(source_id))
+        yield Rule(f"short of {name}", fitting, _shortage(cache, request, name), name)
 
 
 def _silent_cell_detail(host: Host) -> str:
     return f"its cell {host.site.cell} is silent"
 
 
-def _shortage(request: HostRequest, resource_class: str) -> Callable[[Host], str]:
+def _shortage(cache: HostCache, request: HostRequest, resource_class: str) -> Callable[[Host], str]:
     def detail(host: Host) -> str:
-        amount = request.resources[resource_class]
+        amount, reused = request.resources[resource_class], request.reused_on(host.site.node_id)
+        provider = supplier(cache.tree(host.site.node_id, [resource_class]), resource_class, amount, reused)
         needs = f"needs {amount} {resource_class}"
-        if held := reused(request, host.site.node_id).get(resource_class):
+        if provider.parent_id:
+            needs += f" from one child provider, such as {provider.name}"
+        if held := reused.get(provider.id, {}).get(resource_class):
             needs += f", holds {held}"
-        inventory = host.provider.inventories.get(resource_class)
+        inventory = provider.inventories.get(resource_class)
         if inventory is None:
             return f"{needs}, has none"
-        if amount > (free := host.provider.free(resource_class)) or in_units(inventory, amount):
+        if amount > (free := provider.free(resource_class)) or in_units(inventory, amount):
             return f"{needs}, {max(free, 0)} free"
         most = f" to {inventory.max_unit}" if inventory.max_unit < LARGEST_AMOUNT else " or more"
         return f"{needs}, gives {inventory.min_unit}{most} in steps of {inventory.step_size}"

@@ -127,7 +127,7 @@ def test_an_operation_cannot_take_two_claims_on_one_node(stored):
         stored.write(lambda db: CLAIMS.insert(db, [msgspec.structs.replace(NEW, id="y")]))
 
 
-def test_the_flags_of_the_release_become_records(new_url):
+def test_the_claims_of_the_release_are_converted(new_url):
     def make_released_rows(connection):
         alembic.command.upgrade(migrate.alembic_config(connection, all_tables.MIGRATIONS), "api_0001")
         add_server_and_node(connection)
@@ -140,4 +140,5 @@ def test_the_flags_of_the_release_become_records(new_url):
         migrate.upgrade(database, all_tables.MIGRATIONS)
         found = read_all(database)
     assert [(claim.releasing, claim.may_run) for claim in found] == [(False, True), (False, False), (True, True)]
+    assert [claim.resources for claim in found] == [{"x": {"VCPU": 1}}] * 3
     assert (found[1].fence.host_id, found[1].fence.evidence) == ("x", FenceEvidence.NOT_RECORDED)

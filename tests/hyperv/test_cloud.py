@@ -61,7 +61,7 @@ def assert_books_balance(cloud, machines):
             vm = machine.vm(row.server_id, row.id)
             disk = sum(disk["Size"] for disk in machine.disks(vm))
             made = {"VCPU": vm["ProcessorCount"], "MEMORY_MB": vm["MemoryStartup"] >> 20, "DISK_GB": disk >> 30}
-            assert made == row.resources
+            assert [made] == list(row.resources.values())
 
 
 def boot(cloud, machines, **fields):

@@ -51,8 +51,8 @@ def test_a_balanced_cloud_says_what_was_compared_and_is_left_as_it_was(operator,
             {"leak": "holds 2 VCPU that no claim accounts for", "miscounted usage": "512 MEMORY_MB, 3 VCPU"},
         ),
         (
-            "UPDATE claims SET resources = json_set(resources, '$.VCPU', 5)",
-            "UPDATE claims SET resources = json_set(resources, '$.VCPU', 1)",
+            "UPDATE claims SET resources = json_set(resources, '$.' || json_quote(node_id) || '.VCPU', 5)",
+            "UPDATE claims SET resources = json_set(resources, '$.' || json_quote(node_id) || '.VCPU', 1)",
             {"missing allocation": "Placement lacks 4 VCPU"},
         ),
         (

@@ -40,7 +40,7 @@ def add_host(db, name):
     place = {
         "node_id": node_id,
         "host_id": host_id,
-        "resources": resources,
+        "resources": {node_id: resources},
         "created_at": 0,
         "order": LastOrder(epoch=1),
     }

@@ -218,7 +218,7 @@ def test_a_kept_guest_goes_on_with_the_very_exports_that_it_is_using(sim, forget
     after = sim.cloud.server(server_id)
     assert (exports(sim), audit(sim), after.vifs) == (in_use, set(), before.vifs)
     assert [volume.id for volume in after.volumes] == [volume.id for volume in before.volumes]
-    assert [claim.resources for claim in sim.cloud.claims()] == [{"VCPU": 1, "MEMORY_MB": 512}]
+    assert [claim.totals for claim in sim.cloud.claims()] == [{"VCPU": 1, "MEMORY_MB": 512}]
 
 
 def restore_to_its_spawn(sim, server_id, *forgotten_kinds):

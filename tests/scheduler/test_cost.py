@@ -55,7 +55,7 @@ def test_a_change_to_a_host_is_not_hidden_by_a_claim_on_it(world, when):
 
     def claim(connection):
         ledger = Ledger(connection)
-        assert ledger.take(Consumer(request().server_id, "p", "u"), node_id, wanted.resources)
+        assert ledger.take(Consumer(request().server_id, "p", "u"), {node_id: wanted.resources}, {})
         ledger.write()
 
     def fence(connection):

@@ -19,6 +19,8 @@ from wharfinger.common.model import Flavor, Image, Inventory, Node
 from wharfinger.common.protocol.messages import HostRequest, Place, Purpose
 from wharfinger.placement import compute_nodes
 from wharfinger.placement.allocations import Consumer, Ledger
+from wharfinger.placement.model import Provider
+from wharfinger.placement.providers import LockedProviders
 from wharfinger.scheduler.daemon import DAEMON
 from wharfinger.scheduler.manager import Scheduler
 
@@ -75,6 +77,19 @@ class World:
 
         self.database.write(work)
 
+    def add_child(self, parent, name, **totals):
+        """Returns the ID of a new provider below the node `parent`."""
+        root_id, inventories = self.node_ids[parent], {key: Inventory(total=total) for key, total in totals.items()}
+        child = Provider(id=new_id(), name=name, parent_id=root_id, root_id=root_id, inventories=inventories)
+
+        def work(connection):
+            providers = LockedProviders(connection)
+            providers.lock([child.id, root_id])
+            providers.create(child)
+
+        self.database.write(work)
+        return child.id
+
     def update(self, name, **values):
         self.database.write(lambda connection: nodes.update_host(connection, self.node_ids[name], self.now, **values))
 
@@ -95,11 +110,12 @@ class World:
         self.execute(tables.server_groups.insert().values(policy=policy, max_per_host=max_per_host, **group))
         return group["id"]
 
-    def claim(self, name, wanted, releasing=False):
+    def claim(self, name, wanted, releasing=False, shares=None):
         """Give the server a claim there, making the server if this is its first. Returns `wanted`."""
         node_id, server_id = self.node_ids[name], wanted.server_id
         ids = {"id": new_id(), "operation_id": new_id(), "disks_id": new_id(), "node_id": node_id, "host_id": node_id}
-        held = {"server_id": server_id, "holder_id": server_id, "resources": wanted.resources}
+        shares = shares or {node_id: wanted.resources}
+        held = {"server_id": server_id, "holder_id": server_id, "resources": shares}
 
         def work(connection):
             if not tables.SERVERS.having(connection, "id", [server_id]):
@@ -108,7 +124,7 @@ class World:
                 connection, [Claim(created_at=0, release=Release(since=0) if releasing else None, **ids, **held)]
             )
             ledger = Ledger(connection)
-            assert ledger.take(Consumer(server_id, "p", "u"), node_id, wanted.resources)
+            assert ledger.take(Consumer(server_id, "p", "u"), shares, {})
             ledger.write()
 
         self.database.write(work)

@@ -130,7 +130,12 @@ class BareMetalCloud(Cloud):
     def check_invariants(self):
         require(not self.errors, "\n".join(self.errors[:1]))
         claims = self.query("SELECT id, server_id, node_id, host_id, resources FROM claims")
-        claimed = {(server, node, *held) for _, server, node, _, held in claims for held in json.loads(held).items()}
+        claimed = {
+            (server, provider, *held)
+            for _, server, _, _, resources in claims
+            for provider, share in json.loads(resources).items()
+            for held in share.items()
+        }
         require(self.allocations() == claimed, "Allocations and claims differ.")
         require(len({claim[2] for claim in claims}) == len(claims), "A node has two claims.")
         owners = set(self.query("SELECT id, host_id FROM nodes"))

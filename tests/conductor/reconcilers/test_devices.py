@@ -53,7 +53,7 @@ def test_a_boot_from_a_volume_that_fails_on_one_host_ends_with_one_attachment_an
     sim.await_settled(30)
     assert not (cloud.host(server.host).path / "fail/spawn").exists()
     assert links(cloud) == [(server.host, "attached")]
-    assert "DISK_GB" not in cloud.claims()[0].resources
+    assert "DISK_GB" not in cloud.claims()[0].totals
 
 
 @pytest.mark.parametrize("delay", [0, 0.05, 0.1, 0.15])

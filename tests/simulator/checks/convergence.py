@@ -104,7 +104,8 @@ class Convergence:
                 require(server.host == host.name, f"{server.id} shows a wrong host.")
                 require(claim.holder_id == server.id, f"{server.id} does not hold its host.")
                 require(
-                    claim.resources == resources_of(server.flavor, server.image), f"{server.id} holds another flavor."
+                    claim.resources == {claim.node_id: resources_of(server.flavor, server.image)},
+                    f"{server.id} holds another flavor.",
                 )
                 self._check_state(server, guests.get(claim.id))
         wanted = {f"{claim.server_id}_{claim.disks_id}" for claim in self.claims} | self.cloud.abandoned_disks

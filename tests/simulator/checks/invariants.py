@@ -77,7 +77,9 @@ class Invariants:
             used[place[1]][name] += amount
         largest = defaultdict(Counter)
         for claim in claims.values():
-            largest[claim.server_id, claim.host_id] |= Counter(json.loads(claim.resources))
+            largest[claim.server_id, claim.host_id] |= sum(
+                map(Counter, json.loads(claim.resources).values()), Counter()
+            )
         require(held == largest, "Allocations and claims differ.")
         for host in self.cloud.hosts:
             require(used[host.id] <= Counter(host.inventory), f"{host.name} is overfull.")

@@ -1,0 +1,81 @@
+"""The requirements for a server's next host, and the one place where a scheduler request is built from them."""
+
+from collections.abc import Mapping, Sequence
+
+from wharfinger.apidb.hosts.sites import Site
+from wharfinger.apidb.schema.records import Claim, Server
+from wharfinger.common.model import DISK, Flavor, Image, Value, resources_of
+from wharfinger.common.protocol.messages import HostRequest, Purpose
+
+
+class RequestSpec(Value, frozen=True, kw_only=True):
+    purpose: Purpose
+    zone: str | None
+    host: str | None = None
+    node: str | None = None
+    forced: bool = False
+    failed_nodes: tuple[str, ...] = ()
+    # None means the server's current flavor or image.
+    flavor: Flavor | None = None
+    image: Image | None = None
+    # Whether the server's current node is a candidate.
+    may_stay: bool = False
+    storage_id: str | None = None
+    # See `HostSearch.party`.
+    party: dict[str, int] | None = None
+
+    def request(
+        self,
+        server: Server,
+        claims: Sequence[Claim] = (),
+        sites: Mapping[str, Site] = {},
+        *,
+        has_volumes: bool = False,
+        request_id: str = "",
+    ) -> HostRequest:
+        """Build the request for a server that has these claims. `sites` must have the node of its current claim.
+
+        The request excludes the nodes of its other claims. Real moves and dry runs all use this, so that a dry run
+        asks the scheduler the same question.
+        """
+        home = next((claim for claim in claims if claim.id == server.claim_id), None)
+        source = sites[home.node_id] if home else None
+        flavor, image = self.flavor or server.flavor, self.image or server.image
+        stays = home is not None and self.may_stay
+        return HostRequest(
+            server_id=server.id,
+            project_id=server.project_id,
+            purpose=self.purpose,
+            flavor=flavor,
+            image=image,
+            resources=resources_of(flavor, image),
+            has_volumes=has_volumes,
+            availability_zone=self.zone,
+            hints=server.boot.hints,
+            group_id=server.group_id,
+            host=self.host,
+            node=self.node,
+            forced=self.forced,
+            cell=source.cell if source else None,
+            source_node_id=home.node_id if home else None,
+            source_host_id=home.host_id if home else None,
+            source_hypervisor_type=source.hypervisor_type if source else None,
+            storage_id=self.storage_id,
+            reusable=_reusable(home, source, server.flavor, flavor) if home and source and stays else None,
+            source_providers=_child_providers(home) if home and stays else {},
+            failed_nodes=self.failed_nodes,
+            occupied_nodes=tuple(sorted(claim.node_id for claim in claims if claim is not home)),
+            party=self.party,
+            request_id=request_id,
+        )
+
+
+def _reusable(home: Claim, site: Site, old: Flavor, new: Flavor) -> dict[str, int]:
+    """The resources that a second claim on the server's current node would share with the first."""
+    resized = any(getattr(old, size) != getattr(new, size) for size in ("root_gb", "ephemeral_gb", "swap_mb"))
+    copies_disks = site.storage_id is None or (site.resizes_a_copy and resized)
+    return {name: amount for name, amount in home.totals.items() if not (name == DISK and copies_disks)}
+
+
+def _child_providers(claim: Claim) -> dict[str, str]:
+    return {name: key for key, share in claim.resources.items() if key != claim.node_id for name in share}

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Puts Wharfinger in the place of Nova and Placement. devstack sources this once for each phase.
+# Replaces Nova and Placement with Wharfinger. devstack sources this once for each phase.
 
 # shellcheck source=devstack/lib/install.sh
 source "$WHARFINGER_DIR/devstack/lib/install.sh"
@@ -26,7 +26,7 @@ case "$1 ${2:-}" in
             wharfinger_create_stores
             wharfinger_configure_apache
         fi
-        # Neutron needs it as it starts. The others wait for local.conf's [[post-config]] sections, which come next.
+        # Neutron needs Placement to start. The other daemons start after local.conf's [[post-config]] is applied.
         if is_service_enabled wf-placement && is_service_enabled q-placement neutron-placement; then
             wharfinger_run wf-placement
         fi

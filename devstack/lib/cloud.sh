@@ -1,11 +1,11 @@
 #!/bin/bash
-# What devstack makes only for Nova and Placement: users, the catalog, databases, vhosts and flavors.
+# Creates what devstack creates only for Nova and Placement: users, the catalog, databases, vhosts and flavors.
 
 function wharfinger_public_url {
     echo "$SERVICE_PROTOCOL://$SERVICE_HOST/$1"
 }
 
-# Under the names that devstack has given to Neutron and Cinder.
+# The accounts have the names that devstack has configured in Neutron and Cinder.
 function wharfinger_create_accounts {
     create_service_user nova admin
     create_service_user placement admin
@@ -19,7 +19,7 @@ function wharfinger_sql {
     mysql -u"$DATABASE_USER" -p"$DATABASE_PASSWORD" -h"$MYSQL_HOST"
 }
 
-# Only the conductor's has its grant yet. The others' may name tables, which `db sync` makes.
+# Only the conductor's account gets its grant here. The other grants name tables, so they follow `db sync`.
 function wharfinger_create_database_accounts {
     local daemon
     for daemon in conductor api placement scheduler metadata console; do
@@ -46,7 +46,7 @@ function wharfinger_create_stores {
     done
 }
 
-# Those that devstack gives Nova, and Tempest's two. With one token, this takes a second instead of half a minute.
+# devstack's usual flavors, and two for Tempest. Reusing one token takes a second instead of half a minute.
 function wharfinger_create_flavors {
     local id name ram disk vcpus token
     token=$(openstack --os-cloud devstack-admin token issue -f value -c id)

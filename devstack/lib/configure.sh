@@ -1,25 +1,25 @@
 #!/bin/bash
-# One config file for each daemon, with no credential but its own, and one for what they share.
+# Writes one config file for each daemon, with only that daemon's credentials, and one file of shared options.
 
 function wharfinger_conf_of {
     echo "$WHARFINGER_CONF_DIR/wharfinger-${1#wf-}.conf"
 }
 
-# Without devstack's query, which asks for a character set and a plugin that Wharfinger does not use.
+# Omits devstack's query string, which asks for a character set and a plugin that Wharfinger does not use.
 function wharfinger_database_url {
     local url
     url=$(database_connection_url "$1")
     echo "${url%%\?*}"
 }
 
-# With the daemon's own account in the place of devstack's, which is the database's root.
+# Uses the daemon's own account instead of devstack's, which is the database's root user.
 function wharfinger_api_database_url {
     local url
     url=$(wharfinger_database_url wharfinger_api)
     echo "${url%%://*}://wharfinger_$1:$(wharfinger_secret "database $1")@${url##*@}"
 }
 
-# Made from a password that every node has, so that they agree without a further setting.
+# Derived from a password that every node has, so all nodes get the same secret without another setting.
 function wharfinger_secret {
     sha256sum <<<"$1 $SERVICE_PASSWORD" | cut -c 1-64
 }
@@ -65,7 +65,7 @@ function wharfinger_configure_metadata {
     iniset "$1" neutron metadata_proxy_shared_secret "$(wharfinger_secret metadata)"
 }
 
-# Whichever of them devstack has configured on this node. It has pointed them at SERVICE_HOST already.
+# Updates the agents that devstack has configured on this node. They already use SERVICE_HOST.
 function wharfinger_configure_metadata_agents {
     local conf
     for conf in "${Q_META_CONF_FILE:-}" "${OVN_META_CONF:-}" "${OVN_AGENT_CONF:-}"; do
@@ -100,7 +100,7 @@ function wharfinger_configure_conductor {
 function wharfinger_configure_cell {
     iniset "$1" DEFAULT transport_url "$(get_transport_url "wharfinger_cell$2")"
     iniset "$1" database connection "$(wharfinger_database_url "wharfinger_cell$2")"
-    # The usual port is the first cell's.
+    # The first cell uses the default port.
     if (($2 > 1)); then
         iniset "$1" monitoring port 0
     fi
@@ -116,7 +116,7 @@ function wharfinger_configure_compute {
     if [[ $WHARFINGER_DRIVER == ironic ]]; then
         wharfinger_log_in "$1" ironic
     elif [[ $WHARFINGER_DRIVER == libvirt ]]; then
-        # With devstack's default, kvm, a machine that lacks it emulates.
+        # With devstack's default, kvm, a machine without KVM falls back to emulation.
         if [[ $LIBVIRT_TYPE == qemu ]]; then
             iniset "$1" libvirt virt_type qemu
         else
@@ -143,7 +143,7 @@ function wharfinger_log_in_to_neighbours {
 
 function wharfinger_log_in {
     configure_keystoneauth "$1" nova "$2"
-    # keystoneauth has replaced this option, and Wharfinger refuses those that it would not heed.
+    # keystoneauth has replaced this option, and Wharfinger refuses options that it does not read.
     inidelete "$1" "$2" interface
     iniset "$1" "$2" valid_interfaces public
     iniset "$1" "$2" region_name "$REGION_NAME"

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Packages.
+# Installs the packages.
 
 function wharfinger_uses_libvirt {
     is_service_enabled wf-compute && [[ $WHARFINGER_DRIVER == libvirt ]]

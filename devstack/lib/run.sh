@@ -1,5 +1,5 @@
 #!/bin/bash
-# Starting, stopping and removing.
+# Starts, stops and removes the daemons.
 
 function wharfinger_run {
     local program=wharfinger-${1#wf-} group=""
@@ -47,11 +47,11 @@ function wharfinger_stop {
     if wharfinger_uses_libvirt; then
         wharfinger_remove_guests
     fi
-    # The next stack.sh makes new databases, to which this host's journal would be news from the future.
+    # The next stack.sh creates empty databases, which this host's old journal would contradict.
     sudo rm -rf "$WHARFINGER_STATE_DIR"
 }
 
-# Only those with disks in this host's folder.
+# Only guests with disks in this host's directory are removed.
 function wharfinger_remove_guests {
     local domain
     for domain in $(sudo virsh list --all --uuid); do

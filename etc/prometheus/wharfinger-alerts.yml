@@ -1,4 +1,4 @@
-# Every conductor shows the same figures for the whole cloud, so those are taken with max or min, and never summed.
+# Every conductor exports the same cloud-wide metrics, so the rules aggregate them with max or min, never with sum.
 groups:
   - name: wharfinger-daemons
     rules:
@@ -31,23 +31,23 @@ groups:
         for: 3m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot see its hypervisor."
+          summary: "{{ $labels.instance }} cannot reach its hypervisor."
       - alert: WharfingerHostImpaired
         expr: max by (instance) (wharfinger_host_impaired) == 1
         for: 3m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} takes no new server. Its /health says why."
+          summary: "{{ $labels.instance }} is impaired and accepts no new servers. Its /health gives the reason."
       - alert: WharfingerUnexpectedErrors
         expr: sum by (instance) (increase(wharfinger_loop_errors_total[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has met errors that it does not expect. They are in its log."
+          summary: "{{ $labels.instance }} had unexpected errors. See its log."
       - alert: WharfingerDroppingMessages
         expr: sum by (instance) (increase(wharfinger_dropped_messages_total[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is overloaded, and drops messages. They are sent again."
+          summary: "{{ $labels.instance }} is overloaded and drops messages. Dropped messages are sent again."
       - alert: WharfingerApiErrors
         expr: >
           sum by (instance) (rate(wharfinger_http_requests_total{status=~"5.."}[5m]))
@@ -64,33 +64,33 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: No conductor reports on the cloud, so the other alerts about it cannot fire.
+          summary: No conductor exports the cloud-wide metrics, so the alerts that use them cannot fire.
       - alert: WharfingerCellSilent
         expr: max by (cell) (wharfinger_cell_up) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The cell {{ $labels.cell }} is not heard. Check its daemon, database and bus."
+          summary: "The cell {{ $labels.cell }} sends no heartbeats. Check its daemon, database and bus."
       - alert: WharfingerHostsDown
         expr: max by (cell) (wharfinger_hosts{state="down"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} enabled host(s) of {{ $labels.cell }} are down."
-      # Long enough for two audits.
+      # The delay is long enough for two audits.
       - alert: WharfingerBooksUnbalanced
         expr: max by (kind) (wharfinger_audit_findings{kind!~"silent_host|awaiting_release"}) > 0
         for: 12m
         labels: {severity: critical}
         annotations:
-          summary: "The audit finds {{ $value }} of {{ $labels.kind }}. Run openstack wharfinger audit."
+          summary: "The audit has {{ $value }} finding(s) of kind {{ $labels.kind }}. Run openstack wharfinger audit."
       - alert: WharfingerClaimsNotReleased
         expr: max(wharfinger_audit_findings{kind="awaiting_release"}) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} claim(s) wait for a host to remove their guests. Run openstack wharfinger audit."
-      # Those that copy disks get longer.
+      # Operations that copy disks have a higher threshold.
       - alert: WharfingerOperationSlow
         expr: >
           max by (kind) (wharfinger_oldest_operation_age_seconds{kind!~"resize|migrate|live-migrate|snapshot|shelve|offload"}) > 1800
@@ -120,7 +120,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A tenth of the scheduler's calls take over 2.5 s.
+          summary: 10% of the scheduler's calls take more than 2.5 s.
       - alert: WharfingerCapacityLow
         expr: max by (cell, resource_class) (wharfinger_capacity_used / wharfinger_capacity) > 0.9
         for: 30m

@@ -22,12 +22,13 @@ ID_HEADERS = ("X-Compute-Request-ID", "X-OpenStack-Request-ID")
 # After each read or write, a request waits this long for each thread that is using the CPU. Python's default is 5 ms.
 SWITCH_SECONDS = 0.001
 OPTIONS = [
-    cfg.IntOpt("max_limit", default=1000, min=1, max=10000, help="The most items in one page of a list."),
+    cfg.IntOpt("max_limit", default=1000, min=1, max=10000, help="The maximum number of items in one page of a list."),
     cfg.IntOpt(
         "max_changes",
         default=1000,
         min=0,
-        help="Changes a project may make in five minutes, and 1% more for each server of its quota; 0 is no limit.",
+        help="The number of changes that a project may make in five minutes. Each server in the project's quota adds "
+        "1%. 0 means no limit.",
     ),
     cfg.URIOpt("compute_link_prefix", help="The API's public URL without /v2.1, for links, if it is behind a proxy."),
     cfg.BoolOpt("enable_instance_password", default=True, help="Whether a new server's password is in the reply."),

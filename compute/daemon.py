@@ -60,7 +60,7 @@ def start(process: Process) -> None:
     )
     gauge(
         "wharfinger_hypervisor_up",
-        "Whether the host can see its hypervisor.",
+        "Whether the host can reach its hypervisor.",
         lambda: isinstance(agent.answer(Ping()), Ping),
     )
     gauge("wharfinger_host_claims", "Live claims in the host's journal.", lambda: len(journal.live))

@@ -19,10 +19,13 @@ OPTIONS = [
         "release_timeout",
         default=10,
         min=0,
-        help="Seconds that a delete or a failed build waits for its clean-up. Clean-up goes on afterwards.",
+        help="Seconds that a delete or a failed build waits for its clean-up. After that, the clean-up continues in "
+        "the background.",
     ),
     cfg.IntOpt("transfer_timeout", default=7200, min=1, help="Seconds for a host to copy or upload a guest's disks."),
-    cfg.IntOpt("live_migration_timeout", default=1800, min=1, help="Seconds that a live migration may copy for."),
+    cfg.IntOpt(
+        "live_migration_timeout", default=1800, min=1, help="Seconds that a live migration may spend copying the guest."
+    ),
     cfg.IntOpt("volume_timeout", default=3600, min=1, help="Seconds for a new server's volumes to be created."),
     cfg.BoolOpt(
         "live_migration_wait_for_vif_plug",

@@ -19,7 +19,9 @@ class Capacity(Command, command.Lister):
         parser.add_argument(
             "--by", action="append", choices=["cloud", "cell", "zone", "host"], help="Show only these rows (repeatable)"
         )
-        parser.add_argument("--flavor", metavar="<flavor>", help="Count how many more of this fit (name or ID)")
+        parser.add_argument(
+            "--flavor", metavar="<flavor>", help="Count how many more servers of this flavor fit (name or ID)"
+        )
         return parser
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:

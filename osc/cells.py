@@ -13,7 +13,7 @@ HOSTS = {
     "up": "Up",
     "down": "Down",
     "disabled": "Disabled",
-    "in_doubt": "In Doubt",
+    "in_doubt": "Quarantined",
     "impaired": "Impaired",
 }
 

@@ -21,13 +21,15 @@ class Explain(Command, command.ShowOne):
         parser = super().get_parser(prog_name)
         subject = parser.add_mutually_exclusive_group(required=True)
         subject.add_argument("server", metavar="<server>", nargs="?", help="A server (name or ID)")
-        subject.add_argument("--flavor", metavar="<flavor>", help="Instead, a new server of this flavor (name or ID)")
+        subject.add_argument(
+            "--flavor", metavar="<flavor>", help="Explain a new server of this flavor instead (name or ID)"
+        )
         add = parser.add_argument_group("with --flavor").add_argument
-        add("--image", metavar="<image>", help="Its image (name or ID)")
+        add("--image", metavar="<image>", help="The image (name or ID)")
         add("--hint", metavar="<key=value>", type=_hint, action="append", help="A scheduler hint (repeatable)")
-        add("--count", metavar="<count>", type=int, help="How many such servers")
-        add("--availability-zone", metavar="<zone>", help="Its availability zone")
-        add("--project", metavar="<project>", help="Its project (name or ID; default: yours)")
+        add("--count", metavar="<count>", type=int, help="The number of servers")
+        add("--availability-zone", metavar="<zone>", help="The availability zone")
+        add("--project", metavar="<project>", help="The project (name or ID; default: yours)")
         return parser
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:
@@ -86,12 +88,12 @@ def _hint(text: str) -> tuple[str, str]:
 
 
 def _summary(found: dict[str, Any]) -> str:
-    summary = f"{found['suitable'] or 'None'} of {columns.counted(found['hosts'], 'host')} would do."
+    summary = f"Suitable hosts: {found['suitable']} of {found['hosts']}."
     placed = sum(found["placed"].values())
     if found["count"] > 1 and placed:
         fit = f"Only {placed} of the" if found["refusal"] else "All"
         summary += f" {fit} {found['count']} servers fit."
-        summary += f"\nFor the next: {found['refusal']}" if found["refusal"] else ""
+        summary += f"\nFor the next server: {found['refusal']}" if found["refusal"] else ""
     return summary
 
 

@@ -16,7 +16,7 @@ class ListOperations(Command, command.Lister):
     def get_parser(self, prog_name: str) -> ArgumentParser:
         parser = super().get_parser(prog_name)
         state = parser.add_mutually_exclusive_group()
-        for word, meaning in (("failed", "those that have failed"), ("all", "those that have ended too")):
+        for word, meaning in (("failed", "failed operations"), ("all", "finished operations too")):
             text = f"List {meaning}, newest first"
             state.add_argument(f"--{word}", dest="state", action="store_const", const=word, help=text)
         parser.add_argument("--server", metavar="<server>", help="Only operations of this server (name or ID)")
@@ -34,7 +34,7 @@ class ListOperations(Command, command.Lister):
         )
         if found["more"]:
             print(
-                f"There are more than these {len(found['operations'])}. Raise --limit to see them.",
+                f"Only the first {len(found['operations'])} are shown. Raise --limit to see more.",
                 file=self.app.stderr,
             )
         shown = {"ID": "id", "Kind": "kind", "Server": "server", "State": "state", "Step": "step", "Age": "age"}
@@ -51,7 +51,11 @@ class ShowOperation(Command, command.ShowOne):
 
     def get_parser(self, prog_name: str) -> ArgumentParser:
         parser = super().get_parser(prog_name)
-        parser.add_argument("operation", metavar="<operation>", help="Its ID, or a server (name or ID) for its latest")
+        parser.add_argument(
+            "operation",
+            metavar="<operation>",
+            help="An operation's ID, or a server (name or ID) for its latest operation",
+        )
         return parser
 
     def take_action(self, parsed_args: Namespace) -> tuple[list[str], list[Any]]:

@@ -18,7 +18,7 @@ SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10)
 def observed(answer: Answer, telemetry: Telemetry) -> Answer:
     registry, calls = telemetry.registry, CallTracker(telemetry.loop("scheduling"))
     seconds = Histogram(
-        "wharfinger_scheduling_seconds", "Of one call, for a batch.", buckets=SECONDS, registry=registry
+        "wharfinger_scheduling_seconds", "Duration of one scheduler call.", buckets=SECONDS, registry=registry
     )
     requests = Counter("wharfinger_scheduling_requests", "Servers to be placed.", ["result"], registry=registry)
     placed, waiting, refused = map(requests.labels, ("placed", "waiting", "refused"))

@@ -29,17 +29,35 @@ OPTIONS = [
     cfg.StrOpt(
         "aggregate_image_properties_isolation_separator", default=".", help="The separator after that namespace."
     ),
-    cfg.FloatOpt("ram_weight_multiplier", default=1.0, help="Positive spreads servers by free memory; negative packs."),
-    cfg.FloatOpt("cpu_weight_multiplier", default=1.0, help="Positive spreads servers by free CPUs; negative packs."),
-    cfg.FloatOpt("disk_weight_multiplier", default=1.0, help="Positive spreads servers by free disk; negative packs."),
-    cfg.FloatOpt("io_ops_weight_multiplier", default=-1.0, help="Negative avoids hosts that are busy with disk I/O."),
-    cfg.FloatOpt("num_instances_weight_multiplier", default=0.0, help="Positive packs servers by count."),
     cfg.FloatOpt(
-        "build_failure_weight_multiplier", default=1e6, help="Positive avoids hosts whose builds just failed."
+        "ram_weight_multiplier",
+        default=1.0,
+        help="A positive value prefers hosts with more free memory, and a negative value hosts with less.",
+    ),
+    cfg.FloatOpt(
+        "cpu_weight_multiplier",
+        default=1.0,
+        help="A positive value prefers hosts with more free CPUs, and a negative value hosts with fewer.",
+    ),
+    cfg.FloatOpt(
+        "disk_weight_multiplier",
+        default=1.0,
+        help="A positive value prefers hosts with more free disk, and a negative value hosts with less.",
+    ),
+    cfg.FloatOpt(
+        "io_ops_weight_multiplier", default=-1.0, help="A negative value avoids hosts that are busy with disk I/O."
+    ),
+    cfg.FloatOpt(
+        "num_instances_weight_multiplier", default=0.0, help="A positive value prefers hosts with more servers."
+    ),
+    cfg.FloatOpt(
+        "build_failure_weight_multiplier", default=1e6, help="A positive value avoids hosts with recent build failures."
     ),
     # With Nova's default of 1.0, the four weighers that spread servers would outweigh this one.
-    cfg.FloatOpt("soft_affinity_weight_multiplier", default=10.0, min=0.0, help="How much soft affinity counts."),
     cfg.FloatOpt(
-        "soft_anti_affinity_weight_multiplier", default=10.0, min=0.0, help="How much soft anti-affinity counts."
+        "soft_affinity_weight_multiplier", default=10.0, min=0.0, help="The weight of a soft-affinity policy."
+    ),
+    cfg.FloatOpt(
+        "soft_anti_affinity_weight_multiplier", default=10.0, min=0.0, help="The weight of a soft-anti-affinity policy."
     ),
 ]

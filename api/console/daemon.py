@@ -17,13 +17,19 @@ LOG = logging.getLogger(__name__)
 
 OPTIONS = [
     cfg.HostAddressOpt("listen", default="127.0.0.1", help="The address of the console proxy."),
-    cfg.PortOpt("listen_port", default=6080, help="Its port, for noVNC's files and for both kinds of console."),
+    cfg.PortOpt(
+        "listen_port", default=6080, help="The port of the console proxy, for noVNC and both kinds of console."
+    ),
     cfg.IntOpt("workers", default=1, min=1, help="Processes that serve consoles."),
-    cfg.StrOpt("novnc_path", default="/usr/share/novnc", help="The folder of noVNC. Anyone may fetch what is in it."),
+    cfg.StrOpt(
+        "novnc_path",
+        default="/usr/share/novnc",
+        help="The directory of noVNC. The proxy serves its files without authentication.",
+    ),
     cfg.ListOpt(
         "allowed_origins",
         default=[],
-        help="Host names, besides the proxy's own, whose pages may open a console: that of a dashboard, say.",
+        help="Host names, besides the proxy's own, whose web pages may open a console. For example, a dashboard's.",
     ),
 ]
 

@@ -91,7 +91,7 @@ class Proxy:
         self._sessions = Gauge("wharfinger_console_sessions", "Consoles that are open.", registry=registry)
         # A worker that replaces another would start with the other's value.
         self._sessions.set(0)
-        self._attempts = Counter("wharfinger_console_attempts", "Consoles asked for.", ["result"], registry=registry)
+        self._attempts = Counter("wharfinger_console_attempts", "Console connections.", ["result"], registry=registry)
         for result in ("opened", "host", *REFUSALS):
             self._attempts.labels(result)
 

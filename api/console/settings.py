@@ -15,7 +15,7 @@ OPTIONS = {
             "novncproxy_base_url",
             default="http://127.0.0.1:6080/vnc_lite.html",
             schemes=["http", "https"],
-            help="noVNC's page on wharfinger-console, as users reach it.",
+            help="The URL at which users reach noVNC's page on wharfinger-console.",
         ),
     ],
     "serial_console": [
@@ -24,12 +24,14 @@ OPTIONS = {
             "base_url",
             default="ws://127.0.0.1:6080/",
             schemes=["ws", "wss"],
-            help="wharfinger-console, as users reach it.",
+            help="The URL at which users reach wharfinger-console.",
         ),
     ],
     "consoleauth": [
         cfg.IntOpt("token_ttl", default=600, min=1, max=86400, help="Seconds for which a token opens its console."),
-        cfg.BoolOpt("enforce_session_timeout", default=False, help="Whether an open console closes with its token."),
+        cfg.BoolOpt(
+            "enforce_session_timeout", default=False, help="Whether an open console closes when its token expires."
+        ),
     ],
 }
 

@@ -22,7 +22,7 @@ PROXY_OPTIONS = [
     cfg.StrOpt(
         "metadata_proxy_shared_secret",
         secret=True,
-        help="Required. What Neutron's metadata agents sign requests with, under the same name.",
+        help="Required. The secret with which Neutron's metadata agents sign requests. Their option has the same name.",
     ),
     cfg.StrOpt(
         "metadata_proxy_old_shared_secret",

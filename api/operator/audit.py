@@ -93,13 +93,13 @@ def _resolve(call: Call, guest: Guest, *, keep: bool, replace: bool = False, own
 
 def begin_restore(call: Call) -> Document:
     call.write(lambda connection: inconsistencies.begin_restore(connection, new_id(), call.now))
-    return {"message": "A guest with no claim now puts its server on hold, whichever host has it."}
+    return {"message": "A server is now quarantined if any host has a guest of it with no claim."}
 
 
 def end_restore(call: Call) -> Document:
     if not call.write(inconsistencies.end_restore):
         raise HttpError(409, "No restore has been declared.")
-    return {"message": "A host can now put on hold only servers that have had a claim on it."}
+    return {"message": "A host's report now quarantines only servers that have had a claim on that host."}
 
 
 ROUTES = [

@@ -86,7 +86,9 @@ def _fits_by_node(call: Call, flavor_id: str) -> dict[str, int]:
 def _state(call: Call, site: Site) -> str:
     if (reach := site.reach(call.now, call.settings.service_down_time)) is not Reach.UP:
         return reach
-    return "in doubt" if site.in_doubt else "disabled" if site.disabled else "impaired" if site.problem else "open"
+    if site.in_doubt:
+        return "quarantined"
+    return "disabled" if site.disabled else "impaired" if site.problem else "open"
 
 
 ROUTES = [Route("GET", "/capacity", index, rule="wharfinger:capacity", query=CapacityQuery)]

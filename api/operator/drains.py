@@ -61,7 +61,7 @@ def begin(call: Call, body: NewDrain | NewEvacuation) -> Document:
         call.write(lambda connection: drains.begin_drain(connection, drain, body.reason))
     except drains.AlreadyDraining as running:
         advice = f"See `openstack wharfinger drain show {running}`."
-        raise HttpError(409, f"Host {drain.host} is being emptied already. {advice}") from None
+        raise HttpError(409, f"Host {drain.host} is already being drained or evacuated. {advice}") from None
     return _detail(call, drain.id)
 
 

@@ -42,9 +42,9 @@ def probe_driver(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
             case None:
                 yield warning("It was not checked: wharfinger-compute runs here, and does not answer on this bus.")
             case Failure():
-                yield failed("wharfinger-compute runs here, and cannot see its hypervisor. Its log says why.")
+                yield failed("wharfinger-compute runs here, and cannot reach its hypervisor. Its log says why.")
             case _:
-                yield ok("wharfinger-compute runs here, and sees its hypervisor.")
+                yield ok("wharfinger-compute runs here, and reaches its hypervisor.")
         return
     # Use a temporary folder, so that the check stores no host name and leaves no file that the daemon's user cannot
     # write.

@@ -11,7 +11,7 @@ DEFAULT = [
         default=socket.gethostname(),
         sample_default="<the machine's name>",
         max_length=200,
-        help="This machine's name. A compute host's must never change.",
+        help="This machine's name. Never change the name of a compute host.",
     ),
     cfg.StrOpt("my_ip", default="127.0.0.1", help="This host's address for other hosts and the console proxy."),
     cfg.StrOpt("state_path", default="/var/lib/wharfinger", help="Where a compute host keeps its state."),
@@ -36,12 +36,16 @@ DEFAULT = [
         default=False,
         help="Give every new server a config drive. Set this if the cloud has no metadata service.",
     ),
-    cfg.StrOpt("default_schedule_zone", help="The zone of a new server whose request names none; any if unset."),
+    cfg.StrOpt(
+        "default_schedule_zone",
+        help="The zone of a new server whose request names no zone. If unset, any zone is used.",
+    ),
     cfg.IntOpt(
         "instance_build_timeout",
         default=1800,
         min=0,
-        help="Seconds for a host to spawn a guest; 0 is a day. Every order also gets `shutdown_timeout` and 2 minutes.",
+        help="Seconds that a host has to spawn a guest; 0 means one day. `shutdown_timeout` plus 2 minutes is added "
+        "to this, as to the timeout of every order.",
     ),
     cfg.IntOpt(
         "shutdown_timeout",
@@ -55,7 +59,9 @@ DEFAULT = [
         help="Whether the conductor starts the ACTIVE servers of a host that has booted.",
     ),
     cfg.BoolOpt("allow_resize_to_same_host", default=True, help="Whether a resize may stay on the server's host."),
-    cfg.IntOpt("resize_confirm_window", default=0, min=0, help="Seconds until a resize is confirmed; 0 is never."),
+    cfg.IntOpt(
+        "resize_confirm_window", default=0, min=0, help="Seconds until a resize is confirmed automatically; 0 is never."
+    ),
     cfg.IntOpt(
         "shelved_offload_time", default=0, min=-1, help="Seconds until a shelved server is offloaded; -1 is never."
     ),
@@ -69,12 +75,15 @@ DEFAULT = [
         "vif_plugging_timeout",
         default=300,
         min=0,
-        help="Seconds that a new guest is held paused until its ports work; with 0 it starts at once.",
+        help="Seconds that a new guest stays paused while it waits for its ports to become active. With 0, the guest "
+        "starts at once.",
     ),
     cfg.BoolOpt(
-        "vif_plugging_is_fatal", default=True, help="If false, the guest starts even if its ports do not work in time."
+        "vif_plugging_is_fatal",
+        default=True,
+        help="If false, the guest starts even if its ports do not become active in time.",
     ),
-    cfg.StrOpt("compute_driver", help="The name of a plugin in wharfinger.drivers, such as libvirt."),
+    cfg.StrOpt("compute_driver", help="The compute driver, such as libvirt: a plugin in wharfinger.drivers."),
     cfg.IntOpt("max_concurrent_builds", default=10, min=0, help="Guests that a host spawns at once; 0 is no limit."),
     cfg.IntOpt(
         "max_concurrent_snapshots", default=5, min=0, help="Snapshots that a host takes at once; 0 is no limit."
@@ -82,24 +91,32 @@ DEFAULT = [
     cfg.IntOpt(
         "max_concurrent_live_migrations", default=1, min=0, help="Live migrations from a host at once; 0 is no limit."
     ),
-    cfg.FloatOpt("cpu_allocation_ratio", default=4.0, min=0.01, help="Virtual CPUs for each real one."),
-    cfg.FloatOpt("ram_allocation_ratio", default=1.0, min=0.01, help="Guests' memory for each unit of real memory."),
-    cfg.FloatOpt("disk_allocation_ratio", default=1.0, min=0.01, help="Guests' disk for each unit of real disk."),
+    cfg.FloatOpt(
+        "cpu_allocation_ratio", default=4.0, min=0.01, help="Virtual CPUs that may be allocated per physical CPU."
+    ),
+    cfg.FloatOpt("ram_allocation_ratio", default=1.0, min=0.01, help="Ratio of allocatable memory to physical memory."),
+    cfg.FloatOpt(
+        "disk_allocation_ratio", default=1.0, min=0.01, help="Ratio of allocatable disk space to physical disk space."
+    ),
     cfg.IntOpt("reserved_host_cpus", default=0, min=0, help="CPUs that the host keeps for itself."),
     cfg.IntOpt("reserved_host_memory_mb", default=512, min=0, help="Memory that the host keeps for itself."),
     cfg.IntOpt("reserved_host_disk_mb", default=0, min=0, help="Disk that the host keeps for itself."),
 ]
 
 # oslo.messaging registers an equal option under this name when a daemon loads it.
-TRANSPORT_URL = cfg.StrOpt("transport_url", secret=True, help="This daemon's bus: the top one, or its cell's.")
+TRANSPORT_URL = cfg.StrOpt(
+    "transport_url", secret=True, help="The URL of this daemon's message bus: the top bus, or its cell's bus."
+)
 
 API_DATABASE = "api_database"
 CELL_DATABASE = "database"
 DATABASE = [
     cfg.StrOpt("connection", secret=True, help="A URL such as mysql+pymysql://USER:PASSWORD@HOST/NAME."),
-    cfg.IntOpt("max_pool_size", default=5, min=1, help="The most connections that each worker keeps open."),
+    cfg.IntOpt(
+        "max_pool_size", default=5, min=1, help="The maximum number of connections that each worker keeps open."
+    ),
     # Opening a connection costs several times what a request does.
-    cfg.IntOpt("max_overflow", default=0, min=0, help="Further connections opened under load."),
+    cfg.IntOpt("max_overflow", default=0, min=0, help="Additional connections that each worker may open under load."),
     cfg.IntOpt("connection_recycle_time", default=3600, min=1, help="Seconds after which a connection is renewed."),
 ]
 # Each daemon's max_pool_size. Three control machines with the example files stay within MariaDB's 151 connections.
@@ -123,17 +140,17 @@ SCHEDULER = [
     cfg.BoolOpt(
         "limit_tenants_to_placement_aggregate",
         default=False,
-        help="Keep a project that an aggregate's `filter_tenant_id` lists on the hosts of such aggregates.",
+        help="Restrict a project that is listed in `filter_tenant_id` to the hosts of the aggregates that list it.",
     ),
     cfg.BoolOpt(
         "placement_aggregate_required_for_tenants",
         default=False,
-        help="With that limit, give no host to a project that no aggregate lists.",
+        help="With `limit_tenants_to_placement_aggregate`, give no host to a project that no aggregate lists.",
     ),
     cfg.BoolOpt(
         "enable_isolated_aggregate_filtering",
         default=True,
-        help="Keep the hosts of an aggregate that has `trait:NAME=required` for servers that require that trait.",
+        help="Reserve the hosts of an aggregate that has `trait:NAME=required` for servers that require that trait.",
     ),
     cfg.BoolOpt(
         "query_placement_for_image_type_support", default=True, help="Skip hosts that cannot boot the image's format."
@@ -145,8 +162,12 @@ SCHEDULER = [
 
 MONITORING = [
     cfg.HostAddressOpt("listen", default="127.0.0.1", help="The address of /health and /metrics, which need no token."),
-    cfg.PortOpt("port", help="Their port, or 0 for none. If unset, the daemon's default port if that is free."),
-    cfg.IntOpt("stall_time", default=30, min=3, help="Seconds without progress until /health says stalled."),
+    cfg.PortOpt(
+        "port",
+        help="The port of /health and /metrics; 0 disables them. If unset, the daemon uses its default port, provided"
+        " that it is free.",
+    ),
+    cfg.IntOpt("stall_time", default=30, min=3, help="Seconds without progress until /health reports a stall."),
     cfg.IntOpt("survey_interval", default=15, min=0, help="Seconds for which metrics from a database are reused."),
     cfg.IntOpt("audit_interval", default=300, min=0, help="Seconds for which the audit's findings are reused."),
 ]

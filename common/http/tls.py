@@ -9,7 +9,10 @@ from wharfinger.common.errors import SetupError
 SECTION = "ssl"
 OPTIONS = [
     cfg.StrOpt("cert_file", help="A PEM certificate, followed by its chain. If set, the API serves only HTTPS."),
-    cfg.StrOpt("key_file", help="Its private key, with no passphrase. If unset, it is read from `cert_file`."),
+    cfg.StrOpt(
+        "key_file",
+        help="The certificate's private key, with no passphrase. If unset, the key is read from `cert_file`.",
+    ),
 ]
 
 

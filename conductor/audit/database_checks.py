@@ -94,7 +94,7 @@ def idle_claims(snapshot: Snapshot) -> Iterator[Finding]:
         if server.due_at is None and (claim.releasing or not kept or server.deleted_at):
             yield finding(
                 trouble=FindingKind.LEAK,
-                detail=f"Nothing keeps or releases a claim of {_format_amounts(claim.totals)}.",
+                detail=f"A claim of {_format_amounts(claim.totals)} is neither in use nor being released.",
             )
         elif claim.release and not host.removed:
             if host.unreachable_reason(snapshot.now, snapshot.down_time):
@@ -164,7 +164,10 @@ def blocked_takeovers(connection: sa.Connection) -> Iterator[Finding]:
 
 def declared_restore(connection: sa.Connection) -> Iterator[Finding]:
     if is_restoring(connection):
-        detail = "Any host can put any server on hold. After resolving all, run `openstack wharfinger restore end`."
+        detail = (
+            "A report from any host can quarantine any server. "
+            "Resolve the other findings, and then run `openstack wharfinger restore end`."
+        )
         yield Finding(trouble=FindingKind.RESTORING, detail=detail)
 
 

@@ -119,7 +119,10 @@ def _unclaimed_finding(snapshot: Snapshot, host: Host, guest: ListedGuest) -> Fi
 
 
 def _ahead_finding(host: Host, claim: Claim, guest: ListedGuest) -> Finding:
-    detail = f"The host has had order {guest.epoch}, but the last that the database knows is {claim.order.epoch}."
+    detail = (
+        f"The host has received order {guest.epoch}, but the latest order in the database is {claim.order.epoch}. "
+        "The database may have been restored from a backup."
+    )
     return Finding(
         trouble=FindingKind.AHEAD, host=host.name, server_id=claim.server_id, resource_id=claim.id, detail=detail
     )

@@ -397,7 +397,7 @@ def _describe_attachments(state: ServerState) -> str:
         for item in state.attachments
         if not item.reached
     ]
-    return f"a neighbour service, about {', '.join(pending)}" if pending else "a neighbour service"
+    return "another OpenStack service" + (f", about {', '.join(pending)}" if pending else "")
 
 
 def _host_with_reach(state: ServerState, claim: Claim) -> str:
@@ -428,7 +428,9 @@ def _delivery_problem(state: ServerState, claim: Claim) -> Fault | None:
         )
     if state.quarantined:
         details = "A host's records are inconsistent with the database: see `openstack wharfinger audit`."
-        return Fault(code=503, message="The server is on hold until an operator has looked at it.", details=details)
+        return Fault(
+            code=503, message="The server is quarantined until an operator resolves an inconsistency.", details=details
+        )
     for other in claims.other_running_guests(state, claim):
         if state.reach(state.site(other)) is not Reach.UP or other.order.action is None:
             details = f"{_describe_host(state, other)} has not stopped it. Once that host is fenced, force it down."

@@ -38,7 +38,7 @@ class Reconciler(abc.ABC):
                 return self._done()
             return self._bind()
         except Refused as refusal:
-            LOG.warning("Server %s: a neighbour service refused: %s", self._server_id, refusal.message)
+            LOG.warning("Server %s: another OpenStack service refused: %s", self._server_id, refusal.message)
             if refusal.status == PRECONDITION_FAILED:
                 return self._done(unanswered=True)
             if refusal.status >= 500:
@@ -48,7 +48,7 @@ class Reconciler(abc.ABC):
         except InProgress:
             return self._done(in_progress=True)
         except Unreachable as error:
-            LOG.warning("Server %s must wait for a neighbour service: %s", self._server_id, error)
+            LOG.warning("Server %s must wait for another OpenStack service: %s", self._server_id, error)
             return self._done(unanswered=True)
 
     @abc.abstractmethod

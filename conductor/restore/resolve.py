@@ -153,7 +153,7 @@ class Resolver:
             advice = " Remove it to accept the loss." if case.is_quarantined else ""
             raise Refusal(f"{decision.host} has no guest of {decision.server_id}.{advice}", 404)
         self._commit(case, self._resolution_work(case, inconsistencies.trust_host))
-        return f"The guest had gone from {decision.host} already. Any claim of it there will be released."
+        return f"The guest is already gone from {decision.host}. Any claim that it has there will be released."
 
     def _resolution_work(self, case: Case, settle: Callable[[sa.Connection, str, str, float], None]) -> _Work:
         def work(connection: sa.Connection) -> Sequence[Event]:

@@ -10,15 +10,19 @@ OPTIONS = [
     cfg.ListOpt(
         "vswitch_networks",
         default=[],
-        help="The IDs of the networks whose ports may go on that switch, or `any`. There they all reach each other, "
-        "and no security group applies.",
+        help="The IDs of the networks whose ports may be connected to `vswitch_name`, or `any`. All ports on that "
+        "switch can reach each other, and no security group applies.",
     ),
     cfg.ListOpt(
         "peers",
-        help="Patterns for the addresses of the other hosts, to which this daemon logs in during a move. "
-        "Unset, they are those in the DNS domain of `address`.",
+        help="Patterns for the addresses of the other hosts that this daemon may log in to during a move. The default"
+        " is every host in the DNS domain of `address`.",
     ),
-    cfg.BoolOpt("live_migration", default=False, help="The host is set up for live migration, and for its second hop."),
+    cfg.BoolOpt(
+        "live_migration",
+        default=False,
+        help="Whether the host is set up for live migration, including its login to the destination.",
+    ),
     cfg.BoolOpt(
         "limit_cpu_features",
         default=False,
@@ -28,7 +32,8 @@ OPTIONS = [
     cfg.StrOpt(
         "command",
         default="ssh -o BatchMode=yes -o ServerAliveInterval=15 {address} powershell",
-        help="For the command transport: what starts PowerShell on the host {address}. Its arguments are appended.",
+        help="For the command transport: the command that starts PowerShell on the host {address}. PowerShell's "
+        "arguments are appended.",
     ),
     cfg.PortOpt("port", default=5986, help="WinRM's HTTPS port."),
     cfg.StrOpt(
@@ -37,8 +42,8 @@ OPTIONS = [
         choices=["negotiate", "kerberos", "ntlm", "credssp", "basic"],
         help="How to log in to WinRM.",
     ),
-    cfg.BoolOpt("delegate", default=False, help="Let the host use the Kerberos ticket, as live migration needs."),
+    cfg.BoolOpt("delegate", default=False, help="Delegate the Kerberos ticket to the host, for live migration."),
     cfg.StrOpt("username", help="An administrator of the host."),
-    cfg.StrOpt("password", secret=True, help="Its password. Kerberos can do without."),
+    cfg.StrOpt("password", secret=True, help="The password of `username`. Optional with Kerberos."),
     cfg.StrOpt("cafile", help="The certificate authorities to trust for WinRM, in place of the system's."),
 ]

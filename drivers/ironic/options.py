@@ -13,11 +13,16 @@ REQUEST_SECONDS = 60
 MAX_CONCURRENT_BUILDS = 100
 
 OPTIONS = [
-    MayBeEmptyOpt("conductor_group", help="Take only the nodes of this conductor group. Empty is the default group."),
-    cfg.StrOpt("shard", help="Take only the nodes of this shard."),
+    MayBeEmptyOpt(
+        "conductor_group",
+        help="Manage only the nodes of this conductor group. An empty value means ironic's default group.",
+    ),
+    cfg.StrOpt("shard", help="Manage only the nodes of this shard."),
     cfg.IntOpt("list_interval", default=15, min=0, help="Seconds between listings of the nodes."),
     cfg.IntOpt("api_retry_interval", default=2, min=1, help="Seconds between polls of a node that is being worked on."),
-    cfg.IntOpt("api_max_retries", default=60, min=1, help="How many such intervals to wait for a busy node."),
+    cfg.IntOpt(
+        "api_max_retries", default=60, min=1, help="How many times to wait `api_retry_interval` for a locked node."
+    ),
 ]
 
 

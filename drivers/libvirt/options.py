@@ -9,13 +9,13 @@ OPTIONS = [
         "virt_type",
         default="kvm",
         choices=["kvm", "qemu", "auto"],
-        help="kvm, or qemu for software emulation, which is slow and does not isolate tenants safely. For trials, "
-        "auto is kvm where libvirtd offers that.",
+        help="kvm, or qemu for software emulation, which is slow and does not isolate tenants safely. auto, for "
+        "trials, uses KVM if libvirtd offers it.",
     ),
     cfg.StrOpt(
         "power_switch",
-        help="For `wharfinger up`, whose hosts are one machine: while this file exists and libvirtd is away, the host "
-        "is silent, as one without power is.",
+        help="Used by `wharfinger up` to simulate a power failure. While this file exists and libvirtd is down, the "
+        "host sends no heartbeats.",
     ),
     cfg.BoolOpt(
         "user_networking",
@@ -25,12 +25,13 @@ OPTIONS = [
     ),
     cfg.IPOpt(
         "live_migration_inbound_addr",
-        help="Where QEMU listens for a guest that is migrated to this host. Unset, it is my_ip.",
+        help="The address on which QEMU listens for incoming live migrations. The default is my_ip.",
     ),
     cfg.StrOpt(
         "live_migration_inbound_uri",
-        help="How other hosts reach this host's libvirtd. Unset, it is qemu+tls://ADDRESS/system, with the address "
-        "above. Hosts migrate to each other only if theirs differ in nothing but host, user, port and socket.",
+        help="The URI at which other hosts reach this host's libvirtd. The default is qemu+tls://ADDRESS/system, with"
+        " live_migration_inbound_addr. For a live migration, two hosts' URIs may differ only in host, user, port"
+        " and socket.",
     ),
     cfg.BoolOpt(
         "live_migration_with_native_tls",
@@ -42,7 +43,13 @@ OPTIONS = [
         default=False,
         help="Slow down a guest that writes to its memory faster than that can be sent.",
     ),
-    cfg.IntOpt("live_migration_bandwidth", default=0, min=0, max=2**20, help="In MiB/s. With 0 there is no limit."),
+    cfg.IntOpt(
+        "live_migration_bandwidth",
+        default=0,
+        min=0,
+        max=2**20,
+        help="The bandwidth limit of a live migration, in MiB/s. 0 means no limit.",
+    ),
     cfg.IntOpt(
         "live_migration_downtime",
         default=500,
@@ -54,12 +61,13 @@ OPTIONS = [
         "live_migration_completion_timeout",
         default=800,
         min=0,
-        help="Seconds for each GiB of memory and copied disk, counted as 2 GiB at least. With 0 there is no limit.",
+        help="Seconds that a live migration may take per GiB of memory and copied disk, counting at least 2 GiB. 0 "
+        "means no limit.",
     ),
     cfg.StrOpt(
         "live_migration_timeout_action",
         default="abort",
         choices=["abort", "force_complete"],
-        help="What is done to a live migration when that time has passed.",
+        help="What to do with a live migration that exceeds live_migration_completion_timeout.",
     ),
 ]

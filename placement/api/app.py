@@ -28,10 +28,25 @@ LARGEST_BODY = 1024 * 1024
 NOBODY = "00000000-0000-0000-0000-000000000000"
 
 OPTIONS = [
-    cfg.IntOpt("max_allocation_candidates", default=-1, min=-1, help="A limit for every query of candidates, or -1."),
-    cfg.BoolOpt("randomize_allocation_candidates", default=False, help="Whether trees are tried in a random order."),
-    cfg.StrOpt("incomplete_consumer_project_id", default=NOBODY, help="The project of allocations made before 1.8."),
-    cfg.StrOpt("incomplete_consumer_user_id", default=NOBODY, help="The user of allocations made before 1.8."),
+    cfg.IntOpt(
+        "max_allocation_candidates",
+        default=-1,
+        min=-1,
+        help="The maximum number of allocation candidates in a reply; -1 is no limit.",
+    ),
+    cfg.BoolOpt(
+        "randomize_allocation_candidates", default=False, help="Whether provider trees are searched in random order."
+    ),
+    cfg.StrOpt(
+        "incomplete_consumer_project_id",
+        default=NOBODY,
+        help="The project of allocations written at microversions before 1.8.",
+    ),
+    cfg.StrOpt(
+        "incomplete_consumer_user_id",
+        default=NOBODY,
+        help="The user of allocations written at microversions before 1.8.",
+    ),
 ]
 
 Authenticate = Callable[[WSGIApplication], WSGIApplication]

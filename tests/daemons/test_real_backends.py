@@ -94,7 +94,7 @@ def test_a_working_daemon_passes_its_check(site, kind):
 
     said = until(passes).ok
     assert all("over TLS." in said[subject] for subject in said.keys() & {"database", "bus", "cells"})
-    assert kind != "compute" or "sees its hypervisor" in said["driver"]
+    assert kind != "compute" or "and reaches its hypervisor" in said["driver"]
     assert kind != "conductor" or "cell1: wharfinger-cell answers." in said["cells"]
 
 

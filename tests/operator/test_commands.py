@@ -27,7 +27,10 @@ def run(operator, tmp_path):
 
 def test_audit(operator, run):
     operator.admin.boot()
-    assert run("audit") == "The books balance. Compared 3 hosts, 1 claim, 3 allocations, 1 guest, 1 port, 0 volumes.\n"
+    assert (
+        run("audit")
+        == "No inconsistencies found. Compared 3 hosts, 1 claim, 3 allocations, 1 guest, 1 port, 0 volumes.\n"
+    )
 
 
 def test_explain(operator, run):
@@ -38,7 +41,7 @@ def test_explain(operator, run):
     )
     demo.wait_for(demo.create(name="big", flavorRef=operator.flavor("big", ram=4097)), "ERROR")
     table = run("explain", "big")
-    assert "None of 3 hosts would do." in table
+    assert "Suitable hosts: 0 of 3." in table
     assert "| 3 short of MEMORY_MB " in table
     assert "| host1: needs 4097 MEMORY_MB, 3584 free " in table
     asked = ["--flavor", "m1.small", "--image", "demo", "--hint", "group=web", "--count", 5]

@@ -88,7 +88,7 @@ def test_a_retry_waits_out_a_crash_of_the_network_service(distributed):
     with steps.only_enabled(distributed, "host3"), distributed.hosts["host1"].switched("fail/spawn"):
         with distributed.paused("services"):
             distributed.hosts["host1"].clear("hold/spawn")
-            until(lambda: f"Server {server_id} must wait for a neighbour service" in distributed.logs())
+            until(lambda: f"Server {server_id} must wait for another OpenStack service" in distributed.logs())
             distributed.kill("services")
         until(lambda: steps.guests_of(distributed, server_id) == {"host3": True})
     steps.wait_until_on(distributed, server_id, "host3")

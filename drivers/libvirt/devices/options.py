@@ -20,7 +20,7 @@ OPTIONS = [
         item_type=types.String(choices=[RBD, *BRICK_PROTOCOLS]),
         help=f"The kinds of volume that this host attaches, of {', '.join((RBD, *BRICK_PROTOCOLS))}.",
     ),
-    cfg.BoolOpt("volume_use_multipath", default=False, help="Reach volumes by all their paths. It needs multipathd."),
+    cfg.BoolOpt("volume_use_multipath", default=False, help="Use all paths to a volume. Requires multipathd."),
     cfg.StrOpt(
         "volume_lock_path",
         default="$state_path/locks",
@@ -34,7 +34,7 @@ OPTIONS = [
     ),
     cfg.StrOpt(
         "privsep_helper",
-        help="The command that starts oslo.privsep's helper as root, for os-vif and os-brick. Unset, it is the "
-        "privsep-helper beside this program, through `sudo -n` unless the daemon is root.",
+        help="The command that starts oslo.privsep's helper as root, for os-vif and os-brick. The default is the "
+        "privsep-helper in this program's directory, run through `sudo -n` unless the daemon is root.",
     ),
 ]

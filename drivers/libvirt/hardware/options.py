@@ -8,20 +8,22 @@ OPTIONS = [
     cfg.ListOpt(
         "hw_machine_type",
         default=[],
-        help="The machine type for images that name none, as ARCHITECTURE=TYPE, such as x86_64=q35. Unset, it is pc.",
+        help="The machine type for images that specify none, as ARCHITECTURE=TYPE, such as x86_64=q35. The default is"
+        " pc.",
     ),
     cfg.StrOpt(
         "cpu_mode",
         choices=["host-model", "host-passthrough", "custom", "none"],
-        help="How guests' CPUs are chosen. none is QEMU's own default. Unset, it is host-model under KVM, else none.",
+        help="How guests' CPUs are chosen. none selects QEMU's default CPU. The default is host-model under KVM or "
+        "with extra flags, and otherwise none.",
     ),
     cfg.ListOpt(
         "cpu_models",
         default=[],
-        help="With cpu_mode custom: libvirt's CPU models, the plainest first. A guest gets the first that has the "
-        "HW_CPU_X86 traits which its flavor and image require.",
+        help="With cpu_mode custom: libvirt's CPU models, the most basic first. A guest gets the first model that has"
+        " the HW_CPU_X86 traits which its flavor and image require.",
     ),
-    cfg.ListOpt("cpu_model_extra_flags", default=[], help="CPU flags to add, or with a leading - to take away."),
+    cfg.ListOpt("cpu_model_extra_flags", default=[], help="CPU flags to add. A leading - removes a flag."),
     cfg.IntOpt(
         "num_pcie_ports",
         default=12,

@@ -15,11 +15,16 @@ OPTIONS = [
     cfg.StrOpt(
         "images_rbd_glance_pool",
         regex=r"^[\w.-]*$",
-        help="The pool, in the same cluster, where Glance keeps its images. Raw ones are cloned straight from there.",
+        help="The pool, in the same cluster, where Glance keeps its images. Raw images are cloned directly from that "
+        "pool.",
     ),
-    cfg.StrOpt("rbd_user", help="The cephx user, without `client.`. Ceph's configuration must lead to its keyring."),
+    cfg.StrOpt(
+        "rbd_user", help="The cephx user, without `client.`. Its keyring must be where Ceph's configuration finds it."
+    ),
     cfg.StrOpt("rbd_secret_uuid", help="The libvirt secret that holds the key of rbd_user."),
-    cfg.IntOpt("rbd_connect_timeout", default=30, min=1, help="Seconds of silence after which Ceph counts as down."),
+    cfg.IntOpt(
+        "rbd_connect_timeout", default=30, min=1, help="Seconds without a response after which Ceph counts as down."
+    ),
     cfg.PortOpt(
         "disk_transfer_port",
         default=0,

@@ -48,4 +48,4 @@ class KnownStorage:
             return None
 
     def _error(self, problem: str) -> HostImpaired:
-        return HostImpaired(f"{self._name} {problem}. To go on without the old disks, make {self._id_file} empty.")
+        return HostImpaired(f"{self._name} {problem}. To continue without the old disks, make {self._id_file} empty.")

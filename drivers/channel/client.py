@@ -49,7 +49,7 @@ class Peer:
         try:
             self._terms = msgspec.convert(terms, Terms, strict=False)
         except msgspec.ValidationError:
-            raise DriverError("The other host's offer cannot be understood.") from None
+            raise DriverError("The other host's transfer details cannot be understood.") from None
         self._check, self._retry_timeout = check, retry_timeout
 
     def get(self, part: str, path: Path, max_bytes: int) -> None:
@@ -116,9 +116,9 @@ class Peer:
             # A guest may be paused for this, and Nagle's algorithm would add 40 ms.
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             if hashlib.sha256(connection.getpeercert(binary_form=True) or b"").hexdigest() != terms.pin:
-                raise DriverError("The host that answered is not the one that made the offer.")
+                raise DriverError("The other host's certificate has the wrong fingerprint.")
             connection.settimeout(seconds or wire.TIMEOUT_SECONDS)
             connection.sendall(msgspec.json.encode(wire.Request(verb, terms.grant, terms.ticket, part)) + b"\n")
             if wire.read(stream, len(wire.YES)) != wire.YES:
-                raise DriverError("The other host's offer no longer stands.")
+                raise DriverError("The other host no longer offers this transfer.")
             yield connection, stream

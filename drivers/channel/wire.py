@@ -75,5 +75,5 @@ def unframe(stream: BufferedIOBase, max_bytes: int) -> Iterator[bytes]:
 def read(stream: BufferedIOBase, count: int) -> bytes:
     data = stream.read(count)
     if len(data) < count:
-        raise ConnectionAbortedError("The other host hung up.")
+        raise ConnectionAbortedError("The other host closed the connection.")
     return data

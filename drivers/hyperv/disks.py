@@ -53,7 +53,7 @@ class Disks:
 
     def make(self, guest: str, disk: Disk, parent: files.HostPath | None = None) -> None:
         file = files.in_guest(self._host, guest, f"{disk.name}.vhdx")
-        self._host.run("make-disk", "make a disk", guest=guest, file=file, bytes=disk.bytes, parent=parent)
+        self._host.run("make-disk", "create a disk", guest=guest, file=file, bytes=disk.bytes, parent=parent)
 
     def write_config_drive(self, guest: str, server_id: str, spec: GuestSpec) -> None:
         if spec.no_config_drive:

@@ -165,7 +165,7 @@ class HypervDriver(Driver):
         _refuse_sharing(not copy_disks)
         planned, source, name = self._plan(spec), Endpoint.of(offer), _name(guest)
         if not self._open(guest, planned, alone=False):
-            self._run("clear-guest", "make the guest", guest)
+            self._run("clear-guest", "create the guest", guest)
             copied = self._moves.copy_disks(source, name, planned.disks, self._check(guest))
             self._finish(guest, spec, planned, copied)
 
@@ -213,7 +213,7 @@ class HypervDriver(Driver):
     def _check(self, guest: GuestRef) -> Check:
         def fail_if_superseded() -> None:
             if self.context.superseded(guest):
-                raise DriverError("The work gave way to a newer order.")
+                raise DriverError("A newer order interrupted this work.")
 
         return fail_if_superseded
 
@@ -222,12 +222,12 @@ class HypervDriver(Driver):
 
     def _open(self, guest: GuestRef, planned: Machine, *, alone: bool) -> bool:
         """Create the guest's folder, and return whether the guest is already complete."""
-        return bool(self._run("open-guest", "make the guest", guest, nics=planned.nics, alone=alone))
+        return bool(self._run("open-guest", "create the guest", guest, nics=planned.nics, alone=alone))
 
     def _make_from_image(self, guest: GuestRef, spec: GuestSpec, planned: Machine) -> None:
         """Any old disks go only once the image is on the host, and is known to fit."""
         base = self._disks.base(spec.image, planned.disks[0], self._check(guest))
-        self._run("clear-guest", "make the guest", guest)
+        self._run("clear-guest", "create the guest", guest)
         self._disks.make(_name(guest), planned.disks[0], parent=base)
         self._finish(guest, spec, planned, disks_made=1)
 
@@ -235,7 +235,7 @@ class HypervDriver(Driver):
         for disk in planned.disks[disks_made:]:
             self._disks.make(_name(guest), disk)
         self._disks.write_config_drive(_name(guest), guest.server_id, spec)
-        self._run("make-vm", "make the guest", guest, machine=planned)
+        self._run("make-vm", "create the guest", guest, machine=planned)
 
     def _start(self, guest: GuestRef, *, paused: bool) -> None:
         self._run("start", "start the guest", guest, paused=paused)

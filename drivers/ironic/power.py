@@ -27,13 +27,13 @@ def reboot(node: OwnedNode, grace_seconds: int) -> None:
         return turn_on(node)
     if grace_seconds:
         with contextlib.suppress(ChangeFailed):
-            return _switch(node, "reboot the node gently", "soft rebooting", ON, timeout=grace_seconds)
+            return _switch(node, "soft-reboot the node", "soft rebooting", ON, timeout=grace_seconds)
     return _switch(node, "reboot the node", "rebooting", ON)
 
 
 def _require_system(node: OwnedNode) -> None:
     if node.machine().provision_state not in DEPLOYED:
-        raise DriverError("The node has no whole image to boot. Rebuild the server.")
+        raise DriverError("The node has no complete image to boot. Rebuild the server.")
 
 
 def _switch(node: OwnedNode, purpose: str, target: str, result: str, **options: int) -> None:

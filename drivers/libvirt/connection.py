@@ -84,7 +84,7 @@ class Connection:
             yield hypervisor
         except libvirt.libvirtError as error:
             if not hypervisor.is_responding():
-                raise HypervisorUnavailable(f"libvirtd went away: {error}") from error
+                raise HypervisorUnavailable(f"libvirtd disconnected: {error}") from error
             LOG.error("libvirt could not %s: %s", purpose, error)
             failure = UnfitRequest if error.get_error_code() in INVALID_DOMAIN else DriverError
             raise failure(f"The hypervisor could not {purpose}.") from error

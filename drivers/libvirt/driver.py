@@ -179,7 +179,7 @@ class LibvirtDriver(Driver):
             cold.receive(call, spec, offer, copy_disks=copy_disks)
 
     def listen(self, guest: GuestRef, node_id: str, spec: GuestSpec, *, copy_disks: bool) -> Offer:
-        with self._call(guest, "get ready for the guest") as call:
+        with self._call(guest, "prepare for the guest") as call:
             return incoming.listen(call, spec, copy_disks=copy_disks)
 
     def send_live(self, guest: GuestRef, offer: Offer, *, copy_disks: bool, urge: Callable[[], Urge]) -> None:

@@ -29,7 +29,7 @@ POLL_SECONDS = 0.1
 OTHER_DOMAIN_NAME = re.compile(rf"(?!{DOMAIN_PREFIX})\w[\w.-]{{0,127}}", re.ASCII)
 ANOTHER_GUEST = "The host still has another guest of this server."
 INCOMPLETE_MESSAGES = {
-    Stage.PARTIAL: "The guest was never fully made.",
+    Stage.PARTIAL: "The guest was never fully created.",
     Stage.AWAITED: "The guest is not on its host.",
     Stage.HELD: "The guest has not finished its live migration.",
     Stage.LEFT: "The guest has migrated to another host.",
@@ -116,7 +116,7 @@ class GuestContext:
 
     def fail_if_superseded(self) -> None:
         if self.context.superseded(self.guest):
-            raise DriverError("A newer request took this one's place.")
+            raise DriverError("A newer request interrupted this request.")
 
     def _domain_name(self, previous: str | None) -> str:
         # libvirt refuses a new name for a UUID that it has.

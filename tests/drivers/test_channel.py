@@ -145,7 +145,7 @@ def test_one_that_is_always_spoiled_fails(terms, fetch, fault):
     ],
 )
 def test_only_what_was_granted_is_given_and_only_for_its_ticket(terms, fetch, tmp_path, caplog, changes, part):
-    with pytest.raises(DriverError, match="offer no longer stands"):
+    with pytest.raises(DriverError, match="no longer offers this transfer"):
         fetch(terms | changes, part)
     assert not (tmp_path / "copy").exists()
     assert fetch(terms) == DATA
@@ -154,9 +154,9 @@ def test_only_what_was_granted_is_given_and_only_for_its_ticket(terms, fetch, tm
 
 def test_a_ticket_opens_no_other_grant_and_lets_nothing_be_written(channel, terms, fetch, disk):
     others = channel.grant(new_id(), gets={"root": str(disk)})
-    with pytest.raises(DriverError, match="no longer stands"):
+    with pytest.raises(DriverError, match="no longer offers this transfer"):
         fetch(others | {"ticket": terms["ticket"]})
-    with pytest.raises(DriverError, match="no longer stands"):
+    with pytest.raises(DriverError, match="no longer offers this transfer"):
         Peer(terms).put("root", disk)
 
 
@@ -164,7 +164,7 @@ def test_a_host_with_another_certificate_is_never_shown_the_ticket(open_channel,
     requests = []
     monkeypatch.setattr(Channel, "_authorize", lambda _, request: requests.append(request))
     elsewhere = open_channel("stranger").grant(CLAIM)["port"]
-    with pytest.raises(DriverError, match="not the one that made the offer"):
+    with pytest.raises(DriverError, match="wrong fingerprint"):
         fetch(terms | {"port": elsewhere})
     assert requests == []
 
@@ -193,7 +193,7 @@ def test_a_withdrawn_grant_ends_a_fetch_under_way_and_its_ticket_never_works_aga
     with pytest.raises(DriverError, match="no longer offered"):
         fetch(terms)
     channel.grant(CLAIM, gets={"root": ""})
-    with pytest.raises(DriverError, match="no longer stands"):
+    with pytest.raises(DriverError, match="no longer offers this transfer"):
         fetch(terms)
 
 

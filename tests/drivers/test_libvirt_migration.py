@@ -176,7 +176,7 @@ def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was
 def test_a_destination_gives_no_verdict_while_the_guest_is_on_its_way(traveller):
     with traveller.moving(**CRAWL) as move:
         call = move.send_half()
-        with pytest.raises(HypervisorUnavailable, match="on its way"):
+        with pytest.raises(HypervisorUnavailable, match="still migrating"):
             move.there.driver.stop_listening(move.new)
         move.urge = Urge.COMPLETE
         call.result()

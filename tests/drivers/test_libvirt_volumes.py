@@ -77,7 +77,7 @@ def disks(bed, guest):
 def test_a_volume_that_the_guest_does_not_give_up_stays_connected(bed, store, fabric):
     volume = store.add()
     guest = bed.spawn(bed.spec(volumes=(volume,)))
-    with pytest.raises(DriverError, match=f"did not give up volume {volume.id}"):
+    with pytest.raises(DriverError, match=f"did not release volume {volume.id}"):
         bed.driver.set_devices(guest, [], [])
     bed.driver.pause(guest)
     with pytest.raises(DriverError, match="paused guest"):

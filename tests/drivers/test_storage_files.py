@@ -123,7 +123,7 @@ def test_an_offer_ends_when_it_is_withdrawn_or_its_guest_goes(host, other):
     for end in (lambda: host.disks.withdraw(old), lambda: host.disks.remove(old, shared_disks=False)):
         terms = host.disks.offer(old)
         end()
-        with pytest.raises(DriverError, match="no longer stands"):
+        with pytest.raises(DriverError, match="no longer offers this transfer"):
             receive(host, other, old, terms)
 
 
@@ -131,7 +131,7 @@ def test_a_receive_gives_way_to_a_later_order_and_to_a_daemon_that_stops(host, o
     old = host.make()
     new, terms = successor(old, shared=False), host.disks.offer(old)
     other.superseded.add(new)
-    with pytest.raises(DriverError, match="gave way"):
+    with pytest.raises(DriverError, match="newer request interrupted"):
         other.disks.receive(new, host.spec(), terms, copy_disks=True)
     other.close()
     with pytest.raises(HypervisorUnavailable):

@@ -102,7 +102,7 @@ def test_a_smaller_disk_and_a_rescue_are_refused_and_change_nothing(cloud, machi
     ("host", "cmdlet", "status", "cause"),
     [
         ("host1", "Get-VHD", "ACTIVE", "could not find the guest's disks"),
-        ("host2", "Resize-VHD", "SHUTOFF", "could not make the guest"),
+        ("host2", "Resize-VHD", "SHUTOFF", "could not create the guest"),
         ("host2", "Start-VM", "ACTIVE", "could not start the guest"),
     ],
 )

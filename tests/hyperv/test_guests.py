@@ -173,7 +173,7 @@ def test_a_file_that_is_damaged_on_its_way_never_gets_its_name(bed):
 
 def test_the_sending_of_an_image_gives_way_to_a_newer_order(bed):
     bed.driver.context = dataclasses.replace(bed.driver.context, superseded=lambda guest: True)
-    with pytest.raises(DriverError, match="gave way"):
+    with pytest.raises(DriverError, match="newer order interrupted"):
         bed.spawn()
     assert not images_on(bed)
 

@@ -118,7 +118,7 @@ def test_a_refused_deploy_leaves_a_claim_that_destroy_takes_back(bed, caplog):
         bed.spawn(bed.spec(flavor=replace(FLAVOR, extra_specs={"trait:CUSTOM_LACKING": "required"})), guest)
     assert "missing traits CUSTOM_LACKING" in caplog.text
     assert bed.driver.power(guest) is Power.STOPPED
-    with pytest.raises(DriverError, match="no whole image"):
+    with pytest.raises(DriverError, match="no complete image"):
         bed.driver.power_on(guest)
     bed.driver.destroy(guest, shared_disks=True)
     node = bed.ironic.node(guest.node_id)

@@ -56,7 +56,7 @@ def plan(conf: cfg.ConfigOpts, machine: Machine, vifs: Sequence[Vif], volumes: S
     if len(vifs) > MAX_NICS:
         raise UnfitRequest(f"A guest can have at most {MAX_NICS} ports.")
     if not all(map(ID.fullmatch, [*(vif.port_id for vif in vifs), *(volume.id for volume in volumes)])):
-        raise UnfitRequest("The ID of a port or volume is no UUID.")
+        raise UnfitRequest("The ID of a port or volume is not a UUID.")
     # Sorted so that the device names in the guest match, as far as possible, those that the API reported.
     in_order = sorted(volumes, key=lambda volume: (len(volume.device), volume.device))
     return Devices(

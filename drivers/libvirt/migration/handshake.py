@@ -52,7 +52,7 @@ class Destination(Value, frozen=True, kw_only=True):
             ipaddress.ip_address(destination.address)
             _kind(destination.uri)
         except (msgspec.DecodeError, ValueError):
-            raise DriverError("The other host's offer cannot be understood.") from None
+            raise DriverError("The other host's transfer details cannot be understood.") from None
         return destination
 
     def terms(self) -> dict[str, str]:

@@ -64,7 +64,7 @@ def stop_listening(call: GuestContext) -> None:
         if blockers.define(call.hypervisor, call.guest):
             break
         if time.monotonic() > deadline:
-            raise HypervisorUnavailable("The guest is still on its way here.")
+            raise HypervisorUnavailable("The guest is still migrating to this host.")
         call.wait()
     if not (found and found.stage is Stage.HELD):
         call.disks.withdraw(call.guest)

@@ -93,7 +93,7 @@ class OutgoingMigration:
         call.registry.record_sending(call.guest, sending)
         if call.require().sending not in (None, sending):
             # The proof would also go to the earlier migration's destination, which may still have a copy.
-            raise DriverError("The host cannot note the end of an earlier live migration. Its disk may be full.")
+            raise DriverError("The host cannot record the end of an earlier live migration. Its disk may be full.")
         self._sending = sending
         self._sender = threading.Thread(target=self._send, args=arguments, name="migration", daemon=True)
         self._sender.start()

@@ -100,7 +100,7 @@ def _detach(call: GuestContext, device: Device) -> None:
     retry_at = 0.0
     while (found := call.require()).active and _is_attached(found.active, device):
         if time.monotonic() >= deadline:
-            raise DriverError(f"The guest did not give up {_named(device)}. It may be in use there.")
+            raise DriverError(f"The guest did not release {_named(device)}. It may be in use there.")
         if time.monotonic() >= retry_at:
             retry_at = time.monotonic() + RETRY_SECONDS
             _request_detach(found, found.active, device)
@@ -123,7 +123,7 @@ def _request_detach(found: GuestState, domain: libvirt.virDomain, device: Device
     needs_no_guest_action = isinstance(device, Drive) and disk_xml.bus_of(found.machine, device) == "scsi"
     if found.power is Power.PAUSED and not needs_no_guest_action:
         # The guest would release the device when it resumed, long after the failure was reported.
-        raise DriverError(f"A paused guest cannot give up {_named(device)}.")
+        raise DriverError(f"A paused guest cannot release {_named(device)}.")
     # QEMU returns an error while an earlier request is pending. The deadline covers any other cause.
     try:
         if isinstance(device, Nic) and not device.wiring:

@@ -132,4 +132,4 @@ def _failure(command: Sequence[str | Path], purpose: str, stderr_text: str, *, e
     refusal = CephError(purpose, stderr_text)
     level = logging.DEBUG if expected and refusal.missing and not unreachable else logging.WARNING
     LOG.log(level, "%s: %s", " ".join(map(str, command)), stderr_text.strip())
-    return HypervisorUnavailable("Ceph does not answer, or does not let this host in.") if unreachable else refusal
+    return HypervisorUnavailable("Ceph does not answer, or rejects this host's login.") if unreachable else refusal

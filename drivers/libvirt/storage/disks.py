@@ -313,7 +313,7 @@ class Disks:
             if self._closed.is_set():
                 raise HypervisorUnavailable("The driver was closed.")
             if self._superseded(guest):
-                raise DriverError("The move gave way to a later request.")
+                raise DriverError("A newer request interrupted the move.")
 
         return Peer(_unprefixed(terms), check)
 

@@ -74,7 +74,7 @@ class Files(Backend):
 
     def create(self, disk: Part, size: int) -> None:
         with self._writing(disk) as path:
-            qemu_img.run("create", "-f", "qcow2", create_file(path), str(size), purpose="make a disk")
+            qemu_img.run("create", "-f", "qcow2", create_file(path), str(size), purpose="create a disk")
 
     def prepare(self, image: Image, size: int) -> None:
         require_fit("image", self._cache.fetch(image).virtual_size, size)
@@ -170,7 +170,7 @@ def _header_field(path: Path, field: slice) -> int:
 
 def _convert(original: StandaloneFile, path: Path) -> None:
     qemu_img.run(
-        "convert", "-f", original.format, "-O", "qcow2", original.path, create_file(path), purpose="make a disk"
+        "convert", "-f", original.format, "-O", "qcow2", original.path, create_file(path), purpose="create a disk"
     )
 
 
@@ -189,5 +189,5 @@ def _move(original: Path, path: Path) -> Path:
 
 def _rebase(path: Path, base: Path, base_format: str) -> None:
     qemu_img.run(
-        "rebase", "-u", "-f", "qcow2", "-F", base_format, "-b", base.name, path, purpose="join a disk to its base"
+        "rebase", "-u", "-f", "qcow2", "-F", base_format, "-b", base.name, path, purpose="set a disk's backing file"
     )

@@ -114,7 +114,7 @@ def link_base(disk: Path, base: BaseImage) -> Path:
 
 def create_overlay(disk: Path, link: Path, base_format: str) -> None:
     arguments = ["-f", "qcow2", "-F", base_format, "-b", link.name]
-    qemu_img.run("create", *arguments, create_file(disk), purpose="make the guest's disk from the image")
+    qemu_img.run("create", *arguments, create_file(disk), purpose="create the guest's disk from the image")
 
 
 def images_in_use(instances: Path) -> set[str]:

@@ -92,7 +92,7 @@ class Rbd(Backend):
         return int(self._ceph.query("rbd", "info", self._name(disk), purpose="read a disk's size")["size"])
 
     def create(self, disk: Part, size: int) -> None:
-        self._ceph.run("rbd", "create", f"--size={size}B", self._name(disk), purpose="make a disk")
+        self._ceph.run("rbd", "create", f"--size={size}B", self._name(disk), purpose="create a disk")
 
     def prepare(self, image: Image, size: int) -> None:
         self._bases.prepare(image, size)
@@ -109,9 +109,9 @@ class Rbd(Backend):
         with self._cache.holding(base) if isinstance(base, Image) else contextlib.nullcontext(base) as under:
             if under:
                 arguments = ["-u", "-f", "qcow2", "-F", under.format, "-b", str(under.path)]
-                qemu_img.run("rebase", *arguments, top.path, purpose="join a disk to its base")
+                qemu_img.run("rebase", *arguments, top.path, purpose="set a disk's backing file")
             target = self._ceph.for_qemu(self._name(disk))
-            self._ceph.qemu_img("convert", "-f", top.format, "-O", "raw", top.path, target, purpose="make a disk")
+            self._ceph.qemu_img("convert", "-f", top.format, "-O", "raw", top.path, target, purpose="create a disk")
 
     def grow(self, disk: Part, size: int) -> None:
         self._ceph.run("rbd", "resize", "--no-progress", f"--size={size}B", self._name(disk), purpose="grow a disk")

@@ -26,7 +26,7 @@ SNAPSHOT = "snap"
 LAST_USE = "wharfinger_last_use"
 # The newer format lets a snapshot be removed from under its clones, and leaves its image in the way.
 CLONE_FORMAT = "--rbd_default_clone_format=1"
-PURPOSE = "make the guest's disk from the image"
+PURPOSE = "create the guest's disk from the image"
 ATTEMPTS = 3
 
 

@@ -35,7 +35,7 @@ def read_manifest(terms: Mapping[str, str]) -> Manifest:
     try:
         return msgspec.json.decode(terms.get("manifest", ""), type=Manifest)
     except msgspec.DecodeError:
-        raise DriverError("The other host's offer cannot be understood.") from None
+        raise DriverError("The other host's transfer details cannot be understood.") from None
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class DiskDownload:
         if base_name not in self.manifest.parts:
             backend.import_file(disk, top)
         elif top.format != "qcow2":
-            raise DriverError("The other host's offer cannot be understood.")
+            raise DriverError("The other host's transfer details cannot be understood.")
         else:
             backend.import_file(disk, top, self._cached(base_name) or self._fetch(base_name, size))
 

@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from wharfinger.apidb.schema import records
+from wharfinger.apidb.schema.attachment_rows import AttachmentRecords
 from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.encryption import EncryptedJson, EncryptedText
 from wharfinger.common.db.locks import lock_count
@@ -302,36 +303,65 @@ claims = table(
     sa.CheckConstraint("fence_host_id = host_id", name="ck_claims_fence_on_own_host"),
 )
 
+_ATTACHMENT_RULES = {
+    "kind": "kind IN ('port', 'volume', 'image') AND INSTR(request, kind) = 10",
+    "device_columns": "(kind = 'image') = (preexisting IS NULL) AND (kind = 'image') = (phase IS NULL)"
+    " AND (kind = 'image') = (hosts IS NULL) AND (kind <> 'image' OR queued_change IS NULL)",
+    "port_columns": "(kind = 'port') = (plug_confirmed IS NOT NULL)"
+    " AND (kind = 'port') = (may_have_standby IS NOT NULL) AND (kind = 'port' OR port IS NULL)",
+    "volume_columns": "(kind = 'volume') = (delete_on_release IS NOT NULL) AND (kind = 'volume' OR volume IS NULL)",
+    "image_columns": "kind = 'image' OR image IS NULL",
+    "lease_while_running": "(status IN ('running', 'outdated')) = (leased_until IS NOT NULL)",
+    "fault_while_failed": "(status = 'failed') = (fault IS NOT NULL)",
+    "preexisting_has_id": "NOT preexisting OR resource_id IS NOT NULL",
+    "released_after_detach": "goal <> 'released' OR (phase = 'detaching' AND hosts = '[]')",
+    "deleted_after_detach": "NOT delete_on_release OR phase = 'detaching'",
+    "no_change_after_detach": "phase <> 'detaching' OR queued_change IS NULL",
+}
+
+# A column is NULL in the rows of a kind that lacks the field. A rule whose value is NULL is satisfied.
 attachments = table(
     "attachments",
     metadata,
     required("id", ID, primary_key=True),
     required("server_id", ID, sa.ForeignKey("servers.id")),
     required("position", sa.Integer),
+    required("kind", sa.String(32)),
+    # The text begins with `{"type":"KIND"`.
     required("request", Json(records.PortRequest | records.VolumeRequest | records.ImageRequest)),
-    required("brought", sa.Boolean),
     # Unique, so that two servers racing for one port or volume cannot both have it.
     optional("resource_id", NAME, unique=True),
-    required("phase", Choice(records.Phase)),
-    optional("asked", Json(records.Planned)),
-    required("discard", sa.Boolean),
-    optional("vif", Json(Vif)),
-    optional("standby_vif", Json(Vif)),
-    required("down", sa.Boolean),
-    required("plugged", sa.Boolean, server_default=sa.false()),
-    optional("volume", EncryptedJson(records.VolumeState)),
-    optional("image", Json(Image)),
     required("goal", Choice(records.Goal)),
-    required("hosts", Json(tuple[str, ...])),
-    required("had_standby", sa.Boolean),
-    required("reached", sa.Boolean),
-    required("stale", sa.Boolean),
+    required("status", sa.String(32)),
+    optional("leased_until", TIME),
     optional("fault", Json(records.Fault)),
     required("attempts", sa.Integer),
-    optional("leased_until", TIME),
     required("retry_at", TIME),
     optional("recheck_at", TIME),
+    optional("preexisting", sa.Boolean),
+    optional("phase", Choice(records.Phase)),
+    optional("queued_change", Json(records.Planned)),
+    optional("hosts", Json(tuple[str, ...])),
+    optional("port", Json(records.PortState)),
+    optional("plug_confirmed", sa.Boolean),
+    optional("may_have_standby", sa.Boolean),
+    optional("volume", Json(records.VolumeState)),
+    optional("delete_on_release", sa.Boolean),
+    optional("image", Json(Image)),
     sa.UniqueConstraint("server_id", "position"),
+    *(sa.CheckConstraint(rule, name=f"ck_attachments_{name}") for name, rule in _ATTACHMENT_RULES.items()),
+)
+
+volume_exports = table(
+    "volume_exports",
+    metadata,
+    required("number", ROW_NUMBER, primary_key=True),
+    required("attachment_id", ID, sa.ForeignKey("attachments.id", ondelete="CASCADE"), index=True),
+    required("volume_id", NAME),
+    required("host", NAME),
+    required("cinder_attachment_id", NAME),
+    required("connection", EncryptedJson(dict[str, Any])),
+    sa.UniqueConstraint("volume_id", "host"),
 )
 
 # These are for reading. apidb/servers/store.py writes the first three, and the conductor's `commit` writes claims.
@@ -339,4 +369,4 @@ SERVERS: Reader[records.Server] = WideRecords(servers, records.Server)
 OPERATIONS: Reader[records.Operation] = WideRecords(operations, records.Operation)
 MIGRATIONS = Reader(migrations, records.Migration)
 CLAIMS: Reader[records.Claim] = WideRecords(claims, records.Claim)
-ATTACHMENTS = WideRecords(attachments, records.Attachment)
+ATTACHMENTS = AttachmentRecords(attachments, volume_exports)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from wharfinger.apidb.schema.records import Attachment, ShownVolume, VolumeRequest
+from wharfinger.apidb.schema.records import Attachment, DeviceAttachment, ShownVolume, VolumeAttachment
 from wharfinger.apidb.servers import kinds
 
 
@@ -10,23 +10,21 @@ def next_position(attachments: Sequence[Attachment]) -> int:
     return max((attachment.position for attachment in attachments), default=-1) + 1
 
 
-def operation_options(attachment: Attachment) -> dict[str, str | None]:
+def operation_options(attachment: DeviceAttachment) -> dict[str, str | None]:
     """The options of an operation that changes this attachment."""
     return {"attachment_id": attachment.id, "resource_id": attachment.resource_id}
 
 
-def is_detaching(attachment: Attachment) -> bool:
+def has_queued_detach(attachment: DeviceAttachment) -> bool:
     detaches = (kinds.DETACH_VOLUME.operation, kinds.DETACH_INTERFACE.operation)
-    return attachment.asked is not None and attachment.asked.kind in detaches
+    return attachment.queued_change is not None and attachment.queued_change.kind in detaches
 
 
-def shown_volume(attachment: Attachment, host: str | None) -> ShownVolume:
-    request, state = attachment.request, attachment.volume
-    assert isinstance(request, VolumeRequest)
-    exports = state.exports if state else {}
+def shown_volume(attachment: VolumeAttachment, host: str | None) -> ShownVolume:
+    request, state, exports = attachment.request, attachment.volume, attachment.exports
     shown_host = host if host in exports else next(iter(exports), None)
     export = exports[shown_host] if shown_host else None
-    spare = state and any(item.host in attachment.hosts for item in state.surplus.values())
+    spare = state and any(item.host in attachment.hosts for item in state.pending_deletes.values())
     return ShownVolume(
         id=attachment.resource_id or "",
         device=request.device,

@@ -7,19 +7,33 @@ itself, under the usual lease: if the API dies, a conductor finds the unfinished
 import copy
 import string
 from collections.abc import Collection, Iterator, Mapping
+from typing import TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Attachment, Goal, Phase, Planned, Request, VolumeRequest
+from wharfinger.apidb.schema.records import (
+    DeviceAttachment,
+    Goal,
+    Pending,
+    Phase,
+    Planned,
+    PortAttachment,
+    Request,
+    Running,
+    VolumeAttachment,
+    VolumeRequest,
+)
 from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import kinds
-from wharfinger.apidb.servers.attachments import is_detaching, next_position, operation_options, shown_volume
+from wharfinger.apidb.servers.attachments import has_queued_detach, next_position, operation_options, shown_volume
 from wharfinger.apidb.servers.kinds import Kind
 from wharfinger.apidb.servers.requests import LockedServer, ResourceInUse, WrongState
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.model import Flavor
+
+D = TypeVar("D", bound=DeviceAttachment)
 
 MAX_INTERFACES = 32
 ROOT_DEVICE = "/dev/vda"
@@ -43,85 +57,92 @@ class Devices:
         self._request = request
         self._stored = ATTACHMENTS.having(connection, "server_id", [locked.server.id])
 
-    def find(self, resource_id: str, *, port: bool) -> Attachment:
-        """A copy, for the caller to change and `save`."""
-        for item in self._stored:
-            is_kind = item.is_port if port else item.is_volume
-            if is_kind and item.resource_id == resource_id and item.goal is not Goal.FREED:
-                return copy.copy(item)
-        raise NoSuchDevice(f"{'Port' if port else 'Volume'} {resource_id} is not attached to the server.")
+    def port(self, port_id: str) -> PortAttachment:
+        """A copy, for the caller to change and `save`. Raises NoSuchDevice."""
+        return self._find(PortAttachment, "Port", port_id)
+
+    def volume(self, volume_id: str) -> VolumeAttachment:
+        """A copy, for the caller to change and `save`. Raises NoSuchDevice."""
+        return self._find(VolumeAttachment, "Volume", volume_id)
 
     def next_device_name(self) -> str:
-        taken = [item.request.device for item in self._stored if isinstance(item.request, VolumeRequest)]
+        taken = [item.request.device for item in self._stored if isinstance(item, VolumeAttachment)]
         return next(free_device_names(self._locked.server.flavor, taken))
 
-    def attach(self, attachment: Attachment, operation_id: str) -> None:
-        kind = kinds.ATTACH_VOLUME if attachment.is_volume else kinds.ATTACH_INTERFACE
+    def attach(self, attachment: DeviceAttachment, operation_id: str) -> None:
+        kind = kinds.ATTACH_VOLUME if isinstance(attachment, VolumeAttachment) else kinds.ATTACH_INTERFACE
         self._locked.check(kind)
-        if attachment.is_port and sum(item.is_port for item in self._stored) >= MAX_INTERFACES:
+        ports = sum(isinstance(item, PortAttachment) for item in self._stored)
+        if isinstance(attachment, PortAttachment) and ports >= MAX_INTERFACES:
             raise TooManyDevices(f"A server can have at most {MAX_INTERFACES} interfaces.")
         if attachment.resource_id and ATTACHMENTS.having(self._connection, "resource_id", [attachment.resource_id]):
             raise ResourceInUse(attachment.resource_id)
-        attachment.position, attachment.phase = next_position(self._stored), Phase.JOINING
-        attachment.asked = self._planned(kind)
+        attachment.position, attachment.phase = next_position(self._stored), Phase.ATTACHING
+        attachment.queued_change = self._planned(kind)
         try:
             ATTACHMENTS.insert(self._connection, [attachment])
         except sa.exc.IntegrityError as error:
             raise Conflict from error
-        if attachment.is_volume:
+        if isinstance(attachment, VolumeAttachment):
             self._locked.server.volumes += (shown_volume(attachment, None),)
         self._begin(kind, attachment, operation_id)
 
-    def detach(self, attachment: Attachment, operation_id: str) -> None:
+    def detach(self, attachment: DeviceAttachment, operation_id: str) -> None:
         """A second detach does nothing."""
-        kind = kinds.DETACH_VOLUME if attachment.is_volume else kinds.DETACH_INTERFACE
+        kind = kinds.DETACH_VOLUME if isinstance(attachment, VolumeAttachment) else kinds.DETACH_INTERFACE
         self._locked.check(kind)
-        if attachment.phase is Phase.JOINING:
+        if attachment.phase is Phase.ATTACHING:
             raise WrongState("task_state", self._locked.server.task_state or "attaching")
-        if attachment.phase is Phase.KEPT and not is_detaching(attachment):
-            attachment.asked = self._planned(kind)
+        if attachment.phase is Phase.ATTACHED and not has_queued_detach(attachment):
+            attachment.queued_change = self._planned(kind)
             self.save(attachment)
             self._begin(kind, attachment, operation_id)
 
-    def give_up(self, attachment: Attachment) -> None:
+    def give_up(self, attachment: DeviceAttachment) -> None:
         """Undo an attach that was accepted, but failed before the API replied."""
-        attachment.phase, attachment.asked = Phase.LEAVING, None
+        attachment.mark_detaching()
         self.save(attachment)
 
-    def extend(self, attachment: Attachment) -> None:
+    def extend(self, attachment: VolumeAttachment) -> None:
         """The volume has already grown, whatever the server's state, so this is never refused."""
-        if attachment.asked is None and attachment.phase is not Phase.LEAVING:
-            attachment.asked = self._planned(kinds.EXTEND_VOLUME)
+        if attachment.queued_change is None and attachment.phase is not Phase.DETACHING:
+            attachment.queued_change = self._planned(kinds.EXTEND_VOLUME)
             self.save(attachment)
 
     def refresh_ports(self, port_id: str | None = None, *, plugged: bool = False) -> None:
         for item in self._stored:
-            if item.is_port and port_id in (None, item.resource_id):
+            if isinstance(item, PortAttachment) and port_id in (None, item.resource_id):
                 port = copy.copy(item)
                 port.refresh()
-                port.plugged |= plugged
+                port.plug_confirmed |= plugged
                 ATTACHMENTS.save(self._connection, [item], [port])
         self._locked.wake()
 
-    def set_delete_on_termination(self, attachment: Attachment, value: bool) -> None:
+    def set_delete_on_termination(self, attachment: VolumeAttachment, value: bool) -> None:
         server = self._locked.server
         attachment.request = msgspec.structs.replace(attachment.request, delete_on_termination=value)
         # The server's delete may have begun.
-        attachment.discard &= value
+        attachment.delete_on_release &= value
         server.volumes = tuple(
             msgspec.structs.replace(shown, delete_on_termination=value) if shown.record_id == attachment.id else shown
             for shown in server.volumes
         )
         self.save(attachment)
 
-    def save(self, attachment: Attachment) -> None:
+    def save(self, attachment: DeviceAttachment) -> None:
         ATTACHMENTS.save(self._connection, [item for item in self._stored if item.id == attachment.id], [attachment])
         self._locked.wake()
+
+    def _find(self, kind: type[D], noun: str, resource_id: str) -> D:
+        for item in self._stored:
+            if isinstance(item, kind) and item.resource_id == resource_id and item.goal is not Goal.RELEASED:
+                return copy.copy(item)
+        raise NoSuchDevice(f"{noun} {resource_id} is not attached to the server.")
 
     def _planned(self, kind: Kind) -> Planned:
         return Planned(kind=kind.operation, at=self._request.now, request=self._request)
 
-    def _begin(self, kind: Kind, attachment: Attachment, operation_id: str) -> None:
+    def _begin(self, kind: Kind, attachment: DeviceAttachment, operation_id: str) -> None:
         if self._locked.operation is None:
             self._locked.accept(kind, operation_id, operation_options(attachment))
         else:
@@ -137,27 +158,26 @@ def free_device_names(flavor: Flavor, taken: Collection[str]) -> Iterator[str]:
 
 def leased_volume(
     attachment_id: str, server_id: str, position: int, request: VolumeRequest, volume_id: str | None, until: float
-) -> Attachment:
+) -> VolumeAttachment:
     """An attachment that records the intent to reserve a volume, or to create one if there is no ID.
 
     The caller holds the lease for that work.
     """
-    return Attachment(
+    return VolumeAttachment(
         id=attachment_id,
         server_id=server_id,
         position=position,
         request=request,
-        brought=volume_id is not None,
+        preexisting=volume_id is not None,
         resource_id=volume_id,
         goal=Goal.BOUND,
-        reached=False,
         attempts=1,
-        leased_until=until,
+        progress=Running(until),
     )
 
 
 def is_being_freed(connection: sa.Connection, resource_ids: Collection[str]) -> bool:
-    return any(item.goal is Goal.FREED for item in ATTACHMENTS.having(connection, "resource_id", resource_ids))
+    return any(item.goal is Goal.RELEASED for item in ATTACHMENTS.having(connection, "resource_id", resource_ids))
 
 
 def end_leases(
@@ -168,6 +188,8 @@ def end_leases(
     stored = [item for item in ATTACHMENTS.having(connection, "id", list(volume_ids)) if item.attempts == 1]
     ended = [copy.copy(item) for item in stored]
     for item in ended:
-        item.leased_until, item.resource_id = None, volume_ids[item.id] or item.resource_id
+        item.resource_id = volume_ids[item.id] or item.resource_id
+        if isinstance(item.progress, Running):
+            item.progress = Pending()
     ATTACHMENTS.save(connection, stored, ended)
     wake_servers(connection, server_ids, now)

@@ -13,6 +13,7 @@ from wharfinger.apidb.hosts.shared_storage import surviving_storage
 from wharfinger.apidb.schema.records import (
     Attachment,
     Fault,
+    ImageAttachment,
     ImageRequest,
     Migration,
     Operation,
@@ -67,9 +68,9 @@ class ResourceInUse(Exception):
 
 def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> None:
     attachments = [attachment for build in builds for attachment in build.attachments]
-    brought = [attachment.resource_id for attachment in attachments if attachment.resource_id]
-    in_use = [taken.resource_id for taken in ATTACHMENTS.having(connection, "resource_id", brought)]
-    if in_use := in_use or [resource_id for resource_id in brought if brought.count(resource_id) > 1]:
+    resource_ids = [attachment.resource_id for attachment in attachments if attachment.resource_id]
+    in_use = [taken.resource_id for taken in ATTACHMENTS.having(connection, "resource_id", resource_ids)]
+    if in_use := in_use or [resource_id for resource_id in resource_ids if resource_ids.count(resource_id) > 1]:
         raise ResourceInUse(in_use[0])
     new = []
     for build in builds:
@@ -151,7 +152,7 @@ class LockedServer:
         The caller commits, creates the image, and then calls `signal_image_created`.
         """
         self.accept(kind, operation_id, {"image_id": image_id})
-        intent = Attachment(
+        intent = ImageAttachment(
             id=operation_id,
             server_id=self.server.id,
             position=next_position(ATTACHMENTS.having(self._connection, "server_id", [self.server.id])),

@@ -1,7 +1,8 @@
 """Bringing a database's schema up to date with Alembic.
 
 A migration that sets `additive = True` promises that the code before it still runs afterwards: it adds only tables,
-indexes, and columns that are optional or have a server default. A step that changes rows must be safe to repeat.
+indexes, and columns that are optional or have a server default. A step that changes rows must be safe to repeat. One
+that changes an encrypted value finds the keys in the config's attribute `keys`.
 """
 
 import contextlib
@@ -17,7 +18,7 @@ import sqlalchemy as sa
 from alembic import context
 from alembic.script import ScriptDirectory
 
-from wharfinger.common.db import revisions
+from wharfinger.common.db import encryption, revisions
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
 
@@ -30,6 +31,7 @@ def upgrade(database: Database, migrations: str) -> None:
 
     def run(connection: sa.Connection) -> None:
         config = alembic_config(connection, migrations)
+        config.attributes["keys"] = encryption.keys_of(connection.dialect)
         # Mark first, so that a daemon that connects during the upgrade never finds an unmarked revision.
         _mark_compatible(connection, ScriptDirectory.from_config(config))
         alembic.command.upgrade(config, "head")

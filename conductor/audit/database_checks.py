@@ -146,7 +146,7 @@ def leaks_on_other_providers(connection: sa.Connection) -> Iterator[Finding]:
 def unfreed_devices(connection: sa.Connection) -> Iterator[Finding]:
     """Skips servers with an active operation, because `attempts` counts over the device's whole life."""
     query = sa.select(*attachments.c["server_id", "resource_id"]).where(
-        attachments.c.goal == Goal.FREED,
+        attachments.c.goal == Goal.RELEASED,
         attachments.c.retry_at > 0,
         attachments.c.attempts > RETRIES_BEFORE_FINDING,
         ~sa.exists().where(operations.c.active_for == attachments.c.server_id),

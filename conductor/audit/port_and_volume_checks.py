@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Attachment, Phase
+from wharfinger.apidb.schema.records import DeviceAttachment, Phase, PortAttachment, VolumeAttachment
 from wharfinger.apidb.schema.tables import ATTACHMENTS, claims, nodes, servers
 from wharfinger.clients.network import Port
 from wharfinger.clients.volume import CinderAttachment
@@ -47,7 +47,7 @@ class _RecordedServer(NamedTuple):
     host: str | None
     driver_binds_ports: bool
     revision: int
-    devices: list[Attachment]
+    devices: list[DeviceAttachment]
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class NeighbourAuditor:
             for port in self.network.ports_of_any(ids):
                 ports[port.device_id][port.id] = port
         found = [finding for server in page for finding in _compare_ports(server, ports[server.id])]
-        volumes = [(server, item) for server in page for item in server.devices if item.is_volume]
+        volumes = [(server, item) for server in page for item in server.devices if isinstance(item, VolumeAttachment)]
         for server, item in volumes:
             if self.volumes and item.resource_id:
                 found += _compare_attachments(server, item, self.volumes.list_attachments(item.resource_id, server.id))
@@ -118,7 +118,7 @@ def _load_idle_servers(
     rows = connection.execute(query.where(which, servers.c.due_at.is_(None)).order_by("number").limit(limit)).all()
     devices = defaultdict(list)
     for item in ATTACHMENTS.having(connection, "server_id", [row.id for row in rows]):
-        if item.is_device:
+        if isinstance(item, DeviceAttachment):
             devices[item.server_id].append(item)
     return [_RecordedServer._make((*row, devices[row.id])) for row in rows]
 
@@ -128,13 +128,13 @@ def _within_limit(page: Sequence[_RecordedServer]) -> Sequence[_RecordedServer]:
     for index, server in enumerate(page):
         if volumes >= VOLUMES_PER_PAGE:
             return page[:index]
-        volumes += sum(item.is_volume for item in server.devices)
+        volumes += sum(isinstance(item, VolumeAttachment) for item in server.devices)
     return page
 
 
 def _compare_ports(server: _RecordedServer, ports: Mapping[str, Port]) -> Iterator[Finding]:
     finding = functools.partial(Finding, host=server.host, server_id=server.id)
-    recorded = {item.resource_id: item for item in server.devices if item.is_port}
+    recorded = {item.resource_id: item for item in server.devices if isinstance(item, PortAttachment)}
     for port in ports.values():
         # Anyone can write a server's ID into a port of their own, but only a service can bind one.
         ours = port.project_id == server.project_id and (port.description.startswith(TAG) or port.host)
@@ -154,12 +154,12 @@ def _compare_ports(server: _RecordedServer, ports: Mapping[str, Port]) -> Iterat
 
 
 def _compare_attachments(
-    server: _RecordedServer, item: Attachment, attachments: Collection[CinderAttachment]
+    server: _RecordedServer, item: VolumeAttachment, attachments: Collection[CinderAttachment]
 ) -> Iterator[Finding]:
     if not (item.volume and item.resource_id and _is_reconciled(item)):
         return
     recorded = {export.id for export in item.volume.exports.values()} or {item.volume.reservation_id or ""}
-    known = {*recorded, *item.volume.surplus}
+    known = {*recorded, *item.volume.pending_deletes}
     yield from (
         _leaked_attachment(server, item.resource_id, attachment)
         for attachment in attachments
@@ -187,5 +187,5 @@ def _leaked_attachment(server: _RecordedServer, volume_id: str, attachment: Cind
     )
 
 
-def _is_reconciled(item: Attachment) -> bool:
-    return item.phase is Phase.KEPT and item.reached
+def _is_reconciled(item: DeviceAttachment) -> bool:
+    return item.phase is Phase.ATTACHED and item.is_reconciled

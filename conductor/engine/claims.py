@@ -10,13 +10,16 @@ from msgspec.structs import replace
 from wharfinger.apidb.schema.records import (
     Attachment,
     Claim,
+    DeviceAttachment,
     Fence,
     FenceEvidence,
     Inconsistency,
     InconsistencyKind,
     LastOrder,
     Phase,
+    PortAttachment,
     Release,
+    VolumeAttachment,
 )
 from wharfinger.common import actions
 from wharfinger.common.protocol.messages import Order, Outcome, Report
@@ -180,16 +183,10 @@ def awaited_device(state: ServerState, claim: Claim) -> Attachment | None:
     An order that connects volumes waits until Cinder has confirmed each of them. The order also describes the ports, so
     they must be bound to the host first.
     """
-    kept = [item for item in state.attachments if item.is_device and item.phase is Phase.KEPT]
-    if not (any(item.is_volume for item in kept) and connects_volumes(claim)):
+    attached = [item for item in state.devices if item.phase is Phase.ATTACHED]
+    if not (any(isinstance(item, VolumeAttachment) for item in attached) and connects_volumes(claim)):
         return None
-    host = state.site(claim).host
-    for item in kept:
-        if item.is_volume and not (item.reached and item.volume and host in item.volume.exports):
-            return item
-        if item.vif and item.hosts[:1] == (host,) and item.vif.host not in ("", host):
-            return item
-    return None
+    return next((item for item in attached if not _is_ready(item, state.site(claim).host)), None)
 
 
 def send_orders(state: ServerState) -> None:
@@ -213,6 +210,13 @@ def send_orders(state: ServerState) -> None:
             claim.order = replace(claim.order, sends=sends + 1, send_at=send_at, sent_to_boot=site.boot_id)
             state.txn.outbox.orders.append(OutgoingOrder(site.cell, claim.host_id, _order_message(claim)))
         state.schedule_check(claim.order.send_at)
+
+
+def _is_ready(item: DeviceAttachment, host: str) -> bool:
+    if isinstance(item, VolumeAttachment):
+        return item.is_reconciled and host in item.exports
+    vif = item.vif if isinstance(item, PortAttachment) else None
+    return not (vif and item.hosts[:1] == (host,) and vif.host not in ("", host))
 
 
 def _is_ahead(report: Report, claim: Claim) -> bool:
@@ -254,9 +258,11 @@ def _record_unplugged(state: ServerState, claim: Claim, done: actions.Action) ->
     if (devices := actions.devices_set_by(done)) is None:
         return
     named = {vif.port_id for vif in devices.vifs} | {volume.id for volume in devices.volumes}
-    unnamed = [item for item in state.attachments if item.resource_id not in named]
+    unnamed = [item for item in state.devices if item.resource_id not in named]
     stopped = not isinstance(done, actions.SetDevices)
-    gone = {item.id for item in unnamed if item.phase is Phase.LEAVING or (stopped and item.is_volume)}
+    gone = {
+        item.id for item in unnamed if item.phase is Phase.DETACHING or (stopped and isinstance(item, VolumeAttachment))
+    }
     claim.devices = tuple(held for held in claim.devices if held not in gone)
 
 

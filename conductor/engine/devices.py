@@ -1,75 +1,81 @@
 """Derives from a server's claims where its ports and volumes must be usable.
 
 A claim lists the devices that its guest may have. A volume is exported to exactly the hosts of the claims that list it,
-and a device in the phase LEAVING is freed once no claim lists it. An operation therefore never has to undo what it has
-attached.
+and a device in the phase DETACHING is released once no claim lists it. An operation therefore never has to undo what it
+has attached.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Attachment, Claim, Goal, ImageRequest, Phase, VmState, VolumeRequest
-from wharfinger.apidb.servers.attachments import is_detaching, shown_volume
+from wharfinger.apidb.schema.records import (
+    Claim,
+    DeviceAttachment,
+    Pending,
+    Phase,
+    PortAttachment,
+    VmState,
+    VolumeAttachment,
+)
+from wharfinger.apidb.servers.attachments import has_queued_detach, shown_volume
 from wharfinger.common import actions
 from wharfinger.common.abilities import Ability
 from wharfinger.common.model import Power, Vif, Volume
 from wharfinger.common.protocol.messages import Outcome
-from wharfinger.conductor.engine import claims
-from wharfinger.conductor.engine.attachments import set_goal
+from wharfinger.conductor.engine import attachments, claims
 from wharfinger.conductor.engine.server_state import MissingRecord, ServerState
+
+D = TypeVar("D", bound=DeviceAttachment)
 
 UNPLUG_AGAIN_SECONDS = 10
 # A guest's devices cannot be changed in these power states.
 NO_HOTPLUG_STATES = (Power.SUSPENDED, Power.RESCUED)
 
 
-def kept(state: ServerState) -> list[Attachment]:
-    """Return the ports and volumes that are attached, without those still being attached or detached."""
-    return [item for item in state.attachments if item.is_device and item.phase is Phase.KEPT]
+def attached(items: Iterable[D]) -> list[D]:
+    """Leave out the devices that are still being attached or detached."""
+    return [item for item in items if item.phase is Phase.ATTACHED]
 
 
-def add_to_claim(claim: Claim, *devices: Attachment) -> None:
+def add_to_claim(claim: Claim, *devices: DeviceAttachment) -> None:
     claim.devices += tuple(item.id for item in devices if item.id not in claim.devices)
 
 
-def remove_from_claim(claim: Claim, *devices: Attachment) -> None:
+def remove_from_claim(claim: Claim, *devices: DeviceAttachment) -> None:
     gone = {item.id for item in devices}
     claim.devices = tuple(held for held in claim.devices if held not in gone)
 
 
-def mark_leaving(device: Attachment) -> None:
-    device.phase, device.asked = Phase.LEAVING, None
-
-
 def release_all(state: ServerState) -> None:
-    """Free every attachment. If the server never ran, only the volumes that were created for it are deleted."""
+    """Release every attachment. If the server never ran, only the volumes that were created for it are deleted."""
     ran = state.server.first_launched_at is not None
-    for item in state.attachments:
-        if isinstance(item.request, VolumeRequest) and item.phase is Phase.KEPT and not is_detaching(item):
+    for item in attached(state.volumes):
+        if not has_queued_detach(item):
+            item.mark_detaching()
             delete_with_server = item.request.delete_on_termination
             # The records of a quarantined server may not show that it ran.
-            item.discard = (
-                delete_with_server if ran else not item.brought and (delete_with_server or not state.quarantined)
+            item.delete_on_release = (
+                delete_with_server if ran else not item.preexisting and (delete_with_server or not state.quarantined)
             )
-        if item.is_device:
-            mark_leaving(item)
-        else:
-            set_goal(item, Goal.FREED)
+    for device in state.devices:
+        device.mark_detaching()
+    for image in state.images:
+        attachments.release(image)
 
 
 def bind_ports(state: ServerState, *sites: Claim) -> None:
     hosts = tuple(state.site(claim).host for claim in sites)
-    for item in kept(state):
-        if item.is_port:
-            set_goal(item, Goal.BOUND, hosts)
+    for item in attached(state.ports):
+        attachments.bind(item, hosts)
 
 
 def refresh_ports_bound_by_driver(state: ServerState, claim: Claim) -> None:
     """A driver that binds the ports may change them too. On bare metal, each gets the MAC address of a real NIC."""
     if state.site(claim).binds_ports:
-        for item in kept(state):
+        for item in attached(state.devices):
             item.refresh()
 
 
@@ -78,41 +84,42 @@ def sync_with_claims(state: ServerState) -> None:
     for claim in state.claims:
         site = state.site(claim)
         if Ability.INTERFACES not in site.abilities:
-            remove_from_claim(claim, *(item for item in pending_unplug(state, claim) if item.is_port))
+            remove_from_claim(
+                claim, *(item for item in pending_unplug(state, claim) if isinstance(item, PortAttachment))
+            )
         if claim.releasing and not claim.may_run and (site.forced_down or not site.up):
             # The guest can no longer write, so the volumes need not wait for its host to return.
             claim.devices = ()
-    for item in state.attachments:
-        if item.is_volume or item.phase is Phase.LEAVING:
-            holders = list(_holders(state, item))
-            if item.phase is not Phase.LEAVING:
-                set_goal(item, Goal.BOUND, tuple(sorted({state.site(claim).host for claim in holders})))
-            elif not holders:
-                set_goal(item, Goal.FREED)
+    for item in state.devices:
+        if item.phase is Phase.DETACHING:
+            if not any(_holders(state, item)):
+                attachments.release(item)
+        elif isinstance(item, VolumeAttachment):
+            attachments.bind(item, tuple(sorted({state.site(claim).host for claim in _holders(state, item)})))
 
 
 def sync_with_server(state: ServerState) -> None:
-    """Between operations, bind the ports to the server's host, and free what the server no longer needs."""
+    """Between operations, bind the ports to the server's host, and release what the server no longer needs."""
     home, vm_state = state.home, state.server.vm_state
     shelved = vm_state in (VmState.SHELVED, VmState.SHELVED_OFFLOADED)
-    for item in state.attachments:
-        if isinstance(item.request, ImageRequest):
-            if not (item.request.shelf and shelved):
-                set_goal(item, Goal.FREED)
-        elif not (home or shelved) or (item.phase is Phase.JOINING and item.asked is None):
-            mark_leaving(item)
+    for image in state.images:
+        if not (image.request.shelf and shelved):
+            attachments.release(image)
+    for item in state.devices:
+        if not (home or shelved) or (item.phase is Phase.ATTACHING and item.queued_change is None):
+            item.mark_detaching()
     bind_ports(state, *filter(None, [home]))
     if home:
-        add_to_claim(home, *(item for item in kept(state) if item.is_volume))
+        add_to_claim(home, *attached(state.volumes))
     if home and can_change_devices(home) and pending_unplug(state, home):
         _unplug(state, home)
 
 
 def clear_faults(state: ServerState) -> None:
     """Any operation that waited for a device has seen its fault by now. A device that is still needed is retried."""
-    for item in state.attachments:
-        if item.is_device:
-            item.fault = None
+    for item in state.devices:
+        if item.fault:
+            item.progress = Pending()
 
 
 def can_change_devices(claim: Claim) -> bool:
@@ -120,17 +127,17 @@ def can_change_devices(claim: Claim) -> bool:
     return claim.order.action is None and claim.report.power not in NO_HOTPLUG_STATES
 
 
-def pending_unplug(state: ServerState, claim: Claim) -> list[Attachment]:
+def pending_unplug(state: ServerState, claim: Claim) -> list[DeviceAttachment]:
     """Return the devices that the claim's guest may still have, but should not."""
-    return [item for item in state.attachments if item.phase is Phase.LEAVING and item.id in claim.devices]
+    return [item for item in state.devices if item.phase is Phase.DETACHING and item.id in claim.devices]
 
 
-def desired_devices(state: ServerState, claim: Claim, *joining: Attachment) -> actions.SetDevices:
+def desired_devices(state: ServerState, claim: Claim, *attaching: DeviceAttachment) -> actions.SetDevices:
     """Describe, for the host, the devices that the claim's guest should have."""
-    host, devices = state.site(claim).host, [*kept(state), *joining]
+    host, devices = state.site(claim).host, [*attached(state.devices), *attaching]
     return actions.SetDevices(
-        vifs=tuple(vif for item in devices if (vif := _vif(item, host))),
-        volumes=tuple(_volume(item, host) for item in devices if item.is_volume),
+        vifs=_vifs(devices, host),
+        volumes=tuple(_volume(item, host) for item in devices if isinstance(item, VolumeAttachment)),
     )
 
 
@@ -141,33 +148,35 @@ def without_volumes(state: ServerState, claim: Claim) -> actions.SetDevices | No
     """
     others = (other for other in state.claims if other is not claim and not other.releasing)
     in_place = any(other.host_id == claim.host_id for other in others)
-    if in_place or not any(item.is_volume and item.id in claim.devices for item in state.attachments):
+    if in_place or not any(item.id in claim.devices for item in state.volumes):
         return None
-    host = state.site(claim).host
-    return actions.SetDevices(vifs=tuple(vif for item in kept(state) if (vif := _vif(item, host))), volumes=())
+    return actions.SetDevices(vifs=_vifs(attached(state.ports), state.site(claim).host), volumes=())
 
 
 def volume_tags(state: ServerState) -> dict[str, str]:
-    return {item.resource_id: item.tag for item in kept(state) if item.is_volume and item.resource_id and item.tag}
+    return {item.resource_id: tag for item in attached(state.volumes) if item.resource_id and (tag := item.request.tag)}
 
 
 def update_shown_devices(state: ServerState) -> None:
     """Update the ports and volumes that the API shows for the server."""
     server, home = state.server, state.home
-    had = [item for item in state.attachments if item.phase is not Phase.LEAVING or (home and item.id in home.devices)]
-    server.vifs = tuple(_tagged(item.vif, item) for item in had if item.vif and item.phase is not Phase.JOINING)
+    had = [item for item in state.devices if item.phase is not Phase.DETACHING or (home and item.id in home.devices)]
+    ports = (item for item in had if isinstance(item, PortAttachment) and item.phase is not Phase.ATTACHING)
+    server.vifs = tuple(_tagged(item.port.vif, item) for item in ports if item.port)
     # Cinder lets a volume's owner delete any attachment except the one that we show. So show the one that is about to
     # be used.
     starting = next((claim for claim in state.claims if claim.order.starts_guest), None)
     running = next((claim for claim in state.claims if claim.may_run and claim.report.power.live), None)
     user = starting or (home if home and home.may_run else running)
     host = state.site(user).host if user else server.host
-    server.volumes = tuple(shown_volume(item, host) for item in had if item.is_volume and item.resource_id)
+    volumes = (item for item in had if isinstance(item, VolumeAttachment))
+    server.volumes = tuple(shown_volume(item, host) for item in volumes if item.resource_id)
 
 
-def _holders(state: ServerState, item: Attachment) -> Iterator[Claim]:
+def _holders(state: ServerState, item: DeviceAttachment) -> Iterator[Claim]:
     """A port can be taken from a guest that is about to be destroyed. A volume cannot: the guest may still write."""
-    return (claim for claim in state.claims if item.id in claim.devices and (item.is_volume or not claim.releasing))
+    is_volume = isinstance(item, VolumeAttachment)
+    return (claim for claim in state.claims if item.id in claim.devices and (is_volume or not claim.releasing))
 
 
 def _unplug(state: ServerState, home: Claim) -> None:
@@ -179,25 +188,27 @@ def _unplug(state: ServerState, home: Claim) -> None:
         state.schedule_check(home.order.send_at + UNPLUG_AGAIN_SECONDS)
 
 
-def _vif(port: Attachment, host: str) -> Vif | None:
-    vif = (port.standby_vif or port.vif) if port.hosts[1:] == (host,) else port.vif
-    return vif and _tagged(vif, port)
+def _vifs(items: Iterable[DeviceAttachment], host: str) -> tuple[Vif, ...]:
+    return tuple(
+        _tagged((item.port.standby_vif or item.port.vif) if item.hosts[1:] == (host,) else item.port.vif, item)
+        for item in items
+        if isinstance(item, PortAttachment) and item.port
+    )
 
 
-def _tagged(vif: Vif, port: Attachment) -> Vif:
-    return msgspec.structs.replace(vif, tag=port.tag) if port.tag else vif
+def _tagged(vif: Vif, port: PortAttachment) -> Vif:
+    return msgspec.structs.replace(vif, tag=port.request.tag) if port.request.tag else vif
 
 
-def _volume(item: Attachment, host: str) -> Volume:
-    request, volume = item.request, item.volume
-    if not (isinstance(request, VolumeRequest) and item.resource_id and volume and host in volume.exports):
+def _volume(item: VolumeAttachment, host: str) -> Volume:
+    if not (item.resource_id and item.volume and host in item.exports):
         raise MissingRecord
     return Volume(
         id=item.resource_id,
-        device=request.device,
-        size_gb=volume.size_gb,
-        boot_index=request.boot_index,
-        bus=request.bus,
-        export_id=volume.exports[host].id,
-        connection=volume.exports[host].connection,
+        device=item.request.device,
+        size_gb=item.volume.size_gb,
+        boot_index=item.request.boot_index,
+        bus=item.request.bus,
+        export_id=item.exports[host].id,
+        connection=item.exports[host].connection,
     )

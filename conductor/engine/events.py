@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Operation, Request, VolumeState
-from wharfinger.common.model import Flavor, Image, Vif
+from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Operation, PortState, Request, VolumeState
+from wharfinger.common.model import Flavor, Image
 from wharfinger.common.protocol.messages import HostRequest, Order, Proposal, Report, Wake
 
 
@@ -111,9 +111,7 @@ class ReconcileTask:
 class ReconcileResult:
     task: ReconcileTask
     resource_id: str | None = None
-    vif: Vif | None = None
-    standby_vif: Vif | None = None
-    down: bool = False
+    port: PortState | None = None
     # The port's owner has disabled it, so Neutron will send no event about it.
     disabled: bool = False
     volume: VolumeState | None = None

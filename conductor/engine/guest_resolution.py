@@ -7,7 +7,7 @@ import copy
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim, Goal, MigrationStatus, Phase, Release, Result
+from wharfinger.apidb.schema.records import Claim, Goal, MigrationStatus, Phase, Release, Result, VolumeAttachment
 from wharfinger.common import actions
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.events import OperatorDecision
@@ -62,18 +62,18 @@ def _adopt(state: ServerState, claim: Claim, decision: OperatorDecision) -> None
 
 def _restore_devices(state: ServerState, claim: Claim, decision: OperatorDecision) -> None:
     """Record the exports that the guest uses. An export missing from the records would be deleted while in use."""
-    for item in (item for item in state.attachments if item.is_device):
-        if found := decision.volumes.get(item.resource_id or ""):
-            exports = (item.volume.exports if item.volume else {}) | found.exports
-            item.volume = msgspec.structs.replace(found, exports=exports)
-            devices.add_to_claim(claim, item)
-        if not decision.keep:
-            continue
-        item.discard = False
-        if item.is_volume and not found:
-            devices.mark_leaving(item)
-        elif found or item.phase is not Phase.LEAVING:
-            item.phase, item.asked, item.goal = Phase.KEPT, None, Goal.NONE
+    for volume in state.volumes:
+        if found := decision.volumes.get(volume.resource_id or ""):
+            volume.volume = msgspec.structs.replace(found, exports=volume.exports | found.exports)
+            devices.add_to_claim(claim, volume)
+        if decision.keep:
+            volume.delete_on_release = False
+    for item in state.devices if decision.keep else ():
+        in_use = item.resource_id in decision.volumes
+        if isinstance(item, VolumeAttachment) and not in_use:
+            item.mark_detaching()
+        elif in_use or item.phase is not Phase.DETACHING:
+            item.goal, item.phase, item.queued_change = Goal.NONE, Phase.ATTACHED, None
             # A first attempt would create a port without looking for one from an attempt that the restore lost.
             item.attempts = max(item.attempts, 1)
             devices.add_to_claim(claim, item)

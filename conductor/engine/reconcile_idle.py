@@ -95,16 +95,16 @@ def _fail(state: ServerState, fault: Fault) -> None:
 
 def _begin_queued_change(state: ServerState) -> Operation | None:
     """Begin the port or volume change that has been queued longest."""
-    queue = [(item.asked, item) for item in state.attachments if item.asked]
+    queue = [(item.queued_change, item) for item in state.devices if item.queued_change]
     if state.home and not devices.can_change_devices(state.home):
         # Volume extensions stay queued: nobody waits for them, and the guest must not miss one.
-        queue = [(asked, item) for asked, item in queue if asked.kind != kinds.EXTEND_VOLUME.operation]
+        queue = [(change, item) for change, item in queue if change.kind != kinds.EXTEND_VOLUME.operation]
     if not queue:
         return None
-    asked, attachment = min(queue, key=lambda entry: entry[0].at)
-    if asked.kind not in kinds.DEVICE_CHANGES:
+    change, attachment = min(queue, key=lambda entry: entry[0].at)
+    if change.kind not in kinds.DEVICE_CHANGES:
         return None
-    kind, request = kinds.DEVICE_CHANGES[asked.kind], msgspec.structs.replace(asked.request, now=state.now)
+    kind, request = kinds.DEVICE_CHANGES[change.kind], msgspec.structs.replace(change.request, now=state.now)
     return state.begin_operation(kind, state.txn.new_id(), request, operation_options(attachment))
 
 

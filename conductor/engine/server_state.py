@@ -4,7 +4,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from wharfinger.apidb.hosts.sites import Reach, Site
-from wharfinger.apidb.schema.records import Attachment, Claim, Inconsistency, Notification, Reservation, VmState
+from wharfinger.apidb.schema.records import (
+    Attachment,
+    Claim,
+    DeviceAttachment,
+    ImageAttachment,
+    Inconsistency,
+    Notification,
+    PortAttachment,
+    Reservation,
+    VmState,
+    VolumeAttachment,
+)
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.model import HardwareRecord
@@ -86,6 +97,22 @@ class ServerState(ServerRecords):
         return next((claim for claim in held if operation and claim.holder_id == operation.id), None)
 
     @property
+    def devices(self) -> list[DeviceAttachment]:
+        return [item for item in self.attachments if isinstance(item, DeviceAttachment)]
+
+    @property
+    def ports(self) -> list[PortAttachment]:
+        return [item for item in self.attachments if isinstance(item, PortAttachment)]
+
+    @property
+    def volumes(self) -> list[VolumeAttachment]:
+        return [item for item in self.attachments if isinstance(item, VolumeAttachment)]
+
+    @property
+    def images(self) -> list[ImageAttachment]:
+        return [item for item in self.attachments if isinstance(item, ImageAttachment)]
+
+    @property
     def awaits_confirm(self) -> bool:
         return self.server.vm_state is VmState.RESIZED and self.server.task_state is None
 
@@ -107,7 +134,7 @@ class ServerState(ServerRecords):
         return site.zone or self.settings.default_zone
 
     def host_request(self, spec: RequestSpec) -> HostRequest:
-        has_volumes = any(item.is_volume and item.is_wanted for item in self.attachments)
+        has_volumes = any(item.is_wanted for item in self.volumes)
         request_id = self.operation.request_id if self.operation else ""
         return spec.request(self.server, self.claims, self.txn.sites, has_volumes=has_volumes, request_id=request_id)
 

@@ -8,13 +8,19 @@ import msgspec
 from wharfinger.apidb.schema.records import (
     Attachment,
     Claim,
+    DeviceAttachment,
     Fault,
     FenceEvidence,
     Goal,
+    ImageAttachment,
     MigrationStatus,
     Operation,
+    Pending,
+    PortAttachment,
     Result,
+    Running,
     Server,
+    VolumeAttachment,
 )
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
@@ -85,8 +91,8 @@ class StepContext(Generic[S]):
         """Seconds for the guest to shut down before its power is cut."""
         return self.server.image.shutdown_timeout(self.settings.shutdown_timeout)
 
-    def image(self, image_id: str) -> Attachment:
-        return _required(next((item for item in self.state.attachments if item.resource_id == image_id), None))
+    def image(self, image_id: str) -> ImageAttachment:
+        return _required(next((item for item in self.state.images if item.resource_id == image_id), None))
 
     def guest_spec(
         self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, password: str | None = None
@@ -192,7 +198,7 @@ class StepContext(Generic[S]):
 
     def await_volumes(self, *, then: StepName, otherwise: StepName) -> Wait:
         """Wait until each volume has been created and reserved."""
-        volumes = [item.id for item in self.state.attachments if item.is_volume]
+        volumes = [item.id for item in self.state.volumes]
         route = self._wait_fields(then, otherwise, otherwise, self.settings.volume_timeout)
         return waits.AwaitAttachments(attachment_ids=volumes, **route)
 
@@ -200,24 +206,26 @@ class StepContext(Generic[S]):
         self, claim: Claim, *, then: StepName, otherwise: StepName, overdue: StepName, live: bool = False
     ) -> Wait:
         """Make every port and volume usable on the claim's host. With `live`, the ports stay active where they are."""
-        kept = devices.kept(self.state)
-        devices.add_to_claim(claim, *kept)
+        attached = devices.attached(self.state.devices)
+        devices.add_to_claim(claim, *attached)
         devices.bind_ports(self.state, *([self.home] if live else []), claim)
-        route = self._wait_fields(then, otherwise, overdue, self._attach_timeout(*kept))
-        return waits.AwaitAttachments(attachment_ids=[item.id for item in kept], **route)
+        route = self._wait_fields(then, otherwise, overdue, self._attach_timeout(*attached))
+        return waits.AwaitAttachments(attachment_ids=[item.id for item in attached], **route)
 
-    def attach_one(self, device: Attachment, claim: Claim | None, *, then: StepName, otherwise: StepName) -> Wait:
+    def attach_one(self, device: DeviceAttachment, claim: Claim | None, *, then: StepName, otherwise: StepName) -> Wait:
         """Make one device usable on the claim's host. Without a claim, only wait for the device's current goal."""
         if claim:
             devices.add_to_claim(claim, device)
-        if claim and device.is_port:
-            attachments.set_goal(device, Goal.BOUND, (self.state.site(claim).host,))
+        if claim and isinstance(device, PortAttachment):
+            attachments.bind(device, (self.state.site(claim).host,))
         route = self._wait_fields(then, otherwise, otherwise, self._attach_timeout(device))
         return waits.AwaitAttachments(attachment_ids=[device.id], **route)
 
-    def verify_image(self, image: Attachment, *, then: StepName, otherwise: StepName) -> Wait:
+    def verify_image(self, image: ImageAttachment, *, then: StepName, otherwise: StepName) -> Wait:
         """Wait until Glance confirms that the image is complete."""
-        image.goal, image.reached, image.fault, image.retry_at = Goal.BOUND, False, None, 0.0
+        image.goal, image.retry_at = Goal.BOUND, 0.0
+        if not isinstance(image.progress, Running):
+            image.progress = Pending()
         route = self._wait_fields(then, otherwise, otherwise, self.settings.outage_timeout)
         return waits.AwaitAttachments(attachment_ids=[image.id], **route)
 
@@ -312,10 +320,12 @@ class StepContext(Generic[S]):
         return waits.AwaitCleanup(persistent=persistent, **self._wait_fields(then, then, then, seconds))
 
     def _awaits_ports(self) -> bool:
-        return bool(self.settings.plugging_timeout) and any(port.down for port in devices.kept(self.state))
+        return bool(self.settings.plugging_timeout) and any(
+            port.is_activating for port in devices.attached(self.state.ports)
+        )
 
     def _attach_timeout(self, *items: Attachment) -> float:
-        slow = any(item.is_volume for item in items)
+        slow = any(isinstance(item, VolumeAttachment) for item in items)
         return self.settings.volume_outage_timeout if slow else self.settings.outage_timeout
 
     def _order_timeout(self, within: float) -> float:

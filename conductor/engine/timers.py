@@ -6,7 +6,7 @@ set. If that time is in the future, all its timers are moved back by the differe
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Attachment
+from wharfinger.apidb.schema.records import Attachment, Running, VolumeAttachment
 from wharfinger.conductor.engine.server_state import ServerState
 
 # A smaller difference is normal clock skew between daemons, or between the nodes of a database.
@@ -23,8 +23,8 @@ def could_end_early(attachment: Attachment, now: float) -> bool:
 
     Another conductor may have moved the stored times back already, so that they all seem to have passed.
     """
-    volume = attachment.volume
-    if volume and (volume.unfinished or any(entry.deleting_until for entry in volume.surplus.values())):
+    volume = attachment.volume if isinstance(attachment, VolumeAttachment) else None
+    if volume and (volume.pending_exports or any(entry.deleting_until for entry in volume.pending_deletes.values())):
         return True
     return any(time is not None and time <= now for time in (attachment.leased_until, attachment.recheck_at))
 
@@ -36,9 +36,7 @@ def adjust_for_clock_change(state: ServerState) -> None:
     timed_at, settings = state.now + seconds, state.settings
     latest = state.now + max(settings.lease, settings.export_timeout)
 
-    def moved(time: float | None) -> float | None:
-        if time is None:
-            return None
+    def moved(time: float) -> float:
         # An earlier time has either expired unnoticed, or was set by the API after the clock changed.
         return time - seconds if time > timed_at else min(time, latest)
 
@@ -46,7 +44,10 @@ def adjust_for_clock_change(state: ServerState) -> None:
         claim.order = msgspec.structs.replace(claim.order, send_at=max(claim.order.send_at - seconds, 0.0))
     for item in state.attachments:
         item.retry_at = max(item.retry_at - seconds, 0.0)
-        item.leased_until, item.recheck_at = moved(item.leased_until), moved(item.recheck_at)
+        if isinstance(item.progress, Running):
+            item.progress = msgspec.structs.replace(item.progress, leased_until=moved(item.progress.leased_until))
+        if item.recheck_at is not None:
+            item.recheck_at = moved(item.recheck_at)
     if (planned := state.server.planned) and state.now < planned.at <= timed_at + SET_BACK_SECONDS:
         state.server.planned = msgspec.structs.replace(planned, at=state.now)
 
@@ -58,10 +59,11 @@ def limit_task_times(state: ServerState) -> None:
     for item in state.attachments:
         if item.recheck_at is not None:
             item.recheck_at = min(item.recheck_at, max(export_ends, latest_now + 2 * settings.lease))
-        if (volume := item.volume) and (volume.unfinished or volume.surplus):
-            unfinished = {key: min(until, export_ends) for key, until in volume.unfinished.items()}
-            surplus = {
+    for item in state.volumes:
+        if (volume := item.volume) and (volume.pending_exports or volume.pending_deletes):
+            exports = {key: min(until, export_ends) for key, until in volume.pending_exports.items()}
+            deletes = {
                 key: msgspec.structs.replace(entry, deleting_until=min(entry.deleting_until, export_ends))
-                for key, entry in volume.surplus.items()
+                for key, entry in volume.pending_deletes.items()
             }
-            item.volume = msgspec.structs.replace(volume, unfinished=unfinished, surplus=surplus)
+            item.volume = msgspec.structs.replace(volume, pending_exports=exports, pending_deletes=deletes)

@@ -19,7 +19,7 @@ WITH_DEVICES = (actions.PowerOn, actions.Reboot, actions.Rescue)
 
 
 def confirm(state: ServerState) -> None:
-    volumes = [item for item in devices.kept(state) if item.is_volume]
+    volumes = devices.attached(state.volumes)
     for claim in state.claims if volumes else ():
         action = claim.order.action
         if not (action and isinstance(claim.order.pending, (*WITH_SPEC, *WITH_DEVICES))):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NewType, Self
 import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, Signal
+from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, PortAttachment, Signal
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import PowerOn
 from wharfinger.common.model import Power
@@ -153,7 +153,7 @@ class AwaitAttachments(Wait, kw_only=True, tag="Attached"):
         wanted = [item for item in state.attachments if item.id in self.attachment_ids and item.is_wanted]
         if fault := next((attachment.fault for attachment in wanted if attachment.fault), None):
             return Next(self.otherwise, fault)
-        late = next((attachment for attachment in wanted if not attachment.reached), None)
+        late = next((attachment for attachment in wanted if not attachment.is_reconciled), None)
         if late is None:
             return Next(self.then)
         return self._wait_until(state, self.deadline, _service_timeout(late))
@@ -231,7 +231,7 @@ class AwaitStart(AwaitReport, kw_only=True, tag="Started"):
         self.ports_deadline = self.ports_deadline or state.now + settings.plugging_timeout
         # A guest that has lost its power has no port plugged, and can only be started.
         waiting = claim.report.power is Power.PAUSED if self.only_if_paused else claim.report.power.live
-        down = [port for port in devices.kept(state) if port.down and waiting]
+        down = [port for port in devices.attached(state.ports) if port.is_activating and waiting]
         if down and state.now < self.ports_deadline:
             if self.poll_at <= state.now:
                 self.poll_at = state.now + RETRY_SECONDS
@@ -260,7 +260,7 @@ class AwaitStart(AwaitReport, kw_only=True, tag="Started"):
     def describe(self, state: ServerState) -> str:
         if self.ports_deadline is None or self.resumed:
             return super().describe(state)
-        down = ", ".join(str(port.resource_id) for port in devices.kept(state) if port.down)
+        down = ", ".join(str(port.resource_id) for port in devices.attached(state.ports) if port.is_activating)
         return f"the network service to get port {down} working"
 
 
@@ -268,7 +268,8 @@ class AwaitPortsActive(Wait, kw_only=True, tag="Plugged"):
     """Waits for Neutron's event about each port of a live migration. A port's status describes only the source."""
 
     def check(self, state: ServerState) -> Next | None:
-        late = next((port for port in devices.kept(state) if port.standby_vif and not port.plugged), None)
+        moving = (item for item in devices.attached(state.ports) if item.port and item.port.standby_vif)
+        late = next((item for item in moving if not item.plug_confirmed), None)
         if late is None:
             return Next(self.then)
         message = f"The network service did not get port {late.resource_id} ready on the destination in time."
@@ -368,7 +369,7 @@ class AwaitCleanup(Wait, kw_only=True, tag="Tidied"):
             for claim in state.claims
         )
         attaching = any(
-            not item.reached and not item.retry_at and (item.is_wanted or item.goal is Goal.FREED)
+            not item.is_reconciled and not item.retry_at and (item.is_wanted or item.goal is Goal.RELEASED)
             for item in state.attachments
         )
         return self._wait_until(state, self.deadline, None) if destroying or attaching else Next(self.then)
@@ -392,10 +393,9 @@ def _describe_order(state: ServerState, claim: Claim) -> str:
 
 def _describe_attachments(state: ServerState) -> str:
     pending = [
-        f"{'port' if item.is_port else 'volume' if item.is_volume else 'image'} {item.resource_id or '(new)'}"
-        + " (to be asked again)" * (item.retry_at > 0)
+        f"{item.kind} {item.resource_id or '(new)'}" + " (to be asked again)" * (item.retry_at > 0)
         for item in state.attachments
-        if not item.reached
+        if not item.is_reconciled
     ]
     return "another OpenStack service" + (f", about {', '.join(pending)}" if pending else "")
 
@@ -407,7 +407,7 @@ def _host_with_reach(state: ServerState, claim: Claim) -> str:
 
 
 def _service_timeout(item: Attachment) -> Fault:
-    service = "network" if item.is_port else "volume" if item.is_volume else "image"
+    service = "network" if isinstance(item, PortAttachment) else item.kind
     return Fault(code=503, message=f"The {service} service did not finish in time.")
 
 

@@ -1,12 +1,12 @@
 """Attach or detach one port or volume, or tell a guest that a volume has been extended.
 
-If an attach fails, the host unplugs the device, and it is then freed. If the guest does not release a device during a
-detach, the device stays attached.
+If an attach fails, the host unplugs the device, and it is then released. If the guest does not release a device during
+a detach, the device stays attached.
 """
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Attachment, Fault, Phase
+from wharfinger.apidb.schema.records import DeviceAttachment, Fault, Goal, Phase, PortAttachment, VolumeAttachment
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.actions import SetDevices
 from wharfinger.conductor.engine import devices
@@ -28,7 +28,7 @@ ATTACH = Workflow("attach-volume", DeviceChange)
 @ATTACH.step("connect")
 def connect(ctx: StepContext[DeviceChange]) -> Then:
     device = _dequeue(ctx)
-    if device is None or device.phase is not Phase.JOINING:
+    if device is None or device.phase is not Phase.ATTACHING:
         return End(DEVICE_GONE)
     if fault := _state_conflict(ctx):
         return End(fault)
@@ -39,7 +39,7 @@ def connect(ctx: StepContext[DeviceChange]) -> Then:
 def confirm_export(ctx: StepContext[DeviceChange]) -> Then:
     """Read the export again: its owner could delete it until it was committed, and so shown to Cinder as in use."""
     device = _find(ctx)
-    if not (device and device.is_volume and ctx.state.home):
+    if not (isinstance(device, VolumeAttachment) and ctx.state.home):
         return ctx.go_to(plug)
     device.refresh()
     return ctx.attach_one(device, None, then=plug, otherwise=cancel_attach)
@@ -48,7 +48,7 @@ def confirm_export(ctx: StepContext[DeviceChange]) -> Then:
 @ATTACH.step("plug")
 def plug(ctx: StepContext[DeviceChange]) -> Then:
     device = _find(ctx)
-    if device is None or device.phase is not Phase.JOINING:
+    if device is None or device.phase is not Phase.ATTACHING:
         return ctx.go_to(cancel_attach, DEVICE_GONE)
     if ctx.state.home is None:
         return ctx.go_to(mark_attached)
@@ -62,11 +62,11 @@ def plug(ctx: StepContext[DeviceChange]) -> Then:
 @ATTACH.step("keep")
 def mark_attached(ctx: StepContext[DeviceChange]) -> Then:
     device = _find(ctx)
-    if device is None or device.phase is not Phase.JOINING:
+    if device is None or device.phase is not Phase.ATTACHING:
         return End(DEVICE_GONE)
     # The volume is shown as in use only now, so that a client that waits for that finds the server idle.
-    device.phase = Phase.KEPT
-    if device.is_volume:
+    device.phase = Phase.ATTACHED
+    if isinstance(device, VolumeAttachment):
         device.refresh()
     return End()
 
@@ -82,7 +82,7 @@ def cancel_attach(ctx: StepContext[DeviceChange]) -> Then:
 @ATTACH.step("pull_out")
 def roll_back_attach(ctx: StepContext[DeviceChange]) -> Then:
     if device := _find(ctx):
-        devices.mark_leaving(device)
+        device.mark_detaching()
     ctx.order_without_waiting(ctx.home, devices.desired_devices(ctx.state, ctx.home))
     return End(ctx.fault)
 
@@ -97,7 +97,7 @@ def begin_detach(ctx: StepContext[DeviceChange]) -> Then:
         return End()
     if fault := _state_conflict(ctx):
         return End(fault)
-    devices.mark_leaving(device)
+    device.mark_detaching()
     return ctx.go_to(unplug_device) if ctx.state.home else End()
 
 
@@ -116,8 +116,8 @@ def finish_detach(ctx: StepContext[DeviceChange]) -> Then:
 
 @DETACH.step("put_back")
 def roll_back_detach(ctx: StepContext[DeviceChange]) -> Then:
-    if (device := _find(ctx)) and device.id in ctx.home.devices and (device.vif or device.volume):
-        device.phase = Phase.KEPT
+    if (device := _find(ctx)) and device.id in ctx.home.devices and _can_stay(device):
+        device.phase = Phase.ATTACHED
         device.refresh()
         ctx.order_without_waiting(ctx.home, devices.desired_devices(ctx.state, ctx.home))
     return End(ctx.fault)
@@ -135,7 +135,7 @@ EXTEND = Workflow("extend-volume", DeviceChange)
 @EXTEND.step("measure")
 def read_new_size(ctx: StepContext[DeviceChange]) -> Then:
     device = _dequeue(ctx)
-    if device is None or device.phase is not Phase.KEPT:
+    if device is None or device.phase is not Phase.ATTACHED:
         return End()
     device.refresh()
     return ctx.attach_one(device, ctx.state.home, then=extend_in_guest, otherwise=finish_extend)
@@ -154,14 +154,22 @@ def finish_extend(ctx: StepContext[DeviceChange]) -> Then:
     return End(ctx.fault)
 
 
-def _find(ctx: StepContext[DeviceChange]) -> Attachment | None:
-    return next((item for item in ctx.state.attachments if item.id == ctx.data.attachment_id), None)
+def _find(ctx: StepContext[DeviceChange]) -> DeviceAttachment | None:
+    return next((item for item in ctx.state.devices if item.id == ctx.data.attachment_id), None)
 
 
-def _dequeue(ctx: StepContext[DeviceChange]) -> Attachment | None:
+def _can_stay(device: DeviceAttachment) -> bool:
+    """False if the port's owner has taken it away, or the device is already being released."""
+    state = (
+        device.volume if isinstance(device, VolumeAttachment) else isinstance(device, PortAttachment) and device.port
+    )
+    return bool(state) and device.goal is not Goal.RELEASED
+
+
+def _dequeue(ctx: StepContext[DeviceChange]) -> DeviceAttachment | None:
     device = _find(ctx)
-    if device and device.asked and device.asked.kind == ctx.operation.kind:
-        device.asked = None
+    if device and device.queued_change and device.queued_change.kind == ctx.operation.kind:
+        device.queued_change = None
     return device
 
 

@@ -35,8 +35,8 @@ def find_host(ctx: StepContext[LiveMigration]) -> Then:
 def attach(ctx: StepContext[LiveMigration]) -> Then:
     ctx.set_task_state("migrating", MigrationStatus.PREPARING)
     # OVN may send its event as soon as the port has a binding on the destination.
-    for device in devices.kept(ctx.state):
-        device.plugged = False
+    for port in devices.attached(ctx.state.ports):
+        port.plug_confirmed = False
     wait = ctx.attach(ctx.destination, live=True, then=prepare, otherwise=release_failed_host, overdue=roll_back)
     return wait.interrupt_on(Signal.ABORT, roll_back)
 

@@ -249,7 +249,7 @@ def _restore_power(
 
 def _return_devices(ctx: StepContext[Resize], claim: Claim) -> None:
     """Move the devices back to the claim without waiting. The order that starts the guest waits for them."""
-    devices.add_to_claim(claim, *devices.kept(ctx.state))
+    devices.add_to_claim(claim, *devices.attached(ctx.state.devices))
     ctx.bind_ports_to(claim)
 
 

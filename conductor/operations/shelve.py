@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Attachment, Fault, Goal, ImageRequest, Planned, VmState
+from wharfinger.apidb.schema.records import Fault, Goal, ImageAttachment, ImageRequest, Planned, VmState
 from wharfinger.apidb.servers import kinds
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn
 from wharfinger.conductor.engine.reconcile_idle import internal_request
@@ -28,9 +28,9 @@ class Shelve(msgspec.Struct):
 SHELVE = Workflow("shelve", Shelve)
 
 
-def shelved_image(attachments: list[Attachment]) -> Attachment:
+def shelved_image(attachments: list[ImageAttachment]) -> ImageAttachment:
     for attachment in attachments:
-        if attachment.request == ImageRequest(shelf=True) and attachment.goal is not Goal.FREED:
+        if attachment.request == ImageRequest(shelf=True) and attachment.goal is not Goal.RELEASED:
             return attachment
     raise MissingRecord
 
@@ -38,7 +38,7 @@ def shelved_image(attachments: list[Attachment]) -> Attachment:
 def verify_shelved_image(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:
     if ctx.server.image.on_volume:
         return ctx.go_to(then)
-    return ctx.verify_image(shelved_image(ctx.state.attachments), then=then, otherwise=otherwise)
+    return ctx.verify_image(shelved_image(ctx.state.images), then=then, otherwise=otherwise)
 
 
 @SHELVE.step("begin")

@@ -3,7 +3,7 @@
 For a server that boots from a volume, the API requests a snapshot of each volume once the guest is frozen. The image
 lists those snapshots, and becomes active only when all have been created.
 
-A backup is a snapshot whose attachment has a rotation. Freeing that attachment deletes the older backups, so they are
+A backup is a snapshot whose attachment has a rotation. Releasing that attachment deletes the older backups, so they are
 rotated however the operation ends, provided that the image is complete.
 """
 
@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Fault, Goal, ImageRequest, Signal
+from wharfinger.apidb.schema.records import Fault, ImageRequest, Signal
 from wharfinger.apidb.servers import kinds
 from wharfinger.common import actions
 from wharfinger.conductor.engine import attachments
@@ -100,7 +100,7 @@ def finish_volume_snapshot(ctx: StepContext[Snapshot]) -> Then:
 def rotate_if_backup(ctx: StepContext[Snapshot]) -> Then:
     if ctx.operation.kind == SNAPSHOT.kind:
         return End()
-    attachments.set_goal(ctx.image(ctx.data.image_id), Goal.FREED)
+    attachments.release(ctx.image(ctx.data.image_id))
     return ctx.await_cleanup(then=succeed)
 
 

@@ -40,7 +40,7 @@ def stay_shelved(ctx: StepContext[Unshelve]) -> Then:
 @UNSHELVE.step("find_host")
 def find_host(ctx: StepContext[Unshelve]) -> Then:
     image = ctx.server.image
-    if not image.on_volume and (shelved := shelved_image(ctx.state.attachments).image):
+    if not image.on_volume and (shelved := shelved_image(ctx.state.images).image):
         # The last host's driver chose the format.
         image = replace(image, disk_format=shelved.disk_format)
     return ctx.await_host(
@@ -56,7 +56,7 @@ def bind_ports(ctx: StepContext[Unshelve]) -> Then:
 @UNSHELVE.step("spawn")
 def spawn(ctx: StepContext[Unshelve]) -> Then:
     ctx.set_task_state("spawning")
-    image = None if ctx.server.image.on_volume else shelved_image(ctx.state.attachments).image
+    image = None if ctx.server.image.on_volume else shelved_image(ctx.state.images).image
     action = Spawn(ctx.guest_spec(ctx.destination, image=image))
     return ctx.create_guest(action, then=switch_to_destination, otherwise=release_failed_host, overdue=roll_back)
 

@@ -3,14 +3,16 @@
 import abc
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
-from wharfinger.apidb.schema.records import Fault, Goal
+from wharfinger.apidb.schema.records import Attachment, Fault, Goal
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.errors import Unreachable
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
 
 LOG = logging.getLogger(__name__)
+
+A = TypeVar("A", bound=Attachment)
 
 PRECONDITION_FAILED = 412
 
@@ -19,22 +21,24 @@ class InProgress(Exception):
     """The other service must finish some work first. The task is retried later."""
 
 
-class Reconciler(abc.ABC):
+class Reconciler(abc.ABC, Generic[A]):
+    """Runs one task, whose attachment must be of the kind `A`."""
+
     # The start of the fault message when the service refuses a request.
     fault_prefix: str
 
     def __init__(self, now: Callable[[], float], task: ReconcileTask) -> None:
         self._now = now
         self._task = task
-        self._attachment = task.attachment
+        self._attachment = cast(A, task.attachment)
         self._server_id = task.attachment.server_id
         self._resource_id = task.attachment.resource_id
 
     def run(self) -> ReconcileResult:
         try:
             self._require_lease()
-            if self._attachment.goal is Goal.FREED:
-                self._free()
+            if self._attachment.goal is Goal.RELEASED:
+                self._release()
                 return self._done()
             return self._bind()
         except Refused as refusal:
@@ -55,7 +59,7 @@ class Reconciler(abc.ABC):
     def _bind(self) -> ReconcileResult: ...
 
     @abc.abstractmethod
-    def _free(self) -> None: ...
+    def _release(self) -> None: ...
 
     def _require_lease(self) -> None:
         if self._now() > self._task.last_call_at:

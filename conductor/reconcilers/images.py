@@ -6,7 +6,7 @@ from typing import Protocol
 
 import msgspec
 
-from wharfinger.apidb.schema.records import ImageRequest
+from wharfinger.apidb.schema.records import ImageAttachment
 from wharfinger.clients.image import MAPPING, ImageRecord, trim_properties
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.volume import TAG
@@ -30,15 +30,14 @@ class Images(Protocol):
     def delete(self, image_id: str) -> None: ...
 
 
-class ImageReconciler(Reconciler):
+class ImageReconciler(Reconciler[ImageAttachment]):
     fault_prefix = "The server's image cannot be used"
 
     def __init__(self, images: Images, volumes: Volumes, now: Callable[[], float], task: ReconcileTask) -> None:
         super().__init__(now, task)
         self._images = images
         self._volumes = volumes
-        assert isinstance(task.attachment.request, ImageRequest)
-        self._request = task.attachment.request
+        self._request = self._attachment.request
         if self._request.of_volumes:
             self.fault_prefix = "The snapshot could not be created"
 
@@ -53,7 +52,7 @@ class ImageReconciler(Reconciler):
             raise Refused(400, f"image {self._resource_id} is {found.status if found else 'gone'}.")
         return self._done(image=trim_properties(found.image))
 
-    def _free(self) -> None:
+    def _release(self) -> None:
         found, request = self._find(), self._request
         # Keep a complete snapshot: the user may have seen it before the host's report was committed.
         if found and found.has_data and not request.shelf:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Attachment, Phase
+from wharfinger.apidb.schema.records import Phase, PortAttachment
 from wharfinger.apidb.schema.tables import ATTACHMENTS, servers
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.concurrency.actor import Every, Runtime
@@ -61,7 +61,7 @@ class PortRefresh:
             self._reading = False
         return PortsRead(changed) if changed else None
 
-    def _changed(self, recorded: Sequence[Attachment]) -> list[PortChanged]:
+    def _changed(self, recorded: Sequence[PortAttachment]) -> list[PortChanged]:
         wanted = {(item.server_id, item.resource_id) for item in recorded}
         listed = self._network.ports_of_any(sorted({item.server_id for item in recorded}))
         vifs = self._network.describe_all([port for port in listed if (port.device_id, port.id) in wanted])
@@ -72,11 +72,12 @@ class PortRefresh:
         ]
 
 
-def _reconciled_ports(connection: sa.Connection, after: int) -> tuple[int | None, list[Attachment]]:
+def _reconciled_ports(connection: sa.Connection, after: int) -> tuple[int | None, list[PortAttachment]]:
     """Returns the marker of the next page (None after the last page), and this page's ports."""
     query = sa.select(*servers.c["number", "id", "task_state"])
     query = query.where(servers.c.number > after, servers.c.deleted_at.is_(None))
     rows = connection.execute(query.order_by(servers.c.number).limit(SERVERS_PER_PAGE)).all()
     items = ATTACHMENTS.having(connection, "server_id", [row.id for row in rows if row.task_state is None])
-    ports = [item for item in items if item.vif and item.phase is Phase.KEPT and item.reached]
+    bound = (item for item in items if isinstance(item, PortAttachment) and item.port)
+    ports = [item for item in bound if item.phase is Phase.ATTACHED and item.is_reconciled]
     return rows[-1].number if len(rows) == SERVERS_PER_PAGE else None, ports

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Fault, PortRequest
+from wharfinger.apidb.schema.records import Fault, PortAttachment, PortState
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Port
 from wharfinger.common.model import Vif
@@ -30,7 +30,7 @@ class _NotOurs(Refused):
     """The port is gone, or belongs to another project or server."""
 
 
-class PortReconciler(Reconciler):
+class PortReconciler(Reconciler[PortAttachment]):
     fault_prefix = "A port could not be set up"
 
     def __init__(self, network: Network, now: Callable[[], float], task: ReconcileTask) -> None:
@@ -38,14 +38,14 @@ class PortReconciler(Reconciler):
         self._network = network
         # The description of each port that we create, to find the port if the response to the create call is lost.
         self._tag = TAG + task.attachment.id
-        self._host = next(iter(task.attachment.hosts), None)
+        self._host = next(iter(self._attachment.hosts), None)
 
     def _bind(self) -> ReconcileResult:
         binding: dict[str, str | None] = {"device_id": self._server_id, "device_owner": f"compute:{self._task.zone}"}
         if not self._task.driver_binds_ports:
             binding["binding:host_id"] = self._host
         try:
-            port = self._user_port() if self._attachment.brought else self._created_port()
+            port = self._user_port() if self._attachment.preexisting else self._created_port()
         except _NotOurs:
             if self._attachment.vif:
                 return self._done(taken_away=True)
@@ -53,7 +53,7 @@ class PortReconciler(Reconciler):
         new = port is None
         if port is None:
             port = self._create(binding)
-        elif self._attachment.had_standby:
+        elif self._attachment.may_have_standby:
             port = port_bindings.reconcile(self._network, port, self._attachment.hosts, self._require_lease)
         if not new and self._needs_binding(port):
             self._require_lease()
@@ -65,10 +65,9 @@ class PortReconciler(Reconciler):
         if binding.get("binding:host_id") and port.vif_type in UNUSABLE_BINDINGS:
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
         vif = msgspec.structs.replace(self._network.describe(port, new=new), host=self._host or "")
-        down = bool(binding.get("binding:host_id")) and port.admin_state_up and port.status != "ACTIVE"
-        return self._done(
-            vif=vif, standby_vif=self._standby_vif(port, vif), down=down, disabled=not port.admin_state_up
-        )
+        activating = bool(binding.get("binding:host_id")) and port.admin_state_up and port.status != "ACTIVE"
+        state = PortState(vif=vif, standby_vif=self._standby_vif(port, vif), activating=activating)
+        return self._done(port=state, disabled=not port.admin_state_up)
 
     def _standby_vif(self, port: Port, vif: Vif) -> Vif | None:
         if len(self._attachment.hosts) < 2:
@@ -109,7 +108,6 @@ class PortReconciler(Reconciler):
 
     def _create(self, binding: Mapping[str, Any]) -> Port:
         request = self._attachment.request
-        assert isinstance(request, PortRequest)
         fields = {"network_id": request.network_id, "project_id": self._task.project_id, "description": self._tag}
         extras: dict[str, Any] = {}
         if request.fixed_ip:
@@ -119,19 +117,19 @@ class PortReconciler(Reconciler):
         self._require_lease()
         return self._network.create_port({**fields, **extras, **binding})
 
-    def _free(self) -> None:
-        if not self._attachment.brought:
-            for port in self._created_ports():
-                self._delete(port)
+    def _release(self) -> None:
+        if not self._attachment.preexisting:
+            for created in self._created_ports():
+                self._delete(created)
             return
-        brought = self._network.port(self._resource_id or "")
+        port = self._network.port(self._resource_id or "")
         # A delayed call may have added a binding to a port that was already released.
-        if brought and brought.device_id in ("", self._server_id) and self._attachment.had_standby:
-            brought = port_bindings.reconcile(self._network, brought, (), self._require_lease)
-        if brought and brought.device_id == self._server_id:
+        if port and port.device_id in ("", self._server_id) and self._attachment.may_have_standby:
+            port = port_bindings.reconcile(self._network, port, (), self._require_lease)
+        if port and port.device_id == self._server_id:
             self._require_lease()
             unbound = {"device_id": "", "device_owner": "", "binding:host_id": None}
-            self._network.update_port(brought.id, unbound, revision=brought.revision)
+            self._network.update_port(port.id, unbound, revision=port.revision)
 
     def _created_ports(self) -> list[Port]:
         """The result is sorted, so that two attempts always keep the same port."""

@@ -13,7 +13,7 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from wharfinger.apidb.schema.records import Export, Phase, SurplusAttachment, VolumeState
+from wharfinger.apidb.schema.records import Export, PendingDelete, Phase, VolumeAttachment, VolumeState
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.volume import CinderAttachment, SnapshotRecord, VolumeRecord
 from wharfinger.common.errors import Unreachable
@@ -41,21 +41,19 @@ class Volumes(Protocol):
     def delete_snapshots(self, tag: str) -> bool: ...
 
 
-class VolumeReconciler(Reconciler):
+class VolumeReconciler(Reconciler[VolumeAttachment]):
     fault_prefix = "A volume could not be attached"
 
     def __init__(self, volumes: Volumes, now: Callable[[], float], task: ReconcileTask) -> None:
         super().__init__(now, task)
         self._volumes = volumes
-        self._joining = self._attachment.phase is Phase.JOINING
+        self._attaching = self._attachment.phase is Phase.ATTACHING
         # The state known so far. It is committed however the task ends, so that the next task continues from it.
         before = self._attachment.volume or VolumeState(size_gb=0)
-        self._size_gb, self._reservation, self._unplaced = (
-            before.size_gb,
-            before.reservation_id,
-            before.attached_unplaced,
-        )
-        self._exports, self._surplus, self._unfinished = dict(before.exports), dict(before.surplus), before.unfinished
+        self._size_gb, self._reservation = before.size_gb, before.reservation_id
+        self._without_host = before.attached_without_host
+        self._exports, self._pending_exports = dict(before.exports), before.pending_exports
+        self._pending_deletes = dict(before.pending_deletes)
         self._listed: dict[str, CinderAttachment] | None = None
         self._delete_refusal: Refused | None = None
 
@@ -77,7 +75,7 @@ class VolumeReconciler(Reconciler):
         self._identify_exports(self._list(volume.id))
         if not (self._exports or self._reservation):
             self._reserve(volume.id)
-        if self._delete_surplus():
+        if self._delete_pending():
             # An export that a delayed call just created has also lost its connection, and must not be used.
             self._identify_exports(self._list(volume.id))
         self._forget_deleted()
@@ -86,27 +84,27 @@ class VolumeReconciler(Reconciler):
         if self._exports:
             self._end_reservation()
         elif self._reservation:
-            self._unplaced |= self._joining
-            if self._unplaced and not self._joining:
+            self._without_host |= self._attaching
+            if self._without_host and not self._attaching:
                 self._complete(self._reservation)
         return self._done()
 
-    def _free(self) -> None:
+    def _release(self) -> None:
         volume = self._find()
         # Delete the server's attachments, whichever project appears to own the volume.
         volume_id = volume.id if volume else self._resource_id
         for cinder_attachment in self._list(volume_id) if volume_id else ():
             self._wait_if_restoring()
             # The host does not matter, because this record never exports the volume again.
-            self._surplus.setdefault(cinder_attachment.id, SurplusAttachment())
+            self._pending_deletes.setdefault(cinder_attachment.id, PendingDelete())
         self._end_reservation()
-        self._delete_surplus()
+        self._delete_pending()
         self._forget_deleted()
         if self._delete_refusal:
             raise self._delete_refusal
-        if self._unfinished:
+        if self._pending_exports:
             raise InProgress
-        if volume is None or not self._attachment.discard or volume.status == "deleting":
+        if volume is None or not self._attachment.delete_on_release or volume.status == "deleting":
             return
         if volume.status in BEING_CREATED:
             raise InProgress
@@ -123,19 +121,19 @@ class VolumeReconciler(Reconciler):
         state = VolumeState(
             size_gb=self._size_gb,
             exports=self._exports,
-            surplus=self._surplus,
-            unfinished=self._unfinished,
+            pending_deletes=self._pending_deletes,
+            pending_exports=self._pending_exports,
             reservation_id=self._reservation,
-            attached_unplaced=self._unplaced,
+            attached_without_host=self._without_host,
         )
         later = self._now() + self._task.export_timeout
-        due = [*self._unfinished.values()]
+        due = [*self._pending_exports.values()]
         due += [later if key in self._listed else item.deleting_until for key, item in self._deletable().items()]
         return super()._done(volume=state, recheck_at=min(due, default=None), **outcome)
 
     def _can_go_without(self) -> bool:
         """False for the root volume, and for a volume that Cinder still has attached to the server."""
-        is_root = getattr(self._attachment.request, "boot_index", None) == 0
+        is_root = self._attachment.request.boot_index == 0
         return not (is_root or self._volumes.list_attachments(self._resource_id or "", self._server_id))
 
     def _list(self, volume_id: str) -> list[CinderAttachment]:
@@ -150,20 +148,22 @@ class VolumeReconciler(Reconciler):
         if is_first:
             # The API created this reservation.
             self._reservation = next(iter(reserved), None)
-        elif self._reservation not in (listed if self._unplaced else reserved):
+        elif self._reservation not in (listed if self._without_host else reserved):
             self._reservation = None
         # An export that timed out may have finished after all.
         finished = {key for key, cinder_attachment in listed.items() if cinder_attachment.status == "attaching"}
-        surplus = {key for key, item in self._surplus.items() if item.host or key not in finished}
-        known = {self._reservation, *(export.id for export in self._exports.values()), *surplus}
+        deleting = {key for key, item in self._pending_deletes.items() if item.host or key not in finished}
+        known = {self._reservation, *(export.id for export in self._exports.values()), *deleting}
         now = self._now()
         deadlines = {
-            key: self._unfinished.get(key, now + self._task.export_timeout)
+            key: self._pending_exports.get(key, now + self._task.export_timeout)
             for key in reserved
-            if key not in known or key in self._unfinished
+            if key not in known or key in self._pending_exports
         }
-        self._unfinished = {key: deadline for key, deadline in deadlines.items() if deadline > now}
-        self._surplus |= {key: SurplusAttachment() for key in deadlines.keys() - self._unfinished.keys() - known}
+        self._pending_exports = {key: deadline for key, deadline in deadlines.items() if deadline > now}
+        self._pending_deletes |= {
+            key: PendingDelete() for key in deadlines.keys() - self._pending_exports.keys() - known
+        }
         return [
             cinder_attachment
             for cinder_attachment in listed.values()
@@ -171,24 +171,24 @@ class VolumeReconciler(Reconciler):
         ]
 
     def _identify_exports(self, unknown: list[CinderAttachment]) -> None:
-        """Adopt each usable export that a host needs. The others are committed as surplus before they are deleted."""
-        found_surplus = False
+        """Adopt each usable export that a host needs. The others are committed as pending deletes first."""
+        found_unneeded = False
         for cinder_attachment in unknown:
-            self._surplus.pop(cinder_attachment.id, None)
+            self._pending_deletes.pop(cinder_attachment.id, None)
             host, connection = self._describe(cinder_attachment)
-            older = any(item.host == host for item in self._surplus.values())
+            older = any(item.host == host for item in self._pending_deletes.values())
             if host and host in self._attachment.hosts and host not in self._exports and connection and not older:
                 self._exports[host] = Export(id=cinder_attachment.id, connection=connection)
             else:
                 self._wait_if_restoring()
-                self._surplus[cinder_attachment.id] = SurplusAttachment(host=host)
-                found_surplus |= host is not None and host not in self._exports
+                self._pending_deletes[cinder_attachment.id] = PendingDelete(host=host)
+                found_unneeded |= host is not None and host not in self._exports
         # Cinder accepts no new attachment while another is incomplete.
-        completed_later = {export.id for export in self._exports.values()} if self._joining else ()
+        completed_later = {export.id for export in self._exports.values()} if self._attaching else ()
         for cinder_attachment in list((self._listed or {}).values()):
             if cinder_attachment.status == "attaching" and cinder_attachment.id not in completed_later:
                 self._complete(cinder_attachment.id)
-        if found_surplus:
+        if found_unneeded:
             raise InProgress
 
     def _wait_if_restoring(self) -> None:
@@ -199,7 +199,7 @@ class VolumeReconciler(Reconciler):
     def _describe(self, cinder_attachment: CinderAttachment) -> tuple[str | None, dict[str, object]]:
         """The attachment's host and connection. The connection is empty if Cinder's API timed out on the backend."""
         connection = (self._volumes.find_attachment(cinder_attachment.id) or cinder_attachment).connection
-        if self._joining and self._attachment.hosts and connection:
+        if self._attaching and self._attachment.hosts and connection:
             # The volume has had only this host, and must not show as in-use before the guest has it.
             return self._attachment.hosts[0], connection
         self._complete(cinder_attachment.id)
@@ -228,25 +228,24 @@ class VolumeReconciler(Reconciler):
 
     def _reserve(self, volume_id: str) -> None:
         """An unfinished export can serve as the reservation. It is still not deleted before its deadline."""
-        self._reservation = next(iter(self._unfinished), None)
+        self._reservation = next(iter(self._pending_exports), None)
         if self._reservation is None:
             self._require_lease()
             self._reservation = self._volumes.create_attachment(volume_id, self._server_id).id
 
     def _end_reservation(self) -> None:
         """Delete the reservation, unless an export is unfinished: after a crash, the two would look the same."""
-        if self._reservation and not self._unfinished:
-            attachment_id, self._reservation, self._unplaced = self._reservation, None, False
-            self._surplus[attachment_id] = SurplusAttachment()
+        if self._reservation and not self._pending_exports:
+            attachment_id, self._reservation, self._without_host = self._reservation, None, False
+            self._pending_deletes[attachment_id] = PendingDelete()
             self._delete(attachment_id)
 
     def _export(self, volume_id: str, host: str) -> None:
-        if any(item.host == host for item in self._surplus.values()):
+        if any(item.host == host for item in self._pending_deletes.values()):
             raise self._delete_refusal or InProgress
-        if self._unfinished.keys() - {self._reservation}:
+        if self._pending_exports.keys() - {self._reservation}:
             raise InProgress
-        device = getattr(self._attachment.request, "device", None)
-        connector = {**self._task.connectors[host], "host": host, "mountpoint": device}
+        connector = {**self._task.connectors[host], "host": host, "mountpoint": self._attachment.request.device}
         self._require_lease()
         try:
             cinder_attachment = self._volumes.create_attachment(volume_id, self._server_id, connector)
@@ -254,27 +253,29 @@ class VolumeReconciler(Reconciler):
             self._drop_failed_export(volume_id)
             raise
         self._exports[host] = Export(id=cinder_attachment.id, connection=cinder_attachment.connection)
-        if not self._joining:
+        if not self._attaching:
             self._complete(cinder_attachment.id)
 
     def _drop_failed_export(self, volume_id: str) -> None:
-        """Mark the reservation left by a failed export as surplus.
+        """Mark the reservation left by a failed export for deletion.
 
         It can be identified only if it is the only new one.
         """
-        before = self._unfinished
+        before = self._pending_exports
         self._list(volume_id)
-        if len(left := self._unfinished.keys() - before.keys()) == 1:
-            self._unfinished = {key: deadline for key, deadline in self._unfinished.items() if key not in left}
-            self._surplus[left.pop()] = SurplusAttachment()
+        if len(left := self._pending_exports.keys() - before.keys()) == 1:
+            self._pending_exports = {
+                key: deadline for key, deadline in self._pending_exports.items() if key not in left
+            }
+            self._pending_deletes[left.pop()] = PendingDelete()
 
-    def _deletable(self) -> dict[str, SurplusAttachment]:
-        return {key: item for key, item in self._surplus.items() if item.host not in self._exports}
+    def _deletable(self) -> dict[str, PendingDelete]:
+        return {key: item for key, item in self._pending_deletes.items() if item.host not in self._exports}
 
-    def _delete_surplus(self) -> bool:
+    def _delete_pending(self) -> bool:
         """Returns whether a host lost its connection."""
         present = sorted(key for key in self._deletable() if key in (self._listed or {}))
-        cut_off = any(self._surplus[key].host for key in present)
+        cut_off = any(self._pending_deletes[key].host for key in present)
         for attachment_id in present:
             self._delete(attachment_id)
         return cut_off
@@ -282,9 +283,9 @@ class VolumeReconciler(Reconciler):
     def _delete(self, attachment_id: str) -> None:
         """A refusal is saved, not raised, so that the server can still use the volume on its other hosts."""
         self._require_lease()
-        listed, item = self._listed or {}, self._surplus[attachment_id]
+        listed, item = self._listed or {}, self._pending_deletes[attachment_id]
         if attachment_id in listed and listed[attachment_id].status != "reserved":
-            self._surplus[attachment_id] = SurplusAttachment(
+            self._pending_deletes[attachment_id] = PendingDelete(
                 host=item.host, deleting_until=self._now() + self._task.export_timeout
             )
         try:
@@ -296,16 +297,19 @@ class VolumeReconciler(Reconciler):
             self._delete_refusal = refusal
             listed.setdefault(attachment_id, CinderAttachment(id=attachment_id, status="reserved"))
             return
-        self._surplus[attachment_id] = item
+        self._pending_deletes[attachment_id] = item
         listed.pop(attachment_id, None)
         if item.host is None:
             self._forget_deleted(attachment_id)
 
     def _forget_deleted(self, *attachment_ids: str) -> None:
-        """Drop deleted surplus attachments (by default, all) once no earlier delete call can still take effect."""
-        for attachment_id in attachment_ids or list(self._surplus):
-            if attachment_id not in (self._listed or {}) and self._surplus[attachment_id].deleting_until <= self._now():
-                del self._surplus[attachment_id]
+        """Drop the deleted attachments (by default, all) once no earlier delete call can still take effect."""
+        for attachment_id in attachment_ids or list(self._pending_deletes):
+            if (
+                attachment_id not in (self._listed or {})
+                and self._pending_deletes[attachment_id].deleting_until <= self._now()
+            ):
+                del self._pending_deletes[attachment_id]
 
     def _find(self) -> VolumeRecord | None:
         if self._resource_id:

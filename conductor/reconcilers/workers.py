@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.concurrency.fair_queue import FairQueue
@@ -21,18 +22,20 @@ STUCK_SECONDS = 10.0
 class ReconcileWorkers:
     def __init__(self, runtime: Runtime, network: Network, images: Images, volumes: Volumes) -> None:
         now = runtime.now
-        self._ports = _ServicePool(runtime, "ports", lambda task: PortReconciler(network, now, task))
-        self._images = _ServicePool(runtime, "images", lambda task: ImageReconciler(images, volumes, now, task))
-        self._volumes = _ServicePool(runtime, "volumes", lambda task: VolumeReconciler(volumes, now, task))
+        # By the kind of attachment.
+        self._pools = {
+            "port": _ServicePool(runtime, "ports", lambda task: PortReconciler(network, now, task)),
+            "image": _ServicePool(runtime, "images", lambda task: ImageReconciler(images, volumes, now, task)),
+            "volume": _ServicePool(runtime, "volumes", lambda task: VolumeReconciler(volumes, now, task)),
+        }
 
     @property
     def backlogged(self) -> set[str]:
-        return self._ports.backlogged | self._images.backlogged | self._volumes.backlogged
+        return {project_id for pool in self._pools.values() for project_id in pool.backlogged}
 
     def send(self, tasks: Iterable[ReconcileTask]) -> None:
         for task in tasks:
-            attachment = task.attachment
-            (self._ports if attachment.is_port else self._volumes if attachment.is_volume else self._images).add(task)
+            self._pools[task.attachment.kind].add(task)
 
 
 class _ServicePool:
@@ -41,7 +44,7 @@ class _ServicePool:
     A thread picks its task only when it is free, and does not wait for the conductor's main thread.
     """
 
-    def __init__(self, runtime: Runtime, name: str, prepare: Callable[[ReconcileTask], Reconciler]) -> None:
+    def __init__(self, runtime: Runtime, name: str, prepare: Callable[[ReconcileTask], Reconciler[Any]]) -> None:
         self._workers = runtime.workers(name, TASKS_AT_ONCE)
         self._now = runtime.now
         self._prepare = prepare

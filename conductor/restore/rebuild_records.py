@@ -1,7 +1,8 @@
 """Rebuilding the records that a restored database lacks, from what a host, Neutron and Cinder still have."""
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,13 +14,16 @@ from wharfinger.apidb.schema.records import (
     LastOrder,
     LastReport,
     Phase,
+    PortAttachment,
     PortRequest,
     Server,
     VmState,
+    VolumeAttachment,
     VolumeRequest,
     VolumeState,
 )
 from wharfinger.apidb.schema.tables import ATTACHMENTS
+from wharfinger.apidb.servers.attachments import next_position
 from wharfinger.clients.network import Port
 from wharfinger.clients.volume import CinderAttachment
 from wharfinger.common.model import Volume, resources_of
@@ -108,30 +112,30 @@ class Devices(NamedTuple):
         """Record the unknown devices. These volumes are never deleted with the server, whatever was first requested."""
         attached = ATTACHMENTS.having(connection, "server_id", [server_id])
         known, tags = {item.resource_id for item in attached}, {TAG + item.id for item in attached}
-        found: list[tuple[str, PortRequest | VolumeRequest, bool]] = [
-            (port.id, PortRequest(network_id=port.network_id), not port.description.startswith(TAG))
-            for port in self.ports
-            if port.description not in tags
-        ]
-        found += [
-            (volume.id, VolumeRequest(device=volume.device, boot_index=volume.boot_index, bus=volume.bus), True)
-            for volume, _ in self.volumes
-        ]
-        first = max((attachment.position for attachment in attached), default=-1) + 1
-        new = (
-            Attachment(
-                id=new_id(),
-                server_id=server_id,
-                position=position,
-                request=request,
-                brought=brought,
-                resource_id=resource_id,
-                phase=phase,
-                attempts=1,
+        ports = [port for port in self.ports if port.id not in known and port.description not in tags]
+        positions = itertools.count(next_position(attached))
+
+        def fields(resource_id: str) -> dict[str, Any]:
+            names = {"id": new_id(), "server_id": server_id, "resource_id": resource_id}
+            return {**names, "position": next(positions), "phase": phase, "attempts": 1}
+
+        new: list[Attachment] = [
+            PortAttachment(
+                request=PortRequest(network_id=port.network_id),
+                preexisting=not port.description.startswith(TAG),
+                **fields(port.id),
             )
-            for position, (resource_id, request, brought) in enumerate(found, first)
-            if resource_id not in known
-        )
+            for port in ports
+        ]
+        new += [
+            VolumeAttachment(
+                request=VolumeRequest(device=volume.device, boot_index=volume.boot_index, bus=volume.bus),
+                preexisting=True,
+                **fields(volume.id),
+            )
+            for volume, _ in self.volumes
+            if volume.id not in known
+        ]
         ATTACHMENTS.insert(connection, new)
 
 

@@ -190,7 +190,10 @@ class Resolver:
             # Removing this guest must not free ports that the server's other guest may be using.
             own = devices if decision.keep or case.records.server is None else devices._replace(ports=())
             own.record(
-                connection, decision.server_id, Phase.KEPT if decision.keep else Phase.LEAVING, self.runtime.new_id
+                connection,
+                decision.server_id,
+                Phase.ATTACHED if decision.keep else Phase.DETACHING,
+                self.runtime.new_id,
             )
             return [ruled]
 

@@ -11,7 +11,14 @@ from wharfinger.apidb.hosts import inconsistencies
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.shared_storage import load_shared
 from wharfinger.apidb.schema import tables
-from wharfinger.apidb.schema.records import Attachment, Claim, Inconsistency, InconsistencyKind, Server
+from wharfinger.apidb.schema.records import (
+    Attachment,
+    Claim,
+    Inconsistency,
+    InconsistencyKind,
+    Server,
+    VolumeAttachment,
+)
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
 from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.notifications import NOTIFICATIONS
@@ -61,7 +68,8 @@ def load_shared_storage(connection: sa.Connection, stored: LoadedRecords) -> dic
 
 
 def is_restoring(connection: sa.Connection, stored: LoadedRecords) -> bool:
-    return any(item.is_volume for item in stored.attachments) and inconsistencies.is_restoring(connection)
+    has_volumes = any(isinstance(item, VolumeAttachment) for item in stored.attachments)
+    return has_volumes and inconsistencies.is_restoring(connection)
 
 
 def server_states(txn: Transaction, stored: LoadedRecords) -> dict[str, ServerState]:

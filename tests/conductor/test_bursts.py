@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import Bus, Life
-from wharfinger.apidb.schema.records import Attachment, PortRequest, Request, Server, VmState
+from wharfinger.apidb.schema.records import PortAttachment, PortRequest, Request, Server, VmState
 from wharfinger.apidb.schema.tables import hosts, servers
 from wharfinger.apidb.servers import requests
 from wharfinger.cell import records
@@ -56,7 +56,7 @@ def create(cloud, project_id, count, *, wake=True, port=False):
     request = Request(id="req", user_id="x", project_id=project_id, now=world.now)
     builds = []
     for server in new:
-        wire = Attachment(id=world.new_id(), server_id=server.id, position=0, request=PortRequest(network_id="net"))
+        wire = PortAttachment(id=world.new_id(), server_id=server.id, position=0, request=PortRequest(network_id="net"))
         facts = {"operation_id": world.new_id(), "request": request, "attachments": [wire] * port}
         builds.append(requests.NewServer(server=server, **facts))
     cloud.write(lambda db: requests.accept_builds(db, builds))

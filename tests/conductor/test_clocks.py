@@ -105,7 +105,7 @@ def test_a_conductor_that_has_not_seen_the_clock_set_back_gives_up_no_export_tha
     server_id, world = sim.boot(volumes=["root brought"]), sim.world
     cloud.cinder.slow_seconds = 18
     assert sim.users.ask(server_id, kinds.LIVE_MIGRATE)
-    cloud.until(lambda: attachment(cloud, server_id).volume.unfinished, 10)
+    cloud.until(lambda: attachment(cloud, server_id).volume.pending_exports, 10)
     assert sim.users.say(server_id, kinds.ABORT)
     cloud.cinder.slow_seconds = None
     world.run(1)

@@ -17,13 +17,13 @@ from wharfinger.apidb.hosts import cells
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.grants import GRANTS
 from wharfinger.apidb.schema.records import (
-    Attachment,
     Claim,
     Export,
     LastOrder,
     LastReport,
     Request,
     Server,
+    VolumeAttachment,
     VolumeRequest,
     VolumeState,
 )
@@ -41,7 +41,9 @@ BUS, ADMIN, CHAP, TICKET = SECRETS = "bus-password", "admin-password", "chap-pas
 def store_secrets(connection):
     cells.add_cell(connection, "cell1", f"rabbit://conductor:{BUS}@127.0.0.1/cell1")
     volume = VolumeState(size_gb=1, exports={"host1": Export(id="e", connection={"auth_password": CHAP})})
-    attached = Attachment(id="a", server_id=SERVER, position=0, request=VolumeRequest(device="/dev/vdb"), volume=volume)
+    attached = VolumeAttachment(
+        id="a", server_id=SERVER, position=0, resource_id="v", request=VolumeRequest(device="/dev/vdb"), volume=volume
+    )
     request = Request(id="r", user_id="u", project_id="p", now=0)
     names = dict.fromkeys(("project_id", "user_id", "name", "hostname", "reservation_id", "flavor_id", "image_id"), "x")
     flavor = Flavor(id="x", name="x", vcpus=1, memory_mb=1, root_gb=1)
@@ -212,7 +214,13 @@ def test_the_guides_accounts_read_no_secret(mariadb, tmp_path):
         seen = dump(account(name))
         assert ("servers", "id") in seen
         assert ("servers", "boot") not in seen
-        assert not {table for table, _ in seen} & {"keypairs", "passwords", "console_tokens", "attachments"}
+        assert not {table for table, _ in seen} & {
+            "keypairs",
+            "passwords",
+            "console_tokens",
+            "attachments",
+            "volume_exports",
+        }
 
     def complaint(kind, name):
         return Checked(kind, arguments(tmp_path, account(name), bus=False)).failures.get("database", "")

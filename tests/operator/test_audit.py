@@ -82,8 +82,10 @@ def test_a_damaged_row_is_found(operator, server_id, change, undo, kinds):
 
 def test_a_device_that_is_not_freed_is_found_once_no_operation_is_at_work(operator, server_id):
     unfreed = (
-        "UPDATE attachments SET goal = 'freed', reached = 0, retry_at = 1e12, attempts = attempts + 20",
-        "UPDATE attachments SET goal = 'bound', reached = 1, retry_at = 0, attempts = attempts - 20",
+        "UPDATE attachments SET goal = 'released', phase = 'detaching', hosts = '[]', status = 'pending',"
+        " retry_at = 1e12, attempts = attempts + 20",
+        "UPDATE attachments SET goal = 'bound', phase = 'attached', status = 'reconciled', retry_at = 0,"
+        " attempts = attempts - 20, hosts = (SELECT json_array(host) FROM servers WHERE id = server_id)",
     )
     with operator.tampered(*unfreed):
         assert [(found["kind"], found["server_id"]) for found in operator.findings()] == [

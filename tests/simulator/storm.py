@@ -281,7 +281,7 @@ class Storm:
         """An export whose call was repeated is made a second time, long after the first."""
 
         def look(books):
-            item = books.find(link.volume_id, port=False)
+            item = books.volume(link.volume_id)
             item.refresh()
             books.save(item)
 

@@ -10,6 +10,7 @@ from tests.simulator import cloud as simulated_cloud
 from tests.simulator.storm import Storm, simulate
 from tests.simulator.world import Violation
 from wharfinger.apidb.hosts import inconsistencies, sites
+from wharfinger.apidb.schema.records import Pending
 from wharfinger.clients import neighbour
 from wharfinger.common import sizes
 from wharfinger.common.actions import Destroy
@@ -175,7 +176,7 @@ def serve_from_a_bare_mount_point(patch):
 
 
 def take_no_answer_for_no_port(patch):
-    patch.setattr(attachments, "_end_lease", lambda state, item, outcome_unknown: setattr(item, "leased_until", None))
+    patch.setattr(attachments, "_end_lease", lambda state, item, outcome_unknown: setattr(item, "progress", Pending()))
 
 
 def store_secrets_in_the_clear(patch):

@@ -5,9 +5,9 @@ import functools
 from tests.simulator.world import Crash
 from wharfinger.apidb.hosts import enrolments, inconsistencies, nodes, removal
 from wharfinger.apidb.schema.records import (
-    Attachment,
     Boot,
     InconsistencyKind,
+    PortAttachment,
     PortRequest,
     Request,
     Server,
@@ -66,7 +66,7 @@ class Users:
             self._accepted("build", build.server.id)
             self.servers.append(build.server.id)
             self.devices_asked[build.server.id] = {attachment.id for attachment in build.attachments}
-            self._take_first_errands([attachment for attachment in build.attachments if attachment.is_volume])
+            self._take_first_errands([attachment for attachment in build.attachments if attachment.kind == "volume"])
         return [build.server.id for build in builds]
 
     def _plan(self, facts, flavor, *, image=None, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
@@ -182,8 +182,8 @@ class Users:
     def _port(self, server_id, brought):
         port_id = self.cloud.neutron.add("x").id if brought else None
         self.brought_ports.update(filter(None, [port_id]))
-        facts = {"request": PortRequest(network_id="net"), "brought": brought, "resource_id": port_id}
-        return Attachment(id=self.world.new_id(), server_id=server_id, position=0, **facts)
+        facts = {"request": PortRequest(network_id="net"), "preexisting": brought, "resource_id": port_id}
+        return PortAttachment(id=self.world.new_id(), server_id=server_id, position=0, **facts)
 
     def _volume(self, server_id, words):
         volume_id = self.cloud.cinder.add() if "brought" in words else None
@@ -201,7 +201,7 @@ class Users:
         cinder, got = self.cloud.cinder, {}
         try:
             for item in volumes:
-                if item.brought:
+                if item.preexisting:
                     cinder.create_attachment(item.resource_id, item.server_id)
                 got[item.id] = item.resource_id or cinder.create_volume(item.id, self.world.random.choice([0, 1]))
         except (Unreachable, Refused):
@@ -232,10 +232,10 @@ class Users:
             return False
         if kind is kinds.EXTEND_VOLUME:
             self.cloud.cinder.sizes[ids[-1]] += 1
-            return self.at_devices(server_id, what, lambda books: books.extend(books.find(ids[-1], port=False)))
+            return self.at_devices(server_id, what, lambda books: books.extend(books.volume(ids[-1])))
 
         def detach(books):
-            item = books.find(ids[-1], port=kind is kinds.DETACH_INTERFACE)
+            item = (books.port if kind is kinds.DETACH_INTERFACE else books.volume)(ids[-1])
             books.detach(item, operation_id)
             self.devices_asked[server_id].discard(item.id)
             self.doomed_volumes.pop(item.id, None)

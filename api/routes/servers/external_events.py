@@ -94,7 +94,7 @@ def _record(server_devices: Devices, event: Event) -> int:
         if name in PORT_EVENTS:
             server_devices.refresh_ports(tag, plugged=name == "network-vif-plugged" and event.status != "failed")
         elif name == "volume-extended" and tag:
-            server_devices.extend(server_devices.find(tag, port=False))
+            server_devices.extend(server_devices.volume(tag))
     except NoSuchDevice:
         return 422
     return 400 if name in ("volume-extended", "power-update") and not tag else 200

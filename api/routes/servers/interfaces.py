@@ -76,7 +76,7 @@ def attach(call: Call, body: AttachBody) -> Document:
 def detach(call: Call) -> None:
     with_devices(
         call,
-        lambda server_devices: server_devices.detach(server_devices.find(call.path["port_id"], port=True), new_id()),
+        lambda server_devices: server_devices.detach(server_devices.port(call.path["port_id"]), new_id()),
         "detach_interface",
     )
 

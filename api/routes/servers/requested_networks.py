@@ -10,7 +10,7 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Invalid, ListOf, Nullable, Parsed, WordOr
 from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import between, since
-from wharfinger.apidb.schema.records import Attachment, PortRequest
+from wharfinger.apidb.schema.records import PortAttachment, PortRequest
 from wharfinger.apidb.servers.devices import MAX_INTERFACES
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Network, NetworkClient, Port
@@ -54,13 +54,13 @@ class Interface:
     # The user's existing port, if the request named one.
     port_id: str | None = None
 
-    def attachment(self, server_id: str, position: int) -> Attachment:
-        return Attachment(
+    def attachment(self, server_id: str, position: int) -> PortAttachment:
+        return PortAttachment(
             id=str(uuid.uuid4()),
             server_id=server_id,
             position=position,
             request=self.request,
-            brought=self.port_id is not None,
+            preexisting=self.port_id is not None,
             resource_id=self.port_id,
         )
 

@@ -54,7 +54,7 @@ def _group_id(call: Call, name: str) -> str:
 
 def _change(call: Call, ports: list[Port], revise: Callable[[tuple[str, ...]], list[str]]) -> None:
     def is_shown() -> bool:
-        return all(item.reached for item in call.read(ATTACHMENTS.having, "server_id", [call.server.id]))
+        return all(item.is_reconciled for item in call.read(ATTACHMENTS.having, "server_id", [call.server.id]))
 
     try:
         for port in ports:

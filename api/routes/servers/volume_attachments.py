@@ -14,7 +14,7 @@ from wharfinger.api.validation.checks import Integer, Nullable, Text, boolean
 from wharfinger.api.validation.schema import Field, Object, Query, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField
-from wharfinger.apidb.schema.records import Attachment, ShownVolume, VmState, VolumeRequest
+from wharfinger.apidb.schema.records import ShownVolume, VmState, VolumeAttachment, VolumeRequest
 from wharfinger.apidb.servers import devices
 from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.devices import Devices
@@ -85,7 +85,7 @@ def attach(call: Call, body: NewAttachment) -> Document | None:
     wait_until_released(call, [volume.id])
     attachment_id, until = new_id(), volume_reservation.lease_end(call, 1)
 
-    def accept(server_devices: Devices) -> Attachment:
+    def accept(server_devices: Devices) -> VolumeAttachment:
         delete_with_server = body.delete_on_termination
         request = VolumeRequest(
             device=server_devices.next_device_name(), delete_on_termination=delete_with_server, tag=body.tag
@@ -118,7 +118,7 @@ def update(call: Call, body: Update) -> None:
         with_devices(
             call,
             lambda server_devices: server_devices.set_delete_on_termination(
-                server_devices.find(volume.id, port=False), delete_with_server
+                server_devices.volume(volume.id), delete_with_server
             ),
             "update",
         )
@@ -131,7 +131,7 @@ def detach(call: Call) -> None:
     _check_unshelved(call, "detach_volume")
     with_devices(
         call,
-        lambda server_devices: server_devices.detach(server_devices.find(volume.id, port=False), new_id()),
+        lambda server_devices: server_devices.detach(server_devices.volume(volume.id), new_id()),
         "detach_volume",
     )
 
@@ -154,7 +154,7 @@ def _give_up(call: Call, volume_id: str, connection: sa.Connection) -> None:
     request = call.as_request()
     with contextlib.suppress(NoSuchServer, devices.NoSuchDevice):
         server_devices = Devices(connection, LockedServer(connection, call.server.id, request), request)
-        server_devices.give_up(server_devices.find(volume_id, port=False))
+        server_devices.give_up(server_devices.volume(volume_id))
 
 
 ROUTES = [

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.apidb.schema.records import Attachment
+from wharfinger.apidb.schema.records import VolumeAttachment
 from wharfinger.apidb.servers import devices
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.volume import VolumeClient, VolumeRecord
@@ -23,7 +23,7 @@ SECONDS_PER_VOLUME = 1
 class Reservation:
     """One volume to reserve, or to create, for an attachment."""
 
-    attachment: Attachment
+    attachment: VolumeAttachment
     # What to ask the volume service for, if the volume is to be made.
     fields: Mapping[str, object] | None = None
 

@@ -160,7 +160,7 @@ class Convergence:
             require(not any(guest["running"] and guest.get("frozen") for guest in guests), "A guest is left frozen.")
 
     def _check_data(self):
-        shelves = {item.server_id: item.resource_id for item in self._attachments() if not item.is_device}
+        shelves = {item.server_id: item.resource_id for item in self._attachments() if item.kind == "image"}
         for server_id, mark in self.users.written.items():
             server = self.servers[server_id]
             if server.deleted_at or server.task_state:

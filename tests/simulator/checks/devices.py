@@ -31,6 +31,9 @@ class DeviceChecks:
             if server.id not in self.excused:
                 self._check_server(server)
 
+    def _devices(self, server):
+        return [item for item in self.attachments[server.id] if item.kind != "image"]
+
     def _check_ports(self):
         neutron = self.cloud.neutron
         for port in neutron.ports.values():
@@ -44,7 +47,7 @@ class DeviceChecks:
             else:
                 handed_back = port.id in self.users.brought_ports and not (port.device_id or port.host)
                 require(handed_back, f"The port {port.id} has leaked.")
-            leaving = owner and any(item.phase is Phase.LEAVING for item in self.attachments[owner.id])
+            leaving = owner and any(item.phase is Phase.DETACHING for item in self._devices(owner))
             require(leaving or not (neutron.standby[port.id] or port.profile), f"A binding of {port.id} has leaked.")
 
     def _check_volumes(self):
@@ -60,22 +63,22 @@ class DeviceChecks:
             require(kept, f"The volume {volume_id} has leaked.")
 
     def _check_server(self, server):
-        devices = [item for item in self.attachments[server.id] if item.is_device]
-        kept = [item for item in devices if item.phase is Phase.KEPT]
+        devices = self._devices(server)
+        kept = [item for item in devices if item.phase is Phase.ATTACHED]
         if server.id not in self.failed:
             differing = {item.id for item in kept} ^ self.users.devices_asked[server.id]
             require(differing <= self.users.devices_in_doubt, f"{server.id} has other devices than were asked for.")
-        ports = {item.resource_id for item in kept if item.is_port}
+        ports = {item.resource_id for item in kept if item.kind == "port"}
         require(ports <= self.cloud.neutron.ports.keys(), f"{server.id} has a port that is gone.")
         names = self.cloud.neutron.network_names
         current = all(vif.network_name == names.get(vif.port_id, "net") for vif in server.vifs if vif.port_id in ports)
         require(current, f"{server.id} shows a port as it no longer is.")
-        self._check_exports(server, [item for item in kept if item.is_volume])
+        self._check_exports(server, [item for item in kept if item.kind == "volume"])
         if len(kept) < len(devices):
             frozen = server.vm_state in (VmState.SUSPENDED, VmState.RESCUED, VmState.RESIZED)
             require(frozen, f"A device of {server.id} is neither attached nor freed.")
             return
-        volumes = {item.resource_id for item in kept if item.is_volume}
+        volumes = {item.resource_id for item in kept if item.kind == "volume"}
         shown = {vif.port_id for vif in server.vifs}, {volume.id for volume in server.volumes}
         require(shown == (ports, volumes), f"{server.id} shows the wrong devices.")
         guests = self.cloud.host(server.host).guests_of(server.id) if server.host else []
@@ -92,10 +95,10 @@ class DeviceChecks:
             stuck = [claim for claim in self.claims[server.id] if item.id in claim.devices and server.id in self.failed]
             home = [claim for claim in self.claims[server.id] if claim.id == server.claim_id or server.task_state]
             hosts = sorted({self.hosts[claim.host_id].name for claim in stuck + home})
-            idle = "attached" if item.volume and item.volume.attached_unplaced else "reserved"
+            idle = "attached" if item.volume and item.volume.attached_without_host else "reserved"
             wanted = [(host, "attached") for host in hosts] or [(None, idle)]
             # A second attachment of a host has to stay for as long as the first.
-            spare = {key for key, surplus in item.volume.surplus.items() if surplus.host in hosts}
+            spare = {key for key, surplus in item.volume.pending_deletes.items() if surplus.host in hosts}
             own = [link for key, link in self.cloud.cinder.attachments.items() if key not in spare]
             links = [(link.host, link.status) for link in own if link.volume_id == item.resource_id]
             require(sorted(links, key=str) == wanted, f"{item.resource_id} has {links}, and should have {wanted}.")

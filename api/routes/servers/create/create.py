@@ -70,8 +70,8 @@ def create(call: Call, request: CreateBody) -> Document:
     image = disks.image
     lookups.check_fit(call, image, flavor)
     interfaces = requested_networks.plan_interfaces(call, body, maximum)
-    brought = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
-    wait_until_released(call, list(filter(None, brought)))
+    preexisting = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
+    wait_until_released(call, list(filter(None, preexisting)))
 
     config_drive = body.config_drive or call.settings.force_config_drive or image.needs_config_drive
     boot = Boot(
@@ -116,7 +116,7 @@ def create(call: Call, request: CreateBody) -> Document:
         ports = [interface.attachment(server_id, n) for n, interface in enumerate(interfaces)]
         volumes = [volume.reservation(server_id, n, lease_end) for n, volume in enumerate(disks.volumes, len(ports))]
         server.volumes = tuple(
-            shown_volume(reservation.attachment, None) for reservation in volumes if reservation.attachment.brought
+            shown_volume(reservation.attachment, None) for reservation in volumes if reservation.attachment.preexisting
         )
         reservations.extend(volumes)
         return requests.NewServer(
@@ -142,7 +142,7 @@ def create(call: Call, request: CreateBody) -> Document:
             request_batching.Creation(call, each, minimum, maximum, group_id, metadata, plan)
         )
     except requests.ResourceInUse as taken:
-        kind = "Port" if str(taken) in brought[: len(interfaces)] else "Volume"
+        kind = "Port" if str(taken) in preexisting[: len(interfaces)] else "Volume"
         raise HttpError(409, f"{kind} {taken} is still in use.") from None
     server_ids = [build.server.id for build in builds]
     if reservations:

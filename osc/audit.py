@@ -48,7 +48,7 @@ class Audit(Command, command.Lister):
         nouns = ("host", "claim", "allocation", "guest", *(() if parsed_args.no_neighbours else ("port", "volume")))
         compared = ", ".join(columns.counted(self._compared[f"{noun}s"], noun) for noun in nouns)
         found = ", ".join(f"{kind} ({count})" for kind, count in self._found.items())
-        summary = f"Inconsistencies found: {found}." if found else "No inconsistencies found."
+        summary = f"The books do not balance: {found}." if found else "The books balance."
         self.print_note(parsed_args, f"{summary} Compared {compared}.")
         if NEED_RESOLVING & self._found.keys():
             self.print_note(parsed_args, RESOLVE_HINT)

@@ -13,7 +13,7 @@ HOSTS = {
     "up": "Up",
     "down": "Down",
     "disabled": "Disabled",
-    "in_doubt": "Quarantined",
+    "in_doubt": "In Doubt",
     "impaired": "Impaired",
 }
 

@@ -87,7 +87,7 @@ def _state(call: Call, site: Site) -> str:
     if (reach := site.reach(call.now, call.settings.service_down_time)) is not Reach.UP:
         return reach
     if site.in_doubt:
-        return "quarantined"
+        return "in doubt"
     return "disabled" if site.disabled else "impaired" if site.problem else "open"
 
 

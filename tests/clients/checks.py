@@ -49,5 +49,5 @@ def contents(cloud):
 
 def assert_sound(cloud):
     cloud.assert_books_balance()
-    assert "No inconsistencies found." in cloud.openstack("wharfinger", "audit")
+    assert "The books balance." in cloud.openstack("wharfinger", "audit")
     assert "Traceback" not in cloud.logs()

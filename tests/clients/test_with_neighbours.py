@@ -22,7 +22,7 @@ def devstack(cloud):  # noqa: F811
     for user in (admin, cloud.demo):
         until(lambda user=user: not user.servers() and not user.volumes())
         consistency.assert_agree(cloud, user)
-    assert "No inconsistencies found." in cloud.openstack("wharfinger", "audit")
+    assert "The books balance." in cloud.openstack("wharfinger", "audit")
 
 
 def test_sdk_compute(run_suite):

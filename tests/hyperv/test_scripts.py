@@ -65,5 +65,6 @@ def test_the_check_notices(unacceptable, text):
 def test_the_driver_runs_every_script_and_has_every_script_that_it_runs():
     source = "".join(path.read_text() for path in DRIVER.glob("*.py"))
     assert (
-        set(re.findall(r'(?:(?<!qemu_img)\._?run\(\s*|\bread\(|_query\([\w.]+, )"([a-z_-]+)"', source)) == SCRIPTS.keys()
+        set(re.findall(r'(?:(?<!qemu_img)\._?run\(\s*|\bread\(|_query\([\w.]+, )"([a-z_-]+)"', source))
+        == SCRIPTS.keys()
     )

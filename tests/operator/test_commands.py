@@ -27,10 +27,7 @@ def run(operator, tmp_path):
 
 def test_audit(operator, run):
     operator.admin.boot()
-    assert (
-        run("audit")
-        == "No inconsistencies found. Compared 3 hosts, 1 claim, 3 allocations, 1 guest, 1 port, 0 volumes.\n"
-    )
+    assert run("audit") == "The books balance. Compared 3 hosts, 1 claim, 3 allocations, 1 guest, 1 port, 0 volumes.\n"
 
 
 def test_explain(operator, run):

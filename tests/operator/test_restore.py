@@ -58,7 +58,7 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
     until(found, interval=0.2)
     table = cloud.openstack("wharfinger", "audit", check=False)
     assert table.returncode == 1
-    assert "Inconsistencies found: unknown guest (2), uncovered guest (1)," in table.stdout
+    assert "The books do not balance: unknown guest (2), uncovered guest (1)," in table.stdout
 
     assert "own guest" in operator.settle("remove", "host1", stopped, 409)
     assert "has no guest" in operator.settle("keep", "host2", stopped, 404)

@@ -158,7 +158,7 @@ def test_servers_in_every_state_are_kept_and_work_under_way_is_finished(released
         admin.wait_for(server_id, "ACTIVE")
         assert written in steps.disk(cloud, server_id).read_text()
     cloud.assert_books_balance()
-    assert "No inconsistencies found" in cloud.openstack("wharfinger", "audit")
+    assert "The books balance" in cloud.openstack("wharfinger", "audit")
 
 
 @pytest.mark.parametrize("released_cloud", [pytest.param(("--driver", "libvirt"), marks=REAL)], indirect=True)

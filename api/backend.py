@@ -9,6 +9,7 @@ from oslo_config import cfg
 from wharfinger.api.console.settings import ConsoleSettings
 from wharfinger.api.fairness import Fairness
 from wharfinger.api.policy.defaults import Decisions
+from wharfinger.apidb.servers.facts import CommandSettings
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient, is_configured
@@ -55,6 +56,10 @@ class Settings:
             volume_timeout=conf.cinder.timeout if is_configured(conf) else 0,
             cross_zone_volumes=conf.cinder.cross_az_attach,
         )
+
+    @property
+    def for_commands(self) -> CommandSettings:
+        return CommandSettings(self.service_down_time, self.default_zone, self.quotas)
 
     def base_url(self, request: falcon.Request) -> str:
         """The URL at which the user reaches this API."""

@@ -11,10 +11,11 @@ import falcon
 from wharfinger.api import fairness, quotas
 from wharfinger.api.backend import Backend
 from wharfinger.api.call import Call
+from wharfinger.api.refusals import http_error
 from wharfinger.api.routing import Route
 from wharfinger.api.validation.checks import Check, Invalid
 from wharfinger.api.validation.schema import Query
-from wharfinger.apidb.servers.devices import TooManyDevices
+from wharfinger.apidb.servers.refusals import Refusal
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.concurrency.fair_pool import Busy
 from wharfinger.common.http.app import read_json, write_json
@@ -84,8 +85,8 @@ class Endpoint:
 def _handle(call: Call, route: Route, inputs: Sequence[object]) -> None:
     try:
         document = route.handler(call, *inputs)
-    except TooManyDevices as limit:
-        raise HttpError(403, str(limit)) from None
+    except Refusal as refusal:
+        raise http_error(refusal, call.path.get("server_id", ""), call.action) from None
     except Refused as refusal:
         # A 404 becomes 400, because the missing resource was named in the request body.
         raise HttpError(NEIGHBOUR_STATUSES.get(refusal.status, 400), refusal.message) from refusal

@@ -7,11 +7,10 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.apidb.catalog.flavors import FlavorRecord, find_flavor
 from wharfinger.apidb.catalog.keypairs import find_keypair
-from wharfinger.common.guest.hardware import UnsupportedHardware, cpu_topology, reject_unsupported
+from wharfinger.apidb.servers import commands
+from wharfinger.common.guest.hardware import UnsupportedHardware, reject_unsupported
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Flavor, Image, Keypair
-
-GIB = 1 << 30
 
 
 def visible_flavor(call: Call, flavor_id: str, status: int = 404) -> FlavorRecord:
@@ -40,21 +39,15 @@ def callers_keypair(call: Call, name: str | None) -> Keypair | None:
 
 
 def check_fit(call: Call, image: Image, flavor: Flavor) -> None:
-    try:
-        reject_unsupported("image", image.properties)
-        cpu_topology(flavor, image)
-        image.resources()
-    except ValueError as error:
-        raise HttpError(400, str(error)) from None
-    if flavor.memory_mb < image.min_ram:
-        raise HttpError(400, f"Flavor's memory is too small for requested image, which needs {image.min_ram} MiB.")
-    if image.on_volume:
-        return
-    if not flavor.root_gb:
+    if refusal := commands.misfit(image, flavor):
+        raise refusal
+    authorize_root_disk(call, image, flavor)
+
+
+def authorize_root_disk(call: Call, image: Image, flavor: Flavor) -> None:
+    if not (image.on_volume or flavor.root_gb):
         # The disk will be as large as the image, and no claim will count it.
         call.authorize("os_compute_api:servers:create:zero_disk_flavor")
-    elif (needed := max(image.min_disk, -(-image.size // GIB))) > flavor.root_gb:
-        raise HttpError(400, f"Flavor's disk is too small for requested image, which needs {needed} GiB.")
 
 
 def choose_password(given: str | None) -> str:

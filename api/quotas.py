@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from wharfinger.api.call import Call
-from wharfinger.apidb.catalog.quotas import UNLIMITED, Amounts, OverQuota, Quota, load_quota
+from wharfinger.apidb.catalog.quotas import UNLIMITED, OverQuota, Quota, load_quota
 from wharfinger.apidb.schema.records import Server
 from wharfinger.common.http.errors import HttpError
 
@@ -43,12 +43,6 @@ def instance_limit(call: Call) -> int:
 
 def owners_quota(call: Call, connection: sa.Connection, server: Server) -> Quota:
     return load_quota(connection, call.settings.quotas, server.project_id, server.user_id)
-
-
-def take_more(call: Call, connection: sa.Connection, server: Server, more: Amounts) -> None:
-    """Take more instances, cores or ram for a server's owner, before the server's new charge is saved."""
-    with over_quota_as_403():
-        owners_quota(call, connection, server).take(connection, more)
 
 
 def check_metadata(quota: Quota, metadata: Sized) -> None:

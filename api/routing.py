@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
+from wharfinger.api.server_changes import submit
 from wharfinger.api.validation.checks import Check
 from wharfinger.api.validation.schema import Query
+from wharfinger.apidb.servers.commands import Command
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
 
@@ -118,3 +120,12 @@ def server_action(name: str, handler: Callable[..., Reply], rule: str, body: Any
     """A row for POST /servers/{server_id}/action. Its status is 202, unless the options give another."""
     options.setdefault("status", 202)
     return Route("POST", "/servers/{server_id}/action", handler, action=name, rule=rule, body=body, **options)
+
+
+def command_action(name: str, command: Command, rule: str) -> Route:
+    """A row for a server action that has no body, and only submits a command."""
+
+    def handle(call: Call) -> None:
+        submit(call, command)
+
+    return server_action(name, handle, rule)

@@ -7,15 +7,16 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
+from wharfinger.api.refusals import http_error
 from wharfinger.apidb.schema.records import Server
-from wharfinger.apidb.servers.devices import Devices, NoSuchDevice, is_being_freed
-from wharfinger.apidb.servers.kinds import Kind
-from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer, Unsupported, WrongState, edit_server
-from wharfinger.apidb.servers.server_records import Options
+from wharfinger.apidb.servers.commands import Command
+from wharfinger.apidb.servers.devices import Devices, is_being_freed
+from wharfinger.apidb.servers.refusals import NoSuchServer, Refusal
+from wharfinger.apidb.servers.requests import LockedServer, edit_server
 from wharfinger.common.bus import interface
-from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
 
 T = TypeVar("T")
@@ -31,24 +32,24 @@ def new_id() -> str:
     return str(uuid.uuid4())
 
 
+def lock_server(call: Call, connection: sa.Connection, server_id: str) -> LockedServer:
+    return LockedServer(connection, server_id, call.as_request(), call.settings.for_commands)
+
+
 def with_locked_server(call: Call, work: Callable[[LockedServer, sa.Connection], T], verb: str | None = None) -> T:
     """Run `work` in a transaction with the server locked. It may be retried. If it raises, all is rolled back."""
-    server_id, request = call.server.id, call.as_request()
+    server_id = call.server.id
 
     def transaction(connection: sa.Connection) -> T:
-        locked = LockedServer(connection, server_id, request)
+        locked = lock_server(call, connection, server_id)
         call.check_lock(locked.server)
         return work(locked, connection)
 
     try:
-        result = call.write(transaction)
-    except NoSuchServer:
-        raise not_found("Instance", server_id) from None
-    except Unsupported as unsupported:
-        raise HttpError(400, str(unsupported)) from None
-    except WrongState as wrong:
-        verb = verb or VERBS.get(call.action, call.action)
-        raise HttpError(409, f"Cannot '{verb}' instance {server_id} while it is in {wrong}") from None
+        with quotas.over_quota_as_403():
+            result = call.write(transaction)
+    except Refusal as refusal:
+        raise http_error(refusal, server_id, verb or VERBS.get(call.action, call.action)) from None
     call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id)])
     return result
 
@@ -70,16 +71,16 @@ def edit(call: Call, work: Callable[[Server, sa.Connection], None]) -> Server:
 
 
 def with_devices(call: Call, work: Callable[[Devices], T], verb: str) -> T:
-    try:
-        return with_locked_server(
-            call, lambda locked, connection: work(Devices(connection, locked, call.as_request())), verb
-        )
-    except NoSuchDevice as missing:
-        raise HttpError(404, str(missing)) from None
+    return with_locked_server(
+        call, lambda locked, connection: work(Devices(connection, locked, call.as_request())), verb
+    )
 
 
-def begin_operation(call: Call, kind: Kind, options: Options | None = None) -> None:
-    with_locked_server(call, lambda locked, _: locked.accept(kind, new_id(), options))
+def submit(call: Call, command: Command) -> str:
+    """Accept a command for the server in the path, and return its operation's ID. A refusal becomes an HttpError."""
+    operation_id = new_id()
+    with_locked_server(call, lambda locked, _: locked.accept(command, operation_id))
+    return operation_id
 
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from wharfinger.api.call import Call
 from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.apidb.drain.drains import Drain, DrainItem, MoveMethod, Progress, new_drain_item
-from wharfinger.apidb.drain.planning import KINDS, DrainPlanner, MoveGroup, ServerOnHost
+from wharfinger.apidb.drain.planning import DrainPlanner, MoveGroup, ServerOnHost
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import VmState
@@ -57,7 +57,7 @@ def _rule_out_failed_methods(
 
 def _request(occupancy: DrainPlanner, party: MoveGroup, server_id: str) -> HostRequest:
     occupant = occupancy.servers[server_id]
-    server, purpose = occupant.server, KINDS[party.methods[server_id]].move
+    server, purpose = occupant.server, party.command_for(server_id).move
     assert occupant.home
     assert purpose
     spec = RequestSpec(

@@ -5,6 +5,7 @@ from wharfinger.api.routes.flavors import access, extra_specs, flavors
 from wharfinger.api.routes.hosts import aggregates, hypervisors, os_hosts, services, zones
 from wharfinger.api.routes.projects import keypairs, limits, quota_sets, server_groups, usage_audits, usage_reports
 from wharfinger.api.routes.servers import (
+    actions,
     consoles,
     diagnostics,
     external_events,
@@ -20,26 +21,19 @@ from wharfinger.api.routes.servers import (
     topology,
     volume_attachments,
 )
-from wharfinger.api.routes.servers.actions import guest, lock, migrate, rebuild, resize, shelve, snapshot
 from wharfinger.api.routes.servers.create import create
 
 ROUTES = [
     *servers.ROUTES,
     *create.ROUTES,
     *listing.ROUTES,
-    *guest.ROUTES,
+    *actions.ROUTES,
     *consoles.ROUTES,
     *diagnostics.ROUTES,
-    *lock.ROUTES,
     *metadata.ROUTES,
     *tags.ROUTES,
-    *rebuild.ROUTES,
-    *snapshot.ROUTES,
     *passwords.ROUTES,
     *topology.ROUTES,
-    *shelve.ROUTES,
-    *resize.ROUTES,
-    *migrate.ROUTES,
     *volume_attachments.ROUTES,
     *interfaces.ROUTES,
     *security_groups.ROUTES,

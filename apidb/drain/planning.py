@@ -1,7 +1,7 @@
 """Planning how each server can be moved off a host. A drain and its dry run use the same plan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,17 +21,29 @@ from wharfinger.apidb.drain.drains import (
 from wharfinger.apidb.hosts.inconsistencies import load_inconsistencies
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.shared_storage import load_shared
-from wharfinger.apidb.hosts.sites import Reach, Site
+from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import Claim, Operation, Server, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, OPERATIONS, SERVERS, claims, servers
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.facts import CommandSettings, DatabaseFacts
+from wharfinger.apidb.servers.refusals import (
+    Busy,
+    CanBeReverted,
+    DriverCannot,
+    HostIsDown,
+    HostIsUp,
+    Refusal,
+    WrongState,
+)
+from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.model import resources_of
 
-KINDS = {
-    MoveMethod.LIVE: kinds.LIVE_MIGRATE,
-    MoveMethod.COLD: kinds.MIGRATE,
-    MoveMethod.EVACUATION: kinds.EVACUATE,
-    MoveMethod.REBUILD: kinds.EVACUATE,
+COMMANDS: Mapping[MoveMethod, Callable[[], commands.Move]] = {
+    MoveMethod.LIVE: commands.LiveMigrate,
+    MoveMethod.COLD: lambda: commands.Migrate(confirms=True),
+    # A plan chooses the storage itself: see `MoveGroup.command_for`.
+    MoveMethod.EVACUATION: lambda: commands.Evacuate(storage_id=None),
+    MoveMethod.REBUILD: lambda: commands.Evacuate(storage_id=None),
 }
 ADVICE = {
     VmState.SUSPENDED: "It is suspended. Resume it first.",
@@ -99,6 +111,13 @@ class MoveGroup:
         """This also applies to a member with no local disks, since it may be the one that chooses the host."""
         return self.storage_id if self.methods[server_id] is MoveMethod.EVACUATION else None
 
+    def command_for(self, server_id: str, avoided_nodes: Collection[str] = ()) -> commands.Move:
+        command = COMMANDS[self.methods[server_id]]()
+        command.party, command.failed_nodes = self.resources, sorted(avoided_nodes)
+        if isinstance(command, commands.Evacuate):
+            command.storage_id = self.storage_for(server_id)
+        return command
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -133,7 +152,7 @@ class DrainPlanner:
     def __init__(
         self, connection: sa.Connection, drain: Drain, now: float, down_time: float, also: Collection[str] = ()
     ) -> None:
-        self._drain, self._now, self._down_time = drain, now, down_time
+        self._drain = drain
         self.here = servers_with_claims(connection, drain.host_id)
         ids = sorted({*self.here, *also})
         found = sorted(SERVERS.having(connection, "id", ids), key=lambda server: server.number)
@@ -149,6 +168,12 @@ class DrainPlanner:
         for inconsistency in load_inconsistencies(connection, "server_id", list(self.servers)):
             self.servers[inconsistency.server_id].in_doubt |= inconsistency.stops_orders
         self.sites: Mapping[str, Site] = load_sites(connection, {claim.node_id for claim in held})
+        self._facts = {}
+        for key, hosted in self.servers.items():
+            records = ServerRecords(server=hosted.server, operations=[hosted.operation] if hosted.operation else [])
+            # With these claims, the commands of a plan need no query.
+            self._facts[key] = facts = DatabaseFacts(connection, records, CommandSettings(down_time), now)
+            facts.claims = [(claim, self.sites[claim.node_id]) for claim in hosted.claims]
         self._shared = load_shared(connection, list(self.sites)) if drain.evacuates else {}
         placements = load_group_placements(connection, {server.group_id for server in found if server.group_id})
         self._affinities = {
@@ -206,20 +231,16 @@ class DrainPlanner:
         return dict(sum((Counter(resources_of(server.flavor, server.image)) for server in members), Counter()))
 
     def _method_or_delay(self, hosted: ServerOnHost, item: DrainItem | None) -> MoveMethod | Delay:
-        server, home = hosted.server, hosted.home
-        if delay := self._delay(hosted):
+        """Ask each method's command for its refusals, and turn them into advice for the operator."""
+        server, home, evacuates = hosted.server, hosted.home, self._drain.evacuates
+        methods = [MoveMethod.EVACUATION, MoveMethod.REBUILD] if evacuates else [MoveMethod.LIVE, MoveMethod.COLD]
+        refusals = {method: list(COMMANDS[method]().refusals(self._facts[server.id])) for method in methods}
+        if delay := self._delay(hosted, [refusal for some in refusals.values() for refusal in some]):
             return delay
         assert home
-        site, drain = self.sites[home.node_id], self._drain
-        if (site.reach(self._now, self._down_time) is Reach.DOWN) != drain.evacuates:
-            reason = "Its host is up again. Drain it." if drain.evacuates else "Its host is down. Evacuate it."
-            return Delay(Progress.STUCK, reason)
-        methods = [MoveMethod.EVACUATION, MoveMethod.REBUILD] if drain.evacuates else [MoveMethod.LIVE, MoveMethod.COLD]
-        if not (methods := [method for method in methods if server.vm_state in KINDS[method].allowed_in]):
-            return Delay(Progress.STUCK, ADVICE.get(server.vm_state, f"It is {server.vm_state}."))
-        if not (possible := [method for method in methods if KINDS[method].needs in site.abilities]):
-            lacking = " or ".join(dict.fromkeys(needs.phrase for method in methods if (needs := KINDS[method].needs)))
-            return Delay(Progress.STUCK, f"Its host's driver cannot {lacking}.")
+        if not (possible := [method for method in methods if not refusals[method]]):
+            return Delay(Progress.STUCK, _advice(server, refusals.values()))
+        site = self.sites[home.node_id]
         failed_ways, failure = (item.failed_ways, item.failure) if item else ((), "")
         return self._next_method(server, site, [method for method in possible if method not in failed_ways], failure)
 
@@ -241,24 +262,34 @@ class DrainPlanner:
             return Delay(Progress.STUCK, f"{cause} {advice}" if server.has_data_on_host else cause)
         return untried[0]
 
-    def _delay(self, hosted: ServerOnHost) -> Delay | None:
-        server, operation, home = hosted.server, hosted.operation, hosted.home
+    def _delay(self, hosted: ServerOnHost, refusals: Collection[Refusal]) -> Delay | None:
+        """What keeps the server from moving by any method."""
+        server, home = hosted.server, hosted.home
         lives_here = home is not None and home.host_id == self._drain.host_id
-        deleting = server.planned is not None and server.planned.kind == kinds.SOFT_DELETE.operation
-        kind = operation.kind if operation else None
-        if self._drain.evacuates and lives_here and not (hosted.in_doubt or deleting or kind in kinds.NOT_EVACUATED):
-            return Delay(Progress.STUCK, AWAITS_CONFIRM) if self._can_revert(hosted) else None
-        if blocker := hosted.blocker:
-            return Delay(Progress.STUCK, blocker)
-        if operation or deleting or not lives_here:
-            return Delay(Progress.WAITING, f"It is busy: {server.task_state or kind or 'soft-deleting'}.")
+        busy = _any(refusals, Busy) or commands.queued_delete(server) or not lives_here
+        # An evacuation pre-empts a blocked operation.
+        if hosted.blocker and (busy or hosted.in_doubt or not self._drain.evacuates):
+            return Delay(Progress.STUCK, hosted.blocker)
+        if busy:
+            work = server.task_state or (hosted.operation.kind if hosted.operation else commands.SoftDelete.task_state)
+            return Delay(Progress.WAITING, f"It is busy: {work}.")
+        if _any(refusals, CanBeReverted):
+            return Delay(Progress.STUCK, AWAITS_CONFIRM)
+        if _any(refusals, HostIsUp):
+            return Delay(Progress.STUCK, "Its host is up again. Drain it.")
+        if _any(refusals, HostIsDown):
+            return Delay(Progress.STUCK, "Its host is down. Evacuate it.")
         return None
 
-    def _can_revert(self, hosted: ServerOnHost) -> bool:
-        """Whether a resize can still be reverted.
 
-        An evacuation would destroy the disks that are still on its source.
-        """
-        home = hosted.home
-        sources = (self.sites[claim.node_id] for claim in hosted.claims if home and claim.disks_id != home.disks_id)
-        return hosted.server.vm_state is VmState.RESIZED and any(site.up and not site.forced_down for site in sources)
+def _advice(server: Server, refusals: Iterable[Collection[Refusal]]) -> str:
+    """Why no method can move a server that is idle, given the refusals of each method."""
+    in_right_state = [refusal for some in refusals if not _any(some, WrongState) for refusal in some]
+    if not in_right_state:
+        return ADVICE.get(server.vm_state, f"It is {server.vm_state}.")
+    lacking = dict.fromkeys(refusal.ability.phrase for refusal in in_right_state if isinstance(refusal, DriverCannot))
+    return f"Its host's driver cannot {' or '.join(lacking)}." if lacking else str(in_right_state[0])
+
+
+def _any(refusals: Iterable[Refusal], kind: type[Refusal]) -> bool:
+    return any(isinstance(refusal, kind) for refusal in refusals)

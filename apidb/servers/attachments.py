@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 
 from wharfinger.apidb.schema.records import Attachment, DeviceAttachment, ShownVolume, VolumeAttachment
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 
 
 def next_position(attachments: Sequence[Attachment]) -> int:
     return max((attachment.position for attachment in attachments), default=-1) + 1
 
 
-def operation_options(attachment: DeviceAttachment) -> dict[str, str | None]:
-    """The options of an operation that changes this attachment."""
-    return {"attachment_id": attachment.id, "resource_id": attachment.resource_id}
+def device_change(command: type[commands.DeviceChange], attachment: DeviceAttachment) -> commands.DeviceChange:
+    return command(attachment_id=attachment.id, resource_id=attachment.resource_id)
 
 
 def has_queued_detach(attachment: DeviceAttachment) -> bool:
-    detaches = (kinds.DETACH_VOLUME.operation, kinds.DETACH_INTERFACE.operation)
+    detaches = (commands.DetachVolume.kind, commands.DetachInterface.kind)
     return attachment.queued_change is not None and attachment.queued_change.kind in detaches
 
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from wharfinger.apidb.schema.records import Request, Server
-from wharfinger.apidb.servers import store
-from wharfinger.apidb.servers.kinds import DELETE
+from wharfinger.apidb.servers import commands, store
 
 
 def is_idle(server: Server) -> bool:
@@ -23,6 +22,6 @@ def accept_deletes(connection: sa.Connection, deletes: Mapping[str, tuple[str, R
     accepted = [records.copy() for records in stored]
     for records in accepted:
         records.server.charge(records.server.flavor)
-        records.begin_operation(DELETE, *deletes[records.server.id])
+        records.begin_operation(commands.Delete(), *deletes[records.server.id])
     store.save(connection, stored, accepted)
     return [records.server.id for records in accepted]

@@ -26,10 +26,10 @@ from wharfinger.apidb.schema.records import (
 )
 from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
 from wharfinger.apidb.schema.tables import ATTACHMENTS
-from wharfinger.apidb.servers import kinds
-from wharfinger.apidb.servers.attachments import has_queued_detach, next_position, operation_options, shown_volume
-from wharfinger.apidb.servers.kinds import Kind
-from wharfinger.apidb.servers.requests import LockedServer, ResourceInUse, WrongState
+from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.attachments import device_change, has_queued_detach, next_position, shown_volume
+from wharfinger.apidb.servers.refusals import Busy, NoSuchDevice, ResourceInUse, TooManyDevices, Unsuitable
+from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.model import Flavor
 
@@ -38,14 +38,6 @@ D = TypeVar("D", bound=DeviceAttachment)
 MAX_INTERFACES = 32
 ROOT_DEVICE = "/dev/vda"
 DEVICE_NAMES = [f"/dev/vd{letter}" for letter in string.ascii_lowercase]
-
-
-class NoSuchDevice(Exception):
-    pass
-
-
-class TooManyDevices(Exception):
-    pass
 
 
 class Devices:
@@ -70,8 +62,8 @@ class Devices:
         return next(free_device_names(self._locked.server.flavor, taken))
 
     def attach(self, attachment: DeviceAttachment, operation_id: str) -> None:
-        kind = kinds.ATTACH_VOLUME if isinstance(attachment, VolumeAttachment) else kinds.ATTACH_INTERFACE
-        self._locked.check(kind)
+        kind = commands.AttachVolume if isinstance(attachment, VolumeAttachment) else commands.AttachInterface
+        self._locked.check(device_change(kind, attachment))
         ports = sum(isinstance(item, PortAttachment) for item in self._stored)
         if isinstance(attachment, PortAttachment) and ports >= MAX_INTERFACES:
             raise TooManyDevices(f"A server can have at most {MAX_INTERFACES} interfaces.")
@@ -89,10 +81,12 @@ class Devices:
 
     def detach(self, attachment: DeviceAttachment, operation_id: str) -> None:
         """A second detach does nothing."""
-        kind = kinds.DETACH_VOLUME if isinstance(attachment, VolumeAttachment) else kinds.DETACH_INTERFACE
-        self._locked.check(kind)
+        if isinstance(attachment, VolumeAttachment) and attachment.request.device == ROOT_DEVICE:
+            raise Unsuitable("Cannot detach a root device volume")
+        kind = commands.DetachVolume if isinstance(attachment, VolumeAttachment) else commands.DetachInterface
+        self._locked.check(device_change(kind, attachment))
         if attachment.phase is Phase.ATTACHING:
-            raise WrongState("task_state", self._locked.server.task_state or "attaching")
+            raise Busy(self._locked.server.task_state or "attaching")
         if attachment.phase is Phase.ATTACHED and not has_queued_detach(attachment):
             attachment.queued_change = self._planned(kind)
             self.save(attachment)
@@ -106,7 +100,7 @@ class Devices:
     def extend(self, attachment: VolumeAttachment) -> None:
         """The volume has already grown, whatever the server's state, so this is never refused."""
         if attachment.queued_change is None and attachment.phase is not Phase.DETACHING:
-            attachment.queued_change = self._planned(kinds.EXTEND_VOLUME)
+            attachment.queued_change = self._planned(commands.ExtendVolume)
             self.save(attachment)
 
     def refresh_ports(self, port_id: str | None = None, *, plugged: bool = False) -> None:
@@ -139,12 +133,12 @@ class Devices:
                 return copy.copy(item)
         raise NoSuchDevice(f"{noun} {resource_id} is not attached to the server.")
 
-    def _planned(self, kind: Kind) -> Planned:
-        return Planned(kind=kind.operation, at=self._request.now, request=self._request)
+    def _planned(self, kind: type[commands.DeviceChange]) -> Planned:
+        return Planned(kind=kind.kind, at=self._request.now, request=self._request)
 
-    def _begin(self, kind: Kind, attachment: DeviceAttachment, operation_id: str) -> None:
+    def _begin(self, kind: type[commands.DeviceChange], attachment: DeviceAttachment, operation_id: str) -> None:
         if self._locked.operation is None:
-            self._locked.accept(kind, operation_id, operation_options(attachment))
+            self._locked.accept(device_change(kind, attachment), operation_id)
         else:
             self._locked.wake()
 

@@ -21,7 +21,7 @@ class RequestSpec(Value, frozen=True, kw_only=True):
     # Whether the server's current node is a candidate.
     may_stay: bool = False
     storage_id: str | None = None
-    # See `HostSearch.party`.
+    # See `commands.Scheduled.party`.
     party: dict[str, int] | None = None
 
     def request(

@@ -4,12 +4,11 @@ The API then casts a Wake. If that is lost, a conductor finds the server by its 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts.nodes import load_sites
-from wharfinger.apidb.hosts.shared_storage import surviving_storage
+from wharfinger.apidb.catalog.quotas import load_quota
 from wharfinger.apidb.schema.records import (
     Attachment,
     Fault,
@@ -25,13 +24,14 @@ from wharfinger.apidb.schema.records import (
     VmState,
 )
 from wharfinger.apidb.schema.server_locks import lock_servers
-from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, SERVERS
-from wharfinger.apidb.servers import kinds, reservations, store
+from wharfinger.apidb.schema.tables import ATTACHMENTS, SERVERS
+from wharfinger.apidb.servers import commands, reservations, store
 from wharfinger.apidb.servers.attachments import next_position
-from wharfinger.apidb.servers.kinds import Kind, SignalKind
-from wharfinger.apidb.servers.server_records import Options, ServerRecords
+from wharfinger.apidb.servers.commands import Command
+from wharfinger.apidb.servers.facts import CommandSettings, DatabaseFacts
+from wharfinger.apidb.servers.refusals import Busy, NoSuchServer, ResourceInUse, WrongState
+from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.db.database import Conflict
-from wharfinger.common.model import Flavor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,30 +40,7 @@ class NewServer:
     operation_id: str
     request: Request
     attachments: Sequence[Attachment] = ()
-    admin_password: str | None = None
-    # Where the server must go. These apply only to the build.
-    host: str | None = None
-    node: str | None = None
-    forced: bool = False
-
-
-class NoSuchServer(Exception):
-    pass
-
-
-class WrongState(Exception):
-    def __init__(self, attribute: str, state: str) -> None:
-        super().__init__(f"{attribute} {state}")
-        self.attribute = attribute
-        self.state = state
-
-
-class Unsupported(Exception):
-    pass
-
-
-class ResourceInUse(Exception):
-    """A port or a volume that the user supplied belongs to another server, or is still being detached from one."""
+    command: commands.Build = field(default_factory=commands.Build)
 
 
 def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> None:
@@ -75,9 +52,8 @@ def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> Non
     new = []
     for build in builds:
         build.server.charge(build.server.flavor)
-        options = {name: getattr(build, name) for name in ("admin_password", "host", "node", "forced")}
         records = ServerRecords(server=build.server)
-        records.begin_operation(kinds.BUILD, build.operation_id, build.request, options)
+        records.begin_operation(build.command, build.operation_id, build.request)
         new.append(records)
     store.save(connection, [], new)
     reservations.begin(connection, (build.server for build in builds))
@@ -93,7 +69,7 @@ class LockedServer:
     The caller may read and change `server`, and then calls a method that accepts the request.
     """
 
-    def __init__(self, connection: sa.Connection, server_id: str, request: Request) -> None:
+    def __init__(self, connection: sa.Connection, server_id: str, request: Request, settings: CommandSettings) -> None:
         found = store.lock_and_load(connection, [server_id])
         if not found or found[0].server.deleted_at is not None:
             raise NoSuchServer(server_id)
@@ -101,6 +77,8 @@ class LockedServer:
         self._request = request
         self._stored = found[0]
         self._records = found[0].copy()
+        self._quotas = settings.quotas
+        self._facts = DatabaseFacts(connection, self._records, settings, request.now)
         self.server = self._records.server
 
     @property
@@ -114,54 +92,33 @@ class LockedServer:
         operation, migration = self.operation, self._records.migration
         return migration if operation and migration and migration.id == operation.id else None
 
-    def check(self, kind: Kind) -> None:
-        if self.server.vm_state not in kind.allowed_in:
-            raise WrongState("vm_state", self.server.vm_state)
-        running = self.operation.kind if self.operation else None
-        if kind.operation in kinds.DEVICE_CHANGES and running in kinds.DEVICE_CHANGES:
-            self._require_no_delete()
-        elif not kind.preempts or (kind is kinds.EVACUATE and running in kinds.NOT_EVACUATED):
-            self._require_idle()
-        if kind.needs_guest and self.server.claim_id is None:
-            raise WrongState("vm_state", f"{self.server.vm_state}, and on no host")
-        if kind.needs and self.server.claim_id:
-            self._check_hosts(kind)
+    def check(self, command: Command) -> None:
+        """Raise the command's first refusal, if it has one."""
+        for refusal in command.refusals(self._facts):
+            raise refusal
 
-    def accept(self, kind: Kind, operation_id: str, options: Options | None = None) -> None:
-        """`options` are the fields of the operation's state. A second delete does nothing."""
-        self.check(kind)
-        if self.operation and self.operation.kind == kind.operation:
-            return
-        if kind is kinds.EVACUATE and "storage_id" not in (options or {}):
-            options = {**(options or {}), "storage_id": surviving_storage(self._connection, self.server)}
-        if self.operation:
-            if kind is kinds.EVACUATE and self.operation.kind == kinds.LIVE_MIGRATE.operation:
-                options = {**(options or {}), "may_have_switched": True}
-            self._records.end_operation(Result.PREEMPTED, self._request.now)
-        flavor: Flavor = (options or {}).get("flavor", self.server.flavor)
-        self.server.charge(self.server.flavor, flavor)
-        if kind is kinds.RESTORE:
-            # The server counts against quota again from now on.
-            self.server.vm_state, self.server.planned = VmState.STOPPED, None
-        self._records.begin_operation(kind, operation_id, self._request, options)
-        self._save()
+    def accept(self, command: Command, operation_id: str) -> None:
+        """Begin the command's operation, and save it with the caller's changes to the server.
 
-    def accept_with_image(self, kind: Kind, operation_id: str, image_id: str, rotation: int | None = None) -> None:
-        """Record the intent to create an image.
+        Takes the quota that the command needs, and pre-empts the operation in progress if the command may. A second
+        delete does nothing. If the command has a `new_image`, this records the intent: the caller commits, creates the
+        image, and then calls `signal_image_created`.
 
-        The caller commits, creates the image, and then calls `signal_image_created`.
+        Raises a Refusal if a precondition is not met, or OverQuota. Nothing has been saved then.
         """
-        self.accept(kind, operation_id, {"image_id": image_id})
-        intent = ImageAttachment(
-            id=operation_id,
-            server_id=self.server.id,
-            position=next_position(ATTACHMENTS.having(self._connection, "server_id", [self.server.id])),
-            request=ImageRequest(shelf=kind is kinds.SHELVE, of_volumes=self.server.image.on_volume, rotation=rotation),
-            resource_id=image_id,
-            # The result of the caller's call to Glance is unknown until the caller reports it.
-            recheck_at=self._request.now,
-        )
-        ATTACHMENTS.insert(self._connection, [intent])
+        self.check(command)
+        server = self.server
+        if self.operation and self.operation.kind == command.kind:
+            return
+        if usage := command.added_usage(server):
+            load_quota(self._connection, self._quotas, server.project_id, server.user_id).take(self._connection, usage)
+        server.charge(server.flavor, command.flavor_after(server))
+        command = command.prepare(self._facts)
+        self._records.end_operation(Result.PREEMPTED, self._request.now)
+        self._records.begin_operation(command, operation_id, self._request)
+        self._save()
+        if image := command.new_image(server):
+            self._record_image(operation_id, *image)
 
     def signal_image_created(self, operation_id: str, *, made: bool) -> None:
         if self.operation and self.operation.id == operation_id:
@@ -172,14 +129,14 @@ class LockedServer:
         if self.operation:
             self._signal(self.operation, signal, None)
 
-    def request_signal(self, signal_kind: SignalKind, action_id: str) -> None:
+    def request_signal(self, signal_kind: commands.SignalKind, action_id: str) -> None:
         migration = self.migration
         if not (self.operation and migration):
             raise WrongState("vm_state", self.server.vm_state)
         if migration.status not in signal_kind.allowed_in:
             raise WrongState("migration status", migration.status)
         if self.operation.signal is Signal.ABORT:
-            raise WrongState("task_state", "aborting")
+            raise Busy("aborting")
         if signal_kind.status:
             migration.status, migration.updated_at = signal_kind.status, self._request.now
         self.server.task_state = signal_kind.task_state or self.server.task_state
@@ -190,16 +147,17 @@ class LockedServer:
     def soft_delete(self, operation_id: str) -> None:
         """Waits for the current operation to end, since an interrupted move might leave nothing to restore."""
         if self.server.claim_id is None:
-            self.accept(kinds.DELETE, operation_id)
+            self.accept(commands.Delete(), operation_id)
         elif self.server.vm_state is not VmState.SOFT_DELETED:
             now = self._request.now
-            self.server.planned = Planned(kind=kinds.SOFT_DELETE.operation, at=now, request=self._request)
+            self.server.planned = Planned(kind=commands.SoftDelete.kind, at=now, request=self._request)
             self.server.make_due(now)
             self._save()
 
     def reset_state(self, state: VmState) -> None:
         """Put the server into ERROR, or take it out. A conductor then updates it to the guest's real state."""
-        self._require_idle()
+        if busy := commands.other_work(self._facts):
+            raise busy
         if self.server.vm_state is not state and (not self.server.claim_id or self.server.planned):
             raise WrongState("vm_state", f"{self.server.vm_state}, and has no guest to take its state from")
         now = self._request.now
@@ -219,28 +177,17 @@ class LockedServer:
         self._records.record_action(action, action_id, self._request)
         self._save()
 
-    def _check_hosts(self, kind: Kind) -> None:
-        held = [
-            claim for claim in CLAIMS.having(self._connection, "server_id", [self.server.id]) if not claim.releasing
-        ]
-        sites = load_sites(self._connection, [claim.node_id for claim in held])
-        home = next(claim for claim in held if claim.id == self.server.claim_id)
-        if kind.needs and kind.needs not in sites[home.node_id].abilities:
-            raise Unsupported(f"The server's host has a driver that cannot {kind.needs.phrase}.")
-        if self.server.vm_state is VmState.RESIZED:
-            sources = [sites[claim.node_id] for claim in held if claim.disks_id != home.disks_id]
-            if any(site.up and not site.forced_down for site in sources):
-                # Evacuating would destroy the only disks that can still be reached.
-                raise WrongState("vm_state", "resized, and its source still has its disks: revert it instead")
-
-    def _require_idle(self) -> None:
-        if self.operation:
-            raise WrongState("task_state", self.server.task_state or self.operation.kind)
-        self._require_no_delete()
-
-    def _require_no_delete(self) -> None:
-        if self.server.planned and self.server.planned.kind == kinds.SOFT_DELETE.operation:
-            raise WrongState("task_state", kinds.SOFT_DELETE.task_state)
+    def _record_image(self, operation_id: str, image_id: str, request: ImageRequest) -> None:
+        intent = ImageAttachment(
+            id=operation_id,
+            server_id=self.server.id,
+            position=next_position(ATTACHMENTS.having(self._connection, "server_id", [self.server.id])),
+            request=request,
+            resource_id=image_id,
+            # The result of the caller's call to Glance is unknown until the caller reports it.
+            recheck_at=self._request.now,
+        )
+        ATTACHMENTS.insert(self._connection, [intent])
 
     def _signal(self, operation: Operation, signal: Signal, action_id: str | None) -> None:
         operation.signal, operation.signal_action_id = signal, action_id

@@ -4,18 +4,15 @@ Nothing here reads or writes the database: see store.py.
 """
 
 import copy
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from wharfinger.apidb.schema.records import Fault, Migration, MigrationStatus, Operation, Request, Result, Server
-from wharfinger.apidb.servers.kinds import Kind
+from wharfinger.apidb.servers.commands import Command
 from wharfinger.common.model import Flavor
 from wharfinger.common.protocol.messages import Purpose
-
-Options = Mapping[str, Any]
 
 # The server has reached its destination, so a move that is pre-empted now has succeeded.
 _ARRIVED = (MigrationStatus.FINISHED, MigrationStatus.CONFIRMING)
@@ -57,21 +54,20 @@ class ServerRecords:
             migrations=list(map(copy.copy, self.migrations)),
         )
 
-    def begin_operation(
-        self, kind: Kind, operation_id: str, request: Request, options: Options | None = None
-    ) -> Operation:
+    def begin_operation(self, command: Command, operation_id: str, request: Request) -> Operation:
         """Add an operation, with a migration if it is a move. Show its task state, and make the server due.
 
-        The caller has checked the request's preconditions, and has ended any earlier operation. Otherwise a unique key
-        refuses the save. `options` are the fields of the operation's state.
+        The caller has checked the command's preconditions, and has ended any earlier operation. Otherwise a unique key
+        refuses the save.
         """
-        server, state = self.server, {**kind.options, **(options or {})}
-        server.task_state, server.updated_at = kind.task_state, request.now
+        server = self.server
+        server.task_state, server.updated_at = command.task_state, request.now
         server.make_due(request.now)
-        operation = self.record_action(kind.operation, operation_id, request, done=False)
-        operation.active_for, operation.version, operation.state = server.id, kind.version, msgspec.to_builtins(state)
-        if kind.move:
-            self._add_migration(operation_id, kind.move, state.get("flavor", server.flavor), request)
+        operation = self.record_action(command.kind, operation_id, request, done=False)
+        operation.active_for, operation.version = server.id, command.version
+        operation.state = msgspec.to_builtins(command)
+        if command.move:
+            self._add_migration(operation_id, command.move, command.flavor_after(server), request)
         return operation
 
     def end_operation(self, result: Result, now: float, fault: Fault | None = None) -> None:

@@ -13,7 +13,7 @@ from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.records import Migration, Operation, Server
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import MIGRATIONS, OPERATIONS, SERVERS
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.db.rows import Records
 
@@ -34,7 +34,9 @@ def lock_and_load(connection: sa.Connection, server_ids: Collection[str]) -> lis
     loaded = {server.id: ServerRecords(server=server) for server in servers}
     for operation in operations:
         loaded[operation.server_id].operations.append(operation)
-    for migration in MIGRATIONS.having(connection, "id", [item.id for item in operations if item.kind in kinds.MOVES]):
+    for migration in MIGRATIONS.having(
+        connection, "id", [item.id for item in operations if item.kind in commands.MOVES]
+    ):
         loaded[migration.server_id].migrations.append(migration)
     return list(loaded.values())
 

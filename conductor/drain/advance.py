@@ -10,11 +10,12 @@ not moved back.
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wharfinger.apidb.drain.drains import Drain, DrainItem, MoveMethod, Progress, Status, new_drain_item
 from wharfinger.apidb.drain.planning import DrainPlanner, MoveGroup
 from wharfinger.apidb.schema.records import Claim, Operation, Result, Signal
+from wharfinger.apidb.servers.commands import Command
 
 UNFINISHED = (Progress.WAITING, Progress.MOVING)
 
@@ -25,7 +26,7 @@ class Start(NamedTuple):
     departure: DrainItem
     way: MoveMethod
     operation_id: str
-    options: Mapping[str, Any]
+    command: Command
 
 
 @dataclass
@@ -139,16 +140,11 @@ class DrainIteration:
             if moving and moving + len(members) > self.drain.parallel:
                 return
             moving += len(members)
-            avoided = [] if party.follows else sorted({node for member in members for node in member.failed_nodes})
+            avoided = () if party.follows else {node for member in members for node in member.failed_nodes}
             for member in members:
                 way, operation_id = party.methods[member.server_id], self.new_id()
                 member.progress, member.reason, member.way = Progress.MOVING, member.failure, way
                 member.operation_id, member.request_id = operation_id, f"req-{operation_id}"
                 member.node_id, member.called_off = None, False
                 member.gathering = None if party.resources is None else party.group_id
-                options: dict[str, Any] = {"party": party.resources, "failed_nodes": avoided}
-                if way is MoveMethod.COLD:
-                    options["confirms"] = True
-                elif self.drain.evacuates:
-                    options["storage_id"] = party.storage_for(member.server_id)
-                self.starts.append(Start(member, way, operation_id, options))
+                self.starts.append(Start(member, way, operation_id, party.command_for(member.server_id, avoided)))

@@ -10,10 +10,12 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.drain import drains
 from wharfinger.apidb.drain.drains import DRAIN_ITEMS, DRAINS, Drain, DrainItem
-from wharfinger.apidb.drain.planning import KINDS, DrainPlanner, servers_with_claims
+from wharfinger.apidb.drain.planning import DrainPlanner, servers_with_claims
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import OPERATIONS, hosts
-from wharfinger.apidb.servers.requests import LockedServer, Unsupported, WrongState
+from wharfinger.apidb.servers.facts import CommandSettings
+from wharfinger.apidb.servers.refusals import Refusal
+from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.concurrency.actor import Every, Runtime, run_batch_or_each
 from wharfinger.common.db.database import Database
 from wharfinger.conductor.drain.advance import DrainIteration
@@ -61,15 +63,16 @@ class DrainRunner:
         lock_servers(connection, servers_with_claims(connection, drain.host_id) | _moving_servers(stored))
         iteration = self._iterate(connection, drain, stored, self._runtime.new_id)
         request = msgspec.structs.replace(drain.request, now=iteration.now)
+        settings = CommandSettings(self._settings.service_down_time)
         for server_id, signal in iteration.signals.items():
-            LockedServer(connection, server_id, request).send_signal(signal)
-        for departure, way, operation_id, options in iteration.starts:
+            LockedServer(connection, server_id, request, settings).send_signal(signal)
+        for departure, way, operation_id, command in iteration.starts:
             locked = LockedServer(
-                connection, departure.server_id, msgspec.structs.replace(request, id=departure.request_id)
+                connection, departure.server_id, msgspec.structs.replace(request, id=departure.request_id), settings
             )
             try:
-                locked.accept(KINDS[way], operation_id, options)
-            except (WrongState, Unsupported) as refusal:
+                locked.accept(command, operation_id)
+            except Refusal as refusal:
                 # The plan did not predict this. The next check finds no such move, and aborts the rest of the group.
                 departure.failure = f"Its {way.phrase} was refused: {refusal}"
                 departure.failed_ways += (way,)

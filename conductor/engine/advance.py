@@ -17,7 +17,7 @@ from wharfinger.apidb.schema.records import (
     Signal,
     VmState,
 )
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Power
 from wharfinger.conductor.engine import (
     allocations,
@@ -51,7 +51,7 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     wait = _run(state, operation, workflows) if (operation := state.operation) else None
     while state.operation is None and (operation := reconcile_idle.reconcile(state)):
         wait = _run(state, operation, workflows)
-    if state.reservation and not (state.operation and state.operation.kind == kinds.BUILD.operation):
+    if state.reservation and not (state.operation and state.operation.kind == commands.Build.kind):
         state.reservation.leave(state.server)
     claims.release_unused(state)
     allocations.assign_holders(state)
@@ -130,11 +130,11 @@ def _handle_lost_claim(state: ServerState) -> None:
     kept = next((claim for claim in state.claims if not claim.releasing), None)
     server.claim_id = kept.id if kept else None
     state.set_shown_host(kept)
-    if operation and operation.kind == kinds.DELETE.operation:
+    if operation and operation.kind == commands.Delete.kind:
         return
     if kept and operation and state.migration and state.awaits_confirm:
         # Only a revert destroys the destination's guest and keeps the source's.
-        operation.signal, server.task_state = Signal.REVERT, kinds.REVERT.task_state
+        operation.signal, server.task_state = Signal.REVERT, commands.REVERT.task_state
         state.migration.status = MigrationStatus.REVERTING
         return
     message = (

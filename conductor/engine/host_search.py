@@ -1,25 +1,18 @@
 """The stored data of an operation that looks for a host, and tries another host after a failure."""
 
-from typing import Any
-
-import msgspec
+from typing import TYPE_CHECKING, Any
 
 from wharfinger.apidb.schema.records import Fault
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.step_context import StepContext
 
 
-class HostSearch(msgspec.Struct, kw_only=True):
-    # The destination that the API request specifies, if any.
-    host: str | None = None
-    node: str | None = None
-    forced: bool = False
-    # The resources that the server's whole affinity group needs, if a drain moves the group together. The drain then
-    # decides when to proceed, and which host to try next.
-    party: dict[str, int] | None = None
-    failed_nodes: list[str] = []
-    fault: Fault | None = None
+class HostSearch(commands.Scheduled):
+    if TYPE_CHECKING:
+        # Each operation declares this field itself, because only one base of a Struct can add fields.
+        fault: Fault | None = None
 
     def request_spec(self, purpose: Purpose, zone: str | None, **more: Any) -> RequestSpec:
         more |= {"host": self.host, "node": self.node, "forced": self.forced, "party": self.party}

@@ -5,7 +5,7 @@ import functools
 from msgspec.structs import replace
 
 from wharfinger.apidb.schema.records import Fault, MigrationStatus, Notification, Operation, VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.conductor.engine import reconcile_idle
 from wharfinger.conductor.engine.server_state import ServerState
 from wharfinger.conductor.notifications import payloads
@@ -41,7 +41,7 @@ def operation_ended(state: ServerState, operation: Operation, fault: Fault | Non
     name, migration = _name(operation), state.migration
     emit_event = functools.partial(emit, state, operation, vm_state=reconcile_idle.idle_vm_state(state))
     if fault:
-        rolled_back = operation.kind == kinds.LIVE_MIGRATE.operation
+        rolled_back = operation.kind == commands.LiveMigrate.kind
         emit_event("live_migration_rollback.end" if rolled_back else f"{name}.error", fault)
         return
     if migration and migration.id == operation.id:
@@ -54,7 +54,7 @@ def operation_ended(state: ServerState, operation: Operation, fault: Fault | Non
 def emit(
     state: ServerState, operation: Operation, event: str, fault: Fault | None = None, vm_state: VmState | None = None
 ) -> None:
-    if state.settings.notify and operation.kind != kinds.EXTEND_VOLUME.operation:
+    if state.settings.notify and operation.kind != commands.ExtendVolume.kind:
         reconcile_idle.update_shown_fields(state)
         kind, more = _payload_details(state, operation)
         server = replace(state.server, vm_state=vm_state or state.server.vm_state)

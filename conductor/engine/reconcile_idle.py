@@ -6,8 +6,8 @@ Its status follows its guest's power state, its ports are bound to its host, and
 import msgspec
 
 from wharfinger.apidb.schema.records import Claim, Fault, Operation, Request, VmState
-from wharfinger.apidb.servers import kinds
-from wharfinger.apidb.servers.attachments import operation_options
+from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.attachments import device_change
 from wharfinger.common.actions import TakeOver
 from wharfinger.common.model import Power
 from wharfinger.conductor.engine import claims, devices
@@ -44,7 +44,7 @@ def reconcile(state: ServerState) -> Operation | None:
         return waiting
     if interrupted and state.settings.resume_guests:
         server.vm_state = VmState.STOPPED
-        return state.begin_operation(kinds.START, state.txn.new_id(), internal_request(state))
+        return state.begin_operation(commands.Start(), state.txn.new_id(), internal_request(state))
     return None
 
 
@@ -98,26 +98,26 @@ def _begin_queued_change(state: ServerState) -> Operation | None:
     queue = [(item.queued_change, item) for item in state.devices if item.queued_change]
     if state.home and not devices.can_change_devices(state.home):
         # Volume extensions stay queued: nobody waits for them, and the guest must not miss one.
-        queue = [(change, item) for change, item in queue if change.kind != kinds.EXTEND_VOLUME.operation]
+        queue = [(change, item) for change, item in queue if change.kind != commands.ExtendVolume.kind]
     if not queue:
         return None
     change, attachment = min(queue, key=lambda entry: entry[0].at)
-    if change.kind not in kinds.DEVICE_CHANGES:
+    if change.kind not in commands.DEVICE_CHANGES:
         return None
-    kind, request = kinds.DEVICE_CHANGES[change.kind], msgspec.structs.replace(change.request, now=state.now)
-    return state.begin_operation(kind, state.txn.new_id(), request, operation_options(attachment))
+    kind, request = commands.DEVICE_CHANGES[change.kind], msgspec.structs.replace(change.request, now=state.now)
+    return state.begin_operation(device_change(kind, attachment), state.txn.new_id(), request)
 
 
 def _begin_planned(state: ServerState) -> Operation | None:
     server, planned = state.server, state.server.planned
-    if planned is None or planned.kind not in kinds.PLANNABLE:
+    if planned is None or planned.kind not in commands.BY_KIND:
         return None
-    kind = kinds.PLANNABLE[planned.kind]
+    kind = commands.BY_KIND[planned.kind]
     if server.deleted_at or server.vm_state not in kind.allowed_in:
         server.planned = None
     elif planned.at > state.now:
         state.schedule_check(planned.at)
     else:
         server.planned, request = None, msgspec.structs.replace(planned.request, now=state.now)
-        return state.begin_operation(kind, state.txn.new_id(), request)
+        return state.begin_operation(kind(), state.txn.new_id(), request)
     return None

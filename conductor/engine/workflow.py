@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from wharfinger.apidb.schema.records import Fault, Operation
+from wharfinger.apidb.servers.commands import Command
 from wharfinger.conductor.engine import waits
 from wharfinger.conductor.engine.step_context import StepContext
 
@@ -38,10 +39,13 @@ class Stateless(msgspec.Struct):
 
 
 class Workflow(Generic[S]):
-    """The steps of one kind of operation, and the type of the data that it stores between them."""
+    """The steps that carry out a command, and the type of the data that is stored between them.
 
-    def __init__(self, kind: str, state: type[S]) -> None:
-        self.kind = kind
+    That data begins as the command's fields, so its type is a subclass of the command that defines them.
+    """
+
+    def __init__(self, command: type[Command], state: type[S]) -> None:
+        self.kind = command.kind
         self.state = state
         self.steps: dict[str, Step[S]] = {}
         self._upgrades: list[Upgrade] = []
@@ -52,7 +56,7 @@ class Workflow(Generic[S]):
 
     @property
     def version(self) -> int:
-        """Must equal the version in `apidb.servers.kinds`, which new operations get."""
+        """Must equal the version of its command, which new operations get."""
         return 1 + len(self._upgrades)
 
     def step(self, name: str) -> Callable[[Step[S]], waits.StepName]:
@@ -74,9 +78,9 @@ class Workflow(Generic[S]):
             upgrade(operation)
             operation.version += 1
 
-    def for_kind(self, kind: str, first_step: waits.StepName | None = None) -> "Workflow[S]":
-        """Return a workflow with the same steps for another kind of operation, which may begin at a later step."""
-        workflow = Workflow(kind, self.state)
+    def for_command(self, command: type[Command], first_step: waits.StepName | None = None) -> "Workflow[S]":
+        """Return a workflow with the same steps for another command, which may begin at a later step."""
+        workflow = Workflow(command, self.state)
         first = first_step or self.first_step
         workflow.steps = {first: self.steps[first], **self.steps}
         workflow._upgrades = self._upgrades

@@ -1,37 +1,13 @@
-"""The operations, one per module. `apidb.servers.kinds` defines the states in which each may begin."""
+"""The operations. Each `Workflow` at the top level of a module here is registered, under the kind of its command."""
 
-from typing import Any
+import importlib
+import pkgutil
 
-from wharfinger.conductor.engine.workflow import Workflow
-from wharfinger.conductor.operations import (
-    attach_detach,
-    build,
-    delete,
-    evacuate,
-    live_migrate,
-    power,
-    rebuild,
-    resize,
-    shelve,
-    snapshot,
-    unshelve,
-)
+from wharfinger.conductor.engine.workflow import Workflow, Workflows
 
-_ALL: list[Workflow[Any]] = [
-    build.BUILD,
-    delete.DELETE,
-    delete.SOFT_DELETE,
-    *power.WORKFLOWS,
-    *attach_detach.WORKFLOWS,
-    rebuild.REBUILD,
-    snapshot.SNAPSHOT,
-    snapshot.BACKUP,
-    shelve.SHELVE,
-    shelve.OFFLOAD,
-    unshelve.UNSHELVE,
-    resize.RESIZE,
-    resize.MIGRATE,
-    live_migrate.LIVE_MIGRATE,
-    evacuate.EVACUATE,
-]
-WORKFLOWS = {workflow.kind: workflow for workflow in _ALL}
+WORKFLOWS: Workflows = {
+    value.kind: value
+    for module in pkgutil.iter_modules(__path__, f"{__name__}.")
+    for value in vars(importlib.import_module(module.name)).values()
+    if isinstance(value, Workflow)
+}

@@ -4,10 +4,9 @@ If an attach fails, the host unplugs the device, and it is then released. If the
 a detach, the device stays attached.
 """
 
-import msgspec
-
 from wharfinger.apidb.schema.records import DeviceAttachment, Fault, Goal, Phase, PortAttachment, VolumeAttachment
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.commands import DeviceChange
 from wharfinger.common.actions import SetDevices
 from wharfinger.conductor.engine import devices
 from wharfinger.conductor.engine.step_context import StepContext
@@ -16,13 +15,7 @@ from wharfinger.conductor.engine.workflow import End, Then, Workflow
 DEVICE_GONE = Fault(code=409, message="The port or volume is no longer available to attach.")
 
 
-class DeviceChange(msgspec.Struct):
-    attachment_id: str
-    # For notifications, which may be sent after the attachment has been removed.
-    resource_id: str | None = None
-
-
-ATTACH = Workflow("attach-volume", DeviceChange)
+ATTACH = Workflow(commands.AttachVolume, DeviceChange)
 
 
 @ATTACH.step("connect")
@@ -87,7 +80,7 @@ def roll_back_attach(ctx: StepContext[DeviceChange]) -> Then:
     return End(ctx.fault)
 
 
-DETACH = Workflow("detach-volume", DeviceChange)
+DETACH = Workflow(commands.DetachVolume, DeviceChange)
 
 
 @DETACH.step("unplug")
@@ -129,7 +122,7 @@ def detach_in_background(ctx: StepContext[DeviceChange]) -> Then:
     return End(ctx.fault)
 
 
-EXTEND = Workflow("extend-volume", DeviceChange)
+EXTEND = Workflow(commands.ExtendVolume, DeviceChange)
 
 
 @EXTEND.step("measure")
@@ -180,9 +173,10 @@ def _other_order_pending(ctx: StepContext[DeviceChange]) -> bool:
 
 def _state_conflict(ctx: StepContext[DeviceChange]) -> Fault | None:
     """A queued change was validated against the server's state at that time, so check the state again."""
-    if ctx.server.vm_state in kinds.DEVICE_CHANGES[ctx.operation.kind].allowed_in:
+    if ctx.server.vm_state in commands.DEVICE_CHANGES[ctx.operation.kind].allowed_in:
         return None
     return Fault(code=409, message=f"The server became {ctx.server.vm_state} while this change was queued.")
 
 
-WORKFLOWS = [ATTACH, ATTACH.for_kind("attach-interface"), DETACH, DETACH.for_kind("detach-interface"), EXTEND]
+ATTACH_INTERFACE = ATTACH.for_command(commands.AttachInterface)
+DETACH_INTERFACE = DETACH.for_command(commands.DetachInterface)

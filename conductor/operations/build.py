@@ -6,6 +6,7 @@ The servers of one request wait for each other after their first claim. If one g
 import msgspec
 
 from wharfinger.apidb.schema.records import Fault, VmState
+from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Spawn
 from wharfinger.common.protocol.messages import Outcome, Purpose
 from wharfinger.conductor.engine import devices
@@ -16,11 +17,11 @@ from wharfinger.conductor.engine.workflow import End, Then, Workflow
 ALL_OR_NONE = "The servers of one request all get a host or all fail."
 
 
-class Build(HostSearch):
-    admin_password: str | None = None
+class Build(commands.Build, HostSearch):
+    fault: Fault | None = None
 
 
-BUILD = Workflow("build", Build)
+BUILD = Workflow(commands.Build, Build)
 
 
 @BUILD.step("await_volumes")

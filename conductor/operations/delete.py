@@ -4,13 +4,13 @@ A soft delete only stops the guest, and schedules the real delete.
 """
 
 from wharfinger.apidb.schema.records import Planned, VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import PowerOff
 from wharfinger.conductor.engine.reconcile_idle import internal_request
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Stateless, Then, Workflow
 
-DELETE = Workflow("delete", Stateless)
+DELETE = Workflow(commands.Delete, Stateless)
 
 
 @DELETE.step("vacate")
@@ -25,7 +25,7 @@ def mark_deleted(ctx: StepContext[Stateless]) -> Then:
     return End()
 
 
-SOFT_DELETE = Workflow("soft-delete", Stateless)
+SOFT_DELETE = Workflow(commands.SoftDelete, Stateless)
 
 
 @SOFT_DELETE.step("stop")
@@ -42,5 +42,5 @@ def mark_soft_deleted(ctx: StepContext[Stateless]) -> Then:
 
 
 def _plan_delete(ctx: StepContext[Stateless], delay: float) -> Then:
-    ctx.server.planned = Planned(kind=kinds.DELETE.operation, at=ctx.now + delay, request=internal_request(ctx.state))
+    ctx.server.planned = Planned(kind=commands.Delete.kind, at=ctx.now + delay, request=internal_request(ctx.state))
     return End()

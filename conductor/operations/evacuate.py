@@ -9,6 +9,7 @@ import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Claim, Fault, FenceEvidence, MigrationStatus, Operation, VmState
+from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.common.protocol.messages import Purpose
@@ -27,20 +28,17 @@ DISKS_UNREACHABLE = Fault(message="The chosen host cannot reach the server's dis
 RETRY_SECONDS = 5
 
 
-class Evacuate(HostSearch):
-    arrive_stopped: bool = False
-    admin_password: str | None = None
+class Evacuate(commands.Evacuate, HostSearch, kw_only=True):
     # The storage that holds the server's disks. None if they cannot be kept, or the operator has chosen to discard
     # them.
     storage_id: str | None = None
     # The evacuation began before `storage_id` was recorded, so its destination may have no access to the disks.
     storage_unknown: bool = False
-    # The evacuation pre-empted a live migration, whose guest may have switched hosts.
-    may_have_switched: bool = False
+    fault: Fault | None = None
     was_running: bool = False
 
 
-EVACUATE = Workflow("evacuate", Evacuate)
+EVACUATE = Workflow(commands.Evacuate, Evacuate)
 
 
 @EVACUATE.upgrade

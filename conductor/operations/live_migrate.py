@@ -6,6 +6,7 @@ switched, the server keeps both claims and both hosts are queried.
 """
 
 from wharfinger.apidb.schema.records import Fault, FenceEvidence, MigrationStatus, Signal, VmState
+from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Listen, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine import devices
@@ -17,12 +18,13 @@ from wharfinger.conductor.engine.workflow import End, Then, Workflow
 TOO_LATE = Fault(code=409, message="The guest had already switched to its destination.")
 
 
-class LiveMigration(HostSearch):
+class LiveMigration(commands.LiveMigrate, HostSearch):
+    fault: Fault | None = None
     # Whether the server was paused. Saved here while it shows ERROR.
     paused: bool = False
 
 
-LIVE_MIGRATE = Workflow("live-migrate", LiveMigration)
+LIVE_MIGRATE = Workflow(commands.LiveMigrate, LiveMigration)
 
 
 @LIVE_MIGRATE.step("find_host")

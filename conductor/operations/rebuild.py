@@ -6,24 +6,20 @@ volumes are kept.
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Boot, Fault, VmState
+from wharfinger.apidb.schema.records import Fault, VmState
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common import actions
-from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
 
-class Rebuild(msgspec.Struct):
-    image: Image
-    admin_password: str | None = None
-    # Set if the request changes the key pair or the user data.
-    boot: Boot | None = None
+class Rebuild(commands.Rebuild):
     fault: Fault | None = None
 
 
-REBUILD = Workflow("rebuild", Rebuild)
+REBUILD = Workflow(commands.Rebuild, Rebuild)
 
 
 @REBUILD.step("check_host")

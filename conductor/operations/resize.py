@@ -10,6 +10,7 @@ volume.
 import msgspec
 
 from wharfinger.apidb.schema.records import Claim, Fault, MigrationStatus, Signal, VmState
+from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Action, CheckPower, PowerOff, PowerOn, Receive, Send, unpack
 from wharfinger.common.model import Flavor, Power
 from wharfinger.common.protocol.messages import Purpose
@@ -20,20 +21,17 @@ from wharfinger.conductor.engine.waits import StepName
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 
 
-class Resize(HostSearch):
-    # None for a migration.
-    flavor: Flavor | None = None
+class Resize(commands.ColdMove, HostSearch):
+    fault: Fault | None = None
     old_flavor: Flavor | None = None
     was_running: bool = False
     source_stopped: bool = False
-    # Set for a drain's move, which is confirmed automatically.
-    confirms: bool = False
     # Set once the destination has failed to prove that it has the guest. The resize is then never confirmed
     # automatically.
     needs_user_confirm: bool = msgspec.field(name="distrusted", default=False)
 
 
-RESIZE = Workflow("resize", Resize)
+RESIZE = Workflow(commands.Resize, Resize)
 
 
 @RESIZE.step("begin")
@@ -259,4 +257,4 @@ def _finish(ctx: StepContext[Resize], status: MigrationStatus) -> Then:
     return End()
 
 
-MIGRATE = RESIZE.for_kind("migrate")
+MIGRATE = RESIZE.for_command(commands.Migrate)

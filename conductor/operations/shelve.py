@@ -6,10 +6,8 @@ volume needs no image.
 
 from typing import Any
 
-import msgspec
-
 from wharfinger.apidb.schema.records import Fault, Goal, ImageAttachment, ImageRequest, Planned, VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn
 from wharfinger.conductor.engine.reconcile_idle import internal_request
 from wharfinger.conductor.engine.server_state import MissingRecord
@@ -19,13 +17,12 @@ from wharfinger.conductor.engine.workflow import End, Then, Workflow
 from wharfinger.conductor.operations.snapshot import NO_IMAGE, await_image, upload_image
 
 
-class Shelve(msgspec.Struct):
-    image_id: str = ""
+class Shelve(commands.Shelve):
     was_running: bool = False
     fault: Fault | None = None
 
 
-SHELVE = Workflow("shelve", Shelve)
+SHELVE = Workflow(commands.Shelve, Shelve)
 
 
 def shelved_image(attachments: list[ImageAttachment]) -> ImageAttachment:
@@ -71,7 +68,7 @@ def mark_shelved(ctx: StepContext[Shelve]) -> Then:
     server, delay = ctx.server, ctx.settings.offload_after
     server.vm_state = VmState.SHELVED
     if delay is not None and server.planned is None:
-        server.planned = Planned(kind=kinds.OFFLOAD.operation, at=ctx.now + delay, request=internal_request(ctx.state))
+        server.planned = Planned(kind=commands.Offload.kind, at=ctx.now + delay, request=internal_request(ctx.state))
     return End()
 
 
@@ -107,4 +104,4 @@ def fail(ctx: StepContext[Shelve]) -> Then:
     return End(ctx.data.fault or ctx.fault or NO_IMAGE)
 
 
-OFFLOAD = SHELVE.for_kind("offload", verify_before_offload)
+OFFLOAD = SHELVE.for_command(commands.Offload, verify_before_offload)

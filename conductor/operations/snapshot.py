@@ -9,10 +9,8 @@ rotated however the operation ends, provided that the image is complete.
 
 from typing import Any
 
-import msgspec
-
 from wharfinger.apidb.schema.records import Fault, ImageRequest, Signal
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common import actions
 from wharfinger.conductor.engine import attachments
 from wharfinger.conductor.engine.step_context import StepContext
@@ -24,14 +22,13 @@ NO_IMAGE = Fault(code=503, message="The image service did not create the image."
 SILENT_HOST_SECONDS = 10
 
 
-class Snapshot(msgspec.Struct):
-    image_id: str
+class Snapshot(commands.Snapshot):
     # The host has been told to freeze the guest, and not yet to thaw it.
     frozen: bool = False
     fault: Fault | None = None
 
 
-SNAPSHOT = Workflow("snapshot", Snapshot)
+SNAPSHOT = Workflow(commands.Snapshot, Snapshot)
 
 
 def await_image(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:
@@ -49,7 +46,7 @@ def upload_image(ctx: StepContext[Any], image_id: str, *, then: StepName, otherw
 
 @SNAPSHOT.step("begin")
 def begin(ctx: StepContext[Snapshot]) -> Then:
-    if ctx.operation.signal or not kinds.snapshot_begins_with_freeze(ctx.server):
+    if ctx.operation.signal or not commands.Snapshot.begins_with_freeze(ctx.server):
         return await_image(ctx, then=upload, otherwise=roll_back)
     ctx.data.frozen = True
     otherwise = _on_quiesce_failure(ctx, let_api_proceed)
@@ -61,7 +58,7 @@ def begin(ctx: StepContext[Snapshot]) -> Then:
 
 @SNAPSHOT.step("let_api_proceed")
 def let_api_proceed(ctx: StepContext[Snapshot]) -> Then:
-    ctx.set_task_state(kinds.FROZEN_FOR_SNAPSHOT)
+    ctx.set_task_state(commands.Snapshot.frozen_task_state)
     return await_image(ctx, then=upload, otherwise=roll_back)
 
 
@@ -130,4 +127,4 @@ def _on_quiesce_failure(ctx: StepContext[Snapshot], step: StepName) -> StepName:
     return roll_back if ctx.server.image.requires_quiesce else step
 
 
-BACKUP = SNAPSHOT.for_kind("backup")
+BACKUP = SNAPSHOT.for_command(commands.Backup)

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.schema.records import Fault, VmState
+from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.host_search import HostSearch
@@ -12,13 +12,11 @@ from wharfinger.conductor.engine.workflow import End, Then, Workflow
 from wharfinger.conductor.operations.shelve import shelved_image, verify_shelved_image
 
 
-class Unshelve(HostSearch):
-    # Whether the request changes the server's pinned zone: to `zone`, or to none.
-    repin: bool = False
-    zone: str | None = None
+class Unshelve(commands.Unshelve, HostSearch):
+    fault: Fault | None = None
 
 
-UNSHELVE = Workflow("unshelve", Unshelve)
+UNSHELVE = Workflow(commands.Unshelve, Unshelve)
 
 
 @UNSHELVE.step("begin")
@@ -72,7 +70,7 @@ def switch_to_destination(ctx: StepContext[Unshelve]) -> Then:
 def succeed(ctx: StepContext[Unshelve]) -> Then:
     server = ctx.server
     server.vm_state, server.pinned_zone = VmState.ACTIVE, ctx.data.zone
-    if server.planned and server.planned.kind == kinds.OFFLOAD.operation:
+    if server.planned and server.planned.kind == commands.Offload.kind:
         server.planned = None
     return End()
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts import inconsistencies
 from wharfinger.apidb.schema.records import Claim, Inconsistency, Operation, Server
 from wharfinger.apidb.schema.tables import CLAIMS, OPERATIONS
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.operator_calls import ListedGuest, ResolveGuest
@@ -75,7 +75,7 @@ def check_keeping(case: Case, guest: ListedGuest) -> None:
     server, operation = case.records.server, case.records.operation
     if guest.power is Power.ABSENT:
         raise Refusal("Only part of a guest is left, which cannot be kept.")
-    if (server and server.deleted_at) or (operation and operation.kind == kinds.DELETE.operation):
+    if (server and server.deleted_at) or (operation and operation.kind == commands.Delete.kind):
         raise Refusal("Its server has been deleted, so the guest can only be removed.")
     for claim in case.records.claims.values():
         if claim.order.epoch and not (claim.releasing or case.decision.replace):

@@ -8,16 +8,13 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import claims, nodes, operations, servers
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
 from wharfinger.placement.index import Index, grown
 from wharfinger.scheduler.plugins import Weights
 
-_IO_KINDS = (
-    kinds.BUILD, kinds.REBUILD, kinds.RESIZE, kinds.MIGRATE, kinds.LIVE_MIGRATE, kinds.EVACUATE, kinds.RESCUE,
-    kinds.SNAPSHOT, kinds.BACKUP, kinds.SHELVE, kinds.UNSHELVE,
-)  # fmt: skip
+_IO_KINDS = [command.kind for command in commands.ALL if command.is_io_heavy]
 # Counting takes longer when there are more operations. Above this number, the count is cached for a short time.
 FEW_OPERATIONS = 200
 SECONDS_KEPT_PER_OPERATION = 1e-4
@@ -31,7 +28,7 @@ _SERVERS = (
 )
 # A resize that awaits confirm or revert. A join would make SQLite scan all servers. The kind is tested first, so that
 # most operations need no subquery.
-_IDLE = operations.c.kind.in_([kinds.RESIZE.operation, kinds.MIGRATE.operation]) & sa.exists().where(
+_IDLE = operations.c.kind.in_([commands.Resize.kind, commands.Migrate.kind]) & sa.exists().where(
     servers.c.id == operations.c.server_id, servers.c.vm_state == VmState.RESIZED, servers.c.task_state.is_(None)
 )
 _IO_OPS = (
@@ -39,7 +36,7 @@ _IO_OPS = (
     .select_from(operations)
     .outerjoin(claims, (claims.c.server_id == operations.c.server_id) & (claims.c.releasing == sa.false()))
     # Unlike IS NOT NULL, a range makes SQLite use the index.
-    .where(operations.c.active_for > "", operations.c.kind.in_([kind.operation for kind in _IO_KINDS]), ~_IDLE)
+    .where(operations.c.active_for > "", operations.c.kind.in_(_IO_KINDS), ~_IDLE)
     .group_by(claims.c.node_id)
 )
 

@@ -8,7 +8,7 @@ import pytest
 from tests.conductor.operations.test_moves import on_order
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image
 from wharfinger.drivers.fake import FakeDriver
 
@@ -34,7 +34,7 @@ def test_a_result_is_kept_until_it_can_be_written(sim, cloud, monkeypatch):
         host.switch("fail/journal", True)
 
     monkeypatch.setattr(FakeDriver, "rebuild", then_the_disk_fails)
-    assert sim.users.ask(server_id, kinds.REBUILD, image=Image(id="x"))
+    assert sim.users.ask(server_id, commands.Rebuild, image=Image(id="x"))
     cloud.world.run(60)
     assert (cloud.reach("host1"), cloud.server(server_id).task_state is None) == (Reach.UP, False)
     assert problem(cloud).startswith("The host's journal cannot be written")
@@ -49,7 +49,7 @@ def test_a_result_is_kept_until_it_can_be_written(sim, cloud, monkeypatch):
 def test_an_order_that_cannot_be_recorded_waits(sim, cloud):
     server_id, host = sim.boot(), cloud.host("host1")
     on_order(cloud, "PowerOff", lambda: host.switch("fail/journal", True))
-    assert sim.users.ask(server_id, kinds.STOP)
+    assert sim.users.ask(server_id, commands.Stop)
     cloud.until(lambda: problem(cloud), 5)
     assert host.guests()[server_id]["running"]
     cloud.world.loss_plan = lambda message: False
@@ -77,7 +77,7 @@ def test_a_damaged_page_closes_the_host_until_the_journal_is_removed(sim, cloud,
         file.write(b"\xff" * size)
     if restarts:
         cloud.processes["host1"].kill("by a signal", 1)
-    assert sim.users.ask(server_id, kinds.STOP)
+    assert sim.users.ask(server_id, commands.Stop)
     cloud.world.run(60)
     assert cloud.reach("host1") is Reach.UP
     assert "journal is damaged" in problem(cloud)
@@ -93,7 +93,7 @@ def shut_down(host, server_id):
     host.put_guest(server_id, host.guests()[server_id] | {"running": False})
 
 
-@pytest.mark.parametrize("lost", [[kinds.SOFT_REBOOT], [kinds.STOP, kinds.START]], ids=["one write", "two"])
+@pytest.mark.parametrize("lost", [[commands.SoftReboot], [commands.Stop, commands.Start]], ids=["one write", "two"])
 def test_a_lost_tail_hides_no_later_change(sim, cloud, lost):
     server_id, host = sim.boot(), cloud.host("host1")
     go_back = host.remember_journal()
@@ -110,7 +110,7 @@ def test_a_lost_tail_hides_no_later_change(sim, cloud, lost):
 def test_a_lost_tail_leaves_no_entry_of_a_guest_that_has_gone(sim, cloud):
     server_id, host = sim.boot(), cloud.host("host1")
     go_back = host.remember_journal()
-    assert sim.users.ask(server_id, kinds.DELETE)
+    assert sim.users.ask(server_id, commands.Delete)
     sim.await_settled(10)
     cloud.processes["host1"].kill("with its disk's cache", 1)
     go_back()

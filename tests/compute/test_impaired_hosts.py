@@ -2,7 +2,7 @@
 
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.compute import driver_calls
 
 
@@ -11,7 +11,7 @@ def test_a_host_that_starts_without_its_hypervisor_stays_up_and_keeps_its_node(s
     host.switch("fail/hypervisor", True)
     cloud.processes["host1"].kill("by a signal", 1)
     cloud.until(lambda: cloud.sites()["host1"].problem)
-    assert sim.users.ask(server_id, kinds.STOP)
+    assert sim.users.ask(server_id, commands.Stop)
     for _ in range(60):
         cloud.world.run(1)
         assert cloud.reach("host1") is Reach.UP

@@ -8,7 +8,7 @@ from tests.simulator.cloud import DOWN_TIME
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol.messages import Order, Wake
 from wharfinger.conductor.cells import host_sync
 
@@ -38,7 +38,7 @@ def test_a_machines_clock_does_not_matter(sim, cloud, caplog, name, seconds):
 def test_a_clock_that_jumps_ahead_and_back_strands_no_resend(sim, clock):
     server_id, world = sim.boot(), sim.world
     world.loss_plan = lambda message: isinstance(message, Order)
-    sim.users.ask(server_id, kinds.STOP)
+    sim.users.ask(server_id, commands.Stop)
     world.run(1)
     world.skews[clock] = HOUR
     world.run(20)
@@ -50,7 +50,7 @@ def test_a_clock_that_jumps_ahead_and_back_strands_no_resend(sim, clock):
 def test_a_clock_that_is_set_back_lengthens_no_deadline_and_hides_no_death(sim, cloud):
     server_id = sim.boot()
     cloud.power_off(cloud.host("host1"))
-    sim.users.ask(server_id, kinds.STOP)
+    sim.users.ask(server_id, commands.Stop)
     sim.world.run(3)
     sim.world.skews["databases"] = -HOUR
     cloud.until(lambda: cloud.reach("host1") is Reach.DOWN, 3 * DOWN_TIME)
@@ -79,14 +79,14 @@ def test_a_lease_that_ran_out_unseen_does_not_come_back_when_the_clock_is_set_ba
     "request_",
     [
         lambda users, server_id: users.at_devices(server_id, None, lambda books: books.refresh_ports()),
-        lambda users, server_id: users.ask(server_id, kinds.SOFT_DELETE),
+        lambda users, server_id: users.ask(server_id, commands.SoftDelete),
     ],
     ids=["an event", "a soft delete"],
 )
 def test_a_request_during_an_outage_shortens_no_deadline(sim, cloud, request_):
     server_id, world = sim.boot(), sim.world
     world.loss_plan = lambda message: isinstance(message, Order)
-    sim.users.ask(server_id, kinds.STOP)
+    sim.users.ask(server_id, commands.Stop)
     world.run(1)
     cloud.processes["conductor1"].kill("for an hour", back_after=HOUR)
     for name in sorted(cloud.processes.keys() - {"conductor1"}):
@@ -97,16 +97,16 @@ def test_a_request_during_an_outage_shortens_no_deadline(sim, cloud, request_):
     # Its cell's first pulse arrives before its first sweep.
     cloud.write(lambda db: host_sync.record_cell_heartbeats(db, ["cell1"], world.now))
     world.run(30)
-    assert [item.result for item in cloud.operations() if item.kind == kinds.STOP.operation] == ["done"]
+    assert [item.result for item in cloud.operations() if item.kind == commands.Stop.kind] == ["done"]
 
 
 @pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1, "replicas": 2}])
 def test_a_conductor_that_has_not_seen_the_clock_set_back_gives_up_no_export_that_is_under_way(sim, cloud):
     server_id, world = sim.boot(volumes=["root brought"]), sim.world
     cloud.cinder.slow_seconds = 18
-    assert sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    assert sim.users.ask(server_id, commands.LiveMigrate)
     cloud.until(lambda: attachment(cloud, server_id).volume.pending_exports, 10)
-    assert sim.users.say(server_id, kinds.ABORT)
+    assert sim.users.say(server_id, commands.ABORT)
     cloud.cinder.slow_seconds = None
     world.run(1)
     # Only the first conductor reads the clock in time, and it moves the server's timers.

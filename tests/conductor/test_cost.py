@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tests.simulator.simulation import simulation
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 
 SECONDS = 4
 
@@ -40,7 +40,7 @@ def costs(count):
         boots = spend()
         assert all(server.vm_state is VmState.ACTIVE for server in cloud.servers().values())
         for server_id in server_ids:
-            sim.users.ask(server_id, kinds.DELETE)
+            sim.users.ask(server_id, commands.Delete)
         deletes = spend()
         assert not cloud.claims()
         return {"boot": boots, "delete": deletes}

@@ -10,7 +10,8 @@ from tests.simulator.world import FaultRates, World
 from wharfinger.apidb.drain.drains import AlreadyDraining
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds, requests
+from wharfinger.apidb.servers import commands, requests
+from wharfinger.apidb.servers.refusals import Unsuitable
 
 SMALL, LARGE, WIDE = FLAVORS
 
@@ -51,7 +52,7 @@ def kill_host(sim, name="host1"):
 
 
 def test_each_server_goes_its_own_way_and_keeps_its_state(sim, cloud):
-    running, paused, stopped = sim.boot(new_ports=1), boot_then(sim, kinds.PAUSE), boot_then(sim, kinds.STOP)
+    running, paused, stopped = sim.boot(new_ports=1), boot_then(sim, commands.Pause), boot_then(sim, commands.Stop)
     emptying = DrainOperator(sim, parallel=3)
     assert emptying.end() == "done"
     assert {key: (item.way, cloud.server(key).vm_state) for key, item in emptying.departures.items()} == {
@@ -90,8 +91,8 @@ def test_a_failed_live_migration_is_followed_by_a_cold_one_only_if_that_is_allow
 def test_each_server_that_cannot_go_has_a_reason_and_holds_up_no_other(sim, cloud):
     fill(sim, "host2", 5)
     fill(sim, "host3", 5)
-    suspended, large, resized, free = boot_then(sim, kinds.SUSPEND), sim.boot(flavor=LARGE), sim.boot(), sim.boot()
-    sim.users.ask(resized, kinds.MIGRATE)
+    suspended, large, resized, free = boot_then(sim, commands.Suspend), sim.boot(flavor=LARGE), sim.boot(), sim.boot()
+    sim.users.ask(resized, commands.Migrate)
     sim.at_rest(resized)
     emptying = DrainOperator(sim)
     assert emptying.end() == "incomplete"
@@ -108,11 +109,11 @@ def test_a_busy_server_is_waited_for_and_a_deleted_one_is_not_missed(sim, cloud)
     cloud.broker.cut.add("host1")
     building = sim.users.create(host="host1")
     cloud.until(lambda: len(cloud.claims()) == 2)
-    sim.users.ask(doomed, kinds.STOP)
+    sim.users.ask(doomed, commands.Stop)
     emptying = DrainOperator(sim)
     sim.world.run(3)
     assert {item.progress for item in emptying.departures.values()} == {"waiting"}
-    sim.users.ask(doomed, kinds.DELETE)
+    sim.users.ask(doomed, commands.Delete)
     cloud.broker.cut.clear()
     assert emptying.end() == "done"
     assert {key: item.progress for key, item in emptying.departures.items()} == {doomed: "gone", building: "moved"}
@@ -121,7 +122,7 @@ def test_a_busy_server_is_waited_for_and_a_deleted_one_is_not_missed(sim, cloud)
 def test_an_affinity_group_goes_to_a_host_with_room_for_all_of_it(sim, cloud):
     fill(sim, "host2", 4)
     members = boot_group(sim, 3)
-    sim.users.ask(members[0], kinds.STOP)
+    sim.users.ask(members[0], commands.Stop)
     sim.boot(host="host3", flavor=WIDE)
     assert DrainOperator(sim, parallel=1).end() == "done"
     assert hosts_of(cloud, members) == {"host3"}
@@ -144,7 +145,7 @@ def test_an_affinity_group_that_fits_nowhere_is_not_touched(sim, cloud):
 
 def test_one_member_that_cannot_go_keeps_its_affinity_group_whole(sim, cloud):
     members = boot_group(sim, 2)
-    sim.users.ask(members[0], kinds.SUSPEND)
+    sim.users.ask(members[0], commands.Suspend)
     emptying = DrainOperator(sim)
     assert emptying.end() == "incomplete"
     assert "must move together" in emptying.departures[members[1]].reason
@@ -154,7 +155,7 @@ def test_one_member_that_cannot_go_keeps_its_affinity_group_whole(sim, cloud):
 def test_a_refusal_that_the_plan_did_not_foresee_holds_up_only_its_own_group(sim, cloud, monkeypatch):
     def check(locked, kind, usual=requests.LockedServer.check):
         if locked.server.id == members[0]:
-            raise requests.Unsupported("Not today.")
+            raise Unsuitable("Not today.")
         usual(locked, kind)
 
     members, free = boot_group(sim, 2), sim.boot()
@@ -178,7 +179,7 @@ def test_an_affinity_group_tries_another_host_when_one_fails(sim, cloud, broken)
 
 def test_a_split_affinity_group_is_joined_by_the_next_drain(sim, cloud):
     running, stopped = members = boot_group(sim, 2)
-    sim.users.ask(stopped, kinds.STOP)
+    sim.users.ask(stopped, commands.Stop)
     cloud.host("host1").switch("fail/send", True)
     first = DrainOperator(sim)
     assert first.end() == "incomplete"
@@ -205,7 +206,7 @@ def test_a_cancelled_drain_finishes_its_move_and_begins_no_other(sim, cloud, how
 
 @pytest.mark.parametrize("layout", [{"hosts": 3, "cells": 1, "vcpus": 6, "shared": True}])
 def test_a_dead_host_is_evacuated_with_its_groups_and_disks(sim, cloud):
-    members, stopped = boot_group(sim, 3, new_ports=1), boot_then(sim, kinds.STOP)
+    members, stopped = boot_group(sim, 3, new_ports=1), boot_then(sim, commands.Stop)
     kill_host(sim)
     refused = DrainOperator(sim)
     assert refused.end() == "incomplete"
@@ -238,7 +239,7 @@ def test_an_evacuation_takes_over_from_the_drain_of_a_host_that_dies(sim, cloud)
 def test_crashing_conductors_move_each_server_once(seed, evacuates):
     with simulation(World(seed), hosts=3, cells=1, replicas=3, vcpus=12, shared=True) as sim:
         members = boot_group(sim, 3)
-        server_ids = [*members, sim.boot(new_ports=1), sim.boot(), boot_then(sim, kinds.STOP)]
+        server_ids = [*members, sim.boot(new_ports=1), sim.boot(), boot_then(sim, commands.Stop)]
         if evacuates:
             kill_host(sim)
         sim.world.fault_rates = FaultRates(loss=0.05, repeat=0.2, database=0.02)

@@ -7,7 +7,7 @@ from tests.simulator.simulation import simulation
 from tests.simulator.world import Violation
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.conductor.engine import attachments
 
 SECONDS = 60
@@ -51,7 +51,7 @@ def hang_in_mid_build(sim, point, deleted, device):
     server_id = sim.users.create(**device)
     hangs.at_next(sim.world, point, ["conductor1", "conductor2"], SECONDS)
     if deleted:
-        sim.world.after(15, lambda: sim.users.ask(server_id, kinds.DELETE))
+        sim.world.after(15, lambda: sim.users.ask(server_id, commands.Delete))
     sim.world.run(SECONDS + 5)
     assert sim.world.counts["hangs"] == 1
     sim.await_settled(60)

@@ -8,7 +8,7 @@ from tests.simulator.world import Violation
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Result, VmState
 from wharfinger.apidb.schema.tables import operations
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common import actions
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.model import HostDescription, Power
@@ -131,12 +131,12 @@ def test_a_lost_report_of_a_shutdown_is_made_good(sim, cloud):
 
 def test_a_host_that_boots_starts_only_the_guests_that_the_conductor_confirms(sim, cloud):
     kept, stopped, deleted = (sim.boot() for _ in range(3))
-    sim.users.ask(stopped, kinds.STOP)
+    sim.users.ask(stopped, commands.Stop)
     sim.at_rest(stopped)
     host = cloud.hosts[0]
     host.switch("off", True)
     cloud.until(lambda: cloud.reach("host1") is Reach.DOWN, 15)
-    sim.users.ask(deleted, kinds.DELETE)
+    sim.users.ask(deleted, commands.Delete)
     assert sim.at_rest(deleted, 1).deleted_at
     cloud.broker.cut.add("conductor1")
     host.switch("off", False)
@@ -151,7 +151,7 @@ def test_a_host_that_boots_starts_only_the_guests_that_the_conductor_confirms(si
 def test_a_cell_is_not_believed_about_the_claims_or_hosts_of_another(sim, cloud):
     server_id = sim.boot()
     cloud.broker.cut.add("host1")
-    sim.users.ask(server_id, kinds.DELETE)
+    sim.users.ask(server_id, commands.Delete)
     cloud.until(lambda: cloud.claims()[0].releasing)
     (claim,) = cloud.claims()
     names = {"host_id": claim.host_id, "claim_id": claim.id, "server_id": server_id}
@@ -181,7 +181,7 @@ def test_a_second_host_of_the_same_name_is_refused(cloud):
 def test_an_order_from_a_later_release_is_visibly_refused(sim, cloud, monkeypatch, action):
     server_id = sim.boot()
     monkeypatch.setattr(actions, "pack", lambda _: action | {"grace_seconds": 0})
-    sim.users.ask(server_id, kinds.STOP)
+    sim.users.ask(server_id, commands.Stop)
     assert sim.at_rest(server_id).vm_state is VmState.ACTIVE
     assert "does not know this order" in cloud.operations()[-1].fault.message
 
@@ -189,7 +189,7 @@ def test_an_order_from_a_later_release_is_visibly_refused(sim, cloud, monkeypatc
 def test_an_unknown_field_of_an_order_is_ignored(sim, cloud, monkeypatch):
     server_id = sim.boot()
     monkeypatch.setattr(actions, "pack", lambda action: msgspec.to_builtins(action) | {"politely": True})
-    sim.users.ask(server_id, kinds.STOP)
+    sim.users.ask(server_id, commands.Stop)
     assert sim.at_rest(server_id).vm_state is VmState.STOPPED
 
 
@@ -198,14 +198,14 @@ def test_an_operation_from_a_later_release_is_left_alone_but_can_be_deleted(sim,
     cloud.api_database.real.write(lambda db: db.execute(operations.update().values(version=2)))
     cloud.world.run(30)
     assert cloud.claims() == []
-    sim.users.ask(server_id, kinds.DELETE)
+    sim.users.ask(server_id, commands.Delete)
     sim.await_settled(10)
     assert cloud.operations()[0].result is Result.PREEMPTED
 
 
 def test_a_restarted_host_acts_on_no_old_epoch_and_repeats_no_work(sim, cloud):
     server_id = sim.boot()
-    for kind in (kinds.STOP, kinds.START, kinds.HARD_REBOOT):
+    for kind in (commands.Stop, commands.Start, commands.HardReboot):
         sim.users.ask(server_id, kind)
         sim.at_rest(server_id)
     host, (claim,) = cloud.hosts[0], cloud.claims()

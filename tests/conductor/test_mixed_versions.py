@@ -8,7 +8,7 @@ import pytest
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import Violation
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common import actions
 from wharfinger.common.protocol import directions, messages
 from wharfinger.conductor.engine import claims
@@ -52,7 +52,7 @@ def resize_across_upgrade(sim, cloud, monkeypatch):
     def run(receive):
         server_id, sent = sim.boot(new_ports=1), []
         sim.world.loss_plan = lambda message: isinstance(message, messages.Report)
-        sim.users.ask(server_id, kinds.RESIZE, flavor=LARGE)
+        sim.users.ask(server_id, commands.Resize, flavor=LARGE)
         cloud.until(lambda: not cloud.host("host1").guests()[server_id]["running"])
         cloud.processes["conductor1"].kill("to be upgraded", back_after=20)
         assert cloud.server(server_id).task_state == "resize_migrating"
@@ -79,7 +79,7 @@ def check_refused(cloud, server):
     return fault.message
 
 
-@pytest.mark.parametrize(("verdict", "host"), [(kinds.CONFIRM, "host2"), (kinds.REVERT, "host1")])
+@pytest.mark.parametrize(("verdict", "host"), [(commands.CONFIRM, "host2"), (commands.REVERT, "host1")])
 def test_old_hosts_ignore_new_fields_and_finish_the_resize(sim, cloud, resize_across_upgrade, verdict, host):
     server, sent = resize_across_upgrade(Receive)
     check_finished(server, sent)

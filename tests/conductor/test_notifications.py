@@ -11,29 +11,29 @@ from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import Crash, FaultRates
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds, notifications
+from wharfinger.apidb.servers import commands, notifications
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
 from wharfinger.conductor.notifications import sender
 
 ON = "[notifications]\nenabled = true\n"
 LIFE = [
-    (kinds.STOP, "power_off.start power_off.end"),
-    (kinds.START, "power_on.start power_on.end"),
-    (kinds.ATTACH_VOLUME, "volume_attach.start volume_attach.end"),
-    (kinds.DETACH_VOLUME, "volume_detach.start volume_detach.end"),
-    (kinds.ATTACH_INTERFACE, "interface_attach.start interface_attach.end"),
-    (kinds.RESIZE, "resize.start resize.end resize_finish.end"),
-    (kinds.CONFIRM, "resize_confirm.end"),
-    (kinds.LIVE_MIGRATE, "live_migration_pre.start live_migration_post.end"),
-    (kinds.REBUILD, "rebuild.start rebuild.end"),
-    (kinds.RESCUE, "rescue.start rescue.end"),
-    (kinds.UNRESCUE, "unrescue.start unrescue.end"),
-    (kinds.SNAPSHOT, "snapshot.start snapshot.end"),
-    (kinds.BACKUP, "snapshot.start snapshot.end"),
-    (kinds.SHELVE, "shelve.start shelve.end shelve_offload.end"),
-    (kinds.UNSHELVE, "unshelve.start unshelve.end"),
-    (kinds.DELETE, "delete.start delete.end"),
+    (commands.Stop, "power_off.start power_off.end"),
+    (commands.Start, "power_on.start power_on.end"),
+    (commands.AttachVolume, "volume_attach.start volume_attach.end"),
+    (commands.DetachVolume, "volume_detach.start volume_detach.end"),
+    (commands.AttachInterface, "interface_attach.start interface_attach.end"),
+    (commands.Resize, "resize.start resize.end resize_finish.end"),
+    (commands.CONFIRM, "resize_confirm.end"),
+    (commands.LiveMigrate, "live_migration_pre.start live_migration_post.end"),
+    (commands.Rebuild, "rebuild.start rebuild.end"),
+    (commands.Rescue, "rescue.start rescue.end"),
+    (commands.Unrescue, "unrescue.start unrescue.end"),
+    (commands.Snapshot, "snapshot.start snapshot.end"),
+    (commands.Backup, "snapshot.start snapshot.end"),
+    (commands.Shelve, "shelve.start shelve.end shelve_offload.end"),
+    (commands.Unshelve, "unshelve.start unshelve.end"),
+    (commands.Delete, "delete.start delete.end"),
 ]
 OPTIONS = {"resize": {"flavor": FLAVORS[1]}, "rebuild": {"image": Image(id="y")}}
 READ_AS_NOVA = """
@@ -70,10 +70,10 @@ def waiting(cloud):
 def live_a_life(sim):
     server_id = sim.boot(new_ports=1)
     for kind, _ in LIFE:
-        if kind is kinds.CONFIRM:
+        if kind is commands.CONFIRM:
             assert sim.users.say(server_id, kind)
         else:
-            assert sim.users.ask(server_id, kind, **OPTIONS.get(kind.operation, {}))
+            assert sim.users.ask(server_id, kind, **OPTIONS.get(kind.kind, {}))
         sim.at_rest(server_id)
 
 
@@ -149,15 +149,15 @@ def test_each_payload_has_the_fields_and_types_of_novas_own_classes():
 def test_the_end_of_an_operation_has_the_state_that_the_server_then_shows(sim, cloud):
     server_id = sim.boot()
     for kind, state in [
-        (kinds.PAUSE, "paused"),
-        (kinds.UNPAUSE, "active"),
-        (kinds.SUSPEND, "suspended"),
-        (kinds.RESUME, "active"),
-        (kinds.RESCUE, "rescued"),
-        (kinds.UNRESCUE, "active"),
-        (kinds.STOP, "stopped"),
-        (kinds.REBUILD, "stopped"),
+        (commands.Pause, "paused"),
+        (commands.Unpause, "active"),
+        (commands.Suspend, "suspended"),
+        (commands.Resume, "active"),
+        (commands.Rescue, "rescued"),
+        (commands.Unrescue, "active"),
+        (commands.Stop, "stopped"),
+        (commands.Rebuild, "stopped"),
     ]:
-        assert sim.users.ask(server_id, kind, **OPTIONS.get(kind.operation, {}))
+        assert sim.users.ask(server_id, kind, **OPTIONS.get(kind.kind, {}))
         shown, news = sim.at_rest(server_id).vm_state, waiting(cloud)[-1]
         assert (news.event[-4:], news.payload["nova_object.data"]["state"], shown) == (".end", state, state), kind

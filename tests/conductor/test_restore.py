@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 
 
 @pytest.fixture
@@ -51,11 +51,11 @@ def test_a_host_opens_again_when_its_forgotten_guest_is_removed_by_hand(sim, clo
 def test_an_epoch_from_the_future_holds_back_a_destroy_until_the_operator_decides(sim, cloud):
     server_id = sim.boot()
     with forgotten(cloud):
-        for kind in (kinds.STOP, kinds.START):
+        for kind in (commands.Stop, commands.Start):
             sim.users.ask(server_id, kind)
             sim.at_rest(server_id)
     cloud.until(lambda: in_doubt(cloud) == ["host1"], 20)
-    sim.users.ask(server_id, kinds.DELETE)
+    sim.users.ask(server_id, commands.Delete)
     cloud.world.run(120)
     assert cloud.server(server_id).deleted_at
     assert server_id in cloud.host("host1").guests()
@@ -68,7 +68,7 @@ def test_an_epoch_from_the_future_holds_back_a_destroy_until_the_operator_decide
 def test_a_forgotten_move_neither_starts_nor_destroys_anything(sim, cloud):
     server_id = sim.boot()
     with forgotten(cloud):
-        sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+        sim.users.ask(server_id, commands.LiveMigrate)
         assert sim.at_rest(server_id).host == "host2"
     cloud.until(lambda: in_doubt(cloud) == ["host1", "host2"], 40)
     for host in cloud.hosts:
@@ -81,12 +81,12 @@ def test_a_forgotten_move_neither_starts_nor_destroys_anything(sim, cloud):
 
 def test_a_restored_move_does_not_destroy_the_guest_that_it_led_to(sim, cloud):
     server_id = sim.boot()
-    sim.users.ask(server_id, kinds.MIGRATE)
+    sim.users.ask(server_id, commands.Migrate)
     while len(cloud.claims()) < 2:
         cloud.world.run(0.005)
     with forgotten(cloud):
         sim.at_rest(server_id)
-        sim.users.say(server_id, kinds.CONFIRM)
+        sim.users.say(server_id, commands.CONFIRM)
         sim.at_rest(server_id)
     cloud.world.run(700)
     assert "host2" in in_doubt(cloud)

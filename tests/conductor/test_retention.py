@@ -6,7 +6,7 @@ import pytest
 
 from tests.simulator.drain_operator import DrainOperator
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.errors import Unreachable
 from wharfinger.conductor import options
 
@@ -24,7 +24,7 @@ def layout(monkeypatch):
 
 
 def delete(sim, server_id):
-    sim.users.ask(server_id, kinds.DELETE)
+    sim.users.ask(server_id, commands.Delete)
     sim.cloud.until(lambda: sim.cloud.server(server_id).deleted_at, 400)
 
 
@@ -34,10 +34,10 @@ def test_a_living_server_outlives_its_history(sim, cloud):
     emptying.end()
     cloud.until(lambda: not (cloud.operations() or cloud.migrations() or emptying.drain or emptying.departures), 15)
     sim.users.set_service(emptying.host, disabled=False)
-    assert sim.users.ask(server_id, kinds.MIGRATE)
+    assert sim.users.ask(server_id, commands.Migrate)
     sim.at_rest(server_id)
     sim.world.run(4 * KEPT_SECONDS)
-    assert sim.users.say(server_id, kinds.CONFIRM)
+    assert sim.users.say(server_id, commands.CONFIRM)
     assert sim.at_rest(server_id).host == "host1"
     sim.await_settled(5)
 
@@ -74,7 +74,7 @@ def test_an_evacuation_is_remembered_while_it_holds_its_source(sim, cloud):
     server_id, host = sim.boot(), cloud.host("host1")
     cloud.power_off(host)
     sim.users.set_service(host, forced_down=True)
-    sim.users.ask(server_id, kinds.EVACUATE)
+    sim.users.ask(server_id, commands.Evacuate)
     sim.at_rest(server_id)
     sim.world.run(4 * KEPT_SECONDS)
     (migration,) = cloud.migrations()

@@ -27,7 +27,7 @@ from wharfinger.apidb.schema.records import (
     VolumeRequest,
     VolumeState,
 )
-from wharfinger.apidb.servers import requests
+from wharfinger.apidb.servers import commands, requests
 from wharfinger.cli import db as db_command
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.encryption import keys_of
@@ -49,7 +49,11 @@ def store_secrets(connection):
     flavor = Flavor(id="x", name="x", vcpus=1, memory_mb=1, root_gb=1)
     server = Server(id=SERVER, flavor=flavor, image=Image(id="x"), created_at=0, updated_at=0, **names)
     build = requests.NewServer(
-        server=server, operation_id="o", request=request, attachments=[attached], admin_password=ADMIN
+        server=server,
+        operation_id="o",
+        request=request,
+        attachments=[attached],
+        command=commands.Build(admin_password=ADMIN),
     )
     requests.accept_builds(connection, [build])
     host = {"id": "h", "name": "host1", "cell": "cell1", "address": "", "revision": 0, "up": True, "boot_id": ""}

@@ -6,7 +6,7 @@ import pytest
 from tests.operator.test_audit_storms import AuditedStorm
 from tests.simulator.simulation import simulation
 from tests.simulator.world import Crash, World
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.operator_calls import FindingKind
 from wharfinger.conductor.audit import port_and_volume_checks
@@ -27,7 +27,7 @@ def test_each_difference_is_found_on_whichever_page_it_is(monkeypatch):
     with simulation(hosts=1, cells=1, replicas=1) as sim:
         cloud, neutron, cinder = sim.cloud, sim.cloud.neutron, sim.cloud.cinder
         ids = [sim.boot(new_ports=1, volumes=["brought"]) for _ in range(7)]
-        sim.users.ask(ids[5], kinds.DELETE)
+        sim.users.ask(ids[5], commands.Delete)
         sim.await_settled(30)
         assert audit(cloud.api_database, neutron, cinder) == []
 

@@ -13,7 +13,7 @@ from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import attachments
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.bus import interface
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.operator_calls import Audit, FindingKind, ResolveGuest
@@ -124,7 +124,7 @@ def assert_lives_on(sim, server_id, host, state=VmState.ACTIVE):
 
 
 def migrate(sim, server_id):
-    assert sim.users.ask(server_id, kinds.MIGRATE)
+    assert sim.users.ask(server_id, commands.Migrate)
     assert sim.at_rest(server_id).host == "host2"
 
 
@@ -168,14 +168,14 @@ def test_of_two_unknown_guests_on_the_same_disks_one_must_be_kept_first(sim):
 def test_a_forgotten_resize_and_rebuild_are_taken_from_the_host(sim):
     server_id = sim.boot()
     with forgotten(sim.cloud):
-        sim.users.ask(server_id, kinds.RESIZE, flavor=FLAVORS[1])
+        sim.users.ask(server_id, commands.Resize, flavor=FLAVORS[1])
         host = sim.at_rest(server_id).host
-        sim.users.say(server_id, kinds.CONFIRM)
+        sim.users.say(server_id, commands.CONFIRM)
         sim.at_rest(server_id)
     assert say(sim, host, server_id, keep=True).status == 200
     assert assert_lives_on(sim, server_id, host).flavor == FLAVORS[1]
     with forgotten(sim.cloud):
-        sim.users.ask(server_id, kinds.REBUILD, image=Image(id="y"))
+        sim.users.ask(server_id, commands.Rebuild, image=Image(id="y"))
         sim.at_rest(server_id)
         sim.write_to_disk(server_id)
     assert say(sim, host, server_id, keep=True).status == 200
@@ -200,7 +200,7 @@ def test_a_kept_guest_goes_on_with_the_very_exports_that_it_is_using(sim, forget
     def boot():
         return sim.boot(new_ports=1, volumes=["brought root", "brought"])
 
-    kind = {"a move": kinds.LIVE_MIGRATE, "an attach": kinds.ATTACH_VOLUME, "a detach": kinds.DETACH_VOLUME}.get(
+    kind = {"a move": commands.LiveMigrate, "an attach": commands.AttachVolume, "a detach": commands.DetachVolume}.get(
         forgets
     )
     server_id = boot() if kind else None
@@ -236,10 +236,10 @@ def test_a_guest_that_a_restored_operation_is_still_making_waits_for_the_operato
     server_id = sim.users.create(volumes=["made"], host="host1")
     if unshelves:
         sim.at_rest(server_id)
-        sim.users.ask(server_id, kinds.SHELVE)
+        sim.users.ask(server_id, commands.Shelve)
         sim.at_rest(server_id)
-        sim.users.ask(server_id, kinds.UNSHELVE, host="host1")
-    restore_to_its_spawn(sim, server_id, kinds.STOP, kinds.START)
+        sim.users.ask(server_id, commands.Unshelve, host="host1")
+    restore_to_its_spawn(sim, server_id, commands.Stop, commands.Start)
     in_use = exports(sim)
     sim.cloud.world.run(sim.cloud.outage_timeout + 30)
     assert say(sim, "host1", server_id, keep=True).status == 200
@@ -249,9 +249,9 @@ def test_a_guest_that_a_restored_operation_is_still_making_waits_for_the_operato
 
 def test_a_volume_outlives_a_deleted_server_that_only_seems_never_to_have_run(sim):
     server_id = sim.users.create(volumes=["made"], host="host1")
-    restore_to_its_spawn(sim, server_id, kinds.STOP, kinds.START)
+    restore_to_its_spawn(sim, server_id, commands.Stop, commands.Start)
     sim.cloud.until(lambda: in_doubt(sim.cloud), 40)
-    sim.users.ask(server_id, kinds.DELETE)
+    sim.users.ask(server_id, commands.Delete)
     sim.at_rest(server_id)
     sim.users.settle_doubts(sim.cloud.host("host1"))
     sim.cloud.until(lambda: not exports(sim), 90)
@@ -261,7 +261,7 @@ def test_a_volume_outlives_a_deleted_server_that_only_seems_never_to_have_run(si
 
 def test_a_detach_deletes_no_volume_of_a_guest_that_was_kept_after_its_build_had_failed(sim):
     server_id = sim.users.create(volumes=["made"], host="host1")
-    restore_to_its_spawn(sim, server_id, kinds.LIVE_MIGRATE)
+    restore_to_its_spawn(sim, server_id, commands.LiveMigrate)
     sim.users.declare_restore()
     in_use = exports(sim)
     sim.cloud.broker.cut |= {"host1", "host2", "cell1"}
@@ -272,7 +272,7 @@ def test_a_detach_deletes_no_volume_of_a_guest_that_was_kept_after_its_build_had
     assert say(sim, "host2", server_id, keep=True).status == 200
     sim.cloud.broker.cut.clear()
     sim.cloud.world.run(60)
-    assert sim.users.ask(server_id, kinds.DETACH_VOLUME)
+    assert sim.users.ask(server_id, commands.DetachVolume)
     sim.cloud.until(lambda: not exports(sim), 60)
     sim.cloud.world.run(30)
     assert len(sim.cloud.cinder.sizes) == 1
@@ -289,7 +289,7 @@ def test_a_removed_guest_hands_its_volumes_back_and_deletes_none(sim):
 def test_a_forgotten_delete_is_accepted_by_removing_the_guest_that_has_gone(sim):
     server_id = sim.boot()
     with forgotten(sim.cloud):
-        sim.users.ask(server_id, kinds.DELETE)
+        sim.users.ask(server_id, commands.Delete)
         sim.at_rest(server_id)
     sim.cloud.until(lambda: in_doubt(sim.cloud) == ["host1"], 40)
     assert say(sim, "host1", server_id, keep=True).status == 404
@@ -309,7 +309,7 @@ def test_a_guest_is_adopted_once_and_a_healthy_one_not_at_all(sim):
 
 @pytest.mark.parametrize(
     ("word", "emptied"),
-    [(kinds.CONFIRM, ["host1"]), (kinds.REVERT, ["host2"]), (None, ["host1", "host2"])],
+    [(commands.CONFIRM, ["host1"]), (commands.REVERT, ["host2"]), (None, ["host1", "host2"])],
     ids=["confirm", "revert", "delete"],
 )
 def test_a_forgotten_verdict_is_found_and_settled_before_the_owner_meets_it(sim, word, emptied):
@@ -317,7 +317,7 @@ def test_a_forgotten_verdict_is_found_and_settled_before_the_owner_meets_it(sim,
     mark = sim.users.written[server_id]
     migrate(sim, server_id)
     with forgotten(sim.cloud):
-        assert sim.users.say(server_id, word) if word else sim.users.ask(server_id, kinds.DELETE)
+        assert sim.users.say(server_id, word) if word else sim.users.ask(server_id, commands.Delete)
         sim.at_rest(server_id)
     assert sorted(host for trouble, host in audit(sim) if trouble is FindingKind.MISSING_GUEST) == emptied
     for _ in range(3):
@@ -329,4 +329,4 @@ def test_a_forgotten_verdict_is_found_and_settled_before_the_owner_meets_it(sim,
         assert (sim.cloud.server(server_id).vm_state, sim.cloud.claims()) == (VmState.ERROR, [])
     else:
         sim.users.written[server_id] = mark
-        assert_lives_on(sim, server_id, "host2" if word is kinds.CONFIRM else "host1")
+        assert_lives_on(sim, server_id, "host2" if word is commands.CONFIRM else "host1")

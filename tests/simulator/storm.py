@@ -14,7 +14,7 @@ from tests.simulator.workload import Workload
 from tests.simulator.world import LONGEST_DELAY, FaultRates, Violation, World, require
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol.messages import Report
 
 STORM_SECONDS = 90
@@ -153,7 +153,7 @@ class Storm:
             self.world.after_step = lambda: None
             liar.put_guest(server_id, {"vcpus": 1, "memory_mb": 1, "running": False})
             cloud.until(lambda: cloud.sites()[liar.name].in_doubt)
-            self.users.ask(server_id, kinds.STOP)
+            self.users.ask(server_id, commands.Stop)
             self.world.run(5)
             require(cloud.server(server_id).vm_state is VmState.STOPPED, f"{liar.name} has stalled another's server.")
 
@@ -170,12 +170,12 @@ class Storm:
         self.world.run(10)
         for server_id in users_of_dead():
             if cloud.server(server_id).host != dead.name:
-                users.say(server_id, kinds.CONFIRM)
-            elif not users.ask(server_id, kinds.EVACUATE):
-                users.say(server_id, kinds.REVERT)
+                users.say(server_id, commands.CONFIRM)
+            elif not users.ask(server_id, commands.Evacuate):
+                users.say(server_id, commands.REVERT)
         self.simulation.await_settled(SETTLE_SECONDS)
         for server_id in users_of_dead():
-            users.ask(server_id, kinds.DELETE)
+            users.ask(server_id, commands.Delete)
         self.world.run(5)
         cloud.abandoned_disks |= {f"{c.server_id}_{c.disks_id}" for c in cloud.claims() if c.host_id == dead.id}
         users.remove(dead)
@@ -273,7 +273,7 @@ class Storm:
         cinder = self.cloud.cinder
         idle = [one for one in self.cloud.servers().values() if one.volumes and one.due_at is None and one.host]
         for server in (one for one in idle if one.vm_state is VmState.STOPPED):
-            if self.users.ask(server.id, kinds.START):
+            if self.users.ask(server.id, commands.Start):
                 self.world.log(f"the operator deletes the attachments of {server.id[:8]}")
                 cinder.remove_all(server.id)
 
@@ -304,7 +304,7 @@ class Storm:
         self._for_a_while("the array fails snapshots", functools.partial(setattr, self.cloud.cinder, "snapshots_fail"))
         for server in self.cloud.servers().values():
             if server.image.on_volume and not (server.task_state or server.deleted_at):
-                self.users.ask(server.id, kinds.SNAPSHOT)
+                self.users.ask(server.id, commands.Snapshot)
 
     def _lose_an_event(self):
         self.world.log("every port changes, and no event says so")

@@ -1,8 +1,10 @@
-"""Users and operators. They ask through the functions that the API calls, and remember what they were promised."""
+"""Users and operators. They submit the commands that the API does, and remember what they were promised."""
 
 import functools
 
+from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.world import Crash
+from wharfinger.apidb.catalog.quotas import UNLIMITED
 from wharfinger.apidb.hosts import enrolments, inconsistencies, nodes, removal
 from wharfinger.apidb.schema.records import (
     Boot,
@@ -14,8 +16,10 @@ from wharfinger.apidb.schema.records import (
     VolumeRequest,
 )
 from wharfinger.apidb.schema.tables import server_groups
-from wharfinger.apidb.servers import devices, kinds, requests
+from wharfinger.apidb.servers import commands, devices, requests
+from wharfinger.apidb.servers.facts import CommandSettings
 from wharfinger.apidb.servers.queries import latest_operation
+from wharfinger.apidb.servers.refusals import Refusal
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.errors import Unreachable
@@ -28,6 +32,7 @@ FLAVORS = [
 ]
 LEASE_SECONDS = 10
 ROTATION = 1
+SETTINGS = CommandSettings(DOWN_TIME, "nova", dict.fromkeys(["instances", "cores", "ram"], UNLIMITED))
 # Beside "root", these give the volume's image a property.
 IMAGE_WORDS = {"agent": "hw_qemu_guest_agent", "quiesce": "os_require_quiesce"}
 
@@ -36,6 +41,7 @@ class Users:
     def __init__(self, cloud):
         self.cloud, self.world = cloud, cloud.world
         self.servers = []
+        self.refusal = None
         # The ports and volumes that each server was asked to have: for sure, and unless the request failed.
         self.devices_asked = {}
         self.devices_in_doubt = set()
@@ -88,25 +94,21 @@ class Users:
             operation_id=world.new_id(),
             request=self._request("build"),
             attachments=attachments,
-            host=host,
+            command=commands.Build(host=host),
         )
 
     def ask(self, server_id, kind, **options):
-        """Whether the request was accepted."""
-        if kind.operation in kinds.DEVICE_CHANGES:
+        """Submit a command of this class. Returns whether it was accepted; if not, `refusal` says why."""
+        if kind.kind in commands.DEVICE_CHANGES:
             return self._change_device(server_id, kind)
         on_volume = self.cloud.server(server_id).image.on_volume
-        if kind is kinds.BACKUP and on_volume:
-            return False
-        if kind in (kinds.SNAPSHOT, kinds.BACKUP) or (kind is kinds.SHELVE and not on_volume):
+        if kind in (commands.Snapshot, commands.Backup) or (kind is commands.Shelve and not on_volume):
             return self._ask_with_image(server_id, kind)
         operation_id = self.world.new_id()
-        if kind is kinds.SOFT_DELETE:
-            accepted = self._at_desk(server_id, kind.operation, lambda locked: locked.soft_delete(operation_id))
+        if kind is commands.SoftDelete:
+            accepted = self._at_desk(server_id, kind.kind, lambda locked: locked.soft_delete(operation_id))
         else:
-            accepted = self._at_desk(
-                server_id, kind.operation, lambda locked: locked.accept(kind, operation_id, options)
-            )
+            accepted = self._at_desk(server_id, kind.kind, lambda locked: locked.accept(kind(**options), operation_id))
         if accepted:
             self._expect(server_id, kind)
         return accepted
@@ -114,11 +116,12 @@ class Users:
     def at_devices(self, server_id, what, work):
         def transaction(db):
             request = self._request(what)
-            work(devices.Devices(db, requests.LockedServer(db, server_id, request), request))
+            work(devices.Devices(db, requests.LockedServer(db, server_id, request, SETTINGS), request))
 
         try:
             self.cloud.write(transaction)
-        except (requests.WrongState, requests.NoSuchServer, requests.Unsupported, devices.NoSuchDevice):
+        except Refusal as refusal:
+            self.refusal = refusal
             return False
         self._accepted(what, server_id)
         return True
@@ -127,7 +130,7 @@ class Users:
         accepted = self._at_desk(
             server_id, word.action, lambda locked: locked.request_signal(word, self.world.new_id())
         )
-        if accepted and word is kinds.REVERT and not all(host.shared_storage for host in self.cloud.hosts):
+        if accepted and word is commands.REVERT and not all(host.shared_storage for host in self.cloud.hosts):
             self.forfeit(server_id)
         return accepted
 
@@ -216,9 +219,9 @@ class Users:
             self._accepted(None, server_id)
 
     def _change_device(self, server_id, kind):
-        server, operation_id, what = self.cloud.server(server_id), self.world.new_id(), kind.operation
-        if kind in (kinds.ATTACH_VOLUME, kinds.ATTACH_INTERFACE):
-            is_volume = kind is kinds.ATTACH_VOLUME
+        server, operation_id, what = self.cloud.server(server_id), self.world.new_id(), kind.kind
+        if kind in (commands.AttachVolume, commands.AttachInterface):
+            is_volume = kind is commands.AttachVolume
             item = self._volume(server_id, "brought") if is_volume else self._port(server_id, len(server.vifs) == 1)
             if not self.at_devices(server_id, what, lambda books: books.attach(item, operation_id)):
                 return False
@@ -227,15 +230,15 @@ class Users:
             return True
         # The root volume comes first, and stays.
         volume_ids = [volume.id for volume in server.volumes][server.image.on_volume :]
-        ids = [vif.port_id for vif in server.vifs] if kind is kinds.DETACH_INTERFACE else volume_ids
+        ids = [vif.port_id for vif in server.vifs] if kind is commands.DetachInterface else volume_ids
         if not ids:
             return False
-        if kind is kinds.EXTEND_VOLUME:
+        if kind is commands.ExtendVolume:
             self.cloud.cinder.sizes[ids[-1]] += 1
             return self.at_devices(server_id, what, lambda books: books.extend(books.volume(ids[-1])))
 
         def detach(books):
-            item = (books.port if kind is kinds.DETACH_INTERFACE else books.volume)(ids[-1])
+            item = (books.port if kind is commands.DetachInterface else books.volume)(ids[-1])
             books.detach(item, operation_id)
             self.devices_asked[server_id].discard(item.id)
             self.doomed_volumes.pop(item.id, None)
@@ -243,13 +246,13 @@ class Users:
         return self.at_devices(server_id, what, detach)
 
     def _expect(self, server_id, kind):
-        if kind is kinds.DELETE:
+        if kind is commands.Delete:
             self.deleted.add(server_id)
-        elif kind is kinds.SOFT_DELETE:
+        elif kind is commands.SoftDelete:
             self.softly_deleted.add(server_id)
-        elif kind is kinds.RESTORE:
+        elif kind is commands.Restore:
             self.softly_deleted.discard(server_id)
-        elif kind is kinds.REBUILD or (kind is kinds.EVACUATE and not self._disks_survive(server_id)):
+        elif kind is commands.Rebuild or (kind is commands.Evacuate and not self._disks_survive(server_id)):
             self.forfeit(server_id)
 
     def _disks_survive(self, server_id):
@@ -257,16 +260,14 @@ class Users:
 
     def _ask_with_image(self, server_id, kind):
         operation_id, image_id = self.world.new_id(), self.world.new_id()
-        rotation = ROTATION if kind is kinds.BACKUP else None
-        if not self._at_desk(
-            server_id, kind.operation, lambda locked: locked.accept_with_image(kind, operation_id, image_id, rotation)
-        ):
+        command = kind(image_id=image_id, **{"rotation": ROTATION} if kind is commands.Backup else {})
+        if not self._at_desk(server_id, kind.kind, lambda locked: locked.accept(command, operation_id)):
             return False
-        if kind is not kinds.SHELVE:
+        if kind is not commands.Shelve:
             self.snapshots.add(image_id)
         server = self.cloud.server(server_id)
-        make = functools.partial(self._make_image, server, operation_id, image_id, is_backup=kind is kinds.BACKUP)
-        if not kinds.snapshot_begins_with_freeze(server):
+        make = functools.partial(self._make_image, server, operation_id, image_id, is_backup=kind is commands.Backup)
+        if not commands.Snapshot.begins_with_freeze(server):
             make()
             return True
         if server.image.requires_quiesce:
@@ -275,7 +276,7 @@ class Users:
         def await_freeze():
             if self.cloud.api_database.real.read(lambda db: latest_operation(db, server_id)).id != operation_id:
                 return
-            if (task_state := self.cloud.server(server_id).task_state) == kinds.FROZEN_FOR_SNAPSHOT:
+            if (task_state := self.cloud.server(server_id).task_state) == commands.Snapshot.frozen_task_state:
                 make()
             elif task_state:
                 self.world.after(0.25, await_freeze)
@@ -300,8 +301,9 @@ class Users:
 
     def _at_desk(self, server_id, what, work):
         try:
-            self.cloud.write(lambda db: work(requests.LockedServer(db, server_id, self._request(what))))
-        except (requests.WrongState, requests.NoSuchServer):
+            self.cloud.write(lambda db: work(requests.LockedServer(db, server_id, self._request(what), SETTINGS)))
+        except Refusal as refusal:
+            self.refusal = refusal
             return False
         self._accepted(what, server_id)
         return True

@@ -4,17 +4,17 @@ import functools
 
 from tests.simulator.users import FLAVORS
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image
 
 POPULATION = 16
 KINDS = [
-    *(kind for kind in vars(kinds).values() if isinstance(kind, kinds.Kind) and not kind.preempts),
-    *[kinds.RESIZE, kinds.MIGRATE, kinds.LIVE_MIGRATE] * 3,
+    *(kind for kind in commands.ALL if kind not in (commands.Delete, commands.Evacuate)),
+    *[commands.Resize, commands.Migrate, commands.LiveMigrate] * 3,
 ]
-KINDS.remove(kinds.BUILD)
-KINDS.remove(kinds.SOFT_DELETE)
-INTERRUPTIONS = [kinds.DELETE, kinds.DELETE, kinds.SOFT_DELETE]
+KINDS.remove(commands.Build)
+KINDS.remove(commands.SoftDelete)
+INTERRUPTIONS = [commands.Delete, commands.Delete, commands.SoftDelete]
 VOLUMES = [[], [], [], [], ["brought"], ["root brought"], ["root made doomed", "brought doomed"], ["made doomed"]]
 VOLUMES += [[], ["root brought agent"], ["root brought quiesce", "brought"]]
 GROUPS = [("affinity", None), ("anti-affinity", None), ("anti-affinity", 2), ("soft-affinity", None)]
@@ -40,10 +40,10 @@ class Workload:
                 break
         self.simulation.write_to_disk(server.id)
         if server.deleted_at or (server.vm_state is VmState.ERROR and not server.claim_id) or random.random() < 0.04:
-            users.ask(server.id, kinds.DELETE)
+            users.ask(server.id, commands.Delete)
             users.deleted.add(server.id)
         elif server.vm_state is VmState.RESIZED and random.random() < 0.9:
-            users.say(server.id, random.choice([kinds.CONFIRM, kinds.REVERT]))
+            users.say(server.id, random.choice([commands.CONFIRM, commands.REVERT]))
         elif random.random() < 0.02:
             self._do_something_rare(server)
         elif allowed := [kind for kind in KINDS if server.vm_state in kind.allowed_in]:
@@ -52,7 +52,7 @@ class Workload:
     def evacuate(self, host):
         for server in self.cloud.servers().values():
             if server.host == host.name and self.random.random() < 0.8:
-                self._ask(server, kinds.EVACUATE)
+                self._ask(server, commands.Evacuate)
 
     def _create(self):
         random = self.random
@@ -66,22 +66,26 @@ class Workload:
 
     def _ask(self, server, kind):
         random, options = self.random, {}
-        if kind is kinds.RESIZE:
-            options["flavor"] = random.choice([flavor for flavor in FLAVORS if flavor != server.flavor])
-        elif kind is kinds.REBUILD:
+        if kind is commands.Resize:
+            least_disk = 0 if server.image.on_volume else server.flavor.root_gb
+            others = [flavor for flavor in FLAVORS if flavor != server.flavor and flavor.root_gb >= least_disk]
+            options["flavor"] = random.choice(others)
+        elif kind is commands.Rebuild:
             options["image"] = server.image if server.image.on_volume else Image(id=random.choice("xy"))
-        elif kind is kinds.EVACUATE:
+        elif kind is commands.Rescue and server.image.on_volume:
+            options["image"] = Image(id="x")
+        elif kind is commands.Evacuate:
             options["arrive_stopped"] = random.random() < 0.3
-        if (kind.move or kind is kinds.UNSHELVE) and kind is not kinds.RESIZE and random.random() < 0.15:
+        if (kind.move or kind is commands.Unshelve) and kind is not commands.Resize and random.random() < 0.15:
             options |= {"host": random.choice(self.cloud.hosts).name, "forced": random.random() < 0.5}
         if not self.users.ask(server.id, kind, **options):
             return
         self._interrupt_at_times(server.id)
         self._soon(self.simulation.write_to_disk, server.id)
-        if kind.operation in kinds.DEVICE_CHANGES and random.random() < 0.4:
-            self._soon(self.users.ask, server.id, random.choice(list(kinds.DEVICE_CHANGES.values())))
-        if kind is kinds.LIVE_MIGRATE and random.random() < 0.4:
-            self._soon(self.users.say, server.id, random.choice([kinds.ABORT, kinds.FORCE_COMPLETE]))
+        if kind.kind in commands.DEVICE_CHANGES and random.random() < 0.4:
+            self._soon(self.users.ask, server.id, random.choice(list(commands.DEVICE_CHANGES.values())))
+        if kind is commands.LiveMigrate and random.random() < 0.4:
+            self._soon(self.users.say, server.id, random.choice([commands.ABORT, commands.FORCE_COMPLETE]))
 
     def _do_something_rare(self, server):
         if group := self.users.groups.get(server.group_id):

@@ -13,7 +13,7 @@ from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
 from tests.upgrade import release
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Action
 from wharfinger.common.protocol.directions import HostToCell, Message
 from wharfinger.common.protocol.messages import Order
@@ -64,7 +64,7 @@ def test_a_released_step_is_dropped_only_with_an_upgrade_of_its_operation(releas
 
 
 def test_a_new_operation_is_given_the_version_of_its_workflow():
-    versions = {(kind.operation, kind.version) for kind in vars(kinds).values() if isinstance(kind, kinds.Kind)}
+    versions = {(command.kind, command.version) for command in commands.ALL}
     assert versions == {(name, workflow.version) for name, workflow in WORKFLOWS.items()}
 
 
@@ -78,7 +78,7 @@ def test_an_operation_whose_step_a_later_release_renamed_is_upgraded_and_finishe
     with simulation(hosts=2, cells=1, replicas=1) as sim:
         server_id = sim.boot()
         sim.world.loss_plan = lambda message: isinstance(message, Order) and message.action["kind"] == "Receive"
-        sim.users.ask(server_id, kinds.RESIZE, flavor=FLAVORS[1])
+        sim.users.ask(server_id, commands.Resize, flavor=FLAVORS[1])
         sim.cloud.until(lambda: (sim.cloud.operations()[-1].wait or {}).get("then") == "start")
         version = sim.cloud.operations()[-1].version
 

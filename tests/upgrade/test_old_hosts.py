@@ -6,7 +6,7 @@ import pytest
 from tests.simulator.simulation import simulation
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol import messages
 
 
@@ -45,7 +45,7 @@ def test_it_gets_its_orders_once_it_is_upgraded(sim):
         surveys = make_old(sim, patch)
         assert "awaits its upgrade" in cloud.sites()["host1"].problem
         assert {sim.at_rest(sim.users.create()).host for _ in range(3)} == {"host2"}
-        assert sim.users.ask(server_id, kinds.STOP)
+        assert sim.users.ask(server_id, commands.Stop)
         surveys.clear()
         sim.world.run(100)
         assert cloud.host("host1").guests()[server_id]["running"]
@@ -68,7 +68,7 @@ def test_its_silence_is_not_taken_for_death(sim, monkeypatch):
 def test_an_operation_that_needs_it_fails_in_time_and_names_the_cause(sim, monkeypatch):
     server_id = sim.boot()
     make_old(sim, monkeypatch)
-    assert sim.users.ask(server_id, kinds.STOP)
+    assert sim.users.ask(server_id, commands.Stop)
     assert sim.at_rest(server_id, sim.cloud.outage_timeout + 30).vm_state is VmState.ACTIVE
     assert "awaits its upgrade" in str(sim.cloud.operations()[-1].fault)
 
@@ -79,7 +79,7 @@ def test_if_it_dies_it_can_be_forced_down_and_evacuated(sim, monkeypatch):
     sim.cloud.power_off(host)
     sim.world.run(100)
     sim.users.set_service(host, forced_down=True)
-    assert sim.users.ask(server_id, kinds.EVACUATE)
-    assert sim.users.ask(doomed, kinds.DELETE)
+    assert sim.users.ask(server_id, commands.Evacuate)
+    assert sim.users.ask(doomed, commands.Delete)
     assert sim.at_rest(server_id, 3).host == "host2"
     assert sim.at_rest(doomed, 3).vm_state is VmState.DELETED

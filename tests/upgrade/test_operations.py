@@ -11,7 +11,7 @@ from tests.conductor.operations.test_every_step import VERDICTS
 from tests.upgrade import release
 from tests.upgrade.saved import Saved, sync_in_mariadb, sync_in_sqlite
 from wharfinger.apidb.schema.records import Result, VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 
 # They end their operation at once, so they store nothing.
 LAST_STEPS = {"rebuild.refuse", "evacuate.fail", "plug.go_on_later"}
@@ -49,7 +49,7 @@ def carry_on(saved, sync):
         # A resize that the release began keeps its source's volume attachments until it is confirmed or reverted.
         for server_id in [item.active_for for item in cloud.operations() if item.kind in VERDICTS and item.active_for]:
             if cloud.server(server_id).volumes and sim.at_rest(server_id, 150).vm_state is VmState.RESIZED:
-                sim.users.say(server_id, kinds.CONFIRM)
+                sim.users.say(server_id, commands.CONFIRM)
         sim.await_settled(150)
 
 

@@ -9,12 +9,13 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_changes import lock_server
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Choice, ListOf
 from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.apidb.schema.server_locks import lock_servers
-from wharfinger.apidb.servers.devices import Devices, NoSuchDevice
-from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer
+from wharfinger.apidb.servers.devices import Devices
+from wharfinger.apidb.servers.refusals import NoSuchDevice, NoSuchServer
 from wharfinger.common.bus import interface
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.http.errors import HttpError
@@ -80,7 +81,7 @@ def _record_all(
     codes: dict[int, int] = {}
     for server_id in server_ids:
         try:
-            server_devices = Devices(connection, LockedServer(connection, server_id, request), request)
+            server_devices = Devices(connection, lock_server(call, connection, server_id), request)
         except NoSuchServer:
             codes |= dict.fromkeys(numbered[server_id], 404)
         else:

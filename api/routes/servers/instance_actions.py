@@ -12,7 +12,7 @@ from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.paging import Condition, SortKey, equals
 from wharfinger.apidb.schema.records import Operation, Result
 from wharfinger.apidb.schema.tables import OPERATIONS, operations
-from wharfinger.apidb.servers.kinds import DEVICE_CHANGES
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import OPERATION_UPDATED_AT, find_operation
 
 RULE = "os_compute_api:os-instance-actions"
@@ -50,7 +50,7 @@ EVENT_NAMES = {
     "revert": "compute_revert_resize",
     "soft-delete": "compute_soft_delete_instance",
     "unlock": "api_unlock",
-    **{kind: f"compute_{ACTION_NAMES[kind]}" for kind in DEVICE_CHANGES},
+    **{kind: f"compute_{ACTION_NAMES[kind]}" for kind in commands.DEVICE_CHANGES},
 }
 RESULTS = {None: None, Result.DONE: "Success", Result.FAILED: "Error", Result.PREEMPTED: "Error"}
 

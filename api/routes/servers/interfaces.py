@@ -14,7 +14,7 @@ from wharfinger.api.views import View, ViewField
 from wharfinger.apidb.schema.records import Result
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.queries import find_operation
-from wharfinger.apidb.servers.requests import ResourceInUse
+from wharfinger.apidb.servers.refusals import ResourceInUse
 from wharfinger.clients.network import Port
 from wharfinger.common.http.errors import HttpError
 

@@ -20,9 +20,10 @@ from wharfinger.api.views import ABSENT, View, ViewField, always, to_microsecond
 from wharfinger.apidb.paging import Column, Condition, Criterion, SortKey, equals
 from wharfinger.apidb.schema.records import Migration, MigrationStatus, Signal
 from wharfinger.apidb.schema.tables import MIGRATIONS, migrations
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import load_migrations
-from wharfinger.apidb.servers.requests import LockedServer, WrongState
+from wharfinger.apidb.servers.refusals import WrongState
+from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.common.readings import Progress
@@ -32,7 +33,7 @@ RULE = "os_compute_api:servers:migrations"
 
 
 def _is_live_now(migration: Migration) -> bool:
-    return migration.type is Purpose.LIVE_MIGRATION and migration.status in kinds.ABORT.allowed_in
+    return migration.type is Purpose.LIVE_MIGRATION and migration.status in commands.ABORT.allowed_in
 
 
 def _flavor_number(flavor_id: str) -> int | None:
@@ -151,13 +152,13 @@ def _byte_counts(call: Call, migration: Migration) -> dict[str, object]:
 
 
 def abort(call: Call) -> None:
-    allowed_in = kinds.ABORT.allowed_in if since("2.65").covers(call.version) else [MigrationStatus.RUNNING]
+    allowed_in = commands.ABORT.allowed_in if since("2.65").covers(call.version) else [MigrationStatus.RUNNING]
 
     def work(locked: LockedServer, connection: sa.Connection) -> None:
         migration = _migration_to_signal(call, locked, connection, 404)
         if migration.status not in allowed_in:
             raise _wrong_status(migration, "abort live migration", migration.status)
-        locked.request_signal(kinds.ABORT, new_id())
+        locked.request_signal(commands.ABORT, new_id())
 
     with_locked_server(call, work, "abort live migration")
 
@@ -165,18 +166,18 @@ def abort(call: Call) -> None:
 def force_complete(call: Call, _: None) -> None:
     def work(locked: LockedServer, connection: sa.Connection) -> None:
         migration = _migration_to_signal(call, locked, connection, 400)
-        if migration.status not in kinds.FORCE_COMPLETE.allowed_in:
+        if migration.status not in commands.FORCE_COMPLETE.allowed_in:
             raise _wrong_status(migration, "force complete", migration.status)
         if locked.operation and locked.operation.signal is Signal.ABORT:
             raise _wrong_status(migration, "force complete", "being aborted")
-        locked.request_signal(kinds.FORCE_COMPLETE, new_id())
+        locked.request_signal(commands.FORCE_COMPLETE, new_id())
 
     with_locked_server(call, work)
 
 
 def _migration_to_signal(call: Call, locked: LockedServer, connection: sa.Connection, missing: int) -> Migration:
     """The migration in the path. A server has one move at a time, so a signal reaches the one that has not ended."""
-    if locked.server.task_state != kinds.LIVE_MIGRATE.task_state:
+    if locked.server.task_state != commands.LiveMigrate.task_state:
         raise WrongState("task_state", str(locked.server.task_state))
     return _from_path(call, load_migrations(connection, locked.server.id), missing)
 

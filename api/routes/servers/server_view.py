@@ -14,8 +14,8 @@ from wharfinger.apidb.catalog.server_groups import GROUPS
 from wharfinger.apidb.hosts.services import Service, load_services
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Fault, Server, ShownVolume, VmState
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.devices import ROOT_DEVICE
-from wharfinger.apidb.servers.kinds import EVACUATE, LIVE_MIGRATE, RESIZE
 from wharfinger.common.guest import loopback_ports
 from wharfinger.common.model import Flavor, Image, Power
 
@@ -39,9 +39,9 @@ TASK_STATUSES: dict[tuple[VmState, str | None], str] = {
     for word, states, tasks in (
         ("REBOOT", [VmState.ACTIVE], ["rebooting"]),
         ("HARD_REBOOT", [VmState.ACTIVE], ["rebooting_hard"]),
-        ("REBUILD", EVACUATE.allowed_in, ["rebuilding", "rebuild_spawning"]),
-        ("MIGRATING", LIVE_MIGRATE.allowed_in, ["migrating"]),
-        ("RESIZE", RESIZE.allowed_in, ["resize_prep", "resize_migrating", "resize_migrated", "resize_finish"]),
+        ("REBUILD", commands.Evacuate.allowed_in, ["rebuilding", "rebuild_spawning"]),
+        ("MIGRATING", commands.LiveMigrate.allowed_in, ["migrating"]),
+        ("RESIZE", commands.Resize.allowed_in, ["resize_prep", "resize_migrating", "resize_migrated", "resize_finish"]),
         ("REVERT_RESIZE", [VmState.RESIZED], ["resize_reverting"]),
     )
     for state in states

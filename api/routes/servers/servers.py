@@ -4,18 +4,16 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import UNSET
 
-from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import request_batching, server_view
-from wharfinger.api.routing import Document, Route, server_action
-from wharfinger.api.server_changes import begin_operation, edit, new_id, with_locked_server
+from wharfinger.api.routing import Document, Route, command_action, server_action
+from wharfinger.api.server_changes import edit, new_id, submit, with_locked_server
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Nullable, WordOr
 from wharfinger.api.validation.schema import Field, Object, given_or, wrapped
 from wharfinger.api.versions import since
 from wharfinger.apidb.schema.records import Server, VmState
-from wharfinger.apidb.servers.kinds import DELETE, RESTORE
-from wharfinger.apidb.servers.requests import LockedServer
+from wharfinger.apidb.servers import commands
 from wharfinger.common.http.errors import HttpError
 
 
@@ -78,19 +76,7 @@ def delete(call: Call) -> None:
 
 def force_delete(call: Call) -> None:
     if not request_batching.delete_if_idle(call):
-        begin_operation(call, DELETE)
-
-
-def restore(call: Call) -> None:
-    def work(locked: LockedServer, connection: sa.Connection) -> None:
-        locked.check(RESTORE)
-        flavor = locked.server.flavor
-        quotas.take_more(
-            call, connection, locked.server, {"instances": 1, "cores": flavor.vcpus, "ram": flavor.memory_mb}
-        )
-        locked.accept(RESTORE, new_id())
-
-    with_locked_server(call, work)
+        submit(call, commands.Delete())
 
 
 PATH = "/servers/{server_id}"
@@ -99,5 +85,5 @@ ROUTES = [
     Route("PUT", PATH, update, rule="os_compute_api:servers:update", body=wrapped("server", Update)),
     Route("DELETE", PATH, delete, rule="os_compute_api:servers:delete", status=204, rate_limited=False),
     server_action("forceDelete", force_delete, "os_compute_api:os-deferred-delete:force", rate_limited=False),
-    server_action("restore", restore, "os_compute_api:os-deferred-delete:restore"),
+    command_action("restore", commands.Restore(), "os_compute_api:os-deferred-delete:restore"),
 ]

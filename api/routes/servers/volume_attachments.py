@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import volume_reservation
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.server_changes import new_id, wait_until_released, with_devices
+from wharfinger.api.server_changes import lock_server, new_id, wait_until_released, with_devices
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Integer, Nullable, Text, boolean
 from wharfinger.api.validation.schema import Field, Object, Query, wrapped
@@ -18,7 +18,7 @@ from wharfinger.apidb.schema.records import ShownVolume, VmState, VolumeAttachme
 from wharfinger.apidb.servers import devices
 from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.devices import Devices
-from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer, ResourceInUse
+from wharfinger.apidb.servers.refusals import NoSuchDevice, NoSuchServer, ResourceInUse
 from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:os-volumes-attachments"
@@ -126,14 +126,12 @@ def update(call: Call, body: Update) -> None:
 
 def detach(call: Call) -> None:
     volume = _from_path(call)
-    if volume.device == devices.ROOT_DEVICE:
-        raise HttpError(400, "Cannot detach a root device volume")
-    _check_unshelved(call, "detach_volume")
-    with_devices(
-        call,
-        lambda server_devices: server_devices.detach(server_devices.volume(volume.id), new_id()),
-        "detach_volume",
-    )
+
+    def accept(server_devices: Devices) -> None:
+        server_devices.detach(server_devices.volume(volume.id), new_id())
+        _check_unshelved(call, "detach_volume")
+
+    with_devices(call, accept, "detach_volume")
 
 
 def _check_unshelved(call: Call, verb: str) -> None:
@@ -152,8 +150,8 @@ def _from_path(call: Call) -> ShownVolume:
 
 def _give_up(call: Call, volume_id: str, connection: sa.Connection) -> None:
     request = call.as_request()
-    with contextlib.suppress(NoSuchServer, devices.NoSuchDevice):
-        server_devices = Devices(connection, LockedServer(connection, call.server.id, request), request)
+    with contextlib.suppress(NoSuchServer, NoSuchDevice):
+        server_devices = Devices(connection, lock_server(call, connection, call.server.id), request)
         server_devices.give_up(server_devices.volume(volume_id))
 
 

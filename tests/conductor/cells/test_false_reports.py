@@ -5,7 +5,7 @@ import pytest
 from tests.conductor.test_restore import forgotten, in_doubt
 from tests.operator.test_restore import audit, say
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol.operator_calls import FindingKind
 
 CLONE = "11111111-1111-4111-8111-111111111111"
@@ -18,7 +18,7 @@ def pretend(sim, name, server_id):
 
 
 def is_stopped_in_time(sim, server_id):
-    assert sim.users.ask(server_id, kinds.STOP)
+    assert sim.users.ask(server_id, commands.Stop)
     sim.world.run(5)
     return sim.cloud.server(server_id).vm_state is VmState.STOPPED
 
@@ -27,7 +27,7 @@ def test_a_host_that_never_held_a_server_closes_only_itself(sim, cloud):
     server_id = sim.boot()
     pretend(sim, "host2", server_id)
     assert is_stopped_in_time(sim, server_id)
-    assert sim.users.ask(server_id, kinds.DELETE)
+    assert sim.users.ask(server_id, commands.Delete)
     cloud.until(lambda: not cloud.claims(), 5)
     assert (in_doubt(cloud), audit(sim)) == (["host2"], {(FindingKind.UNCOVERED_GUEST, "host2")})
 
@@ -35,7 +35,7 @@ def test_a_host_that_never_held_a_server_closes_only_itself(sim, cloud):
 @pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1}])
 def test_a_host_that_has_held_a_server_puts_it_on_hold(sim, cloud):
     server_id = sim.boot()
-    assert sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    assert sim.users.ask(server_id, commands.LiveMigrate)
     sim.world.run(5)
     sim.await_settled(10)
     pretend(sim, "host1", server_id)
@@ -61,11 +61,11 @@ def test_a_declared_restore_keeps_a_forgotten_evacuation_from_being_repeated(sim
     cloud.power_off(cloud.host("host1"))
     sim.users.set_service(cloud.host("host1"), forced_down=True)
     with forgotten(cloud):
-        assert sim.users.ask(server_id, kinds.EVACUATE, host="host2")
+        assert sim.users.ask(server_id, commands.Evacuate, host="host2")
         sim.at_rest(server_id)
     sim.users.declare_restore()
     cloud.until(lambda: in_doubt(cloud) == ["host2"], 40)
-    assert sim.users.ask(server_id, kinds.EVACUATE)
+    assert sim.users.ask(server_id, commands.Evacuate)
     sim.world.run(60)
     assert cloud.host("host3").guests() == {}
 

@@ -5,7 +5,7 @@ import pytest
 from tests.simulator.bare_metal import GOLD, PLAIN, BareMetalCloud
 from tests.simulator.users import Users
 from tests.simulator.world import LONGEST_DELAY, FaultRates, World
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image, Power
 from wharfinger.common.protocol.messages import HostSnapshot, Order
 from wharfinger.conductor.audit.database_checks import check_cloud
@@ -55,12 +55,12 @@ def test_a_node_that_two_hosts_list_passes_only_when_its_owner_is_fenced(cloud):
     server = boot(cloud)
     metal.listers.add("host2")
     cloud.processes["host1"].kill("for long", back_after=100)
-    assert cloud.users.ask(server.id, kinds.STOP)
+    assert cloud.users.ask(server.id, commands.Stop)
     cloud.world.run(40)
     assert (cloud.owners()[metal.id], metal.tenant.power) == ("host1", Power.RUNNING)
     cloud.users.set_service(cloud.host("host1"), forced_down=True)
     cloud.until(lambda: cloud.server(server.id).vm_state == "stopped", 10)
-    cloud.users.ask(server.id, kinds.DELETE)
+    cloud.users.ask(server.id, commands.Delete)
     cloud.world.run(60)
     cloud.users.set_service(cloud.host("host1"), forced_down=False)
     settle(cloud)
@@ -71,7 +71,7 @@ def test_a_node_does_not_pass_while_an_order_about_it_is_unanswered(cloud):
     metal = cloud.add("host1")
     server = boot(cloud)
     cloud.world.loss_plan = lambda message: isinstance(message, Order)
-    cloud.users.ask(server.id, kinds.STOP)
+    cloud.users.ask(server.id, commands.Stop)
     cloud.world.run(1)
     metal.listers = {"host2"}
     cloud.world.run(30)
@@ -126,7 +126,7 @@ def test_allocation_and_flavor_follow_the_class_of_a_node_in_use(cloud):
         settle(cloud)
         assert cloud.allocations() == {(server.id, metal.id, *held) for held in metal.totals.items()}
         assert boot(cloud, GOLD).vm_state == boot(cloud, PLAIN).vm_state == "error"
-        assert cloud.users.ask(server.id, kinds.REBUILD, image=Image(id="other"))
+        assert cloud.users.ask(server.id, commands.Rebuild, image=Image(id="other"))
         cloud.world.run(5)
         assert cloud.operations()[-1].result == "done"
     assert cloud.refusals == 0
@@ -139,7 +139,7 @@ def test_a_node_that_is_being_wiped_is_never_a_candidate_even_if_its_news_is_los
         losing.setattr(
             cloud.broker, "cast", lambda *to: isinstance(next(iter(to[-1]), None), HostSnapshot) or cast(*to)
         )
-        cloud.users.ask(server.id, kinds.DELETE)
+        cloud.users.ask(server.id, commands.Delete)
         cloud.world.run(3)
         assert boot(cloud).vm_state == "error"
     cloud.until(lambda: not cloud.allocations(), 12)
@@ -185,7 +185,9 @@ def test_the_books_balance_while_nodes_change_hands_in_a_storm(tmp_path, seed):
             elif draw < 0.5:
                 dice.choice(metals).resource_class = dice.choice(["CUSTOM_GOLD", "CUSTOM_GOLD", "CUSTOM_TIN", None])
             elif tenants := [metal.tenant.server_id for metal in metals if metal.tenant]:
-                users.ask(dice.choice([*tenants, servers[-1]]), dice.choice([kinds.STOP, kinds.START, kinds.DELETE]))
+                users.ask(
+                    dice.choice([*tenants, servers[-1]]), dice.choice([commands.Stop, commands.Start, commands.Delete])
+                )
         for metal in metals:
             metal.listers = metal.listers or {dice.choice(names)}
         world.fault_rates = FaultRates()

@@ -7,25 +7,24 @@ import pytest
 from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
 from wharfinger.apidb.schema.records import Result, VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Order, Report
 from wharfinger.compute import driver_calls
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.drivers.base import DriverError
 
-KINDS = {kind.operation: kind for kind in vars(kinds).values() if isinstance(kind, kinds.Kind)}
 LEADS_TO = {
-    VmState.STOPPED: kinds.STOP,
-    VmState.PAUSED: kinds.PAUSE,
-    VmState.SUSPENDED: kinds.SUSPEND,
-    VmState.RESCUED: kinds.RESCUE,
-    VmState.SHELVED: kinds.SHELVE,
-    VmState.SOFT_DELETED: kinds.SOFT_DELETE,
+    VmState.STOPPED: commands.Stop,
+    VmState.PAUSED: commands.Pause,
+    VmState.SUSPENDED: commands.Suspend,
+    VmState.RESCUED: commands.Rescue,
+    VmState.SHELVED: commands.Shelve,
+    VmState.SOFT_DELETED: commands.SoftDelete,
 }
 OPTIONS = {"resize": {"flavor": FLAVORS[1]}, "rebuild": {"image": Image(id="other")}}
 DEVICES = {"new_ports": 1, "volumes": ["brought"]}
-VERDICTS = {"resize": kinds.REVERT, "migrate": kinds.CONFIRM}
+VERDICTS = {"resize": commands.REVERT, "migrate": commands.CONFIRM}
 
 
 class Trial:
@@ -33,7 +32,7 @@ class Trial:
 
     def __init__(self, sim, name, point):
         self.sim, self.cloud, self.users, self.world = sim, sim.cloud, sim.users, sim.world
-        self.kind, self.point = KINDS[name], point
+        self.kind, self.point = commands.BY_KIND[name], point
         self.passed = itertools.count()
         self.server_id = None
         self.armed = self.struck = False
@@ -47,37 +46,37 @@ class Trial:
         """Returns the operation as it ended."""
         self._prepare()
         self.armed = True
-        if self.kind is kinds.BUILD:
+        if self.kind is commands.Build:
             self.server_id = self.users.create(**DEVICES)
         else:
-            assert self.users.ask(self.server_id, self.kind, **OPTIONS.get(self.kind.operation, {}))
-        if self.kind is kinds.EXTEND_VOLUME:
+            assert self.users.ask(self.server_id, self.kind, **OPTIONS.get(self.kind.kind, {}))
+        if self.kind is commands.ExtendVolume:
             # It is only queued, so the server shows no task yet.
             self.cloud.until(lambda: self.cloud.server(self.server_id).due_at is None)
         while self.sim.at_rest(self.server_id).vm_state is VmState.RESIZED:
-            self.users.say(self.server_id, VERDICTS[self.kind.operation])
+            self.users.say(self.server_id, VERDICTS[self.kind.kind])
         self.armed = False
         if self.cloud.host("host1").off:
             self.users.set_service(self.cloud.host("host1"), forced_down=False)
             self.cloud.host("host1").switch("off", False)
         self.sim.await_settled(150)
         operations = [item for item in self.cloud.operations() if item.server_id == self.server_id]
-        self.users.ask(self.server_id, kinds.DELETE)
-        return next((item for item in reversed(operations) if item.kind == self.kind.operation), None)
+        self.users.ask(self.server_id, commands.Delete)
+        return next((item for item in reversed(operations) if item.kind == self.kind.kind), None)
 
     def _prepare(self):
         self.cloud.until(lambda: all(process.life for process in self.cloud.processes.values()))
-        if self.kind is kinds.BUILD:
+        if self.kind is commands.Build:
             return
         self.server_id = self.sim.boot(**DEVICES)
         if VmState.ACTIVE not in self.kind.allowed_in:
             self._do(next(LEADS_TO[state] for state in self.kind.allowed_in if state in LEADS_TO))
-        if self.kind is kinds.BACKUP:
+        if self.kind is commands.Backup:
             # One for the rotation to delete.
-            self._do(kinds.BACKUP)
-        if self.kind is kinds.UNSHELVE:
-            self._do(kinds.OFFLOAD)
-        if self.kind is kinds.EVACUATE:
+            self._do(commands.Backup)
+        if self.kind is commands.Unshelve:
+            self._do(commands.Offload)
+        if self.kind is commands.Evacuate:
             self.cloud.power_off(self.cloud.host("host1"))
             self.users.set_service(self.cloud.host("host1"), forced_down=True)
 
@@ -89,7 +88,7 @@ class Trial:
 def a_daemon_dies(trial, patch):
     trial.world.crash_plan = lambda point: trial.strikes()
     # The first to die is the API itself, while it makes the image and before it has answered.
-    unanswered = trial.point == 0 and trial.kind in (kinds.SNAPSHOT, kinds.BACKUP, kinds.SHELVE)
+    unanswered = trial.point == 0 and trial.kind in (commands.Snapshot, commands.Backup, commands.Shelve)
     return {Result.FAILED if unanswered else Result.DONE}
 
 
@@ -129,7 +128,7 @@ def a_step_fails(trial, patch):
 def the_server_is_deleted(trial, patch):
     def delete(point):
         if trial.strikes():
-            trial.world.after(0, lambda: trial.users.ask(trial.server_id, kinds.DELETE))
+            trial.world.after(0, lambda: trial.users.ask(trial.server_id, commands.Delete))
         return False
 
     trial.world.crash_plan = delete

@@ -3,7 +3,7 @@
 import pytest
 
 from wharfinger.apidb.schema.records import Result, VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Order
 
@@ -28,7 +28,7 @@ def orders(cloud):
 
 
 def rebuild(sim, server_id, **properties):
-    assert sim.users.ask(server_id, kinds.REBUILD, image=Image(id="other", properties=properties))
+    assert sim.users.ask(server_id, commands.Rebuild, image=Image(id="other", properties=properties))
     return sim.at_rest(server_id, 600)
 
 
@@ -54,26 +54,26 @@ def test_a_rebuild_that_cannot_begin_leaves_the_server_as_it_was(sim, cloud, swi
 
 
 @pytest.mark.parametrize(
-    "kind", [kinds.STOP, kinds.SOFT_REBOOT, kinds.RESCUE, kinds.SHELVE, kinds.MIGRATE, kinds.REBUILD]
+    "kind", [commands.Stop, commands.SoftReboot, commands.Rescue, commands.Shelve, commands.Migrate, commands.Rebuild]
 )
 def test_the_images_shutdown_timeout_is_heeded_wherever_a_guest_is_stopped(sim, orders, kind):
     server_id = sim.boot()
     rebuild(sim, server_id, os_shutdown_timeout="900")
     orders.clear()
-    assert sim.users.ask(server_id, kind, **{"image": Image(id="third")} if kind is kinds.REBUILD else {})
+    assert sim.users.ask(server_id, kind, **{"image": Image(id="third")} if kind is commands.Rebuild else {})
     if sim.at_rest(server_id).vm_state is VmState.RESIZED:
-        sim.users.say(server_id, kinds.REVERT)
+        sim.users.say(server_id, commands.REVERT)
         sim.at_rest(server_id)
     # A revert also stops its source, which does not run.
     graces = [action["grace_seconds"] for action in orders.values() if "grace_seconds" in action]
-    assert graces == ([900, 0, 900] if kind is kinds.MIGRATE else [900])
+    assert graces == ([900, 0, 900] if kind is commands.Migrate else [900])
 
 
 def test_a_stop_does_not_time_out_while_its_guest_may_still_be_shutting_down(sim, cloud):
     server_id = sim.boot()
     rebuild(sim, server_id, os_shutdown_timeout="900")
     cloud.world.loss_plan = lambda message: isinstance(message, Order)
-    sim.users.ask(server_id, kinds.STOP)
+    sim.users.ask(server_id, commands.Stop)
     cloud.world.run(900)
     assert cloud.server(server_id).task_state == "powering-off"
 

@@ -7,7 +7,7 @@ import pytest
 from tests.conductor.operations.test_moves import deafen_conductor_to, on_order, running_on
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.messages import Order
 from wharfinger.drivers.fake import FakeDriver
@@ -23,7 +23,7 @@ def migrate(sim, server_id, fail=None):
     source, destination = sim.cloud.hosts
     if fail:
         source.switch(f"fail/{fail}", True)
-    assert sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    assert sim.users.ask(server_id, commands.LiveMigrate)
     ended = []
     sim.world.crash_plan = lambda point: ended.extend(g for g in destination.guests_of(server_id) if g["boots"])
     while not ended:
@@ -66,7 +66,7 @@ def test_a_guest_that_its_destination_cannot_look_at_is_not_taken_to_have_arrive
     server_id, guests = sim.boot(), FakeDriver.guests
     monkeypatch.setattr(FakeDriver, "guests", guessing)
     cloud.world.loss_plan = lambda message: isinstance(message, Order) and message.action["kind"] == "SendLive"
-    assert sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    assert sim.users.ask(server_id, commands.LiveMigrate)
     cloud.world.run(20)
     assert (cloud.server(server_id).host, running_on(cloud, server_id)) == ("host1", ["host1"])
     assert outcome(sim, server_id) == ("host2", VmState.ACTIVE, 1)
@@ -85,7 +85,7 @@ def test_the_guest_runs_on_its_destination_without_any_conductor(sim, cloud):
 def test_the_conductor_gives_the_proof_that_the_source_could_not(sim, cloud, state):
     server_id = sim.boot()
     if state is VmState.PAUSED:
-        sim.users.ask(server_id, kinds.PAUSE)
+        sim.users.ask(server_id, commands.Pause)
         sim.at_rest(server_id)
     on_order(cloud, "SendLive", lambda: deafen_conductor_to(cloud, "host1"))
     migrate(sim, server_id, "proof")
@@ -100,9 +100,9 @@ def test_a_held_copy_is_not_stranded_when_another_order_replaces_the_proof(sim, 
     cloud.world.loss_plan = lambda message: isinstance(message, Order) and message.action["kind"] == "TakeOver"
     migrate(sim, server_id, "proof")
     assert sim.at_rest(server_id, 400).host == "host2"
-    assert sim.users.ask(server_id, kinds.STOP)
+    assert sim.users.ask(server_id, commands.Stop)
     assert outcome(sim, server_id) == ("host2", VmState.STOPPED, 1)
-    assert sim.users.ask(server_id, kinds.START)
+    assert sim.users.ask(server_id, commands.Start)
     assert outcome(sim, server_id) == ("host2", VmState.ACTIVE, 2)
 
 
@@ -118,13 +118,13 @@ def test_a_held_copy_boots_from_its_disks_when_its_source_is_lost(sim, cloud, fa
     cloud.world.run(5)
     assert running_on(cloud, server_id) == []
     if fate == "evacuated":
-        assert sim.users.ask(server_id, kinds.EVACUATE)
+        assert sim.users.ask(server_id, commands.Evacuate)
         assert sim.at_rest(server_id, 30).host == "host2"
     source.switch("off", False)
     sim.users.written[server_id] = mark
     if fate == "wiped":
         assert outcome(sim, server_id) == ("host2", VmState.STOPPED, 1)
-        assert sim.users.ask(server_id, kinds.START)
+        assert sim.users.ask(server_id, commands.Start)
     assert outcome(sim, server_id) == ("host2", VmState.ACTIVE, 2)
 
 
@@ -136,7 +136,7 @@ def test_a_source_that_returns_during_an_evacuation_keeps_the_guest_that_it_had_
     mark = sim.users.written[server_id]
     cloud.broker.cut |= {"host1", "host2"}
     cloud.until(lambda: cloud.reach("host1") is Reach.DOWN)
-    assert sim.users.ask(server_id, kinds.EVACUATE)
+    assert sim.users.ask(server_id, commands.Evacuate)
     cloud.broker.cut.remove("host1")
     cloud.until(lambda: cloud.reach("host1") is Reach.UP)
     sim.users.written[server_id] = mark

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from tests.simulator.users import FLAVORS
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Result, VmState
-from wharfinger.apidb.servers import kinds, requests
+from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.refusals import CanBeReverted
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Order, Outcome, Report
@@ -45,7 +46,7 @@ def deafen_conductor_to(cloud, *names):
 
 def resized(sim, flavor=LARGE, **options):
     server_id = sim.boot(new_ports=1)
-    assert sim.users.ask(server_id, kinds.RESIZE, flavor=flavor, **options)
+    assert sim.users.ask(server_id, commands.Resize, flavor=flavor, **options)
     assert sim.at_rest(server_id).vm_state is VmState.RESIZED
     return server_id
 
@@ -53,7 +54,7 @@ def resized(sim, flavor=LARGE, **options):
 def test_the_source_is_not_restarted_while_the_destination_may_be_running(sim, cloud):
     server_id = sim.boot()
     on_order(cloud, "PowerOn", lambda: deafen_conductor_to(cloud, "host2"))
-    sim.users.ask(server_id, kinds.MIGRATE)
+    sim.users.ask(server_id, commands.Migrate)
     cloud.until(lambda: running_on(cloud, server_id) == ["host2"])
     cloud.broker.cut.add("host2")
     server = sim.at_rest(server_id, 340)
@@ -68,7 +69,7 @@ def test_the_source_is_not_restarted_while_the_destination_may_be_running(sim, c
 def test_forcing_the_destination_down_lets_the_source_restart(sim, cloud):
     server_id = sim.boot()
     on_order(cloud, "PowerOn", lambda: cloud.power_off(cloud.host("host2")))
-    sim.users.ask(server_id, kinds.MIGRATE)
+    sim.users.ask(server_id, commands.Migrate)
     cloud.world.run(30)
     assert running_on(cloud, server_id) == []
     sim.users.set_service(cloud.host("host2"), forced_down=True)
@@ -80,7 +81,7 @@ def test_a_revert_to_a_dead_source_fails_without_stopping_the_guest(sim, cloud):
     server_id = resized(sim, host="host2")
     cloud.power_off(cloud.host("host1"))
     boots = cloud.host("host2").guests()[server_id]["boots"]
-    sim.users.say(server_id, kinds.REVERT)
+    sim.users.say(server_id, commands.REVERT)
     assert sim.at_rest(server_id, 340).vm_state is VmState.RESIZED
     revert = cloud.operations()[-1]
     assert (revert.kind, revert.result, revert.fault.message) == (
@@ -90,7 +91,7 @@ def test_a_revert_to_a_dead_source_fails_without_stopping_the_guest(sim, cloud):
     )
     guest = cloud.host("host2").guests()[server_id]
     assert (guest["running"], guest["boots"]) == (True, boots)
-    assert sim.users.say(server_id, kinds.CONFIRM)
+    assert sim.users.say(server_id, commands.CONFIRM)
     assert sim.at_rest(server_id, 3).vm_state is VmState.ACTIVE
 
 
@@ -98,7 +99,7 @@ def test_a_server_can_be_reverted_off_a_destination_that_is_forced_down(sim, clo
     server_id = resized(sim, host="host2")
     cloud.power_off(cloud.host("host2"))
     sim.users.set_service(cloud.host("host2"), forced_down=True)
-    sim.users.say(server_id, kinds.REVERT)
+    sim.users.say(server_id, commands.REVERT)
     server = sim.at_rest(server_id, 6)
     assert (server.host, server.flavor, running_on(cloud, server_id)) == ("host1", SMALL, ["host1"])
     sim.await_settled(30)
@@ -111,11 +112,11 @@ def held_by(cloud, consumer_id):
 
 def test_a_resize_in_place_is_charged_the_larger_of_each_class(sim, cloud):
     server_id = sim.boot(flavor=WIDE)
-    sim.users.ask(server_id, kinds.RESIZE, flavor=LARGE, host="host1")
+    sim.users.ask(server_id, commands.Resize, flavor=LARGE, host="host1")
     assert sim.at_rest(server_id).vm_state is VmState.RESIZED
     assert held_by(cloud, server_id) == LARGE.resources()
     assert held_by(cloud, cloud.migrations()[0].id) == {"MEMORY_MB": 512}
-    sim.users.say(server_id, kinds.REVERT)
+    sim.users.say(server_id, commands.REVERT)
     sim.await_settled(10)
     assert held_by(cloud, server_id) == WIDE.resources()
 
@@ -127,9 +128,9 @@ def test_a_driver_that_grows_a_copy_is_charged_both_disks_only_when_their_size_c
     cloud.world.after_step = lambda: None
     server_id = resized(sim, host="host1")
     assert held_by(cloud, cloud.migrations()[0].id) == {"DISK_GB": SMALL.root_gb}
-    sim.users.say(server_id, kinds.CONFIRM)
+    sim.users.say(server_id, commands.CONFIRM)
     sim.await_settled(10)
-    sim.users.ask(server_id, kinds.RESIZE, flavor=WIDE, host="host1")
+    sim.users.ask(server_id, commands.Resize, flavor=WIDE, host="host1")
     assert sim.at_rest(server_id).vm_state is VmState.RESIZED
     assert held_by(cloud, cloud.migrations()[1].id) == {"VCPU": 1}
 
@@ -141,7 +142,7 @@ def test_a_disk_that_is_copied_in_place_is_charged_twice(sim, cloud, monkeypatch
     server_id = resized(sim, host="host1")
     assert held_by(cloud, server_id) == LARGE.resources()
     assert held_by(cloud, cloud.migrations()[0].id) == {"DISK_GB": SMALL.root_gb}
-    sim.users.say(server_id, kinds.CONFIRM)
+    sim.users.say(server_id, commands.CONFIRM)
     sim.await_settled(10)
 
 
@@ -154,7 +155,7 @@ def test_a_live_migration_goes_forward_on_the_destinations_word_alone(sim, cloud
 
     monkeypatch.setattr(FakeDriver, "send_live", then_lose_power)
     server_id = sim.boot(new_ports=1)
-    sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    sim.users.ask(server_id, commands.LiveMigrate)
     server = sim.at_rest(server_id, 20)
     assert (server.host, server.vm_state) == ("host2", VmState.ACTIVE)
     sim.await_settled(30)
@@ -163,7 +164,7 @@ def test_a_live_migration_goes_forward_on_the_destinations_word_alone(sim, cloud
 def test_a_live_migration_of_unknown_outcome_keeps_both_claims_and_says_so(sim, cloud):
     server_id = sim.boot()
     on_order(cloud, "SendLive", lambda: deafen_conductor_to(cloud, "host1", "host2"))
-    sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    sim.users.ask(server_id, commands.LiveMigrate)
     cloud.until(lambda: running_on(cloud, server_id) == ["host2"])
     cloud.broker.cut.add("cell1")
     cloud.until(lambda: cloud.server(server_id).vm_state is VmState.ERROR, 650)
@@ -179,12 +180,12 @@ def test_a_live_migration_of_unknown_outcome_keeps_both_claims_and_says_so(sim, 
 def test_a_start_that_waited_in_the_queue_of_an_evacuated_host_is_not_carried_out(sim, cloud):
     server_id, host, queued = sim.boot(), cloud.host("host1"), []
     cloud.world.loss_plan = lambda message: isinstance(message, Order) and not queued.append(message)
-    sim.users.ask(server_id, kinds.HARD_REBOOT)
+    sim.users.ask(server_id, commands.HardReboot)
     cloud.until(lambda: queued)
     cloud.world.loss_plan = lambda message: False
     cloud.power_off(host)
     cloud.until(lambda: cloud.reach("host1") is Reach.DOWN)
-    sim.users.ask(server_id, kinds.EVACUATE)
+    sim.users.ask(server_id, commands.Evacuate)
     assert sim.at_rest(server_id).host == "host2"
     cloud.broker.cut.add("conductor1")
     host.switch("off", False)
@@ -199,7 +200,7 @@ def test_a_server_whose_evacuation_failed_recovers_when_its_host_returns(sim, cl
     cloud.host("host2").switch("fail/spawn", True)
     cloud.power_off(host)
     sim.users.set_service(host, forced_down=True)
-    sim.users.ask(server_id, kinds.EVACUATE)
+    sim.users.ask(server_id, commands.Evacuate)
     server = sim.at_rest(server_id)
     assert (server.host, server.vm_state) == ("host1", VmState.ERROR)
     sim.users.set_service(host, forced_down=False)
@@ -212,7 +213,7 @@ def test_a_shelved_server_is_not_offloaded_if_its_image_has_gone(sim, cloud):
     server_id = sim.boot()
     upload = cloud.glance.upload
     cloud.glance.upload = lambda image_id, data: (upload(image_id, data), cloud.glance.delete(image_id))
-    sim.users.ask(server_id, kinds.SHELVE)
+    sim.users.ask(server_id, commands.Shelve)
     assert sim.at_rest(server_id).vm_state is VmState.ACTIVE
     assert "is gone" in cloud.operations()[-1].fault.message
     sim.await_settled(10)
@@ -224,11 +225,11 @@ def test_a_resize_is_not_confirmed_once_its_destination_has_lost_the_guest(sim, 
     cloud.power_off(destination, wipe=True)
     destination.switch("off", False)
     cloud.world.run(90)
-    sim.users.say(server_id, kinds.CONFIRM)
+    sim.users.say(server_id, commands.CONFIRM)
     assert sim.at_rest(server_id).vm_state is VmState.RESIZED
     assert "no longer on its host" in cloud.operations()[-1].fault.message
     written = dict(sim.users.written)
-    sim.users.say(server_id, kinds.REVERT)
+    sim.users.say(server_id, commands.REVERT)
     sim.users.written = written
     sim.await_settled(30)
     assert running_on(cloud, server_id) == ["host1"]
@@ -237,12 +238,12 @@ def test_a_resize_is_not_confirmed_once_its_destination_has_lost_the_guest(sim, 
 def test_an_evacuation_keeps_the_guest_that_a_live_migration_had_already_brought_over(sim, cloud):
     server_id = sim.boot(new_ports=1)
     on_order(cloud, "SendLive", lambda: deafen_conductor_to(cloud, "host1", "host2"))
-    sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    sim.users.ask(server_id, commands.LiveMigrate)
     cloud.until(lambda: running_on(cloud, server_id) == ["host2"])
     cloud.broker.cut.add("host2")
     cloud.power_off(cloud.host("host1"))
     cloud.until(lambda: cloud.reach("host1") is Reach.DOWN)
-    assert sim.users.ask(server_id, kinds.EVACUATE)
+    assert sim.users.ask(server_id, commands.Evacuate)
     cloud.until(lambda: cloud.server(server_id).vm_state is VmState.ERROR, 340)
     cloud.world.loss_plan = lambda message: False
     cloud.broker.cut.clear()
@@ -254,17 +255,19 @@ def test_an_evacuation_keeps_the_guest_that_a_live_migration_had_already_brought
 def test_a_resized_server_is_not_evacuated_while_its_source_has_the_only_disks_in_reach(sim, cloud):
     server_id = resized(sim, host="host2")
     cloud.power_off(cloud.host("host2"))
-    assert not sim.users.ask(server_id, kinds.EVACUATE)
+    sim.users.set_service(cloud.host("host2"), forced_down=True)
+    assert not sim.users.ask(server_id, commands.Evacuate)
+    assert isinstance(sim.users.refusal, CanBeReverted)
     sim.users.set_service(cloud.host("host1"), forced_down=True)
-    assert sim.users.ask(server_id, kinds.EVACUATE)
+    assert sim.users.ask(server_id, commands.Evacuate)
 
 
 def test_an_evacuation_fences_both_guests_of_a_resize_in_place(sim, cloud):
     server_id = sim.boot()
     on_order(cloud, "PowerOn", lambda: cloud.power_off(cloud.host("host1")))
-    sim.users.ask(server_id, kinds.RESIZE, flavor=LARGE, host="host1")
+    sim.users.ask(server_id, commands.Resize, flavor=LARGE, host="host1")
     cloud.until(lambda: cloud.reach("host1") is Reach.DOWN)
-    sim.users.ask(server_id, kinds.EVACUATE)
+    sim.users.ask(server_id, commands.Evacuate)
     assert sim.at_rest(server_id, 5).flavor == SMALL
     assert running_on(cloud, server_id) == ["host2"]
 
@@ -276,7 +279,7 @@ def test_no_guest_is_started_on_a_host_that_is_forced_down(sim, cloud):
     host.switch("off", False)
     cloud.world.run(30)
     assert running_on(cloud, stays) == running_on(cloud, leaves) == []
-    sim.users.ask(leaves, kinds.EVACUATE)
+    sim.users.ask(leaves, commands.Evacuate)
     sim.at_rest(leaves)
     sim.users.set_service(host, forced_down=False)
     sim.await_settled(10)
@@ -288,7 +291,7 @@ def test_a_host_that_is_forced_down_but_alive_stops_its_guest_before_another_sta
     sim.users.set_service(cloud.host("host1"), forced_down=True)
     on_order(cloud, "Rebuild", lambda: seen.append(running_on(cloud, server_id)))
     seen = []
-    sim.users.ask(server_id, kinds.EVACUATE)
+    sim.users.ask(server_id, commands.Evacuate)
     assert sim.at_rest(server_id).host == "host2"
     assert seen == [[]]
 
@@ -296,9 +299,9 @@ def test_a_host_that_is_forced_down_but_alive_stops_its_guest_before_another_sta
 def test_an_evacuation_does_not_cancel_a_soft_delete(sim, cloud):
     server_id = sim.boot()
     cloud.power_off(cloud.host("host1"))
-    sim.users.ask(server_id, kinds.SOFT_DELETE)
+    sim.users.ask(server_id, commands.SoftDelete)
     cloud.world.run(2)
-    assert not sim.users.ask(server_id, kinds.EVACUATE)
+    assert not sim.users.ask(server_id, commands.Evacuate)
 
 
 def test_a_port_that_its_owner_deleted_does_not_stop_a_move(sim, cloud):
@@ -306,19 +309,19 @@ def test_a_port_that_its_owner_deleted_does_not_stop_a_move(sim, cloud):
     deleted, kept = cloud.server(server_id).vifs
     del cloud.neutron.ports[deleted.port_id]
     sim.users.devices_in_doubt |= sim.users.devices_asked[server_id]
-    sim.users.ask(server_id, kinds.MIGRATE)
+    sim.users.ask(server_id, commands.Migrate)
     assert [vif.port_id for vif in sim.at_rest(server_id).vifs] == [kept.port_id]
-    sim.users.say(server_id, kinds.CONFIRM)
+    sim.users.say(server_id, commands.CONFIRM)
     sim.await_settled(10)
 
 
 def test_an_abort_cannot_be_taken_back(sim, cloud):
     server_id = sim.boot()
     cloud.world.loss_plan = lambda message: isinstance(message, Order) and message.action["kind"] != "Listen"
-    sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    sim.users.ask(server_id, commands.LiveMigrate)
     cloud.world.run(2)
-    assert sim.users.say(server_id, kinds.ABORT)
-    assert not sim.users.say(server_id, kinds.FORCE_COMPLETE)
+    assert sim.users.say(server_id, commands.ABORT)
+    assert not sim.users.say(server_id, commands.FORCE_COMPLETE)
     cloud.world.loss_plan = lambda message: False
     sim.await_settled(30)
     assert cloud.migrations()[0].status == "cancelled"
@@ -326,8 +329,8 @@ def test_an_abort_cannot_be_taken_back(sim, cloud):
 
 def test_an_abort_after_the_switch_says_that_it_came_too_late(sim, cloud):
     server_id = sim.boot()
-    on_order(cloud, "Destroy", lambda: sim.users.say(server_id, kinds.ABORT))
-    sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    on_order(cloud, "Destroy", lambda: sim.users.say(server_id, commands.ABORT))
+    sim.users.ask(server_id, commands.LiveMigrate)
     sim.await_settled(30)
     assert cloud.migrations()[0].status == "completed"
     assert "already switched" in cloud.operations()[-1].fault.message
@@ -337,18 +340,18 @@ def test_what_a_driver_cannot_do_is_refused_before_anything_changes(sim, cloud, 
     monkeypatch.setattr(FakeDriver, "rebuild", Driver.rebuild)
     cloud.until(lambda: "CUSTOM_CAN_REBUILD" not in cloud.sites()["host1"].abilities)
     server_id = sim.boot()
-    with pytest.raises(requests.Unsupported, match="cannot rebuild"):
-        sim.users.ask(server_id, kinds.REBUILD, image=Image(id="other"))
-    assert sim.users.ask(server_id, kinds.PAUSE)
+    assert not sim.users.ask(server_id, commands.Rebuild, image=Image(id="other"))
+    assert "cannot rebuild" in str(sim.users.refusal)
+    assert sim.users.ask(server_id, commands.Pause)
 
 
 def test_a_report_from_before_a_wipe_does_not_hide_a_later_one(sim, cloud):
     server_id, host, late = sim.boot(), cloud.host("host1"), []
     cloud.world.loss_plan = lambda message: isinstance(message, Report) and not late.append(message)
-    sim.users.ask(server_id, kinds.STOP)
+    sim.users.ask(server_id, commands.Stop)
     cloud.until(lambda: late)
     cloud.power_off(host, wipe=True)
-    sim.users.ask(server_id, kinds.DELETE)
+    sim.users.ask(server_id, commands.Delete)
     host.switch("off", False)
     cloud.until(lambda: late[-1].outcome is Outcome.GONE)
     assert late[0].serial == late[-1].serial

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol.messages import Order
 
 ROOM = 6
@@ -34,7 +34,7 @@ def test_no_guest_is_ordered_for_a_request_that_does_not_fit_and_the_room_stays_
 
 def test_the_others_do_not_wait_for_a_server_that_is_deleted(sim, cloud):
     doomed, *others = sim.users.create_several(ROOM + 1)
-    sim.users.ask(doomed, kinds.DELETE)
+    sim.users.ask(doomed, commands.Delete)
     assert states(sim, others) == [VmState.ACTIVE] * ROOM
     sim.await_settled(10)
 
@@ -55,5 +55,5 @@ def test_all_end_alike_wherever_a_daemon_dies(sim, cloud, count, end):
         assert states(sim, server_ids) == [end] * count
         sim.world.crash_plan = lambda _: False
         for server_id in server_ids:
-            sim.users.ask(server_id, kinds.DELETE)
+            sim.users.ask(server_id, commands.Delete)
         sim.await_settled(60)

@@ -7,7 +7,8 @@ from tests.simulator.drain_operator import DrainOperator
 from tests.simulator.world import Violation
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import operations
-from wharfinger.apidb.servers import kinds, requests
+from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.facts import DatabaseFacts
 
 
 @pytest.fixture
@@ -24,17 +25,17 @@ def test_a_host_that_reaches_the_disk_is_chosen_over_an_emptier_one(sim, cloud):
     fill(sim, "host2", 4)
     server_id = sim.boot()
     kill_host(sim)
-    assert sim.users.ask(server_id, kinds.EVACUATE)
+    assert sim.users.ask(server_id, commands.Evacuate)
     assert sim.at_rest(server_id).host == "host2"
     bring_back(sim)
 
 
 def test_the_simulator_catches_an_evacuation_that_leaves_its_disk(sim, monkeypatch):
-    monkeypatch.setattr(requests, "surviving_storage", lambda *_: None)
+    monkeypatch.setattr(DatabaseFacts, "surviving_storage", None)
     fill(sim, "host2", 4)
     server_id = sim.boot()
     kill_host(sim)
-    assert sim.users.ask(server_id, kinds.EVACUATE)
+    assert sim.users.ask(server_id, commands.Evacuate)
     with pytest.raises(Violation, match="leaves disks that it could keep"):
         sim.at_rest(server_id)
 
@@ -46,7 +47,7 @@ def test_an_evacuation_that_was_accepted_with_no_thought_of_the_disk_keeps_it(si
     server_id = sim.boot(new_ports=1)
     kill_host(sim)
     monkeypatch.setattr(sim.invariants, "_check_evacuation", lambda *_: None)
-    assert sim.users.ask(server_id, kinds.EVACUATE, storage_id=None)
+    assert sim.users.ask(server_id, commands.Evacuate, storage_id=None)
     while (cloud.operations()[-1].wait or {}).get("then") != next_step:
         assert cloud.operations()[-1].active_for
         cloud.world.run(0.0005)
@@ -62,7 +63,7 @@ def test_with_no_such_host_the_server_stays_with_its_disk(sim, cloud):
     fill(sim, "host2", 6)
     server_id = sim.boot()
     kill_host(sim)
-    assert sim.users.ask(server_id, kinds.EVACUATE)
+    assert sim.users.ask(server_id, commands.Evacuate)
     server = sim.at_rest(server_id)
     assert (server.host, server.vm_state) == ("host1", VmState.ERROR)
     assert "1 without access to the server's disks" in server.fault.message

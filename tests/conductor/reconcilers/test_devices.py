@@ -4,7 +4,7 @@ import pytest
 
 from tests.conductor.operations.test_moves import on_order
 from wharfinger.apidb.schema.records import Result, VmState
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.common.errors import Unreachable
 
 
@@ -60,7 +60,7 @@ def test_a_boot_from_a_volume_that_fails_on_one_host_ends_with_one_attachment_an
 def test_a_server_deleted_while_it_is_scheduled_gives_its_volume_back(sim, cloud, delay):
     server_id = sim.users.create(volumes=["root brought"])
     sim.world.run(delay)
-    sim.users.ask(server_id, kinds.DELETE)
+    sim.users.ask(server_id, commands.Delete)
     sim.await_settled(30)
     assert cloud.cinder.status(only_volume(cloud)) == "available"
 
@@ -77,7 +77,7 @@ def test_a_failed_build_deletes_the_volumes_that_were_made_for_it_and_no_other(s
 def test_a_delete_takes_just_the_volumes_that_were_to_go_with_the_server(sim, cloud):
     server_id = sim.boot(volumes=["root made", "brought doomed", "made doomed"])
     root = cloud.server(server_id).volumes[0].id
-    sim.users.ask(server_id, kinds.DELETE)
+    sim.users.ask(server_id, commands.Delete)
     sim.await_settled(30)
     assert (only_volume(cloud), links(cloud)) == (root, [])
 
@@ -96,7 +96,7 @@ def test_a_live_migration_whose_destination_cannot_be_prepared_leaves_nothing_th
     before = dict(cloud.cinder.attachments)
     refusing = {"export": cloud.cinder.unreachable, "binding": cloud.neutron.unbindable}
     refusing[obstacle].add("host2") if obstacle in refusing else cloud.host("host2").switch(obstacle, True)
-    assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.FAILED
+    assert do(sim, server_id, commands.LiveMigrate).result is Result.FAILED
     sim.await_settled(30)
     assert cloud.cinder.attachments == before
     assert cloud.server(server_id).vm_state is VmState.ACTIVE
@@ -111,7 +111,7 @@ def test_a_live_migration_has_both_hosts_bound_and_exported_to_before_the_copy(s
         seen.extend([port.host, set(cloud.neutron.standby[port_id]), port.profile, links(cloud)])
 
     on_order(cloud, "SendLive", look)
-    assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.DONE
+    assert do(sim, server_id, commands.LiveMigrate).result is Result.DONE
     assert seen == ["host1", {"host2"}, {"migrating_to": "host2"}, [("host1", "attached"), ("host2", "attached")]]
     sim.await_settled(30)
     assert links(cloud) == [("host2", "attached")]
@@ -120,7 +120,7 @@ def test_a_live_migration_has_both_hosts_bound_and_exported_to_before_the_copy(s
 def test_a_guest_that_has_switched_goes_only_forward_while_the_neighbours_are_away(sim, cloud):
     server_id = sim.boot(new_ports=1, volumes=["root brought"])
     on_order(cloud, "SendLive", lambda: setattr(sim.world.fault_rates, "neighbour", 1))
-    assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.DONE
+    assert do(sim, server_id, commands.LiveMigrate).result is Result.DONE
     assert (cloud.server(server_id).vm_state, cloud.server(server_id).host) == (VmState.ACTIVE, "host2")
     sim.world.fault_rates.neighbour = 0
     sim.await_settled(90)
@@ -129,11 +129,11 @@ def test_a_guest_that_has_switched_goes_only_forward_while_the_neighbours_are_aw
 def test_a_shelved_server_keeps_its_volume_reserved_and_needs_no_image(sim, cloud):
     server_id = sim.boot(volumes=["root brought"])
     watch_that_it_is_never_free(sim)
-    do(sim, server_id, kinds.SHELVE)
+    do(sim, server_id, commands.Shelve)
     sim.await_settled(30)
     assert (cloud.server(server_id).vm_state, links(cloud)) == (VmState.SHELVED_OFFLOADED, [("", "reserved")])
     assert not cloud.glance.images
-    do(sim, server_id, kinds.UNSHELVE, host="host2")
+    do(sim, server_id, commands.Unshelve, host="host2")
     sim.await_settled(30)
     assert links(cloud) == [("host2", "attached")]
 
@@ -142,7 +142,7 @@ def test_a_silent_host_keeps_a_deleted_servers_volume_until_it_is_forced_down(si
     server_id = sim.boot(volumes=["brought"])
     cloud.broker.cut.add("host1")
     sim.world.run(20)
-    do(sim, server_id, kinds.DELETE)
+    do(sim, server_id, commands.Delete)
     sim.world.run(600)
     assert links(cloud) == [("host1", "attached")]
     cloud.power_off(cloud.host("host1"))
@@ -161,7 +161,7 @@ def test_an_export_whose_answer_was_lost_is_not_left_behind(sim, cloud, monkeypa
         return made
 
     monkeypatch.setattr(cloud.cinder, "create_attachment", lose_answer)
-    assert do(sim, server_id, kinds.ATTACH_VOLUME).result is Result.DONE
+    assert do(sim, server_id, commands.AttachVolume).result is Result.DONE
     sim.await_settled(60)
     assert cloud.cinder.create_attachment == link
     assert links(cloud) == [("host1", "attached")]
@@ -169,12 +169,12 @@ def test_an_export_whose_answer_was_lost_is_not_left_behind(sim, cloud, monkeypa
 
 def test_changes_that_are_asked_for_at_once_queue_and_other_requests_are_refused_meanwhile(sim, cloud):
     server_id = sim.boot(new_ports=1)
-    asked = [kinds.ATTACH_VOLUME, kinds.DETACH_INTERFACE, kinds.ATTACH_VOLUME, kinds.ATTACH_INTERFACE]
+    asked = [commands.AttachVolume, commands.DetachInterface, commands.AttachVolume, commands.AttachInterface]
     assert all(sim.users.ask(server_id, kind) for kind in asked)
-    assert not sim.users.ask(server_id, kinds.STOP)
+    assert not sim.users.ask(server_id, commands.Stop)
     sim.await_settled(30)
     assert sorted((item.kind, item.result) for item in cloud.operations()[1:]) == sorted(
-        (kind.operation, Result.DONE) for kind in asked
+        (kind.kind, Result.DONE) for kind in asked
     )
     assert (len(guest(cloud, server_id)["volumes"]), len(guest(cloud, server_id)["ports"])) == (2, 1)
 
@@ -182,7 +182,7 @@ def test_changes_that_are_asked_for_at_once_queue_and_other_requests_are_refused
 def test_a_volume_that_the_host_cannot_attach_is_freed_only_once_the_host_has_let_go(sim, cloud):
     server_id = sim.boot()
     cloud.host("host1").switch("fail/plug", True)
-    assert do(sim, server_id, kinds.ATTACH_VOLUME).result is Result.FAILED
+    assert do(sim, server_id, commands.AttachVolume).result is Result.FAILED
     sim.world.run(60)
     assert links(cloud) == [("host1", "attaching")]
     cloud.host("host1").switch("fail/plug", False)
@@ -193,16 +193,16 @@ def test_a_volume_that_the_host_cannot_attach_is_freed_only_once_the_host_has_le
 def test_a_volume_that_the_guest_will_not_give_up_stays_attached(sim, cloud):
     server_id = sim.boot(volumes=["brought"])
     cloud.host("host1").switch("fail/plug", True)
-    assert do(sim, server_id, kinds.DETACH_VOLUME).result is Result.FAILED
+    assert do(sim, server_id, commands.DetachVolume).result is Result.FAILED
     sim.await_settled(30)
     assert (len(cloud.server(server_id).volumes), links(cloud)) == (1, [("host1", "attached")])
 
 
 def test_a_volume_that_grows_during_a_resize_is_shown_to_the_guest_afterwards(sim, cloud):
     server_id = sim.boot(volumes=["brought"])
-    do(sim, server_id, kinds.MIGRATE)
-    assert sim.users.ask(server_id, kinds.EXTEND_VOLUME)
-    sim.users.say(server_id, kinds.CONFIRM)
+    do(sim, server_id, commands.Migrate)
+    assert sim.users.ask(server_id, commands.ExtendVolume)
+    sim.users.say(server_id, commands.CONFIRM)
     sim.await_settled(30)
     assert guest(cloud, server_id)["volumes"] == {only_volume(cloud): 2}
 
@@ -221,7 +221,7 @@ def test_a_guest_is_held_paused_until_its_port_works(sim, cloud):
 def test_a_resized_guest_is_held_paused_until_its_port_works_and_goes_back_if_it_never_does(sim, cloud, works):
     server_id = sim.boot(new_ports=1)
     cloud.neutron.is_plugged = lambda port: port.host == "host1"
-    assert sim.users.ask(server_id, kinds.MIGRATE)
+    assert sim.users.ask(server_id, commands.Migrate)
     sim.world.run(10)
     assert cloud.host("host2").guests_of(server_id)[0]["mode"] == "paused"
     if works:

@@ -5,7 +5,7 @@ import pytest
 from tests.conductor.reconcilers.test_devices import do, guest
 from tests.simulator.simulation import simulation
 from wharfinger.apidb.schema.records import Result
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.conductor.reconcilers import port_refresh
 
 
@@ -31,10 +31,10 @@ def test_ports_that_changed_without_an_event_are_read_again_and_no_other_server_
 
 def test_a_live_migration_begins_its_copy_only_on_the_event_of_each_port(sim, cloud):
     server_id = sim.boot(new_ports=2)
-    assert do(sim, server_id, kinds.LIVE_MIGRATE).result is Result.DONE
+    assert do(sim, server_id, commands.LiveMigrate).result is Result.DONE
     source, events, send = cloud.server(server_id).host, [], cloud.neutron.send_plugged
     cloud.neutron.send_plugged = events.append
-    assert sim.users.ask(server_id, kinds.LIVE_MIGRATE)
+    assert sim.users.ask(server_id, commands.LiveMigrate)
     for _ in range(2):
         sim.world.run(10)
         assert (cloud.server(server_id).host, guest(cloud, server_id)["running"]) == (source, True)
@@ -54,6 +54,6 @@ def test_without_the_event_the_guest_stays_unless_the_operator_says_otherwise(co
     with simulation(hosts=2, cells=1, outage_timeout=15, control_config=config) as sim:
         server_id = sim.boot(new_ports=1)
         sim.cloud.neutron.send_plugged = lambda port: None
-        assert do(sim, server_id, kinds.LIVE_MIGRATE).result is result
+        assert do(sim, server_id, commands.LiveMigrate).result is result
         assert guest(sim.cloud, server_id)["running"]
         sim.await_settled(30)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.world import require
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.clients.image import MAX_PROPERTY_CHARACTERS
 from wharfinger.common.db.rows import text_size
 from wharfinger.common.model import Image
@@ -43,7 +43,7 @@ class InfrastructureFaults:
             sa.event.listen(engine, "before_cursor_execute", self._measure)
         for _ in range(LARGE_SERVERS):
             server_id = self.users.create(image=LARGE_IMAGE, new_ports=1)
-            self.world.after(self.random.uniform(2, 8), functools.partial(self.users.ask, server_id, kinds.DELETE))
+            self.world.after(self.random.uniform(2, 8), functools.partial(self.users.ask, server_id, commands.Delete))
 
     def _measure(self, connection, cursor, statement, parameters, context, many):
         # PyMySQL splits a statement of many rows by itself.

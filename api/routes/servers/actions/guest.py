@@ -1,20 +1,19 @@
 """Server actions that do not move the guest: power, rescue, network data and the console log."""
 
-import functools
 import re
 
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
 from wharfinger.api.errors import NotSupported
 from wharfinger.api.lookups import choose_password, shown_password
-from wharfinger.api.routing import Document, server_action
-from wharfinger.api.server_changes import begin_operation, with_devices
+from wharfinger.api.routing import Document, command_action, server_action
+from wharfinger.api.server_changes import submit, with_devices
 from wharfinger.api.validation.checks import Choice, Integer, Nullable
 from wharfinger.api.validation.field_types import TEXT, UUID
 from wharfinger.api.validation.schema import Field, Object, wrapped
-from wharfinger.api.versions import since
-from wharfinger.apidb.servers import kinds
-from wharfinger.common.http.errors import HttpError
+from wharfinger.api.versions import until
+from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.refusals import NeedsRescueImage
 from wharfinger.common.protocol.messages import GuestInfoKind
 
 # Escape sequences from a guest must not reach the user's terminal.
@@ -33,15 +32,15 @@ class ConsoleBody(Object):
 
 
 def reboot(call: Call, reboot_type: str) -> None:
-    begin_operation(call, kinds.HARD_REBOOT if reboot_type.upper() == "HARD" else kinds.SOFT_REBOOT)
+    submit(call, commands.HardReboot() if reboot_type.upper() == "HARD" else commands.SoftReboot())
 
 
 def rescue(call: Call, body: RescueBody | None) -> Document:
     password, image_id = choose_password(body.admin_password if body else None), body.rescue_image_ref if body else None
-    if call.server.image.on_volume and not (image_id and since("2.87").covers(call.version)):
-        raise HttpError(400, "Rescuing a server that boots from a volume needs a rescue image and microversion 2.87.")
+    if call.server.image.on_volume and until("2.86").covers(call.version):
+        raise NeedsRescueImage
     image = call.backend.images.get(call.token, image_id) if image_id else None
-    begin_operation(call, kinds.RESCUE, {"image": image, "admin_password": password})
+    submit(call, commands.Rescue(image=image, admin_password=password))
     return shown_password(call, password)
 
 
@@ -64,18 +63,13 @@ def _last_lines(text: str, count: int | None) -> str:
 
 
 ROUTES = [
-    *(
-        server_action(name, functools.partial(begin_operation, kind=kind), rule)
-        for name, kind, rule in (
-            ("os-stop", kinds.STOP, "os_compute_api:servers:stop"),
-            ("os-start", kinds.START, "os_compute_api:servers:start"),
-            ("pause", kinds.PAUSE, "os_compute_api:os-pause-server:pause"),
-            ("unpause", kinds.UNPAUSE, "os_compute_api:os-pause-server:unpause"),
-            ("suspend", kinds.SUSPEND, "os_compute_api:os-suspend-server:suspend"),
-            ("resume", kinds.RESUME, "os_compute_api:os-suspend-server:resume"),
-            ("unrescue", kinds.UNRESCUE, "os_compute_api:os-unrescue"),
-        )
-    ),
+    command_action("os-stop", commands.Stop(), "os_compute_api:servers:stop"),
+    command_action("os-start", commands.Start(), "os_compute_api:servers:start"),
+    command_action("pause", commands.Pause(), "os_compute_api:os-pause-server:pause"),
+    command_action("unpause", commands.Unpause(), "os_compute_api:os-pause-server:unpause"),
+    command_action("suspend", commands.Suspend(), "os_compute_api:os-suspend-server:suspend"),
+    command_action("resume", commands.Resume(), "os_compute_api:os-suspend-server:resume"),
+    command_action("unrescue", commands.Unrescue(), "os_compute_api:os-unrescue"),
     server_action("injectNetworkInfo", inject_network_info, "os_compute_api:os-admin-actions:inject_network_info"),
     server_action("reboot", reboot, "os_compute_api:servers:reboot", REBOOT),
     server_action("rescue", rescue, "os_compute_api:os-rescue", Nullable(RescueBody), status=200),

@@ -6,7 +6,7 @@ from msgspec import UNSET
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.api.lookups import callers_keypair, check_fit, choose_password, shown_password
+from wharfinger.api.lookups import authorize_root_disk, callers_keypair, choose_password, shown_password
 from wharfinger.api.routes.servers import server_view, volume_reservation
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, server_action
@@ -16,11 +16,11 @@ from wharfinger.api.validation.checks import Invalid, Nullable, Parsed, Unsuppor
 from wharfinger.api.validation.schema import Field, given_or
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Server
-from wharfinger.apidb.servers.kinds import REBUILD
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.clients.image import MAPPING
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.model import Image, resources_of
+from wharfinger.common.model import Image
 
 
 def _not_preserved(preserve: bool) -> bool:
@@ -50,13 +50,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
 
     def work(locked: LockedServer, connection: sa.Connection) -> Server:
         server = locked.server
-        locked.check(REBUILD)
-        check_fit(call, image, server.flavor)
-        if resources_of(server.flavor, image) != resources_of(server.flavor, server.image):
-            raise HttpError(400, "A rebuild cannot change the server's resources, as this image's resources: would.")
-        if body.metadata is not None:
-            quotas.check_metadata(quotas.owners_quota(call, connection, server), body.metadata)
-            server.metadata = body.metadata
+        server.metadata = server.metadata if body.metadata is None else body.metadata
         server.name = body.name or server.name
         body.apply_to(server)
         old = server.boot
@@ -64,8 +58,11 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
             old, keypair=given_or(keypair, old.keypair), user_data=given_or(body.user_data, old.user_data)
         )
         changes_boot = keypair is not UNSET or body.user_data is not UNSET
-        options = {"image": image, "admin_password": password, "boot": boot if changes_boot else None}
-        locked.accept(REBUILD, new_id(), options)
+        command = commands.Rebuild(image=image, admin_password=password, boot=boot if changes_boot else None)
+        locked.accept(command, new_id())
+        authorize_root_disk(call, image, server.flavor)
+        if body.metadata is not None:
+            quotas.check_metadata(quotas.owners_quota(call, connection, server), body.metadata)
         return msgspec.structs.replace(
             server, image=image, boot=boot, key_name=given_or(body.key_name, server.key_name)
         )

@@ -10,17 +10,18 @@ from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import volume_reservation
 from wharfinger.api.routing import Document, server_action
-from wharfinger.api.server_changes import new_id, wait_until, with_locked_server
+from wharfinger.api.server_changes import lock_server, new_id, wait_until, with_locked_server
 from wharfinger.api.validation.checks import Integer, Invalid, Parsed
 from wharfinger.api.validation.field_types import METADATA, NAME, TEXT
 from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import to_microsecond
 from wharfinger.apidb.schema.records import Server
-from wharfinger.apidb.servers import kinds
+from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.devices import ROOT_DEVICE
 from wharfinger.apidb.servers.queries import find_operation, find_server
-from wharfinger.apidb.servers.requests import LockedServer, NoSuchServer
+from wharfinger.apidb.servers.refusals import NoSuchServer
+from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.clients.image import BACKUP_TIME, GLANCE_FIELDS, MAPPING
 from wharfinger.common.bus import interface
 from wharfinger.common.errors import Unreachable
@@ -64,17 +65,17 @@ class NewBackup(Object):
 def create_image(call: Call, body: NewImage) -> Document | None:
     if call.server.image.on_volume:
         call.authorize("os_compute_api:servers:create_image:allow_volume_backed")
-    return _image_reply(call, begin_with_image(call, kinds.SNAPSHOT, body.name, _properties(call, body.metadata)))
+    command = commands.Snapshot(image_id=new_id())
+    begin_with_image(call, command, body.name, _properties(call, body.metadata))
+    return _image_reply(call, command.image_id)
 
 
 def create_backup(call: Call, body: NewBackup) -> Document | None:
     """A backup is a snapshot of which only the newest of each type are kept. A conductor deletes the older ones."""
-    if call.server.image.on_volume:
-        raise HttpError(400, "A server that boots from a volume has no backups here: back up its volumes.")
     marks = {"image_type": "backup", "backup_type": body.backup_type, BACKUP_TIME: str(to_microsecond(call.now))}
-    properties = {**_properties(call, body.metadata), **marks}
-    image_id = begin_with_image(call, kinds.BACKUP, body.name, properties, rotation=body.rotation)
-    return _image_reply(call, image_id, kept=body.rotation > 0)
+    command = commands.Backup(image_id=new_id(), rotation=body.rotation)
+    begin_with_image(call, command, body.name, {**_properties(call, body.metadata), **marks})
+    return _image_reply(call, command.image_id, kept=body.rotation > 0)
 
 
 def _properties(call: Call, requested: Mapping[str, str] | None) -> Mapping[str, str]:
@@ -93,18 +94,19 @@ def _image_reply(call: Call, image_id: str, *, kept: bool = True) -> Document | 
 
 
 def begin_with_image(
-    call: Call, kind: kinds.Kind, name: str, properties: Mapping[str, str], rotation: int | None = None
-) -> str:
-    operation_id, image_id = new_id(), new_id()
+    call: Call, command: commands.Snapshot | commands.Shelve, name: str, properties: Mapping[str, str]
+) -> None:
+    """Accept the command, and then create its image with the user's token."""
+    operation_id, image_id = new_id(), command.image_id
 
     def accept(locked: LockedServer, _: sa.Connection) -> Server:
-        locked.accept_with_image(kind, operation_id, image_id, rotation)
+        locked.accept(command, operation_id)
         return locked.server
 
     server, made = with_locked_server(call, accept), False
     try:
         fields = {**_fields(call, server, properties), "id": image_id, "name": name}
-        if kinds.snapshot_begins_with_freeze(server):
+        if commands.Snapshot.begins_with_freeze(server):
             _await_freeze(call)
         if server.image.on_volume:
             _create_volume_backed_image(call, server, fields, image_id, name)
@@ -113,7 +115,6 @@ def begin_with_image(
         made = True
     finally:
         _record_image_result(call, operation_id, made=made)
-    return image_id
 
 
 def _await_freeze(call: Call) -> None:
@@ -126,7 +127,7 @@ def _await_freeze(call: Call) -> None:
         if not (server and operation) or operation.result:
             fault = operation and operation.fault
             raise HttpError(409, fault.message if fault else "The snapshot was interrupted.")
-        return server.task_state == kinds.FROZEN_FOR_SNAPSHOT
+        return server.task_state == commands.Snapshot.frozen_task_state
 
     wait_until(lambda: call.read(is_frozen), FREEZE_SECONDS)
     if not call.read(is_frozen):
@@ -172,12 +173,10 @@ def _fields(call: Call, server: Server, properties: Mapping[str, str]) -> dict[s
 
 def _record_image_result(call: Call, operation_id: str, *, made: bool) -> None:
     """Record whether the image was created. The request is already accepted, so a later lock or delete is no error."""
-    server_id, request = call.server.id, call.as_request()
+    server_id = call.server.id
     with contextlib.suppress(NoSuchServer):
         call.write(
-            lambda connection: LockedServer(connection, server_id, request).signal_image_created(
-                operation_id, made=made
-            )
+            lambda connection: lock_server(call, connection, server_id).signal_image_created(operation_id, made=made)
         )
         call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id)])
 

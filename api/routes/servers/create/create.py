@@ -18,15 +18,15 @@ from wharfinger.api.routes.servers.create import block_devices
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.server_changes import wait_until_released
+from wharfinger.api.server_changes import lock_server, wait_until_released
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Integer, Unsupported, boolean
 from wharfinger.api.validation.schema import Field, Object, given_or
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Boot, Server
-from wharfinger.apidb.servers import requests
+from wharfinger.apidb.servers import commands, requests
 from wharfinger.apidb.servers.attachments import shown_volume
-from wharfinger.apidb.servers.kinds import DELETE
+from wharfinger.apidb.servers.refusals import NoSuchServer, ResourceInUse
 from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
@@ -83,6 +83,9 @@ def create(call: Call, request: CreateBody) -> Document:
         hints=hints,
     )
     password = lookups.choose_password(body.admin_password)
+    command = commands.Build(
+        admin_password=password, host=destination.host, node=destination.node, forced=destination.forced
+    )
     reservation_id = f"r-{secrets.token_hex(8)}"
     reservations: list[volume_reservation.Reservation] = []
     lease_end = volume_reservation.lease_end(call, maximum * len(disks.volumes))
@@ -124,10 +127,7 @@ def create(call: Call, request: CreateBody) -> Document:
             operation_id=str(uuid.uuid4()),
             request=call.as_request(),
             attachments=[*ports, *(reservation.attachment for reservation in volumes)],
-            admin_password=password,
-            host=destination.host,
-            node=destination.node,
-            forced=destination.forced,
+            command=command,
         )
 
     def plan(count: int) -> list[requests.NewServer]:
@@ -141,7 +141,7 @@ def create(call: Call, request: CreateBody) -> Document:
         builds = request_batching.create(
             request_batching.Creation(call, each, minimum, maximum, group_id, metadata, plan)
         )
-    except requests.ResourceInUse as taken:
+    except ResourceInUse as taken:
         kind = "Port" if str(taken) in preexisting[: len(interfaces)] else "Volume"
         raise HttpError(409, f"{kind} {taken} is still in use.") from None
     server_ids = [build.server.id for build in builds]
@@ -192,8 +192,8 @@ def _hostname(name: str, suffix: str, server_id: str) -> str:
 def _delete_all(call: Call, server_ids: Sequence[str], connection: sa.Connection) -> None:
     """Delete the accepted servers, because a volume could not be reserved or created."""
     for server_id in server_ids:
-        with contextlib.suppress(requests.NoSuchServer):
-            requests.LockedServer(connection, server_id, call.as_request()).accept(DELETE, str(uuid.uuid4()))
+        with contextlib.suppress(NoSuchServer):
+            lock_server(call, connection, server_id).accept(commands.Delete(), str(uuid.uuid4()))
 
 
 ROUTES = [Route("POST", "/servers", create, rule="os_compute_api:servers:create", body=CreateBody, status=202)]

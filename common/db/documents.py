@@ -3,7 +3,6 @@
 PyMySQL parses every column's description and every value in Python, which is half the cost of a page of servers.
 """
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, get_args
 
@@ -15,7 +14,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.visitors import InternalTraversal
 
 from wharfinger.common.db.encryption import is_encrypted
-from wharfinger.common.db.rows import R, Records
+from wharfinger.common.db.rows import R, Records, differing
 from wharfinger.common.db.schema import Json
 
 
@@ -64,17 +63,30 @@ class WideRecords(Records[R]):
     def to_row(self, record: R) -> dict[str, Any]:
         row = msgspec.structs.asdict(record)
         for name, part in self._parts.items():
-            value, columns = row.pop(name), part.columns.values()
-            row.update(zip(columns, itertools.repeat(None) if value is None else astuple(value), strict=False))
+            row.update(zip(part.columns.values(), part.values(row.pop(name)), strict=True))
         for name in self._derived:
             row[name] = getattr(record, name)
         return row
+
+    def _difference(self, old: R, new: R) -> dict[str, Any]:
+        changes = super()._difference(old, new)
+        for name, part in self._parts.items():
+            if name in changes:
+                was, value = part.values(getattr(old, name)), part.values(changes.pop(name))
+                changes |= differing(part.columns.values(), was, value)
+        for name in self._derived:
+            if (value := getattr(new, name)) != getattr(old, name):
+                changes[name] = value
+        return changes
 
 
 class _Part(NamedTuple):
     # The column of each field.
     columns: dict[str, str]
     optional: bool
+
+    def values(self, part: msgspec.Struct | None) -> tuple[Any, ...]:
+        return (None,) * len(self.columns) if part is None else astuple(part)
 
 
 def _part(annotation: Any) -> _Part:

@@ -1,10 +1,12 @@
 """Reading and writing many rows in one statement."""
 
+import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import astuple
 
 from wharfinger.common import sizes
 
@@ -12,6 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=msgspec.Struct)
 
 ROWS_PER_STATEMENT = 500
+_ID = operator.attrgetter("id")
 
 
 def chunks(items: Iterable[T], size: int = ROWS_PER_STATEMENT) -> Iterator[list[T]]:
@@ -108,14 +111,22 @@ class Records(Reader[R]):
         if not before:
             self.insert(connection, after)
             return
-        old = {row["id"]: row for row in map(self.to_row, before)}
-        new = {row["id"]: row for row in map(self.to_row, after)}
+        old = dict(zip(map(_ID, before), before, strict=True))
+        new = dict(zip(map(_ID, after), after, strict=True))
         for ids in chunks(row_id for row_id in old if row_id not in new):
             connection.execute(self._delete, {"ids": ids})
         changes = {
-            row_id: {name: value for name, value in row.items() if value != old[row_id][name]}
-            for row_id, row in new.items()
-            if row_id in old
+            row_id: self._difference(old[row_id], record)
+            for row_id, record in new.items()
+            if row_id in old and record != old[row_id]
         }
         update_many(connection, self.table, changes)
-        self.insert(connection, (record for row_id, record in zip(new, after, strict=True) if row_id not in old))
+        self.insert(connection, (record for row_id, record in new.items() if row_id not in old))
+
+    def _difference(self, old: R, new: R) -> dict[str, Any]:
+        """The new value of each column that has changed."""
+        return differing(self._fields, astuple(old), astuple(new))
+
+
+def differing(names: Iterable[str], old: Iterable[Any], new: Iterable[Any]) -> dict[str, Any]:
+    return {name: value for name, was, value in zip(names, old, new, strict=True) if value is not was and value != was}

@@ -69,7 +69,8 @@ class WideRecords(Records[R]):
         return row
 
     def _difference(self, old: R, new: R) -> dict[str, Any]:
-        changes = super()._difference(old, new)
+        """Only the parts that have changed are turned into columns."""
+        changes = differing(self._fields, astuple(old), astuple(new))
         for name, part in self._parts.items():
             if name in changes:
                 was, value = part.values(getattr(old, name)), part.values(changes.pop(name))

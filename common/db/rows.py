@@ -6,7 +6,6 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import astuple
 
 from wharfinger.common import sizes
 
@@ -125,7 +124,8 @@ class Records(Reader[R]):
 
     def _difference(self, old: R, new: R) -> dict[str, Any]:
         """The new value of each column that has changed."""
-        return differing(self._fields, astuple(old), astuple(new))
+        row = self.to_row(new)
+        return differing(row, self.to_row(old).values(), row.values())
 
 
 def differing(names: Iterable[str], old: Iterable[Any], new: Iterable[Any]) -> dict[str, Any]:

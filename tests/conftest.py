@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+pytest_plugins = ["tests.tiers"]
 pytest.register_assert_rewrite("harness")
 
 from harness import Cloud  # noqa: E402
@@ -19,28 +20,28 @@ def _clouds(tmp_path_factory):
 
 
 @pytest.fixture
-def start_cloud(tmp_path_factory):
+def start_cloud(tmp_path_factory, starts_processes):
     """`start_cloud("--hosts", 3, config="...")` gives a ready Cloud, which ends with the test."""
     with _clouds(tmp_path_factory) as start:
         yield start
 
 
 @pytest.fixture(scope="module")
-def start_module_cloud(tmp_path_factory):
+def start_module_cloud(tmp_path_factory, starts_processes):
     """The same, for fixtures that last a module."""
     with _clouds(tmp_path_factory) as start:
         yield start
 
 
 @pytest.fixture(scope="session")
-def cloud(tmp_path_factory):
+def cloud(tmp_path_factory, starts_processes):
     """Two fake hosts in one cell, shared by all tests: leave its hosts as they were, and expect others' servers."""
     with _clouds(tmp_path_factory) as start:
         yield start("--hosts", 2)
 
 
 @pytest.fixture(scope="session")
-def mariadb(tmp_path_factory):
+def mariadb(tmp_path_factory, starts_real_services):
     """`mariadb.fresh_url()` gives an empty database."""
     with private_mariadb(tmp_path_factory.mktemp("mariadb")) as databases:
         yield databases

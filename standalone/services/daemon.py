@@ -6,6 +6,7 @@ They read `[services]` and `[keystone_authtoken]`, and serve what `seed` has put
 import contextlib
 import time
 from pathlib import Path
+from wsgiref.types import WSGIApplication
 
 from oslo_config import cfg, types
 
@@ -44,17 +45,23 @@ def register(conf: cfg.ConfigOpts) -> None:
     auth.register(conf)
 
 
-def start(process: Process) -> None:
+def applications(process: Process) -> dict[int, WSGIApplication]:
+    """Each service's application, by its port."""
     conf, settings, enter = process.conf, process.conf[SECTION], process.stack.enter_context
     store = enter(contextlib.closing(Store(Path(loading.require(conf, SECTION, "path")))))
     identity = identity_api.application(Directory(store), Tokens(store, settings.token_expiration, time.time))
     image = image_api.application(Images(store), settings.max_image_size)
     network = network_api.application(Networks(store), settings.guest_ports if settings.loopback_ports else ())
-    for port, application in (
-        (settings.identity_port, identity),
-        (settings.image_port, auth.authenticated(image, conf, image_api.OPEN_PATHS)),
-        (settings.network_port, auth.authenticated(network, conf, network_api.OPEN_PATHS)),
-    ):
+    return {
+        settings.identity_port: identity,
+        settings.image_port: auth.authenticated(image, conf, image_api.OPEN_PATHS),
+        settings.network_port: auth.authenticated(network, conf, network_api.OPEN_PATHS),
+    }
+
+
+def start(process: Process) -> None:
+    enter = process.stack.enter_context
+    for port, application in applications(process).items():
         enter(serving(application, enter(listen_on(LOOPBACK, port))))
 
 

@@ -1,25 +1,24 @@
-"""A test that asks for `cloud` runs twice: in one process on SQLite, and as separate daemons on MariaDB."""
+"""A test that asks for `cloud` runs twice: on SQLite, and as separate daemons on MariaDB."""
 
 import pytest
 
-from harness import Cloud, until
+from harness import until
 from tests.api.helpers import unique
+from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud  # noqa: F401
 
 
-@pytest.fixture(scope="package")
-def sqlite_cloud(tmp_path_factory):
-    with Cloud(tmp_path_factory.mktemp("up") / "cloud", "--hosts", 2) as cloud:
-        yield cloud
+@pytest.fixture
+def sqlite_cloud(share_cloud):
+    return share_cloud("--hosts", 2)
 
 
-@pytest.fixture(scope="package")
-def mariadb_cloud(tmp_path_factory):
-    with Cloud(tmp_path_factory.mktemp("up") / "cloud", "--hosts", 2, "--distributed") as cloud:
-        yield cloud
+@pytest.fixture
+def mariadb_cloud(share_cloud, starts_real_services):
+    return share_cloud("--hosts", 2, "--distributed")
 
 
 @pytest.fixture(params=["sqlite", pytest.param("mariadb", marks=[pytest.mark.real, pytest.mark.slow])])
-def cloud(request):
+def cloud(request, starts_either_back_end):
     """Each test finds it with no servers, and fails if it makes the API log a traceback."""
     cloud = request.getfixturevalue(f"{request.param}_cloud")
     log = cloud.log_file("api" if request.param == "mariadb" else "wharfinger")

@@ -1,26 +1,22 @@
 import pytest
 
-from harness import Cloud
 from tests.operator.client import INVENTORY, Operator
+from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud  # noqa: F401
 
 CONFIG = "[conductor]\nrelease_timeout = 1\n[quota]\ninstances = -1\ncores = -1\n"
 
 
-@pytest.fixture(scope="package")
-def _operator(tmp_path_factory):
-    with Cloud(tmp_path_factory.mktemp("operator") / "cloud", "--hosts", 3, "--cells", 2, config=CONFIG) as cloud:
-        for host in cloud.hosts.values():
-            host.set_inventory(**INVENTORY)
-        for name in cloud.hosts:
-            cloud.resize_host(name, **INVENTORY)
-        yield Operator(cloud)
-        assert "Traceback" not in cloud.logs()
-
-
 @pytest.fixture
-def operator(_operator):
+def operator(share_cloud):
     """host1 and host3 in cell1 and host2 in cell2, each empty, with room for eight m1.tiny."""
-    yield _operator
-    admin = _operator.cloud.admin
-    admin.delete(*(server["id"] for server in admin.servers("all_tenants=1")))
-    _operator.await_balance()
+    cloud = share_cloud("--hosts", 3, "--cells", 2, config=CONFIG)
+    tracebacks = cloud.logs().count("Traceback")
+    for host in cloud.hosts.values():
+        host.set_inventory(**INVENTORY)
+    for name in cloud.hosts:
+        cloud.resize_host(name, **INVENTORY)
+    operator = Operator(cloud)
+    yield operator
+    cloud.admin.delete(*(server["id"] for server in cloud.admin.servers("all_tenants=1")))
+    operator.await_balance()
+    assert cloud.logs().count("Traceback") == tracebacks

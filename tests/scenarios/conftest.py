@@ -3,8 +3,8 @@ once as it left them, and once after all servers are deleted, when nothing may b
 
 import pytest
 
-from harness import Cloud
 from tests.scenarios import steps
+from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud  # noqa: F401
 from wharfinger.drivers.fake.inventory import DEFAULT_TOTALS
 
 CONFIG = f"""
@@ -20,49 +20,33 @@ ELSEWHERE = "[DEFAULT]\nallow_resize_to_same_host = false\n"
 KEEP = "[DEFAULT]\nreclaim_instance_interval = 3600\nshelved_offload_time = -1\n"
 
 
-def _running(*shape, config=""):
-    @pytest.fixture(scope="package")
-    def running(tmp_path_factory):
-        with Cloud(tmp_path_factory.mktemp("scenarios") / "cloud", *shape, config=CONFIG + config) as cloud:
-            yield cloud
-            # Libraries log one when a test kills the daemon at their other end.
-            assert "--distributed" in shape or "Traceback" not in cloud.logs()
-
-    return running
-
-
-_one_process = _running("--hosts", 3, config=ELSEWHERE)
-_shared = _running("--hosts", 3, "--shared-storage")
-_lenient = _running("--cells", 2, "--hosts", 4, config=KEEP)
-_distributed = _running("--distributed", "--cells", 2, "--hosts", 4, config=ELSEWHERE)
-
-
 @pytest.fixture
-def cloud(_one_process):
+def cloud(share_cloud):
     """Three empty hosts in one cell, for this test alone. A resize leaves its host."""
-    yield from _turn_on(_one_process)
+    yield from _borrow(share_cloud("--hosts", 3, config=CONFIG + ELSEWHERE))
 
 
 @pytest.fixture
-def shared(_shared):
+def shared(share_cloud):
     """The same on shared storage, where a resize may stay on its host."""
-    yield from _turn_on(_shared)
+    yield from _borrow(share_cloud("--hosts", 3, "--shared-storage", config=CONFIG))
 
 
 @pytest.fixture
-def lenient(_lenient):
+def lenient(share_cloud):
     """host1 and host3 in cell1, host2 and host4 in cell2. A resize may stay on its host, a delete can be undone, and a
     shelved server keeps its host until it is offloaded."""
-    yield from _turn_on(_lenient)
+    yield from _borrow(share_cloud("--cells", 2, "--hosts", 4, config=CONFIG + KEEP))
 
 
 @pytest.fixture
-def distributed(_distributed):
-    """Separate daemons, with host1 and host3 in cell1 and host2 and host4 in cell2. Mark it `real` and `slow`."""
-    yield from _turn_on(_distributed)
+def distributed(share_cloud, starts_real_services):
+    """Separate daemons, with host1 and host3 in cell1 and host2 and host4 in cell2. Mark the test `slow`."""
+    yield from _borrow(share_cloud("--distributed", "--cells", 2, "--hosts", 4, config=CONFIG + ELSEWHERE))
 
 
-def _turn_on(cloud):
+def _borrow(cloud):
+    tracebacks = cloud.logs().count("Traceback")
     steps.wait_until_usable(cloud)
     ports = steps.ports(cloud).keys()
     yield cloud
@@ -75,6 +59,8 @@ def _turn_on(cloud):
     assert not any(host.guests() for host in cloud.hosts.values())
     for port in steps.ports(cloud).values():
         assert port["id"] in ports or port["name"] == steps.USERS_OWN, f"A port was left behind: {port}"
+    # Libraries log one when a test kills the daemon at their other end.
+    assert "--distributed" in cloud.arguments or cloud.logs().count("Traceback") == tracebacks
 
 
 def _delete_servers(cloud):

@@ -12,7 +12,7 @@ def layout():
 
 
 @pytest.fixture
-def sim(layout):
+def sim(layout, starts_simulator):
     with simulation(**{"replicas": 1, **layout}) as simulated:
         yield simulated
 

@@ -79,13 +79,16 @@ class Simulation:
 
 
 @contextlib.contextmanager
+def memory_folder():
+    memory = Path("/dev/shm")
+    with tempfile.TemporaryDirectory(dir=memory if memory.is_dir() else None) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
 def simulation(world=None, **layout):
     """It begins once all hosts are up."""
-    memory = Path("/dev/shm")
-    with (
-        tempfile.TemporaryDirectory(dir=memory if memory.is_dir() else None) as folder,
-        Cloud(world or World(seed=1), Path(folder), **layout) as cloud,
-    ):
+    with memory_folder() as folder, Cloud(world or World(seed=1), folder, **layout) as cloud:
         simulated = Simulation(cloud)
         cloud.until(lambda: [site.cell_heard_at > 0 for site in cloud.sites().values()] == [True] * len(cloud.hosts))
         yield simulated

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import random
+import sys
 import uuid
 import zlib
 from collections import Counter, defaultdict
@@ -55,6 +56,7 @@ class FaultRates:
 
 class World:
     def __init__(self, seed, trace=False):
+        sys.audit("tests.simulator.start")
         self.random = random.Random(seed)
         self.now = self.began = 1_800_000_000.0
         # How far each clock is ahead of the true time: a process's by its name, and that of the databases.
@@ -193,6 +195,12 @@ class Life:
             pass
         finally:
             self.world.running = outer
+
+    def start(self, actor):
+        self.actor = actor
+
+    def stop(self):
+        pass
 
     def tick(self):
         self.later(TICK_SECONDS, self.tick)

@@ -1,28 +1,25 @@
-"""A test that asks for `cloud` runs twice: in one process on SQLite, and with two of each daemon on MariaDB."""
+"""A test that asks for `cloud` runs twice: on SQLite, and with two of each daemon on MariaDB."""
 
 import pytest
 
-from harness import Cloud
+from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud  # noqa: F401
 
 FILTERS = "ComputeFilter,ServerGroupAffinityFilter,ServerGroupAntiAffinityFilter,SameHostFilter,DifferentHostFilter"
 CONFIG = f"[filter_scheduler]\nenabled_filters = {FILTERS}\n"
 
 
-@pytest.fixture(scope="package")
-def sqlite_cloud(tmp_path_factory):
-    with Cloud(tmp_path_factory.mktemp("up") / "cloud", "--hosts", 3, config=CONFIG) as cloud:
-        yield cloud
+@pytest.fixture
+def sqlite_cloud(share_cloud):
+    return share_cloud("--hosts", 3, config=CONFIG)
 
 
-@pytest.fixture(scope="package")
-def mariadb_cloud(tmp_path_factory):
-    flags = "--hosts", 3, "--distributed", "--replicas", 2
-    with Cloud(tmp_path_factory.mktemp("up") / "cloud", *flags, config=CONFIG) as cloud:
-        yield cloud
+@pytest.fixture
+def mariadb_cloud(share_cloud, starts_real_services):
+    return share_cloud("--hosts", 3, "--distributed", "--replicas", 2, config=CONFIG)
 
 
 @pytest.fixture(params=["sqlite", pytest.param("mariadb", marks=[pytest.mark.real, pytest.mark.slow])])
-def cloud(request):
+def cloud(request, starts_either_back_end):
     """Each test finds it with no servers and no aggregates, and must leave the books balanced and no traceback."""
     cloud = request.getfixturevalue(f"{request.param}_cloud")
     tracebacks = cloud.logs().count("Traceback")

@@ -1,0 +1,139 @@
+"""The cloud of `wharfinger up`, in the test's own thread and in virtual time."""
+
+import argparse
+import contextlib
+import functools
+import logging
+
+from harness import Cloud, until
+from tests.simulator import world
+from tests.simulator.api import transport
+from tests.simulator.api.virtual_time import VirtualTimeWorld
+from wharfinger.api import daemon as api
+from wharfinger.common.service.daemon import Process
+from wharfinger.placement import daemon as placement
+from wharfinger.standalone import configs, hypervisors, provision
+from wharfinger.standalone.folder import Folder
+from wharfinger.standalone.layout import Flags, first_layout
+from wharfinger.standalone.plan import Plan
+from wharfinger.standalone.services import daemon as services
+
+# Each request of the test takes this long, so that no two have the same timestamp.
+REQUEST_SECONDS = 0.002
+FLAGS = argparse.ArgumentParser("a simulated cloud")
+FLAGS.add_argument("--hosts", type=int)
+FLAGS.add_argument("--cells", type=int)
+FLAGS.add_argument("--driver", choices=["fake"])
+FLAGS.add_argument("--shared-storage", action="store_true")
+
+
+class SimulatedCloud(Cloud):
+    """It has the folder, config files, databases and WSGI applications of `wharfinger up`, and starts each daemon with
+    the daemon's own `start`. The simulator replaces their threads, their bus and the clock. No faults are injected.
+
+    It has no sockets or processes. So it cannot serve the `openstack` command, consoles, metadata, or requests from
+    several threads, and it cannot be restarted.
+
+    A process has one clock and one log. They belong to the cloud that was used last, until `release` is called.
+    """
+
+    _in_use = None
+    _taken_over = contextlib.ExitStack()
+
+    @classmethod
+    def release(cls):
+        """Return to real time."""
+        cls._in_use = None
+        cls._taken_over.close()
+
+    def start(self):
+        self.release()
+        self._world, self._depth = VirtualTimeWorld(), 0
+        plan = self._provision()
+        self._use()
+        broker = world.Broker(self._world)
+        for member in plan.members:
+            if member.kind not in ("metadata", "console"):
+                world.Process(self._world, member.name, functools.partial(self._start_daemon, plan, broker, member))
+        until(lambda: self.host_states() == dict.fromkeys(plan.layout.cell_of_host, "up"))
+        until(lambda: len(self.providers()) == len(plan.layout.cell_of_host))
+        return self
+
+    def stop(self):
+        self.release()
+
+    def restart(self, *_):
+        raise RuntimeError("A simulated cloud has no process to restart. Mark the test with `process`.")
+
+    @property
+    def hosts(self):
+        self._use()
+        return super().hosts
+
+    def _provision(self):
+        layout = first_layout(Flags(port=self.port, **vars(FLAGS.parse_args(self.arguments))), "fake")
+        self.dir.mkdir(parents=True, exist_ok=True)
+        folder = Folder(self.dir)
+        folder.lay_out(layout, layout.fixed_ports)
+        plan = Plan(folder, layout, layout.fixed_ports)
+        seeded = provision.prepare_services(plan, None, print)
+        configs.write_configs(plan, seeded, hypervisors.start(plan, self._stack))
+        configs.write_clouds_yaml(plan, seeded)
+        provision.prepare_databases(plan, seeded.admin.project_id)
+        return plan
+
+    def _start_daemon(self, plan, broker, member, life):
+        conf = member.daemon.configure(plan.folder.config_arguments(member.name))
+        process = _Process(member.name, conf, self._stack, functools.partial(world.Bus, broker, life), life.fail)
+        process.life = life
+        if member.kind == "services":
+            for port, application in services.applications(process).items():
+                self._mount(port, application)
+        elif daemon := {"api": api, "placement": placement}.get(member.kind):
+            self._mount(plan.ports[member.name], daemon.application(process))
+        else:
+            member.daemon.start(process)
+        return life.actor
+
+    def _mount(self, port, application):
+        def serve(environ, start_response):
+            self._use()
+            # No time passes for the requests that the daemons make.
+            if not (self._world.in_step or self._depth):
+                self._world.sleep(REQUEST_SECONDS)
+            self._depth += 1
+            try:
+                return application(environ, start_response)
+            finally:
+                self._depth -= 1
+
+        self._stack.enter_context(transport.mounted(port, serve))
+
+    def _use(self):
+        if SimulatedCloud._in_use is not self:
+            self.release()
+            SimulatedCloud._in_use = self
+            self._taken_over.enter_context(self._world.installed())
+            self._taken_over.enter_context(_logging_to(self.log_file()))
+
+
+class _Process(Process):
+    life: world.Life
+
+    def runtime(self, clock=None):
+        return self.life
+
+
+@contextlib.contextmanager
+def _logging_to(path):
+    root, ours = logging.getLogger(), logging.getLogger("wharfinger")
+    with contextlib.closing(logging.FileHandler(path)) as handler:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s %(message)s"))
+        level = ours.level
+        ours.setLevel(logging.INFO)
+        root.addHandler(handler)
+        try:
+            yield
+        finally:
+            root.removeHandler(handler)
+            ours.setLevel(level)

@@ -14,11 +14,16 @@ Json = dict[str, Any]
 MICROVERSIONS = {"compute": "2.100", "placement": "1.39"}
 
 
+class ServerError(Exception):
+    """An unexpected 500 from one of our APIs. It is not an AssertionError, which `until` would retry."""
+
+
 class Client:
     """`get`, `post`, `put`, `patch` and `delete` take a path and a JSON body, and return a requests.Response.
 
-    `expect=STATUS` asserts the status. `version=` picks a microversion, and None sends none. Other keywords go to
-    requests. It may be shared between threads.
+    `expect=STATUS` asserts the status, and an unexpected 500 from Compute or Placement raises ServerError.
+    `version=` picks a microversion, and None sends none. Other keywords go to requests.
+    It may be shared between threads.
     """
 
     def __init__(self, url: str, token: str | None = None, service: str = "") -> None:
@@ -43,6 +48,8 @@ class Client:
         url = path if path.startswith("http://") else self.url + path
         options.setdefault("timeout", TIMEOUT)
         response = self._session().request(method, url, json=json, headers={**sent, **(headers or {})}, **options)
+        if response.status_code == 500 != expect and self.service in MICROVERSIONS:
+            raise ServerError(f"{method} {path}: 500 {response.text}")
         assert expect in (None, response.status_code), f"{method} {path}: {response.status_code} {response.text}"
         return response
 

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-pytest_plugins = ["tests.tiers"]
+pytest_plugins = ["tests.tiers", "tests.parts"]
 pytest.register_assert_rewrite("harness")
 
 from harness import Cloud  # noqa: E402

@@ -39,6 +39,15 @@ BASIC_PROGRAMS = {"bash", "git", "sh"}
 IGNORED_PROGRAMS = {"ldconfig", "uname"}
 # With these, `wharfinger up` starts real services itself.
 REAL_ARGUMENTS = {"--distributed", "libvirt"}
+# These cannot be imported without libvirt's Python module, so all their tests are in the tier `real`.
+NEEDS_LIBVIRT_TO_IMPORT = {
+    Path(__file__).parent / name
+    for name in (
+        "daemons/test_privileges.py",
+        "drivers/libvirt/devices/test_volumes.py",
+        "drivers/libvirt/test_guest_hardware.py",
+    )
+}
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +71,8 @@ def starts_real_services():
 
 
 def of(item):
+    if item.path in NEEDS_LIBVIRT_TO_IMPORT:
+        return Tier.REAL
     marked = [tier for tier in Tier if item.get_closest_marker(tier.mark)]
     return max([Tier.PURE, *marked, *(FIXTURES[name] for name in item.fixturenames if name in FIXTURES)])
 

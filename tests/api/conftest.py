@@ -4,7 +4,7 @@ import pytest
 
 from harness import until
 from tests.api.helpers import unique
-from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud  # noqa: F401
+from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud
 
 
 @pytest.fixture

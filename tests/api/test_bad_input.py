@@ -7,6 +7,8 @@ import pytest
 from harness.keypairs import add_keypair, public_key
 from tests.api.helpers import NO_SUCH_ID, add_image, refusal, unique
 
+pytestmark = pytest.mark.process
+
 JSON = {"Content-Type": "application/json"}
 ODD_VALUES = [None, True, -1, 2**64, 1.5, "", " ", "\0", "\u202e🐳", "x" * 300, [], [None], [[]], {}, {"": {}}]
 

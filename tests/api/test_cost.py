@@ -23,6 +23,8 @@ from wharfinger.common.bus.in_process import LocalBroker
 from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.http.auth import authenticated
 
+pytestmark = pytest.mark.process
+
 QUOTA = ["SELECT", "UPDATE", "SELECT"]
 CREATION = ["BEGIN", *QUOTA, "INSERT", "INSERT", "INSERT", "COMMIT"]
 DELETION = ["BEGIN", "UPDATE", "SELECT", "SELECT", "INSERT", "UPDATE", "COMMIT"]

@@ -20,11 +20,12 @@ from wharfinger.common.http.server import THREADS_PER_OWNER
 LEAST = 10
 
 
-@pytest.fixture(scope="module")
-def strict_cloud(start_module_cloud):
-    return start_module_cloud(config=f"[api]\nmax_changes = {LEAST}\n")
+@pytest.fixture
+def strict_cloud(share_cloud):
+    return share_cloud(config=f"[api]\nmax_changes = {LEAST}\n")
 
 
+@pytest.mark.process
 @pytest.mark.slow
 def test_attaches_that_wait_for_a_slow_host_leave_threads_for_others(cloud, user):
     server_id, body = user.boot()["id"], {"interfaceAttachment": {"net_id": user.network_id}}
@@ -44,6 +45,7 @@ def test_attaches_that_wait_for_a_slow_host_leave_threads_for_others(cloud, user
     assert {each.result() for each in attaches} <= {404, 409}
 
 
+@pytest.mark.process
 def test_readers_of_a_console_log_take_turns_and_refuse_nobody(cloud, user):
     mine, theirs = user.boot()["id"], cloud.demo.boot()["id"]
     askers = ([(user, mine)] * 11 + [(cloud.demo, theirs)]) * 10

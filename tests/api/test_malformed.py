@@ -16,6 +16,8 @@ from tests.api.helpers import NO_SUCH_ID, refusal, unique
 from wharfinger.api.versions import SERVED, overlap
 from wharfinger.common.http.microversion import Version
 
+pytestmark = pytest.mark.process
+
 ODD_TEXTS = [
     *("", " ", "a ", ".", "..", "/", "\0", "\r\nX: y", "\u202e🐳", "🐳" * 255, "İß", "\uffff", "x" * 255, "x" * 5000),
     *("'; --", "%s %(x)s {0} :a \\", "%", "(", "(a*)*b", "a{999}", ".*", "a:b:c:d", "::", "None", "latest"),

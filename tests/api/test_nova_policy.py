@@ -12,7 +12,7 @@ from wharfinger.api.policy.deprecated import FORMER
 from wharfinger.common.config import loading
 from wharfinger.common.http import auth
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(900)]
 
 API = "os_compute_api"
 # Its details are written for the server's owner here, so readers may see them.

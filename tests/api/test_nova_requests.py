@@ -21,7 +21,7 @@ from wharfinger.api.validation.checks import Invalid
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version, span
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(900)]
 
 VERSIONS = [Version(2, minor) for minor in range(SERVED.first.minor, SERVED.last.minor + 1)]
 PROBER = Prober(

@@ -13,7 +13,7 @@ from tests.guests.helpers import TYPES, console_url, token_in
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(1800)]
 
 # Each call of these takes a move or a host, so they are made only where one of Nova's schemas for them begins or ends.
 COSTLY = re.compile(r"POST /servers/{\w*}/action|\w+ .*migrations.*|DELETE /os-services/.*")

@@ -7,6 +7,8 @@ import pytest
 from harness.keypairs import public_key
 from tests.api.helpers import HOST
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture(scope="module")
 def cloud(start_module_cloud):

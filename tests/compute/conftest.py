@@ -1,1 +1,1 @@
-from tests.simulator.fixtures import cloud, layout, sim  # noqa: F401
+from tests.simulator.fixtures import cloud, layout, sim

@@ -46,6 +46,7 @@ def costs(count):
         return {"boot": boots, "delete": deletes}
 
 
+@pytest.mark.simulator
 @pytest.mark.parametrize(
     ("count", "work", "most_for_each"),
     [

@@ -234,6 +234,7 @@ def test_an_evacuation_takes_over_from_the_drain_of_a_host_that_dies(sim, cloud)
     sim.await_settled(60)
 
 
+@pytest.mark.simulator
 @pytest.mark.parametrize("evacuates", [False, True])
 @pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
 def test_crashing_conductors_move_each_server_once(seed, evacuates):
@@ -281,6 +282,7 @@ class DrainingStorm(Storm):
             assert all(item.reason for item in emptying.departures.values() if item.progress == "stuck")
 
 
+@pytest.mark.simulator
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_drains_keep_the_promise_in_a_storm(seed):

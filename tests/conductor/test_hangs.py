@@ -10,6 +10,8 @@ from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.conductor.engine import attachments
 
+pytestmark = pytest.mark.simulator
+
 SECONDS = 60
 
 

@@ -96,12 +96,14 @@ def test_a_failure_is_told_with_its_cause(sim, cloud):
     assert "fail each spawn" in news.payload["nova_object.data"]["fault"]["nova_object.data"]["exception_message"]
 
 
+@pytest.mark.simulator
 def test_none_is_written_by_default():
     with simulation(hosts=1, cells=1, replicas=1) as sim:
         sim.boot()
         assert waiting(sim.cloud) == []
 
 
+@pytest.mark.simulator
 def test_changes_of_state_that_no_operation_made_are_told_too():
     with simulation(hosts=1, cells=1, replicas=1, control_config=f"{ON}notify_on_state_change = vm_state") as sim:
         server_id, host = sim.boot(), sim.cloud.host("host1")
@@ -134,6 +136,7 @@ def test_couriers_that_die_or_lose_their_broker_send_each_at_least_once_and_in_o
     assert len(heard) > len(written)
 
 
+@pytest.mark.simulator
 @pytest.mark.slow
 def test_each_payload_has_the_fields_and_types_of_novas_own_classes():
     config = f"{ON}notify_on_state_change = vm_and_task_state"

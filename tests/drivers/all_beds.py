@@ -4,7 +4,7 @@ import pytest
 
 from harness.drivers.beds import FakeBed
 from harness.drivers.libvirt_bed import LibvirtBed
-from tests.drivers.ceph_bed import CephBed
+from tests.drivers.libvirt.ceph_bed import CephBed
 from tests.hyperv.bed import HypervBed
 from tests.ironic.bed import IronicBed
 

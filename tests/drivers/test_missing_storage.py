@@ -7,7 +7,7 @@ import pytest
 
 from harness.drivers.beds import FakeBed, new_guest, new_id
 from harness.drivers.libvirt_bed import LibvirtBed
-from tests.drivers.stores import Site
+from tests.drivers.libvirt.storage.stores import Site
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import HostImpaired

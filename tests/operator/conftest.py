@@ -1,7 +1,7 @@
 import pytest
 
 from tests.operator.client import INVENTORY, Operator
-from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud  # noqa: F401
+from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud
 
 CONFIG = "[conductor]\nrelease_timeout = 1\n[quota]\ninstances = -1\ncores = -1\n"
 

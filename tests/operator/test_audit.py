@@ -169,6 +169,7 @@ def test_a_destroy_that_fails_is_listed_with_its_error(operator, server_id):
         assert operator.audit() == {("awaiting release", "host1", server_id)}
 
 
+@pytest.mark.process
 def test_there_is_no_false_alarm_under_load(start_cloud):
     operator = Operator(start_cloud("--hosts", 3, config="[conductor]\nrelease_timeout = 300\n"))
     admin, done = operator.admin, threading.Event()

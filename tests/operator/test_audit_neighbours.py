@@ -12,6 +12,8 @@ from wharfinger.common.protocol.operator_calls import FindingKind
 from wharfinger.conductor.audit import port_and_volume_checks
 from wharfinger.conductor.audit.port_and_volume_checks import NeighbourAuditor
 
+pytestmark = pytest.mark.simulator
+
 
 def audit(database, network, volumes):
     auditor, marker, findings = NeighbourAuditor(database, network, volumes), "", []

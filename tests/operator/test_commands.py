@@ -25,11 +25,13 @@ def run(operator, tmp_path):
     return run
 
 
+@pytest.mark.process
 def test_audit(operator, run):
     operator.admin.boot()
     assert run("audit") == "The books balance. Compared 3 hosts, 1 claim, 3 allocations, 1 guest, 1 port, 0 volumes.\n"
 
 
+@pytest.mark.process
 def test_explain(operator, run):
     demo = operator.cloud.demo
     operator.admin.boot(host="host1")
@@ -47,6 +49,7 @@ def test_explain(operator, run):
     assert "Only 2 of the 5 servers fit." in found["verdict"]
 
 
+@pytest.mark.process
 def test_operation_list_and_show(operator, run):
     with operator.cloud.hosts["host1"].switched("hold/spawn"):
         operator.admin.create(name="slow", host="host1")
@@ -55,6 +58,7 @@ def test_operation_list_and_show(operator, run):
         assert " s  bind_ports" in run("operation", "show", "slow")
 
 
+@pytest.mark.process
 def test_capacity_and_cell_list(operator, run):
     operator.admin.boot(host="host2", flavorRef="2")
     (row,) = (line for line in run("capacity", "--flavor", "m1.tiny").splitlines() if "host2" in line)
@@ -67,6 +71,7 @@ def test_capacity_and_cell_list(operator, run):
     ]
 
 
+@pytest.mark.process
 def test_the_plugin_is_light_to_import():
     program = """
 import importlib.metadata, json, sys

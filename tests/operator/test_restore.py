@@ -18,7 +18,10 @@ from wharfinger.common.bus import interface
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.operator_calls import Audit, FindingKind, ResolveGuest
 
+pytestmark = pytest.mark.simulator
 
+
+@pytest.mark.process
 def test_a_restore_is_settled_guest_by_guest(start_cloud):
     operator = Operator(cloud := start_cloud("--hosts", 2))
     admin, demo = cloud.admin, cloud.demo

@@ -4,7 +4,7 @@ once as it left them, and once after all servers are deleted, when nothing may b
 import pytest
 
 from tests.scenarios import steps
-from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud  # noqa: F401
+from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud
 from wharfinger.drivers.fake.inventory import DEFAULT_TOTALS
 
 CONFIG = f"""

@@ -10,6 +10,7 @@ from pathlib import Path
 import requests
 
 from harness import until
+from tests.simulator.api.cloud import SimulatedCloud
 
 BUILDS_AT_ONCE = 4
 TINY = {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 1}
@@ -131,9 +132,14 @@ def wait_for_neighbours(cloud):
     until(answering)
 
 
-@contextlib.contextmanager
 def throughout(check):
     """Run `check`, which asserts, again and again while the block runs, and once after it."""
+    simulated = SimulatedCloud.in_use
+    return simulated.watching(check) if simulated else _watching_on_a_thread(check)
+
+
+@contextlib.contextmanager
+def _watching_on_a_thread(check):
     ended = threading.Event()
 
     def watch():

@@ -7,6 +7,7 @@ from tests.scenarios import steps
 from tests.scenarios.steps import TINY
 
 
+@pytest.mark.process
 def test_a_delete_at_once_after_create_or_twice_at_once_leaves_nothing(cloud):
     def delete(server_id):
         return cloud.demo.compute.delete(f"/servers/{server_id}").status_code

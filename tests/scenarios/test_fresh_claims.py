@@ -55,6 +55,7 @@ def test_a_fresh_claim_outlasts_its_hosts_audits_and_a_power_cut(cloud):
     resize_all(cloud, server_ids)
 
 
+@pytest.mark.process
 def test_a_fresh_claim_outlasts_a_crash_of_the_whole_cloud(cloud):
     server_ids = begin_delayed_builds(cloud)
     cloud.restart(signal.SIGKILL)

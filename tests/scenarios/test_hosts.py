@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from harness import Cloud, until
+from harness import until
 from harness.waiting import TIMEOUT
 from tests.operator.client import Operator
 from tests.scenarios import moves, steps
@@ -12,9 +12,9 @@ RENAME = "[DEFAULT]\nhost = renamed\n"
 
 
 @pytest.fixture(scope="module")
-def _one_host(tmp_path_factory):
-    with Cloud(tmp_path_factory.mktemp("one-host") / "cloud", "--hosts", 1) as cloud:
-        yield cloud, steps.boot_on(cloud, "host1")
+def _one_host(start_module_cloud):
+    cloud = start_module_cloud("--hosts", 1)
+    return cloud, steps.boot_on(cloud, "host1")
 
 
 @pytest.fixture
@@ -48,11 +48,13 @@ def refusal(cloud):
     return cloud.output()
 
 
+@pytest.mark.process
 def test_a_renamed_host_refuses_to_start_and_says_why(occupied):
     occupied.configure(RENAME)
     assert "known as host1, but [DEFAULT] host is now renamed" in refusal(occupied)
 
 
+@pytest.mark.process
 @pytest.mark.slow
 def test_a_host_whose_own_record_was_renamed_too_is_refused_by_the_cloud(occupied):
     occupied.configure(RENAME)
@@ -61,12 +63,14 @@ def test_a_host_whose_own_record_was_renamed_too_is_refused_by_the_cloud(occupie
     assert "known as host1, but [DEFAULT] host is now renamed" in refusal(occupied)
 
 
+@pytest.mark.process
 def test_a_host_that_has_lost_its_identity_makes_no_other(occupied):
     identity_file(occupied).unlink()
     assert "identity.json is missing" in refusal(occupied)
     assert not identity_file(occupied).exists()
 
 
+@pytest.mark.process
 @pytest.mark.slow
 def test_a_host_that_has_lost_all_its_state_is_not_counted_twice(occupied):
     shutil.rmtree(identity_file(occupied).parent)
@@ -136,6 +140,7 @@ def test_the_service_of_a_host_with_a_server_or_either_end_of_a_move_cannot_be_d
     steps.wait_until_on(cloud, server_id, "host1")
 
 
+@pytest.mark.process
 def test_a_new_host_takes_the_name_of_one_that_was_evacuated_and_deleted(start_cloud):
     cloud = start_cloud("--hosts", 2)
     server_id, old_provider = steps.boot_on(cloud, "host1"), cloud.providers()["host1"]
@@ -157,6 +162,7 @@ def test_a_new_host_takes_the_name_of_one_that_was_evacuated_and_deleted(start_c
     cloud.assert_books_balance()
 
 
+@pytest.mark.process
 def test_an_empty_host_whose_service_was_deleted_is_usable_once_its_daemon_starts_again(start_cloud):
     cloud = start_cloud("--hosts", 2)
     cloud.admin.delete(steps.boot_on(cloud, "host1"))

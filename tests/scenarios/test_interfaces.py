@@ -1,6 +1,8 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness import until
 from tests.scenarios import steps
 
@@ -38,6 +40,7 @@ def test_a_detach_deletes_a_port_that_was_made_and_hands_back_one_that_was_broug
     attach(user, server_id, port_id=brought)
 
 
+@pytest.mark.process
 def test_attaches_and_detaches_that_race_leave_the_server_and_the_network_service_agreeing(cloud):
     user = cloud.demo
     server_id = user.boot()["id"]
@@ -56,6 +59,7 @@ def test_attaches_and_detaches_that_race_leave_the_server_and_the_network_servic
     )
 
 
+@pytest.mark.process
 def test_two_servers_that_race_for_one_port_do_not_both_get_it(cloud):
     user, port_id = cloud.demo, steps.create_port(cloud.demo)
     body = {"interfaceAttachment": {"port_id": port_id}}

@@ -58,6 +58,7 @@ def test_when_the_spawn_fails_another_host_is_tried(cloud):
     moves.wait_until_only(cloud, host3=TINY)
 
 
+@pytest.mark.process
 def test_an_unshelve_that_fails_everywhere_holds_nothing_keeps_the_image_and_works_later(cloud):
     server_id, data = offloaded(cloud)
     for host in cloud.hosts.values():
@@ -106,6 +107,7 @@ def port_updates_failing(cloud):
     alter("DROP TRIGGER broken")
 
 
+@pytest.mark.process
 @pytest.mark.slow
 def test_an_unshelve_whose_port_update_fails_holds_nothing_and_works_later(start_cloud):
     cloud = start_cloud("--hosts", 2, config="[conductor]\noutage_timeout = 8\nrelease_timeout = 2\n")

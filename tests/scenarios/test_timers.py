@@ -9,9 +9,9 @@ from tests.scenarios.steps import SMALL
 CONFIG = "[DEFAULT]\nresize_confirm_window = 2\nreclaim_instance_interval = 2\nshelved_offload_time = 2\n"
 
 
-@pytest.fixture(scope="module")
-def hasty(start_module_cloud):
-    return start_module_cloud("--hosts", 2, config=CONFIG)
+@pytest.fixture
+def hasty(share_cloud):
+    return share_cloud("--hosts", 2, config=CONFIG)
 
 
 def test_a_resize_that_gets_no_verdict_is_confirmed(hasty):

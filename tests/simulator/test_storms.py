@@ -30,6 +30,7 @@ from wharfinger.placement.model import Provider
 SEEDS = [*range(1, 16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 26))]
 
 
+@pytest.mark.simulator
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_books_balance(seed):
     assert simulate(seed).counts["operations"] > 20

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud  # noqa: F401
+from tests.simulator.api.fixtures import package_clouds, real_time_afterwards, share_cloud, start_cloud
 
 FILTERS = "ComputeFilter,ServerGroupAffinityFilter,ServerGroupAntiAffinityFilter,SameHostFilter,DifferentHostFilter"
 CONFIG = f"[filter_scheduler]\nenabled_filters = {FILTERS}\n"

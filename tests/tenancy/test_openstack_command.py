@@ -4,7 +4,7 @@ import pytest
 
 from tests.tenancy.steps import HOST, ZONE, boot, usage
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("cloud", ["sqlite"], indirect=True)]
+pytestmark = [pytest.mark.process, pytest.mark.slow, pytest.mark.parametrize("cloud", ["sqlite"], indirect=True)]
 
 
 def run(cloud, command, login="wharfinger"):

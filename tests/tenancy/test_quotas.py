@@ -188,6 +188,7 @@ def test_bad_limits_are_refused_and_change_nothing(cloud, user):
     assert limits_of(cloud, user) == before
 
 
+@pytest.mark.process
 def test_configured_defaults_apply_and_a_limit_on_the_admins_project_survives_a_restart(start_cloud):
     cloud = start_cloud("--hosts", 1, config="[DEFAULT]\nreclaim_instance_interval = 3600\n[quota]\ninstances = 1\n")
     server = boot(cloud.demo)

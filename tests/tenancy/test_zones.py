@@ -2,6 +2,8 @@ import contextlib
 import time
 import uuid
 
+import pytest
+
 from harness import until
 from tests.api.helpers import names, refusal
 from tests.tenancy.steps import HOST, ZONE, Aggregate, ask, boot, host_of, outcome, providers_in, zones_of_hosts
@@ -188,6 +190,7 @@ def test_a_node_that_a_host_gains_later_joins_its_aggregates(start_cloud):
     cloud.assert_books_balance()
 
 
+@pytest.mark.process
 def test_a_removed_host_leaves_its_aggregates(start_cloud):
     cloud = start_cloud("--hosts", 2)
     east = Aggregate(cloud, "east", ["host1", "host2"])

@@ -68,6 +68,7 @@ def test_a_new_operation_is_given_the_version_of_its_workflow():
     assert versions == {(name, workflow.version) for name, workflow in WORKFLOWS.items()}
 
 
+@pytest.mark.simulator
 def test_an_operation_whose_step_a_later_release_renamed_is_upgraded_and_finished(monkeypatch):
     workflow = WORKFLOWS["resize"]
 

@@ -9,6 +9,8 @@ from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol import messages
 
+pytestmark = pytest.mark.simulator
+
 
 @pytest.fixture
 def sim():

@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.api.helpers import names, pages, refusal, unique
 from wharfinger.scheduler.filters.capabilities import FACTS
 
@@ -26,6 +28,7 @@ def test_fields_by_microversion(sqlite_cloud):
     assert shown("2.101").keys() - shown("2.102").keys() == {"rxtx_factor", "OS-FLV-DISABLED:disabled"}
 
 
+@pytest.mark.process
 def test_of_racing_creations_one_wins(cloud):
     body = {"flavor": {"name": unique("raced"), "vcpus": 1, "ram": 1, "disk": 1}}
     with ThreadPoolExecutor(6) as pool:
@@ -67,6 +70,7 @@ def test_a_private_flavor_exists_only_for_those_given_access(cloud, user, new_fl
     assert not is_usable()
 
 
+@pytest.mark.process
 def test_extra_specs_set_at_once_are_all_kept(cloud, new_flavor):
     compute, path = cloud.admin.compute, f"/flavors/{new_flavor()['id']}/os-extra_specs"
     with ThreadPoolExecutor(6) as pool:

@@ -16,6 +16,7 @@ def ended(admin, name):
     return until(lambda: (drain := admin.compute.read(f"{DRAINS}/{name}")["drain"])["finished_at"] and drain)
 
 
+@pytest.mark.process
 def test_of_racing_requests_one_begins_a_drain_which_can_be_cancelled(cloud, service):
     admin = cloud.admin
     for _ in range(3):

@@ -96,6 +96,7 @@ def test_names_are_exact_and_paged_in_order(user):
         refusal(user.compute.delete(f"/os-keypairs/{near_miss}"), 404)
 
 
+@pytest.mark.process
 def test_of_racing_imports_one_wins(user):
     body = {"keypair": {"name": "same", "public_key": KEY}}
     with ThreadPoolExecutor(6) as pool:

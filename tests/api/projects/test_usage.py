@@ -101,6 +101,7 @@ def test_pages_and_who_may_read_them(cloud, user):
     assert report(user, "start=2998-01-01T00:00:00&end=2999-01-01T00:00:00") == {}
 
 
+@pytest.mark.process
 def test_reports_are_the_same_before_and_after_a_purge(cloud, user, tidy, monkeypatch):
     living, *doomed = [user.boot()["id"] for _ in range(6)]
     user.act(doomed[0], "resize", {"flavorRef": "2"})

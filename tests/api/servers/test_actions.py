@@ -123,10 +123,10 @@ def test_a_snapshot_whose_image_is_refused_frees_the_server(user):
     assert user.image.read("/v2/images?name=a")["images"] == []
 
 
-@pytest.fixture(scope="module")
-def lenient(start_module_cloud):
+@pytest.fixture
+def lenient(share_cloud):
     config = "[DEFAULT]\nreclaim_instance_interval = 3600\nshelved_offload_time = -1\n"
-    return start_module_cloud("--hosts", 1, config=f"{config}[api]\nenable_instance_password = false\n")
+    return share_cloud("--hosts", 1, config=f"{config}[api]\nenable_instance_password = false\n")
 
 
 def test_a_soft_deleted_server_is_listed_only_on_request_and_restored_within_quota(lenient):

@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.api.helpers import act, actions, names, refusal
 
 
@@ -40,6 +42,7 @@ def test_a_reason_counts_from_2_73(user):
     assert lock_of(user, server_id) == (True, None)
 
 
+@pytest.mark.process
 def test_a_lock_that_lands_while_a_request_is_being_checked_stops_it(user):
     server_id = user.boot()["id"]
     for _ in range(5):

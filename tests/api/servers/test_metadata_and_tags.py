@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.api.helpers import refusal
 
 
@@ -38,6 +40,7 @@ def test_tags_are_added_once_each_up_to_their_limit(user):
     assert compute.read(path) == {"tags": []}
 
 
+@pytest.mark.process
 def test_changes_that_race_with_each_other_and_the_build_are_all_kept(user):
     server_id = user.create()
 

@@ -1,6 +1,8 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness import until
 from harness.keypairs import add_keypair
 from tests.api.helpers import NO_SUCH_ID, names, refusal, set_quota
@@ -60,6 +62,7 @@ def test_an_action_in_the_wrong_state_is_a_conflict(cloud):
     assert "vm_state active" in refusal(admin.act(server_id, "os-start", expect=None), 409)
 
 
+@pytest.mark.process
 def test_of_racing_stops_one_is_accepted(user):
     server_id = user.boot()["id"]
     with ThreadPoolExecutor(8) as pool:
@@ -74,6 +77,7 @@ def test_several_servers_in_one_request(user):
     assert names(user.servers(f"reservation_id={reservation_id}")) == ["node-3", "node-2", "node-1"]
 
 
+@pytest.mark.process
 def test_of_servers_racing_for_a_port_one_gets_it_and_hands_it_back(user):
     port = user.network.post("/v2.0/ports", {"port": {"network_id": user.network_id}}, expect=201).json()["port"]
     body = user.server_body(networks=[{"port": port["id"]}])

@@ -6,7 +6,7 @@ import uuid
 import pytest
 import requests
 
-from tests.services.making import make
+from tests.standalone.services.helpers import make
 from wharfinger.common.http.server import serving
 from wharfinger.common.service.daemon import listen_on
 

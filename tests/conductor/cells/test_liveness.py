@@ -9,6 +9,8 @@ from wharfinger.common.bus import interface as topics
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.messages import Heartbeat, HostState, QueueProbe, Rejected
 
+pytestmark = pytest.mark.simulator
+
 
 @pytest.fixture
 def sim():

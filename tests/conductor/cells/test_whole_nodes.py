@@ -11,6 +11,8 @@ from wharfinger.common.protocol.messages import HostSnapshot, Order
 from wharfinger.conductor.audit.database_checks import check_cloud
 from wharfinger.drivers.base import Guest
 
+pytestmark = pytest.mark.simulator
+
 
 @pytest.fixture
 def cloud(tmp_path):

@@ -14,6 +14,7 @@ def layout():
     return {"hosts": 2, "cells": 1}
 
 
+@pytest.mark.simulator
 def test_ports_that_changed_without_an_event_are_read_again_and_no_other_server_is_written(monkeypatch):
     monkeypatch.setattr(port_refresh, "SERVERS_PER_PAGE", 2)
     with simulation(hosts=1, cells=1, control_config="[conductor]\nport_refresh_interval = 20") as sim:
@@ -42,6 +43,7 @@ def test_a_live_migration_begins_its_copy_only_on_the_event_of_each_port(sim, cl
     assert sim.at_rest(server_id, 10).host != source
 
 
+@pytest.mark.simulator
 @pytest.mark.parametrize(
     ("config", "result"),
     [

@@ -110,6 +110,7 @@ def test_a_host_that_returns_after_its_evacuated_server_was_deleted_ends_holding
     moves.wait_until_only(cloud)
 
 
+@pytest.mark.process
 def test_a_host_that_returns_wiped_of_guests_and_journal_ends_holding_nothing_and_takes_servers(cloud):
     server_id, _ = stranded(cloud)
     moves.evacuate(cloud, server_id, "host2")

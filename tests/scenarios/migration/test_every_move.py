@@ -73,6 +73,7 @@ def test_a_delete_in_mid_move_holds_the_destination_until_its_work_has_ended(clo
     moves.wait_until_only(cloud)
 
 
+@pytest.mark.process
 def test_moves_go_on_after_a_crash_of_the_whole_cloud(cloud):
     cold, live, shelved = server_ids = [steps.boot_on(cloud, "host1") for _ in range(3)]
     data = [steps.write_data(cloud, server_id) for server_id in server_ids]

@@ -43,6 +43,7 @@ def running_openstack(cloud, command, folder):
             assert not status, (folder / "output").read_text()
 
 
+@pytest.mark.process
 @pytest.mark.slow
 def test_a_server_whose_group_was_deleted_is_evacuated_with_the_openstack_client(shared, tmp_path):
     def openstack(command):
@@ -93,6 +94,7 @@ def test_former_members_of_a_deleted_group_part_by_every_kind_of_move(cloud):
         assert moves.wait_for_arrival(cloud, last) == "host3"
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("move", [moves.migrate, moves.live_migrate, moves.evacuate])
 def test_of_two_anti_affine_servers_that_are_moved_to_one_host_at_once_only_one_arrives(cloud, move):
     server_ids = members(cloud, create_group(cloud, "anti-affinity"), "host1", "host2")
@@ -135,6 +137,7 @@ def test_an_affine_server_moves_only_once_it_is_its_groups_last(cloud):
     assert moves.wait_for_arrival(cloud, server_id) != "host1"
 
 
+@pytest.mark.process
 def test_the_first_of_an_affinity_group_to_be_evacuated_picks_the_host_and_the_rest_follow(cloud):
     server_ids = members(cloud, create_group(cloud, "affinity"), *["host1"] * 4)
     steps.fence(cloud, "host1")

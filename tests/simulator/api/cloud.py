@@ -20,6 +20,7 @@ from wharfinger.standalone.services import daemon as services
 
 # Each request of the test takes this long, so that no two have the same timestamp.
 REQUEST_SECONDS = 0.002
+WATCH_SECONDS = 0.05
 FLAGS = argparse.ArgumentParser("a simulated cloud")
 FLAGS.add_argument("--hosts", type=int)
 FLAGS.add_argument("--cells", type=int)
@@ -37,13 +38,13 @@ class SimulatedCloud(Cloud):
     A process has one clock and one log. They belong to the cloud that was used last, until `release` is called.
     """
 
-    _in_use = None
+    in_use = None
     _taken_over = contextlib.ExitStack()
 
     @classmethod
     def release(cls):
         """Return to real time."""
-        cls._in_use = None
+        cls.in_use = None
         cls._taken_over.close()
 
     def start(self):
@@ -65,10 +66,37 @@ class SimulatedCloud(Cloud):
     def restart(self, *_):
         raise RuntimeError("A simulated cloud has no process to restart. Mark the test with `process`.")
 
+    def openstack(self, *_, **__):
+        raise RuntimeError("A simulated cloud has no sockets. Mark the test with `process`.")
+
     @property
     def hosts(self):
         self._use()
         return super().hosts
+
+    @contextlib.contextmanager
+    def watching(self, check):
+        """Run `check` at short intervals while the block runs, and once after it. No time passes during a check."""
+        ended, failures = False, []
+
+        def watch():
+            if ended:
+                return
+            try:
+                check()
+            except AssertionError as failure:
+                failures.append(failure)
+            else:
+                self._world.after(WATCH_SECONDS, watch)
+
+        self._world.after(0, watch)
+        try:
+            yield
+        finally:
+            ended = True
+        if failures:
+            raise failures[0]
+        check()
 
     def _provision(self):
         layout = first_layout(Flags(port=self.port, **vars(FLAGS.parse_args(self.arguments))), "fake")
@@ -110,9 +138,9 @@ class SimulatedCloud(Cloud):
         self._stack.enter_context(transport.mounted(port, serve))
 
     def _use(self):
-        if SimulatedCloud._in_use is not self:
+        if SimulatedCloud.in_use is not self:
             self.release()
-            SimulatedCloud._in_use = self
+            SimulatedCloud.in_use = self
             self._taken_over.enter_context(self._world.installed())
             self._taken_over.enter_context(_logging_to(self.log_file()))
 

@@ -8,9 +8,9 @@ import pytest
 from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
 from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import qemu_img
-from tests.drivers.ceph_bed import OTHER_POOL, POOL, cluster, rbd_settings
 from tests.drivers.contract import interrupt
-from tests.drivers.stores import GIB, MIB, ROOMY, Site
+from tests.drivers.libvirt.ceph_bed import OTHER_POOL, POOL, cluster, rbd_settings
+from tests.drivers.libvirt.storage.stores import GIB, MIB, ROOMY, Site
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, NVRAM, RESCUE, ROOT, SWAP
 

@@ -10,9 +10,18 @@ from harness import until
 from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
 from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import emulators, qemu_img
-from tests.drivers.ceph_bed import GLANCE_POOL, OTHER_POOL, POOL, SECRET_UUID, USER, CephBed, cluster, rbd_settings
 from tests.drivers.contract import LARGER, no_urge
-from tests.drivers.stores import GIB, IMAGE_DATA, MIB, Site
+from tests.drivers.libvirt.ceph_bed import (
+    GLANCE_POOL,
+    OTHER_POOL,
+    POOL,
+    SECRET_UUID,
+    USER,
+    CephBed,
+    cluster,
+    rbd_settings,
+)
+from tests.drivers.libvirt.storage.stores import GIB, IMAGE_DATA, MIB, Site
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable

@@ -10,7 +10,7 @@ from harness.drivers.hosts import Hosts, listed, listing
 from harness.drivers.libvirt_bed import LibvirtBed
 from harness.drivers.live_migration import MigratingGuest, Move
 from harness.machine import missing
-from tests.drivers.ceph_bed import CephBed
+from tests.drivers.libvirt.ceph_bed import CephBed
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from tests.services.making import make, queue_image
+from tests.standalone.services.helpers import make, queue_image
 
 MESSAGES = {
     "identity": lambda body: body["error"]["message"],

@@ -4,7 +4,7 @@ import ssl
 
 import pytest
 
-from tests.services.test_clients import configure  # noqa: F401
+from tests.standalone.services.test_clients import configure  # noqa: F401
 from wharfinger.clients.neighbour import Neighbour
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.server import serving

@@ -14,7 +14,7 @@ from harness.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, replace, vif
 from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.contract import LARGER
-from tests.drivers.switches import OpenVswitch, Taps, links, run
+from tests.drivers.libvirt.devices.switches import OpenVswitch, Taps, links, run
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.domain import interface_xml
 

@@ -7,8 +7,8 @@ import uuid
 
 import pytest
 
-from tests.services.conftest import section
-from tests.services.making import make, make_image, make_network, queue_image
+from tests.standalone.services.conftest import section
+from tests.standalone.services.helpers import make, make_image, make_network, queue_image
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.neighbour import Refused

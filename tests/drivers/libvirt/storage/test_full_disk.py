@@ -13,7 +13,7 @@ from harness.drivers.libvirt_bed import LibvirtBed
 from harness.drivers.mount_namespaces import MountNamespace
 from harness.machine import missing
 from tests.drivers.contract import LARGER
-from tests.drivers.stores import MIB, Site
+from tests.drivers.libvirt.storage.stores import MIB, Site
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
 from wharfinger.compute.journal import DiskReserve, Entry, Journal

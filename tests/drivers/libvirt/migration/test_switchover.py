@@ -15,8 +15,8 @@ from harness import until
 from harness.drivers.hosts import Hosts
 from harness.drivers.libvirt_bed import LibvirtBed
 from harness.drivers.live_migration import MigratingGuest, cpu_log
-from tests.drivers.links import Relay, RpcRelay, in_order, rpc_name
-from tests.drivers.test_libvirt_migration import CRAWL, STAYED, SWITCHED
+from tests.drivers.libvirt.migration.links import Relay, RpcRelay, in_order, rpc_name
+from tests.drivers.libvirt.migration.test_migration import CRAWL, STAYED, SWITCHED
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable

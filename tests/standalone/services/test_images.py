@@ -7,7 +7,7 @@ import pytest
 
 from harness import until
 from harness.waiting import TIMEOUT
-from tests.services.making import ids, make_image, queue_image, upload
+from tests.standalone.services.helpers import ids, make_image, queue_image, upload
 
 DATA = random.Random(0).randbytes((3 << 20) + 17)
 TOO_LARGE = bytes((8 << 20) + 1)

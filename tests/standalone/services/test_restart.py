@@ -8,7 +8,7 @@ import pytest
 import requests
 
 from harness import until
-from tests.services.making import addresses, make, make_image, make_network, queue_image, upload
+from tests.standalone.services.helpers import addresses, make, make_image, make_network, queue_image, upload
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone.services import seed
 from wharfinger.standalone.services.images import Images

@@ -10,8 +10,8 @@ from harness.drivers.beds import FLAVOR, new_id, replace, vif
 from harness.drivers.guest_http import ask, forwarded_vif
 from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import LibvirtBed, qemu_img, require_demo_image
-from tests.drivers.ceph_bed import SECRET, SECRET_UUID, USER
 from tests.drivers.contract import no_urge
+from tests.drivers.libvirt.ceph_bed import SECRET, SECRET_UUID, USER
 from tests.drivers.volumes import GIB, ON_VOLUME
 from tests.support.ceph import Ceph
 from wharfinger.common.model import Volume

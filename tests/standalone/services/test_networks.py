@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.services.making import addresses, ids, make, make_network
+from tests.standalone.services.helpers import addresses, ids, make, make_network
 
 
 def update(user, port, fields, expect=200, **headers):

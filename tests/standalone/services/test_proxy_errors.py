@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.services.making import make
-from tests.services.test_clients import configure  # noqa: F401
+from tests.standalone.services.helpers import make
+from tests.standalone.services.test_clients import configure  # noqa: F401
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient

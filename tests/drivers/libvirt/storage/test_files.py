@@ -15,7 +15,7 @@ from harness.drivers.hosts import successor
 from harness.drivers.libvirt_bed import qemu_img
 from harness.machine import missing
 from tests.drivers.contract import interrupt
-from tests.drivers.stores import GIB, IMAGE_DATA, MIB, ROOMY, Site, begun_mark, rename_disks
+from tests.drivers.libvirt.storage.stores import GIB, IMAGE_DATA, MIB, ROOMY, Site, begun_mark, rename_disks
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.durable_files import storage_id
 from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, RESCUE, ROOT, default_files

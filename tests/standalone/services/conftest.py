@@ -57,7 +57,7 @@ def section(name, **options):
 
 
 @pytest.fixture(scope="package")
-def services(tmp_path_factory):
+def services(tmp_path_factory, starts_processes):
     with Services(tmp_path_factory.mktemp("services") / "cloud", max_image_size=8 << 20) as running:
         yield running
         assert "Traceback" not in running.output()
@@ -66,7 +66,7 @@ def services(tmp_path_factory):
 
 
 @pytest.fixture
-def start_services(tmp_path):
+def start_services(tmp_path, starts_processes):
     """Services of the test's own, with these options in `[services]`."""
     with contextlib.ExitStack() as stack:
         yield lambda **options: stack.enter_context(Services(tmp_path / "cloud", **options))

@@ -56,8 +56,8 @@ class SimulatedCloud(Cloud):
         for member in plan.members:
             if member.kind not in ("metadata", "console"):
                 world.Process(self._world, member.name, functools.partial(self._start_daemon, plan, broker, member))
-        until(lambda: self.host_states() == dict.fromkeys(plan.layout.cell_of_host, "up"))
-        until(lambda: len(self.providers()) == len(plan.layout.cell_of_host))
+        until(lambda: self.host_states() == dict.fromkeys(plan.layout.host_names, "up"))
+        until(lambda: len(self.providers()) == len(plan.layout.host_names))
         return self
 
     def stop(self):

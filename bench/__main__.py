@@ -4,7 +4,19 @@ import os
 import runpy
 import sys
 
-NAMES = ("servers", "placement", "scheduler", "scale", "hangs", "fairness", "live_migration", "plot", "load", "peer")
+NAMES = (
+    "servers",
+    "placement",
+    "scheduler",
+    "scale",
+    "hangs",
+    "fairness",
+    "live_migration",
+    "startup",
+    "plot",
+    "load",
+    "peer",
+)
 
 name = sys.argv.pop(1) if sys.argv[1:] and not sys.argv[1].startswith("-") else NAMES[0]
 if name not in NAMES:

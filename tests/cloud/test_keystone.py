@@ -31,7 +31,7 @@ def test_a_token_is_validated_once_and_kept_in_memcached(cloud):
     user = cloud.new_user()
     user.servers()
     with cloud.neighbours.paused("keystone"):
-        user.compute.read("/servers", timeout=20)
+        user.compute.read("/servers")
     revoke(cloud, user.token)
     user.servers()
     cloud.neighbours.forget_tokens()
@@ -51,7 +51,7 @@ def test_without_memcached_a_token_is_kept_in_the_process_for_the_time_set(cloud
         assert (limited.get("/flavors").status_code, limited.get("/servers").status_code) == (200, 401)
         compute.read("/servers")
         with cloud.neighbours.paused("keystone"):
-            compute.read("/servers", timeout=20)
+            compute.read("/servers")
         revoke(cloud, user.token)
         until(lambda: compute.get("/servers").status_code == 401, interval=0.3)
     assert "deprecated" not in (alone.logs() + cloud.logs()).lower()

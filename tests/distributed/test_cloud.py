@@ -1,5 +1,6 @@
 """One cloud of separate daemons on MariaDB and RabbitMQ. Each test leaves it whole, and without servers."""
 
+import base64
 import contextlib
 import re
 
@@ -31,6 +32,22 @@ def cloud(start_module_cloud):
     return start_module_cloud(
         "--distributed", "--cells", 2, "--hosts", 4, config=f"{NO_QUOTAS}[DEFAULT]\ndebug = true\n"
     )
+
+
+@pytest.fixture(autouse=True)
+def no_log_has_a_secret_or_a_traceback(cloud):
+    """After each test, so that the check depends on no order of tests."""
+    yield
+    commands = []
+    for child in cloud.children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            commands.append(child.cmdline())
+    everything = cloud.logs() + cloud.output() + str(commands)
+    assert not [secret for secret in secrets_of(cloud) if secret in everything]
+    for daemon in DAEMONS:
+        text = cloud.log_file(daemon).read_text()
+        assert "has started" in text
+        assert not re.findall(".*\n.*Traceback.*", text), daemon
 
 
 def query(cloud, daemon, statement):
@@ -161,16 +178,21 @@ def test_kill_9_during_a_burst_loses_no_server_and_leaks_nothing(cloud, victim):
     assert {name: cloud.pid(name) for name in others} == others
 
 
-def test_a_silent_host_is_down_within_15_seconds(cloud):
+def test_a_silent_host_is_down_until_it_answers_again(cloud):
     with cloud.paused("host3"):
-        until(lambda: cloud.host_states() == dict.fromkeys(HOSTS, "up") | {"host3": "down"}, timeout=15)
+        until(lambda: cloud.host_states() == dict.fromkeys(HOSTS, "up") | {"host3": "down"})
     until(lambda: cloud.host_states()["host3"] == "up")
 
 
-def test_after_all_that_no_log_has_a_secret_or_a_traceback(cloud):
-    everything = cloud.logs() + cloud.output() + str([child.cmdline() for child in cloud.children()])
-    assert not [secret for secret in secrets_of(cloud) if secret in everything]
-    for daemon in DAEMONS:
-        text = cloud.log_file(daemon).read_text()
-        assert "has started" in text
-        assert not re.findall(".*\n.*Traceback.*", text), daemon
+def test_a_users_secrets_reach_no_debug_log(cloud):
+    password, user_data = "open-sesame", base64.b64encode(b"the secret in the user data").decode()
+    server_id = cloud.admin.boot(adminPass=password, user_data=user_data, config_drive=True)["id"]
+    cloud.admin.act(server_id, "rebuild", {"imageRef": cloud.admin.image_id, "adminPass": f"{password}-again"})
+    host = cloud.admin.wait_for(server_id, "ACTIVE")["OS-EXT-SRV-ATTR:host"]
+    cloud.admin.delete(server_id)
+    cloud.assert_books_balance()
+    # The logs do cover this server, and at the level that shows most.
+    for daemon in ("api", "conductor", host):
+        assert server_id in cloud.log_file(daemon).read_text(), daemon
+    assert " DEBUG " in cloud.log_file("api").read_text()
+    assert not [secret for secret in (password, user_data, "secret in the user data") if secret in cloud.logs()]

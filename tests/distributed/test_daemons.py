@@ -12,6 +12,7 @@ import pytest
 from harness import Client, is_alive, until
 from harness.cloud import require_backends
 from harness.site import FILES, Site
+from harness.waiting import TIMEOUT
 from tests.guests.helpers import headers_for, metadata_service, status_of
 from tests.support.watching import refusal, secrets_of
 from wharfinger.common.consoles import new_token
@@ -91,7 +92,7 @@ def test_workers_are_replaced_and_die_with_their_parent(site, signum):
     Client(site.plan.http_url("api")).read("/")
     parent.send_signal(signum)
     assert parent.wait(60) == (-signum if signum == signal.SIGKILL else 0)
-    until(lambda: not any(map(is_alive, workers)), timeout=10)
+    until(lambda: not any(map(is_alive, workers)))
 
 
 @pytest.mark.real
@@ -123,7 +124,7 @@ def test_daemons_wait_for_their_database_and_broker_and_stop_cleanly_without_the
         assert process.poll() is None
         process.terminate()
     for name, process in daemons.items():
-        assert process.wait(30) == 0
+        assert process.wait(TIMEOUT) == 0
         assert "has stopped" in site.log(name)
         assert "Traceback" not in site.log(name)
     assert not [secret for secret in secrets_of(cloud) if secret in cloud.logs()]

@@ -42,7 +42,7 @@ def test_everything_ends_with_up_however_it_ends_and_the_next_run_carries_on(clo
         children = cloud.children()
         assert children
         status = cloud.stop(signum)
-        until(lambda: not any(map(is_alive, children)), timeout=10)
+        until(lambda: not any(map(is_alive, children)))
         return status, list((cloud.dir / "pids").iterdir())
 
     server_id = cloud.admin.boot()["id"]

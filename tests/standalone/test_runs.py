@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sysconfig
 
-import psutil
 import pytest
 
 from harness import Cloud, free_ports, is_alive, run_script, until
@@ -235,13 +234,3 @@ def test_with_libvirt_it_uses_that_and_ends_its_libvirtds(idle):
     assert server.uids().effective != 0
     assert idle.stop() == 0
     assert not [child for child in children if is_alive(child)]
-
-
-@pytest.mark.slow
-def test_a_fake_cloud_is_ready_in_three_seconds_of_cpu(tmp_path):
-    """Time on the clock would measure the machine's other load. The first start compiles the bytecode."""
-    env = {"PYTHONPYCACHEPREFIX": str(tmp_path / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
-    for name in ("first", "second"):
-        with contextlib.closing(Cloud(tmp_path / name)) as cloud:
-            used = psutil.Process(cloud.start(env=env).process.pid).cpu_times()
-    assert used.user + used.system < 3

@@ -30,6 +30,7 @@ def has(host, image_id):
     return (host.folder / "images" / image_id).exists()
 
 
+@pytest.mark.process
 def test_only_the_aggregates_hosts_fetch_and_a_slow_one_is_waited_for(cloud, user, aggregate):
     images, host = [add_image(user), add_image(user)], cloud.hosts["host2"]
     with host.switched("hold/cache"):
@@ -40,6 +41,7 @@ def test_only_the_aggregates_hosts_fetch_and_a_slow_one_is_waited_for(cloud, use
     assert [[has(host, image) for image in images] for host in cloud.hosts.values()] == [[False, False], [True, True]]
 
 
+@pytest.mark.process
 def test_a_fetch_that_fails_is_logged_and_can_be_asked_for_again(cloud, user, aggregate):
     image_id, host = add_image(user), cloud.hosts["host2"]
     with host.switched("fail/cache"):
@@ -49,6 +51,7 @@ def test_a_fetch_that_fails_is_logged_and_can_be_asked_for_again(cloud, user, ag
     until(lambda: has(host, image_id))
 
 
+@pytest.mark.process
 def test_an_outcome_that_nobody_waited_for_does_not_answer_a_later_request(start_cloud):
     cloud = start_cloud("--hosts", 2, config="[conductor]\ntransfer_timeout = 1\n")
     aggregate, host = add_aggregate(cloud.admin.compute), cloud.hosts["host2"]

@@ -297,11 +297,23 @@ def test_a_host_that_is_forced_down_but_alive_stops_its_guest_before_another_sta
 
 
 def test_an_evacuation_does_not_cancel_a_soft_delete(sim, cloud):
-    server_id = sim.boot()
+    server_id, other_id = sim.boot(), sim.boot()
     cloud.power_off(cloud.host("host1"))
-    sim.users.ask(server_id, commands.SoftDelete)
+    sim.users.set_service(cloud.host("host1"), forced_down=True)
+    assert sim.users.ask(server_id, commands.SoftDelete)
+    assert not sim.users.ask(server_id, commands.Evacuate)
     cloud.world.run(2)
     assert not sim.users.ask(server_id, commands.Evacuate)
+    # The soft delete is the only reason for the refusals.
+    assert sim.users.ask(other_id, commands.Evacuate)
+    assert sim.at_rest(other_id).host == "host2"
+    cloud.host("host1").switch("off", False)
+    cloud.processes["host1"].start()
+    sim.users.set_service(cloud.host("host1"), forced_down=False)
+    server = sim.at_rest(server_id)
+    assert (server.vm_state, server.host) == (VmState.SOFT_DELETED, "host1")
+    assert running_on(cloud, server_id) == []
+    assert [move.server_id for move in cloud.migrations()] == [other_id]
 
 
 def test_a_port_that_its_owner_deleted_does_not_stop_a_move(sim, cloud):

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.distributed.chaos.run import QUORUM_QUEUES, run
+from tests.distributed.chaos.run import QUORUM_QUEUES, SETTLE_SECONDS, run
 
 
 def main():
@@ -18,7 +18,8 @@ def main():
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes too")
     asked = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="wharfinger-chaos-"))
-    run(folder, asked.seed, asked.seconds, QUORUM_QUEUES if asked.quorum else "", clusters=not asked.single)
+    config = QUORUM_QUEUES if asked.quorum else ""
+    run(folder, asked.seed, asked.seconds, config, clusters=not asked.single, settle_limit=SETTLE_SECONDS)
     print("The promise was kept.")
     if not asked.keep:
         shutil.rmtree(folder)

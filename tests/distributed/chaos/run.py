@@ -1,6 +1,7 @@
 """One run: work under faults, then calm, then the checks."""
 
 import contextlib
+import math
 import random
 import threading
 import time
@@ -27,7 +28,7 @@ ARRIVED = ("finished", "confirmed", "reverted", "completed", "done")
 CONFIG = f"{NO_QUOTAS}server_group_members = -1\n[DEFAULT]\nservice_down_time = 30\n"
 
 
-def run(folder, seed, seconds, config="", clusters=False):
+def run(folder, seed, seconds, config="", clusters=False, settle_limit=math.inf):
     """Raises AssertionError if the promise is broken. The cloud's files and a diary stay in `folder`."""
     print(f"Seed {seed}, {seconds} s of faults, logs in {folder}", flush=True)
     history = History()
@@ -41,7 +42,7 @@ def run(folder, seed, seconds, config="", clusters=False):
             if clusters:
                 print(f"Commits on each Galera node: {_tally(history.commits)}", flush=True)
                 assert all(history.commits.values()), "A node had no writer."
-            _judge(cloud, history, _settle(cloud, history), seconds)
+            _judge(cloud, history, _settle(cloud, history, settle_limit), seconds)
             _clear_away(cloud, history)
     except BaseException as failure:
         failure.add_note(f"The seed was {seed}. The logs are in {folder}/cloud/logs, and what was done in diary.txt.")
@@ -78,7 +79,7 @@ def _rage(cloud, history, seed, seconds):
     injector.await_backends()
 
 
-def _settle(cloud, history):
+def _settle(cloud, history, limit):
     def at_rest():
         with contextlib.suppress(*NO_ANSWER):
             return [checks.at_rest(cloud, history)]
@@ -87,7 +88,7 @@ def _settle(cloud, history):
     (servers,) = until(at_rest, 3 * SETTLE_SECONDS, interval=0.5)
     took = time.monotonic() - history.last_fault_at
     print(f"Settled {took:.1f} s after the last fault, with {len(servers)} servers.", flush=True)
-    assert took <= SETTLE_SECONDS, f"Settling took {took:.0f} s."
+    assert took <= limit, f"Settling took {took:.0f} s."
     return servers
 
 

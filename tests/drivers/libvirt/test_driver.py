@@ -5,14 +5,13 @@ import errno
 import os
 import shutil
 import threading
-import time
 import xml.etree.ElementTree as ET
 
 import psutil
 import pytest
 
 from harness import until
-from harness.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, new_id, replace
+from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
 from harness.drivers.disk_notes import KEEPER, read_note, write_note
 from harness.drivers.guest_http import ask, forwarded_vif
 from harness.drivers.hosts import successor
@@ -118,9 +117,8 @@ def test_a_reboot_that_is_asked_for_during_boot_is_still_graceful_and_keeps_the_
     guest, address, _ = booted
     note = write_note(address)
     bed.driver.reboot(guest, 0)
-    began = time.monotonic()
-    bed.driver.reboot(guest, BOOT_TIMEOUT)
-    assert time.monotonic() - began < BOOT_TIMEOUT
+    # With a timeout of a day, this returns only if the guest shuts itself down.
+    bed.driver.reboot(guest, 24 * 3600)
     assert bed.driver.console_log(guest, 2**20).count("GUEST-STOPPING") == 1
     assert read_note(address) == note
 

@@ -210,7 +210,8 @@ class Life:
         return self._clock.now() if self._clock else self._wall()
 
     def set_clock(self):
-        self._clock.set()
+        if self._clock:
+            self._clock.set()
 
     def follow_clock(self, database):
         def keep_set():

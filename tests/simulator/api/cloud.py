@@ -10,6 +10,7 @@ from tests.simulator import world
 from tests.simulator.api import transport
 from tests.simulator.api.virtual_time import VirtualTimeWorld
 from wharfinger.api import daemon as api
+from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.common.service.daemon import Process
 from wharfinger.placement import daemon as placement
 from wharfinger.standalone import configs, hypervisors, provision
@@ -56,8 +57,9 @@ class SimulatedCloud(Cloud):
         for member in plan.members:
             if member.kind not in ("metadata", "console"):
                 world.Process(self._world, member.name, functools.partial(self._start_daemon, plan, broker, member))
-        until(lambda: self.host_states() == dict.fromkeys(plan.layout.host_names, "up"))
-        until(lambda: len(self.providers()) == len(plan.layout.host_names))
+        with contextlib.closing(self.api_database()) as database:
+            all_up = [True] * len(plan.layout.hosts)
+            until(lambda: [site.up and site.cell_heard_at > 0 for site in database.read(load_sites).values()] == all_up)
         return self
 
     def stop(self):

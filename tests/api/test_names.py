@@ -42,7 +42,9 @@ def test_a_name_that_must_be_unique_differs_from_its_lookalikes(cloud, new_flavo
         admin.delete(path, expect=200)
 
 
+@pytest.mark.process
 def test_a_name_in_a_path_is_the_name_in_a_body(cloud, user):
+    """The HTTP server takes part in decoding a path, so this needs the real one."""
     admin, prefix, tags = cloud.admin.compute, unique(""), f"/servers/{user.create()}/tags"
     wanted = [*NAMES, "web ", " web", "a\nb"]
     for tag in wanted:

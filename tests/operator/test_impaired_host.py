@@ -5,6 +5,8 @@ import pytest
 from harness import until
 from tests.daemons.helpers import monitor
 
+pytestmark = pytest.mark.process
+
 
 @pytest.mark.parametrize("switch", ["fail/host", "fail/hypervisor"])
 def test_an_impaired_host_takes_no_server_and_says_why(operator, switch):

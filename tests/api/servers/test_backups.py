@@ -49,7 +49,7 @@ def test_rotation_takes_over_novas_backups_and_leaves_what_is_protected_or_anoth
     add_image(cloud.demo, name="theirs", **like_one)
     back_up(user, server_id, "new", 1)
     assert backups(cloud.admin, server_id) == ["new", "protected", "theirs"]
-    assert f"backup {protected} was not deleted" in cloud.logs()
+    assert f"refused to delete image {protected}" in cloud.logs()
 
 
 @pytest.mark.parametrize("change", [{"rotation": -1}, {"rotation": "x"}, {"name": ""}, {"metadata": {"owner": "x"}}])

@@ -11,7 +11,7 @@ from harness.drivers.beds import FLAVOR, new_id, replace, vif
 from harness.drivers.hosts import Hosts, listed, listing, successor
 from harness.drivers.libvirt_bed import LibvirtBed
 from tests.drivers.contract import no_urge
-from tests.drivers.stores import rename_disks
+from tests.drivers.libvirt.storage.stores import rename_disks
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError
 

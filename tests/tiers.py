@@ -46,6 +46,7 @@ NEEDS_LIBVIRT_TO_IMPORT = {
         "daemons/test_privileges.py",
         "drivers/libvirt/devices/test_volumes.py",
         "drivers/libvirt/test_guest_hardware.py",
+        "drivers/libvirt/test_hardware_record.py",
     )
 }
 

@@ -45,6 +45,7 @@ def test_the_page_says_how_each_route_is_answered_at_each_microversion():
     assert {key: said for key, said in on_the_page().items() if key not in VERSION_DOCUMENTS} == answers
 
 
+@pytest.mark.real
 @pytest.mark.slow
 def test_the_page_names_every_route_and_action_of_nova_and_no_other():
     novas = {(entry["method"], shape(entry["path"]), entry["action"]) for entry in load_schemas()}

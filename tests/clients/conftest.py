@@ -10,6 +10,11 @@ pytest.register_assert_rewrite("tests.clients.checks", "tests.cloud.consistency"
 from tests.clients.checks import ROOT, assert_sound, client_environment  # noqa: E402
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _real(starts_real_services):
+    pass
+
+
 @pytest.fixture(scope="session")
 def venv():
     return Path(subprocess.check_output([ROOT / "tools/clients-venv"], text=True).strip())

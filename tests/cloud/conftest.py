@@ -11,6 +11,11 @@ from tests.cloud.site import Site  # noqa: E402
 SECRETS = (configs.PASSWORD, "chap-secret", "gAAAAA")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _real(starts_real_services):
+    pass
+
+
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
     if running := os.environ.get("CLOUD_DIR"):

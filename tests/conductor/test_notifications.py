@@ -136,6 +136,7 @@ def test_couriers_that_die_or_lose_their_broker_send_each_at_least_once_and_in_o
     assert len(heard) > len(written)
 
 
+@pytest.mark.real
 @pytest.mark.simulator
 @pytest.mark.slow
 def test_each_payload_has_the_fields_and_types_of_novas_own_classes():

@@ -116,6 +116,7 @@ def test_a_loop_that_waits_for_its_database_makes_progress_but_not_one_that_hang
     assert seen == [True, False]
 
 
+@pytest.mark.real
 @pytest.mark.slow
 def test_no_daemon_is_restarted_for_a_database_and_broker_that_hang(site):
     """Both accept connections and never answer, which blocks a caller for longer than any refusal."""

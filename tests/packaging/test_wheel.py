@@ -88,6 +88,7 @@ def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(wheel):
     assert {f"wharfinger/{folder}/py.typed" for folder in FOLDERS} <= names
 
 
+@pytest.mark.real
 def test_every_entry_point_loads_from_the_installed_wheel(scripts, tmp_path):
     program = """
 import importlib.metadata, importlib.util, sys
@@ -103,6 +104,7 @@ for entry in importlib.metadata.distribution("wharfinger").entry_points:
     assert all(Path(file).is_relative_to(scripts.parent) for file in files)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(("section", "table"), [("api_database", "servers"), ("database", "hosts")])
 def test_db_sync_finds_its_migrations(scripts, tmp_path, section, table):
     (tmp_path / "db.conf").write_text(f"[{section}]\nconnection = sqlite:///{tmp_path}/db.sqlite\n")
@@ -111,6 +113,7 @@ def test_db_sync_finds_its_migrations(scripts, tmp_path, section, table):
         assert (table,) in database.execute("SELECT name FROM sqlite_master").fetchall()
 
 
+@pytest.mark.real
 def test_up_boots_a_server(scripts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cloud_support, "script", lambda name: scripts / name)

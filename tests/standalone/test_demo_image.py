@@ -10,6 +10,8 @@ from harness.drivers.libvirt_bed import qemu_img, require_demo_image
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone import demo_image
 
+pytestmark = pytest.mark.real
+
 
 def test_once_built_it_needs_no_program(monkeypatch):
     image = require_demo_image()

@@ -17,6 +17,8 @@ from tests.support.watching import refusal
 from wharfinger.drivers import durable_files
 from wharfinger.standalone import libvirtd
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture
 def idle(tmp_path):

@@ -13,6 +13,8 @@ from tests.upgrade.saved import Saved, sync_in_mariadb, sync_in_sqlite
 from wharfinger.apidb.schema.records import Result, VmState
 from wharfinger.apidb.servers import commands
 
+pytestmark = pytest.mark.real
+
 # They end their operation at once, so they store nothing.
 LAST_STEPS = {"rebuild.refuse", "evacuate.fail", "plug.go_on_later"}
 

@@ -81,7 +81,7 @@ def takes(key, value):
     return True
 
 
-@pytest.mark.process
+@pytest.mark.real
 @pytest.mark.slow
 def test_the_specs_and_their_values_are_novas():
     python = nova_python()

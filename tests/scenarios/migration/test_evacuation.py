@@ -177,7 +177,6 @@ def test_an_evacuation_takes_over_from_a_stop_that_the_dead_host_never_finished(
     assert_only_on(shared, server_id, "host2", data)
 
 
-@pytest.mark.slow
 def test_a_server_is_evacuated_twice_before_either_host_returns(shared):
     server_id, data = stranded(shared)
     moves.evacuate(shared, server_id, "host2")

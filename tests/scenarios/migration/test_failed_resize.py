@@ -97,7 +97,6 @@ def test_when_one_destination_fails_the_next_is_tried_and_the_first_is_left_empt
     assert steps.disk(cloud, server_id).read_text() == data
 
 
-@pytest.mark.slow
 def test_a_destination_that_dies_returns_the_server_to_its_source_and_stays_held_until_it_is_back(cloud):
     server_id = steps.boot_on(cloud, "host1")
     data = steps.write_data(cloud, server_id)

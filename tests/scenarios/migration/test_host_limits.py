@@ -1,7 +1,5 @@
 """How many copies a host makes at once, and that nothing else waits for them."""
 
-import pytest
-
 from harness import until
 from tests.scenarios import moves, steps
 from wharfinger.compute.worker_pools import DEFAULT_LIMIT
@@ -17,7 +15,6 @@ def test_a_live_migration_waits_for_the_one_before_it_and_can_be_aborted_meanwhi
     assert [moves.wait_for_arrival(cloud, server_id) for server_id in (first, second)] == ["host2"] * 2
 
 
-@pytest.mark.slow
 def test_time_in_the_queue_does_not_count_against_a_live_migration(start_cloud):
     cloud = start_cloud("--hosts", 2, config="[conductor]\nlive_migration_timeout = 5\n")
     first, second = (steps.boot_on(cloud, "host1") for _ in range(2))

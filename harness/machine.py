@@ -7,6 +7,7 @@ import random
 import signal
 import socket
 import subprocess
+import sys
 import sysconfig
 import unittest
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,6 +43,7 @@ def free_ports() -> Iterator[int]:
 
 def missing(reason: str) -> NoReturn:
     """Skip the current test because something is not installed. Under CI, where nothing may be skipped, fail it."""
+    sys.audit("harness.missing", reason)
     raise (RuntimeError if os.environ.get("CI") == "true" else unittest.SkipTest)(reason)
 
 

@@ -34,7 +34,7 @@ FIXTURES = {
     "starts_real_services": Tier.REAL,
 }
 # Every Linux system has these.
-BASIC_PROGRAMS = {"bash", "git", "sh"}
+BASIC_PROGRAMS = {"bash", "git", "sh", "uptime"}
 # Python's own library runs these to describe the machine.
 IGNORED_PROGRAMS = {"ldconfig", "uname"}
 # With these, `wharfinger up` starts real services itself.
@@ -118,6 +118,8 @@ class _Guard:
             return
         if event == "tests.simulator.start":
             self._started(Tier.SIMULATOR, "the simulator")
+        elif event == "harness.missing":
+            self._started(Tier.REAL, "something that is not installed")
         elif event in ("subprocess.Popen", "os.posix_spawn"):
             program, command = os.fsdecode(arguments[0]), arguments[1]
             if Path(program).name not in IGNORED_PROGRAMS:

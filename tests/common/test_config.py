@@ -92,6 +92,7 @@ def test_a_missing_file_is_named(tmp_path):
         config.load("test", ["--config-file", str(tmp_path / "absent.conf")])
 
 
+@pytest.mark.process
 def test_no_file_is_made_while_loading(tmp_path):
     script = """
 import sys
@@ -106,6 +107,7 @@ print([path for path in written if not isinstance(path, int)])
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
+@pytest.mark.process
 def test_a_file_is_utf_8_in_any_locale(tmp_path):
     (tmp_path / "conf").write_text(PLAIN)
     script = "import sys, wharfinger.common.config.loading as c; print(ascii(c.load('test', sys.argv[1:]).host))"

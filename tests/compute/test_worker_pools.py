@@ -33,11 +33,11 @@ def begun(tmp_path, options, wanted):
     threads, counts = Threads(), Counter()
     order = functools.partial(Order, server_id="s", node_id="n", disks_id="d", boot_id="b", epoch=1)
     with contextlib.closing(Journal(tmp_path / "journal")) as journal:
-        locked = OrderQueue("h", None, journal, threads, limits)
-        locked.boot_id = "b"
+        queue = OrderQueue("h", None, journal, threads, limits)
+        queue.boot_id = "b"
         for kind in wanted:
-            locked.accept([order(claim_id=str(uuid.uuid4()), action={"kind": kind}) for _ in range(40)])
-            locked.begin()
+            queue.accept([order(claim_id=str(uuid.uuid4()), action={"kind": kind}) for _ in range(40)])
+            queue.begin()
             counts[kind] = threads.begun - counts.total()
     return counts
 

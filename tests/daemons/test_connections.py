@@ -16,6 +16,7 @@ from wharfinger.common.service.programs import MODULES
 MARIADBS_DEFAULT = 151
 
 
+@pytest.mark.real
 def test_three_control_machines_with_the_example_files_fit_a_default_mariadb():
     total = 0
     for module in MODULES.values():

@@ -2,7 +2,11 @@
 
 import re
 
+import pytest
+
 from harness import until
+
+pytestmark = pytest.mark.process
 
 HEAVY = {
     "alembic", "cryptography", "falcon", "jinja2", "jsonschema", "keystonemiddleware", "numpy", "openstack",

@@ -42,6 +42,7 @@ def logged(path, arguments, journal):
     return path.read_text().splitlines()
 
 
+@pytest.mark.process
 def test_in_the_journal_each_line_has_a_priority_and_no_time(tmp_path, arguments):
     lines = logged(tmp_path / "log", arguments, journal=tmp_path / "log")
     assert lines[:5] == [
@@ -55,10 +56,12 @@ def test_in_the_journal_each_line_has_a_priority_and_no_time(tmp_path, arguments
     assert lines[-1] == "<3>OSError: refused for ***"
 
 
+@pytest.mark.process
 def test_a_child_that_inherits_the_variable_but_not_the_journal_logs_as_usual(tmp_path, arguments):
     assert " DEBUG wharfinger.test [-] quiet" in logged(tmp_path / "log", arguments, journal=tmp_path)[0]
 
 
+@pytest.mark.process
 def test_json_lines_are_masked_and_stay_json(tmp_path, arguments):
     lines = [*map(json.loads, logged(tmp_path / "log", [*arguments, "--use-json"], journal=tmp_path / "log"))]
     assert lines[-1]["error_summary"] == "OSError: refused for ***"

@@ -49,10 +49,12 @@ def promtool(*arguments, **options):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.real
 def test_promtool_accepts_the_example_and_its_alerts():
     promtool("check", "config", "--lint-fatal", PROMETHEUS / "prometheus.yml")
 
 
+@pytest.mark.real
 def test_each_alert_fires_when_it_should_and_only_then():
     promtool("test", "rules", ALERT_TESTS)
     cases = [case for test in yaml.safe_load(ALERT_TESTS.read_text())["tests"] for case in test["promql_expr_test"]]

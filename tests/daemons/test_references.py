@@ -13,6 +13,7 @@ from wharfinger.common.config import loading, options
 from wharfinger.common.http.policy import read_rules
 
 
+@pytest.mark.process
 def test_each_example_is_accepted_and_the_references_are_fresh():
     """The tool configures each daemon from its example."""
     command = [sys.executable, "-P", ROOT / "tools" / "write-references", "--check"]
@@ -20,6 +21,7 @@ def test_each_example_is_accepted_and_the_references_are_fresh():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("tool", ["write-constraints", "write-foreign-names"])
 def test_the_installed_libraries_are_pinned_and_their_options_recorded(tool):
     command = [sys.executable, "-P", ROOT / "tools" / tool, "--check"]
@@ -43,6 +45,7 @@ def test_each_line_of_a_policy_reference_works_without_its_comment_sign(tmp_path
     assert len(rules.keys() & defaults) > 30
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("kind", "namespace", "example"),
     [

@@ -166,6 +166,7 @@ def test_a_value_that_a_daemon_writes_during_the_change_of_key_is_kept(url, monk
         assert database.read(cells.load_transport_urls) == {"cell1": "newer"}
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("kind", ["api", "conductor"])
 def test_a_daemon_with_another_key_than_the_clouds_does_not_start(url, tmp_path, kind):
     """An API would accept servers that no conductor could build or delete."""
@@ -182,6 +183,7 @@ def test_a_bad_key_is_refused_and_not_shown(tmp_path):
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.process
 def test_the_guide_gives_the_grants_that_the_command_prints():
     assert run_script("wharfinger", "db", "grants").stdout.splitlines() == guides_grants()
 

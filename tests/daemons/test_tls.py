@@ -11,6 +11,7 @@ from tests.daemons.helpers import Checked
 from wharfinger.standalone.layout import ADDRESS
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("kind", ["api", "placement"])
 def test_an_api_speaks_https_whatever_other_clients_do(site, certificates, kind):
     site.cloud.configure(f"[ssl]\ncert_file = {certificates}/server-cert.pem\nkey_file = {certificates}/server-key.pem")

@@ -50,16 +50,19 @@ def verify(folder):
     return done.returncode, [line for line in (done.stdout + done.stderr).splitlines() if "wharfinger" in line]
 
 
+@pytest.mark.real
 def test_systemd_finds_no_fault(installed):
     assert verify(installed) == (0, [])
 
 
+@pytest.mark.real
 def test_systemd_would_find_a_misspelt_setting(installed):
     path = installed / unit_name("cell")
     path.write_text(path.read_text().replace("ProtectHome", "ProtectHouse"))
     assert "ProtectHouse" in "".join(verify(installed)[1])
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_unit_is_hardened(installed, kind):
     unit = installed / unit_name(kind, "cell1")
@@ -79,6 +82,7 @@ def test_each_unit_agrees_with_its_daemon(kind):
     assert settings.getint("WatchdogSec") >= 2 * stall_time
 
 
+@pytest.mark.real
 @pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give files away.")
 def test_each_config_file_is_given_to_its_daemon_alone(tmp_path):
     etc, kinds = tmp_path / "etc", [kind for kind in KINDS if kind != "cell"]

@@ -32,6 +32,7 @@ def assert_feeds(manager, times=2):
     until(lambda: manager.feedings() >= fed + times and "Running" in manager.status())
 
 
+@pytest.mark.process
 def test_a_stuck_loop_starves_the_watchdog_and_says_where_it_is(tmp_path):
     log, config = tmp_path / "log", tmp_path / "conf"
     with free_ports() as port, Manager() as manager:
@@ -59,6 +60,7 @@ def test_a_stuck_loop_starves_the_watchdog_and_says_where_it_is(tmp_path):
         assert (manager.heard().count("READY=1"), manager.heard().count("STOPPING=1")) == (1, 1)
 
 
+@pytest.mark.process
 def test_one_frozen_worker_of_two_starves_the_watchdog(site):
     port = site.plan.ports["placement"] + 15
     site.cloud.configure(f"[placement]\nworkers = 2\n[monitoring]\nport = {port}\nstall_time = {STALL_TIME}")
@@ -74,6 +76,7 @@ def test_one_frozen_worker_of_two_starves_the_watchdog(site):
         assert_feeds(manager)
 
 
+@pytest.mark.process
 def test_any_worker_shows_the_metrics_of_all_and_a_new_worker_continues_them(site):
     port = site.plan.ports["placement"] + 15
     site.cloud.configure(f"[placement]\nworkers = 2\n[monitoring]\nport = {port}")

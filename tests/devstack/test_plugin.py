@@ -27,6 +27,8 @@ from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.services import seed
 from wharfinger.standalone.supervisor import Command, Program
 
+pytestmark = pytest.mark.process
+
 PROJECT = Path(__file__).parents[2]
 SCRIPTS = sysconfig.get_path("scripts")
 STACK = ["stack pre-install", "stack install", "stack post-config", "stack extra", "stack test-config"]

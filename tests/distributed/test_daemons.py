@@ -18,6 +18,8 @@ from tests.support.watching import refusal, secrets_of
 from wharfinger.common.consoles import new_token
 from wharfinger.standalone.layout import ADDRESS
 
+pytestmark = pytest.mark.process
+
 API_DATABASE, CELL_DATABASE, BUS = "[api_database] connection", "[database] connection", "[DEFAULT] transport_url"
 
 

@@ -10,6 +10,8 @@ from harness.drivers.beds import FLAVOR, new_id, vif
 from wharfinger.common.model import FixedIp, GuestSpec, Image
 from wharfinger.drivers import configdrive
 
+pytestmark = pytest.mark.real
+
 
 @pytest.fixture
 def drive(tmp_path):

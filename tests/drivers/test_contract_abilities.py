@@ -128,6 +128,7 @@ def test_an_image_that_was_cached_is_not_fetched_for_a_guest(bed):
         bed.driver.cache_image(gone)
 
 
+@pytest.mark.process
 def test_uptime_is_unknown_or_in_the_form_that_clients_read(bed):
     text = bed.driver.uptime()
     assert text is None or re.fullmatch(r".+ up .+ users?, +load average: .+", text)

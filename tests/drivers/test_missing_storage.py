@@ -101,6 +101,7 @@ def test_a_host_with_guests_from_before_it_remembered_its_storage_waits_for_its_
         assert bed.driver.nodes()[0].storage_id == before
 
 
+@pytest.mark.real
 def test_no_image_is_pruned_while_the_disks_on_it_cannot_be_seen(tmp_path):
     with Site(tmp_path) as site:
         host = site.host(remove_unused_images_after=0)

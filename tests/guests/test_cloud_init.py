@@ -26,7 +26,7 @@ USER_DATA = b"#cloud-config\nruncmd: [echo \xc3\xa9]\n"
 
 
 @pytest.fixture(scope="module")
-def cloud_init(tmp_path_factory):
+def cloud_init(tmp_path_factory, starts_real_services):
     require_programs("apt-get", "dpkg", "xorriso")
     folder = tmp_path_factory.mktemp("cloud-init")
     done = subprocess.run(["apt-get", "download", *PACKAGES], cwd=folder, capture_output=True, text=True)

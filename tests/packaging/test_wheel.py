@@ -75,12 +75,14 @@ def test_every_package_folder_is_in_setup_cfg():
 
 def test_every_top_level_package_is_known_to_mypy_and_import_linter():
     packages = [f"wharfinger.{folder}" for folder in FOLDERS]
-    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["mypy"]["packages"] == packages
+    checked = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["mypy"]["packages"]
+    assert [name for name in checked if name.startswith("wharfinger.")] == packages
     contracts = configparser.ConfigParser()
     contracts.read(ROOT / ".importlinter")
     assert contracts["importlinter"]["root_packages"].split() == packages
 
 
+@pytest.mark.process
 def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}

@@ -47,7 +47,7 @@ MoodyWeigher = "faulty:MoodyWeigher"
 
 
 @pytest.fixture(scope="module")
-def site_packages(tmp_path_factory):
+def site_packages(tmp_path_factory, starts_processes):
     folder = tmp_path_factory.mktemp("plugins")
     packages = {"racks": (EXAMPLE["python"], EXAMPLE["toml"]), "faulty": (FAULTY, FAULTY_PROJECT)}
     for name, (module, project) in packages.items():

@@ -53,6 +53,7 @@ def tables_in(url):
         return set(sa.inspect(database.engine).get_table_names())
 
 
+@pytest.mark.process
 def test_the_cell_commands_find_the_conductors_file(tmp_path):
     (tmp_path / ".wharfinger").mkdir()
     path = tmp_path / ".wharfinger/wharfinger-conductor.conf"
@@ -60,6 +61,7 @@ def test_the_cell_commands_find_the_conductors_file(tmp_path):
     assert said(run_script("wharfinger", "cell", "list", env={"HOME": str(tmp_path)})).startswith("NAME")
 
 
+@pytest.mark.process
 def test_cells_are_added_listed_and_removed_once_the_database_is_synced(tmp_path, url):
     manage = conductor(tmp_path, url)
     assert "run `wharfinger db sync`" in refusal(manage("cell", "list"))
@@ -77,6 +79,7 @@ def test_cells_are_added_listed_and_removed_once_the_database_is_synced(tmp_path
     assert listed(manage) == []
 
 
+@pytest.mark.process
 def test_a_cells_database_gets_its_own_tables_and_is_never_taken_for_the_apis(tmp_path, url):
     cell = manage_with(tmp_path / "cell.conf", f"[database]\nconnection = {url}\n")
     assert said(cell("db", "sync")) == "The cell database is up to date.\n"
@@ -86,6 +89,7 @@ def test_a_cells_database_gets_its_own_tables_and_is_never_taken_for_the_apis(tm
     assert tables_in(url) == made
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("name", "bus", "complaint"),
     [
@@ -100,6 +104,7 @@ def test_a_bad_cell_is_refused(tmp_path, name, bus, complaint):
     assert complaint in refusal(conductor(tmp_path, "sqlite://")("cell", "add", name, input=bus))
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

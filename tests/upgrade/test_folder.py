@@ -41,7 +41,7 @@ def upgrade(cloud):
 
 
 @pytest.fixture
-def released_cloud(request, tmp_path):
+def released_cloud(request, tmp_path, starts_real_services):
     if "libvirt" in request.param:
         require_libvirt()
         require_demo_image()

@@ -33,7 +33,7 @@ FROM_OLD_HOSTS = {"Report", "Survey", "Heartbeat"}
 
 
 @pytest.fixture(scope="module")
-def released():
+def released(starts_real_services):
     return json.loads(release.run(Path(__file__).with_name("stored_names.py")))
 
 

@@ -73,6 +73,7 @@ def test_the_names_of_the_files_give_the_last_revision(schema):
     assert [script.revision for script in scripts.walk_revisions()] == numbered
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("kind", "section", "revision", "advice"),
     [

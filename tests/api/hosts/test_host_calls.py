@@ -73,7 +73,7 @@ def test_images_must_exist_have_data_and_be_named_once(cloud, aggregate):
     refusal(cache(cloud, "/os-aggregates/99999", image_id), 404)
 
 
-@pytest.mark.real
+@pytest.mark.process
 def test_uptime_comes_from_the_host_while_that_answers(cloud, service):
     compute = cloud.admin.compute
     (node,) = compute.read("/os-hypervisors/detail?hypervisor_hostname_pattern=host2")["hypervisors"]

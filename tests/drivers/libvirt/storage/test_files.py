@@ -21,6 +21,8 @@ from wharfinger.drivers.durable_files import storage_id
 from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, RESCUE, ROOT, default_files
 from wharfinger.drivers.libvirt.storage.guest_folder import GuestFolder
 
+pytestmark = pytest.mark.real
+
 QEMU_USER = 64055
 
 

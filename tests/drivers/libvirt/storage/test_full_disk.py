@@ -19,6 +19,8 @@ from wharfinger.common.model import Power
 from wharfinger.compute.journal import DiskReserve, Entry, Journal
 from wharfinger.drivers.base import DriverError
 
+pytestmark = pytest.mark.real
+
 STEP = 192 * 1024
 NO_ROOM = "No space left on device"
 MARK = b"precious"

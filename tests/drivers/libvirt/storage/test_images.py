@@ -114,6 +114,7 @@ def test_an_image_that_is_gone_or_cannot_be_checked_is_refused(images, refusal):
     assert "no longer has" in refusal(image)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("made", "declared", "message"),
     [
@@ -131,10 +132,12 @@ def test_an_image_that_lies_or_names_another_file_is_refused(images, refusal, ma
     assert message in refusal(images.add(make(*made), declared))
 
 
+@pytest.mark.real
 def test_a_truncated_header_is_refused(images, refusal, make):
     assert "qcow2" in refusal(images.add(make("qcow2")[:100], "qcow2"))
 
 
+@pytest.mark.real
 def test_an_image_that_qemu_could_not_open_is_refused(images, refusal, make):
     secret = ["--object", "secret,id=key,data=unknown", "-o", "encrypt.format=aes,encrypt.key-secret=key"]
     assert "cannot be opened" in refusal(images.add(make("qcow2", *secret), "qcow2"))
@@ -144,6 +147,7 @@ def test_an_image_that_qemu_could_not_open_is_refused(images, refusal, make):
     assert "cannot be opened" in refusal(images.add(bytes(damaged), "qcow2"))
 
 
+@pytest.mark.real
 def test_qemu_img_is_ended_when_it_takes_too_much_memory_or_time(make, tmp_path, monkeypatch):
     def read(count, size):
         limited.run("bench", "-f", "raw", "-d", "1", "-c", str(count), "-s", size, "null-co://", purpose="read")
@@ -158,6 +162,7 @@ def test_qemu_img_is_ended_when_it_takes_too_much_memory_or_time(make, tmp_path,
         assert failure.value.__cause__.returncode
 
 
+@pytest.mark.real
 def test_honest_images_are_taken(folder, images, make):
     partition = b"\x80\x00\x02\x00\x83\xfe\xff\xff\x01\x00\x00\x00\xff\x07\x00\x00"
     partitioned = (bytes(446) + partition + bytes(48) + b"\x55\xaa").ljust(2**20, b"\0")
@@ -170,6 +175,7 @@ def test_honest_images_are_taken(folder, images, make):
         assert (base.format, base.virtual_size) == (declared, 2**20)
 
 
+@pytest.mark.real
 def test_images_with_a_snapshot_or_compression_are_taken(folder, images, make, tmp_path):
     make("qcow2")
     qemu_img("snapshot", "-c", "before", tmp_path / "image")

@@ -14,6 +14,8 @@ from tests.drivers.libvirt.storage.stores import GIB, MIB, ROOMY, Site
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, NVRAM, RESCUE, ROOT, SWAP
 
+pytestmark = pytest.mark.real
+
 ROOMIER = replace(FLAVOR, root_gb=2, ephemeral_gb=3, swap_mb=16)
 IN_CEPH = pytest.mark.real, pytest.mark.slow
 # For what no backend has a say in, or the contract suite shows in Ceph.

@@ -26,5 +26,9 @@ def test_each_part_has_a_tox_environment_and_full_runs_them_all():
     tox.read(ROOT / "tox.ini")
     selected = set(re.findall(r"--part=([\w-]+)", tox["testenv:full"]["commands"]))
     assert selected == set(parts.PARTS)
-    for part in {*parts.PARTS, *parts.OWN_PARTS.values()}:
-        assert any(re.search(rf"[:{{,]{part}([,}}]|$)", section) for section in tox.sections()), part
+    environments = set()
+    for section in tox.sections():
+        # `full-{a,b}` stands for two environments.
+        start, _, choices = section.removeprefix("testenv:").removesuffix("}").partition("{")
+        environments |= {start + choice for choice in choices.split(",")}
+    assert {*parts.PARTS, *parts.OWN_PARTS.values()} <= environments

@@ -42,14 +42,18 @@ need() {
     "${@:2}" >/dev/null 2>&1 || missing+=("$1")
 }
 
-need_libvirt_and_python() {
-    local release headers
+need_python() {
     find_python
-    release=$("$python" -c 'import sys; print("python%d.%d" % sys.version_info[:2])')
+    python_package=$("$python" -c 'import sys; print("python%d.%d" % sys.version_info[:2])')
+    need "$python_package-venv" "$python" -m ensurepip --version
+}
+
+need_libvirt_and_python() {
+    local headers
+    need_python
     headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
-    need "$release-venv" "$python" -m ensurepip --version
     # libvirt-python is published only as source.
-    need "$release-dev" test -f "$headers/Python.h"
+    need "$python_package-dev" test -f "$headers/Python.h"
     need gcc command -v gcc
     need libc6-dev test -f /usr/include/stdio.h
     need pkg-config command -v pkg-config

@@ -7,11 +7,25 @@ from collections import Counter
 
 import pytest
 
+from harness.drivers.beds import FLAVOR
+from wharfinger.common import actions
 from wharfinger.common.config import loading
+from wharfinger.common.model import GuestSpec, Image, Offer
 from wharfinger.common.protocol.messages import Order
 from wharfinger.compute import worker_pools
 from wharfinger.compute.journal import Journal
 from wharfinger.compute.order_queue import OrderQueue
+
+IMAGE = Image(id="image")
+SPEC = GuestSpec(name="vm", hostname="vm", project_id="p", flavor=FLAVOR, image=IMAGE)
+ACTIONS = {
+    "Spawn": actions.Spawn(SPEC),
+    "Snapshot": actions.Snapshot("image"),
+    "SendLive": actions.SendLive(Offer(), True),
+    "Receive": actions.Receive(SPEC, Offer(), True),
+    "Rescue": actions.Rescue(IMAGE, SPEC, 0),
+    "PowerOff": actions.PowerOff(0),
+}
 
 
 class Threads:
@@ -36,7 +50,7 @@ def begun(tmp_path, options, wanted):
         queue = OrderQueue("h", None, journal, threads, limits)
         queue.boot_id = "b"
         for kind in wanted:
-            queue.accept([order(claim_id=str(uuid.uuid4()), action={"kind": kind}) for _ in range(40)])
+            queue.accept([order(claim_id=str(uuid.uuid4()), action=actions.pack(ACTIONS[kind])) for _ in range(40)])
             queue.begin()
             counts[kind] = threads.begun - counts.total()
     return counts

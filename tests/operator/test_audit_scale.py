@@ -5,6 +5,8 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness.databases import KEY
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.schema import tables
@@ -82,6 +84,7 @@ def audit_cost(servers):
     return len(ticks)
 
 
+@pytest.mark.long
 def test_the_cost_for_each_server_stays_the_same():
     assert audit_cost(4000) / 4000 < 1.1 * audit_cost(1000) / 1000
 

@@ -13,7 +13,7 @@ from wharfinger.common.protocol.operator_calls import FindingKind, Guests, ListG
 from wharfinger.conductor.audit import guest_checks
 from wharfinger.conductor.audit.auditor import Auditor
 
-pytestmark = pytest.mark.simulator
+pytestmark = [pytest.mark.long, pytest.mark.simulator]
 
 # A storm really causes these.
 FAIR = (FindingKind.SILENT_HOST, FindingKind.AWAITING_RELEASE)

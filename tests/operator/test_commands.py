@@ -82,8 +82,8 @@ for command in importlib.metadata.entry_points(group="openstack.wharfinger.v1"):
     command.load()
 print(json.dumps([always, list(sys.modules)]))
 """
-    invariants, by_commands = json.loads(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
-    assert {name.split(".")[0] for name in invariants} - sys.stdlib_module_names == {"wharfinger"}
+    at_import, by_commands = json.loads(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
+    assert {name.split(".")[0] for name in at_import} - sys.stdlib_module_names == {"wharfinger"}
     assert "wharfinger.osc.audit" in by_commands
     assert {name.split(".")[1] for name in by_commands if name.startswith("wharfinger.")} == {"osc"}
     assert not {"sqlalchemy", "numpy", "falcon", "msgspec", "oslo_messaging"} & set(by_commands)

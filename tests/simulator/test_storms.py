@@ -27,15 +27,21 @@ from wharfinger.drivers.fake.live_migration import LiveMigration
 from wharfinger.drivers.known_storage import KnownStorage
 from wharfinger.placement.model import Provider
 
-SEEDS = [*range(1, 16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 26))]
+pytestmark = pytest.mark.simulator
+
+SEEDS = [
+    1,
+    *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 16)),
+    *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 26)),
+]
 
 
-@pytest.mark.simulator
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_books_balance(seed):
     assert simulate(seed).counts["operations"] > 20
 
 
+@pytest.mark.process
 def test_a_seed_replays_step_for_step():
     def replay(hash_seed):
         command = [sys.executable, "-m", "tests.simulator", "--trace", "7"]
@@ -205,6 +211,7 @@ def bound_batches_only_in_items(patch):
     patch.setattr(sizes, "BATCH_BYTES", 10**12)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     ("mistake", "complaint", "first_seed"),

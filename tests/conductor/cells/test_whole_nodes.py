@@ -165,6 +165,7 @@ def test_a_change_to_one_node_writes_no_other(cloud):
     assert len(set(cloud.query("SELECT * FROM resource_providers")) - before) == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 15))])
 def test_the_books_balance_while_nodes_change_hands_in_a_storm(tmp_path, seed):
     world = World(seed)

@@ -135,6 +135,7 @@ def the_server_is_deleted(trial, patch):
     return {Result.DONE, Result.PREEMPTED, None}
 
 
+@pytest.mark.long
 @pytest.mark.simulator
 @pytest.mark.parametrize(
     "fault", [a_daemon_dies, a_message_is_lost, the_host_does_a_step_twice, a_step_fails, the_server_is_deleted]

@@ -296,24 +296,21 @@ def test_a_host_that_is_forced_down_but_alive_stops_its_guest_before_another_sta
     assert seen == [[]]
 
 
+@pytest.mark.parametrize("layout", [{"hosts": 2, "reclaim_instance_interval": 10**6}])
 def test_an_evacuation_does_not_cancel_a_soft_delete(sim, cloud):
-    server_id, other_id = sim.boot(), sim.boot()
+    running, queued = sim.boot(), sim.boot()
     cloud.power_off(cloud.host("host1"))
+    assert sim.users.ask(running, commands.SoftDelete)
+    cloud.until(lambda: [operation.kind for operation in cloud.operations()][-1] == commands.SoftDelete.kind)
     sim.users.set_service(cloud.host("host1"), forced_down=True)
-    assert sim.users.ask(server_id, commands.SoftDelete)
-    assert not sim.users.ask(server_id, commands.Evacuate)
-    cloud.world.run(2)
-    assert not sim.users.ask(server_id, commands.Evacuate)
-    # The soft delete is the only reason for the refusals.
-    assert sim.users.ask(other_id, commands.Evacuate)
-    assert sim.at_rest(other_id).host == "host2"
-    cloud.host("host1").switch("off", False)
-    cloud.processes["host1"].start()
-    sim.users.set_service(cloud.host("host1"), forced_down=False)
-    server = sim.at_rest(server_id)
-    assert (server.vm_state, server.host) == (VmState.SOFT_DELETED, "host1")
-    assert running_on(cloud, server_id) == []
-    assert [move.server_id for move in cloud.migrations()] == [other_id]
+    assert not sim.users.ask(running, commands.Evacuate)
+    assert "soft-deleting" in str(sim.users.refusal)
+    # A soft delete that has not begun waits for the evacuation.
+    assert sim.users.ask(queued, commands.SoftDelete)
+    assert sim.users.ask(queued, commands.Evacuate)
+    for server_id, host in ((running, "host1"), (queued, "host2")):
+        server = sim.at_rest(server_id)
+        assert (server.vm_state, server.host, running_on(cloud, server_id)) == (VmState.SOFT_DELETED, host, [])
 
 
 def test_a_port_that_its_owner_deleted_does_not_stop_a_move(sim, cloud):

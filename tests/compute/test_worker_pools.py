@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import uuid
 from collections import Counter
 
 import pytest
 
-from harness.drivers.beds import FLAVOR
+from harness.drivers.beds import FLAVOR, new_id
 from wharfinger.common import actions
 from wharfinger.common.config import loading
 from wharfinger.common.model import GuestSpec, Image, Offer
@@ -45,12 +44,12 @@ def begun(tmp_path, options, wanted):
     (path := tmp_path / "conf").write_text(f"[DEFAULT]\n{options}\n")
     limits = worker_pools.limits(loading.load("test", ["--config-file", str(path)], lambda conf: None))
     threads, counts = Threads(), Counter()
-    order = functools.partial(Order, server_id="s", node_id="n", disks_id="d", boot_id="b", epoch=1)
+    order = functools.partial(Order, server_id=new_id(), node_id=new_id(), disks_id=new_id(), boot_id="b", epoch=1)
     with contextlib.closing(Journal(tmp_path / "journal")) as journal:
         queue = OrderQueue("h", None, journal, threads, limits)
         queue.boot_id = "b"
         for kind in wanted:
-            queue.accept([order(claim_id=str(uuid.uuid4()), action=actions.pack(ACTIONS[kind])) for _ in range(40)])
+            queue.accept([order(claim_id=new_id(), action=actions.pack(ACTIONS[kind])) for _ in range(40)])
             queue.begin()
             counts[kind] = threads.begun - counts.total()
     return counts

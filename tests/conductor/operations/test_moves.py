@@ -296,7 +296,7 @@ def test_a_host_that_is_forced_down_but_alive_stops_its_guest_before_another_sta
     assert seen == [[]]
 
 
-@pytest.mark.parametrize("layout", [{"hosts": 2, "reclaim_instance_interval": 10**6}])
+@pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1, "reclaim_instance_interval": 10**6}])
 def test_an_evacuation_does_not_cancel_a_soft_delete(sim, cloud):
     running, queued = sim.boot(), sim.boot()
     cloud.power_off(cloud.host("host1"))

@@ -18,7 +18,7 @@ import libvirt
 
 from harness import until
 from harness.drivers.hosts import Hosts
-from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from harness.drivers.live_migration import MigratingGuest, cpu_log
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -49,7 +49,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         Path(folder).chmod(0o755)
         (first := Path(folder, "first")).mkdir()
-        guest = MigratingGuest(Hosts(stack.enter_context(LibvirtBed(first)), stack))
+        guest = MigratingGuest(Hosts(stack.enter_context(LibvirtSandbox(first)), stack))
         for name, flag in (
             ("resumed after the source has finished", libvirt.VIR_MIGRATE_PAUSED),
             ("resumed by libvirt", 0),

@@ -216,7 +216,7 @@ class Cloud:
         with contextlib.closing(self.api_database()) as database:
             return {site.host: site.cell for site in database.read(load_sites).values()}
 
-    def assert_books_balance(self, timeout: float = 120) -> None:
+    def assert_consistent(self, timeout: float = 120) -> None:
         """Wait until nothing is pending, and servers, claims, allocations, ports and fake guests all agree."""
         with contextlib.closing(self.api_database()) as database:
             until(lambda: consistency.check(self, database), timeout, interval=0.2)

@@ -151,5 +151,5 @@ def _delete_all_servers(cloud: Cloud) -> None:
     for server in cloud.admin.servers("all_tenants=1"):
         assert server["status"] != "ERROR", server["fault"]
         _accepted(cloud.admin.compute, "DELETE", f"/servers/{server['id']}")
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert not any(host.guests() for host in cloud.hosts.values())

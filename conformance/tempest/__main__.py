@@ -94,7 +94,7 @@ def run(folder: Path, options: argparse.Namespace) -> bool:
         outcomes = run_tempest(cloud, folder / "run", regex, settings, options.concurrency)
         print(f"Tempest took {time.monotonic() - began:.0f} s.")
         passed = report(outcomes, compare_with_nova=not options.regex and options.microversion == "2.1")
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
         assert not OUR_TRACEBACK.search(cloud.logs()), "A daemon logged a traceback."
         print("Claims, allocations and guests agree, and no daemon logged a traceback.")
     return passed

@@ -1,1 +1,1 @@
-"""Test beds: one driver on a private hypervisor, without the rest of a cloud."""
+"""sandboxes: one driver on a private hypervisor, without the rest of a cloud."""

@@ -5,24 +5,24 @@ import dataclasses
 import unittest
 from typing import Any
 
-from harness.drivers.beds import Bed, new_id
+from harness.drivers.sandbox import Sandbox, new_id
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import Guest, GuestRef
 
 
 class Hosts:
-    """A bed that has a `neighbour` method, and the other hosts that it has started on demand."""
+    """A sandbox that has a `neighbour` method, and the other hosts that it has started on demand."""
 
     def __init__(self, first: Any, stack: contextlib.ExitStack) -> None:
         self.first, self._stack = first, stack
-        self._neighbours: dict[str, Bed] = {}
+        self._neighbours: dict[str, Sandbox] = {}
 
     def other(self, where: str) -> tuple[Any, bool]:
         """The other end of a move that is `apart`, on `shared` storage or `in place`, and whether it copies disks."""
         if where not in ("in place", *self._neighbours):
             self._neighbours[where] = self._stack.enter_context(self.first.neighbour(shared=where == "shared"))
         other = self._neighbours.get(where, self.first)
-        ours, theirs = (bed.driver.nodes()[0].storage_id for bed in (self.first, other))
+        ours, theirs = (sandbox.driver.nodes()[0].storage_id for sandbox in (self.first, other))
         if where == "apart":
             assert ours is None or ours != theirs
         elif ours is None and where == "shared":
@@ -32,8 +32,8 @@ class Hosts:
         return other, ours is None or ours != theirs
 
     def clear(self) -> None:
-        for bed in (*self._neighbours.values(), self.first):
-            bed.destroy_all()
+        for sandbox in (*self._neighbours.values(), self.first):
+            sandbox.destroy_all()
 
 
 def successor(guest: GuestRef, *, shared: bool) -> GuestRef:
@@ -46,5 +46,5 @@ def listing(guest: GuestRef, power: Power, **fields: Any) -> Guest:
     return Guest(server_id=guest.server_id, claim_id=guest.claim_id, power=power, **fields)
 
 
-def listed(bed: Bed) -> list[Guest]:
-    return [dataclasses.replace(guest, node_id=None) for guest in bed.driver.guests()]
+def listed(sandbox: Sandbox) -> list[Guest]:
+    return [dataclasses.replace(guest, node_id=None) for guest in sandbox.driver.guests()]

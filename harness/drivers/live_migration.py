@@ -6,11 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from harness import until
-from harness.drivers.beds import replace
 from harness.drivers.disk_notes import KEEPER, counts, read_note, write_note
 from harness.drivers.guest_http import ask, forwarded_vif
 from harness.drivers.hosts import Hosts, listed, listing, successor
-from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_sandbox import LibvirtSandbox
+from harness.drivers.sandbox import replace
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import GuestSpec, Offer, Power
 from wharfinger.drivers.base import GuestRef
@@ -21,10 +21,10 @@ class MigratingGuest:
 
     def __init__(self, hosts: Hosts) -> None:
         self.hosts = hosts
-        self.bed: LibvirtBed = hosts.first
+        self.sandbox: LibvirtSandbox = hosts.first
         port, self.address = forwarded_vif()
-        self.spec = self.bed.bootable_spec(user_data=KEEPER, vifs=(port,))
-        self.guest = self.bed.spawn(self.spec)
+        self.spec = self.sandbox.bootable_spec(user_data=KEEPER, vifs=(port,))
+        self.guest = self.sandbox.spawn(self.spec)
         self.boot_id = ask(self.address)["boot_id"]
         self.earlier_consoles = ""
 
@@ -32,23 +32,23 @@ class MigratingGuest:
     def moving(self, where: str = "shared", **settings: object) -> Iterator["Move"]:
         """Prepare a move to or from that host, with these options at the source. The guest must run on unharmed."""
         first, (other, _) = self.hosts.first, self.hosts.other(where)
-        if self.bed not in (first, other):
+        if self.sandbox not in (first, other):
             with self.moving_to(first) as move:
                 move.send()
-        with self.bed.configured(**settings), self.moving_to(other if self.bed is first else first) as move:
+        with self.sandbox.configured(**settings), self.moving_to(other if self.sandbox is first else first) as move:
             yield move
 
     @contextlib.contextmanager
-    def moving_to(self, there: LibvirtBed) -> Iterator["Move"]:
+    def moving_to(self, there: LibvirtSandbox) -> Iterator["Move"]:
         note, pool = write_note(self.address), ThreadPoolExecutor(1)
-        move = Move(self.bed, self.guest, there, self.spec, pool)
+        move = Move(self.sandbox, self.guest, there, self.spec, pool)
         try:
             yield move
         finally:
             move.urge = Urge.ABORT
             pool.shutdown()
             self._clean_up(move)
-        assert listed(self.bed) == [listing(self.guest, Power.RUNNING)]
+        assert listed(self.sandbox) == [listing(self.guest, Power.RUNNING)]
         assert (ask(self.address)["boot_id"], read_note(self.address)) == (self.boot_id, note)
         so_far = len(self.counted())
         until(lambda: len(self.counted()) > so_far)
@@ -56,25 +56,25 @@ class MigratingGuest:
         assert counted == list(range(1, len(counted) + 1))
 
     def counted(self) -> list[int]:
-        return counts(self.earlier_consoles + self.bed.driver.console_log(self.guest, 2**20))
+        return counts(self.earlier_consoles + self.sandbox.driver.console_log(self.guest, 2**20))
 
     def _clean_up(self, move: "Move") -> None:
         """Destroy the guest that is no longer needed, as the conductor would."""
         move.there.driver.stop_listening(move.new)
-        bed, obsolete = move.there, move.new
+        sandbox, obsolete = move.there, move.new
         if move.there.driver.power(move.new).arrived:
-            self.earlier_consoles += self.bed.driver.console_log(self.guest, 2**20)
-            bed, obsolete, self.bed, self.guest = self.bed, self.guest, move.there, move.new
-        bed.driver.destroy(obsolete, shared_disks=move.copies)
-        assert listed(bed) == []
-        assert not (move.copies and bed.traces(obsolete))
+            self.earlier_consoles += self.sandbox.driver.console_log(self.guest, 2**20)
+            sandbox, obsolete, self.sandbox, self.guest = self.sandbox, self.guest, move.there, move.new
+        sandbox.driver.destroy(obsolete, shared_disks=move.copies)
+        assert listed(sandbox) == []
+        assert not (move.copies and sandbox.traces(obsolete))
 
 
 class Move:
     """One live migration, whose destination is already listening."""
 
     def __init__(
-        self, here: LibvirtBed, old: GuestRef, there: LibvirtBed, spec: GuestSpec, pool: ThreadPoolExecutor
+        self, here: LibvirtSandbox, old: GuestRef, there: LibvirtSandbox, spec: GuestSpec, pool: ThreadPoolExecutor
     ) -> None:
         self.here, self.old, self.there, self._pool = here, old, there, pool
         self.copies = here.driver.nodes()[0].storage_id != there.driver.nodes()[0].storage_id
@@ -125,8 +125,8 @@ def cpu_log(move: Move) -> Iterator[list[tuple[float, str, str]]]:
             libvirt_qemu.qemuMonitorEventDeregister(connection, number)
 
     with contextlib.ExitStack() as stack:
-        for end, bed in (("source", move.here), ("destination", move.there)):
-            connection = bed.connect()
+        for end, sandbox in (("source", move.here), ("destination", move.there)):
+            connection = sandbox.connect()
             number = libvirt_qemu.qemuMonitorEventRegister(connection, None, None, note, end)
             stack.callback(unregister, connection, number)
         yield log

@@ -56,7 +56,7 @@ class Victim:
 
     def state(self):
         """Each row of the API database that is the victim's or the operator's, and what the neighbours hold."""
-        self.cloud.assert_books_balance()
+        self.cloud.assert_consistent()
         tables, rows = sa.MetaData(), set()
         with contextlib.closing(self.cloud.api_database()) as database, database.engine.connect() as connection:
             tables.reflect(connection)

@@ -43,55 +43,55 @@ TRIES = 4
 
 
 class Mistakes(Examples):
-    def __init__(self, dice, things):
+    def __init__(self, rng, things):
         super().__init__(**things)
-        self.dice = dice
+        self.rng = rng
 
     def wants(self, field):
-        return self.dice.random() < (0.97 if field.required else 0.3)
+        return self.rng.random() < (0.97 if field.required else 0.3)
 
     def candidates(self, check, name):
         usual = super().candidates(check, name)
-        if self.dice.random() < (0.15 if name in self.things else 0.6):
+        if self.rng.random() < (0.15 if name in self.things else 0.6):
             # The odd values that pass the check are those that test the handler.
             pool = [*ODD_VALUES, *self.things.values(), *list(getattr(check, "words", ())) * 10]
-            return [*self.dice.sample(pool, 12), *usual]
+            return [*self.rng.sample(pool, 12), *usual]
         return usual
 
     def value(self, check, version, name=""):
-        return self.dice.choice(ODD_VALUES) if self.dice.random() < 0.04 else super().value(check, version, name)
+        return self.rng.choice(ODD_VALUES) if self.rng.random() < 0.04 else super().value(check, version, name)
 
     def segment(self, name, version):
-        if self.dice.random() < (0.1 if name == "server_id" else 0.3):
-            return self._escaped(self.dice.choice(ODD_TEXTS))
+        if self.rng.random() < (0.1 if name == "server_id" else 0.3):
+            return self._escaped(self.rng.choice(ODD_TEXTS))
         return super().segment(name, version)
 
     def _escaped(self, text):
-        return self.dice.choice(ODD_BYTES) if self.dice.random() < 0.05 else quote(str(text), safe="")
+        return self.rng.choice(ODD_BYTES) if self.rng.random() < 0.05 else quote(str(text), safe="")
 
     def query(self, route, version):
         fields = list(route.query.fields_at(version).values())
-        chosen = self.dice.choices(fields, k=self.dice.randrange(4)) if fields else []
+        chosen = self.rng.choices(fields, k=self.rng.randrange(4)) if fields else []
         return "&".join(f"{field.name}={self._escaped(self._text(field, version))}" for field in chosen)
 
     def _text(self, field, version):
         texts = [str(value) for value in self.candidates(field.check, field.name)]
         valid = (text for text in texts if passes(field.check, text, version))
-        return self.dice.choice(ODD_TEXTS) if self.dice.random() < 0.1 else next(valid, "")
+        return self.rng.choice(ODD_TEXTS) if self.rng.random() < 0.1 else next(valid, "")
 
     def data(self, route, version):
         data = json.dumps(self.body(route, version)).encode() if route.body or route.action else b""
-        if self.dice.random() < 0.05:
-            cut = self.dice.randrange(len(data) + 1)
+        if self.rng.random() < 0.05:
+            cut = self.rng.randrange(len(data) + 1)
             return (
-                data[:cut] + self.dice.choice([b"", b"\xff", b"\\ud800", b"1e999", b"[" * 99, b"\0"]) + data[cut + 1 :]
+                data[:cut] + self.rng.choice([b"", b"\xff", b"\\ud800", b"1e999", b"[" * 99, b"\0"]) + data[cut + 1 :]
             )
         return data
 
     def send(self, client, route):
-        dice, (first, last) = self.dice, overlap(route.versions, SERVED)
-        version = dice.choice([first, last, Version(2, dice.randint(first.minor, last.minor))])
-        headers = {dice.choice(HEADERS): dice.choice(HEADER_VALUES)} if dice.random() < 0.1 else {}
+        rng, (first, last) = self.rng, overlap(route.versions, SERVED)
+        version = rng.choice([first, last, Version(2, rng.randint(first.minor, last.minor))])
+        headers = {rng.choice(HEADERS): rng.choice(HEADER_VALUES)} if rng.random() < 0.1 else {}
         url = f"{self.path(route, version)}?{self.query(route, version)}"
         return client.request(route.method, url, data=self.data(route, version), version=str(version), headers=headers)
 
@@ -104,27 +104,27 @@ def restore_hosts(admin):
 
 
 def play_round(cloud, seed, answers):
-    dice, admin, user = random.Random(seed), cloud.admin.compute, cloud.new_user()
+    rng, admin, user = random.Random(seed), cloud.admin.compute, cloud.new_user()
     named = {"aggregate": {"name": unique("aggregate")}}
     things = belongings(cloud, user) | {
         "aggregate_id": admin.post("/os-aggregates", named, expect=200).json()["aggregate"]["id"],
         "service_id": admin.read("/os-services?host=host1")["services"][0]["id"],
     }
-    mistakes, mighty = Mistakes(dice, things), cloud.new_user("admin", project_of=user)
+    mistakes, mighty = Mistakes(rng, things), cloud.new_user("admin", project_of=user)
     # This project's quota keeps a request for a thousand servers small, so it is another's that is changed.
     mistakes.things["tenant_id"] = cloud.demo.project_id
 
     def order(route):
         """What spoils a thing comes late."""
         replaces_the_server = route.path == ACTION or route.rule == "os_compute_api:servers:delete"
-        return replaces_the_server, route.method == "DELETE", dice.random()
+        return replaces_the_server, route.method == "DELETE", rng.random()
 
     for route in sorted(ROUTES, key=order):
         for _ in range(TRIES):
             if (route.method, route.path) == ("DELETE", "/os-services/{service_id}"):
                 # Later rounds need the host.
                 mistakes.things["service_id"] = NO_SUCH_ID
-            reply = mistakes.send((mighty if dice.random() < 0.8 else user).compute, route)
+            reply = mistakes.send((mighty if rng.random() < 0.8 else user).compute, route)
             sent = reply.request
             story = f"Seed {seed}: {sent.method} {sent.url:.300} {sent.body!r:.1000} {reply.text:.300}"
             assert reply.status_code < 500 or reply.status_code == 501, story
@@ -166,4 +166,4 @@ def test_no_malformed_request_gets_a_server_error(start_cloud, shape, seeds):
     accepted = sum(count for status, count in answers.items() if status < 300)
     assert min(accepted, answers[400]) > answers.total() / 10, "Too few requests got far enough, or were wrong."
     assert "Traceback" not in cloud.logs()
-    cloud.assert_books_balance()
+    cloud.assert_consistent()

@@ -48,6 +48,6 @@ def contents(cloud):
 
 
 def assert_sound(cloud):
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert "The books balance." in cloud.openstack("wharfinger", "audit")
     assert "Traceback" not in cloud.logs()

@@ -35,5 +35,5 @@ def test_a_second_run_changes_nothing(cloud, venv, tmp_path):
     assert changes("up.yaml", "standby=stop") == 0
 
     assert changes("down.yaml") == 6
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert (contents(cloud), cores()) == before

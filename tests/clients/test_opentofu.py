@@ -32,7 +32,7 @@ def test_each_apply_leaves_nothing_to_plan_and_a_destroy_leaves_nothing(cloud, t
         tofu("apply", "-auto-approve", *settings)
         # Its status is 2 if there is anything to change.
         tofu("plan", "-detailed-exitcode", *settings)
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
         return {server["id"]: server for server in cloud.admin.servers("all_tenants=1")}
 
     before = contents(cloud)
@@ -54,5 +54,5 @@ def test_each_apply_leaves_nothing_to_plan_and_a_destroy_leaves_nothing(cloud, t
     assert {key: server["status"] for key, server in stopped.items()} == dict.fromkeys(made, "SHUTOFF")
 
     tofu("destroy", "-auto-approve")
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert contents(cloud) == before

@@ -9,7 +9,7 @@ def audit(cloud):
     return done.stdout.splitlines()
 
 
-def test_the_audit_finds_what_the_services_hold_against_the_books(cloud, user):
+def test_the_audit_finds_what_the_services_hold_against_the_records(cloud, user):
     server_id, stray = user.boot(block_device_mapping_v2=[device("blank", volume_size=1)])["id"], user.add_volume()
     consistency.assert_agree(cloud, user)
     assert audit(cloud) == []

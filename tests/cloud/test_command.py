@@ -62,6 +62,6 @@ def test_a_member_takes_servers_through_their_lives_and_nothing_of_them_is_left(
     openstack("server delete vm plain")
     until(lambda: (user.servers(), list(user.ports()), list(user.volumes())) == ([], [port], [root]), interval=0.3)
     consistency.assert_agree(cloud, user)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     openstack("wharfinger audit", "admin")
     assert user.image.read(f"/v2/images?owner={user.project_id}")["images"] == []

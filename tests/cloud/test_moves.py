@@ -69,7 +69,7 @@ def test_ports_and_volumes_follow_every_move(cloud, user):
         with moving() as source, fenced(cloud, source):
             do(cloud.admin, server_id, "evacuate", {}, "SHUTOFF", expect=200)
             consistency.assert_agree(cloud, user)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 @pytest.mark.parametrize("obstacle", ["fail/listen", "fail/export", "fail/binding"])

@@ -158,12 +158,12 @@ def test_a_row_read_as_a_document_is_the_row_that_was_written(empty):
     kinds = {"flag": sa.Boolean, "count": sa.BigInteger, "at": TIME, "text": LONG_TEXT, "notes": Json(dict[str, str])}
     wide = table("wide", new_metadata(), required("id", NAME, primary_key=True), *map(optional, kinds, kinds.values()))
     empty.write(wide.create)
-    records, dice = WideRecords(wide, Wide), random.Random(1)
+    records, rng = WideRecords(wide, Wide), random.Random(1)
     characters = "".join(map(chr, [*range(0x300), 0x2028, 0xFEFF, 0xFFFF, 0x1F6A2, 0x10FFFF]))
     texts = ["", " ", "null", '","id":"forged', "%s ? \\", "\\u0041", characters, "é🚢" * 50_000]
     written = [Wide("none", None, None, None, None, None), Wide("zero", False, 0, 0.0, "", {})]
     written += [Wide(f"text-{n}", True, -(2**63), 1e-7, text, {text: text}) for n, text in enumerate(texts)]
-    written += [Wide(f"time-{n}", True, 2**63 - 1, dice.uniform(1e9, 4e9), "", {}) for n in range(1000)]
+    written += [Wide(f"time-{n}", True, 2**63 - 1, rng.uniform(1e9, 4e9), "", {}) for n in range(1000)]
     empty.write(lambda connection: records.insert(connection, written))
     read = empty.read(lambda connection: records.read(connection, records.select))
     assert {record.id: record for record in read} == {record.id: record for record in written}

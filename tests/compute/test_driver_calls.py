@@ -4,7 +4,7 @@ import contextlib
 import stat
 from unittest import mock
 
-from harness.drivers.beds import new_id
+from harness.drivers.sandbox import new_id
 from wharfinger.common import actions
 from wharfinger.common.model import Offer, Power
 from wharfinger.common.protocol.messages import Order, Outcome

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from harness.drivers.beds import FLAVOR, new_id
+from harness.drivers.sandbox import FLAVOR, new_id
 from wharfinger.common import actions
 from wharfinger.common.config import loading
 from wharfinger.common.model import GuestSpec, Image, Offer

@@ -38,7 +38,7 @@ def layout():
 
 @pytest.fixture
 def small_conductor(sim, monkeypatch):
-    """It begins two servers in a turn, so the burst is a hundred turns' work. The books are checked at the end."""
+    """It begins two servers in a turn, so the burst is a hundred turns' work. The records are checked at the end."""
     monkeypatch.setattr(wakeups, "WAKES_PER_BATCH", 2)
     monkeypatch.setattr(wakeups, "MAX_PER_PROJECT", 40)
     monkeypatch.setattr(scheduler_calls, "REQUESTS_PER_CALL", 4)

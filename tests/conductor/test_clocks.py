@@ -63,7 +63,7 @@ def test_a_lease_that_ran_out_unseen_does_not_come_back_when_the_clock_is_set_ba
     server_id, world = sim.boot(new_ports=1), sim.world
 
     def refresh():
-        assert sim.users.at_devices(server_id, None, lambda books: books.refresh_ports())
+        assert sim.users.with_devices(server_id, None, lambda attached: attached.refresh_ports())
 
     refresh()
     while not attachment(cloud, server_id).leased_until:
@@ -78,7 +78,7 @@ def test_a_lease_that_ran_out_unseen_does_not_come_back_when_the_clock_is_set_ba
 @pytest.mark.parametrize(
     "request_",
     [
-        lambda users, server_id: users.at_devices(server_id, None, lambda books: books.refresh_ports()),
+        lambda users, server_id: users.with_devices(server_id, None, lambda attached: attached.refresh_ports()),
         lambda users, server_id: users.ask(server_id, commands.SoftDelete),
     ],
     ids=["an event", "a soft delete"],

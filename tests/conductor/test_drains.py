@@ -245,10 +245,10 @@ def test_crashing_conductors_move_each_server_once(seed, evacuates):
             kill_host(sim)
         sim.world.fault_rates = FaultRates(loss=0.05, repeat=0.2, database=0.02)
         conductors = [process for name, process in sim.cloud.processes.items() if name.startswith("conductor")]
-        emptying, dice = DrainOperator(sim, evacuates=evacuates, parallel=2), sim.world.random
-        sim.world.crash_plan = lambda point: "commit" in point and dice.random() < 0.1
+        emptying, rng = DrainOperator(sim, evacuates=evacuates, parallel=2), sim.world.random
+        sim.world.crash_plan = lambda point: "commit" in point and rng.random() < 0.1
         for moment in range(2, 30, 2):
-            sim.world.after(moment, lambda: dice.choice(conductors).kill("by a signal"))
+            sim.world.after(moment, lambda: rng.choice(conductors).kill("by a signal"))
 
         assert emptying.end(900) == "done"
         assert sorted(item.server_id for item in sim.cloud.migrations()) == sorted(server_ids)

@@ -90,7 +90,7 @@ def test_a_restored_move_does_not_destroy_the_guest_that_it_led_to(sim, cloud):
         sim.at_rest(server_id)
     cloud.world.run(700)
     assert "host2" in in_doubt(cloud)
-    # The source may contradict the books only once orders go to it again.
+    # The source may contradict the records only once orders go to it again.
     while doubted := in_doubt(cloud):
         for name in doubted:
             sim.users.settle_doubts(cloud.host(name))

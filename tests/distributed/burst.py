@@ -46,7 +46,7 @@ def survives(cloud, fault):
     assert sum(guest["running"] for host in cloud.hosts.values() for guest in host.guests().values()) == len(servers)
 
     cloud.admin.delete(*(server["id"] for server in servers))
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert not any(host.guests() for host in cloud.hosts.values())
     assert user.network.read("/v2.0/ports")["ports"] == []
 
@@ -66,5 +66,5 @@ def _insist(user, method, path, body, wanted):
 
 def _at_rest(cloud):
     with contextlib.suppress(requests.ConnectionError, Unreachable):
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
         return set(cloud.host_states().values()) == {"up"}

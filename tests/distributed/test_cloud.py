@@ -106,7 +106,7 @@ def test_a_guests_metadata_and_console_are_served_by_daemons_with_few_privileges
         read_until(console, server["id"].encode())
     cloud.demo.delete(server["id"])
     assert status_of(url) == 403
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def test_the_daemons_have_exactly_the_grants_of_the_install_guide(cloud):
@@ -190,7 +190,7 @@ def test_a_users_secrets_reach_no_debug_log(cloud):
     cloud.admin.act(server_id, "rebuild", {"imageRef": cloud.admin.image_id, "adminPass": f"{password}-again"})
     host = cloud.admin.wait_for(server_id, "ACTIVE")["OS-EXT-SRV-ATTR:host"]
     cloud.admin.delete(server_id)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     # The logs do cover this server, and at the level that shows most.
     for daemon in ("api", "conductor", host):
         assert server_id in cloud.log_file(daemon).read_text(), daemon

@@ -119,7 +119,7 @@ def test_daemons_wait_for_their_database_and_broker_and_stop_cleanly_without_the
         cloud.admin.compute.post("/flavors", {"flavor": flavor}, expect=200)
         until(lambda: cloud.host_states() == {"host1": "up"})
         cloud.admin.boot()
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
 
     cloud.admin.compute.get("/servers", expect=503)
     for process in daemons.values():

@@ -28,7 +28,7 @@ def test_each_replica_is_a_process_and_each_api_has_a_listed_port(cloud):
     server_id = cloud.admin.boot()["id"]
     second = Client(f"http://127.0.0.1:{cloud.ports['api-2']}/v2.1", cloud.admin.token, "compute")
     second.delete(f"/servers/{server_id}", expect=204)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert cloud.admin.servers() == []
 
 
@@ -56,6 +56,6 @@ def test_everything_ends_with_up_however_it_ends_and_the_next_run_carries_on(clo
     cloud.start([])
     assert cloud.admin.server(server_id)["status"] == "ACTIVE"
     cloud.admin.delete(server_id, cloud.admin.boot()["id"])
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert end(signal.SIGTERM) == (0, [])
     assert "has stopped" in cloud.log_file("conductor-2").read_text()

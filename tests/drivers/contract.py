@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from harness.drivers.beds import FLAVOR, replace
 from harness.drivers.hosts import listed
+from harness.drivers.sandbox import FLAVOR, replace
 from wharfinger.common.actions import Urge
 
 LARGER = replace(FLAVOR, id="2", vcpus=2, root_gb=2)
@@ -21,27 +21,27 @@ DRIVER_PACKAGES = (
 )
 
 
-def need(bed, ability):
-    if ability not in bed.driver.abilities():
+def need(sandbox, ability):
+    if ability not in sandbox.driver.abilities():
         pytest.skip(f"It cannot {ability.phrase}.")
 
 
-def seen(bed, guest):
-    return next((each for each in listed(bed) if each.claim_id == guest.claim_id), None)
+def seen(sandbox, guest):
+    return next((each for each in listed(sandbox) if each.claim_id == guest.claim_id), None)
 
 
-def repeated(bed, call):
+def repeated(sandbox, call):
     """As after a lost answer: once more, by a new daemon."""
     call()
-    bed.restart_daemon()
+    sandbox.restart_daemon()
     return call()
 
 
-def marked(bed, mark):
+def marked(sandbox, mark):
     """A stopped guest with something on its disk."""
-    guest = bed.spawn()
-    bed.driver.power_off(guest, 0)
-    bed.write(guest, mark)
+    guest = sandbox.spawn()
+    sandbox.driver.power_off(guest, 0)
+    sandbox.write(guest, mark)
     return guest
 
 

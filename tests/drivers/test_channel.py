@@ -12,8 +12,8 @@ import threading
 import pytest
 
 from harness import free_ports
-from harness.drivers.beds import new_id
-from harness.drivers.libvirt_bed import require_libvirt
+from harness.drivers.libvirt_sandbox import require_libvirt
+from harness.drivers.sandbox import new_id
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.channel import client, server, wire
 from wharfinger.drivers.channel.client import Peer

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness import require_programs
-from harness.drivers.beds import FLAVOR, new_id, vif
+from harness.drivers.sandbox import FLAVOR, new_id, vif
 from wharfinger.common.model import FixedIp, GuestSpec, Image
 from wharfinger.drivers import configdrive
 

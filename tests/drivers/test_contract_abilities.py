@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from harness.drivers.beds import new_id
 from harness.drivers.hosts import listed, listing, successor
+from harness.drivers.sandbox import new_id
 from tests.drivers.contract import marked, need, no_urge, repeated, seen
 from wharfinger.common.abilities import Ability
 from wharfinger.common.consoles import Console
@@ -15,8 +15,8 @@ from wharfinger.drivers.base import DriverError
 HALTS = [(Ability.PAUSE, "pause", Power.PAUSED), (Ability.SUSPEND, "suspend", Power.SUSPENDED)]
 
 
-def optional_calls(bed, guest):
-    driver, spec = bed.driver, bed.spec()
+def optional_calls(sandbox, guest):
+    driver, spec = sandbox.driver, sandbox.spec()
     return {
         Ability.PAUSE: lambda: driver.pause(guest),
         Ability.SUSPEND: lambda: driver.suspend(guest),
@@ -28,107 +28,110 @@ def optional_calls(bed, guest):
     }
 
 
-def test_a_call_that_it_lacks_or_that_names_another_claim_fails_and_changes_nothing(bed):
-    guest = bed.spawn()
-    abilities, late = bed.driver.abilities(), optional_calls(bed, successor(guest, shared=False))
-    for ability, call in optional_calls(bed, guest).items():
+def test_a_call_that_it_lacks_or_that_names_another_claim_fails_and_changes_nothing(sandbox):
+    guest = sandbox.spawn()
+    abilities, late = sandbox.driver.abilities(), optional_calls(sandbox, successor(guest, shared=False))
+    for ability, call in optional_calls(sandbox, guest).items():
         if ability not in abilities or ability is not Ability.LIVE_MIGRATE:
             with pytest.raises(DriverError):
                 (late[ability] if ability in abilities else call)()
-    assert listed(bed) == [listing(guest, Power.RUNNING)]
+    assert listed(sandbox) == [listing(guest, Power.RUNNING)]
 
 
 @pytest.mark.parametrize(("ability", "name", "power"), HALTS, ids=["pause", "suspend"])
-def test_a_halted_guest_can_go_on_be_stopped_or_be_destroyed(bed, ability, name, power):
-    need(bed, ability)
-    guest = bed.spawn()
-    repeated(bed, lambda: getattr(bed.driver, name)(guest))
-    assert listed(bed) == [listing(guest, power)]
-    bed.driver.power_on(guest)
-    assert bed.driver.power(guest) is Power.RUNNING
-    getattr(bed.driver, name)(guest)
-    bed.driver.power_off(guest, 0)
-    assert bed.driver.power(guest) is Power.STOPPED
+def test_a_halted_guest_can_go_on_be_stopped_or_be_destroyed(sandbox, ability, name, power):
+    need(sandbox, ability)
+    guest = sandbox.spawn()
+    repeated(sandbox, lambda: getattr(sandbox.driver, name)(guest))
+    assert listed(sandbox) == [listing(guest, power)]
+    sandbox.driver.power_on(guest)
+    assert sandbox.driver.power(guest) is Power.RUNNING
+    getattr(sandbox.driver, name)(guest)
+    sandbox.driver.power_off(guest, 0)
+    assert sandbox.driver.power(guest) is Power.STOPPED
     with pytest.raises(DriverError):
-        getattr(bed.driver, name)(guest)
-    bed.driver.power_on(guest)
-    getattr(bed.driver, name)(guest)
-    bed.driver.destroy(guest, shared_disks=True)
-    assert not bed.traces(guest)
+        getattr(sandbox.driver, name)(guest)
+    sandbox.driver.power_on(guest)
+    getattr(sandbox.driver, name)(guest)
+    sandbox.driver.destroy(guest, shared_disks=True)
+    assert not sandbox.traces(guest)
 
 
-def test_consoles_open_only_while_the_guest_runs(bed):
-    need(bed, Ability.CONSOLE)
-    guest = bed.spawn()
-    with bed.driver.open_console(guest, Console.VNC) as screen, bed.driver.open_console(guest, Console.SERIAL) as port:
+def test_consoles_open_only_while_the_guest_runs(sandbox):
+    need(sandbox, Ability.CONSOLE)
+    guest = sandbox.spawn()
+    with (
+        sandbox.driver.open_console(guest, Console.VNC) as screen,
+        sandbox.driver.open_console(guest, Console.SERIAL) as port,
+    ):
         screen.settimeout(120)
         assert screen.recv(12) == b"RFB 003.008\n"
         port.sendall(b"\r")
-    bed.driver.power_off(guest, 0)
+    sandbox.driver.power_off(guest, 0)
     for console in Console:
         with pytest.raises(DriverError, match="not running"):
-            bed.driver.open_console(guest, console)
+            sandbox.driver.open_console(guest, console)
 
 
-def test_a_rescue_lasts_until_the_next_boot_and_keeps_the_disk(bed):
-    need(bed, Ability.RESCUE)
-    guest = marked(bed, b"rescued")
-    repeated(bed, lambda: bed.driver.rescue(guest, bed.blank_image, bed.spec(), 0))
-    assert listed(bed) == [listing(guest, Power.RESCUED)]
-    bed.driver.reboot(guest, 0)
-    assert bed.driver.power(guest) is Power.RUNNING
-    bed.driver.power_off(guest, 0)
-    assert bed.read(guest) == b"rescued"
+def test_a_rescue_lasts_until_the_next_boot_and_keeps_the_disk(sandbox):
+    need(sandbox, Ability.RESCUE)
+    guest = marked(sandbox, b"rescued")
+    repeated(sandbox, lambda: sandbox.driver.rescue(guest, sandbox.blank_image, sandbox.spec(), 0))
+    assert listed(sandbox) == [listing(guest, Power.RESCUED)]
+    sandbox.driver.reboot(guest, 0)
+    assert sandbox.driver.power(guest) is Power.RUNNING
+    sandbox.driver.power_off(guest, 0)
+    assert sandbox.read(guest) == b"rescued"
 
 
 @pytest.mark.parametrize("power", [Power.STOPPED, Power.RUNNING])
-def test_a_snapshot_leaves_the_guest_as_it_is_and_boots_with_its_data(bed, power):
-    need(bed, Ability.SNAPSHOT)
-    guest, image_id = marked(bed, b"in the snapshot"), new_id()
+def test_a_snapshot_leaves_the_guest_as_it_is_and_boots_with_its_data(sandbox, power):
+    need(sandbox, Ability.SNAPSHOT)
+    guest, image_id = marked(sandbox, b"in the snapshot"), new_id()
     if power is Power.RUNNING:
-        bed.driver.power_on(guest)
-    repeated(bed, lambda: bed.driver.snapshot(guest, image_id))
-    assert listed(bed) == [listing(guest, power)]
-    bed.driver.power_off(guest, 0)
-    assert bed.read(guest) == b"in the snapshot"
-    bed.driver.destroy(guest, shared_disks=True)
-    copy = bed.spawn(bed.spec(image=bed.images.uploaded(image_id)))
-    bed.driver.power_off(copy, 0)
-    assert bed.read(copy) == b"in the snapshot"
+        sandbox.driver.power_on(guest)
+    repeated(sandbox, lambda: sandbox.driver.snapshot(guest, image_id))
+    assert listed(sandbox) == [listing(guest, power)]
+    sandbox.driver.power_off(guest, 0)
+    assert sandbox.read(guest) == b"in the snapshot"
+    sandbox.driver.destroy(guest, shared_disks=True)
+    copy = sandbox.spawn(sandbox.spec(image=sandbox.images.uploaded(image_id)))
+    sandbox.driver.power_off(copy, 0)
+    assert sandbox.read(copy) == b"in the snapshot"
 
 
-def test_a_rebuild_gives_a_new_disk_in_the_power_that_is_asked_for(bed):
-    need(bed, Ability.REBUILD)
-    has_disks = hasattr(bed, "write")
-    guest = marked(bed, b"old") if has_disks else bed.spawn()
+def test_a_rebuild_gives_a_new_disk_in_the_power_that_is_asked_for(sandbox):
+    need(sandbox, Ability.REBUILD)
+    has_disks = hasattr(sandbox, "write")
+    guest = marked(sandbox, b"old") if has_disks else sandbox.spawn()
 
     def rebuild(start):
-        bed.driver.rebuild(guest, bed.node_for(guest), bed.spec(), keep_disks=False, start=start)
+        sandbox.driver.rebuild(guest, sandbox.node_for(guest), sandbox.spec(), keep_disks=False, start=start)
 
-    repeated(bed, lambda: rebuild(start=True))
-    assert seen(bed, guest) == listing(guest, Power.RUNNING)
+    repeated(sandbox, lambda: rebuild(start=True))
+    assert seen(sandbox, guest) == listing(guest, Power.RUNNING)
     rebuild(start=False)
-    assert seen(bed, guest) == listing(guest, Power.STOPPED)
-    assert not has_disks or bed.read(guest) == b""
+    assert seen(sandbox, guest) == listing(guest, Power.STOPPED)
+    assert not has_disks or sandbox.read(guest) == b""
 
 
-def test_an_image_that_was_cached_is_not_fetched_for_a_guest(bed):
-    image = bed.spec().image
-    if not bed.caches_images:
+def test_an_image_that_was_cached_is_not_fetched_for_a_guest(sandbox):
+    image = sandbox.spec().image
+    if not sandbox.caches_images:
         with pytest.raises(DriverError, match="cannot cache"):
-            bed.driver.cache_image(image)
+            sandbox.driver.cache_image(image)
         return
-    new = bed.images.add(bed.images.data[image.id], image.disk_format)
-    repeated(bed, lambda: bed.driver.cache_image(new))
-    assert (bed.images.downloads.count(new.id), listed(bed)) == (1, [])
-    bed.spawn(bed.spec(image=new))
-    assert bed.images.downloads.count(new.id) == 1
-    del bed.images.data[(gone := bed.images.add(b"gone")).id]
+    new = sandbox.images.add(sandbox.images.data[image.id], image.disk_format)
+    repeated(sandbox, lambda: sandbox.driver.cache_image(new))
+    assert (sandbox.images.downloads.count(new.id), listed(sandbox)) == (1, [])
+    sandbox.spawn(sandbox.spec(image=new))
+    assert sandbox.images.downloads.count(new.id) == 1
+    del sandbox.images.data[(gone := sandbox.images.add(b"gone")).id]
     with pytest.raises(DriverError):
-        bed.driver.cache_image(gone)
+        sandbox.driver.cache_image(gone)
 
 
 @pytest.mark.process
-def test_uptime_is_unknown_or_in_the_form_that_clients_read(bed):
-    text = bed.driver.uptime()
+def test_uptime_is_unknown_or_in_the_form_that_clients_read(sandbox):
+    text = sandbox.driver.uptime()
     assert text is None or re.fullmatch(r".+ up .+ users?, +load average: .+", text)

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from harness.drivers.beds import new_id, replace
+from harness.drivers.sandbox import new_id, replace
 from wharfinger.common.model import Image, Volume
 
 ON_VOLUME = Image(id="")
@@ -39,5 +39,5 @@ class FileVolumes:
 
 
 def described(vifs, volumes):
-    """As `Bed.devices` has them."""
+    """As `Sandbox.devices` has them."""
     return {vif.port_id for vif in vifs}, {volume.id: volume.size_gb for volume in volumes}

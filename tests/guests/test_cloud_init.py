@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import require_programs
-from harness.drivers.beds import FLAVOR, new_id, vif
+from harness.drivers.sandbox import FLAVOR, new_id, vif
 from harness.keypairs import add_keypair
 from harness.machine import environment, missing
 from tests.guests.helpers import headers_for, metadata_service

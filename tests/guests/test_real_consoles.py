@@ -8,7 +8,7 @@ import pytest
 
 from harness import until
 from harness.drivers.guest_http import BOOT_SECONDS, loopback_address
-from harness.drivers.libvirt_bed import emulators, require_demo_image, require_libvirt
+from harness.drivers.libvirt_sandbox import emulators, require_demo_image, require_libvirt
 from harness.machine import missing
 from harness.waiting import TIMEOUT
 from tests.api.helpers import HOST

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.hyperv.bed import HypervStandInBed
+from tests.hyperv.sandbox import HypervStandInSandbox
 
 
 @pytest.fixture
-def bed(tmp_path):
-    with HypervStandInBed(tmp_path) as bed:
-        yield bed
+def sandbox(tmp_path):
+    with HypervStandInSandbox(tmp_path) as sandbox:
+        yield sandbox

@@ -1,4 +1,4 @@
-"""A cloud of two stand-in hosts, through its API. Every test ends by checking the books against the hosts' VMs."""
+"""A cloud of two stand-in hosts, through its API. Every test ends by checking the records against the hosts' VMs."""
 
 import contextlib
 
@@ -36,17 +36,17 @@ def running(start_module_cloud, machines):
 def cloud(running, machines):
     yield running
     try:
-        assert_books_balance(running, machines)
+        assert_consistent(running, machines)
     finally:
         running.admin.delete(*(server["id"] for server in running.admin.servers()))
     moves.wait_until_only(running)
-    assert_books_balance(running, machines)
+    assert_consistent(running, machines)
     assert "Traceback" not in running.logs()
 
 
-def assert_books_balance(cloud, machines):
+def assert_consistent(cloud, machines):
     """And each claim has its folder and one VM of its size, and the hosts have no others."""
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     claims, hosts = tables.claims, tables.hosts
     query = sa.select(hosts.c.name, *claims.c["server_id", "id", "resources"]).join(
         hosts, hosts.c.id == claims.c.host_id
@@ -126,7 +126,7 @@ def test_a_server_is_resized_and_reverted_then_resized_for_good_and_migrated_bac
         ]:
             moves.resize(cloud, server_id)
             moves.wait_for_verdict(cloud, server_id, source="host1", resources=SMALL)
-            assert_books_balance(cloud, machines)
+            assert_consistent(cloud, machines)
             cloud.admin.act(server_id, verdict, expect=answer)
             assert_only_on(cloud, machines, server_id, host, resources=size)
         moves.live_migrate(cloud, server_id)

@@ -13,9 +13,9 @@ def shared_site(tmp_path_factory):
 
 @pytest.fixture
 def site(shared_site):
-    """Two hosts, each with a shard. The books are checked as the test leaves them, and again with no server left."""
+    """Two hosts, each with a shard. The records are checked as the test leaves them, and again with no server left."""
     yield shared_site
     try:
-        shared_site.assert_books_balance()
+        shared_site.assert_consistent()
     finally:
         shared_site.clear()

@@ -95,9 +95,9 @@ class Site:
         # One more has begun only when those before it are over.
         until(lambda: min(map(listings, shards)) > times)
 
-    def assert_books_balance(self):
+    def assert_consistent(self):
         """And the servers are the instances that ironic has for the cloud, node for node and power for power."""
-        self.cloud.assert_books_balance()
+        self.cloud.assert_consistent()
         ours = "SELECT instance_uuid, uuid, power_state FROM nodes WHERE instr(instance_info, 'wharfinger_claim')"
         powers = {"ACTIVE": "power on", "SHUTOFF": "power off"}
         assert set(self.ironic.sql(ours)) == {
@@ -109,4 +109,4 @@ class Site:
 
     def clear(self):
         self.admin.delete(*(server["id"] for server in self.admin.servers("all_tenants=1")))
-        self.assert_books_balance()
+        self.assert_consistent()

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import until
-from harness.drivers.beds import new_id
+from harness.drivers.sandbox import new_id
 from tests.ironic.service import PROPERTIES
 from tests.ironic.site import HOST, NO_SIZES, NODE, in_ironic, new_class
 

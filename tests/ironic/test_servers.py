@@ -136,19 +136,19 @@ def test_an_outage_of_ironic_deletes_nothing_and_requests_wait_for_its_end(site)
     _, flavor, *_ = site.rack(2)
     kept, deleted = (admin.boot(flavorRef=flavor)["id"] for _ in range(2))
 
-    def books():
+    def records():
         return cloud.providers(), cloud.allocations(kept), cloud.allocations(deleted)
 
     def services():
         return {(each["state"], each["status"]) for each in admin.compute.read("/os-services")["services"]}
 
-    before = books()
+    before = records()
     with site.proxy.away():
         until(lambda: services() == {("up", "disabled")})
         assert admin.server(kept)["status"] == "ACTIVE"
         admin.act(kept, "os-stop")
         admin.delete(deleted)
-        assert books() == before
-    until(lambda: books() == (*before[:2], {}))
+        assert records() == before
+    until(lambda: records() == (*before[:2], {}))
     admin.wait_for(kept, "SHUTOFF")
     until(lambda: services() == {("up", "enabled")})

@@ -46,7 +46,7 @@ def test_a_cloud_is_ready_with_no_node_and_its_first_steps_work_as_printed(tmp_p
         site.admin.act(server["id"], "os-stop")
         site.admin.wait_for(server["id"], "SHUTOFF")
         assert site.ironic.node(node_id)["instance_uuid"] == server["id"]
-        site.assert_books_balance()
+        site.assert_consistent()
 
 
 @pytest.mark.slow
@@ -67,7 +67,7 @@ def test_passes_over_a_thousand_nodes_write_nothing_while_nothing_changes(tmp_pa
             assert "WARNING" not in cloud.logs()[logged:]
             site.admin.delete(server_id)
             until(lambda: "allocations" in in_api())
-        site.assert_books_balance()
+        site.assert_consistent()
 
 
 @pytest.mark.slow
@@ -89,7 +89,7 @@ def test_of_two_hosts_that_list_a_node_one_stands_by_until_the_other_is_forced_d
         site.clear()
         until(lambda: site.candidates(resource_class))
         assert admin.boot(flavorRef=flavor)[HOST] != owner
-        site.assert_books_balance()
+        site.assert_consistent()
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ class Operator:
     def audit(self):
         return {(found["kind"], found["host"], found["server_id"]) for found in self.findings()}
 
-    def await_balance(self):
+    def wait_until_consistent(self):
         def balanced():
             assert self.findings() == []
             return True

@@ -18,5 +18,5 @@ def operator(share_cloud):
     operator = Operator(cloud)
     yield operator
     cloud.admin.delete(*(server["id"] for server in cloud.admin.servers("all_tenants=1")))
-    operator.await_balance()
+    operator.wait_until_consistent()
     assert cloud.logs().count("Traceback") == tracebacks

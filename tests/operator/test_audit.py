@@ -110,7 +110,7 @@ def test_allocations_made_through_placement_leak_if_they_take_a_node_or_outlive_
     inventory = {"resource_provider_generation": 0, "inventories": {"IPV4_ADDRESS": {"total": 8}}}
     placement.put(f"/resource_providers/{pool}/inventories", inventory, expect=200)
     operator.admin.delete(server_id)
-    operator.await_balance()
+    operator.wait_until_consistent()
     allocate(outsider, operator.cloud.providers()["host2"], VCPU=2)
     allocate(server_id, pool, IPV4_ADDRESS=1)
     allocate(lawful, pool, IPV4_ADDRESS=1)

@@ -1,4 +1,4 @@
-"""Ports and volume attachments that differ from the books are found, and work in flight is not."""
+"""Ports and volume attachments that differ from the records are found, and work in flight is not."""
 
 import msgspec
 import pytest

@@ -116,7 +116,7 @@ def test_a_page_ends_early_when_hosts_are_slow_and_the_next_goes_on_from_there()
     database.close()
 
 
-def test_hosts_are_asked_while_the_books_of_those_before_them_are_read():
+def test_hosts_are_asked_while_the_records_of_those_before_them_are_read():
     (database, guests), all_asked = filled(70), threading.Event()
     first, *_, last = guests
     lost = {guests[first].pop().server_id, guests[last].pop().server_id}

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.simulator.checks.invariants import STRANGER
+from tests.simulator.checks.invariants import UNKNOWN_GUEST
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.storm import Storm
 from tests.simulator.world import World
@@ -42,7 +42,7 @@ class AuditedStorm(Storm):
 
     def _is_true(self, found):
         wiped = found.trouble is FindingKind.MISSING_GUEST and found.resource_id in self.cloud.wiped_claims
-        return wiped or found.trouble in FAIR or found.server_id == STRANGER
+        return wiped or found.trouble in FAIR or found.server_id == UNKNOWN_GUEST
 
     def _ask(self, hosts):
         answers = {}

@@ -39,7 +39,7 @@ def forget(operator, server_id):
 
 def test_forgotten_guests_are_found_and_settled(operator):
     kept, removed = (operator.admin.boot(host=host)["id"] for host in ("host1", "host2"))
-    operator.cloud.assert_books_balance()
+    operator.cloud.assert_consistent()
     for server_id in (kept, removed):
         forget(operator, server_id)
     done = operator.cloud.openstack("wharfinger", "audit", "-f", "json", check=False)
@@ -47,8 +47,8 @@ def test_forgotten_guests_are_found_and_settled(operator):
     assert (done.returncode, listed) == (1, [("unknown guest", kept), ("unknown guest", removed)])
     operator.settle("keep", "host1", kept)
     operator.settle("remove", "host2", removed)
-    operator.await_balance()
-    operator.cloud.assert_books_balance()
+    operator.wait_until_consistent()
+    operator.cloud.assert_consistent()
     assert [server["id"] for server in operator.admin.servers()] == [kept]
     assert operator.read(f"/explanations/{kept}")["explanation"]["placed"] == {"host2": 1}
     assert operator.read("/capacity?by=cloud&flavor_id=1")["capacity"][0]["fits"] == 1999
@@ -58,7 +58,7 @@ def test_forgotten_guests_are_found_and_settled(operator):
 def test_a_host_that_is_up_but_does_not_answer_is_not_taken_for_empty(operator):
     with operator.cloud.paused("host1"):
         assert operator.audit() == {("host not heard from", "host1", None)}
-    operator.await_balance()
+    operator.wait_until_consistent()
 
 
 def test_operations_say_when_no_conductor_is_at_work(operator):
@@ -77,4 +77,4 @@ def test_an_audit_is_not_left_in_the_queue_of_a_conductor_that_does_not_run(oper
         # It would be a timeout of the client's if the API waited as long as it does for an audit's page.
         reply = operator.admin.compute.get("/wharfinger/audit", timeout=rpc.TIMEOUT_SECONDS / 2, expect=503)
     assert "No conductor has answered" in reply.text
-    operator.await_balance()
+    operator.wait_until_consistent()

@@ -48,8 +48,8 @@ def ids(cloud, placement):
 def operator(cloud, placement, ids):
     yield (operator := Operator(cloud))
     cloud.admin.delete(*(server["id"] for server in cloud.admin.servers()))
-    operator.await_balance()
-    cloud.assert_books_balance()
+    operator.wait_until_consistent()
+    cloud.assert_consistent()
     assert slots_used(placement, ids) == [0, 0, 0]
     assert "Traceback" not in cloud.logs()
 
@@ -66,7 +66,7 @@ def test_a_slot_follows_its_server_through_resizes_and_migrations(operator, plac
     def act(action, body, status):
         admin.act(server_id, action, body, expect=None).raise_for_status()
         admin.wait_for(server_id, status)
-        operator.cloud.assert_books_balance()
+        operator.cloud.assert_consistent()
         assert operator.findings() == []
         return slots_used(placement, ids)
 
@@ -91,7 +91,7 @@ def test_a_burst_takes_every_slot_and_no_more(operator, placement, ids):
     refused = [server for server in admin.servers() if server["status"] == "ERROR"]
     assert [f"2 short of {SLOT}" in server["fault"]["message"] for server in refused] == [True, True]
     assert slots_used(placement, ids) == [2, 3, 2]
-    operator.await_balance()
+    operator.wait_until_consistent()
 
 
 def test_placement_protects_a_claimed_child_but_not_its_other_allocations(operator, placement, ids):
@@ -114,7 +114,7 @@ def test_placement_protects_a_claimed_child_but_not_its_other_allocations(operat
     placement.allocate(outsider := new_id(), {ids.small: {SLOT: 1}})
     assert operator.findings() == []
     operator.admin.delete(server_id)
-    operator.await_balance()
+    operator.wait_until_consistent()
     assert placement.usages(ids.small) == {SLOT: 1, BANDWIDTH: 0}
     placement.delete(f"/allocations/{outsider}", expect=204)
 
@@ -144,5 +144,5 @@ def test_a_guest_that_is_kept_after_a_restore_gets_its_slot_again(operator, plac
     operator.cloud.start()
     until(lambda: operator.audit() == {("unknown guest", "host2", server_id)}, interval=0.2)
     operator.settle("keep", "host2", server_id)
-    operator.await_balance()
+    operator.wait_until_consistent()
     assert placement.held_by(server_id) == {ids.host2: TINY, ids.remote: {SLOT: 2}}

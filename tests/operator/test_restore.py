@@ -37,7 +37,7 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
         admin.act(stopped, "os-stop")
         admin.act(moved, "os-migrateLive", {"host": "host2", "block_migration": "auto"})
         admin.wait_for(stopped, "SHUTOFF")
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
         cloud.stop()
         assert not any(b"hunter22" in path.read_bytes() for path in cloud.dir.rglob("journal.sqlite*"))
         with operator.connect() as database:
@@ -73,8 +73,8 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
     assert (partly.returncode, partly.stdout.split(":")[0], partly.stderr.split(":")[0]) == (1, unwanted, moved)
 
     cloud.openstack("wharfinger", "restore", "end")
-    operator.await_balance()
-    cloud.assert_books_balance()
+    operator.wait_until_consistent()
+    cloud.assert_consistent()
     admin.wait_for(stopped, "SHUTOFF")
     assert admin.wait_for(moved, "ACTIVE")["OS-EXT-SRV-ATTR:host"] == "host2"
     again = demo.wait_for(kept["id"], "ACTIVE")
@@ -83,7 +83,7 @@ def test_a_restore_is_settled_guest_by_guest(start_cloud):
     assert sorted(map(str, again["addresses"]["private"])) == sorted(map(str, kept["addresses"]["private"]))
     assert {service["status"] for service in admin.compute.read("/os-services")["services"]} == {"enabled"}
     demo.delete(kept["id"])
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert [left["id"] for left in demo.network.read("/v2.0/ports")["ports"]] == [port["id"]]
     assert "Traceback" not in cloud.logs()
 

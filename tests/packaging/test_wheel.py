@@ -123,4 +123,4 @@ def test_up_boots_a_server(scripts, tmp_path, monkeypatch):
         assert cloud.process.args[0] == str(scripts / "wharfinger")
         server = cloud.admin.boot()
         assert cloud.allocations(server["id"]).keys() == {server["OS-EXT-SRV-ATTR:host"]}
-        cloud.assert_books_balance()
+        cloud.assert_consistent()

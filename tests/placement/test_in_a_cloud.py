@@ -46,7 +46,7 @@ def test_no_write_changes_what_a_server_holds_of_a_compute_node(cloud, placement
         assert "resize, migrate or delete it" in error["detail"]
     assert placement.read(path) == before
     cloud.demo.delete(server)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def test_a_server_that_holds_nothing_cannot_be_given_a_compute_node(cloud, placement):
@@ -70,7 +70,7 @@ def test_bandwidth_may_be_added_to_a_server_and_goes_with_it(cloud, placement):
     cloud.demo.delete(server)
     until(lambda: placement.held_by(server) == {})
     placement.delete(f"/resource_providers/{nic}", expect=204)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def test_the_scheduler_respects_what_others_allocate_from_a_node(cloud, placement):
@@ -130,7 +130,7 @@ def test_a_migrations_claim_is_guarded_too_and_what_was_added_to_it_goes_with_it
     until(lambda: placement.held_by(migration["uuid"]) == {})
     placement.delete(f"/resource_providers/{nic}", expect=204)
     cloud.admin.delete(server)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def test_only_a_valid_token_says_who_is_calling(cloud, placement):

@@ -1,4 +1,4 @@
-"""Clouds that the scenarios take turns on. Every test ends with two checks of the books against the hosts' guests:
+"""Clouds that the scenarios take turns on. Every test ends with two checks of the records against the hosts' guests:
 once as it left them, and once after all servers are deleted, when nothing may be left."""
 
 import pytest
@@ -33,7 +33,7 @@ def shared(share_cloud):
 
 
 @pytest.fixture
-def lenient(share_cloud):
+def retaining_cloud(share_cloud):
     """host1 and host3 in cell1, host2 and host4 in cell2. A resize may stay on its host, a delete can be undone, and a
     shelved server keeps its host until it is offloaded."""
     yield from _borrow(share_cloud("--cells", 2, "--hosts", 4, config=CONFIG + KEEP))
@@ -52,10 +52,10 @@ def _borrow(cloud):
     yield cloud
     try:
         _mend_hosts(cloud)
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
     finally:
         _delete_servers(cloud)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert not any(host.guests() for host in cloud.hosts.values())
     for port in steps.ports(cloud).values():
         assert port["id"] in ports or port["name"] == steps.USERS_OWN, f"A port was left behind: {port}"

@@ -100,28 +100,28 @@ def delete_softly(cloud, user, server_id):
     steps.wait_until_on(cloud, server_id, "host1", status="SOFT_DELETED")
 
 
-def test_a_softly_deleted_server_keeps_its_place_and_is_restored_with_its_data(lenient):
-    server_id = steps.boot_on(lenient, "host1")
-    data = steps.write_data(lenient, server_id)
-    delete_softly(lenient, lenient.admin, server_id)
-    assert lenient.admin.servers() == []
-    lenient.assert_books_balance()
+def test_a_softly_deleted_server_keeps_its_place_and_is_restored_with_its_data(retaining_cloud):
+    server_id = steps.boot_on(retaining_cloud, "host1")
+    data = steps.write_data(retaining_cloud, server_id)
+    delete_softly(retaining_cloud, retaining_cloud.admin, server_id)
+    assert retaining_cloud.admin.servers() == []
+    retaining_cloud.assert_consistent()
 
-    lenient.admin.act(server_id, "restore")
-    steps.wait_until_on(lenient, server_id, "host1")
-    assert steps.disk(lenient, server_id).read_text() == data
+    retaining_cloud.admin.act(server_id, "restore")
+    steps.wait_until_on(retaining_cloud, server_id, "host1")
+    assert steps.disk(retaining_cloud, server_id).read_text() == data
 
 
-def test_a_soft_delete_frees_the_quota_and_a_restore_needs_it_again(lenient):
-    user = steps.user_with_quota(lenient, instances=1)
-    with steps.only_enabled(lenient, "host1"):
+def test_a_soft_delete_frees_the_quota_and_a_restore_needs_it_again(retaining_cloud):
+    user = steps.user_with_quota(retaining_cloud, instances=1)
+    with steps.only_enabled(retaining_cloud, "host1"):
         server_id = user.boot()["id"]
-    delete_softly(lenient, user, server_id)
+    delete_softly(retaining_cloud, user, server_id)
     successor = user.boot()["id"]
     user.act(server_id, "restore", expect=403)
 
     user.act(successor, "forceDelete")
     until(lambda: not user.servers())
     user.act(server_id, "restore")
-    steps.wait_until_on(lenient, server_id, "host1")
+    steps.wait_until_on(retaining_cloud, server_id, "host1")
     assert steps.quota_used(user)["instances"] == 1

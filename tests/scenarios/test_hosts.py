@@ -34,7 +34,7 @@ def occupied(_one_host, tmp_path):
     assert (cloud.providers(), cloud.host_states()) == (providers, {"host1": "up"})
     steps.wait_until_on(cloud, server_id, "host1")
     assert steps.boots(cloud.admin, server_id) == 1
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def identity_file(cloud):
@@ -159,17 +159,17 @@ def test_a_new_host_takes_the_name_of_one_that_was_evacuated_and_deleted(start_c
     assert steps.usage(cloud, "host1") == {}
     moves.live_migrate(cloud, server_id, "host1")
     steps.wait_until_on(cloud, server_id, "host1")
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 @pytest.mark.process
 def test_an_empty_host_whose_service_was_deleted_is_usable_once_its_daemon_starts_again(start_cloud):
     cloud = start_cloud("--hosts", 2)
     cloud.admin.delete(steps.boot_on(cloud, "host1"))
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     delete_service(cloud, "host1")
     assert list(steps.services(cloud)) == list(cloud.providers()) == ["host2"]
 
     cloud.restart()
     steps.wait_until_on(cloud, steps.boot_on(cloud, "host1"), "host1")
-    cloud.assert_books_balance()
+    cloud.assert_consistent()

@@ -28,7 +28,7 @@ def test_a_snapshot_outlives_its_server_and_boots_another_with_the_same_data(clo
     steps.wait_until_on(cloud, server_id, "host1")
     assert steps.boots(cloud.admin, server_id) == 1
     cloud.admin.delete(server_id)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert steps.disk(cloud, steps.boot_on(cloud, "host2", imageRef=image_id)).read_text() == data
 
 
@@ -75,7 +75,7 @@ def test_a_failed_rebuild_says_why_keeps_its_host_and_can_be_repeated(cloud):
         assert "told to fail each spawn" in steps.cause_of_failure(cloud.admin, server_id, "rebuild")
     assert "told to fail each spawn" in cloud.admin.wait_for(server_id, "ERROR")["fault"]["message"]
     assert cloud.allocations(server_id) == {"host1": steps.TINY}
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
     cloud.admin.act(server_id, "rebuild", body)
     steps.wait_until_on(cloud, server_id, "host1")

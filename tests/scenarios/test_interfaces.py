@@ -52,7 +52,7 @@ def test_attaches_and_detaches_that_race_leave_the_server_and_the_network_servic
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(attach_and_maybe_detach, range(6)))
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert len(listed(user, server_id)) == 4
     assert (
         set(listed(user, server_id)) == set(plugged(cloud, server_id)) == steps.ports(cloud, device_id=server_id).keys()

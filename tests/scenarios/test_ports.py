@@ -49,7 +49,7 @@ def test_a_users_port_serves_one_server_at_a_time_and_outlives_it(cloud):
     addresses = cloud.demo.wait_for(first, "ACTIVE")["addresses"]
 
     cloud.demo.delete(first)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert_handed_back(cloud, port_id)
     assert cloud.demo.boot(networks=networks)["addresses"] == addresses
 
@@ -76,7 +76,7 @@ def test_a_port_that_only_claims_to_be_the_servers_is_left_alone(cloud):
     server_id, port_id = steps.boot_on(cloud, "host1"), steps.create_port(cloud.demo)
     cloud.demo.network.put(f"/v2.0/ports/{port_id}", {"port": {"device_id": server_id}}, expect=200)
     cloud.admin.delete(server_id)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert list(steps.ports(cloud, device_id=server_id)) == [port_id]
 
 

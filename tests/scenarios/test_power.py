@@ -67,7 +67,7 @@ def test_a_paused_suspended_or_rescued_server_keeps_its_place_and_its_data(cloud
     user.act(server_id, action, expect=200 if action == "rescue" else 202)
     steps.wait_until_on(cloud, server_id, "host1", status=status)
     user.act(server_id, "resize", {"flavorRef": "2"}, expect=409)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
     user.act(server_id, reverse)
     steps.wait_until_on(cloud, server_id, "host1")

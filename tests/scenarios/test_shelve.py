@@ -42,7 +42,7 @@ def test_an_offloaded_server_has_no_host_or_zone_and_comes_back_with_its_data_an
     moves.shelve(cloud, server_id)
     assert_offloaded(cloud, server_id)
     assert steps.quota_used(cloud.admin)["instances"] == 1
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
     moves.unshelve(cloud, server_id, "host2")
     assert_back(cloud, server_id, "host2", data)
@@ -68,7 +68,7 @@ def test_an_unshelve_that_fails_everywhere_holds_nothing_keeps_the_image_and_wor
     assert_offloaded(cloud, server_id)
     request_id = steps.last_request(cloud.admin, server_id, "unshelve")
     assert "told to fail each spawn" in cloud.openstack("server", "event", "show", server_id, request_id)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
     cloud.hosts["host2"].clear("fail/spawn")
     moves.unshelve(cloud, server_id)
@@ -113,7 +113,7 @@ def test_an_unshelve_whose_port_update_fails_holds_nothing_and_works_later(start
     cloud = start_cloud("--hosts", 2, config="[conductor]\noutage_timeout = 8\nrelease_timeout = 2\n")
     server_id, data = offloaded(cloud)
     ports = steps.ports(cloud, device_id=server_id).keys()
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     with port_updates_failing(cloud):
         moves.unshelve(cloud, server_id)
         assert "network service" in steps.cause_of_failure(cloud.admin, server_id, "unshelve")
@@ -123,7 +123,7 @@ def test_an_unshelve_whose_port_update_fails_holds_nothing_and_works_later(start
     moves.unshelve(cloud, server_id, "host2")
     assert_back(cloud, server_id, "host2", data)
     assert steps.ports(cloud, device_id=server_id).keys() == ports
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def test_a_shelve_whose_upload_fails_leaves_the_server_running_and_no_image(cloud):
@@ -158,14 +158,14 @@ def test_a_delete_takes_the_shelved_image_and_the_port_with_it(cloud, unshelving
     until(lambda: not images_of(cloud, server_id))
 
 
-def test_a_server_keeps_its_host_until_it_is_offloaded_and_then_comes_back_in_any_cell(lenient):
-    cloud = lenient
+def test_a_server_keeps_its_host_until_it_is_offloaded_and_then_comes_back_in_any_cell(retaining_cloud):
+    cloud = retaining_cloud
     server_id = steps.boot_on(cloud, "host1")
     for offload, host in ((False, "host1"), (True, "host2")):
         data = steps.write_data(cloud, server_id)
         cloud.admin.act(server_id, "shelve")
         steps.wait_until_on(cloud, server_id, "host1", status="SHELVED")
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
         if offload:
             cloud.admin.act(server_id, "shelveOffload")
             assert_offloaded(cloud, server_id)

@@ -70,7 +70,7 @@ class Simulation:
         return next((guest["claim_id"] for guest in guests if port.id in guest["ports"]), None)
 
     def _send_plugged(self, port):
-        self.users.at_devices(port.device_id, None, lambda books: books.refresh_ports(port.id, plugged=True))
+        self.users.with_devices(port.device_id, None, lambda attached: attached.refresh_ports(port.id, plugged=True))
 
     def _is_written_to(self, volume_id):
         attached = {link.server_id for link in self.cloud.cinder.attachments_of(volume_id)}

@@ -4,7 +4,7 @@ import functools
 import logging
 import re
 
-from tests.simulator.checks.invariants import STRANGER
+from tests.simulator.checks.invariants import UNKNOWN_GUEST
 from tests.simulator.cinder import EXPORT_TIMEOUT
 from tests.simulator.faults import hangs
 from tests.simulator.faults.infrastructure import InfrastructureFaults
@@ -88,7 +88,7 @@ class Storm:
 
     def _leave_a_stranger(self):
         host = self.cloud.hosts[0]
-        host.put_guest(STRANGER, {"vcpus": 1, "memory_mb": 1, "running": False})
+        host.put_guest(UNKNOWN_GUEST, {"vcpus": 1, "memory_mb": 1, "running": False})
         self.cloud.until(lambda: self.cloud.sites()[host.name].in_doubt)
         self.users.settle_doubts(host)
 
@@ -280,15 +280,15 @@ class Storm:
     def _repeat_export(self):
         """An export whose call was repeated is made a second time, long after the first."""
 
-        def look(books):
-            item = books.volume(link.volume_id)
+        def look(attached):
+            item = attached.volume(link.volume_id)
             item.refresh()
-            books.save(item)
+            attached.save(item)
 
         cinder = self.cloud.cinder
         if exported := [link for link in cinder.attachments.values() if link.host and link.status == "attached"]:
             link = self.random.choice(exported)
-            if self.users.at_devices(link.server_id, None, look):
+            if self.users.with_devices(link.server_id, None, look):
                 self.world.log(f"{link.volume_id[:8]} is exported to {link.host} again")
                 cinder.export_again(link)
 
@@ -319,7 +319,7 @@ class Storm:
             del ports[port_id]
             self.users.brought_ports.discard(port_id)
             self.users.devices_in_doubt |= self.users.devices_asked[server_id]
-            self.users.at_devices(server_id, None, lambda books: books.refresh_ports(port_id))
+            self.users.with_devices(server_id, None, lambda attached: attached.refresh_ports(port_id))
 
     def _disable_when_proposed(self):
         """The scheduler's next answer is out of date by the time that a conductor reads it."""

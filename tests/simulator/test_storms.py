@@ -37,7 +37,7 @@ SEEDS = [
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_books_balance(seed):
+def test_the_invariants_hold(seed):
     assert simulate(seed).counts["operations"] > 20
 
 
@@ -239,15 +239,15 @@ def bound_batches_only_in_items(patch):
         (build_as_many_of_a_request_as_fit, "Only some servers of a request", 1),
         (publish_an_image_before_its_snapshots_are_made, "cannot be restored|not quiesced", 1),
         (rely_on_neutrons_events, "as it no longer is", 2),
-        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its books|images differ|user's error", 4),
+        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its records|images differ|user's error", 4),
         (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 1),
         (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 1),
         (serve_from_a_bare_mount_point, "lost what it wrote|[Dd]isks", 1),
-        (take_no_answer_for_no_port, "leaked|not in its books", 8),
+        (take_no_answer_for_no_port, "leaked|not in its records", 8),
     ],
 )
 def test_a_planted_mistake_is_caught(monkeypatch, mistake, complaint, first_seed):
-    """`first_seed` has caught it before. A change to the product shifts the dice, so later ones are tried too."""
+    """`first_seed` has caught it before. A change to the product shifts the random draws, so later ones follow."""
     mistake(monkeypatch)
     with pytest.raises(Violation, match=f"({complaint})(.|\n)*Replay it with: python -m tests.simulator --trace"):
         list(map(simulate, range(first_seed, first_seed + 100)))

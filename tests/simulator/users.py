@@ -106,14 +106,16 @@ class Users:
             return self._ask_with_image(server_id, kind)
         operation_id = self.world.new_id()
         if kind is commands.SoftDelete:
-            accepted = self._at_desk(server_id, kind.kind, lambda locked: locked.soft_delete(operation_id))
+            accepted = self._with_locked_server(server_id, kind.kind, lambda locked: locked.soft_delete(operation_id))
         else:
-            accepted = self._at_desk(server_id, kind.kind, lambda locked: locked.accept(kind(**options), operation_id))
+            accepted = self._with_locked_server(
+                server_id, kind.kind, lambda locked: locked.accept(kind(**options), operation_id)
+            )
         if accepted:
             self._expect(server_id, kind)
         return accepted
 
-    def at_devices(self, server_id, what, work):
+    def with_devices(self, server_id, what, work):
         def transaction(db):
             request = self._request(what)
             work(devices.Devices(db, requests.LockedServer(db, server_id, request, SETTINGS), request))
@@ -127,7 +129,7 @@ class Users:
         return True
 
     def say(self, server_id, word):
-        accepted = self._at_desk(
+        accepted = self._with_locked_server(
             server_id, word.action, lambda locked: locked.request_signal(word, self.world.new_id())
         )
         if accepted and word is commands.REVERT and not all(host.shared_storage for host in self.cloud.hosts):
@@ -135,7 +137,7 @@ class Users:
         return accepted
 
     def reset_state(self, server_id, state):
-        return self._at_desk(server_id, "reset-state", lambda locked: locked.reset_state(state))
+        return self._with_locked_server(server_id, "reset-state", lambda locked: locked.reset_state(state))
 
     def forfeit(self, server_id):
         self.forfeited.add(server_id)
@@ -223,7 +225,7 @@ class Users:
         if kind in (commands.AttachVolume, commands.AttachInterface):
             is_volume = kind is commands.AttachVolume
             item = self._volume(server_id, "brought") if is_volume else self._port(server_id, len(server.vifs) == 1)
-            if not self.at_devices(server_id, what, lambda books: books.attach(item, operation_id)):
+            if not self.with_devices(server_id, what, lambda attached: attached.attach(item, operation_id)):
                 return False
             self.devices_asked[server_id].add(item.id)
             self._take_first_errands([item] * is_volume)
@@ -235,15 +237,15 @@ class Users:
             return False
         if kind is commands.ExtendVolume:
             self.cloud.cinder.sizes[ids[-1]] += 1
-            return self.at_devices(server_id, what, lambda books: books.extend(books.volume(ids[-1])))
+            return self.with_devices(server_id, what, lambda attached: attached.extend(attached.volume(ids[-1])))
 
-        def detach(books):
-            item = (books.port if kind is commands.DetachInterface else books.volume)(ids[-1])
-            books.detach(item, operation_id)
+        def detach(attached):
+            item = (attached.port if kind is commands.DetachInterface else attached.volume)(ids[-1])
+            attached.detach(item, operation_id)
             self.devices_asked[server_id].discard(item.id)
             self.doomed_volumes.pop(item.id, None)
 
-        return self.at_devices(server_id, what, detach)
+        return self.with_devices(server_id, what, detach)
 
     def _expect(self, server_id, kind):
         if kind is commands.Delete:
@@ -261,7 +263,7 @@ class Users:
     def _ask_with_image(self, server_id, kind):
         operation_id, image_id = self.world.new_id(), self.world.new_id()
         command = kind(image_id=image_id, **{"rotation": ROTATION} if kind is commands.Backup else {})
-        if not self._at_desk(server_id, kind.kind, lambda locked: locked.accept(command, operation_id)):
+        if not self._with_locked_server(server_id, kind.kind, lambda locked: locked.accept(command, operation_id)):
             return False
         if kind is not commands.Shelve:
             self.snapshots.add(image_id)
@@ -293,13 +295,13 @@ class Users:
             volumes = server.volumes if server.image.on_volume else ()
             parts = [self.cloud.cinder.create_snapshot(image_id, volume.id) for volume in volumes]
             self.cloud.glance.create(image_id, server_id, is_backup=is_backup, snapshot_ids=parts)
-            self._at_desk(server_id, None, functools.partial(tell, made=True))
+            self._with_locked_server(server_id, None, functools.partial(tell, made=True))
         except Unreachable:
-            self._at_desk(server_id, None, functools.partial(tell, made=False))
+            self._with_locked_server(server_id, None, functools.partial(tell, made=False))
         except Crash:
             self.world.log("the API dies")
 
-    def _at_desk(self, server_id, what, work):
+    def _with_locked_server(self, server_id, what, work):
         try:
             self.cloud.write(lambda db: work(requests.LockedServer(db, server_id, self._request(what), SETTINGS)))
         except Refusal as refusal:

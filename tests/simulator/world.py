@@ -64,7 +64,7 @@ class World:
         self.fault_rates = FaultRates()
         self.counts = Counter()
         self.fingerprint = 0
-        # Set by whatever may have changed the books or a host.
+        # Set by whatever may have changed the API database or a host.
         self.changed = False
         # The hosts and servers whose guests' files have changed since they were last checked.
         self.touched = set()

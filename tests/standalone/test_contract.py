@@ -87,7 +87,7 @@ def test_a_guest_is_a_file_for_as_long_as_it_exists(cloud):
     cloud.demo.wait_for(server["id"], "SHUTOFF")
     assert host.guests()[server["id"]]["running"] is False
     cloud.demo.delete(server["id"])
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert server["id"] not in host.guests()
 
 
@@ -114,7 +114,7 @@ def test_a_held_step_waits_and_a_failed_one_has_done_part_of_its_work(cloud):
         cloud.admin.wait_for(server_id, "ERROR")
         assert host.guests()[server_id]["running"] is False
         assert cloud.allocations(server_id) == {"host1": TINY}
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert server_id not in host.guests()
     cloud.admin.delete(server_id)
 
@@ -126,7 +126,7 @@ def test_a_host_that_is_off_is_down_and_boots_again(cloud):
         assert host.guests()[server_id]["running"] is False
     until(lambda: cloud.host_states()["host2"] == "up" and host.guests()[server_id]["running"])
     cloud.admin.delete(server_id)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def test_the_debug_log_has_no_secret_and_no_traceback(cloud):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import require_programs
-from harness.drivers.libvirt_bed import qemu_img, require_demo_image
+from harness.drivers.libvirt_sandbox import qemu_img, require_demo_image
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone import demo_image
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import is_alive, until
-from harness.drivers.libvirt_bed import LibvirtBed, emulators, require_libvirt
+from harness.drivers.libvirt_sandbox import LibvirtSandbox, emulators, require_libvirt
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Power
 from wharfinger.standalone import libvirtd
@@ -42,14 +42,14 @@ def test_it_runs_unprivileged_from_a_relative_long_odd_and_closed_folder(tmp_pat
     folder.parent.chmod(0o700)
     umask = os.umask(0o077)
     try:
-        with LibvirtBed(folder) as bed:
-            guest = bed.spawn()
-            processes = [bed.libvirtd_process(), *emulators(guest.server_id)]
+        with LibvirtSandbox(folder) as sandbox:
+            guest = sandbox.spawn()
+            processes = [sandbox.libvirtd_process(), *emulators(guest.server_id)]
             for process in processes:
                 assert 0 not in (*process.uids(), *process.gids())
                 groups = re.search(r"Groups:(.*)", Path(f"/proc/{process.pid}/status").read_text())[1].split()
                 assert sorted(map(int, groups)) == ([] if os.geteuid() == 0 else sorted(os.getgroups()))
-            used = [runtime(bed.libvirtd), bed.instances]
+            used = [runtime(sandbox.libvirtd), sandbox.instances]
     finally:
         os.umask(umask)
     assert [is_alive(process) for process in processes] == [False, False]
@@ -59,20 +59,20 @@ def test_it_runs_unprivileged_from_a_relative_long_odd_and_closed_folder(tmp_pat
 
 
 def test_a_stopped_host_can_be_moved_to_a_folder_that_is_used_in_place(tmp_path):
-    with LibvirtBed(tmp_path) as bed:
-        guest = bed.spawn()
+    with LibvirtSandbox(tmp_path) as sandbox:
+        guest = sandbox.spawn()
     with tempfile.TemporaryDirectory(dir="/tmp") as open_folder:
         os.chmod(open_folder, 0o711)
         for name in ("libvirt", "state"):
             shutil.move(tmp_path / name, open_folder)
-        with LibvirtBed(Path(open_folder)) as bed:
-            assert bed.instances.is_relative_to(open_folder)
-            bed.driver.power_on(guest)
-            assert bed.driver.power(guest) is Power.RUNNING
+        with LibvirtSandbox(Path(open_folder)) as sandbox:
+            assert sandbox.instances.is_relative_to(open_folder)
+            sandbox.driver.power_on(guest)
+            assert sandbox.driver.power(guest) is Power.RUNNING
 
 
 def test_guests_of_a_killed_keeper_are_ended_by_the_next_run(tmp_path):
-    with LibvirtBed(tmp_path) as first:
+    with LibvirtSandbox(tmp_path) as first:
         guest = first.spawn()
         (emulator,), daemon = emulators(guest.server_id), first.libvirtd_process()
         keeper = daemon.parent()
@@ -80,7 +80,7 @@ def test_guests_of_a_killed_keeper_are_ended_by_the_next_run(tmp_path):
         until(lambda: not is_alive(keeper))
         # As if its owner had been killed too, which frees the lock.
         (tmp_path / "libvirt" / "lock").unlink()
-        with LibvirtBed(tmp_path) as second:
+        with LibvirtSandbox(tmp_path) as second:
             assert not is_alive(emulator)
             assert not is_alive(daemon)
             assert second.listed(guest).lost_power
@@ -98,18 +98,18 @@ def test_disks_come_home_from_another_file_system():
 
 
 def test_deleting_the_folder_of_a_running_host_leaves_nothing_elsewhere(tmp_path):
-    with LibvirtBed(tmp_path) as bed:
-        used = [runtime(bed.libvirtd), bed.instances]
+    with LibvirtSandbox(tmp_path) as sandbox:
+        used = [runtime(sandbox.libvirtd), sandbox.instances]
         shutil.rmtree(tmp_path / "libvirt")
     assert not any(path.exists() for path in used)
 
 
 def test_a_copy_of_a_running_hosts_folder_cannot_take_it_over(tmp_path):
-    with LibvirtBed(tmp_path) as bed:
+    with LibvirtSandbox(tmp_path) as sandbox:
         shutil.copytree(tmp_path / "libvirt", tmp_path / "copy", symlinks=True)
         with pytest.raises(SetupError, match="copy of a folder that is in use"), private(tmp_path / "copy", tmp_path):
             pass
-        assert bed.answers()
+        assert sandbox.answers()
 
 
 def test_a_missing_program_is_named_with_its_package(tmp_path, monkeypatch):

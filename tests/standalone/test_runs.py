@@ -62,7 +62,7 @@ def test_a_second_run_carries_on_however_the_first_ended(idle, signum):
     assert [flavor["name"] for flavor in admin.compute.read("/flavors")["flavors"]] == ["m1.tiny"]
     for server_id in (done, half_done):
         admin.wait_for(server_id, "ACTIVE")
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 @pytest.mark.slow
@@ -177,7 +177,7 @@ def test_a_file_is_no_folder(idle):
 def test_any_printable_name_will_do_for_the_folder(tmp_path, name):
     with Cloud(tmp_path / name) as cloud:
         cloud.admin.boot()
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
         assert "has joined" in cloud.logs()
     assert [path for path in tmp_path.iterdir() if path.is_dir()] == [cloud.dir]
 

@@ -20,12 +20,12 @@ def mariadb_cloud(share_cloud, starts_real_services):
 
 @pytest.fixture(params=["sqlite", pytest.param("mariadb", marks=[pytest.mark.real, pytest.mark.slow])])
 def cloud(request, starts_either_back_end):
-    """Each test finds it with no servers and no aggregates, and must leave the books balanced and no traceback."""
+    """Each test finds it with no servers and no aggregates, and must leave the cloud consistent and no traceback."""
     cloud = request.getfixturevalue(f"{request.param}_cloud")
     tracebacks = cloud.logs().count("Traceback")
     yield cloud
     try:
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
     finally:
         _empty(cloud)
     assert cloud.logs().count("Traceback") == tracebacks
@@ -34,7 +34,7 @@ def cloud(request, starts_either_back_end):
 def _empty(cloud):
     compute = cloud.admin.compute
     cloud.admin.delete(*(server["id"] for server in cloud.admin.servers("all_tenants=1")))
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     for aggregate in compute.read("/os-aggregates")["aggregates"]:
         for host in aggregate["hosts"]:
             compute.post(f"/os-aggregates/{aggregate['id']}/action", {"remove_host": {"host": host}}, expect=200)

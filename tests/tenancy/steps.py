@@ -26,7 +26,7 @@ def host_of(cloud, server):
 
 def outcome(cloud, user):
     """At rest, the sorted hosts of the project's ACTIVE servers. Any other was refused, and holds nothing."""
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     servers = cloud.admin.servers(f"all_tenants=1&project_id={user.project_id}")
     for server in servers:
         if server["status"] != "ACTIVE":

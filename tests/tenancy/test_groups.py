@@ -45,7 +45,7 @@ def test_a_deleted_member_gives_up_its_place(cloud, user):
     freed = host_of(cloud, first)
     user.delete(first["id"])
     assert members(user, group) == [server["id"] for server in rest]
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert host_of(cloud, boot(user, {"group": group})) == freed
 
 

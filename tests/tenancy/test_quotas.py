@@ -200,4 +200,4 @@ def test_configured_defaults_apply_and_a_limit_on_the_admins_project_survives_a_
     set_quota(cloud, cloud.admin, instances=0)
     cloud.restart()
     refusal(ask(cloud.admin), 403)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()

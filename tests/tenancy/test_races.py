@@ -118,7 +118,7 @@ def test_the_last_slot_of_each_host_goes_to_one_server(cloud):
             assert race(cloud, "/servers", creates(user)) == [202] * RACERS
             assert outcome(cloud, user) == list(cloud.hosts)
             user.delete(*(server["id"] for server in user.servers()))
-            cloud.assert_books_balance()
+            cloud.assert_consistent()
     assert failed_builds(cloud) == 0
 
 
@@ -141,7 +141,7 @@ def test_parallel_members_of_an_affinity_group_fill_one_host_and_no_other(cloud)
             placed = outcome(cloud, user)
             assert (len(placed), len(set(placed))) == (8, 1)
             user.delete(*(server["id"] for server in user.servers()))
-            cloud.assert_books_balance()
+            cloud.assert_consistent()
     assert failed_builds(cloud) == 0
 
 
@@ -161,7 +161,7 @@ def test_a_build_and_a_change_of_its_hosts_zone_never_leave_the_server_in_the_wr
         assert (status, zone, placed) in ((409, "nova", ["host1"]), (200, "east", []))
         assert admin.server(server_id)[ZONE] == "nova"
         admin.delete(server_id)
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
         east.remove("host1", expect=200 if status == 200 else 404)
 
 

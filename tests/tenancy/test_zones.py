@@ -187,7 +187,7 @@ def test_a_node_that_a_host_gains_later_joins_its_aggregates(start_cloud):
     assert providers_in(cloud, aggregate) == ["blade1", "blade2"]
     aggregate.remove("rack")
     assert providers_in(cloud, aggregate) == []
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 @pytest.mark.process
@@ -199,4 +199,4 @@ def test_a_removed_host_leaves_its_aggregates(start_cloud):
     assert (east.show()["hosts"], providers_in(cloud, east)) == (["host1"], ["host1"])
     cloud.restart()
     assert zones_of_hosts(cloud) == {"host1": "east", "host2": "nova"}
-    cloud.assert_books_balance()
+    cloud.assert_consistent()

@@ -7,7 +7,7 @@ import pytest
 from harness import until
 from harness.drivers.disk_notes import KEEPER, read_note, write_note
 from harness.drivers.guest_http import loopback_address
-from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
+from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
 from tests.scenarios import steps
 from tests.upgrade import release
 from wharfinger.common.protocol import versioning
@@ -147,7 +147,7 @@ def test_servers_in_every_state_are_kept_and_work_under_way_is_finished(released
     # It may go on or turn back, but it runs in one place.
     steps.wait_until_on(cloud, moving, admin.wait_for(moving, "ACTIVE")["OS-EXT-SRV-ATTR:host"])
     steps.wait_until_nowhere(cloud, doomed)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
     ways_back = {"SHUTOFF": "os-start", "PAUSED": "unpause", "SUSPENDED": "resume", "RESCUE": "unrescue"}
     ways_back |= {"VERIFY_RESIZE": "revertResize", "SOFT_DELETED": "restore"}
@@ -157,7 +157,7 @@ def test_servers_in_every_state_are_kept_and_work_under_way_is_finished(released
     for server_id, written in data.items():
         admin.wait_for(server_id, "ACTIVE")
         assert written in steps.disk(cloud, server_id).read_text()
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert "The books balance" in cloud.openstack("wharfinger", "audit")
 
 
@@ -172,4 +172,4 @@ def test_real_guests_keep_their_disks(released_cloud):
 
     admin.act(server_id, "revertResize")
     assert read_note(loopback_address(admin.wait_for(server_id, "ACTIVE"))) == note
-    cloud.assert_books_balance()
+    cloud.assert_consistent()

@@ -35,6 +35,6 @@ def test_it_boots_stops_rebuilds_and_deletes_a_server(start_cloud, tmp_path, mon
 
     cloud.admin.delete(server["id"])
     assert list(guests.iterdir()) == []
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert "Traceback" not in cloud.logs()
     assert "no valid record" not in cloud.logs()

@@ -15,7 +15,7 @@ import requests
 from harness import Client, Cloud, until
 from harness.cloud import NO_QUOTAS
 from harness.drivers.guest_http import ask_guest
-from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
+from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
 from harness.frozen_replica import as_administrator
 from tests.scenarios import steps
 from tests.upgrade import release
@@ -105,7 +105,7 @@ def test_from_the_release_a_guest_runs_throughout_and_its_host_awaits_its_upgrad
             moved = admin.wait_for(server_id, "ACTIVE", timeout=300)
             assert moved["OS-EXT-SRV-ATTR:host"] == "host2"
             assert ask_guest(moved)["boot_id"] == boot_id
-            cloud.assert_books_balance()
+            cloud.assert_consistent()
 
 
 def make_next_release(folder):
@@ -222,7 +222,7 @@ def test_a_later_upgrade_goes_one_machine_at_a_time_and_no_request_fails(tmp_pat
             work_goes_on()
 
         assert {host["release"] for host in hosts(cloud).values()} == {NEXT_VERSION}
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
         with contextlib.closing(cloud.api_database()) as database:
             written = database.read(lambda db: db.exec_driver_sql("SELECT novelty FROM servers").scalars().all())
         assert set(written) == {"old", "new"}

@@ -40,7 +40,7 @@ def test_of_racing_requests_one_begins_a_drain_which_can_be_cancelled(cloud, ser
     assert [(item["status"], item["counts"]["moved"]) for item in listed[:2]] == [("done", 2), ("cancelled", 1)]
     (shown,) = admin.compute.read("/os-services?host=host2")["services"]
     assert (shown["status"], shown["disabled_reason"]) == ("disabled", asked["reason"])
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def test_a_dry_run_changes_nothing_and_foretells_the_drain(cloud, service, new_flavor):

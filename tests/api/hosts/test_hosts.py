@@ -70,7 +70,7 @@ def test_bad_changes_to_a_service(cloud, service):
 
 
 def test_a_hypervisors_figures_follow_its_servers(cloud):
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     before = hypervisor(cloud, "host1")
     server = cloud.admin.boot(host="host1", flavorRef="2")
     after = hypervisor(cloud, "host1", "with_servers=true")

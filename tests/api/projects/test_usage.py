@@ -107,7 +107,7 @@ def test_reports_are_the_same_before_and_after_a_purge(cloud, user, tidy, monkey
     user.act(doomed[0], "resize", {"flavorRef": "2"})
     user.wait_for(doomed[0], "VERIFY_RESIZE")
     user.delete(*doomed)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     period = f"start=2000-01-01T00:00:00&end={now().isoformat()}"
 
     def reports():

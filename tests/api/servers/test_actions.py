@@ -124,20 +124,20 @@ def test_a_snapshot_whose_image_is_refused_frees_the_server(user):
 
 
 @pytest.fixture
-def lenient(share_cloud):
+def retaining_cloud(share_cloud):
     config = "[DEFAULT]\nreclaim_instance_interval = 3600\nshelved_offload_time = -1\n"
     return share_cloud("--hosts", 1, config=f"{config}[api]\nenable_instance_password = false\n")
 
 
-def test_a_soft_deleted_server_is_listed_only_on_request_and_restored_within_quota(lenient):
-    user = lenient.new_user()
-    set_quota(lenient, user, instances=1)
+def test_a_soft_deleted_server_is_listed_only_on_request_and_restored_within_quota(retaining_cloud):
+    user = retaining_cloud.new_user()
+    set_quota(retaining_cloud, user, instances=1)
     server_id = user.boot()["id"]
     user.compute.delete(f"/servers/{server_id}", expect=204)
     user.wait_for(server_id, "SOFT_DELETED")
     assert user.servers() == user.servers("deleted=False") == []
     assert names(user.servers("status=SOFT_DELETED")) == ["vm"]
-    assert names(lenient.admin.servers(f"all_tenants&project_id={user.project_id}&deleted=true")) == ["vm"]
+    assert names(retaining_cloud.admin.servers(f"all_tenants&project_id={user.project_id}&deleted=true")) == ["vm"]
 
     other_id = user.boot(name="other")["id"]
     assert "Quota exceeded for instances" in refusal(act(user, server_id, "restore"), 403)
@@ -148,21 +148,21 @@ def test_a_soft_deleted_server_is_listed_only_on_request_and_restored_within_quo
     assert actions(user, server_id) == ["create", "delete", "restore"]
 
 
-def test_a_shelved_server_takes_a_zone_only_once_it_is_offloaded(lenient):
-    user = lenient.new_user()
+def test_a_shelved_server_takes_a_zone_only_once_it_is_offloaded(retaining_cloud):
+    user = retaining_cloud.new_user()
     server_id = user.boot(name="x" * 255)["id"]
     user.act(server_id, "shelve")
     user.wait_for(server_id, "SHELVED")
     (image,) = user.image.read("/v2/images?visibility=private")["images"]
     assert image["name"].endswith("x-shelved")
     assert "offloaded" in refusal(act(user, server_id, "unshelve", {"availability_zone": "nova"}), 409)
-    lenient.admin.act(server_id, "shelveOffload")
+    retaining_cloud.admin.act(server_id, "shelveOffload")
     user.wait_for(server_id, "SHELVED_OFFLOADED")
     assert actions(user, server_id) == ["create", "shelve", "shelveOffload"]
 
 
-def test_no_reply_has_a_password_if_the_operator_says_so(lenient):
-    user = lenient.new_user()
+def test_no_reply_has_a_password_if_the_operator_says_so(retaining_cloud):
+    user = retaining_cloud.new_user()
     server_id = user.boot()["id"]
     assert "adminPass" not in user.act(server_id, "rebuild", {"imageRef": user.image_id}).json()["server"]
     user.wait_for(server_id, "ACTIVE")

@@ -53,10 +53,10 @@ def find_among(request, tmp_path):
 
 
 def test_the_databases_narrowing_loses_no_match(find_among):
-    dice = random.Random(1)
+    rng = random.Random(1)
     signs = [*"aAb1.-_ %é🐳", *"^$*+?|()[]\\", "\\.", "\\-", ".*", ".+", "{0}", "\\d", "ab", "a", "b"]
-    texts = ["".join(dice.choices(signs, k=dice.randint(1, 5))) for _ in range(600)]
-    names = [*texts[:300], *("".join(dice.choices(signs[:11], k=6)) for _ in range(300))]
+    texts = ["".join(rng.choices(signs, k=rng.randint(1, 5))) for _ in range(600)]
+    names = [*texts[:300], *("".join(rng.choices(signs[:11], k=6)) for _ in range(300))]
     find, narrowed = find_among(names), 0
     for text in (text for text in texts if "\\1" not in text):
         pattern = list_filters.Pattern(text)
@@ -67,8 +67,8 @@ def test_the_databases_narrowing_loses_no_match(find_among):
 
 
 def test_a_costly_pattern_is_stopped(find_among, monkeypatch):
-    dice = random.Random(1)
-    find = find_among("".join(dice.choices("ab", k=255)) for _ in range(3000))
+    rng = random.Random(1)
+    find = find_among("".join(rng.choices("ab", k=255)) for _ in range(3000))
     monkeypatch.setattr(list_filters, "SEARCH_SECONDS", 0.05)
     with pytest.raises(HttpError, match="took longer than the limit"):
         find(COSTLY)

@@ -167,32 +167,32 @@ def test_a_change_to_one_node_writes_no_other(cloud):
 
 @pytest.mark.long
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 15))])
-def test_the_books_balance_while_nodes_change_hands_in_a_storm(tmp_path, seed):
+def test_the_invariants_hold_while_nodes_change_hands_in_a_storm(tmp_path, seed):
     world = World(seed)
-    dice = world.random
+    rng = world.random
     with BareMetalCloud(world, tmp_path, hosts=3, cells=1, replicas=2) as cloud:
         users, names = Users(cloud), [host.name for host in cloud.hosts]
         declare_peers(cloud)
-        metals = [cloud.add(dice.choice(names)) for _ in range(8)]
-        cloud.wipe_seconds = lambda: dice.choice([0, 1, 8])
+        metals = [cloud.add(rng.choice(names)) for _ in range(8)]
+        cloud.wipe_seconds = lambda: rng.choice([0, 1, 8])
         world.fault_rates = FaultRates(
-            loss=dice.choice([0, 0.1]), repeat=0.2, delay=dice.choice([0.02, 0.2]), crash=0.005
+            loss=rng.choice([0, 0.1]), repeat=0.2, delay=rng.choice([0.02, 0.2]), crash=0.005
         )
         servers = [users.create(GOLD)]
         for _ in range(200):
-            world.run(dice.uniform(0, 1))
-            if (draw := dice.random()) < 0.25:
+            world.run(rng.uniform(0, 1))
+            if (draw := rng.random()) < 0.25:
                 servers.append(users.create(GOLD))
             elif draw < 0.45:
-                dice.choice(metals).listers = set(dice.sample(names, dice.choice([0, 1, 1, 2])))
+                rng.choice(metals).listers = set(rng.sample(names, rng.choice([0, 1, 1, 2])))
             elif draw < 0.5:
-                dice.choice(metals).resource_class = dice.choice(["CUSTOM_GOLD", "CUSTOM_GOLD", "CUSTOM_TIN", None])
+                rng.choice(metals).resource_class = rng.choice(["CUSTOM_GOLD", "CUSTOM_GOLD", "CUSTOM_TIN", None])
             elif tenants := [metal.tenant.server_id for metal in metals if metal.tenant]:
                 users.ask(
-                    dice.choice([*tenants, servers[-1]]), dice.choice([commands.Stop, commands.Start, commands.Delete])
+                    rng.choice([*tenants, servers[-1]]), rng.choice([commands.Stop, commands.Start, commands.Delete])
                 )
         for metal in metals:
-            metal.listers = metal.listers or {dice.choice(names)}
+            metal.listers = metal.listers or {rng.choice(names)}
         world.fault_rates = FaultRates()
         world.run(LONGEST_DELAY + 90)
         cloud.check_settled()

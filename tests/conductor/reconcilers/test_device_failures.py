@@ -122,8 +122,8 @@ def test_a_volume_is_spared_for_as_long_as_a_request_to_spare_it_is_accepted(sim
     sim.users.ask(server_id, commands.Delete)
     while not cloud.claims()[0].releasing:
         sim.world.run(0.001)
-    assert sim.users.at_devices(
-        server_id, None, lambda books: books.set_delete_on_termination(books.volume(volume_id), False)
+    assert sim.users.with_devices(
+        server_id, None, lambda attached: attached.set_delete_on_termination(attached.volume(volume_id), False)
     )
     sim.await_settled(30)
     assert (list(cloud.cinder.sizes), links(cloud)) == ([volume_id], [])

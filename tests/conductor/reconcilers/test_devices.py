@@ -213,7 +213,7 @@ def test_a_guest_is_held_paused_until_its_port_works(sim, cloud):
     sim.world.run(10)
     assert (cloud.server(server_id).vm_state, guest(cloud, server_id)["mode"]) == (VmState.BUILDING, "paused")
     cloud.neutron.is_plugged = None
-    sim.users.at_devices(server_id, None, lambda books: books.refresh_ports())
+    sim.users.with_devices(server_id, None, lambda attached: attached.refresh_ports())
     assert sim.at_rest(server_id, 1).vm_state is VmState.ACTIVE
 
 

@@ -23,7 +23,7 @@ def test_a_late_second_attachment_of_the_host_costs_the_guest_nothing_and_goes_w
     server_id = sim.boot(volumes=["root brought"])
     cloud.cinder.create_attachment(only_volume(cloud), server_id, {"host": "host1"})
     volume_id = only_volume(cloud)
-    assert sim.users.at_devices(server_id, None, lambda books: books.extend(books.volume(volume_id)))
+    assert sim.users.with_devices(server_id, None, lambda attached: attached.extend(attached.volume(volume_id)))
     sim.await_settled(60)
     assert mapped_hosts(cloud) == ["host1"]
     do(sim, server_id, commands.LiveMigrate)

@@ -1,1 +1,1 @@
-"""Random work on real processes while they are killed. A seed fixes the dice, but not the timing."""
+"""Random work on real processes while they are killed. A seed fixes the random choices, but not the timing."""

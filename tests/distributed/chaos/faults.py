@@ -30,8 +30,8 @@ STEPS = ["spawn", "destroy", "send", "receive", "listen", "live", "snapshot", "s
 
 
 class ControlPlaneFaults:
-    def __init__(self, cloud, history, dice):
-        self.cloud, self.history, self.dice = cloud, history, dice
+    def __init__(self, cloud, history, rng):
+        self.cloud, self.history, self.rng = cloud, history, rng
         self.processes = sorted(path.name for path in (cloud.dir / "pids").iterdir())
         self.queues = _queues(cloud)
         self.lasting = 2, LONGEST_FAULT
@@ -62,14 +62,14 @@ class ControlPlaneFaults:
             ("large servers", self.large_images),
         ]
         later = itertools.takewhile(lambda _: time.monotonic() < deadline, iter(self._draw, None))
-        for kind, victims in itertools.chain(self.dice.sample(first, len(first)), later):
-            time.sleep(self.dice.uniform(2, 6))
+        for kind, victims in itertools.chain(self.rng.sample(first, len(first)), later):
+            time.sleep(self.rng.uniform(2, 6))
             if self.clustered and any(name.startswith(BACKENDS) for name in victims):
                 self.await_backends()
             # However fast the cloud is, the fault finds some steps unfinished.
             with contextlib.ExitStack() as held:
-                for step in self.dice.sample(STEPS, 4):
-                    held.enter_context(self.dice.choice([*self.cloud.hosts.values()]).switched(f"hold/{step}"))
+                for step in self.rng.sample(STEPS, 4):
+                    held.enter_context(self.rng.choice([*self.cloud.hosts.values()]).switched(f"hold/{step}"))
                 time.sleep(1)
                 self.strike(kind, victims)
 
@@ -111,29 +111,29 @@ class ControlPlaneFaults:
         return as_administrator(self.cloud.dir / "data" / "mariadb" / (name if self.clustered else ""))
 
     def _node(self, kind):
-        return [self.dice.choice(self.backends[kind])]
+        return [self.rng.choice(self.backends[kind])]
 
     def _some(self, *kinds):
-        return [self.dice.choice([name for name in self.processes if name.startswith(kind)]) for kind in kinds]
+        return [self.rng.choice([name for name in self.processes if name.startswith(kind)]) for kind in kinds]
 
     def _draw(self):
-        dice, kind = self.dice, self.dice.choice(["conductor", "scheduler", "api", "cell", "host"])
+        rng, kind = self.rng, self.rng.choice(["conductor", "scheduler", "api", "cell", "host"])
         faults = [
-            (8, "kill", dice.sample(self.processes, dice.randint(1, 4))),
+            (8, "kill", rng.sample(self.processes, rng.randint(1, 4))),
             (4, "kill", [name for name in self.processes if name.startswith(kind)]),
             (2 + 2 * self.clustered, "kill", self._node("mariadb")),
             (1 + 2 * self.clustered, "kill", self._node("rabbitmq")),
-            (3, "hang", self._some(*dice.sample(REPLICATED, dice.randint(1, 3)))),
+            (3, "hang", self._some(*rng.sample(REPLICATED, rng.randint(1, 3)))),
             (1, "read-only", self._node("mariadb")),
             (0.5, "kill", self.processes),
             (2, "failing journal", self._some("host")),
             (1, "purge", self.queues),
             (3, "delete", self.queues),
-            (1, "delete exchange", [dice.choice([*self.queues])]),
+            (1, "delete exchange", [rng.choice([*self.queues])]),
             (2, "skew", self._some(kind)),
             (0.5, "large servers", self.large_images),
         ]
-        return dice.choices(faults, [weight for weight, *_ in faults])[0][1:]
+        return rng.choices(faults, [weight for weight, *_ in faults])[0][1:]
 
     def _kill(self, kind, names):
         for name in names:
@@ -163,14 +163,14 @@ class ControlPlaneFaults:
 
     def _last(self, kind, names):
         self.history.note_fault(kind, names)
-        time.sleep(self.dice.uniform(*self.lasting))
+        time.sleep(self.rng.uniform(*self.lasting))
         self.history.last_fault_at = time.monotonic()
         self.history.note(f"{kind} has ended")
 
     def _skew(self, kind, names):
         """The clocks stay wrong to the end, unless they jump again."""
         for name in names:
-            machines.set_skew(name, seconds := self.dice.choice(SKEWS))
+            machines.set_skew(name, seconds := self.rng.choice(SKEWS))
             self.history.note_fault(kind, f"{name} by {seconds} s")
 
     def _boot_large_servers(self, kind, image_ids):
@@ -194,7 +194,7 @@ class ControlPlaneFaults:
 
     def _broker(self, account):
         whole = urlsplit(self.cloud.config(account)["DEFAULT"]["transport_url"])
-        url, vhost = urlsplit("//" + self.dice.choice(whole.netloc.split(","))), whole.path[1:]
+        url, vhost = urlsplit("//" + self.rng.choice(whole.netloc.split(","))), whole.path[1:]
         return amqp.Connection(f"{url.hostname}:{url.port}", url.username, url.password, virtual_host=vhost)
 
     def _wipe(self, kind, queues):
@@ -249,16 +249,16 @@ def _services(cloud):
 class PowerCuts:
     """A host loses power. The operator forces it down, evacuates most of its servers, and later brings it back."""
 
-    def __init__(self, cloud, history, dice):
-        self.cloud, self.history, self.dice = cloud, history, dice
+    def __init__(self, cloud, history, rng):
+        self.cloud, self.history, self.rng = cloud, history, rng
         self.service_ids = {service["host"]: service["id"] for service in _services(cloud)}
         self.provider_ids = cloud.providers()
 
     def run(self, ended):
-        pause = self.dice.uniform(5, 10)
+        pause = self.rng.uniform(5, 10)
         while not ended.wait(pause):
-            self._cut(self.dice.choice([*self.cloud.hosts.values()]), ended)
-            pause = self.dice.uniform(20, 50)
+            self._cut(self.rng.choice([*self.cloud.hosts.values()]), ended)
+            pause = self.rng.uniform(20, 50)
 
     def _cut(self, host, ended):
         admin, service = self.cloud.admin, f"/os-services/{self.service_ids[host.name]}"
@@ -270,15 +270,15 @@ class PowerCuts:
             self._insist(admin.compute, "PUT", service, {"forced_down": True})
             self._note_lodgers(host)
             for server in self._insist(admin.compute, "GET", f"/servers?all_tenants=1&host={host.name}")["servers"]:
-                if self.dice.random() < 0.8:
+                if self.rng.random() < 0.8:
                     # From 2.95 on, a server arrives stopped.
-                    path, version = f"/servers/{server['id']}/action", self.dice.choice(["2.94", "2.95"])
+                    path, version = f"/servers/{server['id']}/action", self.rng.choice(["2.94", "2.95"])
                     self.history.attempt(admin.compute, "POST", path, {"evacuate": {}}, version=version)
             # An evacuation that has not begun when its host returns is called off.
-            patience = time.monotonic() + self.dice.choice([5, 30, 30])
+            patience = time.monotonic() + self.rng.choice([5, 30, 30])
             while not ended.wait(1) and time.monotonic() < patience and self._is_evacuating():
                 pass
-            ended.wait(self.dice.uniform(0, 5))
+            ended.wait(self.rng.uniform(0, 5))
             # Forced-down is the operator's word that nothing runs there, so it is taken back first.
             self._insist(admin.compute, "PUT", service, {"forced_down": False})
             self._note_lodgers(host)

@@ -30,10 +30,10 @@ class History:
     # The transactions that each Galera node was seen to have begun and committed.
     commits: Counter = field(default_factory=Counter)
     last_fault_at: float = 0
-    diary: list = field(default_factory=list)
+    event_log: list = field(default_factory=list)
 
     def note(self, text):
-        self.diary.append(f"{time.strftime('%T')} {text}")
+        self.event_log.append(f"{time.strftime('%T')} {text}")
 
     def note_fault(self, kind, detail=""):
         self.faults[kind] += 1

@@ -29,7 +29,7 @@ CONFIG = f"{NO_QUOTAS}server_group_members = -1\n[DEFAULT]\nservice_down_time = 
 
 
 def run(folder, seed, seconds, config="", clusters=False, settle_limit=math.inf):
-    """Raises AssertionError if the promise is broken. The cloud's files and a diary stay in `folder`."""
+    """Raises AssertionError if the promise is broken. The cloud's files and a list of events stay in `folder`."""
     print(f"Seed {seed}, {seconds} s of faults, logs in {folder}", flush=True)
     history = History()
     try:
@@ -37,22 +37,24 @@ def run(folder, seed, seconds, config="", clusters=False, settle_limit=math.inf)
             machines.own_clocks(folder / "machines"),
             (ClusteredCloud if clusters else Cloud)(folder / "cloud", *LAYOUT, config=f"{CONFIG}{config}") as cloud,
         ):
-            _rage(cloud, history, seed, seconds)
+            _inject_faults(cloud, history, seed, seconds)
             print(f"Faults: {_tally(history.faults)}", flush=True)
             if clusters:
                 print(f"Commits on each Galera node: {_tally(history.commits)}", flush=True)
                 assert all(history.commits.values()), "A node had no writer."
-            _judge(cloud, history, _settle(cloud, history, settle_limit), seconds)
+            _check_outcome(cloud, history, _settle(cloud, history, settle_limit), seconds)
             _clear_away(cloud, history)
     except BaseException as failure:
-        failure.add_note(f"The seed was {seed}. The logs are in {folder}/cloud/logs, and what was done in diary.txt.")
+        failure.add_note(
+            f"The seed was {seed}. The logs are in {folder}/cloud/logs, and what was done in event_log.txt."
+        )
         raise
     finally:
-        (folder / "diary.txt").write_text("".join(f"{line}\n" for line in history.diary))
+        (folder / "event_log.txt").write_text("".join(f"{line}\n" for line in history.event_log))
 
 
-def _rage(cloud, history, seed, seconds):
-    def dice(name):
+def _inject_faults(cloud, history, seed, seconds):
+    def rng(name):
         return random.Random(f"{seed} {name}")
 
     def watch(ended):
@@ -65,8 +67,8 @@ def _rage(cloud, history, seed, seconds):
 
     for flavor in FLAVORS:
         cloud.admin.compute.post("/flavors", {"flavor": flavor}, expect=200)
-    injector, cuts = ControlPlaneFaults(cloud, history, dice("faults")), PowerCuts(cloud, history, dice("cuts"))
-    jobs = [watch, watch_hosts, cuts.run, *(Workload(cloud, history, dice(number)).run for number in range(CLIENTS))]
+    injector, cuts = ControlPlaneFaults(cloud, history, rng("faults")), PowerCuts(cloud, history, rng("cuts"))
+    jobs = [watch, watch_hosts, cuts.run, *(Workload(cloud, history, rng(number)).run for number in range(CLIENTS))]
     ended = threading.Event()
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = [pool.submit(job, ended) for job in jobs]
@@ -92,7 +94,7 @@ def _settle(cloud, history, limit):
     return servers
 
 
-def _judge(cloud, history, servers, seconds):
+def _check_outcome(cloud, history, servers, seconds):
     actions = checks.histories(cloud, history.created | history.deletes.keys() | servers.keys())
     everything = [action for listed in actions.values() for action in listed]
     done = Counter(action["action"] for action in everything if not action["message"])
@@ -115,7 +117,7 @@ def _judge(cloud, history, servers, seconds):
 def _clear_away(cloud, history):
     """Every host still obeys, and nothing is left that the APIs do not show."""
     cloud.admin.delete(*checks.all_servers(cloud))
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     until(lambda: checks.at_rest(cloud, history) == {})
 
 

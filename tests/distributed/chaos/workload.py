@@ -30,8 +30,8 @@ FLAVORS = [{"id": f"c{size}", "name": f"c{size}", "vcpus": size, "ram": 256 * si
 class Workload:
     """It has a project of its own, and so also finds the servers whose creation it heard no answer to."""
 
-    def __init__(self, cloud, history, dice):
-        self.history, self.dice, self.hosts = history, dice, cloud.hosts
+    def __init__(self, cloud, history, rng):
+        self.history, self.rng, self.hosts = history, rng, cloud.hosts
         user = cloud.new_user("admin")
         self.apis = [Client(url, user.token, "compute") for url in cloud.api_urls]
         self.new_server = user.server_body()["server"]
@@ -41,35 +41,35 @@ class Workload:
         ]
 
     def run(self, ended):
-        while not ended.wait(self.dice.uniform(0.05, 0.3)):
+        while not ended.wait(self.rng.uniform(0.05, 0.3)):
             if listed := self._ask("GET", "/servers/detail"):
                 self._do_something(listed.json()["servers"])
 
     def _ask(self, method, path, body=None):
-        return self.history.attempt(self.dice.choice(self.apis), method, path, body)
+        return self.history.attempt(self.rng.choice(self.apis), method, path, body)
 
     def _do_something(self, servers):
-        dice = self.dice
+        rng = self.rng
         self.history.note_errors(servers)
         idle = [server for server in servers if not server["OS-EXT-STS:task_state"]]
-        if len(servers) < dice.uniform(POPULATION / 2, POPULATION + 1):
+        if len(servers) < rng.uniform(POPULATION / 2, POPULATION + 1):
             server_id = self._create()
         elif idle:
-            server = dice.choice(idle)
+            server = rng.choice(idle)
             server_id = server["id"]
-            self._operate(server, dice.choice(CHOICES[server["status"]]))
+            self._operate(server, rng.choice(CHOICES[server["status"]]))
         else:
             # Slowly, so that most operations outlive the outage that holds them up.
-            server_id = dice.choice(servers)["id"] if dice.random() < 0.2 else None
-        if server_id and dice.random() < 0.06:
-            time.sleep(dice.uniform(0, 0.3))
+            server_id = rng.choice(servers)["id"] if rng.random() < 0.2 else None
+        if server_id and rng.random() < 0.06:
+            time.sleep(rng.uniform(0, 0.3))
             self._delete(server_id)
 
     def _create(self):
-        body = {"server": self.new_server | {"flavorRef": self.dice.choice(FLAVORS)["id"]}}
-        if self.dice.random() < 0.35:
+        body = {"server": self.new_server | {"flavorRef": self.rng.choice(FLAVORS)["id"]}}
+        if self.rng.random() < 0.35:
             body["server"]["name"] = "member"
-            body["os:scheduler_hints"] = {"group": self.dice.choice(self.groups)["server_group"]["id"]}
+            body["os:scheduler_hints"] = {"group": self.rng.choice(self.groups)["server_group"]["id"]}
         if response := self._ask("POST", "/servers", body):
             server_id = response.json()["server"]["id"]
             self.history.created.add(server_id)
@@ -95,21 +95,21 @@ class Workload:
     def _arguments(self, server, action):
         others = [flavor["id"] for flavor in FLAVORS if flavor["name"] != server["flavor"]["original_name"]]
         return {
-            "resize": {"flavorRef": self.dice.choice(others)},
+            "resize": {"flavorRef": self.rng.choice(others)},
             "rebuild": {"imageRef": self.new_server["imageRef"]},
             "createImage": {"name": "snapshot"},
-            "reboot": {"type": self.dice.choice(["HARD", "SOFT"])},
+            "reboot": {"type": self.rng.choice(["HARD", "SOFT"])},
         }.get(action)
 
     def _live_migrate(self, server):
         path = f"/servers/{server['id']}"
         body = {"os-migrateLive": {"host": None, "block_migration": "auto"}}
-        if self.dice.random() < 0.65:
+        if self.rng.random() < 0.65:
             self._ask("POST", f"{path}/action", body)
             return
         with self.hosts[server["OS-EXT-SRV-ATTR:host"]].switched("hold/live"):
             self._ask("POST", f"{path}/action", body)
-            time.sleep(self.dice.uniform(0, 0.6))
+            time.sleep(self.rng.uniform(0, 0.6))
             if listed := self._ask("GET", f"{path}/migrations"):
                 for migration in listed.json()["migrations"]:
                     self._ask("DELETE", f"{path}/migrations/{migration['id']}")

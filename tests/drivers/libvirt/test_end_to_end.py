@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from harness import is_alive, until
-from harness.drivers.beds import BOOT_TIMEOUT
-from harness.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
+from harness.drivers.libvirt_sandbox import emulators, files_of, require_demo_image, require_libvirt
+from harness.drivers.sandbox import BOOT_TIMEOUT
 
 pytestmark = pytest.mark.real
 
@@ -79,7 +79,7 @@ def test_a_server_boots_stops_starts_reboots_and_leaves_nothing(start_cloud, tmp
     cloud.openstack("server", "delete", "--wait", "vm1", quitter_id)
     for each in (server_id, quitter_id):
         assert (emulators(each), files_of(cloud, each), cloud.allocations(each)) == ([], [], {})
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert "Traceback" not in cloud.logs()
 
 
@@ -97,4 +97,4 @@ def test_guests_end_with_the_cloud_and_their_servers_outlast_it(start_cloud, lay
     cloud.admin.wait_for(server_id, "ACTIVE")
     cloud.admin.delete(server_id)
     assert (emulators(server_id), files_of(cloud, server_id)) == ([], [])
-    cloud.assert_books_balance()
+    cloud.assert_consistent()

@@ -8,7 +8,7 @@ import pytest
 
 from harness import Cloud, until
 from harness.drivers.guest_http import ask, ask_guest, loopback_address
-from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
+from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
 from harness.machine import missing
 from tests.api.helpers import HOST, LIVE
 

@@ -10,8 +10,8 @@ import libvirt_qemu
 import os_traits
 import pytest
 
-from harness.drivers.beds import FLAVOR, new_guest, replace, vif
-from harness.drivers.libvirt_bed import LibvirtBed, emulators
+from harness.drivers.libvirt_sandbox import LibvirtSandbox, emulators
+from harness.drivers.sandbox import FLAVOR, new_guest, replace, vif
 from harness.machine import missing
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import Power
@@ -23,29 +23,29 @@ ODD_NAME = "</name><x a='1'/>&amp; \"$(touch here)\" `id`,file=disk ]]> \x01\n Z
 
 
 @pytest.fixture(scope="module")
-def shared_bed(tmp_path_factory):
-    with LibvirtBed(tmp_path_factory.mktemp("hardware")) as bed:
-        yield bed
+def shared_sandbox(tmp_path_factory):
+    with LibvirtSandbox(tmp_path_factory.mktemp("hardware")) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture
-def bed(shared_bed):
-    yield shared_bed
-    shared_bed.destroy_all()
+def sandbox(shared_sandbox):
+    yield shared_sandbox
+    shared_sandbox.destroy_all()
 
 
-def spec_of(bed, properties=None, specs=None, vcpus=1, **fields):
+def spec_of(sandbox, properties=None, specs=None, vcpus=1, **fields):
     flavor = replace(FLAVOR, vcpus=vcpus, memory_mb=64, extra_specs=specs or {})
-    image = replace(bed.blank_image, properties=properties or {})
-    return bed.spec(flavor=flavor, image=image, **{"vifs": (vif(),)} | fields)
+    image = replace(sandbox.blank_image, properties=properties or {})
+    return sandbox.spec(flavor=flavor, image=image, **{"vifs": (vif(),)} | fields)
 
 
 class Built:
     """A guest that was started and paused, as libvirt and QEMU describe it."""
 
-    def __init__(self, bed, *arguments, **fields):
-        self.guest = bed.spawn(spec_of(bed, *arguments, **fields))
-        self.domain = bed.domain(self.guest)
+    def __init__(self, sandbox, *arguments, **fields):
+        self.guest = sandbox.spawn(spec_of(sandbox, *arguments, **fields))
+        self.domain = sandbox.domain(self.guest)
         self.domain.suspend()
         self.xml = ET.fromstring(self.domain.XMLDesc())
 
@@ -59,17 +59,17 @@ class Built:
         return re.findall(r"type=nic,model=([\w-]+),macaddr=([\w:]+)", listed)
 
 
-def traits(bed):
-    return set(bed.driver.nodes()[0].traits)
+def traits(sandbox):
+    return set(sandbox.driver.nodes()[0].traits)
 
 
-def require_uefi(bed):
-    if "COMPUTE_FIRMWARE_UEFI" not in traits(bed):
+def require_uefi(sandbox):
+    if "COMPUTE_FIRMWARE_UEFI" not in traits(sandbox):
         missing("ovmf is not installed")
 
 
-def test_by_default_it_is_a_pc_with_bios_and_virtio_and_no_way_out(bed):
-    built = Built(bed, {"os_distro": "debian", "hw_cpu_policy": "shared", "hw_disk_bus": ""}, vcpus=2)
+def test_by_default_it_is_a_pc_with_bios_and_virtio_and_no_way_out(sandbox):
+    built = Built(sandbox, {"os_distro": "debian", "hw_cpu_policy": "shared", "hw_disk_bus": ""}, vcpus=2)
     assert re.fullmatch(r"pc-i440fx-.+", built.values("os/type", "machine")[0])
     assert built.xml.find("os/loader") is None
     assert built.values("devices/disk/target", "bus") == ["virtio", "ide"]
@@ -79,15 +79,15 @@ def test_by_default_it_is_a_pc_with_bios_and_virtio_and_no_way_out(bed):
     assert ["restrict=on" in word for word in emulator.cmdline() if word.startswith("user,")] == [True]
 
 
-def test_users_text_stays_text(bed):
-    built = Built(bed, name=ODD_NAME, project_id="<x/>")
+def test_users_text_stays_text(sandbox):
+    built = Built(sandbox, name=ODD_NAME, project_id="<x/>")
     assert built.xml.findtext("metadata/{*}guest/{*}name") == ODD_NAME.replace("\x01", "\N{REPLACEMENT CHARACTER}")
     assert built.xml.findtext("metadata/{*}guest/{*}project") == "<x/>"
     assert built.xml.find(".//x") is None
 
 
-def test_q35_with_uefi_a_topology_and_every_extra_device(bed):
-    require_uefi(bed)
+def test_q35_with_uefi_a_topology_and_every_extra_device(sandbox):
+    require_uefi(sandbox)
     properties = {
         "hw_machine_type": "q35",
         "hw_firmware_type": "UEFI",
@@ -106,10 +106,10 @@ def test_q35_with_uefi_a_topology_and_every_extra_device(bed):
         "hw_video:ram_max_mb": "64",
         "hw_rng:rate_bytes": "1024",
     }
-    built = Built(bed, properties, specs, vcpus=4)
+    built = Built(sandbox, properties, specs, vcpus=4)
     assert built.values("os/type", "machine")[0].startswith("pc-q35-")
     assert built.values("os/loader", "type") == ["pflash"]
-    assert built.xml.findtext("os/nvram").startswith(str(bed.instances))
+    assert built.xml.findtext("os/nvram").startswith(str(sandbox.instances))
     assert {"sockets": "1", "cores": "2", "threads": "2"}.items() <= built.xml.find("cpu/topology").attrib.items()
     for path, attribute, expected in [
         ("devices/disk/target", "bus", ["virtio", "scsi"]),
@@ -122,51 +122,51 @@ def test_q35_with_uefi_a_topology_and_every_extra_device(bed):
         ("os/bootmenu", "enable", ["yes"]),
     ]:
         assert built.values(path, attribute) == expected, path
-    bed.driver.destroy(built.guest, shared_disks=True)
-    assert not bed.traces(built.guest)
+    sandbox.driver.destroy(built.guest, shared_disks=True)
+    assert not sandbox.traces(built.guest)
 
 
-def every_choice(bed, key, prefix):
-    return [{key: trait.removeprefix(prefix).lower()} for trait in sorted(traits(bed)) if trait.startswith(prefix)]
+def every_choice(sandbox, key, prefix):
+    return [{key: trait.removeprefix(prefix).lower()} for trait in sorted(traits(sandbox)) if trait.startswith(prefix)]
 
 
 @pytest.mark.parametrize(
     ("machine_type", "bus", "nic"),
     [("pc", "scsi", "e1000"), ("pc", "ide", "rtl8139"), ("q35", "sata", "e1000e"), ("q35", "usb", "vmxnet3")],
 )
-def test_disk_buses_and_nic_models(bed, machine_type, bus, nic):
+def test_disk_buses_and_nic_models(sandbox, machine_type, bus, nic):
     asked = {"hw_machine_type": machine_type, "hw_disk_bus": bus, "hw_cdrom_bus": bus, "hw_vif_model": nic}
-    built = Built(bed, asked)
+    built = Built(sandbox, asked)
     assert built.values("devices/disk/target", "bus") == [bus, bus]
     assert built.nics() == [(nic, vif().mac)]
 
 
 @pytest.mark.parametrize("model", ["lsilogic", "lsisas1068", "vmpvscsi"])
-def test_each_scsi_controller_takes_several_disks(bed, model):
-    built = Built(bed, {"hw_disk_bus": "scsi", "hw_cdrom_bus": "scsi", "hw_scsi_model": model})
+def test_each_scsi_controller_takes_several_disks(sandbox, model):
+    built = Built(sandbox, {"hw_disk_bus": "scsi", "hw_cdrom_bus": "scsi", "hw_scsi_model": model})
     assert built.values("devices/controller[@type='scsi']", "model") == [model]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("machine_type", ["pc", "q35"])
-def test_every_trait_of_the_host_is_something_that_qemu_starts_with(bed, machine_type):
+def test_every_trait_of_the_host_is_something_that_qemu_starts_with(sandbox, machine_type):
     choices = [
-        *every_choice(bed, "hw_vif_model", "COMPUTE_NET_VIF_MODEL_"),
-        *every_choice(bed, "hw_video_model", "COMPUTE_GRAPHICS_MODEL_"),
-        *every_choice(bed, "hw_disk_bus", "COMPUTE_STORAGE_BUS_"),
+        *every_choice(sandbox, "hw_vif_model", "COMPUTE_NET_VIF_MODEL_"),
+        *every_choice(sandbox, "hw_video_model", "COMPUTE_GRAPHICS_MODEL_"),
+        *every_choice(sandbox, "hw_disk_bus", "COMPUTE_STORAGE_BUS_"),
         {"hw_pointer_model": "usbtablet", "os_type": "windows"},
     ]
     for choice in choices:
         if (machine_type, choice) != ("q35", {"hw_disk_bus": "ide"}):
-            guest = bed.spawn(spec_of(bed, choice | {"hw_machine_type": machine_type}))
-            assert bed.driver.power(guest) is Power.RUNNING, choice
-            bed.destroy_all()
+            guest = sandbox.spawn(spec_of(sandbox, choice | {"hw_machine_type": machine_type}))
+            assert sandbox.driver.power(guest) is Power.RUNNING, choice
+            sandbox.destroy_all()
 
 
 @pytest.mark.parametrize("machine_type", ["pc", "q35"])
-def test_a_guest_takes_sixteen_ports_in_order(bed, machine_type):
+def test_a_guest_takes_sixteen_ports_in_order(sandbox, machine_type):
     macs = [f"fa:16:3e:00:01:{number:02x}" for number in range(16)]
-    built = Built(bed, {"hw_machine_type": machine_type}, vifs=tuple(map(vif, macs)))
+    built = Built(sandbox, {"hw_machine_type": machine_type}, vifs=tuple(map(vif, macs)))
     assert [mac for _, mac in built.nics()] == macs
 
 
@@ -190,24 +190,24 @@ def test_a_guest_takes_sixteen_ports_in_order(bed, machine_type):
         ({"vifs": (vif("fa:16:3e:00:00:01,romfile=x"),)}, "no valid MAC address"),
     ],
 )
-def test_what_it_cannot_build_is_refused_before_anything_is_made(bed, fields, words):
+def test_what_it_cannot_build_is_refused_before_anything_is_made(sandbox, fields, words):
     guest = new_guest()
     with pytest.raises(DriverError, match=words):
-        bed.spawn(spec_of(bed, **fields), guest)
-    assert not bed.traces(guest)
+        sandbox.spawn(spec_of(sandbox, **fields), guest)
+    assert not sandbox.traces(guest)
 
 
-def test_a_rebuild_that_is_refused_leaves_the_guest_running(bed):
-    guest = bed.spawn(spec_of(bed))
+def test_a_rebuild_that_is_refused_leaves_the_guest_running(sandbox):
+    guest = sandbox.spawn(spec_of(sandbox))
     with pytest.raises(DriverError, match="no machine type"):
-        bed.driver.rebuild(
-            guest, bed.node_id, spec_of(bed, {"hw_machine_type": "pc-0.1"}), keep_disks=False, start=True
+        sandbox.driver.rebuild(
+            guest, sandbox.node_id, spec_of(sandbox, {"hw_machine_type": "pc-0.1"}), keep_disks=False, start=True
         )
-    assert bed.driver.power(guest) is Power.RUNNING
+    assert sandbox.driver.power(guest) is Power.RUNNING
 
 
-def test_the_hosts_traits_say_what_it_builds(bed):
-    have = traits(bed)
+def test_the_hosts_traits_say_what_it_builds(sandbox):
+    have = traits(sandbox)
     assert have >= {"CUSTOM_MACHINE_PC", "CUSTOM_MACHINE_Q35", "COMPUTE_FIRMWARE_BIOS", "COMPUTE_STORAGE_BUS_SATA"}
     assert {"HW_CPU_X86_SSE2", "HW_CPU_X86_AVX", "COMPUTE_NET_VIF_MODEL_E1000", "COMPUTE_STORAGE_BUS_XEN"} & have == {
         "HW_CPU_X86_SSE2",
@@ -216,31 +216,33 @@ def test_the_hosts_traits_say_what_it_builds(bed):
     assert {trait for trait in have if not trait.startswith("CUSTOM_")} <= set(os_traits.get_traits())
 
 
-def test_without_firmware_a_host_neither_offers_nor_builds_uefi(bed, monkeypatch, tmp_path):
+def test_without_firmware_a_host_neither_offers_nor_builds_uefi(sandbox, monkeypatch, tmp_path):
     (tmp_path / "10-broken.json").write_text("{")
     monkeypatch.setattr("wharfinger.drivers.libvirt.hardware.capabilities.FIRMWARE_FOLDERS", (tmp_path,))
-    with contextlib.closing(bed.make_driver()) as driver:
+    with contextlib.closing(sandbox.make_driver()) as driver:
         assert "COMPUTE_FIRMWARE_UEFI" not in driver.nodes()[0].traits
         with pytest.raises(DriverError, match="needs UEFI"):
-            driver.spawn(new_guest(), bed.node_id, spec_of(bed, {"hw_firmware_type": "uefi"}))
+            driver.spawn(new_guest(), sandbox.node_id, spec_of(sandbox, {"hw_firmware_type": "uefi"}))
 
 
-def test_a_guest_gets_the_first_cpu_model_with_the_traits_that_it_requires(bed):
-    with bed.configured(cpu_mode="custom", cpu_models="core2duo, westmere", cpu_model_extra_flags="-ssse3, +popcnt"):
-        assert {"HW_CPU_X86_AESNI", "HW_CPU_X86_SSE42", "HW_CPU_X86_SSSE3"} - traits(bed) == {"HW_CPU_X86_SSSE3"}
-        plain, demanding = Built(bed), Built(bed, specs={"trait:HW_CPU_X86_AESNI": "required"})
+def test_a_guest_gets_the_first_cpu_model_with_the_traits_that_it_requires(sandbox):
+    with sandbox.configured(
+        cpu_mode="custom", cpu_models="core2duo, westmere", cpu_model_extra_flags="-ssse3, +popcnt"
+    ):
+        assert {"HW_CPU_X86_AESNI", "HW_CPU_X86_SSE42", "HW_CPU_X86_SSSE3"} - traits(sandbox) == {"HW_CPU_X86_SSSE3"}
+        plain, demanding = Built(sandbox), Built(sandbox, specs={"trait:HW_CPU_X86_AESNI": "required"})
         assert [built.xml.findtext("cpu/model") for built in (plain, demanding)] == ["core2duo", "Westmere"]
         assert "ssse3" in plain.values("cpu/feature[@policy='disable']", "name")
         assert "popcnt" in plain.values("cpu/feature[@policy='require']", "name")
 
 
-def test_the_hosts_cpu_and_machine_type_apply_to_new_guests_only(bed):
-    old = Built(bed)
-    with bed.configured(cpu_mode="host-model", hw_machine_type="aarch64=virt, x86_64=q35"):
-        assert "HW_CPU_X86_SSE42" in traits(bed)
-        bed.driver.reboot(old.guest, 0)
-        for guest, mode, family in ((old.guest, "custom", "i440fx"), (Built(bed).guest, "host-model", "q35")):
-            defined = ET.fromstring(bed.domain(guest).XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
+def test_the_hosts_cpu_and_machine_type_apply_to_new_guests_only(sandbox):
+    old = Built(sandbox)
+    with sandbox.configured(cpu_mode="host-model", hw_machine_type="aarch64=virt, x86_64=q35"):
+        assert "HW_CPU_X86_SSE42" in traits(sandbox)
+        sandbox.driver.reboot(old.guest, 0)
+        for guest, mode, family in ((old.guest, "custom", "i440fx"), (Built(sandbox).guest, "host-model", "q35")):
+            defined = ET.fromstring(sandbox.domain(guest).XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
             assert defined.find("cpu").get("mode") == mode
             assert family in defined.find("os/type").get("machine")
 
@@ -257,6 +259,6 @@ def test_the_hosts_cpu_and_machine_type_apply_to_new_guests_only(bed):
         ({"cpu_model_extra_flags": "no-such-flag"}, HypervisorUnavailable, "no-such-flag"),
     ],
 )
-def test_a_host_that_cannot_give_what_is_configured_says_so_and_offers_no_node(bed, settings, error, words):
-    with pytest.raises(error, match=words), contextlib.closing(bed.make_driver(libvirt=settings)) as driver:
+def test_a_host_that_cannot_give_what_is_configured_says_so_and_offers_no_node(sandbox, settings, error, words):
+    with pytest.raises(error, match=words), contextlib.closing(sandbox.make_driver(libvirt=settings)) as driver:
         driver.nodes()

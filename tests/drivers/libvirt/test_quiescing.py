@@ -3,8 +3,8 @@
 import pytest
 
 from harness import until
-from harness.drivers.beds import new_id, replace
-from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_sandbox import LibvirtSandbox
+from harness.drivers.sandbox import new_id, replace
 from wharfinger.drivers.base import DriverError
 
 pytestmark = pytest.mark.real
@@ -30,52 +30,55 @@ serve <>"$(ls /dev/vport*)" >&0 &
 
 
 @pytest.fixture(scope="module")
-def shared_bed(tmp_path_factory):
-    with LibvirtBed(tmp_path_factory.mktemp("quiescing")) as bed:
-        yield bed
+def shared_sandbox(tmp_path_factory):
+    with LibvirtSandbox(tmp_path_factory.mktemp("quiescing")) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture
-def bed(shared_bed):
-    yield shared_bed
-    shared_bed.destroy_all()
+def sandbox(shared_sandbox):
+    yield shared_sandbox
+    shared_sandbox.destroy_all()
 
 
-def test_without_an_agent_only_an_image_that_requires_quiescing_refuses_a_snapshot(bed):
+def test_without_an_agent_only_an_image_that_requires_quiescing_refuses_a_snapshot(sandbox):
     def spawn(**properties):
-        return bed.spawn(bed.spec(image=replace(bed.blank_image, properties=properties)))
+        return sandbox.spawn(sandbox.spec(image=replace(sandbox.blank_image, properties=properties)))
 
-    strict, lenient = spawn(hw_qemu_guest_agent="yes", os_require_quiesce="yes"), spawn(hw_qemu_guest_agent="yes")
+    strict, retaining_cloud = (
+        spawn(hw_qemu_guest_agent="yes", os_require_quiesce="yes"),
+        spawn(hw_qemu_guest_agent="yes"),
+    )
     with pytest.raises(DriverError, match="no QEMU guest agent"):
-        bed.driver.snapshot(strict, new_id())
-    bed.driver.power_off(strict, 0)
-    for guest in (strict, lenient):
-        bed.driver.snapshot(guest, image_id := new_id())
-        assert bed.images.data[image_id]
+        sandbox.driver.snapshot(strict, new_id())
+    sandbox.driver.power_off(strict, 0)
+    for guest in (strict, retaining_cloud):
+        sandbox.driver.snapshot(guest, image_id := new_id())
+        assert sandbox.images.data[image_id]
 
 
 @pytest.mark.slow
-def test_a_guest_is_frozen_for_the_moment_of_its_snapshot_and_never_for_long(bed):
+def test_a_guest_is_frozen_for_the_moment_of_its_snapshot_and_never_for_long(sandbox):
     def asked():
-        return bed.driver.console_log(guest, 2**20).count("AGENT-THAWED")
+        return sandbox.driver.console_log(guest, 2**20).count("AGENT-THAWED")
 
-    image = replace(bed.demo_image, properties={"hw_qemu_guest_agent": "yes", "os_require_quiesce": "yes"})
-    guest = bed.spawn(bed.spec(image=image, user_data=AGENT))
-    bed.wait_for_boot(guest)
-    until(lambda: "state='connected'" in bed.domain(guest).XMLDesc())
-    bed.driver.snapshot(guest, image_id := new_id())
-    assert b"DISK-FROZEN" in bed.images.data[image_id]
+    image = replace(sandbox.demo_image, properties={"hw_qemu_guest_agent": "yes", "os_require_quiesce": "yes"})
+    guest = sandbox.spawn(sandbox.spec(image=image, user_data=AGENT))
+    sandbox.wait_for_boot(guest)
+    until(lambda: "state='connected'" in sandbox.domain(guest).XMLDesc())
+    sandbox.driver.snapshot(guest, image_id := new_id())
+    assert b"DISK-FROZEN" in sandbox.images.data[image_id]
     until(lambda: asked() == 1)
 
-    bed.driver.freeze(guest)
-    bed.driver.freeze(guest)
-    bed.driver.thaw(guest)
+    sandbox.driver.freeze(guest)
+    sandbox.driver.freeze(guest)
+    sandbox.driver.thaw(guest)
     until(lambda: asked() == 3)
 
-    bed.driver.freeze(guest)
-    bed.restart_daemon()
-    bed.driver.freezer.max_seconds = 0.1
-    bed.driver.guests()
+    sandbox.driver.freeze(guest)
+    sandbox.restart_daemon()
+    sandbox.driver.freezer.max_seconds = 0.1
+    sandbox.driver.guests()
     until(lambda: asked() == 4)
     with pytest.raises(DriverError, match="did not stay frozen"):
-        until(lambda: bed.driver.thaw(guest))
+        until(lambda: sandbox.driver.thaw(guest))

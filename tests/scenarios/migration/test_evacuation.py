@@ -141,7 +141,7 @@ def test_a_late_clean_up_never_destroys_the_guest_of_a_server_that_has_moved_bac
     assert steps.guests_of(cloud, server_id) == {"host1": False, "host2": True}
     host1.clear("hold/destroy")
     assert moves.wait_for_arrival(cloud, server_id) == "host1"
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
     assert_only_on(cloud, server_id, "host1", data)
 
 

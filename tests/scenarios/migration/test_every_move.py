@@ -93,8 +93,8 @@ def test_moves_go_on_after_a_crash_of_the_whole_cloud(cloud):
 
 
 @pytest.mark.parametrize("move", [*COLD_AND_LIVE, moves.resize, moves.evacuate])
-def test_a_move_stays_in_its_cell_though_the_best_host_is_in_another(lenient, move):
-    cloud = lenient
+def test_a_move_stays_in_its_cell_though_the_best_host_is_in_another(retaining_cloud, move):
+    cloud = retaining_cloud
     server_id = steps.boot_on(cloud, "host1")
     # With it, host3 has less room than any host of cell2.
     steps.boot_on(cloud, "host3", flavorRef="2")

@@ -107,7 +107,7 @@ release_timeout = 2
         until(lambda: moves.latest(cloud, server_id)["status"] in moves.AT_REST, timeout=300, interval=0.5)
         assert "in time" in moves.wait_for_failure(cloud, server_id)
     assert_runs_on(cloud, server_id, "host1", data)
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 def abort(cloud, server_id):
@@ -203,7 +203,7 @@ def test_after_the_switch_an_outage_of_identity_and_network_services_is_waited_o
 @pytest.mark.real
 @pytest.mark.slow
 @pytest.mark.parametrize("daemon", ["host1", "host3", "conductor"])
-def test_after_a_daemon_restarts_in_mid_copy_one_guest_runs_and_the_books_say_where(distributed, daemon):
+def test_after_a_daemon_restarts_in_mid_copy_one_guest_runs_and_the_records_say_where(distributed, daemon):
     cloud = distributed
     server_id, data = with_data(cloud)
     moves.begin_held_copy(cloud, server_id, "host3")

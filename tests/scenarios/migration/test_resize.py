@@ -28,7 +28,7 @@ def test_a_resize_holds_both_hosts_until_it_is_confirmed_and_keeps_data_and_powe
         moves.resize(cloud, server_id)
         moves.wait_for_verdict(cloud, server_id, source="host1", resources=SMALL)
     assert steps.guests_of(cloud, server_id) == {"host1": False, "host2": status == "ACTIVE"}
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
     cloud.admin.act(server_id, "confirmResize", expect=204)
     steps.wait_until_on(cloud, server_id, "host2", status=status, resources=SMALL)
@@ -82,7 +82,7 @@ def test_a_resize_is_charged_to_the_quota_and_a_revert_gives_it_back(cloud):
     assert steps.quota_used(user) == {"instances": 1, "cores": 1, "ram": 512}
 
 
-@pytest.mark.parametrize("storage", ["lenient", "shared"])
+@pytest.mark.parametrize("storage", ["retaining_cloud", "shared"])
 def test_a_resize_in_place_is_charged_the_larger_of_each_class_and_so_fits_a_nearly_full_host(request, storage):
     cloud = request.getfixturevalue(storage)
     cloud.resize_host("host1", **SMALL)
@@ -93,7 +93,7 @@ def test_a_resize_in_place_is_charged_the_larger_of_each_class_and_so_fits_a_nea
             moves.resize(cloud, server_id)
             host = moves.wait_for_verdict(cloud, server_id, source="host1", resources=SMALL, old_resources={})
         assert host == "host1"
-        cloud.assert_books_balance()
+        cloud.assert_consistent()
 
         cloud.admin.act(server_id, verdict, expect=answer)
         steps.wait_until_on(cloud, server_id, "host1", resources=resources)
@@ -108,7 +108,7 @@ def test_a_resize_in_place_to_less_memory_keeps_the_excess_for_a_revert(shared):
     with steps.only_enabled(shared, "host1"):
         moves.resize(shared, server_id, flavor_id)
         moves.wait_for_verdict(shared, server_id, source="host1", resources=lean, old_resources={"MEMORY_MB": 1536})
-    shared.assert_books_balance()
+    shared.assert_consistent()
 
     shared.admin.act(server_id, "revertResize")
     steps.wait_until_on(shared, server_id, "host1", resources=SMALL)
@@ -134,15 +134,15 @@ def test_a_delete_of_a_resize_that_awaits_its_verdict_cleans_both_hosts(cloud):
     moves.wait_until_only(cloud)
 
 
-def test_a_soft_delete_confirms_a_resize_that_awaits_its_verdict(lenient):
-    server_id = steps.boot_on(lenient, "host1")
-    moves.migrate(lenient, server_id, "host3")
-    moves.wait_for_verdict(lenient, server_id, source="host1")
-    lenient.admin.compute.delete(f"/servers/{server_id}", expect=204)
-    until(lambda: lenient.admin.server(server_id)["status"] == "SOFT_DELETED")
-    steps.wait_until_on(lenient, server_id, "host3", status="SOFT_DELETED")
-    moves.wait_until_only(lenient, host3=TINY)
+def test_a_soft_delete_confirms_a_resize_that_awaits_its_verdict(retaining_cloud):
+    server_id = steps.boot_on(retaining_cloud, "host1")
+    moves.migrate(retaining_cloud, server_id, "host3")
+    moves.wait_for_verdict(retaining_cloud, server_id, source="host1")
+    retaining_cloud.admin.compute.delete(f"/servers/{server_id}", expect=204)
+    until(lambda: retaining_cloud.admin.server(server_id)["status"] == "SOFT_DELETED")
+    steps.wait_until_on(retaining_cloud, server_id, "host3", status="SOFT_DELETED")
+    moves.wait_until_only(retaining_cloud, host3=TINY)
 
-    lenient.admin.act(server_id, "forceDelete")
-    steps.wait_until_nowhere(lenient, server_id)
-    moves.wait_until_only(lenient)
+    retaining_cloud.admin.act(server_id, "forceDelete")
+    steps.wait_until_nowhere(retaining_cloud, server_id)
+    moves.wait_until_only(retaining_cloud)

@@ -6,7 +6,7 @@ A host that is off keeps its claims, and whatever waits on it stays due.
 import json
 
 from tests.simulator.checks.devices import SHELVED, DeviceChecks
-from tests.simulator.checks.invariants import STRANGER
+from tests.simulator.checks.invariants import UNKNOWN_GUEST
 from tests.simulator.host import contents
 from tests.simulator.users import ROTATION
 from tests.simulator.world import require
@@ -91,7 +91,9 @@ class Convergence:
         require(not begun & refused, f"Only some servers of a request got a host: {begun & refused}")
 
     def _check_host(self, host):
-        guests = {guest["claim_id"]: guest for key in host.guests() if key != STRANGER for guest in host.guests_of(key)}
+        guests = {
+            guest["claim_id"]: guest for key in host.guests() if key != UNKNOWN_GUEST for guest in host.guests_of(key)
+        }
         claims = {claim.id: claim for claim in self.claims if claim.host_id == host.id}
         differing = (guests.keys() ^ claims.keys()) - self.cloud.wiped_claims
         require(not differing, f"Claims and guests differ on {host.name}: {differing}")

@@ -1,4 +1,4 @@
-"""Once faults stop, the books, the guests and the neighbour services agree about every port and volume."""
+"""Once faults stop, the records, the guests and the neighbour services agree about every port and volume."""
 
 from collections import defaultdict
 
@@ -43,7 +43,7 @@ class DeviceChecks:
             if owner:
                 require(port.host == (owner.host or ""), f"The port {port.id} is bound to the wrong host.")
                 booked = {item.resource_id for item in self.attachments[owner.id]}
-                require(port.id in booked, f"{owner.id} has a port that is not in its books.")
+                require(port.id in booked, f"{owner.id} has a port that is not in its records.")
             else:
                 handed_back = port.id in self.users.brought_ports and not (port.device_id or port.host)
                 require(handed_back, f"The port {port.id} has leaked.")

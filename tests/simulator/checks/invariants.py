@@ -8,7 +8,7 @@ from tests.simulator.host import is_live
 from tests.simulator.world import require
 from wharfinger.apidb.schema.tables import OPERATIONS
 
-STRANGER = "00000000-0000-4000-8000-000000000000"
+UNKNOWN_GUEST = "00000000-0000-4000-8000-000000000000"
 # Plain SQL, since this runs after every commit.
 CLAIMS = "SELECT id, server_id, operation_id, host_id, node_id, holder_id, resources, releasing FROM claims"
 ALLOCATIONS = "SELECT consumer_id, provider_id, resource_class, used FROM allocations"
@@ -120,8 +120,8 @@ class Invariants:
                 require(keeps, f"The evacuation of {server.id} leaves disks that it could keep.")
 
     def _check_guests(self, server_id):
-        if server_id == STRANGER:
-            require(all(self._guests[STRANGER].values()), "A guest that nobody knows was destroyed.")
+        if server_id == UNKNOWN_GUEST:
+            require(all(self._guests[UNKNOWN_GUEST].values()), "A guest that nobody knows was destroyed.")
             return
         live = 0
         for name, guests in self._guests[server_id].items():

@@ -10,9 +10,9 @@ import libvirt
 import pytest
 
 from harness import until
-from harness.drivers.beds import BOOT_TIMEOUT, FLAVOR, new_guest, replace, vif
 from harness.drivers.hosts import successor
-from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_sandbox import LibvirtSandbox
+from harness.drivers.sandbox import BOOT_TIMEOUT, FLAVOR, new_guest, replace, vif
 from tests.drivers.contract import LARGER
 from tests.drivers.libvirt.devices.switches import OpenVswitch, Taps, links, run
 from wharfinger.drivers.base import DriverError
@@ -60,11 +60,11 @@ def switch(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared_bed(switch, tmp_path_factory):
-    bed = LibvirtBed(tmp_path_factory.mktemp("host"))
-    bed.settings = {"user_networking": "false", "ovsdb_connection": switch.connection}
-    with bed:
-        yield bed
+def shared_sandbox(switch, tmp_path_factory):
+    sandbox = LibvirtSandbox(tmp_path_factory.mktemp("host"))
+    sandbox.settings = {"user_networking": "false", "ovsdb_connection": switch.connection}
+    with sandbox:
+        yield sandbox
 
 
 @pytest.fixture
@@ -83,26 +83,27 @@ def taps(monkeypatch):
 
 
 @pytest.fixture
-def bed(shared_bed, switch, taps):
+def sandbox(shared_sandbox, switch, taps):
     before = {*links()}
-    yield shared_bed
-    shared_bed.destroy_all()
+    yield shared_sandbox
+    shared_sandbox.destroy_all()
     taps.close()
     assert ({*links()}, switch.ports()) == (before, {})
 
 
-def wait_for_traffic(bed, guest, *kinds):
-    start = len(bed.driver.console_log(guest, 2**20))
+def wait_for_traffic(sandbox, guest, *kinds):
+    start = len(sandbox.driver.console_log(guest, 2**20))
     numbers = {str([*KINDS].index(kind)) for kind in kinds}
     until(
-        lambda: numbers <= {*re.findall(r"REACHED (\d)\.", bed.driver.console_log(guest, 2**20)[start:])}, BOOT_TIMEOUT
+        lambda: numbers <= {*re.findall(r"REACHED (\d)\.", sandbox.driver.console_log(guest, 2**20)[start:])},
+        BOOT_TIMEOUT,
     )
 
 
-def test_each_kind_of_port_carries_traffic_and_can_be_taken_from_the_running_guest(bed, switch, taps):
+def test_each_kind_of_port_carries_traffic_and_can_be_taken_from_the_running_guest(sandbox, switch, taps):
     plain, early, hybrid, bridged = ports = [*map(port_of, KINDS)]
-    guest = bed.spawn(bed.bootable_spec(vifs=tuple(ports), user_data=PING))
-    wait_for_traffic(bed, guest, *KINDS)
+    guest = sandbox.spawn(sandbox.bootable_spec(vifs=tuple(ports), user_data=PING))
+    wait_for_traffic(sandbox, guest, *KINDS)
     assert switch.ports() == {
         name: {"iface-id": port.port_id, "attached-mac": port.mac, "iface-status": "active", "vm-uuid": guest.server_id}
         for prefix, port in (("tap", plain), ("tap", early), ("qvo", hybrid))
@@ -112,25 +113,25 @@ def test_each_kind_of_port_carries_traffic_and_can_be_taken_from_the_running_gue
         MTU
     ] * 3
 
-    bed.driver.set_devices(guest, [early, bridged], [])
+    sandbox.driver.set_devices(guest, [early, bridged], [])
     assert [*switch.ports()] == [link("tap", early)]
     assert not {link("qbr", hybrid), link("qvo", hybrid), link("tap", plain)} & {*links()}
-    wait_for_traffic(bed, guest, "early tap", "bridge")
+    wait_for_traffic(sandbox, guest, "early tap", "bridge")
 
-    taps.cabled, start = False, len(bed.driver.console_log(guest, 2**20))
-    bed.driver.set_devices(guest, [early, bridged, hybrid], [])
+    taps.cabled, start = False, len(sandbox.driver.console_log(guest, 2**20))
+    sandbox.driver.set_devices(guest, [early, bridged, hybrid], [])
     assert switch.ports().keys() == {link("tap", early), link("qvo", hybrid)}
-    until(lambda: "FOUND 2." in bed.driver.console_log(guest, 2**20)[start:], BOOT_TIMEOUT)
+    until(lambda: "FOUND 2." in sandbox.driver.console_log(guest, 2**20)[start:], BOOT_TIMEOUT)
 
 
-def test_libvirt_takes_the_interfaces_as_they_are_written(bed, taps):
-    image = replace(bed.blank_image, properties={"hw_vif_multiqueue_enabled": "true"})
+def test_libvirt_takes_the_interfaces_as_they_are_written(sandbox, taps):
+    image = replace(sandbox.blank_image, properties={"hw_vif_multiqueue_enabled": "true"})
     ports = tuple(port_of(kind) for kind in KINDS if kind != "early tap")
-    bed.spawn(bed.spec(vifs=ports, image=image, flavor=replace(FLAVOR, vcpus=2)))
-    bed.spawn(bed.spec(vifs=(port_of("early tap"),)))
+    sandbox.spawn(sandbox.spec(vifs=ports, image=image, flavor=replace(FLAVOR, vcpus=2)))
+    sandbox.spawn(sandbox.spec(vifs=(port_of("early tap"),)))
     domain = ET.fromstring("<domain type='qemu'><name>a</name><memory>1024</memory><os><type>hvm</type></os></domain>")
     ET.SubElement(domain, "devices").extend(taps.described)
-    defined = bed.connect().defineXMLFlags(ET.tostring(domain).decode(), libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
+    defined = sandbox.connect().defineXMLFlags(ET.tostring(domain).decode(), libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
     kept = ET.fromstring(defined.XMLDesc()).findall("devices/interface")
     defined.undefine()
     assert [each.get("type") for each in kept] == ["ethernet", "bridge", "bridge", "ethernet"]
@@ -139,33 +140,33 @@ def test_libvirt_takes_the_interfaces_as_they_are_written(bed, taps):
     assert kept[3].find("target").get("managed") == "no"
 
 
-def test_a_port_is_plugged_again_after_the_host_boots_or_a_plug_was_cut_short(bed, switch, taps):
+def test_a_port_is_plugged_again_after_the_host_boots_or_a_plug_was_cut_short(sandbox, switch, taps):
     plain, hybrid = port_of("ovs"), port_of("hybrid")
-    guest = bed.spawn(bed.spec(vifs=(plain, hybrid)))
+    guest = sandbox.spawn(sandbox.spec(vifs=(plain, hybrid)))
     plugged = switch.ports()
-    bed.cut_power()
+    sandbox.cut_power()
     taps.close()
     for name in plugged:
         switch.vsctl("del-port", name)
-    bed.driver.power_on(guest)
+    sandbox.driver.power_on(guest)
     assert switch.ports() == plugged
     assert links()[link("qvb", hybrid)]["master"] == link("qbr", hybrid)
 
 
-def test_a_resize_in_place_keeps_its_port_and_a_live_migrations_destination_plugs_ahead(bed, switch):
+def test_a_resize_in_place_keeps_its_port_and_a_live_migrations_destination_plugs_ahead(sandbox, switch):
     port = port_of("ovs")
-    old = bed.spawn(bed.spec(vifs=(port,)))
-    new, spec = successor(old, shared=True), bed.spec(flavor=LARGER, vifs=(port,))
-    bed.driver.receive(new, bed.node_id, spec, bed.driver.send(old, 0), copy_disks=False)
-    bed.driver.power_on(new)
-    bed.driver.destroy(old, shared_disks=False)
+    old = sandbox.spawn(sandbox.spec(vifs=(port,)))
+    new, spec = successor(old, shared=True), sandbox.spec(flavor=LARGER, vifs=(port,))
+    sandbox.driver.receive(new, sandbox.node_id, spec, sandbox.driver.send(old, 0), copy_disks=False)
+    sandbox.driver.power_on(new)
+    sandbox.driver.destroy(old, shared_disks=False)
     assert [*switch.ports()] == [link("tap", port)]
-    bed.driver.suspend(new)
-    bed.driver.power_on(new)
+    sandbox.driver.suspend(new)
+    sandbox.driver.power_on(new)
     assert link("tap", port) in switch.ports().keys() & links()
-    bed.driver.destroy(new, shared_disks=True)
+    sandbox.driver.destroy(new, shared_disks=True)
     assert not switch.ports()
-    bed.driver.listen(new_guest(), bed.node_id, spec, copy_disks=True)
+    sandbox.driver.listen(new_guest(), sandbox.node_id, spec, copy_disks=True)
     assert [*switch.ports()] == [link("tap", port)]
 
 
@@ -173,15 +174,15 @@ def test_a_resize_in_place_keeps_its_port_and_a_live_migrations_destination_plug
     ("changes", "words"),
     [({"vif_type": "vhostuser"}, "of type vhostuser"), ({"vif_type": "bridge"}, "no bridge for the network")],
 )
-def test_a_port_that_cannot_be_plugged_fails_the_spawn(bed, changes, words):
+def test_a_port_that_cannot_be_plugged_fails_the_spawn(sandbox, changes, words):
     with pytest.raises(DriverError, match=words):
-        bed.spawn(bed.spec(vifs=(port_of("hybrid"), replace(port_of("ovs"), **changes))))
+        sandbox.spawn(sandbox.spec(vifs=(port_of("hybrid"), replace(port_of("ovs"), **changes))))
 
 
-def test_os_brick_gets_its_privileged_helper(bed, caplog):
+def test_os_brick_gets_its_privileged_helper(sandbox, caplog):
     """It reads the name of the iSCSI initiator as root, if there is one."""
     from os_brick import privileged
 
-    with bed.configured(volume_protocols="iscsi"):
+    with sandbox.configured(volume_protocols="iscsi"):
         assert privileged.default.channel.running
     assert "has a failure, and will retry" not in caplog.text

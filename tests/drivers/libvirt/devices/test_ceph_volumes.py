@@ -6,12 +6,12 @@ import http.client
 import pytest
 
 from harness import until
-from harness.drivers.beds import FLAVOR, new_id, replace, vif
 from harness.drivers.guest_http import ask, forwarded_vif
 from harness.drivers.hosts import successor
-from harness.drivers.libvirt_bed import LibvirtBed, qemu_img, require_demo_image
+from harness.drivers.libvirt_sandbox import LibvirtSandbox, qemu_img, require_demo_image
+from harness.drivers.sandbox import FLAVOR, new_id, replace, vif
 from tests.drivers.contract import no_urge
-from tests.drivers.libvirt.ceph_bed import SECRET, SECRET_UUID, USER
+from tests.drivers.libvirt.ceph_sandbox import SECRET, SECRET_UUID, USER
 from tests.drivers.volumes import GIB, ON_VOLUME
 from tests.support.ceph import Ceph
 from wharfinger.common.model import Volume
@@ -78,38 +78,38 @@ def ceph():
 
 
 @pytest.fixture
-def beds(ceph, tmp_path):
+def sandboxes(ceph, tmp_path):
     (tmp_path / "host").mkdir()
-    with LibvirtBed(tmp_path / "host") as bed, bed.neighbour(shared=False) as other:
-        for each in (bed, other):
+    with LibvirtSandbox(tmp_path / "host") as sandbox, sandbox.neighbour(shared=False) as other:
+        for each in (sandbox, other):
             each.connect().secretDefineXML(SECRET).setValue(base64.b64decode(ceph.key(USER)))
-        yield bed, other
+        yield sandbox, other
 
 
-def test_a_guest_boots_from_one_volume_gains_another_sees_it_grow_migrates_and_gives_it_up(ceph, beds):
-    (bed, other), (port, address) = beds, forwarded_vif()
+def test_a_guest_boots_from_one_volume_gains_another_sees_it_grow_migrates_and_gives_it_up(ceph, sandboxes):
+    (sandbox, other), (port, address) = sandboxes, forwarded_vif()
     root, data = exported(ceph, "a", boot_index=0), exported(ceph, "c")
     qemu_img("convert", "-n", "-O", "raw", require_demo_image(), ceph.for_qemu(root.connection["name"]))
     name, serial, passing = data.connection["name"], data.id[:20], vif("fa:16:3e:00:00:02")
     flavor = replace(FLAVOR, swap_mb=16)
-    spec = bed.spec(image=ON_VOLUME, flavor=flavor, vifs=(passing, port), volumes=(root,), user_data=OBEY)
-    guest = bed.spawn(spec)
+    spec = sandbox.spec(image=ON_VOLUME, flavor=flavor, vifs=(passing, port), volumes=(root,), user_data=OBEY)
+    guest = sandbox.spawn(spec)
     boot_id = ask(address)["boot_id"]
     assert disks_seen(address) == {root.id[:20]: ("vda", 1), "swap": ("vdb", 16 / 1024)}
 
     ports = (port, vif("fa:16:3e:00:00:03"))
-    bed.driver.set_devices(guest, ports, [root, data])
+    sandbox.driver.set_devices(guest, ports, [root, data])
     until(lambda: disks_seen(address).get(serial) == ("vdc", 1))
     until(lambda: macs_seen(address) == {each.mac for each in ports})
     ceph.run("rbd", "resize", "--size=2G", name)
     data = replace(data, size_gb=2)
-    bed.driver.set_devices(guest, ports, [root, data])
+    sandbox.driver.set_devices(guest, ports, [root, data])
     until(lambda: disks_seen(address)[serial] == ("vdc", 2))
 
     moved = successor(guest, shared=False)
     offer = other.driver.listen(moved, other.node_id, replace(spec, vifs=ports, volumes=(root, data)), copy_disks=True)
-    bed.driver.send_live(guest, offer, copy_disks=True, urge=no_urge)
-    bed.driver.destroy(guest, shared_disks=True)
+    sandbox.driver.send_live(guest, offer, copy_disks=True, urge=no_urge)
+    sandbox.driver.destroy(guest, shared_disks=True)
     other.driver.stop_listening(moved)
     assert ask(address)["boot_id"] == boot_id
     run_in(address, f"printf 'past the old end' | dd of=/dev/vdc bs=512 seek={GIB // 512} conv=sync,fsync")
@@ -118,7 +118,7 @@ def test_a_guest_boots_from_one_volume_gains_another_sees_it_grow_migrates_and_g
     other.driver.set_devices(moved, [port], [root])
     assert not ceph.ask("rbd", "status", name)["watchers"]
     assert (serial in disks_seen(address), macs_seen(address)) == (False, {port.mac})
-    copy = bed.folder / "data.raw"
+    copy = sandbox.folder / "data.raw"
     ceph.run("rbd", "export", name, copy)
     with copy.open("rb") as file:
         file.seek(GIB)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.drivers.libvirt_bed import require_demo_image, require_libvirt
+from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
 from harness.machine import missing, require_programs
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]

@@ -10,7 +10,7 @@ import pytest
 from harness import until
 from harness.drivers.disk_notes import KEEPER, read_note, write_note
 from harness.drivers.guest_http import ask_guest, loopback_address
-from harness.drivers.libvirt_bed import emulators, files_of, require_demo_image, require_libvirt
+from harness.drivers.libvirt_sandbox import emulators, files_of, require_demo_image, require_libvirt
 from tests.operator.client import Operator
 from tests.scenarios import moves, steps
 from tests.scenarios.migration.test_groups import running_openstack
@@ -52,7 +52,7 @@ class Keeper:
 
     def delete(self):
         self.cloud.admin.delete(self.id)
-        self.cloud.assert_books_balance()
+        self.cloud.assert_consistent()
         moves.wait_until_only(self.cloud)
         assert (emulators(self.id), files_of(self.cloud, self.id)) == ([], [])
         assert "Traceback" not in self.cloud.logs()
@@ -105,7 +105,7 @@ def test_a_server_whose_group_was_deleted_is_evacuated_and_answers_on_its_new_ho
     assert_runs_only_on(cloud, server["id"], "host2")
     assert str(root_disk(cloud, server["id"])) in " ".join(emulators(server["id"])[0].cmdline())
     assert qemu_io(root_disk(cloud, server["id"]), "read -P 42 10G 4k", "-r", "-U") == 0
-    cloud.assert_books_balance()
+    cloud.assert_consistent()
 
 
 @pytest.mark.slow

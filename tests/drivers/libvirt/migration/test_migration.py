@@ -5,12 +5,12 @@ import contextlib
 import pytest
 
 from harness import until
-from harness.drivers.beds import FLAVOR, replace
 from harness.drivers.hosts import Hosts, listed, listing
-from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from harness.drivers.live_migration import MigratingGuest, Move
+from harness.drivers.sandbox import FLAVOR, replace
 from harness.machine import missing
-from tests.drivers.libvirt.ceph_bed import CephBed
+from tests.drivers.libvirt.ceph_sandbox import CephSandbox
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
@@ -26,8 +26,8 @@ STAYED, SWITCHED = (Power.RUNNING, Power.ABSENT), (Power.STOPPED, Power.RUNNING)
 
 @pytest.fixture(scope="module")
 def traveller(tmp_path_factory):
-    with LibvirtBed(tmp_path_factory.mktemp("migration")) as bed, contextlib.ExitStack() as stack:
-        yield MigratingGuest(Hosts(bed, stack))
+    with LibvirtSandbox(tmp_path_factory.mktemp("migration")) as sandbox, contextlib.ExitStack() as stack:
+        yield MigratingGuest(Hosts(sandbox, stack))
 
 
 def test_the_hosts_cannot_read_each_others_folders(traveller):
@@ -53,8 +53,8 @@ def test_a_guest_counts_on_and_answers_after_a_move_there_and_back(traveller, wh
 
 @pytest.mark.slow
 def test_a_guest_on_ceph_counts_on_after_a_move_within_its_pool_and_to_another(tmp_path):
-    with CephBed(tmp_path) as bed, contextlib.ExitStack() as stack:
-        traveller = MigratingGuest(Hosts(bed, stack))
+    with CephSandbox(tmp_path) as sandbox, contextlib.ExitStack() as stack:
+        traveller = MigratingGuest(Hosts(sandbox, stack))
         for where in ("shared", "apart"):
             with traveller.moving(where) as move:
                 assert move.copies == (where == "apart")
@@ -93,8 +93,8 @@ def test_a_copy_outlasts_both_daemons_and_can_then_be_forced_to_complete(travell
     with traveller.moving(**CRAWL) as move:
         call = move.send_half()
         copied = move.copied()
-        for bed in (move.here, move.there):
-            bed.restart_daemon()
+        for sandbox in (move.here, move.there):
+            sandbox.restart_daemon()
         with pytest.raises(HypervisorUnavailable):
             call.result()
         assert move.copied() >= copied
@@ -146,7 +146,7 @@ def test_a_cpu_feature_that_the_guest_lacks_does_not_matter_and_a_paused_guest_a
 
 @pytest.mark.slow
 def test_a_guest_never_goes_to_a_host_with_a_strangers_certificate(traveller, caplog):
-    with traveller.bed.neighbour(shared=False, trusted=False) as stranger, traveller.moving_to(stranger) as move:
+    with traveller.sandbox.neighbour(shared=False, trusted=False) as stranger, traveller.moving_to(stranger) as move:
         with pytest.raises(DriverError, match="could not migrate"):
             move.send()
         assert move.powers() == STAYED
@@ -219,12 +219,12 @@ def test_a_guest_stays_and_can_move_later_after_a_loss_in_mid_copy(traveller, lo
 def test_a_guest_that_switched_while_no_daemon_watched_is_known_to_have_left(traveller):
     with traveller.moving(**CRAWL) as move:
         move.send_half()
-        for bed in (move.here, move.there):
-            bed.driver.close()
+        for sandbox in (move.here, move.there):
+            sandbox.driver.close()
         move.here.domain(move.old).migrateSetMaxSpeed(10_000)
         until(lambda: not move.here.domain(move.old).isActive())
-        for bed in (move.here, move.there):
-            bed.restart_daemon()
+        for sandbox in (move.here, move.there):
+            sandbox.restart_daemon()
         move.send()
         with move.here.hypervisor_away():
             pass

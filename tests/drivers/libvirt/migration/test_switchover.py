@@ -13,7 +13,7 @@ import pytest
 
 from harness import until
 from harness.drivers.hosts import Hosts
-from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from harness.drivers.live_migration import MigratingGuest, cpu_log
 from tests.drivers.libvirt.migration.links import Relay, RpcRelay, in_order, rpc_name
 from tests.drivers.libvirt.migration.test_migration import CRAWL, STAYED, SWITCHED
@@ -32,8 +32,8 @@ def slow(*values):
 
 @pytest.fixture(scope="module")
 def traveller(tmp_path_factory):
-    with LibvirtBed(tmp_path_factory.mktemp("switch")) as bed, contextlib.ExitStack() as stack:
-        yield MigratingGuest(Hosts(bed, stack))
+    with LibvirtSandbox(tmp_path_factory.mktemp("switch")) as sandbox, contextlib.ExitStack() as stack:
+        yield MigratingGuest(Hosts(sandbox, stack))
 
 
 @contextlib.contextmanager

@@ -4,8 +4,8 @@ import contextlib
 import json
 import subprocess
 
-from harness.drivers.beds import FLAVOR, Images, new_guest, new_id, replace
-from harness.drivers.libvirt_bed import qemu_img, require_libvirt
+from harness.drivers.libvirt_sandbox import qemu_img, require_libvirt
+from harness.drivers.sandbox import FLAVOR, Images, new_guest, new_id, replace
 from wharfinger.common.config import loading
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverContext

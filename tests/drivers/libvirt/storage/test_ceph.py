@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import until
-from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
 from harness.drivers.hosts import successor
-from harness.drivers.libvirt_bed import emulators, qemu_img
+from harness.drivers.libvirt_sandbox import emulators, qemu_img
+from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace
 from tests.drivers.contract import LARGER, no_urge
-from tests.drivers.libvirt.ceph_bed import (
+from tests.drivers.libvirt.ceph_sandbox import (
     GLANCE_POOL,
     OTHER_POOL,
     POOL,
     SECRET_UUID,
     USER,
-    CephBed,
+    CephSandbox,
     cluster,
     rbd_settings,
 )
@@ -56,9 +56,9 @@ def new_host(site, ceph):
 
 
 @pytest.fixture
-def bed(ceph, tmp_path):
-    with CephBed(tmp_path, ceph) as bed:
-        yield bed
+def sandbox(ceph, tmp_path):
+    with CephSandbox(tmp_path, ceph) as sandbox:
+        yield sandbox
 
 
 def parent_of(host, guest):
@@ -76,47 +76,47 @@ def put_in_glance(host, data, tmp_path):
     return image
 
 
-def test_a_guest_runs_on_a_clone_and_keeps_its_data_through_a_resize_and_a_snapshot(bed, ceph):
-    old, image_id = bed.spawn(), new_id()
+def test_a_guest_runs_on_a_clone_and_keeps_its_data_through_a_resize_and_a_snapshot(sandbox, ceph):
+    old, image_id = sandbox.spawn(), new_id()
     (emulator,) = emulators(old.server_id)
     assert '"driver":"rbd"' in " ".join(emulator.cmdline())
     assert ceph.key(USER) not in " ".join(emulator.cmdline())
-    offer, new = bed.driver.send(old, 0), successor(old, shared=True)
-    bed.write(old, b"in Ceph")
-    bed.driver.receive(new, bed.node_id, bed.spec(flavor=LARGER), offer, copy_disks=False)
-    bed.driver.power_on(new)
-    bed.driver.destroy(old, shared_disks=False)
+    offer, new = sandbox.driver.send(old, 0), successor(old, shared=True)
+    sandbox.write(old, b"in Ceph")
+    sandbox.driver.receive(new, sandbox.node_id, sandbox.spec(flavor=LARGER), offer, copy_disks=False)
+    sandbox.driver.power_on(new)
+    sandbox.driver.destroy(old, shared_disks=False)
     (root,) = (name for name in ceph.images(POOL) if old.server_id in name)
     found = ceph.ask("rbd", "info", f"{POOL}/{root}")
     assert (found["size"], found["parent"]["pool"]) == (2 * GIB, POOL)
-    bed.driver.snapshot(new, image_id)
-    assert len(bed.images.data[image_id]) < 8 * MIB
-    assert b"in Ceph" in bed.images.data[image_id]
-    bed.driver.destroy(new, shared_disks=True)
-    assert bed.traces(new) == []
+    sandbox.driver.snapshot(new, image_id)
+    assert len(sandbox.images.data[image_id]) < 8 * MIB
+    assert b"in Ceph" in sandbox.images.data[image_id]
+    sandbox.driver.destroy(new, shared_disks=True)
+    assert sandbox.traces(new) == []
 
 
 @slow
-def test_what_a_guest_writes_outlasts_a_live_migration_and_the_crash_of_its_new_host(bed):
+def test_what_a_guest_writes_outlasts_a_live_migration_and_the_crash_of_its_new_host(sandbox):
     def boots(host, guest):
         return re.findall(r"^BOOTS (x+)", host.wait_for_boot(guest), re.MULTILINE)
 
-    spec = bed.bootable_spec(user_data=COUNT_BOOTS)
-    first = bed.spawn(spec)
-    assert boots(bed, first) == ["x"]
+    spec = sandbox.bootable_spec(user_data=COUNT_BOOTS)
+    first = sandbox.spawn(spec)
+    assert boots(sandbox, first) == ["x"]
     second, third = successor(first, shared=True), successor(first, shared=True)
-    with bed.neighbour(shared=True) as other:
+    with sandbox.neighbour(shared=True) as other:
         offer = other.driver.listen(second, other.node_id, spec, copy_disks=False)
-        bed.driver.send_live(first, offer, copy_disks=False, urge=no_urge)
+        sandbox.driver.send_live(first, offer, copy_disks=False, urge=no_urge)
         other.driver.stop_listening(second)
-        bed.driver.destroy(first, shared_disks=False)
+        sandbox.driver.destroy(first, shared_disks=False)
         assert other.driver.power(second) is Power.RUNNING
         # It has no time to give up its lock on the disk.
         emulators(first.server_id)[0].kill()
-        bed.driver.rebuild(third, bed.node_id, spec, keep_disks=True, start=True)
-        assert boots(bed, third) == ["xx"]
+        sandbox.driver.rebuild(third, sandbox.node_id, spec, keep_disks=True, start=True)
+        assert boots(sandbox, third) == ["xx"]
         other.driver.destroy(second, shared_disks=False)
-    assert bed.driver.power(third) is Power.RUNNING
+    assert sandbox.driver.power(third) is Power.RUNNING
 
 
 @slow

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
 from harness.drivers.hosts import successor
-from harness.drivers.libvirt_bed import qemu_img
+from harness.drivers.libvirt_sandbox import qemu_img
+from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace
 from harness.machine import missing
 from tests.drivers.contract import interrupt
 from tests.drivers.libvirt.storage.stores import GIB, IMAGE_DATA, MIB, ROOMY, Site, begun_mark, rename_disks

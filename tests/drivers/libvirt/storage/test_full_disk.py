@@ -7,10 +7,10 @@ import shutil
 
 import pytest
 
-from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
 from harness.drivers.hosts import successor
-from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from harness.drivers.mount_namespaces import MountNamespace
+from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace
 from harness.machine import missing
 from tests.drivers.contract import LARGER
 from tests.drivers.libvirt.storage.stores import MIB, Site
@@ -160,26 +160,26 @@ def test_the_journal_takes_orders_with_no_room_at_all_and_its_reserve_comes_back
 
 @pytest.mark.real
 def test_a_running_guest_runs_on_when_its_snapshot_does_not_fit(tmp_path):
-    with LibvirtBed(tmp_path) as bed:
-        if not bed.mounts.is_isolated:
+    with LibvirtSandbox(tmp_path) as sandbox:
+        if not sandbox.mounts.is_isolated:
             missing("This needs root, for a mount namespace.")
-        owner = bed.instances.stat()
-        bed.mounts.shrink(bed.instances, 32 * 1024)
-        bed.mounts.run(os.chown, bed.instances, owner.st_uid, owner.st_gid)
-        bed.mounts.run(os.chmod, bed.instances, owner.st_mode)
-        (bed.folder / "state" / "known-storage").write_text("")
-        bed.restart_daemon()
-        guest, image_id = bed.spawn(bed.spec(image=bed.images.add(b"x" * 8 * MIB))), new_id()
-        another = bed.spec(image=bed.images.add(b"y" * MIB))
+        owner = sandbox.instances.stat()
+        sandbox.mounts.shrink(sandbox.instances, 32 * 1024)
+        sandbox.mounts.run(os.chown, sandbox.instances, owner.st_uid, owner.st_gid)
+        sandbox.mounts.run(os.chmod, sandbox.instances, owner.st_mode)
+        (sandbox.folder / "state" / "known-storage").write_text("")
+        sandbox.restart_daemon()
+        guest, image_id = sandbox.spawn(sandbox.spec(image=sandbox.images.add(b"x" * 8 * MIB))), new_id()
+        another = sandbox.spec(image=sandbox.images.add(b"y" * MIB))
 
         def fail():
-            with leaving(bed.instances, MIB):
-                for call in (lambda: bed.driver.snapshot(guest, image_id), lambda: bed.spawn(another)):
+            with leaving(sandbox.instances, MIB):
+                for call in (lambda: sandbox.driver.snapshot(guest, image_id), lambda: sandbox.spawn(another)):
                     with pytest.raises(DriverError, match=rf"^[^/]*{NO_ROOM}\.$"):
                         call()
 
-        bed.mounts.run(fail)
-        assert (bed.driver.power(guest), image_id in bed.images.data) == (Power.RUNNING, False)
-        bed.driver.snapshot(guest, image_id)
-        assert bed.images.data[image_id].count(b"x") >= 8 * MIB
-        assert len(bed.images.data[image_id]) < 10 * MIB
+        sandbox.mounts.run(fail)
+        assert (sandbox.driver.power(guest), image_id in sandbox.images.data) == (Power.RUNNING, False)
+        sandbox.driver.snapshot(guest, image_id)
+        assert sandbox.images.data[image_id].count(b"x") >= 8 * MIB
+        assert len(sandbox.images.data[image_id]) < 10 * MIB

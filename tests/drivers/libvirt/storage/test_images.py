@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import require_programs
-from harness.drivers.beds import Images, replace
-from harness.drivers.libvirt_bed import qemu_img
+from harness.drivers.libvirt_sandbox import qemu_img
+from harness.drivers.sandbox import Images, replace
 from wharfinger.common.errors import Unreachable
 from wharfinger.drivers import qemu_img as limited
 from wharfinger.drivers.base import DriverError, UnfitRequest

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from harness.drivers.beds import FLAVOR, new_guest, new_id, replace
 from harness.drivers.hosts import successor
-from harness.drivers.libvirt_bed import qemu_img
+from harness.drivers.libvirt_sandbox import qemu_img
+from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace
 from tests.drivers.contract import interrupt
-from tests.drivers.libvirt.ceph_bed import OTHER_POOL, POOL, cluster, rbd_settings
+from tests.drivers.libvirt.ceph_sandbox import OTHER_POOL, POOL, cluster, rbd_settings
 from tests.drivers.libvirt.storage.stores import GIB, MIB, ROOMY, Site
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, NVRAM, RESCUE, ROOT, SWAP

@@ -15,8 +15,8 @@ from unittest import mock
 import psutil
 
 from harness import Cloud, is_alive, until
-from harness.drivers.beds import Bed, Options, new_id
 from harness.drivers.mount_namespaces import Confined, MountNamespace
+from harness.drivers.sandbox import Options, Sandbox, new_id
 from harness.machine import missing
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image
@@ -43,7 +43,7 @@ def require_demo_image() -> Path:
         missing(str(error))
 
 
-class LibvirtBed(Bed):
+class LibvirtSandbox(Sandbox):
     """Its driver, libvirtd and QEMUs are in their own mount namespace, in which other hosts' folders are empty."""
 
     name = "libvirt"
@@ -51,9 +51,9 @@ class LibvirtBed(Bed):
     driver: "LibvirtDriver"
 
     def __init__(
-        self, folder: Path, shares_with: "LibvirtBed | None" = None, trusts: "LibvirtBed | None" = None
+        self, folder: Path, shares_with: "LibvirtSandbox | None" = None, trusts: "LibvirtSandbox | None" = None
     ) -> None:
-        """`shares_with` is a bed whose folder of disks this one uses too, and `trusts` one to migrate with."""
+        """`shares_with` is a sandbox whose folder of disks this one uses too, and `trusts` one to migrate with."""
         require_libvirt()
         super().__init__(folder)
         self._shares_with = shares_with
@@ -81,8 +81,8 @@ class LibvirtBed(Bed):
     def make_driver(self, **sections: Mapping[str, object]) -> Any:
         return Confined(self.mounts, self.mounts.run(super().make_driver, **sections))
 
-    def another(self, folder: Path, **relations: "LibvirtBed | None") -> Self:
-        """A bed of the same kind, not yet entered."""
+    def another(self, folder: Path, **relations: "LibvirtSandbox | None") -> Self:
+        """A sandbox of the same kind, not yet entered."""
         return type(self)(folder, **relations)
 
     @contextlib.contextmanager
@@ -92,10 +92,10 @@ class LibvirtBed(Bed):
         other = self.another(folder, shares_with=self if shared else None, trusts=self if trusted else None)
         other.images = self.images
         with other:
-            for bed, peer in ((self, other), (other, self)):
+            for sandbox, peer in ((self, other), (other, self)):
                 for hidden in peer.own_folders():
-                    if hidden != bed.instances:
-                        bed.mounts.hide(hidden)
+                    if hidden != sandbox.instances:
+                        sandbox.mounts.hide(hidden)
             yield other
 
     def own_folders(self) -> list[Path]:

@@ -4,14 +4,14 @@ import contextlib
 import threading
 
 from harness import until
-from harness.drivers.beds import Bed
+from harness.drivers.sandbox import Sandbox
 from tests.ironic.proxy import Proxy
 from tests.ironic.service import new_shard, shared_ironic
 
 NODES = 6
 
 
-class IronicBed(Bed):
+class IronicSandbox(Sandbox):
     name = "ironic"
     marks = ("real",)
     has_console = False

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.drivers.beds import Bed, new_id
+from harness.drivers.sandbox import Sandbox, new_id
 from tests.hyperv.stand_in import StandIn
 from wharfinger.drivers.hyperv import script_text
 from wharfinger.drivers.hyperv.driver import open_transport
@@ -32,7 +32,7 @@ $null = Initialize-Disk -Number $disk.Number -PartitionStyle MBR -PassThru | New
 READ_LABEL = "if ($disk.PartitionStyle -eq 'RAW') { '' } else { ($disk | Get-Partition | Get-Volume).FileSystemLabel }"
 
 
-class AnyBed(Bed):
+class AnySandbox(Sandbox):
     name = "hyperv"
     marks = ("real",)
 
@@ -97,7 +97,7 @@ class AnyBed(Bed):
             yield other
 
 
-class HypervStandInBed(AnyBed):
+class HypervStandInSandbox(AnySandbox):
     def __init__(self, folder, hosts_folder=None):
         super().__init__(folder)
         hosts_folder = hosts_folder or folder / "hosts"
@@ -105,7 +105,7 @@ class HypervStandInBed(AnyBed):
         self._bootable_image = self.images.add(b"boots".ljust(SMALLEST_DISK, b"\0"))
 
     def make_neighbour(self, folder):
-        return HypervStandInBed(folder, self.machine.folder.parent)
+        return HypervStandInSandbox(folder, self.machine.folder.parent)
 
     def options(self):
         return {"hyperv": self.machine.options()}
@@ -128,7 +128,7 @@ class HypervStandInBed(AnyBed):
         return self.powershell(f"$null = Get-VMHost; {text}", path=self.vm(guest)["Drives"][0]["Path"]).encode()
 
 
-class HypervWindowsBed(AnyBed):
+class HypervWindowsSandbox(AnySandbox):
     def __init__(self, folder, files=None):
         super().__init__(folder)
         first, *self._other_files = files or os.environ["WHARFINGER_HYPERV_HOSTS"].split(os.pathsep)
@@ -138,7 +138,7 @@ class HypervWindowsBed(AnyBed):
     def make_neighbour(self, folder):
         if not self._other_files:
             pytest.skip("WHARFINGER_HYPERV_HOSTS names one host, and this needs two.")
-        return HypervWindowsBed(folder, self._other_files)
+        return HypervWindowsSandbox(folder, self._other_files)
 
     def options(self):
         return {"hyperv": dict(self._config["hyperv"])}
@@ -153,4 +153,4 @@ class HypervWindowsBed(AnyBed):
         return self.powershell(MOUNTED % READ_LABEL, guest=f"{guest.server_id}_{guest.claim_id}").encode()
 
 
-HypervBed = HypervWindowsBed if os.environ.get("WHARFINGER_HYPERV_HOSTS") else HypervStandInBed
+HypervSandbox = HypervWindowsSandbox if os.environ.get("WHARFINGER_HYPERV_HOSTS") else HypervStandInSandbox

@@ -1,4 +1,4 @@
-"""The base class of test beds, and the fake driver's bed. A bed runs a hypervisor, and can inject faults into it."""
+"""A sandbox for each driver: a private hypervisor, and ways to change it without the driver's knowledge."""
 
 import contextlib
 import hashlib
@@ -70,8 +70,8 @@ class Images:
         return replace(copy, properties={"instance_uuid": new_id()})
 
 
-class Bed:
-    """One host. A driver's bed adds these, as far as its abilities call for them:
+class Sandbox:
+    """One host. A driver's sandbox adds these, as far as its abilities call for them:
 
     - `failing_spawns()`, `hypervisor_away()` and `foreign_guest(server_id)`: contexts in which that is so
     - `cut_power()`: the host goes down under its guests, and boots
@@ -82,7 +82,7 @@ class Bed:
 
     name: str
     driver: Driver
-    # Names of the pytest markers that this bed's tests get.
+    # Names of the pytest markers that this sandbox's tests get.
     marks: tuple[str, ...] = ()
     has_console = True
     caches_images = True
@@ -185,11 +185,11 @@ class Bed:
         return list(self.folder.rglob(f"*{guest.server_id}*"))
 
 
-class FakeBed(Bed):
+class FakeSandbox(Sandbox):
     name = "fake"
     interruptions = tuple(share / 20 for share in range(20))
 
-    def __init__(self, folder: Path, shares_with: "FakeBed | None" = None) -> None:
+    def __init__(self, folder: Path, shares_with: "FakeSandbox | None" = None) -> None:
         super().__init__(folder)
         self.instances: Path = shares_with.instances if shares_with else folder / "instances"
 
@@ -197,10 +197,10 @@ class FakeBed(Bed):
         return {"DEFAULT": {"instances_path": self.instances}}
 
     @contextlib.contextmanager
-    def neighbour(self, *, shared: bool) -> Iterator["FakeBed"]:
+    def neighbour(self, *, shared: bool) -> Iterator["FakeSandbox"]:
         folder = self.folder.with_name(new_id())
         folder.mkdir()
-        other = FakeBed(folder, self if shared else None)
+        other = FakeSandbox(folder, self if shared else None)
         other.images = self.images
         with other:
             yield other

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 
-from harness.drivers.libvirt_bed import LibvirtBed
+from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from tests.support.ceph import Ceph
 from wharfinger.drivers.libvirt.parts import ROOT
 
@@ -26,7 +26,7 @@ def rbd_settings(ceph, pool=POOL):
     return {"images_type": "rbd", "images_rbd_pool": pool, "images_rbd_ceph_conf": ceph.conf, **login}
 
 
-class CephBed(LibvirtBed):
+class CephSandbox(LibvirtSandbox):
     """No two have a folder in common. A neighbour that shares no storage has another pool."""
 
     marks = ("real", "slow")
@@ -49,7 +49,7 @@ class CephBed(LibvirtBed):
         self._with_ceph.close()
 
     def another(self, folder, shares_with=None, trusts=None):
-        return CephBed(folder, self.ceph, self.pool if shares_with else OTHER_POOL, trusts)
+        return CephSandbox(folder, self.ceph, self.pool if shares_with else OTHER_POOL, trusts)
 
     def options(self):
         options = super().options()

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from wharfinger.common import actions
-from wharfinger.common.actions import SendLive, Urge
+from wharfinger.common.actions import CheckPower, SendLive, Urge
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.protocol.messages import Order, Outcome, Report
 from wharfinger.compute import driver_calls, guest_listing
@@ -126,6 +126,8 @@ class OrderQueue:
     def _entry_of(self, result: driver_calls.OrderResult) -> Entry:
         assert result.outcome
         order, entry = result.order, self._journal.live[result.order.claim_id]
+        # Only a poll sees that a guest has lost its power. An order that changes nothing must not erase that.
+        was_lost = entry.report is not None and entry.report.lost_power and entry.report.power is result.power
         report = Report(
             host_id=self._host_id,
             claim_id=order.claim_id,
@@ -134,6 +136,7 @@ class OrderQueue:
             epoch=order.epoch,
             outcome=result.outcome,
             power=result.power,
+            lost_power=was_lost and isinstance(actions.inspect(order.action), CheckPower),
             error=result.error,
             offer=result.offer,
             hardware=result.hardware,

@@ -13,7 +13,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.refusals import http_error
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers.commands import Command
-from wharfinger.apidb.servers.devices import Devices, is_being_freed
+from wharfinger.apidb.servers.devices import Devices, is_being_released
 from wharfinger.apidb.servers.refusals import NoSuchServer, Refusal
 from wharfinger.apidb.servers.requests import LockedServer, edit_server
 from wharfinger.common.bus import interface
@@ -93,4 +93,4 @@ def wait_until(condition: Callable[[], bool], seconds: float) -> None:
 def wait_until_released(call: Call, resource_ids: Collection[str]) -> None:
     """Neutron or Cinder may show a port or volume as free shortly before the API database does."""
     if resource_ids:
-        wait_until(lambda: not call.read(is_being_freed, resource_ids), RELEASE_WAIT_SECONDS)
+        wait_until(lambda: not call.read(is_being_released, resource_ids), RELEASE_WAIT_SECONDS)

@@ -79,6 +79,8 @@ ACTIONS = History(
         sa.exists().where(claims.c.server_id == operations.c.server_id, claims.c.releasing),
         sa.exists().where(doubts.c.server_id == operations.c.server_id),
         sa.exists().where(attachments.c.id == operations.c.id),
+        # It has the password for a pending order.
+        operations.c.state != {},
     ],
     detach=_detach_operations,
 )

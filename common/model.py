@@ -180,7 +180,7 @@ class Volume(Value, frozen=True, kw_only=True):
     bus: str | None = None
     # The ID of the Cinder attachment. The host only stores it, for recovery after the API database is restored.
     export_id: str = ""
-    # Cinder's connection info: `driver_volume_type`, and what os-brick needs for that type.
+    # Cinder's connection info: `driver_volume_type`, and what os-brick needs for that type. Empty in a stored order.
     connection: dict[str, object] = {}
 
     def __repr__(self) -> str:
@@ -221,6 +221,8 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     keypair: Keypair | None = None
     user_data: bytes | None = None
     admin_password: str | None = None
+    # Only in a stored order: the ID of the operation that has the password. A host gets `admin_password` instead.
+    admin_password_ref: str | None = None
     metadata: dict[str, str] = {}
     availability_zone: str | None = None
     launch_index: int = 0

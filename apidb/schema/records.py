@@ -243,7 +243,8 @@ class Operation(msgspec.Struct, kw_only=True):
     active_for: str | None
     kind: str
     version: int = 1
-    # The operation's options and working data. Cleared when it ends, since they may contain a password.
+    # The operation's options and working data. Cleared when it ends, since they may contain a password. The password
+    # alone is kept for as long as a pending order refers to it.
     state: dict[str, Any] = {}
     # What it waits for and which steps follow. None until its first step has run.
     wait: dict[str, Any] | None = None
@@ -314,7 +315,8 @@ class LastOrder(Value, frozen=True, kw_only=True):
 
     # 0 until the first order.
     epoch: int = 0
-    # What the host must do. None once the answer is committed.
+    # What the host must do. None once the answer is committed. It refers to passwords and volume connections, which are
+    # filled in as it is sent.
     action: dict[str, Any] | None = None
     request_id: str = ""
     sends: int = 0

@@ -170,7 +170,7 @@ def leased_volume(
     )
 
 
-def is_being_freed(connection: sa.Connection, resource_ids: Collection[str]) -> bool:
+def is_being_released(connection: sa.Connection, resource_ids: Collection[str]) -> bool:
     return any(item.goal is Goal.RELEASED for item in ATTACHMENTS.having(connection, "resource_id", resource_ids))
 
 

@@ -30,7 +30,8 @@ class EndedAction(NamedTuple):
 @dataclass(kw_only=True)
 class ServerRecords:
     server: Server
-    # The operation that was active when the server was loaded, and the operations and actions added since.
+    # The operation that was active when the server was loaded, and the operations and actions added since. The
+    # conductor puts first any ended operation whose password a pending order needs.
     operations: list[Operation] = field(default_factory=list)
     # The migrations of those operations.
     migrations: list[Migration] = field(default_factory=list)

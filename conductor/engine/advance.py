@@ -25,6 +25,7 @@ from wharfinger.conductor.engine import (
     claims,
     devices,
     notify,
+    order_secrets,
     reconcile_idle,
     timers,
     volume_connections,
@@ -57,6 +58,7 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     allocations.assign_holders(state)
     volume_connections.confirm(state)
     claims.send_orders(state)
+    order_secrets.drop_unneeded_passwords(state)
     devices.sync_with_claims(state)
     devices.clear_faults(state)
     attachments.send_tasks(state)
@@ -168,4 +170,5 @@ def _end(state: ServerState, operation: Operation, end: End) -> None:
     # The notification needs the operation's options, which ending it clears.
     with_options = copy.copy(operation)
     state.end_operation(Result.FAILED if fault else Result.DONE, state.now, fault)
+    order_secrets.keep_password(state, operation, with_options.state)
     notify.operation_ended(state, with_options, fault)

@@ -23,6 +23,7 @@ from wharfinger.apidb.schema.records import (
 )
 from wharfinger.common import actions
 from wharfinger.common.protocol.messages import Order, Outcome, Report
+from wharfinger.conductor.engine import order_secrets
 from wharfinger.conductor.engine.events import NodeTakenOver, OutgoingOrder, ReportMissing, ReportReceived
 from wharfinger.conductor.engine.server_state import ServerState
 
@@ -181,12 +182,14 @@ def awaited_device(state: ServerState, claim: Claim) -> Attachment | None:
     """Return a device that must be ready before the claim's order is sent.
 
     An order that connects volumes waits until Cinder has confirmed each of them. The order also describes the ports, so
-    they must be bound to the host first.
+    they must be bound to the host first. Any other order waits only while a volume that it names has no export.
     """
     attached = [item for item in state.devices if item.phase is Phase.ATTACHED]
-    if not (any(isinstance(item, VolumeAttachment) for item in attached) and connects_volumes(claim)):
-        return None
-    return next((item for item in attached if not _is_ready(item, state.site(claim).host)), None)
+    if any(isinstance(item, VolumeAttachment) for item in attached) and connects_volumes(claim):
+        for item in attached:
+            if not _is_ready(item, state.site(claim).host):
+                return item
+    return order_secrets.missing_export(state, claim)
 
 
 def send_orders(state: ServerState) -> None:
@@ -208,7 +211,7 @@ def send_orders(state: ServerState) -> None:
             sends = claim.order.sends
             send_at = state.now + RESEND_SECONDS[min(sends, len(RESEND_SECONDS) - 1)]
             claim.order = replace(claim.order, sends=sends + 1, send_at=send_at, sent_to_boot=site.boot_id)
-            state.txn.outbox.orders.append(OutgoingOrder(site.cell, claim.host_id, _order_message(claim)))
+            state.txn.outbox.orders.append(OutgoingOrder(site.cell, claim.host_id, _order_message(state, claim)))
         state.schedule_check(claim.order.send_at)
 
 
@@ -271,7 +274,7 @@ def _order_destroy(state: ServerState, claim: Claim) -> None:
     order(state, claim, actions.Destroy(shared_disks=not in_use))
 
 
-def _order_message(claim: Claim) -> Order:
+def _order_message(state: ServerState, claim: Claim) -> Order:
     return Order(
         claim_id=claim.id,
         server_id=claim.server_id,
@@ -279,7 +282,7 @@ def _order_message(claim: Claim) -> Order:
         disks_id=claim.disks_id,
         boot_id=claim.order.sent_to_boot,
         epoch=claim.order.epoch,
-        action=claim.order.action or {},
+        action=order_secrets.resolve(state, claim),
         serial=claim.report.serial,
         request_id=claim.order.request_id,
     )

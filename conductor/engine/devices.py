@@ -133,7 +133,10 @@ def pending_unplug(state: ServerState, claim: Claim) -> list[DeviceAttachment]:
 
 
 def desired_devices(state: ServerState, claim: Claim, *attaching: DeviceAttachment) -> actions.SetDevices:
-    """Describe, for the host, the devices that the claim's guest should have."""
+    """Describe, for the host, the devices that the claim's guest should have.
+
+    The volumes have no connections yet: see order_secrets.py. Raises MissingRecord if one has no export to the host.
+    """
     host, devices = state.site(claim).host, [*attached(state.devices), *attaching]
     return actions.SetDevices(
         vifs=_vifs(devices, host),
@@ -210,5 +213,4 @@ def _volume(item: VolumeAttachment, host: str) -> Volume:
         boot_index=item.request.boot_index,
         bus=item.request.bus,
         export_id=item.exports[host].id,
-        connection=item.exports[host].connection,
     )

@@ -95,8 +95,9 @@ class StepContext(Generic[S]):
         return _required(next((item for item in self.state.images if item.resource_id == image_id), None))
 
     def guest_spec(
-        self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, password: str | None = None
+        self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, with_password: bool = False
     ) -> GuestSpec:
+        """Describe the guest for an order. `with_password` refers to `admin_password` in this operation's options."""
         server, plugged = self.server, devices.desired_devices(self.state, claim)
         return msgspec.structs.replace(
             server.guest_spec(),
@@ -105,7 +106,7 @@ class StepContext(Generic[S]):
             vifs=plugged.vifs,
             volumes=plugged.volumes,
             volume_tags=devices.volume_tags(self.state),
-            admin_password=password,
+            admin_password_ref=self.operation.id if with_password else None,
             hardware=self.state.hardware,
             availability_zone=self.state.zone(self.state.site(claim)),
         )

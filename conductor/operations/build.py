@@ -65,7 +65,7 @@ def bind_ports(ctx: StepContext[Build]) -> Then:
 @BUILD.step("spawn")
 def spawn(ctx: StepContext[Build]) -> Then:
     ctx.set_task_state("spawning")
-    action = Spawn(ctx.guest_spec(ctx.destination, password=ctx.data.admin_password))
+    action = Spawn(ctx.guest_spec(ctx.destination, with_password=True))
     # A host that has not reported may be running the guest, so no other host is tried after a timeout.
     return ctx.create_guest(action, then=activate, otherwise=count_host_failure, overdue=roll_back)
 

@@ -162,7 +162,7 @@ def spawn(ctx: StepContext[Evacuate]) -> Then:
         if claim.host_id == source.host_id:
             ctx.fence(claim, FenceEvidence.EVACUATED)
     ctx.set_task_state("rebuild_spawning")
-    spec = ctx.guest_spec(ctx.destination, password=state.admin_password)
+    spec = ctx.guest_spec(ctx.destination, with_password=True)
     action = Rebuild(spec, keep_disks=not ctx.copies_disks, start=state.was_running and not state.arrive_stopped)
     return ctx.create_guest(action, then=finish_on_destination, otherwise=release_failed_host, overdue=roll_back)
 

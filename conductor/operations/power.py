@@ -39,7 +39,7 @@ def _power_change(
 
 
 def _rescue(ctx: StepContext[commands.Rescue]) -> actions.Action:
-    spec = ctx.guest_spec(ctx.home, password=ctx.data.admin_password)
+    spec = ctx.guest_spec(ctx.home, with_password=True)
     return actions.Rescue(ctx.data.image or ctx.server.image, spec, ctx.grace)
 
 

@@ -64,7 +64,7 @@ def replace_guest(ctx: StepContext[Rebuild]) -> Then:
         server.boot = msgspec.structs.replace(server.boot, config_drive=True, no_config_drive=False)
     server.key_name = server.boot.keypair.name if server.boot.keypair else None
     ctx.set_task_state("rebuild_spawning")
-    spec = ctx.guest_spec(ctx.home, password=state.admin_password)
+    spec = ctx.guest_spec(ctx.home, with_password=True)
     action = actions.Rebuild(spec, keep_disks=False, start=server.vm_state is not VmState.STOPPED)
     return ctx.order(ctx.home, action, within=ctx.settings.build_timeout, then=succeed, otherwise=fail)
 

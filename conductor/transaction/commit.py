@@ -94,9 +94,10 @@ def commit(connection: sa.Connection, events: Sequence[Event], settings: Setting
         elif isinstance(event, ProposalReceived):
             reserve = functools.partial(_reserve, ledger, state.server, allocated[event.server_id], event.proposal)
             admission.apply_proposal(state, event, groups.get(state.server.group_id or ""), reserve)
+    ended_before = {operation.id for item in stored.records for operation in item.operations if operation.result}
     for state in states.values():
         advance(state, WORKFLOWS)
-        txn.outbox.ended += [operation for operation in state.operations if operation.result]
+        txn.outbox.ended += [item for item in state.operations if item.result and item.id not in ended_before]
 
     _sync_allocations(ledger, states, allocated)
     ledger.drop_unclaimed([old.id for old in stored.servers if states[old.id].server.deleted_at != old.deleted_at])

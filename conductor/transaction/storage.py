@@ -19,12 +19,13 @@ from wharfinger.apidb.schema.records import (
     Server,
     VolumeAttachment,
 )
-from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
+from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, OPERATIONS
 from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.notifications import NOTIFICATIONS
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.protocol.messages import Purpose
+from wharfinger.conductor.engine import order_secrets
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
 
 _CLAIMS = WideRecords(tables.claims, Claim)
@@ -47,12 +48,24 @@ class LoadedRecords(NamedTuple):
 
 def lock_and_load(connection: sa.Connection, server_ids: set[str]) -> LoadedRecords:
     ids = sorted(server_ids)
+    records = store.lock_and_load(connection, ids)
+    claims = sorted(CLAIMS.having(connection, "server_id", ids), key=lambda claim: claim.id)
+    _load_ended_operations(connection, records, claims)
     return LoadedRecords(
-        store.lock_and_load(connection, ids),
-        sorted(CLAIMS.having(connection, "server_id", ids), key=lambda claim: claim.id),
+        records,
+        claims,
         sorted(ATTACHMENTS.having(connection, "server_id", ids), key=lambda attachment: attachment.position),
         inconsistencies.load_inconsistencies(connection, "server_id", ids),
     )
+
+
+def _load_ended_operations(connection: sa.Connection, records: list[ServerRecords], claims: list[Claim]) -> None:
+    """Add each operation that has ended, but still has the password for a pending order. Usually there is none."""
+    loaded = {operation.id for item in records for operation in item.operations}
+    needed = {ref for claim in claims if (ref := order_secrets.password_ref(claim))}
+    by_server = {item.server.id: item for item in records}
+    for operation in OPERATIONS.having(connection, "id", sorted(needed - loaded)):
+        by_server[operation.server_id].operations.insert(0, operation)
 
 
 def is_attached(connection: sa.Connection, resource_id: str) -> bool:

@@ -167,7 +167,7 @@ def believe_a_proxys_404(patch):
 
 def delete_a_second_attachment_of_a_host_at_once(patch):
     only(patch, "_repeat_export")
-    patch.setattr(VolumeReconciler, "_deletable", lambda task: dict(task._surplus))
+    patch.setattr(VolumeReconciler, "_deletable", lambda task: dict(task._pending_deletes))
 
 
 def take_a_slow_export_for_a_reservation(patch):

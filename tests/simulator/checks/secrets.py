@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from tests.simulator.world import require
 
-# The fields of stored documents that hold an admin password, a volume's login, or the ticket of a move.
-SECRET_FIELD = re.compile(r'"(admin_password|connection|terms)":')
+# The fields of stored documents that hold an admin password, a volume's connection, or the ticket of a move.
+SECRET_FIELD = re.compile(r'"(admin_password|connection|lun|terms)":')
 
 
 def refuse_clear_secrets(database):

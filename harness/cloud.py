@@ -187,9 +187,12 @@ class Cloud:
     def openstack(self, *arguments: object, cloud: str = "wharfinger", check: bool = True) -> Any:
         """Run the `openstack` command. Returns its output or, without `check`, the CompletedProcess."""
         env = {"OS_CLIENT_CONFIG_FILE": str(self.dir / "clouds.yaml"), "OS_CLOUD": cloud}
-        done = run_script("openstack", *arguments, env=env)
+        done = self._run_openstack(arguments, env)
         assert not (check and done.returncode), done.stderr
         return done.stdout if check else done
+
+    def _run_openstack(self, arguments: Sequence[object], env: dict[str, str]) -> subprocess.CompletedProcess[str]:
+        return run_script("openstack", *arguments, env=env)
 
     def openstack_json(self, *arguments: object, cloud: str = "wharfinger") -> Any:
         return json.loads(self.openstack(*arguments, "-f", "json", cloud=cloud))

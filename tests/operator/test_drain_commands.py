@@ -1,4 +1,4 @@
-"""Emptying hosts with the real `openstack` command. Each run costs seconds."""
+"""Emptying hosts with the `openstack` command."""
 
 import io
 import json
@@ -29,7 +29,6 @@ def run(operator):
     steps.set_service(operator.cloud, "host1", status="enabled")
 
 
-@pytest.mark.process
 def test_a_drain_names_the_server_that_cannot_go(operator, run):
     admin = operator.admin
     _, asleep = (admin.boot(name=name, host="host1")["id"] for name in ("web", "asleep"))
@@ -56,7 +55,6 @@ def advised(text):
     return shlex.split(re.findall("`openstack (.*?)`", text)[-1])
 
 
-@pytest.mark.process
 def test_a_running_server_is_restarted_only_on_the_operators_word(operator, run):
     server_id = operator.admin.boot(host="host1")["id"]
     with operator.cloud.hosts["host1"].switched("fail/live"):
@@ -66,7 +64,6 @@ def test_a_running_server_is_restarted_only_on_the_operators_word(operator, run)
     assert (row["Way"], row["Destination"]) == ("cold", "host3")
 
 
-@pytest.mark.process
 def test_a_dead_host_is_evacuated_and_used_again_by_following_the_advice(operator, run):
     server_id = operator.admin.boot(host="host1")["id"]
     steps.fence(operator.cloud, "host1")
@@ -88,8 +85,6 @@ def test_a_dead_host_is_evacuated_and_used_again_by_following_the_advice(operato
         steps.unfence(operator.cloud, "host1")
 
 
-@pytest.mark.process
-@pytest.mark.slow
 def test_a_drain_is_listed_shown_and_cancelled(operator, run):
     for _ in range(3):
         operator.admin.boot(host="host1")
@@ -102,7 +97,6 @@ def test_a_drain_is_listed_shown_and_cancelled(operator, run):
     assert (latest["Status"], latest["Servers"], latest["Moved"]) == ("cancelled", 3, 2)
 
 
-@pytest.mark.process
 def test_host_list_shows_who_is_behind(operator, run):
     older = json.dumps({kind: version for kind, version in actions.VERSIONS.items() if kind != "Rescue"})
     change = "UPDATE hosts SET release = '{}', orders = '{}' WHERE name = 'host2'"

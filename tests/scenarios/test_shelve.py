@@ -58,7 +58,6 @@ def test_when_the_spawn_fails_another_host_is_tried(cloud):
     moves.wait_until_only(cloud, host3=TINY)
 
 
-@pytest.mark.process
 def test_an_unshelve_that_fails_everywhere_holds_nothing_keeps_the_image_and_works_later(cloud):
     server_id, data = offloaded(cloud)
     for host in cloud.hosts.values():

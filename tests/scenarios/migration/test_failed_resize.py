@@ -60,7 +60,6 @@ def test_a_resize_that_fails_between_separate_daemons_leaves_the_server_as_it_wa
     assert_a_delete_leaves_nothing(distributed, fail_a_resize(distributed, step, "ACTIVE"))
 
 
-@pytest.mark.process
 def test_the_owner_sees_the_cause_in_the_openstack_client_and_is_charged_for_the_old_flavor(cloud):
     user = cloud.demo
     with steps.only_enabled(cloud, "host1"):

@@ -7,7 +7,7 @@ import logging
 
 from harness import Cloud, until
 from tests.simulator import world
-from tests.simulator.api import transport
+from tests.simulator.api import commands, transport
 from tests.simulator.api.virtual_time import VirtualTimeWorld
 from wharfinger.api import daemon as api
 from wharfinger.apidb.hosts.nodes import load_sites
@@ -33,8 +33,8 @@ class SimulatedCloud(Cloud):
     """It has the folder, config files, databases and WSGI applications of `wharfinger up`, and starts each daemon with
     the daemon's own `start`. The simulator replaces their threads, their bus and the clock. No faults are injected.
 
-    It has no sockets or processes. So it cannot serve the `openstack` command, consoles, metadata, or requests from
-    several threads, and it cannot be restarted.
+    It has no sockets or processes. So it cannot serve another process, consoles, metadata, metrics, or requests
+    from several threads, and it cannot be restarted.
 
     A process has one clock and one log. They belong to the cloud that was used last, until `release` is called.
     """
@@ -68,8 +68,9 @@ class SimulatedCloud(Cloud):
     def restart(self, *_):
         raise RuntimeError("A simulated cloud has no process to restart. Mark the test with `process`.")
 
-    def openstack(self, *_, **__):
-        raise RuntimeError("A simulated cloud has no sockets. Mark the test with `process`.")
+    def _run_openstack(self, arguments, env):
+        self._use()
+        return commands.openstack(arguments, env)
 
     @property
     def hosts(self):

@@ -2,8 +2,8 @@
 
 import shutil
 
+from tests.cli.test_manage import manage_with, said
 from tests.scenarios import steps
-from tests.standalone.test_manage import manage_with, said
 from tests.support.watching import refusal
 
 

@@ -1,5 +1,4 @@
 import json
-import uuid
 from typing import get_args
 
 import pytest
@@ -14,7 +13,7 @@ from wharfinger.common.protocol import messages, operator_calls
 from wharfinger.common.protocol.directions import Message, encode
 from wharfinger.common.protocol.versioning import Versioned
 
-SERVER = str(uuid.uuid4())
+SERVER = "5f0c2a9e-7b1d-4c36-8e52-0d9a6b3f7c14"
 WAKE = {"kind": "Wake", "version": 1, "server_id": SERVER}
 
 

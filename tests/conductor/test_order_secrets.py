@@ -127,7 +127,7 @@ def test_an_order_waits_while_the_export_of_its_volume_is_being_replaced(sim, cl
 
     with monkeypatch.context() as patch:
         patch.setattr(cloud.cinder, "create_attachment", refuse)
-        assert sim.users.at_devices(server_id, None, refresh)
+        assert sim.users.with_devices(server_id, None, refresh)
         sim.world.run(1)
         orders.sent.clear()
         sim.world.run(20)

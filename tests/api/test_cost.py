@@ -27,7 +27,7 @@ pytestmark = pytest.mark.process
 
 QUOTA = ["SELECT", "UPDATE", "SELECT"]
 CREATION = ["BEGIN", *QUOTA, "INSERT", "INSERT", "INSERT", "COMMIT"]
-DELETION = ["BEGIN", "UPDATE", "SELECT", "SELECT", "INSERT", "UPDATE", "COMMIT"]
+DELETION = ["BEGIN", "UPDATE", "SELECT", "SELECT", "UPDATE", "INSERT", "COMMIT"]
 
 
 class CountedApi:

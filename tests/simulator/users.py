@@ -193,7 +193,8 @@ class Users:
     def _volume(self, server_id, words):
         volume_id = self.cloud.cinder.add() if "brought" in words else None
         boot_index, doomed = 0 if "root" in words else None, "doomed" in words
-        request = VolumeRequest(device="/dev/vdb", boot_index=boot_index, delete_on_termination=doomed)
+        device = devices.ROOT_DEVICE if "root" in words else "/dev/vdb"
+        request = VolumeRequest(device=device, boot_index=boot_index, delete_on_termination=doomed)
         until = self.world.database_now + LEASE_SECONDS
         attachment = devices.leased_volume(self.world.new_id(), server_id, 0, request, volume_id, until)
         if volume_id and not doomed:

@@ -54,3 +54,16 @@ def test_a_server_on_a_dead_host_can_only_be_evacuated(sim):
     assert sim.users.ask(server_id, commands.Evacuate)
     assert refusal_of(sim, server_id, commands.Evacuate) is refusals.Busy
     assert sim.at_rest(server_id).host == "host2"
+
+
+def test_a_server_keeps_its_root_volume(sim, cloud):
+    server_id = sim.boot(volumes=["root brought"])
+
+    def detach_root(server_devices):
+        volume = server_devices.volume(cloud.server(server_id).volumes[0].id)
+        server_devices.detach(volume, cloud.world.new_id())
+
+    assert not sim.users.with_devices(server_id, "detach-volume", detach_root)
+    assert "root device" in str(sim.users.refusal)
+    assert refusal_of(sim, server_id, commands.Rescue) is refusals.NeedsRescueImage
+    assert refusal_of(sim, server_id, commands.Backup) is refusals.Unsuitable

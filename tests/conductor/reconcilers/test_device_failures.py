@@ -91,7 +91,7 @@ def test_a_change_of_devices_does_not_undo_an_order_that_still_stands(sim, cloud
     sim.await_settled(60)
     assert cloud.server(server_id).vm_state is VmState.STOPPED
     sizes = {"extend-volume": [2], "attach-volume": [1, 1] if silence < 60 else [1], "detach-volume": []}
-    assert list(guest(cloud, server_id)["volumes"].values()) == sizes[change.operation]
+    assert list(guest(cloud, server_id)["volumes"].values()) == sizes[change.kind]
 
 
 def test_a_volume_that_grows_under_a_suspended_guest_is_shown_to_it_once_it_is_resumed(sim, cloud):

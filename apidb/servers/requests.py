@@ -3,7 +3,8 @@
 The API then casts a Wake. If that is lost, a conductor finds the server by its `due_at`. Nothing here touches a claim.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
@@ -44,10 +45,18 @@ class NewServer:
 
 
 def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> None:
+    """Insert new servers, each with its build operation and attachments, in the caller's transaction.
+
+    The caller has taken their quota in the same transaction, and lists the servers of one request in order of launch
+    index. Each server is left due, and takes no claim yet.
+
+    Raises ResourceInUse if a port or volume is named twice or belongs to another server. Raises Conflict if a
+    concurrent request has just taken one, so that the transaction is retried.
+    """
     attachments = [attachment for build in builds for attachment in build.attachments]
     resource_ids = [attachment.resource_id for attachment in attachments if attachment.resource_id]
     in_use = [taken.resource_id for taken in ATTACHMENTS.having(connection, "resource_id", resource_ids)]
-    if in_use := in_use or [resource_id for resource_id in resource_ids if resource_ids.count(resource_id) > 1]:
+    if in_use := in_use or [resource_id for resource_id, count in Counter(resource_ids).items() if count > 1]:
         raise ResourceInUse(in_use[0])
     new = []
     for build in builds:
@@ -61,6 +70,27 @@ def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> Non
         ATTACHMENTS.insert(connection, attachments)
     except sa.exc.IntegrityError as error:
         raise Conflict from error
+
+
+def is_idle(server: Server) -> bool:
+    return server.deleted_at is None and not (server.task_state or server.locked_by)
+
+
+def accept_deletes(connection: sa.Connection, deletes: Mapping[str, tuple[str, Request]]) -> list[str]:
+    """Lock these servers and begin their deletes, with as many statements in all as LockedServer needs for one.
+
+    `deletes` has an operation ID and a request for each server, and the caller has authorised them. Returns the servers
+    whose delete was accepted. One that is missing, deleted, locked or busy is left unchanged, and the caller then uses
+    LockedServer for it.
+    """
+    loaded = store.lock_and_load(connection, deletes)
+    stored = [records for records in loaded if is_idle(records.server) and records.operation is None]
+    accepted = [records.copy() for records in stored]
+    for records in accepted:
+        records.server.charge(records.server.flavor)
+        records.begin_operation(commands.Delete(), *deletes[records.server.id])
+    store.save(connection, stored, accepted)
+    return [records.server.id for records in accepted]
 
 
 class LockedServer:

@@ -18,7 +18,7 @@ from wharfinger.common.protocol.operator_calls import Finding, FindingKind
 from wharfinger.conductor.audit import guest_checks
 from wharfinger.conductor.audit.snapshot import Snapshot, hosts_after, load_snapshot
 from wharfinger.conductor.engine.allocations import AllocationKey, allocations_of
-from wharfinger.conductor.engine.reconcile_idle import WITHOUT_GUEST
+from wharfinger.conductor.engine.status import WITHOUT_GUEST
 from wharfinger.placement.tables import allocations, providers
 
 HOSTS_PER_COUNT = 100

@@ -27,6 +27,7 @@ from wharfinger.conductor.engine import (
     notify,
     order_secrets,
     reconcile_idle,
+    status,
     timers,
     volume_connections,
     waits,
@@ -43,33 +44,57 @@ QUARANTINED = "the operator's decision, since a host contradicts the database: s
 
 
 def advance(state: ServerState, workflows: Workflows) -> None:
-    """Run the server's operation until it waits or ends, then update its claims, orders and devices to match."""
-    was_undeleted = state.server.deleted_at is None
+    """Run the server's operation until it waits or ends, then update its claims, orders and devices to match.
+
+    The transaction's events must have been applied to `state`. This changes its records in place, adds orders,
+    scheduler requests and tasks to the outbox, and sets when the server is next due. It is safe to call at any time.
+
+    An operation that fails ends with a fault, and raises nothing. An exception means a bug: the caller rolls the
+    transaction back and postpones the server. The order of the five stages matters, and the comment on each says why.
+    """
+    server = state.server
+    was_undeleted = server.deleted_at is None
+
+    # 1. Settle what the events mean for the claims, because steps and waits trust them. Fences come first: they decide
+    # which guests may still run, and so which devices are still held. A wait then sees the devices' new goals.
     claims.apply_forced_down(state)
-    if state.server.claim_id and state.home is None:
+    if server.claim_id and state.home is None:
         _handle_lost_claim(state)
     devices.sync_with_claims(state)
+
+    # 2. Run operations until one waits. Only an idle server is reconciled, which may begin the next operation. A server
+    # leaves its reservation afterwards, when it is known whether its build goes on.
     wait = _run(state, operation, workflows) if (operation := state.operation) else None
     while state.operation is None and (operation := reconcile_idle.reconcile(state)):
         wait = _run(state, operation, workflows)
     if state.reservation and not (state.operation and state.operation.kind == commands.Build.kind):
-        state.reservation.leave(state.server)
+        state.reservation.leave(server)
+
+    # 3. Only now is it known which claims are still needed. A release recognises a move's source by its holder, so
+    # holders change after it. Orders are sent last: a superseded order then never leaves, a release's destroy leaves at
+    # once, law 8 is checked against the final claims, and `confirm` can hold back an order that connects volumes.
     claims.release_unused(state)
     allocations.assign_holders(state)
     volume_connections.confirm(state)
     claims.send_orders(state)
     order_secrets.drop_unneeded_passwords(state)
+
+    # 4. Stage 3 has changed which claims list which devices, so goals are set again before tasks start. A fault is
+    # cleared after the waits of stage 2 have seen it, and before tasks start, because it would block the retry.
     devices.sync_with_claims(state)
     devices.clear_faults(state)
     attachments.send_tasks(state)
-    reconcile_idle.update_shown_fields(state)
+
+    # 5. Describe the result. The notification copies the shown fields, including those that a deleted server then
+    # drops. The due time comes last, because any stage may have asked for an earlier one.
+    status.update_shown_fields(state)
     notify.emit_state_change(state)
-    if was_undeleted and state.server.deleted_at is not None:
-        _drop_large_fields(state.server)
+    if was_undeleted and server.deleted_at is not None:
+        _drop_large_fields(server)
     if wait:
-        state.server.waits_for = QUARANTINED if state.quarantined else wait.describe(state)
-    state.server.due_at = state.due_at
-    state.server.timed_at = None if state.due_at is None else state.now
+        server.waits_for = QUARANTINED if state.quarantined else wait.describe(state)
+    server.due_at = state.due_at
+    server.timed_at = None if state.due_at is None else state.now
 
 
 def _drop_large_fields(server: Server) -> None:
@@ -80,7 +105,12 @@ def _drop_large_fields(server: Server) -> None:
 
 
 def _run(state: ServerState, operation: Operation, workflows: Workflows) -> waits.Wait | None:
-    """Run the operation's steps until it ends, or has to wait. Returns that wait."""
+    """Run the operation's steps until it ends, or has to wait. Returns that wait.
+
+    It resumes from the stored wait, or begins with the first step, and stores the operation's data and its new wait. A
+    signal that the wait names takes priority over the wait's own condition. A step that lacks a claim or an attachment
+    fails the operation. An operation of a later release is left unchanged, for a conductor that knows it.
+    """
     workflow = workflows.get(operation.kind)
     if workflow is None or operation.version > workflow.version:
         state.log(f"its {operation.kind} operation (version {operation.version}) needs a later release.")
@@ -106,7 +136,7 @@ def _run(state: ServerState, operation: Operation, workflows: Workflows) -> wait
                 then = step(StepContext(state, operation, data, then.fault))
                 devices.sync_with_claims(state)
             except MissingRecord:
-                then = End(Fault(message=reconcile_idle.GUEST_MISSING))
+                then = End(Fault(message=status.GUEST_MISSING))
         elif operation.signal in then.on_signal:
             then = waits.Next(then.on_signal[operation.signal])
         elif following := then.check(state):
@@ -140,9 +170,7 @@ def _handle_lost_claim(state: ServerState) -> None:
         state.migration.status = MigrationStatus.REVERTING
         return
     message = (
-        "The outcome of a move of the server is unknown. An operator must check it."
-        if kept
-        else reconcile_idle.GUEST_MISSING
+        "The outcome of a move of the server is unknown. An operator must check it." if kept else status.GUEST_MISSING
     )
     server.vm_state, server.power = VmState.ERROR, Power.ABSENT
     server.fault = Fault(message=message, created_at=state.now)

@@ -14,7 +14,6 @@ more after it has reached its goal.
 """
 
 import copy
-from collections.abc import Callable
 
 import msgspec
 
@@ -63,17 +62,17 @@ def release(attachment: Attachment) -> None:
         attachment.progress = Reconciled()
 
 
-def apply_result(state: ServerState, done: ReconcileResult, is_attached: Callable[[str], bool]) -> None:
+def apply_result(state: ServerState, done: ReconcileResult) -> None:
     """Record the result of a reconcile task, and end its lease.
 
     What the task learned about the resource is kept even if the goal has changed since. A result that arrives after its
-    lease has expired only causes another check. `is_attached` says whether any server has a given port or volume.
+    lease has expired only causes another check.
     """
     sent = done.task.attachment
     attachment = next((attachment for attachment in state.attachments if attachment.id == sent.id), None)
     if attachment is None or attachment.attempts != sent.attempts or attachment.leased_until is None:
-        if sent.goal is Goal.BOUND and state.now > (sent.leased_until or 0):
-            _recheck_after_late_result(state, sent, is_attached)
+        if done.is_late(state.now):
+            _recheck_after_late_result(state, sent)
         return
     attachment.resource_id = done.resource_id or attachment.resource_id
     if isinstance(attachment, VolumeAttachment):
@@ -144,12 +143,12 @@ def _whole_goal(attachment: Attachment) -> tuple[Goal, tuple[str, ...]]:
     return attachment.goal, attachment.hosts if isinstance(attachment, DeviceAttachment) else ()
 
 
-def _recheck_after_late_result(state: ServerState, sent: Attachment, is_attached: Callable[[str], bool]) -> None:
+def _recheck_after_late_result(state: ServerState, sent: Attachment) -> None:
     """The task's conductor may have hung, and made its last call after the recheck that follows an expired lease."""
     same = (item for item in state.attachments if item.id == sent.id or _has_same_resource(item, sent))
     if item := next(same, None):
         item.recheck_at = max(item.recheck_at or 0, state.now + 2 * state.settings.lease)
-    elif isinstance(sent, DeviceAttachment) and not (sent.resource_id and is_attached(sent.resource_id)):
+    elif isinstance(sent, DeviceAttachment) and sent.resource_id not in state.txn.attached:
         # The device has been released in the meantime. Recreate its record, so that it is released again.
         item = type(sent)(
             id=sent.id,

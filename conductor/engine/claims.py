@@ -69,9 +69,11 @@ def fence_if_forced_down(state: ServerState, claim: Claim) -> None:
 
 
 def release(state: ServerState, *claims: Claim) -> None:
-    """Start to release the claims.
+    """Start to release the claims, except those that are being released already.
 
-    One that never had an order is removed now, the others once their guests are gone.
+    A claim that never had an order is removed now. Each of the others gets a destroy order, and keeps its allocation
+    until there is proof that its guest is gone. Shared disks are destroyed only if no remaining claim uses them, so
+    release the claims that share them in one call. This cannot fail, and no operation has to wait for it.
     """
     leaving = [claim for claim in claims if not claim.releasing]
     for claim in leaving:
@@ -100,7 +102,12 @@ def apply_forced_down(state: ServerState) -> None:
 
 
 def apply_report(state: ServerState, event: ReportReceived) -> None:
-    """Apply a host's report to its claim, unless the report is out of date or from the wrong sender."""
+    """Apply a host's report to its claim, or remove the claim if the report proves that its guest is gone.
+
+    A report is ignored if its claim is unknown, if it is not newer than the last, or if it comes from the wrong cell or
+    host. A report on the pending order ends that order. A report that is ahead of the database is not applied: it
+    quarantines the host and the server until an operator decides. This runs no step: `advance` does that afterwards.
+    """
     report, claim = event.report, state.claim(event.report.claim_id)
     if claim is None or report.rank <= claim.report.rank:
         return
@@ -193,7 +200,15 @@ def awaited_device(state: ServerState, claim: Claim) -> Attachment | None:
 
 
 def send_orders(state: ServerState) -> None:
-    """Resend each order until its report is committed, and issue a new order for each destroy that failed."""
+    """Put each pending order that is due into the outbox, and schedule its next repeat.
+
+    Call it after everything else that issues orders. An order is repeated until its report is committed, and at once if
+    its host has restarted. A destroy that failed is issued again.
+
+    An order is held back while its host takes no orders, the server is quarantined, or its devices are not ready. One
+    that starts a guest is also held back while its host is forced down or another guest of the server may run (law 8).
+    That is no failure here: the operation's wait has the deadline.
+    """
     for claim in state.claims:
         if claim.order.action is None and not claim.releasing:
             continue

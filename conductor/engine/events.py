@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Operation, PortState, Request, VolumeState
+from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, Operation, PortState, Request, VolumeState
 from wharfinger.common.model import Flavor, Image
 from wharfinger.common.protocol.messages import HostRequest, Order, Proposal, Report, Wake
 
@@ -130,6 +130,11 @@ class ReconcileResult:
     @property
     def server_id(self) -> str:
         return self.task.attachment.server_id
+
+    def is_late(self, now: float) -> bool:
+        """Whether the task may have bound its resource after its lease expired."""
+        sent = self.task.attachment
+        return sent.goal is Goal.BOUND and now > (sent.leased_until or 0)
 
 
 # A Wake only asks for the server to be processed. An expired timer is a Wake too.

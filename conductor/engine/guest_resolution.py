@@ -11,8 +11,8 @@ from wharfinger.apidb.schema.records import Claim, Goal, MigrationStatus, Phase,
 from wharfinger.common import actions
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.events import OperatorDecision
-from wharfinger.conductor.engine.reconcile_idle import VM_STATE_OF_POWER
 from wharfinger.conductor.engine.server_state import ServerState
+from wharfinger.conductor.engine.status import VM_STATE_OF_POWER
 
 
 def apply_decision(state: ServerState, decision: OperatorDecision) -> None:

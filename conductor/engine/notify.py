@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from wharfinger.apidb.schema.records import Fault, MigrationStatus, Notification, Operation, VmState
 from wharfinger.apidb.servers import commands
-from wharfinger.conductor.engine import reconcile_idle
+from wharfinger.conductor.engine import status
 from wharfinger.conductor.engine.server_state import ServerState
 from wharfinger.conductor.notifications import payloads
 
@@ -39,7 +39,7 @@ def operation_started(state: ServerState, operation: Operation) -> None:
 
 def operation_ended(state: ServerState, operation: Operation, fault: Fault | None) -> None:
     name, migration = _name(operation), state.migration
-    emit_event = functools.partial(emit, state, operation, vm_state=reconcile_idle.idle_vm_state(state))
+    emit_event = functools.partial(emit, state, operation, vm_state=status.idle_vm_state(state))
     if fault:
         rolled_back = operation.kind == commands.LiveMigrate.kind
         emit_event("live_migration_rollback.end" if rolled_back else f"{name}.error", fault)
@@ -55,7 +55,7 @@ def emit(
     state: ServerState, operation: Operation, event: str, fault: Fault | None = None, vm_state: VmState | None = None
 ) -> None:
     if state.settings.notify and operation.kind != commands.ExtendVolume.kind:
-        reconcile_idle.update_shown_fields(state)
+        status.update_shown_fields(state)
         kind, more = _payload_details(state, operation)
         server = replace(state.server, vm_state=vm_state or state.server.vm_state)
         _add(state, event, payloads.action(kind, server, operation, fault, **more), failed=fault is not None)

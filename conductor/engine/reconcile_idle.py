@@ -5,28 +5,24 @@ Its status follows its guest's power state, its ports are bound to its host, and
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim, Fault, Operation, Request, VmState
+from wharfinger.apidb.schema.records import Claim, Fault, Operation, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.attachments import device_change
 from wharfinger.common.actions import TakeOver
 from wharfinger.common.model import Power
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.server_state import ServerState
-
-VM_STATE_OF_POWER = {
-    Power.RUNNING: VmState.ACTIVE,
-    Power.RESCUED: VmState.RESCUED,
-    Power.PAUSED: VmState.PAUSED,
-    Power.SUSPENDED: VmState.SUSPENDED,
-    Power.STOPPED: VmState.STOPPED,
-    Power.CRASHED: VmState.STOPPED,
-}
-WITHOUT_GUEST = (VmState.SHELVED_OFFLOADED, VmState.DELETED, VmState.ERROR)
-GUEST_MISSING = "The guest is no longer on its host."
+from wharfinger.conductor.engine.status import GUEST_MISSING, WITHOUT_GUEST, idle_vm_state
 
 
 def reconcile(state: ServerState) -> Operation | None:
-    """Begins and returns the next operation, if any: a queued device change, a planned operation, or a restart."""
+    """Bring an idle server in line with its guest. Begins and returns the next operation, if there is one.
+
+    The server must have no operation. This sets its `vm_state`, fault and quota usage, and the goals of its
+    attachments, and may issue an order to its current claim. A server whose guest is missing goes to ERROR. The next
+    operation is a queued device change, or else a planned operation, or else the restart of a guest whose host lost
+    power.
+    """
     server, home = state.server, state.home
     # A pending order will decide the guest's power state, so the guest is not resumed while there is one.
     interrupted = home and home.report.lost_power and home.order.action is None and server.vm_state is VmState.ACTIVE
@@ -44,32 +40,8 @@ def reconcile(state: ServerState) -> Operation | None:
         return waiting
     if interrupted and state.settings.resume_guests:
         server.vm_state = VmState.STOPPED
-        return state.begin_operation(commands.Start(), state.txn.new_id(), internal_request(state))
+        return state.begin_operation(commands.Start(), state.txn.new_id(), state.internal_request())
     return None
-
-
-def idle_vm_state(state: ServerState) -> VmState:
-    """Return the `vm_state` that the server shows once no operation is running."""
-    server, home = state.server, state.home
-    if home is None:
-        return server.vm_state if server.vm_state in WITHOUT_GUEST else VmState.ERROR
-    recovered = server.vm_state is VmState.ERROR and server.fault and server.fault.passing and home.is_done
-    if home.report.power is Power.HELD or not (
-        recovered or server.vm_state in (*VM_STATE_OF_POWER.values(), VmState.RESIZED)
-    ):
-        return server.vm_state
-    return VM_STATE_OF_POWER.get(home.report.power, VmState.ERROR if home.order.action is None else server.vm_state)
-
-
-def update_shown_fields(state: ServerState) -> None:
-    devices.update_shown_devices(state)
-    if home := state.home:
-        state.server.power = Power.PAUSED if home.report.power is Power.HELD else home.report.power
-
-
-def internal_request(state: ServerState) -> Request:
-    """Return a request context for an operation that no user asked for."""
-    return Request(id=f"req-{state.txn.new_id()}", user_id=None, project_id=None, now=state.now)
 
 
 def _finish_live_migration(state: ServerState, home: Claim) -> None:

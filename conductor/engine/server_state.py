@@ -1,6 +1,6 @@
 """One server's records in memory, from when they are loaded until they are committed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from wharfinger.apidb.hosts.sites import Reach, Site
@@ -12,6 +12,7 @@ from wharfinger.apidb.schema.records import (
     Inconsistency,
     Notification,
     PortAttachment,
+    Request,
     Reservation,
     VmState,
     VolumeAttachment,
@@ -42,6 +43,8 @@ class Transaction:
     shared_storage: Mapping[str, str] = field(default_factory=dict)
     # Whether the operator has declared a restore. Loaded only for servers that have volumes.
     restoring: bool = False
+    # Of the ports and volumes that late results name, those that any server has.
+    attached: Collection[str] = ()
     # The remaining fields are outputs. This one has the host and server IDs of reports that are ahead of the database.
     reports_ahead: set[tuple[str, str]] = field(default_factory=set)
     # Each host's count of failed builds, if it has changed.
@@ -137,6 +140,10 @@ class ServerState(ServerRecords):
         has_volumes = any(item.is_wanted for item in self.volumes)
         request_id = self.operation.request_id if self.operation else ""
         return spec.request(self.server, self.claims, self.txn.sites, has_volumes=has_volumes, request_id=request_id)
+
+    def internal_request(self) -> Request:
+        """Return a request context for an operation that no user asked for."""
+        return Request(id=f"req-{self.txn.new_id()}", user_id=None, project_id=None, now=self.now)
 
     def set_shown_host(self, claim: Claim | None) -> None:
         """Set the host, node and zone that the API shows for the server."""

@@ -17,6 +17,7 @@ from wharfinger.common.protocol.messages import Outcome, Proposal
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.events import PendingHostRequest
 from wharfinger.conductor.engine.server_state import ServerState
+from wharfinger.conductor.engine.status import GUEST_MISSING
 
 RETRY_SECONDS = 5.0
 WAIT_FOR_HOST_SECONDS = 1.0
@@ -175,7 +176,7 @@ class AwaitReport(Wait, kw_only=True, tag="Answered"):
     def check(self, state: ServerState) -> Next | None:
         claim = state.claim(self.claim_id)
         if claim is None:
-            return Next(self.otherwise, Fault(message="The guest is no longer on its host."))
+            return Next(self.otherwise, Fault(message=GUEST_MISSING))
         if claim.order.action is None:
             if claim.report.outcome is Outcome.DONE:
                 return Next(self.then)

@@ -10,9 +10,9 @@ from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Spawn
 from wharfinger.common.protocol.messages import Outcome, Purpose
 from wharfinger.conductor.engine import devices
-from wharfinger.conductor.engine.host_search import HostSearch
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
+from wharfinger.conductor.operations.host_search import HostSearch
 
 ALL_OR_NONE = "The servers of one request all get a host or all fail."
 

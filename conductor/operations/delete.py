@@ -6,7 +6,6 @@ A soft delete only stops the guest, and schedules the real delete.
 from wharfinger.apidb.schema.records import Planned, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import PowerOff
-from wharfinger.conductor.engine.reconcile_idle import internal_request
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Stateless, Then, Workflow
 
@@ -42,5 +41,5 @@ def mark_soft_deleted(ctx: StepContext[Stateless]) -> Then:
 
 
 def _plan_delete(ctx: StepContext[Stateless], delay: float) -> Then:
-    ctx.server.planned = Planned(kind=commands.Delete.kind, at=ctx.now + delay, request=internal_request(ctx.state))
+    ctx.server.planned = Planned(kind=commands.Delete.kind, at=ctx.now + delay, request=ctx.state.internal_request())
     return End()

@@ -13,10 +13,10 @@ from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.common.protocol.messages import Purpose
-from wharfinger.conductor.engine.host_search import HostSearch
 from wharfinger.conductor.engine.step_context import FENCING_SECONDS, StepContext
 from wharfinger.conductor.engine.waits import StepName
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
+from wharfinger.conductor.operations.host_search import HostSearch
 
 HOST_IS_BACK = Fault(code=409, message="The server's host is up again, so the server was left on it.")
 UNKNOWN_OUTCOME = Fault(

@@ -10,10 +10,10 @@ from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Listen, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine import devices
-from wharfinger.conductor.engine.host_search import HostSearch
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.waits import AwaitPortsActive
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
+from wharfinger.conductor.operations.host_search import HostSearch
 
 TOO_LATE = Fault(code=409, message="The guest had already switched to its destination.")
 

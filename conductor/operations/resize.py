@@ -15,10 +15,10 @@ from wharfinger.common.actions import Action, CheckPower, PowerOff, PowerOn, Rec
 from wharfinger.common.model import Flavor, Power
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine import claims, devices
-from wharfinger.conductor.engine.host_search import HostSearch
 from wharfinger.conductor.engine.step_context import FENCING_SECONDS, StepContext
 from wharfinger.conductor.engine.waits import StepName
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
+from wharfinger.conductor.operations.host_search import HostSearch
 
 
 class Resize(commands.ColdMove, HostSearch):

@@ -9,7 +9,6 @@ from typing import Any
 from wharfinger.apidb.schema.records import Fault, Goal, ImageAttachment, ImageRequest, Planned, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn
-from wharfinger.conductor.engine.reconcile_idle import internal_request
 from wharfinger.conductor.engine.server_state import MissingRecord
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.waits import StepName
@@ -68,7 +67,7 @@ def mark_shelved(ctx: StepContext[Shelve]) -> Then:
     server, delay = ctx.server, ctx.settings.offload_after
     server.vm_state = VmState.SHELVED
     if delay is not None and server.planned is None:
-        server.planned = Planned(kind=commands.Offload.kind, at=ctx.now + delay, request=internal_request(ctx.state))
+        server.planned = Planned(kind=commands.Offload.kind, at=ctx.now + delay, request=ctx.state.internal_request())
     return End()
 
 

@@ -6,9 +6,9 @@ from wharfinger.apidb.schema.records import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
 from wharfinger.common.protocol.messages import Purpose
-from wharfinger.conductor.engine.host_search import HostSearch
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
+from wharfinger.conductor.operations.host_search import HostSearch
 from wharfinger.conductor.operations.shelve import shelved_image, verify_shelved_image
 
 

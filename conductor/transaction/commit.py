@@ -1,19 +1,21 @@
 """The only function that changes claims and allocations.
 
 `commit` writes them in one transaction with the server's state and the resulting orders. Allocations are derived from
-the claims, so the two cannot differ. The API adds operations and signals, and sets the task state that shows them,
-through the same `store.save` and under the same lock.
-The scheduler, cells and hosts write none of these records.
+the claims, so the two cannot differ. The API records requests through the same `store.save`, under the same lock on the
+server's row, but writes no claim. The scheduler, cells and hosts write none of these records.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, assert_never
 
 import msgspec
 import sqlalchemy as sa
 
+from wharfinger.apidb.catalog.group_policy import GroupPlacement
 from wharfinger.apidb.catalog.server_groups import load_group_placements, lock_groups
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.schema.records import Server
@@ -43,8 +45,43 @@ from wharfinger.placement.allocations import Consumer, Ledger
 from wharfinger.placement.model import Allocations, beyond, choose_providers
 
 
+class _Batch(NamedTuple):
+    """Everything that one transaction has locked and loaded."""
+
+    stored: storage.LoadedRecords
+    txn: Transaction
+    states: dict[str, ServerState]
+    groups: dict[str, GroupPlacement]
+    ledger: Ledger
+    # What the ledger holds for each server: its allocations when it was loaded, and those taken since.
+    allocated: dict[str, Counter[AllocationKey]]
+
+
 def commit(connection: sa.Connection, events: Sequence[Event], settings: Settings, runtime: Runtime) -> Outbox:
-    """Apply a batch of events in the caller's transaction. It locks servers, reservations, groups, then providers."""
+    """Load the servers that the events name, apply the events, advance each server, and save the result.
+
+    It runs in the caller's write transaction, and takes every lock that it needs. Events may be repeated, late or out
+    of order. Those about an unknown server are ignored. It writes each server's state, operations, claims, allocations
+    and attachments, and sends nothing: the caller sends the returned outbox, but only after the transaction has
+    committed.
+
+    It changes nothing outside the database, so the transaction can be retried. If it raises, the caller must roll back.
+    RuntimeError means a bug: a claim grew without a check of capacity.
+    """
+    batch = _load(connection, events, settings, runtime)
+    for state in batch.states.values():
+        timers.adjust_for_clock_change(state)
+    for event in events:
+        if event.server_id in batch.states:
+            _apply(batch, batch.states[event.server_id], event)
+    for state in batch.states.values():
+        advance(state, WORKFLOWS)
+    _save(connection, batch)
+    return batch.txn.outbox
+
+
+def _load(connection: sa.Connection, events: Sequence[Event], settings: Settings, runtime: Runtime) -> _Batch:
+    """Locks servers, reservations, groups and providers, in that order."""
     stored = storage.lock_and_load(connection, {event.server_id for event in events})
     open_reservations = reservations.lock_and_load(connection, stored.servers)
     proposals = [event for event in events if isinstance(event, ProposalReceived) and event.proposal.node_ids]
@@ -64,47 +101,53 @@ def commit(connection: sa.Connection, events: Sequence[Event], settings: Setting
     shared, restoring = storage.load_shared_storage(connection, stored), storage.is_restoring(connection, stored)
     if any(timers.could_end_early(attachment, runtime.now()) for attachment in stored.attachments):
         runtime.set_clock()
-    txn = Transaction(runtime.now(), runtime.new_id, settings, sites, Outbox(), open_reservations, shared, restoring)
+    now = runtime.now()
+    attached = storage.load_attached(connection, events, now)
+    txn = Transaction(now, runtime.new_id, settings, sites, Outbox(), open_reservations, shared, restoring, attached)
     states = storage.server_states(txn, stored)
-    for loaded in states.values():
-        timers.adjust_for_clock_change(loaded)
     allocated = {server_id: allocations_of(state.claims) for server_id, state in states.items()}
+    return _Batch(stored, txn, states, groups, ledger, allocated)
 
-    for event in events:
-        state = states.get(event.server_id)
-        if state is None:
-            continue
-        if isinstance(event, ReportReceived):
+
+def _apply(batch: _Batch, state: ServerState, event: Event) -> None:
+    """Record what the event says. What follows from it is decided later, by `advance`."""
+    ledger, allocated = batch.ledger, batch.allocated[event.server_id]
+    match event:
+        case Wake():
+            pass
+        case ReportReceived():
             claims.apply_report(state, event)
-        elif isinstance(event, ReportMissing):
+        case ReportMissing():
             claims.handle_missing_report(state, event)
-        elif isinstance(event, NodeTakenOver):
+        case NodeTakenOver():
             claims.apply_node_takeover(state, event)
-        elif isinstance(event, InventoryChanged):
-            _allocate_for_existing_guest(
-                ledger, state, allocated[event.server_id], functools.partial(apply_inventory_change, state, event)
-            )
-        elif isinstance(event, OperatorDecision):
-            decision = functools.partial(guest_resolution.apply_decision, state, _with_providers(ledger, event))
-            _allocate_for_existing_guest(ledger, state, allocated[event.server_id], decision)
-        elif isinstance(event, ReconcileResult):
-            attachments.apply_result(state, event, functools.partial(storage.is_attached, connection))
-        elif isinstance(event, PortChanged):
+        case InventoryChanged():
+            with _covering_existing_guest(ledger, state, allocated):
+                apply_inventory_change(state, event)
+        case OperatorDecision():
+            with _covering_existing_guest(ledger, state, allocated):
+                guest_resolution.apply_decision(state, _with_providers(ledger, event))
+        case ReconcileResult():
+            attachments.apply_result(state, event)
+        case PortChanged():
             attachments.apply_port_change(state, event)
-        elif isinstance(event, ProposalReceived):
-            reserve = functools.partial(_reserve, ledger, state.server, allocated[event.server_id], event.proposal)
-            admission.apply_proposal(state, event, groups.get(state.server.group_id or ""), reserve)
-    ended_before = {operation.id for item in stored.records for operation in item.operations if operation.result}
-    for state in states.values():
-        advance(state, WORKFLOWS)
-        txn.outbox.ended += [item for item in state.operations if item.result and item.id not in ended_before]
+        case ProposalReceived():
+            reserve = functools.partial(_reserve, ledger, state.server, allocated, event.proposal)
+            admission.apply_proposal(state, event, batch.groups.get(state.server.group_id or ""), reserve)
+        case _:
+            assert_never(event)
 
+
+def _save(connection: sa.Connection, batch: _Batch) -> None:
+    stored, txn, states, _, ledger, allocated = batch
     _sync_allocations(ledger, states, allocated)
     ledger.drop_unclaimed([old.id for old in stored.servers if states[old.id].server.deleted_at != old.deleted_at])
     ledger.write()
     storage.save(connection, stored, states, txn)
-    txn.outbox.wakes += map(Wake, reservations.save(connection, open_reservations.values()))
-    return txn.outbox
+    txn.outbox.wakes += map(Wake, reservations.save(connection, txn.reservations.values()))
+    ended_before = {operation.id for item in stored.records for operation in item.operations if operation.result}
+    for state in states.values():
+        txn.outbox.ended += [item for item in state.operations if item.result and item.id not in ended_before]
 
 
 def _reports_guest_gone(event: Event) -> bool:
@@ -144,12 +187,11 @@ def _with_providers(ledger: Ledger, decision: OperatorDecision) -> OperatorDecis
     return dataclasses.replace(decision, claim=msgspec.structs.replace(claim, resources=shares))
 
 
-def _allocate_for_existing_guest(
-    ledger: Ledger, state: ServerState, allocated: Counter[AllocationKey], change: Callable[[], None]
-) -> None:
-    """Apply a change that makes claims cover resources that a guest already uses, so capacity is not checked."""
+@contextlib.contextmanager
+def _covering_existing_guest(ledger: Ledger, state: ServerState, allocated: Counter[AllocationKey]) -> Iterator[None]:
+    """Allocate what the claims gain in this block. A guest already uses it, so capacity is not checked."""
     before = allocations_of(state.claims)
-    change()
+    yield
     for slot, amount in (allocations_of(state.claims) - before).items():
         ledger.take_over(_consumer(state.server, slot.holder_id), slot.provider_id, {slot.resource_class: amount})
         allocated[slot] += amount

@@ -1,7 +1,7 @@
 """Loads a batch of servers and saves what changed, in a few statements regardless of the batch's size."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -26,6 +26,7 @@ from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine import order_secrets
+from wharfinger.conductor.engine.events import Event, ReconcileResult
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
 
 _CLAIMS = WideRecords(tables.claims, Claim)
@@ -68,8 +69,11 @@ def _load_ended_operations(connection: sa.Connection, records: list[ServerRecord
         by_server[operation.server_id].operations.insert(0, operation)
 
 
-def is_attached(connection: sa.Connection, resource_id: str) -> bool:
-    return bool(ATTACHMENTS.having(connection, "resource_id", [resource_id]))
+def load_attached(connection: sa.Connection, events: Sequence[Event], now: float) -> set[str]:
+    """Of the resources that late results name, return those that any server has. Usually no result is late."""
+    late = [event.task.attachment for event in events if isinstance(event, ReconcileResult) and event.is_late(now)]
+    resource_ids = sorted({item.resource_id for item in late if item.resource_id})
+    return {str(item.resource_id) for item in ATTACHMENTS.having(connection, "resource_id", resource_ids)}
 
 
 def load_shared_storage(connection: sa.Connection, stored: LoadedRecords) -> dict[str, str]:
@@ -101,6 +105,14 @@ def server_states(txn: Transaction, stored: LoadedRecords) -> dict[str, ServerSt
 
 
 def save(connection: sa.Connection, stored: LoadedRecords, by_id: Mapping[str, ServerState], txn: Transaction) -> None:
+    """Write what the engine has changed since `stored` was loaded, in the caller's transaction.
+
+    This is the only code that writes claims. It also writes the servers, operations and attachments, and the
+    transaction's notifications, inconsistencies and counts of failed builds. It does not write allocations: `commit`
+    does, just before.
+
+    The caller still holds the servers' locks. Raises IntegrityError if a record would break a rule of the schema.
+    """
     for old in stored.records:
         server, migration = by_id[old.server.id].server, by_id[old.server.id].migration
         unseen = {name: getattr(server, name) for name in _NOT_SHOWN_TO_USERS}

@@ -8,6 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 INDEX = ROOT / "docs" / "README.md"
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+READMES = [*sorted(ROOT.glob("*.md")), ROOT / "conductor/engine/README.md", ROOT / "drivers/libvirt/README.md"]
 
 
 def prose(page):
@@ -25,7 +26,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *MANUAL], ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", [*READMES, *MANUAL], ids=lambda page: str(page.relative_to(ROOT)))
 def test_its_links_lead_somewhere(page):
     broken = [
         f"{target.name}#{anchor}"

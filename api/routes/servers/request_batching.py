@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.apidb.catalog.quotas import Amounts
-from wharfinger.apidb.servers import bulk_delete, requests
+from wharfinger.apidb.servers import requests
 from wharfinger.apidb.servers.requests import NewServer
 from wharfinger.common.bus import interface
 from wharfinger.common.protocol.messages import Wake
@@ -69,12 +69,12 @@ def _take_quota(connection: sa.Connection, creations: Sequence[Creation]) -> lis
 def delete_if_idle(call: Call) -> bool:
     """Delete an idle server in a batch. If this returns False, nothing changed and the caller must use LockedServer."""
     server = call.server
-    return bulk_delete.is_idle(server) and call.backend.batcher.submit(_delete, call, server.project_id, [server.id])
+    return requests.is_idle(server) and call.backend.batcher.submit(_delete, call, server.project_id, [server.id])
 
 
 def _delete(calls: Sequence[Call]) -> list[bool]:
     requested = {call.server.id: (str(uuid.uuid4()), call.as_request()) for call in calls}
-    accepted = calls[0].write(lambda connection: bulk_delete.accept_deletes(connection, requested))
+    accepted = calls[0].write(lambda connection: requests.accept_deletes(connection, requested))
     if accepted:
         calls[0].backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in accepted])
     return [call.server.id in accepted for call in calls]

@@ -15,7 +15,7 @@ from wharfinger.apidb.schema.records import MigrationStatus, Result, VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.reservations import reservations
 from wharfinger.common.model import resources_of
-from wharfinger.conductor.engine.reconcile_idle import GUEST_MISSING
+from wharfinger.conductor.engine.status import GUEST_MISSING
 from wharfinger.drivers.base import LONGEST_FREEZE_SECONDS
 
 STATES_OF_MODES = {"paused": VmState.PAUSED, "suspended": VmState.SUSPENDED}

@@ -118,6 +118,8 @@ class _Guard:
             return
         if event == "tests.simulator.start":
             self._started(Tier.SIMULATOR, "the simulator")
+        elif event == "tests.shared_cloud":
+            self._started(Tier.REAL if "--distributed" in arguments else Tier.SIMULATOR, "a shared cloud")
         elif event == "harness.missing":
             self._started(Tier.REAL, "something that is not installed")
         elif event in ("subprocess.Popen", "os.posix_spawn"):

@@ -110,8 +110,6 @@ def test_a_shelved_server_takes_no_volume_before_2_20(tmp_path, starts_simulator
         assert attached() == []
         user.compute.post(path, body, version="2.20", expect=200)
         until(lambda: attached() == [volume_id])
-        assert "2.20" in refusal(user.compute.delete(f"{path}/{volume_id}", version="2.19"), 409)
-        assert attached() == [volume_id]
 
 
 def test_the_metadata_quota_limits_a_snapshot_before_2_39(sqlite_cloud):

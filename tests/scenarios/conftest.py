@@ -20,6 +20,11 @@ ELSEWHERE = "[DEFAULT]\nallow_resize_to_same_host = false\n"
 KEEP = "[DEFAULT]\nreclaim_instance_interval = 3600\nshelved_offload_time = -1\n"
 
 
+@pytest.fixture(autouse=True)
+def _needs_a_cloud(starts_either_back_end):
+    """Some tests choose their cloud's fixture while they run, which is too late to set their tier."""
+
+
 @pytest.fixture
 def cloud(share_cloud):
     """Three empty hosts in one cell, for this test alone. A resize leaves its host."""

@@ -5,6 +5,7 @@ A test gets a SimulatedCloud, unless its tier is `process` or `real`. `--real-pr
 
 import contextlib
 import functools
+import sys
 
 import pytest
 
@@ -26,6 +27,7 @@ class Clouds(contextlib.ExitStack):
         return self.enter_context(SimulatedCloud(self.enter_context(memory_folder()), *arguments, config=config))
 
     def share(self, tier, *arguments, config=""):
+        sys.audit("tests.shared_cloud", *arguments)
         key = tier >= tiers.Tier.PROCESS, arguments, config
         if key not in self._shared:
             self._shared[key] = self.start(tier, *arguments, config=config)

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from harness.drivers.libvirt_sandbox import new_id
+from harness.drivers.sandbox import new_id
 from wharfinger.common import actions
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.messages import Order, Outcome, Report

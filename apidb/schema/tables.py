@@ -292,7 +292,7 @@ claims = table(
         name="ck_claims_start_unreported",
     ),
     sa.CheckConstraint(
-        "CASE WHEN outcome IS NULL THEN error = '' ELSE outcome <> 'gone' AND reported_epoch > 0 END",
+        "(outcome IS NULL AND error = '') OR (outcome IS NOT NULL AND outcome <> 'gone' AND reported_epoch > 0)",
         name="ck_claims_answer_reported",
     ),
     sa.CheckConstraint("releasing = (releasing_since IS NOT NULL)", name="ck_claims_release_whole"),

@@ -23,7 +23,7 @@ from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
 
 # The table, column, index or constraint exists already, or has been dropped already.
-MYSQL_ALREADY_DONE = frozenset({1050, 1051, 1060, 1061, 1091, 1826})
+MYSQL_ALREADY_DONE = frozenset({1050, 1051, 1060, 1061, 1091, 1826, 3822})
 
 
 def upgrade(database: Database, migrations: str) -> None:

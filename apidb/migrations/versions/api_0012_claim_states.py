@@ -17,11 +17,14 @@ RECORD_FENCES = """
     UPDATE claims SET fence_host_id = host_id, fence_boot_id = '', fence_evidence = 'not-recorded', fenced_at = :now
     WHERE fenced AND fenced_at IS NULL
 """
+# MySQL accepts only a boolean operator at the top of a condition, so none of these is a CASE.
 CHECKS = {
     "report_follows_order": "reported_epoch BETWEEN 0 AND epoch",
     "pending_order_unanswered": "action IS NULL OR reported_epoch < epoch",
     "start_unreported": "starting_epoch = 0 OR starting_epoch BETWEEN reported_epoch + 1 AND epoch + 1",
-    "answer_reported": "CASE WHEN outcome IS NULL THEN error = '' ELSE outcome <> 'gone' AND reported_epoch > 0 END",
+    "answer_reported": (
+        "(outcome IS NULL AND error = '') OR (outcome IS NOT NULL AND outcome <> 'gone' AND reported_epoch > 0)"
+    ),
     "release_whole": "releasing = (releasing_since IS NOT NULL)",
     "fence_whole": (
         "(fence_host_id IS NULL) + (fence_boot_id IS NULL) + (fence_evidence IS NULL) + (fenced_at IS NULL) IN (0, 4)"

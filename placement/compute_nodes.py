@@ -13,16 +13,21 @@ from wharfinger.placement.names import DISABLED, RESOURCE_CLASSES, TRAITS
 from wharfinger.placement.providers import LockedProviders, NameTaken, load_providers
 from wharfinger.placement.tables import allocations
 
-__all__ = ["NameTaken", "change_aggregates", "publish", "publish_all", "remove", "set_disabled", "touch"]
+__all__ = ["NameTaken", "NotARoot", "change_aggregates", "publish", "publish_all", "remove", "set_disabled", "touch"]
 
 # An operator's value for one of these stands until the node changes its own.
 TUNABLE = ("allocation_ratio", "reserved")
 
 
+class NotARoot(Exception):
+    """A new node has the ID of a child provider. Claims on a child belong to the node at the root of its tree."""
+
+
 def publish(connection: sa.Connection, node: Node, *, disabled: bool) -> None:
     """Create or update the node's provider, with its whole inventory and its driver's traits.
 
-    Raises NameTaken, having changed nothing. Allocations stay as they are, even of a class that the node has lost.
+    Raises NameTaken or NotARoot, having changed nothing. Allocations stay as they are, even of a class that the node
+    has lost.
     """
     known = load_providers(connection, [node.id]).get(node.id)
     if known and msgspec.structs.replace(known, name=node.name, **_merged(known, node, disabled)) == known:
@@ -31,11 +36,13 @@ def publish(connection: sa.Connection, node: Node, *, disabled: bool) -> None:
 
 
 def publish_all(connection: sa.Connection, nodes: Collection[tuple[Node, bool]]) -> None:
-    """For nodes that are new or have changed, each with whether it is disabled. After NameTaken, roll back."""
+    """For nodes that are new or have changed, each with whether it is disabled. After an exception, roll back."""
     providers = LockedProviders(connection)
     providers.lock(node.id for node, _ in nodes)
     for node, disabled in nodes:
         provider = providers.get(node.id) or providers.create(Provider(id=node.id, name=node.name, root_id=node.id))
+        if provider.parent_id and not provider.published:
+            raise NotARoot(node.id)
         providers.rename(node.id, node.name)
         merged = providers.revise(node.id, **_merged(provider, node, disabled))
         RESOURCE_CLASSES.ensure(connection, merged.inventories.keys() - provider.inventories.keys())

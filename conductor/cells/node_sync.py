@@ -16,9 +16,9 @@ from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import Node
 from wharfinger.conductor.engine.events import Event, InventoryChanged
 from wharfinger.placement import compute_nodes
-from wharfinger.placement.compute_nodes import NameTaken
+from wharfinger.placement.compute_nodes import NameTaken, NotARoot
 
-__all__ = ["Listing", "NameTaken", "record", "revise"]
+__all__ = ["Listing", "NameTaken", "NotARoot", "record", "revise"]
 
 _STORED = sa.select(*nodes.c["id", "host_id", "present", "digest", "whole"])
 

@@ -10,6 +10,8 @@ from wharfinger.common.model import Image, Power
 from wharfinger.common.protocol.messages import HostSnapshot, Order
 from wharfinger.conductor.audit.database_checks import check_cloud
 from wharfinger.drivers.base import Guest
+from wharfinger.placement.model import Provider
+from wharfinger.placement.providers import LockedProviders, load_providers
 
 pytestmark = pytest.mark.simulator
 
@@ -109,6 +111,26 @@ def test_a_node_passes_to_no_host_but_a_peer_of_its_owner(cloud, groups, how):
     declare_peers(cloud)
     cloud.until(lambda: cloud.server(server.id).host == "host2", 10)
     assert cloud.read(check_cloud) == []
+
+
+def test_a_host_cannot_list_a_child_provider_of_another_node_as_its_node(cloud):
+    parent = cloud.add("host1")
+    cloud.until(cloud.owners)
+    metal = cloud.add()
+
+    def add_child(db):
+        providers = LockedProviders(db)
+        providers.lock([parent.id, metal.id])
+        providers.create(Provider(id=metal.id, name="child", parent_id=parent.id, root_id=parent.id))
+
+    cloud.write(add_child)
+    before = cloud.read(load_providers)
+    metal.listers = {"host2"}
+    # The refusal is logged as an error, which the usual check does not allow.
+    cloud.world.after_step = lambda: None
+    cloud.until(lambda: cloud.errors or metal.id in cloud.owners(), 30)
+    assert (cloud.owners(), cloud.read(load_providers)) == ({parent.id: "host1"}, before)
+    assert f"The node {metal.id} has the UUID of a child resource provider" in cloud.errors[0]
 
 
 def test_a_node_never_passes_to_another_cell(tmp_path):

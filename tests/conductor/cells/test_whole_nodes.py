@@ -4,7 +4,7 @@ import pytest
 
 from tests.simulator.bare_metal import GOLD, PLAIN, BareMetalCloud
 from tests.simulator.users import Users
-from tests.simulator.world import LONGEST_DELAY, FaultRates, World
+from tests.simulator.world import LONGEST_DELAY, FaultRates, Violation, World
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image, Power
 from wharfinger.common.protocol.messages import HostSnapshot, Order
@@ -128,9 +128,9 @@ def test_a_host_cannot_list_a_child_provider_of_another_node_as_its_node(cloud):
     metal.listers = {"host2"}
     # The refusal is logged as an error, which the usual check does not allow.
     cloud.world.after_step = lambda: None
-    cloud.until(lambda: cloud.errors or metal.id in cloud.owners(), 30)
+    with pytest.raises(Violation, match=f"host2 gave up: The node {metal.id} has the UUID of a child"):
+        cloud.world.run(30)
     assert (cloud.owners(), cloud.read(load_providers)) == ({parent.id: "host1"}, before)
-    assert f"The node {metal.id} has the UUID of a child resource provider" in cloud.errors[0]
 
 
 def test_a_node_never_passes_to_another_cell(tmp_path):

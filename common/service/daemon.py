@@ -172,15 +172,9 @@ class Daemon:
             raise SetupError(f"Several workers need to write to {METRICS_FOLDER}: {error.strerror}.") from error
         monitor.shared = shared = SharedMetrics(Path(folder), count)
 
-        def run_worker(number: int, worker_signals: Signals) -> NoReturn:
+        def run_worker(number: int, worker_signals: Signals) -> int:
             shared.enable(number)
-            try:
-                exit_now(serve(worker_signals.wait))
-            except Exception:
-                LOG.exception("A worker failed.")
-                # gunicorn would replace it at once, again and again.
-                worker_signals.wait(1)
-                exit_now(1)
+            return serve(worker_signals.wait)
 
         status = Workers(
             program=self.program,

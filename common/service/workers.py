@@ -5,9 +5,10 @@ gunicorn serves no HTTP here. The parent process opens no connection and starts 
 
 import logging
 import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
@@ -15,10 +16,14 @@ from gunicorn.errors import HaltServer
 from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
 
-from wharfinger.common.service.signals import EXIT_SETUP, STOP_SIGNALS, Signals, die_with_parent
+from wharfinger.common.service.signals import EXIT_SETUP, STOP_SIGNALS, Signals, die_with_parent, exit_now
+
+LOG = logging.getLogger(__name__)
 
 # A worker is killed if it takes longer to stop. The systemd units allow 30 s.
 STOP_SECONDS = 20
+# A worker that fails waits this long before it exits, because gunicorn replaces it at once.
+RETRY_SECONDS = 1
 
 
 @dataclass(kw_only=True)
@@ -27,8 +32,8 @@ class Workers(BaseApplication):  # type: ignore[misc]
     count: int
     # For gunicorn's temporary files.
     folder: str
-    # Runs in each worker, with the worker's number. The status EXIT_SETUP stops the whole daemon.
-    serve: Callable[[int, Signals], NoReturn]
+    # Runs in each worker, with the worker's number. It returns the exit status, and EXIT_SETUP stops the daemon.
+    serve: Callable[[int, Signals], int]
     # These run in the parent.
     each_second: Callable[[], None]
     on_stop: Callable[[], None]
@@ -74,7 +79,10 @@ class _Arbiter(Arbiter):  # type: ignore[misc]
     # gunicorn's other signals would add workers or start a second daemon.
     SIGNALS = STOP_SIGNALS
     WORKER_BOOT_ERROR = EXIT_SETUP
-    handle_int = Arbiter.handle_term
+
+    def signal(self, sig: int, frame: object) -> None:
+        # For SIGINT, gunicorn would send the workers SIGQUIT, which kills them with a core dump.
+        super().signal(signal.SIGTERM, frame)
 
     def manage_workers(self) -> None:
         super().manage_workers()
@@ -85,12 +93,16 @@ class _Arbiter(Arbiter):  # type: ignore[misc]
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             return super().spawn_worker()
+        except SystemExit:
+            # This is a worker that has failed. It must not return into the parent's code, or exit with EXIT_SETUP.
+            time.sleep(RETRY_SECONDS)
+            exit_now(1)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def stop(self, graceful: bool = True) -> None:
         self.app.on_stop()
-        super().stop(graceful)
+        super().stop(graceful=True)
 
 
 class _Worker(Worker):  # type: ignore[misc]
@@ -103,7 +115,12 @@ class _Worker(Worker):  # type: ignore[misc]
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def run(self) -> None:
-        self.app.serve(self.number, self._signals)
+        try:
+            exit_now(self.app.serve(self.number, self._signals))
+        except Exception:
+            # gunicorn would also print the error, without masking its secrets.
+            LOG.exception("A worker failed.")
+            raise SystemExit from None
 
 
 class _Logger(Logger):  # type: ignore[misc]

@@ -29,14 +29,18 @@ def load(daemon: Daemon, variable: str, build: Callable[[Process], WSGIApplicati
 
     with contextlib.ExitStack() as stack:
         build(Process(daemon.program, conf, stack, open_bus, fail, dry_run=True))
-    process = Process(daemon.program, conf, contextlib.ExitStack(), open_bus, fail)
+    opened = contextlib.ExitStack()
     built: WSGIApplication | None = None
     lock = threading.Lock()
 
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         nonlocal built
         with lock:
-            built = built or build(process)
+            if built is None:
+                # A failed attempt closes what it has opened, and the next request tries again.
+                with contextlib.ExitStack() as attempt:
+                    built = build(Process(daemon.program, conf, attempt, open_bus, fail))
+                    opened.push(attempt.pop_all())
         return built(environ, start_response)
 
     return application

@@ -146,6 +146,25 @@ def test_the_openstack_client_finds_candidates(cloud):
     assert {row["resource provider"] for row in listed} == {cloud.providers()[name] for name in cloud.hosts}
 
 
+def test_a_wsgi_application_that_failed_to_start_tries_again(cloud, tmp_path):
+    program = """
+import pathlib, webob
+from wharfinger.common.errors import SetupError
+from wharfinger.placement.wsgi import application
+policy = pathlib.Path("placement-policy.yaml")
+policy.write_text("[")
+try:
+    webob.Request.blank("/").get_response(application)
+except SetupError:
+    policy.write_text("")
+    print(webob.Request.blank("/").get_response(application).status_code)
+"""
+    (config := tmp_path / "conf").write_text(cloud.config_file("placement").read_text())
+    env = environment(WHARFINGER_PLACEMENT_CONFIG=str(config))
+    output = subprocess.check_output([sys.executable, "-P", "-c", program], env=env, text=True, cwd=tmp_path)
+    assert output.splitlines()[-1] == "200"
+
+
 def test_it_is_a_wsgi_application(cloud):
     program = (
         "import sys, webob; from wharfinger.placement.wsgi import application;"

@@ -67,24 +67,34 @@ class Hardware:
         settings that decide it are unchanged and this host offers it. The rest is chosen from the flavor, the image and
         the host's options. `machine_type`, if given, is required. Raises UnfitRequest for what the host cannot build.
         """
-        host, requested = self._host(hypervisor), record.requested_by(spec)
-        kept = record.unchanged_fields(previous, requested)
+        host, kept = self._host(hypervisor), record.unchanged_fields(previous, record.requested_by(spec))
+        if machine_type:
+            return self._plan_as(machine_type, host, spec, kept)
+        named = spec.image.properties.get("hw_machine_type", "").strip()
+        if kept_type := self._kept_type(host, named, previous, unchanged="machine_type" in kept):
+            # That type may lack a bus, the firmware or the vCPUs that the guest now needs.
+            with contextlib.suppress(UnfitRequest):
+                return self._plan_as(kept_type, host, spec, kept)
+        return self._plan_as(named or self._default_type, host, spec, kept)
+
+    def _plan_as(self, machine_type: str, host: _Host, spec: GuestSpec, kept: Mapping[str, Any]) -> Machine:
         flavor = Properties(DRIVER, "flavor", spec.flavor.extra_specs)
         image = Properties(DRIVER, "image", spec.image.properties)
         with _refusing():
             reject_unsupported("flavor", spec.flavor.extra_specs)
             reject_unsupported("image", spec.image.properties)
-            chosen_type = self._machine_type(host, image.text("hw_machine_type"), previous, "machine_type" in kept)
-            machine_caps = _machine_caps(host, machine_type or chosen_type)
+            machine_caps = _machine_caps(host, machine_type)
             if spec.flavor.vcpus > machine_caps.max_vcpus:
                 raise UnsupportedHardware(
                     f"A {machine_caps.machine_type} guest can have at most {machine_caps.max_vcpus} vCPUs."
                 )
+            # `plan` has taken it into account.
+            image.text("hw_machine_type")
             suitable_cpus = _suitable_cpus(host, spec)
             machine = Machine(
                 name=spec.name,
                 project_id=spec.project_id,
-                requested=requested,
+                requested=record.requested_by(spec),
                 vcpus=spec.flavor.vcpus,
                 memory_mb=spec.flavor.memory_mb,
                 machine_type=machine_caps.machine_type,
@@ -114,16 +124,15 @@ class Hardware:
             uefi = _firmware(machine_caps, properties, "uefi" if machine.uefi else "bios")
         return replace(machine, rescue_bus=bus or machine.disk_bus, uefi=uefi and (machine.uefi or uefi))
 
-    def _machine_type(self, host: _Host, named: str | None, previous: Machine | None, unchanged: bool) -> str:
+    def _kept_type(self, host: _Host, named: str, previous: Machine | None, *, unchanged: bool) -> str | None:
         """`named` is the image's machine type, and `unchanged` says that it is the same as for `previous`."""
-        usual = named or self._default_type
         if previous is None:
-            return usual
+            return None
         family = "q35" if previous.q35 else "pc"
         # A guest of release 0.1.0 does not say what its image asked for. It keeps the version within its family.
-        if not (unchanged or (previous.requested is None and usual == family)):
-            return usual
-        return next(filter(host.capabilities.has_machine_type, (previous.machine_type, named or family)), usual)
+        if not (unchanged or (previous.requested is None and (named or self._default_type) == family)):
+            return None
+        return next(filter(host.capabilities.has_machine_type, (previous.machine_type, named or family)), None)
 
     def _host(self, hypervisor: Hypervisor) -> _Host:
         """Probed once for each connection, since QEMU may have been upgraded with libvirtd."""

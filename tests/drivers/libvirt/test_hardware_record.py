@@ -107,6 +107,16 @@ def test_a_rebuild_or_resize_chooses_again_only_what_the_new_image_or_flavor_cha
     assert "i440fx" in built(sandbox, resized)["type"]
 
 
+def test_a_guest_gets_the_default_machine_type_if_its_own_cannot_have_what_the_image_asks_for(sandbox):
+    with sandbox.configured(**OTHER_DEFAULTS):
+        guest = sandbox.spawn(spec_of(sandbox))
+    sandbox.driver.rebuild(
+        guest, sandbox.node_id, spec_of(sandbox, {"hw_disk_bus": "ide"}), keep_disks=False, start=True
+    )
+    found = built(sandbox, guest)
+    assert ("i440fx" in found["type"], found["buses"], found["ports"]) == (True, ["ide", "ide"], 0)
+
+
 def test_a_host_takes_from_a_record_only_what_it_could_have_chosen_itself(sandbox):
     honest = sandbox.spawn(spec_of(sandbox))
     forged = {

@@ -119,7 +119,7 @@ def make_next_release(folder):
     apidb, revision = folder / "wharfinger" / "apidb", f"api_{int(schema.revision[-4:]) + 1:04}"
     migration = MIGRATION.format(revision=revision, previous=schema.revision)
     (apidb / "migrations" / "versions" / f"{revision}_novelty.py").write_text(migration)
-    with (apidb / "tables.py").open("a") as tables:
+    with (apidb / "schema" / "tables.py").open("a") as tables:
         tables.write(COLUMN)
     return {"PYTHONPATH": str(folder)}
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import falcon
 from oslo_config import cfg
 
-from wharfinger.api.console.settings import ConsoleSettings
-from wharfinger.api.fairness import Fairness
+from wharfinger.api.console.api_options import ConsoleSettings
 from wharfinger.api.policy.defaults import Decisions
+from wharfinger.api.project_limits import Fairness
 from wharfinger.apidb.servers.facts import CommandSettings
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient

@@ -8,7 +8,7 @@ from oslo_config import cfg
 from wharfinger.api import quotas
 from wharfinger.api.app import OPEN_PATHS, build_app
 from wharfinger.api.backend import Backend, Settings
-from wharfinger.api.console import settings as console_settings
+from wharfinger.api.console import api_options as console_settings
 from wharfinger.api.policy.defaults import Decisions
 from wharfinger.apidb import key_check
 from wharfinger.clients import image, neighbour, network, volume

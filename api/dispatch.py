@@ -8,7 +8,7 @@ from typing import Any
 
 import falcon
 
-from wharfinger.api import fairness, quotas
+from wharfinger.api import project_limits, quotas
 from wharfinger.api.backend import Backend
 from wharfinger.api.call import Call
 from wharfinger.api.refusals import http_error
@@ -101,7 +101,7 @@ def _has_large_body(request: falcon.Request) -> bool:
 
 def _large_request_slot(call: Call, is_large: bool) -> contextlib.AbstractContextManager[None]:
     large = call.backend.fairness.large
-    return large.holding(call.project_id, fairness.WAIT_SECONDS) if is_large else contextlib.nullcontext()
+    return large.holding(call.project_id, project_limits.WAIT_SECONDS) if is_large else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

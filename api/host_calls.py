@@ -1,7 +1,7 @@
 """Calls to a host, through a conductor, for information about a guest or about the host itself."""
 
 from wharfinger.api.call import Call
-from wharfinger.api.fairness import WAIT_SECONDS
+from wharfinger.api.project_limits import WAIT_SECONDS
 from wharfinger.api.server_changes import wait_until
 from wharfinger.common.bus import interface
 from wharfinger.common.concurrency.fair_pool import Busy

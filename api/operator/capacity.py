@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from wharfinger.api import lookups
+from wharfinger.api import server_inputs
 from wharfinger.api.call import Call
 from wharfinger.api.operator.explain import imagined_server
 from wharfinger.api.operator.rpc import call_daemon
@@ -78,7 +78,7 @@ def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, NodeUsage]]:
 
 def _fits_by_node(call: Call, flavor_id: str) -> dict[str, int]:
     """How many servers fit on each node. The scheduler computes it, so traits, aggregates and filters apply."""
-    server = imagined_server(call, lookups.usable_flavor(call, flavor_id))
+    server = imagined_server(call, server_inputs.usable_flavor(call, flavor_id))
     request = RequestSpec(purpose=Purpose.BUILD, zone=None).request(server)
     return call_daemon(call, SCHEDULER, Explain(request), Explanation).ranking
 

@@ -58,18 +58,20 @@ def _rule_out_failed_methods(
 def _request(occupancy: DrainPlanner, party: MoveGroup, server_id: str) -> HostRequest:
     occupant = occupancy.servers[server_id]
     server, purpose = occupant.server, party.command_for(server_id).move
-    assert occupant.home
+    assert occupant.current_claim
     assert purpose
     spec = RequestSpec(
         purpose=purpose, zone=server.pinned_zone, storage_id=party.storage_for(server_id), party=party.resources
     )
-    return spec.request(server, [occupant.home, *occupant.releasing], occupancy.sites, has_volumes=bool(server.volumes))
+    return spec.request(
+        server, [occupant.current_claim, *occupant.releasing], occupancy.sites, has_volumes=bool(server.volumes)
+    )
 
 
 def _impact(occupancy: DrainPlanner, occupant: ServerOnHost, way: MoveMethod, destination: Site) -> str:
     """What the server's owner would notice."""
-    assert occupant.home
-    storage_id = occupancy.sites[occupant.home.node_id].storage_id
+    assert occupant.current_claim
+    storage_id = occupancy.sites[occupant.current_claim.node_id].storage_id
     keeps_disks = storage_id and storage_id == destination.storage_id
     if way is MoveMethod.REBUILD and occupant.server.has_data_on_host and not keeps_disks:
         return "Its local disks would be recreated, and their data lost."

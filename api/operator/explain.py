@@ -4,7 +4,7 @@ import itertools
 import uuid
 from collections import Counter
 
-from wharfinger.api import lookups
+from wharfinger.api import server_inputs
 from wharfinger.api.call import Call
 from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.api.routes.servers.create.create import MAX_SERVERS
@@ -58,10 +58,10 @@ def imagined_server(call: Call, flavor: Flavor, image: Image | None = None) -> S
 def dry_run(call: Call, body: DryRun) -> Document:
     image = None
     destination, hints = requested_destination(call, body.availability_zone), scheduler_hints(call, body.hints or {})
-    flavor = lookups.usable_flavor(call, body.flavor_id)
+    flavor = server_inputs.usable_flavor(call, body.flavor_id)
     if body.image_id:
         image = call.backend.images.get(call.token, body.image_id)
-        lookups.check_fit(call, image, flavor)
+        server_inputs.check_fit(call, image, flavor)
     server = imagined_server(call, flavor, image)
     server.project_id = body.project_id or call.project_id
     server.boot, server.group_id = Boot(hints=hints), hints.get("group")

@@ -76,7 +76,7 @@ class ServerOnHost:
     in_doubt: bool = False
 
     @property
-    def home(self) -> Claim | None:
+    def current_claim(self) -> Claim | None:
         return next((claim for claim in self.claims if claim.id == self.server.claim_id), None)
 
     @property
@@ -223,8 +223,8 @@ class DrainPlanner:
         keeping_disks = (
             self.servers[server_id] for server_id, method in methods.items() if method is MoveMethod.EVACUATION
         )
-        homes = (item.home for item in keeping_disks if item.home and item.server.has_data_on_host)
-        return next((self._shared[home.node_id] for home in homes), None)
+        claims = (item.current_claim for item in keeping_disks if item.current_claim and item.server.has_data_on_host)
+        return next((self._shared[claim.node_id] for claim in claims), None)
 
     def _total(self, server_ids: Collection[str]) -> dict[str, int]:
         members = (self.servers[server_id].server for server_id in server_ids)
@@ -232,15 +232,15 @@ class DrainPlanner:
 
     def _method_or_delay(self, hosted: ServerOnHost, item: DrainItem | None) -> MoveMethod | Delay:
         """Ask each method's command for its refusals, and turn them into advice for the operator."""
-        server, home, evacuates = hosted.server, hosted.home, self._drain.evacuates
+        server, current_claim, evacuates = hosted.server, hosted.current_claim, self._drain.evacuates
         methods = [MoveMethod.EVACUATION, MoveMethod.REBUILD] if evacuates else [MoveMethod.LIVE, MoveMethod.COLD]
         refusals = {method: list(COMMANDS[method]().refusals(self._facts[server.id])) for method in methods}
         if delay := self._delay(hosted, [refusal for some in refusals.values() for refusal in some]):
             return delay
-        assert home
+        assert current_claim
         if not (possible := [method for method in methods if not refusals[method]]):
             return Delay(Progress.STUCK, _advice(server, refusals.values()))
-        site = self.sites[home.node_id]
+        site = self.sites[current_claim.node_id]
         failed_ways, failure = (item.failed_ways, item.failure) if item else ((), "")
         return self._next_method(server, site, [method for method in possible if method not in failed_ways], failure)
 
@@ -264,8 +264,8 @@ class DrainPlanner:
 
     def _delay(self, hosted: ServerOnHost, refusals: Collection[Refusal]) -> Delay | None:
         """What keeps the server from moving by any method."""
-        server, home = hosted.server, hosted.home
-        lives_here = home is not None and home.host_id == self._drain.host_id
+        server, current_claim = hosted.server, hosted.current_claim
+        lives_here = current_claim is not None and current_claim.host_id == self._drain.host_id
         busy = _any(refusals, Busy) or commands.queued_delete(server) or not lives_here
         # An evacuation pre-empts a blocked operation.
         if hosted.blocker and (busy or hosted.in_doubt or not self._drain.evacuates):

@@ -38,10 +38,10 @@ class RequestSpec(Value, frozen=True, kw_only=True):
         The request excludes the nodes of its other claims. Real moves and dry runs all use this, so that a dry run
         asks the scheduler the same question.
         """
-        home = next((claim for claim in claims if claim.id == server.claim_id), None)
-        source = sites[home.node_id] if home else None
+        current_claim = next((claim for claim in claims if claim.id == server.claim_id), None)
+        source = sites[current_claim.node_id] if current_claim else None
         flavor, image = self.flavor or server.flavor, self.image or server.image
-        stays = home is not None and self.may_stay
+        stays = current_claim is not None and self.may_stay
         return HostRequest(
             server_id=server.id,
             project_id=server.project_id,
@@ -57,24 +57,26 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             node=self.node,
             forced=self.forced,
             cell=source.cell if source else None,
-            source_node_id=home.node_id if home else None,
-            source_host_id=home.host_id if home else None,
+            source_node_id=current_claim.node_id if current_claim else None,
+            source_host_id=current_claim.host_id if current_claim else None,
             source_hypervisor_type=source.hypervisor_type if source else None,
             storage_id=self.storage_id,
-            reusable=_reusable(home, source, server.flavor, flavor) if home and source and stays else None,
-            source_providers=_child_providers(home) if home and stays else {},
+            reusable=_reusable(current_claim, source, server.flavor, flavor)
+            if current_claim and source and stays
+            else None,
+            source_providers=_child_providers(current_claim) if current_claim and stays else {},
             failed_nodes=self.failed_nodes,
-            occupied_nodes=tuple(sorted(claim.node_id for claim in claims if claim is not home)),
+            occupied_nodes=tuple(sorted(claim.node_id for claim in claims if claim is not current_claim)),
             party=self.party,
             request_id=request_id,
         )
 
 
-def _reusable(home: Claim, site: Site, old: Flavor, new: Flavor) -> dict[str, int]:
+def _reusable(current_claim: Claim, site: Site, old: Flavor, new: Flavor) -> dict[str, int]:
     """The resources that a second claim on the server's current node would share with the first."""
     resized = any(getattr(old, size) != getattr(new, size) for size in ("root_gb", "ephemeral_gb", "swap_mb"))
     copies_disks = site.storage_id is None or (site.resizes_a_copy and resized)
-    return {name: amount for name, amount in home.totals.items() if not (name == DISK and copies_disks)}
+    return {name: amount for name, amount in current_claim.totals.items() if not (name == DISK and copies_disks)}
 
 
 def _child_providers(claim: Claim) -> dict[str, str]:

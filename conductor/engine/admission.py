@@ -61,7 +61,7 @@ def _add_claim(
 ) -> None:
     claim_id = disks_id = state.txn.new_id()
     copy_id = None
-    if source := state.home:
+    if source := state.current_claim:
         source.holder_id = operation.id
         if site.storage_id and site.storage_id == state.site(source).storage_id:
             disks_id = source.disks_id

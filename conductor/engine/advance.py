@@ -58,7 +58,7 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     # 1. Settle what the events mean for the claims, because steps and waits trust them. Fences come first: they decide
     # which guests may still run, and so which devices are still held. A wait then sees the devices' new goals.
     claims.apply_forced_down(state)
-    if server.claim_id and state.home is None:
+    if server.claim_id and state.current_claim is None:
         _handle_lost_claim(state)
     devices.sync_with_claims(state)
 
@@ -119,7 +119,7 @@ def _run(state: ServerState, operation: Operation, workflows: Workflows) -> wait
     workflow.bring_up_to_date(operation)
     if operation.wait is None:
         notify.operation_started(state, operation)
-    data = msgspec.convert(operation.state, workflow.state)
+    data = msgspec.convert(operation.state, workflow.data)
     then: Then = waits.Next(workflow.first_step) if operation.wait is None else _resume(state, operation)
     if isinstance(then, waits.Wait) and state.quarantined and state.destination:
         # Any of the server's guests may have the only copy of its data by now, so no step may release a claim. Time in

@@ -47,7 +47,7 @@ def apply_inventory_change(state: ServerState, event: InventoryChanged) -> None:
         own = claim.resources.get(claim.node_id, {})
         kept = {name: amount for name, amount in own.items() if name not in event.old_classes}
         claim.resources = claim.resources | {claim.node_id: kept | event.whole}
-        if claim in (state.home, state.destination):
+        if claim in (state.current_claim, state.destination):
             dropped = {f"resources:{name}" for name in event.old_classes}
             flavor = state.server.flavor
             specs = {key: value for key, value in flavor.extra_specs.items() if key not in dropped}
@@ -58,7 +58,7 @@ def apply_inventory_change(state: ServerState, event: InventoryChanged) -> None:
 
 def assign_holders(state: ServerState) -> None:
     """Set the Placement consumer of each claim: the server or its migration."""
-    current = state.destination or state.home
+    current = state.destination or state.current_claim
     for claim in state.claims:
         if claim is current:
             claim.holder_id = state.server.id

@@ -219,7 +219,7 @@ def _start_task(state: ServerState, attachment: Attachment) -> None:
     leased_until = state.now + settings.lease
     attachment.attempts, attachment.progress = attachment.attempts + 1, Running(leased_until)
     state.schedule_check(leased_until)
-    claim = state.destination or state.home
+    claim = state.destination or state.current_claim
     site = state.site(claim) if claim else None
     task = ReconcileTask(
         attachment=copy.copy(attachment),

@@ -89,7 +89,7 @@ def release(state: ServerState, *claims: Claim) -> None:
 def release_unused(state: ServerState) -> None:
     """Release each claim that neither the server nor its operation uses, so that operations need no clean-up code."""
     operation_id = state.operation.id if state.operation else None
-    others = (claim for claim in state.claims if claim is not state.home)
+    others = (claim for claim in state.claims if claim is not state.current_claim)
     release(state, *(claim for claim in others if operation_id not in (claim.operation_id, claim.holder_id)))
 
 
@@ -137,7 +137,7 @@ def handle_missing_report(state: ServerState, missed: ReportMissing) -> None:
     The host's new report supersedes all earlier ones.
     """
     claim = state.claim(missed.claim_id)
-    idle = state.awaits_confirm or (claim is state.home and state.operation is None)
+    idle = state.awaits_confirm or (claim is state.current_claim and state.operation is None)
     if claim and idle and claim.order.action is None and not claim.releasing:
         order(state, claim, actions.CheckPower())
 

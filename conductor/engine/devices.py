@@ -100,19 +100,19 @@ def sync_with_claims(state: ServerState) -> None:
 
 def sync_with_server(state: ServerState) -> None:
     """Between operations, bind the ports to the server's host, and release what the server no longer needs."""
-    home, vm_state = state.home, state.server.vm_state
+    current_claim, vm_state = state.current_claim, state.server.vm_state
     shelved = vm_state in (VmState.SHELVED, VmState.SHELVED_OFFLOADED)
     for image in state.images:
         if not (image.request.shelf and shelved):
             attachments.release(image)
     for item in state.devices:
-        if not (home or shelved) or (item.phase is Phase.ATTACHING and item.queued_change is None):
+        if not (current_claim or shelved) or (item.phase is Phase.ATTACHING and item.queued_change is None):
             item.mark_detaching()
-    bind_ports(state, *filter(None, [home]))
-    if home:
-        add_to_claim(home, *attached(state.volumes))
-    if home and can_change_devices(home) and pending_unplug(state, home):
-        _unplug(state, home)
+    bind_ports(state, *filter(None, [current_claim]))
+    if current_claim:
+        add_to_claim(current_claim, *attached(state.volumes))
+    if current_claim and can_change_devices(current_claim) and pending_unplug(state, current_claim):
+        _unplug(state, current_claim)
 
 
 def clear_faults(state: ServerState) -> None:
@@ -162,15 +162,19 @@ def volume_tags(state: ServerState) -> dict[str, str]:
 
 def update_shown_devices(state: ServerState) -> None:
     """Update the ports and volumes that the API shows for the server."""
-    server, home = state.server, state.home
-    had = [item for item in state.devices if item.phase is not Phase.DETACHING or (home and item.id in home.devices)]
+    server, current_claim = state.server, state.current_claim
+    had = [
+        item
+        for item in state.devices
+        if item.phase is not Phase.DETACHING or (current_claim and item.id in current_claim.devices)
+    ]
     ports = (item for item in had if isinstance(item, PortAttachment) and item.phase is not Phase.ATTACHING)
     server.vifs = tuple(_tagged(item.port.vif, item) for item in ports if item.port)
     # Cinder lets a volume's owner delete any attachment except the one that we show. So show the one that is about to
     # be used.
     starting = next((claim for claim in state.claims if claim.order.starts_guest), None)
     running = next((claim for claim in state.claims if claim.may_run and claim.report.power.live), None)
-    user = starting or (home if home and home.may_run else running)
+    user = starting or (current_claim if current_claim and current_claim.may_run else running)
     host = state.site(user).host if user else server.host
     volumes = (item for item in had if isinstance(item, VolumeAttachment))
     server.volumes = tuple(shown_volume(item, host) for item in volumes if item.resource_id)
@@ -182,13 +186,13 @@ def _holders(state: ServerState, item: DeviceAttachment) -> Iterator[Claim]:
     return (claim for claim in state.claims if item.id in claim.devices and (is_volume or not claim.releasing))
 
 
-def _unplug(state: ServerState, home: Claim) -> None:
-    if home.report.outcome is Outcome.DONE or state.now >= home.order.send_at + UNPLUG_AGAIN_SECONDS:
+def _unplug(state: ServerState, current_claim: Claim) -> None:
+    if current_claim.report.outcome is Outcome.DONE or state.now >= current_claim.order.send_at + UNPLUG_AGAIN_SECONDS:
         # A restored database may lack an export. The operator must then resolve the inconsistency first.
         with contextlib.suppress(MissingRecord):
-            claims.order(state, home, desired_devices(state, home))
+            claims.order(state, current_claim, desired_devices(state, current_claim))
     else:
-        state.schedule_check(home.order.send_at + UNPLUG_AGAIN_SECONDS)
+        state.schedule_check(current_claim.order.send_at + UNPLUG_AGAIN_SECONDS)
 
 
 def _vifs(items: Iterable[DeviceAttachment], host: str) -> tuple[Vif, ...]:

@@ -23,12 +23,17 @@ def reconcile(state: ServerState) -> Operation | None:
     operation is a queued device change, or else a planned operation, or else the restart of a guest whose host lost
     power.
     """
-    server, home = state.server, state.home
+    server, current_claim = state.server, state.current_claim
     # A pending order will decide the guest's power state, so the guest is not resumed while there is one.
-    interrupted = home and home.report.lost_power and home.order.action is None and server.vm_state is VmState.ACTIVE
-    if home and home.report.power is Power.HELD:
-        _finish_live_migration(state, home)
-    elif home:
+    interrupted = (
+        current_claim
+        and current_claim.report.lost_power
+        and current_claim.order.action is None
+        and server.vm_state is VmState.ACTIVE
+    )
+    if current_claim and current_claim.report.power is Power.HELD:
+        _finish_live_migration(state, current_claim)
+    elif current_claim:
         _sync_vm_state(state)
     elif server.vm_state not in WITHOUT_GUEST:
         _fail(state, Fault(message=GUEST_MISSING))
@@ -44,12 +49,12 @@ def reconcile(state: ServerState) -> Operation | None:
     return None
 
 
-def _finish_live_migration(state: ServerState, home: Claim) -> None:
+def _finish_live_migration(state: ServerState, current_claim: Claim) -> None:
     """A later order superseded the one that was to end a live migration. The guest's memory may be out of date."""
-    if home.order.action is None and home.order.send_at > state.now:
-        state.schedule_check(home.order.send_at)
-    elif home.order.action is None:
-        claims.order(state, home, TakeOver(run=state.server.vm_state is VmState.ACTIVE, keep_memory=False))
+    if current_claim.order.action is None and current_claim.order.send_at > state.now:
+        state.schedule_check(current_claim.order.send_at)
+    elif current_claim.order.action is None:
+        claims.order(state, current_claim, TakeOver(run=state.server.vm_state is VmState.ACTIVE, keep_memory=False))
 
 
 def _sync_vm_state(state: ServerState) -> None:
@@ -68,7 +73,7 @@ def _fail(state: ServerState, fault: Fault) -> None:
 def _begin_queued_change(state: ServerState) -> Operation | None:
     """Begin the port or volume change that has been queued longest."""
     queue = [(item.queued_change, item) for item in state.devices if item.queued_change]
-    if state.home and not devices.can_change_devices(state.home):
+    if state.current_claim and not devices.can_change_devices(state.current_claim):
         # Volume extensions stay queued: nobody waits for them, and the guest must not miss one.
         queue = [(change, item) for change, item in queue if change.kind != commands.ExtendVolume.kind]
     if not queue:

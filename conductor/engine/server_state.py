@@ -71,14 +71,14 @@ class ServerState(ServerRecords):
         return self.txn.settings
 
     @property
-    def home(self) -> Claim | None:
+    def current_claim(self) -> Claim | None:
         """The server's current claim."""
         return self.claim(self.server.claim_id)
 
     @property
     def hardware(self) -> HardwareRecord | None:
         """The server's hardware record. A move's destination does not change it until the server is there."""
-        return home.hardware if (home := self.home) else self.server.hardware
+        return current_claim.hardware if (current_claim := self.current_claim) else self.server.hardware
 
     @property
     def destination(self) -> Claim | None:

@@ -44,8 +44,8 @@ class StepContext(Generic[S]):
     """The argument of every step.
 
     A method that returns a `Wait` takes the steps that may follow: `then` on success, `otherwise` on failure, and
-    `overdue` when the deadline passes. `home`, `source` and `destination` raise `MissingRecord` if there is no such
-    claim, which fails the operation.
+    `overdue` when the deadline passes. `current_claim`, `source` and `destination` raise `MissingRecord` if there is
+    no such claim, which fails the operation.
     """
 
     state: ServerState
@@ -68,9 +68,9 @@ class StepContext(Generic[S]):
         return self.state.now
 
     @property
-    def home(self) -> Claim:
+    def current_claim(self) -> Claim:
         """The server's current claim."""
-        return _required(self.state.home)
+        return _required(self.state.current_claim)
 
     @property
     def destination(self) -> Claim:
@@ -87,7 +87,7 @@ class StepContext(Generic[S]):
         return self.source.disks_id != self.destination.disks_id
 
     @property
-    def grace(self) -> int:
+    def shutdown_timeout(self) -> int:
         """Seconds for the guest to shut down before its power is cut."""
         return self.server.image.shutdown_timeout(self.settings.shutdown_timeout)
 
@@ -209,7 +209,7 @@ class StepContext(Generic[S]):
         """Make every port and volume usable on the claim's host. With `live`, the ports stay active where they are."""
         attached = devices.attached(self.state.devices)
         devices.add_to_claim(claim, *attached)
-        devices.bind_ports(self.state, *([self.home] if live else []), claim)
+        devices.bind_ports(self.state, *([self.current_claim] if live else []), claim)
         route = self._wait_fields(then, otherwise, overdue, self._attach_timeout(*attached))
         return waits.AwaitAttachments(attachment_ids=[item.id for item in attached], **route)
 
@@ -330,7 +330,7 @@ class StepContext(Generic[S]):
         return self.settings.volume_outage_timeout if slow else self.settings.outage_timeout
 
     def _order_timeout(self, within: float) -> float:
-        return max(within + self.grace + POWER_CHANGE_SECONDS, self.settings.outage_timeout)
+        return max(within + self.shutdown_timeout + POWER_CHANGE_SECONDS, self.settings.outage_timeout)
 
     def _wait_fields(self, then: StepName, otherwise: StepName, overdue: StepName, seconds: float) -> dict[str, Any]:
         return {"then": then, "otherwise": otherwise, "overdue": overdue, "deadline": self.now + seconds}

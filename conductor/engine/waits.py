@@ -302,7 +302,7 @@ class AwaitGuestLocation(Wait, kw_only=True, tag="Located"):
     """
 
     def check(self, state: ServerState) -> Next | None:
-        source, destination = state.home, state.destination
+        source, destination = state.current_claim, state.destination
         if source is None or destination is None:
             return Next(self.otherwise)
         if destination.report.power.arrived or source.is_done:
@@ -330,7 +330,7 @@ class AwaitGuestLocation(Wait, kw_only=True, tag="Located"):
         return self._wait_until(state, self.deadline, unknown)
 
     def describe(self, state: ServerState) -> str:
-        hosts = (_host_with_reach(state, claim) for claim in (state.home, state.destination) if claim)
+        hosts = (_host_with_reach(state, claim) for claim in (state.current_claim, state.destination) if claim)
         return f"{' or '.join(hosts)} to say where the guest is"
 
 

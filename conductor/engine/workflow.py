@@ -44,9 +44,9 @@ class Workflow(Generic[S]):
     That data begins as the command's fields, so its type is a subclass of the command that defines them.
     """
 
-    def __init__(self, command: type[Command], state: type[S]) -> None:
+    def __init__(self, command: type[Command], data: type[S]) -> None:
         self.kind = command.kind
-        self.state = state
+        self.data = data
         self.steps: dict[str, Step[S]] = {}
         self._upgrades: list[Upgrade] = []
 
@@ -80,7 +80,7 @@ class Workflow(Generic[S]):
 
     def for_command(self, command: type[Command], first_step: waits.StepName | None = None) -> "Workflow[S]":
         """Return a workflow with the same steps for another command, which may begin at a later step."""
-        workflow = Workflow(command, self.state)
+        workflow = Workflow(command, self.data)
         first = first_step or self.first_step
         workflow.steps = {first: self.steps[first], **self.steps}
         workflow._upgrades = self._upgrades

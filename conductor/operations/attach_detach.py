@@ -25,14 +25,14 @@ def connect(ctx: StepContext[DeviceChange]) -> Then:
         return End(DEVICE_GONE)
     if fault := _state_conflict(ctx):
         return End(fault)
-    return ctx.attach_one(device, ctx.state.home, then=confirm_export, otherwise=cancel_attach)
+    return ctx.attach_one(device, ctx.state.current_claim, then=confirm_export, otherwise=cancel_attach)
 
 
 @ATTACH.step("confirm_export")
 def confirm_export(ctx: StepContext[DeviceChange]) -> Then:
     """Read the export again: its owner could delete it until it was committed, and so shown to Cinder as in use."""
     device = _find(ctx)
-    if not (isinstance(device, VolumeAttachment) and ctx.state.home):
+    if not (isinstance(device, VolumeAttachment) and ctx.state.current_claim):
         return ctx.go_to(plug)
     device.refresh()
     return ctx.attach_one(device, None, then=plug, otherwise=cancel_attach)
@@ -43,12 +43,15 @@ def plug(ctx: StepContext[DeviceChange]) -> Then:
     device = _find(ctx)
     if device is None or device.phase is not Phase.ATTACHING:
         return ctx.go_to(cancel_attach, DEVICE_GONE)
-    if ctx.state.home is None:
+    if ctx.state.current_claim is None:
         return ctx.go_to(mark_attached)
     if _other_order_pending(ctx):
-        return ctx.await_report(ctx.home, then=plug, overdue=cancel_attach)
+        return ctx.await_report(ctx.current_claim, then=plug, overdue=cancel_attach)
     return ctx.order(
-        ctx.home, devices.desired_devices(ctx.state, ctx.home, device), then=mark_attached, otherwise=roll_back_attach
+        ctx.current_claim,
+        devices.desired_devices(ctx.state, ctx.current_claim, device),
+        then=mark_attached,
+        otherwise=roll_back_attach,
     )
 
 
@@ -67,8 +70,8 @@ def mark_attached(ctx: StepContext[DeviceChange]) -> Then:
 @ATTACH.step("hand_back")
 def cancel_attach(ctx: StepContext[DeviceChange]) -> Then:
     """No order has named the device, so the host has nothing to unplug."""
-    if (device := _find(ctx)) and ctx.state.home:
-        devices.remove_from_claim(ctx.home, device)
+    if (device := _find(ctx)) and ctx.state.current_claim:
+        devices.remove_from_claim(ctx.current_claim, device)
     return End(ctx.fault)
 
 
@@ -76,7 +79,7 @@ def cancel_attach(ctx: StepContext[DeviceChange]) -> Then:
 def roll_back_attach(ctx: StepContext[DeviceChange]) -> Then:
     if device := _find(ctx):
         device.mark_detaching()
-    ctx.order_without_waiting(ctx.home, devices.desired_devices(ctx.state, ctx.home))
+    ctx.order_without_waiting(ctx.current_claim, devices.desired_devices(ctx.state, ctx.current_claim))
     return End(ctx.fault)
 
 
@@ -91,15 +94,17 @@ def begin_detach(ctx: StepContext[DeviceChange]) -> Then:
     if fault := _state_conflict(ctx):
         return End(fault)
     device.mark_detaching()
-    return ctx.go_to(unplug_device) if ctx.state.home else End()
+    return ctx.go_to(unplug_device) if ctx.state.current_claim else End()
 
 
 @DETACH.step("take_out")
 def unplug_device(ctx: StepContext[DeviceChange]) -> Then:
     if _other_order_pending(ctx):
-        return ctx.await_report(ctx.home, then=unplug_device, overdue=detach_in_background)
-    action = devices.desired_devices(ctx.state, ctx.home)
-    return ctx.order(ctx.home, action, then=finish_detach, otherwise=roll_back_detach, overdue=detach_in_background)
+        return ctx.await_report(ctx.current_claim, then=unplug_device, overdue=detach_in_background)
+    action = devices.desired_devices(ctx.state, ctx.current_claim)
+    return ctx.order(
+        ctx.current_claim, action, then=finish_detach, otherwise=roll_back_detach, overdue=detach_in_background
+    )
 
 
 @DETACH.step("unplugged")
@@ -109,10 +114,10 @@ def finish_detach(ctx: StepContext[DeviceChange]) -> Then:
 
 @DETACH.step("put_back")
 def roll_back_detach(ctx: StepContext[DeviceChange]) -> Then:
-    if (device := _find(ctx)) and device.id in ctx.home.devices and _can_stay(device):
+    if (device := _find(ctx)) and device.id in ctx.current_claim.devices and _can_stay(device):
         device.phase = Phase.ATTACHED
         device.refresh()
-        ctx.order_without_waiting(ctx.home, devices.desired_devices(ctx.state, ctx.home))
+        ctx.order_without_waiting(ctx.current_claim, devices.desired_devices(ctx.state, ctx.current_claim))
     return End(ctx.fault)
 
 
@@ -131,15 +136,17 @@ def read_new_size(ctx: StepContext[DeviceChange]) -> Then:
     if device is None or device.phase is not Phase.ATTACHED:
         return End()
     device.refresh()
-    return ctx.attach_one(device, ctx.state.home, then=extend_in_guest, otherwise=finish_extend)
+    return ctx.attach_one(device, ctx.state.current_claim, then=extend_in_guest, otherwise=finish_extend)
 
 
 @EXTEND.step("grow")
 def extend_in_guest(ctx: StepContext[DeviceChange]) -> Then:
-    home = ctx.state.home
-    if home is None:
+    current_claim = ctx.state.current_claim
+    if current_claim is None:
         return End()
-    return ctx.order(home, devices.desired_devices(ctx.state, home), then=finish_extend, otherwise=finish_extend)
+    return ctx.order(
+        current_claim, devices.desired_devices(ctx.state, current_claim), then=finish_extend, otherwise=finish_extend
+    )
 
 
 @EXTEND.step("end")
@@ -168,7 +175,7 @@ def _dequeue(ctx: StepContext[DeviceChange]) -> DeviceAttachment | None:
 
 def _other_order_pending(ctx: StepContext[DeviceChange]) -> bool:
     """Whether an earlier operation left an order pending, such as a stop. A new order would supersede it."""
-    return not isinstance(ctx.home.order.pending, SetDevices | None)
+    return not isinstance(ctx.current_claim.order.pending, SetDevices | None)
 
 
 def _state_conflict(ctx: StepContext[DeviceChange]) -> Fault | None:

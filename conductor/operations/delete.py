@@ -29,9 +29,9 @@ SOFT_DELETE = Workflow(commands.SoftDelete, Stateless)
 
 @SOFT_DELETE.step("stop")
 def stop(ctx: StepContext[Stateless]) -> Then:
-    if ctx.state.home is None:
+    if ctx.state.current_claim is None:
         return _plan_delete(ctx, 0)
-    return ctx.order_best_effort(ctx.home, PowerOff(0), then=mark_soft_deleted)
+    return ctx.order_best_effort(ctx.current_claim, PowerOff(0), then=mark_soft_deleted)
 
 
 @SOFT_DELETE.step("hide")

@@ -49,11 +49,11 @@ def _note_unknown_storage(operation: Operation) -> None:
 @EVACUATE.step("begin")
 def begin(ctx: StepContext[Evacuate]) -> Then:
     server = ctx.server
-    ctx.data.was_running = server.vm_state is VmState.ACTIVE or server.power.live or ctx.home.report.lost_power
-    if ctx.home.order.action:
+    ctx.data.was_running = server.vm_state is VmState.ACTIVE or server.power.live or ctx.current_claim.report.lost_power
+    if ctx.current_claim.order.action:
         # What the pre-empted operation ordered must not be carried out if the host returns.
-        ctx.order_without_waiting(ctx.home, CheckPower())
-    others = [claim for claim in ctx.state.claims if claim is not ctx.home and not claim.releasing]
+        ctx.order_without_waiting(ctx.current_claim, CheckPower())
+    others = [claim for claim in ctx.state.claims if claim is not ctx.current_claim and not claim.releasing]
     if ctx.data.may_have_switched and others and others[0].may_run:
         others[0].holder_id = ctx.operation.id
         return ctx.go_to(query_migration_target)
@@ -86,15 +86,15 @@ def check_migration_target(ctx: StepContext[Evacuate]) -> Then:
     if other.report.power is Power.ABSENT or ctx.state.site(other).forced_down:
         ctx.release(other)
         return ctx.go_to(find_host)
-    if ctx.state.reach(ctx.state.site(ctx.home)) is Reach.UP:
+    if ctx.state.reach(ctx.state.site(ctx.current_claim)) is Reach.UP:
         question = SendLive(Offer(), copy_disks=False, urge=Urge.ABORT)
-        return ctx.order_best_effort(ctx.home, question, then=stop_source_for_copy, otherwise=check_source)
+        return ctx.order_best_effort(ctx.current_claim, question, then=stop_source_for_copy, otherwise=check_source)
     return ctx.go_to(stop_source_for_copy)
 
 
 @EVACUATE.step("hear_source")
 def check_source(ctx: StepContext[Evacuate]) -> Then:
-    if ctx.home.order.action or ctx.home.report.power is Power.ABSENT:
+    if ctx.current_claim.order.action or ctx.current_claim.report.power is Power.ABSENT:
         return ctx.go_to(stop_source_for_copy)
     other = _migration_target(ctx)
     ctx.fence(other, FenceEvidence.NEVER_ARRIVED)
@@ -104,14 +104,14 @@ def check_source(ctx: StepContext[Evacuate]) -> Then:
 
 @EVACUATE.step("stop_for_held_copy")
 def stop_source_for_copy(ctx: StepContext[Evacuate]) -> Then:
-    return _stop(ctx, ctx.home, then=take_over_copy)
+    return _stop(ctx, ctx.current_claim, then=take_over_copy)
 
 
 @EVACUATE.step("take_held_copy")
 def take_over_copy(ctx: StepContext[Evacuate]) -> Then:
     """The paused copy's disks are complete. Its memory is discarded, because the source may have run after the copy."""
     other = _migration_target(ctx)
-    if ctx.home.order.action is None and ctx.home.may_run:
+    if ctx.current_claim.order.action is None and ctx.current_claim.may_run:
         ctx.release(other)
         return ctx.go_to(roll_back)
     return ctx.order(other, TakeOver(run=False, keep_memory=False), then=start_copy, otherwise=report_unknown_outcome)
@@ -128,7 +128,7 @@ def start_copy(ctx: StepContext[Evacuate]) -> Then:
 
 @EVACUATE.step("end_on_held_copy")
 def finish_on_copy(ctx: StepContext[Evacuate]) -> Then:
-    return _finish_on(ctx, ctx.home)
+    return _finish_on(ctx, ctx.current_claim)
 
 
 @EVACUATE.step("find_host")
@@ -185,14 +185,14 @@ def roll_back(ctx: StepContext[Evacuate]) -> Then:
     ctx.data.record_fault(ctx.fault)
     if ctx.state.destination:
         ctx.release(ctx.destination)
-    ctx.bind_ports_to(ctx.home)
+    ctx.bind_ports_to(ctx.current_claim)
     return ctx.await_cleanup(then=restore_source)
 
 
 @EVACUATE.step("restore_source")
 def restore_source(ctx: StepContext[Evacuate]) -> Then:
     action = PowerOn() if ctx.data.was_running else CheckPower()
-    return ctx.order_best_effort(ctx.home, action, then=fail, otherwise=fail_on_dead_host)
+    return ctx.order_best_effort(ctx.current_claim, action, then=fail, otherwise=fail_on_dead_host)
 
 
 @EVACUATE.step("fail")
@@ -209,7 +209,7 @@ def fail_on_dead_host(ctx: StepContext[Evacuate]) -> Then:
 
 def _required_storage(ctx: StepContext[Evacuate]) -> str | None:
     if ctx.data.storage_unknown and ctx.server.has_data_on_host:
-        return ctx.state.txn.shared_storage.get(ctx.home.node_id)
+        return ctx.state.txn.shared_storage.get(ctx.current_claim.node_id)
     return ctx.data.storage_id
 
 
@@ -228,9 +228,9 @@ def _stop(ctx: StepContext[Evacuate], source: Claim, *, then: StepName) -> Then:
 
 
 def _release_source(ctx: StepContext[Evacuate], evidence: FenceEvidence) -> None:
-    ctx.home.holder_id = ctx.operation.id
-    ctx.fence(ctx.home, evidence)
-    ctx.release(ctx.home)
+    ctx.current_claim.holder_id = ctx.operation.id
+    ctx.fence(ctx.current_claim, evidence)
+    ctx.release(ctx.current_claim)
 
 
 def _finish_on(ctx: StepContext[Evacuate], claim: Claim) -> Then:

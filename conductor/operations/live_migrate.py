@@ -45,9 +45,11 @@ def attach(ctx: StepContext[LiveMigration]) -> Then:
 
 @LIVE_MIGRATE.step("prepare")
 def prepare(ctx: StepContext[LiveMigration]) -> Then:
-    if devices.pending_unplug(ctx.state, ctx.home):
+    if devices.pending_unplug(ctx.state, ctx.current_claim):
         # Unplug detached devices first: the guest cannot migrate with a device that the destination will not have.
-        wait = ctx.order(ctx.home, devices.desired_devices(ctx.state, ctx.home), then=prepare, otherwise=roll_back)
+        wait = ctx.order(
+            ctx.current_claim, devices.desired_devices(ctx.state, ctx.current_claim), then=prepare, otherwise=roll_back
+        )
         return wait.interrupt_on(Signal.ABORT, roll_back)
     action = Listen(ctx.guest_spec(ctx.destination), ctx.copies_disks)
     wait = ctx.order(
@@ -68,7 +70,7 @@ def await_ports(ctx: StepContext[LiveMigration]) -> Then:
 
 @LIVE_MIGRATE.step("leave_host")
 def release_failed_host(ctx: StepContext[LiveMigration]) -> Then:
-    ctx.bind_ports_to(ctx.home)
+    ctx.bind_ports_to(ctx.current_claim)
     return ctx.await_cleanup(then=find_host if ctx.data.release_destination(ctx) else roll_back)
 
 
@@ -118,7 +120,7 @@ def roll_back(ctx: StepContext[LiveMigration]) -> Then:
     ctx.data.record_fault(ctx.fault)
     if ctx.state.destination:
         ctx.release(ctx.destination)
-    ctx.bind_ports_to(ctx.home)
+    ctx.bind_ports_to(ctx.current_claim)
     return ctx.await_cleanup(then=fail)
 
 
@@ -140,7 +142,7 @@ def switch_to_destination(ctx: StepContext[LiveMigration]) -> Then:
     ctx.make_current(ctx.destination)
     ctx.release(source)
     action = TakeOver(run=ctx.server.vm_state is not VmState.PAUSED, keep_memory=keep_memory)
-    return ctx.order_best_effort(ctx.home, action, then=clean_up)
+    return ctx.order_best_effort(ctx.current_claim, action, then=clean_up)
 
 
 @LIVE_MIGRATE.step("clear_up")

@@ -23,7 +23,7 @@ def _power_change(
         action = order(ctx)
         moves_data = isinstance(action, actions.Rescue | actions.Suspend)
         within = ctx.settings.build_timeout if moves_data else 0
-        return ctx.order(ctx.home, action, within=within, then=succeed, otherwise=fail)
+        return ctx.order(ctx.current_claim, action, within=within, then=succeed, otherwise=fail)
 
     @workflow.step("succeed")
     def succeed(ctx: StepContext[C]) -> Then:
@@ -39,14 +39,14 @@ def _power_change(
 
 
 def _rescue(ctx: StepContext[commands.Rescue]) -> actions.Action:
-    spec = ctx.guest_spec(ctx.home, with_password=True)
-    return actions.Rescue(ctx.data.image or ctx.server.image, spec, ctx.grace)
+    spec = ctx.guest_spec(ctx.current_claim, with_password=True)
+    return actions.Rescue(ctx.data.image or ctx.server.image, spec, ctx.shutdown_timeout)
 
 
 START = _power_change(commands.Start, Command, lambda ctx: actions.PowerOn())
-STOP = _power_change(commands.Stop, Command, lambda ctx: actions.PowerOff(ctx.grace))
+STOP = _power_change(commands.Stop, Command, lambda ctx: actions.PowerOff(ctx.shutdown_timeout))
 REBOOT = _power_change(
-    commands.SoftReboot, commands.Reboot, lambda ctx: actions.Reboot(0 if ctx.data.hard else ctx.grace)
+    commands.SoftReboot, commands.Reboot, lambda ctx: actions.Reboot(0 if ctx.data.hard else ctx.shutdown_timeout)
 )
 PAUSE = _power_change(commands.Pause, Command, lambda ctx: actions.Pause())
 UNPAUSE = START.for_command(commands.Unpause)

@@ -32,23 +32,27 @@ def check_host(ctx: StepContext[Rebuild]) -> Then:
 
 @REBUILD.step("prepare")
 def prepare(ctx: StepContext[Rebuild]) -> Then:
-    action = actions.PrepareRebuild(ctx.guest_spec(ctx.home, image=ctx.data.image))
-    return ctx.order(ctx.home, action, within=ctx.settings.build_timeout, then=shut_down, otherwise=fail_unchanged)
+    action = actions.PrepareRebuild(ctx.guest_spec(ctx.current_claim, image=ctx.data.image))
+    return ctx.order(
+        ctx.current_claim, action, within=ctx.settings.build_timeout, then=shut_down, otherwise=fail_unchanged
+    )
 
 
 @REBUILD.step("shut_down")
 def shut_down(ctx: StepContext[Rebuild]) -> Then:
-    if not ctx.home.report.power.live:
+    if not ctx.current_claim.report.power.live:
         return ctx.go_to(replace_guest)
     # Without volumes, a hard power-off harms only disks that are about to be replaced.
     failed = restart if ctx.server.volumes else replace_guest
-    return ctx.order(ctx.home, actions.PowerOff(ctx.grace), then=replace_guest, otherwise=failed, overdue=restart)
+    return ctx.order(
+        ctx.current_claim, actions.PowerOff(ctx.shutdown_timeout), then=replace_guest, otherwise=failed, overdue=restart
+    )
 
 
 @REBUILD.step("restart")
 def restart(ctx: StepContext[Rebuild]) -> Then:
     ctx.data.fault = ctx.fault
-    return ctx.order_best_effort(ctx.home, actions.PowerOn(), then=fail_unchanged)
+    return ctx.order_best_effort(ctx.current_claim, actions.PowerOn(), then=fail_unchanged)
 
 
 @REBUILD.step("refuse")
@@ -64,9 +68,9 @@ def replace_guest(ctx: StepContext[Rebuild]) -> Then:
         server.boot = msgspec.structs.replace(server.boot, config_drive=True, no_config_drive=False)
     server.key_name = server.boot.keypair.name if server.boot.keypair else None
     ctx.set_task_state("rebuild_spawning")
-    spec = ctx.guest_spec(ctx.home, with_password=True)
+    spec = ctx.guest_spec(ctx.current_claim, with_password=True)
     action = actions.Rebuild(spec, keep_disks=False, start=server.vm_state is not VmState.STOPPED)
-    return ctx.order(ctx.home, action, within=ctx.settings.build_timeout, then=succeed, otherwise=fail)
+    return ctx.order(ctx.current_claim, action, within=ctx.settings.build_timeout, then=succeed, otherwise=fail)
 
 
 @REBUILD.step("succeed")

@@ -54,7 +54,7 @@ def find_host(ctx: StepContext[Resize]) -> Then:
 def send(ctx: StepContext[Resize]) -> Then:
     ctx.set_task_state("resize_migrating", MigrationStatus.MIGRATING)
     ctx.data.source_stopped = True
-    action = Send(ctx.grace, devices.without_volumes(ctx.state, ctx.source))
+    action = Send(ctx.shutdown_timeout, devices.without_volumes(ctx.state, ctx.source))
     return ctx.order(ctx.source, action, within=ctx.settings.transfer_timeout, then=bind_ports, otherwise=roll_back)
 
 
@@ -103,13 +103,13 @@ def confirm(ctx: StepContext[Resize]) -> Then:
         # The resize was already confirmed, but the restored database did not record that.
         return ctx.go_to(finish_confirm)
     ctx.set_task_state("resize_confirming", MigrationStatus.CONFIRMING)
-    action = unpack(ctx.home.order.action) if ctx.home.order.action else CheckPower()
-    return ctx.order(ctx.home, action, then=release_source, otherwise=reject_confirm)
+    action = unpack(ctx.current_claim.order.action) if ctx.current_claim.order.action else CheckPower()
+    return ctx.order(ctx.current_claim, action, then=release_source, otherwise=reject_confirm)
 
 
 @RESIZE.step("drop_source")
 def release_source(ctx: StepContext[Resize]) -> Then:
-    if ctx.home.report.power is Power.ABSENT and not ctx.server.planned:
+    if ctx.current_claim.report.power is Power.ABSENT and not ctx.server.planned:
         return ctx.go_to(
             reject_confirm, Fault(code=409, message="The resized guest is no longer on its host. Revert the resize.")
         )
@@ -150,8 +150,8 @@ def roll_back(ctx: StepContext[Resize]) -> Then:
 def restart_source(ctx: StepContext[Resize]) -> Then:
     if not ctx.data.source_stopped:
         return ctx.go_to(clean_up)
-    _return_devices(ctx, ctx.home)
-    return ctx.order_best_effort(ctx.home, _old_power(ctx), then=clean_up)
+    _return_devices(ctx, ctx.current_claim)
+    return ctx.order_best_effort(ctx.current_claim, _old_power(ctx), then=clean_up)
 
 
 @RESIZE.step("clear_up")
@@ -174,14 +174,14 @@ def begin_revert(ctx: StepContext[Resize]) -> Then:
         # The resize was already reverted, but the restored database did not record that.
         ctx.make_current(ctx.source, ctx.data.old_flavor)
         return ctx.go_to(finish_revert)
-    if ctx.home.report.power is not Power.ABSENT:
-        ctx.data.was_running = ctx.home.report.power.live or ctx.home.report.lost_power
+    if ctx.current_claim.report.power is not Power.ABSENT:
+        ctx.data.was_running = ctx.current_claim.report.power.live or ctx.current_claim.report.lost_power
     return ctx.order(ctx.source, PowerOff(0), then=stop_destination, otherwise=fail_confirm_or_revert)
 
 
 @RESIZE.step("stop_destination")
 def stop_destination(ctx: StepContext[Resize]) -> Then:
-    action = PowerOff(ctx.grace, devices.without_volumes(ctx.state, ctx.destination))
+    action = PowerOff(ctx.shutdown_timeout, devices.without_volumes(ctx.state, ctx.destination))
     if ctx.state.site(ctx.destination).forced_down:
         return ctx.order_best_effort(ctx.destination, action, then=check_stopped, unreachable_timeout=FENCING_SECONDS)
     return ctx.order(ctx.destination, action, then=check_stopped, otherwise=check_stopped)

@@ -44,8 +44,8 @@ def begin(ctx: StepContext[Shelve]) -> Then:
 
 @SHELVE.step("stop")
 def stop(ctx: StepContext[Shelve]) -> Then:
-    ctx.data.was_running = ctx.home.report.power.live
-    return ctx.order(ctx.home, PowerOff(ctx.grace), then=upload, otherwise=restart)
+    ctx.data.was_running = ctx.current_claim.report.power.live
+    return ctx.order(ctx.current_claim, PowerOff(ctx.shutdown_timeout), then=upload, otherwise=restart)
 
 
 @SHELVE.step("upload")
@@ -95,7 +95,7 @@ def succeed(ctx: StepContext[Shelve]) -> Then:
 @SHELVE.step("restart")
 def restart(ctx: StepContext[Shelve]) -> Then:
     ctx.data.fault = ctx.fault
-    return ctx.order_best_effort(ctx.home, PowerOn() if ctx.data.was_running else CheckPower(), then=fail)
+    return ctx.order_best_effort(ctx.current_claim, PowerOn() if ctx.data.was_running else CheckPower(), then=fail)
 
 
 @SHELVE.step("fail")

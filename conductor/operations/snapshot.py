@@ -41,7 +41,7 @@ def upload_image(ctx: StepContext[Any], image_id: str, *, then: StepName, otherw
     # The image is known to exist, so no late call can create it again after it has been deleted.
     ctx.image(image_id).recheck_at = None
     action = actions.Snapshot(image_id)
-    return ctx.order(ctx.home, action, within=ctx.settings.transfer_timeout, then=then, otherwise=otherwise)
+    return ctx.order(ctx.current_claim, action, within=ctx.settings.transfer_timeout, then=then, otherwise=otherwise)
 
 
 @SNAPSHOT.step("begin")
@@ -51,7 +51,11 @@ def begin(ctx: StepContext[Snapshot]) -> Then:
     ctx.data.frozen = True
     otherwise = _on_quiesce_failure(ctx, let_api_proceed)
     wait = ctx.order_best_effort(
-        ctx.home, actions.Freeze(), then=let_api_proceed, otherwise=otherwise, unreachable_timeout=SILENT_HOST_SECONDS
+        ctx.current_claim,
+        actions.Freeze(),
+        then=let_api_proceed,
+        otherwise=otherwise,
+        unreachable_timeout=SILENT_HOST_SECONDS,
     )
     return wait.interrupt_on(Signal.ABORT, roll_back)
 
@@ -119,7 +123,7 @@ def fail_after_thaw(ctx: StepContext[Snapshot]) -> Then:
 
 def _thaw(ctx: StepContext[Snapshot], *, then: StepName, otherwise: StepName) -> Then:
     ctx.data.frozen = False
-    return ctx.order(ctx.home, actions.Thaw(), then=then, otherwise=otherwise)
+    return ctx.order(ctx.current_claim, actions.Thaw(), then=then, otherwise=otherwise)
 
 
 def _on_quiesce_failure(ctx: StepContext[Snapshot], step: StepName) -> StepName:

@@ -23,15 +23,15 @@ UNSHELVE = Workflow(commands.Unshelve, Unshelve)
 def begin(ctx: StepContext[Unshelve]) -> Then:
     if not ctx.data.repin:
         ctx.data.zone = ctx.server.pinned_zone
-    if ctx.state.home:
-        return ctx.order(ctx.home, PowerOn(), then=succeed, otherwise=stay_shelved)
+    if ctx.state.current_claim:
+        return ctx.order(ctx.current_claim, PowerOn(), then=succeed, otherwise=stay_shelved)
     return verify_shelved_image(ctx, then=find_host, otherwise=roll_back)
 
 
 @UNSHELVE.step("stay_shelved")
 def stay_shelved(ctx: StepContext[Unshelve]) -> Then:
     # A late start would make the guest's disks newer than its image, and an offload would then lose that data.
-    ctx.order_without_waiting(ctx.home, PowerOff(0))
+    ctx.order_without_waiting(ctx.current_claim, PowerOff(0))
     return End(ctx.fault)
 
 

@@ -141,8 +141,10 @@ class Resolver:
         if not decision.keep:
             raise Refusal(f"This is the server's own guest. Keep it, and then delete the server {decision.server_id}.")
         # If an operation is active, it determines the guest's state.
-        home = records.server.claim_id if records.server and not records.operation else None
-        works = [self._decision_work(case, guest) for guest in ahead if guest.origin and guest.claim_id == home]
+        current_claim = records.server.claim_id if records.server and not records.operation else None
+        works = [
+            self._decision_work(case, guest) for guest in ahead if guest.origin and guest.claim_id == current_claim
+        ]
         works.append(self._resolution_work(case, inconsistencies.trust_host))
         self._commit(case, lambda connection: [event for work in works for event in work(connection)])
         return f"Kept on {decision.host}, in the state that the host reports."

@@ -11,7 +11,7 @@ from harness import until
 from harness.keypairs import add_keypair, public_key
 from harness.noisy_tenant import BULK, CLIENTS, KINDS, WIDE
 from tests.api.helpers import act, actions, add_image, names, pages, refusal, set_quota
-from wharfinger.api.fairness import QUOTA_SECONDS, RATE_SECONDS, ChangeRate
+from wharfinger.api.project_limits import QUOTA_SECONDS, RATE_SECONDS, ChangeRate
 from wharfinger.apidb.catalog.quotas import UNLIMITED
 from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.http.errors import HttpError

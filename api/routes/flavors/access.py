@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.lookups import visible_flavor
 from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_inputs import visible_flavor
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.schema import wrapped
 from wharfinger.api.versions import since, until

@@ -11,10 +11,10 @@ import os_traits
 from oslo_utils import specs_matcher
 
 from wharfinger.api.call import Call
-from wharfinger.api.lookups import visible_flavor
 from wharfinger.api.routes.flavors import known_extra_specs
 from wharfinger.api.routes.flavors.flavors import change_flavor
 from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_inputs import visible_flavor
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Invalid, MapOf
 from wharfinger.api.validation.schema import wrapped

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.list_filters import PATTERN
-from wharfinger.api.lookups import visible_flavor
 from wharfinger.api.paging import SORT_DIRECTION, Paged, sort_order
 from wharfinger.api.routing import Document, Route
+from wharfinger.api.server_inputs import visible_flavor
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Choice, Integer, Invalid, Nullable, Parsed, WordOr, anything, boolean
 from wharfinger.api.validation.schema import Field, Object, wrapped

@@ -5,8 +5,8 @@ import sqlalchemy as sa
 from wharfinger.api import public_keys, quotas
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.fairness import WAIT_SECONDS
 from wharfinger.api.paging import Paged
+from wharfinger.api.project_limits import WAIT_SECONDS
 from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Choice, Text, WordOr

@@ -27,7 +27,7 @@ def refusal_of(sim, server_id, command, **options):
 @pytest.mark.parametrize("command", commands.ALL)
 def test_an_operation_can_be_read_from_its_command(command):
     options = {field.encode_name for field in msgspec.structs.fields(command)}
-    needed = {field.encode_name for field in msgspec.structs.fields(WORKFLOWS[command.kind].state) if field.required}
+    needed = {field.encode_name for field in msgspec.structs.fields(WORKFLOWS[command.kind].data) if field.required}
     assert needed <= options
 
 

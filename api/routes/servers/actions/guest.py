@@ -5,9 +5,9 @@ import re
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
 from wharfinger.api.errors import NotSupported
-from wharfinger.api.lookups import choose_password, shown_password
 from wharfinger.api.routing import Document, command_action, server_action
 from wharfinger.api.server_changes import submit, with_devices
+from wharfinger.api.server_inputs import choose_password, shown_password
 from wharfinger.api.validation.checks import Choice, Integer, Nullable
 from wharfinger.api.validation.field_types import TEXT, UUID
 from wharfinger.api.validation.schema import Field, Object, wrapped

@@ -1,9 +1,9 @@
 """Moving a server to another host: cold and live migration, and evacuation."""
 
 from wharfinger.api.call import Call
-from wharfinger.api.lookups import choose_password, shown_password
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import submit, wait_until
+from wharfinger.api.server_inputs import choose_password, shown_password
 from wharfinger.api.validation.checks import IgnoredOutside, Nullable, WordOr, boolean
 from wharfinger.api.validation.field_types import NAME, TEXT
 from wharfinger.api.validation.schema import Field, Object

@@ -6,11 +6,11 @@ from msgspec import UNSET
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.api.lookups import authorize_root_disk, callers_keypair, choose_password, shown_password
 from wharfinger.api.routes.servers import server_view, volume_reservation
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
+from wharfinger.api.server_inputs import authorize_root_disk, callers_keypair, choose_password, shown_password
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Invalid, Nullable, Parsed, Unsupported, boolean
 from wharfinger.api.validation.schema import Field, given_or

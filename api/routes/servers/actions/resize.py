@@ -5,10 +5,10 @@ import functools
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.api.lookups import authorize_root_disk, usable_flavor
 from wharfinger.api.routes.servers.servers import set_disk_config
 from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
+from wharfinger.api.server_inputs import authorize_root_disk, usable_flavor
 from wharfinger.api.validation.field_types import DISK_CONFIG, flavor_reference
 from wharfinger.api.validation.schema import Field, Object
 from wharfinger.apidb.servers import commands

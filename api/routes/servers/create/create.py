@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.api import lookups
+from wharfinger.api import server_inputs
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import request_batching, requested_networks, volume_reservation
 from wharfinger.api.routes.servers.create import block_devices
@@ -64,11 +64,11 @@ def create(call: Call, request: CreateBody) -> Document:
     minimum, maximum = _counts(body)
     destination = requested_destination(call, body.availability_zone, body.host, body.hypervisor_hostname)
     hints = scheduler_hints(call, (request.legacy_hints or {}) | (request.hints or {}))
-    flavor = lookups.usable_flavor(call, body.flavor_id)
-    keypair = lookups.callers_keypair(call, body.key_name)
+    flavor = server_inputs.usable_flavor(call, body.flavor_id)
+    keypair = server_inputs.callers_keypair(call, body.key_name)
     disks = block_devices.plan_disks(call, body, flavor, maximum, destination.zone)
     image = disks.image
-    lookups.check_fit(call, image, flavor)
+    server_inputs.check_fit(call, image, flavor)
     interfaces = requested_networks.plan_interfaces(call, body, maximum)
     preexisting = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
     wait_until_released(call, list(filter(None, preexisting)))
@@ -82,7 +82,7 @@ def create(call: Call, request: CreateBody) -> Document:
         auto_disk_config=body.disk_config == "AUTO",
         hints=hints,
     )
-    password = lookups.choose_password(body.admin_password)
+    password = server_inputs.choose_password(body.admin_password)
     command = commands.Build(
         admin_password=password, host=destination.host, node=destination.node, forced=destination.forced
     )
@@ -163,7 +163,7 @@ def _reply(call: Call, body: ServerBody, first: Server, password: str) -> Docume
         "OS-DCF:diskConfig": body.disk_config or "MANUAL",
         "security_groups": [{"name": name} for name in groups],
     }
-    return {"server": shown | lookups.shown_password(call, password)}
+    return {"server": shown | server_inputs.shown_password(call, password)}
 
 
 def _counts(body: ServerBody) -> tuple[int, int]:

@@ -80,12 +80,14 @@ def test_one_frozen_worker_of_two_starves_the_watchdog(site):
 def test_any_worker_shows_the_metrics_of_all_and_a_new_worker_continues_them(site):
     port = site.plan.ports["placement"] + 15
     site.cloud.configure(f"[placement]\nworkers = 2\n[monitoring]\nport = {port}")
-    parent, client = site.start("placement"), Client(site.plan.http_url("placement"))
+    parent = site.start("placement")
     until(lambda: site.log("placement").count("has started") == 2)
     workers = psutil.Process(parent.pid).children()
     for frozen in workers:
         frozen.suspend()
-        client.get("/", headers={"Connection": "close"}, expect=200)
+        # Until the signal takes effect, the worker could still accept the connection.
+        until(lambda frozen=frozen: frozen.status() == psutil.STATUS_STOPPED)
+        Client(site.plan.http_url("placement")).get("/", headers={"Connection": "close"}, expect=200)
         frozen.resume()
     workers[0].kill()
     until(lambda: site.log("placement").count("has started") == 3)

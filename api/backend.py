@@ -9,7 +9,7 @@ from oslo_config import cfg
 from wharfinger.api.console.api_options import ConsoleSettings
 from wharfinger.api.policy.defaults import Decisions
 from wharfinger.api.project_limits import Fairness
-from wharfinger.apidb.servers.facts import CommandSettings
+from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient, is_configured

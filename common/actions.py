@@ -40,6 +40,8 @@ class SetDevices(Versioned, frozen=True, tag="SetDevices"):
 
 
 class PowerOn(Versioned, frozen=True, tag="PowerOn"):
+    """Make the guest run, whether it is stopped, paused or suspended."""
+
     # For a guest with volumes: the devices to boot with. In this action and the following ones, the devices are set
     # while the guest is stopped.
     devices: SetDevices | None = None

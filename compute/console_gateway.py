@@ -87,7 +87,9 @@ class ConsoleGateway:
         return self._listener
 
     def _open(self) -> GatewayAddress:
-        from wharfinger.drivers.channel import identity  # Only a host that is asked pays for importing cryptography.
+        from wharfinger.drivers.disk_transfer import (
+            identity,  # Only a host that is asked pays for importing cryptography.
+        )
 
         listener = self._listen()
         try:

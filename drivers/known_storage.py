@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wharfinger.drivers.base import HostImpaired
-from wharfinger.drivers.durable_files import MARKER, atomic_write, read_storage_id, storage_id
+from wharfinger.drivers.durable_files import atomic_write
+from wharfinger.drivers.storage_id import MARKER, read_storage_id, storage_id
 
 
 class KnownStorage:

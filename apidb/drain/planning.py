@@ -25,7 +25,7 @@ from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import Claim, Operation, Server, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, OPERATIONS, SERVERS, claims, servers
 from wharfinger.apidb.servers import commands
-from wharfinger.apidb.servers.facts import CommandSettings, DatabaseFacts
+from wharfinger.apidb.servers.precondition_facts import CommandSettings, DatabaseFacts
 from wharfinger.apidb.servers.refusals import (
     Busy,
     CanBeReverted,

@@ -29,7 +29,7 @@ from wharfinger.apidb.schema.tables import ATTACHMENTS, SERVERS
 from wharfinger.apidb.servers import commands, reservations, store
 from wharfinger.apidb.servers.attachments import next_position
 from wharfinger.apidb.servers.commands import Command
-from wharfinger.apidb.servers.facts import CommandSettings, DatabaseFacts
+from wharfinger.apidb.servers.precondition_facts import CommandSettings, DatabaseFacts
 from wharfinger.apidb.servers.refusals import Busy, NoSuchServer, ResourceInUse, WrongState
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.db.database import Conflict

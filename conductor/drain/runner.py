@@ -13,7 +13,7 @@ from wharfinger.apidb.drain.drains import DRAIN_ITEMS, DRAINS, Drain, DrainItem
 from wharfinger.apidb.drain.planning import DrainPlanner, servers_with_claims
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import OPERATIONS, hosts
-from wharfinger.apidb.servers.facts import CommandSettings
+from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.apidb.servers.refusals import Refusal
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.concurrency.actor import Every, Runtime, run_batch_or_each

@@ -15,9 +15,9 @@ from harness import free_ports
 from harness.drivers.libvirt_sandbox import require_libvirt
 from harness.drivers.sandbox import new_id
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.channel import client, server, wire
-from wharfinger.drivers.channel.client import Peer
-from wharfinger.drivers.channel.server import Channel
+from wharfinger.drivers.disk_transfer import client, server, wire
+from wharfinger.drivers.disk_transfer.client import Peer
+from wharfinger.drivers.disk_transfer.server import Channel
 from wharfinger.standalone.layout import ADDRESS
 
 MIB = 2**20

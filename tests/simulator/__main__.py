@@ -13,14 +13,14 @@ from tests.simulator.world import Violation
 
 
 def attempt(seed, trace=False):
-    """Returns whether the promise was kept, what to say, and the counts."""
+    """Returns whether every invariant held, what to say, and the counts."""
     try:
         world = simulate(seed, trace)
     except Violation as violation:
         if trace:
             raise
-        return False, f"Seed {seed} BROKE the promise. {violation}", Counter()
-    return True, f"Seed {seed} kept the promise; fingerprint {world.fingerprint:08x}.", world.counts
+        return False, f"Seed {seed} FAILED. {violation}", Counter()
+    return True, f"Seed {seed} passed; fingerprint {world.fingerprint:08x}.", world.counts
 
 
 def main():
@@ -47,7 +47,7 @@ def main():
             if asked.operations and totals["operations"] >= asked.operations:
                 break
     print(", ".join(f"{count} {name}" for name, count in sorted(totals.items())))
-    return f"{broken} seeds broke the promise." if broken else 0
+    return f"{broken} seeds failed." if broken else 0
 
 
 if __name__ == "__main__":

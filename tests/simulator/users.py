@@ -17,7 +17,7 @@ from wharfinger.apidb.schema.records import (
 )
 from wharfinger.apidb.schema.tables import server_groups
 from wharfinger.apidb.servers import commands, devices, requests
-from wharfinger.apidb.servers.facts import CommandSettings
+from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.apidb.servers.queries import latest_operation
 from wharfinger.apidb.servers.refusals import Refusal
 from wharfinger.clients.neighbour import Refused

@@ -14,7 +14,7 @@ from harness import Cloud, free_ports, is_alive, run_script, until
 from harness.cloud import START_TIMEOUT
 from harness.machine import missing
 from tests.support.watching import refusal
-from wharfinger.drivers import durable_files
+from wharfinger.drivers import storage_id
 from wharfinger.standalone import libvirtd
 
 pytestmark = pytest.mark.process
@@ -108,7 +108,7 @@ def test_a_host_that_is_off_does_not_hold_up_the_start(idle):
 @pytest.mark.parametrize("mode", [[], pytest.param(["--distributed"], marks=[pytest.mark.real, pytest.mark.slow])])
 def test_a_host_that_cannot_report_is_awaited_with_its_reason(tmp_path, mode):
     with contextlib.closing(Cloud(tmp_path / "cloud", *mode)) as cloud:
-        marker = cloud.dir / "hosts" / "host2" / "state" / "instances" / durable_files.MARKER
+        marker = cloud.dir / "hosts" / "host2" / "state" / "instances" / storage_id.MARKER
         marker.parent.mkdir(parents=True)
         marker.write_text("damaged")
         cloud.launch()

@@ -14,7 +14,7 @@ from oslo_config import cfg
 
 from wharfinger.drivers import programs, qemu_img
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.channel.wire import CHUNK_BYTES
+from wharfinger.drivers.disk_transfer.wire import CHUNK_BYTES
 
 LOG = logging.getLogger(__name__)
 

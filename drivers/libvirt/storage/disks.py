@@ -14,9 +14,9 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HostImpaired, HypervisorUnavailable
-from wharfinger.drivers.channel.client import Peer
-from wharfinger.drivers.channel.server import Channel
-from wharfinger.drivers.channel.wire import chunks_of
+from wharfinger.drivers.disk_transfer.client import Peer
+from wharfinger.drivers.disk_transfer.server import Channel
+from wharfinger.drivers.disk_transfer.wire import chunks_of
 from wharfinger.drivers.durable_files import atomic_write
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.known_storage import KnownStorage

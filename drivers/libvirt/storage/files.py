@@ -9,13 +9,14 @@ from pathlib import Path
 from wharfinger.common.model import Image
 from wharfinger.drivers import programs, qemu_img
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.channel.wire import chunks_of
-from wharfinger.drivers.durable_files import storage_id, sync
+from wharfinger.drivers.disk_transfer.wire import chunks_of
+from wharfinger.drivers.durable_files import sync
 from wharfinger.drivers.images import ImageCache
 from wharfinger.drivers.libvirt.parts import LocatedPart, Part
 from wharfinger.drivers.libvirt.storage import local
 from wharfinger.drivers.libvirt.storage.backend import GIB, PLAIN, Backend, StandaloneFile, TransferSource, require_fit
 from wharfinger.drivers.libvirt.storage.local import create_file
+from wharfinger.drivers.storage_id import storage_id
 
 # Fields of a qcow2 header.
 BACKING_FILE = slice(8, 20)

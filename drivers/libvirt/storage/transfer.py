@@ -10,7 +10,7 @@ from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
 from wharfinger.drivers import images
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.channel.client import Peer
+from wharfinger.drivers.disk_transfer.client import Peer
 from wharfinger.drivers.libvirt.parts import Format, Part
 from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend, StandaloneFile
 from wharfinger.drivers.libvirt.storage.local import create_file

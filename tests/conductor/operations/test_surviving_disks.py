@@ -8,7 +8,7 @@ from tests.simulator.world import Violation
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import operations
 from wharfinger.apidb.servers import commands
-from wharfinger.apidb.servers.facts import DatabaseFacts
+from wharfinger.apidb.servers.precondition_facts import DatabaseFacts
 
 
 @pytest.fixture

@@ -1,14 +1,13 @@
-"""Locking a server against changes, and resetting the state that it shows. Neither involves its host."""
+"""Locking a server against changes. This does not involve its host."""
 
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
-from wharfinger.api.validation.checks import Choice, IgnoredOutside, Nullable, Text
-from wharfinger.api.validation.schema import Field, Object, wrapped
+from wharfinger.api.validation.checks import IgnoredOutside, Nullable, Text
+from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.versions import since
-from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers.requests import LockedServer
 
 RULE = "os_compute_api:os-lock-server"
@@ -19,7 +18,6 @@ class LockBody(Object):
 
 
 LOCK = IgnoredOutside(since("2.73"), Nullable(LockBody))
-RESET = wrapped("state", Choice((VmState.ACTIVE, VmState.ERROR)))
 
 
 def _lock_holder(call: Call) -> str:
@@ -48,16 +46,7 @@ def unlock(call: Call) -> None:
     with_locked_server(call, work)
 
 
-def reset_state(call: Call, state: VmState) -> None:
-    def work(locked: LockedServer, _: sa.Connection) -> None:
-        locked.reset_state(state)
-        locked.record_action("reset-state", new_id())
-
-    with_locked_server(call, work)
-
-
 ROUTES = [
     server_action("lock", lock, f"{RULE}:lock", LOCK, lockable=False),
     server_action("unlock", unlock, f"{RULE}:unlock", lockable=False),
-    server_action("os-resetState", reset_state, "os_compute_api:os-admin-actions:reset_state", RESET),
 ]

@@ -17,9 +17,9 @@ from harness.machine import missing
 from tests.drivers.contract import interrupt
 from tests.drivers.libvirt.storage.stores import GIB, IMAGE_DATA, MIB, ROOMY, Site, begun_mark, rename_disks
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.durable_files import storage_id
 from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, RESCUE, ROOT, default_files
 from wharfinger.drivers.libvirt.storage.guest_folder import GuestFolder
+from wharfinger.drivers.storage_id import storage_id
 
 pytestmark = pytest.mark.real
 

@@ -15,7 +15,7 @@ from typing import Annotated
 import msgspec
 
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.channel import wire
+from wharfinger.drivers.disk_transfer import wire
 from wharfinger.drivers.durable_files import write_sparsely
 
 LOG = logging.getLogger(__name__)

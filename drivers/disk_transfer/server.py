@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.channel import identity, wire
+from wharfinger.drivers.disk_transfer import identity, wire
 from wharfinger.drivers.durable_files import atomic_write, sync
 
 LOG = logging.getLogger(__name__)

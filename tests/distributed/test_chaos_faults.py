@@ -20,39 +20,37 @@ DOWN_TIME = 10
 # The same with and without a mistake, or a cloud that is only slow would pass for one that was caught.
 SETTLE_SECONDS = 60
 # By the kind of fault: the daemons that get the mistake, its code, and what the checks say.
+# `replace` fails if its target has been renamed.
 MISTAKES = {
     "read-only": (
         ["api"],
         """
-from wharfinger.apidb import hosts
-reach = hosts.reach
-hosts.reach = lambda up, **facts: reach(up=up and not facts["cell_silent"], **facts)
+from wharfinger.apidb.hosts.sites import reach
+def mistaken(up, **facts):
+    return reach(up=up and not facts["cell_silent"], **facts)
+replace("wharfinger.apidb.hosts.services.reach", mistaken)
+replace("wharfinger.apidb.hosts.sites.reach", mistaken)
 """,
         "works, and is shown as down",
     ),
     "delete exchange": (
         ["cell1"],
-        """
-from wharfinger.common.subscription import Subscription
-Subscription.check = lambda subscription: None
-""",
+        'replace("wharfinger.common.bus.subscription.Subscription.check", lambda subscription: None)',
         "stuck|A host is down",
     ),
     "skew": (
         ["conductor"],
         """
 import time
-from wharfinger.common.db.clock import Clock
-Clock.now = lambda clock: time.time()
+replace("wharfinger.common.db.clock.Clock.now", lambda clock: time.time())
 """,
         "stuck|A host is down",
     ),
     "large servers": (
         ["api", "conductor"],
         """
-from wharfinger.clients import image
-from wharfinger.common import sizes
-image.MOST_PROPERTY_CHARACTERS = sizes.BATCH_BYTES = 10**12
+replace("wharfinger.common.sizes.BATCH_BYTES", 10**12)
+replace("wharfinger.clients.image.MAX_PROPERTY_CHARACTERS", 10**12)
 """,
         "stuck|taken for an outage",
     ),

@@ -59,7 +59,7 @@ BODIES = {"explanations": {"flavor_id": "1"}, "guests": {"host": "host1", "serve
 def test_only_an_admin_may_use_the_routes(operator, role):
     user = operator.cloud.new_user(role)
     server_id = user.boot()["id"]
-    modules = (table.audit, table.capacity, table.cells, table.explain, table.operations)
+    modules = (table.consistency_audit, table.capacity, table.cells, table.explain, table.operation_history)
     for route in (route for module in modules for route in module.ROUTES):
         path = table.PREFIX + route.path.format(server_id=server_id, operation=server_id)
         body = BODIES[route.path.split("/")[1]] if route.body else None

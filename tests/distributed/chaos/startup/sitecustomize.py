@@ -7,6 +7,7 @@ import struct
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 
 def _prepare(folder, name):
@@ -15,7 +16,7 @@ def _prepare(folder, name):
         skew, true_time = mmap.mmap(file.fileno(), 8), time.time
     time.time = lambda: true_time() + struct.unpack_from("d", skew)[0]
     if (mistake := folder / "mistake.py").exists():
-        runpy.run_path(str(mistake))
+        runpy.run_path(str(mistake), {"replace": lambda name, value: mock.patch(name, value).start()})
 
 
 if "DAEMON.main()" in " ".join(sys.orig_argv):

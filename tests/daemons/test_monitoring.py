@@ -72,6 +72,7 @@ def test_slow_clients_keep_nobody_from_the_monitoring_port(cloud, sent):
         assert scrape(cloud, "api")("workers") == 1
 
 
+@pytest.mark.real
 def test_every_daemon_is_healthy_and_its_metrics_are_well_formed(cloud, scrapes):
     for daemon in DAEMONS:
         assert monitor(cloud.ports[f"{daemon}-monitoring"]).read("/health") == {"status": "ok"}

@@ -1,4 +1,4 @@
-"""`tests/distributed/test_galera.py` shows why."""
+"""Rules for the use of locks in SQL. `tests/distributed/test_galera.py` shows why they are needed."""
 
 import ast
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PACKAGES = ("api", "apidb", "cell", "cli", "common", "conductor", "placement", "scheduler")
 
 

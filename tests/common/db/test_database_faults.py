@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from harness import until
-from tests.common.test_database import THINGS, Thing, bump, load, metadata, things
+from tests.common.db.test_database import THINGS, Thing, bump, load, metadata, things
 from wharfinger.cli.db import sync
 from wharfinger.common.db import database as module
 from wharfinger.common.db import migrate

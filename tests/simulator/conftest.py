@@ -1,1 +1,0 @@
-from tests.simulator.fixtures import cloud, layout, sim

@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 MAX_MODULES = 22
 # Of the statements inside a package's functions. Importing the package runs none of them.
 MIN_COVERAGE = 0.25
+NEED_REAL_SERVICES = ("drivers/hyperv/", "drivers/ironic/", "drivers/libvirt/")
 # Measuring coverage makes tests several times slower, so a sample of the part must reach the minimum by itself.
 SAMPLE = [
     "api/servers/test_servers.py",
@@ -63,11 +64,12 @@ def test_the_quick_tests_cover_every_package(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     covered, total = Counter(), Counter()
     for path, file in json.loads(report.read_text())["files"].items():
+        if path.startswith(NEED_REAL_SERVICES):
+            continue
         # The entry without a name is the module's top level.
         for summary in (function["summary"] for name, function in file["functions"].items() if name):
             covered[Path(path).parts[0]] += summary["covered_lines"]
             total[Path(path).parts[0]] += summary["num_statements"]
     packages = [marker.parent.name for marker in ROOT.glob("*/py.typed")]
     shares = {package: round(covered[package] / total[package], 2) for package in packages}
-    print(shares)
     assert min(shares.values()) >= MIN_COVERAGE, shares

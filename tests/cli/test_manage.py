@@ -15,7 +15,7 @@ TOP = "rabbit://conductor:top-secret@127.0.0.1:1/top"
 CELL = "rabbit://conductor:cell-secret@127.0.0.1:1/cell1"
 
 
-@pytest.fixture(params=["sqlite", pytest.param("mariadb", marks=pytest.mark.real)])
+@pytest.fixture(params=["sqlite", pytest.param("mariadb", marks=[pytest.mark.real, pytest.mark.slow])])
 def url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/test.sqlite"

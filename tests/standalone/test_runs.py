@@ -187,6 +187,7 @@ def test_a_relative_folder_is_made_with_its_parents(idle):
     assert f"OS_CLIENT_CONFIG_FILE={idle.dir}/clouds.yaml" in idle.output()
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("mode", [[], ["--distributed"]], ids=["one-process", "distributed"])
 def test_a_typo_in_local_conf_is_named_before_anything_starts(tmp_path, mode):
     with contextlib.closing(Cloud(tmp_path / "cloud", *mode, config="[api]\nmax_limmit = 5\n")) as cloud:
@@ -215,6 +216,7 @@ def test_an_unexpected_error_reaches_the_terminal(idle):
     assert "heard_at" in done.stderr
 
 
+@pytest.mark.real
 def test_without_libvirt_it_uses_the_fake_driver_and_says_why(idle):
     bare = {"PATH": sysconfig.get_path("scripts")}
     done = run_script("wharfinger", "up", "--dir", idle.dir, "--driver", "libvirt", env=bare)

@@ -37,6 +37,7 @@ class Services(Cloud):
         clouds = {"wharfinger": self._entry(self.seeded.admin), "wharfinger-demo": self._entry(self.seeded.demo)}
         (self.dir / "clouds.yaml").write_text(yaml.safe_dump({"clouds": clouds}))
         self.process = spawn(self.command, self._output)
+        return self.process
 
     def is_ready(self):
         with contextlib.suppress(requests.ConnectionError):

@@ -203,6 +203,7 @@ class ClusteredCloud(Cloud):
         up = ["up", "--dir", self.dir, "--port", self.port, *self.arguments]
         self._output.write_text("")
         self.process = spawn([sys.executable, "-m", __name__, self._first_node_port, *up], self._output, cwd=ROOT)
+        return self.process
 
     @property
     def ports(self):

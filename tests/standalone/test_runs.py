@@ -74,6 +74,7 @@ def test_ctrl_c_during_the_start_ends_it_quietly_and_spoils_nothing(idle):
     assert idle.start().admin.boot()["status"] == "ACTIVE"
 
 
+@pytest.mark.real
 @pytest.mark.slow
 def test_a_later_run_may_move_the_ports_and_add_hosts_but_change_nothing_else(idle):
     server_id = idle.start().admin.boot()["id"]

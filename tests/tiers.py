@@ -95,7 +95,9 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """This runs before `-m` selects the tests."""
     if config.getoption("--real-processes"):
-        items[:] = [item for item in items if "starts_either_back_end" in item.fixturenames and of(item) < Tier.PROCESS]
+        chosen = {item for item in items if "starts_either_back_end" in item.fixturenames and of(item) < Tier.PROCESS}
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = [item for item in items if item in chosen]
         for item in items:
             item.add_marker(Tier.PROCESS.mark)
     for item in items:

@@ -139,7 +139,7 @@ class Storm:
             self._give_up_on(dead)
         if not self.hosts_fail:
             faults = [server.fault for server in cloud.servers().values() if server.vm_state is VmState.ERROR]
-            ours = [fault for fault in faults if not re.search("Affinity|never made", fault.message)]
+            ours = [fault for fault in faults if not re.search("Affinity|never created", fault.message)]
             require(not ours, f"Our own outage became a user's error: {ours[:1]}")
 
     def _name_anothers_server(self):

@@ -128,14 +128,13 @@ def _rate_limited(call: Call, route: Route) -> Iterator[None]:
 
 def _check_url(request: falcon.Request) -> None:
     """Falcon would replace bytes that are not UTF-8, and the server leaves %2F as it is. Either would alter a name."""
-    url = request.env.get("REQUEST_URI", "")
-    if "%" in url or not url.isascii():
-        try:
-            urllib.parse.unquote_to_bytes(url.encode("latin-1")).decode()
-        except UnicodeError:
-            raise HttpError(400, "The URL is not UTF-8.") from None
-        if "%2f" in url.partition("?")[0].lower():
-            raise HttpError(404, "The resource could not be found: no name in a path can have a slash.")
+    try:
+        request.env["PATH_INFO"].encode("latin-1").decode()
+        urllib.parse.unquote_to_bytes(request.query_string.encode("latin-1")).decode()
+    except UnicodeError:
+        raise HttpError(400, "The URL is not UTF-8.") from None
+    if "%2f" in request.env.get("REQUEST_URI", "").partition("?")[0].lower():
+        raise HttpError(404, "The resource could not be found: no name in a path can have a slash.")
 
 
 def _check_project(call: Call) -> None:

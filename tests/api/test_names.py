@@ -42,6 +42,11 @@ def test_a_name_that_must_be_unique_differs_from_its_lookalikes(cloud, new_flavo
         admin.delete(path, expect=200)
 
 
+def test_a_url_that_is_not_utf8_is_refused_under_any_wsgi_server(user):
+    for path in (f"/servers/{user.create()}/tags/%ff", "/servers?name=%ff"):
+        assert "UTF-8" in refusal(user.compute.get(path), 400)
+
+
 @pytest.mark.process
 def test_a_name_in_a_path_is_the_name_in_a_body(cloud, user):
     """The HTTP server takes part in decoding a path, so this needs the real one."""

@@ -18,6 +18,8 @@ from tests.drivers.libvirt.devices.switches import OpenVswitch, Taps, links, run
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.domain import interface_xml
 
+pytestmark = pytest.mark.real
+
 MTU = 1400
 KINDS = {
     "ovs": {"datapath_type": "netdev"},

@@ -12,6 +12,7 @@ from wharfinger.api.project_limits import Fairness
 from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
+from wharfinger.clients.proxied import Proxied
 from wharfinger.clients.volume import VolumeClient, is_configured
 from wharfinger.common.bus.interface import Bus
 from wharfinger.common.concurrency.batching import Batcher
@@ -76,6 +77,7 @@ class Backend:
     images: ImageClient
     networks: NetworkClient
     volumes: VolumeClient
+    proxied: Proxied
     policy: Decisions
     batcher: Batcher = field(default_factory=Batcher)
     fairness: Fairness = field(default_factory=Fairness)

@@ -11,7 +11,7 @@ from wharfinger.api.backend import Backend, Settings
 from wharfinger.api.console import api_options as console_settings
 from wharfinger.api.policy.defaults import Decisions
 from wharfinger.apidb import key_check
-from wharfinger.clients import image, neighbour, network, volume
+from wharfinger.clients import image, neighbour, network, proxied, volume
 from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth, middleware, tls
@@ -46,6 +46,8 @@ def register(conf: cfg.ConfigOpts) -> None:
     neighbour.register(conf, image.SECTION)
     neighbour.register(conf, network.SECTION)
     neighbour.register(conf, volume.SECTION)
+    neighbour.register(conf, proxied.IRONIC)
+    conf.register_opt(proxied.DEFAULT_POOL, network.SECTION)
 
 
 def application(process: Process) -> WSGIApplication:
@@ -56,6 +58,7 @@ def application(process: Process) -> WSGIApplication:
         images=image.ImageClient(conf),
         networks=network.NetworkClient(conf),
         volumes=volume.VolumeClient(conf),
+        proxied=proxied.Proxied(conf),
         database=open_database(process, options.API_DATABASE, key_check.enforce),
         bus=process.bus(),
     )

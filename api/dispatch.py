@@ -13,7 +13,7 @@ from wharfinger.api.backend import Backend
 from wharfinger.api.call import Call
 from wharfinger.api.refusals import http_error
 from wharfinger.api.routing import Route
-from wharfinger.api.validation.checks import Check, Invalid
+from wharfinger.api.validation.checks import Check, Invalid, Nullable
 from wharfinger.api.validation.schema import Query
 from wharfinger.apidb.servers.refusals import Refusal
 from wharfinger.clients.neighbour import Refused
@@ -68,7 +68,8 @@ class Endpoint:
                 raise HttpError(404, f"This route does not exist at microversion {call.version}.")
             raise falcon.HTTPMethodNotAllowed(sorted({route.method for route in current}))
         if routes[0].action is None:
-            return routes[0], _read_body(call) if routes[0].body else None
+            is_left_out = isinstance(routes[0].body, Nullable) and not _has_body(call.request)
+            return routes[0], _read_body(call) if routes[0].body and not is_left_out else None
         body = _read_body(call)
         if not (isinstance(body, dict) and len(body) == 1):
             raise HttpError(400, "Malformed request body: it must be an object whose only key is the action.")
@@ -93,6 +94,10 @@ def _handle(call: Call, route: Route, inputs: Sequence[object]) -> None:
     call.response.status = call.status
     if document is not None:
         write_json(call.response, document)
+
+
+def _has_body(request: falcon.Request) -> bool:
+    return "HTTP_TRANSFER_ENCODING" in request.env or bool(request.content_length)
 
 
 def _has_large_body(request: falcon.Request) -> bool:

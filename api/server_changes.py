@@ -1,5 +1,7 @@
 """Changing a server in one transaction under its row lock, with Nova's error messages, and waking a conductor."""
 
+import contextlib
+import functools
 import time
 import uuid
 from collections.abc import Callable, Collection
@@ -12,8 +14,10 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.refusals import http_error
 from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.apidb.servers.devices import Devices, is_being_released
+from wharfinger.apidb.servers.queries import find_servers
 from wharfinger.apidb.servers.refusals import NoSuchServer, Refusal
 from wharfinger.apidb.servers.requests import LockedServer, edit_server
 from wharfinger.common.bus import interface
@@ -26,6 +30,7 @@ VERBS = {"os-start": "start", "os-stop": "stop"}
 POLL_SECONDS = 0.05
 MAX_POLL_SECONDS = 1.0
 RELEASE_WAIT_SECONDS = 5
+REREAD_SECONDS = 2
 
 
 def new_id() -> str:
@@ -74,6 +79,27 @@ def with_devices(call: Call, work: Callable[[Devices], T], verb: str) -> T:
     return with_locked_server(
         call, lambda locked, connection: work(Devices(connection, locked, call.as_request())), verb
     )
+
+
+def reread_ports(call: Call, device_ids: Collection[str]) -> None:
+    """After a change in Neutron: have these servers' ports read again, and wait briefly until the servers show them.
+
+    A port's device ID is any text that its owner chose, so all but the caller's own servers are skipped.
+    """
+
+    def ask(server_id: str, connection: sa.Connection) -> None:
+        Devices(connection, lock_server(call, connection, server_id), call.as_request()).refresh_ports()
+
+    def is_shown() -> bool:
+        return all(item.is_reconciled for item in call.read(ATTACHMENTS.having, "server_id", server_ids))
+
+    found = filter(None, call.read(find_servers, sorted(set(device_ids))))
+    server_ids = [server.id for server in found if server.project_id == call.project_id or call.is_admin]
+    for server_id in server_ids:
+        with contextlib.suppress(Refusal):
+            call.write(functools.partial(ask, server_id))
+            call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id)])
+    wait_until(is_shown, REREAD_SECONDS)
 
 
 def submit(call: Call, command: Command) -> str:

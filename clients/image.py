@@ -134,7 +134,7 @@ class ImageClient:
             min_disk=record.min_disk or 0,
             hash_algorithm=record.os_hash_algo,
             hash_value=record.os_hash_value,
-            properties={key: value for key, value in document.items() if _is_property(key, value)},
+            properties={key: value for key, value in document.items() if is_property(key, value)},
         )
         return ImageRecord(image, record.status, record.owner or "", record.created_at)
 
@@ -195,5 +195,5 @@ class ImageClient:
                 raise Unreachable(f"The download of image {image_id} was interrupted: {error}") from error
 
 
-def _is_property(key: str, value: object) -> bool:
+def is_property(key: str, value: object) -> bool:
     return isinstance(value, str) and key not in GLANCE_FIELDS and not key.startswith("os_glance")

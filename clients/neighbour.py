@@ -18,7 +18,7 @@ from wharfinger.common.monitoring.progress import waiting_for_service
 
 T = TypeVar("T")
 
-SERVICE_TYPES = {"glance": "image", "neutron": "network", "cinder": "block-storage"}
+SERVICE_TYPES = {"glance": "image", "neutron": "network", "cinder": "block-storage", "ironic": "baremetal"}
 DEFAULT_TIMEOUT = 30
 POOLED_CONNECTIONS = 64
 MAX_MESSAGE_LENGTH = 500
@@ -51,11 +51,16 @@ class _CinderFault(msgspec.Struct):
     message: str
 
 
+class _IronicError(msgspec.Struct):
+    error_message: str
+
+
 # Each service's error format. Any other body comes from a proxy, and says nothing about the request.
 ERROR_BODIES: dict[str, object] = {
     "neutron": _NeutronError,
     "glance": _GlanceError,
     "cinder": Annotated[dict[str, _CinderFault], msgspec.Meta(min_length=1)],
+    "ironic": _IronicError,
 }
 
 
@@ -214,6 +219,10 @@ class Neighbour:
 
     def bad_response(self, reason: object) -> Unreachable:
         return Unreachable(f"{self._subject} gave an answer that cannot be read: {reason}")
+
+    def url(self) -> str:
+        """The service's address without its version. Call it only after a request has succeeded."""
+        return self._find_root().removesuffix(f"/{self._version}")
 
     def _find_root(self) -> str:
         """Build the base URL without a discovery request. A catalog's URL may or may not have a version and project."""

@@ -44,15 +44,18 @@
 
 # Choose a new server's `host` or `hypervisor_hostname`.
 #   POST /servers
+#   POST /os-volumes_boot
 #"compute:servers:create:requested_destination": "rule:context_is_admin"
 
 # Connect a server to an external network that is not shared.
 #   POST /servers
+#   POST /os-volumes_boot
 #   POST /servers/{server_id}/os-interface
 #"network:attach_external_network": "rule:context_is_admin"
 
 # Choose a server's IP address on another project's network. Nova has no such rule.
 #   POST /servers
+#   POST /os-volumes_boot
 #   POST /servers/{server_id}/os-interface
 #"network:choose_fixed_ip": "rule:context_is_admin"
 
@@ -167,9 +170,13 @@
 
 # See a server's OS-EXT-SRV-ATTR fields, such as its host and user data.
 #   GET /servers/{server_id}
+#   GET /os-volumes_boot/{server_id}
 #   GET /servers/detail
+#   GET /os-volumes_boot/detail
 #   PUT /servers/{server_id}
+#   PUT /os-volumes_boot/{server_id}
 #   POST /servers/{server_id}/action (rebuild)
+#   POST /os-volumes_boot/{server_id}/action (rebuild)
 #"os_compute_api:os-extended-server-attributes": "rule:context_is_admin"
 
 # List the projects that can use a private flavor.
@@ -564,62 +571,79 @@
 
 # Use the admin-only filters, such as `host`, in a list of servers.
 #   GET /servers
+#   GET /os-volumes_boot
 #   GET /servers/detail
+#   GET /os-volumes_boot/detail
 #"os_compute_api:servers:allow_all_filters": "rule:context_is_admin"
 
 # Confirm a resize or cold migration.
 #   POST /servers/{server_id}/action (confirmResize)
+#   POST /os-volumes_boot/{server_id}/action (confirmResize)
 #"os_compute_api:servers:confirm_resize": "rule:project_member_or_admin"
 
 # Create servers.
 #   POST /servers
+#   POST /os-volumes_boot
 #"os_compute_api:servers:create": "rule:project_member_or_admin"
 
 # Name networks or ports for a new server.
 #   POST /servers
+#   POST /os-volumes_boot
 #"os_compute_api:servers:create:attach_network": "rule:project_member_or_admin"
 
 # Give volumes to a new server.
 #   POST /servers
+#   POST /os-volumes_boot
 #"os_compute_api:servers:create:attach_volume": "rule:project_member_or_admin"
 
 # Force a new server's host with an `availability_zone` of the form ZONE:HOST.
 #   POST /servers
+#   POST /os-volumes_boot
 #"os_compute_api:servers:create:forced_host": "rule:context_is_admin"
 
 # Boot from an image with a flavor whose disk size is 0. That disk counts against no capacity.
 #   POST /servers
+#   POST /os-volumes_boot
 #   POST /servers/{server_id}/action (rebuild)
+#   POST /os-volumes_boot/{server_id}/action (rebuild)
 #   POST /servers/{server_id}/action (resize)
+#   POST /os-volumes_boot/{server_id}/action (resize)
 #   POST /wharfinger/explanations
 #"os_compute_api:servers:create:zero_disk_flavor": "rule:context_is_admin"
 
 # Snapshot a server to an image.
 #   POST /servers/{server_id}/action (createImage)
+#   POST /os-volumes_boot/{server_id}/action (createImage)
 #"os_compute_api:servers:create_image": "rule:project_member_or_admin"
 
 # Snapshot a server that boots from a volume.
 #   POST /servers/{server_id}/action (createImage)
+#   POST /os-volumes_boot/{server_id}/action (createImage)
 #"os_compute_api:servers:create_image:allow_volume_backed": "rule:project_member_or_admin"
 
 # Delete a server.
 #   DELETE /servers/{server_id}
+#   DELETE /os-volumes_boot/{server_id}
 #"os_compute_api:servers:delete": "rule:project_member_or_admin"
 
 # List servers with their details.
 #   GET /servers/detail
+#   GET /os-volumes_boot/detail
 #"os_compute_api:servers:detail": "rule:project_reader_or_admin"
 
 # List the servers of all projects, with their details.
 #   GET /servers/detail
+#   GET /os-volumes_boot/detail
 #"os_compute_api:servers:detail:get_all_tenants": "rule:context_is_admin"
 
 # List servers.
 #   GET /servers
+#   GET /os-volumes_boot
 #"os_compute_api:servers:index": "rule:project_reader_or_admin"
 
 # List the servers of all projects.
 #   GET /servers
+#   GET /os-volumes_boot
 #"os_compute_api:servers:index:get_all_tenants": "rule:context_is_admin"
 
 # Abort a live migration.
@@ -644,56 +668,204 @@
 
 # Reboot a server.
 #   POST /servers/{server_id}/action (reboot)
+#   POST /os-volumes_boot/{server_id}/action (reboot)
 #"os_compute_api:servers:reboot": "rule:project_member_or_admin"
 
 # Rebuild a server from an image.
 #   POST /servers/{server_id}/action (rebuild)
+#   POST /os-volumes_boot/{server_id}/action (rebuild)
 #"os_compute_api:servers:rebuild": "rule:project_member_or_admin"
 
 # Change a server's flavor.
 #   POST /servers/{server_id}/action (resize)
+#   POST /os-volumes_boot/{server_id}/action (resize)
 #"os_compute_api:servers:resize": "rule:project_member_or_admin"
 
 # Revert a resize or cold migration.
 #   POST /servers/{server_id}/action (revertResize)
+#   POST /os-volumes_boot/{server_id}/action (revertResize)
 #"os_compute_api:servers:revert_resize": "rule:project_member_or_admin"
 
 # Show a server.
 #   GET /servers/{server_id}
+#   GET /os-volumes_boot/{server_id}
 #"os_compute_api:servers:show": "rule:project_reader_or_admin"
 
 # See the extra specs of a server's flavor.
 #   GET /servers/{server_id}
+#   GET /os-volumes_boot/{server_id}
 #   GET /servers/detail
+#   GET /os-volumes_boot/detail
 #   PUT /servers/{server_id}
+#   PUT /os-volumes_boot/{server_id}
 #   POST /servers/{server_id}/action (rebuild)
+#   POST /os-volumes_boot/{server_id}/action (rebuild)
 #"os_compute_api:servers:show:flavor-extra-specs": "rule:project_reader_or_admin"
 
 # See a server's `host_status`.
 #   GET /servers/{server_id}
+#   GET /os-volumes_boot/{server_id}
 #   GET /servers/detail
+#   GET /os-volumes_boot/detail
 #   PUT /servers/{server_id}
+#   PUT /os-volumes_boot/{server_id}
 #   POST /servers/{server_id}/action (rebuild)
+#   POST /os-volumes_boot/{server_id}/action (rebuild)
 #"os_compute_api:servers:show:host_status": "rule:context_is_admin"
 
 # See a server's `host_status` if it is UNKNOWN.
 #   GET /servers/{server_id}
+#   GET /os-volumes_boot/{server_id}
 #   GET /servers/detail
+#   GET /os-volumes_boot/detail
 #   PUT /servers/{server_id}
+#   PUT /os-volumes_boot/{server_id}
 #   POST /servers/{server_id}/action (rebuild)
+#   POST /os-volumes_boot/{server_id}/action (rebuild)
 #"os_compute_api:servers:show:host_status:unknown-only": "rule:context_is_admin"
 
 # Start a server.
 #   POST /servers/{server_id}/action (os-start)
+#   POST /os-volumes_boot/{server_id}/action (os-start)
 #"os_compute_api:servers:start": "rule:project_member_or_admin"
 
 # Stop a server.
 #   POST /servers/{server_id}/action (os-stop)
+#   POST /os-volumes_boot/{server_id}/action (os-stop)
 #"os_compute_api:servers:stop": "rule:project_member_or_admin"
 
 # Change a server's name, description, host name or access addresses.
 #   PUT /servers/{server_id}
+#   PUT /os-volumes_boot/{server_id}
 #"os_compute_api:servers:update": "rule:project_member_or_admin"
+
+# List ironic's nodes.
+#   GET /os-baremetal-nodes
+#"os_compute_api:os-baremetal-nodes:list": "rule:context_is_admin"
+
+# Show one of ironic's nodes.
+#   GET /os-baremetal-nodes/{node_id}
+#"os_compute_api:os-baremetal-nodes:show": "rule:context_is_admin"
+
+# List the pools of floating IPs.
+#   GET /os-floating-ip-pools
+#"os_compute_api:os-floating-ip-pools": "@"
+
+# Associate a floating IP with a server.
+#   POST /servers/{server_id}/action (addFloatingIp)
+#"os_compute_api:os-floating-ips:add": "rule:project_member_or_admin"
+
+# Allocate a floating IP.
+#   POST /os-floating-ips
+#"os_compute_api:os-floating-ips:create": "rule:project_member_or_admin"
+
+# Release a floating IP.
+#   DELETE /os-floating-ips/{floating_ip_id}
+#"os_compute_api:os-floating-ips:delete": "rule:project_member_or_admin"
+
+# List the project's floating IPs.
+#   GET /os-floating-ips
+#"os_compute_api:os-floating-ips:list": "rule:project_reader_or_admin"
+
+# Disassociate a floating IP from a server.
+#   POST /servers/{server_id}/action (removeFloatingIp)
+#"os_compute_api:os-floating-ips:remove": "rule:project_member_or_admin"
+
+# Show a floating IP.
+#   GET /os-floating-ips/{floating_ip_id}
+#"os_compute_api:os-floating-ips:show": "rule:project_reader_or_admin"
+
+# Add a fixed IP address to a server.
+#   POST /servers/{server_id}/action (addFixedIp)
+#"os_compute_api:os-multinic:add": "rule:project_member_or_admin"
+
+# Remove a fixed IP address from a server.
+#   POST /servers/{server_id}/action (removeFixedIp)
+#"os_compute_api:os-multinic:remove": "rule:project_member_or_admin"
+
+# List networks.
+#   GET /os-networks
+#"os_compute_api:os-networks:list": "rule:project_reader_or_admin"
+
+# Show a network.
+#   GET /os-networks/{network_id}
+#"os_compute_api:os-networks:show": "rule:project_reader_or_admin"
+
+# Create a security group.
+#   POST /os-security-groups
+#"os_compute_api:os-security-groups:create": "rule:project_member_or_admin"
+
+# Delete a security group.
+#   DELETE /os-security-groups/{security_group_id}
+#"os_compute_api:os-security-groups:delete": "rule:project_member_or_admin"
+
+# List the project's security groups.
+#   GET /os-security-groups
+#"os_compute_api:os-security-groups:get": "rule:project_reader_or_admin"
+
+# Add a rule to a security group.
+#   POST /os-security-group-rules
+#"os_compute_api:os-security-groups:rule:create": "rule:project_member_or_admin"
+
+# Delete a rule of a security group.
+#   DELETE /os-security-group-rules/{rule_id}
+#"os_compute_api:os-security-groups:rule:delete": "rule:project_member_or_admin"
+
+# Show a security group.
+#   GET /os-security-groups/{security_group_id}
+#"os_compute_api:os-security-groups:show": "rule:project_reader_or_admin"
+
+# Change a security group's name and description.
+#   PUT /os-security-groups/{security_group_id}
+#"os_compute_api:os-security-groups:update": "rule:project_member_or_admin"
+
+# List networks, in the shorter form.
+#   GET /os-tenant-networks
+#"os_compute_api:os-tenant-networks:list": "rule:project_reader_or_admin"
+
+# Show a network, in the shorter form.
+#   GET /os-tenant-networks/{network_id}
+#"os_compute_api:os-tenant-networks:show": "rule:project_reader_or_admin"
+
+# Create a volume.
+#   POST /os-volumes
+#"os_compute_api:os-volumes:create": "rule:project_member_or_admin"
+
+# Delete a volume.
+#   DELETE /os-volumes/{volume_id}
+#"os_compute_api:os-volumes:delete": "rule:project_member_or_admin"
+
+# List volumes with their details.
+#   GET /os-volumes/detail
+#"os_compute_api:os-volumes:detail": "rule:project_reader_or_admin"
+
+# List volumes.
+#   GET /os-volumes
+#"os_compute_api:os-volumes:list": "rule:project_reader_or_admin"
+
+# Show a volume.
+#   GET /os-volumes/{volume_id}
+#"os_compute_api:os-volumes:show": "rule:project_reader_or_admin"
+
+# Snapshot a volume.
+#   POST /os-snapshots
+#"os_compute_api:os-volumes:snapshots:create": "rule:project_member_or_admin"
+
+# Delete a volume's snapshot.
+#   DELETE /os-snapshots/{snapshot_id}
+#"os_compute_api:os-volumes:snapshots:delete": "rule:project_member_or_admin"
+
+# List the snapshots of volumes with their details.
+#   GET /os-snapshots/detail
+#"os_compute_api:os-volumes:snapshots:detail": "rule:project_reader_or_admin"
+
+# List the snapshots of volumes.
+#   GET /os-snapshots
+#"os_compute_api:os-volumes:snapshots:list": "rule:project_reader_or_admin"
+
+# Show a volume's snapshot.
+#   GET /os-snapshots/{snapshot_id}
+#"os_compute_api:os-volumes:snapshots:show": "rule:project_reader_or_admin"
 
 # Run the audit.
 #   GET /wharfinger/audit

@@ -72,7 +72,9 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
         }
         # Guests cannot reach the metadata service here.
         drives = {"force_config_drive": plan.layout.driver != "fake"}
+        ironic = {"auth_type": "none", "endpoint_override": plan.layout.ironic_url}
         return {
+            **({"ironic": ironic} if plan.layout.driver == "ironic" else {}),
             "DEFAULT": {**bus, **address, **drives},
             "api_database": database,
             **authtoken,

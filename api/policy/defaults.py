@@ -280,6 +280,39 @@ RULES = {
     "os_compute_api:servers:update": Rule(
         MEMBER, "Change a server's name, description, host name or access addresses."
     ),
+    # The proxy routes. The other service applies its own policy too.
+    "os_compute_api:os-baremetal-nodes:list": Rule(ADMIN, "List ironic's nodes."),
+    "os_compute_api:os-baremetal-nodes:show": Rule(ADMIN, "Show one of ironic's nodes."),
+    "os_compute_api:os-floating-ip-pools": Rule(ANYONE, "List the pools of floating IPs."),
+    "os_compute_api:os-floating-ips:add": Rule(MEMBER, "Associate a floating IP with a server."),
+    "os_compute_api:os-floating-ips:create": Rule(MEMBER, "Allocate a floating IP."),
+    "os_compute_api:os-floating-ips:delete": Rule(MEMBER, "Release a floating IP."),
+    "os_compute_api:os-floating-ips:list": Rule(READER, "List the project's floating IPs."),
+    "os_compute_api:os-floating-ips:remove": Rule(MEMBER, "Disassociate a floating IP from a server."),
+    "os_compute_api:os-floating-ips:show": Rule(READER, "Show a floating IP."),
+    "os_compute_api:os-multinic:add": Rule(MEMBER, "Add a fixed IP address to a server."),
+    "os_compute_api:os-multinic:remove": Rule(MEMBER, "Remove a fixed IP address from a server."),
+    "os_compute_api:os-networks:list": Rule(READER, "List networks."),
+    "os_compute_api:os-networks:show": Rule(READER, "Show a network."),
+    "os_compute_api:os-security-groups:create": Rule(MEMBER, "Create a security group."),
+    "os_compute_api:os-security-groups:delete": Rule(MEMBER, "Delete a security group."),
+    "os_compute_api:os-security-groups:get": Rule(READER, "List the project's security groups."),
+    "os_compute_api:os-security-groups:rule:create": Rule(MEMBER, "Add a rule to a security group."),
+    "os_compute_api:os-security-groups:rule:delete": Rule(MEMBER, "Delete a rule of a security group."),
+    "os_compute_api:os-security-groups:show": Rule(READER, "Show a security group."),
+    "os_compute_api:os-security-groups:update": Rule(MEMBER, "Change a security group's name and description."),
+    "os_compute_api:os-tenant-networks:list": Rule(READER, "List networks, in the shorter form."),
+    "os_compute_api:os-tenant-networks:show": Rule(READER, "Show a network, in the shorter form."),
+    "os_compute_api:os-volumes:create": Rule(MEMBER, "Create a volume."),
+    "os_compute_api:os-volumes:delete": Rule(MEMBER, "Delete a volume."),
+    "os_compute_api:os-volumes:detail": Rule(READER, "List volumes with their details."),
+    "os_compute_api:os-volumes:list": Rule(READER, "List volumes."),
+    "os_compute_api:os-volumes:show": Rule(READER, "Show a volume."),
+    "os_compute_api:os-volumes:snapshots:create": Rule(MEMBER, "Snapshot a volume."),
+    "os_compute_api:os-volumes:snapshots:delete": Rule(MEMBER, "Delete a volume's snapshot."),
+    "os_compute_api:os-volumes:snapshots:detail": Rule(READER, "List the snapshots of volumes with their details."),
+    "os_compute_api:os-volumes:snapshots:list": Rule(READER, "List the snapshots of volumes."),
+    "os_compute_api:os-volumes:snapshots:show": Rule(READER, "Show a volume's snapshot."),
     # Wharfinger's own routes.
     "wharfinger:audit": Rule(ADMIN, "Run the audit."),
     "wharfinger:capacity": Rule(ADMIN, "Show the cloud's capacity."),
@@ -302,6 +335,7 @@ RULES = {
 # No project owns the resources of these rules, so in them `project_id:%(project_id)s` matches nobody.
 OWNERLESS = re.compile(
     r"compute:aggregates:images|os_compute_api:(extensions|limits|os-flavor-extra-specs:(create|delete|update)"
+    r"|os-floating-ip-pools|os-baremetal-nodes:.*"
     r"|os-(aggregates|availability-zone|flavor-access|flavor-manage|hosts|hypervisors|instance-usage-audit-log"
     r"|quota-class-sets|server-external-events|services):.*)"
 )

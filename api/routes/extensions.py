@@ -1,13 +1,17 @@
-"""The extensions from before microversions, which old clients still look for. Only those that are served are listed."""
+"""The extensions from before microversions, which old clients still look for. The list is Nova's."""
+
+from collections.abc import Mapping
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route
 
 # Each extension's name and description, by its alias.
-EXTENSIONS = {
+SERVED = {
+    "NMN": ("Multinic", "Adding and removing a server's fixed addresses."),
     "OS-DCF": ("DiskConfig", "A server's disk configuration."),
     "OS-EXT-AZ": ("ExtendedAvailabilityZone", "A server shows its zone."),
+    "OS-EXT-IMG-SIZE": ("ImageSize", "An image shows its size."),
     "OS-EXT-IPS": ("ExtendedIps", "An address shows whether it is fixed or floating."),
     "OS-EXT-IPS-MAC": ("ExtendedIpsMac", "An address shows its port's MAC address."),
     "OS-EXT-SRV-ATTR": ("ExtendedServerAttributes", "A server shows its host to admins."),
@@ -21,6 +25,8 @@ EXTENSIONS = {
     "os-aggregates": ("Aggregates", "Named sets of hosts."),
     "os-attach-interfaces": ("AttachInterfaces", "Attaching and detaching ports."),
     "os-availability-zone": ("AvailabilityZone", "Listing zones, and asking for one."),
+    "os-baremetal-ext-status": ("BareMetalExtStatus", "A bare-metal node shows its state."),
+    "os-baremetal-nodes": ("BareMetalNodes", "Listing ironic's nodes."),
     "os-block-device-mapping": ("BlockDeviceMapping", "Volumes for a new server."),
     "os-block-device-mapping-v2-boot": ("BlockDeviceMappingV2Boot", "Booting from a volume."),
     "os-config-drive": ("ConfigDrive", "A disk that tells a guest about itself."),
@@ -28,10 +34,13 @@ EXTENSIONS = {
     "os-console-output": ("ConsoleOutput", "A guest's console log."),
     "os-consoles": ("Consoles", "VNC and serial consoles."),
     "os-create-backup": ("CreateBackup", "Snapshots, of which only the newest are kept."),
+    "os-create-server-ext": ("Createserverext", "Networks and security groups for a new server."),
     "os-deferred-delete": ("DeferredDelete", "Restoring a deleted server, or deleting it at once."),
     "os-evacuate": ("Evacuate", "Rebuilding a server away from a host that is down."),
     "os-extended-evacuate-find-host": ("ExtendedEvacuateFindHost", "An evacuation need not name a host."),
+    "os-extended-floating-ips": ("ExtendedFloatingIps", "A floating IP may be given to a chosen fixed address."),
     "os-extended-hypervisors": ("ExtendedHypervisors", "A hypervisor shows its address."),
+    "os-extended-networks": ("ExtendedNetworks", "A network has more fields for admins."),
     "os-extended-quotas": ("ExtendedQuotas", "Resetting a quota, or forcing one below its use."),
     "os-extended-rescue-with-image": ("ExtendedRescueWithImage", "A rescue may name its image."),
     "os-extended-services": ("ExtendedServices", "A disabled service shows why."),
@@ -43,6 +52,8 @@ EXTENSIONS = {
     "os-flavor-manage": ("FlavorManage", "Creating and deleting flavors."),
     "os-flavor-rxtx": ("FlavorRxtx", "A flavor shows its bandwidth factor."),
     "os-flavor-swap": ("FlavorSwap", "A flavor shows its swap disk."),
+    "os-floating-ip-pools": ("FloatingIpPools", "Listing the pools of floating IPs."),
+    "os-floating-ips": ("FloatingIps", "Floating IPs."),
     "os-hosts": ("Hosts", "Listing hosts, and what each project has on one."),
     "os-hypervisor-status": ("HypervisorStatus", "A hypervisor shows whether it is up and enabled."),
     "os-hypervisors": ("Hypervisors", "Nodes and their use."),
@@ -53,6 +64,7 @@ EXTENSIONS = {
     "os-migrate-server": ("MigrateServer", "Cold and live migration."),
     "os-migrations": ("Migrations", "Listing moves."),
     "os-multiple-create": ("MultipleCreate", "Several servers in one request."),
+    "os-networks": ("Networks", "Listing networks."),
     "os-pause-server": ("PauseServer", "Pausing a guest."),
     "os-quota-class-sets": ("QuotaClasses", "Default quotas."),
     "os-quota-sets": ("Quotas", "A project's quotas."),
@@ -70,11 +82,38 @@ EXTENSIONS = {
     "os-shelve": ("Shelve", "Keeping a server as an image, on no host."),
     "os-simple-tenant-usage": ("SimpleTenantUsage", "The hours that each project has used."),
     "os-suspend-server": ("SuspendServer", "Saving a guest's memory to disk."),
+    "os-tenant-networks": ("OSTenantNetworks", "Listing networks, in a shorter form."),
     "os-used-limits": ("UsedLimits", "Limits show their use."),
     "os-used-limits-for-admin": ("UsedLimitsForAdmin", "Admins can read another project's limits."),
     "os-user-data": ("UserData", "Data for a guest's first boot."),
     "os-user-quotas": ("UserQuotas", "Quotas for one user in a project."),
+    "os-volume-attachment-update": ("VolumeAttachmentUpdate", "Changing a volume attachment."),
+    "os-volumes": ("Volumes", "Volumes, their snapshots, and attaching them."),
 }
+# Nova's list never changes, so it also names features that Nova has removed, or that this cloud lacks.
+ONLY_NAMED = {
+    "os-admin-password": "AdminPassword",
+    "os-agents": "Agents",
+    "os-assisted-volume-snapshots": "AssistedVolumeSnapshots",
+    "os-cell-capacities": "CellCapacities",
+    "os-cells": "Cells",
+    "os-certificates": "Certificates",
+    "os-cloudpipe": "Cloudpipe",
+    "os-cloudpipe-update": "CloudpipeUpdate",
+    "os-fixed-ips": "FixedIPs",
+    "os-floating-ip-dns": "FloatingIpDns",
+    "os-floating-ips-bulk": "FloatingIpsBulk",
+    "os-fping": "Fping",
+    "os-hide-server-addresses": "HideServerAddresses",
+    "os-networks-associate": "NetworkAssociationSupport",
+    "os-personality": "Personality",
+    "os-preserve-ephemeral-rebuild": "PreserveEphemeralOnRebuild",
+    "os-security-group-default-rules": "SecurityGroupDefaultRules",
+    "os-virtual-interfaces": "VirtualInterfaces",
+}
+NOT_AVAILABLE = "Listed for old clients. This cloud does not have the feature."
+EXTENSIONS = SERVED | {alias: (name, NOT_AVAILABLE) for alias, name in ONLY_NAMED.items()}
+UNDER_V2 = EXTENSIONS | {"OS-EXT-VIF-NET": ("ExtendedVIFNet", NOT_AVAILABLE)}
 # Left over from the XML API, and the same for every extension.
 LEGACY_FIELDS = {
     "namespace": "http://docs.openstack.org/compute/ext/fake_xml",
@@ -83,17 +122,21 @@ LEGACY_FIELDS = {
 }
 
 
+def _listed(call: Call) -> Mapping[str, tuple[str, str]]:
+    return UNDER_V2 if call.request.env["PATH_INFO"].startswith("/v2/") else EXTENSIONS
+
+
 def _extension(alias: str) -> Document:
-    name, description = EXTENSIONS[alias]
+    name, description = UNDER_V2[alias]
     return {"alias": alias, "name": name, "description": description, **LEGACY_FIELDS}
 
 
 def index(call: Call) -> Document:
-    return {"extensions": [_extension(alias) for alias in EXTENSIONS]}
+    return {"extensions": [_extension(alias) for alias in sorted(_listed(call))]}
 
 
 def show(call: Call) -> Document:
-    if call.path["alias"] not in EXTENSIONS:
+    if call.path["alias"] not in _listed(call):
         raise not_found("Extension", call.path["alias"])
     return {"extension": _extension(call.path["alias"])}
 

@@ -4,6 +4,8 @@ from wharfinger.api.routes import extensions
 from wharfinger.api.routes.flavors import access, extra_specs, flavors
 from wharfinger.api.routes.hosts import aggregates, hypervisors, os_hosts, services, zones
 from wharfinger.api.routes.projects import keypairs, limits, quota_sets, server_groups, usage_audits, usage_reports
+from wharfinger.api.routes.proxies import bare_metal, fixed_ips, floating_ips, images, networks, volumes, volumes_boot
+from wharfinger.api.routes.proxies import security_groups as security_group_proxy
 from wharfinger.api.routes.servers import (
     actions,
     consoles,
@@ -55,4 +57,12 @@ ROUTES = [
     *usage_reports.ROUTES,
     *usage_audits.ROUTES,
     *extensions.ROUTES,
+    *images.ROUTES,
+    *networks.ROUTES,
+    *floating_ips.ROUTES,
+    *fixed_ips.ROUTES,
+    *security_group_proxy.ROUTES,
+    *volumes.ROUTES,
+    *bare_metal.ROUTES,
+    *volumes_boot.ROUTES,
 ]

@@ -11,7 +11,6 @@ from wharfinger.api.versions import between, since, until
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
 
-PROXIES = until("2.35")
 ACTION = "/servers/{server_id}/action"
 
 
@@ -32,39 +31,16 @@ def _row(refusal: NotSupported, versions: Span, method: str, path: str, action: 
     return Route(method, path, refusal, versions, rule=None, action=action, status=refusal.status, lockable=False)
 
 
-def _proxy(service: str, status: int = 501) -> NotSupported:
-    return NotSupported(f"reaching the {service} service through the Compute API: ask that service itself", status)
-
-
 def _gone(feature: str) -> NotSupported:
     return NotSupported(feature, 410)
 
 
-IMAGES, NETWORK, VOLUMES, BARE_METAL = map(_proxy, ("image", "network", "volume", "bare metal"))
+CHANGING_NODES = NotSupported("changing bare-metal nodes through the Compute API: ask ironic itself", 400)
+CRASH_DUMPS = NotSupported("crash dumps")
 OWN_NETWORKS = _gone("networks of its own")
-BOOT = NotSupported("/os-volumes_boot, an old name of /servers")
-_BOOT_ACTIONS = "confirmResize createImage os-start os-stop reboot rebuild resize revertResize"
 _NETWORK_ACTIONS = "associate_host disassociate disassociate_host disassociate_project"
 
 LEFT_OUT = [
-    *_paths(IMAGES, PROXIES, "/images", GET=". /detail", DELETE="/{id}"),
-    # Old Terraform providers ask this about every server, and go on only after a 404.
-    *_paths(_proxy("image", 404), PROXIES, "/images", GET="/{id}"),
-    *_paths(IMAGES, until("2.38"), "/images/{id}/metadata", GET=". /{key}", POST=".", PUT=". /{key}", DELETE="/{key}"),
-    *_paths(NETWORK, PROXIES, "/os-floating-ip-pools", GET="."),
-    *_paths(NETWORK, PROXIES, "/os-floating-ips", GET=". /{id}", POST=".", DELETE="/{id}"),
-    *_paths(NETWORK, PROXIES, "/os-networks", GET=". /{id}"),
-    *_paths(NETWORK, PROXIES, "/os-security-group-rules", POST=".", DELETE="/{id}"),
-    *_paths(NETWORK, PROXIES, "/os-security-groups", GET=". /{id}", POST=".", PUT="/{id}", DELETE="/{id}"),
-    *_paths(NETWORK, PROXIES, "/os-tenant-networks", GET=". /{id}"),
-    *_actions(NETWORK, until("2.43"), ACTION, "addFixedIp addFloatingIp removeFixedIp removeFloatingIp"),
-    *_paths(VOLUMES, PROXIES, "/os-snapshots", GET=". /detail /{id}", POST=".", DELETE="/{id}"),
-    *_paths(VOLUMES, PROXIES, "/os-volumes", GET=". /detail /{id}", POST=".", DELETE="/{id}"),
-    *_paths(BARE_METAL, PROXIES, "/os-baremetal-nodes", GET=". /{id}", POST=".", DELETE="/{id}"),
-    *_actions(BARE_METAL, PROXIES, "/os-baremetal-nodes/{id}/action", "add_interface remove_interface"),
-    *_paths(BOOT, until("2.102"), "/os-volumes_boot", GET=". /detail /{id}", POST=".", PUT="/{id}", DELETE="/{id}"),
-    *_actions(BOOT, until("2.102"), "/os-volumes_boot/{id}/action", _BOOT_ACTIONS),
-    *_actions(BOOT, between("2.17", "2.102"), "/os-volumes_boot/{id}/action", "trigger_crash_dump"),
     *_paths(
         NotSupported("snapshots of volumes on file shares"),
         ALWAYS,
@@ -76,7 +52,8 @@ LEFT_OUT = [
         NotSupported("shares"), since("2.97"), "/servers/{server_id}/shares", GET=". /{id}", POST=".", DELETE="/{id}"
     ),
     *_actions(NotSupported("changing a password inside a guest"), ALWAYS, ACTION, "changePassword"),
-    *_actions(NotSupported("crash dumps"), since("2.17"), ACTION, "trigger_crash_dump"),
+    *_actions(CRASH_DUMPS, since("2.17"), ACTION, "trigger_crash_dump"),
+    *_actions(CRASH_DUMPS, between("2.17", "2.102"), "/os-volumes_boot/{server_id}/action", "trigger_crash_dump"),
 ]
 REMOVED = [
     *_paths(_gone("guest agent builds"), ALWAYS, "/os-agents", GET=".", POST=".", PUT="/{id}", DELETE="/{id}"),
@@ -97,13 +74,15 @@ REMOVED = [
     *_paths(OWN_NETWORKS, ALWAYS, "/os-floating-ip-dns/{id}/entries/{name}", GET=".", PUT=".", DELETE="."),
     *_paths(OWN_NETWORKS, ALWAYS, "/os-floating-ips-bulk", GET=". /{id}", POST=".", PUT="/{id}"),
     *_paths(OWN_NETWORKS, ALWAYS, "/os-fping", GET=". /{id}"),
-    *_paths(OWN_NETWORKS, ALWAYS, "/os-networks", POST=". /add", DELETE="/{id}"),
-    *_actions(OWN_NETWORKS, ALWAYS, "/os-networks/{id}/action", _NETWORK_ACTIONS),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-networks", POST=". /add", DELETE="/{network_id}"),
+    *_actions(OWN_NETWORKS, ALWAYS, "/os-networks/{network_id}/action", _NETWORK_ACTIONS),
     *_paths(OWN_NETWORKS, ALWAYS, "/os-security-group-default-rules", GET=". /{id}", POST=".", DELETE="/{id}"),
-    *_paths(OWN_NETWORKS, ALWAYS, "/os-tenant-networks", POST=".", DELETE="/{id}"),
+    *_paths(OWN_NETWORKS, ALWAYS, "/os-tenant-networks", POST=".", DELETE="/{network_id}"),
     *_paths(OWN_NETWORKS, ALWAYS, "/servers/{server_id}/os-virtual-interfaces", GET="."),
     *_paths(_gone("Xen's consoles"), ALWAYS, "/servers/{server_id}/consoles", GET=". /{id}", POST=".", DELETE="/{id}"),
     *_actions(_gone("resetNetwork, which only Xen had"), ALWAYS, ACTION, "resetNetwork"),
+    *_paths(CHANGING_NODES, until("2.35"), "/os-baremetal-nodes", POST=".", DELETE="/{node_id}"),
+    *_actions(CHANGING_NODES, until("2.35"), "/os-baremetal-nodes/{node_id}/action", "add_interface remove_interface"),
     # Nova says 400 for these, as it does for any kind of console that is not enabled.
     *_actions(NotSupported("RDP consoles", 400), ALWAYS, ACTION, "os-getRDPConsole"),
     *_actions(NotSupported("SPICE consoles", 400), until("2.5"), ACTION, "os-getSPICEConsole"),

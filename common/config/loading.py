@@ -174,6 +174,8 @@ def _check_unknown(conf: Config, setting: Setting, known: Known) -> None:
 
 
 def _is_for_another_daemon(section: str, name: str, own_options: Collection[str]) -> bool:
+    if (section, name) in options.READ_BY_ONE_DAEMON:
+        return True
     if section == "neutron":
         return name in options.METADATA_PROXY_OPTIONS or options.METADATA_PROXY_OPTIONS.issuperset(own_options)
     return section == "DEFAULT" and name in options.BUS_OPTIONS

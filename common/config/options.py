@@ -211,6 +211,11 @@ KNOWN_SECTIONS = frozenset({
 METADATA_PROXY_OPTIONS = frozenset(
     {"service_metadata_proxy", "metadata_proxy_shared_secret", "metadata_proxy_old_shared_secret"}
 )
+# Of the sections that the API shares with other daemons: the options that only it, or only the ironic driver, reads.
+READ_BY_ONE_DAEMON = frozenset({
+    ("neutron", "default_floating_pool"), ("ironic", "api_max_retries"), ("ironic", "api_retry_interval"),
+    ("ironic", "conductor_group"), ("ironic", "list_interval"), ("ironic", "shard"),
+})  # fmt: skip
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
 
 

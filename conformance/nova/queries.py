@@ -54,6 +54,13 @@ def requests(case: Case) -> list[bool]:
     return [is_valid(document) for document in case["documents"]]
 
 
+def extensions(case: Case) -> dict[str, list[list[str]]]:
+    """The alias and name of each extension, under each root of the API."""
+    module = _routes().extension_info
+    lists = {"/v2.1": module.EXTENSION_LIST, "/v2": module.EXTENSION_LIST_LEGACY_V2_COMPATIBLE}
+    return {root: [[item["alias"], item["name"]] for item in items] for root, items in lists.items()}
+
+
 def rules(case: Case) -> dict[str, list[str | None]]:
     """Each policy rule's default and former name."""
     from nova import policies
@@ -122,7 +129,7 @@ def main() -> None:
         from nova import objects
 
         objects.register_all()
-    query = {each.__name__: each for each in (schemas, requests, rules, targets, decisions)}[sys.argv[1]]
+    query = {each.__name__: each for each in (schemas, requests, extensions, rules, targets, decisions)}[sys.argv[1]]
     json.dump([query(case) for case in json.load(sys.stdin)], sys.stdout)
 
 

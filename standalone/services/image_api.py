@@ -2,11 +2,13 @@
 
 import csv
 import http
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 import falcon
 import msgspec
+from oslo_utils import timeutils
 
 from wharfinger.common.http.app import write_json
 from wharfinger.common.http.auth import Caller
@@ -23,13 +25,22 @@ MAX_PAGE = 1000
 SORT_KEYS = ("name", "id", "size", "disk_format", "container_format", "created_at", "updated_at")
 NOT_FILTERS = frozenset({"limit", "marker", "sort_key", "sort_dir", "member_status"})
 # Glance knows these. Taken for the names of properties, they would quietly match nothing.
-UNSUPPORTED = frozenset({"sort", "size_min", "size_max", "created_at", "updated_at"})
+UNSUPPORTED = frozenset({"sort", "size_min", "size_max"})
+TIME_OPERATORS = {
+    "eq": operator.eq,
+    "neq": operator.ne,
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+}
 
 
 def application(images: Images, max_size: int) -> web.App:
     app = web.make_app(_render_error)
     app.add_route("/", _Versions(300))
     app.add_route("/versions", _Versions(200))
+    app.add_route("/v2/schemas/{name}", _Schemas())
     resource = _Images(images, max_size)
     app.add_route("/v2/images", resource)
     app.add_route("/v2/images/{image_id}", resource, suffix="one")
@@ -51,6 +62,13 @@ class _Versions:
     def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
         version = {"id": "v2.7", "status": "CURRENT", "links": [{"rel": "self", "href": f"{request.prefix}/v2/"}]}
         write_json(response, {"versions": [version]}, self._status)
+
+
+class _Schemas:
+    def on_get(self, request: falcon.Request, response: falcon.Response, name: str) -> None:
+        if name not in image_fields.SCHEMAS:
+            raise HttpError(404, f"There is no schema {name}.")
+        write_json(response, image_fields.SCHEMAS[name])
 
 
 class _Images:
@@ -206,8 +224,18 @@ def _is_listed(caller: Caller, view: dict[str, Any], filters: dict[str, list[str
 def _passes(view: dict[str, Any], name: str, wanted: str) -> bool:
     if (name, wanted) == ("visibility", "all"):
         return True
+    if name in ("created_at", "updated_at"):
+        return _compare_times(name, view[name], wanted)
     try:
         choices = next(csv.reader([wanted[3:]])) if wanted.startswith("in:") else [wanted.removeprefix("eq:")]
     except csv.Error:
         raise HttpError(400, f"The list in the filter {name} cannot be read.") from None
     return web.matches(view.get("tags" if name == "tag" else name), choices)
+
+
+def _compare_times(name: str, time: str, condition: str) -> bool:
+    word, _, other = condition.partition(":")
+    try:
+        return bool(TIME_OPERATORS[word](timeutils.parse_isotime(time), timeutils.parse_isotime(other)))
+    except (KeyError, ValueError):
+        raise HttpError(400, f"A filter on {name} must have the form gte:2026-01-31T12:00:00Z.") from None

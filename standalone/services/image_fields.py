@@ -1,4 +1,4 @@
-"""The fields of an image that a client may write, when creating it or with a JSON patch."""
+"""The fields of an image that a client may write, when creating it or with a JSON patch, and their schemas."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
@@ -38,6 +38,49 @@ class _Fields(msgspec.Struct):
 
 
 WRITABLE = frozenset(_Fields.__struct_fields__) - {"properties"}
+
+
+class _Facts(msgspec.Struct):
+    id: str
+    status: Literal["queued", "saving", "active"]
+    size: int | None
+    virtual_size: int | None
+    checksum: str | None
+    os_hash_algo: str | None
+    os_hash_value: str | None
+    created_at: str
+    updated_at: str
+    self: str
+    file: str
+    schema: str
+
+
+def _field_schemas(fields: type[msgspec.Struct]) -> dict[str, dict[str, Any]]:
+    """glanceclient builds its models and flags from these, and needs a `type` where msgspec has alternatives."""
+    schemas = {}
+    for name, field in msgspec.json.schema(fields)["$defs"][fields.__name__]["properties"].items():
+        choices = field.get("anyOf", [field])
+        own = next(choice for choice in choices if choice.get("type") != "null")
+        schemas[name] = schema = {"type": "string", **own}
+        if len(choices) > 1:
+            schema["type"] = ["null", schema["type"]]
+            schema |= {"enum": [None, *own["enum"]]} if "enum" in own else {}
+    return schemas
+
+
+_IMAGE_SCHEMA = {
+    "name": "image",
+    "properties": {
+        **{name: schema for name, schema in _field_schemas(_Fields).items() if name in WRITABLE},
+        **{name: schema | {"readOnly": name != "id"} for name, schema in _field_schemas(_Facts).items()},
+    },
+    "additionalProperties": {"type": "string"},
+}
+_PAGE = {name: {"type": "string"} for name in ("first", "next", "schema")}
+SCHEMAS = {
+    "image": _IMAGE_SCHEMA,
+    "images": {"name": "images", "properties": {"images": {"type": "array", "items": _IMAGE_SCHEMA}, **_PAGE}},
+}
 
 
 class Patch(msgspec.Struct):

@@ -11,9 +11,11 @@ from wharfinger.common.http.app import write_json
 from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.errors import HttpError
 from wharfinger.standalone.services import web
+from wharfinger.standalone.services.floating_ips import Association, FloatingIps, NewFloatingIp
 from wharfinger.standalone.services.networks import Networks, New, NewNetwork, NewSubnet, Resource, is_privileged
 from wharfinger.standalone.services.ports import NewPort, PortFields, Ports
-from wharfinger.standalone.services.records import Network, Port, SecurityGroup, Subnet
+from wharfinger.standalone.services.records import FloatingIp, Network, Port, SecurityGroup, SecurityGroupRule, Subnet
+from wharfinger.standalone.services.security_rules import GroupFields, NewRule, SecurityRules
 
 OPEN_PATHS = ("", "/")
 MAX_PAGE = 1000
@@ -38,13 +40,16 @@ FIXED_FIELDS: dict[type, dict[str, Any]] = {
         "ipv6_ra_mode": None,
     },
     Port: {"allowed_address_pairs": [], "extra_dhcp_opts": []},
-    SecurityGroup: {"security_group_rules": [], "stateful": True, "shared": False},
+    SecurityGroup: {"stateful": True, "shared": False},
+    SecurityGroupRule: {"remote_address_group_id": None},
+    FloatingIp: {"router_id": None},
 }
 
 
 def application(networks: Networks, guest_ports: Sequence[int] = ()) -> web.App:
     app = web.make_app(_render_error)
     app.add_route("/", _Versions())
+    rules = SecurityRules(networks)
     collections: dict[str, object] = {
         "extensions": _Extensions(),
         "networks": _Collection(
@@ -52,9 +57,11 @@ def application(networks: Networks, guest_ports: Sequence[int] = ()) -> web.App:
         ),
         "subnets": _Collection(networks, "subnet", Subnet, NewSubnet, networks.create_subnet, networks.delete_subnet),
         "ports": _Ports(networks, Ports(networks, guest_ports)),
-        "security-groups": _SecurityGroups(
-            networks, "security_group", SecurityGroup, New, networks.create_group, networks.delete_group
+        "security-groups": _SecurityGroups(networks, rules),
+        "security-group-rules": _Collection(
+            networks, "security_group_rule", SecurityGroupRule, NewRule, rules.create, rules.delete
         ),
+        "floatingips": _FloatingIps(networks, FloatingIps(networks)),
     }
     for path, collection in collections.items():
         app.add_route(f"/v2.0/{path}", collection)
@@ -93,7 +100,8 @@ class _Quotas:
     def on_get(self, request: falcon.Request, response: falcon.Response, project_id: str) -> None:
         if project_id != (caller := Caller.of(request.env)).project_id:
             web.require_role(caller, "see another project's quotas", "admin", "service")
-        write_json(response, {"quota": dict.fromkeys(("network", "subnet", "port", "security_group"), -1)})
+        resources = ("network", "subnet", "port", "security_group", "security_group_rule", "floatingip")
+        write_json(response, {"quota": dict.fromkeys(resources, -1)})
 
     def on_delete(self, request: falcon.Request, response: falcon.Response, project_id: str) -> None:
         web.require_role(Caller.of(request.env), "reset quotas", "admin")
@@ -159,9 +167,12 @@ class _Collection(Generic[Resource]):
     def write(self, request: falcon.Request, response: falcon.Response, record: Resource) -> None:
         write_json(response, {self._key: self._view(request, Caller.of(request.env), record)})
 
-    def _view(self, request: falcon.Request, caller: Caller, record: Resource) -> dict[str, Any]:
+    def all_fields(self, record: Resource) -> dict[str, Any]:
         view = {name: getattr(record, attribute) for name, attribute in self._attributes.items()}
-        view |= FIXED_FIELDS[self._kind] | {"tags": []}
+        return view | FIXED_FIELDS[self._kind] | {"tags": []}
+
+    def _view(self, request: falcon.Request, caller: Caller, record: Resource) -> dict[str, Any]:
+        view = self.all_fields(record)
         hidden = frozenset() if is_privileged(caller) else PRIVILEGED_FIELDS
         return {
             name: view[name]
@@ -193,7 +204,31 @@ class _Ports(_Collection[Port]):
         return records
 
 
+class _FloatingIps(_Collection[FloatingIp]):
+    def __init__(self, networks: Networks, floating_ips: FloatingIps) -> None:
+        super().__init__(networks, "floatingip", FloatingIp, NewFloatingIp, floating_ips.create, floating_ips.delete)
+        self._floating_ips = floating_ips
+        del self._attributes["floating_port_id"]
+
+    def on_put_one(self, request: falcon.Request, response: falcon.Response, item_id: str) -> None:
+        fields = web.body(request, Association, "floatingip")
+        self.write(request, response, self._floating_ips.update(Caller.of(request.env), item_id, fields))
+
+
 class _SecurityGroups(_Collection[SecurityGroup]):
+    def __init__(self, networks: Networks, rules: SecurityRules) -> None:
+        super().__init__(networks, "security_group", SecurityGroup, New, networks.create_group, networks.delete_group)
+        self._rules = rules
+
+    def on_put_one(self, request: falcon.Request, response: falcon.Response, item_id: str) -> None:
+        fields = web.body(request, GroupFields, "security_group")
+        self.write(request, response, self._rules.update_group(Caller.of(request.env), item_id, fields))
+
+    def all_fields(self, record: SecurityGroup) -> dict[str, Any]:
+        rules = (self.networks.store.get(SecurityGroupRule, rule_id) for rule_id in record.security_group_rules)
+        shown = [msgspec.structs.asdict(rule) | {"tenant_id": rule.project_id} for rule in rules if rule]
+        return super().all_fields(record) | {"security_group_rules": shown}
+
     def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
         caller = Caller.of(request.env)
         asked = is_privileged(caller) and (request.get_param("project_id") or request.get_param("tenant_id"))

@@ -1,6 +1,7 @@
 """Networks, subnets and security groups, and who may see and change the network service's resources."""
 
 import ipaddress
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -9,7 +10,17 @@ from msgspec import UNSET, UnsetType
 from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.errors import HttpError
 from wharfinger.standalone.services import addresses, web
-from wharfinger.standalone.services.records import Network, Owned, Pool, Port, SecurityGroup, Subnet, new_id, timestamp
+from wharfinger.standalone.services.records import (
+    Network,
+    Owned,
+    Pool,
+    Port,
+    SecurityGroup,
+    SecurityGroupRule,
+    Subnet,
+    new_id,
+    timestamp,
+)
 from wharfinger.standalone.services.store import Change, Store
 
 Resource = TypeVar("Resource", bound=Owned)
@@ -136,14 +147,14 @@ class Networks:
         if group_id := self.store.holder((SecurityGroup, project_id)):
             return group_id
         group = SecurityGroup(id=new_id(), project_id=project_id, name="default", description="Default security group")
-        return change.put(group).id
+        return change.put(_with_first_rules(change, group)).id
 
     def create_group(self, caller: Caller, new: New) -> SecurityGroup:
         fields = _own_fields(caller, new)
         if new.name.lower() == "default":
             raise HttpError(409, "The default security group already exists.", code="SecurityGroupDefaultAlreadyExists")
         with self.store.change() as change:
-            return change.put(SecurityGroup(**fields))
+            return change.put(_with_first_rules(change, SecurityGroup(**fields)))
 
     def delete_group(self, caller: Caller, group_id: str) -> None:
         with self.store.change() as change:
@@ -154,7 +165,36 @@ class Networks:
                 )
             if any(group.id in port.security_groups for port in self.store.all(Port)):
                 raise HttpError(409, f"Security group {group.id} is in use.", code="SecurityGroupInUse")
+            rules = self.store.all(SecurityGroupRule)
+            self.drop_rules(change, [r for r in rules if group.id in (r.security_group_id, r.remote_group_id)])
             change.drop(group)
+
+    def drop_rules(self, change: Change, rules: Sequence[SecurityGroupRule]) -> None:
+        dropped = {rule.id for rule in rules}
+        for group_id in {rule.security_group_id for rule in rules}:
+            if group := self.store.get(SecurityGroup, group_id):
+                kept = tuple(rule_id for rule_id in group.security_group_rules if rule_id not in dropped)
+                change.put(revised(group, security_group_rules=kept))
+        for rule in rules:
+            change.drop(rule)
+
+
+def _with_first_rules(change: Change, group: SecurityGroup) -> SecurityGroup:
+    """As in Neutron, a new group lets all traffic out, and a default group also lets in that of its own ports."""
+    remotes = {"egress": None} | ({"ingress": group.id} if group.name == "default" else {})
+    rules = [
+        SecurityGroupRule(
+            id=new_id(),
+            project_id=group.project_id,
+            security_group_id=group.id,
+            direction=direction,
+            ethertype=ethertype,
+            remote_group_id=remote,
+        )
+        for direction, remote in remotes.items()
+        for ethertype in ("IPv4", "IPv6")
+    ]
+    return msgspec.structs.replace(group, security_group_rules=tuple(change.put(rule).id for rule in rules))
 
 
 def _own_fields(caller: Caller, new: New) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 from wharfinger.common.guest import loopback_ports as guest_ports
 from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.errors import HttpError
-from wharfinger.standalone.services import addresses, loopback_ports, web
+from wharfinger.standalone.services import addresses, floating_ips, loopback_ports, web
 from wharfinger.standalone.services.networks import PRIVILEGED, Networks, is_privileged, owner, revised
 from wharfinger.standalone.services.records import Network, Port, SecurityGroup, new_id
 
@@ -80,15 +80,15 @@ class Ports:
                 raise HttpError(409, f"Port {port.id} is bound, so its MAC address cannot change.", code="PortBound")
             network = self._store.get(Network, port.network_id)
             assert network, "A network that has ports cannot be deleted."
-            return change.put(
-                self._with_loopback_ports(
-                    _with_derived_fields(revised(port, **self._changes(caller, port, network, fields)))
-                )
-            )
+            changed = _with_derived_fields(revised(port, **self._changes(caller, port, network, fields)))
+            floating_ips.check_port_update(self._store, port, changed)
+            return change.put(self._with_loopback_ports(changed))
 
     def delete(self, caller: Caller, port_id: str) -> None:
         with self._store.change() as change:
-            change.drop(self._networks.get_writable(caller, Port, port_id))
+            port = self._networks.get_writable(caller, Port, port_id)
+            floating_ips.before_port_delete(self._store, change, port)
+            change.drop(port)
 
     def _with_loopback_ports(self, port: Port) -> Port:
         has_ipv4 = any("." in address.ip_address for address in port.fixed_ips)

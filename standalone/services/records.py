@@ -156,7 +156,46 @@ class Port(Owned, frozen=True, kw_only=True):
             yield (address.subnet_id, int(ipaddress.ip_address(address.ip_address)))
 
 
+class FloatingIp(Owned, frozen=True, kw_only=True):
+    floating_network_id: str
+    floating_ip_address: str
+    # The port on the external network that holds the address, as in Neutron.
+    floating_port_id: str
+    port_id: str | None = None
+    fixed_ip_address: str | None = None
+    status: str = "DOWN"
+
+    def unique_keys(self) -> Iterator[Hashable]:
+        if self.port_id:
+            yield (FloatingIp, self.port_id, self.fixed_ip_address)
+
+
+class SecurityGroupRule(Owned, frozen=True, kw_only=True):
+    security_group_id: str
+    direction: str
+    ethertype: str = "IPv4"
+    protocol: str | None = None
+    port_range_min: int | None = None
+    port_range_max: int | None = None
+    remote_group_id: str | None = None
+    remote_ip_prefix: str | None = None
+
+    @property
+    def meaning(self) -> Hashable:
+        """Two rules with the same meaning are duplicates."""
+        anywhere = not self.remote_ip_prefix or self.remote_ip_prefix.endswith("/0")
+        remote = self.remote_group_id, None if anywhere else self.remote_ip_prefix
+        traffic = self.direction, self.ethertype, self.protocol, self.port_range_min, self.port_range_max
+        return self.security_group_id, traffic, remote
+
+    def unique_keys(self) -> Iterator[Hashable]:
+        yield self.meaning
+
+
 class SecurityGroup(Owned, frozen=True, kw_only=True):
+    # The rules' IDs. The API shows the whole rules.
+    security_group_rules: tuple[str, ...] = ()
+
     def unique_keys(self) -> Iterator[Hashable]:
         if self.name == "default":
             yield (SecurityGroup, self.project_id)
@@ -174,4 +213,6 @@ KINDS: dict[type[Record], str] = {
     Subnet: "Subnet",
     Port: "Port",
     SecurityGroup: "SecurityGroup",
+    SecurityGroupRule: "SecurityGroupRule",
+    FloatingIp: "FloatingIp",
 }

@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote
 
 from harness.keypairs import add_keypair, public_key
-from tests.api.helpers import NO_SUCH_ID, add_image, unique
+from tests.api.helpers import NO_SUCH_ID, add_image, add_pool, unique
 from wharfinger.api.operator import table as operator
 from wharfinger.api.routes import table
 from wharfinger.api.validation import checks, schema
@@ -92,6 +92,11 @@ class Examples:
         return client.request(route.method, self.path(route, version), body, version=str(version), params=query)
 
 
+def _in_neutron(user, collection, **fields):
+    key = collection.replace("-", "_").removesuffix("s")
+    return user.network.post(f"/v2.0/{collection}", {key: fields}, expect=201).json()[key]
+
+
 def belongings(cloud, user):
     """Gives the user one of everything, and returns what requests call each."""
     admin, label = cloud.admin.compute, unique("label")
@@ -101,13 +106,24 @@ def belongings(cloud, user):
     admin.post(f"/flavors/{flavor_id}/os-extra_specs", {"extra_specs": {label: unique("spec")}}, expect=200)
     group = {"server_group": {"name": unique("group"), "policy": "soft-affinity"}}
     group_id = user.compute.post("/os-server-groups", group, expect=200).json()["server_group"]["id"]
-    image_id, key_name = add_image(user), add_keypair(user, unique("key"))["name"]
+    image_id, key_name = add_image(user, **{label: unique("property")}), add_keypair(user, unique("key"))["name"]
     described = {"name": unique("vm"), "description": unique("about"), "metadata": {label: unique("value")}}
     body = user.server_body(**described, tags=[label], key_name=key_name, flavorRef=flavor_id, imageRef=image_id)
     reply = user.compute.post("/servers", body | {"os:scheduler_hints": {"group": group_id}}, expect=202)
     server_id = user.wait_for(reply.json()["server"]["id"], "ACTIVE")["id"]
     (port,) = user.network.read(f"/v2.0/ports?device_id={server_id}")["ports"]
+    floating_ip = _in_neutron(user, "floatingips", floating_network_id=add_pool(cloud))
+    address = {"addFloatingIp": {"address": floating_ip["floating_ip_address"]}}
+    user.compute.post(f"/servers/{server_id}/action", address, version="2.1", expect=202)
+    security_group_id = _in_neutron(user, "security-groups", name=unique("firewall"))["id"]
+    rule = _in_neutron(user, "security-group-rules", security_group_id=security_group_id, direction="ingress")
     aliases = {
+        floating_ip["id"]: "floating_ip_id",
+        floating_ip["floating_ip_address"]: "address",
+        security_group_id: "security_group_id parent_group_id",
+        rule["id"]: "rule_id",
+        "public": "pool",
+        "tcp": "ip_protocol",
         server_id: "server_id server server_uuid instance_uuid serverId same_host marker",
         flavor_id: "flavor_id flavorRef flavor",
         image_id: "image_id imageRef image rescue_image_ref",
@@ -115,7 +131,7 @@ def belongings(cloud, user):
         port["id"]: "port_id port",
         user.project_id: "project_id tenant_id tenant",
         user.id: "user_id",
-        user.network_id: "uuid net_id",
+        user.network_id: "uuid net_id network_id networkId",
         key_name: "name key_name",
         label: "key tag",
         reply.headers["X-Compute-Request-ID"]: "request_id",

@@ -14,6 +14,8 @@ from wharfinger.common.http.microversion import Version, span
 
 # These routes need Cinder, so tests/cloud examines them.
 VOLUMES = re.compile(r"\w+ .*/os-volume_attachments.*")
+# This needs ironic, so tests/ironic examines it.
+BARE_METAL = re.compile(r"\w+ /os-baremetal-nodes.*")
 
 # Without format checks a server fails a oneOf. Nova's date-time needs no time zone.
 FORMATS = jsonschema.FormatChecker(["ipv4", "ipv6", "uuid"])

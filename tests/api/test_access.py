@@ -8,7 +8,7 @@ from tests.api.helpers import LIVE, NO_SUCH_ID, names, refusal
 from wharfinger.api.policy.defaults import ADMIN, MANAGER, RULES
 
 CHECKS = {name: rule.check for name, rule in RULES.items()}
-SERVER_ROUTES = [route for route in ROUTES if route.path.startswith("/servers/{server_id}")]
+SERVER_ROUTES = [route for route in ROUTES if route.path.startswith(("/servers/{", "/os-volumes_boot/{"))]
 
 
 def send(client, route, **things):
@@ -108,6 +108,15 @@ def test_a_reader_only_reads(cloud, user):
     refusal(reader.compute.post("/servers", user.server_body()), 403)
 
 
+def test_a_reader_is_kept_from_the_proxies_changes_by_the_compute_apis_own_policy(sqlite_cloud):
+    reader = sqlite_cloud.new_user("reader")
+    proxies = ("/os-floating-ips", "/os-security-group", "/os-volumes", "/os-snapshots")
+    routes = [r for r in ROUTES if r.path.startswith(proxies) and r.method != "GET" and r not in SERVER_ROUTES]
+    assert len(routes) > 10
+    for route in routes:
+        assert route.rule in refusal(send(reader.compute, route), 403)
+
+
 def test_a_member_is_kept_from_what_is_the_operators(sqlite_cloud):
     server_id = sqlite_cloud.demo.create()
     for route in ROUTES:
@@ -156,6 +165,8 @@ def test_a_lock_stops_every_route_that_would_change_the_server(cloud, user):
         "createBackup",
         "addSecurityGroup",
         "removeSecurityGroup",
+        "addFloatingIp",
+        "removeFloatingIp",
     )
     for route in SERVER_ROUTES:
         is_open = route.rule.split(":")[1] in ("os-remote-consoles", "os-server-password", "os-server-tags")

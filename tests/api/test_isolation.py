@@ -17,7 +17,7 @@ from tests.guests.helpers import console_url, token_in
 WIDE = {"all_tenants": "1", "all_projects": "1", "detailed": "1", "start": "2001-01-01", "changes-since": "2001-01-01"}
 # What anyone may make for themselves.
 OWN_KEYPAIRS = {("POST", "/os-keypairs"), ("DELETE", "/os-keypairs/{name}")}
-OWN_THINGS = {*OWN_KEYPAIRS, ("POST", "/os-server-groups")}
+OWN_THINGS = {*OWN_KEYPAIRS, *(("POST", f"/os-{name}") for name in ("server-groups", "security-groups", "volumes"))}
 OPERATORS_TABLES = re.compile(r"flavor.*|aggregate.*|quota.*|drain.*")
 
 
@@ -51,6 +51,9 @@ class Victim:
             user.compute.read(f"/os-server-groups/{self.things['group_id']}")["server_group"]["name"],
             server["addresses"]["private"][0]["OS-EXT-IPS-MAC:mac_addr"],
             move["uuid"],
+            *(self.things[name] for name in ("security_group_id", "rule_id")),
+            f'"{self.things["address"]}"',
+            user.image.read(f"/v2/images/{self.things['image_id']}")[self.things["key"]],
             ":7654321",
         ]
 
@@ -68,7 +71,10 @@ class Victim:
         return (
             {row for row in rows if not row.startswith("guards ")},
             [(service["id"], service["status"], service["forced_down"]) for service in services],
-            self.user.network.read(f"/v2.0/ports?project_id={self.user.project_id}"),
+            [
+                self.user.network.read(f"/v2.0/{collection}?project_id={self.user.project_id}")
+                for collection in ("ports", "floatingips", "security-groups")
+            ],
             self.user.image.read(f"/v2/images?owner={self.user.project_id}"),
         )
 
@@ -111,7 +117,8 @@ def check(route, reply, secrets, may_change):
     asked = f"{route.method} {reply.request.url} {reply.request.body}: {reply.status_code} {reply.text[:300]}"
     assert not leaks(reply, secrets), asked
     if route.method != "GET" and (route.method, route.path) not in may_change:
-        assert reply.status_code in (403, 404) or (route.path, reply.status_code) == ("/servers", 400), asked
+        creates_a_server = route.rule == "os_compute_api:servers:create"
+        assert reply.status_code in (403, 404, 501) or (creates_a_server and reply.status_code == 400), asked
 
 
 def test_another_projects_member_learns_and_changes_nothing(cloud, victim, user):
@@ -142,7 +149,8 @@ def test_the_same_attempts_succeed_with_the_right(cloud, victim):
         leak for _, reply in attempts(cloud.admin, victim.things, reads) for leak in leaks(reply, secrets)
     } == secrets
 
-    for rule in ("os-server-tags:delete", "os-keypairs:delete", "os-server-groups:delete", "os-quota-sets:delete"):
+    for kind in ("server-tags", "keypairs", "server-groups", "quota-sets", "floating-ips", "security-groups:rule"):
+        rule = f"os-{kind}:delete"
         before = victim.state()
         routes = [route for route in ROUTES if route.rule == f"os_compute_api:{rule}"]
         assert any(reply.ok for _, reply in list(attempts(cloud.admin, victim.things, routes)))

@@ -38,7 +38,7 @@ HEADER_VALUES = [
     *("", "compute", "compute ", "compute 2.1 2", "compute 2.", f"compute 2.{'9' * 5000}", "compute 2.1,", ",", ";;="),
     *("\xff\xfe", "application/json; charset=utf-16", "*/*;q=x", "a:b", "[", "x" * 10_000),
 ]
-ACTION = "/servers/{server_id}/action"
+ACTIONS = ("/servers/{server_id}/action", "/os-volumes_boot/{server_id}/action")
 TRIES = 4
 
 
@@ -116,8 +116,9 @@ def play_round(cloud, seed, answers):
 
     def order(route):
         """What spoils a thing comes late."""
-        replaces_the_server = route.path == ACTION or route.rule == "os_compute_api:servers:delete"
-        return replaces_the_server, route.method == "DELETE", rng.random()
+        replaces_the_server = route.path in ACTIONS or route.rule == "os_compute_api:servers:delete"
+        deletes_the_image = (route.method, route.path) == ("DELETE", "/images/{image_id}")
+        return deletes_the_image, replaces_the_server, route.method == "DELETE", rng.random()
 
     for route in sorted(ROUTES, key=order):
         for _ in range(TRIES):
@@ -133,7 +134,7 @@ def play_round(cloud, seed, answers):
             answers[reply.status_code] += 1
             if reply.ok and route.method != "GET" and route.path.startswith(("/os-serv", "/os-hosts", "/wharfinger")):
                 restore_hosts(admin)
-            if route.path == ACTION and reply.status_code == 202:
+            if route.path in ACTIONS and reply.status_code == 202:
                 # Otherwise its new state would turn most later actions away.
                 for server in user.servers():
                     admin.delete(f"/servers/{server['id']}")

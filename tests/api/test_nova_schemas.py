@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from conformance.nova.installed import load_schemas
+from conformance.nova.installed import ask_nova, load_schemas
 from harness import until
 from harness.keypairs import add_keypair, public_key
-from tests.api.helpers import HOST
-from tests.api.reply_checker import VOLUMES, ReplyChecker, assert_none, edges
+from tests.api.helpers import HOST, add_image, add_pool
+from tests.api.reply_checker import BARE_METAL, VOLUMES, ReplyChecker, assert_none, edges
 from tests.guests.helpers import TYPES, console_url, token_in
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version
@@ -17,6 +17,8 @@ pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(1800)]
 
 # Each call of these takes a move or a host, so they are made only where one of Nova's schemas for them begins or ends.
 COSTLY = re.compile(r"POST /servers/{\w*}/action|\w+ .*migrations.*|DELETE /os-services/.*")
+OLD_NAME = re.compile(r"\w+ /os-volumes_boot.*")
+VOLUME_PROXY = re.compile(r"\w+ /os-(volumes|snapshots)(/.*)?")
 
 
 @pytest.fixture(scope="module")
@@ -247,11 +249,103 @@ def labels(ask, user, server_id):
         ask(user, method, "/servers/{}" + tail, server_id, "a", body=body)
 
 
+def image_proxy(ask, user, server_id):
+    if ask.has("2.39"):
+        return
+    image_id = add_image(user, instance_uuid=server_id, auto_disk_config="True")
+    for method, tail, body in [
+        ("PUT", "/metadata/{}", {"meta": {"a": "e"}}),
+        ("POST", "/metadata", {"metadata": {"c": "d"}}),
+        *(("GET", tail, None) for tail in ("", "/metadata", "/metadata/{}")),
+        ("DELETE", "/metadata/{}", None),
+    ]:
+        ask(user, method, "/images/{}" + tail, image_id, "a", body=body)
+    for path in ("/images", "/images/detail"):
+        ask(user, "GET", path, query="limit=2")
+    ask(user, "PUT", "/images/{}/metadata", image_id, body={"metadata": {"a": "b"}})
+    ask(user, "DELETE", "/images/{}", image_id)
+
+
+def network_proxy(ask, cloud, server_id):
+    if ask.has("2.36"):
+        return
+    demo, described = cloud.demo, {"security_group": {"name": "web", "description": "d"}}
+    for user in (demo, cloud.admin):
+        for path in ("/os-networks", "/os-networks/{}", "/os-tenant-networks", "/os-tenant-networks/{}"):
+            ask(user, "GET", path, demo.network_id)
+
+    floating_ip = ask(demo, "POST", "/os-floating-ips", body={"pool": "public"})["floating_ip"]
+    ask(demo, "POST", "/servers/{}/action", server_id, body={"addFloatingIp": {"address": floating_ip["ip"]}})
+    for path in ("/os-floating-ip-pools", "/os-floating-ips", "/os-floating-ips/{}"):
+        ask(demo, "GET", path, floating_ip["id"])
+    ask(demo, "DELETE", "/os-floating-ips/{}", floating_ip["id"])
+
+    group_id = ask(demo, "POST", "/os-security-groups", body=described)["security_group"]["id"]
+    for fields in ({"group_id": group_id}, {"ip_protocol": "tcp", "from_port": 80, "to_port": 80}):
+        asked = {"security_group_rule": {"parent_group_id": group_id, **fields}}
+        rule = ask(demo, "POST", "/os-security-group-rules", body=asked)["security_group_rule"]
+    ask(demo, "PUT", "/os-security-groups/{}", group_id, body=described)
+    for path in ("/os-security-groups", "/os-security-groups/{}"):
+        ask(demo, "GET", path, group_id)
+    ask(demo, "DELETE", "/os-security-group-rules/{}", rule["id"])
+    ask(demo, "DELETE", "/os-security-groups/{}", group_id)
+
+
+def addresses(ask, admin, server_id, floating_address):
+    if ask.has("2.44"):
+        return
+    (first,) = admin.server(server_id)["addresses"]["private"]
+    for action, details in [
+        ("addFloatingIp", {"address": floating_address}),
+        ("removeFloatingIp", {"address": floating_address}),
+        ("addFixedIp", {"networkId": admin.network_id}),
+        ("removeFixedIp", {"address": first["addr"]}),
+    ]:
+        ask(admin, "POST", "/servers/{}/action", server_id, body={action: details})
+
+
+def test_the_extensions_are_novas(sqlite_cloud):
+    (theirs,) = ask_nova("extensions", [{}])
+    for root, names in theirs.items():
+        listed = sqlite_cloud.demo.compute.read(sqlite_cloud.demo.compute.url.replace("/v2.1", root) + "/extensions")
+        assert [[extension["alias"], extension["name"]] for extension in listed["extensions"]] == names
+
+
+def test_replies_under_the_old_name_of_servers_fit_novas_schemas(schemas, start_cloud):
+    cloud = start_cloud("--hosts", 2)
+    admin, problems, one = cloud.admin, {}, "/os-volumes_boot/{}"
+    for version in edges(schemas, OLD_NAME)[:-1]:
+        ask = ReplyChecker(schemas, version, problems)
+        server_id = ask(admin, "POST", "/os-volumes_boot", body=admin.server_body())["server"]["id"]
+        admin.wait_for(server_id, "ACTIVE")
+        for action, details, status in [
+            ("reboot", {"type": "HARD"}, "ACTIVE"),
+            ("rebuild", {"imageRef": admin.image_id}, "ACTIVE"),
+            ("createImage", {"name": "copy"}, "ACTIVE"),
+            ("os-stop", None, "SHUTOFF"),
+            ("os-start", None, "ACTIVE"),
+            ("resize", {"flavorRef": "2"}, "VERIFY_RESIZE"),
+            ("revertResize", None, "ACTIVE"),
+            ("resize", {"flavorRef": "2"}, "VERIFY_RESIZE"),
+            ("confirmResize", None, "ACTIVE"),
+        ]:
+            ask(admin, "POST", one + "/action", server_id, body={action: details})
+            admin.wait_for(server_id, status)
+        for path in ("/os-volumes_boot", "/os-volumes_boot/detail", one):
+            ask(admin, "GET", path, server_id)
+        ask(admin, "PUT", one, server_id, body={"server": {"name": "renamed"}})
+        ask(admin, "DELETE", one, server_id)
+        until(lambda: not admin.servers())
+        assert ask.matching(OLD_NAME) == []
+    assert_none(problems)
+
+
 def test_replies_fit_novas_schemas(schemas, start_cloud):
     # Every route at every microversion is more than a project may change in five minutes.
     cloud = start_cloud("--hosts", 1, config="[api]\nmax_changes = 0\n")
     demo, host = cloud.demo, cloud.hosts["host1"]
     add_keypair(demo, "key")
+    add_pool(cloud)
     full = {"description": "d", "metadata": {"a": "b"}, "tags": ["t"], "key_name": "key", "user_data": "YQ=="}
     standing = [demo.boot(**full, accessIPv4="192.0.2.1", config_drive=True)["id"], demo.boot(networks="none")["id"]]
     with host.switched("fail/spawn"):
@@ -272,7 +366,13 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
         usage(ask, cloud.admin, demo.project_id)
         interfaces(ask, cloud, wired)
         labels(ask, demo, wired)
-        elsewhere = [*ask.matching(COSTLY), *ask.matching(VOLUMES)]
+        image_proxy(ask, demo, wired)
+        network_proxy(ask, cloud, standing[0])
+        elsewhere = [
+            route
+            for pattern in (COSTLY, VOLUMES, VOLUME_PROXY, OLD_NAME, BARE_METAL)
+            for route in ask.matching(pattern)
+        ]
         assert [route for route in ask.unseen if route.is_served and route not in elsewhere] == []
     assert_none(problems)
 
@@ -281,12 +381,15 @@ def test_replies_to_actions_fit_novas_schemas(schemas, start_cloud):
     cloud = start_cloud("--hosts", 3, config="[DEFAULT]\nreclaim_instance_interval = 3600\nshelved_offload_time = -1\n")
     admin, problems = cloud.admin, {}
     add_keypair(admin, "key")
+    add_pool(cloud)
+    floating_ip = admin.compute.post("/os-floating-ips", {"pool": "public"}, version="2.1").json()["floating_ip"]
     (spare,) = admin.compute.read("/os-services?host=host3")["services"]
     ReplyChecker(schemas, SERVED.last, problems)(admin, "DELETE", "/os-services/{}", spare["id"])
 
     for version in edges(schemas, COSTLY):
         ask = ReplyChecker(schemas, version, problems)
         server_id = admin.boot(key_name="key", user_data="YQ==")["id"]
+        addresses(ask, admin, server_id, floating_ip["ip"])
         live_migrations(ask, cloud, server_id)
         evacuation(ask, admin, server_id)
         other_actions(ask, admin, server_id)

@@ -13,12 +13,15 @@ from wharfinger.common.http.microversion import Version
 OLD = {"version": "2.42"}
 
 
-def test_extensions_name_only_what_is_served(sqlite_cloud):
+def test_extensions_say_which_of_novas_are_not_available(sqlite_cloud):
     compute = sqlite_cloud.demo.compute
     listed = {extension["alias"]: extension for extension in compute.read("/extensions")["extensions"]}
     assert compute.read("/extensions/os-keypairs")["extension"] == listed["os-keypairs"]
-    assert "os-floating-ips" not in listed
-    refusal(compute.get("/extensions/os-floating-ips"), 404)
+    available = {alias for alias, extension in listed.items() if "does not have" not in extension["description"]}
+    assert {"os-volumes", "os-floating-ips"} <= available
+    assert "os-cells" in listed.keys() - available
+    refusal(compute.get("/extensions/OS-EXT-VIF-NET"), 404)
+    compute.read(compute.url.replace("/v2.1", "/v2") + "/extensions/OS-EXT-VIF-NET")
 
 
 def test_a_version_can_be_asked_for_by_its_id(sqlite_cloud):

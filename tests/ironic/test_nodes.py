@@ -145,3 +145,15 @@ def test_deleting_a_server_whose_node_has_gone_to_another_tenant_leaves_that_one
     node = ironic.node(node_id)
     assert (node["provision_state"], node["instance_uuid"], site.proxy.writes(since)) == ("active", tenant, [])
     assert site.has_no_room_for(flavor)
+
+
+def test_the_compute_api_shows_an_admin_the_nodes(site):
+    _, flavor_id, node_id = site.rack()
+    site.ironic.call("POST", "/ports", {"node_uuid": node_id, "address": "52:54:00:12:34:56"})
+    compute, server_id = site.admin.compute, site.admin.boot(flavorRef=flavor_id)["id"]
+    sizes = {"cpus": "8", "memory_mb": "16384", "disk_gb": "100"}
+    listed = {"id": node_id, "host": "IRONIC MANAGED", "task_state": "active", "interfaces": [], **sizes}
+    assert listed in compute.read("/os-baremetal-nodes", version="2.35")["nodes"]
+    details = {"instance_uuid": server_id, "interfaces": [{"address": "52:54:00:12:34:56"}]}
+    assert compute.read(f"/os-baremetal-nodes/{node_id}", version="2.35") == {"node": listed | details}
+    compute.get(f"/os-baremetal-nodes/{new_id()}", version="2.35", expect=404)

@@ -1,15 +1,13 @@
 """The security groups of a server's ports. They are the network service's, and are changed with the user's token."""
 
-import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers.requested_networks import ports_of_server
 from wharfinger.api.routing import Document, Route, server_action
-from wharfinger.api.server_changes import wait_until, with_devices
+from wharfinger.api.server_changes import reread_ports
 from wharfinger.api.validation.checks import Text
 from wharfinger.api.validation.schema import wrapped
-from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Port, Rule, SecurityGroup
 from wharfinger.common.http.errors import HttpError
@@ -17,7 +15,6 @@ from wharfinger.common.http.errors import HttpError
 RULE = "os_compute_api:os-security-groups"
 # The network service allows spaces around a name.
 NAMED = wrapped("name", Text(1, 255))
-REFRESH_SECONDS = 2
 CHANGED_MEANWHILE = 412
 TRIES = 5
 
@@ -25,8 +22,14 @@ TRIES = 5
 def index(call: Call) -> Document:
     client = call.backend.networks.as_user(call.token)
     groups = client.security_groups([group for port in ports_of_server(call) for group in port.security_groups])
-    remote = client.security_groups([rule.remote_group_id for g in groups for rule in g.rules if rule.remote_group_id])
-    return {"security_groups": [_show(group, {other.id: other for other in remote}) for group in groups]}
+    return {"security_groups": describe_groups(call, groups)}
+
+
+def describe_groups(call: Call, groups: Sequence[SecurityGroup]) -> list[dict[str, object]]:
+    known = {group.id: group for group in groups}
+    remote = {rule.remote_group_id for group in groups for rule in group.rules if rule.remote_group_id} - known.keys()
+    known |= {other.id: other for other in call.backend.proxied.security_groups.having(call.token, remote)}
+    return [_show(group, known) for group in groups]
 
 
 def add(call: Call, name: str) -> None:
@@ -53,16 +56,11 @@ def _group_id(call: Call, name: str) -> str:
 
 
 def _change(call: Call, ports: list[Port], revise: Callable[[tuple[str, ...]], list[str]]) -> None:
-    def is_shown() -> bool:
-        return all(item.is_reconciled for item in call.read(ATTACHMENTS.having, "server_id", [call.server.id]))
-
     try:
         for port in ports:
             _update(call, port, revise)
     finally:
-        with contextlib.suppress(HttpError):
-            with_devices(call, lambda server_devices: server_devices.refresh_ports(), call.action)
-    wait_until(is_shown, REFRESH_SECONDS)
+        reread_ports(call, [call.server.id])
 
 
 def _update(call: Call, port: Port, revise: Callable[[tuple[str, ...]], list[str]]) -> None:
@@ -81,12 +79,12 @@ def _update(call: Call, port: Port, revise: Callable[[tuple[str, ...]], list[str
 
 
 def _show(group: SecurityGroup, others: dict[str, SecurityGroup]) -> dict[str, object]:
-    rules = [_show_rule(rule, group, others) for rule in group.rules if rule.direction == "ingress"]
+    rules = [describe_rule(rule, group, others) for rule in group.rules if rule.direction == "ingress"]
     facts = {"id": group.id, "name": group.name, "description": group.description, "tenant_id": group.project_id}
     return {**facts, "rules": rules}
 
 
-def _show_rule(rule: Rule, group: SecurityGroup, others: dict[str, SecurityGroup]) -> dict[str, object]:
+def describe_rule(rule: Rule, group: SecurityGroup, others: dict[str, SecurityGroup]) -> dict[str, object]:
     remote = others.get(rule.remote_group_id or "")
     whole = (1, 65535) if rule.protocol in ("tcp", "udp") else (-1, -1) if rule.protocol else (None, None)
     return {

@@ -3,6 +3,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import jsonschema
 import pytest
 
 from harness import until
@@ -212,7 +213,16 @@ def test_lists_are_filtered_sorted_and_paged(alice):
 
 
 @pytest.mark.parametrize(
-    "query", ["size_min=1", "size_max=3", "created_at=gt:2000-01-01T00:00:00Z", "updated_at=lt:2000-01-01", "sort=name"]
+    "query", ["size_min=1", "size_max=3", "created_at=2000-01-01T00:00:00Z", "updated_at=lt:soon", "sort=name"]
 )
 def test_a_filter_that_is_not_supported_is_refused_rather_than_matching_nothing(alice, query):
     assert query.partition("=")[0] in alice.image.get(f"/v2/images?{query}", expect=400).json()["message"]
+
+
+def test_the_schemas_name_every_field_of_an_image_and_no_property(alice):
+    schema, image_id = alice.image.read("/v2/schemas/image"), make_image(alice, os_distro="debian")
+    alice.image.post("/v2/images", {}, expect=201)
+    jsonschema.validate(alice.image.read("/v2/images"), alice.image.read("/v2/schemas/images"))
+    assert alice.image.read(f"/v2/images/{image_id}").keys() ^ schema["properties"].keys() == {"os_distro"}
+    assert not jsonschema.Draft202012Validator(schema).is_valid({"disk_format": "paper"})
+    alice.image.get("/v2/schemas/task", expect=404)

@@ -7,8 +7,10 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.apidb.catalog.flavors import FlavorRecord, find_flavor
 from wharfinger.apidb.catalog.keypairs import find_keypair
+from wharfinger.apidb.hosts.nodes import hypervisor_types
 from wharfinger.apidb.servers import commands
-from wharfinger.common.guest.hardware import UnsupportedHardware, reject_unsupported
+from wharfinger.clients.image import MAPPING
+from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Flavor, Image, Keypair
 
@@ -21,10 +23,10 @@ def visible_flavor(call: Call, flavor_id: str, status: int = 404) -> FlavorRecor
 
 def usable_flavor(call: Call, reference: str) -> Flavor:
     flavor = visible_flavor(call, reference, 400).for_server()
-    try:
-        reject_unsupported("flavor", flavor.extra_specs)
-    except UnsupportedHardware as error:
-        raise HttpError(400, str(error)) from None
+    for kind, holders, message in Requested(flavor, None).problems if flavor.extra_specs else ():
+        # The other problems depend on the image or on the host.
+        if holders == {FLAVOR} and kind is not Kind.NO_VIRTUAL_MACHINE:
+            raise HttpError(400, message)
     if not flavor.resources():
         raise HttpError(400, "The flavor's resources: extra specs leave nothing for a server to hold.")
     return flavor
@@ -39,9 +41,14 @@ def callers_keypair(call: Call, name: str | None) -> Keypair | None:
 
 
 def check_fit(call: Call, image: Image, flavor: Flavor) -> None:
-    if refusal := commands.misfit(image, flavor):
+    if refusal := commands.misfit(image, flavor, (FLAVOR, IMAGE), lambda: call.read_shared(hypervisor_types)):
         raise refusal
     authorize_root_disk(call, image, flavor)
+
+
+def is_volume_snapshot(image: Image) -> bool:
+    """Whether it only lists the snapshots of volumes, and so has no data for a local disk."""
+    return not image.size and image.properties.get(MAPPING, "").strip() not in ("", "[]")
 
 
 def authorize_root_disk(call: Call, image: Image, flavor: Flavor) -> None:

@@ -7,7 +7,8 @@ from collections import Counter
 from typing import Annotated
 
 import msgspec
-from oslo_utils import strutils
+
+from wharfinger.common import properties as table
 
 LARGEST_AMOUNT = 2**31 - 1
 # A guest that ignores the power button holds up a drain of its host for this long.
@@ -96,22 +97,20 @@ class Image(Value, frozen=True, kw_only=True):
 
     @property
     def needs_config_drive(self) -> bool:
-        return self.properties.get("img_config_drive") == "mandatory"
+        return table.CONFIG_DRIVE.of(self.properties) == "mandatory"
 
     @property
     def has_guest_agent(self) -> bool:
-        return bool(strutils.bool_from_string(self.properties.get("hw_qemu_guest_agent")))
+        return bool(table.GUEST_AGENT.of(self.properties))
 
     @property
     def requires_quiesce(self) -> bool:
-        return bool(strutils.bool_from_string(self.properties.get("os_require_quiesce")))
+        return bool(table.REQUIRE_QUIESCE.of(self.properties))
 
     def shutdown_timeout(self, default: int) -> int:
-        """Seconds for the image's guests to shut down. As in Nova, a value that is not a number is ignored."""
-        try:
-            return min(max(int(self.properties.get("os_shutdown_timeout", "")), 0), LONGEST_SHUTDOWN_SECONDS)
-        except ValueError:
-            return default
+        """Seconds for the image's guests to shut down."""
+        seconds = table.SHUTDOWN_TIMEOUT.of(self.properties)
+        return default if seconds is None else min(max(seconds, 0), LONGEST_SHUTDOWN_SECONDS)
 
     def resources(self) -> dict[str, int]:
         """The resources that the `resources:` properties request.

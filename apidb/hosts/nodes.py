@@ -4,7 +4,7 @@ Every change to a host also writes its nodes' providers, in the same transaction
 cannot race with the change, and the scheduler sees the change in the providers' change feed.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -32,6 +32,10 @@ def load_sites(connection: sa.Connection, node_ids: Collection[str] | None = Non
     else:
         rows = [row for ids in chunks(node_ids) for row in connection.execute(_SOME_SITES, {"ids": ids})]
     return {row[0]: Site(*row) for row in rows}
+
+
+def hypervisor_types(connection: sa.Connection) -> Sequence[str]:
+    return connection.scalars(sa.select(nodes.c.hypervisor_type).where(nodes.c.present).distinct()).all()
 
 
 def update_host(connection: sa.Connection, host_id: str, now: float, **values: Any) -> None:

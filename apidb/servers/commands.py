@@ -5,7 +5,7 @@ The API, drains and the simulator all pass a command to `LockedServer.accept`. I
 which adds what the steps must remember. Nothing here uses the database: preconditions read `Facts`.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol, Self
 
@@ -41,8 +41,9 @@ from wharfinger.apidb.servers.refusals import (
     WrongState,
 )
 from wharfinger.common.abilities import Ability
-from wharfinger.common.guest.hardware import cpu_topology, reject_unsupported
+from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested
 from wharfinger.common.model import Flavor, Image, resources_of
+from wharfinger.common.properties import Use
 from wharfinger.common.protocol.messages import Purpose
 
 ACTIVE, STOPPED, PAUSED, SUSPENDED = VmState.ACTIVE, VmState.STOPPED, VmState.PAUSED, VmState.SUSPENDED
@@ -148,11 +149,13 @@ def queued_delete(server: Server) -> Busy | None:
     return Busy(SoftDelete.task_state) if server.planned and server.planned.kind == SoftDelete.kind else None
 
 
-def misfit(image: Image, flavor: Flavor) -> Unsuitable | None:
-    """Why a guest cannot be made of this image and this flavor, if it cannot."""
+def misfit(
+    image: Image, flavor: Flavor, new: Collection[str], hypervisors: Callable[[], Iterable[str]]
+) -> Unsuitable | None:
+    """Why a guest cannot be made of this image and this flavor, if it cannot. See `Requested.refusal`."""
+    if message := Requested(flavor, image).refusal(new, hypervisors):
+        return Unsuitable(message)
     try:
-        reject_unsupported("image", image.properties)
-        cpu_topology(flavor, image)
         image.resources()
     except ValueError as error:
         return Unsuitable(str(error))
@@ -166,6 +169,10 @@ def misfit(image: Image, flavor: Flavor) -> Unsuitable | None:
 def _current_site(facts: Facts) -> Site | None:
     claim_id = facts.server.claim_id
     return next((site for claim, site in facts.claims if claim.id == claim_id), None) if claim_id else None
+
+
+def _current_hypervisor(facts: Facts) -> list[str]:
+    return [site.hypervisor_type] if (site := _current_site(facts)) else []
 
 
 class Scheduled(Command, kw_only=True):
@@ -294,6 +301,11 @@ class Rescue(Command, kw_only=True):
         if facts.server.image.on_volume and self.image is None:
             yield NeedsRescueImage()
         yield from super().refusals(facts)
+        requested = Requested(None, self.image or facts.server.image, Use.RESCUE)
+        if self.image is None:
+            requested.problems = [problem for problem in requested.problems if problem.kind is not Kind.INVALID]
+        if message := requested.refusal((IMAGE,), lambda: _current_hypervisor(facts)):
+            yield Unsuitable(message)
 
 
 class Unrescue(Command):
@@ -317,7 +329,8 @@ class Rebuild(Command, kw_only=True):
     def refusals(self, facts: Facts) -> Iterator[Refusal]:
         yield from super().refusals(facts)
         flavor = facts.server.flavor
-        if refusal := misfit(self.image, flavor):
+        new = () if self.image == facts.server.image else (IMAGE,)
+        if refusal := misfit(self.image, flavor, new, lambda: _current_hypervisor(facts)):
             yield refusal
         elif resources_of(flavor, self.image) != resources_of(flavor, facts.server.image):
             yield Unsuitable("A rebuild cannot change the server's resources, as this image's resources: would.")
@@ -459,7 +472,7 @@ class Resize(ColdMove, kw_only=True):
                 yield Unsuitable(
                     f"A disk cannot be made smaller: the {disk} disk has {before} GiB, the flavor {after}."
                 )
-        if refusal := misfit(image, new):
+        if refusal := misfit(image, new, (FLAVOR,), lambda: _current_hypervisor(facts)):
             yield refusal
 
     def added_usage(self, server: Server) -> Mapping[str, int]:

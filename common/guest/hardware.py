@@ -1,157 +1,210 @@
-"""The guest hardware that a flavor and an image request, as far as it is the same for every driver.
+"""What a flavor and an image request together, read with the table in common/properties.py.
 
-The API validates it before accepting a request, and the scheduler matches it with hosts' traits. The host's driver
-builds or rejects the rest, with properties.py. To implement a feature, remove its row from UNSUPPORTED_SPECS and read
-its settings in a driver. The other drivers then refuse it.
+The API refuses a request that has a problem. Everything else reads around an invalid or conflicting value, because a
+stored server may have one, and must keep working.
 """
 
-import re
-from collections.abc import Mapping
+import enum
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-import os_traits
-from oslo_utils import strutils
+from wharfinger.common import properties as table
+from wharfinger.common.guest import topology
+from wharfinger.common.model import Flavor, Image
+from wharfinger.common.properties import Both, Family, Property, Use
+from wharfinger.common.property_types import T
 
-from wharfinger.common.model import Flavor, Image, Value
-
-_ON = f"({'|'.join(strutils.TRUE_STRINGS)})$"
-_OFF = "|".join(strutils.FALSE_STRINGS)
-# Keys that begin like this are hardware requests. Others describe the image or are for the scheduler.
-HARDWARE_REQUEST = re.compile(r"hw[:_]|(accel|os|pci_passthrough|quota):|(architecture|os_secure_boot)$")
-# Requests that every guest of every driver satisfies, as patterns for the key (with _ for :) and the value.
-ALWAYS_SATISFIED = {
-    "(hw_)?architecture|hw_emulation_architecture": "x86_64|amd64|x64|i[3-6]86",
-    "hw_cpu_policy|hw_emulator_threads_policy": "shared?",
-    "hw_cpu_thread_policy": "prefer",
-    "hw_mem_page_size": "small|any",
-    "hw_vm_mode": "hvm",
-    "os_secure_boot": "disabled|optional",
-    "hw_(cpu_realtime|(mem|ephemeral)_encryption|locked_memory|firmware_stateless|virtio_packed_ring)": _OFF,
-    # A policy for devices that no guest has.
-    "hw_pci_numa_affinity_policy": ".*",
-}
-# Extra specs that a flavor may have, but that no driver implements. Each is a pattern for KEY=VALUE, and does not
-# apply to the values above.
-UNSUPPORTED_SPECS = {
-    r"(resources|trait)[\w-]+:": "numbered or named request groups",
-    r"(pci_passthrough|accel):|resources:([VP]GPU|FPGA|PCI_DEVICE|SRIOV_NET_VF)=0*[1-9]": "passed-through devices",
-    rf"hw:cpu_policy=(dedicated|mixed)|hw:cpu_realtime={_ON}|resources:PCPU=0*[1-9]": "pinned CPUs",
-    r"hw:cpu_thread_policy=(isolate|require)|hw:emulator_threads_policy=isolate": "pinned CPUs",
-    r"hw:cpu_(dedicated|realtime)_mask=": "pinned CPUs",
-    r"hw:numa_(?!nodes=1$)": "a NUMA topology",
-    r"hw:mem_page_size=": "huge pages",
-    rf"hw:locked_memory={_ON}": "locked memory",
-    r"hw:pmem=": "persistent memory",
-    rf"hw:(mem|ephemeral)_encryption={_ON}|resources:MEM_ENCRYPTION_CONTEXT=0*[1-9]": "encryption",
-    r"hw:tpm_": "a TPM",
-    r"hw:viommu_": "an IOMMU",
-    r"os:secure_boot=required": "secure boot",
-    r"quota:": "a limit on CPU, memory, disk or network use",
-}
-# Image properties that select a kind of hardware, each with the prefix of the traits of hosts that support it.
-TRAIT_PREFIXES = {
-    "hw_machine_type": "CUSTOM_MACHINE_",
-    "hw_firmware_type": "COMPUTE_FIRMWARE_",
-    "hw_disk_bus": "COMPUTE_STORAGE_BUS_",
-    "hw_cdrom_bus": "COMPUTE_STORAGE_BUS_",
-    "hw_vif_model": "COMPUTE_NET_VIF_MODEL_",
-    "hw_video_model": "COMPUTE_GRAPHICS_MODEL_",
-}
-MACHINE_FAMILIES = ("pc", "q35", "hyperv-gen1", "hyperv-gen2")
-WATCHDOG_ACTIONS = ("disabled", "none", "pause", "poweroff", "reset")
-LEVELS = ("sockets", "cores", "threads")
+FLAVOR, IMAGE = "flavor", "image"
+# The hypervisor types of the built-in drivers that run only virtual x86 machines, or simulate them.
+VIRTUAL_HYPERVISORS = frozenset({"qemu", "hyperv", "fake"})
+# More vCPUs need an IOMMU.
+MAX_QEMU_VCPUS = 255
 
 
-class UnsupportedHardware(ValueError):
-    """The requested hardware cannot be provided. The message is shown to the server's owner."""
+class Setting(NamedTuple):
+    """One valid property or extra spec."""
+
+    holder: str
+    key: str
+    text: str
+    value: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.holder}'s {self.key[:255]}={self.text[:64]}"
 
 
-class Topology(Value, frozen=True):
-    sockets: int
-    cores: int
-    threads: int
-
-    def fits(self, vcpus: int) -> bool:
-        return min(self.sockets, self.cores, self.threads) > 0 and self.sockets * self.cores * self.threads == vcpus
+class Kind(enum.Enum):
+    INVALID = enum.auto()
+    UNSUPPORTED = enum.auto()
+    # Bare metal, or a driver from another package, may be able to boot it.
+    NO_VIRTUAL_MACHINE = enum.auto()
 
 
-def is_satisfied(key: str, value: str, *tables: Mapping[str, str]) -> bool:
-    """Whether one of the tables, which have the form of ALWAYS_SATISFIED, lists the setting."""
-    key, value = key.replace(":", "_"), value.strip().lower()
-    rows = (row for table in tables for row in table.items())
-    return any(re.fullmatch(keys, key) and re.fullmatch(values, value) for keys, values in rows)
+class Problem(NamedTuple):
+    kind: Kind
+    # Those of FLAVOR and IMAGE that cause it.
+    holders: set[str]
+    # For the server's owner.
+    message: str
 
 
-def reject_unsupported(holder: str, settings: Mapping[str, str]) -> None:
-    """An image's property hw_NAME means what a flavor's hw:NAME does."""
-    for key, value in settings.items():
-        spec = f"{key[:2]}:{key[3:]}" if holder == "image" and key.startswith(("hw_", "os_")) else key
-        for pattern, feature in UNSUPPORTED_SPECS.items():
-            asks = value.strip() and re.match(pattern, f"{spec}={value.strip()}", re.IGNORECASE)
-            if asks and not is_satisfied(key.lower(), value, ALWAYS_SATISFIED):
-                raise UnsupportedHardware(
-                    f"The {holder}'s {key} asks for {feature}, which this cloud does not support."
-                )
+class Requested:
+    def __init__(self, flavor: Flavor | None, image: Image | None, use: Use = Use.BOOT) -> None:
+        self.problems: list[Problem] = []
+        # The setting that applies, for each property that has one.
+        self.settings: dict[Property[Any], Setting] = {}
+        # Each thing that rules out a family of machines, with the families that it leaves.
+        self.limits: list[tuple[Setting, Family]] = []
+        self.topology: topology.Topology | None = None
+        self._use = use
+        of_flavor = self._read(FLAVOR, flavor.extra_specs, table.EXTRA_SPECS) if flavor else {}
+        of_image = self._read(IMAGE, image.properties, table.IMAGE_PROPERTIES) if image else {}
+        if image:
+            _drop_ineffective(of_image, image)
+        if flavor and flavor.vcpus == 1:
+            # It has one queue anyway, so it cannot conflict with the image.
+            of_flavor.pop(table.MULTIQUEUE, None)
+        for row in of_flavor | of_image:
+            self._merge(row, [each[row] for each in (of_flavor, of_image) if row in each])
+        if image:
+            self._check_image(image)
+        if flavor:
+            self._check_sizes()
+            self._choose_topology(flavor.vcpus, of_flavor, of_image)
+        self._check_families()
+        if flavor:
+            # These only steer the scheduler: every flavor suits some driver.
+            self.limits.extend(_size_limits(flavor))
+
+    def get(self, row: Property[T]) -> T | None:
+        setting = self.settings.get(row)
+        value: T | None = setting.value if setting else None
+        return value
+
+    @property
+    def families(self) -> Family:
+        """The machines that can have all that is requested."""
+        families = table.ALL
+        for _, left in self.limits:
+            families &= left
+        # Only its firmware or its type makes a Hyper-V guest one of generation 2, which an image for BIOS cannot boot.
+        if self.get(table.FIRMWARE) != "uefi" and self.get(table.MACHINE_TYPE) != "hyperv-gen2":
+            families &= ~Family.HYPERV_GEN2
+        return families
+
+    def refusal(self, new: Collection[str], hypervisors: Callable[[], Iterable[str]]) -> str | None:
+        """Why the API refuses the request, in which the `new` holders are not those that the server already has.
+
+        `hypervisors` gives the types of the nodes that could run the server. It is called only if that matters.
+        """
+        for kind, holders, message in self.problems:
+            if holders.isdisjoint(new):
+                continue
+            if kind is not Kind.NO_VIRTUAL_MACHINE or {name.lower() for name in hypervisors()} <= VIRTUAL_HYPERVISORS:
+                return message
+        return None
+
+    def _read(
+        self, holder: str, given: Mapping[str, str], rows: Mapping[str, Property[Any]]
+    ) -> dict[Property[Any], Setting]:
+        found: dict[Property[Any], Setting] = {}
+        for key, text in given.items():
+            if not ((row := rows.get(table.table_name(key))) and (text := text.strip())):
+                continue
+            setting = Setting(holder, key, text)
+            try:
+                setting = setting._replace(value=row.type.parse(text))
+            except ValueError:
+                self._add(Kind.INVALID, f"The {setting} is not valid. It must {row.type.must}.", setting)
+            wins = row not in found or (setting.value if row.both is Both.EITHER else key == row.keys[0])
+            if wins and setting.value is not None and self._use & row.use:
+                found[row] = setting
+        return found
+
+    def _merge(self, row: Property[Any], given: list[Setting]) -> None:
+        """`given` has the flavor's setting before the image's."""
+        for setting in given if row.unsupported else ():
+            if setting.value and setting.value not in row.harmless:
+                wish = f"The {setting.holder}'s {setting.key[:255]} asks for {row.unsupported}"
+                self._add(Kind.UNSUPPORTED, f"{wish}, which this cloud does not support.", setting)
+        flavors, images = given[0], given[-1]
+        chosen = flavors if row.both is Both.FLAVOR or (row.both is Both.EITHER and flavors.value) else images
+        if row.both is Both.AGREED and flavors.value != images.value:
+            self._add(Kind.INVALID, f"The {images} conflicts with the {flavors}.", *given)
+            chosen = flavors
+        elif row.both is Both.LOWERED and images.value > flavors.value > 0:
+            self._add(Kind.INVALID, f"The {images} exceeds the {flavors}.", *given)
+            chosen = flavors
+        self.settings[row] = chosen
+        if (families := row.families(chosen.value)) != table.ALL:
+            self.limits.append((chosen, families))
+
+    def _check_image(self, image: Image) -> None:
+        if image.disk_format == "iso":
+            self.limits.append((Setting(IMAGE, "disk_format", "iso"), table.NONE))
+        if (named := self.settings.get(table.HYPERVISOR)) and named.value not in VIRTUAL_HYPERVISORS:
+            self._add(Kind.NO_VIRTUAL_MACHINE, f"The {named} names a hypervisor that this cloud lacks.", named)
+
+    def _check_sizes(self) -> None:
+        most = self.get(table.MAX_VIDEO_MB) or 0
+        if (video := self.settings.get(table.VIDEO_MB)) and video.value > most:
+            limit = Setting(FLAVOR, table.MAX_VIDEO_MB.names, str(most))
+            self._add(Kind.NO_VIRTUAL_MACHINE, f"The {video} exceeds the {limit}.", video, limit)
+            del self.settings[table.VIDEO_MB]
+        mode = self.settings.get(table.ADDRESS_MODE)
+        if mode and mode.value == "emulate" and table.ADDRESS_BITS not in self.settings:
+            # Either holder could supply the bits.
+            self.problems.append(Problem(Kind.INVALID, {FLAVOR, IMAGE}, f"The {mode} needs maxphysaddr_bits."))
+            del self.settings[table.ADDRESS_MODE]
+
+    def _choose_topology(
+        self, vcpus: int, of_flavor: Mapping[Property[Any], Setting], of_image: Mapping[Property[Any], Setting]
+    ) -> None:
+        limits = {level: self.settings[row] for level, row in table.CPU_LIMITS.items() if row in self.settings}
+        for level, limit in limits.items():
+            if (count := of_image.get(table.CPU_COUNTS[level])) and count.value > limit.value:
+                self._add(Kind.INVALID, f"The {count} exceeds the {limit}.", count, limit)
+        preferences = [
+            {level: given[row].value for level, row in table.CPU_COUNTS.items() if row in given}
+            for given in (of_image, of_flavor)
+        ]
+        self.topology = topology.choose(vcpus, {level: limit.value for level, limit in limits.items()}, preferences)
+        if not self.topology:
+            message = f"The flavor's {vcpus} vCPUs cannot be laid out within the {_listed(*limits.values())}."
+            self.problems.append(Problem(Kind.INVALID, {FLAVOR, *(each.holder for each in limits.values())}, message))
+
+    def _check_families(self) -> None:
+        if not self.limits or self.families:
+            return
+        if causes := [setting for setting, left in self.limits if not left][:1]:
+            message = f"The {causes[0]} asks for a kind of machine or device that this cloud does not support."
+        else:
+            causes = [setting for setting, _ in self.limits]
+            message = f"No virtual machine can have the {_listed(*causes)} together."
+        self._add(Kind.NO_VIRTUAL_MACHINE, message, *causes)
+
+    def _add(self, kind: Kind, message: str, *causes: Setting) -> None:
+        self.problems.append(Problem(kind, {setting.holder for setting in causes}, message))
 
 
-def trait_for(key: str, value: str) -> str:
-    """The trait of hosts that build what this image property asks for. A machine type's version is left to the host."""
-    value = value.strip().lower()
-    if key == "hw_machine_type" and value.startswith("pc-"):
-        value = "q35" if value.startswith("pc-q35") else "pc"
-    return TRAIT_PREFIXES[key] + value.upper().replace("-", "_")
+def _drop_ineffective(settings: dict[Property[Any], Setting], image: Image) -> None:
+    if image.on_volume:
+        # It describes the image that the volume came from, and Cinder has dealt with it.
+        settings.pop(table.ENCRYPTION_KEY, None)
+    if table.FIRMWARE.of(image.properties) != "uefi":
+        settings.pop(table.STATELESS_FIRMWARE, None)
+    if table.RESCUE_BUS in settings:
+        settings.pop(table.DISK_BUS, None)
 
 
-def trait_family(key: str) -> list[str]:
-    """Every trait that `trait_for` can give for this property, and some host may have."""
-    if key == "hw_machine_type":
-        return [trait_for(key, family) for family in MACHINE_FAMILIES]
-    return list(os_traits.get_traits(TRAIT_PREFIXES[key]))
+def _size_limits(flavor: Flavor) -> Iterator[tuple[Setting, Family]]:
+    if flavor.vcpus > MAX_QEMU_VCPUS:
+        yield Setting(FLAVOR, "vcpus", str(flavor.vcpus)), table.HYPERV
+    if flavor.swap_mb:
+        yield Setting(FLAVOR, "swap", str(flavor.swap_mb)), table.QEMU
+    if flavor.memory_mb % 2 or flavor.memory_mb < 32:
+        yield Setting(FLAVOR, "ram", str(flavor.memory_mb)), table.QEMU
 
 
-def cpu_topology(flavor: Flavor, image: Image) -> Topology:
-    """Among the valid topologies, the one with the most sockets, and then the most cores."""
-    exact: dict[str, int] = {}
-    maximum: dict[str, int] = {}
-    for level in LEVELS:
-        from_flavor, from_image = _counts(flavor, image, f"cpu_max_{level}")
-        if from_flavor and from_image > from_flavor:
-            raise UnsupportedHardware(
-                f"The image's hw_cpu_max_{level}={from_image} exceeds the flavor's hw:cpu_max_{level}={from_flavor}."
-            )
-        if from_image or from_flavor:
-            maximum[level] = from_image or from_flavor
-        from_flavor, from_image = _counts(flavor, image, f"cpu_{level}")
-        if from_flavor and from_image and from_flavor != from_image:
-            raise UnsupportedHardware(
-                f"The image's hw_cpu_{level}={from_image} conflicts with the flavor's hw:cpu_{level}={from_flavor}."
-            )
-        if from_image or from_flavor:
-            exact[level] = from_image or from_flavor
-
-    def choices(level: str, total: int) -> list[int]:
-        small = [count for count in range(1, int(total**0.5) + 1) if total % count == 0]
-        divisors = sorted({*small, *(total // count for count in small)}, reverse=True)
-        return [count for count in divisors if count == exact.get(level, count) and count <= maximum.get(level, count)]
-
-    for sockets in choices("sockets", flavor.vcpus):
-        for cores in choices("cores", flavor.vcpus // sockets):
-            threads = flavor.vcpus // sockets // cores
-            if exact.get("threads", threads) == threads <= maximum.get("threads", threads):
-                return Topology(sockets, cores, threads)
-    requested = [f"cpu_{level}={n}" for level, n in exact.items()] + [
-        f"cpu_max_{level}={n}" for level, n in maximum.items()
-    ]
-    raise UnsupportedHardware(f"The flavor's {flavor.vcpus} vCPUs cannot be laid out with {' and '.join(requested)}.")
-
-
-def _counts(flavor: Flavor, image: Image, name: str) -> tuple[int, int]:
-    """The flavor's value and the image's value, with 0 for unset."""
-    texts = {
-        f"flavor's hw:{name}": flavor.extra_specs.get(f"hw:{name}", "").strip() or "0",
-        f"image's hw_{name}": image.properties.get(f"hw_{name}", "").strip() or "0",
-    }
-    for where, text in texts.items():
-        if not re.fullmatch(r"[0-9]{1,9}", text):
-            raise UnsupportedHardware(f"The {where} must be a whole number.")
-    from_flavor, from_image = map(int, texts.values())
-    return from_flavor, from_image
+def _listed(*settings: Setting) -> str:
+    return " and the ".join(map(str, settings))

@@ -13,6 +13,7 @@ from openstack.baremetal import configdrive as packing
 from wharfinger.common.errors import SetupError
 from wharfinger.common.guest import metadata_documents
 from wharfinger.common.model import GuestSpec
+from wharfinger.common.properties import BARE_METAL_LAYOUT, KERNEL, RAMDISK
 from wharfinger.drivers import configdrive
 from wharfinger.drivers.base import DriverError, GuestRef
 from wharfinger.drivers.ironic.machine import CLAIM_KEY, Nic
@@ -25,7 +26,7 @@ ISO_WRITERS = ("genisoimage", "mkisofs", "xorrisofs")
 def claim(guest: GuestRef, spec: GuestSpec, *, named: bool) -> list[dict[str, object]]:
     """One patch, which ironic refuses whole if the node has another instance."""
     flavor, properties = spec.flavor, spec.image.properties
-    has_kernel = properties.get("kernel_id") or properties.get("ramdisk_id")
+    has_kernel = KERNEL.of(properties) not in (None, "none") or RAMDISK.of(properties) not in (None, "none")
     requirements = [*flavor.extra_specs.items(), *properties.items()]
     info = {
         CLAIM_KEY: {"server": guest.server_id, "id": guest.claim_id},
@@ -33,7 +34,7 @@ def claim(guest: GuestRef, spec: GuestSpec, *, named: bool) -> list[dict[str, ob
         "project_id": spec.project_id,
         "flavor_name": flavor.name,
         "image_source": spec.image.id,
-        "image_type": properties.get("img_type") or ("partition" if has_kernel else "whole-disk"),
+        "image_type": BARE_METAL_LAYOUT.of(properties) or ("partition" if has_kernel else "whole-disk"),
         "root_gb": flavor.root_gb,
         "swap_mb": flavor.swap_mb,
         "ephemeral_gb": flavor.ephemeral_gb,

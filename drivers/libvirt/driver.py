@@ -56,6 +56,7 @@ class LibvirtDriver(Driver):
     def register(cls, conf: cfg.ConfigOpts) -> None:
         for part in (options, hardware_options, storage_options, device_options):
             conf.register_opts(part.OPTIONS, options.SECTION)
+        conf.register_opt(hardware_options.POINTER_MODEL)
 
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)

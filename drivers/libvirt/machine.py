@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from wharfinger.common.guest.hardware import Topology
+from wharfinger.common.guest.topology import Topology
 from wharfinger.common.model import Value
 
 ARCHITECTURE = "x86_64"
@@ -50,6 +50,14 @@ class Machine(Value, frozen=True, kw_only=True):
     uefi: Uefi | None = None
     boot_menu: bool = False
     windows: bool = False
+    # The Hyper-V features that a Windows guest gets under KVM. The default is what release 0.1.0 gave.
+    enlightenments: tuple[str, ...] = ("relaxed", "vapic", "spinlocks")
+    hide_hypervisor: bool = False
+    # None is the CPU's default.
+    pmu: bool | None = None
+    # The width of physical addresses: emulate, passthrough, or None for QEMU's default.
+    address_mode: str | None = None
+    address_bits: int | None = None
     # None means no HPET under KVM, and QEMU's default under emulation.
     hpet: bool | None = None
     cpu: Cpu = Cpu()
@@ -62,9 +70,17 @@ class Machine(Value, frozen=True, kw_only=True):
     user_network: bool = False
     nic_model: str = "virtio"
     multiqueue: bool = False
+    packed_ring: bool = False
     video_model: str = "none"
     video_mb: int = 0
+    # The bus of a keyboard and a tablet.
     input_bus: str | None = None
+    # A USB tablet without a keyboard.
+    tablet: bool = False
+    # With None, it has a controller only if it has a USB device.
+    usb_model: str | None = None
+    sound_model: str | None = None
+    serial_ports: int = 1
     rng: Rng | None = None
     watchdog_action: str | None = None
     guest_agent: bool = False

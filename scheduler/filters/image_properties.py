@@ -1,13 +1,12 @@
-"""A filter that passes hosts with the architecture and hypervisor that the image requires."""
+"""A filter that passes hosts with the architecture, hypervisor and hypervisor version that the image requires."""
 
 import functools
 
+from oslo_utils import versionutils
+
+from wharfinger.common.properties import ARCHITECTURE, HYPERVISOR, HYPERVISOR_VERSION
 from wharfinger.scheduler.plugins import Filter, Host, Request
 
-SYNONYMS = {
-    "amd64": "x86_64", "x64": "x86_64", "i386": "i686", "i486": "i686", "i586": "i686", "x86_32": "i686",
-    "arm64": "aarch64", "kvm": "qemu", "baremetal": "ironic",
-}  # fmt: skip
 ALSO_RUNS = {"x86_64": "i686"}
 
 
@@ -15,16 +14,19 @@ class ImagePropertiesFilter(Filter):
     judges_image = True
 
     def passes(self, host: Host, request: Request) -> bool:
-        properties = request.image.properties
-        if architecture := properties.get("hw_architecture") or properties.get("architecture"):
-            native = _canonical(host.site.architecture)
-            if _canonical(architecture) not in (native, ALSO_RUNS.get(native)):
-                return False
-        hypervisor = properties.get("img_hv_type") or properties.get("hypervisor_type")
-        return not hypervisor or _canonical(hypervisor) == _canonical(host.site.hypervisor_type)
+        site, properties = host.site, request.image.properties
+        if not properties:
+            return True
+        if (architecture := ARCHITECTURE.of(properties)) and architecture not in _runs(site.architecture):
+            return False
+        if (hypervisor := HYPERVISOR.of(properties)) and hypervisor != HYPERVISOR.type.parse(site.hypervisor_type):
+            return False
+        if (versions := HYPERVISOR_VERSION.of(properties)) and site.hypervisor_version:
+            return versions.satisfied_by(versionutils.convert_version_to_str(site.hypervisor_version))
+        return True
 
 
 @functools.lru_cache(maxsize=256)
-def _canonical(name: str) -> str:
-    name = name.strip().lower()
-    return SYNONYMS.get(name, name)
+def _runs(architecture: str) -> tuple[str | None, ...]:
+    native = ARCHITECTURE.of({"architecture": architecture})
+    return native, ALSO_RUNS.get(native or "")

@@ -14,7 +14,8 @@ import os_traits
 
 from wharfinger.apidb.hosts import eligibility
 from wharfinger.common import abilities
-from wharfinger.common.guest import hardware
+from wharfinger.common.guest.hardware import Requested
+from wharfinger.common.guest.host_needs import needs_of
 from wharfinger.common.model import LARGEST_AMOUNT, Image
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 from wharfinger.placement.index import Integers, Mask
@@ -25,7 +26,6 @@ from wharfinger.scheduler.plugins import Host
 
 IMAGE_TYPE = "COMPUTE_IMAGE_TYPE_"
 IMAGE_TYPES = list(os_traits.get_traits(IMAGE_TYPE))
-TRAIT_FAMILIES = {key: hardware.trait_family(key) for key in hardware.TRAIT_PREFIXES}
 
 
 class Rule(NamedTuple):
@@ -70,7 +70,7 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
     if request.purpose is Purpose.REBUILD:
         yield Rule("not the server's host", cache.among([request.source_node_id or ""]))
         yield from _traits(cache, request.image.properties)
-        yield from _hardware(cache, request.image.properties)
+        yield from _hardware(cache, request)
         yield from _format(cache, request.image)
         return
     yield from _fields(cache, eligibility.location_rules(request))
@@ -87,7 +87,7 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
     yield from _fields(cache, eligibility.history_rules(request))
     yield from _traits(cache, request.flavor.extra_specs)
     yield from _traits(cache, request.image.properties)
-    yield from _hardware(cache, request.image.properties)
+    yield from _hardware(cache, request)
     yield from _format(cache, request.image)
     yield from _room(cache, request)
 
@@ -152,14 +152,11 @@ def _traits(cache: HostCache, specs: Mapping[str, str]) -> Iterator[Rule]:
                 yield Rule(f"with the forbidden trait {trait}", ~having)
 
 
-def _hardware(cache: HostCache, properties: Mapping[str, str]) -> Iterator[Rule]:
-    """A host that reports no trait of a family passes that check. For example, bare metal reports no disk bus."""
+def _hardware(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
     traits, size = cache.index.traits, cache.index.size
-    for key, family in TRAIT_FAMILIES.items():
-        if cache.prefilters.image_metadata_prefilter and (value := properties.get(key, "").strip()):
-            building = traits.any_of([hardware.trait_for(key, value)], size)
-            declares_any = traits.any_of(family, size)
-            yield Rule(f"unable to build the image's {key}={value[:64]}", building | ~declares_any)
+    for need in needs_of(Requested(request.flavor, request.image)) if cache.prefilters.image_metadata_prefilter else ():
+        listing = traits.any_of([trait for trait in traits.rows if trait.startswith(need.listed_as)], size)
+        yield Rule(f"unable to build {need.phrase}", traits.any_of(need.traits, size) | ~listing)
 
 
 def _format(cache: HostCache, image: Image) -> Iterator[Rule]:

@@ -99,8 +99,8 @@ def test_a_guest_whose_ports_do_not_work_yet_is_held_paused(sandbox):
 def test_what_is_not_built_is_refused_before_anything_is_made(sandbox):
     for spec, complaint in [
         (spec_with(sandbox, swap_mb=512), "swap"),
-        (spec_with(sandbox, memory_mb=255), "even number"),
-        (spec_with(sandbox, extra_specs={"hw:cpu_policy": "dedicated"}), "hw:cpu_policy=dedicated"),
+        (spec_with(sandbox, memory_mb=255), "ram=255"),
+        (spec_with(sandbox, extra_specs={"hw:cpu_policy": "dedicated"}), "hw:cpu_policy asks for pinned"),
         (spec_with(sandbox, {"hw_disk_bus": "virtio"}), "hw_disk_bus=virtio"),
         (spec_with(sandbox, {"os_secure_boot": "required"}), "os_secure_boot"),
         (spec_with(sandbox, {"hw_machine_type": "hyperv-gen1", "hw_firmware_type": "uefi"}), "hw_machine_type"),

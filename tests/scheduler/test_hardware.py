@@ -4,8 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.scheduler.world import World, request
+from wharfinger.apidb.schema import tables
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Purpose
+from wharfinger.drivers.hyperv import machine as hyperv
 
 PLAIN = (
     "CUSTOM_MACHINE_PC",
@@ -51,8 +53,40 @@ def test_only_hosts_that_build_it_pass_and_those_that_name_no_choice(world):
 
 
 def test_a_refusal_names_the_property(world):
-    refusal = world.refusal(request(properties={"hw_vif_model": "token-ring"}))
-    assert refusal.reason.endswith("2 unable to build the image's hw_vif_model=token-ring.")
+    refusal = world.refusal(request(properties={"hw_vif_model": "pcnet"}))
+    assert refusal.reason.endswith("2 unable to build the image's hw_vif_model=pcnet.")
+
+
+def test_what_only_some_drivers_or_hosts_build_goes_to_them(tmp_path):
+    world = World(tmp_path)
+    listed = ("CUSTOM_UEFI_MACHINE_Q35", "CUSTOM_SCSI_MODEL_VIRTIO_SCSI", "CUSTOM_QEMU_MACHINE_PC_Q35_7_2")
+    world.add("new", traits=(*PLAIN, *MORE, *listed, "COMPUTE_SOUND_MODEL_AC97"))
+    world.add("released", traits=PLAIN + MORE)
+    world.add("hyperv", traits=hyperv.TRAITS)
+    for asked, hosts in [
+        ({"extra_specs": {"hw:watchdog_action": "reset"}}, "new released"),
+        ({"extra_specs": {"hw:watchdog_action": "disabled", "hw:pmu": "no"}}, "new released hyperv"),
+        ({"extra_specs": {"hw:sound_model": "ac97"}}, "new"),
+        ({"memory_mb": 511}, "new released"),
+        ({"properties": {"hw_vif_model": "virtio"}}, "new released"),
+        ({"properties": {"hw_scsi_model": "lsilogic"}}, "released"),
+        ({"properties": {"hw_machine_type": "pc-q35-7.2"}}, "new released"),
+        ({"properties": {"hw_machine_type": "pc-q35-9.0"}}, "released"),
+        ({"properties": {"hw_firmware_type": "uefi"}}, "new released hyperv"),
+        ({"properties": {"hw_firmware_type": "uefi", "hw_disk_bus": "ide"}}, "released"),
+        ({"properties": {"hw_disk_bus": "scsi"}}, ""),
+        ({"properties": {"hw_disk_bus": "scsi", "hw_firmware_type": "uefi"}}, "hyperv"),
+        ({"properties": {"hw_disk_bus": "virtio-scsi", "architecture": "64-bit"}}, "new released hyperv"),
+    ]:
+        assert world.passing(request(**asked)) == set(hosts.split()), asked
+
+
+def test_an_image_can_require_versions_of_the_hypervisor(world):
+    nodes = tables.nodes
+    world.execute(nodes.update().where(nodes.c.name == "rich").values(hypervisor_version=7_002_001))
+    world.update("rich")
+    for versions, hosts in [(">=7.2, <8", {"rich"}), ("<7.2.1", {"plain"}), ("new", {"plain", "rich"})]:
+        assert world.passing(request(properties={"hypervisor_version_requires": versions})) == hosts
 
 
 def test_it_holds_for_moves_forced_hosts_and_rebuilds(world):

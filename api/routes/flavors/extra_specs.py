@@ -1,5 +1,6 @@
 """Flavors' extra specs. Specs that affect a server's resources or scheduling are validated at every microversion."""
 
+import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ import os_traits
 from oslo_utils import specs_matcher
 
 from wharfinger.api.call import Call
-from wharfinger.api.routes.flavors import known_extra_specs
 from wharfinger.api.routes.flavors.flavors import change_flavor
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_inputs import visible_flavor
@@ -23,17 +23,13 @@ from wharfinger.apidb.catalog.flavors import FlavorRecord
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 from wharfinger.common.model import LARGEST_AMOUNT
+from wharfinger.common.properties import EXTRA_SPECS, table_name
 
 MAX_SPECS = 256
 CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]+")
-# The host capabilities that the scheduler knows. A flavor that asked for any other would fit no host.
-CAPABILITIES = (
-    "cpu_arch", "cpu_info", "free_disk_mb", "free_ram_mb", "host", "host_ip", "hypervisor_hostname", "hypervisor_type",
-    "hypervisor_version", "nodename", "num_instances", "num_io_ops", "total_usable_disk_gb", "total_usable_ram_mb",
-    "vcpus_total", "vcpus_used",
-    # Capabilities of a bare-metal node that ironic itself sets or uses.
-    "boot_mode", "disk_label", "raid_level", "secure_boot",
-)  # fmt: skip
+# The specs whose keys are all in the table. Resources and traits have too many, and are checked separately.
+LISTED_SPECS = {name: row for name, row in EXTRA_SPECS.items() if not name.startswith("resources")}
+LISTED_SCOPES = tuple({f"{name.partition(':')[0]}:" for name in LISTED_SPECS if ":" in name})
 
 
 def _value(value: Any, version: Version) -> Any:
@@ -55,10 +51,8 @@ def _check_scheduling_specs(specs: dict[str, Any]) -> dict[str, Any]:
             if value not in ("required", "forbidden"):
                 raise Invalid("must be required or forbidden", key)
         elif scope in ("capabilities", "aggregate_instance_extra_specs") and key != scope:
-            if scope == "capabilities" and name.partition(":")[0] not in CAPABILITIES:
-                raise Invalid(f"must name one of {', '.join(CAPABILITIES)}", key)
             if not name:
-                raise Invalid("must name a key of an aggregate's metadata", key)
+                raise Invalid("must name a host's capability, or a key of an aggregate's metadata", key)
             if not _can_match(str(value)):
                 raise Invalid("must be a plain value, or an operator and what it takes, such as >= 4", key)
     return specs
@@ -73,6 +67,17 @@ def _can_match(spec: str) -> bool:
     return True
 
 
+def check_listed(specs: Mapping[str, Any]) -> None:
+    """Refuse a misspelt spec, which would be ignored. One that asks for unsupported hardware may be stored."""
+    for key, value in specs.items():
+        if row := LISTED_SPECS.get(table_name(key)):
+            if not row.type.is_usual(str(value)):
+                raise Invalid(f"must {row.type.must}", key)
+        elif key.startswith(LISTED_SCOPES):
+            hint = "".join(f", but {near} is" for near in difflib.get_close_matches(key, LISTED_SPECS, 1, 0.8))
+            raise Invalid(f"is not a known extra spec{hint}", key)
+
+
 @dataclass(frozen=True)
 class Specs:
     check: MapOf[Any]
@@ -80,7 +85,7 @@ class Specs:
     def __call__(self, value: Any, version: Version) -> Mapping[str, object]:
         specs = _check_scheduling_specs(self.check(value, version))
         if since("2.86").covers(version):
-            known_extra_specs.check_defined(specs, version)
+            check_listed(specs)
         return specs
 
 

@@ -9,7 +9,8 @@ from wharfinger.drivers.libvirt.machine import Machine
 def render(domain: ET.Element, definition: Definition) -> None:
     devices, machine = child(domain, "devices"), definition.machine
     buses = [target.get("bus") for target in devices.iterfind("disk/target")]
-    add(devices, "controller", type="usb", model="qemu-xhci" if "usb" in (*buses, machine.input_bus) else "none")
+    needs_usb = machine.tablet or "usb" in (*buses, machine.input_bus, machine.sound_model)
+    add(devices, "controller", type="usb", model=machine.usb_model or ("qemu-xhci" if needs_usb else "none"))
     if machine.q35:
         add(devices, "controller", type="pci", model="pcie-root")
         for _ in range(machine.pcie_ports):
@@ -30,6 +31,10 @@ def _add_extras(devices: ET.Element, machine: Machine) -> None:
     if machine.input_bus:
         for kind in ("tablet", "keyboard"):
             add(devices, "input", type=kind, bus=machine.input_bus)
+    elif machine.tablet:
+        add(devices, "input", type="tablet", bus="usb")
+    if machine.sound_model:
+        add(devices, "sound", model=machine.sound_model)
     if machine.rng:
         rng = add(devices, "rng", model="virtio")
         add(rng, "backend", "/dev/urandom", model="random")

@@ -103,6 +103,9 @@ def _add_cpu(domain: ET.Element, machine: Machine) -> None:
         add(cpu, "model", machine.cpu.model, fallback="forbid")
     if shape := machine.topology:
         add(cpu, "topology", sockets=str(shape.sockets), cores=str(shape.cores), threads=str(shape.threads))
+    if machine.address_mode:
+        bits = {"bits": str(machine.address_bits)} if machine.address_mode == "emulate" else {}
+        add(cpu, "maxphysaddr", mode=machine.address_mode, **bits)
     for flag, wanted in machine.cpu.flags.items():
         add(cpu, "feature", name=flag, policy="require" if wanted else "disable")
 
@@ -111,6 +114,10 @@ def _add_features_and_clock(domain: ET.Element, machine: Machine, *, kvm: bool) 
     features = add(domain, "features")
     add(features, "acpi")
     add(features, "apic")
+    if machine.pmu is not None:
+        add(features, "pmu", state="on" if machine.pmu else "off")
+    if machine.hide_hypervisor:
+        add(add(features, "kvm"), "hidden", state="on")
     clock = add(domain, "clock", offset="localtime" if machine.windows else "utc")
     if kvm or machine.hpet is not None:
         add(clock, "timer", name="hpet", present="yes" if machine.hpet else "no")
@@ -121,6 +128,8 @@ def _add_features_and_clock(domain: ET.Element, machine: Machine, *, kvm: bool) 
     if machine.windows:
         add(clock, "timer", name="hypervclock", present="yes")
         enlightenments = add(features, "hyperv")
-        add(enlightenments, "relaxed", state="on")
-        add(enlightenments, "vapic", state="on")
-        add(enlightenments, "spinlocks", state="on", retries="8191")
+        for name in machine.enlightenments:
+            add(enlightenments, name, state="on", **({"retries": "8191"} if name == "spinlocks" else {}))
+        if machine.hide_hypervisor:
+            # The enlightenments would otherwise name Microsoft's hypervisor.
+            add(enlightenments, "vendor_id", state="on", value="GenericCloud")

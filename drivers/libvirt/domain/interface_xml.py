@@ -38,8 +38,9 @@ def add_interface(devices: ET.Element, machine: Machine, nic: Nic) -> None:
         add(interface, "source", bridge=nic.own_bridge if wiring.plug is Plug.HYBRID else wiring.bridge)
     add(interface, "target", dev=nic.tap, **({"managed": "no"} if wiring.early_tap else {}))
     add(interface, "model", type=machine.nic_model)
-    if machine.queues > 1:
-        add(interface, "driver", queues=str(machine.queues))
+    queues = {"queues": str(machine.queues)} if machine.queues > 1 else {}
+    if tuning := queues | ({"packed": "on"} if machine.packed_ring else {}):
+        add(interface, "driver", **tuning)
     if nic.mtu:
         add(interface, "mtu", size=str(nic.mtu))
     add(interface, "rom", enabled="no")

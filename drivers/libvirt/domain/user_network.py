@@ -22,7 +22,7 @@ LOG = logging.getLogger(__name__)
 BUS, BUS_SLOT = "ports", 0x1E
 NIC_DEVICES = {
     "virtio": "virtio-net-pci",
-    **{model: model for model in ("e1000", "e1000e", "rtl8139", "ne2k_pci", "pcnet", "vmxnet3")},
+    **{model: model for model in ("e1000", "e1000e", "igb", "rtl8139", "ne2k_pci", "pcnet", "vmxnet3")},
 }
 
 
@@ -70,8 +70,8 @@ def monitor(domain: libvirt.virDomain, command: str) -> str:
 
 def _device(machine: Machine, nic: Nic) -> str:
     place = f"bus={BUS},id={alias(nic)},addr={nic.slot:#x}"
-    queues = ",mq=on" if machine.multiqueue else ""
-    return f"{NIC_DEVICES[machine.nic_model]},{place},netdev={network_id(nic)},mac={nic.mac},romfile={queues}"
+    flags = (",mq=on" if machine.multiqueue else "") + (",packed=on" if machine.packed_ring else "")
+    return f"{NIC_DEVICES[machine.nic_model]},{place},netdev={network_id(nic)},mac={nic.mac},romfile={flags}"
 
 
 def _network(nic: Nic) -> str:

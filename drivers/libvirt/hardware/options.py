@@ -4,6 +4,12 @@ from oslo_config import cfg
 
 from wharfinger.drivers.libvirt.machine import MAX_PCIE_PORTS
 
+# Nova has it in [DEFAULT].
+POINTER_MODEL = cfg.StrOpt(
+    "pointer_model",
+    choices=["usbtablet", "ps2mouse"],
+    help="The pointer of a guest whose image names none. By default, only a guest with os_type=windows gets a tablet.",
+)
 OPTIONS = [
     cfg.ListOpt(
         "hw_machine_type",

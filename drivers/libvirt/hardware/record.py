@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import os_traits
 
-from wharfinger.common.guest.hardware import LEVELS
+from wharfinger.common import properties as table
+from wharfinger.common.guest.hardware import Requested
 from wharfinger.common.model import GuestSpec, HardwareRecord
 from wharfinger.drivers.libvirt.machine import Machine
 
@@ -21,21 +22,21 @@ DRIVER = "libvirt"
 # Increase it only if an older host would misread the record. Unknown fields are ignored.
 VERSION = 1
 CPU_TRAITS = "cpu_traits"
-TOPOLOGY_KEYS = tuple(f"hw{sign}cpu_{limit}{level}" for sign in ":_" for limit in ("", "max_") for level in LEVELS)
-# Each field that a guest keeps, with the flavor's extra specs and the image's properties that decide it.
-DECIDED_BY = {
-    "machine_type": ("hw_machine_type",),
-    "pcie_ports": ("hw_machine_type",),
-    "uefi": ("hw_firmware_type",),
-    "cpu": (CPU_TRAITS,),
-    "topology": TOPOLOGY_KEYS,
-    "disk_bus": ("hw_disk_bus",),
-    "cdrom_bus": ("hw_cdrom_bus", "hw_disk_bus", "hw_machine_type", "os_type"),
-    "scsi_model": ("hw_scsi_model",),
-    "nic_model": ("hw_vif_model",),
-    "video_model": ("hw_video_model",),
-    "input_bus": ("hw_input_bus", "hw_pointer_model"),
+# Each field that a guest keeps, with the properties that decide it.
+_ROWS: dict[str, list[table.Property[Any]]] = {
+    "machine_type": [table.MACHINE_TYPE],
+    "pcie_ports": [table.MACHINE_TYPE],
+    "uefi": [table.FIRMWARE],
+    "topology": [*table.CPU_COUNTS.values(), *table.CPU_LIMITS.values()],
+    "disk_bus": [table.DISK_BUS, table.VMWARE_ADAPTER],
+    "cdrom_bus": [table.CDROM_BUS, table.DISK_BUS, table.VMWARE_ADAPTER, table.MACHINE_TYPE, table.OS_TYPE],
+    "scsi_model": [table.SCSI_MODEL, table.VMWARE_ADAPTER],
+    "nic_model": [table.NIC_MODEL],
+    "video_model": [table.VIDEO_MODEL],
+    "input_bus": [table.INPUT_BUS],
+    "tablet": [table.INPUT_BUS, table.POINTER, table.USB_MODEL, table.OS_TYPE],
 }
+DECIDED_BY = {"cpu": [CPU_TRAITS]} | {field: [row.keys[0] for row in rows] for field, rows in _ROWS.items()}
 # No valid value is longer.
 LONGEST_VALUE = 64
 
@@ -64,13 +65,9 @@ def required_traits(spec: GuestSpec) -> set[str]:
     return {key.removeprefix("trait:") for key, demand in demands if demand == "required"}
 
 
-def requested_by(spec: GuestSpec) -> dict[str, str]:
+def requested_by(spec: GuestSpec, requested: Requested) -> dict[str, str]:
     """The settings of the flavor and the image that DECIDED_BY names."""
-    values = {
-        key: (spec.flavor.extra_specs if ":" in key else spec.image.properties).get(key, "").strip()[:LONGEST_VALUE]
-        for keys in DECIDED_BY.values()
-        for key in keys
-    }
+    values = {row.keys[0]: str(requested.get(row) or "")[:LONGEST_VALUE] for rows in _ROWS.values() for row in rows}
     values[CPU_TRAITS] = " ".join(sorted(required_traits(spec).intersection(os_traits.get_traits("HW_CPU_"))))
     return {key: value.lower() for key, value in values.items() if value}
 

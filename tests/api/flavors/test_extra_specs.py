@@ -5,9 +5,9 @@ import pytest
 
 from conformance.nova.installed import nova_python
 from tests.api.helpers import refusal
-from wharfinger.api.routes.flavors.known_extra_specs import SPECS, check_defined
-from wharfinger.api.validation.checks import Choice, Invalid
-from wharfinger.api.versions import SERVED
+from wharfinger.api.routes.flavors.extra_specs import LISTED_SPECS, check_listed
+from wharfinger.api.validation.checks import Invalid
+from wharfinger.common.property_types import Choice
 
 VALUES = [
     "",
@@ -73,9 +73,20 @@ def test_a_spec_that_nova_defines_is_checked_from_2_86(sqlite_cloud, key, value,
     compute.delete(flavor, expect=202)
 
 
+def test_a_capability_may_have_any_name(sqlite_cloud):
+    compute = sqlite_cloud.admin.compute
+    asked = {"flavor": {"name": "profiled", "vcpus": 1, "ram": 64, "disk": 1}}
+    flavor = f"/flavors/{compute.post('/flavors', asked, expect=200).json()['flavor']['id']}"
+    for version in ("2.1", "2.86"):
+        specs = {"extra_specs": {"capabilities:profile": f"compute-{version}"}}
+        compute.post(f"{flavor}/os-extra_specs", specs, version=version, expect=200)
+        assert compute.read(f"{flavor}/os-extra_specs") == specs
+    compute.delete(flavor, expect=202)
+
+
 def takes(key, value):
     try:
-        check_defined({key: value}, SERVED.last)
+        check_listed({key: value})
     except Invalid:
         return False
     return True
@@ -85,9 +96,13 @@ def takes(key, value):
 @pytest.mark.slow
 def test_the_specs_and_their_values_are_novas():
     python = nova_python()
-    values = [*VALUES, *(word for check in SPECS.values() if isinstance(check, Choice) for word in check.words)]
+    values = [
+        *VALUES,
+        *(word for row in LISTED_SPECS.values() if isinstance(row.type, Choice) for word in row.type.words),
+    ]
     novas = json.loads(
         subprocess.check_output([python, "-c", ASK_NOVA], input=json.dumps(values), text=True, cwd=python.parent)
     )
-    assert novas.keys() == {key.replace(".N", ".0") for key in SPECS}
+    # Nova heeds the address width, but has no validator for it.
+    assert novas.keys() == {key.replace(".N", ".0") for key in LISTED_SPECS if "maxphysaddr" not in key}
     assert [(key, value) for key in novas for value, taken in novas[key].items() if takes(key, value) != taken] == []

@@ -86,7 +86,7 @@ def test_extra_specs_that_choose_hosts_must_make_sense(cloud, new_flavor):
         "resources:VCPU": "many",
         "resources:CPU": "1",
         "trait:CUSTOM_A": "yes",
-        "capabilities:colour": "red",
+        "capabilities:": "red",
         "capabilities:vcpus_total": ">= many",
         "aggregate_instance_extra_specs:": "true",
         "aggregate_instance_extra_specs:rack": "<range-in> [ 9 1 ]",

@@ -1,13 +1,20 @@
 """Requests for hardware that no host builds, and what hosts measure of their guests."""
 
+import contextlib
+
+from msgspec.structs import replace
+
 from harness import until
 from tests.api.helpers import LIVE, act, actions, add_image, refusal
+from wharfinger.apidb.schema import tables
+from wharfinger.apidb.servers.queries import find_server
 
 UNBUILT = [
     ("cpu_policy", "dedicated", "pinned CPUs"),
     ("mem_page_size", "1GB", "huge pages"),
     ("numa_nodes", "2", "a NUMA topology"),
-    ("cpu_sockets", "3", "cannot be laid out"),
+    ("redirected_usb_ports", "1", "SPICE"),
+    ("serial_port_count", "5", "serial_port_count=5"),
 ]
 
 
@@ -28,11 +35,90 @@ def test_what_is_not_built_is_refused_before_a_create_resize_or_rebuild_begins(c
     assert (actions(user, server_id), cloud.allocations(server_id)) == (["create"], held)
 
 
-def test_a_resize_must_suit_the_topology_of_the_servers_image(user, new_flavor):
-    image_id = add_image(user, hw_cpu_cores="2")
+UNBOOTABLE = {
+    "cinder_encryption_key_id": "00000000-0000-0000-0000-000000000000",
+    "architecture": "64-bit",
+    "hw_architecture": "aarch64",
+    "hw_disk_bus": "virtio-scsi",
+    "hw_firmware_type": "efi",
+    "os_shutdown_timeout": "nan",
+    "kernel_id": "00000000-0000-0000-0000-000000000000",
+    "disk_format": "iso",
+    "hypervisor_type": "vmware",
+}
+
+
+def test_an_image_that_cannot_boot_is_refused_by_its_property_and_nothing_changes(user):
+    before = user.boot()
+    server_id = before["id"]
+    for key, value in UNBOOTABLE.items():
+        image_id = add_image(user, **{key: value})
+        assert key in refusal(user.compute.post("/servers", user.server_body(imageRef=image_id)), 400)
+        assert key in refusal(act(user, server_id, "rebuild", {"imageRef": image_id, "name": "changed"}), 400)
+        if key != "hypervisor_type":
+            assert key in refusal(act(user, server_id, "rescue", {"rescue_image_ref": image_id}), 400)
+    assert (len(user.servers()), user.server(server_id), actions(user, server_id)) == (1, before, ["create"])
+
+
+def test_a_rescue_heeds_only_the_properties_that_a_rescue_uses(user):
+    server_id = user.boot(imageRef=add_image(user, hw_rescue_device="cdrom"))["id"]
+    assert "hw_rescue_device" in refusal(act(user, server_id, "rescue", {}), 400)
+    image_id = add_image(user, hw_rescue_bus="xen")
+    assert "hw_rescue_bus=xen" in refusal(act(user, server_id, "rescue", {"rescue_image_ref": image_id}), 400)
+    image_id = add_image(user, hw_tpm_version="2.0", hw_rescue_bus="usb", hw_disk_bus="xen")
+    assert act(user, server_id, "rescue", {"rescue_image_ref": image_id}).status_code == 200
+    user.wait_for(server_id, "RESCUE")
+
+
+def test_what_nova_ignores_is_ignored(user):
+    ignored = {
+        "hw_disk_discard": "unmap",
+        "hw_dsik_bus": "scsi",
+        "hw_tpm_model": "tpm-crb",
+        "block_device_mapping": "[]",
+    }
+    server = user.boot(imageRef=add_image(user, auto_disk_config="True", **ignored))
+    assert server["OS-DCF:diskConfig"] == "AUTO"
+    image_id = add_image(user, img_config_drive="mandatory", **ignored)
+    user.act(server["id"], "rebuild", {"imageRef": image_id})
+    rebuilt = user.wait_for(server["id"], "ACTIVE")
+    assert (rebuilt["image"]["id"], rebuilt["config_drive"]) == (image_id, "True")
+
+
+def test_a_resize_must_suit_the_servers_image(cloud, user, new_flavor):
+    image_id = add_image(user, hw_cpu_max_sockets="2", hw_cpu_max_cores="1", hw_cpu_max_threads="1", hw_pmu="yes")
     server_id = user.boot(imageRef=image_id, flavorRef=new_flavor(vcpus=2)["id"])["id"]
     refused = act(user, server_id, "resize", {"flavorRef": new_flavor(vcpus=3)["id"]})
-    assert "3 vCPUs cannot be laid out with cpu_cores=2" in refusal(refused, 400)
+    assert "3 vCPUs cannot be laid out within the image's hw_cpu_max_sockets=2" in refusal(refused, 400)
+    flavor_id = new_flavor()["id"]
+    cloud.admin.compute.post(f"/flavors/{flavor_id}/os-extra_specs", {"extra_specs": {"hw:pmu": "no"}}, expect=200)
+    assert "hw_pmu=yes conflicts" in refusal(act(user, server_id, "resize", {"flavorRef": flavor_id}), 400)
+
+
+def test_a_server_that_was_stored_with_odd_properties_keeps_working(cloud, user, new_flavor):
+    server_id = user.boot()["id"]
+    odd = {"os_type": "ubuntu", "architecture": "64-bit", "vm_mode": "xen", "os_shutdown_timeout": "nan"}
+
+    def store(connection):
+        server = find_server(connection, server_id)
+        flavor = replace(server.flavor, extra_specs={"hw:watchdog_action": "bark"})
+        row = tables.servers.update().where(tables.servers.c.id == server_id)
+        connection.execute(row.values(image=replace(server.image, properties=odd), flavor=flavor))
+
+    with contextlib.closing(cloud.api_database()) as database:
+        database.write(store)
+    for action, body, status in [
+        ("rescue", {}, "RESCUE"),
+        ("unrescue", None, "ACTIVE"),
+        ("os-migrateLive", LIVE, "ACTIVE"),
+        ("resize", {"flavorRef": new_flavor(ram=640)["id"]}, "VERIFY_RESIZE"),
+        ("revertResize", None, "ACTIVE"),
+        ("rebuild", {"imageRef": add_image(user)}, "ACTIVE"),
+    ]:
+        assert act(cloud.admin, server_id, action, body).ok, action
+        user.wait_for(server_id, status)
+    listed = user.compute.read(f"/servers/{server_id}/os-instance-actions")["instanceActions"]
+    assert [action["message"] for action in listed] == [None] * 7
 
 
 def test_diagnostics_have_two_shapes_and_need_an_administrator_and_a_live_guest(cloud, user, new_flavor):

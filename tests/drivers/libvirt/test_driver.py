@@ -20,6 +20,7 @@ from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace
 from tests.drivers.contract import LARGER
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
+from wharfinger.common.properties import VIDEO_MB
 from wharfinger.drivers.base import DriverError, HostImpaired, HypervisorUnavailable, UnfitRequest
 
 pytestmark = pytest.mark.real
@@ -86,7 +87,7 @@ def test_a_rebuild_from_an_unfit_image_is_refused_while_the_guest_runs_on(sandbo
     image = {
         "data": sandbox.images.add(b"not an image" * 1000, "qcow2"),
         "size": sandbox.images.add((tmp_path / "large").read_bytes(), "qcow2"),
-        "property": replace(sandbox.blank_image, properties={"hw_disk_bus": "none"}),
+        "property": replace(sandbox.blank_image, properties={"hw_disk_bus": "xen"}),
     }[flaw]
     with pytest.raises(UnfitRequest):
         sandbox.driver.prepare_rebuild(guest, replace(spec, image=image))
@@ -95,7 +96,9 @@ def test_a_rebuild_from_an_unfit_image_is_refused_while_the_guest_runs_on(sandbo
     assert (sandbox.driver.power(guest), emulators(guest.server_id)) == (Power.RUNNING, before)
 
 
-def test_devices_that_libvirt_refuses_together_are_not_the_hosts_fault(sandbox, spare):
+def test_devices_that_libvirt_refuses_together_are_not_the_hosts_fault(sandbox, spare, monkeypatch):
+    # As if the table let through more than libvirt takes.
+    monkeypatch.setattr(VIDEO_MB.type, "maximum", 9999999)
     image = replace(sandbox.blank_image, properties={"hw_video_model": "qxl", "hw_video_ram": "9999999"})
     flavor = replace(FLAVOR, extra_specs={"hw_video:ram_max_mb": "9999999"})
     with pytest.raises(UnfitRequest, match="hypervisor could not"):

@@ -126,10 +126,6 @@ def test_q35_with_uefi_a_topology_and_every_extra_device(sandbox):
     assert not sandbox.traces(built.guest)
 
 
-def every_choice(sandbox, key, prefix):
-    return [{key: trait.removeprefix(prefix).lower()} for trait in sorted(traits(sandbox)) if trait.startswith(prefix)]
-
-
 @pytest.mark.parametrize(
     ("machine_type", "bus", "nic"),
     [("pc", "scsi", "e1000"), ("pc", "ide", "rtl8139"), ("q35", "sata", "e1000e"), ("q35", "usb", "vmxnet3")],
@@ -147,20 +143,26 @@ def test_each_scsi_controller_takes_several_disks(sandbox, model):
     assert built.values("devices/controller[@type='scsi']", "model") == [model]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("machine_type", ["pc", "q35"])
-def test_every_trait_of_the_host_is_something_that_qemu_starts_with(sandbox, machine_type):
-    choices = [
-        *every_choice(sandbox, "hw_vif_model", "COMPUTE_NET_VIF_MODEL_"),
-        *every_choice(sandbox, "hw_video_model", "COMPUTE_GRAPHICS_MODEL_"),
-        *every_choice(sandbox, "hw_disk_bus", "COMPUTE_STORAGE_BUS_"),
-        {"hw_pointer_model": "usbtablet", "os_type": "windows"},
-    ]
-    for choice in choices:
-        if (machine_type, choice) != ("q35", {"hw_disk_bus": "ide"}):
-            guest = sandbox.spawn(spec_of(sandbox, choice | {"hw_machine_type": machine_type}))
-            assert sandbox.driver.power(guest) is Power.RUNNING, choice
-            sandbox.destroy_all()
+def test_what_is_unknown_or_invalid_counts_as_unset(sandbox):
+    odd = {"hw_vif_model": "e1000,romfile=x", "hw_firmware_type": "efi", "hw_video_ram": "32", "hw_typo": "1"}
+    built = Built(sandbox, odd, {"hw:typo": "1", "hw:watchdog_action": "bark"})
+    assert built.nics() == [("virtio-net-pci", vif().mac)]
+    assert (built.values("os/loader", "type"), built.values("devices/watchdog", "action")) == ([], [])
+
+
+def test_the_flavor_turns_off_the_pmu_and_hides_the_hypervisor(sandbox):
+    built = Built(sandbox, {"vmware_adaptertype": "lsiLogicsas"}, {"hw:pmu": "false", "hw:hide_hypervisor_id": "true"})
+    (emulator,) = emulators(built.guest.server_id)
+    words = emulator.cmdline()
+    assert {"pmu=off", "kvm=off"} <= set(words[words.index("-cpu") + 1].split(","))
+    assert built.values("devices/controller[@type='scsi']", "model") == ["lsisas1068"]
+
+
+def test_a_windows_guest_has_a_tablet_and_local_time(sandbox):
+    windows, linux = Built(sandbox, {"os_type": "Windows"}), Built(sandbox, {"os_type": "linux"})
+    for built, tablets, offset in (windows, ["usb"], "localtime"), (linux, [], "utc"):
+        assert built.values("devices/input[@type='tablet']", "bus") == tablets
+        assert built.values("clock", "offset") == [offset]
 
 
 @pytest.mark.parametrize("machine_type", ["pc", "q35"])
@@ -174,18 +176,12 @@ def test_a_guest_takes_sixteen_ports_in_order(sandbox, machine_type):
     ("fields", "words"),
     [
         ({"specs": {"hw:cpu_policy": "dedicated"}}, "pinned CPUs"),
-        ({"specs": {"hw:sound_model": "ac97"}}, "flavor's hw:sound_model=ac97"),
-        ({"specs": {"hw:boot_menu": "perhaps"}}, "true or false"),
-        ({"specs": {"hw:boot_menu": "yes"}, "properties": {"hw_boot_menu": "no"}}, "conflicts"),
-        ({"properties": {"hw_machine_type": "pc,accel=other"}}, "no machine type"),
-        ({"properties": {"hw_machine_type": "q35", "hw_disk_bus": "ide"}}, "hw_disk_bus=ide. It can be virtio"),
-        ({"properties": {"hw_vif_model": "e1000,romfile=x"}}, "hw_vif_model"),
-        ({"properties": {"hw_firmware_type": "coreboot"}}, "It can be bios, uefi"),
-        ({"properties": {"hw_video_ram": "32"}}, "exceeds the flavor's hw_video:ram_max_mb"),
+        ({"specs": {"hw:maxphysaddr_mode": "passthrough"}}, "flavor's hw:maxphysaddr_mode=passthrough"),
+        ({"properties": {"hw_machine_type": "pc,accel=other"}}, "hw_machine_type=pc,accel"),
+        ({"properties": {"hw_machine_type": "q35", "hw_disk_bus": "ide"}}, "q35 with the image's hw_disk_bus=ide"),
         ({"properties": {"hw_architecture": "aarch64"}}, "hw_architecture=aarch64"),
         ({"properties": {"kernel_id": "some-image"}}, "kernel_id"),
-        ({"properties": {"os_require_quiesce": "perhaps"}}, "os_require_quiesce"),
-        ({"vcpus": 100_000}, r"at most \d+ vCPUs"),
+        ({"vcpus": 100_000}, "vcpus=100000"),
         ({"vifs": (vif(),) * 17}, "at most 16 ports"),
         ({"vifs": (vif("fa:16:3e:00:00:01,romfile=x"),)}, "no valid MAC address"),
     ],
@@ -199,7 +195,7 @@ def test_what_it_cannot_build_is_refused_before_anything_is_made(sandbox, fields
 
 def test_a_rebuild_that_is_refused_leaves_the_guest_running(sandbox):
     guest = sandbox.spawn(spec_of(sandbox))
-    with pytest.raises(DriverError, match="no machine type"):
+    with pytest.raises(DriverError, match="cannot build the image's hw_machine_type"):
         sandbox.driver.rebuild(
             guest, sandbox.node_id, spec_of(sandbox, {"hw_machine_type": "pc-0.1"}), keep_disks=False, start=True
         )
@@ -221,7 +217,7 @@ def test_without_firmware_a_host_neither_offers_nor_builds_uefi(sandbox, monkeyp
     monkeypatch.setattr("wharfinger.drivers.libvirt.hardware.capabilities.FIRMWARE_FOLDERS", (tmp_path,))
     with contextlib.closing(sandbox.make_driver()) as driver:
         assert "COMPUTE_FIRMWARE_UEFI" not in driver.nodes()[0].traits
-        with pytest.raises(DriverError, match="needs UEFI"):
+        with pytest.raises(DriverError, match="hw_firmware_type=uefi"):
             driver.spawn(new_guest(), sandbox.node_id, spec_of(sandbox, {"hw_firmware_type": "uefi"}))
 
 

@@ -7,13 +7,14 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import NotSupported
 from wharfinger.api.routing import Document, command_action, server_action
 from wharfinger.api.server_changes import submit, with_devices
-from wharfinger.api.server_inputs import choose_password, shown_password
+from wharfinger.api.server_inputs import choose_password, is_volume_snapshot, shown_password
 from wharfinger.api.validation.checks import Choice, Integer, Nullable
 from wharfinger.api.validation.field_types import TEXT, UUID
 from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import until
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.refusals import NeedsRescueImage
+from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import GuestInfoKind
 
 # Escape sequences from a guest must not reach the user's terminal.
@@ -40,6 +41,8 @@ def rescue(call: Call, body: RescueBody | None) -> Document:
     if call.server.image.on_volume and until("2.86").covers(call.version):
         raise NeedsRescueImage
     image = call.backend.images.get(call.token, image_id) if image_id else None
+    if image and is_volume_snapshot(image):
+        raise HttpError(400, "A server cannot be rescued with an image whose block_device_mapping has all its data.")
     submit(call, commands.Rescue(image=image, admin_password=password))
     return shown_password(call, password)
 

@@ -10,7 +10,13 @@ from wharfinger.api.routes.servers import server_view, volume_reservation
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
-from wharfinger.api.server_inputs import authorize_root_disk, callers_keypair, choose_password, shown_password
+from wharfinger.api.server_inputs import (
+    authorize_root_disk,
+    callers_keypair,
+    choose_password,
+    is_volume_snapshot,
+    shown_password,
+)
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Invalid, Nullable, Parsed, Unsupported, boolean
 from wharfinger.api.validation.schema import Field, given_or
@@ -18,7 +24,6 @@ from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.requests import LockedServer
-from wharfinger.clients.image import MAPPING
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Image
 
@@ -44,7 +49,7 @@ class RebuildBody(Description):
 def rebuild(call: Call, body: RebuildBody) -> Document:
     keypair = UNSET if body.key_name is UNSET else callers_keypair(call, body.key_name)
     image = call.backend.images.get(call.token, body.image_id)
-    if MAPPING in image.properties or call.server.image.on_volume:
+    if is_volume_snapshot(image) or call.server.image.on_volume:
         image = _same_root_volume(call, image)
     password = choose_password(body.admin_password)
 

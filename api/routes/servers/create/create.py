@@ -29,6 +29,7 @@ from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.refusals import NoSuchServer, ResourceInUse
 from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.properties import AUTO_DISK_CONFIG
 from wharfinger.common.protocol.messages import Wake
 
 MAX_SERVERS = 1000
@@ -79,7 +80,9 @@ def create(call: Call, request: CreateBody) -> Document:
         user_data=body.user_data,
         config_drive=config_drive,
         no_config_drive=not config_drive,
-        auto_disk_config=body.disk_config == "AUTO",
+        auto_disk_config=body.disk_config == "AUTO"
+        if body.disk_config
+        else bool(AUTO_DISK_CONFIG.of(image.properties)),
         hints=hints,
     )
     password = server_inputs.choose_password(body.admin_password)
@@ -160,7 +163,7 @@ def _reply(call: Call, body: ServerBody, first: Server, password: str) -> Docume
     shown: dict[str, object] = {
         "id": first.id,
         "links": call.links("servers", first.id),
-        "OS-DCF:diskConfig": body.disk_config or "MANUAL",
+        "OS-DCF:diskConfig": "AUTO" if first.boot.auto_disk_config else "MANUAL",
         "security_groups": [{"name": name} for name in groups],
     }
     return {"server": shown | server_inputs.shown_password(call, password)}

@@ -35,6 +35,7 @@ class Settings:
     soft_delete: bool
     quotas: Mapping[str, int]
     consoles: ConsoleSettings
+    network_timeout: float
     # 0 if there is no volume service.
     volume_timeout: float
     cross_zone_volumes: bool
@@ -54,6 +55,7 @@ class Settings:
             soft_delete=conf.reclaim_instance_interval > 0,
             quotas=dict(conf.quota),
             consoles=ConsoleSettings.of(conf),
+            network_timeout=conf.neutron.timeout,
             volume_timeout=conf.cinder.timeout if is_configured(conf) else 0,
             cross_zone_volumes=conf.cinder.cross_az_attach,
         )

@@ -67,10 +67,12 @@ ERROR_BODIES: dict[str, object] = {
 class Refused(Exception):
     """The service understood the request and did not carry it out. The message can be shown to the user."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, kind: str = "") -> None:
         super().__init__(message)
         self.status = status
         self.message = message
+        # Neutron's name for the error, such as OverQuota.
+        self.kind = kind
 
 
 def register(conf: cfg.ConfigOpts, section: str) -> None:
@@ -241,17 +243,18 @@ def error_of(section: str, response: requests.Response, final_statuses: Collecti
     status, message, subject = response.status_code, _error_message(response), f"The {SERVICE_TYPES[section]} service"
     if status in TRY_LATER or not (400 <= status < 500 or status in final_statuses):
         return Unreachable(f"{subject} answered {status}: {message}")
-    if not (status in REFUSED_BY_MIDDLEWARE or _is_service_error(section, response)):
+    body = _service_error(section, response)
+    if body is None and status not in REFUSED_BY_MIDDLEWARE:
         return Unreachable(f"{subject} did not answer, and a proxy answered {status}: {message}")
-    return Refused(status, message)
+    return Refused(status, message, body.details.type if isinstance(body, _NeutronError) else "")
 
 
-def _is_service_error(section: str, response: requests.Response) -> bool:
+def _service_error(section: str, response: requests.Response) -> object:
+    """None if the body is not in the service's error format."""
     try:
-        msgspec.json.decode(response.content, type=ERROR_BODIES[section])
+        return msgspec.json.decode(response.content, type=ERROR_BODIES[section])
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return False
-    return True
+        return None
 
 
 def _connections(conf: cfg.ConfigOpts, section: str) -> requests.Session:

@@ -1,6 +1,8 @@
 """The client for the network service (Neutron v2.0)."""
 
 import copy
+import datetime
+import time
 import urllib.parse
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -20,6 +22,7 @@ SECTION = "neutron"
 BINDING_FAILED = (500,)
 # Web servers refuse a URL of over 8 KiB.
 IDS_PER_URL = 100
+EXTENSIONS_KEPT_SECONDS = 600
 QOS_MINIMUM_UNSUPPORTED = "has a QoS policy with a minimum bandwidth or packet rate, which this cloud cannot guarantee."
 
 
@@ -33,6 +36,10 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
     subnets: tuple[str, ...] = ()
     qos_policy_id: str | None = None
     port_security_enabled: bool = True
+    # False for a routed network: each of its subnets is on a segment, which only some hosts reach.
+    l2_adjacency: bool = True
+    # The zone of the external DNS service in which its ports get records.
+    dns_domain: str = ""
 
 
 class Address(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,6 +73,15 @@ class Port(msgspec.Struct, frozen=True, kw_only=True):
     fixed_ips: tuple[Address, ...] = ()
     security_groups: tuple[str, ...] = ()
     revision: int | None = msgspec.field(default=None, name="revision_number")
+    # None if Neutron lacks the extension dns-integration.
+    dns_name: str | None = None
+    dns_domain: str = ""
+    # With "deferred", the port gets an address when it is bound to a host.
+    ip_allocation: str = "immediate"
+
+    @property
+    def awaits_address(self) -> bool:
+        return self.ip_allocation == "deferred" and not self.fixed_ips
 
 
 class Binding(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,8 +101,11 @@ class _FloatingIp(msgspec.Struct):
     port_id: str = ""
 
 
-class _Subnet(msgspec.Struct):
+class _Subnet(msgspec.Struct, kw_only=True):
     id: str
+    network_id: str = ""
+    # Neutron shows it only to an admin.
+    segment_id: str | None = None
     cidr: str
     gateway_ip: str | None = None
     dns_nameservers: tuple[str, ...] = ()
@@ -112,6 +131,29 @@ class SecurityGroup(msgspec.Struct, frozen=True):
     description: str = ""
     project_id: str = ""
     rules: tuple[Rule, ...] = msgspec.field(default=(), name="security_group_rules")
+    # It is shared with the project of the token.
+    shared: bool = False
+
+
+class Named(msgspec.Struct, frozen=True):
+    """A network or a security group."""
+
+    id: str
+    name: str = ""
+
+
+class _Device(msgspec.Struct):
+    device_id: str = ""
+
+
+class _Extension(msgspec.Struct):
+    alias: str
+
+
+class _Usage(msgspec.Struct):
+    limit: int
+    used: int
+    reserved: int = 0
 
 
 class _QosRule(msgspec.Struct):
@@ -136,12 +178,19 @@ class NetworkClient:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._neutron = Neighbour(conf, SECTION, "v2.0")
         self._token: str | None = None
+        self._extensions: tuple[float, frozenset[str]] = (float("-inf"), frozenset())
 
     def as_user(self, token: str) -> Self:
         """A client that shares this one's connections, and sees only what the token's user does."""
         client: Self = copy.copy(self)
         client._token = token
         return client
+
+    def has_extension(self, alias: str) -> bool:
+        if time.monotonic() >= self._extensions[0]:
+            aliases = frozenset(extension.alias for extension in self._all("extensions", _Extension))
+            self._extensions = time.monotonic() + EXTENSIONS_KEPT_SECONDS, aliases
+        return alias in self._extensions[1]
 
     def network(self, network_id: str) -> Network:
         """Raises Refused with 404 if the network is not visible."""
@@ -169,17 +218,57 @@ class NetworkClient:
         return self._all("security-groups", SecurityGroup, id=sorted(set(ids)))
 
     def security_group_ids(self, project_id: str, names: Sequence[str]) -> list[str]:
-        """Resolve names or IDs of the project's groups. Raises Refused: 404 if unknown, 409 if ambiguous."""
-        groups = self._all("security-groups", SecurityGroup, project_id=project_id) if names else []
+        """Resolve names or IDs of the project's groups, or else of those that are shared with the token's project.
+
+        Raises Refused: 404 if unknown, 409 if ambiguous.
+        """
+        own = self._all("security-groups", SecurityGroup, project_id=project_id) if names else []
+        shared = [] if all(_matching(own, name) for name in names) else self._shared_security_groups()
         ids = []
         for name in names:
-            matches = [group for group in groups if group.id == name] or [g for g in groups if g.name == name]
+            matches = _matching(own, name) or _matching(shared, name)
             if not matches:
                 raise Refused(404, f"Security group {name} could not be found.")
             if len(matches) > 1:
                 raise Refused(409, f"Several security groups are named {name}. Give an ID instead.")
             ids.append(matches[0].id)
         return list(dict.fromkeys(ids))
+
+    def free_ports(self, project_id: str) -> int | None:
+        """How many more ports the project's quota allows. None if it has no limit, or if Neutron does not say."""
+        try:
+            # The usage costs Neutron a query for each kind of resource, so it is read only if there is a limit.
+            if self._one(self._call_on("GET", "quota", project_id), "quota", dict[str, int]).get("port", -1) < 0:
+                return None
+            details = self._neutron.call("GET", f"quotas/{project_id}/details", self._token)
+        except Refused as refusal:
+            if refusal.status in (403, 404):
+                return None
+            raise
+        usage = self._convert(self._one(details, "quota", dict[str, dict[str, Any]]).get("port", {}), _Usage)
+        return None if usage.limit < 0 else max(usage.limit - usage.used - usage.reserved, 0)
+
+    def is_address_taken(self, network_id: str, address: str) -> bool:
+        """Only the ports that the token's user can see count. A network's owner sees all of them."""
+        return bool(self._all("ports", _Device, network_id=network_id, fixed_ips=f"ip_address={address}", fields="id"))
+
+    def changed_since(self, since: float) -> tuple[list[Named], list[Named]]:
+        """The networks and the security groups that have been created or updated since that time."""
+        moment = datetime.datetime.fromtimestamp(since, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        networks, groups = (
+            self._all(path, Named, changed_since=moment, fields=["id", "name"])
+            for path in ("networks", "security-groups")
+        )
+        return networks, groups
+
+    def devices_using(self, network_ids: Collection[str], group_ids: Collection[str]) -> set[str]:
+        """The device IDs of the ports that are on one of the networks, or in one of the security groups."""
+        return {
+            port.device_id
+            for field, ids in (("network_id", network_ids), ("security_groups", group_ids))
+            for port in self._having("ports", _Device, field, ids, fields=["id", "device_id"])
+            if port.device_id
+        }
 
     def port(self, port_id: str) -> Port | None:
         response = self._call_on_port("GET", port_id)
@@ -248,6 +337,7 @@ class NetworkClient:
         }
         subnet_ids = [address.subnet_id for port in ports for address in port.fixed_ips]
         subnets = {subnet.id: subnet for subnet in self._having("subnets", _Subnet, "id", subnet_ids)}
+        deferred = self._having("subnets", _Subnet, "network_id", [p.network_id for p in ports if p.awaits_address])
         return {
             port.id: Vif(
                 port_id=port.id,
@@ -259,10 +349,20 @@ class NetworkClient:
                 ips=tuple(_fixed_ip(item, subnets[item.subnet_id], floating[port.id]) for item in port.fixed_ips),
                 details=port.vif_details,
                 security_groups=tuple(sorted(names[key] for key in port.security_groups if key in names)),
+                segments=_segments(port, subnets, deferred),
             )
             for port in ports
             if (network := networks.get(port.network_id)) and all(item.subnet_id in subnets for item in port.fixed_ips)
         }
+
+    def _shared_security_groups(self) -> list[SecurityGroup]:
+        try:
+            # A Neutron that does not know this filter either refuses it or ignores it.
+            return [group for group in self._all("security-groups", SecurityGroup, shared="True") if group.shared]
+        except Refused as refusal:
+            if refusal.status == 400:
+                return []
+            raise
 
     def _floating_ips(self, port_ids: Sequence[str]) -> list[_FloatingIp]:
         try:
@@ -318,6 +418,18 @@ class NetworkClient:
     def _convert(self, item: Mapping[str, Any], shape: type[T]) -> T:
         """Depending on its plugins, Neutron shows an unset value as null, an empty string or a missing field."""
         return self._neutron.convert({name: value for name, value in item.items() if value is not None}, shape)
+
+
+def _matching(groups: Sequence[SecurityGroup], name: str) -> list[SecurityGroup]:
+    return [group for group in groups if group.id == name] or [group for group in groups if group.name == name]
+
+
+def _segments(port: Port, subnets: Mapping[str, _Subnet], deferred: Sequence[_Subnet]) -> tuple[str, ...]:
+    """All addresses of a port are on one segment. Until it has one, any segment with a subnet will do."""
+    possible = [subnets[address.subnet_id] for address in port.fixed_ips]
+    if port.awaits_address:
+        possible = [subnet for subnet in deferred if subnet.network_id == port.network_id]
+    return tuple(sorted({subnet.segment_id for subnet in possible if subnet.segment_id}))
 
 
 def _next_page(links: Sequence[_Link]) -> dict[str, list[str]]:

@@ -165,6 +165,8 @@ class Vif(Value, frozen=True, kw_only=True):
     tag: str | None = None
     # The host whose binding this describes, if that is known.
     host: str = ""
+    # On a routed network, a host must reach one of these segments. There is only one once the port has an address.
+    segments: tuple[str, ...] = ()
 
 
 class Volume(Value, frozen=True, kw_only=True):
@@ -267,6 +269,8 @@ class Node(Value, frozen=True, kw_only=True):
 
     id: Id
     name: Name
+    # True if the name was looked up, for example in DNS, and so may vary. It then only names a new node.
+    name_may_vary: bool = False
     hypervisor_type: Name
     inventory: dict[PlacementName, Inventory]
     traits: tuple[PlacementName, ...] = ()

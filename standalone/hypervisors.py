@@ -34,5 +34,8 @@ def _start_one(plan: Plan, host: str, stack: contextlib.ExitStack, authority: Ce
         name = f"{host}-libvirtd"
         home, log_file = folder.hosts / host / "libvirt", folder.logs / f"{name}.log"
         libvirtd = PrivateLibvirtd(home, log_file=log_file, pid_file=folder.pids / name, authority=authority)
-        return stack.enter_context(libvirtd).compute_options()
+        options = stack.enter_context(libvirtd).compute_options()
+        # The hosts share one machine, and so its name.
+        options["libvirt"]["node_name"] = host
+        return options
     return {"fake": {"path": str(folder.hosts / host)}} if plan.layout.driver == "fake" else {}

@@ -38,6 +38,8 @@ class Fault(Value, frozen=True, kw_only=True):
     created_at: float = 0.0
     # The fault is temporary: the server leaves ERROR by itself once its host has answered.
     passing: bool = False
+    # The request is sound, but does not suit the host that was tried.
+    host_specific: bool = False
 
     def dated(self, now: float) -> "Fault":
         return msgspec.structs.replace(self, created_at=now)
@@ -465,6 +467,10 @@ class PortRequest(Value, frozen=True, kw_only=True, tag="port"):
     fixed_ip: str | None = None
     security_group_ids: tuple[str, ...] | None = None
     tag: str | None = None
+    # The network may be routed, so the port's segments must be known before a host is chosen.
+    routed: bool = False
+    # The server's last few hostnames before its present one. A DNS name that is none of these is the user's choice.
+    former_hostnames: tuple[str, ...] = ()
 
 
 class ImageRequest(Value, frozen=True, kw_only=True, tag="image"):

@@ -1,9 +1,14 @@
 """What the API and the engine both derive from a server's attachments. Nothing here uses the database."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from wharfinger.apidb.schema.records import Attachment, DeviceAttachment, ShownVolume, VolumeAttachment
+from wharfinger.apidb.schema.records import Attachment, DeviceAttachment, PortAttachment, ShownVolume, VolumeAttachment
 from wharfinger.apidb.servers import commands
+
+# With the attachment's ID, this is the description of each port that we create. It finds the port if the response to
+# the create call is lost.
+PORT_TAG = "wharfinger:"
 
 
 def next_position(attachments: Sequence[Attachment]) -> int:
@@ -17,6 +22,18 @@ def device_change(command: type[commands.DeviceChange], attachment: DeviceAttach
 def has_queued_detach(attachment: DeviceAttachment) -> bool:
     detaches = (commands.DetachVolume.kind, commands.DetachInterface.kind)
     return attachment.queued_change is not None and attachment.queued_change.kind in detaches
+
+
+def new_port_fields(attachment: PortAttachment, project_id: str) -> dict[str, Any]:
+    """What to ask Neutron for, apart from the port's binding and its DNS name."""
+    request = attachment.request
+    fields: dict[str, Any] = {"network_id": request.network_id, "project_id": project_id}
+    fields |= {"description": PORT_TAG + attachment.id, "device_id": attachment.server_id}
+    if request.fixed_ip:
+        fields["fixed_ips"] = [{"ip_address": request.fixed_ip}]
+    if request.security_group_ids is not None:
+        fields["security_groups"] = list(request.security_group_ids)
+    return fields
 
 
 def shown_volume(attachment: VolumeAttachment, host: str | None) -> ShownVolume:

@@ -175,14 +175,14 @@ def is_being_released(connection: sa.Connection, resource_ids: Collection[str]) 
 
 
 def end_leases(
-    connection: sa.Connection, server_ids: Collection[str], volume_ids: Mapping[str, str | None], now: float
+    connection: sa.Connection, server_ids: Collection[str], resource_ids: Mapping[str, str | None], now: float
 ) -> None:
-    """End the API's leases, and record each attachment's volume ID. None means that it certainly has no volume."""
+    """End the API's leases, and record the ID of each attachment's resource. None means that none was created."""
     lock_servers(connection, server_ids)
-    stored = [item for item in ATTACHMENTS.having(connection, "id", list(volume_ids)) if item.attempts == 1]
+    stored = [item for item in ATTACHMENTS.having(connection, "id", list(resource_ids)) if item.attempts == 1]
     ended = [copy.copy(item) for item in stored]
     for item in ended:
-        item.resource_id = volume_ids[item.id] or item.resource_id
+        item.resource_id = resource_ids[item.id] or item.resource_id
         if isinstance(item.progress, Running):
             item.progress = Pending()
     ATTACHMENTS.save(connection, stored, ended)

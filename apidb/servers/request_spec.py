@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import Claim, Server
-from wharfinger.common.model import DISK, Flavor, Image, Value, resources_of
+from wharfinger.common.model import DISK, Flavor, Image, Value, Vif, resources_of
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 
 
@@ -31,12 +31,13 @@ class RequestSpec(Value, frozen=True, kw_only=True):
         sites: Mapping[str, Site] = {},
         *,
         has_volumes: bool = False,
+        vifs: Sequence[Vif] | None = None,
         request_id: str = "",
     ) -> HostRequest:
         """Build the request for a server that has these claims. `sites` must have the node of its current claim.
 
         The request excludes the nodes of its other claims. Real moves and dry runs all use this, so that a dry run
-        asks the scheduler the same question.
+        asks the scheduler the same question. `vifs` is for a caller that has newer ones than the server shows.
         """
         current_claim = next((claim for claim in claims if claim.id == server.claim_id), None)
         source = sites[current_claim.node_id] if current_claim else None
@@ -50,6 +51,7 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             image=image,
             resources=resources_of(flavor, image),
             has_volumes=has_volumes,
+            segments=tuple(sorted({vif.segments for vif in (server.vifs if vifs is None else vifs) if vif.segments})),
             availability_zone=self.zone,
             hints=server.boot.hints,
             group_id=server.group_id,

@@ -158,6 +158,11 @@ SCHEDULER = [
     cfg.BoolOpt(
         "image_metadata_prefilter", default=True, help="Skip hosts that cannot build the hardware that the image names."
     ),
+    cfg.BoolOpt(
+        "query_placement_for_routed_network_aggregates",
+        default=True,
+        help="Skip hosts that do not reach a port's segment of a routed network.",
+    ),
 ]
 
 MONITORING = [

@@ -43,6 +43,8 @@ class HostRequest(Value, frozen=True, kw_only=True):
     image: Image
     resources: dict[str, int]
     has_volumes: bool = False
+    # For each port on a routed network: the segments of which the host must reach one.
+    segments: tuple[tuple[str, ...], ...] = ()
     availability_zone: str | None = None
     host: str | None = None
     node: str | None = None

@@ -14,12 +14,12 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.schema.records import DeviceAttachment, Phase, PortAttachment, VolumeAttachment
 from wharfinger.apidb.schema.tables import ATTACHMENTS, claims, nodes, servers
+from wharfinger.apidb.servers.attachments import PORT_TAG
 from wharfinger.clients.network import Port
 from wharfinger.clients.volume import CinderAttachment
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol.operator_calls import AuditPage, Finding, FindingKind
-from wharfinger.conductor.reconcilers.ports import TAG
 
 SERVERS_PER_PAGE = 500
 # Their IDs go into one URL.
@@ -137,7 +137,7 @@ def _compare_ports(server: _RecordedServer, ports: Mapping[str, Port]) -> Iterat
     recorded = {item.resource_id: item for item in server.devices if isinstance(item, PortAttachment)}
     for port in ports.values():
         # Anyone can write a server's ID into a port of their own, but only a service can bind one.
-        ours = port.project_id == server.project_id and (port.description.startswith(TAG) or port.host)
+        ours = port.project_id == server.project_id and (port.description.startswith(PORT_TAG) or port.host)
         if ours and port.id not in recorded:
             detail = f"The network service has port {port.id} for the server, but the database does not."
             yield finding(trouble=FindingKind.LEAKED_DEVICE, resource_id=port.id, detail=detail)

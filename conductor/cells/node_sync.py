@@ -14,13 +14,14 @@ from wharfinger.common import abilities
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import Node
+from wharfinger.common.protocol.messages import Wake
 from wharfinger.conductor.engine.events import Event, InventoryChanged
 from wharfinger.placement import compute_nodes
 from wharfinger.placement.compute_nodes import NameTaken, NotARoot
 
 __all__ = ["Listing", "NameTaken", "NotARoot", "record", "revise"]
 
-_STORED = sa.select(*nodes.c["id", "host_id", "present", "digest", "whole"])
+_STORED = sa.select(*nodes.c["id", "host_id", "name", "present", "digest", "whole"])
 
 
 class Listing(NamedTuple):
@@ -61,9 +62,14 @@ def record(connection: sa.Connection, listings: Sequence[Listing]) -> list[Event
         if foreign or host_id in requesters:
             _record_takeover_requests(connection, host_id, [foreign[node_id] for node_id in sorted(foreign)])
         for node in host_nodes:
-            if node.id not in foreign and (row := stored.get(node.id)) and row.digest != _digest(node):
-                events += revise(connection, node, row.whole, disabled=disabled)
+            if node.id in foreign or (row := stored.get(node.id)) is None:
+                continue
+            named = msgspec.structs.replace(node, name=row.name) if node.name_may_vary else node
+            if row.digest != _digest(named):
+                events += revise(connection, named, row.whole, disabled=disabled)
                 changed.append(node.id)
+            if named.name != row.name:
+                events += map(Wake, _servers_on(connection, node.id))
     compute_nodes.touch(connection, changed)
     return events
 
@@ -75,8 +81,11 @@ def revise(connection: sa.Connection, node: Node, was_whole: dict[str, int], *, 
     if whole == was_whole:
         return []
     # The provider is now locked, so no new claim can use the old resource classes.
-    server_ids = connection.scalars(sa.select(claims.c.server_id).where(claims.c.node_id == node.id).distinct())
-    return [InventoryChanged(server_id, node.id, tuple(was_whole), whole) for server_id in server_ids]
+    return [InventoryChanged(key, node.id, tuple(was_whole), whole) for key in _servers_on(connection, node.id)]
+
+
+def _servers_on(connection: sa.Connection, node_id: str) -> Sequence[str]:
+    return connection.scalars(sa.select(claims.c.server_id).where(claims.c.node_id == node_id).distinct()).all()
 
 
 def _insert(connection: sa.Connection, new: Sequence[tuple[Listing, Node]]) -> None:

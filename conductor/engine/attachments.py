@@ -224,6 +224,7 @@ def _start_task(state: ServerState, attachment: Attachment) -> None:
     task = ReconcileTask(
         attachment=copy.copy(attachment),
         project_id=state.server.project_id,
+        hostname=state.server.hostname,
         zone=state.zone(site) if site else settings.default_zone,
         last_call_at=leased_until - settings.neighbour_timeout,
         export_timeout=settings.export_timeout,

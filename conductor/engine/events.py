@@ -105,6 +105,8 @@ class ReconcileTask:
     driver_binds_ports: bool = False
     # The Cinder connector of each host on which the server has a claim.
     connectors: dict[str, dict[str, object]] = field(default_factory=dict)
+    # The server's hostname, which is the DNS name of its ports.
+    hostname: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,6 +39,9 @@ def reconcile(state: ServerState) -> Operation | None:
         _fail(state, Fault(message=GUEST_MISSING))
     if server.vm_state is not VmState.ERROR and server.deleted_at is None:
         server.fault = None
+    if current_claim and server.node:
+        # The node may have been renamed.
+        server.node = state.site(current_claim).node
     server.charge(server.flavor)
     devices.sync_with_server(state)
     if waiting := _begin_queued_change(state) or _begin_planned(state):

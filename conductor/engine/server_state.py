@@ -139,7 +139,10 @@ class ServerState(ServerRecords):
     def host_request(self, spec: RequestSpec) -> HostRequest:
         has_volumes = any(item.is_wanted for item in self.volumes)
         request_id = self.operation.request_id if self.operation else ""
-        return spec.request(self.server, self.claims, self.txn.sites, has_volumes=has_volumes, request_id=request_id)
+        vifs = [item.vif for item in self.ports if item.vif and item.is_wanted]
+        return spec.request(
+            self.server, self.claims, self.txn.sites, has_volumes=has_volumes, vifs=vifs, request_id=request_id
+        )
 
     def internal_request(self) -> Request:
         """Return a request context for an operation that no user asked for."""

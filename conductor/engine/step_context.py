@@ -203,6 +203,13 @@ class StepContext(Generic[S]):
         route = self._wait_fields(then, otherwise, otherwise, self.settings.volume_timeout)
         return waits.AwaitAttachments(attachment_ids=volumes, **route)
 
+    def await_segments(self, ports: list[PortAttachment], *, then: StepName, otherwise: StepName) -> Wait:
+        """Set the ports up without a host, which shows on which segments of their networks they can be used."""
+        for port in ports:
+            attachments.bind(port, ())
+        route = self._wait_fields(then, otherwise, otherwise, self._attach_timeout(*ports))
+        return waits.AwaitAttachments(attachment_ids=[port.id for port in ports], **route)
+
     def attach(
         self, claim: Claim, *, then: StepName, otherwise: StepName, overdue: StepName, live: bool = False
     ) -> Wait:

@@ -35,6 +35,8 @@ def find_host(ctx: StepContext[Build]) -> Then:
     if any(claim.may_run for claim in ctx.state.claims):
         return ctx.go_to(roll_back, Fault(message="The failed guest could not be stopped, so no other host was tried."))
     ctx.set_task_state("scheduling")
+    if unread := [port for port in devices.attached(ctx.state.ports) if port.request.routed and port.vif is None]:
+        return ctx.await_segments(unread, then=find_host, otherwise=cancel_reservation)
     spec = ctx.data.request_spec(Purpose.BUILD, ctx.server.pinned_zone)
     if ctx.state.reservation:
         return ctx.await_host(spec, then=await_other_servers, otherwise=cancel_reservation)

@@ -34,6 +34,6 @@ class HostSearch(commands.Scheduled):
         self.record_fault(ctx.fault)
         self.failed_nodes.append(ctx.destination.node_id)
         ctx.release(ctx.destination)
-        request_at_fault = ctx.fault is not None and ctx.fault.code < 500
+        request_at_fault = ctx.fault is not None and ctx.fault.code < 500 and not ctx.fault.host_specific
         bound = self.host or self.node or self.party is not None
         return not (request_at_fault or bound) and len(self.failed_nodes) < ctx.settings.max_attempts

@@ -1,11 +1,15 @@
 """Refreshing every server's ports periodically, because Neutron never repeats a lost event.
 
 A page of servers takes five calls to Neutron, and nothing is written unless a port has changed.
+
+Neutron sends no event when a network or a security group is renamed. So it is asked often which of them have changed,
+which takes two calls in a cloud of any size, and the servers that use those are refreshed first.
 """
 
 import functools
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -24,6 +28,10 @@ LOG = logging.getLogger(__name__)
 
 SERVERS_PER_PAGE = 100
 SECONDS_PER_PAGE = 2.0
+SECONDS_BETWEEN_NAME_CHECKS = 10.0
+# Allows for failed checks, and for a clock that differs from Neutron's. The next round finds whatever is missed.
+NAME_CHECK_WINDOW_SECONDS = 120.0
+MAX_KNOWN_NAMES = 20_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,11 @@ class PortRefresh:
         self._started = self._reading = False
         # The number of the last server that this round has read. None between rounds.
         self._after: int | None = None
+        self._name_checks = Every(SECONDS_BETWEEN_NAME_CHECKS)
+        # By ID. A new rule also counts as a change of its security group, and should cost no refresh.
+        self._names: dict[str, str] = {}
+        # The IDs of the servers that may show an old name.
+        self._outdated: dict[str, None] = {}
 
     def tick(self, now: float) -> None:
         if not self._interval or self._reading:
@@ -46,13 +59,40 @@ class PortRefresh:
         if self._after is None and self._rounds.due(now):
             # The first round is left out: a conductor that has just started has more urgent work.
             self._after, self._started = 0 if self._started else None, True
-        if self._after is not None and self._pages.due(now):
+        if self._name_checks.due(now):
             self._reading = True
-            self._worker.submit(functools.partial(self._read_page, self._after))
+            self._worker.submit(functools.partial(self._check_names, now - NAME_CHECK_WINDOW_SECONDS))
+        elif (self._outdated or self._after is not None) and self._pages.due(now):
+            self._reading = True
+            self._worker.submit(self._read_page)
 
-    def _read_page(self, after: int) -> PortsRead | None:
+    def _check_names(self, since: float) -> None:
         try:
-            self._after, ports = self._database.snapshot(functools.partial(_reconciled_ports, after=after))
+            networks, groups = (
+                {item.id: item.name for item in items if self._names.get(item.id) != item.name}
+                for items in self._network.changed_since(since)
+            )
+            if networks or groups:
+                self._outdated |= dict.fromkeys(sorted(self._network.devices_using(networks, groups)))
+            self._names = (self._names if len(self._names) < MAX_KNOWN_NAMES else {}) | networks | groups
+        except (Refused, Unreachable) as error:
+            # Each round reports an outage.
+            LOG.debug("Renamed networks and security groups cannot be looked for: %s", error)
+        finally:
+            self._reading = False
+
+    def _next_page(self) -> list[PortAttachment]:
+        if not self._outdated:
+            self._after, ports = self._database.snapshot(functools.partial(_page_after, after=self._after or 0))
+            return ports
+        server_ids = list(itertools.islice(self._outdated, SERVERS_PER_PAGE))
+        for server_id in server_ids:
+            del self._outdated[server_id]
+        return self._database.snapshot(functools.partial(_reconciled_ports, server_ids=server_ids))
+
+    def _read_page(self) -> PortsRead | None:
+        try:
+            ports = self._next_page()
             changed = self._changed(ports) if ports else []
         except (Refused, Unreachable) as error:
             LOG.warning("Some servers' ports are not refreshed this time: %s", error)
@@ -72,12 +112,16 @@ class PortRefresh:
         ]
 
 
-def _reconciled_ports(connection: sa.Connection, after: int) -> tuple[int | None, list[PortAttachment]]:
+def _page_after(connection: sa.Connection, after: int) -> tuple[int | None, list[PortAttachment]]:
     """Returns the marker of the next page (None after the last page), and this page's ports."""
     query = sa.select(*servers.c["number", "id", "task_state"])
     query = query.where(servers.c.number > after, servers.c.deleted_at.is_(None))
     rows = connection.execute(query.order_by(servers.c.number).limit(SERVERS_PER_PAGE)).all()
-    items = ATTACHMENTS.having(connection, "server_id", [row.id for row in rows if row.task_state is None])
-    bound = (item for item in items if isinstance(item, PortAttachment) and item.port)
-    ports = [item for item in bound if item.phase is Phase.ATTACHED and item.is_reconciled]
+    ports = _reconciled_ports(connection, [row.id for row in rows if row.task_state is None])
     return rows[-1].number if len(rows) == SERVERS_PER_PAGE else None, ports
+
+
+def _reconciled_ports(connection: sa.Connection, server_ids: Collection[str]) -> list[PortAttachment]:
+    items = ATTACHMENTS.having(connection, "server_id", server_ids)
+    bound = (item for item in items if isinstance(item, PortAttachment) and item.port)
+    return [item for item in bound if item.phase is Phase.ATTACHED and item.is_reconciled]

@@ -1,23 +1,35 @@
 """Reconciling a server's ports in Neutron."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import msgspec
 
 from wharfinger.apidb.schema.records import Fault, PortAttachment, PortState
+from wharfinger.apidb.servers.attachments import PORT_TAG, new_port_fields
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Port
+from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Named, Port
 from wharfinger.common.model import Vif
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
 from wharfinger.conductor.reconcilers import port_bindings
 from wharfinger.conductor.reconcilers.base import Reconciler
 
-TAG = "wharfinger:"
+LOG = logging.getLogger(__name__)
+
 UNUSABLE_BINDINGS = ("binding_failed", "unbound")
+# Neutron's errors for a host that does not reach the port's segment of a routed network.
+WRONG_SEGMENT = ("HostNotConnectedToAnySegment", "HostNotCompatibleWithFixedIps")
+# On a routed network, this is about the host's segment only.
+NO_FREE_ADDRESS = "IpAddressGenerationFailure"
+IS_TRUNK_PARENT = "PortInUseAsTrunkParent"
+UNBOUND = {"device_id": "", "device_owner": "", "binding:host_id": None}
 
 
 class Network(port_bindings.Bindings, Protocol):
+    def has_extension(self, alias: str) -> bool: ...
+    def changed_since(self, since: float) -> tuple[list[Named], list[Named]]: ...
+    def devices_using(self, network_ids: Collection[str], group_ids: Collection[str]) -> set[str]: ...
     def ports_of(self, device_id: str) -> list[Port]: ...
     def ports_of_any(self, device_ids: Sequence[str]) -> list[Port]: ...
     def create_port(self, fields: Mapping[str, Any]) -> Port: ...
@@ -36,11 +48,26 @@ class PortReconciler(Reconciler[PortAttachment]):
     def __init__(self, network: Network, now: Callable[[], float], task: ReconcileTask) -> None:
         super().__init__(now, task)
         self._network = network
-        # The description of each port that we create, to find the port if the response to the create call is lost.
-        self._tag = TAG + task.attachment.id
+        self._tag = PORT_TAG + task.attachment.id
+        # Neutron stores DNS names in lower case.
+        self._dns_name = task.hostname.lower()
         self._host = next(iter(self._attachment.hosts), None)
 
     def _bind(self) -> ReconcileResult:
+        try:
+            return self._bind_to_host()
+        except Refused as refusal:
+            if refusal.kind in WRONG_SEGMENT:
+                reason = "The host does not reach the port's segment of its routed network."
+            elif refusal.kind == NO_FREE_ADDRESS and self._attachment.request.routed:
+                reason = "The host's segment of the routed network has no free address."
+            else:
+                raise
+            # Neutron's message names the host.
+            message = f"{self.fault_prefix}: {reason}"
+            return self._done(fault=Fault(code=409, message=message, details=refusal.message, host_specific=True))
+
+    def _bind_to_host(self) -> ReconcileResult:
         binding: dict[str, str | None] = {"device_id": self._server_id, "device_owner": f"compute:{self._task.zone}"}
         if not self._task.driver_binds_ports:
             binding["binding:host_id"] = self._host
@@ -64,10 +91,36 @@ class PortReconciler(Reconciler[PortAttachment]):
             raise Refused(400, f"Port {port.id} {QOS_MINIMUM_UNSUPPORTED}")
         if binding.get("binding:host_id") and port.vif_type in UNUSABLE_BINDINGS:
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
+        if not new:
+            self._update_dns_name(port)
         vif = msgspec.structs.replace(self._network.describe(port, new=new), host=self._host or "")
         activating = bool(binding.get("binding:host_id")) and port.admin_state_up and port.status != "ACTIVE"
         state = PortState(vif=vif, standby_vif=self._standby_vif(port, vif), activating=activating)
         return self._done(port=state, disabled=not port.admin_state_up)
+
+    def _update_dns_name(self, port: Port) -> None:
+        """Name a port that has its first address, or whose server has a new hostname. Any other name is the user's.
+
+        A Neutron with no `dns_domain` accepts a name and drops it. Each update causes an event, and so another task, so
+        an empty name alone is no reason for an update.
+        """
+        known = self._attachment.vif
+        unnamed = port.dns_name == "" and bool(port.fixed_ips) and not (known and known.ips)
+        if port.dns_name == self._dns_name or not (
+            unnamed or port.dns_name in self._attachment.request.former_hostnames
+        ):
+            return
+        self._require_lease()
+        try:
+            self._network.update_port(port.id, {"dns_name": self._dns_name})
+        except Refused as refusal:
+            self._pass_over_dns_name(refusal)
+
+    def _pass_over_dns_name(self, refusal: Refused) -> None:
+        """A hostname such as `a_b` is no DNS name. That does not keep its server from working."""
+        if refusal.status != 400 or "dns_name" not in refusal.message:
+            raise refusal
+        LOG.warning("Server %s: its hostname cannot name a port: %s", self._server_id, refusal.message)
 
     def _standby_vif(self, port: Port, vif: Vif) -> Vif | None:
         if len(self._attachment.hosts) < 2:
@@ -107,15 +160,15 @@ class PortReconciler(Reconciler[PortAttachment]):
         return kept
 
     def _create(self, binding: Mapping[str, Any]) -> Port:
-        request = self._attachment.request
-        fields = {"network_id": request.network_id, "project_id": self._task.project_id, "description": self._tag}
-        extras: dict[str, Any] = {}
-        if request.fixed_ip:
-            extras["fixed_ips"] = [{"ip_address": request.fixed_ip}]
-        if request.security_group_ids is not None:
-            extras["security_groups"] = list(request.security_group_ids)
+        fields = new_port_fields(self._attachment, self._task.project_id) | dict(binding)
+        if self._network.has_extension("dns-integration"):
+            self._require_lease()
+            try:
+                return self._network.create_port(fields | {"dns_name": self._dns_name})
+            except Refused as refusal:
+                self._pass_over_dns_name(refusal)
         self._require_lease()
-        return self._network.create_port({**fields, **extras, **binding})
+        return self._network.create_port(fields)
 
     def _release(self) -> None:
         if not self._attachment.preexisting:
@@ -127,9 +180,13 @@ class PortReconciler(Reconciler[PortAttachment]):
         if port and port.device_id in ("", self._server_id) and self._attachment.may_have_standby:
             port = port_bindings.reconcile(self._network, port, (), self._require_lease)
         if port and port.device_id == self._server_id:
-            self._require_lease()
-            unbound = {"device_id": "", "device_owner": "", "binding:host_id": None}
-            self._network.update_port(port.id, unbound, revision=port.revision)
+            self._unbind(port)
+
+    def _unbind(self, port: Port, **more: str) -> None:
+        if port.dns_name in (self._dns_name, *self._attachment.request.former_hostnames):
+            more["dns_name"] = ""
+        self._require_lease()
+        self._network.update_port(port.id, UNBOUND | more, revision=port.revision)
 
     def _created_ports(self) -> list[Port]:
         """The result is sorted, so that two attempts always keep the same port."""
@@ -139,4 +196,13 @@ class PortReconciler(Reconciler[PortAttachment]):
 
     def _delete(self, port: Port) -> None:
         self._require_lease()
-        self._network.delete_port(port.id)
+        try:
+            self._network.delete_port(port.id)
+        except Refused as refusal:
+            if refusal.kind != IS_TRUNK_PARENT:
+                raise
+            # The user has built a trunk on the port, which becomes theirs. Neutron would refuse to delete the trunk
+            # while the port is bound.
+            if self._attachment.may_have_standby:
+                port = port_bindings.reconcile(self._network, port, (), self._require_lease)
+            self._unbind(port, description="")

@@ -23,12 +23,12 @@ from wharfinger.apidb.schema.records import (
     VolumeState,
 )
 from wharfinger.apidb.schema.tables import ATTACHMENTS
-from wharfinger.apidb.servers.attachments import next_position
+from wharfinger.apidb.servers.attachments import PORT_TAG, next_position
 from wharfinger.clients.network import Port
 from wharfinger.clients.volume import CinderAttachment
 from wharfinger.common.model import Volume, resources_of
 from wharfinger.common.protocol.operator_calls import ListedGuest, Origin, ResolveGuest
-from wharfinger.conductor.reconcilers.ports import TAG, Network
+from wharfinger.conductor.reconcilers.ports import Network
 from wharfinger.conductor.reconcilers.volumes import Volumes
 
 
@@ -111,7 +111,7 @@ class Devices(NamedTuple):
     def record(self, connection: sa.Connection, server_id: str, phase: Phase, new_id: Callable[[], str]) -> None:
         """Record the unknown devices. These volumes are never deleted with the server, whatever was first requested."""
         attached = ATTACHMENTS.having(connection, "server_id", [server_id])
-        known, tags = {item.resource_id for item in attached}, {TAG + item.id for item in attached}
+        known, tags = {item.resource_id for item in attached}, {PORT_TAG + item.id for item in attached}
         ports = [port for port in self.ports if port.id not in known and port.description not in tags]
         positions = itertools.count(next_position(attached))
 
@@ -122,7 +122,7 @@ class Devices(NamedTuple):
         new: list[Attachment] = [
             PortAttachment(
                 request=PortRequest(network_id=port.network_id),
-                preexisting=not port.description.startswith(TAG),
+                preexisting=not port.description.startswith(PORT_TAG),
                 **fields(port.id),
             )
             for port in ports

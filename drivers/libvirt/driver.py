@@ -80,9 +80,11 @@ class LibvirtDriver(Driver):
         with self._observing() as hypervisor:
             storage_id = self.disks.storage_id()
             _, memory_mb, cpus, *_ = hypervisor.api.getInfo()
+            node_name = self.context.conf.libvirt.node_name
             node = Node(
                 id=self.context.sole_node_id,
-                name=self.context.conf.host,
+                name=node_name or hypervisor.api.getHostname(),
+                name_may_vary=not node_name,
                 hypervisor_type="QEMU",
                 resizes_a_copy=True,
                 hypervisor_version=hypervisor.api.getVersion(),

@@ -13,6 +13,11 @@ OPTIONS = [
         "trials, uses KVM if libvirtd offers it.",
     ),
     cfg.StrOpt(
+        "node_name",
+        help="The name of the host's node and resource provider. If it is unset, a new node is named as by `virsh "
+        "hostname`, and an existing node keeps its name.",
+    ),
+    cfg.StrOpt(
         "power_switch",
         help="Used by `wharfinger up` to simulate a power failure. While this file exists and libvirtd is down, the "
         "host sends no heartbeats.",

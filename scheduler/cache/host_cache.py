@@ -26,7 +26,7 @@ FAILURES_FADE_SECONDS = 900.0
 
 _CELL_HEARTBEATS = sa.select(cells.c.name, cells.c.heard_at)
 
-_LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "storage_id", "abilities")
+_LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "storage_id", "abilities", "binds_ports")
 
 
 class _Update(NamedTuple):
@@ -185,7 +185,7 @@ class HostCache:
     def _label(self, site: Site | None, field: str) -> list[str]:
         if site is None:
             return []
-        return list(site.abilities) if field == "abilities" else [value_of(site, field, self._default_zone)]
+        return list(site.abilities) if field == "abilities" else [str(value_of(site, field, self._default_zone))]
 
     def _fade_failures(self, now: float) -> None:
         weights = np.zeros(self.index.size)

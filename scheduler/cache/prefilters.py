@@ -21,6 +21,7 @@ class Prefilters:
     enable_isolated_aggregate_filtering: bool
     query_placement_for_image_type_support: bool
     image_metadata_prefilter: bool
+    query_placement_for_routed_network_aggregates: bool
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> "Prefilters":

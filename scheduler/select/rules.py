@@ -83,6 +83,7 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
         yield Rule(f"unable to {ability.phrase}", cache.having("abilities", ability))
     if request.has_volumes:
         yield Rule("unable to attach volumes", cache.having("abilities", abilities.Ability.VOLUMES))
+    yield from _segments(cache, request)
     yield from _state(cache)
     yield from _fields(cache, eligibility.history_rules(request))
     yield from _traits(cache, request.flavor.extra_specs)
@@ -139,6 +140,18 @@ def _isolated(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
 
     if unmet and cache.prefilters.enable_isolated_aggregate_filtering:
         yield Rule("kept for servers that require certain traits", ~keys.any_of(unmet, cache.index.size), detail)
+
+
+def _segments(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
+    """Neutron keeps a provider for each segment, in an aggregate with the hosts that reach the segment.
+
+    It has none for a segment without IPv4, and cannot add a bare-metal node to it. Only binding the port tells then.
+    """
+    for segment_ids in request.segments if cache.prefilters.query_placement_for_routed_network_aggregates else ():
+        aggregates = [provider.aggregates if (provider := cache.index.get(key)) else () for key in segment_ids]
+        if all(aggregates):
+            reaching = cache.index.aggregates.any_of((key for keys in aggregates for key in keys), cache.index.size)
+            yield Rule("not connected to a port's network segment", reaching | cache.having("binds_ports", "True"))
 
 
 def _traits(cache: HostCache, specs: Mapping[str, str]) -> Iterator[Rule]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Generic
+from typing import Annotated, Any, Generic
 
 import falcon
 import msgspec
@@ -12,9 +12,27 @@ from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.errors import HttpError
 from wharfinger.standalone.services import web
 from wharfinger.standalone.services.floating_ips import Association, FloatingIps, NewFloatingIp
-from wharfinger.standalone.services.networks import Networks, New, NewNetwork, NewSubnet, Resource, is_privileged
+from wharfinger.standalone.services.networks import (
+    Networks,
+    New,
+    NewNetwork,
+    NewRbacPolicy,
+    NewSubnet,
+    Renaming,
+    Resource,
+    is_privileged,
+)
 from wharfinger.standalone.services.ports import NewPort, PortFields, Ports
-from wharfinger.standalone.services.records import FloatingIp, Network, Port, SecurityGroup, SecurityGroupRule, Subnet
+from wharfinger.standalone.services.records import (
+    FloatingIp,
+    Network,
+    Port,
+    PortQuota,
+    RbacPolicy,
+    SecurityGroup,
+    SecurityGroupRule,
+    Subnet,
+)
 from wharfinger.standalone.services.security_rules import GroupFields, NewRule, SecurityRules
 
 OPEN_PATHS = ("", "/")
@@ -25,7 +43,10 @@ PRIVILEGED_FIELDS = frozenset({"binding:host_id", "binding:vif_type", "binding:v
 ERROR_TYPES = {400: "HTTPBadRequest", 403: "PolicyNotAuthorized", 404: "HTTPNotFound"}
 EXTENSIONS = {
     "binding": "Port Binding",
+    "dns-integration": "DNS Integration",
     "port-security": "Port Security",
+    "quota_details": "Quota details management support",
+    "rbac-security-groups": "Add security_group type to network RBAC",
     "revision-if-match": "If-Match constraints based on revision_number",
     "security-group": "security-group",
 }
@@ -40,9 +61,10 @@ FIXED_FIELDS: dict[type, dict[str, Any]] = {
         "ipv6_ra_mode": None,
     },
     Port: {"allowed_address_pairs": [], "extra_dhcp_opts": []},
-    SecurityGroup: {"stateful": True, "shared": False},
+    SecurityGroup: {"stateful": True},
     SecurityGroupRule: {"remote_address_group_id": None},
     FloatingIp: {"router_id": None},
+    RbacPolicy: {},
 }
 
 
@@ -52,11 +74,14 @@ def application(networks: Networks, guest_ports: Sequence[int] = ()) -> web.App:
     rules = SecurityRules(networks)
     collections: dict[str, object] = {
         "extensions": _Extensions(),
-        "networks": _Collection(
+        "networks": _Networks(
             networks, "network", Network, NewNetwork, networks.create_network, networks.delete_network
         ),
         "subnets": _Collection(networks, "subnet", Subnet, NewSubnet, networks.create_subnet, networks.delete_subnet),
         "ports": _Ports(networks, Ports(networks, guest_ports)),
+        "rbac-policies": _Collection(
+            networks, "rbac_policy", RbacPolicy, NewRbacPolicy, networks.share_group, networks.unshare_group
+        ),
         "security-groups": _SecurityGroups(networks, rules),
         "security-group-rules": _Collection(
             networks, "security_group_rule", SecurityGroupRule, NewRule, rules.create, rules.delete
@@ -66,7 +91,10 @@ def application(networks: Networks, guest_ports: Sequence[int] = ()) -> web.App:
     for path, collection in collections.items():
         app.add_route(f"/v2.0/{path}", collection)
         app.add_route(f"/v2.0/{path}/{{item_id}}", collection, suffix="one")
-    app.add_route("/v2.0/quotas/{project_id}", _Quotas())
+    quotas = _Quotas(networks)
+    app.add_route("/v2.0/quotas/{project_id}", quotas)
+    for path in ("details", "details.json"):
+        app.add_route(f"/v2.0/quotas/{{project_id}}/{path}", quotas, suffix="details")
     return app
 
 
@@ -94,18 +122,55 @@ class _Extensions:
         return {"alias": alias, "name": EXTENSIONS[alias], "description": "", "links": []}
 
 
+class _Limits(msgspec.Struct, forbid_unknown_fields=True):
+    port: Annotated[int, msgspec.Meta(ge=-1, lt=2**31)]
+    # Whether a limit below the usage is accepted. It always is.
+    force: bool = True
+
+
 class _Quotas:
-    """Nothing is limited. Clients read and reset these together with a project's compute quotas."""
+    """Only ports can be limited. Clients read and reset the other quotas together with a project's compute quotas."""
+
+    KINDS = (
+        ("network", Network),
+        ("subnet", Subnet),
+        ("port", Port),
+        ("security_group", SecurityGroup),
+        ("security_group_rule", SecurityGroupRule),
+        ("floatingip", FloatingIp),
+    )
+
+    def __init__(self, networks: Networks) -> None:
+        self._store = networks.store
 
     def on_get(self, request: falcon.Request, response: falcon.Response, project_id: str) -> None:
-        if project_id != (caller := Caller.of(request.env)).project_id:
-            web.require_role(caller, "see another project's quotas", "admin", "service")
-        resources = ("network", "subnet", "port", "security_group", "security_group_rule", "floatingip")
-        write_json(response, {"quota": dict.fromkeys(resources, -1)})
+        write_json(response, {"quota": self._limits(request, project_id)})
+
+    def on_get_details(self, request: falcon.Request, response: falcon.Response, project_id: str) -> None:
+        limits = self._limits(request, project_id)
+        used = {name: sum(item.project_id == project_id for item in self._store.all(kind)) for name, kind in self.KINDS}
+        details = {name: {"limit": limits[name], "used": used[name], "reserved": 0} for name in limits}
+        write_json(response, {"quota": details})
+
+    def on_put(self, request: falcon.Request, response: falcon.Response, project_id: str) -> None:
+        web.require_role(Caller.of(request.env), "set quotas", "admin")
+        self._set_limit(project_id, web.body(request, _Limits, "quota").port)
+        self.on_get(request, response, project_id)
 
     def on_delete(self, request: falcon.Request, response: falcon.Response, project_id: str) -> None:
         web.require_role(Caller.of(request.env), "reset quotas", "admin")
+        self._set_limit(project_id, -1)
         response.status = 204
+
+    def _limits(self, request: falcon.Request, project_id: str) -> dict[str, int]:
+        if project_id != (caller := Caller.of(request.env)).project_id:
+            web.require_role(caller, "see another project's quotas", "admin", "service")
+        quota = self._store.get(PortQuota, project_id)
+        return {name: quota.limit if quota and name == "port" else -1 for name, _ in self.KINDS}
+
+    def _set_limit(self, project_id: str, limit: int) -> None:
+        with self._store.change() as change:
+            (change.drop if limit < 0 else change.put)(PortQuota(id=project_id, limit=limit))
 
 
 class _Collection(Generic[Resource]):
@@ -120,6 +185,7 @@ class _Collection(Generic[Resource]):
     ) -> None:
         self.networks = networks
         self._key = key
+        self._plural = re.sub("y$", "ie", key) + "s"
         self._kind: type[Resource] = kind
         self._new = new
         self._create: Callable[[Caller, Any], Resource] = create
@@ -137,9 +203,9 @@ class _Collection(Generic[Resource]):
             (record for record in records if self.networks.can_see(caller, record)), request, SORT_KEYS
         )
         shown, following = web.page(records, request, MAX_PAGE, MAX_PAGE)
-        document = {f"{self._key}s": [self._view(request, caller, record) for record in shown]}
+        document = {self._plural: [self._view(request, caller, record) for record in shown]}
         if following:
-            document[f"{self._key}s_links"] = [{"rel": "next", "href": f"{request.prefix}{request.path}?{following}"}]
+            document[f"{self._plural}_links"] = [{"rel": "next", "href": f"{request.prefix}{request.path}?{following}"}]
         write_json(response, document)
 
     def on_post(self, request: falcon.Request, response: falcon.Response) -> None:
@@ -154,6 +220,8 @@ class _Collection(Generic[Resource]):
         response.status = 204
 
     def narrow(self, caller: Caller, records: list[Resource], name: str, wanted: list[str]) -> list[Resource]:
+        if name == "changed_since":
+            return [record for record in records if record.updated_at >= wanted[0]]
         if name not in self._attributes:
             raise HttpError(400, f"'{name}' is not an attribute to filter by.")
         if name in PRIVILEGED_FIELDS and not is_privileged(caller):
@@ -173,12 +241,20 @@ class _Collection(Generic[Resource]):
 
     def _view(self, request: falcon.Request, caller: Caller, record: Resource) -> dict[str, Any]:
         view = self.all_fields(record)
+        if self._kind is SecurityGroup:
+            view["shared"] = self.networks.is_shared_with(caller.project_id, record)
         hidden = frozenset() if is_privileged(caller) else PRIVILEGED_FIELDS
         return {
             name: view[name]
             for name in request.get_param_as_list("fields") or view
             if name in view and name not in hidden
         }
+
+
+class _Networks(_Collection[Network]):
+    def on_put_one(self, request: falcon.Request, response: falcon.Response, item_id: str) -> None:
+        fields = web.body(request, Renaming, self._key)
+        self.write(request, response, self.networks.rename_network(Caller.of(request.env), item_id, fields))
 
 
 class _Ports(_Collection[Port]):
@@ -228,6 +304,11 @@ class _SecurityGroups(_Collection[SecurityGroup]):
         rules = (self.networks.store.get(SecurityGroupRule, rule_id) for rule_id in record.security_group_rules)
         shown = [msgspec.structs.asdict(rule) | {"tenant_id": rule.project_id} for rule in rules if rule]
         return super().all_fields(record) | {"security_group_rules": shown}
+
+    def narrow(self, caller: Caller, records: list[SecurityGroup], name: str, wanted: list[str]) -> list[SecurityGroup]:
+        if name != "shared":
+            return super().narrow(caller, records, name, wanted)
+        return [item for item in records if web.matches(self.networks.is_shared_with(caller.project_id, item), wanted)]
 
     def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
         caller = Caller.of(request.env)

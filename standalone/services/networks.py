@@ -15,6 +15,7 @@ from wharfinger.standalone.services.records import (
     Owned,
     Pool,
     Port,
+    RbacPolicy,
     SecurityGroup,
     SecurityGroupRule,
     Subnet,
@@ -41,6 +42,19 @@ class NewNetwork(New, kw_only=True):
     admin_state_up: bool = True
     port_security_enabled: bool = True
     mtu: Annotated[int, msgspec.Meta(ge=68, le=9000)] = 1500
+    dns_domain: Annotated[str, msgspec.Meta(pattern=r"\A([a-z0-9-]{1,63}\.)*\Z", max_length=253)] = ""
+
+
+class Renaming(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    name: web.Text | UnsetType = UNSET
+    description: web.Text | UnsetType = UNSET
+
+
+class NewRbacPolicy(New, kw_only=True):
+    object_type: Literal["security_group"]
+    object_id: str
+    action: Literal["access_as_shared"]
+    target_tenant: Annotated[str, msgspec.Meta(min_length=1, max_length=255)]
 
 
 class NewSubnet(New, kw_only=True):
@@ -82,7 +96,11 @@ class Networks:
             return True
         network = self.store.get(Network, record.network_id) if isinstance(record, Subnet) else record
         open_to_all = isinstance(network, Network) and (network.shared or network.external)
-        return web.has_role(caller, "reader") and (open_to_all or record.project_id == caller.project_id)
+        own = record.project_id == caller.project_id
+        return web.has_role(caller, "reader") and (open_to_all or own or self.is_shared_with(caller.project_id, record))
+
+    def is_shared_with(self, project_id: str | None, record: Owned) -> bool:
+        return any(self.store.holder((RbacPolicy, record.id, target)) for target in (project_id, "*"))
 
     def get_visible(self, caller: Caller, kind: type[Resource], record_id: str) -> Resource:
         record = self.store.get(kind, record_id)
@@ -96,6 +114,10 @@ class Networks:
         if record.project_id != caller.project_id:
             web.require_role(caller, "change what belongs to another project", *PRIVILEGED)
         return record
+
+    def rename_network(self, caller: Caller, network_id: str, fields: Renaming) -> Network:
+        with self.store.change() as change:
+            return change.put(revised(self.get_writable(caller, Network, network_id), **web.given(fields)))
 
     def create_network(self, caller: Caller, new: NewNetwork) -> Network:
         fields = _own_fields(caller, new)
@@ -167,7 +189,26 @@ class Networks:
                 raise HttpError(409, f"Security group {group.id} is in use.", code="SecurityGroupInUse")
             rules = self.store.all(SecurityGroupRule)
             self.drop_rules(change, [r for r in rules if group.id in (r.security_group_id, r.remote_group_id)])
-            change.drop(group)
+            for record in (group, *(policy for policy in self.store.all(RbacPolicy) if policy.object_id == group.id)):
+                change.drop(record)
+
+    def share_group(self, caller: Caller, new: NewRbacPolicy) -> RbacPolicy:
+        fields = _own_fields(caller, new)
+        if new.target_tenant == "*":
+            web.require_role(caller, "share with all projects", "admin")
+        with self.store.change() as change:
+            self.get_writable(caller, SecurityGroup, new.object_id)
+            if self.store.holder((RbacPolicy, new.object_id, new.target_tenant)):
+                raise HttpError(409, "The security group is shared with that project.", code="DuplicateRbacPolicy")
+            return change.put(RbacPolicy(**fields))
+
+    def unshare_group(self, caller: Caller, policy_id: str) -> None:
+        with self.store.change() as change:
+            policy = self.get_writable(caller, RbacPolicy, policy_id)
+            users = {port.project_id for port in self.store.all(Port) if policy.object_id in port.security_groups}
+            if any(policy.target_tenant in (user, "*") for user in users - {policy.project_id}):
+                raise HttpError(409, "Ports of another project are in the security group.", code="RbacPolicyInUse")
+            change.drop(policy)
 
     def drop_rules(self, change: Change, rules: Sequence[SecurityGroupRule]) -> None:
         dropped = {rule.id for rule in rules}

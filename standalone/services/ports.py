@@ -11,9 +11,13 @@ from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.errors import HttpError
 from wharfinger.standalone.services import addresses, floating_ips, loopback_ports, web
 from wharfinger.standalone.services.networks import PRIVILEGED, Networks, is_privileged, owner, revised
-from wharfinger.standalone.services.records import Network, Port, SecurityGroup, new_id
+from wharfinger.standalone.services.records import Network, Port, PortQuota, SecurityGroup, new_id
 
 Mac = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Fa-f][02468ACEace](:[0-9A-Fa-f]{2}){5}\Z")]
+
+# Labels of up to 63 characters with no hyphen at either end. The last of several is not a number.
+_LABEL = "(?!-)[0-9A-Za-z-]{1,63}(?<!-)"
+DnsName = Annotated[str, msgspec.Meta(pattern=rf"\A(?!.*\.[0-9]+\Z)({_LABEL}(\.{_LABEL})*)?\Z", max_length=255)]
 
 MAX_ADDRESSES = 16
 # By vnic_type. A port of any other vnic_type cannot be bound.
@@ -35,6 +39,7 @@ class PortFields(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     profile: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="binding:profile")
     vnic_type: web.Text | UnsetType = msgspec.field(default=UNSET, name="binding:vnic_type")
     device_profile: web.Text | UnsetType | None = UNSET
+    dns_name: DnsName | UnsetType = UNSET
 
 
 class NewPort(PortFields, kw_only=True):
@@ -56,6 +61,8 @@ class Ports:
             network = self._networks.get_visible(caller, Network, new.network_id)
             if not network.shared and network.project_id != caller.project_id:
                 web.require_role(caller, "create a port on a network that is not shared", *PRIVILEGED)
+            if (quota := self._store.get(PortQuota, project_id)) and self._count(project_id) >= quota.limit:
+                raise HttpError(409, "Quota exceeded for resources: ['port'].", code="OverQuota")
             secured = network.port_security_enabled if new.port_security_enabled is UNSET else new.port_security_enabled
             port = Port(
                 id=new_id(),
@@ -69,6 +76,9 @@ class Ports:
             if new.fixed_ips is UNSET:
                 changes["fixed_ips"] = self._allocation(network, port).choose(None)
             return change.put(self._with_loopback_ports(_with_derived_fields(msgspec.structs.replace(port, **changes))))
+
+    def _count(self, project_id: str) -> int:
+        return sum(port.project_id == project_id for port in self._store.all(Port))
 
     def update(self, caller: Caller, port_id: str, fields: PortFields, revision: int | None) -> Port:
         with self._store.change() as change:
@@ -102,6 +112,8 @@ class Ports:
         changes = {name: value for name, value in web.given(fields).items() if name in PortFields.__struct_fields__}
         if fields.host is None:
             changes["host"] = ""
+        if fields.dns_name:
+            changes["dns_name"] = fields.dns_name.lower()
         if fields.profile is None:
             changes["profile"] = {}
         if fields.mac_address is not UNSET:

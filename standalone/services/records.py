@@ -109,6 +109,7 @@ class Network(Owned, frozen=True, kw_only=True):
     mtu: int = 1500
     status: str = "ACTIVE"
     subnets: tuple[str, ...] = ()
+    dns_domain: str = ""
 
 
 class Pool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -145,6 +146,7 @@ class Port(Owned, frozen=True, kw_only=True):
     vif_type: str = msgspec.field(default="unbound", name="binding:vif_type")
     vnic_type: str = msgspec.field(default="normal", name="binding:vnic_type")
     device_profile: str | None = None
+    dns_name: str = ""
     profile: dict[str, Any] = msgspec.field(default={}, name="binding:profile")
     vif_details: dict[str, Any] = msgspec.field(default={}, name="binding:vif_details")
 
@@ -201,6 +203,24 @@ class SecurityGroup(Owned, frozen=True, kw_only=True):
             yield (SecurityGroup, self.project_id)
 
 
+class RbacPolicy(Owned, frozen=True, kw_only=True):
+    """Shares a security group with one project, or with `*` for all."""
+
+    object_type: str
+    object_id: str
+    action: str
+    target_tenant: str
+
+    def unique_keys(self) -> Iterator[Hashable]:
+        yield (RbacPolicy, self.object_id, self.target_tenant)
+
+
+class PortQuota(Record, frozen=True, kw_only=True):
+    """Its `id` is the project's. A project without one has no limit."""
+
+    limit: int
+
+
 # The name that each kind is stored under.
 KINDS: dict[type[Record], str] = {
     Setting: "Setting",
@@ -215,4 +235,6 @@ KINDS: dict[type[Record], str] = {
     SecurityGroup: "SecurityGroup",
     SecurityGroupRule: "SecurityGroupRule",
     FloatingIp: "FloatingIp",
+    RbacPolicy: "RbacPolicy",
+    PortQuota: "PortQuota",
 }

@@ -37,8 +37,7 @@ def test_a_server_joins_a_network_at_an_address_and_a_port_with_the_groups_asked
     assert (made["security_groups"], made["status"], made["device_owner"]) == ([web], "ACTIVE", "compute:nova")
     consistency.assert_agree(cloud, user)
 
-    taken = user.compute.post("/servers", user.server_body(networks=networks[:1]), expect=202).json()["server"]["id"]
-    assert "192.168.0.77" in user.wait_for(taken, "ERROR")["fault"]["message"]
+    assert "192.168.0.77 is already in use" in refused(user, 400, networks=networks[:1])
     user.delete(server_id)
     until(lambda: list(user.ports()) == [brought], interval=0.3)
 
@@ -75,7 +74,7 @@ def test_interfaces_and_security_groups_change_on_a_running_server(cloud, user):
     wishes = {"net_id": own, "fixed_ips": [{"ip_address": "192.168.0.9"}]}, {"port_id": brought}
     made, _ = (user.compute.post(path, {"interfaceAttachment": wish}, expect=200).json() for wish in wishes)
     assert addresses(user, server_id)["own"] == [("fixed", "192.168.0.9")]
-    assert "192.168.0.9" in user.compute.post(path, {"interfaceAttachment": wishes[0]}, expect=400).text
+    assert "192.168.0.9" in user.compute.post(path, {"interfaceAttachment": wishes[0]}, expect=409).text
     consistency.assert_agree(cloud, user)
 
     def groups():
@@ -145,7 +144,7 @@ def test_a_port_that_no_host_can_bind_fails_the_build_and_is_handed_back(cloud, 
     user.boot(networks=[{"port": port_id}])
 
 
-def test_a_build_beyond_the_quota_of_ports_says_so(cloud, user):
+def test_a_request_beyond_the_quota_of_ports_is_refused(cloud, user):
     cloud.admin.network.put(f"/v2.0/quotas/{user.project_id}", {"quota": {"port": 1}}, expect=200)
     user.add_port()
-    assert "Quota exceeded" in user.wait_for(user.create(), "ERROR")["fault"]["message"]
+    assert "Maximum number of ports exceeded" in refused(user, 403)

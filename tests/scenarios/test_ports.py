@@ -54,11 +54,10 @@ def test_a_users_port_serves_one_server_at_a_time_and_outlives_it(cloud):
     assert cloud.demo.boot(networks=networks)["addresses"] == addresses
 
 
-def test_a_taken_address_fails_the_build_with_the_cause_and_leaves_no_other_port(cloud):
-    admin = cloud.admin
-    taken = steps.ports(cloud, id=steps.create_port(admin)).popitem()[1]["fixed_ips"][0]["ip_address"]
-    server_id = admin.create(networks=[{"uuid": admin.network_id}, {"uuid": admin.network_id, "fixed_ip": taken}])
-    assert f"{taken} is already allocated" in admin.wait_for(server_id, "ERROR")["fault"]["message"]
+def test_an_address_that_neutron_refuses_fails_the_build_with_the_cause_and_leaves_no_other_port(cloud):
+    admin, outside = cloud.admin, "203.0.113.9"
+    server_id = admin.create(networks=[{"uuid": admin.network_id}, {"uuid": admin.network_id, "fixed_ip": outside}])
+    assert f"{outside} is in no subnet" in admin.wait_for(server_id, "ERROR")["fault"]["message"]
     steps.wait_until_nowhere(cloud, server_id)
 
 

@@ -30,6 +30,8 @@ class BareMetalNode:
     resource_class: str | None = "CUSTOM_GOLD"
     tenant: Guest | None = None
     clean_at: float = 0.0
+    # The fields about its name, if that is not its ID.
+    names: dict = field(default_factory=dict)
 
     @property
     def totals(self):
@@ -82,7 +84,8 @@ class BareMetalDriver(Driver):
             name: Inventory(total=total, min_unit=total, max_unit=total, reserved=total * closed)
             for name, total in metal.totals.items()
         }
-        return Node(id=metal.id, name=metal.id, hypervisor_type="baremetal", inventory=inventory, whole=True)
+        names = {"name": metal.id, **metal.names}
+        return Node(id=metal.id, **names, hypervisor_type="baremetal", inventory=inventory, whole=True)
 
     def _carries(self, guest):
         tenant = self.cloud.machines[guest.node_id].tenant

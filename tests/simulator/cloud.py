@@ -19,6 +19,9 @@ from wharfinger.compute.agent import Agent
 from wharfinger.conductor import options as conductor_options
 from wharfinger.conductor.manager import Conductor
 from wharfinger.drivers.base import DriverContext
+from wharfinger.placement import compute_nodes
+from wharfinger.placement.model import Provider
+from wharfinger.placement.providers import LockedProviders
 from wharfinger.scheduler.daemon import DAEMON as SCHEDULER
 from wharfinger.scheduler.manager import Scheduler
 
@@ -117,6 +120,24 @@ class Cloud(logging.Handler):
         host = self.host(name)
         known = {site.host for site in self.sites().values() if not site.removed}
         return any(other.storage == host.storage and other.name in known for other in self.hosts if other is not host)
+
+    def add_segment(self, *host_names, in_placement=True):
+        """Add a segment to the routed network. Neutron makes a provider for it, in one aggregate with its hosts."""
+        segment_id, aggregate_id = self.world.new_id(), self.world.new_id()
+        node_ids = [site.node_id for site in self.sites().values() if site.host in host_names]
+
+        def report(db):
+            providers = LockedProviders(db)
+            providers.lock([segment_id])
+            providers.create(Provider(id=segment_id, name=segment_id, root_id=segment_id))
+            providers.revise(segment_id, aggregates=(aggregate_id,))
+            providers.write()
+            compute_nodes.change_aggregates(db, node_ids, join=[aggregate_id], leave=[])
+
+        self.neutron.segments[segment_id] = set(host_names)
+        if in_placement:
+            self.write(report)
+        return segment_id
 
     def make_ports_wait_for_guests(self):
         """As with a real agent, a port then works only while a guest on its host has it plugged."""

@@ -9,14 +9,16 @@ import requests
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import BACKUP_TIME, MAPPING, ImageRecord
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import Binding, Port
+from wharfinger.clients.network import Address, Binding, Named, Port
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.model import Image, Vif
+from wharfinger.common.model import FixedIp, Image, Vif
 from wharfinger.conductor.reconcilers.port_bindings import MIGRATING_TO
 
 # Within what the conductor allows for: twice a lease.
 LATEST_EFFECT = 15.0
 AGENT_SECONDS = 0.25
+# The ID of the routed network. Each of its segments has one subnet, of the same ID.
+ROUTED = "routed"
 
 
 class Neighbour:
@@ -119,6 +121,10 @@ class Glance(Neighbour):
         self._delete(image_id, lambda: (self.images.pop(image_id, None), self.data.pop(image_id, None)))
 
 
+def _addresses(subnet_id):
+    return (Address(subnet_id=subnet_id, ip_address="192.0.2.2"),)
+
+
 class Neutron(Neighbour):
     section = "neutron"
 
@@ -136,11 +142,39 @@ class Neutron(Neighbour):
         self.send_plugged = lambda port: None
         # Each port's network's name, if that has been changed.
         self.network_names = {}
+        self.network_changed_at = float("-inf")
+        # The hosts that reach each segment of the routed network.
+        self.segments = {}
+        # The ports on which their users have made trunks.
+        self.trunk_parents = set()
+        # Without a `dns_domain` in its configuration, Neutron accepts a port's DNS name and drops it.
+        self.keeps_dns_names = True
 
-    def add(self, project_id, **fields):
-        port = Port(id=self.world.new_id(), project_id=project_id, network_id="net", mac="mac", revision=1, **fields)
+    def add(self, project_id, network_id="net", **fields):
+        port = self._new(project_id, network_id, **fields)
         self.ports[port.id], self.standby[port.id] = port, set()
         return port
+
+    def _new(self, project_id, network_id, **fields):
+        fields = {"dns_name": "", "ip_allocation": "deferred" if network_id == ROUTED else "immediate", **fields}
+        fields.setdefault("fixed_ips", () if network_id == ROUTED else _addresses("subnet"))
+        return Port(
+            id=self.world.new_id(), project_id=project_id, network_id=network_id, mac="mac", revision=1, **fields
+        )
+
+    def rename_network(self):
+        self.network_names |= dict.fromkeys(self.ports, self.world.new_id())
+        self.network_changed_at = self.world.database_now
+
+    def has_extension(self, alias):
+        return alias == "dns-integration"
+
+    def changed_since(self, since):
+        changed = [Named("net", str(self.network_changed_at))] * (self.network_changed_at >= since)
+        return self._read((changed, []))
+
+    def devices_using(self, network_ids, group_ids):
+        return self._read({port.device_id for port in self.ports.values() if port.network_id in network_ids} - {""})
 
     def port(self, port_id):
         return self._find(port_id, port_id in self.ports and self._shown(self.ports[port_id])) or None
@@ -155,14 +189,25 @@ class Neutron(Neighbour):
         return self.describe_all([port])[port.id]
 
     def describe_all(self, ports):
-        names, facts = self.network_names, {"mac": "mac", "network_id": "net", "vif_type": "ovs"}
-        return self._read(
-            {port.id: Vif(port_id=port.id, network_name=names.get(port.id, "net"), **facts) for port in ports}
+        return self._read({port.id: self._vif(port) for port in ports})
+
+    def _vif(self, port):
+        subnet_ids = tuple(address.subnet_id for address in port.fixed_ips)
+        return Vif(
+            port_id=port.id,
+            mac="mac",
+            network_id=port.network_id,
+            network_name=self.network_names.get(port.id, "net"),
+            vif_type="ovs",
+            ips=tuple(FixedIp(address="192.0.2.2", subnet_id=key, cidr="192.0.2.0/24") for key in subnet_ids),
+            segments=subnet_ids or tuple(sorted(self.segments)) if port.network_id == ROUTED else (),
         )
 
     def create_port(self, fields):
         def create():
-            return self._change(self.add(fields["project_id"], description=fields["description"]), fields)
+            port = self._change(self._new(fields["project_id"], fields["network_id"]), fields)
+            self.standby[port.id] = set()
+            return port
 
         return self._write(create)
 
@@ -177,7 +222,12 @@ class Neutron(Neighbour):
         return self._write(update)
 
     def delete_port(self, port_id):
-        self._delete(port_id, lambda: self.ports.pop(port_id, None))
+        def delete():
+            if port_id in self.trunk_parents:
+                raise Refused(409, "The port is the parent of a trunk.", "PortInUseAsTrunkParent")
+            self.ports.pop(port_id, None)
+
+        self._delete(port_id, delete)
 
     def bindings(self, port_id):
         port = self.ports.get(port_id)
@@ -188,7 +238,7 @@ class Neutron(Neighbour):
         def add():
             if host in (self._existing(port.id).host, *self.standby[port.id]):
                 raise Refused(409, "The binding exists.")
-            if host in self.unbindable:
+            if host in self.unbindable or not self.reaches(host, self.ports[port.id]):
                 raise Refused(500, "It cannot be bound.")
             self.standby[port.id].add(host)
             return Binding(host=host, status="INACTIVE", vif_type="ovs")
@@ -213,6 +263,19 @@ class Neutron(Neighbour):
 
         self._write(delete)
 
+    def reaches(self, host, port):
+        return port.network_id != ROUTED or all(host in self.segments[item.subnet_id] for item in port.fixed_ips)
+
+    def _addresses_on(self, host, port):
+        """A port on a routed network gets its address when it is first bound, and then stays on that segment."""
+        if not host or host == port.host or port.network_id != ROUTED:
+            return port.fixed_ips
+        if not (reached := [key for key, hosts in self.segments.items() if host in hosts]):
+            raise Refused(409, f"Host {host} is on no segment.", "HostNotConnectedToAnySegment")
+        if not self.reaches(host, port):
+            raise Refused(409, f"Host {host} is on another segment.", "HostNotCompatibleWithFixedIps")
+        return port.fixed_ips or _addresses(reached[0])
+
     def _existing(self, port_id):
         if port_id not in self.ports:
             raise Refused(404, "No such port.")
@@ -229,6 +292,9 @@ class Neutron(Neighbour):
             "vif_type": "binding_failed" if host in self.unbindable else "ovs" if host else "unbound",
             "device_id": fields.get("device_id", port.device_id),
             "profile": fields.get("binding:profile", port.profile),
+            "description": fields.get("description", port.description),
+            "dns_name": fields.get("dns_name", port.dns_name) if self.keeps_dns_names else "",
+            "fixed_ips": self._addresses_on(host, port),
         }
         self.ports[port.id] = msgspec.structs.replace(port, revision=port.revision + 1, **changes)
         if (destination := changes["profile"].get(MIGRATING_TO)) not in (None, port.profile.get(MIGRATING_TO)):

@@ -8,7 +8,7 @@ from tests.simulator.checks.invariants import UNKNOWN_GUEST
 from tests.simulator.cinder import EXPORT_TIMEOUT
 from tests.simulator.faults import hangs
 from tests.simulator.faults.infrastructure import InfrastructureFaults
-from tests.simulator.neighbours import LATEST_EFFECT
+from tests.simulator.neighbours import LATEST_EFFECT, ROUTED
 from tests.simulator.simulation import simulation
 from tests.simulator.workload import Workload
 from tests.simulator.world import LONGEST_DELAY, FaultRates, Violation, World, require
@@ -75,6 +75,8 @@ class Storm:
             self.infrastructure_faults = InfrastructureFaults(self.simulation)
             if choice([False, True]):
                 self.cloud.make_ports_wait_for_guests()
+            if self.hosts_fail and choice([False, False, True]):
+                self._use_a_routed_network()
             self._leave_a_stranger()
             self._storm()
             self._afterwards()
@@ -85,6 +87,12 @@ class Storm:
         if self.random.choice([False, True]):
             self.infrastructure_faults.check_that_no_host_is_blamed()
         self._name_anothers_server()
+
+    def _use_a_routed_network(self):
+        names = [host.name for host in self.cloud.hosts]
+        for part in (names[: len(names) // 2], names[len(names) // 2 :]):
+            self.cloud.add_segment(*part, in_placement=self.random.random() < 0.8)
+        self.users.network_id = ROUTED
 
     def _leave_a_stranger(self):
         host = self.cloud.hosts[0]
@@ -97,7 +105,7 @@ class Storm:
         self.world.log(str(self.world.fault_rates))
         faults = [self._kill, self._cut_off, self._stop_database, self._wipe_cell, self._shut_guest_down]
         faults += [self._slow_array, self._repeat_export, self._delete_attachments] * 2
-        faults += [self._slow_neighbour, self._spoil_snapshots, self._lose_an_event]
+        faults += [self._slow_neighbour, self._spoil_snapshots, self._lose_an_event, self._make_trunk]
         faults += [self._hang] * 2
         faults += [*self.infrastructure_faults.faults, self.infrastructure_faults.boot_large_servers]
         if self.hosts_fail:
@@ -308,7 +316,16 @@ class Storm:
 
     def _lose_an_event(self):
         self.world.log("every port changes, and no event says so")
-        self.cloud.neutron.network_names |= dict.fromkeys(self.cloud.neutron.ports, self.world.new_id())
+        self.cloud.neutron.rename_network()
+
+    def _make_trunk(self):
+        neutron = self.cloud.neutron
+        if shown := [
+            vif.port_id for one in self.cloud.servers().values() for vif in one.vifs if vif.port_id in neutron.ports
+        ]:
+            port_id = self.random.choice(shown)
+            self.world.log(f"{port_id[:8]} becomes the parent of a trunk")
+            neutron.trunk_parents.add(port_id)
 
     def _delete_port(self):
         ports = self.cloud.neutron.ports

@@ -3,6 +3,7 @@
 import functools
 
 from tests.simulator.cloud import DOWN_TIME
+from tests.simulator.neighbours import ROUTED
 from tests.simulator.world import Crash
 from wharfinger.apidb.catalog.quotas import UNLIMITED
 from wharfinger.apidb.hosts import enrolments, inconsistencies, nodes, removal
@@ -46,6 +47,8 @@ class Users:
         self.devices_asked = {}
         self.devices_in_doubt = set()
         self.brought_ports = set()
+        # The network of each new port.
+        self.network_id = "net"
         # Volumes that only their owner may delete, and those that must go with their servers.
         self.precious_volumes = set()
         self.doomed_volumes = {}
@@ -185,9 +188,11 @@ class Users:
         self.cloud.write(lambda db: removal.begin_removal(db, host.id, self.world.database_now))
 
     def _port(self, server_id, brought):
-        port_id = self.cloud.neutron.add("x").id if brought else None
+        network_id = self.network_id
+        port_id = self.cloud.neutron.add("x", network_id).id if brought else None
         self.brought_ports.update(filter(None, [port_id]))
-        facts = {"request": PortRequest(network_id="net"), "preexisting": brought, "resource_id": port_id}
+        request = PortRequest(network_id=network_id, routed=network_id == ROUTED)
+        facts = {"request": request, "preexisting": brought, "resource_id": port_id}
         return PortAttachment(id=self.world.new_id(), server_id=server_id, position=0, **facts)
 
     def _volume(self, server_id, words):

@@ -2,7 +2,7 @@
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.api.routes.servers import requested_networks, server_view
+from wharfinger.api.routes.servers import dns_names, requested_networks, server_view
 from wharfinger.api.routes.servers.requested_networks import Requested
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import new_id, wait_until, wait_until_released, with_devices
@@ -60,10 +60,12 @@ def attach(call: Call, body: AttachBody) -> Document:
     interface = requested_networks.plan_interface(call, _requested(body.interface) if body.interface else Requested())
     attachment = interface.attachment(call.server.id, 0)
     wait_until_released(call, [interface.port_id] if interface.port_id else [])
+    published = [(call.server, dns_names.lease(call, attachment))] if interface.published else []
     try:
         with_devices(call, lambda server_devices: server_devices.attach(attachment, new_id()), "attach_interface")
     except ResourceInUse as port:
         raise HttpError(409, f"Port {port} is still in use.") from None
+    dns_names.publish(call, published)
     _await_operation(call)
     port_id = next((item.resource_id for item in call.read(ATTACHMENTS.having, "id", [attachment.id])), None)
     attached = call.backend.networks.as_user(call.token).port(port_id or "")

@@ -53,6 +53,8 @@ class Interface:
     request: PortRequest
     # The user's existing port, if the request named one.
     port_id: str | None = None
+    # Neutron publishes the port's name in the external DNS service.
+    published: bool = False
 
     def attachment(self, server_id: str, position: int) -> PortAttachment:
         return PortAttachment(
@@ -79,7 +81,18 @@ def plan_interfaces(call: Call, body: NetworkFields, count: int) -> list[Interfa
         call.authorize("os_compute_api:servers:create:attach_network")
     if count > 1 and any(item.port_id or item.fixed_ip for item in requested):
         raise HttpError(400, "Several servers cannot share one port or fixed IP address. Create them one by one.")
-    return _check(call, call.project_id, requested, groups)
+    return _check(call, call.project_id, requested, groups, if_taken=400)
+
+
+def within_port_quota(call: Call, project_id: str, interfaces: Sequence[Interface], minimum: int, maximum: int) -> int:
+    """How many servers, up to the maximum, can get these interfaces. Refuses the request if the minimum cannot."""
+    each = sum(interface.port_id is None for interface in interfaces)
+    free = call.call_shared(_free_ports, call.backend.networks, project_id) if each else None
+    if free is not None and free < each * minimum:
+        raise HttpError(
+            403, f"Maximum number of ports exceeded: {each * minimum} needed, and the quota has {free} left."
+        )
+    return maximum if free is None else min(maximum, free // each)
 
 
 def plan_interface(call: Call, requested: Requested) -> Interface:
@@ -91,11 +104,13 @@ def plan_interface(call: Call, requested: Requested) -> Interface:
     if not listed:
         raise HttpError(400, "The project has no network. Create one first.")
     try:
-        return _check(call, project_id, listed, None)[0]
+        (interface,) = _check(call, project_id, listed, None, if_taken=409)
     except Refused as refusal:
         if refusal.status == 404:
             raise HttpError(404, refusal.message) from None
         raise
+    within_port_quota(call, project_id, [interface], 1, 1)
+    return interface
 
 
 def ports_of_server(call: Call) -> list[Port]:
@@ -105,28 +120,41 @@ def ports_of_server(call: Call) -> list[Port]:
 
 
 def _check(
-    call: Call, project_id: str, requested: Sequence[Requested], groups: tuple[str, ...] | None
+    call: Call, project_id: str, requested: Sequence[Requested], groups: tuple[str, ...] | None, *, if_taken: int
 ) -> list[Interface]:
     client = call.backend.networks.as_user(call.token)
     addresses = [(item.network_id, item.fixed_ip) for item in requested if item.fixed_ip]
     if len(set(addresses)) < len(addresses):
         raise HttpError(400, "A fixed IP address is given twice.")
     network_ids = dict.fromkeys(item.network_id for item in requested if not item.port_id)
-    networks = [_usable_network(call, network_id, groups is not None) for network_id in network_ids]
+    networks = {network_id: _usable_network(call, network_id, groups is not None) for network_id in network_ids}
     # Neutron lets only a network's owner choose an address, but cannot check that: our service user creates the port.
-    foreign = {network.id for network in networks if network.project_id != project_id}
-    if any(network_id in foreign for network_id, _ in addresses):
+    if any(networks[network_id].project_id != project_id for network_id, _ in addresses):
         call.authorize("network:choose_fixed_ip")
+    for network_id, address in addresses:
+        if client.is_address_taken(network_id, address):
+            raise HttpError(if_taken, f"Fixed IP address {address} is already in use on network {network_id}.")
     return [
-        _existing_port(client, project_id, item.port_id, item.tag) if item.port_id else _new_port(item, groups)
+        _existing_port(client, project_id, item.port_id, item.tag)
+        if item.port_id
+        else _new_port(item, networks[item.network_id], groups)
         for item in requested
     ]
 
 
-def _new_port(item: Requested, groups: tuple[str, ...] | None) -> Interface:
-    return Interface(
-        PortRequest(network_id=item.network_id, fixed_ip=item.fixed_ip, security_group_ids=groups, tag=item.tag)
+def _new_port(item: Requested, network: Network, groups: tuple[str, ...] | None) -> Interface:
+    request = PortRequest(
+        network_id=item.network_id,
+        fixed_ip=item.fixed_ip,
+        security_group_ids=groups,
+        tag=item.tag,
+        routed=not network.l2_adjacency,
     )
+    return Interface(request, published=bool(network.dns_domain))
+
+
+def _free_ports(token: str, client: NetworkClient, project_id: str) -> int | None:
+    return client.as_user(token).free_ports(project_id)
 
 
 def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> list[Requested]:
@@ -170,7 +198,15 @@ def _existing_port(client: NetworkClient, project_id: str, port_id: str, tag: st
     if port.device_profile:
         raise HttpError(400, f"Port {port_id} asks for an accelerator, which this cloud does not support.")
     _refuse_qos_minimum(client, f"Port {port_id}", port.qos_policy_id or port.qos_network_policy_id)
-    return Interface(PortRequest(network_id=port.network_id, tag=tag), port.id)
+    try:
+        network = client.network(port.network_id)
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise
+        # An admin has made the port on a network that its project cannot see. The conductor finds out if it is routed.
+        network = Network(id=port.network_id, l2_adjacency=False)
+    request = PortRequest(network_id=network.id, tag=tag, routed=not network.l2_adjacency)
+    return Interface(request, port.id, published=port.dns_name == "" and bool(port.dns_domain or network.dns_domain))
 
 
 def _refuse_qos_minimum(client: NetworkClient, subject: str, qos_policy_id: str | None) -> None:

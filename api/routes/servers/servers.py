@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from msgspec import UNSET
 
 from wharfinger.api.call import Call
-from wharfinger.api.routes.servers import request_batching, server_view
+from wharfinger.api.routes.servers import dns_names, request_batching, server_view
 from wharfinger.api.routing import Document, Route, command_action, server_action
 from wharfinger.api.server_changes import edit, new_id, submit, with_locked_server
 from wharfinger.api.validation import field_types
@@ -27,7 +27,6 @@ class Description(Object):
     hostname = Field(field_types.HOSTNAME, since("2.90")).changed("2.94", field_types.FQDN)
 
     def apply_to(self, server: Server) -> None:
-        server.hostname = self.hostname or server.hostname
         server.description = given_or(self.description, server.description)
         if self.access_ipv4 is not None:
             server.access_ipv4 = self.access_ipv4
@@ -51,8 +50,11 @@ def update(call: Call, body: Update) -> Document:
         _check_pin(server, zone)
         server.name, server.pinned_zone = body.name or server.name, zone
         body.apply_to(server)
+        dns_names.set_hostname(call, connection, server, body.hostname)
 
-    return {"server": server_view.UPDATED.one(call, edit(call, work))}
+    updated = edit(call, work)
+    dns_names.rename_ports(call, updated)
+    return {"server": server_view.UPDATED.one(call, updated)}
 
 
 def set_disk_config(server: Server, disk_config: str | None) -> None:

@@ -63,6 +63,15 @@ def traits(sandbox):
     return set(sandbox.driver.nodes()[0].traits)
 
 
+def test_a_node_has_libvirts_name_for_the_host_unless_it_is_given_one(sandbox):
+    with contextlib.closing(libvirt.openReadOnly(sandbox.libvirtd.uri)) as connection:
+        (node,) = sandbox.driver.nodes()
+        assert (node.name, node.name_may_vary) == (connection.getHostname(), True)
+    with sandbox.configured(node_name="chosen"):
+        (node,) = sandbox.driver.nodes()
+        assert (node.name, node.name_may_vary) == ("chosen", False)
+
+
 def require_uefi(sandbox):
     if "COMPUTE_FIRMWARE_UEFI" not in traits(sandbox):
         missing("ovmf is not installed")

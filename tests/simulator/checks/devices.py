@@ -42,10 +42,12 @@ class DeviceChecks:
                 continue
             if owner:
                 require(port.host == (owner.host or ""), f"The port {port.id} is bound to the wrong host.")
+                require(port.dns_name == owner.hostname or not port.fixed_ips, f"The port {port.id} has a wrong name.")
                 booked = {item.resource_id for item in self.attachments[owner.id]}
                 require(port.id in booked, f"{owner.id} has a port that is not in its records.")
             else:
-                handed_back = port.id in self.users.brought_ports and not (port.device_id or port.host)
+                users_own = port.id in self.users.brought_ports or port.id in neutron.trunk_parents
+                handed_back = users_own and not (port.device_id or port.host or port.dns_name or port.description)
                 require(handed_back, f"The port {port.id} has leaked.")
             leaving = owner and any(item.phase is Phase.DETACHING for item in self._devices(owner))
             require(leaving or not (neutron.standby[port.id] or port.profile), f"A binding of {port.id} has leaked.")

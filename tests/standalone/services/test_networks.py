@@ -158,10 +158,16 @@ def test_ports_are_filtered_and_paged(alice):
     assert "ports_links" not in second
 
 
-def test_quotas_are_unlimited_and_cannot_be_set(services, alice, bob):
+def test_only_an_admin_limits_a_projects_ports(services, alice, bob):
     path = f"/v2.0/quotas/{alice.project_id}"
     assert alice.network.read(path)["quota"]["port"] == -1
     bob.network.get(path, expect=403)
     alice.network.delete(path, expect=403)
+    alice.network.put(path, {"quota": {"port": 0}}, expect=403)
+    services.admin.network.put(path, {"quota": {"network": 0}}, expect=400)
+    services.admin.network.put(path, {"quota": {"port": 0}}, expect=200)
+    port = {"port": {"network_id": alice.network_id}}
+    assert "OverQuota" in alice.network.post("/v2.0/ports", port, expect=409).text
     services.admin.network.delete(path, expect=204)
-    services.admin.network.put(path, {"quota": {"port": 1}}, expect=405)
+    alice.network.post("/v2.0/ports", port, expect=201)
+    assert alice.network.read(f"{path}/details")["quota"]["port"] == {"limit": -1, "used": 1, "reserved": 0}

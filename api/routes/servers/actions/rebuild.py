@@ -6,7 +6,7 @@ from msgspec import UNSET
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.api.routes.servers import server_view, volume_reservation
+from wharfinger.api.routes.servers import dns_names, server_view, volume_reservation
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
@@ -58,6 +58,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
         server.metadata = server.metadata if body.metadata is None else body.metadata
         server.name = body.name or server.name
         body.apply_to(server)
+        dns_names.set_hostname(call, connection, server, body.hostname)
         old = server.boot
         boot = msgspec.structs.replace(
             old, keypair=given_or(keypair, old.keypair), user_data=given_or(body.user_data, old.user_data)
@@ -73,6 +74,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
         )
 
     rebuilt = with_locked_server(call, work)
+    dns_names.rename_ports(call, rebuilt)
     call.response.location = call.url(f"servers/{call.server.id}")
     return {"server": {**server_view.REBUILT.one(call, rebuilt), **shown_password(call, password)}}
 

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from wharfinger.api import server_inputs
 from wharfinger.api.call import Call
-from wharfinger.api.routes.servers import request_batching, requested_networks, volume_reservation
+from wharfinger.api.routes.servers import dns_names, request_batching, requested_networks, volume_reservation
 from wharfinger.api.routes.servers.create import block_devices
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
 from wharfinger.api.routes.servers.servers import Description
@@ -23,7 +23,7 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Integer, Unsupported, boolean
 from wharfinger.api.validation.schema import Field, Object, given_or
 from wharfinger.api.versions import since, until
-from wharfinger.apidb.schema.records import Boot, Server
+from wharfinger.apidb.schema.records import Boot, PortAttachment, Server
 from wharfinger.apidb.servers import commands, requests
 from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.refusals import NoSuchServer, ResourceInUse
@@ -71,6 +71,7 @@ def create(call: Call, request: CreateBody) -> Document:
     image = disks.image
     server_inputs.check_fit(call, image, flavor)
     interfaces = requested_networks.plan_interfaces(call, body, maximum)
+    maximum = requested_networks.within_port_quota(call, call.project_id, interfaces, minimum, maximum)
     preexisting = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
     wait_until_released(call, list(filter(None, preexisting)))
 
@@ -91,6 +92,7 @@ def create(call: Call, request: CreateBody) -> Document:
     )
     reservation_id = f"r-{secrets.token_hex(8)}"
     reservations: list[volume_reservation.Reservation] = []
+    published: list[tuple[Server, PortAttachment]] = []
     lease_end = volume_reservation.lease_end(call, maximum * len(disks.volumes))
 
     def new_server(index: int, name: str, boot: Boot) -> requests.NewServer:
@@ -120,6 +122,7 @@ def create(call: Call, request: CreateBody) -> Document:
             updated_at=call.now,
         )
         ports = [interface.attachment(server_id, n) for n, interface in enumerate(interfaces)]
+        published.extend((server, dns_names.lease(call, port)) for port in ports if interfaces[port.position].published)
         volumes = [volume.reservation(server_id, n, lease_end) for n, volume in enumerate(disks.volumes, len(ports))]
         server.volumes = tuple(
             shown_volume(reservation.attachment, None) for reservation in volumes if reservation.attachment.preexisting
@@ -135,6 +138,7 @@ def create(call: Call, request: CreateBody) -> Document:
 
     def plan(count: int) -> list[requests.NewServer]:
         reservations.clear()
+        published.clear()
         shared = msgspec.structs.replace(boot, one_of_several=count > 1)
         return [new_server(index, name, shared) for index, name in enumerate(_names(body.name, count))]
 
@@ -152,6 +156,7 @@ def create(call: Call, request: CreateBody) -> Document:
         volume_reservation.reserve_all(call, reservations, functools.partial(_delete_all, call, server_ids))
     else:
         call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in server_ids])
+    dns_names.publish(call, published)
     return _reply(call, body, builds[0].server, password)
 
 

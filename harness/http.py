@@ -11,7 +11,7 @@ from harness.waiting import TIMEOUT, until
 
 Json = dict[str, Any]
 
-MICROVERSIONS = {"compute": "2.100", "placement": "1.39"}
+MICROVERSIONS = {"compute": "2.100", "placement": "1.39", "volume": "3.65"}
 
 
 class ServerError(Exception):
@@ -21,7 +21,7 @@ class ServerError(Exception):
 class Client:
     """`get`, `post`, `put`, `patch` and `delete` take a path and a JSON body, and return a requests.Response.
 
-    `expect=STATUS` asserts the status, and an unexpected 500 from Compute or Placement raises ServerError.
+    `expect=STATUS` asserts the status, and an unexpected 500 from an API with microversions raises ServerError.
     `version=` picks a microversion, and None sends none. Other keywords go to requests.
     It may be shared between threads.
     """
@@ -72,9 +72,9 @@ class Client:
 
 
 class User:
-    """Logs in, and has a Client for each service: `compute`, `placement`, `identity`, `image` and `network`.
+    """Logs in, and has a Client for each service: `compute`, `placement`, `identity`, `image`, `network`, `volume`.
 
-    Paths follow the catalog's URL: /servers and /users, but /v2/images and /v2.0/ports.
+    Paths follow the catalog's URL: /servers, /users and /volumes, but /v2/images and /v2.0/ports.
     """
 
     def __init__(self, auth_url: str, username: str, password: str, project_name: str) -> None:
@@ -94,6 +94,9 @@ class User:
         }
         self.compute, self.placement = clients["compute"], clients["placement"]
         self.identity, self.image, self.network = clients["identity"], clients["image"], clients["network"]
+        # The last release has no volume service. Its microversions have another name than its catalog entry.
+        if volume := clients.get("block-storage"):
+            self.volume = Client(volume.url, self.token, "volume")
 
     @functools.cached_property
     def image_id(self) -> str:

@@ -6,7 +6,7 @@ import yaml
 
 from wharfinger.common.config.loading import escape
 from wharfinger.standalone.folder import write_file
-from wharfinger.standalone.layout import ADDRESS
+from wharfinger.standalone.layout import ADDRESS, BUILT_IN_SERVICES
 from wharfinger.standalone.plan import Member, Plan, consoles_port, disks_port, monitoring_port
 from wharfinger.standalone.services.seed import REGION, Account, Seeded
 
@@ -18,7 +18,7 @@ NEIGHBOUR_TIMEOUT = 5
 
 
 def write_configs(plan: Plan, seeded: Seeded, driver_options: Mapping[str, Sections]) -> None:
-    """`driver_options` has the options with which each host finds its hypervisor."""
+    """`driver_options` has the options that depend on the hypervisors, by daemon."""
     paths = {plan.folder.config_file(member.name): member for member in plan.members}
     for path, member in paths.items():
         monitoring = {"listen": ADDRESS, "port": plan.ports.get(monitoring_port(member.name), 0)}
@@ -42,9 +42,9 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
     identity = plan.catalog["identity"]
     login = service.auth_options(identity)
     authtoken = {"keystone_authtoken": {**login, "www_authenticate_uri": identity}}
-    neighbours = {name: {**login, "timeout": NEIGHBOUR_TIMEOUT} for name in ("neutron", "glance")}
+    neighbours = {name: {**login, "timeout": NEIGHBOUR_TIMEOUT} for name in ("neutron", "glance", "cinder")}
     if member.kind == "services":
-        ports = {f"{name}_port": plan.ports[name] for name in ("identity", "image", "network")}
+        ports = {f"{name}_port": plan.ports[name] for name in BUILT_IN_SERVICES}
         reach = {"loopback_ports": plan.layout.driver == "libvirt"}
         return {"services": {"path": plan.folder.services, **ports, **reach}, **authtoken}
     if member.kind == "placement":

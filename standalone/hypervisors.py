@@ -11,7 +11,7 @@ Options = dict[str, dict[str, str]]
 
 
 def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
-    """Returns the options with which each host's driver finds its hypervisor and its disks."""
+    """Returns the options with which each host's driver finds its hypervisor, its disks and the volumes."""
     authority = CertificateAuthority()
     options = {host: _start_one(plan, host, stack, authority) for host in plan.layout.host_names}
     if plan.layout.shared_storage:
@@ -23,6 +23,12 @@ def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
             shared = str(plan.folder.shared)
         for sections in options.values():
             sections.setdefault("DEFAULT", {})["instances_path"] = shared
+    if plan.layout.driver == "libvirt":
+        # As with shared storage, every host's QEMU can already reach this folder.
+        volumes = options[plan.layout.host_names[0]]["DEFAULT"]["instances_path"] + "/volumes"
+        for sections in options.values():
+            sections["libvirt"]["built_in_volumes_path"] = volumes
+        options["services"] = {"services": {"volumes_path": volumes}}
     return options
 
 

@@ -13,7 +13,17 @@ DEFAULT_PORT = 18770
 DEFAULT_HOSTS = 2
 FIXED_PORTS = 20
 # Offsets from --port.
-HTTP_PORTS = {"identity": 0, "api": 1, "placement": 2, "image": 3, "network": 4, "metadata": 5, "console": 6}
+HTTP_PORTS = {
+    "identity": 0,
+    "api": 1,
+    "placement": 2,
+    "image": 3,
+    "network": 4,
+    "metadata": 5,
+    "console": 6,
+    "volume": 7,
+}
+BUILT_IN_SERVICES = ("identity", "image", "network", "volume")
 BACKEND_PORTS = {"mariadb": 10, "rabbitmq": 11, "epmd": 12, "erlang": 13}
 
 

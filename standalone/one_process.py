@@ -12,6 +12,7 @@ from wharfinger.common.config import loading
 from wharfinger.common.service.daemon import Process
 from wharfinger.common.service.monitor import Monitor
 from wharfinger.standalone import provision
+from wharfinger.standalone.layout import BUILT_IN_SERVICES
 from wharfinger.standalone.plan import Plan, consoles_port, disks_port, monitoring_port
 
 
@@ -27,7 +28,7 @@ def start(
     log_conf.set_default("log_file", loading.escape(plan.folder.logs / "wharfinger.log"))
     logs.setup(log_conf, *confs.values())
     provision.prepare_databases(plan, admin_project_id)
-    for name in ("identity", "image", "network"):
+    for name in BUILT_IN_SERVICES:
         listeners[name].close()
     broker = LocalBroker()
     for member, conf in confs.items():

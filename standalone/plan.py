@@ -68,6 +68,7 @@ class Plan:
             "identity": self.http_url("identity") + "/v3",
             "compute": self.http_url("api") + "/v2.1",
             **{name: self.http_url(name) for name in ("placement", "image", "network")},
+            "block-storage": self.http_url("volume") + "/v3",
         }
 
     def database_url(self, account: str) -> str:

@@ -16,7 +16,7 @@ from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol import versioning
 from wharfinger.common.protocol.messages import Ping
-from wharfinger.standalone.layout import ADDRESS
+from wharfinger.standalone.layout import ADDRESS, BUILT_IN_SERVICES
 from wharfinger.standalone.plan import Member, Plan, conductor_in
 
 ANSWER_SECONDS = 1.0
@@ -49,7 +49,7 @@ class Readiness:
     def _is_ready(self, member: Member, host_id: str | None) -> bool:
         match member.kind:
             case "services":
-                return all(self._serves(name) for name in ("identity", "image", "network"))
+                return all(self._serves(name) for name in BUILT_IN_SERVICES)
             case "api" | "placement" | "metadata" | "console":
                 return self._serves(member.name)
             case "scheduler" | "conductor":

@@ -1,1 +1,1 @@
-"""Small built-in identity, image and network services."""
+"""Small built-in identity, image, network and volume services."""

@@ -17,7 +17,13 @@ from wharfinger.standalone.services.tokens import Claims, Token, Tokens
 CATALOG = "catalog"
 REGION = "RegionOne"
 # Some tools look a service up by the name of the project that usually provides it.
-SERVICE_NAMES = {"identity": "keystone", "image": "glance", "network": "neutron", "compute": "nova"}
+SERVICE_NAMES = {
+    "identity": "keystone",
+    "image": "glance",
+    "network": "neutron",
+    "compute": "nova",
+    "block-storage": "cinder",
+}
 
 
 class _Reference(msgspec.Struct):

@@ -84,7 +84,7 @@ class _Images:
         listed = [
             image
             for image in self._images.store.all(Image)
-            if _can_see(caller, image) and _is_listed(caller, self._view(image), filters)
+            if can_see(caller, image) and _is_listed(caller, self._view(image), filters)
         ]
         # Times are in whole seconds, so the order of creation breaks ties.
         if "sort_key" not in request.params or request.get_param("sort_dir") == "desc":
@@ -177,7 +177,7 @@ class _Images:
 
     def _get_visible(self, caller: Caller, image_id: str) -> Image:
         image = self._images.require(image_id)
-        if not _can_see(caller, image):
+        if not can_see(caller, image):
             raise not_found(image_id)
         return image
 
@@ -206,7 +206,7 @@ def _media_type(request: falcon.Request) -> str:
     return (request.content_type or "").partition(";")[0]
 
 
-def _can_see(caller: Caller, image: Image) -> bool:
+def can_see(caller: Caller, image: Image) -> bool:
     if web.has_role(caller, "admin", "service"):
         return True
     open_to_all = image.visibility in ("public", "community")

@@ -23,6 +23,11 @@ def timestamp() -> str:
     return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def precise_timestamp() -> str:
+    """In the volume service's format."""
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%f")
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     id: str
 
@@ -88,6 +93,54 @@ class Image(Record, frozen=True, kw_only=True):
 
 class DeletedImage(Record, frozen=True, kw_only=True):
     """Marks a deleted image's ID as used. Hosts cache images by ID, so an ID must never be reused."""
+
+
+class Stored(Record, frozen=True, kw_only=True):
+    """A volume or a snapshot."""
+
+    project_id: str
+    user_id: str
+    size: int
+    status: str = "creating"
+    name: str | None = None
+    description: str | None = None
+    metadata: dict[str, str] = {}
+    image_metadata: dict[str, str] = {}
+    created_at: str = msgspec.field(default_factory=precise_timestamp)
+    updated_at: str | None = None
+
+
+class Attachment(Record, frozen=True, kw_only=True):
+    """It is stored in its volume."""
+
+    volume_id: str
+    instance: str | None
+    attach_mode: str
+    status: str = "reserved"
+    # These three are set when a connector is given.
+    host: str | None = None
+    mountpoint: str | None = None
+    attached_at: str | None = None
+
+
+class Volume(Stored, frozen=True, kw_only=True):
+    availability_zone: str
+    # At most one of these three is the source of its data.
+    image_id: str | None = None
+    snapshot_id: str | None = None
+    source_volid: str | None = None
+    bootable: bool = False
+    read_only: bool = False
+    attachments: tuple[Attachment, ...] = ()
+    snapshots: tuple[str, ...] = ()
+
+    def unique_keys(self) -> Iterator[Hashable]:
+        for attachment in self.attachments:
+            yield (Attachment, attachment.id)
+
+
+class Snapshot(Stored, frozen=True, kw_only=True):
+    volume_id: str
 
 
 class Owned(Record, frozen=True, kw_only=True):
@@ -229,6 +282,8 @@ KINDS: dict[type[Record], str] = {
     RevokedToken: "RevokedToken",
     Image: "Image",
     DeletedImage: "DeletedImage",
+    Volume: "Volume",
+    Snapshot: "Snapshot",
     Network: "Network",
     Subnet: "Subnet",
     Port: "Port",

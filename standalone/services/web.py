@@ -1,4 +1,4 @@
-"""Helpers shared by the three APIs: reading bodies, checking roles, filtering and paging."""
+"""Helpers shared by the APIs: reading bodies, checking roles, filtering and paging."""
 
 import urllib.parse
 from collections.abc import Iterable, Sequence
@@ -34,9 +34,9 @@ def make_app(render_error: app.RenderError) -> App:
     return application
 
 
-def parse(document: object, shape: type[T]) -> T:
+def parse(document: object, shape: type[T], *, strict: bool = True) -> T:
     try:
-        return msgspec.convert(document, shape)
+        return msgspec.convert(document, shape, strict=strict)
     except msgspec.ValidationError as error:
         raise HttpError(400, f"Invalid input: {error}") from error
 

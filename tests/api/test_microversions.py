@@ -1,16 +1,10 @@
-import json
-import uuid
-
 import pytest
 
 from harness import Client, until
 from tests.api.helpers import NO_SUCH_ID, act, refusal, set_quota
-from tests.simulator.api import transport
-from tests.simulator.api.cloud import SimulatedCloud
+from tests.standalone.services import volume_steps
 
 HEADER, LEGACY_HEADER = "OpenStack-API-Version", "X-OpenStack-Nova-API-Version"
-
-CINDER_PORT = 8776
 
 
 def test_version_documents_need_no_token(sqlite_cloud):
@@ -87,29 +81,20 @@ def test_every_reply_has_a_request_id_that_is_in_the_log(sqlite_cloud):
     assert "not an ID" not in sqlite_cloud.logs()
 
 
-def cinder(environ, start_response):
-    """Every volume is available, and can be reserved."""
-    volume = {"id": environ["PATH_INFO"].rpartition("/")[2], "status": "available", "size": 1}
-    start_response("200 OK", [("Content-Type", "application/json")])
-    return [json.dumps({"volume": volume, "attachment": {"id": NO_SUCH_ID, "status": "reserved"}}).encode()]
+def test_a_shelved_server_takes_no_volume_before_2_20(cloud):
+    user = cloud.new_user()
+    server_id, volume_id = user.boot()["id"], volume_steps.create(user)
+    user.act(server_id, "shelve")
+    user.wait_for(server_id, "SHELVED_OFFLOADED")
+    path, body = f"/servers/{server_id}/os-volume_attachments", {"volumeAttachment": {"volumeId": volume_id}}
 
+    def attached():
+        return [volume["volumeId"] for volume in user.compute.read(path)["volumeAttachments"]]
 
-def test_a_shelved_server_takes_no_volume_before_2_20(tmp_path, starts_simulator):
-    config, volume_id = f"[cinder]\nendpoint_override = http://127.0.0.1:{CINDER_PORT}\n", str(uuid.uuid4())
-    with transport.mounted(CINDER_PORT, cinder), SimulatedCloud(tmp_path / "cloud", config=config) as cloud:
-        user = cloud.demo
-        server_id = user.boot()["id"]
-        user.act(server_id, "shelve")
-        user.wait_for(server_id, "SHELVED_OFFLOADED")
-        path, body = f"/servers/{server_id}/os-volume_attachments", {"volumeAttachment": {"volumeId": volume_id}}
-
-        def attached():
-            return [volume["volumeId"] for volume in user.compute.read(path)["volumeAttachments"]]
-
-        assert "2.20" in refusal(user.compute.post(path, body, version="2.19"), 409)
-        assert attached() == []
-        user.compute.post(path, body, version="2.20", expect=200)
-        until(lambda: attached() == [volume_id])
+    assert "2.20" in refusal(user.compute.post(path, body, version="2.19"), 409)
+    assert attached() == []
+    user.compute.post(path, body, version="2.20", expect=200)
+    until(lambda: attached() == [volume_id])
 
 
 def test_the_metadata_quota_limits_a_snapshot_before_2_39(sqlite_cloud):

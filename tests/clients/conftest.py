@@ -32,8 +32,8 @@ def cloud(start_cloud):
 def run_suite(cloud, venv, tmp_path):
     """Runs the functional tests that come with a client."""
 
-    def run(source, reasons=None, take=(), **settings):
-        admin, demo = (cloud.clouds[name] | settings for name in ("wharfinger", "wharfinger-demo"))
+    def run(source, reasons=None, take=()):
+        admin, demo = (cloud.clouds[name] for name in ("wharfinger", "wharfinger-demo"))
         # The last two must exist, but no test of compute logs in with them.
         clouds = {"devstack-admin": admin, "devstack": demo, "devstack-alt": demo, "devstack-system-admin": admin}
         (tmp_path / "clouds.yaml").write_text(yaml.safe_dump({"clouds": clouds}))

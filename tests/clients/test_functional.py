@@ -3,9 +3,6 @@
 They run on a cloud that is furnished as they expect of devstack. CLIENT_TESTS=REGEX picks some of them by name.
 """
 
-import http.server
-import threading
-
 import pytest
 
 from tests.clients import left_out
@@ -35,33 +32,13 @@ def public_network(cloud):
     admin.network.post("/v2.0/subnets", {"subnet": subnet}, expect=201)
 
 
-class NoVolumes(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200 if self.path == "/volumes/detail" else 404)
-        self.end_headers()
-        self.wfile.write(b'{"volumes": []}')
-
-    def log_message(self, *arguments):
-        pass
+def test_sdk_compute(run_suite):
+    run_suite("openstack.tests.functional.compute", left_out.SDK_COMPUTE)
 
 
-@pytest.fixture
-def no_volumes():
-    """The SDK's tests skip without a volume endpoint, and list volumes as they clean up. This one can do no more."""
-    with http.server.HTTPServer(("127.0.0.1", 0), NoVolumes) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        yield {"block_storage_endpoint_override": url, "block_storage_api_version": "3"}
-        server.shutdown()
-
-
-def test_sdk_compute(run_suite, no_volumes):
-    run_suite("openstack.tests.functional.compute", left_out.SDK_COMPUTE, **no_volumes)
-
-
-def test_sdk_cloud_layer(run_suite, no_volumes):
+def test_sdk_cloud_layer(run_suite):
     # With a public network, the SDK would want a floating IP for each server.
-    run_suite("openstack.tests.functional.cloud.test_compute", left_out.SDK_CLOUD_LAYER, **no_volumes)
+    run_suite("openstack.tests.functional.cloud.test_compute", left_out.SDK_CLOUD_LAYER)
 
 
 @pytest.mark.usefixtures("public_network")

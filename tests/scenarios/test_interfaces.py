@@ -84,10 +84,6 @@ def test_wishes_that_cannot_be_met_are_refused(cloud):
     attach(user, server_id, 409, port_id=listed(user, server_id)[0])
     attach(user, server_id, 400, port_id=server_id, net_id=server_id)
     attach(user, server_id, 400, fixed_ips=[{"ip_address": "192.0.2.1"}])
-    volume = {"volumeAttachment": {"volumeId": server_id}}
-    assert (
-        "no volume service" in user.compute.post(f"/servers/{server_id}/os-volume_attachments", volume, expect=400).text
-    )
 
 
 def test_a_batch_of_thousands_of_events_is_taken_whole(cloud):

@@ -3,6 +3,7 @@
 import enum
 from typing import Any
 
+from wharfinger.common.guest import built_in_volumes
 from wharfinger.common.model import Value
 from wharfinger.drivers.libvirt.devices.options import GPFS, RBD
 from wharfinger.drivers.libvirt.parts import RbdImage
@@ -64,7 +65,7 @@ class ConnectedDevice(Value, frozen=True, kw_only=True):
 
 
 class Drive(Value, frozen=True, kw_only=True):
-    """A Cinder volume. QEMU opens a Ceph volume directly, and os-brick connects all other kinds."""
+    """A Cinder volume. QEMU opens Ceph and built-in volumes directly, and os-brick connects all other kinds."""
 
     id: str
     size_gb: int
@@ -87,7 +88,7 @@ class Drive(Value, frozen=True, kw_only=True):
 
     @property
     def is_block_device(self) -> bool:
-        return self.protocol not in (RBD, GPFS)
+        return self.protocol not in (RBD, GPFS, built_in_volumes.PROTOCOL)
 
     @property
     def target(self) -> dict[str, Any]:

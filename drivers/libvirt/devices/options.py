@@ -20,6 +20,10 @@ OPTIONS = [
         item_type=types.String(choices=[RBD, *BRICK_PROTOCOLS]),
         help=f"The kinds of volume that this host attaches, of {', '.join((RBD, *BRICK_PROTOCOLS))}.",
     ),
+    cfg.StrOpt(
+        "built_in_volumes_path",
+        help="For `wharfinger up` only: the folder of its volume service. Without it, such volumes are refused.",
+    ),
     cfg.BoolOpt("volume_use_multipath", default=False, help="Use all paths to a volume. Requires multipathd."),
     cfg.StrOpt(
         "volume_lock_path",

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from oslo_config import cfg
 
-from wharfinger.common.guest import loopback_ports
+from wharfinger.common.guest import built_in_volumes, loopback_ports
 from wharfinger.common.model import Vif, Volume
 from wharfinger.drivers.base import UnfitRequest
 from wharfinger.drivers.libvirt.devices.model import ID_CHARACTERS_IN_NAME, Devices, Drive, Nic, Plug, Wiring
@@ -99,7 +99,8 @@ def _wiring(conf: cfg.ConfigOpts, vif: Vif) -> Wiring:
 
 def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
     protocol = str(volume.connection.get("driver_volume_type")).lower()
-    if protocol not in conf.libvirt.volume_protocols:
+    is_built_in = protocol == built_in_volumes.PROTOCOL and conf.libvirt.built_in_volumes_path
+    if not (is_built_in or protocol in conf.libvirt.volume_protocols):
         who = "The host is not set up to" if protocol in (RBD, *BRICK_PROTOCOLS) else "The libvirt driver cannot"
         raise UnfitRequest(f"{who} attach volume {volume.id}, which is of type {protocol}.")
     # Cinder's attachment API returns flat properties. Its older calls nest them under `data`.
@@ -120,7 +121,7 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
             block_sizes=_numbers(data, BLOCK_SIZES),
             limits=_numbers(export.qos_specs or {}, LIMITS),
             rbd=_rbd(conf, volume, msgspec.convert(data, _RbdExport, strict=False)) if protocol == RBD else None,
-            connection={} if protocol == RBD else data,
+            connection=data if protocol in BRICK_PROTOCOLS else {},
         )
     except (msgspec.ValidationError, TypeError, ValueError):
         raise UnfitRequest(f"What the volume service says of volume {volume.id} cannot be understood.") from None

@@ -14,6 +14,7 @@ from typing import Any
 
 from oslo_config import cfg
 
+from wharfinger.common.guest import built_in_volumes
 from wharfinger.common.log_masking import MASK
 from wharfinger.common.logs import Outage
 from wharfinger.drivers.base import DriverError
@@ -56,6 +57,8 @@ class Volumes:
 
     def connect(self, drive: Drive) -> ConnectedDevice:
         """Also works if the volume is connected, or was before the host rebooted. Picks up a new size."""
+        if drive.protocol == built_in_volumes.PROTOCOL:
+            return ConnectedDevice(device={"path": str(self._built_in_file(drive))}, size_gb=drive.size_gb)
         with _translate_errors(drive, "connect"):
             connector = self._connector(drive.protocol)
             device = connector.connect_volume(copy.deepcopy(drive.connection))
@@ -73,6 +76,8 @@ class Volumes:
 
     def disconnect(self, drive: Drive, *, force: bool) -> None:
         """Also works on a half-connected volume. With `force`, an unresponsive device is removed too."""
+        if drive.protocol == built_in_volumes.PROTOCOL:
+            return
         with _translate_errors(drive, "disconnect"):
             connector = self._connector(drive.protocol)
             from os_brick.exception import VolumeDeviceNotFound
@@ -80,6 +85,12 @@ class Volumes:
             # Pass no path, since it may belong to another volume by now. os-brick finds the device by its target.
             with contextlib.suppress(VolumeDeviceNotFound):
                 connector.disconnect_volume(copy.deepcopy(drive.connection), None, force=force, ignore_errors=force)
+
+    def _built_in_file(self, drive: Drive) -> Path:
+        folder = self._conf.libvirt.built_in_volumes_path
+        if not (folder and (path := Path(folder, drive.id).absolute()).is_file()):
+            raise DriverError(f"The host cannot find the file of volume {drive.id}.")
+        return path
 
     def _find_names(self) -> None:
         """Find the initiator names. os-brick's own function queries every protocol, and writes files for some."""

@@ -7,7 +7,7 @@ import yaml
 
 from harness import Client, Cloud
 from harness.machine import spawn
-from wharfinger.standalone.layout import ADDRESS, HTTP_PORTS
+from wharfinger.standalone.layout import ADDRESS, BUILT_IN_SERVICES, HTTP_PORTS
 from wharfinger.standalone.services import seed
 
 
@@ -18,6 +18,7 @@ class Services(Cloud):
         super().__init__(folder)
         self.options = options
         self.data = self.dir / "services"
+        self.volumes = self.dir / "volumes"
         self.urls = {name: f"http://{ADDRESS}:{self.port + offset}" for name, offset in HTTP_PORTS.items()}
         self.auth_url = self.urls["identity"] + "/v3"
 
@@ -27,11 +28,15 @@ class Services(Cloud):
 
     def launch(self, arguments=None):
         catalog = {name: self.urls[name] for name in ("placement", "image", "network")}
-        catalog |= {"identity": self.auth_url, "compute": self.urls["api"]}
+        catalog |= {
+            "identity": self.auth_url,
+            "compute": self.urls["api"],
+            "block-storage": self.urls["volume"] + "/v3",
+        }
         self.seeded = seed.seed(self.data, catalog, seed.PLACEHOLDER)
-        ports = {f"{name}_port": self.port + HTTP_PORTS[name] for name in ("identity", "image", "network")}
+        ports = {f"{name}_port": self.port + HTTP_PORTS[name] for name in BUILT_IN_SERVICES}
         (self.dir / "services.conf").write_text(
-            section("services", path=self.data, **ports, **self.options)
+            section("services", path=self.data, volumes_path=self.volumes, **ports, **self.options)
             + section("keystone_authtoken", **self.service_login, www_authenticate_uri=self.auth_url)
         )
         clouds = {"wharfinger": self._entry(self.seeded.admin), "wharfinger-demo": self._entry(self.seeded.demo)}
@@ -41,7 +46,7 @@ class Services(Cloud):
 
     def is_ready(self):
         with contextlib.suppress(requests.ConnectionError):
-            return Client(self.urls["network"]).get("/").ok
+            return Client(self.urls["volume"]).get("/").ok
         return False
 
     @property

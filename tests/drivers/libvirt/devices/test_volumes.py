@@ -13,6 +13,7 @@ from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace, vif
 from tests.drivers.contract import LARGER, no_urge
 from tests.drivers.volumes import ON_VOLUME, described
+from wharfinger.common.guest import built_in_volumes
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError
 
@@ -230,6 +231,7 @@ def test_a_q35_guest_says_when_it_has_no_slot_left_and_takes_many_scsi_volumes(s
     [
         ({"driver_volume_type": "nfs"}, "driver cannot attach .* of type nfs"),
         ({"driver_volume_type": "iscsi"}, "not set up to attach .* of type iscsi"),
+        ({"driver_volume_type": built_in_volumes.PROTOCOL}, "driver cannot attach .* of type wharfinger_built_in"),
         ({"encrypted": True}, "which is encrypted"),
         ({"qos_specs": {"read_iops_sec": PASSWORD}}, "cannot be understood"),
         ({"driver_volume_type": "rbd"}, "cannot be understood"),
@@ -242,6 +244,13 @@ def test_what_it_cannot_attach_is_refused_before_anything_is_made(sandbox, store
         sandbox.spawn(sandbox.spec(volumes=(store.add(**connection),)), guest)
     assert PASSWORD not in str(refusal.value)
     assert not sandbox.traces(guest)
+
+
+def test_a_built_in_volume_is_found_by_its_id_whatever_path_its_connection_has(sandbox, store):
+    volume = store.add(driver_volume_type=built_in_volumes.PROTOCOL, device_path=str(store.path(store.add())))
+    with sandbox.configured(built_in_volumes_path=str(store.folder)):
+        guest = sandbox.spawn(sandbox.spec(volumes=(volume,)))
+        assert disks(sandbox, guest)[volume.id].find("source").get("file") == str(store.path(volume))
 
 
 def test_a_ceph_volume_whose_secret_the_host_lacks_is_refused(sandbox, store):

@@ -1,0 +1,115 @@
+"""Servers with volumes of the built-in volume service."""
+
+import pytest
+
+from harness import until
+from tests.scenarios import steps
+from tests.standalone.services import volume_steps as volumes
+
+
+@pytest.fixture
+def user(cloud):
+    return cloud.new_user()
+
+
+def exported_to(cloud, volume_id):
+    return sorted(each["host_name"] for each in volumes.show(cloud.admin, volume_id)["attachments"])
+
+
+def in_guest(cloud, server_id):
+    """The size of each volume that the guest has."""
+    return cloud.hosts[steps.host_of(cloud, server_id)].guests()[server_id]["volumes"]
+
+
+def test_a_volume_is_attached_extended_and_detached(cloud, user):
+    server_id, volume_id = user.boot()["id"], volumes.create(user)
+    volumes.attach(user, server_id, volume_id)
+    (use,) = volumes.show(user, volume_id)["attachments"]
+    assert (use["server_id"], use["device"], use["host_name"]) == (server_id, "/dev/vdb", None)
+    assert in_guest(cloud, server_id) == {volume_id: 1}
+
+    volumes.act(user, volume_id, "os-extend", new_size=3)
+    until(lambda: in_guest(cloud, server_id) == {volume_id: 3})
+
+    user.volume.delete(f"/volumes/{volume_id}", expect=400)
+    user.volume.delete(f"/attachments/{use['attachment_id']}", expect=409)
+    volumes.detach(user, server_id, volume_id)
+    assert in_guest(cloud, server_id) == {}
+    assert volumes.attachments(user) == []
+
+
+def test_a_root_volume_follows_its_server_through_every_move_and_is_deleted_with_it(cloud, user):
+    server_id = user.boot(**volumes.root("image", user.image_id, volume_size=2, delete_on_termination=True))["id"]
+    (volume_id,) = in_guest(cloud, server_id)
+    assert volumes.show(user, volume_id)["volume_image_metadata"]["image_id"] == user.image_id
+
+    def never_available():
+        assert volumes.show(user, volume_id)["status"] != "available"
+
+    with steps.throughout(never_available):
+        for action, body, status in (
+            ("os-migrateLive", {"host": None, "block_migration": "auto"}, "ACTIVE"),
+            ("resize", {"flavorRef": "2"}, "VERIFY_RESIZE"),
+            ("revertResize", None, "ACTIVE"),
+            ("shelve", None, "SHELVED_OFFLOADED"),
+            ("unshelve", None, "ACTIVE"),
+        ):
+            before = steps.host_of(cloud, server_id)
+            assert cloud.admin.act(server_id, action, body, expect=None).ok
+            host = cloud.admin.wait_for(server_id, status)["OS-EXT-SRV-ATTR:host"]
+            assert host != before
+            if status != "VERIFY_RESIZE":
+                until(lambda host=host: exported_to(cloud, volume_id) == ([host] if host else []))
+    user.delete(server_id)
+    volumes.wait_until_gone(user, volume_id)
+
+
+def test_a_volume_that_the_user_brought_is_available_again_after_its_server(user):
+    volume_id = volumes.create(user, imageRef=user.image_id)
+    server_id = user.boot(**volumes.root("volume", volume_id))["id"]
+    assert volumes.show(user, volume_id)["status"] == "in-use"
+    assert "in-use" in user.compute.post("/servers", user.server_body(**volumes.root("volume", volume_id))).text
+    user.delete(server_id)
+    volumes.wait_for(user, volume_id, "available")
+
+
+def test_the_image_of_a_volume_backed_server_boots_from_a_copy(cloud, user):
+    server_id = user.boot(**volumes.root("image", user.image_id, volume_size=2))["id"]
+    image_id = user.act(server_id, "createImage", {"name": "copy"}).json()["image_id"]
+    until(lambda: user.image.read(f"/v2/images/{image_id}")["status"] == "active")
+    (snapshot,) = user.volume.read("/snapshots")["snapshots"]
+    assert [snapshot["volume_id"]] == list(in_guest(cloud, server_id))
+
+    (copy_id,) = in_guest(cloud, user.boot(imageRef=image_id)["id"])
+    by_hand = volumes.create(user, size=2, imageRef=image_id)
+    assert {volumes.show(user, key)["snapshot_id"] for key in (copy_id, by_hand)} == {snapshot["id"]}
+
+
+def test_the_openstack_command_manages_volumes(cloud):
+    def run(*arguments):
+        return cloud.openstack(*arguments, cloud="wharfinger-demo")
+
+    def column(name, *arguments):
+        return run(*arguments, "-f", "value", "-c", name).strip()
+
+    user = cloud.demo
+    run("server", "create", "--image", "demo", "--boot-from-volume", 1, "--flavor", "m1.tiny", "--no-network", "vm")
+    server_id = user.wait_for(user.servers()[0]["id"], "ACTIVE")["id"]
+    volume_id = column("id", "volume", "create", "--size", 1, "--property", "a=b", "data")
+    volumes.wait_for(user, volume_id, "available")
+    run("server", "add", "volume", "vm", "data")
+    volumes.wait_for(user, volume_id, "in-use")
+    assert "Attached to vm on /dev/vdb" in run("volume", "list", "--name", "data")
+    run("volume", "snapshot", "create", "--volume", "data", "--force", "before")
+    until(lambda: column("Status", "volume", "snapshot", "list") == "available")
+    assert column("size", "volume", "create", "--snapshot", "before", "copy") == "1"
+    run("volume", "set", "--size", 2, "--name", "larger", "--property", "c=d", "data")
+    shown = cloud.openstack_json("volume", "show", "larger", cloud="wharfinger-demo")
+    assert (shown["size"], shown["properties"]) == (2, {"a": "b", "c": "d"})
+    assert "max_total_volumes" in run("limits", "show", "--absolute")
+    assert "per-volume-gigabytes" in run("quota", "show", "--volume")
+
+    user.delete(server_id)
+    until(lambda: set(column("Status", "volume", "list").split()) == {"available"})
+    run("volume", "delete", "--purge", *column("ID", "volume", "list").split())
+    until(lambda: (column("ID", "volume", "list"), column("ID", "volume", "snapshot", "list")) == ("", ""))

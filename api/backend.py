@@ -32,6 +32,9 @@ class Settings:
     service_down_time: int
     show_passwords: bool
     force_config_drive: bool
+    # For both, a negative number means no limit.
+    max_disks: int
+    max_local_disks: int
     soft_delete: bool
     quotas: Mapping[str, int]
     consoles: ConsoleSettings
@@ -52,6 +55,8 @@ class Settings:
             service_down_time=conf.service_down_time,
             show_passwords=conf.api.enable_instance_password,
             force_config_drive=conf.force_config_drive,
+            max_disks=conf.compute.max_disk_devices_to_attach,
+            max_local_disks=conf.max_local_block_devices,
             soft_delete=conf.reclaim_instance_interval > 0,
             quotas=dict(conf.quota),
             consoles=ConsoleSettings.of(conf),

@@ -18,8 +18,8 @@ SECTION = "glance"
 MAX_PROPERTY_CHARACTERS = 128 * 1024
 PATCH_HEADERS = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
 CHUNK_BYTES = 1 << 20
-# The property that lists an image's volumes.
-MAPPING = "block_device_mapping"
+# The property that lists an image's volumes and local disks, and an older one that lists only local disks.
+MAPPING, VIRTUAL_MAPPING = "block_device_mapping", "mappings"
 # A property of backups. Glance's timestamps are whole seconds, too coarse to order backups taken close together.
 BACKUP_TIME = "backup_taken_at"
 

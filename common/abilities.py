@@ -17,6 +17,7 @@ class Ability(enum.StrEnum):
     VOLUMES = "CUSTOM_CAN_ATTACH_VOLUMES"
     INTERFACES = "CUSTOM_CAN_ATTACH_INTERFACES"
     CONSOLE = "CUSTOM_CAN_OPEN_CONSOLES"
+    LOCAL_DISKS = "CUSTOM_CAN_MAP_LOCAL_DISKS"
 
     @property
     def phrase(self) -> str:
@@ -39,4 +40,5 @@ _PHRASES = {
     Ability.VOLUMES: "attach volumes",
     Ability.INTERFACES: "attach or detach an interface",
     Ability.CONSOLE: "open a remote console",
+    Ability.LOCAL_DISKS: "give local disks their own size, format, bus or tag",
 }

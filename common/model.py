@@ -189,6 +189,21 @@ class Volume(Value, frozen=True, kw_only=True):
         return f"Volume(id={self.id!r}, ...)"
 
 
+class LocalDisk(Value, frozen=True, kw_only=True):
+    """A disk on the host, as a block device mapping asks for it. `guest.disks.local_disks` adds the flavor's part."""
+
+    # root, swap, ephemeral, ephemeral1 and so on. The guest sees it as the disk's serial number.
+    name: str
+    # 0 takes the flavor's size.
+    size_mb: int = 0
+    # For a swap disk with a size: the flavor's swap when that size was chosen.
+    out_of_mb: int = 0
+    # None leaves each of these to the image and the host.
+    file_system: str | None = None
+    bus: str | None = None
+    tag: str | None = None
+
+
 class Keypair(Value, frozen=True, kw_only=True):
     name: str
     public_key: str
@@ -198,13 +213,15 @@ class Keypair(Value, frozen=True, kw_only=True):
 class HardwareRecord(Value, frozen=True, kw_only=True):
     """A driver's description of a guest's virtual hardware, from which another host can build the same machine.
 
-    Only drivers interpret it. It contains no secrets.
+    Only drivers interpret `data`. It contains no secrets.
     """
 
     # The kind of driver that wrote `data`, and the version of that driver's format.
     driver: Name
     version: Amount
     data: Annotated[bytes, msgspec.Meta(max_length=MAX_HARDWARE_RECORD_BYTES)]
+    # How many virtio disks the running guest has slots for, if the driver knows. The API refuses to attach more.
+    max_virtio_disks: Amount | None = None
 
 
 class GuestSpec(Value, frozen=True, kw_only=True):
@@ -219,6 +236,8 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     volumes: tuple[Volume, ...] = ()
     # By the volume's ID.
     volume_tags: dict[str, str] = {}
+    # Only a host with the ability LOCAL_DISKS gets any.
+    local_disks: tuple[LocalDisk, ...] = ()
     keypair: Keypair | None = None
     user_data: bytes | None = None
     admin_password: str | None = None

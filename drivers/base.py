@@ -236,7 +236,8 @@ class Driver(abc.ABC):
     def abilities(self) -> frozenset[Ability]:
         """Return the features that the driver supports: by default, those whose methods it overrides.
 
-        A request that needs any other ability is refused before it changes anything.
+        A request that needs any other ability is refused before it changes anything. A driver adds LOCAL_DISKS if it
+        creates the disks that `guest.disks.local_disks_of` lists, with their names as serial numbers.
         """
         return frozenset(
             ability

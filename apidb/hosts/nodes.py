@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.server_locks import wake_servers
 from wharfinger.apidb.schema.tables import cells, claims, hosts, nodes
+from wharfinger.common.abilities import Ability
 from wharfinger.common.db.rows import chunks, update_many
 from wharfinger.placement import compute_nodes
 
@@ -36,6 +37,13 @@ def load_sites(connection: sa.Connection, node_ids: Collection[str] | None = Non
 
 def hypervisor_types(connection: sa.Connection) -> Sequence[str]:
     return connection.scalars(sa.select(nodes.c.hypervisor_type).where(nodes.c.present).distinct()).all()
+
+
+def no_node_can(connection: sa.Connection, ability: Ability) -> bool:
+    """False while the cloud has no node at all, since nothing is then known about its drivers."""
+    present = sa.select(nodes.c.id).where(nodes.c.present).limit(1)
+    able = present.where(sa.type_coerce(nodes.c.abilities, sa.Text).contains(f'"{ability}"', autoescape=True))
+    return connection.scalar(able) is None and connection.scalar(present) is not None
 
 
 def update_host(connection: sa.Connection, host_id: str, now: float, **values: Any) -> None:

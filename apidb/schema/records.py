@@ -10,7 +10,18 @@ from typing import Any, NamedTuple
 import msgspec
 
 from wharfinger.common import actions
-from wharfinger.common.model import Flavor, GuestSpec, HardwareRecord, Image, Keypair, Offer, Power, Value, Vif
+from wharfinger.common.model import (
+    Flavor,
+    GuestSpec,
+    HardwareRecord,
+    Image,
+    Keypair,
+    LocalDisk,
+    Offer,
+    Power,
+    Value,
+    Vif,
+)
 from wharfinger.common.protocol.messages import Outcome, Purpose
 
 
@@ -57,6 +68,7 @@ class Boot(Value, frozen=True, kw_only=True):
     hints: dict[str, Any] = {}
     # The request created several servers, so this one starts in a reservation.
     one_of_several: bool = False
+    local_disks: tuple[LocalDisk, ...] = ()
 
 
 class Request(Value, frozen=True, kw_only=True):
@@ -98,6 +110,7 @@ class ShownVolume(Value, frozen=True, kw_only=True):
     # The volume has another Cinder attachment that a host may be using, or is about to get one.
     has_other_export: bool = False
     tag: str | None = None
+    bus: str | None = None
 
 
 class Server(msgspec.Struct, kw_only=True):
@@ -186,6 +199,7 @@ class Server(msgspec.Struct, kw_only=True):
             image=self.image,
             vifs=self.vifs,
             volume_tags={volume.id: volume.tag for volume in self.volumes if volume.tag},
+            local_disks=self.boot.local_disks,
             keypair=self.boot.keypair,
             user_data=self.boot.user_data,
             metadata=self.metadata,

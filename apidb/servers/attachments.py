@@ -49,4 +49,5 @@ def shown_volume(attachment: VolumeAttachment, host: str | None) -> ShownVolume:
         attachment_id=export.id if export else state.reservation_id if state else None,
         has_other_export=bool(spare or set(attachment.hosts) - {shown_host}),
         tag=request.tag,
+        bus=request.bus,
     )

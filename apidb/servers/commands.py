@@ -23,6 +23,7 @@ from wharfinger.apidb.schema.records import (
     Signal,
     VmState,
 )
+from wharfinger.apidb.servers.disk_limits import DiskCount
 from wharfinger.apidb.servers.refusals import (
     Busy,
     CanBeReverted,
@@ -41,6 +42,7 @@ from wharfinger.apidb.servers.refusals import (
     WrongState,
 )
 from wharfinger.common.abilities import Ability
+from wharfinger.common.guest.disks import ephemeral_sizes_gb, local_disks
 from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested
 from wharfinger.common.model import Flavor, Image, resources_of
 from wharfinger.common.properties import Use
@@ -164,6 +166,11 @@ def misfit(
     if not image.on_volume and 0 < flavor.root_gb < (needed := max(image.min_disk, -(-image.size // GIB))):
         return Unsuitable(f"Flavor's disk is too small for requested image, which needs {needed} GiB.")
     return None
+
+
+def _overfull_bus(server: Server, image: Image, flavor: Flavor) -> Iterator[Refusal]:
+    if problem := DiskCount.of(flavor, image, server.boot, server.volumes).overfull_bus(DiskCount.of_server(server)):
+        yield Unsuitable(problem)
 
 
 def _current_site(facts: Facts) -> Site | None:
@@ -334,6 +341,7 @@ class Rebuild(Command, kw_only=True):
             yield refusal
         elif resources_of(flavor, self.image) != resources_of(flavor, facts.server.image):
             yield Unsuitable("A rebuild cannot change the server's resources, as this image's resources: would.")
+        yield from _overfull_bus(facts.server, self.image, flavor)
 
 
 class Snapshot(Command, kw_only=True):
@@ -466,7 +474,8 @@ class Resize(ColdMove, kw_only=True):
         # A flavor that was deleted and made again with other sizes is a new one, even under the same ID.
         if msgspec.structs.replace(old, extra_specs=new.extra_specs) == new:
             yield SameFlavor(new.id)
-        disks = {"root": (old.root_gb, new.root_gb), "ephemeral": (old.ephemeral_gb, new.ephemeral_gb)}
+        ephemeral_gb = sum(ephemeral_sizes_gb(local_disks(old, image, facts.server.boot.local_disks)))
+        disks = {"root": (old.root_gb, new.root_gb), "ephemeral": (ephemeral_gb, new.ephemeral_gb)}
         for disk, (before, after) in disks.items():
             if after < before and not (disk == "root" and image.on_volume):
                 yield Unsuitable(
@@ -474,6 +483,7 @@ class Resize(ColdMove, kw_only=True):
                 )
         if refusal := misfit(image, new, (FLAVOR,), lambda: _current_hypervisor(facts)):
             yield refusal
+        yield from _overfull_bus(facts.server, image, new)
 
     def added_usage(self, server: Server) -> Mapping[str, int]:
         old = server.flavor

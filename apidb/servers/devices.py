@@ -5,8 +5,9 @@ itself, under the usual lease: if the API dies, a conductor finds the unfinished
 """
 
 import copy
-import string
-from collections.abc import Collection, Iterator, Mapping
+import dataclasses
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -21,23 +22,24 @@ from wharfinger.apidb.schema.records import (
     PortAttachment,
     Request,
     Running,
+    VmState,
     VolumeAttachment,
     VolumeRequest,
 )
 from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
-from wharfinger.apidb.schema.tables import ATTACHMENTS
+from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.attachments import device_change, has_queued_detach, next_position, shown_volume
+from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE, DiskCount
 from wharfinger.apidb.servers.refusals import Busy, NoSuchDevice, ResourceInUse, TooManyDevices, Unsuitable
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.db.database import Conflict
-from wharfinger.common.model import Flavor
+from wharfinger.common.guest import disks
+from wharfinger.common.model import Flavor, Image, LocalDisk
 
 D = TypeVar("D", bound=DeviceAttachment)
 
 MAX_INTERFACES = 32
-ROOT_DEVICE = "/dev/vda"
-DEVICE_NAMES = [f"/dev/vd{letter}" for letter in string.ascii_lowercase]
 
 
 class Devices:
@@ -58,10 +60,12 @@ class Devices:
         return self._find(VolumeAttachment, "Volume", volume_id)
 
     def next_device_name(self) -> str:
-        taken = [item.request.device for item in self._stored if isinstance(item, VolumeAttachment)]
-        return next(free_device_names(self._locked.server.flavor, taken))
+        server = self._locked.server
+        taken = {item.request.device for item in self._stored if isinstance(item, VolumeAttachment)}
+        return next(free_device_names(server.flavor, server.boot.local_disks, taken))
 
-    def attach(self, attachment: DeviceAttachment, operation_id: str) -> None:
+    def attach(self, attachment: DeviceAttachment, operation_id: str, *, max_disks: int = -1) -> None:
+        """`max_disks` is the option max_disk_devices_to_attach."""
         kind = commands.AttachVolume if isinstance(attachment, VolumeAttachment) else commands.AttachInterface
         self._locked.check(device_change(kind, attachment))
         ports = sum(isinstance(item, PortAttachment) for item in self._stored)
@@ -69,6 +73,8 @@ class Devices:
             raise TooManyDevices(f"A server can have at most {MAX_INTERFACES} interfaces.")
         if attachment.resource_id and ATTACHMENTS.having(self._connection, "resource_id", [attachment.resource_id]):
             raise ResourceInUse(attachment.resource_id)
+        if isinstance(attachment, VolumeAttachment):
+            self._check_room(attachment.request, max_disks)
         attachment.position, attachment.phase = next_position(self._stored), Phase.ATTACHING
         attachment.queued_change = self._planned(kind)
         try:
@@ -127,6 +133,23 @@ class Devices:
         ATTACHMENTS.save(self._connection, [item for item in self._stored if item.id == attachment.id], [attachment])
         self._locked.wake()
 
+    def _check_room(self, volume: VolumeRequest, max_disks: int) -> None:
+        server = self._locked.server
+        before = DiskCount.of_server(server)
+        after = DiskCount.of(server.flavor, server.image, server.boot, [*server.volumes, volume])
+        after.check_total(max_disks)
+        if server.claim_id and server.vm_state in (VmState.ACTIVE, VmState.PAUSED):
+            # Only the host knows which slots the running guest has.
+            (claim,) = CLAIMS.having(self._connection, "id", [server.claim_id])
+            slots = claim.hardware.max_virtio_disks if claim.hardware else None
+            if slots is None:
+                others = {bus: limit for bus, limit in after.bus_limits.items() if bus != disks.VIRTIO}
+                after = dataclasses.replace(after, bus_limits=others)
+            elif max(slots, before.by_bus[disks.VIRTIO]) < after.by_bus[disks.VIRTIO] <= after.bus_limits[disks.VIRTIO]:
+                raise TooManyDevices("The running server has no free PCI slot. Attach the volume while it is stopped.")
+        if problem := after.overfull_bus(before):
+            raise TooManyDevices(problem)
+
     def _find(self, kind: type[D], noun: str, resource_id: str) -> D:
         for item in self._stored:
             if isinstance(item, kind) and item.resource_id == resource_id and item.goal is not Goal.RELEASED:
@@ -143,11 +166,10 @@ class Devices:
             self._locked.wake()
 
 
-def free_device_names(flavor: Flavor, taken: Collection[str]) -> Iterator[str]:
-    """The unused device names. The first names are reserved for the root disk and the flavor's other disks."""
-    own = 1 + bool(flavor.ephemeral_gb) + bool(flavor.swap_mb)
-    yield from (name for name in DEVICE_NAMES[own:] if name not in taken)
-    raise TooManyDevices(f"A server can have at most {len(DEVICE_NAMES)} disks and volumes.")
+def free_device_names(flavor: Flavor, requested: Sequence[LocalDisk], taken: Collection[str]) -> Iterator[str]:
+    """The unused device names. The first names are reserved for the root, and for the ephemeral and swap disks."""
+    own = 1 + len(disks.local_disks(flavor, Image(id=""), requested))
+    return (name for name in itertools.islice(disks.device_names("/dev/vd"), own, None) if name not in taken)
 
 
 def leased_volume(

@@ -52,6 +52,7 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             resources=resources_of(flavor, image),
             has_volumes=has_volumes,
             segments=tuple(sorted({vif.segments for vif in (server.vifs if vifs is None else vifs) if vif.segments})),
+            maps_local_disks=bool(server.boot.local_disks),
             availability_zone=self.zone,
             hints=server.boot.hints,
             group_id=server.group_id,

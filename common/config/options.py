@@ -36,6 +36,12 @@ DEFAULT = [
         default=False,
         help="Give every new server a config drive. Set this if the cloud has no metadata service.",
     ),
+    cfg.IntOpt(
+        "max_local_block_devices",
+        default=3,
+        help="How many root, ephemeral and swap disks a new server can have on its host. With 0, every server must "
+        "boot from a volume. A negative number means no limit.",
+    ),
     cfg.StrOpt(
         "default_schedule_zone",
         help="The zone of a new server whose request names no zone. If unset, any zone is used.",
@@ -177,6 +183,15 @@ MONITORING = [
     cfg.IntOpt("audit_interval", default=300, min=0, help="Seconds for which the audit's findings are reused."),
 ]
 
+COMPUTE = [
+    cfg.IntOpt(
+        "max_disk_devices_to_attach",
+        default=-1,
+        min=-1,
+        help="How many disks and volumes a server can have. With -1, only the limits of its buses apply.",
+    ),
+]
+
 # Every daemon accepts the options above, so that one file can serve several. These are the daemons that use them,
 # by option or else by section. The option reference is generated from this.
 READERS = {
@@ -188,7 +203,7 @@ READERS = {
     "cell compute": ("report_interval",),
     "api": (
         "osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone",
-        "force_config_drive",
+        "force_config_drive", "max_local_block_devices", "max_disk_devices_to_attach",
     ),
     "metadata": ("metadata_listen", "metadata_listen_port", "metadata_workers"),
     "scheduler": ("scheduler",),
@@ -236,4 +251,5 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts([*DATABASE, ENCRYPTION_KEYS], API_DATABASE)
     conf.register_opts(DATABASE, CELL_DATABASE)
     conf.register_opts(SCHEDULER, "scheduler")
+    conf.register_opts(COMPUTE, "compute")
     conf.register_opts(MONITORING, "monitoring")

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from wharfinger.common.guest.disks import disk_tags
 from wharfinger.common.model import FixedIp, GuestSpec, Vif
 
 
@@ -67,7 +68,7 @@ def _meta_data(server_id: str, spec: GuestSpec) -> dict[str, object]:
 def _tagged_devices(spec: GuestSpec) -> list[dict[str, object]]:
     """A guest finds each device by MAC address or serial number. Unlike a bus address, these survive a migration."""
     nics = [{"type": "nic", "mac": vif.mac, "tags": [vif.tag]} for vif in spec.vifs if vif.tag]
-    disks = [{"type": "disk", "serial": volume_id, "tags": [tag]} for volume_id, tag in spec.volume_tags.items()]
+    disks = [{"type": "disk", "serial": serial, "tags": [tag]} for serial, tag in disk_tags(spec).items()]
     return [{**device, "bus": "none", "address": "none"} for device in (*nics, *disks)]
 
 

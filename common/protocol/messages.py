@@ -45,6 +45,7 @@ class HostRequest(Value, frozen=True, kw_only=True):
     has_volumes: bool = False
     # For each port on a routed network: the segments of which the host must reach one.
     segments: tuple[tuple[str, ...], ...] = ()
+    maps_local_disks: bool = False
     availability_zone: str | None = None
     host: str | None = None
     node: str | None = None

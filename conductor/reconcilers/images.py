@@ -20,7 +20,8 @@ RESTORABLE = ("available", "backing-up")
 
 
 class _MappingEntry(msgspec.Struct):
-    snapshot_id: str
+    # None for a local disk.
+    snapshot_id: str | None = None
 
 
 class Images(Protocol):
@@ -74,7 +75,7 @@ class ImageReconciler(Reconciler[ImageAttachment]):
             parts = msgspec.json.decode(found.image.properties.get(MAPPING, ""), type=list[_MappingEntry])
         except msgspec.DecodeError:
             raise Refused(400, f"the image's {MAPPING} has been changed.") from None
-        for snapshot_id in dict.fromkeys(part.snapshot_id for part in parts):
+        for snapshot_id in dict.fromkeys(part.snapshot_id for part in parts if part.snapshot_id):
             snapshot = self._volumes.snapshot(snapshot_id)
             status = snapshot.status if snapshot and snapshot.metadata.get(TAG) == found.image.id else "gone"
             if status == "creating":

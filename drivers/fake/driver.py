@@ -8,8 +8,10 @@ from pathlib import Path
 import msgspec
 from oslo_config import cfg
 
+from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
+from wharfinger.common.guest.disks import local_disks_of
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers import programs
@@ -44,6 +46,9 @@ class FakeDriver(Driver):
         with contextlib.suppress(HostImpaired):
             self._storage_id()
         self._inventory = InventoryFile(self._here.root / "inventory.json")
+
+    def abilities(self) -> frozenset[Ability]:
+        return super().abilities() | {Ability.LOCAL_DISKS}
 
     def nodes(self) -> Sequence[Node]:
         self._here.require_power()
@@ -252,6 +257,7 @@ class FakeDriver(Driver):
                     memory_mb=spec.flavor.memory_mb,
                     claim_id=guest.claim_id,
                     disks=self._disks(guest),
+                    local_disks={disk.name: disk.size_mb for disk in local_disks_of(spec)},
                     ports=tuple(vif.port_id for vif in spec.vifs),
                     volumes={volume.id: volume.size_gb for volume in spec.volumes},
                     exports={volume.id: volume.export_id for volume in spec.volumes},

@@ -24,6 +24,8 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
     running: bool = False
     claim_id: str | None = None
     disks: str = ""
+    # The size in MiB of each local disk, by name.
+    local_disks: dict[str, int] = {}
     ports: tuple[str, ...] = ()
     # The size in GB of each volume, by ID.
     volumes: dict[str, int] = {}

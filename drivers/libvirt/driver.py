@@ -7,8 +7,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
 from oslo_config import cfg
 
+from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
 from wharfinger.common.errors import SetupError
@@ -54,6 +56,7 @@ TRAITS = ("COMPUTE_IMAGE_TYPE_QCOW2", "COMPUTE_IMAGE_TYPE_RAW", "COMPUTE_NODE")
 class LibvirtDriver(Driver):
     @classmethod
     def register(cls, conf: cfg.ConfigOpts) -> None:
+        conf.register_opts(storage_options.IN_DEFAULT)
         for part in (options, hardware_options, storage_options, device_options):
             conf.register_opts(part.OPTIONS, options.SECTION)
         conf.register_opt(hardware_options.POINTER_MODEL)
@@ -75,6 +78,9 @@ class LibvirtDriver(Driver):
         self._migrations = OutgoingMigrations(self._call)
         # Last, since another host may call as soon as this listens.
         self.disks = Disks(context, self._on_source_message, lambda: bool(records.keys()), self._files_of)
+
+    def abilities(self) -> frozenset[Ability]:
+        return super().abilities() | {Ability.LOCAL_DISKS}
 
     def nodes(self) -> Sequence[Node]:
         with self._observing() as hypervisor:
@@ -114,7 +120,14 @@ class LibvirtDriver(Driver):
 
     def hardware_record(self, guest: GuestRef) -> HardwareRecord | None:
         record = self._registry.record_of(guest)
-        return hardware_record.encode(record.machine) if record and record.machine else None
+        if not (record and record.machine):
+            return None
+        encoded = hardware_record.encode(record.machine)
+        if not record.devices.drives:
+            # Its first volume is tried without knowing, so that a guest without volumes costs no call to libvirtd.
+            return encoded
+        with self._call(guest, "count the guest's slots") as call:
+            return replace(encoded, max_virtio_disks=hotplug.max_virtio_disks(call))
 
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
         with self._call(guest, "create the guest") as call:

@@ -14,7 +14,7 @@ from wharfinger.drivers.libvirt.connection import Hypervisor
 from wharfinger.drivers.libvirt.devices import planning
 from wharfinger.drivers.libvirt.devices.connectors import DeviceConnectors
 from wharfinger.drivers.libvirt.devices.model import Devices
-from wharfinger.drivers.libvirt.domain.elements import Definition
+from wharfinger.drivers.libvirt.domain.elements import Definition, DiskOptions
 from wharfinger.drivers.libvirt.guest_registry import SAVING, STARTING, GuestRegistry, GuestState, domain_of
 from wharfinger.drivers.libvirt.hardware import record as hardware_record
 from wharfinger.drivers.libvirt.hardware.selection import Hardware
@@ -60,11 +60,14 @@ class GuestContext:
         if spec.image.on_volume and not any(volume.boot_index == 0 for volume in spec.volumes):
             raise UnfitRequest("The guest has neither an image nor a volume to boot from.")
         machine = replace(machine, domain_name=self._domain_name(previous.domain_name if previous else None))
+        machine = replace(machine, own_buses={disk.name: disk.bus for disk in spec.local_disks if disk.bus})
         return machine, planning.plan(self.context.conf, machine, spec.vifs, spec.volumes)
 
     def definition(self, machine: Machine, devices: Devices, *, rescue: bool = False) -> Definition:
         parts = self.disks.parts(self.guest, rescue=rescue)
-        return Definition(self.guest, self.hypervisor.virt_type, machine, parts, devices)
+        return Definition(
+            self.guest, self.hypervisor.virt_type, machine, parts, devices, DiskOptions.of(self.context.conf)
+        )
 
     def find(self) -> GuestState | None:
         return self.registry.lookup(self.hypervisor, self.guest.server_id, self.guest.claim_id)

@@ -63,6 +63,8 @@ class Machine(Value, frozen=True, kw_only=True):
     cpu: Cpu = Cpu()
     topology: Topology | None = None
     disk_bus: str = "virtio"
+    # The local disks that are on another bus than `disk_bus`, by name.
+    own_buses: dict[str, str] = {}
     cdrom_bus: str = "ide"
     rescue_bus: str = "virtio"
     scsi_model: str = "virtio-scsi"

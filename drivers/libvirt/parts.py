@@ -10,11 +10,12 @@ from typing import Literal
 
 import msgspec
 
+from wharfinger.common.guest import disks
 from wharfinger.common.model import Value
 
 # The names of the usual parts.
-ROOT, EPHEMERAL, SWAP, RESCUE, CONFIG = "root", "ephemeral", "swap", "rescue", "config"
-NVRAM, CONSOLE = "nvram", "console"
+ROOT, EPHEMERAL, SWAP = disks.ROOT, disks.EPHEMERAL, disks.SWAP
+RESCUE, CONFIG, NVRAM, CONSOLE = "rescue", "config", "nvram", "console"
 
 Format = Literal["qcow2", "raw"]
 

@@ -83,6 +83,8 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
         yield Rule(f"unable to {ability.phrase}", cache.having("abilities", ability))
     if request.has_volumes:
         yield Rule("unable to attach volumes", cache.having("abilities", abilities.Ability.VOLUMES))
+    if request.maps_local_disks:
+        yield Rule("unable to map local disks", cache.having("abilities", abilities.Ability.LOCAL_DISKS))
     yield from _segments(cache, request)
     yield from _state(cache)
     yield from _fields(cache, eligibility.history_rules(request))

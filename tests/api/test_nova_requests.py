@@ -72,7 +72,7 @@ STRICTER = [
         text,
         "Nothing has such an ID.",
     ),
-    Difference(r"networks\.0\.uuid|source_type|security_groups(\.0)?", left_out, "It would name nothing."),
+    Difference(r"networks\.0\.uuid|security_groups(\.0)?", left_out, "It would name nothing."),
     Difference(
         r"scheduler_hints\.group", lambda value: isinstance(value, list) and len(value) != 1, "A server has one group."
     ),

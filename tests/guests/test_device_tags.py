@@ -46,9 +46,3 @@ def test_a_tag_comes_and_goes_with_its_port(cloud):
     user.compute.delete(f"{path}/{attached['port_id']}", expect=202)
     until(lambda: told(cloud, server) == {})
     user.delete(server["id"])
-
-
-def test_a_tag_on_a_local_disk_is_refused(cloud):
-    demo = cloud.demo
-    root = {"source_type": "image", "destination_type": "local", "uuid": demo.image_id, "boot_index": 0, "tag": "root"}
-    assert "local disk" in refusal(demo.compute.post("/servers", demo.server_body(block_device_mapping_v2=[root])), 400)

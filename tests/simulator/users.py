@@ -18,6 +18,7 @@ from wharfinger.apidb.schema.records import (
 )
 from wharfinger.apidb.schema.tables import server_groups
 from wharfinger.apidb.servers import commands, devices, requests
+from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.apidb.servers.queries import latest_operation
 from wharfinger.apidb.servers.refusals import Refusal
@@ -198,7 +199,7 @@ class Users:
     def _volume(self, server_id, words):
         volume_id = self.cloud.cinder.add() if "brought" in words else None
         boot_index, doomed = 0 if "root" in words else None, "doomed" in words
-        device = devices.ROOT_DEVICE if "root" in words else "/dev/vdb"
+        device = ROOT_DEVICE if "root" in words else "/dev/vdb"
         request = VolumeRequest(device=device, boot_index=boot_index, delete_on_termination=doomed)
         until = self.world.database_now + LEASE_SECONDS
         attachment = devices.leased_volume(self.world.new_id(), server_id, 0, request, volume_id, until)

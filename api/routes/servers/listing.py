@@ -20,7 +20,7 @@ from wharfinger.api.views import View
 from wharfinger.apidb.paging import Column, Condition, Criterion, PythonFilter, SortKey, equals
 from wharfinger.apidb.schema.records import Server, VmState
 from wharfinger.apidb.schema.tables import SERVERS, servers
-from wharfinger.apidb.servers.devices import ROOT_DEVICE
+from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span, Version
 

@@ -15,7 +15,7 @@ from wharfinger.apidb.hosts.services import Service, load_services
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Fault, Server, ShownVolume, VmState
 from wharfinger.apidb.servers import commands
-from wharfinger.apidb.servers.devices import ROOT_DEVICE
+from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.common.guest import loopback_ports
 from wharfinger.common.model import Flavor, Image, Power
 

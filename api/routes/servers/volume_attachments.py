@@ -91,7 +91,7 @@ def attach(call: Call, body: NewAttachment) -> Document | None:
             device=server_devices.next_device_name(), delete_on_termination=delete_with_server, tag=body.tag
         )
         attachment = devices.leased_volume(attachment_id, call.server.id, 0, request, volume.id, until)
-        server_devices.attach(attachment, new_id())
+        server_devices.attach(attachment, new_id(), max_disks=call.settings.max_disks)
         return attachment
 
     try:

@@ -2,22 +2,21 @@
 
 import itertools
 import os
-import string
 import xml.etree.ElementTree as ET
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
+from wharfinger.common.guest import disks
 from wharfinger.drivers.base import DriverError, UnfitRequest
 from wharfinger.drivers.libvirt.devices.model import ALIAS_PREFIX, Drive, alias
-from wharfinger.drivers.libvirt.domain.elements import Definition, add, child, reconnect
+from wharfinger.drivers.libvirt.domain import pci_slots
+from wharfinger.drivers.libvirt.domain.elements import Definition, DiskOptions, add, child, reconnect
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.parts import CONFIG, RESCUE, Kind, LocatedPart, Move, Part, RbdImage
 
-IDE_DEVICES = 4
 # libvirt would make the disks units of one target, and these controllers take only one unit of each.
 ONE_UNIT_PER_TARGET = ("lsisas1068", "vmpvscsi")
-# A running guest can gain and lose disks on these.
-HOT_BUSES = ("virtio", "scsi")
 
 
 def render(domain: ET.Element, definition: Definition) -> None:
@@ -32,9 +31,15 @@ def render(domain: ET.Element, definition: Definition) -> None:
     ]
     for disk in in_order:
         if isinstance(disk, Drive):
-            add_volume(devices, definition.machine, disk)
+            add_volume(devices, definition.machine, disk, definition.disk_options)
         else:
-            _add_local(devices, definition.machine, disk)
+            _add_local(devices, definition.machine, disk, definition.disk_options)
+    used = Counter(target.attrib["bus"] for target in devices.iterfind("disk/target"))
+    # A server that is at the limit can still be rescued.
+    used[disks.VIRTIO] -= any(part.name == RESCUE for part in own)
+    if problem := disks.overfull(used, disks.bus_limits(definition.machine.scsi_model)):
+        raise UnfitRequest(problem)
+    pci_slots.spread(devices, definition.machine)
     add(child(devices, "disk"), "boot", order="1")
 
 
@@ -45,17 +50,18 @@ def relocate(domain: ET.Element, destination: ET.Element, definition: Definition
         reconnect(disk, theirs.get(disk.findtext("serial")), "driver", "auth", "backingStore")
 
 
-def add_volume(devices: ET.Element, machine: Machine, drive: Drive) -> None:
+def add_volume(devices: ET.Element, machine: Machine, drive: Drive, options: DiskOptions) -> None:
     """The volume must be connected. Adds a controller first if one is needed."""
     source = drive.rbd or Path(drive.connected.device["path"] if drive.connected else "")
     # A guest may have written anything to it, so it is raw whatever it looks like.
     disk = _add_disk(devices, machine, source, "raw", bus_of(machine, drive))
     driver = child(disk, "driver")
-    # Nothing may stay behind in a cache, since the volume's next user may be on another host.
-    driver.set("cache", _cache_for(source) if isinstance(source, Path) and not drive.is_block_device else "none")
     if drive.is_block_device:
         disk.set("type", "block")
         child(disk, "source").attrib = {"dev": str(source)}
+    # By default nothing stays behind in a cache, since the volume's next user may be on another host.
+    usual = _cache_for(source) if isinstance(source, Path) and not drive.is_block_device else "none"
+    driver.set("cache", options.cache_modes.get(disk.attrib["type"], usual))
     if drive.discard:
         driver.set("discard", "unmap")
     add(disk, "serial", drive.id)
@@ -71,17 +77,17 @@ def add_volume(devices: ET.Element, machine: Machine, drive: Drive) -> None:
 
 
 def bus_of(machine: Machine, drive: Drive) -> str:
-    return drive.bus or (machine.disk_bus if drive.boots or machine.disk_bus in HOT_BUSES else HOT_BUSES[0])
+    return disks.volume_bus(machine.disk_bus, drive.bus, boots=drive.boots)
 
 
 def targets_to_copy(domain_xml: str, parts: Iterable[Part]) -> list[str]:
     """The disks that a live migration may have to copy. Never a volume, which would be copied onto itself."""
-    disks = _by_serial(ET.fromstring(domain_xml))
+    present = _by_serial(ET.fromstring(domain_xml))
     names = [part.name for part in parts if part.move is Move.COPY_DISK]
-    if missing := [name for name in names if name not in disks]:
+    if missing := [name for name in names if name not in present]:
         # The guest would arrive on a blank disk.
         raise DriverError(f"The guest's {missing[0]} disk cannot be found in the running guest.")
-    return [child(disks[name], "target").attrib["dev"] for name in names]
+    return [child(present[name], "target").attrib["dev"] for name in names]
 
 
 def has_volumes(domain_xml: str) -> bool:
@@ -97,8 +103,8 @@ def _by_serial(domain: ET.Element) -> dict[str | None, ET.Element]:
     return {disk.findtext("serial"): disk for disk in domain.iterfind("devices/disk[serial]")}
 
 
-def _add_local(devices: ET.Element, machine: Machine, part: LocatedPart) -> None:
-    bus = machine.rescue_bus if part.name == RESCUE else machine.disk_bus
+def _add_local(devices: ET.Element, machine: Machine, part: LocatedPart, options: DiskOptions) -> None:
+    bus = machine.rescue_bus if part.name == RESCUE else machine.own_buses.get(part.name, machine.disk_bus)
     disk = _add_disk(devices, machine, part.source, part.format, machine.cdrom_bus if part.kind is Kind.CDROM else bus)
     # The guest can find its disks under /dev/disk/by-id, whatever their bus and order.
     add(disk, "serial", part.name)
@@ -106,33 +112,27 @@ def _add_local(devices: ET.Element, machine: Machine, part: LocatedPart) -> None
         disk.set("device", "cdrom")
         add(disk, "readonly")
     else:
-        cache = _cache_for(part.source) if isinstance(part.source, Path) else "writeback"
-        child(disk, "driver").attrib.update(cache=cache, discard="unmap")
+        usual = _cache_for(part.source) if isinstance(part.source, Path) else "writeback"
+        cache = options.cache_modes.get(disk.attrib["type"], usual)
+        child(disk, "driver").attrib.update(cache=cache, discard=options.discard)
 
 
 def _add_disk(devices: ET.Element, machine: Machine, source: Path | RbdImage, disk_format: str, bus: str) -> ET.Element:
     taken = {target.get("dev") for target in devices.iterfind("disk/target")}
-    number, name = next(each for each in enumerate(_names(bus)) if each[1] not in taken)
-    if bus == "ide" and number >= IDE_DEVICES:
-        raise UnfitRequest(f"A guest can have at most {IDE_DEVICES} IDE devices. Use an image with another bus.")
+    name = next(name for name in disks.device_names({"virtio": "vd", "ide": "hd"}.get(bus, "sd")) if name not in taken)
     if bus == "scsi" and devices.find("controller[@type='scsi']") is None:
         add(devices, "controller", type="scsi", index="0", model=machine.scsi_model)
     disk = add(devices, "disk", device="disk")
     add(disk, "driver", name="qemu", type=disk_format)
     _add_source(disk, source)
     add(disk, "target", dev=name, bus=bus)
-    if bus == "scsi" and machine.scsi_model in ONE_UNIT_PER_TARGET:
-        add(disk, "address", type="drive", controller="0", bus="0", target=str(number), unit="0")
-    elif bus == "scsi" and machine.scsi_model == "virtio-scsi":
-        # Left to itself, libvirt puts all but the first few on further controllers, of another model.
-        add(disk, "address", type="drive", controller="0", bus="0", target="0", unit=str(number))
+    # Left to itself, libvirt puts all but the first few on further controllers, of another model.
+    if bus == "scsi" and machine.scsi_model in (*ONE_UNIT_PER_TARGET, "virtio-scsi"):
+        counted = "target" if machine.scsi_model in ONE_UNIT_PER_TARGET else "unit"
+        used = {address.get(counted) for address in devices.iterfind("disk/target[@bus='scsi']/../address")}
+        free = next(number for number in map(str, itertools.count()) if number not in used)
+        add(disk, "address", type="drive", controller="0", bus="0", **{"target": "0", "unit": "0", counted: free})
     return disk
-
-
-def _names(bus: str) -> Iterator[str]:
-    prefix = {"virtio": "vd", "ide": "hd"}.get(bus, "sd")
-    for length in itertools.count(1):
-        yield from (prefix + "".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=length))
 
 
 def _add_source(disk: ET.Element, source: Path | RbdImage) -> None:

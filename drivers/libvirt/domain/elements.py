@@ -2,8 +2,11 @@
 
 import re
 import xml.etree.ElementTree as ET
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from oslo_config import cfg
 
 from wharfinger.drivers.base import DriverError, GuestRef
 from wharfinger.drivers.libvirt.devices.model import Devices
@@ -11,6 +14,19 @@ from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.parts import Kind, LocatedPart
 
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class DiskOptions:
+    # By libvirt's type of disk: file, block or network.
+    cache_modes: Mapping[str, str] = field(default_factory=dict)
+    # For local disks.
+    discard: str = "unmap"
+
+    @classmethod
+    def of(cls, conf: cfg.ConfigOpts) -> Self:
+        pairs = (entry.partition("=") for entry in conf.libvirt.disk_cachemodes)
+        return cls({kind: mode for kind, _, mode in pairs}, conf.libvirt.hw_disk_discard)
 
 
 @dataclass(frozen=True)
@@ -22,6 +38,7 @@ class Definition:
     machine: Machine
     parts: Sequence[LocatedPart]
     devices: Devices
+    disk_options: DiskOptions = field(default_factory=DiskOptions)
 
     def only(self, kind: Kind) -> LocatedPart:
         (part,) = (part for part in self.parts if part.kind is kind)

@@ -11,7 +11,8 @@ from wharfinger.common.model import Power, Vif, Volume
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.devices import planning
 from wharfinger.drivers.libvirt.devices.model import Device, Drive, Nic, alias
-from wharfinger.drivers.libvirt.domain import disk_xml, interface_xml, user_network
+from wharfinger.drivers.libvirt.domain import disk_xml, interface_xml, pci_slots, user_network
+from wharfinger.drivers.libvirt.domain.elements import DiskOptions, child
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import GuestState
 from wharfinger.drivers.libvirt.machine import Machine
@@ -49,10 +50,17 @@ def set_devices(call: GuestContext, vifs: Sequence[Vif], volumes: Sequence[Volum
         if not (domain := call.require().active):
             host_connections.connect(call, device)
         elif not _is_attached(domain, device):
-            _attach(domain, found.machine, host_connections.connect(call, device))
+            _attach(domain, found.machine, host_connections.connect(call, device), DiskOptions.of(call.context.conf))
         elif isinstance(device, Drive):
             _resize_in_guest(call, domain, device)
     power.open_ports(call.forwards, call.require())
+
+
+def max_virtio_disks(call: GuestContext) -> int | None:
+    """None unless the guest is running or paused."""
+    if not ((found := call.find()) and found.active and found.stage is Stage.COMPLETE):
+        return None
+    return pci_slots.max_virtio_disks(child(ET.fromstring(found.active.XMLDesc()), "devices"), found.machine)
 
 
 def _keep_only(call: GuestContext, found: GuestState, ids: set[str]) -> None:
@@ -74,7 +82,7 @@ def _element(domain: ET.Element, device: Device) -> ET.Element | None:
     return domain.find(f"devices/*/alias[@name='{alias(device)}']/..")
 
 
-def _attach(domain: libvirt.virDomain, machine: Machine, device: Device) -> None:
+def _attach(domain: libvirt.virDomain, machine: Machine, device: Device, options: DiskOptions) -> None:
     """Changes only the running guest, because the domain is redefined at each boot."""
     if isinstance(device, Nic) and not device.wiring:
         user_network.attach(domain, machine, device)
@@ -84,13 +92,15 @@ def _attach(domain: libvirt.virDomain, machine: Machine, device: Device) -> None
     if isinstance(device, Nic):
         interface_xml.add_interface(devices, machine, device)
     else:
-        disk_xml.add_volume(devices, machine, device)
+        disk_xml.add_volume(devices, machine, device, options)
+        if disk_xml.bus_of(machine, device) == "virtio":
+            pci_slots.place(devices, machine, devices[-1])
     try:
         for element in devices[before:]:
             domain.attachDeviceFlags(ET.tostring(element, encoding="unicode"), libvirt.VIR_DOMAIN_AFFECT_LIVE)
     except libvirt.libvirtError as error:
         if "No more available PCI slots" in str(error):
-            raise DriverError("The guest has no free slot. Attach it while the server is stopped.") from error
+            raise DriverError(pci_slots.NO_FREE_SLOT) from error
         raise
 
 

@@ -19,12 +19,13 @@ from typing import Self
 
 import msgspec
 
+from wharfinger.common.guest.disks import ephemeral_name, ephemeral_sizes_gb, local_disks_of
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.base import DriverError, GuestRef, HypervisorUnavailable
-from wharfinger.drivers.libvirt.parts import EPHEMERAL, ROOT, SWAP, Kind, Move, Owner, Part
+from wharfinger.drivers.libvirt.parts import ROOT, SWAP, Kind, Move, Owner, Part
 from wharfinger.drivers.libvirt.storage.backend import GIB, MIB, Backend
 
-SET_NAME = re.compile(r"(\d+)_(-1|\d+)g(\d+)g(\d+)m_([0-9a-f]+)")
+SET_NAME = re.compile(r"(\d+)_(-1|\d+)g((?:\d+g)+)(\d+)m_([0-9a-f]+)")
 # The root disk's size for a guest that boots from a volume.
 NO_ROOT = -1
 UNKNOWN_NAMES = "The guest's disks are named in a way that this release does not know."
@@ -33,20 +34,21 @@ UNKNOWN_NAMES = "The guest's disks are named in a way that this release does not
 @dataclass(frozen=True, order=True)
 class DiskSizes:
     root_gb: int
-    ephemeral_gb: int
+    ephemeral_gb: tuple[int, ...]
     swap_mb: int
 
     @classmethod
     def of(cls, spec: GuestSpec) -> Self:
-        flavor = spec.flavor
-        return cls(NO_ROOT if spec.image.on_volume else flavor.root_gb, flavor.ephemeral_gb, flavor.swap_mb)
+        disks = local_disks_of(spec)
+        swap_mb = sum(disk.size_mb for disk in disks if disk.name == SWAP)
+        return cls(NO_ROOT if spec.image.on_volume else spec.flavor.root_gb, ephemeral_sizes_gb(disks), swap_mb)
 
     @property
     def sizes(self) -> dict[str, int]:
         """Each disk's size, by name. A root disk of size 0 is as large as its image."""
-        others = {EPHEMERAL: self.ephemeral_gb * GIB, SWAP: self.swap_mb * MIB}
+        ephemeral = {ephemeral_name(number): size * GIB for number, size in enumerate(self.ephemeral_gb)}
         root = {} if self.root_gb == NO_ROOT else {ROOT: self.root_gb * GIB}
-        return root | {name: size for name, size in others.items() if size}
+        return root | ephemeral | ({SWAP: self.swap_mb * MIB} if self.swap_mb else {})
 
 
 @dataclass(frozen=True, order=True)
@@ -60,11 +62,13 @@ class DiskSet:
     def named(cls, name: str) -> Self:
         if not (match := SET_NAME.fullmatch(name)):
             raise DriverError(UNKNOWN_NAMES)
-        number, *sizes, creator = match.groups()
-        return cls(int(number), DiskSizes(*map(int, sizes)), creator)
+        number, root, ephemeral, swap, creator = match.groups()
+        ephemeral_gb = tuple(filter(None, map(int, ephemeral.split("g")[:-1])))
+        return cls(int(number), DiskSizes(int(root), ephemeral_gb, int(swap)), creator)
 
     def __str__(self) -> str:
-        return f"{self.number}_{self.shape.root_gb}g{self.shape.ephemeral_gb}g{self.shape.swap_mb}m_{self.creator}"
+        ephemeral = "".join(f"{size}g" for size in self.shape.ephemeral_gb or [0])
+        return f"{self.number}_{self.shape.root_gb}g{ephemeral}{self.shape.swap_mb}m_{self.creator}"
 
 
 @dataclass(frozen=True)

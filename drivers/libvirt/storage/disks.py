@@ -61,7 +61,9 @@ class Disks:
         `stored_files` returns the files that a guest's record lists. Without such a list, it has the default files.
         """
         conf, options = context.conf, context.conf.libvirt
-        for program in (*qemu_img.PROGRAMS, "xorriso", "mkfs.ext4", "mkswap", *PROGRAMS[options.images_type]):
+        self._ephemeral_format: str | None = conf.default_ephemeral_format
+        formatters = (contents.FORMATTERS[name][0] for name in ("ext4", "swap", self._ephemeral_format) if name)
+        for program in (*qemu_img.PROGRAMS, "xorriso", *formatters, *PROGRAMS[options.images_type]):
             if not contents.find_program(program):
                 raise SetupError(f"The libvirt driver needs {program}, which is not installed.")
         self._images, self._superseded = context.images, context.superseded
@@ -137,7 +139,10 @@ class Disks:
             def clone(disk: Part) -> None:
                 self._backend.clone(disk, spec.image, new.shape.sizes[disk.name])
 
-            contents.fill(self._backend, sets, new, scratch, names=[ROOT], create=clone, origin="image")
+            commands = contents.format_commands(spec, self._ephemeral_format)
+            contents.fill(
+                self._backend, sets, new, scratch, names=[ROOT], create=clone, origin="image", commands=commands
+            )
         guest_folder.path_of(NVRAM).unlink(missing_ok=True)
 
     def adopt(self, guest: GuestRef, spec: GuestSpec) -> None:
@@ -239,7 +244,10 @@ class Disks:
                 else:
                     self._backend.copy(disk, sets.disks(theirs)[disk.name])
 
-            contents.fill(self._backend, sets, new, scratch, names=kept, create=create_disk, origin="guest")
+            commands = contents.format_commands(spec, self._ephemeral_format)
+            contents.fill(
+                self._backend, sets, new, scratch, names=kept, create=create_disk, origin="guest", commands=commands
+            )
 
     def expect(
         self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool, notifications: Mapping[str, str] = {}

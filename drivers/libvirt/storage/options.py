@@ -1,7 +1,17 @@
-"""The storage options of [libvirt]."""
+"""The storage options of the libvirt driver."""
 
-from oslo_config import cfg
+from oslo_config import cfg, types
 
+from wharfinger.common.guest.disks import FILE_SYSTEMS
+
+IN_DEFAULT = [
+    cfg.StrOpt(
+        "default_ephemeral_format",
+        choices=FILE_SYSTEMS,
+        help="The file system of ephemeral disks whose server names none. If unset, it is ntfs for a Windows image and "
+        "otherwise ext4.",
+    ),
+]
 SECTION = "libvirt"
 OPTIONS = [
     cfg.StrOpt(
@@ -25,6 +35,19 @@ OPTIONS = [
     cfg.IntOpt(
         "rbd_connect_timeout", default=30, min=1, help="Seconds without a response after which Ceph counts as down."
     ),
+    cfg.ListOpt(
+        "disk_cachemodes",
+        default=[],
+        item_type=types.String(regex=r"^(file|block|network)=(default|none|writethrough|writeback|directsync|unsafe)$"),
+        help="QEMU's cache mode for each type of disk or volume, such as `file=directsync,network=writeback`. The "
+        "default is `writeback` for local disks in Ceph and for files without direct I/O, and otherwise `none`.",
+    ),
+    cfg.StrOpt(
+        "hw_disk_discard",
+        default="unmap",
+        choices=["unmap", "ignore"],
+        help="Whether the storage frees the blocks of local disks that a guest discards.",
+    ),
     cfg.PortOpt(
         "disk_transfer_port",
         default=0,
@@ -40,4 +63,5 @@ OPTIONS = [
 
 
 def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(IN_DEFAULT)
     conf.register_opts(OPTIONS, SECTION)

@@ -18,14 +18,16 @@ from wharfinger.api.versions import since, until
 from wharfinger.api.views import to_microsecond
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import commands
-from wharfinger.apidb.servers.devices import ROOT_DEVICE
+from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.apidb.servers.queries import find_operation, find_server
 from wharfinger.apidb.servers.refusals import NoSuchServer
 from wharfinger.apidb.servers.requests import LockedServer
-from wharfinger.clients.image import BACKUP_TIME, GLANCE_FIELDS, MAPPING
+from wharfinger.clients.image import BACKUP_TIME, GLANCE_FIELDS, MAPPING, VIRTUAL_MAPPING
 from wharfinger.common.bus import interface
 from wharfinger.common.errors import Unreachable
+from wharfinger.common.guest.disks import SWAP
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.model import LocalDisk
 from wharfinger.common.protocol.messages import Wake
 
 FREEZE_SECONDS = 60
@@ -37,6 +39,8 @@ NOT_INHERITED = (
     "cinder_encryption_key_",
     "img_signature",
     "owner_specified.",
+    MAPPING,
+    VIRTUAL_MAPPING,
 )
 
 
@@ -145,12 +149,26 @@ def _create_volume_backed_image(
         snapshot = cinder.create_snapshot(image_id, volume.id, f"snapshot for {name}"[:255])
         source = {"source_type": "snapshot", "snapshot_id": snapshot.id, "volume_size": snapshot.size}
         boot_index = 0 if volume.device == ROOT_DEVICE else None
-        place = {"device_name": volume.device, "boot_index": boot_index, "tag": volume.tag}
+        place = {"device_name": volume.device, "boot_index": boot_index, "disk_bus": volume.bus, "tag": volume.tag}
         mapping.append(
             {**source, **place, "destination_type": "volume", "delete_on_termination": volume.delete_on_termination}
         )
-    volume_fields = {MAPPING: json.dumps(mapping), "bdm_v2": "True", "root_device_name": ROOT_DEVICE, "min_disk": 0}
+    listed = json.dumps([*mapping, *map(_blank_entry, server.boot.local_disks)], separators=(",", ":"))
+    volume_fields = {MAPPING: listed, "bdm_v2": "True", "root_device_name": ROOT_DEVICE, "min_disk": 0}
     call.backend.images.create(call.token, {**fields, **volume_fields})
+
+
+def _blank_entry(disk: LocalDisk) -> dict[str, object]:
+    """A server that boots from the image gets a disk like this one, without its data."""
+    is_swap = disk.name == SWAP
+    return {
+        "source_type": "blank",
+        "destination_type": "local",
+        "volume_size": (disk.size_mb if is_swap else disk.size_mb // 1024) or None,
+        "guest_format": SWAP if is_swap else disk.file_system,
+        "disk_bus": disk.bus,
+        "tag": disk.tag,
+    }
 
 
 def _fields(call: Call, server: Server, properties: Mapping[str, str]) -> dict[str, object]:

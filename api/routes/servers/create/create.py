@@ -19,7 +19,7 @@ from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, re
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import lock_server, wait_until_released
-from wharfinger.api.validation import field_types
+from wharfinger.api.validation import field_types, mappings
 from wharfinger.api.validation.checks import Integer, Unsupported, boolean
 from wharfinger.api.validation.schema import Field, Object, given_or
 from wharfinger.api.versions import since, until
@@ -35,7 +35,7 @@ from wharfinger.common.protocol.messages import Wake
 MAX_SERVERS = 1000
 
 
-class ServerBody(Description, block_devices.DiskFields, requested_networks.NetworkFields):
+class ServerBody(Description, mappings.DiskFields, requested_networks.NetworkFields):
     name = Field(field_types.NAME, required=True)
     flavor_id = Field(field_types.flavor_reference, name="flavorRef", required=True)
     admin_password = Field(field_types.TEXT, name="adminPass")
@@ -85,7 +85,9 @@ def create(call: Call, request: CreateBody) -> Document:
         if body.disk_config
         else bool(AUTO_DISK_CONFIG.of(image.properties)),
         hints=hints,
+        local_disks=disks.local,
     )
+    disks.check_limits(call, flavor, boot)
     password = server_inputs.choose_password(body.admin_password)
     command = commands.Build(
         admin_password=password, host=destination.host, node=destination.node, forced=destination.forced

@@ -28,13 +28,16 @@ class Store:
         self.images, self.ceph, self.settings = images or Images(), ceph, settings
         self.image = self.images.add(IMAGE_DATA)
         self.host_id, self.superseded, self.disks = new_id(), set(), None
+        # Further lines of [DEFAULT].
+        self.defaults = []
         self.restart()
 
     def restart(self, **settings):
         from wharfinger.drivers.libvirt.storage.disks import Disks
 
         self.close()
-        lines = ["[DEFAULT]", f"state_path = {self.folder}/state", f"instances_path = {self.instances}", "[libvirt]"]
+        lines = ["[DEFAULT]", f"state_path = {self.folder}/state", f"instances_path = {self.instances}"]
+        lines += [*self.defaults, "[libvirt]"]
         path = self.folder / "compute.conf"
         path.write_text("\n".join(lines + [f"{name} = {value}" for name, value in (self.settings | settings).items()]))
         conf = loading.load("wharfinger-compute", ["--config-file", str(path)], options.register)
@@ -66,7 +69,7 @@ class Store:
 
     def sizes(self, guest):
         disks = [disk for disk in self.disks.parts(guest) if disk.kind is Kind.DISK]
-        found = (json.loads(qemu_img("info", "--output=json", *self._opening(disk))) for disk in disks)
+        found = (json.loads(qemu_img("info", "--output=json", *self.opening(disk))) for disk in disks)
         return {disk.name: info["virtual-size"] for disk, info in zip(disks, found, strict=True)}
 
     def write(self, guest, mark, name=ROOT):
@@ -91,12 +94,12 @@ class Store:
     def cached(self):
         return [path for path in (self.instances / "_base").glob("[!.]*") if not path.suffix]
 
-    def _opening(self, disk):
+    def opening(self, disk):
         in_ceph = isinstance(disk.source, RbdImage)
         return "-f", disk.format, self.ceph.for_qemu(disk.source.name) if in_ceph else disk.source
 
     def _qemu_io(self, disk, command, *flags):
-        arguments = ["qemu-io", *flags, "-c", command, *self._opening(disk)]
+        arguments = ["qemu-io", *flags, "-c", command, *self.opening(disk)]
         return subprocess.run(arguments, check=True, capture_output=True, text=True, timeout=300).stdout
 
 

@@ -11,8 +11,10 @@ from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace
 from tests.drivers.contract import interrupt
 from tests.drivers.libvirt.ceph_sandbox import OTHER_POOL, POOL, cluster, rbd_settings
 from tests.drivers.libvirt.storage.stores import GIB, MIB, ROOMY, Site
+from wharfinger.common.model import LocalDisk
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, NVRAM, RESCUE, ROOT, SWAP
+from wharfinger.drivers.libvirt.storage import contents
 
 pytestmark = pytest.mark.real
 
@@ -80,6 +82,49 @@ def test_a_guest_gets_the_disks_of_its_flavor_ready_for_use(host):
     assert not [name for name in host.holdings(guest) if _is_open_to_all(host.instances / name)]
     host.disks.remove(guest, shared_disks=True)
     assert host.holdings(guest) == set()
+
+
+def file_system(host, guest, name):
+    """Its type and label, as blkid finds them."""
+    qemu_img("convert", "-O", "raw", *host.opening(host.disk(guest, name)), raw := host.folder / "probed")
+    command = [contents.find_program("blkid"), "--probe", "--output=export", raw]
+    found = dict(line.split("=", 1) for line in subprocess.run(command, capture_output=True, text=True).stdout.split())
+    raw.unlink()
+    return found.get("TYPE"), found.get("LABEL")
+
+
+def test_mapped_disks_have_their_sizes_and_file_systems_and_keep_their_data_in_a_resize(host, stranger):
+    formats = {EPHEMERAL: "xfs", "ephemeral1": "vfat", "ephemeral2": None}
+    ephemeral = (LocalDisk(name=name, size_mb=1024, file_system=kind) for name, kind in formats.items())
+    mapped = (*ephemeral, LocalDisk(name=SWAP, size_mb=4, out_of_mb=ROOMIER.swap_mb))
+    old = new_guest()
+    host.disks.create(old, host.spec(ROOMIER, local_disks=mapped))
+    assert host.sizes(old) == {ROOT: 2 * GIB, **dict.fromkeys(formats, GIB), SWAP: 4 * MIB}
+    found = [file_system(host, old, name) for name in formats]
+    assert found == [("xfs", "ephemeral0"), ("vfat", "ephemeral1"), ("ext4", "ephemeral2")]
+    host.write(old, b"etcd", "ephemeral1")
+    new, larger = successor(old, shared=False), replace(ROOMIER, ephemeral_gb=9, swap_mb=32)
+    stranger.disks.receive(new, host.spec(larger, local_disks=mapped), host.disks.offer(old), copy_disks=True)
+    assert stranger.sizes(new) == {ROOT: 2 * GIB, **dict.fromkeys(formats, GIB), SWAP: 32 * MIB}
+    assert stranger.read(new, "ephemeral1") == b"etcd"
+    stranger.disks.remove(new, shared_disks=True)
+    assert stranger.holdings(new) == set()
+
+
+@in_files_only
+def test_the_default_file_system_follows_the_image_unless_the_operator_sets_one(host, monkeypatch):
+    windows, flavor = replace(host.image, properties={"os_type": "windows"}), replace(FLAVOR, ephemeral_gb=1)
+    assert file_system(host, host.make(flavor, windows), EPHEMERAL) == ("ntfs", "ephemeral0")
+    host.defaults = ["default_ephemeral_format = ext3"]
+    host.restart()
+    assert file_system(host, host.make(flavor, windows), EPHEMERAL) == ("ext3", "ephemeral0")
+
+    monkeypatch.setitem(contents.FORMATTERS, "ntfs", ("not-installed",))
+    host.defaults = []
+    host.restart()
+    assert file_system(host, host.make(flavor, windows), EPHEMERAL) == (None, None)
+    with pytest.raises(DriverError, match="not-installed is not installed"):
+        host.disks.create(new_guest(), host.spec(flavor, local_disks=(LocalDisk(name=EPHEMERAL, file_system="ntfs"),)))
 
 
 def _is_open_to_all(path):

@@ -1,0 +1,71 @@
+"""How many disks and volumes a server can have, as far as that is known before a host is asked."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from wharfinger.apidb.schema.records import Boot, Server
+from wharfinger.apidb.servers.refusals import TooManyDevices
+from wharfinger.common import properties as table
+from wharfinger.common.guest import disks
+from wharfinger.common.model import Flavor, Image
+
+ROOT_DEVICE = "/dev/vda"
+
+
+class _Volume(Protocol):
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def bus(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class DiskCount:
+    # The disks and volumes, and the volumes other than the root.
+    total: int
+    volumes: int
+    # This also counts a config drive.
+    by_bus: Counter[str]
+    bus_limits: Mapping[str, int]
+
+    @classmethod
+    def of(cls, flavor: Flavor, image: Image, boot: Boot, volumes: Iterable[_Volume]) -> Self:
+        properties = image.properties
+        adapter = table.VMWARE_ADAPTER.of(properties)
+        scsi_adapter = None if adapter == disks.IDE else adapter
+        disk_bus = table.DISK_BUS.of(properties) or (disks.SCSI if scsi_adapter else disks.VIRTIO)
+        placed = [(volume.bus, volume.device == ROOT_DEVICE) for volume in volumes]
+        by_bus = Counter(disk.bus or disk_bus for disk in disks.local_disks(flavor, image, boot.local_disks))
+        by_bus.update(disks.volume_bus(disk_bus, bus, boots=boots) for bus, boots in placed)
+        total = by_bus.total()
+        if not boot.no_config_drive or image.needs_config_drive:
+            usual = disks.SCSI if "q35" in (table.MACHINE_TYPE.of(properties) or "") else disks.IDE
+            by_bus[table.CDROM_BUS.of(properties) or usual] += 1
+        limits = disks.bus_limits(table.SCSI_MODEL.of(properties) or scsi_adapter)
+        return cls(total, sum(not boots for _, boots in placed), by_bus, limits)
+
+    @classmethod
+    def of_server(cls, server: Server) -> Self:
+        return cls.of(server.flavor, server.image, server.boot, server.volumes)
+
+    def overfull_bus(self, before: "DiskCount | None" = None) -> str | None:
+        """A bus that a change leaves as it was `before` passes, since the host has accepted it."""
+        changed = {
+            bus: limit
+            for bus, limit in self.bus_limits.items()
+            if not before or self.by_bus[bus] > before.by_bus[bus] or limit != before.bus_limits.get(bus)
+        }
+        return disks.overfull(self.by_bus, changed)
+
+    def check_total(self, configured: int) -> None:
+        """`configured` is the option max_disk_devices_to_attach."""
+        if 0 <= configured < self.total:
+            raise TooManyDevices(
+                f"The maximum allowed number of disk devices ({configured}) to attach to a single instance has been "
+                "exceeded."
+            )
+        if self.volumes > disks.MAX_VOLUMES:
+            raise TooManyDevices(f"A server can have at most {disks.MAX_VOLUMES} volumes besides its root volume.")

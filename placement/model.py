@@ -1,10 +1,12 @@
 """A resource provider, as it is stored, indexed and shown, and the choice among the providers of a node's tree."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from wharfinger.common.model import Inventory, Value
+from wharfinger.common.protocol.messages import HostRequest
 
 # Amounts by resource class, and those by provider.
 Resources = dict[str, int]
@@ -64,15 +66,20 @@ def supplier(tree: Sequence[Provider], resource_class: str, amount: int, reused:
     from there, so that no child can overfill the node. Otherwise it comes from one descendant: preferably the one
     whose allocation can be reused, and else the fullest that has room, which keeps the others free for larger amounts.
     """
+    return next(iter(_suppliers(tree, resource_class, amount, reused)), tree[0])
+
+
+def _suppliers(tree: Sequence[Provider], resource_class: str, amount: int, reused: Allocations) -> list[Provider]:
+    """The providers that may supply a class, best first."""
     if resource_class in tree[0].inventories:
-        return tree[0]
+        return [tree[0]]
 
     def rank(child: Provider) -> tuple[bool, int, int, int]:
         held, free = reused.get(child.id, {}).get(resource_class, 0), child.free(resource_class)
         fits = child.fits(resource_class, amount, held)
         return not fits, -held, free if fits else -free, child.number
 
-    return min((child for child in tree if resource_class in child.inventories), key=rank, default=tree[0])
+    return sorted((child for child in tree if resource_class in child.inventories), key=rank)
 
 
 def choose_providers(tree: Sequence[Provider], resources: Mapping[str, int], reused: Allocations) -> Allocations:
@@ -81,6 +88,29 @@ def choose_providers(tree: Sequence[Provider], resources: Mapping[str, int], reu
     for name, amount in resources.items():
         shares.setdefault(supplier(tree, name, amount, reused).id, {})[name] = amount
     return shares
+
+
+def choose_for(tree: Sequence[Provider], request: HostRequest) -> Allocations | None:
+    """Like `choose_providers`, but only among children that have room and suit the request's traits.
+
+    As in Placement, no supplier may have a forbidden trait, and together they must have every required one. The
+    result is None if there is no such choice. The caller checks the room on the node's own provider.
+    """
+    root, reused = tree[0], request.reused_on(tree[0].id)
+    if len(tree) == 1:
+        return choose_providers(tree, request.resources, reused)
+    forbidden = request.traits("forbidden")
+    allowed = [root, *(child for child in tree[1:] if forbidden.isdisjoint(child.traits))]
+    # The best choice so far, for each set of required traits that it still lacks.
+    choices: dict[frozenset[str], Allocations] = {request.traits("required").difference(root.traits): {}}
+    for name, amount in request.resources.items():
+        earlier, choices = choices, {}
+        options = _suppliers(allowed, name, amount, reused)
+        for (lacking, shares), option in itertools.product(earlier.items(), options):
+            if option is root or option.fits(name, amount, reused.get(option.id, {}).get(name, 0)):
+                share = shares.get(option.id, {}) | {name: amount}
+                choices.setdefault(lacking.difference(option.traits), shares | {option.id: share})
+    return choices.get(frozenset())
 
 
 def has_room(tree: Sequence[Provider], resources: Mapping[str, int], reused: Allocations) -> bool:

@@ -14,13 +14,13 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Choice
 from wharfinger.api.validation.schema import Field, Query
 from wharfinger.apidb.hosts.nodes import load_sites
-from wharfinger.apidb.hosts.services import NodeUsage, load_node_usage
 from wharfinger.apidb.hosts.sites import Reach, Site
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.bus.interface import SCHEDULER
 from wharfinger.common.protocol.messages import Explain, Purpose
 from wharfinger.common.protocol.operator_calls import Explanation
-from wharfinger.placement.model import capacity
+from wharfinger.placement.model import Provider, capacity
+from wharfinger.placement.providers import load_providers
 
 SCOPES = ("cloud", "cell", "zone", "host")
 
@@ -41,18 +41,17 @@ class _Totals:
 
 def index(call: Call, query: CapacityQuery) -> Document:
     room = _fits_by_node(call, query.flavor_id) if query.flavor_id else None
-    sites, loads = call.backend.database.snapshot(_load)
+    sites, trees = call.backend.database.snapshot(_load)
     sums: dict[str, dict[str, _Totals]] = {
         scope: defaultdict(_Totals) for scope in SCOPES if scope in (query.by or SCOPES)
     }
     for site in sites:
-        load, state = loads[site.node_id], _state(call, site)
-        has = {name: capacity(inventory) for name, inventory in load.inventories.items()}
+        (has, used), state = _amounts(trees[site.node_id]), _state(call, site)
         names = {"cloud": "all", "cell": site.cell, "zone": site.zone or call.settings.default_zone, "host": site.host}
         for total in (sums[scope][names[scope]] for scope in sums):
             total.states[site.host] = state
             total.capacity.update(has)
-            total.used.update(load.used)
+            total.used.update(used)
             total.fits += (room or {}).get(site.node_id, 0)
     rows = [
         {
@@ -71,9 +70,23 @@ def index(call: Call, query: CapacityQuery) -> Document:
     return {"capacity": rows}
 
 
-def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, NodeUsage]]:
-    sites = [site for site in load_sites(connection).values() if not site.removed]
-    return sites, load_node_usage(connection, [site.node_id for site in sites])
+def _load(connection: sa.Connection) -> tuple[list[Site], dict[str, list[Provider]]]:
+    """The nodes, and the providers of each tree by the ID of its root."""
+    trees = defaultdict(list)
+    for provider in load_providers(connection).values():
+        trees[provider.root_id].append(provider)
+    return [site for site in load_sites(connection).values() if not site.removed], trees
+
+
+def _amounts(tree: list[Provider]) -> tuple[Counter[str], Counter[str]]:
+    """A node's capacity and usage. Children count only for the classes that servers can get from them."""
+    own = {name for provider in tree if not provider.parent_id for name in provider.inventories}
+    has, used = Counter[str](), Counter[str]()
+    for provider in tree:
+        left_out = own if provider.parent_id else ()
+        has.update({name: capacity(item) for name, item in provider.inventories.items() if name not in left_out})
+        used.update({name: amount for name, amount in provider.used.items() if name not in left_out})
+    return has, used
 
 
 def _fits_by_node(call: Call, flavor_id: str) -> dict[str, int]:

@@ -43,6 +43,7 @@ class RequestSpec(Value, frozen=True, kw_only=True):
         source = sites[current_claim.node_id] if current_claim else None
         flavor, image = self.flavor or server.flavor, self.image or server.image
         stays = current_claim is not None and self.may_stay
+        keeps_providers = stays or self.purpose is Purpose.REBUILD
         return HostRequest(
             server_id=server.id,
             project_id=server.project_id,
@@ -67,7 +68,7 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             reusable=_reusable(current_claim, source, server.flavor, flavor)
             if current_claim and source and stays
             else None,
-            source_providers=_child_providers(current_claim) if current_claim and stays else {},
+            source_providers=_child_providers(current_claim) if current_claim and keeps_providers else {},
             failed_nodes=self.failed_nodes,
             occupied_nodes=tuple(sorted(claim.node_id for claim in claims if claim is not current_claim)),
             party=self.party,

@@ -63,7 +63,7 @@ class HostRequest(Value, frozen=True, kw_only=True):
     storage_id: str | None = None
     # What the new guest could share with the old one on the source node. None if it must go elsewhere.
     reusable: dict[str, int] | None = None
-    # With `reusable`: the provider of each resource class that the old guest holds on a child of the source node.
+    # With `reusable`, or for a rebuild: the provider of each class that the guest holds on a child of the source node.
     source_providers: dict[str, str] = {}
     failed_nodes: tuple[str, ...] = ()
     # Nodes where this server's earlier guest awaits release.
@@ -72,6 +72,14 @@ class HostRequest(Value, frozen=True, kw_only=True):
     party: dict[str, int] | None = None
     # For the log.
     request_id: str = ""
+
+    def traits(self, demand: str) -> frozenset[str]:
+        """The traits that are `required` or `forbidden`. A rebuild keeps its flavor, so only its image counts."""
+        flavor = {} if self.purpose is Purpose.REBUILD else self.flavor.extra_specs
+        specs = (*flavor.items(), *self.image.properties.items())
+        return frozenset(
+            key.removeprefix("trait:") for key, value in specs if value == demand and key.startswith("trait:")
+        )
 
     def reused_on(self, node_id: str) -> dict[str, dict[str, int]]:
         """The resources that the server already holds in a node's tree and need not claim again, by provider."""

@@ -42,7 +42,7 @@ from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.conductor.transaction import storage
 from wharfinger.placement.allocations import Consumer, Ledger
-from wharfinger.placement.model import Allocations, beyond, choose_providers
+from wharfinger.placement.model import Allocations, beyond, choose_for, choose_providers
 
 
 class _Batch(NamedTuple):
@@ -171,8 +171,8 @@ def _reserve(
     # A child may have been deleted, or moved to another tree, since the scheduler saw it.
     children = filter(None, map(ledger.providers.get, proposal.child_ids.get(node_id, ())))
     tree, reused = [node, *(child for child in children if child.root_id == node_id)], request.reused_on(node_id)
-    shares = choose_providers(tree, request.resources, reused)
-    if not ledger.take(_consumer(server, server.id), shares, reused):
+    shares = choose_for(tree, request)
+    if shares is None or not ledger.take(_consumer(server, server.id), shares, reused):
         return None
     for provider_id, share in beyond(shares, reused).items():
         for name, amount in share.items():

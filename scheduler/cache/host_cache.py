@@ -105,6 +105,14 @@ class HostCache:
             return [node]
         return [node, *(providers[row] for row in rows if not lacking.isdisjoint(providers[row].inventories))]
 
+    def supplied_with(self, traits: Collection[str], resource_classes: Iterable[str]) -> Mask:
+        """The nodes that may get one of these classes from a child that has one of these traits."""
+        index, found = self.index, np.zeros(self.index.size, np.bool_)
+        for name in resource_classes if traits else ():
+            if len(children := self._children_with(name)):
+                found[index.root_row[children[index.traits.any_of(traits, index.size)[children]]]] = True
+        return found
+
     def _children_with(self, resource_class: str) -> Integers:
         """The rows of the providers that have this class while the root of their tree does not."""
         index = self.index

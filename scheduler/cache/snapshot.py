@@ -6,7 +6,7 @@ found, the CommittedSnapshot, which has only real claims, shows whether waiting 
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import msgspec
@@ -53,8 +53,11 @@ class Snapshot:
             )
         return self._free[resource_class]
 
-    def with_assumed(self, provider: Provider) -> Provider:
-        """The provider as it will be once the assumed claims are committed."""
+    def tree_with_assumed(self, tree: Sequence[Provider]) -> list[Provider]:
+        """A node's tree, with its children as they will be once the assumed claims are committed."""
+        return [tree[0], *map(self._with_assumed, tree[1:])]
+
+    def _with_assumed(self, provider: Provider) -> Provider:
         index, used = self.cache.index, Counter(provider.used)
         for name in provider.inventories:
             used[name] += int(self.assumed.amounts(name, index.size)[index.row_of[provider.id]])

@@ -12,7 +12,7 @@ from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.apidb.catalog.server_groups import load_group_placements
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.messages import HostRequest, Proposal, Purpose
-from wharfinger.placement.model import Provider, supplier
+from wharfinger.placement.model import Provider, beyond, choose_for
 from wharfinger.scheduler import plugin_loading
 from wharfinger.scheduler.cache.assumed_claims import AssumedClaim, AssumedClaims
 from wharfinger.scheduler.cache.host_cache import HostCache
@@ -134,12 +134,11 @@ class Batch:
 
     def _assume(self, request: HostRequest, node_ids: tuple[str, ...], tree: Sequence[Provider]) -> None:
         """Count the request against the providers that the conductor is expected to choose on the first node."""
-        row_of, reused = self._cache.index.row_of, request.reused_on(node_ids[0])
-        tree, amounts = [tree[0], *map(self._expected.with_assumed, tree[1:])], []
-        for name, amount in request.resources.items():
-            provider_id = supplier(tree, name, amount, reused).id
-            held = reused[provider_id].get(name, 0) if provider_id in reused else 0
-            amounts.append((row_of[provider_id], name, max(amount - held, 0)))
+        row_of = self._cache.index.row_of
+        shares = choose_for(self._expected.tree_with_assumed(tree), request) or choose_for(tree, request) or {}
+        if reused := request.reused_on(node_ids[0]):
+            shares = beyond(shares, reused)
+        amounts = [(row_of[key], name, amount) for key, share in shares.items() for name, amount in share.items()]
         row = row_of[node_ids[0]]
         claim = AssumedClaim(self._now, node_ids, row, self._cache.sites[row].host_id, amounts, request.group_id)
         self._expected.assume(request.server_id, claim)

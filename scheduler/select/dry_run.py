@@ -1,6 +1,6 @@
 """Dry runs. A dry run counts its own proposals as strict limits, and shares no assumed claims with other calls."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -8,13 +8,14 @@ import numpy as np
 from wharfinger.common.protocol.messages import HostRequest
 from wharfinger.common.protocol.operator_calls import Explanation
 from wharfinger.placement.index import Integers
+from wharfinger.placement.model import Provider, choose_for
 from wharfinger.scheduler.cache.assumed_claims import AssumedClaims
 from wharfinger.scheduler.cache.prefilters import unread_keys
 from wharfinger.scheduler.plugins import Host
 from wharfinger.scheduler.select import explain
 from wharfinger.scheduler.select.batch import Batch
 from wharfinger.scheduler.select.filtering import Filtering
-from wharfinger.scheduler.select.rules import Rule, RuleSet
+from wharfinger.scheduler.select.rules import Rule, RuleSet, suitable_children, trees_with_traits
 
 
 class DryRunBatch(Batch):
@@ -27,7 +28,7 @@ class DryRunBatch(Batch):
         checks = [*rule_set.rules, *filtering.as_rules()]
         ruled_out = explain.apply(snapshot, checks)
         misses = tuple(explain.nearest_misses(snapshot, checks, ruled_out))
-        room = self._room(host_request.resources)
+        room = self._room(host_request)
         ranking = {self._cache.sites[row].node_id: max(int(room[row]), 1) for row in best}
 
         placed, refusal = [], ""
@@ -70,9 +71,23 @@ class DryRunBatch(Batch):
                 return f"needs {amount} {name}, {left:.0f} free after the servers before it"
 
             yield Rule(f"left short of {name} by the servers before it", enough, detail, name)
+        yield from suitable_children(cache, host_request, self._expected.tree_with_assumed)
 
-    def _room(self, resources: Mapping[str, int]) -> Integers:
-        cache = self._cache
+    def _room(self, request: HostRequest) -> Integers:
+        cache, resources = self._cache, request.resources
         counts = [cache.by_node(name, cache.index.column(name).free // amount) for name, amount in resources.items()]
         room: Integers = np.minimum.reduce(counts)
+        for row, tree in trees_with_traits(cache, request).items():
+            for name in resources.keys() - tree[0].inventories.keys():
+                room[row] = min(room[row], _room_on_children(tree, request, name))
         return room
+
+
+def _room_on_children(tree: Sequence[Provider], request: HostRequest, resource_class: str) -> int:
+    """How many servers could get this class from the children whose traits suit the request."""
+    others = [provider for provider in tree if resource_class not in provider.inventories]
+    return sum(
+        child.free(resource_class) // request.resources[resource_class]
+        for child in tree
+        if resource_class in child.inventories and choose_for([*others, child], request) is not None
+    )

@@ -19,7 +19,7 @@ from wharfinger.common.guest.host_needs import needs_of
 from wharfinger.common.model import LARGEST_AMOUNT, Image
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 from wharfinger.placement.index import Integers, Mask
-from wharfinger.placement.model import has_room, in_units, supplier
+from wharfinger.placement.model import Provider, choose_for, has_room, in_units, supplier
 from wharfinger.scheduler.cache.aggregate_metadata import DEDICATED, REQUIRED
 from wharfinger.scheduler.cache.host_cache import HostCache
 from wharfinger.scheduler.plugins import Host
@@ -69,7 +69,7 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
     """The order matters: hosts that are ruled out by a later rule are reported as nearer misses."""
     if request.purpose is Purpose.REBUILD:
         yield Rule("not the server's host", cache.among([request.source_node_id or ""]))
-        yield from _traits(cache, request.image.properties)
+        yield from _traits(cache, request)
         yield from _hardware(cache, request)
         yield from _format(cache, request.image)
         return
@@ -88,11 +88,11 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
     yield from _segments(cache, request)
     yield from _state(cache)
     yield from _fields(cache, eligibility.history_rules(request))
-    yield from _traits(cache, request.flavor.extra_specs)
-    yield from _traits(cache, request.image.properties)
+    yield from _traits(cache, request)
     yield from _hardware(cache, request)
     yield from _format(cache, request.image)
     yield from _room(cache, request)
+    yield from suitable_children(cache, request)
 
 
 def room_for_group(cache: HostCache, needs: Mapping[str, int]) -> Iterator[Rule]:
@@ -156,15 +156,36 @@ def _segments(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
             yield Rule("not connected to a port's network segment", reaching | cache.having("binds_ports", "True"))
 
 
-def _traits(cache: HostCache, specs: Mapping[str, str]) -> Iterator[Rule]:
-    for key, demand in specs.items():
-        if key.startswith("trait:") and demand in ("required", "forbidden"):
-            trait = key.removeprefix("trait:")
-            having = cache.index.traits.any_of([trait], cache.index.size)
-            if demand == "required":
-                yield Rule(f"without the required trait {trait}", having)
-            else:
-                yield Rule(f"with the forbidden trait {trait}", ~having)
+def _traits(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
+    """A rebuild keeps its providers. For other requests, `suitable_children` then finds whether a choice exists."""
+    traits, size, rebuilds = cache.index.traits, cache.index.size, request.purpose is Purpose.REBUILD
+    kept = filter(None, map(cache.index.get, request.source_providers.values())) if rebuilds else ()
+    on_kept = {trait for child in kept for trait in child.traits}
+    for trait in sorted(request.traits("required") - on_kept):
+        on_children = cache.supplied_with([trait], () if rebuilds else request.resources)
+        yield Rule(f"without the required trait {trait}", traits.any_of([trait], size) | on_children)
+    for trait in sorted(request.traits("forbidden")):
+        yield Rule(f"with the forbidden trait {trait}", ~traits.any_of([trait], size) & (trait not in on_kept))
+
+
+def trees_with_traits(cache: HostCache, request: HostRequest) -> dict[int, list[Provider]]:
+    """By row, the trees in which the request's traits affect the choice of children. Usually there are none."""
+    if not (traits := request.traits("required") | request.traits("forbidden")):
+        return {}
+    rows = np.flatnonzero(cache.supplied_with(traits, request.resources) & cache.is_node).tolist()
+    return {row: cache.tree(cache.sites[row].node_id, request.resources) for row in rows}
+
+
+def suitable_children(
+    cache: HostCache, request: HostRequest, view: Callable[[list[Provider]], list[Provider]] = list
+) -> Iterator[Rule]:
+    """`view` may add to the usage of a tree's children."""
+    trees = trees_with_traits(cache, request)
+    if unsuitable := [row for row, tree in trees.items() if choose_for(view(tree), request) is None]:
+        passing = np.ones(cache.index.size, np.bool_)
+        passing[unsuitable] = False
+        name = next(name for name in request.resources if name not in trees[unsuitable[0]][0].inventories)
+        yield Rule("short of child providers with suitable traits", passing, resource_class=name)
 
 
 def _hardware(cache: HostCache, request: HostRequest) -> Iterator[Rule]:

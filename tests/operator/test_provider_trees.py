@@ -94,6 +94,22 @@ def test_a_burst_takes_every_slot_and_no_more(operator, placement, ids):
     operator.wait_until_consistent()
 
 
+def test_a_trait_selects_the_child_and_capacity_counts_all_children(operator, placement, ids):
+    admin, path = operator.admin, f"/resource_providers/{ids.large}/traits"
+    placement.put("/traits/CUSTOM_FAST", expect=201)
+    placement.put(path, placement.read(path) | {"traits": ["CUSTOM_FAST"]}, expect=200)
+    specs = {f"resources:{SLOT}": "1", "trait:CUSTOM_FAST": "required"}
+    flavor_id = operator.flavor("fast")
+    admin.compute.post(f"/flavors/{flavor_id}/os-extra_specs", {"extra_specs": specs}, expect=200)
+    assert placement.held_by(admin.boot(flavorRef=flavor_id)["id"]) == {ids.host1: TINY, ids.large: {SLOT: 1}}
+    rows = operator.cloud.openstack_json("wharfinger", "capacity", "--flavor", "fast", "--by", "cloud", "--by", "host")
+    assert {row["Name"]: (row["Other"][SLOT], row["More Fit"]) for row in rows} == {
+        "all": ({"used": 1, "capacity": 7}, 2),
+        "host1": ({"used": 1, "capacity": 5}, 2),
+        "host2": ({"used": 0, "capacity": 2}, 0),
+    }
+
+
 def test_placement_protects_a_claimed_child_but_not_its_other_allocations(operator, placement, ids):
     server_id = operator.admin.boot(host="host1", flavorRef=ids.flavors[1])["id"]
 

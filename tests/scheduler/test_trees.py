@@ -87,3 +87,52 @@ def test_a_resize_in_place_reuses_its_child_and_waits_for_its_own_release(world,
     assert bool(world.passing(resize)) == fits
     claim_slots(world, "a", child_id, 1, releasing=True, server_id=server.server_id)
     assert world.refusal(msgspec.structs.replace(resize, occupied_nodes=(world.node_ids["a"],))).worth_waiting == fits
+
+
+def fast(demand="required", **more):
+    return slots(1) | {"trait:CUSTOM_FAST": demand} | more
+
+
+def test_only_the_traits_of_a_child_that_supplies_the_server_count(world):
+    world.add("fast", "slow", "elsewhere")
+    world.add("on_root", traits=("CUSTOM_FAST",))
+    world.add_child("fast", "f", ("CUSTOM_FAST",), CUSTOM_SLOT=1)
+    world.add_child("elsewhere", "unused", ("CUSTOM_FAST",), CUSTOM_OTHER=1)
+    for name in ("slow", "elsewhere", "on_root"):
+        world.add_child(name, f"plain-{name}", CUSTOM_SLOT=1)
+    assert world.passing(request(extra_specs=fast())) == {"fast", "on_root"}
+    assert world.passing(request(extra_specs=fast("forbidden"))) == {"slow", "elsewhere"}
+    assert world.passing(request(extra_specs={"trait:CUSTOM_FAST": "required"})) == {"on_root"}
+
+
+def test_room_and_traits_must_be_on_the_same_child(world):
+    world.add("a")
+    world.add_child("a", "plain", CUSTOM_SLOT=5)
+    child_id = world.add_child("a", "f", ("CUSTOM_FAST",), CUSTOM_SLOT=2)
+    found = world.scheduler.answer(Explain(request(extra_specs=fast()), count=4))
+    assert (list(found.ranking.values()), len(found.placed)) == ([2], 2)
+    claim_slots(world, "a", child_id, 2)
+    refusal = world.refusal(request(extra_specs=fast()))
+    assert refusal.reason.endswith("Of 1 host: 1 short of child providers with suitable traits.")
+    assert not refusal.worth_waiting
+
+
+def test_the_suppliers_of_two_classes_provide_the_required_traits_together(world):
+    world.add("together", "only_apart")
+    world.add_child("together", "both", ("CUSTOM_SAFE",), CUSTOM_SLOT=1, CUSTOM_OTHER=1)
+    world.add_child("together", "f", ("CUSTOM_FAST",), CUSTOM_SLOT=9)
+    world.add_child("only_apart", "one", ("CUSTOM_FAST",), CUSTOM_SLOT=1)
+    world.add_child("only_apart", "two", ("CUSTOM_SAFE",), CUSTOM_SLOT=1)
+    world.add_child("only_apart", "three", CUSTOM_OTHER=1)
+    specs = fast(**{"trait:CUSTOM_SAFE": "required", "resources:CUSTOM_OTHER": "1"})
+    assert world.passing(request(extra_specs=specs)) == {"together"}
+
+
+@pytest.mark.parametrize(("demand", "suitable"), [("required", "f"), ("forbidden", "plain")])
+def test_a_rebuild_is_checked_against_the_children_that_the_server_has(world, demand, suitable):
+    world.add("a")
+    children = {"plain": (), "f": ("CUSTOM_FAST",)}
+    for name, traits in children.items():
+        held = {"source_providers": {SLOT: world.add_child("a", name, traits, CUSTOM_SLOT=1)}}
+        asked = {"extra_specs": slots(1), "properties": {"trait:CUSTOM_FAST": demand}}
+        assert bool(world.passing(world.move("a", None, Purpose.REBUILD, **asked, **held))) == (name == suitable)

@@ -77,10 +77,10 @@ class World:
 
         self.database.write(work)
 
-    def add_child(self, parent, name, **totals):
+    def add_child(self, parent, name, traits=(), **totals):
         """Returns the ID of a new provider below the node `parent`."""
         root_id, inventories = self.node_ids[parent], {key: Inventory(total=total) for key, total in totals.items()}
-        child = Provider(id=new_id(), name=name, parent_id=root_id, root_id=root_id, inventories=inventories)
+        child = Provider(id=new_id(), name=name, parent_id=root_id, root_id=root_id, inventories=inventories, traits=traits)
 
         def work(connection):
             providers = LockedProviders(connection)

@@ -6,7 +6,7 @@ import re
 
 from tests.simulator.checks.invariants import UNKNOWN_GUEST
 from tests.simulator.cinder import EXPORT_TIMEOUT
-from tests.simulator.faults import hangs
+from tests.simulator.faults import child_providers, hangs
 from tests.simulator.faults.infrastructure import InfrastructureFaults
 from tests.simulator.neighbours import LATEST_EFFECT, ROUTED
 from tests.simulator.simulation import simulation
@@ -78,6 +78,8 @@ class Storm:
             if self.hosts_fail and choice([False, False, True]):
                 self._use_a_routed_network()
             self._leave_a_stranger()
+            if self.world.seed % 4 == 0:
+                self._use_child_providers()
             self._storm()
             self._afterwards()
             self.world.counts.update(f"{item.kind} {item.result}" for item in self.cloud.operations())
@@ -99,6 +101,12 @@ class Storm:
         host.put_guest(UNKNOWN_GUEST, {"vcpus": 1, "memory_mb": 1, "running": False})
         self.cloud.until(lambda: self.cloud.sites()[host.name].in_doubt)
         self.users.settle_doubts(host)
+
+    def _use_child_providers(self):
+        service = child_providers.ChildProviders(self.cloud, ample=not self.hosts_fail)
+        self.work.flavors += child_providers.FLAVORS
+        for _ in range(40):
+            self.world.after(self.random.uniform(0, STORM_SECONDS), service.change)
 
     def _storm(self):
         self.world.fault_rates = FaultRates(**{fault: self.random.choice(odds) for fault, odds in CHANCES.items()})

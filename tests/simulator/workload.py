@@ -25,6 +25,7 @@ class Workload:
         self.simulation, self.cloud, self.users = simulation, simulation.cloud, simulation.users
         self.world, self.random = simulation.world, simulation.world.random
         self.hosts_fail = hosts_fail
+        self.flavors = list(FLAVORS)
         for policy, max_per_host in GROUPS:
             self.users.create_group(policy, max_per_host)
 
@@ -61,14 +62,14 @@ class Workload:
         for _ in range(requests):
             ports = {"new_ports": random.choice([0, 0, 1, 2]), "bring_port": random.random() < 0.1}
             wishes = {"group_id": group_id, "volumes": random.choice(VOLUMES), **ports}
-            for server_id in self.users.create_several(servers_in_each, random.choice(FLAVORS), **wishes):
+            for server_id in self.users.create_several(servers_in_each, random.choice(self.flavors), **wishes):
                 self._interrupt_at_times(server_id)
 
     def _ask(self, server, kind):
         random, options = self.random, {}
         if kind is commands.Resize:
             least_disk = 0 if server.image.on_volume else server.flavor.root_gb
-            others = [flavor for flavor in FLAVORS if flavor != server.flavor and flavor.root_gb >= least_disk]
+            others = [flavor for flavor in self.flavors if flavor != server.flavor and flavor.root_gb >= least_disk]
             options["flavor"] = random.choice(others)
         elif kind is commands.Rebuild:
             options["image"] = server.image if server.image.on_volume else Image(id=random.choice("xy"))

@@ -57,7 +57,7 @@ class FaultRates:
 class World:
     def __init__(self, seed, trace=False):
         sys.audit("tests.simulator.start")
-        self.random = random.Random(seed)
+        self.seed, self.random = seed, random.Random(seed)
         self.now = self.began = 1_800_000_000.0
         # How far each clock is ahead of the true time: a process's by its name, and that of the databases.
         self.skews = Counter()

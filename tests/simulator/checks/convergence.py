@@ -106,7 +106,7 @@ class Convergence:
                 require(server.host == host.name, f"{server.id} shows a wrong host.")
                 require(claim.holder_id == server.id, f"{server.id} does not hold its host.")
                 require(
-                    claim.resources == {claim.node_id: resources_of(server.flavor, server.image)},
+                    claim.node_id in claim.resources and claim.totals == resources_of(server.flavor, server.image),
                     f"{server.id} holds another flavor.",
                 )
                 self._check_state(server, guests.get(claim.id))

@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from tests.simulator.faults.child_providers import FAST, FAST_SLOTS, SLOT
 from tests.simulator.host import is_live
 from tests.simulator.world import require
 from wharfinger.apidb.schema.tables import OPERATIONS
@@ -12,6 +13,8 @@ UNKNOWN_GUEST = "00000000-0000-4000-8000-000000000000"
 # Plain SQL, since this runs after every commit.
 CLAIMS = "SELECT id, server_id, operation_id, host_id, node_id, holder_id, resources, releasing FROM claims"
 ALLOCATIONS = "SELECT consumer_id, provider_id, resource_class, used FROM allocations"
+CHILD = """SELECT root_id, inventories, traits, (SELECT TOTAL(used) FROM allocations WHERE provider_id = child.id)
+FROM resource_providers AS child WHERE id = ?"""
 EVACUATED_FROM = "SELECT source_host FROM migrations WHERE id = ? AND type = 'evacuation'"
 DISCARDS = "SELECT 1 FROM departures JOIN drains ON drains.id = drain_id WHERE operation_id = ? AND discards_disks"
 
@@ -68,19 +71,22 @@ class Invariants:
     def _check_allocations(self, claim_rows, allocation_rows):
         """Returns the servers whose holdings have changed."""
         claims = {row[0]: Claim(*row) for row in claim_rows}
-        places = {(claim.holder_id, claim.node_id): (claim.server_id, claim.host_id) for claim in claims.values()}
-        held, used = defaultdict(Counter), defaultdict(Counter)
-        for consumer_id, node_id, name, amount in allocation_rows:
-            require((consumer_id, node_id) in places, f"{consumer_id} has an allocation and no claim.")
-            place = places[consumer_id, node_id]
-            held[place][name] += amount
-            used[place[1]][name] += amount
-        largest = defaultdict(Counter)
+        places, largest = {}, defaultdict(Counter)
         for claim in claims.values():
-            largest[claim.server_id, claim.host_id] |= sum(
-                map(Counter, json.loads(claim.resources).values()), Counter()
-            )
-        require(held == largest, "Allocations and claims differ.")
+            for provider_id, share in json.loads(claim.resources).items():
+                places[claim.holder_id, provider_id] = claim.server_id, claim.host_id
+                largest[claim.server_id, provider_id] |= Counter(share)
+                if provider_id != claim.node_id:
+                    self._check_child(claim, provider_id, share)
+        allocated, held, used = defaultdict(Counter), defaultdict(Counter), defaultdict(Counter)
+        for consumer_id, provider_id, name, amount in allocation_rows:
+            require((consumer_id, provider_id) in places, f"{consumer_id} has an allocation and no claim.")
+            server_id, host_id = places[consumer_id, provider_id]
+            allocated[server_id, provider_id][name] += amount
+            held[server_id, host_id][name] += amount
+            if name != SLOT:
+                used[host_id][name] += amount
+        require(allocated == largest, "Allocations and claims differ.")
         for host in self.cloud.hosts:
             require(used[host.id] <= Counter(host.inventory), f"{host.name} is overfull.")
         for claim_id in claims.keys() - self._claims.keys():
@@ -88,6 +94,14 @@ class Invariants:
         changed = {claim.server_id for claim in set(claims.values()) ^ set(self._claims.values())}
         self._claims, self._held = claims, held
         return changed
+
+    def _check_child(self, claim, child_id, share):
+        found = self._query(CHILD, child_id)
+        require(found, f"{claim.server_id} has a claim on a provider that is gone.")
+        ((root_id, inventories, traits, used),) = found
+        require(root_id == claim.node_id, f"{claim.server_id} has a claim on a child of another node.")
+        require(used <= json.loads(inventories)[SLOT]["total"], f"The provider {child_id} is overfull.")
+        require(share[SLOT] != FAST_SLOTS or FAST in traits, f"{claim.server_id} has a child without its trait.")
 
     def _check_new(self, claim, claims):
         ((name, closed),) = self._query(

@@ -36,6 +36,7 @@ class Settings:
     max_disks: int
     max_local_disks: int
     soft_delete: bool
+    resize_in_place: bool
     quotas: Mapping[str, int]
     consoles: ConsoleSettings
     network_timeout: float
@@ -58,6 +59,7 @@ class Settings:
             max_disks=conf.compute.max_disk_devices_to_attach,
             max_local_disks=conf.max_local_block_devices,
             soft_delete=conf.reclaim_instance_interval > 0,
+            resize_in_place=conf.allow_resize_to_same_host,
             quotas=dict(conf.quota),
             consoles=ConsoleSettings.of(conf),
             network_timeout=conf.neutron.timeout,

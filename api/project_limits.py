@@ -59,6 +59,7 @@ class ChangeRate:
 class Fairness:
     # For lists, large bodies and key generation, which use much memory or CPU and slow all other threads.
     large: FairPool = field(default_factory=lambda: FairPool(places=12, max_per_owner=2))
-    # Smaller than the number of concurrent calls that the bus allows.
+    # Together, smaller than the number of concurrent calls that the bus allows.
+    scheduler_calls: FairPool = field(default_factory=lambda: FairPool(places=3, max_per_owner=2))
     host_calls: FairPool = field(default_factory=lambda: FairPool(places=12, max_per_owner=4))
     rate: ChangeRate = field(default_factory=ChangeRate)

@@ -199,7 +199,7 @@ READERS = {
     "api placement metadata console scheduler conductor": (API_DATABASE,),
     "api scheduler conductor cell": ("service_down_time",),
     "api scheduler conductor": ("default_availability_zone",),
-    "api conductor": ("reclaim_instance_interval", "encryption_keys"),
+    "api conductor": ("reclaim_instance_interval", "encryption_keys", "allow_resize_to_same_host"),
     "cell compute": ("report_interval",),
     "api": (
         "osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone",
@@ -208,7 +208,7 @@ READERS = {
     "metadata": ("metadata_listen", "metadata_listen_port", "metadata_workers"),
     "scheduler": ("scheduler",),
     "conductor": (
-        "instance_build_timeout", "shutdown_timeout", "resume_guests_state_on_host_boot", "allow_resize_to_same_host",
+        "instance_build_timeout", "shutdown_timeout", "resume_guests_state_on_host_boot",
         "resize_confirm_window", "shelved_offload_time", "max_attempts", "audit_interval", "vif_plugging_timeout",
         "vif_plugging_is_fatal", "enable_new_services",
     ),

@@ -36,7 +36,8 @@ def test_a_server_on_a_host_is_explained_by_its_next_move_or_by_the_resize_that_
     found = operator.read(f"/explanations/{server_id}")["explanation"]
     assert (found["purpose"], found["ruled_out"]) == ("migration", {"in another cell": 1, "the server's own host": 1})
     assert found["placed"] == {"host3": 1}
-    operator.admin.act(server_id, "resize", {"flavorRef": operator.flavor("wide", vcpus=9)}, expect=None)
+    with operator.cloud.cut_off("scheduler"):
+        operator.admin.act(server_id, "resize", {"flavorRef": operator.flavor("wide", vcpus=9)})
     operator.admin.wait_for(server_id, "ACTIVE")
     found = operator.read(f"/explanations/{server_id}")["explanation"]
     assert (found["purpose"], found["flavor"], found["ruled_out"]["short of VCPU"]) == ("resize", "wide", 2)

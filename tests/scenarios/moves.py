@@ -20,8 +20,8 @@ def resize(cloud, server_id, flavor_id="2", expect=202):
     return cloud.admin.act(server_id, "resize", {"flavorRef": flavor_id}, expect=expect)
 
 
-def migrate(cloud, server_id, host=None):
-    cloud.admin.act(server_id, "migrate", host and {"host": host})
+def migrate(cloud, server_id, host=None, expect=202):
+    return cloud.admin.act(server_id, "migrate", host and {"host": host}, expect=expect)
 
 
 def live_migrate(cloud, server_id, host=None):
@@ -79,6 +79,14 @@ def wait_for_failure(cloud, server_id):
     migration = wait_for_rest(cloud, server_id)
     assert migration["status"] == "error"
     return steps.cause_of_failure(cloud.admin, server_id, ACTIONS[migration["migration_type"]])
+
+
+def why_no_host(cloud, server_id, move):
+    """Ask for a move that no host suits. A cold move is refused in the reply, and any other fails later."""
+    if move in (resize, migrate):
+        return move(cloud, server_id, expect=400).json()["badRequest"]["message"]
+    move(cloud, server_id)
+    return wait_for_failure(cloud, server_id)
 
 
 def wait_for_verdict(cloud, server_id, *, source, resources=TINY, old_resources=TINY):

@@ -68,7 +68,8 @@ def test_a_resize_that_cannot_be_is_refused_and_changes_nothing(cloud, user, new
 def test_the_owner_sees_why_a_move_failed_but_no_host(cloud, user, new_flavor):
     set_quota(cloud, user, ram=-1)
     server_id = user.boot()["id"]
-    reply = user.act(server_id, "resize", {"flavorRef": new_flavor(ram=2**30)["id"]})
+    with cloud.cut_off("scheduler"):
+        reply = user.act(server_id, "resize", {"flavorRef": new_flavor(ram=2**30)["id"]})
     user.wait_for(server_id, "ACTIVE")
     path = f"/servers/{server_id}/os-instance-actions/{reply.headers['X-OpenStack-Request-ID']}"
     (event,) = user.compute.read(path)["instanceAction"]["events"]

@@ -74,16 +74,6 @@ def test_the_owner_sees_the_cause_in_the_openstack_client_and_is_charged_for_the
     assert steps.quota_used(user) == {"instances": 1, "cores": 1, "ram": 512}
 
 
-def test_a_resize_that_finds_no_host_never_stops_the_guest(cloud):
-    server_id = steps.boot_on(cloud, "host1")
-    data = steps.write_data(cloud, server_id)
-    with steps.only_enabled(cloud, "host1"):
-        moves.resize(cloud, server_id)
-        assert "No valid host" in moves.wait_for_failure(cloud, server_id)
-    assert_as_it_was(cloud, server_id, data)
-    assert steps.boots(cloud.admin, server_id) == 1
-
-
 def test_when_one_destination_fails_the_next_is_tried_and_the_first_is_left_empty(cloud):
     server_id = steps.boot_on(cloud, "host1")
     data = steps.write_data(cloud, server_id)

@@ -101,11 +101,14 @@ def test_of_two_anti_affine_servers_that_are_moved_to_one_host_at_once_only_one_
     if move is moves.evacuate:
         for host in ("host1", "host2"):
             steps.fence(cloud, host)
+    # A cold migration is refused in the reply if the other server already has its claim.
+    either = {"expect": None} if move is moves.migrate else {}
     with steps.only_enabled(cloud, "host3"), ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda server_id: move(cloud, server_id), server_ids))
+        replies = list(pool.map(lambda server_id: move(cloud, server_id, **either), server_ids))
         (winner,) = until(cloud.hosts["host3"].guests)
         (loser,) = set(server_ids) - {winner}
-        assert "affinity" in moves.wait_for_failure(cloud, loser).lower()
+        refusals = [reply.text for reply in replies if either and reply.status_code == 400]
+        assert "affinity" in (refusals[0] if refusals else moves.wait_for_failure(cloud, loser)).lower()
     assert moves.wait_for_arrival(cloud, winner) == "host3"
     assert list(cloud.hosts["host3"].guests()) == [winner]
     assert steps.usage(cloud, "host3") == steps.TINY
@@ -129,8 +132,7 @@ def test_both_ends_of_a_move_count_against_anti_affinity_until_the_verdict(cloud
 def test_an_affine_server_moves_only_once_it_is_its_groups_last(cloud):
     server_id, mate = members(cloud, create_group(cloud, "affinity"), "host1", "host1")
     for move in (moves.resize, moves.migrate, moves.live_migrate):
-        move(cloud, server_id)
-        assert "affinity" in moves.wait_for_failure(cloud, server_id).lower()
+        assert "affinity" in moves.why_no_host(cloud, server_id, move).lower()
         steps.wait_until_on(cloud, server_id, "host1")
     cloud.admin.delete(mate)
     moves.live_migrate(cloud, server_id)

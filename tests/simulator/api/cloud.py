@@ -53,7 +53,7 @@ class SimulatedCloud(Cloud):
         self._world, self._depth = VirtualTimeWorld(), 0
         plan = self._provision()
         self._use()
-        broker = world.Broker(self._world)
+        broker = self._broker = world.Broker(self._world)
         for member in plan.members:
             if member.kind not in ("metadata", "console"):
                 world.Process(self._world, member.name, functools.partial(self._start_daemon, plan, broker, member))
@@ -76,6 +76,15 @@ class SimulatedCloud(Cloud):
     def hosts(self):
         self._use()
         return super().hosts
+
+    @contextlib.contextmanager
+    def cut_off(self, daemon):
+        """The daemon cannot reach its bus while the block runs."""
+        self._broker.cut.add(daemon)
+        try:
+            yield
+        finally:
+            self._broker.cut.discard(daemon)
 
     @contextlib.contextmanager
     def watching(self, check):

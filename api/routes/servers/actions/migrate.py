@@ -1,8 +1,11 @@
 """Moving a server to another host: cold and live migration, and evacuation."""
 
+import sqlalchemy as sa
+
 from wharfinger.api.call import Call
+from wharfinger.api.routes.servers.host_check import HostCheck, no_valid_host
 from wharfinger.api.routing import Document, server_action
-from wharfinger.api.server_changes import submit, wait_until
+from wharfinger.api.server_changes import new_id, submit, wait_until, with_locked_server
 from wharfinger.api.server_inputs import choose_password, shown_password
 from wharfinger.api.validation.checks import IgnoredOutside, Nullable, WordOr, boolean
 from wharfinger.api.validation.field_types import NAME, TEXT
@@ -10,6 +13,7 @@ from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.versions import between, since, until
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import is_awaiting_host, scheduling_fault
+from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Span
 
@@ -42,7 +46,14 @@ MIGRATE = IgnoredOutside(since("2.56"), Nullable(MigrateBody))
 def migrate(call: Call, body: MigrateBody | None) -> None:
     if host := body.host if body else None:
         call.authorize(f"{RULE}:migrate:host")
-    submit(call, commands.Migrate(host=host))
+    command = commands.Migrate(host=host)
+    host_check = HostCheck.of_move(call, command)
+
+    def work(locked: LockedServer, _: sa.Connection) -> None:
+        locked.accept(command, new_id())
+        host_check.enforce(locked.server)
+
+    with_locked_server(call, work)
 
 
 def live_migrate(call: Call, body: LiveMigrateBody) -> None:
@@ -82,7 +93,7 @@ def _refuse_unless_placed(call: Call, move_id: str) -> None:
     """Wait for scheduling: for these requests, the API reports in the reply that no host was found."""
     wait_until(lambda: not call.read(is_awaiting_host, move_id), SCHEDULING_SECONDS)
     if fault := call.read(scheduling_fault, move_id):
-        raise HttpError(400, f"{fault.message} {fault.details if call.is_admin else ''}".strip())
+        raise no_valid_host(call, fault.message, fault.details)
 
 
 ROUTES = [

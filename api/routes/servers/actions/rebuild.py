@@ -6,6 +6,7 @@ from msgspec import UNSET
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
+from wharfinger.api.routes.servers.host_check import HostCheck
 from wharfinger.api.routes.servers import dns_names, server_view, volume_reservation
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, server_action
@@ -23,9 +24,11 @@ from wharfinger.api.validation.schema import Field, given_or
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Image
+from wharfinger.common.protocol.messages import Purpose
 
 
 def _not_preserved(preserve: bool) -> bool:
@@ -52,6 +55,8 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
     if is_volume_snapshot(image) or call.server.image.on_volume:
         image = _same_root_volume(call, image)
     password = choose_password(body.admin_password)
+    spec = RequestSpec(purpose=Purpose.REBUILD, zone=None, image=image)
+    host_check = None if image.id == call.server.image_id else HostCheck(call, spec)
 
     def work(locked: LockedServer, connection: sa.Connection) -> Server:
         server = locked.server
@@ -69,6 +74,8 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
         authorize_root_disk(call, image, server.flavor)
         if body.metadata is not None:
             quotas.check_metadata(quotas.owners_quota(call, connection, server), body.metadata)
+        if host_check:
+            host_check.enforce(server)
         return msgspec.structs.replace(
             server, image=image, boot=boot, key_name=given_or(body.key_name, server.key_name)
         )

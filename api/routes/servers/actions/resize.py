@@ -5,6 +5,7 @@ import functools
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
+from wharfinger.api.routes.servers.host_check import HostCheck
 from wharfinger.api.routes.servers.servers import set_disk_config
 from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
@@ -22,11 +23,13 @@ class ResizeBody(Object):
 
 def resize(call: Call, body: ResizeBody) -> None:
     command = commands.Resize(flavor=usable_flavor(call, body.flavor_id))
+    host_check = HostCheck.of_move(call, command)
 
     def work(locked: LockedServer, _: sa.Connection) -> None:
         set_disk_config(locked.server, body.disk_config)
         locked.accept(command, new_id())
         authorize_root_disk(call, locked.server.image, command.flavor)
+        host_check.enforce(locked.server)
 
     with_locked_server(call, work)
 

@@ -1,0 +1,73 @@
+"""Refusing a resize, cold migration or rebuild at once if the scheduler already knows that no host suits it.
+
+Such a failure leaves the server as it was, so a client that only watches its status, as Heat does, would not notice.
+The check is only advice: the operation asks the scheduler again, and its claim decides.
+"""
+
+import sqlalchemy as sa
+
+from wharfinger.api.call import Call
+from wharfinger.apidb.hosts.nodes import load_sites
+from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.schema.tables import CLAIMS
+from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.request_spec import RequestSpec
+from wharfinger.common.bus.interface import SCHEDULER
+from wharfinger.common.concurrency.fair_pool import Busy
+from wharfinger.common.errors import Unreachable
+from wharfinger.common.http.errors import HttpError
+from wharfinger.common.protocol.messages import DryRun, HostRequest, Proposal, Proposals, Purpose
+
+ANSWER_SECONDS = 5.0
+
+
+class HostCheck:
+    """Create it before the transaction, because it calls the scheduler."""
+
+    def __init__(self, call: Call, spec: RequestSpec) -> None:
+        self._call = call
+        self._refusal = None if call.server.task_state else _final_refusal(call, spec)
+
+    @classmethod
+    def of_move(cls, call: Call, command: commands.ColdMove) -> "HostCheck":
+        spec = RequestSpec(
+            purpose=Purpose.RESIZE if command.flavor else Purpose.MIGRATION,
+            zone=call.server.pinned_zone,
+            host=command.host,
+            flavor=command.flavor,
+            may_stay=bool(command.flavor) and call.settings.resize_in_place,
+        )
+        return cls(call, spec)
+
+    def enforce(self, server: Server) -> None:
+        """Call it last in the transaction, so that every other refusal comes first."""
+        if self._refusal and server.claim_id == self._call.server.claim_id:
+            raise no_valid_host(self._call, self._refusal.reason, self._refusal.details)
+
+
+def no_valid_host(call: Call, reason: str, details: str) -> HttpError:
+    """The details name hosts."""
+    return HttpError(400, f"{reason} {details if call.is_admin else ''}".strip())
+
+
+def _final_refusal(call: Call, spec: RequestSpec) -> Proposal | None:
+    """None if the scheduler is silent or expects a host to become suitable: the operation then waits for that."""
+    request = call.backend.database.snapshot(lambda connection: _request(connection, call.server, spec))
+    if request is None:
+        return None
+    try:
+        with call.backend.fairness.scheduler_calls.holding(call.project_id, ANSWER_SECONDS):
+            reply = call.backend.bus.call(SCHEDULER, DryRun((request,)), ANSWER_SECONDS)
+    except (Unreachable, Busy):
+        return None
+    proposals = reply.proposals if isinstance(reply, Proposals) else ()
+    return next((proposal for proposal in proposals if not (proposal.node_ids or proposal.worth_waiting)), None)
+
+
+def _request(connection: sa.Connection, server: Server, spec: RequestSpec) -> HostRequest | None:
+    claims = CLAIMS.having(connection, "server_id", [server.id])
+    # Any other server is on no host or is being moved, so its state refuses the request.
+    if [claim.id for claim in claims if not claim.releasing] != [server.claim_id]:
+        return None
+    sites = load_sites(connection, [claim.node_id for claim in claims])
+    return spec.request(server, claims, sites, has_volumes=bool(server.volumes))

@@ -23,6 +23,7 @@ from wharfinger.compute.driver_callbacks import DriverCallbacks
 from wharfinger.compute.host_calls import HostCall, HostCallHandler
 from wharfinger.compute.journal import Entry, Journal, JournalFailed
 from wharfinger.compute.order_queue import OrderQueue
+from wharfinger.compute.provider_config import ProviderConfig
 from wharfinger.compute.report_batching import ResultBatch
 from wharfinger.drivers.base import Driver, Guest
 
@@ -51,6 +52,7 @@ class Agent:
         journal: Journal,
         callbacks: DriverCallbacks | None = None,
         gate: ConsoleGateway | None = None,
+        providers: ProviderConfig | None = None,
     ) -> None:
         self._conf = conf
         self._runtime = runtime
@@ -59,6 +61,7 @@ class Agent:
         self._driver = driver
         self._journal = journal
         self._gate = gate
+        self._providers = providers or ProviderConfig()
         self._orders = OrderQueue(host_id, driver, journal, runtime, worker_pools.limits(conf))
         self._probes = Every(PROBE_SECONDS)
         self._journal_outage = Outage(LOG, f"The journal of {conf.host}")
@@ -194,7 +197,7 @@ class Agent:
         self._in_current_poll, self._awaiting_poll = self._awaiting_poll, []
         reports = self._journal.reports()
         serials = {report.claim_id: report.serial for report in reports if not self._orders.is_busy(report.claim_id)}
-        self._observer.submit(functools.partial(driver_calls.observe, self._driver, serials))
+        self._observer.submit(functools.partial(driver_calls.observe, self._driver, serials, self._providers))
 
     def _frees_whole_node(self, result: driver_calls.OrderResult) -> bool:
         node = self._nodes.get(result.order.node_id)
@@ -213,6 +216,9 @@ class Agent:
         else:
             self._hypervisor_outage.ended()
             self._orders.boot_id = self._boot_id = self._runtime.new_id() if had_failed else self._boot_id
+            if poll.nodes and not self._nodes:
+                for warning in self._providers.unmatched(poll.nodes):
+                    LOG.warning("%s", warning)
             self._nodes = {node.id: node for node in poll.nodes}
             self._send(self._record_power_changes(poll))
         self._update_description(poll)

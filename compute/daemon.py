@@ -1,6 +1,7 @@
 """The entry point of wharfinger-compute."""
 
 import contextlib
+import logging
 from pathlib import Path
 
 from oslo_config import cfg
@@ -11,12 +12,15 @@ from wharfinger.common.config import loading
 from wharfinger.common.config.plugin_loading import load_plugin
 from wharfinger.common.protocol.messages import Ping
 from wharfinger.common.service.daemon import Credential, Daemon, Process
+from wharfinger.compute import provider_config
 from wharfinger.compute.agent import Agent
 from wharfinger.compute.console_gateway import ConsoleGateway, has_consoles
 from wharfinger.compute.driver_callbacks import DriverCallbacks
 from wharfinger.compute.identity import JOURNAL_FILE, lock_identity
 from wharfinger.compute.journal import DiskReserve, Journal
 from wharfinger.drivers.base import Driver, DriverContext
+
+LOG = logging.getLogger(__name__)
 
 
 def driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
@@ -28,11 +32,15 @@ def driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
 
 def register(conf: cfg.ConfigOpts) -> None:
     neighbour.register(conf, "glance")
+    conf.register_opt(provider_config.OPTION, provider_config.SECTION)
     driver_class(conf).register(conf)
 
 
 def start(process: Process) -> None:
     conf, stack = process.conf, process.stack
+    providers = provider_config.load(conf)
+    for warning in providers.warnings:
+        LOG.warning("%s", warning)
     state_path = Path(conf.state_path)
     identity = stack.enter_context(lock_identity(state_path, conf.host))
     journal = Journal(state_path / JOURNAL_FILE, DiskReserve(state_path / "reserve"))
@@ -50,7 +58,7 @@ def start(process: Process) -> None:
     if has_consoles(driver):
         gate = stack.enter_context(contextlib.closing(ConsoleGateway(conf, driver, process.listener)))
     bus, runtime = process.bus(), process.runtime()
-    agent = Agent(conf, runtime, bus, identity.id, driver, journal, callbacks, gate)
+    agent = Agent(conf, runtime, bus, identity.id, driver, journal, callbacks, gate, providers)
     process.telemetry.problem = lambda: agent.problem
     gauge = process.telemetry.gauge
     gauge(

@@ -11,6 +11,7 @@ from wharfinger.common import actions
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import HardwareRecord, Node, Offer, Power
 from wharfinger.common.protocol.messages import Order, Outcome
+from wharfinger.compute.provider_config import ProviderConfig
 from wharfinger.drivers.base import (
     Driver,
     DriverError,
@@ -180,8 +181,8 @@ def _set_devices(driver: Driver, guest: GuestRef, devices: actions.SetDevices | 
         driver.set_devices(guest, devices.vifs, devices.volumes)
 
 
-def observe(driver: Driver, serials: Mapping[str, int]) -> Observation | PollFailure:
-    """List the driver's nodes, with its abilities as traits, and its guests. It changes nothing.
+def observe(driver: Driver, serials: Mapping[str, int], providers: ProviderConfig) -> Observation | PollFailure:
+    """List the driver's nodes, with its abilities and the operator's additions, and its guests. It changes nothing.
 
     `serials` has the report serial of each idle claim when the poll began, so that the agent can ignore what an order
     has changed since. It never raises: a driver's error becomes a PollFailure.
@@ -189,7 +190,8 @@ def observe(driver: Driver, serials: Mapping[str, int]) -> Observation | PollFai
     try:
         abilities = sorted(map(str, driver.abilities()))
         nodes = [msgspec.structs.replace(node, traits=(*node.traits, *abilities)) for node in driver.nodes()]
-        return Observation(nodes, driver.guests(), serials, driver.problem())
+        extended, conflict = providers.apply(nodes)
+        return Observation(extended, driver.guests(), serials, driver.problem() or conflict)
     except (HypervisorUnavailable, Unreachable, DriverError) as error:
         return PollFailure(str(error), alive=isinstance(error, HostImpaired))
     except Exception as error:

@@ -77,6 +77,7 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
         yield "plugins", functools.partial(scheduler.probe, conf)
     if kind == "compute":
         yield "state", functools.partial(host.probe_state, conf)
+        yield "providers", functools.partial(host.probe_provider_config, conf)
         yield "driver", functools.partial(host.probe_driver, conf)
     if port := conf.monitoring.port:
         yield "monitoring", functools.partial(serving.probe_address, conf.monitoring.listen, port)

@@ -16,7 +16,7 @@ from wharfinger.clients.image import ImageClient
 from wharfinger.common.bus.interface import host_topic
 from wharfinger.common.config import loading
 from wharfinger.common.protocol.messages import Failure
-from wharfinger.compute import identity
+from wharfinger.compute import identity, provider_config
 from wharfinger.compute.daemon import driver_class
 from wharfinger.drivers.base import DriverContext, DriverError, HypervisorUnavailable
 
@@ -31,6 +31,14 @@ def probe_state(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
             yield failed(f"[DEFAULT] {option}: {nearest} is not a folder that this user can write to.")
     known = identity.stored(Path(conf.state_path), conf.host)
     yield ok(f"This is {known.name}, with the ID {known.id}." if known else f"This is a new host, {conf.host}.")
+
+
+def probe_provider_config(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    config = provider_config.load(conf)
+    yield from map(warning, config.warnings)
+    for key, addition in config.additions.items():
+        added = [*(f"{item.total} {name}" for name, item in addition.inventory.items()), *addition.traits]
+        yield ok(f"{addition.path} adds to {key}: {', '.join(added)}.")
 
 
 def probe_driver(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:

@@ -222,8 +222,8 @@ READERS = {
 
 # Sections and [DEFAULT] options that some daemons read and others do not, so that one file can serve several.
 KNOWN_SECTIONS = frozenset({
-    "api", "cache", "cinder", "conductor", "console", "consoleauth", "cors", "fake", "filter_scheduler", "glance",
-    "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron", "notifications", "oslo_messaging_metrics",
+    "api", "cache", "cinder", "compute", "conductor", "console", "consoleauth", "cors", "fake", "filter_scheduler",
+    "glance", "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron", "notifications", "oslo_messaging_metrics",
     "oslo_messaging_rabbit", "oslo_middleware", "oslo_policy", "placement", "quota", "serial_console", "services",
     "ssl", "vnc",
 })  # fmt: skip

@@ -9,8 +9,11 @@ from oslo_config import cfg
 from wharfinger.api.console.api_options import ConsoleSettings
 from wharfinger.api.policy.defaults import Decisions
 from wharfinger.api.project_limits import Fairness
+from wharfinger.apidb.catalog.quotas import QuotaLoader
+from wharfinger.apidb.catalog.unified_limits import Strategy
 from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.clients.image import ImageClient
+from wharfinger.clients.limits import LimitsClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.proxied import Proxied
 from wharfinger.clients.volume import VolumeClient, is_configured
@@ -38,6 +41,7 @@ class Settings:
     soft_delete: bool
     resize_in_place: bool
     quotas: Mapping[str, int]
+    missing_limits: Strategy
     consoles: ConsoleSettings
     network_timeout: float
     # 0 if there is no volume service.
@@ -60,16 +64,19 @@ class Settings:
             max_local_disks=conf.max_local_block_devices,
             soft_delete=conf.reclaim_instance_interval > 0,
             resize_in_place=conf.allow_resize_to_same_host,
-            quotas=dict(conf.quota),
+            quotas={name: limit for name, limit in conf.quota.items() if isinstance(limit, int)},
+            missing_limits=Strategy(
+                conf.quota.unified_limits_resource_strategy == "require",
+                frozenset(conf.quota.unified_limits_resource_list),
+            ),
             consoles=ConsoleSettings.of(conf),
             network_timeout=conf.neutron.timeout,
             volume_timeout=conf.cinder.timeout if is_configured(conf) else 0,
             cross_zone_volumes=conf.cinder.cross_az_attach,
         )
 
-    @property
-    def for_commands(self) -> CommandSettings:
-        return CommandSettings(self.service_down_time, self.default_zone, self.quotas)
+    def for_commands(self, quota: QuotaLoader | None) -> CommandSettings:
+        return CommandSettings(self.service_down_time, self.default_zone, quota)
 
     def base_url(self, request: falcon.Request) -> str:
         """The URL at which the user reaches this API."""
@@ -88,6 +95,8 @@ class Backend:
     volumes: VolumeClient
     proxied: Proxied
     policy: Decisions
+    # None unless unified limits are in use.
+    limits: LimitsClient | None = None
     batcher: Batcher = field(default_factory=Batcher)
     fairness: Fairness = field(default_factory=Fairness)
 

@@ -11,7 +11,7 @@ from wharfinger.api.backend import Backend, Settings
 from wharfinger.api.console import api_options as console_settings
 from wharfinger.api.policy.defaults import Decisions
 from wharfinger.apidb import key_check
-from wharfinger.clients import image, neighbour, network, proxied, volume
+from wharfinger.clients import image, limits, neighbour, network, proxied, volume
 from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth, middleware, tls
@@ -37,7 +37,8 @@ OPTIONS = [
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, "api")
-    conf.register_opts(quotas.OPTIONS, "quota")
+    conf.register_opts([*quotas.OPTIONS, *quotas.DRIVER_OPTIONS], "quota")
+    limits.register(conf)
     console_settings.register(conf)
     middleware.register(conf)
     auth.register(conf)
@@ -58,6 +59,7 @@ def application(process: Process) -> WSGIApplication:
         images=image.ImageClient(conf),
         networks=network.NetworkClient(conf),
         volumes=volume.VolumeClient(conf),
+        limits=quotas.limits_client(conf),
         proxied=proxied.Proxied(conf),
         database=open_database(process, options.API_DATABASE, key_check.enforce),
         bus=process.bus(),

@@ -1,16 +1,21 @@
-"""Quota checks, with Nova's error messages. Call them in the transaction that accepts the request."""
+"""Quota checks, with Nova's error messages.
+
+Limits may be in Keystone, so get their loader before the transaction that accepts the request, and use it inside.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sized
 
-import sqlalchemy as sa
-from oslo_config import cfg
+from oslo_config import cfg, types
 
 from wharfinger.api.call import Call
-from wharfinger.apidb.catalog.quotas import UNLIMITED, OverQuota, Quota, load_quota
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.catalog import unified_limits
+from wharfinger.apidb.catalog.quotas import UNLIMITED, WHOLE_PROJECT, OverQuota, Quota, QuotaLoader, load_quota
+from wharfinger.clients.limits import LimitsClient
+from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
 
+IN_DATABASE, IN_KEYSTONE = "nova.quota.DbQuotaDriver", "nova.quota.UnifiedLimitsDriver"
 MAX_LIMIT = 2**31 - 1
 
 OPTIONS = [
@@ -25,6 +30,26 @@ OPTIONS = [
         ("server_group_members", 10, "Servers in a server group"),
     )
 ]
+DRIVER_OPTIONS = [
+    cfg.StrOpt(
+        "driver",
+        default=IN_DATABASE,
+        choices=[IN_DATABASE, IN_KEYSTONE],
+        help="Whether limits are in the API database, or are Keystone's unified limits.",
+    ),
+    cfg.StrOpt(
+        "unified_limits_resource_strategy",
+        default="require",
+        choices=["require", "ignore"],
+        help="Which resources need a limit in Keystone to be used: the listed ones, or with `ignore` all others.",
+    ),
+    cfg.ListOpt(
+        "unified_limits_resource_list",
+        default=[unified_limits.SERVERS],
+        item_type=types.String(regex=unified_limits.NAME_PATTERN),
+        help="The resources for that strategy, such as `servers` or `class:VCPU`.",
+    ),
+]
 
 _REFUSALS = {
     "key_pairs": "Quota exceeded, too many key pairs.",
@@ -33,16 +58,39 @@ _REFUSALS = {
 }
 
 
-def callers_quota(call: Call, connection: sa.Connection) -> Quota:
-    return load_quota(connection, call.settings.quotas, call.project_id, call.caller.user_id)
+def limits_client(conf: cfg.ConfigOpts) -> LimitsClient | None:
+    return LimitsClient(conf) if conf.quota.driver == IN_KEYSTONE else None
+
+
+def keystone_limits(call: Call, project_id: str | None) -> dict[str, int] | None:
+    """A project's limits, or without one the registered limits. None unless unified limits are in use."""
+    if (client := call.backend.limits) is None:
+        return None
+    share = call.backend.batcher.share
+    return unified_limits.combined(share(client.registered), share(client.of_project, project_id) if project_id else {})
+
+
+def loader(call: Call, project_id: str, user_id: str) -> QuotaLoader:
+    if (limits := keystone_limits(call, project_id)) is None:
+        return lambda connection: load_quota(connection, call.settings.quotas, project_id, user_id)
+    return lambda _: call.settings.missing_limits.quota(limits, project_id, user_id)
+
+
+def of_caller(call: Call) -> QuotaLoader:
+    return loader(call, call.project_id, call.caller.user_id)
+
+
+def of_owner(call: Call) -> QuotaLoader:
+    return loader(call, call.server.project_id, call.server.user_id)
 
 
 def instance_limit(call: Call) -> int:
-    return call.read(load_quota, call.settings.quotas, call.project_id).limit("instances")
-
-
-def owners_quota(call: Call, connection: sa.Connection, server: Server) -> Quota:
-    return load_quota(connection, call.settings.quotas, server.project_id, server.user_id)
+    """For the rate limit, which also covers requests that take no quota. Those must work without Keystone's limits."""
+    try:
+        quota = loader(call, call.project_id, WHOLE_PROJECT)
+    except Unreachable:
+        return UNLIMITED
+    return call.read(quota).limit("instances")
 
 
 def check_metadata(quota: Quota, metadata: Sized) -> None:

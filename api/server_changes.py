@@ -13,6 +13,7 @@ from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.refusals import http_error
+from wharfinger.apidb.catalog.quotas import QuotaLoader
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.commands import Command
@@ -37,16 +38,26 @@ def new_id() -> str:
     return str(uuid.uuid4())
 
 
-def lock_server(call: Call, connection: sa.Connection, server_id: str) -> LockedServer:
-    return LockedServer(connection, server_id, call.as_request(), call.settings.for_commands)
+def lock_server(
+    call: Call, connection: sa.Connection, server_id: str, quota: QuotaLoader | None = None
+) -> LockedServer:
+    return LockedServer(connection, server_id, call.as_request(), call.settings.for_commands(quota))
 
 
-def with_locked_server(call: Call, work: Callable[[LockedServer, sa.Connection], T], verb: str | None = None) -> T:
-    """Run `work` in a transaction with the server locked. It may be retried. If it raises, all is rolled back."""
+def with_locked_server(
+    call: Call,
+    work: Callable[[LockedServer, sa.Connection], T],
+    verb: str | None = None,
+    quota: QuotaLoader | None = None,
+) -> T:
+    """Run `work` in a transaction with the server locked. It may be retried. If it raises, all is rolled back.
+
+    `quota` is needed if it accepts a command that takes some.
+    """
     server_id = call.server.id
 
     def transaction(connection: sa.Connection) -> T:
-        locked = lock_server(call, connection, server_id)
+        locked = lock_server(call, connection, server_id, quota)
         call.check_lock(locked.server)
         return work(locked, connection)
 
@@ -104,8 +115,8 @@ def reread_ports(call: Call, device_ids: Collection[str]) -> None:
 
 def submit(call: Call, command: Command) -> str:
     """Accept a command for the server in the path, and return its operation's ID. A refusal becomes an HttpError."""
-    operation_id = new_id()
-    with_locked_server(call, lambda locked, _: locked.accept(command, operation_id))
+    operation_id, quota = new_id(), quotas.of_owner(call) if command.added_usage(call.server) else None
+    with_locked_server(call, lambda locked, _: locked.accept(command, operation_id), quota=quota)
     return operation_id
 
 

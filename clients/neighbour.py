@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, TypeVar
 
+import keystoneauth1.access
 import keystoneauth1.exceptions
 import keystoneauth1.identity
 import keystoneauth1.loading
@@ -18,7 +19,7 @@ from wharfinger.common.monitoring.progress import waiting_for_service
 
 T = TypeVar("T")
 
-SERVICE_TYPES = {"glance": "image", "neutron": "network", "cinder": "block-storage", "ironic": "baremetal"}
+SERVICE_TYPES = {"glance": "image", "neutron": "network", "cinder": "block-storage", "ironic": "baremetal", "oslo_limit": "identity",}
 DEFAULT_TIMEOUT = 30
 POOLED_CONNECTIONS = 64
 MAX_MESSAGE_LENGTH = 500
@@ -51,6 +52,10 @@ class _CinderFault(msgspec.Struct):
     message: str
 
 
+class _KeystoneError(msgspec.Struct):
+    error: _CinderFault
+
+
 class _IronicError(msgspec.Struct):
     error_message: str
 
@@ -59,6 +64,7 @@ class _IronicError(msgspec.Struct):
 ERROR_BODIES: dict[str, object] = {
     "neutron": _NeutronError,
     "glance": _GlanceError,
+    "oslo_limit": _KeystoneError,
     "cinder": Annotated[dict[str, _CinderFault], msgspec.Meta(min_length=1)],
     "ironic": _IronicError,
 }
@@ -199,13 +205,20 @@ class Neighbour:
 
     def require_role(self, *roles: str) -> None:
         """Require our token to have one of these roles. A login that does not use Keystone has no roles to check."""
-        if isinstance(auth := self._session.auth, keystoneauth1.identity.BaseIdentityPlugin):
-            try:
-                held = auth.get_access(self._session).role_names or ()
-            except keystoneauth1.exceptions.ClientException as error:
-                raise Unreachable(f"The login in [{self._section}] failed: {error}") from error
-            if set(roles).isdisjoint(held):
-                raise Unreachable(f"The user in [{self._section}] needs the role {' or '.join(roles)}.")
+        if (access := self._access()) and set(roles).isdisjoint(access.role_names or ()):
+            raise Unreachable(f"The user in [{self._section}] needs the role {' or '.join(roles)}.")
+
+    def require_system_scope(self) -> None:
+        if (access := self._access()) and not access.system_scoped:
+            raise Unreachable(f"The login in [{self._section}] needs system_scope = all, and no project or domain.")
+
+    def _access(self) -> keystoneauth1.access.AccessInfo | None:
+        if not isinstance(auth := self._session.auth, keystoneauth1.identity.BaseIdentityPlugin):
+            return None
+        try:
+            return auth.get_access(self._session)
+        except keystoneauth1.exceptions.ClientException as error:
+            raise Unreachable(f"The login in [{self._section}] failed: {error}") from error
 
     def read(self, response: requests.Response, shape: type[T]) -> T:
         try:

@@ -15,6 +15,8 @@ LARGEST_AMOUNT = 2**31 - 1
 LONGEST_SHUTDOWN_SECONDS = 3600
 LONGEST_PROBLEM = 255
 DISK = "DISK_GB"
+# The prefix of a resource class among the names of quotas.
+CLASS = "class:"
 MAX_HARDWARE_RECORD_BYTES = 16 * 1024
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]

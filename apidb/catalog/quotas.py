@@ -4,16 +4,18 @@ Usage is never stored. It is counted from the resources, under the project's loc
 usage cannot drift, and concurrent requests cannot exceed a limit.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from wharfinger.apidb.catalog.class_usage import count_classes
 from wharfinger.apidb.schema.catalog_tables import keypairs, quota_classes, quotas
 from wharfinger.apidb.schema.named_locks import take_named_lock
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import server_groups, servers
+from wharfinger.common.model import CLASS
 
 Amounts = Mapping[str, int]
 
@@ -44,10 +46,12 @@ class Quota:
     user_id: str
     project: Amounts
     user: Amounts
+    # The project's limit for any resource that `project` lacks.
+    unlisted: int = UNLIMITED
 
     def limit(self, resource: str) -> int:
         """The lower of the project's limit and the user's."""
-        both = (self.project[resource], self.user.get(resource, UNLIMITED))
+        both = (self.project.get(resource, self.unlisted), self.user.get(resource, UNLIMITED))
         return min((limit for limit in both if limit != UNLIMITED), default=UNLIMITED)
 
     def take(
@@ -67,7 +71,8 @@ class Quota:
         limited = [name for name, amount in each.items() if amount > 0 and self.limit(name) != UNLIMITED]
         if limited:
             take_named_lock(connection, "project", self.project_id)
-        for user_id, limits in ((WHOLE_PROJECT, self.project), (self.user_id, self.user)):
+        project = {name: self.project.get(name, self.unlisted) for name in limited}
+        for user_id, limits in ((WHOLE_PROJECT, project), (self.user_id, self.user)):
             names = [name for name in limited if limits.get(name, UNLIMITED) != UNLIMITED]
             used = count_usage(connection, names, self.project_id, user_id, group_id)
             room = {name: (limits[name] - used[name]) // each[name] for name in names}
@@ -84,6 +89,9 @@ class Quota:
             if used >= limit:
                 raise OverQuota([Excess("key_pairs", 1, used, limit)])
 
+
+# Gives the limits inside a transaction. Whatever had to come from another service was fetched before that began.
+QuotaLoader = Callable[[sa.Connection], Quota]
 
 _CLASS = sa.select(*quota_classes.c["resource", "hard_limit"]).where(quota_classes.c.name == sa.bindparam("name"))
 _LIMITS = sa.union_all(
@@ -154,6 +162,9 @@ def count_usage(
         if names := counts.keys() & query.selected_columns.keys():
             row = connection.execute(query.filter_by(**owner)).mappings().one()
             counts.update({name: int(row[name] or 0) for name in names})
+    if classes := [name for name in counts if name.startswith(CLASS)]:
+        used = count_classes(connection, project_id)
+        counts.update({name: used[name.removeprefix(CLASS)] for name in classes})
     if user_id and "key_pairs" in counts:
         counts["key_pairs"] = connection.scalar(sa.select(sa.func.count()).where(keypairs.c.user_id == user_id)) or 0
     return counts

@@ -44,7 +44,7 @@ from wharfinger.apidb.servers.refusals import (
 from wharfinger.common.abilities import Ability
 from wharfinger.common.guest.disks import ephemeral_sizes_gb, local_disks
 from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested
-from wharfinger.common.model import Flavor, Image, resources_of
+from wharfinger.common.model import CLASS, Flavor, Image, resources_of
 from wharfinger.common.properties import Use
 from wharfinger.common.protocol.messages import Purpose
 
@@ -125,7 +125,7 @@ class Command(msgspec.Struct, kw_only=True):
         return other_work(facts)
 
     def added_usage(self, server: Server) -> Mapping[str, int]:
-        """What the command takes of the owner's quota."""
+        """What the command takes of the owner's quota. It is empty only if the command never takes any."""
         return {}
 
     def flavor_after(self, server: Server) -> Flavor:
@@ -149,6 +149,12 @@ def other_work(facts: Facts) -> Busy | None:
 
 def queued_delete(server: Server) -> Busy | None:
     return Busy(SoftDelete.task_state) if server.planned and server.planned.kind == SoftDelete.kind else None
+
+
+def usage_of(flavor: Flavor, image: Image) -> dict[str, int]:
+    """What a new server takes of its owner's quota. Only unified limits apply to resource classes."""
+    classes = {CLASS + name: amount for name, amount in resources_of(flavor, image).items()}
+    return {"instances": 1, "cores": flavor.vcpus, "ram": flavor.memory_mb, **classes}
 
 
 def misfit(
@@ -234,7 +240,7 @@ class Restore(Command):
     allowed_in = (VmState.SOFT_DELETED,)
 
     def added_usage(self, server: Server) -> Mapping[str, int]:
-        return {"instances": 1, "cores": server.flavor.vcpus, "ram": server.flavor.memory_mb}
+        return usage_of(server.flavor, server.image)
 
     def prepare(self, facts: Facts) -> Self:
         # The server counts against quota again from now on.
@@ -425,6 +431,11 @@ class Unshelve(Scheduled, kw_only=True):
             elif zone and zone != hosts_zone:
                 yield HostOutsideZone(self.host, zone)
 
+    def added_usage(self, server: Server) -> Mapping[str, int]:
+        """An offloaded server counts against every quota but those of resource classes."""
+        usage = usage_of(server.flavor, server.image)
+        return {name: amount if name.startswith(CLASS) and not server.claim_id else 0 for name, amount in usage.items()}
+
 
 # Moves
 
@@ -486,8 +497,8 @@ class Resize(ColdMove, kw_only=True):
         yield from _overfull_bus(facts.server, image, new)
 
     def added_usage(self, server: Server) -> Mapping[str, int]:
-        old = server.flavor
-        return {"cores": self.flavor.vcpus - old.vcpus, "ram": self.flavor.memory_mb - old.memory_mb}
+        old, new = usage_of(server.flavor, server.image), usage_of(self.flavor, server.image)
+        return {name: amount - old.get(name, 0) for name, amount in new.items()}
 
     def flavor_after(self, server: Server) -> Flavor:
         return self.flavor

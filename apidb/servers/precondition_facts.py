@@ -1,11 +1,12 @@
 """Reading from the database the facts that commands' preconditions need."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from wharfinger.apidb.catalog.quotas import QuotaLoader
 from wharfinger.apidb.hosts import shared_storage, zones
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Reach, Site
@@ -19,8 +20,8 @@ class CommandSettings(NamedTuple):
 
     service_down_time: float
     default_zone: str = ""
-    # The default limits, by resource.
-    quotas: Mapping[str, int] = {}
+    # The limits of the server's owner.
+    quota: QuotaLoader | None = None
 
 
 class DatabaseFacts:

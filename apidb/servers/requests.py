@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.catalog.quotas import load_quota
 from wharfinger.apidb.schema.records import (
     Attachment,
     Fault,
@@ -107,7 +106,7 @@ class LockedServer:
         self._request = request
         self._stored = found[0]
         self._records = found[0].copy()
-        self._quotas = settings.quotas
+        self._quota = settings.quota
         self._facts = DatabaseFacts(connection, self._records, settings, request.now)
         self.server = self._records.server
 
@@ -141,7 +140,8 @@ class LockedServer:
         if self.operation and self.operation.kind == command.kind:
             return
         if usage := command.added_usage(server):
-            load_quota(self._connection, self._quotas, server.project_id, server.user_id).take(self._connection, usage)
+            assert self._quota, "The caller gives the owner's limits for a command that takes quota."
+            self._quota(self._connection).take(self._connection, usage)
         server.charge(server.flavor, command.flavor_after(server))
         command = command.prepare(self._facts)
         self._records.end_operation(Result.PREEMPTED, self._request.now)

@@ -66,6 +66,8 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
     if kind in ("api", "placement"):
         yield "policy", functools.partial(serving.probe_policy, conf, kind)
         yield "keystone", functools.partial(neighbours.probe_keystone, conf)
+    if kind == "api":
+        yield "limits", functools.partial(neighbours.probe_limits, conf)
     for section in neighbours.LISTS:
         if section in conf and "auth_type" in conf[section]:
             yield section, functools.partial(neighbours.probe, conf, section)

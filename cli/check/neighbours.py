@@ -8,6 +8,9 @@ import keystoneauth1.loading
 import keystoneauth1.session
 from oslo_config import cfg
 
+from wharfinger.api import quotas
+from wharfinger.api.backend import Settings
+from wharfinger.apidb.catalog import unified_limits
 from wharfinger.cli.check.results import CheckResult, failed, ok, warning
 from wharfinger.clients import volume
 from wharfinger.clients.neighbour import SERVICE_TYPES, Neighbour, Refused
@@ -32,6 +35,19 @@ def probe(conf: cfg.ConfigOpts, section: str) -> Iterator[CheckResult]:
         yield failed(f"Listing {path} was refused with {refusal.status}: {refusal.message}")
     else:
         yield ok(f"The {SERVICE_TYPES[section]} service accepts the login in [{section}].")
+
+
+def probe_limits(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    if (client := quotas.limits_client(conf)) is None:
+        yield ok("Limits are in the API database.")
+        return
+    registered = client.registered()
+    yield ok(f"Keystone has {len(registered)} registered limits for this service and region.")
+    strategy = Settings.of(conf).missing_limits
+    usual = {*unified_limits.NAMES.values(), *unified_limits.SHOWN_AS.values(), "class:DISK_GB"}
+    needed = strategy.listed if strategy.requires_listed else usual - strategy.listed
+    if missing := sorted(needed - registered.keys()):
+        yield warning(f"No project can use these, because they have no registered limit: {', '.join(missing)}.")
 
 
 def probe_keystone(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:

@@ -5,7 +5,7 @@ import functools
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.neighbours import ROUTED
 from tests.simulator.world import Crash
-from wharfinger.apidb.catalog.quotas import UNLIMITED
+from wharfinger.apidb.catalog.quotas import load_quota
 from wharfinger.apidb.hosts import enrolments, inconsistencies, nodes, removal
 from wharfinger.apidb.schema.records import (
     Boot,
@@ -34,7 +34,7 @@ FLAVORS = [
 ]
 LEASE_SECONDS = 10
 ROTATION = 1
-SETTINGS = CommandSettings(DOWN_TIME, "nova", dict.fromkeys(["instances", "cores", "ram"], UNLIMITED))
+SETTINGS = CommandSettings(DOWN_TIME, "nova", lambda db: load_quota(db, {}, "x", "x"))
 # Beside "root", these give the volume's image a property.
 IMAGE_WORDS = {"agent": "hw_qemu_guest_agent", "quiesce": "os_require_quiesce"}
 

@@ -15,7 +15,7 @@ from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.catalog import keypairs as store
 from wharfinger.apidb.catalog.keypairs import KeypairRecord
-from wharfinger.apidb.catalog.quotas import load_quota
+from wharfinger.apidb.catalog.quotas import QuotaLoader
 from wharfinger.apidb.paging import SortKey
 from wharfinger.apidb.schema.catalog_tables import keypairs
 from wharfinger.common.http.errors import HttpError
@@ -100,7 +100,8 @@ def create(call: Call, body: NewKeypair) -> Document:
             fingerprint=public_keys.fingerprint(key_type, public_key),
             created_at=call.now,
         )
-        call.write(lambda connection: _add(call, connection, keypair))
+        quota = quotas.loader(call, call.project_id, keypair.user_id)
+        call.write(lambda connection: _add(connection, keypair, quota))
     except public_keys.BadKey as problem:
         raise HttpError(400, f"Keypair data is invalid: {problem}") from None
     except store.KeypairExists:
@@ -108,9 +109,9 @@ def create(call: Call, body: NewKeypair) -> Document:
     return {"keypair": CREATED.one(call, keypair) | secret}
 
 
-def _add(call: Call, connection: sa.Connection, keypair: KeypairRecord) -> None:
+def _add(connection: sa.Connection, keypair: KeypairRecord, quota: QuotaLoader) -> None:
     with quotas.over_quota_as_403():
-        load_quota(connection, call.settings.quotas, call.project_id, keypair.user_id).take_keypair(connection)
+        quota(connection).take_keypair(connection)
     store.add_keypair(connection, keypair)
 
 

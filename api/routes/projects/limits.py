@@ -1,13 +1,13 @@
 """A project's quotas and usage, under the names that /limits has for them."""
 
 from wharfinger.api.call import Call
-from wharfinger.api.routes.projects.quota_sets import IN_SETS, defaults_of
+from wharfinger.api.routes.projects.quota_sets import IN_SETS, limits_of, usage_of
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import WordOr
 from wharfinger.api.validation.schema import Field, Query
 from wharfinger.api.versions import since, until
-from wharfinger.apidb.catalog.quotas import WHOLE_PROJECT, Amounts, count_usage, load_quota
+from wharfinger.apidb.catalog.quotas import WHOLE_PROJECT, Amounts
 
 LIMITS = {
     "maxTotalInstances": "instances",
@@ -53,8 +53,8 @@ def index(call: Call, query: ProjectQuery) -> Document:
     project_id = query.tenant_id or call.project_id
     if project_id != call.project_id:
         call.authorize(f"{RULE}:other_project")
-    limits = call.read(load_quota, defaults_of(call), project_id).project
-    used = call.read(count_usage, USAGES.values(), project_id, WHOLE_PROJECT)
+    limits = limits_of(call, project_id, WHOLE_PROJECT)
+    used = usage_of(call, USAGES.values(), project_id, WHOLE_PROJECT)
     return {"limits": {"rate": [], "absolute": _renamed(call, LIMITS, limits) | _renamed(call, USAGES, used)}}
 
 

@@ -1,15 +1,21 @@
-"""Reading and setting quotas: of a project, of a user within it, and of a class."""
+"""Reading and setting quotas: of a project, of a user within it, and of a class.
+
+With unified limits these routes show Keystone's limits, and as in Nova they accept a change and store nothing.
+"""
+
+from collections.abc import Collection
 
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.api.quotas import MAX_LIMIT
+from wharfinger.api.quotas import MAX_LIMIT, keystone_limits
 from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Integer, Invalid, WordOr, boolean
 from wharfinger.api.validation.schema import Field, Object, Query, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.catalog import quotas as store
+from wharfinger.apidb.catalog import unified_limits
 from wharfinger.apidb.catalog.quotas import UNLIMITED, WHOLE_PROJECT, Amounts
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
@@ -52,6 +58,27 @@ def defaults_of(call: Call) -> Amounts:
     return {**RETIRED, **call.settings.quotas}
 
 
+def limits_of(call: Call, project_id: str, user_id: str) -> Amounts:
+    if (limits := keystone_limits(call, project_id)) is not None:
+        return RETIRED | unified_limits.shown(limits)
+    quota = call.read(store.load_quota, defaults_of(call), project_id, user_id)
+    return {**quota.project, **quota.user}
+
+
+def usage_of(call: Call, resources: Collection[str], project_id: str, user_id: str) -> Amounts:
+    if not call.backend.limits:
+        return call.read(store.count_usage, resources, project_id, user_id)
+    counted_as = {name: unified_limits.SHOWN_AS.get(name, name) for name in resources}
+    used = call.read(store.count_usage, counted_as.values(), project_id, WHOLE_PROJECT)
+    return {name: used[counted] for name, counted in counted_as.items()}
+
+
+def _of_class(call: Call, name: str) -> Amounts:
+    if (limits := keystone_limits(call, None)) is not None:
+        return RETIRED | unified_limits.shown(limits)
+    return call.read(store.load_class, defaults_of(call), name)
+
+
 def _path_name(call: Call, parameter: str) -> str:
     try:
         return field_types.NAME(call.path[parameter], call.version)
@@ -72,8 +99,7 @@ def _shown(call: Call, limits: Amounts, resources: dict[str, Span] = IN_SETS) ->
 
 
 def _limits(call: Call, query: UserQuery) -> dict[str, int]:
-    quota = call.read(store.load_quota, defaults_of(call), *_project_and_user(call, query))
-    return _shown(call, {**quota.project, **quota.user})
+    return _shown(call, limits_of(call, *_project_and_user(call, query)))
 
 
 def show(call: Call, query: UserQuery) -> Document:
@@ -82,13 +108,13 @@ def show(call: Call, query: UserQuery) -> Document:
 
 def detail(call: Call, query: UserQuery) -> Document:
     limits = _limits(call, query)
-    used = call.read(store.count_usage, limits, *_project_and_user(call, query))
+    used = usage_of(call, limits, *_project_and_user(call, query))
     rows = {name: {"limit": limit, "in_use": used[name], "reserved": 0} for name, limit in limits.items()}
     return {"quota_set": {"id": call.target["project_id"], **rows}}
 
 
 def defaults(call: Call) -> Document:
-    limits = call.read(store.load_class, defaults_of(call))
+    limits = _of_class(call, store.DEFAULT_CLASS)
     return {"quota_set": {"id": call.target["project_id"], **_shown(call, limits)}}
 
 
@@ -101,7 +127,8 @@ def update(call: Call, body: Limits, query: UserQuery) -> Document:
         if not body.force:
             _check_limits(call, query, connection, limits)
 
-    call.write(work)
+    if not call.backend.limits:
+        call.write(work)
     return {"quota_set": _limits(call, query)}
 
 
@@ -118,11 +145,12 @@ def _check_limits(call: Call, query: UserQuery, connection: sa.Connection, limit
 
 
 def delete(call: Call, query: UserQuery) -> None:
-    call.write(lambda connection: store.clear_limits(connection, *_project_and_user(call, query)))
+    if not call.backend.limits:
+        call.write(lambda connection: store.clear_limits(connection, *_project_and_user(call, query)))
 
 
 def _class_limits(call: Call, name: str) -> dict[str, int]:
-    return _shown(call, call.read(store.load_class, defaults_of(call), name), SHOWN_IN_CLASSES)
+    return _shown(call, _of_class(call, name), SHOWN_IN_CLASSES)
 
 
 def show_class(call: Call) -> Document:
@@ -132,7 +160,8 @@ def show_class(call: Call) -> Document:
 
 def update_class(call: Call, body: ClassLimits) -> Document:
     name = _path_name(call, "name")
-    call.write(lambda connection: store.set_class(connection, name, body.as_dict()))
+    if not call.backend.limits:
+        call.write(lambda connection: store.set_class(connection, name, body.as_dict()))
     return {"quota_class_set": _class_limits(call, name)}
 
 

@@ -107,9 +107,11 @@ def create(call: Call, body: NewGroup) -> Document:
     if group.max_per_host and group.policy != Policy.ANTI_AFFINITY:
         raise HttpError(400, "Only anti-affinity policy supports rules.")
 
+    quota = quotas.of_caller(call)
+
     def add(connection: sa.Connection) -> None:
         with quotas.over_quota_as_403():
-            quotas.callers_quota(call, connection).take(connection, {"server_groups": 1})
+            quota(connection).take(connection, {"server_groups": 1})
         store.GROUPS.insert(connection, [group])
 
     call.write(add)

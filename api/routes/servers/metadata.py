@@ -53,7 +53,7 @@ def delete(call: Call) -> None:
         gone = _existing_key(call, old)
         return {key: value for key, value in old.items() if key != gone}
 
-    _change(call, without)
+    _change(call, without, may_add=False)
 
 
 def _existing_key(call: Call, metadata: Metadata) -> str:
@@ -62,14 +62,16 @@ def _existing_key(call: Call, metadata: Metadata) -> str:
     return call.path["key"]
 
 
-def _change(call: Call, revise: Callable[[Metadata], Metadata]) -> Metadata:
+def _change(call: Call, revise: Callable[[Metadata], Metadata], *, may_add: bool = True) -> Metadata:
+    quota = quotas.of_owner(call) if may_add else None
+
     def work(server: Server, connection: sa.Connection) -> None:
         new = revise(server.metadata)
         # A project that is over a lowered quota can still remove items.
-        if new.keys() - server.metadata.keys():
+        if quota and new.keys() - server.metadata.keys():
             if len(new) > field_types.METADATA.maximum:
                 raise HttpError(400, f"A server can have at most {field_types.METADATA.maximum} metadata items.")
-            quotas.check_metadata(quotas.owners_quota(call, connection, server), new)
+            quotas.check_metadata(quota(connection), new)
         server.metadata = new
 
     return edit(call, work).metadata

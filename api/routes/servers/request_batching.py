@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.apidb.catalog.quotas import Amounts
+from wharfinger.apidb.catalog.quotas import Amounts, QuotaLoader
 from wharfinger.apidb.servers import requests
 from wharfinger.apidb.servers.requests import NewServer
 from wharfinger.common.bus import interface
@@ -21,6 +21,7 @@ class Creation:
     """One request to create servers."""
 
     call: Call
+    quota: QuotaLoader
     # What one server takes of the quota.
     each: Amounts
     minimum: int
@@ -54,7 +55,7 @@ def _create(creations: Sequence[Creation]) -> list[list[NewServer]]:
 def _take_quota(connection: sa.Connection, creations: Sequence[Creation]) -> list[int]:
     """How many servers each request gets. A batch gets its maximum, or fails and is retried one request at a time."""
     first = creations[0]
-    quota = quotas.callers_quota(first.call, connection)
+    quota = first.quota(connection)
     total: Counter[str] = Counter()
     for creation in creations:
         quotas.check_metadata(quota, creation.metadata)

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from harness import until
+from tests.api.helpers import add_image
 from tests.scenarios import moves, steps
 
 
@@ -49,7 +50,7 @@ def test_every_other_refusal_comes_first(cloud):
 def test_a_rebuild_with_an_image_that_the_host_does_not_suit_changes_nothing(cloud):
     server_id = steps.boot_on(cloud, "host1")
     before = history(cloud, server_id)
-    image_id = cloud.admin.add_image(**{"trait:CUSTOM_RARE": "required"})
+    image_id = add_image(cloud.admin, **{"trait:CUSTOM_RARE": "required"})
     refusal = message(cloud.admin.act(server_id, "rebuild", {"imageRef": image_id, "name": "new"}, expect=400))
     assert "without the required trait CUSTOM_RARE" in refusal
     assert history(cloud, server_id) == before

@@ -55,6 +55,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
     if is_volume_snapshot(image) or call.server.image.on_volume:
         image = _same_root_volume(call, image)
     password = choose_password(body.admin_password)
+    quota = quotas.of_owner(call) if body.metadata else None
     spec = RequestSpec(purpose=Purpose.REBUILD, zone=None, image=image)
     host_check = None if image.id == call.server.image_id else HostCheck(call, spec)
 
@@ -72,8 +73,8 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
         command = commands.Rebuild(image=image, admin_password=password, boot=boot if changes_boot else None)
         locked.accept(command, new_id())
         authorize_root_disk(call, image, server.flavor)
-        if body.metadata is not None:
-            quotas.check_metadata(quotas.owners_quota(call, connection, server), body.metadata)
+        if quota:
+            quotas.check_metadata(quota(connection), server.metadata)
         if host_check:
             host_check.enforce(server)
         return msgspec.structs.replace(

@@ -4,6 +4,7 @@ import functools
 
 import sqlalchemy as sa
 
+from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers.host_check import HostCheck
 from wharfinger.api.routes.servers.servers import set_disk_config
@@ -31,7 +32,7 @@ def resize(call: Call, body: ResizeBody) -> None:
         authorize_root_disk(call, locked.server.image, command.flavor)
         host_check.enforce(locked.server)
 
-    with_locked_server(call, work)
+    with_locked_server(call, work, quota=quotas.of_owner(call))
 
 
 def _send_signal(call: Call, signal: commands.SignalKind) -> None:

@@ -85,7 +85,7 @@ def create_backup(call: Call, body: NewBackup) -> Document | None:
 def _properties(call: Call, requested: Mapping[str, str] | None) -> Mapping[str, str]:
     """The image properties in the request. From 2.39 only the image service limits their number."""
     if requested and until("2.38").covers(call.version):
-        quotas.check_metadata(call.read(lambda connection: quotas.callers_quota(call, connection)), requested)
+        quotas.check_metadata(call.read(quotas.of_caller(call)), requested)
     return requested or {}
 
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.api import server_inputs
+from wharfinger.api import quotas, server_inputs
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, request_batching, requested_networks, volume_reservation
 from wharfinger.api.routes.servers.create import block_devices
@@ -145,10 +145,10 @@ def create(call: Call, request: CreateBody) -> Document:
         return [new_server(index, name, shared) for index, name in enumerate(_names(body.name, count))]
 
     group_id, metadata = hints.get("group"), body.metadata or {}
-    each = {"instances": 1, "cores": flavor.vcpus, "ram": flavor.memory_mb, "server_group_members": int(bool(group_id))}
+    each = commands.usage_of(flavor, image) | {"server_group_members": int(bool(group_id))}
     try:
         builds = request_batching.create(
-            request_batching.Creation(call, each, minimum, maximum, group_id, metadata, plan)
+            request_batching.Creation(call, quotas.of_caller(call), each, minimum, maximum, group_id, metadata, plan)
         )
     except ResourceInUse as taken:
         kind = "Port" if str(taken) in preexisting[: len(interfaces)] else "Volume"

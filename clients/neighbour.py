@@ -19,7 +19,13 @@ from wharfinger.common.monitoring.progress import waiting_for_service
 
 T = TypeVar("T")
 
-SERVICE_TYPES = {"glance": "image", "neutron": "network", "cinder": "block-storage", "ironic": "baremetal", "oslo_limit": "identity",}
+SERVICE_TYPES = {
+    "glance": "image",
+    "neutron": "network",
+    "cinder": "block-storage",
+    "ironic": "baremetal",
+    "oslo_limit": "identity",
+}
 DEFAULT_TIMEOUT = 30
 POOLED_CONNECTIONS = 64
 MAX_MESSAGE_LENGTH = 500

@@ -1,4 +1,4 @@
-"""The options of [filter_scheduler], with Nova's names. They are registered whichever plugins are enabled."""
+"""The options of the built-in plugins, with Nova's and Blazar's names. They are always registered."""
 
 from oslo_config import cfg
 
@@ -60,4 +60,18 @@ OPTIONS = [
     cfg.FloatOpt(
         "soft_anti_affinity_weight_multiplier", default=10.0, min=0.0, help="The weight of a soft-anti-affinity policy."
     ),
+]
+
+BLAZAR_SECTION = "blazar:physical:host"
+BLAZAR_OPTIONS = [
+    cfg.StrOpt("aggregate_freepool_name", default="freepool", help="The aggregate of the hosts that Blazar can lease."),
+    cfg.StrOpt("blazar_az_prefix", default="blazar_", help="How the zone of a host reservation's aggregate begins."),
+    cfg.StrOpt("blazar_owner", default="blazar:owner", help="The aggregate key that names a reservation's project."),
+    cfg.StrOpt(
+        "project_id_key",
+        default="blazar:tenant",
+        help="Has no effect, as in Blazar's own filter: a key that is a project's ID admits it, whatever the value.",
+    ),
+    cfg.BoolOpt("allow_preemptibles", default=False, help="Whether a flavor's `blazar:preemptible` has an effect."),
+    cfg.StrOpt("preemptible_aggregate", default="freepool", help="The aggregate in which preemptible servers run."),
 ]

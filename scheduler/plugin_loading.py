@@ -8,7 +8,7 @@ import stevedore
 from oslo_config import cfg
 
 from wharfinger.common.errors import SetupError, Unreachable
-from wharfinger.scheduler.options import OPTIONS
+from wharfinger.scheduler.options import BLAZAR_OPTIONS, BLAZAR_SECTION, OPTIONS
 from wharfinger.scheduler.plugins import SECTION, Filter, Plugin, Weigher
 
 FILTERS = "wharfinger.scheduler.filters"
@@ -33,6 +33,7 @@ def plugin_error(name: str, error: Exception) -> Exception:
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, SECTION)
+    conf.register_opts(BLAZAR_OPTIONS, BLAZAR_SECTION)
     for plugin in (*_filter_classes(conf).values(), *_weigher_classes(conf).values()):
         conf.register_opts(list(plugin.options), SECTION)
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from oslo_config import cfg
 
 from wharfinger.apidb.catalog.group_policy import GroupPlacement
+from wharfinger.apidb.hosts.aggregates import Aggregate
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.common.protocol.messages import HostRequest
 from wharfinger.placement.model import Provider
@@ -41,6 +42,10 @@ class Host(Protocol):
     @property
     def metadata(self) -> Mapping[str, Set[str]]:
         """The metadata of all the host's aggregates, with each value split at commas."""
+
+    @property
+    def aggregates(self) -> Sequence[Aggregate]:
+        """Each with its `name`, its `zone` and its own `metadata`."""
 
     @property
     def cpu_info(self) -> Mapping[str, Any]: ...

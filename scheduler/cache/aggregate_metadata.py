@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 import numpy as np
 
@@ -41,12 +41,14 @@ def lowest_number(values: Iterable[str], default: float) -> float:
 class Metadata:
     def __init__(self) -> None:
         self.by_row: dict[int, Values] = {}
+        self.aggregates: dict[int, Sequence[Aggregate]] = {}
         self.projects = Labels()
         # The keys `trait:NAME` whose value is `required`.
         self.trait_keys = Labels()
         self._numbers: dict[tuple[str, float, int], Weights | None] = {}
 
-    def set(self, row: int, aggregates: Iterable[Aggregate]) -> None:
+    def set(self, row: int, aggregates: Sequence[Aggregate]) -> None:
+        self.aggregates[row] = aggregates
         before, values = self.by_row.pop(row, {}), merged(aggregates)
         if values != before:
             self._numbers.clear()

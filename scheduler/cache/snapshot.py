@@ -14,6 +14,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from wharfinger.apidb.catalog.group_policy import GroupPlacement
+from wharfinger.apidb.hosts.aggregates import Aggregate
 from wharfinger.apidb.schema.tables import claims
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol.messages import HostRequest
@@ -128,6 +129,10 @@ class Candidate:
     @property
     def metadata(self) -> Mapping[str, Set[str]]:
         return self._snapshot.cache.metadata.by_row.get(self._row, {})
+
+    @property
+    def aggregates(self) -> Sequence[Aggregate]:
+        return self._snapshot.cache.metadata.aggregates[self._row]
 
     @property
     def cpu_info(self) -> Mapping[str, Any]:

@@ -80,7 +80,9 @@ class World:
     def add_child(self, parent, name, traits=(), **totals):
         """Returns the ID of a new provider below the node `parent`."""
         root_id, inventories = self.node_ids[parent], {key: Inventory(total=total) for key, total in totals.items()}
-        child = Provider(id=new_id(), name=name, parent_id=root_id, root_id=root_id, inventories=inventories, traits=traits)
+        child = Provider(
+            id=new_id(), name=name, parent_id=root_id, root_id=root_id, inventories=inventories, traits=traits
+        )
 
         def work(connection):
             providers = LockedProviders(connection)
@@ -93,8 +95,8 @@ class World:
     def update(self, name, **values):
         self.database.write(lambda connection: nodes.update_host(connection, self.node_ids[name], self.now, **values))
 
-    def aggregate(self, *names, **metadata):
-        aggregate = Aggregate(uuid=new_id(), name=new_id(), metadata=metadata, created_at=0)
+    def aggregate(self, *names, called=None, **metadata):
+        aggregate = Aggregate(uuid=new_id(), name=called or new_id(), metadata=metadata, created_at=0)
 
         def work(connection):
             AGGREGATES.insert(connection, [aggregate])

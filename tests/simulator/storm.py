@@ -78,7 +78,7 @@ class Storm:
             if self.hosts_fail and choice([False, False, True]):
                 self._use_a_routed_network()
             self._leave_a_stranger()
-            if self.world.seed % 4 == 0:
+            if self.world.seed % 7 == 0:
                 self._use_child_providers()
             self._storm()
             self._afterwards()

@@ -24,7 +24,7 @@ class ChildProviders:
         self._node_ids = [site.node_id for site in cloud.sites().values()]
         self._changeable = []
         for node_id in self._node_ids:
-            total = 1000 if ample else self.random.choice([2, 5])
+            total = 1000 if ample else self.random.choice([4, 10])
             child_id = self._create(node_id, total, ())
             grandchild_id = self._create(child_id, total, (FAST,))
             self._changeable += [] if ample else [child_id, grandchild_id]

@@ -6,8 +6,8 @@ from msgspec import UNSET
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.api.routes.servers.host_check import HostCheck
 from wharfinger.api.routes.servers import dns_names, server_view, volume_reservation
+from wharfinger.api.routes.servers.host_check import HostCheck
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, with_locked_server

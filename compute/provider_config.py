@@ -20,12 +20,7 @@ from wharfinger.common.config import files, loading
 from wharfinger.common.errors import SetupError
 from wharfinger.common.model import LARGEST_AMOUNT, Amount, Inventory, Name, Node
 
-SECTION = "compute"
-OPTION = cfg.StrOpt(
-    "provider_config_location",
-    default="/etc/wharfinger/provider_config/",
-    help="A folder of *.yaml files that add custom inventories and traits to this host's nodes.",
-)
+OPTION = "[compute] provider_config_location"
 EVERY_NODE = "$COMPUTE_NODE"
 LARGEST_RATIO = 3.4e38
 
@@ -134,15 +129,15 @@ def _conflict(node: Node, addition: Addition, others: Sequence[Addition]) -> str
 
 def load(conf: cfg.ConfigOpts) -> ProviderConfig:
     """Raises SetupError, which names the file and the mistake."""
-    folder, config = Path(conf[SECTION].provider_config_location), ProviderConfig()
+    folder, config = Path(conf.compute.provider_config_location), ProviderConfig()
     try:
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except FileNotFoundError:
-        if loading.is_set(conf, SECTION, OPTION.name):
-            config.warnings.append(f"[{SECTION}] {OPTION.name}: {folder} does not exist.")
+        if loading.is_set(conf, "compute", "provider_config_location"):
+            config.warnings.append(f"{OPTION}: {folder} does not exist.")
         return config
     except OSError as error:
-        raise SetupError(f"[{SECTION}] {OPTION.name}: cannot list the folder {folder}: {error.strerror}.") from error
+        raise SetupError(f"{OPTION}: cannot list the folder {folder}: {error.strerror}.") from error
     for path in (folder / name for name in names):
         if path.suffix == ".yaml":
             _add_file(config, path)

@@ -190,6 +190,11 @@ COMPUTE = [
         min=-1,
         help="How many disks and volumes a server can have. With -1, only the limits of its buses apply.",
     ),
+    cfg.StrOpt(
+        "provider_config_location",
+        default="/etc/wharfinger/provider_config/",
+        help="A folder of *.yaml files that add custom inventories and traits to a host's nodes.",
+    ),
 ]
 
 # Every daemon accepts the options above, so that one file can serve several. These are the daemons that use them,
@@ -217,12 +222,13 @@ READERS = {
         "my_ip", "state_path", "instances_path", "compute_driver", "max_concurrent_builds", "cpu_allocation_ratio",
         "ram_allocation_ratio", "disk_allocation_ratio", "reserved_host_cpus", "reserved_host_memory_mb",
         "reserved_host_disk_mb", "console_gate_port", "max_concurrent_snapshots", "max_concurrent_live_migrations",
+        "provider_config_location",
     ),
 }  # fmt: skip
 
 # Sections and [DEFAULT] options that some daemons read and others do not, so that one file can serve several.
 KNOWN_SECTIONS = frozenset({
-    "api", "blazar:physical:host", "cache", "cinder", "compute", "conductor", "console", "consoleauth", "cors", "fake",
+    "api", "blazar:physical:host", "cache", "cinder", "conductor", "console", "consoleauth", "cors", "fake",
     "filter_scheduler", "glance", "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron", "notifications",
     "oslo_limit", "oslo_messaging_metrics", "oslo_messaging_rabbit", "oslo_middleware", "oslo_policy", "placement",
     "quota", "serial_console", "services", "ssl", "vnc",

@@ -46,9 +46,7 @@ def load(tmp_path):
         for number, text in enumerate(texts):
             (tmp_path / f"providers/{number}.yaml").write_text(text, encoding)
         (path := tmp_path / "host.conf").write_text(f"[compute]\nprovider_config_location = {tmp_path / location}\n")
-        arguments = ["--config-file", str(path)]
-        conf = loading.load("wharfinger", arguments, lambda conf: conf.register_opt(provider_config.OPTION, "compute"))
-        return provider_config.load(conf)
+        return provider_config.load(loading.load("wharfinger", ["--config-file", str(path)]))
 
     return load
 

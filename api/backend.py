@@ -11,6 +11,8 @@ from wharfinger.api.policy.defaults import Decisions
 from wharfinger.api.project_limits import Fairness
 from wharfinger.apidb.catalog.quotas import QuotaLoader
 from wharfinger.apidb.catalog.unified_limits import Strategy
+from wharfinger.apidb.notifications import options as notification_options
+from wharfinger.apidb.notifications.notifier import NotificationSettings
 from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.limits import LimitsClient
@@ -44,6 +46,7 @@ class Settings:
     missing_limits: Strategy
     consoles: ConsoleSettings
     network_timeout: float
+    notifications: NotificationSettings
     # 0 if there is no volume service.
     volume_timeout: float
     cross_zone_volumes: bool
@@ -71,6 +74,7 @@ class Settings:
             ),
             consoles=ConsoleSettings.of(conf),
             network_timeout=conf.neutron.timeout,
+            notifications=notification_options.load_settings(conf, "api"),
             volume_timeout=conf.cinder.timeout if is_configured(conf) else 0,
             cross_zone_volumes=conf.cinder.cross_az_attach,
         )

@@ -10,6 +10,8 @@ import sqlalchemy as sa
 
 from wharfinger.api.backend import Backend
 from wharfinger.api.errors import not_found
+from wharfinger.apidb.notifications import outbox
+from wharfinger.apidb.notifications.notifier import Notifier
 from wharfinger.apidb.schema.records import Request, Server
 from wharfinger.apidb.servers.queries import find_servers
 from wharfinger.common.db.database import Database
@@ -100,6 +102,10 @@ class Call:
         return Request(
             id=request_id(self.request), user_id=self.caller.user_id, project_id=self.project_id, now=self.now
         )
+
+    def notifier(self, connection: sa.Connection) -> Notifier:
+        """Its notifications are committed with this connection's transaction."""
+        return outbox.notifier(connection, self.settings.notifications, self.as_request())
 
     def load_server(self) -> Server:
         """Load the server in the path. Whatever the policy, only an admin learns that another project has it."""

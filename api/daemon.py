@@ -11,6 +11,7 @@ from wharfinger.api.backend import Backend, Settings
 from wharfinger.api.console import api_options as console_settings
 from wharfinger.api.policy.defaults import Decisions
 from wharfinger.apidb import key_check
+from wharfinger.apidb.notifications import options as notification_options
 from wharfinger.clients import image, limits, neighbour, network, proxied, volume
 from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
@@ -40,6 +41,7 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts([*quotas.OPTIONS, *quotas.DRIVER_OPTIONS], "quota")
     limits.register(conf)
     console_settings.register(conf)
+    notification_options.register(conf)
     middleware.register(conf)
     auth.register(conf)
     conf.set_default("service_type", "compute", auth.AUTH_SECTION)

@@ -1,6 +1,7 @@
 """Changing a server in one transaction under its row lock, with Nova's error messages, and waking a conductor."""
 
 import contextlib
+import copy
 import functools
 import time
 import uuid
@@ -14,6 +15,7 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.refusals import http_error
 from wharfinger.apidb.catalog.quotas import QuotaLoader
+from wharfinger.apidb.notifications import servers as server_events
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.commands import Command
@@ -76,7 +78,10 @@ def edit(call: Call, work: Callable[[Server, sa.Connection], None]) -> Server:
     def transaction(connection: sa.Connection) -> Server:
         def change(server: Server) -> None:
             call.check_lock(server)
+            before = copy.copy(server)
             work(server, connection)
+            server.updated_at = call.now
+            server_events.edited(call.notifier(connection), before, server)
 
         return edit_server(connection, call.server.id, call.now, change)
 

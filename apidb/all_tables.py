@@ -1,8 +1,9 @@
 """Lists every table of the API database, and where its migrations are."""
 
 from wharfinger.apidb.drain import drains
+from wharfinger.apidb.notifications import outbox, usage_audit
 from wharfinger.apidb.schema import catalog_tables, tables
-from wharfinger.apidb.servers import console_tokens, notifications, passwords, reservations, usage
+from wharfinger.apidb.servers import console_tokens, passwords, reservations, usage
 from wharfinger.placement import tables as placement_tables
 
 MIGRATIONS = "wharfinger.apidb.migrations"
@@ -14,7 +15,8 @@ METADATA = [
         catalog_tables,
         drains,
         usage,
-        notifications,
+        outbox,
+        usage_audit,
         console_tokens,
         passwords,
         reservations,

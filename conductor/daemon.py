@@ -1,5 +1,7 @@
 """The entry point of wharfinger-conductor."""
 
+from oslo_config import cfg
+
 from wharfinger.apidb import key_check
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
@@ -8,9 +10,15 @@ from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.service.daemon import Credential, Daemon, Process
 from wharfinger.conductor import metrics
+from wharfinger.conductor import options as conductor_options
 from wharfinger.conductor.manager import Conductor
 from wharfinger.conductor.notifications import sender
-from wharfinger.conductor.options import load_settings, register
+from wharfinger.conductor.options import load_settings
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conductor_options.register(conf)
+    sender.register(conf)
 
 
 def start(process: Process) -> None:

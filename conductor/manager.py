@@ -28,6 +28,7 @@ from wharfinger.conductor.cells.listener import CellListener
 from wharfinger.conductor.drain.runner import DrainRunner
 from wharfinger.conductor.engine.events import Event, Outbox, ReconcileResult
 from wharfinger.conductor.engine.settings import Settings
+from wharfinger.conductor.notifications.usage_auditor import UsageAuditor
 from wharfinger.conductor.queues.scheduler_calls import SchedulerAnswered, SchedulerCalls
 from wharfinger.conductor.queues.wakeups import WakeQueue
 from wharfinger.conductor.reconcilers.images import Images
@@ -83,6 +84,7 @@ class Conductor:
         )
         self._drain_runner = DrainRunner(database, settings, runtime)
         self._retention = Retention(database, settings)
+        self._usage_auditor = UsageAuditor(database, settings.notifications, runtime)
         self._port_refresh = PortRefresh(database, network, runtime, settings.port_refresh_interval)
         self._cell_searches = Every(FIND_CELLS_SECONDS)
         self._removals = Every(REMOVE_HOSTS_SECONDS)
@@ -106,6 +108,7 @@ class Conductor:
             for host_id in self._database.read(removal.ready_for_removal):
                 self._database.write(functools.partial(removal.finish_removal, host_id=host_id))
         self._retention.tick(now)
+        self._usage_auditor.tick(now)
         self._port_refresh.tick(now)
 
     def handle(self, items: Sequence[object]) -> None:

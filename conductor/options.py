@@ -2,6 +2,7 @@
 
 from oslo_config import cfg
 
+from wharfinger.apidb.notifications import options as notification_options
 from wharfinger.clients import neighbour, volume
 from wharfinger.conductor.engine.settings import Settings
 
@@ -54,21 +55,10 @@ OPTIONS = [
         )
     ),
 ]
-NOTIFICATION_OPTIONS = [
-    cfg.BoolOpt("enabled", default=False, help="Whether to send Nova's versioned notifications."),
-    cfg.StrOpt("transport_url", secret=True, help="The broker for notifications, if it is not the top bus."),
-    cfg.StrOpt("exchange", default="nova", help="The exchange to publish notifications on."),
-    cfg.ListOpt("versioned_notifications_topics", default=["versioned_notifications"], help="Topics to publish on."),
-    cfg.StrOpt(
-        "notify_on_state_change",
-        choices=("vm_state", "vm_and_task_state"),
-        help="Which changes send `instance.update`. By default none does.",
-    ),
-]
 
 
 def register(conf: cfg.ConfigOpts) -> None:
-    conf.register_opts(NOTIFICATION_OPTIONS, "notifications")
+    notification_options.register(conf)
     conf.register_opts(OPTIONS, "conductor")
     neighbour.register(conf, "neutron")
     neighbour.register(conf, "glance")
@@ -101,8 +91,7 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         offload_after=None if conf.shelved_offload_time < 0 else conf.shelved_offload_time,
         reclaim_after=conf.reclaim_instance_interval,
         has_volumes=volume.is_configured(conf),
-        notify=conf.notifications.enabled,
-        notify_on_state_change=conf.notifications.notify_on_state_change,
+        notifications=notification_options.load_settings(conf, "conductor"),
         keep_deleted_servers=conf.conductor.keep_deleted_servers_days * DAY_SECONDS,
         keep_actions=conf.conductor.keep_actions_days * DAY_SECONDS,
         keep_drains=conf.conductor.keep_drains_days * DAY_SECONDS,

@@ -16,6 +16,7 @@ from wharfinger.apidb.drain.drains import DRAIN_ITEMS, Drain, DrainItem, Progres
 from wharfinger.apidb.drain.planning import count_awaiting_release, unlisted_items
 from wharfinger.apidb.hosts.services import find_service, load_services
 from wharfinger.apidb.hosts.sites import Reach
+from wharfinger.apidb.notifications.resources import changing_services
 from wharfinger.common.http.errors import HttpError
 
 DEFAULT_PARALLEL = 2
@@ -57,8 +58,13 @@ def begin(call: Call, body: NewDrain | NewEvacuation) -> Document:
     )
     if body.dry_run:
         return {"rehearsal": {"host": drain.host, "servers": _servers(dry_run(call, drain))}}
+
+    def work(connection: sa.Connection) -> None:
+        with changing_services(connection, call.notifier(connection), [host_id]):
+            drains.begin_drain(connection, drain, body.reason)
+
     try:
-        call.write(lambda connection: drains.begin_drain(connection, drain, body.reason))
+        call.write(work)
     except drains.AlreadyDraining as running:
         advice = f"See `openstack wharfinger drain show {running}`."
         raise HttpError(409, f"Host {drain.host} is already being drained or evacuated. {advice}") from None

@@ -87,8 +87,12 @@ def load_services(connection: sa.Connection, names: Collection[str] | None = Non
 
 
 def find_service(connection: sa.Connection, host_id: str) -> Service | None:
-    row = connection.scalar(_SERVICES.where(hosts.c.id == host_id))
-    return _as_service(row) if row else None
+    return next(iter(find_services(connection, [host_id]).values()), None)
+
+
+def find_services(connection: sa.Connection, host_ids: Collection[str]) -> dict[str, Service]:
+    found = map(_as_service, connection.scalars(_SERVICES.where(hosts.c.id.in_(host_ids))))
+    return {service.id: service for service in found}
 
 
 def load_servers_with_claims(connection: sa.Connection, host_id: str) -> set[str]:

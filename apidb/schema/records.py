@@ -738,11 +738,17 @@ class Notification(msgspec.Struct, kw_only=True):
     id: str
     event: str
     priority: str
-    host: str | None
+    publisher: str
+    # The request ID, user and project of the request that caused it.
+    context: dict[str, str | None] | None = None
     payload: dict[str, Any]
     at: float
     # A lease on the oldest notification stops other conductors from sending any.
     leased_until: float = 0.0
+
+    @property
+    def is_versioned(self) -> bool:
+        return "nova_object.name" in self.payload
 
 
 class Reservation(msgspec.Struct, kw_only=True):

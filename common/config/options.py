@@ -89,6 +89,18 @@ DEFAULT = [
         default=True,
         help="If false, the guest starts even if its ports do not become active in time.",
     ),
+    cfg.BoolOpt(
+        "instance_usage_audit",
+        default=False,
+        help="Whether conductors send `instance.exists` for every server after each period. It needs "
+        "`[notifications] enabled`.",
+    ),
+    cfg.StrOpt(
+        "instance_usage_audit_period",
+        default="month",
+        help="`hour`, `day`, `month` or `year`, in UTC. Add `@NUMBER` for the minute, hour, day or month at which a "
+        "period begins.",
+    ),
     cfg.StrOpt("compute_driver", help="The compute driver, such as libvirt: a plugin in wharfinger.drivers."),
     cfg.IntOpt("max_concurrent_builds", default=10, min=0, help="Guests that a host spawns at once; 0 is no limit."),
     cfg.IntOpt(
@@ -204,7 +216,10 @@ READERS = {
     "api placement metadata console scheduler conductor": (API_DATABASE,),
     "api scheduler conductor cell": ("service_down_time",),
     "api scheduler conductor": ("default_availability_zone",),
-    "api conductor": ("reclaim_instance_interval", "encryption_keys", "allow_resize_to_same_host"),
+    "api conductor": (
+        "reclaim_instance_interval", "encryption_keys", "instance_usage_audit", "instance_usage_audit_period",
+        "allow_resize_to_same_host",
+    ),
     "cell compute": ("report_interval",),
     "api": (
         "osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone",

@@ -96,7 +96,7 @@ class Daemon:
         def register(conf: cfg.ConfigOpts) -> None:
             if register_bus:
                 register_bus(conf)
-            else:
+            elif Credential.BUS not in self.credentials:
                 conf.register_opt(options.TRANSPORT_URL)
             self._refuse_forbidden(conf)
             if size := options.POOL_SIZES.get(self.program.removeprefix("wharfinger-")):

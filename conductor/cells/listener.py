@@ -4,6 +4,10 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 
+import sqlalchemy as sa
+
+from wharfinger.apidb.notifications import outbox, resources
+from wharfinger.apidb.notifications.notifier import no_request
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.actor import isolated, run_batch_or_each
 from wharfinger.common.concurrency.fair_queue import FairQueue
@@ -31,6 +35,7 @@ class CellListener:
         self, settings: Settings, database: Database, buses: CellBuses, now: Callable[[], float], commit: Commit
     ) -> None:
         self._enables_new_hosts = settings.enables_new_hosts
+        self._notifications = settings.notifications
         self._database = database
         self._buses = buses
         self._now = now
@@ -85,8 +90,7 @@ class CellListener:
         for cell in {cell for cell, _ in states}:
             self._buses.compare_soon(cell)
         try:
-            now, enable = self._now(), self._enables_new_hosts
-            self._commit(functools.partial(host_sync.record_hosts, states=states, now=now, enable_new=enable))
+            self._commit(functools.partial(self._write_hosts, states=states, now=self._now()))
         except host_sync.HostRefused as refusal:
             if len(states) > 1:
                 for alone in states:
@@ -97,6 +101,13 @@ class CellListener:
             if state.description:
                 rejection = Rejected(str(refusal), state.description.boot_id)
                 self._buses.cast(cell, topics.host_topic(state.host_id), [rejection])
+
+    def _write_hosts(
+        self, connection: sa.Connection, states: Sequence[tuple[str, HostState]], now: float
+    ) -> list[Event]:
+        notifier = outbox.notifier(connection, self._notifications, no_request(now))
+        with resources.changing_services(connection, notifier, [state.host_id for _, state in states]):
+            return host_sync.record_hosts(connection, states, now, enable_new=self._enables_new_hosts)
 
     def _record_cell_heartbeats(self, cells: Sequence[str]) -> None:
         self._database.write(lambda connection: host_sync.record_cell_heartbeats(connection, cells, self._now()))

@@ -132,12 +132,14 @@ def _run(state: ServerState, operation: Operation, workflows: Workflows) -> wait
         if isinstance(then, waits.Next):
             step = workflow.steps[then.step]
             _record_step(operation, step.__name__, then.fault, state.now)
+            notify.step_started(state, operation, then.step)
             try:
                 then = step(StepContext(state, operation, data, then.fault))
                 devices.sync_with_claims(state)
             except MissingRecord:
                 then = End(Fault(message=status.GUEST_MISSING))
         elif operation.signal in then.on_signal:
+            notify.signal_received(state, operation)
             then = waits.Next(then.on_signal[operation.signal])
         elif following := then.check(state):
             then = following

@@ -1,14 +1,18 @@
-"""Creates the notifications about a server, under Nova's event names."""
+"""Decides which of Nova's notifications an operation sends, and when."""
 
 import functools
+from collections.abc import Iterable
 
+import msgspec
 from msgspec.structs import replace
 
-from wharfinger.apidb.schema.records import Fault, MigrationStatus, Notification, Operation, VmState
+from wharfinger.apidb.notifications import servers, unversioned, versioned
+from wharfinger.apidb.notifications.notifier import Notifier, Payload, no_request
+from wharfinger.apidb.schema.records import Fault, MigrationStatus, Operation, Request, Signal, VmState
 from wharfinger.apidb.servers import commands
+from wharfinger.common.model import Flavor
 from wharfinger.conductor.engine import status
 from wharfinger.conductor.engine.server_state import ServerState
-from wharfinger.conductor.notifications import payloads
 
 # The operations that Nova knows by another name.
 NOVA_NAMES = {
@@ -25,79 +29,134 @@ NOVA_NAMES = {
     "start": "power_on",
     "stop": "power_off",
 }
-MOVE_END_EVENTS = {
-    MigrationStatus.CONFIRMED: "resize_confirm",
-    MigrationStatus.REVERTED: "resize_revert",
-    MigrationStatus.COMPLETED: "live_migration_post",
-    MigrationStatus.CANCELLED: "live_migration_abort",
+# The events that an operation starts with, by its name in Nova, if NAME.start is not the only one.
+START_EVENTS = {
+    "delete": "delete.start shutdown.start",
+    "evacuate": "evacuate evacuate.start rebuild_scheduled rebuild.start",
+    "resize": "resize_prep.start resize.start",
 }
+# Likewise for a success. A move's events depend on how its migration has ended.
+END_EVENTS = {
+    "delete": "shutdown.end delete.end",
+    "evacuate": "rebuild.end evacuate.end",
+    MigrationStatus.CONFIRMED: "resize_confirm.end",
+    MigrationStatus.REVERTED: "resize_revert.end",
+    MigrationStatus.COMPLETED: "live_migration_post_dest.end live_migration_post.end",
+    MigrationStatus.CANCELLED: "live_migration_abort.end",
+}
+ERROR_EVENTS = {"evacuate": "rebuild.error evacuate.error", "live_migration_pre": "live_migration_rollback.end"}
+# The events that are sent before a step, by the operation's name in Nova and the step's stored name.
+STEP_EVENTS = {
+    ("rebuild", "prepare"): "rebuild_scheduled",
+    ("resize", "send"): "resize_prep.end",
+    ("resize", "start"): "resize_finish.start",
+    ("resize", "confirm"): "resize_confirm.start",
+    ("resize", "reach_source"): "resize_revert.start",
+    ("live_migration_pre", "copy"): "live_migration_pre.end",
+    ("live_migration_pre", "hurry"): "live_migration_force_complete.start live_migration_force_complete.end",
+    ("live_migration_pre", "arrive"): "live_migration_post.start live_migration_post_dest.start",
+    ("live_migration_pre", "stay"): "live_migration_rollback.start",
+    ("shelve", "offload"): "shelve_offload.start",
+}
+# Nova's names for the conductor's part of the operations that need a host.
+TASKS = {"create": "build_instances", "evacuate": "rebuild_server", "rebuild": "rebuild_server"} | dict.fromkeys(
+    ("resize", "live_migration_pre"), "migrate_server"
+)
 
 
 def operation_started(state: ServerState, operation: Operation) -> None:
-    emit(state, operation, f"{_name(operation)}.start")
+    if state.settings.notifications.enabled:
+        name = _name(operation)
+        emit(state, operation, START_EVENTS.get(name, f"{name}.start").split())
+
+
+def step_started(state: ServerState, operation: Operation, step: str) -> None:
+    events = STEP_EVENTS.get((_name(operation), step)) if state.settings.notifications.enabled else None
+    # An abort has its own events.
+    if events and not (operation.signal is Signal.ABORT and "rollback" in events):
+        emit(state, operation, events.split())
+
+
+def signal_received(state: ServerState, operation: Operation) -> None:
+    if operation.kind == commands.LiveMigrate.kind and operation.signal is Signal.ABORT:
+        emit(state, operation, ["live_migration_abort.start"])
 
 
 def operation_ended(state: ServerState, operation: Operation, fault: Fault | None) -> None:
-    name, migration = _name(operation), state.migration
-    emit_event = functools.partial(emit, state, operation, vm_state=status.idle_vm_state(state))
-    if fault:
-        rolled_back = operation.kind == commands.LiveMigrate.kind
-        emit_event("live_migration_rollback.end" if rolled_back else f"{name}.error", fault)
+    if not state.settings.notifications.enabled:
         return
-    if migration and migration.id == operation.id:
-        name = MOVE_END_EVENTS.get(migration.status, name)
-    emit_event(f"{name}.end")
+    name, vm_state = _name(operation), status.idle_vm_state(state)
+    emit_events = functools.partial(emit, state, operation, vm_state=vm_state)
+    if fault:
+        if name in TASKS:
+            servers.task_failed(
+                notifier(state, operation), replace(state.server, vm_state=vm_state), TASKS[name], fault
+            )
+        emit_events(ERROR_EVENTS.get(name, f"{name}.error").split(), fault)
+        return
+    outcome = state.migration.status if state.migration and state.migration.id == operation.id else ""
+    emit_events((END_EVENTS.get(name) or END_EVENTS.get(outcome, f"{name}.end")).split())
     if name == "shelve" and state.server.vm_state is VmState.SHELVED_OFFLOADED:
-        emit_event("shelve_offload.end")
+        emit_events(["shelve_offload.end"])
 
 
 def emit(
-    state: ServerState, operation: Operation, event: str, fault: Fault | None = None, vm_state: VmState | None = None
+    state: ServerState,
+    operation: Operation,
+    events: Iterable[str],
+    fault: Fault | None = None,
+    vm_state: VmState | None = None,
 ) -> None:
-    if state.settings.notify and operation.kind != commands.ExtendVolume.kind:
+    if state.settings.notifications.enabled and operation.kind != commands.ExtendVolume.kind:
         status.update_shown_fields(state)
-        kind, more = _payload_details(state, operation)
         server = replace(state.server, vm_state=vm_state or state.server.vm_state)
-        _add(state, event, payloads.action(kind, server, operation, fault, **more), failed=fault is not None)
+        for event in events:
+            servers.action(notifier(state, operation), server, event, fault, *_details(state, operation, event))
 
 
 def emit_state_change(state: ServerState) -> None:
     """Compare with the last notification, not with the loaded state, because the API changes states too."""
-    server, wanted = state.server, state.settings.notify_on_state_change
-    shown = server.vm_state, payloads.task_state(server.task_state) if wanted == "vm_and_task_state" else None
-    if state.settings.notify and wanted and shown != server.announced:
-        operation = next(reversed(state.operations), None)
-        _add(state, "update", payloads.update(server, server.announced or (None, None), operation, state.now))
-        server.announced = shown
+    if wanted := state.settings.notifications.on_state_change:
+        server = state.server
+        shown = server.vm_state, versioned.task_state(server.task_state) if wanted == "vm_and_task_state" else None
+        if shown != server.announced:
+            servers.update(notifier(state), server, server.announced or (None, None))
+            server.announced = shown
+
+
+def notifier(state: ServerState, operation: Operation | None = None) -> Notifier:
+    """A notifier for the request of this operation, or else for that of the server's latest."""
+    request = no_request(state.now)
+    if cause := operation or next(reversed(state.operations), None):
+        request = Request(id=cause.request_id, user_id=cause.user_id, project_id=cause.project_id, now=state.now)
+    return Notifier(state.settings.notifications, request, state.txn.new_id, state.txn.notifications.append)
 
 
 def _name(operation: Operation) -> str:
     return NOVA_NAMES.get(operation.kind, operation.kind)
 
 
-def _payload_details(state: ServerState, operation: Operation) -> tuple[str, dict[str, object]]:
-    data = operation.state
-    match _name(operation):
+def _details(state: ServerState, operation: Operation, event: str) -> tuple[str, Payload, Payload]:
+    """The name of the event's versioned payload, that payload's extra fields, and those of the unversioned one."""
+    data, server = operation.state, state.server
+    image = data.get("image") or {"id": None, "name": server.image.name}
+    named_image = {"image_name": image.get("name", "")}
+    match event.partition(".")[0]:
         case "create":
-            return "InstanceCreatePayload", payloads.creation(state.server)
-        case "rebuild":
-            return "InstanceActionRebuildPayload", {"trusted_image_certificates": None}
+            result = {"message": "Success"} if event == "create.end" else {}
+            return "InstanceCreatePayload", versioned.creation(server), named_image | result
+        case "rebuild" | "rebuild_scheduled":
+            return "InstanceActionRebuildPayload", {"trusted_image_certificates": None}, named_image
         case "rescue":
-            return "InstanceActionRescuePayload", {"rescue_image_ref": (data.get("image") or {}).get("id")}
+            old = {"rescue_image_name": named_image["image_name"]}
+            return "InstanceActionRescuePayload", {"rescue_image_ref": image["id"]}, old
+        case "resize_prep":
+            flavor = msgspec.convert(data["flavor"], Flavor) if data.get("flavor") else server.flavor
+            old = {"new_instance_type": flavor.name, "new_instance_type_id": unversioned.flavor_number(flavor)}
+            return "InstanceActionResizePrepPayload", {"new_flavor": versioned.flavor_payload(flavor)}, old
         case "snapshot":
-            return "InstanceActionSnapshotPayload", {"snapshot_image_id": data["image_id"]}
+            return "InstanceActionSnapshotPayload", {"snapshot_image_id": data["image_id"]}, {}
         case "volume_attach" | "volume_detach":
-            return "InstanceActionVolumePayload", {"volume_id": data["resource_id"]}
-    return "InstanceActionPayload", {}
-
-
-def _add(state: ServerState, event: str, payload: payloads.Payload, *, failed: bool = False) -> None:
-    notification = Notification(
-        id=state.txn.new_id(),
-        event=f"instance.{event}",
-        priority="ERROR" if failed else "INFO",
-        host=state.server.host,
-        payload=payload,
-        at=state.now,
-    )
-    state.txn.notifications.append(notification)
+            volume = {"volume_id": data["resource_id"]}
+            return "InstanceActionVolumePayload", volume, volume
+    return "InstanceActionPayload", {}, {}

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from wharfinger.apidb.notifications.notifier import NotificationSettings
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -30,8 +32,7 @@ class Settings:
     offload_after: float | None
     reclaim_after: float
     has_volumes: bool
-    notify: bool
-    notify_on_state_change: str | None
+    notifications: NotificationSettings
     keep_deleted_servers: float
     keep_actions: float
     keep_drains: float

@@ -124,8 +124,7 @@ class StepContext(Generic[S]):
 
     def send_notifications(self, *names: str) -> None:
         """Send notifications in addition to those for the operation's start and end."""
-        for name in names:
-            notify.emit(self.state, self.operation, name)
+        notify.emit(self.state, self.operation, names)
 
     def finish_signal(self, fault: Fault | None = None) -> None:
         """End the action that sent the signal, such as a confirm or an abort, and clear the signal."""

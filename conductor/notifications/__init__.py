@@ -1,1 +1,1 @@
-"""Nova's versioned notifications. Each is committed with the change that it describes, and deleted once it is sent."""
+"""Sending the stored notifications, and running the usage audit."""

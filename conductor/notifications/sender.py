@@ -10,10 +10,10 @@ from typing import Any
 
 from oslo_config import cfg
 
+from wharfinger.apidb.notifications import outbox
 from wharfinger.apidb.schema.records import Notification
-from wharfinger.apidb.servers import notifications
 from wharfinger.common.db.database import Database
-from wharfinger.common.errors import Unreachable
+from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.logs import Outage
 
 LOG = logging.getLogger(__name__)
@@ -22,13 +22,21 @@ POLL_SECONDS = 0.5
 LEASE_SECONDS = 10.0
 
 
+def register(conf: cfg.ConfigOpts) -> None:
+    """A single-process cloud has no broker of its own, and loads oslo.messaging only for notifications."""
+    if conf.notifications.enabled and "transport_url" not in conf:
+        from wharfinger.common.bus import rabbit
+
+        rabbit.register(conf)
+
+
 def send_waiting(database: Database, send: Callable[[Notification], None], now: Callable[[], float]) -> bool:
     """Send a batch, unless another conductor holds the lease. Returns whether this call took a batch."""
-    batch = database.read(functools.partial(notifications.next_batch, now=now(), lease=LEASE_SECONDS))
+    batch = database.read(functools.partial(outbox.next_batch, now=now(), lease=LEASE_SECONDS))
     until = now() + LEASE_SECONDS
     if not batch:
         return False
-    if not database.write(functools.partial(notifications.lease, first=batch[0], until=until)):
+    if not database.write(functools.partial(outbox.lease, first=batch[0], until=until)):
         return False
     sent = []
     try:
@@ -37,7 +45,7 @@ def send_waiting(database: Database, send: Callable[[Notification], None], now: 
                 send(notification)
                 sent.append(notification.id)
     finally:
-        database.write(functools.partial(notifications.remove, ids=sent))
+        database.write(functools.partial(outbox.remove, ids=sent))
     return True
 
 
@@ -72,20 +80,21 @@ class _Broker:
         from wharfinger.common.bus import rabbit
 
         options = conf.notifications
-        url = rabbit.parse_url(conf, options.transport_url or conf.transport_url)
+        try:
+            url = rabbit.parse_url(conf, options.transport_url or conf.transport_url)
+        except SetupError as error:
+            raise SetupError(f"[notifications] {error}") from None
         self._connect = functools.partial(oslo_messaging.get_notification_transport, conf, url=url)
         self._transport = self._connect()
         self._declared: set[str] = set()
         self._target = functools.partial(oslo_messaging.Target, exchange=options.exchange)
-        self._topics: list[str] = options.versioned_notifications_topics
-        self._host: str = conf.host
+        self._versioned_topics: list[str] = options.versioned_notifications_topics
+        self._unversioned_topics: list[str] = options.topics
 
     def send(self, notification: Notification) -> None:
         message = {
             "message_id": notification.id,
-            "publisher_id": f"nova-compute:{notification.host}"
-            if notification.host
-            else f"nova-conductor:{self._host}",
+            "publisher_id": notification.publisher,
             "event_type": notification.event,
             "priority": notification.priority,
             "payload": notification.payload,
@@ -93,13 +102,13 @@ class _Broker:
                 "%Y-%m-%d %H:%M:%S.%f"
             ),
         }
-        for topic in self._topics:
+        for topic in self._versioned_topics if notification.is_versioned else self._unversioned_topics:
             try:
-                self._publish(f"{topic}.{notification.priority.lower()}", message)
+                self._publish(f"{topic}.{notification.priority.lower()}", notification.context or {}, message)
             except Exception as error:
                 raise Unreachable(f"The broker did not accept a notification ({type(error).__name__}).") from error
 
-    def _publish(self, queue: str, message: dict[str, Any]) -> None:
+    def _publish(self, queue: str, context: dict[str, str | None], message: dict[str, Any]) -> None:
         """Uses two private methods of the transport, because no public one reports whether the broker took the message.
 
         The library's Notifier and its drivers only log a failure, and generate a new message ID for each attempt.
@@ -111,11 +120,11 @@ class _Broker:
             # The broker confirms a message that reaches no queue, unless it is mandatory.
             mandatory = oslo_messaging.TransportOptions(at_least_once=True)
             with contextlib.suppress(oslo_messaging.MessageUndeliverable):
-                self._transport._send(target, {}, message, retry=0, transport_options=mandatory)  # noqa: SLF001
+                self._transport._send(target, context, message, retry=0, transport_options=mandatory)  # noqa: SLF001
                 return
             LOG.warning("The broker has lost the queue or binding of %s, which is now declared again.", queue)
             # The library declares a queue only once on each connection.
             stale, self._transport, self._declared = self._transport, self._connect(), set()
             stale.cleanup()
-        self._transport._send_notification(target, {}, message, version=2.0, retry=0)  # noqa: SLF001
+        self._transport._send_notification(target, context, message, version=2.0, retry=0)  # noqa: SLF001
         self._declared.add(queue)

@@ -22,6 +22,8 @@ from wharfinger.common.protocol.directions import CallToHost, Message
 from wharfinger.common.protocol.host_calls import CALL_SECONDS, CacheImage, CacheStatus, GetUptime, Precache, Uptime
 from wharfinger.common.protocol.messages import Failure
 from wharfinger.conductor.cells.buses import CellBuses
+from wharfinger.conductor.engine.settings import Settings
+from wharfinger.conductor.rpc.cache_progress import CacheProgress
 
 LOG = logging.getLogger(__name__)
 
@@ -33,9 +35,9 @@ UNREACHABLE = Failure("The host cannot be reached.")
 
 
 class HostCalls:
-    def __init__(self, database: Database, buses: CellBuses, runtime: Runtime, transfer_timeout: float) -> None:
+    def __init__(self, database: Database, buses: CellBuses, runtime: Runtime, settings: Settings) -> None:
         self._database, self._buses, self._now = database, buses, runtime.now
-        self._transfer_timeout = transfer_timeout
+        self._transfer_timeout, self._notifications = settings.transfer_timeout, settings.notifications
         self._workers = runtime.workers("precache", HOSTS_AT_ONCE)
 
     def uptime(self, query: GetUptime) -> Uptime | Failure:
@@ -44,18 +46,24 @@ class HostCalls:
         return reply if isinstance(reply, Uptime | Failure) else UNREACHABLE
 
     def precache(self, request: Precache) -> CacheStatus:
-        for site in self._database.snapshot(functools.partial(_members, aggregate_uuid=request.aggregate_uuid)):
-            self._workers.submit(functools.partial(self._cache_images, site, request))
+        sites = self._database.snapshot(functools.partial(_members, aggregate_uuid=request.aggregate_uuid))
+        progress = CacheProgress(self._database, self._notifications, self._now, request, len(sites))
+        progress.started()
+        for site in sites:
+            self._workers.submit(functools.partial(self._cache_images, site, request, progress))
         return CacheStatus(done=False)
 
-    def _cache_images(self, site: Site, request: Precache) -> None:
+    def _cache_images(self, site: Site, request: Precache, progress: CacheProgress) -> None:
+        failed = []
         for image in request.images:
             if failure := self._cache(site, image):
+                failed.append(image.id)
                 LOG.warning(
                     "%s: %s did not cache image %s: %s", request.request_id, site.host, image.id, failure.reason
                 )
             else:
                 LOG.info("%s: %s has cached image %s.", request.request_id, site.host, image.id)
+        progress.host_finished(site.host, failed)
 
     def _cache(self, site: Site, image: Image) -> Failure | None:
         deadline, unanswered, waiting = self._now() + self._transfer_timeout, 0, False

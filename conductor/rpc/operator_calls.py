@@ -46,7 +46,7 @@ class OperatorCalls:
         self._auditor = Auditor(database, ask, runtime.now, down_time, readers.submit)
         self._neighbours = NeighbourAuditor(database, network, volumes if settings.has_volumes else None)
         self._resolver = Resolver(database, ask, network, volumes, commit, runtime, down_time)
-        self._host_calls = HostCalls(database, buses, runtime, settings.transfer_timeout)
+        self._host_calls = HostCalls(database, buses, runtime, settings)
         self._slots = threading.BoundedSemaphore(CALLS_AT_ONCE)
 
     def answer(self, query: OperatorCall) -> ReplyFromConductor:

@@ -10,6 +10,8 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts import inconsistencies
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.shared_storage import load_shared
+from wharfinger.apidb.notifications import usage_audit
+from wharfinger.apidb.notifications.outbox import NOTIFICATIONS
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.records import (
     Attachment,
@@ -21,11 +23,10 @@ from wharfinger.apidb.schema.records import (
 )
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, OPERATIONS
 from wharfinger.apidb.servers import store
-from wharfinger.apidb.servers.notifications import NOTIFICATIONS
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.protocol.messages import Purpose
-from wharfinger.conductor.engine import order_secrets
+from wharfinger.conductor.engine import notify, order_secrets
 from wharfinger.conductor.engine.events import Event, ReconcileResult
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
 
@@ -124,11 +125,15 @@ def save(connection: sa.Connection, stored: LoadedRecords, by_id: Mapping[str, S
     store.save(connection, stored.records, states)
     _CLAIMS.save(connection, stored.claims, [item for state in states for item in state.claims])
     ATTACHMENTS.save(connection, stored.attachments, [item for state in states for item in state.attachments])
+    if txn.settings.notifications.enabled:
+        changes = [(old, by_id[old.id].server) for old in stored.servers]
+        usage_audit.end_spans(connection, changes, lambda server: notify.notifier(by_id[server.id]))
     _save_side_effects(connection, txn)
 
 
 def _save_side_effects(connection: sa.Connection, txn: Transaction) -> None:
-    NOTIFICATIONS.insert(connection, txn.notifications)
+    # `instance.exists` describes the server as it was before this transaction, so it goes first.
+    NOTIFICATIONS.insert(connection, sorted(txn.notifications, key=lambda item: not item.event.endswith(".exists")))
     for host_id, server_id in sorted(txn.reports_ahead):
         inconsistencies.record_and_log(connection, host_id, InconsistencyKind.FUTURE_EPOCH, [server_id], txn.now)
     for host_id, count in sorted(txn.failed_builds.items()):

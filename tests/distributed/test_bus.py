@@ -81,12 +81,14 @@ def test_no_notification_is_dropped_after_its_exchange_or_queue_is_deleted(port,
         options.register(conf)
 
     path, queue = tmp_path / "conductor.conf", f"{lost}.info"
-    path.write_text(f"[notifications]\ntransport_url = {ACCOUNT.url(port)}\nversioned_notifications_topics = {lost}")
+    path.write_text(f"[notifications]\ntransport_url = {ACCOUNT.url(port)}\ntopics = {lost}")
     broker = sender._Broker(loading.load("test", ["--config-file", str(path)], register))
 
     def is_taken():
         with contextlib.suppress(Unreachable):
-            broker.send(Notification(id="one", event="instance.update", priority="INFO", host=None, payload={}, at=0))
+            broker.send(
+                Notification(id="one", event="instance.update", priority="INFO", publisher="", payload={}, at=0)
+            )
             return True
         return False
 

@@ -12,7 +12,8 @@ class Listener:
         self.heard = {}
 
     def info(self, context, publisher_id, event_type, payload, metadata):
-        self.heard[metadata["message_id"]] = event_type, payload["nova_object.data"]["uuid"]
+        if event_type.startswith("instance."):
+            self.heard[metadata["message_id"]] = event_type, payload["nova_object.data"]["uuid"]
 
 
 def test_a_listener_written_for_nova_hears_what_happened_before_it_came(start_module_cloud):
@@ -27,10 +28,10 @@ def test_a_listener_written_for_nova_hears_what_happened_before_it_came(start_mo
     server = oslo_messaging.get_notification_listener(transport, targets, [listener])
     server.start(override_pool_size=1)
     try:
-        until(lambda: len(listener.heard) == 4)
+        until(lambda: len(listener.heard) == 6)
     finally:
         server.stop()
         server.wait()
         transport.cleanup()
-    events = ["create.start", "create.end", "delete.start", "delete.end"]
+    events = ["create.start", "create.end", "delete.start", "shutdown.start", "shutdown.end", "delete.end"]
     assert list(listener.heard.values()) == [(f"instance.{event}", server_id) for event in events]

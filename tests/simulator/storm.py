@@ -4,6 +4,7 @@ import functools
 import logging
 import re
 
+from tests.simulator.checks import usage
 from tests.simulator.checks.invariants import UNKNOWN_GUEST
 from tests.simulator.cinder import EXPORT_TIMEOUT
 from tests.simulator.faults import child_providers, hangs
@@ -65,6 +66,8 @@ class Storm:
         layout |= {"shelved_offload_time": choice([0, 0, 5, -1]), "resize_confirm_window": choice([0, 0, 8])}
         layout |= {"reclaim_instance_interval": choice([6, 1000])}
         layout |= {"control_config": "[conductor]\nport_refresh_interval = 25"}
+        if audited := self.world.seed % 4 == 3:
+            layout["control_config"] = usage.CONFIG + layout["control_config"]
         if self.hosts_fail:
             layout |= {"vcpus": choice([8, 25, 60]), "outage_timeout": choice([15, 40])}
         else:
@@ -82,6 +85,8 @@ class Storm:
                 self._use_child_providers()
             self._storm()
             self._afterwards()
+            if audited:
+                usage.check_exists_events(self.cloud)
             self.world.counts.update(f"{item.kind} {item.result}" for item in self.cloud.operations())
 
     def _afterwards(self):

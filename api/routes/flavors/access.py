@@ -12,6 +12,7 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.schema import wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.catalog import flavors as store
+from wharfinger.apidb.notifications import resources
 from wharfinger.common.http.errors import HttpError
 
 PROJECT = wrapped("tenant", field_types.NAME)
@@ -28,6 +29,7 @@ def _change(call: Call, project_id: str, change: Callable[[sa.Connection, str, s
         if not store.lock_flavor(connection, flavor_id, call.now):
             raise not_found("Flavor", flavor_id)
         change(connection, flavor_id, project_id, project_id in store.granted_projects(connection, flavor_id))
+        resources.flavor(connection, call.notifier(connection), "update", flavor_id)
         return store.granted_projects(connection, flavor_id)
 
     return _document(flavor_id, call.write(work))

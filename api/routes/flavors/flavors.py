@@ -19,6 +19,7 @@ from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField, always
 from wharfinger.apidb.catalog import flavors as store
 from wharfinger.apidb.catalog.flavors import FlavorRecord
+from wharfinger.apidb.notifications import resources
 from wharfinger.apidb.paging import Column, Criterion, SortKey, equals
 from wharfinger.apidb.schema.catalog_tables import flavors
 from wharfinger.common.http.errors import HttpError
@@ -98,9 +99,14 @@ class ListQuery(Paged, strict=since("2.75")):
 
 def change_flavor(call: Call, change: Callable[[FlavorRecord], FlavorRecord]) -> FlavorRecord:
     flavor_id = visible_flavor(call, call.path["flavor_id"]).id
-    if flavor := call.write(lambda connection: store.change_flavor(connection, flavor_id, call.now, change)):
+
+    def work(connection: sa.Connection) -> FlavorRecord:
+        if not (flavor := store.change_flavor(connection, flavor_id, call.now, change)):
+            raise not_found("Flavor", flavor_id)
+        resources.flavor(connection, call.notifier(connection), "update", flavor_id)
         return flavor
-    raise not_found("Flavor", flavor_id)
+
+    return call.write(work)
 
 
 def _list(call: Call, query: ListQuery, view: View[FlavorRecord]) -> Document:
@@ -134,8 +140,13 @@ def create(call: Call, body: NewFlavor) -> Document:
         description=body.description,
         created_at=call.now,
     )
+
+    def add(connection: sa.Connection) -> None:
+        store.add_flavor(connection, flavor)
+        resources.flavor(connection, call.notifier(connection), "create", flavor.id)
+
     try:
-        call.write(lambda connection: store.add_flavor(connection, flavor))
+        call.write(add)
     except store.FlavorExists as taken:
         raise HttpError(
             409, f"Flavor with {taken.attribute} {getattr(flavor, taken.attribute)} already exists."
@@ -150,8 +161,13 @@ def update(call: Call, description: str | None) -> Document:
 
 def delete(call: Call) -> None:
     flavor_id = visible_flavor(call, call.path["flavor_id"]).id
-    if not call.write(lambda connection: store.delete_flavor(connection, flavor_id)):
-        raise not_found("Flavor", flavor_id)
+
+    def work(connection: sa.Connection) -> None:
+        resources.flavor(connection, call.notifier(connection), "delete", flavor_id)
+        if not store.delete_flavor(connection, flavor_id):
+            raise not_found("Flavor", flavor_id)
+
+    call.write(work)
 
 
 MANAGE = "os_compute_api:os-flavor-manage"

@@ -17,6 +17,7 @@ from wharfinger.api.versions import since
 from wharfinger.api.views import Batch, View, ViewField, always, to_microsecond
 from wharfinger.apidb.hosts import aggregate_changes
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, ZONE_KEY, Aggregate, load_aggregates, load_host_names
+from wharfinger.apidb.notifications import resources
 from wharfinger.common.bus import interface
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
@@ -25,6 +26,14 @@ from wharfinger.common.protocol.host_calls import CacheStatus, Precache
 
 MAX_CACHED_IMAGES = 100
 CACHE_TIMEOUT_SECONDS = 10
+# For each change: the words for it in an error message, and the status of a refusal.
+REFUSALS = {
+    "update_prop": ("update", 400),
+    "update_metadata": ("update metadata of", 400),
+    "add_host": ("add host to", 409),
+    "remove_host": ("remove host from", 409),
+    "delete": ("delete", 400),
+}
 
 
 def _hosts(aggregates: Sequence[Aggregate], call: Call) -> Collection[list[str]]:
@@ -98,12 +107,18 @@ def _name_taken(name: object) -> HttpError:
     return HttpError(409, f"Aggregate {name} already exists.")
 
 
-def _edit(call: Call, change: Callable[[aggregate_changes.AggregateEditor], None], verb: str, refused: int) -> Document:
-    aggregate_id = _id(call)
+def _edit(
+    call: Call, change: Callable[[aggregate_changes.AggregateEditor], None], event: str, **given: object
+) -> Document:
+    """`event` names the notifications, and `given` is what the unversioned ones repeat of the request."""
+    aggregate_id, (verb, refused) = _id(call), REFUSALS[event]
 
     def work(connection: sa.Connection) -> Aggregate:
         editor = aggregate_changes.AggregateEditor(connection, aggregate_id, call.settings.default_zone, call.now)
+        notifier = call.notifier(connection)
+        resources.aggregate(connection, notifier, f"{event}.start", editor.aggregate, **given)
         change(editor)
+        resources.aggregate(connection, notifier, f"{event}.end", editor.aggregate, **given)
         return editor.aggregate
 
     try:
@@ -135,12 +150,15 @@ def show(call: Call) -> Document:
 def create(call: Call, body: NewAggregate) -> Document:
     metadata = {ZONE_KEY: body.zone} if body.zone else {}
     new = Aggregate(uuid=str(uuid.uuid4()), name=body.name, metadata=metadata, created_at=call.now)
+
+    def add(connection: sa.Connection) -> Aggregate:
+        added, notifier = aggregate_changes.add_aggregate(connection, new), call.notifier(connection)
+        for event, aggregate in (("create.start", new), ("create.end", added)):
+            resources.aggregate(connection, notifier, event, aggregate, name=new.name, meta_data=metadata)
+        return added
+
     try:
-        return {
-            "aggregate": CREATED.one(
-                call, call.write(lambda connection: aggregate_changes.add_aggregate(connection, new))
-            )
-        }
+        return {"aggregate": CREATED.one(call, call.write(add))}
     except aggregate_changes.NameTaken as name:
         raise _name_taken(name) from None
 
@@ -153,23 +171,23 @@ def update(call: Call, body: Update) -> Document:
         editor.rename(body.name or editor.aggregate.name)
         editor.change_metadata({ZONE_KEY: given_or(body.zone, editor.aggregate.zone)})
 
-    return _edit(call, change, "update", 400)
+    return _edit(call, change, "update_prop")
 
 
 def set_metadata(call: Call, metadata: dict[str, str | None]) -> Document:
-    return _edit(call, lambda editor: editor.change_metadata(metadata), "update metadata of", 400)
+    return _edit(call, lambda editor: editor.change_metadata(metadata), "update_metadata", meta_data=metadata)
 
 
 def add_host(call: Call, host: str) -> Document:
-    return _edit(call, lambda editor: editor.add_host(host), "add host to", 409)
+    return _edit(call, lambda editor: editor.add_host(host), "add_host", host_name=host)
 
 
 def remove_host(call: Call, host: str) -> Document:
-    return _edit(call, lambda editor: editor.remove_host(host), "remove host from", 409)
+    return _edit(call, lambda editor: editor.remove_host(host), "remove_host", host_name=host)
 
 
 def delete(call: Call) -> None:
-    _edit(call, aggregate_changes.AggregateEditor.delete, "delete", 400)
+    _edit(call, aggregate_changes.AggregateEditor.delete, "delete")
 
 
 def cache_images(call: Call, image_ids: list[str]) -> None:

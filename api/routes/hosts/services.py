@@ -17,6 +17,7 @@ from wharfinger.apidb.hosts import inconsistencies, removal
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.services import Service, find_service, load_servers_with_claims, load_services
 from wharfinger.apidb.hosts.sites import Reach, Site
+from wharfinger.apidb.notifications.resources import changing_services
 from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
@@ -113,7 +114,8 @@ def update(call: Call, body: Update) -> Document:
 
 def change(call: Call, host_id: str, values: dict[str, Any]) -> Service:
     def work(connection: sa.Connection) -> Service:
-        update_host(connection, host_id, call.now, **values)
+        with changing_services(connection, call.notifier(connection), [host_id]):
+            update_host(connection, host_id, call.now, **values)
         if not (service := find_service(connection, host_id)):
             raise not_found("Service", host_id)
         if service.in_doubt and values.get("disabled") is False:
@@ -160,7 +162,8 @@ def delete(call: Call) -> None:
     service = _from_path(call)
 
     def begin(connection: sa.Connection) -> set[str]:
-        removal.begin_removal(connection, service.id, call.now)
+        with changing_services(connection, call.notifier(connection), [service.id]):
+            removal.begin_removal(connection, service.id, call.now)
         return load_servers_with_claims(connection, service.id)
 
     def finish(connection: sa.Connection) -> bool:

@@ -16,6 +16,7 @@ from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.catalog import keypairs as store
 from wharfinger.apidb.catalog.keypairs import KeypairRecord
 from wharfinger.apidb.catalog.quotas import QuotaLoader
+from wharfinger.apidb.notifications import resources
 from wharfinger.apidb.paging import SortKey
 from wharfinger.apidb.schema.catalog_tables import keypairs
 from wharfinger.common.http.errors import HttpError
@@ -101,7 +102,7 @@ def create(call: Call, body: NewKeypair) -> Document:
             created_at=call.now,
         )
         quota = quotas.loader(call, call.project_id, keypair.user_id)
-        call.write(lambda connection: _add(connection, keypair, quota))
+        call.write(lambda connection: _add(call, connection, keypair, quota, "create" if secret else "import"))
     except public_keys.BadKey as problem:
         raise HttpError(400, f"Keypair data is invalid: {problem}") from None
     except store.KeypairExists:
@@ -109,15 +110,23 @@ def create(call: Call, body: NewKeypair) -> Document:
     return {"keypair": CREATED.one(call, keypair) | secret}
 
 
-def _add(connection: sa.Connection, keypair: KeypairRecord, quota: QuotaLoader) -> None:
+def _add(call: Call, connection: sa.Connection, keypair: KeypairRecord, quota: QuotaLoader, action: str) -> None:
     with quotas.over_quota_as_403():
         quota(connection).take_keypair(connection)
     store.add_keypair(connection, keypair)
+    resources.keypair(call.notifier(connection), action, keypair)
 
 
 def delete(call: Call, _: UserQuery) -> None:
-    if not call.write(lambda connection: store.delete_keypair(connection, call.target["user_id"], call.path["name"])):
-        raise not_found("Keypair", call.path["name"])
+    user_id, name = call.target["user_id"], call.path["name"]
+
+    def work(connection: sa.Connection) -> None:
+        if call.settings.notifications.enabled and (keypair := store.find_keypair(connection, user_id, name)):
+            resources.keypair(call.notifier(connection), "delete", keypair)
+        if not store.delete_keypair(connection, user_id, name):
+            raise not_found("Keypair", name)
+
+    call.write(work)
 
 
 ALL, NAMED = "/os-keypairs", "/os-keypairs/{name}"

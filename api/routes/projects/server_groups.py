@@ -17,6 +17,7 @@ from wharfinger.api.views import Batch, View, ViewField, always
 from wharfinger.apidb.catalog import server_groups as store
 from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.apidb.catalog.server_groups import Group
+from wharfinger.apidb.notifications import resources
 from wharfinger.common.http.errors import HttpError
 
 
@@ -113,14 +114,21 @@ def create(call: Call, body: NewGroup) -> Document:
         with quotas.over_quota_as_403():
             quota(connection).take(connection, {"server_groups": 1})
         store.GROUPS.insert(connection, [group])
+        resources.server_group(connection, call.notifier(connection), "create", group.id)
 
     call.write(add)
     return {"server_group": GROUP.one(call, group)}
 
 
 def delete(call: Call) -> None:
-    if not call.write(lambda connection: store.delete_group(connection, call.path["group_id"])):
-        raise not_found("Instance group", call.path["group_id"])
+    group_id = call.path["group_id"]
+
+    def work(connection: sa.Connection) -> None:
+        resources.server_group(connection, call.notifier(connection), "delete", group_id)
+        if not store.delete_group(connection, group_id):
+            raise not_found("Instance group", group_id)
+
+    call.write(work)
 
 
 ALL, ONE = "/os-server-groups", "/os-server-groups/{group_id}"

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.apidb.catalog.quotas import Amounts, QuotaLoader
+from wharfinger.apidb.notifications import resources
 from wharfinger.apidb.servers import requests
 from wharfinger.apidb.servers.requests import NewServer
 from wharfinger.common.bus import interface
@@ -47,6 +48,10 @@ def _create(creations: Sequence[Creation]) -> list[list[NewServer]]:
         counts = _take_quota(connection, creations)
         planned = [creation.plan(count) for creation, count in zip(creations, counts, strict=True)]
         requests.accept_builds(connection, [build for builds in planned for build in builds])
+        for creation, builds in zip(creations, planned, strict=True):
+            if group_id := creation.group_id:
+                added = [build.server.id for build in builds]
+                resources.server_group(connection, creation.call.notifier(connection), "add_member", group_id, added)
         return planned
 
     return creations[0].call.write(accept)

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import logging
+from unittest import mock
 
 from harness import Cloud, until
 from tests.simulator import world
@@ -12,6 +13,7 @@ from tests.simulator.api.virtual_time import VirtualTimeWorld
 from wharfinger.api import daemon as api
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.common.service.daemon import Process
+from wharfinger.conductor.notifications import sender
 from wharfinger.placement import daemon as placement
 from wharfinger.standalone import configs, hypervisors, provision
 from wharfinger.standalone.folder import Folder
@@ -132,7 +134,9 @@ class SimulatedCloud(Cloud):
         elif daemon := {"api": api, "placement": placement}.get(member.kind):
             self._mount(plan.ports[member.name], daemon.application(process))
         else:
-            member.daemon.start(process)
+            # There is no broker, so notifications stay in the database.
+            with mock.patch.object(sender, "running", return_value=contextlib.nullcontext()):
+                member.daemon.start(process)
         return life.actor
 
     def _mount(self, port, application):

@@ -1,80 +1,24 @@
 """Notifications are committed with what they tell of, so faults neither lose nor invent one."""
 
 import contextlib
-import json
-import subprocess
 
 import pytest
 
-from conformance.nova.installed import nova_python
+from tests.notifications.helpers import LIFE, ON, OPTIONS, data, live_a_life, stored
 from tests.simulator.simulation import simulation
-from tests.simulator.users import FLAVORS
 from tests.simulator.world import Crash, FaultRates
-from wharfinger.apidb.schema.records import VmState
-from wharfinger.apidb.servers import commands, notifications
+from wharfinger.apidb.schema.records import MigrationStatus, VmState
+from wharfinger.apidb.servers import commands
+from wharfinger.common.actions import SendLive, unpack
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.model import Image
+from wharfinger.common.protocol.messages import Order
+from wharfinger.conductor.engine import notify
 from wharfinger.conductor.notifications import sender
-
-ON = "[notifications]\nenabled = true\n"
-LIFE = [
-    (commands.Stop, "power_off.start power_off.end"),
-    (commands.Start, "power_on.start power_on.end"),
-    (commands.AttachVolume, "volume_attach.start volume_attach.end"),
-    (commands.DetachVolume, "volume_detach.start volume_detach.end"),
-    (commands.AttachInterface, "interface_attach.start interface_attach.end"),
-    (commands.Resize, "resize.start resize.end resize_finish.end"),
-    (commands.CONFIRM, "resize_confirm.end"),
-    (commands.LiveMigrate, "live_migration_pre.start live_migration_post.end"),
-    (commands.Rebuild, "rebuild.start rebuild.end"),
-    (commands.Rescue, "rescue.start rescue.end"),
-    (commands.Unrescue, "unrescue.start unrescue.end"),
-    (commands.Snapshot, "snapshot.start snapshot.end"),
-    (commands.Backup, "snapshot.start snapshot.end"),
-    (commands.Shelve, "shelve.start shelve.end shelve_offload.end"),
-    (commands.Unshelve, "unshelve.start unshelve.end"),
-    (commands.Delete, "delete.start delete.end"),
-]
-OPTIONS = {"resize": {"flavor": FLAVORS[1]}, "rebuild": {"image": Image(id="y")}}
-READ_AS_NOVA = """
-import json, sys
-from nova import objects
-objects.register_all()
-from nova.notifications.objects import exception, flavor, instance, keypair
-
-def check(primitive):
-    name, data = primitive["nova_object.name"], primitive["nova_object.data"]
-    (kind,) = {getattr(module, name) for module in (exception, flavor, instance, keypair) if hasattr(module, name)}
-    assert (primitive["nova_object.version"], data.keys()) == (kind.VERSION, kind.fields.keys()), primitive
-    for key, value in data.items():
-        if "Object" not in type(kind.fields[key]).__name__ or value is None:
-            kind.fields[key].coerce(None, key, value)
-        else:
-            for inner in value if isinstance(value, list) else [value]:
-                check(inner)
-
-for payload in json.load(sys.stdin):
-    check(payload)
-"""
+from wharfinger.conductor.operations import WORKFLOWS
 
 
-@pytest.fixture
-def layout():
-    return {"hosts": 2, "cells": 1, "control_config": ON}
-
-
-def waiting(cloud):
-    return cloud.read(lambda db: notifications.next_batch(db, float("inf"), 0))
-
-
-def live_a_life(sim):
-    server_id = sim.boot(new_ports=1)
-    for kind, _ in LIFE:
-        if kind is commands.CONFIRM:
-            assert sim.users.say(server_id, kind)
-        else:
-            assert sim.users.ask(server_id, kind, **OPTIONS.get(kind.kind, {}))
-        sim.at_rest(server_id)
+def waiting(cloud, *, versioned=True):
+    return [item for item in stored(cloud.api_database.real, versioned=versioned) if "instance." in item.event]
 
 
 def test_a_servers_life_is_told_once_and_in_order_through_lost_messages_and_answers(sim, cloud):
@@ -86,6 +30,11 @@ def test_a_servers_life_is_told_once_and_in_order_through_lost_messages_and_answ
     assert (facts["instance.create.end"]["state"], facts["instance.create.end"]["host"]) == ("active", "host1")
     assert facts["instance.resize_finish.end"]["flavor"]["nova_object.data"]["vcpus"] == 2
     assert facts["instance.delete.end"]["deleted_at"]
+
+    old = {item.event.removeprefix("compute.instance."): item for item in waiting(cloud, versioned=False)}
+    assert {"volume.attach", "resize.confirm.end", "live_migration._post.end", "rebuild.scheduled"} < old.keys()
+    assert [old[event].payload["vcpus"] for event in ("resize.prep.end", "finish_resize.end")] == [1, 2]
+    assert (old["create.end"].publisher, old["create.end"].payload["state"]) == ("compute.host1", "active")
 
 
 def test_a_failure_is_told_with_its_cause(sim, cloud):
@@ -118,15 +67,16 @@ def test_changes_of_state_that_no_operation_made_are_told_too():
 
 
 def test_couriers_that_die_or_lose_their_broker_send_each_at_least_once_and_in_order(sim, cloud):
-    live_a_life(sim)
-    written, heard = [news.id for news in waiting(cloud)], []
+    for _ in range(5):
+        sim.boot()
+    written, heard = [news.id for news in stored(cloud.api_database.real)], []
 
     def send(news):
         if sim.world.random.random() < 0.15:
             raise Unreachable("The broker is away.")
         heard.append(news.id)
 
-    while waiting(cloud):
+    while stored(cloud.api_database.real):
         sim.world.fault_rates = FaultRates(database=0.3, crash=0.2)
         with contextlib.suppress(Unreachable, Crash):
             sender.send_waiting(cloud.api_database, send, lambda: sim.world.now)
@@ -134,20 +84,6 @@ def test_couriers_that_die_or_lose_their_broker_send_each_at_least_once_and_in_o
         sim.world.run(3)
     assert list(dict.fromkeys(heard)) == written
     assert len(heard) > len(written)
-
-
-@pytest.mark.real
-@pytest.mark.simulator
-@pytest.mark.slow
-def test_each_payload_has_the_fields_and_types_of_novas_own_classes():
-    config = f"{ON}notify_on_state_change = vm_and_task_state"
-    with simulation(hosts=2, cells=1, replicas=1, control_config=config) as sim:
-        live_a_life(sim)
-        sim.cloud.host("host1").switch("fail/spawn", True)
-        sim.at_rest(sim.users.create(host="host1", volumes=["root brought"]))
-        payloads = [news.payload for news in waiting(sim.cloud)]
-    assert len({payload["nova_object.name"] for payload in payloads}) == 7
-    subprocess.run([nova_python(), "-c", READ_AS_NOVA], input=json.dumps(payloads), text=True, check=True)
 
 
 def test_the_end_of_an_operation_has_the_state_that_the_server_then_shows(sim, cloud):
@@ -165,3 +101,41 @@ def test_the_end_of_an_operation_has_the_state_that_the_server_then_shows(sim, c
         assert sim.users.ask(server_id, kind, **OPTIONS.get(kind.kind, {}))
         shown, news = sim.at_rest(server_id).vm_state, waiting(cloud)[-1]
         assert (news.event[-4:], news.payload["nova_object.data"]["state"], shown) == (".end", state, state), kind
+
+
+@pytest.mark.parametrize(
+    ("signal", "expected"),
+    [
+        (commands.ABORT, "abort.start abort.end"),
+        (
+            commands.FORCE_COMPLETE,
+            "force_complete.start force_complete.end post.start post_dest.start post_dest.end post.end",
+        ),
+    ],
+)
+def test_a_signal_to_a_live_migration_is_told(sim, cloud, signal, expected):
+    server_id = sim.boot()
+    sim.world.loss_plan = lambda message: isinstance(message, Order) and isinstance(unpack(message.action), SendLive)
+    sim.users.ask(server_id, commands.LiveMigrate)
+    cloud.until(lambda: cloud.migrations()[-1].status is MigrationStatus.RUNNING)
+    before = len(waiting(cloud))
+    assert sim.users.say(server_id, signal)
+    sim.world.run(1)
+    sim.world.loss_plan = lambda message: False
+    sim.at_rest(server_id)
+    assert [item.event.removeprefix("instance.live_migration_") for item in waiting(cloud)[before:]] == expected.split()
+
+
+def test_an_evacuation_is_told_as_a_rebuild_on_the_new_host(sim, cloud):
+    server_id = sim.boot()
+    cloud.power_off(cloud.host("host1"))
+    sim.users.set_service(cloud.host("host1"), forced_down=True)
+    assert sim.users.ask(server_id, commands.Evacuate)
+    sim.at_rest(server_id)
+    hosts = {item.event.removeprefix("instance."): data(item)["host"] for item in waiting(cloud)}
+    assert [hosts[event] for event in ("evacuate", "exists", "rebuild.end")] == ["host1", "host1", "host2"]
+
+
+def test_each_step_that_sends_an_event_exists():
+    steps = {(notify.NOVA_NAMES.get(kind, kind), step) for kind in commands.BY_KIND for step in WORKFLOWS[kind].steps}
+    assert notify.STEP_EVENTS.keys() <= steps

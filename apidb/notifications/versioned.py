@@ -1,40 +1,46 @@
-"""Building the payloads of Nova's versioned notifications."""
+"""The payloads of Nova's versioned notifications."""
 
 import datetime
 
-from wharfinger.apidb.schema.records import Fault, Operation, Server, ShownVolume, VmState
+from wharfinger.apidb.notifications.notifier import Payload
+from wharfinger.apidb.notifications.periods import Period
+from wharfinger.apidb.schema.records import Fault, Request, Server, ShownVolume
 from wharfinger.common.model import FixedIp, Flavor, Keypair, Power, Vif
 
-Payload = dict[str, object]
-
 VERSIONS = {
+    "AggregateCachePayload": "1.0",
+    "AggregatePayload": "1.1",
     "AuditPeriodPayload": "1.0",
     "BlockDevicePayload": "1.0",
+    "ComputeTaskPayload": "1.0",
     "ExceptionPayload": "1.1",
     "FlavorPayload": "1.4",
     "InstanceActionPayload": "1.9",
     "InstanceActionRebuildPayload": "1.10",
     "InstanceActionRescuePayload": "1.4",
+    "InstanceActionResizePrepPayload": "1.4",
     "InstanceActionSnapshotPayload": "1.10",
     "InstanceActionVolumePayload": "1.7",
     "InstanceCreatePayload": "1.13",
+    "InstanceExistsPayload": "2.1",
     "InstanceStateUpdatePayload": "1.0",
     "InstanceUpdatePayload": "2.1",
     "IpPayload": "1.0",
     "KeypairPayload": "1.0",
+    "ServerGroupPayload": "1.1",
+    "ServiceStatusPayload": "1.1",
 }
 POWER_STATES = {Power.ABSENT: "pending", Power.RESCUED: "running", Power.STOPPED: "shutdown"}
 # Nova has no such task states, and consumers would reject a value that they do not know.
 NON_NOVA_TASK_STATES = ("attaching_", "detaching_", "extending_")
 
 
-def action(name: str, server: Server, operation: Operation, fault: Fault | None, **more: object) -> Payload:
-    initiator = {"action_initiator_user": operation.user_id, "action_initiator_project": operation.project_id}
-    cause = _fault(fault, operation) if fault else None
-    return _object(name, **_server(server), **initiator, request_id=operation.request_id, fault=cause, **more)
+def instance(kind: str, server: Server, request: Request, **more: object) -> Payload:
+    initiator = {"action_initiator_user": request.user_id, "action_initiator_project": request.project_id}
+    return nova_object(kind, **_server(server), **initiator, request_id=request.id or None, **more)
 
 
-def creation(server: Server) -> dict[str, object]:
+def creation(server: Server) -> Payload:
     """The extra fields in the payload of a build."""
     keypair = server.boot.keypair
     return {
@@ -45,29 +51,16 @@ def creation(server: Server) -> dict[str, object]:
     }
 
 
-def update(
-    server: Server, before: tuple[VmState | None, str | None], operation: Operation | None, now: float
-) -> Payload:
-    states = {"old_state": before[0], "old_task_state": task_state(before[1]), "state": server.vm_state}
-    month = datetime.datetime.fromtimestamp(now, datetime.UTC).strftime("%Y-%m-01T00:00:00Z")
-    return _object(
-        "InstanceUpdatePayload",
-        **_server(server),
-        request_id=operation and operation.request_id,
-        action_initiator_user=operation and operation.user_id,
-        action_initiator_project=operation and operation.project_id,
-        state_update=_object("InstanceStateUpdatePayload", **states, new_task_state=task_state(server.task_state)),
-        audit_period=_object("AuditPeriodPayload", audit_period_beginning=month, audit_period_ending=_timestamp(now)),
-        old_display_name=None,
-        tags=server.tags,
-    )
+def audit_period(period: Period) -> Payload:
+    beginning, ending = map(timestamp, period)
+    return nova_object("AuditPeriodPayload", audit_period_beginning=beginning, audit_period_ending=ending)
 
 
 def task_state(ours: str | None) -> str | None:
     return None if ours and ours.startswith(NON_NOVA_TASK_STATES) else ours
 
 
-def _server(server: Server) -> dict[str, object]:
+def _server(server: Server) -> Payload:
     properties = server.image.properties
     return {
         "uuid": server.id,
@@ -82,16 +75,16 @@ def _server(server: Server) -> dict[str, object]:
         "os_type": properties.get("os_type"),
         "architecture": properties.get("architecture"),
         "availability_zone": server.zone or server.pinned_zone,
-        "flavor": _flavor(server.flavor),
+        "flavor": flavor_payload(server.flavor),
         "image_uuid": server.image_id,
         "key_name": server.key_name,
         "kernel_id": "",
         "ramdisk_id": "",
-        "created_at": _timestamp(server.created_at),
-        "launched_at": _timestamp(server.launched_at),
-        "terminated_at": _timestamp(server.deleted_at),
-        "deleted_at": _timestamp(server.deleted_at),
-        "updated_at": _timestamp(server.updated_at),
+        "created_at": timestamp(server.created_at),
+        "launched_at": timestamp(server.launched_at),
+        "terminated_at": timestamp(server.deleted_at),
+        "deleted_at": timestamp(server.deleted_at),
+        "updated_at": timestamp(server.updated_at),
         "state": server.vm_state,
         "power_state": POWER_STATES.get(server.power, server.power),
         "task_state": task_state(server.task_state),
@@ -106,9 +99,10 @@ def _server(server: Server) -> dict[str, object]:
     }
 
 
-def _flavor(flavor: Flavor) -> Payload:
-    """The server's copy of the flavor, which has no access list."""
-    return _object(
+def flavor_payload(flavor: Flavor, **more: object) -> Payload:
+    """`more` has the fields that a server's copy of a flavor lacks."""
+    unknown = {"rxtx_factor": 1.0, "is_public": True, "projects": None, "description": None}
+    return nova_object(
         "FlavorPayload",
         flavorid=flavor.id,
         name=flavor.name,
@@ -118,12 +112,9 @@ def _flavor(flavor: Flavor) -> Payload:
         ephemeral_gb=flavor.ephemeral_gb,
         swap=flavor.swap_mb,
         extra_specs=flavor.extra_specs,
-        rxtx_factor=1.0,
         vcpu_weight=0,
         disabled=False,
-        is_public=True,
-        projects=None,
-        description=None,
+        **unknown | more,
     )
 
 
@@ -134,11 +125,11 @@ def _address(vif: Vif, ip: FixedIp) -> Payload:
         "port_uuid": vif.port_id,
         "device_name": f"tap{vif.port_id[:11]}",
     }
-    return _object("IpPayload", **port, meta={}, address=ip.address, version=6 if ":" in ip.address else 4)
+    return nova_object("IpPayload", **port, meta={}, address=ip.address, version=6 if ":" in ip.address else 4)
 
 
 def _volume(volume: ShownVolume, server: Server) -> Payload:
-    return _object(
+    return nova_object(
         "BlockDevicePayload",
         volume_id=volume.id,
         device_name=volume.device,
@@ -150,21 +141,21 @@ def _volume(volume: ShownVolume, server: Server) -> Payload:
 
 def _keypair(keypair: Keypair, server: Server) -> Payload:
     key = {"name": keypair.name, "public_key": keypair.public_key, "type": keypair.type}
-    return _object("KeypairPayload", **key, user_id=server.user_id, fingerprint=None)
+    return nova_object("KeypairPayload", **key, user_id=server.user_id, fingerprint=None)
 
 
-def _fault(fault: Fault, operation: Operation) -> Payload:
-    where = {"module_name": "wharfinger.conductor", "function_name": operation.kind}
-    return _object(
+def fault_payload(fault: Fault, function: str) -> Payload:
+    where = {"module_name": "wharfinger.conductor", "function_name": function}
+    return nova_object(
         "ExceptionPayload", **where, exception="Fault", exception_message=fault.message, traceback=fault.details
     )
 
 
-def _timestamp(seconds: float | None) -> str | None:
+def timestamp(seconds: float | None) -> str | None:
     return None if seconds is None else f"{datetime.datetime.fromtimestamp(seconds, datetime.UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _object(kind: str, /, **data: object) -> Payload:
+def nova_object(kind: str, /, **data: object) -> Payload:
     return {
         "nova_object.name": kind,
         "nova_object.namespace": "nova",

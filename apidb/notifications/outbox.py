@@ -1,11 +1,13 @@
-"""Notifications that are committed but not yet sent. A server's lock keeps its notifications in order."""
+"""Notifications that are committed but not yet sent. A resource's lock keeps its notifications in order."""
 
+import uuid
 from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Notification
+from wharfinger.apidb.notifications.notifier import NotificationSettings, Notifier
+from wharfinger.apidb.schema.records import Notification, Request
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import ID, NAME, ROW_NUMBER, TIME, Json, new_metadata, optional, required, table
 
@@ -19,12 +21,20 @@ notifications = table(
     required("id", ID, unique=True),
     required("event", NAME),
     required("priority", sa.String(32)),
+    # Only release 0.1.0 uses it.
     optional("host", NAME),
+    required("publisher", sa.String(512), server_default=""),
+    optional("context", Json(dict[str, str | None])),
     required("payload", Json(dict[str, Any])),
     required("at", TIME),
     required("leased_until", TIME),
 )
 NOTIFICATIONS = Records(notifications, Notification)
+
+
+def notifier(connection: sa.Connection, settings: NotificationSettings, request: Request) -> Notifier:
+    """A notifier that stores its notifications in the caller's transaction."""
+    return Notifier(settings, request, lambda: str(uuid.uuid4()), lambda one: NOTIFICATIONS.insert(connection, [one]))
 
 
 def next_batch(connection: sa.Connection, now: float, lease: float) -> list[Notification]:

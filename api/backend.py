@@ -23,6 +23,9 @@ from wharfinger.common.bus.interface import Bus
 from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.db.database import Database
 
+# Any other option of [quota] has the name of its resource.
+QUOTA_OF_OPTION = {"injected_file_path_length": "injected_file_path_bytes"}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -67,7 +70,7 @@ class Settings:
             max_local_disks=conf.max_local_block_devices,
             soft_delete=conf.reclaim_instance_interval > 0,
             resize_in_place=conf.allow_resize_to_same_host,
-            quotas={name: limit for name, limit in conf.quota.items() if isinstance(limit, int)},
+            quotas={QUOTA_OF_OPTION.get(name, name): limit for name, limit in conf.quota.items() if isinstance(limit, int)},
             missing_limits=Strategy(
                 conf.quota.unified_limits_resource_strategy == "require",
                 frozenset(conf.quota.unified_limits_resource_list),

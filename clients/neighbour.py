@@ -88,20 +88,40 @@ class Refused(Exception):
 
 
 def register(conf: cfg.ConfigOpts, section: str) -> None:
-    keystoneauth1.loading.register_session_conf_options(conf, section)
+    register_login(conf, section)
     keystoneauth1.loading.register_adapter_conf_options(conf, section, include_deprecated=False)
-    keystoneauth1.loading.register_auth_conf_options(conf, section)
-    conf.set_default("timeout", DEFAULT_TIMEOUT, section)
     conf.set_default("service_type", SERVICE_TYPES[section], section)
     conf.set_default("valid_interfaces", ["internal", "public"], section)
     if section == "cinder":
         conf.register_opt(CROSS_ZONE, section)
+
+
+def register_login(conf: cfg.ConfigOpts, section: str) -> None:
+    keystoneauth1.loading.register_session_conf_options(conf, section)
+    keystoneauth1.loading.register_auth_conf_options(conf, section)
+    conf.set_default("timeout", DEFAULT_TIMEOUT, section)
     # keystoneauth would register the plugin's options only on first use, after the check for unknown ones.
     if auth_type := conf[section].auth_type:
         try:
             conf.register_opts(keystoneauth1.loading.get_auth_plugin_conf_options(auth_type), section)
         except keystoneauth1.exceptions.NoMatchingPlugin as error:
             raise SetupError(f"[{section}] auth_type: {error}") from error
+
+
+def open_session(conf: cfg.ConfigOpts, section: str) -> keystoneauth1.session.Session:
+    """A session with the section's login, if it has one. This opens no connection."""
+    auth_rate_limit.turn_off()
+    try:
+        return keystoneauth1.loading.load_session_from_conf_options(
+            conf,
+            section,
+            auth=keystoneauth1.loading.load_auth_from_conf_options(conf, section),
+            session=_connections(conf, section),
+            user_agent="wharfinger",
+            cacert=ca_bundle.trusted(conf[section].cafile),
+        )
+    except (keystoneauth1.exceptions.ClientException, TypeError) as error:
+        raise SetupError(f"[{section}]: {error}") from error
 
 
 def is_id(text: str) -> bool:
@@ -117,21 +137,12 @@ class Neighbour:
         self._version = version
         self._subject = f"The {SERVICE_TYPES[section]} service"
         self._root: str | None = None
+        self._session = open_session(conf, section)
         try:
-            auth = keystoneauth1.loading.load_auth_from_conf_options(conf, section)
-            self._session = keystoneauth1.loading.load_session_from_conf_options(
-                conf,
-                section,
-                auth=auth,
-                session=_connections(conf, section),
-                user_agent="wharfinger",
-                cacert=ca_bundle.trusted(conf[section].cafile),
-            )
-            auth_rate_limit.turn_off()
             self._adapter = keystoneauth1.loading.load_adapter_from_conf_options(conf, section, session=self._session)
         except (keystoneauth1.exceptions.ClientException, TypeError) as error:
             raise SetupError(f"[{section}]: {error}") from error
-        if not (auth or self._adapter.endpoint_override or optional):
+        if not (self._session.auth or self._adapter.endpoint_override or optional):
             raise SetupError(f"[{section}] auth_type must be set, with the credentials that it needs.")
         if not conf[section].timeout or conf[section].timeout < 0:
             raise SetupError(f"[{section}] timeout must be more than 0.")

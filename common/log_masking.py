@@ -15,7 +15,7 @@ MIN_SECRET_LENGTH = 8
 _URL = re.compile(r"://\S+")
 # A bus's URL has a login for each of its brokers.
 _LOGIN = re.compile(r"((?://|,)[^/:@,]{0,256}:)([^/@]{0,256}(?:@[^/@,]{0,256}){0,8})@")
-_NAMES = r"password|admin_?pass|secret|token|user_?data|private_key|authorization"
+_NAMES = r"password|admin_?pass|secret|token|user_?data|contents|private_key|authorization"
 _NAMED_VALUE = re.compile(
     rf"""((?:{_NAMES})(?:\\?["']\s*:\s*|=|(?:(?<=-token)|(?<=authorization)):\ (?:basic\ |bearer\ )?)b?)
          (?: '(?:[^'\\]|\\.)*'? | "(?:[^"\\]|\\.)*"? | [^\s,;&)}}]+ )""",

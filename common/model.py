@@ -212,6 +212,29 @@ class Keypair(Value, frozen=True, kw_only=True):
     type: str = "ssh"
 
 
+class InjectedFile(Value, frozen=True, kw_only=True):
+    # Where the guest is to write the file. No host uses it as a path.
+    path: str
+    contents: bytes
+
+    def __repr__(self) -> str:
+        # The contents may be a private key.
+        return "InjectedFile(...)"
+
+
+class OperatorData(Value, frozen=True, kw_only=True):
+    """What the operator adds to a guest's metadata."""
+
+    domain: str = ""
+    # JSON documents. The first is None if the operator has turned it off.
+    vendor_data: bytes | None = b"{}"
+    vendor_data2: bytes = b"{}"
+
+    def __repr__(self) -> str:
+        # Vendor data may hold a one-time password.
+        return "OperatorData(...)"
+
+
 class HardwareRecord(Value, frozen=True, kw_only=True):
     """A driver's description of a guest's virtual hardware, from which another host can build the same machine.
 
@@ -242,6 +265,7 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     local_disks: tuple[LocalDisk, ...] = ()
     keypair: Keypair | None = None
     user_data: bytes | None = None
+    files: tuple[InjectedFile, ...] = ()
     admin_password: str | None = None
     # Only in a stored order: the ID of the operation that has the password. A host gets `admin_password` instead.
     admin_password_ref: str | None = None
@@ -256,10 +280,19 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     # For metadata in EC2's format.
     number: int = 0
     reservation_id: str = ""
+    volume_devices: tuple[str, ...] = ()
+    # For dynamic vendor data: the roles of the user who created the server.
+    creator_roles: tuple[str, ...] = ()
+    # Never in an order. The host adds it from its own options, if the driver is about to write a config drive.
+    operator_data: OperatorData = OperatorData()
     # Its network is not ready, so a new guest should be left paused, with its ports plugged, until `power_on`.
     start_paused: bool = False
     # What the server's last host reported. It may be from another driver, or for another flavor or image.
     hardware: HardwareRecord | None = None
+
+    @property
+    def full_hostname(self) -> str:
+        return ".".join(filter(None, (self.hostname, self.operator_data.domain)))
 
     def __repr__(self) -> str:
         # User data and the password must not reach a log by way of an enclosing value.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import msgspec
 from oslo_config import cfg
 
+from wharfinger.clients.vendordata import VendorData
 from wharfinger.common import actions
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.bus.interface import Bus, TopBusCheck
@@ -53,6 +54,7 @@ class Agent:
         callbacks: DriverCallbacks | None = None,
         gate: ConsoleGateway | None = None,
         providers: ProviderConfig | None = None,
+        vendor_data: VendorData | None = None,
     ) -> None:
         self._conf = conf
         self._runtime = runtime
@@ -62,7 +64,7 @@ class Agent:
         self._journal = journal
         self._gate = gate
         self._providers = providers or ProviderConfig()
-        self._orders = OrderQueue(host_id, driver, journal, runtime, worker_pools.limits(conf))
+        self._orders = OrderQueue(host_id, driver, journal, runtime, worker_pools.limits(conf), vendor_data)
         self._probes = Every(PROBE_SECONDS)
         self._journal_outage = Outage(LOG, f"The journal of {conf.host}")
         # The serial of each report when the daemon started. A crash of the host may have lost later reports.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oslo_config import cfg
 
-from wharfinger.clients import neighbour
+from wharfinger.clients import neighbour, vendordata
 from wharfinger.clients.image import ImageClient
 from wharfinger.common.config import loading
 from wharfinger.common.config.plugin_loading import load_plugin
@@ -32,6 +32,8 @@ def driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
 
 def register(conf: cfg.ConfigOpts) -> None:
     neighbour.register(conf, "glance")
+    conf.register_opt(provider_config.OPTION, provider_config.SECTION)
+    vendordata.register(conf)
     driver_class(conf).register(conf)
 
 
@@ -40,6 +42,7 @@ def start(process: Process) -> None:
     providers = provider_config.load(conf)
     for warning in providers.warnings:
         LOG.warning("%s", warning)
+    vendor_data = vendordata.VendorData(conf)
     state_path = Path(conf.state_path)
     identity = stack.enter_context(lock_identity(state_path, conf.host))
     journal = Journal(state_path / JOURNAL_FILE, DiskReserve(state_path / "reserve"))
@@ -57,7 +60,7 @@ def start(process: Process) -> None:
     if has_consoles(driver):
         gate = stack.enter_context(contextlib.closing(ConsoleGateway(conf, driver, process.listener)))
     bus, runtime = process.bus(), process.runtime()
-    agent = Agent(conf, runtime, bus, identity.id, driver, journal, callbacks, gate, providers)
+    agent = Agent(conf, runtime, bus, identity.id, driver, journal, callbacks, gate, providers, vendor_data)
     process.telemetry.problem = lambda: agent.problem
     gauge = process.telemetry.gauge
     gauge(

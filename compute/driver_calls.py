@@ -7,6 +7,7 @@ from typing import assert_never
 
 import msgspec
 
+from wharfinger.clients.vendordata import VendorData, VendorDataError
 from wharfinger.common import actions
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import HardwareRecord, Node, Offer, Power
@@ -56,7 +57,7 @@ class PollFailure:
     alive: bool
 
 
-def execute_order(driver: Driver, order: Order, urge: Callable[[], actions.Urge]) -> OrderResult:
+def execute_order(driver: Driver, order: Order, urge: Callable[[], actions.Urge], vendor_data: VendorData | None = None) -> OrderResult:
     """Carry out one order through the driver, and read the guest's state afterwards.
 
     It runs on a worker thread. The caller has recorded the order's epoch in the journal, and runs no other order for
@@ -69,7 +70,7 @@ def execute_order(driver: Driver, order: Order, urge: Callable[[], actions.Urge]
     guest = GuestRef(server_id=order.server_id, claim_id=order.claim_id, disks_id=order.disks_id, node_id=order.node_id)
     subject = f"{order.request_id}: {order.action.get('kind')} of server {order.server_id}"
     try:
-        outcome, error, offer = _attempt(driver, guest, order, urge, subject)
+        outcome, error, offer = _attempt(driver, guest, order, urge, vendor_data, subject)
         power = Power.ABSENT if outcome is Outcome.GONE else driver.power(guest)
     except (HypervisorUnavailable, Unreachable, DriverError) as failure:
         LOG.warning("%s must wait: %s", subject, failure)
@@ -93,13 +94,15 @@ def _hardware_record(driver: Driver, guest: GuestRef, subject: str) -> HardwareR
 
 
 def _attempt(
-    driver: Driver, guest: GuestRef, order: Order, urge: Callable[[], actions.Urge], subject: str
+    driver: Driver, guest: GuestRef, order: Order, urge: Callable[[], actions.Urge], vendor_data: VendorData | None, subject: str
 ) -> tuple[Outcome, str, Offer | None]:
     try:
         action = actions.unpack(order.action)
     except msgspec.ValidationError as error:
         return Outcome.REFUSED, f"The host's release does not know this order: {error}.", None
     try:
+        if vendor_data:
+            action = _with_vendor_data(driver, guest, action, vendor_data)
         offer = _perform(driver, guest, order.node_id, action, urge)
     except (HypervisorUnavailable, Unreachable):
         raise
@@ -113,6 +116,20 @@ def _attempt(
         LOG.exception("%s failed with an unexpected error.", subject)
         return Outcome.FAILED, f"The driver raised an unexpected {type(error).__name__}. See the host's log.", None
     return Outcome.GONE if isinstance(action, actions.Destroy) else Outcome.DONE, "", offer
+
+
+def _with_vendor_data(
+    driver: Driver, guest: GuestRef, action: actions.Action, vendor_data: VendorData
+) -> actions.Action:
+    if not isinstance(action, actions.Spawn | actions.Rebuild | actions.Rescue | actions.Receive | actions.Listen):
+        return action
+    if not driver.writes_config_drive(action.spec, moving=isinstance(action, actions.Receive | actions.Listen)):
+        return action
+    try:
+        return msgspec.structs.replace(action, spec=vendor_data.complete(guest.server_id, action.spec))
+    except VendorDataError as error:
+        # A target may fail because of what a user sent, which must not count against the host.
+        raise UnfitRequest(str(error)) from error
 
 
 def _perform(

@@ -9,6 +9,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from wharfinger.clients.vendordata import VendorData
 from wharfinger.common import actions
 from wharfinger.common.actions import CheckPower, SendLive, Urge
 from wharfinger.common.concurrency.actor import Runtime
@@ -24,10 +25,11 @@ TIMED_OUT = "The live migration was aborted, since it did not finish in time."
 
 class OrderQueue:
     def __init__(
-        self, host_id: str, driver: Driver, journal: Journal, runtime: Runtime, limits: Mapping[WorkerPool, int]
+        self, host_id: str, driver: Driver, journal: Journal, runtime: Runtime, limits: Mapping[WorkerPool, int], vendor_data: VendorData | None = None
     ) -> None:
         self._host_id = host_id
         self._driver = driver
+        self._vendor_data = vendor_data
         self._journal = journal
         self._runtime = runtime
         self._workers = {pool: runtime.workers(pool, limit) for pool, limit in limits.items()}
@@ -158,7 +160,7 @@ class OrderQueue:
             overdue |= wanted is Urge.NONE and 0 < action.timeout < self._runtime.now() - began
             return Urge.ABORT if overdue else wanted
 
-        result = driver_calls.execute_order(self._driver, order, urge)
+        result = driver_calls.execute_order(self._driver, order, urge, self._vendor_data)
         return dataclasses.replace(result, error=TIMED_OUT) if overdue and result.outcome is Outcome.FAILED else result
 
     def _urge(self, claim_id: str, running: SendLive) -> Urge:

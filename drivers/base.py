@@ -197,6 +197,13 @@ class Driver(abc.ABC):
         """
         return None
 
+    def writes_config_drive(self, spec: GuestSpec, *, moving: bool) -> bool:
+        """Return whether `spawn`, `rebuild` and `rescue`, or with `moving`, `receive` and `listen`, write a new drive.
+
+        Only then does the host fetch the operator's vendor data, and pass it in `spec.operator_data`.
+        """
+        return not (spec.no_config_drive or moving)
+
     def power_on_paused(self, guest: GuestRef) -> None:
         """Boot the guest with its ports plugged, and keep it paused until `power_on`. By default it runs at once."""
         self.power_on(guest)

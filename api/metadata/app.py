@@ -13,20 +13,17 @@ from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import passwords
 from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.db.database import Database
-from wharfinger.common.guest import metadata_documents
+from wharfinger.clients.vendordata import VendorData, VendorDataError
+from wharfinger.common.guest import ec2_metadata
+from wharfinger.common.guest import metadata_documents as documents
+from wharfinger.common.model import GuestSpec
 from wharfinger.common.http import owners
 from wharfinger.common.http.app import make_app, read_body
 from wharfinger.common.http.errors import HttpError
 
 LOG = logging.getLogger(__name__)
 
-# Each version only adds to the previous one, so all versions serve the newest files.
-VERSIONS = (
-    "2012-08-10", "2013-04-04", "2013-10-17", "2015-10-15", "2016-06-30", "2016-10-06", "2017-02-22", "2018-08-27",
-    "latest",
-)  # fmt: skip
 HEADERS = ("X-Instance-ID", "X-Tenant-ID", "X-Instance-ID-Signature")
-PASSWORD = "password"
 # The password is printed on its owner's terminal, so it must have no escape sequences.
 ENCRYPTED = re.compile(rb"[ -~\r\n]+")
 TEXT = "text/plain; charset=utf-8"
@@ -35,19 +32,21 @@ NOT_FOUND = "There is no such metadata."
 STATUS_OVERRIDES = {405: 404, 413: 400}
 
 
-def build_app(secrets: Sequence[str], database: Database) -> WSGIApplication:
+def build_app(secrets: Sequence[str], database: Database, vendor_data: VendorData) -> WSGIApplication:
     def respond(req: falcon.Request, resp: falcon.Response, **_: object) -> None:
         path = [part for part in req.path.split("/") if part]
-        is_password = path[::2] == ["openstack", PASSWORD] and len(path) == 3 and path[1] in VERSIONS
+        is_password = path[::2] == ["openstack", documents.PASSWORD] and len(path) == 3 and _has(*path[1:])
         allowed = ["GET", "HEAD", "POST"] if is_password else ["GET", "HEAD"]
         if req.method not in allowed:
             raise falcon.HTTPMethodNotAllowed(allowed)
         found: str | bytes | None
         if is_password:
             found = _password(req, _requesting_server(req, secrets, database), database)
+        elif path:
+            found = _look_up(req, _requesting_server(req, secrets, database), path, vendor_data)
         else:
             # The root is the same for all, and a load balancer can ask for it.
-            found = _look_up(_requesting_server(req, secrets, database), path) if path else "\n".join(ec2.VERSIONS)
+            found = "\n".join(ec2_metadata.VERSIONS)
         if found is None:
             raise HttpError(404, NOT_FOUND)
         resp.data = found.encode() if isinstance(found, str) else found
@@ -87,16 +86,35 @@ def _password(request: falcon.Request, server: Server, database: Database) -> st
     return ""
 
 
-def _look_up(server: Server, path: list[str]) -> str | bytes | None:
+def _look_up(request: falcon.Request, server: Server, path: list[str], vendor_data: VendorData) -> str | bytes | None:
+    spec = vendor_data.with_domain(server.guest_spec())
     match path:
         case ["openstack"]:
-            return "\n".join(VERSIONS)
-        case ["openstack", version, *names] if version in VERSIONS:
-            files = metadata_documents.files(server.id, server.guest_spec())
-            return files.get("/".join(names)) if names else "\n".join([*files, PASSWORD])
-        case ["ec2", *rest]:
-            return ec2.look_up(server, rest)
-    return ec2.look_up(server, path)
+            return "\n".join(documents.VERSIONS)
+        case ["openstack", documents.CONTENT, name]:
+            return documents.injected_contents(spec).get(name)
+        case ["openstack", version] if version in documents.VERSIONS:
+            present = {*documents.files(server.id, spec, version), documents.PASSWORD}
+            return "\n".join(name for name in documents.FILES_SINCE if name in present and _has(version, name))
+        case ["openstack", version, documents.NETWORK_DATA] if version in documents.VERSIONS:
+            # As in Nova, even the versions that do not list it have it.
+            return documents.files(server.id, spec)[documents.NETWORK_DATA]
+        case ["openstack", version, name] if _has(version, name):
+            if name in (documents.VENDOR_DATA, documents.VENDOR_DATA2):
+                spec = _with_vendor_data(server.id, spec, vendor_data, dynamic=name == documents.VENDOR_DATA2)
+            return documents.files(server.id, spec, version).get(name)
+    return ec2.look_up(spec, path[1:] if path[0] == "ec2" else path, request.get_header("X-Forwarded-For"))
+
+
+def _has(version: str, name: str) -> bool:
+    return version in documents.VERSIONS and name in documents.FILES_SINCE and version >= documents.FILES_SINCE[name]
+
+
+def _with_vendor_data(server_id: str, spec: GuestSpec, vendor_data: VendorData, *, dynamic: bool) -> GuestSpec:
+    try:
+        return vendor_data.complete(server_id, spec, dynamic=dynamic)
+    except VendorDataError as error:
+        raise HttpError(503, str(error)) from None
 
 
 def _render_error(request: falcon.Request, response: falcon.Response, error: HttpError) -> None:

@@ -1,6 +1,6 @@
 """The entry point of wharfinger-metadata.
 
-Guests can reach it, so it writes only their passwords, and has no bus and no Keystone login.
+Guests can reach it, so it writes only their passwords, and has no bus. Only dynamic vendor data needs a login.
 """
 
 from wsgiref.types import WSGIApplication
@@ -8,6 +8,7 @@ from wsgiref.types import WSGIApplication
 from oslo_config import cfg
 
 from wharfinger.api.metadata.app import build_app
+from wharfinger.clients import vendordata
 from wharfinger.common.config import loading, options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.errors import SetupError
@@ -34,6 +35,7 @@ PROXY_OPTIONS = [
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(PROXY_OPTIONS, "neutron")
+    vendordata.register(conf)
     tls.register(conf)
 
 
@@ -45,7 +47,8 @@ def shared_secrets(conf: cfg.ConfigOpts) -> list[str]:
 
 
 def application(process: Process) -> WSGIApplication:
-    return build_app(shared_secrets(process.conf), open_database(process, options.API_DATABASE))
+    secrets, vendor_data = shared_secrets(process.conf), vendordata.VendorData(process.conf)
+    return build_app(secrets, open_database(process, options.API_DATABASE), vendor_data)
 
 
 def start(process: Process) -> None:

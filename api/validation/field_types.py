@@ -23,7 +23,7 @@ def _seconds(text: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
 
 
-def _decode(text: str) -> bytes:
+def decode_base64(text: str) -> bytes:
     """Decode base64, ignoring whitespace. Other stray characters are refused: dropping them would corrupt the data."""
     return base64.b64decode("".join(text.removeprefix("\ufeff").split()), validate=True)
 
@@ -50,7 +50,7 @@ IP_ADDRESS = Parsed(TEXT, _address, must="be an IP address")
 IPV4_ADDRESS = Parsed(IP_ADDRESS, lambda text: str(ipaddress.IPv4Address(text)), must="be an IPv4 address")
 IPV6_ADDRESS = Parsed(IP_ADDRESS, lambda text: str(ipaddress.IPv6Address(text)), must="be an IPv6 address")
 TIMESTAMP = Parsed(TEXT, _seconds, must="be an ISO 8601 time, such as 2026-01-31T12:00:00Z")
-USER_DATA = Parsed(Text(0, 65535), _decode, must="be encoded in base64")
+USER_DATA = Parsed(Text(0, 65535), decode_base64, must="be encoded in base64")
 DISK_CONFIG = Choice(("AUTO", "MANUAL"))
 
 _FLAVOR_ID = Text(

@@ -15,6 +15,7 @@ from wharfinger.common.model import (
     GuestSpec,
     HardwareRecord,
     Image,
+    InjectedFile,
     Keypair,
     LocalDisk,
     Offer,
@@ -61,6 +62,10 @@ class Boot(Value, frozen=True, kw_only=True):
 
     keypair: Keypair | None = None
     user_data: bytes | None = None
+    # The injected files, if the metadata service serves them. A server with a config drive gets its files only there,
+    # and they are stored only with the operation, which is encrypted.
+    files: tuple[InjectedFile, ...] = ()
+    creator_roles: tuple[str, ...] = ()
     config_drive: bool = False
     # This and `config_drive` are both false for a server from release 0.1.0, which has a drive that it did not request.
     no_config_drive: bool = False
@@ -202,6 +207,9 @@ class Server(msgspec.Struct, kw_only=True):
             local_disks=self.boot.local_disks,
             keypair=self.boot.keypair,
             user_data=self.boot.user_data,
+            files=self.boot.files,
+            volume_devices=tuple(volume.device for volume in self.volumes),
+            creator_roles=self.boot.creator_roles,
             metadata=self.metadata,
             availability_zone=self.zone,
             launch_index=self.launch_index,

@@ -44,7 +44,7 @@ from wharfinger.apidb.servers.refusals import (
 from wharfinger.common.abilities import Ability
 from wharfinger.common.guest.disks import ephemeral_sizes_gb, local_disks
 from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested
-from wharfinger.common.model import CLASS, Flavor, Image, resources_of
+from wharfinger.common.model import CLASS, Flavor, Image, InjectedFile, resources_of
 from wharfinger.common.properties import Use
 from wharfinger.common.protocol.messages import Purpose
 
@@ -216,6 +216,8 @@ class Build(Scheduled, kw_only=True):
     needs_guest = False
 
     admin_password: str | None = None
+    # For the config drive.
+    files: tuple[InjectedFile, ...] = ()
 
 
 class Delete(Command):
@@ -336,6 +338,7 @@ class Rebuild(Command, kw_only=True):
 
     image: Image
     admin_password: str | None = None
+    files: tuple[InjectedFile, ...] = ()
     # Set if the request changes the key pair or the user data.
     boot: Boot | None = None
 

@@ -73,6 +73,8 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
             yield section, functools.partial(neighbours.probe, conf, section)
     if kind == "metadata":
         yield "secret", functools.partial(guests.probe_secret, conf)
+    if kind in ("metadata", "compute"):
+        yield "vendor data", functools.partial(guests.probe_vendor_data, conf)
     if kind == "console":
         yield "novnc", functools.partial(guests.probe_novnc, conf)
     if kind == "scheduler":

@@ -1,4 +1,4 @@
-"""Checks the metadata service's shared secret and the console proxy's noVNC files."""
+"""Checks the metadata service's shared secret, the vendor data and the console proxy's noVNC files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +8,7 @@ from oslo_config import cfg
 from wharfinger.api.console import pages
 from wharfinger.api.metadata.daemon import shared_secrets
 from wharfinger.cli.check.results import CheckResult, ok, warning
+from wharfinger.clients.vendordata import VendorData
 
 MIN_SECRET_LENGTH = 16
 
@@ -17,6 +18,12 @@ def probe_secret(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
         yield warning(f"The shared secret has fewer than {MIN_SECRET_LENGTH} characters, so it may be guessed.")
     else:
         yield ok("The shared secret is set. Neutron's metadata agents need the same.")
+
+
+def probe_vendor_data(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    """No target is asked, since a request names a server and may enrol it somewhere."""
+    VendorData(conf)
+    yield ok("The options are valid.")
 
 
 def probe_novnc(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:

@@ -246,7 +246,7 @@ KNOWN_SECTIONS = frozenset({
     "api", "blazar:physical:host", "cache", "cinder", "conductor", "console", "consoleauth", "cors", "fake",
     "filter_scheduler", "glance", "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron", "notifications",
     "oslo_limit", "oslo_messaging_metrics", "oslo_messaging_rabbit", "oslo_middleware", "oslo_policy", "placement",
-    "quota", "serial_console", "services", "ssl", "vnc",
+    "quota", "serial_console", "services", "ssl", "vendordata_dynamic_auth", "vnc",
 })  # fmt: skip
 # Of [neutron], the metadata service reads only these, and other daemons only the rest.
 METADATA_PROXY_OPTIONS = frozenset(
@@ -256,6 +256,12 @@ METADATA_PROXY_OPTIONS = frozenset(
 READ_BY_ONE_DAEMON = frozenset({
     ("neutron", "default_floating_pool"), ("ironic", "api_max_retries"), ("ironic", "api_retry_interval"),
     ("ironic", "conductor_group"), ("ironic", "list_interval"), ("ironic", "shard"),
+})  # fmt: skip
+# Of [api], the metadata service and the hosts read only these, and the API only the rest.
+GUEST_DATA_OPTIONS = frozenset({
+    "dhcp_domain", "vendordata_providers", "vendordata_jsonfile_path", "vendordata_dynamic_targets",
+    "vendordata_dynamic_ssl_certfile", "vendordata_dynamic_connect_timeout", "vendordata_dynamic_read_timeout",
+    "vendordata_dynamic_failure_fatal",
 })  # fmt: skip
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
 

@@ -100,7 +100,7 @@ def advance(state: ServerState, workflows: Workflows) -> None:
 def _drop_large_fields(server: Server) -> None:
     """No quota counts a deleted server, so it must not keep fields that a user can make large."""
     server.metadata, server.tags, server.hardware = {}, (), None
-    server.boot = msgspec.structs.replace(server.boot, keypair=None, user_data=None, hints={})
+    server.boot = msgspec.structs.replace(server.boot, keypair=None, user_data=None, files=(), hints={})
     server.image = msgspec.structs.replace(server.image, properties={})
 
 

@@ -24,7 +24,7 @@ from wharfinger.apidb.schema.records import (
 )
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
-from wharfinger.common.model import Flavor, GuestSpec, Image, Power
+from wharfinger.common.model import Flavor, GuestSpec, Image, InjectedFile, Power
 from wharfinger.conductor.engine import attachments, claims, devices, notify, waits
 from wharfinger.conductor.engine.server_state import MissingRecord, ServerState
 from wharfinger.conductor.engine.settings import Settings
@@ -95,7 +95,8 @@ class StepContext(Generic[S]):
         return _required(next((item for item in self.state.images if item.resource_id == image_id), None))
 
     def guest_spec(
-        self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, with_password: bool = False
+        self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, with_password: bool = False,
+        files: tuple[InjectedFile, ...] = (),
     ) -> GuestSpec:
         """Describe the guest for an order. `with_password` refers to `admin_password` in this operation's options."""
         server, plugged = self.server, devices.desired_devices(self.state, claim)
@@ -103,6 +104,7 @@ class StepContext(Generic[S]):
             server.guest_spec(),
             flavor=flavor or server.flavor,
             image=image or server.image,
+            files=files or server.boot.files,
             vifs=plugged.vifs,
             volumes=plugged.volumes,
             volume_tags=devices.volume_tags(self.state),

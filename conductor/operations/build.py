@@ -67,7 +67,7 @@ def bind_ports(ctx: StepContext[Build]) -> Then:
 @BUILD.step("spawn")
 def spawn(ctx: StepContext[Build]) -> Then:
     ctx.set_task_state("spawning")
-    action = Spawn(ctx.guest_spec(ctx.destination, with_password=True))
+    action = Spawn(ctx.guest_spec(ctx.destination, with_password=True, files=ctx.data.files))
     # A host that has not reported may be running the guest, so no other host is tried after a timeout.
     return ctx.create_guest(action, then=activate, otherwise=count_host_failure, overdue=roll_back)
 

@@ -66,9 +66,10 @@ def replace_guest(ctx: StepContext[Rebuild]) -> Then:
     server.image, server.image_id, server.boot = state.image, state.image.id, state.boot or server.boot
     if state.image.needs_config_drive:
         server.boot = msgspec.structs.replace(server.boot, config_drive=True, no_config_drive=False)
+    server.boot = msgspec.structs.replace(server.boot, files=state.files if server.boot.no_config_drive else ())
     server.key_name = server.boot.keypair.name if server.boot.keypair else None
     ctx.set_task_state("rebuild_spawning")
-    spec = ctx.guest_spec(ctx.current_claim, with_password=True)
+    spec = ctx.guest_spec(ctx.current_claim, with_password=True, files=state.files)
     action = actions.Rebuild(spec, keep_disks=False, start=server.vm_state is not VmState.STOPPED)
     return ctx.order(ctx.current_claim, action, within=ctx.settings.build_timeout, then=succeed, otherwise=fail)
 

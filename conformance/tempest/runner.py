@@ -83,6 +83,7 @@ def _cloud_settings(cloud: Cloud, folder: Path) -> list[str]:
         "auth.admin_password": login["password"].replace("$", "$$"),
         "auth.admin_project_name": login["project_name"],
         "auth.admin_domain_name": login.get("user_domain_name", "Default"),
+        "compute-feature-enabled.personality": True,
         "compute.image_ref": cloud.admin.image_id,
         "compute.image_ref_alt": cloud.admin.image_id,
         **{f"compute.{option}": flavor_id for option, (flavor_id, _) in FLAVORS.items()},

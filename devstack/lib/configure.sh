@@ -173,7 +173,8 @@ function wharfinger_configure_tempest {
     iniset "$TEMPEST_CONFIG" service_available nova True
     iniset "$TEMPEST_CONFIG" compute flavor_ref 42
     iniset "$TEMPEST_CONFIG" compute flavor_ref_alt 84
-    for feature in change_password personality spice_console swap_volume volume_multiattach; do
+    iniset "$TEMPEST_CONFIG" compute-feature-enabled personality True
+    for feature in change_password spice_console swap_volume volume_multiattach; do
         iniset "$TEMPEST_CONFIG" compute-feature-enabled "$feature" False
     done
 }

@@ -161,6 +161,9 @@ class HypervDriver(Driver):
         self._run("list-disks", "find the guest's disks", guest)
         return self._moves.offer(_name(guest))
 
+    def writes_config_drive(self, spec: GuestSpec, *, moving: bool) -> bool:
+        return not spec.no_config_drive
+
     def receive(self, guest: GuestRef, node_id: str, spec: GuestSpec, offer: Offer, *, copy_disks: bool) -> None:
         _refuse_sharing(not copy_disks)
         planned, source, name = self._plan(spec), Endpoint.of(offer), _name(guest)

@@ -44,6 +44,9 @@ class IronicDriver(Driver):
         except GuestAbsent:
             return Power.ABSENT
 
+    def writes_config_drive(self, spec: GuestSpec, *, moving: bool) -> bool:
+        return True
+
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
         node = self._owned_node(guest, node_id)
         provisioning.deploy(node, spec, again=False)

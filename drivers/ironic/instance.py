@@ -11,7 +11,8 @@ from typing import Any
 from openstack.baremetal import configdrive as packing
 
 from wharfinger.common.errors import SetupError
-from wharfinger.common.guest import metadata_documents
+from wharfinger.common.guest.metadata_documents import NETWORK_DATA
+from wharfinger.common.guest.network_data import network_data
 from wharfinger.common.model import GuestSpec
 from wharfinger.common.properties import BARE_METAL_LAYOUT, KERNEL, RAMDISK
 from wharfinger.drivers import configdrive
@@ -67,13 +68,12 @@ def require_iso_writer() -> None:
 
 def config_drive(server_id: str, spec: GuestSpec, nics: Sequence[Nic]) -> str:
     """Build the packed ISO image. Ironic could build one from JSON, but not with binary user data."""
-    files = metadata_documents.files(server_id, spec)
-    network = json.loads(files["network_data.json"])
-    network["links"] = [each for link in network["links"] for each in _physical(link, nics)]
-    files["network_data.json"] = json.dumps(network).encode()
+    network: dict[str, Any] = network_data(spec.vifs)
+    if network:
+        network["links"] = [each for link in network["links"] for each in _physical(link, nics)]
     try:
         with tempfile.TemporaryDirectory() as tree:
-            configdrive.lay_out(Path(tree), files, spec)
+            configdrive.lay_out(Path(tree), server_id, spec, {NETWORK_DATA: json.dumps(network).encode()})
             return packing.pack(tree)
     except (RuntimeError, OSError) as error:
         LOG.error("The config drive of server %s: %s", server_id, error)

@@ -78,7 +78,7 @@ STRICTER = [
     ),
     Difference(r"cache", lambda value: isinstance(value, list) and len(value) == 2, "Nova's handler refuses a repeat."),
     Difference(r"flavor\.id|rxtx_factor", lambda value: value in (1.5, "0"), "Nova's schema lets it slip."),
-    Difference(r"user_data", text, "Nova drops what is not base64, and so corrupts the data."),
+    Difference(r"user_data|personality\.0\.contents", text, "Nova drops what is not base64, and so corrupts the data."),
     Difference(
         r"\?(is_public|min(Ram|Disk)|hidden|start|end|(launched|terminated|created)_at|(auto_disk_)?config(_drive)?"
         r"|sort_dir|all_tenants|(soft_)?deleted|launch_index|power_state|progress|status|locked)",
@@ -91,7 +91,7 @@ STRICTER = [
 ]
 LOOSER = [
     Difference(
-        r"personality|trusted_image_certificates|tag|accessIPv[46]|block_device_mapping(_v2)?\.0\.\w+|scheduler_hints\.\w+",
+        r"trusted_image_certificates|tag|accessIPv[46]|block_device_mapping(_v2)?\.0\.\w+|scheduler_hints\.\w+",
         empty,
         "Clients send it empty, which asks for nothing.",
     ),

@@ -70,5 +70,6 @@ def test_the_folder_for_ec2_has_what_afterburn_reads(drive, tmp_path):
     subprocess.run(extract, cwd=tmp_path, check=True, capture_output=True)
     text = (tmp_path / "ec2" / "meta-data.json").read_text()
     facts = [json.loads(text)[name] for name in ("hostname", "instance-id", "instance-type", "local-ipv4")]
+    assert json.loads(text)["security-groups"] == []
     assert facts == ["vm", "i-0000001a", FLAVOR.name, "192.0.2.5"]
     assert ((tmp_path / "ec2" / "user-data").read_bytes(), "secret" in text) == (b"data", False)

@@ -21,6 +21,7 @@ def stay_on_the_source(event, arguments):
 
 sys.addaudithook(stay_on_the_source)
 
+from cloudinit import sources  # noqa: E402
 from cloudinit.net import network_state  # noqa: E402
 from cloudinit.sources.helpers import ec2, openstack  # noqa: E402
 
@@ -36,6 +37,7 @@ if source.startswith("http://"):
     found["ec2-userdata"] = ec2.get_instance_userdata(metadata_address=source, timeout=60, retries=0)
 else:
     found = openstack.ConfigDriveReader(source).read_v2()
+found["vendor-script"] = sources.convert_vendordata(found["vendordata"])
 network = openstack.convert_net_json(found["networkdata"], {mac: f"eth{number}" for number, mac in enumerate(macs)})
 found["interfaces"] = list(network_state.parse_net_config_data(network, skip_broken=False).iter_interfaces())
 json.dump(found, sys.stdout, default=bytes.hex)

@@ -15,6 +15,8 @@ from harness.keypairs import add_keypair
 from harness.machine import environment, missing
 from tests.guests.helpers import headers_for, metadata_service
 from wharfinger.apidb.servers.queries import find_server
+from wharfinger.clients import vendordata
+from wharfinger.common.config import loading
 from wharfinger.common.http.server import serving
 from wharfinger.common.model import FixedIp, GuestSpec, HostRoute, Image
 from wharfinger.common.service.daemon import listen_on
@@ -65,29 +67,40 @@ def neutrons_proxy(cloud, server):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
-def test_it_reads_the_same_from_the_service_as_from_the_drive(cloud, cloud_init, tmp_path):
-    user = cloud.new_user()
+def test_it_reads_the_same_from_the_service_as_from_the_drive(start_cloud, cloud_init, tmp_path):
+    script = "#cloud-config\npackages: [chrony]\n"
+    (tmp_path / "vendor.json").write_text(json.dumps({"cloud-init": script}))
+    cloud = start_cloud("--hosts", 1, config=f"[api]\nvendordata_jsonfile_path = {tmp_path}/vendor.json")
+    user = cloud.demo
     key = add_keypair(user, "mine")["public_key"]
-    server = user.boot(name="web", key_name="mine", user_data=base64.b64encode(USER_DATA).decode(), metadata={"a": "b"})
+    encoded = base64.b64encode(USER_DATA).decode()
+    files = [{"path": "/etc/motd", "contents": encoded}]
+    body = user.server_body(name="web", key_name="mine", user_data=encoded, metadata={"a": "b"}, personality=files)
+    server = user.wait_for(user.compute.post("/servers", body, version="2.56").json()["server"]["id"], "ACTIVE")
     (address,) = server["addresses"]["private"]
     mac = address["OS-EXT-IPS-MAC:mac_addr"]
     with neutrons_proxy(cloud, server) as url:
         served = cloud_init(url, mac)
     with contextlib.closing(cloud.api_database()) as database:
         spec = database.read(lambda connection: find_server(connection, server["id"])).guest_spec()
-    user.delete(server["id"])
+    conf = loading.load("wharfinger-compute", [f"--config-file={cloud.dir}/local.conf"], vendordata.register)
+    spec = vendordata.VendorData(conf).complete(server["id"], spec)
 
-    meta, ec2 = served["metadata"], served.pop("ec2-metadata")
-    assert (meta["instance-id"], meta["local-hostname"], meta["public_keys"]) == (server["id"], "web", {"mine": key})
-    assert served["userdata"] == served.pop("ec2-userdata") == USER_DATA.hex()
+    meta, ec2, name = served["metadata"], served.pop("ec2-metadata"), "web.novalocal"
+    assert (meta["instance-id"], meta["local-hostname"], meta["public_keys"]) == (server["id"], name, {"mine": key})
+    assert served["userdata"] == served.pop("ec2-userdata") == served["files"]["/etc/motd"] == USER_DATA.hex()
+    assert (served["vendor-script"], served["vendordata2"]) == (script, {"static": {"cloud-init": script}})
     assert [(each["name"], each["subnets"][0]["type"]) for each in served["interfaces"]] == [("eth0", "dhcp4")]
-    assert (ec2["local-ipv4"], ec2["public-keys"], ec2["hostname"]) == (address["addr"], {"mine": key}, "web")
+    assert (ec2["local-ipv4"], ec2["public-keys"], ec2["hostname"]) == (address["addr"], {"mine": key}, name)
     assert (ec2["placement"], ec2["security-groups"]) == ({"availability-zone": "nova"}, "default")
+    assert ec2["block-device-mapping"] == {"ami": "vda", "root": "/dev/vda"}
 
     on_drive = cloud_init(unpacked_drive(tmp_path, server["id"], spec), mac)
-    ec2_on_drive = on_drive.pop("ec2-metadata")
-    assert ec2_on_drive.pop("public-keys") == {"0": {"openssh-key": key}}
-    assert ec2_on_drive == {name: value for name, value in ec2.items() if name != "public-keys"}
+    assert on_drive.pop("ec2-metadata") == ec2 | {
+        "public-keys": {"0": {"_name": "0=mine", "openssh-key": key}},
+        "ami-launch-index": 0,
+        "security-groups": ["default"],
+    }
     assert on_drive["metadata"].pop("random_seed") != meta.pop("random_seed")
     assert on_drive == served
 

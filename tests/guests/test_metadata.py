@@ -40,7 +40,7 @@ def get(cloud, server):
 def test_a_guest_reads_who_it_is_and_how_it_is_connected(get, owner, server):
     meta = get(META).json()
     assert (meta["uuid"], meta["name"], meta["project_id"]) == (server["id"], "Wéb 1", owner.project_id)
-    assert (meta["hostname"], meta["availability_zone"]) == (server["OS-EXT-SRV-ATTR:hostname"], "nova")
+    assert (meta["hostname"], meta["availability_zone"]) == ("web-1.novalocal", "nova")
     assert (meta["meta"], list(meta["public_keys"])) == ({"a": "<b>"}, ["my key"])
     assert meta["random_seed"] != get(META).json()["random_seed"]
     (link,) = get("/openstack/2018-08-27/network_data.json").json()["links"]
@@ -61,16 +61,53 @@ def test_whatever_is_listed_can_be_read_and_holds_no_password(get):
         found |= crawl(f"/openstack/{version}/")
     assert META in found
     assert not [path for path, text in found.items() if PASSWORD in text]
-    assert {get(f"/{version}/meta-data/instance-action").text for version in get("/").text.splitlines()} == {"none"}
+
+
+def test_a_version_lacks_what_a_later_one_added(get):
+    def fields(version):
+        return set(get(f"/openstack/{version}/meta_data.json").json())
+
+    assert get("/openstack/2012-08-10").text.split() == ["meta_data.json", "user_data"]
+    assert get("/openstack/2015-10-15").text.split()[2:] == ["password", "vendor_data.json", "network_data.json"]
+    assert fields("latest") - fields("2012-08-10") == {"random_seed", "project_id", "devices", "dedicated_cpus"}
+    assert fields("2020-10-14") - fields("2018-08-27") == {"dedicated_cpus"}
+    for path in ("2012-08-10/password", "2013-04-04/vendor_data.json", "2016-06-30/vendor_data2.json", "content"):
+        get(f"/openstack/{path}", 404)
+    assert get("/openstack/2012-08-10/network_data.json").json()["links"]
+    get("/2007-03-01/meta-data/instance-type", 404)
+    assert get("/2007-12-15/meta-data/block-device-mapping/root").text == "/dev/vda"
+
+
+def test_injected_files_are_served_only_to_a_server_without_a_config_drive(get, owner):
+    def personality(contents):
+        return [{"path": "/etc/../k\u00e9y", "contents": base64.b64encode(contents).decode()}]
+
+    def create(**fields):
+        body = owner.server_body(personality=personality(USER_DATA), **fields)
+        return owner.wait_for(owner.compute.post("/servers", body, version="2.56").json()["server"]["id"], "ACTIVE")
+
+    def served(server):
+        listed = get(META, of=server).json().get("files", [])
+        return {file["path"]: get(f"/openstack{file['content_path']}", of=server).content for file in listed}
+
+    bare, with_drive = create(), create(config_drive=True)
+    assert (served(bare), served(with_drive)) == ({"/etc/../k\u00e9y": USER_DATA}, {})
+    get("/openstack/content/0000", 404, of=with_drive)
+    for fields, expected in (({"personality": personality(b"new")}, [b"new"]), ({}, [])):
+        rebuild = {"rebuild": {"imageRef": owner.image_id, **fields}}
+        owner.compute.post(f"/servers/{bare['id']}/action", rebuild, version="2.56", expect=202)
+        owner.wait_for(bare["id"], "ACTIVE")
+        assert list(served(bare).values()) == expected
 
 
 def test_a_change_shows_at_once_and_a_deleted_server_has_nothing(get, owner):
     bare = owner.boot(networks="none")
     for path in ("/openstack/latest/user_data", "/latest/user-data", "/latest/meta-data/public-keys/"):
         get(path, 404, of=bare)
-    assert get("/latest/meta-data/local-ipv4", of=bare).text == ""
+    assert get("/latest/meta-data/local-ipv4", of=bare, **{"X-Forwarded-For": "2001:db8::5"}).text == "2001:db8::5"
+    assert get("/openstack/latest/network_data.json", of=bare).json() == {}
     owner.compute.put(f"/servers/{bare['id']}", {"server": {"hostname": "renamed"}}, expect=200)
-    assert get(META, of=bare).json()["hostname"] == get("/latest/meta-data/hostname", of=bare).text == "renamed"
+    assert get(META, of=bare).json()["hostname"] == get("/latest/meta-data/hostname", of=bare).text == "renamed.novalocal"
     owner.delete(bare["id"])
     get(META, 404, of=bare)
 

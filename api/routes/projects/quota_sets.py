@@ -26,7 +26,7 @@ _NETWORK = ("fixed_ips", "floating_ips", "security_groups", "security_group_rule
 _INJECTION = ("injected_files", "injected_file_content_bytes", "injected_file_path_bytes")
 
 # Old microversions have these. They are stored and shown, and limit nothing here.
-RETIRED = dict.fromkeys(_NETWORK, UNLIMITED) | dict.fromkeys(_INJECTION, 0)
+RETIRED = dict.fromkeys(_NETWORK, UNLIMITED)
 
 # The microversions that have each resource.
 IN_SETS = (

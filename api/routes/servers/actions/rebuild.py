@@ -7,6 +7,7 @@ from msgspec import UNSET
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, server_view, volume_reservation
+from wharfinger.api.routes.servers.create import injected_files
 from wharfinger.api.routes.servers.host_check import HostCheck
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, server_action
@@ -43,7 +44,7 @@ class RebuildBody(Description):
     admin_password = Field(field_types.TEXT, name="adminPass")
     metadata = Field(field_types.METADATA)
     preserve_ephemeral = Field(Parsed(boolean, _not_preserved))
-    personality = Field(Unsupported("file injection"), until("2.56"))
+    personality = Field(injected_files.PERSONALITY, until("2.56"))
     key_name = Field(Nullable(field_types.NAME), since("2.54"), default=UNSET)
     user_data = Field(Nullable(field_types.USER_DATA), since("2.57"), default=UNSET)
     trusted_image_certificates = Field(Unsupported("trusted certificates"), since("2.63"))
@@ -54,6 +55,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
     image = call.backend.images.get(call.token, body.image_id)
     if is_volume_snapshot(image) or call.server.image.on_volume:
         image = _same_root_volume(call, image)
+    files = injected_files.checked(call, body.personality, call.server)
     password = choose_password(body.admin_password)
     quota = quotas.of_owner(call) if body.metadata else None
     spec = RequestSpec(purpose=Purpose.REBUILD, zone=None, image=image)
@@ -70,7 +72,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
             old, keypair=given_or(keypair, old.keypair), user_data=given_or(body.user_data, old.user_data)
         )
         changes_boot = keypair is not UNSET or body.user_data is not UNSET
-        command = commands.Rebuild(image=image, admin_password=password, boot=boot if changes_boot else None)
+        command = commands.Rebuild(image=image, admin_password=password, files=files, boot=boot if changes_boot else None)
         locked.accept(command, new_id())
         authorize_root_disk(call, image, server.flavor)
         if quota:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from wharfinger.api import quotas, server_inputs
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, request_batching, requested_networks, volume_reservation
-from wharfinger.api.routes.servers.create import block_devices
+from wharfinger.api.routes.servers.create import block_devices, injected_files
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, Route
@@ -47,7 +47,7 @@ class ServerBody(Description, mappings.DiskFields, requested_networks.NetworkFie
     max_count = Field(Integer(1, MAX_SERVERS))
     return_reservation_id = Field(boolean)
     user_data = Field(field_types.USER_DATA)
-    personality = Field(Unsupported("file injection"), until("2.56"))
+    personality = Field(injected_files.PERSONALITY, until("2.56"))
     tags = Field(field_types.TAGS, since("2.52"))
     trusted_image_certificates = Field(Unsupported("trusted certificates"), since("2.63"))
     host = Field(field_types.NAME, since("2.74"))
@@ -67,6 +67,7 @@ def create(call: Call, request: CreateBody) -> Document:
     hints = scheduler_hints(call, (request.legacy_hints or {}) | (request.hints or {}))
     flavor = server_inputs.usable_flavor(call, body.flavor_id)
     keypair = server_inputs.callers_keypair(call, body.key_name)
+    files = injected_files.checked(call, body.personality)
     disks = block_devices.plan_disks(call, body, flavor, maximum, destination.zone)
     image = disks.image
     server_inputs.check_fit(call, image, flavor)
@@ -79,6 +80,8 @@ def create(call: Call, request: CreateBody) -> Document:
     boot = Boot(
         keypair=keypair,
         user_data=body.user_data,
+        files=() if config_drive else files,
+        creator_roles=call.caller.roles,
         config_drive=config_drive,
         no_config_drive=not config_drive,
         auto_disk_config=body.disk_config == "AUTO"
@@ -90,7 +93,7 @@ def create(call: Call, request: CreateBody) -> Document:
     disks.check_limits(call, flavor, boot)
     password = server_inputs.choose_password(body.admin_password)
     command = commands.Build(
-        admin_password=password, host=destination.host, node=destination.node, forced=destination.forced
+        admin_password=password, files=files if config_drive else (), host=destination.host, node=destination.node, forced=destination.forced
     )
     reservation_id = f"r-{secrets.token_hex(8)}"
     reservations: list[volume_reservation.Reservation] = []

@@ -1,0 +1,196 @@
+"""What the operator adds to a guest's metadata: a domain, a JSON file, and the replies of the operator's own services.
+
+As in Nova, the metadata service reads these options for what it serves, and each host for the drives that it writes.
+"""
+
+import base64
+import json
+import logging
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import keystoneauth1.exceptions
+import keystoneauth1.loading
+import msgspec
+import requests
+from oslo_config import cfg
+
+from wharfinger.clients import neighbour
+from wharfinger.common.config.loading import MayBeEmptyOpt
+from wharfinger.common.errors import SetupError
+from wharfinger.common.model import GuestSpec, OperatorData
+from wharfinger.common.monitoring.progress import waiting_for_service
+
+LOG = logging.getLogger(__name__)
+
+AUTH_SECTION = "vendordata_dynamic_auth"
+STATIC, DYNAMIC = "StaticJSON", "DynamicJSON"
+# The key of the file's document in vendor_data2.json.
+STATIC_KEY = "static"
+MAX_BYTES = 1 << 20
+
+OPTIONS = [
+    MayBeEmptyOpt(
+        "dhcp_domain", default="novalocal", help="The domain after a guest's host name. An empty value adds none."
+    ),
+    cfg.ListOpt(
+        "vendordata_providers",
+        item_type=cfg.types.String(choices=(STATIC, DYNAMIC)),
+        default=[STATIC],
+        help=f"The sources of vendor data: `{STATIC}` for the file, and `{DYNAMIC}` for the targets.",
+    ),
+    cfg.StrOpt("vendordata_jsonfile_path", help="A JSON file that every guest gets as vendor data."),
+    cfg.ListOpt(
+        "vendordata_dynamic_targets",
+        default=[],
+        help="Services that are asked for each guest's vendor data, as `NAME@URL`.",
+    ),
+    cfg.StrOpt("vendordata_dynamic_ssl_certfile", help="The certificate authorities of the targets."),
+    cfg.IntOpt("vendordata_dynamic_connect_timeout", default=5, min=1, help="Seconds to connect to a target."),
+    cfg.IntOpt("vendordata_dynamic_read_timeout", default=5, min=1, help="Seconds that a target may be silent."),
+    cfg.BoolOpt(
+        "vendordata_dynamic_failure_fatal",
+        default=False,
+        help="Whether a failing target fails the build or the guest's request. Otherwise its vendor data is empty.",
+    ),
+]
+
+
+class VendorDataError(Exception):
+    """The vendor data is unavailable. The log has the cause, and users may see the message."""
+
+    def __init__(self) -> None:
+        super().__init__("The cloud's vendor data is not available.")
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(OPTIONS, "api")
+    neighbour.register_login(conf, AUTH_SECTION)
+
+
+class VendorData:
+    """It is thread-safe, and caches nothing."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        given = conf.api
+        self._domain: str = given.dhcp_domain or ""
+        if not re.fullmatch(r"[\w.-]*", self._domain):
+            raise SetupError("[api] dhcp_domain must be a domain name.")
+        self._has_static = STATIC in given.vendordata_providers
+        self._path: str | None = given.vendordata_jsonfile_path if self._has_static else None
+        try:
+            self._read_file()
+        except (OSError, ValueError) as error:
+            raise SetupError(f"[api] vendordata_jsonfile_path: {error}") from error
+        self._targets = _Targets(conf) if DYNAMIC in given.vendordata_providers else None
+
+    def with_domain(self, spec: GuestSpec) -> GuestSpec:
+        """Add only what needs no file and no call. The spec then says which documents exist, but they are empty."""
+        data = OperatorData(domain=self._domain, vendor_data=b"{}" if self._has_static else None)
+        return msgspec.structs.replace(spec, operator_data=data)
+
+    def complete(self, server_id: str, spec: GuestSpec, *, dynamic: bool = True) -> GuestSpec:
+        """Add the domain and the vendor data. Raises VendorDataError."""
+        try:
+            static = self._read_file()
+        except (OSError, ValueError) as error:
+            LOG.error("Cannot read [api] vendordata_jsonfile_path: %s", error)
+            raise VendorDataError from error
+        combined = {STATIC_KEY: static} if self._has_static else {}
+        if dynamic and self._targets:
+            combined |= self._targets.ask(server_id, spec)
+        data = OperatorData(
+            domain=self._domain,
+            vendor_data=json.dumps(static).encode() if self._has_static else None,
+            vendor_data2=json.dumps(combined).encode(),
+        )
+        return msgspec.structs.replace(spec, operator_data=data)
+
+    def _read_file(self) -> object:
+        if not self._path:
+            return {}
+        with Path(self._path).open("rb") as file:
+            return _parse(file.read(MAX_BYTES + 1))
+
+
+class _Targets:
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        given = conf.api
+        self._urls = _urls_by_name(given.vendordata_dynamic_targets)
+        self._is_fatal: bool = given.vendordata_dynamic_failure_fatal
+        self._timeout = given.vendordata_dynamic_connect_timeout, given.vendordata_dynamic_read_timeout
+        self._session = neighbour.open_session(conf, AUTH_SECTION)
+        self._authorities = given.vendordata_dynamic_ssl_certfile or self._session.verify
+        if given.vendordata_dynamic_ssl_certfile and not Path(self._authorities).exists():
+            raise SetupError("[api] vendordata_dynamic_ssl_certfile names a file that does not exist.")
+        if not self._session.auth:
+            LOG.warning("[%s] has no login, so the vendor data targets cannot tell who is asking.", AUTH_SECTION)
+
+    def ask(self, server_id: str, spec: GuestSpec) -> dict[str, object]:
+        """The admin password and the injected files are never sent."""
+        body = {
+            "project-id": spec.project_id,
+            "instance-id": server_id,
+            "image-id": spec.image.id,
+            "user-data": None if spec.user_data is None else base64.b64encode(spec.user_data).decode(),
+            "hostname": spec.hostname,
+            "metadata": spec.metadata,
+            "boot-roles": ",".join(spec.creator_roles),
+        }
+        replies: dict[str, object] = {}
+        for name, url in self._urls.items():
+            try:
+                replies[name] = self._post(url, body)
+            except (keystoneauth1.exceptions.ClientException, OSError, ValueError) as error:
+                LOG.warning("The vendor data target %s failed for server %s: %s", name, server_id, error)
+                if self._is_fatal:
+                    raise VendorDataError from error
+                replies[name] = {}
+        return replies
+
+    @waiting_for_service()
+    def _post(self, url: str, body: object) -> object:
+        # A redirect would take the token and the user data to an address that the operator has not named.
+        response: requests.Response = self._session.post(
+            url,
+            json=body,
+            headers={"Accept": "application/json"},
+            user_agent="openstack-nova-vendordata",
+            verify=self._authorities,
+            timeout=self._timeout,
+            redirect=False,
+            raise_exc=False,
+            log=False,
+            stream=True,
+        )
+        with response:
+            # The body of an error may quote the user data.
+            if response.status_code >= 300:
+                raise ValueError(f"it answered {response.status_code}")
+            reply = b""
+            for chunk in response.iter_content(1 << 16):
+                if len(reply := reply + chunk) > MAX_BYTES:
+                    break
+        return _parse(reply) if reply else {}
+
+
+def _urls_by_name(targets: list[str]) -> dict[str, str]:
+    urls: dict[str, str] = {}
+    for target in targets:
+        name, _, url = target.partition("@")
+        if not (name and re.match("https?://", url) and urlsplit(url).hostname):
+            raise SetupError("[api] vendordata_dynamic_targets: each must have the form NAME@http(s)://ADDRESS.")
+        if name in (STATIC_KEY, *urls):
+            raise SetupError(f"[api] vendordata_dynamic_targets: the name {name} is taken.")
+        urls[name] = url
+    return urls
+
+
+def _parse(document: bytes) -> object:
+    if len(document) > MAX_BYTES:
+        raise ValueError(f"the document is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        return json.loads(document)
+    except (ValueError, RecursionError):
+        raise ValueError("the document is not JSON") from None

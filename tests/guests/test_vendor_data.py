@@ -1,0 +1,149 @@
+"""Vendor data and the domain, from a file and from a service of the test's own on the loopback address."""
+
+import contextlib
+import json
+
+import pytest
+
+from harness import until
+from harness.drivers.sandbox import FLAVOR
+from tests.guests.helpers import headers_for, metadata_service
+from wharfinger.clients import vendordata
+from wharfinger.common.config import loading
+from wharfinger.common.errors import SetupError
+from wharfinger.common.http.server import serving
+from wharfinger.common.model import GuestSpec, Image
+from wharfinger.common.service.daemon import listen_on
+
+SPEC = GuestSpec(name="vm", hostname="vm", project_id="p", flavor=FLAVOR, image=Image(id="i"), user_data=b"secret")
+REPLIES = {
+    "/good": ("200 OK", b'{"otp": "once"}'),
+    "/empty": ("204 No Content", b""),
+    "/error": ("500 Error", b"{}"),
+    "/moved": ("307 Moved", b"{}"),
+    "/text": ("200 OK", b"<html>"),
+    "/deep": ("200 OK", b"[" * 100_000),
+    "/huge": ("200 OK", b'"%s"' % (b"a" * vendordata.MAX_BYTES)),
+}
+
+
+class Target:
+    def __init__(self, url):
+        self.url, self.asked, self.replies = url, [], dict(REPLIES)
+
+    def __call__(self, environ, start_response):
+        body = json.loads(environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"])))
+        self.asked.append((environ["PATH_INFO"], environ.get("HTTP_X_AUTH_TOKEN"), body))
+        status, reply = self.replies[environ["PATH_INFO"]]
+        start_response(status, [("Location", f"{self.url}/good")])
+        return [reply]
+
+    def options(self, *names):
+        targets = ",".join(f"{name}@{self.url}/{name}" for name in names)
+        return f"vendordata_providers = StaticJSON,DynamicJSON\nvendordata_dynamic_targets = {targets}\n"
+
+
+@pytest.fixture
+def target():
+    with listen_on("127.0.0.1", 0) as listener:
+        target = Target(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        with serving(target, listener, threads=2):
+            yield target
+
+
+@pytest.fixture
+def configured(tmp_path):
+    def load(options):
+        (tmp_path / "a.conf").write_text(f"[api]\n{options}")
+        return vendordata.VendorData(loading.load("a", [f"--config-file={tmp_path}/a.conf"], vendordata.register))
+
+    return load
+
+
+def test_a_guest_and_a_config_drive_get_the_file_and_the_targets_reply(start_cloud, target, tmp_path):
+    (static := tmp_path / "vendor.json").write_text('{"ntp": "a"}')
+    options = f"[api]\n{target.options('good')}vendordata_jsonfile_path = {static}\ndhcp_domain = example.org\n"
+    options += "vendordata_dynamic_failure_fatal = true\nmax_limit = 50\n"
+    cloud = start_cloud("--hosts", 1, config=options)
+    login = "".join(f"{name} = {value}\n" for name, value in cloud.config("host1")["glance"].items())
+    cloud.configure(f"{options}[vendordata_dynamic_auth]\n{login}")
+    user = cloud.restart().demo
+    server = user.boot(name="vm", user_data="YQ==", metadata={"a": "b"})
+
+    def get(name, expect=200):
+        return metadata_service(cloud).get(f"/openstack/latest/{name}", headers=headers_for(cloud, server), expect=expect)
+
+    assert (get("meta_data.json").json()["hostname"], get("vendor_data.json").json()) == ("vm.example.org", {"ntp": "a"})
+    assert "vendor_data2.json" in get("").text
+    assert target.asked == []
+    static.write_text('{"ntp": "b"}')
+    assert get("vendor_data2.json").json() == {"static": {"ntp": "b"}, "good": {"otp": "once"}}
+    ((_, token, body),) = target.asked
+    cloud.admin.identity.get("/auth/tokens", headers={"X-Subject-Token": token}, expect=200)
+    assert "member" in body.pop("boot-roles").split(",")
+    assert body == {
+        "project-id": user.project_id,
+        "instance-id": server["id"],
+        "image-id": user.image_id,
+        "user-data": "YQ==",
+        "hostname": "vm",
+        "metadata": {"a": "b"},
+    }
+
+    with_drive = user.boot(config_drive=True, adminPass="never-sent")
+    assert target.asked[-1][2]["instance-id"] == with_drive["id"]
+    assert "never-sent" not in str(target.asked)
+
+    target.replies["/good"] = REPLIES["/error"]
+    get("vendor_data2.json", 503)
+    failed_id = user.create(config_drive=True)
+    assert "vendor data" in until(lambda: user.server(failed_id).get("fault"))["message"]
+    static.unlink()
+    get("vendor_data.json", 503)
+    get("meta_data.json")
+    assert token not in cloud.logs()
+
+
+def test_a_target_that_fails_gives_nothing_and_spoils_no_other(configured, target):
+    names = [path[1:] for path in REPLIES]
+    with contextlib.closing(listen_on("127.0.0.1", 0)) as closed:
+        port = closed.getsockname()[1]
+    options = f"{target.options(*names).rstrip()},down@http://127.0.0.1:{port}"
+    found = json.loads(configured(options).complete("id", SPEC).operator_data.vendor_data2)
+    assert found == {name: {} for name in ("static", "down", *names)} | {"good": {"otp": "once"}}
+    assert [path for path, _, _ in target.asked] == list(REPLIES)
+
+
+def test_an_empty_reply_is_no_failure(configured, target):
+    fatal = configured(f"{target.options('empty')}vendordata_dynamic_failure_fatal = true")
+    assert json.loads(fatal.complete("id", SPEC).operator_data.vendor_data2)["empty"] == {}
+
+
+def test_the_domain_and_the_static_document_can_be_turned_off(configured):
+    default, bare = (configured(text).complete("id", SPEC) for text in ("", 'dhcp_domain =\nvendordata_providers = ""'))
+    assert (default.full_hostname, default.operator_data.vendor_data2) == ("vm.novalocal", b'{"static": {}}')
+    assert (bare.full_hostname, bare.operator_data.vendor_data, bare.operator_data.vendor_data2) == ("vm", None, b"{}")
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ("vendordata_jsonfile_path = /no/such/file", "No such file"),
+        (f"vendordata_jsonfile_path = {__file__}", "not JSON"),
+        ("vendordata_providers = Static", "StaticJSON"),
+        ("dhcp_domian = a", "Did you mean dhcp_domain"),
+        ("dhcp_domain = a b", "domain name"),
+        *(
+            (f"vendordata_providers = DynamicJSON\nvendordata_dynamic_targets = {targets}", complaint)
+            for targets, complaint in (
+                ("http://127.0.0.1:1", "NAME@"),
+                ("a@file:///etc/hosts", "NAME@"),
+                ("a@http://127.0.0.1:1,a@http://127.0.0.1:2", "taken"),
+                ("static@http://127.0.0.1:1", "taken"),
+            )
+        ),
+    ],
+)
+def test_a_mistake_stops_the_daemon_at_its_start(configured, options, complaint):
+    with pytest.raises(SetupError, match=complaint):
+        configured(options)

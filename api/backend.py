@@ -36,6 +36,7 @@ class Settings:
     change_limit: int
     link_prefix: str | None
     default_zone: str
+    internal_zone: str
     schedule_zone: str | None
     service_down_time: int
     show_passwords: bool
@@ -62,6 +63,7 @@ class Settings:
             change_limit=conf.api.max_changes,
             link_prefix=conf.api.compute_link_prefix,
             default_zone=conf.default_availability_zone,
+            internal_zone=conf.internal_service_availability_zone,
             schedule_zone=conf.default_schedule_zone or None,
             service_down_time=conf.service_down_time,
             show_passwords=conf.api.enable_instance_password,
@@ -70,7 +72,9 @@ class Settings:
             max_local_disks=conf.max_local_block_devices,
             soft_delete=conf.reclaim_instance_interval > 0,
             resize_in_place=conf.allow_resize_to_same_host,
-            quotas={QUOTA_OF_OPTION.get(name, name): limit for name, limit in conf.quota.items() if isinstance(limit, int)},
+            quotas={
+                QUOTA_OF_OPTION.get(name, name): limit for name, limit in conf.quota.items() if isinstance(limit, int)
+            },
             missing_limits=Strategy(
                 conf.quota.unified_limits_resource_strategy == "require",
                 frozenset(conf.quota.unified_limits_resource_list),

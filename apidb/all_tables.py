@@ -1,6 +1,7 @@
 """Lists every table of the API database, and where its migrations are."""
 
 from wharfinger.apidb.drain import drains
+from wharfinger.apidb.hosts import control_services
 from wharfinger.apidb.notifications import outbox, usage_audit
 from wharfinger.apidb.schema import catalog_tables, tables
 from wharfinger.apidb.servers import console_tokens, passwords, reservations, usage
@@ -13,6 +14,7 @@ METADATA = [
         placement_tables,
         tables,
         catalog_tables,
+        control_services,
         drains,
         usage,
         outbox,

@@ -11,10 +11,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import keystoneauth1.exceptions
-import keystoneauth1.loading
 import msgspec
 import requests
-from oslo_config import cfg
+from oslo_config import cfg, types
 
 from wharfinger.clients import neighbour
 from wharfinger.common.config.loading import MayBeEmptyOpt
@@ -36,7 +35,7 @@ OPTIONS = [
     ),
     cfg.ListOpt(
         "vendordata_providers",
-        item_type=cfg.types.String(choices=(STATIC, DYNAMIC)),
+        item_type=types.String(choices=(STATIC, DYNAMIC)),
         default=[STATIC],
         help=f"The sources of vendor data: `{STATIC}` for the file, and `{DYNAMIC}` for the targets.",
     ),
@@ -122,7 +121,7 @@ class _Targets:
         self._timeout = given.vendordata_dynamic_connect_timeout, given.vendordata_dynamic_read_timeout
         self._session = neighbour.open_session(conf, AUTH_SECTION)
         self._authorities = given.vendordata_dynamic_ssl_certfile or self._session.verify
-        if given.vendordata_dynamic_ssl_certfile and not Path(self._authorities).exists():
+        if given.vendordata_dynamic_ssl_certfile and not Path(given.vendordata_dynamic_ssl_certfile).exists():
             raise SetupError("[api] vendordata_dynamic_ssl_certfile names a file that does not exist.")
         if not self._session.auth:
             LOG.warning("[%s] has no login, so the vendor data targets cannot tell who is asking.", AUTH_SECTION)

@@ -32,7 +32,6 @@ def driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
 
 def register(conf: cfg.ConfigOpts) -> None:
     neighbour.register(conf, "glance")
-    conf.register_opt(provider_config.OPTION, provider_config.SECTION)
     vendordata.register(conf)
     driver_class(conf).register(conf)
 

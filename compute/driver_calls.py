@@ -57,7 +57,9 @@ class PollFailure:
     alive: bool
 
 
-def execute_order(driver: Driver, order: Order, urge: Callable[[], actions.Urge], vendor_data: VendorData | None = None) -> OrderResult:
+def execute_order(
+    driver: Driver, order: Order, urge: Callable[[], actions.Urge], vendor_data: VendorData | None = None
+) -> OrderResult:
     """Carry out one order through the driver, and read the guest's state afterwards.
 
     It runs on a worker thread. The caller has recorded the order's epoch in the journal, and runs no other order for
@@ -94,7 +96,12 @@ def _hardware_record(driver: Driver, guest: GuestRef, subject: str) -> HardwareR
 
 
 def _attempt(
-    driver: Driver, guest: GuestRef, order: Order, urge: Callable[[], actions.Urge], vendor_data: VendorData | None, subject: str
+    driver: Driver,
+    guest: GuestRef,
+    order: Order,
+    urge: Callable[[], actions.Urge],
+    vendor_data: VendorData | None,
+    subject: str,
 ) -> tuple[Outcome, str, Offer | None]:
     try:
         action = actions.unpack(order.action)

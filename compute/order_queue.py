@@ -25,7 +25,13 @@ TIMED_OUT = "The live migration was aborted, since it did not finish in time."
 
 class OrderQueue:
     def __init__(
-        self, host_id: str, driver: Driver, journal: Journal, runtime: Runtime, limits: Mapping[WorkerPool, int], vendor_data: VendorData | None = None
+        self,
+        host_id: str,
+        driver: Driver,
+        journal: Journal,
+        runtime: Runtime,
+        limits: Mapping[WorkerPool, int],
+        vendor_data: VendorData | None = None,
     ) -> None:
         self._host_id = host_id
         self._driver = driver

@@ -28,6 +28,7 @@ from wharfinger.conductor.cells.listener import CellListener
 from wharfinger.conductor.drain.runner import DrainRunner
 from wharfinger.conductor.engine.events import Event, Outbox, ReconcileResult
 from wharfinger.conductor.engine.settings import Settings
+from wharfinger.conductor.heartbeats import HeartbeatRecorder
 from wharfinger.conductor.notifications.usage_auditor import UsageAuditor
 from wharfinger.conductor.queues.scheduler_calls import SchedulerAnswered, SchedulerCalls
 from wharfinger.conductor.queues.wakeups import WakeQueue
@@ -86,6 +87,7 @@ class Conductor:
         self._retention = Retention(database, settings)
         self._usage_auditor = UsageAuditor(database, settings.notifications, runtime)
         self._port_refresh = PortRefresh(database, network, runtime, settings.port_refresh_interval)
+        self._heartbeats = HeartbeatRecorder(database, settings, bus)
         self._cell_searches = Every(FIND_CELLS_SECONDS)
         self._removals = Every(REMOVE_HOSTS_SECONDS)
         bus.listen(topics.CONDUCTOR, runtime.post, self.answer)
@@ -110,6 +112,7 @@ class Conductor:
         self._retention.tick(now)
         self._usage_auditor.tick(now)
         self._port_refresh.tick(now)
+        self._heartbeats.tick(now)
 
     def handle(self, items: Sequence[object]) -> None:
         """Turn a batch of messages and task results into events, commit them, and send what follows.
@@ -128,6 +131,7 @@ class Conductor:
             events += self._scheduler_calls.answered(answer)
         for outbox in of_type(Outbox, items):
             self._send(outbox)
+        self._heartbeats.add(of_type(messages.ServiceHeartbeat, items))
         for probe in of_type(messages.TopBusProbe, items):
             self._bus.cast(probe.reply_to, [Rejected(TOP_BUS_REFUSAL, probe.id)])
         try:

@@ -68,6 +68,7 @@ def register(conf: cfg.ConfigOpts) -> None:
 def load_settings(conf: cfg.ConfigOpts) -> Settings:
     volume_calls = conf.cinder.timeout if volume.is_configured(conf) else 0
     return Settings(
+        host=conf.host,
         outage_timeout=conf.conductor.outage_timeout,
         release_timeout=conf.conductor.release_timeout,
         build_timeout=conf.instance_build_timeout or DAY_SECONDS,

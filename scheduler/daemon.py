@@ -5,13 +5,16 @@ from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.service.daemon import Credential, Daemon, Process
 from wharfinger.scheduler import metrics, plugin_loading
+from wharfinger.scheduler.heartbeat import HeartbeatSender
 from wharfinger.scheduler.manager import Scheduler
 
 
 def start(process: Process) -> None:
     database = open_database(process, options.API_DATABASE)
     scheduler = Scheduler(process.conf, database, database.now)
-    process.bus().listen(interface.SCHEDULER, answer=metrics.observed(scheduler.answer, process.telemetry))
+    bus, runtime = process.bus(), process.runtime(database)
+    bus.listen(interface.SCHEDULER, answer=metrics.observed(scheduler.answer, process.telemetry))
+    runtime.start(HeartbeatSender(process.conf, runtime, bus))
 
 
 DAEMON = Daemon(

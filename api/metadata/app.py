@@ -12,14 +12,14 @@ from wharfinger.api.metadata import ec2
 from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import passwords
 from wharfinger.apidb.servers.queries import find_server
-from wharfinger.common.db.database import Database
 from wharfinger.clients.vendordata import VendorData, VendorDataError
+from wharfinger.common.db.database import Database
 from wharfinger.common.guest import ec2_metadata
 from wharfinger.common.guest import metadata_documents as documents
-from wharfinger.common.model import GuestSpec
 from wharfinger.common.http import owners
 from wharfinger.common.http.app import make_app, read_body
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.model import GuestSpec
 
 LOG = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ class User:
         self._image_id = first_image_id(services["image"])
 
     def disable_hosts(self) -> None:
-        for service in self._compute.call("GET", "/os-services")["services"]:
+        for service in self._compute.call("GET", "/os-services?binary=nova-compute")["services"]:
             self._compute.call("PUT", f"/os-services/{service['id']}", {"status": "disabled"})
 
     def create(self, count: int) -> None:

@@ -17,7 +17,7 @@ DEFAULT = [
     cfg.StrOpt("state_path", default="/var/lib/wharfinger", help="Where a compute host keeps its state."),
     cfg.StrOpt("instances_path", default="$state_path/instances", help="Where guests' disks are kept."),
     cfg.IntOpt("report_interval", default=10, min=1, help="Seconds between the heartbeats of a host or cell."),
-    cfg.IntOpt("service_down_time", default=60, min=2, help="Seconds with no heartbeat until a host or cell is down."),
+    cfg.IntOpt("service_down_time", default=60, min=2, help="Seconds with no heartbeat until a daemon is down."),
     cfg.HostAddressOpt("osapi_compute_listen", default="127.0.0.1", help="The address of the Compute API."),
     cfg.PortOpt("osapi_compute_listen_port", default=8774, help="The port of the Compute API."),
     cfg.IntOpt("osapi_compute_workers", default=1, min=1, help="Processes that serve the Compute API."),
@@ -29,6 +29,9 @@ DEFAULT = [
     ),
     cfg.StrOpt(
         "default_availability_zone", default="nova", help="The zone of hosts that are in no aggregate with a zone."
+    ),
+    cfg.StrOpt(
+        "internal_service_availability_zone", default="internal", help="The zone shown for schedulers and conductors."
     ),
     cfg.BoolOpt("enable_new_services", default=True, help="If false, a host joins with its service disabled."),
     cfg.BoolOpt(
@@ -224,6 +227,7 @@ READERS = {
     "api": (
         "osapi_compute_listen", "osapi_compute_listen_port", "osapi_compute_workers", "default_schedule_zone",
         "force_config_drive", "max_local_block_devices", "max_disk_devices_to_attach",
+        "internal_service_availability_zone",
     ),
     "metadata": ("metadata_listen", "metadata_listen_port", "metadata_workers"),
     "scheduler": ("scheduler",),

@@ -1,8 +1,8 @@
 """A guest's metadata in EC2's format, for config drives and the metadata service."""
 
-import string
 from typing import Any
 
+from wharfinger.common.guest import disks
 from wharfinger.common.model import GuestSpec
 
 # These compare as text.
@@ -52,7 +52,8 @@ def meta_data(spec: GuestSpec, version: str, caller_address: str | None = None) 
 
 def _block_devices(spec: GuestSpec) -> dict[str, str]:
     """cloud-init mounts `ephemeral0` and enables `swap`."""
-    local = ["root", *["ephemeral0"] * bool(spec.flavor.ephemeral_gb), *["swap"] * bool(spec.flavor.swap_mb)]
-    devices = {role: f"/dev/vd{letter}" for role, letter in zip(local, string.ascii_lowercase, strict=False)}
+    blank = [disk.name for disk in disks.local_disks_of(spec) if disk.name != disks.ROOT]
+    roles = [disks.ROOT, *(name if name == disks.SWAP else f"ephemeral{number}" for number, name in enumerate(blank))]
+    local = dict(zip(roles, disks.device_names("/dev/vd"), strict=False))
     volumes = {f"ebs{number}": device for number, device in enumerate(sorted(spec.volume_devices))}
-    return {"ami": devices["root"].removeprefix("/dev/"), **devices, **volumes}
+    return {"ami": local[disks.ROOT].removeprefix("/dev/"), **local, **volumes}

@@ -88,6 +88,10 @@ def _as_of(version: str, fields: dict[str, object]) -> dict[str, object]:
 
 def _tagged_devices(spec: GuestSpec) -> list[dict[str, object]]:
     """A guest finds each device by MAC address or serial number. Unlike a bus address, these survive a migration."""
-    nics = [{"type": "nic", "mac": vif.mac, "vf_trusted": False, "tags": [vif.tag]} for vif in spec.vifs if vif.tag]
-    disks = [{"type": "disk", "serial": serial, "tags": [tag]} for serial, tag in disk_tags(spec).items()]
+    nics: list[dict[str, object]] = [
+        {"type": "nic", "mac": vif.mac, "vf_trusted": False, "tags": [vif.tag]} for vif in spec.vifs if vif.tag
+    ]
+    disks: list[dict[str, object]] = [
+        {"type": "disk", "serial": serial, "tags": [tag]} for serial, tag in disk_tags(spec).items()
+    ]
     return [{**device, "bus": "none", "address": "none"} for device in (*nics, *disks)]

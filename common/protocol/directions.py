@@ -36,6 +36,7 @@ from wharfinger.common.protocol.messages import (
     Report,
     SendHeartbeat,
     SendSnapshot,
+    ServiceHeartbeat,
     TopBusProbe,
     Wake,
 )
@@ -55,7 +56,7 @@ from wharfinger.common.protocol.versioning import check_version, with_oldest_ver
 LOG = logging.getLogger(__name__)
 
 # The top bus. TopBusProbe comes from a cell or host that is on this bus by mistake.
-ToConductor = Wake | TopBusProbe
+ToConductor = Wake | ServiceHeartbeat | TopBusProbe
 CallToConductor = Ping | ReadGuest | Audit | AuditNeighbours | ResolveGuest | NextHost | GetUptime | Precache
 ReplyFromConductor = Ping | Failure | GuestInfo | AuditPage | GuestResolved | Explain | Uptime | CacheStatus
 CallToScheduler = Ping | Place | DryRun | Explain

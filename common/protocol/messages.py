@@ -6,12 +6,23 @@ directions.py says who may send each of them to whom.
 import enum
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from wharfinger.common.consoles import ConsoleGrant, GatewayAddress
-from wharfinger.common.model import Amount, Flavor, HardwareRecord, HostDescription, Id, Image, Offer, Power, Value
+from wharfinger.common.model import (
+    Amount,
+    Flavor,
+    HardwareRecord,
+    HostDescription,
+    Id,
+    Image,
+    Name,
+    Offer,
+    Power,
+    Value,
+)
 from wharfinger.common.protocol.versioning import Versioned
 from wharfinger.common.readings import Diagnostics, Progress
 
@@ -22,6 +33,20 @@ class Wake(Versioned, frozen=True, tag="Wake"):
     """API to conductor: this server has a new operation."""
 
     server_id: Id
+
+
+# So that a few may be lost or late.
+HEARTBEATS_PER_DOWN_TIME = 4
+
+
+class ServiceHeartbeat(Versioned, frozen=True, tag="ServiceHeartbeat"):
+    """Scheduler to conductor: the daemon was running at `sent_at`, by the database's clock."""
+
+    daemon: Annotated[str, msgspec.Meta(max_length=32)]
+    host: Name
+    # The topic that reaches this daemon alone.
+    topic: Annotated[str, msgspec.Meta(pattern=r"\A(scheduler|conductor)(\.|\Z)", max_length=255)]
+    sent_at: float
 
 
 class Purpose(enum.StrEnum):

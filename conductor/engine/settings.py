@@ -9,6 +9,7 @@ from wharfinger.apidb.notifications.notifier import NotificationSettings
 class Settings:
     """The option values that the conductor uses. Times are in seconds."""
 
+    host: str
     outage_timeout: float
     release_timeout: float
     build_timeout: float

@@ -95,7 +95,12 @@ class StepContext(Generic[S]):
         return _required(next((item for item in self.state.images if item.resource_id == image_id), None))
 
     def guest_spec(
-        self, claim: Claim, *, flavor: Flavor | None = None, image: Image | None = None, with_password: bool = False,
+        self,
+        claim: Claim,
+        *,
+        flavor: Flavor | None = None,
+        image: Image | None = None,
+        with_password: bool = False,
         files: tuple[InjectedFile, ...] = (),
     ) -> GuestSpec:
         """Describe the guest for an order. `with_password` refers to `admin_password` in this operation's options."""

@@ -31,7 +31,7 @@ function wharfinger_start {
 function wharfinger_wait_for_host {
     local deadline=$((SECONDS + SERVICE_TIMEOUT)) host
     host=$(iniget "$WHARFINGER_COMPUTE_CONF" DEFAULT host)
-    until [[ $(openstack --os-cloud devstack-admin compute service list --host "${host:-$(hostname)}" -f value -c State) == up ]]; do
+    until [[ $(openstack --os-cloud devstack-admin compute service list --service nova-compute --host "${host:-$(hostname)}" -f value -c State) == up ]]; do
         if ((SECONDS > deadline)); then
             die $LINENO "The compute host did not come up. See: journalctl -u devstack@wf-compute"
         fi

@@ -36,7 +36,7 @@ class Victim:
         self.things |= {
             "migration_id": move["id"],
             "aggregate_id": aggregate["id"],
-            "service_id": admin.compute.read("/os-services")["services"][0]["id"],
+            "service_id": admin.compute.read("/os-services?binary=nova-compute")["services"][0]["id"],
             "token": token_in(console_url(user, server_id)),
         }
         key = user.compute.read(f"/os-keypairs/{self.things['key_name']}")["keypair"]
@@ -67,7 +67,7 @@ class Victim:
                 texts = (f"{name} {row}" for row in connection.execute(table.select()))
                 whole = OPERATORS_TABLES.fullmatch(name)
                 rows |= {text for text in texts if whole or any(mark in text for mark in self.ids)}
-        services = self.cloud.admin.compute.read("/os-services")["services"]
+        services = self.cloud.admin.compute.read("/os-services?binary=nova-compute")["services"]
         return (
             {row for row in rows if not row.startswith("guards ")},
             [(service["id"], service["status"], service["forced_down"]) for service in services],

@@ -99,7 +99,7 @@ class Mistakes(Examples):
 def restore_hosts(admin):
     for drain in admin.read("/wharfinger/drains")["drains"]:
         admin.post(f"/wharfinger/drains/{drain['id']}/cancel")
-    for service in admin.read("/os-services")["services"]:
+    for service in admin.read("/os-services?binary=nova-compute")["services"]:
         admin.put(f"/os-services/{service['id']}", {"status": "enabled", "forced_down": False}, expect=200)
 
 

@@ -63,12 +63,12 @@ class Difference(NamedTuple):
 STRICTER = [
     Difference(r".*", huge, "It is past a stated limit."),
     Difference(
-        r"tenant|\??user_id|\?tenant_id|key_name|(unshelve\.|pinned_)availability_zone|unshelve\.host|aggregate\.name",
+        r"tenant|\??user_id|\?tenant_id|key_name|(unshelve\.|pinned_)availability_zone|unshelve\.host|aggregate\.name|binary",
         padded,
         "Nothing has such a name.",
     ),
     Difference(
-        r"flavorRef|networks\.0\.uuid|same_host|binary|block_device_mapping_v2\.0\.uuid",
+        r"flavorRef|networks\.0\.uuid|same_host|block_device_mapping_v2\.0\.uuid",
         text,
         "Nothing has such an ID.",
     ),

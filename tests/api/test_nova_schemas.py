@@ -151,7 +151,7 @@ def keypairs(ask, user):
 
 
 def hosts(ask, admin):
-    (service,) = ask(admin, "GET", "/os-services")["services"]
+    service, *_ = ask(admin, "GET", "/os-services")["services"]
     named = {"host": "host1", "binary": "nova-compute"}
     ask(admin, "PUT", "/os-services/force-down", body=named | {"forced_down": False})
     ask(admin, "PUT", "/os-services/disable-log-reason", body=named | {"disabled_reason": "why"})

@@ -46,7 +46,8 @@ def test_a_host_that_is_disabled_leaves_the_list(cloud, service):
     compute = cloud.admin.compute
 
     def listed(query=""):
-        return sorted(host["host_name"] for host in compute.read(f"/os-hosts?{query}", **OLD)["hosts"])
+        hosts = compute.read(f"/os-hosts?{query}", **OLD)["hosts"]
+        return sorted(host["host_name"] for host in hosts if host["service"] == "compute")
 
     assert (listed("zone=nova"), listed("zone="), listed("zone=x")) == (["host1", "host2"], ["host1", "host2"], [])
     assert compute.put("/os-hosts/host2", {"status": "Disable"}, **OLD).json() == {

@@ -101,7 +101,7 @@ def test_a_server_is_moved_shelved_and_rebuilt(start_cloud):
 def test_an_operator_takes_a_host_out_of_use(cloud):
     change = "compute service set --disable --disable-reason fans --down host2 nova-compute"
     cloud.openstack(*change.split())
-    rows = cloud.openstack_json("compute", "service", "list", "--long")
+    rows = cloud.openstack_json("compute", "service", "list", "--long", "--service", "nova-compute")
     assert {row["Host"]: (row["Status"], row["Disabled Reason"], row["Forced Down"]) for row in rows} == {
         "host1": ("enabled", None, False),
         "host2": ("disabled", "fans", True),

@@ -245,7 +245,7 @@ def test_an_idle_cloud_writes_nothing_for_any_host_or_server(sim, cloud):
     sim.boot(new_ports=1)
     statements = statements_during(cloud, lambda: cloud.world.run(120))
     writes = [statement.split()[:2] for statement in statements if statement.startswith(("INSERT", "UPDATE", "DELETE"))]
-    assert {tuple(write) for write in writes} == {("UPDATE", "cells")}
+    assert {tuple(write) for write in writes} == {("UPDATE", "cells"), ("UPDATE", "control_services")}
 
 
 def test_a_burst_of_builds_shares_its_statements(sim, cloud):

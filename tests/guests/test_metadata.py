@@ -107,7 +107,9 @@ def test_a_change_shows_at_once_and_a_deleted_server_has_nothing(get, owner):
     assert get("/latest/meta-data/local-ipv4", of=bare, **{"X-Forwarded-For": "2001:db8::5"}).text == "2001:db8::5"
     assert get("/openstack/latest/network_data.json", of=bare).json() == {}
     owner.compute.put(f"/servers/{bare['id']}", {"server": {"hostname": "renamed"}}, expect=200)
-    assert get(META, of=bare).json()["hostname"] == get("/latest/meta-data/hostname", of=bare).text == "renamed.novalocal"
+    assert (
+        get(META, of=bare).json()["hostname"] == get("/latest/meta-data/hostname", of=bare).text == "renamed.novalocal"
+    )
     owner.delete(bare["id"])
     get(META, 404, of=bare)
 

@@ -71,9 +71,14 @@ def test_a_guest_and_a_config_drive_get_the_file_and_the_targets_reply(start_clo
     server = user.boot(name="vm", user_data="YQ==", metadata={"a": "b"})
 
     def get(name, expect=200):
-        return metadata_service(cloud).get(f"/openstack/latest/{name}", headers=headers_for(cloud, server), expect=expect)
+        return metadata_service(cloud).get(
+            f"/openstack/latest/{name}", headers=headers_for(cloud, server), expect=expect
+        )
 
-    assert (get("meta_data.json").json()["hostname"], get("vendor_data.json").json()) == ("vm.example.org", {"ntp": "a"})
+    assert (get("meta_data.json").json()["hostname"], get("vendor_data.json").json()) == (
+        "vm.example.org",
+        {"ntp": "a"},
+    )
     assert "vendor_data2.json" in get("").text
     assert target.asked == []
     static.write_text('{"ntp": "b"}')

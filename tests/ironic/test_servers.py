@@ -140,7 +140,10 @@ def test_an_outage_of_ironic_deletes_nothing_and_requests_wait_for_its_end(site)
         return cloud.providers(), cloud.allocations(kept), cloud.allocations(deleted)
 
     def services():
-        return {(each["state"], each["status"]) for each in admin.compute.read("/os-services")["services"]}
+        return {
+            (each["state"], each["status"])
+            for each in admin.compute.read("/os-services?binary=nova-compute")["services"]
+        }
 
     before = records()
     with site.proxy.away():

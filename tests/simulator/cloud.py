@@ -23,6 +23,7 @@ from wharfinger.placement import compute_nodes
 from wharfinger.placement.model import Provider
 from wharfinger.placement.providers import LockedProviders
 from wharfinger.scheduler.daemon import DAEMON as SCHEDULER
+from wharfinger.scheduler.heartbeat import HeartbeatSender
 from wharfinger.scheduler.manager import Scheduler
 
 DOWN_TIME = 10
@@ -207,7 +208,9 @@ class Cloud(logging.Handler):
     def _scheduler(self, conf, life):
         life.follow_clock(self.api_database)
         scheduler = Scheduler(conf, self.api_database, life.now)
-        Bus(self.broker, life, "top").listen(topics.SCHEDULER, answer=scheduler.answer)
+        bus = Bus(self.broker, life, "top")
+        bus.listen(topics.SCHEDULER, answer=scheduler.answer)
+        return HeartbeatSender(conf, life, bus)
 
     def _cell(self, conf, cell, life):
         life.follow_clock(self.cell_databases[cell])

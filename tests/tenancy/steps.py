@@ -81,7 +81,10 @@ class Aggregate:
 
 
 def zones_of_hosts(cloud):
-    return {service["host"]: service["zone"] for service in cloud.admin.compute.read("/os-services")["services"]}
+    return {
+        service["host"]: service["zone"]
+        for service in cloud.admin.compute.read("/os-services?binary=nova-compute")["services"]
+    }
 
 
 def providers_in(cloud, aggregate):

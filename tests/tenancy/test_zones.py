@@ -74,6 +74,7 @@ def test_a_zone_is_available_while_it_has_an_enabled_host(cloud, user):
     Aggregate(cloud, "empty")
     assert zones(user) == [("east", True), ("nova", True)]
     detail = cloud.admin.compute.read("/os-availability-zone/detail")["availabilityZoneInfo"]
+    detail = [zone for zone in detail if zone["zoneName"] != "internal"]
     assert {zone["zoneName"]: set(zone["hosts"]) for zone in detail} == {"east": {"host2"}, "nova": {"host1", "host3"}}
     assert "host" not in user.compute.get("/os-availability-zone").text.replace('"hosts"', "")
     with disabled(cloud, "host2"):

@@ -14,6 +14,7 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Choice, Parsed
 from wharfinger.api.validation.schema import Field, Object, Query
 from wharfinger.api.versions import until
+from wharfinger.apidb.hosts.control_services import load_control_services
 from wharfinger.apidb.hosts.services import Service, load_node_usage, load_services
 from wharfinger.apidb.schema.tables import nodes, servers
 from wharfinger.common.http.errors import HttpError
@@ -38,6 +39,10 @@ def index(call: Call, query: ListQuery) -> Document:
         {"host_name": host.name, "service": "compute", "zone": host.zone or call.settings.default_zone}
         for host in call.read(load_services)
         if host.enabled
+    ]
+    listed += [
+        {"host_name": service.host, "service": service.kind, "zone": call.settings.internal_zone}
+        for service in call.read(load_control_services)
     ]
     return {"hosts": [host for host in listed if query.zone in ("", host["zone"])]}
 

@@ -1,4 +1,4 @@
-"""Compute hosts as Nova's services: listing them, disabling them, forcing them down and removing them."""
+"""Nova's services: listing and removing them, and disabling a compute host or forcing it down."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
+from wharfinger.api.routes.hosts import control_services
 from wharfinger.api.routing import Document, Route, path_uuid
 from wharfinger.api.server_changes import wait_until
 from wharfinger.api.validation import field_types
@@ -14,6 +15,7 @@ from wharfinger.api.validation.schema import Field, Object, Query
 from wharfinger.api.versions import between, since, until
 from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.hosts import inconsistencies, removal
+from wharfinger.apidb.hosts.control_services import ControlService, load_control_services, remove_control_service
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.services import Service, find_service, load_servers_with_claims, load_services
 from wharfinger.apidb.hosts.sites import Reach, Site
@@ -87,19 +89,24 @@ class Update(Object):
 
 class UpdateByName(Object):
     host = Field(field_types.NAME, required=True)
-    binary = Field(Choice([BINARY]), required=True)
+    binary = Field(field_types.NAME, required=True)
     disabled_reason = Field(REASON)
     forced_down = Field(boolean, since("2.11"))
 
 
 def index(call: Call, query: ListQuery) -> Document:
-    if query.binary not in ("", BINARY):
-        return {"services": []}
-    return {"services": SERVICE.all(call, call.read(load_services, [query.host] if query.host else None))}
+    def is_wanted(service: ControlService) -> bool:
+        return query.binary in ("", control_services.binary(service)) and query.host in (None, "", service.host)
+
+    hosts = call.read(load_services, [query.host] if query.host else None) if query.binary in ("", BINARY) else []
+    others = [] if query.binary == BINARY else control_services.with_states(call, is_wanted)
+    return {"services": [*SERVICE.all(call, hosts), *control_services.VIEW.all(call, others)]}
 
 
 def update(call: Call, body: Update) -> Document:
     host_id = path_uuid(call, "service_id")
+    if control := _control_service(call):
+        _require_compute(control_services.binary(control))
     values: dict[str, Any] = {}
     if body.disabled_reason and body.status != "disabled":
         raise HttpError(400, "A disabled_reason can be given only with the status disabled.")
@@ -125,7 +132,14 @@ def change(call: Call, host_id: str, values: dict[str, Any]) -> Service:
     return call.write(work)
 
 
-def _change_named(call: Call, host: str, shown: Document, **values: Any) -> Document:
+def _require_compute(binary: str) -> None:
+    if binary != BINARY:
+        raise HttpError(400, f"Updating a {binary} service is not supported. Only {BINARY} services can be updated.")
+
+
+def _change_named(call: Call, named: UpdateByName, shown: Document, **values: Any) -> Document:
+    _require_compute(named.binary)
+    host = named.host
     if not (found := call.read(load_services, [host])):
         raise not_found("Compute host", host)
     change(call, found[0].id, values)
@@ -137,13 +151,13 @@ def _missing(field: str) -> HttpError:
 
 
 def enable(call: Call, body: UpdateByName) -> Document:
-    return _change_named(call, body.host, {"status": "enabled"}, disabled=False, disabled_reason=None)
+    return _change_named(call, body, {"status": "enabled"}, disabled=False, disabled_reason=None)
 
 
 def disable(call: Call, body: UpdateByName) -> Document:
     reason = body.disabled_reason
     shown = {"status": "disabled", **({"disabled_reason": reason} if reason else {})}
-    return _change_named(call, body.host, shown, disabled=True, disabled_reason=reason)
+    return _change_named(call, body, shown, disabled=True, disabled_reason=reason)
 
 
 def disable_with_reason(call: Call, body: UpdateByName) -> Document:
@@ -155,10 +169,13 @@ def disable_with_reason(call: Call, body: UpdateByName) -> Document:
 def force_down(call: Call, body: UpdateByName) -> Document:
     if (forced_down := body.forced_down) is None:
         raise _missing("forced_down")
-    return _change_named(call, body.host, {"forced_down": forced_down}, forced_down=forced_down)
+    return _change_named(call, body, {"forced_down": forced_down}, forced_down=forced_down)
 
 
 def delete(call: Call) -> None:
+    if control := _control_service(call):
+        call.write(lambda connection: remove_control_service(connection, control.id))
+        return
     service = _from_path(call)
 
     def begin(connection: sa.Connection) -> set[str]:
@@ -182,6 +199,15 @@ def delete(call: Call) -> None:
         call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in claimants])
         # An operator's next step may be to add a host of the same name, which needs the provider gone.
         wait_until(lambda: call.write(finish), REMOVAL_SECONDS)
+
+
+def _control_service(call: Call) -> ControlService | None:
+    """The scheduler or conductor that the path names, if it names one."""
+    services = call.read(load_control_services)
+    if since("2.53").covers(call.version):
+        service_id = path_uuid(call, "service_id")
+        return next((each for each in services if each.id == service_id), None)
+    return next((each for each in services if str(control_services.number(each)) == call.path["service_id"]), None)
 
 
 def _from_path(call: Call) -> Service:

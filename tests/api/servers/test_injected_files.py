@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.api.helpers import act, refusal
+from tests.tiers import Tier
 from wharfinger.drivers.fake import FakeDriver
 
 OLD = {"version": "2.56"}
@@ -44,16 +45,25 @@ def tables_with_the_key(cloud):
 
 
 @pytest.fixture
+def simulated_cloud(package_clouds, starts_simulator):
+    """Its drivers run in the test's process."""
+    return package_clouds.share(Tier.SIMULATOR, "--hosts", 2)
+
+
+@pytest.fixture
 def given(monkeypatch):
     """The files in each spawn and rebuild."""
     seen = []
-    for name in ("spawn", "rebuild"):
 
-        def note(driver, guest, node_id, spec, original=getattr(FakeDriver, name), **options):
+    def noting(original):
+        def note(driver, guest, node_id, spec, **options):
             seen.append({each.path: each.contents for each in spec.files})
             original(driver, guest, node_id, spec, **options)
 
-        monkeypatch.setattr(FakeDriver, name, note)
+        return note
+
+    for name in ("spawn", "rebuild"):
+        monkeypatch.setattr(FakeDriver, name, noting(getattr(FakeDriver, name)))
     return seen
 
 

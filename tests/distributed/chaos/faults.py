@@ -243,7 +243,7 @@ def _queues(cloud):
 
 
 def _services(cloud):
-    return cloud.admin.compute.read("/os-services")["services"]
+    return cloud.admin.compute.read("/os-services?binary=nova-compute")["services"]
 
 
 class PowerCuts:

@@ -56,9 +56,11 @@ class SimulatedCloud(Cloud):
         plan = self._provision()
         self._use()
         broker = self._broker = world.Broker(self._world)
+        self._daemons = {}
         for member in plan.members:
             if member.kind not in ("metadata", "console"):
-                world.Process(self._world, member.name, functools.partial(self._start_daemon, plan, broker, member))
+                build = functools.partial(self._start_daemon, plan, broker, member)
+                self._daemons[member.name] = world.Process(self._world, member.name, build)
         with contextlib.closing(self.api_database()) as database:
             all_up = [True] * len(plan.layout.hosts)
             until(lambda: [site.up and site.cell_heard_at > 0 for site in database.read(load_sites).values()] == all_up)
@@ -111,6 +113,20 @@ class SimulatedCloud(Cloud):
         if failures:
             raise failures[0]
         check()
+
+    @contextlib.contextmanager
+    def paused(self, *daemons):
+        """The daemons do nothing during the block, and then catch up."""
+        lives = [self._daemons[name].life for name in daemons]
+        for life in lives:
+            life.backlog = []
+        try:
+            yield
+        finally:
+            for life in lives:
+                backlog, life.backlog, life.has_prefetched = life.backlog, None, False
+                for action in backlog:
+                    life.later(0, action)
 
     def _provision(self):
         layout = first_layout(Flags(port=self.port, **vars(FLAGS.parse_args(self.arguments))), "fake")

@@ -55,7 +55,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
     image = call.backend.images.get(call.token, body.image_id)
     if is_volume_snapshot(image) or call.server.image.on_volume:
         image = _same_root_volume(call, image)
-    files = injected_files.checked(call, body.personality, call.server)
+    files = injected_files.checked(call, body.personality, quotas.of_owner)
     password = choose_password(body.admin_password)
     quota = quotas.of_owner(call) if body.metadata else None
     spec = RequestSpec(purpose=Purpose.REBUILD, zone=None, image=image)
@@ -72,7 +72,9 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
             old, keypair=given_or(keypair, old.keypair), user_data=given_or(body.user_data, old.user_data)
         )
         changes_boot = keypair is not UNSET or body.user_data is not UNSET
-        command = commands.Rebuild(image=image, admin_password=password, files=files, boot=boot if changes_boot else None)
+        command = commands.Rebuild(
+            image=image, admin_password=password, files=files, boot=boot if changes_boot else None
+        )
         locked.accept(command, new_id())
         authorize_root_disk(call, image, server.flavor)
         if quota:

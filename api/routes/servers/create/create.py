@@ -67,7 +67,7 @@ def create(call: Call, request: CreateBody) -> Document:
     hints = scheduler_hints(call, (request.legacy_hints or {}) | (request.hints or {}))
     flavor = server_inputs.usable_flavor(call, body.flavor_id)
     keypair = server_inputs.callers_keypair(call, body.key_name)
-    files = injected_files.checked(call, body.personality)
+    files = injected_files.checked(call, body.personality, quotas.of_caller)
     disks = block_devices.plan_disks(call, body, flavor, maximum, destination.zone)
     image = disks.image
     server_inputs.check_fit(call, image, flavor)
@@ -93,7 +93,11 @@ def create(call: Call, request: CreateBody) -> Document:
     disks.check_limits(call, flavor, boot)
     password = server_inputs.choose_password(body.admin_password)
     command = commands.Build(
-        admin_password=password, files=files if config_drive else (), host=destination.host, node=destination.node, forced=destination.forced
+        admin_password=password,
+        files=files if config_drive else (),
+        host=destination.host,
+        node=destination.node,
+        forced=destination.forced,
     )
     reservation_id = f"r-{secrets.token_hex(8)}"
     reservations: list[volume_reservation.Reservation] = []

@@ -1,14 +1,12 @@
 """The `personality` of a create or a rebuild: files that the guest writes to its disk when it first boots."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import ListOf, Parsed, Text
 from wharfinger.api.validation.schema import Field, Object
-from wharfinger.apidb.catalog.quotas import UNLIMITED, Quota
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.catalog.quotas import UNLIMITED, Quota, QuotaLoader
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import LARGEST_AMOUNT, InjectedFile
 
@@ -30,13 +28,11 @@ class File(Object):
 PERSONALITY = ListOf(File, MAX_FILES)
 
 
-def checked(call: Call, given: Sequence[File] | None, server: Server | None = None) -> tuple[InjectedFile, ...]:
-    """The files of a request, if they are within the limits of the server's owner, or else of the caller."""
+def checked(call: Call, given: Sequence[File] | None, quota: Callable[[Call], QuotaLoader]) -> tuple[InjectedFile, ...]:
+    """The files of a request, if they are within the limits. These count no usage, so they need no lock."""
     if not given:
         return ()
-    _check_quota(
-        call.read(lambda db: quotas.owners_quota(call, db, server) if server else quotas.callers_quota(call, db)), given
-    )
+    _check_quota(call.read(quota(call)), given)
     files = tuple(InjectedFile(path=file.path, contents=file.contents[0]) for file in given)
     if sum(len(file.path.encode()) + len(file.contents) for file in files) > MAX_BYTES:
         raise HttpError(400, f"The injected files and their paths may have at most {MAX_BYTES // 1024} KiB in all.")

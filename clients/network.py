@@ -1,12 +1,11 @@
 """The client for the network service (Neutron v2.0)."""
 
 import copy
-import datetime
 import time
 import urllib.parse
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 import requests
@@ -16,6 +15,7 @@ from wharfinger.clients.neighbour import Neighbour, Refused, is_id
 from wharfinger.common.model import FixedIp, HostRoute, Vif
 
 T = TypeVar("T")
+NamedKind = Literal["networks", "security_groups"]
 
 SECTION = "neutron"
 # Neutron's answer when no mechanism driver will bind a port to the host.
@@ -135,9 +135,7 @@ class SecurityGroup(msgspec.Struct, frozen=True):
     shared: bool = False
 
 
-class Named(msgspec.Struct, frozen=True):
-    """A network or a security group."""
-
+class _Named(msgspec.Struct):
     id: str
     name: str = ""
 
@@ -252,22 +250,18 @@ class NetworkClient:
         """Only the ports that the token's user can see count. A network's owner sees all of them."""
         return bool(self._all("ports", _Device, network_id=network_id, fixed_ips=f"ip_address={address}", fields="id"))
 
-    def changed_since(self, since: float) -> tuple[list[Named], list[Named]]:
-        """The networks and the security groups that have been created or updated since that time."""
-        moment = datetime.datetime.fromtimestamp(since, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        networks, groups = (
-            self._all(path, Named, changed_since=moment, fields=["id", "name"])
-            for path in ("networks", "security-groups")
-        )
-        return networks, groups
+    def names(self, kind: NamedKind, after: str | None, limit: int) -> dict[str, str]:
+        """One page of the names of all networks or security groups, by ID. Raises Refused if `after` is gone."""
+        query = {"fields": ["id", "name"], "limit": limit, "marker": after}
+        response = self._neutron.call("GET", kind.replace("_", "-"), self._token, params=query)
+        page = self._neutron.convert(self._neutron.read(response, dict[str, Any]).get(kind), list[dict[str, Any]])
+        return {named.id: named.name for named in (self._convert(item, _Named) for item in page)}
 
-    def devices_using(self, network_ids: Collection[str], group_ids: Collection[str]) -> set[str]:
+    def devices_using(self, kind: NamedKind, ids: Collection[str]) -> set[str]:
         """The device IDs of the ports that are on one of the networks, or in one of the security groups."""
-        return {
-            port.device_id
-            for field, ids in (("network_id", network_ids), ("security_groups", group_ids))
-            for port in self._having("ports", _Device, field, ids, fields=["id", "device_id"])
-            if port.device_id
+        field = "network_id" if kind == "networks" else kind
+        return {port.device_id for port in self._having("ports", _Device, field, ids, fields=["id", "device_id"])} - {
+            ""
         }
 
     def port(self, port_id: str) -> Port | None:

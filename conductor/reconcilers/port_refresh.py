@@ -2,8 +2,7 @@
 
 A page of servers takes five calls to Neutron, and nothing is written unless a port has changed.
 
-Neutron sends no event when a network or a security group is renamed. So it is asked often which of them have changed,
-which takes two calls in a cloud of any size, and the servers that use those are refreshed first.
+The servers that use a renamed network or security group are refreshed sooner: see name_watch.py.
 """
 
 import functools
@@ -22,6 +21,7 @@ from wharfinger.common.concurrency.actor import Every, Runtime
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.conductor.engine.events import PortChanged
+from wharfinger.conductor.reconcilers.name_watch import NameWatch
 from wharfinger.conductor.reconcilers.ports import Network
 
 LOG = logging.getLogger(__name__)
@@ -29,9 +29,6 @@ LOG = logging.getLogger(__name__)
 SERVERS_PER_PAGE = 100
 SECONDS_PER_PAGE = 2.0
 SECONDS_BETWEEN_NAME_CHECKS = 10.0
-# Allows for failed checks, and for a clock that differs from Neutron's. The next round finds whatever is missed.
-NAME_CHECK_WINDOW_SECONDS = 120.0
-MAX_KNOWN_NAMES = 20_000
 
 
 @dataclass(frozen=True)
@@ -48,8 +45,7 @@ class PortRefresh:
         # The number of the last server that this round has read. None between rounds.
         self._after: int | None = None
         self._name_checks = Every(SECONDS_BETWEEN_NAME_CHECKS)
-        # By ID. A new rule also counts as a change of its security group, and should cost no refresh.
-        self._names: dict[str, str] = {}
+        self._name_watches = NameWatch(network, "networks"), NameWatch(network, "security_groups")
         # The IDs of the servers that may show an old name.
         self._outdated: dict[str, None] = {}
 
@@ -61,20 +57,15 @@ class PortRefresh:
             self._after, self._started = 0 if self._started else None, True
         if self._name_checks.due(now):
             self._reading = True
-            self._worker.submit(functools.partial(self._check_names, now - NAME_CHECK_WINDOW_SECONDS))
+            self._worker.submit(self._check_names)
         elif (self._outdated or self._after is not None) and self._pages.due(now):
             self._reading = True
             self._worker.submit(self._read_page)
 
-    def _check_names(self, since: float) -> None:
+    def _check_names(self) -> None:
         try:
-            networks, groups = (
-                {item.id: item.name for item in items if self._names.get(item.id) != item.name}
-                for items in self._network.changed_since(since)
-            )
-            if networks or groups:
-                self._outdated |= dict.fromkeys(sorted(self._network.devices_using(networks, groups)))
-            self._names = (self._names if len(self._names) < MAX_KNOWN_NAMES else {}) | networks | groups
+            for watch in self._name_watches:
+                self._outdated |= dict.fromkeys(watch.read_page())
         except (Refused, Unreachable) as error:
             # Each round reports an outage.
             LOG.debug("Renamed networks and security groups cannot be looked for: %s", error)

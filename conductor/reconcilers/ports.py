@@ -2,21 +2,24 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from wharfinger.apidb.schema.records import Fault, PortAttachment, PortState
 from wharfinger.apidb.servers.attachments import PORT_TAG, new_port_fields
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Named, Port
+from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, NamedKind, Port
 from wharfinger.common.model import Vif
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
 from wharfinger.conductor.reconcilers import port_bindings
-from wharfinger.conductor.reconcilers.base import Reconciler
+from wharfinger.conductor.reconcilers.base import PRECONDITION_FAILED, Reconciler
 
 LOG = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+REVISION_RETRIES = 3
 UNUSABLE_BINDINGS = ("binding_failed", "unbound")
 # Neutron's errors for a host that does not reach the port's segment of a routed network.
 WRONG_SEGMENT = ("HostNotConnectedToAnySegment", "HostNotCompatibleWithFixedIps")
@@ -28,8 +31,8 @@ UNBOUND = {"device_id": "", "device_owner": "", "binding:host_id": None}
 
 class Network(port_bindings.Bindings, Protocol):
     def has_extension(self, alias: str) -> bool: ...
-    def changed_since(self, since: float) -> tuple[list[Named], list[Named]]: ...
-    def devices_using(self, network_ids: Collection[str], group_ids: Collection[str]) -> set[str]: ...
+    def names(self, kind: NamedKind, after: str | None, limit: int) -> dict[str, str]: ...
+    def devices_using(self, kind: NamedKind, ids: Collection[str]) -> set[str]: ...
     def ports_of(self, device_id: str) -> list[Port]: ...
     def ports_of_any(self, device_ids: Sequence[str]) -> list[Port]: ...
     def create_port(self, fields: Mapping[str, Any]) -> Port: ...
@@ -55,7 +58,7 @@ class PortReconciler(Reconciler[PortAttachment]):
 
     def _bind(self) -> ReconcileResult:
         try:
-            return self._bind_to_host()
+            return _with_latest_revision(self._bind_to_host)
         except Refused as refusal:
             if refusal.kind in WRONG_SEGMENT:
                 reason = "The host does not reach the port's segment of its routed network."
@@ -148,7 +151,7 @@ class PortReconciler(Reconciler[PortAttachment]):
 
     def _created_port(self) -> Port | None:
         """The port that an earlier attempt created, if any. A duplicate from a delayed call is deleted."""
-        if self._attachment.attempts == 1:
+        if self._attachment.attempts == 1 and not self._resource_id:
             return None
         created = self._created_ports()
         kept = next((port for port in created if self._resource_id in (port.id, None)), None)
@@ -171,6 +174,9 @@ class PortReconciler(Reconciler[PortAttachment]):
         return self._network.create_port(fields)
 
     def _release(self) -> None:
+        _with_latest_revision(self._delete_or_unbind)
+
+    def _delete_or_unbind(self) -> None:
         if not self._attachment.preexisting:
             for created in self._created_ports():
                 self._delete(created)
@@ -206,3 +212,14 @@ class PortReconciler(Reconciler[PortAttachment]):
             if self._attachment.may_have_standby:
                 port = port_bindings.reconcile(self._network, port, (), self._require_lease)
             self._unbind(port, description="")
+
+
+def _with_latest_revision(work: Callable[[], T]) -> T:
+    """Start again at once if the port changed after it was read, as it does under OVN when its guest stops."""
+    for _ in range(REVISION_RETRIES):
+        try:
+            return work()
+        except Refused as refusal:
+            if refusal.status != PRECONDITION_FAILED:
+                raise
+    return work()

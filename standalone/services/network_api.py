@@ -220,8 +220,6 @@ class _Collection(Generic[Resource]):
         response.status = 204
 
     def narrow(self, caller: Caller, records: list[Resource], name: str, wanted: list[str]) -> list[Resource]:
-        if name == "changed_since":
-            return [record for record in records if record.updated_at >= wanted[0]]
         if name not in self._attributes:
             raise HttpError(400, f"'{name}' is not an attribute to filter by.")
         if name in PRIVILEGED_FIELDS and not is_privileged(caller):

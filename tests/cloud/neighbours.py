@@ -53,6 +53,9 @@ class Neighbours:
     def database_url(self, name):
         return ACCOUNT.url(self.ports["mariadb"]) + name
 
+    def options(self, name):
+        return getattr(configs, name)(self)
+
     def log(self, name):
         return (self.dir / f"{name}.log").read_text(errors="replace")
 
@@ -101,7 +104,7 @@ class Neighbours:
 
     def _configure(self):
         for name, file in CONFIG_FILES.items():
-            (self.dir / file).write_text(configs.render(getattr(configs, name)(self)))
+            (self.dir / file).write_text(configs.render(self.options(name)))
         (plugin := self.dir / "wiring-1.dist-info").mkdir()
         (plugin / "METADATA").write_text("Metadata-Version: 2.1\nName: wiring\nVersion: 1\n")
         (plugin / "entry_points.txt").write_text(configs.MECHANISM)

@@ -1,6 +1,10 @@
 """Distributed Wharfinger with three fake hosts, among the real services."""
 
+import signal
+import sys
 import uuid
+from pathlib import Path
+from types import MappingProxyType
 
 import yaml
 
@@ -10,16 +14,26 @@ from tests.cloud.member import Member
 from tests.cloud.neighbours import SERVICES, START_SECONDS, Neighbours
 from wharfinger.standalone.layout import ADDRESS, HTTP_PORTS
 
-ROLES = {"wharfinger": ("admin", "service"), "glance": ("service",), "neutron": ("service",), "cinder": ("service",)}
 CLOUDS = {"wharfinger": "admin", "wharfinger-demo": "demo"}
 
 
 class Site(Cloud):
     """As in any test cloud, there are an admin, a demo user, the image `demo` and the shared network `private`."""
 
+    NEIGHBOURS = Neighbours
+    ROLES = MappingProxyType({"wharfinger": ("admin", "service"), **dict.fromkeys(SERVICES[1:], ("service",))})
+
     def __init__(self, folder):
         super().__init__(folder / "wharfinger", "--distributed", "--hosts", 3, "--shared-storage")
-        self.neighbours = Neighbours(folder / "neighbours", self.dir / "hosts")
+        self.neighbours = self.NEIGHBOURS(folder / "neighbours", self.dir / "hosts")
+
+    @classmethod
+    def serve(cls):
+        """Run a cloud in the folder that the command line names, until a signal ends it."""
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        with cls(Path(sys.argv[1]).absolute()) as site:
+            print(f"ready: OS_CLIENT_CONFIG_FILE={site.dir}/clouds.yaml OS_CLOUD=wharfinger-demo", flush=True)
+            signal.pause()
 
     def start(self):
         self.neighbours.launch(self._stack)
@@ -75,7 +89,7 @@ class Site(Cloud):
                 place = {"interface": interface, "url": address, "region_id": configs.REGION}
                 identity.post("/endpoints", {"endpoint": {"service_id": service["service"]["id"], **place}}, expect=201)
         service_project = _add_project(identity, "service")
-        for name, roles in ROLES.items():
+        for name, roles in self.ROLES.items():
             _add_user(identity, name, service_project, roles)
         _add_user(identity, "demo", _add_project(identity, "demo"), ["member"])
 

@@ -9,7 +9,7 @@ import requests
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import BACKUP_TIME, MAPPING, ImageRecord
 from wharfinger.clients.neighbour import Refused
-from wharfinger.clients.network import Address, Binding, Named, Port
+from wharfinger.clients.network import Address, Binding, Port
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import FixedIp, Image, Vif
 from wharfinger.conductor.reconcilers.port_bindings import MIGRATING_TO
@@ -142,7 +142,7 @@ class Neutron(Neighbour):
         self.send_plugged = lambda port: None
         # Each port's network's name, if that has been changed.
         self.network_names = {}
-        self.network_changed_at = float("-inf")
+        self.network_name = "net"
         # The hosts that reach each segment of the routed network.
         self.segments = {}
         # The ports on which their users have made trunks.
@@ -163,18 +163,17 @@ class Neutron(Neighbour):
         )
 
     def rename_network(self):
-        self.network_names |= dict.fromkeys(self.ports, self.world.new_id())
-        self.network_changed_at = self.world.database_now
+        self.network_name = self.world.new_id()
+        self.network_names |= dict.fromkeys(self.ports, self.network_name)
 
     def has_extension(self, alias):
         return alias == "dns-integration"
 
-    def changed_since(self, since):
-        changed = [Named("net", str(self.network_changed_at))] * (self.network_changed_at >= since)
-        return self._read((changed, []))
+    def names(self, kind, after, limit):
+        return self._read({"net": self.network_name} if kind == "networks" else {})
 
-    def devices_using(self, network_ids, group_ids):
-        return self._read({port.device_id for port in self.ports.values() if port.network_id in network_ids} - {""})
+    def devices_using(self, kind, ids):
+        return self._read({port.device_id for port in self.ports.values() if port.network_id in ids} - {""})
 
     def port(self, port_id):
         return self._find(port_id, port_id in self.ports and self._shown(self.ports[port_id])) or None

@@ -4,6 +4,7 @@ import pytest
 
 from harness import until
 from tests.api.helpers import unique
+from wharfinger.conductor.reconcilers import name_watch
 
 
 def add(user, kind, **fields):
@@ -69,13 +70,16 @@ def test_a_shared_security_group_can_be_used_and_the_projects_own_comes_first(cl
     assert [port["security_groups"] for port in ports(user).values()] == [[own]]
 
 
-def test_a_renamed_network_or_security_group_is_shown_under_its_new_name(user):
+def test_a_renamed_network_or_security_group_is_shown_under_its_new_name(user, monkeypatch):
+    monkeypatch.setattr(name_watch, "NAMES_PER_PAGE", 3)
+    for _ in range(3):
+        add(user, "security_group")
     network_id, group_id = add_network(user, name="old"), add(user, "security_group", name="old")
     server_id = user.boot(networks=[{"uuid": network_id}], security_groups=[{"name": "old"}])["id"]
     user.network.put(f"/v2.0/security-groups/{group_id}", {"security_group": {"name": "web"}}, expect=200)
-    until(lambda: user.server(server_id)["security_groups"] == [{"name": "web"}], 30, interval=1)
+    until(lambda: user.server(server_id)["security_groups"] == [{"name": "web"}], 120, interval=1)
     user.network.put(f"/v2.0/networks/{network_id}", {"network": {"name": "lab"}}, expect=200)
-    until(lambda: list(user.server(server_id)["addresses"]) == ["lab"], 30, interval=1)
+    until(lambda: list(user.server(server_id)["addresses"]) == ["lab"], 120, interval=1)
 
 
 @pytest.mark.parametrize("dns_domain", ["", "example.org."])

@@ -5,6 +5,7 @@ import pytest
 from tests.conductor.reconcilers.test_devices import do
 from tests.simulator.neighbours import ROUTED
 from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import commands
 
 
@@ -89,3 +90,18 @@ def test_a_renamed_network_is_shown_within_seconds_and_no_other_server_is_writte
     assert [vif.network_name for vif in renamed.vifs] == list(cloud.neutron.network_names.values())
     sim.world.run(30)
     assert (cloud.server(server_id), cloud.server(other_id)) == (renamed, other)
+
+
+def test_a_port_that_changes_while_it_is_being_unbound_is_free_when_its_server_is_gone(sim, cloud):
+    def read_and_then_change(port_id):
+        del neutron.port
+        port = neutron.port(port_id)
+        neutron.update_port(port_id, {})
+        return port
+
+    server_id, neutron = sim.boot(bring_port=True), cloud.neutron
+    sim.await_settled(30)
+    neutron.port = read_and_then_change
+    do(sim, server_id, commands.Delete)
+    assert [port.device_id for port in neutron.ports.values()] == [""]
+    assert cloud.read(lambda db: ATTACHMENTS.having(db, "server_id", [server_id])) == []

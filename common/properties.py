@@ -222,11 +222,13 @@ POINTER = Property("hw_pointer_model", Choice("usbtablet"), families=_qemu_if_se
 USB_MODEL = Property(
     "hw_usb_model hw:usb_model", Choice("nec-xhci none qemu-xhci"), Both.AGREED, _qemu_if_set, "COMPUTE_USB_MODEL_"
 )
+# For pcspk, libvirt 9 passes an option that QEMU 7 no longer has.
+_SOUND_MODELS = "ac97 es1370 ich6 ich9 sb16 usb virtio"
 SOUND_MODEL = Property(
     "hw_sound_model hw:sound_model",
-    Choice("ac97 es1370 ich6 ich9 pcspk sb16 usb virtio"),
+    Choice(f"{_SOUND_MODELS} pcspk"),
     Both.AGREED,
-    _qemu_if_set,
+    _having({QEMU: _SOUND_MODELS}),
     "COMPUTE_SOUND_MODEL_",
 )
 SERIAL_PORTS = Property(

@@ -37,8 +37,6 @@ DEVICES = {
         "es1370": "ES1370",
         "ich6": "intel-hda",
         "ich9": "ich9-intel-hda",
-        # Every machine has the speaker, so QEMU does not list it.
-        "pcspk": "isa-serial",
         "sb16": "sb16",
         "usb": "usb-audio",
         "virtio": "virtio-sound-pci",

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from oslo_config import cfg
 
-from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, scheduler, serving
+from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, scheduler, selinux, serving
 from wharfinger.cli.check.results import CheckResult, Probe, Severity, failed, ok, warning
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.log_masking import Masker
@@ -82,6 +82,8 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
     if kind == "compute":
         yield "state", functools.partial(host.probe_state, conf)
         yield "providers", functools.partial(host.probe_provider_config, conf)
+        if (conf.compute_driver or "").partition(".")[0] == "libvirt":
+            yield "selinux", functools.partial(selinux.probe, conf)
         yield "driver", functools.partial(host.probe_driver, conf)
     if port := conf.monitoring.port:
         yield "monitoring", functools.partial(serving.probe_address, conf.monitoring.listen, port)

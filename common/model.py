@@ -109,6 +109,10 @@ class Image(Value, frozen=True, kw_only=True):
     def requires_quiesce(self) -> bool:
         return bool(table.REQUIRE_QUIESCE.of(self.properties))
 
+    def is_same_as(self, other: "Image") -> bool:
+        """An image's owner can change its properties at any time."""
+        return (self.id, self.properties) == (other.id, other.properties)
+
     def shutdown_timeout(self, default: int) -> int:
         """Seconds for the image's guests to shut down."""
         seconds = table.SHUTDOWN_TIMEOUT.of(self.properties)

@@ -30,13 +30,15 @@ class DiskCount:
     # This also counts a config drive.
     by_bus: Counter[str]
     bus_limits: Mapping[str, int]
+    # That of the disks that name none.
+    disk_bus: str
 
     @classmethod
     def of(cls, flavor: Flavor, image: Image, boot: Boot, volumes: Iterable[_Volume]) -> Self:
         properties = image.properties
         adapter = table.VMWARE_ADAPTER.of(properties)
         scsi_adapter = None if adapter == disks.IDE else adapter
-        disk_bus = table.DISK_BUS.of(properties) or (disks.SCSI if scsi_adapter else disks.VIRTIO)
+        disk_bus = table.DISK_BUS.of(properties) or (disks.SCSI if scsi_adapter else adapter or disks.VIRTIO)
         placed = [(volume.bus, volume.device == ROOT_DEVICE) for volume in volumes]
         by_bus = Counter(disk.bus or disk_bus for disk in disks.local_disks(flavor, image, boot.local_disks))
         by_bus.update(disks.volume_bus(disk_bus, bus, boots=boots) for bus, boots in placed)
@@ -45,7 +47,7 @@ class DiskCount:
             usual = disks.SCSI if "q35" in (table.MACHINE_TYPE.of(properties) or "") else disks.IDE
             by_bus[table.CDROM_BUS.of(properties) or usual] += 1
         limits = disks.bus_limits(table.SCSI_MODEL.of(properties) or scsi_adapter)
-        return cls(total, sum(not boots for _, boots in placed), by_bus, limits)
+        return cls(total, sum(not boots for _, boots in placed), by_bus, limits, disk_bus)
 
     @classmethod
     def of_server(cls, server: Server) -> Self:
@@ -59,6 +61,11 @@ class DiskCount:
             if not before or self.by_bus[bus] > before.by_bus[bus] or limit != before.bus_limits.get(bus)
         }
         return disks.overfull(self.by_bus, changed)
+
+    def full_bus(self, rescue_bus: str | None) -> str | None:
+        """The bus of a rescue disk, if it has no room for it. The virtio limit leaves room."""
+        bus = rescue_bus or self.disk_bus
+        return bus if bus != disks.VIRTIO and 0 < self.bus_limits.get(bus, 0) <= self.by_bus[bus] else None
 
     def check_total(self, configured: int) -> None:
         """`configured` is the option max_disk_devices_to_attach."""

@@ -24,7 +24,7 @@ REBUILD = Workflow(commands.Rebuild, Rebuild)
 
 @REBUILD.step("check_host")
 def check_host(ctx: StepContext[Rebuild]) -> Then:
-    if ctx.data.image.id == ctx.server.image_id:
+    if ctx.data.image.is_same_as(ctx.server.image):
         return ctx.go_to(prepare)
     spec = RequestSpec(purpose=Purpose.REBUILD, zone=None, image=ctx.data.image)
     return ctx.await_host(spec, then=prepare, otherwise=fail_unchanged)

@@ -1,10 +1,11 @@
-"""Refusing a resize, cold migration or rebuild at once if the scheduler already knows that no host suits it.
+"""Refusing a resize, cold migration, rebuild or rescue at once if the scheduler knows that no host suits it.
 
 Such a failure leaves the server as it was, so a client that only watches its status, as Heat does, would not notice.
 The check is only advice: the operation asks the scheduler again, and its claim decides.
 """
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from wharfinger.api.call import Call
 from wharfinger.apidb.hosts.nodes import load_sites
@@ -15,7 +16,10 @@ from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.bus.interface import SCHEDULER
 from wharfinger.common.concurrency.fair_pool import Busy
 from wharfinger.common.errors import Unreachable
+from wharfinger.common.guest.hardware import Requested
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.model import Image
+from wharfinger.common.properties import DISK_BUS, FIRMWARE, RESCUE_BUS, Use
 from wharfinger.common.protocol.messages import DryRun, HostRequest, Proposal, Proposals, Purpose
 
 ANSWER_SECONDS = 5.0
@@ -38,6 +42,14 @@ class HostCheck:
             may_stay=bool(command.flavor) and call.settings.resize_in_place,
         )
         return cls(call, spec)
+
+    @classmethod
+    def of_rescue(cls, call: Call, image: Image) -> "HostCheck":
+        """Ask as for a rebuild, from an image that has only the format, the bus and the firmware of this one."""
+        requested = Requested(None, image, Use.RESCUE)
+        used = {DISK_BUS: requested.get(RESCUE_BUS) or requested.get(DISK_BUS), FIRMWARE: requested.get(FIRMWARE)}
+        image = replace(image, properties={row.keys[0]: value for row, value in used.items() if value})
+        return cls(call, RequestSpec(purpose=Purpose.REBUILD, zone=None, image=image))
 
     def enforce(self, server: Server) -> None:
         """Call it last in the transaction, so that every other refusal comes first."""

@@ -1,11 +1,13 @@
 """Requests for hardware that no host builds, and what hosts measure of their guests."""
 
 import contextlib
+import json
 
 from msgspec.structs import replace
 
 from harness import until
 from tests.api.helpers import LIVE, act, actions, add_image, refusal
+from tests.standalone.services import volume_steps as volumes
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.servers.queries import find_server
 
@@ -58,6 +60,41 @@ def test_an_image_that_cannot_boot_is_refused_by_its_property_and_nothing_change
         if key != "hypervisor_type":
             assert key in refusal(act(user, server_id, "rescue", {"rescue_image_ref": image_id}), 400)
     assert (len(user.servers()), user.server(server_id), actions(user, server_id)) == (1, before, ["create"])
+
+
+def test_a_root_volume_is_judged_by_its_image_metadata(user):
+    image_id = add_image(user, hw_firmware_type="efi")
+    volume_id = volumes.create(user, imageRef=image_id)
+    for source in volumes.root("volume", volume_id), volumes.root("image", image_id, volume_size=1):
+        assert "hw_firmware_type=efi" in refusal(user.compute.post("/servers", user.server_body(**source)), 400)
+    listed = user.volume.read("/volumes/detail")["volumes"]
+    assert (user.servers(), [(each["id"], each["status"]) for each in listed]) == ([], [(volume_id, "available")])
+    image_id = add_image(user, img_config_drive="mandatory")
+    assert user.boot(**volumes.root("image", image_id, volume_size=1))["config_drive"] == "True"
+
+
+def test_a_rescue_or_rebuild_is_refused_if_the_servers_host_lacks_the_hardware(start_cloud):
+    cloud = start_cloud("--hosts", 1)
+    admin, image_id = cloud.admin, add_image(cloud.admin)
+    before = admin.boot(imageRef=image_id)
+    (provider,) = admin.placement.read("/resource_providers")["resource_providers"]
+    traits = admin.placement.read(path := f"/resource_providers/{provider['uuid']}/traits")
+    admin.placement.put(path, traits | {"traits": [*traits["traits"], "COMPUTE_FIRMWARE_BIOS"]}, expect=200)
+    # It is still the server's own image.
+    patch = {"data": json.dumps([{"op": "add", "path": "/hw_firmware_type", "value": "uefi"}])}
+    headers = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
+    admin.image.patch(f"/v2/images/{image_id}", **patch, headers=headers, expect=200)
+    for action, key in ("rescue", "rescue_image_ref"), ("rebuild", "imageRef"):
+        assert "hw_firmware_type=uefi" in refusal(act(admin, before["id"], action, {key: image_id}), 400)
+    assert admin.server(before["id"]) == before
+
+
+def test_a_rescue_needs_room_on_its_bus(user, new_flavor):
+    flavor_id = new_flavor(swap=64, **{"OS-FLV-EXT-DATA:ephemeral": 1})["id"]
+    server_id = user.boot(imageRef=add_image(user, hw_disk_bus="ide"), flavorRef=flavor_id, config_drive=True)["id"]
+    assert "ide bus is full" in refusal(act(user, server_id, "rescue", {}), 400)
+    assert act(user, server_id, "rescue", {"rescue_image_ref": add_image(user, hw_rescue_bus="usb")}).ok
+    user.wait_for(server_id, "RESCUE")
 
 
 def test_a_rescue_heeds_only_the_properties_that_a_rescue_uses(user):

@@ -2,11 +2,14 @@
 
 import re
 
+import sqlalchemy as sa
+
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
 from wharfinger.api.errors import NotSupported
+from wharfinger.api.routes.servers.host_check import HostCheck
 from wharfinger.api.routing import Document, command_action, server_action
-from wharfinger.api.server_changes import submit, with_devices
+from wharfinger.api.server_changes import new_id, submit, with_devices, with_locked_server
 from wharfinger.api.server_inputs import choose_password, is_volume_snapshot, shown_password
 from wharfinger.api.validation.checks import Choice, Integer, Nullable
 from wharfinger.api.validation.field_types import TEXT, UUID
@@ -14,6 +17,7 @@ from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import until
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.refusals import NeedsRescueImage
+from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import GuestInfoKind
 
@@ -43,7 +47,14 @@ def rescue(call: Call, body: RescueBody | None) -> Document:
     image = call.backend.images.get(call.token, image_id) if image_id else None
     if image and is_volume_snapshot(image):
         raise HttpError(400, "A server cannot be rescued with an image whose block_device_mapping has all its data.")
-    submit(call, commands.Rescue(image=image, admin_password=password))
+    host_check = HostCheck.of_rescue(call, image) if image else None
+
+    def work(locked: LockedServer, _: sa.Connection) -> None:
+        locked.accept(commands.Rescue(image=image, admin_password=password), new_id())
+        if host_check:
+            host_check.enforce(locked.server)
+
+    with_locked_server(call, work)
     return shown_password(call, password)
 
 

@@ -59,7 +59,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
     password = choose_password(body.admin_password)
     quota = quotas.of_owner(call) if body.metadata else None
     spec = RequestSpec(purpose=Purpose.REBUILD, zone=None, image=image)
-    host_check = None if image.id == call.server.image_id else HostCheck(call, spec)
+    host_check = None if image.is_same_as(call.server.image) else HostCheck(call, spec)
 
     def work(locked: LockedServer, connection: sa.Connection) -> Server:
         server = locked.server

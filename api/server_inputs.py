@@ -1,6 +1,7 @@
 """The flavor, image, keypair and password that a request names for a server, whether new or not."""
 
 import secrets
+import uuid
 
 from wharfinger.api import public_keys
 from wharfinger.api.call import Call
@@ -8,6 +9,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.apidb.catalog.flavors import FlavorRecord, find_flavor
 from wharfinger.apidb.catalog.keypairs import find_keypair
 from wharfinger.apidb.hosts.nodes import hypervisor_types
+from wharfinger.apidb.schema.records import Server
 from wharfinger.apidb.servers import commands
 from wharfinger.clients.image import MAPPING
 from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested
@@ -63,3 +65,23 @@ def choose_password(given: str | None) -> str:
 
 def shown_password(call: Call, password: str | None) -> dict[str, str | None]:
     return {"adminPass": password} if call.settings.show_passwords else {}
+
+
+def imagined_server(call: Call, flavor: Flavor, image: Image | None = None) -> Server:
+    """A server that the caller could create, with only what the scheduler needs to know. It is never stored."""
+    # An image with no ID would mean a boot from a volume, which needs no disk.
+    image = image or Image(id="any")
+    return Server(
+        id=str(uuid.uuid4()),
+        project_id=call.project_id,
+        user_id="",
+        name="",
+        hostname="",
+        reservation_id="",
+        flavor_id=flavor.id,
+        flavor=flavor,
+        image_id=image.id,
+        image=image,
+        created_at=call.now,
+        updated_at=call.now,
+    )

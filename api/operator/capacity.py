@@ -7,7 +7,6 @@ import sqlalchemy as sa
 
 from wharfinger.api import server_inputs
 from wharfinger.api.call import Call
-from wharfinger.api.operator.explain import imagined_server
 from wharfinger.api.operator.rpc import call_daemon
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.validation import field_types
@@ -91,7 +90,7 @@ def _amounts(tree: list[Provider]) -> tuple[Counter[str], Counter[str]]:
 
 def _fits_by_node(call: Call, flavor_id: str) -> dict[str, int]:
     """How many servers fit on each node. The scheduler computes it, so traits, aggregates and filters apply."""
-    server = imagined_server(call, server_inputs.usable_flavor(call, flavor_id))
+    server = server_inputs.imagined_server(call, server_inputs.usable_flavor(call, flavor_id))
     request = RequestSpec(purpose=Purpose.BUILD, zone=None).request(server)
     return call_daemon(call, SCHEDULER, Explain(request), Explanation).ranking
 

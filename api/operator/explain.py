@@ -1,7 +1,6 @@
 """Routes that explain, by a scheduler dry run, which hosts a server could go to and why the others are ruled out."""
 
 import itertools
-import uuid
 from collections import Counter
 
 from wharfinger.api import server_inputs
@@ -15,11 +14,10 @@ from wharfinger.api.validation.checks import Integer
 from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.views import to_second
 from wharfinger.apidb.hosts.nodes import load_sites
-from wharfinger.apidb.schema.records import Boot, Server
+from wharfinger.apidb.schema.records import Boot
 from wharfinger.apidb.servers.queries import latest_operation
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER
-from wharfinger.common.model import Flavor, Image
 from wharfinger.common.protocol.messages import Explain, HostRequest, Purpose
 from wharfinger.common.protocol.operator_calls import Explanation, NextHost
 
@@ -35,26 +33,6 @@ class DryRun(Object):
     hints = Field(SCHEDULER_HINTS, name="os:scheduler_hints")
 
 
-def imagined_server(call: Call, flavor: Flavor, image: Image | None = None) -> Server:
-    """A server that the caller could create, with only what the scheduler needs to know. It is never stored."""
-    # An image with no ID would mean a boot from a volume, which needs no disk.
-    image = image or Image(id="any")
-    return Server(
-        id=str(uuid.uuid4()),
-        project_id=call.project_id,
-        user_id="",
-        name="",
-        hostname="",
-        reservation_id="",
-        flavor_id=flavor.id,
-        flavor=flavor,
-        image_id=image.id,
-        image=image,
-        created_at=call.now,
-        updated_at=call.now,
-    )
-
-
 def dry_run(call: Call, body: DryRun) -> Document:
     image = None
     destination, hints = requested_destination(call, body.availability_zone), scheduler_hints(call, body.hints or {})
@@ -62,7 +40,7 @@ def dry_run(call: Call, body: DryRun) -> Document:
     if body.image_id:
         image = call.backend.images.get(call.token, body.image_id)
         server_inputs.check_fit(call, image, flavor)
-    server = imagined_server(call, flavor, image)
+    server = server_inputs.imagined_server(call, flavor, image)
     server.project_id = body.project_id or call.project_id
     server.boot, server.group_id = Boot(hints=hints), hints.get("group")
     spec = RequestSpec(

@@ -601,7 +601,7 @@ class DetachInterface(DeviceChange):
 
 class AttachVolume(DeviceChange):
     kind, task_state = "attach-volume", "attaching_volume"
-    allowed_in = (ACTIVE, STOPPED, PAUSED, VmState.SHELVED, VmState.SHELVED_OFFLOADED)
+    allowed_in = (ACTIVE, STOPPED, PAUSED, VmState.SHELVED, VmState.SHELVED_OFFLOADED, VmState.SOFT_DELETED)
     needs, needs_guest = Ability.VOLUMES, False
 
 

@@ -126,7 +126,7 @@ def wait_for_neighbours(cloud):
 
     def answering():
         with contextlib.suppress(requests.ConnectionError):
-            return cloud.admin.network.get("/v2.0/networks").ok
+            return cloud.admin.network.get("/v2.0/networks").ok and cloud.admin.volume.get("/volumes").ok
         return False
 
     until(answering)

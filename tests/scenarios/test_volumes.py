@@ -4,7 +4,9 @@ import pytest
 
 from harness import until
 from tests.scenarios import steps
+from tests.simulator.api.cloud import SimulatedCloud
 from tests.standalone.services import volume_steps as volumes
+from wharfinger.standalone.services.volume import views
 
 
 @pytest.fixture
@@ -73,6 +75,44 @@ def test_a_volume_that_the_user_brought_is_available_again_after_its_server(user
     volumes.wait_for(user, volume_id, "available")
 
 
+def test_a_soft_deleted_server_gives_up_and_takes_volumes(retaining_cloud):
+    user = retaining_cloud.new_user()
+    server_id, first, second = user.boot()["id"], volumes.create(user), volumes.create(user)
+    volumes.attach(user, server_id, first)
+    user.compute.delete(f"/servers/{server_id}", expect=204)
+    user.wait_for(server_id, "SOFT_DELETED")
+    volumes.detach(user, server_id, first)
+    volumes.attach(user, server_id, second)
+    user.wait_for(server_id, "SOFT_DELETED")
+    user.act(server_id, "restore")
+    user.wait_for(server_id, "ACTIVE")
+    assert in_guest(retaining_cloud, server_id) == {second: 1}
+
+
+def test_a_volume_that_cinder_is_working_on_is_not_detached(tmp_path, monkeypatch, starts_simulator):
+    with SimulatedCloud(tmp_path / "cloud") as cloud:
+        user = cloud.demo
+        server_id, volume_id = user.boot()["id"], volumes.create(user)
+        volumes.attach(user, server_id, volume_id)
+        # The built-in service makes no backups.
+        shown = views.volume
+        monkeypatch.setattr(views, "volume", lambda *arguments: shown(*arguments) | {"status": "backing-up"})
+        refusal = user.compute.delete(f"/servers/{server_id}/os-volume_attachments/{volume_id}", expect=400)
+        assert "is backing-up" in refusal.text
+
+
+def test_a_volume_type_must_exist_and_be_for_a_new_volume(user):
+    volume_id = volumes.create(user, imageRef=user.image_id)
+    for source in (("volume", volume_id), ("image", user.image_id)):
+        body = user.server_body(**volumes.root(*source, volume_size=1, volume_type="fast"))
+        assert "type" in user.compute.post("/servers", body, expect=400).text
+    until(lambda: user.servers() == [])
+
+    blank = {"source_type": "blank", "destination_type": "volume", "volume_size": 1, "volume_type": "__DEFAULT__"}
+    server_id = user.boot(block_device_mapping_v2=[blank])["id"]
+    assert user.volume.read("/volumes?status=in-use")["volumes"][0]["name"] == f"{server_id}-blank-vol"
+
+
 def test_the_image_of_a_volume_backed_server_boots_from_a_copy(cloud, user):
     server_id = user.boot(**volumes.root("image", user.image_id, volume_size=2))["id"]
     image_id = user.act(server_id, "createImage", {"name": "copy"}).json()["image_id"]
@@ -83,6 +123,19 @@ def test_the_image_of_a_volume_backed_server_boots_from_a_copy(cloud, user):
     (copy_id,) = in_guest(cloud, user.boot(imageRef=image_id)["id"])
     by_hand = volumes.create(user, size=2, imageRef=image_id)
     assert {volumes.show(user, key)["snapshot_id"] for key in (copy_id, by_hand)} == {snapshot["id"]}
+
+
+@pytest.mark.slow
+def test_volumes_outlive_the_process_of_their_service(distributed):
+    user = distributed.new_user()
+    server_id = user.boot(**volumes.root("image", user.image_id, volume_size=1))["id"]
+    volume_id = volumes.create(user)
+    volumes.attach(user, server_id, volume_id)
+    distributed.kill("services")
+    steps.wait_for_neighbours(distributed)
+    volumes.act(user, volume_id, "os-extend", new_size=2)
+    until(lambda: in_guest(distributed, server_id)[volume_id] == 2)
+    volumes.detach(user, server_id, volume_id)
 
 
 def test_the_openstack_command_manages_volumes(cloud):

@@ -9,6 +9,7 @@ from harness.drivers.disk_notes import KEEPER, read_note, write_note
 from harness.drivers.guest_http import loopback_address
 from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
 from tests.scenarios import steps
+from tests.standalone.services import volume_steps
 from tests.upgrade import release
 from wharfinger.common.protocol import versioning
 
@@ -158,6 +159,9 @@ def test_servers_in_every_state_are_kept_and_work_under_way_is_finished(released
         admin.wait_for(server_id, "ACTIVE")
         assert written in steps.disk(cloud, server_id).read_text()
     cloud.assert_consistent()
+    # The release had no volume service.
+    user = cloud.login("wharfinger")
+    volume_steps.attach(user, resting["ACTIVE"], volume_steps.create(user))
     assert "The books balance" in cloud.openstack("wharfinger", "audit")
 
 

@@ -65,15 +65,18 @@ def no_valid_host(call: Call, reason: str, details: str) -> HttpError:
 def _final_refusal(call: Call, spec: RequestSpec) -> Proposal | None:
     """None if the scheduler is silent or expects a host to become suitable: the operation then waits for that."""
     request = call.backend.database.snapshot(lambda connection: _request(connection, call.server, spec))
-    if request is None:
-        return None
+    proposal = propose(call, request) if request else None
+    return proposal if proposal and not (proposal.node_ids or proposal.worth_waiting) else None
+
+
+def propose(call: Call, request: HostRequest) -> Proposal | None:
+    """The answer to a dry run, or None if the scheduler is silent."""
     try:
         with call.backend.fairness.scheduler_calls.holding(call.project_id, ANSWER_SECONDS):
             reply = call.backend.bus.call(SCHEDULER, DryRun((request,)), ANSWER_SECONDS)
     except (Unreachable, Busy):
         return None
-    proposals = reply.proposals if isinstance(reply, Proposals) else ()
-    return next((proposal for proposal in proposals if not (proposal.node_ids or proposal.worth_waiting)), None)
+    return next(iter(reply.proposals), None) if isinstance(reply, Proposals) else None
 
 
 def _request(connection: sa.Connection, server: Server, spec: RequestSpec) -> HostRequest | None:

@@ -80,8 +80,8 @@ def show(call: Call) -> Document:
 
 def attach(call: Call, body: NewAttachment) -> Document | None:
     _check_unshelved(call, "attach_volume")
-    zone = call.server.zone or call.server.pinned_zone
-    volume = volume_reservation.attachable(call, body.volume_id, call.server.project_id, zone, if_unknown=404)
+    volume = volume_reservation.attachable(call, body.volume_id, call.server.project_id, if_unknown=404)
+    volume_reservation.require_same_zone(call, volume, call.server.zone or call.server.pinned_zone)
     wait_until_released(call, [volume.id])
     attachment_id, until = new_id(), volume_reservation.lease_end(call, 1)
 
@@ -126,6 +126,7 @@ def update(call: Call, body: Update) -> None:
 
 def detach(call: Call) -> None:
     volume = _from_path(call)
+    volume_reservation.require_idle(volume_reservation.client(call).volume(volume.id))
 
     def accept(server_devices: Devices) -> None:
         server_devices.detach(server_devices.volume(volume.id), new_id())

@@ -17,6 +17,8 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
 
 SECONDS_PER_VOLUME = 1
+# When Cinder ends such work, it restores the volume's earlier status, even if the attachments have changed meanwhile.
+BUSY = ("backing-up", "restoring-backup", "uploading", "retyping", "extending", "maintenance")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def client(call: Call) -> VolumeClient:
     return call.backend.volumes.as_user(call.token)
 
 
-def attachable(call: Call, volume_id: str, project_id: str, zone: str | None, *, if_unknown: int) -> VolumeRecord:
+def attachable(call: Call, volume_id: str, project_id: str, *, if_unknown: int) -> VolumeRecord:
     volume = client(call).volume(volume_id)
     if volume is None:
         raise not_found("Volume", volume_id, if_unknown)
@@ -45,18 +47,18 @@ def attachable(call: Call, volume_id: str, project_id: str, zone: str | None, *,
     if volume.status != "available":
         sharing = " This cloud attaches a volume to one server at a time." if volume.multiattach else ""
         raise HttpError(400, f"Invalid volume: volume {volume.id} is {volume.status}, and must be available.{sharing}")
-    if (required := required_zone(call, zone)) and volume.availability_zone != required:
-        raise HttpError(400, f"Volume {volume.id} is in zone {volume.availability_zone}, and the server in {required}.")
     return volume
 
 
-def required_zone(call: Call, server_zone: str | None) -> str | None:
-    """The availability zone that the server's volumes must be in, if it matters."""
-    if call.settings.cross_zone_volumes:
-        return None
-    if server_zone is None:
-        raise HttpError(400, "Volumes must be in their server's availability zone here, so the server must have one.")
-    return server_zone
+def require_same_zone(call: Call, volume: VolumeRecord, server_zone: str | None) -> None:
+    if not call.settings.cross_zone_volumes and volume.availability_zone != server_zone:
+        where = f"zone {volume.availability_zone}, and the server in {server_zone or 'none'}"
+        raise HttpError(400, f"Invalid volume: volume {volume.id} is in {where}.")
+
+
+def require_idle(volume: VolumeRecord | None) -> None:
+    if volume and volume.status in BUSY:
+        raise HttpError(400, f"Invalid volume: volume {volume.id} is {volume.status}, and must be in-use.")
 
 
 def lease_end(call: Call, volumes: int) -> float:

@@ -3,6 +3,7 @@
 from msgspec import UNSET
 
 from wharfinger.api.call import Call
+from wharfinger.api.routes.servers import volume_reservation
 from wharfinger.api.routes.servers.actions.snapshot import begin_with_image
 from wharfinger.api.routing import command_action, server_action
 from wharfinger.api.server_changes import new_id, submit
@@ -35,7 +36,11 @@ def unshelve(call: Call, body: UnshelveBody | None) -> None:
     host, new_zone = (body.host, body.availability_zone) if body else (None, UNSET)
     if host:
         call.authorize(f"{RULE}:unshelve_to_host")
-    submit(call, commands.Unshelve(host=host, repin=new_zone is not UNSET, zone=given_or(new_zone, None)))
+    if (zone := given_or(new_zone, None)) and not call.settings.cross_zone_volumes:
+        for shown in call.server.volumes:
+            if volume := volume_reservation.client(call).volume(shown.id):
+                volume_reservation.require_same_zone(call, volume, zone)
+    submit(call, commands.Unshelve(host=host, repin=new_zone is not UNSET, zone=zone))
 
 
 ROUTES = [

@@ -30,10 +30,15 @@ class RequestedVolume:
     volume_id: str | None
     fields: Mapping[str, object] | None
     image: Image
+    # The availability zone of the existing volume, or of the volume whose snapshot is copied.
+    zone: str | None = None
 
     def reservation(self, server_id: str, position: int, until: float) -> volume_reservation.Reservation:
         attachment = devices.leased_volume(str(uuid.uuid4()), server_id, position, self.request, self.volume_id, until)
-        return volume_reservation.Reservation(attachment, self.fields)
+        fields = self.fields
+        if fields and not fields.keys() & {"imageRef", "snapshot_id"}:
+            fields = {**fields, "name": f"{server_id}-blank-vol"}
+        return volume_reservation.Reservation(attachment, fields)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Disks:
                 raise HttpError(400, problem)
 
 
-def plan_disks(call: Call, body: DiskFields, flavor: Flavor, count: int, zone: str | None) -> Disks:
+def plan_disks(call: Call, body: DiskFields, flavor: Flavor, count: int) -> Disks:
     image, entries = _image_and_entries(call, body)
     if image and not entries:
         return Disks(image)
@@ -65,7 +70,7 @@ def plan_disks(call: Call, body: DiskFields, flavor: Flavor, count: int, zone: s
         call.authorize("os_compute_api:servers:create:attach_volume")
     names = devices.free_device_names(flavor, local, ())
     requested = [
-        _look_up(call, entry, ROOT_DEVICE if entry.boot_index == 0 else next(names), image, zone) for entry in volumes
+        _look_up(call, entry, ROOT_DEVICE if entry.boot_index == 0 else next(names), image) for entry in volumes
     ]
     if image and not any(entry.is_root_volume for entry in volumes):
         return Disks(image, requested, local)
@@ -107,7 +112,7 @@ def _check_together(entries: Sequence[Entry], count: int) -> None:
         raise HttpError(400, f"One request can create at most {MAX_VOLUMES_PER_REQUEST} volumes.")
 
 
-def _look_up(call: Call, entry: Entry, device: str, image_ref: Image | None, zone: str | None) -> RequestedVolume:
+def _look_up(call: Call, entry: Entry, device: str, image_ref: Image | None) -> RequestedVolume:
     source, source_id, is_root = entry.source_type, entry.source_id, entry.boot_index == 0
     request = VolumeRequest(
         device=device,
@@ -120,19 +125,20 @@ def _look_up(call: Call, entry: Entry, device: str, image_ref: Image | None, zon
     if (source == "blank") == bool(source_id):
         raise invalid("a blank volume has no uuid, and any other needs one")
     if source == "volume":
-        volume = volume_reservation.attachable(call, source_id, call.project_id, zone, if_unknown=400)
+        if entry.volume_type:
+            raise invalid("an existing volume cannot be given a volume_type")
+        volume = volume_reservation.attachable(call, source_id, call.project_id, if_unknown=400)
         if is_root and not image_ref and volume.bootable.lower() != "true":
             raise HttpError(400, f"Block Device {volume.id} is not bootable.")
-        return RequestedVolume(request, volume.id, None, _on_volume(volume.image_metadata))
+        return RequestedVolume(request, volume.id, None, _on_volume(volume.image_metadata), volume.availability_zone)
     fields: dict[str, object] = {"size": size, "volume_type": entry.volume_type}
-    if required := volume_reservation.required_zone(call, zone):
-        fields["availability_zone"] = required
     if source == "snapshot":
         if (snapshot := cinder.snapshot(source_id)) is None:
             raise not_found("Snapshot", source_id, 400)
-        origin = cinder.volume(snapshot.volume_id) if is_root else None
+        origin = cinder.volume(snapshot.volume_id) if is_root or not call.settings.cross_zone_volumes else None
         fields |= {"snapshot_id": snapshot.id, "size": size or snapshot.size}
-        return RequestedVolume(request, None, fields, _on_volume(origin.image_metadata if origin else {}))
+        described = _on_volume(origin.image_metadata if origin and is_root else {})
+        return RequestedVolume(request, None, fields, described, origin.availability_zone if origin else None)
     if size is None:
         raise invalid("a new volume needs a volume_size")
     if source == "blank":

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from wharfinger.api import quotas, server_inputs
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, request_batching, requested_networks, volume_reservation
-from wharfinger.api.routes.servers.create import block_devices, injected_files
+from wharfinger.api.routes.servers.create import block_devices, injected_files, volume_zones
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
 from wharfinger.api.routes.servers.servers import Description
 from wharfinger.api.routing import Document, Route
@@ -68,7 +68,7 @@ def create(call: Call, request: CreateBody) -> Document:
     flavor = server_inputs.usable_flavor(call, body.flavor_id)
     keypair = server_inputs.callers_keypair(call, body.key_name)
     files = injected_files.checked(call, body.personality, quotas.of_caller)
-    disks = block_devices.plan_disks(call, body, flavor, maximum, destination.zone)
+    disks = block_devices.plan_disks(call, body, flavor, maximum)
     image = disks.image
     server_inputs.check_fit(call, image, flavor)
     interfaces = requested_networks.plan_interfaces(call, body, maximum)
@@ -91,6 +91,7 @@ def create(call: Call, request: CreateBody) -> Document:
         local_disks=disks.local,
     )
     disks.check_limits(call, flavor, boot)
+    destination, disks = volume_zones.in_one_zone(call, destination, disks, flavor, hints)
     password = server_inputs.choose_password(body.admin_password)
     command = commands.Build(
         admin_password=password,

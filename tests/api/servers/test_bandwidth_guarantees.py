@@ -1,7 +1,6 @@
-"""Bandwidth guarantees, and volumes from the wrong zone, are refused. The built-in services have neither."""
+"""Bandwidth guarantees are refused. The built-in network service has none."""
 
 import json
-import uuid
 
 import pytest
 import requests
@@ -15,16 +14,13 @@ POLICIES = {"limited": ["bandwidth_limit"], "guaranteed": ["minimum_bandwidth"],
 
 
 class Neighbours:
-    """Cinder, with volumes in the zone `far`, and a proxy that gives the built-in Neutron's ports a QoS policy."""
+    """A proxy that gives the built-in Neutron's ports a QoS policy."""
 
     neutron_url = None
 
     def __call__(self, environ, start_response):
         path, query, status = environ["PATH_INFO"], environ["QUERY_STRING"], 200
-        if path.startswith("/v3/volumes/"):
-            volume = {"id": path.rpartition("/")[2], "status": "available", "size": 1, "availability_zone": "far"}
-            answer = {"volume": volume}
-        elif path == "/v2.0/qos/policies":
+        if path == "/v2.0/qos/policies":
             rules = POLICIES[query.removeprefix("id=")]
             answer = {"policies": [{"rules": [{"type": kind} for kind in rules]}] if rules else []}
         else:
@@ -48,7 +44,7 @@ def user(start_module_cloud):
     neighbours = Neighbours()
     with listen_on("127.0.0.1", 0) as listener, serving(neighbours, listener, threads=4):
         endpoint = f"endpoint_override = http://127.0.0.1:{listener.getsockname()[1]}"
-        cloud = start_module_cloud(config=f"[neutron]\n{endpoint}\n[cinder]\n{endpoint}\ncross_az_attach = false\n")
+        cloud = start_module_cloud(config=f"[neutron]\n{endpoint}\n")
         neighbours.neutron_url = cloud.demo.network.url
         yield cloud.demo
 
@@ -69,12 +65,3 @@ def test_a_port_with_a_minimum_bandwidth_is_refused_and_one_with_a_limit_is_not(
 def test_a_minimum_bandwidth_that_the_user_cannot_see_fails_the_build(user):
     server_id = user.create(**with_port(user, "hidden"))
     assert "minimum bandwidth" in user.wait_for(server_id, "ERROR")["fault"]["message"]
-
-
-def test_a_volume_from_another_zone_is_refused_where_the_operator_forbids_that(user):
-    volume_id = str(uuid.uuid4())
-    mapping = {"block_device_mapping_v2": [{"source_type": "volume", "uuid": volume_id}]}
-    assert "is in zone far" in refusal(user, availability_zone="nova", **mapping)
-    assert "must have one" in refusal(user, **mapping)
-    path = f"/servers/{user.boot()['id']}/os-volume_attachments"
-    assert "is in zone far" in user.compute.post(path, {"volumeAttachment": {"volumeId": volume_id}}, expect=400).text

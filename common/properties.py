@@ -120,9 +120,9 @@ BOTH_USES = Use.BOOT | Use.RESCUE
 # Which hosts can run the image
 
 _ARCHITECTURES = Choice(
-    "x86_64 i686 aarch64 alpha armv6 armv7l armv7b cris ia64 lm32 m68k microblaze microblazeel mips mipsel mips64 "
-    "mips64el openrisc parisc parisc64 ppc ppcle ppc64 ppc64le ppcemb riscv64 s390 s390x sh4 sh4eb sparc sparc64 "
-    "unicore32 xtensa xtensaeb",
+    "x86_64 i686 aarch64 alpha armv6 armv7l armv7b cris ia64 lm32 loongarch64 m68k microblaze microblazeel mips mipsel "
+    "mips64 mips64el openrisc parisc parisc64 ppc ppcle ppc64 ppc64le ppcemb riscv64 s390 s390x sh4 sh4eb sparc "
+    "sparc64 unicore32 xtensa xtensaeb",
     x86_64="amd64 x64",
     i686="i386 i486 i586 x86_32 x86_32p",
     aarch64="arm64",

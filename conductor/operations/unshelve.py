@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from wharfinger.apidb.schema.records import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
+from wharfinger.common.properties import IMAGE_PROPERTIES, table_name
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
@@ -55,6 +56,10 @@ def bind_ports(ctx: StepContext[Unshelve]) -> Then:
 def spawn(ctx: StepContext[Unshelve]) -> Then:
     ctx.set_task_state("spawning")
     image = None if ctx.server.image.on_volume else shelved_image(ctx.state.images).image
+    if image:
+        # The host was chosen for the server's properties, and anyone in the project can edit the shelved image's.
+        others = {key: value for key, value in image.properties.items() if table_name(key) not in IMAGE_PROPERTIES}
+        image = replace(image, properties=others | ctx.server.image.properties)
     action = Spawn(ctx.guest_spec(ctx.destination, image=image))
     return ctx.create_guest(action, then=switch_to_destination, otherwise=release_failed_host, overdue=roll_back)
 

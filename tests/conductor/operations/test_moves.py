@@ -209,6 +209,19 @@ def test_a_server_whose_evacuation_failed_recovers_when_its_host_returns(sim, cl
     assert (cloud.server(server_id).vm_state, running_on(cloud, server_id)) == (VmState.ACTIVE, ["host1"])
 
 
+def test_a_server_is_unshelved_with_its_own_properties_whatever_its_shelved_image_has(sim, cloud):
+    server_id, spawned = sim.boot(), []
+    sim.users.ask(server_id, commands.Shelve)
+    assert sim.at_rest(server_id).vm_state is VmState.SHELVED_OFFLOADED
+    for image in cloud.glance.images.values():
+        image.properties["hw_disk_bus"] = "xen"
+    cloud.world.loss_plan = lambda message: isinstance(message, Order) and spawned.append(message.action)
+    sim.users.ask(server_id, commands.Unshelve)
+    assert sim.at_rest(server_id).vm_state is VmState.ACTIVE
+    (image,) = [action["spec"]["image"] for action in spawned if action["kind"] == "Spawn"]
+    assert image["properties"] == {"instance_uuid": server_id}
+
+
 def test_a_shelved_server_is_not_offloaded_if_its_image_has_gone(sim, cloud):
     server_id = sim.boot()
     upload = cloud.glance.upload

@@ -99,8 +99,8 @@ def test_a_guest_boots_on_the_hardware_that_its_image_names(cloud, admin):
         admin.image.put(f"/v2/images/{image_id}/file", **data, expect=204)
         return image_id
 
-    refused = admin.wait_for(admin.create(imageRef=image_with(hw_disk_bus="xen")), "ERROR")
-    assert "2 unable to build the image's hw_disk_bus=xen" in refused["fault"]["message"]
+    refused = admin.wait_for(admin.create(imageRef=image_with(hw_machine_type="pc-q35-99.0")), "ERROR")
+    assert "2 unable to build the image's hw_machine_type=pc-q35-99.0" in refused["fault"]["message"]
 
     flavor = {"name": "two", "id": "two", "vcpus": 2, "ram": 512, "disk": 1}
     admin.compute.post("/flavors", {"flavor": flavor}, expect=200)

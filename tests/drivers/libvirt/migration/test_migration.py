@@ -238,7 +238,8 @@ def test_a_uefi_guest_with_three_disks_moves_live_and_then_boots_on_its_new_host
     here, (there, copies) = traveller.hosts.first, traveller.hosts.other(where)
     if "COMPUTE_FIRMWARE_UEFI" not in here.driver.nodes()[0].traits:
         missing("QEMU has no UEFI firmware (package ovmf)")
-    image = replace(here.blank_image, properties={"hw_machine_type": "q35", "hw_firmware_type": "uefi"})
+    extras = {"os_type": "windows", "hw_serial_port_count": "2", "hw_sound_model": "ich9", "hw_cdrom_bus": "scsi"}
+    image = replace(here.blank_image, properties={"hw_machine_type": "q35", "hw_firmware_type": "uefi"} | extras)
     spec = here.spec(image=image, flavor=replace(FLAVOR, ephemeral_gb=1, swap_mb=64))
     move = Move(here, here.spawn(spec), there, spec, None)
     move.send()

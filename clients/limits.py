@@ -84,7 +84,8 @@ class LimitsClient:
     def _scope(self) -> dict[str, str | None]:
         """The service and region whose limits apply."""
         # Keystone would hide other projects' limits from any other login, without an error.
-        self._keystone.require_system_scope()
+        if not self._keystone.is_system_scoped():
+            self._keystone.require_role("admin", "service")
         if (model := self._get("limits/model", "model", _Model).name) != "flat":
             raise Unreachable(f"Keystone's enforcement model for limits is {model}, and only flat is supported.")
         endpoint = self._endpoint()

@@ -225,9 +225,8 @@ class Neighbour:
         if (access := self._access()) and set(roles).isdisjoint(access.role_names or ()):
             raise Unreachable(f"The user in [{self._section}] needs the role {' or '.join(roles)}.")
 
-    def require_system_scope(self) -> None:
-        if (access := self._access()) and not access.system_scoped:
-            raise Unreachable(f"The login in [{self._section}] needs system_scope = all, and no project or domain.")
+    def is_system_scoped(self) -> bool:
+        return bool((access := self._access()) and access.system_scoped)
 
     def _access(self) -> keystoneauth1.access.AccessInfo | None:
         if not isinstance(auth := self._session.auth, keystoneauth1.identity.BaseIdentityPlugin):

@@ -39,7 +39,6 @@ def probe(conf: cfg.ConfigOpts, section: str) -> Iterator[CheckResult]:
 
 def probe_limits(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     if (client := quotas.limits_client(conf)) is None:
-        yield ok("Limits are in the API database.")
         return
     registered = client.registered()
     yield ok(f"Keystone has {len(registered)} registered limits for this service and region.")

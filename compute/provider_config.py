@@ -147,7 +147,8 @@ def load(conf: cfg.ConfigOpts) -> ProviderConfig:
 
 
 def _add_file(config: ProviderConfig, path: Path) -> None:
-    document = _read(path)
+    if (document := _read(path)) is None:
+        raise SetupError(f"{path}: the file is empty. Remove it, or give it a meta section.")
     try:
         version = str(msgspec.convert(document, _Header).meta.schema_version)
         if not re.fullmatch(r"1\.(0|[1-9][0-9]*)", version):

@@ -71,7 +71,7 @@ def test_a_file_is_read_as_editors_save_it(load, text):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (FILE, "", "Expected `object`, got `null`"),
+        (FILE, "", "the file is empty"),
         ("meta:\n  schema_version: '1.0'\n", "", "missing required field `meta`"),
         ("'1.0'", "'2.0'", "schema_version 2.0 is not supported"),
         ("    traits:", "\ttraits:", "line 11: while scanning"),
@@ -148,5 +148,5 @@ def test_servers_can_use_what_the_files_add(start_cloud, tmp_path):  # noqa: F81
 
     cloud.hosts["host2"].set_inventory(VCPU=8, MEMORY_MB=4096, DISK_GB=100, CUSTOM_LICENCE=5)
     until(
-        lambda: "all.yaml: the driver already reports" in cloud.openstack("wharfinger", "host", "list", "-f", "value")
+        lambda: "all.yaml: the driver already reports" in cloud.admin.compute.get("/wharfinger/hosts").text
     )

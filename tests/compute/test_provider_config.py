@@ -147,6 +147,4 @@ def test_servers_can_use_what_the_files_add(start_cloud, tmp_path):  # noqa: F81
     assert "1 short of CUSTOM_LICENCE" in cloud.admin.wait_for(cloud.admin.create(), "ERROR")["fault"]["message"]
 
     cloud.hosts["host2"].set_inventory(VCPU=8, MEMORY_MB=4096, DISK_GB=100, CUSTOM_LICENCE=5)
-    until(
-        lambda: "all.yaml: the driver already reports" in cloud.admin.compute.get("/wharfinger/hosts").text
-    )
+    until(lambda: "all.yaml: the driver already reports" in cloud.admin.compute.get("/wharfinger/hosts").text)

@@ -192,6 +192,11 @@ def leased_volume(
     )
 
 
+def lease_port(port: PortAttachment, until: float) -> None:
+    """Record the intent to set a new attachment's port up without a host. The caller holds the lease for that work."""
+    port.goal, port.attempts, port.progress = Goal.BOUND, 1, Running(until)
+
+
 def is_being_released(connection: sa.Connection, resource_ids: Collection[str]) -> bool:
     return any(item.goal is Goal.RELEASED for item in ATTACHMENTS.having(connection, "resource_id", resource_ids))
 

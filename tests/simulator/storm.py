@@ -80,6 +80,7 @@ class Storm:
                 self.cloud.make_ports_wait_for_guests()
             if self.hosts_fail and choice([False, False, True]):
                 self._use_a_routed_network()
+            self.users.publishes_names = choice([False, False, True])
             self._leave_a_stranger()
             if self.world.seed % 7 == 0:
                 self._use_child_providers()

@@ -18,6 +18,7 @@ from wharfinger.apidb.schema.records import (
 )
 from wharfinger.apidb.schema.tables import server_groups
 from wharfinger.apidb.servers import commands, devices, requests
+from wharfinger.apidb.servers.attachments import new_port_fields
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.apidb.servers.queries import latest_operation
@@ -50,6 +51,8 @@ class Users:
         self.brought_ports = set()
         # The network of each new port.
         self.network_id = "net"
+        # The network has a DNS domain, so the API runs each port's first task.
+        self.publishes_names = False
         # Volumes that only their owner may delete, and those that must go with their servers.
         self.precious_volumes = set()
         self.doomed_volumes = {}
@@ -76,7 +79,7 @@ class Users:
             self._accepted("build", build.server.id)
             self.servers.append(build.server.id)
             self.devices_asked[build.server.id] = {attachment.id for attachment in build.attachments}
-            self._take_first_errands([attachment for attachment in build.attachments if attachment.kind == "volume"])
+            self._take_first_errands([attachment for attachment in build.attachments if attachment.leased_until])
         return [build.server.id for build in builds]
 
     def _plan(self, facts, flavor, *, image=None, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
@@ -194,7 +197,16 @@ class Users:
         self.brought_ports.update(filter(None, [port_id]))
         request = PortRequest(network_id=network_id, routed=network_id == ROUTED)
         facts = {"request": request, "preexisting": brought, "resource_id": port_id}
-        return PortAttachment(id=self.world.new_id(), server_id=server_id, position=0, **facts)
+        port = PortAttachment(id=self.world.new_id(), server_id=server_id, position=0, **facts)
+        if self.publishes_names:
+            devices.lease_port(port, self.world.database_now + LEASE_SECONDS)
+        return port
+
+    def _name_port(self, item):
+        neutron, fields = self.cloud.neutron, {"device_id": item.server_id, "dns_name": "x"}
+        if item.preexisting:
+            return neutron.update_port(item.resource_id, fields, revision=neutron.ports[item.resource_id].revision).id
+        return neutron.create_port(new_port_fields(item, "x") | fields).id
 
     def _volume(self, server_id, words):
         volume_id = self.cloud.cinder.add() if "brought" in words else None
@@ -209,21 +221,24 @@ class Users:
             self.doomed_volumes[attachment.id] = server_id
         return attachment
 
-    def _take_first_errands(self, volumes):
+    def _take_first_errands(self, leased):
         cinder, got = self.cloud.cinder, {}
         try:
-            for item in volumes:
+            for item in leased:
+                if item.kind == "port":
+                    got[item.id] = self._name_port(item)
+                    continue
                 if item.preexisting:
                     cinder.create_attachment(item.resource_id, item.server_id)
                 got[item.id] = item.resource_id or cinder.create_volume(item.id, self.world.random.choice([0, 1]))
         except (Unreachable, Refused):
-            self.devices_in_doubt.update(item.id for item in volumes)
+            self.devices_in_doubt.update(item.id for item in leased)
         except Crash:
             self.world.log("the API dies")
-            self.devices_in_doubt.update(item.id for item in volumes)
+            self.devices_in_doubt.update(item.id for item in leased)
             return
         if got:
-            server_id = volumes[0].server_id
+            server_id = leased[0].server_id
             self.cloud.write(lambda db: devices.end_leases(db, [server_id], got, self.world.database_now))
             self._accepted(None, server_id)
 
@@ -235,7 +250,7 @@ class Users:
             if not self.with_devices(server_id, what, lambda attached: attached.attach(item, operation_id)):
                 return False
             self.devices_asked[server_id].add(item.id)
-            self._take_first_errands([item] * is_volume)
+            self._take_first_errands([item] if item.leased_until else [])
             return True
         # The root volume comes first, and stays.
         volume_ids = [volume.id for volume in server.volumes][server.image.on_volume :]

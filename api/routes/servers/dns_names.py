@@ -12,7 +12,7 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.apidb.schema.records import Goal, PortAttachment, Running, Server
+from wharfinger.apidb.schema.records import PortAttachment, Server
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import devices
 from wharfinger.apidb.servers.attachments import new_port_fields
@@ -30,8 +30,7 @@ FORMER_HOSTNAMES_KEPT = 8
 
 def lease(call: Call, port: PortAttachment) -> PortAttachment:
     """Make the API responsible for the port's first reconcile task. Call `publish` once the record is committed."""
-    port.goal, port.attempts = Goal.BOUND, 1
-    port.progress = Running(call.now + NAMING_SECONDS + 2 * call.settings.network_timeout)
+    devices.lease_port(port, call.now + NAMING_SECONDS + 2 * call.settings.network_timeout)
     return port
 
 

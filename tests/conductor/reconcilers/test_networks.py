@@ -7,6 +7,7 @@ from tests.simulator.neighbours import ROUTED
 from wharfinger.apidb.schema.records import Result, VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import commands
+from wharfinger.common.errors import Unreachable
 
 
 @pytest.fixture
@@ -105,3 +106,15 @@ def test_a_port_that_changes_while_it_is_being_unbound_is_free_when_its_server_i
     do(sim, server_id, commands.Delete)
     assert [port.device_id for port in neutron.ports.values()] == [""]
     assert cloud.read(lambda db: ATTACHMENTS.having(db, "server_id", [server_id])) == []
+
+
+def test_a_port_that_the_api_made_without_hearing_of_it_is_not_made_again(sim, cloud):
+    def lose_the_answer(fields):
+        del cloud.neutron.create_port
+        made.append(cloud.neutron.create_port(fields).id)
+        raise Unreachable("Neutron timed out.")
+
+    made, sim.users.publishes_names, cloud.neutron.create_port = [], True, lose_the_answer
+    server_id = sim.boot(new_ports=1)
+    assert [vif.port_id for vif in cloud.server(server_id).vifs] == list(cloud.neutron.ports) == made
+    sim.await_settled(120)

@@ -1,7 +1,8 @@
 """HTTP calls to another OpenStack service. Each call returns a response, or raises Refused or Unreachable."""
 
 import re
-from collections.abc import Collection, Mapping
+import urllib.parse
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import keystoneauth1.access
@@ -74,6 +75,11 @@ ERROR_BODIES: dict[str, object] = {
     "cinder": Annotated[dict[str, _CinderFault], msgspec.Meta(min_length=1)],
     "ironic": _IronicError,
 }
+
+
+class _Link(msgspec.Struct):
+    rel: str
+    href: str
 
 
 class Refused(Exception):
@@ -219,6 +225,26 @@ class Neighbour:
             if token is None and item_id not in refusal.message:
                 raise Unreachable(f"{self._subject} does not say whether {item_id} exists: {refusal}") from refusal
         return None
+
+    def list_items(
+        self, path: str, key: str, token: str | None, filters: Mapping[str, object], **request: Any
+    ) -> Iterator[dict[str, Any]]:
+        """The items under `key` on every page of a list. A page is fetched only when its first item is needed."""
+        paging: dict[str, list[str]] = {}
+        while True:
+            page = self.read(self.call("GET", path, token, params={**filters, **paging}, **request), dict[str, Any])
+            yield from self.convert(page.get(key), list[dict[str, Any]])
+            # Neutron and Cinder have a list of links, and Glance and ironic a field.
+            links = self.convert(page.get(f"{key}_links", []), list[_Link])
+            href = next((link.href for link in links if link.rel == "next"), str(page.get("next") or ""))
+            # Take only the marker and limit from the link. Behind a proxy, its address is often unreachable.
+            query = urllib.parse.parse_qs(urllib.parse.urlsplit(href).query)
+            following = {name: query[name] for name in ("marker", "limit") if name in query}
+            if not following:
+                return
+            if following == paging:
+                raise self.bad_response("a page links to itself")
+            paging = following
 
     def require_role(self, *roles: str) -> None:
         """Require our token to have one of these roles. A login that does not use Keystone has no roles to check."""

@@ -162,11 +162,6 @@ class _QosPolicy(msgspec.Struct):
     rules: list[_QosRule] = []
 
 
-class _Link(msgspec.Struct):
-    rel: str
-    href: str
-
-
 class NetworkClient:
     """Calls Neutron as the service user.
 
@@ -396,18 +391,7 @@ class NetworkClient:
         if not all(filters.values()):
             return []
         key = path.rpartition("/")[2].replace("-", "_")
-        found: list[T] = []
-        paging: dict[str, list[str]] = {}
-        while True:
-            response = self._neutron.call("GET", path, self._token, params=filters | paging)
-            page = self._neutron.read(response, dict[str, Any])
-            found += [self._convert(item, shape) for item in self._neutron.convert(page.get(key), list[dict[str, Any]])]
-            next_page = _next_page(self._neutron.convert(page.get(f"{key}_links", []), list[_Link]))
-            if not next_page:
-                return found
-            if next_page == paging:
-                raise self._neutron.bad_response("a page links to itself")
-            paging = next_page
+        return [self._convert(item, shape) for item in self._neutron.list_items(path, key, self._token, filters)]
 
     def _convert(self, item: Mapping[str, Any], shape: type[T]) -> T:
         """Depending on its plugins, Neutron shows an unset value as null, an empty string or a missing field."""
@@ -424,13 +408,6 @@ def _segments(port: Port, subnets: Mapping[str, _Subnet], deferred: Sequence[_Su
     if port.awaits_address:
         possible = [subnet for subnet in deferred if subnet.network_id == port.network_id]
     return tuple(sorted({subnet.segment_id for subnet in possible if subnet.segment_id}))
-
-
-def _next_page(links: Sequence[_Link]) -> dict[str, list[str]]:
-    """Take only the marker and limit from the link. Behind a proxy, its address is often unreachable."""
-    href = next((link.href for link in links if link.rel == "next"), "")
-    query = urllib.parse.parse_qs(urllib.parse.urlsplit(href).query)
-    return {name: query[name] for name in ("marker", "limit") if name in query}
 
 
 def _binding_path(port_id: str, host: str) -> str:

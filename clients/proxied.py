@@ -1,7 +1,6 @@
 """The other services' resources that the Compute API's proxy routes pass on. Each call uses the user's token."""
 
 import itertools
-import urllib.parse
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, TypeVar
@@ -70,11 +69,6 @@ class NodePort(msgspec.Struct, frozen=True, kw_only=True):
     address: str
 
 
-class _Link(msgspec.Struct):
-    rel: str
-    href: str
-
-
 @dataclass(frozen=True)
 class Resources(Generic[T]):
     """One collection of a service's API. Any call may raise Refused or Unreachable."""
@@ -115,31 +109,16 @@ class Resources(Generic[T]):
         self._call("DELETE", self._path_of(item_id), token)
 
     def find(self, token: str | None, filters: Mapping[str, object] | None = None) -> Iterator[T]:
-        """A page is fetched only when its first item is needed."""
-        paging: dict[str, list[str]] = {}
-        while True:
-            response = self._call("GET", self.path + self.detail, token, params={**(filters or {}), **paging})
-            page = self.service.read(response, dict[str, Any])
-            yield from map(self._convert, self.service.convert(page.get(self._plural), list[dict[str, Any]]))
-            following = self._next_page(page)
-            if not following:
-                return
-            if following == paging:
-                raise self.service.bad_response("a page links to itself")
-            paging = following
+        items = self.service.list_items(
+            self.path + self.detail, self._plural, token, filters or {}, headers=self.headers
+        )
+        return map(self._convert, items)
 
     def having(self, token: str, ids: Collection[str]) -> Iterator[T]:
         """Those of Neutron's items with these IDs that the user can see."""
         remaining = iter(sorted(set(ids)))
         while part := list(itertools.islice(remaining, network.IDS_PER_URL)):
             yield from self.find(token, {"id": part})
-
-    def _next_page(self, page: Mapping[str, Any]) -> dict[str, list[str]]:
-        """Take only the marker and limit from the link. Behind a proxy, its address is often unreachable."""
-        links = self.service.convert(page.get(f"{self._plural}_links", []), list[_Link])
-        href = next((link.href for link in links if link.rel == "next"), str(page.get("next") or ""))
-        query = urllib.parse.parse_qs(urllib.parse.urlsplit(href).query)
-        return {name: query[name] for name in ("marker", "limit") if name in query}
 
     def _path_of(self, item_id: str) -> str:
         # Cinder and ironic would answer `detail` with their list.

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from harness.keypairs import add_keypair, public_key
 from tests.api.helpers import NO_SUCH_ID, add_image, add_pool, unique
+from tests.standalone.services import volume_steps
 from wharfinger.api.operator import table as operator
 from wharfinger.api.routes import table
 from wharfinger.api.validation import checks, schema
@@ -117,7 +118,10 @@ def belongings(cloud, user):
     user.compute.post(f"/servers/{server_id}/action", address, version="2.1", expect=202)
     security_group_id = _in_neutron(user, "security-groups", name=unique("firewall"))["id"]
     rule = _in_neutron(user, "security-group-rules", security_group_id=security_group_id, direction="ingress")
+    volume_id = volume_steps.create(user, name=unique("volume"))
     aliases = {
+        volume_id: "volume_id",
+        volume_steps.snapshot(user, volume_id): "snapshot_id",
         floating_ip["id"]: "floating_ip_id",
         floating_ip["floating_ip_address"]: "address",
         security_group_id: "security_group_id parent_group_id",

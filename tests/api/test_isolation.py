@@ -53,6 +53,8 @@ class Victim:
             move["uuid"],
             *(self.things[name] for name in ("security_group_id", "rule_id")),
             f'"{self.things["address"]}"',
+            user.volume.read(f"/volumes/{self.things['volume_id']}")["volume"]["name"],
+            self.things["volume_id"],
             user.image.read(f"/v2/images/{self.things['image_id']}")[self.things["key"]],
             ":7654321",
         ]
@@ -75,6 +77,7 @@ class Victim:
                 self.user.network.read(f"/v2.0/{collection}?project_id={self.user.project_id}")
                 for collection in ("ports", "floatingips", "security-groups")
             ],
+            [self.user.volume.read(f"/{collection}/detail") for collection in ("volumes", "snapshots")],
             self.user.image.read(f"/v2/images?owner={self.user.project_id}"),
         )
 
@@ -118,7 +121,7 @@ def check(route, reply, secrets, may_change):
     assert not leaks(reply, secrets), asked
     if route.method != "GET" and (route.method, route.path) not in may_change:
         creates_a_server = route.rule == "os_compute_api:servers:create"
-        assert reply.status_code in (403, 404, 501) or (creates_a_server and reply.status_code == 400), asked
+        assert reply.status_code in (403, 404) or (creates_a_server and reply.status_code == 400), asked
 
 
 def test_another_projects_member_learns_and_changes_nothing(cloud, victim, user):
@@ -149,7 +152,8 @@ def test_the_same_attempts_succeed_with_the_right(cloud, victim):
         leak for _, reply in attempts(cloud.admin, victim.things, reads) for leak in leaks(reply, secrets)
     } == secrets
 
-    for kind in ("server-tags", "keypairs", "server-groups", "quota-sets", "floating-ips", "security-groups:rule"):
+    proxied = ("floating-ips", "security-groups:rule", "volumes:snapshots")
+    for kind in ("server-tags", "keypairs", "server-groups", "quota-sets", *proxied):
         rule = f"os-{kind}:delete"
         before = victim.state()
         routes = [route for route in ROUTES if route.rule == f"os_compute_api:{rule}"]

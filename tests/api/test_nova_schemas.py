@@ -10,6 +10,7 @@ from harness.keypairs import add_keypair, public_key
 from tests.api.helpers import HOST, add_image, add_pool
 from tests.api.reply_checker import BARE_METAL, VOLUMES, ReplyChecker, assert_none, edges
 from tests.guests.helpers import TYPES, console_url, token_in
+from tests.standalone.services import volume_steps
 from wharfinger.api.versions import SERVED
 from wharfinger.common.http.microversion import Version
 
@@ -18,7 +19,6 @@ pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(1800)]
 # Each call of these takes a move or a host, so they are made only where one of Nova's schemas for them begins or ends.
 COSTLY = re.compile(r"POST /servers/{\w*}/action|\w+ .*migrations.*|DELETE /os-services/.*")
 OLD_NAME = re.compile(r"\w+ /os-volumes_boot.*")
-VOLUME_PROXY = re.compile(r"\w+ /os-(volumes|snapshots)(/.*)?")
 
 
 @pytest.fixture(scope="module")
@@ -291,6 +291,22 @@ def network_proxy(ask, cloud, server_id):
     ask(demo, "DELETE", "/os-security-groups/{}", group_id)
 
 
+def volume_proxy(ask, user, server_id):
+    if ask.has("2.36"):
+        return
+    volume_id = ask(user, "POST", "/os-volumes", body={"volume": {"size": 1}})["volume"]["id"]
+    volume_steps.attach(user, server_id, volume_steps.wait_for(user, volume_id, "available"))
+    asked = {"snapshot": {"volume_id": volume_id, "force": True}}
+    snapshot_id = ask(user, "POST", "/os-snapshots", body=asked)["snapshot"]["id"]
+    volume_steps.wait_for(user, snapshot_id, "available", "snapshot")
+    for path, item_id in (("/os-snapshots", snapshot_id), ("/os-volumes", volume_id)):
+        for tail in ("", "/detail", "/{}"):
+            ask(user, "GET", path + tail, item_id)
+    ask(user, "DELETE", "/os-snapshots/{}", snapshot_id)
+    volume_steps.detach(user, server_id, volume_id)
+    ask(user, "DELETE", "/os-volumes/{}", volume_id)
+
+
 def addresses(ask, admin, server_id, floating_address):
     if ask.has("2.44"):
         return
@@ -368,11 +384,8 @@ def test_replies_fit_novas_schemas(schemas, start_cloud):
         labels(ask, demo, wired)
         image_proxy(ask, demo, wired)
         network_proxy(ask, cloud, standing[0])
-        elsewhere = [
-            route
-            for pattern in (COSTLY, VOLUMES, VOLUME_PROXY, OLD_NAME, BARE_METAL)
-            for route in ask.matching(pattern)
-        ]
+        volume_proxy(ask, demo, wired)
+        elsewhere = [route for pattern in (COSTLY, VOLUMES, OLD_NAME, BARE_METAL) for route in ask.matching(pattern)]
         assert [route for route in ask.unseen if route.is_served and route not in elsewhere] == []
     assert_none(problems)
 

@@ -37,7 +37,7 @@ def refusals(*, conflict: int = 409, missing: int = 404) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        if refusal.status == 409 and refusal.message.startswith("Quota exceeded"):
+        if refusal.kind == "OverQuota":
             raise HttpError(403, refusal.message) from refusal
         # 412 is Neutron's answer if the resource has changed since it was read.
         if status := {404: missing, 409: conflict, 412: 409}.get(refusal.status):

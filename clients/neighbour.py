@@ -239,7 +239,7 @@ class Neighbour:
             href = next((link.href for link in links if link.rel == "next"), str(page.get("next") or ""))
             # Take only the marker and limit from the link. Behind a proxy, its address is often unreachable.
             query = urllib.parse.parse_qs(urllib.parse.urlsplit(href).query)
-            following = {name: query[name] for name in ("marker", "limit") if name in query}
+            following: dict[str, list[str]] = {name: query[name] for name in ("marker", "limit") if name in query}
             if not following:
                 return
             if following == paging:

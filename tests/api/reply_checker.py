@@ -4,6 +4,7 @@ The schemas are Nova's work, so they are read from an installed Nova each time, 
 """
 
 import datetime
+import ipaddress
 import re
 
 import jsonschema
@@ -20,6 +21,7 @@ BARE_METAL = re.compile(r"\w+ /os-baremetal-nodes.*")
 # Without format checks a server fails a oneOf. Nova's date-time needs no time zone.
 FORMATS = jsonschema.FormatChecker(["ipv4", "ipv6", "uuid"])
 FORMATS.checks("date-time", ValueError)(lambda text: not isinstance(text, str) or datetime.datetime.fromisoformat(text))
+FORMATS.checks("cidr", ValueError)(lambda text: not isinstance(text, str) or ipaddress.ip_interface(text))
 
 
 def edges(schemas, pattern):

@@ -63,8 +63,8 @@ def test_an_operators_file_allows_the_same_callers_as_in_nova(ownerless, tmp_pat
     targets = {rule: {} if rule in ownerless else TARGET for rule in NOVAS if rule != OPENED}
     callers = [dataclasses.asdict(caller) for caller in CALLERS]
     verdicts = ask_nova("decisions", [{"config": str(path), "callers": callers, "rules": targets} for path in configs])
-    # Each file changes something, but for the one that only repeats former defaults.
-    assert len({json.dumps(verdict) for verdict in verdicts}) == len(FILES) - 1
+    # Each file changes something.
+    assert len({json.dumps(verdict) for verdict in verdicts}) == len(FILES)
 
     for path, described, theirs in zip(configs, FILES, verdicts, strict=True):
         ours = Decisions(loading.load("test", [f"--config-file={path}"], auth.register))

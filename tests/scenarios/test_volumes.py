@@ -67,7 +67,7 @@ def test_a_root_volume_follows_its_server_through_every_move_and_is_deleted_with
 
 
 def test_a_volume_that_the_user_brought_is_available_again_after_its_server(user):
-    volume_id = volumes.create(user, imageRef=user.image_id)
+    volume_id = volumes.create(user, imageRef="demo")
     server_id = user.boot(**volumes.root("volume", volume_id))["id"]
     assert volumes.show(user, volume_id)["status"] == "in-use"
     assert "in-use" in user.compute.post("/servers", user.server_body(**volumes.root("volume", volume_id))).text

@@ -181,11 +181,16 @@ class Volumes:
         else:
             require_status(item, "deleted", *DELETABLE)
 
-    def _image(self, caller: Caller, image_id: str) -> Image:
-        image = self.store.get(Image, image_id)
-        if image is None or not image_api.can_see(caller, image):
-            raise HttpError(400, f"Image {image_id} could not be found.")
-        return image
+    def _image(self, caller: Caller, reference: str) -> Image:
+        """The `cinder` command leaves it to the service to look up an image's name."""
+        by_id = self.store.get(Image, reference)
+        named = [by_id] if by_id else [image for image in self.store.all(Image) if image.name == reference]
+        found = [image for image in named if image_api.can_see(caller, image)]
+        if not found:
+            raise HttpError(400, f"Image {reference} could not be found.")
+        if len(found) > 1:
+            raise HttpError(409, f"Several images have the name {reference}. Give an ID.")
+        return found[0]
 
     def _from_image(self, caller: Caller, new: NewVolume, image: Image) -> Volume:
         if not image.size:

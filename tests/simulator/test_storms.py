@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import msgspec
@@ -249,5 +250,8 @@ def bound_batches_only_in_items(patch):
 def test_a_planted_mistake_is_caught(monkeypatch, mistake, complaint, first_seed):
     """`first_seed` has caught it before. A change to the product shifts the random draws, so later ones follow."""
     mistake(monkeypatch)
-    with pytest.raises(Violation, match=f"({complaint})(.|\n)*Replay it with: python -m tests.simulator --trace"):
+    replay = "Replay it with: python -m tests.simulator --trace"
+    with pytest.raises(Violation, match=f"({complaint})(.|\n)*{replay}") as caught:
         list(map(simulate, range(first_seed, first_seed + 100)))
+    if (seed := int(str(caught.value).split()[-1])) != first_seed:
+        warnings.warn(f"To save time, set the first seed of {mistake.__name__} to {seed}.", stacklevel=1)

@@ -4,7 +4,7 @@ import csv
 import http
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import falcon
 import msgspec
@@ -16,12 +16,13 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Id
 from wharfinger.standalone.services import image_fields, web
 from wharfinger.standalone.services.images import CHUNK_BYTES, Images, not_found
-from wharfinger.standalone.services.records import Image, new_id
+from wharfinger.standalone.services.records import Image, Member, new_id, timestamp
 
 OPEN_PATHS = ("", "/", "/versions")
 DRAFT_PATCH = "application/openstack-images-v2.0-json-patch"
 DEFAULT_PAGE = 25
 MAX_PAGE = 1000
+MAX_MEMBERS = 128
 SORT_KEYS = ("name", "id", "size", "disk_format", "container_format", "created_at", "updated_at")
 NOT_FILTERS = frozenset({"limit", "marker", "sort_key", "sort_dir", "member_status"})
 # Glance knows these. Taken for the names of properties, they would quietly match nothing.
@@ -47,6 +48,8 @@ def application(images: Images, max_size: int) -> web.App:
     app.add_route("/v2/images/{image_id}/file", resource, suffix="file")
     app.add_route("/v2/images/{image_id}/tasks", resource, suffix="tasks")
     app.add_route("/v2/images/{image_id}/tags/{tag:path}", resource, suffix="tag")
+    app.add_route("/v2/images/{image_id}/members", members := _Members(images))
+    app.add_route("/v2/images/{image_id}/members/{member_id}", members, suffix="one")
     return app
 
 
@@ -84,7 +87,9 @@ class _Images:
         listed = [
             image
             for image in self._images.store.all(Image)
-            if can_see(caller, image) and _is_listed(caller, self._view(image), filters)
+            if can_see(caller, image)
+            and _is_listed(caller, self._view(image), filters)
+            and _is_listed_for_member(caller, image, request.get_param("member_status") or "accepted")
         ]
         # Times are in whole seconds, so the order of creation breaks ties.
         if "sort_key" not in request.params or request.get_param("sort_dir") == "desc":
@@ -107,10 +112,10 @@ class _Images:
         write_json(response, self._view(image), 201)
 
     def on_get_one(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
-        write_json(response, self._view(self._get_visible(Caller.of(request.env), image_id)))
+        write_json(response, self._view(_get_visible(self._images, Caller.of(request.env), image_id)))
 
     def on_patch_one(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
-        caller = self._require_owner(request, image_id)
+        caller = _require_owner(self._images, request, image_id)
         if _media_type(request) == DRAFT_PATCH:
             patches = [image_fields.from_draft(change) for change in web.body(request, list[dict[str, Any]])]
         else:
@@ -119,34 +124,34 @@ class _Images:
         write_json(response, self._view(image))
 
     def on_delete_one(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
-        self._require_owner(request, image_id)
+        _require_owner(self._images, request, image_id)
         self._images.delete(image_id)
         response.status = 204
 
     def on_get_tasks(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
         """Only an import has tasks, and there are no imports here."""
-        self._get_visible(Caller.of(request.env), image_id)
+        _get_visible(self._images, Caller.of(request.env), image_id)
         write_json(response, {"tasks": []})
 
     def on_put_tag(self, request: falcon.Request, response: falcon.Response, image_id: str, tag: str) -> None:
-        caller = self._require_owner(request, image_id)
+        caller = _require_owner(self._images, request, image_id)
         self._images.update(image_id, lambda old: image_fields.with_fields(caller, old, {"tags": [*old.tags, tag]}))
         response.status = 204
 
     def on_delete_tag(self, request: falcon.Request, response: falcon.Response, image_id: str, tag: str) -> None:
-        self._require_owner(request, image_id)
+        _require_owner(self._images, request, image_id)
         self._images.update(image_id, lambda old: image_fields.without_tag(old, tag))
         response.status = 204
 
     def on_put_file(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
-        self._require_owner(request, image_id)
+        _require_owner(self._images, request, image_id)
         if _media_type(request) != "application/octet-stream":
             raise HttpError(415, "Send an image's data as application/octet-stream.")
         self._images.upload(image_id, self._read_upload(request))
         response.status = 204
 
     def on_get_file(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
-        image = self._get_visible(Caller.of(request.env), image_id)
+        image = _get_visible(self._images, Caller.of(request.env), image_id)
         if image.size is None:
             response.status = 204
             return
@@ -175,21 +180,9 @@ class _Images:
         if expected_size not in (None, size):
             raise broken
 
-    def _get_visible(self, caller: Caller, image_id: str) -> Image:
-        image = self._images.require(image_id)
-        if not can_see(caller, image):
-            raise not_found(image_id)
-        return image
-
-    def _require_owner(self, request: falcon.Request, image_id: str) -> Caller:
-        caller = Caller.of(request.env)
-        if self._get_visible(caller, image_id).owner != caller.project_id:
-            web.require_role(caller, "change another project's image", "admin", "service")
-        web.require_role(caller, "change an image", "member", "service")
-        return caller
-
     def _view(self, image: Image) -> dict[str, Any]:
         fields = msgspec.structs.asdict(image)
+        del fields["members"]
         return {
             **fields.pop("properties"),
             **fields,
@@ -202,6 +195,96 @@ class _Images:
         }
 
 
+class _NewMember(msgspec.Struct):
+    member: Annotated[str, msgspec.Meta(min_length=1, max_length=255)]
+
+
+class _MemberStatus(msgspec.Struct):
+    status: Literal["pending", "accepted", "rejected"]
+
+
+class _Members:
+    def __init__(self, images: Images) -> None:
+        self._images = images
+
+    def on_get(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
+        shown = [self._view(image_id, *item) for item in self._visible(request, image_id).items()]
+        write_json(response, {"members": shown, "schema": "/v2/schemas/members"})
+
+    def on_post(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
+        self._visible(request, image_id)
+        _require_owner(self._images, request, image_id)
+        member_id = web.body(request, _NewMember).member
+
+        def add(image: Image) -> Image:
+            if member_id in image.members:
+                raise HttpError(409, f"Project {member_id} is already a member of image {image_id}.")
+            if len(image.members) >= MAX_MEMBERS:
+                raise HttpError(413, f"An image can have at most {MAX_MEMBERS} members.")
+            return msgspec.structs.replace(image, members=image.members | {member_id: Member()})
+
+        write_json(response, self._view(image_id, member_id, self._images.update(image_id, add).members[member_id]))
+
+    def on_get_one(self, request: falcon.Request, response: falcon.Response, image_id: str, member_id: str) -> None:
+        write_json(response, self._view(image_id, member_id, self._one(request, image_id, member_id)))
+
+    def on_put_one(self, request: falcon.Request, response: falcon.Response, image_id: str, member_id: str) -> None:
+        caller, old = Caller.of(request.env), self._one(request, image_id, member_id)
+        web.require_role(caller, "answer for this project", "member" if caller.project_id == member_id else "admin")
+        new = Member(web.body(request, _MemberStatus).status, old.created_at, timestamp())
+
+        def answer(image: Image) -> Image:
+            members = {key: new if key == member_id else member for key, member in image.members.items()}
+            return msgspec.structs.replace(image, members=members)
+
+        self._images.update(image_id, answer)
+        write_json(response, self._view(image_id, member_id, new))
+
+    def on_delete_one(self, request: falcon.Request, response: falcon.Response, image_id: str, member_id: str) -> None:
+        self._one(request, image_id, member_id)
+        _require_owner(self._images, request, image_id)
+
+        def remove(image: Image) -> Image:
+            members = {key: member for key, member in image.members.items() if key != member_id}
+            return msgspec.structs.replace(image, members=members)
+
+        self._images.update(image_id, remove)
+        response.status = 204
+
+    def _visible(self, request: falcon.Request, image_id: str) -> dict[str, Member]:
+        """A member sees only itself."""
+        caller = Caller.of(request.env)
+        image = _get_visible(self._images, caller, image_id)
+        if image.visibility != "shared":
+            raise HttpError(403, "Only shared images have members.")
+        sees_all = image.owner == caller.project_id or web.has_role(caller, "admin", "service")
+        return {key: member for key, member in image.members.items() if sees_all or key == caller.project_id}
+
+    def _one(self, request: falcon.Request, image_id: str, member_id: str) -> Member:
+        if member := self._visible(request, image_id).get(member_id):
+            return member
+        raise HttpError(404, f"Project {member_id} is not a member of image {image_id}.")
+
+    def _view(self, image_id: str, member_id: str, member: Member) -> dict[str, Any]:
+        names = {"image_id": image_id, "member_id": member_id, "schema": "/v2/schemas/member"}
+        return msgspec.structs.asdict(member) | names
+
+
+def _get_visible(images: Images, caller: Caller, image_id: str) -> Image:
+    image = images.require(image_id)
+    if not can_see(caller, image):
+        raise not_found(image_id)
+    return image
+
+
+def _require_owner(images: Images, request: falcon.Request, image_id: str) -> Caller:
+    caller = Caller.of(request.env)
+    if _get_visible(images, caller, image_id).owner != caller.project_id:
+        web.require_role(caller, "change another project's image", "admin", "service")
+    web.require_role(caller, "change an image", "member", "service")
+    return caller
+
+
 def _media_type(request: falcon.Request) -> str:
     return (request.content_type or "").partition(";")[0]
 
@@ -210,7 +293,15 @@ def can_see(caller: Caller, image: Image) -> bool:
     if web.has_role(caller, "admin", "service"):
         return True
     open_to_all = image.visibility in ("public", "community")
-    return web.has_role(caller, "reader") and (open_to_all or image.owner == caller.project_id)
+    is_member = image.visibility == "shared" and caller.project_id in image.members
+    return web.has_role(caller, "reader") and (open_to_all or image.owner == caller.project_id or is_member)
+
+
+def _is_listed_for_member(caller: Caller, image: Image, status: str) -> bool:
+    member = image.members.get(caller.project_id or "")
+    if not member or image.visibility != "shared" or image.owner == caller.project_id:
+        return True
+    return status in ("all", member.status) or web.has_role(caller, "admin", "service")
 
 
 def _is_listed(caller: Caller, view: dict[str, Any], filters: dict[str, list[str]]) -> bool:

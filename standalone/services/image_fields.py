@@ -77,7 +77,11 @@ _IMAGE_SCHEMA = {
     "additionalProperties": {"type": "string"},
 }
 _PAGE = {name: {"type": "string"} for name in ("first", "next", "schema")}
+_MEMBER_FIELDS = ("created_at", "image_id", "member_id", "schema", "status", "updated_at")
+_MEMBER_SCHEMA = {"name": "member", "properties": {name: {"type": "string"} for name in _MEMBER_FIELDS}}
 SCHEMAS = {
+    "member": _MEMBER_SCHEMA,
+    "members": {"name": "members", "properties": {"members": {"type": "array", "items": _MEMBER_SCHEMA}, **_PAGE}},
     "image": _IMAGE_SCHEMA,
     "images": {"name": "images", "properties": {"images": {"type": "array", "items": _IMAGE_SCHEMA}, **_PAGE}},
 }

@@ -71,6 +71,14 @@ class RevokedToken(Record, frozen=True, kw_only=True):
     forget_at: float
 
 
+class Member(msgspec.Struct, frozen=True):
+    """A project with which an image is shared. It is stored in its image."""
+
+    status: str = "pending"
+    created_at: str = msgspec.field(default_factory=timestamp)
+    updated_at: str = msgspec.field(default_factory=timestamp)
+
+
 class Image(Record, frozen=True, kw_only=True):
     name: str | None = None
     owner: str | None = None
@@ -83,6 +91,8 @@ class Image(Record, frozen=True, kw_only=True):
     min_disk: int = 0
     tags: tuple[str, ...] = ()
     properties: dict[str, str] = {}
+    # By the project's ID. They count only while the image is shared.
+    members: dict[str, Member] = {}
     # These three are set together, once the data is safely on disk.
     size: int | None = None
     checksum: str | None = None

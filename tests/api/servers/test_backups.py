@@ -57,3 +57,31 @@ def test_a_bad_request_makes_no_image(user, change):
     server_id = user.boot()["id"]
     refusal(act(user, server_id, "createBackup", {"name": "b", "backup_type": "daily", "rotation": 1} | change), 400)
     assert (backups(user, server_id), actions(user, server_id)) == ([], ["create"])
+
+
+@pytest.mark.parametrize("action", ["createImage", "createBackup"])
+def test_what_an_admin_takes_of_another_projects_server_is_shared_with_that_project(cloud, user, action):
+    server_id, stranger = user.boot()["id"], cloud.new_user()
+    body = {"name": "taken"} | ({"backup_type": "daily", "rotation": 1} if action == "createBackup" else {})
+
+    def take(caller):
+        image_id = act(caller, server_id, action, body).json()["image_id"]
+        user.wait_for(server_id, "ACTIVE")
+        return image_id, f"/v2/images/{image_id}"
+
+    def listed():
+        return names(user.image.read("/v2/images?name=taken")["images"])
+
+    image_id, path = take(cloud.admin)
+    assert (user.image.read(path)["visibility"], user.image.read(path)["owner"]) == ("shared", cloud.admin.project_id)
+    user.boot(imageRef=image_id)
+    stranger.image.get(path, expect=404)
+    user.image.delete(path, expect=403)
+    user.image.post(f"{path}/members", {"member": stranger.project_id}, expect=403)
+    assert listed() == []
+    user.image.put(member := f"{path}/members/{user.project_id}", {"status": "accepted"}, expect=200)
+    assert listed() == ["taken"]
+    assert [each["status"] for each in cloud.admin.image.read(f"{path}/members")["members"]] == ["accepted"]
+    cloud.admin.image.delete(member, expect=204)
+    user.image.get(path, expect=404)
+    assert user.image.read(take(user)[1])["visibility"] == "private"

@@ -116,6 +116,8 @@ def begin_with_image(
             _create_volume_backed_image(call, server, fields, image_id, name)
         else:
             call.backend.images.create(call.token, fields)
+        if fields["visibility"] == "shared":
+            call.backend.images.add_member(call.token, image_id, server.project_id)
         made = True
     finally:
         _record_image_result(call, operation_id, made=made)
@@ -181,7 +183,8 @@ def _fields(call: Call, server: Server, properties: Mapping[str, str]) -> dict[s
         **properties,
         # A conductor checks this to know that the image was created for this server.
         "instance_uuid": server.id,
-        "visibility": "private",
+        # The image belongs to the caller's project, and the server's project must be able to use it too.
+        "visibility": "private" if server.project_id == call.project_id else "shared",
         "min_ram": image.min_ram,
         "min_disk": max(image.min_disk, server.flavor.root_gb),
         "disk_format": image.disk_format,

@@ -1,6 +1,7 @@
 """The client for the image service (Glance v2)."""
 
 import logging
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ SECTION = "glance"
 MAX_PROPERTY_CHARACTERS = 128 * 1024
 PATCH_HEADERS = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
 CHUNK_BYTES = 1 << 20
+# Glance adds a location in the background.
+LOCATION_SECONDS, POLL_SECONDS = 60, 0.2
 # The property that lists an image's volumes and local disks, and an older one that lists only local disks.
 MAPPING, VIRTUAL_MAPPING = "block_device_mapping", "mappings"
 # A property of backups. Glance's timestamps are whole seconds, too coarse to order backups taken close together.
@@ -43,6 +46,7 @@ class _Record(msgspec.Struct):
     min_disk: int | None = None
     os_hash_algo: str | None = None
     os_hash_value: str | None = None
+    os_glance_import_task: str | None = None
 
 
 class _Page(msgspec.Struct):
@@ -57,6 +61,12 @@ class ImageRecord(NamedTuple):
     status: str
     owner: str = ""
     created_at: str = ""
+    # A task of Glance is working on it.
+    has_task: bool = False
+
+    @property
+    def is_being_stored(self) -> bool:
+        return not self.has_data and (self.has_task or self.status in ("saving", "uploading", "importing"))
 
     @property
     def taken_at(self) -> str:
@@ -136,11 +146,17 @@ class ImageClient:
             hash_value=record.os_hash_value,
             properties={key: value for key, value in document.items() if is_property(key, value)},
         )
-        return ImageRecord(image, record.status, record.owner or "", record.created_at)
+        return ImageRecord(
+            image, record.status, record.owner or "", record.created_at, bool(record.os_glance_import_task)
+        )
 
     def create(self, token: str, fields: Mapping[str, object]) -> None:
         """Create an image without data, owned by the token's project."""
         self._glance.call("POST", "images", token, json=fields)
+
+    def add_member(self, token: str, image_id: str, project_id: str) -> None:
+        """Let a project use a shared image. As with any such image, the project lists it only after accepting it."""
+        self._glance.call("POST", f"images/{image_id}/members", token, json={"member": project_id})
 
     def upload_empty(self, image_id: str) -> None:
         """Upload empty data as the service user. This activates an image that consists of volume snapshots."""
@@ -149,20 +165,52 @@ class ImageClient:
 
     def upload(self, image_id: str, data: Iterable[bytes], disk_format: str | None = None) -> None:
         """Upload an image's data as the service user, unless an earlier call has done so."""
-        found = self.find(image_id)
-        if found is None:
-            raise LookupError(f"Image {image_id} could not be found.")
-        if found.status == "saving":
-            raise Unreachable(f"An earlier upload to image {image_id} has not ended yet.")
-        if not found.has_data:
+        if not (found := self._require_idle(image_id)).has_data:
             headers = {"Content-Type": "application/octet-stream"}
             try:
                 if disk_format not in (None, found.image.disk_format):
-                    change = [{"op": "replace", "path": "/disk_format", "value": disk_format}]
-                    self._glance.call("PATCH", f"images/{image_id}", None, json=change, headers=PATCH_HEADERS)
+                    self._patch(image_id, "replace", "/disk_format", disk_format)
                 self._glance.call("PUT", f"images/{image_id}/file", None, data=iter(data), headers=headers)
             except Refused as refusal:
                 raise LookupError(f"The data of image {image_id} cannot be uploaded: {refusal}") from refusal
+
+    def size_of(self, image_id: str) -> int | None:
+        try:
+            found = self._require_idle(image_id)
+        except Refused as refusal:
+            # It proves nothing about the image, and the caller removes data by the answer.
+            raise Unreachable(f"The image service does not show image {image_id}: {refusal}") from refusal
+        return found.image.size if found.has_data else None
+
+    def offer_location(self, image_id: str, url: str, disk_format: str) -> None:
+        """Add a location as the service user, and wait for the result. A refusal is only logged."""
+        try:
+            self._patch(image_id, "replace", "/disk_format", disk_format)
+            try:
+                self._glance.call("POST", f"images/{image_id}/locations", None, json={"url": url})
+            except Refused as refusal:
+                if refusal.status not in (404, 405):
+                    raise
+                # Before 2024.2, Glance has only this way, and only with show_multiple_locations.
+                self._patch(image_id, "add", "/locations/-", {"url": url, "metadata": {}})
+        except Refused as refusal:
+            LOG.warning("The image service refused the location of image %s: %s", image_id, refusal)
+            return
+        deadline = time.monotonic() + LOCATION_SECONDS
+        while (found := self.find(image_id)) and found.is_being_stored and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+    def _require_idle(self, image_id: str) -> ImageRecord:
+        found = self.find(image_id)
+        if found is None:
+            raise LookupError(f"Image {image_id} could not be found.")
+        if found.is_being_stored:
+            raise Unreachable(f"An earlier upload to image {image_id} has not ended yet.")
+        return found
+
+    def _patch(self, image_id: str, operation: str, path: str, value: object) -> None:
+        change = [{"op": operation, "path": path, "value": value}]
+        self._glance.call("PATCH", f"images/{image_id}", None, json=change, headers=PATCH_HEADERS)
 
     def delete(self, image_id: str) -> None:
         """Delete as the service user.

@@ -107,6 +107,15 @@ class ImageSource(Protocol):
         Raises as `download` does.
         """
 
+    def size_of(self, image_id: str) -> int | None:
+        """Return the size of an image's data, or None if it has none yet.
+
+        Raises LookupError if the image is gone, and Unreachable while the image service is down or storing its data.
+        """
+
+    def offer_location(self, image_id: str, url: str, disk_format: str) -> None:
+        """Ask the image service to use the data at this URL of one of its stores. `size_of` then tells if it has."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class DriverContext:

@@ -62,6 +62,12 @@ class Images:
         if image_id not in self.data:
             self.data[image_id], self.formats[image_id] = b"".join(data), disk_format
 
+    def size_of(self, image_id: str) -> int | None:
+        return sum(map(len, self.download(image_id))) if image_id in self.data else None
+
+    def offer_location(self, image_id: str, url: str, disk_format: str) -> None:
+        """It has no store that a URL could name, so the image stays without data."""
+
     def uploaded(self, image_id: str) -> Image:
         """As the image service would describe it."""
         data = self.data[image_id]

@@ -5,11 +5,15 @@ import json
 
 import pytest
 
+from harness import until
 from tests.api.helpers import add_image, refusal, unique
 from tests.scenarios import moves, steps
+from tests.standalone.services import volume_steps as volumes
+from wharfinger.apidb.schema.tables import claims
 from wharfinger.apidb.servers.queries import find_server
 from wharfinger.common.abilities import Ability
 from wharfinger.common.guest import metadata_documents
+from wharfinger.common.model import HardwareRecord
 from wharfinger.drivers.fake.driver import FakeDriver
 
 GIB = 1024
@@ -173,3 +177,34 @@ def test_a_host_whose_driver_cannot_map_disks_gets_no_such_server(start_cloud, m
         assert {admin.boot(**fields)["OS-EXT-SRV-ATTR:host"] for _ in range(3)} == {"host2"}
     else:
         assert "No host of this cloud" in refusal(admin.compute.post("/servers", admin.server_body(**fields)), 400)
+
+
+def test_a_server_takes_volumes_past_vdz_until_its_host_reports_no_free_slot(cloud):
+    user = cloud.new_user()
+    made = [{"source_type": "blank", "destination_type": "volume", "volume_size": 1, "delete_on_termination": True}]
+    server_id = user.boot(block_device_mapping_v2=made * 25)["id"]
+    volumes.attach(user, server_id, volumes.create(user))
+    path, volume_id = f"/servers/{server_id}/os-volume_attachments", volumes.create(user)
+    assert [each["device"] for each in user.compute.read(path)["volumeAttachments"]][-2:] == ["/dev/vdz", "/dev/vdaa"]
+
+    # A fake host has no slots to count.
+    full = HardwareRecord(driver="libvirt", version=1, data=b"", max_virtio_disks=27)
+    with contextlib.closing(cloud.api_database()) as database:
+        change = claims.update().where(claims.c.server_id == server_id).values(hardware=full)
+        database.write(lambda connection: connection.execute(change))
+    assert "no free PCI slot" in refusal(user.compute.post(path, {"volumeAttachment": {"volumeId": volume_id}}), 403)
+    assert volumes.show(user, volume_id)["status"] == "available"
+    steps.stop(cloud, server_id)
+    user.compute.post(path, {"volumeAttachment": {"volumeId": volume_id}}, expect=200)
+    volumes.wait_for(user, volume_id, "in-use")
+
+
+def test_a_snapshot_of_a_server_on_a_volume_keeps_its_mapped_disks(cloud):
+    user, flavor_id = cloud.new_user(), flavor(cloud)
+    root = {"source_type": "image", "destination_type": "volume", "uuid": user.image_id, "volume_size": 1}
+    mapping = [root | {"boot_index": 0}, blank(volume_size=2, tag="etcd"), blank(guest_format="swap", volume_size=8)]
+    server_id = user.boot(imageRef="", flavorRef=flavor_id, block_device_mapping_v2=mapping)["id"]
+    image_id = user.act(server_id, "createImage", {"name": "s"}).json()["image_id"]
+    until(lambda: user.image.read(f"/v2/images/{image_id}")["status"] == "active")
+    copy_id = user.boot(imageRef=image_id, flavorRef=flavor_id)["id"]
+    assert (disks(cloud, copy_id), tags(cloud, copy_id)) == ({"ephemeral": 2 * GIB, "swap": 8}, {"ephemeral": ["etcd"]})

@@ -112,8 +112,11 @@ class Backend(abc.ABC):
         """Also succeeds if the disk is missing or partly created."""
 
     @abc.abstractmethod
-    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None]) -> None:
-        """Write the disk to a standalone qcow2 file. The point-in-time copy is taken inside the context `moment`."""
+    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None], image_id: str) -> bool:
+        """Write the disk to a standalone qcow2 file. The point-in-time copy is taken inside the context `moment`.
+
+        Returns False if no file is needed, because the backend has given the data to the image directly.
+        """
 
     @abc.abstractmethod
     def transfer_sources(self, disk: Part) -> tuple[TransferSource, TransferSource | None]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import libvirt
 import msgspec
 
-from wharfinger.common.errors import SetupError
+from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HostImpaired, HypervisorUnavailable
@@ -185,8 +185,8 @@ class Disks:
             if domain and not self._backend.exports_in_use:
                 qemu_img.run("create", "-f", "qcow2", copy, str(self._backend.size(root)), purpose="copy the disk")
                 backup.copy(domain, self._backend.locate(root), copy, self._closed, moment)
-            else:
-                self._backend.export(root, copy, moment)
+            elif not self._backend.export(root, copy, moment, image_id):
+                return
             try:
                 self._images.upload(image_id, chunks_of(copy), "qcow2")
             except LookupError as error:
@@ -306,8 +306,8 @@ class Disks:
         while not self._closed.wait(MAINTENANCE_SECONDS):
             try:
                 self.maintain()
-            except (OSError, DriverError, HypervisorUnavailable) as error:
-                LOG.warning("Cannot prune the cached images: %s", error)
+            except (OSError, DriverError, HypervisorUnavailable, Unreachable) as error:
+                LOG.warning("Cannot remove unused images: %s", error)
 
     def _of(self, guest: GuestRef) -> tuple[GuestFolder, DiskSets]:
         return self._folder_of(guest), DiskSets(self._backend, guest)

@@ -115,9 +115,10 @@ class Files(Backend):
         local.remove_file(path := self._path(disk))
         local.remove_if_empty(path.parent, self._instances)
 
-    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None]) -> None:
+    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None], image_id: str) -> bool:
         with moment:
             qemu_img.run("convert", "-f", disk.format, "-O", "qcow2", self._path(disk), path, purpose="copy the disk")
+        return True
 
     def transfer_sources(self, disk: Part) -> tuple[TransferSource, TransferSource | None]:
         path = self._path(disk)

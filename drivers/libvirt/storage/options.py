@@ -26,7 +26,7 @@ OPTIONS = [
         "images_rbd_glance_pool",
         regex=r"^[\w.-]*$",
         help="The pool, in the same cluster, where Glance keeps its images. Raw images are cloned directly from that "
-        "pool.",
+        "pool. If the host may write to it, snapshots are copied there without leaving Ceph.",
     ),
     cfg.StrOpt(
         "rbd_user", help="The cephx user, without `client.`. Its keyring must be where Ceph's configuration finds it."

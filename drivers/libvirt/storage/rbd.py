@@ -19,6 +19,7 @@ from wharfinger.drivers.libvirt.parts import LocatedPart, Part, RbdImage
 from wharfinger.drivers.libvirt.storage.backend import GIB, Backend, StandaloneFile, TransferSource
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, CephError
 from wharfinger.drivers.libvirt.storage.rbd_base_images import CLONE_FORMAT, BaseImages
+from wharfinger.drivers.libvirt.storage.rbd_snapshots import GlanceCopies
 
 # The snapshot from which a disk is exported.
 EXPORTED = "wharfinger-export"
@@ -46,6 +47,10 @@ class Rbd(Backend):
             raise SetupError(f"[libvirt] images_rbd_ceph_conf: there is no file {options.images_rbd_ceph_conf}.")
         self._ceph, self._cache = Ceph(options), cache
         self._bases = BaseImages(self._ceph, cache, context.host_id, options.images_rbd_glance_pool)
+        pool = options.images_rbd_glance_pool
+        self._copies = (
+            GlanceCopies(self._ceph, self, self._bases, context.images, context.host_id, pool) if pool else None
+        )
         # Cached, so that the host keeps reporting while Ceph is down. A silent host might be evacuated.
         self._seen: _Cluster | None = None
 
@@ -98,7 +103,9 @@ class Rbd(Backend):
         self._bases.prepare(image, size)
 
     def clone(self, disk: Part, image: Image, size: int) -> None:
-        self._bases.clone(image, self._name(disk), size)
+        # A server's own snapshot is deleted after an unshelve, or when its backups are rotated.
+        is_own_snapshot = disk.location.startswith(f"{image.properties.get('instance_uuid')}_")
+        self._bases.clone(image, self._name(disk), size, independent=is_own_snapshot)
 
     def copy(self, disk: Part, original: Part) -> None:
         # The copy has the same parent image, so only what the guest has written is copied.
@@ -125,14 +132,17 @@ class Rbd(Backend):
             self._drop_snapshot(name)
             self._ceph.remove(name, purpose=purpose)
 
-    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None]) -> None:
+    def export(self, disk: Part, path: Path, moment: AbstractContextManager[None], image_id: str) -> bool:
         name, purpose = self._name(disk), "copy the disk"
         self._drop_snapshot(name)
         with moment:
             self._ceph.run("rbd", "snap", "create", f"{name}@{EXPORTED}", purpose=purpose)
         try:
+            if self._copies and self._copies.publish(f"{name}@{EXPORTED}", image_id, self._cluster().fsid):
+                return False
             source = self._ceph.for_qemu(f"{name}@{EXPORTED}")
             self._ceph.qemu_img("convert", "-f", "raw", "-O", "qcow2", source, path, purpose=purpose)
+            return True
         finally:
             self._drop_snapshot(name)
 
@@ -146,6 +156,8 @@ class Rbd(Backend):
         self._seen = self._query_cluster()
         if unused_seconds is not None:
             self._bases.prune(unused_seconds)
+        if self._copies:
+            self._copies.clean_up()
 
     def _drop_snapshot(self, name: str) -> None:
         self._ceph.run_if_exists(

@@ -39,10 +39,13 @@ class BaseImages:
         found = self._snapshot(self._in_glance(image) or self._imported(image))
         require_fit("image", int(found["size"]) if found else self._cache.fetch(image).virtual_size, size)
 
-    def clone(self, image: Image, name: str, size: int) -> None:
+    def clone(self, image: Image, name: str, size: int, *, independent: bool) -> None:
+        """Glance can delete the image of an `independent` disk."""
         base = self._in_glance(image)
         if base:
             self._clone(base, name)
+            if independent:
+                self._ceph.run("rbd", "flatten", "--no-progress", name, purpose=PURPOSE)
             return
         base = self._imported(image)
         # Another host may be importing or pruning it.
@@ -68,7 +71,7 @@ class BaseImages:
                 elif time.time() - self._last_use(base) >= unused_seconds:
                     LOG.info("Removing the unused image %s.", base)
                     # An import that is under way has it open, so Ceph refuses.
-                    self._remove(base)
+                    self.remove(base)
 
     def _imported(self, image: Image) -> str:
         return f"{self._ceph.pool}/{PREFIX}{images.key_of(image)[:32]}"
@@ -98,7 +101,7 @@ class BaseImages:
             # A small compressed image could fill the pool.
             require_fit("image", cached.virtual_size, size)
             draft = base + self._draft_suffix
-            self._remove(draft)
+            self.remove(draft)
             try:
                 arguments = ["-f", cached.format, "-O", "raw", str(cached.path), self._ceph.for_qemu(draft)]
                 with programs.blaming_image():
@@ -110,7 +113,7 @@ class BaseImages:
                 self._ceph.remove(base, purpose=PURPOSE)
                 self._ceph.run("rbd", "rename", draft, base, purpose=PURPOSE)
             except DriverError:
-                self._remove(draft)
+                self.remove(draft)
                 raise
 
     def _is_ready(self, base: str) -> bool:
@@ -133,7 +136,7 @@ class BaseImages:
     def _last_use(self, base: str) -> float:
         return float(self._ceph.run_if_exists("rbd", "image-meta", "get", base, LAST_USE, purpose="prune images") or 0)
 
-    def _remove(self, base: str) -> None:
+    def remove(self, base: str) -> None:
         purpose = "remove an image"
         if snapshot := self._snapshot(base):
             for verb in ("unprotect", "rm") if snapshot["protected"] == "true" else ("rm",):

@@ -2,7 +2,7 @@
 
 import enum
 
-from wharfinger.common.model import Amount, Flavor, Id, Image, Keypair, Name, Power, Value, Volume
+from wharfinger.common.model import Amount, Flavor, Id, Image, Keypair, LocalDisk, Name, Power, Value, Volume
 from wharfinger.common.protocol.versioning import Versioned
 
 
@@ -23,6 +23,7 @@ class Origin(Value, frozen=True, kw_only=True):
     metadata: dict[str, str] = {}
     config_drive: bool = False
     no_config_drive: bool = False
+    local_disks: tuple[LocalDisk, ...] = ()
     # Without their connections.
     volumes: tuple[Volume, ...] = ()
 

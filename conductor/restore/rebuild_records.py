@@ -46,7 +46,12 @@ def server_of(decision: ResolveGuest, origin: Origin, now: float) -> Server:
         image_id=origin.image.id,
         image=origin.image,
         key_name=origin.keypair.name if origin.keypair else None,
-        boot=Boot(keypair=origin.keypair, config_drive=origin.config_drive, no_config_drive=origin.no_config_drive),
+        boot=Boot(
+            keypair=origin.keypair,
+            config_drive=origin.config_drive,
+            no_config_drive=origin.no_config_drive,
+            local_disks=origin.local_disks,
+        ),
         metadata=origin.metadata,
         vm_state=VmState.BUILDING if decision.keep else VmState.DELETED,
         created_at=now,

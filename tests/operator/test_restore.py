@@ -5,6 +5,7 @@ import sqlite3
 
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from harness import until
 from tests.conductor.test_restore import forgotten, in_doubt
@@ -15,7 +16,7 @@ from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import attachments
 from wharfinger.apidb.servers import commands
 from wharfinger.common.bus import interface
-from wharfinger.common.model import Image
+from wharfinger.common.model import Image, LocalDisk
 from wharfinger.common.protocol.operator_calls import Audit, FindingKind, ResolveGuest
 
 pytestmark = pytest.mark.simulator
@@ -299,6 +300,14 @@ def test_a_forgotten_delete_is_accepted_by_removing_the_guest_that_has_gone(sim)
     assert say(sim, "host1", server_id, keep=False).status == 200
     sim.cloud.until(lambda: sim.cloud.claims() == [], 40)
     assert (sim.cloud.server(server_id).vm_state, audit(sim), in_doubt(sim.cloud)) == (VmState.ERROR, set(), [])
+
+
+def test_a_kept_guest_keeps_its_mapped_disks(sim):
+    mapped = (LocalDisk(name="ephemeral", size_mb=1024, tag="etcd"),)
+    with forgotten(sim.cloud):
+        server_id = sim.boot(flavor=replace(FLAVORS[0], ephemeral_gb=2), local_disks=mapped)
+    assert say(sim, "host1", server_id, keep=True).status == 200
+    assert sim.cloud.server(server_id).guest_spec().local_disks == mapped
 
 
 def test_a_guest_is_adopted_once_and_a_healthy_one_not_at_all(sim):

@@ -70,9 +70,10 @@ class Users:
     def create(self, flavor=FLAVORS[0], **wishes):
         return self.create_several(1, flavor, **wishes)[0]
 
-    def create_several(self, count, flavor=FLAVORS[0], **wishes):
+    def create_several(self, count, flavor=FLAVORS[0], local_disks=(), **wishes):
         """With one request."""
-        request = {"reservation_id": f"r-{len(self.servers)}", "boot": Boot(one_of_several=count > 1)}
+        boot = Boot(one_of_several=count > 1, local_disks=local_disks)
+        request = {"reservation_id": f"r-{len(self.servers)}", "boot": boot}
         builds = [self._plan(request | {"launch_index": index}, flavor, **wishes) for index in range(count)]
         self.cloud.write(lambda db: requests.accept_builds(db, builds))
         for build in builds:

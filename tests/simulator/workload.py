@@ -5,7 +5,7 @@ import functools
 from tests.simulator.users import FLAVORS
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import commands
-from wharfinger.common.model import Image
+from wharfinger.common.model import Image, LocalDisk
 
 POPULATION = 16
 KINDS = [
@@ -62,6 +62,8 @@ class Workload:
         for _ in range(requests):
             ports = {"new_ports": random.choice([0, 0, 1, 2]), "bring_port": random.random() < 0.1}
             wishes = {"group_id": group_id, "volumes": random.choice(VOLUMES), **ports}
+            if len(self.users.servers) % 3 == 0:
+                wishes["local_disks"] = (LocalDisk(name="root", tag="system"),)
             for server_id in self.users.create_several(servers_in_each, random.choice(self.flavors), **wishes):
                 self._interrupt_at_times(server_id)
 

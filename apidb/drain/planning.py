@@ -81,7 +81,7 @@ class ServerOnHost:
 
     @property
     def awaits_confirm(self) -> bool:
-        return self.server.vm_state is VmState.RESIZED and not self.server.task_state
+        return self.server.state_before_reset is VmState.RESIZED and not self.server.task_state
 
     @property
     def blocker(self) -> str | None:
@@ -89,7 +89,12 @@ class ServerOnHost:
         server, operation, fault = self.server, self.operation, self.server.fault
         if self.in_doubt:
             return "It is quarantined: a host disagrees with the database about it. See `openstack wharfinger audit`."
-        if operation and server.vm_state is VmState.ERROR and fault and fault.created_at > operation.started_at:
+        if (
+            operation
+            and server.state_before_reset is VmState.ERROR
+            and fault
+            and fault.created_at > operation.started_at
+        ):
             return f"{fault.message} {fault.details}".strip()
         return AWAITS_CONFIRM if self.awaits_confirm else None
 

@@ -52,6 +52,8 @@ class Fault(Value, frozen=True, kw_only=True):
     passing: bool = False
     # The request is sound, but does not suit the host that was tried.
     host_specific: bool = False
+    # Set if an operator reset the server to ERROR during its operation: the state that the operation goes on from.
+    reset_from: VmState | None = None
 
     def dated(self, now: float) -> "Fault":
         return msgspec.structs.replace(self, created_at=now)
@@ -190,6 +192,29 @@ class Server(msgspec.Struct, kw_only=True):
         self.timed_at = max(self.timed_at or now, now)
 
     @property
+    def is_reset(self) -> bool:
+        """Whether it shows ERROR only because an operator has reset its state during the operation in progress."""
+        return bool(self.fault and self.fault.reset_from)
+
+    @property
+    def state_before_reset(self) -> VmState:
+        """The state as the operation in progress sees it."""
+        return (self.fault and self.fault.reset_from) or self.vm_state
+
+    def reset_to_error(self, fault: Fault, *, busy: bool) -> None:
+        """Show ERROR, unless the server does already. If it is busy, remember the state for its operation."""
+        if self.vm_state is not VmState.ERROR:
+            self.fault = msgspec.structs.replace(fault, reset_from=self.vm_state if busy else None)
+            self.vm_state = VmState.ERROR
+
+    def undo_reset(self) -> Fault | None:
+        """Take back a reset that was made during the operation in progress, and return its fault."""
+        if not self.is_reset:
+            return None
+        fault, self.vm_state, self.fault = self.fault, self.state_before_reset, None
+        return fault
+
+    @property
     def has_data_on_host(self) -> bool:
         """Whether the server has a root or ephemeral disk that is not a volume."""
         return not self.image.on_volume or self.flavor.ephemeral_gb > 0
@@ -243,6 +268,8 @@ class Signal(enum.StrEnum):
 
     CONFIRM = "confirm"
     REVERT = "revert"
+    # A revert, with the operator's statement that the destination's host is off.
+    EVACUATE = "evacuate"
     ABORT = "abort"
     COMPLETE = "complete"
     # The API has created the image that the operation will upload, or the other servers of its group have their claims.

@@ -527,6 +527,8 @@ class Evacuate(Move, kw_only=True):
     needs, version = Ability.EVACUATE, 2
 
     arrive_stopped: bool = False
+    # Start the guest of a server in ERROR even if it was stopped, as Nova does. Masakari waits for that.
+    starts_from_error: bool = False
     admin_password: str | None = None
     # The storage that the destination must have. None gives up the server's disks. By default, disks that have outlived
     # their host are kept.
@@ -547,7 +549,7 @@ class Evacuate(Move, kw_only=True):
 
     def refusals(self, facts: Facts) -> Iterator[Refusal]:
         yield from Command.refusals(self, facts)
-        if facts.server.vm_state is VmState.RESIZED and self._source_of_resize_is_up(facts):
+        if facts.server.state_before_reset is VmState.RESIZED and self._source_of_resize_is_up(facts):
             yield CanBeReverted()
         yield from self._destination_refusals(facts)
         yield from self._source_refusals(facts)
@@ -643,5 +645,6 @@ class SignalKind:
 _AWAITING = [MigrationStatus.FINISHED]
 CONFIRM = SignalKind("confirm", Signal.CONFIRM, _AWAITING, MigrationStatus.CONFIRMING, "resize_confirming")
 REVERT = SignalKind("revert", Signal.REVERT, _AWAITING, MigrationStatus.REVERTING, "resize_reverting")
+EVACUATE_TO_SOURCE = SignalKind(Evacuate.kind, Signal.EVACUATE, _AWAITING, REVERT.status, REVERT.task_state)
 ABORT = SignalKind("abort", Signal.ABORT, [MigrationStatus.QUEUED, MigrationStatus.PREPARING, MigrationStatus.RUNNING])
 FORCE_COMPLETE = SignalKind("force-complete", Signal.COMPLETE, [MigrationStatus.RUNNING])

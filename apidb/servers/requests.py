@@ -29,7 +29,7 @@ from wharfinger.apidb.servers import commands, reservations, store
 from wharfinger.apidb.servers.attachments import next_position
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.apidb.servers.precondition_facts import CommandSettings, DatabaseFacts
-from wharfinger.apidb.servers.refusals import Busy, NoSuchServer, ResourceInUse, WrongState
+from wharfinger.apidb.servers.refusals import Busy, CanBeReverted, NoSuchServer, ResourceInUse, WrongState
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.db.database import Conflict
 
@@ -184,18 +184,43 @@ class LockedServer:
             self.server.make_due(now)
             self._save()
 
+    def evacuate(self, command: commands.Evacuate, operation_id: str) -> None:
+        """Accept an evacuation, or turn it into a revert if it would destroy the only disks that can be reached.
+
+        That takes a reset to ERROR first, with which a tool such as Masakari says that it wants the server recovered
+        from whatever state it is in.
+        """
+        refusals = [type(refusal) for refusal in command.refusals(self._facts)]
+        if self.server.is_reset and refusals == [CanBeReverted] and not (command.host or command.arrive_stopped):
+            self.server.undo_reset()
+            self.request_signal(commands.EVACUATE_TO_SOURCE, operation_id)
+        else:
+            self.accept(command, operation_id)
+
     def reset_state(self, state: VmState) -> None:
-        """Put the server into ERROR, or take it out. A conductor then updates it to the guest's real state."""
-        if busy := commands.other_work(self._facts):
+        """Put the server into ERROR, or take it out. A conductor then updates it to the guest's real state.
+
+        This ends no operation. A busy server shows ERROR at once, and stays in ERROR when its operation has ended. Only
+        that can be taken back while it is busy.
+        """
+        server, now = self.server, self._request.now
+        if (busy := commands.other_work(self._facts)) and not self._may_reset_while_busy(state):
             raise busy
-        if self.server.vm_state is not state and (not self.server.claim_id or self.server.planned):
-            raise WrongState("vm_state", f"{self.server.vm_state}, and has no guest to take its state from")
-        now = self._request.now
-        fault = Fault(message="An operator reset its state to error.", created_at=now)
-        self.server.fault = (self.server.fault or fault) if state is VmState.ERROR else None
-        self.server.vm_state = state
-        self.server.make_due(now)
+        if server.vm_state is not state and (not server.claim_id or server.planned):
+            raise WrongState("vm_state", f"{server.vm_state}, and has no guest to take its state from")
+        if state is VmState.ERROR:
+            fault = Fault(message="An operator reset its state to error.", created_at=now)
+            server.reset_to_error(fault, busy=bool(busy))
+        elif not server.undo_reset():
+            server.vm_state, server.fault = state, None
+        server.make_due(now)
         self._save()
+
+    def _may_reset_while_busy(self, state: VmState) -> bool:
+        if state is not VmState.ERROR:
+            return self.server.is_reset
+        is_leaving = self.operation is None or self.operation.kind in (commands.Delete.kind, commands.SoftDelete.kind)
+        return not is_leaving and self.server.vm_state in commands.Evacuate.allowed_in
 
     def wake(self) -> None:
         """Save the caller's changes to the server, and make a conductor process it."""

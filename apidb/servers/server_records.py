@@ -81,6 +81,8 @@ class ServerRecords:
         if (operation := self.operation) is None:
             return
         self.server.task_state = self.server.waits_for = None
+        if reset := self.server.undo_reset():
+            self.server.reset_to_error(reset, busy=False)
         self.end_signal_action(result, now, fault)
         operation.active_for, operation.state, operation.wait = None, {}, None
         operation.finished_at, operation.result, operation.fault = now, result, fault

@@ -54,6 +54,8 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     """
     server = state.server
     was_undeleted = server.deleted_at is None
+    # Steps choose by the server's state, so they must not see an ERROR that an operator has set in the meantime.
+    reset = server.undo_reset()
 
     # 1. Settle what the events mean for the claims, because steps and waits trust them. Fences come first: they decide
     # which guests may still run, and so which devices are still held. A wait then sees the devices' new goals.
@@ -65,6 +67,8 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     # 2. Run operations until one waits. Only an idle server is reconciled, which may begin the next operation. A server
     # leaves its reservation afterwards, when it is known whether its build goes on.
     wait = _run(state, operation, workflows) if (operation := state.operation) else None
+    if reset and server.claim_id and server.vm_state in commands.Evacuate.allowed_in:
+        server.reset_to_error(reset, busy=state.operation is not None)
     while state.operation is None and (operation := reconcile_idle.reconcile(state)):
         wait = _run(state, operation, workflows)
     if state.reservation and not (state.operation and state.operation.kind == commands.Build.kind):

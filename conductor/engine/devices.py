@@ -100,7 +100,7 @@ def sync_with_claims(state: ServerState) -> None:
 
 def sync_with_server(state: ServerState) -> None:
     """Between operations, bind the ports to the server's host, and release what the server no longer needs."""
-    current_claim, vm_state = state.current_claim, state.server.vm_state
+    current_claim, vm_state = state.current_claim, state.server.state_before_reset
     shelved = vm_state in (VmState.SHELVED, VmState.SHELVED_OFFLOADED)
     for image in state.images:
         if not (image.request.shelf and shelved):

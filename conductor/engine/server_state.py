@@ -117,7 +117,7 @@ class ServerState(ServerRecords):
 
     @property
     def awaits_confirm(self) -> bool:
-        return self.server.vm_state is VmState.RESIZED and self.server.task_state is None
+        return self.server.state_before_reset is VmState.RESIZED and self.server.task_state is None
 
     @property
     def quarantined(self) -> bool:

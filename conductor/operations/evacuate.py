@@ -36,6 +36,11 @@ class Evacuate(commands.Evacuate, HostSearch, kw_only=True):
     storage_unknown: bool = False
     fault: Fault | None = None
     was_running: bool = False
+    was_in_error: bool = False
+
+    @property
+    def starts(self) -> bool:
+        return (self.was_running or (self.was_in_error and self.starts_from_error)) and not self.arrive_stopped
 
 
 EVACUATE = Workflow(commands.Evacuate, Evacuate)
@@ -50,6 +55,7 @@ def _note_unknown_storage(operation: Operation) -> None:
 def begin(ctx: StepContext[Evacuate]) -> Then:
     server = ctx.server
     ctx.data.was_running = server.vm_state is VmState.ACTIVE or server.power.live or ctx.current_claim.report.lost_power
+    ctx.data.was_in_error = server.vm_state is VmState.ERROR
     if ctx.current_claim.order.action:
         # What the pre-empted operation ordered must not be carried out if the host returns.
         ctx.order_without_waiting(ctx.current_claim, CheckPower())
@@ -122,8 +128,7 @@ def start_copy(ctx: StepContext[Evacuate]) -> Then:
     other = _migration_target(ctx)
     _release_source(ctx, FenceEvidence.EVACUATED)
     ctx.make_current(other)
-    starts = ctx.data.was_running and not ctx.data.arrive_stopped
-    return ctx.order_best_effort(other, PowerOn() if starts else CheckPower(), then=finish_on_copy)
+    return ctx.order_best_effort(other, PowerOn() if ctx.data.starts else CheckPower(), then=finish_on_copy)
 
 
 @EVACUATE.step("end_on_held_copy")
@@ -163,7 +168,7 @@ def spawn(ctx: StepContext[Evacuate]) -> Then:
             ctx.fence(claim, FenceEvidence.EVACUATED)
     ctx.set_task_state("rebuild_spawning")
     spec = ctx.guest_spec(ctx.destination, with_password=True)
-    action = Rebuild(spec, keep_disks=not ctx.copies_disks, start=state.was_running and not state.arrive_stopped)
+    action = Rebuild(spec, keep_disks=not ctx.copies_disks, start=state.starts)
     return ctx.create_guest(action, then=finish_on_destination, otherwise=release_failed_host, overdue=roll_back)
 
 

@@ -9,7 +9,8 @@ volume.
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim, Fault, MigrationStatus, Signal, VmState
+from wharfinger.apidb.hosts.sites import Reach
+from wharfinger.apidb.schema.records import Claim, Fault, FenceEvidence, MigrationStatus, Signal, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Action, CheckPower, PowerOff, PowerOn, Receive, Send, unpack
 from wharfinger.common.model import Flavor, Power
@@ -29,6 +30,8 @@ class Resize(commands.ColdMove, HostSearch):
     # Set once the destination has failed to prove that it has the guest. The resize is then never confirmed
     # automatically.
     needs_user_confirm: bool = msgspec.field(name="distrusted", default=False)
+    # The revert in progress stands in for an evacuation, so the operator has stated that the destination is off.
+    evacuates: bool = False
 
 
 RESIZE = Workflow(commands.Resize, Resize)
@@ -93,7 +96,8 @@ def await_confirm(ctx: StepContext[Resize]) -> Then:
     ctx.set_task_state(None, MigrationStatus.FINISHED)
     window = 0 if ctx.data.confirms else ctx.settings.confirm_after
     wait = ctx.await_confirm(None if ctx.data.needs_user_confirm else window, overdue=confirm)
-    return wait.interrupt_on(Signal.CONFIRM, confirm).interrupt_on(Signal.REVERT, begin_revert)
+    wait = wait.interrupt_on(Signal.CONFIRM, confirm).interrupt_on(Signal.REVERT, begin_revert)
+    return wait.interrupt_on(Signal.EVACUATE, begin_revert)
 
 
 @RESIZE.step("confirm")
@@ -174,6 +178,7 @@ def begin_revert(ctx: StepContext[Resize]) -> Then:
         # The resize was already reverted, but the restored database did not record that.
         ctx.make_current(ctx.source, ctx.data.old_flavor)
         return ctx.go_to(finish_revert)
+    ctx.data.evacuates = ctx.operation.signal is Signal.EVACUATE
     if ctx.current_claim.report.power is not Power.ABSENT:
         ctx.data.was_running = ctx.current_claim.report.power.live or ctx.current_claim.report.lost_power
     return ctx.order(ctx.source, PowerOff(0), then=stop_destination, otherwise=fail_confirm_or_revert)
@@ -182,7 +187,7 @@ def begin_revert(ctx: StepContext[Resize]) -> Then:
 @RESIZE.step("stop_destination")
 def stop_destination(ctx: StepContext[Resize]) -> Then:
     action = PowerOff(ctx.shutdown_timeout, devices.without_volumes(ctx.state, ctx.destination))
-    if ctx.state.site(ctx.destination).forced_down:
+    if ctx.state.site(ctx.destination).forced_down or _is_evacuated(ctx):
         return ctx.order_best_effort(ctx.destination, action, then=check_stopped, unreachable_timeout=FENCING_SECONDS)
     return ctx.order(ctx.destination, action, then=check_stopped, otherwise=check_stopped)
 
@@ -190,6 +195,8 @@ def stop_destination(ctx: StepContext[Resize]) -> Then:
 @RESIZE.step("check_stopped")
 def check_stopped(ctx: StepContext[Resize]) -> Then:
     claims.fence_if_forced_down(ctx.state, ctx.destination)
+    if _is_evacuated(ctx):
+        ctx.fence(ctx.destination, FenceEvidence.EVACUATED)
     return ctx.go_to(undo_revert if ctx.destination.may_run else bind_ports_back)
 
 
@@ -200,7 +207,9 @@ def bind_ports_back(ctx: StepContext[Resize]) -> Then:
 
 @RESIZE.step("start_source")
 def start_source(ctx: StepContext[Resize]) -> Then:
-    return _restore_power(ctx, ctx.source, then=switch_to_source, otherwise=undo_revert, overdue=undo_revert)
+    steps = {"then": switch_to_source, "otherwise": undo_revert, "overdue": undo_revert}
+    # Like any other server that is evacuated from ERROR, it is started even if it was stopped.
+    return ctx.start_guest(ctx.source, **steps) if ctx.data.evacuates else _restore_power(ctx, ctx.source, **steps)
 
 
 @RESIZE.step("return_to_source")
@@ -208,6 +217,7 @@ def switch_to_source(ctx: StepContext[Resize]) -> Then:
     ctx.make_current(ctx.source, ctx.data.old_flavor)
     ctx.release(ctx.destination)
     ctx.server.launched_at = ctx.now
+    ctx.data.was_running |= ctx.data.evacuates
     return ctx.await_cleanup(then=finish_revert)
 
 
@@ -228,6 +238,11 @@ def undo_revert(ctx: StepContext[Resize]) -> Then:
 def fail_confirm_or_revert(ctx: StepContext[Resize]) -> Then:
     ctx.finish_signal(ctx.fault)
     return ctx.go_to(await_confirm)
+
+
+def _is_evacuated(ctx: StepContext[Resize]) -> bool:
+    """A host that is up again has to stop the guest itself."""
+    return ctx.data.evacuates and ctx.state.reach(ctx.state.site(ctx.destination)) is not Reach.UP
 
 
 def _old_power(ctx: StepContext[Resize]) -> Action:

@@ -9,7 +9,7 @@ function wharfinger_public_url {
 function wharfinger_create_accounts {
     create_service_user nova admin
     create_service_user placement admin
-    get_or_create_service wharfinger compute "Wharfinger Compute API"
+    get_or_create_service nova compute "Wharfinger Compute API"
     get_or_create_endpoint compute "$REGION_NAME" "$(wharfinger_public_url compute)/v2.1"
     get_or_create_service placement placement "Wharfinger Placement API"
     get_or_create_endpoint placement "$REGION_NAME" "$(wharfinger_public_url placement)"

@@ -24,9 +24,9 @@ DEFAULT_PAGE = 25
 MAX_PAGE = 1000
 MAX_MEMBERS = 128
 SORT_KEYS = ("name", "id", "size", "disk_format", "container_format", "created_at", "updated_at")
-NOT_FILTERS = frozenset({"limit", "marker", "sort_key", "sort_dir", "member_status"})
+NOT_FILTERS = frozenset({"limit", "marker", "sort", "sort_key", "sort_dir", "member_status"})
 # Glance knows these. Taken for the names of properties, they would quietly match nothing.
-UNSUPPORTED = frozenset({"sort", "size_min", "size_max"})
+UNSUPPORTED = frozenset({"size_min", "size_max"})
 TIME_OPERATORS = {
     "eq": operator.eq,
     "neq": operator.ne,
@@ -92,9 +92,12 @@ class _Images:
             and _is_listed_for_member(caller, image, request.get_param("member_status") or "accepted")
         ]
         # Times are in whole seconds, so the order of creation breaks ties.
-        if "sort_key" not in request.params or request.get_param("sort_dir") == "desc":
+        names, directions = _sort_order(request)
+        if not names or directions[-1] == "desc":
             listed.reverse()
-        shown, following = web.page(web.ordered(listed, request, SORT_KEYS), request, DEFAULT_PAGE, MAX_PAGE)
+        shown, following = web.page(
+            web.sorted_by(listed, names, directions, SORT_KEYS), request, DEFAULT_PAGE, MAX_PAGE
+        )
         document = {
             "images": [self._view(image) for image in shown],
             "first": "/v2/images",
@@ -302,6 +305,16 @@ def _is_listed_for_member(caller: Caller, image: Image, status: str) -> bool:
     if not member or image.visibility != "shared" or image.owner == caller.project_id:
         return True
     return status in ("all", member.status) or web.has_role(caller, "admin", "service")
+
+
+def _sort_order(request: falcon.Request) -> tuple[list[str], list[str]]:
+    """`sort=KEY:DIRECTION,...` is Glance's newer form, in which a key is descending by default."""
+    if not (text := request.get_param("sort")):
+        return web.sort_order(request)
+    if request.params.keys() & {"sort_key", "sort_dir"}:
+        raise HttpError(400, "sort cannot be combined with sort_key or sort_dir.")
+    parts = [part.partition(":") for part in text.split(",")]
+    return [name.strip() for name, _, _ in parts], [direction.strip() or "desc" for _, _, direction in parts]
 
 
 def _is_listed(caller: Caller, view: dict[str, Any], filters: dict[str, list[str]]) -> bool:

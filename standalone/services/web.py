@@ -75,9 +75,15 @@ def matches(value: object, wanted: Iterable[str]) -> bool:
 
 def ordered(records: Iterable[R], request: falcon.Request, keys: Sequence[str]) -> list[R]:
     """Sorted as `sort_key` and `sort_dir` ask, or else as they came."""
+    return sorted_by(records, *sort_order(request), keys)
+
+
+def sort_order(request: falcon.Request) -> tuple[list[str], list[str]]:
+    return request.get_param_as_list("sort_key") or [], request.get_param_as_list("sort_dir") or ["asc"]
+
+
+def sorted_by(records: Iterable[R], names: Sequence[str], directions: Sequence[str], keys: Sequence[str]) -> list[R]:
     result = list(records)
-    names = request.get_param_as_list("sort_key") or []
-    directions = request.get_param_as_list("sort_dir") or ["asc"]
     if not (set(names) <= set(keys) and set(directions) <= {"asc", "desc"}):
         raise HttpError(400, f"sort_key must be one of {', '.join(keys)}, and sort_dir asc or desc.")
     for position, name in reversed(list(enumerate(names))):

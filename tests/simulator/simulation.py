@@ -53,7 +53,7 @@ class Simulation:
     def write_to_disk(self, server_id):
         """Each guest of the server that runs writes something, which is then expected to last."""
         cloud, users, server = self.cloud, self.users, self.cloud.server(server_id)
-        if server.due_at is None and server.vm_state is not VmState.RESIZED:
+        if server.due_at is None and server.state_before_reset is not VmState.RESIZED:
             users.forfeited.discard(server_id)
         # The fake driver keeps no volume's data.
         if server_id in users.forfeited or server.image.on_volume:

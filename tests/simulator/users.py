@@ -14,6 +14,7 @@ from wharfinger.apidb.schema.records import (
     PortRequest,
     Request,
     Server,
+    VmState,
     VolumeRequest,
 )
 from wharfinger.apidb.schema.tables import server_groups
@@ -140,8 +141,26 @@ class Users:
         accepted = self._with_locked_server(
             server_id, word.action, lambda locked: locked.request_signal(word, self.world.new_id())
         )
-        if accepted and word is commands.REVERT and not all(host.shared_storage for host in self.cloud.hosts):
+        if accepted and word is commands.REVERT:
+            self._expect_revert(server_id)
+        return accepted
+
+    def _expect_revert(self, server_id):
+        if not all(host.shared_storage for host in self.cloud.hosts):
             self.forfeit(server_id)
+
+    def recover(self, server_id):
+        """What Masakari asks for a server of a dead host."""
+        self.reset_state(server_id, VmState.ERROR)
+        command, operation_id = commands.Evacuate(starts_from_error=True), self.world.new_id()
+        accepted = self._with_locked_server(
+            server_id, command.kind, lambda locked: locked.evacuate(command, operation_id)
+        )
+        if accepted:
+            self._expect(server_id, commands.Evacuate)
+            # It may have become a revert.
+            if self.cloud.server(server_id).task_state == commands.REVERT.task_state:
+                self._expect_revert(server_id)
         return accepted
 
     def reset_state(self, server_id, state):

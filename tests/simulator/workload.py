@@ -52,8 +52,11 @@ class Workload:
 
     def evacuate(self, host):
         for server in self.cloud.servers().values():
-            if server.host == host.name and self.random.random() < 0.8:
-                self._ask(server, commands.Evacuate)
+            if server.host == host.name and (choice := self.random.random()) < 0.8:
+                if choice < 0.2:
+                    self.users.recover(server.id)
+                else:
+                    self._ask(server, commands.Evacuate)
 
     def _create(self):
         random = self.random

@@ -53,7 +53,7 @@ class Trial:
         if self.kind is commands.ExtendVolume:
             # It is only queued, so the server shows no task yet.
             self.cloud.until(lambda: self.cloud.server(self.server_id).due_at is None)
-        while self.sim.at_rest(self.server_id).vm_state is VmState.RESIZED:
+        while self.sim.at_rest(self.server_id).state_before_reset is VmState.RESIZED:
             self.users.say(self.server_id, VERDICTS[self.kind.kind])
         self.armed = False
         if self.cloud.host("host1").off:
@@ -135,11 +135,22 @@ def the_server_is_deleted(trial, patch):
     return {Result.DONE, Result.PREEMPTED, None}
 
 
+def its_state_is_reset(trial, patch):
+    def reset(point):
+        if trial.strikes():
+            trial.world.after(0, lambda: trial.users.reset_state(trial.server_id, VmState.ERROR))
+        return False
+
+    trial.world.crash_plan = reset
+    return {Result.DONE}
+
+
+FAULTS = [a_daemon_dies, a_message_is_lost, the_host_does_a_step_twice, a_step_fails, the_server_is_deleted]
+
+
 @pytest.mark.long
 @pytest.mark.simulator
-@pytest.mark.parametrize(
-    "fault", [a_daemon_dies, a_message_is_lost, the_host_does_a_step_twice, a_step_fails, the_server_is_deleted]
-)
+@pytest.mark.parametrize("fault", [*FAULTS, pytest.param(its_state_is_reset, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WORKFLOWS)
 def test_the_promise_holds_wherever_a_fault_occurs(name, fault, monkeypatch):
     layout = {"hosts": 2, "cells": 1, "replicas": 1, "shelved_offload_time": -1, "reclaim_instance_interval": 10**6}

@@ -48,7 +48,7 @@ class Convergence:
     def _check_operations(self):
         for operation in self.cloud.operations():
             server = self.servers[operation.server_id]
-            awaits_verdict = server.vm_state is VmState.RESIZED and not server.task_state
+            awaits_verdict = server.state_before_reset is VmState.RESIZED and not server.task_state
             # Only the dead host knows where the guest is, and the user has been told so.
             in_doubt = (
                 server.id in self.excused and server.vm_state is VmState.ERROR and server.task_state in MAY_BE_IN_DOUBT
@@ -59,7 +59,9 @@ class Convergence:
             require(operation.result != "failed" or operation.fault.message, f"It failed with no cause: {operation}")
         for migration in self.cloud.migrations():
             server = self.servers[migration.server_id]
-            awaits_verdict = migration.status is MigrationStatus.FINISHED and server.vm_state is VmState.RESIZED
+            awaits_verdict = (
+                migration.status is MigrationStatus.FINISHED and server.state_before_reset is VmState.RESIZED
+            )
             require(migration.status in ENDED or awaits_verdict or server.task_state, f"Still pending: {migration}")
 
     def _check_servers(self):
@@ -75,7 +77,7 @@ class Convergence:
             require(server.due_at is None or server.planned or server.id in self.excused, f"{server.id} has work due.")
             require(server.vm_state is not VmState.ERROR or server.fault, f"{server.id} is in ERROR with no cause.")
             require(server.deleted_at or bool(server.host) == bool(server.claim_id), f"{server.id} shows a wrong host.")
-            if server.vm_state is not VmState.RESIZED:
+            if server.state_before_reset is not VmState.RESIZED:
                 require(server.charged_vcpus == server.flavor.vcpus, f"{server.id} is charged for another flavor.")
 
     def _check_reservations(self):
@@ -100,7 +102,7 @@ class Convergence:
         for claim in claims.values():
             server = self.servers[claim.server_id]
             if claim.id != server.claim_id:
-                moving = server.vm_state is VmState.RESIZED or server.task_state
+                moving = server.state_before_reset is VmState.RESIZED or server.task_state
                 require(moving and not claim.releasing, f"Servers and guests differ on {host.name}: {server.id}")
             elif not server.task_state:
                 require(server.host == host.name, f"{server.id} shows a wrong host.")

@@ -77,7 +77,7 @@ class DeviceChecks:
         require(current, f"{server.id} shows a port as it no longer is.")
         self._check_exports(server, [item for item in kept if item.kind == "volume"])
         if len(kept) < len(devices):
-            frozen = server.vm_state in (VmState.SUSPENDED, VmState.RESCUED, VmState.RESIZED)
+            frozen = server.state_before_reset in (VmState.SUSPENDED, VmState.RESCUED, VmState.RESIZED)
             require(frozen, f"A device of {server.id} is neither attached nor freed.")
             return
         volumes = {item.resource_id for item in kept if item.kind == "volume"}

@@ -175,8 +175,9 @@ def test_a_patch_may_come_in_the_older_media_type(alice):
 def test_images_of_one_second_sort_as_they_were_made(alice):
     made = [queue_image(alice, series="daily") for _ in range(4)]
     for direction, expected in (("asc", made), ("desc", made[::-1])):
-        images = alice.image.read(f"/v2/images?series=daily&sort_key=created_at&sort_dir={direction}")["images"]
-        assert [image["id"] for image in images] == expected
+        for order in (f"sort_key=created_at&sort_dir={direction}", f"sort=created_at:{direction}"):
+            images = alice.image.read(f"/v2/images?series=daily&{order}")["images"]
+            assert [image["id"] for image in images] == expected
 
 
 def test_an_uploaded_image_has_no_tasks(alice, bob):
@@ -213,7 +214,8 @@ def test_lists_are_filtered_sorted_and_paged(alice):
 
 
 @pytest.mark.parametrize(
-    "query", ["size_min=1", "size_max=3", "created_at=2000-01-01T00:00:00Z", "updated_at=lt:soon", "sort=name"]
+    "query",
+    ["size_min=1", "size_max=3", "created_at=2000-01-01T00:00:00Z", "updated_at=lt:soon", "sort=name&sort_dir=asc"],
 )
 def test_a_filter_that_is_not_supported_is_refused_rather_than_matching_nothing(alice, query):
     assert query.partition("=")[0] in alice.image.get(f"/v2/images?{query}", expect=400).json()["message"]

@@ -74,9 +74,11 @@ def evacuate(call: Call, body: EvacuateBody) -> Document | None:
         forced=_is_forced(call, body, until("2.28")),
         admin_password=None if keeps_disks else choose_password(body.admin_password),
         arrive_stopped=since("2.95").covers(call.version),
+        starts_from_error=True,
         requires_shared_storage=keeps_disks,
     )
-    move_id = submit(call, command)
+    move_id = new_id()
+    with_locked_server(call, lambda locked, _: locked.evacuate(command, move_id))
     if command.forced:
         _refuse_unless_placed(call, move_id)
     return shown_password(call, command.admin_password) if until("2.13").covers(call.version) else None

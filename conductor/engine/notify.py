@@ -86,6 +86,8 @@ def operation_ended(state: ServerState, operation: Operation, fault: Fault | Non
     if not state.settings.notifications.enabled:
         return
     name, vm_state = _name(operation), status.idle_vm_state(state)
+    # A consumer that forgets a server at `delete.end` would learn of it again from a later update.
+    emit_state_change(state, vm_state)
     emit_events = functools.partial(emit, state, operation, vm_state=vm_state)
     if fault:
         if name in TASKS:
@@ -114,14 +116,15 @@ def emit(
             servers.action(notifier(state, operation), server, event, fault, *_details(state, operation, event))
 
 
-def emit_state_change(state: ServerState) -> None:
+def emit_state_change(state: ServerState, vm_state: VmState | None = None) -> None:
     """Compare with the last notification, not with the loaded state, because the API changes states too."""
     if wanted := state.settings.notifications.on_state_change:
-        server = state.server
+        status.update_shown_fields(state)
+        server = replace(state.server, vm_state=vm_state or state.server.vm_state)
         shown = server.vm_state, versioned.task_state(server.task_state) if wanted == "vm_and_task_state" else None
         if shown != server.announced:
             servers.update(notifier(state), server, server.announced or (None, None))
-            server.announced = shown
+            state.server.announced = shown
 
 
 def notifier(state: ServerState, operation: Operation | None = None) -> Notifier:

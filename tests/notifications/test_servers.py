@@ -64,6 +64,10 @@ def test_changes_of_state_that_no_operation_made_are_told_too():
         changes = [update["state_update"]["nova_object.data"] for update in updates]
         assert [change["state"] for change in changes] == ["building", "active", "stopped", "error"]
         assert [change["old_state"] for change in changes] == [None, "building", "active", "stopped"]
+        sim.users.ask(server_id, commands.Delete)
+        sim.at_rest(server_id)
+        last = [(item.event, data(item)["state"]) for item in waiting(sim.cloud)[-3:]]
+        assert last == [(f"instance.{event}", "deleted") for event in ("update", "shutdown.end", "delete.end")]
 
 
 def test_couriers_that_die_or_lose_their_broker_send_each_at_least_once_and_in_order(sim, cloud):

@@ -63,10 +63,6 @@ def always(value: object) -> Callable[[Any, Call], object]:
     return lambda item, call: value
 
 
-def instance_name(number: int) -> str:
-    return f"instance-{number:08x}"
-
-
 def to_second(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 

@@ -284,6 +284,10 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     # For metadata in EC2's format.
     number: int = 0
     reservation_id: str = ""
+    # What the API shows as the name of the guest on its hypervisor. None in an order of release 0.1.0.
+    instance_name: str | None = None
+    user_id: str = ""
+    created_at: float = 0.0
     volume_devices: tuple[str, ...] = ()
     # For dynamic vendor data: the roles of the user who created the server.
     creator_roles: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import msgspec
 from oslo_config import cfg
 
+from wharfinger.common.protocol.host_calls import DescribeGuest
 from wharfinger.clients.vendordata import VendorData
 from wharfinger.common import actions
 from wharfinger.common.bus import interface as topics
@@ -171,6 +172,8 @@ class Agent:
             return query
         if isinstance(query, ReadGuest):
             return guest_calls.answer(self._driver, self._gate, query)
+        if isinstance(query, DescribeGuest):
+            return guest_calls.describe(self._driver, query)
         if isinstance(query, HostCall):
             return self._host_calls.answer(query)
         return guest_listing.answer(self._driver, self._journal, query)

@@ -1,10 +1,20 @@
 """Answering calls about a guest. They run concurrently with any order for that guest."""
 
+from wharfinger.common.protocol.host_calls import DescribeGuest, GuestDescribed
 from wharfinger.common.protocol.messages import Failure, GuestInfo, GuestInfoKind, ReadGuest
 from wharfinger.compute.console_gateway import ConsoleGateway
 from wharfinger.drivers.base import Driver, DriverError, GuestRef, HypervisorUnavailable
 
 CONSOLE_BYTES = 100 * 1024
+
+
+def describe(driver: Driver, call: DescribeGuest) -> GuestDescribed | Failure:
+    guest = GuestRef(server_id=call.server_id, claim_id=call.claim_id, disks_id=call.disks_id, node_id=call.node_id)
+    try:
+        driver.describe(guest, call.spec)
+    except (DriverError, HypervisorUnavailable) as error:
+        return Failure(str(error))
+    return GuestDescribed()
 
 
 def answer(driver: Driver, gate: ConsoleGateway | None, query: ReadGuest) -> GuestInfo | Failure:

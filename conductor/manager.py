@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 
+from wharfinger.conductor.rpc.guest_descriptions import GuestDescriptions
 from wharfinger.apidb.hosts import removal
 from wharfinger.apidb.hosts.cells import load_transport_urls
 from wharfinger.apidb.schema.records import Operation
@@ -80,6 +81,7 @@ class Conductor:
         self._reconcile_workers = ReconcileWorkers(runtime, network, images, volumes)
         self._wake_queue = WakeQueue(database, self._scheduler_calls, self._reconcile_workers, self._buses)
         self._guest_calls = GuestCalls(database, self._buses)
+        self._guest_descriptions = GuestDescriptions(database, self._buses, runtime)
         self._operator_calls = OperatorCalls(
             settings, runtime, database, self._buses, network, volumes, self._commit_from_thread
         )
@@ -112,6 +114,7 @@ class Conductor:
         self._retention.tick(now)
         self._usage_auditor.tick(now)
         self._port_refresh.tick(now)
+        self._guest_descriptions.tick(now)
         self._heartbeats.tick(now)
 
     def handle(self, items: Sequence[object]) -> None:

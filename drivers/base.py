@@ -241,6 +241,12 @@ class Driver(abc.ABC):
         """Return the progress of `send_live`, or None if it is unknown. Called while `send_live` runs."""
         return None
 
+    def describe(self, guest: GuestRef, spec: GuestSpec) -> None:  # noqa: B027
+        """Update what the hypervisor says about the guest's server, without any effect on the guest.
+
+        It is called after an upgrade, for a guest whose first spec lacked a field. May be called during any other call.
+        """
+
     def uptime(self) -> str | None:
         """Return the hypervisor's uptime as the `uptime` command prints it, or None if it is unknown."""
         return None

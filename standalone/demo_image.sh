@@ -6,6 +6,7 @@ export LC_ALL=C
 
 here=$(dirname "${BASH_SOURCE[0]}")
 drivers=(virtio_pci virtio_blk virtio_console virtio_net virtio_scsi sd_mod ata_piix sr_mod isofs button evdev)
+drivers+=(virtio_balloon)
 tools=(busybox-static mtools syslinux syslinux-common syslinux-efi zstd)
 apt_options=(-q)
 

@@ -47,7 +47,7 @@ def creation(server: Server) -> Payload:
         "keypairs": [_keypair(keypair, server)] if keypair else [],
         "tags": server.tags,
         "trusted_image_certificates": None,
-        "instance_name": f"instance-{server.number:08x}",
+        "instance_name": server.instance_name,
     }
 
 

@@ -120,6 +120,10 @@ class ShownVolume(Value, frozen=True, kw_only=True):
     bus: str | None = None
 
 
+def instance_name(number: int, guest_name: str | None) -> str:
+    return guest_name or f"instance-{number:08x}"
+
+
 class Server(msgspec.Struct, kw_only=True):
     id: str
     # Assigned by the database, in order of creation.
@@ -128,6 +132,8 @@ class Server(msgspec.Struct, kw_only=True):
     user_id: str
     name: str
     hostname: str
+    # The name of its guest on the hypervisor, if that does not follow from its number.
+    guest_name: str | None = None
     description: str | None = None
     reservation_id: str
     launch_index: int = 0
@@ -215,6 +221,10 @@ class Server(msgspec.Struct, kw_only=True):
         return fault
 
     @property
+    def instance_name(self) -> str:
+        return instance_name(self.number, self.guest_name)
+
+    @property
     def has_data_on_host(self) -> bool:
         """Whether the server has a root or ephemeral disk that is not a volume."""
         return not self.image.on_volume or self.flavor.ephemeral_gb > 0
@@ -242,6 +252,9 @@ class Server(msgspec.Struct, kw_only=True):
             no_config_drive=self.boot.no_config_drive,
             number=self.number,
             reservation_id=self.reservation_id,
+            instance_name=self.instance_name,
+            user_id=self.user_id,
+            created_at=self.created_at,
         )
 
     def charge(self, *flavors: Flavor) -> None:

@@ -151,6 +151,7 @@ servers = table(
     required("user_id", NAME),
     required("name", NAME),
     required("hostname", NAME),
+    optional("guest_name", NAME),
     optional("description", NAME),
     required("reservation_id", NAME),
     required("launch_index", sa.Integer),
@@ -196,6 +197,9 @@ servers = table(
     sa.Index(None, "deleted_at", "number"),
     sa.Index(None, "due_at", "project_id"),
 )
+
+# The servers whose libvirt domains may lack Nova's metadata element: see conductor/rpc/guest_descriptions.py.
+undescribed_guests = table("undescribed_guests", metadata, required("server_id", ID, primary_key=True))
 
 operations = table(
     "operations",

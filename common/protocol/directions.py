@@ -11,7 +11,7 @@ from types import UnionType
 
 import msgspec
 
-from wharfinger.common.protocol.host_calls import CacheImage, CacheStatus, GetUptime, Precache, Uptime
+from wharfinger.common.protocol.host_calls import CacheImage, CacheStatus, DescribeGuest, GetUptime, GuestDescribed, Precache, Uptime
 from wharfinger.common.protocol.messages import (
     CellHeartbeat,
     CompareHosts,
@@ -68,8 +68,8 @@ ConductorToCell = CompareHosts | Rejected
 CellToConductor = Report | HeldClaims | HostState | HostClaims | CellHeartbeat
 ConductorToHost = Order | QueryClaims | ForgetClaims | Rejected
 CellToHost = SendHeartbeat | SendSnapshot
-CallToHost = Ping | ReadGuest | ListGuests | GetUptime | CacheImage
-ReplyFromHost = Ping | Failure | GuestInfo | Guests | Uptime | CacheStatus
+CallToHost = Ping | ReadGuest | ListGuests | GetUptime | CacheImage | DescribeGuest
+ReplyFromHost = Ping | Failure | GuestInfo | Guests | Uptime | CacheStatus | GuestDescribed
 
 # A cell and a host each have one queue for all their senders.
 ToCell = HostToCell | ConductorToCell | QueueProbe

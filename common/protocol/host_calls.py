@@ -1,6 +1,6 @@
-"""Calls about a host rather than a guest. They go from the API to a conductor, and from there to the host."""
+"""Calls that a conductor makes to a host outside any operation, most of them for the API."""
 
-from wharfinger.common.model import Id, Image
+from wharfinger.common.model import GuestSpec, Id, Image
 from wharfinger.common.protocol.versioning import Versioned
 
 # How long to wait for a host's answer. A host answers CacheImage sooner, even if the download is not finished.
@@ -36,3 +36,17 @@ class CacheImage(Versioned, frozen=True, tag="CacheImage"):
 
 class CacheStatus(Versioned, frozen=True, tag="Cached"):
     done: bool
+
+
+class DescribeGuest(Versioned, frozen=True, tag="DescribeGuest"):
+    """Conductor to host. Answered by GuestDescribed or Failure."""
+
+    server_id: Id
+    claim_id: Id
+    disks_id: Id
+    node_id: Id
+    spec: GuestSpec
+
+
+class GuestDescribed(Versioned, frozen=True, tag="GuestDescribed"):
+    pass

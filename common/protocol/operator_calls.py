@@ -16,6 +16,7 @@ class Origin(Value, frozen=True, kw_only=True):
     disks_id: Id
     name: str
     hostname: str
+    instance_name: Name | None = None
     project_id: str
     flavor: Flavor
     image: Image

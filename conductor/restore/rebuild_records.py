@@ -40,6 +40,7 @@ def server_of(decision: ResolveGuest, origin: Origin, now: float) -> Server:
         user_id=decision.owner_id or decision.user_id,
         name=origin.name,
         hostname=origin.hostname,
+        guest_name=origin.instance_name,
         reservation_id=f"r-{decision.server_id[:8]}",
         flavor_id=origin.flavor.id,
         flavor=origin.flavor,

@@ -40,7 +40,7 @@ from wharfinger.drivers.libvirt.hardware.selection import Hardware
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 from wharfinger.drivers.libvirt.migration import cold, incoming
 from wharfinger.drivers.libvirt.migration.outgoing import OutgoingMigrations
-from wharfinger.drivers.libvirt.operations import hotplug, lifecycle, power
+from wharfinger.drivers.libvirt.operations import hotplug, lifecycle, metadata, power
 from wharfinger.drivers.libvirt.operations.quiesce import Freezer
 from wharfinger.drivers.libvirt.parts import ClaimFiles
 from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
@@ -234,6 +234,10 @@ class LibvirtDriver(Driver):
         with self._call(guest, "read the migration's progress") as call:
             found = call.find()
             return diagnostics.progress(found.active) if found and found.active else None
+
+    def describe(self, guest: GuestRef, spec: GuestSpec) -> None:
+        with self._call(guest, "describe the guest") as call:
+            metadata.describe(call, spec)
 
     def uptime(self) -> str | None:
         return programs.uptime()

@@ -1,5 +1,6 @@
 """The context of one driver call for one claim's guest."""
 
+import dataclasses
 import re
 import threading
 from dataclasses import dataclass
@@ -59,15 +60,18 @@ class GuestContext:
         machine = self.hardware.plan(self.hypervisor, spec, previous, machine_type)
         if spec.image.on_volume and not any(volume.boot_index == 0 for volume in spec.volumes):
             raise UnfitRequest("The guest has neither an image nor a volume to boot from.")
-        machine = replace(machine, domain_name=self._domain_name(previous.domain_name if previous else None))
+        machine = replace(machine, domain_name=self._domain_name(spec.instance_name, previous.domain_name if previous else None))
         machine = replace(machine, own_buses={disk.name: disk.bus for disk in spec.local_disks if disk.bus})
         return machine, planning.plan(self.context.conf, machine, spec.vifs, spec.volumes)
 
     def definition(self, machine: Machine, devices: Devices, *, rescue: bool = False) -> Definition:
         parts = self.disks.parts(self.guest, rescue=rescue)
-        return Definition(
+        record = self.registry.record_of(self.guest)
+        definition = Definition(
             self.guest, self.hypervisor.virt_type, machine, parts, devices, DiskOptions.of(self.context.conf)
         )
+        period = self.context.conf.libvirt.mem_stats_period_seconds
+        return dataclasses.replace(definition, description=record and record.description, memory_stats_period=period)
 
     def find(self) -> GuestState | None:
         return self.registry.lookup(self.hypervisor, self.guest.server_id, self.guest.claim_id)
@@ -121,10 +125,13 @@ class GuestContext:
         if self.context.superseded(self.guest):
             raise DriverError("A newer request interrupted this request.")
 
-    def _domain_name(self, previous: str | None) -> str:
+    def _domain_name(self, shown: str | None, previous: str | None) -> str:
         # libvirt refuses a new name for a UUID that it has.
         if domain := domain_of(self.hypervisor, self.guest.server_id):
             return str(domain.name())
+        # The API shows this name, so the guest must not get another if it is taken.
+        if shown and OTHER_DOMAIN_NAME.fullmatch(shown):
+            return shown
         if previous and OTHER_DOMAIN_NAME.fullmatch(previous) and not self.hypervisor.domain_named(previous):
             return previous
         return default_domain_name(self.guest.server_id)

@@ -12,6 +12,7 @@ from typing import Any
 import libvirt
 from msgspec.structs import replace
 
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, Guest, GuestRef
 from wharfinger.drivers.libvirt import blockers, jobs
@@ -175,6 +176,12 @@ class GuestRegistry:
             before = self._records.get(guest.server_id, guest.claim_id)
             if (after := replace(before or Record(), **changes)) != before:
                 self._records.put(guest.server_id, guest.claim_id, after)
+
+    def record_description(self, guest: GuestRef, description: Description) -> None:
+        """Never recreates a removed guest's record."""
+        with self._lock:
+            if self._records.get(guest.server_id, guest.claim_id):
+                self.update_record(guest, description=description)
 
     def accept(self, guest: GuestRef, *, running: bool) -> None:
         """Mark a live migration's copy as the real guest, unless it already is or is being removed."""

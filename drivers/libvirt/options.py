@@ -28,6 +28,14 @@ OPTIONS = [
         help="Give each port a NIC with its MAC address on a network inside QEMU, from which nothing can be reached. "
         "It needs no privilege, and suits trials and tests.",
     ),
+    cfg.IntOpt(
+        "mem_stats_period_seconds",
+        default=10,
+        min=0,
+        max=2**31 - 1,
+        help="Seconds between the memory statistics that a guest reports through its balloon. With 0, guests boot "
+        "without a balloon.",
+    ),
     cfg.IPOpt(
         "live_migration_inbound_addr",
         help="The address on which QEMU listens for incoming live migrations. The default is my_ip.",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import Value
 from wharfinger.drivers.durable_files import sync
 from wharfinger.drivers.libvirt.devices.model import Devices
@@ -43,6 +44,8 @@ class Sending(Value, frozen=True, kw_only=True):
 class Record(Value, frozen=True, kw_only=True):
     stage: Stage = Stage.PARTIAL
     machine: Machine | None = None
+    # None for a guest of release 0.1.0, until a conductor has described it.
+    description: Description | None = None
     # None for a guest of release 0.1.0, which has the default files.
     files: ClaimFiles | None = None
     # The devices that the guest should have, and removed ones that the host may still have connected. See

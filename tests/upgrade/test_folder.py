@@ -11,6 +11,8 @@ from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
 from tests.scenarios import steps
 from tests.standalone.services import volume_steps
 from tests.upgrade import release
+import contextlib
+from wharfinger.apidb.schema.tables import undescribed_guests
 from wharfinger.common.protocol import versioning
 
 CONFIG = """
@@ -176,4 +178,23 @@ def test_real_guests_keep_their_disks(released_cloud):
 
     admin.act(server_id, "revertResize")
     assert read_note(loopback_address(admin.wait_for(server_id, "ACTIVE"))) == note
+    cloud.assert_consistent()
+
+
+@pytest.mark.parametrize("released_cloud", [pytest.param(("--driver", "libvirt", "--hosts", 1), marks=REAL)], indirect=True)
+def test_the_api_names_the_domains_of_old_and_new_guests_and_both_get_novas_metadata(released_cloud):
+    import libvirt
+
+    cloud = released_cloud
+    old = cloud.admin.boot()
+    upgrade(cloud)
+    new, hypervisor = cloud.admin.boot(), libvirt.open(cloud.config("host1")["libvirt"]["connection_uri"])
+    names = [cloud.admin.server(server["id"])["OS-EXT-SRV-ATTR:instance_name"] for server in (old, new)]
+    assert names == [f"wharfinger-{old['id']}", "instance-00000002"]
+    domains = [hypervisor.lookupByName(name) for name in names]
+    assert [domain.UUIDString() for domain in domains] == [old["id"], new["id"]]
+    until(lambda: all(f'<nova:user uuid="{old["user_id"]}"' in domain.XMLDesc() for domain in domains))
+    with contextlib.closing(cloud.api_database()) as database:
+        until(lambda: not database.read(lambda db: db.execute(undescribed_guests.select()).all()))
+    hypervisor.close()
     cloud.assert_consistent()

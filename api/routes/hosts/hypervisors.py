@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from wharfinger.apidb.schema.records import instance_name
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
 from wharfinger.api.errors import NotSupported, not_found
@@ -15,7 +16,7 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import boolean
 from wharfinger.api.validation.schema import Field, Query
 from wharfinger.api.versions import between, since, until
-from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, instance_name
+from wharfinger.api.views import ABSENT, Batch, View, ViewField, always
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.services import HostedServer, NodeUsage, load_hosted_servers, load_node_usage
 from wharfinger.apidb.hosts.sites import Site
@@ -39,7 +40,7 @@ def _id(site: Site, call: Call) -> str | int:
 
 
 def _servers(node: Hypervisor, call: Call) -> list[dict[str, str]]:
-    return [{"uuid": server.id, "name": instance_name(server.number)} for server in node.residents]
+    return [{"uuid": server.id, "name": instance_name(server.number, server.guest_name)} for server in node.residents]
 
 
 def _free(resource_class: str) -> Callable[[Hypervisor], int]:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, instance_name, to_microsecond, to_second
+from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, to_microsecond, to_second
 from wharfinger.apidb.catalog.server_groups import GROUPS
 from wharfinger.apidb.hosts.services import Service, load_services
 from wharfinger.apidb.hosts.sites import Reach
@@ -243,7 +243,7 @@ _EXTENDED = View[Server](
     ViewField("OS-SRV-USG:terminated_at", lambda server, _: to_microsecond(server.deleted_at)),
     ViewField("OS-EXT-SRV-ATTR:host", lambda server, _: server.host, rule=ATTRIBUTES),
     ViewField("OS-EXT-SRV-ATTR:hypervisor_hostname", lambda server, _: server.node, rule=ATTRIBUTES),
-    ViewField("OS-EXT-SRV-ATTR:instance_name", lambda server, _: instance_name(server.number), rule=ATTRIBUTES),
+    ViewField("OS-EXT-SRV-ATTR:instance_name", lambda server, _: server.instance_name, rule=ATTRIBUTES),
     ViewField("OS-EXT-SRV-ATTR:hostname", lambda server, _: server.hostname, since("2.90")),
     ViewField("OS-EXT-SRV-ATTR:hostname", lambda server, _: server.hostname, since("2.3"), rule=ATTRIBUTES),
     ViewField("OS-EXT-SRV-ATTR:kernel_id", always(""), since("2.3"), rule=ATTRIBUTES),

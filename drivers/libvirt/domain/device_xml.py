@@ -16,7 +16,6 @@ def render(domain: ET.Element, definition: Definition) -> None:
         for _ in range(machine.pcie_ports):
             add(devices, "controller", type="pci", model="pcie-root-port")
     add(add(devices, "graphics", type="vnc"), "listen", type="none")
-    add(devices, "memballoon", model="none")
     _add_extras(devices, machine)
 
 

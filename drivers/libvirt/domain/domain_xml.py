@@ -11,6 +11,7 @@ from wharfinger.drivers.libvirt.domain import (
     disk_xml,
     firmware_xml,
     interface_xml,
+    monitoring_xml,
     serial_xml,
     user_network,
 )
@@ -31,7 +32,7 @@ class DeviceKind(Protocol):
 
 
 # device_xml comes last, because it adds the controllers that the other devices need.
-DEVICE_KINDS: tuple[DeviceKind, ...] = (firmware_xml, disk_xml, interface_xml, serial_xml, device_xml)
+DEVICE_KINDS: tuple[DeviceKind, ...] = (firmware_xml, disk_xml, interface_xml, serial_xml, monitoring_xml, device_xml)
 
 
 def render(definition: Definition) -> str:

@@ -8,6 +8,7 @@ from typing import Self
 
 from oslo_config import cfg
 
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.base import DriverError, GuestRef
 from wharfinger.drivers.libvirt.devices.model import Devices
 from wharfinger.drivers.libvirt.machine import Machine
@@ -39,6 +40,9 @@ class Definition:
     parts: Sequence[LocatedPart]
     devices: Devices
     disk_options: DiskOptions = field(default_factory=DiskOptions)
+    description: Description | None = None
+    # 0 is no memory balloon.
+    memory_stats_period: int = 0
 
     def only(self, kind: Kind) -> LocatedPart:
         (part,) = (part for part in self.parts if part.kind is kind)

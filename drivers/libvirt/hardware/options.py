@@ -35,6 +35,6 @@ OPTIONS = [
         default=12,
         min=0,
         max=MAX_PCIE_PORTS,
-        help="The PCIe root ports of a q35 guest. Its own devices take up to 7, and the rest are spare.",
+        help="The PCIe root ports of a q35 guest. Its own devices take up to 8, and the rest are spare.",
     ),
 ]

@@ -12,6 +12,7 @@ import time
 import libvirt
 import msgspec
 
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import GuestSpec, Offer, Value
 from wharfinger.drivers.base import GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt import blockers
@@ -42,7 +43,7 @@ class SourceLeft(Value, frozen=True):
 
 def listen(call: GuestContext, spec: GuestSpec, *, copy_disks: bool) -> Offer:
     machine, devices = call.plan(spec)
-    found = call.find_or_register(stage=Stage.AWAITED, machine=machine, devices=devices)
+    found = call.find_or_register(stage=Stage.AWAITED, machine=machine, devices=devices, description=Description.of(spec))
     notifications = {
         message: msgspec.json.encode(SourceLeft(call.guest, run)).decode() for run, message in SOURCE_MESSAGES.items()
     }

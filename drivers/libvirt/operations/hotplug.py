@@ -16,7 +16,7 @@ from wharfinger.drivers.libvirt.domain.elements import DiskOptions, child
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import GuestState
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.operations import host_connections, power
+from wharfinger.drivers.libvirt.operations import host_connections, metadata, power
 from wharfinger.drivers.libvirt.records import Stage
 from wharfinger.drivers.libvirt.storage.backend import GIB
 
@@ -53,6 +53,7 @@ def set_devices(call: GuestContext, vifs: Sequence[Vif], volumes: Sequence[Volum
             _attach(domain, found.machine, host_connections.connect(call, device), DiskOptions.of(call.context.conf))
         elif isinstance(device, Drive):
             _resize_in_guest(call, domain, device)
+    metadata.set_ports(call, vifs)
     power.open_ports(call.forwards, call.require())
 
 

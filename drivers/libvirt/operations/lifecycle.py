@@ -8,11 +8,12 @@ import contextlib
 
 import libvirt
 
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.libvirt import blockers
 from wharfinger.drivers.libvirt.connection import ignoring, undefine
 from wharfinger.drivers.libvirt.guest_context import GuestContext
-from wharfinger.drivers.libvirt.operations import host_connections, power
+from wharfinger.drivers.libvirt.operations import host_connections, metadata, power
 from wharfinger.drivers.libvirt.records import Stage
 
 
@@ -25,7 +26,7 @@ def spawn(call: GuestContext, spec: GuestSpec) -> None:
     machine, devices = call.plan(spec)
     if call.find_or_register().stage is Stage.PARTIAL:
         call.disks.create(call.guest, spec)
-        call.update_record(stage=Stage.COMPLETE, machine=machine, devices=devices)
+        call.update_record(stage=Stage.COMPLETE, machine=machine, devices=devices, description=Description.of(spec))
     power.start(call, paused=spec.start_paused)
 
 
@@ -46,7 +47,8 @@ def rebuild(call: GuestContext, spec: GuestSpec, *, keep_disks: bool, start: boo
         power.stop(call, spec.image.shutdown_timeout(call.context.conf.shutdown_timeout) if found.held.drives else 0)
         (call.disks.adopt if keep_disks else call.disks.create)(call.guest, spec)
         host_connections.record_desired(call, devices)
-        call.update_record(stage=Stage.COMPLETE, machine=machine)
+        call.update_record(stage=Stage.COMPLETE, machine=machine, description=Description.of(spec))
+        metadata.write_to_domain(call)
         host_connections.disconnect_leaving(call)
     if start:
         power.start(call, paused=spec.start_paused)

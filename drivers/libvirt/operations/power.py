@@ -17,7 +17,7 @@ from wharfinger.drivers.libvirt.domain.elements import Definition
 from wharfinger.drivers.libvirt.guest_context import ANOTHER_GUEST, GuestContext
 from wharfinger.drivers.libvirt.guest_registry import GuestState
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.operations import host_connections
+from wharfinger.drivers.libvirt.operations import host_connections, metadata
 from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
 
 PRESS_SECONDS = 2.0
@@ -119,6 +119,7 @@ def _restore(call: GuestContext, found: GuestState, domain: libvirt.virDomain) -
         now = prepare(call, found.machine, inside, rescue=bool(found.record.rescue_image_id))
         domain.managedSaveDefineXML(domain_xml.relocate(saved, domain_xml.render(now), now))
     domain.create()
+    metadata.write_to_domain(call)
 
 
 def prepare(call: GuestContext, machine: Machine, devices: Devices, *, rescue: bool = False) -> Definition:

@@ -205,7 +205,8 @@ def test_a_resize_that_fails_on_either_host_leaves_the_server_as_it_was(start_cl
     # The destination copies the disks, and then cannot start the guest, since a domain has its name.
     system = "<memory>16384</memory><os><type arch='x86_64'>hvm</type></os>"
     host2 = libvirt.open(cloud.config("host2")["libvirt"]["connection_uri"])
-    namesake = host2.defineXML(f"<domain type='qemu'><name>wharfinger-{keeper.id}</name>{system}</domain>")
+    name = cloud.admin.server(keeper.id)["OS-EXT-SRV-ATTR:instance_name"]
+    namesake = host2.defineXML(f"<domain type='qemu'><name>{name}</name>{system}</domain>")
     # No order made it, so its host is closed until the operator says that it may stay.
     until(lambda: steps.services(cloud)["host2"]["status"] == "disabled")
     Operator(cloud).settle("keep", "host2", namesake.UUIDString())

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import msgspec
 from oslo_config import cfg
 
-from wharfinger.common.protocol.host_calls import DescribeGuest
 from wharfinger.clients.vendordata import VendorData
 from wharfinger.common import actions
 from wharfinger.common.bus import interface as topics
@@ -18,6 +17,7 @@ from wharfinger.common.logs import Outage
 from wharfinger.common.model import LONGEST_PROBLEM, HostDescription, Node, Power
 from wharfinger.common.protocol import messages, versioning
 from wharfinger.common.protocol.directions import CallToHost, HostToCell, ReplyFromHost
+from wharfinger.common.protocol.host_calls import DescribeGuest
 from wharfinger.common.protocol.messages import Failure, Outcome, Ping, ReadGuest, Report
 from wharfinger.compute import driver_calls, guest_calls, guest_listing, worker_pools
 from wharfinger.compute.console_gateway import ConsoleGateway

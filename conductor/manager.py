@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.conductor.rpc.guest_descriptions import GuestDescriptions
 from wharfinger.apidb.hosts import removal
 from wharfinger.apidb.hosts.cells import load_transport_urls
 from wharfinger.apidb.schema.records import Operation
@@ -40,6 +39,7 @@ from wharfinger.conductor.reconcilers.volumes import Volumes
 from wharfinger.conductor.reconcilers.workers import ReconcileWorkers
 from wharfinger.conductor.retention import Retention
 from wharfinger.conductor.rpc.guest_calls import GuestCalls
+from wharfinger.conductor.rpc.guest_descriptions import GuestDescriptions
 from wharfinger.conductor.rpc.operator_calls import OperatorCalls
 from wharfinger.conductor.transaction.commit import commit
 

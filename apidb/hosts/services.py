@@ -116,7 +116,9 @@ def load_hosted_servers(
     connection: sa.Connection, host_names: Collection[str]
 ) -> dict[tuple[str, str], list[HostedServer]]:
     """The servers on these hosts that are not deleted, by host and node."""
-    query = sa.select(*servers.c["host", "node", "id", "number", "task_state", "guest_name"]).where(servers.c.deleted_at.is_(None))
+    query = sa.select(*servers.c["host", "node", "id", "number", "task_state", "guest_name"]).where(
+        servers.c.deleted_at.is_(None)
+    )
     hosted: dict[tuple[str, str], list[HostedServer]] = {}
     for names in chunks(host_names):
         for host, node, *rest in connection.execute(query.where(servers.c.host.in_(names)).order_by(servers.c.number)):

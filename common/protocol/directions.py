@@ -11,7 +11,15 @@ from types import UnionType
 
 import msgspec
 
-from wharfinger.common.protocol.host_calls import CacheImage, CacheStatus, DescribeGuest, GetUptime, GuestDescribed, Precache, Uptime
+from wharfinger.common.protocol.host_calls import (
+    CacheImage,
+    CacheStatus,
+    DescribeGuest,
+    GetUptime,
+    GuestDescribed,
+    Precache,
+    Uptime,
+)
 from wharfinger.common.protocol.messages import (
     CellHeartbeat,
     CompareHosts,

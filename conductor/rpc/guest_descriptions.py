@@ -46,7 +46,7 @@ class GuestDescriptions:
     def tick(self, now: float) -> None:
         if self._after is None or self._busy or not self._pages.due(now):
             return
-        page = sa.select(_SERVER_ID).where(_SERVER_ID > self._after).order_by(_SERVER_ID).limit(GUESTS_PER_PAGE)
+        page = sa.select(_SERVER_ID).where(self._after < _SERVER_ID).order_by(_SERVER_ID).limit(GUESTS_PER_PAGE)
         if ids := self._database.read(lambda connection: list(connection.scalars(page))):
             self._after, self._busy = ids[-1], True
             self._worker.submit(functools.partial(self._describe_page, ids))

@@ -31,7 +31,14 @@ class Description(Value, frozen=True, kw_only=True):
             if key.startswith(PROPERTY_PREFIXES)
         )
         image = replace(spec.image, properties=dict(itertools.islice(known, MAX_PROPERTIES)))
-        description = cls(name=spec.name, created_at=spec.created_at, flavor=spec.flavor, image=image, user_id=spec.user_id, project_id=spec.project_id)
+        description = cls(
+            name=spec.name,
+            created_at=spec.created_at,
+            flavor=spec.flavor,
+            image=image,
+            user_id=spec.user_id,
+            project_id=spec.project_id,
+        )
         return description.with_ports(spec.vifs)
 
     def with_ports(self, vifs: Sequence[Vif]) -> "Description":

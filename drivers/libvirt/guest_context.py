@@ -1,6 +1,5 @@
 """The context of one driver call for one claim's guest."""
 
-import dataclasses
 import re
 import threading
 from dataclasses import dataclass
@@ -60,18 +59,25 @@ class GuestContext:
         machine = self.hardware.plan(self.hypervisor, spec, previous, machine_type)
         if spec.image.on_volume and not any(volume.boot_index == 0 for volume in spec.volumes):
             raise UnfitRequest("The guest has neither an image nor a volume to boot from.")
-        machine = replace(machine, domain_name=self._domain_name(spec.instance_name, previous.domain_name if previous else None))
+        machine = replace(
+            machine, domain_name=self._domain_name(spec.instance_name, previous.domain_name if previous else None)
+        )
         machine = replace(machine, own_buses={disk.name: disk.bus for disk in spec.local_disks if disk.bus})
         return machine, planning.plan(self.context.conf, machine, spec.vifs, spec.volumes)
 
     def definition(self, machine: Machine, devices: Devices, *, rescue: bool = False) -> Definition:
         parts = self.disks.parts(self.guest, rescue=rescue)
         record = self.registry.record_of(self.guest)
-        definition = Definition(
-            self.guest, self.hypervisor.virt_type, machine, parts, devices, DiskOptions.of(self.context.conf)
+        return Definition(
+            self.guest,
+            self.hypervisor.virt_type,
+            machine,
+            parts,
+            devices,
+            DiskOptions.of(self.context.conf),
+            description=record.description if record else None,
+            memory_stats_period=self.context.conf.libvirt.mem_stats_period_seconds,
         )
-        period = self.context.conf.libvirt.mem_stats_period_seconds
-        return dataclasses.replace(definition, description=record and record.description, memory_stats_period=period)
 
     def find(self) -> GuestState | None:
         return self.registry.lookup(self.hypervisor, self.guest.server_id, self.guest.claim_id)

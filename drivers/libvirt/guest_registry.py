@@ -12,11 +12,11 @@ from typing import Any
 import libvirt
 from msgspec.structs import replace
 
-from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, Guest, GuestRef
 from wharfinger.drivers.libvirt import blockers, jobs
 from wharfinger.drivers.libvirt.connection import Hypervisor, ignoring
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.libvirt.devices.model import Device, Devices
 from wharfinger.drivers.libvirt.domain import domain_xml
 from wharfinger.drivers.libvirt.machine import Machine

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import Value
 from wharfinger.drivers.durable_files import sync
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.libvirt.devices.model import Devices
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.parts import ClaimFiles

@@ -6,6 +6,8 @@ from harness import until
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
+CONFIG = "[DEFAULT]\ninstance_usage_audit = true\n[notifications]\nenabled = true\n"
+
 
 class Listener:
     def __init__(self):
@@ -17,7 +19,7 @@ class Listener:
 
 
 def test_a_listener_written_for_nova_hears_what_happened_before_it_came(start_module_cloud):
-    cloud = start_module_cloud("--distributed", "--hosts", 1, config="[notifications]\nenabled = true\n")
+    cloud = start_module_cloud("--distributed", "--hosts", 1, config=CONFIG)
     server_id = cloud.demo.boot()["id"]
     cloud.kill("conductor")
     cloud.demo.delete(server_id)
@@ -28,10 +30,12 @@ def test_a_listener_written_for_nova_hears_what_happened_before_it_came(start_mo
     server = oslo_messaging.get_notification_listener(transport, targets, [listener])
     server.start(override_pool_size=1)
     try:
-        until(lambda: len(listener.heard) == 6)
+        until(lambda: len(listener.heard) == 7)
     finally:
         server.stop()
         server.wait()
         transport.cleanup()
-    events = ["create.start", "create.end", "delete.start", "shutdown.start", "shutdown.end", "delete.end"]
+    events = ["create.start", "create.end", "delete.start", "shutdown.start", "exists", "shutdown.end", "delete.end"]
+    log = cloud.admin.compute.read("/os-instance_usage_audit_log")["instance_usage_audit_logs"]
+    assert log["overall_status"] == "ALL hosts done. 0 errors."
     assert list(listener.heard.values()) == [(f"instance.{event}", server_id) for event in events]

@@ -16,6 +16,7 @@ from wharfinger.conductor.reconcilers.port_bindings import MIGRATING_TO
 
 # Within what the conductor allows for: twice a lease.
 LATEST_EFFECT = 15.0
+MAC = "fa:16:3e:00:00:01"
 AGENT_SECONDS = 0.25
 # The ID of the routed network. Each of its segments has one subnet, of the same ID.
 ROUTED = "routed"
@@ -158,9 +159,7 @@ class Neutron(Neighbour):
     def _new(self, project_id, network_id, **fields):
         fields = {"dns_name": "", "ip_allocation": "deferred" if network_id == ROUTED else "immediate", **fields}
         fields.setdefault("fixed_ips", () if network_id == ROUTED else _addresses("subnet"))
-        return Port(
-            id=self.world.new_id(), project_id=project_id, network_id=network_id, mac="mac", revision=1, **fields
-        )
+        return Port(id=self.world.new_id(), project_id=project_id, network_id=network_id, mac=MAC, revision=1, **fields)
 
     def rename_network(self):
         self.network_name = self.world.new_id()
@@ -194,7 +193,7 @@ class Neutron(Neighbour):
         subnet_ids = tuple(address.subnet_id for address in port.fixed_ips)
         return Vif(
             port_id=port.id,
-            mac="mac",
+            mac=MAC,
             network_id=port.network_id,
             network_name=self.network_names.get(port.id, "net"),
             vif_type="ovs",

@@ -1,6 +1,7 @@
 """A `wharfinger up` folder that the release made and left in mid-work, run by today's code."""
 
 import base64
+import contextlib
 
 import pytest
 
@@ -11,7 +12,6 @@ from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
 from tests.scenarios import steps
 from tests.standalone.services import volume_steps
 from tests.upgrade import release
-import contextlib
 from wharfinger.apidb.schema.tables import undescribed_guests
 from wharfinger.common.protocol import versioning
 
@@ -181,7 +181,9 @@ def test_real_guests_keep_their_disks(released_cloud):
     cloud.assert_consistent()
 
 
-@pytest.mark.parametrize("released_cloud", [pytest.param(("--driver", "libvirt", "--hosts", 1), marks=REAL)], indirect=True)
+@pytest.mark.parametrize(
+    "released_cloud", [pytest.param(("--driver", "libvirt", "--hosts", 1), marks=REAL)], indirect=True
+)
 def test_the_api_names_the_domains_of_old_and_new_guests_and_both_get_novas_metadata(released_cloud):
     import libvirt
 

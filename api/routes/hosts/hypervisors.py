@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import msgspec
 
-from wharfinger.apidb.schema.records import instance_name
 from wharfinger.api import host_calls
 from wharfinger.api.call import Call
 from wharfinger.api.errors import NotSupported, not_found
@@ -20,6 +19,7 @@ from wharfinger.api.views import ABSENT, Batch, View, ViewField, always
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.services import HostedServer, NodeUsage, load_hosted_servers, load_node_usage
 from wharfinger.apidb.hosts.sites import Site
+from wharfinger.apidb.schema.records import instance_name
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.host_calls import Uptime
 

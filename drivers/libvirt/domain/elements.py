@@ -8,8 +8,8 @@ from typing import Self
 
 from oslo_config import cfg
 
-from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.base import DriverError, GuestRef
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.libvirt.devices.model import Devices
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.parts import Kind, LocatedPart

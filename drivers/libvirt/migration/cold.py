@@ -1,7 +1,7 @@
 """Both ends of a resize or a cold migration. To confirm or revert one is to destroy one of its two guests."""
 
-from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import GuestSpec, Offer
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.operations import host_connections, power
 from wharfinger.drivers.libvirt.records import Stage

@@ -12,11 +12,11 @@ import time
 import libvirt
 import msgspec
 
-from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import GuestSpec, Offer, Value
 from wharfinger.drivers.base import GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt import blockers
 from wharfinger.drivers.libvirt.connection import ignoring, undefine
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.libvirt.domain import domain_xml
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import INCOMING
@@ -43,7 +43,9 @@ class SourceLeft(Value, frozen=True):
 
 def listen(call: GuestContext, spec: GuestSpec, *, copy_disks: bool) -> Offer:
     machine, devices = call.plan(spec)
-    found = call.find_or_register(stage=Stage.AWAITED, machine=machine, devices=devices, description=Description.of(spec))
+    found = call.find_or_register(
+        stage=Stage.AWAITED, machine=machine, devices=devices, description=Description.of(spec)
+    )
     notifications = {
         message: msgspec.json.encode(SourceLeft(call.guest, run)).decode() for run, message in SOURCE_MESSAGES.items()
     }

@@ -8,10 +8,10 @@ import contextlib
 
 import libvirt
 
-from wharfinger.drivers.libvirt.description import Description
 from wharfinger.common.model import GuestSpec
 from wharfinger.drivers.libvirt import blockers
 from wharfinger.drivers.libvirt.connection import ignoring, undefine
+from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.operations import host_connections, metadata, power
 from wharfinger.drivers.libvirt.records import Stage

@@ -45,7 +45,11 @@ def test_the_element_follows_the_server_and_keeps_its_text_as_text(sandbox):
     found = element(sandbox, guest)
     assert (found.findtext("name"), found.find("flavor").get("name")) == ("</name>&", 'a"<b>\N{REPLACEMENT CHARACTER}')
     assert [(each.get("name"), each.text) for each in found.iter("extraSpec")] == [("k'<", "&v")]
-    assert [found.find(path).get("uuid") for path in ("owner/user", "owner/project", "root")] == ["u", "p", spec.image.id]
+    assert [found.find(path).get("uuid") for path in ("owner/user", "owner/project", "root")] == [
+        "u",
+        "p",
+        spec.image.id,
+    ]
     assert "<nova:instance" in sandbox.domain(guest).XMLDesc()
     assert ET.fromstring(sandbox.domain(guest).XMLDesc()).find("devices/memballoon/stats").get("period") == "10"
 

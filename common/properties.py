@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from wharfinger.common.property_types import LARGEST, Choice, Flag, Name, Number, T, Text, ValueType, Versions
+from wharfinger.common.property_types import AnyNumber, Choice, Flag, Name, Number, T, Text, ValueType, Versions
 
 # The only extra specs whose keys have no colon.
 _UNSCOPED_SPECS = ("group_policy", "hide_hypervisor_id")
@@ -251,7 +251,7 @@ RNG_PERIOD = Property("hw_rng:rate_period", COUNT)
 
 GUEST_AGENT = Property("hw_qemu_guest_agent", FLAG, families=_qemu_if_set)
 REQUIRE_QUIESCE = Property("os_require_quiesce", FLAG)
-SHUTDOWN_TIMEOUT = Property("os_shutdown_timeout", Number(-LARGEST))
+SHUTDOWN_TIMEOUT = Property("os_shutdown_timeout", AnyNumber())
 
 # Features that no driver implements
 

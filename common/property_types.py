@@ -51,6 +51,13 @@ class Number(ValueType[int]):
         raise ValueError(text)
 
 
+class AnyNumber(ValueType[int]):
+    must = "be a whole number"
+
+    def parse(self, text: str) -> int:
+        return int(text)
+
+
 class Choice(ValueType[str]):
     def __init__(self, words: str, **synonyms: str) -> None:
         """Each keyword is one of the words, with the other words that mean the same."""

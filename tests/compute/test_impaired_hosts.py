@@ -23,7 +23,7 @@ def test_a_host_that_starts_without_its_hypervisor_stays_up_and_keeps_its_node(s
 
 def test_a_host_whose_hypervisor_hangs_from_the_start_is_not_taken_for_dead(sim, cloud, monkeypatch):
     sim.boot()
-    monkeypatch.setattr(driver_calls, "observe", lambda driver, serials: None)
+    monkeypatch.setattr(driver_calls, "observe", lambda *_: None)
     cloud.processes["host1"].kill("by a signal", 1)
     cloud.world.run(60)
     assert (cloud.reach("host1"), cloud.sites()["host1"].problem) == (Reach.UP, "The hypervisor does not answer.")

@@ -151,4 +151,5 @@ def test_retention_knows_every_table_that_refers_to_a_server():
     tables = [table for metadata in all_tables.METADATA for table in metadata.tables.values()]
     referring = {table.name for table in tables if any(key.references(servers) for key in table.foreign_keys)}
     holding = {name for name in referring if f"{name}.server_id" in str(sa.or_(*retention.SERVERS.needed))}
-    assert referring - holding == {table.name for table in retention.SERVER_CHILD_TABLES}
+    cascading = {table.name for table in tables if any(key.ondelete == "CASCADE" for key in table.foreign_keys)}
+    assert referring - holding - cascading == {table.name for table in retention.SERVER_CHILD_TABLES}

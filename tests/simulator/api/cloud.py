@@ -54,7 +54,7 @@ class SimulatedCloud(Cloud):
         self.release()
         self._world, self._depth = VirtualTimeWorld(), 0
         plan = self._provision()
-        self._use()
+        self.use()
         broker = self._broker = world.Broker(self._world)
         self._daemons = {}
         for member in plan.members:
@@ -73,12 +73,12 @@ class SimulatedCloud(Cloud):
         raise RuntimeError("A simulated cloud has no process to restart. Mark the test with `process`.")
 
     def _run_openstack(self, arguments, env):
-        self._use()
+        self.use()
         return commands.openstack(arguments, env)
 
     @property
     def hosts(self):
-        self._use()
+        self.use()
         return super().hosts
 
     @contextlib.contextmanager
@@ -157,7 +157,7 @@ class SimulatedCloud(Cloud):
 
     def _mount(self, port, application):
         def serve(environ, start_response):
-            self._use()
+            self.use()
             # No time passes for the requests that the daemons make.
             if not (self._world.in_step or self._depth):
                 self._world.sleep(REQUEST_SECONDS)
@@ -169,7 +169,7 @@ class SimulatedCloud(Cloud):
 
         self._stack.enter_context(transport.mounted(port, serve))
 
-    def _use(self):
+    def use(self):
         if SimulatedCloud.in_use is not self:
             self.release()
             SimulatedCloud.in_use = self

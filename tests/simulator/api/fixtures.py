@@ -31,7 +31,11 @@ class Clouds(contextlib.ExitStack):
         key = tier >= tiers.Tier.PROCESS, arguments, config
         if key not in self._shared:
             self._shared[key] = self.start(tier, *arguments, config=config)
-        return self._shared[key]
+        cloud = self._shared[key]
+        if isinstance(cloud, SimulatedCloud):
+            # Otherwise the first request would change the clock, perhaps in the middle of an `until`.
+            cloud.use()
+        return cloud
 
 
 @pytest.fixture(autouse=True)

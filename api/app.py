@@ -6,7 +6,7 @@ from wsgiref.types import WSGIApplication
 import falcon
 
 from wharfinger.api.backend import Backend, Settings
-from wharfinger.api.call import ROOT
+from wharfinger.api.call import LEGACY_ROOT, ROOT
 from wharfinger.api.dispatch import Endpoint
 from wharfinger.api.errors import not_found, render_error
 from wharfinger.api.operator import table as operator
@@ -19,8 +19,6 @@ from wharfinger.common.http.app import make_app, request_id, write_json
 from wharfinger.common.http.errors import HttpError
 
 LEGACY_HEADER = "X-OpenStack-Nova-API-Version"
-# The same routes, for clients from before microversions. They get 2.1.
-LEGACY_ROOT = "/v2"
 VERSIONS = {
     LEGACY_ROOT: {
         "id": "v2.0",
@@ -77,7 +75,7 @@ class _VersionMiddleware:
             # A trailing slash means an empty ID. If it matched the collection, deleting one tag would delete all.
             raise HttpError(404, f"This cloud has no route {path[:255]}.")
         if path.startswith(f"{LEGACY_ROOT}/"):
-            request.context.version = SERVED.first
+            request.context.version, request.context.is_legacy = SERVED.first, True
             request.path = ROOT + path.removeprefix(LEGACY_ROOT)
 
 

@@ -14,6 +14,7 @@ from wharfinger.apidb.catalog.unified_limits import Strategy
 from wharfinger.apidb.notifications import options as notification_options
 from wharfinger.apidb.notifications.notifier import NotificationSettings
 from wharfinger.apidb.servers.precondition_facts import CommandSettings
+from wharfinger.clients.identity import IdentityClient
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.limits import LimitsClient
 from wharfinger.clients.network import NetworkClient
@@ -101,6 +102,7 @@ class Backend:
     settings: Settings
     database: Database
     bus: Bus
+    identity: IdentityClient
     images: ImageClient
     networks: NetworkClient
     volumes: VolumeClient

@@ -24,6 +24,8 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 ROOT = "/v2.1"
+# The same routes, for clients from before microversions. They get 2.1.
+LEGACY_ROOT = "/v2"
 _PLAIN = re.compile(r"[\w-]+", re.ASCII)
 
 
@@ -40,6 +42,7 @@ class Call:
         self.response = response
         self.path = path
         self.version: Version = request.context.version
+        self.is_legacy = "is_legacy" in request.context
         self.now = backend.now()
         self.caller = Caller.of(request.env)
         if not self.caller.project_id:
@@ -55,7 +58,7 @@ class Call:
 
         project = f"/{path['project_id']}" if "project_id" in path else ""
         self._base_url = self.settings.base_url(request)
-        self._root = self._base_url + ROOT + project
+        self._root = self._base_url + (LEGACY_ROOT if self.is_legacy else ROOT) + project
         self._bookmarks = self._base_url + project
 
     @property
@@ -72,6 +75,11 @@ class Call:
     def authorize(self, rule: str) -> None:
         if not self.may(rule):
             raise HttpError(403, f"Policy doesn't allow {rule} to be performed.")
+
+    def check_project(self, project_id: str) -> None:
+        """Refuse a mistyped ID, or a project's name in place of its ID. Anything stored for it would have no effect."""
+        if project_id != self.project_id and self.backend.identity.lacks_project(self.token, project_id):
+            raise HttpError(400, f"Project ID {project_id} is not a valid project.")
 
     def check_lock(self, server: Server) -> None:
         if self.lockable and server.locked_by and not self.is_admin:
@@ -128,7 +136,8 @@ class Call:
     def next_page_url(self, marker: object) -> str:
         """This request's URL, for the page after the marker."""
         query = urllib.parse.urlencode({**self.request.params, "marker": marker}, doseq=True)
-        return f"{self._base_url}{urllib.parse.quote(self.request.path)}?{query}"
+        path = self.request.path.replace(ROOT, LEGACY_ROOT, 1) if self.is_legacy else self.request.path
+        return f"{self._base_url}{urllib.parse.quote(path)}?{query}"
 
 
 def _read(database: Database, query: Callable[..., T], *arguments: Any) -> T:

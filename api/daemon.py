@@ -12,7 +12,7 @@ from wharfinger.api.console import api_options as console_settings
 from wharfinger.api.policy.defaults import Decisions
 from wharfinger.apidb import key_check
 from wharfinger.apidb.notifications import options as notification_options
-from wharfinger.clients import image, limits, neighbour, network, proxied, volume
+from wharfinger.clients import identity, image, limits, neighbour, network, proxied, volume
 from wharfinger.common.config import options
 from wharfinger.common.db.opening import open_database
 from wharfinger.common.http import auth, middleware, tls
@@ -58,6 +58,7 @@ def application(process: Process) -> WSGIApplication:
     backend = Backend(
         settings=Settings.of(conf),
         policy=Decisions(conf),
+        identity=identity.IdentityClient(conf),
         images=image.ImageClient(conf),
         networks=network.NetworkClient(conf),
         volumes=volume.VolumeClient(conf),

@@ -15,6 +15,7 @@ from wharfinger.api.refusals import http_error
 from wharfinger.api.routing import Route
 from wharfinger.api.validation.checks import Check, Invalid, Nullable
 from wharfinger.api.validation.schema import Query
+from wharfinger.api.versions import LEGACY
 from wharfinger.apidb.servers.refusals import Refusal
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.concurrency.fair_pool import Busy
@@ -160,7 +161,7 @@ def _read_body(call: Call) -> Any:
 
 def _validate(check: Check[object], value: Any, call: Call, place: str) -> object:
     try:
-        return check(value, call.version)
+        return check(value, LEGACY if call.is_legacy else call.version)
     except Invalid as invalid:
         if place == "query":
             subject = f"query parameter {invalid.path[0]}"

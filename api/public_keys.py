@@ -3,6 +3,7 @@
 import base64
 import datetime
 import hashlib
+import re
 from typing import NamedTuple
 
 from cryptography import x509
@@ -16,6 +17,8 @@ CERTIFICATE_LIFE = datetime.timedelta(days=3650)
 # Windows finds the account of a client certificate by this name in it.
 USER_PRINCIPAL_NAME = x509.ObjectIdentifier("1.3.6.1.4.1.311.20.2.3")
 UTF8_STRING_TAG = 0x0C
+# What may come before a key in authorized_keys, such as from="192.0.2.1",no-pty.
+OPTIONS = re.compile(r'^(?!ssh-|ecdsa-|sk-)(?:[^\s"]|"(?:[^"\\]|\\.)*")+\s+')
 
 
 class BadKey(Exception):
@@ -28,9 +31,9 @@ class Pair(NamedTuple):
 
 
 def normalize(text: str) -> str:
-    """Remove the byte order mark, carriage returns and whitespace that editors add and guests cannot parse."""
+    """Remove the byte order mark, carriage returns, whitespace and comment lines, which some guests cannot parse."""
     lines = (line.strip() for line in text.removeprefix("\ufeff").splitlines())
-    return "\n".join(filter(None, lines))
+    return "\n".join(line for line in lines if line and not line.startswith("#"))
 
 
 def fingerprint(key_type: str, text: str) -> str:
@@ -39,8 +42,12 @@ def fingerprint(key_type: str, text: str) -> str:
         raise BadKey("this is a private key. Give the public one, which is usually in a file ending in .pub.")
     if not (text := normalize(text)):
         raise BadKey("the public key is empty.")
-    digests = [_ssh_digest(line) for line in text.split("\n")] if key_type == "ssh" else [_x509_digest(text)]
-    return digests[0].hex(":")
+    if key_type != "ssh":
+        return _x509_digest(text).hex(":")
+    first, *others = text.split("\n")
+    for line in others:
+        _ssh_digest(OPTIONS.sub("", line))
+    return _ssh_digest(first).hex(":")
 
 
 def generate(key_type: str, user_id: str) -> Pair:

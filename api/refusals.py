@@ -28,7 +28,7 @@ def http_error(refusal: refusals.Refusal, server_id: str = "", verb: str = "") -
         case refusals.HostIsUp(host=host):
             return HttpError(400, f"Compute service of {host} is still in use.")
         case refusals.NoSuchHost(host=host):
-            return not_found("Compute host", host, 400)
+            return not_found("Compute host", host, 404 if verb == "evacuate" else 400)
         case refusals.HostLacksStorage(host=host, source=source):
             advice = f"Name a host that can, or give them up: {discard_command(source)}."
             return HttpError(400, f"The server's disks are on shared storage that {host} cannot reach. {advice}")

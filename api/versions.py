@@ -3,6 +3,8 @@
 from wharfinger.common.http.microversion import Span, Version, span
 
 SERVED = span("2.1", "2.104")
+# Bodies that are sent to /v2 are validated at this version: unknown fields are dropped, and names are trimmed.
+LEGACY = Version(2, 0)
 NEVER = Span(Version(1, 0), Version(0, 0))
 
 

@@ -8,7 +8,6 @@ import os
 import re
 import signal
 import subprocess
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -173,16 +172,7 @@ class Cloud:
         return self.login("wharfinger-demo")
 
     def new_user(self, role: str = "member", project_of: User | None = None) -> User:
-        """A user with that role in a new project, or in the project of another User."""
-        identity, name, password = self.admin.identity, f"user-{uuid.uuid4().hex[:8]}", uuid.uuid4().hex
-        if project_of:
-            project = {"id": project_of.project_id, "name": project_of.project_name}
-        else:
-            project = identity.post("/projects", {"project": {"name": name}}, expect=201).json()["project"]
-        user = identity.post("/users", {"user": {"name": name, "password": password}}, expect=201).json()["user"]
-        role_id = identity.read(f"/roles?name={role}")["roles"][0]["id"]
-        identity.put(f"/projects/{project['id']}/users/{user['id']}/roles/{role_id}", expect=204)
-        return User(identity.url, name, password, project["name"])
+        return self.admin.add_user(role, project_of)
 
     def openstack(self, *arguments: object, cloud: str = "wharfinger", check: bool = True) -> Any:
         """Run the `openstack` command. Returns its output or, without `check`, the CompletedProcess."""

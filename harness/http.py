@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -105,6 +106,18 @@ class User:
     @functools.cached_property
     def network_id(self) -> str:
         return str(self.network.read("/v2.0/networks?name=private")["networks"][0]["id"])
+
+    def add_user(self, role: str = "member", project_of: "User | None" = None) -> "User":
+        """As an admin, make a user with that role in a new project, or in the project of another User."""
+        identity, name, password = self.identity, f"user-{uuid.uuid4().hex[:8]}", uuid.uuid4().hex
+        if project_of:
+            project = {"id": project_of.project_id, "name": project_of.project_name}
+        else:
+            project = identity.post("/projects", {"project": {"name": name}}, expect=201).json()["project"]
+        user = identity.post("/users", {"user": {"name": name, "password": password}}, expect=201).json()["user"]
+        role_id = identity.read(f"/roles?name={role}")["roles"][0]["id"]
+        identity.put(f"/projects/{project['id']}/users/{user['id']}/roles/{role_id}", expect=204)
+        return User(identity.url, name, password, project["name"])
 
     def server_body(self, **fields: object) -> Json:
         """A request for an m1.tiny of `demo` on `private`. A field given as None is left out."""

@@ -41,7 +41,7 @@ def null(value: Any, version: Version) -> None:
 
 
 def boolean(value: Any, version: Version) -> bool:
-    word = str(value).lower() if isinstance(value, bool | str) else None
+    word = str(value).strip().lower() if isinstance(value, bool | str) else None
     if word in ("true", "1", "on", "yes", "t", "y"):
         return True
     if word in ("false", "0", "off", "no", "f", "n"):
@@ -74,7 +74,7 @@ class Integer:
     maximum: int = LARGEST_AMOUNT
 
     def __call__(self, value: Any, version: Version) -> int:
-        if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,30}", value):
+        if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,30}", value.strip()):
             value = int(value)
         if type(value) is not int or not self.minimum <= value <= self.maximum:
             raise Invalid(f"must be a whole number from {self.minimum} to {self.maximum}")

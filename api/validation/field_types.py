@@ -3,10 +3,14 @@
 import base64
 import datetime
 import ipaddress
+import re
 import uuid
 from typing import Any
 
+from oslo_utils import timeutils
+
 from wharfinger.api.validation.checks import Choice, ListOf, MapOf, Nullable, Parsed, Text
+from wharfinger.api.versions import LEGACY
 from wharfinger.common.http.microversion import Version
 
 
@@ -19,7 +23,12 @@ def _address(text: str) -> str:
 def _seconds(text: str) -> float:
     # An offset's unescaped plus sign arrives as a space.
     date, separator, time = text.partition("T")
-    moment = datetime.datetime.fromisoformat(date + separator + time.replace(" ", "+"))
+    text = date + separator + time.replace(" ", "+")
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        # Nova also takes a year or a month alone, and numbers without their leading zero.
+        moment = timeutils.parse_isotime(re.sub(r"(?<![\d.,])(?=\d(?!\d))", "0", text))
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
 
 
@@ -36,8 +45,13 @@ def description(max_length: int) -> Nullable[str]:
     return Nullable(Text(0, max_length, rf"{_ONE_LINE}\n?", must="be one line, with no control character"))
 
 
+class _Name(Text):
+    def __call__(self, value: Any, version: Version) -> str:
+        return super().__call__(value.strip() if version == LEGACY and isinstance(value, str) else value, version)
+
+
 TEXT = Text()
-NAME = Text(1, 255, rf"(?!\s){_ONE_LINE}(?<!\s)", must="have no control character, and no space at either end")
+NAME = _Name(1, 255, rf"(?!\s){_ONE_LINE}(?<!\s)", must="have no control character, and no space at either end")
 DESCRIPTION = description(255)
 KEY = Text(1, 255, r"[A-Za-z0-9_:. -]+", must="have only letters, digits, spaces and _:.-")
 METADATA = MapOf(KEY, TEXT, maximum=1024)

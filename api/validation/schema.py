@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast, o
 from msgspec import UNSET, UnsetType
 
 from wharfinger.api.validation.checks import Check, Invalid, Parsed, check_nested
-from wharfinger.api.versions import NEVER, since
+from wharfinger.api.versions import LEGACY, NEVER, since
 from wharfinger.common.http.microversion import ALWAYS, Span, Version
 
 T = TypeVar("T")
@@ -146,7 +146,7 @@ class Object(_Fields):
             elif others:
                 # The mark keeps a name that the user chose from hiding an attribute.
                 given[f"?{name}"] = check_nested(name, others, item, version)
-            else:
+            elif version != LEGACY:
                 raise self._unknown(name, version)
         for name in self._required_at(version):
             if name not in value:

@@ -16,6 +16,7 @@ from wharfinger.api import daemon
 from wharfinger.api.app import OPEN_PATHS, build_app
 from wharfinger.api.backend import Backend, Settings
 from wharfinger.api.policy.defaults import Decisions
+from wharfinger.clients.identity import IdentityClient
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.proxied import Proxied
@@ -83,7 +84,7 @@ def api(cloud):
     # No conductor listens on this bus, so each server is found by its due time.
     with contextlib.closing(cloud.api_database()) as database, contextlib.closing(LocalBroker().open("top")) as bus:
         clients = {"images": ImageClient(conf), "networks": NetworkClient(conf), "volumes": VolumeClient(conf)}
-        clients["proxied"] = Proxied(conf)
+        clients |= {"proxied": Proxied(conf), "identity": IdentityClient(conf)}
         backend = Backend(settings=Settings.of(conf), policy=Decisions(conf), database=database, bus=bus, **clients)
         yield CountedApi(conf, backend)
 

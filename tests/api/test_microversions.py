@@ -24,7 +24,8 @@ def test_the_legacy_root_serves_2_1_whatever_is_asked(sqlite_cloud):
     url = demo.compute.url.removesuffix(".1")
     for path in ("/flavors/1", f"/{demo.project_id}/flavors/1"):
         reply = Client(url, demo.token, "compute").get(path, version="2.100", expect=200)
-        assert reply.json() == demo.compute.read(path, version="2.1") != demo.compute.read(path, version="2.100")
+        oldest, newest = (demo.compute.get(path, version=version).text for version in ("2.1", "2.100"))
+        assert reply.text == oldest.replace("/v2.1/", "/v2/") != newest.replace("/v2.1/", "/v2/")
         assert HEADER not in reply.headers
         assert LEGACY_HEADER not in reply.headers
         Client(url).get(path, expect=401)

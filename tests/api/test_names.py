@@ -60,12 +60,11 @@ def test_a_name_in_a_path_is_the_name_in_a_body(cloud, user):
         refusal(user.compute.put(f"{tags}/{altered}"), status)
     assert "UTF-8" in refusal(user.compute.get("/servers?name=%ff"), 400)
 
-    for collection, key in (("os-quota-class-sets", "quota_class_set"), ("os-quota-sets", "quota_set")):
-        paths = [f"/{collection}/{quote(prefix + name, safe='')}" for name in NAMES]
-        for cores, path in enumerate(paths):
-            admin.put(path, {key: {"cores": cores}}, expect=200)
-        shown = [admin.read(path)[key] for path in paths]
-        assert [(row["id"], row["cores"]) for row in shown] == [(prefix + name, n) for n, name in enumerate(NAMES)]
+    paths = [f"/os-quota-class-sets/{quote(prefix + name, safe='')}" for name in NAMES]
+    for cores, path in enumerate(paths):
+        admin.put(path, {"quota_class_set": {"cores": cores}}, expect=200)
+    shown = [admin.read(path)["quota_class_set"] for path in paths]
+    assert [(row["id"], row["cores"]) for row in shown] == [(prefix + name, n) for n, name in enumerate(NAMES)]
 
 
 def test_servers_groups_and_reasons_keep_their_text(cloud, user, service):

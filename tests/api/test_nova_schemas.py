@@ -204,12 +204,14 @@ def aggregates(ask, admin):
 
 
 def quotas(ask, admin):
+    theirs = admin.add_user().project_id
     for query in ("", "user_id=someone"):
-        ask(admin, "PUT", "/os-quota-sets/{}", "theirs", body={"quota_set": {"cores": 1}}, query=query)
+        ask(admin, "PUT", "/os-quota-sets/{}", theirs, body={"quota_set": {"cores": 1}}, query=query)
         for method, tail in (("GET", ""), ("GET", "/detail"), ("DELETE", "")):
-            ask(admin, method, "/os-quota-sets/{}" + tail, "theirs", query=query)
+            ask(admin, method, "/os-quota-sets/{}" + tail, theirs, query=query)
     ask(admin, "PUT", "/os-quota-class-sets/{}", "gold", body={"quota_class_set": {"server_groups": 1}})
-    for path in ("/os-quota-sets/{}/defaults", "/os-quota-class-sets/{}", "/limits"):
+    ask(admin, "GET", "/os-quota-sets/{}/defaults", theirs)
+    for path in ("/os-quota-class-sets/{}", "/limits"):
         ask(admin, "GET", path, "gold")
 
 

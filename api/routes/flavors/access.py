@@ -55,6 +55,7 @@ def index(call: Call) -> Document:
 
 
 def add(call: Call, project_id: str) -> Document:
+    call.check_project(project_id)
     return _change(call, project_id, _grant)
 
 

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ from wharfinger.api.paging import SORT_DIRECTION, Paged, sort_order
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_inputs import visible_flavor
 from wharfinger.api.validation import field_types
-from wharfinger.api.validation.checks import Choice, Integer, Invalid, Nullable, Parsed, WordOr, anything, boolean
+from wharfinger.api.validation.checks import Choice, Integer, Invalid, Nullable, Parsed, anything, boolean
 from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField, always
@@ -23,6 +24,7 @@ from wharfinger.apidb.notifications import resources
 from wharfinger.apidb.paging import Column, Criterion, SortKey, equals
 from wharfinger.apidb.schema.catalog_tables import flavors
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import Version
 
 SUMMARY = View[FlavorRecord](
     ViewField("id", lambda flavor, _: flavor.id),
@@ -83,7 +85,11 @@ SORT_KEYS: dict[str, Column | None] = {
     **{name: flavors.c[name] for name in ("created_at", "description", "ephemeral_gb", "is_public", "memory_mb")},
     **{name: flavors.c[name] for name in ("name", "root_gb", "rxtx_factor", "updated_at", "vcpus")},
 }
-PUBLIC_AND_PRIVATE = ("None", "none")
+
+
+def _visibility(value: Any, version: Version) -> bool | None:
+    """None asks for both public and private flavors."""
+    return None if value.lower() == "none" else boolean(value, version)
 
 
 class ListQuery(Paged, strict=since("2.75")):
@@ -91,7 +97,7 @@ class ListQuery(Paged, strict=since("2.75")):
     sort_key = Field(Choice(SORT_KEYS), many=True).changed(
         "2.102", Choice([key for key in SORT_KEYS if key != "rxtx_factor"])
     )
-    is_public = Field(WordOr(PUBLIC_AND_PRIVATE, boolean), default=True)
+    is_public = Field(_visibility, default=True)
     min_ram = Field(Integer(), name="minRam", default=0)
     min_disk = Field(Integer(), name="minDisk", default=0)
     name = Field(PATTERN, since("2.102"))
@@ -113,7 +119,7 @@ def _list(call: Call, query: ListQuery, view: View[FlavorRecord]) -> Document:
     visible = sa.true() if call.is_admin else store.usable_by(call.project_id)
     requested = query.is_public if call.is_admin else True
     criteria: list[Criterion] = [flavors.c.memory_mb >= query.min_ram, flavors.c.root_gb >= query.min_disk]
-    if requested not in PUBLIC_AND_PRIVATE:
+    if requested is not None:
         criteria.append(store.usable_by(call.project_id) if requested else ~flavors.c.is_public)
     if query.name:
         criteria += query.name.criteria(flavors.c.name)

@@ -108,7 +108,7 @@ def update(call: Call, body: Update) -> Document:
     if control := _control_service(call):
         _require_compute(control_services.binary(control))
     values: dict[str, Any] = {}
-    if body.disabled_reason and body.status != "disabled":
+    if body.disabled_reason and body.status == "enabled":
         raise HttpError(400, "A disabled_reason can be given only with the status disabled.")
     if body.status:
         values |= {"disabled": body.status == "disabled", "disabled_reason": body.disabled_reason}

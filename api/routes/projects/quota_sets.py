@@ -103,10 +103,12 @@ def _limits(call: Call, query: UserQuery) -> dict[str, int]:
 
 
 def show(call: Call, query: UserQuery) -> Document:
+    call.check_project(call.target["project_id"])
     return {"quota_set": {"id": call.target["project_id"], **_limits(call, query)}}
 
 
 def detail(call: Call, query: UserQuery) -> Document:
+    call.check_project(call.target["project_id"])
     limits = _limits(call, query)
     used = usage_of(call, limits, *_project_and_user(call, query))
     rows = {name: {"limit": limit, "in_use": used[name], "reserved": 0} for name, limit in limits.items()}
@@ -114,11 +116,13 @@ def detail(call: Call, query: UserQuery) -> Document:
 
 
 def defaults(call: Call) -> Document:
+    call.check_project(call.target["project_id"])
     limits = _of_class(call, store.DEFAULT_CLASS)
     return {"quota_set": {"id": call.target["project_id"], **_shown(call, limits)}}
 
 
 def update(call: Call, body: Limits, query: UserQuery) -> Document:
+    call.check_project(call.target["project_id"])
     limits = {name: limit for name, limit in body.as_dict().items() if name in IN_SETS}
 
     def work(connection: sa.Connection) -> None:

@@ -15,6 +15,8 @@ from wharfinger.api.versions import since
 from wharfinger.apidb.schema.records import Server, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.model import Image
+from wharfinger.common.properties import AUTO_DISK_CONFIG
 
 
 class Description(Object):
@@ -55,6 +57,13 @@ def update(call: Call, body: Update) -> Document:
     updated = edit(call, work)
     dns_names.rename_ports(call, updated)
     return {"server": server_view.UPDATED.one(call, updated)}
+
+
+def check_disk_config(image: Image, disk_config: str | None) -> None:
+    """For a create, rebuild or resize. As in Nova, an update may set either value."""
+    (name,) = AUTO_DISK_CONFIG.keys
+    if disk_config == "AUTO" and image.properties.get(name, "").strip().lower() == "disabled":
+        raise HttpError(400, "OS-DCF:diskConfig cannot be AUTO, because the image has auto_disk_config=disabled.")
 
 
 def set_disk_config(server: Server, disk_config: str | None) -> None:

@@ -46,6 +46,8 @@ def test_a_pasted_key_is_shown_as_given_and_tidied_for_the_guest(cloud, user):
             (f"{KEY}\r\n", KEY),
             (f"\ufeff  {KEY} Zoë's key \r\n\r\n", f"{KEY} Zoë's key"),
             (f"{KEY}\r\n\r\n{second}\r\n", f"{KEY}\n{second}"),
+            (f"# Mine\n{KEY} me#1\n  # Hers\n{second}\n#", f"{KEY} me#1\n{second}"),
+            (f'{KEY} me\nno-pty,command="echo \\"a b" {second}', f'{KEY} me\nno-pty,command="echo \\"a b" {second}'),
         ]
     ):
         assert add_keypair(user, f"k{number}", pasted)["fingerprint"] == FINGERPRINT
@@ -75,7 +77,18 @@ def test_a_generated_private_key_matches_and_is_shown_once(cloud, user):
 
 @pytest.mark.parametrize("key_type", ["ssh", "x509"])
 def test_what_is_no_key_is_refused(user, key_type):
-    for text in ("", "\r\n", "hello", "ssh-rsa", "ssh-rsa AAAA", "ssh-foo AAAA", KEY[:-8], f"{KEY}\nrubbish", "é 🐳"):
+    for text in (
+        "",
+        "\r\n",
+        "hello",
+        "ssh-rsa",
+        "ssh-rsa AAAA",
+        "ssh-foo AAAA",
+        KEY[:-8],
+        f"{KEY}\nrubbish",
+        "é 🐳",
+        "# a",
+    ):
         body = {"keypair": {"name": "bad", "type": key_type, "public_key": text}}
         assert "Keypair data is invalid" in refusal(user.compute.post("/os-keypairs", body), 400), text
     assert listed(user) == []

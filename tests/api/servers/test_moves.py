@@ -81,7 +81,8 @@ def test_a_named_host_must_exist_and_not_be_the_source(cloud):
     admin = cloud.admin
     server_id = admin.boot(host="host1")["id"]
     for action, body in [("migrate", {}), ("os-migrateLive", LIVE), ("evacuate", {})]:
-        assert "could not be found" in refusal(act(admin, server_id, action, body | {"host": "host9"}), 400)
+        status = 404 if action == "evacuate" else 400
+        assert "could not be found" in refusal(act(admin, server_id, action, body | {"host": "host9"}), status)
         assert "same one" in refusal(act(admin, server_id, action, body | {"host": "host1"}), 400)
     assert actions(admin, server_id) == ["create"]
     assert act(admin, server_id, "migrate", {"host": "host9"}, "2.55").status_code == 202

@@ -9,7 +9,7 @@ from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, server_view, volume_reservation
 from wharfinger.api.routes.servers.create import injected_files
 from wharfinger.api.routes.servers.host_check import HostCheck
-from wharfinger.api.routes.servers.servers import Description
+from wharfinger.api.routes.servers.servers import Description, check_disk_config
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
 from wharfinger.api.server_inputs import (
@@ -55,6 +55,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
     image = call.backend.images.get(call.token, body.image_id)
     if is_volume_snapshot(image) or call.server.image.on_volume:
         image = _same_root_volume(call, image)
+    check_disk_config(image, body.disk_config)
     files = injected_files.checked(call, body.personality, quotas.of_owner)
     password = choose_password(body.admin_password)
     quota = quotas.of_owner(call) if body.metadata else None

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers.host_check import HostCheck
-from wharfinger.api.routes.servers.servers import set_disk_config
+from wharfinger.api.routes.servers.servers import check_disk_config, set_disk_config
 from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
 from wharfinger.api.server_inputs import authorize_root_disk, usable_flavor
@@ -24,6 +24,7 @@ class ResizeBody(Object):
 
 def resize(call: Call, body: ResizeBody) -> None:
     command = commands.Resize(flavor=usable_flavor(call, body.flavor_id))
+    check_disk_config(call.server.image, body.disk_config)
     host_check = HostCheck.of_move(call, command)
 
     def work(locked: LockedServer, _: sa.Connection) -> None:

@@ -16,7 +16,7 @@ from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, request_batching, requested_networks, volume_reservation
 from wharfinger.api.routes.servers.create import block_devices, injected_files, volume_zones
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
-from wharfinger.api.routes.servers.servers import Description
+from wharfinger.api.routes.servers.servers import Description, check_disk_config
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import lock_server, wait_until_released
 from wharfinger.api.validation import field_types, mappings
@@ -71,6 +71,7 @@ def create(call: Call, request: CreateBody) -> Document:
     disks = block_devices.plan_disks(call, body, flavor, maximum)
     image = disks.image
     server_inputs.check_fit(call, image, flavor)
+    check_disk_config(image, body.disk_config)
     interfaces = requested_networks.plan_interfaces(call, body, maximum)
     maximum = requested_networks.within_port_quota(call, call.project_id, interfaces, minimum, maximum)
     preexisting = [item.port_id for item in interfaces] + [item.volume_id for item in disks.volumes]
@@ -113,7 +114,7 @@ def create(call: Call, request: CreateBody) -> Document:
             user_id=call.caller.user_id,
             name=name,
             hostname=body.hostname or _hostname(body.name, name.removeprefix(body.name), server_id),
-            description=given_or(body.description, None),
+            description=given_or(body.description, body.name if until("2.18").covers(call.version) else None),
             reservation_id=reservation_id,
             launch_index=index,
             flavor_id=flavor.id,

@@ -1,0 +1,95 @@
+"""Requests that Nova accepts, or refuses, and that were once answered otherwise here."""
+
+import pytest
+
+from harness import Client
+from tests.api.helpers import NO_SUCH_ID, act, actions, add_image, refusal, unique
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("2026-1-2T3:4:5", "2026-01-02T03:04:05.000000"),
+        ("2026-1-2 3:4:5.6", "2026-01-02T03:04:05.600000"),
+        ("2026-1-2T3:4:5+2:00", "2026-01-02T01:04:05.000000"),
+        ("2025-02", "2025-02-01T00:00:00.000000"),
+        ("2025", "2025-01-01T00:00:00.000000"),
+    ],
+)
+def test_a_time_may_be_short(user, text, meaning):
+    user.boot()
+    usage = user.compute.read(f"/os-simple-tenant-usage/{user.project_id}", params={"start": text, "end": "2999"})
+    assert usage["tenant_usage"]["start"] == meaning
+
+
+def test_a_short_time_must_still_be_a_time(user):
+    for text in ("1", "2026-13-1", "2026-1-1T25:0:0", "2026-1-1Tx"):
+        assert "ISO 8601" in refusal(user.compute.get("/servers", params={"changes-since": text}), 400)
+
+
+def test_a_filter_may_have_any_case_and_spaces_around_it(cloud):
+    def listed(**filters):
+        return cloud.admin.compute.read("/flavors", params=filters)["flavors"]
+
+    assert listed(is_public="NONE") == listed(is_public="none") != []
+    assert listed(is_public=" TRUE", minRam="1024 ") == listed(minRam="1024") != listed()
+
+
+def test_a_quota_or_a_flavors_access_needs_a_project_that_exists(cloud, user):
+    compute = cloud.admin.compute
+    flavor = {"name": unique("flavor"), "vcpus": 1, "ram": 1, "disk": 1, "os-flavor-access:is_public": False}
+    flavor_path = "/flavors/" + compute.post("/flavors", {"flavor": flavor}, expect=200).json()["flavor"]["id"]
+    for project in (NO_SUCH_ID, user.project_name, "a b"):
+        path = f"/os-quota-sets/{project}"
+        for response in (
+            compute.put(path, {"quota_set": {"cores": 1}}),
+            *(compute.get(path + tail) for tail in ("", "/detail", "/defaults")),
+            compute.post(f"{flavor_path}/action", {"addTenantAccess": {"tenant": project}}),
+        ):
+            assert "not a valid project" in refusal(response, 400)
+
+    # What a deleted project has left can still be removed.
+    access = {"tenant": user.project_id}
+    compute.post(f"{flavor_path}/action", {"addTenantAccess": access}, expect=200)
+    cloud.admin.identity.delete(f"/projects/{user.project_id}", expect=204)
+    compute.post(f"{flavor_path}/action", {"removeTenantAccess": access}, expect=200)
+    compute.delete(f"/os-quota-sets/{user.project_id}", expect=202)
+    compute.delete(flavor_path, expect=202)
+
+
+def test_an_image_can_forbid_automatic_disk_configuration(user):
+    image_id, auto = add_image(user, auto_disk_config="Disabled"), {"OS-DCF:diskConfig": "AUTO"}
+    server_id, other_id = user.boot(imageRef=image_id)["id"], user.boot()["id"]
+    for response in (
+        user.compute.post("/servers", user.server_body(imageRef=image_id, **auto)),
+        act(user, server_id, "resize", {"flavorRef": "2", **auto}),
+        act(user, other_id, "rebuild", {"imageRef": image_id, **auto}),
+    ):
+        assert "auto_disk_config=disabled" in refusal(response, 400)
+    assert actions(user, server_id) == actions(user, other_id) == ["create"]
+
+
+def test_a_reason_beside_forced_down_is_ignored(cloud):
+    compute = cloud.admin.compute
+    path = f"/os-services/{compute.read('/os-services?host=host1')['services'][0]['id']}"
+    service = compute.put(path, {"forced_down": False, "disabled_reason": "repair"}, expect=200).json()["service"]
+    assert (service["status"], service["disabled_reason"]) == ("enabled", None)
+    refusal(compute.put(path, {"disabled_reason": "repair"}), 400)
+
+
+def test_a_server_is_described_by_its_name_before_2_19(user):
+    for version, description in (("2.18", "vm"), ("2.19", None)):
+        created = user.compute.post("/servers", user.server_body(), version=version, expect=202).json()["server"]
+        assert user.server(created["id"])["description"] == description
+
+
+def test_the_legacy_root_drops_unknown_fields_trims_names_and_links_to_itself(user):
+    legacy = Client(user.compute.url.removesuffix(".1"), user.token, "compute")
+    body = user.server_body(name=" web ", colour="red", description="needs 2.19")
+    refusal(user.compute.post("/servers", body, version="2.1"), 400)
+    created = legacy.post("/servers", body, expect=202)
+    server = user.server(created.json()["server"]["id"])
+    assert (server["name"], server["description"]) == ("web", "web")
+    assert created.headers["Location"] == f"{legacy.url}/servers/{server['id']}"
+    assert legacy.read("/servers?limit=1")["servers_links"][0]["href"].startswith(f"{legacy.url}/servers?")
+    refusal(legacy.post("/servers", user.server_body(name=" ")), 400)

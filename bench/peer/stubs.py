@@ -1,10 +1,12 @@
 """Stubs of Glance, with one image, and of Neutron, with nothing. They cost the peer as little CPU time as possible.
 
-The argument is the port. This runs in the peer's environment.
+A new image, such as a snapshot, is active at once and has no data. The argument is the port.
+This runs in the peer's environment.
 """
 
 import json
 import sys
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 IMAGE = {
@@ -33,6 +35,7 @@ def main(port: int) -> None:
         "/v2/images": {"images": [IMAGE]},
         f"/v2/images/{IMAGE['id']}": IMAGE,
         "/v2/schemas/image": {"name": "image", "properties": {key: {} for key in IMAGE}},
+        "/v2/schemas/member": {"name": "member", "properties": {}},
         **{f"/v2.0/{name}": {name.replace("-", "_"): []} for name in NEUTRON_COLLECTIONS},
     }
 
@@ -43,16 +46,35 @@ def main(port: int) -> None:
         wbufsize = -1
 
         def do_GET(self) -> None:
-            document = documents.get(self.path.partition("?")[0].rstrip("/"))
-            body = json.dumps(document or {}).encode()
-            self.send_response(200 if document else 404)
+            path = self.path.partition("?")[0].rstrip("/")
+            document = {"quota": {"port": -1}} if path.startswith("/v2.0/quotas/") else documents.get(path)
+            self._reply(200 if document else 404, json.dumps(document or {}).encode())
+
+        def do_POST(self) -> None:
+            given = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if self.path == "/v2/images":
+                image = IMAGE | given | {"id": str(uuid.uuid4())}
+                documents[f"/v2/images/{image['id']}"] = image
+                self._reply(201, json.dumps(image).encode())
+            else:
+                # An admin's snapshot is shared between the server's project and the admin's.
+                self._reply(200 if "/members" in self.path else 404, b"{}")
+
+        def do_PUT(self) -> None:
+            self.do_POST()
+
+        def do_DELETE(self) -> None:
+            self._reply(204 if documents.pop(self.path, None) else 404, b"")
+
+        def _reply(self, status: int, body: bytes) -> None:
+            self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
 
         def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-            if code != 200:
+            if code not in (200, 201, 204):
                 super().log_request(code, size)
 
     ThreadingHTTPServer.request_queue_size = 256

@@ -14,11 +14,14 @@ from conformance.tempest import selection
 from conformance.tempest.runner import run_tempest
 from harness import Cloud, User
 from harness.cloud import OUR_TRACEBACK
+from harness.floating_ips import add_pool
 
 # What the fake driver and the built-in services support.
 SETTINGS = (
     "enforce_scope.nova=true",
     "network-feature-enabled.api_extensions=security-group",
+    "network-feature-enabled.floating_ips=true",
+    "network.floating_network_name=public",
     # Tempest accepts only whole seconds, and every operation here takes less than one.
     "compute.build_interval=0",
     "image.build_interval=0",
@@ -87,6 +90,7 @@ def run(folder: Path, options: argparse.Namespace) -> bool:
         settings = [
             *SETTINGS,
             f"compute.image_ref_alt={create_second_image(cloud.admin)}",
+            f"network.public_network_id={add_pool(cloud)}",
             f"compute.min_microversion={options.microversion}",
             *options.set,
         ]

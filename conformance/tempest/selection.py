@@ -20,20 +20,6 @@ class Exclusion(NamedTuple):
 
 EXCLUSIONS = (
     Exclusion(
-        "They call the image, network or volume proxies, which ended at 2.35 and are not served.",
-        (
-            r"compute\.(floating_ips|security_groups)\.",
-            r"\.test_(networks|tenant_networks|security_groups)\.",
-            r"\.test_(image_metadata|list_image)",
-            r"\.(ImagesDeleteNegativeTestJSON|ServerRescueTestJSONUnderV235)\.",
-        ),
-    ),
-    Exclusion(
-        "Below 2.36 they poll their snapshots through the image proxy.",
-        (r"\.test_images(_oneserver)?\.", r"\.ServerStableDeviceRescueTest", r"\.test_delete_image_that_is_not_yet"),
-        range(1, 36),
-    ),
-    Exclusion(
         "They race with a snapshot or a live migration, which the fake driver finishes in milliseconds.",
         (
             r"\.test_delete_saving_image",
@@ -41,6 +27,7 @@ EXCLUSIONS = (
             r"\.test_live_migration_by_project_manager",
         ),
     ),
+    Exclusion("A rescue image cannot be a CD-ROM.", (r"\.test_stable_device_rescue_cdrom_ide",)),
     Exclusion("A fake guest has no screen.", (r"\.test_novnc\[",)),
     # Real Nova would fail the remaining tests too.
     Exclusion(

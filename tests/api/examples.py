@@ -3,8 +3,9 @@
 import re
 from urllib.parse import quote
 
+from harness.floating_ips import add_pool
 from harness.keypairs import add_keypair, public_key
-from tests.api.helpers import NO_SUCH_ID, add_image, add_pool, unique
+from tests.api.helpers import NO_SUCH_ID, add_image, unique
 from tests.standalone.services import volume_steps
 from wharfinger.api.operator import table as operator
 from wharfinger.api.routes import table

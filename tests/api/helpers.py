@@ -36,17 +36,6 @@ def add_image(user, **fields):
     return image_id
 
 
-def add_pool(cloud, name="public", cidr="172.24.0.0/16"):
-    """The ID of the external network with that name. It is nobody's own network, so no server gets it by default."""
-    neutron = cloud.admin.network
-    for network in neutron.read(f"/v2.0/networks?name={name}")["networks"]:
-        return network["id"]
-    asked = {"name": name, "router:external": True, "project_id": "nobody"}
-    network_id = neutron.post("/v2.0/networks", {"network": asked}, expect=201).json()["network"]["id"]
-    neutron.post("/v2.0/subnets", {"subnet": {"network_id": network_id, "cidr": cidr, "ip_version": 4}}, expect=201)
-    return network_id
-
-
 def set_quota(cloud, user, **limits):
     cloud.admin.compute.put(f"/os-quota-sets/{user.project_id}", {"quota_set": limits}, expect=200)
 

@@ -6,8 +6,9 @@ import pytest
 
 from conformance.nova.installed import ask_nova, load_schemas
 from harness import until
+from harness.floating_ips import add_pool
 from harness.keypairs import add_keypair, public_key
-from tests.api.helpers import HOST, add_image, add_pool
+from tests.api.helpers import HOST, add_image
 from tests.api.reply_checker import BARE_METAL, VOLUMES, ReplyChecker, assert_none, edges
 from tests.guests.helpers import TYPES, console_url, token_in
 from tests.standalone.services import volume_steps

@@ -4,10 +4,6 @@ NEEDS_NEIGHBOURS = "It makes a volume or a floating IP, so test_with_neighbours.
 
 SDK_COMPUTE = {
     NEEDS_NEIGHBOURS: ("TestServerAdmin.test_server", "TestServerVolumeAttachment.test_volume_attachment"),
-    "It uses the Compute API's proxy for images, which ended at 2.35 and is not served.": (
-        "TestImage.test_image",
-        "TestImage.test_image_metadata",
-    ),
 }
 
 SDK_CLOUD_LAYER = {

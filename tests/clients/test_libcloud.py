@@ -3,9 +3,9 @@
 import json
 import subprocess
 
+from harness.floating_ips import add_pool
 from harness.machine import environment
 from harness.venvs import cached_venv, module_command
-from tests.api.helpers import add_pool
 from tests.clients.checks import contents
 
 

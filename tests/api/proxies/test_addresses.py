@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.api.helpers import NO_SUCH_ID, act, add_pool, refusal, unique
+from harness.floating_ips import add_pool
+from tests.api.helpers import NO_SUCH_ID, act, refusal, unique
 
 
 def shown(user, server_id):

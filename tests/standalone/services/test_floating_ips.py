@@ -1,4 +1,4 @@
-from tests.api.helpers import add_pool
+from harness.floating_ips import add_pool
 from tests.standalone.services.helpers import addresses, make, make_network
 
 

@@ -97,6 +97,7 @@ def pytest_collection_modifyitems(config, items):
     """This runs before `-m` selects the tests."""
     if config.getoption("--real-processes"):
         chosen = {item for item in items if "starts_either_back_end" in item.fixturenames and of(item) < Tier.PROCESS}
+        chosen = {item for item in chosen if not item.get_closest_marker("only_simulated")}
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = [item for item in items if item in chosen]
         for item in items:

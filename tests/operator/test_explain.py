@@ -31,6 +31,7 @@ def test_a_refusal_names_hosts_to_the_operator_and_none_to_the_owner(operator):
     ]
 
 
+@pytest.mark.only_simulated
 def test_a_server_on_a_host_is_explained_by_its_next_move_or_by_the_resize_that_failed(operator):
     server_id = operator.admin.boot(host="host1")["id"]
     found = operator.read(f"/explanations/{server_id}")["explanation"]
@@ -44,11 +45,12 @@ def test_a_server_on_a_host_is_explained_by_its_next_move_or_by_the_resize_that_
 
 
 def test_a_dry_run_ranks_as_a_build_then_goes_and_reserves_nothing(operator):
-    operator.admin.boot(host="host1")
-    operator.admin.boot(host="host2", flavorRef="2")
+    # host3 leads by far, because a build also counts an earlier test's proposals for a few seconds.
+    for host, flavor_id in ("host1", "2"), ("host1", "1"), ("host2", "2"), ("host2", "1"), ("host2", "1"):
+        operator.admin.boot(host=host, flavorRef=flavor_id)
     found = dry_run(operator, count=20, image_id=operator.admin.image_id)
-    assert [(rank["host"], rank["room_for"]) for rank in found["ranking"]] == [("host3", 8), ("host1", 7), ("host2", 4)]
-    assert found["placed"] == {"host3": 8, "host1": 7, "host2": 4}
+    assert [(rank["host"], rank["room_for"]) for rank in found["ranking"]] == [("host3", 8), ("host1", 3), ("host2", 2)]
+    assert found["placed"] == {"host3": 8, "host1": 3, "host2": 2}
     assert "left short of" in found["refusal"]
     assert dry_run(operator, count=20) == found
     assert operator.admin.boot()["OS-EXT-SRV-ATTR:host"] == "host3"

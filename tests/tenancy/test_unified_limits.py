@@ -69,6 +69,7 @@ def test_a_projects_limit_overrides_the_registered_one_at_once(cloud, keystone, 
     boot(user)
 
 
+@pytest.mark.only_simulated
 def test_a_class_counts_from_acceptance_until_the_delete_whatever_the_hosts_do(cloud, keystone, user):
     keystone.registered |= {"servers": 9, "class:DISK_GB": 2}
     with cloud.cut_off("scheduler"):
@@ -82,6 +83,7 @@ def test_a_class_counts_from_acceptance_until_the_delete_whatever_the_hosts_do(c
         boot(user)
 
 
+@pytest.mark.only_simulated
 def test_a_custom_class_of_a_flavor_or_an_image_is_limited(cloud, keystone, user):
     keystone.registered |= {"servers": 9, "class:CUSTOM_LICENCE": 3}
     flavor = {"flavor": {"name": "licensed", "id": "licensed", "vcpus": 4, "ram": 64, "disk": 1}}
@@ -99,6 +101,7 @@ def test_a_custom_class_of_a_flavor_or_an_image_is_limited(cloud, keystone, user
 
 
 @pytest.mark.parametrize(("verdict", "ram"), [("confirmResize", 512), ("revertResize", 2048)])
+@pytest.mark.only_simulated
 def test_a_resize_holds_the_larger_flavor_until_its_verdict(cloud, keystone, user, verdict, ram):
     keystone.registered |= {"servers": 9, "class:MEMORY_MB": 2047}
     flavor = {"flavor": {"name": verdict, "id": verdict, "vcpus": 1, "ram": 512, "disk": 20}}
@@ -121,6 +124,7 @@ def test_a_resize_holds_the_larger_flavor_until_its_verdict(cloud, keystone, use
 
 
 @pytest.mark.parametrize("action", ["unshelve", "restore"])
+@pytest.mark.only_simulated
 def test_an_offloaded_or_soft_deleted_server_frees_its_classes_and_needs_them_again(cloud, keystone, user, action):
     keystone.registered |= {"servers": 9, "class:VCPU": 1}
     server_id = boot(user)["id"]

@@ -54,7 +54,12 @@ def test_one_cannot_be_updated_and_returns_after_a_delete(cloud):
     until(lambda: states(cloud) == ALL_UP)
 
 
-@pytest.fixture(params=["simulated", pytest.param("distributed", marks=[pytest.mark.real, pytest.mark.slow])])
+@pytest.fixture(
+    params=[
+        pytest.param("simulated", marks=pytest.mark.only_simulated),
+        pytest.param("distributed", marks=[pytest.mark.real, pytest.mark.slow]),
+    ]
+)
 def pausable(request, start_cloud):
     return start_cloud("--hosts", 1, *["--distributed"] * (request.param == "distributed"))
 

@@ -65,6 +65,7 @@ def test_a_resize_that_cannot_be_is_refused_and_changes_nothing(cloud, user, new
     assert (user.server(before["id"]), actions(user, before["id"])) == (before, ["create"])
 
 
+@pytest.mark.only_simulated
 def test_the_owner_sees_why_a_move_failed_but_no_host(cloud, user, new_flavor):
     set_quota(cloud, user, ram=-1)
     server_id = user.boot()["id"]

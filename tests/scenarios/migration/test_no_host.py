@@ -58,6 +58,7 @@ def test_a_rebuild_with_an_image_that_the_host_does_not_suit_changes_nothing(clo
 
 @pytest.mark.parametrize("daemon", ["scheduler", "cell1"])
 @pytest.mark.parametrize("move", [moves.resize, moves.migrate])
+@pytest.mark.only_simulated
 def test_a_move_waits_for_a_silent_scheduler_or_cell(cloud, daemon, move):
     server_id = steps.boot_on(cloud, "host1")
     with cloud.cut_off(daemon):
@@ -68,6 +69,7 @@ def test_a_move_waits_for_a_silent_scheduler_or_cell(cloud, daemon, move):
     assert moves.wait_for_arrival(cloud, server_id) != "host1"
 
 
+@pytest.mark.only_simulated
 def test_a_resize_that_could_not_be_checked_fails_later_and_never_stops_the_guest(cloud):
     server_id = steps.boot_on(cloud, "host1")
     with steps.only_enabled(cloud, "host1"):

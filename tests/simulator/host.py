@@ -55,7 +55,13 @@ class Host:
         if not self.shared_storage:
             shutil.rmtree(self.storage)
             self.storage.mkdir()
+            self.switch("unmounted", False)
             (self.path / "known-storage").write_text("")
+
+    def unmount(self, on):
+        """Not between a wipe and the next start. The operator has told the host to accept any storage that it finds."""
+        known = self.path / "known-storage"
+        self.switch("unmounted", on and not (known.exists() and not known.read_text()))
 
     def remember_journal(self):
         """Returns a function that takes the journal back to this moment, as a disk does that loses its cache."""

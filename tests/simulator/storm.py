@@ -250,7 +250,7 @@ class Storm:
 
     def _unmount(self):
         host = self.random.choice(self.cloud.hosts)
-        self._for_a_while(f"{host.name} loses its mount", functools.partial(host.switch, "unmounted"))
+        self._for_a_while(f"{host.name} loses its mount", host.unmount)
 
     def _fail_journal(self):
         host = self.random.choice(self.cloud.hosts)

@@ -86,7 +86,7 @@ def _server(server: Server) -> Payload:
         "deleted_at": timestamp(server.deleted_at),
         "updated_at": timestamp(server.updated_at),
         "state": server.vm_state,
-        "power_state": POWER_STATES.get(server.power, server.power),
+        "power_state": POWER_STATES.get(server.shown_power, server.shown_power),
         "task_state": task_state(server.task_state),
         "progress": 0,
         "ip_addresses": [_address(vif, ip) for vif in server.vifs for ip in vif.ips],

@@ -257,6 +257,11 @@ class Server(msgspec.Struct, kw_only=True):
             created_at=self.created_at,
         )
 
+    @property
+    def shown_power(self) -> Power:
+        """An offloaded server has no guest, but as in Nova it shows the state in which it was shelved."""
+        return Power.STOPPED if self.vm_state is VmState.SHELVED_OFFLOADED else self.power
+
     def charge(self, *flavors: Flavor) -> None:
         self.charged_vcpus = max(flavor.vcpus for flavor in flavors)
         self.charged_memory_mb = max(flavor.memory_mb for flavor in flavors)

@@ -23,6 +23,7 @@ from wharfinger.apidb.schema.tables import SERVERS, servers
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span, Version
+from wharfinger.common.model import Power
 
 T = TypeVar("T")
 ToCriteria = Callable[[T], Sequence[Criterion]]
@@ -91,10 +92,6 @@ def _all_have(value: object) -> ToCriteria[object]:
     return lambda requested: [] if requested == value else [sa.false()]
 
 
-def _in_power_state(number: int) -> list[Criterion]:
-    return [servers.c.power.in_([power for power, code in POWER_STATES.items() if code == number])]
-
-
 def _has_status(status: str) -> Condition:
     vm_state, task_state = servers.c.vm_state, sa.func.coalesce(servers.c.task_state, "")
     ways = [(vm_state == vm) & (task_state == task) for (vm, task), word in TASK_STATUSES.items() if word == status]
@@ -122,6 +119,11 @@ TAGS = Parsed(Text(0, 4096), lambda text: set(text.split(",")))
 FLAG = Parsed(WordOr([""], boolean), bool)
 ZONE = sa.case((servers.c.vm_state != VmState.SHELVED_OFFLOADED, sa.func.coalesce(*servers.c["zone", "pinned_zone"])))
 LOCKED = sa.case((servers.c.locked_by.is_(None), 0), else_=1)
+# Server.shown_power, as its number.
+POWER_STATE = sa.case(
+    (servers.c.vm_state == VmState.SHELVED_OFFLOADED, POWER_STATES[Power.STOPPED]),
+    *((servers.c.power == power, code) for power, code in POWER_STATES.items()),
+)
 FILTERS = (
     Filter("name", PATTERN, _matches(servers.c.name), ALWAYS),
     Filter("image", TEXT, _is(servers.c.image_id), ALWAYS),
@@ -140,7 +142,7 @@ FILTERS = (
     Filter("created_at", field_types.TIMESTAMP, _in_second(servers.c.created_at), since("2.83")),
     Filter("launched_at", field_types.TIMESTAMP, _in_second(servers.c.launched_at), since("2.83")),
     Filter("terminated_at", field_types.TIMESTAMP, _in_second(servers.c.deleted_at), since("2.83")),
-    Filter("power_state", Integer(), _in_power_state, since("2.83")),
+    Filter("power_state", Integer(), lambda number: [POWER_STATE.in_([number])], since("2.83")),
     Filter("task_state", TEXT, _is(servers.c.task_state), since("2.83")),
     Filter("vm_state", TEXT, _is(servers.c.vm_state), since("2.83")),
     Filter("progress", Integer(), _all_have(0), since("2.83")),
@@ -175,7 +177,7 @@ SORT_KEYS: dict[str, Column | None] = {
     "instance_type_id": servers.c.flavor_id,
     "locked": LOCKED,
     "locked_by": servers.c.locked_by,
-    "power_state": sa.case({str(power): code for power, code in POWER_STATES.items()}, value=servers.c.power),
+    "power_state": POWER_STATE,
     "terminated_at": servers.c.deleted_at,
     "uuid": servers.c.id,
     **{name: servers.c[name] for name in ("host", "hostname", "key_name", "launch_index", "launched_at", "node")},

@@ -238,7 +238,7 @@ _EXTENDED = View[Server](
     ViewField("OS-EXT-AZ:availability_zone", _zone),
     ViewField("OS-EXT-STS:vm_state", lambda server, _: server.vm_state),
     ViewField("OS-EXT-STS:task_state", lambda server, _: server.task_state),
-    ViewField("OS-EXT-STS:power_state", lambda server, _: POWER_STATES[server.power]),
+    ViewField("OS-EXT-STS:power_state", lambda server, _: POWER_STATES[server.shown_power]),
     ViewField("OS-SRV-USG:launched_at", lambda server, _: to_microsecond(server.launched_at)),
     ViewField("OS-SRV-USG:terminated_at", lambda server, _: to_microsecond(server.deleted_at)),
     ViewField("OS-EXT-SRV-ATTR:host", lambda server, _: server.host, rule=ATTRIBUTES),

@@ -59,14 +59,14 @@ class Comparison:
         if probe and request.method != "GET" and nova.ok and ours.ok:
             effects = differences(request, *(side.send(probe) for side in self._sides))
             found += [effect._replace(place=f"then {effect.place}") for effect in effects]
-            is_same = not effects
+            is_same = all("_links" in effect.place for effect in effects)
         rows = {row_for(difference) for difference in found}
         if None in rows:
             self.failures += 1
             _report([difference for difference in found if not row_for(difference)])
         self.outcomes["accepted by both" if nova.ok and ours.ok else "refused by one or both"] += 1
         self.outcomes.update(f"with an allowed difference: {row}" for row in rows if row)
-        return is_same
+        return is_same and not (request.has_other_case and nova.ok)
 
 
 def _report(found: list[Difference]) -> None:

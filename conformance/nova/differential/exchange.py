@@ -21,6 +21,8 @@ class Request:
     user: str = "admin"
     # The microversion, after the "2.".
     minor: int = 104
+    # Nova's database ignores case, so what this creates may later answer to another name in Nova alone.
+    has_other_case: bool = False
 
     @property
     def action(self) -> str:

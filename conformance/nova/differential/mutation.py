@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -36,7 +37,8 @@ def mutated(request: Request, rng: random.Random) -> Request:
         parent[key] = _near_text(str(value), rng)
     else:
         parent[key] = copy.deepcopy(rng.choice(OTHERS))
-    return dataclasses.replace(request, body=body)
+    has_other_case = isinstance(value, str) and value.upper() != value and json.dumps(value.upper()) in json.dumps(body)
+    return dataclasses.replace(request, body=body, has_other_case=has_other_case)
 
 
 def _places(value: Any) -> Iterator[tuple[Any, Any]]:

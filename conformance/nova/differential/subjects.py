@@ -178,7 +178,7 @@ def _edits(draw: Draw) -> list[Request]:
         Request("PUT", f"{SERVER}/metadata/key", {"meta": {"key": "other"}}),
         Request(draw.one("GET", "DELETE"), f"{SERVER}/{draw.one('metadata/key', 'tags/a', 'tags')}"),
         Request("PUT", f"{SERVER}/tags", {"tags": draw.one([], ["a"], ["b", "a", "b"])}),
-        Request("PUT", f"{SERVER}/tags/{draw.one('a', 'A', 'a,b', 'é', 'x' * 61)}"),
+        Request("PUT", f"{SERVER}/tags/{draw.one('a', 'a,b', 'é', 'x' * 61)}"),
     ]
 
 
@@ -247,7 +247,7 @@ _AGGREGATES = {
     "<aggregate>": Request("POST", "/os-aggregates", {"aggregate": {"name": "a"}}),
     "<zoned>": Request("POST", "/os-aggregates", {"aggregate": {"name": "b", "availability_zone": "east"}}),
 }
-_NEWEST_FIRST = (("sort_key", "created_at"), ("sort_key", "launch_index"))
+_NEWEST_FIRST = (("sort_key", "created_at"), ("sort_key", "launch_index"), *[("sort_dir", "desc")] * 2)
 _NEWEST = Request("GET", "/servers/detail", query=(("all_tenants", "1"), ("limit", "1"), *_NEWEST_FIRST))
 
 SUBJECTS = {

@@ -14,7 +14,7 @@ def test_each_state_has_novas_status_and_is_found_by_it(user):
         ("pause", "unpause", "PAUSED", "paused", 3),
         ("suspend", "resume", "SUSPENDED", "suspended", 7),
         ("rescue", "unrescue", "RESCUE", "rescued", 1),
-        ("shelve", "unshelve", "SHELVED_OFFLOADED", "shelved_offloaded", 0),
+        ("shelve", "unshelve", "SHELVED_OFFLOADED", "shelved_offloaded", 4),
     ]:
         user.act(server_id, action, expect=200 if action == "rescue" else 202)
         server = user.wait_for(server_id, status)

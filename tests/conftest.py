@@ -1,4 +1,5 @@
 import contextlib
+import gc
 
 import pytest
 
@@ -7,6 +8,12 @@ pytest.register_assert_rewrite("harness")
 
 from harness import Cloud  # noqa: E402
 from harness.databases import private_mariadb  # noqa: E402
+
+
+def pytest_collection_finish():
+    # Otherwise the collector scans every imported module again and again, which slows the simulator.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @contextlib.contextmanager

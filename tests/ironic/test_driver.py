@@ -13,7 +13,7 @@ from harness import until
 from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace, vif
 from tests.ironic.sandbox import IronicSandbox
 from tests.ironic.service import unpack
-from wharfinger.common.model import Keypair, Power
+from wharfinger.common.model import FixedIp, Keypair, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.ironic import instance
 from wharfinger.drivers.ironic.machine import Nic
@@ -71,7 +71,7 @@ def test_ironic_is_told_the_image_the_flavors_wishes_and_a_config_drive(sandbox,
 
 
 def test_the_config_drive_describes_a_port_group_as_a_bond(sandbox, tmp_path):
-    port = vif(mtu=9000)
+    port = vif(mtu=9000, ips=(FixedIp(address="10.0.0.5", subnet_id=new_id(), cidr="10.0.0.0/24"),))
     attached, tuning = {"tenant_vif_port_id": port.port_id}, {"miimon": 100}
     group = Nic(uuid="g", address="52:54:00:00:00:01", internal_info=attached, mode="802.3ad", properties=tuning)
     members = [Nic(uuid=f"p{n}", address=f"52:54:00:00:00:0{n}", internal_info={}, portgroup_uuid="g") for n in (1, 2)]

@@ -17,7 +17,7 @@ def test_image_create_and_list(services, tmp_path):
 
 
 def test_network_list_and_port_create_and_list(services):
-    (network,) = services.openstack_json("network", "list", cloud=DEMO)
+    (network,) = services.openstack_json("network", "list", "--internal", cloud=DEMO)
     assert network["Name"] == "private"
 
     port = services.openstack_json("port", "create", "--network", "private", "nic", cloud=DEMO)

@@ -68,13 +68,14 @@ class Text:
 
 @dataclass(frozen=True)
 class Integer:
-    """A number, or its digits in a string."""
+    """A whole number, which JSON may also write as 1.0, or its digits in a string."""
 
     minimum: int = 0
     maximum: int = LARGEST_AMOUNT
 
     def __call__(self, value: Any, version: Version) -> int:
-        if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,30}", value.strip()):
+        is_whole = isinstance(value, float) and value.is_integer()
+        if is_whole or (isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,30}", value.strip())):
             value = int(value)
         if type(value) is not int or not self.minimum <= value <= self.maximum:
             raise Invalid(f"must be a whole number from {self.minimum} to {self.maximum}")

@@ -37,7 +37,9 @@ ALLOWED = (
     ),
     Allowed("Stricter validation", ours="^400 .*user_data: it must be encoded in base64"),
     Allowed("Stricter validation", r"2\.10[2-4] .*unknown=1", ours="^400 .* query parameter unknown"),
-    Allowed("Looser validation", nova=r"^400 .*(host|hypervisor_hostname)\. Value: ", ours="^(200|40[0349])"),
+    Allowed(
+        "Looser validation", nova=r"^400 .*(host|hypervisor_hostname(_pattern)?)\. Value: ", ours="^(200|40[0349])"
+    ),
     Allowed(
         "Looser validation",
         r"GET \S+\?",
@@ -55,10 +57,17 @@ ALLOWED = (
     Allowed("Allowed statuses", '"evacuate"', nova="^409 .* vm_state (paused|suspended|res)", ours="^400"),
     Allowed("Reset state", place=r"(then )?server\.fault", nova="^<absent>", ours="An operator reset"),
     Allowed("Lists", place="then servers_links.href", ours="sort_key=.*sort_key="),
+    Allowed("Looser validation", r"marker=(&|$)", nova=r"^400 .*[Mm]arker", ours="^200"),
+    Allowed("Migration records", "GET /os-migrations", place="migrations(_links)?", nova=r"^(\[\]|<absent>)"),
+    Allowed("Errors", "PUT /os-services/", nova="^400", ours="^404 This route does not exist at microversion"),
+    Allowed(
+        "Errors", r"GET /os-hypervisors/\S+/(search|servers)\?unknown", nova="^500 .*KeyError", ours="^(200|40[34])"
+    ),
     Allowed("Errors", nova="^40[349]", ours="^400 Invalid input for"),
     Allowed("Keypairs", '"# A comment', nova="^400 Keypair data is invalid", ours="^(20[01]|409)"),
     Allowed("Case", r'"tags": .*"[AB]"', place="(then server.)?tags"),
     Allowed("Case", r'"(id|name)": "[A-Z]', nova="^409 .* already exists", ours="^20"),
+    Allowed("Case", r'"(key_name|flavorRef)": "[A-Z]+"', nova="^20", ours="^400 (Invalid key_name|Flavor .* not be)"),
     Allowed("Names in URLs", "/tags/é", place="status code|(then server.)?tags"),
     Allowed("Server groups", '^admin .*"group": "<group>"', nova="^202", ours="^400 Instance group"),
     Allowed("Aggregates", '"availability_zone": null', nova="^400 .* empty named availability zone"),

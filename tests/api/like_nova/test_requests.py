@@ -57,6 +57,12 @@ def test_a_quota_or_a_flavors_access_needs_a_project_that_exists(cloud, user):
     compute.delete(flavor_path, expect=202)
 
 
+def test_a_whole_number_may_have_a_decimal_point(cloud, user):
+    path = f"/os-quota-sets/{user.project_id}"
+    assert '"cores":3,' in cloud.admin.compute.put(path, {"quota_set": {"cores": 3.0}}, expect=200).text
+    refusal(cloud.admin.compute.put(path, {"quota_set": {"cores": 3.5}}), 400)
+
+
 def test_an_image_can_forbid_automatic_disk_configuration(user):
     image_id, auto = add_image(user, auto_disk_config="Disabled"), {"OS-DCF:diskConfig": "AUTO"}
     server_id, other_id = user.boot(imageRef=image_id)["id"], user.boot()["id"]

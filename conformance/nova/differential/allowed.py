@@ -19,7 +19,7 @@ class Allowed:
     def covers(self, difference: Difference) -> bool:
         nova, ours = f"{difference.nova} {difference.nova_message}", f"{difference.ours} {difference.our_message}"
         pairs = (self.request, str(difference.request)), (self.nova, nova), (self.ours, ours)
-        return bool(re.fullmatch(self.place, difference.place)) and all(re.search(*pair) for pair in pairs)
+        return bool(re.fullmatch(self.place, difference.place)) and all(re.search(*pair, re.DOTALL) for pair in pairs)
 
 
 ALLOWED = (
@@ -68,6 +68,7 @@ ALLOWED = (
     Allowed("Case", r'"tags": .*"[AB]"', place="(then server.)?tags"),
     Allowed("Case", r'"(id|name)": "[A-Z]', nova="^409 .* already exists", ours="^20"),
     Allowed("Case", r'"(key_name|flavorRef)": "[A-Z]+"', nova="^20", ours="^400 (Invalid key_name|Flavor .* not be)"),
+    Allowed("`injectNetworkInfo`", '"injectNetworkInfo"', nova="^500 .*NovaException", ours="^202"),
     Allowed("Names in URLs", "/tags/é", place="status code|(then server.)?tags"),
     Allowed("Server groups", '^admin .*"group": "<group>"', nova="^202", ours="^400 Instance group"),
     Allowed("Aggregates", '"availability_zone": null', nova="^400 .* empty named availability zone"),

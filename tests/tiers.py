@@ -47,6 +47,7 @@ NEEDS_LIBVIRT_TO_IMPORT = {
         "drivers/libvirt/devices/test_volumes.py",
         "drivers/libvirt/test_guest_hardware.py",
         "drivers/libvirt/test_hardware_record.py",
+        "drivers/libvirt/test_monitoring.py",
         "drivers/test_properties.py",
     )
 }

@@ -221,7 +221,7 @@ def bound_batches_only_in_items(patch):
         (go_by_the_machines_clock, "not heard|pending|user's error|due|differ", 1),
         (ignore_a_clock_that_is_set_back, "pending|due|differ", 4),
         (take_a_silent_cell_for_dead_hosts, "taken for the death|user's error", 1),
-        (bind_queues_only_once, "not heard|pending|shown as up|taken for the death", 2),
+        (bind_queues_only_once, "not heard|pending|due|shown as up|taken for the death", 3),
         (bound_batches_only_in_items, "is too large", 6),
         (release_on_timeout, "No claim covers", 1),
         (keep_the_claim_of_a_failed_spawn, "guests differ", 15),

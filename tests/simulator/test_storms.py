@@ -32,8 +32,8 @@ pytestmark = pytest.mark.simulator
 
 SEEDS = [
     1,
-    *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 16)),
-    *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 26)),
+    *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 11)),
+    *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(11, 26)),
 ]
 
 
@@ -163,7 +163,7 @@ def rely_on_neutrons_events(patch):
 
 
 def believe_a_proxys_404(patch):
-    patch.setattr(neighbour, "_is_service_error", lambda *_: True)
+    patch.setattr(neighbour, "_service_error", lambda *_: object())
 
 
 def delete_a_second_attachment_of_a_host_at_once(patch):

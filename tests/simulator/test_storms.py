@@ -240,7 +240,7 @@ def bound_batches_only_in_items(patch):
         (build_as_many_of_a_request_as_fit, "Only some servers of a request", 1),
         (publish_an_image_before_its_snapshots_are_made, "cannot be restored|not quiesced", 1),
         (rely_on_neutrons_events, "as it no longer is", 2),
-        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its records|images differ|user's error", 4),
+        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its records|images differ|user's error", 6),
         (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 1),
         (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 1),
         (serve_from_a_bare_mount_point, "lost what it wrote|[Dd]isks", 1),

@@ -134,6 +134,7 @@ def slow_down_ports(cloud, monkeypatch, seconds):
 
 
 @pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1, "vcpus": 1000, "outage_timeout": 20}], ids=["impatient"])
+@pytest.mark.long
 def test_a_burst_for_a_slow_neighbour_fails_nothing_and_lets_another_project_by(sim, cloud, monkeypatch):
     slow_down_ports(cloud, monkeypatch, seconds=2.5 * cloud.outage_timeout / BURST)
     create(cloud, "greedy", BURST, port=True)

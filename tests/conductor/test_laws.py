@@ -51,6 +51,7 @@ def test_a_build_outwaits_a_silent_cell(sim, cloud):
     sim.await_settled(30)
 
 
+@pytest.mark.long
 def test_a_build_on_a_host_that_stays_silent_fails_with_a_cause_and_keeps_its_claim(sim, cloud):
     server_id = ordered_but_unheard(sim, cloud)
     server = sim.at_rest(server_id, 340)
@@ -64,6 +65,7 @@ def test_a_build_on_a_host_that_stays_silent_fails_with_a_cause_and_keeps_its_cl
     assert cloud.claims() == []
 
 
+@pytest.mark.long
 def test_time_without_a_conductor_does_not_count_against_an_operation(sim, cloud):
     server_id = ordered_but_unheard(sim, cloud)
     cloud.world.run(20)
@@ -80,6 +82,7 @@ def test_a_build_waits_for_the_scheduler_and_then_says_so(sim, cloud):
     assert "scheduler" in sim.at_rest(server_id, 20).fault.message
 
 
+@pytest.mark.long
 def test_a_build_whose_ports_cannot_be_had_fails_and_leaves_none(sim, cloud):
     cloud.world.fault_rates.neighbour = 1
     server_id = sim.users.create(new_ports=2, bring_port=True)

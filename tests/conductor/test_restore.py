@@ -79,6 +79,7 @@ def test_a_forgotten_move_neither_starts_nor_destroys_anything(sim, cloud):
     assert cloud.host("host2").guests()[server_id]["running"]
 
 
+@pytest.mark.long
 def test_a_restored_move_does_not_destroy_the_guest_that_it_led_to(sim, cloud):
     server_id = sim.boot()
     sim.users.ask(server_id, commands.Migrate)

@@ -140,6 +140,8 @@ def test_servers_in_every_state_are_kept_and_work_under_way_is_finished(released
 
     upgrade(cloud)
 
+    # The release showed no power state here. Nova shows the server as shut down.
+    before["servers"][resting["SHELVED_OFFLOADED"]]["OS-EXT-STS:power_state"] = 4
     assert_kept(before, shown(cloud, resting.values()))
     assert_kept(catalog, {path: admin.compute.read(path) for path in catalog})
     for host in cloud.hosts.values():

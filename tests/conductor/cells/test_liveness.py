@@ -51,6 +51,7 @@ def test_a_replica_that_swallows_heartbeats_takes_no_host_down(sim, cloud, falle
     assert fallen == [cloud.hosts[0].id]
 
 
+@pytest.mark.long
 def test_a_replica_without_its_database_takes_no_host_down_and_holds_up_no_build(sim, cloud, fallen):
     class Away:
         def write(self, work):

@@ -69,6 +69,7 @@ def test_the_images_shutdown_timeout_is_heeded_wherever_a_guest_is_stopped(sim, 
     assert graces == ([900, 0, 900] if kind is commands.Migrate else [900])
 
 
+@pytest.mark.long
 def test_a_stop_does_not_time_out_while_its_guest_may_still_be_shutting_down(sim, cloud):
     server_id = sim.boot()
     rebuild(sim, server_id, os_shutdown_timeout="900")
@@ -91,6 +92,7 @@ def test_only_a_hosts_own_fault_counts_against_it(sim, cloud, switch, failures):
     assert [site.failed_builds for site in cloud.sites().values()] == [failures] * 2
 
 
+@pytest.mark.long
 def test_a_port_that_stays_down_does_not_count_against_the_host(sim, cloud):
     cloud.neutron.is_plugged = lambda port: False
     assert sim.at_rest(sim.users.create(new_ports=1), 1200).vm_state is VmState.ERROR

@@ -82,6 +82,7 @@ def test_the_guest_runs_on_its_destination_without_any_conductor(sim, cloud):
 
 
 @pytest.mark.parametrize("state", [VmState.ACTIVE, VmState.PAUSED])
+@pytest.mark.long
 def test_the_conductor_gives_the_proof_that_the_source_could_not(sim, cloud, state):
     server_id = sim.boot()
     if state is VmState.PAUSED:

@@ -51,6 +51,7 @@ def resized(sim, flavor=LARGE, **options):
     return server_id
 
 
+@pytest.mark.long
 def test_the_source_is_not_restarted_while_the_destination_may_be_running(sim, cloud):
     server_id = sim.boot()
     on_order(cloud, "PowerOn", lambda: deafen_conductor_to(cloud, "host2"))
@@ -161,6 +162,7 @@ def test_a_live_migration_goes_forward_on_the_destinations_word_alone(sim, cloud
     sim.await_settled(30)
 
 
+@pytest.mark.long
 def test_a_live_migration_of_unknown_outcome_keeps_both_claims_and_says_so(sim, cloud):
     server_id = sim.boot()
     on_order(cloud, "SendLive", lambda: deafen_conductor_to(cloud, "host1", "host2"))

@@ -138,6 +138,7 @@ def test_a_shelved_server_keeps_its_volume_reserved_and_needs_no_image(sim, clou
     assert links(cloud) == [("host2", "attached")]
 
 
+@pytest.mark.long
 def test_a_silent_host_keeps_a_deleted_servers_volume_until_it_is_forced_down(sim, cloud):
     server_id = sim.boot(volumes=["brought"])
     cloud.broker.cut.add("host1")

@@ -89,6 +89,7 @@ def test_a_destination_that_dies_in_mid_copy_leaves_the_server_active_on_its_sou
 
 
 @pytest.mark.parametrize(("host", "step"), [("host2", "listen"), ("host1", "live")])
+@pytest.mark.long
 def test_a_preparation_or_a_copy_that_never_ends_times_out_and_the_server_stays_active(start_cloud, host, step):
     config = """
 [DEFAULT]

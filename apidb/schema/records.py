@@ -528,6 +528,11 @@ class Claim(msgspec.Struct, kw_only=True):
         power = self.report.power
         return not self.fence and (self.order.starting_epoch > 0 or power.live or power is Power.HELD)
 
+    @property
+    def runs_or_is_starting(self) -> bool:
+        """Whether its guest is meant to run. An order to start it can outlast the step that issued the order."""
+        return self.report.power.live or self.order.starts_guest
+
 
 class PortRequest(Value, frozen=True, kw_only=True, tag="port"):
     network_id: str

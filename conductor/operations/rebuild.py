@@ -40,7 +40,7 @@ def prepare(ctx: StepContext[Rebuild]) -> Then:
 
 @REBUILD.step("shut_down")
 def shut_down(ctx: StepContext[Rebuild]) -> Then:
-    if not ctx.current_claim.report.power.live:
+    if not ctx.current_claim.runs_or_is_starting:
         return ctx.go_to(replace_guest)
     # Without volumes, a hard power-off harms only disks that are about to be replaced.
     failed = restart if ctx.server.volumes else replace_guest

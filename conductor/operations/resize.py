@@ -180,7 +180,7 @@ def begin_revert(ctx: StepContext[Resize]) -> Then:
         return ctx.go_to(finish_revert)
     ctx.data.evacuates = ctx.operation.signal is Signal.EVACUATE
     if ctx.current_claim.report.power is not Power.ABSENT:
-        ctx.data.was_running = ctx.current_claim.report.power.live or ctx.current_claim.report.lost_power
+        ctx.data.was_running = ctx.current_claim.runs_or_is_starting or ctx.current_claim.report.lost_power
     return ctx.order(ctx.source, PowerOff(0), then=stop_destination, otherwise=fail_confirm_or_revert)
 
 

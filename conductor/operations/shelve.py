@@ -44,7 +44,7 @@ def begin(ctx: StepContext[Shelve]) -> Then:
 
 @SHELVE.step("stop")
 def stop(ctx: StepContext[Shelve]) -> Then:
-    ctx.data.was_running = ctx.current_claim.report.power.live
+    ctx.data.was_running = ctx.current_claim.runs_or_is_starting
     return ctx.order(ctx.current_claim, PowerOff(ctx.shutdown_timeout), then=upload, otherwise=restart)
 
 

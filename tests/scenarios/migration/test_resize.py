@@ -68,6 +68,18 @@ def test_a_revert_that_fails_leaves_the_server_running_where_it_was_and_can_be_a
     steps.wait_until_on(cloud, server_id, "host1")
 
 
+def test_a_revert_starts_the_guest_even_if_it_is_still_being_restarted_after_a_failed_revert(cloud):
+    server_id = resized(cloud)
+    with cloud.hosts["host2"].switched("hold/start"):
+        with cloud.hosts["host1"].switched("fail/start"):
+            cloud.admin.act(server_id, "revertResize")
+            steps.cause_of_failure(cloud.admin, server_id, "revertResize")
+        cloud.admin.act(server_id, "revertResize")
+        until(lambda: cloud.admin.server(server_id)["status"] == "REVERT_RESIZE")
+        assert steps.guests_of(cloud, server_id) == {"host1": False, "host2": False}
+    steps.wait_until_on(cloud, server_id, "host1")
+
+
 def test_a_resize_is_charged_to_the_quota_and_a_revert_gives_it_back(cloud):
     user = steps.user_with_quota(cloud, ram=2048)
     server_id, other_id = user.boot()["id"], user.boot()["id"]

@@ -8,7 +8,7 @@ import msgspec
 from wharfinger.apidb.schema.records import Claim, Fault, Operation, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.attachments import device_change
-from wharfinger.common.actions import TakeOver
+from wharfinger.common.actions import CheckPower, TakeOver
 from wharfinger.common.model import Power
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.server_state import ServerState
@@ -24,11 +24,11 @@ def reconcile(state: ServerState) -> Operation | None:
     power.
     """
     server, current_claim = state.server, state.current_claim
-    # A pending order will decide the guest's power state, so the guest is not resumed while there is one.
+    # A pending order that changes the guest will decide its power state, so the guest is then not resumed.
     interrupted = (
         current_claim
         and current_claim.report.lost_power
-        and current_claim.order.action is None
+        and isinstance(current_claim.order.pending, CheckPower | None)
         and server.vm_state is VmState.ACTIVE
     )
     if current_claim and current_claim.report.power is Power.HELD:

@@ -13,6 +13,7 @@ from wharfinger.common import actions
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.model import HostDescription, Power
 from wharfinger.common.protocol.messages import HostState, Order, Outcome, Report
+from wharfinger.conductor.engine.events import ReportMissing
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.fake import FakeDriver
 
@@ -149,6 +150,18 @@ def test_a_host_that_boots_starts_only_the_guests_that_the_conductor_confirms(si
     cloud.world.run(20)
     sim.check_settled()
     assert [server_id for server_id, guest in host.guests().items() if guest["running"]] == [kept]
+
+
+def test_a_guest_that_lost_its_power_is_started_even_while_its_host_is_being_asked_about_it(sim, cloud):
+    server_id, host = sim.boot(), cloud.hosts[0]
+    host.switch("off", True)
+    cloud.until(lambda: cloud.reach("host1") is Reach.DOWN, 15)
+    cloud.processes["conductor1"].life.actor._commit([ReportMissing(server_id, cloud.server(server_id).claim_id)])
+    assert cloud.claims()[0].order.pending == actions.CheckPower()
+    host.switch("off", False)
+    cloud.world.run(20)
+    sim.check_settled()
+    assert cloud.server(server_id).vm_state is VmState.ACTIVE
 
 
 def test_a_cell_is_not_believed_about_the_claims_or_hosts_of_another(sim, cloud):

@@ -195,6 +195,8 @@ def test_the_api_names_the_domains_of_old_and_new_guests_and_both_get_novas_meta
     new, hypervisor = cloud.admin.boot(), libvirt.open(cloud.config("host1")["libvirt"]["connection_uri"])
     names = [cloud.admin.server(server["id"])["OS-EXT-SRV-ATTR:instance_name"] for server in (old, new)]
     assert names == [f"wharfinger-{old['id']}", "instance-00000002"]
+    # The guest ended with the release's `up`, and is being started again.
+    until(lambda: {domain.name() for domain in hypervisor.listAllDomains()} == set(names))
     domains = [hypervisor.lookupByName(name) for name in names]
     assert [domain.UUIDString() for domain in domains] == [old["id"], new["id"]]
     until(lambda: all(f'<nova:user uuid="{old["user_id"]}"' in domain.XMLDesc() for domain in domains))

@@ -281,6 +281,8 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     # Both fields are false for a server created by release 0.1.0, which has a config drive without having asked for
     # one.
     no_config_drive: bool = False
+    # False for a server from release 0.1.0, whose guest must not be renamed or lose a field at its next boot.
+    metadata_like_nova: bool = False
     # For metadata in EC2's format.
     number: int = 0
     reservation_id: str = ""
@@ -300,7 +302,12 @@ class GuestSpec(Value, frozen=True, kw_only=True):
 
     @property
     def full_hostname(self) -> str:
-        return ".".join(filter(None, (self.hostname, self.operator_data.domain)))
+        domain = self.operator_data.domain
+        return f"{self.hostname}.{domain}" if domain and self.metadata_like_nova else self.hostname
+
+    def metadata_version(self, asked: str) -> str:
+        """The version whose contents the guest gets when it asks for this one."""
+        return asked if self.metadata_like_nova else "latest"
 
     def __repr__(self) -> str:
         # User data and the password must not reach a log by way of an enclosing value.

@@ -35,13 +35,14 @@ STATUS_OVERRIDES = {405: 404, 413: 400}
 def build_app(secrets: Sequence[str], database: Database, vendor_data: VendorData) -> WSGIApplication:
     def respond(req: falcon.Request, resp: falcon.Response, **_: object) -> None:
         path = [part for part in req.path.split("/") if part]
-        is_password = path[::2] == ["openstack", documents.PASSWORD] and len(path) == 3 and _has(*path[1:])
+        is_password = path[::2] == ["openstack", documents.PASSWORD] and len(path) == 3
         allowed = ["GET", "HEAD", "POST"] if is_password else ["GET", "HEAD"]
         if req.method not in allowed:
             raise falcon.HTTPMethodNotAllowed(allowed)
         found: str | bytes | None
         if is_password:
-            found = _password(req, _requesting_server(req, secrets, database), database)
+            server = _requesting_server(req, secrets, database)
+            found = _password(req, server, database) if _has(server.guest_spec(), *path[1:]) else None
         elif path:
             found = _look_up(req, _requesting_server(req, secrets, database), path, vendor_data)
         else:
@@ -95,19 +96,20 @@ def _look_up(request: falcon.Request, server: Server, path: list[str], vendor_da
             return documents.injected_contents(spec).get(name)
         case ["openstack", version] if version in documents.VERSIONS:
             present = {*documents.files(server.id, spec, version), documents.PASSWORD}
-            return "\n".join(name for name in documents.FILES_SINCE if name in present and _has(version, name))
+            return "\n".join(name for name in documents.FILES_SINCE if name in present and _has(spec, version, name))
         case ["openstack", version, documents.NETWORK_DATA] if version in documents.VERSIONS:
             # As in Nova, even the versions that do not list it have it.
             return documents.files(server.id, spec)[documents.NETWORK_DATA]
-        case ["openstack", version, name] if _has(version, name):
+        case ["openstack", version, name] if _has(spec, version, name):
             if name in (documents.VENDOR_DATA, documents.VENDOR_DATA2):
                 spec = _with_vendor_data(server.id, spec, vendor_data, dynamic=name == documents.VENDOR_DATA2)
             return documents.files(server.id, spec, version).get(name)
     return ec2.look_up(spec, path[1:] if path[0] == "ec2" else path, request.get_header("X-Forwarded-For"))
 
 
-def _has(version: str, name: str) -> bool:
-    return version in documents.VERSIONS and name in documents.FILES_SINCE and version >= documents.FILES_SINCE[name]
+def _has(spec: GuestSpec, version: str, name: str) -> bool:
+    since = documents.FILES_SINCE.get(name)
+    return version in documents.VERSIONS and since is not None and spec.metadata_version(version) >= since
 
 
 def _with_vendor_data(server_id: str, spec: GuestSpec, vendor_data: VendorData, *, dynamic: bool) -> GuestSpec:

@@ -71,6 +71,8 @@ class Boot(Value, frozen=True, kw_only=True):
     config_drive: bool = False
     # This and `config_drive` are both false for a server from release 0.1.0, which has a drive that it did not request.
     no_config_drive: bool = False
+    # False only for a server from release 0.1.0.
+    metadata_like_nova: bool = False
     auto_disk_config: bool = False
     hints: dict[str, Any] = {}
     # The request created several servers, so this one starts in a reservation.
@@ -250,6 +252,7 @@ class Server(msgspec.Struct, kw_only=True):
             launch_index=self.launch_index,
             config_drive=self.boot.config_drive,
             no_config_drive=self.boot.no_config_drive,
+            metadata_like_nova=self.boot.metadata_like_nova,
             number=self.number,
             reservation_id=self.reservation_id,
             instance_name=self.instance_name,

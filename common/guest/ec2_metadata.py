@@ -47,6 +47,7 @@ def meta_data(spec: GuestSpec, version: str, caller_address: str | None = None) 
     }
     if key := spec.keypair:
         entries["public-keys"] = {"0": {LISTED_AS: f"0={key.name}", "openssh-key": key.public_key}}
+    version = spec.metadata_version(version)
     return {name: value for name, value in entries.items() if version >= _SINCE.get(name, "")}
 
 

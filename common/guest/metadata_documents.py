@@ -39,6 +39,7 @@ _FIELDS_SINCE = {
 
 def files(server_id: str, spec: GuestSpec, version: str = "latest") -> dict[str, bytes]:
     """The files of one version, by name. The stored password is not among them, since only the service has it."""
+    version = spec.metadata_version(version)
     contents = {
         META_DATA: json.dumps(_meta_data(server_id, spec, version)).encode(),
         USER_DATA: spec.user_data,

@@ -24,6 +24,7 @@ class Origin(Value, frozen=True, kw_only=True):
     metadata: dict[str, str] = {}
     config_drive: bool = False
     no_config_drive: bool = False
+    metadata_like_nova: bool = False
     local_disks: tuple[LocalDisk, ...] = ()
     # Without their connections.
     volumes: tuple[Volume, ...] = ()

@@ -51,6 +51,7 @@ def server_of(decision: ResolveGuest, origin: Origin, now: float) -> Server:
             keypair=origin.keypair,
             config_drive=origin.config_drive,
             no_config_drive=origin.no_config_drive,
+            metadata_like_nova=origin.metadata_like_nova,
             local_disks=origin.local_disks,
         ),
         metadata=origin.metadata,

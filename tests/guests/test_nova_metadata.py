@@ -41,6 +41,7 @@ def ip(number, version, **fields):
 SERVER_ID, VOLUME_ID = new_id(), new_id()
 ROUTE = HostRoute(destination="192.0.2.0/24", nexthop="10.0.3.9")
 SPEC = GuestSpec(
+    metadata_like_nova=True,
     name="Wéb",
     hostname="web",
     project_id="p",

@@ -3,6 +3,7 @@
 import contextlib
 import json
 
+import msgspec
 import pytest
 
 from harness import until
@@ -14,8 +15,17 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.http.server import serving
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.common.service.daemon import listen_on
+from wharfinger.drivers import configdrive
 
-SPEC = GuestSpec(name="vm", hostname="vm", project_id="p", flavor=FLAVOR, image=Image(id="i"), user_data=b"secret")
+SPEC = GuestSpec(
+    name="vm",
+    hostname="vm",
+    project_id="p",
+    flavor=FLAVOR,
+    image=Image(id="i"),
+    user_data=b"secret",
+    metadata_like_nova=True,
+)
 REPLIES = {
     "/good": ("200 OK", b'{"otp": "once"}'),
     "/empty": ("204 No Content", b""),
@@ -128,6 +138,13 @@ def test_the_domain_and_the_static_document_can_be_turned_off(configured):
     default, bare = (configured(text).complete("id", SPEC) for text in ("", 'dhcp_domain =\nvendordata_providers = ""'))
     assert (default.full_hostname, default.operator_data.vendor_data2) == ("vm.novalocal", b'{"static": {}}')
     assert (bare.full_hostname, bare.operator_data.vendor_data, bare.operator_data.vendor_data2) == ("vm", None, b"{}")
+
+
+def test_a_drive_that_is_written_again_for_a_server_of_the_first_release_has_its_old_host_name(configured, tmp_path):
+    released = msgspec.structs.replace(SPEC, metadata_like_nova=False)
+    configdrive.lay_out(tmp_path, "id", configured("").complete("id", released))
+    for name in ("openstack/2012-08-10/meta_data.json", "openstack/latest/meta_data.json", "ec2/latest/meta-data.json"):
+        assert json.loads((tmp_path / name).read_text())["hostname"] == "vm"
 
 
 @pytest.mark.parametrize(

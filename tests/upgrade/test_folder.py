@@ -9,6 +9,7 @@ from harness import until
 from harness.drivers.disk_notes import KEEPER, read_note, write_note
 from harness.drivers.guest_http import loopback_address
 from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
+from tests.guests.helpers import headers_for, metadata_service
 from tests.scenarios import steps
 from tests.standalone.services import volume_steps
 from tests.upgrade import release
@@ -78,6 +79,18 @@ def shown(cloud, server_ids):
     return {"servers": servers, "actions": actions}
 
 
+def told_to_guest(cloud, server_id):
+    """What cloud-init names the guest after, and a field that Nova has only in later versions."""
+    service, headers = metadata_service(cloud), headers_for(cloud, cloud.admin.server(server_id))
+    names = "hostname", "local-hostname", "public-hostname", "instance-id", "instance-type"
+    told = {name: service.get(f"/1.0/meta-data/{name}", headers=headers, expect=200).text for name in names}
+    for version in ("2012-08-10", "latest"):
+        found = service.get(f"/openstack/{version}/meta_data.json", headers=headers, expect=200).json()
+        told[version] = found["uuid"], found["hostname"], found["project_id"]
+        service.get(f"/openstack/{version}/password", headers=headers, expect=200)
+    return told
+
+
 def assert_kept(before, after, path=""):
     """A later release may show more."""
     if isinstance(before, dict):
@@ -136,10 +149,12 @@ def test_servers_in_every_state_are_kept_and_work_under_way_is_finished(released
     until(lambda: {status: admin.server(key)["status"] for status, key in resting.items()} == {s: s for s in resting})
     catalog = {path: admin.compute.read(path) for path in LISTS}
     before = shown(cloud, resting.values())
+    told = told_to_guest(cloud, resting["SHELVED_OFFLOADED"])
     expected, moving, doomed = begin_held_work(cloud)
 
     upgrade(cloud)
 
+    assert told_to_guest(cloud, resting["SHELVED_OFFLOADED"]) == told
     # The release showed no power state here. Nova shows the server as shut down.
     before["servers"][resting["SHELVED_OFFLOADED"]]["OS-EXT-STS:power_state"] = 4
     assert_kept(before, shown(cloud, resting.values()))

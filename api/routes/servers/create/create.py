@@ -85,6 +85,7 @@ def create(call: Call, request: CreateBody) -> Document:
         creator_roles=call.caller.roles,
         config_drive=config_drive,
         no_config_drive=not config_drive,
+        metadata_like_nova=True,
         auto_disk_config=body.disk_config == "AUTO"
         if body.disk_config
         else bool(AUTO_DISK_CONFIG.of(image.properties)),

@@ -47,6 +47,7 @@ class Settings:
     max_local_disks: int
     soft_delete: bool
     resize_in_place: bool
+    quota_driver: str
     quotas: Mapping[str, int]
     missing_limits: Strategy
     consoles: ConsoleSettings
@@ -73,6 +74,7 @@ class Settings:
             max_local_disks=conf.max_local_block_devices,
             soft_delete=conf.reclaim_instance_interval > 0,
             resize_in_place=conf.allow_resize_to_same_host,
+            quota_driver=conf.quota.driver,
             quotas={
                 QUOTA_OF_OPTION.get(name, name): limit for name, limit in conf.quota.items() if isinstance(limit, int)
             },

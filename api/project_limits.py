@@ -40,6 +40,9 @@ class ChangeRate:
             usage.changes = max(usage.changes - max(now - usage.at, 0) * (usage.limit or base_limit) / RATE_SECONDS, 0)
             usage.at = now
         if (usage.limit or usage.changes + 1 > base_limit) and abs(now - usage.limit_read_at) > QUOTA_SECONDS:
+            if usage.limit:
+                # The read may be slow. Meanwhile other requests use the last limit.
+                usage.limit_read_at = now
             servers = quota()
             usage.limit, usage.limit_read_at = 2**62 if servers == UNLIMITED else base_limit * (1 + servers / 100), now
         with self._lock:
@@ -62,4 +65,6 @@ class Fairness:
     # Together, smaller than the number of concurrent calls that the bus allows.
     scheduler_calls: FairPool = field(default_factory=lambda: FairPool(places=3, max_per_owner=2))
     host_calls: FairPool = field(default_factory=lambda: FairPool(places=12, max_per_owner=4))
+    # Half of a project's threads, so that a silent Keystone does not delay the requests that take no quota.
+    limit_calls: FairPool = field(default_factory=lambda: FairPool(places=64, max_per_owner=16))
     rate: ChangeRate = field(default_factory=ChangeRate)

@@ -12,11 +12,15 @@ from wharfinger.api.call import Call
 from wharfinger.apidb.catalog import unified_limits
 from wharfinger.apidb.catalog.quotas import UNLIMITED, WHOLE_PROJECT, OverQuota, Quota, QuotaLoader, load_quota
 from wharfinger.clients.limits import LimitsClient
+from wharfinger.common.concurrency.fair_pool import Busy
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
 
 IN_DATABASE, IN_KEYSTONE = "nova.quota.DbQuotaDriver", "nova.quota.UnifiedLimitsDriver"
+NOT_ENFORCED = "nova.quota.NoopQuotaDriver"
 MAX_LIMIT = 2**31 - 1
+# How long a request waits for its turn to ask Keystone, and the rate limit for Keystone's answer.
+KEYSTONE_WAIT_SECONDS = 2
 
 OPTIONS = [
     cfg.IntOpt(name, default=default, min=UNLIMITED, max=MAX_LIMIT, help=f"{meaning}; -1 is no limit.")
@@ -37,8 +41,8 @@ DRIVER_OPTIONS = [
     cfg.StrOpt(
         "driver",
         default=IN_DATABASE,
-        choices=[IN_DATABASE, IN_KEYSTONE],
-        help="Whether limits are in the API database, or are Keystone's unified limits.",
+        choices=[IN_DATABASE, IN_KEYSTONE, NOT_ENFORCED],
+        help="Whether limits are in the API database, are Keystone's unified limits, or do not apply at all.",
     ),
     cfg.StrOpt(
         "unified_limits_resource_strategy",
@@ -65,16 +69,24 @@ def limits_client(conf: cfg.ConfigOpts) -> LimitsClient | None:
     return LimitsClient(conf) if conf.quota.driver == IN_KEYSTONE else None
 
 
-def keystone_limits(call: Call, project_id: str | None) -> dict[str, int] | None:
+def keystone_limits(call: Call, project_id: str | None, timeout: float | None = None) -> dict[str, int] | None:
     """A project's limits, or without one the registered limits. None unless unified limits are in use."""
     if (client := call.backend.limits) is None:
         return None
     share = call.backend.batcher.share
-    return unified_limits.combined(share(client.registered), share(client.of_project, project_id) if project_id else {})
+    try:
+        with call.backend.fairness.limit_calls.holding(call.project_id, KEYSTONE_WAIT_SECONDS):
+            registered = share(client.registered, timeout)
+            own = share(client.of_project, project_id, timeout) if project_id else {}
+    except Busy:
+        raise Unreachable("Keystone has not answered the earlier requests for limits.") from None
+    return unified_limits.combined(registered, own)
 
 
-def loader(call: Call, project_id: str, user_id: str) -> QuotaLoader:
-    if (limits := keystone_limits(call, project_id)) is None:
+def loader(call: Call, project_id: str, user_id: str, timeout: float | None = None) -> QuotaLoader:
+    if call.settings.quota_driver == NOT_ENFORCED:
+        return lambda _: Quota(project_id, user_id, {}, {})
+    if (limits := keystone_limits(call, project_id, timeout)) is None:
         return lambda connection: load_quota(connection, call.settings.quotas, project_id, user_id)
     return lambda _: call.settings.missing_limits.quota(limits, project_id, user_id)
 
@@ -90,7 +102,7 @@ def of_owner(call: Call) -> QuotaLoader:
 def instance_limit(call: Call) -> int:
     """For the rate limit, which also covers requests that take no quota. Those must work without Keystone's limits."""
     try:
-        quota = loader(call, call.project_id, WHOLE_PROJECT)
+        quota = loader(call, call.project_id, WHOLE_PROJECT, KEYSTONE_WAIT_SECONDS)
     except Unreachable:
         return UNLIMITED
     return call.read(quota).limit("instances")

@@ -4,7 +4,7 @@ The options are those of oslo.limit. That library keeps its configuration and co
 while it counts usage, which here happens inside a transaction.
 """
 
-import functools
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -64,45 +64,59 @@ class LimitsClient:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._options = options = conf[SECTION]
         self._keystone = neighbour.Neighbour(conf, SECTION, "v3")
+        self._known_scope: dict[str, str | None] | None = None
         if not (options.endpoint_id or options.endpoint_service_type or options.endpoint_service_name):
             raise SetupError(f"[{SECTION}] endpoint_id, endpoint_service_type or endpoint_service_name must be set.")
         if options.endpoint_id and not neighbour.is_id(options.endpoint_id):
             raise SetupError(f"[{SECTION}] endpoint_id must be the ID of an endpoint.")
 
-    def registered(self) -> dict[str, int]:
-        found = self._get("registered_limits", "registered_limits", list[_RegisteredLimit], **self._scope)
+    def registered(self, timeout: float | None = None) -> dict[str, int]:
+        found = self._get("registered_limits", "registered_limits", list[_RegisteredLimit], self._scope(), timeout)
         return {limit.resource_name: limit.default_limit for limit in found}
 
-    def of_project(self, project_id: str) -> dict[str, int]:
+    def of_project(self, project_id: str, timeout: float | None = None) -> dict[str, int]:
         """Only the limits that override registered ones."""
         if not neighbour.is_id(project_id):
             return {}
-        found = self._get("limits", "limits", list[_Limit], project_id=project_id, **self._scope)
+        found = self._get("limits", "limits", list[_Limit], {"project_id": project_id, **self._scope()}, timeout)
         return {limit.resource_name: limit.resource_limit for limit in found}
 
-    @functools.cached_property
     def _scope(self) -> dict[str, str | None]:
-        """The service and region whose limits apply."""
+        """The service and region whose limits apply. With `cached_property`, threads would queue for their timeouts."""
+        if self._known_scope:
+            return self._known_scope
         # Keystone would hide other projects' limits from any other login, without an error.
         if not self._keystone.is_system_scoped():
             self._keystone.require_role("admin", "service")
         if (model := self._get("limits/model", "model", _Model).name) != "flat":
             raise Unreachable(f"Keystone's enforcement model for limits is {model}, and only flat is supported.")
         endpoint = self._endpoint()
-        return {"service_id": endpoint.service_id, "region_id": endpoint.region_id}
+        self._known_scope = {"service_id": endpoint.service_id, "region_id": endpoint.region_id}
+        return self._known_scope
 
     def _endpoint(self) -> _Endpoint:
         options = self._options
         if options.endpoint_id:
             return self._get(f"endpoints/{options.endpoint_id}", "endpoint", _Endpoint)
         named = {"type": options.endpoint_service_type, "name": options.endpoint_service_name}
-        service = _only("services", self._get("services", "services", list[_Service], **named))
+        service = _only("services", self._get("services", "services", list[_Service], named))
         place = {"region_id": options.endpoint_region_name, "interface": options.endpoint_interface.removesuffix("URL")}
-        return _only("endpoints", self._get("endpoints", "endpoints", list[_Endpoint], service_id=service.id, **place))
+        return _only(
+            "endpoints", self._get("endpoints", "endpoints", list[_Endpoint], {"service_id": service.id, **place})
+        )
 
-    def _get(self, path: str, key: str, shape: type[T], **filters: str | None) -> T:
+    def _get(
+        self,
+        path: str,
+        key: str,
+        shape: type[T],
+        filters: Mapping[str, str | None] | None = None,
+        timeout: float | None = None,
+    ) -> T:
+        """Without a `timeout`, that of the options applies."""
+        sooner: dict[str, Any] = {"timeout": timeout} if timeout else {}
         try:
-            response = self._keystone.call("GET", path, None, params=filters)
+            response = self._keystone.call("GET", path, None, params=filters, **sooner)
         except neighbour.Refused as refusal:
             raise Unreachable(f"Keystone refuses GET {path} for [{SECTION}]: {refusal}") from refusal
         document = self._keystone.read(response, dict[str, Any])

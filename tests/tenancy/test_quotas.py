@@ -1,3 +1,6 @@
+import contextlib
+import sqlite3
+
 import pytest
 
 from harness import until
@@ -201,3 +204,17 @@ def test_configured_defaults_apply_and_a_limit_on_the_admins_project_survives_a_
     cloud.restart()
     refusal(ask(cloud.admin), 403)
     cloud.assert_consistent()
+
+
+def test_with_the_noop_driver_no_limit_applies_and_a_change_is_only_stored(start_cloud):
+    cloud = start_cloud("--hosts", 1, config="[quota]\ndriver = nova.quota.NoopQuotaDriver\nmetadata_items = 0\n")
+    user, admin = cloud.new_user(), cloud.admin.compute
+    boot(user)
+    assert set(set_quota(cloud, user, instances=0, key_pairs=0, server_groups=0).json()["quota_set"].values()) == {-1}
+    boot(user, {"group": add_group(user, "affinity")}, metadata={"a": "1"})
+    add_keypair(user, "key")
+    assert admin.read("/os-quota-class-sets/default")["quota_class_set"]["cores"] == -1
+    shown = user.compute.read("/limits")["limits"]["absolute"]
+    assert (shown["maxTotalInstances"], shown["maxServerMeta"], shown["totalInstancesUsed"]) == (-1, -1, 2)
+    with contextlib.closing(sqlite3.connect(cloud.config("api")["api_database"]["connection"].split("///")[1])) as db:
+        assert db.execute("SELECT count(*) FROM quotas WHERE project_id = ?", [user.project_id]).fetchone() == (3,)

@@ -2,6 +2,8 @@
 
 import contextlib
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -15,6 +17,8 @@ from wharfinger.api.daemon import DAEMON
 from wharfinger.api.quotas import limits_client
 from wharfinger.common.config import loading
 from wharfinger.common.errors import SetupError
+from wharfinger.common.http.server import THREADS_PER_OWNER, serving
+from wharfinger.common.service.daemon import listen_on
 
 IGNORING = "unified_limits_resource_strategy = ignore\nunified_limits_resource_list = servers, class:DISK_GB\n"
 
@@ -157,6 +161,8 @@ def test_only_the_registered_limits_of_the_other_resources_apply(cloud, keystone
     ]:
         assert words in refusal(user.compute.post(path, body))
     assert "too many servers in group" in refusal(ask(user, hints))
+    of_image = user.compute.post(f"/images/{add_image(user)}/metadata", {"metadata": {"a": "", "b": ""}}, version="2.1")
+    assert "metadata items exceeds 1" in refusal(of_image)
 
 
 @pytest.mark.parametrize("cloud", [IGNORING], indirect=True)
@@ -199,6 +205,33 @@ def test_without_keystones_limits_only_requests_that_take_quota_wait(cloud, keys
     user.act(server_id, "os-stop")
     user.wait_for(server_id, "SHUTOFF")
     user.act(server_id, "forceDelete")
+
+
+@pytest.mark.process
+@pytest.mark.slow
+def test_a_keystone_that_hangs_leaves_threads_for_the_requests_that_take_no_quota(start_cloud):
+    keystone, answering = KeystoneLimits(), threading.Event()
+    keystone.registered["servers"], keystone.on_request = 1, answering.wait
+    with (
+        listen_on("127.0.0.1", 0) as listener,
+        serving(keystone.application, listener),
+        ThreadPoolExecutor(THREADS_PER_OWNER) as pool,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.callback(answering.set)
+        answering.set()
+        config = CONFIG.format(port=listener.getsockname()[1]).replace("[quota]", "timeout = 3600\n[quota]")
+        user = start_cloud("--hosts", 1, config=f"{config}[api]\nmax_changes = 1\n").demo
+        server_id = boot(user)["id"]
+        answering.clear()
+        waiting = [pool.submit(user.compute.get, "/limits") for _ in range(THREADS_PER_OWNER)]
+        until(lambda: any(each.done() for each in waiting))
+        # The project is past the base rate, so this asks for its limit too.
+        user.act(server_id, "os-stop")
+        user.wait_for(server_id, "SHUTOFF")
+        assert not all(each.done() for each in waiting)
+        answering.set()
+        assert {each.result().status_code for each in waiting} == {200, 503}
 
 
 @pytest.mark.parametrize(

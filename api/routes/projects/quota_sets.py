@@ -1,6 +1,7 @@
 """Reading and setting quotas: of a project, of a user within it, and of a class.
 
 With unified limits these routes show Keystone's limits, and as in Nova they accept a change and store nothing.
+With the driver that enforces no limits, they store a change and show -1.
 """
 
 from collections.abc import Collection
@@ -8,7 +9,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.api.quotas import MAX_LIMIT, keystone_limits
+from wharfinger.api.quotas import MAX_LIMIT, NOT_ENFORCED, keystone_limits
 from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Integer, Invalid, WordOr, boolean
@@ -58,9 +59,17 @@ def defaults_of(call: Call) -> Amounts:
     return {**RETIRED, **call.settings.quotas}
 
 
+def _instead_of_stored(call: Call, project_id: str | None) -> Amounts | None:
+    """The limits to show if the driver does not read the database."""
+    if call.settings.quota_driver == NOT_ENFORCED:
+        return dict.fromkeys(IN_SETS, UNLIMITED)
+    limits = keystone_limits(call, project_id)
+    return None if limits is None else RETIRED | unified_limits.shown(limits)
+
+
 def limits_of(call: Call, project_id: str, user_id: str) -> Amounts:
-    if (limits := keystone_limits(call, project_id)) is not None:
-        return RETIRED | unified_limits.shown(limits)
+    if limits := _instead_of_stored(call, project_id):
+        return limits
     quota = call.read(store.load_quota, defaults_of(call), project_id, user_id)
     return {**quota.project, **quota.user}
 
@@ -74,9 +83,7 @@ def usage_of(call: Call, resources: Collection[str], project_id: str, user_id: s
 
 
 def _of_class(call: Call, name: str) -> Amounts:
-    if (limits := keystone_limits(call, None)) is not None:
-        return RETIRED | unified_limits.shown(limits)
-    return call.read(store.load_class, defaults_of(call), name)
+    return _instead_of_stored(call, None) or call.read(store.load_class, defaults_of(call), name)
 
 
 def _path_name(call: Call, parameter: str) -> str:
@@ -128,7 +135,7 @@ def update(call: Call, body: Limits, query: UserQuery) -> Document:
     def work(connection: sa.Connection) -> None:
         # Write first, because that takes the project's quota lock.
         store.set_limits(connection, *_project_and_user(call, query), limits)
-        if not body.force:
+        if not (body.force or call.settings.quota_driver == NOT_ENFORCED):
             _check_limits(call, query, connection, limits)
 
     if not call.backend.limits:

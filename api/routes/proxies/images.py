@@ -18,7 +18,6 @@ from wharfinger.api.validation.field_types import KEY, METADATA, TEXT
 from wharfinger.api.validation.schema import Field, Query, wrapped
 from wharfinger.api.versions import until
 from wharfinger.api.views import ABSENT, View, ViewField
-from wharfinger.apidb.catalog.quotas import load_quota
 from wharfinger.clients.image import MAPPING, is_property
 from wharfinger.common.http.errors import HttpError
 
@@ -201,7 +200,7 @@ def _change(call: Call, revise: Callable[[dict[str, str]], dict[str, str]]) -> I
     if reserved := sorted(key for key, value in new.items() if not is_property(key, value)):
         raise HttpError(400, f"The metadata key {reserved[0]} is the name of one of the image's own fields.")
     if new.keys() - old.keys():
-        quotas.check_metadata(call.read(load_quota, call.settings.quotas, call.project_id), new)
+        quotas.check_metadata(call.read(quotas.of_caller(call)), new)
     changes = [
         *({"op": "remove", "path": _pointer(key)} for key in old if key not in new),
         *({"op": "add", "path": _pointer(key), "value": new[key]} for key in new if new[key] != old.get(key)),

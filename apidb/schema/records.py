@@ -289,7 +289,7 @@ class Signal(enum.StrEnum):
 
     CONFIRM = "confirm"
     REVERT = "revert"
-    # A revert, with the operator's statement that the destination's host is off.
+    # The operator states that the destination's host is off. A resize is reverted, and a build tries another host.
     EVACUATE = "evacuate"
     ABORT = "abort"
     COMPLETE = "complete"
@@ -337,6 +337,10 @@ class Operation(msgspec.Struct, kw_only=True):
     def deadline(self) -> float | None:
         """When the current wait is overdue."""
         return self.wait["deadline"] if self.wait and not self.wait.get("for_ever") else None
+
+    def accepts(self, signal: Signal) -> bool:
+        """Whether this signal would end the current wait, and has not been sent already."""
+        return signal is not self.signal and signal in (self.wait or {}).get("on_signal", ())
 
 
 class MigrationStatus(enum.StrEnum):

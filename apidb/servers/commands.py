@@ -544,8 +544,18 @@ class Evacuate(Move, kw_only=True):
         return other_work(facts) if running in (Delete.kind, SoftDelete.kind, self.kind) else None
 
     def _source_refusals(self, facts: Facts) -> Iterator[Refusal]:
-        if (site := _current_site(facts)) and (reach := facts.reach(site)) is not Reach.DOWN:
-            yield HostIsUp(site.host) if reach is Reach.UP else HostMayBeUp(site.host)
+        for claim, site in facts.claims:
+            if facts.server.claim_id in (claim.id, None) and (reach := facts.reach(site)) is not Reach.DOWN:
+                yield HostIsUp(site.host) if reach is Reach.UP else HostMayBeUp(site.host)
+
+    def refusals_without_guest(self, facts: Facts) -> Iterator[Refusal]:
+        """For a server that is being built or unshelved, whose only claim is on the host that it must leave."""
+        if any(Ability.EVACUATE not in site.abilities for _, site in facts.claims):
+            yield DriverCannot(Ability.EVACUATE)
+        yield from self._destination_refusals(facts)
+        yield from self._source_refusals(facts)
+        if self.requires_shared_storage:
+            yield Unsuitable("onSharedStorage is true, but the server has no disks yet.")
 
     def refusals(self, facts: Facts) -> Iterator[Refusal]:
         yield from Command.refusals(self, facts)
@@ -645,6 +655,7 @@ class SignalKind:
 _AWAITING = [MigrationStatus.FINISHED]
 CONFIRM = SignalKind("confirm", Signal.CONFIRM, _AWAITING, MigrationStatus.CONFIRMING, "resize_confirming")
 REVERT = SignalKind("revert", Signal.REVERT, _AWAITING, MigrationStatus.REVERTING, "resize_reverting")
-EVACUATE_TO_SOURCE = SignalKind(Evacuate.kind, Signal.EVACUATE, _AWAITING, REVERT.status, REVERT.task_state)
+_UNFINISHED = [*_AWAITING, MigrationStatus.CONFIRMING, MigrationStatus.REVERTING]
+EVACUATE_TO_SOURCE = SignalKind(Evacuate.kind, Signal.EVACUATE, _UNFINISHED, REVERT.status, REVERT.task_state)
 ABORT = SignalKind("abort", Signal.ABORT, [MigrationStatus.QUEUED, MigrationStatus.PREPARING, MigrationStatus.RUNNING])
 FORCE_COMPLETE = SignalKind("force-complete", Signal.COMPLETE, [MigrationStatus.RUNNING])

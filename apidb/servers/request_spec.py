@@ -23,6 +23,7 @@ class RequestSpec(Value, frozen=True, kw_only=True):
     storage_id: str | None = None
     # See `commands.Scheduled.party`.
     party: dict[str, int] | None = None
+    evacuated_host_id: str | None = None
 
     def request(
         self,
@@ -72,6 +73,7 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             failed_nodes=self.failed_nodes,
             occupied_nodes=tuple(sorted(claim.node_id for claim in claims if claim is not current_claim)),
             party=self.party,
+            evacuated_host_id=self.evacuated_host_id,
             request_id=request_id,
         )
 

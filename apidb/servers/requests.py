@@ -185,14 +185,23 @@ class LockedServer:
             self._save()
 
     def evacuate(self, command: commands.Evacuate, operation_id: str) -> None:
-        """Accept an evacuation, or turn it into a revert if it would destroy the only disks that can be reached.
+        """Accept an evacuation, or leave the recovery to the operation in progress.
 
-        That takes a reset to ERROR first, with which a tool such as Masakari says that it wants the server recovered
-        from whatever state it is in.
+        A build or an unshelve tries another host. A resize is reverted, if an evacuation would destroy the only disks
+        that can be reached. Both take a reset to ERROR first, with which a tool such as Masakari says that it wants the
+        server recovered from whatever state it is in.
         """
-        refusals = [type(refusal) for refusal in command.refusals(self._facts)]
-        if self.server.is_reset and refusals == [CanBeReverted] and not (command.host or command.arrive_stopped):
-            self.server.undo_reset()
+        server, operation = self.server, self.operation
+        can_signal = operation and server.is_reset and operation.accepts(Signal.EVACUATE) and not command.arrive_stopped
+        if operation and can_signal and server.claim_id is None:
+            for refusal in command.refusals_without_guest(self._facts):
+                raise refusal
+            server.undo_reset()
+            operation.state = operation.state | {"host": command.host, "node": None, "forced": command.forced}
+            self._records.record_action(command.kind, operation_id, self._request, done=False)
+            self._signal(operation, Signal.EVACUATE, operation_id)
+        elif can_signal and not command.host and list(map(type, command.refusals(self._facts))) == [CanBeReverted]:
+            server.undo_reset()
             self.request_signal(commands.EVACUATE_TO_SOURCE, operation_id)
         else:
             self.accept(command, operation_id)
@@ -206,7 +215,8 @@ class LockedServer:
         server, now = self.server, self._request.now
         if (busy := commands.other_work(self._facts)) and not self._may_reset_while_busy(state):
             raise busy
-        if server.vm_state is not state and (not server.claim_id or server.planned):
+        has_guest = (server.claim_id or busy) and (not server.planned or server.planned.kind == commands.Offload.kind)
+        if server.vm_state is not state and not has_guest:
             raise WrongState("vm_state", f"{server.vm_state}, and has no guest to take its state from")
         if state is VmState.ERROR:
             fault = Fault(message="An operator reset its state to error.", created_at=now)
@@ -220,7 +230,7 @@ class LockedServer:
         if state is not VmState.ERROR:
             return self.server.is_reset
         is_leaving = self.operation is None or self.operation.kind in (commands.Delete.kind, commands.SoftDelete.kind)
-        return not is_leaving and self.server.vm_state in commands.Evacuate.allowed_in
+        return not is_leaving and self.server.vm_state is not VmState.SOFT_DELETED
 
     def wake(self) -> None:
         """Save the caller's changes to the server, and make a conductor process it."""

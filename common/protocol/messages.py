@@ -95,6 +95,8 @@ class HostRequest(Value, frozen=True, kw_only=True):
     occupied_nodes: tuple[str, ...] = ()
     # Set if the server moves with the rest of its affinity group: the total resources that they all need.
     party: dict[str, int] | None = None
+    # For a build or an unshelve: the host that died meanwhile, and is being evacuated.
+    evacuated_host_id: str | None = None
     # For the log.
     request_id: str = ""
 
@@ -116,7 +118,8 @@ class HostRequest(Value, frozen=True, kw_only=True):
     @property
     def vacated_host_id(self) -> str | None:
         """The host that the server's affinity group is leaving. Members on that host do not constrain the placement."""
-        return self.source_host_id if self.purpose is Purpose.EVACUATION or self.party is not None else None
+        leaves_source = self.purpose is Purpose.EVACUATION or self.party is not None
+        return self.source_host_id if leaves_source else self.evacuated_host_id
 
 
 class Place(Versioned, frozen=True, tag="Place"):

@@ -67,7 +67,7 @@ def advance(state: ServerState, workflows: Workflows) -> None:
     # 2. Run operations until one waits. Only an idle server is reconciled, which may begin the next operation. A server
     # leaves its reservation afterwards, when it is known whether its build goes on.
     wait = _run(state, operation, workflows) if (operation := state.operation) else None
-    if reset and server.claim_id and server.vm_state in commands.Evacuate.allowed_in:
+    if reset and (state.operation or (server.claim_id and server.vm_state in commands.Evacuate.allowed_in)):
         server.reset_to_error(reset, busy=state.operation is not None)
     while state.operation is None and (operation := reconcile_idle.reconcile(state)):
         wait = _run(state, operation, workflows)

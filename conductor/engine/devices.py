@@ -103,7 +103,9 @@ def sync_with_server(state: ServerState) -> None:
     current_claim, vm_state = state.current_claim, state.server.state_before_reset
     shelved = vm_state in (VmState.SHELVED, VmState.SHELVED_OFFLOADED)
     for image in state.images:
-        if not (image.request.shelf and shelved):
+        # If a shelved server is reset to ERROR and evacuated, its image has the only copy of its disk.
+        may_be_evacuated = vm_state is VmState.ERROR and current_claim and image.image
+        if not (image.request.shelf and (shelved or may_be_evacuated)):
             attachments.release(image)
     for item in state.devices:
         if not (current_claim or shelved) or (item.phase is Phase.ATTACHING and item.queued_change is None):

@@ -5,20 +5,21 @@ The servers of one request wait for each other after their first claim. If one g
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Fault, VmState
+from wharfinger.apidb.schema.records import Fault, Signal, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Spawn
 from wharfinger.common.protocol.messages import Outcome, Purpose
 from wharfinger.conductor.engine import devices
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
-from wharfinger.conductor.operations.host_search import HostSearch
+from wharfinger.conductor.operations.host_search import HostSearch, abandon_destination
 
 ALL_OR_NONE = "The servers of one request all get a host or all fail."
 
 
 class Build(commands.Build, HostSearch):
     fault: Fault | None = None
+    evacuated_host_id: str | None = None
 
 
 BUILD = Workflow(commands.Build, Build)
@@ -37,7 +38,7 @@ def find_host(ctx: StepContext[Build]) -> Then:
     ctx.set_task_state("scheduling")
     if unread := [port for port in devices.attached(ctx.state.ports) if port.request.routed and port.vif is None]:
         return ctx.await_segments(unread, then=find_host, otherwise=cancel_reservation)
-    spec = ctx.data.request_spec(Purpose.BUILD, ctx.server.pinned_zone)
+    spec = ctx.data.request_spec(Purpose.BUILD, ctx.server.pinned_zone, evacuated_host_id=ctx.data.evacuated_host_id)
     if ctx.state.reservation:
         return ctx.await_host(spec, then=await_other_servers, otherwise=cancel_reservation)
     return ctx.await_host(spec, then=bind_ports, otherwise=roll_back)
@@ -61,7 +62,8 @@ def cancel_reservation(ctx: StepContext[Build]) -> Then:
 def bind_ports(ctx: StepContext[Build]) -> Then:
     ctx.set_task_state("networking")
     ctx.set_shown_host(ctx.destination)
-    return ctx.attach(ctx.destination, then=spawn, otherwise=release_failed_host, overdue=roll_back)
+    wait = ctx.attach(ctx.destination, then=spawn, otherwise=release_failed_host, overdue=roll_back)
+    return wait.interrupt_on(Signal.EVACUATE, leave_dead_host)
 
 
 @BUILD.step("spawn")
@@ -69,7 +71,8 @@ def spawn(ctx: StepContext[Build]) -> Then:
     ctx.set_task_state("spawning")
     action = Spawn(ctx.guest_spec(ctx.destination, with_password=True, files=ctx.data.files))
     # A host that has not reported may be running the guest, so no other host is tried after a timeout.
-    return ctx.create_guest(action, then=activate, otherwise=count_host_failure, overdue=roll_back)
+    wait = ctx.create_guest(action, then=activate, otherwise=count_host_failure, overdue=roll_back)
+    return wait.interrupt_on(Signal.EVACUATE, leave_dead_host)
 
 
 @BUILD.step("activate")
@@ -94,6 +97,12 @@ def count_host_failure(ctx: StepContext[Build]) -> Then:
 def release_failed_host(ctx: StepContext[Build]) -> Then:
     ctx.set_shown_host(None)
     return ctx.await_cleanup(then=find_host if ctx.data.release_destination(ctx) else roll_back)
+
+
+@BUILD.step("leave_dead_host")
+def leave_dead_host(ctx: StepContext[Build]) -> Then:
+    ctx.data.evacuated_host_id = abandon_destination(ctx)
+    return ctx.await_cleanup(then=find_host)
 
 
 @BUILD.step("give_up")

@@ -8,15 +8,16 @@ another evacuation succeeds.
 import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Claim, Fault, FenceEvidence, MigrationStatus, Operation, VmState
+from wharfinger.apidb.schema.records import Claim, Fault, FenceEvidence, Goal, MigrationStatus, Operation, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
-from wharfinger.common.model import Offer, Power
+from wharfinger.common.model import Image, Offer, Power
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.step_context import FENCING_SECONDS, StepContext
 from wharfinger.conductor.engine.waits import StepName
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 from wharfinger.conductor.operations.host_search import HostSearch
+from wharfinger.conductor.operations.shelve import image_to_restore, image_to_schedule
 
 HOST_IS_BACK = Fault(code=409, message="The server's host is up again, so the server was left on it.")
 UNKNOWN_OUTCOME = Fault(
@@ -139,7 +140,8 @@ def finish_on_copy(ctx: StepContext[Evacuate]) -> Then:
 @EVACUATE.step("find_host")
 def find_host(ctx: StepContext[Evacuate]) -> Then:
     ctx.set_task_state("rebuilding", MigrationStatus.PRE_MIGRATING)
-    spec = ctx.data.request_spec(Purpose.EVACUATION, ctx.server.pinned_zone, storage_id=_required_storage(ctx))
+    needs = {"storage_id": _required_storage(ctx), "image": image_to_schedule(ctx.server, _saved_image(ctx))}
+    spec = ctx.data.request_spec(Purpose.EVACUATION, ctx.server.pinned_zone, **needs)
     return ctx.await_host(spec, then=bind_ports, otherwise=roll_back)
 
 
@@ -167,7 +169,7 @@ def spawn(ctx: StepContext[Evacuate]) -> Then:
         if claim.host_id == source.host_id:
             ctx.fence(claim, FenceEvidence.EVACUATED)
     ctx.set_task_state("rebuild_spawning")
-    spec = ctx.guest_spec(ctx.destination, with_password=True)
+    spec = ctx.guest_spec(ctx.destination, image=image_to_restore(ctx.server, _saved_image(ctx)), with_password=True)
     action = Rebuild(spec, keep_disks=not ctx.copies_disks, start=state.starts)
     return ctx.create_guest(action, then=finish_on_destination, otherwise=release_failed_host, overdue=roll_back)
 
@@ -216,6 +218,12 @@ def _required_storage(ctx: StepContext[Evacuate]) -> str | None:
     if ctx.data.storage_unknown and ctx.server.has_data_on_host:
         return ctx.state.txn.shared_storage.get(ctx.current_claim.node_id)
     return ctx.data.storage_id
+
+
+def _saved_image(ctx: StepContext[Evacuate]) -> Image | None:
+    """The image of a server that was shelved on the dead host, unless its disks survive."""
+    saved = (item.image for item in ctx.state.images if item.request.shelf and item.goal is not Goal.RELEASED)
+    return None if _required_storage(ctx) else next(saved, None)
 
 
 def _would_lose_disks(ctx: StepContext[Evacuate]) -> bool:

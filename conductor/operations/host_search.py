@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from wharfinger.apidb.schema.records import Fault
+from wharfinger.apidb.hosts.sites import Reach
+from wharfinger.apidb.schema.records import Fault, FenceEvidence
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.protocol.messages import Purpose
@@ -37,3 +38,15 @@ class HostSearch(commands.Scheduled):
         request_at_fault = ctx.fault is not None and ctx.fault.code < 500 and not ctx.fault.host_specific
         bound = self.host or self.node or self.party is not None
         return not (request_at_fault or bound) and len(self.failed_nodes) < ctx.settings.max_attempts
+
+
+def abandon_destination(ctx: StepContext[Any]) -> str:
+    """Handle an evacuation of a server that has no guest yet. Returns the ID of the host that it leaves."""
+    claim = ctx.destination
+    # A host that is up again has to destroy the guest itself.
+    if ctx.state.reach(ctx.state.site(claim)) is not Reach.UP:
+        ctx.fence(claim, FenceEvidence.EVACUATED)
+    ctx.release(claim)
+    ctx.set_shown_host(None)
+    ctx.finish_signal()
+    return claim.host_id

@@ -17,7 +17,7 @@ from wharfinger.common.model import Flavor, Power
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.step_context import FENCING_SECONDS, StepContext
-from wharfinger.conductor.engine.waits import StepName
+from wharfinger.conductor.engine.waits import StepName, Wait
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 from wharfinger.conductor.operations.host_search import HostSearch
 
@@ -96,8 +96,7 @@ def await_confirm(ctx: StepContext[Resize]) -> Then:
     ctx.set_task_state(None, MigrationStatus.FINISHED)
     window = 0 if ctx.data.confirms else ctx.settings.confirm_after
     wait = ctx.await_confirm(None if ctx.data.needs_user_confirm else window, overdue=confirm)
-    wait = wait.interrupt_on(Signal.CONFIRM, confirm).interrupt_on(Signal.REVERT, begin_revert)
-    return wait.interrupt_on(Signal.EVACUATE, begin_revert)
+    return _unless_evacuated(ctx, wait.interrupt_on(Signal.CONFIRM, confirm).interrupt_on(Signal.REVERT, begin_revert))
 
 
 @RESIZE.step("confirm")
@@ -108,7 +107,7 @@ def confirm(ctx: StepContext[Resize]) -> Then:
         return ctx.go_to(finish_confirm)
     ctx.set_task_state("resize_confirming", MigrationStatus.CONFIRMING)
     action = unpack(ctx.current_claim.order.action) if ctx.current_claim.order.action else CheckPower()
-    return ctx.order(ctx.current_claim, action, then=release_source, otherwise=reject_confirm)
+    return _unless_evacuated(ctx, ctx.order(ctx.current_claim, action, then=release_source, otherwise=reject_confirm))
 
 
 @RESIZE.step("drop_source")
@@ -181,7 +180,8 @@ def begin_revert(ctx: StepContext[Resize]) -> Then:
     ctx.data.evacuates = ctx.operation.signal is Signal.EVACUATE
     if ctx.current_claim.report.power is not Power.ABSENT:
         ctx.data.was_running = ctx.current_claim.runs_or_is_starting or ctx.current_claim.report.lost_power
-    return ctx.order(ctx.source, PowerOff(0), then=stop_destination, otherwise=fail_confirm_or_revert)
+    wait = ctx.order(ctx.source, PowerOff(0), then=stop_destination, otherwise=fail_confirm_or_revert)
+    return _unless_evacuated(ctx, wait)
 
 
 @RESIZE.step("stop_destination")
@@ -189,7 +189,7 @@ def stop_destination(ctx: StepContext[Resize]) -> Then:
     action = PowerOff(ctx.shutdown_timeout, devices.without_volumes(ctx.state, ctx.destination))
     if ctx.state.site(ctx.destination).forced_down or _is_evacuated(ctx):
         return ctx.order_best_effort(ctx.destination, action, then=check_stopped, unreachable_timeout=FENCING_SECONDS)
-    return ctx.order(ctx.destination, action, then=check_stopped, otherwise=check_stopped)
+    return _unless_evacuated(ctx, ctx.order(ctx.destination, action, then=check_stopped, otherwise=check_stopped))
 
 
 @RESIZE.step("check_stopped")
@@ -238,6 +238,11 @@ def undo_revert(ctx: StepContext[Resize]) -> Then:
 def fail_confirm_or_revert(ctx: StepContext[Resize]) -> Then:
     ctx.finish_signal(ctx.fault)
     return ctx.go_to(await_confirm)
+
+
+def _unless_evacuated(ctx: StepContext[Resize], wait: Wait) -> Wait:
+    """An evacuation ends this wait and begins a revert, unless the revert in progress is that one."""
+    return wait if ctx.operation.signal is Signal.EVACUATE else wait.interrupt_on(Signal.EVACUATE, begin_revert)
 
 
 def _is_evacuated(ctx: StepContext[Resize]) -> bool:

@@ -6,9 +6,13 @@ volume needs no image.
 
 from typing import Any
 
-from wharfinger.apidb.schema.records import Fault, Goal, ImageAttachment, ImageRequest, Planned, VmState
+from msgspec.structs import replace
+
+from wharfinger.apidb.schema.records import Fault, Goal, ImageAttachment, ImageRequest, Planned, Server, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn
+from wharfinger.common.model import Image
+from wharfinger.common.properties import IMAGE_PROPERTIES, table_name
 from wharfinger.conductor.engine.server_state import MissingRecord
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.waits import StepName
@@ -29,6 +33,19 @@ def shelved_image(attachments: list[ImageAttachment]) -> ImageAttachment:
         if attachment.request == ImageRequest(shelf=True) and attachment.goal is not Goal.RELEASED:
             return attachment
     raise MissingRecord
+
+
+def image_to_schedule(server: Server, saved: Image | None) -> Image:
+    """`saved` is the shelved image, whose format the last host's driver chose."""
+    return replace(server.image, disk_format=saved.disk_format) if saved else server.image
+
+
+def image_to_restore(server: Server, saved: Image | None) -> Image:
+    if saved is None:
+        return server.image
+    # The host was chosen for the server's properties, and anyone in the project can edit the shelved image's.
+    others = {key: value for key, value in saved.properties.items() if table_name(key) not in IMAGE_PROPERTIES}
+    return replace(saved, properties=others | server.image.properties)
 
 
 def verify_shelved_image(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:

@@ -1,20 +1,24 @@
 """Unshelve: build from the shelved image, in any cell. After a failure the server stays shelved, with its image."""
 
-from msgspec.structs import replace
-
-from wharfinger.apidb.schema.records import Fault, VmState
+from wharfinger.apidb.schema.records import Fault, Signal, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
-from wharfinger.common.properties import IMAGE_PROPERTIES, table_name
+from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine.step_context import StepContext
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
-from wharfinger.conductor.operations.host_search import HostSearch
-from wharfinger.conductor.operations.shelve import shelved_image, verify_shelved_image
+from wharfinger.conductor.operations.host_search import HostSearch, abandon_destination
+from wharfinger.conductor.operations.shelve import (
+    image_to_restore,
+    image_to_schedule,
+    shelved_image,
+    verify_shelved_image,
+)
 
 
 class Unshelve(commands.Unshelve, HostSearch):
     fault: Fault | None = None
+    evacuated_host_id: str | None = None
 
 
 UNSHELVE = Workflow(commands.Unshelve, Unshelve)
@@ -38,30 +42,24 @@ def stay_shelved(ctx: StepContext[Unshelve]) -> Then:
 
 @UNSHELVE.step("find_host")
 def find_host(ctx: StepContext[Unshelve]) -> Then:
-    image = ctx.server.image
-    if not image.on_volume and (shelved := shelved_image(ctx.state.images).image):
-        # The last host's driver chose the format.
-        image = replace(image, disk_format=shelved.disk_format)
-    return ctx.await_host(
-        ctx.data.request_spec(Purpose.UNSHELVE, ctx.data.zone, image=image), then=bind_ports, otherwise=roll_back
-    )
+    more = {"image": image_to_schedule(ctx.server, _saved_image(ctx)), "evacuated_host_id": ctx.data.evacuated_host_id}
+    spec = ctx.data.request_spec(Purpose.UNSHELVE, ctx.data.zone, **more)
+    return ctx.await_host(spec, then=bind_ports, otherwise=roll_back)
 
 
 @UNSHELVE.step("bind_ports")
 def bind_ports(ctx: StepContext[Unshelve]) -> Then:
-    return ctx.attach(ctx.destination, then=spawn, otherwise=release_failed_host, overdue=roll_back)
+    ctx.set_shown_host(ctx.destination)
+    wait = ctx.attach(ctx.destination, then=spawn, otherwise=release_failed_host, overdue=roll_back)
+    return wait.interrupt_on(Signal.EVACUATE, leave_dead_host)
 
 
 @UNSHELVE.step("spawn")
 def spawn(ctx: StepContext[Unshelve]) -> Then:
     ctx.set_task_state("spawning")
-    image = None if ctx.server.image.on_volume else shelved_image(ctx.state.images).image
-    if image:
-        # The host was chosen for the server's properties, and anyone in the project can edit the shelved image's.
-        others = {key: value for key, value in image.properties.items() if table_name(key) not in IMAGE_PROPERTIES}
-        image = replace(image, properties=others | ctx.server.image.properties)
-    action = Spawn(ctx.guest_spec(ctx.destination, image=image))
-    return ctx.create_guest(action, then=switch_to_destination, otherwise=release_failed_host, overdue=roll_back)
+    action = Spawn(ctx.guest_spec(ctx.destination, image=image_to_restore(ctx.server, _saved_image(ctx))))
+    wait = ctx.create_guest(action, then=switch_to_destination, otherwise=release_failed_host, overdue=roll_back)
+    return wait.interrupt_on(Signal.EVACUATE, leave_dead_host)
 
 
 @UNSHELVE.step("arrive")
@@ -82,13 +80,21 @@ def succeed(ctx: StepContext[Unshelve]) -> Then:
 
 @UNSHELVE.step("leave_host")
 def release_failed_host(ctx: StepContext[Unshelve]) -> Then:
+    ctx.set_shown_host(None)
     return ctx.await_cleanup(then=find_host if ctx.data.release_destination(ctx) else roll_back)
+
+
+@UNSHELVE.step("leave_dead_host")
+def leave_dead_host(ctx: StepContext[Unshelve]) -> Then:
+    ctx.data.evacuated_host_id = abandon_destination(ctx)
+    return ctx.await_cleanup(then=find_host)
 
 
 @UNSHELVE.step("give_up")
 def roll_back(ctx: StepContext[Unshelve]) -> Then:
     ctx.data.record_fault(ctx.fault)
     ctx.release_all_claims()
+    ctx.set_shown_host(None)
     ctx.bind_ports_to(None)
     return ctx.await_cleanup(then=fail)
 
@@ -96,3 +102,7 @@ def roll_back(ctx: StepContext[Unshelve]) -> Then:
 @UNSHELVE.step("fail")
 def fail(ctx: StepContext[Unshelve]) -> Then:
     return End(ctx.data.fault)
+
+
+def _saved_image(ctx: StepContext[Unshelve]) -> Image | None:
+    return None if ctx.server.image.on_volume else shelved_image(ctx.state.images).image

@@ -1,5 +1,7 @@
 """Resetting a busy server to ERROR, as Masakari does before it evacuates one."""
 
+import pytest
+
 from harness import until
 from tests.scenarios import steps
 
@@ -42,9 +44,71 @@ def test_a_reset_can_be_taken_back_and_a_resize_still_confirmed(cloud):
     admin.wait_for(server_id, "ACTIVE")
 
 
-def test_a_server_that_is_being_built_cannot_be_reset(cloud):
-    with steps.only_enabled(cloud, "host1"), cloud.hosts["host1"].switched("hold/spawn"):
-        reset(cloud, cloud.admin.create(), "error", expect=409)
+def recover(cloud, server_id, **body):
+    """Returns the server's new host."""
+    reset(cloud, server_id, "error")
+    assert cloud.admin.server(server_id)["OS-EXT-STS:vm_state"] == "error"
+    evacuate(cloud, server_id, **body)
+    return cloud.admin.wait_for(server_id, "ACTIVE")[HOST]
+
+
+def test_a_build_goes_on_after_a_reset_and_is_not_evacuated_from_a_host_that_is_up(cloud):
+    admin, server_id = cloud.admin, steps.begin_held_build(cloud, "host1")
+    reset(cloud, server_id, "error")
+    evacuate(cloud, server_id, expect=400)
+    cloud.hosts["host1"].clear("hold/spawn")
+    until(lambda: not admin.server(server_id)[TASK])
+    assert admin.server(server_id)["status"] == "ERROR"
+    reset(cloud, server_id, "active")
+    steps.wait_until_on(cloud, server_id, "host1")
+
+
+def test_the_builds_of_a_dead_host_go_on_elsewhere_and_keep_their_affinity(cloud):
+    admin, group = cloud.admin, {"server_group": {"name": "together", "policy": "affinity"}}
+    group_id = admin.compute.post("/os-server-groups", group, expect=200).json()["server_group"]["id"]
+    body = admin.server_body(host="host1") | {"os:scheduler_hints": {"group": group_id}}
+    cloud.hosts["host1"].set("hold/spawn")
+    first, second = (admin.compute.post("/servers", body, expect=202).json()["server"]["id"] for _ in range(2))
+    until(lambda: len(cloud.hosts["host1"].guests()) == 2)
+    steps.power_off(cloud, "host1")
+    evacuate(cloud, first, expect=409)
+    assert [recover(cloud, first, host="host3"), recover(cloud, second)] == ["host3"] * 2
+    assert steps.usage(cloud, "host1")["VCPU"] == 2
+    cloud.hosts["host1"].clear("hold/spawn")
+    steps.power_on(cloud, "host1")
+    steps.wait_until_on(cloud, first, "host3")
+    admin.compute.delete(f"/os-server-groups/{group_id}", expect=204)
+
+
+def test_an_unshelve_on_a_dead_host_goes_on_elsewhere(cloud):
+    admin, server_id = cloud.admin, steps.boot_on(cloud, "host1")
+    data = steps.write_data(cloud, server_id)
+    admin.act(server_id, "shelve")
+    admin.wait_for(server_id, "SHELVED_OFFLOADED")
+    with cloud.hosts["host2"].switched("hold/spawn"):
+        admin.act(server_id, "unshelve", {"host": "host2"})
+        until(lambda: steps.guests_of(cloud, server_id))
+        steps.power_off(cloud, "host2")
+    assert [server["id"] for server in admin.servers("host=host2")] == [server_id]
+    assert recover(cloud, server_id) != "host2"
+    assert steps.disk(cloud, server_id).read_text() == data
+
+
+@pytest.mark.parametrize("action", [None, "unshelve"])
+def test_a_server_that_is_shelved_on_a_dead_host_is_recovered_from_its_image(retaining_cloud, action):
+    cloud = retaining_cloud
+    admin, server_id = cloud.admin, steps.boot_on(cloud, "host1")
+    data = steps.write_data(cloud, server_id)
+    admin.act(server_id, "shelve")
+    admin.wait_for(server_id, "SHELVED")
+    steps.power_off(cloud, "host1")
+    if action:
+        admin.act(server_id, action)
+    reset(cloud, server_id, "error")
+    steps.wait_for_audit(cloud, "host3")
+    assert recover(cloud, server_id) == "host3"
+    assert steps.disk(cloud, server_id).read_text() == data
+    until(lambda: len(admin.image.read("/v2/images")["images"]) == 1)
 
 
 def test_a_busy_server_of_a_dead_host_is_evacuated_and_started(cloud):
@@ -59,13 +123,16 @@ def test_a_busy_server_of_a_dead_host_is_evacuated_and_started(cloud):
         assert admin.wait_for(server_id, "ACTIVE")[HOST] != "host1"
 
 
-def test_a_resized_server_returns_to_the_disks_that_its_source_still_has(cloud):
+@pytest.mark.parametrize("verdict", [None, "confirmResize", "revertResize"])
+def test_a_resized_server_returns_to_the_disks_that_its_source_still_has(cloud, verdict):
     admin, server_id = cloud.admin, steps.boot_on(cloud, "host1")
     data = steps.write_data(cloud, server_id)
     steps.stop(cloud, server_id)
     admin.act(server_id, "migrate")
     destination = admin.wait_for(server_id, "VERIFY_RESIZE")[HOST]
     with cloud.hosts[destination].switched("off"):
+        if verdict:
+            assert admin.act(server_id, verdict, expect=None).ok
         until(lambda: cloud.host_states()[destination] == "down")
         evacuate(cloud, server_id, expect=409)
         reset(cloud, server_id, "error")

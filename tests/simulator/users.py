@@ -156,7 +156,8 @@ class Users:
         accepted = self._with_locked_server(
             server_id, command.kind, lambda locked: locked.evacuate(command, operation_id)
         )
-        if accepted:
+        # A server without a guest has nothing to lose.
+        if accepted and self.cloud.server(server_id).claim_id:
             self._expect(server_id, commands.Evacuate)
             # It may have become a revert.
             if self.cloud.server(server_id).task_state == commands.REVERT.task_state:

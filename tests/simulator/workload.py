@@ -53,7 +53,7 @@ class Workload:
     def evacuate(self, host):
         for server in self.cloud.servers().values():
             if server.host == host.name and (choice := self.random.random()) < 0.8:
-                if choice < 0.2:
+                if choice < 0.2 or server.vm_state not in commands.Evacuate.allowed_in:
                     self.users.recover(server.id)
                 else:
                     self._ask(server, commands.Evacuate)

@@ -148,7 +148,9 @@ class Convergence:
             # The upload of a backup that has failed may end just before its image is deleted.
             allowed = [ROTATION] if server_id in done else [ROTATION, 0]
             require(len(glance.backups_of(server_id)) in allowed, f"The backups of {server_id} were not rotated.")
-        require(shelves == shelved, "Shelved servers and their images differ.")
+        # A shelved server that is reset to ERROR keeps its image for an evacuation.
+        kept = [key for key in {*shelves} if self.servers[key].vm_state is VmState.ERROR and self.servers[key].claim_id]
+        require(shelves == sorted(shelved + kept), "Shelved servers and their images differ.")
 
     def _check_snapshots(self):
         images, snapshots = self.cloud.glance.images, self.cloud.cinder.snapshots

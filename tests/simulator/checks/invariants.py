@@ -124,6 +124,7 @@ class Invariants:
             # The rest of the group is to follow an evacuation, or a move of a drain.
             if any(move.kind == "evacuate" or move.state.get("party") is not None for move in moves):
                 allowed |= {own.host_id for own in seats if own.server_id == claim.server_id}
+            allowed |= {move.state.get("evacuated_host_id") for move in moves}
             require({other.host_id for other in others} <= allowed, f"{name} breaks a group's affinity.")
 
     def _check_evacuation(self, claim, destination):

@@ -1,6 +1,10 @@
 """Why a server goes where it does, or nowhere; and how much room is left."""
 
+import time
+
 import pytest
+
+from wharfinger.scheduler.cache import assumed_claims
 
 
 def dry_run(operator, flavor_id="1", expect=200, **more):
@@ -45,7 +49,8 @@ def test_a_server_on_a_host_is_explained_by_its_next_move_or_by_the_resize_that_
 
 
 def test_a_dry_run_ranks_as_a_build_then_goes_and_reserves_nothing(operator):
-    # host3 leads by far, because a build also counts an earlier test's proposals for a few seconds.
+    # Unlike a dry run, a build counts recent proposals, even those for servers that an earlier test has deleted.
+    time.sleep(assumed_claims.LIFETIME_SECONDS)
     for host, flavor_id in ("host1", "2"), ("host1", "1"), ("host2", "2"), ("host2", "1"), ("host2", "1"):
         operator.admin.boot(host=host, flavorRef=flavor_id)
     found = dry_run(operator, count=20, image_id=operator.admin.image_id)

@@ -84,6 +84,10 @@ class VendorData:
             raise SetupError(f"[api] vendordata_jsonfile_path: {error}") from error
         self._targets = _Targets(conf) if DYNAMIC in given.vendordata_providers else None
 
+    @property
+    def has_targets(self) -> bool:
+        return self._targets is not None
+
     def with_domain(self, spec: GuestSpec) -> GuestSpec:
         """Add only what needs no file and no call. The spec then says which documents exist, but they are empty."""
         data = OperatorData(domain=self._domain, vendor_data=b"{}" if self._has_static else None)
@@ -110,7 +114,11 @@ class VendorData:
         if not self._path:
             return {}
         with Path(self._path).open("rb") as file:
-            return _parse(file.read(MAX_BYTES + 1))
+            document = file.read(MAX_BYTES + 1)
+        try:
+            return _parse(document)
+        except ValueError as error:
+            raise ValueError(f"{self._path}: {error}") from None
 
 
 class _Targets:
@@ -187,9 +195,15 @@ def _urls_by_name(targets: list[str]) -> dict[str, str]:
 
 
 def _parse(document: bytes) -> object:
+    """An error gives the place of the mistake, but not its text, which may be a secret."""
     if len(document) > MAX_BYTES:
         raise ValueError(f"the document is larger than {MAX_BYTES >> 20} MiB")
     try:
         return json.loads(document)
-    except (ValueError, RecursionError):
-        raise ValueError("the document is not JSON") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}: {error.msg}" if error.doc.strip() else "it is empty"
+        raise ValueError(f"the document is not JSON: {place}") from None
+    except UnicodeDecodeError:
+        raise ValueError("the document is not in UTF-8") from None
+    except RecursionError:
+        raise ValueError("the document is nested too deeply") from None

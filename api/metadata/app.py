@@ -44,7 +44,8 @@ def build_app(secrets: Sequence[str], database: Database, vendor_data: VendorDat
             server = _requesting_server(req, secrets, database)
             found = _password(req, server, database) if _has(server.guest_spec(), *path[1:]) else None
         elif path:
-            found = _look_up(req, _requesting_server(req, secrets, database), path, vendor_data)
+            waits_for = "vendor data" if path[-1] == documents.VENDOR_DATA2 and vendor_data.has_targets else ""
+            found = _look_up(req, _requesting_server(req, secrets, database, waits_for), path, vendor_data)
         else:
             # The root is the same for all, and a load balancer can ask for it.
             found = "\n".join(ec2_metadata.VERSIONS)
@@ -58,7 +59,9 @@ def build_app(secrets: Sequence[str], database: Database, vendor_data: VendorDat
     return app
 
 
-def _requesting_server(request: falcon.Request, secrets: Sequence[str], database: Database) -> Server:
+def _requesting_server(
+    request: falcon.Request, secrets: Sequence[str], database: Database, waits_for: str = ""
+) -> Server:
     server_id, project_id, signature = (request.get_header(name, default="") for name in HEADERS)
     if not (server_id and project_id and signature):
         raise HttpError(400, f"A request must come through Neutron's proxy, which adds {', '.join(HEADERS)}.")
@@ -66,7 +69,7 @@ def _requesting_server(request: falcon.Request, secrets: Sequence[str], database
     if not any(hmac.compare_digest(signature.encode(), right.encode()) for right in accepted):
         LOG.warning("%s sent a wrong signature. Its agent may have another shared secret.", request.remote_addr)
         raise HttpError(403, "The proxy's signature is wrong.")
-    owners.belongs_to(request.env, project_id)
+    owners.belongs_to(request.env, project_id, waits_for)
     server = database.read(lambda connection: find_server(connection, server_id))
     # Check the project: any user can set a port's device_id to another user's server, and Neutron will sign that.
     if server is None or server.deleted_at is not None or server.project_id != project_id:

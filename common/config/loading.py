@@ -178,10 +178,8 @@ def _is_for_another_daemon(section: str, name: str, own_options: Collection[str]
         return True
     if section == "neutron":
         return name in options.METADATA_PROXY_OPTIONS or options.METADATA_PROXY_OPTIONS.issuperset(own_options)
-    if section == "api" and options.GUEST_DATA_OPTIONS.issuperset(own_options):
-        return not unknown_options.suggestion(name, own_options)
     if section == "api":
-        return name in options.GUEST_DATA_OPTIONS
+        return name in options.GUEST_DATA_OPTIONS | options.API_OPTIONS
     return section == "DEFAULT" and name in options.BUS_OPTIONS
 
 

@@ -261,12 +261,13 @@ READ_BY_ONE_DAEMON = frozenset({
     ("neutron", "default_floating_pool"), ("ironic", "api_max_retries"), ("ironic", "api_retry_interval"),
     ("ironic", "conductor_group"), ("ironic", "list_interval"), ("ironic", "shard"),
 })  # fmt: skip
-# Of [api], the metadata service and the hosts read only these, and the API only the rest.
+# Of [api], the metadata service and the hosts read only the first set, and the API only the second.
 GUEST_DATA_OPTIONS = frozenset({
     "dhcp_domain", "vendordata_providers", "vendordata_jsonfile_path", "vendordata_dynamic_targets",
     "vendordata_dynamic_ssl_certfile", "vendordata_dynamic_connect_timeout", "vendordata_dynamic_read_timeout",
     "vendordata_dynamic_failure_fatal",
 })  # fmt: skip
+API_OPTIONS = frozenset({"max_limit", "max_changes", "compute_link_prefix", "enable_instance_password"})
 BUS_OPTIONS = frozenset({"control_exchange", "rpc_response_timeout", "executor_thread_pool_size", "rpc_ping_enabled"})
 
 

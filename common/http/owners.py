@@ -13,14 +13,19 @@ OWNER = "wharfinger.owner"
 class Reassigned(BaseException):
     """The request must be queued again for this owner. It is no Exception, so that error handlers let it pass."""
 
-    def __init__(self, owner: str) -> None:
+    def __init__(self, owner: str, share: str) -> None:
         self.owner = owner
+        self.share = share
 
 
-def belongs_to(environ: WSGIEnvironment, owner: str) -> None:
-    """Call this as soon as the caller is known, and before the body is read. Under another server it does nothing."""
-    if environ.get(OWNER, owner) != owner:
-        raise Reassigned(owner)
+def belongs_to(environ: WSGIEnvironment, owner: str, waits_for: str = "") -> None:
+    """Call this as soon as the caller is known, and before the body is read. Under another server it does nothing.
+
+    The requests that wait for a slow service have a separate share, so that they do not delay the owner's others.
+    """
+    share = f"{owner}, waiting for {waits_for}" if waits_for else owner
+    if environ.get(OWNER, share) != share:
+        raise Reassigned(owner, share)
 
 
 def unauthenticated(environ: WSGIEnvironment, *, has_credential: bool) -> Hashable:

@@ -156,7 +156,7 @@ class _Gateway:
             try:
                 return await self._run(exchange, connection.owner)
             except owners.Reassigned as found:
-                connection.owner = found.owner
+                connection.owner = found.share
                 if credential:
                     self._owners[credential] = found.owner
             except Busy:

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
@@ -9,10 +11,12 @@ import pytest
 from harness import until
 from harness.drivers.sandbox import FLAVOR
 from tests.guests.helpers import headers_for, metadata_service
+from wharfinger.api import daemon as api_daemon
 from wharfinger.clients import vendordata
 from wharfinger.common.config import loading
+from wharfinger.common.config.options import API_OPTIONS
 from wharfinger.common.errors import SetupError
-from wharfinger.common.http.server import serving
+from wharfinger.common.http.server import THREADS_PER_OWNER, serving
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.common.service.daemon import listen_on
 from wharfinger.drivers import configdrive
@@ -40,10 +44,13 @@ REPLIES = {
 class Target:
     def __init__(self, url):
         self.url, self.asked, self.replies = url, [], dict(REPLIES)
+        self.answering = threading.Event()
+        self.answering.set()
 
     def __call__(self, environ, start_response):
         body = json.loads(environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"])))
         self.asked.append((environ["PATH_INFO"], environ.get("HTTP_X_AUTH_TOKEN"), body))
+        self.answering.wait()
         status, reply = self.replies[environ["PATH_INFO"]]
         start_response(status, [("Location", f"{self.url}/good")])
         return [reply]
@@ -57,7 +64,7 @@ class Target:
 def target():
     with listen_on("127.0.0.1", 0) as listener:
         target = Target(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        with serving(target, listener, threads=2):
+        with serving(target, listener):
             yield target
 
 
@@ -129,6 +136,29 @@ def test_a_target_that_fails_gives_nothing_and_spoils_no_other(configured, targe
     assert [path for path, _, _ in target.asked] == list(REPLIES)
 
 
+@pytest.mark.slow
+def test_a_target_that_hangs_delays_no_other_request_of_the_project(start_cloud, target):
+    cloud = start_cloud("--hosts", 1, config=f"[api]\n{target.options('good')}vendordata_dynamic_read_timeout = 3600\n")
+    headers = headers_for(cloud, cloud.demo.boot())
+
+    def get(name):
+        return metadata_service(cloud).get(f"/openstack/latest/{name}", headers=headers, expect=200).json()
+
+    with ThreadPoolExecutor(THREADS_PER_OWNER) as pool, contextlib.ExitStack() as stack:
+        stack.callback(target.answering.set)
+        target.answering.clear()
+        waiting = [pool.submit(get, "vendor_data2.json") for _ in range(THREADS_PER_OWNER)]
+        until(lambda: len(target.asked) == THREADS_PER_OWNER)
+        assert get("meta_data.json")["uuid"] == headers["X-Instance-ID"]
+        assert not any(each.done() for each in waiting)
+    assert all(each.result()["good"] == {"otp": "once"} for each in waiting)
+
+
+def test_the_apis_own_options_may_be_in_the_same_file(configured):
+    assert {option.name for option in api_daemon.OPTIONS} == API_OPTIONS
+    assert not configured("max_limit = 5").has_targets
+
+
 def test_an_empty_reply_is_no_failure(configured, target):
     fatal = configured(f"{target.options('empty')}vendordata_dynamic_failure_fatal = true")
     assert json.loads(fatal.complete("id", SPEC).operator_data.vendor_data2)["empty"] == {}
@@ -151,7 +181,10 @@ def test_a_drive_that_is_written_again_for_a_server_of_the_first_release_has_its
     ("options", "complaint"),
     [
         ("vendordata_jsonfile_path = /no/such/file", "No such file"),
-        (f"vendordata_jsonfile_path = {__file__}", "not JSON"),
+        (f"vendordata_jsonfile_path = {__file__}", "test_vendor_data.py: .* line 1, column 3"),
+        ("vendordata_jsonfile_path = /dev/null", "it is empty"),
+        ("config_drive_skip_versions = 1.0", "an option of Nova"),
+        ("metadata_cache_expiration = 15", "an option of Nova"),
         ("vendordata_providers = Static", "StaticJSON"),
         ("dhcp_domian = a", "Did you mean dhcp_domain"),
         ("dhcp_domain = a b", "domain name"),

@@ -203,8 +203,13 @@ class _Loader(yaml.SafeLoader):
 
 
 def _read(path: Path) -> Any:
+    text = files.read_text(path, "provider config")
+    # Text from a web page has these. YAML would take one for part of a key, and so hide what is under that key.
+    for number, content in enumerate(text.split("\n"), 1):
+        if "\N{NO-BREAK SPACE}" in content.partition("#")[0]:
+            raise SetupError(f"{path}, line {number}: there is a no-break space. Replace it with an ordinary space.")
     try:
-        return yaml.load(files.read_text(path, "provider config"), _Loader)
+        return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise SetupError(f"{path}{line}: {': '.join(filter(None, (error.context, error.problem)))}.") from None

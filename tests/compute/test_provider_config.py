@@ -82,6 +82,7 @@ def test_a_file_is_read_as_editors_save_it(load, text):
         ("total: 2", "total: 0", "Expected `int` >= 1"),
         ("reserved: 1", "reserved: 3", "reserved must not be more than total"),
         ("reserved: 1", "allocation_ratio: .nan", "allocation_ratio"),
+        ("    traits:", "    \xa0traits:", "line 11: there is a no-break space"),
         ("reserved", "reserve", "unknown field `reserve`"),
         ("CUSTOM_LICENCE", "VCPU", "'VCPU' must be CUSTOM_"),
         ("CUSTOM_QUIET", "custom_quiet", "'custom_quiet' must be CUSTOM_"),

@@ -12,8 +12,8 @@ from tests.support.watching import refusal
 
 pytestmark = pytest.mark.real
 
-# These hold the times of heartbeats.
-HEARTBEATS = {"cells.heard_at", "hosts.seen_at"}
+# Heartbeats set these.
+HEARTBEATS = {"cells.heard_at", "hosts.seen_at", "control_services.heard_at", "control_services.topic"}
 
 
 @contextlib.contextmanager

@@ -96,8 +96,7 @@ class Site(Cloud):
     def _furnish(self):
         admin = self.admin
         admin.add_image(name="demo", visibility="public")
-        # A Neutron that has just started can refuse an admin's first request with 403.
-        until(lambda: admin.add_network("10.0.0.0/16", name="private", shared=True))
+        admin.add_network("10.0.0.0/16", name="private", shared=True)
         unlimited = {"quota_class_set": {"instances": -1, "cores": -1, "ram": -1}}
         admin.compute.put("/os-quota-class-sets/default", unlimited, expect=200)
 

@@ -15,7 +15,14 @@ netutils.get_my_ipv6 = lambda: "::1"
 def application(service):
     """For gunicorn, whose arguments oslo.config must not see."""
     del sys.argv[1:]
-    return cinder() if service == "cinder" else importlib.import_module(f"{service}.wsgi.api").application
+    if service == "cinder":
+        return cinder()
+    api = importlib.import_module(f"{service}.wsgi.api").application
+    if service == "neutron":
+        # Neutron loads its policy in the first request, without a lock. Another thread meanwhile finds no rules, and
+        # answers 403. The conductor's periodic reads make such a pair of requests likely.
+        importlib.import_module("neutron.policy").init()
+    return api
 
 
 def cinder():

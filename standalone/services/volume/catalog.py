@@ -56,6 +56,9 @@ class _Constant:
     def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
         write_json(response, self._document)
 
+    def on_post(self, request: falcon.Request, response: falcon.Response) -> None:
+        raise HttpError(400, f"The built-in volume service cannot create {request.path.split('/')[2]}.")
+
 
 class _Services:
     def __init__(self, zone: str) -> None:

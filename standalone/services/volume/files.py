@@ -41,21 +41,21 @@ class Files:
         with atomic_write(self._folder / volume_id, VOLUME_MODE) as draft:
             if source_id:
                 self._copy(source_id, draft)
-            os.truncate(draft, size_gb * GIB)
+            _grow(draft, size_gb)
 
     def create_from_image(self, volume_id: str, size_gb: int, image: Path, disk_format: str) -> None:
         if (size := images.inspect(image, disk_format)) > size_gb * GIB:
             raise DriverError(f"The image's disk has {size} bytes, and does not fit.")
         with atomic_write(self._folder / volume_id, VOLUME_MODE) as draft:
             qemu_img.run("convert", "-f", disk_format, "-O", "raw", image, draft, purpose="copy the image", size=size)
-            os.truncate(draft, size_gb * GIB)
+            _grow(draft, size_gb)
 
     def create_snapshot(self, snapshot_id: str, volume_id: str) -> None:
         with atomic_write(self._folder / snapshot_id, SNAPSHOT_MODE) as draft:
             self._copy(volume_id, draft)
 
     def extend(self, volume_id: str, size_gb: int) -> None:
-        os.truncate(self._folder / volume_id, size_gb * GIB)
+        _grow(self._folder / volume_id, size_gb)
         sync(self._folder / volume_id)
 
     def delete(self, record_id: str) -> None:
@@ -72,3 +72,8 @@ class Files:
             if source.stat().st_mtime_ns == written_at:
                 return
         raise DriverError("A guest kept writing to the volume while it was copied.")
+
+
+def _grow(path: Path, size_gb: int) -> None:
+    """A file is larger than its record if its source was extended before the copy, or after a crash in an extend."""
+    os.truncate(path, max(size_gb * GIB, path.stat().st_size))

@@ -118,7 +118,10 @@ class Volumes:
             if self._within_limit(size) <= volume.size:
                 raise HttpError(400, f"Invalid input: the new size must be more than {volume.size}.")
             if self._backend.files:
-                self._backend.files.extend(volume.id, size)
+                try:
+                    self._backend.files.extend(volume.id, size)
+                except OSError as error:
+                    raise HttpError(400, f"Volume {volume.id} cannot be extended: {error.strerror}.") from error
             return {"size": size}
 
         return self.update(caller, Volume, volume_id, grow)
@@ -246,6 +249,7 @@ def _root_snapshot_of(image: Image) -> str | None:
     """The image of a volume-backed server has no data, and names the snapshots of the server's volumes."""
     try:
         devices = json.loads(image.properties.get("block_device_mapping", "[]"))
-        return next((str(each["snapshot_id"]) for each in devices if each.get("boot_index") == 0), None)
+        roots = (each for each in devices if (each.get("boot_index"), each.get("source_type")) == (0, "snapshot"))
+        return next((str(each["snapshot_id"]) for each in roots), None)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None

@@ -48,6 +48,26 @@ def test_copies_have_the_data_of_their_moment(services, alice):
     assert not {volume_id, snapshot_id} & set(os.listdir(services.volumes))
 
 
+@pytest.mark.real
+def test_a_copy_of_a_volume_that_was_extended_while_the_copy_waited_is_whole(tmp_path):
+    files = Files(tmp_path)
+    files.create("volume", 1, None)
+    files.extend("volume", 2)
+    files.create("copy", 1, "volume")
+    assert (tmp_path / "copy").stat().st_size == 2 * GIB
+
+
+def test_an_extend_that_the_file_system_refuses_says_why_and_changes_nothing(services, alice):
+    volume_id = volumes.create(alice)
+    (services.volumes / volume_id).unlink()
+    assert "No such file" in volumes.act(alice, volume_id, "os-extend", 400, new_size=2).text
+    assert volumes.show(alice, volume_id)["size"] == 1
+
+
+def test_what_is_not_implemented_is_refused_by_name(alice):
+    assert "cannot create backups" in alice.volume.post("/backups", {"backup": {}}, expect=400).text
+
+
 def test_a_volume_that_is_written_during_every_attempt_gets_no_snapshot(tmp_path, monkeypatch):
     files = Files(tmp_path)
     files.create("volume", 1, None)

@@ -18,8 +18,9 @@ from wharfinger.api.validation.schema import Query
 from wharfinger.api.versions import LEGACY
 from wharfinger.apidb.servers.refusals import Refusal
 from wharfinger.clients.neighbour import Refused
+from wharfinger.common import request_ids
 from wharfinger.common.concurrency.fair_pool import Busy
-from wharfinger.common.http.app import read_json, write_json
+from wharfinger.common.http.app import global_request_id, read_json, write_json
 from wharfinger.common.http.errors import HttpError
 
 LARGE_BODY_BYTES = 8 * 1024
@@ -35,7 +36,13 @@ class Endpoint:
         self._routes = routes
 
     def respond(self, request: falcon.Request, response: falcon.Response, **path: str) -> None:
-        call = Call(self._backend, request, response, path)
+        with request_ids.serving(global_request_id(request)):
+            self._respond(Call(self._backend, request, response, path))
+
+    on_get = on_post = on_put = on_delete = on_patch = on_head = on_options = respond
+
+    def _respond(self, call: Call) -> None:
+        request = call.request
         _check_url(request)
         _check_project(call)
         with _large_request_slot(call, _has_large_body(request)):
@@ -44,14 +51,12 @@ class Endpoint:
         if route.rule:
             call.authorize(route.rule)
         call.action = route.action or ""
-        if route.lockable and route.method != "GET" and "server_id" in path:
+        if route.lockable and route.method != "GET" and "server_id" in call.path:
             call.lockable = True
             call.check_lock(call.server)
         call.status = route.status
         with _rate_limited(call, route), _large_request_slot(call, route.is_paged):
             _handle(call, route, inputs)
-
-    on_get = on_post = on_put = on_delete = on_patch = on_head = on_options = respond
 
     def _read(self, call: Call) -> tuple[Route, list[object]]:
         """The route, and what its handler gets after the call."""

@@ -11,6 +11,7 @@ import requests
 from oslo_config import cfg
 
 from wharfinger.clients import limits, neighbour
+from wharfinger.common import request_ids
 from wharfinger.common.http import ca_bundle
 from wharfinger.common.http.auth import AUTH_SECTION
 from wharfinger.common.monitoring.progress import waiting_for_service
@@ -33,7 +34,7 @@ class IdentityClient:
                 response = self._session.get(
                     f"/projects/{project_id}",
                     endpoint_filter=endpoint | {"version": (3, 0)},
-                    headers={"X-Auth-Token": token},
+                    headers={"X-Auth-Token": token, **request_ids.headers()},
                     authenticated=False,
                     redirect=False,
                     raise_exc=False,

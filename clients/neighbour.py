@@ -14,6 +14,7 @@ import msgspec
 import requests
 from oslo_config import cfg
 
+from wharfinger.common import request_ids
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.http import auth_rate_limit, ca_bundle
 from wharfinger.common.monitoring.progress import waiting_for_service
@@ -171,7 +172,7 @@ class Neighbour:
         only if the operator has configured that. A 401 means that nothing was done, so the request is sent once more
         after renewing our token.
         """
-        headers = {"Accept": "application/json", **request.pop("headers", {})}
+        headers = {"Accept": "application/json", **request_ids.headers(), **request.pop("headers", {})}
         if token is not None:
             headers["X-Auth-Token"] = token
         elif not self._session.auth:

@@ -1,6 +1,7 @@
 """The client for the network service (Neutron v2.0)."""
 
 import copy
+import itertools
 import time
 import urllib.parse
 from collections import defaultdict
@@ -12,6 +13,7 @@ import requests
 from oslo_config import cfg
 
 from wharfinger.clients.neighbour import Neighbour, Refused, is_id
+from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.model import FixedIp, HostRoute, Vif
 
 T = TypeVar("T")
@@ -23,6 +25,8 @@ BINDING_FAILED = (500,)
 # Web servers refuse a URL of over 8 KiB.
 IDS_PER_URL = 100
 EXTENSIONS_KEPT_SECONDS = 600
+# Without a list of fields, Neutron loads and sends all the rules of each security group.
+NAME_FIELDS = ("id", "name")
 QOS_MINIMUM_UNSUPPORTED = "has a QoS policy with a minimum bandwidth or packet rate, which this cloud cannot guarantee."
 
 
@@ -172,6 +176,9 @@ class NetworkClient:
         self._neutron = Neighbour(conf, SECTION, "v2.0")
         self._token: str | None = None
         self._extensions: tuple[float, frozenset[str]] = (float("-inf"), frozenset())
+        # The projects that had no port quota when last asked. This only chooses the cheaper call, never the answer.
+        self._unlimited: set[str] = set()
+        self._batcher = Batcher()
 
     def as_user(self, token: str) -> Self:
         """A client that shares this one's connections, and sees only what the token's user does."""
@@ -215,7 +222,7 @@ class NetworkClient:
 
         Raises Refused: 404 if unknown, 409 if ambiguous.
         """
-        own = self._all("security-groups", SecurityGroup, project_id=project_id) if names else []
+        own = self._all("security-groups", SecurityGroup, project_id=project_id, fields=NAME_FIELDS) if names else []
         shared = [] if all(_matching(own, name) for name in names) else self._shared_security_groups()
         ids = []
         for name in names:
@@ -230,8 +237,8 @@ class NetworkClient:
     def free_ports(self, project_id: str) -> int | None:
         """How many more ports the project's quota allows. None if it has no limit, or if Neutron does not say."""
         try:
-            # The usage costs Neutron a query for each kind of resource, so it is read only if there is a limit.
-            if self._one(self._call_on("GET", "quota", project_id), "quota", dict[str, int]).get("port", -1) < 0:
+            # The usage costs Neutron a query for each kind of resource, so it is skipped while there is no limit.
+            if project_id in self._unlimited and self._port_limit(project_id) < 0:
                 return None
             details = self._neutron.call("GET", f"quotas/{project_id}/details", self._token)
         except Refused as refusal:
@@ -239,7 +246,11 @@ class NetworkClient:
                 return None
             raise
         usage = self._convert(self._one(details, "quota", dict[str, dict[str, Any]]).get("port", {}), _Usage)
-        return None if usage.limit < 0 else max(usage.limit - usage.used - usage.reserved, 0)
+        if usage.limit < 0:
+            self._unlimited.add(project_id)
+            return None
+        self._unlimited.discard(project_id)
+        return max(usage.limit - usage.used - usage.reserved, 0)
 
     def is_address_taken(self, network_id: str, address: str) -> bool:
         """Only the ports that the token's user can see count. A network's owner sees all of them."""
@@ -247,17 +258,16 @@ class NetworkClient:
 
     def names(self, kind: NamedKind, after: str | None, limit: int) -> dict[str, str]:
         """One page of the names of all networks or security groups, by ID. Raises Refused if `after` is gone."""
-        query = {"fields": ["id", "name"], "limit": limit, "marker": after}
-        response = self._neutron.call("GET", kind.replace("_", "-"), self._token, params=query)
-        page = self._neutron.convert(self._neutron.read(response, dict[str, Any]).get(kind), list[dict[str, Any]])
+        query = {"fields": NAME_FIELDS, "limit": limit, "marker": after}
+        # Neutron's own pages may be shorter: see its option pagination_max_limit.
+        page = itertools.islice(self._neutron.list_items(kind.replace("_", "-"), kind, self._token, query), limit)
         return {named.id: named.name for named in (self._convert(item, _Named) for item in page)}
 
     def devices_using(self, kind: NamedKind, ids: Collection[str]) -> set[str]:
         """The device IDs of the ports that are on one of the networks, or in one of the security groups."""
         field = "network_id" if kind == "networks" else kind
-        return {port.device_id for port in self._having("ports", _Device, field, ids, fields=["id", "device_id"])} - {
-            ""
-        }
+        ports = self._having("ports", _Device, field, ids, fields=("id", "device_id"))
+        return {port.device_id for port in ports if port.device_id}
 
     def port(self, port_id: str) -> Port | None:
         response = self._call_on_port("GET", port_id)
@@ -316,7 +326,7 @@ class NetworkClient:
     def describe_all(self, ports: Sequence[Port], *, new: bool = False) -> dict[str, Vif]:
         """Return the VIFs by port ID. A port whose network or subnet is gone is left out."""
         group_ids = [group_id for port in ports for group_id in port.security_groups]
-        groups = self._having("security-groups", SecurityGroup, "id", group_ids, fields=["id", "name"])
+        groups = self._having("security-groups", SecurityGroup, "id", group_ids, fields=NAME_FIELDS)
         names = {group.id: group.name or group.id for group in groups}
         floating = defaultdict(list)
         for item in [] if new else self._floating_ips([port.id for port in ports]):
@@ -344,10 +354,14 @@ class NetworkClient:
             if (network := networks.get(port.network_id)) and all(item.subnet_id in subnets for item in port.fixed_ips)
         }
 
+    def _port_limit(self, project_id: str) -> int:
+        return self._one(self._call_on("GET", "quota", project_id), "quota", dict[str, int]).get("port", -1)
+
     def _shared_security_groups(self) -> list[SecurityGroup]:
         try:
             # A Neutron that does not know this filter either refuses it or ignores it.
-            return [group for group in self._all("security-groups", SecurityGroup, shared="True") if group.shared]
+            found = self._all("security-groups", SecurityGroup, shared="True", fields=[*NAME_FIELDS, "shared"])
+            return [group for group in found if group.shared]
         except Refused as refusal:
             if refusal.status == 400:
                 return []
@@ -362,10 +376,17 @@ class NetworkClient:
                 return []
             raise
 
-    def _having(self, path: str, shape: type[T], field: str, ids: Collection[str], **filters: list[str]) -> list[T]:
-        needed = sorted(set(ids))
+    def _having(
+        self, path: str, shape: type[T], field: str, ids: Collection[str], fields: tuple[str, ...] = ()
+    ) -> list[T]:
+        """Threads that need the same items share a call, as the ports of servers that are built together do."""
+        needed = tuple(sorted(set(ids)))
         parts = (needed[start : start + IDS_PER_URL] for start in range(0, len(needed), IDS_PER_URL))
-        return [item for part in parts for item in self._all(path, shape, **{field: part}, **filters)]
+        listed = (item for part in parts for item in self._batcher.share(self._read_part, path, field, part, fields))
+        return [self._convert(item, shape) for item in listed]
+
+    def _read_part(self, path: str, field: str, ids: tuple[str, ...], fields: tuple[str, ...]) -> list[dict[str, Any]]:
+        return self._all(path, dict[str, Any], **{field: ids}, **({"fields": fields} if fields else {}))
 
     def _call_on_port(self, method: str, port_id: str) -> requests.Response | None:
         if not is_id(port_id):
@@ -386,7 +407,7 @@ class NetworkClient:
     def _one(self, response: requests.Response, key: str, shape: type[T]) -> T:
         return self._convert(self._neutron.read(response, dict[str, dict[str, Any]]).get(key, {}), shape)
 
-    def _all(self, path: str, shape: type[T], **filters: str | list[str]) -> list[T]:
+    def _all(self, path: str, shape: type[T], **filters: Sequence[str]) -> list[T]:
         # Neutron ignores an empty filter, and would list everything.
         if not all(filters.values()):
             return []

@@ -39,6 +39,7 @@ class VolumeRecord(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     status: str
     size: int
+    description: str | None = None
     project_id: str | None = msgspec.field(default=None, name="os-vol-tenant-attr:tenant_id")
     bootable: str = "false"
     multiattach: bool = False
@@ -112,7 +113,10 @@ class VolumeClient:
         self._call_on("DELETE", "volume", volume_id)
 
     def create_snapshot(self, tag: str, volume_id: str, name: str) -> SnapshotRecord:
-        body = {"snapshot": {"volume_id": volume_id, "name": name, "force": True, "metadata": {TAG: tag}}}
+        """It gets the volume's description, which tells the snapshots of one server apart."""
+        volume = self.volume(volume_id)
+        fields = {"volume_id": volume_id, "name": name, "description": volume and volume.description}
+        body = {"snapshot": {**fields, "force": True, "metadata": {TAG: tag}}}
         return self._one(self._call("POST", "snapshots", json=body), "snapshot", SnapshotRecord)
 
     def delete_snapshots(self, tag: str) -> bool:

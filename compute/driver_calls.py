@@ -8,7 +8,7 @@ from typing import assert_never
 import msgspec
 
 from wharfinger.clients.vendordata import VendorData, VendorDataError
-from wharfinger.common import actions
+from wharfinger.common import actions, request_ids
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import HardwareRecord, Node, Offer, Power
 from wharfinger.common.protocol.messages import Order, Outcome
@@ -72,7 +72,8 @@ def execute_order(
     guest = GuestRef(server_id=order.server_id, claim_id=order.claim_id, disks_id=order.disks_id, node_id=order.node_id)
     subject = f"{order.request_id}: {order.action.get('kind')} of server {order.server_id}"
     try:
-        outcome, error, offer = _attempt(driver, guest, order, urge, vendor_data, subject)
+        with request_ids.serving(order.request_id):
+            outcome, error, offer = _attempt(driver, guest, order, urge, vendor_data, subject)
         power = Power.ABSENT if outcome is Outcome.GONE else driver.power(guest)
     except (HypervisorUnavailable, Unreachable, DriverError) as failure:
         LOG.warning("%s must wait: %s", subject, failure)

@@ -113,7 +113,9 @@ class Devices:
         for item in self._stored:
             if isinstance(item, PortAttachment) and port_id in (None, item.resource_id):
                 port = copy.copy(item)
-                port.refresh()
+                # That event says only that the port is active, which may be known already.
+                if not (plugged and port.is_reconciled and not port.is_activating):
+                    port.refresh()
                 port.plug_confirmed |= plugged
                 ATTACHMENTS.save(self._connection, [item], [port])
         self._locked.wake()

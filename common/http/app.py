@@ -1,7 +1,6 @@
 """A Falcon application with request IDs, JSON bodies and uniform error handling."""
 
 import logging
-import re
 import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import falcon
 import msgspec
 
+from wharfinger.common import request_ids
 from wharfinger.common.concurrency.fair_pool import Busy
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError, too_many_requests
@@ -44,6 +44,12 @@ def request_id(request: falcon.Request) -> str:
     if REQUEST_ID not in request.env:
         request.env[REQUEST_ID] = new_request_id()
     return str(request.env[REQUEST_ID])
+
+
+def global_request_id(request: falcon.Request) -> str:
+    """The ID of the user's request, if another service calls on a user's behalf. Otherwise this request's own ID."""
+    given: str = request.env.get("HTTP_X_OPENSTACK_REQUEST_ID", "")
+    return given if given and request_ids.is_valid(given) else request_id(request)
 
 
 def read_body(request: falcon.Request, limit: int) -> bytes:
@@ -115,12 +121,8 @@ def _path_for_log(request: falcon.Request) -> str:
 
 def _ids_for_log(request: falcon.Request) -> str:
     """A service that calls on a user's behalf sends the ID of the user's request, which is logged too."""
-    global_id = request.env.get("HTTP_X_OPENSTACK_REQUEST_ID", "")
-    return (
-        f"{request_id(request)} for {global_id}"
-        if re.fullmatch(r"req-[0-9a-f-]{36}", global_id)
-        else request_id(request)
-    )
+    own_id, global_id = request_id(request), global_request_id(request)
+    return own_id if global_id == own_id else f"{own_id} for {global_id}"
 
 
 class _RequestIds:

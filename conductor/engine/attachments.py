@@ -30,6 +30,7 @@ from wharfinger.apidb.schema.records import (
     PortAttachment,
     Reconciled,
     Running,
+    VmState,
     VolumeAttachment,
 )
 from wharfinger.apidb.servers.attachments import next_position
@@ -221,10 +222,13 @@ def _start_task(state: ServerState, attachment: Attachment) -> None:
     state.schedule_check(leased_until)
     claim = state.destination or state.current_claim
     site = state.site(claim) if claim else None
+    is_spawned = state.server.vm_state is VmState.BUILDING and claim is not None and claim.report.power.live
     task = ReconcileTask(
         attachment=copy.copy(attachment),
         project_id=state.server.project_id,
         hostname=state.server.hostname,
+        awaits_activation=is_spawned and isinstance(attachment, PortAttachment) and attachment.is_activating,
+        request_id=state.operations[-1].request_id if state.operations else "",
         zone=state.zone(site) if site else settings.default_zone,
         last_call_at=leased_until - settings.neighbour_timeout,
         export_timeout=settings.export_timeout,

@@ -107,6 +107,10 @@ class ReconcileTask:
     connectors: dict[str, dict[str, object]] = field(default_factory=dict)
     # The server's hostname, which is the DNS name of its ports.
     hostname: str = ""
+    # A new guest is waiting for this port. The rest of the port's details are read once it is active.
+    awaits_activation: bool = False
+    # The request that started the server's operation, if it has one.
+    request_id: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

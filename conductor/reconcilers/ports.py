@@ -85,7 +85,8 @@ class PortReconciler(Reconciler[PortAttachment]):
             port = self._create(binding)
         elif self._attachment.may_have_standby:
             port = port_bindings.reconcile(self._network, port, self._attachment.hosts, self._require_lease)
-        if not new and self._needs_binding(port):
+        rebound = not new and self._needs_binding(port)
+        if rebound:
             self._require_lease()
             port = self._network.update_port(port.id, binding, revision=port.revision)
         self._resource_id = port.id
@@ -96,8 +97,10 @@ class PortReconciler(Reconciler[PortAttachment]):
             return self._done(fault=Fault(message=f"The network service could not bind port {port.id} to the host."))
         if not new:
             self._update_dns_name(port)
-        vif = msgspec.structs.replace(self._network.describe(port, new=new), host=self._host or "")
         activating = bool(binding.get("binding:host_id")) and port.admin_state_up and port.status != "ACTIVE"
+        if activating and self._task.awaits_activation and not rebound:
+            return self._done(port=self._attachment.port)
+        vif = msgspec.structs.replace(self._network.describe(port, new=new), host=self._host or "")
         state = PortState(vif=vif, standby_vif=self._standby_vif(port, vif), activating=activating)
         return self._done(port=state, disabled=not port.admin_state_up)
 
@@ -196,7 +199,14 @@ class PortReconciler(Reconciler[PortAttachment]):
 
     def _created_ports(self) -> list[Port]:
         """The result is sorted, so that two attempts always keep the same port."""
-        ports = [port for port in self._network.ports_of(self._server_id) if port.project_id == self._task.project_id]
+        listed = self._network.ports_of(self._server_id)
+        if self._resource_id and all(port.id != self._resource_id for port in listed):
+            # A list is no proof that the port is gone. It omits what Neutron's policy hides, which is everything while
+            # a Neutron that has just started is loading its rules.
+            listed += filter(None, [self._network.port(self._resource_id)])
+        ports = [
+            port for port in listed if (port.project_id, port.device_id) == (self._task.project_id, self._server_id)
+        ]
         created = [port for port in ports if port.id == self._resource_id or port.description == self._tag]
         return sorted(created, key=lambda port: port.id)
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from wharfinger.common import request_ids
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.concurrency.fair_queue import FairQueue
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
@@ -73,4 +74,5 @@ class _ServicePool:
         with self._lock:
             (task,) = self._waiting.take(1)
             self._last_started_at = self._now()
-        return self._prepare(task).run()
+        with request_ids.serving(task.request_id):
+            return self._prepare(task).run()

@@ -59,6 +59,11 @@ class Neighbours:
     def log(self, name):
         return (self.dir / f"{name}.log").read_text(errors="replace")
 
+    def calls(self, name, request_id):
+        """The method and path of each call that the service has answered for a request of the Compute API."""
+        lines = (line.partition(" ") for line in self.log(f"{name}-calls").splitlines())
+        return [call for carried, _, call in lines if carried == request_id]
+
     def exported_to(self, volume_id):
         return sorted(path.name for path in self.dir.glob(f"exports/{volume_id}/*"))
 
@@ -91,7 +96,13 @@ class Neighbours:
         for name in SERVICES:
             server = [self.venv / "bin/gunicorn", "--no-control-socket", "--bind", f"{ADDRESS}:{ports[name]}"]
             manner = ["--threads", 16, "--timeout", 600, "--graceful-timeout", 1, "--keep-alive", 3600]
-            self._start(stack, name, [*server, *manner, f"launch:application('{name}')"])
+            calls = [
+                "--access-logfile",
+                f"{name}-calls.log",
+                "--access-logformat",
+                "%({x-openstack-request-id}i)s %(m)s %(U)s",
+            ]
+            self._start(stack, name, [*server, *manner, *calls, f"launch:application('{name}')"])
 
     def wait_for(self, name):
         def answers():

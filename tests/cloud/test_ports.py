@@ -148,3 +148,23 @@ def test_a_request_beyond_the_quota_of_ports_is_refused(cloud, user):
     cloud.admin.network.put(f"/v2.0/quotas/{user.project_id}", {"quota": {"port": 1}}, expect=200)
     user.add_port()
     assert "Maximum number of ports exceeded" in refused(user, 403)
+
+
+def test_the_calls_of_a_boot_and_a_delete_are_few_and_carry_the_requests_id(cloud, user):
+    def calls(reply):
+        listed = cloud.neighbours.calls("neutron", reply.headers["X-OpenStack-Request-ID"])
+        return [re.sub(r"/v2.0/|[0-9a-f-]{32,}", "", call) for call in listed if "extensions" not in call]
+
+    details = ["GET security-groups", "GET networks", "GET subnets"]
+    body = user.server_body()
+    with switched(cloud.hosts.values(), "hold/wiring"):
+        created = user.compute.post("/servers", body, expect=202)
+        until(lambda: calls(created).count("GET ports") >= 2, interval=0.3)
+        first, polls = calls(created)[:6], calls(created)[6:]
+    assert first == ["GET networks/", "GET quotas//details", "POST ports", *details]
+    assert set(polls) == {"GET ports"}
+    server_id = user.wait_for(created.json()["server"]["id"], "ACTIVE")["id"]
+    assert created.headers["X-OpenStack-Request-ID"] in cloud.neighbours.log("neutron")
+
+    deleted = user.compute.delete(f"/servers/{server_id}", expect=204)
+    until(lambda: calls(deleted)[-2:] == ["GET ports", "DELETE ports/"], interval=0.3)

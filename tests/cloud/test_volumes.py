@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import until
@@ -192,3 +193,10 @@ def test_a_guest_is_told_the_tags_of_its_volumes(cloud, user):
     assert told() == {root: ["root"], later: ["data"]}
     user.detach(server["id"], later)
     until(lambda: told() == {root: ["root"]})
+
+
+def test_cinder_logs_the_id_of_the_request_with_the_conductors_calls(cloud, user):
+    server_id, volume_id = user.boot(networks="none")["id"], user.add_volume()
+    request_id = user.attach(server_id, volume_id).headers["X-OpenStack-Request-ID"]
+    user.wait_for_volume(volume_id, "in-use")
+    until(lambda: re.search(rf"\[{request_id} req-.* POST \S+/attachments/\S+/action", cloud.neighbours.log("cinder")))

@@ -115,14 +115,25 @@ def test_a_volume_type_must_exist_and_be_for_a_new_volume(user):
 
 def test_the_image_of_a_volume_backed_server_boots_from_a_copy(cloud, user):
     server_id = user.boot(**volumes.root("image", user.image_id, volume_size=2))["id"]
+    (root_id,) = in_guest(cloud, server_id)
+    user.volume.put(f"/volumes/{root_id}", {"volume": {"description": "The system"}}, expect=200)
     image_id = user.act(server_id, "createImage", {"name": "copy"}).json()["image_id"]
     until(lambda: user.image.read(f"/v2/images/{image_id}")["status"] == "active")
     (snapshot,) = user.volume.read("/snapshots")["snapshots"]
-    assert [snapshot["volume_id"]] == list(in_guest(cloud, server_id))
+    assert (snapshot["volume_id"], snapshot["description"]) == (root_id, "The system")
 
     (copy_id,) = in_guest(cloud, user.boot(imageRef=image_id)["id"])
     by_hand = volumes.create(user, size=2, imageRef=image_id)
     assert {volumes.show(user, key)["snapshot_id"] for key in (copy_id, by_hand)} == {snapshot["id"]}
+
+
+def test_an_image_that_maps_its_own_root_disk_is_copied_to_a_volume(cloud, user):
+    mapping = '[{"boot_index": 0, "source_type": "image", "destination_type": "local", "snapshot_id": null}]'
+    fields = {"disk_format": "raw", "container_format": "bare", "block_device_mapping": mapping}
+    image_id = user.image.post("/v2/images", fields, expect=201).json()["id"]
+    headers = {"Content-Type": "application/octet-stream"}
+    user.image.put(f"/v2/images/{image_id}/file", data=b"data", headers=headers, expect=204)
+    assert volumes.show(user, volumes.create(user, imageRef=image_id))["volume_image_metadata"]["image_id"] == image_id
 
 
 @pytest.mark.slow

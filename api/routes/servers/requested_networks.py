@@ -75,13 +75,15 @@ def plan_interfaces(call: Call, body: NetworkFields, count: int) -> list[Interfa
     requested = body.networks or None
     if requested == "none":
         return []
+    only = None
     if not isinstance(requested, list):
-        requested = _only_network(client, call.project_id, needed=requested == "auto")
+        only = _only_network(client, call.project_id, needed=requested == "auto", if_several=409)
+        requested = [Requested(only.id)] if only else []
     else:
         call.authorize("os_compute_api:servers:create:attach_network")
     if count > 1 and any(item.port_id or item.fixed_ip for item in requested):
         raise HttpError(400, "Several servers cannot share one port or fixed IP address. Create them one by one.")
-    return _check(call, call.project_id, requested, groups, if_taken=400)
+    return _check(call, call.project_id, requested, groups, only, if_taken=400)
 
 
 def within_port_quota(call: Call, project_id: str, interfaces: Sequence[Interface], minimum: int, maximum: int) -> int:
@@ -98,13 +100,13 @@ def within_port_quota(call: Call, project_id: str, interfaces: Sequence[Interfac
 def plan_interface(call: Call, requested: Requested) -> Interface:
     """Plan one more interface for the server in the path."""
     client, project_id = call.backend.networks.as_user(call.token), call.server.project_id
-    listed = [requested]
+    only = None
     if not (requested.port_id or requested.network_id):
-        listed = [only._replace(tag=requested.tag) for only in _only_network(client, project_id, needed=False)]
-    if not listed:
-        raise HttpError(400, "The project has no network. Create one first.")
+        if (only := _only_network(client, project_id, needed=False, if_several=400)) is None:
+            raise HttpError(400, "The project has no network. Create one first.")
+        requested = requested._replace(network_id=only.id)
     try:
-        (interface,) = _check(call, project_id, listed, None, if_taken=409)
+        (interface,) = _check(call, project_id, [requested], None, only, if_taken=409)
     except Refused as refusal:
         if refusal.status == 404:
             raise HttpError(404, refusal.message) from None
@@ -120,14 +122,23 @@ def ports_of_server(call: Call) -> list[Port]:
 
 
 def _check(
-    call: Call, project_id: str, requested: Sequence[Requested], groups: tuple[str, ...] | None, *, if_taken: int
+    call: Call,
+    project_id: str,
+    requested: Sequence[Requested],
+    groups: tuple[str, ...] | None,
+    only: Network | None,
+    *,
+    if_taken: int,
 ) -> list[Interface]:
+    """`only` is the network that was chosen for a request that names none."""
     client = call.backend.networks.as_user(call.token)
     addresses = [(item.network_id, item.fixed_ip) for item in requested if item.fixed_ip]
     if len(set(addresses)) < len(addresses):
         raise HttpError(400, "A fixed IP address is given twice.")
     network_ids = dict.fromkeys(item.network_id for item in requested if not item.port_id)
-    networks = {network_id: _usable_network(call, network_id, groups is not None) for network_id in network_ids}
+    networks = {key: only or call.call_shared(_network, call.backend.networks, key) for key in network_ids}
+    for network in networks.values():
+        _require_usable(call, network, groups is not None)
     # Neutron lets only a network's owner choose an address, but cannot check that: our service user creates the port.
     if any(networks[network_id].project_id != project_id for network_id, _ in addresses):
         call.authorize("network:choose_fixed_ip")
@@ -157,24 +168,23 @@ def _free_ports(token: str, client: NetworkClient, project_id: str) -> int | Non
     return client.as_user(token).free_ports(project_id)
 
 
-def _only_network(client: NetworkClient, project_id: str, *, needed: bool) -> list[Requested]:
-    network_ids = [network.id for network in client.networks(project_id)]
-    if len(network_ids) > 1:
-        raise HttpError(409, "Multiple possible networks found, use a Network ID to be more specific.")
-    if needed and not network_ids:
+def _only_network(client: NetworkClient, project_id: str, *, needed: bool, if_several: int) -> Network | None:
+    networks = client.networks(project_id)
+    if len(networks) > 1:
+        raise HttpError(if_several, "Multiple possible networks found, use a Network ID to be more specific.")
+    if needed and not networks:
         try:
-            network_ids = [client.allocate_network(project_id)]
+            return client.network(client.allocate_network(project_id))
         except Refused as refusal:
             raise HttpError(400, f"The project has no network, and none could be created: {refusal.message}") from None
-    return [Requested(network_id) for network_id in network_ids]
+    return next(iter(networks), None)
 
 
 def _network(token: str, client: NetworkClient, network_id: str) -> Network:
     return client.as_user(token).network(network_id)
 
 
-def _usable_network(call: Call, network_id: str, with_groups: bool) -> Network:
-    network = call.call_shared(_network, call.backend.networks, network_id)
+def _require_usable(call: Call, network: Network, with_groups: bool) -> None:
     if network.external and not network.shared:
         call.authorize("network:attach_external_network")
     if not network.subnets and network.port_security_enabled:
@@ -182,7 +192,6 @@ def _usable_network(call: Call, network_id: str, with_groups: bool) -> Network:
     if with_groups and not network.port_security_enabled:
         raise HttpError(400, f"Network {network.id} has no port security, so security groups cannot be applied.")
     _refuse_qos_minimum(call.backend.networks.as_user(call.token), f"Network {network.id}", network.qos_policy_id)
-    return network
 
 
 def _existing_port(client: NetworkClient, project_id: str, port_id: str, tag: str | None) -> Interface:

@@ -34,7 +34,9 @@ def describe_groups(call: Call, groups: Sequence[SecurityGroup]) -> list[dict[st
 
 def add(call: Call, name: str) -> None:
     group_id, ports = _group_id(call, name), ports_of_server(call)
-    if not ports or any(not (port.port_security_enabled and port.fixed_ips) for port in ports):
+    if not ports:
+        raise HttpError(404, f"Instance {call.server.id} has no port.")
+    if not all(port.port_security_enabled and (port.fixed_ips or port.awaits_address) for port in ports):
         raise HttpError(400, "A security group needs every port of the server to have port security and an address.")
     _change(call, ports, lambda groups: list(dict.fromkeys([*groups, group_id])))
 

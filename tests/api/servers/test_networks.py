@@ -5,6 +5,7 @@ import pytest
 from harness import until
 from tests.api.helpers import unique
 from wharfinger.conductor.reconcilers import name_watch
+from wharfinger.standalone.services import network_api
 
 
 def add(user, kind, **fields):
@@ -53,6 +54,21 @@ def test_the_port_quota_refuses_a_request_or_lowers_its_count(cloud, user):
     attach(user, user.boot(networks=[{"port": brought}])["id"], 403, net_id=user.network_id)
 
 
+def test_a_port_quota_that_is_set_or_lifted_applies_at_once(cloud, user):
+    user.boot()
+    for limit, status in ((1, 403), (-1, 202), (0, 403)):
+        cloud.admin.network.put(f"/v2.0/quotas/{user.project_id}", {"quota": {"port": limit}}, expect=200)
+        user.compute.post("/servers", user.server_body(), expect=status)
+
+
+def test_a_server_without_a_port_gets_no_security_group_and_no_port_on_one_of_several_networks(user):
+    server_id = user.boot(networks="none")["id"]
+    add(user, "security_group", name="web")
+    user.act(server_id, "addSecurityGroup", {"name": "web"}, expect=404)
+    add_network(user)
+    assert "Multiple possible networks" in attach(user, server_id, 400).text
+
+
 def test_a_shared_security_group_can_be_used_and_the_projects_own_comes_first(cloud, user):
     owner, name = cloud.new_user(), unique("group")
     shared = add(owner, "security_group", name=name)
@@ -72,6 +88,7 @@ def test_a_shared_security_group_can_be_used_and_the_projects_own_comes_first(cl
 
 def test_a_renamed_network_or_security_group_is_shown_under_its_new_name(user, monkeypatch):
     monkeypatch.setattr(name_watch, "NAMES_PER_PAGE", 3)
+    monkeypatch.setattr(network_api, "MAX_PAGE", 2)
     for _ in range(3):
         add(user, "security_group")
     network_id, group_id = add_network(user, name="old"), add(user, "security_group", name="old")

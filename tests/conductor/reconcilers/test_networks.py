@@ -1,8 +1,10 @@
 """Routed networks, trunks, DNS names and renamed networks."""
 
+from unittest import mock
+
 import pytest
 
-from tests.conductor.reconcilers.test_devices import do
+from tests.conductor.reconcilers.test_devices import do, guest
 from tests.simulator.neighbours import ROUTED
 from wharfinger.apidb.schema.records import Result, VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
@@ -70,6 +72,30 @@ def test_a_port_that_has_become_a_trunks_parent_is_left_to_its_user(sim, cloud):
     assert do(sim, server_id, commands.Delete).result is Result.DONE
     sim.await_settled(30)
     assert [(port.id, port.host, port.device_id) for port in cloud.neutron.ports.values()] == [(parent_id, "", "")]
+
+
+def test_a_port_that_a_list_omits_is_neither_taken_from_its_guest_nor_left_behind(sim, cloud):
+    server_id = sim.boot(new_ports=1)
+    (port_id,) = cloud.neutron.ports
+    cloud.neutron.ports_of = lambda device_id: []
+    sim.users.with_devices(server_id, None, lambda attached: attached.refresh_ports())
+    sim.world.run(10)
+    assert guest(cloud, server_id)["ports"] == [port_id]
+    do(sim, server_id, commands.Delete)
+    assert not cloud.neutron.ports
+
+
+def test_a_build_reads_its_ports_details_only_when_it_is_made_and_when_it_is_active(sim, cloud):
+    neutron = cloud.neutron
+    neutron.describe, neutron.is_plugged = mock.Mock(wraps=neutron.describe), lambda port: False
+    server_id = sim.users.create(new_ports=1)
+    sim.world.run(12)
+    (port_id,) = neutron.ports
+    neutron.network_names[port_id], neutron.is_plugged = "changed meanwhile", None
+    assert sim.at_rest(server_id).vifs[0].network_name == "changed meanwhile"
+    neutron.send_plugged(neutron.ports[port_id])
+    sim.world.run(2)
+    assert neutron.describe.call_count == 2
 
 
 def test_a_neutron_that_drops_dns_names_is_not_given_them_again(sim, cloud):

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import signal
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import until
 from tests.standalone.services.conftest import section
 from tests.standalone.services.helpers import make, make_image, make_network, queue_image
 from wharfinger.clients import neighbour
@@ -14,6 +17,7 @@ from wharfinger.clients.image import ImageClient
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Address, NetworkClient, Port
 from wharfinger.clients.volume import TAG, VolumeClient
+from wharfinger.common.concurrency.batching import Batcher
 from wharfinger.common.config import loading
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.http.server import serving
@@ -86,6 +90,25 @@ def test_a_port_is_made_bound_described_and_deleted_for_a_project(networks, alic
     networks.delete_port(port.id)
     networks.delete_port(port.id)
     assert networks.port(port.id) is None
+
+
+def test_reads_that_wait_for_the_same_network_share_the_next_call(networks, alice, monkeypatch):
+    def held_call(service, method, path, *arguments, **options):
+        paths.append(path)
+        may_answer.wait()
+        return call(service, method, path, *arguments, **options)
+
+    port = Port(id="p", network_id=alice.network_id, mac="")
+    paths, may_answer, call, batcher = [], threading.Event(), neighbour.Neighbour.call, Batcher(max_wait=600)
+    monkeypatch.setattr(neighbour.Neighbour, "call", held_call)
+    monkeypatch.setattr(networks, "_batcher", batcher)
+    with ThreadPoolExecutor(5) as pool:
+        try:
+            vifs = [pool.submit(networks.describe, port, new=True) for _ in range(5)]
+            until(lambda: [len(waiting) for waiting in list(batcher._lanes.values())] == [4])
+        finally:
+            may_answer.set()
+    assert ({vif.result().network_name for vif in vifs}, paths) == ({"private"}, ["networks"] * 2)
 
 
 def test_a_subnets_routes_and_ipv6_mode_are_described(services, configure):

@@ -153,7 +153,7 @@ def test_a_request_beyond_the_quota_of_ports_is_refused(cloud, user):
 def test_the_calls_of_a_boot_and_a_delete_are_few_and_carry_the_requests_id(cloud, user):
     def calls(reply):
         listed = cloud.neighbours.calls("neutron", reply.headers["X-OpenStack-Request-ID"])
-        return [re.sub(r"/v2.0/|[0-9a-f-]{32,}", "", call) for call in listed if "extensions" not in call]
+        return [re.sub(r"(?<= )/(v2.0/)?|[0-9a-f-]{32,}", "", call) for call in listed if "extensions" not in call]
 
     details = ["GET security-groups", "GET networks", "GET subnets"]
     body = user.server_body()

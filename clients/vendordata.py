@@ -4,9 +4,12 @@ As in Nova, the metadata service reads these options for what it serves, and eac
 """
 
 import base64
+import contextlib
 import json
 import logging
 import re
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -28,6 +31,9 @@ STATIC, DYNAMIC = "StaticJSON", "DynamicJSON"
 # The key of the file's document in vendor_data2.json.
 STATIC_KEY = "static"
 MAX_BYTES = 1 << 20
+# How long a call waits for the one that is finding out whether a silent target is back.
+TURN_SECONDS = 1
+NO_ANSWER = (keystoneauth1.exceptions.ClientException, OSError)
 
 OPTIONS = [
     MayBeEmptyOpt(
@@ -121,10 +127,38 @@ class VendorData:
             raise ValueError(f"{self._path}: {error}") from None
 
 
+class _Silence:
+    """While a target is silent, only one call waits for it, so that it does not hold all of a host's build slots."""
+
+    def __init__(self) -> None:
+        self._answers = 0
+        self._is_silent = False
+        self._turn = threading.Lock()
+
+    @contextlib.contextmanager
+    def asking(self) -> Iterator[None]:
+        with contextlib.ExitStack() as turn:
+            if self._is_silent:
+                if not self._turn.acquire(timeout=TURN_SECONDS):
+                    raise TimeoutError("it has not answered the earlier requests")
+                turn.callback(self._turn.release)
+            if not self._is_silent:
+                turn.close()
+            answers = self._answers
+            try:
+                yield
+            except NO_ANSWER:
+                # If it has answered others meanwhile, only this request is the problem.
+                self._is_silent = self._answers == answers
+                raise
+            self._answers, self._is_silent = self._answers + 1, False
+
+
 class _Targets:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         given = conf.api
         self._urls = _urls_by_name(given.vendordata_dynamic_targets)
+        self._silences = {name: _Silence() for name in self._urls}
         self._is_fatal: bool = given.vendordata_dynamic_failure_fatal
         self._timeout = given.vendordata_dynamic_connect_timeout, given.vendordata_dynamic_read_timeout
         self._session = neighbour.open_session(conf, AUTH_SECTION)
@@ -148,8 +182,13 @@ class _Targets:
         replies: dict[str, object] = {}
         for name, url in self._urls.items():
             try:
-                replies[name] = self._post(url, body)
-            except (keystoneauth1.exceptions.ClientException, OSError, ValueError) as error:
+                with self._silences[name].asking():
+                    status, reply = self._post(url, body)
+                # The body of an error may quote the user data.
+                if status >= 300:
+                    raise ValueError(f"it answered {status}")
+                replies[name] = _parse(reply) if reply else {}
+            except (*NO_ANSWER, ValueError) as error:
                 LOG.warning("The vendor data target %s failed for server %s: %s", name, server_id, error)
                 if self._is_fatal:
                     raise VendorDataError from error
@@ -157,7 +196,7 @@ class _Targets:
         return replies
 
     @waiting_for_service()
-    def _post(self, url: str, body: object) -> object:
+    def _post(self, url: str, body: object) -> tuple[int, bytes]:
         # A redirect would take the token and the user data to an address that the operator has not named.
         response: requests.Response = self._session.post(
             url,
@@ -172,14 +211,11 @@ class _Targets:
             stream=True,
         )
         with response:
-            # The body of an error may quote the user data.
-            if response.status_code >= 300:
-                raise ValueError(f"it answered {response.status_code}")
             reply = b""
             for chunk in response.iter_content(1 << 16):
                 if len(reply := reply + chunk) > MAX_BYTES:
                     break
-        return _parse(reply) if reply else {}
+        return response.status_code, reply
 
 
 def _urls_by_name(targets: list[str]) -> dict[str, str]:

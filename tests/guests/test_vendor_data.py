@@ -154,6 +154,26 @@ def test_a_target_that_hangs_delays_no_other_request_of_the_project(start_cloud,
     assert all(each.result()["good"] == {"otp": "once"} for each in waiting)
 
 
+@pytest.mark.slow
+def test_only_one_call_at_a_time_waits_for_a_silent_target(configured, target):
+    vendor_data = configured(f"{target.options('good')}vendordata_dynamic_read_timeout = 4")
+
+    def ask(_=None):
+        return json.loads(vendor_data.complete("id", SPEC).operator_data.vendor_data2)["good"]
+
+    with ThreadPoolExecutor(8) as pool, contextlib.ExitStack() as stack:
+        stack.callback(target.answering.set)
+        target.answering.clear()
+        assert ask() == {}
+        first = pool.submit(ask)
+        until(lambda: len(target.asked) == 2)
+        assert list(pool.map(ask, range(7))) == [{}] * 7
+        assert len(target.asked) == 2
+        target.answering.set()
+        first.result()
+        assert list(pool.map(ask, range(8))) == [{"otp": "once"}] * 8
+
+
 def test_the_apis_own_options_may_be_in_the_same_file(configured):
     assert {option.name for option in api_daemon.OPTIONS} == API_OPTIONS
     assert not configured("max_limit = 5").has_targets

@@ -138,22 +138,22 @@ class LibvirtSandbox(Sandbox):
     def bootable_spec(self, **fields: Any) -> GuestSpec:
         return self.spec(image=self.demo_image, **fields)
 
-    def root_disk(self, guest: GuestRef) -> str:
+    def disk_for_qemu(self, guest: GuestRef, name: str) -> str:
         """As qemu-img names it."""
-        (disk,) = (part for part in self.driver.disks.parts(guest) if part.name == ROOT)
+        (disk,) = (part for part in self.driver.disks.parts(guest) if part.name == name)
         return f"driver={disk.format},file.filename={str(disk.source).replace(',', ',,')}"
 
-    def write(self, guest: GuestRef, mark: bytes) -> None:
+    def write(self, guest: GuestRef, mark: bytes, disk: str = ROOT) -> None:
         with tempfile.NamedTemporaryFile() as pattern:
             Path(pattern.name).write_bytes(mark.ljust(MARK_BYTES, b"\0"))
-            self._qemu_io(guest, f"write -s {pattern.name} {MARK_AT} {MARK_BYTES}")
+            self._qemu_io(guest, disk, f"write -s {pattern.name} {MARK_AT} {MARK_BYTES}")
 
-    def read(self, guest: GuestRef) -> bytes:
-        dump = self._qemu_io(guest, f"read -v {MARK_AT} {MARK_BYTES}", "-r").splitlines()[: MARK_BYTES // 16]
+    def read(self, guest: GuestRef, disk: str = ROOT) -> bytes:
+        dump = self._qemu_io(guest, disk, f"read -v {MARK_AT} {MARK_BYTES}", "-r").splitlines()[: MARK_BYTES // 16]
         return bytes.fromhex("".join("".join(line.split()[1:17]) for line in dump)).rstrip(b"\0")
 
-    def _qemu_io(self, guest: GuestRef, command: str, *flags: str) -> str:
-        arguments = ["qemu-io", *flags, "-c", command, "--image-opts", self.root_disk(guest)]
+    def _qemu_io(self, guest: GuestRef, disk: str, command: str, *flags: str) -> str:
+        arguments = ["qemu-io", *flags, "-c", command, "--image-opts", self.disk_for_qemu(guest, disk)]
         return subprocess.run(arguments, check=True, capture_output=True, text=True).stdout
 
     def devices(self, guest: GuestRef) -> tuple[set[str], Mapping[str, float]]:

@@ -5,7 +5,6 @@ import contextlib
 
 from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from tests.support.ceph import Ceph
-from wharfinger.drivers.libvirt.parts import ROOT
 
 USER = "compute"
 POOL, OTHER_POOL, GLANCE_POOL = "vms", "other-vms", "images"
@@ -56,8 +55,8 @@ class CephSandbox(LibvirtSandbox):
         options["libvirt"] = rbd_settings(self.ceph, self.pool) | options["libvirt"]
         return options
 
-    def root_disk(self, guest):
-        (disk,) = (part for part in self.driver.disks.parts(guest) if part.name == ROOT)
+    def disk_for_qemu(self, guest, name):
+        (disk,) = (part for part in self.driver.disks.parts(guest) if part.name == name)
         pool, image = disk.source.name.split("/")
         return f"driver=raw,file.driver=rbd,file.pool={pool},file.image={image},file.conf={self.ceph.conf}"
 

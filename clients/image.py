@@ -42,6 +42,7 @@ class _Record(msgspec.Struct):
     name: str | None = None
     disk_format: str | None = None
     size: int | None = None
+    virtual_size: int | None = None
     min_ram: int | None = None
     min_disk: int | None = None
     os_hash_algo: str | None = None
@@ -140,6 +141,7 @@ class ImageClient:
             name=record.name or "",
             disk_format=record.disk_format or "raw",
             size=record.size or 0,
+            virtual_size=record.virtual_size or 0,
             min_ram=record.min_ram or 0,
             min_disk=record.min_disk or 0,
             hash_algorithm=record.os_hash_algo,

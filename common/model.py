@@ -87,6 +87,8 @@ class Image(Value, frozen=True, kw_only=True):
     name: str = ""
     disk_format: str = "raw"
     size: int = 0
+    # The size of the disk that it holds. 0 if the image service does not say.
+    virtual_size: int = 0
     min_ram: int = 0
     min_disk: int = 0
     hash_algorithm: str | None = None
@@ -251,6 +253,11 @@ class HardwareRecord(Value, frozen=True, kw_only=True):
     data: Annotated[bytes, msgspec.Meta(max_length=MAX_HARDWARE_RECORD_BYTES)]
     # How many virtio disks the running guest has slots for, if the driver knows. The API refuses to attach more.
     max_virtio_disks: Amount | None = None
+    # The same for ports, and how many ports it can have when it is stopped.
+    max_ports_running: Amount | None = None
+    max_ports: Amount | None = None
+    # With its version. A migration or a rescue keeps it, so the scheduler requires it of the host.
+    machine_type: Name | None = None
 
 
 class GuestSpec(Value, frozen=True, kw_only=True):

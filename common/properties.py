@@ -175,8 +175,16 @@ _BUSES, _BUS_TRAITS = Choice("virtio scsi sata ide usb fdc lxc uml xen"), "COMPU
 _CDROM_BUSES = {QEMU: "scsi sata usb", Family.PC | Family.HYPERV_GEN1: "ide", Family.HYPERV_GEN2: "scsi"}
 _DISK_BUSES = _having(_CDROM_BUSES | {QEMU: "virtio scsi sata usb"})
 DISK_BUS = Property("hw_disk_bus", _BUSES, families=_DISK_BUSES, traits=_BUS_TRAITS, use=BOTH_USES)
-CDROM_BUS = Property("hw_cdrom_bus", _BUSES, families=_having(_CDROM_BUSES), traits=_BUS_TRAITS)
+CDROM_BUS = Property("hw_cdrom_bus", _BUSES, families=_having(_CDROM_BUSES), traits=_BUS_TRAITS, use=BOTH_USES)
+# `Requested` fills this from DISK_BUS or CDROM_BUS, if the rescue image lacks it.
 RESCUE_BUS = Property("hw_rescue_bus", _BUSES, families=_DISK_BUSES, traits=_BUS_TRAITS, use=Use.RESCUE)
+RESCUE_DEVICE = Property(
+    "hw_rescue_device",
+    Choice("disk cdrom floppy fs lun"),
+    unsupported="a rescue device other than a disk or a CD-ROM",
+    harmless=["disk", "cdrom"],
+    use=Use.RESCUE,
+)
 _SCSI_MODELS = "virtio-scsi lsilogic lsisas1068 lsisas1078 vmpvscsi"
 _VMWARE_NAMES = {"lsisas1068": "lsilogicsas", "vmpvscsi": "paravirtual"}
 SCSI_MODEL = Property(
@@ -306,13 +314,6 @@ STATELESS_FIRMWARE = Property("hw_firmware_stateless", FLAG, unsupported="statel
 Property("hw_redirected_usb_ports hw:redirected_usb_ports", Number(0, 15), unsupported="USB redirection through SPICE")
 Property(
     "hw_emulation_architecture", _ARCHITECTURES, unsupported="an emulated architecture", harmless=["x86_64", "i686"]
-)
-Property(
-    "hw_rescue_device",
-    Choice("disk cdrom floppy fs lun"),
-    unsupported="a rescue device that is not a disk",
-    harmless=["disk"],
-    use=Use.RESCUE,
 )
 _AMOUNT, _SIGNED = Number(0, 2**63 - 1), Number(1 - 2**63, 2**63 - 1)
 _SHARED = ("cpu", "disk_io", "memory", "vif")

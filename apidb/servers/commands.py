@@ -45,7 +45,7 @@ from wharfinger.common.abilities import Ability
 from wharfinger.common.guest.disks import ephemeral_sizes_gb, local_disks
 from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested
 from wharfinger.common.model import CLASS, Flavor, Image, InjectedFile, resources_of
-from wharfinger.common.properties import DISK_BUS, RESCUE_BUS, Use
+from wharfinger.common.properties import Use
 from wharfinger.common.protocol.messages import Purpose
 
 ACTIVE, STOPPED, PAUSED, SUSPENDED = VmState.ACTIVE, VmState.STOPPED, VmState.PAUSED, VmState.SUSPENDED
@@ -321,7 +321,7 @@ class Rescue(Command, kw_only=True):
             requested.problems = [problem for problem in requested.problems if problem.kind is not Kind.INVALID]
         if message := requested.refusal((IMAGE,), lambda: _current_hypervisor(facts)):
             yield Unsuitable(message)
-        if bus := DiskCount.of_server(facts.server).full_bus(requested.get(RESCUE_BUS) or requested.get(DISK_BUS)):
+        if bus := DiskCount.of_server(facts.server).full_bus(requested):
             yield Unsuitable(f"The server's {bus} bus is full. Use a rescue image with another hw_rescue_bus.")
 
 

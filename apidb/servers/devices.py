@@ -35,11 +35,14 @@ from wharfinger.apidb.servers.refusals import Busy, NoSuchDevice, ResourceInUse,
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.guest import disks
-from wharfinger.common.model import Flavor, Image, LocalDisk
+from wharfinger.common.guest.host_needs import MAX_PORTS
+from wharfinger.common.model import Flavor, HardwareRecord, Image, LocalDisk
 
 D = TypeVar("D", bound=DeviceAttachment)
 
-MAX_INTERFACES = 32
+MAX_INTERFACES = MAX_PORTS
+RUNNING = (VmState.ACTIVE, VmState.PAUSED)
+NO_FREE_SLOT = "The running server has no free PCI slot. Attach the {} while it is stopped."
 
 
 class Devices:
@@ -68,9 +71,8 @@ class Devices:
         """`max_disks` is the option max_disk_devices_to_attach."""
         kind = commands.AttachVolume if isinstance(attachment, VolumeAttachment) else commands.AttachInterface
         self._locked.check(device_change(kind, attachment))
-        ports = sum(isinstance(item, PortAttachment) for item in self._stored)
-        if isinstance(attachment, PortAttachment) and ports >= MAX_INTERFACES:
-            raise TooManyDevices(f"A server can have at most {MAX_INTERFACES} interfaces.")
+        if isinstance(attachment, PortAttachment):
+            self._check_room_for_port()
         if attachment.resource_id and ATTACHMENTS.having(self._connection, "resource_id", [attachment.resource_id]):
             raise ResourceInUse(attachment.resource_id)
         if isinstance(attachment, VolumeAttachment):
@@ -135,20 +137,32 @@ class Devices:
         ATTACHMENTS.save(self._connection, [item for item in self._stored if item.id == attachment.id], [attachment])
         self._locked.wake()
 
+    def _hardware(self) -> HardwareRecord | None:
+        claim_id = self._locked.server.claim_id
+        return CLAIMS.having(self._connection, "id", [claim_id])[0].hardware if claim_id else None
+
+    def _check_room_for_port(self) -> None:
+        ports = sum(isinstance(item, PortAttachment) and item.phase is not Phase.DETACHING for item in self._stored)
+        hardware = self._hardware()
+        if ports >= (limit := min((hardware and hardware.max_ports) or MAX_INTERFACES, MAX_INTERFACES)):
+            raise TooManyDevices(f"This server can have at most {limit} interfaces.")
+        slots = hardware.max_ports_running if hardware and self._locked.server.vm_state in RUNNING else None
+        if slots is not None and ports >= slots:
+            raise TooManyDevices(NO_FREE_SLOT.format("port"))
+
     def _check_room(self, volume: VolumeRequest, max_disks: int) -> None:
         server = self._locked.server
         before = DiskCount.of_server(server)
         after = DiskCount.of(server.flavor, server.image, server.boot, [*server.volumes, volume])
         after.check_total(max_disks)
-        if server.claim_id and server.vm_state in (VmState.ACTIVE, VmState.PAUSED):
+        if server.claim_id and server.vm_state in RUNNING:
             # Only the host knows which slots the running guest has.
-            (claim,) = CLAIMS.having(self._connection, "id", [server.claim_id])
-            slots = claim.hardware.max_virtio_disks if claim.hardware else None
+            slots = hardware.max_virtio_disks if (hardware := self._hardware()) else None
             if slots is None:
                 others = {bus: limit for bus, limit in after.bus_limits.items() if bus != disks.VIRTIO}
                 after = dataclasses.replace(after, bus_limits=others)
             elif max(slots, before.by_bus[disks.VIRTIO]) < after.by_bus[disks.VIRTIO] <= after.bus_limits[disks.VIRTIO]:
-                raise TooManyDevices("The running server has no free PCI slot. Attach the volume while it is stopped.")
+                raise TooManyDevices(NO_FREE_SLOT.format("volume"))
         if problem := after.overfull_bus(before):
             raise TooManyDevices(problem)
 

@@ -9,6 +9,7 @@ from wharfinger.apidb.schema.records import Boot, Server
 from wharfinger.apidb.servers.refusals import TooManyDevices
 from wharfinger.common import properties as table
 from wharfinger.common.guest import disks
+from wharfinger.common.guest.hardware import Requested
 from wharfinger.common.model import Flavor, Image
 
 ROOT_DEVICE = "/dev/vda"
@@ -30,8 +31,9 @@ class DiskCount:
     # This also counts a config drive.
     by_bus: Counter[str]
     bus_limits: Mapping[str, int]
-    # That of the disks that name none.
+    # The buses of the devices that name none.
     disk_bus: str
+    cdrom_bus: str
 
     @classmethod
     def of(cls, flavor: Flavor, image: Image, boot: Boot, volumes: Iterable[_Volume]) -> Self:
@@ -43,11 +45,13 @@ class DiskCount:
         by_bus = Counter(disk.bus or disk_bus for disk in disks.local_disks(flavor, image, boot.local_disks))
         by_bus.update(disks.volume_bus(disk_bus, bus, boots=boots) for bus, boots in placed)
         total = by_bus.total()
+        # If the image names no machine type, the host's default may be q35.
+        may_be_q35 = "q35" in (table.MACHINE_TYPE.of(properties) or "q35") and disk_bus != disks.IDE
+        cdrom_bus = table.CDROM_BUS.of(properties) or (disks.SCSI if may_be_q35 else disks.IDE)
         if not boot.no_config_drive or image.needs_config_drive:
-            usual = disks.SCSI if "q35" in (table.MACHINE_TYPE.of(properties) or "") else disks.IDE
-            by_bus[table.CDROM_BUS.of(properties) or usual] += 1
+            by_bus[cdrom_bus] += 1
         limits = disks.bus_limits(table.SCSI_MODEL.of(properties) or scsi_adapter)
-        return cls(total, sum(not boots for _, boots in placed), by_bus, limits, disk_bus)
+        return cls(total, sum(not boots for _, boots in placed), by_bus, limits, disk_bus, cdrom_bus)
 
     @classmethod
     def of_server(cls, server: Server) -> Self:
@@ -62,9 +66,10 @@ class DiskCount:
         }
         return disks.overfull(self.by_bus, changed)
 
-    def full_bus(self, rescue_bus: str | None) -> str | None:
+    def full_bus(self, rescue: Requested) -> str | None:
         """The bus of a rescue disk, if it has no room for it. The virtio limit leaves room."""
-        bus = rescue_bus or self.disk_bus
+        usual = self.cdrom_bus if rescue.get(table.RESCUE_DEVICE) == "cdrom" else self.disk_bus
+        bus = rescue.get(table.RESCUE_BUS) or usual
         return bus if bus != disks.VIRTIO and 0 < self.bus_limits.get(bus, 0) <= self.by_bus[bus] else None
 
     def check_total(self, configured: int) -> None:

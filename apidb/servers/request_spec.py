@@ -7,6 +7,9 @@ from wharfinger.apidb.schema.records import Claim, Server
 from wharfinger.common.model import DISK, Flavor, Image, Value, Vif, resources_of
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 
+# After an evacuation, an unshelve or a rebuild, a host that lacks the guest's machine type chooses another.
+_KEEP_MACHINE = (Purpose.RESIZE, Purpose.MIGRATION, Purpose.LIVE_MIGRATION)
+
 
 class RequestSpec(Value, frozen=True, kw_only=True):
     purpose: Purpose
@@ -24,6 +27,8 @@ class RequestSpec(Value, frozen=True, kw_only=True):
     # See `commands.Scheduled.party`.
     party: dict[str, int] | None = None
     evacuated_host_id: str | None = None
+    # With the purpose REBUILD: `image` is for a rescue.
+    rescues: bool = False
 
     def request(
         self,
@@ -33,18 +38,22 @@ class RequestSpec(Value, frozen=True, kw_only=True):
         *,
         has_volumes: bool = False,
         vifs: Sequence[Vif] | None = None,
+        ports: int | None = None,
         request_id: str = "",
     ) -> HostRequest:
         """Build the request for a server that has these claims. `sites` must have the node of its current claim.
 
         The request excludes the nodes of its other claims. Real moves and dry runs all use this, so that a dry run
-        asks the scheduler the same question. `vifs` is for a caller that has newer ones than the server shows.
+        asks the scheduler the same question. `vifs` and the number of `ports` are for a caller that knows more than
+        the server shows.
         """
         current_claim = next((claim for claim in claims if claim.id == server.claim_id), None)
         source = sites[current_claim.node_id] if current_claim else None
         flavor, image = self.flavor or server.flavor, self.image or server.image
         stays = current_claim is not None and self.may_stay
         keeps_providers = stays or self.purpose is Purpose.REBUILD
+        keeps_machine = self.rescues or self.purpose in _KEEP_MACHINE
+        kept = current_claim.hardware if current_claim and keeps_machine else None
         return HostRequest(
             server_id=server.id,
             project_id=server.project_id,
@@ -55,6 +64,9 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             has_volumes=has_volumes,
             segments=tuple(sorted({vif.segments for vif in (server.vifs if vifs is None else vifs) if vif.segments})),
             maps_local_disks=bool(server.boot.local_disks),
+            file_systems=() if self.rescues else _file_systems(server),
+            ports=len(server.vifs) if ports is None else ports,
+            machine_type=kept.machine_type if kept else None,
             availability_zone=self.zone,
             hints=server.boot.hints,
             group_id=server.group_id,
@@ -76,6 +88,11 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             evacuated_host_id=self.evacuated_host_id,
             request_id=request_id,
         )
+
+
+def _file_systems(server: Server) -> tuple[str, ...]:
+    """A move formats nothing, but a later rebuild on the same host does."""
+    return tuple(sorted({disk.file_system for disk in server.boot.local_disks if disk.file_system}))
 
 
 def _reusable(current_claim: Claim, site: Site, old: Flavor, new: Flavor) -> dict[str, int]:

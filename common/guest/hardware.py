@@ -5,6 +5,7 @@ stored server may have one, and must keep working.
 """
 
 import enum
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -61,6 +62,8 @@ class Requested:
         of_image = self._read(IMAGE, image.properties, table.IMAGE_PROPERTIES) if image else {}
         if image:
             _drop_ineffective(of_image, image)
+        if use is Use.RESCUE:
+            self._choose_rescue_bus(of_image)
         if flavor and flavor.vcpus == 1:
             # It has one queue anyway, so it cannot conflict with the image.
             of_flavor.pop(table.MULTIQUEUE, None)
@@ -68,6 +71,8 @@ class Requested:
             self._merge(row, [each[row] for each in (of_flavor, of_image) if row in each])
         if image:
             self._check_image(image)
+        if flavor and image:
+            self._check_root_disk(flavor, image)
         if flavor:
             self._check_sizes()
             self._choose_topology(flavor.vcpus, of_flavor, of_image)
@@ -139,6 +144,20 @@ class Requested:
         if (families := row.families(chosen.value)) != table.ALL:
             self.limits.append((chosen, families))
 
+    def _choose_rescue_bus(self, settings: dict[Property[Any], Setting]) -> None:
+        device = settings.get(table.RESCUE_DEVICE)
+        cdrom = device if device and device.value == "cdrom" else None
+        of_disks, of_cdroms = settings.pop(table.DISK_BUS, None), settings.pop(table.CDROM_BUS, None)
+        if bus := settings.get(table.RESCUE_BUS, of_cdroms if cdrom else of_disks):
+            settings[table.RESCUE_BUS] = bus
+            if cdrom and bus.value == "virtio":
+                self._add(Kind.UNSUPPORTED, f"No virtual machine can have the {_listed(cdrom, bus)} together.", bus)
+
+    def _check_root_disk(self, flavor: Flavor, image: Image) -> None:
+        if 0 < flavor.root_gb < (needed := math.ceil(image.virtual_size / 2**30)):
+            message = f"Flavor's disk is too small for requested image, whose virtual size is {needed} GiB."
+            self.problems.append(Problem(Kind.NO_VIRTUAL_MACHINE, {FLAVOR, IMAGE}, message))
+
     def _check_image(self, image: Image) -> None:
         if image.disk_format == "iso":
             self.limits.append((Setting(IMAGE, "disk_format", "iso"), table.NONE))
@@ -193,8 +212,6 @@ def _drop_ineffective(settings: dict[Property[Any], Setting], image: Image) -> N
         settings.pop(table.ENCRYPTION_KEY, None)
     if table.FIRMWARE.of(image.properties) != "uefi":
         settings.pop(table.STATELESS_FIRMWARE, None)
-    if table.RESCUE_BUS in settings:
-        settings.pop(table.DISK_BUS, None)
 
 
 def _size_limits(flavor: Flavor) -> Iterator[tuple[Setting, Family]]:

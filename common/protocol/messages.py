@@ -71,6 +71,11 @@ class HostRequest(Value, frozen=True, kw_only=True):
     # For each port on a routed network: the segments of which the host must reach one.
     segments: tuple[tuple[str, ...], ...] = ()
     maps_local_disks: bool = False
+    # Those that its local disks name.
+    file_systems: tuple[str, ...] = ()
+    ports: int = 0
+    # The guest's, if the request keeps it.
+    machine_type: str | None = None
     availability_zone: str | None = None
     host: str | None = None
     node: str | None = None

@@ -11,6 +11,7 @@ from wharfinger.apidb.schema.records import (
     ImageAttachment,
     Inconsistency,
     Notification,
+    Phase,
     PortAttachment,
     Request,
     Reservation,
@@ -140,8 +141,15 @@ class ServerState(ServerRecords):
         has_volumes = any(item.is_wanted for item in self.volumes)
         request_id = self.operation.request_id if self.operation else ""
         vifs = [item.vif for item in self.ports if item.vif and item.is_wanted]
+        ports = sum(item.phase is not Phase.DETACHING for item in self.ports)
         return spec.request(
-            self.server, self.claims, self.txn.sites, has_volumes=has_volumes, vifs=vifs, request_id=request_id
+            self.server,
+            self.claims,
+            self.txn.sites,
+            has_volumes=has_volumes,
+            vifs=vifs,
+            ports=ports,
+            request_id=request_id,
         )
 
     def internal_request(self) -> Request:

@@ -45,7 +45,8 @@ def image_to_restore(server: Server, saved: Image | None) -> Image:
         return server.image
     # The host was chosen for the server's properties, and anyone in the project can edit the shelved image's.
     others = {key: value for key, value in saved.properties.items() if table_name(key) not in IMAGE_PROPERTIES}
-    return replace(saved, properties=others | server.image.properties)
+    # The server's image may be a snapshot of another server, and a host must recognise this server's own.
+    return replace(saved, properties=others | server.image.properties | {"instance_uuid": server.id})
 
 
 def verify_shelved_image(ctx: StepContext[Any], *, then: StepName, otherwise: StepName) -> Then:

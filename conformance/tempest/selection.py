@@ -27,7 +27,6 @@ EXCLUSIONS = (
             r"\.test_live_migration_by_project_manager",
         ),
     ),
-    Exclusion("A rescue image cannot be a CD-ROM.", (r"\.test_stable_device_rescue_cdrom_ide",)),
     Exclusion("A fake guest has no screen.", (r"\.test_novnc\[",)),
     # Real Nova would fail the remaining tests too.
     Exclusion(

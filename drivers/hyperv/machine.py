@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from wharfinger.common.guest.hardware import Requested
-from wharfinger.common.guest.host_needs import FAMILY_TRAITS, trait_for, why_unbuildable
+from wharfinger.common.guest.host_needs import FAMILY_TRAITS, port_limit_trait, trait_for, why_unbuildable
 from wharfinger.common.model import GuestSpec, Vif
 from wharfinger.common.properties import DISK_BUS, FIRMWARE, HYPERV, Family
 from wharfinger.drivers.base import UnfitRequest
@@ -21,6 +21,7 @@ TRAITS = (
     *(FAMILY_TRAITS[family] for family in HYPERV),
     *(trait_for(FIRMWARE, firmware) for firmware in ("bios", "uefi")),
     *(trait_for(DISK_BUS, bus) for bus in ("ide", "scsi")),
+    port_limit_trait(MAX_NICS),
 )
 
 

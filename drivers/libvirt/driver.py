@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
 from oslo_config import cfg
 
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
 from wharfinger.common.errors import SetupError
+from wharfinger.common.guest.host_needs import file_system_trait, port_limit_trait
 from wharfinger.common.model import GuestSpec, HardwareRecord, Image, Node, Offer, Power, Vif, Volume
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.drivers import programs
@@ -32,6 +32,7 @@ from wharfinger.drivers.libvirt import console_log, consoles, diagnostics, optio
 from wharfinger.drivers.libvirt.connection import Connection, Hypervisor
 from wharfinger.drivers.libvirt.devices import options as device_options
 from wharfinger.drivers.libvirt.devices.connectors import DeviceConnectors
+from wharfinger.drivers.libvirt.devices.planning import MAX_NICS
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import GuestRegistry
 from wharfinger.drivers.libvirt.hardware import options as hardware_options
@@ -45,12 +46,13 @@ from wharfinger.drivers.libvirt.operations.quiesce import Freezer
 from wharfinger.drivers.libvirt.parts import ClaimFiles
 from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
 from wharfinger.drivers.libvirt.records import Records
+from wharfinger.drivers.libvirt.storage import contents
 from wharfinger.drivers.libvirt.storage import options as storage_options
 from wharfinger.drivers.libvirt.storage.disks import Disks
 
 LOG = logging.getLogger(__name__)
 
-TRAITS = ("COMPUTE_IMAGE_TYPE_QCOW2", "COMPUTE_IMAGE_TYPE_RAW", "COMPUTE_NODE")
+TRAITS = ("COMPUTE_IMAGE_TYPE_QCOW2", "COMPUTE_IMAGE_TYPE_RAW", "COMPUTE_NODE", port_limit_trait(MAX_NICS))
 
 
 class LibvirtDriver(Driver):
@@ -97,7 +99,7 @@ class LibvirtDriver(Driver):
                 architecture=ARCHITECTURE,
                 cpu_info=hypervisor.cpu_info,
                 inventory=self.context.inventory(vcpus=cpus, memory_mb=memory_mb, disk_gb=self.disks.total_gb()),
-                traits=(*TRAITS, *self._hardware.traits(hypervisor)),
+                traits=(*TRAITS, *self._hardware.traits(hypervisor), *map(file_system_trait, contents.file_systems())),
                 storage_id=storage_id,
                 connector=self._connectors.volumes.connector(),
             )
@@ -123,11 +125,8 @@ class LibvirtDriver(Driver):
         if not (record and record.machine):
             return None
         encoded = hardware_record.encode(record.machine)
-        if not record.devices.drives:
-            # Its first volume is tried without knowing, so that a guest without volumes costs no call to libvirtd.
-            return encoded
         with self._call(guest, "count the guest's slots") as call:
-            return replace(encoded, max_virtio_disks=hotplug.max_virtio_disks(call))
+            return hotplug.with_limits(call, encoded)
 
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:
         with self._call(guest, "create the guest") as call:

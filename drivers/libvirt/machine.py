@@ -67,6 +67,8 @@ class Machine(Value, frozen=True, kw_only=True):
     own_buses: dict[str, str] = {}
     cdrom_bus: str = "ide"
     rescue_bus: str = "virtio"
+    # disk or cdrom, if the rescue image names one. It then comes last, so that the guest's own disks keep their names.
+    rescue_device: str | None = None
     scsi_model: str = "virtio-scsi"
     # Its NICs lead to a network inside QEMU.
     user_network: bool = False

@@ -15,7 +15,7 @@ import os_traits
 from wharfinger.apidb.hosts import eligibility
 from wharfinger.common import abilities
 from wharfinger.common.guest.hardware import Requested
-from wharfinger.common.guest.host_needs import needs_of
+from wharfinger.common.guest.host_needs import CPU_TRAITS, lacks_by_cpu_model, needs_of, needs_of_server
 from wharfinger.common.model import LARGEST_AMOUNT, Image
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 from wharfinger.placement.index import Integers, Mask
@@ -26,6 +26,7 @@ from wharfinger.scheduler.plugins import Host
 
 IMAGE_TYPE = "COMPUTE_IMAGE_TYPE_"
 IMAGE_TYPES = list(os_traits.get_traits(IMAGE_TYPE))
+_CPU_KEYS = f"trait:{CPU_TRAITS}"
 
 
 class Rule(NamedTuple):
@@ -190,9 +191,26 @@ def suitable_children(
 
 def _hardware(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
     traits, size = cache.index.traits, cache.index.size
-    for need in needs_of(Requested(request.flavor, request.image)) if cache.prefilters.image_metadata_prefilter else ():
+    asked = needs_of(Requested(request.flavor, request.image)) if cache.prefilters.image_metadata_prefilter else ()
+    for need in (*asked, *needs_of_server(request)):
         listing = traits.any_of([trait for trait in traits.rows if trait.startswith(need.listed_as)], size)
         yield Rule(f"unable to build {need.phrase}", traits.any_of(need.traits, size) | ~listing)
+    yield from _cpu_model(cache, request)
+
+
+def _cpu_model(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
+    """One of the host's CPU models must have all the required traits. For a rebuild, the flavor's count too."""
+    traits, size = cache.index.traits, cache.index.size
+    specs = (*request.flavor.extra_specs.items(), *request.image.properties.items())
+    wanted = {key.removeprefix("trait:") for key, value in specs if value == REQUIRED and key.startswith(_CPU_KEYS)}
+    if len(wanted) < 2:
+        return
+    listing, suitable = np.zeros(size, np.bool_), np.zeros(size, np.bool_)
+    for lacks in lacks_by_cpu_model(traits.rows):
+        has_model = traits.any_of(lacks.values(), size)
+        listing |= has_model
+        suitable |= has_model & ~traits.any_of([lacks[trait] for trait in wanted & lacks.keys()], size)
+    yield Rule(f"without one CPU model that has all of {', '.join(sorted(wanted))[:255]}", suitable | ~listing)
 
 
 def _format(cache: HostCache, image: Image) -> Iterator[Rule]:

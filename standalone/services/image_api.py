@@ -191,7 +191,6 @@ class _Images:
             **fields,
             "status": self._images.status(image),
             "os_hash_algo": image.os_hash_value and "sha512",
-            "virtual_size": None,
             "self": f"/v2/images/{image.id}",
             "file": f"/v2/images/{image.id}/file",
             "schema": "/v2/schemas/image",

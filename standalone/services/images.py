@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
+from oslo_utils.imageutils import format_inspector
 
 from wharfinger.common.http.errors import HttpError
 from wharfinger.standalone.services.records import DeletedImage, Image, timestamp
@@ -77,6 +78,7 @@ class Images:
         with self._exclusive_upload(image_id) as path:
             try:
                 facts = _write(path, chunks)
+                facts["virtual_size"] = _virtual_size(path, self.store.get(Image, image_id))
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise HttpError(413, "The image service's disk is full.") from error
@@ -121,3 +123,11 @@ def _write(path: Path, chunks: Iterable[bytes]) -> dict[str, Any]:
     finally:
         os.close(folder)
     return {"size": size, "checksum": md5.hexdigest(), "os_hash_value": sha512.hexdigest()}
+
+
+def _virtual_size(path: Path, image: Image | None) -> int | None:
+    """Only for qcow2, the usual format in which it differs from the size."""
+    with contextlib.suppress(format_inspector.ImageFormatError):
+        if image and image.disk_format == "qcow2":
+            return int(format_inspector.QcowInspector.from_file(str(path)).virtual_size)
+    return None

@@ -93,8 +93,9 @@ class Image(Record, frozen=True, kw_only=True):
     properties: dict[str, str] = {}
     # By the project's ID. They count only while the image is shared.
     members: dict[str, Member] = {}
-    # These three are set together, once the data is safely on disk.
+    # These four are set together, once the data is safely on disk.
     size: int | None = None
+    virtual_size: int | None = None
     checksum: str | None = None
     os_hash_value: str | None = None
     created_at: str = msgspec.field(default_factory=timestamp)

@@ -28,11 +28,11 @@ def actions(user, server_id):
     return [action["action"] for action in reversed(listed)]
 
 
-def add_image(user, **fields):
+def add_image(user, data=b"x", **fields):
     asked = {"name": unique("image"), "disk_format": "raw", "container_format": "bare", **fields}
     image_id = user.image.post("/v2/images", asked, expect=201).json()["id"]
-    data = {"data": b"x", "headers": {"Content-Type": "application/octet-stream"}}
-    user.image.put(f"/v2/images/{image_id}/file", **data, expect=204)
+    headers = {"Content-Type": "application/octet-stream"}
+    user.image.put(f"/v2/images/{image_id}/file", data=data, headers=headers, expect=204)
     return image_id
 
 

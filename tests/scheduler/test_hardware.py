@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from tests.scheduler.world import World, request
 from wharfinger.apidb.schema import tables
+from wharfinger.common.guest.host_needs import cpu_traits
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.drivers.hyperv import machine as hyperv
@@ -79,6 +80,29 @@ def test_what_only_some_drivers_or_hosts_build_goes_to_them(tmp_path):
         ({"properties": {"hw_disk_bus": "virtio-scsi", "architecture": "64-bit"}}, "new released hyperv"),
     ]:
         assert world.passing(request(**asked)) == set(hosts.split()), asked
+
+
+def test_one_cpu_model_must_have_all_the_required_traits(tmp_path):
+    aes, avx, sha, vmx = (f"HW_CPU_X86_{name}" for name in ("AESNI", "AVX", "SHA", "VMX"))
+    world = World(tmp_path)
+    world.add("growing", traits=tuple(cpu_traits([{aes}, {aes, avx, sha}])))
+    # The operator has added the last trait.
+    world.add("two", traits=(*cpu_traits([{aes, avx}, {aes, sha}]), vmx))
+    world.add("three", traits=tuple(cpu_traits([{aes}, {avx}, {avx, sha}])))
+
+    def required(*traits):
+        return {f"trait:{trait}": "required" for trait in traits}
+
+    for traits, hosts in [
+        ([sha], "growing two three"),
+        ([aes, avx], "growing two"),
+        ([avx, sha], "growing three"),
+        ([aes, avx, sha], "growing"),
+        ([sha, vmx], "two"),
+    ]:
+        assert world.passing(request(extra_specs=required(*traits))) == set(hosts.split()), traits
+    rebuild = world.move("two", purpose=Purpose.REBUILD, extra_specs=required(avx), properties=required(sha))
+    assert f"without one CPU model that has all of {avx}, {sha}" in world.refusal(rebuild).reason
 
 
 def test_an_image_can_require_versions_of_the_hypervisor(world):

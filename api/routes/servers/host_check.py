@@ -47,9 +47,9 @@ class HostCheck:
     def of_rescue(cls, call: Call, image: Image) -> "HostCheck":
         """Ask as for a rebuild, from an image that has only the format, the bus and the firmware of this one."""
         requested = Requested(None, image, Use.RESCUE)
-        used = {DISK_BUS: requested.get(RESCUE_BUS) or requested.get(DISK_BUS), FIRMWARE: requested.get(FIRMWARE)}
+        used = {DISK_BUS: requested.get(RESCUE_BUS), FIRMWARE: requested.get(FIRMWARE)}
         image = replace(image, properties={row.keys[0]: value for row, value in used.items() if value})
-        return cls(call, RequestSpec(purpose=Purpose.REBUILD, zone=None, image=image))
+        return cls(call, RequestSpec(purpose=Purpose.REBUILD, zone=None, image=image, rescues=True))
 
     def enforce(self, server: Server) -> None:
         """Call it last in the transaction, so that every other refusal comes first."""

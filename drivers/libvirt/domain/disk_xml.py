@@ -20,27 +20,27 @@ ONE_UNIT_PER_TARGET = ("lsisas1068", "vmpvscsi")
 
 
 def render(domain: ET.Element, definition: Definition) -> None:
-    """The guest boots from the first disk. A boot volume takes the place of the root disk."""
+    """The guest boots from its rescue device, or else from its first disk. A boot volume takes the root's place."""
     devices, drives = child(domain, "devices"), definition.devices.drives
     own = [part for part in definition.parts if part.kind in (Kind.DISK, Kind.CDROM)]
+    rescue = [part for part in own if part.name == RESCUE]
     in_order: list[LocatedPart | Drive] = [
-        *(part for part in own if part.name == RESCUE),
         *(drive for drive in drives if drive.boots),
         *(part for part in own if part.name != RESCUE),
         *(drive for drive in drives if not drive.boots),
     ]
-    for disk in in_order:
+    for disk in [*in_order, *rescue] if definition.machine.rescue_device else [*rescue, *in_order]:
         if isinstance(disk, Drive):
             add_volume(devices, definition.machine, disk, definition.disk_options)
         else:
             _add_local(devices, definition.machine, disk, definition.disk_options)
     used = Counter(target.attrib["bus"] for target in devices.iterfind("disk/target"))
     # A server that is at the limit can still be rescued.
-    used[disks.VIRTIO] -= any(part.name == RESCUE for part in own)
+    used[disks.VIRTIO] -= len(rescue)
     if problem := disks.overfull(used, disks.bus_limits(definition.machine.scsi_model)):
         raise UnfitRequest(problem)
     pci_slots.spread(devices, definition.machine)
-    add(child(devices, "disk"), "boot", order="1")
+    add(_by_serial(domain)[RESCUE] if rescue else child(devices, "disk"), "boot", order="1")
 
 
 def relocate(domain: ET.Element, destination: ET.Element, definition: Definition) -> None:
@@ -108,7 +108,7 @@ def _add_local(devices: ET.Element, machine: Machine, part: LocatedPart, options
     disk = _add_disk(devices, machine, part.source, part.format, machine.cdrom_bus if part.kind is Kind.CDROM else bus)
     # The guest can find its disks under /dev/disk/by-id, whatever their bus and order.
     add(disk, "serial", part.name)
-    if part.kind is Kind.CDROM:
+    if part.kind is Kind.CDROM or (part.name == RESCUE and machine.rescue_device == "cdrom"):
         disk.set("device", "cdrom")
         add(disk, "readonly")
     else:

@@ -1,4 +1,4 @@
-"""Room on the PCI bus for virtio disks, each of which is a PCI device."""
+"""Room on the PCI bus for virtio disks and NICs, each of which is a PCI device."""
 
 import xml.etree.ElementTree as ET
 
@@ -12,6 +12,7 @@ from wharfinger.drivers.libvirt.machine import Machine
 DISKS_ON_ROOT_BUS = 12
 # The chipset and the screen have the first three.
 ROOT_SLOTS, BRIDGE_SLOTS = range(3, 32), range(1, 32)
+PCIE_NICS = ("virtio", "e1000e", "igb")
 NO_FREE_SLOT = "The guest has no free slot. Attach it while the server is stopped."
 
 
@@ -38,6 +39,13 @@ def place(running: ET.Element, machine: Machine, disk: ET.Element) -> None:
 def max_virtio_disks(running: ET.Element, machine: Machine) -> int:
     """How many virtio disks the guest can have until its next boot."""
     return min(len(_virtio_disks(running)) + len(_free_slots(running, machine)), BUS_LIMITS[VIRTIO])
+
+
+def max_nics(running: ET.Element, machine: Machine) -> int | None:
+    """The same for NICs. None if they are on a bridge, which has room for all that a guest can have."""
+    if machine.user_network or (machine.q35 and machine.nic_model not in PCIE_NICS):
+        return None
+    return len(running.findall("interface")) + len(_free_slots(running, machine))
 
 
 def _virtio_disks(devices: ET.Element) -> list[ET.Element]:

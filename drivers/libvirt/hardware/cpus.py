@@ -8,11 +8,11 @@ import os_traits
 from oslo_config import cfg
 
 from wharfinger.common.errors import SetupError
+from wharfinger.common.guest.host_needs import CPU_TRAITS
 from wharfinger.drivers.base import HypervisorUnavailable
 from wharfinger.drivers.libvirt.hardware.capabilities import Capabilities
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE, Cpu
 
-TRAIT_PREFIX = "HW_CPU_X86_"
 QEMU_DEFAULT_MODEL = "qemu64"
 # Most flags are named as their traits are, but for case and punctuation. These have other traits, or more.
 TRAITS_OF_FLAG = {
@@ -98,7 +98,7 @@ def _traits(capabilities: Capabilities, parts: list[ET.Element], flags: dict[str
         raise HypervisorUnavailable(f"libvirt cannot make the CPU that [libvirt] asks for: {error}") from error
     present = [feature.attrib["name"] for feature in ET.fromstring(expanded).iterfind("feature[@policy='require']")]
     by_normalized_name = {
-        _normalize(trait.removeprefix(TRAIT_PREFIX)): trait for trait in os_traits.get_traits(TRAIT_PREFIX)
+        _normalize(trait.removeprefix(CPU_TRAITS)): trait for trait in os_traits.get_traits(CPU_TRAITS)
     }
     names = {_normalize(name) for flag in present for name in TRAITS_OF_FLAG.get(flag, [flag])}
     return {by_normalized_name[name] for name in names & by_normalized_name.keys()}

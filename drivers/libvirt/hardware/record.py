@@ -43,7 +43,7 @@ LONGEST_VALUE = 64
 
 def encode(machine: Machine) -> HardwareRecord:
     data = msgspec.json.encode(msgspec.structs.replace(machine, name="", project_id=""), order="deterministic")
-    return HardwareRecord(driver=DRIVER, version=VERSION, data=data)
+    return HardwareRecord(driver=DRIVER, version=VERSION, data=data, machine_type=machine.machine_type)
 
 
 def decode(record: HardwareRecord | None) -> Machine | None:

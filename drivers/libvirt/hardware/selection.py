@@ -11,7 +11,7 @@ from oslo_config import cfg
 from wharfinger.common import properties as table
 from wharfinger.common.errors import SetupError
 from wharfinger.common.guest.hardware import Requested
-from wharfinger.common.guest.host_needs import FAMILY_TRAITS, UEFI_TRAITS, trait_for, why_unbuildable
+from wharfinger.common.guest.host_needs import FAMILY_TRAITS, UEFI_TRAITS, cpu_traits, trait_for, why_unbuildable
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.common.properties import Family, Property, Use
 from wharfinger.drivers.base import HypervisorUnavailable, UnfitRequest
@@ -126,16 +126,17 @@ class Hardware:
         return by_default and requested.get(table.USB_MODEL) != "none"
 
     def for_rescue(self, hypervisor: Hypervisor, machine: Machine, image: Image) -> Machine:
-        """The rescue image chooses its own disk's bus, and may choose the firmware. The rest stays as it is."""
+        """The rescue image chooses its own device and bus, and may choose the firmware. The rest stays as it is."""
         host, requested = self._host(hypervisor), Requested(None, image, Use.RESCUE)
         if reason := why_unbuildable(requested, host.traits):
             raise UnfitRequest(reason)
-        bus = requested.get(table.RESCUE_BUS) or requested.get(table.DISK_BUS) or machine.disk_bus
+        device = requested.get(table.RESCUE_DEVICE)
+        bus = requested.get(table.RESCUE_BUS) or (machine.cdrom_bus if device == "cdrom" else machine.disk_bus)
         if bus == "ide" and machine.q35:
             # The API cannot know the machine type. This is the bus of q35's own ATA controller.
             bus = "sata"
         uefi = _firmware(_machine_caps(host, machine.machine_type), requested, "uefi" if machine.uefi else "bios")
-        return replace(machine, rescue_bus=bus, uefi=uefi and (machine.uefi or uefi))
+        return replace(machine, rescue_bus=bus, rescue_device=device, uefi=uefi and (machine.uefi or uefi))
 
     def _kept_type(self, host: _Host, named: str, previous: Machine | None, *, unchanged: bool) -> str | None:
         """`named` is the image's machine type, and `unchanged` says that it is the same as for `previous`."""
@@ -160,7 +161,7 @@ class Hardware:
         models = capabilities.models()
         models[table.ADDRESS_MODE] = capabilities.address_modes(self._options.cpu_mode)
         traits = {"COMPUTE_ARCH_X86_64", "HW_ARCH_X86_64", "COMPUTE_NET_VIRTIO_PACKED"}
-        traits.update(*(has for _, has in offered))
+        traits.update(cpu_traits([has for _, has in offered]))
         traits.update(trait_for(row, value) for row, values in models.items() for value in values)
         traits.update(trait_for(table.MACHINE_TYPE, name) for name in capabilities.machine_types if "-" in name)
         for machine_caps in filter(None, map(capabilities.machine_caps, ("pc", "q35"))):

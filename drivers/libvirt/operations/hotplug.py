@@ -6,8 +6,9 @@ import xml.etree.ElementTree as ET
 from collections.abc import Sequence
 
 import libvirt
+from msgspec.structs import replace
 
-from wharfinger.common.model import Power, Vif, Volume
+from wharfinger.common.model import HardwareRecord, Power, Vif, Volume
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.devices import planning
 from wharfinger.drivers.libvirt.devices.model import Device, Drive, Nic, alias
@@ -57,11 +58,17 @@ def set_devices(call: GuestContext, vifs: Sequence[Vif], volumes: Sequence[Volum
     power.open_ports(call.forwards, call.require())
 
 
-def max_virtio_disks(call: GuestContext) -> int | None:
-    """None unless the guest is running or paused."""
+def with_limits(call: GuestContext, record: HardwareRecord) -> HardwareRecord:
+    """Add how many devices the guest can have. Its slots are known only if it is running or paused."""
+    record = replace(record, max_ports=planning.MAX_NICS)
     if not ((found := call.find()) and found.active and found.stage is Stage.COMPLETE):
-        return None
-    return pci_slots.max_virtio_disks(child(ET.fromstring(found.active.XMLDesc()), "devices"), found.machine)
+        return record
+    running = child(ET.fromstring(found.active.XMLDesc()), "devices")
+    return replace(
+        record,
+        max_virtio_disks=pci_slots.max_virtio_disks(running, found.machine),
+        max_ports_running=pci_slots.max_nics(running, found.machine),
+    )
 
 
 def _keep_only(call: GuestContext, found: GuestState, ids: set[str]) -> None:

@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from wharfinger.common.guest.disks import local_disks_of
+from wharfinger.common.guest.disks import FILE_SYSTEMS, local_disks_of
 from wharfinger.common.model import GuestSpec
 from wharfinger.common.properties import OS_TYPE
 from wharfinger.drivers import programs
-from wharfinger.drivers.base import DriverError
+from wharfinger.drivers.base import DriverError, UnfitRequest
 from wharfinger.drivers.libvirt.parts import EPHEMERAL, SWAP, Part
 from wharfinger.drivers.libvirt.storage.backend import Backend, StandaloneFile, require_fit
 from wharfinger.drivers.libvirt.storage.disk_sets import DiskSet, DiskSets, DiskSizes
@@ -34,16 +34,26 @@ def find_program(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
 
 
+def file_systems() -> list[str]:
+    """Those that this host can create."""
+    return [name for name in FILE_SYSTEMS if find_program(FORMATTERS[name][0])]
+
+
 def format_commands(spec: GuestSpec, default: str | None) -> dict[str, Sequence[str]]:
-    """The command that formats each ephemeral and swap disk, by name. `default` is default_ephemeral_format."""
+    """The command that formats each ephemeral and swap disk, by name. `default` is default_ephemeral_format.
+
+    Raises UnfitRequest if the program for a requested file system is not installed.
+    """
     is_windows = OS_TYPE.of(spec.image.properties) == "windows"
     commands: dict[str, Sequence[str]] = {SWAP: (*FORMATTERS[SWAP], SWAP)}
     for number, disk in enumerate(disk for disk in local_disks_of(spec) if disk.name.startswith(EPHEMERAL)):
         chosen = disk.file_system or default
         command = FORMATTERS[chosen or ("ntfs" if is_windows else "ext4")]
-        if chosen or find_program(command[0]):
+        if find_program(command[0]):
             # cloud-init finds the first ephemeral disk by its label.
             commands[disk.name] = (*command, f"{EPHEMERAL}{number}")
+        elif chosen:
+            raise UnfitRequest(f"The host cannot format the {disk.name} disk, because {command[0]} is not installed.")
         else:
             LOG.warning("%s is not installed, so a Windows guest's ephemeral disk is left blank.", command[0])
     return commands
@@ -84,8 +94,7 @@ def fill(
 
 
 def _formatted(path: Path, size: int, command: Sequence[str]) -> StandaloneFile:
-    if not (program := find_program(command[0])):
-        raise DriverError(f"The host cannot format the {path.stem} disk, because {command[0]} is not installed.")
+    program = find_program(command[0]) or command[0]
     with path.open("wb") as file:
         file.truncate(size)
     programs.run([program, *command[1:], path], folder=path.parent, purpose=f"format the {path.stem} disk")

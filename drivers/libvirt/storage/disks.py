@@ -122,7 +122,8 @@ class Disks:
         self._cache.fetch(image)
 
     def prepare(self, spec: GuestSpec) -> None:
-        """Fetch and check the image, so that `create` does not fail on it."""
+        """Fetch and check the image, so that `create` does not fail on it, or for lack of a formatting program."""
+        contents.format_commands(spec, self._ephemeral_format)
         if (size := DiskSizes.of(spec).sizes.get(ROOT)) is not None:
             self._backend.prepare(spec.image, size)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import struct
 
 from msgspec.structs import replace
 
@@ -62,6 +63,17 @@ def test_an_image_that_cannot_boot_is_refused_by_its_property_and_nothing_change
     assert (len(user.servers()), user.server(server_id), actions(user, server_id)) == (1, before, ["create"])
 
 
+def test_an_image_must_fit_the_flavor_when_it_is_unpacked(user, new_flavor):
+    header = struct.pack(">4sIQIIQ", b"QFI\xfb", 2, 0, 0, 16, 2 * 2**30 + 512)
+    image_id = add_image(user, disk_format="qcow2", data=header.ljust(1024, b"\0"))
+    small, large = (new_flavor(disk=size)["id"] for size in (2, 3))
+    body = user.server_body(imageRef=image_id, flavorRef=small)
+    assert "virtual size is 3 GiB" in refusal(user.compute.post("/servers", body), 400)
+    server_id = user.boot(flavorRef=small)["id"]
+    assert "virtual size is 3 GiB" in refusal(act(user, server_id, "rebuild", {"imageRef": image_id}), 400)
+    user.boot(imageRef=image_id, flavorRef=large)
+
+
 def test_a_root_volume_is_judged_by_its_image_metadata(user):
     image_id = add_image(user, hw_firmware_type="efi")
     volume_id = volumes.create(user, imageRef=image_id)
@@ -93,13 +105,17 @@ def test_a_rescue_needs_room_on_its_bus(user, new_flavor):
     flavor_id = new_flavor(swap=64, **{"OS-FLV-EXT-DATA:ephemeral": 1})["id"]
     server_id = user.boot(imageRef=add_image(user, hw_disk_bus="ide"), flavorRef=flavor_id, config_drive=True)["id"]
     assert "ide bus is full" in refusal(act(user, server_id, "rescue", {}), 400)
-    assert act(user, server_id, "rescue", {"rescue_image_ref": add_image(user, hw_rescue_bus="usb")}).ok
+    cdrom = {"hw_rescue_device": "cdrom", "hw_disk_bus": "virtio"}
+    assert "ide bus" in refusal(act(user, server_id, "rescue", {"rescue_image_ref": add_image(user, **cdrom)}), 400)
+    assert act(user, server_id, "rescue", {"rescue_image_ref": add_image(user, hw_cdrom_bus="usb", **cdrom)}).ok
     user.wait_for(server_id, "RESCUE")
 
 
 def test_a_rescue_heeds_only_the_properties_that_a_rescue_uses(user):
-    server_id = user.boot(imageRef=add_image(user, hw_rescue_device="cdrom"))["id"]
+    server_id = user.boot(imageRef=add_image(user, hw_rescue_device="floppy"))["id"]
     assert "hw_rescue_device" in refusal(act(user, server_id, "rescue", {}), 400)
+    image_id = add_image(user, hw_rescue_device="cdrom", hw_rescue_bus="virtio")
+    assert "together" in refusal(act(user, server_id, "rescue", {"rescue_image_ref": image_id}), 400)
     image_id = add_image(user, hw_rescue_bus="xen")
     assert "hw_rescue_bus=xen" in refusal(act(user, server_id, "rescue", {"rescue_image_ref": image_id}), 400)
     image_id = add_image(user, hw_tpm_version="2.0", hw_rescue_bus="usb", hw_disk_bus="xen")

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from tests.simulator.users import FLAVORS
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.schema.tables import servers
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.refusals import CanBeReverted
 from wharfinger.common.bus import interface as topics
@@ -213,6 +214,8 @@ def test_a_server_whose_evacuation_failed_recovers_when_its_host_returns(sim, cl
 
 def test_a_server_is_unshelved_with_its_own_properties_whatever_its_shelved_image_has(sim, cloud):
     server_id, spawned = sim.boot(), []
+    with_origin = Image(id="x", properties={"os_distro": "debian", "instance_uuid": "another server"})
+    cloud.write(lambda db: db.execute(servers.update().values(image=with_origin)))
     sim.users.ask(server_id, commands.Shelve)
     assert sim.at_rest(server_id).vm_state is VmState.SHELVED_OFFLOADED
     for image in cloud.glance.images.values():
@@ -221,7 +224,7 @@ def test_a_server_is_unshelved_with_its_own_properties_whatever_its_shelved_imag
     sim.users.ask(server_id, commands.Unshelve)
     assert sim.at_rest(server_id).vm_state is VmState.ACTIVE
     (image,) = [action["spec"]["image"] for action in spawned if action["kind"] == "Spawn"]
-    assert image["properties"] == {"instance_uuid": server_id}
+    assert image["properties"] == {"instance_uuid": server_id, "os_distro": "debian"}
 
 
 def test_a_shelved_server_is_not_offloaded_if_its_image_has_gone(sim, cloud):

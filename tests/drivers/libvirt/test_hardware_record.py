@@ -12,7 +12,9 @@ from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from harness.drivers.sandbox import FLAVOR, new_id, replace, vif
 from tests.drivers.contract import no_urge
 from tests.drivers.libvirt.storage.stores import rename_disks
+from wharfinger.common.guest.host_needs import trait_for
 from wharfinger.common.model import Power
+from wharfinger.common.properties import MACHINE_TYPE
 from wharfinger.drivers.base import DriverError
 
 pytestmark = pytest.mark.real
@@ -84,6 +86,18 @@ def test_a_host_with_other_defaults_builds_the_recorded_machine(sandbox):
             == expected
         )
         assert "q35" in built(sandbox, sandbox.spawn(spec_of(sandbox)))["type"]
+
+
+def test_a_host_that_lacks_the_recorded_version_evacuates_to_its_newest_of_that_type(sandbox):
+    with sandbox.configured(**OTHER_DEFAULTS):
+        first = sandbox.spawn(spec_of(sandbox))
+    newest = built(sandbox, first)["type"]
+    assert sandbox.driver.hardware_record(first).machine_type == newest
+    assert trait_for(MACHINE_TYPE, newest) in sandbox.driver.nodes()[0].traits
+    spec = spec_of(sandbox, hardware=recorded(sandbox, first, machine_type="pc-q35-99.0"))
+    sandbox.destroy_all()
+    sandbox.driver.rebuild(first, sandbox.node_id, spec, keep_disks=False, start=True)
+    assert built(sandbox, first)["type"] == newest
 
 
 def test_a_rebuild_or_resize_chooses_again_only_what_the_new_image_or_flavor_changes(sandbox):

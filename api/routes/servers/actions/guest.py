@@ -19,6 +19,7 @@ from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.refusals import NeedsRescueImage
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.properties import RESCUE_BUS
 from wharfinger.common.protocol.messages import GuestInfoKind
 
 # Escape sequences from a guest must not reach the user's terminal.
@@ -47,7 +48,9 @@ def rescue(call: Call, body: RescueBody | None) -> Document:
     image = call.backend.images.get(call.token, image_id) if image_id else None
     if image and is_volume_snapshot(image):
         raise HttpError(400, "A server cannot be rescued with an image whose block_device_mapping has all its data.")
-    host_check = HostCheck.of_rescue(call, image) if image else None
+    # The host has already built all else that the server's own image asks for.
+    to_check = image or (call.server.image if RESCUE_BUS.of(call.server.image.properties) else None)
+    host_check = HostCheck.of_rescue(call, to_check) if to_check else None
 
     def work(locked: LockedServer, _: sa.Connection) -> None:
         locked.accept(commands.Rescue(image=image, admin_password=password), new_id())

@@ -126,6 +126,17 @@ def test_each_kind_of_port_carries_traffic_and_can_be_taken_from_the_running_gue
     until(lambda: "FOUND 2." in sandbox.driver.console_log(guest, 2**20)[start:], BOOT_TIMEOUT)
 
 
+def test_a_running_guest_takes_exactly_as_many_ports_as_its_host_reports(sandbox, taps):
+    taps.cabled = False
+    guest = sandbox.spawn(sandbox.spec(image=replace(sandbox.blank_image, properties={"hw_machine_type": "q35"})))
+    limit = sandbox.driver.hardware_record(guest).max_ports_running
+    *ports, extra = (replace(port_of("bridge"), mac=f"fa:16:3e:00:01:{number:02x}") for number in range(limit + 1))
+    sandbox.driver.set_devices(guest, ports, [])
+    assert sandbox.driver.hardware_record(guest).max_ports_running == limit
+    with pytest.raises(DriverError, match="no free slot"):
+        sandbox.driver.set_devices(guest, [*ports, extra], [])
+
+
 def test_libvirt_takes_the_interfaces_as_they_are_written(sandbox, taps):
     image = replace(sandbox.blank_image, properties={"hw_vif_multiqueue_enabled": "true"})
     ports = tuple(port_of(kind) for kind in KINDS if kind != "early tap")

@@ -123,8 +123,10 @@ def test_the_default_file_system_follows_the_image_unless_the_operator_sets_one(
     host.defaults = []
     host.restart()
     assert file_system(host, host.make(flavor, windows), EPHEMERAL) == (None, None)
+    assert "ext4" in contents.file_systems()
+    assert "ntfs" not in contents.file_systems()
     with pytest.raises(DriverError, match="not-installed is not installed"):
-        host.disks.create(new_guest(), host.spec(flavor, local_disks=(LocalDisk(name=EPHEMERAL, file_system="ntfs"),)))
+        host.disks.prepare(host.spec(flavor, local_disks=(LocalDisk(name=EPHEMERAL, file_system="ntfs"),)))
 
 
 def _is_open_to_all(path):

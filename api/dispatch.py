@@ -61,7 +61,9 @@ class Endpoint:
     def _read(self, call: Call) -> tuple[Route, list[object]]:
         """The route, and what its handler gets after the call."""
         route, body = self._choose(call)
-        query = _validate(route.query, call.request.params, call, "query")
+        # As in Nova, a change that has no parameters of its own ignores any, at every microversion.
+        parameters = call.request.params if route.method == "GET" or route.query is not Query else {}
+        query = _validate(route.query, parameters, call, "query")
         inputs = [_validate(route.body, body, call, route.action or "body")] if route.body else []
         return route, inputs if route.query is Query else [*inputs, query]
 

@@ -84,7 +84,8 @@ REMOVED = [
     *_paths(CHANGING_NODES, until("2.35"), "/os-baremetal-nodes", POST=".", DELETE="/{node_id}"),
     *_actions(CHANGING_NODES, until("2.35"), "/os-baremetal-nodes/{node_id}/action", "add_interface remove_interface"),
     # Nova says 400 for these, as it does for any kind of console that is not enabled.
-    *_actions(NotSupported("RDP consoles", 400), ALWAYS, ACTION, "os-getRDPConsole"),
+    *_actions(NotSupported("RDP consoles", 400), until("2.5"), ACTION, "os-getRDPConsole"),
+    *_paths(NotSupported("tokens of RDP consoles", 400), until("2.30"), "/os-console-auth-tokens", GET="/{token}"),
     *_actions(NotSupported("SPICE consoles", 400), until("2.5"), ACTION, "os-getSPICEConsole"),
 ]
 ROUTES = [*LEFT_OUT, *REMOVED]

@@ -72,6 +72,11 @@ _FLAVOR_ID = Text(
 )
 
 
+def trimmed_name(value: Any, version: Version) -> str:
+    """A name without the spaces around it, as the legacy root reads every name."""
+    return NAME(value, LEGACY)
+
+
 def flavor_id(value: Any, version: Version) -> str:
     return _FLAVOR_ID(str(value) if type(value) is int else value, version)
 

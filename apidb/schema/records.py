@@ -332,6 +332,8 @@ class Operation(msgspec.Struct, kw_only=True):
     fault: Fault | None = None
     # For operators to read. Nothing depends on it.
     history: tuple[HistoryEntry, ...] = ()
+    # The server's host when the operation ended, or else when it began.
+    host: str | None = None
 
     @property
     def deadline(self) -> float | None:

@@ -222,6 +222,7 @@ operations = table(
     optional("result", Choice(records.Result)),
     optional("fault", Json(records.Fault)),
     required("history", Json(tuple[records.HistoryEntry, ...]), default=()),
+    optional("host", NAME),
     sa.CheckConstraint("active_for IS NULL OR result IS NULL", name="ck_operations_active_until_result"),
 )
 

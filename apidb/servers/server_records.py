@@ -86,6 +86,7 @@ class ServerRecords:
         self.end_signal_action(result, now, fault)
         operation.active_for, operation.state, operation.wait = None, {}, None
         operation.finished_at, operation.result, operation.fault = now, result, fault
+        operation.host = self.server.host or operation.host
         migration = self.migration
         if migration and migration.id == operation.id and result is not Result.DONE:
             preempted = MigrationStatus.CONFIRMED if migration.status in _ARRIVED else MigrationStatus.CANCELLED
@@ -110,6 +111,7 @@ class ServerRecords:
             started_at=request.now,
             finished_at=request.now if done else None,
             result=Result.DONE if done else None,
+            host=self.server.host,
         )
         self.operations.append(record)
         return record

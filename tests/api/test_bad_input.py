@@ -210,7 +210,7 @@ def test_no_odd_value_in_an_action_is_a_server_error(sqlite_cloud):
             {"rebuild": rebuild | {"preserve_ephemeral": False}},
             {"rescue": {"rescue_image_ref": admin.image_id, "adminPass": "a"}},
             {"createImage": {"name": "a", "metadata": {"a": "b"}}},
-            {"os-resetState": {"state": "error"}},
+            {"os-resetState": {"state": "active"}},
         ):
             refusal(admin.compute.post(f"/servers/{server_id}/action", body), 409)
             for mutation in _mutations(body):

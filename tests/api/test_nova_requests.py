@@ -63,7 +63,7 @@ class Difference(NamedTuple):
 STRICTER = [
     Difference(r".*", huge, "It is past a stated limit."),
     Difference(
-        r"tenant|\??user_id|\?tenant_id|key_name|(unshelve\.|pinned_)availability_zone|unshelve\.host|aggregate\.name|binary",
+        r"\??user_id|\?tenant_id|key_name|(unshelve\.|pinned_)availability_zone|unshelve\.host|binary",
         padded,
         "Nothing has such a name.",
     ),
@@ -74,7 +74,7 @@ STRICTER = [
     ),
     Difference(r"networks\.0\.uuid|security_groups(\.0)?", left_out, "It would name nothing."),
     Difference(
-        r"scheduler_hints\.group", lambda value: isinstance(value, list) and len(value) != 1, "A server has one group."
+        r"scheduler_hints\.group", lambda value: isinstance(value, list) and len(value) > 1, "A server has one group."
     ),
     Difference(r"cache", lambda value: isinstance(value, list) and len(value) == 2, "Nova's handler refuses a repeat."),
     Difference(r"flavor\.id|rxtx_factor", lambda value: value in (1.5, "0"), "Nova's schema lets it slip."),

@@ -138,7 +138,7 @@ def test_an_admin_can_look_a_token_up(cloud, server_id, url):
     path, host = f"/os-console-auth-tokens/{token_in(url)}", steps.host_of(cloud, server_id)
     place = {"host": "127.0.0.1", "port": cloud.ports[f"{host}-consoles"], "internal_access_path": None}
     assert cloud.admin.compute.read(path) == {"console": {"instance_uuid": server_id, **place}}
-    refusal(cloud.admin.compute.get(path, version="2.30"), 404)
+    refusal(cloud.admin.compute.get(path, version="2.30"), 400)
     refusal(cloud.admin.compute.get(f"/os-console-auth-tokens/{new_token()}"), 404)
     refusal(cloud.demo.compute.get(path), 403)
 

@@ -8,14 +8,14 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_inputs import visible_flavor
-from wharfinger.api.validation import field_types
+from wharfinger.api.validation.checks import Text
 from wharfinger.api.validation.schema import wrapped
-from wharfinger.api.versions import since, until
+from wharfinger.api.versions import since
 from wharfinger.apidb.catalog import flavors as store
 from wharfinger.apidb.notifications import resources
 from wharfinger.common.http.errors import HttpError
 
-PROJECT = wrapped("tenant", field_types.NAME)
+PROJECT = wrapped("tenant", Text(1))
 
 
 def _document(flavor_id: str, project_ids: Sequence[str]) -> Document:
@@ -56,13 +56,9 @@ def index(call: Call) -> Document:
 
 def add(call: Call, project_id: str) -> Document:
     call.check_project(project_id)
-    return _change(call, project_id, _grant)
-
-
-def add_if_private(call: Call, project_id: str) -> Document:
-    if visible_flavor(call, call.path["flavor_id"]).is_public:
+    if since("2.7").covers(call.version) and visible_flavor(call, call.path["flavor_id"]).is_public:
         raise HttpError(409, "A public flavor needs no access to be added.")
-    return add(call, project_id)
+    return _change(call, project_id, _grant)
 
 
 def remove(call: Call, project_id: str) -> Document:
@@ -74,7 +70,6 @@ RULE = "os_compute_api:os-flavor-access"
 ADD, REMOVE = f"{RULE}:add_tenant_access", f"{RULE}:remove_tenant_access"
 ROUTES = [
     Route("GET", "/flavors/{flavor_id}/os-flavor-access", index, rule=RULE),
-    Route("POST", ACTION, add, until("2.6"), action="addTenantAccess", rule=ADD, body=PROJECT),
-    Route("POST", ACTION, add_if_private, since("2.7"), action="addTenantAccess", rule=ADD, body=PROJECT),
+    Route("POST", ACTION, add, action="addTenantAccess", rule=ADD, body=PROJECT),
     Route("POST", ACTION, remove, action="removeTenantAccess", rule=REMOVE, body=PROJECT),
 ]

@@ -70,7 +70,7 @@ class NewAggregate(Object):
 
 
 class Update(Object):
-    name = Field(field_types.NAME)
+    name = Field(field_types.trimmed_name)
     zone = Field(ZONE, name=ZONE_KEY, default=UNSET)
 
 

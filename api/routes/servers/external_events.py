@@ -18,7 +18,6 @@ from wharfinger.apidb.servers.devices import Devices
 from wharfinger.apidb.servers.refusals import NoSuchDevice, NoSuchServer
 from wharfinger.common.bus import interface
 from wharfinger.common.db.rows import chunks
-from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
 
 # Neutron sends all its queued events at once and never resends them, so only the body size limits a batch.
@@ -62,11 +61,9 @@ def create(call: Call, events: list[Event]) -> Document:
         codes |= call.write(functools.partial(_record_all, call, server_ids, numbered))
         if woken := [key for key in server_ids if any(codes[number] == 200 for number in numbered[key])]:
             call.backend.bus.cast(interface.CONDUCTOR, [Wake(server_id) for server_id in woken])
-    if set(codes.values()) == {404}:
-        raise HttpError(404, "No instances found for any event")
     call.status = 200 if set(codes.values()) == {200} else 207
     answers = [
-        {**event.as_dict(), "status": event.status if codes[number] == 200 else "failed", "code": codes[number]}
+        {**event.as_dict(), "status": "completed" if codes[number] == 200 else "failed", "code": codes[number]}
         for number, event in enumerate(events)
     ]
     return {"events": answers}
@@ -98,7 +95,7 @@ def _record(server_devices: Devices, event: Event) -> int:
             server_devices.extend(server_devices.volume(tag))
     except NoSuchDevice:
         return 422
-    return 400 if name in ("volume-extended", "power-update") and not tag else 200
+    return 400 if name in ("volume-extended", "power-update", "accelerator-request-bound") and not tag else 200
 
 
 RULE = "os_compute_api:os-server-external-events:create"

@@ -4,11 +4,12 @@ from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.list_filters import changed_within
 from wharfinger.api.paging import Paged
+from wharfinger.api.routes.servers.server_view import host_id
 from wharfinger.api.routing import Document, Route, default_target, server_even_if_deleted
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.schema import Field
 from wharfinger.api.versions import since, until
-from wharfinger.api.views import View, ViewField, always, to_microsecond
+from wharfinger.api.views import ABSENT, View, ViewField, to_microsecond
 from wharfinger.apidb.paging import Condition, SortKey, equals
 from wharfinger.apidb.schema.records import Operation, Result
 from wharfinger.apidb.schema.tables import OPERATIONS, operations
@@ -39,14 +40,15 @@ ACTION_NAMES = {
 # Nova's event names. Any other is compute_KIND_instance.
 EVENT_NAMES = {
     "abort": "compute_live_migration_abort",
+    "build": "compute__do_build_and_run_instance",
     "confirm": "compute_confirm_resize",
+    "delete": "compute_terminate_instance",
     "evacuate": "compute_rebuild_instance",
     "force-complete": "compute_live_migration_force_complete",
     "live-migrate": "compute_live_migration",
     "lock": "api_lock",
     "migrate": "compute_resize_instance",
     "offload": "compute_shelve_offload_instance",
-    "reset-state": "api_reset_state",
     "revert": "compute_revert_resize",
     "soft-delete": "compute_soft_delete_instance",
     "unlock": "api_unlock",
@@ -65,8 +67,12 @@ def _cause_for_operator(operation: Operation, call: Call) -> str | None:
     return (operation.fault and operation.fault.details) or _cause(operation, call)
 
 
+def _host_id(operation: Operation, call: Call) -> str:
+    return host_id(operation.project_id or call.server.project_id, operation.host)
+
+
 def _events(operation: Operation, call: Call) -> list[dict[str, object]]:
-    return EVENT.all(call, [operation])
+    return [] if operation.kind == "reset-state" else EVENT.all(call, [operation])
 
 
 EVENT = View[Operation](
@@ -75,8 +81,8 @@ EVENT = View[Operation](
     ViewField("finish_time", lambda operation, _: to_microsecond(operation.finished_at)),
     ViewField("result", lambda operation, _: RESULTS[operation.result]),
     ViewField("traceback", _cause_for_operator, rule=f"{RULE}:events"),
-    # An operation may span several hosts, or none.
-    ViewField("hostId", always(""), since("2.62")),
+    ViewField("host", lambda operation, _: operation.host or ABSENT, since("2.62"), rule=f"{RULE}:events"),
+    ViewField("hostId", _host_id, since("2.62")),
     ViewField("details", _cause, since("2.84"), rule=f"{RULE}:events:details"),
 )
 SUMMARY = View[Operation](

@@ -1,7 +1,7 @@
 """Lists of servers, with their filters and sort keys."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -104,13 +104,23 @@ def _known_status(value: Any, version: Version) -> str:
     return Choice(KNOWN_STATUSES)(value.upper(), version)
 
 
+def _is_reserved(name: str) -> bool:
+    """Such a parameter is treated like an admin's filter: other users may send it, and it is ignored."""
+    return name.startswith("_")
+
+
+def _invalid_filter(name: str) -> HttpError:
+    return HttpError(400, f"Invalid filter field: {name[:64]}. Servers cannot be filtered by it.")
+
+
 def _refused(name: str) -> ToCriteria[str]:
     def refuse(value: str) -> list[Criterion]:
-        raise HttpError(400, f"Invalid filter field: {name}. Servers cannot be filtered by it.")
+        raise _invalid_filter(name)
 
     return refuse
 
 
+STRICT = since("2.75")
 NO_FILTERS = (
     "block_device_mapping", "info_cache", "metadata", "pci_devices", "security_groups", "services", "system_metadata",
 )  # fmt: skip
@@ -192,7 +202,7 @@ IGNORED_SORT_KEYS = (
 )  # fmt: skip
 
 
-class ListQuery(Paged, extra=[row.field for row in FILTERS], strict=since("2.75")):
+class ListQuery(Paged, extra=[row.field for row in FILTERS], strict=STRICT):
     sort_dir = Field(SORT_DIRECTION, many=True)
     sort_key = Field(WordOr(IGNORED_SORT_KEYS, Choice(SORT_KEYS)), many=True).changed("2.75", Choice(SORT_KEYS))
     status = Field(Parsed(TEXT, str.upper), many=True).changed("2.38", _known_status)
@@ -203,6 +213,9 @@ class ListQuery(Paged, extra=[row.field for row in FILTERS], strict=since("2.75"
     soft_deleted = Field(FLAG)
     changes_since = Field(field_types.TIMESTAMP, name="changes-since")
     changes_before = Field(field_types.TIMESTAMP, since("2.66"), name="changes-before")
+
+    def __init__(self, parameters: Mapping[str, str | list[str]], version: Version) -> None:
+        super().__init__({name: value for name, value in parameters.items() if not _is_reserved(name)}, version)
 
 
 def index(call: Call, query: ListQuery) -> Document:
@@ -215,6 +228,8 @@ def detail(call: Call, query: ListQuery) -> Document:
 
 def _list(call: Call, query: ListQuery, view: View[Server], rule: str) -> Document:
     unlimited = call.may("os_compute_api:servers:allow_all_filters")
+    if unlimited and STRICT.covers(call.version) and (reserved := sorted(filter(_is_reserved, call.request.params))):
+        raise _invalid_filter(reserved[0])
     if query.all_tenants:
         call.authorize(f"{rule}:get_all_tenants")
     scope = sa.true() if query.all_tenants else servers.c.project_id == call.project_id

@@ -19,7 +19,7 @@ from wharfinger.api.versions import since
 from wharfinger.api.views import ABSENT, View, ViewField, always, to_microsecond
 from wharfinger.apidb.paging import Column, Condition, Criterion, SortKey, equals
 from wharfinger.apidb.schema.records import Migration, MigrationStatus, Signal
-from wharfinger.apidb.schema.tables import MIGRATIONS, migrations
+from wharfinger.apidb.schema.tables import MIGRATIONS, migrations, servers
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import load_migrations
 from wharfinger.apidb.servers.refusals import WrongState
@@ -111,6 +111,8 @@ class ListQuery(
             yield equals(columns.source_host, self.source_compute)
         if self.instance_uuid is not None:
             yield equals(columns.server_id, self.instance_uuid)
+        elif self.changes_since is None and self.changes_before is None:
+            yield sa.exists().where(servers.c.id == columns.server_id, servers.c.deleted_at.is_(None))
         if self.status is not None:
             yield _equals_enum(columns.status, MigrationStatus, self.status)
         if self.migration_type is not None:
@@ -147,8 +149,7 @@ def show(call: Call) -> Document:
 
 def _byte_counts(call: Call, migration: Migration) -> dict[str, object]:
     progress = host_calls.progress(call) if migration.status is MigrationStatus.RUNNING else Progress()
-    # Nova's schema allows null, but not 0.
-    return {f"{name}_bytes": count or None for name, count in msgspec.structs.asdict(progress).items()}
+    return {f"{name}_bytes": count for name, count in msgspec.structs.asdict(progress).items()}
 
 
 def abort(call: Call) -> None:

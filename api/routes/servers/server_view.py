@@ -111,9 +111,9 @@ def _host_status(service: Service | None, call: Call) -> str:
         return ""
     if service.forced_down:
         return "DOWN"
-    if service.reach(call.now, call.settings.service_down_time) is not Reach.UP:
-        return "UNKNOWN"
-    return "UP" if service.enabled else "MAINTENANCE"
+    if not service.enabled:
+        return "MAINTENANCE"
+    return "UP" if service.reach(call.now, call.settings.service_down_time) is Reach.UP else "UNKNOWN"
 
 
 def _services(connection: sa.Connection, host_names: Sequence[set[str]]) -> list[list[Service]]:

@@ -66,6 +66,11 @@ def check_disk_config(image: Image, disk_config: str | None) -> None:
         raise HttpError(400, "OS-DCF:diskConfig cannot be AUTO, because the image has auto_disk_config=disabled.")
 
 
+def has_auto_disk_config(image: Image, disk_config: str | None) -> bool:
+    """For a create or rebuild: the image decides unless the request does."""
+    return disk_config == "AUTO" if disk_config else bool(AUTO_DISK_CONFIG.of(image.properties))
+
+
 def set_disk_config(server: Server, disk_config: str | None) -> None:
     if disk_config:
         server.boot = msgspec.structs.replace(server.boot, auto_disk_config=disk_config == "AUTO")

@@ -99,3 +99,30 @@ def test_the_legacy_root_drops_unknown_fields_trims_names_and_links_to_itself(us
     assert created.headers["Location"] == f"{legacy.url}/servers/{server['id']}"
     assert legacy.read("/servers?limit=1")["servers_links"][0]["href"].startswith(f"{legacy.url}/servers?")
     refusal(legacy.post("/servers", user.server_body(name=" ")), 400)
+
+
+def test_the_project_is_checked_before_the_flavor(cloud):
+    def add(flavor_id, project_id):
+        return cloud.admin.compute.post(f"/flavors/{flavor_id}/action", {"addTenantAccess": {"tenant": project_id}})
+
+    assert "not a valid project" in refusal(add("none", "a b"), 400)
+    refusal(add("none", cloud.demo.project_id), 404)
+    refusal(add("1", cloud.demo.project_id), 409)
+
+
+def test_an_aggregates_new_name_is_trimmed(cloud):
+    compute, name = cloud.admin.compute, unique("aggregate")
+    created = compute.post("/os-aggregates", {"aggregate": {"name": name}}, expect=200).json()["aggregate"]
+    path = f"/os-aggregates/{created['id']}"
+    assert (
+        compute.put(path, {"aggregate": {"name": f" {name}2 "}}, expect=200).json()["aggregate"]["name"] == f"{name}2"
+    )
+    refusal(compute.put(path, {"aggregate": {"name": " "}}), 400)
+    compute.delete(path, expect=200)
+
+
+def test_what_is_left_of_rdp_consoles_is_refused_as_by_nova(cloud):
+    server_id = cloud.admin.boot()["id"]
+    refusal(cloud.admin.compute.get("/os-console-auth-tokens/token", version="2.30"), 400)
+    refusal(act(cloud.admin, server_id, "os-getRDPConsole", {"type": "rdp-html5"}, "2.5"), 400)
+    refusal(act(cloud.admin, server_id, "os-getRDPConsole", {"type": "rdp-html5"}, "2.6"), 404)

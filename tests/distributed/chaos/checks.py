@@ -111,7 +111,8 @@ def _check_images(cloud, servers):
 
 
 def migrations(cloud):
-    return _all(cloud.admin.compute, "/os-migrations", "migrations", marker="uuid")
+    """With changes-since, those of deleted servers are listed too."""
+    return _all(cloud.admin.compute, "/os-migrations?changes-since=2000", "migrations", marker="uuid")
 
 
 def histories(cloud, server_ids):
@@ -197,7 +198,7 @@ def _moment(text):
 def _all(client, path, name, marker="id"):
     items, query = [], "limit=200"
     while True:
-        items += (page := client.read(f"{path}?{query}")[name])
+        items += (page := client.read(path, params=query)[name])
         if len(page) < 200:
             return items
         query = f"limit=200&marker={page[-1][marker]}"

@@ -9,7 +9,7 @@ from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, server_view, volume_reservation
 from wharfinger.api.routes.servers.create import injected_files
 from wharfinger.api.routes.servers.host_check import HostCheck
-from wharfinger.api.routes.servers.servers import Description, check_disk_config
+from wharfinger.api.routes.servers.servers import Description, check_disk_config, has_auto_disk_config, set_disk_config
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
 from wharfinger.api.server_inputs import (
@@ -67,6 +67,7 @@ def rebuild(call: Call, body: RebuildBody) -> Document:
         server.metadata = server.metadata if body.metadata is None else body.metadata
         server.name = body.name or server.name
         body.apply_to(server)
+        set_disk_config(server, "AUTO" if has_auto_disk_config(image, body.disk_config) else "MANUAL")
         dns_names.set_hostname(call, connection, server, body.hostname)
         old = server.boot
         boot = msgspec.structs.replace(

@@ -71,7 +71,7 @@ def create_image(call: Call, body: NewImage) -> Document | None:
         call.authorize("os_compute_api:servers:create_image:allow_volume_backed")
     command = commands.Snapshot(image_id=new_id())
     begin_with_image(call, command, body.name, _properties(call, body.metadata))
-    return _image_reply(call, command.image_id)
+    return _image_reply(call, command.image_id, call.bookmark("images", command.image_id)[0]["href"])
 
 
 def create_backup(call: Call, body: NewBackup) -> Document | None:
@@ -79,7 +79,7 @@ def create_backup(call: Call, body: NewBackup) -> Document | None:
     marks = {"image_type": "backup", "backup_type": body.backup_type, BACKUP_TIME: str(to_microsecond(call.now))}
     command = commands.Backup(image_id=new_id(), rotation=body.rotation)
     begin_with_image(call, command, body.name, {**_properties(call, body.metadata), **marks})
-    return _image_reply(call, command.image_id, kept=body.rotation > 0)
+    return _image_reply(call, command.image_id, call.url(f"images/{command.image_id}") if body.rotation else None)
 
 
 def _properties(call: Call, requested: Mapping[str, str] | None) -> Mapping[str, str]:
@@ -89,11 +89,11 @@ def _properties(call: Call, requested: Mapping[str, str] | None) -> Mapping[str,
     return requested or {}
 
 
-def _image_reply(call: Call, image_id: str, *, kept: bool = True) -> Document | None:
+def _image_reply(call: Call, image_id: str, location: str | None) -> Document | None:
     if since("2.45").covers(call.version):
         return {"image_id": image_id}
-    if kept:
-        call.response.location = call.bookmark("images", image_id)[0]["href"]
+    if location:
+        call.response.location = location
     return None
 
 

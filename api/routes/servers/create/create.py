@@ -16,8 +16,8 @@ from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, request_batching, requested_networks, volume_reservation
 from wharfinger.api.routes.servers.create import block_devices, injected_files, volume_zones
 from wharfinger.api.routes.servers.create.destination import SCHEDULER_HINTS, requested_destination, scheduler_hints
-from wharfinger.api.routes.servers.servers import Description, check_disk_config
-from wharfinger.api.routing import Document, Route
+from wharfinger.api.routes.servers.servers import Description, check_disk_config, has_auto_disk_config
+from wharfinger.api.routing import Document, Route, Target, default_target
 from wharfinger.api.server_changes import lock_server, wait_until_released
 from wharfinger.api.validation import field_types, mappings
 from wharfinger.api.validation.checks import Integer, Unsupported, boolean
@@ -29,7 +29,6 @@ from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.refusals import NoSuchServer, ResourceInUse
 from wharfinger.common.bus import interface
 from wharfinger.common.http.errors import HttpError
-from wharfinger.common.properties import AUTO_DISK_CONFIG
 from wharfinger.common.protocol.messages import Wake
 
 MAX_SERVERS = 1000
@@ -86,9 +85,7 @@ def create(call: Call, request: CreateBody) -> Document:
         config_drive=config_drive,
         no_config_drive=not config_drive,
         metadata_like_nova=True,
-        auto_disk_config=body.disk_config == "AUTO"
-        if body.disk_config
-        else bool(AUTO_DISK_CONFIG.of(image.properties)),
+        auto_disk_config=has_auto_disk_config(image, body.disk_config),
         hints=hints,
         local_disks=disks.local,
     )
@@ -216,4 +213,11 @@ def _delete_all(call: Call, server_ids: Sequence[str], connection: sa.Connection
             lock_server(call, connection, server_id).accept(commands.Delete(), str(uuid.uuid4()))
 
 
-ROUTES = [Route("POST", "/servers", create, rule="os_compute_api:servers:create", body=CreateBody, status=202)]
+def _target(call: Call, request: CreateBody) -> Target:
+    """A policy can keep a zone for some users. Its checks read a missing zone as None, as in Nova."""
+    return {**default_target(call), "availability_zone": str(request.server.availability_zone)}
+
+
+ROUTES = [
+    Route("POST", "/servers", create, rule="os_compute_api:servers:create", target=_target, body=CreateBody, status=202)
+]

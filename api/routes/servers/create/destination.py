@@ -26,8 +26,10 @@ def _server_ids(value: Any, version: Version) -> list[str]:
     return ListOf(field_types.UUID, MAX_HINT_SERVERS)(value if isinstance(value, list) else [value], version)
 
 
-def _group(value: Any, version: Version) -> str:
+def _group(value: Any, version: Version) -> str | None:
     """Clients that let any hint be repeated send a list of one."""
+    if value in (None, "", []):
+        return None
     (group,) = ListOf(field_types.NAME, maximum=1, minimum=1)(value, version) if isinstance(value, list) else [value]
     return field_types.NAME(group, version)
 
@@ -35,7 +37,7 @@ def _group(value: Any, version: Version) -> str:
 class _Hints(Object, others=anything):
     """A hint that is not named here is for whichever plugin knows it, and may have any form."""
 
-    group = Field(Nullable(_group))
+    group = Field(_group)
     same_host = Field(Nullable(_server_ids))
     different_host = Field(Nullable(_server_ids))
     target_cell = Field(Unsupported("placing by cell"))
@@ -94,8 +96,8 @@ def requested_destination(
 
 
 def scheduler_hints(call: Call, hints: Mapping[str, Any]) -> dict[str, Any]:
-    """The request's hints, with the group as its ID."""
-    given = {name: hint for name, hint in hints.items() if hint is not None}
+    """The request's hints, with the group as its ID. Names that begin with _nova are reserved, and are dropped."""
+    given = {name: hint for name, hint in hints.items() if hint is not None and not name.startswith("_nova")}
     if "group" in given:
         given["group"] = _group_id(call, given["group"])
     if server_ids := {server_id for name in AFFINITY_HINTS for server_id in given.get(name, ())}:

@@ -97,7 +97,11 @@ class _Startup:
         self._serve("keystone", "keystone.wsgi.api", 1, keep_alive=False)
 
         keystone = login(self._layout.folder / "clouds.yaml", CLOUD_NAME)["identity"]
-        catalog = {"compute": f"{url('nova-api')}/v2.1", "placement": url("placement")}
+        catalog = {
+            "compute": f"{url('nova-api')}/v2.1",
+            "placement": url("placement"),
+            "volumev3": f"{url('stubs')}/v3",
+        }
         for kind, address in (catalog | dict.fromkeys(("image", "network"), url("stubs"))).items():
             service_id = keystone.call("POST", "/services", {"service": {"type": kind, "name": kind}})["service"]["id"]
             for interface in ("public", "internal"):

@@ -1,4 +1,4 @@
-"""Stubs of Glance, with one image, and of Neutron, with nothing. They cost the peer as little CPU time as possible.
+"""Stubs of Glance, with one image, and of Neutron and Cinder, with nothing. They use as little CPU time as possible.
 
 A new image, such as a snapshot, is active at once and has no data. The argument is the port.
 This runs in the peer's environment.
@@ -6,9 +6,11 @@ This runs in the peer's environment.
 
 import json
 import sys
+import urllib.parse
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+IMAGE_BYTES = 1024
 IMAGE = {
     "id": "11111111-1111-4111-8111-111111111111",
     "name": "fake",
@@ -16,7 +18,7 @@ IMAGE = {
     "visibility": "public",
     "disk_format": "raw",
     "container_format": "bare",
-    "size": 1024,
+    "size": IMAGE_BYTES,
     "min_disk": 0,
     "min_ram": 0,
     "owner": None,
@@ -25,7 +27,23 @@ IMAGE = {
     "created_at": "2020-01-01T00:00:00Z",
     "updated_at": "2020-01-01T00:00:00Z",
 }
-NEUTRON_COLLECTIONS = ("extensions", "floatingips", "networks", "ports", "security-groups", "subnets")
+# With the name of each one's items in errors.
+NEUTRON_COLLECTIONS = {
+    "extensions": "Extension",
+    "floatingips": "FloatingIP",
+    "networks": "Network",
+    "ports": "Port",
+    "security-groups": "SecurityGroup",
+    "security-group-rules": "SecurityGroupRule",
+    "subnets": "Subnet",
+}
+
+
+def _not_found(path: str) -> bytes:
+    """Neutron's client chooses its exception by the error's type."""
+    kind = NEUTRON_COLLECTIONS.get(path.removeprefix("/v2.0/").partition("/")[0])
+    error = {"NeutronError": {"type": f"{kind}NotFound", "message": "", "detail": ""}} if kind else {}
+    return json.dumps(error).encode()
 
 
 def main(port: int) -> None:
@@ -37,6 +55,7 @@ def main(port: int) -> None:
         "/v2/schemas/image": {"name": "image", "properties": {key: {} for key in IMAGE}},
         "/v2/schemas/member": {"name": "member", "properties": {}},
         **{f"/v2.0/{name}": {name.replace("-", "_"): []} for name in NEUTRON_COLLECTIONS},
+        **{f"/v3/{name}/detail": {name: []} for name in ("snapshots", "volumes")},
     }
 
     class Handler(BaseHTTPRequestHandler):
@@ -46,9 +65,13 @@ def main(port: int) -> None:
         wbufsize = -1
 
         def do_GET(self) -> None:
-            path = self.path.partition("?")[0].rstrip("/")
+            url = urllib.parse.urlsplit(self.path)
+            path, query = url.path.rstrip("/"), urllib.parse.parse_qsl(url.query, keep_blank_values=True)
             document = {"quota": {"port": -1}} if path.startswith("/v2.0/quotas/") else documents.get(path)
-            self._reply(200 if document else 404, json.dumps(document or {}).encode())
+            filters = [(name, value) for name, value in query if name in ("name", "status")]
+            if path == "/v2/images" and any(value != IMAGE[name] for name, value in filters):
+                document = {"images": []}
+            self._reply(200 if document else 404, json.dumps(document).encode() if document else _not_found(path))
 
         def do_POST(self) -> None:
             given = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -56,15 +79,20 @@ def main(port: int) -> None:
                 image = IMAGE | given | {"id": str(uuid.uuid4())}
                 documents[f"/v2/images/{image['id']}"] = image
                 self._reply(201, json.dumps(image).encode())
-            else:
+            elif "/members" in self.path:
                 # An admin's snapshot is shared between the server's project and the admin's.
-                self._reply(200 if "/members" in self.path else 404, b"{}")
+                self._reply(200, b"{}")
+            else:
+                self._reply(404, _not_found(self.path))
 
         def do_PUT(self) -> None:
             self.do_POST()
 
         def do_DELETE(self) -> None:
-            self._reply(204 if documents.pop(self.path, None) else 404, b"")
+            if documents.pop(self.path, None):
+                self._reply(204, b"")
+            else:
+                self._reply(404, _not_found(self.path))
 
         def _reply(self, status: int, body: bytes) -> None:
             self.send_response(status)

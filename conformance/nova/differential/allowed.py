@@ -8,70 +8,80 @@ from conformance.nova.differential.exchange import STATUS, Difference
 
 @dataclass(frozen=True)
 class Allowed:
-    """Each text but `row` is a regular expression, which is searched for in that part of a difference."""
+    """`request`, `nova` and `ours` are regular expressions that are searched for. `place` must match as a whole."""
 
     row: str
-    request: str = ""
+    request: str
+    nova: str
+    ours: str
     place: str = STATUS
-    nova: str = ""
-    ours: str = ""
+    # True for an entry that would otherwise hide the refusal of a valid request.
+    if_mutated: bool = False
 
     def covers(self, difference: Difference) -> bool:
+        if (self.if_mutated and not difference.request.is_mutated) or not re.fullmatch(self.place, difference.place):
+            return False
         nova, ours = f"{difference.nova} {difference.nova_message}", f"{difference.ours} {difference.our_message}"
         pairs = (self.request, str(difference.request)), (self.nova, nova), (self.ours, ours)
-        return bool(re.fullmatch(self.place, difference.place)) and all(re.search(*pair, re.DOTALL) for pair in pairs)
+        return all(re.search(*pair, re.DOTALL) for pair in pairs)
 
+
+ANY = ""
+# A request that has passed our validation may still be refused for another reason.
+VALID = r"^(20\d|40[349]|400 (?!Invalid input))"
+QUERY = r"GET \S+\?"
+STRICTER, LOOSER = "Stricter validation", "Looser validation"
+EVENTS = r"then instanceAction\.events"
+SEVERAL_EVENTS = '{"(revertResize|os-migrateLive|rebuild|unshelve)"'
 
 ALLOWED = (
-    Allowed("No valid host", '{"(resize|migrate|rebuild)"', nova="^202", ours="^400 No valid host"),
-    Allowed("No valid host", "availability_zone.: .[^,]*:", nova="^202", ours="^400 Compute host"),
-    Allowed("No valid host", "os-migrateLive", nova="^202", ours="^400 (Compute host|The server is on)"),
+    Allowed("No valid host", '{"(resize|migrate|rebuild)"', "^202", "^400 No valid host"),
+    Allowed("No valid host", "availability_zone.: .[^,]*:", "^202", "^400 Compute host"),
+    Allowed("No valid host", "os-migrateLive", "^202", "^400 The server is on"),
+    Allowed(STRICTER, r'\\n"', "^20", "^400 Invalid input.*(no control|inner spaces|only letters)"),
+    Allowed(STRICTER, r"(user|tenant)_id=[^&]*(%0A|\+)", "^20", "^400 .*_id: it must have no control"),
+    Allowed(STRICTER, QUERY, "^200", "^400 .* parameter .*(true or false|whole number|ISO 8601)", if_mutated=True),
+    Allowed(STRICTER, ANY, "^202", "^400 .*user_data: it must be encoded in base64", if_mutated=True),
+    Allowed(LOOSER, ANY, r"^400 .*(host|hypervisor_hostname(_pattern)?)\. Value: .*(not match|too short)", VALID),
+    Allowed(LOOSER, QUERY, "^400 .*(not a 'regex'|not a 'date-time'|Invalid datetime)", VALID),
+    Allowed(LOOSER, r'=\+\w|\w(\+|%0A)|" -?\w+"|"-?\w+( |\\n)"', "^400 .*(not match '.*0-9|not one of .True)", VALID),
+    Allowed(LOOSER, 'accessIPv[46]": ""', "^400 .*accessIPv", VALID),
+    Allowed(LOOSER, r"marker=(&|$)", r"^400 .*[Mm]arker", "^200"),
+    Allowed(LOOSER, r"^admin 2\.([0-6]?\d|7[0-4]) GET /servers", "^400 Invalid filter field: _", "^200"),
+    Allowed("Allowed statuses", r"/(tags|metadata)\b", "^409 .* while it is in vm_state", "^(20|40[04])"),
+    Allowed("Allowed statuses", '"os-stop"', "^409 .* vm_state rescued", "^202"),
+    Allowed("Allowed statuses", '"evacuate"', "^409 .* vm_state (paused|suspended|res)", "^400 Compute service"),
+    Allowed("Locks", "^member .* PUT /servers/<server> ", "^200", "^409 .* is locked"),
+    Allowed("Reset state", ANY, "^<absent>", "An operator reset", r"(then )?server\.fault"),
+    Allowed("Instance actions", SEVERAL_EVENTS, r"^\[\{.*\}, \{", r"^\[\{[^{]*'Success'[^{]*$", EVENTS),
+    Allowed("Instance actions", '{"(resize|migrate)"', r"^\[\{.*\}, \{", r"^\[\{[^{]*'result': None[^{]*$", EVENTS),
+    Allowed("Instance actions", '{"(un)?lock"', "^(controller|<id>)", "^(<?host|<absent>| )", EVENTS + r"\.host(Id)?"),
+    Allowed("Lists", ANY, ANY, "sort_key=.*sort_key=", "then servers_links.href"),
+    Allowed("Searches", r"GET /servers\S*[?&]description=", ANY, ANY, "servers(_links|.id|.name|.links.href)?"),
+    Allowed("Searches", r"GET \S+=x{256}", "^(200|403)", "^400 .* from 0 to 255 characters"),
+    Allowed("Migration records", "GET /os-migrations.*changes-", r"^(\[\]|<absent>)", ANY, "migrations(_links)?"),
+    Allowed("Migration records", ANY, r"^\d+ ", "^None", r"then migrations\.(old|new)_instance_type_id"),
+    Allowed("Migration records", ANY, "^None", "^<any>", r"then migrations\.dest_host"),
+    Allowed("Errors", "PUT /os-services/", "^400", "^404 This route does not exist at microversion"),
+    Allowed("Errors", ANY, "^40[349]", "^400 Invalid input for", if_mutated=True),
+    Allowed("Errors", "PUT .*/os-volume_attachments/", "^(400 Invalid input|403 .*:swap)", "^404 .* not attached"),
     Allowed(
-        "Stricter validation", r'\\n"|=[^&]*(%0A|\+)', ours="^400 Invalid input.*(no control|inner spaces|only letters)"
+        "Errors", r"GET /(os-hypervisors|os-floating-ips|os-networks|images)\S*\?", "^500 .*KeyError", "^(200|40[34])"
     ),
-    Allowed(
-        "Stricter validation",
-        r"GET \S+\?",
-        nova="^200",
-        ours="^400 .* query parameter .*(true or false|whole number|ISO 8601)",
-    ),
-    Allowed("Stricter validation", ours="^400 .*user_data: it must be encoded in base64"),
-    Allowed("Stricter validation", r"2\.10[2-4] .*unknown=1", ours="^400 .* query parameter unknown"),
-    Allowed(
-        "Looser validation", nova=r"^400 .*(host|hypervisor_hostname(_pattern)?)\. Value: ", ours="^(200|40[0349])"
-    ),
-    Allowed(
-        "Looser validation",
-        r"GET \S+\?",
-        nova="^400 .*(not a 'regex'|not a 'date-time'|Invalid datetime)",
-        ours="^(200|403)",
-    ),
-    Allowed(
-        "Looser validation",
-        r'=\+\w|\w(\+|%0A)|" \w+"|"\w+( |\\n)"',
-        nova="^400 .*(does not match '.*0-9|not one of .True)",
-    ),
-    Allowed("Looser validation", 'accessIPv[46]": ""', nova="^400 .*accessIPv"),
-    Allowed("Allowed statuses", r"/(tags|metadata)\b", nova="^409 .* while it is in vm_state", ours="^(20|40[04])"),
-    Allowed("Allowed statuses", '"os-stop"', nova="^409 .* vm_state rescued", ours="^202"),
-    Allowed("Allowed statuses", '"evacuate"', nova="^409 .* vm_state (paused|suspended|res)", ours="^400"),
-    Allowed("Reset state", place=r"(then )?server\.fault", nova="^<absent>", ours="An operator reset"),
-    Allowed("Lists", place="then servers_links.href", ours="sort_key=.*sort_key="),
-    Allowed("Looser validation", r"marker=(&|$)", nova=r"^400 .*[Mm]arker", ours="^200"),
-    Allowed("Migration records", "GET /os-migrations", place="migrations(_links)?", nova=r"^(\[\]|<absent>)"),
-    Allowed("Errors", "PUT /os-services/", nova="^400", ours="^404 This route does not exist at microversion"),
-    Allowed(
-        "Errors", r"GET /os-hypervisors/\S+/(search|servers)\?unknown", nova="^500 .*KeyError", ours="^(200|40[34])"
-    ),
-    Allowed("Errors", nova="^40[349]", ours="^400 Invalid input for"),
-    Allowed("Keypairs", '"# A comment', nova="^400 Keypair data is invalid", ours="^(20[01]|409)"),
-    Allowed("Case", r'"tags": .*"[AB]"', place="(then server.)?tags"),
-    Allowed("Case", r'"(id|name)": "[A-Z]', nova="^409 .* already exists", ours="^20"),
-    Allowed("Case", r'"(key_name|flavorRef)": "[A-Z]+"', nova="^20", ours="^400 (Invalid key_name|Flavor .* not be)"),
-    Allowed("`injectNetworkInfo`", '"injectNetworkInfo"', nova="^500 .*NovaException", ours="^202"),
-    Allowed("Names in URLs", "/tags/é", place="status code|(then server.)?tags"),
-    Allowed("Server groups", '^admin .*"group": "<group>"', nova="^202", ours="^400 Instance group"),
-    Allowed("Aggregates", '"availability_zone": null', nova="^400 .* empty named availability zone"),
+    Allowed("Errors", "POST /os-snapshots", "^500 .*VolumeNotFound", "^404 Volume"),
+    Allowed("Errors", 'POST .*/os-interface .*"net_id"', "^500 .*RemoteError", "^404 Network"),
+    Allowed("Errors", '"injectNetworkInfo"', "^500 .*NovaException", "^202"),
+    Allowed("Unknown devices", "DELETE .*/os-interface/", "^202", "^404 Port .* is not attached"),
+    Allowed("Unknown devices", '"volume-extended", "server_uuid": "<server>".*"tag"', "^200", "^207"),
+    Allowed("Keypairs", '"# A comment', "^400 Keypair data is invalid", "^(20[01]|409)"),
+    Allowed("Case", r'"tags": .*"[AB]"', ANY, "'[AB]'", "(then server.)?tags"),
+    Allowed("Case", r'"(id|name)": "[A-Z]', "^409 .* already exists", "^20"),
+    Allowed("Case", r'"(key_name|flavorRef)": "[A-Z]+"', "^20", "^400 (Invalid key_name|Flavor .* not be)"),
+    Allowed("Names in URLs", "/tags/é", "Ã©", "é", "then server.tags"),
+    Allowed("Server groups", '^admin .*"group": "<group>"', "^202", "^400 Instance group"),
+    Allowed("Aggregates", '"availability_zone": null', "^400 .* empty named availability zone", VALID),
+    Allowed("Aggregates", ANY, "^(None|<date>)", "^(None|<date>)", r"(then )?aggregates?\.updated_at"),
+    Allowed("`OS-DCF:diskConfig`", '{"(resize|migrate)"', "^MANUAL", "^AUTO", "then server.OS-DCF:diskConfig"),
 )
 
 

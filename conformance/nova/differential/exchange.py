@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 ABSENT = "<absent>"
 STATUS = "status code"
+# In place of a microversion: the request goes to the legacy root, /v2.
+LEGACY = 0
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,18 @@ class Request:
     user: str = "admin"
     # The microversion, after the "2.".
     minor: int = 104
+    is_mutated: bool = False
     # Nova's database ignores case, so what this creates may later answer to another name in Nova alone.
     has_other_case: bool = False
 
     @property
     def action(self) -> str:
         return next(iter(self.body), "") if self.path.endswith("/action") and isinstance(self.body, dict) else ""
+
+    @property
+    def leaves_host_open(self) -> bool:
+        """Whether either host may get the server. New servers are kept off host2, and a move has only one choice."""
+        return self.action == "unshelve" and not (self.minor >= 91 and '"host"' in json.dumps(self.body))
 
     def __str__(self) -> str:
         query = urllib.parse.urlencode(self.query, safe="<>':,")
@@ -39,6 +47,7 @@ class Reply(NamedTuple):
     # With IDs and times masked. Of an error, only its name and code.
     body: Any
     message: str = ""
+    location: str = ""
 
     @property
     def ok(self) -> bool:
@@ -56,7 +65,11 @@ class Difference(NamedTuple):
 
 
 def differences(request: Request, nova: Reply, ours: Reply) -> list[Difference]:
-    found = [(STATUS, nova.status, ours.status)] if nova.status != ours.status else _unequal("", nova.body, ours.body)
+    """A 500 of ours is a difference even if Nova has one too."""
+    if nova.status != ours.status or ours.status == 500:
+        found = [(STATUS, nova.status, ours.status)]
+    else:
+        found = [*_unequal("", nova.body, ours.body), *_unequal("Location", nova.location, ours.location)]
     return [Difference(request, place, theirs, mine, nova.message, ours.message) for place, theirs, mine in found]
 
 

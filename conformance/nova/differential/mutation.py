@@ -22,7 +22,7 @@ def mutated(request: Request, rng: random.Random) -> Request:
             query.append((name, _near_text(value, rng)))
         else:
             query.append(("unknown", "1"))
-        return dataclasses.replace(request, query=tuple(query))
+        return dataclasses.replace(request, query=tuple(query), is_mutated=True)
     body = copy.deepcopy(request.body)
     places = list(_places(body))
     # Most changes go to single values, since a body of the wrong shape is refused before any other check.
@@ -38,7 +38,7 @@ def mutated(request: Request, rng: random.Random) -> Request:
     else:
         parent[key] = copy.deepcopy(rng.choice(OTHERS))
     has_other_case = isinstance(value, str) and value.upper() != value and json.dumps(value.upper()) in json.dumps(body)
-    return dataclasses.replace(request, body=body, has_other_case=has_other_case)
+    return dataclasses.replace(request, body=body, is_mutated=True, has_other_case=has_other_case)
 
 
 def _places(value: Any) -> Iterator[tuple[Any, Any]]:

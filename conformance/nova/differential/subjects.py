@@ -5,14 +5,26 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from conformance.nova.differential.exchange import Request
+from conformance.nova.differential.exchange import LEGACY, Request
 from conformance.nova.differential.mutation import UNKNOWN_ID, mutated
 
 # The first and last microversions, and some at which requests or replies change much.
-MINORS = (1, 1, 10, 19, 26, 37, 47, 53, 57, 64, 75, 83, 90, 96, 100, 104, 104)
+MINORS = (LEGACY, LEGACY, 1, 1, 10, 19, 26, 37, 47, 53, 57, 64, 75, 83, 90, 96, 100, 104, 104)
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAINK0gkjvKIjE4sPyEjJoXecfJKqOKwlZC/6S1d6aaixa"
 TIMES = ("2020-01-01T00:00:00Z", "2020-1-1T0:0:0", "2020-01-01 00:00:00.5", "2020-01", "2099-01-01T00:00:00+02:00")
 SERVER = "/servers/<server>"
+# These usually come next. Otherwise a server would spend most of a round in a status that refuses most actions.
+UNDONE_BY = {
+    "os-stop": ["os-start"],
+    "pause": ["unpause"],
+    "suspend": ["resume"],
+    "rescue": ["unrescue"],
+    "shelve": ["unshelve"],
+    "lock": ["unlock"],
+    "os-resetState": ["reboot", "rebuild"],
+    "resize": ["confirmResize", "revertResize"],
+    "migrate": ["confirmResize", "revertResize"],
+}
 
 
 class Draw:
@@ -45,11 +57,15 @@ class Subject:
     # The requests that make its resources, by the word that stands for each one's ID. Other keys are only labels.
     setup: Mapping[str, Request] = field(default_factory=dict)
     # Sent after each accepted change, to compare its effect.
-    probe: Request | None = None
+    probes: Sequence[Request] = ()
+    minors: Sequence[int] = MINORS
 
-    def draw(self, rng: random.Random) -> Request:
-        minor, user = rng.choice(MINORS), "member" if rng.random() < self.by_member else "admin"
-        request = replace(rng.choice(self.requests(Draw(rng, minor))), minor=minor, user=user)
+    def draw(self, rng: random.Random, previous: Request | None = None) -> Request:
+        minor, user = rng.choice(self.minors), "member" if rng.random() < self.by_member else "admin"
+        choices = self.requests(Draw(rng, max(minor, 1)))
+        if previous and previous.action in UNDONE_BY and rng.random() < 0.8:
+            choices = [request for request in choices if request.action in UNDONE_BY[previous.action]] or choices
+        request = replace(rng.choice(choices), minor=minor, user=user)
         return mutated(request, rng) if rng.random() < 0.5 else request
 
 
@@ -183,7 +199,7 @@ def _edits(draw: Draw) -> list[Request]:
 
 
 def _actions(draw: Draw) -> list[Request]:
-    host = draw.one("<own host>", "<other host>", "none")
+    host = draw.one("host1", "host2", "none")
     rebuild = _descriptive(draw) | {"metadata": {"key": "value"}, "adminPass": "secret", "preserve_ephemeral": False}
     rebuild |= draw.since(54, {"key_name": ("key", None)}) | draw.since(57, {"user_data": ("aGk=", None)})
     live = {"host": draw.one(None, host), "block_migration": False} | draw.since(1, {"disk_over_commit": False}, 24)
@@ -207,14 +223,76 @@ def _actions(draw: Draw) -> list[Request]:
     return [*actions, *(draw.one(*_edits(draw)) for _ in range(5))]
 
 
+def _devices(draw: Draw) -> list[Request]:
+    """The clouds have no network, no volume and no console proxy, so most of these requests are refused."""
+    interface = {"net_id": UNKNOWN_ID, "port_id": UNKNOWN_ID, "fixed_ips": [{"ip_address": "192.0.2.1"}]}
+    tag = draw.since(49, {"tag": "data"})
+    volume = {"volumeId": UNKNOWN_ID, **draw.some({"device": "/dev/vdb"} | tag)}
+    volume |= draw.some(draw.since(79, {"delete_on_termination": True}))
+    protocol, kind = draw.one(("vnc", "novnc"), ("serial", "serial"), ("spice", "spice-html5"), ("vnc", "serial"))
+    event = {"name": draw.one("network-changed", "network-vif-plugged", "volume-extended", "power-update")}
+    event |= {"server_uuid": draw.one("<server>", UNKNOWN_ID), **draw.some({"tag": UNKNOWN_ID, "status": "failed"})}
+    bodies: dict[str, Any] = {
+        "os-getVNCConsole": {"type": "novnc"},
+        "os-getSerialConsole": {"type": "serial"},
+        "os-getSPICEConsole": {"type": "spice-html5"},
+        "os-getConsoleOutput": draw.some({"length": (1, -1, None)}),
+        draw.one("addSecurityGroup", "removeSecurityGroup"): {"name": "none"},
+        draw.one("addFloatingIp", "removeFloatingIp"): {"address": "192.0.2.1"},
+        draw.one("lock", "unlock", "unlock"): None,
+    }
+    return [
+        *(Request("POST", f"{SERVER}/action", {action: body}) for action, body in bodies.items()),
+        *[Request("POST", f"{SERVER}/os-interface", {"interfaceAttachment": draw.some(interface | tag)})] * 3,
+        *[Request("POST", f"{SERVER}/os-volume_attachments", {"volumeAttachment": volume})] * 2,
+        Request("PUT", f"{SERVER}/os-volume_attachments/{UNKNOWN_ID}", {"volumeAttachment": volume}),
+        Request(
+            draw.one("GET", "DELETE"), f"{SERVER}/{draw.one('os-interface', 'os-volume_attachments')}/{UNKNOWN_ID}"
+        ),
+        draw.get(f"{SERVER}/os-volume_attachments", {"limit": ("0", "1"), "offset": "1"}),
+        *[Request("POST", f"{SERVER}/remote-consoles", {"remote_console": {"protocol": protocol, "type": kind}})] * 2,
+        draw.get(f"/os-console-auth-tokens/{UNKNOWN_ID}"),
+        *[Request("POST", "/os-server-external-events", {"events": [event]})] * 2,
+    ]
+
+
+def _proxies(draw: Draw) -> list[Request]:
+    """The clouds have one image. The other services have nothing."""
+    image = f"/images/{draw.one('<image>', '<image>', UNKNOWN_ID)}"
+    filters = {"name": ("fake", "none"), "status": "ACTIVE", "limit": ("1", "9")}
+    kinds = ("networks", "tenant-networks", "floating-ips", "security-groups", "volumes", "snapshots")
+    collection = f"/os-{draw.one(*kinds)}"
+    rule = {"parent_group_id": UNKNOWN_ID, "ip_protocol": "tcp", "from_port": 22, "to_port": 22, "cidr": "0.0.0.0/0"}
+    return [
+        draw.get(draw.one("/images", "/images/detail"), filters),
+        draw.get(image + draw.one("", "/metadata", "/metadata/none")),
+        Request("PUT", f"/images/{UNKNOWN_ID}/metadata", {"metadata": {"key": "value"}}),
+        draw.get(collection.replace("security-groups", "floating-ip-pools"), {"limit": "1", "offset": "1"}),
+        *[Request(draw.one("GET", "DELETE"), f"{collection}/{draw.one(UNKNOWN_ID, UNKNOWN_ID, 'name')}")] * 2,
+        Request("POST", "/os-floating-ips", {"pool": "none"}),
+        Request("POST", "/os-security-group-rules", {"security_group_rule": rule}),
+        Request("PUT", f"/os-security-groups/{UNKNOWN_ID}", {"security_group": {"name": "a", "description": "b"}}),
+        Request("POST", "/os-snapshots", {"snapshot": {"volume_id": UNKNOWN_ID, **draw.some({"force": True})}}),
+        Request("POST", "/os-volumes", {"volume": {"size": 1, "snapshot_id": UNKNOWN_ID}}),
+    ]
+
+
 def _lists(draw: Draw) -> list[Request]:
+    # Before 2.26, an admin's tag filter fails inside Nova, which then treats the cell as down and lists nothing.
+    tag_filters = ("tags", "tags-any", "not-tags", "not-tags-any") if draw.minor >= 26 else ()
     filters: dict[str, Any] = {"name": ("vm", "^v.$", "b"), "status": ("ACTIVE", "error", "DELETED"), "flavor": "small"}
     filters |= {"image": "<image>", "limit": ("0", "1"), "marker": "<server>", "changes-before": TIMES}
     filters |= {"sort_key": ("display_name", "created_at", "vcpus"), "sort_dir": "asc", "locked": "false"}
-    filters |= dict.fromkeys(("tags", "tags-any", "not-tags", "not-tags-any"), ("a", "a,c"))
+    filters |= dict.fromkeys(tag_filters, ("a", "a,c"))
     filters |= {"key_name": "key", "vm_state": "active", "power_state": "1", "config_drive": "True", "progress": "0"}
     filters |= {"availability_zone": "nova", "hostname": "vm", "user_id": "<member>", "uuid": "<server>", "ip": "10"}
-    filters |= {"description": "text", "launch_index": "0", "auto_disk_config": "True", "created_at": TIMES[0]}
+    filters |= {
+        "description": "text",
+        "launch_index": "0",
+        "_context": "a",
+        "auto_disk_config": "True",
+        "created_at": TIMES[0],
+    }
     # Deleted servers are those of earlier rounds, which need not be the same.
     listed = draw.get(draw.one("/servers", "/servers/detail"), filters | {"status": ("ACTIVE", "error")})
     scope = (("all_tenants", "1"), ("project_id", "<member's project>"), ("deleted", "false"))
@@ -235,13 +313,17 @@ _FLAVORS = {
     "private": _new_flavor("private", 2, **{"os-flavor-access:is_public": False}),
 }
 _GROUP = Request("POST", "/os-server-groups", {"server_group": {"name": "a", "policy": "affinity"}}, user="member")
+_HOST2 = {"host": "host2", "binary": "nova-compute"}
 _FOR_SERVERS = _FLAVORS | {
+    # So both clouds put new servers on the same host.
+    "disable": Request("PUT", "/os-services/disable", _HOST2, minor=52),
     "large": _new_flavor("large", 3),
     "diskless": _new_flavor("diskless", 1, disk=0),
     "key": Request("POST", "/os-keypairs", {"keypair": {"name": "key", "public_key": KEY}}, user="member"),
     "<group>": _GROUP,
 }
 _ONE_SERVER = _FOR_SERVERS | {"<server>": _new_server()}
+_MOVABLE = _ONE_SERVER | {"enable": Request("PUT", "/os-services/enable", _HOST2, minor=52)}
 _SECOND = _new_server(name="db", tags=["a", "b"], key_name="key", description="text", flavorRef="large")
 _AGGREGATES = {
     "<aggregate>": Request("POST", "/os-aggregates", {"aggregate": {"name": "a"}}),
@@ -250,15 +332,23 @@ _AGGREGATES = {
 _NEWEST_FIRST = (("sort_key", "created_at"), ("sort_key", "launch_index"), *[("sort_dir", "desc")] * 2)
 _NEWEST = Request("GET", "/servers/detail", query=(("all_tenants", "1"), ("limit", "1"), *_NEWEST_FIRST))
 
+_KEYS = [Request("GET", "/os-keypairs", user=user) for user in ("admin", "member")]
+_ALL_GROUPS = Request("GET", "/os-server-groups", query=(("all_projects", "1"),))
+_SHOW = Request("GET", SERVER)
+_HISTORY = Request("GET", f"{SERVER}/os-instance-actions/<request>")
+_MIGRATIONS = Request("GET", "/os-migrations")
+
 SUBJECTS = {
-    "flavors": Subject(_flavors, 0.2, _FLAVORS, Request("GET", "/flavors/detail", query=(("is_public", "none"),))),
-    "keypairs": Subject(_keypairs, 0.5),
-    "groups": Subject(_groups, 0.5, {"<group>": _GROUP}),
-    "aggregates": Subject(_aggregates, 0.1, _AGGREGATES, Request("GET", "/os-aggregates")),
-    "quotas": Subject(_quotas, 0.2, probe=Request("GET", "/os-quota-sets/<member's project>")),
-    "services": Subject(_services, 0.1, probe=Request("GET", "/os-services", query=(("host", "host1"),))),
+    "flavors": Subject(_flavors, 0.2, _FLAVORS, [Request("GET", "/flavors/detail", query=(("is_public", "none"),))]),
+    "keypairs": Subject(_keypairs, 0.5, probes=_KEYS),
+    "groups": Subject(_groups, 0.5, {"<group>": _GROUP}, [_ALL_GROUPS]),
+    "aggregates": Subject(_aggregates, 0.1, _AGGREGATES, [Request("GET", "/os-aggregates")]),
+    "quotas": Subject(_quotas, 0.2, probes=[Request("GET", "/os-quota-sets/<member's project>")]),
+    "services": Subject(_services, 0.1, probes=[Request("GET", "/os-services", query=(("host", "host1"),))]),
+    "proxies": Subject(_proxies, 0.5, minors=(LEGACY, 1, 1, 10, 35, 35, 36, 39)),
     "lists": Subject(_lists, 0.6, _ONE_SERVER | {"<second>": _SECOND}),
-    "edits": Subject(_edits, 0.7, _ONE_SERVER, Request("GET", SERVER)),
-    "creation": Subject(_creation, 0.7, _FOR_SERVERS, _NEWEST),
-    "actions": Subject(_actions, 0.4, _ONE_SERVER, Request("GET", SERVER)),
+    "edits": Subject(_edits, 0.7, _ONE_SERVER, [_SHOW]),
+    "devices": Subject(_devices, 0.5, _ONE_SERVER, [_SHOW]),
+    "creation": Subject(_creation, 0.7, _FOR_SERVERS, [_NEWEST]),
+    "actions": Subject(_actions, 0.4, _MOVABLE, [_SHOW, _HISTORY, _MIGRATIONS]),
 }

@@ -264,7 +264,8 @@ class Disks:
         elif copy_disks:
             with sets.creating(shape) as new:
                 for name, disk in sets.disks(new).items():
-                    self._backend.create(disk, shape.sizes[name] or self._cache.fetch(spec.image).virtual_size)
+                    size = shape.sizes[name] or spec.image.virtual_size or self._cache.fetch(spec.image).virtual_size
+                    self._backend.create(disk, size)
         elif found := sets.current(shape):
             sets.hold(found)
         else:

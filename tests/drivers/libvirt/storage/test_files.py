@@ -16,6 +16,7 @@ from harness.drivers.sandbox import FLAVOR, new_guest, new_id, replace
 from harness.machine import missing
 from tests.drivers.contract import interrupt
 from tests.drivers.libvirt.storage.stores import GIB, IMAGE_DATA, MIB, ROOMY, Site, begun_mark, rename_disks
+from wharfinger.common.model import Image
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.libvirt.parts import CONFIG, EPHEMERAL, RESCUE, ROOT, default_files
 from wharfinger.drivers.libvirt.storage.guest_folder import GuestFolder
@@ -187,6 +188,12 @@ def test_a_live_migration_finds_blank_disks_of_the_right_size_and_the_guests_own
     assert other.disk(new, CONFIG).source.read_bytes() == host.disk(old, CONFIG).source.read_bytes()
     with pytest.raises(DriverError, match="not on the shared storage"):
         other.disks.expect(successor(old, shared=True), host.spec(flavor), copy_disks=False)
+
+
+def test_a_live_migration_needs_no_image_whose_virtual_size_is_known(other):
+    deleted, new = Image(id="deleted", disk_format="qcow2", virtual_size=3 * MIB), new_guest()
+    other.disks.expect(new, other.spec(replace(FLAVOR, root_gb=0), deleted), copy_disks=True)
+    assert other.sizes(new) == {ROOT: 3 * MIB}
 
 
 def test_a_guest_without_a_config_drive_gets_none_by_a_rescue_or_a_move_and_no_password_is_written(host, other):

@@ -38,7 +38,12 @@ def callers_keypair(call: Call, name: str | None) -> Keypair | None:
     if name is None:
         return None
     if found := call.read(find_keypair, call.caller.user_id, name):
-        return Keypair(name=found.name, public_key=public_keys.normalize(found.public_key), type=found.type)
+        return Keypair(
+            name=found.name,
+            public_key=public_keys.normalize(found.public_key),
+            type=found.type,
+            fingerprint=found.fingerprint,
+        )
     raise HttpError(400, "Invalid key_name provided: you have no keypair with that name.")
 
 

@@ -101,6 +101,10 @@ class ImageClient:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._glance = Neighbour(conf, SECTION, "v2")
 
+    def url_of(self, image_id: str) -> str:
+        """In the form that Nova's notifications have, without a version. Raises Unreachable."""
+        return f"{self._glance.url()}/images/{image_id}"
+
     def get(self, token: str, image_id: str) -> Image:
         """Get the image as the token's user. Raises Refused: 404 if it is not visible, 400 if it is not active."""
         found = self.find(image_id, token)

@@ -279,8 +279,11 @@ class Neighbour:
         return Unreachable(f"{self._subject} gave an answer that cannot be read: {reason}")
 
     def url(self) -> str:
-        """The service's address without its version. Call it only after a request has succeeded."""
-        return self._find_root().removesuffix(f"/{self._version}")
+        """The service's address without its version. Raises Unreachable if the catalog cannot be read."""
+        try:
+            return self._find_root().removesuffix(f"/{self._version}")
+        except keystoneauth1.exceptions.ClientException as cause:
+            raise Unreachable(f"{self._subject} cannot be found: {cause}") from cause
 
     def _find_root(self) -> str:
         """Build the base URL without a discovery request. A catalog's URL may or may not have a version and project."""

@@ -63,6 +63,9 @@ class Flavor(Value, frozen=True, kw_only=True):
     ephemeral_gb: int = 0
     swap_mb: int = 0
     extra_specs: dict[str, str] = {}
+    # Only notifications read these two.
+    is_public: bool = True
+    rxtx_factor: float = 1.0
 
     def resources(self) -> dict[str, int]:
         """The resources that a guest of this flavor uses. A `resources:CLASS` extra spec adds or overrides a class."""
@@ -216,6 +219,7 @@ class Keypair(Value, frozen=True, kw_only=True):
     name: str
     public_key: str
     type: str = "ssh"
+    fingerprint: str | None = None
 
 
 class InjectedFile(Value, frozen=True, kw_only=True):

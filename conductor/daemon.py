@@ -3,6 +3,7 @@
 from oslo_config import cfg
 
 from wharfinger.apidb import key_check
+from wharfinger.apidb.notifications import options as notification_options
 from wharfinger.clients.image import ImageClient
 from wharfinger.clients.network import NetworkClient
 from wharfinger.clients.volume import VolumeClient
@@ -26,7 +27,8 @@ def start(process: Process) -> None:
     database = open_database(process, options.API_DATABASE, key_check.enforce)
     process.telemetry.collectors += metrics.collectors(conf, database)
     bus, runtime = process.bus(), process.runtime(database)
-    neighbours = NetworkClient(conf), ImageClient(conf), VolumeClient(conf)
+    images = ImageClient(conf)
+    neighbours = NetworkClient(conf), images, VolumeClient(conf)
     operation_metrics = metrics.OperationMetrics(process.telemetry)
     conductor = Conductor(
         load_settings(conf), runtime, bus, process.open_bus, database, *neighbours, operation_metrics.count
@@ -34,8 +36,8 @@ def start(process: Process) -> None:
     process.stack.callback(conductor.close)
     # Registered again, so that the thread stops before the cell connections that it opens are closed.
     process.stack.callback(runtime.stop)
-    if conf.notifications.enabled:
-        process.stack.enter_context(sender.running(conf, database))
+    if notification_options.is_enabled(conf):
+        process.stack.enter_context(sender.running(conf, database, images))
     runtime.start(conductor)
 
 

@@ -244,7 +244,7 @@ class Driver(abc.ABC):
     def describe(self, guest: GuestRef, spec: GuestSpec) -> None:  # noqa: B027
         """Update what the hypervisor says about the guest's server, without any effect on the guest.
 
-        It is called after an upgrade, for a guest whose first spec lacked a field. May be called during any other call.
+        It is called after a rename, and after an upgrade that adds a field. May be called during any other call.
         """
 
     def uptime(self) -> str | None:

@@ -1,7 +1,7 @@
 """Creating notifications in the formats that the operator has chosen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wharfinger.apidb.notifications.periods import Schedule
@@ -18,6 +18,8 @@ class NotificationSettings:
     unversioned: bool = False
     # "vm_state", "vm_and_task_state" or None.
     on_state_change: str | None = None
+    lists_volumes: bool = True
+    # As in Nova, the audit fills its log even while notifications are off.
     audits_usage: bool = False
     schedule: Schedule = field(default_factory=Schedule)
     # This daemon's kind and machine.
@@ -55,6 +57,10 @@ class Notifier:
     ) -> None:
         if self.settings.unversioned:
             self._add(event, publisher or ".".join(self._publisher(compute_host)), payload(), failed=failed)
+
+    def as_service(self, service: str) -> "Notifier":
+        """For the events that another of Nova's daemons publishes."""
+        return replace(self, settings=replace(self.settings, service=service))
 
     def _publisher(self, compute_host: str | None) -> tuple[str, str]:
         return ("compute", compute_host) if compute_host else (self.settings.service, self.settings.host)

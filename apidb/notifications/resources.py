@@ -97,9 +97,8 @@ def images_cached(
 def flavor(connection: sa.Connection, notifier: Notifier, event: str, flavor_id: str) -> None:
     """Call this after a create or an update, and before a delete."""
     if notifier.settings.versioned and (found := flavors.find_flavor(connection, flavor_id)):
-        more = {name: getattr(found, name) for name in ("rxtx_factor", "is_public", "description")}
         projects = flavors.granted_projects(connection, flavor_id)
-        notifier.versioned(f"flavor.{event}", lambda: flavor_payload(found.for_server(), projects=projects, **more))
+        notifier.versioned(f"flavor.{event}", lambda: flavor_payload(found.for_server(), projects, found.description))
 
 
 def keypair(notifier: Notifier, action: str, found: KeypairRecord) -> None:

@@ -21,7 +21,7 @@ def action(
 
     def new() -> Payload:
         cause = fault and versioned.fault_payload(fault, event.partition(".")[0])
-        return versioned.instance(kind, server, notifier.request, fault=cause, **versioned_fields)
+        return versioned.instance(kind, server, notifier, fault=cause, **versioned_fields)
 
     def old() -> Payload:
         return unversioned.instance(server, **unversioned_fields) | (unversioned.fault_fields(fault) if fault else {})
@@ -31,23 +31,13 @@ def action(
         notifier.unversioned(f"compute.instance.{name}", old, compute_host=server.host, failed=name.endswith("error"))
 
 
-def task_failed(notifier: Notifier, server: Server, task: str, fault: Fault) -> None:
-    """`task` is Nova's name for the conductor's part of an operation, such as `build_instances`."""
-    state = server.vm_state
-
-    def new() -> Payload:
-        reason = versioned.fault_payload(fault, task)
-        return versioned.nova_object(
-            "ComputeTaskPayload", instance_uuid=server.id, request_spec=None, state=state, reason=reason
-        )
-
-    def old() -> Payload:
-        properties = {"uuid": server.id, "project_id": server.project_id, "user_id": server.user_id}
-        request = {"request_spec": {"instance_properties": properties}, "instance_properties": properties}
-        return {**request, "instance_id": server.id, "state": state, "method": task, "reason": fault.message}
-
-    notifier.versioned(f"compute_task.{task}.error", new, failed=True)
-    notifier.unversioned(f"compute_task.{task}", old, publisher=f"compute_task.{notifier.settings.host}", failed=True)
+def exception(notifier: Notifier, server: Server, method: str, fault: Fault) -> None:
+    """What Nova sends whenever a method of its compute manager fails. Alerts are often built on it."""
+    old = {"exception": fault.details or fault.message, "args": {"instance": {"uuid": server.id}}}
+    notifier.versioned(
+        "compute.exception", lambda: versioned.fault_payload(fault, method), compute_host=server.host, failed=True
+    )
+    notifier.unversioned(method, lambda: old, compute_host=server.host, failed=True)
 
 
 def update(
@@ -67,7 +57,7 @@ def update(
         return versioned.instance(
             "InstanceUpdatePayload",
             server,
-            notifier.request,
+            notifier,
             state_update=versioned.nova_object("InstanceStateUpdatePayload", **states),
             audit_period=versioned.audit_period(period),
             old_display_name=old_name,
@@ -94,7 +84,7 @@ def edited(notifier: Notifier, before: Server, server: Server) -> None:
 def exists(notifier: Notifier, server: Server, period: Period) -> None:
     def new() -> Payload:
         audited = versioned.audit_period(period)
-        return versioned.instance("InstanceExistsPayload", server, notifier.request, audit_period=audited)
+        return versioned.instance("InstanceExistsPayload", server, notifier, audit_period=audited)
 
     def old() -> Payload:
         beginning, ending = map(unversioned.spaced_time, period)

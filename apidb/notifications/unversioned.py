@@ -5,7 +5,7 @@ import datetime
 from wharfinger.apidb.notifications.notifier import Payload
 from wharfinger.apidb.notifications.versioned import task_state
 from wharfinger.apidb.schema.records import Fault, Server
-from wharfinger.common.model import FixedIp, Flavor, Vif
+from wharfinger.common.model import FixedIp, Flavor, Image, Vif
 
 # As in Nova.
 LONGEST_PROPERTY = 255
@@ -39,8 +39,8 @@ NAMES = {
 
 def instance(server: Server, **more: object) -> Payload:
     flavor, image = server.flavor, server.image
-    properties = {key: value[:LONGEST_PROPERTY] for key, value in image.properties.items()}
-    sizes = {"min_disk": str(image.min_disk), "min_ram": str(image.min_ram)}
+    properties = image_properties(image)
+    sizes = {"min_disk": str(max(image.min_disk, flavor.root_gb)), "min_ram": str(image.min_ram)}
     return {
         "instance_id": server.id,
         "tenant_id": server.project_id,
@@ -60,7 +60,7 @@ def instance(server: Server, **more: object) -> Payload:
         "root_gb": flavor.root_gb,
         "ephemeral_gb": flavor.ephemeral_gb,
         "disk_gb": flavor.root_gb + flavor.ephemeral_gb,
-        # Nova also sends the bare ID when it does not know Glance's address.
+        # The sender puts Glance's address before it.
         "image_ref_url": server.image_id,
         "image_meta": {**properties, **sizes, "disk_format": image.disk_format, "base_image_ref": image.id},
         "architecture": image.properties.get("architecture"),
@@ -80,6 +80,10 @@ def instance(server: Server, **more: object) -> Payload:
         "metadata": server.metadata,
         **more,
     }
+
+
+def image_properties(image: Image) -> dict[str, str]:
+    return {key: value[:LONGEST_PROPERTY] for key, value in image.properties.items()}
 
 
 def fault_fields(fault: Fault) -> Payload:

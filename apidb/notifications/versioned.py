@@ -1,10 +1,11 @@
 """The payloads of Nova's versioned notifications."""
 
 import datetime
+from collections.abc import Sequence
 
-from wharfinger.apidb.notifications.notifier import Payload
+from wharfinger.apidb.notifications.notifier import Notifier, Payload
 from wharfinger.apidb.notifications.periods import Period
-from wharfinger.apidb.schema.records import Fault, Request, Server, ShownVolume
+from wharfinger.apidb.schema.records import Fault, Server, ShownVolume
 from wharfinger.common.model import FixedIp, Flavor, Keypair, Power, Vif
 
 VERSIONS = {
@@ -13,6 +14,7 @@ VERSIONS = {
     "AuditPeriodPayload": "1.0",
     "BlockDevicePayload": "1.0",
     "ComputeTaskPayload": "1.0",
+    "DestinationPayload": "1.0",
     "ExceptionPayload": "1.1",
     "FlavorPayload": "1.4",
     "InstanceActionPayload": "1.9",
@@ -27,6 +29,7 @@ VERSIONS = {
     "InstanceUpdatePayload": "2.1",
     "IpPayload": "1.0",
     "KeypairPayload": "1.0",
+    "RequestSpecPayload": "1.1",
     "ServerGroupPayload": "1.1",
     "ServiceStatusPayload": "1.1",
 }
@@ -35,9 +38,13 @@ POWER_STATES = {Power.ABSENT: "pending", Power.RESCUED: "running", Power.STOPPED
 NON_NOVA_TASK_STATES = ("attaching_", "detaching_", "extending_")
 
 
-def instance(kind: str, server: Server, request: Request, **more: object) -> Payload:
+def instance(kind: str, server: Server, notifier: Notifier, **more: object) -> Payload:
+    request = notifier.request
     initiator = {"action_initiator_user": request.user_id, "action_initiator_project": request.project_id}
-    return nova_object(kind, **_server(server), **initiator, request_id=request.id or None, **more)
+    volumes = [_volume(volume, server) for volume in server.volumes] if notifier.settings.lists_volumes else None
+    return nova_object(
+        kind, **_server(server), **initiator, request_id=request.id or None, block_devices=volumes, **more
+    )
 
 
 def creation(server: Server) -> Payload:
@@ -90,7 +97,6 @@ def _server(server: Server) -> Payload:
         "task_state": task_state(server.task_state),
         "progress": 0,
         "ip_addresses": [_address(vif, ip) for vif in server.vifs for ip in vif.ips],
-        "block_devices": [_volume(volume, server) for volume in server.volumes],
         "metadata": server.metadata,
         "locked": server.locked_by is not None,
         "locked_reason": server.locked_reason,
@@ -99,9 +105,8 @@ def _server(server: Server) -> Payload:
     }
 
 
-def flavor_payload(flavor: Flavor, **more: object) -> Payload:
-    """`more` has the fields that a server's copy of a flavor lacks."""
-    unknown = {"rxtx_factor": 1.0, "is_public": True, "projects": None, "description": None}
+def flavor_payload(flavor: Flavor, projects: Sequence[str] | None = None, description: str | None = None) -> Payload:
+    """As in Nova, a server's copy of a flavor has no projects and no description."""
     return nova_object(
         "FlavorPayload",
         flavorid=flavor.id,
@@ -114,7 +119,10 @@ def flavor_payload(flavor: Flavor, **more: object) -> Payload:
         extra_specs=flavor.extra_specs,
         vcpu_weight=0,
         disabled=False,
-        **unknown | more,
+        is_public=flavor.is_public,
+        rxtx_factor=flavor.rxtx_factor,
+        projects=projects,
+        description=description,
     )
 
 
@@ -141,7 +149,7 @@ def _volume(volume: ShownVolume, server: Server) -> Payload:
 
 def _keypair(keypair: Keypair, server: Server) -> Payload:
     key = {"name": keypair.name, "public_key": keypair.public_key, "type": keypair.type}
-    return nova_object("KeypairPayload", **key, user_id=server.user_id, fingerprint=None)
+    return nova_object("KeypairPayload", **key, user_id=server.user_id, fingerprint=keypair.fingerprint)
 
 
 def fault_payload(fault: Fault, function: str) -> Payload:

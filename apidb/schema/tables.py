@@ -198,7 +198,7 @@ servers = table(
     sa.Index(None, "due_at", "project_id"),
 )
 
-# The servers whose libvirt domains may lack Nova's metadata element: see conductor/rpc/guest_descriptions.py.
+# The servers whose guests' descriptions are missing or out of date: see conductor/rpc/guest_descriptions.py.
 undescribed_guests = table("undescribed_guests", metadata, required("server_id", ID, primary_key=True))
 
 operations = table(

@@ -488,7 +488,8 @@ class Resize(ColdMove, kw_only=True):
         yield from super().refusals(facts)
         old, new, image = facts.server.flavor, self.flavor, facts.server.image
         # A flavor that was deleted and made again with other sizes is a new one, even under the same ID.
-        if msgspec.structs.replace(old, extra_specs=new.extra_specs) == new:
+        aside = {name: getattr(new, name) for name in ("extra_specs", "is_public", "rxtx_factor")}
+        if msgspec.structs.replace(old, **aside) == new:
             yield SameFlavor(new.id)
         ephemeral_gb = sum(ephemeral_sizes_gb(local_disks(old, image, facts.server.boot.local_disks)))
         disks = {"root": (old.root_gb, new.root_gb), "ephemeral": (ephemeral_gb, new.ephemeral_gb)}

@@ -24,7 +24,7 @@ from wharfinger.apidb.schema.records import (
     VmState,
 )
 from wharfinger.apidb.schema.server_locks import lock_servers
-from wharfinger.apidb.schema.tables import ATTACHMENTS, SERVERS
+from wharfinger.apidb.schema.tables import ATTACHMENTS, SERVERS, undescribed_guests
 from wharfinger.apidb.servers import commands, reservations, store
 from wharfinger.apidb.servers.attachments import next_position
 from wharfinger.apidb.servers.commands import Command
@@ -276,4 +276,7 @@ def edit_server(connection: sa.Connection, server_id: str, now: float, edit: Cal
     edit(after.server)
     after.server.updated_at = now
     store.save(connection, [before], [after])
+    if after.server.name != before.server.name:
+        connection.execute(undescribed_guests.delete().filter_by(server_id=server_id))
+        connection.execute(undescribed_guests.insert(), {"server_id": server_id})
     return after.server

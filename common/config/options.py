@@ -95,8 +95,7 @@ DEFAULT = [
     cfg.BoolOpt(
         "instance_usage_audit",
         default=False,
-        help="Whether conductors send `instance.exists` for every server after each period. It needs "
-        "`[notifications] enabled`.",
+        help="Whether conductors send `instance.exists` for every server after each period, and keep the audit's log.",
     ),
     cfg.StrOpt(
         "instance_usage_audit_period",
@@ -249,8 +248,8 @@ READERS = {
 KNOWN_SECTIONS = frozenset({
     "api", "blazar:physical:host", "cache", "cinder", "conductor", "console", "consoleauth", "cors", "fake",
     "filter_scheduler", "glance", "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron", "notifications",
-    "oslo_limit", "oslo_messaging_metrics", "oslo_messaging_rabbit", "oslo_middleware", "oslo_policy", "placement",
-    "quota", "serial_console", "services", "ssl", "vendordata_dynamic_auth", "vnc",
+    "oslo_limit", "oslo_messaging_metrics", "oslo_messaging_notifications", "oslo_messaging_rabbit", "oslo_middleware",
+    "oslo_policy", "placement", "quota", "serial_console", "services", "ssl", "vendordata_dynamic_auth", "vnc",
 })  # fmt: skip
 # Of [neutron], the metadata service reads only these, and other daemons only the rest.
 METADATA_PROXY_OPTIONS = frozenset(

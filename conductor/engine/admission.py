@@ -12,7 +12,7 @@ from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import Claim, Operation
 from wharfinger.common.model import DISK
 from wharfinger.common.protocol.messages import HostRequest, Purpose
-from wharfinger.conductor.engine import waits
+from wharfinger.conductor.engine import notify, waits
 from wharfinger.conductor.engine.events import ProposalReceived
 from wharfinger.conductor.engine.server_state import ServerState
 
@@ -44,6 +44,8 @@ def apply_proposal(state: ServerState, event: ProposalReceived, group: GroupPlac
                     group.seat(request.server_id, site.host_id)
                 granted = True
                 break
+    if granted:
+        notify.host_search(state, wait.spec, "end")
     wait.apply_proposal(event.proposal, state.now, granted=granted)
     operation.wait = waits.dump(wait)
 

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from wharfinger.apidb.notifications import servers, unversioned, versioned
+from wharfinger.apidb.notifications import scheduling, servers, unversioned, versioned
 from wharfinger.apidb.notifications.notifier import Notifier, Payload, no_request
 from wharfinger.apidb.schema.records import Fault, MigrationStatus, Operation, Request, Signal, VmState
 from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.model import Flavor
+from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine import status
 from wharfinger.conductor.engine.server_state import ServerState
 
@@ -62,6 +64,19 @@ STEP_EVENTS = {
 TASKS = {"create": "build_instances", "evacuate": "rebuild_server", "rebuild": "rebuild_server"} | dict.fromkeys(
     ("resize", "live_migration_pre"), "migrate_server"
 )
+# The method of Nova's compute manager that carries out an operation, if it is not KIND_instance.
+METHODS = {
+    "attach-interface": "attach_interface",
+    "attach-volume": "attach_volume",
+    "build": "build_and_run_instance",
+    "detach-interface": "detach_interface",
+    "detach-volume": "detach_volume",
+    "evacuate": "rebuild_instance",
+    "extend-volume": "extend_volume",
+    "live-migrate": "live_migration",
+    "migrate": "resize_instance",
+    "offload": "shelve_offload_instance",
+}
 
 
 def operation_started(state: ServerState, operation: Operation) -> None:
@@ -75,11 +90,21 @@ def step_started(state: ServerState, operation: Operation, step: str) -> None:
     # An abort has its own events.
     if events and not (operation.signal is Signal.ABORT and "rollback" in events):
         emit(state, operation, events.split())
+        if "rollback" in events and _had_destination(state):
+            emit(state, operation, ["live_migration_rollback_dest.start"])
+
+
+def host_search(state: ServerState, spec: RequestSpec, phase: str) -> None:
+    """As in Nova, a search that finds no host has no `end`."""
+    if state.settings.notifications.enabled:
+        scheduling.select_destinations(notifier(state, state.operation), state.server, spec, phase)
 
 
 def signal_received(state: ServerState, operation: Operation) -> None:
     if operation.kind == commands.LiveMigrate.kind and operation.signal is Signal.ABORT:
         emit(state, operation, ["live_migration_abort.start"])
+    elif operation.signal is Signal.EVACUATE:
+        emit(state, operation, ["evacuate"])
 
 
 def operation_ended(state: ServerState, operation: Operation, fault: Fault | None) -> None:
@@ -90,10 +115,12 @@ def operation_ended(state: ServerState, operation: Operation, fault: Fault | Non
     emit_state_change(state, vm_state)
     emit_events = functools.partial(emit, state, operation, vm_state=vm_state)
     if fault:
+        server, sender = replace(state.server, vm_state=vm_state), notifier(state, operation)
+        servers.exception(sender, server, METHODS.get(operation.kind, f"{operation.kind}_instance"), fault)
         if name in TASKS:
-            servers.task_failed(
-                notifier(state, operation), replace(state.server, vm_state=vm_state), TASKS[name], fault
-            )
+            scheduling.task_failed(sender, server, _request_spec(state, operation), TASKS[name], fault)
+        if name == "live_migration_pre" and _had_destination(state):
+            emit_events(["live_migration_rollback_dest.end"])
         emit_events(ERROR_EVENTS.get(name, f"{name}.error").split(), fault)
         return
     outcome = state.migration.status if state.migration and state.migration.id == operation.id else ""
@@ -137,6 +164,16 @@ def notifier(state: ServerState, operation: Operation | None = None) -> Notifier
 
 def _name(operation: Operation) -> str:
     return NOVA_NAMES.get(operation.kind, operation.kind)
+
+
+def _had_destination(state: ServerState) -> bool:
+    return bool(state.migration and state.migration.dest_host)
+
+
+def _request_spec(state: ServerState, operation: Operation) -> RequestSpec:
+    """An operation's options have the same names as those of its request for a host. No payload shows the purpose."""
+    rest: Payload = {"purpose": Purpose.BUILD, "zone": state.server.pinned_zone}
+    return msgspec.convert(operation.state | rest, RequestSpec)
 
 
 def _details(state: ServerState, operation: Operation, event: str) -> tuple[str, Payload, Payload]:

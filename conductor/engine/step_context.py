@@ -191,6 +191,7 @@ class StepContext(Generic[S]):
     def await_host(self, spec: RequestSpec, *, then: StepName, otherwise: StepName) -> Wait:
         """Ask the scheduler for a host, and wait for a claim on it. That claim becomes `destination`."""
         route = self._wait_fields(then, otherwise, otherwise, self.settings.outage_timeout)
+        notify.host_search(self.state, spec, "start")
         return waits.AwaitHost(ticket=self.state.txn.new_id(), spec=spec, **route)
 
     def await_reservation(self, *, then: StepName, otherwise: StepName) -> Wait:

@@ -10,11 +10,14 @@ from typing import Any
 
 from oslo_config import cfg
 
+from wharfinger.apidb.notifications import options as notification_options
 from wharfinger.apidb.notifications import outbox
 from wharfinger.apidb.schema.records import Notification
+from wharfinger.clients.image import ImageClient
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.logs import Outage
+from wharfinger.conductor.notifications.image_urls import ImageUrls
 
 LOG = logging.getLogger(__name__)
 
@@ -24,7 +27,7 @@ LEASE_SECONDS = 10.0
 
 def register(conf: cfg.ConfigOpts) -> None:
     """A single-process cloud has no broker of its own, and loads oslo.messaging only for notifications."""
-    if conf.notifications.enabled and "transport_url" not in conf:
+    if notification_options.is_enabled(conf) and "transport_url" not in conf:
         from wharfinger.common.bus import rabbit
 
         rabbit.register(conf)
@@ -50,14 +53,18 @@ def send_waiting(database: Database, send: Callable[[Notification], None], now: 
 
 
 @contextlib.contextmanager
-def running(conf: cfg.ConfigOpts, database: Database) -> Iterator[None]:
+def running(conf: cfg.ConfigOpts, database: Database, images: ImageClient) -> Iterator[None]:
     """Send on a separate thread, so that an unreachable broker delays no operation."""
     broker, stopped, outage = _Broker(conf), threading.Event(), Outage(LOG, "Sending notifications")
+    image_urls = ImageUrls(images.url_of, database.now)
+
+    def send(notification: Notification) -> None:
+        broker.send(image_urls.complete(notification))
 
     def run() -> None:
         while not stopped.wait(POLL_SECONDS):
             try:
-                while not stopped.is_set() and send_waiting(database, broker.send, database.now):
+                while not stopped.is_set() and send_waiting(database, send, database.now):
                     outage.ended()
             except Unreachable as error:
                 outage.failed(error)
@@ -81,15 +88,16 @@ class _Broker:
 
         options = conf.notifications
         try:
-            url = rabbit.parse_url(conf, options.transport_url or conf.transport_url)
+            url = rabbit.parse_url(conf, notification_options.transport_url(conf) or conf.transport_url)
         except SetupError as error:
             raise SetupError(f"[notifications] {error}") from None
-        self._connect = functools.partial(oslo_messaging.get_notification_transport, conf, url=url)
+        # The function for a notification transport differs only in registering options that are registered already.
+        self._connect = functools.partial(oslo_messaging.get_rpc_transport, conf, url=url)
         self._transport = self._connect()
         self._declared: set[str] = set()
         self._target = functools.partial(oslo_messaging.Target, exchange=options.exchange)
         self._versioned_topics: list[str] = options.versioned_notifications_topics
-        self._unversioned_topics: list[str] = options.topics
+        self._unversioned_topics: list[str] = conf[notification_options.NOVA_SECTION].topics
 
     def send(self, notification: Notification) -> None:
         message = {

@@ -1,6 +1,6 @@
-"""Describing their servers to the guests that an earlier release created, once their hosts are upgraded.
+"""Updating what hypervisors say about the servers that were renamed, or that an earlier release created.
 
-Only a migration adds such guests, so a conductor stops looking when none is left.
+A guest waits in a table until its server is idle, and its host is upgraded and answers.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.records import Claim, Server, VmState
+from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import CLAIMS, SERVERS, undescribed_guests
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.actor import Every, Runtime
@@ -40,18 +41,18 @@ class GuestDescriptions:
         self._database, self._buses = database, buses
         self._worker, self._pages = runtime.workers("describe", 1), Every(SECONDS_PER_PAGE)
         self._busy = False
-        # The last server ID of the previous page. None once no guest is left.
-        self._after: str | None = ""
+        # The last server ID of the previous page.
+        self._after = ""
 
     def tick(self, now: float) -> None:
-        if self._after is None or self._busy or not self._pages.due(now):
+        if self._busy or not self._pages.due(now):
             return
         page = sa.select(_SERVER_ID).where(self._after < _SERVER_ID).order_by(_SERVER_ID).limit(GUESTS_PER_PAGE)
         if ids := self._database.read(lambda connection: list(connection.scalars(page))):
             self._after, self._busy = ids[-1], True
             self._worker.submit(functools.partial(self._describe_page, ids))
         else:
-            self._after = "" if self._after else None
+            self._after = ""
 
     def _describe_page(self, ids: list[str]) -> None:
         try:
@@ -92,6 +93,7 @@ def _load(connection: sa.Connection, ids: list[str]) -> tuple[set[str], list[_Gu
 
 def _finish(connection: sa.Connection, gone: set[str], described: list[Server]) -> None:
     """A server that has changed meanwhile may have been described wrongly, so it is described again."""
+    lock_servers(connection, [*gone, *(old.id for old in described)])
     now = {server.id: server.updated_at for server in SERVERS.having(connection, "id", [old.id for old in described])}
     done = gone | {old.id for old in described if now.get(old.id) == old.updated_at}
     connection.execute(undescribed_guests.delete().where(_SERVER_ID.in_(sorted(done))))

@@ -81,7 +81,7 @@ def test_no_notification_is_dropped_after_its_exchange_or_queue_is_deleted(port,
         options.register(conf)
 
     path, queue = tmp_path / "conductor.conf", f"{lost}.info"
-    path.write_text(f"[notifications]\ntransport_url = {ACCOUNT.url(port)}\ntopics = {lost}")
+    path.write_text(f"[oslo_messaging_notifications]\ntransport_url = {ACCOUNT.url(port)}\ntopics = {lost}")
     broker = sender._Broker(loading.load("test", ["--config-file", str(path)], register))
 
     def is_taken():

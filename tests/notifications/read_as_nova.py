@@ -7,8 +7,8 @@ import sys
 from nova import objects, rpc
 
 objects.register_all()
-NAMES = "aggregate", "compute_task", "exception", "flavor", "instance", "keypair", "server_group", "service"
-MODULES = [importlib.import_module(f"nova.notifications.objects.{name}") for name in NAMES]
+NAMES = "aggregate compute_task exception flavor instance keypair request_spec server_group service"
+MODULES = [importlib.import_module(f"nova.notifications.objects.{name}") for name in NAMES.split()]
 
 
 def check(primitive):
@@ -27,5 +27,6 @@ for event, payload in json.load(sys.stdin):
     if "nova_object.name" in payload:
         assert event.split(".")[1] in objects.fields.NotificationAction.ALL, event
         check(payload)
-    else:
+    # Nova allows any name for the error of a method.
+    elif payload.keys() != {"exception", "args"}:
         assert event in rpc.LegacyValidatingNotifier.allowed_legacy_notification_event_types, event

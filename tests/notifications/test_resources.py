@@ -1,5 +1,9 @@
 """The notifications that the API stores."""
 
+import base64
+import contextlib
+import json
+
 import pytest
 
 from tests.notifications import helpers
@@ -70,6 +74,31 @@ def test_edits_and_locks_of_a_server_are_announced(cloud):
     assert (locked.event, data(locked)["locked"], data(locked)["locked_reason"]) == ("instance.lock", True, "Keep it.")
     assert (unlocked.event, data(unlocked)["locked"]) == ("instance.unlock", False)
     assert unlocked.context["project_id"] == cloud.demo.project_id
+
+
+def test_a_servers_payloads_describe_its_flavor_and_keypair_and_have_no_secret(cloud):
+    admin, secret = cloud.admin, "only-for-the-guest"
+    flavor = {"id": "hidden", "name": "hidden", "vcpus": 1, "ram": 64, "disk": 1, "os-flavor-access:is_public": False}
+    admin.compute.post("/flavors", {"flavor": flavor}, expect=200)
+    key = admin.compute.post("/os-keypairs", {"keypair": {"name": "k"}}, version="2.2", expect=201).json()["keypair"]
+    encoded = base64.b64encode(secret.encode()).decode()
+    files = [{"path": "/etc/key", "contents": encoded}]
+    fields = {"adminPass": secret, "user_data": encoded, "personality": files}
+    body = admin.server_body(flavorRef="hidden", key_name="k", **fields)
+    server_id = admin.compute.post("/servers", body, version="2.56", expect=202).json()["server"]["id"]
+    admin.wait_for(server_id, "ACTIVE")
+    with contextlib.ExitStack() as stack:
+        for host in cloud.hosts.values():
+            stack.enter_context(host.switched("fail/spawn"))
+        admin.act(server_id, "rebuild", {"imageRef": admin.image_id, "adminPass": secret, "user_data": encoded})
+        admin.wait_for(server_id, "ERROR")
+
+    (created,) = (data(item) for item in sent(cloud, "instance.create.end") if data(item)["uuid"] == server_id)
+    assert created["flavor"]["nova_object.data"]["is_public"] is False
+    assert created["keypairs"][0]["nova_object.data"]["fingerprint"] == key["fingerprint"]
+    assert sent(cloud, "compute_task.rebuild_server.error")
+    everything = json.dumps([(item.payload, item.context) for item in sent(cloud, versioned=None)])
+    assert [text for text in (secret, encoded, "PRIVATE KEY", admin.token) if text in everything] == []
 
 
 @pytest.mark.parametrize(

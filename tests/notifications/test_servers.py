@@ -43,13 +43,42 @@ def test_a_failure_is_told_with_its_cause(sim, cloud):
     news = waiting(cloud)[-1]
     assert (news.event, news.priority) == ("instance.create.error", "ERROR")
     assert "fail each spawn" in news.payload["nova_object.data"]["fault"]["nova_object.data"]["exception_message"]
+    others = [item for item in stored(cloud.api_database.real) if item.priority == "ERROR"][:4]
+    events = ["compute.exception", "build_and_run_instance", "compute_task.build_instances.error"]
+    assert [item.event for item in others] == [*events, "compute_task.build_instances"]
+    wanted = data(others[2])["request_spec"]["nova_object.data"]
+    assert wanted["requested_destination"]["nova_object.data"]["host"] == "host1"
+
+
+def test_a_search_for_a_host_ends_only_if_it_finds_one(sim, cloud):
+    server_id = sim.boot()
+    sim.users.set_service(cloud.host("host2"), disabled=True)
+    assert sim.users.ask(server_id, commands.Migrate)
+    sim.at_rest(server_id)
+    for versioned, publisher in ((True, "nova-scheduler:"), (False, "scheduler.")):
+        found = [item for item in stored(cloud.api_database.real, versioned=versioned) if "scheduler" in item.event]
+        assert [item.event.removeprefix("scheduler.select_destinations.") for item in found] == [
+            "start",
+            "end",
+            "start",
+        ]
+        assert all(item.publisher.startswith(publisher) for item in found)
+
+
+def test_a_failed_live_migration_is_rolled_back_on_both_hosts(sim, cloud):
+    server_id = sim.boot()
+    cloud.host("host1").switch("fail/live", True)
+    assert sim.users.ask(server_id, commands.LiveMigrate)
+    sim.at_rest(server_id)
+    events = [item.event.removeprefix("instance.live_migration_") for item in waiting(cloud)[-4:]]
+    assert events == ["rollback.start", "rollback_dest.start", "rollback_dest.end", "rollback.end"]
 
 
 @pytest.mark.simulator
 def test_none_is_written_by_default():
     with simulation(hosts=1, cells=1, replicas=1) as sim:
         sim.boot()
-        assert waiting(sim.cloud) == []
+        assert stored(sim.cloud.api_database.real) == []
 
 
 @pytest.mark.simulator

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness import until
-from tests.notifications.helpers import ON, stored
+from tests.notifications.helpers import stored
 from tests.simulator.checks import usage
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import FaultRates
@@ -44,15 +44,9 @@ def test_the_last_complete_period(schedule, moment, beginning, ending):
     assert period == (usage.seconds(beginning), usage.seconds(ending))
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        *(f"instance_usage_audit_period = {text}" for text in ("week", "month@29", "hour@60", "day@", "day@-1")),
-        "instance_usage_audit = true",
-    ],
-)
-def test_an_audit_that_cannot_work_stops_the_daemon(tmp_path, line):
-    (path := tmp_path / "conductor.conf").write_text(f"[DEFAULT]\n{line}\n")
+@pytest.mark.parametrize("period", ["week", "month@29", "hour@60", "day@", "day@-1"])
+def test_an_audit_that_cannot_work_stops_the_daemon(tmp_path, period):
+    (path := tmp_path / "conductor.conf").write_text(f"[DEFAULT]\ninstance_usage_audit_period = {period}\n")
     with pytest.raises(SetupError, match="instance_usage_audit"):
         options.load_settings(loading.load("test", ["--config-file", str(path)], options.register), "conductor")
 
@@ -95,10 +89,10 @@ def test_periods_that_end_while_no_conductor_runs_are_audited_later(sim, cloud):
 
 
 @pytest.mark.long
-def test_the_audit_log_counts_each_hosts_servers(start_cloud):
+def test_the_audit_log_counts_each_hosts_servers_even_without_notifications(start_cloud):
     minute = datetime.datetime.fromtimestamp(time.time() + 75, datetime.UTC).minute
     audit = f"[DEFAULT]\ninstance_usage_audit = true\ninstance_usage_audit_period = hour@{minute}\n"
-    cloud = start_cloud("--hosts", 2, config=audit + ON)
+    cloud = start_cloud("--hosts", 2, config=audit)
     cloud.admin.boot(host="host2")
 
     def log(path=""):

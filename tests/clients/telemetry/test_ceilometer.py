@@ -1,5 +1,6 @@
 """Ceilometer's own pollsters and definitions, without its agents' main loops and without a metric store."""
 
+import contextlib
 import datetime
 import json
 import subprocess
@@ -15,12 +16,20 @@ from harness.drivers.sandbox import BOOT_TIMEOUT
 from harness.venvs import cached_venv
 from tests.clients.checks import assert_sound, client_environment
 from tests.clients.telemetry.config import login_section
-from tests.notifications.helpers import ON, sent
+from tests.notifications.helpers import sent
 from tests.simulator.api.cloud import SimulatedCloud
 from tests.simulator.checks.usage import seconds
 from tests.simulator.simulation import memory_folder
+from wharfinger.apidb.schema.tables import undescribed_guests
 
 HOUR = 3600
+# Nova's own settings for Ceilometer.
+AS_IN_NOVA = """
+[notifications]
+notify_on_state_change = vm_and_task_state
+[oslo_messaging_notifications]
+driver = messagingv2
+"""
 
 
 @pytest.fixture
@@ -43,13 +52,16 @@ def test_the_libvirt_pollsters_meter_a_real_guest(start_cloud, ceilometer):
     require_libvirt()
     require_demo_image()
     cloud = start_cloud("--driver", "libvirt", "--hosts", 1, config="[libvirt]\nmem_stats_period_seconds = 1\n")
-    server = cloud.admin.server(cloud.demo.boot(name="metered", metadata={"metering.stack": "web"})["id"])
+    server = cloud.admin.server(cloud.demo.boot(name="first", metadata={"metering.stack": "web"})["id"])
 
     def has_booted():
         return "GUEST-READY" in cloud.demo.act(server["id"], "os-getConsoleOutput", {}, expect=200).json()["output"]
 
     until(has_booted, BOOT_TIMEOUT, interval=1)
     uri = cloud.config("host1")["libvirt"]["connection_uri"]
+    cloud.demo.compute.put(f"/servers/{server['id']}", {"server": {"name": "metered"}}, expect=200)
+    with contextlib.closing(cloud.api_database()) as database:
+        until(lambda: not database.read(lambda db: db.execute(undescribed_guests.select()).all()))
     config = f"host = host1\nlibvirt_type = qemu\nlibvirt_uri = {uri}\n{login_section(cloud, 'service_credentials')}"
     samples = ceilometer("poll", f"{config}[compute]\nfetch_extra_metadata = true\n")
 
@@ -106,7 +118,7 @@ def use_for_an_hour(cloud, beginning):
 def test_the_definitions_parse_our_notifications_and_an_hours_events_add_up_to_the_usage_report(ceilometer):
     beginning = (time.time() + 90) // 60 * 60
     audit = f"instance_usage_audit = true\ninstance_usage_audit_period = hour@{int(beginning // 60 % 60)}\n"
-    config = f"[DEFAULT]\nreport_interval = 20\nservice_down_time = 60\n{audit}{ON}notification_format = unversioned\n"
+    config = f"[DEFAULT]\nreport_interval = 20\nservice_down_time = 60\n{audit}{AS_IN_NOVA}"
     with memory_folder() as folder, SimulatedCloud(folder, "--hosts", 1, config=config) as cloud:
         steady = use_for_an_hour(cloud, beginning)
         start, end = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(at)) for at in (beginning, beginning + HOUR))

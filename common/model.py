@@ -300,6 +300,8 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     # What the API shows as the name of the guest on its hypervisor. None in an order of release 0.1.0.
     instance_name: str | None = None
     user_id: str = ""
+    user_name: str = ""
+    project_name: str = ""
     created_at: float = 0.0
     volume_devices: tuple[str, ...] = ()
     # For dynamic vendor data: the roles of the user who created the server.

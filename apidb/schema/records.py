@@ -68,6 +68,9 @@ class Boot(Value, frozen=True, kw_only=True):
     # and they are stored only with the operation, which is encrypted.
     files: tuple[InjectedFile, ...] = ()
     creator_roles: tuple[str, ...] = ()
+    # The owner's names at that time.
+    user_name: str = ""
+    project_name: str = ""
     config_drive: bool = False
     # This and `config_drive` are both false for a server from release 0.1.0, which has a drive that it did not request.
     no_config_drive: bool = False
@@ -257,6 +260,8 @@ class Server(msgspec.Struct, kw_only=True):
             reservation_id=self.reservation_id,
             instance_name=self.instance_name,
             user_id=self.user_id,
+            user_name=self.boot.user_name,
+            project_name=self.boot.project_name,
             created_at=self.created_at,
         )
 

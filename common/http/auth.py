@@ -139,6 +139,9 @@ class Caller:
     is_admin_project: bool = True
     service_user_id: str | None = None
     service_project_id: str | None = None
+    # For the descriptions of guests.
+    user_name: str = ""
+    project_name: str = ""
 
     @classmethod
     def of(cls, environ: WSGIEnvironment) -> "Caller":
@@ -155,6 +158,8 @@ class Caller:
             is_admin_project=environ.get("HTTP_X_IS_ADMIN_PROJECT") != "False",
             service_user_id=environ.get("HTTP_X_SERVICE_USER_ID"),
             service_project_id=environ.get("HTTP_X_SERVICE_PROJECT_ID"),
+            user_name=environ.get("HTTP_X_USER_NAME") or "",
+            project_name=environ.get("HTTP_X_PROJECT_NAME") or "",
         )
 
 

@@ -17,6 +17,8 @@ class Description(Value, frozen=True, kw_only=True):
     name: str
     user_id: str
     project_id: str
+    user_name: str = ""
+    project_name: str = ""
     created_at: float
     flavor: Flavor
     image: Image
@@ -38,6 +40,8 @@ class Description(Value, frozen=True, kw_only=True):
             image=image,
             user_id=spec.user_id,
             project_id=spec.project_id,
+            user_name=spec.user_name,
+            project_name=spec.project_name,
         )
         return description.with_ports(spec.vifs)
 

@@ -44,10 +44,10 @@ def instance_element(description: Description) -> ET.Element:
     _add_values(element, diskFormat=image.disk_format, minDisk=image.min_disk, minRam=image.min_ram)
     _add_named(add(element, "properties"), "property", image.properties)
 
-    # Only the IDs are stored. Nova gives this text for a name that it does not know.
+    # Nova gives this text for a name that it does not know.
     owner = add(instance, "owner")
-    add(owner, "user", "N/A", uuid=description.user_id)
-    add(owner, "project", "N/A", uuid=description.project_id)
+    add(owner, "user", description.user_name or "N/A", uuid=description.user_id)
+    add(owner, "project", description.project_name or "N/A", uuid=description.project_id)
     add(instance, "root", type="volume" if image.on_volume else "image", uuid=image.id)
 
     ports = add(instance, "ports")

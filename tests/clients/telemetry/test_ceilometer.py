@@ -1,6 +1,5 @@
 """Ceilometer's own pollsters and definitions, without its agents' main loops and without a metric store."""
 
-import contextlib
 import datetime
 import json
 import subprocess
@@ -10,17 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
-from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
-from harness.drivers.sandbox import BOOT_TIMEOUT
 from harness.venvs import cached_venv
-from tests.clients.checks import assert_sound, client_environment
+from tests.clients.checks import client_environment
 from tests.clients.telemetry.config import login_section
 from tests.notifications.helpers import sent
 from tests.simulator.api.cloud import SimulatedCloud
 from tests.simulator.checks.usage import seconds
 from tests.simulator.simulation import memory_folder
-from wharfinger.apidb.schema.tables import undescribed_guests
 
 HOUR = 3600
 # Nova's own settings for Ceilometer.
@@ -48,20 +43,8 @@ def ceilometer(tmp_path):
     return run
 
 
-def test_the_libvirt_pollsters_meter_a_real_guest(start_cloud, ceilometer):
-    require_libvirt()
-    require_demo_image()
-    cloud = start_cloud("--driver", "libvirt", "--hosts", 1, config="[libvirt]\nmem_stats_period_seconds = 1\n")
-    server = cloud.admin.server(cloud.demo.boot(name="first", metadata={"metering.stack": "web"})["id"])
-
-    def has_booted():
-        return "GUEST-READY" in cloud.demo.act(server["id"], "os-getConsoleOutput", {}, expect=200).json()["output"]
-
-    until(has_booted, BOOT_TIMEOUT, interval=1)
-    uri = cloud.config("host1")["libvirt"]["connection_uri"]
-    cloud.demo.compute.put(f"/servers/{server['id']}", {"server": {"name": "metered"}}, expect=200)
-    with contextlib.closing(cloud.api_database()) as database:
-        until(lambda: not database.read(lambda db: db.execute(undescribed_guests.select()).all()))
+def test_the_libvirt_pollsters_meter_a_real_guest(metered, ceilometer):
+    cloud, server, uri = metered
     config = f"host = host1\nlibvirt_type = qemu\nlibvirt_uri = {uri}\n{login_section(cloud, 'service_credentials')}"
     samples = ceilometer("poll", f"{config}[compute]\nfetch_extra_metadata = true\n")
 
@@ -77,7 +60,6 @@ def test_the_libvirt_pollsters_meter_a_real_guest(start_cloud, ceilometer):
     assert (about["display_name"], about["name"]) == ("metered", server["OS-EXT-SRV-ATTR:instance_name"])
     assert (about["flavor"]["name"], about["image_ref"]) == ("m1.tiny", server["image"]["id"])
     assert about["user_metadata"] == {"stack": "web"}
-    assert_sound(cloud)
 
 
 def as_received(notification):

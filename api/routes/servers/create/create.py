@@ -82,6 +82,8 @@ def create(call: Call, request: CreateBody) -> Document:
         user_data=body.user_data,
         files=() if config_drive else files,
         creator_roles=call.caller.roles,
+        user_name=call.caller.user_name,
+        project_name=call.caller.project_name,
         config_drive=config_drive,
         no_config_drive=not config_drive,
         metadata_like_nova=True,

@@ -131,6 +131,6 @@ def test_a_hint_names_only_the_projects_own_servers(cloud, user):
     for name in ("same_host", "different_host"):
         for server_id in (theirs, NO_SUCH_ID):
             assert refusal(ask(user, {name: server_id}), 400) == f"Instance {server_id} could not be found."
-    for hints in ({"group": ["a"]}, {"group": ""}, {"same_host": "vm"}, {"different_host": [NO_SUCH_ID] * 257}):
+    for hints in ({"group": ["a"]}, {"group": 7}, {"same_host": "vm"}, {"different_host": [NO_SUCH_ID] * 257}):
         assert next(iter(hints)) in refusal(ask(user, hints), 400)
     assert user.servers() == []

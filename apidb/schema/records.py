@@ -337,7 +337,7 @@ class Operation(msgspec.Struct, kw_only=True):
     fault: Fault | None = None
     # For operators to read. Nothing depends on it.
     history: tuple[HistoryEntry, ...] = ()
-    # The server's host when the operation ended, or else when it began.
+    # The server's host when the operation ended, or else when it began. For a signal, the move's source.
     host: str | None = None
 
     @property

@@ -171,7 +171,8 @@ class LockedServer:
             migration.status, migration.updated_at = signal_kind.status, self._request.now
         self.server.task_state = signal_kind.task_state or self.server.task_state
         self._records.end_signal_action(Result.PREEMPTED, self._request.now)
-        self._records.record_action(signal_kind.action, action_id, self._request, done=False)
+        action = self._records.record_action(signal_kind.action, action_id, self._request, done=False)
+        action.host = migration.source_host
         self._signal(self.operation, signal_kind.signal, action_id)
 
     def soft_delete(self, operation_id: str) -> None:

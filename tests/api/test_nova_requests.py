@@ -100,7 +100,7 @@ LOOSER = [
     Difference(r"scheduler_hints\.group(\.0)?", lambda value: text(value) or value == ["a"], "It may be a name."),
     Difference(r"device_name", text, "Guests choose their own."),
     Difference(r"\?[\w-]+", lambda value: value in ("", "("), "A filter is also plain text."),
-    Difference(r"aggregate\.availability_zone|maintenance_mode", left_out, "The handler refuses an empty update."),
+    Difference(r"maintenance_mode", left_out, "The handler refuses an empty update."),
     Difference(
         r"volumeAttachment\.(device|tag|id|serverId)", any_value, "The handler refuses any but the present value."
     ),

@@ -74,6 +74,12 @@ class Update(Object):
     zone = Field(ZONE, name=ZONE_KEY, default=UNSET)
 
 
+def _not_empty(update: Update) -> Update:
+    if not update.as_dict():
+        raise Invalid("must have a name or an availability_zone")
+    return update
+
+
 class _ZoneItem(Object, others=anything):
     zone = Field(ZONE, name=ZONE_KEY)
 
@@ -90,7 +96,7 @@ def _distinct(image_ids: list[str]) -> list[str]:
     return image_ids
 
 
-CREATE, UPDATE = wrapped("aggregate", NewAggregate), wrapped("aggregate", Update)
+CREATE, UPDATE = wrapped("aggregate", NewAggregate), wrapped("aggregate", Parsed(Update, _not_empty))
 HOST = wrapped("host", field_types.NAME)
 METADATA = wrapped("metadata", _metadata)
 IMAGES = wrapped("cache", Parsed(ListOf(wrapped("id", field_types.UUID), MAX_CACHED_IMAGES), _distinct))
@@ -164,9 +170,6 @@ def create(call: Call, body: NewAggregate) -> Document:
 
 
 def update(call: Call, body: Update) -> Document:
-    if not body.as_dict():
-        raise HttpError(400, "Invalid input for field/attribute aggregate: it needs name or availability_zone.")
-
     def change(editor: aggregate_changes.AggregateEditor) -> None:
         editor.rename(body.name or editor.aggregate.name)
         editor.change_metadata({ZONE_KEY: given_or(body.zone, editor.aggregate.zone)})

@@ -1,5 +1,7 @@
 """Keypairs. They belong to a user, not to a project, and a private key is never stored."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from wharfinger.api import public_keys, quotas
@@ -11,7 +13,7 @@ from wharfinger.api.routing import Document, Route, Target
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Choice, Text, WordOr
 from wharfinger.api.validation.schema import Field, Object, Query, wrapped
-from wharfinger.api.versions import since, until
+from wharfinger.api.versions import LEGACY, since, until
 from wharfinger.api.views import View, ViewField, always, to_microsecond
 from wharfinger.apidb.catalog import keypairs as store
 from wharfinger.apidb.catalog.keypairs import KeypairRecord
@@ -20,6 +22,7 @@ from wharfinger.apidb.notifications import resources
 from wharfinger.apidb.paging import SortKey
 from wharfinger.apidb.schema.catalog_tables import keypairs
 from wharfinger.common.http.errors import HttpError
+from wharfinger.common.http.microversion import Version
 
 SUMMARY = View[KeypairRecord](
     ViewField("name", lambda keypair, _: keypair.name),
@@ -44,11 +47,19 @@ def _name(marks: str) -> Text:
     return Text(1, 255, pattern, must=f"be letters, digits, inner spaces and {marks}")
 
 
+_OLD_NAME, _NAME = _name("_-"), _name("@._-")
+
+
+def _name_before_2_92(value: Any, version: Version) -> str:
+    """The legacy root already takes the marks of 2.92."""
+    return _NAME(field_types.trimmed_name(value, version), version) if version == LEGACY else _OLD_NAME(value, version)
+
+
 USER_ID = WordOr([""], field_types.NAME)
 
 
 class NewKeypair(Object):
-    name = Field(_name("_-"), required=True).changed("2.92", _name("@._-"))
+    name = Field(_name_before_2_92, required=True).changed("2.92", _NAME)
     public_key = Field(Text(0, 65535), required=since("2.92"))
     type = Field(Choice(("ssh", "x509")), since("2.2"), default="ssh")
     user_id = Field(USER_ID, since("2.10"))

@@ -76,9 +76,9 @@ def associate(call: Call, body: Association) -> None:
         for ip in vif.ips
         if (ip.address == body.fixed_address if body.fixed_address else ":" not in ip.address)
     ]
-    floating_ip = _with_address(call, body.address)
     if not choices:
         raise HttpError(400, f"The server has no fixed address {body.fixed_address or 'of IPv4'}.")
+    floating_ip = _with_address(call, body.address)
     holders = _holders(call, [floating_ip])
     call.backend.proxied.floating_ips.update(call.token, floating_ip.id, choices[0])
     reread_ports(call, [call.server.id, *holders.values()])

@@ -244,12 +244,15 @@ def _list(call: Call, query: ListQuery, view: View[Server], rule: str) -> Docume
             criteria += row.to_criteria(given[row.name])
     if query.status:
         criteria.append(sa.or_(*map(_has_status, query.status)))
-    if query.all_tenants and (project_id := query.project_id or query.tenant_id):
+    # An empty ID matches no server. A script whose variable is unset must not get every project's servers.
+    project_id = query.tenant_id if query.project_id is None else query.project_id
+    if query.all_tenants and project_id is not None:
         criteria.append(equals(servers.c.project_id, project_id))
     if {"host", "node"}.intersection(query.sort_key) and not call.is_admin:
         raise HttpError(403, "Only administrators can sort servers by host or node.")
     order = sort_order(query.sort_key, query.sort_dir, SORT_KEYS, SortKey(servers.c.number, descending=True))
-    page = query.read_page(call, SERVERS, criteria, order, lambda marker: equals(servers.c.id, marker) & scope)
+    visible = sa.true() if query.marker and call.is_admin else scope
+    page = query.read_page(call, SERVERS, criteria, order, lambda marker: equals(servers.c.id, marker) & visible)
     return {"servers": view.all(call, page), **query.links(call, "servers_links", page, lambda server: server.id)}
 
 

@@ -14,7 +14,7 @@ from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:os-security-groups"
 # The network service allows spaces around a name.
-NAMED = wrapped("name", Text(1, 255))
+NAMED = wrapped("name", Text(1, 255, r"(?s)\s*\S.*", must="not be blank"))
 CHANGED_MEANWHILE = 412
 TRIES = 5
 

@@ -48,7 +48,8 @@ def add(call: Call) -> None:
             raise HttpError(400, f"A server can have at most {field_types.TAGS.maximum} tags.")
 
     edit(call, work)
-    call.response.location = call.url(f"servers/{call.server.id}/tags/{urllib.parse.quote(tag, safe='')}")
+    if call.status == 201:
+        call.response.location = call.url(f"servers/{call.server.id}/tags/{urllib.parse.quote(tag, safe='')}")
 
 
 def delete(call: Call) -> None:

@@ -12,7 +12,6 @@ from conformance.nova.differential.exchange import Difference, Reply, Request, d
 from conformance.nova.differential.side import Side
 from conformance.nova.differential.subjects import Subject
 
-ROUND_LENGTH = 50
 # A difference in these affects no later request.
 HARMLESS = ("instanceAction", "migrations", "servers_links", "aggregates.updated_at")
 HOST_FIELD = re.compile(r"(host|hostId|hypervisor_hostname)$")
@@ -32,7 +31,7 @@ class Comparison:
         for _ in range(count):
             if not left_in_round:
                 self._begin_round(subject)
-                left_in_round = ROUND_LENGTH
+                left_in_round = subject.round_length
             request = subject.draw(rng, request)
             left_in_round = left_in_round - 1 if self._compare(request, subject.probes) else 0
 
@@ -58,7 +57,10 @@ class Comparison:
         nova, ours = self._send(request)
         found = differences(request, nova, ours)
         is_same = request.method == "GET" or (nova.ok == ours.ok and nova.status != 500)
-        if request.method != "GET" and nova.ok and ours.ok:
+        if request.method != "GET" and nova.ok and ours.ok and any(item.place.endswith(".name") for item in found):
+            # The probes would only repeat this difference, in lists that are no longer in the same order.
+            is_same = False
+        elif request.method != "GET" and nova.ok and ours.ok:
             effects = [effect for probe in probes for effect in differences(request, *self._send(probe))]
             is_same = all(effect.place.startswith(HARMLESS) for effect in effects)
             if request.leaves_host_open:

@@ -73,11 +73,18 @@ def differences(request: Request, nova: Reply, ours: Reply) -> list[Difference]:
     return [Difference(request, place, theirs, mine, nova.message, ours.message) for place, theirs, mine in found]
 
 
+def _texts(items: list[Any]) -> list[str]:
+    return [json.dumps(item, sort_keys=True) for item in items]
+
+
 def _unequal(place: str, nova: Any, ours: Any) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(nova, dict) and isinstance(ours, dict):
         for key in sorted(nova.keys() | ours.keys()):
             yield from _unequal(f"{place}.{key}".lstrip("."), nova.get(key, ABSENT), ours.get(key, ABSENT))
     elif isinstance(nova, list) and isinstance(ours, list) and len(nova) == len(ours):
+        if (theirs := _texts(nova)) != (mine := _texts(ours)) and sorted(theirs) == sorted(mine):
+            yield f"order of {place}", nova, ours
+            return
         for pair in zip(nova, ours, strict=True):
             yield from _unequal(place, *pair)
     elif nova != ours or isinstance(nova, bool) != isinstance(ours, bool):

@@ -24,8 +24,10 @@ MASKS = (
 VARIABLE = re.compile(
     r"adminPass|.*:root_device_name|dest_host|private_key|output|uptime|hours|total_hours|total_\w+_usage"
 )
+# Requests import only Ed25519 keys.
+GENERATED_KEYS = ("ssh-rsa ", "-----BEGIN CERTIFICATE")
 # The API promises no order for these lists.
-UNORDERED = ("tags", "members", "flavor_access", "availabilityZoneInfo", "server_groups", "aggregates")
+UNORDERED = ("tags", "hosts", "members", "flavor_access", "availabilityZoneInfo", "server_groups", "aggregates")
 
 
 def _in_path(name: str) -> str:
@@ -68,8 +70,6 @@ class Side:
         if request.method != "GET" and request.path.startswith("/servers"):
             self.ids["<request>"] = response.headers["X-OpenStack-Request-ID"]
             self._wait_for_servers(request)
-        if request.method == "POST" and request.path == "/os-keypairs" and "private_key" in document["keypair"]:
-            document["keypair"] |= dict.fromkeys(("public_key", "fingerprint"), "<generated>")
         return Reply(
             response.status_code, self._masked(document), "", self._masked(response.headers.get("Location", ""))
         )
@@ -113,7 +113,7 @@ class Side:
             servers = self._compute.read("/servers/detail?all_tenants=1&limit=2")["servers"]
             return not any(server["OS-EXT-STS:task_state"] or server["status"] in passing for server in servers)
 
-        until(is_done, interval=0.5)
+        until(is_done, interval=0.25)
 
     def _with_ids(self, text: str) -> str:
         return re.sub(r"<[\w' ]+>", lambda word: self.ids.get(word[0], word[0]), text)
@@ -122,6 +122,8 @@ class Side:
         if isinstance(value, dict):
             # Each database numbers these rows itself.
             masks = {"id": "<number>"} if type(value.get("id")) is int else {}
+            if str(value.get("public_key")).startswith(GENERATED_KEYS):
+                masks |= dict.fromkeys(("public_key", "fingerprint"), "<generated>")
             # Nova's fake driver does not really pause, suspend or rescue a guest, whose state may then be reset.
             if value.get("OS-EXT-STS:vm_state") in ("paused", "suspended", "rescued", "error"):
                 masks["OS-EXT-STS:power_state"] = "<any>"

@@ -59,6 +59,7 @@ class Subject:
     # Sent after each accepted change, to compare its effect.
     probes: Sequence[Request] = ()
     minors: Sequence[int] = MINORS
+    round_length: int = 50
 
     def draw(self, rng: random.Random, previous: Request | None = None) -> Request:
         minor, user = rng.choice(self.minors), "member" if rng.random() < self.by_member else "admin"
@@ -223,6 +224,14 @@ def _actions(draw: Draw) -> list[Request]:
     return [*actions, *(draw.one(*_edits(draw)) for _ in range(5))]
 
 
+def _evacuations(draw: Draw) -> list[Request]:
+    """The server's host is forced down, so the other moves are refused."""
+    fields = {"host": ("host1", "host2", "host2", "none"), "adminPass": "secret"} | draw.since(29, {"force": True}, 67)
+    evacuate = {"evacuate": draw.some(fields) | draw.since(1, {"onSharedStorage": False}, 13)}
+    others = [request for request in _actions(draw) if request.action in ("resize", "migrate", "os-migrateLive")]
+    return [*[Request("POST", f"{SERVER}/action", evacuate)] * 4, *others]
+
+
 def _devices(draw: Draw) -> list[Request]:
     """The clouds have no network, no volume and no console proxy, so most of these requests are refused."""
     interface = {"net_id": UNKNOWN_ID, "port_id": UNKNOWN_ID, "fixed_ips": [{"ip_address": "192.0.2.1"}]}
@@ -273,7 +282,6 @@ def _proxies(draw: Draw) -> list[Request]:
         Request("POST", "/os-security-group-rules", {"security_group_rule": rule}),
         Request("PUT", f"/os-security-groups/{UNKNOWN_ID}", {"security_group": {"name": "a", "description": "b"}}),
         Request("POST", "/os-snapshots", {"snapshot": {"volume_id": UNKNOWN_ID, **draw.some({"force": True})}}),
-        Request("POST", "/os-volumes", {"volume": {"size": 1, "snapshot_id": UNKNOWN_ID}}),
     ]
 
 
@@ -324,6 +332,8 @@ _FOR_SERVERS = _FLAVORS | {
 }
 _ONE_SERVER = _FOR_SERVERS | {"<server>": _new_server()}
 _MOVABLE = _ONE_SERVER | {"enable": Request("PUT", "/os-services/enable", _HOST2, minor=52)}
+_DOWN = {"host": "host1", "binary": "nova-compute", "forced_down": True}
+_STRANDED = _MOVABLE | {"force down": Request("PUT", "/os-services/force-down", _DOWN, minor=52)}
 _SECOND = _new_server(name="db", tags=["a", "b"], key_name="key", description="text", flavorRef="large")
 _AGGREGATES = {
     "<aggregate>": Request("POST", "/os-aggregates", {"aggregate": {"name": "a"}}),
@@ -334,6 +344,7 @@ _NEWEST = Request("GET", "/servers/detail", query=(("all_tenants", "1"), ("limit
 
 _KEYS = [Request("GET", "/os-keypairs", user=user) for user in ("admin", "member")]
 _ALL_GROUPS = Request("GET", "/os-server-groups", query=(("all_projects", "1"),))
+_QUOTAS = [Request("GET", f"/os-quota-sets/<{user}'s project>", minor=1) for user in ("admin", "member")]
 _SHOW = Request("GET", SERVER)
 _HISTORY = Request("GET", f"{SERVER}/os-instance-actions/<request>")
 _MIGRATIONS = Request("GET", "/os-migrations")
@@ -343,7 +354,7 @@ SUBJECTS = {
     "keypairs": Subject(_keypairs, 0.5, probes=_KEYS),
     "groups": Subject(_groups, 0.5, {"<group>": _GROUP}, [_ALL_GROUPS]),
     "aggregates": Subject(_aggregates, 0.1, _AGGREGATES, [Request("GET", "/os-aggregates")]),
-    "quotas": Subject(_quotas, 0.2, probes=[Request("GET", "/os-quota-sets/<member's project>")]),
+    "quotas": Subject(_quotas, 0.2, probes=_QUOTAS),
     "services": Subject(_services, 0.1, probes=[Request("GET", "/os-services", query=(("host", "host1"),))]),
     "proxies": Subject(_proxies, 0.5, minors=(LEGACY, 1, 1, 10, 35, 35, 36, 39)),
     "lists": Subject(_lists, 0.6, _ONE_SERVER | {"<second>": _SECOND}),
@@ -351,4 +362,5 @@ SUBJECTS = {
     "devices": Subject(_devices, 0.5, _ONE_SERVER, [_SHOW]),
     "creation": Subject(_creation, 0.7, _FOR_SERVERS, [_NEWEST]),
     "actions": Subject(_actions, 0.4, _MOVABLE, [_SHOW, _HISTORY, _MIGRATIONS]),
+    "evacuation": Subject(_evacuations, 0.1, _STRANDED, [_SHOW, _HISTORY, _MIGRATIONS], round_length=8),
 }

@@ -28,6 +28,17 @@ def test_a_difference_is_found_at_any_depth():
     assert not any(map(row_for, found))
 
 
+def test_another_order_is_allowed_only_where_case_explains_it():
+    def row(*names):
+        flavors = [{"id": name} for name in names]
+        replies = (Reply(200, {"flavors": listed}) for listed in (flavors, flavors[::-1]))
+        (difference,) = differences(Request("GET", "/flavors"), *replies)
+        return difference.place, row_for(difference)
+
+    assert row("a", "B") == ("order of flavors", "Lists")
+    assert row("a", "b") == ("order of flavors", None)
+
+
 def test_only_the_documented_refusal_is_allowed():
     def row(action, message):
         request = Request("POST", "/servers/<server>/action", {action: None})

@@ -101,6 +101,20 @@ def test_the_legacy_root_drops_unknown_fields_trims_names_and_links_to_itself(us
     refusal(legacy.post("/servers", user.server_body(name=" ")), 400)
 
 
+def test_the_legacy_root_takes_a_keypair_name_of_2_92(user):
+    legacy = Client(user.compute.url.removesuffix(".1"), user.token, "compute")
+    body = {"keypair": {"name": " me@pc.home "}}
+    refusal(user.compute.post("/os-keypairs", body, version="2.1"), 400)
+    assert legacy.post("/os-keypairs", body, expect=200).json()["keypair"]["name"] == "me@pc.home"
+    refusal(legacy.post("/os-keypairs", {"keypair": {"name": "a/b"}}), 400)
+
+
+def test_only_a_new_tag_has_a_location(user):
+    path = f"/servers/{user.boot()['id']}/tags/a"
+    assert user.compute.put(path, expect=201).headers["Location"].endswith(path)
+    assert "Location" not in user.compute.put(path, expect=204).headers
+
+
 def test_the_project_is_checked_before_the_flavor(cloud):
     def add(flavor_id, project_id):
         return cloud.admin.compute.post(f"/flavors/{flavor_id}/action", {"addTenantAccess": {"tenant": project_id}})
@@ -118,6 +132,7 @@ def test_an_aggregates_new_name_is_trimmed(cloud):
         compute.put(path, {"aggregate": {"name": f" {name}2 "}}, expect=200).json()["aggregate"]["name"] == f"{name}2"
     )
     refusal(compute.put(path, {"aggregate": {"name": " "}}), 400)
+    refusal(cloud.demo.compute.put(path, {"aggregate": {}}), 400)
     compute.delete(path, expect=200)
 
 

@@ -36,6 +36,16 @@ def test_an_event_names_its_host_to_an_admin_and_its_host_id_to_the_owner(cloud,
     assert (found[-1]["event"], found[-1]["hostId"]) == ("compute_terminate_instance", "")
 
 
+def test_a_confirm_names_the_source(cloud):
+    admin = cloud.admin
+    server_id = admin.boot(host="host1")["id"]
+    admin.act(server_id, "migrate")
+    admin.wait_for(server_id, "VERIFY_RESIZE")
+    confirmed = admin.act(server_id, "confirmResize", expect=204)
+    admin.wait_for(server_id, "ACTIVE")
+    assert [event["host"] for event in events(admin, server_id, request_id(confirmed))] == ["host1"]
+
+
 def test_a_reset_has_no_event(cloud):
     server_id = cloud.admin.boot()["id"]
     reset = cloud.admin.act(server_id, "os-resetState", {"state": "error"})
@@ -74,6 +84,20 @@ def test_a_filter_with_a_leading_underscore_is_refused_only_to_an_admin_from_2_7
         assert names(user.compute.read("/servers?_context=a", version=version)["servers"]) == ["vm"]
     cloud.admin.compute.get("/servers?_context=a", version="2.74", expect=200)
     assert "_context" in refusal(cloud.admin.compute.get("/servers/detail?_context=a", version="2.75"), 400)
+
+
+@pytest.mark.parametrize("name", ["project_id", "tenant_id"])
+def test_an_empty_project_filter_matches_no_server(cloud, user, name):
+    user.boot()
+    assert cloud.admin.servers(f"all_tenants=1&{name}=") == []
+    assert names(cloud.admin.servers(f"all_tenants=1&{name}={user.project_id}")) == ["vm"]
+
+
+def test_only_an_admins_marker_may_be_another_projects_server(cloud, user):
+    cloud.admin.boot(name="older")
+    marker = user.boot()["id"]
+    assert names(cloud.admin.servers(f"marker={marker}")) == ["older"]
+    refusal(cloud.demo.compute.get(f"/servers?marker={marker}"), 400)
 
 
 def test_a_change_without_parameters_ignores_its_query(user):
@@ -116,6 +140,13 @@ def test_each_external_event_gets_its_own_answer(cloud):
     assert answer(207, NO_SUCH_ID, "network-changed") == (404, "failed")
     assert answer(207, server_id, "accelerator-request-bound") == (400, "failed")
     assert answer(200, server_id, "network-changed", status="failed") == (200, "completed")
+
+
+def test_a_request_that_no_neighbour_could_serve_gets_400(user):
+    server_id = user.boot(networks="none")["id"]
+    assert "no fixed address" in refusal(act(user, server_id, "addFloatingIp", {"address": "192.0.2.1"}, "2.1"), 400)
+    for action in ("addSecurityGroup", "removeSecurityGroup"):
+        assert "blank" in refusal(act(user, server_id, action, {"name": " "}), 400)
 
 
 def test_a_policy_can_keep_a_zone_for_some_users(start_cloud, tmp_path):

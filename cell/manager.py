@@ -14,6 +14,7 @@ from wharfinger.common.concurrency.actor import Every, Runtime, of_type, run_bat
 from wharfinger.common.db.database import Database, Work
 from wharfinger.common.errors import SetupError
 from wharfinger.common.protocol.directions import ToCell
+from wharfinger.common.protocol.host_limits import limited
 from wharfinger.common.protocol.messages import (
     CompareHosts,
     HeldClaims,
@@ -86,6 +87,7 @@ class CellConductor:
 
     def _receive(self, items: list[ToCell]) -> None:
         """Runs on the bus's thread, so that messages that are only forwarded never wait for the database."""
+        items = list(map(limited, items))
         if answers := [
             item for item in items if isinstance(item, HeldClaims) or (isinstance(item, Report) and not item.wiping)
         ]:

@@ -11,6 +11,8 @@ import msgspec
 from wharfinger.common import properties as table
 
 LARGEST_AMOUNT = 2**31 - 1
+# The largest allocation ratio that Placement accepts.
+LARGEST_RATIO = 3.4e38
 # A guest that ignores the power button holds up a drain of its host for this long.
 LONGEST_SHUTDOWN_SECONDS = 3600
 LONGEST_PROBLEM = 255

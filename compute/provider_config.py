@@ -18,11 +18,10 @@ from oslo_utils import uuidutils
 
 from wharfinger.common.config import files, loading
 from wharfinger.common.errors import SetupError
-from wharfinger.common.model import LARGEST_AMOUNT, Amount, Inventory, Name, Node
+from wharfinger.common.model import LARGEST_AMOUNT, LARGEST_RATIO, Amount, Inventory, Name, Node
 
 OPTION = "[compute] provider_config_location"
 EVERY_NODE = "$COMPUTE_NODE"
-LARGEST_RATIO = 3.4e38
 
 Positive = Annotated[int, msgspec.Meta(ge=1, le=LARGEST_AMOUNT)]
 

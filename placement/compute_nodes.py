@@ -9,24 +9,24 @@ import sqlalchemy as sa
 from wharfinger.common.model import Inventory, Node
 from wharfinger.placement.allocations import Ledger
 from wharfinger.placement.model import Provider, Published
-from wharfinger.placement.names import DISABLED, RESOURCE_CLASSES, TRAITS
+from wharfinger.placement.names import DISABLED, RESOURCE_CLASSES, SHARES, TRAITS
 from wharfinger.placement.providers import LockedProviders, NameTaken, load_providers
 from wharfinger.placement.tables import allocations
 
-__all__ = ["NameTaken", "NotARoot", "change_aggregates", "publish", "publish_all", "remove", "set_disabled", "touch"]
+__all__ = ["IdTaken", "NameTaken", "change_aggregates", "publish", "publish_all", "remove", "set_disabled", "touch"]
 
 # An operator's value for one of these stands until the node changes its own.
 TUNABLE = ("allocation_ratio", "reserved")
 
 
-class NotARoot(Exception):
-    """A new node has the ID of a child provider. Claims on a child belong to the node at the root of its tree."""
+class IdTaken(Exception):
+    """A new node has the ID of a provider that serves others: a child in some tree, or one that has an inventory."""
 
 
 def publish(connection: sa.Connection, node: Node, *, disabled: bool) -> None:
     """Create or update the node's provider, with its whole inventory and its driver's traits.
 
-    Raises NameTaken or NotARoot, having changed nothing. Allocations stay as they are, even of a class that the node
+    Raises NameTaken or IdTaken, having changed nothing. Allocations stay as they are, even of a class that the node
     has lost.
     """
     known = load_providers(connection, [node.id]).get(node.id)
@@ -41,8 +41,8 @@ def publish_all(connection: sa.Connection, nodes: Collection[tuple[Node, bool]])
     providers.lock(node.id for node, _ in nodes)
     for node, disabled in nodes:
         provider = providers.get(node.id) or providers.create(Provider(id=node.id, name=node.name, root_id=node.id))
-        if provider.parent_id and not provider.published:
-            raise NotARoot(node.id)
+        if (provider.parent_id or provider.inventories) and not provider.published:
+            raise IdTaken(node.id)
         providers.rename(node.id, node.name)
         merged = providers.revise(node.id, **_merged(provider, node, disabled))
         RESOURCE_CLASSES.ensure(connection, merged.inventories.keys() - provider.inventories.keys())
@@ -113,11 +113,13 @@ def _merged(provider: Provider, node: Node, disabled: bool) -> dict[str, Any]:
     inventories = {name: kept for name, kept in provider.inventories.items() if name not in before.inventories}
     for name, inventory in reported.items():
         inventories[name] = _tuned(inventory, before.inventories.get(name), provider.inventories.get(name))
-    traits = set(provider.traits).difference(before.traits).union(node.traits)
+    # Only an operator may say that a node supplies the other members of its aggregates.
+    own_traits = set(node.traits) - {SHARES}
+    traits = set(provider.traits).difference(before.traits).union(own_traits)
     return {
         "inventories": inventories,
         "traits": _with_status(traits, disabled),
-        "published": Published(inventories=reported, traits=tuple(sorted(set(node.traits)))),
+        "published": Published(inventories=reported, traits=tuple(sorted(own_traits))),
     }
 
 

@@ -1,8 +1,8 @@
 """Inconsistencies between a host and the API database, which usually mean that the database was restored.
 
 Neither side is trusted. Until an operator resolves the inconsistency, the host is quarantined: it gets no new server.
-The server is quarantined too (no order about it is sent), but only if it has been on that host or the operator has
-declared a restore. Otherwise any host could block any server by naming it.
+The server is quarantined too (no order about it is sent), but only while it has a claim on that host, or if the
+operator has declared a restore. Otherwise any host could block any server by naming it.
 """
 
 import logging
@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.schema.records import Inconsistency, InconsistencyKind
-from wharfinger.apidb.schema.server_locks import wake_servers
-from wharfinger.apidb.schema.tables import claims, doubts, hosts, migrations, restores
+from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
+from wharfinger.apidb.schema.tables import claims, doubts, hosts, restores
 from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import chunks
 
@@ -50,10 +50,11 @@ def record(
     With `only`, the host's other inconsistencies of this kind are deleted.
     """
     _lock_host(connection, host_id)
-    known = {item.server_id for item in load_inconsistencies(connection, "host_id", [host_id]) if item.kind == kind}
-    new, gone = sorted(set(server_ids) - known), sorted(known - set(server_ids) if only else ())
+    of_host = load_inconsistencies(connection, "host_id", [host_id])
+    known = {item.server_id: item for item in of_host if item.kind == kind}
+    new, gone = sorted(set(server_ids) - known.keys()), sorted(known.keys() - set(server_ids) if only else ())
     if new:
-        credible = set(new) if is_restoring(connection) else _ever_held(connection, host_id, new)
+        credible = set(new) if is_restoring(connection) else _lock_claimants(connection, host_id, new)
         rows = [
             Inconsistency(
                 host_id, server_id, kind, False, kind is InconsistencyKind.FUTURE_EPOCH or server_id in credible
@@ -65,8 +66,16 @@ def record(
         mine = (doubts.c.host_id == host_id, doubts.c.kind == kind, doubts.c.server_id.in_(some))
         connection.execute(doubts.delete().where(*mine))
     if new or gone:
-        _update_quarantine(connection, host_id, gone, now)
+        _update_quarantine(connection, host_id, [key for key in gone if known[key].stops_orders], now)
     return new
+
+
+def end_server_quarantine(connection: sa.Connection, host_id: str, server_id: str, now: float) -> None:
+    """Call this when a server has lost its last claim on the host. The host stays quarantined."""
+    if not is_restoring(connection):
+        about = (doubts.c.host_id == host_id, doubts.c.server_id == server_id, doubts.c.settled == sa.false())
+        connection.execute(doubts.update().where(*about).values(holds_server=False))
+        wake_servers(connection, [server_id], now, only_waiting=True)
 
 
 def is_restoring(connection: sa.Connection) -> bool:
@@ -112,15 +121,13 @@ def _resolve(connection: sa.Connection, host_id: str, server_id: str, kind: Inco
     _update_quarantine(connection, host_id, [server_id], now)
 
 
-def _ever_held(connection: sa.Connection, host_id: str, server_ids: Collection[str]) -> set[str]:
-    name = sa.select(hosts.c.name).where(hosts.c.id == host_id).scalar_subquery()
-    moved = (migrations.c.source_host == name) | (migrations.c.dest_host == name)
-    return {
-        server_id
-        for some in chunks(server_ids)
-        for table, here in ((claims, claims.c.host_id == host_id), (migrations, moved))
-        for server_id in connection.scalars(sa.select(table.c.server_id).where(table.c.server_id.in_(some), here))
-    }
+def _lock_claimants(connection: sa.Connection, host_id: str, server_ids: Collection[str]) -> set[str]:
+    """Those of the servers that have a claim on the host. Their locks keep that true until the commit."""
+    on_host = sa.select(claims.c.server_id).where(claims.c.host_id == host_id)
+    if claimants := set(connection.scalars(on_host)).intersection(server_ids):
+        lock_servers(connection, claimants)
+        claimants.intersection_update(connection.scalars(on_host))
+    return claimants
 
 
 def _lock_host(connection: sa.Connection, host_id: str) -> None:

@@ -1,11 +1,13 @@
 """Which hosts may take over the nodes of others: only declared peers. See conductor/cells/node_takeover.py."""
 
+from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
 
 from wharfinger.apidb.schema.catalog_tables import enrolments
 from wharfinger.apidb.schema.tables import claims, hosts, node_bids, nodes
+from wharfinger.common.db.rows import chunks
 
 OWNER, SUCCESSOR = hosts.alias("owner"), hosts.alias("heir")
 _OWNER_ENROLMENT, _SUCCESSOR_ENROLMENT = enrolments.alias("of_owner"), enrolments.alias("of_heir")
@@ -28,7 +30,7 @@ _HAS_PENDING_ORDER = sa.exists().where(claims.c.node_id == nodes.c.id, claims.c.
 ALLOWED_TAKEOVERS: sa.Select[*tuple[Any, ...]] = (
     sa.select(
         *node_bids.c["node_id", "node"],
-        *nodes.c["present", "whole"],
+        *nodes.c["name", "present", "whole"],
         OWNER.c.id.label("owner_id"),
         SUCCESSOR.c.id.label("heir_id"),
         SUCCESSOR.c.name.label("heir"),
@@ -45,3 +47,10 @@ REFUSED_TAKEOVERS = (
     .where(~_PEERS)
     .group_by(SUCCESSOR.c.name, OWNER.c.name)
 )
+
+
+def nodes_of_peers(connection: sa.Connection, host_id: str, node_ids: Collection[str]) -> set[str]:
+    """Those of the nodes that belong to a peer of the host."""
+    owned = nodes.join(OWNER, OWNER.c.id == nodes.c.host_id).join(SUCCESSOR, SUCCESSOR.c.id == host_id)
+    query = sa.select(nodes.c.id).select_from(owned).where(_PEERS)
+    return {key for ids in chunks(sorted(node_ids)) for key in connection.scalars(query.where(nodes.c.id.in_(ids)))}

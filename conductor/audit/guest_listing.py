@@ -40,6 +40,7 @@ class GuestListing:
             except Unreachable:
                 continue
             if isinstance(reply, Guests):
-                return reply.guests
+                # An operator's decision about one server must never reach another that the host names instead.
+                return [guest for guest in reply.guests if server_id in (None, guest.server_id)]
             return reply.reason if isinstance(reply, Failure) else "It sent an unexpected reply."
         return "It did not answer."

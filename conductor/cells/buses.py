@@ -10,6 +10,7 @@ from wharfinger.common.bus.interface import Bus, OpenBus
 from wharfinger.common.concurrency.actor import Every
 from wharfinger.common.errors import SetupError
 from wharfinger.common.protocol.directions import CellToConductor, ConductorToCell, ConductorToHost
+from wharfinger.common.protocol.host_limits import limited
 
 LOG = logging.getLogger(__name__)
 
@@ -85,4 +86,5 @@ class CellBuses:
         return bus
 
     def _receive(self, cell: str, messages: list[CellToConductor]) -> None:
-        self._post([FromCell(cell, message) for message in messages])
+        # The cell applies the same limits, but is trusted no more than its hosts.
+        self._post([FromCell(cell, limited(message)) for message in messages])

@@ -1,16 +1,16 @@
 """Comparing a host's claims with the API database, to find lost reports and real inconsistencies."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts import inconsistencies
+from wharfinger.apidb.hosts import inconsistencies, node_takeover
 from wharfinger.apidb.schema.records import InconsistencyKind
 from wharfinger.apidb.schema.tables import CLAIMS, claims, hosts, nodes
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import LARGEST_AMOUNT, HostDescription, Power
 from wharfinger.common.protocol.directions import ConductorToHost
-from wharfinger.common.protocol.messages import ForgetClaims, HeldClaims, HostClaims, Outcome, QueryClaims
+from wharfinger.common.protocol.messages import ForgetClaims, HeldClaims, HostClaims, Outcome, QueryClaims, Report
 from wharfinger.conductor.engine.events import Event, ReportMissing, ReportReceived
 
 
@@ -33,12 +33,25 @@ def compare(connection: sa.Connection, cell: str, host_claims: HostClaims) -> tu
     unknown = [report for report in reports.values() if report.claim_id not in known]
     foreign = _nodes_of_other_hosts(connection, host_claims.host_id, {report.node_id for report in unknown})
     replies: list[ConductorToHost] = []
-    if disowned := {report.claim_id: LARGEST_AMOUNT for report in unknown if report.node_id in foreign}:
-        disowned |= {claim.id: claim.order.epoch for claim in CLAIMS.having(connection, "id", sorted(disowned))}
-        replies.append(ForgetClaims(disowned))
+    if disowned := [report for report in unknown if report.node_id in foreign]:
+        replies.append(ForgetClaims(_epochs_to_forget(connection, host_claims.host_id, disowned)))
     if unclaimed := tuple(report.claim_id for report in unknown if report.node_id not in foreign):
         replies.append(QueryClaims(unclaimed))
     return events, replies
+
+
+def _epochs_to_forget(connection: sa.Connection, host_id: str, reports: Sequence[Report]) -> dict[str, int]:
+    """Only a peer of a node's owner may learn about the node's claims. Any other host gets its own epoch back."""
+    of_peers = node_takeover.nodes_of_peers(connection, host_id, {str(report.node_id) for report in reports})
+    epochs = {
+        (claim.id, claim.node_id): claim.order.epoch for claim in CLAIMS.having(connection, "node_id", sorted(of_peers))
+    }
+    return {
+        report.claim_id: epochs.get((report.claim_id, report.node_id), LARGEST_AMOUNT)
+        if report.node_id in of_peers
+        else report.epoch
+        for report in reports
+    }
 
 
 def record_held(connection: sa.Connection, cell: str, held: HeldClaims, now: float) -> None:

@@ -87,8 +87,10 @@ def record_hosts(
         events = node_sync.record(connection, listings)
     except node_sync.NameTaken as name:
         raise HostRefused(f"A resource provider that is not this host's is already named {name}.") from None
-    except node_sync.NotARoot as node_id:
-        raise HostRefused(f"The node {node_id} has the UUID of a child resource provider.") from None
+    except node_sync.IdTaken as node_id:
+        raise HostRefused(
+            f"The node {node_id} has the UUID of a child resource provider, or of one with an inventory."
+        ) from None
     claim_comparison.record_unknown_guests(connection, seen, now)
     for cell, state in states:
         if state.host_id in described and state.host_id not in stored:

@@ -17,9 +17,9 @@ from wharfinger.common.model import Node
 from wharfinger.common.protocol.messages import Wake
 from wharfinger.conductor.engine.events import Event, InventoryChanged
 from wharfinger.placement import compute_nodes
-from wharfinger.placement.compute_nodes import NameTaken, NotARoot
+from wharfinger.placement.compute_nodes import IdTaken, NameTaken
 
-__all__ = ["Listing", "NameTaken", "NotARoot", "record", "revise"]
+__all__ = ["IdTaken", "Listing", "NameTaken", "record", "revise"]
 
 _STORED = sa.select(*nodes.c["id", "host_id", "name", "present", "digest", "whole"])
 

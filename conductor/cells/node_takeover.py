@@ -8,6 +8,7 @@ import logging
 from collections.abc import Collection
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from wharfinger.apidb.hosts import node_takeover
 from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
@@ -59,8 +60,10 @@ def take_over(connection: sa.Connection, node_ids: Collection[str]) -> list[Even
         compute_nodes.change_aggregates(connection, [takeover.node_id], join=joined, leave=left - joined)
         disabled = connection.scalar(sa.select(hosts.c.disabled).where(hosts.c.id == takeover.heir_id))
         events += [NodeTakenOver(claim.server_id, claim.id) for claim in held if claim.node_id == takeover.node_id]
-        events += listing.revise(connection, takeover.node, takeover.whole, disabled=bool(disabled))
-        LOG.info("Node %s is taken over by host %s.", takeover.node.name, takeover.heir)
+        # The heir's next listing may rename it. Here, a name that is taken would fail every takeover of the batch.
+        node = replace(takeover.node, name=takeover.name)
+        events += listing.revise(connection, node, takeover.whole, disabled=bool(disabled))
+        LOG.info("Node %s is taken over by host %s.", node.name, takeover.heir)
     return events
 
 

@@ -15,7 +15,7 @@ from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.paging import equals
 from wharfinger.apidb.schema.records import Phase, Request, Server
 from wharfinger.apidb.schema.server_locks import lock_servers
-from wharfinger.apidb.schema.tables import hosts
+from wharfinger.apidb.schema.tables import CLAIMS, hosts
 from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.clients.neighbour import Refused
@@ -72,6 +72,8 @@ class Resolver:
         }
         involved = self.database.read(lambda db: load_hosts(db, hosts.c.id.in_(sorted(ids))))
         answers = self._ask(involved, decision)
+        # A host's word about a claim on another host counts for nothing.
+        earlier -= {claim.id for claim in records.claims.values() if claim.host_id != host.id}
         guests = [guest for guest in _require_guests(host, answers) if guest.claim_id in earlier]
         claimed = any(claim.host_id == host.id for claim in records.claims.values())
         unclaimed_guests = [
@@ -105,6 +107,8 @@ class Resolver:
             site = load_sites(connection, [origin.node_id]).get(origin.node_id)
             if site is None or site.host_id != case.host.id:
                 raise Refusal(f"The guest is on the node {origin.node_id}, which {decision.host} does not own.")
+            if CLAIMS.having(connection, "id", [guest.claim_id]):
+                raise Refusal(f"The guest has the claim ID of another server, so remove it on {decision.host} by hand.")
             if records.server is None:
                 _insert(connection, rebuild_records.server_of(decision, origin, now))
             if decision.keep:

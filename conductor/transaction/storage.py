@@ -129,6 +129,18 @@ def save(connection: sa.Connection, stored: LoadedRecords, by_id: Mapping[str, S
         changes = [(old, by_id[old.id].server) for old in stored.servers]
         usage_audit.end_spans(connection, changes, lambda server: notify.notifier(by_id[server.id]))
     _save_side_effects(connection, txn)
+    _end_quarantines(connection, stored.claims, by_id, txn.now)
+
+
+def _end_quarantines(
+    connection: sa.Connection, before: Sequence[Claim], by_id: Mapping[str, ServerState], now: float
+) -> None:
+    """A host keeps a server in quarantine only while the server has a claim on it."""
+    for old in before:
+        state = by_id[old.server_id]
+        held = any(item.stops_orders and item.host_id == old.host_id for item in state.inconsistencies)
+        if held and not any(claim.host_id == old.host_id for claim in state.claims):
+            inconsistencies.end_server_quarantine(connection, old.host_id, old.server_id, now)
 
 
 def _save_side_effects(connection: sa.Connection, txn: Transaction) -> None:

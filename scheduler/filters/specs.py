@@ -14,7 +14,8 @@ def matches(value: str, spec: str) -> bool:
         return value == spec
     try:
         return specs_matcher.op_methods[operator](value, *operands)
-    except (SyntaxError, TypeError, ValueError):
+    except (MemoryError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError):
+        # Some operators parse the value as Python. It comes from one host, which must not fail the request.
         return False
 
 

@@ -140,7 +140,7 @@ def trust_the_scheduler_about_disabled_hosts(patch):
 
 
 def believe_any_host_about_any_server(patch):
-    patch.setattr(inconsistencies, "_ever_held", lambda connection, host_id, server_ids: set(server_ids))
+    patch.setattr(inconsistencies, "_lock_claimants", lambda connection, host_id, server_ids: set(server_ids))
 
 
 def start_on_remembered_connections(patch):

@@ -1,12 +1,18 @@
 """A host that lists the guest of a server which is not its own."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.conductor.test_restore import forgotten, in_doubt
 from tests.operator.test_restore import audit, say
+from tests.simulator.users import FLAVORS
 from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.servers import commands
-from wharfinger.common.protocol.operator_calls import FindingKind
+from wharfinger.common.bus import interface as topics
+from wharfinger.common.concurrency.actor import of_type
+from wharfinger.common.model import Image, Power
+from wharfinger.common.protocol.messages import ForgetClaims, Outcome, Report
+from wharfinger.common.protocol.operator_calls import FindingKind, Guests, ListedGuest, Origin
 
 CLONE = "11111111-1111-4111-8111-111111111111"
 
@@ -33,13 +39,67 @@ def test_a_host_that_never_held_a_server_closes_only_itself(sim, cloud):
 
 
 @pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1}])
-def test_a_host_that_has_held_a_server_puts_it_on_hold(sim, cloud):
+def test_a_host_that_a_server_has_left_closes_only_itself(sim, cloud):
     server_id = sim.boot()
     assert sim.users.ask(server_id, commands.LiveMigrate)
     sim.world.run(5)
     sim.await_settled(10)
     pretend(sim, "host1", server_id)
+    assert is_stopped_in_time(sim, server_id)
+
+
+def send_report(cloud, claim, **fields):
+    names = {"host_id": claim.host_id, "claim_id": claim.id, "server_id": claim.server_id}
+    report = Report(**names, serial=1000, power=Power.ABSENT, **fields)
+    cloud.broker.cast("host1", "cell1", topics.CELL, [report])
+    cloud.world.run(1)
+
+
+@pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1}])
+def test_a_host_holds_a_server_only_until_its_claim_there_is_released(sim, cloud):
+    server_id = sim.boot()
+    cloud.host("host1").switch("fail/destroy", True)
+    assert sim.users.ask(server_id, commands.LiveMigrate)
+    assert sim.at_rest(server_id).host == "host2"
+    sim.world.after_step = lambda: None
+    sim.world.run(1)
+    (old,) = (claim for claim in cloud.claims() if claim.releasing)
+    send_report(cloud, old, epoch=1000, outcome=Outcome.DONE)
     assert not is_stopped_in_time(sim, server_id)
+    (old,) = (claim for claim in cloud.claims() if claim.releasing)
+    send_report(cloud, old, epoch=old.order.epoch, outcome=Outcome.GONE)
+    assert (cloud.server(server_id).vm_state, in_doubt(cloud)) == (VmState.STOPPED, ["host1"])
+
+
+@pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1}])
+def test_a_host_is_not_told_how_many_orders_a_claim_on_another_host_has_had(sim, cloud):
+    sim.boot()
+    (claim,), liar, received = cloud.claims(), cloud.host("host2"), []
+    address = "cell1", topics.host_topic(liar.id)
+    cloud.broker.listeners[address] = [(cloud.processes["host2"].life, received.extend, None)]
+    send_report(cloud, replace(claim, host_id=liar.id), epoch=77, outcome=Outcome.DONE, node_id=claim.node_id)
+    cloud.until(lambda: of_type(ForgetClaims, received), 20)
+    assert of_type(ForgetClaims, received)[0].claims == {claim.id: 77}
+
+
+@pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1}])
+@pytest.mark.parametrize("false", ["server", "claim of another server", "claim on another host"])
+def test_the_operators_decision_about_one_guest_reaches_no_other(sim, cloud, false):
+    server_id = sim.boot()
+    before = cloud.server(server_id), cloud.claims()
+    claim_id, node_id = before[1][0].id, cloud.sites()["host2"].node_id
+    asked, named, claim_id = {
+        "server": (CLONE, server_id, CLONE),
+        "claim of another server": (CLONE, CLONE, claim_id),
+        "claim on another host": (server_id, server_id, claim_id),
+    }[false]
+    names = dict.fromkeys(["name", "hostname", "project_id"], "x")
+    origin = Origin(node_id=node_id, disks_id=CLONE, flavor=FLAVORS[0], image=Image(id="bad"), **names)
+    guest = ListedGuest(server_id=named, claim_id=claim_id, power=Power.RUNNING, epoch=9, origin=origin)
+    address = "cell1", topics.host_topic(cloud.host("host2").id)
+    cloud.broker.listeners[address] = [(cloud.processes["host2"].life, None, lambda query: Guests((guest,)))]
+    assert say(sim, "host2", asked, keep=True).status in (404, 409)
+    assert (cloud.server(server_id), cloud.claims()) == before
 
 
 @pytest.mark.parametrize("declared", ["before", "after"])

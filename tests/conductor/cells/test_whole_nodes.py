@@ -6,7 +6,7 @@ from tests.simulator.bare_metal import GOLD, PLAIN, BareMetalCloud
 from tests.simulator.users import Users
 from tests.simulator.world import LONGEST_DELAY, FaultRates, Violation, World
 from wharfinger.apidb.servers import commands
-from wharfinger.common.model import Image, Power
+from wharfinger.common.model import Image, Inventory, Power
 from wharfinger.common.protocol.messages import HostSnapshot, Order
 from wharfinger.conductor.audit.database_checks import check_cloud
 from wharfinger.drivers.base import Guest
@@ -113,17 +113,31 @@ def test_a_node_passes_to_no_host_but_a_peer_of_its_owner(cloud, groups, how):
     assert cloud.read(check_cloud) == []
 
 
-def test_a_host_cannot_list_a_child_provider_of_another_node_as_its_node(cloud):
+def test_a_peer_that_lists_a_node_under_a_taken_name_stops_no_takeover(cloud):
+    misnamed, other = cloud.add("host1"), cloud.add("host1")
+    cloud.until(cloud.owners)
+    cloud.processes["host1"].kill("for long", back_after=100)
+    misnamed.names = {"name": other.id}
+    misnamed.listers = other.listers = {"host2"}
+    cloud.world.run(5)
+    cloud.users.set_service(cloud.host("host1"), forced_down=True)
+    cloud.until(lambda: set(cloud.owners().values()) == {"host2"}, 5)
+
+
+@pytest.mark.parametrize("is_child", [True, False], ids=["a child", "a root with an inventory"])
+def test_a_host_cannot_list_a_provider_that_serves_others_as_its_node(cloud, is_child):
     parent = cloud.add("host1")
     cloud.until(cloud.owners)
     metal = cloud.add()
 
-    def add_child(db):
+    def add_provider(db):
         providers = LockedProviders(db)
         providers.lock([parent.id, metal.id])
-        providers.create(Provider(id=metal.id, name="child", parent_id=parent.id, root_id=parent.id))
+        child = {"parent_id": parent.id, "root_id": parent.id}
+        segment = {"root_id": metal.id, "inventories": {"IPV4_ADDRESS": Inventory(total=250)}}
+        providers.create(Provider(id=metal.id, name="other", **(child if is_child else segment)))
 
-    cloud.write(add_child)
+    cloud.write(add_provider)
     before = cloud.read(load_providers)
     metal.listers = {"host2"}
     # The refusal is logged as an error, which the usual check does not allow.

@@ -21,6 +21,7 @@ from wharfinger.common.protocol.host_calls import DescribeGuest
 from wharfinger.common.protocol.messages import Failure, Outcome, Ping, ReadGuest, Report
 from wharfinger.compute import driver_calls, guest_calls, guest_listing, worker_pools
 from wharfinger.compute.console_gateway import ConsoleGateway
+from wharfinger.compute.cut_off import InterruptibleBus
 from wharfinger.compute.driver_callbacks import DriverCallbacks
 from wharfinger.compute.host_calls import HostCall, HostCallHandler
 from wharfinger.compute.journal import Entry, Journal, JournalFailed
@@ -59,7 +60,7 @@ class Agent:
     ) -> None:
         self._conf = conf
         self._runtime = runtime
-        self._bus = bus
+        self._bus = bus = InterruptibleBus(bus, driver.is_cut_off)
         self._host_id = host_id
         self._driver = driver
         self._journal = journal

@@ -175,6 +175,13 @@ class Driver(abc.ABC):
         """
         return None
 
+    def is_cut_off(self) -> bool:
+        """For a driver that simulates a host: return whether the host's messages are lost now.
+
+        Called for each message, on any thread.
+        """
+        return False
+
     @abc.abstractmethod
     def power(self, guest: GuestRef) -> Power:
         """Return the guest's power state, which is ABSENT if the guest is not on the host."""

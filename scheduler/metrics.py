@@ -23,7 +23,7 @@ def observed(answer: Answer, telemetry: Telemetry) -> Answer:
     requests = Counter("wharfinger_scheduling_requests", "Servers to be placed.", ["result"], registry=registry)
     placed, waiting, refused = map(requests.labels, ("placed", "waiting", "refused"))
 
-    def observe(query: Message) -> Message:
+    def observe(query: Message) -> Message | None:
         if isinstance(query, Ping):
             return answer(query)
         if not isinstance(query, Place):

@@ -55,7 +55,7 @@ class Readiness:
             case "scheduler" | "conductor":
                 topic = interface.SCHEDULER if member.kind == "scheduler" else interface.CONDUCTOR
                 return self._answers("conductor", f"{topic}.{member.name}" if self._plan.layout.replicas > 1 else topic)
-            case "compute" if member.cell and member.name not in powered_off(self._plan):
+            case "compute" if member.cell and member.name not in (*powered_off(self._plan), *cut_off(self._plan)):
                 return host_id is not None and self._answers(conductor_in(member.cell), interface.host_topic(host_id))
         return True
 
@@ -73,3 +73,8 @@ class Readiness:
 def powered_off(plan: Plan) -> Iterator[str]:
     if plan.layout.driver in ("fake", "libvirt"):
         yield from (host for host in plan.layout.host_names if (plan.folder.hosts / host / "off").exists())
+
+
+def cut_off(plan: Plan) -> Iterator[str]:
+    if plan.layout.driver == "fake":
+        yield from (host for host in plan.layout.host_names if (plan.folder.hosts / host / "cut").exists())

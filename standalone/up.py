@@ -20,7 +20,7 @@ from wharfinger.standalone.delays import Delays
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.layout import ADDRESS, Flags, Layout, first_layout, next_layout
 from wharfinger.standalone.plan import Plan, consoles_port, disks_port, members, monitoring_port
-from wharfinger.standalone.readiness import Readiness, powered_off
+from wharfinger.standalone.readiness import Readiness, cut_off, powered_off
 from wharfinger.standalone.supervisor import Stopped, Supervisor
 
 DRIVERS = "wharfinger.drivers"
@@ -152,10 +152,11 @@ def _bypass_proxies() -> None:
 
 def _ready_text(plan: Plan) -> str:
     layout = plan.layout
-    off = ", ".join(powered_off(plan))
+    absent = {"powered off": ", ".join(powered_off(plan)), "cut off": ", ".join(cut_off(plan))}
+    notes = "".join(f" ({why}: {names})" for why, names in absent.items() if names)
     return (
         f"ready: {_count(len(layout.hosts), f'{layout.driver} host')} in {_count(len(layout.cells), 'cell')}"
-        f"{f' (powered off: {off})' if off else ''}, Compute API at {plan.catalog['compute']}\n"
+        f"{notes}, Compute API at {plan.catalog['compute']}\n"
         "In another shell:\n"
         f"  export OS_CLIENT_CONFIG_FILE={shlex.quote(str(plan.folder.clouds_yaml))} OS_CLOUD=wharfinger\n"
         f"{ironic.first_steps(layout) if layout.driver == 'ironic' else FIRST_STEP}"

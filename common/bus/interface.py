@@ -23,7 +23,8 @@ HOSTS = "compute"
 
 # A listener is given only the types that `TRAFFIC` lists for its topic.
 Receive = Callable[[list[Any]], None]
-Answer = Callable[[Any], Message]
+# An answer of None reaches the caller as no answer at all.
+Answer = Callable[[Any], Message | None]
 
 
 class Traffic(NamedTuple):
@@ -83,12 +84,13 @@ def read_reply(topic: str, encoded: str) -> Message:
 
 
 def answer_call(topic: str, answer: Answer | None, encoded: str) -> str:
-    """The listener's side of a call. Whatever goes wrong, the caller gets a message."""
+    """The listener's side of a call. If answering fails, the caller gets a Failure."""
     queries = decode(encoded, _traffic(topic).calls, topic)
     if not (answer and queries):
         return encode([Failure("This release cannot answer that call.")])
     try:
-        return encode([answer(queries[0])])
+        reply = answer(queries[0])
+        return encode([] if reply is None else [reply])
     except Unreachable as error:
         return encode([Failure(str(error))])
     except Exception as error:

@@ -7,6 +7,7 @@ Under `[fake] path`:
     fail/STEP            that step fails, after doing part of its work
     hold/STEP            that step waits
     off                  the host is powered off
+    cut                  the host sends and hears nothing on its bus
 
 A guest's disks are one small file under `[DEFAULT] instances_path`. Moves and snapshots carry what is written to it.
 """

@@ -76,6 +76,9 @@ class FakeDriver(Driver):
     def problem(self) -> str | None:
         return "The fake host was told to have a problem." if self._here.fails("host") else None
 
+    def is_cut_off(self) -> bool:
+        return self._here.cut
+
     def power(self, guest: GuestRef) -> Power:
         self._here.require_power()
         found = self._here.find(guest.server_id, guest.claim_id)

@@ -82,6 +82,10 @@ class Machine:
     def off(self) -> bool:
         return files.exists(f"{self.root}/off")
 
+    @property
+    def cut(self) -> bool:
+        return files.exists(f"{self.root}/cut")
+
     def make_folders(self) -> None:
         for folder in ("guests", "fail", "hold"):
             if not files.exists(path := f"{self.root}/{folder}"):

@@ -80,7 +80,12 @@ def _mend_hosts(cloud):
         if service["forced_down"] or service["status"] != "enabled":
             steps.set_service(cloud, name, forced_down=False, status="enabled")
     for name, host in cloud.hosts.items():
-        for switch in [host.folder / "off", *host.folder.glob("fail/*"), *host.folder.glob("hold/*")]:
+        for switch in [
+            host.folder / "off",
+            host.folder / "cut",
+            *host.folder.glob("fail/*"),
+            *host.folder.glob("hold/*"),
+        ]:
             switch.unlink(missing_ok=True)
         if (host.folder / "inventory.json").exists():
             cloud.resize_host(name, **DEFAULT_TOTALS)

@@ -81,3 +81,13 @@ def test_a_start_that_fails_says_why_and_leaves_the_server_stopped(cloud):
         cloud.admin.act(server_id, "os-start")
         assert "told to fail each start" in steps.cause_of_failure(cloud.admin, server_id, "start")
     steps.wait_until_on(cloud, server_id, "host1", status="SHUTOFF")
+
+
+def test_a_host_that_is_cut_off_is_down_while_its_guests_run(cloud):
+    server_id = steps.boot_on(cloud, "host1")
+    with cloud.hosts["host1"].switched("cut"):
+        steps.wait_for_state(cloud, "host1", "down")
+        assert steps.guests_of(cloud, server_id) == {"host1": True}
+    steps.wait_for_state(cloud, "host1", "up")
+    steps.wait_until_on(cloud, server_id, "host1")
+    assert steps.boots(cloud.admin, server_id) == 1

@@ -99,10 +99,11 @@ def test_a_later_run_may_move_the_ports_and_add_hosts_but_change_nothing_else(id
 
 
 @pytest.mark.slow
-def test_a_host_that_is_off_does_not_hold_up_the_start(idle):
+@pytest.mark.parametrize(("switch", "words"), [("off", "powered off"), ("cut", "cut off")])
+def test_a_host_that_is_off_does_not_hold_up_the_start(idle, switch, words):
     (idle.dir / "hosts" / "host1").mkdir(parents=True)
-    idle.hosts["host1"].set("off")
-    assert "(powered off: host1)" in idle.start().output()
+    idle.hosts["host1"].set(switch)
+    assert f"({words}: host1)" in idle.start().output()
     assert idle.admin.boot()["OS-EXT-SRV-ATTR:host"] == "host2"
 
 

@@ -75,6 +75,8 @@ def check_keeping(case: Case, guest: ListedGuest) -> None:
     server, operation = case.records.server, case.records.operation
     if guest.power is Power.ABSENT:
         raise Refusal("Only part of a guest is left, which cannot be kept.")
+    if guest.power is Power.HELD:
+        raise Refusal("It is the copy of an unfinished live migration, which cannot be kept.")
     if (server and server.deleted_at) or (operation and operation.kind == commands.Delete.kind):
         raise Refusal("Its server has been deleted, so the guest can only be removed.")
     for claim in case.records.claims.values():

@@ -94,7 +94,8 @@ class Resolver:
             listed = ", ".join(str(guest.claim_id) for guest in case.unclaimed_guests)
             raise Refusal(f"Use --claim to choose a guest of {decision.server_id} on {decision.host}: {listed}.")
         if selected:
-            return self._resolve_unclaimed(case, selected[0]) if selected[0].origin else self._tolerate(case)
+            guest = selected[0]
+            return self._resolve_unclaimed(case, guest) if guest.origin and guest.claim_id else self._tolerate(case)
         return self._accept_host_state(case) if case.guests else self._accept_loss(case)
 
     def _resolve_unclaimed(self, case: Case, guest: ListedGuest) -> str:

@@ -82,22 +82,33 @@ def test_a_host_is_not_told_how_many_orders_a_claim_on_another_host_has_had(sim,
     assert of_type(ForgetClaims, received)[0].claims == {claim.id: 77}
 
 
+def list_on_host2(cloud, **fields):
+    names, node_id = dict.fromkeys(["name", "hostname", "project_id"], "x"), cloud.sites()["host2"].node_id
+    origin = Origin(node_id=node_id, disks_id=CLONE, flavor=FLAVORS[0], image=Image(id="bad"), **names)
+    reply, host = Guests((ListedGuest(epoch=9, origin=origin, **fields),)), cloud.host("host2")
+    cloud.broker.listeners[host.cell, topics.host_topic(host.id)] = [
+        (cloud.processes["host2"].life, None, lambda _: reply)
+    ]
+
+
+@pytest.mark.parametrize(("claim_id", "power", "status"), [(CLONE, Power.HELD, 409), (None, Power.RUNNING, 200)])
+def test_a_guest_that_has_never_run_or_has_no_claim_id_becomes_no_server(sim, cloud, claim_id, power, status):
+    list_on_host2(cloud, server_id=CLONE, claim_id=claim_id, power=power)
+    assert (say(sim, "host2", CLONE, keep=True).status, cloud.servers()) == (status, {})
+
+
 @pytest.mark.parametrize("layout", [{"hosts": 2, "cells": 1}])
 @pytest.mark.parametrize("false", ["server", "claim of another server", "claim on another host"])
 def test_the_operators_decision_about_one_guest_reaches_no_other(sim, cloud, false):
     server_id = sim.boot()
     before = cloud.server(server_id), cloud.claims()
-    claim_id, node_id = before[1][0].id, cloud.sites()["host2"].node_id
+    claim_id = before[1][0].id
     asked, named, claim_id = {
         "server": (CLONE, server_id, CLONE),
         "claim of another server": (CLONE, CLONE, claim_id),
         "claim on another host": (server_id, server_id, claim_id),
     }[false]
-    names = dict.fromkeys(["name", "hostname", "project_id"], "x")
-    origin = Origin(node_id=node_id, disks_id=CLONE, flavor=FLAVORS[0], image=Image(id="bad"), **names)
-    guest = ListedGuest(server_id=named, claim_id=claim_id, power=Power.RUNNING, epoch=9, origin=origin)
-    address = "cell1", topics.host_topic(cloud.host("host2").id)
-    cloud.broker.listeners[address] = [(cloud.processes["host2"].life, None, lambda query: Guests((guest,)))]
+    list_on_host2(cloud, server_id=named, claim_id=claim_id, power=Power.RUNNING)
     assert say(sim, "host2", asked, keep=True).status in (404, 409)
     assert (cloud.server(server_id), cloud.claims()) == before
 

@@ -33,6 +33,7 @@ NO_CRASH = "^(?!500 )"
 QUERY = r"GET [^?]+\?"
 STRICTER, LOOSER = "Stricter validation", "Looser validation"
 EVENTS = r"then instanceAction\.events"
+UNKNOWN_OR_OWN = "^400 (.* could not be found|The server is on|Invalid key_name)"
 SEVERAL_EVENTS = '{"(evacuate|revertResize|os-migrateLive|rebuild|unshelve)"'
 
 ALLOWED = (
@@ -54,7 +55,7 @@ ALLOWED = (
     Allowed("Extra specs", r"2\.([0-7]?\d|8[0-5]) POST", "^(200|40[34])", r"^400 .*\.(resources|trait|capabilities):"),
     Allowed("Quotas", r'PUT .*\?user_id.*"fixed_ips"', ANY, ANY, r"(then )?quota_set\.fixed_ips"),
     Allowed("Quotas", r"^member .* GET /limits\S*tenant_id=(<member's|&|$)", "^403 .*other_project", "^200"),
-    Allowed(LOOSER, r'2\.0 .*(" \w+"|"\w+( |\\n)")', "^40[04]", "^20"),
+    Allowed(LOOSER, r'2\.0 .*(" [\w:-]+"|"[\w:-]+( |\\n)")', "^40[04]", "^20"),
     Allowed(LOOSER, ANY, r"^400 .*(host|hypervisor_hostname(_pattern)?)\. Value: .*(not match|too short)", VALID),
     Allowed(LOOSER, QUERY, "^400 .*(not a 'regex'|not a 'date-time'|Invalid datetime)", VALID),
     Allowed(LOOSER, r'=\+\w|\w(\+|%0A)|" -?\w+"|"-?\w+( |\\n)"', "^400 .*(not match '.*0-9|not one of .True)", VALID),
@@ -80,12 +81,14 @@ ALLOWED = (
     Allowed("Migration records", "GET /os-migrations.*changes-", r"^(\[\]|<absent>)", ANY, "migrations(_links)?"),
     Allowed("Migration records", ANY, r"^\d+ ", "^None", r"then migrations\.(old|new)_instance_type_id"),
     Allowed("Migration records", ANY, "^None", "^<any>", r"then migrations\.dest_host"),
-    Allowed("Errors", "PUT /os-services/", "^400", "^404 This route does not exist at microversion"),
+    Allowed("Errors", "PUT /os-services/", "^40[03]", "^404 This route does not exist at microversion"),
     Allowed("Errors", ANY, "^40[349]", "^400 Invalid input for", if_mutated=True),
     Allowed("Errors", "PUT .*/os-volume_attachments/", "^(400 Invalid input|403 .*:swap)", "^404 .* not attached"),
     Allowed("Errors", r"GET /(os-hypervisors|os-floating-ips|\S*networks|images)\S*\?", "^500 .*KeyError", VALID),
     Allowed("Errors", "POST /os-server-groups", "^403 Quota exceeded", "^400 Only anti-affinity"),
     Allowed("Errors", '{"unshelve": .*"host"', "^409", "^403 .*unshelve_to_host"),
+    Allowed("Errors", "/action", "^409 (Cannot|Service is unavailable)", UNKNOWN_OR_OWN),
+    Allowed("Evacuation", '"onSharedStorage": (true|"(?i:true|1)")', "^200", "^400 onSharedStorage is true"),
     Allowed("Errors", "POST /os-snapshots", "^500 .*VolumeNotFound", "^404 Volume"),
     Allowed("Errors", 'POST .*/os-interface .*"net_id"', "^500 .*RemoteError", "^404 Network"),
     Allowed("Errors", '"injectNetworkInfo"', "^500 .*NovaException", "^202"),
@@ -102,7 +105,7 @@ ALLOWED = (
     Allowed(
         "Lists", r"GET .*(project|tenant)_id=<", r"^<url>/(v2(\.1)?/)?<\w+'s project>/", "^<url>/", r".*links\.href"
     ),
-    Allowed("Case", r'"(host|binary)": "[A-Z]', "^20", "^40[04] .*(could not be found|is not supported)"),
+    Allowed("Case", r'"(host|binary)": "[A-Z]', VALID, "^40[04] .*(could not be found|is not supported)"),
     Allowed("Names in URLs", "/tags/é", "Ã©", "é|%C3%A9", "then server.tags|Location"),
     Allowed("Server groups", '^admin .*"group": "<group>"', "^202", "^400 Instance group"),
     Allowed("Aggregates", '"availability_zone": null', "^400 .* empty named availability zone", VALID),

@@ -123,7 +123,9 @@ def _list(call: Call, query: ListQuery, view: View[FlavorRecord]) -> Document:
         criteria.append(store.usable_by(call.project_id) if requested else ~flavors.c.is_public)
     if query.name:
         criteria += query.name.criteria(flavors.c.name)
-    order = sort_order(query.sort_key, query.sort_dir, SORT_KEYS, SortKey(flavors.c.id))
+    # Flavors with the same sort key are in order of creation.
+    last = SortKey(flavors.c.number if query.sort_key else flavors.c.id)
+    order = sort_order(query.sort_key, query.sort_dir, SORT_KEYS, last)
     page = query.read_page(call, store.FLAVORS, criteria, order, lambda marker: equals(flavors.c.id, marker) & visible)
     return {"flavors": view.all(call, page), **query.links(call, "flavors_links", page, lambda flavor: flavor.id)}
 

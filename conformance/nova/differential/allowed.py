@@ -34,6 +34,7 @@ QUERY = r"GET [^?]+\?"
 STRICTER, LOOSER = "Stricter validation", "Looser validation"
 EVENTS = r"then instanceAction\.events"
 UNKNOWN_OR_OWN = "^400 (.* could not be found|The server is on|Invalid key_name)"
+FAILED_IN_CONDUCTOR = "^(No valid host|conductor_|controller|<id>|  File )"
 SEVERAL_EVENTS = '{"(evacuate|revertResize|os-migrateLive|rebuild|unshelve)"'
 
 ALLOWED = (
@@ -73,6 +74,9 @@ ALLOWED = (
     Allowed("Instance actions", SEVERAL_EVENTS, r"^\[\{.*\}, \{", r"^\[\{[^{]*'Success'[^{]*$", EVENTS),
     Allowed("Instance actions", '{"(resize|migrate)"', r"^\[\{.*\}, \{", r"^\[\{[^{]*'result': None[^{]*$", EVENTS),
     Allowed("Instance actions", '{"(un)?lock"', "^(controller|<id>)", "^(<?host|<absent>| )", EVENTS + r"\.host(Id)?"),
+    Allowed("Instance actions", "os-migrateLive", FAILED_IN_CONDUCTOR, ANY, EVENTS + r"\.\w+"),
+    Allowed("Migration records", "os-migrateLive", "^None", "^host", r"then migrations\.source_node"),
+    Allowed(LOOSER, '"user_data": "AGK="', "^AGK=", "^AGI=", r".*user_data"),
     Allowed("Lists", ANY, "'(id|name)': '[A-Zé]", ANY, "(then )?order of (flavors|keypairs)"),
     Allowed("Lists", ANY, ANY, "sort_key=.*sort_key=", "then servers_links.href"),
     Allowed("Searches", r"GET /servers\S*[?&]description=", ANY, ANY, "servers(_links|.id|.name|.links.href)?"),
@@ -96,7 +100,7 @@ ALLOWED = (
     Allowed("Unknown devices", '"volume-extended", "server_uuid": "<server>".*"tag"', "^200", "^207"),
     Allowed("Keypairs", '"# A comment', "^400 Keypair data is invalid", "^(20[01]|409)"),
     Allowed("Case", r'"tags": .*"[AB]"', ANY, "'[AB]'", "(then server.)?tags"),
-    Allowed("Case", r'"(id|name)": "[A-Z]', "^409 .* already exists", "^20"),
+    Allowed("Case", r'"(id|name)": "([A-Z]|\\u00e9)', "^409 .* already exists", "^20"),
     Allowed("Case", r'"(key_name|flavorRef)": "[A-Z]+"', "^20", "^400 (Invalid key_name|Flavor .* not be)"),
     Allowed("Case", r'"flavorRef": "\w+ "', "^20", "^400 .*flavorRef: it must be letters"),
     Allowed(

@@ -109,6 +109,13 @@ def test_the_legacy_root_takes_a_keypair_name_of_2_92(user):
     refusal(legacy.post("/os-keypairs", {"keypair": {"name": "a/b"}}), 400)
 
 
+def test_flavors_with_the_same_sort_key_are_in_order_of_creation(cloud, new_flavor):
+    prefix = unique("tie")
+    created = [new_flavor(id=f"{prefix}-{letter}", name=f"{prefix}-{letter}")["id"] for letter in "bca"]
+    listed = cloud.admin.compute.read(f"/flavors?sort_key=memory_mb&name={prefix}", version="2.102")["flavors"]
+    assert [flavor["id"] for flavor in listed] == created
+
+
 def test_only_a_new_tag_has_a_location(user):
     path = f"/servers/{user.boot()['id']}/tags/a"
     assert user.compute.put(path, expect=201).headers["Location"].endswith(path)

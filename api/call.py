@@ -12,7 +12,7 @@ from wharfinger.api.backend import Backend
 from wharfinger.api.errors import not_found
 from wharfinger.apidb.notifications import outbox
 from wharfinger.apidb.notifications.notifier import Notifier
-from wharfinger.apidb.schema.records import Request, Server
+from wharfinger.apidb.records.server import Request, Server
 from wharfinger.apidb.servers.queries import find_servers
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.app import request_id

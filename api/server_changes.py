@@ -16,7 +16,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.refusals import http_error
 from wharfinger.apidb.catalog.quotas import QuotaLoader
 from wharfinger.apidb.notifications import servers as server_events
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.apidb.servers.devices import Devices, is_being_released

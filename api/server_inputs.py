@@ -9,7 +9,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.apidb.catalog.flavors import FlavorRecord, find_flavor
 from wharfinger.apidb.catalog.keypairs import find_keypair
 from wharfinger.apidb.hosts.nodes import hypervisor_types
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.servers import commands
 from wharfinger.clients.image import MAPPING
 from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested

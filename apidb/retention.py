@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.drain.drains import drains
 from wharfinger.apidb.paging import Column, Condition
-from wharfinger.apidb.schema.records import InconsistencyKind
+from wharfinger.apidb.records.claim import InconsistencyKind
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import attachments, claims, doubts, migrations, operations, servers
 from wharfinger.apidb.servers.passwords import passwords

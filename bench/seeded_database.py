@@ -14,9 +14,11 @@ import sqlalchemy as sa
 from wharfinger.apidb.catalog.group_policy import Policy
 from wharfinger.apidb.hosts import cells
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, ZONE_KEY, Aggregate
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Operation
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
-from wharfinger.apidb.schema.records import Claim, Operation, Server
 from wharfinger.common import abilities
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.documents import WideRecords

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import removal
 from wharfinger.apidb.hosts.cells import load_transport_urls
-from wharfinger.apidb.schema.records import Operation
+from wharfinger.apidb.records.operation import Operation
 from wharfinger.apidb.schema.server_locks import postpone_servers
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.bus.interface import Bus, OpenBus

@@ -15,7 +15,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from wharfinger.apidb.hosts.cells import load_cells
 from wharfinger.apidb.hosts.sites import Reach, is_silent, reach
 from wharfinger.apidb.notifications.outbox import backlog
-from wharfinger.apidb.schema.records import Operation, Result, VmState
+from wharfinger.apidb.records.operation import Operation, Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import claims, hosts, nodes, operations, servers
 from wharfinger.common.db.database import Database
 from wharfinger.common.monitoring.collectors import Collector

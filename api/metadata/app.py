@@ -9,7 +9,7 @@ from wsgiref.types import WSGIApplication
 import falcon
 
 from wharfinger.api.metadata import ec2
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.servers import passwords
 from wharfinger.apidb.servers.queries import find_server
 from wharfinger.clients.vendordata import VendorData, VendorDataError

@@ -8,7 +8,7 @@ from wharfinger.apidb.drain.drains import Drain, DrainItem, MoveMethod, Progress
 from wharfinger.apidb.drain.planning import DrainPlanner, MoveGroup, ServerOnHost
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Site
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.bus.interface import SCHEDULER
 from wharfinger.common.protocol.messages import DryRun, HostRequest, Proposal, Proposals

@@ -14,7 +14,7 @@ from wharfinger.api.validation.checks import Integer
 from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.views import to_second
 from wharfinger.apidb.hosts.nodes import load_sites
-from wharfinger.apidb.schema.records import Boot
+from wharfinger.apidb.records.server import Boot
 from wharfinger.apidb.servers.queries import latest_operation
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER

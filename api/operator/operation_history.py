@@ -12,7 +12,7 @@ from wharfinger.api.validation.checks import Choice, Integer
 from wharfinger.api.validation.schema import Field, Query
 from wharfinger.api.views import to_second
 from wharfinger.apidb.paging import Condition, equals
-from wharfinger.apidb.schema.records import Operation, Result
+from wharfinger.apidb.records.operation import Operation, Result
 from wharfinger.apidb.schema.tables import operations
 from wharfinger.apidb.servers.operation_status import (
     OperationStatus,

@@ -9,7 +9,7 @@ from collections import Counter
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import CLAIMS, operations, servers
 from wharfinger.common.model import Flavor, Image, resources_of
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from wharfinger.apidb.catalog.class_usage import count_classes
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.catalog_tables import keypairs, quota_classes, quotas
 from wharfinger.apidb.schema.named_locks import take_named_lock
-from wharfinger.apidb.schema.records import VmState
 from wharfinger.apidb.schema.tables import server_groups, servers
 from wharfinger.common.model import CLASS
 

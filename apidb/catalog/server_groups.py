@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.catalog.group_policy import GroupPlacement, Policy
 from wharfinger.apidb.paging import equals
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import claims, server_groups, servers
 from wharfinger.common.db.rows import Records, chunks
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.paging import equals
-from wharfinger.apidb.schema.records import Request
+from wharfinger.apidb.records.server import Request
 from wharfinger.apidb.schema.tables import hosts
 from wharfinger.common.db.locks import lock_count, lock_rows
 from wharfinger.common.db.rows import Records

@@ -22,7 +22,9 @@ from wharfinger.apidb.hosts.inconsistencies import load_inconsistencies
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.shared_storage import load_shared
 from wharfinger.apidb.hosts.sites import Site
-from wharfinger.apidb.schema.records import Claim, Operation, Server, VmState
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Operation
+from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, OPERATIONS, SERVERS, claims, servers
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.precondition_facts import CommandSettings, DatabaseFacts

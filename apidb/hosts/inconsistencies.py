@@ -11,7 +11,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.nodes import update_host
-from wharfinger.apidb.schema.records import Inconsistency, InconsistencyKind
+from wharfinger.apidb.records.claim import Inconsistency, InconsistencyKind
 from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
 from wharfinger.apidb.schema.tables import claims, doubts, hosts, restores
 from wharfinger.common.db.locks import lock_rows

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema.tables import claims, hosts, nodes
 
 _OTHER = nodes.alias("other")

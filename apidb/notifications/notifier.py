@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wharfinger.apidb.notifications.periods import Schedule
-from wharfinger.apidb.schema.records import Notification, Request
+from wharfinger.apidb.records.operation import Notification
+from wharfinger.apidb.records.server import Request
 
 Payload = dict[str, Any]
 

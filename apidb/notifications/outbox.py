@@ -7,7 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from wharfinger.apidb.notifications.notifier import NotificationSettings, Notifier
-from wharfinger.apidb.schema.records import Notification, Request
+from wharfinger.apidb.records.operation import Notification
+from wharfinger.apidb.records.server import Request
 from wharfinger.common.db.rows import Records
 from wharfinger.common.db.schema import ID, NAME, ROW_NUMBER, TIME, Json, new_metadata, optional, required, table
 

@@ -2,7 +2,7 @@
 
 from wharfinger.apidb.notifications import unversioned, versioned
 from wharfinger.apidb.notifications.notifier import Notifier, Payload
-from wharfinger.apidb.schema.records import Fault, Server
+from wharfinger.apidb.records.server import Fault, Server
 from wharfinger.apidb.servers.request_spec import RequestSpec
 
 

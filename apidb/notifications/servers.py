@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from wharfinger.apidb.notifications import unversioned, versioned
 from wharfinger.apidb.notifications.notifier import Notifier, Payload
 from wharfinger.apidb.notifications.periods import Period
-from wharfinger.apidb.schema.records import Fault, Server, VmState
+from wharfinger.apidb.records.server import Fault, Server, VmState
 
 
 def action(

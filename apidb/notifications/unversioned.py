@@ -4,7 +4,7 @@ import datetime
 
 from wharfinger.apidb.notifications.notifier import Payload
 from wharfinger.apidb.notifications.versioned import task_state
-from wharfinger.apidb.schema.records import Fault, Server
+from wharfinger.apidb.records.server import Fault, Server
 from wharfinger.common.model import FixedIp, Flavor, Image, Vif
 
 # As in Nova.

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.notifications import servers as server_events
 from wharfinger.apidb.notifications.notifier import Notifier
 from wharfinger.apidb.notifications.periods import Period, Schedule
-from wharfinger.apidb.schema.records import Server, VmState
+from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import SERVERS, servers
 from wharfinger.common.db.database import Conflict

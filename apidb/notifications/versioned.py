@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from wharfinger.apidb.notifications.notifier import Notifier, Payload
 from wharfinger.apidb.notifications.periods import Period
-from wharfinger.apidb.schema.records import Fault, Server, ShownVolume
+from wharfinger.apidb.records.server import Fault, Server, ShownVolume
 from wharfinger.common.model import FixedIp, Flavor, Keypair, Power, Vif
 
 VERSIONS = {

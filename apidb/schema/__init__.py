@@ -1,1 +1,1 @@
-"""The main tables, the records that they hold, and each daemon's privileges."""
+"""The main tables, and each daemon's privileges."""

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Attachment, Export, ImageAttachment, PortAttachment, VolumeAttachment
+from wharfinger.apidb.records.attachment import Attachment, Export, ImageAttachment, PortAttachment, VolumeAttachment
 from wharfinger.common.db.documents import Document
 from wharfinger.common.db.rows import Records, chunks
 from wharfinger.common.protocol.versioning import tag_of

@@ -4,7 +4,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema import records
+from wharfinger.apidb.records.attachment import (
+    Goal,
+    ImageRequest,
+    Phase,
+    PortRequest,
+    PortState,
+    VolumeRequest,
+    VolumeState,
+)
+from wharfinger.apidb.records.claim import Claim, FenceEvidence
+from wharfinger.apidb.records.operation import HistoryEntry, Migration, MigrationStatus, Operation, Result, Signal
+from wharfinger.apidb.records.server import Boot, Fault, Planned, Server, ShownVolume, Size, VmState
 from wharfinger.apidb.schema.attachment_rows import AttachmentRecords
 from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.encryption import EncryptedJson, EncryptedText
@@ -160,7 +171,7 @@ servers = table(
     required("image_id", NAME),
     required("image", Json(Image)),
     optional("key_name", NAME),
-    required("boot", Json(records.Boot)),
+    required("boot", Json(Boot)),
     required("metadata", Json(dict[str, str])),
     required("tags", Json(tuple[str, ...])),
     optional("access_ipv4", sa.String(45)),
@@ -171,24 +182,24 @@ servers = table(
     optional("locked_reason", NAME),
     required("charged_vcpus", sa.Integer),
     required("charged_memory_mb", sa.Integer),
-    required("vm_state", Choice(records.VmState)),
+    required("vm_state", Choice(VmState)),
     optional("task_state", sa.String(32)),
     required("power", Choice(Power)),
-    optional("fault", Json(records.Fault)),
+    optional("fault", Json(Fault)),
     required("vifs", Json(tuple[Vif, ...])),
-    required("volumes", Json(tuple[records.ShownVolume, ...])),
+    required("volumes", Json(tuple[ShownVolume, ...])),
     optional("claim_id", ID),
     optional("host", NAME, index=True),
     optional("node", NAME),
     optional("zone", NAME),
     optional("hardware", Json(HardwareRecord)),
-    optional("planned", Json(records.Planned)),
-    optional("announced", Json(tuple[records.VmState, str | None])),
+    optional("planned", Json(Planned)),
+    optional("announced", Json(tuple[VmState, str | None])),
     required("created_at", TIME),
     required("updated_at", TIME),
     optional("launched_at", TIME),
     optional("first_launched_at", TIME),
-    required("sizes", Json(tuple[records.Size, ...])),
+    required("sizes", Json(tuple[Size, ...])),
     optional("deleted_at", TIME),
     optional("waits_for", LONG_TEXT),
     optional("due_at", TIME),
@@ -212,16 +223,16 @@ operations = table(
     required("version", sa.Integer),
     required("state", EncryptedJson(dict[str, Any])),
     optional("wait", Json(dict[str, Any])),
-    optional("signal", Choice(records.Signal)),
+    optional("signal", Choice(Signal)),
     optional("signal_action_id", ID),
     required("request_id", NAME),
     optional("user_id", NAME),
     optional("project_id", NAME),
     required("started_at", TIME),
     optional("finished_at", TIME, index=True),
-    optional("result", Choice(records.Result)),
-    optional("fault", Json(records.Fault)),
-    required("history", Json(tuple[records.HistoryEntry, ...]), default=()),
+    optional("result", Choice(Result)),
+    optional("fault", Json(Fault)),
+    required("history", Json(tuple[HistoryEntry, ...]), default=()),
     optional("host", NAME),
     sa.CheckConstraint("active_for IS NULL OR result IS NULL", name="ck_operations_active_until_result"),
 )
@@ -233,7 +244,7 @@ migrations = table(
     required("id", ID, unique=True),
     required("server_id", ID, sa.ForeignKey("servers.id"), index=True),
     required("type", Choice(Purpose)),
-    required("status", Choice(records.MigrationStatus)),
+    required("status", Choice(MigrationStatus)),
     optional("source_host", NAME),
     optional("source_node", NAME),
     optional("dest_host", NAME),
@@ -284,12 +295,12 @@ claims = table(
     # The fence.
     optional("fence_host_id", ID),
     optional("fence_boot_id", NAME),
-    optional("fence_evidence", Choice(records.FenceEvidence)),
+    optional("fence_evidence", Choice(FenceEvidence)),
     optional("fenced_at", TIME),
     sa.Index(None, "host_id", "serial"),
     # Only a resize in place gives a server two claims on one node.
     sa.UniqueConstraint("server_id", "node_id", "operation_id"),
-    # `records.Claim` has the same rules.
+    # `Claim` has the same rules.
     sa.CheckConstraint("reported_epoch BETWEEN 0 AND epoch", name="ck_claims_report_follows_order"),
     sa.CheckConstraint("action IS NULL OR reported_epoch < epoch", name="ck_claims_pending_order_unanswered"),
     sa.CheckConstraint(
@@ -333,24 +344,24 @@ attachments = table(
     required("position", sa.Integer),
     required("kind", sa.String(32)),
     # The text begins with `{"type":"KIND"`.
-    required("request", Json(records.PortRequest | records.VolumeRequest | records.ImageRequest)),
+    required("request", Json(PortRequest | VolumeRequest | ImageRequest)),
     # Unique, so that two servers racing for one port or volume cannot both have it.
     optional("resource_id", NAME, unique=True),
-    required("goal", Choice(records.Goal)),
+    required("goal", Choice(Goal)),
     required("status", sa.String(32)),
     optional("leased_until", TIME),
-    optional("fault", Json(records.Fault)),
+    optional("fault", Json(Fault)),
     required("attempts", sa.Integer),
     required("retry_at", TIME),
     optional("recheck_at", TIME),
     optional("preexisting", sa.Boolean),
-    optional("phase", Choice(records.Phase)),
-    optional("queued_change", Json(records.Planned)),
+    optional("phase", Choice(Phase)),
+    optional("queued_change", Json(Planned)),
     optional("hosts", Json(tuple[str, ...])),
-    optional("port", Json(records.PortState)),
+    optional("port", Json(PortState)),
     optional("plug_confirmed", sa.Boolean),
     optional("may_have_standby", sa.Boolean),
-    optional("volume", Json(records.VolumeState)),
+    optional("volume", Json(VolumeState)),
     optional("delete_on_release", sa.Boolean),
     optional("image", Json(Image)),
     sa.UniqueConstraint("server_id", "position"),
@@ -370,8 +381,8 @@ volume_exports = table(
 )
 
 # These are for reading. apidb/servers/store.py writes the first three, and the conductor's `commit` writes claims.
-SERVERS: Reader[records.Server] = WideRecords(servers, records.Server)
-OPERATIONS: Reader[records.Operation] = WideRecords(operations, records.Operation)
-MIGRATIONS = Reader(migrations, records.Migration)
-CLAIMS: Reader[records.Claim] = WideRecords(claims, records.Claim)
+SERVERS: Reader[Server] = WideRecords(servers, Server)
+OPERATIONS: Reader[Operation] = WideRecords(operations, Operation)
+MIGRATIONS = Reader(migrations, Migration)
+CLAIMS: Reader[Claim] = WideRecords(claims, Claim)
 ATTACHMENTS = AttachmentRecords(attachments, volume_exports)

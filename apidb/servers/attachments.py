@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wharfinger.apidb.schema.records import Attachment, DeviceAttachment, PortAttachment, ShownVolume, VolumeAttachment
+from wharfinger.apidb.records.attachment import Attachment, DeviceAttachment, PortAttachment, VolumeAttachment
+from wharfinger.apidb.records.server import ShownVolume
 from wharfinger.apidb.servers import commands
 
 # With the attachment's ID, this is the description of each port that we create. It finds the port if the response to

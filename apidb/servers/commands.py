@@ -13,16 +13,10 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from wharfinger.apidb.hosts.sites import Reach, Site
-from wharfinger.apidb.schema.records import (
-    Boot,
-    Claim,
-    ImageRequest,
-    MigrationStatus,
-    Operation,
-    Server,
-    Signal,
-    VmState,
-)
+from wharfinger.apidb.records.attachment import ImageRequest
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import MigrationStatus, Operation, Signal
+from wharfinger.apidb.records.server import Boot, Server, VmState
 from wharfinger.apidb.servers.disk_limits import DiskCount
 from wharfinger.apidb.servers.refusals import (
     Busy,

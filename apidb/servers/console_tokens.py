@@ -3,7 +3,7 @@
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import servers
 from wharfinger.common.consoles import Console, GatewayAddress, hash_of
 from wharfinger.common.db.rows import Records

@@ -13,19 +13,17 @@ from typing import TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import (
+from wharfinger.apidb.records.attachment import (
     DeviceAttachment,
     Goal,
     Pending,
     Phase,
-    Planned,
     PortAttachment,
-    Request,
     Running,
-    VmState,
     VolumeAttachment,
     VolumeRequest,
 )
+from wharfinger.apidb.records.server import Planned, Request, VmState
 from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
 from wharfinger.apidb.servers import commands

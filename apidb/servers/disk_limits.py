@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-from wharfinger.apidb.schema.records import Boot, Server
+from wharfinger.apidb.records.server import Boot, Server
 from wharfinger.apidb.servers.refusals import TooManyDevices
 from wharfinger.common import properties as table
 from wharfinger.common.guest import disks

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from wharfinger.apidb.paging import Condition, equals
-from wharfinger.apidb.schema.records import Operation, Server
+from wharfinger.apidb.records.operation import Operation
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema.tables import OPERATIONS, SERVERS, claims, hosts, operations, servers
 
 # A working conductor processes a due server within this time.

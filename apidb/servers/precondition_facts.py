@@ -10,7 +10,8 @@ from wharfinger.apidb.catalog.quotas import QuotaLoader
 from wharfinger.apidb.hosts import shared_storage, zones
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Reach, Site
-from wharfinger.apidb.schema.records import Claim, Operation
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Operation
 from wharfinger.apidb.schema.tables import CLAIMS
 from wharfinger.apidb.servers.server_records import ServerRecords
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from wharfinger.apidb.paging import equals
-from wharfinger.apidb.schema.records import Fault, Migration, Operation, Server
+from wharfinger.apidb.records.operation import Migration, Operation
+from wharfinger.apidb.records.server import Fault, Server
 from wharfinger.apidb.schema.tables import MIGRATIONS, OPERATIONS, SERVERS, migrations, operations
 
 OPERATION_UPDATED_AT = sa.func.coalesce(operations.c.finished_at, operations.c.started_at)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from wharfinger.apidb.hosts.sites import Site
-from wharfinger.apidb.schema.records import Claim, Server
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.server import Server
 from wharfinger.common.model import DISK, Flavor, Image, Value, Vif, resources_of
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 

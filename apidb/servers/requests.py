@@ -9,20 +9,9 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import (
-    Attachment,
-    Fault,
-    ImageAttachment,
-    ImageRequest,
-    Migration,
-    Operation,
-    Planned,
-    Request,
-    Result,
-    Server,
-    Signal,
-    VmState,
-)
+from wharfinger.apidb.records.attachment import Attachment, ImageAttachment, ImageRequest
+from wharfinger.apidb.records.operation import Migration, Operation, Result, Signal
+from wharfinger.apidb.records.server import Fault, Planned, Request, Server, VmState
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import ATTACHMENTS, SERVERS, undescribed_guests
 from wharfinger.apidb.servers import commands, reservations, store

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Fault, Reservation, Server
+from wharfinger.apidb.records.operation import Reservation
+from wharfinger.apidb.records.server import Fault, Server
 from wharfinger.common.db.locks import lock_count, lock_rows
 from wharfinger.common.db.schema import NAME, Json, new_metadata, optional, required, table
 

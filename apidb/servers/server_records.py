@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Fault, Migration, MigrationStatus, Operation, Request, Result, Server
+from wharfinger.apidb.records.operation import Migration, MigrationStatus, Operation, Result
+from wharfinger.apidb.records.server import Fault, Request, Server
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.common.model import Flavor
 from wharfinger.common.protocol.messages import Purpose

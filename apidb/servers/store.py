@@ -9,8 +9,9 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
+from wharfinger.apidb.records.operation import Migration, Operation
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema import tables
-from wharfinger.apidb.schema.records import Migration, Operation, Server
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import MIGRATIONS, OPERATIONS, SERVERS
 from wharfinger.apidb.servers import commands

@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.paging import NoSuchMarker, equals
-from wharfinger.apidb.schema.records import Size, VmState
+from wharfinger.apidb.records.server import Size, VmState
 from wharfinger.apidb.schema.tables import servers
 from wharfinger.common.db.schema import ID, NAME, TIME, Choice, Json, new_metadata, required, table
 

@@ -17,7 +17,7 @@ from bench.scale.hosts import NAME_PREFIX
 from bench.scale.meter import Meter
 from bench.scale.seeding import Seeding
 from bench.scale.users import User
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import SERVERS, hosts, servers
 from wharfinger.common.protocol.messages import Report
 

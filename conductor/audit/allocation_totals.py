@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Claim
+from wharfinger.apidb.records.claim import Claim
 from wharfinger.common.db.rows import chunks
 from wharfinger.placement.tables import allocations
 

@@ -10,7 +10,9 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import node_takeover
 from wharfinger.apidb.hosts.inconsistencies import is_restoring
-from wharfinger.apidb.schema.records import Claim, Fence, FenceEvidence, Goal, Release, VmState
+from wharfinger.apidb.records.attachment import Goal
+from wharfinger.apidb.records.claim import Claim, Fence, FenceEvidence, Release
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import attachments, claims, nodes, operations, servers
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks

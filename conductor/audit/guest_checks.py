@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from wharfinger.apidb.schema.records import Claim, Inconsistency, InconsistencyKind, VmState
+from wharfinger.apidb.records.claim import Claim, Inconsistency, InconsistencyKind
+from wharfinger.apidb.records.server import VmState
 from wharfinger.common.actions import CheckPower
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.operator_calls import Finding, FindingKind, ListedGuest

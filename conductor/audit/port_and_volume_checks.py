@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import DeviceAttachment, Phase, PortAttachment, VolumeAttachment
+from wharfinger.apidb.records.attachment import DeviceAttachment, Phase, PortAttachment, VolumeAttachment
 from wharfinger.apidb.schema.tables import ATTACHMENTS, claims, nodes, servers
 from wharfinger.apidb.servers.attachments import PORT_TAG
 from wharfinger.clients.network import Port

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.inconsistencies import load_inconsistencies
 from wharfinger.apidb.hosts.sites import Reach, is_silent, reach
-from wharfinger.apidb.schema.records import Claim, Inconsistency, VmState
+from wharfinger.apidb.records.claim import Claim, Inconsistency
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import CLAIMS, cells, hosts, nodes, operations, servers
 from wharfinger.common.db.rows import chunks
 from wharfinger.conductor.audit.allocation_totals import Total, irregular_providers, load_totals

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import inconsistencies, node_takeover
-from wharfinger.apidb.schema.records import InconsistencyKind
+from wharfinger.apidb.records.claim import InconsistencyKind
 from wharfinger.apidb.schema.tables import CLAIMS, claims, hosts, nodes
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.model import LARGEST_AMOUNT, HostDescription, Power

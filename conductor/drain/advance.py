@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from wharfinger.apidb.drain.drains import Drain, DrainItem, MoveMethod, Progress, Status, new_drain_item
 from wharfinger.apidb.drain.planning import DrainPlanner, MoveGroup
-from wharfinger.apidb.schema.records import Claim, Operation, Result, Signal
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Operation, Result, Signal
 from wharfinger.apidb.servers.commands import Command
 
 UNFINISHED = (Progress.WAITING, Progress.MOVING)

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from wharfinger.apidb.catalog.group_policy import GroupPlacement
 from wharfinger.apidb.hosts.eligibility import is_eligible
 from wharfinger.apidb.hosts.sites import Site
-from wharfinger.apidb.schema.records import Claim, Operation
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Operation
 from wharfinger.common.model import DISK
 from wharfinger.common.protocol.messages import HostRequest, Purpose
 from wharfinger.conductor.engine import notify, waits

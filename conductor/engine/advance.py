@@ -7,16 +7,8 @@ import copy
 
 import msgspec
 
-from wharfinger.apidb.schema.records import (
-    Fault,
-    HistoryEntry,
-    MigrationStatus,
-    Operation,
-    Result,
-    Server,
-    Signal,
-    VmState,
-)
+from wharfinger.apidb.records.operation import HistoryEntry, MigrationStatus, Operation, Result, Signal
+from wharfinger.apidb.records.server import Fault, Server, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Power
 from wharfinger.conductor.engine import (

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim
+from wharfinger.apidb.records.claim import Claim
 from wharfinger.common.model import DISK
 from wharfinger.conductor.engine.events import InventoryChanged
 from wharfinger.conductor.engine.server_state import ServerState

@@ -17,7 +17,7 @@ import copy
 
 import msgspec
 
-from wharfinger.apidb.schema.records import (
+from wharfinger.apidb.records.attachment import (
     Attachment,
     DeviceAttachment,
     Failed,
@@ -30,9 +30,9 @@ from wharfinger.apidb.schema.records import (
     PortAttachment,
     Reconciled,
     Running,
-    VmState,
     VolumeAttachment,
 )
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers.attachments import next_position
 from wharfinger.conductor.engine import timers
 from wharfinger.conductor.engine.events import PortChanged, ReconcileResult, ReconcileTask

@@ -7,19 +7,15 @@ is never a proof.
 
 from msgspec.structs import replace
 
-from wharfinger.apidb.schema.records import (
-    Attachment,
+from wharfinger.apidb.records.attachment import Attachment, DeviceAttachment, Phase, PortAttachment, VolumeAttachment
+from wharfinger.apidb.records.claim import (
     Claim,
-    DeviceAttachment,
     Fence,
     FenceEvidence,
     Inconsistency,
     InconsistencyKind,
     LastOrder,
-    Phase,
-    PortAttachment,
     Release,
-    VolumeAttachment,
 )
 from wharfinger.common import actions
 from wharfinger.common.protocol.messages import Order, Outcome, Report

@@ -11,15 +11,9 @@ from typing import TypeVar
 
 import msgspec
 
-from wharfinger.apidb.schema.records import (
-    Claim,
-    DeviceAttachment,
-    Pending,
-    Phase,
-    PortAttachment,
-    VmState,
-    VolumeAttachment,
-)
+from wharfinger.apidb.records.attachment import DeviceAttachment, Pending, Phase, PortAttachment, VolumeAttachment
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers.attachments import has_queued_detach, shown_volume
 from wharfinger.common import actions
 from wharfinger.common.abilities import Ability

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, Operation, PortState, Request, VolumeState
+from wharfinger.apidb.records.attachment import Attachment, Goal, PortState, VolumeState
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Operation
+from wharfinger.apidb.records.server import Fault, Request
 from wharfinger.common.model import Flavor, Image
 from wharfinger.common.protocol.messages import HostRequest, Order, Proposal, Report, Wake
 

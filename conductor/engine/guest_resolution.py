@@ -7,7 +7,9 @@ import copy
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim, Goal, MigrationStatus, Phase, Release, Result, VolumeAttachment
+from wharfinger.apidb.records.attachment import Goal, Phase, VolumeAttachment
+from wharfinger.apidb.records.claim import Claim, Release
+from wharfinger.apidb.records.operation import MigrationStatus, Result
 from wharfinger.common import actions
 from wharfinger.conductor.engine import claims, devices
 from wharfinger.conductor.engine.events import OperatorDecision

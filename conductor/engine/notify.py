@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from wharfinger.apidb.notifications import scheduling, servers, unversioned, versioned
 from wharfinger.apidb.notifications.notifier import Notifier, Payload, no_request
-from wharfinger.apidb.schema.records import Fault, MigrationStatus, Operation, Request, Signal, VmState
+from wharfinger.apidb.records.operation import MigrationStatus, Operation, Signal
+from wharfinger.apidb.records.server import Fault, Request, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.model import Flavor

@@ -7,7 +7,9 @@ to be gone. This code reads the stored form of an action, so that fields from a 
 
 from typing import Any
 
-from wharfinger.apidb.schema.records import Claim, Operation, Phase, VolumeAttachment
+from wharfinger.apidb.records.attachment import Phase, VolumeAttachment
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Operation
 from wharfinger.conductor.engine.server_state import ServerState
 
 Packed = dict[str, Any]

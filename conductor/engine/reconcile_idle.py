@@ -5,7 +5,9 @@ Its status follows its guest's power state, its ports are bound to its host, and
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim, Fault, Operation, VmState
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Operation
+from wharfinger.apidb.records.server import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.attachments import device_change
 from wharfinger.common.actions import CheckPower, TakeOver

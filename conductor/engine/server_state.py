@@ -4,20 +4,17 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from wharfinger.apidb.hosts.sites import Reach, Site
-from wharfinger.apidb.schema.records import (
+from wharfinger.apidb.records.attachment import (
     Attachment,
-    Claim,
     DeviceAttachment,
     ImageAttachment,
-    Inconsistency,
-    Notification,
     Phase,
     PortAttachment,
-    Request,
-    Reservation,
-    VmState,
     VolumeAttachment,
 )
+from wharfinger.apidb.records.claim import Claim, Inconsistency
+from wharfinger.apidb.records.operation import Notification, Reservation
+from wharfinger.apidb.records.server import Request, VmState
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.model import HardwareRecord

@@ -1,6 +1,6 @@
 """Derives the status that users see from a server's claims and attachments."""
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.common.model import Power
 from wharfinger.conductor.engine import devices
 from wharfinger.conductor.engine.server_state import ServerState

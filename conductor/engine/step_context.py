@@ -5,23 +5,19 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from wharfinger.apidb.schema.records import (
+from wharfinger.apidb.records.attachment import (
     Attachment,
-    Claim,
     DeviceAttachment,
-    Fault,
-    FenceEvidence,
     Goal,
     ImageAttachment,
-    MigrationStatus,
-    Operation,
     Pending,
     PortAttachment,
-    Result,
     Running,
-    Server,
     VolumeAttachment,
 )
+from wharfinger.apidb.records.claim import Claim, FenceEvidence
+from wharfinger.apidb.records.operation import MigrationStatus, Operation, Result
+from wharfinger.apidb.records.server import Fault, Server
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, InjectedFile, Power

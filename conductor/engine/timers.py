@@ -6,7 +6,7 @@ set. If that time is in the future, all its timers are moved back by the differe
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Attachment, Running, VolumeAttachment
+from wharfinger.apidb.records.attachment import Attachment, Running, VolumeAttachment
 from wharfinger.conductor.engine.server_state import ServerState
 
 # A smaller difference is normal clock skew between daemons, or between the nodes of a database.

@@ -8,7 +8,7 @@ found.
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Claim
+from wharfinger.apidb.records.claim import Claim
 from wharfinger.common import actions
 from wharfinger.common.model import Power
 from wharfinger.conductor.engine import claims, devices

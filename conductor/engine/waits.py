@@ -9,7 +9,10 @@ from typing import Any, NamedTuple, NewType, Self
 import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Attachment, Claim, Fault, Goal, PortAttachment, Signal
+from wharfinger.apidb.records.attachment import Attachment, Goal, PortAttachment
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.operation import Signal
+from wharfinger.apidb.records.server import Fault
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import PowerOn
 from wharfinger.common.model import Power

@@ -12,7 +12,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Fault, Operation
+from wharfinger.apidb.records.operation import Operation
+from wharfinger.apidb.records.server import Fault
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.conductor.engine import waits
 from wharfinger.conductor.engine.step_context import StepContext

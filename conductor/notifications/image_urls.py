@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from wharfinger.apidb.schema.records import Notification
+from wharfinger.apidb.records.operation import Notification
 from wharfinger.common.errors import Unreachable
 
 FIELD = "image_ref_url"

@@ -12,7 +12,7 @@ from oslo_config import cfg
 
 from wharfinger.apidb.notifications import options as notification_options
 from wharfinger.apidb.notifications import outbox
-from wharfinger.apidb.schema.records import Notification
+from wharfinger.apidb.records.operation import Notification
 from wharfinger.clients.image import ImageClient
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError, Unreachable

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.notifications import outbox, usage_audit
 from wharfinger.apidb.notifications.notifier import NotificationSettings, Notifier, no_request
-from wharfinger.apidb.schema.records import Notification
+from wharfinger.apidb.records.operation import Notification
 from wharfinger.common.concurrency.actor import Runtime, isolated
 from wharfinger.common.db.database import Database
 

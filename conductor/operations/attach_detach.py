@@ -4,7 +4,8 @@ If an attach fails, the host unplugs the device, and it is then released. If the
 a detach, the device stays attached.
 """
 
-from wharfinger.apidb.schema.records import DeviceAttachment, Fault, Goal, Phase, PortAttachment, VolumeAttachment
+from wharfinger.apidb.records.attachment import DeviceAttachment, Goal, Phase, PortAttachment, VolumeAttachment
+from wharfinger.apidb.records.server import Fault
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.commands import DeviceChange
 from wharfinger.common.actions import SetDevices

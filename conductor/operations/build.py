@@ -5,7 +5,8 @@ The servers of one request wait for each other after their first claim. If one g
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Fault, Signal, VmState
+from wharfinger.apidb.records.operation import Signal
+from wharfinger.apidb.records.server import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Spawn
 from wharfinger.common.protocol.messages import Outcome, Purpose

@@ -3,7 +3,7 @@
 A soft delete only stops the guest, and schedules the real delete.
 """
 
-from wharfinger.apidb.schema.records import Planned, VmState
+from wharfinger.apidb.records.server import Planned, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import PowerOff
 from wharfinger.conductor.engine.step_context import StepContext

@@ -8,7 +8,10 @@ another evacuation succeeds.
 import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Claim, Fault, FenceEvidence, Goal, MigrationStatus, Operation, VmState
+from wharfinger.apidb.records.attachment import Goal
+from wharfinger.apidb.records.claim import Claim, FenceEvidence
+from wharfinger.apidb.records.operation import MigrationStatus, Operation
+from wharfinger.apidb.records.server import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn, Rebuild, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.model import Image, Offer, Power

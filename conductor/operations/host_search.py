@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Fault, FenceEvidence
+from wharfinger.apidb.records.claim import FenceEvidence
+from wharfinger.apidb.records.server import Fault
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.protocol.messages import Purpose

@@ -5,7 +5,9 @@ gone. The source's driver sends that proof, and the conductor sends it again. Wh
 switched, the server keeps both claims and both hosts are queried.
 """
 
-from wharfinger.apidb.schema.records import Fault, FenceEvidence, MigrationStatus, Signal, VmState
+from wharfinger.apidb.records.claim import FenceEvidence
+from wharfinger.apidb.records.operation import MigrationStatus, Signal
+from wharfinger.apidb.records.server import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Listen, SendLive, StopListening, TakeOver, Urge
 from wharfinger.common.protocol.messages import Purpose

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.common import actions

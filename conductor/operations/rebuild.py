@@ -6,7 +6,7 @@ volumes are kept.
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Fault, VmState
+from wharfinger.apidb.records.server import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common import actions

@@ -10,7 +10,9 @@ volume.
 import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Claim, Fault, FenceEvidence, MigrationStatus, Signal, VmState
+from wharfinger.apidb.records.claim import Claim, FenceEvidence
+from wharfinger.apidb.records.operation import MigrationStatus, Signal
+from wharfinger.apidb.records.server import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Action, CheckPower, PowerOff, PowerOn, Receive, Send, unpack
 from wharfinger.common.model import Flavor, Power

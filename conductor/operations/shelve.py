@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wharfinger.apidb.schema.records import Fault, Goal, ImageAttachment, ImageRequest, Planned, Server, VmState
+from wharfinger.apidb.records.attachment import Goal, ImageAttachment, ImageRequest
+from wharfinger.apidb.records.server import Fault, Planned, Server, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import CheckPower, PowerOff, PowerOn
 from wharfinger.common.model import Image

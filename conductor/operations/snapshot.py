@@ -9,7 +9,9 @@ rotated however the operation ends, provided that the image is complete.
 
 from typing import Any
 
-from wharfinger.apidb.schema.records import Fault, ImageRequest, Signal
+from wharfinger.apidb.records.attachment import ImageRequest
+from wharfinger.apidb.records.operation import Signal
+from wharfinger.apidb.records.server import Fault
 from wharfinger.apidb.servers import commands
 from wharfinger.common import actions
 from wharfinger.conductor.engine import attachments

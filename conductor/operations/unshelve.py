@@ -1,6 +1,7 @@
 """Unshelve: build from the shelved image, in any cell. After a failure the server stays shelved, with its image."""
 
-from wharfinger.apidb.schema.records import Fault, Signal, VmState
+from wharfinger.apidb.records.operation import Signal
+from wharfinger.apidb.records.server import Fault, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import PowerOff, PowerOn, Spawn
 from wharfinger.common.model import Image

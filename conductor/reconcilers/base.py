@@ -5,7 +5,8 @@ import logging
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
-from wharfinger.apidb.schema.records import Attachment, Fault, Goal
+from wharfinger.apidb.records.attachment import Attachment, Goal
+from wharfinger.apidb.records.server import Fault
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.errors import Unreachable
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask

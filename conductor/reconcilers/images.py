@@ -6,7 +6,7 @@ from typing import Protocol
 
 import msgspec
 
-from wharfinger.apidb.schema.records import ImageAttachment
+from wharfinger.apidb.records.attachment import ImageAttachment
 from wharfinger.clients.image import MAPPING, ImageRecord, trim_properties
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.volume import TAG

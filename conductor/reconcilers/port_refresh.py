@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import msgspec
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import Phase, PortAttachment
+from wharfinger.apidb.records.attachment import Phase, PortAttachment
 from wharfinger.apidb.schema.tables import ATTACHMENTS, servers
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.concurrency.actor import Every, Runtime

@@ -6,7 +6,8 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from wharfinger.apidb.schema.records import Fault, PortAttachment, PortState
+from wharfinger.apidb.records.attachment import PortAttachment, PortState
+from wharfinger.apidb.records.server import Fault
 from wharfinger.apidb.servers.attachments import PORT_TAG, new_port_fields
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, NamedKind, Port

@@ -13,7 +13,7 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from wharfinger.apidb.schema.records import Export, PendingDelete, Phase, VolumeAttachment, VolumeState
+from wharfinger.apidb.records.attachment import Export, PendingDelete, Phase, VolumeAttachment, VolumeState
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.volume import CinderAttachment, SnapshotRecord, VolumeRecord
 from wharfinger.common.errors import Unreachable

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import inconsistencies
-from wharfinger.apidb.schema.records import Claim, Inconsistency, Operation, Server
+from wharfinger.apidb.records.claim import Claim, Inconsistency
+from wharfinger.apidb.records.operation import Operation
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema.tables import CLAIMS, OPERATIONS
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import find_server

@@ -6,22 +6,18 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import (
+from wharfinger.apidb.records.attachment import (
     Attachment,
-    Boot,
-    Claim,
     Export,
-    LastOrder,
-    LastReport,
     Phase,
     PortAttachment,
     PortRequest,
-    Server,
-    VmState,
     VolumeAttachment,
     VolumeRequest,
     VolumeState,
 )
+from wharfinger.apidb.records.claim import Claim, LastOrder, LastReport
+from wharfinger.apidb.records.server import Boot, Server, VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.attachments import PORT_TAG, next_position
 from wharfinger.clients.network import Port

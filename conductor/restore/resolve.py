@@ -13,7 +13,8 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts import inconsistencies
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.paging import equals
-from wharfinger.apidb.schema.records import Phase, Request, Server
+from wharfinger.apidb.records.attachment import Phase
+from wharfinger.apidb.records.server import Request, Server
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import CLAIMS, hosts
 from wharfinger.apidb.servers import store

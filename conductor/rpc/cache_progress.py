@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts.aggregates import AGGREGATES
 from wharfinger.apidb.notifications import outbox, resources
 from wharfinger.apidb.notifications.notifier import NotificationSettings
-from wharfinger.apidb.schema.records import Request
+from wharfinger.apidb.records.server import Request
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.host_calls import Precache

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Site
-from wharfinger.apidb.schema.records import Claim
+from wharfinger.apidb.records.claim import Claim
 from wharfinger.apidb.schema.tables import CLAIMS, SERVERS
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.fair_pool import Busy, FairPool

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Site
-from wharfinger.apidb.schema.records import Claim, Server, VmState
+from wharfinger.apidb.records.claim import Claim
+from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import CLAIMS, SERVERS, undescribed_guests
 from wharfinger.common.bus import interface as topics

@@ -5,7 +5,8 @@ import sqlalchemy as sa
 from wharfinger.apidb.catalog.flavors import find_flavor
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.shared_storage import surviving_storage
-from wharfinger.apidb.schema.records import Operation, Result, Server, VmState
+from wharfinger.apidb.records.operation import Operation, Result
+from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, MIGRATIONS
 from wharfinger.apidb.servers.queries import find_server, latest_operation
 from wharfinger.apidb.servers.request_spec import RequestSpec

@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from wharfinger.apidb.catalog.group_policy import GroupPlacement
 from wharfinger.apidb.catalog.server_groups import load_group_placements, lock_groups
 from wharfinger.apidb.hosts.nodes import load_sites
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.servers import reservations
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.protocol.messages import HostRequest, Outcome, Proposal, Wake

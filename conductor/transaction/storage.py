@@ -12,15 +12,10 @@ from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.hosts.shared_storage import load_shared
 from wharfinger.apidb.notifications import usage_audit
 from wharfinger.apidb.notifications.outbox import NOTIFICATIONS
+from wharfinger.apidb.records.attachment import Attachment, VolumeAttachment
+from wharfinger.apidb.records.claim import Claim, Inconsistency, InconsistencyKind
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema import tables
-from wharfinger.apidb.schema.records import (
-    Attachment,
-    Claim,
-    Inconsistency,
-    InconsistencyKind,
-    Server,
-    VolumeAttachment,
-)
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, OPERATIONS
 from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.server_records import ServerRecords

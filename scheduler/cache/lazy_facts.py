@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import claims, nodes, operations, servers
 from wharfinger.apidb.servers import commands
 from wharfinger.common.db.database import Database

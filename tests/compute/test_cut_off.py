@@ -2,7 +2,7 @@
 
 import pytest
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.errors import Unreachable

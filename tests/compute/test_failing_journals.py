@@ -7,7 +7,7 @@ import pytest
 
 from tests.conductor.operations.test_moves import on_order
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image
 from wharfinger.drivers.fake import FakeDriver

@@ -1,7 +1,7 @@
 """Hosts that are alive but cannot work."""
 
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.compute import driver_calls
 

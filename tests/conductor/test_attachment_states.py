@@ -12,10 +12,9 @@ import sqlalchemy as sa
 from harness.databases import KEY
 from tests.conductor.test_claim_states import add_row, add_server_and_node, database, new_url  # noqa: F401
 from wharfinger.apidb import all_tables, key_rotation
-from wharfinger.apidb.schema.records import (
+from wharfinger.apidb.records.attachment import (
     Export,
     Failed,
-    Fault,
     Goal,
     ImageAttachment,
     ImageRequest,
@@ -23,15 +22,14 @@ from wharfinger.apidb.schema.records import (
     Pending,
     PendingDelete,
     Phase,
-    Planned,
     PortAttachment,
     PortRequest,
     PortState,
-    Request,
     VolumeAttachment,
     VolumeRequest,
     VolumeState,
 )
+from wharfinger.apidb.records.server import Fault, Planned, Request
 from wharfinger.apidb.schema.tables import ATTACHMENTS, attachments, volume_exports
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database

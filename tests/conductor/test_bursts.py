@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import Bus, Life
-from wharfinger.apidb.schema.records import PortAttachment, PortRequest, Request, Server, VmState
+from wharfinger.apidb.records.attachment import PortAttachment, PortRequest
+from wharfinger.apidb.records.server import Request, Server, VmState
 from wharfinger.apidb.schema.tables import hosts, servers
 from wharfinger.apidb.servers import requests
 from wharfinger.cell import records

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from harness.databases import KEY
 from wharfinger.apidb import all_tables
-from wharfinger.apidb.schema.records import Claim, Fence, FenceEvidence, LastOrder, LastReport, Release
+from wharfinger.apidb.records.claim import Claim, Fence, FenceEvidence, LastOrder, LastReport, Release
 from wharfinger.apidb.schema.tables import CLAIMS, claims
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database

@@ -6,7 +6,7 @@ import pytest
 
 from tests.simulator.cloud import DOWN_TIME
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol.messages import Order, Wake

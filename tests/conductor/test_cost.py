@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.simulator.simulation import simulation
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 
 SECONDS = 4

@@ -9,7 +9,7 @@ from tests.simulator.users import FLAVORS
 from tests.simulator.world import FaultRates, World
 from wharfinger.apidb.drain.drains import AlreadyDraining
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands, requests
 from wharfinger.apidb.servers.refusals import Unsuitable
 

@@ -6,7 +6,7 @@ from tests.simulator.faults import hangs
 from tests.simulator.simulation import simulation
 from tests.simulator.world import Violation
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.conductor.engine import attachments
 

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from types import SimpleNamespace
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.conductor.queues.scheduler_calls import CALL_SECONDS
 
 

@@ -6,7 +6,8 @@ import sqlalchemy as sa
 
 from tests.simulator.world import Violation
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import operations
 from wharfinger.apidb.servers import commands
 from wharfinger.common import actions

@@ -7,7 +7,7 @@ import pytest
 
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import Violation
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common import actions
 from wharfinger.common.protocol import directions, messages

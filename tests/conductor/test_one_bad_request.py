@@ -2,7 +2,7 @@
 
 import pytest
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.common.protocol.messages import Place
 from wharfinger.conductor.queues.scheduler_calls import CALLS_AT_ONCE
 from wharfinger.scheduler.select.batch import Batch

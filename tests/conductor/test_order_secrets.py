@@ -7,7 +7,8 @@ import types
 import pytest
 
 from tests.conductor.reconcilers.test_devices import do, guest, only_volume
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import claims
 from wharfinger.apidb.servers import commands
 from wharfinger.clients.neighbour import Refused

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 
 

@@ -14,19 +14,11 @@ from tests.daemons.helpers import Checked
 from tests.support.guide import guides_grants, guides_lines
 from wharfinger.apidb import key_rotation
 from wharfinger.apidb.hosts import cells
+from wharfinger.apidb.records.attachment import Export, VolumeAttachment, VolumeRequest, VolumeState
+from wharfinger.apidb.records.claim import Claim, LastOrder, LastReport
+from wharfinger.apidb.records.server import Request, Server
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.grants import GRANTS
-from wharfinger.apidb.schema.records import (
-    Claim,
-    Export,
-    LastOrder,
-    LastReport,
-    Request,
-    Server,
-    VolumeAttachment,
-    VolumeRequest,
-    VolumeState,
-)
 from wharfinger.apidb.servers import commands, requests
 from wharfinger.cli import db as db_command
 from wharfinger.common.db.database import Database

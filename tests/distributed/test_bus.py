@@ -12,7 +12,7 @@ from harness.cloud import require_backends
 from harness.databases import supervisor_in
 from harness.machine import free_ports
 from tests.support.guide import guides_lines
-from wharfinger.apidb.schema.records import Notification
+from wharfinger.apidb.records.operation import Notification
 from wharfinger.common.bus import rabbit
 from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER
 from wharfinger.common.config import loading

@@ -8,7 +8,8 @@ import pytest
 
 from tests.docs.test_links import READMES, ROOT, prose
 from tests.simulator.simulation import simulation
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.scheduler import plugin_loading

@@ -2,7 +2,7 @@ import pytest
 
 from tests.notifications.helpers import ON
 from wharfinger.apidb.notifications import options
-from wharfinger.apidb.schema.records import Notification
+from wharfinger.apidb.records.operation import Notification
 from wharfinger.common.config import loading
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.conductor.notifications.image_urls import RETRY_SECONDS, ImageUrls

@@ -7,7 +7,8 @@ import pytest
 from tests.notifications.helpers import LIFE, ON, OPTIONS, data, live_a_life, stored
 from tests.simulator.simulation import simulation
 from tests.simulator.world import Crash, FaultRates
-from wharfinger.apidb.schema.records import MigrationStatus, VmState
+from wharfinger.apidb.records.operation import MigrationStatus
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import SendLive, unpack
 from wharfinger.common.errors import Unreachable

@@ -9,8 +9,9 @@ import pytest
 
 from harness.databases import KEY
 from wharfinger.apidb import all_tables
+from wharfinger.apidb.records.claim import Claim, LastOrder
+from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.schema import tables
-from wharfinger.apidb.schema.records import Claim, LastOrder, Server, VmState
 from wharfinger.common.db.database import Database
 from wharfinger.common.model import Flavor, Image, Power
 from wharfinger.common.protocol.operator_calls import FindingKind, ListedGuest

@@ -12,7 +12,7 @@ from tests.conductor.test_restore import forgotten, in_doubt
 from tests.operator.client import Operator
 from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import attachments
 from wharfinger.apidb.servers import commands
 from wharfinger.common.bus import interface

@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from tests.scheduler.world import World, new_id, request
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
-from wharfinger.apidb.schema.records import VmState
 from wharfinger.common.protocol.messages import Purpose
 
 

@@ -9,9 +9,11 @@ from harness.databases import KEY
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.hosts import cells, nodes
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, Aggregate
+from wharfinger.apidb.records.claim import Claim, Release
+from wharfinger.apidb.records.operation import Operation
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema import tables
 from wharfinger.apidb.schema.catalog_tables import aggregate_hosts
-from wharfinger.apidb.schema.records import Claim, Operation, Release, Server
 from wharfinger.common import abilities
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database

@@ -1,7 +1,7 @@
 """An operator who empties hosts, through the functions that the API calls."""
 
 from wharfinger.apidb.drain import drains
-from wharfinger.apidb.schema.records import Request
+from wharfinger.apidb.records.server import Request
 
 
 class DrainOperator:

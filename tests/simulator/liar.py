@@ -13,7 +13,8 @@ from tests.simulator.faults.lies import Lies
 from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import World, require
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import latest_operation
 from wharfinger.common.bus import interface as topics

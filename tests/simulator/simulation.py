@@ -10,7 +10,7 @@ from tests.simulator.cloud import Cloud
 from tests.simulator.host import is_live
 from tests.simulator.users import Users
 from tests.simulator.world import Violation, World
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 
 
 class Simulation:

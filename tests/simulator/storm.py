@@ -14,7 +14,7 @@ from tests.simulator.simulation import simulation
 from tests.simulator.workload import Workload
 from tests.simulator.world import LONGEST_DELAY, FaultRates, Violation, World, require
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol.messages import Report
 

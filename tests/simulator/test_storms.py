@@ -11,7 +11,7 @@ from tests.simulator import cloud as simulated_cloud
 from tests.simulator.storm import Storm, simulate
 from tests.simulator.world import Violation
 from wharfinger.apidb.hosts import inconsistencies, sites
-from wharfinger.apidb.schema.records import Pending
+from wharfinger.apidb.records.attachment import Pending
 from wharfinger.clients import neighbour
 from wharfinger.common import sizes
 from wharfinger.common.actions import Destroy

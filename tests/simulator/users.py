@@ -7,16 +7,9 @@ from tests.simulator.neighbours import ROUTED
 from tests.simulator.world import Crash
 from wharfinger.apidb.catalog.quotas import load_quota
 from wharfinger.apidb.hosts import enrolments, inconsistencies, nodes, removal
-from wharfinger.apidb.schema.records import (
-    Boot,
-    InconsistencyKind,
-    PortAttachment,
-    PortRequest,
-    Request,
-    Server,
-    VmState,
-    VolumeRequest,
-)
+from wharfinger.apidb.records.attachment import PortAttachment, PortRequest, VolumeRequest
+from wharfinger.apidb.records.claim import InconsistencyKind
+from wharfinger.apidb.records.server import Boot, Request, Server, VmState
 from wharfinger.apidb.schema.tables import server_groups
 from wharfinger.apidb.servers import commands, devices, requests
 from wharfinger.apidb.servers.attachments import new_port_fields

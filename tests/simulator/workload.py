@@ -3,7 +3,7 @@
 import functools
 
 from tests.simulator.users import FLAVORS
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image, LocalDisk
 

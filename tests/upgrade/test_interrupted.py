@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from harness.databases import KEY
 from tests.conductor.test_claim_states import add_row, add_server_and_node, new_url  # noqa: F401
 from wharfinger.apidb import all_tables
-from wharfinger.apidb.schema.records import Export, FenceEvidence
+from wharfinger.apidb.records.attachment import Export
+from wharfinger.apidb.records.claim import FenceEvidence
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database

@@ -12,7 +12,7 @@ import pytest
 from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
 from tests.upgrade import release
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import Action
 from wharfinger.common.protocol.directions import HostToCell, Message

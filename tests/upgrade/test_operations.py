@@ -10,7 +10,8 @@ import pytest
 from tests.conductor.operations.test_every_step import VERDICTS
 from tests.upgrade import release
 from tests.upgrade.saved import Saved, sync_in_mariadb, sync_in_sqlite
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 
 pytestmark = pytest.mark.real

@@ -19,7 +19,7 @@ from wharfinger.api.views import ABSENT, Batch, View, ViewField, always
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.services import HostedServer, NodeUsage, load_hosted_servers, load_node_usage
 from wharfinger.apidb.hosts.sites import Site
-from wharfinger.apidb.schema.records import instance_name
+from wharfinger.apidb.records.server import instance_name
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.host_calls import Uptime
 

@@ -12,7 +12,7 @@ from wharfinger.api.validation.field_types import TEXT, TIMESTAMP
 from wharfinger.api.validation.schema import Field
 from wharfinger.api.versions import since
 from wharfinger.api.views import to_microsecond
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers.usage import Scope, Usage, load_usage
 from wharfinger.common.http.errors import HttpError
 

@@ -13,7 +13,7 @@ from wharfinger.api.validation.checks import Choice
 from wharfinger.api.validation.schema import Field, Object, Query, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.apidb.hosts.nodes import load_sites
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import CLAIMS
 from wharfinger.apidb.servers.console_tokens import Grant, add_grant, find_grant
 from wharfinger.common.abilities import Ability

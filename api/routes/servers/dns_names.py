@@ -12,7 +12,8 @@ import msgspec
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.apidb.schema.records import PortAttachment, Server
+from wharfinger.apidb.records.attachment import PortAttachment
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import devices
 from wharfinger.apidb.servers.attachments import new_port_fields

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from wharfinger.api.call import Call
 from wharfinger.apidb.hosts.nodes import load_sites
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema.tables import CLAIMS
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.request_spec import RequestSpec

@@ -11,7 +11,7 @@ from wharfinger.api.validation.schema import Field
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import ABSENT, View, ViewField, to_microsecond
 from wharfinger.apidb.paging import Condition, SortKey, equals
-from wharfinger.apidb.schema.records import Operation, Result
+from wharfinger.apidb.records.operation import Operation, Result
 from wharfinger.apidb.schema.tables import OPERATIONS, operations
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import OPERATION_UPDATED_AT, find_operation

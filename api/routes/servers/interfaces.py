@@ -11,7 +11,7 @@ from wharfinger.api.validation.checks import ListOf
 from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import since
 from wharfinger.api.views import View, ViewField
-from wharfinger.apidb.schema.records import Result
+from wharfinger.apidb.records.operation import Result
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.queries import find_operation
 from wharfinger.apidb.servers.refusals import ResourceInUse

@@ -18,7 +18,7 @@ from wharfinger.api.validation.schema import Field
 from wharfinger.api.versions import NEVER, since
 from wharfinger.api.views import View
 from wharfinger.apidb.paging import Column, Condition, Criterion, PythonFilter, SortKey, equals
-from wharfinger.apidb.schema.records import Server, VmState
+from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.schema.tables import SERVERS, servers
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.common.http.errors import HttpError

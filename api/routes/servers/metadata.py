@@ -12,7 +12,7 @@ from wharfinger.api.server_changes import edit
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import MapOf
 from wharfinger.api.validation.schema import wrapped
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:server-metadata"

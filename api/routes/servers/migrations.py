@@ -18,7 +18,7 @@ from wharfinger.api.validation.schema import Field
 from wharfinger.api.versions import since
 from wharfinger.api.views import ABSENT, View, ViewField, always, to_microsecond
 from wharfinger.apidb.paging import Column, Condition, Criterion, SortKey, equals
-from wharfinger.apidb.schema.records import Migration, MigrationStatus, Signal
+from wharfinger.apidb.records.operation import Migration, MigrationStatus, Signal
 from wharfinger.apidb.schema.tables import MIGRATIONS, migrations, servers
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import load_migrations

@@ -10,7 +10,7 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Invalid, ListOf, Nullable, Parsed, WordOr
 from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import between, since
-from wharfinger.apidb.schema.records import PortAttachment, PortRequest
+from wharfinger.apidb.records.attachment import PortAttachment, PortRequest
 from wharfinger.apidb.servers.devices import MAX_INTERFACES
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import QOS_MINIMUM_UNSUPPORTED, Network, NetworkClient, Port

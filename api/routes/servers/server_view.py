@@ -13,7 +13,7 @@ from wharfinger.api.views import ABSENT, Batch, View, ViewField, always, to_micr
 from wharfinger.apidb.catalog.server_groups import GROUPS
 from wharfinger.apidb.hosts.services import Service, load_services
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Fault, Server, ShownVolume, VmState
+from wharfinger.apidb.records.server import Fault, Server, ShownVolume, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.common.guest import loopback_ports

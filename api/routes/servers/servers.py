@@ -12,7 +12,7 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Nullable, WordOr
 from wharfinger.api.validation.schema import Field, Object, given_or, wrapped
 from wharfinger.api.versions import since
-from wharfinger.apidb.schema.records import Server, VmState
+from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Image

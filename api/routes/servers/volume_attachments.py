@@ -14,7 +14,8 @@ from wharfinger.api.validation.checks import Integer, Nullable, Text, boolean
 from wharfinger.api.validation.schema import Field, Object, Query, wrapped
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import View, ViewField
-from wharfinger.apidb.schema.records import ShownVolume, VmState, VolumeAttachment, VolumeRequest
+from wharfinger.apidb.records.attachment import VolumeAttachment, VolumeRequest
+from wharfinger.apidb.records.server import ShownVolume, VmState
 from wharfinger.apidb.servers import devices
 from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.devices import Devices

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
-from wharfinger.apidb.schema.records import VolumeAttachment
+from wharfinger.apidb.records.attachment import VolumeAttachment
 from wharfinger.apidb.servers import devices
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.volume import VolumeClient, VolumeRecord

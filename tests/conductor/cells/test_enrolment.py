@@ -5,7 +5,7 @@ import pytest
 from tests.simulator.world import Violation
 from wharfinger.apidb.hosts import aggregate_changes
 from wharfinger.apidb.hosts.aggregates import Aggregate, load_host_aggregates
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.common.protocol.messages import HostState
 from wharfinger.placement.providers import load_providers
 

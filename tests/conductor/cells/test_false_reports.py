@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.conductor.test_restore import forgotten, in_doubt
 from tests.operator.test_restore import audit, say
 from tests.simulator.users import FLAVORS
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.actor import of_type

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from wharfinger.apidb.hosts.inconsistencies import load_inconsistencies
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.model import LARGEST_AMOUNT, HostDescription, Inventory, Node, Offer, Power
 from wharfinger.common.protocol import host_limits

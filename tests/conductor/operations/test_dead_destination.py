@@ -5,7 +5,7 @@ import pytest
 from tests.simulator.simulation import simulation
 from tests.simulator.world import FaultRates
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 
 DEVICES = {"new_ports": 1, "volumes": ["brought"]}

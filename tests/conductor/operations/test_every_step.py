@@ -6,7 +6,8 @@ import pytest
 
 from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Order, Report

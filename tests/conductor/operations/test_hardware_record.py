@@ -2,7 +2,7 @@
 
 import pytest
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.actions import unpack
 from wharfinger.common.model import MAX_HARDWARE_RECORD_BYTES, HardwareRecord, Image

@@ -2,7 +2,8 @@
 
 import pytest
 
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.messages import Order

@@ -6,7 +6,7 @@ import pytest
 
 from tests.conductor.operations.test_moves import deafen_conductor_to, on_order, running_on
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Power
 from wharfinger.common.protocol.messages import Order

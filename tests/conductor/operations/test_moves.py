@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from tests.simulator.users import FLAVORS
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import servers
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.refusals import CanBeReverted

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.protocol.messages import Order
 

@@ -5,7 +5,7 @@ import pytest
 from tests.conductor.test_drains import LARGE, boot_group, fill, hosts_of, kill_host
 from tests.simulator.drain_operator import DrainOperator
 from tests.simulator.world import Violation
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import operations
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.precondition_facts import DatabaseFacts

@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from tests.conductor.reconcilers.test_devices import do, guest, links, only_volume
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.conductor.reconcilers import workers
 from wharfinger.conductor.reconcilers.volumes import VolumeReconciler

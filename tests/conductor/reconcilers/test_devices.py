@@ -3,7 +3,8 @@
 import pytest
 
 from tests.conductor.operations.test_moves import on_order
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.errors import Unreachable
 

@@ -4,7 +4,8 @@ import pytest
 
 from tests.conductor.operations.test_moves import on_order
 from tests.conductor.reconcilers.test_devices import do, guest, links, only_volume
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.errors import Unreachable

@@ -4,7 +4,7 @@ import pytest
 
 from tests.conductor.reconcilers.test_devices import do, guest
 from tests.simulator.simulation import simulation
-from wharfinger.apidb.schema.records import Result
+from wharfinger.apidb.records.operation import Result
 from wharfinger.apidb.servers import commands
 from wharfinger.conductor.reconcilers import port_refresh
 

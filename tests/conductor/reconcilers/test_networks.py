@@ -6,7 +6,8 @@ import pytest
 
 from tests.conductor.reconcilers.test_devices import do, guest
 from tests.simulator.neighbours import ROUTED
-from wharfinger.apidb.schema.records import Result, VmState
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import commands
 from wharfinger.common.errors import Unreachable

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.conductor.reconcilers.test_devices import do, guest
-from wharfinger.apidb.schema.records import Result
+from wharfinger.apidb.records.operation import Result
 from wharfinger.apidb.servers import commands
 
 

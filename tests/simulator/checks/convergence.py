@@ -11,7 +11,8 @@ from tests.simulator.host import contents
 from tests.simulator.users import ROTATION
 from tests.simulator.world import require
 from wharfinger.apidb.hosts.sites import Reach
-from wharfinger.apidb.schema.records import MigrationStatus, Result, VmState
+from wharfinger.apidb.records.operation import MigrationStatus, Result
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.reservations import reservations
 from wharfinger.common.model import resources_of

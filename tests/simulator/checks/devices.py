@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from tests.simulator.world import require
-from wharfinger.apidb.schema.records import Phase, VmState
+from wharfinger.apidb.records.attachment import Phase
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 
 SHELVED = (VmState.SHELVED, VmState.SHELVED_OFFLOADED)

@@ -23,7 +23,7 @@ from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Invalid, Nullable, Parsed, Unsupported, boolean
 from wharfinger.api.validation.schema import Field, given_or
 from wharfinger.api.versions import since, until
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.apidb.servers.requests import LockedServer

@@ -7,7 +7,7 @@ from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
 from wharfinger.api.validation.checks import Choice
 from wharfinger.api.validation.schema import wrapped
-from wharfinger.apidb.schema.records import VmState
+from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers.requests import LockedServer
 
 RESET = wrapped("state", Choice((VmState.ACTIVE, VmState.ERROR)))

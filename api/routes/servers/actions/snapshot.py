@@ -16,7 +16,7 @@ from wharfinger.api.validation.field_types import METADATA, NAME, TEXT
 from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.versions import since, until
 from wharfinger.api.views import to_microsecond
-from wharfinger.apidb.schema.records import Server
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.apidb.servers.queries import find_operation, find_server

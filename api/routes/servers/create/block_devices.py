@@ -10,7 +10,8 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.routes.servers import volume_reservation
 from wharfinger.api.routes.servers.create.local_disks import requested_disks
 from wharfinger.api.validation.mappings import DiskFields, Entry, entries_of_image, invalid, merged
-from wharfinger.apidb.schema.records import Boot, VolumeRequest
+from wharfinger.apidb.records.attachment import VolumeRequest
+from wharfinger.apidb.records.server import Boot
 from wharfinger.apidb.servers import devices
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE, DiskCount
 from wharfinger.clients.image import GLANCE_FIELDS, MAPPING, require_storable

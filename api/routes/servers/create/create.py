@@ -23,7 +23,8 @@ from wharfinger.api.validation import field_types, mappings
 from wharfinger.api.validation.checks import Integer, Unsupported, boolean
 from wharfinger.api.validation.schema import Field, Object, given_or
 from wharfinger.api.versions import since, until
-from wharfinger.apidb.schema.records import Boot, PortAttachment, Server
+from wharfinger.apidb.records.attachment import PortAttachment
+from wharfinger.apidb.records.server import Boot, Server
 from wharfinger.apidb.servers import commands, requests
 from wharfinger.apidb.servers.attachments import shown_volume
 from wharfinger.apidb.servers.refusals import NoSuchServer, ResourceInUse

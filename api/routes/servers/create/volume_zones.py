@@ -11,7 +11,7 @@ from wharfinger.api.routes.servers.create.block_devices import Disks
 from wharfinger.api.routes.servers.create.destination import Destination
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.zones import zone_exists
-from wharfinger.apidb.schema.records import Boot
+from wharfinger.apidb.records.server import Boot
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError

@@ -98,11 +98,13 @@ def pytest_collection_modifyitems(config, items):
     """This runs before `-m` selects the tests."""
     if config.getoption("--real-processes"):
         chosen = {item for item in items if "starts_either_back_end" in item.fixturenames and of(item) < Tier.PROCESS}
-        chosen = {item for item in chosen if not item.get_closest_marker("only_simulated")}
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = [item for item in items if item in chosen]
         for item in items:
             item.add_marker(Tier.PROCESS.mark)
+    if unsuited := {item for item in items if item.get_closest_marker("only_simulated") and of(item) >= Tier.PROCESS}:
+        config.hook.pytest_deselected(items=list(unsuited))
+        items[:] = [item for item in items if item not in unsuited]
     for item in items:
         item.add_marker(of(item).mark)
     return (yield)

@@ -69,6 +69,11 @@ class Examples:
         if isinstance(inner, type) and issubclass(inner, schema.Object):
             fields = filter(self.wants, inner.fields_at(version).values())
             made = [{field.name: self.value(field.check, version, field.name) for field in fields}]
+            if made == [{}] and not passes(check, {}, version):
+                # It needs one of its optional fields.
+                made = [
+                    {name: self.value(field.check, version, name)} for name, field in inner.fields_at(version).items()
+                ]
         elif isinstance(inner, checks.ListOf):
             made = [[self.value(inner.check, version, name)]]
         elif isinstance(inner, checks.MapOf):

@@ -156,4 +156,5 @@ def test_another_project_is_served_and_the_api_stays_small_while_a_member_does_i
         cloud.demo.delete(server_id)
         assert sum(each.memory_info().rss for each in [api, *api.children(recursive=True)]) < 500 << 20
     assert statuses.keys() <= {"opened", "cut off", 200, 202, 204, 400, 403, 409, 429}
+    until(lambda: all(server["OS-EXT-STS:task_state"] != "deleting" for server in greedy.servers()))
     greedy.delete(*(server["id"] for server in greedy.servers()))

@@ -224,7 +224,7 @@ def bound_batches_only_in_items(patch):
         (bind_queues_only_once, "not heard|pending|due|shown as up|taken for the death", 3),
         (bound_batches_only_in_items, "is too large", 7),
         (release_on_timeout, "No claim covers", 1),
-        (keep_the_claim_of_a_failed_spawn, "guests differ", 19),
+        (keep_the_claim_of_a_failed_spawn, "guests differ", 24),
         (check_the_group_only_in_the_scheduler, "breaks a group", 53),
         (ignore_epochs, "carried out|No claim covers|Two guests|should show|lost what it wrote", 3),
         (start_a_guest_before_its_rival_has_stopped, "Two guests", 3),

@@ -55,6 +55,8 @@ ALLOWED = (
     Allowed(STRICTER, '"(backup_type|adminPass)": "x{256}"', "^20", "^400 .* from 0 to 255 characters"),
     Allowed("Extra specs", r"2\.([0-7]?\d|8[0-5]) POST", "^(200|40[34])", r"^400 .*\.(resources|trait|capabilities):"),
     Allowed("Quotas", r'PUT .*\?user_id.*"fixed_ips"', ANY, ANY, r"(then )?quota_set\.fixed_ips"),
+    # Nova counts no usage of these two, so it has refused a limit below the sum of the users' limits.
+    Allowed("Quotas", "PUT /os-quota-sets", "^400 .* for (key_pairs|server_group_members) .* already used", "^200"),
     Allowed("Quotas", r"^member .* GET /limits\S*tenant_id=(<member's|&|$)", "^403 .*other_project", "^200"),
     Allowed(LOOSER, r'2\.0 .*(" [\w:-]+"|"[\w:-]+( |\\n)")', "^40[04]", "^20"),
     Allowed(LOOSER, ANY, r"^400 .*(host|hypervisor_hostname(_pattern)?)\. Value: .*(not match|too short)", VALID),
@@ -93,7 +95,7 @@ ALLOWED = (
     Allowed("Errors", '{"unshelve": .*"host"', "^409", "^403 .*unshelve_to_host"),
     Allowed("Errors", "/action", "^409 (Cannot|Service is unavailable)", UNKNOWN_OR_OWN),
     Allowed("Evacuation", '"onSharedStorage": (true|"(?i:true|1)")', "^200", "^400 onSharedStorage is true"),
-    Allowed("Errors", "POST /os-snapshots", "^500 .*VolumeNotFound", "^404 Volume"),
+    Allowed("Errors", "POST /os-snapshots", "^500 .*VolumeNotFound", "^(404 Volume|400 .*volume_id)"),
     Allowed("Errors", 'POST .*/os-interface .*"net_id"', "^500 .*RemoteError", "^404 Network"),
     Allowed("Errors", '"injectNetworkInfo"', "^500 .*NovaException", "^202"),
     Allowed("Unknown devices", "DELETE .*/os-interface/", "^202", "^404 Port .* is not attached"),

@@ -35,6 +35,7 @@ STRICTER, LOOSER = "Stricter validation", "Looser validation"
 EVENTS = r"then instanceAction\.events"
 UNKNOWN_OR_OWN = "^400 (.* could not be found|The server is on|Invalid key_name)"
 FAILED_IN_CONDUCTOR = "^(No valid host|conductor_|controller|<id>|  File )"
+REFUSED_LIVE_MIGRATION = "'source_node': None[^}]*'status': 'error', 'migration_type': 'live-migration'"
 SEVERAL_EVENTS = '{"(evacuate|revertResize|os-migrateLive|rebuild|unshelve)"'
 
 ALLOWED = (
@@ -87,6 +88,7 @@ ALLOWED = (
     Allowed("Migration records", "GET /os-migrations.*changes-", r"^(\[\]|<absent>)", ANY, "migrations(_links)?"),
     Allowed("Migration records", ANY, r"^\d+ ", "^None", r"then migrations\.(old|new)_instance_type_id"),
     Allowed("Migration records", ANY, "^None", "^<any>", r"then migrations\.dest_host"),
+    Allowed("Migration records", ANY, REFUSED_LIVE_MIGRATION, ANY, "then migrations"),
     Allowed("Errors", "PUT /os-services/", "^40[03]", "^404 This route does not exist at microversion"),
     Allowed("Errors", ANY, "^40[349]", "^400 Invalid input for", if_mutated=True),
     Allowed("Errors", "PUT .*/os-volume_attachments/", "^(400 Invalid input|403 .*:swap)", "^404 .* not attached"),

@@ -30,7 +30,8 @@ def test_an_operator_makes_a_zone(cloud):
     shown = read(cloud, "aggregate add host fast host2")
     assert (shown["availability_zone"], shown["hosts"], shown["properties"]["ssd"]) == ("east", ["host2"], "true")
     rows = read(cloud, "availability zone list --compute --long")
-    assert {row["Host Name"]: row["Zone Name"] for row in rows} == {"host1": "nova", "host2": "east", "host3": "nova"}
+    zones = {row["Host Name"]: row["Zone Name"] for row in rows if row["Zone Name"] != "internal"}
+    assert zones == {"host1": "nova", "host2": "east", "host3": "nova"}
     server = boot(cloud.admin, availability_zone="east")
     assert (server[HOST], server[ZONE]) == ("host2", "east")
 

@@ -14,9 +14,9 @@ from wharfinger.drivers.base import DriverError, UnfitRequest
 LOG = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 300
-# Error texts that mean "no space", with their error numbers. xorriso has its own wording.
+# Error texts that mean "no space", with their error numbers. xorriso and `qemu-img rebase` have their own wording.
 NO_SPACE = {os.strerror(number): number for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)}
-NO_SPACE["exceeds free space"] = errno.ENOSPC
+NO_SPACE |= dict.fromkeys(("exceeds free space", "No space left in the file header"), errno.ENOSPC)
 
 
 def run(command: Sequence[str | Path], *, folder: Path, purpose: str, timeout: float | None = TIMEOUT_SECONDS) -> str:

@@ -17,6 +17,7 @@ from tests.drivers.libvirt.storage.stores import MIB, Site
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Power
 from wharfinger.compute.journal import DiskReserve, Entry, Journal
+from wharfinger.drivers import programs
 from wharfinger.drivers.base import DriverError
 
 pytestmark = pytest.mark.real
@@ -70,6 +71,11 @@ def on_small_disk(tmp_path):
 
 def files_of(host, guest):
     return {name for name in host.holdings(guest) if (host.instances / name).stat().st_blocks}
+
+
+def test_a_rebase_that_cannot_write_its_header_names_the_full_disk():
+    said = "qemu-img: Could not change the backing file to 'base': No space left in the file header"
+    assert NO_ROOM in str(programs.failure("set a disk's backing file", said))
 
 
 def test_a_spawn(on_small_disk):

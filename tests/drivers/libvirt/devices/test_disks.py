@@ -132,7 +132,9 @@ def test_a_running_guest_takes_exactly_as_many_virtio_volumes_as_its_host_report
 def test_a_real_system_sees_every_disk_of_a_full_bus(sandbox, store, properties, count):
     script = b'until [ $(ls /sys/block | grep -c "^[sv]d") -ge %d ]; do sleep 1; done; echo "ALL" "SEEN"\n' % count
     image, volumes = replace(sandbox.demo_image, properties=properties), [store.add() for _ in range(count - 1)]
-    guest = sandbox.spawn(sandbox.spec(image=image, volumes=tuple(volumes), user_data=script))
+    # One CPU has too few interrupt vectors for 64 disks and their PCIe ports.
+    flavor = replace(FLAVOR, vcpus=2)
+    guest = sandbox.spawn(sandbox.spec(image=image, flavor=flavor, volumes=tuple(volumes), user_data=script))
     until(lambda: "ALL SEEN" in sandbox.driver.console_log(guest, 2**20), BOOT_TIMEOUT, interval=1)
 
 

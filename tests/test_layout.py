@@ -35,7 +35,8 @@ def test_no_folder_has_more_than_about_20_modules():
     # This leaves out build/, virtual environments and the folders of `wharfinger up`.
     packages = [path.parent for path in ROOT.glob("*/__init__.py")]
     paths = [path for package in packages for path in package.rglob("*.py") if path.name != "__init__.py"]
-    modules = Counter(str(path.parent.relative_to(ROOT)) for path in paths)
+    # Migrations are one list, which only grows.
+    modules = Counter(str(path.parent.relative_to(ROOT)) for path in paths if path.parent.name != "versions")
     assert modules["placement/api"] > 0
     assert {folder: count for folder, count in modules.items() if count > MAX_MODULES} == {}
 

@@ -1,7 +1,7 @@
 """Lists every table of the API database, and where its migrations are."""
 
 from wharfinger.apidb.drain import drains
-from wharfinger.apidb.hosts import control_services
+from wharfinger.apidb.hosts import control_services, fences
 from wharfinger.apidb.notifications import outbox, usage_audit
 from wharfinger.apidb.schema import catalog_tables, tables
 from wharfinger.apidb.servers import console_tokens, passwords, reservations, usage
@@ -16,6 +16,7 @@ METADATA = [
         catalog_tables,
         control_services,
         drains,
+        fences,
         usage,
         outbox,
         usage_audit,

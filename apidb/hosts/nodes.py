@@ -22,6 +22,7 @@ _SITES: sa.Select[*tuple[Any, ...]] = sa.select(
     *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
     *hosts.c["boot_id", "release", "zone", "in_doubt", "problem", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],
+    hosts.c.fence_id,
 ).select_from(nodes.join(hosts).join(cells))
 _SOME_SITES = _SITES.where(nodes.c.id.in_(sa.bindparam("ids", expanding=True)))
 
@@ -59,7 +60,11 @@ def update_hosts(connection: sa.Connection, changes: Mapping[str, Mapping[str, A
     """
     if not changes:
         return
-    update_many(connection, hosts, {host_id: {**values, "updated_at": now} for host_id, values in changes.items()})
+    rows = {host_id: {**values, "updated_at": now} for host_id, values in changes.items()}
+    for values in rows.values():
+        if values.get("forced_down") is False:
+            values["fence_id"] = None
+    update_many(connection, hosts, rows)
     by_status: dict[bool | None, list[str]] = {}
     for node_id, host_id in connection.execute(
         sa.select(*nodes.c["id", "host_id"]).where(nodes.c.host_id.in_(changes))

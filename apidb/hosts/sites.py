@@ -55,6 +55,8 @@ class Site(msgspec.Struct, frozen=True):
     build_failed_at: float
     cell: str
     cell_heard_at: float
+    # The confirmed fence that forced the host down.
+    fence_id: str | None = None
 
     @property
     def enabled(self) -> bool:

@@ -69,6 +69,8 @@ class Release(Value, frozen=True, kw_only=True):
 class FenceEvidence(enum.StrEnum):
     """Why a guest is known not to be running."""
 
+    # The host's fence device read "off".
+    POWERED_OFF = "powered-off"
     # An operator forced the host down, which states that it is off.
     FORCED_DOWN = "forced-down"
     # An operator evacuated the server, which states the same.

@@ -75,6 +75,8 @@ hosts = table(
     required("disabled", sa.Boolean, default=False),
     optional("disabled_reason", NAME),
     required("forced_down", sa.Boolean, default=False),
+    # The confirmed fence that forced it down: see fences.py.
+    optional("fence_id", ID, index=True),
     lock_count(),
     required("updated_at", TIME),
 )

@@ -28,6 +28,7 @@ HOSTS_PER_COUNT = 100
 RETRIES_BEFORE_FINDING = 20
 NEED_NEIGHBOURS = (FindingKind.MISSING_DEVICE, FindingKind.LEAKED_DEVICE)
 EVIDENCE = {
+    FenceEvidence.POWERED_OFF: "the host's fence device confirmed that it was off",
     FenceEvidence.FORCED_DOWN: "an operator forced the host down",
     FenceEvidence.EVACUATED: "an operator evacuated the server",
     FenceEvidence.MIGRATED_AWAY: "a live migration moved it to another host",

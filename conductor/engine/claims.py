@@ -56,7 +56,11 @@ def fence(state: ServerState, claim: Claim, evidence: FenceEvidence) -> None:
     kept. A fence releases nothing, and ends when the guest is ordered to start or another host takes over the node.
     """
     if claim.fence is None:
-        claim.fence = Fence(host_id=claim.host_id, boot_id=state.site(claim).boot_id, evidence=evidence, at=state.now)
+        site = state.site(claim)
+        if site.forced_down and site.fence_id and evidence in (FenceEvidence.FORCED_DOWN, FenceEvidence.EVACUATED):
+            # The device's reading is better evidence than an operator's statement.
+            evidence = FenceEvidence.POWERED_OFF
+        claim.fence = Fence(host_id=claim.host_id, boot_id=site.boot_id, evidence=evidence, at=state.now)
 
 
 def fence_if_forced_down(state: ServerState, claim: Claim) -> None:

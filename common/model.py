@@ -378,6 +378,17 @@ class Node(Value, frozen=True, kw_only=True):
         return all(inventory.reserved >= inventory.total for inventory in self.inventory.values())
 
 
+class Witness(enum.StrEnum):
+    """What can show that a hypervisor is alive when its host sends no heartbeats. The host's driver declares it."""
+
+    # The daemon runs on the hypervisor, so the machine at the host's address does.
+    MACHINE = "machine"
+    # The daemon runs on another machine. Only it can reach the hypervisor, so nothing is known while it is silent.
+    DAEMON = "daemon"
+    # The folder of a fake host, which stands in for its machine.
+    FOLDER = "folder"
+
+
 class HostDescription(Value, frozen=True, kw_only=True):
     """What a host reports about itself and its nodes."""
 
@@ -397,3 +408,8 @@ class HostDescription(Value, frozen=True, kw_only=True):
     problem: Annotated[str, msgspec.Meta(max_length=LONGEST_PROBLEM)] | None = None
     # False while the host cannot reach its hypervisor. `nodes` and `unknown_guests` are then meaningless.
     sees_hypervisor: bool = True
+    # The value of a `Witness`. It is text, so that a later release can add one. Without one, a host is never fenced
+    # automatically.
+    witness: Annotated[str, msgspec.Meta(max_length=32)] | None = None
+    # True in the last description that a daemon sends when it stops cleanly.
+    stopping: bool = False

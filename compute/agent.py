@@ -17,7 +17,7 @@ from wharfinger.common.logs import Outage
 from wharfinger.common.model import LONGEST_PROBLEM, HostDescription, Node, Power
 from wharfinger.common.protocol import messages, versioning
 from wharfinger.common.protocol.directions import CallToHost, HostToCell, ReplyFromHost
-from wharfinger.common.protocol.host_calls import DescribeGuest
+from wharfinger.common.protocol.host_calls import CheckLife, DescribeGuest, Life
 from wharfinger.common.protocol.messages import Failure, Outcome, Ping, ReadGuest, Report
 from wharfinger.compute import driver_calls, guest_calls, guest_listing, worker_pools
 from wharfinger.compute.console_gateway import ConsoleGateway
@@ -166,7 +166,18 @@ class Agent:
             if rejection.about in (self._boot_id, self._top_bus_check.id):
                 self._runtime.fail(rejection.reason)
 
+    def announce_stop(self) -> None:
+        """Say that the coming silence is intended. Call it once the agent's thread has ended.
+
+        It is part of the description, which the cell stores and repeats until the conductor has it.
+        """
+        if self._description:
+            self._description = msgspec.structs.replace(self._description, stopping=True)
+            self._send_snapshot()
+
     def answer(self, query: CallToHost) -> ReplyFromHost:
+        if isinstance(query, CheckLife):
+            return Life(self._driver.shows_life())
         if not isinstance(self._last_poll, driver_calls.Observation):
             return Failure("The host's hypervisor is unavailable.")
         if isinstance(query, Ping):
@@ -249,6 +260,7 @@ class Agent:
             unknown_guests=tuple(sorted(guest.server_id for guest in unknown)),
             unknown_guests_nodes={guest.server_id: guest.node_id for guest in unknown if guest.node_id},
             problem=self.problem,
+            witness=self._driver.witness(),
             sees_hypervisor=isinstance(poll, driver_calls.Observation),
         )
 

@@ -73,6 +73,9 @@ def start(process: Process) -> None:
         lambda: isinstance(agent.answer(Ping()), Ping),
     )
     gauge("wharfinger_host_claims", "Live claims in the host's journal.", lambda: len(journal.live))
+    # In reverse order: the agent's thread ends, then it announces the stop, and then the bus sends that and closes.
+    stack.callback(agent.announce_stop)
+    stack.callback(runtime.stop)
     runtime.start(agent)
 
 

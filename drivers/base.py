@@ -21,7 +21,18 @@ from oslo_config import cfg
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
-from wharfinger.common.model import GuestSpec, HardwareRecord, Image, Inventory, Node, Offer, Power, Vif, Volume
+from wharfinger.common.model import (
+    GuestSpec,
+    HardwareRecord,
+    Image,
+    Inventory,
+    Node,
+    Offer,
+    Power,
+    Vif,
+    Volume,
+    Witness,
+)
 from wharfinger.common.readings import Diagnostics, Progress
 
 LONGEST_FREEZE_SECONDS = 180
@@ -174,6 +185,17 @@ class Driver(abc.ABC):
         Operators see the text. The host still receives orders. Called every few seconds.
         """
         return None
+
+    def witness(self) -> Witness | None:
+        """Return what can show that the hypervisor is alive. With None, the host is never fenced automatically."""
+        return None
+
+    def shows_life(self) -> bool:
+        """Return whether the hypervisor's machine may be running, whether or not its hypervisor answers.
+
+        Called before an automatic fence, on any thread. It must return within a second.
+        """
+        return True
 
     def is_cut_off(self) -> bool:
         """For a driver that simulates a host: return whether the host's messages are lost now.

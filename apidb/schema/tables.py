@@ -56,8 +56,13 @@ hosts = table(
     required("cell", NAME, sa.ForeignKey("cells.name"), index=True),
     required("address", NAME),
     required("revision", sa.BigInteger),
-    required("up", sa.Boolean),
+    required("up", sa.Boolean, index=True),
+    # When a conductor last learnt that it is down.
+    optional("down_at", TIME),
     required("boot_id", NAME),
+    # The last boot whose daemon announced a clean stop.
+    optional("stopped_boot_id", NAME),
+    optional("witness", sa.String(32)),
     # The release that the host runs, and the version of each order that it supports.
     required("release", NAME, default=""),
     required("orders", Json(dict[str, int]), default={}),
@@ -102,6 +107,16 @@ doubts = table(
 
 # This table has a row from when an operator declares a restore until the operator ends it.
 restores = table("restores", metadata, required("id", ID, primary_key=True), required("declared_at", TIME))
+
+# This table has a row while an operator has paused automatic recovery.
+recovery_pauses = table(
+    "recovery_pauses",
+    metadata,
+    required("id", ID, primary_key=True),
+    optional("user_id", NAME),
+    optional("reason", NAME),
+    required("paused_at", TIME),
+)
 
 # A node's ID is that of its resource provider.
 nodes = table(

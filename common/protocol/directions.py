@@ -14,9 +14,11 @@ import msgspec
 from wharfinger.common.protocol.host_calls import (
     CacheImage,
     CacheStatus,
+    CheckLife,
     DescribeGuest,
     GetUptime,
     GuestDescribed,
+    Life,
     Precache,
     Uptime,
 )
@@ -76,8 +78,8 @@ ConductorToCell = CompareHosts | Rejected
 CellToConductor = Report | HeldClaims | HostState | HostClaims | CellHeartbeat
 ConductorToHost = Order | QueryClaims | ForgetClaims | Rejected
 CellToHost = SendHeartbeat | SendSnapshot
-CallToHost = Ping | ReadGuest | ListGuests | GetUptime | CacheImage | DescribeGuest
-ReplyFromHost = Ping | Failure | GuestInfo | Guests | Uptime | CacheStatus | GuestDescribed
+CallToHost = Ping | ReadGuest | ListGuests | GetUptime | CacheImage | DescribeGuest | CheckLife
+ReplyFromHost = Ping | Failure | GuestInfo | Guests | Uptime | CacheStatus | GuestDescribed | Life
 
 # A cell and a host each have one queue for all their senders.
 ToCell = HostToCell | ConductorToCell | QueueProbe

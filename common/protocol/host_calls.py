@@ -18,6 +18,15 @@ class Uptime(Versioned, frozen=True, tag="Uptime"):
     text: str | None
 
 
+class CheckLife(Versioned, frozen=True, tag="CheckLife"):
+    """Conductor to host, before an automatic fence. Answered by Life, even while the hypervisor is unavailable."""
+
+
+class Life(Versioned, frozen=True, tag="Life"):
+    # False if the hypervisor's machine shows no sign of life to the daemon.
+    alive: bool
+
+
 class Precache(Versioned, frozen=True, tag="Precache"):
     """API to conductor. Answered by CacheStatus, before any host has been asked."""
 

@@ -66,9 +66,12 @@ def record_hosts(
         values: dict[str, object] = {"up": state.up or (old_release and row.up)}
         if values["up"] != row.up:
             LOG.warning("Host %s is %s.", row.name, "up again" if state.up else "down")
+            values["down_at"] = None if state.up else now
         if state.description and state.description.name == row.name:
             described[row.id] = state.description
             values |= _description_columns(state.description)
+            if state.description.stopping:
+                values["stopped_boot_id"] = state.description.boot_id
             if values["problem"] != row.problem:
                 LOG.warning("Host %s %s", row.name, _condition(values["problem"]))
         # Write only real changes: updating a host touches all its nodes, which a change to one node must not do.
@@ -121,7 +124,8 @@ def _is_newer(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> 
 
 
 def _description_columns(description: HostDescription) -> dict[str, object]:
-    values = {name: getattr(description, name) for name in ("address", "boot_id", "release", "orders", "problem")}
+    names = "address", "boot_id", "release", "orders", "problem", "witness"
+    values = {name: getattr(description, name) for name in names}
     if description.release in INCOMPATIBLE_RELEASES:
         values["problem"] = AWAITS_UPGRADE.format(description.release)
     return values

@@ -12,7 +12,7 @@ from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
 from wharfinger.common.guest.disks import local_disks_of
-from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume
+from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume, Witness
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
 from wharfinger.drivers import programs
 from wharfinger.drivers.base import (
@@ -75,6 +75,12 @@ class FakeDriver(Driver):
 
     def problem(self) -> str | None:
         return "The fake host was told to have a problem." if self._here.fails("host") else None
+
+    def witness(self) -> Witness:
+        return Witness.FOLDER
+
+    def shows_life(self) -> bool:
+        return not self._here.off
 
     def is_cut_off(self) -> bool:
         return self._here.cut

@@ -20,7 +20,8 @@ from oslo_config import cfg
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.errors import SetupError
-from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power
+from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Witness
+from wharfinger.common.reachability import is_silent_machine
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, NicReading
 from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import (
@@ -83,6 +84,13 @@ class HypervDriver(Driver):
 
     def abilities(self) -> frozenset[Ability]:
         return super().abilities() - (set() if self._options.live_migration else {Ability.LIVE_MIGRATE})
+
+    def witness(self) -> Witness:
+        return Witness.DAEMON
+
+    def shows_life(self) -> bool:
+        """Windows answers on WinRM's port even if the service hangs."""
+        return not is_silent_machine(self._options.address, [self._options.port], ASK_SECONDS)
 
     def nodes(self) -> Sequence[Node]:
         facts = _query(self._watch, "describe-host")

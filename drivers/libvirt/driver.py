@@ -14,7 +14,7 @@ from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
 from wharfinger.common.errors import SetupError
 from wharfinger.common.guest.host_needs import file_system_trait, port_limit_trait
-from wharfinger.common.model import GuestSpec, HardwareRecord, Image, Node, Offer, Power, Vif, Volume
+from wharfinger.common.model import GuestSpec, HardwareRecord, Image, Node, Offer, Power, Vif, Volume, Witness
 from wharfinger.common.readings import Diagnostics, Progress
 from wharfinger.drivers import programs
 from wharfinger.drivers.base import (
@@ -83,6 +83,13 @@ class LibvirtDriver(Driver):
 
     def abilities(self) -> frozenset[Ability]:
         return super().abilities() | {Ability.LOCAL_DISKS}
+
+    def witness(self) -> Witness:
+        return Witness.MACHINE
+
+    def shows_life(self) -> bool:
+        switch = self.context.conf.libvirt.power_switch
+        return not (switch and Path(switch).exists())
 
     def nodes(self) -> Sequence[Node]:
         with self._observing() as hypervisor:
@@ -278,8 +285,7 @@ class LibvirtDriver(Driver):
             with _file_errors("report its state"), self._connection.to("report its state") as hypervisor:
                 yield hypervisor
         except (DriverError, HypervisorUnavailable) as error:
-            switch = self.context.conf.libvirt.power_switch
-            if switch and Path(switch).exists():
+            if not self.shows_life():
                 raise HypervisorUnavailable("The host is switched off.") from error
             raise HostImpaired(str(error)) from error
 

@@ -89,6 +89,8 @@ class Lies:
             unknown_guests_nodes={name: self._node_id() for name in unknown if self._chance(0.2)},
             problem=self._rarely(self._text()[:255], None),
             sees_hypervisor=self._chance(0.9),
+            witness=self._rarely(self._text()[:32], None),
+            stopping=self._chance(0.1),
         )
         reports, digest = tuple(self._some(self._inner_report, 6)), self._rarely(self._pick(*DIGESTS), None)
         return HostSnapshot(host_id=self.host.id, description=description, reports=reports, description_digest=digest)

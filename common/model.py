@@ -40,6 +40,7 @@ class Power(enum.StrEnum):
     PAUSED = "paused"
     SUSPENDED = "suspended"
     STOPPED = "stopped"
+    # It stopped without a shutdown while its host kept running, and has had no power call since.
     CRASHED = "crashed"
     # A live migration has copied the guest here. The copy must not run until the source is proven to have released the
     # guest.
@@ -312,6 +313,8 @@ class GuestSpec(Value, frozen=True, kw_only=True):
     operator_data: OperatorData = OperatorData()
     # Its network is not ready, so a new guest should be left paused, with its ports plugged, until `power_on`.
     start_paused: bool = False
+    # The conductor restarts the guest after a crash, so the driver should treat a kernel panic as one, if it can.
+    restart_on_crash: bool = False
     # What the server's last host reported. It may be from another driver, or for another flavor or image.
     hardware: HardwareRecord | None = None
 

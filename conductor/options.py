@@ -55,11 +55,29 @@ OPTIONS = [
         )
     ),
 ]
+RESTART_OPTIONS = [
+    cfg.IntOpt(
+        "first_delay",
+        default=2,
+        min=1,
+        help="Seconds from a guest's crash to its restart. The delay doubles with each further crash.",
+    ),
+    cfg.IntOpt("max_delay", default=300, min=1, help="The longest delay before a restart, in seconds."),
+    cfg.IntOpt(
+        "stable_time", default=600, min=1, help="Seconds that a guest must run for its delay to return to the first."
+    ),
+    cfg.BoolOpt(
+        "use_ha_enabled",
+        default=True,
+        help="Whether the metadata `HA_Enabled=True` asks for restarts. Set it to false if Masakari restarts guests.",
+    ),
+]
 
 
 def register(conf: cfg.ConfigOpts) -> None:
     notification_options.register(conf)
     conf.register_opts(OPTIONS, "conductor")
+    conf.register_opts(RESTART_OPTIONS, "crash_restart")
     neighbour.register(conf, "neutron")
     neighbour.register(conf, "glance")
     neighbour.register(conf, "cinder")
@@ -87,6 +105,10 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         default_zone=conf.default_availability_zone,
         enables_new_hosts=conf.enable_new_services,
         resume_guests=conf.resume_guests_state_on_host_boot,
+        restart_first_delay=conf.crash_restart.first_delay,
+        restart_max_delay=conf.crash_restart.max_delay,
+        restart_stable_time=conf.crash_restart.stable_time,
+        restart_for_ha_enabled=conf.crash_restart.use_ha_enabled,
         resize_in_place=conf.allow_resize_to_same_host,
         confirm_after=conf.resize_confirm_window or None,
         offload_after=None if conf.shelved_offload_time < 0 else conf.shelved_offload_time,

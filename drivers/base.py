@@ -206,7 +206,10 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     def power(self, guest: GuestRef) -> Power:
-        """Return the guest's power state, which is ABSENT if the guest is not on the host."""
+        """Return the guest's power state, which is ABSENT if the guest is not on the host.
+
+        A driver that can tell a crash from a shutdown returns CRASHED, until `power_on` or `power_off`.
+        """
 
     @abc.abstractmethod
     def spawn(self, guest: GuestRef, node_id: str, spec: GuestSpec) -> None:

@@ -53,7 +53,7 @@ class FakeHost:
         draft.replace(self.folder / "inventory.json")
 
     def set(self, switch: str) -> None:
-        """`switch` is off, fail/STEP or hold/STEP."""
+        """`switch` is off, fail/STEP, hold/STEP or crash/SERVER_ID."""
         (self.folder / switch).touch()
 
     def clear(self, switch: str) -> None:

@@ -45,6 +45,7 @@ NEEDS_LIBVIRT_TO_IMPORT = {
     for name in (
         "daemons/test_privileges.py",
         "drivers/libvirt/devices/test_volumes.py",
+        "drivers/libvirt/test_crashes.py",
         "drivers/libvirt/test_guest_hardware.py",
         "drivers/libvirt/test_hardware_record.py",
         "drivers/libvirt/test_monitoring.py",

@@ -5,13 +5,16 @@ import datetime
 import ipaddress
 import re
 import uuid
-from typing import Any
+from typing import Any, TypeVar
 
 from oslo_utils import timeutils
 
-from wharfinger.api.validation.checks import Choice, ListOf, MapOf, Nullable, Parsed, Text
+from wharfinger.api.validation.checks import Choice, Invalid, ListOf, MapOf, Nullable, Parsed, Text
 from wharfinger.api.versions import LEGACY
+from wharfinger.common import availability
 from wharfinger.common.http.microversion import Version
+
+T = TypeVar("T")
 
 
 def _address(text: str) -> str:
@@ -55,6 +58,16 @@ NAME = _Name(1, 255, rf"(?!\s){_ONE_LINE}(?<!\s)", must="have no control charact
 DESCRIPTION = description(255)
 KEY = Text(1, 255, r"[A-Za-z0-9_:. -]+", must="have only letters, digits, spaces and _:.-")
 METADATA = MapOf(KEY, TEXT, maximum=1024)
+
+
+def check_availability(items: dict[str, T]) -> dict[str, T]:
+    """For a server's metadata and a flavor's extra specs."""
+    for key, problem in availability.mistakes(items):
+        raise Invalid(problem, key)
+    return items
+
+
+SERVER_METADATA = Parsed(METADATA, check_availability)
 TAG = Text(1, 60, r"[^,/]*", must="have no comma or slash")
 TAGS = ListOf(TAG, 50)
 UUID = Parsed(TEXT, lambda text: str(uuid.UUID(text)), must="be a UUID")

@@ -93,6 +93,17 @@ class Planned(Value, frozen=True, kw_only=True):
     request: Request
 
 
+class Crashes(Value, frozen=True, kw_only=True):
+    """The recent crashes of a server that asks to be restarted. See conductor/engine/crash_restarts.py."""
+
+    # Crashes and failed restarts since the guest last ran for long enough.
+    count: int
+    # Set until the guest runs again, or the restart is cancelled.
+    restart_at: float | None = None
+    # When that happened.
+    started_at: float = 0.0
+
+
 class Size(Value, frozen=True, kw_only=True):
     """A flavor that a server has had, as usage reports count it."""
 
@@ -169,6 +180,7 @@ class Server(msgspec.Struct, kw_only=True):
     # Set only while the server is offloaded. Otherwise its current claim has the record, which lists then do not read.
     hardware: HardwareRecord | None = None
     planned: Planned | None = None
+    crashes: Crashes | None = None
     # The VM state and task state in the last `instance.update` notification.
     announced: tuple[VmState, str | None] | None = None
 
@@ -194,6 +206,11 @@ class Server(msgspec.Struct, kw_only=True):
         """
         self.due_at = now if self.due_at is None else min(self.due_at, now)
         self.timed_at = max(self.timed_at or now, now)
+
+    @property
+    def awaits_restart(self) -> bool:
+        """Whether its guest has crashed, and will be started again."""
+        return self.crashes is not None and self.crashes.restart_at is not None
 
     @property
     def is_reset(self) -> bool:

@@ -15,7 +15,7 @@ from wharfinger.apidb.records.attachment import (
 )
 from wharfinger.apidb.records.claim import Claim, FenceEvidence
 from wharfinger.apidb.records.operation import HistoryEntry, Migration, MigrationStatus, Operation, Result, Signal
-from wharfinger.apidb.records.server import Boot, Fault, Planned, Server, ShownVolume, Size, VmState
+from wharfinger.apidb.records.server import Boot, Crashes, Fault, Planned, Server, ShownVolume, Size, VmState
 from wharfinger.apidb.schema.attachment_rows import AttachmentRecords
 from wharfinger.common.db.documents import WideRecords
 from wharfinger.common.db.encryption import EncryptedJson, EncryptedText
@@ -211,6 +211,7 @@ servers = table(
     optional("zone", NAME),
     optional("hardware", Json(HardwareRecord)),
     optional("planned", Json(Planned)),
+    optional("crashes", Json(Crashes)),
     optional("announced", Json(tuple[VmState, str | None])),
     required("created_at", TIME),
     required("updated_at", TIME),

@@ -105,7 +105,7 @@ class Command(msgspec.Struct, kw_only=True):
         This changes nothing. It must not assume that the preconditions before a later one are met.
         """
         server = facts.server
-        if server.vm_state not in self.allowed_in:
+        if not self.suits_state(server):
             yield WrongState("vm_state", server.vm_state)
         if busy := self.busy(facts):
             yield busy
@@ -113,6 +113,9 @@ class Command(msgspec.Struct, kw_only=True):
             yield WrongState("vm_state", f"{server.vm_state}, and on no host")
         if self.needs and (site := _current_site(facts)) and self.needs not in site.abilities:
             yield DriverCannot(self.needs)
+
+    def suits_state(self, server: Server) -> bool:
+        return server.vm_state in self.allowed_in
 
     def busy(self, facts: Facts) -> Busy | None:
         """Whether other work is in the way. If an operation is in progress and this returns None, it is pre-empted."""
@@ -251,9 +254,24 @@ class Stop(Command):
     kind, task_state = "stop", "powering-off"
     allowed_in = (ACTIVE, RESCUED, ERROR)
 
+    def suits_state(self, server: Server) -> bool:
+        return super().suits_state(server) or (server.vm_state is STOPPED and server.awaits_restart)
+
+    def prepare(self, facts: Facts) -> Self:
+        # This cancels a restart, even if the stop itself then fails.
+        facts.server.crashes = None
+        return self
+
 
 class Start(Command):
     kind, task_state = "start", "powering-on"
+    allowed_in = (STOPPED,)
+
+
+class Restart(Command):
+    """Begun only by a conductor, for a guest that has crashed."""
+
+    kind, task_state = "restart", "powering-on"
     allowed_in = (STOPPED,)
 
 
@@ -565,6 +583,8 @@ class Evacuate(Move, kw_only=True):
             yield HostLacksStorage(self.host, facts.server.host or "")
 
     def prepare(self, facts: Facts) -> Self:
+        if self.arrive_stopped:
+            facts.server.crashes = None
         switched = facts.operation is not None and facts.operation.kind == LiveMigrate.kind
         return msgspec.structs.replace(self, storage_id=self._storage(facts), may_have_switched=switched)
 

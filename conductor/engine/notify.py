@@ -28,6 +28,7 @@ NOVA_NAMES = {
     "live-migrate": "live_migration_pre",
     "migrate": "resize",
     "offload": "shelve_offload",
+    "restart": "power_on",
     "soft-delete": "soft_delete",
     "start": "power_on",
     "stop": "power_off",
@@ -77,6 +78,7 @@ METHODS = {
     "live-migrate": "live_migration",
     "migrate": "resize_instance",
     "offload": "shelve_offload_instance",
+    "restart": "start_instance",
 }
 
 

@@ -12,7 +12,7 @@ from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.attachments import device_change
 from wharfinger.common.actions import CheckPower, TakeOver
 from wharfinger.common.model import Power
-from wharfinger.conductor.engine import claims, devices
+from wharfinger.conductor.engine import claims, crash_restarts, devices
 from wharfinger.conductor.engine.server_state import ServerState
 from wharfinger.conductor.engine.status import GUEST_MISSING, WITHOUT_GUEST, idle_vm_state
 
@@ -22,8 +22,8 @@ def reconcile(state: ServerState) -> Operation | None:
 
     The server must have no operation. This sets its `vm_state`, fault and quota usage, and the goals of its
     attachments, and may issue an order to its current claim. A server whose guest is missing goes to ERROR. The next
-    operation is a queued device change, or else a planned operation, or else the restart of a guest whose host lost
-    power.
+    operation is a queued device change, or else a planned operation, or else the restart of a guest that has crashed
+    or whose host lost power.
     """
     server, current_claim = state.server, state.current_claim
     # A pending order that changes the guest will decide its power state, so the guest is then not resumed.
@@ -36,6 +36,7 @@ def reconcile(state: ServerState) -> Operation | None:
     if current_claim and current_claim.report.power is Power.HELD:
         _finish_live_migration(state, current_claim)
     elif current_claim:
+        crash_restarts.note_crash(state, current_claim)
         _sync_vm_state(state)
     elif server.vm_state not in WITHOUT_GUEST:
         _fail(state, Fault(message=GUEST_MISSING))
@@ -46,7 +47,7 @@ def reconcile(state: ServerState) -> Operation | None:
         server.node = state.site(current_claim).node
     server.charge(server.flavor)
     devices.sync_with_server(state)
-    if waiting := _begin_queued_change(state) or _begin_planned(state):
+    if waiting := _begin_queued_change(state) or _begin_planned(state) or crash_restarts.begin_restart(state):
         return waiting
     if interrupted and state.settings.resume_guests:
         server.vm_state = VmState.STOPPED

@@ -28,6 +28,10 @@ class Settings:
     default_zone: str
     enables_new_hosts: bool
     resume_guests: bool
+    restart_first_delay: float
+    restart_max_delay: float
+    restart_stable_time: float
+    restart_for_ha_enabled: bool
     resize_in_place: bool
     confirm_after: float | None
     offload_after: float | None

@@ -21,7 +21,7 @@ from wharfinger.apidb.records.server import Fault, Server
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, InjectedFile, Power
-from wharfinger.conductor.engine import attachments, claims, devices, notify, waits
+from wharfinger.conductor.engine import attachments, claims, crash_restarts, devices, notify, waits
 from wharfinger.conductor.engine.server_state import MissingRecord, ServerState
 from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.engine.waits import StepName, Wait
@@ -111,6 +111,7 @@ class StepContext(Generic[S]):
             volume_tags=devices.volume_tags(self.state),
             admin_password_ref=self.operation.id if with_password else None,
             hardware=self.state.hardware,
+            restart_on_crash=crash_restarts.is_wanted(self.state),
             availability_zone=self.state.zone(self.state.site(claim)),
         )
 

@@ -48,6 +48,8 @@ def adjust_for_clock_change(state: ServerState) -> None:
             item.progress = msgspec.structs.replace(item.progress, leased_until=moved(item.progress.leased_until))
         if item.recheck_at is not None:
             item.recheck_at = moved(item.recheck_at)
+    if (crashes := state.server.crashes) and crashes.restart_at is not None:
+        state.server.crashes = msgspec.structs.replace(crashes, restart_at=crashes.restart_at - seconds)
     if (planned := state.server.planned) and state.now < planned.at <= timed_at + SET_BACK_SECONDS:
         state.server.planned = msgspec.structs.replace(planned, at=state.now)
 

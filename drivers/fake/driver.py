@@ -67,6 +67,7 @@ class FakeDriver(Driver):
 
     def guests(self) -> Sequence[Guest]:
         self._here.require_power()
+        self._here.crash_guests()
         return [
             Guest(server_id=server_id, claim_id=guest.claim_id, power=guest.power, lost_power=guest.lost_power)
             for server_id, guests in self._here.survey().items()
@@ -298,7 +299,7 @@ class FakeDriver(Driver):
                 raise DriverError("The guest has migrated to another host.")
             if only_from and found.power not in (only_from, power):
                 raise DriverError(f"The guest is {found.power}.")
-            booting = power.live and found.power is Power.STOPPED
+            booting = power.live and found.power in (Power.STOPPED, Power.CRASHED)
             if booting:
                 files.read_disks(self._disks(guest))
             self._here.put(guest.server_id, found.with_power(power, boots=found.boots + booting))

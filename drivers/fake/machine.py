@@ -31,7 +31,7 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
     volumes: dict[str, int] = {}
     # The attachment through which the host reaches each.
     exports: dict[str, str] = {}
-    # Refines `running`: the guest is rescued, paused or suspended.
+    # Refines `running`: the guest is rescued, paused, suspended or crashed.
     mode: Power | None = None
     lost_power: bool = False
     boots: int = 0
@@ -51,7 +51,7 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
             return Power.HELD if self.incoming == "held" else Power.ABSENT
         if self.running:
             return Power.RESCUED if self.mode is Power.RESCUED else Power.RUNNING
-        return self.mode if self.mode in (Power.PAUSED, Power.SUSPENDED) else Power.STOPPED
+        return self.mode if self.mode in (Power.PAUSED, Power.SUSPENDED, Power.CRASHED) else Power.STOPPED
 
     def with_power(self, power: Power, **changes: object) -> "FakeGuest":
         settings = {
@@ -87,7 +87,7 @@ class Machine:
         return files.exists(f"{self.root}/cut")
 
     def make_folders(self) -> None:
-        for folder in ("guests", "fail", "hold"):
+        for folder in ("guests", "fail", "hold", "crash"):
             if not files.exists(path := f"{self.root}/{folder}"):
                 os.makedirs(path, exist_ok=True)
 
@@ -119,6 +119,16 @@ class Machine:
                     elif guest.incoming == "held" and not guest.lost_power:
                         self.put(server_id, msgspec.structs.replace(guest, lost_power=True))
         raise HypervisorUnavailable("The fake host is powered off.")
+
+    def crash_guests(self) -> None:
+        """Each file in crash/ ends the running guest of the server that it names, and is then removed."""
+        with contextlib.suppress(FileNotFoundError):
+            for server_id in sorted(os.listdir(f"{self.root}/crash")):
+                with self.locked(), contextlib.suppress(DriverError):
+                    for guest in self.read(server_id):
+                        if guest.power.live:
+                            self.put(server_id, guest.with_power(Power.CRASHED))
+                files.remove(f"{self.root}/crash/{server_id}")
 
     def hold(self, step: str, unless: Callable[[], bool] = lambda: False) -> None:
         self.require_power()

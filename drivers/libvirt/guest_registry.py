@@ -20,7 +20,7 @@ from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.libvirt.devices.model import Device, Devices
 from wharfinger.drivers.libvirt.domain import domain_xml
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.records import Record, Records, Sending, Stage
+from wharfinger.drivers.libvirt.records import Crash, Record, Records, Sending, Stage
 
 LOG = logging.getLogger(__name__)
 
@@ -30,6 +30,8 @@ State = tuple[int, int]
 # A libvirtd that did not see a guest stop cannot say why it did.
 STOPPED_UNSEEN = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_UNKNOWN)
 FAILED_TO_START = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_FAILED)
+# QEMU ended without a shutdown, or libvirt ended it after the guest's kernel had reported a panic.
+CRASHED = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_CRASHED)
 MIGRATED_AWAY = (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_MIGRATED)
 STARTING = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP)
 SAVING = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_SAVE)
@@ -159,6 +161,8 @@ class GuestRegistry:
             power = Power.HELD
         elif record and record.rescue_image_id and power is Power.RUNNING:
             power = Power.RESCUED
+        elif record and record.crash is Crash.SEEN and power is Power.STOPPED:
+            power = Power.CRASHED
         elif state == IN_TRANSIT and not jobs.current(domain):
             # libvirtd died at the switch, and has left the guest neither running nor gone.
             power = Power.SUSPENDED
@@ -240,6 +244,10 @@ class GuestRegistry:
             record = replace(record, stage=Stage.LEFT)
         if record.stage not in INCOMING and (state != STOPPED_UNSEEN or power is Power.SUSPENDED):
             record = replace(record, running=power.live)
+        if power.live:
+            record = replace(record, crash=None)
+        elif record.stage is Stage.COMPLETE and not record.crash and (state == CRASHED or power is Power.CRASHED):
+            record = replace(record, crash=Crash.SEEN)
         if record != before and claim_id:
             try:
                 self._records.put(domain.UUIDString(), claim_id, record)

@@ -87,6 +87,8 @@ class Machine(Value, frozen=True, kw_only=True):
     serial_ports: int = 1
     rng: Rng | None = None
     watchdog_action: str | None = None
+    # A pvpanic device, through which the guest's kernel reports a panic. libvirt then ends the guest.
+    panic_device: bool = False
     guest_agent: bool = False
     requires_quiesce: bool = False
 

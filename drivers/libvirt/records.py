@@ -32,6 +32,12 @@ class Stage(enum.StrEnum):
     LEFT = "left"
 
 
+class Crash(enum.StrEnum):
+    SEEN = "seen"
+    # The guest was powered off after its crash. libvirt goes on naming the crash until the guest starts.
+    CLEARED = "cleared"
+
+
 class Sending(Value, frozen=True, kw_only=True):
     """A live migration from this host, until the guest runs on at one end or the other."""
 
@@ -54,6 +60,8 @@ class Record(Value, frozen=True, kw_only=True):
     leaving: Devices = Devices()
     # Whether it was running when last seen. libvirt forgets that when the host goes down.
     running: bool = False
+    # Set if its last run ended in a crash. libvirt forgets that when libvirtd restarts.
+    crash: Crash | None = None
     # The image that it was last booted from, if that was a rescue.
     rescue_image_id: str | None = None
     # Its agent has been asked to freeze its file systems, and has not thawed them yet.

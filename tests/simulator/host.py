@@ -36,6 +36,11 @@ class Host:
         (self.path / "guests" / f"{server_id}.json").write_text(json.dumps(guest))
         self.world.touch(self.name, server_id)
 
+    def crash(self, server_id):
+        self.switch(f"crash/{server_id}", True)
+        Machine(self.path).crash_guests()
+        self.world.touch(self.name, server_id)
+
     def disks(self):
         return {path for path in self.storage.iterdir() if not path.name.startswith(".")}
 

@@ -7,7 +7,7 @@ import re
 from tests.simulator.checks import usage
 from tests.simulator.checks.invariants import UNKNOWN_GUEST
 from tests.simulator.cinder import EXPORT_TIMEOUT
-from tests.simulator.faults import child_providers, hangs
+from tests.simulator.faults import child_providers, crashes, hangs
 from tests.simulator.faults.infrastructure import InfrastructureFaults
 from tests.simulator.neighbours import LATEST_EFFECT, ROUTED
 from tests.simulator.simulation import simulation
@@ -68,6 +68,8 @@ class Storm:
         layout |= {"control_config": "[conductor]\nport_refresh_interval = 25"}
         if audited := self.world.seed % 4 == 3:
             layout["control_config"] = usage.CONFIG + layout["control_config"]
+        if guests_crash := self.world.seed % 10 == 9:
+            layout["control_config"] += crashes.CONFIG
         if self.hosts_fail:
             layout |= {"vcpus": choice([8, 25, 60]), "outage_timeout": choice([15, 40])}
         else:
@@ -84,8 +86,13 @@ class Storm:
             self._leave_a_stranger()
             if self.world.seed % 7 == 0:
                 self._use_child_providers()
+            guest_crashes = crashes.GuestCrashes(self.simulation)
+            for _ in range(60 if guests_crash else 0):
+                self.world.after(self.random.uniform(0, STORM_SECONDS + 10), guest_crashes.crash_one)
             self._storm()
             self._afterwards()
+            if guests_crash:
+                guest_crashes.check()
             if audited:
                 usage.check_exists_events(self.cloud)
             self.world.counts.update(f"{item.kind} {item.result}" for item in self.cloud.operations())

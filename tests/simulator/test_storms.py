@@ -21,7 +21,7 @@ from wharfinger.common.db.encryption import Keys
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.compute.order_queue import OrderQueue
 from wharfinger.compute.worker_pools import pool_of
-from wharfinger.conductor.engine import admission, attachments, claims, timers, waits
+from wharfinger.conductor.engine import admission, attachments, claims, crash_restarts, timers, waits
 from wharfinger.conductor.reconcilers.images import ImageReconciler
 from wharfinger.conductor.reconcilers.volumes import VolumeReconciler
 from wharfinger.drivers.fake.live_migration import LiveMigration
@@ -204,6 +204,10 @@ def take_a_silent_cell_for_dead_hosts(patch):
     patch.setattr(sites, "reach", lambda up, **facts: reach(up=up and not facts["cell_silent"], **facts))
 
 
+def overlook_a_crash(patch):
+    patch.setattr(crash_restarts, "note_crash", lambda state, claim: None)
+
+
 def bind_queues_only_once(patch):
     patch.setattr(Subscription, "check", lambda subscription: None)
 
@@ -223,6 +227,7 @@ def bound_batches_only_in_items(patch):
         (take_a_silent_cell_for_dead_hosts, "taken for the death|user's error", 8),
         (bind_queues_only_once, "not heard|pending|due|shown as up|taken for the death", 3),
         (bound_batches_only_in_items, "is too large", 7),
+        (overlook_a_crash, "never restarted", 19),
         (release_on_timeout, "No claim covers", 1),
         (keep_the_claim_of_a_failed_spawn, "guests differ", 24),
         (check_the_group_only_in_the_scheduler, "breaks a group", 72),

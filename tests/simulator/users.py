@@ -160,6 +160,12 @@ class Users:
     def reset_state(self, server_id, state):
         return self._with_locked_server(server_id, "reset-state", lambda locked: locked.reset_state(state))
 
+    def ask_for_restarts(self, server_id):
+        def edit(server):
+            server.metadata = server.metadata | {"wharfinger:restart_on_crash": "true"}
+
+        self.cloud.write(lambda db: requests.edit_server(db, server_id, self.world.database_now, edit))
+
     def forfeit(self, server_id):
         self.forfeited.add(server_id)
         self.written.pop(server_id, None)

@@ -9,7 +9,7 @@ from wharfinger.common.model import Image, LocalDisk
 
 POPULATION = 16
 KINDS = [
-    *(kind for kind in commands.ALL if kind not in (commands.Delete, commands.Evacuate)),
+    *(kind for kind in commands.ALL if kind not in (commands.Delete, commands.Evacuate, commands.Restart)),
     *[commands.Resize, commands.Migrate, commands.LiveMigrate] * 3,
 ]
 KINDS.remove(commands.Build)

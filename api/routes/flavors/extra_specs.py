@@ -83,7 +83,7 @@ class Specs:
     check: MapOf[Any]
 
     def __call__(self, value: Any, version: Version) -> Mapping[str, object]:
-        specs = _check_scheduling_specs(self.check(value, version))
+        specs = _check_scheduling_specs(field_types.check_availability(self.check(value, version)))
         if since("2.86").covers(version):
             check_listed(specs)
         return specs

@@ -10,7 +10,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.routing import Document, Route
 from wharfinger.api.server_changes import edit
 from wharfinger.api.validation import field_types
-from wharfinger.api.validation.checks import MapOf
+from wharfinger.api.validation.checks import MapOf, Parsed
 from wharfinger.api.validation.schema import wrapped
 from wharfinger.apidb.records.server import Server
 from wharfinger.common.http.errors import HttpError
@@ -18,8 +18,10 @@ from wharfinger.common.http.errors import HttpError
 RULE = "os_compute_api:server-metadata"
 PATH = "/servers/{server_id}/metadata"
 
-ALL = wrapped("metadata", field_types.METADATA)
-ONE = wrapped("meta", MapOf(field_types.KEY, field_types.TEXT, maximum=1, minimum=1))
+ALL = wrapped("metadata", field_types.SERVER_METADATA)
+ONE = wrapped(
+    "meta", Parsed(MapOf(field_types.KEY, field_types.TEXT, maximum=1, minimum=1), field_types.check_availability)
+)
 
 Metadata = dict[str, str]
 

@@ -41,5 +41,7 @@ def _add_extras(devices: ET.Element, machine: Machine) -> None:
             add(rng, "rate", bytes=str(machine.rng.rate_bytes), period=str(machine.rng.period_ms or 1000))
     if machine.watchdog_action:
         add(devices, "watchdog", model="i6300esb", action=machine.watchdog_action)
+    if machine.panic_device:
+        add(devices, "panic", model="isa")
     if machine.guest_agent:
         add(add(devices, "channel", type="unix"), "target", type="virtio", name="org.qemu.guest_agent.0")

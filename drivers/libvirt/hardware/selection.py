@@ -112,6 +112,7 @@ class Hardware:
             address_mode=requested.get(table.ADDRESS_MODE),
             address_bits=requested.get(table.ADDRESS_BITS),
             user_network=self._options.user_networking,
+            panic_device=spec.restart_on_crash,
         )
         if requested.get(table.OS_TYPE) == "windows":
             machine = replace(machine, windows=True, enlightenments=ENLIGHTENMENTS)

@@ -19,6 +19,7 @@ from wharfinger.drivers.libvirt.guest_registry import GuestState
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.operations import host_connections, metadata
 from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
+from wharfinger.drivers.libvirt.records import Crash
 
 PRESS_SECONDS = 2.0
 
@@ -34,7 +35,7 @@ def start(call: GuestContext, *, paused: bool = False) -> None:
     if found.power in (Power.ABSENT, Power.STOPPED, Power.CRASHED) and (found.record or not found.domain):
         machine = found.machine
         force_off(found)
-        call.update_record(rescue_image_id=None)
+        call.update_record(rescue_image_id=None, crash=None)
         call.disks.remove_rescue(call.guest)
         _boot(call, machine, paused=paused)
     elif found.domain and not found.active:
@@ -51,8 +52,11 @@ def stop(call: GuestContext, grace_seconds: int) -> None:
     if found.domain and found.power in (Power.RUNNING, Power.RESCUED):
         _ask_to_shut_down(call, found.domain, grace_seconds)
     force_off(found)
-    if call.require().guest.lost_power:
+    stopped = call.require()
+    if stopped.guest.lost_power:
         call.update_record(running=False)
+    elif stopped.record and stopped.power is Power.CRASHED:
+        call.update_record(crash=Crash.CLEARED)
 
 
 def force_off(found: GuestState) -> None:

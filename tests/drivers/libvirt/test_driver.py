@@ -155,8 +155,12 @@ def test_the_daemon_hears_at_once_of_a_crash_also_after_libvirtd_has_restarted(s
         heard.clear()
         emulators(spare.server_id)[0].kill()
         assert heard.wait(60)
-    until(lambda: sandbox.listed(spare).power is Power.STOPPED)
-    assert not sandbox.listed(spare).lost_power
+    until(lambda: sandbox.listed(spare).power is Power.CRASHED)
+    with sandbox.hypervisor_away():
+        pass
+    assert (sandbox.listed(spare).power, sandbox.listed(spare).lost_power) == (Power.CRASHED, False)
+    sandbox.driver.power_off(spare, 0)
+    assert sandbox.listed(spare).power is Power.STOPPED
 
 
 def test_a_guest_that_was_seen_to_stop_or_was_suspended_has_not_lost_power_with_its_host(tmp_path):

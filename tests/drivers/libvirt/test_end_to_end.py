@@ -98,3 +98,19 @@ def test_guests_end_with_the_cloud_and_their_servers_outlast_it(start_cloud, lay
     cloud.admin.delete(server_id)
     assert (emulators(server_id), files_of(cloud, server_id)) == ([], [])
     cloud.assert_consistent()
+
+
+@pytest.mark.slow
+def test_a_server_whose_qemu_is_killed_is_restarted_and_one_that_powers_off_is_not(start_cloud):
+    cloud, metadata = start_cloud("--driver", "libvirt"), {"wharfinger:restart_on_crash": "true"}
+    server_id = cloud.admin.boot(metadata=metadata)["id"]
+    quitter_id = cloud.admin.create(metadata=metadata, user_data=base64.b64encode(b"poweroff -f\n").decode())
+    wait_for_boot(cloud, server_id, 1)
+    until(lambda: cloud.admin.server(quitter_id)["status"] == "SHUTOFF", BOOT_TIMEOUT)
+    emulators(server_id)[0].kill()
+    wait_for_boot(cloud, server_id, 2)
+    cloud.admin.wait_for(server_id, "ACTIVE")
+    for each, expected in ((server_id, ["restart", "create"]), (quitter_id, ["create"])):
+        actions = cloud.admin.read(f"/servers/{each}/os-instance-actions")["instanceActions"]
+        assert [action["action"] for action in actions] == expected
+    assert cloud.admin.server(quitter_id)["OS-EXT-STS:power_state"] == 4

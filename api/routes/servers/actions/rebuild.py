@@ -42,7 +42,7 @@ class RebuildBody(Description):
     image_id = Field(field_types.UUID, name="imageRef", required=True)
     name = Field(field_types.NAME)
     admin_password = Field(field_types.TEXT, name="adminPass")
-    metadata = Field(field_types.METADATA)
+    metadata = Field(field_types.SERVER_METADATA)
     preserve_ephemeral = Field(Parsed(boolean, _not_preserved))
     personality = Field(injected_files.PERSONALITY, until("2.56"))
     key_name = Field(Nullable(field_types.NAME), since("2.54"), default=UNSET)

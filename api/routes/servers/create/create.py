@@ -42,7 +42,7 @@ class ServerBody(Description, mappings.DiskFields, requested_networks.NetworkFie
     availability_zone = Field(field_types.NAME)
     config_drive = Field(boolean)
     key_name = Field(field_types.NAME)
-    metadata = Field(field_types.METADATA)
+    metadata = Field(field_types.SERVER_METADATA)
     min_count = Field(Integer(1, MAX_SERVERS), default=1)
     max_count = Field(Integer(1, MAX_SERVERS))
     return_reservation_id = Field(boolean)

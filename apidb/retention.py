@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from wharfinger.apidb.drain.drains import drains
+from wharfinger.apidb.hosts.fences import SHOWS_WRONG_DEVICE, fences
 from wharfinger.apidb.paging import Column, Condition
 from wharfinger.apidb.records.claim import InconsistencyKind
 from wharfinger.apidb.schema.server_locks import lock_servers
-from wharfinger.apidb.schema.tables import attachments, claims, doubts, migrations, operations, servers
+from wharfinger.apidb.schema.tables import attachments, claims, doubts, hosts, migrations, operations, servers
 from wharfinger.apidb.servers.passwords import passwords
 from wharfinger.apidb.servers.usage import archive_usage, past_usage
 
@@ -85,6 +86,7 @@ ACTIONS = History(
     detach=_detach_operations,
 )
 DRAINS = History(drains, drains.c.finished_at)
+FENCES = History(fences, fences.c.finished_at, [sa.exists().where(hosts.c.fence_id == fences.c.id), SHOWS_WRONG_DEVICE])
 USAGE = History(past_usage, past_usage.c.deleted_at)
 
 # The other kinds of inconsistency are deleted when the host stops reporting the guest. This kind is about a claim.

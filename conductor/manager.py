@@ -28,6 +28,8 @@ from wharfinger.conductor.cells.listener import CellListener
 from wharfinger.conductor.drain.runner import DrainRunner
 from wharfinger.conductor.engine.events import Event, Outbox, ReconcileResult
 from wharfinger.conductor.engine.settings import Settings
+from wharfinger.conductor.fencing.devices import Devices
+from wharfinger.conductor.fencing.runner import FenceRunner
 from wharfinger.conductor.heartbeats import HeartbeatRecorder
 from wharfinger.conductor.notifications.usage_auditor import UsageAuditor
 from wharfinger.conductor.queues.scheduler_calls import SchedulerAnswered, SchedulerCalls
@@ -68,6 +70,7 @@ class Conductor:
         images: Images,
         volumes: Volumes,
         count_ended: Callable[[Operation], None] = lambda operation: None,
+        fence_devices: Callable[[], Devices] | None = None,
     ) -> None:
         self._settings = settings
         self._runtime = runtime
@@ -86,6 +89,7 @@ class Conductor:
             settings, runtime, database, self._buses, network, volumes, self._commit_from_thread
         )
         self._drain_runner = DrainRunner(database, settings, runtime)
+        self._fences = FenceRunner(database, settings, runtime, fence_devices)
         self._retention = Retention(database, settings)
         self._usage_auditor = UsageAuditor(database, settings.notifications, runtime)
         self._port_refresh = PortRefresh(database, network, runtime, settings.port_refresh_interval)
@@ -101,6 +105,7 @@ class Conductor:
         now = self._runtime.now()
         if self._cell_searches.due(now):
             self._buses.set_cells(self._database.read(load_transport_urls))
+        self._fences.tick(now)
         self._drain_runner.tick(now)
         self._wake_queue.sweep(now)
         # A full inbox may have dropped the _Continue message.
@@ -145,6 +150,7 @@ class Conductor:
             if not self._continue_posted and (self._listener.has_more or self._wake_queue.has_more):
                 self._continue_posted = True
                 self._runtime.post([_Continue()])
+            self._fences.handle(items)
 
     def answer(self, query: CallToConductor) -> ReplyFromConductor:
         if isinstance(query, messages.ReadGuest):

@@ -51,6 +51,7 @@ OPTIONS = [
             ("deleted_servers", 30, "a deleted server is removed, with its actions and migrations"),
             ("actions", 180, "a finished action or operation of any server is removed, with its migration"),
             ("drains", 90, "a finished drain is removed"),
+            ("fences", 365, "a finished fence is removed"),
             ("usage", 0, "a removed server leaves the usage reports, counted from its deletion"),
         )
     ),
@@ -73,11 +74,27 @@ RESTART_OPTIONS = [
     ),
 ]
 
+FENCING_OPTIONS = [
+    cfg.StrOpt(
+        "devices_path",
+        default="/etc/wharfinger/fence-devices",
+        help="The folder whose `*.conf` files describe the hosts' fence devices. Changes need no restart.",
+    ),
+    cfg.IntOpt(
+        "timeout",
+        default=120,
+        min=10,
+        help="Seconds from the request of a fence until it fails, if its device has not read the power as off.",
+    ),
+    cfg.IntOpt("device_timeout", default=20, min=1, help="Seconds that one call to a fence device may take."),
+]
+
 
 def register(conf: cfg.ConfigOpts) -> None:
     notification_options.register(conf)
     conf.register_opts(OPTIONS, "conductor")
     conf.register_opts(RESTART_OPTIONS, "crash_restart")
+    conf.register_opts(FENCING_OPTIONS, "fencing")
     neighbour.register(conf, "neutron")
     neighbour.register(conf, "glance")
     neighbour.register(conf, "cinder")
@@ -119,4 +136,8 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         keep_actions=conf.conductor.keep_actions_days * DAY_SECONDS,
         keep_drains=conf.conductor.keep_drains_days * DAY_SECONDS,
         keep_usage=conf.conductor.keep_usage_days * DAY_SECONDS,
+        keep_fences=conf.conductor.keep_fences_days * DAY_SECONDS,
+        fence_devices_path=conf.fencing.devices_path,
+        fence_timeout=conf.fencing.timeout,
+        fence_device_timeout=conf.fencing.device_timeout,
     )

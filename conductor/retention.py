@@ -20,6 +20,7 @@ class Retention:
             (retention.SERVERS, settings.keep_deleted_servers),
             (retention.ACTIONS, settings.keep_actions),
             (retention.DRAINS, settings.keep_drains),
+            (retention.FENCES, settings.keep_fences),
             (retention.USAGE, settings.keep_usage),
         )
         self._ages = [(history, age) for history, age in ages if age]

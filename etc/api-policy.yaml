@@ -900,6 +900,14 @@
 #   GET /wharfinger/explanations/{server_id}
 #"wharfinger:explain:server": "rule:context_is_admin"
 
+# List fences.
+#   GET /wharfinger/fences
+#"wharfinger:fences:list": "rule:context_is_admin"
+
+# Show a fence.
+#   GET /wharfinger/fences/{fence}
+#"wharfinger:fences:show": "rule:context_is_admin"
+
 # Keep a guest that the API database does not know.
 #   POST /wharfinger/guests/keep
 #"wharfinger:guests:keep": "rule:context_is_admin"
@@ -915,6 +923,10 @@
 # Evacuate all servers of a failed host.
 #   POST /wharfinger/evacuations
 #"wharfinger:hosts:evacuate": "rule:context_is_admin"
+
+# Cut the power of a host.
+#   POST /wharfinger/fences
+#"wharfinger:hosts:fence": "rule:context_is_admin"
 
 # List hosts with their cell and state.
 #   GET /wharfinger/hosts

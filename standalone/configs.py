@@ -27,6 +27,7 @@ def write_configs(plan: Plan, seeded: Seeded, driver_options: Mapping[str, Secti
     for path in plan.folder.etc.glob("*.conf"):
         if path not in paths and path.read_bytes().startswith(HEADER.encode()):
             path.unlink()
+    _write_fence_devices(plan)
 
 
 def write_clouds_yaml(plan: Plan, seeded: Seeded) -> None:
@@ -36,6 +37,14 @@ def write_clouds_yaml(plan: Plan, seeded: Seeded) -> None:
 
     clouds = {"wharfinger": cloud(seeded.admin), "wharfinger-demo": cloud(seeded.demo)}
     write_file(plan.folder.clouds_yaml, yaml.safe_dump({"clouds": clouds}, sort_keys=False))
+
+
+def _write_fence_devices(plan: Plan) -> None:
+    plan.folder.fence_devices.mkdir(mode=0o700, exist_ok=True)
+    if plan.layout.driver == "fake":
+        hosts = (f'\n[{host}]\nagent = fake\npath = "{plan.folder.hosts / host}"\n' for host in plan.layout.host_names)
+        header = "# `wharfinger up` writes this file on every run.\n"
+        write_file(plan.folder.fence_devices / "fake.conf", header + "".join(hosts))
 
 
 def _sections(plan: Plan, member: Member, service: Account) -> Sections:
@@ -87,6 +96,7 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
             "DEFAULT": bus,
             "api_database": database,
             **neighbours,
+            "fencing": {"devices_path": plan.folder.fence_devices},
             "conductor": {"live_migration_wait_for_vif_plug": False},
         }
     return {"DEFAULT": bus, "api_database": database}

@@ -28,6 +28,7 @@ class Folder:
         if len(bytes(self.root)) > MAX_PATH_BYTES:
             raise SetupError(f"The full path of --dir must be at most {MAX_PATH_BYTES} bytes long.")
         self.etc = self.root / "etc"
+        self.fence_devices = self.etc / "fence-devices"
         self.logs = self.root / "logs"
         self.pids = self.root / "pids"
         self.data = self.root / "data"

@@ -2,12 +2,21 @@
 
 import dataclasses
 
-from wharfinger.api.operator import capacity, cells, consistency_audit, drains, explain, hosts, operation_history
+from wharfinger.api.operator import (
+    capacity,
+    cells,
+    consistency_audit,
+    drains,
+    explain,
+    fences,
+    hosts,
+    operation_history,
+)
 
 PREFIX = "/wharfinger"
 # Sent with every reply, so that a client can tell a missing resource from a cloud that is not Wharfinger.
 VERSION_HEADER = "X-Wharfinger-Version"
 VERSION = "1"
 
-MODULES = (consistency_audit, capacity, cells, drains, explain, hosts, operation_history)
+MODULES = (consistency_audit, capacity, cells, drains, explain, fences, hosts, operation_history)
 ROUTES = [dataclasses.replace(route, path=PREFIX + route.path) for module in MODULES for route in module.ROUTES]

@@ -66,7 +66,7 @@ class HostFence(msgspec.Struct, kw_only=True):
     calls: int = 0
     # No conductor starts a call before this time: the end of the lease, or of the pause after a call.
     next_call_at: float = 0.0
-    # When the first power-off was sent.
+    # When the last power-off was sent.
     sent_at: float | None = None
     # When the device read "off".
     off_at: float | None = None
@@ -90,7 +90,10 @@ class FencedHost(msgspec.Struct, frozen=True):
 
     def heard(self, now: float, service_down_time: float) -> Reach:
         """What its heartbeats say, whether or not it is forced down."""
-        return reach(up=self.up, forced_down=False, cell_silent=is_silent(self.cell_heard_at, now, service_down_time))
+        return reach(up=self.up, forced_down=False, cell_silent=self.cell_is_silent(now, service_down_time))
+
+    def cell_is_silent(self, now: float, service_down_time: float) -> bool:
+        return is_silent(self.cell_heard_at, now, service_down_time)
 
 
 metadata = new_metadata()
@@ -127,6 +130,24 @@ _HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(
 _STANDING = FENCES.select.where(
     fences.c.id.in_(sa.select(hosts.c.fence_id).where(hosts.c.fence_id.is_not(None), hosts.c.forced_down))
 )
+_HEARD_AGAIN = FENCES.select.join(hosts, hosts.c.fence_id == fences.c.id).where(
+    hosts.c.fence_id.is_not(None), hosts.c.forced_down, hosts.c.up, hosts.c.boot_id == fences.c.boot_id
+)
+_LATER = fences.alias("later")
+_LATER_FENCE = sa.exists().where(_LATER.c.host_id == fences.c.host_id, _LATER.c.number > fences.c.number)
+_ITS_HOST = sa.exists().where(hosts.c.id == fences.c.host_id, hosts.c.removed == sa.false())
+# The host's device is known to be wrong, until a later fence is confirmed.
+SHOWS_WRONG_DEVICE = sa.and_(
+    fences.c.status == FenceStatus.CONTRADICTED,
+    _ITS_HOST,
+    ~_LATER_FENCE.where(_LATER.c.status.in_([FenceStatus.CONFIRMED, FenceStatus.CONTRADICTED])),
+)
+_CONTRADICTED = FENCES.select.where(SHOWS_WRONG_DEVICE)
+_FAILED = FENCES.select.where(
+    fences.c.status == FenceStatus.FAILED,
+    _ITS_HOST.where(hosts.c.boot_id == fences.c.boot_id, hosts.c.up == sa.false(), hosts.c.forced_down == sa.false()),
+    ~_LATER_FENCE.where(_LATER.c.finished_at.is_not(None)),
+)
 # The power of an ironic service's machine says nothing about its nodes. A standby service has no node at all.
 HAS_HYPERVISOR = sa.exists().where(nodes.c.host_id == hosts.c.id, nodes.c.binds_ports == sa.false())
 
@@ -141,7 +162,7 @@ def request_fence(
     """Record a fence in the caller's transaction, and return it. If the host has an open fence, that one is returned.
 
     An operator's request makes an open automatic fence a manual one, so that it is no longer withdrawn. Raises
-    FenceRefused for a host that is gone or is an ironic service.
+    FenceRefused for a host that is gone or is an ironic service, and for an automatic fence through a wrong device.
     """
     host = lock_host(connection, host_id)
     if host is None:
@@ -150,6 +171,10 @@ def request_fence(
         raise FenceRefused(
             f"Host {host.name} is an ironic service, or has never reported a hypervisor. Cutting its power would stop "
             "no server."
+        )
+    if automatic and FENCES.read(connection, _CONTRADICTED.where(fences.c.host_id == host_id)):
+        raise FenceRefused(
+            f"The fence device of {host.name} is another machine's. Correct it, and fence the host by hand."
         )
     for fence in FENCES.having(connection, "active_for", [host_id]):
         if fence.automatic and not automatic:
@@ -197,6 +222,11 @@ def load_standing(connection: sa.Connection) -> list[HostFence]:
     return FENCES.read(connection, _STANDING)
 
 
+def load_heard_again(connection: sa.Connection) -> list[HostFence]:
+    """The standing fences whose hosts are up, with the boot that was to be powered off."""
+    return FENCES.read(connection, _HEARD_AGAIN)
+
+
 def load_in_force(connection: sa.Connection, now: float, service_down_time: float) -> dict[str, HostFence]:
     """By host ID, the fences that allow a host's servers to move now.
 
@@ -209,6 +239,16 @@ def load_in_force(connection: sa.Connection, now: float, service_down_time: floa
         for host in load_hosts(connection, standing).values()
         if host.heard(now, service_down_time) is not Reach.UP or host.boot_id != standing[host.id].boot_id
     }
+
+
+def load_contradicted(connection: sa.Connection) -> list[HostFence]:
+    """One fence for each host whose device is known to be another machine's."""
+    return FENCES.read(connection, _CONTRADICTED)
+
+
+def load_failed(connection: sa.Connection) -> list[HostFence]:
+    """One fence for each host that could not be fenced, and is still down and not forced down."""
+    return FENCES.read(connection, _FAILED)
 
 
 def load_last(connection: sa.Connection, host_ids: Collection[str]) -> dict[str, HostFence]:

@@ -247,7 +247,7 @@ READERS = {
 # Sections and [DEFAULT] options that some daemons read and others do not, so that one file can serve several.
 KNOWN_SECTIONS = frozenset({
     "api", "blazar:physical:host", "cache", "cinder", "conductor", "console", "consoleauth", "cors", "crash_restart",
-    "fake", "filter_scheduler", "glance", "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron",
+    "fake", "fencing", "filter_scheduler", "glance", "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron",
     "notifications", "oslo_limit", "oslo_messaging_metrics", "oslo_messaging_notifications", "oslo_messaging_rabbit",
     "oslo_middleware", "oslo_policy", "placement", "quota", "serial_console", "services", "ssl",
     "vendordata_dynamic_auth", "vnc",

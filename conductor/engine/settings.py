@@ -42,6 +42,10 @@ class Settings:
     keep_actions: float
     keep_drains: float
     keep_usage: float
+    keep_fences: float
+    fence_devices_path: str
+    fence_timeout: float
+    fence_device_timeout: float
 
     @property
     def volume_outage_timeout(self) -> float:

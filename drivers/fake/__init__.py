@@ -6,6 +6,7 @@ Under `[fake] path`:
     inventory.json       optional totals by resource class
     fail/STEP            that step fails, after doing part of its work
     hold/STEP            that step waits
+    fail/fence           the host's fence device fails; with hold/fence, it does not answer
     off                  the host is powered off
     cut                  the host sends and hears nothing on its bus
 

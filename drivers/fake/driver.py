@@ -51,6 +51,7 @@ class FakeDriver(Driver):
         return super().abilities() | {Ability.LOCAL_DISKS}
 
     def nodes(self) -> Sequence[Node]:
+        self._here.notice_power_cut()
         self._here.require_power()
         if self._here.fails("hypervisor"):
             raise HostImpaired("The fake hypervisor was told not to answer.")

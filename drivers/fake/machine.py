@@ -16,6 +16,7 @@ from wharfinger.drivers.base import DriverError, HypervisorUnavailable
 from wharfinger.drivers.fake import files
 
 HOLD_POLL_SECONDS = 0.05
+POWER_WAS_CUT = ".power-was-cut"
 
 
 class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
@@ -132,9 +133,23 @@ class Machine:
 
     def hold(self, step: str, unless: Callable[[], bool] = lambda: False) -> None:
         self.require_power()
-        while files.exists(f"{self.root}/hold/{step}") and not unless():
+        while self.holds(step) and not unless():
             time.sleep(HOLD_POLL_SECONDS)
             self.require_power()
+
+    def holds(self, step: str) -> bool:
+        return files.exists(f"{self.root}/hold/{step}")
+
+    def cut_power(self) -> None:
+        (self.root / "off").touch()
+        (self.root / POWER_WAS_CUT).touch()
+
+    def notice_power_cut(self) -> None:
+        """Fail one poll after `cut_power`, so that the daemon gets a new boot ID however soon `off` is removed."""
+        if files.exists(mark := f"{self.root}/{POWER_WAS_CUT}"):
+            files.remove(mark)
+            self.require_power()
+            raise HypervisorUnavailable("The fake host has lost its power.")
 
     def fails(self, step: str) -> bool:
         return files.exists(f"{self.root}/fail/{step}")

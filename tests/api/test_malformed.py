@@ -161,6 +161,9 @@ def play_round(cloud, seed, answers):
 )
 def test_no_malformed_request_gets_a_server_error(start_cloud, shape, seeds):
     cloud, answers = start_cloud("--hosts", 2, *shape), collections.Counter()
+    for host in cloud.hosts.values():
+        # A request for a fence may be accepted, and later rounds need the host.
+        host.set("fail/fence")
     for seed in seeds:
         play_round(cloud, seed, answers)
     print(sorted(answers.items()))

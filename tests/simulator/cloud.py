@@ -5,6 +5,7 @@ import logging
 
 from tests.simulator.cinder import EXPORT_TIMEOUT, Cinder
 from tests.simulator.faults.components import FaultyDatabase, FaultyDriver, FaultyJournal
+from tests.simulator.fence_devices import FenceDevices
 from tests.simulator.host import Host, is_live
 from tests.simulator.neighbours import Glance, Neutron
 from tests.simulator.world import Broker, Bus, Process, Violation
@@ -67,6 +68,7 @@ class Cloud(logging.Handler):
         # `shared` is true for all hosts, or names those that use their cell's common storage.
         sharing = cell_of if shared is True else shared or ()
         self.hosts = [Host(world, folder, name, cell, vcpus, name in sharing) for name, cell in cell_of.items()]
+        self.fence_devices = FenceDevices(self)
         self.processes = {}
         self.errors = []
         # What no clean-up can be blamed for: guests of hosts that were wiped, and disks of hosts that were removed.
@@ -203,7 +205,7 @@ class Cloud(logging.Handler):
         life.follow_clock(self.api_database)
         open_bus = functools.partial(Bus, self.broker, life)
         reach = open_bus("top"), open_bus, self.api_database, self.neutron, self.glance, self.cinder
-        return Conductor(conductor_options.load_settings(conf), life, *reach)
+        return Conductor(conductor_options.load_settings(conf), life, *reach, fence_devices=self.fence_devices)
 
     def _scheduler(self, conf, life):
         life.follow_clock(self.api_database)

@@ -173,6 +173,8 @@ class Life:
         self.has_prefetched = False
         self._clock = None
         self._carried_out = set()
+        # A job that blocks sets this to the time that it takes.
+        self.job_seconds = 0
 
     @property
     def alive(self):
@@ -237,11 +239,12 @@ class Life:
 
     def submit(self, job):
         def run():
+            self.job_seconds = 0
             result = job()
             if isinstance(result, ResultBatch):
                 self._check_carried_out_once(result.results)
             if result is not None:
-                self.later(self.world.latency() / 4, lambda: self.post([result]))
+                self.later(self.job_seconds + self.world.latency() / 4, lambda: self.post([result]))
 
         self.later(self.world.latency() / 4, run)
 

@@ -1,0 +1,1 @@
+"""Fencing: cutting the power of a host, so that its guests are known not to run."""

@@ -1,0 +1,1 @@
+"""The fence agents for real devices. Each is loaded only when a host uses it."""

@@ -20,7 +20,7 @@ class LivenessTracker:
         self._asked_at: dict[str, float] = {}
 
     def record_probe(self, sent_at: float, now: float) -> bool:
-        """Return whether the probe is new. A probe from the future is forged, or the clock has been set back."""
+        """Return whether the probe is new. A probe is from the future if the clock has been set back."""
         if sent_at > now or sent_at <= self._until <= now:
             return False
         if not 0 < sent_at - self._until <= self._max_gap:

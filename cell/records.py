@@ -20,7 +20,6 @@ from wharfinger.common.protocol.messages import (
     Outcome,
     Report,
 )
-from wharfinger.common.protocol.versioning import INCOMPATIBLE_RELEASES
 
 HostMessage = Report | Heartbeat | HostSnapshot
 
@@ -85,7 +84,7 @@ def record_messages(connection: sa.Connection, received: Sequence[HostMessage], 
     )
     for host_id, heartbeat in heartbeats.items():
         guests_differ = host_id in digests and heartbeat.guests_digest != digests[host_id]
-        if guests_differ or _description_differs(heartbeat, known[host_id]):
+        if guests_differ or heartbeat.description_digest != known[host_id].description_digest:
             replies.hosts_to_snapshot.append(host_id)
     return replies
 
@@ -144,17 +143,6 @@ def compare(connection: sa.Connection, api_view: CompareHosts, now: float) -> Re
     ]
     _save_hosts(connection, [], lost)
     return replies
-
-
-def _description_differs(heartbeat: Heartbeat, host: Host) -> bool:
-    if (
-        heartbeat.release in INCOMPATIBLE_RELEASES
-        and host.description
-        and host.description.release == heartbeat.release
-    ):
-        # The digest of this release never matches, and the description is not used until the host is upgraded.
-        return False
-    return heartbeat.description_digest != host.description_digest
 
 
 def _delete_host(connection: sa.Connection, host: Host) -> None:

@@ -1,66 +1,216 @@
-"""`wharfinger host`. It works on the API database, with the conductor's config file."""
+"""`wharfinger host`. It works on the API database, with the conductor's config file, and on the cell's broker."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+import os
+import re
+import secrets
+import sys
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO
 
 import sqlalchemy as sa
+from oslo_config import cfg
 
-from wharfinger.apidb.hosts import aggregate_changes, enrolments
+from wharfinger.apidb.hosts import aggregate_changes, cells, enrolments
 from wharfinger.apidb.hosts.aggregates import load_aggregates, load_host_aggregates
+from wharfinger.apidb.hosts.enrolments import Enrolment
 from wharfinger.apidb.schema.tables import hosts
 from wharfinger.cli.api_database import api_database, print_table
+from wharfinger.cli.check.bus import accepts_login
+from wharfinger.cli.rabbitmqctl import HINT, Rabbitmqctl
+from wharfinger.common.bus import host_access, in_process, rabbit
+from wharfinger.common.bus.broker_users import BrokerUser
+from wharfinger.common.config import loading, options
+from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
+from wharfinger.common.protocol import signing
 
-MAX_NAME_LENGTH = 255
+MAX_NAME_LENGTH = 200
+# RabbitMQ may import a definition after `rabbitmqctl` has returned.
+LOGIN_SECONDS = 10
+CREDENTIALS = """\
+# Install as /etc/wharfinger/wharfinger-compute.conf.d/enrolment.conf, on this host only. Keep it secret.
+
+[DEFAULT]
+host = {name}
+transport_url = {url}
+
+[enrolment]
+host_id = {host_id}
+private_key = {private_key}
+"""
 
 
-def enrol(
-    config_arguments: Sequence[str], name: str, cell: str, aggregates: Sequence[str], peer_group: str | None
-) -> None:
-    _check_names(name, cell, *aggregates, *([] if peer_group is None else [peer_group]))
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `enrol`. What is None stays as it was."""
+
+    name: str
+    cell: str | None
+    # The file for new credentials, or "-". Without it the host keeps those that it has.
+    output: str | None
+    host_id: str | None
+    aggregates: Sequence[str] | None
+    # Empty to leave the group.
+    peer_group: str | None
+    rabbitmqctl: str
+
+
+class _Broker:
+    """The users of a cell's bus. The in-process bus of `wharfinger up` has none."""
+
+    def __init__(self, conf: cfg.ConfigOpts, database: Database, cell: str, command: str) -> None:
+        """Changes nothing, and fails unless the command manages this cell's broker."""
+        loading.require(conf, options.API_DATABASE, "encryption_keys")
+        if not (url := database.read(cells.load_transport_urls).get(cell)):
+            raise SetupError(f"There is no cell named {cell!r}.")
+        self._conf, self._url = conf, url
+        self._control = None if url.startswith(in_process.SCHEME) else Rabbitmqctl(command)
+        self._users = self._control.users() if self._control else set()
+        if self._control and (user := rabbit.parse_url(conf, url).hosts[0].username or "guest") not in self._users:
+            raise SetupError(f"That is not the broker of the cell {cell}, because it has no user {user}. {HINT}")
+
+    def delete_user(self, host_id: str | None) -> None:
+        if self._control and host_id and (user := host_access.user(host_id)) in self._users:
+            self._control.delete(user)
+
+    def add_user(self, host_id: str) -> str:
+        """Returns the host's URL."""
+        user, password = host_access.user(host_id), secrets.token_hex(24)
+        scheme, brokers, rest = re.findall(r"(.*?://)([^/]*)(.*)", self._url)[0]
+        logins = (f"{user}:{password}@{broker.rpartition('@')[2]}" for broker in brokers.split(","))
+        url = f"{scheme}{','.join(logins)}{rest}"
+        if self._control:
+            vhost = rabbit.parse_url(self._conf, url).virtual_host or "/"
+            self._control.add(BrokerUser(user, password, vhost, host_access.permissions(host_id)))
+            deadline = time.monotonic() + LOGIN_SECONDS
+            while not accepts_login(self._conf, url):
+                if time.monotonic() > deadline:
+                    raise SetupError(f"The user {user} was added, but cannot log in to the cell's bus. {HINT}")
+                time.sleep(0.5)
+        return url
+
+
+def enrol(config_arguments: Sequence[str], request: Request) -> None:
+    name = request.name
+    _check_names(name, *filter(None, [request.cell, request.peer_group]), *(request.aggregates or ()))
     with api_database(config_arguments) as (conf, database):
-        default_zone = conf.default_availability_zone
+        earlier = database.read(lambda connection: enrolments.find(connection, name))
+        wanted = _wanted(earlier, request)
+        if request.output is None:
+            _store(conf, database, wanted, request.aggregates)
+            print(f"Changed the enrolment of {name}. Its credentials stay the same.")
+            return
+        assert wanted.host_id
+        private_key = secrets.token_hex(signing.KEY_BYTES)
+        public_key = signing.Signer(wanted.host_id, private_key).public_key
+        # What can fail without a change comes first, because the earlier credentials stop working.
+        with _private_file(request.output) as file:
+            broker = _Broker(conf, database, wanted.cell, request.rabbitmqctl)
+            _store(conf, database, wanted._replace(public_key=public_key), request.aggregates)
+            broker.delete_user(wanted.host_id)
+            values = {"name": name, "url": broker.add_user(wanted.host_id), "host_id": wanted.host_id}
+            escaped = {key: loading.escape(value) for key, value in values.items()}
+            file.write(CREDENTIALS.format(**escaped, private_key=private_key))
+    replaced = " Its earlier credentials no longer work." if earlier.public_key else ""
+    print(
+        f"Enrolled {name} in the cell {wanted.cell}.{replaced} Install its credentials on the host, as "
+        "/etc/wharfinger/wharfinger-compute.conf.d/enrolment.conf, and restart its wharfinger-compute.",
+        file=sys.stderr if request.output == "-" else sys.stdout,
+    )
 
-        def work(connection: sa.Connection) -> str | None:
-            enrolment = name, cell, aggregates, peer_group
-            return enrolments.enrol(connection, *enrolment, default_zone=default_zone, now=database.now())
 
-        try:
-            joined = database.write(work)
-        except aggregate_changes.Refused as refusal:
-            raise SetupError(f"{refusal}.") from None
-    if joined is None:
-        print(f"Enrolled {name}. It joins the cell {cell} once its wharfinger-compute runs.")
-    elif joined == cell:
-        print(f"Enrolled {name}, which has joined the cell {cell} already.")
-    else:
-        print(f"Enrolled {name} in the cell {cell}. It stays in {joined} until its compute service is deleted.")
-
-
-def unenrol(config_arguments: Sequence[str], name: str) -> None:
+def revoke(config_arguments: Sequence[str], name: str, rabbitmqctl: str, *, forget: bool) -> None:
     _check_names(name)
-    with api_database(config_arguments) as (_, database):
-        if not database.write(lambda connection: enrolments.unenrol(connection, name)):
+    with api_database(config_arguments) as (conf, database):
+        enrolment = database.read(lambda connection: enrolments.find(connection, name))
+        if not enrolment.cell:
             raise SetupError(f"No host is enrolled as {name!r}.")
-    print(f"Unenrolled {name}. Its compute service, if it has one, stays.")
+        # The key goes first, so that the host is no longer believed even if its broker cannot be managed now.
+        database.write(lambda connection: enrolments.revoke(connection, name))
+        try:
+            _Broker(conf, database, enrolment.cell, rabbitmqctl).delete_user(enrolment.host_id)
+        except SetupError as error:
+            raise SetupError(f"The key of {name} is revoked, but it can still read its orders. {error}") from None
+        if forget:
+            database.write(lambda connection: enrolments.forget(connection, name))
+    print(f"Revoked the credentials of {name}. Its guests and its compute service, if it has any, stay.")
 
 
 def show(config_arguments: Sequence[str]) -> None:
     with api_database(config_arguments) as (_, database):
-        print_table([("NAME", "CELL", "JOINED", "PEER GROUP", "AGGREGATES"), *database.snapshot(_rows)])
+        heading = "NAME", "CELL", "ID", "CREDENTIALS", "JOINED", "PEER GROUP", "AGGREGATES"
+        print_table([heading, *database.snapshot(_rows)])
+
+
+def _wanted(earlier: Enrolment, request: Request) -> Enrolment:
+    name, cell = request.name, request.cell or earlier.cell
+    host_id = request.host_id or earlier.host_id or str(uuid.uuid4())
+    if not cell:
+        raise SetupError(f"{name} is a new host, so give --cell.")
+    if request.output is None and not earlier.public_key:
+        raise SetupError(f"{name} has no credentials, so give --output a file for them.")
+    if earlier.public_key and (cell, host_id) != (earlier.cell, earlier.host_id):
+        raise SetupError(f"{name} has credentials for another cell or ID. First run `wharfinger host revoke {name}`.")
+    peer_group = earlier.peer_group if request.peer_group is None else request.peer_group or None
+    return earlier._replace(cell=cell, host_id=host_id, peer_group=peer_group)
+
+
+def _store(conf: cfg.ConfigOpts, database: Database, wanted: Enrolment, aggregates: Sequence[str] | None) -> None:
+    def work(connection: sa.Connection) -> None:
+        if aggregates is None:
+            enrolments.enrol(connection, wanted)
+            return
+        enrolment = wanted._replace(aggregate_uuids=enrolments.aggregate_uuids(connection, aggregates))
+        enrolments.enrol(connection, enrolment)
+        enrolments.join_aggregates(connection, enrolment, conf.default_availability_zone, database.now())
+
+    try:
+        database.write(work)
+    except aggregate_changes.Refused as refusal:
+        raise SetupError(f"{refusal}.") from None
+
+
+@contextlib.contextmanager
+def _private_file(output: str) -> Iterator[IO[str]]:
+    """A new file that only its owner can read. It is removed if the block fails."""
+    if output == "-":
+        yield sys.stdout
+        return
+    with open(output, "x", encoding="utf-8", opener=functools.partial(os.open, mode=0o600)) as file:
+        try:
+            yield file
+        except BaseException:
+            os.unlink(output)
+            raise
 
 
 def _rows(connection: sa.Connection) -> list[tuple[str, ...]]:
     """For a host that has joined, shows its current aggregates instead of the enrolled ones."""
     names = {aggregate.uuid: aggregate.name for aggregate in load_aggregates(connection)}
-    present = connection.execute(sa.select(*hosts.c["name", "cell", "id"]).where(~hosts.c.removed))
-    ids, memberships = {(name, cell): host_id for name, cell, host_id in present}, load_host_aggregates(connection)
+    joined = {row.name: row for row in connection.execute(hosts.select().where(~hosts.c.removed))}
+    items = {name: Enrolment(name, host.cell) for name, host in joined.items()}
+    items |= {item.name: item for item in enrolments.load(connection)}
+    connected = enrolments.connected(connection, [host.id for host in joined.values()])
+    memberships = load_host_aggregates(connection)
     rows: list[tuple[str, ...]] = []
-    for item in enrolments.load(connection):
-        host_id = ids.get((item.name, item.cell))
-        uuids = [its.uuid for its in memberships.get(host_id, ())] if host_id else item.aggregate_uuids
+    for name, item in sorted(items.items()):
+        host = joined.get(name)
+        host_id = host.id if host else item.host_id
+        uuids = [its.uuid for its in memberships.get(host.id, ())] if host else item.aggregate_uuids
         listed = ", ".join(sorted(names[uuid] for uuid in uuids if uuid in names))
-        rows.append((item.name, item.cell, "yes" if host_id else "no", item.peer_group or "-", listed or "-"))
+        state = "in-use" if host_id in connected else _credentials(item)
+        place = "yes" if host else "no", item.peer_group or "-", listed or "-"
+        rows.append((name, item.cell, host_id or "-", state, *place))
     return rows
+
+
+def _credentials(enrolment: Enrolment) -> str:
+    return "issued" if enrolment.public_key else "revoked" if enrolment.host_id else "none"
 
 
 def _check_names(*names: str) -> None:

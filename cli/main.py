@@ -5,6 +5,7 @@ import importlib.metadata
 import signal
 import sys
 import traceback
+import uuid
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -86,17 +87,34 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_host(commands: "argparse._SubParsersAction[_Parser]") -> None:
-    add = _command_with_config(
-        commands, "enrol", "declare a host's cell, aggregates and peers", _host_enrol
-    ).add_argument
+    enrol = _command_with_config(commands, "enrol", "issue a host's credentials, and say where it belongs", _host_enrol)
+    enrol.epilog = "For a host that is enrolled already, what is not given stays as it is."
+    add = enrol.add_argument
     add("name", metavar="NAME", help="the host's [DEFAULT] host option")
-    add("--cell", required=True, metavar="CELL", help="the only cell that it may join")
-    add("--aggregate", action="append", default=[], metavar="NAME", help="an aggregate for it; may be repeated")
+    add("--cell", metavar="CELL", help="the only cell that it may join")
+    add("--output", metavar="FILE", help="write new credentials to this new file, or to standard output for -")
+    add("--aggregate", action="append", dest="aggregates", metavar="NAME", help="an aggregate for it; may be repeated")
+    add("--no-aggregate", action="store_const", const=[], dest="aggregates", help="let it join in no aggregate")
     add("--peer-group", metavar="GROUP", help="hosts of one group and cell may take over each other's nodes")
-    _command_with_config(commands, "list", "show each enrolled host", _host_list)
-    _command_with_config(commands, "unenrol", "remove a host's enrolment", _host_unenrol).add_argument(
-        "name", metavar="NAME"
+    add("--no-peer-group", action="store_const", const="", dest="peer_group", help="take it out of its peer group")
+    add(
+        "--id",
+        dest="host_id",
+        type=_uuid,
+        metavar="UUID",
+        help="the ID with which it has run, if the cloud has lost it",
     )
+    revoke = _command_with_config(commands, "revoke", "revoke a host's credentials", _host_revoke)
+    revoke.add_argument("name", metavar="NAME")
+    revoke.add_argument("--forget", action="store_true", help="also delete the rest of its enrolment")
+    for command in (enrol, revoke):
+        command.add_argument(
+            "--rabbitmqctl",
+            default="rabbitmqctl",
+            metavar="COMMAND",
+            help="how to manage the cell's broker, such as 'ssh rabbit1 sudo rabbitmqctl' (default: %(default)s)",
+        )
+    _command_with_config(commands, "list", "show each host with the state of its credentials", _host_list)
 
 
 def _command(commands: "argparse._SubParsersAction[_Parser]", name: str, summary: str) -> _Parser:
@@ -180,6 +198,13 @@ def _folder(text: str) -> str:
     return text
 
 
+def _uuid(text: str) -> str:
+    try:
+        return str(uuid.UUID(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError("expected a UUID") from None
+
+
 def _sql_name(text: str) -> str:
     if not (text.isascii() and text.isidentifier()):
         raise argparse.ArgumentTypeError("expected letters, digits and underscores")
@@ -241,7 +266,8 @@ def _cell_remove(arguments: argparse.Namespace) -> None:
 def _host_enrol(arguments: argparse.Namespace) -> None:
     from wharfinger.cli import host
 
-    host.enrol(_config_arguments(arguments), arguments.name, arguments.cell, arguments.aggregate, arguments.peer_group)
+    given = {name: getattr(arguments, name) for name in host.Request.__annotations__}
+    host.enrol(_config_arguments(arguments), host.Request(**given))
 
 
 def _host_list(arguments: argparse.Namespace) -> None:
@@ -250,10 +276,10 @@ def _host_list(arguments: argparse.Namespace) -> None:
     host.show(_config_arguments(arguments))
 
 
-def _host_unenrol(arguments: argparse.Namespace) -> None:
+def _host_revoke(arguments: argparse.Namespace) -> None:
     from wharfinger.cli import host
 
-    host.unenrol(_config_arguments(arguments), arguments.name)
+    host.revoke(_config_arguments(arguments), arguments.name, arguments.rabbitmqctl, forget=arguments.forget)
 
 
 def _config_arguments(arguments: argparse.Namespace) -> Sequence[str]:

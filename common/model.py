@@ -400,6 +400,8 @@ class HostDescription(Value, frozen=True, kw_only=True):
     address: Name = "127.0.0.1"
     # New each time that the host or its daemon starts. The host acts only on orders that name it.
     boot_id: Name = "none"
+    # New if the host has lost its `state_path`, and with it its record of the orders that it has carried out.
+    installation_id: Name | None = None
     release: Name = "unknown"
     # The highest version of each action that the host supports.
     orders: dict[Name, Amount] = {}

@@ -11,7 +11,7 @@ from oslo_config import cfg
 from wharfinger.clients.vendordata import VendorData
 from wharfinger.common import actions
 from wharfinger.common.bus import interface as topics
-from wharfinger.common.bus.interface import Bus, TopBusCheck
+from wharfinger.common.bus.interface import Bus
 from wharfinger.common.concurrency.actor import Every, Runtime, of_type
 from wharfinger.common.logs import Outage
 from wharfinger.common.model import LONGEST_PROBLEM, HostDescription, Node, Power
@@ -57,11 +57,13 @@ class Agent:
         gate: ConsoleGateway | None = None,
         providers: ProviderConfig | None = None,
         vendor_data: VendorData | None = None,
+        installation_id: str | None = None,
     ) -> None:
         self._conf = conf
         self._runtime = runtime
         self._bus = bus = InterruptibleBus(bus, driver.is_cut_off)
         self._host_id = host_id
+        self._installation_id = installation_id
         self._driver = driver
         self._journal = journal
         self._gate = gate
@@ -89,7 +91,6 @@ class Agent:
         # None while the hypervisor's machine may be dead. The host then sends no heartbeats.
         self._description: HostDescription | None = None
         self._hypervisor_outage = Outage(LOG, f"Host {conf.host}")
-        self._top_bus_check = TopBusCheck(bus, topics.host_topic(host_id), runtime.new_id())
         if callbacks:
             callbacks.on_change = lambda: runtime.post([DriverEvent()])
             callbacks.has_newer_order = self._orders.has_newer_order
@@ -105,7 +106,6 @@ class Agent:
 
     def tick(self) -> None:
         now = self._runtime.now()
-        self._top_bus_check.tick(now)
         self._check_journal(now)
         if not self._polling and (self._polls.due(now) or self._poll_requested):
             self._poll()
@@ -115,7 +115,7 @@ class Agent:
             self._poll_hangs = True
             self._update_description(self._last_poll)
         if self._description and self._heartbeats.due(now):
-            self._send_heartbeat(topics.CELL)
+            self._send_heartbeat(topics.REPORTS)
 
     def handle(self, items: Sequence[object]) -> None:
         """Handle a batch of messages, order results and polls. It runs on the agent's one thread, and calls no driver.
@@ -163,7 +163,7 @@ class Agent:
             self._send([messages.HeldClaims(host_id=self._host_id, reports=reports)])
             self._forget_empty(reports)
         for rejection in of_type(messages.Rejected, items):
-            if rejection.about in (self._boot_id, self._top_bus_check.id):
+            if rejection.about == self._boot_id:
                 self._runtime.fail(rejection.reason)
 
     def announce_stop(self) -> None:
@@ -254,6 +254,7 @@ class Agent:
             name=self._conf.host,
             address=self._conf.my_ip,
             boot_id=self._boot_id,
+            installation_id=self._installation_id,
             release=versioning.release(),
             orders=actions.VERSIONS,
             nodes=tuple(nodes),
@@ -300,7 +301,6 @@ class Agent:
             heartbeat = messages.Heartbeat(
                 host_id=self._host_id,
                 description_digest=messages.description_digest(self._description),
-                release=versioning.release(),
                 guests_digest=messages.guests_digest(self._journal.reports()),
             )
             self._bus.cast(topic, [heartbeat])
@@ -316,4 +316,4 @@ class Agent:
 
     def _send(self, updates: Sequence[HostToCell]) -> None:
         if updates:
-            self._bus.cast(topics.CELL, updates)
+            self._bus.cast(topics.REPORTS, updates)

@@ -16,11 +16,14 @@ from wharfinger.compute import provider_config
 from wharfinger.compute.agent import Agent
 from wharfinger.compute.console_gateway import ConsoleGateway, has_consoles
 from wharfinger.compute.driver_callbacks import DriverCallbacks
-from wharfinger.compute.identity import JOURNAL_FILE, lock_identity
+from wharfinger.compute.host_bus import HostBus
+from wharfinger.compute.identity import JOURNAL_FILE, enrolled_signer, lock_identity
 from wharfinger.compute.journal import DiskReserve, Journal
 from wharfinger.drivers.base import Driver, DriverContext
 
 LOG = logging.getLogger(__name__)
+
+HYPERVISOR_UP = "wharfinger_hypervisor_up"
 
 
 def driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
@@ -43,7 +46,8 @@ def start(process: Process) -> None:
         LOG.warning("%s", warning)
     vendor_data = vendordata.VendorData(conf)
     state_path = Path(conf.state_path)
-    identity = stack.enter_context(lock_identity(state_path, conf.host))
+    signer = enrolled_signer(conf)
+    identity = stack.enter_context(lock_identity(state_path, conf.host, signer.host_id))
     journal = Journal(state_path / JOURNAL_FILE, DiskReserve(state_path / "reserve"))
     stack.callback(journal.close)
     callbacks = DriverCallbacks()
@@ -58,8 +62,20 @@ def start(process: Process) -> None:
     gate = None
     if has_consoles(driver):
         gate = stack.enter_context(contextlib.closing(ConsoleGateway(conf, driver, process.listener)))
-    bus, runtime = process.bus(), process.runtime()
-    agent = Agent(conf, runtime, bus, identity.id, driver, journal, callbacks, gate, providers, vendor_data)
+    bus, runtime = HostBus(process.bus(), signer), process.runtime()
+    agent = Agent(
+        conf,
+        runtime,
+        bus,
+        identity.id,
+        driver,
+        journal,
+        callbacks,
+        gate,
+        providers,
+        vendor_data,
+        identity.installation_id,
+    )
     process.telemetry.problem = lambda: agent.problem
     gauge = process.telemetry.gauge
     gauge(
@@ -68,7 +84,7 @@ def start(process: Process) -> None:
         lambda: agent.problem is not None,
     )
     gauge(
-        "wharfinger_hypervisor_up",
+        HYPERVISOR_UP,
         "Whether the host can reach its hypervisor.",
         lambda: isinstance(agent.answer(Ping()), Ping),
     )
@@ -81,7 +97,7 @@ def start(process: Process) -> None:
 
 DAEMON = Daemon(
     program="wharfinger-compute",
-    credentials=frozenset({Credential.BUS}),
+    credentials=frozenset({Credential.HOST_KEY, Credential.BUS}),
     register=register,
     start=start,
     monitoring_port=9779,

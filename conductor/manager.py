@@ -51,7 +51,7 @@ EVENTS_PER_COMMIT = 200
 FIND_CELLS_SECONDS = 2.0
 REMOVE_HOSTS_SECONDS = 1.0
 AFTER_ERROR_SECONDS = 30.0
-TOP_BUS_REFUSAL = "[DEFAULT] transport_url names the top bus, for which a cell or host must hold no credential."
+TOP_BUS_REFUSAL = "[DEFAULT] transport_url names the top bus, for which a cell must hold no credential."
 
 
 class _Continue:

@@ -10,6 +10,7 @@ from typing import Any
 from harness import Cloud, run_script, script
 from harness.databases import supervisor_in
 from harness.machine import spawn
+from wharfinger.common.db.database import Database
 from wharfinger.common.service.programs import MODULES
 from wharfinger.standalone import configs, hypervisors, provision
 from wharfinger.standalone.folder import Folder
@@ -64,6 +65,8 @@ class Site:
         provision.grant_tables(self.plan)
         self.manage("cell1", "db", "sync")
         self.manage("conductor", "cell", "add", "cell1", input=self.plan.bus_url("conductor-cell1"))
+        with contextlib.closing(Database(self.plan.database_url("conductor"))) as database:
+            database.write(lambda connection: provision.enrol_hosts(connection, self.plan))
 
     @contextlib.contextmanager
     def backends(

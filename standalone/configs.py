@@ -63,11 +63,13 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
         return {**_guest_facing(plan, member), "api_database": {"connection": plan.database_url(member.account)}}
     bus = {"transport_url": plan.bus_url(member.account)}
     if member.kind == "compute":
-        host = {"state_path": plan.folder.hosts / member.name / "state", "compute_driver": plan.layout.driver}
+        host = {"state_path": plan.folder.state_path(member.name), "compute_driver": plan.layout.driver}
         host["console_gate_port"] = plan.ports.get(consoles_port(member.name), 0)
         port = plan.ports.get(disks_port(member.name))
         disks = {"libvirt": {"disk_transfer_port": port}} if port else {}
-        return {"DEFAULT": {**bus, **host}, "glance": login, **disks}
+        credentials = plan.credentials[member.name]
+        enrolment = {"host_id": credentials.id, "private_key": credentials.private_key}
+        return {"DEFAULT": {**bus, **host}, "enrolment": enrolment, "glance": login, **disks}
     database = {"connection": plan.database_url(member.account)}
     if member.kind == "cell":
         return {"DEFAULT": bus, "database": database}

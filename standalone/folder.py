@@ -86,6 +86,9 @@ class Folder:
         """Generated on first use."""
         return self.passwords(["encryption"], size=32)["encryption"]
 
+    def state_path(self, host: str) -> Path:
+        return self.hosts / host / "state"
+
     def config_file(self, daemon: str) -> Path:
         return self.etc / f"{daemon}.conf"
 

@@ -1,13 +1,18 @@
 """The daemons of a cloud, and the least-privilege database and bus accounts of each."""
 
+import dataclasses
 import importlib
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from wharfinger.apidb.schema.grants import ALL_TABLES, GRANTS
+from wharfinger.common.bus import host_access, in_process
+from wharfinger.common.protocol import signing
 from wharfinger.common.service import programs
 from wharfinger.common.service.daemon import Daemon
+from wharfinger.compute import identity
 from wharfinger.standalone import mariadb, rabbitmq
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.layout import ADDRESS, TOP_BUS, Layout
@@ -35,6 +40,12 @@ class Member:
         return daemon
 
 
+@dataclass(frozen=True)
+class HostCredentials:
+    id: str
+    private_key: str = dataclasses.field(repr=False)
+
+
 def members(layout: Layout) -> list[Member]:
     """The daemons in start order: each comes after the daemons that it sends to while starting."""
     top = ("scheduler", "conductor", "placement", "api")
@@ -56,6 +67,7 @@ class Plan:
         self._buses = dict.fromkeys(("api", "scheduler", "conductor"), TOP_BUS)
         self._buses |= {member.account: member.cell for member in self.members if member.cell}
         self._buses |= {conductor_in(cell): cell for cell in layout.cells}
+        self.credentials = _host_credentials(folder, layout)
         self.database_accounts = self._database_accounts() if layout.distributed else {}
         self.bus_accounts = self._bus_accounts() if layout.distributed else {}
 
@@ -80,7 +92,8 @@ class Plan:
     def bus_url(self, account: str) -> str:
         if self.layout.distributed:
             return self.bus_accounts[account].url(self.ports["rabbitmq"])
-        return f"local:///{self._buses[account]}"
+        host = self.credentials.get(account)
+        return f"{in_process.SCHEME}{f'{host_access.user(host.id)}:@' if host else ''}/{self._buses[account]}"
 
     def _database_accounts(self) -> dict[str, mariadb.Account]:
         grants: dict[str, tuple[str | None, str | None]] = {ADMINISTRATOR: (None, "ALL")}
@@ -91,7 +104,23 @@ class Plan:
 
     def _bus_accounts(self) -> dict[str, rabbitmq.Account]:
         passwords = self.folder.passwords(f"rabbitmq/{user}" for user in self._buses)
-        return {user: rabbitmq.Account(user, passwords[f"rabbitmq/{user}"], bus) for user, bus in self._buses.items()}
+        accounts = {}
+        for name, bus in self._buses.items():
+            accounts[name] = account = rabbitmq.Account(name, passwords[f"rabbitmq/{name}"], bus)
+            if host := self.credentials.get(name):
+                user, permissions = host_access.user(host.id), host_access.permissions(host.id)
+                accounts[name] = dataclasses.replace(account, user=user, permissions=permissions)
+        return accounts
+
+
+def _host_credentials(folder: Folder, layout: Layout) -> dict[str, HostCredentials]:
+    """By host name. A host that has run keeps its ID."""
+    known = {name: identity.read(folder.state_path(name)) for name in layout.host_names}
+    keys = folder.passwords((f"key/{name}" for name in known), signing.KEY_BYTES)
+    return {
+        name: HostCredentials(found.id if found else str(uuid.uuid4()), keys[f"key/{name}"])
+        for name, found in known.items()
+    }
 
 
 def monitoring_port(member: str) -> str:

@@ -16,11 +16,13 @@ from wharfinger.api.quotas import OPTIONS as QUOTA_OPTIONS
 from wharfinger.apidb import all_tables, key_rotation
 from wharfinger.apidb.catalog import flavors, quotas
 from wharfinger.apidb.hosts import cells, enrolments
+from wharfinger.apidb.hosts.aggregate_changes import Refused
 from wharfinger.apidb.schema import grants
 from wharfinger.cell import tables as cell_tables
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError
+from wharfinger.common.protocol.signing import Signer
 from wharfinger.standalone import demo_image
 from wharfinger.standalone.folder import write_file
 from wharfinger.standalone.layout import ADDRESS
@@ -45,8 +47,7 @@ def prepare_databases(plan: Plan, admin_project_id: str) -> None:
     with contextlib.closing(Database(plan.database_url("conductor"), keys=[plan.folder.encryption_key()])) as database:
         migrate.upgrade(database, all_tables.MIGRATIONS)
         database.write(lambda connection: _register_cells(connection, plan))
-        if plan.layout.driver == "ironic":
-            database.write(lambda connection: _enrol_peers(connection, plan))
+        database.write(lambda connection: enrol_hosts(connection, plan))
         key_rotation.encrypt_all(database)
         if not (marker := plan.folder.seed_marker("flavors")).exists():
             database.write(_add_flavors)
@@ -92,12 +93,20 @@ def _register_cells(connection: sa.Connection, plan: Plan) -> None:
         register(connection, name, plan.bus_url(conductor_in(name)))
 
 
-def _enrol_peers(connection: sa.Connection, plan: Plan) -> None:
-    """Enrol the hosts as peers, so that a node moves to another host when its shard changes."""
-    known = {enrolment.name for enrolment in enrolments.load(connection)}
+def enrol_hosts(connection: sa.Connection, plan: Plan) -> None:
+    """Enrol each host with the credentials in its config file. The rest of an earlier enrolment stays."""
+    known = {enrolment.name: enrolment for enrolment in enrolments.load(connection)}
+    # As peers, so that a node moves to another host when its shard changes.
+    peer_group = "ironic" if plan.layout.driver == "ironic" else None
     for host in plan.layout.hosts:
-        if host.name not in known:
-            enrolments.save(connection, enrolments.Enrolment(name=host.name, cell=host.cell, peer_group="ironic"))
+        credentials = plan.credentials[host.name]
+        earlier = known.get(host.name, enrolments.Enrolment(host.name, host.cell, peer_group=peer_group))
+        public_key = Signer(credentials.id, credentials.private_key).public_key
+        if (wanted := earlier._replace(cell=host.cell, host_id=credentials.id, public_key=public_key)) != earlier:
+            try:
+                enrolments.enrol(connection, wanted)
+            except Refused as refusal:
+                raise SetupError(f"{refusal}, or restore {plan.folder.state_path(host.name)}.") from None
 
 
 def _add_flavors(connection: sa.Connection) -> None:

@@ -4,18 +4,17 @@ Messages are hints, so the broker keeps nothing: every start is from an empty fo
 way a broker that was killed has no damaged store to recover.
 """
 
-import base64
-import hashlib
 import json
 import os
 import secrets
+import shlex
 import shutil
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from wharfinger.common.bus import broker_users
 from wharfinger.standalone.folder import write_file
 from wharfinger.standalone.layout import ADDRESS, TOP_BUS
 from wharfinger.standalone.supervisor import Command, Program, find_program
@@ -25,7 +24,7 @@ PACKAGE = "rabbitmq-server"
 SCRIPT_FOLDERS = ("/usr/lib/rabbitmq/bin",)
 # RabbitMQ passes its paths through a shell and through Erlang's quoting. This one is safe in both.
 HOME = "/proc/self/cwd"
-EXPIRY = {"message-ttl": 60_000}
+EXPIRY = {"message-ttl": 60_000, "expires": 3_600_000}
 # The queues of the daemons on the top bus. Any other there holds notifications, which wait for their consumer.
 TOP_QUEUES = "^(conductor|scheduler|reply)([._]|$)"
 ERLANG_ADDRESS = "{" + ADDRESS.replace(".", ",") + "}"
@@ -35,12 +34,7 @@ NO_SPINNING = "+sbwt none +sbwtdcpu none +sbwtdio none"
 EPMD_ON_STDIN = ("sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" "$@" -systemd 3<&0 </dev/null')
 
 
-@dataclass(frozen=True)
-class Account:
-    user: str
-    password: str = field(repr=False)
-    vhost: str
-
+class Account(broker_users.BrokerUser):
     def url(self, port: int) -> str:
         return f"rabbit://{self.user}:{self.password}@{ADDRESS}:{port}/{self.vhost}"
 
@@ -88,7 +82,16 @@ class RabbitMQ:
             "{permit_deprecated_features, #{transient_nonexcl_queues => true}}",
         ]
         write_file(self._home / "rabbitmq.config", f"[{{rabbit, [{', '.join(settings)}]}}].\n")
+        self._write_control_script()
         return Command([self._server], env=self._environment(), cwd=self._home)
+
+    def _write_control_script(self) -> None:
+        """A `rabbitmqctl` for this broker, which `wharfinger host` needs."""
+        given = self._environment()
+        names = "PATH", "LANG", "HOME", "ERL_AFLAGS", "ERL_EPMD_PORT", "RABBITMQ_CONF_ENV_FILE", "RABBITMQ_NODENAME"
+        control = Path(self._server).with_name("rabbitmqctl")
+        command = shlex.join(["env", *(f"{name}={given[name]}" for name in names), str(control)])
+        write_file(self._home / "rabbitmqctl", f'#!/bin/sh\ncd "$(dirname "$0")" && exec {command} "$@"\n', 0o700)
 
     def _environment(self) -> dict[str, str]:
         return {
@@ -120,16 +123,8 @@ def _definitions(accounts: Sequence[Account]) -> dict[str, object]:
     vhosts = sorted({account.vhost for account in accounts})
     return {
         "vhosts": [{"name": vhost} for vhost in vhosts],
-        "users": [
-            {
-                "name": account.user,
-                "password_hash": _salted_hash(account.password),
-                "hashing_algorithm": "rabbit_password_hashing_sha256",
-                "tags": "",
-            }
-            for account in accounts
-        ],
-        # Otherwise messages for a daemon that is away would pile up without end.
+        **broker_users.definitions(accounts),
+        # Otherwise the messages and queues of daemons that are away would pile up without end.
         "policies": [
             {
                 "vhost": vhost,
@@ -140,13 +135,4 @@ def _definitions(accounts: Sequence[Account]) -> dict[str, object]:
             }
             for vhost in vhosts
         ],
-        "permissions": [
-            {"user": account.user, "vhost": account.vhost, "configure": ".*", "read": ".*", "write": ".*"}
-            for account in accounts
-        ],
     }
-
-
-def _salted_hash(password: str) -> str:
-    salt = secrets.token_bytes(4)
-    return base64.b64encode(salt + hashlib.sha256(salt + password.encode()).digest()).decode()

@@ -4,14 +4,14 @@ The API database still shows the hosts of an earlier run as up, so each daemon m
 """
 
 import contextlib
-import functools
 import http.client
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import sqlalchemy as sa
 
 from wharfinger.apidb.schema.tables import cells, hosts
 from wharfinger.common.bus import interface
+from wharfinger.common.bus.host_calls import HostCaller
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol import versioning
@@ -27,9 +27,12 @@ class Readiness:
         self._plan = plan
         self._began = began
         self._database = stack.enter_context(contextlib.closing(Database(plan.database_url("scheduler"))))
-        self._bus: Callable[[str], interface.Bus] = functools.cache(
-            lambda account: stack.enter_context(contextlib.closing(open_bus(plan.bus_url(account))))
-        )
+
+        def bus_of(account: str) -> interface.Bus:
+            return stack.enter_context(contextlib.closing(open_bus(plan.bus_url(account))))
+
+        self._top_bus = bus_of("conductor")
+        self._callers = {cell: HostCaller(bus_of(conductor_in(cell))) for cell in plan.layout.cells}
         self._awaited = list(plan.members)
 
     def missing(self) -> str | None:
@@ -54,13 +57,12 @@ class Readiness:
                 return self._serves(member.name)
             case "scheduler" | "conductor":
                 topic = interface.SCHEDULER if member.kind == "scheduler" else interface.CONDUCTOR
-                return self._answers("conductor", f"{topic}.{member.name}" if self._plan.layout.replicas > 1 else topic)
+                own_topic = f"{topic}.{member.name}" if self._plan.layout.replicas > 1 else topic
+                return isinstance(self._top_bus.call(own_topic, Ping(), ANSWER_SECONDS), Ping)
             case "compute" if member.cell and member.name not in (*powered_off(self._plan), *cut_off(self._plan)):
-                return host_id is not None and self._answers(conductor_in(member.cell), interface.host_topic(host_id))
+                caller = self._callers[member.cell]
+                return host_id is not None and isinstance(caller.call(host_id, Ping(), ANSWER_SECONDS), Ping)
         return True
-
-    def _answers(self, account: str, topic: str) -> bool:
-        return isinstance(self._bus(account).call(topic, Ping(), ANSWER_SECONDS), Ping)
 
     def _serves(self, name: str) -> bool:
         connection = http.client.HTTPConnection(ADDRESS, self._plan.ports[name], ANSWER_SECONDS)

@@ -85,6 +85,9 @@ enrolments = table(
     required("cell", NAME, sa.ForeignKey(cells.c.name, ondelete="CASCADE"), index=True),
     required("aggregate_uuids", Json(tuple[str, ...])),
     optional("peer_group", NAME),
+    optional("host_id", ID, unique=True),
+    optional("public_key", NAME),
+    optional("earlier_boot_id", NAME),
 )
 
 quotas = table(

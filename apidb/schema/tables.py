@@ -63,6 +63,8 @@ hosts = table(
     # The last boot whose daemon announced a clean stop.
     optional("stopped_boot_id", NAME),
     optional("witness", sa.String(32)),
+    # As the host first reported it.
+    optional("installation_id", NAME),
     # The release that the host runs, and the version of each order that it supports.
     required("release", NAME, default=""),
     required("orders", Json(dict[str, int]), default={}),

@@ -10,7 +10,18 @@ from collections.abc import Iterator, Sequence
 from oslo_config import cfg
 
 from wharfinger.apidb.notifications import options as notification_options
-from wharfinger.cli.check import bus, database, encryption, guests, host, neighbours, scheduler, selinux, serving
+from wharfinger.cli.check import (
+    bus,
+    database,
+    encryption,
+    enrolment,
+    guests,
+    host,
+    neighbours,
+    scheduler,
+    selinux,
+    serving,
+)
 from wharfinger.cli.check.results import CheckResult, Probe, Severity, failed, ok, warning
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.log_masking import Masker
@@ -59,6 +70,7 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
         yield "bus", functools.partial(bus.probe, conf, kind)
     if kind == "conductor":
         yield "cells", functools.partial(bus.probe_cells, conf)
+        yield "hosts", functools.partial(enrolment.probe, conf)
         if notification_options.is_enabled(conf) and (url := notification_options.transport_url(conf)):
             yield "notifications", functools.partial(bus.check_logins, conf, url)
     if daemon.address:

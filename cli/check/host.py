@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import http.client
 import os
 import tempfile
 import uuid
@@ -9,18 +10,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from oslo_config import cfg
+from prometheus_client.parser import text_string_to_metric_families
 
-from wharfinger.cli.check import bus
 from wharfinger.cli.check.results import CheckResult, failed, ok, warning
 from wharfinger.clients.image import ImageClient
-from wharfinger.common.bus.interface import host_topic
 from wharfinger.common.config import loading
-from wharfinger.common.protocol.messages import Failure
 from wharfinger.compute import identity, provider_config
-from wharfinger.compute.daemon import driver_class
+from wharfinger.compute.daemon import DAEMON, HYPERVISOR_UP, driver_class
 from wharfinger.drivers.base import DriverContext, DriverError, HypervisorUnavailable
 
 FOLDERS = ("state_path", "instances_path")
+METRICS_SECONDS = 10
 
 
 def probe_state(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
@@ -29,8 +29,9 @@ def probe_state(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
         nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             yield failed(f"[DEFAULT] {option}: {nearest} is not a folder that this user can write to.")
-    known = identity.stored(Path(conf.state_path), conf.host)
-    yield ok(f"This is {known.name}, with the ID {known.id}." if known else f"This is a new host, {conf.host}.")
+    host_id = identity.enrolled_signer(conf).host_id
+    known = identity.stored(Path(conf.state_path), conf.host, host_id)
+    yield ok(f"This is {'' if known else 'a new host, '}{conf.host}, with the ID {host_id}.")
 
 
 def probe_provider_config(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
@@ -42,17 +43,9 @@ def probe_provider_config(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
 
 
 def probe_driver(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
-    state_path = Path(conf.state_path)
-    if _is_in_use(state_path) and (known := identity.stored(state_path, conf.host)):
+    if _is_in_use(Path(conf.state_path)):
         # A second driver instance would compete with the running daemon for ports and consoles.
-        url = conf.transport_url
-        match bus.ping(conf, url, host_topic(known.id)) if bus.accepts_login(conf, url) else None:
-            case None:
-                yield warning("It was not checked: wharfinger-compute runs here, and does not answer on this bus.")
-            case Failure():
-                yield failed("wharfinger-compute runs here, and cannot reach its hypervisor. Its log says why.")
-            case _:
-                yield ok("wharfinger-compute runs here, and reaches its hypervisor.")
+        yield _ask_daemon(conf)
         return
     # Use a temporary folder, so that the check stores no host name and leaves no file that the daemon's user cannot
     # write.
@@ -68,6 +61,19 @@ def probe_driver(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
             yield failed(f"The {conf.compute_driver} driver cannot use its hypervisor: {error}")
         else:
             yield (ok if nodes else warning)(f"The {conf.compute_driver} driver sees {len(nodes)} node(s).")
+
+
+def _ask_daemon(conf: cfg.ConfigOpts) -> CheckResult:
+    port = DAEMON.monitoring_port if conf.monitoring.port is None else conf.monitoring.port
+    connection = http.client.HTTPConnection(conf.monitoring.listen, port, METRICS_SECONDS)
+    with contextlib.closing(connection), contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+        connection.request("GET", "/metrics")
+        for family in text_string_to_metric_families(connection.getresponse().read().decode()):
+            if family.name == HYPERVISOR_UP and family.samples[0].value:
+                return ok("wharfinger-compute runs here, and reaches its hypervisor.")
+            if family.name == HYPERVISOR_UP:
+                return failed("wharfinger-compute runs here, and cannot reach its hypervisor. Its log says why.")
+    return warning("It was not checked: wharfinger-compute runs here, and does not answer on its [monitoring] port.")
 
 
 def _is_in_use(state_path: Path) -> bool:

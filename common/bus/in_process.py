@@ -9,6 +9,7 @@ from wharfinger.common.bus.interface import Answer, Bus, Receive, answer_call, r
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.directions import Message, encode
 
+SCHEME = "local://"
 BACKLOG_BATCHES = 100
 
 
@@ -20,7 +21,7 @@ class _Listener:
 
 
 class LocalBroker:
-    """An in-process replacement for RabbitMQ. Each URL is a separate bus."""
+    """An in-process replacement for RabbitMQ. Each path of a URL is a separate bus."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -28,7 +29,7 @@ class LocalBroker:
         self.backlog: dict[tuple[str, str], deque[str]] = defaultdict(lambda: deque(maxlen=BACKLOG_BATCHES))
 
     def open(self, url: str) -> Bus:
-        return _LocalBus(self, url)
+        return _LocalBus(self, url.rpartition("/")[2])
 
 
 class _LocalBus:

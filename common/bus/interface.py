@@ -8,7 +8,7 @@ from wharfinger.common.concurrency.actor import Every
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol import directions
 from wharfinger.common.protocol.directions import Direction, Message, decode, encode
-from wharfinger.common.protocol.messages import Failure, Ping, TopBusProbe
+from wharfinger.common.protocol.messages import Failure, Ping, Reply, TopBusProbe
 
 LOG = logging.getLogger(__name__)
 
@@ -18,8 +18,10 @@ SCHEDULER = "scheduler"
 
 # Topics of a cell's bus.
 CELL = "cell"
+REPORTS = "reports"
 UPWARD = "upward"
-HOSTS = "compute"
+HOSTS = "host"
+REPLIES = "replies"
 
 # A listener is given only the types that `TRAFFIC` lists for its topic.
 Receive = Callable[[list[Any]], None]
@@ -39,9 +41,12 @@ TRAFFIC = {
     CONDUCTOR: Traffic(directions.ToConductor, directions.CallToConductor, directions.ReplyFromConductor),
     SCHEDULER: Traffic(None, directions.CallToScheduler, directions.ReplyFromScheduler),
     # A cell refuses a Ping, which shows `wharfinger check` that it is listening.
-    CELL: Traffic(directions.ToCell, Ping),
+    CELL: Traffic(directions.ConductorToCell, Ping),
+    REPORTS: Traffic(directions.FromHosts),
     UPWARD: Traffic(directions.CellToConductor),
+    # Its calls and their replies travel inside casts: see host_calls.py.
     HOSTS: Traffic(directions.ToHost, directions.CallToHost, directions.ReplyFromHost),
+    REPLIES: Traffic(Reply),
 }
 
 
@@ -104,7 +109,7 @@ def _traffic(topic: str) -> Traffic:
 
 
 class TopBusCheck:
-    """Detects a cell or host that is connected to the top bus, for which it must hold no credential.
+    """Detects a cell that is connected to the top bus, for which it must hold no credential.
 
     A URL does not say which bus it names. So for its first minute the daemon sends probes to the conductor's topic.
     Only on the top bus does a conductor receive them, and it answers Rejected.

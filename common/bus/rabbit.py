@@ -13,10 +13,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import amqp.exceptions
 import oslo_messaging
 from oslo_config import cfg
 
-from wharfinger.common.bus.interface import Answer, Receive, answer_call, read_casts, read_reply
+from wharfinger.common.bus.host_access import REPORTS_EXCHANGE
+from wharfinger.common.bus.interface import HOSTS, REPORTS, Answer, Receive, answer_call, read_casts, read_reply
 from wharfinger.common.bus.sender import Sender
 from wharfinger.common.bus.subscription import Subscription
 from wharfinger.common.config.options import set_library_defaults
@@ -26,6 +28,7 @@ from wharfinger.common.protocol.directions import Message, encode
 
 LOG = logging.getLogger(__name__)
 
+DEFAULT_EXCHANGE = ""
 CALLERS = 16
 LISTENER_THREADS = 16
 CLOSE_SECONDS = 1.0
@@ -85,12 +88,15 @@ class RabbitBus:
         parsed = parse_url(conf, url)
         self._conf = conf
         self._host: str = conf.host
-        self._transport = oslo_messaging.get_rpc_transport(conf, url=parsed, allowed_remote_exmods=[])
-        self._client = oslo_messaging.get_rpc_client(self._transport, oslo_messaging.Target(), retry=1)
+        self._transport = oslo_messaging.get_rpc_transport(_WithoutExchange(conf), url=parsed, allowed_remote_exmods=[])
+        self._clients = {
+            exchange: oslo_messaging.get_rpc_client(self._transport, oslo_messaging.Target(exchange), retry=1)
+            for exchange in (conf.control_exchange, REPORTS_EXCHANGE, DEFAULT_EXCHANGE)
+        }
         self._outage = Outage(LOG, f"The bus {parsed.hosts[0].hostname}/{parsed.virtual_host or ''}")
         self._callers = ThreadPoolExecutor(CALLERS, "bus-call")
         self._servers: dict[str, Any] = {}
-        # Casts and routing probes share one lock, so that a host needs only one connection for both.
+        # Casts and routing probes share one lock, so that a daemon needs only one connection for both.
         self._publishing = threading.Lock()
         self._closed = threading.Event()
         self._sender = Sender(self._publish, self._closed.wait, self._outage)
@@ -103,7 +109,7 @@ class RabbitBus:
 
     def call(self, topic: str, query: Message, timeout: float) -> Message:
         # Mandatory, so that a topic with no queue fails at once.
-        target = self._client.prepare(**_address(topic), timeout=timeout, transport_options=MANDATORY)
+        target = self._prepare(topic, timeout=timeout, transport_options=MANDATORY)
         future = self._callers.submit(target.call, {}, "answer", batch=encode([query]))
         try:
             reply = future.result(timeout)
@@ -135,6 +141,9 @@ class RabbitBus:
     def _serve(self, topic: str, endpoint: "_Endpoint") -> None:
         start = functools.partial(self._start_server, topic, endpoint)
         start()
+        if self._exchange(topic) == DEFAULT_EXCHANGE:
+            # It has no bindings that could be lost.
+            return
         subscription = Subscription([topic, self.own_topic(topic)], self._is_routed, start)
         while not self._closed.wait(self._conf.service_down_time / 2):
             subscription.check()
@@ -153,7 +162,11 @@ class RabbitBus:
 
         It replaces the topic's earlier server.
         """
-        target = oslo_messaging.Target(**_address(self.own_topic(topic)))
+        if exchange := self._exchange(topic):
+            target = oslo_messaging.Target(exchange, **_address(self.own_topic(topic)))
+        else:
+            # A host has the queue that is named as its topic. It uses no other, but the library declares them.
+            target = oslo_messaging.Target(exchange=topic, topic=topic, server="unused")
         # Once started, a server reconnects by itself. A refused login or vhost fails the start instead.
         while not self._closed.is_set():
             server = oslo_messaging.get_rpc_server(self._transport, target, [endpoint])
@@ -173,7 +186,40 @@ class RabbitBus:
 
     def _publish(self, topic: str, batch: str, options: Any = None) -> None:
         with self._publishing:
-            self._client.prepare(**_address(topic), transport_options=options).cast({}, "receive", batch=batch)
+            if self._exchange(topic) != DEFAULT_EXCHANGE or not self._is_delivered_or_refused(topic, batch):
+                self._prepare(topic, transport_options=options).cast({}, "receive", batch=batch)
+
+    def _is_delivered_or_refused(self, topic: str, batch: str) -> bool:
+        """Cast to a host with no retry.
+
+        A host can declare its queue so that it refuses messages. The library would take that for a broken connection,
+        and pause for seconds, while the casts to all other hosts wait.
+        """
+        try:
+            self._prepare(topic, retry=0).cast({}, "receive", batch=batch)
+        except oslo_messaging.MessageDeliveryFailure as error:
+            return isinstance(getattr(error.__context__, "__cause__", None), amqp.exceptions.MessageNacked)
+        return True
+
+    def _prepare(self, topic: str, **options: object) -> Any:
+        return self._clients[self._exchange(topic)].prepare(**_address(topic), **options)
+
+    def _exchange(self, topic: str) -> str:
+        """host_access.py says why hosts use other exchanges."""
+        special = {REPORTS: REPORTS_EXCHANGE, HOSTS: DEFAULT_EXCHANGE}
+        return special.get(topic.partition(".")[0], self._conf.control_exchange)
+
+
+class _WithoutExchange:
+    """A configuration with an empty `control_exchange`, which oslo.messaging uses in place of the default exchange."""
+
+    control_exchange = DEFAULT_EXCHANGE
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._conf = conf
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._conf, name)
 
 
 class _Endpoint:

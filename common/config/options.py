@@ -185,6 +185,20 @@ SCHEDULER = [
     ),
 ]
 
+ENROLMENT = [
+    cfg.StrOpt(
+        "host_id",
+        regex=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$",
+        help="This host's ID, from `wharfinger host enrol`.",
+    ),
+    cfg.StrOpt(
+        "private_key",
+        regex=r"^[0-9a-f]{64}$",
+        secret=True,
+        help="The key with which this host signs its messages, from `wharfinger host enrol`.",
+    ),
+]
+
 MONITORING = [
     cfg.HostAddressOpt("listen", default="127.0.0.1", help="The address of /health and /metrics, which need no token."),
     cfg.PortOpt(
@@ -240,7 +254,7 @@ READERS = {
         "my_ip", "state_path", "instances_path", "compute_driver", "max_concurrent_builds", "cpu_allocation_ratio",
         "ram_allocation_ratio", "disk_allocation_ratio", "reserved_host_cpus", "reserved_host_memory_mb",
         "reserved_host_disk_mb", "console_gate_port", "max_concurrent_snapshots", "max_concurrent_live_migrations",
-        "provider_config_location",
+        "provider_config_location", "enrolment",
     ),
 }  # fmt: skip
 
@@ -284,4 +298,5 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(DATABASE, CELL_DATABASE)
     conf.register_opts(SCHEDULER, "scheduler")
     conf.register_opts(COMPUTE, "compute")
+    conf.register_opts(ENROLMENT, "enrolment")
     conf.register_opts(MONITORING, "monitoring")

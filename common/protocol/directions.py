@@ -23,6 +23,7 @@ from wharfinger.common.protocol.host_calls import (
     Uptime,
 )
 from wharfinger.common.protocol.messages import (
+    Call,
     CellHeartbeat,
     CompareHosts,
     DryRun,
@@ -33,6 +34,7 @@ from wharfinger.common.protocol.messages import (
     Heartbeat,
     HeldClaims,
     HostClaims,
+    HostKeys,
     HostSnapshot,
     HostState,
     Order,
@@ -43,10 +45,13 @@ from wharfinger.common.protocol.messages import (
     QueueProbe,
     ReadGuest,
     Rejected,
+    Reply,
     Report,
     SendHeartbeat,
+    SendKeys,
     SendSnapshot,
     ServiceHeartbeat,
+    Signed,
     TopBusProbe,
     Wake,
 )
@@ -65,30 +70,30 @@ from wharfinger.common.protocol.versioning import check_version, with_oldest_ver
 
 LOG = logging.getLogger(__name__)
 
-# The top bus. TopBusProbe comes from a cell or host that is on this bus by mistake.
+# The top bus. TopBusProbe comes from a cell that is on this bus by mistake.
 ToConductor = Wake | ServiceHeartbeat | TopBusProbe
 CallToConductor = Ping | ReadGuest | Audit | AuditNeighbours | ResolveGuest | NextHost | GetUptime | Precache
 ReplyFromConductor = Ping | Failure | GuestInfo | AuditPage | GuestResolved | Explain | Uptime | CacheStatus
 CallToScheduler = Ping | Place | DryRun | Explain
 ReplyFromScheduler = Ping | Failure | Proposals | Explanation
 
-# A cell's bus.
-HostToCell = Report | Heartbeat | HostSnapshot | HeldClaims
-ConductorToCell = CompareHosts | Rejected
-CellToConductor = Report | HeldClaims | HostState | HostClaims | CellHeartbeat
-ConductorToHost = Order | QueryClaims | ForgetClaims | Rejected
+# A cell's bus. What a host sends is inside a Signed, and has the host's ID as its `host_id`.
+HostToCell = Report | Heartbeat | HostSnapshot | HeldClaims | Reply
+ConductorToCell = CompareHosts | HostKeys | Rejected
+CellToConductor = Report | HeldClaims | HostState | HostClaims | CellHeartbeat | SendKeys
+ConductorToHost = Order | Call | QueryClaims | ForgetClaims | Rejected
 CellToHost = SendHeartbeat | SendSnapshot
 CallToHost = Ping | ReadGuest | ListGuests | GetUptime | CacheImage | DescribeGuest | CheckLife
 ReplyFromHost = Ping | Failure | GuestInfo | Guests | Uptime | CacheStatus | GuestDescribed | Life
 
-# A cell and a host each have one queue for all their senders.
-ToCell = HostToCell | ConductorToCell | QueueProbe
+# The one queue to which hosts can write, and each host's own.
+FromHosts = Signed | QueueProbe
 ToHost = ConductorToHost | CellToHost
 
 # For code that only carries messages. Nothing is decoded as this type.
 Message = (
     ToConductor | CallToConductor | ReplyFromConductor | CallToScheduler | ReplyFromScheduler
-    | ToCell | CellToConductor | ToHost | CallToHost | ReplyFromHost
+    | FromHosts | HostToCell | ConductorToCell | CellToConductor | ToHost | CallToHost | ReplyFromHost
 )  # fmt: skip
 
 Direction = UnionType | type[Message]
@@ -100,7 +105,7 @@ def encode(messages: Sequence[Message]) -> str:
     return msgspec.json.encode([with_oldest_version(message) for message in messages]).decode()
 
 
-def decode(batch: str, direction: Direction | None, topic: str) -> list[Message]:
+def decode(batch: str | msgspec.Raw, direction: Direction | None, topic: str) -> list[Message]:
     """Return the messages of a batch that belong to `direction`, and that this release can read.
 
     Every other item is dropped with a warning that names the topic. One bad item never fails the others. A direction

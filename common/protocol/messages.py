@@ -219,6 +219,44 @@ class Ping(Versioned, frozen=True, tag="Ping"):
 # A cell's bus.
 
 
+class Signed(Versioned, frozen=True, kw_only=True, tag="Signed"):
+    """Host to cell: a batch of messages. A host sends nothing outside one of these."""
+
+    host_id: Id
+    batch: msgspec.Raw
+    signature: bytes
+
+
+class SendKeys(Versioned, frozen=True, kw_only=True, tag="SendKeys"):
+    """Cell to conductor. Answered by HostKeys, unless the digest shows that the cell has the current keys."""
+
+    reply_to: Annotated[str, msgspec.Meta(pattern=r"\Acell(\.|\Z)", max_length=255)]
+    digest: int | None
+
+
+class HostKeys(Versioned, frozen=True, tag="HostKeys"):
+    """Conductor to cell: the public key of each host that is enrolled in the cell."""
+
+    keys: dict[Id, Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]]
+
+
+class Call(Versioned, frozen=True, kw_only=True, tag="Call"):
+    """Conductor to host. The query stays encoded, so that a host can refuse one that it does not know."""
+
+    id: str
+    reply_to: str
+    query: str
+
+
+class Reply(Versioned, frozen=True, kw_only=True, tag="Reply"):
+    """Host to conductor, through the cell: the answer to a Call."""
+
+    host_id: Id
+    id: str
+    reply_to: Annotated[str, msgspec.Meta(pattern=r"\Areplies\.[0-9a-f]{32}\Z")]
+    answer: str
+
+
 class Order(Versioned, frozen=True, kw_only=True, tag="Order"):
     """Conductor to host. The action stays packed, so that a host can refuse one that it does not know."""
 
@@ -281,8 +319,6 @@ class Heartbeat(Versioned, frozen=True, kw_only=True, tag="Heartbeat"):
     host_id: Id
     description_digest: int
     guests_digest: int
-    # Release 0.1.0 does not send this field.
-    release: str = "0.1.0"
 
 
 class SendHeartbeat(Versioned, frozen=True, tag="SendHeartbeat"):
@@ -310,7 +346,9 @@ class QueueProbe(Versioned, frozen=True, tag="Echo"):
 
     sent_at: float
     # The topic of the replica that sent the probe. Any other replica forwards the probe there, with `returned` set.
-    sender: str = ""
+    sender: Annotated[str, msgspec.Meta(pattern=r"\Areports(\.|\Z)", max_length=255)]
+    # Known only to the sender. Hosts can write to the queue, but cannot read it, so they cannot forge a probe.
+    token: str
     returned: bool = False
 
 
@@ -369,7 +407,7 @@ class ForgetClaims(Versioned, frozen=True, tag="Disown"):
 
 
 class TopBusProbe(Versioned, frozen=True, tag="WhoListens"):
-    """From a cell or host to the conductor's topic, which only the top bus has. Answered by Rejected."""
+    """From a cell to the conductor's topic, which only the top bus has. Answered by Rejected."""
 
     reply_to: str
     id: str = ""

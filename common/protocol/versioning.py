@@ -13,8 +13,8 @@ import msgspec
 
 V = TypeVar("V", bound="Versioned")
 
-# These releases would execute some current orders unsafely, so a host that runs one gets no orders. Its reports are
-# still accepted.
+# These releases would execute some current orders unsafely, so a host that runs one gets no orders. It cannot sign,
+# so it is not heard either.
 INCOMPATIBLE_RELEASES = frozenset({"0.1.0"})
 
 

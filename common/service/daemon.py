@@ -39,6 +39,11 @@ GC_THRESHOLD = 20_000
 # The workers' metrics are memory-mapped files. On a full disk, a write to one would kill the worker.
 METRICS_FOLDER = "/dev/shm"
 
+NOT_ENROLLED = (
+    "This host is not enrolled: [enrolment] private_key is not set. Run `wharfinger host enrol` on a control machine, "
+    "and install the file that it writes as /etc/wharfinger/wharfinger-compute.conf.d/enrolment.conf."
+)
+
 # Blocks until the daemon is to stop.
 Wait = Callable[[], object]
 
@@ -49,6 +54,7 @@ class Credential(enum.Enum):
     API_DATABASE = (options.API_DATABASE, "connection", "the API database")
     CELL_DATABASE = (options.CELL_DATABASE, "connection", "a cell's database")
     ENCRYPTION_KEYS = (options.API_DATABASE, "encryption_keys", "the secrets in the API database")
+    HOST_KEY = ("enrolment", "private_key", "a compute host")
     BUS = ("DEFAULT", "transport_url", "a bus")
 
 
@@ -106,6 +112,8 @@ class Daemon:
                 self.register(conf)
 
         conf = loading.load(self.program, argv, register)
+        if Credential.HOST_KEY in self.credentials and not loading.is_set(conf, *Credential.HOST_KEY.value[:2]):
+            raise SetupError(NOT_ENROLLED)
         for section, name, _ in sorted(credential.value for credential in self.credentials):
             if not loading.is_set(conf, section, name):
                 raise SetupError(f"[{section}] {name} must be set.")

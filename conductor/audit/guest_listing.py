@@ -6,14 +6,13 @@ This blocks, so it never runs on the conductor's main thread.
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from wharfinger.common.bus import interface as topics
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.messages import Failure
 from wharfinger.common.protocol.operator_calls import Guests, ListedGuest, ListGuests
 from wharfinger.conductor.audit.snapshot import Host
 from wharfinger.conductor.cells.buses import CellBuses
 
-HOSTS_AT_ONCE = 8
+HOSTS_AT_ONCE = 64
 CALL_SECONDS = 5.0
 TRIES = 2
 
@@ -31,12 +30,9 @@ class GuestListing:
             return dict(pool.map(lambda host: (host.id, self.ask(host, server_id)), hosts))
 
     def ask(self, host: Host, server_id: str | None = None) -> Answer:
-        bus = self._buses.bus(host.cell)
-        if bus is None:
-            return f"The conductor has no connection to its cell, {host.cell}."
         for _ in range(TRIES):
             try:
-                reply = bus.call(topics.host_topic(host.id), ListGuests(server_id), CALL_SECONDS)
+                reply = self._buses.call(host.cell, host.id, ListGuests(server_id), CALL_SECONDS)
             except Unreachable:
                 continue
             if isinstance(reply, Guests):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wharfinger.common.bus import interface as topics
+from wharfinger.common.bus.host_calls import HostCaller
 from wharfinger.common.bus.interface import Bus, OpenBus
 from wharfinger.common.concurrency.actor import Every
-from wharfinger.common.errors import SetupError
-from wharfinger.common.protocol.directions import CellToConductor, ConductorToCell, ConductorToHost
+from wharfinger.common.errors import SetupError, Unreachable
+from wharfinger.common.protocol.directions import CallToHost, CellToConductor, ConductorToCell, ConductorToHost, Message
 from wharfinger.common.protocol.host_limits import limited
 
 LOG = logging.getLogger(__name__)
@@ -30,7 +31,8 @@ class FromCell:
 class _Connection:
     url: str
     # None if the URL cannot be used.
-    bus: Bus | None
+    bus: Bus | None = None
+    caller: HostCaller | None = None
     comparisons: Every = field(default_factory=lambda: Every(COMPARE_SECONDS))
 
 
@@ -49,15 +51,17 @@ class CellBuses:
                     connection.bus.close()
         for name, url in urls.items():
             if name not in self._connections:
-                self._connections[name] = _Connection(url, self._connect(name, url))
-
-    def bus(self, cell: str) -> Bus | None:
-        connection = self._connections.get(cell)
-        return connection.bus if connection else None
+                self._connections[name] = self._connect(name, url)
 
     def cast(self, cell: str, topic: str, messages: Sequence[ConductorToCell | ConductorToHost]) -> None:
-        if bus := self.bus(cell):
-            bus.cast(topic, messages)
+        if (connection := self._connections.get(cell)) and connection.bus:
+            connection.bus.cast(topic, messages)
+
+    def call(self, cell: str, host_id: str, query: CallToHost, timeout: float) -> Message:
+        """Ask a host. It blocks, and raises Unreachable if no answer comes in time."""
+        if (connection := self._connections.get(cell)) and connection.caller:
+            return connection.caller.call(host_id, query, timeout)
+        raise Unreachable(f"The conductor has no connection to the cell {cell}.")
 
     def are_congested(self) -> bool:
         """Each host needs a separate cast, so in a large cloud orders can be created faster than they are sent."""
@@ -76,14 +80,14 @@ class CellBuses:
     def close(self) -> None:
         self.set_cells({})
 
-    def _connect(self, cell: str, url: str) -> Bus | None:
+    def _connect(self, cell: str, url: str) -> _Connection:
         try:
             bus = self._open_bus(url)
         except SetupError as error:
             LOG.error("The cell %s cannot be reached: %s", cell, error)
-            return None
+            return _Connection(url)
         bus.listen(topics.UPWARD, functools.partial(self._receive, cell))
-        return bus
+        return _Connection(url, bus, HostCaller(bus))
 
     def _receive(self, cell: str, messages: list[CellToConductor]) -> None:
         # The cell applies the same limits, but is trusted no more than its hosts.

@@ -61,13 +61,13 @@ def record_hosts(
     changes = {}
     for state in newer:
         row = stored[state.host_id]
-        # An old daemon may be unable to reach us, or be stopped for its upgrade, while its host is still up.
+        # An old daemon cannot be heard, although its host is probably up.
         old_release = (state.description or row).release in INCOMPATIBLE_RELEASES
         values: dict[str, object] = {"up": state.up or (old_release and row.up)}
         if values["up"] != row.up:
             LOG.warning("Host %s is %s.", row.name, "up again" if state.up else "down")
             values["down_at"] = None if state.up else now
-        if state.description and state.description.name == row.name:
+        if state.description and not _mismatch(row, state.description):
             described[row.id] = state.description
             values |= _description_columns(state.description)
             if state.description.stopping:
@@ -118,9 +118,21 @@ def _is_newer(stored: sa.Row[*tuple[Any, ...]], cell: str, state: HostState) -> 
             f"This host belongs to the cell {stored.cell}, but its transport_url is that of {cell}. To move it, first "
             "empty it and delete its compute service."
         )
-    if state.up and state.description and state.description.name != stored.name:
-        raise HostRefused(f"This host is known as {stored.name}, but [DEFAULT] host is now {state.description.name}.")
+    if state.up and state.description and not stored.removed and (reason := _mismatch(stored, state.description)):
+        raise HostRefused(reason)
     return state.revision > stored.revision and not stored.removed
+
+
+def _mismatch(stored: sa.Row[Any], description: HostDescription) -> str | None:
+    """Why the description is not that of the stored host, if it is not."""
+    if description.name != stored.name:
+        return f"This host is known as {stored.name}, but [DEFAULT] host is now {description.name}."
+    if description.installation_id != stored.installation_id:
+        return (
+            f"Another host is named {stored.name}, and has these credentials. If this is that host, restore its "
+            "state_path, or delete its compute service. Otherwise enrol this one under its own name."
+        )
+    return None
 
 
 def _description_columns(description: HostDescription) -> dict[str, object]:
@@ -157,6 +169,7 @@ def _admit(
                     f"its state_path, where its ID {other_id} was kept; or delete that host's compute service."
                 )
             row = {"id": state.host_id, "name": name, "cell": cell, "revision": state.revision, "up": True}
+            row["installation_id"] = description.installation_id
             rows.append({**row, **_description_columns(description), "updated_at": now})
             rows[-1] |= {"disabled": not enable, "disabled_reason": None if enable else NOT_YET_ENABLED}
     if rows:
@@ -166,7 +179,7 @@ def _admit(
         except sa.exc.IntegrityError as error:
             raise Conflict from error
         try:
-            enrolments.apply(connection, [description.name for description in joining.values()], now)
+            enrolments.apply(connection, joining, now)
         except aggregate_changes.Refused as refusal:
             raise HostRefused(f"{refusal}. Correct that, or run `wharfinger host enrol` again.") from None
     return joining

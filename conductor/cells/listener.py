@@ -6,13 +6,24 @@ from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 
+from wharfinger.apidb.hosts import enrolments
 from wharfinger.apidb.notifications import outbox, resources
 from wharfinger.apidb.notifications.notifier import no_request
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.actor import isolated, run_batch_or_each
 from wharfinger.common.concurrency.fair_queue import FairQueue
 from wharfinger.common.db.database import Database, Work
-from wharfinger.common.protocol.messages import CellHeartbeat, HeldClaims, HostClaims, HostState, Rejected, Report
+from wharfinger.common.protocol.messages import (
+    CellHeartbeat,
+    HeldClaims,
+    HostClaims,
+    HostKeys,
+    HostState,
+    Rejected,
+    Report,
+    SendKeys,
+)
+from wharfinger.common.protocol.signing import keys_digest
 from wharfinger.conductor.cells import claim_comparison, host_sync
 from wharfinger.conductor.cells.buses import CellBuses, FromCell
 from wharfinger.conductor.engine.events import Event, ReportReceived
@@ -52,6 +63,7 @@ class CellListener:
         """Record the messages about cells and hosts. Returns the events about servers."""
         events: list[Event] = []
         heartbeats: set[str] = set()
+        key_requests: dict[tuple[str, str], int | None] = {}
         for item in items:
             match item.message:
                 case Report() as report:
@@ -67,6 +79,12 @@ class CellListener:
                         self._states.add(item.cell, state.host_id, (item.cell, state))
                 case CellHeartbeat():
                     heartbeats.add(item.cell)
+                case SendKeys() as request:
+                    key_requests[item.cell, request.reply_to] = request.digest
+        for (cell, reply_to), digest in key_requests.items():
+            keys = self._database.read(functools.partial(enrolments.public_keys, cell=cell))
+            if keys_digest(keys) != digest:
+                self._buses.cast(cell, reply_to, [HostKeys(keys)])
         run_batch_or_each(self._states.take(STATES_PER_BATCH), self._record_hosts)
         for cell, host_claims in self._host_claims.take(HOST_CLAIMS_PER_BATCH):
             with isolated(f"The claim comparison of host {host_claims.host_id}"):

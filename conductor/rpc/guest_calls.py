@@ -7,7 +7,6 @@ from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.records.claim import Claim
 from wharfinger.apidb.schema.tables import CLAIMS, SERVERS
-from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.fair_pool import Busy, FairPool
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
@@ -41,12 +40,11 @@ class GuestCalls:
         if found is None:
             return Failure("The server has no guest.")
         project_id, claim, site = found
-        bus = self._buses.bus(site.cell)
-        if bus is None or not site.up:
+        if not site.up:
             raise Unreachable
         named = replace(query, claim_id=claim.id, disks_id=claim.disks_id, node_id=claim.node_id)
         with self._projects.holding(project_id), self._hosts.holding(site.host_id):
-            reply = bus.call(topics.host_topic(site.host_id), named, query.subject.seconds)
+            reply = self._buses.call(site.cell, site.host_id, named, query.subject.seconds)
         return reply if isinstance(reply, GuestInfo | Failure) else Failure("The host sent an unexpected reply.")
 
 

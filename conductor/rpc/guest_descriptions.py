@@ -17,7 +17,6 @@ from wharfinger.apidb.records.claim import Claim
 from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import CLAIMS, SERVERS, undescribed_guests
-from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.actor import Every, Runtime
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
@@ -70,13 +69,12 @@ class GuestDescriptions:
     def _describe(self, guest: _Guest, silent: set[str]) -> bool:
         """`silent` collects the hosts that do not answer, so that each delays a page only once."""
         server, claim, site = guest
-        bus = self._buses.bus(site.cell)
-        if bus is None or site.host_id in silent:
+        if site.host_id in silent:
             return False
         spec = replace(server.guest_spec(), keypair=None, user_data=None, metadata={})
         call = DescribeGuest(server.id, claim.id, claim.disks_id, claim.node_id, spec)
         with contextlib.suppress(Unreachable):
-            return isinstance(bus.call(topics.host_topic(site.host_id), call, CALL_SECONDS), GuestDescribed)
+            return isinstance(self._buses.call(site.cell, site.host_id, call, CALL_SECONDS), GuestDescribed)
         silent.add(site.host_id)
         return False
 

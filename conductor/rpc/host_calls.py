@@ -13,7 +13,6 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts.aggregates import load_host_names
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.sites import Site
-from wharfinger.common.bus import interface as topics
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
@@ -80,9 +79,8 @@ class HostCalls:
         return Failure("Timed out waiting for the host.")
 
     def _ask(self, site: Site, query: CallToHost) -> Message | None:
-        bus = self._buses.bus(site.cell)
         try:
-            return bus.call(topics.host_topic(site.host_id), query, CALL_SECONDS) if bus and site.up else None
+            return self._buses.call(site.cell, site.host_id, query, CALL_SECONDS) if site.up else None
         except Unreachable:
             return None
 

@@ -32,10 +32,12 @@ def test_a_cell_counts_its_hosts_that_are_up_and_is_not_removed_with_a_server(cl
 
 def test_an_enrolment_is_listed_until_it_is_removed(manage):
     def enrolled():
-        return [line.split()[:3] for line in said(manage("host", "list")).splitlines()[1:]]
+        return {
+            name: (cell, state)
+            for name, cell, _, state, *_ in map(str.split, said(manage("host", "list")).splitlines())
+        }
 
-    said(manage("host", "enrol", "host1", "--cell", "cell1"))
-    said(manage("host", "enrol", "host9", "--cell", "cell2"))
-    assert enrolled() == [["host1", "cell1", "yes"], ["host9", "cell2", "no"]]
-    said(manage("host", "unenrol", "host9"))
-    assert enrolled() == [["host1", "cell1", "yes"]]
+    assert "private_key = " in manage("host", "enrol", "host9", "--cell", "cell2", "--output", "-").stdout
+    assert (enrolled()["host1"], enrolled()["host9"]) == (("cell1", "in-use"), ("cell2", "issued"))
+    said(manage("host", "revoke", "host9", "--forget"))
+    assert "host9" not in enrolled()

@@ -6,11 +6,12 @@ import pytest
 from wharfinger.common import actions
 from wharfinger.common.actions import Spawn
 from wharfinger.common.bus.in_process import LocalBroker
-from wharfinger.common.bus.interface import CELL, CONDUCTOR, SCHEDULER, TRAFFIC, UPWARD, host_topic, read_casts
+from wharfinger.common.bus.interface import CELL, CONDUCTOR, REPORTS, SCHEDULER, TRAFFIC, UPWARD, host_topic, read_casts
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Flavor, GuestSpec, Image
 from wharfinger.common.protocol import messages, operator_calls
-from wharfinger.common.protocol.directions import Message, encode
+from wharfinger.common.protocol.directions import HostToCell, Message, encode
+from wharfinger.common.protocol.signing import Signer
 from wharfinger.common.protocol.versioning import Versioned
 
 SERVER = "5f0c2a9e-7b1d-4c36-8e52-0d9a6b3f7c14"
@@ -39,15 +40,22 @@ ORDER = messages.Order(
     claim_id=SERVER, server_id=SERVER, node_id=SERVER, disks_id=SERVER, boot_id="", epoch=1, action={}
 )
 HEARTBEAT = messages.Heartbeat(host_id=SERVER, description_digest=0, guests_digest=0)
+SIGNED = Signer(SERVER, "1" * 64).sign(encode([HEARTBEAT]))
 HOST_STATE = messages.HostState(host_id=SERVER, revision=1, up=False, description=None)
 
 
 @pytest.mark.parametrize(
     ("message", "accepted_on"),
-    [(messages.Wake(SERVER), CONDUCTOR), (ORDER, host_topic(SERVER)), (HEARTBEAT, CELL), (HOST_STATE, UPWARD)],
+    [
+        (messages.Wake(SERVER), CONDUCTOR),
+        (ORDER, host_topic(SERVER)),
+        (SIGNED, REPORTS),
+        (messages.HostKeys({}), CELL),
+        (HOST_STATE, UPWARD),
+    ],
 )
 def test_a_cast_reaches_only_the_listener_that_it_is_meant_for(caplog, message, accepted_on):
-    bus, topics = LocalBroker().open("bus"), [CONDUCTOR, SCHEDULER, CELL, UPWARD, host_topic(SERVER)]
+    bus, topics = LocalBroker().open("bus"), [CONDUCTOR, SCHEDULER, CELL, REPORTS, UPWARD, host_topic(SERVER)]
     inboxes = {topic: [] for topic in topics}
     for topic, inbox in inboxes.items():
         bus.listen(topic, inbox.extend)
@@ -69,6 +77,7 @@ def test_a_host_is_not_asked_what_only_a_conductor_answers_and_may_not_answer_as
 def test_every_message_may_be_sent_on_some_topic():
     defined = {kind for kind in Versioned.__subclasses__() if kind.__module__.startswith("wharfinger.common.protocol.")}
     carried = {kind for traffic in TRAFFIC.values() for part in traffic for kind in get_args(part)}
+    carried |= set(get_args(HostToCell))
     assert carried == defined == set(get_args(Message))
 
 

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import Bus, Life
+from wharfinger.apidb.hosts import enrolments
 from wharfinger.apidb.records.attachment import PortAttachment, PortRequest
 from wharfinger.apidb.records.server import Request, Server, VmState
 from wharfinger.apidb.schema.tables import hosts, servers
@@ -174,9 +175,14 @@ def statements(database, work):
     return sent
 
 
-def state_of(world, name):
+def state_of(cloud, name):
+    """The first state of a host, which is enrolled unless its name is."""
+    world = cloud.world
+    host_id = world.new_id()
+    if not cloud.read(lambda db: enrolments.find(db, name)).host_id:
+        cloud.write(lambda db: enrolments.enrol(db, enrolments.Enrolment(name, "cell1", (), None, host_id, "0" * 64)))
     node = Node(id=world.new_id(), name=name, hypervisor_type="fake", inventory={"VCPU": Inventory(total=1)})
-    return HostState(host_id=world.new_id(), revision=1, up=True, description=HostDescription(name=name, nodes=(node,)))
+    return HostState(host_id=host_id, revision=1, up=True, description=HostDescription(name=name, nodes=(node,)))
 
 
 def record(cloud, states):
@@ -184,7 +190,7 @@ def record(cloud, states):
 
 
 def test_fifty_hosts_restart_for_the_statements_of_one(cloud):
-    states = [state_of(cloud.world, f"more{number}") for number in range(51)]
+    states = [state_of(cloud, f"more{number}") for number in range(51)]
     record(cloud, states)
     replace = msgspec.structs.replace
     one, *fifty = (replace(old, revision=2, description=replace(old.description, boot_id="new")) for old in states)
@@ -194,7 +200,7 @@ def test_fifty_hosts_restart_for_the_statements_of_one(cloud):
 
 
 def test_a_refused_host_does_not_keep_out_those_that_came_with_it(cloud):
-    states = [state_of(cloud.world, name) for name in ("first", "twin", "twin", "host1", "last")]
+    states = [state_of(cloud, name) for name in ("first", "twin", "twin", "host1", "last")]
     cloud.broker.cast("cell1-1", "cell1", topics.UPWARD, states)
     cloud.world.after_step = lambda: None
     cloud.world.run(0.2)
@@ -242,7 +248,7 @@ def test_a_lone_survey_is_recorded_at_once_and_a_crowd_of_them_together(cloud):
     cell = cloud.processes["cell1-1"].life.actor
 
     def hear(names):
-        for state in (state_of(cloud.world, name) for name in names):
+        for state in (state_of(cloud, name) for name in names):
             cell.handle([HostSnapshot(host_id=state.host_id, description=state.description, reports=())])
 
     cell.tick()

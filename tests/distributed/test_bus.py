@@ -63,7 +63,7 @@ def reaches(sender, topic, inbox):
 
 def test_every_listener_hears_again_after_the_exchange_is_deleted(port, open_bus):
     sender, inboxes = open_bus("sender"), {}
-    for host, topic in [("one", "cell"), ("two", "cell"), ("three", "compute.three")]:
+    for host, topic in [("one", "cell"), ("two", "cell"), ("three", "reports"), ("four", "host.four")]:
         bus = open_bus(host)
         bus.listen(topic, inboxes.setdefault(bus.own_topic(topic), []).extend)
     for _ in range(2):

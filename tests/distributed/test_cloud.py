@@ -139,15 +139,18 @@ def test_each_bus_user_reaches_only_its_own_vhost(cloud, daemon, own):
     assert [vhost for vhost in ("top", "cell1", "cell2") if opens(cloud, daemon, vhost)] == [own]
 
 
-@pytest.mark.parametrize(("program", "daemon"), [("wharfinger-cell", "cell1"), ("wharfinger-compute", "host1")])
-def test_a_cell_or_host_that_is_given_the_top_bus_refuses_it(cloud, tmp_path, program, daemon):
+@pytest.mark.parametrize(
+    ("program", "daemon", "reason"),
+    [("wharfinger-cell", "cell1", "names the top bus"), ("wharfinger-compute", "host1", "must have the user host.")],
+)
+def test_a_cell_or_host_that_is_given_the_top_bus_refuses_it(cloud, tmp_path, program, daemon, reason):
     top = cloud.config("api")["DEFAULT"]["transport_url"]
     (tmp_path / "top.conf").write_text(
         f"{BESIDE_THE_FIRST}[DEFAULT]\ntransport_url = {top}\n"
         f"state_path = {tmp_path}\nlog_dir = {tmp_path}\n[fake]\npath = {tmp_path}"
     )
     done = run_script(program, "--config-file", cloud.config_file(daemon), "--config-file", tmp_path / "top.conf")
-    assert "[DEFAULT] transport_url names the top bus" in refusal(done, 78)
+    assert f"[DEFAULT] transport_url {reason}" in refusal(done, 78)
 
 
 def test_a_wrong_password_is_waited_out_and_told_without_showing_it(cloud, tmp_path):

@@ -28,7 +28,7 @@ def occupied(_one_host, tmp_path):
 
     cloud.stop()
     cloud.configure("")
-    shutil.rmtree(state)
+    shutil.rmtree(state, ignore_errors=True)
     shutil.copytree(tmp_path / "state", state)
     cloud.start()
     assert (cloud.providers(), cloud.host_states()) == (providers, {"host1": "up"})

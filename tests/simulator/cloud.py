@@ -10,7 +10,7 @@ from tests.simulator.host import Host, is_live
 from tests.simulator.neighbours import Glance, Neutron
 from tests.simulator.world import Broker, Bus, Process, Violation
 from wharfinger.apidb import all_tables
-from wharfinger.apidb.hosts import cells, nodes
+from wharfinger.apidb.hosts import cells, enrolments, nodes
 from wharfinger.apidb.schema.tables import CLAIMS, MIGRATIONS, OPERATIONS, SERVERS
 from wharfinger.cell import tables as cell_tables
 from wharfinger.cell.manager import CellConductor
@@ -118,6 +118,13 @@ class Cloud(logging.Handler):
     def host(self, name):
         return next(host for host in self.hosts if host.name == name)
 
+    def enrol(self, host, **changes):
+        def work(db):
+            credentials = {"cell": host.cell, "host_id": host.id, "public_key": host.signer.public_key}
+            enrolments.enrol(db, enrolments.find(db, host.name)._replace(**credentials | changes))
+
+        self.api_database.real.write(work)
+
     def shares_storage(self, name):
         """Whether a host that the operator has not removed can reach this one's disks."""
         host = self.host(name)
@@ -182,6 +189,9 @@ class Cloud(logging.Handler):
         for host in self.hosts:
             builders[host.name] = functools.partial(self._agent, self._conf(host.name, host.storage), host)
         self._add_cells()
+        for host in self.hosts:
+            self.broker.signers[host.name] = host.signer
+            self.enrol(host)
         self.processes = {name: Process(self.world, name, build) for name, build in builders.items()}
 
     def _add_cells(self):

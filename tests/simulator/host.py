@@ -1,11 +1,13 @@
 """One fake host, as those who stand beside it see and handle it."""
 
 import contextlib
+import hashlib
 import json
 import shutil
 import sqlite3
 from pathlib import Path
 
+from wharfinger.common.protocol.signing import Signer
 from wharfinger.drivers.base import HypervisorUnavailable
 from wharfinger.drivers.fake.machine import Machine
 
@@ -13,6 +15,7 @@ from wharfinger.drivers.fake.machine import Machine
 class Host:
     def __init__(self, world, folder, name, cell, vcpus, shared_storage):
         self.world, self.name, self.id, self.cell = world, name, world.new_id(), cell
+        self.signer = Signer(self.id, hashlib.sha256(self.id.encode()).hexdigest())
         self.path = folder / name
         self.storage = folder / (f"{cell}-disks" if shared_storage else f"{name}-disks")
         self.shared_storage = shared_storage

@@ -56,7 +56,7 @@ class Liar:
         messages = [self.lies.message() for _ in range(self.random.randint(1, 3))]
         world.counts["lies"] += len(messages)
         world.log(f"{self.host.name} lies: {', '.join(type(message).__name__ for message in messages)}")
-        self._send(self.host.cell, topics.CELL, messages)
+        self._send(self.host.cell, topics.REPORTS, messages)
 
     def _filter_cast(self, sender, url, topic, messages):
         if sender != self.host.name:

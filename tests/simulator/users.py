@@ -201,8 +201,11 @@ class Users:
         self.cloud.write(settle)
 
     def enrol(self, host, *, cell=None, aggregates=(), peer_group=None):
-        wishes = host.name, cell or host.cell, aggregates, peer_group
-        self.cloud.write(lambda db: enrolments.enrol(db, *wishes, default_zone="nova", now=self.world.now))
+        uuids = self.cloud.read(lambda db: enrolments.aggregate_uuids(db, aggregates))
+        self.cloud.enrol(host, cell=cell or host.cell, aggregate_uuids=uuids, peer_group=peer_group)
+        self.cloud.write(
+            lambda db: enrolments.join_aggregates(db, enrolments.find(db, host.name), "nova", self.world.now)
+        )
 
     def declare_restore(self):
         self.cloud.write(lambda db: inconsistencies.begin_restore(db, self.world.new_id(), self.world.database_now))

@@ -1,5 +1,7 @@
 """Time, chance, processes and the bus."""
 
+import contextlib
+import contextvars
 import heapq
 import itertools
 import random
@@ -9,14 +11,14 @@ import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from wharfinger.common.bus.interface import answer_call, read_casts, read_reply
+from wharfinger.common.bus.interface import HOSTS, REPLIES, REPORTS, answer_call, read_casts, read_reply
 from wharfinger.common.bus.sender import encode_batches
 from wharfinger.common.bus.subscription import Subscription
 from wharfinger.common.concurrency.actor import TICK_SECONDS
 from wharfinger.common.db.clock import SYNC_SECONDS, Clock
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.directions import encode
-from wharfinger.common.protocol.messages import Outcome
+from wharfinger.common.protocol.directions import decode, encode
+from wharfinger.common.protocol.messages import Call, Outcome, Reply
 from wharfinger.common.sizes import BATCH_BYTES
 from wharfinger.compute.report_batching import ResultBatch
 
@@ -28,6 +30,9 @@ LARGEST_PACKET = BATCH_BYTES * 5 // 4
 
 class Crash(BaseException):
     """kill -9. It is no Exception, so the product cannot catch it."""
+
+
+_REPLIES = contextvars.ContextVar("replies", default=None)
 
 
 class Violation(AssertionError):
@@ -271,9 +276,16 @@ class Broker:
         self.cut = set()
         # The queues that no message reaches until a listener binds them again.
         self.unbound = set()
+        # By host name. What a host casts is signed only here, so that a test can still read or change it.
+        self.signers = {}
 
     def delete_exchange(self, url):
-        self.unbound |= {queue for queue in self.listeners if queue[0] == url}
+        """Orders reach a host's queue without a binding."""
+        self.unbound |= {(bus, topic) for bus, topic in self.listeners if bus == url and not topic.startswith(HOSTS)}
+
+    def has_listener(self, url, topic):
+        lives = (life for life, _, _ in self.listeners[url, topic])
+        return any(life.alive and life.backlog is None and life.process.name not in self.cut for life in lives)
 
     def pick(self, url, topic):
         listeners = self.listeners[url, topic] = [entry for entry in self.listeners[url, topic] if entry[0].alive]
@@ -287,8 +299,9 @@ class Broker:
         return chosen
 
     def cast(self, sender, url, topic, messages):
+        signer = self.signers.get(sender)
         for batch in encode_batches(messages):
-            self._publish(sender, url, topic, batch)
+            self._publish(sender, url, topic, encode([signer.sign(batch)]) if signer else batch)
 
     def _publish(self, sender, url, topic, batch):
         world = self.world
@@ -306,10 +319,17 @@ class Broker:
 
 class Bus:
     def __init__(self, broker, life, url):
-        self._broker, self._life, self._url = broker, life, url
+        self._broker, self._life, self._url = broker, life, url.rpartition("/")[2]
         self._name = life.process.name
+        self._receive_replies = None
 
     def cast(self, topic, messages):
+        if messages and isinstance(messages[0], Call):
+            self._call_host(topic, *messages)
+            return
+        if (replies := _REPLIES.get()) is not None:
+            replies += [reply for signed in messages for reply in decode(signed.batch, Reply, topic)]
+            return
         world = self._broker.world
         telling = [item for item in messages if type(item).__name__ in ("Order", "Report", "HostState")]
         for message in telling:
@@ -323,6 +343,17 @@ class Bus:
         return 0
 
     def call(self, topic, query, timeout):
+        return read_reply(topic, self._exchange(topic, encode([query])))
+
+    def _call_host(self, topic, call):
+        """One thread cannot wait for the Reply, so it comes at once. An empty one stands for a timeout."""
+        answer = encode([])
+        if self._broker.has_listener(self._url, REPORTS):
+            with contextlib.suppress(Unreachable):
+                answer = self._exchange(topic, call.query, call)
+        self._receive_replies([Reply(host_id=topic.partition(".")[2], id=call.id, reply_to="", answer=answer)])
+
+    def _exchange(self, topic, query, call=None):
         world = self._broker.world
         listener = self._broker.pick(self._url, topic)
         if (
@@ -332,14 +363,17 @@ class Bus:
             or world.chance("loss")
         ):
             raise Unreachable("The call was lost.")
-        reply = read_reply(topic, answer_call(topic, listener[2], encode([query])))
-        world.after_call(reply)
+        reply = _reply_to(call, listener[1]) if call and not listener[2] else answer_call(topic, listener[2], query)
+        world.after_call(read_reply(topic, reply))
         world.crash_point("during a call")
         if world.chance("loss"):
             raise Unreachable("The reply was lost.")
         return reply
 
     def listen(self, topic, receive=None, answer=None):
+        if topic.startswith(REPLIES):
+            self._receive_replies = receive
+            return
         broker, addresses = self._broker, sorted({topic, self.own_topic(topic)})
 
         def bind():
@@ -361,6 +395,16 @@ class Bus:
 
     def close(self):
         pass
+
+
+def _reply_to(call, receive):
+    """A whole compute daemon answers with a cast, which is caught here."""
+    token = _REPLIES.set(replies := [])
+    try:
+        receive([call])
+    finally:
+        _REPLIES.reset(token)
+    return replies[0].answer if replies else encode([])
 
 
 def _summary(message):

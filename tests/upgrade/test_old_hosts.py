@@ -19,15 +19,12 @@ def sim():
 
 
 def make_old(sim, patch):
-    """Returns the surveys that host1 sends from then on. Its digests are of fewer fields than the cell knows."""
-    cloud, surveys = sim.cloud, []
+    """The cloud knows host1 with the release, and hears no more from it."""
+    cloud = sim.cloud
     cast = sim.cloud.broker.cast
 
     def as_released(message):
-        if isinstance(message, messages.Heartbeat):
-            return msgspec.structs.replace(message, release="0.1.0", description_digest=1)
         if isinstance(message, messages.HostSnapshot):
-            surveys.append(message)
             description = msgspec.structs.replace(message.description, release="0.1.0")
             return msgspec.structs.replace(message, description=description, description_digest=None)
         return message
@@ -38,20 +35,18 @@ def make_old(sim, patch):
     patch.setattr(cloud.broker, "cast", cast_as_released)
     cloud.processes["host1"].kill("to run the release")
     cloud.until(lambda: cloud.sites()["host1"].awaits_upgrade)
-    return surveys
+    patch.setattr(cloud.broker, "cast", lambda sender, *rest: sender == "host1" or cast(sender, *rest))
 
 
 def test_it_gets_its_orders_once_it_is_upgraded(sim):
     cloud, server_id = sim.cloud, sim.boot()
     with pytest.MonkeyPatch.context() as patch:
-        surveys = make_old(sim, patch)
+        make_old(sim, patch)
         assert "awaits its upgrade" in cloud.sites()["host1"].problem
         assert {sim.at_rest(sim.users.create()).host for _ in range(3)} == {"host2"}
         assert sim.users.ask(server_id, commands.Stop)
-        surveys.clear()
         sim.world.run(100)
         assert cloud.host("host1").guests()[server_id]["running"]
-        assert surveys == []
         cloud.processes["host1"].kill("to be upgraded")
     assert sim.at_rest(server_id).vm_state is VmState.STOPPED
     assert cloud.sites()["host1"].problem is None

@@ -32,6 +32,10 @@ def upgrade() -> None:
         sa.Column("cell", sa.String(length=255), nullable=False),
         sa.Column("aggregate_uuids", sa.Text().with_variant(mysql.MEDIUMTEXT(), "mysql"), nullable=False),
         sa.Column("peer_group", sa.String(length=255), nullable=True),
+        sa.Column("host_id", sa.String(length=36), nullable=True),
+        sa.Column("public_key", sa.String(length=255), nullable=True),
+        sa.Column("earlier_boot_id", sa.String(length=255), nullable=True),
+        sa.UniqueConstraint("host_id", name=op.f("uq_enrolments_host_id")),
         sa.ForeignKeyConstraint(["cell"], ["cells.name"], name=op.f("fk_enrolments_cell"), ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("name"),
         mysql_charset="utf8mb4",
@@ -40,3 +44,4 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_enrolments_cell"), "enrolments", ["cell"])
     op.execute(ENROL_PEERS)
+    op.add_column("hosts", sa.Column("installation_id", sa.String(length=255), nullable=True))

@@ -3,10 +3,13 @@
 import pytest
 
 from tests.simulator.world import Violation
-from wharfinger.apidb.hosts import aggregate_changes
+from wharfinger.apidb.hosts import aggregate_changes, enrolments
 from wharfinger.apidb.hosts.aggregates import Aggregate, load_host_aggregates
 from wharfinger.apidb.records.server import VmState
+from wharfinger.common.model import HostDescription
 from wharfinger.common.protocol.messages import HostState
+from wharfinger.common.protocol.signing import Signer
+from wharfinger.conductor.cells import host_sync
 from wharfinger.placement.providers import load_providers
 
 
@@ -30,9 +33,9 @@ def aggregates_of(sim, name):
     return sorted(aggregate.name for aggregate in its)
 
 
-def take_out(sim, name="host1"):
-    """Its daemon is stopped and its service deleted. It starts again in a second."""
-    sim.cloud.processes[name].kill("for good", back_after=1)
+def take_out(sim, name="host1", seconds=1):
+    """Its daemon is stopped and its service deleted. It starts again after that time."""
+    sim.cloud.processes[name].kill("for good", back_after=seconds)
     sim.users.remove(host := sim.cloud.host(name))
     assert name not in sim.cloud.sites()
     return host
@@ -59,7 +62,9 @@ def test_a_reinstalled_host_returns_to_the_aggregates_that_it_had_last(sim, clou
     add_aggregate(sim, "ssd")
     sim.users.enrol(cloud.host("host1"), aggregates=["ssd"])
     add_aggregate(sim, "gold", "host1", filter_tenant_id="another")
-    take_out(sim).id = sim.world.new_id()
+    host = take_out(sim)
+    host.id = host.signer.host_id = sim.world.new_id()
+    cloud.enrol(host)
     assert first_seen(sim).host_id == cloud.host("host1").id
     assert aggregates_of(sim, "host1") == ["gold", "ssd"]
     assert sim.at_rest(sim.users.create(host="host1")).vm_state is VmState.ERROR
@@ -77,12 +82,64 @@ def test_a_new_host_can_wait_for_the_operator(sim, cloud):
     sim.boot()
 
 
-def test_a_host_is_refused_by_any_cell_but_the_one_that_it_is_enrolled_in(sim, cloud):
-    sim.users.enrol(take_out(sim), cell="cell2")
-    sim.world.after_step = lambda: None
-    with pytest.raises(Violation, match="enrolled in the cell cell2"):
-        sim.world.run(10)
+@pytest.mark.parametrize("change", [{"cell": "cell2"}, {"public_key": None}, {"public_key": "0" * 64}])
+def test_a_host_is_not_heard_without_its_key_or_by_another_cell(sim, cloud, change):
+    cloud.enrol(take_out(sim, seconds=5), **change)
+    sim.world.run(30)
     assert "host1" not in cloud.sites()
+    cloud.enrol(cloud.host("host1"))
+    cloud.until(lambda: "host1" in cloud.sites(), 5)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"cell": "cell2"}, "enrolled in the cell cell2"), ({"public_key": None}, "not enrolled"), ({}, "enrolled as")],
+)
+def test_a_cell_cannot_admit_a_host_against_its_enrolment(sim, cloud, change, reason):
+    cloud.enrol(host := take_out(sim), **change)
+    description = HostDescription(name="host1" if change else "another", nodes=())
+    state = HostState(host_id=host.id, revision=1, up=True, description=description)
+    with pytest.raises(host_sync.HostRefused, match=reason):
+        cloud.write(lambda db: host_sync.record_hosts(db, [("cell1", state)], 0))
+
+
+def test_a_host_counts_as_connected_only_once_it_has_used_its_current_key(sim, cloud):
+    host = cloud.host("host1")
+
+    def is_connected():
+        return cloud.read(lambda db: enrolments.connected(db, [host.id])) == {host.id}
+
+    assert is_connected()
+    cloud.broker.signers["host1"], host.signer = host.signer, Signer(host.id, "1" * 64)
+    cloud.enrol(host)
+    sim.world.run(30)
+    assert (is_connected(), cloud.sites()["host1"].up) == (False, False)
+    cloud.broker.signers["host1"] = host.signer
+    cloud.processes["host1"].kill("to use its new key", back_after=1)
+    cloud.until(is_connected, 10)
+    cloud.write(lambda db: enrolments.revoke(db, "host1"))
+    assert not is_connected()
+
+
+def test_a_host_that_has_its_credentials_but_not_its_state_is_refused(sim, cloud):
+    cloud.processes["host1"].life.actor._installation_id = "another"
+    sim.world.after_step = lambda: None
+    with pytest.raises(Violation, match="restore its state_path"):
+        sim.world.run(10)
+
+
+def test_a_cell_that_starts_while_no_conductor_answers_takes_no_host_down(sim, cloud):
+    cloud.broker.cut |= (conductors := {name for name in cloud.processes if name.startswith("conductor")})
+    for name in cloud.processes:
+        if name.startswith("cell"):
+            cloud.processes[name].kill("and forgets the keys", back_after=1)
+    sim.world.run(60)
+    cloud.broker.cut -= conductors
+    fallen = []
+    sim.world.loss_plan = lambda message: isinstance(message, HostState) and not message.up and fallen.append(message)
+    sim.world.run(30)
+    sim.boot()
+    assert not fallen
 
 
 def test_a_host_whose_aggregates_have_come_to_disagree_is_refused(sim, cloud):
@@ -99,12 +156,10 @@ def test_a_host_whose_aggregates_have_come_to_disagree_is_refused(sim, cloud):
         sim.world.run(10)
 
 
-@pytest.mark.parametrize("enrolled", [True, False])
-def test_the_cell_that_a_host_has_left_stops_speaking_of_it(sim, cloud, enrolled):
-    if enrolled:
-        sim.users.enrol(cloud.host("host1"), cell="cell2")
+def test_the_cell_that_a_host_has_left_stops_speaking_of_it(sim, cloud):
     host = take_out(sim)
     host.cell = "cell2"
+    cloud.enrol(host)
     cloud.until(lambda: "host1" in cloud.sites())
     sim.world.run(40)
     states = []

@@ -51,7 +51,8 @@ def test_a_host_that_a_server_has_left_closes_only_itself(sim, cloud):
 def send_report(cloud, claim, **fields):
     names = {"host_id": claim.host_id, "claim_id": claim.id, "server_id": claim.server_id}
     report = Report(**names, serial=1000, power=Power.ABSENT, **fields)
-    cloud.broker.cast("host1", "cell1", topics.CELL, [report])
+    sender = next(host.name for host in cloud.hosts if host.id == report.host_id)
+    cloud.broker.cast(sender, "cell1", topics.REPORTS, [report])
     cloud.world.run(1)
 
 

@@ -31,7 +31,7 @@ def snapshot_of(node, host_id=ID, digest=None, **fields):
 def describe_host2(cloud, node, **fields):
     """Its daemon is stopped, so that nothing corrects the description."""
     cloud.processes["host2"].kill("for long", back_after=100)
-    cloud.broker.cast("host2", "cell2", topics.CELL, [snapshot_of(node, cloud.host("host2").id, **fields)])
+    cloud.broker.cast("host2", "cell2", topics.REPORTS, [snapshot_of(node, cloud.host("host2").id, **fields)])
     cloud.world.run(1)
 
 

@@ -37,7 +37,7 @@ def divert(cloud, replica, kind):
     cast = cloud.broker.cast
 
     def without(sender, url, topic, messages):
-        cast(sender, url, topic, [item for item in messages if topic != topics.CELL or not isinstance(item, kind)])
+        cast(sender, url, topic, [item for item in messages if topic != topics.REPORTS or not isinstance(item, kind)])
 
     cloud.broker.cast = without
 
@@ -66,13 +66,16 @@ def test_a_replica_without_its_database_takes_no_host_down_and_holds_up_no_build
     assert not fallen
 
 
-def test_an_echo_from_the_future_takes_no_host_down(sim, cloud, fallen):
+def test_a_forged_probe_does_not_make_a_cell_that_hears_nothing_take_hosts_down(sim, cloud, fallen):
     sim.world.run(2 * DOWN_TIME)
-    for ahead in range(4, 4 * DOWN_TIME, 4):
-        for name in ("cell1-1", "cell1-2"):
-            cloud.broker.cast("host1", "cell1", topics.CELL, [QueueProbe(sim.world.now + ahead, f"cell.{name}")])
-        sim.world.run(0.1)
-    sim.world.run(DOWN_TIME)
+    cast = cloud.broker.cast
+    cloud.broker.cast = lambda sender, url, topic, items: (
+        topic.startswith(topics.REPORTS) or cast(sender, url, topic, items)
+    )
+    for _ in range(4 * DOWN_TIME):
+        for name in ("reports.cell1-1", "reports.cell1-2"):
+            cast("forger", "cell1", name, [QueueProbe(sim.world.database_now - 0.5, name, "a guess")])
+        sim.world.run(1)
     assert not fallen
 
 

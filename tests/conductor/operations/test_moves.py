@@ -194,7 +194,7 @@ def test_a_start_that_waited_in_the_queue_of_an_evacuated_host_is_not_carried_ou
     cloud.broker.cut.add("conductor1")
     host.switch("off", False)
     cloud.world.run(5)
-    cloud.broker.cast("broker", "cell1", f"compute.{host.id}", queued)
+    cloud.broker.cast("broker", "cell1", topics.host_topic(host.id), queued)
     cloud.world.run(5)
     assert running_on(cloud, server_id) == ["host2"]
 

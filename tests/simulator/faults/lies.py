@@ -71,7 +71,7 @@ class Lies:
 
     def heartbeat(self):
         digests = {name: self._pick(*DIGESTS) for name in ("description_digest", "guests_digest")}
-        return Heartbeat(host_id=self.host.id, release=self._pick("0.1.0", self._text()), **digests)
+        return Heartbeat(host_id=self.host.id, **digests)
 
     def held(self):
         return HeldClaims(host_id=self.host.id, reports=tuple(self._some(self._inner_report, 6)))

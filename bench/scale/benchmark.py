@@ -17,6 +17,8 @@ from bench.scale.hosts import NAME_PREFIX
 from bench.scale.meter import Meter
 from bench.scale.seeding import Seeding
 from bench.scale.users import User
+from wharfinger.apidb.hosts import enrolments
+from wharfinger.apidb.hosts.enrolments import Enrolment
 from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import SERVERS, hosts, servers
 from wharfinger.common.protocol.messages import Report
@@ -49,6 +51,7 @@ def run(size: Size, load: Load) -> dict[str, Any]:
         ) as host_processes:
             benchmark = Benchmark(size, load, control, host_processes)
             for step in (
+                benchmark.enrol,
                 benchmark.join,
                 benchmark.fill,
                 benchmark.idle,
@@ -80,6 +83,16 @@ class Benchmark:
         self.figures: dict[str, float] = {}
         # `wharfinger up` starts one ordinary fake host, which must get no servers.
         self._admin.disable_hosts()
+
+    def enrol(self) -> None:
+        def work(connection: sa.Connection) -> None:
+            for cell, listed in zip(self._cloud.cells, self._hosts.call_all("enrolments"), strict=True):
+                for name, host_id, public_key in listed:
+                    enrolments.enrol(connection, Enrolment(name, cell, host_id=host_id, public_key=public_key))
+
+        self._cloud.database.write(work)
+        # So that each cell has the keys, as it would by the time that a real host is installed.
+        time.sleep(cloud.REPORT_INTERVAL + 2)
 
     def join(self) -> None:
         with self.meter.phase("join") as phase:

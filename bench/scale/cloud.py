@@ -16,10 +16,11 @@ from wharfinger.common.db.database import Database
 from wharfinger.standalone.folder import Folder
 
 # The cells keep their default heartbeat interval. The benchmark chooses only that of the hosts.
-CONFIG = """
+REPORT_INTERVAL = 10
+CONFIG = f"""
 [DEFAULT]
-report_interval = 10
-service_down_time = {down_time}
+report_interval = {REPORT_INTERVAL}
+service_down_time = {{down_time}}
 """
 # `wharfinger up` sizes its MariaDB for a laptop.
 DATABASE_SIZES = {"innodb_buffer_pool_size": 3 * 2**30, "innodb_log_file_size": 2**30}

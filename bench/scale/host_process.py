@@ -8,6 +8,7 @@ import select
 import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
+from typing import Any
 
 from bench.scale.hosts import Host
 from bench.scale.shared_bus import SharedBus
@@ -29,6 +30,10 @@ class HostProcess:
         self._bus = SharedBus(url)
         for host in self._hosts:
             self._bus.declare(host_topic(host.id))
+
+    def enrolments(self) -> list[tuple[str, str, str]]:
+        """Each host's name, ID and public key."""
+        return [(host.name, host.id, host.signer.public_key) for host in self._hosts]
 
     def start(self) -> None:
         """Start or restart every host's agent at once."""
@@ -78,12 +83,11 @@ class HostProcesses:
         self.pids: list[int] = []
         self.pipes: list[Connection] = []
 
-    def call_all(self, command: str, *arguments: object) -> None:
-        """Call the method of that name on every HostProcess, and wait until all have returned."""
+    def call_all(self, command: str, *arguments: object) -> list[Any]:
+        """Call the method of that name on every HostProcess, and return what each returns."""
         for pipe in self.pipes:
             pipe.send((command, arguments))
-        for pipe in self.pipes:
-            pipe.recv()
+        return [pipe.recv() for pipe in self.pipes]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A simulated host that uses a few kilobytes: the real agent, with its guests and its journal in memory."""
 
+import hashlib
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -13,7 +14,9 @@ from bench.scale.ids import derived
 from wharfinger.common.bus.interface import Bus
 from wharfinger.common.model import GuestSpec, Inventory, Node, Power
 from wharfinger.common.protocol.messages import Report
+from wharfinger.common.protocol.signing import Signer
 from wharfinger.compute.agent import Agent
+from wharfinger.compute.host_bus import HostBus
 from wharfinger.compute.journal import Entry, Journal
 from wharfinger.drivers.base import Driver, Guest, GuestRef
 
@@ -74,6 +77,7 @@ class Host:
     def __init__(self, number: int, wake: Callable[["Host"], None]) -> None:
         self.name = f"{NAME_PREFIX}{number}"
         self.id = derived("host", self.name)
+        self.signer = Signer(self.id, hashlib.sha256(self.id.encode()).hexdigest())
         self.inbox: list[object] = []
         self._wake = wake
         self._driver = MemoryDriver(self.name)
@@ -83,7 +87,9 @@ class Host:
         """Start a new agent, with a new boot ID. Its report interval is 0, so that every tick sends a heartbeat."""
         limits = {f"max_concurrent_{work}": 10 for work in ("builds", "snapshots", "live_migrations")}
         conf = SimpleNamespace(host=self.name, my_ip="127.0.0.1", report_interval=0, **limits)
-        self.agent = Agent(cast(cfg.ConfigOpts, conf), self, bus, self.id, self._driver, self._journal)
+        self.agent = Agent(
+            cast(cfg.ConfigOpts, conf), self, HostBus(bus, self.signer), self.id, self._driver, self._journal
+        )
         self.agent.tick()
 
     def add_guests(self, template: Report, count: int) -> None:

@@ -13,11 +13,10 @@ from urllib.parse import urlsplit
 import amqp
 import msgspec
 
-from wharfinger.common.bus.interface import Answer, Receive, answer_call, read_casts
+from wharfinger.common.bus.host_access import REPORTS_EXCHANGE
+from wharfinger.common.bus.interface import Answer, Receive, read_casts
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol.directions import Message, encode
-
-EXCHANGE = "wharfinger"
 
 
 class SharedBus:
@@ -34,10 +33,12 @@ class SharedBus:
 
     def declare(self, topic: str) -> None:
         self._channel.queue_declare(topic, auto_delete=False)
-        self._channel.queue_bind(topic, EXCHANGE, topic)
 
     def cast(self, topic: str, messages: Sequence[Message]) -> None:
-        self._publish(EXCHANGE, topic, {"method": "receive", "args": {"batch": encode(messages)}})
+        request = {"method": "receive", "args": {"batch": encode(messages)}, "_unique_id": uuid.uuid4().hex}
+        body = msgspec.json.encode({"oslo.version": "2.0", "oslo.message": msgspec.json.encode(request).decode()})
+        message = amqp.Message(body, content_type="application/json", content_encoding="utf-8")
+        self._channel.basic_publish(message, REPORTS_EXCHANGE, topic)
 
     def backlog(self) -> int:
         return 0
@@ -48,12 +49,8 @@ class SharedBus:
     def listen(self, topic: str, receive: Receive | None = None, answer: Answer | None = None) -> None:
         def deliver(message: Any) -> None:
             request = msgspec.json.decode(msgspec.json.decode(message.body)["oslo.message"])
-            batch = request["args"]["batch"]
-            if reply_queue := request.get("_reply_q"):
-                reply = {"result": answer_call(topic, answer, batch), "failure": None, "ending": True}
-                self._publish("", reply_queue, reply | {"_msg_id": request["_msg_id"]})
-            elif receive:
-                receive(read_casts(topic, batch))
+            if receive:
+                receive(read_casts(topic, request["args"]["batch"]))
 
         self._channel.basic_consume(topic, no_ack=True, callback=deliver)
 
@@ -66,9 +63,3 @@ class SharedBus:
 
     def close(self) -> None:
         self._connection.close()
-
-    def _publish(self, exchange: str, key: str, content: dict[str, Any]) -> None:
-        inner = msgspec.json.encode(content | {"_unique_id": uuid.uuid4().hex}).decode()
-        body = msgspec.json.encode({"oslo.version": "2.0", "oslo.message": inner})
-        message = amqp.Message(body, content_type="application/json", content_encoding="utf-8")
-        self._channel.basic_publish(message, exchange, key)

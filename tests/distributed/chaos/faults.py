@@ -235,7 +235,8 @@ def _queues(cloud):
 
     cells = cloud.cell_of_host()
     queues = {
-        cell: [*of(interface.CELL, cell), *of(interface.UPWARD, "conductor")] for cell in sorted(set(cells.values()))
+        cell: [*of(interface.CELL, cell), *of(interface.REPORTS, cell), *of(interface.UPWARD, "conductor")]
+        for cell in sorted(set(cells.values()))
     }
     for service in _services(cloud):
         queues[cells[service["host"]]].append(interface.host_topic(service["id"]))

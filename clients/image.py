@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -230,7 +230,7 @@ class ImageClient:
                 raise
             LOG.warning("The image service refused to delete image %s: %s", image_id, refusal)
 
-    def download(self, image_id: str) -> Iterator[bytes]:
+    def download(self, image_id: str) -> Generator[bytes]:
         """Download the image's data as the service user. An interrupted transfer raises Unreachable."""
         if not is_id(image_id):
             raise LookupError(f"Image {image_id} could not be found.")

@@ -123,12 +123,22 @@ def open_session(conf: cfg.ConfigOpts, section: str) -> keystoneauth1.session.Se
             conf,
             section,
             auth=keystoneauth1.loading.load_auth_from_conf_options(conf, section),
-            session=_connections(conf, section),
+            session=connection_pool(conf, section),
             user_agent="wharfinger",
             cacert=ca_bundle.trusted(conf[section].cafile),
         )
     except (keystoneauth1.exceptions.ClientException, TypeError) as error:
         raise SetupError(f"[{section}]: {error}") from error
+
+
+def log_in(session: keystoneauth1.session.Session, section: str) -> keystoneauth1.access.AccessInfo | None:
+    """What Keystone says about the session's token. None if the session does not log in to Keystone."""
+    if not isinstance(auth := session.auth, keystoneauth1.identity.BaseIdentityPlugin):
+        return None
+    try:
+        return auth.get_access(session)
+    except keystoneauth1.exceptions.ClientException as error:
+        raise Unreachable(f"The login in [{section}] failed: {error}") from error
 
 
 def is_id(text: str) -> bool:
@@ -256,12 +266,7 @@ class Neighbour:
         return bool((access := self._access()) and access.system_scoped)
 
     def _access(self) -> keystoneauth1.access.AccessInfo | None:
-        if not isinstance(auth := self._session.auth, keystoneauth1.identity.BaseIdentityPlugin):
-            return None
-        try:
-            return auth.get_access(self._session)
-        except keystoneauth1.exceptions.ClientException as error:
-            raise Unreachable(f"The login in [{self._section}] failed: {error}") from error
+        return log_in(self._session, self._section)
 
     def read(self, response: requests.Response, shape: type[T]) -> T:
         try:
@@ -316,7 +321,7 @@ def _service_error(section: str, response: requests.Response) -> object:
         return None
 
 
-def _connections(conf: cfg.ConfigOpts, section: str) -> requests.Session:
+def connection_pool(conf: cfg.ConfigOpts, section: str) -> requests.Session:
     connections = requests.Session()
     # Never send tokens to a proxy named in the environment. Looking for one also doubles the cost of a call.
     connections.trust_env = False

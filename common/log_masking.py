@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from oslo_config import cfg
 
 from wharfinger.common import consoles
+from wharfinger.common.protocol import image_tickets
 
 MASK = "***"
 # A shorter secret is likely to be an ordinary word, and masking that word everywhere would reveal it.
@@ -21,8 +22,8 @@ _NAMED_VALUE = re.compile(
          (?: '(?:[^'\\]|\\.)*'? | "(?:[^"\\]|\\.)*"? | [^\s,;&)}}]+ )""",
     re.IGNORECASE | re.VERBOSE,
 )
-# A Keystone token or a console token.
-_TOKEN = re.compile(rf"gAAAAA[\w=%-]{{20,}}|{consoles.TOKEN.pattern}")
+# A Keystone token, a console token or an image ticket.
+_TOKEN = re.compile(rf"gAAAAA[\w=%-]{{20,}}|{consoles.TOKEN.pattern}|{image_tickets.PATTERN.pattern}")
 
 
 class Masker:

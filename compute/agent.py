@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import msgspec
 from oslo_config import cfg
 
+from wharfinger.clients.image_gateway import HeldTickets
 from wharfinger.clients.vendordata import VendorData
 from wharfinger.common import actions
 from wharfinger.common.bus import interface as topics
@@ -58,6 +59,7 @@ class Agent:
         providers: ProviderConfig | None = None,
         vendor_data: VendorData | None = None,
         installation_id: str | None = None,
+        tickets: HeldTickets | None = None,
     ) -> None:
         self._conf = conf
         self._runtime = runtime
@@ -73,7 +75,8 @@ class Agent:
         self._journal_outage = Outage(LOG, f"The journal of {conf.host}")
         # The serial of each report when the daemon started. A crash of the host may have lost later reports.
         self._serials_at_start = {report.claim_id: report.serial for report in journal.reports()}
-        self._host_calls = HostCallHandler(driver, runtime)
+        self._tickets = tickets or HeldTickets()
+        self._host_calls = HostCallHandler(driver, runtime, self._tickets)
         self._observer = runtime.workers("observe", 1)
         self._polls = Every(POLL_SECONDS)
         self._polling = False
@@ -141,9 +144,13 @@ class Agent:
                 for result in self._in_current_poll
             ]
             self._in_current_poll = []
+        orders = of_type(messages.Order, items)
+        # Also from the repeat of an order that is queued or running, which so keeps a valid ticket.
+        for order in orders:
+            self._tickets.add(order.images)
         try:
             answers = self._orders.finish(results)
-            repeats = self._orders.accept(of_type(messages.Order, items))
+            repeats = self._orders.accept(orders)
         finally:
             self._orders.begin()
         for poll in polls:

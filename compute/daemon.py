@@ -6,13 +6,13 @@ from pathlib import Path
 
 from oslo_config import cfg
 
-from wharfinger.clients import neighbour, vendordata
-from wharfinger.clients.image import ImageClient
+from wharfinger.clients import vendordata
+from wharfinger.clients.image_gateway import GatewayClient, HeldTickets
 from wharfinger.common.config import loading
 from wharfinger.common.config.plugin_loading import load_plugin
 from wharfinger.common.protocol.messages import Ping
 from wharfinger.common.service.daemon import Credential, Daemon, Process
-from wharfinger.compute import provider_config
+from wharfinger.compute import logins, provider_config
 from wharfinger.compute.agent import Agent
 from wharfinger.compute.console_gateway import ConsoleGateway, has_consoles
 from wharfinger.compute.driver_callbacks import DriverCallbacks
@@ -34,7 +34,8 @@ def driver_class(conf: cfg.ConfigOpts) -> type[Driver]:
 
 
 def register(conf: cfg.ConfigOpts) -> None:
-    neighbour.register(conf, "glance")
+    assert isinstance(conf, loading.Config)
+    logins.check(conf)
     vendordata.register(conf)
     driver_class(conf).register(conf)
 
@@ -50,11 +51,11 @@ def start(process: Process) -> None:
     identity = stack.enter_context(lock_identity(state_path, conf.host, signer.host_id))
     journal = Journal(state_path / JOURNAL_FILE, DiskReserve(state_path / "reserve"))
     stack.callback(journal.close)
-    callbacks = DriverCallbacks()
+    callbacks, tickets = DriverCallbacks(), HeldTickets()
     context = DriverContext(
         conf=conf,
         host_id=identity.id,
-        images=ImageClient(conf),
+        images=GatewayClient(conf, tickets),
         changed=callbacks.changed,
         superseded=callbacks.superseded,
     )
@@ -75,6 +76,7 @@ def start(process: Process) -> None:
         providers,
         vendor_data,
         identity.installation_id,
+        tickets,
     )
     process.telemetry.problem = lambda: agent.problem
     gauge = process.telemetry.gauge

@@ -3,6 +3,7 @@
 import concurrent.futures
 import threading
 
+from wharfinger.clients.image_gateway import HeldTickets
 from wharfinger.common.concurrency.actor import Runtime
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
@@ -16,8 +17,9 @@ HostCall = GetUptime | CacheImage
 class HostCallHandler:
     """Answers host calls, on the bus's threads."""
 
-    def __init__(self, driver: Driver, runtime: Runtime) -> None:
+    def __init__(self, driver: Driver, runtime: Runtime, tickets: HeldTickets) -> None:
         self._driver = driver
+        self._tickets = tickets
         self._fetcher = runtime.workers("precache", 1)
         self._lock = threading.Lock()
         # Downloads by image ID, kept until their result has been returned.
@@ -31,6 +33,7 @@ class HostCallHandler:
 
     def _cache(self, request: CacheImage) -> CacheStatus:
         image = request.image
+        self._tickets.add(request.access)
         with self._lock:
             fetch = self._fetches.get(image.id)
             # A result that was never collected may be days old, so a new request starts a new download.

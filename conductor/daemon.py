@@ -43,7 +43,9 @@ def start(process: Process) -> None:
 
 DAEMON = Daemon(
     program="wharfinger-conductor",
-    credentials=frozenset({Credential.API_DATABASE, Credential.ENCRYPTION_KEYS, Credential.BUS}),
+    credentials=frozenset(
+        {Credential.API_DATABASE, Credential.ENCRYPTION_KEYS, Credential.TICKET_KEYS, Credential.BUS}
+    ),
     register=register,
     start=start,
     workers=lambda conf: conf.conductor.workers,

@@ -22,7 +22,7 @@ from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol import messages
 from wharfinger.common.protocol.directions import CallToConductor, ReplyFromConductor
 from wharfinger.common.protocol.messages import Rejected, Wake
-from wharfinger.conductor.cells import node_takeover
+from wharfinger.conductor.cells import image_access, node_takeover
 from wharfinger.conductor.cells.buses import CellBuses, FromCell
 from wharfinger.conductor.cells.listener import CellListener
 from wharfinger.conductor.drain.runner import DrainRunner
@@ -188,7 +188,8 @@ class Conductor:
             self._count_ended(ended)
         orders: dict[tuple[str, str], list[messages.Order]] = defaultdict(list)
         for dispatch in outbox.orders:
-            orders[dispatch.cell, dispatch.host_id].append(dispatch.order)
+            order = image_access.with_tickets(self._settings, dispatch.order, dispatch.host_id, self._runtime.now())
+            orders[dispatch.cell, dispatch.host_id].append(order)
         for (cell, host_id), batch in orders.items():
             self._buses.cast(cell, topics.host_topic(host_id), batch)
         self._scheduler_calls.ask(outbox.host_requests)

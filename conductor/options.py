@@ -4,6 +4,8 @@ from oslo_config import cfg
 
 from wharfinger.apidb.notifications import options as notification_options
 from wharfinger.clients import neighbour, volume
+from wharfinger.common.config import loading
+from wharfinger.common.protocol import image_tickets
 from wharfinger.conductor.engine.settings import Settings
 
 DAY_SECONDS = 24 * 60 * 60
@@ -131,6 +133,8 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         offload_after=None if conf.shelved_offload_time < 0 else conf.shelved_offload_time,
         reclaim_after=conf.reclaim_instance_interval,
         has_volumes=volume.is_configured(conf),
+        image_gateway_url=loading.require(conf, "image_gateway", "url"),
+        image_ticket_key=image_tickets.checked_keys(conf.image_gateway.ticket_keys)[0],
         notifications=notification_options.load_settings(conf, "conductor"),
         keep_deleted_servers=conf.conductor.keep_deleted_servers_days * DAY_SECONDS,
         keep_actions=conf.conductor.keep_actions_days * DAY_SECONDS,

@@ -104,7 +104,7 @@ class Guest:
 
 
 class ImageSource(Protocol):
-    """Access to the image service (Glance)."""
+    """Access to the image service (Glance), only for the images that the host's current orders name."""
 
     def download(self, image_id: str) -> Iterator[bytes]:
         """Yield an image's data.
@@ -118,14 +118,20 @@ class ImageSource(Protocol):
         Raises as `download` does.
         """
 
-    def size_of(self, image_id: str) -> int | None:
-        """Return the size of an image's data, or None if it has none yet.
+    def receipt(self, image_id: str) -> str:
+        """During a snapshot: return a word to store, with which any host can call `size_of` for the next 30 days."""
+
+    def size_of(self, image_id: str, receipt: str | None = None) -> int | None:
+        """Return the size of a snapshot's data, or None if it has none yet.
 
         Raises LookupError if the image is gone, and Unreachable while the image service is down or storing its data.
         """
 
     def offer_location(self, image_id: str, url: str, disk_format: str) -> None:
-        """Ask the image service to use the data at this URL of one of its stores. `size_of` then tells if it has."""
+        """Ask the image service to use the data at this URL of one of its stores. `size_of` then tells if it has.
+
+        Only an RBD image that is named after the image's ID is accepted.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,10 +71,11 @@ class FakeHost:
 class Cloud:
     """`with Cloud(folder, "--hosts", "2") as cloud` runs it on free ports, with the fake driver unless told otherwise.
 
-    `config` goes into local.conf, which every daemon reads.
+    `config` goes into local.conf, which every daemon reads, and `control_config` into control.conf, which no host
+    reads.
     """
 
-    def __init__(self, folder: Path | str, *arguments: object, config: str = "") -> None:
+    def __init__(self, folder: Path | str, *arguments: object, config: str = "", control_config: str = "") -> None:
         self.dir = Path(folder)
         self.arguments = [*map(str, arguments), *(() if "--driver" in arguments else ("--driver", "fake"))]
         self.process: subprocess.Popen[bytes] | None = None
@@ -83,6 +84,8 @@ class Cloud:
             require_backends()
         if config:
             self.configure(config)
+        if control_config:
+            self.configure(control_config, "control.conf")
         self._stack = contextlib.ExitStack()
         self.port = self._stack.enter_context(free_ports())
         self._stack.callback(self.stop)
@@ -102,9 +105,9 @@ class Cloud:
 
     # Running it.
 
-    def configure(self, text: str) -> None:
+    def configure(self, text: str, name: str = "local.conf") -> None:
         self.dir.mkdir(parents=True, exist_ok=True)
-        (self.dir / "local.conf").write_text(text)
+        (self.dir / name).write_text(text)
 
     def launch(self, arguments: Sequence[object] | None = None, **options: Any) -> subprocess.Popen[bytes]:
         """Start the process without waiting for it. `arguments` replaces all flags but --dir."""
@@ -204,6 +207,10 @@ class Cloud:
         return {
             service["host"]: "unknown" if service["status"] == "UNKNOWN" else service["state"] for service in services
         }
+
+    def host_ids(self) -> dict[str, str]:
+        services = self.admin.compute.read("/os-services?binary=nova-compute")["services"]
+        return {service["host"]: service["id"] for service in services}
 
     def cell_of_host(self) -> dict[str, str]:
         with contextlib.closing(self.api_database()) as database:

@@ -61,6 +61,13 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
         return {"placement": address, "api_database": {"connection": plan.database_url(member.account)}, **authtoken}
     if member.kind in ("metadata", "console"):
         return {**_guest_facing(plan, member), "api_database": {"connection": plan.database_url(member.account)}}
+    if member.kind == "images":
+        address = {"listen": ADDRESS, "listen_port": plan.ports[member.name]}
+        return {
+            "image_gateway": {**address, "ticket_keys": plan.folder.image_ticket_key()},
+            "api_database": {"connection": plan.database_url(member.account)},
+            "glance": login,
+        }
     bus = {"transport_url": plan.bus_url(member.account)}
     if member.kind == "compute":
         host = {"state_path": plan.folder.state_path(member.name), "compute_driver": plan.layout.driver}
@@ -69,7 +76,7 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
         disks = {"libvirt": {"disk_transfer_port": port}} if port else {}
         credentials = plan.credentials[member.name]
         enrolment = {"host_id": credentials.id, "private_key": credentials.private_key}
-        return {"DEFAULT": {**bus, **host}, "enrolment": enrolment, "glance": login, **disks}
+        return {"DEFAULT": {**bus, **host}, "enrolment": enrolment, **disks}
     database = {"connection": plan.database_url(member.account)}
     if member.kind == "cell":
         return {"DEFAULT": bus, "database": database}
@@ -99,6 +106,7 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
             "api_database": database,
             **neighbours,
             "fencing": {"devices_path": plan.folder.fence_devices},
+            "image_gateway": {"url": plan.http_url("images"), "ticket_keys": plan.folder.image_ticket_key()},
             "conductor": {"live_migration_wait_for_vif_plug": False},
         }
     return {"DEFAULT": bus, "api_database": database}

@@ -38,6 +38,7 @@ class Folder:
         self.clouds_yaml = self.root / "clouds.yaml"
         self.ports_json = self.root / "ports.json"
         self.local_conf = self.root / "local.conf"
+        self.control_conf = self.root / "control.conf"
         self._layout = self.root / "layout.json"
         self._passwords = self.data / "passwords.json"
 
@@ -86,6 +87,10 @@ class Folder:
         """Generated on first use."""
         return self.passwords(["encryption"], size=32)["encryption"]
 
+    def image_ticket_key(self) -> str:
+        """Generated on first use."""
+        return self.passwords(["image-tickets"], size=32)["image-tickets"]
+
     def state_path(self, host: str) -> Path:
         return self.hosts / host / "state"
 
@@ -93,7 +98,8 @@ class Folder:
         return self.etc / f"{daemon}.conf"
 
     def config_arguments(self, daemon: str) -> list[str]:
-        paths = [self.config_file(daemon), *([self.local_conf] if self.local_conf.exists() else [])]
+        own = [self.local_conf] if (self.hosts / daemon).is_dir() else [self.local_conf, self.control_conf]
+        paths = [self.config_file(daemon), *filter(Path.exists, own)]
         return [argument for path in paths for argument in ("--config-file", str(path))]
 
     def seed_marker(self, name: str) -> Path:

@@ -22,6 +22,7 @@ HTTP_PORTS = {
     "metadata": 5,
     "console": 6,
     "volume": 7,
+    "images": 8,
 }
 BUILT_IN_SERVICES = ("identity", "image", "network", "volume")
 BACKEND_PORTS = {"mariadb": 10, "rabbitmq": 11, "epmd": 12, "erlang": 13}

@@ -52,6 +52,7 @@ def members(layout: Layout) -> list[Member]:
     return [
         Member("services", "services", "services"),
         *(Member(name, kind, kind) for kind in top for name in layout.copies(kind)),
+        Member("images", "images", "images"),
         *(Member(name, "cell", cell, cell) for cell in layout.cells for name in layout.copies(cell)),
         *(Member(host.name, "compute", host.name, host.cell) for host in layout.hosts),
         *(Member(kind, kind, kind) for kind in ("metadata", "console")),

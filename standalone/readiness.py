@@ -53,7 +53,7 @@ class Readiness:
         match member.kind:
             case "services":
                 return all(self._serves(name) for name in BUILT_IN_SERVICES)
-            case "api" | "placement" | "metadata" | "console":
+            case "api" | "placement" | "metadata" | "console" | "images":
                 return self._serves(member.name)
             case "scheduler" | "conductor":
                 topic = interface.SCHEDULER if member.kind == "scheduler" else interface.CONDUCTOR

@@ -59,6 +59,11 @@ def public_keys(connection: sa.Connection, cell: str) -> dict[str, str]:
     return dict(connection.execute(query).all())
 
 
+def has_credentials(connection: sa.Connection, host_id: str) -> bool:
+    """Whether the host is enrolled, and has not been revoked."""
+    return bool(connection.scalar(sa.select(enrolments.c.host_id).where(enrolments.c.host_id == host_id, _HAS_KEY)))
+
+
 def connected(connection: sa.Connection, host_ids: Collection[str]) -> set[str]:
     """Those of the hosts that have used their current credentials. The silence of any other host means nothing."""
     query = sa.select(hosts.c.id).where(_HAS_USED_KEY)

@@ -24,6 +24,8 @@ GRANTS = {
     # Guests and the internet reach these two without a login.
     "metadata": {**_SCHEMA_VERSION, "servers": "SELECT", "passwords": "SELECT, INSERT"},
     "console": {**_SCHEMA_VERSION, "servers": "SELECT (id, claim_id, vm_state)", "console_tokens": "SELECT"},
+    # Hosts reach this one.
+    "images": {**_SCHEMA_VERSION, "enrolments": "SELECT (host_id, public_key)"},
 }
 
 

@@ -17,6 +17,7 @@ from wharfinger.cli.check import (
     enrolment,
     guests,
     host,
+    images,
     neighbours,
     scheduler,
     selinux,
@@ -90,6 +91,8 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
         yield "vendor data", functools.partial(guests.probe_vendor_data, conf)
     if kind == "console":
         yield "novnc", functools.partial(guests.probe_novnc, conf)
+    if kind in images.PROBES:
+        yield "gateway", functools.partial(images.PROBES[kind], conf)
     if kind == "scheduler":
         yield "plugins", functools.partial(scheduler.probe, conf)
     if kind == "compute":

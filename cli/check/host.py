@@ -13,7 +13,7 @@ from oslo_config import cfg
 from prometheus_client.parser import text_string_to_metric_families
 
 from wharfinger.cli.check.results import CheckResult, failed, ok, warning
-from wharfinger.clients.image import ImageClient
+from wharfinger.clients.image_gateway import GatewayClient, HeldTickets
 from wharfinger.common.config import loading
 from wharfinger.compute import identity, provider_config
 from wharfinger.compute.daemon import DAEMON, HYPERVISOR_UP, driver_class
@@ -54,7 +54,7 @@ def probe_driver(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
             conf.set_override(option, loading.escape(Path(scratch, option)))
             stack.callback(conf.clear_override, option)
             Path(scratch, option).mkdir()
-        context = DriverContext(conf=conf, host_id=str(uuid.uuid4()), images=ImageClient(conf))
+        context = DriverContext(conf=conf, host_id=str(uuid.uuid4()), images=GatewayClient(conf, HeldTickets()))
         try:
             nodes = stack.enter_context(contextlib.closing(driver_class(conf)(context))).nodes()
         except (HypervisorUnavailable, DriverError) as error:

@@ -33,6 +33,8 @@ class Config(cfg.ConfigOpts):
         self.registered_options: dict[tuple[str, str], cfg.Opt] = {}
         # Warnings about the files, which are logged once the log is open.
         self.load_warnings: list[str] = []
+        # Every line of the files, including those that this program does not read.
+        self.settings: Sequence[Setting] = ()
         super().__init__()
 
     def register_opt(self, opt: cfg.Opt, group: str | cfg.OptGroup | None = None, *args: Any, **kwargs: Any) -> bool:
@@ -52,6 +54,7 @@ def load(program: str, argv: Sequence[str], register: Register | None = None) ->
     paths, other_arguments = files.find(program, argv, version)
     settings = [setting for path in paths for setting in files.parse(path)]
     conf = Config()
+    conf.settings = settings
     logs.register(conf)
     _check_flags(conf, settings)
     options.register(conf)

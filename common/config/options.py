@@ -140,7 +140,16 @@ DATABASE = [
     cfg.IntOpt("connection_recycle_time", default=3600, min=1, help="Seconds after which a connection is renewed."),
 ]
 # Each daemon's max_pool_size. Three control machines with the example files stay within MariaDB's 151 connections.
-POOL_SIZES = {"api": 10, "placement": 6, "metadata": 2, "console": 2, "scheduler": 2, "conductor": 7, "cell": 2}
+POOL_SIZES = {
+    "api": 10,
+    "placement": 6,
+    "metadata": 2,
+    "console": 2,
+    "images": 1,
+    "scheduler": 2,
+    "conductor": 7,
+    "cell": 2,
+}
 ENCRYPTION_KEYS = cfg.ListOpt(
     "encryption_keys",
     default=[],
@@ -199,6 +208,27 @@ ENROLMENT = [
     ),
 ]
 
+IMAGE_GATEWAY = [
+    cfg.URIOpt("url", schemes=["http", "https"], help="Required. The URL at which hosts reach wharfinger-images."),
+    cfg.ListOpt(
+        "ticket_keys",
+        default=[],
+        secret=True,
+        help="Required. Keys of 64 hex digits, as from `openssl rand -hex 32`, for the tickets that hosts show to the "
+        "image gateway. A conductor signs with the first, and the gateway accepts any.",
+    ),
+    cfg.HostAddressOpt("listen", default="127.0.0.1", help="The address of the image gateway."),
+    cfg.PortOpt("listen_port", default=9293, help="The port of the image gateway."),
+    cfg.IntOpt("workers", default=1, min=1, help="Processes that serve images."),
+    cfg.StrOpt("cafile", help="The certificate authorities of the image gateway. If unset, the system's are used."),
+    cfg.IntOpt(
+        "timeout",
+        default=60,
+        min=1,
+        help="Seconds that the image gateway may be silent. Make it longer than the gateway's `[glance] timeout`.",
+    ),
+]
+
 MONITORING = [
     cfg.HostAddressOpt("listen", default="127.0.0.1", help="The address of /health and /metrics, which need no token."),
     cfg.PortOpt(
@@ -229,7 +259,7 @@ COMPUTE = [
 # by option or else by section. The option reference is generated from this.
 READERS = {
     "api scheduler conductor cell compute": ("host", "transport_url"),
-    "api placement metadata console scheduler conductor": (API_DATABASE,),
+    "api placement metadata console images scheduler conductor": (API_DATABASE,),
     "api scheduler conductor cell": ("service_down_time",),
     "api scheduler conductor": ("default_availability_zone",),
     "api conductor": (
@@ -243,18 +273,20 @@ READERS = {
         "internal_service_availability_zone",
     ),
     "metadata": ("metadata_listen", "metadata_listen_port", "metadata_workers"),
+    "images": ("image_gateway",),
+    "images conductor": ("ticket_keys",),
     "scheduler": ("scheduler",),
     "conductor": (
         "instance_build_timeout", "shutdown_timeout", "resume_guests_state_on_host_boot",
         "resize_confirm_window", "shelved_offload_time", "max_attempts", "audit_interval", "vif_plugging_timeout",
-        "vif_plugging_is_fatal", "enable_new_services",
+        "vif_plugging_is_fatal", "enable_new_services", "url",
     ),
     "cell": (CELL_DATABASE,),
     "compute": (
         "my_ip", "state_path", "instances_path", "compute_driver", "max_concurrent_builds", "cpu_allocation_ratio",
         "ram_allocation_ratio", "disk_allocation_ratio", "reserved_host_cpus", "reserved_host_memory_mb",
         "reserved_host_disk_mb", "console_gate_port", "max_concurrent_snapshots", "max_concurrent_live_migrations",
-        "provider_config_location", "enrolment",
+        "provider_config_location", "enrolment", "cafile", "timeout",
     ),
 }  # fmt: skip
 
@@ -299,4 +331,5 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(SCHEDULER, "scheduler")
     conf.register_opts(COMPUTE, "compute")
     conf.register_opts(ENROLMENT, "enrolment")
+    conf.register_opts(IMAGE_GATEWAY, "image_gateway")
     conf.register_opts(MONITORING, "monitoring")

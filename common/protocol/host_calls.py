@@ -1,6 +1,7 @@
 """Calls that a conductor makes to a host outside any operation, most of them for the API."""
 
 from wharfinger.common.model import GuestSpec, Id, Image
+from wharfinger.common.protocol.image_tickets import ImageAccess
 from wharfinger.common.protocol.versioning import Versioned
 
 # How long to wait for a host's answer. A host answers CacheImage sooner, even if the download is not finished.
@@ -41,6 +42,7 @@ class CacheImage(Versioned, frozen=True, tag="CacheImage"):
     image: Image
     # True if the host has already started the download, so that this call asks for its result.
     waiting: bool = False
+    access: ImageAccess | None = None
 
 
 class CacheStatus(Versioned, frozen=True, tag="Cached"):

@@ -23,6 +23,7 @@ from wharfinger.common.model import (
     Power,
     Value,
 )
+from wharfinger.common.protocol.image_tickets import ImageAccess
 from wharfinger.common.protocol.versioning import Versioned
 from wharfinger.common.readings import Diagnostics, Progress
 
@@ -271,6 +272,8 @@ class Order(Versioned, frozen=True, kw_only=True, tag="Order"):
     # The serial of the last committed report. The answer's serial is higher, even if the host has lost its journal.
     serial: Amount = 0
     request_id: str = ""
+    # For an action that names an image. Each repeat of the order has new tickets.
+    images: ImageAccess | None = None
 
 
 class Outcome(enum.StrEnum):

@@ -55,6 +55,7 @@ class Credential(enum.Enum):
     CELL_DATABASE = (options.CELL_DATABASE, "connection", "a cell's database")
     ENCRYPTION_KEYS = (options.API_DATABASE, "encryption_keys", "the secrets in the API database")
     HOST_KEY = ("enrolment", "private_key", "a compute host")
+    TICKET_KEYS = ("image_gateway", "ticket_keys", "signing image tickets")
     BUS = ("DEFAULT", "transport_url", "a bus")
 
 

@@ -5,6 +5,7 @@ MODULES = {
     "placement": "wharfinger.placement.daemon",
     "metadata": "wharfinger.api.metadata.daemon",
     "console": "wharfinger.api.console.daemon",
+    "images": "wharfinger.api.image_gateway.daemon",
     "scheduler": "wharfinger.scheduler.daemon",
     "conductor": "wharfinger.conductor.daemon",
     "cell": "wharfinger.cell.daemon",

@@ -1,6 +1,6 @@
 """The conductor's settings as plain values. conductor/options.py reads them from the configuration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wharfinger.apidb.notifications.notifier import NotificationSettings
 
@@ -37,6 +37,8 @@ class Settings:
     offload_after: float | None
     reclaim_after: float
     has_volumes: bool
+    image_gateway_url: str
+    image_ticket_key: str = field(repr=False)
     notifications: NotificationSettings
     keep_deleted_servers: float
     keep_actions: float

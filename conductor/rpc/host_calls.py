@@ -19,7 +19,9 @@ from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Image
 from wharfinger.common.protocol.directions import CallToHost, Message
 from wharfinger.common.protocol.host_calls import CALL_SECONDS, CacheImage, CacheStatus, GetUptime, Precache, Uptime
+from wharfinger.common.protocol.image_tickets import Right
 from wharfinger.common.protocol.messages import Failure
+from wharfinger.conductor.cells import image_access
 from wharfinger.conductor.cells.buses import CellBuses
 from wharfinger.conductor.engine.settings import Settings
 from wharfinger.conductor.rpc.cache_progress import CacheProgress
@@ -36,6 +38,7 @@ UNREACHABLE = Failure("The host cannot be reached.")
 class HostCalls:
     def __init__(self, database: Database, buses: CellBuses, runtime: Runtime, settings: Settings) -> None:
         self._database, self._buses, self._now = database, buses, runtime.now
+        self._settings = settings
         self._transfer_timeout, self._notifications = settings.transfer_timeout, settings.notifications
         self._workers = runtime.workers("precache", HOSTS_AT_ONCE)
 
@@ -67,7 +70,8 @@ class HostCalls:
     def _cache(self, site: Site, image: Image) -> Failure | None:
         deadline, unanswered, waiting = self._now() + self._transfer_timeout, 0, False
         while self._now() < deadline:
-            reply = self._ask(site, CacheImage(image, waiting))
+            access = image_access.grant(self._settings, image.id, site.host_id, self._now(), Right.READ)
+            reply = self._ask(site, CacheImage(image, waiting, access))
             waiting |= reply is not None
             unanswered = unanswered + 1 if reply is None else 0
             if unanswered == TRIES:

@@ -22,7 +22,7 @@ function wharfinger_sql {
 # Only the conductor's account gets its grant here. The other grants name tables, so they follow `db sync`.
 function wharfinger_create_database_accounts {
     local daemon
-    for daemon in conductor api placement scheduler metadata console; do
+    for daemon in conductor api placement scheduler metadata console images; do
         echo "DROP USER IF EXISTS wharfinger_$daemon;"
         echo "CREATE USER wharfinger_$daemon IDENTIFIED BY '$(wharfinger_secret "database $daemon")';"
     done | wharfinger_sql

@@ -83,6 +83,14 @@ function wharfinger_configure_console {
     iniset "$1" console novnc_path "$WHARFINGER_NOVNC_DIR"
 }
 
+function wharfinger_configure_images {
+    iniset "$1" api_database connection "$(wharfinger_api_database_url images)"
+    iniset "$1" image_gateway listen "$(ipv6_unquote "$SERVICE_LISTEN_ADDRESS")"
+    iniset "$1" image_gateway listen_port "$WHARFINGER_IMAGES_PORT"
+    iniset "$1" image_gateway ticket_keys "$(wharfinger_secret "image tickets")"
+    wharfinger_log_in "$1" glance
+}
+
 function wharfinger_configure_scheduler {
     wharfinger_join_top "$1" scheduler
 }
@@ -90,6 +98,8 @@ function wharfinger_configure_scheduler {
 function wharfinger_configure_conductor {
     wharfinger_join_top "$1" conductor
     iniset "$1" api_database encryption_keys "$(wharfinger_secret encryption)"
+    iniset "$1" image_gateway url "http://$SERVICE_HOST:$WHARFINGER_IMAGES_PORT"
+    iniset "$1" image_gateway ticket_keys "$(wharfinger_secret "image tickets")"
     wharfinger_log_in_to_neighbours "$1"
     if [[ $WHARFINGER_DRIVER =~ ^(fake|hyperv)$ ]]; then
         # No agent of devstack's Neutron will see these guests' ports.
@@ -112,7 +122,6 @@ function wharfinger_configure_compute {
     iniset "$1" DEFAULT compute_driver "$WHARFINGER_DRIVER"
     iniset "$1" DEFAULT state_path "$WHARFINGER_STATE_DIR"
     iniset "$1" DEFAULT my_ip "$HOST_IP"
-    wharfinger_log_in "$1" glance
     if [[ $WHARFINGER_DRIVER == ironic ]]; then
         wharfinger_log_in "$1" ironic
     elif [[ $WHARFINGER_DRIVER == libvirt ]]; then

@@ -13,5 +13,6 @@ scrape_configs:
           - control1.example.org:9778 # placement
           - control1.example.org:9780 # metadata
           - control1.example.org:9781 # console
+          - control1.example.org:9782 # images
           - cell1.example.org:9777
           - host1.example.org:9779

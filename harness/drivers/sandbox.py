@@ -62,7 +62,10 @@ class Images:
         if image_id not in self.data:
             self.data[image_id], self.formats[image_id] = b"".join(data), disk_format
 
-    def size_of(self, image_id: str) -> int | None:
+    def receipt(self, image_id: str) -> str:
+        return image_id
+
+    def size_of(self, image_id: str, receipt: str | None = None) -> int | None:
         return sum(map(len, self.download(image_id))) if image_id in self.data else None
 
     def offer_location(self, image_id: str, url: str, disk_format: str) -> None:

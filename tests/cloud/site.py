@@ -37,7 +37,7 @@ class Site(Cloud):
 
     def start(self):
         self.neighbours.launch(self._stack)
-        self.configure(configs.render(configs.wharfinger(self.neighbours)))
+        self.configure(configs.render(configs.wharfinger(self.neighbours)), "control.conf")
         self.launch()
         self.neighbours.wait_for("keystone")
         self._fill_keystone()

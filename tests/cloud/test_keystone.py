@@ -44,7 +44,7 @@ def test_without_memcached_a_token_is_kept_in_the_process_for_the_time_set(cloud
     del options["keystone_authtoken"]["memcached_servers"]
     options["keystone_authtoken"]["token_cache_time"] = 8
     user = cloud.new_user()
-    with Cloud(tmp_path / "cloud", "--hosts", 1, config=configs.render(options)) as alone:
+    with Cloud(tmp_path / "cloud", "--hosts", 1, control_config=configs.render(options)) as alone:
         compute = Client(f"http://{ADDRESS}:{alone.ports['api']}/v2.1", user.token)
         rules = [{"service": "compute", "method": "GET", "path": "/v2.1/flavors"}]
         limited = Client(compute.url, token_of(user, add_credential(user, access_rules=rules)))

@@ -24,7 +24,7 @@ def check(cloud, tmp_path, closed_port):
 
     def run(kind, extra=""):
         bus = f"[DEFAULT]\ntransport_url = rabbit://u:hunter2@{ADDRESS}:{closed_port}/v\n"
-        bus *= kind not in ("placement", "metadata", "console")
+        bus *= kind not in ("placement", "metadata", "console", "images")
         (tmp_path / "extra.conf").write_text(bus + extra)
         files = cloud.config_file({"cell": "cell1", "compute": "host1"}.get(kind, kind)), tmp_path / "extra.conf"
         checked = Checked(kind, [f"--config-file={path}" for path in files])
@@ -56,7 +56,7 @@ def test_the_command_says_what_is_wrong_and_exits_with_1(cloud, tmp_path):
         ("api", {"database", "policy", "keystone", "glance", "neutron", "cinder"}),
         ("scheduler", {"database", "plugins"}),
         ("cell", {"database"}),
-        ("compute", {"glance", "state"}),
+        ("compute", {"gateway", "state"}),
     ],
 )
 def test_one_failure_does_not_hide_the_rest(check, kind, subjects):

@@ -23,7 +23,7 @@ RULES = [
     for group in yaml.safe_load((PROMETHEUS / "wharfinger-alerts.yml").read_text())["groups"]
     for rule in group["rules"]
 ]
-DAEMONS = ("api", "placement", "metadata", "console", "scheduler", "conductor", "cell1", "host1")
+DAEMONS = ("api", "placement", "metadata", "console", "images", "scheduler", "conductor", "cell1", "host1")
 CONFIG = "[DEFAULT]\ndebug = true\n[monitoring]\nsurvey_interval = 0\naudit_interval = 0\n"
 
 

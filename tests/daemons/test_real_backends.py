@@ -80,7 +80,12 @@ def test_a_server_boots_and_each_daemons_log_has_the_request_id(site):
     created = admin.compute.post("/servers", admin.server_body(**secrets), expect=202)
     admin.wait_for(created.json()["server"]["id"], "ACTIVE")
     request_id = created.headers["X-OpenStack-Request-ID"]
-    until(lambda: {kind for kind in KINDS if request_id not in site.log(kind)} == {"placement", "metadata", "console"})
+    until(
+        lambda: (
+            {kind for kind in KINDS if request_id not in site.log(kind)}
+            == {"placement", "metadata", "console", "images"}
+        )
+    )
     assert not [secret for secret in (*secrets.values(), *secrets_of(site.cloud)) if secret in site.cloud.logs()]
 
 

@@ -143,6 +143,7 @@ def the_rest_of_a_cloud(folder, port):
                     "OS_DEFAULT__CONSOLE_GATE_PORT": 0,
                     "WHARFINGER_METADATA_PORT": port + 10,
                     "WHARFINGER_CONSOLE_PORT": port + 11,
+                    "WHARFINGER_IMAGES_PORT": port + 12,
                     "WHARFINGER_API_PORT": ports["compute"],
                     "WHARFINGER_PLACEMENT_PORT": ports["placement"],
                 },

@@ -22,7 +22,9 @@ from wharfinger.apidb.schema.grants import GRANTS
 pytestmark = pytest.mark.real
 
 HOSTS = ["host1", "host2", "host3", "host4"]
-DAEMONS = ["services", "api", "placement", "metadata", "console", "scheduler", "conductor", "cell1", "cell2", *HOSTS]
+DAEMONS = [
+    "services", "api", "placement", "metadata", "console", "images", "scheduler", "conductor", "cell1", "cell2", *HOSTS,
+]  # fmt: skip
 # For a second daemon that reads the config file of one that runs.
 BESIDE_THE_FIRST = "[monitoring]\nport = 0\n"
 
@@ -128,7 +130,7 @@ def test_each_database_user_reaches_only_its_own_database(cloud):
         ("api", "SELECT * FROM cell1.hosts"),
         ("metadata", "DELETE FROM passwords"),
         ("metadata", "UPDATE servers SET name = ''"),
-        *((daemon, "DELETE FROM claims") for daemon in ("scheduler", "metadata", "console")),
+        *((daemon, "DELETE FROM claims") for daemon in ("scheduler", "metadata", "console", "images")),
     ]:
         with pytest.raises(pymysql.OperationalError, match="command denied"):
             query(cloud, daemon, statement)

@@ -35,8 +35,9 @@ def site(tmp_path):
         *((kind, CELL_DATABASE) for kind in ("api", "placement", "scheduler", "conductor", "compute")),
         ("cell", API_DATABASE),
         ("compute", API_DATABASE),
-        *((kind, BUS) for kind in ("placement", "metadata", "console")),
-        *((kind, "[api_database] encryption_keys") for kind in ("metadata", "console", "placement")),
+        *((kind, BUS) for kind in ("placement", "metadata", "console", "images")),
+        *((kind, "[image_gateway] ticket_keys") for kind in ("compute", "cell", "api")),
+        *((kind, "[api_database] encryption_keys") for kind in ("metadata", "console", "images", "placement")),
     ],
 )
 def test_a_forbidden_credential_is_refused_by_name(site, kind, option):

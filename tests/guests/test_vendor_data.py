@@ -82,7 +82,7 @@ def test_a_guest_and_a_config_drive_get_the_file_and_the_targets_reply(start_clo
     options = f"[api]\n{target.options('good')}vendordata_jsonfile_path = {static}\ndhcp_domain = example.org\n"
     options += "vendordata_dynamic_failure_fatal = true\nmax_limit = 50\n"
     cloud = start_cloud("--hosts", 1, config=options)
-    login = "".join(f"{name} = {value}\n" for name, value in cloud.config("host1")["glance"].items())
+    login = "".join(f"{name} = {value}\n" for name, value in cloud.config("images")["glance"].items())
     cloud.configure(f"{options}[vendordata_dynamic_auth]\n{login}")
     user = cloud.restart().demo
     server = user.boot(name="vm", user_data="YQ==", metadata={"a": "b"})

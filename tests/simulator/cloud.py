@@ -7,13 +7,14 @@ from tests.simulator.cinder import EXPORT_TIMEOUT, Cinder
 from tests.simulator.faults.components import FaultyDatabase, FaultyDriver, FaultyJournal
 from tests.simulator.fence_devices import FenceDevices
 from tests.simulator.host import Host, is_live
-from tests.simulator.neighbours import Glance, Neutron
+from tests.simulator.neighbours import TICKET_KEY, Glance, ImageGateway, Neutron
 from tests.simulator.world import Broker, Bus, Process, Violation
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.hosts import cells, enrolments, nodes
 from wharfinger.apidb.schema.tables import CLAIMS, MIGRATIONS, OPERATIONS, SERVERS
 from wharfinger.cell import tables as cell_tables
 from wharfinger.cell.manager import CellConductor
+from wharfinger.clients.image_gateway import HeldTickets
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.config import loading
 from wharfinger.compute.agent import Agent
@@ -207,6 +208,7 @@ class Cloud(logging.Handler):
         options = "\n".join(f"{name} = {value}" for name, value in self.options.items())
         if host == "control":
             options += f"\nvif_plugging_timeout = {self.outage_timeout}\n{self.control_config}"
+            options += f"\n[image_gateway]\nurl = http://images.example.org\nticket_keys = {TICKET_KEY}"
         places = {"host": host, "folder": self.folder, "storage": storage}
         path.write_text(CONFIG.format(**places, outage_timeout=self.outage_timeout, options=options))
         return loading.load("simulator", ["--config-file", str(path)], register)
@@ -229,7 +231,8 @@ class Cloud(logging.Handler):
         return CellConductor(conf, life, Bus(self.broker, life, cell), self.cell_databases[cell])
 
     def _agent(self, conf, host, life):
-        driver = FaultyDriver(self.world, DriverContext(conf=conf, host_id=host.id, images=self.glance))
+        images = ImageGateway(self.glance, host.id, tickets := HeldTickets())
+        driver = FaultyDriver(self.world, DriverContext(conf=conf, host_id=host.id, images=images))
         journal = FaultyJournal(self.world, host.path / "journal.sqlite")
         life.closers.append(journal.close)
-        return Agent(conf, life, Bus(self.broker, life, host.cell), host.id, driver, journal)
+        return Agent(conf, life, Bus(self.broker, life, host.cell), host.id, driver, journal, tickets=tickets)

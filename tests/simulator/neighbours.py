@@ -8,10 +8,13 @@ import requests
 
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import BACKUP_TIME, MAPPING, ImageRecord
+from wharfinger.clients.image_gateway import Forbidden
 from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.network import Address, Binding, Port
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import FixedIp, Image, Vif
+from wharfinger.common.protocol import image_tickets
+from wharfinger.common.protocol.image_tickets import Right, TicketRefused
 from wharfinger.conductor.reconcilers.port_bindings import MIGRATING_TO
 
 # Within what the conductor allows for: twice a lease.
@@ -20,6 +23,7 @@ MAC = "fa:16:3e:00:00:01"
 AGENT_SECONDS = 0.25
 # The ID of the routed network. Each of its segments has one subnet, of the same ID.
 ROUTED = "routed"
+TICKET_KEY = "7" * 64
 
 
 class Neighbour:
@@ -120,6 +124,29 @@ class Glance(Neighbour):
 
     def delete(self, image_id):
         self._delete(image_id, lambda: (self.images.pop(image_id, None), self.data.pop(image_id, None)))
+
+
+class ImageGateway:
+    """Glance as one host reaches it: only with the tickets of its orders, which the gateway's own code verifies."""
+
+    def __init__(self, glance, host_id, tickets):
+        self._glance, self._host_id, self._tickets = glance, host_id, tickets
+
+    def download(self, image_id):
+        self._require(Right.READ, image_id)
+        return self._glance.download(image_id)
+
+    def upload(self, image_id, data, disk_format=None):
+        self._require(Right.FILL, image_id)
+        self._glance.upload(image_id, data, disk_format)
+
+    def _require(self, right, image_id):
+        text, now = self._tickets.get(right, image_id), self._glance.world.database_now
+        try:
+            ticket = image_tickets.verify(text, [TICKET_KEY], right, image_id, now)
+        except TicketRefused as refusal:
+            raise Forbidden(str(refusal)) from refusal
+        assert ticket.host_id == self._host_id
 
 
 def _addresses(subnet_id):

@@ -3,6 +3,7 @@
 import configparser
 import contextlib
 import importlib.metadata
+import re
 import shutil
 import threading
 import time
@@ -12,11 +13,12 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from harness import Client, Cloud, until
+from harness import Client, Cloud, free_ports, until
 from harness.cloud import NO_QUOTAS
 from harness.drivers.guest_http import ask_guest
 from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
 from harness.frozen_replica import as_administrator
+from tests.cloud.configs import render
 from tests.scenarios import steps
 from tests.upgrade import release
 from tests.upgrade.by_hand import operating
@@ -24,10 +26,11 @@ from wharfinger.apidb.schema import grants
 from wharfinger.common.config import options
 from wharfinger.common.db.revisions import SCHEMAS
 from wharfinger.common.protocol import versioning
+from wharfinger.standalone.plan import monitoring_port
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
-CONTROL_PLANE = ("scheduler", "conductor", "placement", "api", "metadata", "console", "cell")
+CONTROL_PLANE = ("scheduler", "conductor", "placement", "api", "metadata", "console", "images", "cell")
 PATHS, SERVICES = {"api": "/v2.1", "placement": ""}, {"api": "compute", "placement": "placement"}
 NEXT_VERSION = "99.0"
 MIGRATION = """
@@ -55,6 +58,25 @@ def set_option(operator, kinds, section, option, value):
             parser.write(file)
 
 
+def add_image_gateway(operator):
+    """Release 0.1.0 has none. The hosts lose their login when they are restarted."""
+    plan, key = operator.plan, operator.folder.image_ticket_key()
+    account = plan.database_accounts["images"]
+    with as_administrator(operator.folder.data / "mariadb") as cursor:
+        cursor.execute(f"CREATE USER 'images'@'127.0.0.1' IDENTIFIED BY '{account.password}'")
+    gateway = {
+        "monitoring": {"port": plan.ports[monitoring_port("images")]},
+        "image_gateway": {"listen_port": plan.ports["images"], "ticket_keys": key},
+        "api_database": {"connection": plan.database_url("images")},
+        "glance": dict(operator.cloud.config("conductor")["glance"]),
+    }
+    operator.cloud.config_file("images").write_text(render(gateway))
+    with operator.cloud.config_file("conductor").open("a") as file:
+        file.write(render({"image_gateway": {"url": plan.http_url("images"), "ticket_keys": key}}))
+    for path in map(operator.cloud.config_file, operator.named("compute")):
+        path.write_text(re.sub(r"\[glance\]\n([^[].*\n|\n)*", "", path.read_text()))
+
+
 def narrow_grants(operator):
     with as_administrator(operator.folder.data / "mariadb") as cursor:
         for daemon in grants.GRANTS:
@@ -71,8 +93,10 @@ def test_from_the_release_a_guest_runs_throughout_and_its_host_awaits_its_upgrad
         admin = cloud.admin
         server = admin.server(steps.boot_on(cloud, "host1"))
         server_id, boot_id = server["id"], ask_guest(server)["boot_id"]
-        with operating(cloud) as operator:
-            operator.stop(*operator.named(*CONTROL_PLANE))
+        with free_ports() as port, operating(cloud) as operator:
+            operator.stop(*(name for name in operator.named(*CONTROL_PLANE) if name != "images"))
+            operator.plan.ports |= {"images": port, monitoring_port("images"): port + 1}
+            add_image_gateway(operator)
             key = operator.folder.encryption_key()
             set_option(operator, ["api", "conductor"], "api_database", "encryption_keys", key)
             set_option(operator, ["compute"], "libvirt", "virt_type", "qemu")

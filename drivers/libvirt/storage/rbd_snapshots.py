@@ -9,6 +9,7 @@ import logging
 import time
 import urllib.parse
 
+from wharfinger.common.errors import Unreachable
 from wharfinger.drivers.base import DriverError, ImageSource
 from wharfinger.drivers.libvirt.storage.backend import Backend
 from wharfinger.drivers.libvirt.storage.ceph import Ceph, CephError
@@ -16,7 +17,7 @@ from wharfinger.drivers.libvirt.storage.rbd_base_images import SNAPSHOT, BaseIma
 
 LOG = logging.getLogger(__name__)
 
-# The group of the marks. Each is named after an image's ID, and holds the host's ID and the time.
+# The group of the marks. Each is named after an image's ID, and holds the host's ID, the time and a receipt.
 GROUP = "snapshots"
 DRAFT_PREFIX = "wharfinger-draft-"
 # Tells a copy from data that Glance itself has stored under the same name.
@@ -42,7 +43,7 @@ class GlanceCopies:
         self._in_progress.add(image_id)
         try:
             if self._images.size_of(image_id) is None:
-                self._marks.mark(GROUP, image_id, f"{self._host_id} {time.time()}")
+                self._marks.mark(GROUP, image_id, f"{self._host_id} {time.time()} {self._images.receipt(image_id)}")
                 self._offer(source, image_id, fsid)
             size = self._images.size_of(image_id)
         except LookupError as error:
@@ -57,13 +58,15 @@ class GlanceCopies:
     def clean_up(self) -> None:
         """Settle the copies of interrupted calls. One whose image still waits for data is kept for the next call."""
         for image_id in self._marks.marks(GROUP) - self._in_progress:
-            host_id, _, since = self._marks.read_mark(GROUP, image_id).partition(" ")
+            host_id, since, receipt, *_ = *self._marks.read_mark(GROUP, image_id).split(), "", "", ""
             if host_id == self._host_id or (since and time.time() - float(since) > ABANDONED_SECONDS):
                 try:
-                    if (size := self._images.size_of(image_id)) is not None:
+                    if (size := self._images.size_of(image_id, receipt)) is not None:
                         self._settle(image_id, size)
                 except LookupError:
                     self._settle(image_id, None)
+                except Unreachable as error:
+                    LOG.warning("Cannot tell whether Glance uses the copy %s/%s: %s", self._pool, image_id, error)
 
     def _offer(self, source: str, image_id: str, fsid: str) -> None:
         try:

@@ -11,6 +11,7 @@ from tests.simulator import world
 from tests.simulator.api import commands, transport
 from tests.simulator.api.virtual_time import VirtualTimeWorld
 from wharfinger.api import daemon as api
+from wharfinger.api.image_gateway import daemon as images
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.common.service.daemon import Process
 from wharfinger.conductor.notifications import sender
@@ -147,7 +148,7 @@ class SimulatedCloud(Cloud):
         if member.kind == "services":
             for port, application in services.applications(process).items():
                 self._mount(port, application)
-        elif daemon := {"api": api, "placement": placement}.get(member.kind):
+        elif daemon := {"api": api, "placement": placement, "images": images}.get(member.kind):
             self._mount(plan.ports[member.name], daemon.application(process))
         else:
             # There is no broker, so notifications stay in the database.

@@ -105,6 +105,13 @@ class Glance(ImageClient):
         self.create(None, fields)
         return fields["id"]
 
+    def receipt(self, image_id):
+        return f"receipt-{image_id}"
+
+    def size_of(self, image_id, receipt=None):
+        assert receipt in (None, self.receipt(image_id))
+        return super().size_of(image_id)
+
     def put(self, image_id, data, store):
         self._patch(image_id, "replace", "/disk_format", "raw")
         headers = {"Content-Type": "application/octet-stream", "X-Image-Meta-Store": store}

@@ -114,6 +114,11 @@ def _add_host(commands: "argparse._SubParsersAction[_Parser]") -> None:
             metavar="COMMAND",
             help="how to manage the cell's broker, such as 'ssh rabbit1 sudo rabbitmqctl' (default: %(default)s)",
         )
+    accept = _command_with_config(
+        commands, "accept", "show and accept a host's new address, node, storage or connector", _host_accept
+    )
+    accept.add_argument("name", metavar="NAME")
+    accept.add_argument("--confirm", metavar="CODE", help="do not ask: accept the values that were shown with CODE")
     _command_with_config(commands, "list", "show each host with the state of its credentials", _host_list)
 
 
@@ -268,6 +273,12 @@ def _host_enrol(arguments: argparse.Namespace) -> None:
 
     given = {name: getattr(arguments, name) for name in host.Request.__annotations__}
     host.enrol(_config_arguments(arguments), host.Request(**given))
+
+
+def _host_accept(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli import host_accept
+
+    host_accept.accept(_config_arguments(arguments), arguments.name, arguments.confirm)
 
 
 def _host_list(arguments: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
+from wharfinger.apidb.hosts.sites import AWAITS_ACCEPTANCE
 from wharfinger.apidb.schema.tables import cells, hosts
 from wharfinger.common.bus import interface
 from wharfinger.common.bus.host_calls import HostCaller
@@ -46,7 +47,9 @@ class Readiness:
     def _hosts_up(self, connection: sa.Connection) -> dict[str, str]:
         """The IDs of the hosts that are up, by name. A host may have no node: ironic may have none for it yet."""
         current = hosts.c.up, cells.c.heard_at >= self._began, hosts.c.release == versioning.release()
-        query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(*current, hosts.c.problem.is_(None))
+        # The operator needs a running cloud to accept what a host reports.
+        working = hosts.c.problem.is_(None) | hosts.c.problem.startswith(AWAITS_ACCEPTANCE)
+        query = sa.select(hosts.c.name, hosts.c.id).join(cells).where(*current, working)
         return dict(connection.execute(query).all())
 
     def _is_ready(self, member: Member, host_id: str | None) -> bool:

@@ -30,7 +30,7 @@ _HAS_PENDING_ORDER = sa.exists().where(claims.c.node_id == nodes.c.id, claims.c.
 ALLOWED_TAKEOVERS: sa.Select[*tuple[Any, ...]] = (
     sa.select(
         *node_bids.c["node_id", "node"],
-        *nodes.c["name", "present", "whole"],
+        *nodes.c["name", "present", "whole", "storage_id", "connector"],
         OWNER.c.id.label("owner_id"),
         SUCCESSOR.c.id.label("heir_id"),
         SUCCESSOR.c.name.label("heir"),

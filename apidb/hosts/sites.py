@@ -7,6 +7,9 @@ import msgspec
 
 from wharfinger.common.protocol.versioning import INCOMPATIBLE_RELEASES
 
+# How the problem begins of a host that works, but reports values that differ from its record.
+AWAITS_ACCEPTANCE = "An operator must accept what it reports"
+
 
 class Reach(enum.StrEnum):
     """Whether a host can be reached."""
@@ -61,6 +64,11 @@ class Site(msgspec.Struct, frozen=True):
     @property
     def enabled(self) -> bool:
         return not (self.disabled or self.in_doubt or self.problem or self.removed)
+
+    @property
+    def cannot_work(self) -> bool:
+        """A host that only awaits the operator's acceptance gets no new server, but carries out its orders."""
+        return self.problem is not None and not self.problem.startswith(AWAITS_ACCEPTANCE)
 
     @property
     def awaits_upgrade(self) -> bool:

@@ -14,6 +14,7 @@ from wharfinger.apidb.records.attachment import (
     VolumeState,
 )
 from wharfinger.apidb.records.claim import Claim, FenceEvidence
+from wharfinger.apidb.records.difference import Difference
 from wharfinger.apidb.records.operation import HistoryEntry, Migration, MigrationStatus, Operation, Result, Signal
 from wharfinger.apidb.records.server import Boot, Crashes, Fault, Planned, Server, ShownVolume, Size, VmState
 from wharfinger.apidb.schema.attachment_rows import AttachmentRecords
@@ -72,7 +73,7 @@ hosts = table(
     optional("zone", NAME),
     # The host is quarantined: it has an inconsistency that no operator has resolved.
     required("in_doubt", sa.Boolean, default=False),
-    # Why the host cannot work, as the host reported it.
+    # Why the host is impaired: what the host reported, or else how its description differs from its record.
     optional("problem", NAME),
     # An operator has deleted the host's service. The row is deleted once a conductor has dropped the host's claims.
     required("removed", sa.Boolean, default=False, index=True),
@@ -94,6 +95,25 @@ removed_hosts = table(
     metadata,
     required("id", ID, primary_key=True),
     required("boot_id", NAME),
+)
+
+# What a host reports about itself and an operator has not accepted: see differences.py.
+host_differences = table(
+    "host_differences",
+    metadata,
+    required("host_id", ID, sa.ForeignKey("hosts.id", ondelete="CASCADE"), primary_key=True),
+    required("differences", Json(tuple[Difference, ...])),
+    required("accepted", sa.Boolean),
+    required("due", sa.Boolean),
+)
+
+# An index of the hosts' storage and connectors: see identifiers.py.
+host_identifiers = table(
+    "host_identifiers",
+    metadata,
+    required("host_id", ID, sa.ForeignKey("hosts.id", ondelete="CASCADE"), primary_key=True),
+    required("digest", sa.String(32), primary_key=True, index=True),
+    required("loopback", sa.Boolean),
 )
 
 # Inconsistencies between a host and this database, as after a restore: see inconsistencies.py.

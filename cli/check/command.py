@@ -17,6 +17,7 @@ from wharfinger.cli.check import (
     enrolment,
     guests,
     host,
+    host_records,
     images,
     neighbours,
     scheduler,
@@ -72,6 +73,7 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
     if kind == "conductor":
         yield "cells", functools.partial(bus.probe_cells, conf)
         yield "hosts", functools.partial(enrolment.probe, conf)
+        yield "host records", functools.partial(host_records.probe, conf)
         if notification_options.is_enabled(conf) and (url := notification_options.transport_url(conf)):
             yield "notifications", functools.partial(bus.check_logins, conf, url)
     if daemon.address:

@@ -19,6 +19,8 @@ T = TypeVar("T")
 LONGEST_NAME = 200
 LONGEST_ERROR = 16 * 1024
 MAX_OFFER_CHARACTERS = 256 * 1024
+# Of each host, with the nodes that it no longer lists. A further one needs an operator's acceptance.
+MAX_NODES = 20_000
 # Of each node: its traits, and its resource classes.
 MAX_NAMES = 1000
 # Of each node: its `cpu_info`, and its `connector`.

@@ -70,6 +70,7 @@ class FindingKind(enum.StrEnum):
     LEAKED_DEVICE = "leaked port or attachment"
     AWAITING_RELEASE = "awaiting release"
     FOREIGN_NODE = "node of another host"
+    NOT_ACCEPTED = "description not accepted"
     RESTORING = "restore not ended"
 
 

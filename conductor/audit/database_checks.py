@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts import node_takeover
+from wharfinger.apidb.hosts import differences, node_takeover
 from wharfinger.apidb.hosts.inconsistencies import is_restoring
 from wharfinger.apidb.records.attachment import Goal
 from wharfinger.apidb.records.claim import Claim, Fence, FenceEvidence, Release
@@ -165,6 +165,11 @@ def blocked_takeovers(connection: sa.Connection) -> Iterator[Finding]:
         yield Finding(trouble=FindingKind.FOREIGN_NODE, host=requester, detail=detail)
 
 
+def unaccepted_descriptions(connection: sa.Connection) -> Iterator[Finding]:
+    for name, problem in differences.load_impairing(connection).items():
+        yield Finding(trouble=FindingKind.NOT_ACCEPTED, host=name, detail=problem)
+
+
 def declared_restore(connection: sa.Connection) -> Iterator[Finding]:
     if is_restoring(connection):
         detail = (
@@ -180,6 +185,7 @@ CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (
     leaks_on_other_providers,
     unfreed_devices,
     blocked_takeovers,
+    unaccepted_descriptions,
     declared_restore,
 )
 

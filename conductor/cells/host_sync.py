@@ -6,16 +6,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts import aggregate_changes, enrolments
+from wharfinger.apidb.hosts import aggregate_changes, differences, enrolments
 from wharfinger.apidb.hosts.nodes import update_hosts
-from wharfinger.apidb.schema.tables import cells, claims, hosts, removed_hosts
+from wharfinger.apidb.schema.tables import cells, claims, host_differences, hosts, removed_hosts
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.locks import lock_rows
 from wharfinger.common.db.rows import update_many
 from wharfinger.common.model import HostDescription
 from wharfinger.common.protocol.messages import CompareHosts, HostDigest, HostState
 from wharfinger.common.protocol.versioning import INCOMPATIBLE_RELEASES
-from wharfinger.conductor.cells import claim_comparison, node_sync
+from wharfinger.conductor.cells import claim_comparison, description_check, node_sync
 from wharfinger.conductor.engine.events import Event
 
 LOG = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ def record_hosts(
     """Record (cell, state) pairs in the caller's transaction. Returns the events to commit in the same one.
 
     It locks the hosts, admits those that are new, and ignores a state that is not newer than the stored one. It updates
-    each host's liveness, description, nodes and providers, and quarantines a host that has unknown guests. It writes no
-    claim.
+    each host's liveness, and its description, nodes and providers as far as `description_check` believes them. It
+    quarantines a host that has unknown guests. It writes no claim.
 
     Raises HostRefused if a host cannot be admitted as it describes itself. That does not say which host, so the caller
     then retries each host separately.
@@ -55,10 +55,27 @@ def record_hosts(
     stored = {row.id: row for row in connection.execute(hosts.select().where(hosts.c.id.in_(ids)))}
     new = [(cell, state) for cell, state in states if state.host_id not in stored]
     described = _admit(connection, new, now, enable=enable_new)
+    reviews = differences.load(connection, stored)
+    due = {(host_id, stored[host_id].cell, stored[host_id].revision) for host_id in reviews if reviews[host_id].due}
     newer = [
-        state for cell, state in states if state.host_id in stored and _is_newer(stored[state.host_id], cell, state)
+        state
+        for cell, state in states
+        if (row := stored.get(state.host_id))
+        and (_is_newer(row, cell, state) or ((row.id, cell, state.revision) in due and not row.removed))
     ]
-    changes = {}
+    reported = described | {
+        state.host_id: state.description
+        for state in newer
+        if state.description and not _mismatch(stored[state.host_id], state.description)
+    }
+    stored_nodes = node_sync.load(connection, {host_id: description.nodes for host_id, description in reported.items()})
+    addresses = {row.id: row.address for row in stored.values()}
+    described = description_check.believed(connection, reported, addresses, stored_nodes, reviews)
+    changes: dict[str, dict[str, object]] = {}
+    for host_id, description in described.items():
+        if host_id not in stored and description.problem != reported[host_id].problem:
+            changes[host_id] = {"problem": description.problem}
+            LOG.warning("Host %s %s", description.name, _condition(description.problem))
     for state in newer:
         row = stored[state.host_id]
         # An old daemon cannot be heard, although its host is probably up.
@@ -67,11 +84,10 @@ def record_hosts(
         if values["up"] != row.up:
             LOG.warning("Host %s is %s.", row.name, "up again" if state.up else "down")
             values["down_at"] = None if state.up else now
-        if state.description and not _mismatch(row, state.description):
-            described[row.id] = state.description
-            values |= _description_columns(state.description)
-            if state.description.stopping:
-                values["stopped_boot_id"] = state.description.boot_id
+        if row.id in described:
+            values |= _description_columns(described[row.id])
+            if described[row.id].stopping:
+                values["stopped_boot_id"] = described[row.id].boot_id
             if values["problem"] != row.problem:
                 LOG.warning("Host %s %s", row.name, _condition(values["problem"]))
         # Write only real changes: updating a host touches all its nodes, which a change to one node must not do.
@@ -87,7 +103,7 @@ def record_hosts(
         for host_id, description in seen.items()
     ]
     try:
-        events = node_sync.record(connection, listings)
+        events = node_sync.record(connection, listings, stored_nodes)
     except node_sync.NameTaken as name:
         raise HostRefused(f"A resource provider that is not this host's is already named {name}.") from None
     except node_sync.IdTaken as node_id:
@@ -102,8 +118,10 @@ def record_hosts(
 
 
 def digest(connection: sa.Connection, cell: str) -> CompareHosts:
-    query = sa.select(*hosts.c["id", "revision", "up"], _GUESTS.label("guests")).where(hosts.c.cell == cell)
-    rows = connection.execute(query)
+    # An earlier revision makes the cell send the host's description again.
+    revision = hosts.c.revision - sa.case((host_differences.c.due & hosts.c.up & ~hosts.c.removed, 1), else_=0)
+    query = sa.select(*hosts.c["id", "up"], revision.label("revision"), _GUESTS.label("guests"))
+    rows = connection.execute(query.outerjoin_from(hosts, host_differences).where(hosts.c.cell == cell))
     return CompareHosts(
         {row.id: HostDigest(revision=row.revision, up=row.up, guests=int(row.guests or 0)) for row in rows}
     )

@@ -1,7 +1,7 @@
 """Updating the API database's nodes from the nodes that hosts list. Only changed nodes are written."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,9 +19,21 @@ from wharfinger.conductor.engine.events import Event, InventoryChanged
 from wharfinger.placement import compute_nodes
 from wharfinger.placement.compute_nodes import IdTaken, NameTaken
 
-__all__ = ["IdTaken", "Listing", "NameTaken", "record", "revise"]
+__all__ = ["IdTaken", "Listing", "NameTaken", "StoredNode", "load", "record", "revise"]
 
-_STORED = sa.select(*nodes.c["id", "host_id", "name", "present", "digest", "whole"])
+
+class StoredNode(NamedTuple):
+    id: str
+    host_id: str
+    name: str
+    present: bool
+    digest: str
+    whole: dict[str, int]
+    storage_id: str | None
+    connector: dict[str, object]
+
+
+_STORED = sa.select(*nodes.c[StoredNode._fields])
 
 
 class Listing(NamedTuple):
@@ -32,15 +44,21 @@ class Listing(NamedTuple):
     disabled: bool
 
 
-def record(connection: sa.Connection, listings: Sequence[Listing]) -> list[Event]:
+def load(connection: sa.Connection, listed: Mapping[str, Collection[Node]]) -> dict[str, StoredNode]:
+    """The nodes that these hosts own or list, by ID."""
+    rows = connection.execute(_STORED.where(nodes.c.host_id.in_(listed))) if listed else ()
+    stored = {row.id: StoredNode(*row) for row in rows}
+    for ids in chunks({node.id for some in listed.values() for node in some} - stored.keys()):
+        stored.update((row.id, StoredNode(*row)) for row in connection.execute(_STORED.where(nodes.c.id.in_(ids))))
+    return stored
+
+
+def record(connection: sa.Connection, listings: Sequence[Listing], stored: Mapping[str, StoredNode]) -> list[Event]:
     """Returns the events to commit in the same transaction. Listing another host's node only requests a takeover."""
     if not listings:
         return []
     listed = {(listing.host_id, node.id) for listing in listings for node in listing.nodes}
     host_ids = {listing.host_id for listing in listings}
-    stored = {row.id: row for row in connection.execute(_STORED.where(nodes.c.host_id.in_(host_ids)))}
-    for ids in chunks({node_id for _, node_id in listed} - stored.keys()):
-        stored.update((row.id, row) for row in connection.execute(_STORED.where(nodes.c.id.in_(ids))))
     owners = {row.id: row.host_id for row in stored.values()}
     new = []
     for listing in listings:

@@ -60,8 +60,8 @@ def take_over(connection: sa.Connection, node_ids: Collection[str]) -> list[Even
         compute_nodes.change_aggregates(connection, [takeover.node_id], join=joined, leave=left - joined)
         disabled = connection.scalar(sa.select(hosts.c.disabled).where(hosts.c.id == takeover.heir_id))
         events += [NodeTakenOver(claim.server_id, claim.id) for claim in held if claim.node_id == takeover.node_id]
-        # The heir's next listing may rename it. Here, a name that is taken would fail every takeover of the batch.
-        node = replace(takeover.node, name=takeover.name)
+        # Only the operator can change what is recorded of a node.
+        node = replace(takeover.node, name=takeover.name, storage_id=takeover.storage_id, connector=takeover.connector)
         events += listing.revise(connection, node, takeover.whole, disabled=bool(disabled))
         LOG.info("Node %s is taken over by host %s.", node.name, takeover.heir)
     return events

@@ -426,7 +426,8 @@ def _delivery_problem(state: ServerState, claim: Claim) -> Fault | None:
         return Fault(
             code=504, message="The host cannot be reached.", details=f"{_describe_host(state, claim)} is {reach}."
         )
-    if problem := state.site(claim).problem:
+    if state.site(claim).cannot_work:
+        problem = state.site(claim).problem
         return Fault(
             code=503, message="The host cannot work.", details=f"{_describe_host(state, claim)} says: {problem}"
         )

@@ -86,7 +86,7 @@ def _load(connection: sa.Connection, ids: list[str]) -> tuple[set[str], list[_Gu
     claims = CLAIMS.having(connection, "id", [server.claim_id for server in servers.values() if server.claim_id])
     sites = load_sites(connection, {claim.node_id for claim in claims})
     guests = (_Guest(servers[claim.server_id], claim, sites[claim.node_id]) for claim in claims)
-    ready = [guest for guest in guests if guest.server.id not in busy and guest.site.up and not guest.site.problem]
+    ready = [guest for guest in guests if guest.server.id not in busy and guest.site.up and not guest.site.cannot_work]
     return set(ids) - busy - {claim.server_id for claim in claims}, ready
 
 

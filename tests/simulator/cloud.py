@@ -60,6 +60,8 @@ class Cloud(logging.Handler):
         super().__init__(logging.ERROR)
         self.world, self.folder = world, folder
         self.control_config = options.pop("control_config", "")
+        # Whether each host has its own address. Otherwise all are on one machine, and may share any value.
+        self.apart = options.pop("apart", False)
         self.outage_timeout, self.options = outage_timeout, options
         self.broker, self.neutron, self.glance = Broker(world), Neutron(world), Glance(world)
         self.cinder = Cinder(world)
@@ -209,6 +211,8 @@ class Cloud(logging.Handler):
         if host == "control":
             options += f"\nvif_plugging_timeout = {self.outage_timeout}\n{self.control_config}"
             options += f"\n[image_gateway]\nurl = http://images.example.org\nticket_keys = {TICKET_KEY}"
+        elif self.apart:
+            options += f"\nmy_ip = 192.0.2.{host.removeprefix('host')}"
         places = {"host": host, "folder": self.folder, "storage": storage}
         path.write_text(CONFIG.format(**places, outage_timeout=self.outage_timeout, options=options))
         return loading.load("simulator", ["--config-file", str(path)], register)

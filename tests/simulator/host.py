@@ -22,7 +22,7 @@ class Host:
         self.inventory = {"VCPU": vcpus, "MEMORY_MB": 512 * vcpus, "DISK_GB": vcpus}
         Machine(self.path).make_folders()
         (self.path / "inventory.json").write_text(json.dumps(self.inventory))
-        self.off = False
+        self.off = self.was_wiped = False
 
     def guests_of(self, server_id):
         """Two, during a resize in place."""
@@ -56,7 +56,8 @@ class Host:
             self._touch_all()
 
     def wipe(self):
-        """All but its identity."""
+        """All but its identity. Its storage then has a new ID, which the operator must accept."""
+        self.was_wiped = True
         self._touch_all()
         for path in [*(self.path / "guests").iterdir(), *self.path.glob("journal.sqlite*")]:
             path.unlink()

@@ -90,5 +90,7 @@ def simulation(world=None, **layout):
     """It begins once all hosts are up."""
     with memory_folder() as folder, Cloud(world or World(seed=1), folder, **layout) as cloud:
         simulated = Simulation(cloud)
+        if cloud.apart and layout.get("shared"):
+            cloud.until(lambda: any([simulated.users.accept(host) for host in cloud.hosts]))  # noqa: C419
         cloud.until(lambda: [site.cell_heard_at > 0 for site in cloud.sites().values()] == [True] * len(cloud.hosts))
         yield simulated

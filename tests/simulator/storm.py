@@ -155,6 +155,9 @@ class Storm:
         self.world.loss_plan = lambda message: False
         hangs.call_off(self.world)
         self.world.run(max(LONGEST_FAULT + 5, LONGEST_DELAY))
+        for host in cloud.hosts:
+            differences = self.users.accept(host)
+            require(host.was_wiped or not differences, f"{host.name} has not changed, but differs: {differences}")
         dead = cloud.hosts[-1] if self.hosts_fail and self.random.random() < 0.4 else None
         if dead:
             for _ in range(30):
@@ -378,6 +381,8 @@ class Storm:
         def power_on():
             self.world.log(f"{host.name} is powered on")
             host.switch("off", False)
+            if wipe:
+                self.world.after(5, lambda: self.users.accept(host))
             self.world.after(self.random.choice([0, 5]), lambda: self.users.set_service(host, forced_down=False))
 
         def evacuate():

@@ -6,7 +6,7 @@ from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.neighbours import ROUTED
 from tests.simulator.world import Crash
 from wharfinger.apidb.catalog.quotas import load_quota
-from wharfinger.apidb.hosts import enrolments, inconsistencies, nodes, removal
+from wharfinger.apidb.hosts import differences, enrolments, inconsistencies, nodes, removal
 from wharfinger.apidb.records.attachment import PortAttachment, PortRequest, VolumeRequest
 from wharfinger.apidb.records.claim import InconsistencyKind
 from wharfinger.apidb.records.server import Boot, Request, Server, VmState
@@ -199,6 +199,16 @@ class Users:
                 word(db, host.id, doubt.server_id, self.world.database_now)
 
         self.cloud.write(settle)
+
+    def accept(self, host):
+        """Accept whatever the host now reports about itself. Returns the differences."""
+
+        def accept(db):
+            found = differences.load(db, [host.id]).get(host.id, differences.Review()).differences
+            differences.accept(db, host.id, differences.code_of(found))
+            return found
+
+        return self.cloud.write(accept)
 
     def enrol(self, host, *, cell=None, aggregates=(), peer_group=None):
         uuids = self.cloud.read(lambda db: enrolments.aggregate_uuids(db, aggregates))

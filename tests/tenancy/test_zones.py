@@ -7,6 +7,7 @@ import pytest
 from harness import until
 from tests.api.helpers import names, refusal
 from tests.tenancy.steps import HOST, ZONE, Aggregate, ask, boot, host_of, outcome, providers_in, zones_of_hosts
+from wharfinger.apidb.hosts import enrolments
 from wharfinger.common.model import HostDescription, Inventory, Node
 from wharfinger.common.protocol.messages import HostState
 from wharfinger.conductor.cells.host_sync import record_hosts
@@ -173,19 +174,22 @@ def test_default_schedule_zone_pins_a_server_that_names_no_zone(start_cloud):
 def test_a_node_that_a_host_gains_later_joins_its_aggregates(start_cloud):
     cloud, host_id, nodes = start_cloud("--hosts", 1), str(uuid.uuid4()), []
 
-    def gain(name):
+    def gain():
         # The fake driver has one node, so this tells the conductor what a cell would of a host with several.
         inventory = {"VCPU": Inventory(total=1)}
-        nodes.append(Node(id=str(uuid.uuid4()), name=name, inventory=inventory, hypervisor_type="fake"))
+        node_id = str(uuid.uuid4())
+        nodes.append(Node(id=node_id, name=node_id, inventory=inventory, hypervisor_type="fake"))
         description = HostDescription(name="rack", nodes=tuple(nodes))
         state = HostState(host_id=host_id, revision=1000 * len(nodes), up=True, description=description)
         with contextlib.closing(cloud.api_database()) as database:
+            enrolment = enrolments.Enrolment("rack", "cell1", host_id=host_id, public_key="0" * 64)
+            database.write(lambda connection: enrolments.enrol(connection, enrolment))
             database.write(lambda connection: record_hosts(connection, [("cell1", state)], time.time()))
 
-    gain("blade1")
+    gain()
     aggregate = Aggregate(cloud, "east", ["rack"])
-    gain("blade2")
-    assert providers_in(cloud, aggregate) == ["blade1", "blade2"]
+    gain()
+    assert providers_in(cloud, aggregate) == sorted(node.name for node in nodes)
     aggregate.remove("rack")
     assert providers_in(cloud, aggregate) == []
     cloud.assert_consistent()

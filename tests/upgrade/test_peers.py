@@ -71,7 +71,7 @@ def test_the_driver_of_a_released_ironic_node_still_binds_its_ports(tmp_path):
         connection.execute(tables.node_bids.delete())
         for host, kind in (("owner", "ironic"), ("kvm", "QEMU")):
             listed = {"id": str(uuid.uuid4()), "name": kind, "hypervisor_type": kind, "inventory": {}}
-            node_sync.record(connection, [node_sync.Listing(host, [msgspec.convert(listed, Node)], disabled=False)])
+            node_sync.record(connection, [node_sync.Listing(host, [msgspec.convert(listed, Node)], disabled=False)], {})
         connection.execute(tables.nodes.delete().where(~tables.nodes.c.present))
 
     with contextlib.closing(Database(f"sqlite:///{tmp_path}/db")) as database:

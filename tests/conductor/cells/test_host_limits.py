@@ -82,8 +82,9 @@ def test_a_digest_and_names_that_fit_no_column_fail_no_transaction(cloud):
 
 
 def test_a_node_cannot_offer_its_inventory_to_other_nodes(cloud):
-    describe_host2(cloud, replace(NODE, traits=("CUSTOM_GOLD", "MISC_SHARES_VIA_AGGREGATE")))
-    assert cloud.read(load_providers)[ID].traits == ("CUSTOM_GOLD",)
+    node = replace(NODE, id=cloud.sites()["host2"].node_id, name="host2")
+    describe_host2(cloud, replace(node, traits=("CUSTOM_GOLD", "MISC_SHARES_VIA_AGGREGATE")))
+    assert cloud.read(load_providers)[node.id].traits == ("CUSTOM_GOLD",)
 
 
 @pytest.mark.parametrize(

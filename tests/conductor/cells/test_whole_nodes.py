@@ -235,18 +235,20 @@ def test_the_invariants_hold_while_nodes_change_hands_in_a_storm(tmp_path, seed)
         assert sum(item.kind == "build" and item.result == "done" for item in cloud.operations()) > 3
 
 
-def test_a_name_that_was_looked_up_renames_no_node_and_a_configured_one_does(cloud):
+def test_a_name_that_was_looked_up_renames_no_node_and_a_configured_one_does_once_accepted(cloud):
     def names():
         settle(cloud)
         provider = cloud.read(lambda db: load_providers(db, [metal.id]))[metal.id]
         return provider.name, cloud.server(server.id).node
 
     metal = cloud.add("host1")
-    metal.names = {"name": "one", "name_may_vary": True}
+    metal.names = {"name": "host1", "name_may_vary": True}
     server = boot(cloud)
     allocations = cloud.allocations()
     metal.names = {"name": "one.example.org", "name_may_vary": True}
-    assert names() == ("one", "one")
+    assert names() == ("host1", "host1")
     metal.names = {"name": "one.example.org"}
+    assert names() == ("host1", "host1")
+    assert cloud.users.accept(cloud.host("host1"))
     assert names() == ("one.example.org", "one.example.org")
     assert cloud.allocations() == allocations

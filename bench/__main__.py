@@ -12,6 +12,7 @@ NAMES = (
     "hangs",
     "fairness",
     "live_migration",
+    "recovery",
     "startup",
     "plot",
     "load",

@@ -25,7 +25,6 @@ def register(conf: cfg.ConfigOpts) -> None:
 def start(process: Process) -> None:
     conf = process.conf
     database = open_database(process, options.API_DATABASE, key_check.enforce)
-    process.telemetry.collectors += metrics.collectors(conf, database)
     bus, runtime = process.bus(), process.runtime(database)
     images = ImageClient(conf)
     neighbours = NetworkClient(conf), images, VolumeClient(conf)
@@ -33,6 +32,7 @@ def start(process: Process) -> None:
     conductor = Conductor(
         load_settings(conf), runtime, bus, process.open_bus, database, *neighbours, operation_metrics.count
     )
+    process.telemetry.collectors += metrics.collectors(conf, database, conductor.recovery.states)
     process.stack.callback(conductor.close)
     # Registered again, so that the thread stops before the cell connections that it opens are closed.
     process.stack.callback(runtime.stop)

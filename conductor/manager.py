@@ -22,6 +22,7 @@ from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol import messages
 from wharfinger.common.protocol.directions import CallToConductor, ReplyFromConductor
 from wharfinger.common.protocol.messages import Rejected, Wake
+from wharfinger.common.protocol.operator_calls import ShowRecovery
 from wharfinger.conductor.cells import image_access, node_takeover
 from wharfinger.conductor.cells.buses import CellBuses, FromCell
 from wharfinger.conductor.cells.listener import CellListener
@@ -39,6 +40,9 @@ from wharfinger.conductor.reconcilers.port_refresh import PortRefresh, PortsRead
 from wharfinger.conductor.reconcilers.ports import Network
 from wharfinger.conductor.reconcilers.volumes import Volumes
 from wharfinger.conductor.reconcilers.workers import ReconcileWorkers
+from wharfinger.conductor.recovery.inquiries import Inquiries
+from wharfinger.conductor.recovery.report import report
+from wharfinger.conductor.recovery.runner import RecoveryRunner
 from wharfinger.conductor.retention import Retention
 from wharfinger.conductor.rpc.guest_calls import GuestCalls
 from wharfinger.conductor.rpc.guest_descriptions import GuestDescriptions
@@ -90,6 +94,8 @@ class Conductor:
         )
         self._drain_runner = DrainRunner(database, settings, runtime)
         self._fences = FenceRunner(database, settings, runtime, fence_devices)
+        inquiries = Inquiries(settings.recovery, database, bus, self._buses, runtime.now)
+        self.recovery = RecoveryRunner(settings.recovery, database, runtime, self._fences, inquiries)
         self._retention = Retention(database, settings)
         self._usage_auditor = UsageAuditor(database, settings.notifications, runtime)
         self._port_refresh = PortRefresh(database, network, runtime, settings.port_refresh_interval)
@@ -105,6 +111,7 @@ class Conductor:
         now = self._runtime.now()
         if self._cell_searches.due(now):
             self._buses.set_cells(self._database.read(load_transport_urls))
+        self.recovery.tick(now)
         self._fences.tick(now)
         self._drain_runner.tick(now)
         self._wake_queue.sweep(now)
@@ -133,6 +140,7 @@ class Conductor:
         again.
         """
         self._continue_posted &= not of_type(_Continue, items)
+        self.recovery.receive(items)
         events: list[Event] = [*of_type(ReconcileResult, items)]
         events += [change for page in of_type(PortsRead, items) for change in page.changed]
         for answer in of_type(SchedulerAnswered, items):
@@ -151,10 +159,13 @@ class Conductor:
                 self._continue_posted = True
                 self._runtime.post([_Continue()])
             self._fences.handle(items)
+            self.recovery.catch_up()
 
     def answer(self, query: CallToConductor) -> ReplyFromConductor:
         if isinstance(query, messages.ReadGuest):
             return self._guest_calls.read(query)
+        if isinstance(query, ShowRecovery):
+            return self._database.snapshot(lambda connection: report(connection, self.recovery, query))
         return query if isinstance(query, messages.Ping) else self._operator_calls.answer(query)
 
     def _apply(self, events: Sequence[Event]) -> None:

@@ -5,7 +5,7 @@ No label names a host, a project or a server, so a cloud has as many series with
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -21,6 +21,7 @@ from wharfinger.apidb.schema.tables import claims, hosts, nodes, operations, ser
 from wharfinger.common.db.database import Database
 from wharfinger.common.monitoring.collectors import Collector
 from wharfinger.common.monitoring.telemetry import Telemetry
+from wharfinger.common.protocol.operator_calls import RecoveryState
 from wharfinger.conductor.audit.database_checks import count_findings
 from wharfinger.conductor.operations import WORKFLOWS
 from wharfinger.placement.tables import providers
@@ -51,7 +52,9 @@ class OperationMetrics:
         self._seconds.labels(operation.kind).observe(max((operation.finished_at or 0) - operation.started_at, 0))
 
 
-def collectors(conf: cfg.ConfigOpts, database: Database) -> list[Collector]:
+def collectors(
+    conf: cfg.ConfigOpts, database: Database, recovery_states: Callable[[], Iterable[RecoveryState]]
+) -> list[Collector]:
     down_time: int = conf.service_down_time
 
     def cloud(connection: sa.Connection) -> list[Metric]:
@@ -61,6 +64,7 @@ def collectors(conf: cfg.ConfigOpts, database: Database) -> list[Collector]:
             *_work_metrics(connection, now),
             *_health_metrics(connection, silent),
             *_capacity_metrics(connection, silent),
+            _recovery_metric(recovery_states()),
         ]
 
     def audit() -> list[Metric]:
@@ -71,6 +75,12 @@ def collectors(conf: cfg.ConfigOpts, database: Database) -> list[Collector]:
         Collector("cloud", conf.monitoring.survey_interval, lambda: database.snapshot(cloud)),
         Collector("audit", conf.monitoring.audit_interval, audit),
     ]
+
+
+def _recovery_metric(states: Iterable[RecoveryState]) -> Metric:
+    counts = collections.Counter(states)
+    values = (((state,), counts[state]) for state in RecoveryState)
+    return _gauge("recovery_hosts", "Hosts that are down or fenced, by their automatic recovery.", ["state"], values)
 
 
 def _work_metrics(connection: sa.Connection, now: float) -> Iterator[Metric]:

@@ -7,6 +7,7 @@ from wharfinger.clients import neighbour, volume
 from wharfinger.common.config import loading
 from wharfinger.common.protocol import image_tickets
 from wharfinger.conductor.engine.settings import Settings
+from wharfinger.conductor.recovery import options as recovery_options
 
 DAY_SECONDS = 24 * 60 * 60
 
@@ -94,6 +95,7 @@ FENCING_OPTIONS = [
 
 def register(conf: cfg.ConfigOpts) -> None:
     notification_options.register(conf)
+    recovery_options.register(conf)
     conf.register_opts(OPTIONS, "conductor")
     conf.register_opts(RESTART_OPTIONS, "crash_restart")
     conf.register_opts(FENCING_OPTIONS, "fencing")
@@ -136,6 +138,7 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         image_gateway_url=loading.require(conf, "image_gateway", "url"),
         image_ticket_key=image_tickets.checked_keys(conf.image_gateway.ticket_keys)[0],
         notifications=notification_options.load_settings(conf, "conductor"),
+        recovery=recovery_options.load_settings(conf),
         keep_deleted_servers=conf.conductor.keep_deleted_servers_days * DAY_SECONDS,
         keep_actions=conf.conductor.keep_actions_days * DAY_SECONDS,
         keep_drains=conf.conductor.keep_drains_days * DAY_SECONDS,

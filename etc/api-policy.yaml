@@ -940,6 +940,15 @@
 #   GET /wharfinger/operations/{operation}
 #"wharfinger:operations:show": "rule:context_is_admin"
 
+# Pause and resume automatic recovery.
+#   POST /wharfinger/recovery/pause
+#   POST /wharfinger/recovery/resume
+#"wharfinger:recovery:pause": "rule:context_is_admin"
+
+# Show what automatic recovery does, and why.
+#   GET /wharfinger/recovery
+#"wharfinger:recovery:show": "rule:context_is_admin"
+
 # Begin and end a restore of the API database.
 #   POST /wharfinger/restore/begin
 #   POST /wharfinger/restore/end

@@ -105,6 +105,7 @@ def _sections(plan: Plan, member: Member, service: Account) -> Sections:
             "DEFAULT": bus,
             "api_database": database,
             **neighbours,
+            "recovery": {"fake_hosts_path": plan.folder.hosts},
             "fencing": {"devices_path": plan.folder.fence_devices},
             "image_gateway": {"url": plan.http_url("images"), "ticket_keys": plan.folder.image_ticket_key()},
             "conductor": {"live_migration_wait_for_vif_plug": False},

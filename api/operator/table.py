@@ -11,6 +11,7 @@ from wharfinger.api.operator import (
     fences,
     hosts,
     operation_history,
+    recovery,
 )
 
 PREFIX = "/wharfinger"
@@ -18,5 +19,5 @@ PREFIX = "/wharfinger"
 VERSION_HEADER = "X-Wharfinger-Version"
 VERSION = "1"
 
-MODULES = (consistency_audit, capacity, cells, drains, explain, fences, hosts, operation_history)
+MODULES = (consistency_audit, capacity, cells, drains, explain, fences, hosts, operation_history, recovery)
 ROUTES = [dataclasses.replace(route, path=PREFIX + route.path) for module in MODULES for route in module.ROUTES]

@@ -332,6 +332,8 @@ RULES = {
     "wharfinger:hosts:list": Rule(ADMIN, "List hosts with their cell and state."),
     "wharfinger:operations:list": Rule(ADMIN, "List operations."),
     "wharfinger:operations:show": Rule(ADMIN, "Show an operation."),
+    "wharfinger:recovery:pause": Rule(ADMIN, "Pause and resume automatic recovery."),
+    "wharfinger:recovery:show": Rule(ADMIN, "Show what automatic recovery does, and why."),
     "wharfinger:restore": Rule(ADMIN, "Begin and end a restore of the API database."),
 }
 

@@ -60,9 +60,8 @@ KEY = Text(1, 255, r"[A-Za-z0-9_:. -]+", must="have only letters, digits, spaces
 METADATA = MapOf(KEY, TEXT, maximum=1024)
 
 
-def check_availability(items: dict[str, T]) -> dict[str, T]:
-    """For a server's metadata and a flavor's extra specs."""
-    for key, problem in availability.mistakes(items):
+def check_availability(items: dict[str, T], holder: availability.Holder = availability.Holder.SERVER) -> dict[str, T]:
+    for key, problem in availability.mistakes(items, holder):
         raise Invalid(problem, key)
     return items
 

@@ -153,15 +153,11 @@ def count_awaiting_release(connection: sa.Connection, host_id: str) -> int:
     return connection.scalar(sa.select(sa.func.count()).where(claims.c.host_id == host_id, claims.c.releasing)) or 0
 
 
-class DrainPlanner:
-    """Loads the servers that have a claim on a drain's host, and those in `also`, and plans their moves."""
+class LoadedServers:
+    """Servers with their operations, claims and nodes, and the facts that commands' preconditions read."""
 
-    def __init__(
-        self, connection: sa.Connection, drain: Drain, now: float, down_time: float, also: Collection[str] = ()
-    ) -> None:
-        self._drain = drain
-        self.here = servers_with_claims(connection, drain.host_id)
-        ids = sorted({*self.here, *also})
+    def __init__(self, connection: sa.Connection, server_ids: Collection[str], now: float, down_time: float) -> None:
+        ids = sorted(server_ids)
         found = sorted(SERVERS.having(connection, "id", ids), key=lambda server: server.number)
         self.servers = {server.id: ServerOnHost(server) for server in found}
         for operation in OPERATIONS.having(connection, "active_for", ids):
@@ -175,12 +171,24 @@ class DrainPlanner:
         for inconsistency in load_inconsistencies(connection, "server_id", list(self.servers)):
             self.servers[inconsistency.server_id].in_doubt |= inconsistency.stops_orders
         self.sites: Mapping[str, Site] = load_sites(connection, {claim.node_id for claim in held})
-        self._facts = {}
+        self.facts = {}
         for key, hosted in self.servers.items():
             records = ServerRecords(server=hosted.server, operations=[hosted.operation] if hosted.operation else [])
             # With these claims, the commands of a plan need no query.
-            self._facts[key] = facts = DatabaseFacts(connection, records, CommandSettings(down_time), now)
+            self.facts[key] = facts = DatabaseFacts(connection, records, CommandSettings(down_time), now)
             facts.claims = [(claim, self.sites[claim.node_id]) for claim in hosted.claims]
+
+
+class DrainPlanner(LoadedServers):
+    """Loads the servers that have a claim on a drain's host, and those in `also`, and plans their moves."""
+
+    def __init__(
+        self, connection: sa.Connection, drain: Drain, now: float, down_time: float, also: Collection[str] = ()
+    ) -> None:
+        self._drain = drain
+        self.here = servers_with_claims(connection, drain.host_id)
+        super().__init__(connection, {*self.here, *also}, now, down_time)
+        found = (hosted.server for hosted in self.servers.values())
         self._shared = load_shared(connection, list(self.sites)) if drain.evacuates else {}
         placements = load_group_placements(connection, {server.group_id for server in found if server.group_id})
         self._affinities = {
@@ -241,7 +249,7 @@ class DrainPlanner:
         """Ask each method's command for its refusals, and turn them into advice for the operator."""
         server, current_claim, evacuates = hosted.server, hosted.current_claim, self._drain.evacuates
         methods = [MoveMethod.EVACUATION, MoveMethod.REBUILD] if evacuates else [MoveMethod.LIVE, MoveMethod.COLD]
-        refusals = {method: list(COMMANDS[method]().refusals(self._facts[server.id])) for method in methods}
+        refusals = {method: list(COMMANDS[method]().refusals(self.facts[server.id])) for method in methods}
         if delay := self._delay(hosted, [refusal for some in refusals.values() for refusal in some]):
             return delay
         assert current_claim

@@ -295,7 +295,7 @@ KNOWN_SECTIONS = frozenset({
     "api", "blazar:physical:host", "cache", "cinder", "conductor", "console", "consoleauth", "cors", "crash_restart",
     "fake", "fencing", "filter_scheduler", "glance", "hyperv", "ironic", "keystone_authtoken", "libvirt", "neutron",
     "notifications", "oslo_limit", "oslo_messaging_metrics", "oslo_messaging_notifications", "oslo_messaging_rabbit",
-    "oslo_middleware", "oslo_policy", "placement", "quota", "serial_console", "services", "ssl",
+    "oslo_middleware", "oslo_policy", "placement", "quota", "recovery", "serial_console", "services", "ssl",
     "vendordata_dynamic_auth", "vnc",
 })  # fmt: skip
 # Of [neutron], the metadata service reads only these, and other daemons only the rest.

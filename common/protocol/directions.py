@@ -64,7 +64,9 @@ from wharfinger.common.protocol.operator_calls import (
     Guests,
     ListGuests,
     NextHost,
+    RecoveryReport,
     ResolveGuest,
+    ShowRecovery,
 )
 from wharfinger.common.protocol.versioning import check_version, with_oldest_version
 
@@ -72,8 +74,12 @@ LOG = logging.getLogger(__name__)
 
 # The top bus. TopBusProbe comes from a cell that is on this bus by mistake.
 ToConductor = Wake | ServiceHeartbeat | TopBusProbe
-CallToConductor = Ping | ReadGuest | Audit | AuditNeighbours | ResolveGuest | NextHost | GetUptime | Precache
-ReplyFromConductor = Ping | Failure | GuestInfo | AuditPage | GuestResolved | Explain | Uptime | CacheStatus
+CallToConductor = (
+    Ping | ReadGuest | Audit | AuditNeighbours | ResolveGuest | NextHost | GetUptime | Precache | ShowRecovery
+)
+ReplyFromConductor = (
+    Ping | Failure | GuestInfo | AuditPage | GuestResolved | Explain | Uptime | CacheStatus | RecoveryReport
+)
 CallToScheduler = Ping | Place | DryRun | Explain
 ReplyFromScheduler = Ping | Failure | Proposals | Explanation
 

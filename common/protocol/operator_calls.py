@@ -72,6 +72,7 @@ class FindingKind(enum.StrEnum):
     FOREIGN_NODE = "node of another host"
     NOT_ACCEPTED = "description not accepted"
     RESTORING = "restore not ended"
+    RECOVERY_PAUSED = "recovery paused"
 
 
 class Finding(Value, frozen=True, kw_only=True):
@@ -156,3 +157,55 @@ class Explanation(Versioned, frozen=True, kw_only=True, tag="Explanation"):
     refusal: str
     # Metadata that no rule or plugin reads, by the name of its aggregate.
     unread_keys: dict[str, tuple[str, ...]] = {}
+
+
+class RecoveryState(enum.StrEnum):
+    """What automatic recovery does about a host."""
+
+    UP = "up"
+    EXEMPT = "exempt"
+    PAUSED = "paused"
+    MASS_SILENCE = "mass-silence"
+    NOTHING_TO_MOVE = "nothing-to-move"
+    NO_ROOM = "no-room"
+    ALIVE = "alive"
+    # The fault may be ours, so the host's silence proves nothing.
+    UNSURE = "unsure"
+    WAITING = "waiting"
+    RATE_LIMITED = "rate-limited"
+    FENCING = "fencing"
+    FENCE_FAILED = "fence-failed"
+    EVACUATING = "evacuating"
+    # It is fenced, and has servers that should move but cannot.
+    STUCK = "stuck"
+    FENCED = "fenced"
+
+
+class ShowRecovery(Versioned, frozen=True, tag="ShowRecovery"):
+    """API to conductor, a call answered by RecoveryReport."""
+
+    host: str | None = None
+
+
+class ServerRecovery(Value, frozen=True, kw_only=True):
+    id: str
+    name: str
+    priority: int
+    step: str
+    reason: str
+
+
+class HostRecovery(Value, frozen=True, kw_only=True):
+    name: str
+    cell: str
+    state: str
+    reason: str
+    servers: tuple[ServerRecovery, ...] = ()
+
+
+class RecoveryReport(Versioned, frozen=True, kw_only=True, tag="RecoveryReport"):
+    enabled: bool
+    paused_at: float | None
+    paused_by: str | None
+    pause_reason: str | None
+    hosts: tuple[HostRecovery, ...]

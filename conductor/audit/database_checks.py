@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import differences, node_takeover
 from wharfinger.apidb.hosts.inconsistencies import is_restoring
+from wharfinger.apidb.hosts.recovery_pause import load_pause
 from wharfinger.apidb.records.attachment import Goal
 from wharfinger.apidb.records.claim import Claim, Fence, FenceEvidence, Release
 from wharfinger.apidb.records.server import VmState
@@ -179,6 +180,15 @@ def declared_restore(connection: sa.Connection) -> Iterator[Finding]:
         yield Finding(trouble=FindingKind.RESTORING, detail=detail)
 
 
+def paused_recovery(connection: sa.Connection) -> Iterator[Finding]:
+    if pause := load_pause(connection):
+        detail = (
+            f"No host has been recovered automatically since {_format_time(pause.paused_at)}. "
+            "To end the pause, run `openstack wharfinger recovery resume`."
+        )
+        yield Finding(trouble=FindingKind.RECOVERY_PAUSED, detail=detail)
+
+
 BY_HOST: tuple[Callable[[Snapshot], Iterable[Finding]], ...] = (wrong_allocations, wrong_usage_counts, idle_claims)
 CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (
     servers_without_claims,
@@ -187,6 +197,7 @@ CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (
     blocked_takeovers,
     unaccepted_descriptions,
     declared_restore,
+    paused_recovery,
 )
 
 

@@ -6,6 +6,24 @@ from wharfinger.apidb.notifications.notifier import NotificationSettings
 
 
 @dataclass(frozen=True, kw_only=True)
+class RecoverySettings:
+    enabled: bool
+    opt_in: bool
+    delay: float
+    max_silent_percent: int
+    max_fences: int
+    fence_period: float
+    probe_ports: tuple[int, ...]
+    fake_hosts_path: str | None
+    service_down_time: float
+
+    @property
+    def together_seconds(self) -> float:
+        """Hosts that are reported down within this time have fallen silent together."""
+        return self.delay + self.service_down_time
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """The option values that the conductor uses. Times are in seconds."""
 
@@ -40,6 +58,7 @@ class Settings:
     image_gateway_url: str
     image_ticket_key: str = field(repr=False)
     notifications: NotificationSettings
+    recovery: RecoverySettings
     keep_deleted_servers: float
     keep_actions: float
     keep_drains: float

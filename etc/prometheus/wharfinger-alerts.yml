@@ -77,9 +77,28 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} enabled host(s) of {{ $labels.cell }} are down."
+      - alert: WharfingerMassSilence
+        expr: max(wharfinger_recovery_hosts{state="mass-silence"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Too many hosts fell silent together, so none of {{ $value }} is fenced. Check the network."
+      - alert: WharfingerRecoveryBlocked
+        expr: >
+          max(sum by (instance)
+          (wharfinger_recovery_hosts{state=~"no-room|alive|unsure|rate-limited|fencing|fence-failed|evacuating|stuck"})) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} host(s) are down and not recovered. Run openstack wharfinger recovery show."
+      - alert: WharfingerRecoveryPaused
+        expr: max(wharfinger_audit_findings{kind="recovery_paused"}) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: Automatic recovery is still paused.
       # The delay is long enough for two audits.
       - alert: WharfingerBooksUnbalanced
-        expr: max by (kind) (wharfinger_audit_findings{kind!~"silent_host|awaiting_release"}) > 0
+        expr: max by (kind) (wharfinger_audit_findings{kind!~"silent_host|awaiting_release|recovery_paused"}) > 0
         for: 12m
         labels: {severity: critical}
         annotations:

@@ -203,3 +203,30 @@ tests:
         eval_time: 31m
         exp_samples:
           - {labels: '{alertname="WharfingerCapacityLow", cell="c1", resource_class="MEMORY_MB"}', value: 1}
+
+  - name: Automatic recovery is held up
+    interval: 1m
+    input_series:
+      - series: wharfinger_queue_depth
+        values: 0x300
+      - series: wharfinger_audit_findings{kind="recovery_paused"}
+        values: 1x300
+      - series: wharfinger_recovery_hosts{instance="a", state="mass-silence"}
+        values: 0 0 3 3 0x296
+      - series: wharfinger_recovery_hosts{instance="a", state="fence-failed"}
+        values: 1x10 0x289
+      - series: wharfinger_recovery_hosts{instance="a", state="fenced"}
+        values: 1x300
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="WharfingerMassSilence"}', value: 1}
+      - expr: *firing
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="WharfingerRecoveryBlocked"}', value: 1}
+      - expr: *firing
+        eval_time: 250m
+        exp_samples:
+          - {labels: '{alertname="WharfingerRecoveryPaused"}', value: 1}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.recovery import RECOMMENDED
 from harness import require_programs
 from harness.cloud import require_backends
 
@@ -46,3 +47,9 @@ def test_that_of_servers_measures_real_nova_too(tmp_path):
     assert "not measured" not in table
     assert figures["nova"].keys() == figures["wharfinger"].keys()
     assert all(value > 0 for side in figures.values() for value, _ in side.values())
+
+
+def test_that_of_recovery_uses_the_manuals_settings(tmp_path):
+    assert RECOMMENDED in (Path(__file__).parents[2] / "docs/operator/recovery.md").read_text()
+    _, (run,) = bench(tmp_path, "recovery", "--servers", 3, "--runs", 1)
+    assert run["total"] > run["running"] > 0

@@ -45,6 +45,8 @@ export_timeout = {EXPORT_TIMEOUT}
 timeout = 5
 [glance]
 timeout = 5
+[recovery]
+fake_hosts_path = {{folder}}
 [fake]
 path = {{folder}}/{{host}}
 """

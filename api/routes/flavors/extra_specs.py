@@ -20,6 +20,7 @@ from wharfinger.api.validation.checks import Invalid, MapOf
 from wharfinger.api.validation.schema import wrapped
 from wharfinger.api.versions import since
 from wharfinger.apidb.catalog.flavors import FlavorRecord
+from wharfinger.common.availability import Holder
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 from wharfinger.common.model import LARGEST_AMOUNT
@@ -83,7 +84,7 @@ class Specs:
     check: MapOf[Any]
 
     def __call__(self, value: Any, version: Version) -> Mapping[str, object]:
-        specs = _check_scheduling_specs(field_types.check_availability(self.check(value, version)))
+        specs = _check_scheduling_specs(field_types.check_availability(self.check(value, version), Holder.FLAVOR))
         if since("2.86").covers(version):
             check_listed(specs)
         return specs

@@ -18,6 +18,7 @@ from wharfinger.api.views import Batch, View, ViewField, always, to_microsecond
 from wharfinger.apidb.hosts import aggregate_changes
 from wharfinger.apidb.hosts.aggregates import AGGREGATES, ZONE_KEY, Aggregate, load_aggregates, load_host_names
 from wharfinger.apidb.notifications import resources
+from wharfinger.common.availability import Holder
 from wharfinger.common.bus import interface
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.errors import HttpError
@@ -87,6 +88,7 @@ class _ZoneItem(Object, others=anything):
 def _metadata(value: Any, version: Version) -> dict[str, str | None]:
     items = MapOf(field_types.KEY, Nullable(field_types.TEXT), aggregate_changes.MAX_METADATA_ITEMS)(value, version)
     _ZoneItem(items, version)
+    field_types.check_availability({key: text for key, text in items.items() if text is not None}, Holder.AGGREGATE)
     return items
 
 

@@ -1,0 +1,1 @@
+"""Automatic recovery: fencing a host that is down, and evacuating its servers."""

@@ -1,0 +1,321 @@
+"""When automatic recovery fences a host, and above all when it does not."""
+
+import contextlib
+import socket
+
+import pytest
+
+from tests.simulator.cloud import DOWN_TIME
+from tests.simulator.simulation import simulation
+from tests.simulator.users import FLAVORS
+from wharfinger.apidb.hosts import enrolments, fences, inconsistencies, recovery_pause
+from wharfinger.apidb.hosts.sites import Reach
+from wharfinger.apidb.records.server import VmState
+from wharfinger.apidb.servers import commands
+from wharfinger.common import reachability
+from wharfinger.common.model import Witness
+from wharfinger.common.protocol.operator_calls import ShowRecovery
+from wharfinger.drivers.fake import FakeDriver
+
+LONG_ENOUGH = 5 * DOWN_TIME
+
+
+class Scene:
+    """A cloud with shared storage and automatic recovery, and a server on host1."""
+
+    def __init__(self, sim):
+        self.sim, self.cloud, self.world, self.users = sim, sim.cloud, sim.world, sim.users
+        self.server_id = sim.boot()
+
+    def cut(self, *names, on=True):
+        for name in names:
+            self.cloud.host(name).switch("cut", on)
+
+    def shown(self, name="host1"):
+        return self.cloud.processes["conductor1"].life.actor.answer(ShowRecovery(name)).hosts[0]
+
+    def await_state(self, state, name="host1"):
+        self.cloud.until(lambda: self.shown(name).state == state, 200)
+
+    def fences(self):
+        return self.cloud.read(lambda db: fences.load_latest(db, None, 100))
+
+    def assert_spared(self, state, reason=""):
+        self.world.run(LONG_ENOUGH)
+        assert self.fences() == []
+        assert self.shown().state == state
+        assert reason in self.shown().reason
+
+    def assert_recovered(self):
+        self.await_state("fenced")
+        server = self.cloud.server(self.server_id)
+        assert (server.vm_state, server.host != "host1") == (VmState.ACTIVE, True)
+
+
+@pytest.fixture
+def start(starts_simulator):
+    def start(options="", **layout):
+        config = f"[recovery]\nauto_evacuate = true\n{options}"
+        layout = {"hosts": 2, "cells": 1, "replicas": 1, "shared": True, "control_config": config} | layout
+        return Scene(stack.enter_context(simulation(**layout)))
+
+    with contextlib.ExitStack() as stack:
+        yield start
+
+
+def test_fifty_servers_run_again_within_the_stated_times(start):
+    scene = start(hosts=3, replicas=2, vcpus=100)
+    cloud = scene.cloud
+    servers = [scene.server_id, *scene.users.create_several(49, host="host1")]
+    scene.sim.at_rest(servers[-1])
+    scene.world.run(5)
+    cut_at = scene.world.now
+    cloud.power_off(cloud.host("host1"))
+    scene.assert_recovered()
+    (fence,) = scene.fences()
+    moves = [operation for operation in cloud.operations() if operation.kind == "evacuate"]
+    assert [move.result for move in moves] == ["done"] * 50
+    assert fence.finished_at <= min(move.started_at for move in moves)
+    assert max(move.finished_at for move in moves) < min(fence.finished_at + 5, cut_at + 45)
+
+
+def test_a_host_whose_daemon_has_died_is_not_fenced_until_its_machine_dies_too(start):
+    scene = start()
+    scene.cloud.processes["host1"].kill("for good", back_after=10_000)
+    scene.assert_spared("alive", "Its machine answers")
+    scene.cloud.host("host1").switch("off", True)
+    scene.assert_recovered()
+
+
+def test_a_clean_stop_protects_a_host_until_its_daemon_starts_again(start):
+    scene = start()
+    process = scene.cloud.processes["host1"]
+    # The cell's first message about it is lost.
+    scene.world.loss_plan = lambda message: True
+    process.life.actor.announce_stop()
+    process.kill("cleanly", back_after=LONG_ENOUGH + 5)
+    scene.cloud.host("host1").switch("off", True)
+    scene.world.run(2)
+    scene.world.loss_plan = lambda message: False
+    scene.assert_spared("exempt", "stopped cleanly")
+
+    scene.cloud.host("host1").switch("off", False)
+    scene.await_state("up")
+    scene.cut("host1")
+    scene.assert_recovered()
+
+
+@pytest.mark.parametrize(
+    ("values", "reason"),
+    [
+        ({"disabled": True}, "disabled"),
+        ({"forced_down": True}, "forced down"),
+        ({"release": "0.1.0"}, "upgrade"),
+        ({"in_doubt": True}, "quarantined"),
+        ({"witness": None}, "no way to show"),
+    ],
+)
+def test_some_hosts_are_left_to_the_operator(start, values, reason):
+    scene = start()
+    scene.cut("host1")
+    scene.await_state("waiting")
+    scene.users.set_service(scene.cloud.host("host1"), **values)
+    scene.assert_spared("exempt", reason)
+
+
+def test_a_revoked_host_is_not_fenced(start):
+    scene = start()
+    scene.cloud.write(lambda db: enrolments.revoke(db, "host1"))
+    scene.cut("host1")
+    scene.assert_spared("exempt", "credentials")
+
+
+def test_a_hypervisor_on_another_machine_is_fenced_only_on_its_daemons_word(start, monkeypatch):
+    monkeypatch.setattr(FakeDriver, "witness", lambda driver: Witness.DAEMON)
+    scene = start()
+    scene.cut("host1")
+    scene.assert_spared("unsure", "another machine")
+    scene.cloud.host("host1").switch("off", True)
+    scene.cut("host1", on=False)
+    scene.assert_recovered()
+
+
+def test_a_conductor_that_can_reach_no_machine_fences_none(start, monkeypatch):
+    answering = set()
+    monkeypatch.setattr(FakeDriver, "witness", lambda driver: Witness.MACHINE)
+    monkeypatch.setattr(reachability, "is_silent_machine", lambda address, ports: address not in answering)
+    scene = start()
+    scene.cut("host1")
+    scene.assert_spared("alive", "Set its my_ip")
+    for number, host in enumerate(scene.cloud.hosts, 1):
+        scene.users.set_service(host, address=f"192.0.2.{number}")
+    scene.assert_spared("unsure", "cannot reach host2 either")
+    answering |= {"192.0.2.1", "192.0.2.2"}
+    scene.assert_spared("alive", "answers at 192.0.2.1")
+    answering.remove("192.0.2.1")
+    scene.assert_recovered()
+
+
+def test_a_machine_is_silent_only_if_its_kernel_neither_accepts_nor_refuses():
+    with socket.socket() as closed, socket.create_server(("127.0.0.1", 0), backlog=0) as hung:
+        closed.bind(("127.0.0.1", 0))
+        refusing, listening = closed.getsockname()[1], hung.getsockname()[1]
+        assert not reachability.is_silent_machine("127.0.0.1", [refusing])
+        assert not reachability.is_silent_machine("127.0.0.1", [listening])
+        # That connection has filled the backlog, so the kernel now drops packets, as a dead machine does.
+        assert reachability.is_silent_machine("127.0.0.1", [listening], timeout=0.1)
+        assert not reachability.is_silent_machine("127.0.0.1", [listening, refusing], timeout=0.1)
+
+
+@pytest.mark.parametrize(("cells", "apart"), [(1, 0), (1, 8), (1, 15), (2, 6)])
+def test_hosts_that_fall_silent_together_are_not_fenced(start, cells, apart):
+    scene = start(hosts=4, cells=cells)
+    scene.cut("host1")
+    scene.world.run(apart)
+    scene.cut("host2")
+    scene.assert_spared("mass-silence", "2 of the 4 hosts")
+
+    # The last host to return from a network fault is not taken for a dead one.
+    scene.cut("host2", on=False)
+    scene.world.run(DOWN_TIME / 2)
+    scene.cut("host1", on=False)
+    scene.assert_spared("up")
+
+
+def test_a_jump_of_the_clock_does_not_separate_hosts_that_fell_silent_together(start):
+    scene = start(hosts=3)
+    scene.cut("host1")
+    scene.world.run(5)
+    scene.cut("host2")
+    scene.await_state("waiting")
+    scene.world.skews["databases"] = 3600
+    scene.assert_spared("mass-silence")
+    scene.users.set_service(scene.cloud.host("host2"), disabled=True)
+    scene.assert_recovered()
+
+
+def test_a_host_that_died_long_ago_does_not_count(start):
+    scene = start(hosts=3)
+    scene.cut("host2")
+    scene.world.run(LONG_ENOUGH)
+    scene.cloud.processes["conductor1"].kill("to forget")
+    scene.cut("host1")
+    scene.world.run(5)
+    scene.assert_recovered()
+
+
+def test_racing_conductors_keep_to_the_rate_limit(start):
+    scene = start("max_silent_percent = 100\nmax_fences = 1\nfence_period = 100", hosts=4, replicas=2)
+    scene.sim.boot(host="host2")
+    scene.cut("host1", "host2")
+    scene.world.run(LONG_ENOUGH)
+    assert sorted(scene.shown(name).state for name in ("host1", "host2")) == ["fenced", "rate-limited"]
+    scene.cloud.until(lambda: len(scene.fences()) == 2, 200)
+    second, first = scene.fences()
+    assert second.request.now >= first.finished_at + 100
+
+
+@contextlib.contextmanager
+def outage(scene, kind):
+    cloud = scene.cloud
+    if kind in ("cell1", "conductor1"):
+        cloud.broker.cut.add(kind)
+    elif kind == "restore":
+        scene.users.declare_restore()
+    elif kind == "restart":
+        cloud.processes["conductor1"].kill("for a while", back_after=LONG_ENOUGH)
+    else:
+        setattr(cloud.api_database, kind, True)
+    yield
+    cloud.broker.cut.clear()
+    cloud.api_database.down = cloud.api_database.read_only = False
+    cloud.write(inconsistencies.end_restore)
+
+
+@pytest.mark.parametrize("kind", ["cell1", "conductor1", "restart", "down", "read_only", "restore"])
+def test_after_our_own_outage_a_host_is_watched_for_the_whole_delay_again(start, kind):
+    scene = start()
+    scene.cut("host1")
+    scene.await_state("waiting")
+    scene.world.run(DOWN_TIME - 2)
+    with outage(scene, kind):
+        scene.world.run(LONG_ENOUGH)
+    scene.world.run(DOWN_TIME - 2)
+    assert scene.fences() == []
+    scene.assert_recovered()
+
+
+@pytest.mark.parametrize("change", ["returns", "machine answers", "paused", "disabled"])
+def test_a_fence_that_has_sent_no_power_off_is_withdrawn(start, change):
+    scene = start()
+    cloud, host = scene.cloud, scene.cloud.host("host1")
+    host.switch("fail/fence", True)
+    scene.cut("host1")
+    cloud.until(scene.fences)
+    if change == "paused":
+        cloud.write(lambda db: recovery_pause.pause(db, recovery_pause.Pause("id", None, None, scene.world.now)))
+    elif change == "disabled":
+        scene.users.set_service(host, disabled=True)
+    else:
+        if change == "machine answers":
+            cloud.processes["host1"].kill("for good", back_after=10_000)
+        scene.cut("host1", on=False)
+    scene.world.run(DOWN_TIME)
+    host.switch("fail/fence", False)
+    scene.world.run(LONG_ENOUGH)
+    assert ([fence.status for fence in scene.fences()], host.off) == (["withdrawn"], False)
+
+
+def test_nothing_moves_while_fences_fail_and_they_are_tried_again(start):
+    scene = start("[fencing]\ntimeout = 10")
+    scene.cloud.host("host1").switch("fail/fence", True)
+    scene.cut("host1")
+    scene.cloud.until(lambda: len(scene.fences()) == 3)
+    assert scene.cloud.migrations() == []
+    scene.cloud.host("host1").switch("fail/fence", False)
+    scene.assert_recovered()
+
+
+def test_a_host_is_not_fenced_while_its_servers_fit_nowhere(start):
+    scene = start()
+    scene.users.set_service(scene.cloud.host("host2"), problem="It is full of dust.")
+    scene.cut("host1")
+    scene.assert_spared("no-room", "impaired")
+    scene.users.set_service(scene.cloud.host("host2"), problem=None)
+    scene.assert_recovered()
+
+
+def test_a_failed_evacuation_is_tried_again_at_growing_intervals(start):
+    scene = start()
+    scene.cloud.host("host2").switch("fail/spawn", True)
+    scene.cut("host1")
+    scene.await_state("stuck")
+    scene.world.run(200)
+    assert 5 < len(scene.cloud.migrations()) < 20
+    scene.cloud.host("host2").switch("fail/spawn", False)
+    scene.assert_recovered()
+
+
+def test_a_manual_fence_is_followed_by_the_evacuation(start):
+    scene = start()
+    scene.cloud.fence_devices.request("host1")
+    scene.assert_recovered()
+
+
+def test_operations_that_the_host_left_unfinished_do_not_keep_servers_there(start):
+    scene = start(hosts=3)
+    sim, users, cloud = scene.sim, scene.users, scene.cloud
+    group_id = users.create_group("affinity")
+    stopping, resizing, deleting = (sim.boot() for _ in range(3))
+    members = [sim.boot(group_id=group_id) for _ in range(3)]
+    scene.cut("host1")
+    building = users.create(host="host1")
+    assert users.ask(scene.server_id, commands.HardReboot)
+    assert users.ask(stopping, commands.Stop)
+    assert users.ask(resizing, commands.Resize, flavor=FLAVORS[1])
+    assert users.ask(deleting, commands.Delete)
+    scene.assert_recovered()
+    states = {key: sim.at_rest(key).vm_state for key in (stopping, resizing, deleting, building, *members)}
+    assert states == dict.fromkeys(states, VmState.ACTIVE) | {stopping: VmState.STOPPED, deleting: VmState.DELETED}
+    assert len({cloud.server(key).host for key in members} - {"host1"}) == 1
+    assert cloud.reach(cloud.server(building).host) is Reach.UP

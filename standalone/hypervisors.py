@@ -3,7 +3,6 @@
 import contextlib
 
 from wharfinger.standalone import ironic
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
 from wharfinger.standalone.libvirtd import PrivateLibvirtd
 from wharfinger.standalone.plan import Plan
 
@@ -12,8 +11,7 @@ Options = dict[str, dict[str, str]]
 
 def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
     """Returns the options with which each host's driver finds its hypervisor, its disks and the volumes."""
-    authority = CertificateAuthority()
-    options = {host: _start_one(plan, host, stack, authority) for host in plan.layout.host_names}
+    options = {host: _start_one(plan, host, stack) for host in plan.layout.host_names}
     if plan.layout.shared_storage:
         if plan.layout.driver == "libvirt":
             # The user that all the libvirtds run as can already access this folder, and it is cleaned up last.
@@ -32,14 +30,14 @@ def start(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Options]:
     return options
 
 
-def _start_one(plan: Plan, host: str, stack: contextlib.ExitStack, authority: CertificateAuthority) -> Options:
+def _start_one(plan: Plan, host: str, stack: contextlib.ExitStack) -> Options:
     folder = plan.folder
     if plan.layout.driver == "ironic":
         return ironic.compute_options(plan.layout, host)
     if plan.layout.driver == "libvirt":
         name = f"{host}-libvirtd"
         home, log_file = folder.hosts / host / "libvirt", folder.logs / f"{name}.log"
-        libvirtd = PrivateLibvirtd(home, log_file=log_file, pid_file=folder.pids / name, authority=authority)
+        libvirtd = PrivateLibvirtd(home, log_file=log_file, pid_file=folder.pids / name)
         options = stack.enter_context(libvirtd).compute_options()
         # The hosts share one machine, and so its name.
         options["libvirt"]["node_name"] = host

@@ -12,7 +12,6 @@ import errno
 import fcntl
 import os
 import pwd
-import random
 import shutil
 import signal
 import subprocess
@@ -23,19 +22,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from wharfinger.common.errors import SetupError
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 UNPRIVILEGED_USER = "nobody"
 # Not a temporary folder: disks that are moved here must survive a power failure.
 RELOCATION_PATH = Path("/var/lib/wharfinger-up")
 # Short, since libvirt puts a guest agent's socket deep below it, and a socket's path has at most 107 bytes.
 PREFIX = "wfv-"
+RELAYS = "relays"
 EXIT_SECONDS = 15
 # Without virtlogd, and without the confinement that only a system daemon can set up.
 QEMU_CONF = 'stdio_handler = "file"\nsecurity_driver = "none"\nmax_core = 0\n'
-TLS_CONF = 'default_tls_x509_cert_dir = "{}"\ndefault_tls_x509_verify = 1\nmigrate_tls_force = 1\n'
-# libvirtd picks a free port that QEMU binds later. In the usual range, another host or a client could take it between.
-MIGRATION_PORTS = range(10000, 18000, 32)
 
 
 def find_libvirtd() -> str | None:
@@ -49,14 +45,14 @@ class Session:
         self._relocated = _follow(folder / "lent")
 
     @classmethod
-    def begin(cls, folder: Path, authority: CertificateAuthority) -> Self:
+    def begin(cls, folder: Path) -> Self:
         """Clean up the previous session in `folder`, which the caller has locked, and set up a new one."""
         last = cls(folder)
         if last._is_held():
             raise SetupError(f"{folder} is a copy of a folder that is in use. Stop that cloud, then copy it again.")
         last.end()
         try:
-            _lay_out_runtime(folder, authority)
+            _lay_out_runtime(folder)
             _lay_out_instances(folder)
         except BaseException:
             cls(folder).end()
@@ -170,20 +166,20 @@ def _follow(link: Path) -> Path | None:
     return target if target and target.name.startswith(PREFIX) else None
 
 
-def _lay_out_runtime(folder: Path, authority: CertificateAuthority) -> None:
+def _lay_out_runtime(folder: Path) -> None:
     runtime = Path(tempfile.mkdtemp(prefix=PREFIX, dir="/tmp"))
     (folder / "runtime").symlink_to(runtime)
     config = runtime / "config" / "libvirt"
     config.mkdir(parents=True)
     # Hosts on one machine would otherwise share its UUID, and libvirt would take them for one.
     (config / "libvirtd.conf").write_text(f'host_uuid = "{uuid.uuid5(uuid.NAMESPACE_URL, folder.as_uri())}"\n')
-    first = random.choice(MIGRATION_PORTS)
-    ports = f"migration_port_min = {first}\nmigration_port_max = {first + MIGRATION_PORTS.step - 1}\n"
-    (config / "qemu.conf").write_text(QEMU_CONF + ports + TLS_CONF.format(config / "tls"))
-    authority.write_host_files(config / "tls")
+    (config / "qemu.conf").write_text(QEMU_CONF)
+    # The daemon's sockets there inherit libvirtd's group.
+    (relays := runtime / RELAYS).mkdir()
     if user := _user():
         for path in [*runtime.rglob("*"), runtime]:
             os.chown(path, user.pw_uid, user.pw_gid)
+    relays.chmod(0o2700)
 
 
 def _lay_out_instances(folder: Path) -> None:

@@ -18,9 +18,7 @@ from pathlib import Path
 from typing import Self
 
 from wharfinger.common.errors import SetupError
-from wharfinger.standalone.layout import ADDRESS
-from wharfinger.standalone.libvirt_session import Session, find_libvirtd
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
+from wharfinger.standalone.libvirt_session import RELAYS, Session, find_libvirtd
 
 PACKAGES = {"qemu-system-x86_64": "qemu-system-x86", "qemu-img": "qemu-utils", "xorriso": "xorriso"}
 LOCK_WAIT_SECONDS = 120
@@ -43,16 +41,8 @@ def why_unusable() -> str | None:
 class PrivateLibvirtd:
     """Entering does not wait for libvirtd to answer. Leaving ends its guests, and keeps their disks in `folder`."""
 
-    def __init__(
-        self,
-        folder: Path,
-        *,
-        log_file: Path,
-        pid_file: Path | None = None,
-        authority: CertificateAuthority | None = None,
-    ) -> None:
-        """Guests migrate between hosts with the same `authority`. A file `off` beside `folder` cuts the power."""
-        self.authority = authority or CertificateAuthority()
+    def __init__(self, folder: Path, *, log_file: Path, pid_file: Path | None = None) -> None:
+        """A file `off` beside `folder` cuts the power."""
         self._folder = folder.resolve()
         self._log_file = log_file.absolute()
         self._pid_file = pid_file.absolute() if pid_file else None
@@ -63,11 +53,11 @@ class PrivateLibvirtd:
 
     def compute_options(self) -> dict[str, dict[str, str]]:
         """The options that connect a compute daemon to this libvirtd. They are valid for this run only."""
-        inbound = {"live_migration_inbound_addr": ADDRESS, "live_migration_inbound_uri": self.uri}
+        relays = {"live_migration_socket_dir": str(self._session.runtime / RELAYS)}
         trial = {"virt_type": "auto", "power_switch": str(self._folder.parent / OFF.name)}
         return {
             "DEFAULT": {"instances_path": str(self._session.instances)},
-            "libvirt": {"connection_uri": self.uri, "user_networking": "true", **trial, **inbound},
+            "libvirt": {"connection_uri": self.uri, "user_networking": "true", **trial, **relays},
         }
 
     def __enter__(self) -> Self:
@@ -78,7 +68,7 @@ class PrivateLibvirtd:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 lock = stack.enter_context((self._folder / "lock").open("w")).fileno()
                 self._wait_for_last_watchdog(lock)
-                self._session = Session.begin(self._folder, self.authority)
+                self._session = Session.begin(self._folder)
                 # The watchdog does this too, unless it was killed.
                 stack.callback(self._session.end)
                 stack.enter_context(self._start_watchdog(lock))

@@ -19,6 +19,7 @@ from wharfinger.cli.check import (
     host,
     host_records,
     images,
+    libvirt_host,
     neighbours,
     scheduler,
     selinux,
@@ -101,6 +102,7 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
         yield "state", functools.partial(host.probe_state, conf)
         yield "providers", functools.partial(host.probe_provider_config, conf)
         if (conf.compute_driver or "").partition(".")[0] == "libvirt":
+            yield "libvirt", functools.partial(libvirt_host.probe, conf)
             yield "selinux", functools.partial(selinux.probe, conf)
         yield "driver", functools.partial(host.probe_driver, conf)
     if port := conf.monitoring.port:

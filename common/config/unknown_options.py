@@ -5,6 +5,9 @@ from collections.abc import Collection, Mapping
 
 from wharfinger.common.config import foreign_names
 
+# Options of earlier releases, and why each is gone.
+REMOVED = {("libvirt", "live_migration_inbound_uri"): "other hosts no longer connect to libvirtd"}
+
 
 def suggestion(word: str, choices: Collection[str], form: str = "{}", foreign: Collection[str] = ()) -> str:
     """A sentence to append that suggests one of the choices. It is empty if a `foreign` name is closer."""
@@ -29,6 +32,8 @@ def unknown_section(section: str, known: Collection[str], program: str) -> str:
 
 
 def unknown_option(section: str, name: str, known: Mapping[str, Collection[str]], program: str) -> str:
+    if reason := REMOVED.get((section, name)):
+        return f"[{section}] {name} is no longer an option: {reason}. Remove it."
     if name in foreign_names.NOVA_OPTIONS.get(section, "").split():
         return f"[{section}] {name} is an option of Nova that {program} does not read. Remove it."
     tables = foreign_names.NOVA_OPTIONS, foreign_names.LIBRARY_OPTIONS

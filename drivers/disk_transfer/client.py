@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
 import logging
 import socket
 import ssl
@@ -10,12 +9,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Annotated
+from typing import TypeVar
 
 import msgspec
 
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.disk_transfer import wire
+from wharfinger.drivers.disk_transfer import connections, relays, wire
 from wharfinger.drivers.durable_files import write_sparsely
 
 LOG = logging.getLogger(__name__)
@@ -23,19 +22,10 @@ LOG = logging.getLogger(__name__)
 # Long enough for the other daemon to restart. The guest is stopped meanwhile, so it is no longer than that.
 RETRY_TIMEOUT_SECONDS = 60
 RETRY_SECONDS = 0.5
-CONNECT_SECONDS = 20
 NOTIFY_SECONDS = 5
 NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 
-
-class Terms(msgspec.Struct, frozen=True):
-    """How to reach the server. `pin` is its certificate's fingerprint, and `ticket` is the grant's secret."""
-
-    address: str
-    port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
-    pin: str
-    grant: str
-    ticket: str
+T = TypeVar("T")
 
 
 class Peer:
@@ -47,7 +37,7 @@ class Peer:
     ) -> None:
         """`check` is called now and then, and may raise to end a fetch or the wait for a host that does not answer."""
         try:
-            self._terms = msgspec.convert(terms, Terms, strict=False)
+            self._terms = msgspec.convert(terms, connections.Terms, strict=False)
         except msgspec.ValidationError:
             raise DriverError("The other host's transfer details cannot be understood.") from None
         self._check, self._retry_timeout = check, retry_timeout
@@ -82,7 +72,20 @@ class Peer:
         with self._request("tell", message, NOTIFY_SECONDS) as (_, stream):
             wire.read(stream, len(wire.YES))
 
-    def _retry(self, attempt: Callable[[], None]) -> None:
+    def open_relay(self) -> tuple[relays.Opening, connections.Terms]:
+        """Have the other host start the relay of a live migration, and return the terms of that relay too."""
+
+        def attempt() -> relays.Opening:
+            with self._request("open", "") as (_, stream):
+                try:
+                    return relays.Opening.read(b"".join(wire.unframe(stream, wire.MAX_REQUEST_BYTES)))
+                except wire.BadData:
+                    raise DriverError("The other host cannot listen for the live migration.") from None
+
+        opening = self._retry(attempt)
+        return opening, msgspec.structs.replace(self._terms, address=opening.address, port=opening.port)
+
+    def _retry(self, attempt: Callable[[], T]) -> T:
         deadline = None
         while True:
             try:
@@ -104,21 +107,11 @@ class Peer:
     def _request(
         self, verb: wire.Verb, part: str, seconds: float | None = None
     ) -> Iterator[tuple[ssl.SSLSocket, BufferedIOBase]]:
-        terms = self._terms
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # The pin takes the place of both checks.
-        tls.check_hostname, tls.verify_mode, tls.minimum_version = False, ssl.CERT_NONE, ssl.TLSVersion.TLSv1_3
-        with (
-            socket.create_connection((terms.address, terms.port), seconds or CONNECT_SECONDS) as plain,
-            tls.wrap_socket(plain) as connection,
-            connection.makefile("rb") as stream,
-        ):
-            # A guest may be paused for this, and Nagle's algorithm would add 40 ms.
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            if hashlib.sha256(connection.getpeercert(binary_form=True) or b"").hexdigest() != terms.pin:
-                raise DriverError("The other host's certificate has the wrong fingerprint.")
-            connection.settimeout(seconds or wire.TIMEOUT_SECONDS)
-            connection.sendall(msgspec.json.encode(wire.Request(verb, terms.grant, terms.ticket, part)) + b"\n")
-            if wire.read(stream, len(wire.YES)) != wire.YES:
-                raise DriverError("The other host no longer offers this transfer.")
-            yield connection, stream
+        try:
+            with (
+                connections.request(self._terms, verb, part, seconds) as connection,
+                connection.makefile("rb") as stream,
+            ):
+                yield connection, stream
+        except connections.Refused as refusal:
+            raise DriverError(str(refusal)) from None

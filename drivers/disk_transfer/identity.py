@@ -8,6 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from wharfinger.drivers.disk_transfer.connections import server_context
 from wharfinger.drivers.durable_files import atomic_write
 
 # RFC 5280's date for a certificate that does not expire.
@@ -19,10 +20,7 @@ def load(path: Path) -> tuple[ssl.SSLContext, str]:
     if not path.exists():
         with atomic_write(path) as draft:
             draft.write_bytes(_generate())
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.load_cert_chain(path)
-    return context, x509.load_pem_x509_certificate(path.read_bytes()).fingerprint(hashes.SHA256()).hex()
+    return server_context(path), x509.load_pem_x509_certificate(path.read_bytes()).fingerprint(hashes.SHA256()).hex()
 
 
 def _generate() -> bytes:

@@ -5,8 +5,6 @@ import hmac
 import logging
 import re
 import secrets
-import socket
-import socketserver
 import ssl
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
@@ -16,15 +14,11 @@ from pathlib import Path
 import msgspec
 
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
-from wharfinger.drivers.disk_transfer import identity, wire
+from wharfinger.drivers.disk_transfer import connections, identity, relays, wire
 from wharfinger.drivers.durable_files import atomic_write, sync
 
 LOG = logging.getLogger(__name__)
 
-MAX_CONNECTIONS = 64
-HANDSHAKE_SECONDS = 20
-# How long `close` may take.
-POLL_SECONDS = 0.1
 GRANT_NAME = re.compile(r"[0-9a-f-]{1,64}")
 
 
@@ -38,10 +32,14 @@ class Grant(msgspec.Struct, frozen=True):
     puts: dict[str, tuple[str, int]]
     # For each notification that the client may send, the argument for `on_message`.
     tells: dict[str, str] = {}
+    # Where the client's live migration may go.
+    relay: relays.Target | None = None
 
     def allows(self, request: wire.Request) -> bool:
+        if request.verb == "open":
+            return self.relay is not None
         granted: dict[wire.Verb, Container[str]] = {"get": self.gets, "put": self.puts, "tell": self.tells}
-        return request.part in granted[request.verb]
+        return request.part in granted.get(request.verb, ())
 
 
 class Channel:
@@ -58,8 +56,11 @@ class Channel:
         self._on_message = on_message
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._tls, self._fingerprint = identity.load(folder / "identity.pem")
+        self._relays = relays.Incoming(folder, folder / "identity.pem")
+        # Held to start a relay and to end it, so that none starts once its grant is withdrawn.
+        self._relay_lock = threading.Lock()
         self._lock = threading.Lock()
-        self._listener: _Listener | None = None
+        self._listener: connections.Listener | None = None
         if port or any(folder.glob("*.grant")):
             # Only moves need it, and each grant tries again.
             with contextlib.suppress(DriverError):
@@ -72,20 +73,30 @@ class Channel:
         gets: Mapping[str, str] = {},
         puts: Mapping[str, tuple[Path, int]] = {},
         tells: Mapping[str, str] = {},
+        relay: relays.Target | None = None,
     ) -> dict[str, str]:
         """The terms for `client.Peer`. They stay the same until the grant is withdrawn."""
         port, earlier = self._listen(), self._find(name)
         ticket = earlier.ticket if earlier else secrets.token_urlsafe(32)
-        grant = Grant(ticket, dict(gets), {part: (str(path), size) for part, (path, size) in puts.items()}, dict(tells))
+        paths = {part: (str(path), size) for part, (path, size) in puts.items()}
+        grant = Grant(ticket, dict(gets), paths, dict(tells), relay)
         with atomic_write(self._path(name)) as draft:
             draft.write_bytes(msgspec.json.encode(grant))
         return {"address": self._address, "port": str(port), "pin": self._fingerprint, "grant": name, "ticket": ticket}
 
     def withdraw(self, name: str) -> None:
-        """A fetch that is under way fails too."""
-        with contextlib.suppress(FileNotFoundError):
-            self._path(name).unlink()
-            sync(self._folder)
+        """A fetch or a live migration that is under way fails too."""
+        with self._relay_lock:
+            with contextlib.suppress(FileNotFoundError):
+                self._path(name).unlink()
+                sync(self._folder)
+            self._relays.forget(name)
+
+    def close_relay(self, name: str) -> None:
+        """End the grant's live migration, or keep it from beginning. The rest of the grant stays."""
+        with self._relay_lock:
+            if self._path(name).exists():
+                self._relays.close(name)
 
     def close(self) -> None:
         with self._lock:
@@ -111,19 +122,24 @@ class Channel:
                 raise DriverError("The host cannot listen for the other end of the move.") from error
             return self._listener.port
 
-    def _bind(self) -> "_Listener":
+    def _bind(self) -> connections.Listener:
         if self._port:
-            return _Listener(self._address, self._port, self._tls, self._handle)
+            return self._listen_on(self._port)
         last = self._folder / "port"
         with contextlib.suppress(OSError):
-            return _Listener(self._address, int(last.read_text()), self._tls, self._handle)
+            return self._listen_on(int(last.read_text()))
         with atomic_write(last) as draft:
-            listener = _Listener(self._address, 0, self._tls, self._handle)
+            listener = self._listen_on(0)
             draft.write_text(str(listener.port))
         return listener
 
-    def _handle(self, connection: ssl.SSLSocket, stream: BufferedIOBase) -> None:
-        request = msgspec.json.decode(stream.readline(wire.MAX_REQUEST_BYTES), type=wire.Request)
+    def _listen_on(self, port: int) -> connections.Listener:
+        return connections.Listener(connections.bind(self._address, port), self._tls, self._handle)
+
+    def _handle(self, request: wire.Request, connection: ssl.SSLSocket, stream: BufferedIOBase) -> None:
+        if request.verb == "open":
+            self._open_relay(request, connection)
+            return
         grant = self._authorize(request)
         connection.sendall(wire.YES if grant else wire.NO)
         if not grant:
@@ -133,10 +149,26 @@ class Channel:
             for frame in self._frames(request, grant):
                 connection.sendall(frame)
         elif request.verb == "tell":
-            self._on_message(grant.tells[request.part])
+            try:
+                self._on_message(grant.tells[request.part])
+            except (DriverError, HypervisorUnavailable) as error:
+                raise connections.Refused(str(error)) from error
             connection.sendall(wire.YES)
         else:
             connection.sendall(wire.YES if self._store(stream, request, grant) else wire.NO)
+
+    def _open_relay(self, request: wire.Request, connection: ssl.SSLSocket) -> None:
+        with self._relay_lock:
+            grant = self._authorize(request)
+            try:
+                opening = grant and grant.relay and self._relays.open(request.grant, grant.ticket, grant.relay)
+                answer = wire.YES + b"".join(wire.frames([msgspec.json.encode(opening)])) if opening else wire.NO
+            except OSError as error:
+                LOG.error("Cannot start the relay for the live migration of claim %s: %s", request.grant, error)
+                answer = wire.YES + wire.HEADER.pack(wire.FAILED, 0)
+        connection.sendall(answer)
+        if answer == wire.NO:
+            raise PermissionError("it asked for what it was not granted")
 
     def _store(self, stream: BufferedIOBase, request: wire.Request, grant: Grant) -> bool:
         """An upload is small. It is read completely first, so that the client gets the reply if it cannot be stored."""
@@ -168,52 +200,3 @@ class Channel:
         except (OSError, DriverError, HypervisorUnavailable) as error:
             LOG.warning("Cannot send %s of %s: %s", request.part, request.grant, error)
             yield wire.HEADER.pack(wire.FAILED, 0)
-
-
-class _Listener(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = MAX_CONNECTIONS
-
-    def __init__(
-        self, address: str, port: int, tls: ssl.SSLContext, answer: Callable[[ssl.SSLSocket, BufferedIOBase], None]
-    ) -> None:
-        self.address_family = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0][0]
-        super().__init__((address, port), socketserver.BaseRequestHandler)
-        self.port: int = self.socket.getsockname()[1]
-        self._tls, self._handle = tls, answer
-        self._callers: set[object] = set()
-        threading.Thread(target=self.serve_forever, args=[POLL_SECONDS], name="channel", daemon=True).start()
-
-    def get_request(self) -> tuple[socket.socket, object]:
-        connection, caller = self.socket.accept()
-        connection.settimeout(HANDSHAKE_SECONDS)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        # The handshake is left to the caller's own thread.
-        return self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False), caller
-
-    def verify_request(self, request: object, client_address: object) -> bool:
-        self._callers.add(request)
-        return len(self._callers) <= MAX_CONNECTIONS
-
-    def finish_request(self, request: object, client_address: object) -> None:
-        assert isinstance(request, ssl.SSLSocket)
-        try:
-            request.do_handshake()
-            with request.makefile("rb") as stream:
-                self._handle(request, stream)
-        except (OSError, ValueError, wire.BadData, DriverError, HypervisorUnavailable) as error:
-            LOG.warning("Ended a transfer with %s: %s", client_address, error)
-
-    def close_request(self, request: object) -> None:
-        assert isinstance(request, ssl.SSLSocket)
-        self._callers.discard(request)
-        request.close()
-
-    def close(self) -> None:
-        self.shutdown()
-        self.server_close()
-        for caller in list(self._callers):
-            assert isinstance(caller, ssl.SSLSocket)
-            with contextlib.suppress(OSError):
-                # Not SSLSocket's own, after which a sending thread would go on without TLS.
-                socket.socket.shutdown(caller, socket.SHUT_RDWR)

@@ -15,7 +15,8 @@ MAX_REQUEST_BYTES = 1024
 # The idle timeout of a connection that has presented its ticket.
 TIMEOUT_SECONDS = 120
 
-Verb = Literal["get", "put", "tell"]
+# The server answers "open" with where its relay listens. Only that relay accepts "relay".
+Verb = Literal["get", "put", "tell", "open", "relay"]
 YES, NO = b"+", b"-"
 # A frame's header is a kind and a length. HOLE has no body. END's body is the SHA-256 of all earlier frames.
 HEADER = struct.Struct("!cI")

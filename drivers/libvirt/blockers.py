@@ -1,8 +1,9 @@
 """Keeps out a live migration that this host no longer expects.
 
-libvirt accepts a guest from any trusted peer, and has no call to prevent that. But it refuses a domain whose UUID is
-already defined under another name. A *blocker* is an empty domain with the server's UUID and a name that no guest has.
-Either defining it succeeds and the guest can never arrive, whatever its name, or the guest has arrived first.
+libvirtd may still be working on calls that came through a relay before it was closed, and has no call to end them. But
+it refuses a domain whose UUID is already defined under another name. A *blocker* is an empty domain with the server's
+UUID and a name that no guest has. Either defining it succeeds and the guest can never arrive, whatever its name, or the
+guest has arrived first.
 """
 
 import xml.etree.ElementTree as ET

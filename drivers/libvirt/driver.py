@@ -39,7 +39,7 @@ from wharfinger.drivers.libvirt.hardware import options as hardware_options
 from wharfinger.drivers.libvirt.hardware import record as hardware_record
 from wharfinger.drivers.libvirt.hardware.selection import Hardware
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
-from wharfinger.drivers.libvirt.migration import cold, incoming
+from wharfinger.drivers.libvirt.migration import cold, incoming, sockets
 from wharfinger.drivers.libvirt.migration.outgoing import OutgoingMigrations
 from wharfinger.drivers.libvirt.operations import hotplug, lifecycle, metadata, power
 from wharfinger.drivers.libvirt.operations.quiesce import Freezer
@@ -68,6 +68,8 @@ class LibvirtDriver(Driver):
         conf = context.conf
         try:
             records = Records(Path(conf.state_path, "libvirt-guests").absolute())
+            if not conf.libvirt.live_migration_socket_dir:
+                sockets.relay_folder(conf).mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise SetupError(f"Cannot use state_path: {error}") from error
         self._registry = GuestRegistry(records)

@@ -38,18 +38,18 @@ OPTIONS = [
     ),
     cfg.IPOpt(
         "live_migration_inbound_addr",
-        help="The address on which QEMU listens for incoming live migrations. The default is my_ip.",
+        help="The address on which this host listens during an incoming live migration. The default is my_ip.",
     ),
     cfg.StrOpt(
-        "live_migration_inbound_uri",
-        help="The URI at which other hosts reach this host's libvirtd. The default is qemu+tls://ADDRESS/system, with"
-        " live_migration_inbound_addr. For a live migration, two hosts' URIs may differ only in host, user, port"
-        " and socket.",
+        "live_migration_socket_dir",
+        help="The directory of the sockets through which libvirtd sends guests to other hosts. Only the daemon and "
+        "libvirtd may have access to it. If unset, the daemon creates state_path/relays.",
     ),
     cfg.BoolOpt(
         "live_migration_with_native_tls",
-        default=True,
-        help="Send memory and disks over TLS, with the certificates that qemu.conf names.",
+        default=False,
+        help="Also use QEMU's own TLS, with the certificates that qemu.conf names. Between hosts, a live migration is "
+        "always encrypted. This protects it from other local users of the two hosts too.",
     ),
     cfg.BoolOpt(
         "live_migration_permit_auto_converge",

@@ -50,18 +50,13 @@ class LibvirtSandbox(Sandbox):
     marks: tuple[str, ...] = ("real",)
     driver: "LibvirtDriver"
 
-    def __init__(
-        self, folder: Path, shares_with: "LibvirtSandbox | None" = None, trusts: "LibvirtSandbox | None" = None
-    ) -> None:
-        """`shares_with` is a sandbox whose folder of disks this one uses too, and `trusts` one to migrate with."""
+    def __init__(self, folder: Path, shares_with: "LibvirtSandbox | None" = None) -> None:
+        """`shares_with` is a sandbox whose folder of disks this one uses too."""
         require_libvirt()
         super().__init__(folder)
         self._shares_with = shares_with
         self.libvirtd: libvirtd.PrivateLibvirtd = libvirtd.PrivateLibvirtd(
-            folder / "libvirt",
-            log_file=folder / "libvirtd.log",
-            pid_file=folder / "libvirtd.pid",
-            authority=trusts.libvirtd.authority if trusts else None,
+            folder / "libvirt", log_file=folder / "libvirtd.log", pid_file=folder / "libvirtd.pid"
         )
         # Further options of [libvirt].
         self.settings: dict[str, object] = {}
@@ -86,10 +81,10 @@ class LibvirtSandbox(Sandbox):
         return type(self)(folder, **relations)
 
     @contextlib.contextmanager
-    def neighbour(self, *, shared: bool, trusted: bool = True) -> Iterator[Self]:
+    def neighbour(self, *, shared: bool) -> Iterator[Self]:
         folder = self.folder.with_name(new_id())
         folder.mkdir()
-        other = self.another(folder, shares_with=self if shared else None, trusts=self if trusted else None)
+        other = self.another(folder, shares_with=self if shared else None)
         other.images = self.images
         with other:
             for sandbox, peer in ((self, other), (other, self)):
@@ -99,7 +94,7 @@ class LibvirtSandbox(Sandbox):
             yield other
 
     def own_folders(self) -> list[Path]:
-        """Its records, its disks, and libvirtd's domains, saved guests and keys."""
+        """Its records, its disks, and libvirtd's domains and saved guests."""
         return [self.folder / "state", self.instances, self.libvirtd_files]
 
     @property
@@ -130,6 +125,10 @@ class LibvirtSandbox(Sandbox):
     @property
     def instances(self) -> Path:
         return Path(self.options()["DEFAULT"]["instances_path"])
+
+    @property
+    def relay_folder(self) -> Path:
+        return Path(self.options()["libvirt"]["live_migration_socket_dir"])
 
     @functools.cached_property
     def demo_image(self) -> Image:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import psutil
+
 from harness import until
 from harness.drivers.disk_notes import KEEPER, counts, read_note, write_note
 from harness.drivers.guest_http import ask, forwarded_vif
@@ -14,16 +16,17 @@ from harness.drivers.sandbox import replace
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import GuestSpec, Offer, Power
 from wharfinger.drivers.base import GuestRef
+from wharfinger.drivers.disk_transfer import relay
 
 
 class MigratingGuest:
     """A guest that is migrated again and again, because booting a new one is slow."""
 
-    def __init__(self, hosts: Hosts) -> None:
+    def __init__(self, hosts: Hosts, then_runs: bytes = b"", **fields: Any) -> None:
         self.hosts = hosts
         self.sandbox: LibvirtSandbox = hosts.first
         port, self.address = forwarded_vif()
-        self.spec = self.sandbox.bootable_spec(user_data=KEEPER, vifs=(port,))
+        self.spec = self.sandbox.bootable_spec(user_data=KEEPER + then_runs, vifs=(port,), **fields)
         self.guest = self.sandbox.spawn(self.spec)
         self.boot_id = ask(self.address)["boot_id"]
         self.earlier_consoles = ""
@@ -67,6 +70,7 @@ class MigratingGuest:
             sandbox, obsolete, self.sandbox, self.guest = self.sandbox, self.guest, move.there, move.new
         sandbox.driver.destroy(obsolete, shared_disks=move.copies)
         assert listed(sandbox) == []
+        until(lambda: not relay_processes(move.old.claim_id, move.new.claim_id))
         assert not (move.copies and sandbox.traces(obsolete))
 
 
@@ -105,6 +109,14 @@ class Move:
 
     def powers(self) -> tuple[Power, Power]:
         return self.here.driver.power(self.old), self.there.driver.power(self.new)
+
+
+def relay_processes(*claim_ids: str) -> list[psutil.Process]:
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if relay.__name__ in (command := process.info["cmdline"] or []) and command[-1] in claim_ids
+    ]
 
 
 @contextlib.contextmanager

@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
+from harness.certificates import CertificateAuthority
 from harness.site import Site
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 
 @pytest.fixture

@@ -115,7 +115,11 @@ def test_libvirt_without_its_daemon_is_named(check, tmp_path, new_host):
     settings = (
         f"{new_host}compute_driver = libvirt\n[libvirt]\nconnection_uri = qemu+unix:///system?socket={tmp_path}/s"
     )
-    assert "libvirt driver cannot use its hypervisor" in check("compute", settings).failures["driver"]
+    checked = check("compute", settings)
+    assert "libvirt driver cannot use its hypervisor" in checked.failures["driver"]
+    assert "does not listen on the network" in checked.text
+    removed = check("compute", f"{settings}\nlive_migration_inbound_uri = qemu+tls://192.0.2.11/system")
+    assert "no longer connect to libvirtd. Remove it." in removed.failures["configuration"]
 
 
 def test_a_server_that_never_answers_does_not_hang_the_check(site, monkeypatch):

@@ -1,9 +1,12 @@
 """The systemd files, by systemd's own offline tools. No unit is started."""
 
 import configparser
+import contextlib
 import json
 import os
+import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -104,3 +107,26 @@ def test_each_config_file_is_given_to_its_daemon_alone(tmp_path):
     assert groups["libvirt"][3] == "wharfinger-compute"
     assert (etc / "wharfinger" / "cells").stat().st_mode & 0o777 == 0o700
     assert (etc / "wharfinger" / "wharfinger.conf").stat().st_mode & 0o777 == 0o644
+
+
+@pytest.mark.process
+def test_stopping_the_compute_unit_ends_the_daemons_jobs_and_leaves_a_relay(tmp_path):
+    settings = service("compute")
+    assert settings["KillMode"] == "process"
+    with contextlib.ExitStack() as stack:
+        # systemd starts the daemon in a process group of its own.
+        relay = stack.enter_context(subprocess.Popen(["sh"], stdin=subprocess.PIPE, start_new_session=True))
+        daemon = stack.enter_context(subprocess.Popen(["sh"], stdin=subprocess.PIPE, process_group=0))
+        job = stack.enter_context(subprocess.Popen(["sh"], stdin=subprocess.PIPE, process_group=daemon.pid))
+        environment = {"MAINPID": str(daemon.pid), "RUNTIME_DIRECTORY": str(tmp_path)}
+
+        def run_hook(name):
+            subprocess.run(shlex.split(settings[name].replace("$$", "$")), env=environment, check=True)
+
+        # After a start that failed, there is no group to end.
+        run_hook("ExecStopPost")
+        run_hook("ExecStartPost")
+        daemon.kill()
+        daemon.wait()
+        run_hook("ExecStopPost")
+        assert (job.wait(), relay.poll()) == (-signal.SIGKILL, None)

@@ -15,7 +15,7 @@ from harness import free_ports
 from harness.drivers.libvirt_sandbox import require_libvirt
 from harness.drivers.sandbox import new_id
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.disk_transfer import client, server, wire
+from wharfinger.drivers.disk_transfer import client, connections, wire
 from wharfinger.drivers.disk_transfer.client import Peer
 from wharfinger.drivers.disk_transfer.server import Channel
 from wharfinger.standalone.layout import ADDRESS
@@ -256,8 +256,15 @@ def test_a_delivery_replaces_its_file_or_says_that_it_could_not(channel, disk, t
 
 def test_callers_that_say_nothing_or_nonsense_hold_up_nobody(terms, fetch):
     with contextlib.ExitStack() as stack:
-        for greeting in (b"", b"GET / HTTP/1.0\r\n\r\n") * (server.MAX_CONNECTIONS // 8):
+        for greeting in (b"", b"GET / HTTP/1.0\r\n\r\n") * (connections.MAX_CONNECTIONS_PER_ADDRESS // 8):
             stack.enter_context(socket.create_connection((ADDRESS, terms["port"]))).sendall(greeting)
+        assert fetch(terms, retry_timeout=0) == DATA
+
+
+def test_one_host_cannot_use_up_the_connections(terms, fetch):
+    with contextlib.ExitStack() as stack:
+        for _ in range(2 * connections.MAX_CONNECTIONS_PER_ADDRESS):
+            stack.enter_context(socket.create_connection((ADDRESS, terms["port"]), source_address=("127.0.0.2", 0)))
         assert fetch(terms, retry_timeout=0) == DATA
 
 

@@ -13,6 +13,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.frames import CloseCode
 
 from harness import Client, free_ports, script, until
+from harness.certificates import CertificateAuthority
 from harness.machine import spawn
 from harness.waiting import TIMEOUT
 from tests.api.helpers import refusal
@@ -24,7 +25,6 @@ from wharfinger.apidb.schema.tables import nodes
 from wharfinger.apidb.servers.console_tokens import GRANTS, console_tokens
 from wharfinger.common.consoles import ADMITTED, hash_of, new_token
 from wharfinger.compute.console_gateway import MAX_SESSIONS, MAX_TOKENS
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 GONE = "The server has moved or is deleted."
 

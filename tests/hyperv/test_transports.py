@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from harness.certificates import CertificateAuthority
 from harness.drivers.sandbox import new_guest
 from tests.hyperv import powershell
 from tests.hyperv.sandbox import HypervStandInSandbox
@@ -20,7 +21,6 @@ from wharfinger.drivers.hyperv.command import CommandSession
 from wharfinger.drivers.hyperv.driver import open_transport
 from wharfinger.drivers.hyperv.host import Host
 from wharfinger.drivers.hyperv.transport import SessionTimeout
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 pytestmark = pytest.mark.real
 

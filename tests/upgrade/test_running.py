@@ -50,10 +50,12 @@ def hosts(cloud):
 
 
 def set_option(operator, kinds, section, option, value):
+    """With None, it is removed."""
     for name in operator.named(*kinds):
         parser = configparser.ConfigParser(interpolation=None, default_section="none")
         parser.read(path := operator.cloud.config_file(name))
-        parser[section][option] = value
+        parser.remove_option(section, option)
+        parser[section].update({} if value is None else {option: value})
         with path.open("w") as file:
             parser.write(file)
 
@@ -100,6 +102,11 @@ def test_from_the_release_a_guest_runs_throughout_and_its_host_awaits_its_upgrad
             key = operator.folder.encryption_key()
             set_option(operator, ["api", "conductor"], "api_database", "encryption_keys", key)
             set_option(operator, ["compute"], "libvirt", "virt_type", "qemu")
+            set_option(operator, ["compute"], "libvirt", "live_migration_inbound_uri", None)
+            # This libvirtd is not root, so it cannot enter state_path.
+            runtime = (cloud.dir / "hosts" / "host1" / "libvirt" / "runtime").resolve()
+            runtime.chmod(0o2700)
+            set_option(operator, ["compute"], "libvirt", "live_migration_socket_dir", str(runtime))
             operator.sync("conductor")
             narrow_grants(operator)
             operator.sync("cell1")

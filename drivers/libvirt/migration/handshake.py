@@ -1,20 +1,18 @@
 """What the destination of a live migration tells the source, and what the source checks before it copies anything."""
 
-import ipaddress
 import xml.etree.ElementTree as ET
 from collections.abc import Iterable
 from typing import Self
-from urllib.parse import parse_qsl, urlsplit
 
 import libvirt
 import msgspec
 from oslo_config import cfg
-from oslo_utils.netutils import escape_ipv6
 
 from wharfinger.common.model import Offer, Value
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.connection import Hypervisor
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
+from wharfinger.drivers.libvirt.migration import sockets
 
 TERM = "invitation"
 NAMED_FEATURES = 10
@@ -23,10 +21,7 @@ NAMED_FEATURES = 10
 class Destination(Value, frozen=True, kw_only=True):
     """The destination's description of itself, which it sends to the source in its offer."""
 
-    # The URI of the destination's libvirtd.
-    uri: str
-    # Where its QEMU will listen.
-    address: str
+    scope: sockets.Scope
     tls: bool
     virt_type: str
     # All CPU features that the destination can give a guest.
@@ -37,8 +32,7 @@ class Destination(Value, frozen=True, kw_only=True):
     @classmethod
     def issue(cls, conf: cfg.ConfigOpts, hypervisor: Hypervisor, domain: str) -> Self:
         return cls(
-            uri=_uri(conf),
-            address=_address(conf),
+            scope=sockets.scope_of(conf.libvirt.connection_uri),
             tls=conf.libvirt.live_migration_with_native_tls,
             virt_type=hypervisor.virt_type,
             cpu_features=_host_features(hypervisor),
@@ -48,24 +42,14 @@ class Destination(Value, frozen=True, kw_only=True):
     @classmethod
     def read(cls, offer: Offer) -> Self:
         try:
-            destination = msgspec.json.decode(offer.terms.get(TERM, ""), type=cls)
-            ipaddress.ip_address(destination.address)
-            _kind(destination.uri)
-        except (msgspec.DecodeError, ValueError):
+            return msgspec.json.decode(offer.terms.get(TERM, ""), type=cls)
+        except msgspec.DecodeError:
             raise DriverError("The other host's transfer details cannot be understood.") from None
-        return destination
 
     def terms(self) -> dict[str, str]:
         return {TERM: msgspec.json.encode(self, order="deterministic").decode()}
 
-    @property
-    def qemu_uri(self) -> str:
-        return f"tcp://{escape_ipv6(self.address)}"
-
-    def check(self, conf: cfg.ConfigOpts, hypervisor: Hypervisor, running_xml: str) -> None:
-        # A libvirt URI can name a program to run, or turn off the check of certificates.
-        if _kind(self.uri) != _kind(_uri(conf)):
-            raise DriverError("The two hosts differ in how their hypervisors are reached for a live migration.")
+    def check(self, hypervisor: Hypervisor, running_xml: str) -> None:
         guest = ET.fromstring(running_xml)
         if guest.get("type") != self.virt_type:
             raise DriverError(f"A guest cannot migrate live from {guest.get('type')} to {self.virt_type}.")
@@ -76,21 +60,6 @@ class Destination(Value, frozen=True, kw_only=True):
         if lacking := sorted(used - self.cpu_features):
             names = ", ".join(lacking[:NAMED_FEATURES]) + (" and more" if lacking[NAMED_FEATURES:] else "")
             raise DriverError(f"The destination's CPU lacks features that the guest has: {names}.")
-
-
-def _address(conf: cfg.ConfigOpts) -> str:
-    return str(conf.libvirt.live_migration_inbound_addr or conf.my_ip)
-
-
-def _uri(conf: cfg.ConfigOpts) -> str:
-    return str(conf.libvirt.live_migration_inbound_uri or f"qemu+tls://{escape_ipv6(_address(conf))}/system")
-
-
-def _kind(uri: str) -> object:
-    """The parts of a URI other than host, user, port and socket."""
-    parts = urlsplit(uri)
-    settings = sorted(pair for pair in parse_qsl(parts.query.replace(";", "&"), True) if pair[0] != "socket")
-    return parts.scheme, parts.path, settings
 
 
 def _host_features(hypervisor: Hypervisor) -> frozenset[str]:

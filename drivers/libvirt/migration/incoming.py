@@ -1,10 +1,10 @@
-"""The destination side of a live migration. The source's libvirtd sends the guest directly to this host's libvirtd.
+"""The destination side of a live migration. The source reaches this host's libvirtd and QEMU only through a relay.
 
 The guest arrives paused, because a source that misses this host's last reply resumes its own guest. The copy runs only
 after proof that the source's guest is gone. That proof comes from the source's driver through the channel, or else from
 the conductor.
 
-The host stops listening by defining a blocker: see blockers.py.
+The host stops listening by closing the relay, and then defining a blocker: see blockers.py.
 """
 
 import time
@@ -14,12 +14,14 @@ import msgspec
 
 from wharfinger.common.model import GuestSpec, Offer, Value
 from wharfinger.drivers.base import GuestRef, HypervisorUnavailable
+from wharfinger.drivers.disk_transfer import relays
 from wharfinger.drivers.libvirt import blockers
 from wharfinger.drivers.libvirt.connection import ignoring, undefine
 from wharfinger.drivers.libvirt.description import Description
 from wharfinger.drivers.libvirt.domain import domain_xml
 from wharfinger.drivers.libvirt.guest_context import GuestContext
 from wharfinger.drivers.libvirt.guest_registry import INCOMING
+from wharfinger.drivers.libvirt.migration import sockets
 from wharfinger.drivers.libvirt.migration.handshake import Destination
 from wharfinger.drivers.libvirt.operations import power
 from wharfinger.drivers.libvirt.records import Stage
@@ -42,6 +44,9 @@ class SourceLeft(Value, frozen=True):
 
 
 def listen(call: GuestContext, spec: GuestSpec, *, copy_disks: bool) -> Offer:
+    conf = call.context.conf
+    address = conf.libvirt.live_migration_inbound_addr or conf.my_ip
+    relay = relays.Target(str(address), str(sockets.socket_of(conf.libvirt.connection_uri)))
     machine, devices = call.plan(spec)
     found = call.find_or_register(
         stage=Stage.AWAITED, machine=machine, devices=devices, description=Description.of(spec)
@@ -49,15 +54,20 @@ def listen(call: GuestContext, spec: GuestSpec, *, copy_disks: bool) -> Offer:
     notifications = {
         message: msgspec.json.encode(SourceLeft(call.guest, run)).decode() for run, message in SOURCE_MESSAGES.items()
     }
-    terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks, notifications=notifications)
+    terms = call.disks.expect(call.guest, spec, copy_disks=copy_disks, notifications=notifications, relay=relay)
     domain = domain_xml.render(power.prepare(call, machine, found.devices))
-    destination = Destination.issue(call.context.conf, call.hypervisor, domain)
+    destination = Destination.issue(conf, call.hypervisor, domain)
     blockers.remove(call.hypervisor, call.guest)
     return Offer(terms | destination.terms())
 
 
 def stop_listening(call: GuestContext) -> None:
-    """Waits for a migration in progress. It may switch at any time, so killing the copy could kill the only guest."""
+    """Cuts off a migration in progress, and waits until libvirtd has either dropped its copy or kept it.
+
+    A cut is safe at any moment, since the source ends its guest only on this host's last reply. Killing the copy is
+    not: that reply may just have left.
+    """
+    call.disks.close_relay(call.guest)
     deadline = time.monotonic() + WAIT_SECONDS
     while (found := call.find()) and found.stage is Stage.AWAITED:
         if found.domain and not found.active:

@@ -1,7 +1,8 @@
 """The source side of a live migration.
 
-libvirtd does the copy, so it continues while the daemon is down, and a repeated call only resumes monitoring. The
-domain stays defined here until the guest is destroyed: its shutoff reason shows whether it has switched hosts.
+libvirtd does the copy, through a relay that is a process of its own. So the copy continues while the daemon is down,
+and a repeated call only resumes monitoring. The domain stays defined here until the guest is destroyed: its shutoff
+reason shows whether it has switched hosts.
 
 The destination keeps its copy paused until it is told that the guest has left. Until then this host can safely resume
 its own guest, as libvirtd does whenever a migration fails.
@@ -20,11 +21,13 @@ import libvirt
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, GuestRef, HypervisorUnavailable
+from wharfinger.drivers.disk_transfer import relays
+from wharfinger.drivers.disk_transfer.connections import Terms
 from wharfinger.drivers.libvirt import jobs
 from wharfinger.drivers.libvirt.domain import disk_xml, domain_xml
 from wharfinger.drivers.libvirt.guest_context import POLL_SECONDS, GuestContext
 from wharfinger.drivers.libvirt.guest_registry import IN_TRANSIT, GuestState
-from wharfinger.drivers.libvirt.migration import incoming
+from wharfinger.drivers.libvirt.migration import incoming, sockets
 from wharfinger.drivers.libvirt.migration.handshake import TERM, Destination
 from wharfinger.drivers.libvirt.records import Sending, Stage
 
@@ -83,10 +86,9 @@ class OutgoingMigration:
         if not found.domain or found.power not in (Power.RUNNING, Power.PAUSED):
             raise DriverError("The guest is not running.")
         domain, destination = found.domain, Destination.read(self._offer)
-        destination.check(call.context.conf, call.hypervisor, domain.XMLDesc())
+        destination.check(call.hypervisor, domain.XMLDesc())
         call.disks.send_files(call.guest, self._offer.terms)
         parameters = self._parameters(found, domain, destination)
-        arguments = (domain, destination.uri, parameters, self._flags(destination, parameters))
         domain.migrateSetMaxDowntime(self._options.live_migration_downtime)
         terms = {name: value for name, value in self._offer.terms.items() if name != TERM}
         sending = Sending(terms=terms, run=found.power is Power.RUNNING)
@@ -95,6 +97,7 @@ class OutgoingMigration:
             # The proof would also go to the earlier migration's destination, which may still have a copy.
             raise DriverError("The host cannot record the end of an earlier live migration. Its disk may be full.")
         self._sending = sending
+        arguments = (domain, destination, parameters, *call.disks.open_relay(call.guest, terms))
         self._sender = threading.Thread(target=self._send, args=arguments, name="migration", daemon=True)
         self._sender.start()
 
@@ -103,8 +106,6 @@ class OutgoingMigration:
         definition = self._call.definition(found.machine, found.held)
         relocated = domain_xml.relocate(running, destination.domain, definition)
         parameters: dict[str, Any] = {
-            libvirt.VIR_MIGRATE_PARAM_URI: destination.qemu_uri,
-            libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: destination.address,
             libvirt.VIR_MIGRATE_PARAM_DEST_XML: relocated,
             libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: relocated,
             libvirt.VIR_MIGRATE_PARAM_BANDWIDTH: self._options.live_migration_bandwidth,
@@ -127,10 +128,24 @@ class OutgoingMigration:
             flags |= libvirt.VIR_MIGRATE_AUTO_CONVERGE
         return flags
 
-    def _send(self, domain: libvirt.virDomain, uri: str, parameters: dict[str, Any], flags: int) -> None:
+    def _send(
+        self,
+        domain: libvirt.virDomain,
+        destination: Destination,
+        parameters: dict[str, Any],
+        opening: relays.Opening,
+        terms: Terms,
+    ) -> None:
+        folder, flags = sockets.relay_folder(self._call.context.conf), self._flags(destination, parameters)
         try:
-            domain.migrateToURI3(uri, parameters, flags)
-        except libvirt.libvirtError as error:
+            with relays.outgoing(folder, self._call.guest.claim_id, terms, opening.qemu_port) as entrance:
+                # The source connects to the URI. The destination takes only the port from it.
+                parameters[libvirt.VIR_MIGRATE_PARAM_URI] = f"tcp://{entrance.qemu_address}:{opening.qemu_port}"
+                parameters[libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS] = opening.qemu_address
+                if flags & libvirt.VIR_MIGRATE_TLS:
+                    parameters[libvirt.VIR_MIGRATE_PARAM_TLS_DESTINATION] = opening.address
+                domain.migrateToURI3(sockets.uri_of(entrance.libvirtd_socket, destination.scope), parameters, flags)
+        except (libvirt.libvirtError, OSError) as error:
             LOG.warning("The live migration of server %s ended: %s", self._call.guest.server_id, error)
 
     def _watch(self) -> None:

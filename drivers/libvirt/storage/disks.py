@@ -14,7 +14,9 @@ from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.model import GuestSpec, Image
 from wharfinger.drivers import qemu_img
 from wharfinger.drivers.base import DriverContext, DriverError, GuestRef, HostImpaired, HypervisorUnavailable
+from wharfinger.drivers.disk_transfer import relays
 from wharfinger.drivers.disk_transfer.client import Peer
+from wharfinger.drivers.disk_transfer.connections import Terms
 from wharfinger.drivers.disk_transfer.server import Channel
 from wharfinger.drivers.disk_transfer.wire import chunks_of
 from wharfinger.drivers.durable_files import atomic_write
@@ -251,7 +253,13 @@ class Disks:
             )
 
     def expect(
-        self, guest: GuestRef, spec: GuestSpec, *, copy_disks: bool, notifications: Mapping[str, str] = {}
+        self,
+        guest: GuestRef,
+        spec: GuestSpec,
+        *,
+        copy_disks: bool,
+        notifications: Mapping[str, str] = {},
+        relay: relays.Target | None = None,
     ) -> dict[str, str]:
         """Prepare for an incoming live migration. Copied disks have no backing image, which may have been deleted."""
         guest_folder, sets = self._of(guest)
@@ -271,13 +279,19 @@ class Disks:
         else:
             raise DriverError("The guest's disks are not on the shared storage.")
         puts = {name: (path, transfer.SMALL_PART_BYTES) for name, path in guest_folder.moved_by(Move.SEND).items()}
-        return _prefixed(self._channel.grant(guest.claim_id, puts=puts, tells=notifications))
+        return _prefixed(self._channel.grant(guest.claim_id, puts=puts, tells=notifications, relay=relay))
 
     def send_files(self, guest: GuestRef, terms: Mapping[str, str]) -> None:
         """Ahead of a live migration, send the files that QEMU does not copy, such as the config drive."""
         for name, path in self._folder_of(guest).moved_by(Move.SEND).items():
             if path.exists():
                 self._peer(guest, terms).put(name, path)
+
+    def open_relay(self, guest: GuestRef, terms: Mapping[str, str]) -> tuple[relays.Opening, Terms]:
+        return self._peer(guest, terms).open_relay()
+
+    def close_relay(self, guest: GuestRef) -> None:
+        self._channel.close_relay(guest.claim_id)
 
     def notify(self, terms: Mapping[str, str], message: str) -> None:
         Peer(_unprefixed(terms)).notify(message)

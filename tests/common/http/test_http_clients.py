@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import until
+from harness.certificates import CertificateAuthority
 from harness.waiting import TIMEOUT
 from wharfinger.common.http import connections, owners, server
 from wharfinger.common.monitoring.telemetry import Telemetry
 from wharfinger.common.service.daemon import listen_on
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 LARGE = bytes(8 << 20)
 SLOW = {

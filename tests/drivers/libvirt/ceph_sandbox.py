@@ -31,8 +31,8 @@ class CephSandbox(LibvirtSandbox):
     marks = ("real", "slow")
     further_interruptions = ()
 
-    def __init__(self, folder, ceph=None, pool=POOL, trusts=None):
-        super().__init__(folder, trusts=trusts)
+    def __init__(self, folder, ceph=None, pool=POOL):
+        super().__init__(folder)
         self.ceph, self.pool = ceph, pool
 
     def __enter__(self):
@@ -47,8 +47,8 @@ class CephSandbox(LibvirtSandbox):
     def __exit__(self, *error):
         self._with_ceph.close()
 
-    def another(self, folder, shares_with=None, trusts=None):
-        return CephSandbox(folder, self.ceph, self.pool if shares_with else OTHER_POOL, trusts)
+    def another(self, folder, shares_with=None):
+        return CephSandbox(folder, self.ceph, self.pool if shares_with else OTHER_POOL)
 
     def options(self):
         options = super().options()

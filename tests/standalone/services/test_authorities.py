@@ -4,12 +4,12 @@ import ssl
 
 import pytest
 
+from harness.certificates import CertificateAuthority
 from tests.standalone.services.test_clients import configure  # noqa: F401
 from wharfinger.clients.neighbour import Neighbour
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http.server import serving
 from wharfinger.common.service.daemon import listen_on
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 
 def test_a_neighbour_that_the_system_trusts_is_trusted(configure, tmp_path, monkeypatch):  # noqa: F811

@@ -7,6 +7,8 @@ import socketserver
 import struct
 import threading
 
+from harness.drivers.live_migration import relay_processes
+
 # The start of a message of libvirt's RPC: its length, program, version, procedure, and whether it is a reply.
 RPC_HEADER = struct.Struct("!5I")
 PROCEDURES = {303: "prepare", 306: "finish"}
@@ -66,3 +68,11 @@ def rpc_name(message):
 
 def in_order(log):
     return [f"{end} {event}" for _, end, event in sorted(log)]
+
+
+def channel_terms(offer):
+    return {name.removeprefix("disks_"): value for name, value in offer.terms.items() if name.startswith("disks_")}
+
+
+def relays_of(move):
+    return relay_processes(move.old.claim_id, move.new.claim_id)

@@ -1,16 +1,20 @@
 """Live migration between private libvirtds whose hosts cannot read each other's folders."""
 
 import contextlib
+import os
+import shutil
 
 import pytest
 
 from harness import until
+from harness.certificates import CertificateAuthority
 from harness.drivers.hosts import Hosts, listed, listing
 from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from harness.drivers.live_migration import MigratingGuest, Move
 from harness.drivers.sandbox import FLAVOR, replace
 from harness.machine import missing
 from tests.drivers.libvirt.ceph_sandbox import CephSandbox
+from tests.drivers.libvirt.migration.links import relays_of
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
@@ -19,7 +23,7 @@ pytestmark = pytest.mark.real
 
 # At this many MiB/s the guest's memory takes about a minute.
 CRAWL = {"live_migration_bandwidth": 1}
-
+QEMU_TLS = 'default_tls_x509_cert_dir = "{}"\ndefault_tls_x509_verify = 1\nmigrate_tls_force = 1\n'
 
 STAYED, SWITCHED = (Power.RUNNING, Power.ABSENT), (Power.STOPPED, Power.RUNNING)
 
@@ -121,10 +125,9 @@ def test_a_copy_that_takes_too_long_is_ended(traveller, action):
     [
         ({"cpu_features": lambda features: features - {"sse2"}}, "CPU lacks features that the guest has: sse2.$"),
         ({"virt_type": lambda _: "kvm"}, "from qemu to kvm"),
-        ({"uri": lambda uri: f"{uri}&no_verify=1"}, "differ in how"),
-        ({"address": lambda _: "not an address"}, "cannot be understood"),
+        ({"scope": lambda _: "system?command=/bin/sh"}, "cannot be understood"),
     ],
-    ids=["CPU", "virt_type", "URI", "address"],
+    ids=["CPU", "virt_type", "URI"],
 )
 def test_a_destination_that_does_not_suit_is_refused_before_anything_is_copied(traveller, changes, message):
     with traveller.moving() as move:
@@ -145,41 +148,103 @@ def test_a_cpu_feature_that_the_guest_lacks_does_not_matter_and_a_paused_guest_a
 
 
 @pytest.mark.slow
-def test_a_guest_never_goes_to_a_host_with_a_strangers_certificate(traveller, caplog):
-    with traveller.sandbox.neighbour(shared=False, trusted=False) as stranger, traveller.moving_to(stranger) as move:
-        with pytest.raises(DriverError, match="could not migrate"):
+def test_with_native_tls_a_guest_goes_only_to_a_host_of_the_same_authority(tmp_path, caplog):
+    def certify(sandbox, authority):
+        tls, owner = sandbox.libvirtd_files / "tls", sandbox.libvirtd_files.stat()
+        shutil.rmtree(tls, ignore_errors=True)
+        authority.write_host_files(tls)
+        for path in (tls, *tls.iterdir()):
+            os.chown(path, owner.st_uid, owner.st_gid)
+        return tls
+
+    with LibvirtSandbox(tmp_path) as here, here.neighbour(shared=False) as there:
+        ours = CertificateAuthority()
+        for sandbox, authority in ((here, ours), (there, CertificateAuthority())):
+            with sandbox.hypervisor_away(), (sandbox.libvirtd_files / "libvirt" / "qemu.conf").open("a") as conf:
+                conf.write(QEMU_TLS.format(certify(sandbox, authority)))
+        guest = here.spawn()
+        with there.configured(live_migration_with_native_tls=True):
+            move = Move(here, guest, there, here.spec(), None)
+            with pytest.raises(DriverError, match="could not migrate"):
+                move.send()
+            assert move.powers() == STAYED
+            assert "certificate" in caplog.text
+            there.driver.destroy(move.new, shared_disks=True)
+            certify(there, ours)
+            move = Move(here, guest, there, here.spec(), None)
             move.send()
-        assert move.powers() == STAYED
-    assert "certificate" in caplog.text
+            assert move.powers() == SWITCHED
 
 
 @pytest.mark.slow
-def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was_about_to_begin(traveller, caplog):
+@pytest.mark.parametrize("step", ["send_files", "open_relay"])
+def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was_about_to_begin(traveller, step):
     with traveller.moving() as move:
         disks = move.here.driver.disks
-        send_files = disks.send_files
+        take_step = getattr(disks, step)
 
-        def send_just_in_time(*arguments):
-            send_files(*arguments)
+        def just_in_time(*arguments):
+            result = take_step(*arguments)
             move.there.driver.stop_listening(move.new)
+            return result
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(disks, "send_files", send_just_in_time)
-            with pytest.raises(DriverError, match="could not migrate"):
+            patch.setattr(disks, step, just_in_time)
+            with pytest.raises(DriverError, match=r"no longer offers|could not migrate"):
                 move.send()
         assert listed(move.there) == [listing(move.new, Power.ABSENT)]
-    assert "already" in caplog.text
     assert move.there.connect().listAllDomains() == []
 
 
 @pytest.mark.slow
-def test_a_destination_gives_no_verdict_while_the_guest_is_on_its_way(traveller):
+def test_a_blocker_keeps_out_a_migration_that_reaches_libvirtd_all_the_same(traveller, caplog):
+    with traveller.moving() as move:
+        with pytest.MonkeyPatch.context() as patch:
+            for closing in ("close_relay", "withdraw"):
+                patch.setattr(move.there.driver.disks, closing, lambda guest: None)
+            move.there.driver.stop_listening(move.new)
+        with pytest.raises(DriverError, match="could not migrate"):
+            move.send()
+        assert listed(move.there) == [listing(move.new, Power.ABSENT)]
+    assert "already" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_destination_that_stops_listening_in_mid_copy_ends_the_migration(traveller):
     with traveller.moving(**CRAWL) as move:
         call = move.send_half()
+        move.there.driver.stop_listening(move.new)
+        assert "could not migrate" in str(call.exception())
+        assert move.powers() == STAYED
+
+
+@pytest.mark.slow
+def test_a_copy_without_a_relay_as_of_the_last_release_is_followed_to_its_end(traveller):
+    import libvirt
+
+    from wharfinger.drivers.libvirt.migration.outgoing import OutgoingMigration
+
+    def send_directly(self, domain, destination, parameters, *_):
+        parameters |= {
+            libvirt.VIR_MIGRATE_PARAM_URI: "tcp://127.0.0.2",
+            libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: "127.0.0.2",
+        }
+        domain.migrateToURI3(move.there.libvirtd.uri, parameters, self._flags(destination, parameters))
+
+    with traveller.moving(**CRAWL) as move:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(move.here.driver.disks, "open_relay", lambda *_: ())
+            patch.setattr(OutgoingMigration, "_send", send_directly)
+            call = move.send_half()
+        assert relays_of(move) == []
+        for sandbox in (move.here, move.there):
+            sandbox.restart_daemon()
+        assert isinstance(call.exception(), HypervisorUnavailable)
+        # The destination cannot cut it off, so it gives no verdict.
         with pytest.raises(HypervisorUnavailable, match="still migrating"):
             move.there.driver.stop_listening(move.new)
         move.urge = Urge.COMPLETE
-        call.result()
+        move.send()
         assert move.powers() == SWITCHED
 
 
@@ -191,16 +256,21 @@ def test_auto_converge_and_downtime_reach_qemu(traveller):
         capabilities = move.here.ask_qemu(move.old, "query-migrate-capabilities")
         assert {"capability": "auto-converge", "state": True} in capabilities
         parameters = move.here.ask_qemu(move.old, "query-migrate-parameters")
-        assert (parameters["downtime-limit"], bool(parameters["tls-creds"])) == (1234, True)
+        assert parameters["downtime-limit"] == 1234
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", ["the destination's power", "the destination's libvirtd", "the source's libvirtd"])
+@pytest.mark.parametrize(
+    "loss",
+    ["the destination's power", "the destination's libvirtd", "the source's libvirtd", "one relay", "the other relay"],
+)
 def test_a_guest_stays_and_can_move_later_after_a_loss_in_mid_copy(traveller, loss):
     with traveller.moving(**CRAWL) as move:
         call = move.send_half()
         if "power" in loss:
             move.there.cut_power()
+        elif "relay" in loss:
+            relays_of(move)["other" in loss].kill()
         else:
             with (move.here if "source" in loss else move.there).hypervisor_away():
                 pass

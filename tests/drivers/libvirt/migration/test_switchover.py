@@ -15,11 +15,13 @@ from harness import until
 from harness.drivers.hosts import Hosts
 from harness.drivers.libvirt_sandbox import LibvirtSandbox
 from harness.drivers.live_migration import MigratingGuest, cpu_log
-from tests.drivers.libvirt.migration.links import Relay, RpcRelay, in_order, rpc_name
+from harness.drivers.sandbox import replace
+from tests.drivers.libvirt.migration.links import Relay, RpcRelay, channel_terms, in_order, rpc_name
 from tests.drivers.libvirt.migration.test_migration import CRAWL, STAYED, SWITCHED
 from wharfinger.common.actions import Urge
 from wharfinger.common.model import Offer, Power
 from wharfinger.drivers.base import DriverError, HypervisorUnavailable
+from wharfinger.drivers.disk_transfer.client import Peer
 
 pytestmark = pytest.mark.real
 
@@ -42,7 +44,8 @@ def libvirtds_linked(move, breaks, **how):
     (direct,) = parse_qs(urlsplit(move.there.libvirtd.uri).query)["socket"]
     with RpcRelay(path := f"{direct}-r", direct, lambda message: breaks(rpc_name(message)), **how) as relay:
         os.chmod(path, 0o777)
-        move.alter_invitation(uri=lambda uri: uri.replace(direct, path))
+        grant = move.there.folder / "state" / "channel" / f"{move.new.claim_id}.grant"
+        grant.write_text(grant.read_text().replace(direct, path))
         try:
             yield relay
         finally:
@@ -153,21 +156,38 @@ def test_the_guest_switches_if_the_link_breaks_just_after_the_last_answer(travel
 
 
 @pytest.mark.slow
-def test_the_guest_stays_if_the_qemus_lose_their_link_once_it_has_stopped(traveller, monkeypatch):
+def test_the_guest_stays_if_the_hosts_lose_their_link_once_it_has_stopped(traveller, monkeypatch):
     from wharfinger.drivers.libvirt.guest_registry import IN_TRANSIT
-    from wharfinger.drivers.libvirt.migration.handshake import Destination
 
     with traveller.moving() as move, cpu_log(move) as log:
         source = move.here.domain(move.old)
-        # The destination listens on the port that the source is to call, so it is given another address.
-        with Relay(("127.0.0.1", 0), None, lambda _: source.state() == list(IN_TRANSIT)) as link:
-            port = link.server_address[1]
-            link.target = ("127.0.0.2", port)
-            monkeypatch.setattr(Destination, "qemu_uri", f"tcp://127.0.0.1:{port}")
-            move.alter_invitation(address=lambda _: "127.0.0.2")
+        opening, terms = Peer(channel_terms(move.offer)).open_relay()
+
+        def breaks(data):
+            # The source's libvirtd locks the domain during some of its small calls.
+            return len(data) > 2**13 and source.state() == list(IN_TRANSIT)
+
+        with Relay(("127.0.0.1", 0), (terms.address, terms.port), breaks) as link:
+            monkeypatch.setattr(Peer, "open_relay", lambda _: (opening, replace(terms, port=link.server_address[1])))
             with pytest.raises(DriverError):
                 move.send()
         assert link.broken
+    assert in_order(log) == RAN_ON
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("late", "at_destination"), [("finish call", "absent"), ("finish reply", "held")])
+def test_the_guest_stays_if_the_destination_stops_listening_at_the_switch(traveller, late, at_destination):
+    def gives_up(name):
+        if name == late:
+            move.there.driver.disks.close_relay(move.new)
+        return name == late
+
+    with traveller.moving() as move, cpu_log(move) as log:
+        with libvirtds_linked(move, gives_up), pytest.raises(DriverError):
+            move.send()
+        move.there.driver.stop_listening(move.new)
+        assert move.powers() == (Power.RUNNING, at_destination)
     assert in_order(log) == RAN_ON
 
 

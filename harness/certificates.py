@@ -1,4 +1,4 @@
-"""Certificates for one run of some private libvirtds, so that their live migrations travel over TLS."""
+"""Certificates for the TLS servers that tests start."""
 
 import datetime
 import ipaddress
@@ -19,7 +19,7 @@ class CertificateAuthority:
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _name("wharfinger up")
+        self._name = _name("Test CA")
         self._certificate = self._sign(self._name, self._key, x509.BasicConstraints(ca=True, path_length=0))
 
     def write_host_files(self, folder: Path) -> None:

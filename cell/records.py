@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from wharfinger.cell.tables import GUESTS, HOSTS, Guest, Host, guests, hosts
 from wharfinger.common.db.database import Conflict
 from wharfinger.common.db.rows import chunks
-from wharfinger.common.protocol import messages
+from wharfinger.common.protocol import host_limits, messages
 from wharfinger.common.protocol.directions import CellToConductor
 from wharfinger.common.protocol.messages import (
     CompareHosts,
@@ -112,6 +112,7 @@ def mark_silent_hosts_down(
 def compare(connection: sa.Connection, api_view: CompareHosts, now: float) -> Replies:
     """Send the conductor again whatever the API database lacks."""
     replies = Replies()
+    _forget_excess_guests(connection)
     stored = [Host(**row) for row in connection.execute(_WITHOUT_DESCRIPTIONS).mappings()]
     digests = _guest_digests(connection, [host.id for host in stored])
     ahead = []
@@ -143,6 +144,13 @@ def compare(connection: sa.Connection, api_view: CompareHosts, now: float) -> Re
     ]
     _save_hosts(connection, [], lost)
     return replies
+
+
+def _forget_excess_guests(connection: sa.Connection) -> None:
+    """A host can invent guests one report at a time. Its next snapshot, which has a limit, replaces them."""
+    crowded = sa.select(guests.c.host_id).group_by(guests.c.host_id).having(sa.func.count() > host_limits.MAX_GUESTS)
+    for host_id in connection.scalars(crowded).all():
+        connection.execute(guests.delete().where(guests.c.host_id == host_id))
 
 
 def _delete_host(connection: sa.Connection, host: Host) -> None:

@@ -26,6 +26,7 @@ from wharfinger.common.protocol.operator_calls import ShowRecovery
 from wharfinger.conductor.cells import image_access, node_takeover
 from wharfinger.conductor.cells.buses import CellBuses, FromCell
 from wharfinger.conductor.cells.listener import CellListener
+from wharfinger.conductor.cells.report_filter import ReportFilter
 from wharfinger.conductor.drain.runner import DrainRunner
 from wharfinger.conductor.engine.events import Event, Outbox, ReconcileResult
 from wharfinger.conductor.engine.settings import Settings
@@ -83,6 +84,7 @@ class Conductor:
         self._count_ended = count_ended
         self._buses = CellBuses(open_bus, runtime.post)
         self._listener = CellListener(settings, database, self._buses, runtime.now, self._commit_after)
+        self._report_filter = ReportFilter(database)
         self._continue_posted = False
         self._scheduler_calls = SchedulerCalls(bus, runtime)
         self._reconcile_workers = ReconcileWorkers(runtime, network, images, volumes)
@@ -151,7 +153,7 @@ class Conductor:
         for probe in of_type(messages.TopBusProbe, items):
             self._bus.cast(probe.reply_to, [Rejected(TOP_BUS_REFUSAL, probe.id)])
         try:
-            events += self._listener.handle_messages(of_type(FromCell, items))
+            events += self._report_filter.apply(self._listener.handle_messages(of_type(FromCell, items)))
             self._apply([*self._wake_queue.admit(of_type(Wake, items)), *events])
         finally:
             self._scheduler_calls.ask([])
@@ -203,6 +205,7 @@ class Conductor:
             orders[dispatch.cell, dispatch.host_id].append(order)
         for (cell, host_id), batch in orders.items():
             self._buses.cast(cell, topics.host_topic(host_id), batch)
+        self._report_filter.expect_answers(outbox.orders)
         self._scheduler_calls.ask(outbox.host_requests)
         self._reconcile_workers.send(outbox.tasks)
         if outbox.wakes:

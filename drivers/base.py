@@ -11,7 +11,6 @@ several threads at once.
 import abc
 import math
 import socket
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -33,6 +32,7 @@ from wharfinger.common.model import (
     Volume,
     Witness,
 )
+from wharfinger.common.node_ids import sole_node_id
 from wharfinger.common.readings import Diagnostics, Progress
 
 LONGEST_FREEZE_SECONDS = 180
@@ -149,7 +149,7 @@ class DriverContext:
     @property
     def sole_node_id(self) -> str:
         """The node ID to use on a host that has only one node."""
-        return str(uuid.uuid5(uuid.UUID(self.host_id), "node"))
+        return sole_node_id(self.host_id)
 
     def inventory(self, *, vcpus: int, memory_mb: int, disk_gb: int) -> dict[str, Inventory]:
         """Build a node's inventory from the hypervisor's totals and the configured ratios and reservations."""

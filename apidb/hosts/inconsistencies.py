@@ -19,7 +19,7 @@ from wharfinger.common.db.rows import chunks
 
 LOG = logging.getLogger(__name__)
 
-
+MAX_LOGGED = 200
 ABOUT_GUESTS = (InconsistencyKind.UNKNOWN_GUEST, InconsistencyKind.UNCLAIMED)
 
 
@@ -148,5 +148,5 @@ def record_and_log(
             "Host %s is quarantined and gets no new server: see `openstack wharfinger audit`. It has %s, for: %s",
             connection.scalar(sa.select(hosts.c.name).where(hosts.c.id == host_id)),
             kind,
-            ", ".join(new),
+            ", ".join(new[:MAX_LOGGED]) + f" and {len(new) - MAX_LOGGED} more" * (len(new) > MAX_LOGGED),
         )

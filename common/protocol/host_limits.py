@@ -5,7 +5,7 @@ stored or computed with would fail their work too. The message types cannot stat
 dropped would never learn why, and the same types read what is already stored.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -21,6 +21,8 @@ LONGEST_ERROR = 16 * 1024
 MAX_OFFER_CHARACTERS = 256 * 1024
 # Of each host, with the nodes that it no longer lists. A further one needs an operator's acceptance.
 MAX_NODES = 20_000
+# Of each host: its claims, and its unknown guests. Further ones are ignored.
+MAX_GUESTS = 25_000
 # Of each node: its traits, and its resource classes.
 MAX_NAMES = 1000
 # Of each node: its `cpu_info`, and its `connector`.
@@ -34,17 +36,21 @@ def limited(message: T) -> T:
     if isinstance(message, Report):
         return _limited_report(message)  # type: ignore[return-value]
     if isinstance(message, HeldClaims):
-        return replace(message, reports=tuple(map(_limited_report, message.reports)))
+        return replace(message, reports=_limited_reports(message.reports))
     if isinstance(message, HostSnapshot):
         return replace(
             message,
             description=_limited_description(message.description),
-            reports=tuple(map(_limited_report, message.reports)),
+            reports=_limited_reports(message.reports),
             description_digest=message.description_digest and message.description_digest & _DIGEST_BITS,
         )
     if isinstance(message, HostState) and message.description:
         return replace(message, description=_limited_description(message.description))
     return message
+
+
+def _limited_reports(reports: Sequence[Report]) -> tuple[Report, ...]:
+    return tuple(map(_limited_report, reports[:MAX_GUESTS]))
 
 
 def _limited_report(report: Report) -> Report:
@@ -66,8 +72,9 @@ def _limited_description(description: HostDescription) -> HostDescription:
         else:
             nodes.append(node)
     # MariaDB ignores trailing spaces as it compares, so such a name would pass for another.
-    unknown = tuple(name[:LONGEST_NAME].rstrip(" ") for name in description.unknown_guests)
-    return replace(description, nodes=tuple(nodes), problem=problem, unknown_guests=unknown)
+    unknown = tuple(name[:LONGEST_NAME].rstrip(" ") for name in description.unknown_guests[:MAX_GUESTS])
+    where = {name: node_id for name in unknown if (node_id := description.unknown_guests_nodes.get(name))}
+    return replace(description, nodes=tuple(nodes), problem=problem, unknown_guests=unknown, unknown_guests_nodes=where)
 
 
 def _excess(node: Node) -> str | None:

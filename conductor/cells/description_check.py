@@ -7,7 +7,7 @@ about them is a difference, which impairs the host until an operator accepts it.
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,8 +21,8 @@ from wharfinger.apidb.schema.named_locks import take_named_lock
 from wharfinger.common.model import HostDescription, Node
 from wharfinger.common.protocol.host_limits import MAX_NODES
 from wharfinger.conductor.cells import connectors
+from wharfinger.conductor.cells.node_names import NodeNames
 from wharfinger.conductor.cells.node_sync import StoredNode
-from wharfinger.placement.providers import load_providers
 
 LOG = logging.getLogger(__name__)
 
@@ -53,24 +53,15 @@ def believed(
         # Two clones that start together must not both be believed.
         take_named_lock(connection, "host identifiers")
         holders = identifiers.load_holders(connection, wanted)
-    new_ids = {node.id for description in described.values() for node in description.nodes} - stored.keys()
-    # `node_sync` refuses the host if a provider has a parent or an inventory.
-    adoptable = {
-        key for key, found in load_providers(connection, new_ids).items() if not (found.parent_id or found.inventories)
-    }
+    new = {host_id: [node for node in item.nodes if node.id not in stored] for host_id, item in described.items()}
+    names = NodeNames(connection, new)
     for host_id, check in checks.items():
-        check.run(reviews.get(host_id, Review()), stored, holders, adoptable)
+        check.run(reviews.get(host_id, Review()), stored, holders, names)
     identifiers.save(connection, held, {host_id: check.held for host_id, check in checks.items()})
     differences.save(connection, reviews, {host_id: check.review for host_id, check in checks.items()})
     if any(check.used_acceptance for check in checks.values()):
         differences.review_all_again(connection)
     return {host_id: check.description for host_id, check in checks.items()}
-
-
-def is_named_after(node: str, host: str) -> bool:
-    """Either name may be the other with a domain."""
-    shorter, longer = sorted((f"{node.lower()}.", f"{host.lower()}."), key=len)
-    return longer.startswith(shorter)
 
 
 class _Check:
@@ -103,7 +94,7 @@ class _Check:
         review: Review,
         stored: Mapping[str, StoredNode],
         holders: dict[str, list[Holders]],
-        adoptable: Collection[str],
+        names: NodeNames,
     ) -> None:
         """It adds the host to `holders`, for the checks of the hosts after it."""
         description, self._holders = self.description, holders
@@ -115,7 +106,7 @@ class _Check:
             if row := self._own.get(node.id):
                 nodes.append(self._recorded_node(node, row))
             # Listing another host's node only asks for a takeover.
-            elif node.id in stored or self._admits(node, adopts=node.id in adoptable):
+            elif node.id in stored or self._admits(node, names):
                 nodes.append(node)
         unseen = [] if description.sees_hypervisor else [item for item in review.differences if item.node_id]
         found = differences.storable([*self._found, *unseen])
@@ -137,8 +128,8 @@ class _Check:
             if self._accepts(Subject.ADDRESS, None, self._address, address, reason):
                 self._address = address
 
-    def _admits(self, node: Node, *, adopts: bool) -> bool:
-        if reasons := list(self._objections(node, adopts=adopts)):
+    def _admits(self, node: Node, names: NodeNames) -> bool:
+        if reasons := list(self._objections(node, names)):
             identity = connectors.identity(node.connector)
             reported = {"name": node.name, "storage ID": node.storage_id, "connector": identity}
             if not self._accepts(Subject.NODE, node.id, None, reported, "; ".join(reasons)):
@@ -146,16 +137,13 @@ class _Check:
         self._room -= 1
         return True
 
-    def _objections(self, node: Node, *, adopts: bool) -> Iterator[str]:
+    def _objections(self, node: Node, names: NodeNames) -> Iterator[str]:
         """The reasons not to record a new node."""
         if self._own and not (self._may_gain_nodes and _is_bare(node)):
             yield "it reports a further node"
         elif self._room <= 0:
             yield f"it has more than {MAX_NODES} nodes"
-        if node.name != node.id and not is_named_after(node.name, self.description.name):
-            yield "its node is not named after it"
-        if adopts:
-            yield "its node has the UUID of an existing resource provider"
+        yield from names.objections(self.description.name, node)
         yield from self._shared_names(node.connector)
         # Storage that two hosts have is shared on purpose: the operator has accepted that.
         if sum(item.number for item in self._storage_holders(node)) == 1:

@@ -45,7 +45,14 @@ class GuestCalls:
         named = replace(query, claim_id=claim.id, disks_id=claim.disks_id, node_id=claim.node_id)
         with self._projects.holding(project_id), self._hosts.holding(site.host_id):
             reply = self._buses.call(site.cell, site.host_id, named, query.subject.seconds)
-        return reply if isinstance(reply, GuestInfo | Failure) else Failure("The host sent an unexpected reply.")
+        if isinstance(reply, GuestInfo):
+            return _at_address(reply, site.address)
+        return reply if isinstance(reply, Failure) else Failure("The host sent an unexpected reply.")
+
+
+def _at_address(reply: GuestInfo, recorded: str) -> GuestInfo:
+    """A host must not be able to make the console proxy connect to another machine."""
+    return replace(reply, gate=replace(reply.gate, address=recorded)) if reply.gate else reply
 
 
 def _load_current_claim(connection: sa.Connection, server_id: str) -> tuple[str, Claim, Site] | None:

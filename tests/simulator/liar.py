@@ -9,7 +9,9 @@ from unittest import mock
 from msgspec.structs import replace
 
 from tests.simulator.checks.bystanders import Bystanders
+from tests.simulator.checks.liars_records import LiarsRecords
 from tests.simulator.faults.lies import Lies
+from tests.simulator.host import Host
 from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
 from tests.simulator.world import World, require
@@ -19,6 +21,7 @@ from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.queries import latest_operation
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.model import Image, Inventory
+from wharfinger.common.protocol import host_limits
 from wharfinger.common.protocol.directions import encode
 from wharfinger.common.protocol.host_calls import GetUptime
 from wharfinger.common.protocol.messages import GuestInfo, GuestInfoKind, ReadGuest, Rejected
@@ -27,6 +30,9 @@ from wharfinger.conductor.audit import guest_listing
 from wharfinger.placement.providers import LockedProviders
 
 ROUNDS = 30
+GATE = GuestInfoKind.GATE
+# More than an honest host of this run has.
+MAX_GUESTS = 20
 # Less than the first repeat of an order.
 OPERATION_SECONDS = 1.9
 # With these, the scheduler's filters read what each host says of itself. Every honest host passes.
@@ -35,12 +41,15 @@ FLAVOR = replace(FLAVORS[0], extra_specs={"capabilities:hypervisor_type": "fake"
 
 
 class Liar:
-    """Stands between a host's real daemon and the bus. It adds lies, and at times keeps the daemon's messages back."""
+    """Stands between a host's real daemon and the bus. It adds lies, and at times keeps the daemon's messages back.
 
-    def __init__(self, cloud, host, bystanders, seed):
-        self.cloud, self.host, self.bystanders = cloud, host, bystanders
+    It also has the credentials of `newcomer`, a host that has not described itself yet.
+    """
+
+    def __init__(self, cloud, host, newcomer, awaited, bystanders, seed):
+        self.cloud, self.host, self.newcomer, self.bystanders = cloud, host, newcomer, bystanders
         self.random = random.Random(f"liar {seed}")
-        self.lies = Lies(cloud, host, self.random)
+        self.lies = Lies(cloud, host, awaited, self.random)
         self._muted = False
         broker, address = cloud.broker, (host.cell, topics.host_topic(host.id))
         ((life, self._daemon_receives, _),) = broker.listeners[address]
@@ -57,6 +66,10 @@ class Liar:
         world.counts["lies"] += len(messages)
         world.log(f"{self.host.name} lies: {', '.join(type(message).__name__ for message in messages)}")
         self._send(self.host.cell, topics.REPORTS, messages)
+        if self.random.random() < 0.2:
+            self._cast(
+                self.newcomer.name, self.newcomer.cell, topics.REPORTS, [self.lies.first_snapshot(self.newcomer)]
+            )
 
     def _filter_cast(self, sender, url, topic, messages):
         if sender != self.host.name:
@@ -88,10 +101,12 @@ class LyingRun:
         host, *others = self.cloud.hosts
         self.honest = [other.name for other in others]
         self._prepare(host)
-        self.bystanders = Bystanders(self.cloud, host)
+        newcomer, awaited = self._enrol("newcomer", host.cell), self._enrol("awaited", host.cell)
+        self.bystanders = Bystanders(self.cloud, host, newcomer)
+        self.records = LiarsRecords(self.cloud, [host, newcomer], awaited)
         self.bystanders.remember(*self.users.servers)
-        self.world.after_step = self.bystanders.check
-        self.liar = Liar(self.cloud, host, self.bystanders, seed)
+        self.world.after_step = self._check
+        self.liar = Liar(self.cloud, host, newcomer, awaited, self.bystanders, seed)
 
     def run(self):
         for _ in range(ROUNDS):
@@ -100,15 +115,25 @@ class LyingRun:
             self.bystanders.check_records()
         self.bystanders.check_guests(self.users.written)
 
+    def _check(self):
+        self.records.check()
+        self.bystanders.check()
+
+    def _enrol(self, name, cell):
+        host = Host(self.world, self.cloud.folder, name, cell, vcpus=1, shared_storage=False)
+        self.cloud.broker.signers[name] = host.signer
+        self.cloud.enrol(host)
+        return host
+
     def _prepare(self, host):
-        """The liar has servers of its own, and one that it once had. One provider is not a node."""
+        """The liar has servers of its own, and one that it once had. Two providers are not nodes."""
         for name in [host.name, host.name, *self.honest]:
             self.sim.boot(host=name, new_ports=1, volumes=["brought"])
         former = self.sim.boot(host=host.name)
         assert self.users.ask(former, commands.LiveMigrate)
         self.world.run(3)
         self.sim.await_settled(10)
-        segment_id = self.cloud.add_segment()
+        segment_id, _ = self.cloud.add_segment(), self.cloud.add_segment()
 
         def add_addresses(db):
             providers = LockedProviders(db)
@@ -157,6 +182,10 @@ class LyingRun:
         self._ask(ResolveGuest(host=host.name, server_id=invented, keep=self.random.random() < 0.5, **who))
         self._ask(GetUptime(self.cloud.sites()[host.name].node_id))
         self._ask(ReadGuest(self.random.choice(sorted(self.bystanders.exposed)), GuestInfoKind.CONSOLE))
+        for server in self.cloud.servers().values():
+            if server.host == host.name and (gate := getattr(self._ask(ReadGuest(server.id, GATE)), "gate", None)):
+                own = self.cloud.sites()[host.name].address
+                require(gate.address == own, f"The liar has sent the console proxy to {gate.address}.")
         if server := self._choose_bystander():
             reply = self._ask(ReadGuest(server.id, GuestInfoKind.CONSOLE))
             require(isinstance(reply, GuestInfo), f"The console log of {server.id} cannot be read: {reply}")
@@ -175,7 +204,8 @@ def simulate_liar(seed, trace=False):
     # Hosts that are asked at the same time would draw from the world's random source in any order.
     with (
         mock.patch.object(guest_listing, "HOSTS_AT_ONCE", 1),
-        simulation(World(seed, trace), **layout, replicas=1 + (seed % 3 == 0), shared=seed % 4 == 0) as sim,
+        mock.patch.object(host_limits, "MAX_GUESTS", MAX_GUESTS),
+        simulation(World(seed, trace), **layout, apart=True, replicas=1 + (seed % 3 == 0), shared=seed % 4 == 0) as sim,
     ):
         LyingRun(sim, seed).run()
     return sim.world

@@ -81,6 +81,19 @@ def test_a_digest_and_names_that_fit_no_column_fail_no_transaction(cloud):
     assert sorted(item.server_id for item in found) == ["a", "x" * 200]
 
 
+def test_the_guests_that_a_host_invents_one_by_one_are_not_kept(cloud, monkeypatch):
+    def stored():
+        return cloud.cell_databases["cell2"].connection.execute("SELECT count(*) FROM guests").fetchone()[0]
+
+    monkeypatch.setattr(host_limits, "MAX_GUESTS", 3)
+    cloud.processes["host2"].kill("for long", back_after=100)
+    fields = {"host_id": cloud.host("host2").id, "server_id": ID, "serial": 1, "epoch": 1, "power": Power.RUNNING}
+    reports = [Report(claim_id=cloud.world.new_id(), outcome=Outcome.DONE, **fields) for _ in range(4)]
+    cloud.broker.cast("host2", "cell2", topics.REPORTS, reports)
+    cloud.until(lambda: stored() == 4, 2)
+    cloud.until(lambda: stored() == 0, 20)
+
+
 def test_a_node_cannot_offer_its_inventory_to_other_nodes(cloud):
     node = replace(NODE, id=cloud.sites()["host2"].node_id, name="host2")
     describe_host2(cloud, replace(node, traits=("CUSTOM_GOLD", "MISC_SHARES_VIA_AGGREGATE")))

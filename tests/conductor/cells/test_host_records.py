@@ -10,6 +10,7 @@ from wharfinger.apidb.hosts import differences, enrolments
 from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import HostDescription, Inventory, Node
+from wharfinger.common.node_ids import sole_node_id
 from wharfinger.common.protocol.messages import HostState, Order
 from wharfinger.common.protocol.operator_calls import FindingKind
 from wharfinger.conductor.audit.database_checks import check_cloud
@@ -254,6 +255,15 @@ def test_a_node_must_be_named_after_its_host(cloud, new, host, node, believed):
     newcomer = new(host, "192.0.2.11").change(name=node, whole=True)
     assert (newcomer.problem is None, newcomer.recorded) == (believed, believed)
     assert (node in {provider.name for provider in cloud.read(load_providers).values()}) == believed
+
+
+@pytest.mark.parametrize(("name", "owner"), [("a.x", "a.x"), ("a.x.example.org", "a.x"), (None, "a.x's")])
+def test_the_node_of_a_host_that_has_not_started_cannot_be_taken_first(new, name, owner):
+    awaited = new("a.x", "192.0.2.12")
+    node = {"name": name} if name else {"id": sole_node_id(awaited.id)}
+    thief = new("a", "192.0.2.11").change(**node)
+    assert (thief.recorded, f" {owner}." in thief.problem) == (0, True)
+    assert (awaited.change(**node).problem, awaited.recorded) == (None, 1)
 
 
 def test_a_provider_is_adopted_only_once_that_is_accepted(sim, cloud, new):

@@ -8,10 +8,13 @@ from wharfinger.apidb.schema import tables
 from wharfinger.common.protocol.directions import encode
 from wharfinger.common.protocol.messages import ForgetClaims, QueryClaims
 
-HOSTS = "SELECT id, name, cell, address, up, boot_id, release, orders, in_doubt, problem FROM hosts WHERE id != ?"
-NODES = "SELECT * FROM nodes WHERE host_id != ?"
+HOSTS = (
+    "SELECT id, name, cell, address, up, boot_id, release, orders, in_doubt, problem FROM hosts WHERE id NOT IN (?, ?)"
+)
+NODES = "SELECT * FROM nodes WHERE host_id NOT IN (?, ?)"
 PROVIDERS = "SELECT id, name, parent_id, inventories, traits, aggregates, published FROM resource_providers"
 CLAIMS = "SELECT id, server_id, host_id FROM claims"
+REVISIONS = "SELECT id, revision FROM servers"
 HELD = "SELECT server_id, host_id FROM doubts WHERE holds_server AND NOT settled"
 # SQLite stores a text of any length, where MariaDB fails the transaction.
 TOO_LONG = [
@@ -25,8 +28,9 @@ TOO_LONG = [
 class Bystanders:
     """Create it before the first lie, while no operation runs."""
 
-    def __init__(self, cloud, liar):
+    def __init__(self, cloud, liar, newcomer):
         self.cloud, self.liar = cloud, liar
+        self._liar_ids = liar.id, newcomer.id
         # The servers that have had a claim on the liar since then. Anything may have become of them.
         self.exposed = set()
         self._server_of_claim = {}
@@ -35,6 +39,8 @@ class Bystanders:
         self._provider_ids = {row[0] for row in self._query(PROVIDERS)} - own
         self._others = self._read_others()
         self._at_rest = {}
+        # Each lock of a server raises its revision.
+        self._revisions = {}
         # The epochs that the liar has named for each claim. It learns nothing when it is sent one of them.
         self._said = {}
         # An order repeats the IDs of the disks that the liar has named for a guest that the operator then keeps.
@@ -59,6 +65,9 @@ class Bystanders:
         for server_id, records in self._read_servers().items():
             unchanged = server_id in self.exposed or self._at_rest.get(server_id, records) == records
             require(unchanged, f"{server_id} has changed, and nobody asked for that.")
+        for server_id, revision in self._query(REVISIONS):
+            unlocked = server_id in self.exposed or self._revisions.get(server_id, revision) == revision
+            require(unlocked, f"{server_id} was locked, and nobody asked for that.")
         too_long = self.cloud.read(lambda db: [str(query) for query in TOO_LONG if db.execute(query).first()])
         require(not too_long, f"A text is too long for its column: {too_long}")
 
@@ -75,9 +84,11 @@ class Bystanders:
         """These servers are at rest, and must stay as they are."""
         records = self._read_servers()
         self._at_rest |= {server_id: records[server_id] for server_id in server_ids}
+        self._revisions |= {key: revision for key, revision in self._query(REVISIONS) if key in server_ids}
 
     def forget(self, server_id):
         self._at_rest.pop(server_id, None)
+        self._revisions.pop(server_id, None)
 
     def liar_sends(self, message):
         self._named_disks |= {guest.origin.disks_id for guest in getattr(message, "guests", ())}
@@ -108,7 +119,7 @@ class Bystanders:
 
     def _read_others(self):
         providers = [row for row in self._query(PROVIDERS) if row[0] in self._provider_ids]
-        return {*self._query(HOSTS, self.liar.id), *self._query(NODES, self.liar.id), *providers}
+        return {*self._query(HOSTS, *self._liar_ids), *self._query(NODES, *self._liar_ids), *providers}
 
     def _read_servers(self):
         claims = sorted(self.cloud.claims(), key=lambda claim: claim.id)

@@ -16,10 +16,12 @@ from wharfinger.common.model import (
     Offer,
     Power,
 )
-from wharfinger.common.protocol import host_calls, versioning
+from wharfinger.common.node_ids import sole_node_id
+from wharfinger.common.protocol import host_calls, host_limits, versioning
 from wharfinger.common.protocol.messages import (
     Failure,
     GuestInfo,
+    GuestInfoKind,
     Heartbeat,
     HeldClaims,
     HostSnapshot,
@@ -41,8 +43,8 @@ CLASSES = ["VCPU", "MEMORY_MB", "DISK_GB"]
 class Lies:
     """It knows all that the API database holds, and draws only from `random`."""
 
-    def __init__(self, cloud, host, random):
-        self.cloud, self.host, self.random = cloud, host, random
+    def __init__(self, cloud, host, awaited, random):
+        self.cloud, self.host, self.awaited, self.random = cloud, host, awaited, random
         self.invented = [self._new_id() for _ in range(3)]
         self.look()
         self._site = cloud.sites()[host.name]
@@ -60,6 +62,8 @@ class Lies:
         if isinstance(query, ListGuests) and self._chance(0.8):
             return Guests(tuple(self._some(functools.partial(self._listed_guest, query.server_id), 2)))
         gate = GatewayAddress(address=self.random.choice(self._sites).address, port=1, fingerprint="0" * 64)
+        if getattr(query, "subject", None) is GuestInfoKind.GATE and self._chance(0.5):
+            return GuestInfo(gate=gate)
         return self._pick(
             Ping(),
             Failure(self._text(), busy=self._chance(0.5)),
@@ -78,13 +82,17 @@ class Lies:
 
     def snapshot(self):
         unknown = self._some(lambda: self._pick(self._server_id(), self._server_id() + " ", self._text()), 6)
+        unknown += self._rarely([f"guest-{number}" for number in range(2 * host_limits.MAX_GUESTS)], [])
         description = HostDescription(
             name=self._rarely(self.random.choice(self._sites).host, self.host.name),
             address=self.random.choice(self._sites).address,
             boot_id=self._pick(self._site.boot_id, self.random.choice(self._sites).boot_id),
             release=self._rarely("0.1.0", versioning.release()),
             orders={"Spawn": self._pick(*AMOUNTS)},
-            nodes=(self._node(self._site.node_id, self._site.node), *self._some(self._other_node, 2)),
+            nodes=(
+                self._node(self._site.node_id, self._rarely(self.awaited.name, self._site.node)),
+                *self._some(self._other_node, 2),
+            ),
             unknown_guests=tuple(unknown),
             unknown_guests_nodes={name: self._node_id() for name in unknown if self._chance(0.2)},
             problem=self._rarely(self._text()[:255], None),
@@ -94,6 +102,27 @@ class Lies:
         )
         reports, digest = tuple(self._some(self._inner_report, 6)), self._rarely(self._pick(*DIGESTS), None)
         return HostSnapshot(host_id=self.host.id, description=description, reports=reports, description_digest=digest)
+
+    def first_snapshot(self, newcomer):
+        """That of a host which lies from its first start. Just one of its values is not its own."""
+        other = self.random.choice([site for site in self._sites if site.host_id != self.host.id])
+        empty = [provider.id for provider in self._providers if not provider.inventories]
+        thefts = [
+            {"name": self.awaited.name, "whole": self._chance(0.5)},
+            {"id": sole_node_id(self.awaited.id)},
+            {"id": self.random.choice(empty)},
+            {"connector": {"initiator": other.connector["initiator"]}},
+            {"address": other.address},
+        ]
+        # Shared storage is an exception to the aim.
+        if [site.storage_id for site in self._sites].count(other.storage_id) == 1:
+            thefts.append({"storage_id": other.storage_id})
+        own = {"id": sole_node_id(newcomer.id), "name": newcomer.name, "connector": {"initiator": "iqn.newcomer"}}
+        fields = {**own, "address": "192.0.2.99", **self.random.choice(thefts)}
+        address = fields.pop("address")
+        node = Node(hypervisor_type="fake", inventory={}, **fields)
+        description = HostDescription(name=newcomer.name, address=address, nodes=(node,))
+        return HostSnapshot(host_id=newcomer.id, description=description, reports=())
 
     def report(self, host_id=None, offer_size=300_000):
         claim = self.random.choice(self._claims)
@@ -121,7 +150,8 @@ class Lies:
 
     def _other_node(self):
         node_id = self._node_id()
-        return self._node(node_id, self._rarely(self.random.choice(self._providers).name, f"node-{node_id}"))
+        name = self._pick(self.random.choice(self._providers).name, self.awaited.name, f"{self.host.name}.x", node_id)
+        return self._node(node_id, name)
 
     def _node(self, node_id, name):
         other = self.random.choice(self._sites)
@@ -137,11 +167,11 @@ class Lies:
             traits=(*other.abilities, *self._some(lambda: self._pick(*TRAITS), 2), *self._rarely(many, ())),
             architecture=self._rarely(self._text(), "x86_64"),
             cpu_info=self._rarely(self._document(), {"features": self._text()}),
-            storage_id=other.storage_id,
+            storage_id=self._rarely(None, other.storage_id),
             resizes_a_copy=self._chance(0.5),
             whole=self._chance(0.2),
             binds_ports=self._rarely(True, False),
-            connector=self._rarely(self._document(), other.connector),
+            connector=self._pick(self._rarely(self._document(), {}), other.connector),
         )
 
     def _inventory(self):
@@ -171,7 +201,7 @@ class Lies:
         return self._rarely(self._pick(*self.invented), self.random.choice(self._claims).server_id)
 
     def _node_id(self):
-        return self._pick(self._pick(*self.invented), self.random.choice(self._providers).id)
+        return self._pick(*self.invented, sole_node_id(self.awaited.id), *[self.random.choice(self._providers).id] * 4)
 
     def _text(self):
         return self._pick(*TEXTS)

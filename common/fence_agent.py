@@ -4,12 +4,18 @@ docs/operator/fencing.md describes it for the authors of plugins.
 """
 
 import abc
+import configparser
+import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
 S = TypeVar("S", bound=msgspec.Struct)
+
+BOOLEANS = configparser.ConfigParser.BOOLEAN_STATES
+# The values of settings with such names are removed from error messages.
+SECRET_SETTING = re.compile(r"pass|pwd|secret|token|key|community|credential")
 
 
 class DeviceError(Exception):
@@ -66,9 +72,19 @@ def read_settings(settings: Mapping[str, str], shape: type[S]) -> S:
     for name, field in fields.items():
         if text := settings.get(name):
             try:
-                values[name] = msgspec.convert(text, field.type, strict=False)
+                values[name] = msgspec.convert(
+                    BOOLEANS.get(text.lower(), text) if field.type is bool else text, field.type, strict=False
+                )
             except msgspec.ValidationError:
-                raise ValueError(f"`{name}` has a value that is not allowed.") from None
+                raise ValueError(f"`{name}` must be {_expected(field.type)}.") from None
         elif field.required:
             raise ValueError(f"`{name}` is required.")
     return shape(**values)
+
+
+def _expected(kind: Any) -> str:
+    if get_origin(kind) is Annotated:
+        return get_args(kind)[1].description or "a valid value"
+    if get_origin(kind) is Literal:
+        return " or ".join(map(str, get_args(kind)))
+    return "true or false" if kind is bool else "a valid value"

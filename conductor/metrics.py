@@ -12,6 +12,7 @@ from oslo_config import cfg
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from wharfinger.apidb.hosts import fences
 from wharfinger.apidb.hosts.cells import load_cells
 from wharfinger.apidb.hosts.sites import Reach, is_silent, reach
 from wharfinger.apidb.notifications.outbox import backlog
@@ -65,6 +66,7 @@ def collectors(
             *_health_metrics(connection, silent),
             *_capacity_metrics(connection, silent),
             _recovery_metric(recovery_states()),
+            _fence_metric(connection, now, down_time),
         ]
 
     def audit() -> list[Metric]:
@@ -121,6 +123,16 @@ def _health_metrics(connection: sa.Connection, silent: Mapping[str, bool]) -> It
         heard = reach(up=row.up, forced_down=row.forced_down, cell_silent=silent[row.cell])
         counts[row.cell, "disabled" if row.disabled else heard] += row.hosts
     yield _gauge("hosts", "Compute hosts.", ["cell", "state"], counts.items())
+
+
+def _fence_metric(connection: sa.Connection, now: float, down_time: float) -> Metric:
+    counts = {
+        "open": len(fences.load_open(connection)),
+        "in_force": len(fences.load_in_force(connection, now, down_time)),
+        "failed": len(fences.load_failed(connection)),
+        "contradicted": len(fences.load_contradicted(connection)),
+    }
+    return _gauge("fences", "Hosts, by the state of their fence.", ["state"], (((s,), n) for s, n in counts.items()))
 
 
 def _capacity_metrics(connection: sa.Connection, silent: Mapping[str, bool]) -> Iterator[Metric]:

@@ -10,7 +10,7 @@ from osc_lib.command import command
 from wharfinger.osc import columns
 from wharfinger.osc.client import segment
 from wharfinger.osc.command import Command
-from wharfinger.osc.drain_watch import progress_line, watch
+from wharfinger.osc.watch import watch
 
 # An exit status that differs from 1 (the command failed) and 2 (usage error).
 SERVERS_REMAIN = 3
@@ -22,6 +22,7 @@ COLUMNS = {
     "Destination": "destination",
     "Reason": "reason",
 }
+BAR_WIDTH = 20
 DRY_RUN_LABELS = {"moved": "would move", "stuck": "would stay", "waiting": "busy"}
 
 
@@ -38,7 +39,7 @@ class _Report(Command, command.Lister):
 
     def report(self, drain: Any, *, wait: bool) -> tuple[list[str], list[Any]]:
         if wait:
-            drain = watch(self.client, drain, self.app.stderr)
+            drain = watch(self.client, "drain", drain, progress_line, self.app.stderr)
         self._summary = _summary(drain)
         self._servers_remain = drain["status"] in ("incomplete", "cancelled")
         return _table(drain["servers"])
@@ -143,6 +144,15 @@ class ListDrains(Command, command.Lister):
 
         titles = ["ID", "Host", "Kind", "Status", "Started", "Finished", "Servers", "Moved", "Stuck"]
         return titles, [row(drain) for drain in self.client.get("/drains", host=parsed_args.host)["drains"]]
+
+
+def progress_line(drain: Any) -> str:
+    counts = drain["counts"]
+    total, away, staying = sum(counts.values()), counts["moved"] + counts["gone"], counts["stuck"] + counts["skipped"]
+    filled, finished = (BAR_WIDTH * count // total if total else BAR_WIDTH for count in (away, away + staying))
+    bar = ("#" * filled).ljust(finished, "!").ljust(BAR_WIDTH, ".")
+    others = "".join(f", {counts[name]} {name}" for name in ("moving", "waiting", "stuck", "skipped") if counts[name])
+    return f"{drain['host']} [{bar}] {away} of {total} off the host{others}"
 
 
 def _add_wait(parser: Any) -> None:

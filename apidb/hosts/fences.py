@@ -149,7 +149,9 @@ _FAILED = FENCES.select.where(
     ~_LATER_FENCE.where(_LATER.c.finished_at.is_not(None)),
 )
 # The power of an ironic service's machine says nothing about its nodes. A standby service has no node at all.
-HAS_HYPERVISOR = sa.exists().where(nodes.c.host_id == hosts.c.id, nodes.c.binds_ports == sa.false())
+HAS_HYPERVISOR = sa.exists().where(
+    nodes.c.host_id == hosts.c.id, nodes.c.binds_ports == sa.false(), nodes.c.whole == {}
+)
 
 
 class FenceRefused(Exception):

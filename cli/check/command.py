@@ -15,6 +15,7 @@ from wharfinger.cli.check import (
     database,
     encryption,
     enrolment,
+    fencing,
     guests,
     host,
     host_records,
@@ -72,6 +73,7 @@ def _probes(kind: str, daemon: Daemon, conf: cfg.ConfigOpts) -> Iterator[tuple[s
     if Credential.BUS in daemon.credentials:
         yield "bus", functools.partial(bus.probe, conf, kind)
     if kind == "conductor":
+        yield "fencing", functools.partial(fencing.probe, conf)
         yield "cells", functools.partial(bus.probe_cells, conf)
         yield "hosts", functools.partial(enrolment.probe, conf)
         yield "host records", functools.partial(host_records.probe, conf)

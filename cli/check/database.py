@@ -9,6 +9,7 @@ from oslo_config import cfg
 
 from wharfinger.cli.check import privileges
 from wharfinger.cli.check.results import CheckResult, Severity, failed, ok, warning
+from wharfinger.common.config import options
 from wharfinger.common.db.clock import SKEW_WARNING_SECONDS, Clock, read_server_time
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.revisions import SCHEMAS, IncompatibleSchema
@@ -75,3 +76,10 @@ def _schema(connection: sa.Connection, section: str) -> CheckResult:
     except IncompatibleSchema as error:
         return failed(str(error))
     return ok(f"The {schema.name} is up to date.")
+
+
+def is_usable(conf: cfg.ConfigOpts, kind: str) -> bool:
+    """Whether the API database is usable. If not, the database probe has already reported why."""
+    with contextlib.suppress(Unreachable):
+        return all(result.severity is not Severity.FAILED for result in probe(conf, options.API_DATABASE, kind))
+    return False

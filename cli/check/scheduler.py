@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from oslo_config import cfg
 
 from wharfinger.cli.check import database
-from wharfinger.cli.check.results import CheckResult, Severity, ok, warning
+from wharfinger.cli.check.results import CheckResult, ok, warning
 from wharfinger.common.config.options import API_DATABASE
 from wharfinger.common.db.database import Database
-from wharfinger.common.errors import Unreachable
 from wharfinger.scheduler import plugin_loading
 from wharfinger.scheduler.cache.prefilters import Prefilters, unread_keys
 
@@ -17,16 +16,9 @@ from wharfinger.scheduler.cache.prefilters import Prefilters, unread_keys
 def probe(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     filters, weighers = plugin_loading.load_filters(conf), plugin_loading.load_weighers(conf)
     yield ok(f"Loaded {len(filters)} filters and {len(weighers)} weighers.")
-    if not _has_database(conf):
+    if not database.is_usable(conf, "scheduler"):
         return
     with contextlib.closing(Database.from_config(conf, API_DATABASE)) as api_database:
         unread = api_database.read(lambda connection: unread_keys(connection, Prefilters.of(conf), filters, weighers))
     for name, keys in unread.items():
         yield warning(f"Nothing that is enabled reads these keys of the aggregate {name!r}: {', '.join(keys)}.")
-
-
-def _has_database(conf: cfg.ConfigOpts) -> bool:
-    """Whether the database is usable. If not, the database probe has already reported why."""
-    with contextlib.suppress(Unreachable):
-        return all(result.severity is not Severity.FAILED for result in database.probe(conf, API_DATABASE, "scheduler"))
-    return False

@@ -58,6 +58,7 @@ class FindingKind(enum.StrEnum):
     """The kinds of audit finding, in the order in which they are shown."""
 
     SILENT_HOST = "host not heard from"
+    FENCE_FAILED = "fence failed"
     UNKNOWN_GUEST = "unknown guest"
     UNCOVERED_GUEST = "uncovered guest"
     AHEAD = "order from the future"

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.hosts import differences, node_takeover
+from wharfinger.apidb.hosts import differences, fences, node_takeover
 from wharfinger.apidb.hosts.inconsistencies import is_restoring
 from wharfinger.apidb.hosts.recovery_pause import load_pause
 from wharfinger.apidb.records.attachment import Goal
@@ -171,6 +171,12 @@ def unaccepted_descriptions(connection: sa.Connection) -> Iterator[Finding]:
         yield Finding(trouble=FindingKind.NOT_ACCEPTED, host=name, detail=problem)
 
 
+def failed_fences(connection: sa.Connection) -> Iterator[Finding]:
+    for fence in (*fences.load_contradicted(connection), *fences.load_failed(connection)):
+        detail = f"{fence.cause} Correct the device, and run `openstack wharfinger host fence` for the host."
+        yield Finding(trouble=FindingKind.FENCE_FAILED, host=fence.host, resource_id=fence.id, detail=detail)
+
+
 def declared_restore(connection: sa.Connection) -> Iterator[Finding]:
     if is_restoring(connection):
         detail = (
@@ -196,6 +202,7 @@ CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (
     unfreed_devices,
     blocked_takeovers,
     unaccepted_descriptions,
+    failed_fences,
     declared_restore,
     paused_recovery,
 )

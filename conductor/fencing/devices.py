@@ -19,7 +19,7 @@ from typing import TypeVar
 from wharfinger.common.concurrency.actor import Every
 from wharfinger.common.config.plugin_loading import load_plugin
 from wharfinger.common.errors import SetupError
-from wharfinger.common.fence_agent import Deadline, DeviceError, FenceAgent
+from wharfinger.common.fence_agent import SECRET_SETTING, Deadline, DeviceError, FenceAgent
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -28,7 +28,8 @@ AGENTS = "wharfinger.fence_agents"
 REREAD_SECONDS = 2.0
 LARGEST_FILE = 16 * 2**20
 LONGEST_ERROR = 500
-SECRET_SETTING = re.compile(r"pass|secret|token|key|community|credential")
+# Stricter than configparser, which would take most of `password a=b` for a name, and errors show names.
+LINE = re.compile(r"|[#;].*|\[[^\]]+\](\s*#[^\]]*)?|[\w-]+\s*[=:].*")
 
 
 class Device:
@@ -143,7 +144,11 @@ def _read_file(path: Path) -> dict[str, dict[str, str]]:
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
         # Without its indentation, no line can become part of the value before it.
-        parser.read_file(line.strip() for line in re.split(r"\r\n|\r|\n", text))
+        lines = [line.strip() for line in re.split(r"\r\n|\r|\n", text)]
+        for number, line in enumerate(lines, 1):
+            if not LINE.fullmatch(line):
+                raise ValueError(f"line {number} is neither `[HOST]` nor `name = value`.")
+        parser.read_file(lines)
     except UnicodeError:
         raise ValueError("it is not in UTF-8.") from None
     except configparser.DuplicateSectionError as error:
@@ -152,8 +157,6 @@ def _read_file(path: Path) -> dict[str, dict[str, str]]:
         raise ValueError(f"line {error.lineno} repeats a setting of {error.section}.") from None
     except configparser.MissingSectionHeaderError as error:
         raise ValueError(f"line {error.lineno} comes before the first [HOST] line.") from None
-    except configparser.ParsingError as error:
-        raise ValueError(f"line {error.errors[0][0]} is neither `[HOST]` nor `name = value`.") from None
     return {host.strip(): {name: _unquoted(text) for name, text in parser[host].items()} for host in parser.sections()}
 
 

@@ -96,9 +96,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Automatic recovery is still paused.
+      - alert: WharfingerFenceFailed
+        expr: max by (state) (wharfinger_fences{state=~"failed|contradicted"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The fence of {{ $value }} host(s) is {{ $labels.state }}. Run openstack wharfinger fence list."
       # The delay is long enough for two audits.
       - alert: WharfingerBooksUnbalanced
-        expr: max by (kind) (wharfinger_audit_findings{kind!~"silent_host|awaiting_release|recovery_paused"}) > 0
+        expr: max by (kind) (wharfinger_audit_findings{kind!~"silent_host|fence_failed|awaiting_release|recovery_paused"}) > 0
         for: 12m
         labels: {severity: critical}
         annotations:

@@ -9,6 +9,7 @@ from wharfinger.apidb.hosts.fences import FenceRefused, FenceStatus
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.records.claim import FenceEvidence
 from wharfinger.apidb.servers import commands
+from wharfinger.conductor import metrics
 from wharfinger.conductor.fencing import runner
 
 CONFIG = "[fencing]\ntimeout = 30\ndevice_timeout = 5"
@@ -53,6 +54,11 @@ def power_on(cloud, host="host1"):
 
 def in_force(cloud):
     return cloud.read(lambda db: fences.load_in_force(db, cloud.world.database_now, 10))
+
+
+def counted(cloud):
+    samples = cloud.read(lambda db: metrics._fence_metric(db, cloud.world.database_now, 10)).samples
+    return {sample.labels["state"]: sample.value for sample in samples if sample.value}
 
 
 def runs_on(cloud, server_id):
@@ -206,12 +212,14 @@ def test_heartbeats_after_the_off_contradict_the_fence_until_a_manual_one_is_con
     assert not cloud.sites()["host1"].forced_down
     device.host.switch("fail/fence", True)
     assert fence(cloud).status is FenceStatus.FAILED
+    assert counted(cloud) == {"contradicted": 1}
     with pytest.raises(FenceRefused, match="another machine's"):
         cloud.fence_devices.request("host1", automatic=True)
     device.host.switch("fail/fence", False)
     device.wired_to = device.host
     assert fence(cloud).status is FenceStatus.CONFIRMED
     assert fence(cloud, automatic=True).status is FenceStatus.CONFIRMED
+    assert counted(cloud) == {"in_force": 1}
 
 
 def test_a_confirmed_fence_is_taken_back_when_the_same_boot_is_heard_again(cloud, device):

@@ -17,7 +17,7 @@ KEPT_SECONDS = 5
 def layout(monkeypatch):
     usual, brief = (
         options.load_settings,
-        dict.fromkeys(["keep_deleted_servers", "keep_actions", "keep_drains"], KEPT_SECONDS),
+        dict.fromkeys(["keep_deleted_servers", "keep_actions", "keep_drains", "keep_fences"], KEPT_SECONDS),
     )
     monkeypatch.setattr(options, "load_settings", lambda conf: dataclasses.replace(usual(conf), **brief))
     return {"hosts": 2, "cells": 1}
@@ -83,3 +83,12 @@ def test_an_evacuation_is_remembered_while_it_holds_its_source(sim, cloud):
     sim.users.set_service(host, forced_down=False)
     cloud.until(lambda: not cloud.migrations())
     sim.await_settled(5)
+
+
+def test_a_fence_is_kept_while_it_is_in_force(sim, cloud):
+    cloud.fence_devices.request("host1")
+    cloud.until(lambda: cloud.fence_devices.last("host1").finished_at)
+    sim.world.run(3 * KEPT_SECONDS)
+    assert cloud.fence_devices.last("host1")
+    sim.users.set_service(cloud.host("host1"), forced_down=False)
+    cloud.until(lambda: not cloud.fence_devices.last("host1"), 15)

@@ -111,6 +111,23 @@ tests:
           - {labels: '{alertname="WharfingerCellSilent", cell="c1"}', value: 1}
           - {labels: '{alertname="WharfingerHostsDown", cell="c2"}', value: 1}
 
+  - name: A fence that failed, beside fences that work
+    interval: 1m
+    input_series:
+      - series: wharfinger_queue_depth
+        values: 0x20
+      - series: wharfinger_audit_findings{kind="fence_failed"}
+        values: 1x20
+      - series: wharfinger_fences{state="in_force"}
+        values: 2x20
+      - series: wharfinger_fences{state="failed"}
+        values: 1x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="WharfingerFenceFailed"}', value: 1}
+
   - name: A finding that lasts, one that passes, and claims that wait on a silent host
     interval: 1m
     input_series:

@@ -95,6 +95,8 @@ def test_each_config_file_is_given_to_its_daemon_alone(tmp_path):
     (etc / "wharfinger").mkdir()
     for kind in kinds:
         shutil.copy(ROOT / "etc" / f"wharfinger-{kind}.conf", etc / "wharfinger")
+    (devices := etc / "wharfinger" / "fence-devices").mkdir()
+    (devices / "rack.conf").touch()
     for program, *flags in (("systemd-sysusers",), ("systemd-tmpfiles", "--create")):
         done = run(program, f"--root={tmp_path}", *flags)
         assert done.returncode == 0, done.stderr
@@ -104,6 +106,8 @@ def test_each_config_file_is_given_to_its_daemon_alone(tmp_path):
         status = (etc / "wharfinger" / f"wharfinger-{kind}.conf").stat()
         _, _, number, others = groups[service(kind)["User"]]
         assert (status.st_mode & 0o777, status.st_uid, status.st_gid, others) == (0o640, 0, int(number), "")
+    for status, mode in ((devices.stat(), 0o750), ((devices / "rack.conf").stat(), 0o640)):
+        assert (status.st_mode & 0o777, status.st_gid) == (mode, int(groups["wharfinger-conductor"][2]))
     assert groups["libvirt"][3] == "wharfinger-compute"
     assert (etc / "wharfinger" / "cells").stat().st_mode & 0o777 == 0o700
     assert (etc / "wharfinger" / "wharfinger.conf").stat().st_mode & 0o777 == 0o644

@@ -13,6 +13,12 @@ def test_random_work_outlives_kills_wiped_queues_and_a_power_cut(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
+def test_hosts_that_are_cut_off_are_fenced_through_faulty_devices_while_conductors_die(tmp_path):
+    run(tmp_path, seed=4, seconds=90, fences=True)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
 def test_it_does_on_quorum_queues_too(tmp_path):
     run(tmp_path, seed=2, seconds=90, config=QUORUM_QUEUES)
 

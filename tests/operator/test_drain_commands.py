@@ -13,7 +13,7 @@ from harness import until
 from tests.scenarios import steps
 from wharfinger.common import actions
 from wharfinger.common.protocol import versioning
-from wharfinger.osc import drain_watch
+from wharfinger.osc import drains, watch
 from wharfinger.osc.client import ApiError
 
 
@@ -130,9 +130,9 @@ def at(**counts):
 
 
 def test_waiting_outlasts_an_outage_of_the_api_and_redraws_one_line(monkeypatch):
-    monkeypatch.setattr(drain_watch, "POLL_SECONDS", 0)
+    monkeypatch.setattr(watch, "POLL_SECONDS", 0)
     replies, terminal = Replies(ConnectFailure(), ApiError(503, "away"), at(moved=1)), Terminal()
-    assert drain_watch.watch(replies, at(moving=1), terminal) == at(moved=1)
+    assert watch.watch(replies, "drain", at(moving=1), drains.progress_line, terminal) == at(moved=1)
     shown = terminal.getvalue()
     assert (shown.count("\r"), shown.count("\n")) == (3, 1)
     assert shown.endswith(f"\rh [{'#' * 20}] 1 of 1 off the host\x1b[K\n")
@@ -140,7 +140,7 @@ def test_waiting_outlasts_an_outage_of_the_api_and_redraws_one_line(monkeypatch)
 
 @pytest.mark.parametrize("end", [KeyboardInterrupt(), ConnectFailure()])
 def test_whoever_stops_waiting_is_told_that_the_drain_goes_on(monkeypatch, end):
-    monkeypatch.setattr(drain_watch, "POLL_SECONDS", 0)
-    monkeypatch.setattr(drain_watch, "OUTAGE_SECONDS", -1)
+    monkeypatch.setattr(watch, "POLL_SECONDS", 0)
+    monkeypatch.setattr(watch, "OUTAGE_SECONDS", -1)
     with pytest.raises(CommandError, match="drain show --wait d"):
-        drain_watch.watch(Replies(end), at(moving=1), io.StringIO())
+        watch.watch(Replies(end), "drain", at(moving=1), drains.progress_line, io.StringIO())

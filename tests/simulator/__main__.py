@@ -1,21 +1,22 @@
 """python -m tests.simulator [--trace] FIRST_SEED [LAST_SEED], or --operations N to go on until that many have run."""
 
 import argparse
+import functools
 import gc
-import itertools
 import logging
 import multiprocessing
 import sys
 from collections import Counter
 
+from tests.simulator.faults.fences import FenceStorm
 from tests.simulator.storm import simulate
 from tests.simulator.world import Violation
 
 
-def attempt(seed, trace=False):
+def attempt(seed, trace=False, kind=None):
     """Returns whether every invariant held, what to say, and the counts."""
     try:
-        world = simulate(seed, trace)
+        world = simulate(seed, trace, kind)
     except Violation as violation:
         if trace:
             raise
@@ -30,6 +31,9 @@ def main():
     parser.add_argument("--operations", type=int, help="go on until this many requests have been accepted")
     parser.add_argument("--jobs", type=int, default=1, help="seeds to run at once")
     parser.add_argument("--trace", action="store_true", help="print each request, fault, order and report")
+    parser.add_argument(
+        "--fences", dest="kind", action="store_const", const=FenceStorm, help="also fence hosts by hand"
+    )
     asked = parser.parse_args()
     logging.getLogger("wharfinger").addHandler(logging.NullHandler())
     # Otherwise the collector takes a tenth of the time.
@@ -39,7 +43,8 @@ def main():
     seeds = range(asked.first, (asked.last or asked.first + (asked.operations or 0)) + 1)
     totals, broken = Counter(), 0
     with multiprocessing.Pool(asked.jobs) as pool:
-        runs = map(attempt, seeds, itertools.repeat(True)) if asked.trace else pool.imap(attempt, seeds)
+        run = functools.partial(attempt, trace=asked.trace, kind=asked.kind)
+        runs = map(run, seeds) if asked.trace else pool.imap(run, seeds)
         for kept, verdict, counts in runs:
             print(verdict, flush=True)
             totals += counts + Counter(seeds=1)

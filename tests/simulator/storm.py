@@ -39,14 +39,14 @@ STEPS = ["image", "spawn", "destroy", "send", "receive", "listen", "live", "snap
 STEPS.append("freeze")
 
 
-def simulate(seed, trace=False):
+def simulate(seed, trace=False, kind=None):
     """Raises Violation if the promise is broken. Returns the world, for its counts."""
     world = World(seed, trace)
     logging.getLogger("wharfinger").propagate = trace
     try:
-        Storm(world).blow()
+        (kind or Storm)(world).blow()
     except Exception as error:
-        replay = f"python -m tests.simulator --trace {seed}"
+        replay = f"python -m tests.simulator --trace {kind.FLAG if kind else ''}{seed}"
         raise Violation(f"At {world.now - world.began:.3f} s: {error!r}\nReplay it with: {replay}") from error
     finally:
         logging.getLogger("wharfinger").propagate = True
@@ -54,6 +54,9 @@ def simulate(seed, trace=False):
 
 
 class Storm:
+    # More text for the conductor's file.
+    CONFIG = ""
+
     def __init__(self, world):
         self.world, self.random = world, world.random
         # With only the control plane failing, and room for all, no user may see an error.
@@ -65,7 +68,7 @@ class Storm:
         layout = {"hosts": hosts, "cells": cells, "replicas": choice([1, 2]), "shared": choice(SHARING)}
         layout |= {"shelved_offload_time": choice([0, 0, 5, -1]), "resize_confirm_window": choice([0, 0, 8])}
         layout |= {"reclaim_instance_interval": choice([6, 1000])}
-        layout |= {"control_config": "[conductor]\nport_refresh_interval = 25"}
+        layout |= {"control_config": f"{self.CONFIG}[conductor]\nport_refresh_interval = 25"}
         if audited := self.world.seed % 4 == 3:
             layout["control_config"] = usage.CONFIG + layout["control_config"]
         if guests_crash := self.world.seed % 10 == 9:

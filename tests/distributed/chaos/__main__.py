@@ -19,7 +19,7 @@ def main():
     asked = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="wharfinger-chaos-"))
     config = QUORUM_QUEUES if asked.quorum else ""
-    run(folder, asked.seed, asked.seconds, config, clusters=not asked.single, settle_limit=SETTLE_SECONDS)
+    run(folder, asked.seed, asked.seconds, config, clusters=not asked.single, settle_limit=SETTLE_SECONDS, fences=True)
     print("The promise was kept.")
     if not asked.keep:
         shutil.rmtree(folder)

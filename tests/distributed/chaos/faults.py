@@ -269,22 +269,26 @@ class PowerCuts:
             self._note_lodgers(host)
             until(lambda: not hosts.running(host))
             self._insist(admin.compute, "PUT", service, {"forced_down": True})
-            self._note_lodgers(host)
-            for server in self._insist(admin.compute, "GET", f"/servers?all_tenants=1&host={host.name}")["servers"]:
-                if self.rng.random() < 0.8:
-                    # From 2.95 on, a server arrives stopped.
-                    path, version = f"/servers/{server['id']}/action", self.rng.choice(["2.94", "2.95"])
-                    self.history.attempt(admin.compute, "POST", path, {"evacuate": {}}, version=version)
-            # An evacuation that has not begun when its host returns is called off.
-            patience = time.monotonic() + self.rng.choice([5, 30, 30])
-            while not ended.wait(1) and time.monotonic() < patience and self._is_evacuating():
-                pass
-            ended.wait(self.rng.uniform(0, 5))
+            self._evacuate(host, ended)
             # Forced-down is the operator's word that nothing runs there, so it is taken back first.
             self._insist(admin.compute, "PUT", service, {"forced_down": False})
             self._note_lodgers(host)
         self.history.last_fault_at = self.history.power_back_at[host.name] = time.monotonic()
         self.history.note(f"{host.name} has power again")
+
+    def _evacuate(self, host, ended):
+        admin = self.cloud.admin
+        self._note_lodgers(host)
+        for server in self._insist(admin.compute, "GET", f"/servers?all_tenants=1&host={host.name}")["servers"]:
+            if self.rng.random() < 0.8:
+                # From 2.95 on, a server arrives stopped.
+                path, version = f"/servers/{server['id']}/action", self.rng.choice(["2.94", "2.95"])
+                self.history.attempt(admin.compute, "POST", path, {"evacuate": {}}, version=version)
+        # An evacuation that has not begun when its host returns is called off.
+        patience = time.monotonic() + self.rng.choice([5, 30, 30])
+        while not ended.wait(1) and time.monotonic() < patience and self._is_evacuating():
+            pass
+        ended.wait(self.rng.uniform(0, 5))
 
     def _is_evacuating(self):
         moves = self._insist(self.cloud.admin.compute, "GET", "/os-migrations?migration_type=evacuation")["migrations"]

@@ -1,7 +1,8 @@
-"""Following a drain until it ends, with a progress bar."""
+"""Following a drain or a fence until it ends, with a line of progress."""
 
 import shutil
 import time
+from collections.abc import Callable
 from typing import Any, TextIO
 
 from keystoneauth1.exceptions import ConnectionError as NoConnection
@@ -10,44 +11,34 @@ from osc_lib.exceptions import CommandError
 from wharfinger.osc.client import ApiError, Client
 
 POLL_SECONDS = 0.5
-# A drain continues while the API restarts, so the wait for it must also continue.
+# The work continues while the API restarts, so the wait for it must also continue.
 OUTAGE_SECONDS = 300
 OUTAGES = (502, 503, 504)
-BAR_WIDTH = 20
 
 
-def watch(client: Client, drain: Any, stream: TextIO) -> Any:
-    """Returns the final state of the drain."""
+def watch(client: Client, kind: str, work: Any, progress_line: Callable[[Any], str], stream: TextIO) -> Any:
+    """Returns the final state of the work. Its `kind` is the word for it in routes, replies and commands."""
     display, answered_at = _Display(stream), time.monotonic()
-    resume = f"The drain continues: see `openstack wharfinger drain show --wait {drain['id']}`."
+    resume = f"The {kind} continues: see `openstack wharfinger {kind} show --wait {work['id']}`."
     try:
-        display.show(progress_line(drain))
-        while not drain["finished_at"]:
+        display.show(progress_line(work))
+        while not work["finished_at"]:
             time.sleep(POLL_SECONDS)
-            if latest := _poll(client, drain["id"]):
-                drain, answered_at = latest, time.monotonic()
+            if latest := _poll(client, kind, work["id"]):
+                work, answered_at = latest, time.monotonic()
             elif time.monotonic() - answered_at > OUTAGE_SECONDS:
                 raise CommandError(f"The compute service has not answered for {OUTAGE_SECONDS} s. {resume}")
-            display.show(progress_line(drain) + ("" if latest else " (the compute service does not answer)"))
+            display.show(progress_line(work) + ("" if latest else " (the compute service does not answer)"))
     except KeyboardInterrupt:
         raise CommandError(resume) from None
     finally:
         display.close()
-    return drain
+    return work
 
 
-def progress_line(drain: Any) -> str:
-    counts = drain["counts"]
-    total, away, staying = sum(counts.values()), counts["moved"] + counts["gone"], counts["stuck"] + counts["skipped"]
-    filled, finished = (BAR_WIDTH * count // total if total else BAR_WIDTH for count in (away, away + staying))
-    bar = ("#" * filled).ljust(finished, "!").ljust(BAR_WIDTH, ".")
-    others = "".join(f", {counts[name]} {name}" for name in ("moving", "waiting", "stuck", "skipped") if counts[name])
-    return f"{drain['host']} [{bar}] {away} of {total} off the host{others}"
-
-
-def _poll(client: Client, drain_id: str) -> Any:
+def _poll(client: Client, kind: str, work_id: str) -> Any:
     try:
-        return client.get(f"/drains/{drain_id}")["drain"]
+        return client.get(f"/{kind}s/{work_id}")[kind]
     except NoConnection:
         return None
     except ApiError as error:

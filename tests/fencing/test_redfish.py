@@ -8,9 +8,9 @@ import uuid
 import pytest
 
 from harness import Cloud, until
+from harness.certificates import CertificateAuthority
 from tests.fencing.conftest import PASSWORD, deadline, section, serving, write
 from wharfinger.common.fence_agent import Deadline, DeviceError
-from wharfinger.standalone.libvirt_tls import CertificateAuthority
 
 pytestmark = pytest.mark.slow
 

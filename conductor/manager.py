@@ -42,7 +42,7 @@ from wharfinger.conductor.reconcilers.ports import Network
 from wharfinger.conductor.reconcilers.volumes import Volumes
 from wharfinger.conductor.reconcilers.workers import ReconcileWorkers
 from wharfinger.conductor.recovery.inquiries import Inquiries
-from wharfinger.conductor.recovery.report import report
+from wharfinger.conductor.recovery.report import RecoveryReporter
 from wharfinger.conductor.recovery.runner import RecoveryRunner
 from wharfinger.conductor.retention import Retention
 from wharfinger.conductor.rpc.guest_calls import GuestCalls
@@ -98,6 +98,7 @@ class Conductor:
         self._fences = FenceRunner(database, settings, runtime, fence_devices)
         inquiries = Inquiries(settings.recovery, database, bus, self._buses, runtime.now)
         self.recovery = RecoveryRunner(settings.recovery, database, runtime, self._fences, inquiries)
+        self._recovery_reporter = RecoveryReporter(database, self.recovery, inquiries)
         self._retention = Retention(database, settings)
         self._usage_auditor = UsageAuditor(database, settings.notifications, runtime)
         self._port_refresh = PortRefresh(database, network, runtime, settings.port_refresh_interval)
@@ -167,7 +168,7 @@ class Conductor:
         if isinstance(query, messages.ReadGuest):
             return self._guest_calls.read(query)
         if isinstance(query, ShowRecovery):
-            return self._database.snapshot(lambda connection: report(connection, self.recovery, query))
+            return self._recovery_reporter.answer(query)
         return query if isinstance(query, messages.Ping) else self._operator_calls.answer(query)
 
     def _apply(self, events: Sequence[Event]) -> None:

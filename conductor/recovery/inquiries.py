@@ -47,6 +47,17 @@ class Inquiries:
             return LifeCheck(asked_at=asked_at, sign=sign)
         return LifeCheck(asked_at=asked_at, doubt=doubt)
 
+    def check_setup(self, host: HostFacts) -> str | None:
+        """Why the checks for life cannot work on this host, which is up."""
+        if host.witness == Witness.MACHINE and reachability.is_loopback(host.address):
+            return self._probe(host.witness, host.name, host.address)
+        if host.witness == Witness.DAEMON:
+            is_seen = self._ask_daemon(host.cell, host.id)
+            return None if is_seen else "Its daemon gets no TCP answer from the hypervisor's machine."
+        if self._probe(host.witness, host.name, host.address):
+            return None
+        return f"The conductor gets no TCP answer from {host.address}. Check firewalls, and [recovery] probe_ports."
+
     def check_room(self, requests: Sequence[HostRequest]) -> RoomCheck:
         """Each server is given what those before it in the same message leave."""
         asked_at = self._now()

@@ -1,10 +1,12 @@
 """When automatic recovery fences a host, and above all when it does not."""
 
 import contextlib
+import functools
 import socket
 
 import pytest
 
+from tests.notifications.helpers import BOTH, data, stored
 from tests.simulator.cloud import DOWN_TIME
 from tests.simulator.simulation import simulation
 from tests.simulator.users import FLAVORS
@@ -12,6 +14,7 @@ from wharfinger.apidb.hosts import enrolments, fences, inconsistencies, recovery
 from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
+from wharfinger.apidb.servers.requests import edit_server
 from wharfinger.common import reachability
 from wharfinger.common.model import Witness
 from wharfinger.common.protocol.operator_calls import ShowRecovery
@@ -150,7 +153,9 @@ def test_a_conductor_that_can_reach_no_machine_fences_none(start, monkeypatch):
     for number, host in enumerate(scene.cloud.hosts, 1):
         scene.users.set_service(host, address=f"192.0.2.{number}")
     scene.assert_spared("unsure", "cannot reach host2 either")
+    assert "no TCP answer from 192.0.2.2" in scene.shown("host2").reason
     answering |= {"192.0.2.1", "192.0.2.2"}
+    assert scene.shown("host2").reason == "It is up."
     scene.assert_spared("alive", "answers at 192.0.2.1")
     answering.remove("192.0.2.1")
     scene.assert_recovered()
@@ -319,3 +324,45 @@ def test_operations_that_the_host_left_unfinished_do_not_keep_servers_there(star
     assert states == dict.fromkeys(states, VmState.ACTIVE) | {stopping: VmState.STOPPED, deleting: VmState.DELETED}
     assert len({cloud.server(key).host for key in members} - {"host1"}) == 1
     assert cloud.reach(cloud.server(building).host) is Reach.UP
+
+
+def test_notifications_name_the_recovery_as_their_initiator(start):
+    scene = start(BOTH)
+    scene.cut("host1")
+    scene.assert_recovered()
+    sent = [item for item in stored(scene.cloud, versioned=True) if item.event == "instance.evacuate"]
+    assert [data(item)["action_initiator_user"] for item in sent] == ["automatic-recovery"]
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_resize_that_awaits_its_owner_keeps_its_newest_disks_or_else_its_old_ones(start, shared):
+    scene = start(hosts=3, shared=shared)
+    sim, cloud = scene.sim, scene.cloud
+    resized = sim.boot(host="host2")
+    assert scene.users.ask(resized, commands.Resize, flavor=FLAVORS[1], host="host1")
+    assert sim.at_rest(resized).vm_state is VmState.RESIZED
+    cloud.fence_devices.request("host1")
+    scene.await_state("fenced")
+    if not shared:
+        assert cloud.server(resized).host == "host1"
+        allow = functools.partial(edit_server, server_id=resized, now=scene.world.now, edit=allow_loss_of_disks)
+        cloud.write(allow)
+        cloud.until(lambda: cloud.server(resized).host == "host2")
+    server = sim.at_rest(resized)
+    assert (server.vm_state, server.flavor, server.host != "host1") == (VmState.ACTIVE, FLAVORS[shared], True)
+
+
+def allow_loss_of_disks(server):
+    server.metadata = {"wharfinger:discard_disks": "true"}
+
+
+def test_a_rescued_server_arrives_stopped_and_one_in_error_runs_if_it_did(start):
+    scene = start()
+    rescued = scene.sim.boot()
+    assert scene.users.ask(rescued, commands.Rescue)
+    scene.sim.at_rest(rescued)
+    assert scene.users.reset_state(scene.server_id, VmState.ERROR)
+    scene.cut("host1")
+    scene.assert_recovered()
+    server = scene.cloud.server(rescued)
+    assert (server.vm_state, server.host) == (VmState.STOPPED, "host2")

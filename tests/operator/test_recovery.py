@@ -116,7 +116,7 @@ def test_servers_flavors_and_aggregates_can_opt_out(start):
     action = f"/os-aggregates/{aggregate['id']}/action"
     compute.post(action, {"add_host": {"host": "host1"}}, expect=200)
     compute.post(action, {"set_metadata": {"metadata": no}}, expect=200)
-    assert "would not be fenced: Its aggregate lab" in operator.state("host1")["reason"]
+    assert "would not work: Its aggregate lab" in operator.state("host1")["reason"]
     operator.cloud.hosts["host1"].set("cut")
     time.sleep(LONG_ENOUGH)
     assert operator.fenced() == []

@@ -30,6 +30,7 @@ from wharfinger.common.errors import SetupError
 from wharfinger.common.protocol import signing
 
 MAX_NAME_LENGTH = 200
+USERS_SHOWN = 10
 # RabbitMQ may import a definition after `rabbitmqctl` has returned.
 LOGIN_SECONDS = 10
 CREDENTIALS = """\
@@ -68,15 +69,35 @@ class _Broker:
         loading.require(conf, options.API_DATABASE, "encryption_keys")
         if not (url := database.read(cells.load_transport_urls).get(cell)):
             raise SetupError(f"There is no cell named {cell!r}.")
-        self._conf, self._url = conf, url
+        self._conf, self._database, self._cell, self._url = conf, database, cell, url
         self._control = None if url.startswith(in_process.SCHEME) else Rabbitmqctl(command)
         self._users = self._control.users() if self._control else set()
-        if self._control and (user := rabbit.parse_url(conf, url).hosts[0].username or "guest") not in self._users:
-            raise SetupError(f"That is not the broker of the cell {cell}, because it has no user {user}. {HINT}")
+        # The users with permissions on the vhost, except the conductor's and the cell's.
+        self._others: set[str] = set()
+        if self._control:
+            parsed = rabbit.parse_url(conf, url)
+            self._vhost, user = parsed.virtual_host or "/", parsed.hosts[0].username or "guest"
+            if user not in self._users:
+                raise SetupError(f"That is not the broker of the cell {cell}, because it has no user {user}. {HINT}")
+            # Only the cell's own file says which user it has. The install guide names that user after the cell.
+            self._others = self._control.users_of(self._vhost) - {user, cell}
+
+    def warn_of_other_users(self) -> None:
+        """A host of release 0.1.0 had a user that can read and forge every order of the cell."""
+        enrolled = self._database.read(functools.partial(enrolments.public_keys, cell=self._cell))
+        if others := sorted(self._others - set(map(host_access.user, enrolled))):
+            names = ", ".join(others[:USERS_SHOWN])
+            more = f" and {len(others) - USERS_SHOWN} more" if len(others) > USERS_SHOWN else ""
+            print(
+                f"wharfinger: warning: These users also have permissions on the vhost {self._vhost}: {names}{more}. "
+                "Only wharfinger-cell needs such a user. Delete any that a host knows, with `rabbitmqctl delete_user`.",
+                file=sys.stderr,
+            )
 
     def delete_user(self, host_id: str | None) -> None:
         if self._control and host_id and (user := host_access.user(host_id)) in self._users:
             self._control.delete(user)
+            self._others.discard(user)
 
     def add_user(self, host_id: str) -> str:
         """Returns the host's URL."""
@@ -85,8 +106,7 @@ class _Broker:
         logins = (f"{user}:{password}@{broker.rpartition('@')[2]}" for broker in brokers.split(","))
         url = f"{scheme}{','.join(logins)}{rest}"
         if self._control:
-            vhost = rabbit.parse_url(self._conf, url).virtual_host or "/"
-            self._control.add(BrokerUser(user, password, vhost, host_access.permissions(host_id)))
+            self._control.add(BrokerUser(user, password, self._vhost, host_access.permissions(host_id)))
             deadline = time.monotonic() + LOGIN_SECONDS
             while not accepts_login(self._conf, url):
                 if time.monotonic() > deadline:
@@ -112,10 +132,16 @@ def enrol(config_arguments: Sequence[str], request: Request) -> None:
         with _private_file(request.output) as file:
             broker = _Broker(conf, database, wanted.cell, request.rabbitmqctl)
             _store(conf, database, wanted._replace(public_key=public_key), request.aggregates)
-            broker.delete_user(wanted.host_id)
-            values = {"name": name, "url": broker.add_user(wanted.host_id), "host_id": wanted.host_id}
-            escaped = {key: loading.escape(value) for key, value in values.items()}
-            file.write(CREDENTIALS.format(**escaped, private_key=private_key))
+            try:
+                broker.delete_user(wanted.host_id)
+                values = {"name": name, "url": broker.add_user(wanted.host_id), "host_id": wanted.host_id}
+                escaped = {key: loading.escape(value) for key, value in values.items()}
+                print(CREDENTIALS.format(**escaped, private_key=private_key), end="", file=file, flush=True)
+            except (SetupError, OSError) as error:
+                # Nobody has this key, so it must not be listed as issued.
+                database.write(lambda connection: enrolments.revoke(connection, name))
+                raise SetupError(f"{name} now has no valid credentials, so enrol it again. {error}") from None
+        broker.warn_of_other_users()
     replaced = " Its earlier credentials no longer work." if earlier.public_key else ""
     print(
         f"Enrolled {name} in the cell {wanted.cell}.{replaced} Install its credentials on the host, as "
@@ -133,9 +159,11 @@ def revoke(config_arguments: Sequence[str], name: str, rabbitmqctl: str, *, forg
         # The key goes first, so that the host is no longer believed even if its broker cannot be managed now.
         database.write(lambda connection: enrolments.revoke(connection, name))
         try:
-            _Broker(conf, database, enrolment.cell, rabbitmqctl).delete_user(enrolment.host_id)
+            broker = _Broker(conf, database, enrolment.cell, rabbitmqctl)
+            broker.delete_user(enrolment.host_id)
         except SetupError as error:
             raise SetupError(f"The key of {name} is revoked, but it can still read its orders. {error}") from None
+        broker.warn_of_other_users()
         if forget:
             database.write(lambda connection: enrolments.forget(connection, name))
     print(f"Revoked the credentials of {name}. Its guests and its compute service, if it has any, stay.")

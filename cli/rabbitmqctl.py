@@ -5,6 +5,7 @@ goes through standard input, so the command also works through `ssh`, and no sec
 """
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -24,8 +25,15 @@ class Rabbitmqctl:
             raise SetupError(f"--rabbitmqctl: {error}.") from None
 
     def users(self) -> set[str]:
-        listing = self._run("list_users", "--silent")
-        return {line.partition("\t")[0] for line in listing.splitlines()}
+        return _first_column(self._run("list_users", "--silent"))
+
+    def users_of(self, vhost: str) -> set[str]:
+        """Those with permissions on the vhost."""
+        if re.fullmatch(r"[\w/][\w/.-]*", vhost, re.ASCII):
+            return _first_column(self._run("list_permissions", "--silent", "--vhost", vhost))
+        # A remote shell would interpret any other name. This answer is much longer.
+        permissions = json.loads(self._run("export_definitions", "-", "--silent"))["permissions"]
+        return {item["user"] for item in permissions if item["vhost"] == vhost}
 
     def add(self, user: BrokerUser) -> None:
         self._run("import_definitions", text=json.dumps(broker_users.definitions([user])))
@@ -52,3 +60,7 @@ class Rabbitmqctl:
             said = " ".join((done.stderr or done.stdout).split())[:300]
             raise SetupError(f"`{shlex.join(command)}` failed: {said} {HINT}")
         return done.stdout
+
+
+def _first_column(listing: str) -> set[str]:
+    return {line.partition("\t")[0] for line in listing.splitlines()}

@@ -7,11 +7,16 @@ source "$WHARFINGER_DIR/devstack/lib/install.sh"
 source "$WHARFINGER_DIR/devstack/lib/configure.sh"
 # shellcheck source=devstack/lib/cloud.sh
 source "$WHARFINGER_DIR/devstack/lib/cloud.sh"
+# shellcheck source=devstack/lib/enrol.sh
+source "$WHARFINGER_DIR/devstack/lib/enrol.sh"
 # shellcheck source=devstack/lib/run.sh
 source "$WHARFINGER_DIR/devstack/lib/run.sh"
 
 case "$1 ${2:-}" in
     "stack pre-install")
+        if [[ $WHARFINGER_ROLE == compute ]]; then
+            wharfinger_check_enrolment
+        fi
         wharfinger_install_packages
         ;;
     "stack install")
@@ -21,6 +26,9 @@ case "$1 ${2:-}" in
         echo_summary "Configuring Wharfinger"
         wharfinger_configure
         wharfinger_configure_metadata_agents
+        if [[ $WHARFINGER_ROLE == compute ]]; then
+            install -D -m 600 "$WHARFINGER_ENROLMENT" "$WHARFINGER_ENROLMENT_CONF"
+        fi
         if is_service_enabled wf-api; then
             wharfinger_create_accounts
             wharfinger_create_stores
@@ -33,6 +41,10 @@ case "$1 ${2:-}" in
         ;;
     "stack extra")
         echo_summary "Starting Wharfinger"
+        # Not earlier, because [[post-config]] may rename the host.
+        if [[ $WHARFINGER_ROLE == all ]]; then
+            wharfinger_enrol
+        fi
         wharfinger_start
         if is_service_enabled wf-api; then
             wharfinger_create_flavors

@@ -40,6 +40,9 @@ function wharfinger_create_stores {
     for cell in $(seq "$WHARFINGER_CELLS"); do
         recreate_database "wharfinger_cell$cell"
         rpc_backend_add_vhost "wharfinger_cell$cell"
+        sudo rabbitmqctl set_policy --vhost "wharfinger_cell$cell" --apply-to queues expire . \
+            '{"message-ttl": 60000, "expires": 3600000}'
+        wharfinger_delete_host_users "wharfinger_cell$cell"
         "$wharfinger" db sync --config-file "$(wharfinger_conf_of "wf-cell$cell")"
         get_transport_url "wharfinger_cell$cell" |
             "$wharfinger" cell add "cell$cell" --config-file "$WHARFINGER_CONDUCTOR_CONF"

@@ -118,7 +118,6 @@ function wharfinger_configure_cell {
 
 function wharfinger_configure_compute {
     sudo install -d -o "$STACK_USER" "$WHARFINGER_STATE_DIR"
-    iniset "$1" DEFAULT transport_url "$(get_transport_url "wharfinger_cell$WHARFINGER_CELL")"
     iniset "$1" DEFAULT compute_driver "$WHARFINGER_DRIVER"
     iniset "$1" DEFAULT state_path "$WHARFINGER_STATE_DIR"
     iniset "$1" DEFAULT my_ip "$HOST_IP"

@@ -2,15 +2,17 @@
 # Starts, stops and removes the daemons.
 
 function wharfinger_run {
-    local program=wharfinger-${1#wf-} group=""
+    local program=wharfinger-${1#wf-} group="" files
+    files="--config-file $WHARFINGER_COMMON_CONF --config-file $(wharfinger_conf_of "$1")"
     if [[ $1 == wf-cell* ]]; then
         program=wharfinger-cell
-    elif [[ $1 == wf-compute ]] && wharfinger_uses_libvirt; then
-        group=$LIBVIRT_GROUP
+    elif [[ $1 == wf-compute ]]; then
+        files+=" --config-file $WHARFINGER_ENROLMENT_CONF"
+        if wharfinger_uses_libvirt; then
+            group=$LIBVIRT_GROUP
+        fi
     fi
-    run_process "$1" \
-        "$WHARFINGER_VENV/bin/$program --config-file $WHARFINGER_COMMON_CONF --config-file $(wharfinger_conf_of "$1")" \
-        "$group"
+    run_process "$1" "$WHARFINGER_VENV/bin/$program $files" "$group"
 }
 
 function wharfinger_start {
@@ -30,8 +32,8 @@ function wharfinger_start {
 
 function wharfinger_wait_for_host {
     local deadline=$((SECONDS + SERVICE_TIMEOUT)) host
-    host=$(iniget "$WHARFINGER_COMPUTE_CONF" DEFAULT host)
-    until [[ $(openstack --os-cloud devstack-admin compute service list --service nova-compute --host "${host:-$(hostname)}" -f value -c State) == up ]]; do
+    host=$(iniget "$WHARFINGER_ENROLMENT_CONF" DEFAULT host)
+    until [[ $(openstack --os-cloud devstack-admin compute service list --service nova-compute --host "$host" -f value -c State) == up ]]; do
         if ((SECONDS > deadline)); then
             die $LINENO "The compute host did not come up. See: journalctl -u devstack@wf-compute"
         fi

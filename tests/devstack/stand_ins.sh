@@ -13,7 +13,7 @@ export Q_META_CONF_FILE=$WORK/metadata_agent.ini OVN_META_CONF=$WORK/absent.ini 
 export SERVICE_LISTEN_ADDRESS=127.0.0.1
 
 note() { echo "$*" >>"$WORK/calls"; }
-die() { echo "$2" >&2 && exit 1; }
+die() { echo "${*:2}" >&2 && exit 1; }
 for name in define_plugin echo_summary install_package pip_install configure_libvirt add_user_to_group fake_python \
     recreate_database rpc_backend_add_vhost create_service_user get_or_create_service get_or_create_endpoint \
     enable_apache_mod enable_apache_site disable_apache_site restart_apache_server virsh; do

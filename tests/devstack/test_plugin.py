@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import uuid
 from pathlib import Path
 
 import pytest
@@ -18,10 +19,14 @@ from harness import Client, is_alive, until
 from harness.cloud import require_backends
 from harness.databases import supervisor_in
 from harness.http import User
-from harness.machine import environment, free_ports, require_programs, run_script
+from harness.machine import environment, free_ports, require_programs
+from tests.cli.test_manage import manage_with, said
 from tests.guests.helpers import console_url, open_console, read_until, signed
 from tests.support.guide import guides_grants
 from wharfinger.apidb.schema.grants import GRANTS
+from wharfinger.cli.host import CREDENTIALS
+from wharfinger.cli.rabbitmqctl import Rabbitmqctl
+from wharfinger.common.bus import host_access
 from wharfinger.standalone import mariadb, rabbitmq
 from wharfinger.standalone.layout import ADDRESS
 from wharfinger.standalone.services import seed
@@ -34,6 +39,7 @@ SCRIPTS = sysconfig.get_path("scripts")
 STACK = ["stack pre-install", "stack install", "stack post-config", "stack extra", "stack test-config"]
 VHOSTS = ["wharfinger_top", "wharfinger_cell1", "wharfinger_cell2"]
 AGENTS = ["metadata_agent.ini", "ovn_agent.ini"]
+EARLIER_HOST = host_access.user(str(uuid.uuid4()))
 NOWHERE = {
     "DATABASE_URL": "mysql+pymysql://root:secret@db.invalid",
     "RABBIT_PASSWORD": "secret",
@@ -51,8 +57,15 @@ class Devstack:
         venv.mkdir(parents=True)
         for program in Path(SCRIPTS).glob("wharfinger*"):
             (venv / program.name).symlink_to(program)
-        (venv / "pip").write_text(f'#!/bin/sh\necho pip "$@" >>{work}/calls\n')
-        (venv / "pip").chmod(0o755)
+        (work / "bin").mkdir()
+        # Not functions, because `wharfinger host enrol` runs the last two.
+        for path, command in {
+            venv / "pip": f'echo pip "$@" >>{work}/calls',
+            work / "bin/sudo": 'exec "$@"',
+            work / "bin/rabbitmqctl": 'exec "$RABBITMQCTL" "$@"',
+        }.items():
+            path.write_text(f"#!/bin/sh\n{command}\n")
+            path.chmod(0o755)
         library = work / "devstack/lib/nova_plugins/functions-libvirt"
         library.parent.mkdir(parents=True)
         library.write_text("install_libvirt() { note install_libvirt; }\n")
@@ -63,7 +76,7 @@ class Devstack:
             "WORK": work,
             "WHARFINGER_CONF_DIR": self.conf_dir,
             "REGION_NAME": seed.REGION,
-            "PATH": f"{SCRIPTS}:{os.environ['PATH']}",
+            "PATH": f"{work}/bin:{SCRIPTS}:{os.environ['PATH']}",
             **NOWHERE,
             **settings,
         }
@@ -118,6 +131,7 @@ def the_rest_of_a_cloud(folder, port):
     database = mariadb.MariaDB(folder / "mariadb", ports["db"], accounts)
     with socket.create_server((ADDRESS, ports["epmd"])) as epmd:
         users = [rabbitmq.Account(vhost, password, vhost) for vhost in VHOSTS]
+        users.append(rabbitmq.Account(EARLIER_HOST, password, VHOSTS[1]))
         broker = rabbitmq.RabbitMQ(folder / "rabbitmq", ports, epmd, users)
         database.install(supervisor)
         with supervisor.running(*broker.programs, database.program, Program("services", lambda: command)):
@@ -134,6 +148,7 @@ def the_rest_of_a_cloud(folder, port):
                     "DATABASE_PORT": ports["db"],
                     "MYSQL_HOST": ADDRESS,
                     "RABBIT_PASSWORD": password,
+                    "RABBITMQCTL": folder / "rabbitmq" / "rabbitmqctl",
                     "RABBIT_ADDRESS": f"{ADDRESS}:{ports['rabbitmq']}",
                     "KEYSTONE_URL": catalog["identity"],
                     "SERVICE_USER": login["username"],
@@ -156,8 +171,15 @@ def test_every_phase_makes_a_cloud_that_boots_a_server_and_then_removes_it(tmp_p
     require_programs("curl")
     with free_ports() as port, the_rest_of_a_cloud(tmp_path / "rest", port) as (seeded, settings):
         stack = Devstack(tmp_path, WHARFINGER_DRIVER="fake", WHARFINGER_CELLS=2, WHARFINGER_CELL=2, **settings)
+        node2 = Devstack(
+            tmp_path / "node2",
+            WHARFINGER_ROLE="compute",
+            WHARFINGER_DRIVER="fake",
+            WHARFINGER_ENROLMENT=tmp_path / "node2.conf",
+            **settings,
+        )
         try:
-            stack.run(*STACK)
+            assert "warning" not in stack.run(*STACK)
             demo = User(settings["KEYSTONE_URL"], "demo", seeded.demo.password, "demo")
             tempest = read_ini(tmp_path / "tempest.conf")
             server = demo.boot(flavorRef=tempest["compute"]["flavor_ref"])
@@ -170,21 +192,27 @@ def test_every_phase_makes_a_cloud_that_boots_a_server_and_then_removes_it(tmp_p
                 assert metadata.read("/openstack/latest/meta_data.json", headers=headers)["uuid"] == server["id"]
             with open_console(console_url(demo, server["id"]).replace("cloud.test", ADDRESS)) as console:
                 read_until(console, server["id"].encode())
-            cells = run_script(
-                "wharfinger", "cell", "list", "--config-file", stack.conf_dir / "wharfinger-conductor.conf"
-            )
-            assert [(row.split()[0], row.split()[2]) for row in cells.stdout.splitlines()[1:]] == [
-                ("cell1", "0"),
-                ("cell2", "1"),
-            ]
+            manage = manage_with(stack.conf_dir / "wharfinger-conductor.conf")
+            output = "--output", tmp_path / "node2.conf", "--rabbitmqctl", settings["RABBITMQCTL"]
+            said(manage("host", "enrol", "node2", "--cell", "cell1", *output))
+            (node2.work / "wharfinger.apache.conf").symlink_to(tmp_path / "wharfinger.apache.conf")
+            node2.run(*STACK)
+            hosts = [row.split() for row in said(manage("host", "list")).splitlines()[1:]]
+            assert {name: (cell, state) for name, cell, _, state, *_ in hosts} == {
+                socket.gethostname(): ("cell2", "in-use"),
+                "node2": ("cell1", "in-use"),
+            }
+            users = Rabbitmqctl(str(settings["RABBITMQCTL"])).users()
+            assert users == {*VHOSTS, *(host_access.user(row[2]) for row in hosts)}
             for daemon in GRANTS:
                 url = read_ini(stack.conf_dir / f"wharfinger-{daemon}.conf")["api_database"]["connection"]
                 assert f"//wharfinger_{daemon}:" in url
-            pids = stack.pids()
+            pids = stack.pids() + node2.pids()
+            node2.run("unstack", "clean")
             stack.run("unstack", "clean")
             until(lambda: not any(map(is_alive, pids)))
         finally:
-            for pid in filter(is_alive, stack.pids()):
+            for pid in filter(is_alive, stack.pids() + node2.pids()):
                 os.kill(pid, signal.SIGKILL)
 
     assert stack.calls("recreate_database") == ["wharfinger_api", "wharfinger_cell1", "wharfinger_cell2"]
@@ -200,14 +228,31 @@ def test_every_phase_makes_a_cloud_that_boots_a_server_and_then_removes_it(tmp_p
     assert not [*tmp_path.glob("data/*"), *tmp_path.glob("etc"), *tmp_path.glob("*.apache.conf")]
 
 
+def further_node(folder, **settings):
+    """It is enrolled in the third cell."""
+    host_id, path = str(uuid.uuid4()), folder / "node2.conf"
+    url = f"rabbit://{host_access.user(host_id)}:own@rabbit.invalid/wharfinger_cell3"
+    path.write_text(CREDENTIALS.format(name="node2", url=url, host_id=host_id, private_key=secrets.token_hex(32)))
+    return Devstack(folder, **{"WHARFINGER_ROLE": "compute", "WHARFINGER_ENROLMENT": path} | settings)
+
+
+@pytest.mark.parametrize("mistake", [{"WHARFINGER_CELL": 2}, {"WHARFINGER_CELL": 3, "WHARFINGER_ENROLMENT": ""}])
+def test_a_further_node_that_is_not_enrolled_in_its_cell_is_given_the_command(tmp_path, mistake):
+    complaint = further_node(tmp_path, **mistake).run(*STACK, expect=1)
+    assert f"host enrol {socket.gethostname()} --cell cell{mistake['WHARFINGER_CELL']} --output" in complaint
+    assert (tmp_path / "calls").read_text() == "define_plugin wharfinger\n"
+
+
 @pytest.mark.parametrize("driver", ["libvirt", "ironic", "hyperv", "fake"])
 def test_a_further_node_gets_only_a_compute_host_with_a_file_that_the_daemon_accepts(tmp_path, driver):
     from wharfinger.compute.daemon import DAEMON
 
-    stack = Devstack(tmp_path, WHARFINGER_ROLE="compute", WHARFINGER_CELL=3, WHARFINGER_DRIVER=driver)
+    stack = further_node(tmp_path, WHARFINGER_CELL=3, WHARFINGER_DRIVER=driver)
     stack.run(*STACK[:3])
-    assert sorted(path.name for path in stack.conf_dir.iterdir()) == ["wharfinger-compute.conf", "wharfinger.conf"]
-    conf = DAEMON.configure(["--config-dir", str(stack.conf_dir)])
+    files = sorted(stack.conf_dir.rglob("*.conf"))
+    assert {path.name for path in files} == {"wharfinger-compute.conf", "enrolment.conf", "wharfinger.conf"}
+    assert not [path for path in files if "secret@" in path.read_text()]
+    conf = DAEMON.configure([f"--config-file={path}" for path in files])
     assert (conf.compute_driver, conf.transport_url.rpartition("/")[2]) == (driver, "wharfinger_cell3")
     assert stack.calls("pip") == [
         f"install --constraint {PROJECT}/constraints.txt --editable {PROJECT}" + f"[{driver}]" * (driver != "fake")
@@ -219,7 +264,7 @@ def test_a_further_node_gets_only_a_compute_host_with_a_file_that_the_daemon_acc
 
 
 @pytest.mark.parametrize(
-    "setting", ["WHARFINGER_ROLE=cell", "WHARFINGER_DRIVER=xen", "WHARFINGER_CELLS=0", "WHARFINGER_CELL=2"]
+    "setting", ["WHARFINGER_ROLE=cell", "WHARFINGER_DRIVER=xen", "WHARFINGER_CELLS=0", "WHARFINGER_CELL=2", "WHARFINGER_ENROLMENT=a"]
 )
 def test_a_bad_setting_is_named_before_anything_is_done(tmp_path, setting):
     name, value = setting.split("=")

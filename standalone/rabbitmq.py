@@ -82,10 +82,10 @@ class RabbitMQ:
             "{permit_deprecated_features, #{transient_nonexcl_queues => true}}",
         ]
         write_file(self._home / "rabbitmq.config", f"[{{rabbit, [{', '.join(settings)}]}}].\n")
-        self._write_control_script()
+        self.write_control_script()
         return Command([self._server], env=self._environment(), cwd=self._home)
 
-    def _write_control_script(self) -> None:
+    def write_control_script(self) -> None:
         """A `rabbitmqctl` for this broker, which `wharfinger host` needs."""
         given = self._environment()
         names = "PATH", "LANG", "HOME", "ERL_AFLAGS", "ERL_EPMD_PORT", "RABBITMQ_CONF_ENV_FILE", "RABBITMQ_NODENAME"

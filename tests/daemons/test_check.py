@@ -9,6 +9,7 @@ from harness import free_ports, run_script
 from tests.daemons.helpers import Checked
 from tests.support.watching import secrets_of
 from wharfinger.cli.check import command
+from wharfinger.common.bus import host_access
 from wharfinger.standalone.layout import ADDRESS
 
 
@@ -23,7 +24,8 @@ def check(cloud, tmp_path, closed_port):
     """On the files of a running cloud. Its bus is inside its process, so a broker that is away stands in."""
 
     def run(kind, extra=""):
-        bus = f"[DEFAULT]\ntransport_url = rabbit://u:hunter2@{ADDRESS}:{closed_port}/v\n"
+        user = host_access.user(cloud.config("host1")["enrolment"]["host_id"]) if kind == "compute" else "u"
+        bus = f"[DEFAULT]\ntransport_url = rabbit://{user}:hunter2@{ADDRESS}:{closed_port}/v\n"
         bus *= kind not in ("placement", "metadata", "console", "images")
         (tmp_path / "extra.conf").write_text(bus + extra)
         files = cloud.config_file({"cell": "cell1", "compute": "host1"}.get(kind, kind)), tmp_path / "extra.conf"
@@ -87,6 +89,8 @@ def test_one_failure_does_not_hide_the_rest(check, kind, subjects):
         ("cell", "[database]\nconnection = {api_database}", "database", "This is not the cell database"),
         ("cell", "[database]\nconnection = mysql://u:hunter2@127.0.0.1:{closed}/d", "database", "Connection refused"),
         ("cell", "[api_database]\nconnection = {api_database}", "configuration", "must hold no credential"),
+        ("compute", "transport_url = rabbit://host1:hunter2@127.0.0.1:{closed}/v", "state", "must have the user host."),
+        ("compute", "[enrolment]\nprivate_key =", "configuration", "This host is not enrolled"),
         ("compute", "host = renamed", "state", "This host is known as host1"),
         ("compute", "instances_path = {tmp}/empty/disks", "state", "is not a folder that this user can write to"),
     ],
@@ -99,11 +103,11 @@ def test_a_fault_is_named(check, cloud, tmp_path, closed_port, kind, extra, subj
     assert not (tmp_path / "absent").exists()
 
 
-def test_a_new_hosts_driver_is_tried_and_nothing_is_left_behind(check, tmp_path, new_host):
+def test_a_new_hosts_driver_is_tried_and_nothing_is_left_behind(check, cloud, tmp_path, new_host):
     settings = f"{new_host}[fake]\npath = {tmp_path}/rack\n"
     checked = check("compute", settings)
     assert (checked.ok["state"], checked.ok["driver"]) == (
-        "This is a new host, new.",
+        f"This is a new host, new, with the ID {cloud.config('host1')['enrolment']['host_id']}.",
         "The fake driver sees 1 node(s).",
     )
     (tmp_path / "rack" / "off").touch()

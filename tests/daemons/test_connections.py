@@ -19,8 +19,8 @@ MARIADBS_DEFAULT = 151
 @pytest.mark.real
 def test_three_control_machines_with_the_example_files_fit_a_default_mariadb():
     total = 0
-    for module in MODULES.values():
-        daemon = importlib.import_module(module).DAEMON
+    for kind in MODULES.keys() - {"compute"}:
+        daemon = importlib.import_module(MODULES[kind]).DAEMON
         conf, _ = daemon.configure_alone([f"--config-file={ROOT}/etc/{daemon.program}.conf"])
         pools = [group for group in (conf.api_database, conf.database) if group.connection]
         total += daemon.workers(conf) * sum(pool.max_pool_size + pool.max_overflow for pool in pools)

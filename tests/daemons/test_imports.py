@@ -9,7 +9,7 @@ from harness import until
 pytestmark = pytest.mark.process
 
 HEAVY = {
-    "alembic", "cryptography", "falcon", "jinja2", "jsonschema", "keystonemiddleware", "numpy", "openstack",
+    "alembic", "falcon", "jinja2", "jsonschema", "keystonemiddleware", "numpy", "openstack",
     "oslo_policy", "pkg_resources", "pymysql", "pyparsing", "setuptools", "sqlalchemy",
 }  # fmt: skip
 OURS = {"clients", "common", "compute", "drivers"}

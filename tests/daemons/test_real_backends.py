@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness import script, until
+from harness import free_ports, script, until
 from harness.cloud import require_backends
 from harness.machine import spawn
 from harness.site import FILES, Site
@@ -56,6 +56,9 @@ def site(tmp_path_factory, certificates):
             path.write_text(
                 re.sub("(?m)^connection = .*", rf"\g<0>?ssl_ca={certificates}/ca-cert.pem", path.read_text())
             )
+        # The check asks a running host there.
+        with site.cloud.config_file("host1").open("a") as file:
+            file.write(f"[monitoring]\nport = {stack.enter_context(free_ports())}\n")
         site.cloud.configure(
             f"[DEFAULT]\ndebug = true\n[oslo_messaging_rabbit]\nssl = true\nssl_ca_file = {certificates}/ca-cert.pem\n"
             f"ssl_cert_file = {certificates}/client-cert.pem\nssl_key_file = {certificates}/client-key.pem\n"

@@ -97,6 +97,8 @@ def test_each_config_file_is_given_to_its_daemon_alone(tmp_path):
         shutil.copy(ROOT / "etc" / f"wharfinger-{kind}.conf", etc / "wharfinger")
     (devices := etc / "wharfinger" / "fence-devices").mkdir()
     (devices / "rack.conf").touch()
+    (enrolment := etc / "wharfinger/wharfinger-compute.conf.d/enrolment.conf").parent.mkdir()
+    enrolment.touch()
     for program, *flags in (("systemd-sysusers",), ("systemd-tmpfiles", "--create")):
         done = run(program, f"--root={tmp_path}", *flags)
         assert done.returncode == 0, done.stderr
@@ -108,6 +110,7 @@ def test_each_config_file_is_given_to_its_daemon_alone(tmp_path):
         assert (status.st_mode & 0o777, status.st_uid, status.st_gid, others) == (0o640, 0, int(number), "")
     for status, mode in ((devices.stat(), 0o750), ((devices / "rack.conf").stat(), 0o640)):
         assert (status.st_mode & 0o777, status.st_gid) == (mode, int(groups["wharfinger-conductor"][2]))
+    assert (enrolment.stat().st_mode & 0o777, enrolment.stat().st_gid) == (0o640, int(groups["wharfinger-compute"][2]))
     assert groups["libvirt"][3] == "wharfinger-compute"
     assert (etc / "wharfinger" / "cells").stat().st_mode & 0o777 == 0o700
     assert (etc / "wharfinger" / "wharfinger.conf").stat().st_mode & 0o777 == 0o644

@@ -264,7 +264,14 @@ def test_a_further_node_gets_only_a_compute_host_with_a_file_that_the_daemon_acc
 
 
 @pytest.mark.parametrize(
-    "setting", ["WHARFINGER_ROLE=cell", "WHARFINGER_DRIVER=xen", "WHARFINGER_CELLS=0", "WHARFINGER_CELL=2", "WHARFINGER_ENROLMENT=a"]
+    "setting",
+    [
+        "WHARFINGER_ROLE=cell",
+        "WHARFINGER_DRIVER=xen",
+        "WHARFINGER_CELLS=0",
+        "WHARFINGER_CELL=2",
+        "WHARFINGER_ENROLMENT=a",
+    ],
 )
 def test_a_bad_setting_is_named_before_anything_is_done(tmp_path, setting):
     name, value = setting.split("=")

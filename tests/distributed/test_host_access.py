@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import uuid
 from urllib.parse import urlsplit
 
@@ -15,7 +16,9 @@ from tests.cli.test_manage import manage_with, said
 from tests.scenarios import steps
 from tests.support.watching import refusal
 from wharfinger.apidb.schema.tables import CLAIMS
+from wharfinger.cli.rabbitmqctl import Rabbitmqctl
 from wharfinger.common.bus import host_access, rabbit
+from wharfinger.common.bus.broker_users import BrokerUser
 from wharfinger.common.bus.interface import CELL, REPORTS, UPWARD, host_topic
 from wharfinger.common.config import loading
 from wharfinger.common.model import Power
@@ -204,3 +207,29 @@ def test_one_command_revokes_a_host_and_another_enrols_it_again_with_its_guests_
     assert steps.boots(cloud.admin, victim) == boots
     assert_untouched(cloud, victim)
     assert output.read_text().split()[-1] not in cloud.logs()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vhost", ["plain", "not plain; $HOME"])
+def test_the_users_of_a_vhost_are_listed_through_a_remote_shell(cloud, vhost):
+    program = cloud.dir / "data" / "rabbitmq" / "rabbitmqctl"
+    for arguments in (["add_vhost", vhost], ["set_permissions", "-p", vhost, "api", "", "", ""]):
+        subprocess.run([program, *arguments], check=True, capture_output=True)
+    # Like ssh, it joins its arguments for a shell.
+    assert Rabbitmqctl(f"""sh -c 'eval "$0 $*"' {program}""").users_of(vhost) == {"api"}
+
+
+@pytest.mark.slow
+def test_a_user_that_is_no_enrolled_hosts_is_named_and_a_failed_enrolment_issues_nothing(cloud, tmp_path):
+    manage, output = manage_with(cloud.config_file("conductor")), tmp_path / "host9.conf"
+    program = cloud.dir / "data" / "rabbitmq" / "rabbitmqctl"
+    enrol = "host", "enrol", "host9", "--cell", "cell1", "--output", output, "--rabbitmqctl"
+    failing = f"""sh -c '[ $1 != import_definitions ] && exec "$0" "$@"' {program}"""
+    assert "host9 now has no valid credentials" in refusal(manage(*enrol, failing))
+    assert not output.exists()
+    assert "issued" not in said(manage("host", "list"))
+
+    Rabbitmqctl(str(program)).add(BrokerUser("old-host", "password", "cell1"))
+    for done in (manage(*enrol, program), manage("host", "revoke", "host9", "--forget", "--rabbitmqctl", program)):
+        assert done.returncode == 0
+        assert "also have permissions on the vhost cell1: old-host. " in done.stderr

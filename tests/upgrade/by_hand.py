@@ -3,15 +3,20 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import requests
 
-from harness import Client, run_script, until
-from harness.machine import is_alive, spawn
+from harness import Client, run_script, script, until
+from harness.machine import environment, is_alive, spawn
 from wharfinger.standalone.folder import Folder
 from wharfinger.standalone.plan import MODULES, Plan, monitoring_port
+from wharfinger.standalone.rabbitmq import RabbitMQ
+
+CONTROL_PLANE = ("scheduler", "conductor", "placement", "api", "metadata", "console", "images", "cell")
 
 
 class Operator:
@@ -20,6 +25,23 @@ class Operator:
         self.folder = Folder(cloud.dir)
         self.plan = Plan(self.folder, self.folder.load_layout(), cloud.ports)
         self.members = {member.name: member for member in self.plan.members}
+        # Where the operator's commands run. Its `.wharfinger` stands for /etc/wharfinger.
+        self.home = cloud.dir.with_name("operator")
+        (self.home / ".wharfinger").mkdir(parents=True)
+        (self.home / ".wharfinger" / "wharfinger-conductor.conf").symlink_to(cloud.config_file("conductor"))
+        self._broker = self.folder.data / "rabbitmq"
+        RabbitMQ(self._broker, cloud.ports, None, []).write_control_script()
+
+    def shell(self, commands):
+        """Run them with this cloud's `wharfinger` and `rabbitmqctl`. Returns all that they print."""
+        path = os.pathsep.join(map(str, [self._broker, Path(script("wharfinger")).parent, *os.get_exec_path()]))
+        env, output = (
+            environment(HOME=str(self.home), PATH=path),
+            {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},
+        )
+        done = subprocess.run(["sh", "-ec", commands], cwd=self.home, env=env, text=True, timeout=300, **output)
+        assert done.returncode == 0, done.stdout
+        return done.stdout
 
     def named(self, *kinds):
         return [name for kind in kinds for name, member in self.members.items() if member.kind == kind]
@@ -35,6 +57,8 @@ class Operator:
         for name in names:
             launch = f"from {MODULES[self.members[name].kind]} import DAEMON; DAEMON.main()"
             command = [sys.executable, "-P", "-c", launch, *self.folder.config_arguments(name)]
+            if (enrolment := self.home / f"{name}.conf").exists():
+                command += ["--config-file", enrolment]
             process = spawn(command, self.cloud.log_file(name), env)
             self._stack.callback(process.wait)
             self._stack.callback(process.kill)

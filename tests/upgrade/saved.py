@@ -94,6 +94,7 @@ class _Upgraded(Cloud):
         shutil.copytree(path / "files", self.folder, dirs_exist_ok=True)
         for host in self.hosts:
             vars(host).update(facts["hosts"][host.name])
+            host.signer.host_id = host.id
         vars(self).update(facts["cloud"])
         self._load_neighbours(facts)
         super()._start(replicas)

@@ -124,6 +124,19 @@ def begin_held_work(cloud):
     return expected | {building: ("ACTIVE", "host3")}, moving, doomed
 
 
+def finish_held_work(cloud, expected, moving, doomed):
+    admin = cloud.admin
+    for host in cloud.hosts.values():
+        for switch in host.folder.glob("hold/*"):
+            switch.unlink()
+    for server_id, (status, host) in expected.items():
+        assert admin.wait_for(server_id, status)["OS-EXT-SRV-ATTR:host"] == host
+    # It may go on or turn back, but it runs in one place.
+    steps.wait_until_on(cloud, moving, admin.wait_for(moving, "ACTIVE")["OS-EXT-SRV-ATTR:host"])
+    steps.wait_until_nowhere(cloud, doomed)
+    cloud.assert_consistent()
+
+
 @pytest.mark.parametrize(
     "released_cloud",
     [
@@ -159,15 +172,7 @@ def test_servers_in_every_state_are_kept_and_work_under_way_is_finished(released
     before["servers"][resting["SHELVED_OFFLOADED"]]["OS-EXT-STS:power_state"] = 4
     assert_kept(before, shown(cloud, resting.values()))
     assert_kept(catalog, {path: admin.compute.read(path) for path in catalog})
-    for host in cloud.hosts.values():
-        for switch in host.folder.glob("hold/*"):
-            switch.unlink()
-    for server_id, (status, host) in expected.items():
-        assert admin.wait_for(server_id, status)["OS-EXT-SRV-ATTR:host"] == host
-    # It may go on or turn back, but it runs in one place.
-    steps.wait_until_on(cloud, moving, admin.wait_for(moving, "ACTIVE")["OS-EXT-SRV-ATTR:host"])
-    steps.wait_until_nowhere(cloud, doomed)
-    cloud.assert_consistent()
+    finish_held_work(cloud, expected, moving, doomed)
 
     ways_back = {"SHUTOFF": "os-start", "PAUSED": "unpause", "SUSPENDED": "resume", "RESCUE": "unrescue"}
     ways_back |= {"VERIFY_RESIZE": "revertResize", "SOFT_DELETED": "restore"}

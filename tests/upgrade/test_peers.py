@@ -8,10 +8,14 @@ import msgspec
 import pytest
 import sqlalchemy as sa
 
+from harness.databases import KEY
+from tests.cli.test_manage import conductor, said
 from wharfinger.apidb import all_tables
 from wharfinger.apidb.hosts import enrolments, node_takeover
 from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.schema import tables
+from wharfinger.cli import db
+from wharfinger.common.config import options
 from wharfinger.common.db import migrate
 from wharfinger.common.db.database import Database
 from wharfinger.common.model import Node
@@ -39,7 +43,7 @@ def fill(connection):
     def insert(name, /, **row):
         connection.execute(sa.table(name, *map(sa.column, row)).insert(), row)
 
-    insert("cells", name="c", transport_url="", heard_at=0)
+    insert("cells", name="c", transport_url="local:///c", heard_at=0)
     for name in ("owner", "standby", "kvm", "idle"):
         insert("hosts", **HOST | {"id": name, "name": name, "forced_down": name == "owner"})
     for host, kind, whole in (("owner", "ironic", '{"CUSTOM_GOLD":1}'), ("kvm", "QEMU", "{}")):
@@ -61,6 +65,22 @@ def test_they_become_peers_and_a_hypervisor_that_lists_their_node_does_not(reque
             ).all()
         )
     assert (enrolled, heirs) == ([("owner", "ironic"), ("standby", "ironic")], ["standby"])
+
+
+@pytest.mark.process
+def test_enrolment_keeps_their_ids_and_their_peer_group(tmp_path):
+    with contextlib.closing(Database(url := f"sqlite:///{tmp_path}/db", keys=[KEY])) as database:
+        database.write(fill)
+        db.upgrade(database, options.API_DATABASE)
+    manage = conductor(tmp_path, url)
+    for name in ("kvm", "owner"):
+        said(manage("host", "enrol", name, "--output", tmp_path / f"{name}.conf"))
+    assert [line.split()[:6] for line in said(manage("host", "list")).splitlines()[1:]] == [
+        ["idle", "c", "idle", "none", "yes", "-"],
+        ["kvm", "c", "kvm", "issued", "yes", "-"],
+        ["owner", "c", "owner", "issued", "yes", "ironic"],
+        ["standby", "c", "standby", "none", "yes", "ironic"],
+    ]
 
 
 def test_the_driver_of_a_released_ironic_node_still_binds_its_ports(tmp_path):

@@ -1,36 +1,35 @@
 """The manual's two upgrades, done by hand on a cloud that is running."""
 
-import configparser
 import contextlib
 import importlib.metadata
-import re
 import shutil
 import threading
 import time
 from collections import Counter
 from urllib.parse import urlsplit
 
+import amqp
 import pytest
 import requests
 
-from harness import Client, Cloud, free_ports, until
+from harness import Client, Cloud, until
 from harness.cloud import NO_QUOTAS
 from harness.drivers.guest_http import ask_guest
 from harness.drivers.libvirt_sandbox import require_demo_image, require_libvirt
-from harness.frozen_replica import as_administrator
-from tests.cloud.configs import render
+from tests.distributed.test_host_access import login
 from tests.scenarios import steps
 from tests.upgrade import release
-from tests.upgrade.by_hand import operating
-from wharfinger.apidb.schema import grants
+from tests.upgrade.by_hand import CONTROL_PLANE, operating
+from tests.upgrade.from_release import enrol_hosts, upgrade_host, upgraded_control_plane
+from tests.upgrade.test_folder import CONFIG, begin_held_work, finish_held_work
+from wharfinger.common.bus.host_access import REPORTS_EXCHANGE
+from wharfinger.common.bus.interface import UPWARD
 from wharfinger.common.config import options
 from wharfinger.common.db.revisions import SCHEMAS
 from wharfinger.common.protocol import versioning
-from wharfinger.standalone.plan import monitoring_port
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
-CONTROL_PLANE = ("scheduler", "conductor", "placement", "api", "metadata", "console", "images", "cell")
 PATHS, SERVICES = {"api": "/v2.1", "placement": ""}, {"api": "compute", "placement": "placement"}
 NEXT_VERSION = "99.0"
 MIGRATION = """
@@ -49,43 +48,8 @@ def hosts(cloud):
     return {host["name"]: host for host in cloud.admin.compute.read("/wharfinger/hosts")["hosts"]}
 
 
-def set_option(operator, kinds, section, option, value):
-    """With None, it is removed."""
-    for name in operator.named(*kinds):
-        parser = configparser.ConfigParser(interpolation=None, default_section="none")
-        parser.read(path := operator.cloud.config_file(name))
-        parser.remove_option(section, option)
-        parser[section].update({} if value is None else {option: value})
-        with path.open("w") as file:
-            parser.write(file)
-
-
-def add_image_gateway(operator):
-    """Release 0.1.0 has none. The hosts lose their login when they are restarted."""
-    plan, key = operator.plan, operator.folder.image_ticket_key()
-    account = plan.database_accounts["images"]
-    with as_administrator(operator.folder.data / "mariadb") as cursor:
-        cursor.execute(f"CREATE USER 'images'@'127.0.0.1' IDENTIFIED BY '{account.password}'")
-    gateway = {
-        "monitoring": {"port": plan.ports[monitoring_port("images")]},
-        "image_gateway": {"listen_port": plan.ports["images"], "ticket_keys": key},
-        "api_database": {"connection": plan.database_url("images")},
-        "glance": dict(operator.cloud.config("conductor")["glance"]),
-    }
-    operator.cloud.config_file("images").write_text(render(gateway))
-    with operator.cloud.config_file("conductor").open("a") as file:
-        file.write(render({"image_gateway": {"url": plan.http_url("images"), "ticket_keys": key}}))
-    for path in map(operator.cloud.config_file, operator.named("compute")):
-        path.write_text(re.sub(r"\[glance\]\n([^[].*\n|\n)*", "", path.read_text()))
-
-
-def narrow_grants(operator):
-    with as_administrator(operator.folder.data / "mariadb") as cursor:
-        for daemon in grants.GRANTS:
-            account = f"'{daemon}'@'127.0.0.1'"
-            cursor.execute(f"REVOKE ALL PRIVILEGES, GRANT OPTION FROM {account}")
-            for statement in grants.statements(daemon, "api", account):
-                cursor.execute(statement)
+def await_upgraded_hosts(cloud):
+    until(lambda: {(it["release"], it["problem"]) for it in hosts(cloud).values()} == {(versioning.release(), None)})
 
 
 def test_from_the_release_a_guest_runs_throughout_and_its_host_awaits_its_upgrade(tmp_path):
@@ -95,48 +59,61 @@ def test_from_the_release_a_guest_runs_throughout_and_its_host_awaits_its_upgrad
         admin = cloud.admin
         server = admin.server(steps.boot_on(cloud, "host1"))
         server_id, boot_id = server["id"], ask_guest(server)["boot_id"]
-        with free_ports() as port, operating(cloud) as operator:
-            operator.stop(*(name for name in operator.named(*CONTROL_PLANE) if name != "images"))
-            operator.plan.ports |= {"images": port, monitoring_port("images"): port + 1}
-            add_image_gateway(operator)
-            key = operator.folder.encryption_key()
-            set_option(operator, ["api", "conductor"], "api_database", "encryption_keys", key)
-            set_option(operator, ["compute"], "libvirt", "virt_type", "qemu")
-            set_option(operator, ["compute"], "libvirt", "live_migration_inbound_uri", None)
-            # This libvirtd is not root, so it cannot enter state_path.
-            runtime = (cloud.dir / "hosts" / "host1" / "libvirt" / "runtime").resolve()
-            runtime.chmod(0o2700)
-            set_option(operator, ["compute"], "libvirt", "live_migration_socket_dir", str(runtime))
-            operator.sync("conductor")
-            narrow_grants(operator)
-            operator.sync("cell1")
-            operator.start(*operator.named(*CONTROL_PLANE))
-
+        with upgraded_control_plane(cloud) as operator:
             until(lambda: cloud.host_states() == {"host1": "up", "host2": "up"})
             assert all("awaits its upgrade" in host["problem"] for host in hosts(cloud).values())
             waiting = admin.create()
-            # A slow installation: the daemon is away for longer than a host may be silent.
-            operator.stop("host2")
+            enrol_hosts(operator)
+            # The hosts are not heard for longer than a host may be silent.
             time.sleep(1.5 * int(cloud.config("cell1")["DEFAULT"]["service_down_time"]))
             assert cloud.host_states() == {"host1": "up", "host2": "up"}
             assert admin.server(waiting)["status"] == "BUILD"
-            operator.start("host2")
+            upgrade_host(operator, "host2")
             assert admin.wait_for(waiting, "ACTIVE")["OS-EXT-SRV-ATTR:host"] == "host2"
             admin.delete(waiting)
 
-            operator.stop("host1")
-            operator.start("host1")
-            until(
-                lambda: (
-                    {(host["release"], host["problem"]) for host in hosts(cloud).values()}
-                    == {(versioning.release(), None)}
-                )
-            )
+            upgrade_host(operator, "host1")
+            await_upgraded_hosts(cloud)
             admin.act(server_id, "os-migrateLive", {"host": "host2", "block_migration": "auto"})
             moved = admin.wait_for(server_id, "ACTIVE", timeout=300)
             assert moved["OS-EXT-SRV-ATTR:host"] == "host2"
             assert ask_guest(moved)["boot_id"] == boot_id
             cloud.assert_consistent()
+
+
+def test_from_the_release_old_logins_end_and_work_under_way_is_finished_after_enrolment(tmp_path):
+    with release.cloud(tmp_path / "cloud", "--distributed", "--hosts", 4, config=CONFIG) as cloud:
+        ids = {name: service["id"] for name, service in steps.services(cloud).items()}
+        expected, moving, doomed = begin_held_work(cloud)
+        old_login = login(cloud, "host1")
+        # With this binding, an enrolled host could send unsigned reports straight to the conductor.
+        old_login.connect()
+        old_login.channel().queue_bind(UPWARD, REPORTS_EXCHANGE, "left-behind")
+
+        with upgraded_control_plane(cloud) as operator:
+
+            def check():
+                return operator.shell("wharfinger check conductor")
+
+            with pytest.raises((amqp.ConnectionError, OSError)):
+                old_login.channel()
+            with pytest.raises(amqp.AccessRefused):
+                login(cloud, "host1").connect()
+            assert "left-behind" not in operator.shell("rabbitmqctl list_bindings -p cell1")
+            assert "Not enrolled, and so not heard: host1, host2, host3, host4." in check()
+
+            # The release's daemon goes on with this order, and cannot report. host3 is restarted in mid-work.
+            cloud.hosts["host4"].clear("hold/receive")
+            enrol_hosts(operator)
+            for name in ("host1", "host2", "host4"):
+                upgrade_host(operator, name)
+            until(lambda: "not yet running with the new credentials: host3." in check(), interval=1)
+            upgrade_host(operator, "host3")
+            await_upgraded_hosts(cloud)
+            assert "All 4 host(s) are enrolled." in check()
+            assert {name: service["id"] for name, service in steps.services(cloud).items()} == ids
+            finish_held_work(cloud, expected, moving, doomed)
+            steps.boot_on(cloud, "host3")
 
 
 def make_next_release(folder):

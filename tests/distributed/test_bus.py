@@ -14,10 +14,10 @@ from harness.machine import free_ports
 from tests.support.guide import guides_lines
 from wharfinger.apidb.records.operation import Notification
 from wharfinger.common.bus import rabbit
-from wharfinger.common.bus.interface import CONDUCTOR, SCHEDULER
+from wharfinger.common.bus.interface import CONDUCTOR, REPORTS, SCHEDULER
 from wharfinger.common.config import loading
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import Rejected
+from wharfinger.common.protocol.messages import QueueProbe, Rejected
 from wharfinger.conductor import options
 from wharfinger.conductor.notifications import sender
 from wharfinger.standalone import rabbitmq
@@ -58,7 +58,8 @@ def open_bus(port, tmp_path):
 
 def reaches(sender, topic, inbox):
     inbox.clear()
-    until(lambda: sender.cast(topic, [Rejected("A test.")]) or inbox, interval=0.2)
+    message = QueueProbe(0, REPORTS, "") if topic.startswith(REPORTS) else Rejected("A test.")
+    until(lambda: sender.cast(topic, [message]) or inbox, interval=0.2)
 
 
 def test_every_listener_hears_again_after_the_exchange_is_deleted(port, open_bus):
@@ -71,6 +72,7 @@ def test_every_listener_hears_again_after_the_exchange_is_deleted(port, open_bus
             reaches(sender, topic, inbox)
         with amqp.Connection(f"{ADDRESS}:{port}", ACCOUNT.user, ACCOUNT.password, virtual_host=ACCOUNT.vhost) as admin:
             admin.channel().exchange_delete("wharfinger")
+            admin.channel().queue_unbind("reports.three", "amq.direct", "reports.three")
     reaches(sender, "cell", inboxes["cell.one"])
 
 
@@ -111,9 +113,9 @@ def test_no_notification_is_dropped_after_its_exchange_or_queue_is_deleted(port,
 def test_more_than_the_broker_takes_in_one_message_arrives_whole(open_bus):
     """RabbitMQ 3 takes 128 MiB, and each of these quotes is eight bytes by the time it is sent."""
     bus, inbox = open_bus("large"), []
-    bus.listen("compute.large", inbox.extend)
-    reaches(bus, "compute.large", inbox)
-    bus.cast("compute.large", [Rejected('"' * 100_000)] * 180)
+    bus.listen("host.large", inbox.extend)
+    reaches(bus, "host.large", inbox)
+    bus.cast("host.large", [Rejected('"' * 100_000)] * 180)
     until(lambda: sum(len(message.reason) == 100_000 for message in inbox) == 180)
 
 

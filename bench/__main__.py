@@ -13,6 +13,7 @@ NAMES = (
     "fairness",
     "live_migration",
     "recovery",
+    "images",
     "startup",
     "plot",
     "load",

@@ -16,19 +16,23 @@ from wharfinger.apidb.hosts import enrolments
 from wharfinger.clients.image import CHUNK_BYTES, ImageClient
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common import request_ids
+from wharfinger.common.concurrency.fair_pool import FairPool
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.http import owners
 from wharfinger.common.http.app import global_request_id, make_app, write_json
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol import image_tickets
-from wharfinger.common.protocol.image_tickets import Right, TicketRefused
+from wharfinger.common.protocol.image_tickets import Right, Ticket, TicketRefused
 
 LOG = logging.getLogger(__name__)
 
 FORMAT = re.compile(r"[a-z0-9]{1,16}")
 # The cluster's ID, a pool, an RBD image and Glance's name for its snapshot.
 RBD_LOCATION = re.compile(r"rbd://[0-9a-f-]{36}/[\w.-]{1,255}/(?P<name>[\w-]+)/snap", re.ASCII)
+# For each worker. Each download holds up to 2 MiB, and above its limit on memory the server closes connections. Hosts
+# that retry would then keep interrupting each other, and no large download would ever end.
+DOWNLOADS, DOWNLOADS_PER_HOST = 48, 12
 FILLED = "The image already has its data."
 
 
@@ -43,6 +47,7 @@ def build_app(keys: Sequence[str], database: Database, glance: ImageClient) -> W
 class _Images:
     def __init__(self, keys: Sequence[str], database: Database, glance: ImageClient) -> None:
         self._keys, self._database, self._glance = keys, database, glance
+        self._downloads = FairPool(DOWNLOADS, DOWNLOADS_PER_HOST)
 
     def on_get_root(self, request: falcon.Request, response: falcon.Response) -> None:
         """For load balancers."""
@@ -53,9 +58,9 @@ class _Images:
             write_json(response, {"size": self._glance.size_of(image_id)})
 
     def on_get_file(self, request: falcon.Request, response: falcon.Response, image_id: str) -> None:
-        with self._allowed(request, Right.READ, image_id):
-            data = self._glance.download(image_id)
-            # Glance's errors come before the first chunk, while the status can still be chosen.
+        with self._allowed(request, Right.READ, image_id) as ticket:
+            data = self._download(ticket)
+            # Errors come before the first chunk, while the status can still be chosen.
             response.stream = _Download(next(data, b""), data)
         response.content_type = "application/octet-stream"
 
@@ -78,12 +83,20 @@ class _Images:
             self._glance.offer_location(image_id, found[0], disk_format)
         response.status = 204
 
+    def _download(self, ticket: Ticket) -> Generator[bytes]:
+        if not self._downloads.take(ticket.host_id):
+            raise HttpError(429, "Too many downloads are in progress.")
+        try:
+            yield from self._glance.download(ticket.image_id)
+        finally:
+            self._downloads.give_back(ticket.host_id)
+
     def _require_empty(self, image_id: str) -> None:
         if self._glance.size_of(image_id) is not None:
             raise HttpError(409, FILLED)
 
     @contextlib.contextmanager
-    def _allowed(self, request: falcon.Request, right: Right, image_id: str) -> Iterator[None]:
+    def _allowed(self, request: falcon.Request, right: Right, image_id: str) -> Iterator[Ticket]:
         """A ticket is checked only when its request begins, so a transfer may take any time."""
         text = request.get_header(image_tickets.HEADER, default="")
         try:
@@ -96,7 +109,7 @@ class _Images:
             raise HttpError(403, str(refusal)) from None
         try:
             with request_ids.serving(global_request_id(request)):
-                yield
+                yield ticket
         except LookupError as error:
             raise HttpError(410, str(error)) from error
         except Refused as refusal:

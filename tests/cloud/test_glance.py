@@ -1,11 +1,14 @@
 import hashlib
 import tracemalloc
 
-from harness import until
+import pytest
+
+from harness import Client, image_gateway, until
 from tests.api.servers.test_backups import back_up, backups
 from tests.cloud import configs, consistency
 from tests.cloud.steps import client_of, do, refused, switched
 from wharfinger.clients.image import CHUNK_BYTES, ImageClient
+from wharfinger.common.protocol.image_tickets import HEADER
 
 
 def disk(cloud, server_id):
@@ -70,6 +73,33 @@ def test_a_large_image_goes_up_and_down_in_little_memory(cloud, user, tmp_path):
     assert (image["size"], image["os_hash_value"]) == (chunks * CHUNK_BYTES, digest.hexdigest())
     assert peak < 8 * CHUNK_BYTES
     user.image.delete(f"/v2/images/{image_id}", expect=204)
+
+
+def test_a_host_fills_a_snapshot_once_and_glance_keeps_no_part_of_a_broken_upload(cloud, user):
+    image_id, other = user.add_image(data=None, visibility="private"), user.add_image(data=None, visibility="private")
+    given = image_gateway.access(cloud, image_id)
+    host, gateway = image_gateway.client(given), Client(given.url)
+
+    def status(image_id):
+        return user.image.read(f"/v2/images/{image_id}")["status"]
+
+    def broken():
+        yield from [bytes(CHUNK_BYTES)] * 4
+        until(lambda: status(image_id) == "saving", interval=0.3)
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        host.upload(image_id, broken())
+    until(lambda: status(image_id) == "queued", interval=0.3)
+    host.upload(image_id, [b"whole"], "raw")
+    for target, statuses in ((image_id, {403, 409}), (other, {403})):
+        path = f"/v1/images/{target}/file"
+        assert {gateway.put(path, data=b"x", headers={HEADER: each}).status_code for each in given.tickets} == statuses
+    assert (b"".join(host.download(image_id)), status(other)) == (b"whole", "queued")
+    for each in (image_id, other):
+        user.image.delete(f"/v2/images/{each}", expect=204)
+    with pytest.raises(LookupError):
+        host.upload(image_id, [b"again"])
 
 
 def test_backups_are_rotated(cloud, user):

@@ -3,23 +3,23 @@
 import contextlib
 import hashlib
 import socket
-import time
 import uuid
 
 import psutil
 import pytest
 
 from harness import free_ports, script, until
+from harness.image_gateway import access, client
 from harness.machine import spawn
 from tests.daemons.helpers import Checked
+from wharfinger.api.image_gateway.app import DOWNLOADS_PER_HOST
 from wharfinger.clients.image import CHUNK_BYTES
-from wharfinger.clients.image_gateway import Forbidden, GatewayClient, HeldTickets
-from wharfinger.common.config import loading
+from wharfinger.clients.image_gateway import Forbidden
 from wharfinger.common.errors import SetupError, Unreachable
 from wharfinger.common.http.server import THREADS
 from wharfinger.common.log_masking import Masker
 from wharfinger.common.protocol import image_tickets
-from wharfinger.common.protocol.image_tickets import HEADER, ImageAccess, Right
+from wharfinger.common.protocol.image_tickets import HEADER, Right
 from wharfinger.compute.daemon import DAEMON as COMPUTE
 from wharfinger.standalone.layout import ADDRESS
 
@@ -28,21 +28,6 @@ pytestmark = pytest.mark.process
 OTHER_KEY = "5" * 64
 # More than the sockets' buffers hold.
 CHUNKS = 64
-
-
-def access(cloud, image_id, *, host="host1", url=None, key=None):
-    """As the conductor gives it, but with every right."""
-    given = cloud.config("conductor")["image_gateway"]
-    key, host_id = key or given["ticket_keys"], cloud.host_ids().get(host, host)
-    tickets = tuple(image_tickets.issue(key, right, image_id, host_id, time.time()) for right in Right)
-    return ImageAccess(url=url or given["url"], tickets=tickets)
-
-
-def client(given, cafile=None):
-    conf, tickets = loading.load("test", ["--config-file=/dev/null"]), HeldTickets()
-    conf.set_override("cafile", cafile and str(cafile), "image_gateway")
-    tickets.add(given)
-    return GatewayClient(conf, tickets)
 
 
 def chunks():
@@ -154,13 +139,16 @@ def test_a_host_that_stalls_its_transfers_does_not_stall_another(cloud, large):
         return connection
 
     with contextlib.ExitStack() as stack:
-        for _ in range(8):
-            assert begin("GET", large, Right.READ).recv(12) == b"HTTP/1.1 200"
+        statuses = [begin("GET", large, Right.READ).recv(12)[-3:] for _ in range(DOWNLOADS_PER_HOST + 1)]
+        assert statuses == [b"200"] * DOWNLOADS_PER_HOST + [b"429"]
         for _ in range(THREADS):
             begin("PUT", last := new_image(cloud), Right.FILL, f"Content-Length: {1 << 30}\r\n")
         other = client(access(cloud, last, host="host2"))
         other.upload(last, [b"data"])
         assert b"".join(other.download(last)) == b"data"
+    with contextlib.ExitStack() as stack:
+        for _ in range(DOWNLOADS_PER_HOST):
+            until(lambda: begin("GET", large, Right.READ).recv(12) == b"HTTP/1.1 200")
 
 
 def test_only_the_gateways_own_answer_says_that_an_image_is_gone(cloud, large):

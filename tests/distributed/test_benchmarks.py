@@ -33,6 +33,12 @@ def test_that_of_scale_runs_every_phase(tmp_path):
     assert cloud["phases"]["burst"]["cpu_seconds"]["conductor"] > 0
 
 
+def test_that_of_images_measures_each_transfer():
+    command = [sys.executable, "-m", "bench", "images", "--mib", "2"]
+    table = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert [row.split()[2] for row in table.splitlines()[2:]] == ["upload", "download", "downloads"]
+
+
 def test_that_of_servers_runs_without_the_peer(tmp_path):
     table, figures = bench(tmp_path, "--small", "--no-peer")
     assert "| deletes a second | not measured |" in table

@@ -1,7 +1,9 @@
-"""Snapshots that are copied into the pool of a real Glance."""
+"""Snapshots that are copied into the pool of a real Glance, by a host that reaches it through the image gateway."""
 
 import contextlib
+import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -14,10 +16,19 @@ from tests.cloud import configs
 from tests.cloud.neighbours import INSIDE, ROOT, START_SECONDS
 from tests.drivers.libvirt.ceph_sandbox import GLANCE_POOL, POOL, USER, cluster, rbd_settings
 from tests.drivers.libvirt.storage.stores import GIB, Store
+from wharfinger.api.image_gateway.app import build_app
+from wharfinger.apidb import all_tables
+from wharfinger.apidb.hosts import cells, enrolments
 from wharfinger.clients import neighbour
 from wharfinger.clients.image import ImageClient
+from wharfinger.clients.image_gateway import GatewayClient, HeldTickets
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.config import loading
+from wharfinger.common.db import migrate
+from wharfinger.common.db.database import Database
+from wharfinger.common.http.server import serving
+from wharfinger.common.protocol import image_tickets
+from wharfinger.common.protocol.image_tickets import ImageAccess, Right
 from wharfinger.drivers.base import DriverError, GuestRef
 from wharfinger.drivers.libvirt.storage.ceph import Ceph
 from wharfinger.drivers.libvirt.storage.rbd_snapshots import GROUP
@@ -25,6 +36,7 @@ from wharfinger.drivers.libvirt.storage.rbd_snapshots import GROUP
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 WRITER = "writer"
+KEY, HOST_ID = "7" * 64, new_id()
 PIPELINE = """
 [pipeline:glance-api]
 pipeline = context root
@@ -105,13 +117,6 @@ class Glance(ImageClient):
         self.create(None, fields)
         return fields["id"]
 
-    def receipt(self, image_id):
-        return f"receipt-{image_id}"
-
-    def size_of(self, image_id, receipt=None):
-        assert receipt in (None, self.receipt(image_id))
-        return super().size_of(image_id)
-
     def put(self, image_id, data, store):
         self._patch(image_id, "replace", "/disk_format", "raw")
         headers = {"Content-Type": "application/octet-stream", "X-Image-Meta-Store": store}
@@ -127,10 +132,36 @@ class Glance(ImageClient):
         self.delete(image_id)
 
 
+class HostImages(GatewayClient):
+    """The host's own client, and the conductor's part of giving it tickets."""
+
+    def __init__(self, glance, url):
+        self.add, self.find, self._url = glance.add, glance.find, url
+        super().__init__(loading.load("test", ["--config-file=/dev/null"]), HeldTickets())
+
+    def order(self, image_id, *rights):
+        """The host forgets all earlier tickets, as when its daemon restarts."""
+        self._tickets = HeldTickets()
+        tickets = tuple(image_tickets.issue(KEY, right, image_id, HOST_ID, time.time()) for right in rights)
+        self._tickets.add(ImageAccess(url=self._url, tickets=tickets))
+
+
 @pytest.fixture(scope="module")
-def host(ceph, glance, tmp_path_factory):
+def images(glance, tmp_path_factory):
+    with contextlib.closing(Database(f"sqlite:///{tmp_path_factory.mktemp('gateway')}/api", keys=[KEY])) as database:
+        migrate.upgrade(database, all_tables.MIGRATIONS)
+        enrolment = enrolments.Enrolment("host1", "cell1", host_id=HOST_ID, public_key="key")
+        database.write(lambda connection: cells.add_cell(connection, "cell1", ""))
+        database.write(lambda connection: enrolments.enrol(connection, enrolment))
+        listener = socket.create_server(("127.0.0.1", 0))
+        with serving(build_app([KEY], database, glance), listener):
+            yield HostImages(glance, f"http://127.0.0.1:{listener.getsockname()[1]}")
+
+
+@pytest.fixture(scope="module")
+def host(ceph, images, tmp_path_factory):
     settings = rbd_settings(ceph) | {"rbd_user": WRITER, "images_rbd_glance_pool": GLANCE_POOL}
-    with contextlib.closing(Store(tmp_path_factory.mktemp("host"), images=glance, ceph=ceph, **settings)) as host:
+    with contextlib.closing(Store(tmp_path_factory.mktemp("host"), images=images, ceph=ceph, **settings)) as host:
         yield host
 
 
@@ -149,6 +180,7 @@ def _nothing_is_left(ceph, host, guest):
 
 
 def snapshot(host, guest, image_id):
+    host.images.order(image_id, Right.FILL, Right.WATCH)
     host.disks.snapshot(guest, image_id, None, contextlib.nullcontext())
     found = host.images.find(image_id)
     assert found.status == "active"
@@ -212,6 +244,7 @@ def test_what_a_killed_daemon_leaves_is_used_or_removed(host, glance, guest, mon
         with pytest.raises(Killed):
             snapshot(host, guest, image_id)
     host.restart()
+    host.images.order(host.image.id, Right.READ)
     host.disks.maintain()
     assert len(host.ceph.images(GLANCE_POOL)) == 2
     if then == "repeat":
@@ -226,6 +259,16 @@ def test_what_a_killed_daemon_leaves_is_used_or_removed(host, glance, guest, mon
     assert host.ceph.images(GLANCE_POOL) == [host.image.id]
     with pytest.raises(DriverError, match="could not be found"):
         snapshot(host, guest, image_id)
+
+
+def test_a_host_cannot_point_its_snapshot_at_another_image_or_have_glance_delete_that(ceph, host, glance):
+    fsid, image_id = ceph.ask("ceph", "fsid")["fsid"], glance.new()
+    host.images.order(image_id, Right.FILL, Right.WATCH)
+    for name in (host.image.id, image_id):
+        host.images.offer_location(image_id, f"rbd://{fsid}/{GLANCE_POOL}/{name}/snap", "raw")
+        assert host.images.size_of(image_id) is None
+    glance.remove(image_id)
+    assert sum(map(len, glance.download(host.image.id))) == host.image.size
 
 
 def test_glance_adds_a_member_to_an_image_that_has_no_data_yet(glance):

@@ -14,7 +14,7 @@ import time
 import urllib.parse
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -114,6 +114,12 @@ class Connections:
             victim.drop()
 
 
+class _Gathered(list[bytes]):
+    """Stands in for a transport, and keeps what is written to it."""
+
+    write = list[bytes].append
+
+
 class Connection(HttpToolsProtocol):
     """Serves one request at a time. If another arrives before the reply, the connection closes after that reply."""
 
@@ -145,6 +151,18 @@ class Connection(HttpToolsProtocol):
         # The end of a reply stays in the transport's buffers, which give no signal when they are empty.
         self._unflushed = max(self._unflushed, min(size, 4 * PIECE_BYTES))
         self.hold(size)
+
+    @contextlib.contextmanager
+    def in_one_write(self) -> Iterator[None]:
+        """uvicorn writes a reply's headers and body separately, which makes two packets and wakes the client twice."""
+        cycle, gathered = self.cycle, _Gathered()
+        cycle.transport = cast(asyncio.Transport, gathered)
+        try:
+            yield
+        finally:
+            cycle.transport = self.transport
+            if not self.transport.is_closing():
+                self.transport.write(b"".join(gathered))
 
     def restart_timeout(self) -> None:
         self.since = time.monotonic()

@@ -85,8 +85,9 @@ class Exchange:
     async def answer(self, reply: Reply) -> None:
         self._body = bytearray()
         last = [(b"connection", b"close")] if self._more or self.connection.is_last else []
-        await self._send({"type": "http.response.start", "status": reply.status, "headers": reply.headers + last})
-        await self._write(reply.body)
+        with self.connection.in_one_write() if len(reply.body) <= PIECE_BYTES else contextlib.nullcontext():
+            await self._send({"type": "http.response.start", "status": reply.status, "headers": reply.headers + last})
+            await self._write(reply.body)
         while reply.rest and not self.connection.closed.done():
             await asyncio.to_thread(reply.advance)
             await self._write(reply.body)

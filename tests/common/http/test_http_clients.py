@@ -6,6 +6,7 @@ import json
 import select
 import socket
 import ssl
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -267,3 +268,10 @@ def test_of_requests_that_do_not_await_their_answers_only_the_first_is_carried_o
     assert (response.status, response.headers["Connection"]) == (200, "close")
     until(lambda: is_dropped(client))
     assert len(site.held) == 1
+
+
+def test_a_small_reply_is_one_packet(site):
+    client = site.open(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+    assert answer(client).read()
+    # The field tcpi_data_segs_in of Linux's struct tcp_info.
+    assert struct.unpack_from("I", client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 160), 152) == (1,)

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from wharfinger.api.call import Call
 from wharfinger.api.versions import overlap
-from wharfinger.common.http.microversion import ALWAYS, Span
+from wharfinger.common.http.microversion import ALWAYS, Span, Version
 
 T = TypeVar("T")
 
@@ -38,25 +38,46 @@ class View(Generic[T]):
 
     def __init__(self, *rows: ViewField[T]) -> None:
         self.rows = rows
+        self._by_version: dict[Version, list[ViewField[T]]] = {}
 
     def only(self, versions: Span) -> list[ViewField[T]]:
         """The rows, restricted to these microversions."""
         return [dataclasses.replace(row, versions=overlap(row.versions, versions)) for row in self.rows]
 
     def one(self, call: Call, item: T) -> dict[str, object]:
-        return self.all(call, [item])[0]
+        shown = {}
+        for name, get in self._getters(call).items():
+            (value,) = get.get([item], call) if isinstance(get, Batch) else [get(item, call)]
+            if value is not ABSENT:
+                shown[name] = value
+        return shown
 
     def all(self, call: Call, items: Sequence[T]) -> list[dict[str, object]]:
-        columns: dict[str, Collection[object]] = {}
-        for row in self.rows:
-            if row.name not in columns and row.versions.covers(call.version) and (not row.rule or call.may(row.rule)):
-                get = row.get
-                columns[row.name] = get.get(items, call) if isinstance(get, Batch) else [get(i, call) for i in items]
+        if len(items) == 1:
+            return [self.one(call, items[0])]
+        columns = {
+            name: get.get(items, call) if isinstance(get, Batch) else [get(item, call) for item in items]
+            for name, get in self._getters(call).items()
+        }
         shown = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
         for name, values in columns.items():
             for index in [index for index, value in enumerate(values) if value is ABSENT]:
                 del shown[index][name]
         return shown
+
+    def _getters(self, call: Call) -> dict[str, Callable[[T, Call], object] | Batch[T]]:
+        """For each field that this call is shown. The policy is asked once for each rule."""
+        if (rows := self._by_version.get(call.version)) is None:
+            rows = self._by_version[call.version] = [row for row in self.rows if row.versions.covers(call.version)]
+        getters: dict[str, Callable[[T, Call], object] | Batch[T]] = {}
+        allowed: dict[str | None, bool] = {None: True}
+        for row in rows:
+            if row.name not in getters:
+                if row.rule and row.rule not in allowed:
+                    allowed[row.rule] = call.may(row.rule)
+                if allowed[row.rule]:
+                    getters[row.name] = row.get
+        return getters
 
 
 def always(value: object) -> Callable[[Any, Call], object]:

@@ -10,10 +10,11 @@ import sqlalchemy as sa
 
 from wharfinger.api.backend import Backend
 from wharfinger.api.errors import not_found
+from wharfinger.apidb.hosts.services import Service
 from wharfinger.apidb.notifications import outbox
 from wharfinger.apidb.notifications.notifier import Notifier
 from wharfinger.apidb.records.server import Request, Server
-from wharfinger.apidb.servers.queries import find_servers
+from wharfinger.apidb.servers.queries import find_servers, find_servers_with_services
 from wharfinger.common.db.database import Database
 from wharfinger.common.http.app import request_id
 from wharfinger.common.http.auth import Caller
@@ -55,6 +56,8 @@ class Call:
         self.lockable = False
         self.status = 200
         self.has_written = False
+        # By host name, if they were loaded together with the server.
+        self.services: Mapping[str, Service] | None = None
 
         project = f"/{path['project_id']}" if "project_id" in path else ""
         self._base_url = self.settings.base_url(request)
@@ -115,9 +118,12 @@ class Call:
         """Its notifications are committed with this connection's transaction."""
         return outbox.notifier(connection, self.settings.notifications, self.as_request())
 
-    def load_server(self) -> Server:
+    def load_server(self, *, with_service: bool = False) -> Server:
         """Load the server in the path. Whatever the policy, only an admin learns that another project has it."""
-        server = self.read_batched(find_servers, self.path["server_id"])
+        if with_service:
+            server, self.services = self.read_batched(find_servers_with_services, self.path["server_id"])
+        else:
+            server = self.read_batched(find_servers, self.path["server_id"])
         if server is None or not (server.project_id == self.project_id or self.is_admin):
             raise not_found("Instance", self.path["server_id"])
         self.server = server

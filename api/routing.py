@@ -10,6 +10,7 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.server_changes import submit
 from wharfinger.api.validation.checks import Check
 from wharfinger.api.validation.schema import Query
+from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
@@ -26,14 +27,20 @@ def default_target(call: Call, *_: object) -> Target:
     """The policy target: the server in the path, which must not be deleted, or else the caller's own project."""
     if "server_id" not in call.path:
         return {"project_id": call.project_id, "user_id": call.caller.user_id}
-    target = server_even_if_deleted(call)
-    if call.server.deleted_at is not None:
-        raise not_found("Instance", call.server.id)
-    return target
+    return existing_server(call.load_server())
+
+
+def existing_server(server: Server) -> Target:
+    if server.deleted_at is not None:
+        raise not_found("Instance", server.id)
+    return _owner(server)
 
 
 def server_even_if_deleted(call: Call, *_: object) -> Target:
-    server = call.load_server()
+    return _owner(call.load_server())
+
+
+def _owner(server: Server) -> Target:
     return {"project_id": server.project_id, "user_id": server.user_id}
 
 

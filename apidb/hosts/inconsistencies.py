@@ -8,14 +8,17 @@ operator has declared a restore. Otherwise any host could block any server by na
 import logging
 from collections.abc import Collection
 
+import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.nodes import update_host
 from wharfinger.apidb.records.claim import Inconsistency, InconsistencyKind
 from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
 from wharfinger.apidb.schema.tables import claims, doubts, hosts, restores
+from wharfinger.common.db.documents import Document
 from wharfinger.common.db.locks import lock_rows
-from wharfinger.common.db.rows import chunks
+from wharfinger.common.db.lookups import Lookup
+from wharfinger.common.db.rows import KEYS, chunks
 
 LOG = logging.getLogger(__name__)
 
@@ -27,6 +30,10 @@ _HAVING = {
     column: doubts.select().where(doubts.c[column].in_(sa.bindparam("values", expanding=True)))
     for column in ("host_id", "server_id")
 }
+BY_SERVER = Lookup(
+    sa.select(Document(doubts, Inconsistency._fields)).where(doubts.c.server_id.in_(KEYS)),
+    lambda connection, rows: [Inconsistency(**msgspec.json.decode(row[0])) for row in rows],
+)
 
 
 def load_inconsistencies(connection: sa.Connection, column: str, values: Collection[str]) -> list[Inconsistency]:

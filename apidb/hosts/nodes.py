@@ -7,33 +7,39 @@ cannot race with the change, and the scheduler sees the change in the providers'
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.schema.server_locks import wake_servers
 from wharfinger.apidb.schema.tables import cells, claims, hosts, nodes
 from wharfinger.common.abilities import Ability
+from wharfinger.common.db.documents import Document
 from wharfinger.common.db.rows import chunks, update_many
 from wharfinger.placement import compute_nodes
 
-_SITES: sa.Select[*tuple[Any, ...]] = sa.select(
+# In the order of Site's fields.
+_SITE_COLUMNS = (
     *nodes.c["id", "number", "name", "present", "hypervisor_type", "hypervisor_version", "architecture"],
     *nodes.c["storage_id", "resizes_a_copy", "binds_ports", "abilities", "unavailable", "connector"],
     *hosts.c["id", "number", "name", "address", "up", "disabled", "disabled_reason", "forced_down"],
     *hosts.c["boot_id", "release", "zone", "in_doubt", "problem", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],
     hosts.c.fence_id,
-).select_from(nodes.join(hosts).join(cells))
+)
+_SITE = Document(nodes, Site.__struct_fields__, **dict(zip(Site.__struct_fields__, _SITE_COLUMNS, strict=True)))
+_SITES = sa.select(_SITE).select_from(nodes.join(hosts).join(cells))
+_as_site = msgspec.json.Decoder(Site).decode
 _SOME_SITES = _SITES.where(nodes.c.id.in_(sa.bindparam("ids", expanding=True)))
 
 
 def load_sites(connection: sa.Connection, node_ids: Collection[str] | None = None) -> dict[str, Site]:
     """The given nodes, or all, by ID."""
     if node_ids is None:
-        rows = list(connection.execute(_SITES.order_by(nodes.c.number)))
+        rows = list(connection.scalars(_SITES.order_by(nodes.c.number)))
     else:
-        rows = [row for ids in chunks(node_ids) for row in connection.execute(_SOME_SITES, {"ids": ids})]
-    return {row[0]: Site(*row) for row in rows}
+        rows = [row for ids in chunks(node_ids) for row in connection.scalars(_SOME_SITES, {"ids": ids})]
+    return {site.node_id: site for site in map(_as_site, rows)}
 
 
 def hypervisor_types(connection: sa.Connection) -> Sequence[str]:

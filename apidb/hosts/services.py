@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from wharfinger.apidb.hosts.sites import Reach, is_silent, reach
 from wharfinger.apidb.schema.tables import cells, claims, hosts, nodes, servers
 from wharfinger.common.db.documents import Document
-from wharfinger.common.db.rows import chunks
+from wharfinger.common.db.lookups import Lookup
+from wharfinger.common.db.rows import KEYS, chunks
 from wharfinger.common.model import Inventory
 from wharfinger.placement.tables import providers
 
@@ -78,6 +79,11 @@ _SERVICES = (
     .order_by(hosts.c.number)
 )
 _NAMED_SERVICES = _SERVICES.where(hosts.c.name.in_(sa.bindparam("names", expanding=True)))
+# The service of each server's host, by server ID.
+BY_SERVER = Lookup(
+    _SERVICES.order_by(None).join(servers, servers.c.host == hosts.c.name).where(servers.c.id.in_(KEYS)),
+    lambda connection, rows: [_as_service(row[0]) for row in rows],
+)
 
 
 def load_services(connection: sa.Connection, names: Collection[str] | None = None) -> list[Service]:

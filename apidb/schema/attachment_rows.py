@@ -1,7 +1,7 @@
 """Stores the three kinds of attachment in one table, and each export of a volume in a row of its own."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -45,10 +45,8 @@ class AttachmentRecords(Records[Attachment]):
             row["volume"] = msgspec.structs.replace(row["volume"], exports={})
         return row
 
-    def read(
-        self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
-    ) -> list[Attachment]:
-        found = super().read(connection, query, parameters)
+    def from_rows(self, connection: sa.Connection, rows: Sequence[Sequence[Any]]) -> list[Attachment]:
+        found = super().from_rows(connection, rows)
         volumes = [(item, item.volume) for item in found if isinstance(item, VolumeAttachment) and item.volume]
         exports: dict[str, dict[str, Export]] = defaultdict(dict)
         for ids in chunks(item.id for item, _ in volumes):

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from wharfinger.apidb.hosts import services
+from wharfinger.apidb.hosts.services import Service
 from wharfinger.apidb.paging import equals
 from wharfinger.apidb.records.operation import Migration, Operation
 from wharfinger.apidb.records.server import Fault, Server
 from wharfinger.apidb.schema.tables import MIGRATIONS, OPERATIONS, SERVERS, migrations, operations
+from wharfinger.common.db.lookups import JointLookup, Lookup
 
 OPERATION_UPDATED_AT = sa.func.coalesce(operations.c.finished_at, operations.c.started_at)
 
+_WITH_SERVICES = JointLookup(Lookup.of(SERVERS, "id"), services.BY_SERVER)
 _UNPLACED = (
     sa.select(operations.c.id)
     .join_from(operations, migrations, migrations.c.id == operations.c.id)
@@ -27,6 +31,15 @@ def find_server(connection: sa.Connection, server_id: str) -> Server | None:
 def find_servers(connection: sa.Connection, server_ids: Sequence[str]) -> list[Server | None]:
     found = {server.id: server for server in SERVERS.having(connection, "id", set(server_ids))}
     return [copy.copy(found.get(server_id)) for server_id in server_ids]
+
+
+def find_servers_with_services(
+    connection: sa.Connection, server_ids: Sequence[str]
+) -> list[tuple[Server | None, dict[str, Service]]]:
+    """Each server, and by name the services of the hosts of them all."""
+    servers, hosts = _WITH_SERVICES.read(connection, set(server_ids))
+    found, named = {server.id: server for server in servers}, {service.name: service for service in hosts}
+    return [(copy.copy(found.get(server_id)), named) for server_id in server_ids]
 
 
 def find_operation(connection: sa.Connection, server_id: str, request_id: str) -> Operation | None:

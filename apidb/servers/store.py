@@ -6,6 +6,7 @@ import-linter lists the modules that may import this one. Elsewhere, these table
 """
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -16,6 +17,7 @@ from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import MIGRATIONS, OPERATIONS, SERVERS
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.server_records import ServerRecords
+from wharfinger.common.db.lookups import JointLookup, Lookup
 from wharfinger.common.db.rows import Records
 
 _SERVERS = Records(tables.servers, Server)
@@ -23,15 +25,29 @@ _OPERATIONS = Records(tables.operations, Operation)
 _MIGRATIONS = Records(tables.migrations, Migration)
 
 
+def lookup_with(*others: Lookup) -> JointLookup:
+    """For `lock_and_load_with`. The others read further tables by server ID."""
+    return JointLookup(Lookup.of(SERVERS, "id"), Lookup.of(OPERATIONS, "active_for"), *others)
+
+
+_ONLY_SERVERS = lookup_with()
+
+
 def lock_and_load(connection: sa.Connection, server_ids: Collection[str]) -> list[ServerRecords]:
     """Lock these servers, and load each with its operation in progress and that operation's migration.
 
     The result is in order of creation. It includes deleted servers, and leaves out unknown IDs.
     """
+    return lock_and_load_with(connection, server_ids, _ONLY_SERVERS)[0]
+
+
+def lock_and_load_with(
+    connection: sa.Connection, server_ids: Collection[str], lookup: JointLookup
+) -> tuple[list[ServerRecords], list[list[Any]]]:
+    """Like `lock_and_load`. The same statement also reads the records of the other lookups."""
     lock_servers(connection, server_ids)
-    ids = sorted(server_ids)
-    operations = OPERATIONS.having(connection, "active_for", ids)
-    servers = sorted(SERVERS.having(connection, "id", ids), key=lambda server: server.number)
+    servers, operations, *others = lookup.read(connection, sorted(server_ids))
+    servers.sort(key=lambda server: server.number)
     loaded = {server.id: ServerRecords(server=server) for server in servers}
     for operation in operations:
         loaded[operation.server_id].operations.append(operation)
@@ -39,7 +55,7 @@ def lock_and_load(connection: sa.Connection, server_ids: Collection[str]) -> lis
         connection, "id", [item.id for item in operations if item.kind in commands.MOVES]
     ):
         loaded[migration.server_id].migrations.append(migration)
-    return list(loaded.values())
+    return list(loaded.values()), others
 
 
 def save(connection: sa.Connection, before: Sequence[ServerRecords], after: Sequence[ServerRecords]) -> None:

@@ -13,6 +13,8 @@ T = TypeVar("T")
 R = TypeVar("R", bound=msgspec.Struct)
 
 ROWS_PER_STATEMENT = 500
+# The list of keys in the query of a lookup.
+KEYS: sa.BindParameter[Any] = sa.bindparam("values", expanding=True)
 _ID = operator.attrgetter("id")
 
 
@@ -72,7 +74,10 @@ class Reader(Generic[R]):
         self, connection: sa.Connection, query: sa.Select[Any], parameters: Mapping[str, Any] | None = None
     ) -> list[R]:
         """Run a query that is derived from `select`."""
-        return list(map(self.from_row, connection.execute(query, parameters).all()))
+        return self.from_rows(connection, connection.execute(query, parameters).all())
+
+    def from_rows(self, connection: sa.Connection, rows: Sequence[Sequence[Any]]) -> list[R]:
+        return list(map(self.from_row, rows))
 
     def from_row(self, row: Sequence[Any]) -> R:
         return self._record(**dict(zip(self._fields, row, strict=True)))
@@ -83,9 +88,9 @@ class Reader(Generic[R]):
     def having(self, connection: sa.Connection, column: str, values: Collection[Any]) -> list[R]:
         """The records whose column has one of the values."""
         if column not in self._lookups:
-            self._lookups[column] = self.select.where(self.table.c[column].in_(sa.bindparam("values", expanding=True)))
+            self._lookups[column] = self.select.where(self.table.c[column].in_(KEYS))
         query = self._lookups[column]
-        return [record for chunk in chunks(values) for record in self.read(connection, query, {"values": chunk})]
+        return [record for chunk in chunks(values) for record in self.read(connection, query, {KEYS.key: chunk})]
 
 
 class Records(Reader[R]):

@@ -20,12 +20,16 @@ from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, OPERATIONS
 from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.db.documents import WideRecords
+from wharfinger.common.db.lookups import Lookup
 from wharfinger.common.protocol.messages import Purpose
 from wharfinger.conductor.engine import notify, order_secrets
 from wharfinger.conductor.engine.events import Event, ReconcileResult
 from wharfinger.conductor.engine.server_state import ServerState, Transaction
 
 _CLAIMS = WideRecords(tables.claims, Claim)
+_LOOKUP = store.lookup_with(
+    Lookup.of(CLAIMS, "server_id"), Lookup.of(ATTACHMENTS, "server_id"), inconsistencies.BY_SERVER
+)
 # A change to these fields of a server leaves its `updated_at` alone.
 _NOT_SHOWN_TO_USERS = ("due_at", "timed_at", "waits_for")
 
@@ -44,16 +48,11 @@ class LoadedRecords(NamedTuple):
 
 
 def lock_and_load(connection: sa.Connection, server_ids: set[str]) -> LoadedRecords:
-    ids = sorted(server_ids)
-    records = store.lock_and_load(connection, ids)
-    claims = sorted(CLAIMS.having(connection, "server_id", ids), key=lambda claim: claim.id)
+    records, (claims, attachments, disagreements) = store.lock_and_load_with(connection, server_ids, _LOOKUP)
+    claims.sort(key=lambda claim: claim.id)
+    attachments.sort(key=lambda attachment: attachment.position)
     _load_ended_operations(connection, records, claims)
-    return LoadedRecords(
-        records,
-        claims,
-        sorted(ATTACHMENTS.having(connection, "server_id", ids), key=lambda attachment: attachment.position),
-        inconsistencies.load_inconsistencies(connection, "server_id", ids),
-    )
+    return LoadedRecords(records, claims, attachments, disagreements)
 
 
 def _load_ended_operations(connection: sa.Connection, records: list[ServerRecords], claims: list[Claim]) -> None:

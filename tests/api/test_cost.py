@@ -29,7 +29,7 @@ pytestmark = pytest.mark.process
 
 QUOTA = ["SELECT", "UPDATE", "SELECT"]
 CREATION = ["BEGIN", *QUOTA, "INSERT", "INSERT", "INSERT", "COMMIT"]
-DELETION = ["BEGIN", "UPDATE", "SELECT", "SELECT", "UPDATE", "INSERT", "COMMIT"]
+DELETION = ["BEGIN", "UPDATE", "SELECT", "UPDATE", "INSERT", "COMMIT"]
 
 
 class CountedApi:
@@ -97,6 +97,7 @@ def test_the_number_of_statements_does_not_grow_with_the_servers(cloud, user, ap
         assert sorted(made) == sorted(["SELECT", *CREATION, *reservation])
     for path in (f"/servers/{server_id}", "/servers/detail"):
         assert api.statements(user, "GET", path) == ["SELECT"]
+    assert api.statements(cloud.admin, "GET", f"/servers/{server_id}") == ["SELECT"]
     # The second is for host_status.
     assert api.statements(cloud.admin, "GET", "/servers/detail?all_tenants=1") == ["SELECT", "SELECT"]
     assert api.statements(user, "DELETE", f"/servers/{server_id}") == ["SELECT", *DELETION]

@@ -50,10 +50,10 @@ def costs(count):
 @pytest.mark.parametrize(
     ("count", "work", "most_for_each"),
     [
-        (1, "boot", {"statements": 52, "commits": 4, "messages": 6}),
-        (1, "delete", {"statements": 33, "commits": 2, "messages": 5}),
-        (100, "boot", {"statements": 4.5, "commits": 0.35, "messages": 2.5}),
-        (100, "delete", {"statements": 2.5, "commits": 0.2, "messages": 2}),
+        (1, "boot", {"statements": 40, "commits": 4, "messages": 6}),
+        (1, "delete", {"statements": 25, "commits": 2, "messages": 5}),
+        (100, "boot", {"statements": 3, "commits": 0.35, "messages": 2.5}),
+        (100, "delete", {"statements": 1.5, "commits": 0.2, "messages": 2}),
     ],
 )
 def test_work_stays_within_its_budget(count, work, most_for_each):

@@ -60,6 +60,7 @@ POWER_STATES = {
 
 ATTRIBUTES = "os_compute_api:os-extended-server-attributes"
 HOST_STATUS = "os_compute_api:servers:show:host_status"
+WITH_HOST_STATUS = since("2.16")
 
 
 def status(server: Server) -> str:
@@ -121,8 +122,9 @@ def _services(connection: sa.Connection, host_names: Sequence[set[str]]) -> list
 
 
 def _host_statuses(servers: Sequence[Server], call: Call) -> list[str]:
-    names = {server.host for server in servers if server.host}
-    services = {service.name: service for service in call.read_batched(_services, names)} if names else {}
+    if (services := call.services) is None:
+        names = {server.host for server in servers if server.host}
+        services = {service.name: service for service in call.read_batched(_services, names)} if names else {}
     return [_host_status(services.get(server.host or ""), call) for server in servers]
 
 
@@ -252,8 +254,8 @@ _EXTENDED = View[Server](
     ViewField("OS-EXT-SRV-ATTR:reservation_id", lambda server, _: server.reservation_id, since("2.3"), rule=ATTRIBUTES),
     ViewField("OS-EXT-SRV-ATTR:root_device_name", always(ROOT_DEVICE), since("2.3"), rule=ATTRIBUTES),
     ViewField("OS-EXT-SRV-ATTR:user_data", _user_data, since("2.3"), rule=ATTRIBUTES),
-    ViewField("host_status", Batch(_host_statuses), since("2.16"), rule=HOST_STATUS),
-    ViewField("host_status", Batch(_unknown_host_statuses), since("2.16"), rule=f"{HOST_STATUS}:unknown-only"),
+    ViewField("host_status", Batch(_host_statuses), WITH_HOST_STATUS, rule=HOST_STATUS),
+    ViewField("host_status", Batch(_unknown_host_statuses), WITH_HOST_STATUS, rule=f"{HOST_STATUS}:unknown-only"),
     ViewField("pinned_availability_zone", lambda server, _: server.pinned_zone, since("2.96")),
     ViewField("scheduler_hints", _hints, since("2.100")),
 )

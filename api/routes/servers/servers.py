@@ -6,7 +6,7 @@ from msgspec import UNSET
 
 from wharfinger.api.call import Call
 from wharfinger.api.routes.servers import dns_names, request_batching, server_view
-from wharfinger.api.routing import Document, Route, command_action, server_action
+from wharfinger.api.routing import Document, Route, Target, command_action, existing_server, server_action
 from wharfinger.api.server_changes import edit, new_id, submit, with_locked_server
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import Nullable, WordOr
@@ -40,6 +40,12 @@ class Description(Object):
 class Update(Description):
     name = Field(field_types.NAME)
     pinned_availability_zone = Field(Nullable(field_types.NAME), since("2.104"), default=UNSET)
+
+
+def _server_to_show(call: Call) -> Target:
+    """By default only an admin sees `host_status`. Reading it together with the server saves a round trip."""
+    with_service = server_view.WITH_HOST_STATUS.covers(call.version) and call.is_admin
+    return existing_server(call.load_server(with_service=with_service))
 
 
 def show(call: Call) -> Document:
@@ -97,7 +103,7 @@ def force_delete(call: Call) -> None:
 
 PATH = "/servers/{server_id}"
 ROUTES = [
-    Route("GET", PATH, show, rule="os_compute_api:servers:show"),
+    Route("GET", PATH, show, rule="os_compute_api:servers:show", target=_server_to_show),
     Route("PUT", PATH, update, rule="os_compute_api:servers:update", body=wrapped("server", Update)),
     Route("DELETE", PATH, delete, rule="os_compute_api:servers:delete", status=204, rate_limited=False),
     server_action("forceDelete", force_delete, "os_compute_api:os-deferred-delete:force", rate_limited=False),

@@ -119,7 +119,7 @@ class PortReconciler(Reconciler[PortAttachment]):
             return
         self._require_lease()
         try:
-            self._network.update_port(port.id, {"dns_name": self._dns_name})
+            self._network.update_port(port.id, {"dns_name": self._dns_name}, revision=port.revision)
         except Refused as refusal:
             self._pass_over_dns_name(refusal)
 

@@ -10,6 +10,7 @@ from wharfinger.apidb.records.operation import Result
 from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers import commands
+from wharfinger.clients.neighbour import Refused
 from wharfinger.common.errors import Unreachable
 
 
@@ -145,3 +146,19 @@ def test_a_port_that_the_api_made_without_hearing_of_it_is_not_made_again(sim, c
     server_id = sim.boot(new_ports=1)
     assert [vif.port_id for vif in cloud.server(server_id).vifs] == list(cloud.neutron.ports) == made
     sim.await_settled(120)
+
+
+def test_a_name_that_arrives_after_the_port_was_handed_back_is_refused(sim, cloud, monkeypatch):
+    update_port, delayed = cloud.neutron.update_port, []
+
+    def delay_first_name(port_id, fields, **options):
+        if fields.keys() == {"dns_name"} and not delayed:
+            delayed.append(lambda: update_port(port_id, fields, **options))
+            raise Unreachable("Neutron timed out.")
+        return update_port(port_id, fields, **options)
+
+    monkeypatch.setattr(cloud.neutron, "update_port", delay_first_name)
+    sim.users.ask(sim.boot(bring_port=True), commands.Delete)
+    sim.await_settled(60)
+    with pytest.raises(Refused, match="has changed"):
+        delayed[0]()

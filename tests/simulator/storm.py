@@ -90,8 +90,8 @@ class Storm:
             if self.world.seed % 7 == 0:
                 self._use_child_providers()
             guest_crashes = crashes.GuestCrashes(self.simulation)
-            for _ in range(60 if guests_crash else 0):
-                self.world.after(self.random.uniform(0, STORM_SECONDS + 10), guest_crashes.crash_one)
+            for _ in range(80 if guests_crash else 0):
+                self.world.after(self.random.uniform(0, STORM_SECONDS + LONGEST_FAULT), guest_crashes.crash_one)
             self._storm()
             self._afterwards()
             if guests_crash:

@@ -40,6 +40,7 @@ PAUSED_BY_HAND = (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_USER)
 ABORTED = "The live migration was aborted."
 TIMED_OUT = "The live migration was aborted, since it did not finish in time."
 FAILED = "The hypervisor could not migrate the guest."
+TLS_FORCED = "A host has migrate_tls_force in qemu.conf, but not [libvirt] live_migration_with_native_tls."
 
 
 class OutgoingMigration:
@@ -147,6 +148,9 @@ class OutgoingMigration:
                 domain.migrateToURI3(sockets.uri_of(entrance.libvirtd_socket, destination.scope), parameters, flags)
         except (libvirt.libvirtError, OSError) as error:
             LOG.warning("The live migration of server %s ended: %s", self._call.guest.server_id, error)
+            # libvirt has no error code for this.
+            if "VIR_MIGRATE_TLS" in str(error):
+                self._failure_reason = TLS_FORCED
 
     def _watch(self) -> None:
         while True:

@@ -253,8 +253,12 @@ def test_a_late_live_migration_is_kept_out_whatever_the_name_of_the_guest(hosts,
     old = with_other_names(sandbox, spec)
     new = successor(old, shared=False)
     offer = there.driver.listen(new, there.node_id, spec, copy_disks=copies)
-    for _ in range(2):
-        there.driver.stop_listening(new)
+    with pytest.MonkeyPatch.context() as patch:
+        # As if the source's calls had passed the relay just before it was closed.
+        for closing in ("close_relay", "withdraw"):
+            patch.setattr(there.driver.disks, closing, lambda guest: None)
+        for _ in range(2):
+            there.driver.stop_listening(new)
     with pytest.raises(DriverError, match="could not migrate"):
         sandbox.driver.send_live(old, offer, copy_disks=copies, urge=no_urge)
     assert "already defined" in caplog.text

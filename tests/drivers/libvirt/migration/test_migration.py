@@ -163,6 +163,10 @@ def test_with_native_tls_a_guest_goes_only_to_a_host_of_the_same_authority(tmp_p
             with sandbox.hypervisor_away(), (sandbox.libvirtd_files / "libvirt" / "qemu.conf").open("a") as conf:
                 conf.write(QEMU_TLS.format(certify(sandbox, authority)))
         guest = here.spawn()
+        move = Move(here, guest, there, here.spec(), None)
+        with pytest.raises(DriverError, match="has migrate_tls_force"):
+            move.send()
+        there.driver.destroy(move.new, shared_disks=True)
         with there.configured(live_migration_with_native_tls=True):
             move = Move(here, guest, there, here.spec(), None)
             with pytest.raises(DriverError, match="could not migrate"):
@@ -194,19 +198,6 @@ def test_a_destination_that_has_stopped_listening_keeps_out_a_migration_that_was
                 move.send()
         assert listed(move.there) == [listing(move.new, Power.ABSENT)]
     assert move.there.connect().listAllDomains() == []
-
-
-@pytest.mark.slow
-def test_a_blocker_keeps_out_a_migration_that_reaches_libvirtd_all_the_same(traveller, caplog):
-    with traveller.moving() as move:
-        with pytest.MonkeyPatch.context() as patch:
-            for closing in ("close_relay", "withdraw"):
-                patch.setattr(move.there.driver.disks, closing, lambda guest: None)
-            move.there.driver.stop_listening(move.new)
-        with pytest.raises(DriverError, match="could not migrate"):
-            move.send()
-        assert listed(move.there) == [listing(move.new, Power.ABSENT)]
-    assert "already" in caplog.text
 
 
 @pytest.mark.slow

@@ -227,7 +227,7 @@ def bound_batches_only_in_items(patch):
         (take_a_silent_cell_for_dead_hosts, "taken for the death|user's error", 8),
         (bind_queues_only_once, "not heard|pending|due|shown as up|taken for the death", 3),
         (bound_batches_only_in_items, "is too large", 7),
-        (overlook_a_crash, "never restarted", 9),
+        (overlook_a_crash, "never restarted", 19),
         (release_on_timeout, "No claim covers", 1),
         (keep_the_claim_of_a_failed_spawn, "guests differ", 24),
         (check_the_group_only_in_the_scheduler, "breaks a group", 72),

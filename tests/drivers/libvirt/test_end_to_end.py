@@ -111,6 +111,6 @@ def test_a_server_whose_qemu_is_killed_is_restarted_and_one_that_powers_off_is_n
     wait_for_boot(cloud, server_id, 2)
     cloud.admin.wait_for(server_id, "ACTIVE")
     for each, expected in ((server_id, ["restart", "create"]), (quitter_id, ["create"])):
-        actions = cloud.admin.read(f"/servers/{each}/os-instance-actions")["instanceActions"]
+        actions = cloud.admin.compute.read(f"/servers/{each}/os-instance-actions")["instanceActions"]
         assert [action["action"] for action in actions] == expected
     assert cloud.admin.server(quitter_id)["OS-EXT-STS:power_state"] == 4

@@ -87,5 +87,7 @@ def upgrade_host(operator, name):
             runtime = (operator.folder.hosts / "host1" / "libvirt" / "runtime").resolve()
             runtime.chmod(0o2700)
             config["libvirt"].update(virt_type="qemu", live_migration_socket_dir=str(runtime))
+            # The release's qemu.conf has migrate_tls_force.
+            config["libvirt"]["live_migration_with_native_tls"] = "true"
     operator.stop(name)
     operator.start(name)

@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 
 from tests.simulator.faults.fences import FenceStorm
+from tests.simulator.faults.recovery import RecoveryStorm
 from tests.simulator.storm import simulate
 from tests.simulator.world import Violation
 
@@ -33,6 +34,9 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print each request, fault, order and report")
     parser.add_argument(
         "--fences", dest="kind", action="store_const", const=FenceStorm, help="also fence hosts by hand"
+    )
+    parser.add_argument(
+        "--recovery", dest="kind", action="store_const", const=RecoveryStorm, help="turn automatic recovery on"
     )
     asked = parser.parse_args()
     logging.getLogger("wharfinger").addHandler(logging.NullHandler())

@@ -77,7 +77,7 @@ class Storm:
             layout |= {"vcpus": choice([8, 25, 60]), "outage_timeout": choice([15, 40])}
         else:
             layout |= {"vcpus": 500}
-        with simulation(self.world, **layout) as self.simulation:
+        with simulation(self.world, **self.adjust(layout)) as self.simulation:
             self.cloud, self.users = self.simulation.cloud, self.simulation.users
             self.work = Workload(self.simulation, hosts_fail=self.hosts_fail)
             self.infrastructure_faults = InfrastructureFaults(self.simulation)
@@ -99,6 +99,9 @@ class Storm:
             if audited:
                 usage.check_exists_events(self.cloud)
             self.world.counts.update(f"{item.kind} {item.result}" for item in self.cloud.operations())
+
+    def adjust(self, layout):
+        return layout
 
     def _afterwards(self):
         self._calm()

@@ -250,6 +250,9 @@ def _services(cloud):
 class PowerCuts:
     """A host loses power. The operator forces it down, evacuates most of its servers, and later brings it back."""
 
+    # What these incidents need in the cloud's configuration, and in each server's metadata.
+    CONFIG, METADATA = "", None
+
     def __init__(self, cloud, history, rng):
         self.cloud, self.history, self.rng = cloud, history, rng
         self.service_ids = {service["host"]: service["id"] for service in _services(cloud)}

@@ -39,7 +39,10 @@ class FencesAndPowerCuts(PowerCuts):
             self.history.note_fault("confirmed fence", host.name)
             self._evacuate(host, ended)
             self._note_lodgers(host)
-        # As the manual says: the power first, and then the service.
+        self._bring_back(host, ended)
+
+    def _bring_back(self, host, ended):
+        """As the manual says: the power first, and then the service."""
         host.clear("off")
         ended.wait(self.rng.uniform(0, 5))
         self._insist(

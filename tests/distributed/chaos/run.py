@@ -12,7 +12,6 @@ from harness import Cloud, until
 from harness.cloud import NO_QUOTAS
 from tests.distributed.chaos import checks, machines
 from tests.distributed.chaos.faults import ControlPlaneFaults, PowerCuts
-from tests.distributed.chaos.fences import FencesAndPowerCuts
 from tests.distributed.chaos.history import NO_ANSWER, History
 from tests.distributed.chaos.workload import FLAVORS, Workload
 from tests.distributed.clusters import ClusteredCloud
@@ -29,16 +28,16 @@ ARRIVED = ("finished", "confirmed", "reverted", "completed", "done")
 CONFIG = f"{NO_QUOTAS}server_group_members = -1\n[DEFAULT]\nservice_down_time = 30\n"
 
 
-def run(folder, seed, seconds, config="", clusters=False, settle_limit=math.inf, fences=False):
+def run(folder, seed, seconds, config="", clusters=False, settle_limit=math.inf, incidents=PowerCuts):
     """Raises AssertionError if the promise is broken. The cloud's files and a list of events stay in `folder`."""
     print(f"Seed {seed}, {seconds} s of faults, logs in {folder}", flush=True)
-    history = History()
+    history, config = History(), f"{CONFIG}{incidents.CONFIG}{config}"
     try:
         with (
             machines.own_clocks(folder / "machines"),
-            (ClusteredCloud if clusters else Cloud)(folder / "cloud", *LAYOUT, config=f"{CONFIG}{config}") as cloud,
+            (ClusteredCloud if clusters else Cloud)(folder / "cloud", *LAYOUT, config=config) as cloud,
         ):
-            _inject_faults(cloud, history, seed, seconds, fences)
+            _inject_faults(cloud, history, seed, seconds, incidents)
             print(f"Faults: {_tally(history.faults)}", flush=True)
             if clusters:
                 print(f"Commits on each Galera node: {_tally(history.commits)}", flush=True)
@@ -54,7 +53,7 @@ def run(folder, seed, seconds, config="", clusters=False, settle_limit=math.inf,
         (folder / "event_log.txt").write_text("".join(f"{line}\n" for line in history.event_log))
 
 
-def _inject_faults(cloud, history, seed, seconds, fences):
+def _inject_faults(cloud, history, seed, seconds, incidents):
     def rng(name):
         return random.Random(f"{seed} {name}")
 
@@ -69,8 +68,13 @@ def _inject_faults(cloud, history, seed, seconds, fences):
     for flavor in FLAVORS:
         cloud.admin.compute.post("/flavors", {"flavor": flavor}, expect=200)
     injector = ControlPlaneFaults(cloud, history, rng("faults"))
-    cuts = (FencesAndPowerCuts if fences else PowerCuts)(cloud, history, rng("cuts"))
-    jobs = [watch, watch_hosts, cuts.run, *(Workload(cloud, history, rng(number)).run for number in range(CLIENTS))]
+    cuts = incidents(cloud, history, rng("cuts"))
+    jobs = [
+        watch,
+        watch_hosts,
+        cuts.run,
+        *(Workload(cloud, history, rng(number), cuts.METADATA).run for number in range(CLIENTS)),
+    ]
     ended = threading.Event()
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = [pool.submit(job, ended) for job in jobs]

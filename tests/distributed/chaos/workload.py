@@ -30,11 +30,11 @@ FLAVORS = [{"id": f"c{size}", "name": f"c{size}", "vcpus": size, "ram": 256 * si
 class Workload:
     """It has a project of its own, and so also finds the servers whose creation it heard no answer to."""
 
-    def __init__(self, cloud, history, rng):
+    def __init__(self, cloud, history, rng, metadata=None):
         self.history, self.rng, self.hosts = history, rng, cloud.hosts
         user = cloud.new_user("admin")
         self.apis = [Client(url, user.token, "compute") for url in cloud.api_urls]
-        self.new_server = user.server_body()["server"]
+        self.new_server = user.server_body(metadata=metadata and dict(metadata))["server"]
         self.groups = [
             user.compute.post("/os-server-groups", {"server_group": {"name": "g", **group}}, expect=200).json()
             for group in GROUPS

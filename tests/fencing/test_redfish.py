@@ -93,7 +93,7 @@ def test_a_conductor_fences_a_host_through_it(settings, folder, tmp_path):
     with Cloud(tmp_path / "cloud", config=f"[fencing]\ndevices_path = {folder}") as cloud:
         # The emulator's system is not wired to the fake host.
         cloud.hosts["host1"].set("cut")
-        done = cloud.openstack("wharfinger", "host", "fence", "host1")
-        assert "Host host1 is fenced" in done.stdout
+        said = cloud.openstack("wharfinger", "host", "fence", "host1")
+        assert "Host host1 is fenced" in said
         assert cloud.admin.compute.read("/wharfinger/fences/host1")["fence"]["sent_at"]
         assert PASSWORD not in cloud.logs()

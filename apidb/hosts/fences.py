@@ -30,6 +30,7 @@ from wharfinger.common.db.schema import (
     required,
     table,
 )
+from wharfinger.common.protocol.versioning import INCOMPATIBLE_RELEASES
 
 
 class FenceStatus(enum.StrEnum):
@@ -82,6 +83,7 @@ class FencedHost(msgspec.Struct, frozen=True):
     id: str
     name: str
     boot_id: str
+    release: str
     up: bool
     forced_down: bool
     # The confirmed fence that forced it down.
@@ -89,7 +91,9 @@ class FencedHost(msgspec.Struct, frozen=True):
     cell_heard_at: float
 
     def heard(self, now: float, service_down_time: float) -> Reach:
-        """What its heartbeats say, whether or not it is forced down."""
+        """What its heartbeats say, whether or not it is forced down. A host that awaits its upgrade is never heard."""
+        if self.up and self.release in INCOMPATIBLE_RELEASES:
+            return Reach.UNKNOWN
         return reach(up=self.up, forced_down=False, cell_silent=self.cell_is_silent(now, service_down_time))
 
     def cell_is_silent(self, now: float, service_down_time: float) -> bool:
@@ -125,7 +129,7 @@ fences = table(
 FENCES = Records(fences, HostFence)
 _OPEN = FENCES.select.where(fences.c.active_for.is_not(None))
 _HOSTS: sa.Select[*tuple[Any, ...]] = sa.select(
-    *hosts.c["id", "name", "boot_id", "up", "forced_down", "fence_id"], cells.c.heard_at
+    *hosts.c["id", "name", "boot_id", "release", "up", "forced_down", "fence_id"], cells.c.heard_at
 ).where(hosts.c.cell == cells.c.name, hosts.c.removed == sa.false())
 _STANDING = FENCES.select.where(
     fences.c.id.in_(sa.select(hosts.c.fence_id).where(hosts.c.fence_id.is_not(None), hosts.c.forced_down))

@@ -21,6 +21,8 @@ AFTER_ERROR_SECONDS = 3.0
 RESEND_SECONDS = 15.0
 # The time for another conductor, which may have the device, to take the fence.
 NO_DEVICE_SECONDS = 3.0
+# Nobody has repaired a host this soon after asking to fence it.
+FRESH_SECONDS = 10.0
 
 WRONG_DEVICE = (
     'The host went on sending heartbeats after its device read "off". The device is another machine\'s, and that '
@@ -66,9 +68,19 @@ class FenceStep:
         if host is None:
             self._give_up("The host's service was deleted.")
             return None
+        # An answer counts only while its call holds the lease.
+        if answer and (answer.number != fence.calls or fence.off_at is not None or self.now > fence.next_call_at):
+            answer = None
         if host.boot_id != fence.boot_id:
-            self._give_up("The host or its daemon has restarted since the fence was requested.")
-            return None
+            if not self._follows_restarts:
+                self._give_up("The host or its daemon has restarted since the fence was requested.")
+                return None
+            if answer is None and self._must_wait:
+                return None
+            fence.boot_id = host.boot_id
+            if answer and answer.is_off:
+                # That may have been read before this boot.
+                answer, fence.next_call_at = None, self.now
         heard = host.heard(self.now, self.settings.service_down_time)
         objection = self._objection(host) if fence.automatic else None
         if objection and fence.status is FenceStatus.PENDING:
@@ -81,7 +93,7 @@ class FenceStep:
         if is_on and not (objection or self.no_device or self._is_overdue) and self._power_off_is_due:
             fence.status, fence.sent_at = FenceStatus.POWERING_OFF, self.now
             return self._lease(Command.POWER_OFF)
-        if 0 < fence.next_call_at - self.now <= 2 * self._lease_seconds:
+        if self._must_wait:
             return None
         if self._is_overdue:
             limit = f"The power was not read as off within {self.settings.fence_timeout:g} s."
@@ -95,6 +107,18 @@ class FenceStep:
     @property
     def _lease_seconds(self) -> float:
         return self.settings.fence_device_timeout + LEASE_MARGIN_SECONDS
+
+    @property
+    def _must_wait(self) -> bool:
+        """A time that is further ahead was stored before the clock was set back."""
+        return 0 < self.fence.next_call_at - self.now <= 2 * self._lease_seconds
+
+    @property
+    def _follows_restarts(self) -> bool:
+        """Otherwise a daemon that keeps restarting, or claims to, would keep an operator from cutting its power."""
+        fence = self.fence
+        is_fresh = abs(self.now - fence.request.now) <= FRESH_SECONDS
+        return is_fresh and not fence.automatic and fence.status is FenceStatus.PENDING
 
     @property
     def _is_overdue(self) -> bool:
@@ -114,10 +138,8 @@ class FenceStep:
         return self.objection
 
     def _record(self, answer: Answer) -> bool:
-        """Returns whether the device has just read "on". An answer counts only while its call holds the lease."""
+        """Returns whether the device has just read "on"."""
         fence = self.fence
-        if answer.number != fence.calls or fence.off_at is not None or self.now > fence.next_call_at:
-            return False
         if answer.error:
             fence.cause, fence.next_call_at = answer.error, self.now + AFTER_ERROR_SECONDS
         elif answer.command is Command.POWER_OFF:

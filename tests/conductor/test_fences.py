@@ -25,6 +25,12 @@ def device(cloud):
     return cloud.fence_devices["host1"]
 
 
+@pytest.fixture
+def no_objection(cloud):
+    """Automatic recovery would withdraw the automatic fences that a test requests."""
+    cloud.processes["conductor1"].life.actor._fences.objection = lambda connection, fence: None
+
+
 def ended(cloud, host="host1"):
     cloud.until(lambda: cloud.fence_devices.last(host).finished_at, 200)
     return cloud.fence_devices.last(host)
@@ -175,10 +181,29 @@ def test_an_off_that_arrives_after_the_host_has_booted_again_does_not_count(clou
     cloud.world.run(0.1)
     power_on(cloud)
     cloud.broker.cut.add("host1")
-    cloud.world.run(30)
-    assert "has restarted" in ended(cloud).cause
-    assert not (cloud.sites()["host1"].forced_down)
-    assert not (device.power_offs)
+    device.is_stuck = True
+    assert (ended(cloud).status, ended(cloud).off_at) == (FenceStatus.FAILED, None)
+    assert not cloud.sites()["host1"].forced_down
+
+
+def test_a_host_cannot_keep_its_power_by_reporting_new_boots(sim, cloud, device):
+    def restart():
+        if not device.host.off:
+            sim.users.set_service(device.host, boot_id=cloud.world.new_id())
+            cloud.world.after(0.05, restart)
+
+    device.answer_after = 1
+    cloud.fence_devices.request("host1")
+    restart()
+    cloud.until(lambda: device.host.off, 15)
+
+
+def test_a_host_that_awaits_its_upgrade_and_so_stays_up_is_confirmed_on_the_devices_word(sim, cloud, device):
+    cut_off(cloud)
+    sim.users.set_service(device.host, up=True, release="0.1.0")
+    assert fence(cloud).status is FenceStatus.CONFIRMED
+    assert cloud.sites()["host1"].up
+    assert in_force(cloud)
 
 
 def test_a_conductor_that_stalls_before_its_power_off_spares_the_repaired_host(cloud, device):
@@ -206,6 +231,7 @@ def test_a_request_that_waited_out_our_outage_spares_the_repaired_host(cloud, de
     assert not device.power_offs
 
 
+@pytest.mark.usefixtures("no_objection")
 def test_heartbeats_after_the_off_contradict_the_fence_until_a_manual_one_is_confirmed(cloud, device):
     device.wired_to = cloud.host("host2")
     assert fence(cloud).status is FenceStatus.CONTRADICTED
@@ -238,6 +264,7 @@ def test_a_confirmed_fence_is_taken_back_when_the_same_boot_is_heard_again(cloud
 
 
 @pytest.mark.parametrize("automatic", [True, False])
+@pytest.mark.usefixtures("no_objection")
 def test_only_an_automatic_fence_spares_a_host_that_is_heard_again(cloud, device, automatic):
     cut_off(cloud)
     device.host.switch("fail/fence", True)
@@ -249,6 +276,7 @@ def test_only_an_automatic_fence_spares_a_host_that_is_heard_again(cloud, device
     assert device.host.off is not automatic
 
 
+@pytest.mark.usefixtures("no_objection")
 def test_a_fence_can_be_withdrawn_only_before_its_power_off(cloud, device):
     def withdraw():
         return cloud.write(lambda db: fences.withdraw_fence(db, device.host.id, cloud.world.database_now, "Paused."))

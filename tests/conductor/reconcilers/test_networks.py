@@ -109,6 +109,21 @@ def test_a_neutron_that_drops_dns_names_is_not_given_them_again(sim, cloud):
     assert cloud.neutron.ports == before
 
 
+def test_a_late_call_does_not_name_a_port_that_has_been_handed_back(sim, cloud):
+    def first_name_is_late(port_id, fields, **options):
+        if list(fields) == ["dns_name"] and not late:
+            late.append(lambda: update(port_id, fields, **options))
+            raise Unreachable("Neutron timed out.")
+        return update(port_id, fields, **options)
+
+    late, update, cloud.neutron.update_port = [], cloud.neutron.update_port, first_name_is_late
+    sim.users.ask(sim.boot(bring_port=True), commands.Delete)
+    sim.await_settled(60)
+    with pytest.raises(Refused):
+        late[0]()
+    assert [port.dns_name for port in cloud.neutron.ports.values()] == [""]
+
+
 def test_a_renamed_network_is_shown_within_seconds_and_no_other_server_is_written(sim, cloud):
     server_id, other_id = sim.boot(new_ports=1), sim.boot()
     sim.await_settled(30)

@@ -8,11 +8,11 @@ from harness import until
 from tests.distributed.chaos import hosts
 from tests.distributed.chaos.faults import PowerCuts
 
-# The switch of the device, and for how long it is set. A call is given up after 20 s.
+# In order: the switch of the device, and the range of seconds for which it is set. A call is given up after 20 s.
 DEVICE_FAULTS = {
-    "fence fails": ("fail/fence", 5),
-    "fence hangs": ("hold/fence", 25),
-    "fence is late": ("hold/fence", 8),
+    "fence hangs": ("hold/fence", (23, 26)),
+    "fence fails": ("fail/fence", (3, 6)),
+    "fence is late": ("hold/fence", (4, 10)),
 }
 FENCE_SECONDS = 600
 
@@ -53,15 +53,18 @@ class FencesAndPowerCuts(PowerCuts):
 
     def _fence_with_faults(self, host):
         """The conductors are killed while the device holds up the fence, and again once its power-off is sent."""
-        for kind in self.rng.sample(sorted(DEVICE_FAULTS), 2):
-            switch, seconds = DEVICE_FAULTS[kind]
+        previous = None
+        for kind, (switch, seconds) in DEVICE_FAULTS.items():
             host.set(switch)
             self.history.note_fault(kind, host.name)
-            self._request(host)
-            time.sleep(seconds)
-            host.clear(switch)
-            if self._last_fence(host)["sent_at"] is None:
+            if previous:
+                host.clear(previous)
                 self._kill_conductors(self.rng.sample(self._conductors, 1))
+            else:
+                self._request(host)
+            time.sleep(self.rng.uniform(*seconds))
+            previous = switch
+        host.clear(previous)
         until(lambda: (fence := self._last_fence(host))["sent_at"] or fence["finished_at"], FENCE_SECONDS, interval=0.2)
         self._kill_conductors(self._conductors)
 

@@ -66,6 +66,7 @@ def start(starts_simulator):
         yield start
 
 
+@pytest.mark.long
 def test_fifty_servers_run_again_within_the_stated_times(start):
     scene = start(hosts=3, replicas=2, vcpus=100)
     cloud = scene.cloud
@@ -209,6 +210,7 @@ def test_a_host_that_died_long_ago_does_not_count(start):
     scene.assert_recovered()
 
 
+@pytest.mark.long
 def test_racing_conductors_keep_to_the_rate_limit(start):
     scene = start("max_silent_percent = 100\nmax_fences = 1\nfence_period = 100", hosts=4, replicas=2)
     scene.sim.boot(host="host2")
@@ -290,6 +292,7 @@ def test_a_host_is_not_fenced_while_its_servers_fit_nowhere(start):
     scene.assert_recovered()
 
 
+@pytest.mark.slow
 def test_a_failed_evacuation_is_tried_again_at_growing_intervals(start):
     scene = start()
     scene.cloud.host("host2").switch("fail/spawn", True)

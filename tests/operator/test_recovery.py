@@ -51,6 +51,7 @@ def start(start_cloud):
     return start
 
 
+@pytest.mark.long
 def test_hosts_that_fail_one_after_another_are_fenced_and_their_servers_run_again(start):
     operator = start(3, "--shared-storage")
     cloud, admin = operator.cloud, operator.admin
@@ -135,6 +136,7 @@ def test_with_opt_in_only_servers_that_ask_are_moved(start):
     assert [operator.place(key)[0] for key in servers] == ["host1", "host2", "host2"]
 
 
+@pytest.mark.long
 def test_higher_priorities_get_the_room_and_an_owner_cannot_outrank_its_flavor(start):
     operator, key = start(2, "--shared-storage"), "wharfinger:evacuation_priority"
     cloud = operator.cloud
@@ -176,6 +178,7 @@ def test_bad_values_and_keys_in_the_wrong_place_are_refused(start):
         assert key in compute.post(path, body({f"wharfinger:{key}": value}), expect=400).text
 
 
+@pytest.mark.long
 def test_the_commands_pause_resume_and_explain_recovery(start):
     operator = start(2, "--shared-storage")
     cloud, server_id = operator.cloud, operator.boot(name="web")

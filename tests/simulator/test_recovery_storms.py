@@ -11,10 +11,9 @@ from wharfinger.conductor.recovery.inquiries import Inquiries
 
 pytestmark = pytest.mark.simulator
 
-SEEDS = [pytest.param(4, marks=pytest.mark.long), *(pytest.param(n, marks=pytest.mark.slow) for n in range(5, 21))]
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 21))
 def test_two_guests_never_run_and_no_healthy_host_is_fenced(seed):
     counts = simulate(seed, kind=RecoveryStorm).counts
     print({name: count for name, count in counts.items() if "automatic" in name or "power-off" in name})

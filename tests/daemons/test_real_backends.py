@@ -97,7 +97,10 @@ def test_a_working_daemon_passes_its_check(site, kind):
     def passes():
         checked = Checked(kind, site.arguments(kind))
         assert checked.passed, checked.text
-        assert checked.warnings.keys() <= {"address", "novnc"}, checked.text
+        # The built-in image service also accepts the role `service`, which Glance does not.
+        assert kind != "images" or "needs the role admin" in checked.warnings.pop("gateway"), checked.text
+        # The running daemon has its ports.
+        assert checked.warnings.keys() <= {"address", "monitoring", "novnc"}, checked.text
         return checked
 
     said = until(passes).ok

@@ -6,6 +6,7 @@ from tests.simulator.bare_metal import GOLD, PLAIN, BareMetalCloud
 from tests.simulator.users import Users
 from tests.simulator.world import LONGEST_DELAY, FaultRates, Violation, World
 from wharfinger.apidb.hosts.fences import FenceRefused
+from wharfinger.apidb.hosts.services import load_services
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image, Inventory, Power
 from wharfinger.common.protocol.messages import HostSnapshot, Order
@@ -257,6 +258,7 @@ def test_a_name_that_was_looked_up_renames_no_node_and_a_configured_one_does_onc
 
 def test_neither_the_owner_of_the_nodes_nor_its_standby_can_be_fenced(cloud):
     boot(cloud)
+    cloud.until(lambda: len(cloud.read(load_services)) == len(cloud.hosts))
     for host in cloud.hosts:
         with pytest.raises(FenceRefused, match="ironic service"):
             cloud.fence_devices.request(host.name)

@@ -138,9 +138,13 @@ def test_a_driver_that_grows_a_copy_is_charged_both_disks_only_when_their_size_c
     assert held_by(cloud, cloud.migrations()[1].id) == {"VCPU": 1}
 
 
-def test_a_disk_that_is_copied_in_place_is_charged_twice(sim, cloud, monkeypatch):
+@pytest.fixture
+def without_storage_id(monkeypatch):
     monkeypatch.setattr(FakeDriver, "_storage_id", lambda driver: None)
-    cloud.until(lambda: cloud.sites()["host1"].storage_id is None)
+
+
+def test_a_disk_that_is_copied_in_place_is_charged_twice(without_storage_id, sim, cloud):
+    assert cloud.sites()["host1"].storage_id is None
     cloud.world.after_step = lambda: None
     server_id = resized(sim, host="host1")
     assert held_by(cloud, server_id) == LARGE.resources()
@@ -231,7 +235,7 @@ def test_a_server_is_unshelved_with_its_own_properties_whatever_its_shelved_imag
 def test_a_shelved_server_is_not_offloaded_if_its_image_has_gone(sim, cloud):
     server_id = sim.boot()
     upload = cloud.glance.upload
-    cloud.glance.upload = lambda image_id, data: (upload(image_id, data), cloud.glance.delete(image_id))
+    cloud.glance.upload = lambda image_id, *rest: (upload(image_id, *rest), cloud.glance.delete(image_id))
     sim.users.ask(server_id, commands.Shelve)
     assert sim.at_rest(server_id).vm_state is VmState.ACTIVE
     assert "is gone" in cloud.operations()[-1].fault.message

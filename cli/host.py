@@ -122,7 +122,7 @@ def enrol(config_arguments: Sequence[str], request: Request) -> None:
         earlier = database.read(lambda connection: enrolments.find(connection, name))
         wanted = _wanted(earlier, request)
         if request.output is None:
-            _store(conf, database, wanted, request.aggregates)
+            _store(conf, database, earlier, wanted, request.aggregates)
             print(f"Changed the enrolment of {name}. Its credentials stay the same.")
             return
         assert wanted.host_id
@@ -131,7 +131,7 @@ def enrol(config_arguments: Sequence[str], request: Request) -> None:
         # What can fail without a change comes first, because the earlier credentials stop working.
         with _private_file(request.output) as file:
             broker = _Broker(conf, database, wanted.cell, request.rabbitmqctl)
-            _store(conf, database, wanted._replace(public_key=public_key), request.aggregates)
+            _store(conf, database, earlier, wanted._replace(public_key=public_key), request.aggregates)
             try:
                 broker.delete_user(wanted.host_id)
                 values = {"name": name, "url": broker.add_user(wanted.host_id), "host_id": wanted.host_id}
@@ -188,8 +188,11 @@ def _wanted(earlier: Enrolment, request: Request) -> Enrolment:
     return earlier._replace(cell=cell, host_id=host_id, peer_group=peer_group)
 
 
-def _store(conf: cfg.ConfigOpts, database: Database, wanted: Enrolment, aggregates: Sequence[str] | None) -> None:
+def _store(
+    conf: cfg.ConfigOpts, database: Database, earlier: Enrolment, wanted: Enrolment, aggregates: Sequence[str] | None
+) -> None:
     def work(connection: sa.Connection) -> None:
+        enrolments.require_unchanged(connection, earlier)
         if aggregates is None:
             enrolments.enrol(connection, wanted)
             return

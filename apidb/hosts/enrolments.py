@@ -77,6 +77,13 @@ def aggregate_uuids(connection: sa.Connection, names: Collection[str]) -> tuple[
     return tuple(sorted(aggregate.uuid for aggregate in found))
 
 
+def require_unchanged(connection: sa.Connection, seen: Enrolment) -> None:
+    """A change that was prepared from `seen` must not bring back a key that has been revoked since."""
+    take_named_lock(connection, "aggregates")
+    if find(connection, seen.name) != seen:
+        raise Refused(f"The enrolment of {seen.name} has changed meanwhile. Run the command again")
+
+
 def enrol(connection: sa.Connection, enrolment: Enrolment) -> None:
     """Replace the enrolment of that name. Raises Refused if it contradicts what is known of this host or another."""
     take_named_lock(connection, "aggregates")
@@ -99,6 +106,7 @@ def enrol(connection: sa.Connection, enrolment: Enrolment) -> None:
 
 
 def revoke(connection: sa.Connection, name: str) -> None:
+    take_named_lock(connection, "aggregates")
     connection.execute(enrolments.update().where(enrolments.c.name == name).values(public_key=None))
 
 

@@ -168,3 +168,11 @@ def test_the_cell_that_a_host_has_left_stops_speaking_of_it(sim, cloud):
     assert (states, cloud.sites()["host1"].cell) == ([], "cell2")
     sim.boot()
     sim.await_settled(10)
+
+
+def test_a_change_that_began_before_a_revocation_is_refused(cloud):
+    seen = cloud.read(lambda db: enrolments.find(db, "host1"))
+    cloud.write(lambda db: enrolments.require_unchanged(db, seen))
+    cloud.write(lambda db: enrolments.revoke(db, "host1"))
+    with pytest.raises(aggregate_changes.Refused, match="changed meanwhile"):
+        cloud.write(lambda db: enrolments.require_unchanged(db, seen))

@@ -140,7 +140,8 @@ def test_a_driver_that_grows_a_copy_is_charged_both_disks_only_when_their_size_c
 
 @pytest.fixture
 def without_storage_id(monkeypatch):
-    monkeypatch.setattr(FakeDriver, "_storage_id", lambda driver: None)
+    nodes = FakeDriver.nodes
+    monkeypatch.setattr(FakeDriver, "nodes", lambda driver: [replace(node, storage_id=None) for node in nodes(driver)])
 
 
 def test_a_disk_that_is_copied_in_place_is_charged_twice(without_storage_id, sim, cloud):

@@ -350,7 +350,8 @@ class Driver(abc.ABC):
 
         Return only when the host has disconnected every other port and volume of this claim, whether or not the guest
         still exists, because a volume's export is removed next. `destroy` must disconnect them too, unless another
-        claim on the host has the same volume.
+        claim on the host has the same volume. That may be another server's: open a `multiattach` volume without a write
+        cache or an exclusive lock.
 
         A guest with volumes gets this call before each boot, and a volume may then have a new connection. A driver that
         implements this method must also attach the `volumes` of every GuestSpec.

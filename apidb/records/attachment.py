@@ -41,6 +41,8 @@ class VolumeRequest(Value, frozen=True, kw_only=True, tag="volume"):
     bus: str | None = None
     delete_on_termination: bool = False
     tag: str | None = None
+    # Other servers may have the volume too. For a volume that is created for the server, its first task sets this.
+    multiattach: bool = False
 
 
 class Export(Value, frozen=True, kw_only=True):
@@ -166,6 +168,10 @@ class Attachment(msgspec.Struct, kw_only=True, tag_field="kind"):
         return self.goal is Goal.BOUND
 
     @property
+    def multiattach(self) -> bool:
+        return False
+
+    @property
     def is_reconciled(self) -> bool:
         return isinstance(self.progress, Reconciled)
 
@@ -257,6 +263,10 @@ class VolumeAttachment(DeviceAttachment, kw_only=True, tag="volume"):
         if self.delete_on_release and self.phase is not Phase.DETACHING:
             return "be deleted before it is detached"
         return super()._contradiction()
+
+    @property
+    def multiattach(self) -> bool:
+        return self.request.multiattach
 
     @property
     def exports(self) -> dict[str, Export]:

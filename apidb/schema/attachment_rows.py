@@ -29,7 +29,7 @@ class AttachmentRecords(Records[Attachment]):
 
     def _select(self) -> sa.Select[Any]:
         table = self.table
-        names = tuple(column.name for column in table.c if column.name not in _PROGRESS_COLUMNS)
+        names = tuple(column.name for column in table.c if column.name not in (*_PROGRESS_COLUMNS, "shared_by"))
         document = Document(table, (*names, "progress"), progress=Document(table, _PROGRESS_COLUMNS))
         return sa.select(document).select_from(table)
 
@@ -40,6 +40,7 @@ class AttachmentRecords(Records[Attachment]):
     def to_row(self, record: Attachment) -> dict[str, Any]:
         row = self._nulls | msgspec.structs.asdict(record) | msgspec.structs.asdict(record.progress)
         row["kind"], row["status"] = record.kind, tag_of(type(record.progress))
+        row["shared_by"] = record.server_id if record.multiattach else ""
         del row["progress"]
         if row["volume"]:
             row["volume"] = msgspec.structs.replace(row["volume"], exports={})

@@ -385,8 +385,9 @@ attachments = table(
     required("kind", sa.String(32)),
     # The text begins with `{"type":"KIND"`.
     required("request", Json(PortRequest | VolumeRequest | ImageRequest)),
-    # Unique, so that two servers racing for one port or volume cannot both have it.
-    optional("resource_id", NAME, unique=True),
+    optional("resource_id", NAME),
+    # The server's ID if the resource is a multiattach volume, and otherwise empty.
+    required("shared_by", ID, server_default=""),
     required("goal", Choice(Goal)),
     required("status", sa.String(32)),
     optional("leased_until", TIME),
@@ -405,6 +406,8 @@ attachments = table(
     optional("delete_on_release", sa.Boolean),
     optional("image", Json(Image)),
     sa.UniqueConstraint("server_id", "position"),
+    # Two servers that race for one port or volume cannot both have it, unless it is a multiattach volume.
+    sa.UniqueConstraint("resource_id", "shared_by"),
     *(sa.CheckConstraint(rule, name=f"ck_attachments_{name}") for name, rule in _ATTACHMENT_RULES.items()),
 )
 
@@ -417,7 +420,7 @@ volume_exports = table(
     required("host", NAME),
     required("cinder_attachment_id", NAME),
     required("connection", EncryptedJson(dict[str, Any])),
-    sa.UniqueConstraint("volume_id", "host"),
+    sa.UniqueConstraint("attachment_id", "host"),
 )
 
 # These are for reading. apidb/servers/store.py writes the first three, and the conductor's `commit` writes claims.

@@ -1,6 +1,6 @@
 """What the API and the engine both derive from a server's attachments. Nothing here uses the database."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from wharfinger.apidb.records.attachment import Attachment, DeviceAttachment, PortAttachment, VolumeAttachment
@@ -14,6 +14,19 @@ PORT_TAG = "wharfinger:"
 
 def next_position(attachments: Sequence[Attachment]) -> int:
     return max((attachment.position for attachment in attachments), default=-1) + 1
+
+
+def first_in_use(new: Iterable[Attachment], stored: Iterable[Attachment]) -> str | None:
+    """The ID of a port or volume that cannot be attached, because a stored or an earlier new attachment has it."""
+    holders: dict[str | None, list[Attachment]] = {}
+    for item in stored:
+        holders.setdefault(item.resource_id, []).append(item)
+    for item in (item for item in new if item.resource_id):
+        others = holders.setdefault(item.resource_id, [])
+        if any(other.server_id == item.server_id or not (item.multiattach and other.multiattach) for other in others):
+            return item.resource_id
+        others.append(item)
+    return None
 
 
 def device_change(command: type[commands.DeviceChange], attachment: DeviceAttachment) -> commands.DeviceChange:

@@ -27,7 +27,13 @@ from wharfinger.apidb.records.server import Planned, Request, VmState
 from wharfinger.apidb.schema.server_locks import lock_servers, wake_servers
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS
 from wharfinger.apidb.servers import commands
-from wharfinger.apidb.servers.attachments import device_change, has_queued_detach, next_position, shown_volume
+from wharfinger.apidb.servers.attachments import (
+    device_change,
+    first_in_use,
+    has_queued_detach,
+    next_position,
+    shown_volume,
+)
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE, DiskCount
 from wharfinger.apidb.servers.refusals import Busy, NoSuchDevice, ResourceInUse, TooManyDevices, Unsuitable
 from wharfinger.apidb.servers.requests import LockedServer
@@ -71,8 +77,9 @@ class Devices:
         self._locked.check(device_change(kind, attachment))
         if isinstance(attachment, PortAttachment):
             self._check_room_for_port()
-        if attachment.resource_id and ATTACHMENTS.having(self._connection, "resource_id", [attachment.resource_id]):
-            raise ResourceInUse(attachment.resource_id)
+        named = [attachment.resource_id] if attachment.resource_id else []
+        if in_use := first_in_use([attachment], ATTACHMENTS.having(self._connection, "resource_id", named)):
+            raise ResourceInUse(in_use)
         if isinstance(attachment, VolumeAttachment):
             self._check_room(attachment.request, max_disks)
         attachment.position, attachment.phase = next_position(self._stored), Phase.ATTACHING

@@ -3,7 +3,6 @@
 The API then casts a Wake. If that is lost, a conductor finds the server by its `due_at`. Nothing here touches a claim.
 """
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +14,7 @@ from wharfinger.apidb.records.server import Fault, Planned, Request, Server, VmS
 from wharfinger.apidb.schema.server_locks import lock_servers
 from wharfinger.apidb.schema.tables import ATTACHMENTS, SERVERS, undescribed_guests
 from wharfinger.apidb.servers import commands, reservations, store
-from wharfinger.apidb.servers.attachments import next_position
+from wharfinger.apidb.servers.attachments import first_in_use, next_position
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.apidb.servers.precondition_facts import CommandSettings, DatabaseFacts
 from wharfinger.apidb.servers.refusals import Busy, CanBeReverted, NoSuchServer, ResourceInUse, WrongState
@@ -43,9 +42,8 @@ def accept_builds(connection: sa.Connection, builds: Sequence[NewServer]) -> Non
     """
     attachments = [attachment for build in builds for attachment in build.attachments]
     resource_ids = [attachment.resource_id for attachment in attachments if attachment.resource_id]
-    in_use = [taken.resource_id for taken in ATTACHMENTS.having(connection, "resource_id", resource_ids)]
-    if in_use := in_use or [resource_id for resource_id, count in Counter(resource_ids).items() if count > 1]:
-        raise ResourceInUse(in_use[0])
+    if in_use := first_in_use(attachments, ATTACHMENTS.having(connection, "resource_id", resource_ids)):
+        raise ResourceInUse(in_use)
     new = []
     for build in builds:
         build.server.charge(build.server.flavor)

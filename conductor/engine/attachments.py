@@ -2,7 +2,7 @@
 
 Each attachment has a goal, which is committed first. Reconcile tasks then work towards the goal, one at a time and each
 under a lease. A call that got no response may still take effect later, so in that case the attachment is checked once
-more after it has reached its goal.
+more after it has reached its goal. The servers of a multiattach volume also run their tasks one at a time.
 
     Reconciled --- new goal, refresh or recheck ---> Pending
     Pending ------ a task starts ------------------> Running
@@ -40,6 +40,7 @@ from wharfinger.conductor.engine.server_state import ServerState
 
 MAX_RETRY_SECONDS = 10
 MAX_POLL_SECONDS = 3
+SHARED_VOLUME_POLL_SECONDS = 0.25
 MAX_RETRY_AFTER_FAULT_SECONDS = 600
 
 
@@ -78,6 +79,8 @@ def apply_result(state: ServerState, done: ReconcileResult) -> None:
     attachment.resource_id = done.resource_id or attachment.resource_id
     if isinstance(attachment, VolumeAttachment):
         attachment.volume = done.volume or attachment.volume
+        if done.multiattach:
+            attachment.request = msgspec.structs.replace(attachment.request, multiattach=True)
         _drop_unneeded_exports(attachment)
     outdated = isinstance(attachment.progress, Outdated)
     _end_lease(state, attachment, outcome_unknown=done.unanswered)
@@ -149,7 +152,7 @@ def _recheck_after_late_result(state: ServerState, sent: Attachment) -> None:
     same = (item for item in state.attachments if item.id == sent.id or _has_same_resource(item, sent))
     if item := next(same, None):
         item.recheck_at = max(item.recheck_at or 0, state.now + 2 * state.settings.lease)
-    elif isinstance(sent, DeviceAttachment) and sent.resource_id not in state.txn.attached:
+    elif isinstance(sent, DeviceAttachment) and (sent.multiattach or sent.resource_id not in state.txn.attached):
         # The device has been released in the meantime. Recreate its record, so that it is released again.
         item = type(sent)(
             id=sent.id,
@@ -214,12 +217,20 @@ def _start_task(state: ServerState, attachment: Attachment) -> None:
     if attachment.retry_at > state.now:
         state.schedule_check(attachment.retry_at)
         return
+    shared = state.txn.shared_volumes.get(attachment.resource_id or "") if attachment.multiattach else {}
+    others = tuple(other for other in (shared or {}).values() if other.id != attachment.id)
+    # `shared` is None if this transaction has only just learned that the volume is shared, and so has not locked it.
+    if shared is None or any(other.leased_until is not None for other in others):
+        state.schedule_check(state.now + SHARED_VOLUME_POLL_SECONDS)
+        return
     settings = state.settings
     if attachment.attempts == 0 and attachment.recheck_at is not None:
         _end_lease(state, attachment, outcome_unknown=True)
     leased_until = state.now + settings.lease
     attachment.attempts, attachment.progress = attachment.attempts + 1, Running(leased_until)
     state.schedule_check(leased_until)
+    if isinstance(attachment, VolumeAttachment):
+        shared[attachment.id] = attachment
     claim = state.destination or state.current_claim
     site = state.site(claim) if claim else None
     is_spawned = state.server.vm_state is VmState.BUILDING and claim is not None and claim.report.power.live
@@ -235,6 +246,7 @@ def _start_task(state: ServerState, attachment: Attachment) -> None:
         restoring=state.txn.restoring,
         driver_binds_ports=site is not None and site.binds_ports,
         connectors={site.host: site.connector for site in map(state.site, state.claims)},
+        others=others,
     )
     state.txn.outbox.tasks.append(task)
 

@@ -212,5 +212,6 @@ def _volume(item: VolumeAttachment, host: str) -> Volume:
         size_gb=item.volume.size_gb,
         boot_index=item.request.boot_index,
         bus=item.request.bus,
+        multiattach=item.multiattach,
         export_id=item.exports[host].id,
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from wharfinger.apidb.records.attachment import Attachment, Goal, PortState, VolumeState
+from wharfinger.apidb.records.attachment import Attachment, Goal, PortState, VolumeAttachment, VolumeState
 from wharfinger.apidb.records.claim import Claim
 from wharfinger.apidb.records.operation import Operation
 from wharfinger.apidb.records.server import Fault, Request
@@ -108,6 +108,8 @@ class ReconcileTask:
     driver_binds_ports: bool = False
     # The Cinder connector of each host on which the server has a claim.
     connectors: dict[str, dict[str, object]] = field(default_factory=dict)
+    # For a multiattach volume: the attachments of its other servers. None of them has a task running.
+    others: tuple[VolumeAttachment, ...] = ()
     # The server's hostname, which is the DNS name of its ports.
     hostname: str = ""
     # A new guest is waiting for this port. The rest of the port's details are read once it is active.
@@ -124,6 +126,8 @@ class ReconcileResult:
     # The port's owner has disabled it, so Neutron will send no event about it.
     disabled: bool = False
     volume: VolumeState | None = None
+    # The volume that was created for the server is of a multiattach type.
+    multiattach: bool = False
     image: Image | None = None
     # The service rejected the call, and a retry would not help.
     fault: Fault | None = None

@@ -43,6 +43,9 @@ class Transaction:
     restoring: bool = False
     # Of the ports and volumes that late results name, those that any server has.
     attached: Collection[str] = ()
+    # For each multiattach volume of these servers, which is locked: the attachments of all its servers, by their IDs.
+    # A task that starts is recorded here too.
+    shared_volumes: Mapping[str, dict[str, VolumeAttachment]] = field(default_factory=dict)
     # The remaining fields are outputs. This one has the host and server IDs of reports that are ahead of the database.
     reports_ahead: set[tuple[str, str]] = field(default_factory=set)
     # Each host's count of failed builds, if it has changed.

@@ -7,8 +7,12 @@ explain the rest:
   still be deleted, and a duplicate from a delayed call is kept until the host has disconnected the volume.
 - An export in progress looks like a reservation, and deleting it leaves the volume mapped. So an unexplained
   reservation is given time to finish, and is then used.
+
+Each server of a multiattach volume has its own attachments. See shared_volumes.py for how they keep out of each other's
+way.
 """
 
+import contextlib
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -18,11 +22,13 @@ from wharfinger.clients.neighbour import Refused
 from wharfinger.clients.volume import CinderAttachment, SnapshotRecord, VolumeRecord
 from wharfinger.common.errors import Unreachable
 from wharfinger.conductor.engine.events import ReconcileResult, ReconcileTask
+from wharfinger.conductor.reconcilers import shared_volumes
 from wharfinger.conductor.reconcilers.base import InProgress, Reconciler
 
 LOG = logging.getLogger(__name__)
 
 BEING_CREATED = ("creating", "downloading", "restoring-backup")
+POSTPONED_DELETE_SECONDS = 5
 
 
 class Volumes(Protocol):
@@ -56,6 +62,10 @@ class VolumeReconciler(Reconciler[VolumeAttachment]):
         self._pending_deletes = dict(before.pending_deletes)
         self._listed: dict[str, CinderAttachment] | None = None
         self._delete_refusal: Refused | None = None
+        self._multiattach = self._attachment.multiattach
+        self._others_deleting = shared_volumes.being_deleted(task.others, now())
+        self._others_busy = self._others_deleting | shared_volumes.being_exported(task.others, now())
+        self._delete_postponed = False
 
     def _bind(self) -> ReconcileResult:
         volume, before = self._find(), self._attachment.volume
@@ -72,6 +82,8 @@ class VolumeReconciler(Reconciler[VolumeAttachment]):
             raise Refused(400, f"Volume {volume.id} is encrypted, which this cloud does not support.")
 
         self._resource_id, self._size_gb = volume.id, volume.size
+        # Only before the first export: a guest that has opened the volume for itself alone cannot share it.
+        self._multiattach |= before is None and volume.multiattach
         self._identify_exports(self._list(volume.id))
         if not (self._exports or self._reservation):
             self._reserve(volume.id)
@@ -102,7 +114,7 @@ class VolumeReconciler(Reconciler[VolumeAttachment]):
         self._forget_deleted()
         if self._delete_refusal:
             raise self._delete_refusal
-        if self._pending_exports:
+        if self._pending_exports or self._delete_postponed:
             raise InProgress
         if volume is None or not self._attachment.delete_on_release or volume.status == "deleting":
             return
@@ -126,10 +138,10 @@ class VolumeReconciler(Reconciler[VolumeAttachment]):
             reservation_id=self._reservation,
             attached_without_host=self._without_host,
         )
-        later = self._now() + self._task.export_timeout
+        later = self._now() + (POSTPONED_DELETE_SECONDS if self._delete_postponed else self._task.export_timeout)
         due = [*self._pending_exports.values()]
         due += [later if key in self._listed else item.deleting_until for key, item in self._deletable().items()]
-        return super()._done(volume=state, recheck_at=min(due, default=None), **outcome)
+        return super()._done(volume=state, multiattach=self._multiattach, recheck_at=min(due, default=None), **outcome)
 
     def _can_go_without(self) -> bool:
         """False for the root volume, and for a volume that Cinder still has attached to the server."""
@@ -231,7 +243,23 @@ class VolumeReconciler(Reconciler[VolumeAttachment]):
         self._reservation = next(iter(self._pending_exports), None)
         if self._reservation is None:
             self._require_lease()
-            self._reservation = self._volumes.create_attachment(volume_id, self._server_id).id
+            self._reservation = self._create(volume_id).id
+
+    def _create(self, volume_id: str, connector: Mapping[str, object] | None = None) -> CinderAttachment:
+        try:
+            return self._volumes.create_attachment(volume_id, self._server_id, connector)
+        except Refused as refusal:
+            volume = self._find() if self._multiattach and refusal.status == 400 else None
+            if not (volume and volume.status == "attaching"):
+                raise
+        # Another server's incomplete attachment is in the way, and stays incomplete for as long as its host is silent.
+        for other in self._task.others:
+            for cinder_attachment in self._volumes.list_attachments(volume_id, other.server_id):
+                if cinder_attachment.status == "attaching":
+                    self._require_lease()
+                    with contextlib.suppress(Refused):
+                        self._volumes.complete(cinder_attachment.id)
+        raise InProgress
 
     def _end_reservation(self) -> None:
         """Delete the reservation, unless an export is unfinished: after a crash, the two would look the same."""
@@ -245,10 +273,12 @@ class VolumeReconciler(Reconciler[VolumeAttachment]):
             raise self._delete_refusal or InProgress
         if self._pending_exports.keys() - {self._reservation}:
             raise InProgress
+        if shared_volumes.may_include(self._others_deleting, host):
+            raise InProgress
         connector = {**self._task.connectors[host], "host": host, "mountpoint": self._attachment.request.device}
         self._require_lease()
         try:
-            cinder_attachment = self._volumes.create_attachment(volume_id, self._server_id, connector)
+            cinder_attachment = self._create(volume_id, connector)
         except Refused:
             self._drop_failed_export(volume_id)
             raise
@@ -285,6 +315,9 @@ class VolumeReconciler(Reconciler[VolumeAttachment]):
         self._require_lease()
         listed, item = self._listed or {}, self._pending_deletes[attachment_id]
         if attachment_id in listed and listed[attachment_id].status != "reserved":
+            if shared_volumes.may_include(self._others_busy, item.host):
+                self._delete_postponed = True
+                return
             self._pending_deletes[attachment_id] = PendingDelete(
                 host=item.host, deleting_until=self._now() + self._task.export_timeout
             )

@@ -107,9 +107,9 @@ class Devices(NamedTuple):
     def holder(self, connection: sa.Connection, server_id: str) -> Attachment | None:
         """An attachment that assigns one of these devices to another server, if there is one."""
         ids = [*(port.id for port in self.ports), *(volume.id for volume, _ in self.volumes)]
-        return next(
-            (item for item in ATTACHMENTS.having(connection, "resource_id", ids) if item.server_id != server_id), None
-        )
+        shared = {volume.id for volume, _ in self.volumes if volume.multiattach}
+        others = (item for item in ATTACHMENTS.having(connection, "resource_id", ids) if item.server_id != server_id)
+        return next((item for item in others if not (item.multiattach and item.resource_id in shared)), None)
 
     def record(self, connection: sa.Connection, server_id: str, phase: Phase, new_id: Callable[[], str]) -> None:
         """Record the unknown devices. These volumes are never deleted with the server, whatever was first requested."""
@@ -132,7 +132,9 @@ class Devices(NamedTuple):
         ]
         new += [
             VolumeAttachment(
-                request=VolumeRequest(device=volume.device, boot_index=volume.boot_index, bus=volume.bus),
+                request=VolumeRequest(
+                    device=volume.device, boot_index=volume.boot_index, bus=volume.bus, multiattach=volume.multiattach
+                ),
                 preexisting=True,
                 **fields(volume.id),
             )

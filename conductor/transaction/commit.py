@@ -98,12 +98,15 @@ def _load(connection: sa.Connection, events: Sequence[Event], settings: Settings
     ledger.lock(proposed | children | held)
     # Read under the providers' locks, which a change to a host also takes.
     sites = load_sites(connection, proposed | {claim.node_id for claim in stored.claims})
+    volumes = storage.lock_shared_volumes(connection, stored)
     shared, restoring = storage.load_shared_storage(connection, stored), storage.is_restoring(connection, stored)
     if any(timers.could_end_early(attachment, runtime.now()) for attachment in stored.attachments):
         runtime.set_clock()
     now = runtime.now()
     attached = storage.load_attached(connection, events, now)
-    txn = Transaction(now, runtime.new_id, settings, sites, Outbox(), open_reservations, shared, restoring, attached)
+    txn = Transaction(
+        now, runtime.new_id, settings, sites, Outbox(), open_reservations, shared, restoring, attached, volumes
+    )
     states = storage.server_states(txn, stored)
     allocated = {server_id: allocations_of(state.claims) for server_id, state in states.items()}
     return _Batch(stored, txn, states, groups, ledger, allocated)

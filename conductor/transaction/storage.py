@@ -16,6 +16,7 @@ from wharfinger.apidb.records.attachment import Attachment, VolumeAttachment
 from wharfinger.apidb.records.claim import Claim, Inconsistency, InconsistencyKind
 from wharfinger.apidb.records.server import Server
 from wharfinger.apidb.schema import tables
+from wharfinger.apidb.schema.named_locks import take_named_lock
 from wharfinger.apidb.schema.tables import ATTACHMENTS, CLAIMS, OPERATIONS
 from wharfinger.apidb.servers import store
 from wharfinger.apidb.servers.server_records import ServerRecords
@@ -69,6 +70,19 @@ def load_attached(connection: sa.Connection, events: Sequence[Event], now: float
     late = [event.task.attachment for event in events if isinstance(event, ReconcileResult) and event.is_late(now)]
     resource_ids = sorted({item.resource_id for item in late if item.resource_id})
     return {str(item.resource_id) for item in ATTACHMENTS.having(connection, "resource_id", resource_ids)}
+
+
+def lock_shared_volumes(connection: sa.Connection, stored: LoadedRecords) -> dict[str, dict[str, VolumeAttachment]]:
+    """Lock the servers' multiattach volumes, and read the attachments that all servers have of them."""
+    volume_ids = sorted({item.resource_id for item in stored.attachments if item.multiattach and item.resource_id})
+    # A lock's row is never deleted, so volumes share 256 of them.
+    for name in sorted({volume_id[:2] for volume_id in volume_ids}):
+        take_named_lock(connection, "volume", name)
+    found: dict[str, dict[str, VolumeAttachment]] = {volume_id: {} for volume_id in volume_ids}
+    for item in ATTACHMENTS.having(connection, "resource_id", volume_ids):
+        if isinstance(item, VolumeAttachment) and item.resource_id:
+            found[item.resource_id][item.id] = item
+    return found
 
 
 def load_shared_storage(connection: sa.Connection, stored: LoadedRecords) -> dict[str, str]:

@@ -182,7 +182,7 @@ function wharfinger_configure_tempest {
     iniset "$TEMPEST_CONFIG" compute flavor_ref 42
     iniset "$TEMPEST_CONFIG" compute flavor_ref_alt 84
     iniset "$TEMPEST_CONFIG" compute-feature-enabled personality True
-    for feature in change_password spice_console swap_volume volume_multiattach; do
+    for feature in change_password spice_console swap_volume; do
         iniset "$TEMPEST_CONFIG" compute-feature-enabled "$feature" False
     done
 }

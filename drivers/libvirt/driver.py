@@ -52,7 +52,13 @@ from wharfinger.drivers.libvirt.storage.disks import Disks
 
 LOG = logging.getLogger(__name__)
 
-TRAITS = ("COMPUTE_IMAGE_TYPE_QCOW2", "COMPUTE_IMAGE_TYPE_RAW", "COMPUTE_NODE", port_limit_trait(MAX_NICS))
+TRAITS = (
+    "COMPUTE_IMAGE_TYPE_QCOW2",
+    "COMPUTE_IMAGE_TYPE_RAW",
+    "COMPUTE_NODE",
+    "COMPUTE_VOLUME_MULTI_ATTACH",
+    port_limit_trait(MAX_NICS),
+)
 
 
 class LibvirtDriver(Driver):

@@ -142,6 +142,7 @@ class Volume(Stored, frozen=True, kw_only=True):
     source_volid: str | None = None
     bootable: bool = False
     read_only: bool = False
+    multiattach: bool = False
     attachments: tuple[Attachment, ...] = ()
     snapshots: tuple[str, ...] = ()
 

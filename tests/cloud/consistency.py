@@ -62,20 +62,18 @@ def _check_ports(cloud, user, servers):
 
 
 def _check_volumes(cloud, user, servers):
-    shown = {item["id"]: server for server in servers for item in server["os-extended-volumes:volumes_attached"]}
+    shown = {
+        server["id"]: [item["id"] for item in server["os-extended-volumes:volumes_attached"]] for server in servers
+    }
     volumes = user.volumes()
-    assert shown.keys() <= volumes.keys()
+    assert set().union(*shown.values()) <= volumes.keys()
     for volume_id, volume in volumes.items():
-        server = shown.get(volume_id)
-        if server is None:
-            expected = "available", [], []
-        elif server[HOST]:
-            expected = "in-use", ["attached"], [server[HOST]]
-        else:
-            expected = "reserved", ["reserved"], []
-        found = volume["status"], list(links(cloud, volume_id).values()), cloud.neighbours.exported_to(volume_id)
-        assert found == expected
+        hosts = [server[HOST] for server in servers if volume_id in shown[server["id"]]]
+        status = "in-use" if any(hosts) else "reserved" if hosts else "available"
+        expected = status, sorted("attached" if host else "reserved" for host in hosts), sorted({*filter(None, hosts)})
+        exported = sorted(cloud.neighbours.exported_to(volume_id))
+        assert (volume["status"], sorted(links(cloud, volume_id).values()), exported) == expected
     for server in servers:
         if server[HOST]:
-            own = {volume_id: volumes[volume_id]["size"] for volume_id, owner in shown.items() if owner is server}
+            own = {volume_id: volumes[volume_id]["size"] for volume_id in shown[server["id"]]}
             assert guest(cloud, server["id"])["volumes"] == own

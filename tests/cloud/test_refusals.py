@@ -65,7 +65,6 @@ def test_what_is_not_supported_is_refused_by_name(cloud, user):
     shared = user.add_volume(volume_type=many["volume_type"]["id"])
     user.attach(server_id, shared)
     user.wait_for_volume(shared, "in-use")
-    assert "one server at a time" in refusal(user.attach(user.boot(networks="none")["id"], shared, None), 400)
     swap = {"volumeAttachment": {"volumeId": encrypted}}
     assert "swapping" in refusal(user.compute.put(f"/servers/{server_id}/os-volume_attachments/{shared}", swap), 400)
 

@@ -27,6 +27,33 @@ def test_a_volume_is_attached_extended_and_detached(cloud, user):
     user.wait_for_volume(volume_id, "in-use")
 
 
+def test_a_multiattach_volume_stays_exported_to_a_host_until_its_last_server_detaches(cloud, user):
+    kind = {"name": f"shared-{user.id}", "extra_specs": {"multiattach": "<is> True"}}
+    cloud.admin.volume.post("/types", {"volume_type": kind}, expect=200)
+    volume_id = user.add_volume(volume_type=kind["name"])
+    # There are three hosts, so at least two of these share one.
+    servers = [user.boot(networks="none")["id"] for _ in range(4)]
+
+    def wait_for_users(expected):
+        def is_so():
+            volume = user.volumes()[volume_id]
+            return volume["status"] == "in-use" and {each["server_id"] for each in volume["attachments"]} == {*expected}
+
+        until(is_so, interval=0.3)
+        consistency.assert_agree(cloud, user)
+
+    for count, server_id in enumerate(servers, 1):
+        user.attach(server_id, volume_id)
+        wait_for_users(servers[:count])
+    do(cloud.admin, servers[0], "os-migrateLive", {"host": None, "block_migration": "auto"})
+    wait_for_users(servers)
+    user.detach(servers[0], volume_id)
+    wait_for_users(servers[1:])
+    for server_id in servers[1:]:
+        user.detach(server_id, volume_id)
+    user.wait_for_volume(volume_id, "available")
+
+
 def test_a_server_starts_with_volumes_from_every_source_and_takes_only_the_doomed_with_it(cloud, user):
     kept, doomed, changed = (user.add_volume() for _ in range(3))
     snapshot = user.volume.post("/snapshots", {"snapshot": {"volume_id": kept}}, expect=202).json()["snapshot"]["id"]

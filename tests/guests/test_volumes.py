@@ -72,3 +72,34 @@ def test_a_guest_boots_from_a_volume_and_keeps_its_data_through_a_move_a_restart
     headers = {"Content-Type": "application/octet-stream"}
     user.image.put(f"/v2/images/{image_id}/file", data=(tmp_path / "image").read_bytes(), headers=headers, expect=204)
     volumes.wait_for(user, volumes.request(user, imageRef=image_id)["volume"]["id"], "error")
+
+
+def test_two_guests_on_one_host_share_a_volume_and_one_detaches(cloud):
+    user, volume_id = cloud.admin, volumes.create(cloud.admin, volume_type="multiattach")
+    fields = {
+        "user_data": base64.b64encode(KEEPER.replace(b"/dev/vda", b"/dev/vdb")).decode(),
+        "block_device_mapping_v2": [{"source_type": "volume", "uuid": volume_id}],
+        "host": "host1",
+    }
+    first = user.boot(**fields)
+    volumes.wait_for(user, volume_id, "in-use")
+    second = user.boot(**fields)
+    addresses = [loopback_address(server) for server in (first, second)]
+    for writer, reader in (addresses, addresses[::-1]):
+        note = write_note(writer)
+        assert read_note(reader) == note
+
+    volumes.act(user, volume_id, "os-extend", new_size=2)
+    for server in (first, second):
+        path = f"/servers/{server['id']}/os-instance-actions"
+        until(lambda path=path: user.compute.read(path)["instanceActions"][0]["action"] == "extend_volume")
+        user.wait_for(server["id"], "ACTIVE")
+        assert user.compute.read(path)["instanceActions"][0]["message"] is None
+
+    user.compute.delete(f"/servers/{first['id']}/os-volume_attachments/{volume_id}", expect=202)
+    until(lambda: [each["server_id"] for each in volumes.show(user, volume_id)["attachments"]] == [second["id"]])
+    assert read_note(addresses[0]) == ""
+    note = write_note(addresses[1])
+    with volume_file(cloud, volume_id) as file:
+        file.seek(1000000 * 512)
+        assert file.read(len(note)) == note.encode()

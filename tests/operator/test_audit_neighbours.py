@@ -49,6 +49,17 @@ def test_each_difference_is_found_on_whichever_page_it_is(monkeypatch):
         assert found == list(enumerate([FindingKind.MISSING_DEVICE] * 3 + [FindingKind.LEAKED_DEVICE] * 3))
 
 
+def test_a_shared_volume_is_compared_for_each_of_its_servers():
+    with simulation(hosts=1, cells=1, replicas=1) as sim:
+        cloud, cinder = sim.cloud, sim.cloud.cinder
+        _, second = (sim.boot(volumes=["shared"]) for _ in range(2))
+        sim.await_settled(30)
+        assert audit(cloud.api_database, cloud.neutron, cinder) == []
+        cinder.remove_all(second)
+        (found,) = audit(cloud.api_database, cloud.neutron, cinder)
+        assert (found.server_id, found.trouble) == (second, FindingKind.MISSING_DEVICE)
+
+
 class Slow:
     """A neighbour during whose every answer the cloud goes on."""
 

@@ -177,3 +177,41 @@ def test_the_openstack_command_manages_volumes(cloud):
     until(lambda: set(column("Status", "volume", "list").split()) == {"available"})
     run("volume", "delete", "--purge", *column("ID", "volume", "list").split())
     until(lambda: (column("ID", "volume", "list"), column("ID", "volume", "snapshot", "list")) == ("", ""))
+
+
+def share(user, server_id, volume_id, version="2.60", expect=200):
+    path, body = f"/servers/{server_id}/os-volume_attachments", {"volumeAttachment": {"volumeId": volume_id}}
+    return user.compute.post(path, body, version=version, expect=expect)
+
+
+def users_of(user, volume_id):
+    volume = volumes.show(user, volume_id)
+    return volume["status"] == "in-use" and sorted(each["server_id"] for each in volume["attachments"])
+
+
+def test_a_multiattach_volume_is_shared_and_is_deleted_only_with_its_last_server(cloud, user):
+    blank = {"source_type": "blank", "destination_type": "volume", "volume_size": 1, "volume_type": "multiattach"}
+    first = user.boot(block_device_mapping_v2=[blank | {"delete_on_termination": True}])["id"]
+    (volume_id,), second = in_guest(cloud, first), user.boot()["id"]
+    assert "2.60" in share(user, second, volume_id, "2.59", 400).text
+    assert "is attached" in share(user, first, volume_id, expect=400).text
+    share(user, second, volume_id)
+    until(lambda: users_of(user, volume_id) == sorted([first, second]))
+    volumes.act(user, volume_id, "os-extend", new_size=2)
+    until(lambda: in_guest(cloud, first) == in_guest(cloud, second) == {volume_id: 2})
+
+    user.delete(first)
+    until(lambda: users_of(user, volume_id) == [second])
+    brought = {"source_type": "volume", "uuid": volume_id, "delete_on_termination": True}
+    third = user.boot(block_device_mapping_v2=[brought])["id"]
+    user.compute.delete(f"/servers/{second}/os-volume_attachments/{volume_id}", expect=202)
+    until(lambda: users_of(user, volume_id) == [third])
+    assert (in_guest(cloud, second), in_guest(cloud, third)) == ({}, {volume_id: 2})
+    user.delete(third)
+    volumes.wait_until_gone(user, volume_id)
+
+
+def test_any_other_volume_is_not_shared(user):
+    first, second, volume_id = user.boot()["id"], user.boot()["id"], volumes.create(user)
+    volumes.attach(user, first, volume_id)
+    assert "must be available" in share(user, second, volume_id, expect=400).text

@@ -3,6 +3,8 @@
 The array maps a volume to a host, and knows nothing of attachments. So two attachments of one host share a mapping,
 deleting either ends it, and the next mapping gets another LUN. An attachment is `reserved` until its export has ended,
 and Cinder deletes a reserved one without asking the array.
+
+A multiattach volume's mapping stays while its host has another attachment. The driver checks that as a delete begins.
 """
 
 import functools
@@ -41,6 +43,7 @@ class Cinder(Neighbour):
         super().__init__(world)
         self.sizes = {}
         self.tags = {}
+        self.multiattach = set()
         self.ready_at = {}
         self.attachments = {}
         # The array's LUN for each volume and host, and the one that each attachment was given, deleted ones too.
@@ -148,7 +151,8 @@ class Cinder(Neighbour):
                 raise Refused(404, "No such volume.")
             status = self.status(volume_id)
             own = any(other.server_id == server_id for other in self.attachments_of(volume_id))
-            if not (status == "available" or (own and status in ("in-use", "reserved"))):
+            usual = ("available", "in-use") if volume_id in self.multiattach else ("available",)
+            if not (status in usual or (own and status in ("in-use", "reserved"))):
                 raise Refused(400, f"It is {status}.")
             self.attachments[link_id] = Attachment(volume_id, server_id, None, "reserved")
             if host in self.unreachable:
@@ -177,22 +181,28 @@ class Cinder(Neighbour):
         def unlink():
             link = self.attachments.get(link_id)
             if link and link.host:
-                self._on_the_array(lambda: self.remove(link_id, link), began)
+                self._on_the_array(functools.partial(self.remove, link_id, link, self._is_shared(link)), began)
             elif link:
-                self.remove(link_id, link)
+                self.remove(link_id, link, keep_mapping=False)
 
         began = self.world.now
         self._delete(link_id, unlink)
 
-    def remove(self, link_id, link):
+    def remove(self, link_id, link, keep_mapping):
         self.attachments.pop(link_id, None)
-        self.mappings.pop((link.volume_id, link.host), None)
-        self.world.touch(link.host, link.server_id)
+        if not keep_mapping:
+            self.mappings.pop((link.volume_id, link.host), None)
+        for each in (link, *self.attachments_of(link.volume_id)):
+            self.world.touch(link.host, each.server_id)
+
+    def _is_shared(self, link):
+        on_host = [other for other in self.attachments_of(link.volume_id) if other.host == link.host]
+        return link.volume_id in self.multiattach and len(on_host) > 1
 
     def remove_all(self, server_id, host=None):
         for link_id, link in list(self.attachments.items()):
             if link.server_id == server_id and host in (None, link.host):
-                self.remove(link_id, link)
+                self.remove(link_id, link, self._is_shared(link))
 
     def _on_the_array(self, work, began):
         if self.slow_seconds is None:
@@ -214,4 +224,4 @@ class Cinder(Neighbour):
             if link.volume_id == volume_id
         )
         facts = {"status": self.status(volume_id), "size": self.sizes[volume_id], "attachments": uses}
-        return VolumeRecord(id=volume_id, project_id="x", **facts)
+        return VolumeRecord(id=volume_id, project_id="x", multiattach=volume_id in self.multiattach, **facts)

@@ -50,6 +50,8 @@ class Users:
         # Volumes that only their owner may delete, and those that must go with their servers.
         self.precious_volumes = set()
         self.doomed_volumes = {}
+        # The multiattach volume that all servers with a "shared" volume have.
+        self.shared_volume = None
         self.deleted = set()
         self.softly_deleted = set()
         self.groups = {}
@@ -78,7 +80,7 @@ class Users:
         return [build.server.id for build in builds]
 
     def _plan(self, facts, flavor, *, image=None, new_ports=0, bring_port=False, volumes=(), host=None, group_id=None):
-        """Each volume is "brought" or "made", may be "doomed" to go with the server, and may be the "root"."""
+        """Each volume is "brought", "shared" or "made", may be "doomed" to go with the server, and be the "root"."""
         world, server_id = self.world, self.world.new_id()
         properties = {key: "yes" for word, key in IMAGE_WORDS.items() if any(word in words for words in volumes)}
         image = image or Image(id="" if any("root" in words for words in volumes) else "x", properties=properties)
@@ -102,7 +104,7 @@ class Users:
     def ask(self, server_id, kind, **options):
         """Submit a command of this class. Returns whether it was accepted; if not, `refusal` says why."""
         if kind.kind in commands.DEVICE_CHANGES:
-            return self._change_device(server_id, kind)
+            return self._change_device(server_id, kind, **options)
         on_volume = self.cloud.server(server_id).image.on_volume
         if kind in (commands.Snapshot, commands.Backup) or (kind is commands.Shelve and not on_volume):
             return self._ask_with_image(server_id, kind)
@@ -243,9 +245,14 @@ class Users:
 
     def _volume(self, server_id, words):
         volume_id = self.cloud.cinder.add() if "brought" in words else None
+        if "shared" in words:
+            volume_id = self.shared_volume = self.shared_volume or self.cloud.cinder.add()
+            self.cloud.cinder.multiattach.add(volume_id)
         boot_index, doomed = 0 if "root" in words else None, "doomed" in words
         device = ROOT_DEVICE if "root" in words else "/dev/vdb"
-        request = VolumeRequest(device=device, boot_index=boot_index, delete_on_termination=doomed)
+        request = VolumeRequest(
+            device=device, boot_index=boot_index, delete_on_termination=doomed, multiattach="shared" in words
+        )
         until = self.world.database_now + LEASE_SECONDS
         attachment = devices.leased_volume(self.world.new_id(), server_id, 0, request, volume_id, until)
         if volume_id and not doomed:
@@ -275,11 +282,11 @@ class Users:
             self.cloud.write(lambda db: devices.end_leases(db, [server_id], got, self.world.database_now))
             self._accepted(None, server_id)
 
-    def _change_device(self, server_id, kind):
+    def _change_device(self, server_id, kind, words="brought"):
         server, operation_id, what = self.cloud.server(server_id), self.world.new_id(), kind.kind
         if kind in (commands.AttachVolume, commands.AttachInterface):
             is_volume = kind is commands.AttachVolume
-            item = self._volume(server_id, "brought") if is_volume else self._port(server_id, len(server.vifs) == 1)
+            item = self._volume(server_id, words) if is_volume else self._port(server_id, len(server.vifs) == 1)
             if not self.with_devices(server_id, what, lambda attached: attached.attach(item, operation_id)):
                 return False
             self.devices_asked[server_id].add(item.id)

@@ -16,7 +16,7 @@ KINDS.remove(commands.Build)
 KINDS.remove(commands.SoftDelete)
 INTERRUPTIONS = [commands.Delete, commands.Delete, commands.SoftDelete]
 VOLUMES = [[], [], [], [], ["brought"], ["root brought"], ["root made doomed", "brought doomed"], ["made doomed"]]
-VOLUMES += [[], ["root brought agent"], ["root brought quiesce", "brought"]]
+VOLUMES += [[], ["root brought agent"], ["root brought quiesce", "brought"], ["shared"], ["shared"]]
 GROUPS = [("affinity", None), ("anti-affinity", None), ("anti-affinity", 2), ("soft-affinity", None)]
 
 
@@ -80,6 +80,8 @@ class Workload:
             options["image"] = server.image if server.image.on_volume else Image(id=random.choice("xy"))
         elif kind is commands.Rescue and server.image.on_volume:
             options["image"] = Image(id="x")
+        elif kind is commands.AttachVolume and self.users.shared_volume not in [each.id for each in server.volumes]:
+            options["words"] = random.choice(["brought", "shared"])
         elif kind is commands.Evacuate:
             options["arrive_stopped"] = random.random() < 0.3
         if (kind.move or kind is commands.Unshelve) and kind is not commands.Resize and random.random() < 0.15:

@@ -89,7 +89,10 @@ def attach(call: Call, body: NewAttachment) -> Document | None:
     def accept(server_devices: Devices) -> VolumeAttachment:
         delete_with_server = body.delete_on_termination
         request = VolumeRequest(
-            device=server_devices.next_device_name(), delete_on_termination=delete_with_server, tag=body.tag
+            device=server_devices.next_device_name(),
+            delete_on_termination=delete_with_server,
+            tag=body.tag,
+            multiattach=volume.multiattach,
         )
         attachment = devices.leased_volume(attachment_id, call.server.id, 0, request, volume.id, until)
         server_devices.attach(attachment, new_id(), max_disks=call.settings.max_disks)

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
+from wharfinger.api.versions import until
 from wharfinger.apidb.records.attachment import VolumeAttachment
 from wharfinger.apidb.servers import devices
 from wharfinger.clients.neighbour import Refused
@@ -44,9 +45,13 @@ def attachable(call: Call, volume_id: str, project_id: str, *, if_unknown: int) 
         raise HttpError(400, f"Volume {volume.id} belongs to another project than the server.")
     if volume.encrypted:
         raise HttpError(400, f"Volume {volume.id} is encrypted, which this cloud does not support.")
-    if volume.status != "available":
-        sharing = " This cloud attaches a volume to one server at a time." if volume.multiattach else ""
-        raise HttpError(400, f"Invalid volume: volume {volume.id} is {volume.status}, and must be available.{sharing}")
+    allowed = ("available", "in-use") if volume.multiattach else ("available",)
+    if volume.status not in allowed:
+        raise HttpError(
+            400, f"Invalid volume: volume {volume.id} is {volume.status}, and must be {' or '.join(allowed)}."
+        )
+    if volume.status == "in-use" and until("2.59").covers(call.version):
+        raise HttpError(400, f"Volume {volume.id} is in use. Multiattach needs microversion 2.60 or later.")
     return volume
 
 

@@ -74,6 +74,7 @@ class Drive(Value, frozen=True, kw_only=True):
     # None selects a bus that matches the guest's other disks.
     bus: str | None = None
     read_only: bool = False
+    multiattach: bool = False
     discard: bool = False
     # Both use libvirt's names as keys.
     block_sizes: dict[str, int] = {}
@@ -91,10 +92,16 @@ class Drive(Value, frozen=True, kw_only=True):
         return self.protocol not in (RBD, GPFS, built_in_volumes.PROTOCOL)
 
     @property
-    def target(self) -> dict[str, Any]:
-        """The volume's address on a SCSI fabric. Once its export is removed, another volume may get that address."""
-        names = ("target_iqn", "target_iqns", "target_wwn", "target_lun", "target_luns")
-        return {name: self.connection[name] for name in names if name in self.connection}
+    def target(self) -> list[tuple[str, str]]:
+        """The volume's addresses on a SCSI fabric. Once its export is removed, another volume may get them.
+
+        They are sorted, because two attachments of one volume may list them in different orders.
+        """
+        given = self.connection
+        names = given.get("target_iqns") or given.get("target_iqn") or given.get("target_wwn") or []
+        names = names if isinstance(names, list) else [names]
+        luns = given.get("target_luns") or [given.get("target_lun")] * len(names)
+        return sorted({(str(name), str(lun)) for name, lun in zip(names, luns, strict=False)})
 
 
 Device = Nic | Drive

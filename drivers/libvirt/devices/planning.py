@@ -117,6 +117,7 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
             boots=volume.boot_index == 0,
             bus=volume.bus,
             read_only=export.access_mode == "ro",
+            multiattach=volume.multiattach,
             discard=bool(export.discard),
             block_sizes=_numbers(data, BLOCK_SIZES),
             limits=_numbers(export.qos_specs or {}, LIMITS),

@@ -61,13 +61,15 @@ def add_volume(devices: ET.Element, machine: Machine, drive: Drive, options: Dis
         child(disk, "source").attrib = {"dev": str(source)}
     # By default nothing stays behind in a cache, since the volume's next user may be on another host.
     usual = _cache_for(source) if isinstance(source, Path) and not drive.is_block_device else "none"
-    driver.set("cache", options.cache_modes.get(disk.attrib["type"], usual))
+    driver.set("cache", usual if drive.multiattach else options.cache_modes.get(disk.attrib["type"], usual))
     if drive.discard:
         driver.set("discard", "unmap")
     add(disk, "serial", drive.id)
     add(disk, "alias", name=alias(drive))
     if drive.read_only:
         add(disk, "readonly")
+    if drive.multiattach:
+        add(disk, "shareable")
     if drive.block_sizes:
         add(disk, "blockio", **{name: str(size) for name, size in drive.block_sizes.items()})
     if drive.limits:

@@ -46,14 +46,15 @@ class Attachments:
             require_writer(caller)
             # A server that moves has two attachments of its volume.
             is_moving = new.instance_uuid and any(each.instance == new.instance_uuid for each in volume.attachments)
-            require_status(volume, "reserved", *(("in-use", "reserved") if is_moving else ("available",)))
+            usual = ("available", "in-use") if volume.multiattach else ("available",)
+            require_status(volume, "reserved", *(("in-use", "reserved") if is_moving else usual))
             attachment = Attachment(
                 id=new_id(),
                 volume_id=volume.id,
                 instance=new.instance_uuid,
                 attach_mode="ro" if volume.read_only else new.mode or "null",
             )
-            status = "reserved" if volume.status == "available" else volume.status
+            status = "reserved" if volume.status in usual else volume.status
             if new.connector:
                 attachment, status = _connected(attachment, new.connector), "attaching"
             change.put(changed(volume, status=status, attachments=(*volume.attachments, attachment)))

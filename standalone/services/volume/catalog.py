@@ -1,4 +1,4 @@
-"""What clients read about the service itself: its one volume type, its zones, its limits and its processes."""
+"""What clients read about the service itself: its volume types, its zones, its limits and its processes."""
 
 import falcon
 
@@ -8,17 +8,8 @@ from wharfinger.common.http.errors import HttpError
 from wharfinger.standalone.services import web
 from wharfinger.standalone.services.records import Snapshot, Volume, precise_timestamp
 from wharfinger.standalone.services.volume.views import HOST
-from wharfinger.standalone.services.volume.volumes import TYPE_ID, TYPE_NAME, Volumes
+from wharfinger.standalone.services.volume.volumes import DEFAULT_TYPE, TYPES, Volumes, VolumeType
 
-TYPE = {
-    "id": TYPE_ID,
-    "name": TYPE_NAME,
-    "description": "A file on this machine",
-    "is_public": True,
-    "os-volume-type-access:is_public": True,
-    "extra_specs": {},
-    "qos_specs_id": None,
-}
 # Clients list these next to volumes. None can be created here. Each path has its key in the reply.
 ALWAYS_EMPTY = {
     "backups": "backups",
@@ -35,18 +26,30 @@ def add_routes(app: web.App, volumes: Volumes) -> None:
     zones = [{"zoneName": zone, "zoneState": {"available": True}} for zone in volumes.zones]
     lists = {path: {key: []} for path, key in ALWAYS_EMPTY.items()} | {
         "os-availability-zone": {"availabilityZoneInfo": zones},
-        "types": {"volume_types": [TYPE]},
+        "types": {"volume_types": [_type(kind) for kind in TYPES]},
     }
     for path, document in lists.items():
         app.add_route(f"/v3/{path}", _Constant(document))
         app.add_route(f"/v3/{path}/detail", _Constant(document))
-    for name in ("default", TYPE_ID):
-        app.add_route(f"/v3/types/{name}", _Constant({"volume_type": TYPE}))
+    for name, kind in {"default": DEFAULT_TYPE, **{kind.id: kind for kind in TYPES}}.items():
+        app.add_route(f"/v3/types/{name}", _Constant({"volume_type": _type(kind)}))
     app.add_route("/v3/os-services", _Services(volumes.zones[0]))
     quotas = _Quotas(volumes)
     app.add_route("/v3/limits", quotas, suffix="limits")
     app.add_route("/v3/os-quota-sets/{project_id}", quotas)
     app.add_route("/v3/os-quota-sets/{project_id}/defaults", quotas, suffix="defaults")
+
+
+def _type(kind: VolumeType) -> dict[str, object]:
+    return {
+        "id": kind.id,
+        "name": kind.name,
+        "description": "A file on this machine",
+        "is_public": True,
+        "os-volume-type-access:is_public": True,
+        "extra_specs": {"multiattach": "<is> True"} if kind.multiattach else {},
+        "qos_specs_id": None,
+    }
 
 
 class _Constant:

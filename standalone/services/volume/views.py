@@ -5,7 +5,7 @@ from typing import Any
 from wharfinger.common.guest.built_in_volumes import PROTOCOL
 from wharfinger.common.http.auth import Caller
 from wharfinger.standalone.services.records import Attachment, Snapshot, Volume
-from wharfinger.standalone.services.volume.volumes import TYPE_ID, TYPE_NAME, is_privileged
+from wharfinger.standalone.services.volume.volumes import DEFAULT_TYPE, MULTIATTACH_TYPE, is_privileged
 
 Document = dict[str, Any]
 
@@ -15,6 +15,7 @@ HOST = "built-in"
 def volume(item: Volume, caller: Caller, root_url: str) -> Document:
     privileged = is_privileged(caller)
     attached = [each for each in item.attachments if each.status == "attached"]
+    kind = MULTIATTACH_TYPE if item.multiattach else DEFAULT_TYPE
     view = _common(item) | {
         "links": [{"rel": "self", "href": f"{root_url}/v3/volumes/{item.id}"}],
         "metadata": item.metadata | ({"readonly": "True"} if item.read_only else {}),
@@ -22,10 +23,11 @@ def volume(item: Volume, caller: Caller, root_url: str) -> Document:
         "snapshot_id": item.snapshot_id,
         "source_volid": item.source_volid,
         "bootable": str(item.bootable and item.status not in ("creating", "downloading", "error")).lower(),
-        "volume_type": TYPE_NAME,
-        "volume_type_id": TYPE_ID,
+        "volume_type": kind.name,
+        "volume_type_id": kind.id,
+        "multiattach": item.multiattach,
         "attachments": [_use(each, privileged) for each in attached],
-        **dict.fromkeys(("encrypted", "multiattach", "shared_targets"), False),
+        **dict.fromkeys(("encrypted", "shared_targets"), False),
         **dict.fromkeys(("replication_status", "consistencygroup_id", "group_id")),
         "os-vol-tenant-attr:tenant_id": item.project_id,
     }

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -20,8 +20,16 @@ Item = TypeVar("Item", Volume, Snapshot)
 Metadata = dict[Annotated[str, msgspec.Meta(min_length=1, max_length=255)], web.Text]
 Size = Annotated[int, msgspec.Meta(ge=1)]
 
-TYPE_NAME = "__DEFAULT__"
-TYPE_ID = fixed_id("volume type")
+
+class VolumeType(NamedTuple):
+    id: str
+    name: str
+    multiattach: bool
+
+
+DEFAULT_TYPE = VolumeType(fixed_id("volume type"), "__DEFAULT__", multiattach=False)
+MULTIATTACH_TYPE = VolumeType(fixed_id("multiattach volume type"), "multiattach", multiattach=True)
+TYPES = (DEFAULT_TYPE, MULTIATTACH_TYPE)
 DELETABLE = ("available", "error")
 # The fields of an image that a volume keeps among the image's properties.
 IMAGE_FIELDS = ("checksum", "container_format", "disk_format", "min_disk", "min_ram", "size")
@@ -96,10 +104,13 @@ class Volumes:
 
     def create(self, caller: Caller, new: NewVolume, *, follow_image_to_snapshot: bool) -> Volume:
         require_writer(caller)
-        if new.multiattach or new.backup_id or new.group_id or new.consistencygroup_id:
-            raise HttpError(400, "The built-in volume service has no multiattach, backups or groups.")
-        if new.volume_type and new.volume_type not in (TYPE_NAME, TYPE_ID):
-            raise HttpError(404, f"Volume type {new.volume_type} could not be found. The only one is {TYPE_NAME}.")
+        if new.backup_id or new.group_id or new.consistencygroup_id:
+            raise HttpError(400, "The built-in volume service has no backups or groups.")
+        if new.multiattach:
+            raise HttpError(400, f"Invalid input: for multiattach, use the volume type {MULTIATTACH_TYPE.name}.")
+        kind = next((each for each in TYPES if new.volume_type in (each.id, each.name)), None)
+        if new.volume_type and not kind:
+            raise HttpError(404, f"Volume type {new.volume_type} could not be found.")
         if sum(map(bool, (new.snapshot_id, new.source_volid, new.image_id))) > 1:
             raise HttpError(400, "Invalid input: give at most one of snapshot_id, source_volid and imageRef.")
         if new.availability_zone and new.availability_zone not in self.zones:
@@ -108,7 +119,8 @@ class Volumes:
         if image and follow_image_to_snapshot and (snapshot_id := _root_snapshot_of(image)):
             image, new = None, replace(new, image_id=None, snapshot_id=snapshot_id)
         with self.store.change() as change:
-            volume = change.put(self._from_image(caller, new, image) if image else self._from_source(caller, new))
+            volume = self._from_image(caller, new, image) if image else self._from_source(caller, new)
+            volume = change.put(replace(volume, multiattach=kind.multiattach) if kind else volume)
         self._backend.create(volume)
         return volume
 
@@ -225,6 +237,7 @@ class Volumes:
             snapshot_id=new.snapshot_id or None,
             source_volid=new.source_volid or None,
             bootable=origin.bootable,
+            multiattach=origin.multiattach,
             image_metadata=source.image_metadata,
         )
 

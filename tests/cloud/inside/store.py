@@ -31,7 +31,9 @@ class Store(driver.VolumeDriver):
         return {"driver_volume_type": "iscsi", "data": {"auth_password": "chap-secret"}}
 
     def terminate_connection(self, volume, connector, **options):
-        (EXPORTS / volume.id / connector["host"]).unlink(missing_ok=True)
+        hosts = [each.connector["host"] for each in volume.volume_attachment if each.connector]
+        if not (volume.multiattach and hosts.count(connector["host"]) > 1):
+            (EXPORTS / volume.id / connector["host"]).unlink(missing_ok=True)
 
     def get_volume_stats(self, refresh=False):
         names = {"volume_backend_name": "store", "vendor_name": "None", "driver_version": "1"}

@@ -103,5 +103,6 @@ class DeviceChecks:
             # A second attachment of a host has to stay for as long as the first.
             spare = {key for key, surplus in item.volume.pending_deletes.items() if surplus.host in hosts}
             own = [link for key, link in self.cloud.cinder.attachments.items() if key not in spare]
+            own = [link for link in own if link.server_id == server.id]
             links = [(link.host, link.status) for link in own if link.volume_id == item.resource_id]
             require(sorted(links, key=str) == wanted, f"{item.resource_id} has {links}, and should have {wanted}.")

@@ -5,6 +5,8 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.routes.servers import volume_reservation
@@ -131,6 +133,7 @@ def _look_up(call: Call, entry: Entry, device: str, image_ref: Image | None) -> 
         volume = volume_reservation.attachable(call, source_id, call.project_id, if_unknown=400)
         if is_root and not image_ref and volume.bootable.lower() != "true":
             raise HttpError(400, f"Block Device {volume.id} is not bootable.")
+        request = replace(request, multiattach=volume.multiattach)
         return RequestedVolume(request, volume.id, None, _on_volume(volume.image_metadata), volume.availability_zone)
     fields: dict[str, object] = {"size": size, "volume_type": entry.volume_type}
     if source == "snapshot":

@@ -109,6 +109,18 @@ def test_in_a_resize_in_place_the_last_claim_disconnects(sandbox, store, fabric,
     assert not fabric.has(volume)
 
 
+def test_the_last_guest_of_a_multiattach_volume_disconnects_it(sandbox, store, fabric):
+    names = ["iqn.2026-01.invalid:a", "iqn.2026-01.invalid:b"]
+    volume = replace(store.add(bus="scsi", target_iqns=names, target_luns=[1, 2]), multiattach=True)
+    reordered = replace(volume, connection=volume.connection | {"target_iqns": names[::-1], "target_luns": [2, 1]})
+    first, second = (sandbox.spawn(sandbox.spec(volumes=(each,))) for each in (volume, reordered))
+    sandbox.restart_daemon()
+    sandbox.driver.set_devices(first, [], [])
+    assert fabric.has(volume)
+    sandbox.driver.set_devices(second, [], [])
+    assert not fabric.has(volume)
+
+
 def test_a_stale_claim_does_not_disconnect_a_lun_that_is_another_volumes_now(sandbox, store, fabric):
     stale, fresh = (store.add(target_iqn="iqn.2026-01.invalid:a", target_lun=3) for _ in range(2))
     evacuated = sandbox.spawn(sandbox.spec(volumes=(stale,)))

@@ -57,3 +57,12 @@ def test_the_drop_in_lifts_all_that_would_stop_sudo(tmp_path):
     (folder := tmp_path / f"{unit.name}.d").mkdir()
     shutil.copy(UNITS / "wharfinger-compute-devices.conf", folder / "devices.conf")
     assert not hindrances()
+
+
+def test_the_drop_in_for_shares_lifts_all_that_gives_the_daemon_its_own_mounts():
+    settings = {}
+    for name in (".service", "-devices.conf", "-shares.conf"):
+        lines = (UNITS / f"wharfinger-compute{name}").read_text().splitlines()
+        settings |= dict(line.split("=", 1) for line in lines if re.match(r"Private|Protect|\w+Paths=", line))
+    assert {"PrivateTmp", "ProtectSystem", "ReadWritePaths"} <= settings.keys()
+    assert set(settings.values()) <= {"", "no", "default"}

@@ -29,4 +29,6 @@ class DeviceConnectors:
 
 def host_resource_of(device: Device) -> str:
     """A key that is equal for two devices if the host cannot disconnect one and keep the other."""
+    if isinstance(device, Drive) and device.share:
+        return f"{device.protocol} {device.share.export}"
     return repr(device.target) if isinstance(device, Drive) and device.target else device.id

@@ -5,8 +5,8 @@ from typing import Any
 
 from wharfinger.common.guest import built_in_volumes
 from wharfinger.common.model import Value
-from wharfinger.drivers.libvirt.devices.options import GPFS, RBD
-from wharfinger.drivers.libvirt.parts import RbdImage
+from wharfinger.drivers.libvirt.devices.options import GPFS, RBD, SHARE_PROTOCOLS
+from wharfinger.drivers.libvirt.parts import Format, RbdImage
 
 # Neutron's agents recognise a port's network devices by a prefix and this many characters of its ID.
 ID_CHARACTERS_IN_NAME = 11
@@ -64,6 +64,20 @@ class ConnectedDevice(Value, frozen=True, kw_only=True):
     size_gb: int
 
 
+class Share(Value, frozen=True, kw_only=True):
+    """A volume's file on a file share."""
+
+    export: str
+    # Relative to the share.
+    file: str
+    # Cinder's arguments for `mount`.
+    options: str = ""
+
+    def __repr__(self) -> str:
+        # The export and the options may hold a password.
+        return f"Share(file={self.file!r}, ...)"
+
+
 class Drive(Value, frozen=True, kw_only=True):
     """A Cinder volume. QEMU opens Ceph and built-in volumes directly, and os-brick connects all other kinds."""
 
@@ -79,7 +93,10 @@ class Drive(Value, frozen=True, kw_only=True):
     # Both use libvirt's names as keys.
     block_sizes: dict[str, int] = {}
     limits: dict[str, int] = {}
+    # Only a file on a share can be qcow2, and only if Cinder says so. A raw volume may look like anything.
+    format: Format = "raw"
     rbd: RbdImage | None = None
+    share: Share | None = None
     connection: dict[str, Any] = {}
     connected: ConnectedDevice | None = None
 
@@ -89,7 +106,7 @@ class Drive(Value, frozen=True, kw_only=True):
 
     @property
     def is_block_device(self) -> bool:
-        return self.protocol not in (RBD, GPFS, built_in_volumes.PROTOCOL)
+        return self.protocol not in (RBD, GPFS, built_in_volumes.PROTOCOL, *SHARE_PROTOCOLS)
 
     @property
     def target(self) -> list[tuple[str, str]]:

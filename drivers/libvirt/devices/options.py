@@ -4,7 +4,10 @@ from oslo_config import cfg, types
 
 RBD, GPFS = "rbd", "gpfs"
 # Cinder's names for those that os-brick turns into a block device, or with GPFS into a raw file.
-BRICK_PROTOCOLS = ("iscsi", "iser", "fibre_channel", "nvmeof", "local", GPFS)
+BRICK_PROTOCOLS = ("iscsi", "iser", "fibre_channel", "nvmeof", "lightos", "scaleio", "storpool", "local", GPFS)
+# Those whose volumes are files on a share, which the host mounts.
+NFS, SMBFS, QUOBYTE, VZSTORAGE = SHARE_PROTOCOLS = ("nfs", "smbfs", "quobyte", "vzstorage")
+PROTOCOLS = (RBD, *BRICK_PROTOCOLS, *SHARE_PROTOCOLS)
 
 OPTIONS = [
     cfg.StrOpt("ovs_bridge", default="br-int", help="The Open vSwitch bridge for a port whose binding names none."),
@@ -17,13 +20,26 @@ OPTIONS = [
     cfg.ListOpt(
         "volume_protocols",
         default=[RBD],
-        item_type=types.String(choices=[RBD, *BRICK_PROTOCOLS]),
-        help=f"The kinds of volume that this host attaches, of {', '.join((RBD, *BRICK_PROTOCOLS))}.",
+        item_type=types.String(choices=PROTOCOLS),
+        help=f"The kinds of volume that this host attaches, of {', '.join(PROTOCOLS)}.",
     ),
     cfg.StrOpt(
         "built_in_volumes_path",
         help="For `wharfinger up` only: the folder of its volume service. Without it, such volumes are refused.",
     ),
+    cfg.StrOpt(
+        "nfs_mount_point_base",
+        default="$state_path/mnt",
+        help="The folder under which Cinder's file shares are mounted, whatever their protocol.",
+    ),
+    cfg.StrOpt("nfs_mount_options", help="Mount options for NFS shares, such as `vers=4.2,nconnect=4`."),
+    cfg.StrOpt(
+        "smbfs_mount_options",
+        default="",
+        secret=True,
+        help="Arguments of `mount` for SMB shares, such as `-o uid=107`.",
+    ),
+    cfg.ListOpt("vzstorage_mount_opts", default=[], help="Arguments of `pstorage-mount`, such as `-g,qemu,-m,0770`."),
     cfg.BoolOpt("volume_use_multipath", default=False, help="Use all paths to a volume. Requires multipathd."),
     cfg.StrOpt(
         "volume_lock_path",

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import re
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 import msgspec
@@ -12,10 +13,10 @@ from oslo_config import cfg
 from wharfinger.common.guest import built_in_volumes, loopback_ports
 from wharfinger.common.model import Vif, Volume
 from wharfinger.drivers.base import UnfitRequest
-from wharfinger.drivers.libvirt.devices.model import ID_CHARACTERS_IN_NAME, Devices, Drive, Nic, Plug, Wiring
-from wharfinger.drivers.libvirt.devices.options import BRICK_PROTOCOLS, RBD
+from wharfinger.drivers.libvirt.devices.model import ID_CHARACTERS_IN_NAME, Devices, Drive, Nic, Plug, Share, Wiring
+from wharfinger.drivers.libvirt.devices.options import BRICK_PROTOCOLS, PROTOCOLS, RBD, SHARE_PROTOCOLS
 from wharfinger.drivers.libvirt.machine import Machine
-from wharfinger.drivers.libvirt.parts import RbdImage
+from wharfinger.drivers.libvirt.parts import Format, RbdImage
 
 MAX_NICS = 16
 MAC_ADDRESS = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", re.IGNORECASE)
@@ -50,6 +51,13 @@ class _RbdExport(msgspec.Struct, frozen=True):
     auth_enabled: bool = False
     auth_username: str | None = None
     secret_uuid: str | None = None
+
+
+class _ShareExport(msgspec.Struct, frozen=True):
+    export: str
+    name: str
+    options: str | None = None
+    format: Format = "raw"
 
 
 def plan(conf: cfg.ConfigOpts, machine: Machine, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> Devices:
@@ -101,7 +109,7 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
     protocol = str(volume.connection.get("driver_volume_type")).lower()
     is_built_in = protocol == built_in_volumes.PROTOCOL and conf.libvirt.built_in_volumes_path
     if not (is_built_in or protocol in conf.libvirt.volume_protocols):
-        who = "The host is not set up to" if protocol in (RBD, *BRICK_PROTOCOLS) else "The libvirt driver cannot"
+        who = "The host is not set up to" if protocol in PROTOCOLS else "The libvirt driver cannot"
         raise UnfitRequest(f"{who} attach volume {volume.id}, which is of type {protocol}.")
     # Cinder's attachment API returns flat properties. Its older calls nest them under `data`.
     nested = volume.connection.get("data")
@@ -110,7 +118,7 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
         export = msgspec.convert(data, _Export, strict=False)
         if export.encrypted:
             raise UnfitRequest(f"The libvirt driver cannot attach volume {volume.id}, which is encrypted.")
-        return Drive(
+        drive = Drive(
             id=volume.id,
             size_gb=volume.size_gb,
             protocol=protocol,
@@ -124,8 +132,19 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
             rbd=_rbd(conf, volume, msgspec.convert(data, _RbdExport, strict=False)) if protocol == RBD else None,
             connection=data if protocol in BRICK_PROTOCOLS else {},
         )
+        return _on_share(drive, msgspec.convert(data, _ShareExport)) if protocol in SHARE_PROTOCOLS else drive
     except (msgspec.ValidationError, TypeError, ValueError):
         raise UnfitRequest(f"What the volume service says of volume {volume.id} cannot be understood.") from None
+
+
+def _on_share(drive: Drive, export: _ShareExport) -> Drive:
+    file = PurePosixPath(export.name)
+    if file.is_absolute() or ".." in file.parts or not file.parts or export.export[:1] in ("", "-"):
+        raise UnfitRequest(f"The volume service names no file within a share for volume {drive.id}.")
+    if drive.multiattach and export.format != "raw":
+        raise UnfitRequest(f"Multiattach volume {drive.id} is a {export.format} file, which guests cannot share.")
+    share = Share(export=export.export, file=export.name, options=export.options or "")
+    return msgspec.structs.replace(drive, share=share, format=export.format)
 
 
 def _numbers(given: dict[str, Any], names: Sequence[str]) -> dict[str, int]:

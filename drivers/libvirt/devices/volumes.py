@@ -18,15 +18,18 @@ from wharfinger.common.guest import built_in_volumes
 from wharfinger.common.log_masking import MASK
 from wharfinger.common.logs import Outage
 from wharfinger.drivers.base import DriverError
-from wharfinger.drivers.libvirt.devices import privileged_helper
+from wharfinger.drivers.libvirt.devices import file_shares, privileged_helper
 from wharfinger.drivers.libvirt.devices.model import ConnectedDevice, Drive
+from wharfinger.drivers.libvirt.devices.options import VZSTORAGE
 
 LOG = logging.getLogger(__name__)
 
 # The protocols in which a host has an initiator name.
-FABRICS = ("iscsi", "iser", "fibre_channel", "nvmeof")
+FABRICS = ("iscsi", "iser", "fibre_channel", "nvmeof", "lightos", "scaleio")
 RETRY_SECONDS = 60
 SECRET_NAME = re.compile("password|secret|token|key", re.IGNORECASE)
+# In the arguments of `mount`.
+PASSWORD_OPTION = re.compile(r"\b(pass(?:word)?2?=|user(?:name)?=[^\s%]*%)\S+")
 
 
 class Volumes:
@@ -60,6 +63,10 @@ class Volumes:
         if drive.protocol == built_in_volumes.PROTOCOL:
             return ConnectedDevice(device={"path": str(self._built_in_file(drive))}, size_gb=drive.size_gb)
         with _translate_errors(drive, "connect"):
+            if drive.share:
+                self._prepare_library()
+                path = file_shares.mount(self._conf, drive.protocol, drive.share)
+                return ConnectedDevice(device={"path": str(path)}, size_gb=drive.size_gb)
             connector = self._connector(drive.protocol)
             device = connector.connect_volume(copy.deepcopy(drive.connection))
             connected = ConnectedDevice(
@@ -79,6 +86,10 @@ class Volumes:
         if drive.protocol == built_in_volumes.PROTOCOL:
             return
         with _translate_errors(drive, "disconnect"):
+            if drive.share:
+                self._prepare_library()
+                file_shares.unmount(self._conf, drive.protocol, drive.share)
+                return
             connector = self._connector(drive.protocol)
             from os_brick.exception import VolumeDeviceNotFound
 
@@ -106,13 +117,18 @@ class Volumes:
             self._outage.ended()
 
     def _connector(self, protocol: str) -> Any:
-        """Imported late: it takes most of a second, and a host that has only Ceph never needs it."""
+        self._prepare_library()
+        from os_brick.initiator.connector import InitiatorConnector
+
+        return InitiatorConnector.factory(protocol, None, use_multipath=self._multipath, enforce_multipath=True)
+
+    def _prepare_library(self) -> None:
+        """os-brick is imported late: it takes most of a second, and a host that has only Ceph never needs it."""
         from oslo_service import backend
 
         # Or else os-brick would want eventlet.
         backend.register_backend_default_hook(lambda: backend.BackendType.THREADING)
         from os_brick import privileged
-        from os_brick.initiator.connector import InitiatorConnector
 
         privileged_helper.set_library_option(
             privileged.default.cfg_section, "helper_command", privileged_helper.helper_command(self._conf)
@@ -120,7 +136,6 @@ class Volumes:
         privileged_helper.set_library_option(
             "os_brick", "lock_path", Path(self._conf.libvirt.volume_lock_path).absolute()
         )
-        return InitiatorConnector.factory(protocol, None, use_multipath=self._multipath, enforce_multipath=True)
 
 
 def _with_path(drive: Drive, connected: ConnectedDevice) -> dict[str, Any]:
@@ -137,5 +152,8 @@ def _translate_errors(drive: Drive, verb: str) -> Iterator[None]:
         for name, value in drive.connection.items():
             if value and SECRET_NAME.search(name):
                 reason = reason.replace(str(value), MASK)
+        reason = PASSWORD_OPTION.sub(rf"\1{MASK}", reason)
+        if drive.share and drive.protocol == VZSTORAGE:
+            reason = reason.replace(drive.share.export, MASK)
         LOG.error("os-brick could not %s volume %s: %s: %s", verb, drive.id, type(error).__name__, reason)
         raise DriverError(f"The host could not {verb} volume {drive.id}.") from None

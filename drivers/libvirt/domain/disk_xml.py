@@ -53,8 +53,7 @@ def relocate(domain: ET.Element, destination: ET.Element, definition: Definition
 def add_volume(devices: ET.Element, machine: Machine, drive: Drive, options: DiskOptions) -> None:
     """The volume must be connected. Adds a controller first if one is needed."""
     source = drive.rbd or Path(drive.connected.device["path"] if drive.connected else "")
-    # A guest may have written anything to it, so it is raw whatever it looks like.
-    disk = _add_disk(devices, machine, source, "raw", bus_of(machine, drive))
+    disk = _add_disk(devices, machine, source, drive.format, bus_of(machine, drive))
     driver = child(disk, "driver")
     if drive.is_block_device:
         disk.set("type", "block")

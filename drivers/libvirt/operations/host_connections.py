@@ -59,11 +59,15 @@ def refresh_size(call: GuestContext, drive: Drive) -> None:
 
 
 def disconnect(call: GuestContext, device: Device, *, force: bool = False) -> None:
-    """Disconnect a device that this claim's guest does not use. Only the last claim that holds it does the work."""
+    """Disconnect a device that this claim's guest does not use. Only its last user on the host does the work."""
     # A volume's old LUN no longer answers.
     force |= isinstance(device, Drive) and any(_replaces(new, device) for new in call.require().devices.drives)
     with call.connectors.lock_device(device):
-        others = call.registry.devices_of_others(call.guest)
+        # The claim's other volumes may be on the same share.
+        others: list[Device] = [
+            each for each in call.require().held.drives if each.share and not _is_same(each, device)
+        ]
+        others += call.registry.devices_of_others(call.guest)
         if host_resource_of(device) not in map(host_resource_of, others):
             if isinstance(device, Nic):
                 call.connectors.ports.unplug(call.guest.server_id, device)

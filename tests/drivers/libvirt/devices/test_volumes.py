@@ -241,7 +241,7 @@ def test_a_q35_guest_says_when_it_has_no_slot_left_and_takes_many_scsi_volumes(s
 @pytest.mark.parametrize(
     ("connection", "words"),
     [
-        ({"driver_volume_type": "nfs"}, "driver cannot attach .* of type nfs"),
+        ({"driver_volume_type": "vmdk"}, "driver cannot attach .* of type vmdk"),
         ({"driver_volume_type": "iscsi"}, "not set up to attach .* of type iscsi"),
         ({"driver_volume_type": built_in_volumes.PROTOCOL}, "driver cannot attach .* of type wharfinger_built_in"),
         ({"encrypted": True}, "which is encrypted"),

@@ -193,6 +193,8 @@ class Volume(Value, frozen=True, kw_only=True):
     # The guest boots from the volume with index 0.
     boot_index: int | None = None
     bus: str | None = None
+    # "cdrom" or "lun". None for a disk.
+    device_type: str | None = None
     # Other guests, on any host, may use the volume at the same time.
     multiattach: bool = False
     # The ID of the Cinder attachment. The host only stores it, for recovery after the API database is restored.

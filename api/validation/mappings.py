@@ -21,7 +21,17 @@ from wharfinger.api.validation.checks import (
 from wharfinger.api.validation.schema import Field, Object
 from wharfinger.api.versions import between, since
 from wharfinger.clients.image import MAPPING, VIRTUAL_MAPPING
-from wharfinger.common.guest.disks import MAX_EPHEMERAL_DISKS, MAX_VOLUMES, SWAP
+from wharfinger.common.guest.disks import (
+    CDROM,
+    HOT_BUSES,
+    LUN,
+    MAX_EPHEMERAL_DISKS,
+    MAX_VOLUMES,
+    SCSI,
+    SWAP,
+    VIRTIO,
+    VOLUME_BUSES,
+)
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
 from wharfinger.common.model import LARGEST_AMOUNT, Image
@@ -52,6 +62,8 @@ class Entry(NamedTuple):
     size: int | None = None
     delete_on_termination: bool = False
     bus: str | None = None
+    # None for a disk.
+    device_type: str | None = None
     volume_type: str | None = None
     tag: str | None = None
     guest_format: str | None = None
@@ -112,8 +124,8 @@ class _Device(_SharedFields):
     destination_type = Field(Nullable(Choice(("local", "volume"))))
     uuid = Field(_SOURCE)
     boot_index = Field(WordOr([""], Nullable(Integer(-LARGEST_AMOUNT))))
-    device_type = Field(WordOr(["disk"], Unsupported("a device that is not a disk")))
-    disk_bus = Field(WordOr(["virtio", "scsi"], Unsupported("a bus other than virtio and scsi")))
+    device_type = Field(WordOr(["disk", CDROM, LUN], Unsupported("a device other than a disk, a CD-ROM or a LUN")))
+    disk_bus = Field(WordOr(VOLUME_BUSES, Unsupported("a bus other than virtio, scsi, sata, ide and usb")))
     # As in Nova, it has no effect on a volume.
     guest_format = Field(_OPTIONAL_TEXT)
     virtual_name = Field(Unsupported("virtual_name outside block_device_mapping"))
@@ -131,8 +143,16 @@ class _Device(_SharedFields):
             raise invalid("each device needs a source_type")
         named = {"volume": self.volume_id, "snapshot": self.snapshot_id, "image": self.image_id}.get(source)
         usual = "volume" if source in ("volume", "snapshot") else "local"
+        is_volume, device_type = (self.destination_type or usual) == "volume", self.device_type
+        if not is_volume and (device_type in (CDROM, LUN) or self.disk_bus not in (None, *HOT_BUSES)):
+            raise invalid("this cloud does not support a local device other than a disk on a virtio or scsi bus")
+        if (device_type, self.disk_bus) == (CDROM, VIRTIO) or (
+            device_type == LUN and self.disk_bus not in (None, SCSI)
+        ):
+            raise invalid(f"a {device_type} cannot be on a {self.disk_bus} bus")
         return self._entry(source, self.uuid or named)._replace(
-            is_volume=(self.destination_type or usual) == "volume",
+            is_volume=is_volume,
+            device_type=device_type if device_type in (CDROM, LUN) else None,
             boot_index=index if isinstance(index, int) and index >= 0 else None,
             bus=self.disk_bus,
             volume_type=self.volume_type or None,

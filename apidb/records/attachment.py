@@ -41,6 +41,8 @@ class VolumeRequest(Value, frozen=True, kw_only=True, tag="volume"):
     bus: str | None = None
     delete_on_termination: bool = False
     tag: str | None = None
+    # "cdrom" or "lun". None for a disk.
+    device_type: str | None = None
     # Other servers may have the volume too. For a volume that is created for the server, its first task sets this.
     multiattach: bool = False
 

@@ -127,6 +127,7 @@ class ShownVolume(Value, frozen=True, kw_only=True):
     has_other_export: bool = False
     tag: str | None = None
     bus: str | None = None
+    device_type: str | None = None
 
 
 def instance_name(number: int, guest_name: str | None) -> str:

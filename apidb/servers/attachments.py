@@ -64,4 +64,5 @@ def shown_volume(attachment: VolumeAttachment, host: str | None) -> ShownVolume:
         has_other_export=bool(spare or set(attachment.hosts) - {shown_host}),
         tag=request.tag,
         bus=request.bus,
+        device_type=request.device_type,
     )

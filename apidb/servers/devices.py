@@ -98,6 +98,8 @@ class Devices:
             raise Unsuitable("Cannot detach a root device volume")
         kind = commands.DetachVolume if isinstance(attachment, VolumeAttachment) else commands.DetachInterface
         self._locked.check(device_change(kind, attachment))
+        if isinstance(request := attachment.request, VolumeRequest) and self._locked.server.vm_state in RUNNING:
+            self._require_removable(request)
         if attachment.phase is Phase.ATTACHING:
             raise Busy(self._locked.server.task_state or "attaching")
         if attachment.phase is Phase.ATTACHED and not has_queued_detach(attachment):
@@ -141,6 +143,10 @@ class Devices:
     def save(self, attachment: DeviceAttachment) -> None:
         ATTACHMENTS.save(self._connection, [item for item in self._stored if item.id == attachment.id], [attachment])
         self._locked.wake()
+
+    def _require_removable(self, request: VolumeRequest) -> None:
+        if disks.is_fixed_while_running(request.bus, request.device_type):
+            raise Unsuitable("A CD-ROM, or a volume on an ide or sata bus, can be detached only from a stopped server.")
 
     def _hardware(self) -> HardwareRecord | None:
         claim_id = self._locked.server.claim_id

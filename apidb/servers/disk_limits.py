@@ -22,6 +22,9 @@ class _Volume(Protocol):
     @property
     def bus(self) -> str | None: ...
 
+    @property
+    def device_type(self) -> str | None: ...
+
 
 @dataclass(frozen=True)
 class DiskCount:
@@ -41,13 +44,16 @@ class DiskCount:
         adapter = table.VMWARE_ADAPTER.of(properties)
         scsi_adapter = None if adapter == disks.IDE else adapter
         disk_bus = table.DISK_BUS.of(properties) or (disks.SCSI if scsi_adapter else adapter or disks.VIRTIO)
-        placed = [(volume.bus, volume.device == ROOT_DEVICE) for volume in volumes]
-        by_bus = Counter(disk.bus or disk_bus for disk in disks.local_disks(flavor, image, boot.local_disks))
-        by_bus.update(disks.volume_bus(disk_bus, bus, boots=boots) for bus, boots in placed)
-        total = by_bus.total()
         # If the image names no machine type, the host's default may be q35.
         may_be_q35 = "q35" in (table.MACHINE_TYPE.of(properties) or "q35") and disk_bus != disks.IDE
         cdrom_bus = table.CDROM_BUS.of(properties) or (disks.SCSI if may_be_q35 else disks.IDE)
+        placed = [(volume, volume.device == ROOT_DEVICE) for volume in volumes]
+        by_bus = Counter(disk.bus or disk_bus for disk in disks.local_disks(flavor, image, boot.local_disks))
+        by_bus.update(
+            disks.volume_bus(disk_bus, cdrom_bus, volume.bus, volume.device_type, boots=boots)
+            for volume, boots in placed
+        )
+        total = by_bus.total()
         if not boot.no_config_drive or image.needs_config_drive:
             by_bus[cdrom_bus] += 1
         limits = disks.bus_limits(table.SCSI_MODEL.of(properties) or scsi_adapter)

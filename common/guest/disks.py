@@ -17,6 +17,10 @@ MAX_VOLUMES = 256
 VIRTIO, SCSI, IDE = "virtio", "scsi", "ide"
 # A running guest can gain and lose disks on these.
 HOT_BUSES = (VIRTIO, SCSI)
+SATA, USB = "sata", "usb"
+VOLUME_BUSES = (*HOT_BUSES, SATA, IDE, USB)
+# What a volume can be to its guest, other than a disk. A LUN's SCSI commands go to the storage itself.
+CDROM, LUN = "cdrom", "lun"
 # Each virtio disk is a PCI device, and the firmware has I/O ports for only a few PCI bridges.
 BUS_LIMITS = {VIRTIO: 64, IDE: 4}
 SCSI_LIMITS = {"lsilogic": 56, "lsisas1068": 8, "lsisas1078": 56, "vmpvscsi": 64}
@@ -60,8 +64,13 @@ def device_names(prefix: str) -> Iterator[str]:
         yield from (prefix + "".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=length))
 
 
-def volume_bus(disk_bus: str, requested: str | None, *, boots: bool) -> str:
-    return requested or (disk_bus if boots or disk_bus in HOT_BUSES else VIRTIO)
+def volume_bus(disk_bus: str, cdrom_bus: str, requested: str | None, device_type: str | None, *, boots: bool) -> str:
+    usual = disk_bus if boots or disk_bus in HOT_BUSES else VIRTIO
+    return requested or {CDROM: cdrom_bus, LUN: SCSI}.get(device_type or "", usual)
+
+
+def is_fixed_while_running(bus: str | None, device_type: str | None) -> bool:
+    return device_type == CDROM or bus in (IDE, SATA)
 
 
 def bus_limits(scsi_model: str | None) -> dict[str, int]:

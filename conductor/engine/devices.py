@@ -212,6 +212,7 @@ def _volume(item: VolumeAttachment, host: str) -> Volume:
         size_gb=item.volume.size_gb,
         boot_index=item.request.boot_index,
         bus=item.request.bus,
+        device_type=item.request.device_type,
         multiattach=item.multiattach,
         export_id=item.exports[host].id,
     )

@@ -133,7 +133,11 @@ class Devices(NamedTuple):
         new += [
             VolumeAttachment(
                 request=VolumeRequest(
-                    device=volume.device, boot_index=volume.boot_index, bus=volume.bus, multiattach=volume.multiattach
+                    device=volume.device,
+                    boot_index=volume.boot_index,
+                    bus=volume.bus,
+                    device_type=volume.device_type,
+                    multiattach=volume.multiattach,
                 ),
                 preexisting=True,
                 **fields(volume.id),

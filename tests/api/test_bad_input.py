@@ -99,7 +99,7 @@ def test_a_server_that_asks_for_what_is_not_built(cloud, user, refused, new_flav
         user.server_body(flavorRef=pinned),
         user.server_body(imageRef=image_id),
         user.server_body() | {"os:scheduler_hints": {"target_cell": "cell1"}},
-        user.server_body(imageRef="", block_device_mapping_v2=[volume | {"device_type": "cdrom"}]),
+        user.server_body(imageRef="", block_device_mapping_v2=[volume | {"device_type": "floppy"}]),
         user.server_body(trusted_image_certificates=["a"]),
     ):
         assert "does not support" in refused(400, body), body

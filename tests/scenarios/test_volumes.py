@@ -215,3 +215,21 @@ def test_any_other_volume_is_not_shared(user):
     first, second, volume_id = user.boot()["id"], user.boot()["id"], volumes.create(user)
     volumes.attach(user, first, volume_id)
     assert "must be available" in share(user, second, volume_id, expect=400).text
+
+
+def test_a_cd_rom_is_detached_only_from_a_stopped_server_and_a_bad_bus_is_refused(user):
+    volume_id = volumes.create(user)
+    cdrom = {"source_type": "volume", "uuid": volume_id, "device_type": "cdrom"}
+    for wrong, words in (
+        (cdrom | {"disk_bus": "virtio"}, "cdrom cannot be on a virtio bus"),
+        (cdrom | {"device_type": "lun", "disk_bus": "sata"}, "lun cannot be on a sata bus"),
+        ({"source_type": "blank", "disk_bus": "usb"}, "local device"),
+    ):
+        assert (
+            words in user.compute.post("/servers", user.server_body(block_device_mapping_v2=[wrong]), expect=400).text
+        )
+    server_id = user.boot(block_device_mapping_v2=[cdrom | {"disk_bus": "usb"}])["id"]
+    assert "stopped" in user.compute.delete(f"/servers/{server_id}/os-volume_attachments/{volume_id}", expect=400).text
+    user.act(server_id, "os-stop")
+    user.wait_for(server_id, "SHUTOFF")
+    volumes.detach(user, server_id, volume_id)

@@ -87,6 +87,10 @@ class Drive(Value, frozen=True, kw_only=True):
     boots: bool = False
     # None selects a bus that matches the guest's other disks.
     bus: str | None = None
+    # "cdrom" or "lun". None for a disk.
+    device_type: str | None = None
+    # Where the firmware tries it after the root disk, if at all. Lower numbers come first.
+    fallback_boot_index: int | None = None
     read_only: bool = False
     multiattach: bool = False
     discard: bool = False

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from oslo_config import cfg
 
-from wharfinger.common.guest import built_in_volumes, loopback_ports
+from wharfinger.common.guest import built_in_volumes, disks, loopback_ports
 from wharfinger.common.model import Vif, Volume
 from wharfinger.drivers.base import UnfitRequest
 from wharfinger.drivers.libvirt.devices.model import ID_CHARACTERS_IN_NAME, Devices, Drive, Nic, Plug, Share, Wiring
@@ -124,7 +124,9 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
             protocol=protocol,
             boots=volume.boot_index == 0,
             bus=volume.bus,
-            read_only=export.access_mode == "ro",
+            device_type=volume.device_type,
+            fallback_boot_index=volume.boot_index or None,
+            read_only=export.access_mode == "ro" or volume.device_type == disks.CDROM,
             multiattach=volume.multiattach,
             discard=bool(export.discard),
             block_sizes=_numbers(data, BLOCK_SIZES),
@@ -132,6 +134,8 @@ def _drive(conf: cfg.ConfigOpts, volume: Volume) -> Drive:
             rbd=_rbd(conf, volume, msgspec.convert(data, _RbdExport, strict=False)) if protocol == RBD else None,
             connection=data if protocol in BRICK_PROTOCOLS else {},
         )
+        if drive.device_type == disks.LUN and not drive.is_block_device:
+            raise UnfitRequest(f"Volume {volume.id} is of type {protocol}, and only a SCSI device can be a LUN.")
         return _on_share(drive, msgspec.convert(data, _ShareExport)) if protocol in SHARE_PROTOCOLS else drive
     except (msgspec.ValidationError, TypeError, ValueError):
         raise UnfitRequest(f"What the volume service says of volume {volume.id} cannot be understood.") from None

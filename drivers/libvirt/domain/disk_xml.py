@@ -40,14 +40,18 @@ def render(domain: ET.Element, definition: Definition) -> None:
     if problem := disks.overfull(used, disks.bus_limits(definition.machine.scsi_model)):
         raise UnfitRequest(problem)
     pci_slots.spread(devices, definition.machine)
-    add(_by_serial(domain)[RESCUE] if rescue else child(devices, "disk"), "boot", order="1")
+    named = _by_name(domain)
+    fallbacks = sorted((drive.fallback_boot_index, drive.id) for drive in drives if drive.fallback_boot_index)
+    booted = [named[RESCUE]] if rescue else [child(devices, "disk"), *(named[key] for _, key in fallbacks)]
+    for order, element in enumerate(booted, 1):
+        add(element, "boot", order=str(order))
 
 
 def relocate(domain: ET.Element, destination: ET.Element, definition: Definition) -> None:
-    """Disks are matched by serial number, since a destination with other defaults may have chosen other buses."""
-    theirs = _by_serial(destination)
+    """Disks are matched by name, since a destination with other defaults may have chosen other buses."""
+    theirs = _by_name(destination)
     for disk in domain.iterfind("devices/disk"):
-        reconnect(disk, theirs.get(disk.findtext("serial")), "driver", "auth", "backingStore")
+        reconnect(disk, theirs.get(_name(disk)), "driver", "auth", "backingStore")
 
 
 def add_volume(devices: ET.Element, machine: Machine, drive: Drive, options: DiskOptions) -> None:
@@ -61,15 +65,18 @@ def add_volume(devices: ET.Element, machine: Machine, drive: Drive, options: Dis
     # By default nothing stays behind in a cache, since the volume's next user may be on another host.
     usual = _cache_for(source) if isinstance(source, Path) and not drive.is_block_device else "none"
     driver.set("cache", usual if drive.multiattach else options.cache_modes.get(disk.attrib["type"], usual))
-    if drive.discard:
+    disk.set("device", drive.device_type or "disk")
+    if drive.discard and not drive.device_type:
         driver.set("discard", "unmap")
-    add(disk, "serial", drive.id)
+    # A LUN tells the guest its own serial number and block sizes.
+    if drive.device_type != disks.LUN:
+        add(disk, "serial", drive.id)
     add(disk, "alias", name=alias(drive))
     if drive.read_only:
         add(disk, "readonly")
     if drive.multiattach:
         add(disk, "shareable")
-    if drive.block_sizes:
+    if drive.block_sizes and not drive.device_type:
         add(disk, "blockio", **{name: str(size) for name, size in drive.block_sizes.items()})
     if drive.limits:
         limits = add(disk, "iotune")
@@ -78,12 +85,14 @@ def add_volume(devices: ET.Element, machine: Machine, drive: Drive, options: Dis
 
 
 def bus_of(machine: Machine, drive: Drive) -> str:
-    return disks.volume_bus(machine.disk_bus, drive.bus, boots=drive.boots)
+    bus = disks.volume_bus(machine.disk_bus, machine.cdrom_bus, drive.bus, drive.device_type, boots=drive.boots)
+    # The API cannot know the machine type. This is the bus of q35's own ATA controller.
+    return disks.SATA if bus == disks.IDE and machine.q35 else bus
 
 
 def targets_to_copy(domain_xml: str, parts: Iterable[Part]) -> list[str]:
     """The disks that a live migration may have to copy. Never a volume, which would be copied onto itself."""
-    present = _by_serial(ET.fromstring(domain_xml))
+    present = _by_name(ET.fromstring(domain_xml))
     names = [part.name for part in parts if part.move is Move.COPY_DISK]
     if missing := [name for name in names if name not in present]:
         # The guest would arrive on a blank disk.
@@ -97,11 +106,18 @@ def has_volumes(domain_xml: str) -> bool:
 
 
 def has_config_drive(domain_xml: str) -> bool:
-    return CONFIG in _by_serial(ET.fromstring(domain_xml))
+    return CONFIG in _by_name(ET.fromstring(domain_xml))
 
 
-def _by_serial(domain: ET.Element) -> dict[str | None, ET.Element]:
-    return {disk.findtext("serial"): disk for disk in domain.iterfind("devices/disk[serial]")}
+def _by_name(domain: ET.Element) -> dict[str | None, ET.Element]:
+    return {name: disk for disk in domain.iterfind("devices/disk") if (name := _name(disk))}
+
+
+def _name(disk: ET.Element) -> str | None:
+    """Its serial number. A LUN has none in the domain, but its alias has the volume's ID too."""
+    if disk.get("device") == disks.LUN:
+        return child(disk, "alias").attrib["name"].removeprefix(ALIAS_PREFIX)
+    return disk.findtext("serial")
 
 
 def _add_local(devices: ET.Element, machine: Machine, part: LocatedPart, options: DiskOptions) -> None:

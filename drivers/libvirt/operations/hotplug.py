@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import libvirt
 from msgspec.structs import replace
 
+from wharfinger.common.guest import disks
 from wharfinger.common.model import HardwareRecord, Power, Vif, Volume
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.devices import planning
@@ -138,7 +139,10 @@ def _detach(call: GuestContext, device: Device) -> None:
 
 
 def _request_detach(found: GuestState, domain: libvirt.virDomain, device: Device) -> None:
-    needs_no_guest_action = isinstance(device, Drive) and disk_xml.bus_of(found.machine, device) == "scsi"
+    bus = disk_xml.bus_of(found.machine, device) if isinstance(device, Drive) else None
+    if isinstance(device, Drive) and disks.is_fixed_while_running(bus, device.device_type):
+        raise DriverError(f"The guest can release {_named(device)} only while it is stopped.")
+    needs_no_guest_action = bus in (disks.SCSI, disks.USB)
     if found.power is Power.PAUSED and not needs_no_guest_action:
         # The guest would release the device when it resumed, long after the failure was reported.
         raise DriverError(f"A paused guest cannot release {_named(device)}.")
@@ -154,6 +158,9 @@ def _request_detach(found: GuestState, domain: libvirt.virDomain, device: Device
 
 def _resize_in_guest(call: GuestContext, domain: libvirt.virDomain, drive: Drive) -> None:
     host_connections.refresh_size(call, drive)
+    if drive.device_type:
+        # A LUN tells the guest its own size, and a CD-ROM's size is read at boot.
+        return
     target = ET.fromstring(domain.XMLDesc()).findall(f"devices/disk[serial='{drive.id}']/target")[0].attrib["dev"]
     # QEMU would also make it smaller, and the guest may have booted with a newer size than this.
     if domain.blockInfo(target)[0] < drive.size_gb * GIB:

@@ -152,6 +152,7 @@ def _create_volume_backed_image(
         source = {"source_type": "snapshot", "snapshot_id": snapshot.id, "volume_size": snapshot.size}
         boot_index = 0 if volume.device == ROOT_DEVICE else None
         place = {"device_name": volume.device, "boot_index": boot_index, "disk_bus": volume.bus, "tag": volume.tag}
+        place |= {"device_type": volume.device_type} if volume.device_type else {}
         mapping.append(
             {**source, **place, "destination_type": "volume", "delete_on_termination": volume.delete_on_termination}
         )

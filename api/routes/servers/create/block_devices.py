@@ -17,9 +17,11 @@ from wharfinger.apidb.records.server import Boot
 from wharfinger.apidb.servers import devices
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE, DiskCount
 from wharfinger.clients.image import GLANCE_FIELDS, MAPPING, require_storable
-from wharfinger.common.guest.disks import local_disks
+from wharfinger.common.guest.disks import USB, local_disks
+from wharfinger.common.guest.hardware import Requested
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Flavor, Image, LocalDisk
+from wharfinger.common.properties import USB_MODEL
 
 MAX_VOLUMES_PER_REQUEST = 256
 # Cinder puts these among a volume's image properties.
@@ -59,6 +61,9 @@ class Disks:
             count.check_total(call.settings.max_disks)
             if problem := count.overfull_bus():
                 raise HttpError(400, problem)
+        on_usb = any(volume.request.bus == USB for volume in self.volumes)
+        if on_usb and Requested(flavor, self.image).get(USB_MODEL) == "none":
+            raise invalid("a volume is on the usb bus, and the flavor or the image asks for no USB controller")
 
 
 def plan_disks(call: Call, body: DiskFields, flavor: Flavor, count: int) -> Disks:
@@ -121,6 +126,7 @@ def _look_up(call: Call, entry: Entry, device: str, image_ref: Image | None) -> 
         device=device,
         boot_index=entry.boot_index,
         bus=entry.bus,
+        device_type=entry.device_type,
         delete_on_termination=entry.delete_on_termination,
         tag=entry.tag,
     )

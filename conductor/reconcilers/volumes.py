@@ -250,7 +250,8 @@ class VolumeReconciler(Reconciler[VolumeAttachment]):
             return self._volumes.create_attachment(volume_id, self._server_id, connector)
         except Refused as refusal:
             volume = self._find() if self._multiattach and refusal.status == 400 else None
-            if not (volume and volume.status == "attaching"):
+            # Another server's reservation keeps out only a server that has no attachment yet.
+            if not (volume and volume.status in (("attaching",) if connector else ("attaching", "reserved"))):
                 raise
         # Another server's incomplete attachment is in the way, and stays incomplete for as long as its host is silent.
         for other in self._task.others:

@@ -50,7 +50,7 @@ class Users:
         # Volumes that only their owner may delete, and those that must go with their servers.
         self.precious_volumes = set()
         self.doomed_volumes = {}
-        # The multiattach volume that all servers with a "shared" volume have.
+        # The multiattach volume that the next server with a "shared" volume gets.
         self.shared_volume = None
         self.deleted = set()
         self.softly_deleted = set()
@@ -246,6 +246,9 @@ class Users:
     def _volume(self, server_id, words):
         volume_id = self.cloud.cinder.add() if "brought" in words else None
         if "shared" in words:
+            if self.shared_volume and self.cloud.cinder.status(self.shared_volume) not in ("available", "in-use"):
+                # The API would refuse it.
+                self.shared_volume = None
             volume_id = self.shared_volume = self.shared_volume or self.cloud.cinder.add()
             self.cloud.cinder.multiattach.add(volume_id)
         boot_index, doomed = 0 if "root" in words else None, "doomed" in words

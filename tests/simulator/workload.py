@@ -65,6 +65,9 @@ class Workload:
         for _ in range(requests):
             ports = {"new_ports": random.choice([0, 0, 1, 2]), "bring_port": random.random() < 0.1}
             wishes = {"group_id": group_id, "volumes": random.choice(VOLUMES), **ports}
+            if servers_in_each > 1 and "shared" in wishes["volumes"]:
+                # The API does not give one existing volume to several new servers.
+                wishes["volumes"] = []
             if len(self.users.servers) % 3 == 0:
                 wishes["local_disks"] = (LocalDisk(name="root", tag="system"),)
             for server_id in self.users.create_several(servers_in_each, random.choice(self.flavors), **wishes):

@@ -6,6 +6,7 @@ from tests.conductor.reconcilers.test_devices import do, guest, links, only_volu
 from tests.conductor.reconcilers.test_exports import mapped_hosts
 from wharfinger.apidb.records.operation import Result
 from wharfinger.apidb.servers import commands
+from wharfinger.common.errors import Unreachable
 
 
 @pytest.fixture
@@ -66,3 +67,22 @@ def test_an_attach_that_waits_for_a_silent_host_does_not_hold_up_another_servers
     assert list(guest(cloud, first)["volumes"]) == [only_volume(cloud)]
     cloud.host("host2").switch("cut", False)
     sim.await_settled(200)
+
+
+def test_a_server_whose_reservation_was_lost_waits_for_another_servers(sim, cloud):
+    first = sim.boot(volumes=["shared"])
+    do(sim, first, commands.Stop)
+    second, create = sim.boot(), cloud.cinder.create_attachment
+
+    def lose_the_race(volume_id, server_id):
+        cloud.cinder.create_attachment = create
+        cloud.cinder.remove_all(first)
+        create(volume_id, first)
+        raise Unreachable("No answer.")
+
+    cloud.cinder.create_attachment = lose_the_race
+    assert sim.users.ask(second, commands.AttachVolume, words="shared")
+    sim.world.run(15)
+    assert sim.users.ask(first, commands.Delete)
+    sim.await_settled(90)
+    assert list(guest(cloud, second)["volumes"]) == [only_volume(cloud)]

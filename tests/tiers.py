@@ -44,6 +44,8 @@ NEEDS_LIBVIRT_TO_IMPORT = {
     Path(__file__).parent / name
     for name in (
         "daemons/test_privileges.py",
+        "drivers/libvirt/devices/test_file_shares.py",
+        "drivers/libvirt/devices/test_volume_kinds.py",
         "drivers/libvirt/devices/test_volumes.py",
         "drivers/libvirt/test_crashes.py",
         "drivers/libvirt/test_guest_hardware.py",

@@ -14,7 +14,7 @@ from harness.drivers.sandbox import new_guest, replace
 from tests.drivers.libvirt.devices.test_volumes import PASSWORD, disks
 from wharfinger.drivers.base import DriverError
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 EXPORT = "nas.invalid:/volumes"
 
@@ -88,7 +88,6 @@ def test_a_share_is_mounted_once_and_unmounted_with_its_last_volume(sandbox, sto
     assert not root.mounts
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("protocol", "export", "options", "command"),
     [

@@ -12,10 +12,10 @@ from tests.drivers.libvirt.devices.test_volumes import disks, sandbox, shared_sa
 from wharfinger.drivers.base import DriverError, UnfitRequest
 from wharfinger.drivers.libvirt.domain import disk_xml
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 
-@pytest.mark.parametrize("machine_type", ["pc", pytest.param("q35", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("machine_type", ["pc", "q35"])
 def test_a_guest_starts_with_disks_and_cd_roms_on_each_bus(sandbox, store, machine_type):  # noqa: F811
     kinds = [(None, bus) for bus in ("sata", "ide", "usb")] + [("cdrom", bus) for bus in ("scsi", "sata", "ide", "usb")]
     volumes = [replace(store.add(bus=bus, discard=True), device_type=kind) for kind, bus in kinds]
@@ -42,7 +42,6 @@ def test_a_guest_starts_with_disks_and_cd_roms_on_each_bus(sandbox, store, machi
     assert [*disks(sandbox, guest)] == ["root", "config"]
 
 
-@pytest.mark.slow
 def test_a_cd_rom_follows_a_live_migration(sandbox, store):  # noqa: F811
     volume = replace(store.add(), device_type="cdrom")
     spec = sandbox.spec(volumes=(volume,))

@@ -261,6 +261,27 @@ GUEST_AGENT = Property("hw_qemu_guest_agent", FLAG, families=_qemu_if_set)
 REQUIRE_QUIESCE = Property("os_require_quiesce", FLAG)
 SHUTDOWN_TIMEOUT = Property("os_shutdown_timeout", AnyNumber())
 
+# Limits on use, by libvirt's names. guest/usage_limits.py has their ranges.
+
+_AMOUNT, _SIGNED = Number(0, 2**63 - 1), Number(1 - 2**63, 2**63 - 1)
+
+
+def _limit(name: str, kind: Number = _AMOUNT) -> Property[int]:
+    return Property(f"quota:{name}", kind, families=lambda amount: _qemu_if_set(amount > 0))
+
+
+CPU_TUNING = {"shares": _limit("cpu_shares"), "period": _limit("cpu_period"), "quota": _limit("cpu_quota", _SIGNED)}
+DISK_RATES = {
+    f"{way}_{unit}_sec": _limit(f"disk_{way}_{unit}_sec")
+    for way in ("read", "write", "total")
+    for unit in ("bytes", "iops")
+}
+NIC_RATES = {
+    f"{way}_{rate}": _limit(f"vif_{way}_{rate}")
+    for way in ("inbound", "outbound")
+    for rate in ("average", "burst", "peak")
+}
+
 # Features that no driver implements
 
 _CPUS = Text(r"\^?\d+(-\d+)?(,\^?\d+(-\d+)?)*", "be numbers and ranges of CPUs, such as 0-3,^2")
@@ -315,20 +336,15 @@ Property("hw_redirected_usb_ports hw:redirected_usb_ports", Number(0, 15), unsup
 Property(
     "hw_emulation_architecture", _ARCHITECTURES, unsupported="an emulated architecture", harmless=["x86_64", "i686"]
 )
-_AMOUNT, _SIGNED = Number(0, 2**63 - 1), Number(1 - 2**63, 2**63 - 1)
-_SHARED = ("cpu", "disk_io", "memory", "vif")
-_QUOTAS: dict[str, ValueType[Any]] = {
-    "cpu_period": _AMOUNT,
-    "cpu_shares": _AMOUNT,
-    "cpu_quota": _SIGNED,
-    **{f"disk_{way}_{unit}_sec": _AMOUNT for way in ("read", "write", "total") for unit in ("bytes", "iops")},
-    **{f"vif_{way}_{rate}": _AMOUNT for way in ("inbound", "outbound") for rate in ("average", "burst", "peak")},
-    **{f"{shared}_{part}": _AMOUNT for shared in _SHARED for part in ("limit", "shares_share")},
-    **{f"{shared}_reservation": _SIGNED for shared in _SHARED},
-    **{f"{shared}_shares_level": Choice("custom high low normal") for shared in _SHARED},
+_VMWARE_SHARES: dict[str, ValueType[Any]] = {
+    "limit": _AMOUNT,
+    "reservation": _SIGNED,
+    "shares_level": Choice("custom high low normal"),
+    "shares_share": _AMOUNT,
 }
-for _name, _type in _QUOTAS.items():
-    Property(f"quota:{_name}", _type, unsupported="a limit on CPU, memory, disk or network use")
+for _shared in ("cpu", "disk_io", "memory", "vif"):
+    for _name, _type in _VMWARE_SHARES.items():
+        Property(f"quota:{_shared}_{_name}", _type, unsupported="a limit or a reservation of VMware's")
 
 # Details of those features, which have no effect without them
 

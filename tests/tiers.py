@@ -51,6 +51,7 @@ NEEDS_LIBVIRT_TO_IMPORT = {
         "drivers/libvirt/test_guest_hardware.py",
         "drivers/libvirt/test_hardware_record.py",
         "drivers/libvirt/test_monitoring.py",
+        "drivers/libvirt/test_usage_limits.py",
         "drivers/test_properties.py",
     )
 }

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from wharfinger.common import properties as table
-from wharfinger.common.guest import topology
+from wharfinger.common.guest import topology, usage_limits
 from wharfinger.common.model import Flavor, Image
 from wharfinger.common.properties import Both, Family, Property, Use
 from wharfinger.common.property_types import T
@@ -67,6 +67,8 @@ class Requested:
         if flavor and flavor.vcpus == 1:
             # It has one queue anyway, so it cannot conflict with the image.
             of_flavor.pop(table.MULTIQUEUE, None)
+        if of_flavor:
+            self._drop_void_limits(of_flavor)
         for row in of_flavor | of_image:
             self._merge(row, [each[row] for each in (of_flavor, of_image) if row in each])
         if image:
@@ -85,6 +87,10 @@ class Requested:
         setting = self.settings.get(row)
         value: T | None = setting.value if setting else None
         return value
+
+    def get_all(self, rows: Mapping[str, Property[T]]) -> dict[str, T]:
+        """The value of each of these properties that has one."""
+        return {name: self.settings[row].value for name, row in rows.items() if row in self.settings}
 
     @property
     def families(self) -> Family:
@@ -143,6 +149,14 @@ class Requested:
         self.settings[row] = chosen
         if (families := row.families(chosen.value)) != table.ALL:
             self.limits.append((chosen, families))
+
+    def _drop_void_limits(self, settings: dict[Property[Any], Setting]) -> None:
+        """Leave only the limits on use that a host is to enforce. 0 or less is no limit."""
+        given = {row: settings.pop(row) for row in list(settings) if row in usage_limits.TRAIT_OF}
+        limits = {row: setting for row, setting in given.items() if setting.value > 0}
+        for row, must in usage_limits.faults({row: setting.value for row, setting in limits.items()}):
+            self._add(Kind.INVALID, f"The {given[row]} is not valid. It must {must}.", limits.pop(row))
+        settings.update(limits)
 
     def _choose_rescue_bus(self, settings: dict[Property[Any], Setting]) -> None:
         device = settings.get(table.RESCUE_DEVICE)

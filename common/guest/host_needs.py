@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from wharfinger.common import properties as table
+from wharfinger.common.guest import usage_limits
 from wharfinger.common.guest.hardware import Kind, Requested
 from wharfinger.common.properties import Family, Property
 from wharfinger.common.protocol.messages import HostRequest
@@ -70,7 +71,9 @@ def lacks_by_cpu_model(traits: Iterable[str]) -> list[dict[str, str]]:
 
 
 def needs_of_server(request: HostRequest) -> Iterator[Need]:
-    """What the server itself needs, beyond what its flavor and its image ask for."""
+    """What the server itself needs, beyond the hardware that its flavor and its image ask for."""
+    if any(key.startswith("quota:") for key in request.flavor.extra_specs):
+        yield from _needs_of_limits(Requested(request.flavor, None))
     for name in request.file_systems:
         yield Need(f"a disk with the file system {name}", [file_system_trait(name)], (FILE_SYSTEM_TRAITS,))
     if request.ports > 1:
@@ -81,6 +84,13 @@ def needs_of_server(request: HostRequest) -> Iterator[Need]:
         if table.FIRMWARE.of(request.image.properties) == "uefi":
             having = [UEFI_TRAITS[family] for family in table.MACHINE_TYPE.families(kept)]
             yield Need(f"the server's machine type {kept} with UEFI", having, tuple(UEFI_TRAITS.values()))
+
+
+def _needs_of_limits(requested: Requested) -> Iterator[Need]:
+    """Unlike with hardware, bare metal and hosts of earlier releases do not pass: they would ignore the limit."""
+    for row, setting in requested.settings.items():
+        if trait := usage_limits.TRAIT_OF.get(row):
+            yield Need(f"a guest with the {setting}", [trait], ("",))
 
 
 def needs_of(requested: Requested) -> Iterator[Need]:
@@ -107,5 +117,5 @@ def why_unbuildable(requested: Requested, traits: Collection[str]) -> str | None
     for problem in requested.problems:
         if problem.kind is Kind.UNSUPPORTED:
             return problem.message
-    unmet = (need for need in needs_of(requested) if not need.is_met_by(traits))
+    unmet = (need for need in (*needs_of(requested), *_needs_of_limits(requested)) if not need.is_met_by(traits))
     return next((f"The host cannot build {need.phrase}." for need in unmet), None)

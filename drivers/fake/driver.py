@@ -11,6 +11,7 @@ from oslo_config import cfg
 from wharfinger.common.abilities import Ability
 from wharfinger.common.actions import Urge
 from wharfinger.common.consoles import Console
+from wharfinger.common.guest import usage_limits
 from wharfinger.common.guest.disks import local_disks_of
 from wharfinger.common.model import GuestSpec, Image, Node, Offer, Power, Vif, Volume, Witness
 from wharfinger.common.readings import CpuReading, Diagnostics, DiskReading, Progress
@@ -61,6 +62,7 @@ class FakeDriver(Driver):
             hypervisor_type="fake",
             hypervisor_version=1000,
             inventory=self._inventory.read(),
+            traits=tuple(usage_limits.GROUPS),
             storage_id=self._storage_id(),
             connector={"initiator": f"iqn.2026-01.invalid.fake:{self.context.host_id}", "ip": self.context.conf.my_ip},
         )

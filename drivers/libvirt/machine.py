@@ -91,6 +91,10 @@ class Machine(Value, frozen=True, kw_only=True):
     panic_device: bool = False
     guest_agent: bool = False
     requires_quiesce: bool = False
+    # The flavor's limits, by libvirt's names. Each local disk and each NIC has the whole of its limits.
+    cpu_limits: dict[str, int] = {}
+    disk_limits: dict[str, int] = {}
+    nic_limits: dict[str, int] = {}
 
     @property
     def q35(self) -> bool:

@@ -65,7 +65,16 @@ def test_the_topology_is_within_the_limits_and_nearest_to_the_counts(vcpus, spec
         ("trait_A:CUSTOM_B=required", "", "trait_A:CUSTOM_B asks for numbered or named request groups"),
         ("", "os_secure_boot=required", "secure boot"),
         ("", "hw_firmware_stateless=yes,hw_firmware_type=uefi", "stateless firmware"),
-        ("quota:disk_read_bytes_sec=1", "", "a limit"),
+        ("quota:cpu_limit=1", "", "a limit or a reservation of VMware's"),
+        ("quota:cpu_shares=10001", "", "quota:cpu_shares=10001 is not valid. It must be 0, or from 2 to 10000"),
+        ("quota:cpu_quota=999", "", "from 1000 to"),
+        (
+            "quota:disk_read_iops_sec=1,quota:disk_total_iops_sec=2",
+            "",
+            "not be set together with quota:disk_total_iops",
+        ),
+        ("quota:vif_inbound_peak=1,quota:vif_outbound_average=1", "", "set together with quota:vif_inbound_average"),
+        ("quota:disk_read_iops_sec=1", "hw_machine_type=hyperv-gen2", "together"),
     ],
 )
 def test_a_refusal_names_the_setting_and_spares_a_stored_server(specs, properties, words):
@@ -77,6 +86,7 @@ def test_what_asks_for_nothing_is_accepted():
     specs = "hw:cpu_policy=shared,hw:cpu_realtime=no,resources:PCPU=0,hw:numa_nodes=1,hw:mem_page_size=small,hw:typo=1"
     properties = "os_secure_boot=optional,hw_firmware_stateless=yes,kernel_id=nokernel,hw_cpu_realtime=yes,quota:a=1"
     assert refusal(read(specs, properties)) is None
+    assert refusal(read("quota:cpu_quota=-1,quota:vif_inbound_peak=0", "hw_machine_type=hyperv-gen2")) is None
     assert refusal(read("", "cinder_encryption_key_id=1", image_id="")) is None
 
 

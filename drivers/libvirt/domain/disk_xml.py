@@ -10,7 +10,7 @@ from pathlib import Path
 from wharfinger.common.guest import disks
 from wharfinger.drivers.base import DriverError, UnfitRequest
 from wharfinger.drivers.libvirt.devices.model import ALIAS_PREFIX, Drive, alias
-from wharfinger.drivers.libvirt.domain import pci_slots
+from wharfinger.drivers.libvirt.domain import limits_xml, pci_slots
 from wharfinger.drivers.libvirt.domain.elements import Definition, DiskOptions, add, child, reconnect
 from wharfinger.drivers.libvirt.machine import Machine
 from wharfinger.drivers.libvirt.parts import CONFIG, RESCUE, Kind, LocatedPart, Move, Part, RbdImage
@@ -78,10 +78,7 @@ def add_volume(devices: ET.Element, machine: Machine, drive: Drive, options: Dis
         add(disk, "shareable")
     if drive.block_sizes and not drive.device_type:
         add(disk, "blockio", **{name: str(size) for name, size in drive.block_sizes.items()})
-    if drive.limits:
-        limits = add(disk, "iotune")
-        for name, limit in drive.limits.items():
-            add(limits, name, str(limit))
+    limits_xml.add_iotune(disk, drive.limits)
 
 
 def bus_of(machine: Machine, drive: Drive) -> str:
@@ -132,6 +129,7 @@ def _add_local(devices: ET.Element, machine: Machine, part: LocatedPart, options
         usual = _cache_for(part.source) if isinstance(part.source, Path) else "writeback"
         cache = options.cache_modes.get(disk.attrib["type"], usual)
         child(disk, "driver").attrib.update(cache=cache, discard=options.discard)
+        limits_xml.add_iotune(disk, machine.disk_limits)
 
 
 def _add_disk(devices: ET.Element, machine: Machine, source: Path | RbdImage, disk_format: str, bus: str) -> ET.Element:

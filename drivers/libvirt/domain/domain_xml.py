@@ -11,6 +11,7 @@ from wharfinger.drivers.libvirt.domain import (
     disk_xml,
     firmware_xml,
     interface_xml,
+    limits_xml,
     monitoring_xml,
     serial_xml,
     user_network,
@@ -49,6 +50,7 @@ def render(definition: Definition) -> str:
     add(owner, f"{{{NAMESPACE}}}project", machine.project_id)
     add(domain, "memory", str(machine.memory_mb), unit="MiB")
     add(domain, "vcpu", str(machine.vcpus))
+    limits_xml.add_cputune(domain, machine.cpu_limits)
     _add_cpu(domain, machine)
     _add_features_and_clock(domain, machine, kvm=definition.virt_type == "kvm")
     add(domain, "devices")

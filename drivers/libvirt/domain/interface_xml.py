@@ -4,7 +4,7 @@ import xml.etree.ElementTree as ET
 
 from wharfinger.drivers.base import DriverError
 from wharfinger.drivers.libvirt.devices.model import Nic, Plug, alias
-from wharfinger.drivers.libvirt.domain import user_network
+from wharfinger.drivers.libvirt.domain import limits_xml, user_network
 from wharfinger.drivers.libvirt.domain.elements import Definition, add, child, reconnect
 from wharfinger.drivers.libvirt.machine import Machine
 
@@ -43,6 +43,7 @@ def add_interface(devices: ET.Element, machine: Machine, nic: Nic) -> None:
         add(interface, "driver", **tuning)
     if nic.mtu:
         add(interface, "mtu", size=str(nic.mtu))
+    limits_xml.add_bandwidth(interface, machine.nic_limits)
     add(interface, "rom", enabled="no")
     add(interface, "alias", name=alias(nic))
 

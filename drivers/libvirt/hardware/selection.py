@@ -16,7 +16,7 @@ from wharfinger.common.model import GuestSpec, Image
 from wharfinger.common.properties import Family, Property, Use
 from wharfinger.drivers.base import HypervisorUnavailable, UnfitRequest
 from wharfinger.drivers.libvirt.connection import Hypervisor
-from wharfinger.drivers.libvirt.hardware import cpus, record
+from wharfinger.drivers.libvirt.hardware import cpus, limits, record
 from wharfinger.drivers.libvirt.hardware.capabilities import Capabilities, MachineCapabilities
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE, MAX_PCIE_PORTS, Cpu, Machine, Rng, Uefi, is_q35
 
@@ -113,6 +113,9 @@ class Hardware:
             address_bits=requested.get(table.ADDRESS_BITS),
             user_network=self._options.user_networking,
             panic_device=spec.restart_on_crash,
+            cpu_limits=requested.get_all(table.CPU_TUNING),
+            disk_limits=requested.get_all(table.DISK_RATES),
+            nic_limits=requested.get_all(table.NIC_RATES),
         )
         if requested.get(table.OS_TYPE) == "windows":
             machine = replace(machine, windows=True, enlightenments=ENLIGHTENMENTS)
@@ -162,6 +165,7 @@ class Hardware:
         models = capabilities.models()
         models[table.ADDRESS_MODE] = capabilities.address_modes(self._options.cpu_mode)
         traits = {"COMPUTE_ARCH_X86_64", "HW_ARCH_X86_64", "COMPUTE_NET_VIRTIO_PACKED"}
+        traits.update(limits.traits(self._options.connection_uri, user_networking=self._options.user_networking))
         traits.update(cpu_traits([has for _, has in offered]))
         traits.update(trait_for(row, value) for row, values in models.items() for value in values)
         traits.update(trait_for(table.MACHINE_TYPE, name) for name in capabilities.machine_types if "-" in name)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 RSA_BITS = 2048
@@ -60,6 +60,17 @@ def generate(key_type: str, user_id: str) -> Pair:
         serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     )
     return Pair(public.decode(), private.decode())
+
+
+def encrypt(public_key: str, secret: str) -> str | None:
+    """In the form that clients decrypt. None unless the first key is an SSH RSA key that is long enough."""
+    try:
+        key = serialization.load_ssh_public_key(public_key.partition("\n")[0].encode())
+        if isinstance(key, rsa.RSAPublicKey):
+            return base64.b64encode(key.encrypt(secret.encode(), padding.PKCS1v15())).decode()
+    except (ValueError, UnsupportedAlgorithm, NotImplementedError):
+        pass
+    return None
 
 
 def _ssh_digest(line: str) -> bytes:

@@ -16,14 +16,16 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.refusals import http_error
 from wharfinger.apidb.catalog.quotas import QuotaLoader
 from wharfinger.apidb.notifications import servers as server_events
-from wharfinger.apidb.records.server import Server
+from wharfinger.apidb.records.operation import Result
+from wharfinger.apidb.records.server import Fault, Server
 from wharfinger.apidb.schema.tables import ATTACHMENTS
 from wharfinger.apidb.servers.commands import Command
 from wharfinger.apidb.servers.devices import Devices, is_being_released
-from wharfinger.apidb.servers.queries import find_servers
+from wharfinger.apidb.servers.queries import find_operation, find_servers
 from wharfinger.apidb.servers.refusals import NoSuchServer, Refusal
 from wharfinger.apidb.servers.requests import LockedServer, edit_server
 from wharfinger.common.bus import interface
+from wharfinger.common.http.errors import HttpError
 from wharfinger.common.protocol.messages import Wake
 
 T = TypeVar("T")
@@ -34,6 +36,7 @@ POLL_SECONDS = 0.05
 MAX_POLL_SECONDS = 1.0
 RELEASE_WAIT_SECONDS = 5
 REREAD_SECONDS = 2
+OPERATION_SECONDS = 60
 
 
 def new_id() -> str:
@@ -130,6 +133,24 @@ def wait_until(condition: Callable[[], bool], seconds: float) -> None:
     began = time.monotonic()
     while not condition() and (waited := time.monotonic() - began) < seconds:
         time.sleep(min(max(waited / 10, POLL_SECONDS), MAX_POLL_SECONDS))
+
+
+def await_operation(call: Call, done: str) -> Fault | None:
+    """Wait for the operation that this request began, and return its fault. `done` completes "... before"."""
+    key = call.server.id, call.as_request().id
+
+    def is_over() -> bool:
+        """A request queued behind another has no operation yet, and never gets one if the server is deleted."""
+        found = call.read(find_operation, *key)
+        return bool(found.result if found else call.load_server().deleted_at)
+
+    wait_until(is_over, OPERATION_SECONDS)
+    if not is_over():
+        raise HttpError(504, f"The wait ended before {done}. The work goes on: see the server's events.")
+    operation = call.read(find_operation, *key)
+    if operation is None or operation.result is Result.PREEMPTED:
+        raise HttpError(409, f"A delete or an evacuation of the server came before {done}.")
+    return operation.fault
 
 
 def wait_until_released(call: Call, resource_ids: Collection[str]) -> None:

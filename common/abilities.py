@@ -18,6 +18,8 @@ class Ability(enum.StrEnum):
     INTERFACES = "CUSTOM_CAN_ATTACH_INTERFACES"
     CONSOLE = "CUSTOM_CAN_OPEN_CONSOLES"
     LOCAL_DISKS = "CUSTOM_CAN_MAP_LOCAL_DISKS"
+    CRASH_DUMP = "CUSTOM_CAN_TRIGGER_CRASH_DUMPS"
+    PASSWORD = "CUSTOM_CAN_CHANGE_PASSWORDS"
 
     @property
     def phrase(self) -> str:
@@ -41,4 +43,6 @@ _PHRASES = {
     Ability.INTERFACES: "attach or detach an interface",
     Ability.CONSOLE: "open a remote console",
     Ability.LOCAL_DISKS: "give local disks their own size, format, bus or tag",
+    Ability.CRASH_DUMP: "trigger a crash dump",
+    Ability.PASSWORD: "change a password inside a guest",
 }

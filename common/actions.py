@@ -92,6 +92,25 @@ class Thaw(Versioned, frozen=True, tag="Thaw"):
     """Thaw the guest's file systems. Fails if they were no longer frozen."""
 
 
+class InjectNmi(Versioned, frozen=True, tag="InjectNmi"):
+    """Send the guest a non-maskable interrupt, on which its kernel may panic and write a crash dump."""
+
+    # The same in a repeat. A second interrupt could spoil the dump.
+    interrupt_id: str
+
+
+class SetPassword(Versioned, frozen=True, tag="SetPassword"):
+    """Set the password of a user in the running guest."""
+
+    user: str
+    # A stored order has only the ID of the operation that has the password. A host gets only the password.
+    admin_password: str | None = None
+    admin_password_ref: str | None = None
+
+    def __repr__(self) -> str:
+        return f"SetPassword(user={self.user!r}, ...)"
+
+
 class Send(Versioned, frozen=True, tag="Send"):
     """On the source of a cold migration: stop the guest and offer its disks."""
 
@@ -155,6 +174,7 @@ class TakeOver(Versioned, frozen=True, tag="TakeOver"):
 Action = (
     Spawn | Rebuild | Destroy | PowerOn | PowerOff | Reboot | CheckPower | Pause | Suspend | Rescue | Snapshot
     | SetDevices | Send | Receive | Listen | SendLive | StopListening | TakeOver | PrepareRebuild | Freeze | Thaw
+    | InjectNmi | SetPassword
 )  # fmt: skip
 VERSIONS = {tag_of(kind): known_version(kind) for kind in get_args(Action)}
 
@@ -184,6 +204,8 @@ def starts_guest(action: Action | UnknownAction) -> bool:
         case Destroy() | PowerOff() | Pause() | Suspend() | Send() | Receive():
             return False
         case CheckPower() | Snapshot() | Freeze() | Thaw() | SetDevices() | PrepareRebuild():
+            return False
+        case InjectNmi() | SetPassword():
             return False
         case _:
             assert_never(action)

@@ -114,6 +114,11 @@ class Image(Value, frozen=True, kw_only=True):
         return bool(table.GUEST_AGENT.of(self.properties))
 
     @property
+    def admin_user(self) -> str:
+        is_windows = table.OS_TYPE.of(self.properties) == "windows"
+        return table.ADMIN_USER.of(self.properties) or ("Administrator" if is_windows else "root")
+
+    @property
     def requires_quiesce(self) -> bool:
         return bool(table.REQUIRE_QUIESCE.of(self.properties))
 

@@ -259,6 +259,7 @@ RNG_PERIOD = Property("hw_rng:rate_period", COUNT)
 
 GUEST_AGENT = Property("hw_qemu_guest_agent", FLAG, families=_qemu_if_set)
 REQUIRE_QUIESCE = Property("os_require_quiesce", FLAG)
+ADMIN_USER = Property("os_admin_user", TEXT)
 SHUTDOWN_TIMEOUT = Property("os_shutdown_timeout", AnyNumber())
 
 # Limits on use, by libvirt's names. guest/usage_limits.py has their ranges.

@@ -180,6 +180,12 @@ def _perform(
             driver.freeze(guest)
         case actions.Thaw():
             driver.thaw(guest)
+        case actions.InjectNmi():
+            driver.inject_nmi(guest, action.interrupt_id)
+        case actions.SetPassword():
+            if action.admin_password is None:
+                raise DriverError("The change of the password was withdrawn.")
+            driver.set_password(guest, action.user, action.admin_password)
         case actions.SetDevices():
             _set_devices(driver, guest, action)
         case actions.Send():

@@ -51,6 +51,8 @@ CALLS_BEHIND = {
     Ability.VOLUMES: ("set_devices",),
     Ability.INTERFACES: ("set_devices",),
     Ability.CONSOLE: ("open_console",),
+    Ability.CRASH_DUMP: ("inject_nmi",),
+    Ability.PASSWORD: ("set_password",),
 }
 
 
@@ -332,6 +334,14 @@ class Driver(abc.ABC):
     def thaw(self, guest: GuestRef) -> None:
         """Thaw the guest's file systems. Raise DriverError if they were no longer frozen."""
         raise _cannot("freeze a guest's file systems")
+
+    def inject_nmi(self, guest: GuestRef, interrupt_id: str) -> None:
+        """Send a running or paused guest a non-maskable interrupt. A repeat with the same ID must not send another."""
+        raise _cannot("trigger a crash dump")
+
+    def set_password(self, guest: GuestRef, user: str, password: str) -> None:
+        """Set a user's password in a running guest. Never log or store the password."""
+        raise _cannot("change a password inside a guest")
 
     def prepare_rebuild(self, guest: GuestRef, spec: GuestSpec) -> None:  # noqa: B027 - optional
         """Fetch and check all that `rebuild` will need. Do not touch the guest: it keeps running if this fails."""

@@ -88,6 +88,10 @@
 #   POST /servers/{server_id}/action (os-resetState)
 #"os_compute_api:os-admin-actions:reset_state": "rule:context_is_admin"
 
+# Change the administrator's password inside a guest.
+#   POST /servers/{server_id}/action (changePassword)
+#"os_compute_api:os-admin-password": "rule:project_member_or_admin"
+
 # Add a host to an aggregate.
 #   POST /os-aggregates/{aggregate_id}/action (add_host)
 #"os_compute_api:os-aggregates:add_host": "rule:context_is_admin"
@@ -733,6 +737,11 @@
 #   POST /servers/{server_id}/action (os-stop)
 #   POST /os-volumes_boot/{server_id}/action (os-stop)
 #"os_compute_api:servers:stop": "rule:project_member_or_admin"
+
+# Make a guest write a crash dump.
+#   POST /servers/{server_id}/action (trigger_crash_dump)
+#   POST /os-volumes_boot/{server_id}/action (trigger_crash_dump)
+#"os_compute_api:servers:trigger_crash_dump": "rule:project_member_or_admin"
 
 # Change a server's name, description, host name or access addresses.
 #   PUT /servers/{server_id}

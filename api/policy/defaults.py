@@ -81,6 +81,7 @@ RULES = {
     ),
     "os_compute_api:os-admin-actions:inject_network_info": Rule(ADMIN, "Read a server's ports from Neutron again."),
     "os_compute_api:os-admin-actions:reset_state": Rule(ADMIN, "Set a server's state to active or error."),
+    "os_compute_api:os-admin-password": Rule(MEMBER, "Change the administrator's password inside a guest."),
     "os_compute_api:os-aggregates:add_host": Rule(ADMIN, "Add a host to an aggregate."),
     "os_compute_api:os-aggregates:create": Rule(ADMIN, "Create an aggregate."),
     "os_compute_api:os-aggregates:delete": Rule(ADMIN, "Delete an aggregate."),
@@ -277,6 +278,7 @@ RULES = {
     ),
     "os_compute_api:servers:start": Rule(MEMBER, "Start a server."),
     "os_compute_api:servers:stop": Rule(MEMBER, "Stop a server."),
+    "os_compute_api:servers:trigger_crash_dump": Rule(MEMBER, "Make a guest write a crash dump."),
     "os_compute_api:servers:update": Rule(
         MEMBER, "Change a server's name, description, host name or access addresses."
     ),

@@ -7,7 +7,7 @@ import falcon
 
 from wharfinger.api.errors import NotSupported
 from wharfinger.api.routing import Route
-from wharfinger.api.versions import between, since, until
+from wharfinger.api.versions import since, until
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import ALWAYS, Span
 
@@ -36,7 +36,6 @@ def _gone(feature: str) -> NotSupported:
 
 
 CHANGING_NODES = NotSupported("changing bare-metal nodes through the Compute API: ask ironic itself", 400)
-CRASH_DUMPS = NotSupported("crash dumps")
 OWN_NETWORKS = _gone("networks of its own")
 _NETWORK_ACTIONS = "associate_host disassociate disassociate_host disassociate_project"
 
@@ -51,9 +50,6 @@ LEFT_OUT = [
     *_paths(
         NotSupported("shares"), since("2.97"), "/servers/{server_id}/shares", GET=". /{id}", POST=".", DELETE="/{id}"
     ),
-    *_actions(NotSupported("changing a password inside a guest"), ALWAYS, ACTION, "changePassword"),
-    *_actions(CRASH_DUMPS, since("2.17"), ACTION, "trigger_crash_dump"),
-    *_actions(CRASH_DUMPS, between("2.17", "2.102"), "/os-volumes_boot/{server_id}/action", "trigger_crash_dump"),
 ]
 REMOVED = [
     *_paths(_gone("guest agent builds"), ALWAYS, "/os-agents", GET=".", POST=".", PUT="/{id}", DELETE="/{id}"),

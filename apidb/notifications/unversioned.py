@@ -12,6 +12,7 @@ LONGEST_PROPERTY = 255
 _SAME_NAME = (
     "create", "delete", "pause", "power_off", "power_on", "reboot", "rebuild", "rescue", "resize", "restore", "resume",
     "shelve", "shelve_offload", "shutdown", "snapshot", "soft_delete", "suspend", "unpause", "unrescue", "unshelve",
+    "trigger_crash_dump",
 )  # fmt: skip
 _ACTIONS = {name: name for name in _SAME_NAME} | {
     "live_migration_abort": "live.migration.abort",

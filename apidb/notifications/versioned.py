@@ -35,7 +35,7 @@ VERSIONS = {
 }
 POWER_STATES = {Power.ABSENT: "pending", Power.RESCUED: "running", Power.STOPPED: "shutdown"}
 # Nova has no such task states, and consumers would reject a value that they do not know.
-NON_NOVA_TASK_STATES = ("attaching_", "detaching_", "extending_")
+NON_NOVA_TASK_STATES = ("attaching_", "detaching_", "extending_", "triggering_")
 
 
 def instance(kind: str, server: Server, notifier: Notifier, **more: object) -> Payload:

@@ -599,6 +599,23 @@ class Evacuate(Move, kw_only=True):
         return any(site.up and not site.forced_down for claim, site in facts.claims if claim.disks_id not in current)
 
 
+# Inside the guest
+
+
+class TriggerCrashDump(Command):
+    kind, task_state = "trigger_crash_dump", "triggering_crash_dump"
+    allowed_in = (ACTIVE, PAUSED, RESCUED, ERROR)
+    needs = Ability.CRASH_DUMP
+
+
+class ChangePassword(Command, kw_only=True):
+    kind, task_state = "change-password", "updating_password"
+    allowed_in = (ACTIVE,)
+    needs = Ability.PASSWORD
+
+    admin_password: str
+
+
 # Ports and volumes
 
 

@@ -3,6 +3,8 @@
 It has a table of its own, so that the metadata service can be allowed to insert here and to write nowhere else.
 """
 
+import contextlib
+
 import sqlalchemy as sa
 
 from wharfinger.apidb.schema.tables import servers
@@ -35,6 +37,14 @@ def store_password(connection: sa.Connection, server_id: str, encrypted: str) ->
         connection.execute(passwords.insert(), {"server_id": server_id, "encrypted": encrypted})
     except sa.exc.IntegrityError:
         raise AlreadyStored from None
+
+
+def replace_password(connection: sa.Connection, server_id: str, encrypted: str) -> None:
+    """For a password that the owner has set."""
+    clear_password(connection, server_id)
+    with contextlib.suppress(AlreadyStored):
+        # The guest may have stored one at the same moment.
+        store_password(connection, server_id, encrypted)
 
 
 def clear_password(connection: sa.Connection, server_id: str) -> None:

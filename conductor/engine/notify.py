@@ -33,6 +33,8 @@ NOVA_NAMES = {
     "start": "power_on",
     "stop": "power_off",
 }
+# Nova has no events for these.
+WITHOUT_EVENTS = (commands.ExtendVolume.kind, commands.ChangePassword.kind)
 # The events that an operation starts with, by its name in Nova, if NAME.start is not the only one.
 START_EVENTS = {
     "delete": "delete.start shutdown.start",
@@ -71,6 +73,7 @@ METHODS = {
     "attach-interface": "attach_interface",
     "attach-volume": "attach_volume",
     "build": "build_and_run_instance",
+    "change-password": "set_admin_password",
     "detach-interface": "detach_interface",
     "detach-volume": "detach_volume",
     "evacuate": "rebuild_instance",
@@ -79,6 +82,7 @@ METHODS = {
     "migrate": "resize_instance",
     "offload": "shelve_offload_instance",
     "restart": "start_instance",
+    "trigger_crash_dump": "trigger_crash_dump",
 }
 
 
@@ -139,7 +143,7 @@ def emit(
     fault: Fault | None = None,
     vm_state: VmState | None = None,
 ) -> None:
-    if state.settings.notifications.enabled and operation.kind != commands.ExtendVolume.kind:
+    if state.settings.notifications.enabled and operation.kind not in WITHOUT_EVENTS:
         status.update_shown_fields(state)
         server = replace(state.server, vm_state=vm_state or state.server.vm_state)
         for event in events:

@@ -1,8 +1,9 @@
 """Fills in the secrets of an order as it is sent. The stored order only refers to them.
 
-A volume in an order refers to that volume's export to the claim's host. A guest's spec refers to the operation that has
-the admin password. Each secret is therefore stored once, and a host never gets the details of an export that is known
-to be gone. This code reads the stored form of an action, so that fields from a later release are sent unchanged.
+A volume in an order refers to that volume's export to the claim's host. A guest's spec, or a SetPassword, refers to
+the operation that has the admin password. Each secret is therefore stored once, and a host never gets the details of an
+export that is known to be gone. This code reads the stored form of an action, so that fields from a later release are
+sent unchanged.
 """
 
 from typing import Any

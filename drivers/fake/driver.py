@@ -172,6 +172,25 @@ class FakeDriver(Driver):
         if not self._set_frozen(guest, frozen=False):
             raise DriverError(THAWED_EARLY)
 
+    def inject_nmi(self, guest: GuestRef, interrupt_id: str) -> None:
+        with self._here.locked():
+            found = self._existing(guest)
+            if interrupt_id in found.interrupts:
+                return
+            if not (found.running or found.power is Power.PAUSED):
+                raise DriverError("The guest is not running.")
+            interrupts = (*found.interrupts, interrupt_id)
+            self._here.put(guest.server_id, msgspec.structs.replace(found, interrupts=interrupts))
+
+    def set_password(self, guest: GuestRef, user: str, password: str) -> None:
+        self._here.hold("password")
+        self._here.fail("password")
+        with self._here.locked():
+            if not (found := self._existing(guest)).running:
+                raise DriverError("The guest is not running.")
+            users = tuple(sorted({*found.passwords_set, user}))
+            self._here.put(guest.server_id, msgspec.structs.replace(found, passwords_set=users))
+
     def uptime(self) -> str | None:
         return programs.uptime()
 

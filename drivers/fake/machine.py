@@ -37,6 +37,10 @@ class FakeGuest(msgspec.Struct, frozen=True, kw_only=True):
     lost_power: bool = False
     boots: int = 0
     frozen: bool = False
+    # The ID of each non-maskable interrupt that it has got. It has no kernel to panic.
+    interrupts: tuple[str, ...] = ()
+    # The users whose password was set.
+    passwords_set: tuple[str, ...] = ()
     # Set until a live migration has made it this host's.
     incoming: Literal["open", "closed", "held"] | None = None
     # The guest's earlier power state, once a live migration has stopped it here.

@@ -41,7 +41,7 @@ from wharfinger.drivers.libvirt.hardware.selection import Hardware
 from wharfinger.drivers.libvirt.machine import ARCHITECTURE
 from wharfinger.drivers.libvirt.migration import cold, incoming, sockets
 from wharfinger.drivers.libvirt.migration.outgoing import OutgoingMigrations
-from wharfinger.drivers.libvirt.operations import hotplug, lifecycle, metadata, power
+from wharfinger.drivers.libvirt.operations import agent, hotplug, lifecycle, metadata, power
 from wharfinger.drivers.libvirt.operations.quiesce import Freezer
 from wharfinger.drivers.libvirt.parts import ClaimFiles
 from wharfinger.drivers.libvirt.port_forwarding import PortForwarder
@@ -195,6 +195,14 @@ class LibvirtDriver(Driver):
         with self._call(guest, "thaw the guest") as call:
             if not self.freezer.thaw(call):
                 raise DriverError(THAWED_EARLY)
+
+    def inject_nmi(self, guest: GuestRef, interrupt_id: str) -> None:
+        with self._call(guest, "interrupt the guest") as call:
+            power.inject_nmi(call, interrupt_id)
+
+    def set_password(self, guest: GuestRef, user: str, password: str) -> None:
+        with self._call(guest, "change the password") as call:
+            agent.set_password(call, user, password)
 
     def set_devices(self, guest: GuestRef, vifs: Sequence[Vif], volumes: Sequence[Volume]) -> None:
         with self._call(guest, "change the guest's ports and volumes") as call:

@@ -66,6 +66,8 @@ class Record(Value, frozen=True, kw_only=True):
     rescue_image_id: str | None = None
     # Its agent has been asked to freeze its file systems, and has not thawed them yet.
     frozen: bool = False
+    # The last non-maskable interrupt that was asked for.
+    interrupt_id: str | None = None
     sending: Sending | None = None
 
 

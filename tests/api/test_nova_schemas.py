@@ -84,6 +84,7 @@ def evacuation(ask, admin, server_id):
 def other_actions(ask, admin, server_id):
     for action, details, status in [
         ("reboot", {"type": "HARD"}, "ACTIVE"),
+        ("changePassword", {"adminPass": "new"}, "ACTIVE"),
         ("os-getConsoleOutput", {}, "ACTIVE"),
         ("os-getVNCConsole", {"type": "novnc"}, "ACTIVE"),
         ("os-getSerialConsole", {"type": "serial"}, "ACTIVE"),
@@ -93,6 +94,7 @@ def other_actions(ask, admin, server_id):
         ("createImage", {"name": "copy"}, "ACTIVE"),
         ("createBackup", {"name": "copy", "backup_type": "daily", "rotation": 1}, "ACTIVE"),
         ("injectNetworkInfo", None, "ACTIVE"),
+        ("trigger_crash_dump", None, "ACTIVE"),
         ("removeSecurityGroup", {"name": "default"}, "ACTIVE"),
         ("addSecurityGroup", {"name": "default"}, "ACTIVE"),
         ("os-stop", None, "SHUTOFF"),
@@ -341,6 +343,7 @@ def test_replies_under_the_old_name_of_servers_fit_novas_schemas(schemas, start_
             ("reboot", {"type": "HARD"}, "ACTIVE"),
             ("rebuild", {"imageRef": admin.image_id}, "ACTIVE"),
             ("createImage", {"name": "copy"}, "ACTIVE"),
+            ("trigger_crash_dump", None, "ACTIVE"),
             ("os-stop", None, "SHUTOFF"),
             ("os-start", None, "ACTIVE"),
             ("resize", {"flavorRef": "2"}, "VERIFY_RESIZE"),
@@ -402,9 +405,10 @@ def test_replies_to_actions_fit_novas_schemas(schemas, start_cloud):
     (spare,) = admin.compute.read("/os-services?host=host3")["services"]
     ReplyChecker(schemas, SERVED.last, problems)(admin, "DELETE", "/os-services/{}", spare["id"])
 
+    with_agent = add_image(admin, hw_qemu_guest_agent="yes")
     for version in edges(schemas, COSTLY):
         ask = ReplyChecker(schemas, version, problems)
-        server_id = admin.boot(key_name="key", user_data="YQ==")["id"]
+        server_id = admin.boot(key_name="key", user_data="YQ==", imageRef=with_agent)["id"]
         addresses(ask, admin, server_id, floating_ip["ip"])
         live_migrations(ask, cloud, server_id)
         evacuation(ask, admin, server_id)

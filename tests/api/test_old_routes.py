@@ -116,7 +116,7 @@ def test_what_is_not_served_says_so_and_is_not_found_outside_its_microversions(s
                 continue
             reply = demo.compute.request(route.method, path, body, version=str(version))
             assert "at microversion" in refusal(reply, 404), route
-    assert "changePassword" not in refusal(act(demo, server_id, "dance"), 400)
+    assert "resetNetwork" not in refusal(act(demo, server_id, "dance"), 400)
     demo.delete(server_id)
 
 

@@ -137,3 +137,20 @@ def test_an_order_waits_while_the_export_of_its_volume_is_being_replaced(sim, cl
     sim.at_rest(server_id)
     assert cloud.operations()[-1].result is Result.DONE
     assert list(guest(cloud, server_id)["exports"].values()) == list(cloud.cinder.attachments) != []
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_new_password_is_kept_only_while_its_change_can_still_happen(sim, cloud, orders, is_lost):
+    server_id = sim.boot()
+    orders.lost.add("SetPassword")
+    assert sim.users.ask(server_id, commands.ChangePassword, admin_password=PASSWORD)
+    cloud.until(lambda: orders.sent[-1]["kind"] == "SetPassword")
+    assert orders.sent[-1]["admin_password"] == PASSWORD
+    assert PASSWORD not in repr(pending(cloud))
+    if is_lost:
+        cloud.until(lambda: cloud.operations()[-1].result, 600)
+    orders.lost.clear()
+    cloud.world.run(30)
+    assert cloud.operations()[-1].result is (Result.FAILED if is_lost else Result.DONE)
+    assert guest(cloud, server_id)["passwords_set"] == ([] if is_lost else ["root"])
+    assert PASSWORD not in repr((cloud.claims(), cloud.operations()))

@@ -22,6 +22,8 @@ def optional_calls(sandbox, guest):
         Ability.SUSPEND: lambda: driver.suspend(guest),
         Ability.RESCUE: lambda: driver.rescue(guest, spec.image, spec, 0),
         Ability.SNAPSHOT: lambda: driver.snapshot(guest, new_id()),
+        Ability.CRASH_DUMP: lambda: driver.inject_nmi(guest, new_id()),
+        Ability.PASSWORD: lambda: driver.set_password(guest, "root", "new"),
         Ability.CONSOLE: lambda: driver.open_console(guest, Console.VNC),
         Ability.MIGRATE: lambda: driver.send(guest, 0),
         Ability.LIVE_MIGRATE: lambda: driver.send_live(guest, Offer(), copy_disks=True, urge=no_urge),

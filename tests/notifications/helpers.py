@@ -30,6 +30,7 @@ LIFE = [
     (commands.Rebuild, "rebuild.start rebuild_scheduled exists exists rebuild.end"),
     (commands.Rescue, "rescue.start exists rescue.end"),
     (commands.Unrescue, "unrescue.start unrescue.end"),
+    (commands.TriggerCrashDump, "trigger_crash_dump.start trigger_crash_dump.end"),
     (commands.Snapshot, "snapshot.start snapshot.end"),
     (commands.Backup, "snapshot.start snapshot.end"),
     (commands.Shelve, "shelve.start shelve_offload.start exists shelve.end shelve_offload.end"),

@@ -14,6 +14,9 @@ KINDS = [
 ]
 KINDS.remove(commands.Build)
 KINDS.remove(commands.SoftDelete)
+# These change neither a claim nor a status. test_every_step.py gives them each kind of fault.
+KINDS.remove(commands.TriggerCrashDump)
+KINDS.remove(commands.ChangePassword)
 INTERRUPTIONS = [commands.Delete, commands.Delete, commands.SoftDelete]
 VOLUMES = [[], [], [], [], ["brought"], ["root brought"], ["root made doomed", "brought doomed"], ["made doomed"]]
 VOLUMES += [[], ["root brought agent"], ["root brought quiesce", "brought"], ["shared"], ["shared"]]

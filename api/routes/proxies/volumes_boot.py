@@ -7,6 +7,7 @@ from wharfinger.api.routes.servers.create import create
 from wharfinger.api.versions import overlap, until
 
 ACTIONS = {"confirmResize", "createImage", "os-start", "os-stop", "reboot", "rebuild", "resize", "revertResize"}
+ACTIONS |= {"trigger_crash_dump"}
 
 ROUTES = [
     dataclasses.replace(

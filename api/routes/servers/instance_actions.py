@@ -25,6 +25,7 @@ ACTION_NAMES = {
     "attach-volume": "attach_volume",
     "backup": "createBackup",
     "build": "create",
+    "change-password": "changePassword",
     "confirm": "confirmResize",
     "detach-interface": "detach_interface",
     "detach-volume": "detach_volume",
@@ -41,6 +42,7 @@ ACTION_NAMES = {
 EVENT_NAMES = {
     "abort": "compute_live_migration_abort",
     "build": "compute__do_build_and_run_instance",
+    "change-password": "compute_set_admin_password",
     "confirm": "compute_confirm_resize",
     "delete": "compute_terminate_instance",
     "evacuate": "compute_rebuild_instance",
@@ -51,6 +53,7 @@ EVENT_NAMES = {
     "offload": "compute_shelve_offload_instance",
     "revert": "compute_revert_resize",
     "soft-delete": "compute_soft_delete_instance",
+    "trigger_crash_dump": "compute_trigger_crash_dump",
     "unlock": "api_unlock",
     **{kind: f"compute_{ACTION_NAMES[kind]}" for kind in commands.DEVICE_CHANGES},
 }

@@ -5,22 +5,19 @@ from wharfinger.api.errors import not_found
 from wharfinger.api.routes.servers import dns_names, requested_networks, server_view
 from wharfinger.api.routes.servers.requested_networks import Requested
 from wharfinger.api.routing import Document, Route
-from wharfinger.api.server_changes import new_id, wait_until, wait_until_released, with_devices
+from wharfinger.api.server_changes import await_operation, new_id, wait_until_released, with_devices
 from wharfinger.api.validation import field_types
 from wharfinger.api.validation.checks import ListOf
 from wharfinger.api.validation.schema import Field, Object, wrapped
 from wharfinger.api.versions import since
 from wharfinger.api.views import View, ViewField
-from wharfinger.apidb.records.operation import Result
 from wharfinger.apidb.schema.tables import ATTACHMENTS
-from wharfinger.apidb.servers.queries import find_operation
 from wharfinger.apidb.servers.refusals import ResourceInUse
 from wharfinger.clients.network import Port
 from wharfinger.common.http.errors import HttpError
 
 RULE = "os_compute_api:os-attach-interfaces"
 PATH = "/servers/{server_id}/os-interface"
-ATTACH_SECONDS = 60
 
 
 class NewInterface(Object):
@@ -66,7 +63,9 @@ def attach(call: Call, body: AttachBody) -> Document:
     except ResourceInUse as port:
         raise HttpError(409, f"Port {port} is still in use.") from None
     dns_names.publish(call, published)
-    _await_operation(call)
+    # The reply describes the port, so it waits for the work.
+    if fault := await_operation(call, "the interface was attached"):
+        raise HttpError(fault.code, fault.message)
     port_id = next((item.resource_id for item in call.read(ATTACHMENTS.having, "id", [attachment.id])), None)
     attached = call.backend.networks.as_user(call.token).port(port_id or "")
     if attached is None:
@@ -100,25 +99,6 @@ def _requested(body: NewInterface) -> Requested:
     if body.fixed_ips and not body.net_id:
         raise HttpError(400, "Must input network_id when request IP address")
     return Requested(body.net_id or "", body.port_id, body.fixed_ips[0] if body.fixed_ips else None, body.tag)
-
-
-def _await_operation(call: Call) -> None:
-    """The reply describes the port, so it waits for the work."""
-    key = call.server.id, call.as_request().id
-
-    def is_over() -> bool:
-        """A request queued behind another has no operation yet, and never gets one if the server is deleted."""
-        found = call.read(find_operation, *key)
-        return bool(found.result if found else call.load_server().deleted_at)
-
-    wait_until(is_over, ATTACH_SECONDS)
-    if not is_over():
-        raise HttpError(504, "The interface is not attached yet. The work goes on: see the server's events.")
-    operation = call.read(find_operation, *key)
-    if operation is None or operation.result is Result.PREEMPTED:
-        raise HttpError(409, "A delete or an evacuation of the server came before the interface was attached.")
-    if operation.fault:
-        raise HttpError(operation.fault.code, operation.fault.message)
 
 
 def _from_path(call: Call) -> Port:

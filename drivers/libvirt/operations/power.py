@@ -82,6 +82,18 @@ def suspend(call: GuestContext) -> None:
         call.find()
 
 
+def inject_nmi(call: GuestContext, interrupt_id: str) -> None:
+    """It is recorded first: a lost interrupt can be asked for again, but a second one could spoil the guest's dump."""
+    found = call.wait_until_idle()
+    if found.record and found.record.interrupt_id == interrupt_id:
+        return
+    if not found.active:
+        raise DriverError("The guest is not running.")
+    if found.record:
+        call.update_record(interrupt_id=interrupt_id)
+    found.active.injectNMI()
+
+
 def rescue(call: GuestContext, image: Image, spec: GuestSpec, grace_seconds: int) -> None:
     found = call.wait_until_idle()
     if found.record and found.record.rescue_image_id == image.id and found.power is Power.RESCUED:

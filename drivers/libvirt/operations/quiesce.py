@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import threading
-import xml.etree.ElementTree as ET
 from collections.abc import Callable, Iterator
 
 import libvirt
@@ -11,12 +10,12 @@ import libvirt
 from wharfinger.common.model import Power
 from wharfinger.drivers.base import DriverError, GuestRef, HypervisorUnavailable
 from wharfinger.drivers.libvirt.guest_context import GuestContext
+from wharfinger.drivers.libvirt.operations import agent
 
 LOG = logging.getLogger(__name__)
 
 # The tenant controls the agent, and by default libvirt waits for its reply forever.
 AGENT_SECONDS = 45
-CONNECTED = "devices/channel/target[@name='org.qemu.guest_agent.0'][@state='connected']"
 
 
 class Freezer:
@@ -33,7 +32,7 @@ class Freezer:
         # An agent that is frozen refuses to freeze.
         self.thaw(call)
         found = call.wait_until_idle()
-        if not (found.active and found.power is Power.RUNNING and _has_agent(found.active)):
+        if not (found.active and found.power is Power.RUNNING and agent.is_connected(found.active)):
             raise DriverError("The guest's file systems cannot be frozen, since it runs no QEMU guest agent.")
         call.update_record(frozen=True)
         self.watch(call.guest)
@@ -44,7 +43,7 @@ class Freezer:
         """Returns whether the file systems were still frozen."""
         found, thawed = call.find(), 0
         if found and found.frozen:
-            if found.active and _has_agent(found.active):
+            if found.active and agent.is_connected(found.active):
                 with _asking_agent(found.active, "thaw"):
                     thawed = found.active.fsThaw()
             call.registry.record_thawed(call.guest)
@@ -93,10 +92,6 @@ class Freezer:
         with self._lock:
             if timer := self._timers.pop((guest.server_id, guest.claim_id), None):
                 timer.cancel()
-
-
-def _has_agent(domain: libvirt.virDomain) -> bool:
-    return ET.fromstring(domain.XMLDesc()).find(CONNECTED) is not None
 
 
 @contextlib.contextmanager

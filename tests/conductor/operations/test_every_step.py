@@ -24,6 +24,7 @@ LEADS_TO = {
     VmState.SOFT_DELETED: commands.SoftDelete,
 }
 OPTIONS = {"resize": {"flavor": FLAVORS[1]}, "rebuild": {"image": Image(id="other")}}
+OPTIONS["change-password"] = {"admin_password": "new password"}
 DEVICES = {"new_ports": 1, "volumes": ["brought"]}
 VERDICTS = {"resize": commands.REVERT, "migrate": commands.CONFIRM}
 

@@ -44,6 +44,7 @@ def throttles(sandbox, guest):
     return [{name: disk[name] for name in names if disk[name]} for disk in disks]
 
 
+@pytest.mark.slow
 def test_qemu_limits_each_local_disk_after_every_start_until_the_flavor_changes(sandbox):
     driver = sandbox.driver
     guest = sandbox.spawn(spec_with(sandbox, disk_read_bytes_sec=10**7, disk_total_iops_sec=300, cpu_quota=-1))

@@ -1,5 +1,6 @@
-"""Server actions that do not move the guest: power, rescue, network data and the console log."""
+"""Server actions that do not move the guest: power, rescue, crash dumps, network data and the console log."""
 
+import dataclasses
 import re
 
 import sqlalchemy as sa
@@ -11,10 +12,10 @@ from wharfinger.api.routes.servers.host_check import HostCheck
 from wharfinger.api.routing import Document, command_action, server_action
 from wharfinger.api.server_changes import new_id, submit, with_devices, with_locked_server
 from wharfinger.api.server_inputs import choose_password, is_volume_snapshot, shown_password
-from wharfinger.api.validation.checks import Choice, Integer, Nullable
+from wharfinger.api.validation.checks import Choice, Integer, Nullable, null
 from wharfinger.api.validation.field_types import TEXT, UUID
 from wharfinger.api.validation.schema import Field, Object, wrapped
-from wharfinger.api.versions import until
+from wharfinger.api.versions import since, until
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.refusals import NeedsRescueImage
 from wharfinger.apidb.servers.requests import LockedServer
@@ -61,6 +62,10 @@ def rescue(call: Call, body: RescueBody | None) -> Document:
     return shown_password(call, password)
 
 
+def trigger_crash_dump(call: Call, _: None) -> None:
+    submit(call, commands.TriggerCrashDump())
+
+
 def inject_network_info(call: Call) -> None:
     """No driver writes into a guest, so this only refreshes the network data in the metadata service."""
     with_devices(call, lambda devices: devices.refresh_ports(), "injectNetworkInfo")
@@ -90,6 +95,10 @@ ROUTES = [
     server_action("injectNetworkInfo", inject_network_info, "os_compute_api:os-admin-actions:inject_network_info"),
     server_action("reboot", reboot, "os_compute_api:servers:reboot", REBOOT),
     server_action("rescue", rescue, "os_compute_api:os-rescue", Nullable(RescueBody), status=200),
+    dataclasses.replace(
+        server_action("trigger_crash_dump", trigger_crash_dump, "os_compute_api:servers:trigger_crash_dump", null),
+        versions=since("2.17"),
+    ),
     server_action(
         "os-getConsoleOutput",
         console_output,

@@ -77,6 +77,27 @@ def _try_bus(conf: cfg.ConfigOpts, url: str) -> None:
         print(f"Warning: {problem}", file=sys.stderr)
 
 
+def peer(config_arguments: Sequence[str], group: str, names: Sequence[str]) -> None:
+    if not NAME.fullmatch(group):
+        raise SetupError("A peer group's name is 1 to 63 letters, digits, dots, dashes or underscores.")
+    members = [cell.name for cell in _set_peer_group(config_arguments, names, group) if cell.peer_group == group]
+    print(f"The peer group {group} has the cell(s) {', '.join(members)}.")
+
+
+def unpeer(config_arguments: Sequence[str], names: Sequence[str]) -> None:
+    _set_peer_group(config_arguments, names, None)
+    print(f"The cell(s) {', '.join(names)} have no peers. Moves that already have a destination continue.")
+
+
+def _set_peer_group(config_arguments: Sequence[str], names: Sequence[str], group: str | None) -> list[cells.Cell]:
+    for name in names:
+        if not NAME.fullmatch(name):
+            raise SetupError(f"There is no cell named {name!r}.")
+    with api_database(config_arguments) as (_, database):
+        database.write(lambda connection: cells.set_peer_group(connection, names, group))
+        return database.read(cells.load_cells)
+
+
 def show(config_arguments: Sequence[str]) -> None:
     def load(connection: sa.Connection) -> tuple[list[cells.Cell], dict[str, str], dict[str, int], Counter[str]]:
         working = sa.select(tables.hosts.c.cell).where(tables.hosts.c.up, ~tables.hosts.c.forced_down)
@@ -86,12 +107,14 @@ def show(config_arguments: Sequence[str]) -> None:
     with api_database(config_arguments) as (conf, database):
         known, urls, hosts, hosts_up = database.snapshot(load)
         now = database.now()
-    rows = [("NAME", "STATE", "HOSTS", "UP", "BUS")]
+    rows = [("NAME", "STATE", "HOSTS", "UP", "BUS", "PEERS")]
     for cell in known:
         silent = is_silent(cell.heard_at, now, conf.service_down_time)
         state = "never-heard" if not cell.heard_at else "silent" if silent else "up"
         up = "?" if silent else str(hosts_up[cell.name])
-        rows.append((cell.name, state, str(hosts.get(cell.name, 0)), up, _masked(urls[cell.name])))
+        rows.append(
+            (cell.name, state, str(hosts.get(cell.name, 0)), up, _masked(urls[cell.name]), cell.peer_group or "-")
+        )
     print_table(rows)
 
 

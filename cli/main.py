@@ -78,6 +78,11 @@ def _parser() -> argparse.ArgumentParser:
         _command_with_config(cell, "update", "change the address or the login of a cell's bus", _cell_update)
     )
     _command_with_config(cell, "list", "show each cell with its health, hosts and bus", _cell_list)
+    peer = _command_with_config(cell, "peer", "declare that the hosts of cells can reach each other", _cell_peer)
+    peer.add_argument("names", nargs="+", metavar="NAME")
+    peer.add_argument("--group", required=True, help="the cells join this peer group, and leave any other")
+    unpeer = _command_with_config(cell, "unpeer", "take cells out of their peer group", _cell_unpeer)
+    unpeer.add_argument("names", nargs="+", metavar="NAME")
     remove = _command_with_config(
         cell, "remove", "remove a cell that has no server or claim, and its hosts", _cell_remove
     )
@@ -260,6 +265,18 @@ def _cell_list(arguments: argparse.Namespace) -> None:
     from wharfinger.cli import cell
 
     cell.show(_config_arguments(arguments))
+
+
+def _cell_peer(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli import cell
+
+    cell.peer(_config_arguments(arguments), arguments.group, arguments.names)
+
+
+def _cell_unpeer(arguments: argparse.Namespace) -> None:
+    from wharfinger.cli import cell
+
+    cell.unpeer(_config_arguments(arguments), arguments.names)
 
 
 def _cell_remove(arguments: argparse.Namespace) -> None:

@@ -160,6 +160,12 @@ class ImageClient:
         """Create an image without data, owned by the token's project."""
         self._glance.call("POST", "images", token, json=fields)
 
+    def create_private(self, image_id: str, server_id: str, disk_format: str) -> None:
+        """Create an image without data in the service user's project, where no user can see or change it."""
+        names = {"id": image_id, "name": f"move-of-{server_id}", "instance_uuid": server_id}
+        formats = {"disk_format": disk_format, "container_format": "bare"}
+        self._glance.call("POST", "images", None, json={**names, **formats, "visibility": "private"})
+
     def add_member(self, token: str, image_id: str, project_id: str) -> None:
         """Let a project use a shared image. As with any such image, the project lists it only after accepting it."""
         self._glance.call("POST", f"images/{image_id}/members", token, json={"member": project_id})

@@ -42,6 +42,12 @@
 #   GET /servers/{server_id}/topology
 #"compute:server:topology:index": "rule:project_reader_or_admin"
 
+# Let a resize or cold migration go to another cell. Without it, the server stays in its cell.
+#   POST /servers/{server_id}/action (resize)
+#   POST /os-volumes_boot/{server_id}/action (resize)
+#   POST /servers/{server_id}/action (migrate)
+#"compute:servers:resize:cross_cell": "!"
+
 # Choose a new server's `host` or `hypervisor_hostname`.
 #   POST /servers
 #   POST /os-volumes_boot

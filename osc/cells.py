@@ -30,7 +30,8 @@ class ListCells(Command, command.Lister):
                 *(cell["hosts"][key] for key in HOSTS),
                 cell["claims"],
                 cell["releasing"],
+                cell.get("peer_group") or "",
             )
             for cell in self.client.get("/cells")["cells"]
         ]
-        return ["Name", "Health", "Last Heard", *HOSTS.values(), "Claims", "Releasing"], rows
+        return ["Name", "Health", "Last Heard", *HOSTS.values(), "Claims", "Releasing", "Peer Group"], rows

@@ -61,13 +61,17 @@ class _Begin(_Report):
             "--parallel", type=int, metavar="<count>", help="Move this many servers at once (default: 2)"
         )
         parser.add_argument("--reason", metavar="<reason>", help="The disabled reason to set on the host's service")
+        peers = "Also use the peers of the host's cell, for a server that finds no host in its own"
+        parser.add_argument("--cross-cell", action="store_true", default=None, help=peers)
         either = parser.add_mutually_exclusive_group()
         either.add_argument("--dry-run", action="store_true", help="Show where each server would go, and move none")
         _add_wait(either)
         return parser
 
     def begin(self, path: str, arguments: Namespace, *more: str) -> tuple[list[str], list[Any]]:
-        given = {name: getattr(arguments, name) for name in ("host", "parallel", "reason", "dry_run", *more)}
+        given = {
+            name: getattr(arguments, name) for name in ("host", "parallel", "reason", "cross_cell", "dry_run", *more)
+        }
         reply = self.client.post(path, {name: value for name, value in given.items() if value is not None})
         if arguments.dry_run:
             return self.report_dry_run(reply["rehearsal"])

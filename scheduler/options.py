@@ -53,6 +53,11 @@ OPTIONS = [
     cfg.FloatOpt(
         "build_failure_weight_multiplier", default=1e6, help="A positive value avoids hosts with recent build failures."
     ),
+    cfg.FloatOpt(
+        "cross_cell_move_weight_multiplier",
+        default=1e6,
+        help="For a move that may leave its cell, a positive value prefers that cell, and a negative value the others.",
+    ),
     # With Nova's default of 1.0, the four weighers that spread servers would outweigh this one.
     cfg.FloatOpt(
         "soft_affinity_weight_multiplier", default=10.0, min=0.0, help="The weight of a soft-affinity policy."

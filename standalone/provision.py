@@ -30,6 +30,7 @@ from wharfinger.standalone.plan import ADMINISTRATOR, API_DATABASE, Plan, conduc
 from wharfinger.standalone.services import seed
 from wharfinger.standalone.supervisor import Command, Supervisor
 
+PEER_GROUP = "local"
 BUILD_DEMO_IMAGE = """
 from wharfinger.common.errors import SetupError
 from wharfinger.standalone import demo_image
@@ -49,6 +50,9 @@ def prepare_databases(plan: Plan, admin_project_id: str) -> None:
         database.write(lambda connection: _register_cells(connection, plan))
         database.write(lambda connection: enrol_hosts(connection, plan))
         key_rotation.encrypt_all(database)
+        if not (marker := plan.folder.seed_marker("peers")).exists():
+            database.write(lambda connection: cells.set_peer_group(connection, plan.layout.cells, PEER_GROUP))
+            write_file(marker, "")
         if not (marker := plan.folder.seed_marker("flavors")).exists():
             database.write(_add_flavors)
             write_file(marker, "")

@@ -42,6 +42,7 @@ def index(call: Call) -> Document:
             "name": cell.name,
             "health": _health(cell, its_hosts, silent=silent[cell.name]),
             "heard_ago": round(max(call.now - cell.heard_at, 0), 1) if cell.heard_at else None,
+            "peer_group": cell.peer_group,
             "hosts": its_hosts,
             "claims": held.get((cell.name, False), 0),
             "releasing": held.get((cell.name, True), 0),

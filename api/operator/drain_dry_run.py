@@ -61,7 +61,11 @@ def _request(occupancy: DrainPlanner, party: MoveGroup, server_id: str) -> HostR
     assert occupant.current_claim
     assert purpose
     spec = RequestSpec(
-        purpose=purpose, zone=server.pinned_zone, storage_id=party.storage_for(server_id), party=party.resources
+        purpose=purpose,
+        zone=server.pinned_zone,
+        storage_id=party.storage_for(server_id),
+        party=party.resources,
+        cell_scope=party.cell_scope,
     )
     return spec.request(
         server, [occupant.current_claim, *occupant.releasing], occupancy.sites, has_volumes=bool(server.volumes)

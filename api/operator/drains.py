@@ -27,6 +27,7 @@ class _Emptying(Object):
     host = Field(field_types.NAME, required=True)
     parallel = Field(Integer(1, MAX_PARALLEL), default=DEFAULT_PARALLEL)
     reason = Field(field_types.NAME)
+    cross_cell = Field(boolean, default=False)
     dry_run = Field(boolean, default=False)
 
 
@@ -54,6 +55,7 @@ def begin(call: Call, body: NewDrain | NewEvacuation) -> Document:
         parallel=body.parallel,
         live_only=isinstance(body, NewDrain) and body.live_only,
         discards_disks=isinstance(body, NewEvacuation) and body.discard_disks,
+        crosses_cells=body.cross_cell,
         request=call.as_request(),
     )
     if body.dry_run:
@@ -135,6 +137,7 @@ def _summary(drain: Drain, counts: dict[Progress, int]) -> Document:
         "parallel": drain.parallel,
         "live_only": drain.live_only,
         "discard_disks": drain.discards_disks,
+        "cross_cell": drain.crosses_cells,
         "user_id": drain.request.user_id,
         "started_at": to_second(drain.request.now),
         "finished_at": drain.finished_at and to_second(drain.finished_at),

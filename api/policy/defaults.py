@@ -12,6 +12,7 @@ from wharfinger.common.http.auth import Caller
 from wharfinger.common.http.policy import Policy, cache_briefly
 
 ANYONE = "@"
+NOBODY = "!"
 ADMIN = "rule:context_is_admin"
 MANAGER = "rule:project_manager_or_admin"
 MEMBER = "rule:project_member_or_admin"
@@ -63,6 +64,11 @@ RULES = {
     "service_or_admin": Rule(f"rule:service_api or {ADMIN}", "The default for requests from other OpenStack services."),
     "compute:aggregates:images": Rule(ADMIN, "Ask the hosts of an aggregate to cache images."),
     "compute:server:topology:index": Rule(READER, "Show a server's NUMA topology."),
+    "compute:servers:resize:cross_cell": Rule(
+        NOBODY,
+        "Let a resize or cold migration go to another cell. Without it, the server stays in its cell.",
+        ["os_compute_api:servers:resize", "os_compute_api:os-migrate-server:migrate"],
+    ),
     "compute:servers:create:requested_destination": Rule(
         ADMIN, "Choose a new server's `host` or `hypervisor_hostname`.", _CREATE
     ),

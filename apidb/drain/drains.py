@@ -53,6 +53,8 @@ class Drain(msgspec.Struct, kw_only=True):
     live_only: bool = True
     # A server whose disks cannot be kept is rebuilt from its image.
     discards_disks: bool = False
+    # Servers may go to the peers of the host's cell.
+    crosses_cells: bool = False
     status: Status = Status.RUNNING
     request: Request
     finished_at: float | None = None
@@ -124,6 +126,7 @@ drains = table(
     required("parallel", sa.Integer),
     required("live_only", sa.Boolean),
     required("discards_disks", sa.Boolean, server_default=sa.false()),
+    required("crosses_cells", sa.Boolean, server_default=sa.false()),
     required("status", Choice(Status)),
     required("request", Json(Request)),
     optional("finished_at", TIME, index=True),

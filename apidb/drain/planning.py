@@ -39,6 +39,7 @@ from wharfinger.apidb.servers.refusals import (
 )
 from wharfinger.apidb.servers.server_records import ServerRecords
 from wharfinger.common.model import resources_of
+from wharfinger.common.protocol.messages import CellScope
 
 COMMANDS: Mapping[MoveMethod, Callable[[], commands.Move]] = {
     MoveMethod.LIVE: commands.LiveMigrate,
@@ -113,6 +114,7 @@ class MoveGroup:
     follows: bool = False
     # The shared storage with the disks that their evacuation keeps.
     storage_id: str | None = None
+    cell_scope: CellScope = CellScope.OWN
 
     def storage_for(self, server_id: str) -> str | None:
         """This also applies to a member with no local disks, since it may be the one that chooses the host."""
@@ -121,6 +123,7 @@ class MoveGroup:
     def command_for(self, server_id: str, avoided_nodes: Collection[str] = ()) -> commands.Move:
         command = COMMANDS[self.methods[server_id]]()
         command.party, command.failed_nodes = self.resources, sorted(avoided_nodes)
+        command.cell_scope = self.cell_scope
         if isinstance(command, commands.Evacuate):
             command.storage_id = self.storage_for(server_id)
         return command
@@ -231,7 +234,8 @@ class DrainPlanner(LoadedServers):
             delays |= dict.fromkeys(methods, Delay(Progress.WAITING, reason))
         elif methods:
             resources = self._total(methods) if len(members) > 1 else None
-            plan.move_groups.append(MoveGroup(methods, group_id, resources, follows, self._storage(methods)))
+            scope = CellScope.PEERS if self._drain.crosses_cells else CellScope.OWN
+            plan.move_groups.append(MoveGroup(methods, group_id, resources, follows, self._storage(methods), scope))
         plan.delays.update(delays)
 
     def _storage(self, methods: Mapping[str, MoveMethod]) -> str | None:

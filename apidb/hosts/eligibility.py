@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from wharfinger.apidb.hosts.sites import Site, is_silent
-from wharfinger.common.protocol.messages import HostRequest
+from wharfinger.common.protocol.messages import CellScope, HostRequest
 
 
 class StateRule(NamedTuple):
@@ -54,7 +54,9 @@ def location_rules(request: HostRequest) -> Iterator[FieldRule]:
         yield FieldRule("not the requested host", "host", (request.host,))
     if request.node is not None:
         yield FieldRule("not the requested node", "node", (request.node,))
-    if request.cell is not None:
+    if request.cell_scope is CellScope.PEERS and request.cell_group is not None:
+        yield FieldRule("in a cell that is not a peer", "cell_group", (request.cell_group,))
+    elif request.cell is not None and request.cell_scope is not CellScope.ANY:
         yield FieldRule("in another cell", "cell", (request.cell,))
     if request.source_node_id is not None and request.reusable is None:
         yield FieldRule("the server's own host", "node_id", (request.source_node_id,), excludes=True)

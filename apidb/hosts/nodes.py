@@ -26,6 +26,7 @@ _SITE_COLUMNS = (
     *hosts.c["boot_id", "release", "zone", "in_doubt", "problem", "removed", "failed_builds", "build_failed_at"],
     *cells.c["name", "heard_at"],
     hosts.c.fence_id,
+    cells.c.peer_group,
 )
 _SITE = Document(nodes, Site.__struct_fields__, **dict(zip(Site.__struct_fields__, _SITE_COLUMNS, strict=True)))
 _SITES = sa.select(_SITE).select_from(nodes.join(hosts).join(cells))

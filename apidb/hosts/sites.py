@@ -60,6 +60,8 @@ class Site(msgspec.Struct, frozen=True):
     cell_heard_at: float
     # The confirmed fence that forced the host down.
     fence_id: str | None = None
+    # The peer group of its cell.
+    cell_group: str | None = None
 
     @property
     def enabled(self) -> bool:
@@ -82,6 +84,10 @@ class Site(msgspec.Struct, frozen=True):
     def is_bare_metal(self) -> bool:
         """For scheduler plugins. Other code asks what the driver does."""
         return self.binds_ports
+
+    def is_peer_of(self, other: "Site") -> bool:
+        """Whether the two hosts can reach each other, and are believed about the storage that they share."""
+        return self.cell == other.cell or (self.cell_group is not None and self.cell_group == other.cell_group)
 
     def reach(self, now: float, service_down_time: float) -> Reach:
         silent = is_silent(self.cell_heard_at, now, service_down_time)

@@ -33,6 +33,10 @@ class ImageRequest(Value, frozen=True, kw_only=True, tag="image"):
     publish: bool = False
     # For a backup: how many backups of its type are kept once it is complete, including this one.
     rotation: int | None = None
+    # The image carries the root disk to another cell. It is the service's own, and is always deleted.
+    in_transit: bool = False
+    # With `in_transit`, until the host has uploaded the disk: the format with which the image is created.
+    create_as: str | None = None
 
 
 class VolumeRequest(Value, frozen=True, kw_only=True, tag="volume"):

@@ -46,6 +46,8 @@ cells = table(
     required("name", NAME, primary_key=True),
     required("transport_url", EncryptedText),
     required("heard_at", TIME),
+    # Cells with the same value are peers: their hosts can reach each other.
+    optional("peer_group", NAME),
 )
 
 hosts = table(

@@ -40,7 +40,7 @@ from wharfinger.common.guest.disks import ephemeral_sizes_gb, local_disks
 from wharfinger.common.guest.hardware import FLAVOR, IMAGE, Kind, Requested
 from wharfinger.common.model import CLASS, Flavor, Image, InjectedFile, resources_of
 from wharfinger.common.properties import Use
-from wharfinger.common.protocol.messages import Purpose
+from wharfinger.common.protocol.messages import CellScope, Purpose
 
 ACTIVE, STOPPED, PAUSED, SUSPENDED = VmState.ACTIVE, VmState.STOPPED, VmState.PAUSED, VmState.SUSPENDED
 RESCUED, ERROR = VmState.RESCUED, VmState.ERROR
@@ -200,6 +200,8 @@ class Scheduled(Command, kw_only=True):
     party: dict[str, int] | None = None
     # The nodes to avoid. The operation adds each node on which it fails.
     failed_nodes: list[str] = []
+    # Only a move is bound to a cell.
+    cell_scope: CellScope = CellScope.OWN
 
 
 # Creating and deleting

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from wharfinger.apidb.hosts.sites import Site
 from wharfinger.apidb.records.claim import Claim
 from wharfinger.apidb.records.server import Server
+from wharfinger.common.abilities import Ability
+from wharfinger.common.guest.disks import ephemeral_sizes_gb, local_disks
 from wharfinger.common.model import DISK, Flavor, Image, Value, Vif, resources_of
-from wharfinger.common.protocol.messages import HostRequest, Purpose
+from wharfinger.common.protocol.messages import CellScope, HostRequest, Purpose
 
 # After an evacuation, an unshelve or a rebuild, a host that lacks the guest's machine type chooses another.
 _KEEP_MACHINE = (Purpose.RESIZE, Purpose.MIGRATION, Purpose.LIVE_MIGRATION)
@@ -30,6 +32,7 @@ class RequestSpec(Value, frozen=True, kw_only=True):
     evacuated_host_id: str | None = None
     # With the purpose REBUILD: `image` is for a rescue.
     rescues: bool = False
+    cell_scope: CellScope = CellScope.OWN
 
     def request(
         self,
@@ -75,6 +78,8 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             node=self.node,
             forced=self.forced,
             cell=source.cell if source else None,
+            cell_group=source.cell_group if source else None,
+            cell_scope=possible_scope(self.cell_scope, server, source) if source else CellScope.OWN,
             source_node_id=current_claim.node_id if current_claim else None,
             source_host_id=current_claim.host_id if current_claim else None,
             source_hypervisor_type=source.hypervisor_type if source else None,
@@ -89,6 +94,17 @@ class RequestSpec(Value, frozen=True, kw_only=True):
             evacuated_host_id=self.evacuated_host_id,
             request_id=request_id,
         )
+
+
+def possible_scope(wanted: CellScope, server: Server, source: Site) -> CellScope:
+    """An image carries only the root disk, so a server with other data on its host stays among its cell's peers."""
+    if wanted is not CellScope.ANY:
+        return wanted
+    flavor, image = server.flavor, server.image
+    has_tpm = "hw:tpm_version" in flavor.extra_specs or "hw_tpm_version" in image.properties
+    has_more = has_tpm or ephemeral_sizes_gb(local_disks(flavor, image, server.boot.local_disks))
+    is_able = {Ability.SNAPSHOT, Ability.REBUILD} <= set(source.abilities)
+    return CellScope.ANY if is_able and not has_more else CellScope.PEERS
 
 
 def _file_systems(server: Server) -> tuple[str, ...]:

@@ -61,6 +61,15 @@ class Purpose(enum.StrEnum):
     REBUILD = "rebuild"
 
 
+class CellScope(enum.StrEnum):
+    """The cells to which a move may go."""
+
+    OWN = "own"
+    PEERS = "peers"
+    # Only for a resize or cold migration. To a cell that is not a peer, the root disk goes through the image service.
+    ANY = "any"
+
+
 class HostRequest(Value, frozen=True, kw_only=True):
     server_id: str
     project_id: str
@@ -84,8 +93,10 @@ class HostRequest(Value, frozen=True, kw_only=True):
     forced: bool = False
     hints: dict[str, Any] = {}
     group_id: str | None = None
-    # Where the server is now. A move stays in its cell.
+    # Where the server is now, and that cell's peer group.
     cell: str | None = None
+    cell_group: str | None = None
+    cell_scope: CellScope = CellScope.OWN
     source_node_id: str | None = None
     source_host_id: str | None = None
     # The destination must have the same type of driver as the source.

@@ -71,6 +71,7 @@ class FindingKind(enum.StrEnum):
     LEAKED_DEVICE = "leaked port or attachment"
     AWAITING_RELEASE = "awaiting release"
     FOREIGN_NODE = "node of another host"
+    CELLS_NOT_PEERS = "move between cells that are not peers"
     NOT_ACCEPTED = "description not accepted"
     RESTORING = "restore not ended"
     RECOVERY_PAUSED = "recovery paused"

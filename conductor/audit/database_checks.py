@@ -10,11 +10,13 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.hosts import differences, fences, node_takeover
 from wharfinger.apidb.hosts.inconsistencies import is_restoring
+from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.hosts.recovery_pause import load_pause
 from wharfinger.apidb.records.attachment import Goal
 from wharfinger.apidb.records.claim import Claim, Fence, FenceEvidence, Release
 from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.schema.tables import attachments, claims, nodes, operations, servers
+from wharfinger.apidb.servers import commands
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
 from wharfinger.common.protocol.operator_calls import Finding, FindingKind
@@ -149,15 +151,38 @@ def leaks_on_other_providers(connection: sa.Connection) -> Iterator[Finding]:
 
 def unfreed_devices(connection: sa.Connection) -> Iterator[Finding]:
     """Skips servers with an active operation, because `attempts` counts over the device's whole life."""
-    query = sa.select(*attachments.c["server_id", "resource_id"]).where(
+    query = sa.select(*attachments.c["server_id", "resource_id", "kind"]).where(
         attachments.c.goal == Goal.RELEASED,
         attachments.c.retry_at > 0,
         attachments.c.attempts > RETRIES_BEFORE_FINDING,
         ~sa.exists().where(operations.c.active_for == attachments.c.server_id),
     )
-    for server_id, resource_id in connection.execute(query):
-        detail = f"Neutron or Cinder has not freed {resource_id or 'a port or volume'} yet. See the conductor's log."
+    for server_id, resource_id, kind in connection.execute(query):
+        service = "Glance" if kind == "image" else "Neutron or Cinder"
+        detail = f"{service} has not freed {resource_id or 'a port or volume'} yet. See the conductor's log."
         yield Finding(trouble=FindingKind.AWAITING_RELEASE, server_id=server_id, resource_id=resource_id, detail=detail)
+
+
+def moves_without_peers(connection: sa.Connection) -> Iterator[Finding]:
+    """A claim checks that the cells are peers, so this finds only moves whose cells have been separated since."""
+    old, new = claims.alias(), claims.alias()
+    direct = operations.c.kind.in_([commands.LiveMigrate.kind, commands.Evacuate.kind])
+    query: sa.Select[*tuple[Any, ...]] = (
+        sa.select(operations.c.active_for, old.c.node_id, new.c.node_id)
+        .join(old, (old.c.server_id == operations.c.active_for) & (old.c.holder_id == operations.c.id))
+        .join(new, (new.c.server_id == operations.c.active_for) & (new.c.operation_id == operations.c.id))
+        .where(operations.c.active_for.is_not(None), ~old.c.releasing, ~new.c.releasing)
+        .where(direct | (old.c.disks_id == new.c.disks_id))
+    )
+    moves = connection.execute(query).all()
+    sites = load_sites(connection, {node_id for _, *ends in moves for node_id in ends})
+    for server_id, source, destination in ((key, sites[one], sites[other]) for key, one, other in moves):
+        if not source.is_peer_of(destination):
+            detail = (
+                f"Its move to {destination.host} needs the cells {source.cell} and {destination.cell} to stay "
+                "connected until it ends."
+            )
+            yield Finding(trouble=FindingKind.CELLS_NOT_PEERS, host=source.host, server_id=server_id, detail=detail)
 
 
 def blocked_takeovers(connection: sa.Connection) -> Iterator[Finding]:
@@ -200,6 +225,7 @@ CLOUD_WIDE: tuple[Callable[[sa.Connection], Iterable[Finding]], ...] = (
     servers_without_claims,
     leaks_on_other_providers,
     unfreed_devices,
+    moves_without_peers,
     blocked_takeovers,
     unaccepted_descriptions,
     failed_fences,

@@ -66,7 +66,8 @@ def _add_claim(
     copy_id = None
     if source := state.current_claim:
         source.holder_id = operation.id
-        if site.storage_id and site.storage_id == state.site(source).storage_id:
+        old_site = state.site(source)
+        if site.storage_id and site.storage_id == old_site.storage_id and site.is_peer_of(old_site):
             disks_id = source.disks_id
             copy_id = source.copy_id if DISK in (request.reusable or {}) else claim_id
     claim = Claim(

@@ -167,6 +167,9 @@ def _recheck_after_late_result(state: ServerState, sent: Attachment) -> None:
             attempts=sent.attempts,
         )
         state.attachments.append(item)
+    elif isinstance(sent, ImageAttachment) and sent.request.create_as:
+        again = {"position": next_position(state.attachments), "goal": Goal.RELEASED, "progress": Pending()}
+        state.attachments.append(msgspec.structs.replace(sent, **again))
     if isinstance(item, PortAttachment) and isinstance(sent, PortAttachment):
         item.may_have_standby |= sent.may_have_standby
 

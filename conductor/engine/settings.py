@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 
 from wharfinger.apidb.notifications.notifier import NotificationSettings
+from wharfinger.common.protocol.messages import CellScope
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecoverySettings:
     enabled: bool
+    cell_scope: CellScope
     opt_in: bool
     delay: float
     max_silent_percent: int

@@ -10,6 +10,7 @@ from wharfinger.apidb.records.attachment import (
     DeviceAttachment,
     Goal,
     ImageAttachment,
+    ImageRequest,
     Pending,
     PortAttachment,
     Running,
@@ -18,6 +19,7 @@ from wharfinger.apidb.records.attachment import (
 from wharfinger.apidb.records.claim import Claim, FenceEvidence
 from wharfinger.apidb.records.operation import MigrationStatus, Operation, Result
 from wharfinger.apidb.records.server import Fault, Server
+from wharfinger.apidb.servers.attachments import next_position
 from wharfinger.apidb.servers.request_spec import RequestSpec
 from wharfinger.common.actions import Action, PowerOn, Rebuild, SendLive, Spawn
 from wharfinger.common.model import Flavor, GuestSpec, Image, InjectedFile, Power
@@ -148,6 +150,15 @@ class StepContext(Generic[S]):
 
     def bind_ports_to(self, claim: Claim | None) -> None:
         devices.bind_ports(self.state, *filter(None, [claim]))
+
+    def add_image(self, request: ImageRequest) -> ImageAttachment:
+        """Record an image that a reconcile task creates, once `verify_image` asks for it."""
+        image_id, position = self.state.txn.new_id(), next_position(self.state.attachments)
+        image = ImageAttachment(
+            id=image_id, server_id=self.server.id, position=position, request=request, resource_id=image_id
+        )
+        self.state.attachments.append(image)
+        return image
 
     def release(self, claim: Claim) -> None:
         claims.release(self.state, claim)

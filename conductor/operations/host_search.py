@@ -18,7 +18,8 @@ class HostSearch(commands.Scheduled):
 
     def request_spec(self, purpose: Purpose, zone: str | None, **more: Any) -> RequestSpec:
         more |= {"host": self.host, "node": self.node, "forced": self.forced, "party": self.party}
-        return RequestSpec(purpose=purpose, zone=zone, failed_nodes=tuple(self.failed_nodes), **more)
+        more |= {"failed_nodes": tuple(self.failed_nodes), "cell_scope": self.cell_scope}
+        return RequestSpec(purpose=purpose, zone=zone, **more)
 
     def record_fault(self, fault: Fault | None) -> None:
         earlier = self.fault

@@ -5,23 +5,30 @@ the server to its source, with its old flavor and power state. A failed revert l
 
 Each side disconnects the volumes as soon as its guest is stopped, because Cinder protects only one attachment of each
 volume.
+
+Hosts of cells that are not peers never contact each other. The source uploads the root disk to an image, and the
+destination builds the guest from that.
 """
 
 import msgspec
 
 from wharfinger.apidb.hosts.sites import Reach
+from wharfinger.apidb.records.attachment import ImageRequest
 from wharfinger.apidb.records.claim import Claim, FenceEvidence
 from wharfinger.apidb.records.operation import MigrationStatus, Signal
 from wharfinger.apidb.records.server import Fault, VmState
 from wharfinger.apidb.servers import commands
-from wharfinger.common.actions import Action, CheckPower, PowerOff, PowerOn, Receive, Send, unpack
+from wharfinger.apidb.servers.request_spec import possible_scope
+from wharfinger.common.actions import Action, CheckPower, PowerOff, PowerOn, Rebuild, Receive, Send, unpack
 from wharfinger.common.model import Flavor, Power
-from wharfinger.common.protocol.messages import Purpose
-from wharfinger.conductor.engine import claims, devices
+from wharfinger.common.protocol.messages import CellScope, Purpose
+from wharfinger.conductor.engine import attachments, claims, devices
 from wharfinger.conductor.engine.step_context import FENCING_SECONDS, StepContext
 from wharfinger.conductor.engine.waits import StepName, Wait
 from wharfinger.conductor.engine.workflow import End, Then, Workflow
 from wharfinger.conductor.operations.host_search import HostSearch
+from wharfinger.conductor.operations.shelve import image_to_restore
+from wharfinger.conductor.operations.snapshot import upload_image
 
 
 class Resize(commands.ColdMove, HostSearch):
@@ -34,6 +41,10 @@ class Resize(commands.ColdMove, HostSearch):
     needs_user_confirm: bool = msgspec.field(name="distrusted", default=False)
     # The revert in progress stands in for an evacuation, so the operator has stated that the destination is off.
     evacuates: bool = False
+    # The destination's cell is not a peer of the source's.
+    by_image: bool = False
+    # The complete or incomplete image of the root disk. A later attempt on another host uses it again.
+    image_id: str = ""
 
 
 RESIZE = Workflow(commands.Resize, Resize)
@@ -58,14 +69,22 @@ def find_host(ctx: StepContext[Resize]) -> Then:
 @RESIZE.step("send")
 def send(ctx: StepContext[Resize]) -> Then:
     ctx.set_task_state("resize_migrating", MigrationStatus.MIGRATING)
-    ctx.data.source_stopped = True
+    if _needs_image(ctx):
+        ctx.data.by_image = True
+        return ctx.go_to(create_image)
+    ctx.data.source_stopped, ctx.data.by_image = True, False
     action = Send(ctx.shutdown_timeout, devices.without_volumes(ctx.state, ctx.source))
     return ctx.order(ctx.source, action, within=ctx.settings.transfer_timeout, then=bind_ports, otherwise=roll_back)
 
 
 @RESIZE.step("bind_ports")
 def bind_ports(ctx: StepContext[Resize]) -> Then:
-    return ctx.attach(ctx.destination, then=receive, otherwise=release_failed_host, overdue=roll_back)
+    return ctx.attach(
+        ctx.destination,
+        then=build_from_image if ctx.data.by_image else receive,
+        otherwise=release_failed_host,
+        overdue=roll_back,
+    )
 
 
 @RESIZE.step("receive")
@@ -87,6 +106,8 @@ def start(ctx: StepContext[Resize]) -> Then:
 @RESIZE.step("arrive")
 def switch_to_destination(ctx: StepContext[Resize]) -> Then:
     ctx.make_current(ctx.destination, ctx.data.flavor)
+    if ctx.data.image_id:
+        attachments.release(ctx.image(ctx.data.image_id))
     ctx.server.vm_state, ctx.server.launched_at = VmState.RESIZED, ctx.now
     ctx.set_task_state(None)
     ctx.send_notifications("resize.end", "resize_finish.end")
@@ -133,6 +154,52 @@ def reject_confirm(ctx: StepContext[Resize]) -> Then:
 @RESIZE.step("confirmed")
 def finish_confirm(ctx: StepContext[Resize]) -> Then:
     return _finish(ctx, MigrationStatus.CONFIRMED)
+
+
+# Steps that carry the root disk to a cell that is not a peer.
+
+
+@RESIZE.step("create_image")
+def create_image(ctx: StepContext[Resize]) -> Then:
+    """This comes before the guest is stopped, so that it keeps running if the image service is down."""
+    if ctx.server.image.on_volume or ctx.data.image_id:
+        return ctx.go_to(stop_source)
+    image = ctx.add_image(ImageRequest(shelf=False, in_transit=True, create_as=ctx.server.image.disk_format))
+    ctx.data.image_id = image.id
+    return ctx.verify_image(image, then=stop_source, otherwise=roll_back)
+
+
+@RESIZE.step("stop_source")
+def stop_source(ctx: StepContext[Resize]) -> Then:
+    ctx.data.source_stopped = True
+    action = PowerOff(ctx.shutdown_timeout, devices.without_volumes(ctx.state, ctx.source))
+    return ctx.order(ctx.source, action, then=upload, otherwise=roll_back)
+
+
+@RESIZE.step("upload")
+def upload(ctx: StepContext[Resize]) -> Then:
+    if not ctx.data.image_id or ctx.image(ctx.data.image_id).image:
+        return ctx.go_to(bind_ports)
+    return upload_image(ctx, ctx.data.image_id, then=verify_image, otherwise=roll_back)
+
+
+@RESIZE.step("verify_image")
+def verify_image(ctx: StepContext[Resize]) -> Then:
+    image = ctx.image(ctx.data.image_id)
+    image.request = ImageRequest(shelf=False, in_transit=True)
+    image.refresh()
+    return ctx.verify_image(image, then=bind_ports, otherwise=roll_back)
+
+
+@RESIZE.step("build_from_image")
+def build_from_image(ctx: StepContext[Resize]) -> Then:
+    ctx.set_task_state("resize_migrated", MigrationStatus.POST_MIGRATING)
+    saved = ctx.image(ctx.data.image_id).image if ctx.data.image_id else None
+    assert saved or ctx.server.image.on_volume, "The server's original image would lose its data."
+    spec = ctx.guest_spec(ctx.destination, flavor=ctx.data.flavor, image=image_to_restore(ctx.server, saved))
+    action = Rebuild(spec, keep_disks=False, start=False)
+    steps = {"then": start, "otherwise": release_failed_host, "overdue": roll_back}
+    return ctx.order(ctx.destination, action, within=ctx.settings.transfer_timeout, **steps)
 
 
 # Steps that handle a failure during the move.
@@ -240,6 +307,12 @@ def undo_revert(ctx: StepContext[Resize]) -> Then:
 def fail_confirm_or_revert(ctx: StepContext[Resize]) -> Then:
     ctx.finish_signal(ctx.fault)
     return ctx.go_to(await_confirm)
+
+
+def _needs_image(ctx: StepContext[Resize]) -> bool:
+    source = ctx.state.site(ctx.source)
+    may_use_image = possible_scope(ctx.data.cell_scope, ctx.server, source) is CellScope.ANY
+    return may_use_image and ctx.copies_disks and not source.is_peer_of(ctx.state.site(ctx.destination))
 
 
 def _unless_evacuated(ctx: StepContext[Resize], wait: Wait) -> Wait:

@@ -1,4 +1,4 @@
-"""Reconciling images in Glance: snapshots, backups and the images of shelved servers."""
+"""Reconciling images in Glance: snapshots, backups, and the images of servers that are shelved or change cells."""
 
 import logging
 from collections.abc import Callable
@@ -27,6 +27,7 @@ class _MappingEntry(msgspec.Struct):
 class Images(Protocol):
     def find(self, image_id: str) -> ImageRecord | None: ...
     def backups(self, server_id: str, owner: str) -> list[ImageRecord]: ...
+    def create_private(self, image_id: str, server_id: str, disk_format: str) -> None: ...
     def upload_empty(self, image_id: str) -> None: ...
     def delete(self, image_id: str) -> None: ...
 
@@ -44,6 +45,10 @@ class ImageReconciler(Reconciler[ImageAttachment]):
 
     def _bind(self) -> ReconcileResult:
         found = self._find()
+        if self._request.create_as:
+            if found is None:
+                self._create(self._request.create_as)
+            return self._done()
         if found and self._request.of_volumes:
             self._require_snapshots(found)
             if self._request.publish and not found.has_data:
@@ -56,7 +61,7 @@ class ImageReconciler(Reconciler[ImageAttachment]):
     def _release(self) -> None:
         found, request = self._find(), self._request
         # Keep a complete snapshot: the user may have seen it before the host's report was committed.
-        if found and found.has_data and not request.shelf:
+        if found and found.has_data and not (request.shelf or request.in_transit):
             if request.rotation is not None:
                 self._rotate(found, request.rotation)
             return
@@ -68,6 +73,14 @@ class ImageReconciler(Reconciler[ImageAttachment]):
             self._require_lease()
             if not self._volumes.delete_snapshots(self._resource_id or ""):
                 raise InProgress
+
+    def _create(self, disk_format: str) -> None:
+        self._require_lease()
+        try:
+            self._images.create_private(self._resource_id or "", self._server_id, disk_format)
+        except Refused as refusal:
+            # An earlier call has just created it.
+            raise InProgress if refusal.status == 409 else refusal from None
 
     def _require_snapshots(self, found: ImageRecord) -> None:
         """The image's owner can edit the list, so accept a snapshot only if it was created for this image."""

@@ -60,9 +60,9 @@ def load_cloud(
 
 
 def load_servers(
-    connection: sa.Connection, host: HostFacts, server_ids: Collection[str], now: float, down_time: float
+    connection: sa.Connection, host: HostFacts, server_ids: Collection[str], now: float, settings: RecoverySettings
 ) -> list[ServerFacts]:
-    loaded = LoadedServers(connection, server_ids, now, down_time)
+    loaded = LoadedServers(connection, server_ids, now, settings.service_down_time)
     shared = load_shared(connection, [site.node_id for site in loaded.sites.values() if site.host_id == host.id])
     failures = _failed_evacuations(connection, host, server_ids, now)
     found = []
@@ -73,7 +73,12 @@ def load_servers(
         storage_id = request = None
         if claim and claim.host_id == host.id:
             storage_id = shared.get(claim.node_id) if server.has_data_on_host else None
-            spec = RequestSpec(purpose=Purpose.EVACUATION, zone=server.pinned_zone, storage_id=storage_id)
+            spec = RequestSpec(
+                purpose=Purpose.EVACUATION,
+                zone=server.pinned_zone,
+                storage_id=storage_id,
+                cell_scope=settings.cell_scope,
+            )
             request = spec.request(server, [claim, *hosted.releasing], loaded.sites, has_volumes=bool(server.volumes))
         refusals = commands.Evacuate(storage_id=storage_id).refusals(loaded.facts[server_id])
         facts = ServerFacts(

@@ -3,6 +3,7 @@
 from oslo_config import cfg, types
 
 from wharfinger.common.errors import SetupError
+from wharfinger.common.protocol.messages import CellScope
 from wharfinger.conductor.engine.settings import RecoverySettings
 
 OPTIONS = [
@@ -16,6 +17,7 @@ OPTIONS = [
         default=False,
         help="Whether a server moves only if it has `wharfinger:auto_evacuate=true` or `HA_Enabled=True`.",
     ),
+    cfg.BoolOpt("cross_cell", default=False, help="Whether a server may be evacuated to a peer of its cell."),
     cfg.IntOpt(
         "delay",
         min=1,
@@ -53,6 +55,7 @@ def load_settings(conf: cfg.ConfigOpts) -> RecoverySettings:
     return RecoverySettings(
         enabled=given.auto_evacuate,
         opt_in=given.opt_in,
+        cell_scope=CellScope.PEERS if given.cross_cell else CellScope.OWN,
         delay=given.delay or conf.service_down_time,
         max_silent_percent=given.max_silent_percent,
         max_fences=given.max_fences,

@@ -132,7 +132,7 @@ class RecoveryRunner:
 
     def plans(self, connection: sa.Connection, host: HostFacts, only: Sequence[str] = ()) -> list[ServerPlan]:
         now, server_ids = self._runtime.now(), only or servers_with_claims(connection, host.id)
-        servers = loading.load_servers(connection, host, server_ids, now, self._settings.service_down_time)
+        servers = loading.load_servers(connection, host, server_ids, now, self._settings)
         return plan_servers(servers, now, opt_in=self._settings.opt_in)
 
     def _is_watching(self, now: float) -> bool:

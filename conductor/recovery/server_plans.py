@@ -45,9 +45,13 @@ class ServerPlan:
         return self.facts.hosted.server
 
     def command(self) -> commands.Evacuate:
-        if self.step is Step.REDIRECT:
+        if self.step is Step.REDIRECT or self.facts.request is None:
             return commands.Evacuate()
-        return commands.Evacuate(storage_id=self.facts.storage_id, arrive_stopped=_must_not_start(self.facts.hosted))
+        return commands.Evacuate(
+            storage_id=self.facts.storage_id,
+            arrive_stopped=_must_not_start(self.facts.hosted),
+            cell_scope=self.facts.request.cell_scope,
+        )
 
 
 def plan_servers(servers: Iterable[ServerFacts], now: float, *, opt_in: bool) -> list[ServerPlan]:

@@ -10,7 +10,7 @@ from wharfinger.apidb.records.server import Server, VmState
 from wharfinger.apidb.schema.tables import CLAIMS, MIGRATIONS
 from wharfinger.apidb.servers.queries import find_server, latest_operation
 from wharfinger.apidb.servers.request_spec import RequestSpec
-from wharfinger.common.protocol.messages import Explain, Failure, Purpose
+from wharfinger.common.protocol.messages import CellScope, Explain, Failure, Purpose
 from wharfinger.conductor.engine import waits
 from wharfinger.conductor.engine.settings import Settings
 
@@ -37,7 +37,8 @@ def _request_spec(connection: sa.Connection, server: Server, last: Operation | N
     for move in MIGRATIONS.having(connection, "id", [last.id] if last and last.result is Result.FAILED else []):
         if move.type is not Purpose.RESIZE:
             storage_id = surviving_storage(connection, server) if move.type is Purpose.EVACUATION else None
-            return RequestSpec(purpose=move.type, zone=server.pinned_zone, storage_id=storage_id)
+            scope = CellScope.OWN if move.type is Purpose.MIGRATION else CellScope.PEERS
+            return RequestSpec(purpose=move.type, zone=server.pinned_zone, storage_id=storage_id, cell_scope=scope)
         if flavor := find_flavor(connection, move.new_flavor_id):
             may_stay = settings.resize_in_place
             return RequestSpec(

@@ -26,7 +26,18 @@ FAILURES_FADE_SECONDS = 900.0
 
 _CELL_HEARTBEATS = sa.select(cells.c.name, cells.c.heard_at)
 
-_LABELS = ("host_id", "host", "node", "cell", "zone", "hypervisor_type", "storage_id", "abilities", "binds_ports")
+_LABELS = (
+    "host_id",
+    "host",
+    "node",
+    "cell",
+    "cell_group",
+    "zone",
+    "hypervisor_type",
+    "storage_id",
+    "abilities",
+    "binds_ports",
+)
 
 
 class _Update(NamedTuple):

@@ -173,6 +173,9 @@ class Selection:
     def has_trait(self, trait: str) -> Mask:
         return self._cache.index.traits.any_of([trait], self._size)[self._rows]
 
+    def in_cell(self, cell: str) -> Mask:
+        return self._cache.having("cell", cell)[self._rows]
+
     def servers(self) -> Weights:
         return self._pick(self._cache.facts.servers() + self._snapshot.assumed.servers(self._size))
 

@@ -17,7 +17,7 @@ from wharfinger.common import abilities
 from wharfinger.common.guest.hardware import Requested
 from wharfinger.common.guest.host_needs import CPU_TRAITS, lacks_by_cpu_model, needs_of, needs_of_server
 from wharfinger.common.model import LARGEST_AMOUNT, Image
-from wharfinger.common.protocol.messages import HostRequest, Purpose
+from wharfinger.common.protocol.messages import CellScope, HostRequest, Purpose
 from wharfinger.placement.index import Integers, Mask
 from wharfinger.placement.model import Provider, choose_for, has_room, in_units, supplier
 from wharfinger.scheduler.cache.aggregate_metadata import DEDICATED, REQUIRED
@@ -88,6 +88,7 @@ def rules(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
         yield Rule("unable to map local disks", cache.having("abilities", abilities.Ability.LOCAL_DISKS))
     yield from _segments(cache, request)
     yield from _state(cache)
+    yield from _silent_source(cache, request)
     yield from _fields(cache, eligibility.history_rules(request))
     yield from _traits(cache, request)
     yield from _hardware(cache, request)
@@ -120,6 +121,14 @@ def _state(cache: HostCache) -> Iterator[Rule]:
 
         yield Rule(rule.phrase, passing, detail, temporary=rule.temporary)
     yield Rule("in a cell that is silent", ~cache.in_silent_cell, _silent_cell_detail, temporary=True)
+
+
+def _silent_source(cache: HostCache, request: HostRequest) -> Iterator[Rule]:
+    """Only an evacuation can leave a silent cell. Any other move waits, since its own cell may have room."""
+    if request.cell_scope is CellScope.OWN or request.purpose is Purpose.EVACUATION:
+        return
+    if (cache.among([request.source_node_id or ""]) & cache.in_silent_cell).any():
+        yield Rule("waiting for the server's cell, which is silent", cache.among([]), temporary=True)
 
 
 def _dedicated(cache: HostCache, project_id: str) -> Iterator[Rule]:

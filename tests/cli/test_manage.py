@@ -70,7 +70,7 @@ def test_cells_are_added_listed_and_removed_once_the_database_is_synced(tmp_path
     assert listed(manage) == []
     said(manage("cell", "add", "cell1", "--no-check", input=f"{CELL}\r\n"))
     said(manage("db", "sync"))
-    assert listed(manage) == [["cell1", "never-heard", "0", "?", "rabbit://conductor:***@127.0.0.1:1/cell1"]]
+    assert listed(manage) == [["cell1", "never-heard", "0", "?", "rabbit://conductor:***@127.0.0.1:1/cell1", "-"]]
     assert "cell1" in refusal(manage("cell", "add", "cell1", "--no-check", "--transport-url", f"{CELL}b"))
     assert "the bus of the cell cell1" in refusal(manage("cell", "add", "cell2", "--no-check", input=CELL))
     assert "no cell named 'cell2'" in refusal(manage("cell", "update", "cell2", "--no-check", input=f"{CELL}b"))

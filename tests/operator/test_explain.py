@@ -108,7 +108,7 @@ def test_cells_are_listed_without_their_credentials(operator):
     cells = operator.read("/cells")["cells"]
     shown = [(cell["name"], cell["health"], cell["hosts"]["up"], cell["claims"]) for cell in cells]
     assert shown == [("cell1", "healthy", 2, 0), ("cell2", "healthy", 1, 1)]
-    add = "INSERT INTO cells VALUES ('dark', 'local://secret', 1), ('new', 'local://secret', 0)"
+    add = "INSERT INTO cells VALUES ('dark', 'local://secret', 1, NULL), ('new', 'local://secret', 0, NULL)"
     with operator.tampered(add, "DELETE FROM cells WHERE heard_at < 2"):
         cells = operator.read("/cells")["cells"]
     assert [cell["health"] for cell in cells[2:]] == ["silent", "never heard"]

@@ -123,6 +123,10 @@ class Cloud(logging.Handler):
     def host(self, name):
         return next(host for host in self.hosts if host.name == name)
 
+    def set_peers(self, are_peers):
+        self.world.log(f"the cells are {'' if are_peers else 'not '}peers")
+        self.write(lambda db: cells.set_peer_group(db, list(self.cell_databases), "all" if are_peers else None))
+
     def enrol(self, host, **changes):
         def work(db):
             credentials = {"cell": host.cell, "host_id": host.id, "public_key": host.signer.public_key}

@@ -82,12 +82,23 @@ class Glance(Neighbour):
         self.data = {}
         # Servers that have had a whole backup.
         self.backed_up = set()
+        # Of the service's own images. Glance never lets an ID be used again.
+        self.private_ids = set()
 
     def create(self, image_id, server_id, *, is_backup=False, snapshot_ids=()):
         backup = {"backup_type": "daily", BACKUP_TIME: f"{self.world.now:020.6f}"} if is_backup else {}
         mapping = {MAPPING: json.dumps([{"snapshot_id": key} for key in snapshot_ids])} if snapshot_ids else {}
         image = Image(id=image_id, properties={"instance_uuid": server_id, **backup, **mapping})
         self._write(lambda: self.images.update({image_id: image}))
+
+    def create_private(self, image_id, server_id, disk_format):
+        def create():
+            if image_id in self.private_ids:
+                raise Refused(409, "An image has had this ID.")
+            self.private_ids.add(image_id)
+            self.images[image_id] = Image(id=image_id, disk_format=disk_format, properties={"instance_uuid": server_id})
+
+        self._write(create)
 
     def find(self, image_id):
         return self._find(image_id, self._found(image_id) if image_id in self.images else None)

@@ -86,6 +86,8 @@ class Storm:
             if self.hosts_fail and choice([False, False, True]):
                 self._use_a_routed_network()
             self.users.publishes_names = choice([False, False, True])
+            if cells > 1:
+                self._change_peers()
             self._leave_a_stranger()
             if self.world.seed % 7 == 0:
                 self._use_child_providers()
@@ -108,6 +110,12 @@ class Storm:
         if self.random.choice([False, True]):
             self.infrastructure_faults.check_that_no_host_is_blamed()
         self._name_anothers_server()
+
+    def _change_peers(self):
+        """The cells are peers for one half of the storm."""
+        at_first = self.random.choice([False, True])
+        self.cloud.set_peers(at_first)
+        self.world.after(STORM_SECONDS / 2, lambda: self.cloud.set_peers(not at_first))
 
     def _use_a_routed_network(self):
         names = [host.name for host in self.cloud.hosts]

@@ -141,8 +141,13 @@ class Users:
         return accepted
 
     def _expect_revert(self, server_id):
-        if not all(host.shared_storage for host in self.cloud.hosts):
+        storages = {self.cloud.host(site.host).storage for site in self._sites_of(server_id)}
+        if len(storages) > 1 or not all(host.shared_storage for host in self.cloud.hosts):
             self.forfeit(server_id)
+
+    def _sites_of(self, server_id):
+        node_ids = {claim.node_id for claim in self.cloud.claims() if claim.server_id == server_id}
+        return [site for site in self.cloud.sites().values() if site.node_id in node_ids]
 
     def recover(self, server_id):
         """What Masakari asks for a server of a dead host."""

@@ -6,6 +6,7 @@ from tests.simulator.users import FLAVORS
 from wharfinger.apidb.records.server import VmState
 from wharfinger.apidb.servers import commands
 from wharfinger.common.model import Image, LocalDisk
+from wharfinger.common.protocol.messages import CellScope
 
 POPULATION = 16
 KINDS = [
@@ -92,6 +93,13 @@ class Workload:
             options["arrive_stopped"] = random.random() < 0.3
         if (kind.move or kind is commands.Unshelve) and kind is not commands.Resize and random.random() < 0.15:
             options |= {"host": random.choice(self.cloud.hosts).name, "forced": random.random() < 0.5}
+        if kind.move and len(self.cloud.cell_databases) > 1 and random.random() < 0.7:
+            options["cell_scope"] = CellScope.ANY if issubclass(kind, commands.ColdMove) else CellScope.PEERS
+            if "host" not in options and random.random() < 0.5:
+                # The weigher would keep most moves in their cell.
+                here = [site for site in self.cloud.sites().values() if site.host == server.host]
+                own = [site for site in self.cloud.sites().values() if here and site.cell == here[0].cell]
+                options["failed_nodes"] = [site.node_id for site in own]
         if not self.users.ask(server.id, kind, **options):
             return
         self._interrupt_at_times(server.id)

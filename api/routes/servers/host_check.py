@@ -20,7 +20,7 @@ from wharfinger.common.guest.hardware import Requested
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.model import Image
 from wharfinger.common.properties import DISK_BUS, FIRMWARE, RESCUE_BUS, Use
-from wharfinger.common.protocol.messages import DryRun, HostRequest, Proposal, Proposals, Purpose
+from wharfinger.common.protocol.messages import CellScope, DryRun, HostRequest, Proposal, Proposals, Purpose
 
 ANSWER_SECONDS = 5.0
 
@@ -40,6 +40,7 @@ class HostCheck:
             host=command.host,
             flavor=command.flavor,
             may_stay=bool(command.flavor) and call.settings.resize_in_place,
+            cell_scope=command.cell_scope,
         )
         return cls(call, spec)
 
@@ -55,6 +56,10 @@ class HostCheck:
         """Call it last in the transaction, so that every other refusal comes first."""
         if self._refusal and server.claim_id == self._call.server.claim_id:
             raise no_valid_host(self._call, self._refusal.reason, self._refusal.details)
+
+
+def cold_move_scope(call: Call) -> CellScope:
+    return CellScope.ANY if call.may("compute:servers:resize:cross_cell") else CellScope.OWN
 
 
 def no_valid_host(call: Call, reason: str, details: str) -> HttpError:

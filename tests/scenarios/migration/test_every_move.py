@@ -100,8 +100,10 @@ def test_a_move_stays_in_its_cell_though_the_best_host_is_in_another(retaining_c
     steps.boot_on(cloud, "host3", flavorRef="2")
     if move is moves.evacuate:
         steps.fence(cloud, "host1")
-    with steps.only_enabled(cloud, "host2", "host4"):
-        assert "No valid host" in moves.why_no_host(cloud, server_id, move)
+    if move in (moves.migrate, moves.resize):
+        # By default, policy lets nobody take these to another cell, even a peer.
+        with steps.only_enabled(cloud, "host2", "host4"):
+            assert "No valid host" in moves.why_no_host(cloud, server_id, move)
     until(lambda: cloud.admin.server(server_id)["OS-EXT-STS:task_state"] is None)
     with steps.only_enabled(cloud, "host2", "host3", "host4"):
         move(cloud, server_id)

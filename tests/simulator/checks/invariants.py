@@ -16,6 +16,8 @@ ALLOCATIONS = "SELECT consumer_id, provider_id, resource_class, used FROM alloca
 CHILD = """SELECT root_id, inventories, traits, (SELECT TOTAL(used) FROM allocations WHERE provider_id = child.id)
 FROM resource_providers AS child WHERE id = ?"""
 EVACUATED_FROM = "SELECT source_host FROM migrations WHERE id = ? AND type = 'evacuation'"
+MOVED_FROM = "SELECT source_host FROM migrations WHERE id = ?"
+ARE_PEERS = "SELECT 1 FROM cells AS one JOIN cells AS other USING (peer_group) WHERE one.name = ? AND other.name = ?"
 DISCARDS = "SELECT 1 FROM departures JOIN drains ON drains.id = drain_id WHERE operation_id = ? AND discards_disks"
 
 
@@ -109,6 +111,7 @@ class Invariants:
         )
         require(not closed, f"{name} took a claim while it was closed.")
         self._check_evacuation(claim, name)
+        self._check_cell(claim, name)
         ((group_id,),) = self._query("SELECT group_id FROM servers WHERE id = ?", claim.server_id)
         if not (group := self.users.groups.get(group_id)):
             return
@@ -126,6 +129,16 @@ class Invariants:
                 allowed |= {own.host_id for own in seats if own.server_id == claim.server_id}
             allowed |= {move.state.get("evacuated_host_id") for move in moves}
             require({other.host_id for other in others} <= allowed, f"{name} breaks a group's affinity.")
+
+    def _check_cell(self, claim, destination):
+        for (source,) in self._query(MOVED_FROM, claim.operation_id):
+            ends = self._hosts[source].cell, self._hosts[destination].cell
+            if ends[0] != ends[1]:
+                (move,) = self.cloud.read(lambda db: OPERATIONS.having(db, "id", [claim.operation_id]))
+                scope, are_peers = move.state.get("cell_scope"), bool(self._query(ARE_PEERS, *ends))
+                allowed = scope == "any" or (scope == "peers" and are_peers)
+                require(allowed, f"{claim.server_id} goes to a cell that its move may not use.")
+                self.cloud.world.counts[f"moves between cells that are {'' if are_peers else 'not '}peers"] += 1
 
     def _check_evacuation(self, claim, destination):
         for (source,) in self._query(EVACUATED_FROM, claim.operation_id):

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from wharfinger.api.call import Call
-from wharfinger.api.routes.servers.host_check import HostCheck, no_valid_host
+from wharfinger.api.routes.servers.host_check import HostCheck, cold_move_scope, no_valid_host
 from wharfinger.api.routing import Document, server_action
 from wharfinger.api.server_changes import new_id, submit, wait_until, with_locked_server
 from wharfinger.api.server_inputs import choose_password, shown_password
@@ -16,6 +16,7 @@ from wharfinger.apidb.servers.queries import is_awaiting_host, scheduling_fault
 from wharfinger.apidb.servers.requests import LockedServer
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Span
+from wharfinger.common.protocol.messages import CellScope
 
 SCHEDULING_SECONDS = 20
 RULE = "os_compute_api:os-migrate-server"
@@ -46,7 +47,7 @@ MIGRATE = IgnoredOutside(since("2.56"), Nullable(MigrateBody))
 def migrate(call: Call, body: MigrateBody | None) -> None:
     if host := body.host if body else None:
         call.authorize(f"{RULE}:migrate:host")
-    command = commands.Migrate(host=host)
+    command = commands.Migrate(host=host, cell_scope=cold_move_scope(call))
     host_check = HostCheck.of_move(call, command)
 
     def work(locked: LockedServer, _: sa.Connection) -> None:
@@ -59,7 +60,7 @@ def migrate(call: Call, body: MigrateBody | None) -> None:
 def live_migrate(call: Call, body: LiveMigrateBody) -> None:
     if host := body.host:
         call.authorize(f"{RULE}:migrate_live:host")
-    command = commands.LiveMigrate(host=host, forced=_is_forced(call, body, until("2.29")))
+    command = commands.LiveMigrate(host=host, forced=_is_forced(call, body, until("2.29")), cell_scope=CellScope.PEERS)
     move_id = submit(call, command)
     if command.forced or until("2.33").covers(call.version):
         _refuse_unless_placed(call, move_id)
@@ -76,6 +77,7 @@ def evacuate(call: Call, body: EvacuateBody) -> Document | None:
         arrive_stopped=since("2.95").covers(call.version),
         starts_from_error=True,
         requires_shared_storage=keeps_disks,
+        cell_scope=CellScope.PEERS,
     )
     move_id = new_id()
     with_locked_server(call, lambda locked, _: locked.evacuate(command, move_id))

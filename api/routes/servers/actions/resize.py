@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from wharfinger.api import quotas
 from wharfinger.api.call import Call
-from wharfinger.api.routes.servers.host_check import HostCheck
+from wharfinger.api.routes.servers.host_check import HostCheck, cold_move_scope
 from wharfinger.api.routes.servers.servers import check_disk_config, set_disk_config
 from wharfinger.api.routing import server_action
 from wharfinger.api.server_changes import new_id, with_locked_server
@@ -23,7 +23,7 @@ class ResizeBody(Object):
 
 
 def resize(call: Call, body: ResizeBody) -> None:
-    command = commands.Resize(flavor=usable_flavor(call, body.flavor_id))
+    command = commands.Resize(flavor=usable_flavor(call, body.flavor_id), cell_scope=cold_move_scope(call))
     check_disk_config(call.server.image, body.disk_config)
     host_check = HostCheck.of_move(call, command)
 

@@ -13,6 +13,7 @@ from harness.drivers.guest_http import ask_guest, loopback_address
 from harness.drivers.libvirt_sandbox import emulators, files_of, require_demo_image, require_libvirt
 from tests.operator.client import Operator
 from tests.scenarios import moves, steps
+from tests.scenarios.migration.test_between_cells import allowing_cold_moves, images, separate
 from tests.scenarios.migration.test_groups import running_openstack
 from tests.scenarios.steps import SMALL, TINY
 
@@ -244,4 +245,25 @@ def test_a_live_migration_outlasts_its_daemons_and_is_steered_with_the_openstack
     cloud.openstack("server", "migration", "force", "complete", *migration)
     moves.wait_for_arrival(cloud, keeper.id)
     assert keeper.assert_on("host2") == boot_id
+    keeper.delete()
+
+
+@pytest.mark.slow
+def test_a_guest_moves_to_a_peer_cell_without_a_reboot_and_to_another_cell_through_an_image(start_cloud, tmp_path):
+    cloud = start_cloud("--driver", "libvirt", "--cells", 2, "--hosts", 2, config=allowing_cold_moves(tmp_path))
+    assert cloud.cell_of_host() == {"host1": "cell1", "host2": "cell2"}
+    keeper = Keeper(cloud)
+    boot_id = keeper.assert_on("host1")
+    moves.live_migrate(cloud, keeper.id)
+    assert moves.wait_for_arrival(cloud, keeper.id) == "host2"
+    assert keeper.assert_on("host2") == boot_id
+
+    keeper.write()
+    separate(cloud)
+    with steps.only_enabled(cloud, "host1"):
+        moves.resize(cloud, keeper.id)
+        until(lambda: images(cloud))
+    assert moves.wait_for_arrival(cloud, keeper.id) == "host1"
+    assert keeper.assert_on("host1") != boot_id
+    until(lambda: not images(cloud))
     keeper.delete()

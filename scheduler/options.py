@@ -29,6 +29,11 @@ OPTIONS = [
     cfg.StrOpt(
         "aggregate_image_properties_isolation_separator", default=".", help="The separator after that namespace."
     ),
+    cfg.ListOpt("isolated_hosts", default=[], help="The names of the hosts that IsolatedHostsFilter isolates."),
+    cfg.ListOpt("isolated_images", default=[], help="The IDs of the images that may run only on `isolated_hosts`."),
+    cfg.BoolOpt(
+        "restrict_isolated_hosts_to_isolated_images", default=True, help="Whether those hosts take no other image."
+    ),
     cfg.FloatOpt(
         "ram_weight_multiplier",
         default=1.0,
@@ -57,6 +62,19 @@ OPTIONS = [
         "cross_cell_move_weight_multiplier",
         default=1e6,
         help="For a move that may leave its cell, a positive value prefers that cell, and a negative value the others.",
+    ),
+    cfg.FloatOpt(
+        "hypervisor_version_weight_multiplier", default=1.0, help="A positive value prefers newer hypervisors."
+    ),
+    cfg.FloatOpt(
+        "image_props_weight_multiplier",
+        default=0.0,
+        help="A positive value prefers hosts whose servers' images have the same properties as the new server's.",
+    ),
+    cfg.ListOpt(
+        "image_props_weight_setting",
+        default=[],
+        help="The properties that count for that, each as PROPERTY=WEIGHT. By default, each standard one counts 1.",
     ),
     # With Nova's default of 1.0, the four weighers that spread servers would outweigh this one.
     cfg.FloatOpt(

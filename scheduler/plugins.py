@@ -79,6 +79,15 @@ class Hosts(Protocol):
     def recent_failures(self) -> Weights | None:
         """Consecutive failed builds, decreasing to 0 as the last failure ages. None if no host in the cloud has any."""
 
+    def hypervisor_versions(self) -> Weights | None:
+        """None if all hosts in the cloud have the same."""
+
+    def image_properties(self, weights: Mapping[tuple[str, str], float]) -> Weights:
+        """The sum over each host's servers of the weights of their images' standard properties, by name and value.
+
+        Recent proposals are not counted.
+        """
+
     def by_host(self, values: Mapping[str, float]) -> Weights:
         """Convert values by host ID to an array. Hosts that have no value get 0."""
 

@@ -19,7 +19,7 @@ GRANTS = {
     "scheduler": {
         **_SCHEMA_VERSION,
         **dict.fromkeys((*_PROVIDERS, *_HOSTS_AND_USE), "SELECT"),
-        "servers": "SELECT (id, group_id, vm_state, task_state)",
+        "servers": "SELECT (id, group_id, vm_state, task_state, image)",
     },
     # Guests and the internet reach these two without a login.
     "metadata": {**_SCHEMA_VERSION, "servers": "SELECT", "passwords": "SELECT, INSERT"},

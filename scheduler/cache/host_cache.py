@@ -34,6 +34,7 @@ _LABELS = (
     "cell_group",
     "zone",
     "hypervisor_type",
+    "hypervisor_version",
     "storage_id",
     "abilities",
     "binds_ports",

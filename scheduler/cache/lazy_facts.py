@@ -12,6 +12,7 @@ from wharfinger.apidb.servers import commands
 from wharfinger.common.db.database import Database
 from wharfinger.common.db.rows import chunks
 from wharfinger.placement.index import Index, grown
+from wharfinger.scheduler.cache.image_properties import ImageProperties, Property
 from wharfinger.scheduler.plugins import Weights
 
 _IO_KINDS = [command.kind for command in commands.ALL if command.is_io_heavy]
@@ -49,6 +50,7 @@ class Facts:
         self._stale_cpu_info: set[int] = set()
         self._servers: Weights = np.zeros(0)
         self._stale_servers: set[int] = set()
+        self._images = ImageProperties(database, index)
         self._io_ops: Weights | None = None
         self._io_ops_counted_at = self._io_ops_good_for = self._now = 0.0
 
@@ -63,6 +65,7 @@ class Facts:
 
     def claimed(self, rows: Collection[int], newly_claimed: Collection[str]) -> None:
         self._stale_servers.update(rows)
+        self._images.invalidate(rows)
         self._servers = grown(self._servers, self._index.size)
         if self._io_ops is not None:
             self._io_ops = grown(self._io_ops, self._index.size)
@@ -79,6 +82,9 @@ class Facts:
             counts = self._refresh(_SERVERS, self._stale_servers, 0)
             self._servers[list(counts)] = list(counts.values())
         return self._servers
+
+    def image_properties(self, weights: Mapping[Property, float]) -> Weights:
+        return self._images.weigh(weights, self._now)
 
     def io_ops(self) -> Weights:
         if self._io_ops is None:

@@ -186,6 +186,18 @@ class Selection:
         failures = self._cache.recent_failures
         return None if failures is None else self._pick(failures)
 
+    def hypervisor_versions(self) -> Weights | None:
+        versions = self._cache.labels["hypervisor_version"].rows
+        if len(versions) < 2:
+            return None
+        column = np.zeros(self._size)
+        for version in versions:
+            column[self._cache.having("hypervisor_version", version)] = float(version or 0)
+        return self._pick(column)
+
+    def image_properties(self, weights: Mapping[tuple[str, str], float]) -> Weights:
+        return self._pick(self._cache.facts.image_properties(weights))
+
     def by_host(self, values: Mapping[str, float]) -> Weights:
         column = np.zeros(self._size)
         for host_id, value in values.items():

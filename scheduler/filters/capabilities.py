@@ -32,7 +32,7 @@ class ComputeCapabilitiesFilter(Filter):
     def passes(self, host: Host, request: Request) -> bool:
         for key, spec in request.flavor.extra_specs.items():
             if _is_capability(key):
-                fact = _fact(host, *key.removeprefix("capabilities:").split(":"))
+                fact = fact_of(host, *key.removeprefix("capabilities:").split(":"))
                 if fact is None or not matches(str(fact), spec):
                     return False
         return True
@@ -43,10 +43,10 @@ def _is_capability(key: str) -> bool:
     return key in FACTS or key.startswith("capabilities:")
 
 
-def _fact(host: Host, name: str, *path: str) -> object:
+def fact_of(host: Host, name: str, *path: str) -> object:
     if name not in FACTS:
         # The capabilities of a bare-metal node, whose names the operator chooses.
-        return _fact(host, "cpu_info", "capabilities", name, *path)
+        return fact_of(host, "cpu_info", "capabilities", name, *path)
     fact = FACTS[name](host)
     for step in path:
         fact = fact.get(step) if isinstance(fact, Mapping) else None

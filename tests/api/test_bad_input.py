@@ -98,7 +98,6 @@ def test_a_server_that_asks_for_what_is_not_built(cloud, user, refused, new_flav
     for body in (
         user.server_body(flavorRef=pinned),
         user.server_body(imageRef=image_id),
-        user.server_body() | {"os:scheduler_hints": {"target_cell": "cell1"}},
         user.server_body(imageRef="", block_device_mapping_v2=[volume | {"device_type": "floppy"}]),
         user.server_body(trusted_image_certificates=["a"]),
     ):

@@ -76,6 +76,7 @@ STRICTER = [
     Difference(
         r"scheduler_hints\.group", lambda value: isinstance(value, list) and len(value) > 1, "A server has one group."
     ),
+    Difference(r"scheduler_hints\.query(\.\w+)?", any_value, "Nova's scheduler fails on what is not a query."),
     Difference(r"cache", lambda value: isinstance(value, list) and len(value) == 2, "Nova's handler refuses a repeat."),
     Difference(r"flavor\.id|rxtx_factor", lambda value: value in (1.5, "0"), "Nova's schema lets it slip."),
     Difference(r"user_data|personality\.0\.contents", text, "Nova drops what is not base64, and so corrupts the data."),

@@ -1,6 +1,6 @@
 """The requested destination of new servers: zone, host, server group and scheduler hints."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,17 +8,19 @@ import msgspec
 from wharfinger.api.call import Call
 from wharfinger.api.errors import not_found
 from wharfinger.api.validation import field_types
-from wharfinger.api.validation.checks import Invalid, ListOf, Nullable, Parsed, Unsupported, anything
+from wharfinger.api.validation.checks import Invalid, ListOf, Nullable, Parsed, Text, anything
 from wharfinger.api.validation.schema import Field, Object
 from wharfinger.apidb.catalog.server_groups import match_groups
 from wharfinger.apidb.hosts.zones import zone_exists, zone_of_node
 from wharfinger.apidb.schema.tables import SERVERS
 from wharfinger.common.http.errors import HttpError
 from wharfinger.common.http.microversion import Version
+from wharfinger.common.scheduler_hints import network_near, parse_query
 
 HINT_BYTES = 65536
 MAX_HINT_VALUES = 1024
 MAX_HINT_SERVERS = 256
+MAX_QUERY_LENGTH = 8192
 AFFINITY_HINTS = ("same_host", "different_host")
 
 
@@ -34,17 +36,35 @@ def _group(value: Any, version: Version) -> str | None:
     return field_types.NAME(group, version)
 
 
+def _unless_empty(check: Callable[[Any, Version], Any]) -> Callable[[Any, Version], Any]:
+    return lambda value, version: None if value in (None, "", [], {}) else check(value, version)
+
+
+def _cell_names(value: Any, version: Version) -> Any:
+    return (ListOf(field_types.TEXT, MAX_HINT_VALUES) if isinstance(value, list) else field_types.TEXT)(value, version)
+
+
+def _query(value: Any, version: Version) -> str:
+    text = Text(1, MAX_QUERY_LENGTH)(value, version)
+    try:
+        parse_query(text)
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+    return text
+
+
 class _Hints(Object, others=anything):
     """A hint that is not named here is for whichever plugin knows it, and may have any form."""
 
     group = Field(_group)
     same_host = Field(Nullable(_server_ids))
     different_host = Field(Nullable(_server_ids))
-    target_cell = Field(Unsupported("placing by cell"))
-    different_cell = Field(Unsupported("placing by cell"))
-    build_near_host_ip = Field(Unsupported("placing by address"))
-    cidr = Field(Unsupported("placing by address"))
-    query = Field(Unsupported("placing by a JSON query"))
+    # As in Nova, no built-in filter reads these two.
+    target_cell = Field(_unless_empty(field_types.NAME))
+    different_cell = Field(_unless_empty(_cell_names))
+    build_near_host_ip = Field(_unless_empty(field_types.IP_ADDRESS))
+    cidr = Field(_unless_empty(Text(2, 40, r"/[0-9a-f.:]+", must="be a prefix length, such as /24")))
+    query = Field(_unless_empty(_query))
 
 
 def _check_size(hints: _Hints) -> dict[str, Any]:
@@ -57,7 +77,16 @@ def _check_size(hints: _Hints) -> dict[str, Any]:
     return given
 
 
-SCHEDULER_HINTS = Parsed(_Hints, _check_size)
+def _check_network(given: dict[str, Any]) -> dict[str, Any]:
+    if address := given.get("build_near_host_ip"):
+        try:
+            network_near(address, given.get("cidr"))
+        except ValueError:
+            raise Invalid("must be a prefix length for the address in build_near_host_ip", "cidr") from None
+    return given
+
+
+SCHEDULER_HINTS = Parsed(Parsed(_Hints, _check_size), _check_network)
 
 
 class Destination(NamedTuple):

@@ -170,6 +170,8 @@ class RabbitBus:
         # Once started, a server reconnects by itself. A refused login or vhost fails the start instead.
         while not self._closed.is_set():
             server = oslo_messaging.get_rpc_server(self._transport, target, [endpoint])
+            if exchange == REPORTS_EXCHANGE:
+                server.dispatcher = _WithoutReplies(server.dispatcher)
             try:
                 server.start(override_pool_size=LISTENER_THREADS)
             except Exception as error:  # noqa: BLE001 - kombu, amqp and socket errors share no base
@@ -220,6 +222,21 @@ class _WithoutExchange:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._conf, name)
+
+
+class _WithoutReplies:
+    """A dispatcher that treats each message as a cast, for the queues to which hosts can write.
+
+    The library would send the reply to a call, and heartbeats, to whatever queue the message names. If that queue is
+    missing, it tries for a minute, so a few such calls would keep all the listener's threads.
+    """
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    def dispatch(self, incoming: Any) -> object:
+        incoming.client_timeout, incoming.reply = None, lambda reply=None, failure=None: None
+        return self._dispatcher.dispatch(incoming)
 
 
 class _Endpoint:

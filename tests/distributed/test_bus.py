@@ -1,8 +1,10 @@
 """The bus on a real broker."""
 
 import contextlib
+import json
 import shlex
 import socket
+import threading
 
 import amqp
 import pytest
@@ -17,7 +19,7 @@ from wharfinger.common.bus import rabbit
 from wharfinger.common.bus.interface import CONDUCTOR, REPORTS, SCHEDULER
 from wharfinger.common.config import loading
 from wharfinger.common.errors import Unreachable
-from wharfinger.common.protocol.messages import QueueProbe, Rejected
+from wharfinger.common.protocol.messages import Ping, QueueProbe, Rejected
 from wharfinger.conductor import options
 from wharfinger.conductor.notifications import sender
 from wharfinger.standalone import rabbitmq
@@ -110,6 +112,22 @@ def test_no_notification_is_dropped_after_its_exchange_or_queue_is_deleted(port,
 
 
 @pytest.mark.slow
+def test_nothing_on_the_queue_that_hosts_can_write_to_gets_a_reply(port, open_bus):
+    """A reply would go to any queue that the sender names. If that is missing, it keeps a thread for a minute."""
+    cell, sender, inbox = open_bus("cell"), open_bus("sender"), []
+    cell.listen(REPORTS, inbox.extend)
+    reaches(sender, topic := cell.own_topic(REPORTS), inbox)
+    with pytest.raises(Unreachable):
+        sender.call(topic, Ping(), 2)
+    with amqp.Connection(f"{ADDRESS}:{port}", ACCOUNT.user, ACCOUNT.password, virtual_host=ACCOUNT.vhost) as host:
+        for number in range(2 * rabbit.LISTENER_THREADS):
+            call = {"method": "none", "_msg_id": str(number), "_reply_q": f"missing{number}", "_timeout": 2}
+            message = amqp.Message(json.dumps(call), content_type="application/json", content_encoding="utf-8")
+            host.channel().basic_publish_confirm(message, "amq.direct", topic)
+    reaches(sender, topic, inbox)
+    until(lambda: not [thread for thread in threading.enumerate() if "_watchdog" in thread.name])
+
+
 def test_more_than_the_broker_takes_in_one_message_arrives_whole(open_bus):
     """RabbitMQ 3 takes 128 MiB, and each of these quotes is eight bytes by the time it is sent."""
     bus, inbox = open_bus("large"), []

@@ -106,6 +106,7 @@ def _summary(fence: Any) -> str:
     if not fence["in_force"]:
         return f"Host {host} was fenced, but this fence is no longer in force."
     return (
-        f"Host {host} is fenced and forced down. To move its servers: `openstack wharfinger host evacuate {quoted}`. "
+        f"Host {host} is fenced and forced down. Unless automatic recovery moves its servers, run: "
+        f"`openstack wharfinger host evacuate {quoted}`. "
         f"To use it again, power it on, and then: `openstack compute service set --up {quoted} nova-compute`."
     )

@@ -11,8 +11,8 @@ from oslo_config import cfg
 
 from wharfinger.apidb.hosts.cells import load_transport_urls
 from wharfinger.cli.check.results import CheckResult, Severity, failed, ok, warning
+from wharfinger.common.bus import in_process, rabbit
 from wharfinger.common.bus import interface as topics
-from wharfinger.common.bus import rabbit
 from wharfinger.common.config import options
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import SetupError, Unreachable
@@ -77,6 +77,9 @@ def _peer(conf: cfg.ConfigOpts, url: str, topic: str) -> CheckResult:
 
 def check_logins(conf: cfg.ConfigOpts, url: str) -> Iterator[CheckResult]:
     """Log in to each broker directly. oslo.messaging would retry forever, and skip a broken broker."""
+    if url.startswith(in_process.SCHEME):
+        yield warning("This bus exists only inside the process of `wharfinger up`, so it was not checked.")
+        return
     for user, connection in _connections(conf, url):
         address, vhost = connection.host, connection.virtual_host
         tls = "over TLS" if connection.ssl else "without TLS"

@@ -91,6 +91,13 @@ def test_only_an_admin_fences_and_only_a_host_that_exists(cloud):
 
 @pytest.mark.process
 @pytest.mark.slow
+def test_the_check_passes_on_a_cloud_in_one_process(cloud, capsys):
+    command.run("conductor", Folder(cloud.dir).config_arguments("conductor"))
+    assert "only inside the process of `wharfinger up`" in capsys.readouterr().out
+
+
+@pytest.mark.process
+@pytest.mark.slow
 def test_the_check_tries_each_device_and_cuts_no_power(start_cloud, tmp_path, capsys):
     cloud = start_cloud("--hosts", 5, config=CONFIG)
     (tmp_path / "off").touch()

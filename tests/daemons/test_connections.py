@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,6 +26,9 @@ def test_three_control_machines_with_the_example_files_fit_a_default_mariadb():
         pools = [group for group in (conf.api_database, conf.database) if group.connection]
         total += daemon.workers(conf) * sum(pool.max_pool_size + pool.max_overflow for pool in pools)
     assert 3 * total < MARIADBS_DEFAULT
+    (advised,) = re.findall(r"^max_connections = (\d+)$", (ROOT / "docs/operator/install.md").read_text(), re.MULTILINE)
+    # During a restart, the old workers' connections are still open.
+    assert 2 * 3 * total < int(advised)
     assert f"open up to {3 * total}," in (ROOT / "docs/operator/configuration.md").read_text()
 
 

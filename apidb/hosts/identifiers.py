@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from wharfinger.apidb.schema.tables import host_identifiers, hosts
 from wharfinger.common.db.rows import chunks
+from wharfinger.common.reachability import is_loopback
 
 # The connector's keys that no two machines share. `uuid` is not one: it is that of the root file system, which all
 # machines that were installed from one image have.
@@ -37,12 +38,6 @@ class Holders(NamedTuple):
     number: int
     first_name: str
     loopback: bool
-
-
-def is_loopback(address: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(address).is_loopback
-    return address == "localhost"
 
 
 def words(value: object) -> set[str]:

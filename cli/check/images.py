@@ -1,7 +1,6 @@
 """Checks the image gateway: its keys and roles, and that it accepts the conductor's tickets."""
 
 import contextlib
-import ipaddress
 import uuid
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -17,6 +16,7 @@ from wharfinger.common.config import options
 from wharfinger.common.db.database import Database
 from wharfinger.common.errors import Unreachable
 from wharfinger.common.protocol import image_tickets
+from wharfinger.common.reachability import is_loopback
 from wharfinger.conductor.cells import image_access
 from wharfinger.conductor.options import load_settings
 
@@ -39,7 +39,7 @@ def probe_tickets(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
     """Ask about an image that does not exist, which tests the URL, the key and the gateway's login."""
     settings, image_id, tickets = load_settings(conf), str(uuid.uuid4()), HeldTickets()
     url = settings.image_gateway_url
-    if urlsplit(url).scheme == "http" and not _is_loopback(urlsplit(url).hostname or ""):
+    if urlsplit(url).scheme == "http" and not is_loopback(urlsplit(url).hostname or ""):
         yield warning(f"{url} has no TLS, so tickets and images cross the network unencrypted.")
     with contextlib.closing(Database.from_config(conf, options.API_DATABASE)) as database:
         host_id, now = database.read(_any_host), database.now()
@@ -60,13 +60,6 @@ def probe_tickets(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
 
 def _any_host(connection: sa.Connection) -> str | None:
     return next((enrolment.host_id for enrolment in enrolments.load(connection) if enrolment.public_key), None)
-
-
-def _is_loopback(name: str) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"
 
 
 PROBES = {"images": probe_gateway, "conductor": probe_tickets, "compute": probe_host}

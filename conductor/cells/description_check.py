@@ -20,6 +20,7 @@ from wharfinger.apidb.records.difference import Difference, Subject
 from wharfinger.apidb.schema.named_locks import take_named_lock
 from wharfinger.common.model import HostDescription, Node
 from wharfinger.common.protocol.host_limits import MAX_NODES
+from wharfinger.common.reachability import is_loopback
 from wharfinger.conductor.cells import connectors
 from wharfinger.conductor.cells.node_names import NodeNames
 from wharfinger.conductor.cells.node_sync import StoredNode
@@ -116,7 +117,7 @@ class _Check:
 
         listed = {node.id: node for node in nodes if node.id in self._own or node.id not in stored}
         recorded: Mapping[str, Node | StoredNode] = {**self._own, **listed}
-        held = Held(frozenset(self._identifiers(recorded.values())), identifiers.is_loopback(self._address))
+        held = Held(frozenset(self._identifiers(recorded.values())), is_loopback(self._address))
         for digest in held.digests - self.held.digests:
             holders.setdefault(digest, []).append(Holders(1, description.name, held.loopback))
         self.held = held
@@ -190,7 +191,7 @@ class _Check:
 
     def _others(self, digests: Iterable[str]) -> list[Holders]:
         """The hosts on other machines that have any of these values, unless this host's record has it too."""
-        loopback = identifiers.is_loopback(self._address)
+        loopback = is_loopback(self._address)
         new = (digest for digest in sorted(digests) if digest not in self.held.digests)
         return [item for digest in new for item in self._holders.get(digest, ()) if not (loopback and item.loopback)]
 

@@ -14,13 +14,17 @@ from functools import cached_property
 from wharfinger.apidb.hosts.fences import FenceStatus
 from wharfinger.apidb.hosts.sites import is_silent
 from wharfinger.common.model import Witness
+from wharfinger.common.protocol.host_calls import CALL_SECONDS
 from wharfinger.common.protocol.operator_calls import RecoveryState as State
+from wharfinger.common.reachability import CONNECT_SECONDS
 from wharfinger.conductor.engine.settings import RecoverySettings
 from wharfinger.conductor.recovery.facts import CloudFacts, HostFacts, Watch
 from wharfinger.conductor.recovery.server_plans import ServerPlan, Step, next_to_start, with_room
 
 # The age at which a check for life or for room no longer counts.
 FRESH_SECONDS = 10.0
+# How long a dead host's check for life takes. One that began later in the delay would hold up the check that decides.
+LIFE_CHECK_SECONDS = CALL_SECONDS + CONNECT_SECONDS
 
 
 @dataclass(frozen=True)
@@ -83,8 +87,8 @@ class Situation:
             (host.excluded_by, f"Its aggregate {host.excluded_by} has opted out."),
             (not host.has_device, "It has no fence device."),
             (
-                last and last.status is FenceStatus.CONTRADICTED,
-                "Its last fence showed that its device is another machine's. Correct that, and fence it by hand.",
+                host.has_wrong_device,
+                "A fence showed that its device is another machine's. Correct that, and fence it by hand.",
             ),
             (
                 last and last.status is FenceStatus.CONFIRMED and last.boot_id == host.boot_id,
@@ -111,20 +115,25 @@ class Situation:
 
     def _consider_fence(self, host: HostFacts, watch: Watch, plans: Sequence[ServerPlan]) -> Decision:
         movable = [plan for plan in plans if plan.step is Step.EVACUATE]
-        if not movable:
+        blocked = sum(plan.step is Step.UNBLOCK for plan in plans)
+        if not (movable or blocked):
             return Decision(State.NOTHING_TO_MOVE, "It has no server that could move.")
         ends_at = self.delay_ends_at(watch)
         if self.now < ends_at:
             if watch.life and watch.life.sign:
-                return Decision(State.ALIVE, watch.life.sign)
+                return Decision(State.ALIVE, watch.life.sign, checks_life=True)
             reason = f"It must stay silent for {math.ceil(ends_at - self.now)} s more."
-            return Decision(State.WAITING, reason, checks_life=watch.life is None)
+            has_time = ends_at - self.now >= LIFE_CHECK_SECONDS
+            return Decision(State.WAITING, reason, checks_life=watch.life is None or has_time)
         if limited := self._limit(host):
             return limited
-        state, reason = self._lack_of_evidence(host, watch, movable)
+        # A blocked server gains from the fence whether or not the others fit anywhere.
+        needing_room = () if blocked else movable
+        state, reason = self._lack_of_evidence(host, watch, needing_room)
         if reason:
-            return Decision(state, reason, checks_life=True, checks_room=movable)
-        return Decision(state, f"It is silent and shows no sign of life. Servers to move: {len(movable)}.", fences=True)
+            return Decision(state, reason, checks_life=True, checks_room=needing_room)
+        reason = f"It is silent and shows no sign of life. Servers to move: {len(movable) + blocked}."
+        return Decision(state, reason, fences=True)
 
     def _limit(self, host: HostFacts) -> Decision | None:
         if host.failed_fences and (seconds := host.failed_fences.wait(self.now)):
@@ -141,10 +150,11 @@ class Situation:
             return State.ALIVE, life.sign
         if life and life.doubt:
             return State.UNSURE, life.doubt
-        if room and all(room.refusals.get(plan.server.id) != "" for plan in movable):
+        if movable and room and all(room.refusals.get(plan.server.id) != "" for plan in movable):
             why = next(filter(None, room.refusals.values()), "")
             return State.NO_ROOM, f"None of its servers fits on another host. {why}".strip()
-        checked = life and room and life.asked_at >= ends_at and self._is_fresh(life.asked_at, room.asked_at)
+        has_room = not movable or (room and self._is_fresh(room.asked_at))
+        checked = has_room and life and life.asked_at >= ends_at and self._is_fresh(life.asked_at)
         # The cell has then had the whole delay to report other hosts.
         if not checked or host.cell_heard_at < ends_at:
             return State.WAITING, "It is being checked for signs of life."

@@ -49,6 +49,7 @@ class HostFacts:
     stopped_cleanly: bool
     has_hypervisor: bool
     has_device: bool
+    has_wrong_device: bool
     connected: bool
     # The name of an aggregate that opts the host out.
     excluded_by: str | None
@@ -81,6 +82,8 @@ class ServerFacts:
     hosted: ServerOnHost
     # Whether its current claim is on the host.
     lives_here: bool
+    # A move to or from the host has left a guest that may be running there, and no other guest runs or may start.
+    is_blocked: bool
     # The storage that holds its local disks, if another host has it too.
     storage_id: str | None
     # Why an evacuation would be refused if the host were down.

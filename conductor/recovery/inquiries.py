@@ -14,12 +14,18 @@ from wharfinger.common.errors import Unreachable
 from wharfinger.common.model import Witness
 from wharfinger.common.protocol.host_calls import CALL_SECONDS, CheckLife, Life
 from wharfinger.common.protocol.messages import DryRun, HostRequest, Proposals
+from wharfinger.common.reachability import Probe
 from wharfinger.conductor.cells.buses import CellBuses
 from wharfinger.conductor.engine.settings import RecoverySettings
 from wharfinger.conductor.recovery.facts import HostFacts, LifeCheck, RoomCheck
 from wharfinger.conductor.recovery.loading import load_peers
 
 SCHEDULER_SECONDS = 5.0
+_PROBED = {
+    Probe.ANSWERED: "Its machine answers at {}, so its guests may be running.",
+    Probe.SILENT: "The conductor gets no TCP answer from {}. Check firewalls, and [recovery] probe_ports.",
+    Probe.NOT_TRIED: "The conductor cannot try its address {}, so its guests may be running. Check its my_ip.",
+}
 
 
 class Inquiries:
@@ -43,20 +49,19 @@ class Inquiries:
             return LifeCheck(asked_at=asked_at, sign="Its daemon answers, and says that the hypervisor's machine runs.")
         if alive is None and host.witness == Witness.DAEMON:
             doubt = "Its daemon is silent. The hypervisor is another machine, about which nothing is known."
-        elif alive is None and (sign := self._probe(host.witness, host.name, host.address)):
-            return LifeCheck(asked_at=asked_at, sign=sign)
+        elif alive is None:
+            result, sign = self._probe(host.witness, host.name, host.address)
+            if result is not Probe.SILENT:
+                return LifeCheck(asked_at=asked_at, sign=sign)
         return LifeCheck(asked_at=asked_at, doubt=doubt)
 
     def check_setup(self, host: HostFacts) -> str | None:
         """Why the checks for life cannot work on this host, which is up."""
-        if host.witness == Witness.MACHINE and reachability.is_loopback(host.address):
-            return self._probe(host.witness, host.name, host.address)
         if host.witness == Witness.DAEMON:
             is_seen = self._ask_daemon(host.cell, host.id)
             return None if is_seen else "Its daemon gets no TCP answer from the hypervisor's machine."
-        if self._probe(host.witness, host.name, host.address):
-            return None
-        return f"The conductor gets no TCP answer from {host.address}. Check firewalls, and [recovery] probe_ports."
+        result, reason = self._probe(host.witness, host.name, host.address)
+        return None if result is Probe.ANSWERED else reason
 
     def check_room(self, requests: Sequence[HostRequest]) -> RoomCheck:
         """Each server is given what those before it in the same message leave."""
@@ -78,10 +83,12 @@ class Inquiries:
                 if needs_all:
                     return silence
                 doubt = doubt and silence
-            elif doubt and (host.witness == Witness.DAEMON or self._probe(host.witness, peer.name, peer.address)):
+            elif doubt and host.witness != Witness.DAEMON:
+                result, reason = self._probe(host.witness, peer.name, peer.address)
+                unreached = f"The conductor cannot reach {peer.name} either, which is up. {reason}"
+                doubt = None if result is Probe.ANSWERED else unreached
+            else:
                 doubt = None
-            elif doubt:
-                doubt = f"The conductor cannot reach {peer.name} either, which is up. Check [recovery] probe_ports."
         return doubt
 
     def _ask_daemon(self, cell: str, host_id: str) -> bool | None:
@@ -92,23 +99,23 @@ class Inquiries:
             return None
         return reply.alive if isinstance(reply, Life) else None
 
-    def _probe(self, witness: str | None, name: str, address: str) -> str | None:
-        """Returns why the machine may be running. Only its recorded address is used, and none of its programs."""
+    def _probe(self, witness: str | None, name: str, address: str) -> tuple[Probe, str]:
+        """What the machine does, and a sentence for it. Only its recorded address is used, and none of its programs."""
         if witness == Witness.FOLDER:
             return self._probe_fake(name)
         if reachability.is_loopback(address):
-            return f"Its address is {address}, so its machine cannot be told from the conductor's. Set its my_ip."
-        if reachability.is_silent_machine(address, self._settings.probe_ports):
-            return None
-        return f"Its machine answers at {address}, so its guests may be running."
+            reason = f"Its address is {address}, so its machine cannot be told from the conductor's. Set its my_ip."
+            return Probe.NOT_TRIED, reason
+        result = reachability.probe(address, self._settings.probe_ports)
+        return result, _PROBED[result].format(address)
 
-    def _probe_fake(self, name: str) -> str | None:
+    def _probe_fake(self, name: str) -> tuple[Probe, str]:
         root = self._settings.fake_hosts_path
         if not (root and Path(name).name == name and Path(root, name, "guests").is_dir()):
-            return "It is a fake host, and its folder is not in [recovery] fake_hosts_path."
+            return Probe.NOT_TRIED, "It is a fake host, and its folder is not in [recovery] fake_hosts_path."
         if any(Path(root, name, switch).exists() for switch in ("off", "cut")):
-            return None
-        return "Its machine answers, so its guests may be running."
+            return Probe.SILENT, "Its machine does not answer."
+        return Probe.ANSWERED, "Its machine answers, so its guests may be running."
 
 
 def _size(request: HostRequest) -> int:

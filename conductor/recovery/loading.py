@@ -6,15 +6,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.drain.planning import LoadedServers
+from wharfinger.apidb.drain.planning import LoadedServers, ServerOnHost, servers_with_claims
 from wharfinger.apidb.hosts import enrolments, fences
 from wharfinger.apidb.hosts.aggregates import load_host_aggregates
 from wharfinger.apidb.hosts.fences import FenceStatus
 from wharfinger.apidb.hosts.inconsistencies import is_restoring
 from wharfinger.apidb.hosts.recovery_pause import load_pause
 from wharfinger.apidb.hosts.shared_storage import load_shared
+from wharfinger.apidb.hosts.sites import Reach
 from wharfinger.apidb.records.operation import Result
-from wharfinger.apidb.schema.tables import cells, hosts, operations
+from wharfinger.apidb.schema.tables import cells, claims, hosts, operations
 from wharfinger.apidb.servers import commands
 from wharfinger.apidb.servers.refusals import HostRefusal
 from wharfinger.apidb.servers.request_spec import RequestSpec
@@ -59,15 +60,26 @@ def load_cloud(
     )
 
 
+def servers_of(connection: sa.Connection, host: HostFacts) -> set[str]:
+    """Those with a claim on the host, or a claim that awaits release and whose guest may still be running."""
+    unfenced = claims.c.host_id == host.id, claims.c.releasing, claims.c.fence_evidence.is_(None)
+    leaving = connection.scalars(sa.select(claims.c.server_id).where(*unfenced))
+    return servers_with_claims(connection, host.id).union(leaving)
+
+
 def load_servers(
     connection: sa.Connection, host: HostFacts, server_ids: Collection[str], now: float, settings: RecoverySettings
 ) -> list[ServerFacts]:
     loaded = LoadedServers(connection, server_ids, now, settings.service_down_time)
     shared = load_shared(connection, [site.node_id for site in loaded.sites.values() if site.host_id == host.id])
     failures = _failed_evacuations(connection, host, server_ids, now)
+    working = {
+        site.host_id for site in loaded.sites.values() if site.reach(now, settings.service_down_time) is Reach.UP
+    }
     found = []
     for server_id, hosted in loaded.servers.items():
-        if not any(claim.host_id == host.id for claim in hosted.claims):
+        is_blocked = _is_blocked(hosted, host, working)
+        if not (is_blocked or any(claim.host_id == host.id for claim in hosted.claims)):
             continue
         server, claim = hosted.server, hosted.current_claim
         storage_id = request = None
@@ -84,6 +96,7 @@ def load_servers(
         facts = ServerFacts(
             hosted=hosted,
             lives_here=request is not None,
+            is_blocked=is_blocked,
             storage_id=storage_id,
             refusals=[refusal for refusal in refusals if not isinstance(refusal, HostRefusal)],
             request=request,
@@ -101,6 +114,15 @@ def load_peers(connection: sa.Connection, host: HostFacts) -> list[sa.Row[*tuple
     return list(connection.execute(query.order_by(hosts.c.number).limit(MAX_PEERS)))
 
 
+def _is_blocked(hosted: ServerOnHost, host: HostFacts, working: Collection[str]) -> bool:
+    current = hosted.current_claim
+    if host.forced_down or current is None or current.host_id == host.id:
+        return False
+    started = [claim for claim in (*hosted.claims, *hosted.releasing) if claim.may_run]
+    runs = any(claim.report.power.live and claim.host_id != host.id and claim.host_id in working for claim in started)
+    return not runs and any(claim.host_id == host.id for claim in started)
+
+
 def _host_facts(
     connection: sa.Connection,
     rows: dict[str, sa.Row[*tuple[Any, ...]]],
@@ -113,6 +135,7 @@ def _host_facts(
         fences.load_in_force(connection, now, settings.service_down_time),
     )
     aggregates = load_host_aggregates(connection, rows)
+    wrong_devices = {fence.host_id for fence in fences.load_contradicted(connection)}
     connected = enrolments.connected(connection, rows)
     for row in rows.values():
         opted_out = (item.name for item in aggregates.get(row.id, ()) if availability.evacuation_opt_out(item.metadata))
@@ -137,6 +160,7 @@ def _host_facts(
             stopped_cleanly=row.stopped_boot_id == row.boot_id,
             has_hypervisor=row.has_hypervisor,
             has_device=has_device(row.name),
+            has_wrong_device=row.id in wrong_devices,
             connected=row.id in connected,
             excluded_by=min(opted_out, default=None),
             last_fence=fence,

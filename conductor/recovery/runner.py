@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
-from wharfinger.apidb.drain.planning import servers_with_claims
 from wharfinger.apidb.hosts import fences
 from wharfinger.apidb.hosts.recovery_pause import lock_recovery
 from wharfinger.apidb.records.server import Request, VmState
@@ -131,7 +130,7 @@ class RecoveryRunner:
         return tracked.watch if tracked and is_current else Watch(since=now)
 
     def plans(self, connection: sa.Connection, host: HostFacts, only: Sequence[str] = ()) -> list[ServerPlan]:
-        now, server_ids = self._runtime.now(), only or servers_with_claims(connection, host.id)
+        now, server_ids = self._runtime.now(), only or loading.servers_of(connection, host)
         servers = loading.load_servers(connection, host, server_ids, now, self._settings)
         return plan_servers(servers, now, opt_in=self._settings.opt_in)
 
@@ -207,7 +206,9 @@ class RecoveryRunner:
         if isinstance(check, RoomCheck):
             tracked.watch = replace(tracked.watch, room=check)
         elif check:
-            since = self._runtime.now() if check.sign else tracked.watch.since
+            # The machine may have answered until just now, and one lost packet must not be enough for a fence.
+            had_sign = tracked.watch.life and tracked.watch.life.sign
+            since = self._runtime.now() if check.sign or had_sign else tracked.watch.since
             tracked.watch = replace(tracked.watch, life=check, since=since)
         self._is_nudged |= check is not None
 

@@ -24,6 +24,8 @@ class Step(enum.StrEnum):
     EVACUATE = "evacuate"
     # Its build, unshelve or resize is told to leave the host.
     REDIRECT = "redirect"
+    # It is on another host, and cannot start while its guest on this one may be running.
+    UNBLOCK = "unblock"
     MOVING = "moving"
     WAIT = "wait"
     STAY = "stay"
@@ -114,10 +116,9 @@ def _plan(facts: ServerFacts, now: float, *, opt_in: bool) -> ServerPlan:
 def _step(facts: ServerFacts, now: float, *, opt_in: bool) -> tuple[Step, str]:
     hosted = facts.hosted
     server, operation = hosted.server, hosted.operation
-    if operation and operation.kind == commands.Evacuate.kind:
-        return Step.MOVING, f"It is being evacuated, and waits for {server.waits_for or 'a conductor'}".rstrip(
-            "."
-        ) + "."
+    if operation and operation.kind == commands.Evacuate.kind and not facts.is_blocked:
+        awaited = (server.waits_for or "a conductor").rstrip(".")
+        return Step.MOVING, f"It is being evacuated, and waits for {awaited}."
     if reason := _opt_out(server, opt_in=opt_in):
         return Step.STAY, reason
     if hosted.in_doubt:
@@ -128,6 +129,8 @@ def _step(facts: ServerFacts, now: float, *, opt_in: bool) -> tuple[Step, str]:
         return Step.STAY, "It is being deleted."
     if server.claim_id is None:
         return _redirect(hosted, "It has no guest yet, and starts again on another host.")
+    if facts.is_blocked:
+        return Step.UNBLOCK, "A move may have started its guest here, so it can run elsewhere only after a fence."
     if not facts.lives_here:
         return Step.STAY, f"It is on {server.host}. Only a move of it has a claim on this host."
     return _step_with_guest(facts, now)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import socket
+import threading
 
 import pytest
 
@@ -144,15 +145,29 @@ def test_a_hypervisor_on_another_machine_is_fenced_only_on_its_daemons_word(star
     scene.assert_recovered()
 
 
-def test_a_conductor_that_can_reach_no_machine_fences_none(start, monkeypatch):
-    answering = set()
+@pytest.fixture
+def answering(monkeypatch):
+    """The addresses at which a kernel refuses the conductor's connections. Those to any other time out."""
+
+    def connect(target, timeout):
+        raise ConnectionRefusedError if target[0] in addresses else TimeoutError
+
+    addresses = set()
     monkeypatch.setattr(FakeDriver, "witness", lambda driver: Witness.MACHINE)
-    monkeypatch.setattr(reachability, "is_silent_machine", lambda address, ports: address not in answering)
+    monkeypatch.setattr(socket, "create_connection", connect)
+    return addresses
+
+
+def give_addresses(scene):
+    for number, host in enumerate(scene.cloud.hosts, 1):
+        scene.users.set_service(host, address=f"192.0.2.{number}")
+
+
+def test_a_conductor_that_can_reach_no_machine_fences_none(start, answering):
     scene = start()
     scene.cut("host1")
     scene.assert_spared("alive", "Set its my_ip")
-    for number, host in enumerate(scene.cloud.hosts, 1):
-        scene.users.set_service(host, address=f"192.0.2.{number}")
+    give_addresses(scene)
     scene.assert_spared("unsure", "cannot reach host2 either")
     assert "no TCP answer from 192.0.2.2" in scene.shown("host2").reason
     answering |= {"192.0.2.1", "192.0.2.2"}
@@ -160,6 +175,43 @@ def test_a_conductor_that_can_reach_no_machine_fences_none(start, monkeypatch):
     scene.assert_spared("alive", "answers at 192.0.2.1")
     answering.remove("192.0.2.1")
     scene.assert_recovered()
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "fe80::1"])
+def test_a_peer_whose_address_cannot_be_tried_does_not_show_that_the_network_works(start, answering, address):
+    scene = start()
+    give_addresses(scene)
+    scene.users.set_service(scene.cloud.host("host2"), address=address)
+    scene.cut("host1")
+    scene.assert_spared("unsure", "cannot reach host2 either")
+    assert "Recovery would not work" in scene.shown("host2").reason
+
+
+def test_lost_packets_do_not_fence_a_machine_that_answered_within_the_delay(start, answering):
+    scene = start()
+    give_addresses(scene)
+    answering |= {"192.0.2.1", "192.0.2.2"}
+    scene.cut("host1")
+    scene.await_state("alive")
+    # The gaps come at changing times, and each is shorter than the delay.
+    for seconds in (8, 9, 11, 12):
+        answering.remove("192.0.2.1")
+        scene.world.run(DOWN_TIME - 2)
+        answering.add("192.0.2.1")
+        scene.world.run(seconds)
+    assert scene.fences() == []
+
+
+def test_all_ports_of_a_machine_are_tried_at_once(monkeypatch):
+    """One after another, four would take so long that the result is never fresh enough for a fence."""
+
+    def connect(target, timeout):
+        together.wait(10)
+        raise TimeoutError
+
+    together = threading.Barrier(4)
+    monkeypatch.setattr(socket, "create_connection", connect)
+    assert reachability.is_silent_machine("192.0.2.1", [22, 80, 443, 6084])
 
 
 def test_a_machine_is_silent_only_if_its_kernel_neither_accepts_nor_refuses():
@@ -302,6 +354,75 @@ def test_a_failed_evacuation_is_tried_again_at_growing_intervals(start):
     assert 5 < len(scene.cloud.migrations()) < 20
     scene.cloud.host("host2").switch("fail/spawn", False)
     scene.assert_recovered()
+
+
+@pytest.mark.slow
+def test_a_server_whose_destination_dies_too_is_recovered_again(start):
+    scene = start(hosts=3)
+    scene.users.set_service(scene.cloud.host("host3"), problem="It is full of dust.")
+    scene.cut("host1")
+    cut_when_it_may_run_the_server(scene, "host2")
+    scene.users.set_service(scene.cloud.host("host3"), problem=None)
+    scene.cloud.until(lambda: scene.cloud.server(scene.server_id).host == "host3", 100)
+    assert scene.sim.at_rest(scene.server_id).vm_state is VmState.ACTIVE
+
+
+def test_a_server_that_was_stopped_for_a_move_to_a_host_that_dies_runs_again(start):
+    scene = start()
+    assert scene.users.ask(scene.server_id, commands.Migrate)
+    cut_when_it_may_run_the_server(scene, "host2")
+    scene.await_state("fenced", "host2")
+    assert scene.sim.at_rest(scene.server_id).vm_state is VmState.ACTIVE
+    assert scene.cloud.host("host1").guests()[scene.server_id]["running"]
+
+
+def test_a_guest_that_still_runs_on_its_source_is_no_reason_to_fence_its_destination(start):
+    scene = start()
+    scene.cloud.host("host1").switch("fail/live", True)
+    assert scene.users.ask(scene.server_id, commands.LiveMigrate)
+    cut_when_it_may_run_the_server(scene, "host2")
+    scene.world.run(LONG_ENOUGH)
+    assert (scene.fences(), scene.shown("host2").state) == ([], "nothing-to-move")
+
+
+def cut_when_it_may_run_the_server(scene, name):
+    host, check = scene.cloud.host(name), scene.world.after_step
+
+    def after_step():
+        check()
+        if any(claim.host_id == host.id and claim.may_run for claim in scene.cloud.claims()):
+            scene.cut(name)
+            scene.world.after_step = check
+
+    scene.world.after_step = after_step
+    scene.cloud.until(lambda: scene.world.after_step is check)
+
+
+@pytest.mark.slow
+def test_a_server_that_waited_for_room_while_its_fenced_host_came_back_runs_again(start):
+    scene = start()
+    scene.users.set_service(scene.cloud.host("host2"), disabled=True)
+    scene.cloud.fence_devices.request("host1")
+    scene.await_state("stuck")
+    scene.cloud.host("host1").switch("off", False)
+    scene.world.run(2 * DOWN_TIME)
+    scene.users.set_service(scene.cloud.host("host2"), disabled=False)
+    scene.assert_recovered()
+
+
+@pytest.mark.slow
+def test_a_wrong_device_exempts_its_host_after_a_later_fence_has_failed_too(start):
+    scene = start("[fencing]\ntimeout = 10", hosts=3)
+    cloud, device = scene.cloud, scene.cloud.fence_devices["host1"]
+    device.wired_to = cloud.host("host3")
+    for status in ("contradicted", "failed"):
+        cloud.fence_devices.request("host1")
+        cloud.until(lambda: scene.fences()[0].finished_at)
+        assert scene.fences()[0].status == status
+        device.host.switch("fail/fence", True)
+    scene.cut("host1")
+    scene.await_state("exempt")
+    assert "another machine's" in scene.shown().reason
 
 
 def test_a_manual_fence_is_followed_by_the_evacuation(start):

@@ -7,6 +7,7 @@ from alembic import op
 from sqlalchemy.dialects import mysql
 
 from wharfinger.apidb.hosts import identifiers
+from wharfinger.common.reachability import is_loopback
 
 revision = "api_0024"
 down_revision = "api_0023"
@@ -45,7 +46,7 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_host_identifiers_digest"), "host_identifiers", ["digest"])
     found = {
-        (host_id, digest, identifiers.is_loopback(address))
+        (host_id, digest, is_loopback(address))
         for host_id, name, address, storage_id, connector in op.get_bind().execute(sa.text(NODES))
         for digest in identifiers.of_node(name, address, storage_id, json.loads(connector))
     }

@@ -87,6 +87,7 @@ STRICTER = [
         "Nova's schema takes any text. Its handler then refuses what it cannot read, or guesses.",
     ),
     Difference(r"security_group_rule\.(cidr|ip_protocol|(from|to)_port)", any_value, "Nova's handler refuses it."),
+    Difference(r"(add|remove)SecurityGroup\.name", padded, "Nova's handler refuses a blank name."),
     Difference(r"personality(\.0(\.path)?)?", any_value, "Nova's handler needs each file's path and contents."),
     Difference(r"networkId", lambda value: not text(value), "No network's ID is a number."),
     Difference(r"\?stranger", any_value, "2.102 promises this of every route, and Nova forgot a few."),

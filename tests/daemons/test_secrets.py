@@ -89,7 +89,9 @@ def exposed(url):
 def arguments(folder, url, *keys, bus=True):
     path = folder / "daemon.conf"
     text = f"[api_database]\nconnection = {url}\nencryption_keys = {', '.join(keys)}\n"
-    path.write_text(text + "[DEFAULT]\ntransport_url = rabbit://u:p@127.0.0.1:1/top\n" * bus)
+    conductor = "[DEFAULT]\ntransport_url = rabbit://u:p@127.0.0.1:1/top\n"
+    conductor += f"[image_gateway]\nurl = http://127.0.0.1:1\nticket_keys = {KEY}\n"
+    path.write_text(text + conductor * bus)
     return [f"--config-file={path}"]
 
 

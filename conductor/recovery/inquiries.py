@@ -18,7 +18,7 @@ from wharfinger.common.reachability import Probe
 from wharfinger.conductor.cells.buses import CellBuses
 from wharfinger.conductor.engine.settings import RecoverySettings
 from wharfinger.conductor.recovery.facts import HostFacts, LifeCheck, RoomCheck
-from wharfinger.conductor.recovery.loading import load_peers
+from wharfinger.conductor.recovery.loading import load_hosts_elsewhere, load_peers
 
 SCHEDULER_SECONDS = 5.0
 _PROBED = {
@@ -89,7 +89,14 @@ class Inquiries:
                 doubt = None if result is Probe.ANSWERED else unreached
             else:
                 doubt = None
-        return doubt
+        return doubt or (self._check_other_cells(host) if needs_all else None)
+
+    def _check_other_cells(self, host: HostFacts) -> str | None:
+        """A cell with trouble of its own reports its silent hosts late, and they may belong to the same fault."""
+        for other in self._database.read(lambda connection: load_hosts_elsewhere(connection, host)):
+            if self._ask_daemon(other.cell, other.id) is None:
+                return f"{other.name} of {other.cell} does not answer either, so the fault may be in the network."
+        return None
 
     def _ask_daemon(self, cell: str, host_id: str) -> bool | None:
         """Whether the host's daemon finds its hypervisor's machine alive. None if it does not answer."""

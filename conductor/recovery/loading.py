@@ -108,9 +108,19 @@ def load_servers(
 
 def load_peers(connection: sa.Connection, host: HostFacts) -> list[sa.Row[*tuple[Any, ...]]]:
     """A few working hosts of the same cell and kind."""
-    alike = hosts.c.cell == host.cell, hosts.c.witness == host.witness, hosts.c.id != host.id
+    return _a_few(connection, hosts.c.cell == host.cell, hosts.c.witness == host.witness, hosts.c.id != host.id)
+
+
+def load_hosts_elsewhere(connection: sa.Connection, host: HostFacts) -> list[sa.Row[*tuple[Any, ...]]]:
+    """A few working hosts of each other cell."""
+    others = connection.scalars(sa.select(cells.c.name).where(cells.c.name != host.cell).order_by(cells.c.name)).all()
+    can_answer = hosts.c.witness.is_not(None)
+    return [row for cell in others for row in _a_few(connection, hosts.c.cell == cell, can_answer)]
+
+
+def _a_few(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[sa.Row[*tuple[Any, ...]]]:
     running = sa.func.coalesce(hosts.c.stopped_boot_id, "") != hosts.c.boot_id
-    query = sa.select(*hosts.c["id", "name", "address"]).where(*_WORKING, *alike, running)
+    query = sa.select(*hosts.c["id", "name", "cell", "address"]).where(*_WORKING, running, *conditions)
     return list(connection.execute(query.order_by(hosts.c.number).limit(MAX_PEERS)))
 
 

@@ -252,6 +252,23 @@ def test_a_jump_of_the_clock_does_not_separate_hosts_that_fell_silent_together(s
     scene.assert_recovered()
 
 
+def test_a_cell_that_reports_its_silent_hosts_late_does_not_hide_a_mass_silence(start):
+    scene = start(hosts=4, cells=2)
+    scene.cloud.broker.cut.add("cell2")
+    scene.cut("host1")
+    scene.cut("host2")
+    scene.world.run(2 * DOWN_TIME)
+    scene.cloud.broker.cut.remove("cell2")
+    scene.assert_spared("mass-silence")
+
+
+def test_a_cell_that_stays_silent_only_delays_the_recovery_of_another(start):
+    scene = start(hosts=4, cells=2)
+    scene.cloud.broker.cut.add("cell2")
+    scene.cut("host1")
+    scene.assert_recovered()
+
+
 def test_a_host_that_died_long_ago_does_not_count(start):
     scene = start(hosts=3)
     scene.cut("host2")

@@ -95,8 +95,9 @@ def test_every_entry_point_loads_from_the_installed_wheel(scripts, tmp_path):
     program = """
 import importlib.metadata, importlib.util, sys
 EXTRAS = {"drivers.libvirt": "libvirt", "drivers.ironic": "openstack", "drivers.hyperv": "pypsrp", "osc": "osc_lib"}
+EXTRAS["conductor.fencing.agents.redfish"] = "sushy"
 for entry in importlib.metadata.distribution("wharfinger").entry_points:
-    needs = [library for package, library in EXTRAS.items() if entry.module.startswith(f"wharfinger.{package}.")]
+    needs = [library for package, library in EXTRAS.items() if f"wharfinger.{package}." in f"{entry.module}."]
     if all(map(importlib.util.find_spec, needs)):
         entry.load()
         print(sys.modules[entry.module].__file__)

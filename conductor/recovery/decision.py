@@ -23,6 +23,8 @@ from wharfinger.conductor.recovery.server_plans import ServerPlan, Step, next_to
 
 # The age at which a check for life or for room no longer counts.
 FRESH_SECONDS = 10.0
+# For this many delays, a peer that does not answer holds up a fence. It cannot do so for ever by still being "up".
+DELAYS_FOR_ALL_PEERS = 3
 # How long a dead host's check for life takes. One that began later in the delay would hold up the check that decides.
 LIFE_CHECK_SECONDS = CALL_SECONDS + CONNECT_SECONDS
 
@@ -195,10 +197,12 @@ class Situation:
             if host.is_unexplained:
                 silent[host.cell].append(self.fell_at[host.id])
                 silent[None].append(self.fell_at[host.id])
+        # A fence waits for a cell that reports late, so what that cell then reports must count.
+        lateness = (DELAYS_FOR_ALL_PEERS - 1) * self.settings.delay if len(silent.keys() - {None}) > 1 else 0
         found = {}
         for cell, times in silent.items():
             total = len(times) + (self.cloud.hosts_up.get(cell, 0) if cell else sum(self.cloud.hosts_up.values()))
-            together = _most_within(sorted(times), self.settings.together_seconds)
+            together = _most_within(sorted(times), self.settings.together_seconds + (0 if cell else lateness))
             if together > max(1, total * self.settings.max_silent_percent // 100):
                 where = f"the cell {cell}" if cell else "the cloud"
                 found[cell] = f"{together} of the {total} hosts of {where} fell silent together. Check the network."

@@ -26,7 +26,7 @@ from wharfinger.common.protocol.operator_calls import RecoveryState as State
 from wharfinger.conductor.engine.settings import RecoverySettings
 from wharfinger.conductor.fencing.runner import FenceRunner
 from wharfinger.conductor.recovery import loading
-from wharfinger.conductor.recovery.decision import Decision, Situation
+from wharfinger.conductor.recovery.decision import DELAYS_FOR_ALL_PEERS, Decision, Situation
 from wharfinger.conductor.recovery.facts import USER_ID, HostFacts, LifeCheck, RoomCheck, Watch
 from wharfinger.conductor.recovery.inquiries import Inquiries
 from wharfinger.conductor.recovery.server_plans import ServerPlan, Step, plan_servers
@@ -40,8 +40,6 @@ HURRIED_CHECK_SECONDS = 0.1
 LONGEST_GAP_SECONDS = 5.0
 # How often an inquiry is repeated, and how often a host's servers are read while none of them is moving.
 REPEAT_SECONDS = 5.0
-# For this many delays, a peer that does not answer holds up a fence. It cannot do so for ever by still being "up".
-DELAYS_FOR_ALL_PEERS = 3
 INQUIRY_THREADS = 16
 SERVERS_PER_COMMIT = 50
 

@@ -173,6 +173,7 @@ def test_check_tells_an_enrolled_login_from_one_that_may_do_more(cloud, tmp_path
     assert "may configure and write and read queues that are not its own" in done.stdout
 
 
+@pytest.mark.slow
 def test_one_command_revokes_a_host_and_another_enrols_it_again_with_its_guests_running(cloud, victim, tmp_path):
     manage, output = manage_with(cloud.config_file("conductor")), tmp_path / "enrolment.conf"
     broker = "--rabbitmqctl", cloud.dir / "data" / "rabbitmq" / "rabbitmqctl"

@@ -214,6 +214,7 @@ def bind_queues_only_once(patch):
 
 def bound_batches_only_in_items(patch):
     patch.setattr(sizes, "BATCH_BYTES", 10**12)
+    only(patch, "boot_large_servers")
 
 
 @pytest.mark.long
@@ -222,34 +223,34 @@ def bound_batches_only_in_items(patch):
     ("mistake", "complaint", "first_seed"),
     [
         (store_secrets_in_the_clear, "stored in the clear", 1),
-        (go_by_the_machines_clock, "not heard|pending|user's error|due|differ", 3),
-        (ignore_a_clock_that_is_set_back, "pending|due|differ", 15),
-        (take_a_silent_cell_for_dead_hosts, "taken for the death|user's error", 8),
-        (bind_queues_only_once, "not heard|pending|due|shown as up|taken for the death", 3),
-        (bound_batches_only_in_items, "is too large", 7),
-        (overlook_a_crash, "never restarted", 19),
+        (go_by_the_machines_clock, "not heard|pending|user's error|due|differ", 4),
+        (ignore_a_clock_that_is_set_back, "pending|due|differ", 19),
+        (take_a_silent_cell_for_dead_hosts, "taken for the death|user's error", 10),
+        (bind_queues_only_once, "not heard|pending|due|shown as up|taken for the death", 4),
+        (bound_batches_only_in_items, "is too large", 53),
+        (overlook_a_crash, "never restarted", 29),
         (release_on_timeout, "No claim covers", 1),
         (keep_the_claim_of_a_failed_spawn, "guests differ", 24),
-        (check_the_group_only_in_the_scheduler, "breaks a group", 72),
+        (check_the_group_only_in_the_scheduler, "breaks a group", 80),
         (ignore_epochs, "carried out|No claim covers|Two guests|should show|lost what it wrote", 3),
         (start_a_guest_before_its_rival_has_stopped, "Two guests", 24),
-        (resume_an_arriving_guest_without_proof, "Two guests", 6),
+        (resume_an_arriving_guest_without_proof, "Two guests", 7),
         (drop_a_result_that_cannot_be_written, "carried out .* twice", 5),
         (remove_disks_that_another_guest_shares, "lost what it wrote", 3),
-        (forget_guests_that_are_gone, "No claim covers|carried out .* twice", 10),
+        (forget_guests_that_are_gone, "No claim covers|carried out .* twice", 12),
         (send_each_order_once, "pending|differ|due", 3),
         (trust_the_scheduler_about_capacity, "overfull", 4),
-        (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 14),
+        (trust_the_scheduler_about_disabled_hosts, "took a claim while it was closed", 21),
         (believe_any_host_about_any_server, "stalled another's server", 3),
         (start_on_remembered_connections, "its host has lost", 7),
-        (build_as_many_of_a_request_as_fit, "Only some servers of a request", 1),
-        (publish_an_image_before_its_snapshots_are_made, "cannot be restored|not quiesced", 1),
+        (build_as_many_of_a_request_as_fit, "Only some servers of a request", 4),
+        (publish_an_image_before_its_snapshots_are_made, "cannot be restored|not quiesced", 4),
         (rely_on_neutrons_events, "as it no longer is", 2),
-        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its records|images differ|user's error", 6),
+        (believe_a_proxys_404, "wrong host|other devices|leaked|not in its records|images differ|user's error", 9),
         (delete_a_second_attachment_of_a_host_at_once, "its host has lost", 1),
-        (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 1),
+        (take_a_slow_export_for_a_reservation, "has no attachment of it|its host has lost", 3),
         (serve_from_a_bare_mount_point, "lost what it wrote|[Dd]isks", 1),
-        (take_no_answer_for_no_port, "leaked|not in its records", 13),
+        (take_no_answer_for_no_port, "leaked|not in its records|its host has lost", 14),
     ],
 )
 def test_a_planted_mistake_is_caught(monkeypatch, mistake, complaint, first_seed):

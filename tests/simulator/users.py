@@ -16,7 +16,7 @@ from wharfinger.apidb.servers.attachments import new_port_fields
 from wharfinger.apidb.servers.disk_limits import ROOT_DEVICE
 from wharfinger.apidb.servers.precondition_facts import CommandSettings
 from wharfinger.apidb.servers.queries import latest_operation
-from wharfinger.apidb.servers.refusals import Refusal
+from wharfinger.apidb.servers.refusals import Refusal, ResourceInUse
 from wharfinger.clients.neighbour import Refused
 from wharfinger.common.bus import interface as topics
 from wharfinger.common.errors import Unreachable
@@ -126,7 +126,7 @@ class Users:
 
         try:
             self.cloud.write(transaction)
-        except Refusal as refusal:
+        except (Refusal, ResourceInUse) as refusal:
             self.refusal = refusal
             return False
         self._accepted(what, server_id)

@@ -15,16 +15,18 @@ from harness import Cloud, run_script, until
 from tests.cli.test_manage import manage_with, said
 from tests.scenarios import steps
 from tests.support.watching import refusal
+from wharfinger.apidb.hosts.nodes import load_sites
 from wharfinger.apidb.schema.tables import CLAIMS
 from wharfinger.cli.rabbitmqctl import Rabbitmqctl
 from wharfinger.common.bus import host_access, rabbit
 from wharfinger.common.bus.broker_users import BrokerUser
 from wharfinger.common.bus.interface import CELL, REPORTS, UPWARD, host_topic
 from wharfinger.common.config import loading
-from wharfinger.common.model import Power
+from wharfinger.common.model import HostDescription, Inventory, Node, Power
 from wharfinger.common.protocol.directions import encode
-from wharfinger.common.protocol.messages import Heartbeat, HostKeys, Outcome, Report
+from wharfinger.common.protocol.messages import Heartbeat, HostKeys, HostSnapshot, Outcome, Report
 from wharfinger.common.protocol.signing import Signer
+from wharfinger.compute import identity
 
 pytestmark = pytest.mark.real
 
@@ -135,6 +137,24 @@ def test_it_cannot_hide_the_death_of_another_host(cloud):
             lambda: bus.cast(REPORTS, forgeries(cloud, heartbeat)) or cloud.host_states()["host2"] == "down", interval=1
         )
     until(lambda: cloud.host_states()["host2"] == "up")
+
+
+@pytest.mark.slow
+def test_it_cannot_claim_the_node_of_another_host(cloud, victim):
+    signer, known = Signer(**cloud.config("host1")["enrolment"]), identity.read(cloud.hosts["host1"].folder / "state")
+    node = Node(
+        id=cloud.providers()["host2"], name="host2", hypervisor_type="fake", inventory={"VCPU": Inventory(total=1)}
+    )
+    claimed = HostDescription(name="host1", nodes=(node,), boot_id="false", installation_id=known.installation_id)
+    snapshot = HostSnapshot(host_id=signer.host_id, description=claimed, reports=())
+    with contextlib.closing(cloud.api_database()) as database, bus_of_host1(cloud) as bus, cloud.paused("host1"):
+        before = cloud.admin.placement.read(f"/resource_providers/{node.id}/inventories")["inventories"]
+        bus.cast(REPORTS, [signer.sign(encode([snapshot]))])
+        until(lambda: "false" in {site.boot_id for site in database.read(load_sites).values()})
+        assert database.read(load_sites)[node.id].host == "host2"
+        assert cloud.admin.placement.read(f"/resource_providers/{node.id}/inventories")["inventories"] == before
+        assert_untouched(cloud, victim)
+    until(lambda: cloud.host_states()["host1"] == "up")
 
 
 def test_a_queue_that_refuses_its_orders_costs_no_other_host_one(cloud, caplog):

@@ -145,8 +145,10 @@ def join_aggregates(connection: sa.Connection, enrolment: Enrolment, default_zon
 def remember_aggregates(connection: sa.Connection, host_id: str) -> None:
     """Save the aggregates of a host that is being removed in its enrolment, for when it returns.
 
-    An enrolment in another cell is not changed.
+    A host that was enrolled without aggregates returns in none, as in Nova.
     """
-    name, cell = connection.execute(sa.select(*hosts.c["name", "cell"]).where(hosts.c.id == host_id)).one()
+    this = enrolments.c.host_id == host_id
+    if not connection.scalar(sa.select(enrolments.c.aggregate_uuids).where(this)):
+        return
     uuids = tuple(sorted(aggregate.uuid for aggregate in load_host_aggregates(connection, [host_id]).get(host_id, ())))
-    connection.execute(enrolments.update().filter_by(name=name, cell=cell).values(aggregate_uuids=uuids))
+    connection.execute(enrolments.update().where(this).values(aggregate_uuids=uuids))
